@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+LAYERS := core store migrations projections engine workers ops
+
+.PHONY: demo test lint format types bench postgres clean
+
+demo: $(VENV)/.base postgres
+	@$(BIN)/ledgerwork demo
+
+# Most tests wait on leases and processes rather than compute, so more run at once than there are cores.
+test: $(VENV)/.dev postgres
+	$(BIN)/pytest -q -n 4 $(ARGS)
+
+lint: $(VENV)/.dev types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd build/types && $(BIN)/mypy --config-file ../../pyproject.toml -p ledgerwork
+	cd build/types && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+format: $(VENV)/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: $(VENV)/.bench postgres
+	$(BIN)/python benchmarks/compare.py $(ARGS)
+
+# Static tools do not follow setuptools' package-dir, so they get the package as the wheel lays it out.
+types:
+	@rm -rf build/types/ledgerwork && mkdir -p build/types/ledgerwork
+	@for path in $(LAYERS) $(filter-out %/__pycache__,$(wildcard ledgerwork/*)); do \
+		ln -s ../../../$$path build/types/ledgerwork/; done
+
+postgres: $(VENV)/.base
+	@sh scripts/ensure-postgres.sh $(BIN)/python
+
+$(VENV)/.base: pyproject.toml
+	@sh scripts/ensure-venv.sh $(PYTHON) $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@
+
+clean:
+	rm -rf build dist *.egg-info $(VENV)

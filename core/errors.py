@@ -1,0 +1,88 @@
+"""Every error that Ledgerwork raises: one class for each distinct remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+class LedgerworkError(Exception):
+    """The base of all our errors. The message says what happened and what to do about it."""
+
+
+class UsageError(LedgerworkError):
+    """The call itself is wrong, and will fail again until it is changed."""
+
+
+class InvalidValue(UsageError, ValueError):
+    """An argument, such as a duration, a name or a URL, is not acceptable."""
+
+
+class PayloadError(InvalidValue):
+    """A value cannot be stored, or handed to a step, without being changed."""
+
+
+class NotFound(UsageError, LookupError):
+    """No run, workflow, node or delivery has that name."""
+
+
+class Refused(LedgerworkError):
+    """The thing is not in a state that allows the request. Nothing was changed."""
+
+
+class IdConflict(Refused):
+    """The id belongs to a run with another workflow or input. The refusal is on record."""
+
+
+class DatabaseUnavailable(LedgerworkError):
+    """The database could not be reached, or stayed locked, for as long as we kept trying."""
+
+
+class DatabaseRejected(LedgerworkError):
+    """The database answered with an error that trying again would not cure."""
+
+
+class SchemaError(LedgerworkError):
+    """The database's tables are missing, or belong to another release."""
+
+
+class StreamError(LedgerworkError):
+    """A stream of the log cannot be used."""
+
+    def __init__(self, message: str, stream: str = "") -> None:
+        super().__init__(message)
+        self.stream = stream
+
+
+class BrokenStream(StreamError):
+    """A stream does not verify, so nothing acts on it."""
+
+
+class NewerStream(StreamError):
+    """A stream holds events that only a later release understands."""
+
+
+class RunFailed(LedgerworkError):
+    """The run ended without a result. `node` and `error` say where and why."""
+
+    def __init__(self, message: str, run_id: str = "", node: str | None = None, error: Any = None) -> None:
+        super().__init__(message)
+        self.run_id, self.node, self.error = run_id, node, error
+
+
+class RunCancelled(RunFailed):
+    """The run was cancelled."""
+
+
+class ResultTimeout(LedgerworkError, TimeoutError):
+    """We stopped waiting for a result. The run itself goes on."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error: the name that was probably meant, or else the choices."""
+    choices = sorted(known)
+    if close := get_close_matches(name, choices, n=1):
+        return f" Did you mean {close[0]!r}?"
+    if not choices:
+        return ""
+    more = ", ..." if len(choices) > 10 else ""
+    return f" Choose from: {', '.join(choices[:10])}{more}."

@@ -1,0 +1,1 @@
+"""Workflows as data: the model, its expressions and the one validator."""

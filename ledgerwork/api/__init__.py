@@ -1,0 +1,1 @@
+"""What users write programs against. Import these names from `ledgerwork` itself."""

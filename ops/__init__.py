@@ -1,0 +1,1 @@
+"""The command line, the local database and the demo."""

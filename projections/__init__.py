@@ -1,0 +1,1 @@
+"""Read tables: how they follow from the log, and how they are read and checked."""
