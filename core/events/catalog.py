@@ -1,0 +1,43 @@
+"""Events about the installation itself: what is registered, what was refused, what is broken."""
+
+from ledgerwork.core.events.model import Fact
+from ledgerwork.core.graphs.policy import Policy
+
+
+class GraphStored(Fact, frozen=True):
+    """The payload is the graph, whose digest names the stream."""
+
+    type = "graph.stored"
+    workflow: str
+
+
+class WorkflowRegistered(Fact, frozen=True):
+    """From now on the workflow's name means this graph."""
+
+    type = "workflow.registered"
+    graph: str
+
+
+class Subscribed(Fact, frozen=True):
+    """From now on the subscriber named by `policy.step` receives messages on these topics."""
+
+    type = "subscriber.registered"
+    topics: tuple[str, ...]
+    policy: Policy
+
+
+class Unsubscribed(Fact, frozen=True):
+    type = "subscriber.removed"
+    subscriber: str
+
+
+class StartRefused(Fact, frozen=True):
+    """A taken run id was asked for with other content. The payload is the input that was refused."""
+
+    type = "start.refused"
+    workflow: str
+
+
+class StreamQuarantined(Fact, frozen=True):
+    type = "stream.quarantined"
+    reason: str

@@ -1,0 +1,39 @@
+"""What an event is. Its `data` says what happened; its `payload` holds the user's values.
+
+A payload can be erased, so replay never branches on one: whatever a decision concluded from a payload
+is written in `data`.
+"""
+
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+KNOWN: dict[tuple[str, int], type["Fact"]] = {}
+
+
+class Fact(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
+    """The typed `data` of an event. A stored type never changes: a new shape gets a new version."""
+
+    type: ClassVar[str]
+    version: ClassVar[int] = 1
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "type" in vars(cls):
+            assert (cls.type, cls.version) not in KNOWN
+            KNOWN[cls.type, cls.version] = cls
+
+
+class Reference(Struct, frozen=True, forbid_unknown_fields=True):
+    """A typed link. The target is a stream, `stream#seq`, or `#seq` within the same stream."""
+
+    relation: str
+    target: str
+
+
+class Event(Struct, frozen=True):
+    data: Fact
+    at: int
+    actor: str
+    payload: bytes | None = None
+    refs: tuple[Reference, ...] = ()

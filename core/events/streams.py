@@ -1,0 +1,12 @@
+"""The names of the log's streams: a kind, a slash and an id."""
+
+RUN = "run/"
+GRAPH = "graph/"
+WORKFLOW = "workflow/"
+KEY = "key/"
+SUBSCRIPTIONS = "subscriptions"
+
+# These two are followed by the name of the stream that they are about. They stand apart from it
+# because a broken stream cannot be appended to, and a refusal must outlive its caller's rollback.
+QUARANTINE = "quarantine/"
+REFUSAL = "refusal/"

@@ -1,0 +1,49 @@
+"""Checking a run's input before it starts, against the JSON Schema that its graph carries."""
+
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import InvalidValue, suggest
+from ledgerwork.core.graphs.expressions import spell
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.names import shorten
+
+_MOST_PROBLEMS = 5
+
+
+class InvalidInput(InvalidValue):
+    """The input does not fit the workflow's model. No run was started."""
+
+
+def check_input(graph: Graph, input: bytes) -> None:
+    if graph.input_schema is None:
+        return
+    errors = islice(_validator(payloads.dump(graph.input_schema)).iter_errors(payloads.decode(input)), _MOST_PROBLEMS)
+    if problems := [_spell_problem(error) for error in errors]:
+        raise InvalidInput(f"The input does not fit the workflow {graph.name!r}. {' '.join(problems)}")
+
+
+def _spell_problem(error: Any) -> str:
+    problem = f"{spell(None, list(error.absolute_path))}: {shorten(error.message, 200)}."
+    if error.validator != "required":
+        return problem
+    fields = error.schema.get("properties", {})
+    for given in islice((key for key in error.instance if key not in fields), _MOST_PROBLEMS):
+        hint = suggest(given, [name for name in error.validator_value if error.message.startswith(repr(name))])
+        if "Did you mean" in hint:
+            return f"{problem} It has {given!r}.{hint}"
+    return problem
+
+
+@lru_cache(maxsize=256)
+def _validator(schema: bytes) -> Any:
+    # Slow to import, and only workflows with an input model need it.
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+
+    # Patterns are in the dialect of the model's own engine, so they are left to the model. The empty
+    # registry means that a schema can never make us fetch another.
+    lenient = validators.extend(Draft202012Validator, {"pattern": lambda *_: ()})  # type: ignore[no-untyped-call]
+    return lenient(payloads.decode(schema), registry=Registry())

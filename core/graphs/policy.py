@@ -1,0 +1,51 @@
+"""How a step is run: by which code, on which queue, how often, and what a failure may have left behind."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Strategy = Literal["fixed", "exponential", "jitter"]
+EffectMode = Literal["idempotent", "once"]
+
+DEFAULT_QUEUE = "default"
+
+
+class Model(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
+    """The base of everything that is stored as part of a graph."""
+
+
+class Backoff(Model, frozen=True, kw_only=True):
+    max_attempts: int = 1
+    delay_ms: int = 0
+    cap_ms: int = 0
+    strategy: Strategy = "exponential"
+
+    def after(self, failures: int, chance: float) -> int:
+        """The wait after that many failures. `chance` lies in [0, 1), and only jitter uses it."""
+        doublings = 0 if self.strategy == "fixed" else min(failures - 1, self.cap_ms.bit_length())
+        delay = min(self.delay_ms << doublings, self.cap_ms)
+        # Jitter keeps half of the delay, so that it spreads retries out and never hammers.
+        return round(delay * (1 + chance) / 2) if self.strategy == "jitter" else delay
+
+
+class Reconciling(Model, frozen=True, kw_only=True):
+    max_asks: int = 3
+    settle_ms: int | None = None  # None: the lease of the attempt that is in doubt
+    timeout_ms: int | None = None
+
+
+class Policy(Model, frozen=True, kw_only=True):
+    step: str
+    version: str = "1"
+    queue: str = DEFAULT_QUEUE
+    retry: Backoff = Backoff()
+    timeout_ms: int | None = None
+    effect: EffectMode | None = None
+    reconcile: Reconciling | None = None
+    compensate: "Policy | None" = None
+
+
+def handler(policy: Policy, role: str) -> str:
+    """The name under which workers offer the code. A subscriber may be named like a step."""
+    name = f"{policy.step}@{policy.version}"
+    return f"subscriber {name}" if role == "delivery" else f"step {name}"

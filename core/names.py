@@ -1,0 +1,32 @@
+"""What may be used as an id or a name, and how any text is made safe to store."""
+
+import re
+
+from ledgerwork.core.errors import InvalidValue
+
+LONGEST_NAME = 255
+_FORBIDDEN = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def check_name(value: object, what: str) -> str:
+    """Ids and names are any text of 1 to 255 characters without control characters."""
+    if not isinstance(value, str):
+        raise InvalidValue(f"{what} must be text, not {type(value).__name__}.")
+    if not 1 <= len(value) <= LONGEST_NAME:
+        raise InvalidValue(f"{what} has {len(value):,} characters; it must have 1 to {LONGEST_NAME}.")
+    if found := _FORBIDDEN.search(value):
+        raise InvalidValue(f"{what} {value!r} holds the control character {found.group()!r}.")
+    return str.__str__(value)
+
+
+def well_formed(text: str) -> str:
+    """The text with each lone surrogate spelled out, so that it can be encoded."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def shorten(text: str, length: int) -> str:
+    """At most about `length` characters: both ends, and a note of how much lay between."""
+    if len(text) <= length:
+        return text
+    half = length // 2
+    return f"{text[:half]} [... {len(text) - 2 * half:,} characters ...] {text[-half:]}"

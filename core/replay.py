@@ -1,0 +1,102 @@
+"""Replay: verify a stream's records and fold them into its state. Workers, audit and rebuild all use it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ledgerwork.core.errors import BrokenStream, StreamError
+from ledgerwork.core.events import catalog, streams
+from ledgerwork.core.events.chain import Head, Record, broken, verify
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.runs import RunStarted
+from ledgerwork.core.graphs.model import Graph, digest_of
+from ledgerwork.core.runs.evolve import evolve
+from ledgerwork.core.runs.sharing import KeyState
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.subscriptions import Subscriptions
+
+GraphFinder = Callable[[str], Graph]
+
+
+class Replayed(NamedTuple):
+    """A stream's state as far as it can be believed. `error` says why that is not to its end."""
+
+    state: Any = None
+    head: Head = Head()
+    payload_bytes: int = 0
+    error: StreamError | None = None
+
+
+NOTHING = Replayed()
+
+
+def replay(stream: str, records: Iterable[Record], find_graph: GraphFinder, start: Replayed = NOTHING) -> Replayed:
+    state, head, size, _ = start
+    fold = folder(stream, find_graph)
+    try:
+        for event, next_head in verify(records, head):
+            try:
+                state = fold(state, event)
+            except StreamError:
+                raise
+            except (AssertionError, LookupError, StopIteration, msgspec.DecodeError) as error:
+                detail = f": {error}" if isinstance(error, AssertionError) and error.args else ""
+                raise broken(stream, next_head.seq, f"cannot follow the events before it{detail}") from error
+            head, size = next_head, size + len(event.payload or b"")
+    except StreamError as error:
+        return Replayed(state, head, size, error)
+    return Replayed(state, head, size)
+
+
+def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
+    """How a stream of this kind takes an event. The state of an empty stream is None."""
+    kind, slash, name = stream.partition("/")
+
+    def run(state: RunState | None, event: Event) -> RunState:
+        if state is None:
+            assert isinstance(event.data, RunStarted), "a run begins by starting"
+            state = RunState(name, find_graph(event.data.graph))
+        return evolve(state, event)
+
+    def graph(state: Graph | None, event: Event) -> Graph:
+        assert event.payload and digest_of(event.payload) == name, "a graph is stored under its digest"
+        return Graph.decode(event.payload)
+
+    match kind + slash:
+        case streams.RUN:
+            return run
+        case streams.GRAPH:
+            return graph
+        case streams.KEY:
+            return lambda state, event: (state or KeyState(name)).evolve(event)
+        case streams.SUBSCRIPTIONS:
+            return lambda state, event: (state or Subscriptions()).evolve(event)
+        case streams.WORKFLOW:
+            return _versions
+        case streams.QUARANTINE:
+            return _quarantine_reason
+        case _:
+            return lambda state, event: None
+
+
+def _versions(digests: tuple[str, ...] | None, event: Event) -> tuple[str, ...]:
+    """Every version in the order of registration: the last is what the name means."""
+    assert isinstance(event.data, catalog.WorkflowRegistered)
+    return (*(digests or ()), event.data.graph)
+
+
+def _quarantine_reason(reason: str | None, event: Event) -> str:
+    assert isinstance(event.data, catalog.StreamQuarantined)
+    return reason or event.data.reason
+
+
+def missing_graph(digest: str) -> BrokenStream:
+    return BrokenStream(f"The graph {digest} is missing from the log.", streams.GRAPH + digest)
+
+
+def lost_history(stream: str, remembered: Head, found: Head) -> str | None:
+    """Whether a head that a table remembers shows that the log has been cut short or rewritten."""
+    if remembered.hash and remembered.seq >= found.seq and remembered != found:
+        return f"The log no longer holds event {remembered.seq} of {stream} as it was written."
+    return None

@@ -1,0 +1,59 @@
+"""A decision in the making: the events so far, and the state that they lead to."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ledgerwork.core import payloads
+from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.model import Event, Fact, Reference
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.runs.commands import Command
+from ledgerwork.core.runs.evolve import evolve
+from ledgerwork.core.runs.state import Message, RunState, Step
+from ledgerwork.core.runs.status import summary
+
+
+class Decision:
+    """Each event is applied as it is recorded, so rules always read the state that replay will see."""
+
+    __slots__ = ("command", "events", "state")
+
+    def __init__(self, state: RunState, command: Command) -> None:
+        self.state, self.command = state, command
+        self.events: list[Event] = []
+
+    def record(self, fact: Fact, payload: bytes | None = None, refs: tuple[Reference, ...] = ()) -> None:
+        event = Event(fact, self.command.at, self.command.actor, payload, refs)
+        self.state = evolve(self.state, event)
+        self.events.append(event)
+
+    def about(
+        self,
+        step_id: StepId,
+        kind_: type[ev.StepFact],
+        payload: bytes | None = None,
+        /,
+        of: int = 0,
+        **fields: Any,
+    ) -> Step:
+        """Record an event about a step, and return the step as it then is. `of` is the attempt behind it."""
+        node, path, visit, role = step_id
+        refs = (Reference("of", f"#{of}"),) if of else ()
+        self.record(kind_(node=node, path=path, visit=visit, role=role, **fields), payload, refs)
+        return self.state.steps[step_id]
+
+    def emit(self, messages: Iterable[Message]) -> None:
+        for topic, payload in messages:
+            self.record(ev.MessageEmitted(topic, self.command.subscriptions.recipients(topic)), payload)
+
+    def announce(self, fact: Fact, payload: bytes | None = None, refs: tuple[Reference, ...] = ()) -> None:
+        """Record an event of the run, and send it to whoever subscribes to its type."""
+        self.record(fact, payload, refs)
+        subscriptions = self.command.subscriptions
+        if subscriptions.current and (recipients := subscriptions.recipients(fact.type)):
+            self.record(ev.MessageEmitted(fact.type, recipients), payloads.dump(summary(self.state)))
+
+
+def own_error(reason: str, message: str) -> bytes:
+    """An error that we raise on a step's behalf, in the shape of those that steps raise."""
+    return payloads.dump({"type": "LedgerworkError", "message": message, "reason": reason})

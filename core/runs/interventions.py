@@ -1,0 +1,165 @@
+"""What people ask of a run: cancel, retry, resolve and redeliver."""
+
+from shlex import quote
+
+from ledgerwork.core.errors import NotFound, Refused, suggest
+from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.runs.commands import Cancel, Redeliver, Resolve, Retry
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.settling import confirm, differ, settle, settle_all
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.status import delivery_id, reason, status
+
+
+def cancel(d: Decision, request: Cancel) -> None:
+    """Does nothing if the run has ended another way, or is already being compensated."""
+    state = d.state
+    repeated = state.ending == "cancelled" and request.compensate == state.compensate
+    if repeated or state.undoing or state.finished not in (None, "cancelled"):
+        return
+    if state.finished and (doubtful := [s for s in _steps(state) if _in_doubt(s) and s.policy.effect == "once"]):
+        raise _unsettled(state, doubtful[0], "compensated")
+    d.record(ev.CancelRequested(request.compensate))
+    settle_all(d)
+
+
+def retry(d: Decision, request: Retry) -> None:
+    state, node = d.state, request.node
+    if node is not None and node not in state.graph.by_name:
+        raise NotFound(f"Run {state.id!r} has no node {node!r}.{suggest(node, state.graph.by_name)}")
+    chosen = [step for step in _steps(state) if node in (None, step.id.node)]
+    if node is not None and (failed := [step for step in chosen if _is(step, "compensation_failed")]):
+        _reopen(d, failed[0].id._replace(role="compensation"))
+    elif held := [step for step in chosen if step.hold]:
+        resumable = [s for s in held if s.hold == "parked" or (s.hold == "unknown" and s.policy.reconcile)]
+        if not resumable:
+            raise _unsettled(state, held[0], "retried")
+        for step in resumable:
+            _reopen(d, step.id)
+    elif state.ending == "failed" and not state.open:
+        _reopen_run(d, node)
+    else:
+        why = reason(state)
+        raise Refused(
+            f"Run {state.id!r} is {status(state)}, and {'nothing in it' if node is None else repr(node)} "
+            f"can be retried{f': {why}' if why else '.'}"
+        )
+
+
+def _reopen(d: Decision, step_id: StepId) -> None:
+    d.about(step_id, ev.StepReopened)
+    settle(d, step_id)
+
+
+def _reopen_run(d: Decision, node: str | None) -> None:
+    """Run again what failed or was undone, and all that follows from it.
+
+    A step whose effect may still stand keeps its visit, and so its key: if the effect is confirmed it
+    is not called again. Every other step that had succeeded gets a new visit.
+    """
+    state = d.state
+    for step in _steps(state):
+        effect = step.effect
+        lacks_receipt = effect and effect.state == "confirmed" and not effect.has_receipt and not step.degraded
+        if effect and (effect.disputed or effect.state == "compensation_failed" or lacks_receipt or step.attempt):
+            raise _unsettled(state, step, "retried")
+    steps = {name: state.steps[state.current(name)] for name in state.graph.by_name}
+    seeds = {name for name, step in steps.items() if step.outcome != "succeeded" or _spent(step) or name == node}
+    again = state.graph.downstream(seeds)
+    for name, step in steps.items():
+        if name in again and (step.runs or step.outcome != "not_reached" or step.effect):
+            revisit = _spent(step) or (step.outcome == "succeeded" and step.effect is None)
+            d.about(step.id._replace(visit=step.id.visit + revisit), ev.StepReopened)
+    d.announce(ev.RunRetried())
+
+
+def _spent(step: Step) -> bool:
+    """The run no longer has this effect: it was undone, or left to the other runs that share it."""
+    return bool(step.effect and (step.effect.state == "compensated" or step.effect.kept_for == "shared"))
+
+
+def resolve(d: Decision, request: Resolve) -> None:
+    step = _to_resolve(d.state, request.node)
+    effect, receipt = step.effect, request.receipt
+    assert effect
+    if step.attempt and d.state.attempts[step.attempt].kind == "run":
+        raise Refused(f"{request.node!r} of run {d.state.id!r} is running. Resolve it when that attempt has ended.")
+    d.about(step.id, ev.EffectResolved, request.note, stands=receipt is not None)
+    if effect.state == "compensation_failed":
+        d.about(step.id, ev.EffectCompensated if receipt is None else ev.EffectKept, source="person")
+    elif receipt is None:
+        if effect.state not in ("not_done", "compensated"):
+            d.about(step.id, ev.EffectNotDone, source="person")
+    elif not effect.has_receipt or differ(receipt, effect.receipt):
+        confirm(d, step.id, receipt, "person")
+    settle(d, step.id)
+
+
+def _to_resolve(state: RunState, name: str) -> Step:
+    """The oldest step of that node, subscriber or delivery id whose effect needs a person's word."""
+    named = [
+        step
+        for step in state.steps.values()
+        if step.id.node == name or (step.id.role == "delivery" and delivery_id(state.id, step.id) == name)
+    ]
+    if not named and name not in state.graph.by_name:
+        known = {*state.graph.by_name, *state.mailboxes}
+        raise NotFound(f"Run {state.id!r} has no node {name!r}.{suggest(name, known)}")
+    unsettled = [
+        step
+        for step in named
+        if (effect := step.effect)
+        and (
+            _in_doubt(step)
+            or effect.state == "compensation_failed"
+            or (_is(step, "confirmed") and not effect.has_receipt)
+        )
+    ]
+    if not unsettled:
+        states = sorted({step.effect.state for step in named if step.effect})
+        now = f"its effect is {' and '.join(states)}" if states else "it has no effect on record"
+        raise Refused(f"There is nothing to resolve for {name!r} of run {state.id!r}: {now}.")
+    return min(unsettled, key=lambda step: step.last_run)
+
+
+def redeliver(d: Decision, request: Redeliver) -> None:
+    candidates = (StepId(name, request.number, role="delivery") for name in d.state.mailboxes)
+    step = next((d.state.steps[step_id] for step_id in candidates if step_id in d.state.steps), None)
+    if step is None:
+        raise NotFound(f"Run {d.state.id!r} has no delivery {request.number}. `ledgerwork show` lists them.")
+    if step.outcome != "failed" and not step.hold:
+        now = "has been delivered" if step.outcome else "is still being tried"
+        raise Refused(f"Delivery {delivery_id(d.state.id, step.id)!r} {now}, so it is not sent again.")
+    if step.effect and (step.effect.state != "not_done" or step.effect.disputed):
+        # Asking for it again is the person's word that it did not arrive.
+        d.about(step.id, ev.EffectResolved, stands=False)
+        d.about(step.id, ev.EffectNotDone, source="person")
+    _reopen(d, step.id)
+
+
+def _steps(state: RunState) -> list[Step]:
+    return sorted((step for step in state.steps.values() if step.id.role == "step"), key=lambda step: step.id)
+
+
+def _is(step: Step, effect_state: str) -> bool:
+    return step.effect is not None and step.effect.state == effect_state
+
+
+def _in_doubt(step: Step) -> bool:
+    return step.effect is not None and (step.effect.state == "unknown" or step.effect.disputed)
+
+
+def _unsettled(state: RunState, step: Step, verb: str) -> Refused:
+    assert step.effect
+    node, args = step.id.node, f"{quote(state.id)} {quote(step.id.node)}"
+    resolve_it = f"`ledgerwork resolve {args}`"
+    if step.effect.disputed:
+        why = f"the effect of {node!r} is disputed. Check with the provider, then run {resolve_it}"
+    elif step.effect.state == "compensation_failed":
+        why = f"{node!r} could not be undone. Try that again with `ledgerwork retry {args}`, or use {resolve_it}"
+    elif step.effect.state == "confirmed":
+        why = f"{node!r} took effect but has no receipt. Give it one with {resolve_it}"
+    else:
+        why = f"nobody knows whether {node!r} took effect. Check with the provider, then run {resolve_it}"
+    return Refused(f"Run {state.id!r} cannot be {verb}: {why}.")

@@ -1,0 +1,26 @@
+"""What each way of ending says about an attempt. `Outcome` describes the ways themselves."""
+
+from ledgerwork.core.events.runs import Outcome
+from ledgerwork.core.runs.state import Attempt, Effect
+
+# The call came back, so its effect happened.
+RETURNED: frozenset[Outcome] = frozenset({"succeeded", "unstorable"})
+# The attempt is known to have had no effect.
+HARMLESS: frozenset[Outcome] = frozenset({"verdict", "invalid", "not_started"})
+# We closed the attempt without its answer, which may still come.
+UNANSWERED: frozenset[Outcome] = frozenset({"timed_out", "cancelled", "released", "lost"})
+# Nobody knows whether it had its effect.
+DOUBTFUL: frozenset[Outcome] = UNANSWERED | {"failed", "aborted"}
+# Another attempt would be wrong, or would end the same way.
+FINAL: frozenset[Outcome] = frozenset({"verdict", "invalid", "unstorable", "aborted"})
+# These use up an attempt of the retry policy. Crashes and shutdowns do not.
+FAILURES: frozenset[Outcome] = FINAL | {"failed", "timed_out"}
+
+
+def awaits_answer(attempt: Attempt) -> bool:
+    return attempt.outcome in UNANSWERED and not attempt.late_outcome
+
+
+def clears_doubt(attempt: Attempt, late: Outcome, effect: Effect) -> bool:
+    """Whether a late answer shows that an attempt which is still in doubt had no effect."""
+    return late in HARMLESS and attempt.kind == "run" and attempt.seq > effect.cleared_seq

@@ -1,0 +1,182 @@
+"""What happens next to a step that has no open attempt: the order in which a failure is handled.
+
+    1. An effect in doubt is reconciled, or waits for a person.
+    2. The step is retried, if its policy allows and the run is not ending.
+    3. It falls back.
+    4. It fails, and the run is at a dead end.
+
+`settle` looks only at the step as it is now, so it is safe to call after any change.
+"""
+
+from collections.abc import Sequence
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.runs import Hold, Kind, Source, StepId
+from ledgerwork.core.graphs.expressions import evaluate
+from ledgerwork.core.runs import outcomes
+from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.sharing import derive
+from ledgerwork.core.runs.state import Message, RunState, Step, target_of
+
+_LONGEST_BETWEEN_ASKS_MS = 3_600_000
+_CAUSES = {"lost": "takeover", "released": "handover", "not_started": "handover"}
+
+
+def settle(d: Decision, step_id: StepId, messages: Sequence[Message] = ()) -> None:
+    """`messages` are those of the call that brought a receipt. They commit if the step now succeeds."""
+    step = d.state.steps[step_id]
+    if step.attempt or step.gated:
+        return
+    if step.effect and not _effect_allows_progress(d, step):
+        if not d.state.steps[step_id].outcome and _abandoned(d.state, step):
+            d.about(step_id, ev.StepCancelled)
+        return
+    step = d.state.steps[step_id]
+    if step.outcome:
+        return
+    if step.effect and step.effect.state == "confirmed":
+        if step.effect.has_receipt:
+            succeed(d, step, step.effect.receipt, messages)
+        else:
+            lost = own_error("no_receipt", f"{step_id.node!r} took effect, but its receipt could not be stored.")
+            give_up(d, step, None if step.error else lost)
+    elif _exhausted(step):
+        give_up(d, step)
+    elif _halted(d.state, step):
+        d.about(step_id, ev.StepCancelled)
+    elif not step.parked:
+        _schedule_again(d, step)
+    elif step_id.role == "step":
+        _hold(d, step, "parked")
+    else:  # later compensations and deliveries must not wait behind this one
+        give_up(d, step, own_error("crashes", f"It was running when {step.crashes} workers died."))
+
+
+def succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[Message] = ()) -> None:
+    if step.id.role == "compensation":
+        d.about(target_of(step.id), ev.EffectCompensated, of=step.attempt, source="attempt")
+    d.about(step.id, ev.StepSucceeded, output, of=step.attempt)
+    d.emit(messages)
+
+
+def give_up(d: Decision, step: Step, error: bytes | None = None) -> None:
+    """No further attempt will be made: fall back, or fail."""
+    fallback = d.state.graph.by_name[step.id.node].fallback if step.id.role == "step" else None
+    if fallback is not None and d.state.ending != "cancelled":
+        try:
+            output = payloads.dump(evaluate(fallback, d.state.value))
+        except PayloadError as unfit:
+            error = own_error("invalid_input", f"Its fallback cannot be used: {unfit}")
+        else:
+            d.about(step.id, ev.StepSucceeded, output, degraded=True)
+            return
+    d.about(step.id, ev.StepFailed, error)
+    if step.id.role == "compensation":
+        d.about(target_of(step.id), ev.EffectCompensationFailed)
+    elif step.id.role == "step" and not d.state.ending:
+        d.record(ev.DeadEndReached(step.id.node))
+        settle_all(d)
+
+
+def settle_all(d: Decision) -> None:
+    for node in d.state.graph.by_name:
+        settle(d, d.state.current(node))
+
+
+def confirm(d: Decision, step_id: StepId, receipt: bytes | None, source: Source, of: int = 0) -> Step:
+    """Record that the effect happened, and that this is disputed if a late report had another receipt."""
+    step = d.about(step_id, ev.EffectConfirmed, receipt, of=of, source=source, has_receipt=receipt is not None)
+    assert step.effect
+    if differ(receipt, step.effect.reported_receipt):
+        return dispute(d, step, step.effect.reported)
+    return step
+
+
+def dispute(d: Decision, step: Step, attempt: int) -> Step:
+    assert step.effect
+    return step if step.effect.disputed else d.about(step.id, ev.EffectDisputed, of=attempt)
+
+
+def differ(receipt: bytes | None, other: bytes | None) -> bool:
+    return receipt is not None and other is not None and not payloads.same(receipt, other)
+
+
+def _effect_allows_progress(d: Decision, step: Step) -> bool:
+    """Bring the effect's state up to date. False while a reconciler or a person has to answer first."""
+    effect, once = step.effect, step.policy.effect == "once"
+    assert effect
+    if effect.disputed:
+        _hold(d, step, "disputed")
+        return False
+    if effect.state not in ("pending", "unknown"):
+        return True
+    if not effect.doubts:
+        d.about(step.id, ev.EffectNotDone, source="attempt")
+        return True
+    runs_again = not (step.outcome or step.parked or _exhausted(step) or _halted(d.state, step))
+    if runs_again and not once:
+        return True
+    if effect.reported:
+        confirm(d, step.id, effect.reported_receipt, "late_report", effect.reported)
+        return True
+    if effect.state == "pending":
+        step = d.about(step.id, ev.EffectUnknown, of=step.last_run)
+    if step.policy.reconcile and step.failed_asks < step.policy.reconcile.max_asks:
+        if not (step.work and step.work.kind == "reconcile"):
+            schedule_ask(d, step)
+        return False
+    if once or step.id.role == "delivery":
+        _hold(d, step, "unknown")
+        return False
+    return True
+
+
+def schedule_ask(d: Decision, step: Step) -> None:
+    """A request may still be in flight, so the reconciler is asked only after a settling delay."""
+    assert step.policy.reconcile
+    settle_ms = step.policy.reconcile.settle_ms
+    if settle_ms is None:
+        settle_ms = d.state.attempts[step.last_run].lease_ms
+    backoff_ms = min(settle_ms << min(max(step.failed_asks - 1, 0), 32), _LONGEST_BETWEEN_ASKS_MS)
+    d.about(
+        step.id,
+        ev.StepScheduled,
+        kind="reconcile",
+        cause="unknown_effect",
+        delay_ms=max(settle_ms, backoff_ms),
+    )
+
+
+def _schedule_again(d: Decision, step: Step) -> None:
+    if step.work:
+        return
+    kind: Kind = "compensate" if step.id.role == "compensation" else "run"
+    last = d.state.attempts[step.last_run].outcome if step.last_run else None
+    if last in outcomes.FAILURES and step.failures:
+        chance = int(derive(d.state.id, *step.id, step.runs)[:8], 16) / 2**32
+        delay_ms = step.policy.retry.after(step.failures, chance)
+        d.about(step.id, ev.StepScheduled, kind=kind, cause="retry", delay_ms=delay_ms)
+    else:
+        asked = isinstance(d.events[-1].data, ev.StepReopened) if d.events else False
+        cause = "requested" if asked else _CAUSES.get(last or "", "requested")
+        d.about(step.id, ev.StepScheduled, kind=kind, cause=cause)
+
+
+def _hold(d: Decision, step: Step, why: Hold) -> None:
+    if step.hold != why and not step.outcome and not _abandoned(d.state, step):
+        d.about(step.id, ev.StepHeld, why=why)
+
+
+def _exhausted(step: Step) -> bool:
+    return step.final or step.failures >= step.policy.retry.max_attempts
+
+
+def _halted(state: RunState, step: Step) -> bool:
+    return state.ending is not None and step.id.role == "step"
+
+
+def _abandoned(state: RunState, step: Step) -> bool:
+    """A plain cancel acts on no effect, so it need not wait to learn about one."""
+    return state.ending == "cancelled" and not state.compensate and step.id.role == "step"

@@ -1,0 +1,99 @@
+"""The audit: verify every chain, replay every stream, compare with the tables, and quarantine what is broken."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+from ledgerwork.core.events.chain import Head
+from ledgerwork.core.events.streams import QUARANTINE, RUN
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.projections import checking, scanning
+from ledgerwork.projections.checking import Finding
+from ledgerwork.projections.loading import Cache, Loader
+from ledgerwork.store import log
+from ledgerwork.store.sessions import Session
+
+_HEADS_A_QUERY = 2000
+_GRAPH_CACHE_BYTES = 16 * 1024 * 1024
+
+
+@dataclass
+class AuditReport:
+    streams: int = 0
+    events: int = 0
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+
+def audit(
+    engine: Engine,
+    *,
+    against: Iterable[tuple[str, Head]] = (),
+    save: Callable[[str, Head], object] | None = None,
+    progress: scanning.Progress | None = None,
+) -> AuditReport:
+    """Safe while workers run. `against` are heads saved earlier, and `save` is given today's."""
+    engine.read(lambda session: None)  # refuses a schema of another release
+    report, cache = AuditReport(), Cache(_GRAPH_CACHE_BYTES)
+    findings = _compare_with_saved(engine, against)
+    for portion in scanning.portions(engine.database):
+        found, heads = engine.read(partial(_check, cache, portion), snapshot=True)
+        for finding in found:
+            findings.setdefault((finding.stream, finding.detail if finding.kind == "law" else ""), finding)
+        report.streams += len(portion)
+        report.events += sum(portion.values())
+        if save:
+            for stream, head in heads.items():
+                save(stream, head)
+        if progress:
+            progress(sum(portion.values()))
+    for run_id in engine.read(scanning.runs_without_history):
+        detail = "The tables have rows for it, and the log has no events: it was deleted, or the rows are forged."
+        findings.setdefault((RUN + run_id, ""), Finding("tables", RUN + run_id, detail))
+    report.findings = sorted(findings.values(), key=lambda finding: finding.stream)
+    for finding in report.findings:
+        if finding.kind == "broken" and not finding.stream.startswith(QUARANTINE):
+            engine.transact(partial(_quarantine, finding=finding))
+    return report
+
+
+def _check(cache: Cache, portion: dict[str, int], session: Session) -> tuple[list[Finding], dict[str, Head]]:
+    return checking.check(Loader(session, cache), portion)
+
+
+def _compare_with_saved(engine: Engine, saved: Iterable[tuple[str, Head]]) -> dict[tuple[str, str], Finding]:
+    """A stream may have grown since, but the event that was its head must still be there."""
+
+    def changed(session: Session) -> list[Finding]:
+        hashes = log.hashes_at(session, [(stream, head.seq) for stream, head in heads])
+        lost = [(stream, head) for stream, head in heads if hashes.get(stream) != head.hash]
+        exists = log.read(session, {stream: 0 for stream, _ in lost}, last=1)
+        return [
+            Finding("broken", stream, _loss(stream, head, stream in exists, stream in hashes)) for stream, head in lost
+        ]
+
+    findings: dict[tuple[str, str], Finding] = {}
+    remaining = iter(saved)
+    while heads := list(islice(remaining, _HEADS_A_QUERY)):
+        findings |= {(finding.stream, ""): finding for finding in engine.read(changed)}
+    return findings
+
+
+def _loss(stream: str, saved: Head, stream_exists: bool, event_exists: bool) -> str:
+    if event_exists:
+        return f"{stream} has been rewritten: event {saved.seq} is not the one whose hash was saved."
+    what = "has been cut short" if stream_exists else "has been deleted"
+    return f"{stream} {what}: it had {saved.seq} events when its head was saved."
+
+
+def _quarantine(tx: Transaction, finding: Finding) -> None:
+    # The record comes first, so that a run whose stream and rows are both gone is found by it.
+    tx.quarantine(finding.stream, finding.detail)
+    if finding.stream.startswith(RUN):
+        tx.flush()
+        tx.open([finding.stream.removeprefix(RUN)], whole=True)

@@ -1,0 +1,52 @@
+"""Rebuilding the tables from the log, stream by stream, through the write path and while workers run."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from ledgerwork.core.errors import BrokenStream, NewerStream
+from ledgerwork.core.events.streams import QUARANTINE, RUN
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.projections import scanning, writing
+
+
+@dataclass
+class RebuildReport:
+    runs: int = 0
+    events: int = 0
+    quarantined: list[str] = field(default_factory=list)
+    newer: list[str] = field(default_factory=list)  # left as they were
+    removed: list[str] = field(default_factory=list)  # rows that had no events behind them
+
+
+def rebuild(engine: Engine, progress: scanning.Progress | None = None) -> RebuildReport:
+    """Open attempts get a fresh lease. Nothing is sent or run again."""
+    report = RebuildReport(removed=engine.read(scanning.runs_without_history))
+    if report.removed:
+        engine.transact(lambda tx: writing.remove(tx.session, report.removed))
+    seen_in_quarantine: set[str] = set()
+    for portion in scanning.portions(engine.database):
+        names = {name.removeprefix(QUARANTINE) for name in portion} - seen_in_quarantine
+        seen_in_quarantine.update(name.removeprefix(QUARANTINE) for name in portion if name.startswith(QUARANTINE))
+        if run_ids := sorted(name.removeprefix(RUN) for name in names if name.startswith(RUN)):
+            quarantined, newer = engine.transact(partial(_rebuild_runs, run_ids=run_ids))
+            report.runs += len(run_ids)
+            report.quarantined += quarantined
+            report.newer += newer
+        report.events += sum(portion.values())
+        if progress:
+            progress(sum(portion.values()))
+    return report
+
+
+def _rebuild_runs(tx: Transaction, run_ids: list[str]) -> tuple[list[str], list[str]]:
+    tx.open(run_ids, whole=True)
+    quarantined, newer = [], []
+    for run_id in run_ids:
+        try:
+            tx.run(run_id)
+        except BrokenStream:
+            quarantined.append(run_id)
+        except NewerStream:
+            newer.append(run_id)
+    return quarantined, newer

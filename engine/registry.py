@@ -1,0 +1,55 @@
+"""Which graph a workflow's name means, and who subscribes to what. Both are read from the log itself."""
+
+from collections.abc import Iterable
+
+from ledgerwork.core.errors import NotFound, suggest
+from ledgerwork.core.events import catalog
+from ledgerwork.core.events.streams import GRAPH, SUBSCRIPTIONS, WORKFLOW
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.runs.subscriptions import Subscriptions
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.projections import queries
+
+
+def store_graph(tx: Transaction, graph: Graph) -> None:
+    stream = GRAPH + graph.digest
+    if tx.loader.state(stream) is None and tx.lock(stream).state is None:
+        tx.record(stream, catalog.GraphStored(graph.name), graph.encoded)
+
+
+def register_workflow(tx: Transaction, graph: Graph, *, take_back: bool) -> bool:
+    """Make the name mean this graph, and say whether that is a change.
+
+    A version that was registered before stays superseded unless `take_back` is set, so that an old
+    worker which restarts does not undo a deployment.
+    """
+    store_graph(tx, graph)
+    versions = tx.lock(WORKFLOW + graph.name).state or ()
+    if graph.digest in (versions[-1:] if take_back else versions):
+        return False
+    tx.record(WORKFLOW + graph.name, catalog.WorkflowRegistered(graph.digest), means=GRAPH + graph.digest)
+    return True
+
+
+def register_subscribers(tx: Transaction, wanted: Iterable[catalog.Subscribed], *, take_back: bool) -> None:
+    for subscription in wanted:
+        known: Subscriptions = tx.lock(SUBSCRIPTIONS).state or Subscriptions()
+        if subscription not in (known.current.values() if take_back else known.ever):
+            tx.record(SUBSCRIPTIONS, subscription)
+
+
+def unsubscribe(tx: Transaction, name: str) -> None:
+    known: Subscriptions = tx.lock(SUBSCRIPTIONS).state or Subscriptions()
+    if name not in known.current:
+        raise NotFound(f"There is no subscriber {name!r}.{suggest(name, known.current)}")
+    tx.record(SUBSCRIPTIONS, catalog.Unsubscribed(name))
+
+
+def current_graph(tx: Transaction, name: str) -> Graph:
+    if versions := tx.loader.state(WORKFLOW + name):
+        return tx.loader.graph(versions[-1])
+    hint = suggest(name, queries.workflow_names(tx.session))
+    raise NotFound(
+        f"There is no workflow {name!r}.{hint} A workflow is known once a worker of its app has started, "
+        "or after `ledgerwork register MODULE:APP`."
+    )

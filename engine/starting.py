@@ -1,0 +1,82 @@
+"""Starting runs. An id is never reused: asking again is harmless, and asking with other content is refused."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import BrokenStream, IdConflict
+from ledgerwork.core.events import catalog
+from ledgerwork.core.events.chain import Head, verify
+from ledgerwork.core.events.runs import RunStarted
+from ledgerwork.core.events.streams import QUARANTINE, REFUSAL, RUN
+from ledgerwork.core.graphs.inputs import check_input
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.engine import registry
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.store import log
+from ledgerwork.store.borrowed import BorrowedSession
+
+# Runs written by one statement. More would only hold more memory.
+_RUNS_A_STATEMENT = 2000
+
+
+class NewRun(NamedTuple):
+    id: str
+    input: bytes
+    id_is_chosen: bool  # by the caller; one that we made up cannot be taken
+
+
+class _Conflict(Exception):
+    def __init__(self, run: NewRun, difference: str) -> None:
+        self.run, self.difference = run, difference
+
+
+def start(engine: Engine, workflow: str | Graph, runs: Sequence[NewRun], session: BorrowedSession | None) -> None:
+    """Start all of the runs that do not exist yet, or none of them."""
+    name = workflow if isinstance(workflow, str) else workflow.name
+
+    def work(tx: Transaction) -> None:
+        if isinstance(workflow, Graph):
+            registry.store_graph(tx, workflow)
+        graph = registry.current_graph(tx, name) if isinstance(workflow, str) else workflow
+        ordered = sorted(runs)
+        for first in range(0, len(ordered), _RUNS_A_STATEMENT):
+            if first:
+                tx.flush()
+                tx.forget()
+            _stage(tx, graph, ordered[first : first + _RUNS_A_STATEMENT])
+
+    try:
+        engine.transact_within(session, work) if session else engine.transact(work)
+    except _Conflict as conflict:
+        run, stream = conflict.run, RUN + conflict.run.id
+        # On a connection of our own, so that the record outlives the caller's rollback.
+        engine.transact(
+            lambda tx: tx.record(REFUSAL + stream, catalog.StartRefused(name), run.input, conflicts_with=stream)
+        )
+        raise IdConflict(
+            f"Run {run.id!r} exists already, with {conflict.difference}. An id is never reused: choose another. "
+            "The refusal is on record."
+        ) from None
+
+
+def _stage(tx: Transaction, graph: Graph, runs: Sequence[NewRun]) -> None:
+    chosen = {prefix + run.id: 0 for run in runs if run.id_is_chosen for prefix in (RUN, QUARANTINE + RUN)}
+    first_events = log.read(tx.session, chosen, last=1)
+    taken: dict[str, tuple[str, bytes | None]] = {}
+    for run in runs:
+        if QUARANTINE + RUN + run.id in first_events:
+            raise BrokenStream(f"Run {run.id!r} is quarantined, and its id stays taken.", RUN + run.id)
+        for event, _ in verify(first_events.get(RUN + run.id, ()), Head()):
+            taken[run.id] = (event.data.workflow if isinstance(event.data, RunStarted) else "", event.payload)
+        if run.id not in taken:
+            check_input(graph, run.input)
+            tx.create(run.id, graph, run.input)
+            taken[run.id] = (graph.name, run.input)
+            continue
+        workflow, input = taken[run.id]
+        if workflow != graph.name:
+            raise _Conflict(run, f"the workflow {workflow!r}")
+        if input is None or not payloads.same(input, run.input):
+            raise _Conflict(run, "another input")

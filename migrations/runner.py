@@ -1,0 +1,68 @@
+"""Bringing a database up to this release's revision."""
+
+import threading
+from pathlib import Path
+
+import sqlalchemy
+
+from ledgerwork.core.errors import SchemaError
+from ledgerwork.store import log, schema
+from ledgerwork.store.borrowed import BorrowedSession
+from ledgerwork.store.database import Database, connect
+from ledgerwork.store.sessions import translate
+from ledgerwork.store.settings import Address
+
+OLDEST_POSTGRES = 15
+_ALEMBIC_IS_GLOBAL = threading.Lock()
+
+
+def migrate(database: Database, target: str = schema.REVISIONS[-1]) -> str | None:
+    """Upgrade in one transaction, and return the revision that was found. A current schema gets no DDL.
+
+    Any number of processes may do this at once: one does the work, and the rest find it done.
+    """
+    found = database.read(schema.revision)
+    if found == target:
+        return found
+    engine = sqlalchemy.create_engine(
+        "postgresql+psycopg://",
+        creator=lambda: connect(database.address, autocommit=False),
+        poolclass=sqlalchemy.NullPool,
+        isolation_level="READ COMMITTED",
+    )
+    try:
+        with _ALEMBIC_IS_GLOBAL, engine.begin() as connection:
+            return _upgrade(connection, database.address, target)
+    except sqlalchemy.exc.DBAPIError as error:
+        raise translate(error.orig or error, str(database.address)) from None
+
+
+def install(database: Database) -> None:
+    """Create the tables in a database that has none. Changing tables that are in use is left to `migrate`."""
+    if database.read(schema.revision) is None:
+        migrate(database)
+    database.read(schema.require_current)
+
+
+def _upgrade(connection: sqlalchemy.Connection, address: Address, target: str) -> str | None:
+    from alembic import command, config  # slow to import, and most starts have nothing to migrate
+
+    session = BorrowedSession(connection, address.schema, None)
+    version, encoding = session.execute(
+        "SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding')"
+    )[0]
+    if version < OLDEST_POSTGRES or encoding != "UTF8":
+        raise SchemaError(
+            f"Ledgerwork needs PostgreSQL {OLDEST_POSTGRES} or later and a UTF8 database; {address} is "
+            f"PostgreSQL {version} with {encoding}. `createdb --encoding UTF8 --template template0` makes one."
+        )
+    log.lock_stream(session, "migrations", wait=True)
+    # Asked of the catalogue itself: this session's cache may predate the schema that another just made.
+    if not session.execute("SELECT 1 FROM pg_namespace WHERE nspname = %(name)s", name=address.schema):
+        session.execute("CREATE SCHEMA {s}")
+    session.execute("SET LOCAL search_path = {s}")
+    found = schema.revision(session)
+    settings = config.Config(attributes={"connection": connection, "version_table_schema": address.schema})
+    settings.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    command.upgrade(settings, target)
+    return found

@@ -1,0 +1,97 @@
+"""Checking a portion of the log: its chains, the laws, and the tables against a full replay."""
+
+from collections.abc import Collection, Iterator
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Table
+
+from ledgerwork.core.errors import NewerStream
+from ledgerwork.core.events.chain import Head, Record, verify
+from ledgerwork.core.events.streams import QUARANTINE, RUN
+from ledgerwork.core.replay import Replayed, lost_history, replay
+from ledgerwork.core.runs import laws
+from ledgerwork.projections.loading import Loader
+from ledgerwork.projections.rows import PARTS, Rows
+from ledgerwork.store import bulk, log, tables
+from ledgerwork.store.sessions import Session
+
+Kind = Literal["broken", "quarantined", "law", "tables", "newer"]
+
+
+class Finding(NamedTuple):
+    """`broken` is news; `quarantined` is a break that is on record already."""
+
+    kind: Kind
+    stream: str
+    detail: str
+
+
+# Heartbeats move these without an event, so they are left out of the comparison.
+_MOVING = {
+    "lease_until": "CASE WHEN outcome IS NOT NULL THEN lease_until END",
+    "due_at": "CASE WHEN attempt IS NULL AND kind IN ('run', 'compensate') THEN due_at END",
+}
+
+
+def _comparison(table: Table) -> str:
+    run_id = next(iter(table.c)).name
+    columns = ", ".join(_MOVING.get(column.name, f'"{column.name}"') for column in table.c)
+    return bulk.bind(f"""
+        WITH expected AS (SELECT {columns} FROM ({bulk.select(list(table.c))}) rows),
+             found AS (
+                 SELECT {columns} FROM unnest({bulk.TEXTS}) wanted,
+                 LATERAL (SELECT * FROM {{s}}.{table.name} WHERE {run_id} = wanted OFFSET 0) rows)
+        SELECT {run_id} FROM (TABLE expected EXCEPT TABLE found) missing
+        UNION SELECT {run_id} FROM (TABLE found EXCEPT TABLE expected) extra
+    """)
+
+
+_COMPARISONS = {table: _comparison(table) for table in (tables.run_states, *PARTS)}
+_SHOWN_AS = {tables.run_states: "runs", tables.run_inbox: "inbox"}
+
+
+def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[str, Head]]:
+    """The findings about these streams, and their heads. The session must be in a snapshot."""
+    session = loader.session
+    # A deleted stream has no events to be found by, only its quarantine.
+    gone = {name.removeprefix(QUARANTINE) for name in names if name.startswith(QUARANTINE)}
+    gone -= log.read(session, dict.fromkeys(gone, 0), last=1).keys()
+    records = log.read(session, {prefix + name: 0 for name in {*names, *gone} for prefix in ("", QUARANTINE)})
+    run_ids = [name.removeprefix(RUN) for name in (*names, *gone) if name.startswith(RUN)]
+    remembered = log.run_heads(session, run_ids)
+    findings, expected, comparable = [], Rows(), []
+    for name in sorted({*names, *gone}):
+        found = replay(name, records.get(name, ()), loader.graph)
+        run_id = name.removeprefix(RUN) if name.startswith(RUN) else None
+        if on_record := records.get(QUARANTINE + name):
+            reason = replay(QUARANTINE + name, on_record, loader.graph).state or "It is quarantined."
+            findings.append(Finding("quarantined", name, reason))
+            if run_id is not None:
+                expected.add_quarantined(run_id, found.state, found.head, reason, on_record[0].at)
+                comparable.append(run_id)
+        elif found.error:
+            findings.append(
+                Finding("newer" if isinstance(found.error, NewerStream) else "broken", name, str(found.error))
+            )
+        elif run_id is not None and (loss := lost_history(name, remembered.get(run_id, Head()), found.head)):
+            findings.append(Finding("broken", name, loss))
+        elif run_id is not None:
+            findings += _breaches(name, found, records[name])
+            expected.add_whole(found.state, found.head)
+            comparable.append(run_id)
+    findings += _differences(session, comparable, expected)
+    return findings, {name: records[name][-1].head for name in names if name in records}
+
+
+def _breaches(name: str, found: Replayed, records: list[Record]) -> list[Finding]:
+    events = [event for event, _ in verify(records, Head())]
+    return [Finding("law", name, breach) for breach in laws.violations(found.state.graph, events)]
+
+
+def _differences(session: Session, run_ids: list[str], expected: Rows) -> Iterator[Finding]:
+    differing: dict[str, list[str]] = {}
+    for table, query in _COMPARISONS.items() if run_ids else ():
+        for (run_id,) in session.execute(query, rows=bulk.encode(expected.written[table]), texts=bulk.encode(run_ids)):
+            differing.setdefault(run_id, []).append(_SHOWN_AS.get(table, table.name))
+    for run_id, table_names in sorted(differing.items()):
+        yield Finding("tables", RUN + run_id, f"Its rows in {', '.join(table_names)} differ from a replay.")

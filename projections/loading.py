@@ -1,0 +1,81 @@
+"""Loading streams from the log, reading only what is new since they were last seen."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Collection
+from typing import Any
+
+from ledgerwork.core.events import streams
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.replay import NOTHING, Replayed, missing_graph, replay
+from ledgerwork.store import log
+from ledgerwork.store.sessions import Session
+
+_BYTES_AN_EVENT = 600  # roughly what an event adds to a state, besides its payload
+
+
+class Cache:
+    """Verified states by stream, the least recently used going first. It is never trusted unchecked."""
+
+    def __init__(self, budget_bytes: int) -> None:
+        self._budget = budget_bytes
+        self._used = 0
+        self._entries: OrderedDict[str, Replayed] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, stream: str) -> Replayed:
+        return self._entries.get(stream, NOTHING)
+
+    def put(self, stream: str, replayed: Replayed) -> None:
+        with self._lock:
+            self._used += _weight(replayed) - _weight(self._entries.pop(stream, NOTHING))
+            if replayed.head.seq:
+                self._entries[stream] = replayed
+            while self._used > self._budget and len(self._entries) > 1:
+                self._used -= _weight(self._entries.popitem(last=False)[1])
+
+    def drop(self, stream: str) -> None:
+        self.put(stream, NOTHING)
+
+
+def _weight(replayed: Replayed) -> int:
+    return replayed.payload_bytes + replayed.head.seq * _BYTES_AN_EVENT
+
+
+class Loader:
+    def __init__(self, session: Session, cache: Cache) -> None:
+        self.session, self.cache = session, cache
+
+    def load(self, names: Collection[str]) -> dict[str, Replayed]:
+        """The streams as the log has them now. A cached state is used only if its last event is still there."""
+        known = {name: self.cache.get(name) for name in names}
+        found = log.read(self.session, {name: start.head.seq for name, start in known.items()})
+        loaded = {}
+        for name, start in known.items():
+            records = found.get(name, [])
+            if start.head.seq and records and records[0].head == start.head:
+                loaded[name] = replay(name, records[1:], self.graph, start)
+            else:
+                records = log.read(self.session, {name: 0}).get(name, []) if start.head.seq else records
+                loaded[name] = replay(name, records, self.graph)
+            if not name.startswith(streams.RUN):  # a run is cached by the transaction that commits it
+                self.cache.put(name, NOTHING if loaded[name].error else loaded[name])
+        return loaded
+
+    def state(self, stream: str) -> Any:
+        """A stream's state, or None if it has no events. Raises if it cannot be believed to its end."""
+        replayed = self.load([stream])[stream]
+        if replayed.error:
+            raise replayed.error
+        return replayed.state
+
+    def graph(self, digest: str) -> Graph:
+        """A graph is named by its content, so a cached one needs no check."""
+        stream = streams.GRAPH + digest
+        cached = self.cache.get(stream)
+        if cached.state:
+            self.cache.put(stream, cached)
+        graph: Graph | None = cached.state or self.state(stream)
+        if graph is None:
+            raise missing_graph(digest)
+        return graph

@@ -1,0 +1,202 @@
+"""The rows that a run's state projects to. Live updates, rebuild and audit all get theirs from here."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from sqlalchemy import Table
+
+from ledgerwork.core.events.chain import Head
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.expressions import INPUT_NODE
+from ledgerwork.core.graphs.policy import handler
+from ledgerwork.core.runs import status
+from ledgerwork.core.runs.sharing import idempotency_key
+from ledgerwork.core.runs.state import Attempt, RunState, Step
+from ledgerwork.store import tables
+from ledgerwork.store.bulk import Row
+
+# The tables that hold rows of a run, besides `run_states`.
+PARTS = (tables.steps, tables.attempts, tables.effects, tables.deliveries, tables.run_inbox, tables.queue)
+
+_WHOLE_RUN = StepId("")
+_NUMERIC_DIGITS = 131_072  # the longest integer that jsonb holds
+_STRING_OR_LONG_INT = re.compile(rf'"(?:[^"\\]++|\\.)*+"|(-?(?<!\d)\d{{{_NUMERIC_DIGITS + 1},}})')
+_ESCAPE = re.compile(r"\\u0000|\\\\")
+
+
+class Rows:
+    """Rows to write and keys to delete, by table, gathered from any number of runs."""
+
+    def __init__(self) -> None:
+        self.written: defaultdict[Table, list[Row]] = defaultdict(list)
+        self.deleted: defaultdict[Table, list[Row]] = defaultdict(list)
+
+    def add_changes(self, before: RunState | None, state: RunState, head: Head) -> None:
+        """What turns the rows of `before` into those of `state`."""
+        self.written[tables.run_states].append(_run(state, head, with_input=before is None))
+        self._add_parts(before, state, dict.fromkeys(state.changed))
+
+    def add_whole(self, state: RunState, head: Head, now: int = 0) -> None:
+        """Every row of the run. An open attempt gets a fresh lease from `now`."""
+        self.written[tables.run_states].append(_run(state, head, with_input=True))
+        self._add_parts(None, state, [*state.steps, *state.attempts], now)
+
+    def add_quarantined(self, run_id: str, state: RunState | None, head: Head, reason: str, since: int) -> None:
+        """The rows of a broken run: as far as its history can be believed, and with nothing to do."""
+        row: dict[str, object] = dict.fromkeys(tables.run_states.c.keys())
+        row |= {"workflow": "", "version": "", "created_at": since, "updated_at": since}
+        if state:
+            believed = Rows()
+            believed.add_whole(state, head)
+            for table in (tables.steps, tables.attempts, tables.effects, tables.deliveries):
+                self.written[table] += believed.written[table]
+            row.update(zip(row, believed.written[tables.run_states][0], strict=True))
+        row |= {"id": run_id, "seq": head.seq, "hash": None, "cancelling": False, "wake_at": None}
+        row |= {
+            "status": (state and state.finished) or "blocked",
+            "standing": "quarantined",
+            "reason": reason,
+        }
+        self.written[tables.run_states].append(tuple(row.values()))
+
+    def _add_parts(self, before: RunState | None, state: RunState, keys: Iterable[StepId | int], now: int = 0) -> None:
+        for key in keys:
+            if isinstance(key, int):
+                self.written[tables.attempts].append(_attempt(state.id, state.attempts[key], now))
+            else:
+                self._add_step(before, state, state.steps[key], now)
+        if state.at_dead_end:
+            since = state.steps[state.current(state.failed_node)].since if state.failed_node else state.created_at
+            self._add_trouble(state.id, _WHOLE_RUN, status.dead_end(state), since)
+        elif before and before.at_dead_end:
+            self.deleted[tables.run_inbox].append((state.id, *_WHOLE_RUN))
+
+    def _add_step(self, before: RunState | None, state: RunState, step: Step, now: int) -> None:
+        run_id, effect = state.id, step.effect
+        node, path, visit, role = step.id
+        if role == "delivery":
+            self.written[tables.deliveries].append(_delivery(state, step))
+        elif role == "step" and node != INPUT_NODE:
+            how_far = (
+                status.step_status(step),
+                step.runs,
+                step.degraded,
+                jsonb(step.output),
+                jsonb(step.error),
+            )
+            self.written[tables.steps].append((run_id, node, path, visit, *how_far))
+            if effect:
+                known = (
+                    effect.key,
+                    effect.state,
+                    jsonb(effect.receipt),
+                    effect.disputed,
+                    effect.shared,
+                    effect.kept_for,
+                )
+                self.written[tables.effects].append((run_id, node, path, visit, *known))
+
+        old = before.steps.get(step.id) if before else None
+        if step.attempt or step.work:
+            self.written[tables.queue].append(_queued(state, step, now))
+        elif old and (old.attempt or old.work):
+            self.deleted[tables.queue].append((run_id, *step.id))
+        if trouble := status.trouble(state, step):
+            self._add_trouble(run_id, step.id, trouble, step.since)
+        elif before and old and status.trouble(before, old):
+            self.deleted[tables.run_inbox].append((run_id, *step.id))
+
+    def _add_trouble(self, run_id: str, step_id: StepId, trouble: status.Trouble, since: int) -> None:
+        self.written[tables.run_inbox].append((run_id, *step_id, trouble.kind, _text(trouble.reason), since))
+
+
+def _run(state: RunState, head: Head, *, with_input: bool) -> Row:
+    return (
+        state.id,
+        head.seq,
+        head.hash,
+        status.status(state),
+        status.standing(state),
+        _text(status.reason(state)),
+        state.ending == "cancelled",
+        jsonb(state.output),
+        jsonb(state.error),
+        state.failed_node,
+        status.wake_at(state) if state.flagged else None,
+        state.updated_at,
+        state.finished_at,
+        state.graph.name,
+        state.graph.digest,
+        jsonb(state.input) if with_input else None,
+        None,
+        None,
+        state.created_at,
+    )
+
+
+def _attempt(run_id: str, attempt: Attempt, now: int) -> Row:
+    return (
+        run_id,
+        attempt.seq,
+        *attempt.step_id,
+        attempt.number,
+        attempt.kind,
+        attempt.worker,
+        attempt.cause,
+        attempt.started_at,
+        _lease_until(attempt, 0 if attempt.outcome else now),
+        attempt.ended_at,
+        attempt.outcome,
+        attempt.late_outcome,
+        jsonb(attempt.error),
+        None,
+    )
+
+
+def _lease_until(attempt: Attempt, since: int) -> int:
+    return max(attempt.started_at, since) + attempt.lease_ms * 1000
+
+
+def _delivery(state: RunState, step: Step) -> Row:
+    assert step.message
+    named = (
+        state.id,
+        int(step.id.path),
+        status.delivery_id(state.id, step.id),
+        step.message.topic,
+        step.id.node,
+    )
+    return (*named, status.delivery_state(step), step.runs, jsonb(step.error), idempotency_key(state, step))
+
+
+def _queued(state: RunState, step: Step, now: int) -> Row:
+    place = (state.id, *step.id, step.policy.queue, handler(step.policy, step.id.role))
+    if step.attempt:
+        attempt = state.attempts[step.attempt]
+        return (*place, attempt.kind, attempt.seq, _lease_until(attempt, now))
+    work = step.work
+    assert work
+    due = work.due
+    if work.kind == "reconcile":
+        last = state.attempts[step.last_run]
+        if last.outcome == "timed_out" and last.ended_at and not last.late_outcome:
+            # Its thread may still be in the call. Heartbeats keep the reconciler away from here on.
+            due = max(due, _lease_until(last, max(last.ended_at, now)))
+    return (*place, "shared" if work.on_run else work.kind, None, due)
+
+
+def jsonb(payload: bytes | None) -> str | None:
+    """A payload as jsonb can hold it: NUL as U+FFFD, and an integer beyond `numeric` as a string."""
+    if payload is None:
+        return None
+    text = payload.decode()
+    if "\\u0000" in text:
+        text = _ESCAPE.sub(lambda found: "\ufffd" if found[0] == "\\u0000" else found[0], text)
+    if len(text) > _NUMERIC_DIGITS:
+        text = _STRING_OR_LONG_INT.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], text)
+    return text
+
+
+def _text(text: str | None) -> str | None:
+    return text and text.replace("\0", "\ufffd")

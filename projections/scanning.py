@@ -1,0 +1,44 @@
+"""Walking the whole log by stream, in portions of bounded size."""
+
+from collections.abc import Callable, Iterator
+
+from ledgerwork.core.events.streams import QUARANTINE, RUN
+from ledgerwork.projections.rows import PARTS
+from ledgerwork.store import log
+from ledgerwork.store.database import Database
+from ledgerwork.store.sessions import Session
+
+# Called with the number of events just done.
+Progress = Callable[[int], object]
+
+# A portion is held in memory whole, and `rebuild` holds its runs' locks, so it is kept small.
+_STREAMS = 200
+_EVENTS = 5000
+_PAYLOAD_BYTES = 1024 * 1024  # as stored, which may be a hundredth of the size in memory
+
+
+def portions(database: Database) -> Iterator[dict[str, int]]:
+    """Every stream in order of name, with its number of events."""
+    after = ""
+    while sizes := database.read(lambda session: log.stream_sizes(session, after, _STREAMS)):  # noqa: B023
+        portion: dict[str, int] = {}
+        events = size = 0
+        for stream, stream_events, stream_size in sizes:
+            if events >= _EVENTS or size >= _PAYLOAD_BYTES:
+                yield portion
+                portion, events, size = {}, 0, 0
+            portion[stream] = stream_events
+            events, size = events + stream_events, size + stream_size
+        yield portion
+        after = sizes[-1][0]
+
+
+def runs_without_history(session: Session) -> list[str]:
+    """Runs that the tables have rows for, and the log knows nothing of."""
+    projected = " UNION ".join(
+        ["SELECT id FROM {s}.run_states", *(f"SELECT run_id FROM {{s}}.{t.name}" for t in PARTS)]
+    )
+    unknown = " AND ".join(
+        f"NOT EXISTS (SELECT FROM {{s}}.events WHERE stream = '{prefix}' || p.id)" for prefix in (RUN, QUARANTINE + RUN)
+    )
+    return [run_id for (run_id,) in session.execute(f"SELECT id FROM ({projected}) p WHERE {unknown} ORDER BY id")]

@@ -1,0 +1,103 @@
+"""Many rows for many tables in one statement.
+
+Rows travel as one JSON document for each table, because encoding that is a single call into C, and every
+driver can send text. A row is a tuple in the table's column order, with an instant as microseconds and
+a JSON value as text.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import msgspec
+from sqlalchemy import Column, DateTime, LargeBinary, Table, Text
+from sqlalchemy.dialects import postgresql
+
+from ledgerwork.store.sessions import Session
+
+Row = tuple[Any, ...]
+# A statement with `$rows` where its rows go, and those rows.
+Changes = Mapping[str, Sequence[Row]]
+
+# Postgres holds a jsonb document of up to 256 MB. Well below that, memory stays modest on both sides.
+_STATEMENT_BYTES = 16 * 1024 * 1024
+_encode = msgspec.json.Encoder().encode
+
+# The parameter `texts`, an encoded list, as an array.
+TEXTS = "ARRAY(SELECT jsonb_array_elements_text(%(texts)s::text::jsonb))"
+
+
+def to_instant(microseconds: str) -> str:
+    return f"(timestamptz 'epoch' + ({microseconds})::bigint * interval '1 microsecond')"
+
+
+def from_instant(column: str) -> str:
+    return f"(extract(epoch FROM {column}) * 1000000)::bigint"
+
+
+def select(columns: Sequence[Column[Any]]) -> str:
+    """A query that gives the rows, typed and named as these columns."""
+    fields = ", ".join(f'{_field(column, f"r->>{i}")} AS "{column.name}"' for i, column in enumerate(columns))
+    return f"SELECT {fields} FROM jsonb_array_elements($rows) r"
+
+
+def _field(column: Column[Any], text: str) -> str:
+    if isinstance(column.type, DateTime):
+        return to_instant(text)
+    if isinstance(column.type, LargeBinary):
+        return f"decode({text}, 'base64')"
+    if isinstance(column.type, Text):
+        return text
+    return f"({text})::{column.type.compile(postgresql.dialect())}"  # type: ignore[no-untyped-call]
+
+
+def names(columns: Sequence[Column[Any]], prefix: str = "") -> str:
+    return ", ".join(f'{prefix}"{column.name}"' for column in columns)
+
+
+def insert(table: Table) -> str:
+    return f"INSERT INTO {{s}}.{table.name} AS t ({names(list(table.c))}) {select(list(table.c))}"
+
+
+def upsert(table: Table, **assignments: str | None) -> str:
+    """Insert or overwrite. An assignment gives a column another new value, or with None leaves it be."""
+    values = {c.name: f'excluded."{c.name}"' for c in table.c if not c.primary_key} | assignments
+    changes = ", ".join(f'"{name}" = {value}' for name, value in values.items() if value)
+    return f"{insert(table)} ON CONFLICT ({names(list(table.primary_key))}) DO UPDATE SET {changes}"
+
+
+def delete(table: Table, key_columns: int | None = None) -> str:
+    """Delete by primary key, or by the first few columns of it."""
+    key = list(table.primary_key)[:key_columns]
+    return f"DELETE FROM {{s}}.{table.name} t USING ({select(key)}) k WHERE ({names(key, 't.')}) = ({names(key, 'k.')})"
+
+
+def bind(statement: str, name: str = "rows") -> str:
+    return statement.replace("$rows", f"%({name})s::text::jsonb")
+
+
+def encode(rows: object) -> str:
+    return _encode(rows).decode()
+
+
+def write(session: Session, changes: Changes, then: str = "SELECT 1") -> None:
+    """Apply all the changes, no two of which may touch one row, and then evaluate `then`."""
+    statements, documents = [], []
+    for statement, rows in changes.items():
+        if rows:
+            statements.append(statement)
+            documents.append(encode(rows))
+    if sum(map(len, documents)) > _STATEMENT_BYTES:
+        for statement, document in zip(statements, documents, strict=True):
+            rows = changes[statement]
+            each = max(1, len(rows) * _STATEMENT_BYTES // len(document))
+            for first in range(0, len(rows), each):
+                session.execute(bind(statement), rows=encode(rows[first : first + each]))
+        statements, documents = [], []
+    session.execute(_combine(tuple(statements)) + then, **{f"r{i}": text for i, text in enumerate(documents)})
+
+
+@cache
+def _combine(statements: tuple[str, ...]) -> str:
+    parts = ", ".join(f"w{i} AS ({bind(statement, f'r{i}')})" for i, statement in enumerate(statements))
+    return f"WITH {parts} " if parts else ""

@@ -1,0 +1,176 @@
+"""Our own connections: opened on demand, pooled, bounded in time, and safe across `fork`.
+
+Nothing outlives a transaction on the server (no prepared statements, session locks or settings), so a
+pooler may hand each transaction to another backend.
+"""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import psycopg
+
+from ledgerwork.core.errors import DatabaseUnavailable
+from ledgerwork.store.sessions import ConnectionLost, Contended, Rows, Session, translate
+from ledgerwork.store.settings import URL_VARIABLE, Address
+from ledgerwork.store.watchdog import WATCHDOG
+
+T = TypeVar("T")
+# Asked after each failure, with the error and the seconds spent so far. False gives up.
+Patience = Callable[[DatabaseUnavailable, float], bool]
+
+# Long enough for a restart or a failover. A database that has never answered is more likely a wrong
+# URL, which should be reported while the person is still looking.
+PATIENCE_SECONDS = 20.0
+FIRST_PATIENCE_SECONDS = 2.0
+_LONGEST_PAUSE_SECONDS = 1.0
+
+# libpq gives no SQLSTATE for a failed connection, so these are known by their words.
+_WRONG_SETTINGS = (
+    "authentication failed",
+    "does not exist",
+    "no password supplied",
+    "pg_hba.conf",
+    "invalid ",
+)
+
+
+def connect(address: Address, timeout_seconds: float = 10, *, autocommit: bool = True) -> psycopg.Connection[Any]:
+    parameters: dict[str, Any] = {
+        "connect_timeout": max(2, min(10, round(timeout_seconds))),
+        "fallback_application_name": "ledgerwork",
+        **address.parameters,
+        "client_encoding": "UTF8",
+    }
+    try:
+        return psycopg.connect(autocommit=autocommit, prepare_threshold=None, **parameters)
+    except psycopg.Error as error:
+        said = str(error).partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip()
+        message = f"Cannot connect to the database at {address}: {said.rstrip('.')}."
+        if any(words in said for words in _WRONG_SETTINGS):
+            raise DatabaseUnavailable(f"{message} Check the URL (--database-url or {URL_VARIABLE}).") from None
+        raise ConnectionLost(f"{message} Check that it is running, and that the URL is right.") from None
+
+
+class OwnSession(Session):
+    def __init__(self, address: Address, timeout_seconds: float) -> None:
+        super().__init__(address.schema)
+        self.connection = connect(address, timeout_seconds)
+        self._cursor = self.connection.cursor()
+        self._address, self._timeout_seconds = address, timeout_seconds
+        # A descriptor of our own, so that the watchdog can never hit one that libpq closed and another reused.
+        self._socket = socket.socket(fileno=os.dup(self.connection.fileno()))
+
+    def send(self, sql: str, parameters: Mapping[str, object]) -> Rows:
+        """Without parameters, `sql` may hold several statements. The rows are those of the last."""
+        cursor = self._cursor
+        WATCHDOG.watch(self._socket, self._timeout_seconds)
+        try:
+            cursor.execute(sql, parameters or None)
+        except psycopg.Error as error:
+            if WATCHDOG.release(self._socket):
+                silence = f"The database at {self._address} did not answer within {self._timeout_seconds:g} s."
+                raise ConnectionLost(silence) from None
+            raise translate(error, str(self._address)) from None
+        finally:
+            WATCHDOG.release(self._socket)
+        while cursor.nextset():
+            pass
+        result = cursor.pgresult
+        return cursor.fetchall() if result is not None and result.ntuples else ()
+
+    @property
+    def idle(self) -> bool:
+        return self.connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
+
+    def close(self) -> None:
+        self.connection.close()
+        self._socket.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_socket"):
+            self._socket.close()
+
+
+class Database:
+    """A pool of at most `size` sessions. A statement that takes longer than `timeout_seconds` fails."""
+
+    def __init__(self, address: Address, size: int = 4, timeout_seconds: float = 60) -> None:
+        self.address, self._size, self._timeout_seconds = address, size, timeout_seconds
+        self._has_answered = False
+        self._reset()
+
+    def _reset(self) -> None:
+        # After a fork the parent's connections are dropped, not closed: psycopg leaves them to their owner.
+        self._pid = os.getpid()
+        self._free = threading.Semaphore(self._size)
+        self._idle: list[OwnSession] = []
+
+    @contextmanager
+    def session(self) -> Iterator[OwnSession]:
+        """A session for the block. A transaction that the block leaves open is rolled back."""
+        if self._pid != os.getpid():
+            self._reset()
+        with self._free:
+            try:
+                session = self._idle.pop()
+            except IndexError:
+                session = OwnSession(self.address, self._timeout_seconds)
+            self._has_answered = True
+            try:
+                yield session
+            except ConnectionLost:
+                session.close()
+                self.close()  # the idle ones have most likely gone the same way
+                raise
+            finally:
+                self._put_back(session)
+
+    def _put_back(self, session: OwnSession) -> None:
+        try:
+            if not session.idle:
+                session.execute("ROLLBACK")
+        except DatabaseUnavailable:
+            session.close()
+        else:
+            self._idle.append(session)
+
+    def read(self, query: Callable[[Session], T], *, snapshot: bool = False) -> T:
+        """Run a function that only reads, again if need be. With `snapshot`, all that it reads is of one moment."""
+
+        def attempt() -> T:
+            with self.session() as session:
+                if snapshot:
+                    session.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off")
+                return query(session)
+
+        return self.persist(attempt)
+
+    def persist(self, attempt: Callable[[], T], patience: Patience | None = None) -> T:
+        """Call `attempt` until it neither loses its connection nor meets contention, or patience ends."""
+        started, pause = time.monotonic(), 0.01
+        while True:
+            try:
+                return attempt()
+            except (ConnectionLost, Contended) as error:
+                if not (patience or self.patience)(error, time.monotonic() - started):
+                    raise
+            time.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+
+    def patience(self, error: DatabaseUnavailable, seconds: float) -> bool:
+        return seconds < (PATIENCE_SECONDS if self._has_answered else FIRST_PATIENCE_SECONDS)
+
+    def close(self) -> None:
+        """Close the idle connections. The pool opens new ones if it is used again."""
+        if self._pid == os.getpid():
+            idle, self._idle = self._idle, []
+            for session in idle:
+                session.close()
+
+    def __del__(self) -> None:
+        self.close()

@@ -1,0 +1,104 @@
+"""Reading the log, and the locks that guard appending to it. Every query here uses a primary key."""
+
+from collections.abc import Collection, Mapping, Sequence
+from hashlib import blake2b
+from itertools import groupby
+from operator import itemgetter
+
+from ledgerwork.core.events import streams
+from ledgerwork.core.events.chain import Head, Record
+from ledgerwork.store import bulk, tables
+from ledgerwork.store.sessions import Session
+
+APPEND = bulk.insert(tables.events)
+
+# The clock, and the head of the one stream that every decision depends on.
+SURROUNDINGS = f"""
+SELECT {bulk.from_instant("clock_timestamp()")},
+       (SELECT hash FROM {{s}}.events WHERE stream = '{streams.SUBSCRIPTIONS}' ORDER BY seq DESC LIMIT 1)
+"""
+
+_RECORD = f"""
+e.stream, e.seq, CASE WHEN isfinite(e.at) THEN {bulk.from_instant("e.at")} ELSE 0 END, e.type, e.version, e.actor,
+e.refs::text, e.data::text, e.payload::text, e.salt, e.erased_digest, e.hash
+"""
+
+_READ = bulk.bind(f"""
+SELECT {_RECORD} FROM jsonb_array_elements($rows) r, LATERAL (
+    SELECT * FROM {{s}}.events
+    WHERE stream = r->>0 AND seq BETWEEN (r->>1)::int AND (r->>2)::int ORDER BY seq
+) e
+""")
+_FIRST_SEQ, _LAST_SEQ = -(2**31), 2**31 - 1
+
+
+def read(session: Session, starts: Mapping[str, int], last: int = _LAST_SEQ) -> dict[str, list[Record]]:
+    """Each stream's records from the given seq on (0: all of them). A stream that has none is left out."""
+    wanted = [(stream, first or _FIRST_SEQ, last) for stream, first in starts.items()]
+    rows = session.execute(_READ, rows=bulk.encode(wanted)) if wanted else ()
+    return {stream: [_record(row) for row in group] for stream, group in groupby(rows, itemgetter(0))}
+
+
+def _record(row: Sequence[object]) -> Record:
+    if isinstance(row[-1], memoryview):  # psycopg2's spelling of bytes
+        row = [bytes(field) if isinstance(field, memoryview) else field for field in row]
+    return Record._make(row)
+
+
+def stream_sizes(session: Session, after: str, count: int) -> list[tuple[str, int, int]]:
+    """The next streams by name, each with its number of events and the stored size of its payloads."""
+    rows = session.execute(
+        "SELECT stream, count(*), coalesce(sum(pg_column_size(payload)), 0)::bigint FROM {s}.events"
+        " WHERE stream > %(after)s GROUP BY stream ORDER BY stream LIMIT %(count)s",
+        after=after,
+        count=count,
+    )
+    return [(stream, events, size) for stream, events, size in rows]
+
+
+def estimated_events(session: Session) -> int:
+    """Enough for a progress bar, without reading the table."""
+    rows = session.execute("SELECT pg_stat_get_live_tuples('{s}.events'::regclass)")
+    return int(rows[0][0])
+
+
+def hashes_at(session: Session, places: Sequence[tuple[str, int]]) -> dict[str, bytes]:
+    """For each stream, the hash of its event with that seq, if there is one."""
+    query = "SELECT stream, hash FROM jsonb_array_elements($rows) r JOIN {s}.events"
+    rows = session.execute(bulk.bind(query + " ON stream = r->>0 AND seq = (r->>1)::int"), rows=bulk.encode(places))
+    return {row[0]: row[1] for row in rows}
+
+
+def lock_runs(session: Session, run_ids: Collection[str], *, wait: bool) -> dict[str, Head]:
+    """Lock the runs' rows, in order, and give their heads. A run that was not locked is left out."""
+    return run_heads(session, run_ids, " ORDER BY id FOR NO KEY UPDATE" + ("" if wait else " SKIP LOCKED"))
+
+
+def run_heads(session: Session, run_ids: Collection[str], locking: str = "") -> dict[str, Head]:
+    """The heads that the runs' rows remember. That of a quarantined run has no hash."""
+    query = f"SELECT id, seq, hash FROM {{s}}.run_states WHERE id = ANY({bulk.TEXTS}){locking}"
+    rows = session.execute(query, texts=bulk.encode(list(run_ids)))
+    return {run_id: Head(seq, hash_ or b"") for run_id, seq, hash_ in rows}
+
+
+def lock_stream(session: Session, stream: str, *, wait: bool) -> bool:
+    """Lock a stream that has no row of its own, until the transaction ends."""
+    function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+    answer: str = session.execute(f"SELECT {function}({lock_number(session.schema, stream)})::text")[0][0]
+    return answer != "false"
+
+
+def lock_number(*parts: object) -> int:
+    """An advisory lock's number. Two names that collide only wait for each other."""
+    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
+
+
+def hold_witness(witness: Record) -> str:
+    """An expression that a writing transaction evaluates, so that `has_landed` can wait for it to end."""
+    return f"pg_advisory_xact_lock({lock_number(witness.hash)})::text"
+
+
+def has_landed(session: Session, witness: Record) -> bool:
+    """Whether the transaction that wrote this record has committed. Waits while it is still open."""
+    session.execute(f"SELECT {hold_witness(witness)}")
+    return hashes_at(session, [(witness.stream, witness.seq)]).get(witness.stream) == witness.hash

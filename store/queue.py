@@ -1,0 +1,155 @@
+"""Claims, heartbeats and presence. None of these statements ever waits for a row's lock."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ledgerwork.core.events.chain import Head
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.store import bulk
+from ledgerwork.store.sessions import Session
+
+
+class Offer(NamedTuple):
+    """What a worker can run."""
+
+    queues: frozenset[str]
+    handlers: frozenset[str]
+
+
+class Due(NamedTuple):
+    """A queue row whose time has come. With `attempt`, that is the end of a lease."""
+
+    run_id: str
+    step_id: StepId
+    attempt: int | None
+    head: Head
+
+
+# Index: queue_due, once for each queue. The run's row is locked with the queue's, so a run that someone
+# else holds is passed over without using up the limit.
+_CLAIM = f"""
+SELECT c.run_id, c.node, c.path, c.visit, c.role, c.attempt, c.seq, c.hash
+FROM jsonb_array_elements_text(%(queues)s::jsonb) wanted, LATERAL (
+    SELECT q.*, r.seq, r.hash FROM {{s}}.queue q JOIN {{s}}.run_states r ON r.id = q.run_id
+    WHERE q.queue = wanted AND q.due_at <= {bulk.to_instant("%(now)s")}
+      AND %(handlers)s::jsonb ? q.handler AND NOT %(avoid)s::jsonb ? q.run_id
+      AND (%(only)s::text IS NULL OR q.run_id = %(only)s) AND (%(takeovers)s OR q.attempt IS NULL)
+    ORDER BY q.due_at LIMIT %(count)s
+    FOR NO KEY UPDATE OF q, r SKIP LOCKED
+) c ORDER BY c.due_at LIMIT %(count)s
+"""
+
+
+def claim(
+    session: Session,
+    offer: Offer,
+    now: int,
+    count: int,
+    *,
+    avoid: Collection[str],
+    only: str | None,
+    takeovers: bool,
+) -> list[Due]:
+    """Lock the oldest rows that are due, with their runs."""
+    rows = session.execute(
+        _CLAIM,
+        queues=bulk.encode(offer.queues),
+        handlers=_as_set(offer.handlers),
+        avoid=_as_set(avoid),
+        now=now,
+        count=count,
+        only=only,
+        takeovers=takeovers,
+    )
+    return [Due(row[0], StepId(*row[1:5]), row[5], Head(row[6], row[7] or b"")) for row in rows]
+
+
+def _as_set(names: Collection[str]) -> str:
+    """An object, whose keys `?` finds by bisection."""
+    return bulk.encode(dict.fromkeys(names, True))
+
+
+_NEXT_DUE = f"""
+SELECT {bulk.from_instant("min(q.due_at)")} FROM jsonb_array_elements_text(%(queues)s::jsonb) wanted, LATERAL (
+    SELECT due_at FROM {{s}}.queue WHERE queue = wanted AND due_at > {bulk.to_instant("%(now)s")}
+    ORDER BY due_at LIMIT 1
+) q
+"""
+
+
+def next_due(session: Session, offer: Offer, now: int) -> int | None:
+    instant: int | None = session.execute(_NEXT_DUE, queues=bulk.encode(offer.queues), now=now)[0][0]
+    return instant
+
+
+_SAME_STEP = "(q.run_id, q.node, q.path, q.visit, q.role) = (r->>0, r->>1, r->>2, (r->>3)::int, r->>4)"
+
+_POSTPONE = bulk.bind(f"""
+UPDATE {{s}}.queue q SET due_at = {bulk.to_instant("r->>5")} FROM jsonb_array_elements($rows) r WHERE {_SAME_STEP}
+""")
+
+
+def postpone(session: Session, steps: Sequence[tuple[str, StepId, int]]) -> None:
+    """Look at these steps again at the given instants. The caller holds their runs."""
+    session.execute(_POSTPONE, rows=bulk.encode([(run_id, *step_id, due) for run_id, step_id, due in steps]))
+
+
+class Beat(NamedTuple):
+    renewed: bool
+    cancelling: bool
+
+
+# A worker that is still in a call also holds off that step's reconciler, even if the attempt has timed
+# out or been taken over: the answer is about to be known, and any other could be wrong.
+_RENEW = bulk.bind(f"""
+WITH mine AS MATERIALIZED (
+    SELECT n, q.run_id, q.attempt,
+           clock_timestamp() + %(lease_ms)s * interval '1 millisecond' AS until
+    FROM jsonb_array_elements($rows) WITH ORDINALITY held(r, n) JOIN {{s}}.queue q ON {_SAME_STEP}
+    WHERE q.attempt = (r->>5)::int OR (q.attempt IS NULL AND q.kind = 'reconcile' AND (r->>6)::bool)
+    FOR NO KEY UPDATE OF q SKIP LOCKED
+), renewed AS (
+    UPDATE {{s}}.queue q SET due_at = greatest(q.due_at, mine.until)
+    FROM jsonb_array_elements($rows) WITH ORDINALITY held(r, n) JOIN mine USING (n) WHERE {_SAME_STEP}
+), shown AS MATERIALIZED (
+    SELECT a.run_id, a.seq, mine.until
+    FROM mine JOIN {{s}}.attempts a ON (a.run_id, a.seq) = (mine.run_id, mine.attempt)
+    FOR NO KEY UPDATE OF a SKIP LOCKED
+), updated AS (
+    UPDATE {{s}}.attempts a SET lease_until = shown.until FROM shown WHERE (a.run_id, a.seq) = (shown.run_id, shown.seq)
+)
+SELECT mine.attempt IS NOT NULL, coalesce((SELECT cancelling FROM {{s}}.run_states WHERE id = r->>0), false)
+FROM jsonb_array_elements($rows) WITH ORDINALITY held(r, n) LEFT JOIN mine USING (n) ORDER BY n
+""")
+
+
+def renew(session: Session, held: Sequence[tuple[str, StepId, int, bool]], lease_ms: int) -> list[Beat]:
+    """Renew the leases of (run, step, attempt, still in its call), and answer for each in order."""
+    rows = [(run_id, *step_id, attempt, calling) for run_id, step_id, attempt, calling in held]
+    return [Beat(*row) for row in session.execute(_RENEW, rows=bulk.encode(rows), lease_ms=lease_ms)]
+
+
+def announce(session: Session, worker_id: str, name: str, offer: Offer, lease_ms: int) -> None:
+    """Say that this worker is alive for another lease, and forget those that have been gone for an hour."""
+    session.execute(
+        """
+        WITH forgotten AS (
+            DELETE FROM {s}.workers WHERE id IN (
+                SELECT id FROM {s}.workers WHERE alive_until < now() - interval '1 hour' AND id <> %(id)s
+                FOR UPDATE SKIP LOCKED)
+        )
+        INSERT INTO {s}.workers (id, name, queues, handlers, started_at, alive_until)
+        VALUES (%(id)s, %(name)s, %(queues)s::text[], %(handlers)s::text[], now(),
+                now() + %(lease_ms)s * interval '1 millisecond')
+        ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until
+        """,
+        id=worker_id,
+        name=name,
+        queues=sorted(offer.queues),
+        handlers=sorted(offer.handlers),
+        lease_ms=lease_ms,
+    )
+
+
+def withdraw(session: Session, worker_id: str) -> None:
+    session.execute("DELETE FROM {s}.workers WHERE id = %(id)s", id=worker_id)

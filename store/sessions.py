@@ -1,0 +1,58 @@
+"""A session runs our SQL on some connection, and turns the driver's errors into ours.
+
+Queries write `{s}` for the schema and `%(name)s` for a parameter. Parameters are only ever text,
+numbers and lists of text, each under a cast, so that the same query suits any driver that a caller's
+connection may use.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from ledgerwork.core.errors import DatabaseRejected, DatabaseUnavailable, LedgerworkError, SchemaError
+
+Rows = Sequence[Sequence[Any]]
+
+# Too many connections, idle in a transaction for too long, and a primary that has become a standby.
+_LOST = ("08", "57P", "53300", "25P03", "25006")
+# Lock timeout, serialisation failure or deadlock, statement timeout, and a seq that someone else took.
+_CONTENDED = ("55P03", "40", "57014", "23505")
+_NO_TABLES = ("42P01", "3F000")
+
+
+class ConnectionLost(DatabaseUnavailable):
+    """The connection failed or stalled. Another may work."""
+
+
+class Contended(DatabaseUnavailable):
+    """Someone else was in the way. The transaction was rolled back, and may be tried again."""
+
+
+class Session(ABC):
+    def __init__(self, schema: str) -> None:
+        self.schema = schema
+
+    def execute(self, sql: str, **parameters: object) -> Rows:
+        return self.send(in_schema(sql, self.schema), parameters)
+
+    @abstractmethod
+    def send(self, sql: str, parameters: Mapping[str, object]) -> Rows: ...
+
+
+@lru_cache(maxsize=1024)
+def in_schema(sql: str, schema: str) -> str:
+    return sql.replace("{s}", f'"{schema}"')
+
+
+def translate(error: BaseException, where: str) -> LedgerworkError:
+    """Our error for a driver's. Only its first line is kept, as the rest may quote users' values."""
+    code = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
+    said = str(error).partition("\n")[0].strip()
+    if code.startswith(_CONTENDED):
+        return Contended(f"The database at {where} is busy: {said}.")
+    if code.startswith(_NO_TABLES):
+        return SchemaError(f"The database at {where} lacks our tables ({said}). Run `ledgerwork migrate`.")
+    if not code or code.startswith(_LOST):
+        return ConnectionLost(f"The connection to the database at {where} was lost: {said}")
+    return DatabaseRejected(f"The database at {where} refused a statement: {said} (SQLSTATE {code}).")

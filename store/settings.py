@@ -1,0 +1,78 @@
+"""Finding the database."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue
+
+URL_VARIABLE = "LEDGERWORK_DATABASE_URL"
+SCHEMA_VARIABLE = "LEDGERWORK_SCHEMA"
+LOCAL_FOLDER = Path(".ledgerwork")
+LOCAL_USER = "ledgerwork"
+
+_SCHEME = re.compile(r"postgres(?:ql)?(?:\+\w+)?://")
+_EXAMPLE = "postgresql://user:password@host:5432/database"
+_ESCAPING = "In a password, write @ as %40, / as %2F, % as %25 and a space as %20."
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where the tables are. Neither `str` nor `repr` shows a password."""
+
+    parameters: dict[str, str] = field(repr=False)
+    schema: str
+
+    def __str__(self) -> str:
+        given = self.parameters
+        user = f"{given['user']}@" if "user" in given else ""
+        port = f":{given['port']}" if "port" in given else ""
+        return f"{user}{given.get('host', 'localhost')}{port}/{given.get('dbname', '')}"
+
+
+def find_address(url: str | None = None, schema: str | None = None) -> Address:
+    """The given URL, else the environment's, else the local database if it is running."""
+    url = url or os.environ.get(URL_VARIABLE) or running_cluster_url(LOCAL_FOLDER)
+    if not url:
+        raise DatabaseUnavailable(
+            f"There is no database to use. Pass a URL, set {URL_VARIABLE}, "
+            "or start the local one in this folder with `ledgerwork dev MODULE:APP`."
+        )
+    schema = schema or os.environ.get(SCHEMA_VARIABLE) or "ledgerwork"
+    if not re.fullmatch(r"(?!pg_)[A-Za-z_][\w-]{0,62}", schema, re.ASCII):
+        raise InvalidValue(f"{schema!r} cannot name a schema. Use up to 63 letters, digits, - and _.")
+    return Address(_parse(url), schema)
+
+
+def _parse(url: object) -> dict[str, str]:
+    # No message here quotes the URL or libpq's complaint about it: either may hold the password.
+    scheme = _SCHEME.match(url.strip()) if isinstance(url, str) else None
+    if not scheme:
+        raise InvalidValue(f"The database URL must be PostgreSQL's, like {_EXAMPLE}.")
+    try:
+        parameters = {k: str(v) for k, v in conninfo_to_dict("postgresql://" + scheme.string[scheme.end() :]).items()}
+    except (psycopg.Error, UnicodeError):
+        raise InvalidValue(f"The database URL cannot be read. It should look like {_EXAMPLE}. {_ESCAPING}") from None
+    password_spilled = any("@" in parameters.get(part, "") for part in ("host", "dbname"))
+    if password_spilled or not re.fullmatch(r"[\d,]*", parameters.get("port", "")):
+        raise InvalidValue(
+            f"The database URL has an unusable host or port. It should look like {_EXAMPLE}. {_ESCAPING}"
+        )
+    return parameters
+
+
+def running_cluster_url(folder: Path) -> str | None:
+    """The URL of the private cluster in that folder, from the file in which Postgres says where it listens."""
+    try:
+        pid, _, _, port, sockets, *_ = (folder / "data" / "postmaster.pid").read_text().splitlines()
+        os.kill(int(pid), 0)
+    except (OSError, ValueError):
+        return None
+    if not Path(sockets, f".s.PGSQL.{port}").exists():
+        return None
+    return f"postgresql://{LOCAL_USER}@/postgres?host={quote(sockets)}&port={port}"

@@ -1,0 +1,183 @@
+"""The tables as they are today. A test proves that the migrations produce exactly these.
+
+`events` is the truth. The rest are projections of it, apart from `workers`, which is presence. The views
+(`runs`, `inbox`, `workflows`) are defined by the migrations.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    DateTime,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
+
+metadata = MetaData()
+
+# Ids compare as bytes: it is faster, and the order is the same in Postgres and in Python.
+ID = Text(collation="C")
+INSTANT = DateTime(timezone=True)
+
+
+def _key(name: str, type_: Any = ID) -> Column[Any]:
+    return Column(name, type_, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, type_: Any = Text) -> Column[Any]:
+    return Column(name, type_, nullable=False)
+
+
+def _step_key() -> list[Column[Any]]:
+    return [_key("run_id"), _key("node"), _key("path"), _key("visit", Integer)]
+
+
+events = Table(
+    "events",
+    metadata,
+    _key("stream"),
+    _key("seq", Integer),
+    _required("at", INSTANT),
+    _required("type"),
+    _required("version", SmallInteger),
+    _required("actor"),
+    _required("refs", JSON),
+    _required("data", JSON),
+    Column("payload", JSON),
+    Column("salt", LargeBinary),
+    Column("erased_digest", LargeBinary),
+    _required("hash", LargeBinary),
+)
+
+# Behind the view `runs`. A run's row is also the lock on its stream, and holds the stream's head.
+run_states = Table(
+    "run_states",
+    metadata,
+    _key("id"),
+    _required("seq", Integer),
+    Column("hash", LargeBinary),  # null while the stream is quarantined
+    _required("status"),
+    _required("standing"),
+    Column("reason", Text),
+    _required("cancelling", Boolean),
+    Column("output", JSONB),
+    Column("error", JSONB),
+    Column("failed_node", Text),
+    Column("wake_at", INSTANT),
+    _required("updated_at", INSTANT),
+    Column("finished_at", INSTANT),
+    _required("workflow"),
+    _required("version"),
+    Column("input", JSONB),
+    Column("parent_id", ID),
+    Column("work_id", ID),
+    _required("created_at", INSTANT),
+    Index("run_states_newest", "created_at", "id"),
+    Index("run_states_unusual", "status", "created_at", postgresql_where=text("status <> 'succeeded'")),
+)
+
+steps = Table(
+    "steps",
+    metadata,
+    *_step_key(),
+    _required("status"),
+    _required("attempts", Integer),
+    _required("degraded", Boolean),
+    Column("output", JSONB),
+    Column("error", JSONB),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    _key("run_id"),
+    _key("seq", Integer),
+    _required("node", ID),
+    _required("path", ID),
+    _required("visit", Integer),
+    _required("role"),
+    _required("number", Integer),
+    _required("kind"),
+    _required("worker"),
+    _required("cause"),
+    _required("started_at", INSTANT),
+    _required("lease_until", INSTANT),
+    Column("ended_at", INSTANT),
+    Column("outcome", Text),
+    Column("late_outcome", Text),
+    Column("error", JSONB),
+    Column("session_id", Text),
+)
+
+effects = Table(
+    "effects",
+    metadata,
+    *_step_key(),
+    _required("key"),
+    _required("state"),
+    Column("receipt", JSONB),
+    _required("disputed", Boolean),
+    Column("shared_key", Text),
+    Column("kept_for", Text),
+    Index("effects_by_key", "key"),
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    _key("run_id"),
+    _key("number", Integer),
+    _required("id", ID),
+    _required("topic"),
+    _required("subscriber"),
+    _required("state"),
+    _required("attempts", Integer),
+    Column("error", JSONB),
+    _required("key"),
+    Index("deliveries_by_id", "id"),
+)
+
+# Behind the view `inbox`. An item about the run as a whole has the node ''.
+run_inbox = Table(
+    "run_inbox",
+    metadata,
+    *_step_key(),
+    _key("role"),
+    _required("kind"),
+    _required("reason"),
+    _required("since", INSTANT),
+)
+
+# One row for each step that is queued or running. For a running one, `attempt` is set and `due_at` is
+# the end of its lease: so one index finds new work, timers and expired leases alike.
+queue = Table(
+    "queue",
+    metadata,
+    *_step_key(),
+    _key("role"),
+    _required("queue", ID),
+    _required("handler", ID),
+    _required("kind"),
+    Column("attempt", Integer),
+    _required("due_at", INSTANT),
+    Index("queue_due", "queue", "due_at"),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    _key("id"),
+    _required("name"),
+    _required("queues", ARRAY(Text)),
+    _required("handlers", ARRAY(Text)),
+    _required("started_at", INSTANT),
+    _required("alive_until", INSTANT),
+)
