@@ -15,7 +15,7 @@ test: $(VENV)/.dev postgres
 lint: $(VENV)/.dev types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	cd build/types && $(BIN)/mypy --config-file ../../pyproject.toml -p ledgerwork
+	cd build/types && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p ledgerwork
 	cd build/types && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
 
 format: $(VENV)/.dev

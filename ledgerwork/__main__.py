@@ -1,0 +1,3 @@
+from ledgerwork.ops.cli import main
+
+main()

@@ -1,0 +1,110 @@
+"""`App`: the steps, workflows and subscribers that a worker runs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
+
+from ledgerwork.api.flow import Flow
+from ledgerwork.api.steps import Retry, Step, StepOptions
+from ledgerwork.api.workflows import Workflow
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.events.catalog import Subscribed
+from ledgerwork.core.graphs.model import OnDeadEnd
+from ledgerwork.core.graphs.policy import handler
+from ledgerwork.core.limits import Limits
+from ledgerwork.core.names import check_name
+from ledgerwork.store.limits import find_limits
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+TOPIC = "topic"
+_SUBSCRIBER_RETRY = Retry(max_attempts=5, backoff="250ms")
+
+
+class App:
+    """Declaring things touches no database. A starting worker registers them."""
+
+    def __init__(self, name: str | None = None, *, limits: Limits | None = None) -> None:
+        self.name = name
+        self.limits = find_limits(limits)
+        self.workflows: dict[str, Workflow] = {}
+        self._handlers: dict[str, Step[..., Any]] = {}
+        self._subscribers: dict[str, tuple[Step[..., Any], tuple[str, ...]]] = {}
+
+    @overload
+    def step(self, fn: Callable[P, R], /, **options: Unpack[StepOptions]) -> Step[P, R]: ...
+    @overload
+    def step(self, /, **options: Unpack[StepOptions]) -> Callable[[Callable[P, R]], Step[P, R]]: ...
+    def step(self, fn: Any = None, /, **options: Unpack[StepOptions]) -> Any:
+        """Declare a step. With no `effect=` it must be safe to repeat; with no `retry=` it has one attempt."""
+        if fn is None:
+            Step(lambda: None, **options)  # so that a wrong option is reported on its own line
+            return partial(self.step, **options)
+        return self._add(Step(fn, **options), "step")
+
+    @overload
+    def workflow(self, fn: Callable[[Flow], object], /, *, name: str | None = None) -> Workflow: ...
+    @overload
+    def workflow(
+        self, /, *, name: str | None = None, input: Any = None, on_dead_end: OnDeadEnd = "compensate"
+    ) -> Callable[[Callable[[Flow], object]], Workflow]: ...
+    def workflow(
+        self,
+        fn: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        input: Any = None,
+        on_dead_end: OnDeadEnd = "compensate",
+    ) -> Any:
+        """Declare a workflow. The function builds its graph, and returns what the run's result is made of."""
+        if fn is None:
+            return partial(self.workflow, name=name, input=input, on_dead_end=on_dead_end)
+        workflow = Workflow(fn, name, input, on_dead_end, self.limits)
+        if workflow.name in self.workflows:
+            raise InvalidValue(f"This app has a workflow {workflow.name!r} already. Give one of them another name=.")
+        workflow.check()
+        self.workflows[workflow.name] = workflow
+        return workflow
+
+    def subscriber(
+        self, topic: str, *more: str, **options: Unpack[StepOptions]
+    ) -> Callable[[Callable[P, R]], Step[P, R]]:
+        """Declare a receiver of messages. In a topic, `*` stands for any text.
+
+        Besides `ctx` and `topic` it takes one parameter, of any name, for the payload. It gets each run's
+        messages in order. By default it is tried five times, so it must be safe to repeat.
+        """
+        topics = tuple(check_name(each, "A topic") for each in (topic, *more))
+        options.setdefault("retry", _SUBSCRIBER_RETRY)
+
+        def declare(fn: Callable[P, R]) -> Step[P, R]:
+            step = Step(fn, **options)
+            if len([name for name in step.function.required if name != TOPIC]) > 1:
+                raise InvalidValue(
+                    f"The subscriber {step.name} may take ctx, topic, and one parameter for the payload."
+                )
+            self._add(step, "delivery")
+            self._subscribers[step.name] = (step, topics)
+            return step
+
+        return declare
+
+    def _add(self, step: Step[P, R], role: str) -> Step[P, R]:
+        name = handler(step.policy, role)
+        if self._handlers.setdefault(name, step) is not step:
+            raise InvalidValue(f"This app has a {name} already. Give one of them another name= or version=.")
+        return step
+
+    def handlers(self) -> dict[str, Step[..., Any]]:
+        """All the code that the app has, including steps of other apps that its workflows use."""
+        for workflow in self.workflows.values():
+            for step in workflow.steps:
+                self._add(step, "step")
+        return dict(self._handlers)
+
+    def subscriptions(self) -> list[Subscribed]:
+        for step, _ in self._subscribers.values():
+            step.check()
+        return [Subscribed(topics, step.policy) for step, topics in self._subscribers.values()]

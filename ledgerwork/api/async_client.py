@@ -1,0 +1,142 @@
+"""`AsyncClient`: the same calls as `Client`, awaited. They run on threads, so the event loop never blocks."""
+
+import asyncio
+import os
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from ledgerwork.api.client import Client
+from ledgerwork.api.runs import Run
+from ledgerwork.api.workflows import Workflow
+from ledgerwork.core.durations import Duration
+from ledgerwork.core.limits import Limits
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# More than the pool has connections, because a call on a caller's connection may wait for a lock that
+# another call's transaction holds, and must not keep that one from getting a thread.
+_THREADS = 64
+
+
+def _awaited(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = await self._owner._call(partial(method, self._sync, *args, **kwargs))
+        return result
+
+    call.__name__, call.__doc__ = method.__name__, method.__doc__
+    return call
+
+
+class AsyncRun:
+    """See `Run`. Awaiting the handle itself checks that the run exists."""
+
+    def __init__(self, owner: "AsyncClient", run: Run) -> None:
+        self.id, self._owner, self._sync = run.id, owner, run
+
+    def __repr__(self) -> str:
+        return repr(self._sync)
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self._owner._call(partial(self._owner._sync.run, self.id)).__await__()
+        return self
+
+    async def result(self, timeout: Duration | None = None) -> Any:
+        """See `Run.result`. Waiting holds neither a thread nor a connection."""
+        seconds = Run._seconds(timeout)
+        future = self._owner._sync._watcher.watch(self.id)
+        try:
+            await self  # nobody should wait for ever on a mistyped id
+            return await asyncio.wait_for(asyncio.wrap_future(future), seconds)
+        except TimeoutError:
+            return await self._owner._call(partial(self._sync._last_look, seconds))
+        finally:
+            future.cancel()
+
+    status = _awaited(Run.status)
+    info = _awaited(Run.info)
+    history = _awaited(Run.history)
+    refusals = _awaited(Run.refusals)
+    steps = _awaited(Run.steps)
+    attempts = _awaited(Run.attempts)
+    effects = _awaited(Run.effects)
+    deliveries = _awaited(Run.deliveries)
+    cancel = _awaited(Run.cancel)
+    retry = _awaited(Run.retry)
+    resolve = _awaited(Run.resolve)
+
+
+class AsyncClient:
+    """See `Client`. `connection=` takes SQLAlchemy's `AsyncConnection` or `AsyncSession`, or psycopg's."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        identity: str | None = None,
+        *,
+        schema: str | None = None,
+        pool_size: int = 4,
+        limits: Limits | None = None,
+    ) -> None:
+        self._sync = Client(url, identity, schema=schema, pool_size=pool_size, limits=limits)
+        self.identity, self._owner = self._sync.identity, self
+        self._threads: dict[int, ThreadPoolExecutor] = {}
+
+    async def start(
+        self,
+        workflow: str | Workflow,
+        input: object = None,
+        id: str | None = None,
+        *,
+        connection: object = None,
+    ) -> AsyncRun:
+        return (await self._start(workflow, [input], [id], connection))[0]
+
+    async def start_many(
+        self,
+        workflow: str | Workflow,
+        inputs: Iterable[object],
+        ids: Iterable[str] | None = None,
+        *,
+        connection: object = None,
+    ) -> list[AsyncRun]:
+        return await self._start(workflow, inputs, ids, connection)
+
+    async def _start(
+        self,
+        workflow: str | Workflow,
+        inputs: Iterable[object],
+        ids: Iterable[str | None] | None,
+        connection: object,
+    ) -> list[AsyncRun]:
+        start = partial(self._sync._start, workflow, inputs, ids, connection, asyncio.get_running_loop())
+        call = asyncio.ensure_future(self._call(start))
+        try:
+            return [AsyncRun(self, run) for run in await asyncio.shield(call)]
+        finally:
+            if connection is not None and not call.done():
+                await asyncio.wait([call])  # a cancelled caller gets its connection back only when we are off it
+
+    def run(self, id: str) -> AsyncRun:
+        return AsyncRun(self, Run(self._sync, id))
+
+    runs = _awaited(Client.runs)
+    inbox = _awaited(Client.inbox)
+    redeliver = _awaited(Client.redeliver)
+    close = _awaited(Client.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _call(self, call: Callable[[], T]) -> T:
+        pid = os.getpid()  # threads do not survive a fork
+        if pid not in self._threads:
+            self._threads = {pid: ThreadPoolExecutor(_THREADS, "ledgerwork-client")}
+        return await asyncio.get_running_loop().run_in_executor(self._threads[pid], call)

@@ -1,0 +1,170 @@
+"""`Client`: starting runs, and acting on them."""
+
+import getpass
+import os
+import time
+from asyncio import AbstractEventLoop
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Self
+
+from ledgerwork.api import codecs
+from ledgerwork.api.runs import Run
+from ledgerwork.api.steps import check_choice
+from ledgerwork.api.waiting import Watcher
+from ledgerwork.api.workflows import Workflow
+from ledgerwork.core.errors import InvalidValue, NotFound
+from ledgerwork.core.limits import Limits, positive_int
+from ledgerwork.core.names import check_name
+from ledgerwork.core.runs import commands
+from ledgerwork.engine import starting
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.starting import NewRun
+from ledgerwork.engine.transaction import no_such_run
+from ledgerwork.projections import queries
+from ledgerwork.store.borrowed import BorrowedSession
+from ledgerwork.store.database import Database
+from ledgerwork.store.limits import find_limits
+from ledgerwork.store.settings import find_address
+
+IDENTITY_VARIABLE = "LEDGERWORK_IDENTITY"
+
+
+class Client:
+    """Safe to share between threads, and to use on both sides of a `fork`. It connects on first use.
+
+    `url` defaults to LEDGERWORK_DATABASE_URL, then to the local database if that is running. `identity`
+    is recorded on all that the client does, and defaults to LEDGERWORK_IDENTITY, then to the user's name.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        identity: str | None = None,
+        *,
+        schema: str | None = None,
+        pool_size: int = 4,
+        limits: Limits | None = None,
+    ) -> None:
+        self.identity = check_name(identity or os.environ.get(IDENTITY_VARIABLE) or _user_name(), "An identity")
+        database = Database(find_address(url, schema), positive_int(pool_size, "pool_size"))
+        self._engine = Engine(database, self.identity, find_limits(limits))
+        self._watcher = Watcher(self._engine)
+
+    def __repr__(self) -> str:
+        return f"<client of {self._engine.database.address} as {self.identity}>"
+
+    def start(
+        self,
+        workflow: str | Workflow,
+        input: object = None,
+        id: str | None = None,
+        *,
+        connection: object = None,
+    ) -> Run:
+        """Start a run, which is durable on return.
+
+        With a known `id` and the same input this returns that run; with another input it raises
+        `IdConflict`. With `connection`, the start commits or rolls back with the caller's transaction.
+        """
+        return self._start(workflow, [input], [id], connection, None)[0]
+
+    def start_many(
+        self,
+        workflow: str | Workflow,
+        inputs: Iterable[object],
+        ids: Iterable[str] | None = None,
+        *,
+        connection: object = None,
+    ) -> list[Run]:
+        """Start a run for each input, in one transaction: all of them, or none."""
+        return self._start(workflow, inputs, ids, connection, None)
+
+    def _start(
+        self,
+        workflow: str | Workflow,
+        inputs: Iterable[object],
+        ids: Iterable[str | None] | None,
+        connection: object,
+        loop: AbstractEventLoop | None,
+    ) -> list[Run]:
+        if isinstance(inputs, str | bytes | dict) or isinstance(ids, str):
+            raise InvalidValue("start_many takes a list of inputs, and of ids. For one run, use start.")
+        engine, values = self._engine, list(inputs)
+        chosen = [None] * len(values) if ids is None else list(ids)
+        if len(chosen) != len(values):
+            raise InvalidValue(f"There are {len(values):,} inputs and {len(chosen):,} ids.")
+        runs = [Run(self, _new_id() if run_id is None else run_id) for run_id in chosen]
+        new = [
+            NewRun(
+                run.id,
+                codecs.ANY.encode(value, "input" if len(runs) == 1 else f"inputs[{i}]", engine.limits),
+                given is not None,
+            )
+            for i, (run, value, given) in enumerate(zip(runs, values, chosen, strict=True))
+        ]
+        session = None if connection is None else BorrowedSession(connection, engine.database.address.schema, loop)
+        wanted = workflow.graph if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
+        starting.start(engine, wanted, new, session)
+        return runs
+
+    def run(self, id: str) -> Run:
+        """A handle on a run that exists. Raises `NotFound` otherwise."""
+        run = Run(self, id)
+        if not self._engine.read(lambda session: queries.exists(session, run.id)):
+            raise no_such_run(run.id)
+        return run
+
+    def runs(
+        self,
+        workflow: str | None = None,
+        status: str | None = None,
+        failed_node: str | None = None,
+        since: datetime | None = None,
+        *,
+        standing: str | None = None,
+        limit: int | None = None,
+    ) -> list[queries.RunInfo]:
+        """The runs that match every filter, newest first."""
+        if status is not None:
+            check_choice("status", status, queries.STATUSES)
+        if standing is not None:
+            check_choice("standing", standing, queries.STANDINGS)
+        equal = {"workflow": workflow, "status": status, "failed_node": failed_node, "standing": standing}
+        for column, value in equal.items():
+            if value is not None:
+                check_name(value, column)
+        most = None if limit is None else positive_int(limit, "limit")
+        return self._engine.read(lambda session: queries.runs(session, most, since, **equal))
+
+    def inbox(self) -> list[queries.InboxItem]:
+        """All that needs a person, oldest first."""
+        return self._engine.read(queries.inbox)
+
+    def redeliver(self, delivery_id: str) -> None:
+        """Send a failed or unknown delivery again, under the same idempotency key."""
+        run_id, _, number = str(delivery_id).rpartition(":")
+        if not (run_id and number.isascii() and number.isdigit()):
+            raise NotFound(f"There is no delivery {delivery_id!r}. An id is its run's, a colon and a number.")
+        Run(self, run_id)._ask(commands.Redeliver(number))
+
+    def close(self) -> None:
+        self._engine.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _new_id() -> str:
+    """The time, then 72 random bits. Ids that ascend keep the indexes' writes on a few pages."""
+    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(9).hex()}"
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run under a uid that has no name
+        return f"uid-{os.getuid()}"

@@ -1,0 +1,152 @@
+"""`Run`: a handle on one run."""
+
+from __future__ import annotations
+
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ledgerwork.api import codecs
+from ledgerwork.api.context import NOT_DONE
+from ledgerwork.core.durations import Duration, to_ms
+from ledgerwork.core.errors import ResultTimeout
+from ledgerwork.core.events.streams import REFUSAL, RUN
+from ledgerwork.core.names import check_name
+from ledgerwork.core.runs import commands, status
+from ledgerwork.core.runs.state import RunState, needs_undoing
+from ledgerwork.engine.transaction import Transaction, no_such_run
+from ledgerwork.projections import queries
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ledgerwork.api.client import Client
+    from ledgerwork.store.sessions import Session
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cancellation:
+    """What `cancel` achieved. It is true if the run is, or will be, cancelled."""
+
+    cancelled: bool
+    status: str
+    kept: list[str]
+    """Nodes whose finished effects stay."""
+
+    def __bool__(self) -> bool:
+        return self.cancelled
+
+
+class Status(str):
+    """A run's status, such as "running". The rest of the run's row is there as attributes."""
+
+    _info: queries.RunInfo
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._info, name)
+
+
+class Run:
+    """Methods that change the run have committed when they return, and record the client's identity."""
+
+    def __init__(self, client: Client, run_id: str) -> None:
+        self.id = check_name(run_id, "A run's id")
+        self._client = client
+
+    def __repr__(self) -> str:
+        return f"<run {self.id}>"
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the output. A blocked run is waited for, since a person may yet settle it.
+
+        Raises `RunFailed`, `RunCancelled`, `BrokenStream`, or after `timeout`, `ResultTimeout`.
+        """
+        seconds = self._seconds(timeout)
+        future = self._client._watcher.watch(self.id)
+        try:
+            return future.result(seconds)
+        except TimeoutError:
+            return self._last_look(seconds)
+        finally:
+            future.cancel()
+
+    @staticmethod
+    def _seconds(timeout: Duration | None) -> float | None:
+        return None if timeout is None else to_ms(timeout, "timeout", allow_zero=True) / 1000
+
+    def _last_look(self, waited: float | None) -> Any:
+        """The result if it is there after all, so that `timeout=0` works."""
+        info, future = self.info(), Future[Any]()
+        self._client._watcher.look({future: self.id})
+        if future.done():
+            return future.result()
+        raise ResultTimeout(f"Run {self.id!r} is {info.status} after {waited:g} s. {info.reason or ''}".strip())
+
+    def status(self) -> Status:
+        """How far the run has got. It compares as text, and also has `.standing`, `.reason` and so on."""
+        info = self.info()
+        found = Status(info.status)
+        found._info = info
+        return found
+
+    def info(self) -> queries.RunInfo:
+        info = self._read(queries.run)
+        if info is None:
+            raise no_such_run(self.id)
+        return info
+
+    def history(self) -> list[queries.EventInfo]:
+        """The run's events as they are stored. `ledgerwork audit` is what verifies them."""
+        return self._read(lambda session, run_id: queries.history(session, RUN + run_id))
+
+    def refusals(self) -> list[queries.EventInfo]:
+        """Each time that this id was asked for with another workflow or input."""
+        return self._read(lambda session, run_id: queries.history(session, REFUSAL + RUN + run_id))
+
+    def steps(self) -> list[queries.StepInfo]:
+        return self._read(queries.steps)
+
+    def attempts(self) -> list[queries.AttemptInfo]:
+        return self._read(queries.attempts)
+
+    def effects(self) -> list[queries.EffectInfo]:
+        return self._read(queries.effects)
+
+    def deliveries(self) -> list[queries.DeliveryInfo]:
+        return self._read(queries.deliveries)
+
+    def cancel(self, compensate: bool = False) -> Cancellation:
+        """Start nothing more, and tell running steps. Finished effects stay, unless `compensate` is set."""
+        state = self._ask(commands.Cancel(compensate))
+        standing = [
+            s for s in state.steps.values() if s.id.role == "step" and s.effect and s.effect.state == "confirmed"
+        ]
+        kept = {step.id.node for step in standing if not (state.compensate and needs_undoing(step))}
+        return Cancellation(state.ending == "cancelled", status.status(state), sorted(kept))
+
+    def retry(self, node: str | None = None) -> None:
+        """Reopen a failed run, or give a parked step, a reconciler or a failed compensation another go.
+
+        Raises `Refused` rather than pass over an effect that may have happened.
+        """
+        self._ask(commands.Retry(node))
+
+    def resolve(self, node: str, receipt: object, *, note: str | None = None) -> None:
+        """Say whether an unknown or disputed effect stands: give its receipt, or `NOT_DONE`."""
+        limits = self._client._engine.limits
+        encoded = None if receipt is NOT_DONE else codecs.ANY.encode(receipt, "receipt", limits)
+        self._ask(commands.Resolve(node, encoded, None if note is None else codecs.ANY.encode(note, "note", limits)))
+
+    def _ask(self, request: commands.Request) -> RunState:
+        def work(tx: Transaction) -> RunState:
+            tx.open([self.id])
+            return tx.apply(self.id, request).state
+
+        return self._client._engine.transact(work)
+
+    def _read(self, query: Callable[[Session, str], T]) -> T:
+        return self._client._engine.read(lambda session: query(session, self.id))

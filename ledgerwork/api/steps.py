@@ -1,0 +1,176 @@
+"""Steps and subscribers: a user's function, and the policy under which it runs."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
+
+from msgspec.structs import replace
+
+from ledgerwork.api.functions import Function
+from ledgerwork.core.durations import Duration, to_ms
+from ledgerwork.core.errors import InvalidValue, suggest
+from ledgerwork.core.graphs.policy import DEFAULT_QUEUE, Backoff, EffectMode, Policy, Reconciling, Strategy
+from ledgerwork.core.limits import positive_int
+from ledgerwork.core.names import check_name
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+F = TypeVar("F", bound=Callable[..., Any])
+
+RECEIPT = "receipt"
+_DEFAULT_CAP_MS = 3_600_000
+
+
+@dataclass(frozen=True)
+class Retry:
+    """How often a step is tried, counting the first time, and how long it waits in between.
+
+    "fixed" always waits `backoff`. "exponential" doubles it each time, up to `max_backoff` (an hour, or
+    `backoff` if that is longer). "jitter" waits between half and all of what "exponential" would.
+    """
+
+    max_attempts: int = 3
+    backoff: Duration = "200ms"
+    strategy: Strategy = "exponential"
+    max_backoff: Duration | None = None
+
+    def __post_init__(self) -> None:
+        self.compile()
+
+    def compile(self) -> Backoff:
+        delay_ms = to_ms(self.backoff, "backoff", allow_zero=True)
+        cap_ms = max(delay_ms, _DEFAULT_CAP_MS) if self.max_backoff is None else to_ms(self.max_backoff, "max_backoff")
+        check_choice("strategy", self.strategy, get_args(Strategy))
+        attempts = positive_int(self.max_attempts, "max_attempts")
+        return Backoff(max_attempts=attempts, delay_ms=delay_ms, cap_ms=cap_ms, strategy=self.strategy)
+
+
+class StepOptions(TypedDict, total=False):
+    name: str | None
+    version: str | int
+    retry: Retry | None
+    timeout: Duration | None
+    effect: EffectMode | None
+    queue: str
+
+
+class Step(Generic[P, R]):
+    """A declared step. Calling it calls the plain function, as a unit test would."""
+
+    def __init__(self, fn: Callable[P, R], **options: Unpack[StepOptions]) -> None:
+        for option in options:
+            if option not in StepOptions.__annotations__:
+                raise InvalidValue(f"There is no option {option}=.{suggest(option, StepOptions.__annotations__)}")
+        self.function = Function(fn)
+        self.reconciler: Function | None = None
+        self.compensator: Function | None = None
+        name, effect = options.get("name"), options.get("effect")
+        if effect is not None:
+            check_choice("effect", effect, get_args(EffectMode))
+        self.policy = Policy(
+            step=check_name(self.function.name if name is None else name, "A step's name"),
+            version=check_name(str(options.get("version", 1)), "A step's version"),
+            queue=check_name(options.get("queue", DEFAULT_QUEUE), "A queue's name"),
+            retry=_backoff(options.get("retry")) or Backoff(),
+            timeout_ms=_timeout_ms(options.get("timeout")),
+            effect=effect,
+        )
+        functools.update_wrapper(self, fn, updated=())
+
+    @property
+    def name(self) -> str:
+        return self.policy.step
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self.function.fn(*args, **kwargs)
+        return result
+
+    def __repr__(self) -> str:
+        return f"<step {self.name}@{self.policy.version}>"
+
+    @overload
+    def reconcile(self, fn: F, /) -> F: ...
+    @overload
+    def reconcile(
+        self, /, *, settle: Duration | None = None, max_asks: int = 3, timeout: Duration | None = None
+    ) -> Callable[[F], F]: ...
+    def reconcile(
+        self,
+        fn: Any = None,
+        /,
+        *,
+        settle: Duration | None = None,
+        max_asks: int = 3,
+        timeout: Duration | None = None,
+    ) -> Any:
+        """Declare the function that finds out whether the effect happened.
+
+        It returns the receipt, returns `NOT_DONE`, or raises to be asked again, up to `max_asks` times.
+        It is first asked `settle` after the doubt arose: by default, one lease.
+        """
+        if fn is None:
+            return functools.partial(self.reconcile, settle=settle, max_asks=max_asks, timeout=timeout)
+        reconciling = Reconciling(
+            max_asks=positive_int(max_asks, "max_asks"),
+            settle_ms=None if settle is None else to_ms(settle, "settle", allow_zero=True),
+            timeout_ms=_timeout_ms(timeout) or self.policy.timeout_ms,
+        )
+        self.reconciler = self._helper(fn, "reconciler", self.reconciler)
+        self.policy = replace(self.policy, reconcile=reconciling)
+        return fn
+
+    @overload
+    def compensate(self, fn: F, /) -> F: ...
+    @overload
+    def compensate(self, /, *, retry: Retry | None = None, timeout: Duration | None = None) -> Callable[[F], F]: ...
+    def compensate(self, fn: Any = None, /, *, retry: Retry | None = None, timeout: Duration | None = None) -> Any:
+        """Declare the function that undoes the effect. It may run more than once, under a key of its own.
+
+        By default it has the step's timeout, and the step's retry policy or else `Retry()`.
+        """
+        if fn is None:
+            return functools.partial(self.compensate, retry=retry, timeout=timeout)
+        own = self.policy
+        undo = Policy(
+            step=own.step,
+            version=own.version,
+            queue=own.queue,
+            retry=_backoff(retry) or (own.retry if own.retry.max_attempts > 1 else Retry().compile()),
+            timeout_ms=_timeout_ms(timeout) or own.timeout_ms,
+        )
+        self.compensator = self._helper(fn, "compensator", self.compensator, RECEIPT)
+        self.policy = replace(own, compensate=undo, effect=own.effect or "idempotent")
+        return fn
+
+    def check(self) -> None:
+        """Refuse what could only be seen once the module had declared everything."""
+        if self.reconciler and not self.policy.effect:
+            raise InvalidValue(f'{self.name} has a reconciler but no effect. Give it effect="once" or "idempotent".')
+
+    def _helper(self, fn: Callable[..., Any], role: str, existing: Function | None, *extra: str) -> Function:
+        helper, offered = Function(fn), [*self.function.parameters, *extra]
+        if existing:
+            raise InvalidValue(f"{self.name} has a {role} already: {existing.name}.")
+        for name in helper.required:
+            if name not in offered and not self.function.takes_any:
+                raise InvalidValue(
+                    f"The {role} {helper.name} asks for {name!r}, which {self.name} does not have."
+                    + suggest(name, offered)
+                )
+        return helper
+
+
+def _backoff(retry: object) -> Backoff | None:
+    if retry is not None and not isinstance(retry, Retry):
+        raise InvalidValue(f"retry={retry!r} must be a Retry, such as Retry(max_attempts=3, backoff='200ms').")
+    return retry.compile() if retry else None
+
+
+def _timeout_ms(timeout: Duration | None) -> int | None:
+    return None if timeout is None else to_ms(timeout, "timeout")
+
+
+def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InvalidValue(f"{option}={value!r} is not known.{suggest(str(value), choices)}")

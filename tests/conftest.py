@@ -1,0 +1,42 @@
+import os
+import uuid
+
+import pytest
+
+from ledgerwork import App
+from support.server import server
+from support.site import Site
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment():
+    """No test may find the developer's own database or limits."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("LEDGERWORK_")]:
+            if name != "LEDGERWORK_TEST_DATABASE_URL":
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def server_url(tmp_path_factory):
+    with server(tmp_path_factory.mktemp("postgres")) as url:
+        yield url
+
+
+@pytest.fixture
+def site(server_url, tmp_path):
+    """An empty schema. Every test that uses it ends with an audit, which checks the laws."""
+    site = Site(server_url, f"test_{uuid.uuid4().hex[:12]}", tmp_path)
+    yield site
+    site.close()
+
+
+@pytest.fixture
+def client(site):
+    return site.client
+
+
+@pytest.fixture
+def app():
+    return App()

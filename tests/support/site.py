@@ -1,0 +1,120 @@
+"""An installation for one test: a schema of its own, with clients, workers and commands that use it."""
+
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from ledgerwork import Client
+from ledgerwork.engine.audit import audit
+from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.migrations.runner import migrate
+from ledgerwork.store.database import connect
+from ledgerwork.store.settings import find_address
+from ledgerwork.workers.worker import Worker
+from support.waiting import PATIENCE, until
+
+TESTS = Path(__file__).parent.parent
+PUBLIC = ("runs", "steps", "attempts", "effects", "deliveries", "inbox")
+
+
+class Site:
+    def __init__(self, url, schema, folder):
+        self.url, self.schema, self.folder = url, schema, folder
+        self.client = Client(url, "tester", schema=schema)
+        self.engine = self.client._engine
+        self.audited = True  # clear it in a test that leaves the log or the tables damaged
+        self._threads, self._processes = [], []
+
+    def migrate(self):
+        migrate(self.engine.database)
+
+    def connect(self, autocommit=True):
+        """A psycopg connection with our schema on its search path."""
+        connection = connect(find_address(self.url, self.schema))
+        connection.execute(f'SET search_path = "{self.schema}"')
+        connection.autocommit = autocommit
+        return connection
+
+    def sql(self, query, *parameters):
+        with self.connect() as connection:
+            cursor = connection.execute(query, parameters or None)
+            return cursor.fetchall() if cursor.description else None
+
+    def forge(self, query, *parameters):
+        """Change the log as its owner can, by switching the guard off."""
+        self.audited = False
+        with self.connect(autocommit=False) as connection:
+            connection.execute("ALTER TABLE events DISABLE TRIGGER USER")
+            connection.execute(query, parameters or None)
+            connection.execute("ALTER TABLE events ENABLE TRIGGER USER")
+
+    def tables(self):
+        """The rows of every public projection, for comparing."""
+        return {name: sorted(self.sql(f"SELECT t::text FROM {name} t")) for name in PUBLIC}
+
+    def worker(self, app, **options):
+        """Run a worker on a thread of this process, and return once it is alive."""
+        name = options.setdefault("name", f"thread-{len(self._threads)}")
+        worker = Worker(app, self.url, schema=self.schema, **{"lease": "5s", "grace": 0} | options)
+        thread = threading.Thread(target=worker.run, daemon=True)
+        self._threads.append((worker, thread))
+        thread.start()
+        until(lambda: self._is_alive(name) or not thread.is_alive(), "the worker to start")
+        assert thread.is_alive()
+        return worker
+
+    def stop(self, worker):
+        worker.stop()
+        dict(self._threads)[worker].join(PATIENCE)
+
+    def spawn(self, target, *flags, name=None, url=None, env=None, wait=True):
+        """Start `ledgerwork worker` as a real process. `target` is imported with tests/ on the path."""
+        name = name or f"process-{len(self._processes)}"
+        log = self.folder / f"worker-{len(self._processes)}.log"
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "ledgerwork", "worker", target, "--name", name, *flags],
+                env=self.environment(url) | (env or {}),
+                cwd=self.folder,
+                stdout=output,
+                stderr=output,
+            )
+        process.log = log
+        self._processes.append(process)
+        if wait:
+            until(lambda: "is ready" in log.read_text() or process.poll() is not None, "the worker to start")
+            assert "is ready" in log.read_text(), log.read_text()
+        return process
+
+    def cli(self, *arguments, **options):
+        """Run a command to its end."""
+        options = {"env": self.environment(), "cwd": self.folder, "timeout": 100} | options
+        command = [sys.executable, "-m", "ledgerwork", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, **options)
+
+    def environment(self, url=None):
+        ours = {"LEDGERWORK_DATABASE_URL": url or self.url, "LEDGERWORK_SCHEMA": self.schema}
+        return os.environ | ours | {"PYTHONPATH": str(TESTS)}
+
+    def _is_alive(self, name):
+        exists = self.sql("SELECT to_regclass('workers')")[0][0]
+        return exists and self.sql("SELECT 1 FROM workers WHERE name = %s", name)
+
+    def close(self):
+        """Stop everything, then hold the test to the laws: the audit is clean, before and after a rebuild."""
+        for process in self._processes:
+            process.kill()
+            process.wait()
+            print(f"--- {process.log.name}\n{process.log.read_text()}")
+        for worker, _ in self._threads:
+            self.stop(worker)
+        try:
+            if self.audited and self.sql("SELECT to_regclass('events')")[0][0]:
+                assert audit(self.engine).findings == []
+                rebuild(self.engine)
+                assert audit(self.engine).findings == []
+        finally:
+            self.client.close()
+            self.sql(f'DROP SCHEMA IF EXISTS "{self.schema}" CASCADE')

@@ -1,0 +1,186 @@
+"""One turn of a worker, inside one transaction: record what has finished, and start what comes next.
+
+The next steps of the runs in hand start first, since their states are loaded and their rows locked.
+Slots that are left over are filled from the queue. Nothing here runs until the transaction has committed.
+"""
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ledgerwork.core.errors import BrokenStream, DatabaseRejected, DatabaseUnavailable, NewerStream, NotFound
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.policy import handler
+from ledgerwork.core.runs import commands
+from ledgerwork.engine.transaction import Busy, Transaction
+from ledgerwork.store import queue
+from ledgerwork.workers.jobs import Finished, Job
+
+log = logging.getLogger("ledgerwork.worker")
+
+# A step that waits for another run's business key looks again after a quarter of the time that it has
+# waited so far, within these bounds.
+_KEY_WAIT_MICROSECONDS = (50_000, 5_000_000)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What stays the same for all of a worker's turns."""
+
+    offer: queue.Offer
+    lease_ms: int
+    max_crashes: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    finished: Sequence[Finished]
+    slots: int
+    claim: bool
+    idle: bool  # no step is running, so one that must run alone may start
+    making_room: bool
+    held: Callable[[], list[Job]]
+    avoid: Collection[str] = ()
+    only: str | None = None
+    takeovers: bool = True
+
+
+class Batch:
+    def __init__(self, tx: Transaction, terms: Terms, plan: Plan) -> None:
+        self._tx, self._terms, self._plan = tx, terms, plan
+        self._slots = plan.slots
+        self._postponed: list[tuple[str, StepId, int]] = []
+        self.started: list[Job] = []
+        self.deferred: list[Finished] = []  # to be recorded in a later turn
+        self.busy: set[str] = set()
+        self.troubled: set[str] = set()
+        self.more_work = False
+        self.wake_in: float | None = None
+        self.making_room = plan.making_room
+
+    def run(self) -> "Batch":
+        tx, plan = self._tx, self._plan
+        tx.open({job.state.id for job, _ in plan.finished})
+        for finished in plan.finished:
+            self._record(finished)
+        if not plan.making_room:
+            self._continue(tx.run_ids)
+        if plan.claim and self._slots:
+            self._claim()
+        else:
+            self.more_work = plan.claim
+        if self._postponed:
+            tx.flush()
+            queue.postpone(tx.session, self._postponed)
+        return self
+
+    @property
+    def queued(self) -> bool:
+        """Whether the commit left steps or timers in the queue. Their hint may never reach us."""
+        return "work" in self._tx.hints
+
+    def _record(self, finished: Finished) -> None:
+        job, report = finished
+        run_id = job.state.id
+        if run_id not in self.busy:
+            with self._guard(run_id):
+                known = self._tx.run(run_id).attempts.get(report.attempt)
+                if known and (known.worker, known.started_at) == (job.attempt.worker, job.attempt.started_at):
+                    self._tx.apply(run_id, report)
+                else:
+                    log.error(
+                        "The log no longer holds attempt %s of run %r, which ended as %s.",
+                        report.attempt,
+                        run_id,
+                        report.outcome,
+                    )
+        if run_id in self.busy or run_id in self.troubled:
+            self.deferred.append(finished)
+
+    def _continue(self, run_ids: Collection[str]) -> None:
+        offer = self._terms.offer
+        for run_id in run_ids:
+            if run_id in self.busy or run_id in self.troubled:
+                continue
+            with self._guard(run_id, quietly=True):
+                tried: set[StepId] = set()
+                # Starting one can ready another without a call, as when it joins a shared effect.
+                while self._slots and (fresh := self._tx.newly_due(run_id, tried)):
+                    for step in fresh:
+                        tried.add(step.id)
+                        policy = step.policy
+                        if policy.queue in offer.queues and handler(policy, step.id.role) in offer.handlers:
+                            self._start(run_id, step.id)
+
+    def _claim(self) -> None:
+        tx, plan, terms = self._tx, self._plan, self._terms
+        count, loaded = self._slots, set(tx.run_ids)
+        avoid = {*plan.avoid, *self.busy, *self.troubled}
+        due = queue.claim(tx.session, terms.offer, tx.now, count, avoid=avoid, only=plan.only, takeovers=plan.takeovers)
+        self.more_work, self.making_room = len(due) == count, False
+        tx.adopt({row.run_id: row.head for row in due})
+        calling = {(job.state.id, job.step.id): job for job in plan.held()} if due else {}
+        for row in due:
+            with self._guard(row.run_id):
+                self._take(row, calling.get((row.run_id, row.step_id)), stored=row.run_id not in loaded)
+            loaded.add(row.run_id)
+        self._continue({row.run_id for row in due})
+        if not self.more_work and (instant := queue.next_due(tx.session, terms.offer, tx.now)):
+            self.wake_in = (instant - tx.now) / 1e6
+
+    def _take(self, row: queue.Due, mine: Job | None, *, stored: bool) -> None:
+        """`stored` says that the row should agree with the state, as nothing has been staged since."""
+        tx = self._tx
+        step = tx.run(row.run_id).steps.get(row.step_id)
+        reconciles = step and step.work and step.work.kind == "reconcile"
+        if mine and (mine.attempt.seq == row.attempt or (reconciles and mine.attempt.kind == "run")):
+            self.busy.add(row.run_id)  # we are still in that call ourselves, and a heartbeat is overdue
+        elif step and row.attempt and step.attempt == row.attempt:
+            log.warning("Taking over %r of run %r: its lease has expired.", step.id.node, row.run_id)
+            tx.apply(row.run_id, commands.TakeOver(row.attempt, self._terms.max_crashes))
+        elif step and not row.attempt and step.work and step.work.due <= tx.clock(row.run_id):
+            self._start(row.run_id, row.step_id)
+        elif stored:
+            tx.repair(row.run_id)
+
+    def _start(self, run_id: str, step_id: StepId) -> None:
+        tx, terms = self._tx, self._terms
+        step = tx.run(run_id).steps[step_id]
+        if not (self._slots and step.work):
+            return
+        # Only a step that has died alone is known to be the killer, so it gets that last chance.
+        alone = step.crashes >= max(terms.max_crashes - 1, 1)
+        if alone and (self.started or not self._plan.idle):
+            self._slots, self.making_room, self.more_work = 0, True, True
+            return
+        state = tx.apply(run_id, commands.Claim(step_id, terms.lease_ms)).state
+        step = state.steps[step_id]
+        if step.attempt:
+            leased_until = tx.began + terms.lease_ms / 1000
+            self.started.append(Job(state, step, state.attempts[step.attempt], leased_until, alone))
+            self._slots = 0 if alone else self._slots - 1
+            self.more_work |= alone
+        elif step.work and step.work.on_run:
+            least, most = _KEY_WAIT_MICROSECONDS
+            self._postponed.append((run_id, step_id, tx.now + min(max((tx.now - step.work.due) // 4, least), most)))
+            self.more_work = True  # the next turn finds out when to wake
+
+    @contextmanager
+    def _guard(self, run_id: str, *, quietly: bool = False) -> Iterator[None]:
+        """Keep one run's trouble from the others."""
+        try:
+            yield
+        except Busy:
+            self.busy.add(run_id)
+        except (DatabaseUnavailable, DatabaseRejected):
+            raise  # the transaction itself has failed
+        except (BrokenStream, NotFound) as error:
+            if not quietly:
+                log.error("%s", error)
+        except NewerStream as error:
+            log.warning("Leaving run %r alone. %s", run_id, error)
+            self.troubled.add(run_id)
+        except Exception:
+            log.exception("Run %r cannot be advanced, and is set aside for a while.", run_id)
+            self.troubled.add(run_id)

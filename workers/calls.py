@@ -1,0 +1,136 @@
+"""One call of a user's function: its arguments from the run's state, and its ending as a report."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from ledgerwork.api.app import TOPIC
+from ledgerwork.api.context import NOT_DONE, Context, Fail
+from ledgerwork.api.functions import Function
+from ledgerwork.api.steps import RECEIPT, Step
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.events.runs import Outcome
+from ledgerwork.core.graphs.expressions import INPUT_NODE, Expression, Ref, evaluate
+from ledgerwork.core.graphs.policy import handler
+from ledgerwork.core.limits import Limits
+from ledgerwork.core.runs.commands import Report
+from ledgerwork.core.runs.decision import own_error
+from ledgerwork.core.runs.sharing import idempotency_key
+from ledgerwork.core.runs.state import target_of
+from ledgerwork.workers import errors
+from ledgerwork.workers.jobs import Job
+
+Handlers = Mapping[str, Step[..., Any]]
+
+
+class Call:
+    __slots__ = ("_handlers", "_limits", "_step", "function", "job")
+
+    def __init__(self, job: Job, handlers: Handlers, limits: Limits) -> None:
+        self.job, self._handlers, self._limits = job, handlers, limits
+        step = self._step = handlers[handler(job.step.policy, job.step.id.role)]
+        kind = job.attempt.kind
+        self.function = step.function if kind == "run" else step.reconciler if kind == "reconcile" else step.compensator
+
+    def begin(self) -> Any:
+        """Call the function. The answer is a report, or what it returned: perhaps something to await."""
+        job, function = self.job, self.function
+        try:
+            if function is None:
+                raise PayloadError(f"{self._step.name} no longer has the function to {job.attempt.kind} it with.")
+            arguments = function.bind(self._context(function), self._values(function))
+        except BaseException as error:  # a validator of the user's may raise anything
+            ours = isinstance(error, PayloadError)
+            return self._report("invalid", errors.record(error, "invalid_input", with_traceback=not ours))
+        if not job.may_start:
+            return self._report("not_started")
+        try:
+            return function.fn(**arguments)
+        except BaseException as error:
+            return self.raised(error)
+
+    def returned(self, value: object) -> Report:
+        job, codec = self.job, self._step.function.returns
+        if job.attempt.kind == "reconcile":
+            if value is NOT_DONE:
+                return self._report("not_done")
+            if (value is None or value is False) and not self._may_return(value):
+                message = f"The reconciler returned {value}, which could mean either. Return the receipt, or NOT_DONE."
+                return self._report("failed", own_error("invalid_output", message))
+        elif job.step.id.role != "step" and not job.step.effect:
+            value = None  # nothing reads what a compensator or a plain subscriber returns
+        try:
+            output = codec.encode(value, "output", self._limits)
+        except BaseException as error:  # so may a serialiser of the user's
+            ours = isinstance(error, PayloadError)
+            return self._report("unstorable", errors.record(error, "invalid_output", with_traceback=not ours))
+        return Report(job.attempt.seq, "succeeded", output, tuple(job.context.messages) if job.context else ())
+
+    def raised(self, error: BaseException) -> Report:
+        if isinstance(error, Fail):
+            return self._report("verdict", errors.record(error))
+        if isinstance(error, asyncio.CancelledError) and (self.job.cancelled or self.job.abandoned):
+            return self._report("cancelled")
+        return self._report("aborted" if isinstance(error, PayloadError) else "failed", errors.record(error))
+
+    def _report(self, outcome: Outcome, error: bytes | None = None) -> Report:
+        return Report(self.job.attempt.seq, outcome, error)
+
+    def _may_return(self, value: object) -> bool:
+        codec = self._step.function.returns
+        with suppress(PayloadError):
+            return not codec.is_any and codec.restore(value, "output") is value
+        return False
+
+    def _context(self, function: Function) -> Context | None:
+        job, step = self.job, self.job.step
+        if function.wants_context:
+            job.context = Context(
+                run_id=job.state.id,
+                node=step.id.node,
+                visit=step.id.visit,
+                attempt=job.attempt.number,
+                idempotency_key=idempotency_key(job.state, step),
+                degraded=sorted(step.degraded_before),
+                topic=step.message.topic if step.message else None,
+                limits=self._limits,
+            )
+        return job.context
+
+    def _values(self, function: Function) -> dict[str, Any]:
+        state, step = self.job.state, self.job.step
+        if step.message:
+            names = [name for name in self._step.function.parameters if name != TOPIC]
+            return {TOPIC: step.message.topic} | dict.fromkeys(names[:1], payloads.decode(step.message.payload))
+        inputs = state.graph.by_name[step.id.node].inputs
+        values = {} if function is self._step.function else self._step.function.defaults()
+        for name, expression in inputs.items():
+            if name in function.codecs or function.takes_any:
+                annotated = name in function.codecs and not function.codecs[name].is_any
+                values[name] = evaluate(expression, state.value) if annotated else self._as_returned(expression)
+        if step.id.role == "compensation" and RECEIPT in function.codecs:
+            effect = state.steps[target_of(step.id)].effect
+            receipt = payloads.decode((effect and effect.receipt) or payloads.NULL)
+            values[RECEIPT] = self._restore(step.id.node, receipt) if function.codecs[RECEIPT].is_any else receipt
+        return values
+
+    def _as_returned(self, expression: Expression) -> Any:
+        """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""
+        value = evaluate(expression, self.job.state.value)
+        if not isinstance(expression, Ref) or expression.node in (None, INPUT_NODE):
+            return value
+        assert expression.node
+        if not expression.keys:
+            return self._restore(expression.node, value)
+        whole = self._restore(expression.node, self.job.state.value(expression.node))
+        with suppress(LookupError, AttributeError):  # the key is an alias, or was a string only in JSON
+            for key in expression.keys:
+                whole = whole[key] if hasattr(whole, "__getitem__") else getattr(whole, str(key))
+            return whole
+        return value
+
+    def _restore(self, node: str, output: Any) -> Any:
+        producer = self._handlers.get(handler(self.job.state.graph.by_name[node].policy, "step"))
+        return producer.function.returns.restore_if_encoded(output) if producer else output

@@ -1,0 +1,37 @@
+"""An exception as a payload. This never fails, whatever the exception holds."""
+
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from ledgerwork.api.context import Fail
+from ledgerwork.core import payloads
+from ledgerwork.core.names import shorten, well_formed
+
+# Enough for any message that a person would read. Both ends are kept, since causes are at the end.
+_LONGEST_TEXT = 16_000
+_OUR_FOLDER = str(Path(__file__).parent)
+
+
+def record(error: BaseException, reason: str = "error", *, with_traceback: bool = True) -> bytes:
+    fields = {"type": _text(lambda: type(error).__name__), "message": _text(lambda: error), "reason": reason}
+    if isinstance(error, Fail):
+        given = {name: getattr(error, name, None) for name in ("reason", "note", "target")}
+        fields |= {name: _text(lambda: value) for name, value in given.items() if value is not None}  # noqa: B023
+    if with_traceback:
+        fields["traceback"] = _text(lambda: _traceback(error))
+    return payloads.dump(fields)
+
+
+def _traceback(error: BaseException) -> str:
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _text(source: Callable[[], object]) -> str:
+    try:
+        return well_formed(shorten(str(source()), _LONGEST_TEXT))
+    except BaseException as failure:
+        return f"<unprintable: reading it raised {type(failure).__name__}>"

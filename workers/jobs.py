@@ -1,0 +1,53 @@
+"""A job: an attempt that has committed, and that this worker is to run."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ledgerwork.api.context import Context
+from ledgerwork.core.runs.commands import Report
+from ledgerwork.core.runs.state import Attempt, RunState, Step
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """Shared by the coordinator, the heartbeat and the thread that runs it. Each field has one writer."""
+
+    state: RunState
+    step: Step
+    attempt: Attempt
+    leased_until: float  # on this machine's monotonic clock, and never later than the database's word
+    alone: bool = False
+
+    context: Context | None = None
+    interrupt: Callable[[], object] | None = None  # set while an async step can be cancelled
+    in_call: bool = True
+    cancelled: bool = False
+    abandoned: bool = False  # it timed out or was handed over, so it holds no slot
+
+    @property
+    def timeout_ms(self) -> int | None:
+        policy = self.step.policy
+        return (
+            policy.reconcile.timeout_ms if self.attempt.kind == "reconcile" and policy.reconcile else policy.timeout_ms
+        )
+
+    @property
+    def may_start(self) -> bool:
+        """False for a worker that was frozen between the commit and the call: another may have the step."""
+        return time.monotonic() < self.leased_until and not (self.cancelled or self.abandoned)
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self.stop(tell=True)
+
+    def stop(self, *, tell: bool) -> None:
+        """Cancel an async step. With `tell`, also set `ctx.cancelled` for a sync one to see."""
+        if tell and self.context:
+            self.context.cancelled = True
+        if interrupt := self.interrupt:
+            self.interrupt = None
+            interrupt()
+
+
+Finished = tuple[Job, Report]

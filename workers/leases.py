@@ -1,0 +1,84 @@
+"""Heartbeats, on a thread and a connection of their own, so that no step and no commit can delay them."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from ledgerwork.core.errors import LedgerworkError
+from ledgerwork.store import queue
+from ledgerwork.store.database import Database
+from ledgerwork.store.settings import Address
+from ledgerwork.workers.jobs import Job
+
+log = logging.getLogger("ledgerwork.worker")
+
+# Four beats a lease, each given a third of it to answer: two in a row can fail with no lease lost.
+_BEATS_A_LEASE = 4
+_SHORTEST_TIMEOUT_SECONDS = 0.5
+# A long lease must not slow the news that a run was cancelled, should its notification be lost.
+_LONGEST_PAUSE_SECONDS = 5.0
+
+
+class Heartbeat:
+    """Renews leases, says that the worker is alive, and learns of cancelled runs."""
+
+    def __init__(
+        self,
+        address: Address,
+        worker_id: str,
+        name: str,
+        offer: queue.Offer,
+        lease_ms: int,
+        held: Callable[[], list[Job]],
+    ) -> None:
+        self._lease_ms, self._lease = lease_ms, lease_ms / 1000
+        self._database = Database(address, 1, max(self._lease / 3, _SHORTEST_TIMEOUT_SECONDS))
+        self._worker_id, self._name, self._offer, self._held = worker_id, name, offer, held
+        self._wake = threading.Event()
+        self._stopping = False
+        self._thread = threading.Thread(target=self._run, name="ledgerwork-heartbeat", daemon=True)
+
+    def start(self) -> None:
+        """The first beat is the caller's, so that the worker is known to be alive before it says so."""
+        self._database.persist(self._beat)
+        self._thread.start()
+
+    def hurry(self) -> None:
+        self._wake.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+        self._thread.join(timeout=1)
+
+    def _run(self) -> None:
+        pause, failing = min(self._lease / _BEATS_A_LEASE, _LONGEST_PAUSE_SECONDS), False
+        while True:
+            self._wake.wait(pause / 4 if failing else pause)
+            self._wake.clear()
+            if self._stopping:
+                break
+            try:
+                self._beat()
+                failing = False
+            except LedgerworkError as error:
+                if not failing:
+                    log.warning("A heartbeat failed, and will be tried again. %s", error)
+                failing = True
+        with suppress(LedgerworkError), self._database.session() as session:
+            queue.withdraw(session, self._worker_id)
+        self._database.close()
+
+    def _beat(self) -> None:
+        jobs, started = self._held(), time.monotonic()
+        held = [(j.state.id, j.step.id, j.attempt.seq, j.attempt.kind == "run") for j in jobs]
+        with self._database.session() as session:
+            beats = queue.renew(session, held, self._lease_ms) if held else []
+            for job, beat in zip(jobs, beats, strict=True):
+                if beat.renewed:
+                    job.leased_until = started + self._lease
+                if beat.cancelling and job.attempt.kind == "run" and job.step.id.role == "step":
+                    job.cancel()
+            queue.announce(session, self._worker_id, self._name, self._offer, self._lease_ms)

@@ -1,0 +1,51 @@
+"""Listening for wake-ups. They only save waiting for the next poll, so this never has to work."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import closing
+
+from ledgerwork.core.errors import LedgerworkError
+from ledgerwork.store import wakeups
+from ledgerwork.store.database import OwnSession
+from ledgerwork.store.settings import Address
+
+log = logging.getLogger("ledgerwork.worker")
+
+_RECONNECT_SECONDS = 0.5
+_LISTEN_SECONDS = 1.0
+# Saying LISTEN again changes nothing, and finds a connection that has died without a word.
+_ROUNDS_BETWEEN_CHECKS = 10
+
+
+class Listener:
+    def __init__(self, address: Address, on_hint: Callable[[str], object]) -> None:
+        self._address, self._on_hint = address, on_hint
+        self._stopped = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="ledgerwork-listener", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        while not self._stopped.is_set():
+            try:
+                with closing(OwnSession(self._address, timeout_seconds=5)) as session:
+                    self._listen(session)
+            except LedgerworkError as error:
+                log.debug("Not listening for wake-ups. %s", error)
+                self._stopped.wait(_RECONNECT_SECONDS)
+
+    def _listen(self, session: OwnSession) -> None:
+        wakeups.listen(session)
+        for missed in ("work", "cancel"):
+            self._on_hint(missed)
+        rounds = 0
+        while not self._stopped.is_set():
+            for hint in wakeups.hints(session, _LISTEN_SECONDS):
+                self._on_hint(hint)
+            rounds += 1
+            if rounds % _ROUNDS_BETWEEN_CHECKS == 0:
+                wakeups.listen(session)

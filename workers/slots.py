@@ -1,0 +1,113 @@
+"""The jobs that a worker has in hand: which are running, which have timed out, and which await a commit."""
+
+import heapq
+import logging
+import time
+from collections.abc import Collection
+from itertools import count
+
+from ledgerwork.core.durations import spell
+from ledgerwork.core.events.runs import Outcome
+from ledgerwork.core.runs.commands import Report
+from ledgerwork.core.runs.decision import own_error
+from ledgerwork.core.runs.status import describe
+from ledgerwork.workers.jobs import Finished, Job
+
+log = logging.getLogger("ledgerwork.worker")
+
+# Threads that have timed out and never returned. Past this many, claiming more would only add to them.
+MOST_ABANDONED = 1000
+# A transaction's memory and its time under locks grow with the payloads that it carries.
+_BYTES_A_BATCH = 8 * 1024 * 1024
+
+
+class Slots:
+    """Used by the coordinator alone, except for `held`."""
+
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency = concurrency
+        self._held: dict[Job, int] = {}  # with the number of reports that it has yet to make or commit
+        self._deadlines: list[tuple[float, int, Job]] = []
+        self._order = count()
+        self._abandoned = 0
+        self.running: set[Job] = set()
+        self.finished: list[Finished] = []
+
+    def held(self) -> list[Job]:
+        """Every job whose lease is to be renewed."""
+        return list(self._held)
+
+    @property
+    def free(self) -> int:
+        alone = len(self.running) == 1 and next(iter(self.running)).alone
+        return 0 if alone or self._abandoned >= MOST_ABANDONED else self._concurrency - len(self.running)
+
+    @property
+    def next_deadline(self) -> float | None:
+        return self._deadlines[0][0] if self._deadlines else None
+
+    def start(self, job: Job) -> None:
+        self._held[job] = 1
+        self.running.add(job)
+        if timeout_ms := job.timeout_ms:
+            heapq.heappush(self._deadlines, (time.monotonic() + timeout_ms / 1000, next(self._order), job))
+
+    def finish(self, finished: Finished) -> None:
+        job, report = finished
+        self._abandoned -= job.abandoned
+        self.running.discard(job)
+        self.finished.append(finished)
+        if report.payload and report.outcome != "succeeded":
+            _log_failure(job, report)
+        if len(self._deadlines) > 2 * self._concurrency:  # most are of jobs that finished in time
+            self._deadlines = sorted(entry for entry in self._deadlines if entry[2] in self.running)
+
+    def expire(self, now: float) -> None:
+        while self._deadlines and self._deadlines[0][0] <= now:
+            job = heapq.heappop(self._deadlines)[2]
+            if job in self.running and job.in_call:
+                message = f"It timed out after {spell(job.timeout_ms or 0)}."
+                self.abandon(job, "timed_out", own_error("timeout", message))
+
+    def abandon(self, job: Job, outcome: Outcome, error: bytes | None = None) -> None:
+        """Stop waiting for a job. Whatever it answers later is a late report."""
+        report = Report(job.attempt.seq, outcome, error)
+        job.abandoned = True
+        self._abandoned += 1
+        self._held[job] += 1
+        self.running.remove(job)
+        self.finished.append((job, report))
+        # A step with an effect is not told: if it then returned early, that would pass for its receipt.
+        job.stop(tell=job.step.policy.effect is None and job.attempt.kind == "run")
+        if error:
+            _log_failure(job, report)
+        if self._abandoned == MOST_ABANDONED:
+            log.error("%s steps have timed out and not returned. No more start until some do.", MOST_ABANDONED)
+
+    def to_commit(self, avoid: Collection[str], only: str | None = None) -> list[Finished]:
+        batch, size = [], 0
+        for job, report in self.finished:
+            if job.state.id not in avoid and only in (None, job.state.id):
+                batch.append((job, report))
+                size += len(report.payload or b"") + sum(len(message.payload) for message in report.messages)
+                if size > _BYTES_A_BATCH:
+                    break
+        return batch
+
+    def committed(self, finished: Collection[Finished], deferred: Collection[Finished]) -> None:
+        done = {id(report) for _, report in finished} - {id(report) for _, report in deferred}
+        remaining = []
+        for job, report in self.finished:
+            if id(report) not in done:
+                remaining.append((job, report))
+            elif self._held[job] > 1:
+                self._held[job] -= 1
+            else:
+                del self._held[job]
+        self.finished = remaining
+
+
+def _log_failure(job: Job, report: Report) -> None:
+    attempt = job.attempt
+    what = f"{attempt.kind} attempt {attempt.number} of {job.step.id.node!r}"
+    log.warning("Run %r: %s: %s", job.state.id, what, describe(report.payload))

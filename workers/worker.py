@@ -1,0 +1,225 @@
+"""A worker. One coordinator thread collects whatever has finished, commits it together with the start of
+the next attempts, and only then runs those. It never waits to fill a batch: under load, batches grow by
+themselves, because results gather while the last commit is in flight.
+"""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Collection
+from queue import Empty, SimpleQueue
+
+from ledgerwork.api.app import App
+from ledgerwork.core.durations import Duration, spell, to_ms
+from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, suggest
+from ledgerwork.core.graphs.expressions import INPUT_NODE
+from ledgerwork.core.limits import positive_int
+from ledgerwork.core.names import check_name
+from ledgerwork.engine.engine import Engine
+from ledgerwork.store.database import Database
+from ledgerwork.store.queue import Offer
+from ledgerwork.store.settings import find_address
+from ledgerwork.workers.batch import Batch, Plan, Terms
+from ledgerwork.workers.calls import Call
+from ledgerwork.workers.committer import Committer
+from ledgerwork.workers.executor import Executor
+from ledgerwork.workers.jobs import Finished
+from ledgerwork.workers.leases import Heartbeat
+from ledgerwork.workers.listener import Listener
+from ledgerwork.workers.registration import register
+from ledgerwork.workers.slots import Slots
+
+log = logging.getLogger("ledgerwork.worker")
+
+# Below this, an ordinary commit on a busy machine would outlast the lease that it grants.
+_SHORTEST_LEASE_MS = 100
+# How long a transaction may be silent, on either side, however short the lease.
+_SHORTEST_PATIENCE_MS = 3000
+# A worker skips locks that are held, so this is only met on a row or table that someone else has locked.
+_LOCK_TIMEOUT_MS = 200
+_CACHE_BYTES = 128 * 1024 * 1024
+# After the grace period, how long the handover may keep trying.
+_HANDOVER_SECONDS = 3.0
+
+
+class Worker:
+    """`queues` defaults to all that the app uses. `run` blocks until `stop` is called."""
+
+    def __init__(
+        self,
+        app: App,
+        url: str | None = None,
+        *,
+        schema: str | None = None,
+        concurrency: int = 100,
+        lease: Duration = "30s",
+        grace: Duration = "25s",
+        queues: Collection[str] = (),
+        max_crashes: int = 3,
+        poll: Duration = "1s",
+        name: str | None = None,
+        listen: bool = True,
+    ) -> None:
+        self.name = check_name(name or f"{socket.gethostname()}:{os.getpid()}", "A worker's name")
+        self._app, self._handlers = app, app.handlers()
+        lease_ms = to_ms(lease, "lease")
+        if not _SHORTEST_LEASE_MS <= lease_ms <= 86_400_000:
+            raise InvalidValue(f"lease={lease!r} must be from {_SHORTEST_LEASE_MS}ms to a day.")
+        offer = Offer(self._queues(queues), frozenset(self._handlers))
+        self._terms = Terms(offer, lease_ms, positive_int(max_crashes, "max_crashes"))
+        self._slots = Slots(positive_int(concurrency, "concurrency"))
+        self._grace = to_ms(grace, "grace", allow_zero=True) / 1000
+        self._poll = to_ms(poll, "poll") / 1000
+
+        self._address = address = find_address(url, schema)
+        patience_ms = max(lease_ms, _SHORTEST_PATIENCE_MS)
+        self._database = Database(address, 1, patience_ms / 1000)
+        engine = Engine(
+            self._database,
+            self.name,
+            app.limits,
+            wait=False,
+            lock_timeout_ms=_LOCK_TIMEOUT_MS,
+            idle_timeout_ms=patience_ms,
+            cache_bytes=_CACHE_BYTES,
+        )
+        self._inbox: SimpleQueue[Finished | None] = SimpleQueue()
+        self._committer = Committer(engine, self._terms, self._keep_trying)
+        self._executor = Executor(self._inbox.put)
+        self._heartbeat = Heartbeat(address, os.urandom(12).hex(), self.name, offer, lease_ms, self._slots.held)
+        self._listener = Listener(address, self._hint) if listen else None
+        self._hinted = False
+        self._look_at = 0.0  # when to look at the queue next
+        self._making_room = False
+        self._stop_at: float | None = None
+
+    def _queues(self, chosen: Collection[str]) -> frozenset[str]:
+        used = {step.policy.queue for step in self._handlers.values() if not step.name.startswith(INPUT_NODE)}
+        for queue in chosen:
+            if queue not in used:
+                raise InvalidValue(f"No step of this app is on the queue {queue!r}.{suggest(queue, used)}")
+        return frozenset(chosen or used | {step.policy.queue for step in self._handlers.values()})
+
+    def run(self) -> bool:
+        """Register the app, and work until stopped. False if results could not be saved before the end."""
+        register(Engine(self._database, self.name, self._app.limits), self._app, take_back=False)
+        self._heartbeat.start()
+        if self._listener:
+            self._listener.start()
+        queues, lease = ", ".join(sorted(self._terms.offer.queues)), spell(self._terms.lease_ms)
+        log.info("Worker %s is ready: queues %s, %s slots, lease %s.", self.name, queues, self._slots.free, lease)
+        try:
+            while self._stop_at is None or ((self._slots.running or self._slots.finished) and self._keep_trying()):
+                self._turn()
+        except DatabaseUnavailable as error:
+            log.error("%s", error)
+        finally:
+            if self._listener:
+                self._listener.stop()
+            self._heartbeat.stop()
+            self._executor.close()
+            self._database.close()
+        if unsaved := len(self._slots.running) + len(self._slots.finished):
+            log.error(
+                "Stopped with %s attempts not on record. They are taken over when their leases expire.",
+                unsaved,
+            )
+        return not unsaved and self._stop_at is not None
+
+    def stop(self) -> None:
+        """Claim nothing more, let running steps finish within the grace period, and hand the rest over.
+
+        Calling it again ends the grace period. It is safe in a signal handler, and from any thread.
+        """
+        now = time.monotonic()
+        self._stop_at = now + self._grace if self._stop_at is None else min(self._stop_at, now)
+        self._inbox.put(None)
+
+    def _keep_trying(self) -> bool:
+        if self._stop_at is None:
+            return True
+        return (
+            bool(self._slots.running or self._slots.finished) and time.monotonic() < self._stop_at + _HANDOVER_SECONDS
+        )
+
+    def _hint(self, hint: str) -> None:
+        if hint == "cancel":
+            self._heartbeat.hurry()
+        elif not self._hinted:
+            self._hinted = True
+            self._inbox.put(None)
+
+    def _turn(self) -> None:
+        slots, now = self._slots, time.monotonic()
+        aside = self._committer.set_aside(now)
+        self._collect(self._rest(now, aside))
+        now = time.monotonic()
+        slots.expire(now)
+        if self._stop_at is not None and now >= self._stop_at:
+            for job in [job for job in slots.running if job.in_call]:
+                slots.abandon(job, "released")
+        if self._hinted:
+            self._hinted, self._look_at = False, 0.0
+        plan = self._plan(self._committer.set_aside(now) if aside else ())
+        if (plan.finished or (plan.claim and plan.slots)) and now >= self._committer.paused_until:
+            self._committer.commit(plan, self._committed, lambda run_id: self._plan((), run_id))
+
+    def _rest(self, now: float, aside: dict[str, float]) -> float:
+        """How long there is nothing to do, unless a step finishes or a hint arrives."""
+        slots = self._slots
+        times = [now + self._poll, slots.next_deadline, *aside.values()]
+        if self._stop_at is not None and now < self._stop_at:
+            times.append(self._stop_at)
+        if aside:
+            self._look_at = min(self._look_at, *aside.values())
+        if any(job.state.id not in aside for job, _ in slots.finished):
+            times.append(self._committer.paused_until)
+        if self._free():
+            times.append(max(self._look_at, self._committer.paused_until))
+        return max(min(at for at in times if at is not None) - now, 0)
+
+    def _collect(self, seconds: float) -> None:
+        try:
+            item = self._inbox.get(timeout=seconds) if seconds else self._inbox.get_nowait()
+            while True:
+                if item:
+                    self._slots.finish(item)
+                item = self._inbox.get_nowait()
+        except Empty:
+            pass
+
+    def _free(self) -> int:
+        waits_for_quiet = self._making_room and self._slots.running and time.monotonic() < self._look_at
+        return 0 if self._stop_at is not None or waits_for_quiet else self._slots.free
+
+    def _plan(self, avoid: Collection[str], only: str | None = None) -> Plan:
+        slots = self._slots
+        claim = only is not None or self._making_room or time.monotonic() >= self._look_at
+        return Plan(
+            slots.to_commit(avoid, only),
+            self._free(),
+            claim,
+            not slots.running,
+            self._making_room,
+            slots.held,
+            avoid,
+            only,
+        )
+
+    def _committed(self, plan: Plan, batch: Batch) -> None:
+        slots, now = self._slots, time.monotonic()
+        slots.committed(plan.finished, batch.deferred)
+        for job in batch.started:
+            slots.start(job)
+            self._executor.submit(Call(job, self._handlers, self._app.limits))
+        self._making_room = batch.making_room
+        if batch.making_room:
+            self._look_at = now + self._poll if slots.running else 0.0
+        elif batch.more_work or batch.queued or plan.only:
+            self._look_at = 0.0
+        elif plan.claim:
+            takeovers_in = self._committer.takeovers_from - now
+            self._look_at = now + min(
+                self._poll, batch.wake_in or self._poll, takeovers_in if takeovers_in > 0 else self._poll
+            )
