@@ -22,11 +22,11 @@ class _Default(NamedTuple):
 
 
 class Function:
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
         if not callable(fn):
             raise InvalidValue(f"Expected a function, not {fn!r}. Options go by keyword, as in @app.step(name=...).")
         self.fn = fn
-        self.name: str = getattr(fn, "__name__", type(fn).__name__)
+        self.name: str = getattr(fn, "__name__", type(fn).__name__) if name is None else name
         self.is_async = inspect.iscoroutinefunction(fn)
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             raise InvalidValue(f"{self.name} is a generator. A step returns its result.")

@@ -62,14 +62,14 @@ class Step(Generic[P, R]):
         for option in options:
             if option not in StepOptions.__annotations__:
                 raise InvalidValue(f"There is no option {option}=.{suggest(option, StepOptions.__annotations__)}")
-        self.function = Function(fn)
+        self.function = Function(fn, options.get("name"))
         self.reconciler: Function | None = None
         self.compensator: Function | None = None
-        name, effect = options.get("name"), options.get("effect")
+        effect = options.get("effect")
         if effect is not None:
             check_choice("effect", effect, get_args(EffectMode))
         self.policy = Policy(
-            step=check_name(self.function.name if name is None else name, "A step's name"),
+            step=check_name(self.function.name, "A step's name"),
             version=check_name(str(options.get("version", 1)), "A step's version"),
             queue=check_name(options.get("queue", DEFAULT_QUEUE), "A queue's name"),
             retry=_backoff(options.get("retry")) or Backoff(),

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import sqlalchemy
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from ledgerwork.migrations import runner
+from ledgerwork.store import schema, tables
+
+PUBLIC = {
+    "events": "stream seq at type version actor refs data payload hash",
+    "runs": "id workflow version status standing reason input output error failed_node wake_at parent_id work_id "
+    "created_at updated_at finished_at",
+    "steps": "run_id node path visit status attempts degraded output error",
+    "attempts": "run_id node path visit number kind worker cause started_at lease_until session_id outcome",
+    "effects": "run_id node path visit key state receipt",
+    "deliveries": "id run_id topic subscriber state attempts error",
+    "inbox": "kind run_id work_id reason who since",
+}
+
+
+def test_the_migrations_produce_the_declared_tables(site):
+    site.migrate()
+    engine = sqlalchemy.create_engine("postgresql+psycopg://", creator=site.connect, poolclass=sqlalchemy.NullPool)
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_the_known_revisions_are_alembics():
+    scripts = ScriptDirectory(str(Path(runner.__file__).parent))
+    assert tuple(reversed([script.revision for script in scripts.walk_revisions()])) == schema.REVISIONS
+
+
+def test_the_public_columns_exist(site):
+    site.migrate()
+    found = site.sql(
+        "SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = %s", site.schema
+    )
+    assert {(table, column) for table, columns in PUBLIC.items() for column in columns.split()} <= set(found)
