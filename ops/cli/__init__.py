@@ -1,6 +1,17 @@
-"""The command line. Exit 0: fine. 1: the thing examined is not fine. 2: wrong use."""
+"""The command line. Exit 0: fine. 1: the thing examined is not fine. 2: wrong use.
 
-from ledgerwork.ops.cli import fleet  # noqa: F401  (it adds its commands)
+Importing a module adds its commands. Each imports the engine inside its functions, so that `--help` and a
+mistyped option are answered at once.
+"""
+
+from importlib import import_module
+
 from ledgerwork.ops.cli.base import main
+
+# In the order of the help.
+_MODULES = ("demo", "fleet", "starting", "interventions", "listing", "showing", "database", "integrity")
+
+for _name in _MODULES:
+    import_module(f"{__name__}.{_name}")
 
 __all__ = ["main"]

@@ -1,46 +1,188 @@
-"""Commands that run workers."""
+"""Commands that take an app: running workers, and putting workflows and subscribers on record."""
 
-import importlib
+from __future__ import annotations
+
 import logging
-import signal
 import sys
+from contextlib import redirect_stdout
+from shlex import quote
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ledgerwork.ops.cli.base import cli
-from ledgerwork.workers.worker import Worker
+from ledgerwork.core.durations import to_ms
+from ledgerwork.ops import signals
+from ledgerwork.ops.cli import output
+from ledgerwork.ops.cli.base import AsJson, command
+from ledgerwork.ops.cli.site import Site
+
+if TYPE_CHECKING:
+    from ledgerwork.api.app import App
+    from ledgerwork.api.workflows import Workflow
+    from ledgerwork.workers.worker import Worker
+
+_PANEL = "Run workers"
+log = logging.getLogger("ledgerwork.worker")
 
 
-@cli.command()
+def _duration(option: typer.CallbackParam, text: str) -> str:
+    to_ms(text, f"--{option.name}", allow_zero=option.name == "grace")
+    return text
+
+
+Target = Annotated[str, typer.Argument(metavar="MODULE:APP", help="For `app = App()` in shop.py: `shop:app`.")]
+Concurrency = Annotated[int, typer.Option(min=1, metavar="N", help="The most steps to run at once.")]
+Lease = Annotated[
+    str, typer.Option(metavar="DURATION", callback=_duration, help="How long a dead worker keeps its steps.")
+]
+Grace = Annotated[
+    str, typer.Option(metavar="DURATION", callback=_duration, help="How long running steps get after SIGTERM.")
+]
+
+
+@command(_PANEL)
+def dev(site: Site, target: Target, concurrency: Concurrency = 100, lease: Lease = "5s", grace: Grace = "5s") -> None:
+    """Run the local database and a worker, until Ctrl-C.
+
+    The database is stopped at the end if this command started it. A configured URL is used in its place.
+    """
+    from ledgerwork.ops.cli.apps import load_app
+    from ledgerwork.workers.worker import Worker
+
+    app = load_app(target)
+    url = site.url(stop_on_exit=True)
+    running = Worker(app, url, schema=site.schema, concurrency=concurrency, lease=lease, grace=grace)
+    _register(site, app, url)
+    flags = (" --database-url URL" if site.given_url else "") + (f" --schema {site.schema}" if site.schema else "")
+    if app.workflows:
+        output.note("Start a run from another terminal, in this folder:")
+    for workflow in app.workflows.values():
+        output.note(f"  ledgerwork start {quote(workflow.name)} {quote(_sample_input(workflow))} --wait{flags}")
+    _work(running)
+
+
+def _register(site: Site, app: App, url: str) -> None:
+    """In development the code on disk is what is meant, even after an edit has been undone."""
+    from ledgerwork.api.client import Client
+    from ledgerwork.workers import registration
+
+    with Client(url, site.identity, schema=site.schema, limits=app.limits) as client:
+        registration.register(client._engine, app, take_back=True)
+
+
+def _sample_input(workflow: Workflow) -> str:
+    """The input model's own example, else a placeholder for each field that it requires."""
+    schema = workflow.graph.input_schema or {}
+    placeholders = {"string": "text", "integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
+    sample = {
+        name: next(iter(field.get("examples") or field.get("enum") or ()), placeholders.get(str(field.get("type"))))
+        for name, field in schema.get("properties", {}).items()
+        if name in schema.get("required", ())
+    }
+    return output.as_json(next(iter(schema.get("examples", ())), sample))
+
+
+@command(_PANEL)
 def worker(
-    target: str,
-    concurrency: int = 100,
-    lease: str = "30s",
-    grace: str = "25s",
-    queue: list[str] | None = None,
-    max_crashes: int = 3,
-    poll: str = "1s",
-    name: str | None = None,
-    listen: bool = True,
-    database_url: str | None = None,
+    site: Site,
+    target: Target,
+    concurrency: Concurrency = 100,
+    lease: Lease = "30s",
+    grace: Grace = "25s",
+    queue: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Serve this queue; repeat for more. Default: all.")
+    ] = None,
+    max_crashes: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Park a step that was running when this many workers died.")
+    ] = 3,
+    poll: Annotated[
+        str, typer.Option(metavar="DURATION", callback=_duration, help="The longest pause between looks for work.")
+    ] = "1s",
+    name: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Recorded on attempts. Default: --identity, else host:pid.")
+    ] = None,
+    listen: Annotated[bool, typer.Option(help="Wake on NOTIFY. Without it, polling finds the work.")] = True,
 ) -> None:
-    """Run an app's steps until SIGTERM or Ctrl-C."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("ledgerwork").setLevel(logging.INFO)
-    sys.path.insert(0, "")
-    module, _, attribute = target.partition(":")
-    running = Worker(
-        getattr(importlib.import_module(module), attribute),
-        database_url,
-        concurrency=concurrency,
-        lease=lease,
-        grace=grace,
-        queues=queue or (),
-        max_crashes=max_crashes,
-        poll=poll,
-        name=name,
-        listen=listen,
+    """Run an app's steps until SIGTERM or Ctrl-C.
+
+    Running steps then get the grace period, and the rest are handed over. A second signal ends that period.
+    """
+    from ledgerwork.ops.cli.apps import load_app
+    from ledgerwork.workers.worker import Worker
+
+    _work(
+        Worker(
+            load_app(target),
+            site.url(),
+            schema=site.schema,
+            concurrency=concurrency,
+            lease=lease,
+            grace=grace,
+            queues=queue or (),
+            max_crashes=max_crashes,
+            poll=poll,
+            name=name or site.identity,
+            listen=listen,
+        )
     )
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: running.stop())
-    raise typer.Exit(0 if running.run() else 1)
+
+
+class _PrintableFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return output.printable(super().formatMessage(record))
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n".join(map(output.printable, super().format(record).split("\n")))  # with its traceback
+
+
+def _work(running: Worker) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])  # does nothing if the app has set logging up itself
+    if not (ours := logging.getLogger("ledgerwork")).level:
+        ours.setLevel(logging.INFO)
+    with signals.handling(lambda _: running.stop()):
+        clean = running.run()
+    log.info("Worker %s has stopped.", running.name)
+    raise typer.Exit(0 if clean else 1)
+
+
+@command(_PANEL)
+def register(site: Site, target: Target, as_json: AsJson = False) -> None:
+    """Make each workflow's name mean this app's version, even an older one."""
+    from ledgerwork.ops.cli.apps import load_app
+    from ledgerwork.workers import registration
+
+    with redirect_stdout(sys.stderr):  # whatever the module prints is no part of the report
+        app = load_app(target)
+        versions = {name: workflow.graph.digest for name, workflow in app.workflows.items()}
+    site.engine.limits = app.limits
+    changed = registration.register(site.engine, app, take_back=True)
+    subscribers = sorted(step.name for name, step in app.handlers().items() if name.startswith("subscriber "))
+    if as_json:
+        workflows = [{"name": name, "version": versions[name], "changed": changed[name]} for name in versions]
+        output.print_json({"workflows": workflows, "subscribers": subscribers})
+        return
+    rows = [(name, "registered" if changed[name] else "unchanged", versions[name]) for name in versions]
+    output.table(("workflow", "result", "version"), rows)
+    if subscribers:
+        output.say(f"Subscribers: {', '.join(subscribers)}.")
+
+
+@command(_PANEL)
+def unsubscribe(
+    site: Site,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The subscriber's name.")],
+    as_json: AsJson = False,
+) -> None:
+    """Address no new messages to a subscriber."""
+    from ledgerwork.engine import registry
+
+    site.engine.transact(lambda tx: registry.unsubscribe(tx, name))
+    if as_json:
+        output.print_json({"unsubscribed": name})
+    else:
+        output.say(
+            f"{name!r} gets no new messages. Those already addressed to it are still delivered. "
+            "`ledgerwork register MODULE:APP` subscribes it again."
+        )

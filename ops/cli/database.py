@@ -1,0 +1,92 @@
+"""Commands about the database itself: its tables, its health, and the local cluster."""
+
+from typing import Annotated
+
+import typer
+
+from ledgerwork.core.durations import to_ms
+from ledgerwork.core.errors import DatabaseUnavailable
+from ledgerwork.ops import signals
+from ledgerwork.ops.cli import output
+from ledgerwork.ops.cli.base import AsJson, cli, command
+from ledgerwork.ops.cli.site import Site
+
+_PANEL = "Look after the database"
+
+local = typer.Typer(help="Start or stop the local database in .ledgerwork/, or print its URL.")
+cli.add_typer(local, name="db", rich_help_panel=_PANEL)
+
+
+@command(_PANEL)
+def migrate(site: Site, as_json: AsJson = False) -> None:
+    """Create the tables, or upgrade them to this release's."""
+    from ledgerwork.migrations import runner
+    from ledgerwork.store.schema import REVISIONS
+
+    database = site.bare_engine.database
+    before, now, schema = runner.migrate(database), REVISIONS[-1], database.address.schema
+    if as_json:
+        output.print_json({"schema": schema, "before": before, "revision": now, "changed": before != now})
+    elif before == now:
+        output.say(f"The schema {schema!r} is at revision {now} already.")
+    elif before is None:
+        output.say(f"Created the tables in the schema {schema!r}, at revision {now}.")
+    else:
+        output.say(f"Upgraded the schema {schema!r} from revision {before} to {now}.")
+
+
+@command(_PANEL)
+def doctor(
+    site: Site,
+    snapshot_age: Annotated[
+        str, typer.Option(metavar="DURATION", help="A snapshot or transaction this old is a problem.")
+    ] = "1m",
+    as_json: AsJson = False,
+) -> None:
+    """Check the database and the workers, and say how to fix what is wrong."""
+    from ledgerwork.ops.doctor import examine
+
+    oldest_seconds = to_ms(snapshot_age, "--snapshot-age", allow_zero=True) / 1000
+    checks = examine(lambda: site.bare_engine.database, oldest_seconds)
+    problems = sum(check.status == "problem" for check in checks)
+    if as_json:
+        output.print_json({"ok": not problems, "checks": checks})
+    else:
+        rows = [(c.name, c.status, f"{c.detail} {c.fix or ''}".strip()) for c in checks]
+        output.table(("check", "status", "detail"), rows)
+        output.say()
+        output.say(f"Found {output.count(problems, 'problem')}." if problems else "Found no problems.")
+    raise typer.Exit(1 if problems else 0)
+
+
+@local.command()
+def start() -> None:
+    """Start the local database, making it if need be. It runs until `db stop`."""
+    from ledgerwork.ops.cluster import Cluster
+    from ledgerwork.store.settings import LOCAL_FOLDER
+
+    with signals.deferred():
+        url, started = Cluster(LOCAL_FOLDER).start()
+    output.note(f"The local database in {LOCAL_FOLDER}/ {'has started' if started else 'is running already'}.")
+    output.say(url)
+
+
+@local.command()
+def stop() -> None:
+    """Stop the local database. Its data stays."""
+    from ledgerwork.ops.cluster import Cluster
+    from ledgerwork.store.settings import LOCAL_FOLDER
+
+    with signals.deferred():
+        stopped = Cluster(LOCAL_FOLDER).stop()
+    output.note(f"The local database in {LOCAL_FOLDER}/ {'has stopped' if stopped else 'is not running'}.")
+
+
+@local.command()
+def url() -> None:
+    """Print the local database's URL, as psql takes it."""
+    from ledgerwork.store.settings import LOCAL_FOLDER, running_cluster_url
+
+    if not (found := running_cluster_url(LOCAL_FOLDER)):
+        raise DatabaseUnavailable(f"The local database in {LOCAL_FOLDER}/ is not running. Run `ledgerwork db start`.")
+    output.say(found)

@@ -1,0 +1,90 @@
+"""Commands that go through the whole log: checking it, and rebuilding the tables from it."""
+
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ledgerwork.ops.cli import output
+from ledgerwork.ops.cli.base import AsJson, command
+from ledgerwork.ops.cli.output import count
+from ledgerwork.ops.cli.site import Site
+
+_PANEL = "Look after the database"
+_ADVICE = {
+    "broken": "Broken streams are now quarantined: they run nothing more, and the rest go on.",
+    "tables": "`ledgerwork rebuild` restores the tables from the log.",
+    "newer": "Upgrade Ledgerwork to check the streams that a later release wrote.",
+}
+
+
+@command(_PANEL)
+def audit(
+    site: Site,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each stream's head here, to be kept elsewhere.")
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Check that the heads saved here are still in the log.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Verify every chain, replay every stream, and compare with the tables.
+
+    A broken stream is quarantined. Only --against shows a cut tail, a deleted stream or a recomputed chain.
+    """
+    from ledgerwork.engine.audit import audit as run_audit
+    from ledgerwork.ops import heads
+    from ledgerwork.store.log import estimated_events
+
+    with ExitStack() as stack:
+        earlier = stack.enter_context(heads.reading(against)) if against else iter(())
+        writer = stack.enter_context(heads.Writer(save)) if save else None
+        engine = site.engine
+        with output.progress("Auditing events", partial(engine.read, estimated_events)) as advance:
+            ours = heads.of_this_log(engine, earlier)
+            report = run_audit(engine, against=ours, save=writer.add if writer else None, progress=advance)
+        saved = writer.finish(replace=report.ok) if writer else None
+    if as_json:
+        findings = [finding._asdict() for finding in report.findings]
+        output.print_json({"ok": report.ok, **vars(report), "findings": findings, "saved": saved and str(saved)})
+    else:
+        if report.findings:
+            output.table(("finding", "stream", "detail"), report.findings)
+            output.say()
+        verdict = "passed" if report.ok else f"failed with {count(len(report.findings), 'finding')}"
+        compared = f", and the heads in {against}" if against else ""
+        checked = f"{count(report.events, 'event')} in {count(report.streams, 'stream')}{compared}"
+        output.say(f"The audit {verdict}. It checked {checked}.")
+        for kind in sorted({finding.kind for finding in report.findings} & _ADVICE.keys()):
+            output.say(_ADVICE[kind])
+    if saved and saved != save:
+        output.note(f"{save} is left as it was, since the audit failed. The present heads are in {saved}.")
+    elif saved:
+        output.note(f"Saved the heads in {saved}. Keep it where the database's owner cannot write.")
+    raise typer.Exit(0 if report.ok else 1)
+
+
+@command(_PANEL)
+def rebuild(site: Site, as_json: AsJson = False) -> None:
+    """Restore the tables and the queue from the log. Workers may keep running."""
+    from ledgerwork.engine.rebuild import rebuild as run_rebuild
+    from ledgerwork.store.log import estimated_events
+
+    engine = site.engine
+    with output.progress("Replaying events", partial(engine.read, estimated_events)) as advance:
+        report = run_rebuild(engine, advance)
+    if as_json:
+        output.print_json(report)
+    else:
+        output.say(f"Rebuilt {count(report.runs, 'run')} from a log of {count(report.events, 'event')}.")
+        exceptions = {
+            "It is quarantined: its history does not verify.": report.quarantined,
+            "It is left as it was: a later release wrote it. Upgrade Ledgerwork.": report.newer,
+            "Its rows were removed: the log has no events for it.": report.removed,
+        }
+        rows = [(run_id, why) for why, run_ids in exceptions.items() for run_id in run_ids]
+        output.table(("run", "detail"), rows, "Not restored")
+    raise typer.Exit(1 if report.quarantined or report.newer else 0)

@@ -1,0 +1,77 @@
+"""Starting a run, and waiting for it."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ledgerwork.core.durations import to_ms
+from ledgerwork.core.errors import BrokenStream, InvalidValue, ResultTimeout, RunFailed
+from ledgerwork.ops.cli import output
+from ledgerwork.ops.cli.base import AsJson, command
+from ledgerwork.ops.cli.site import Site
+from ledgerwork.ops.cli.values import read_json
+
+if TYPE_CHECKING:
+    from ledgerwork.api.runs import Run
+
+_SECONDS_BETWEEN_REMARKS = 1.0
+
+
+@command("Act on runs")
+def start(
+    site: Site,
+    workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="The name of a registered workflow.")],
+    value: Annotated[
+        str | None, typer.Argument(metavar="INPUT", help="JSON, @FILE, or - for standard input. Default: null.")
+    ] = None,
+    input: Annotated[str | None, typer.Option(metavar="JSON", help="The same as INPUT.")] = None,
+    id: Annotated[str | None, typer.Option(metavar="RUN", help="Starting this id again gives the same run.")] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Print the output too. Exit 1 unless the run succeeds.")] = False,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Wait, for this long at most. The run itself goes on.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run, and print its id."""
+    if value is not None and input is not None:
+        raise InvalidValue("The input is given twice: as an argument, and with --input. Leave one out.")
+    seconds = math.inf if timeout is None else to_ms(timeout, "--timeout", allow_zero=True) / 1000
+    written = input if value is None else value
+    given = None if written is None else read_json(written, "The input")
+    run = site.client.start(workflow, given, id)
+    if not as_json:
+        output.say(run.id)
+    waits = wait or timeout is not None
+    try:
+        result = _result(run, seconds) if waits else None
+    except (RunFailed, BrokenStream, ResultTimeout):
+        if as_json:
+            output.print_json(run.info().to_dict() | {"output": None})
+        raise
+    if as_json:
+        output.print_json(run.info().to_dict() | ({"output": result} if waits else {}))
+    elif waits:
+        output.say(output.as_json(result))
+
+
+def _result(run: Run, seconds: float) -> Any:
+    """Wait, and say why whenever the run is held up, so that nobody stares at a silent terminal."""
+    deadline, told = time.monotonic() + seconds, None
+    while True:
+        try:
+            return run.result(max(0, min(deadline - time.monotonic(), _SECONDS_BETWEEN_REMARKS)))
+        except ResultTimeout:
+            info = run.info()
+        if info.finished_at:
+            continue
+        if time.monotonic() >= deadline:
+            raise ResultTimeout(
+                f"Run {run.id!r} is still {info.status} after {seconds:g} s. {info.reason or ''}".strip()
+            )
+        if info.reason and info.reason != told:
+            output.note(f"Waiting. {info.reason}")
+        told = info.reason

@@ -1,0 +1,126 @@
+"""Telling the story. Events, statuses and balances are read from the tables and the provider as they are told."""
+
+from collections.abc import Callable
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ledgerwork.api.runs import Run
+from ledgerwork.ops.demo.provider import Entry
+from ledgerwork.ops.demo.stage import Stage, expect
+from ledgerwork.projections.queries import EventInfo
+
+_WIDEST = 96
+_STANDINGS = {"valid": "green", "partial": "yellow", "disputed": "magenta", "quarantined": "red"}
+_STARTS = {"run": "attempt {} starts", "reconcile": "asks the provider (ask {})", "compensate": "undoing starts"}
+_SOURCES = {"attempt": "the call", "reconciler": "the reconciler", "late_report": "a late report"}
+
+# What an event means, and its colour. Events that add nothing to the story have no entry.
+_MEANINGS: dict[str, tuple[str, Callable[[EventInfo], str | None]]] = {
+    "run.started": ("", lambda e: f"an order of {money(e.payload['cents'])} to {e.payload['country']}"),
+    "attempt.started": ("", lambda e: _STARTS[e.data["kind"]].format(e.data["number"])),
+    "attempt.ended": ("yellow", lambda e: _ending(e)),
+    "attempt.reported_late": ("magenta", lambda e: f"reports late: {e.payload.get('id', e.data['outcome'])}"),
+    "effect.unknown": ("yellow", lambda e: "effect unknown: it may have happened"),
+    "effect.confirmed": ("green", lambda e: f"{e.payload['id']} confirmed by {_SOURCES[e.data['source']]}"),
+    "effect.not_done": ("", lambda e: "the provider has no such charge"),
+    "effect.disputed": ("magenta", lambda e: "that contradicts the record: disputed"),
+    "effect.compensated": ("green", lambda e: "undone"),
+    "run.compensating": ("yellow", lambda e: "a dead end: undo what was done"),
+    "run.blocked": ("yellow", lambda e: "blocked until a person decides"),
+    "run.succeeded": ("green", lambda e: f"succeeded: {e.payload}"),
+    "run.failed": ("red", lambda e: "failed"),
+}
+
+
+def _ending(event: EventInfo) -> str | None:
+    outcome = event.data["outcome"]
+    if outcome == "verdict":
+        return f"fails for good: {event.payload['message']}"
+    return {"lost": "the lease has expired: taken over", "failed": "the call raised an error"}.get(outcome)
+
+
+def money(cents: int) -> str:
+    return f"{'-' if cents < 0 else ''}${abs(cents) / 100:,.2f}"
+
+
+def _ledger(entries: list[Entry]) -> str:
+    return ", ".join(f"{'refund' if e.cents < 0 else 'charge'} {e.id} {money(e.cents)}" for e in entries) or "empty"
+
+
+def _standing(word: str) -> Text:
+    return Text(word, f"bold {_STANDINGS.get(word, '')}")
+
+
+class Narrator:
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False)
+        self._console.width = min(self._console.width, _WIDEST)
+        self._told: dict[str, int] = {}
+        self.verdicts: dict[str, tuple[str, str]] = {}
+
+    def heading(self, title: str) -> None:
+        self._console.print()
+        self._console.rule(Text(title, "bold"), align="left", style="dim")
+
+    def say(self, text: str) -> None:
+        self._indented(text)
+
+    def gap(self) -> None:
+        self._console.print()
+
+    def fault(self, text: str) -> None:
+        """Something that the demo does to the system."""
+        self._labelled(Text("fault", "bold red"), Text(text, "bold"))
+
+    def fact(self, label: str, text: str) -> None:
+        self._labelled(Text(label, "bold"), Text(text))
+
+    def events(self, run: Run) -> None:
+        """Tell the events that the run's history has gained since it was last told."""
+        history = run.history()
+        for event in history[self._told.get(run.id, 0) :]:
+            colour, meaning = _MEANINGS.get(event.type, ("", lambda _: None))
+            if text := meaning(event):
+                seconds = (event.at - history[0].at).total_seconds()
+                line = Text.assemble(
+                    (f"{event.actor:<10}", "cyan"), f"{event.data.get('node', 'run'):<8}", (text, colour)
+                )
+                self._labelled(Text(f"{seconds:5.2f} s", "dim"), line)
+        self._told[run.id] = len(history)
+
+    def verdict(self, stage: Stage, run: Run, status: str, standing: str, ledger: list[int]) -> None:
+        """Show how the run and the provider's ledger stand, and fail the demo unless that is as given."""
+        info, entries = run.info(), stage.provider.entries(run.id)
+        self.gap()
+        self.fact("provider", _ledger(entries))
+        for item in stage.client.inbox():
+            if item.run_id == run.id:
+                self.fact("inbox", item.reason)
+        self._labelled(Text(run.id, "bold"), Text.assemble(f"{info.status}, ", _standing(info.standing)))
+        expect(run.id, (info.status, info.standing), (status, standing))
+        expect(f"the provider's ledger for {run.id}", [entry.cents for entry in entries], ledger)
+        self.verdicts[run.id] = (status, standing)
+
+    def summary(self, stage: Stage) -> None:
+        table = Table("run", "status", "standing", "charges", "refunds", "balance", box=None, pad_edge=False)
+        for column in table.columns[3:]:
+            column.justify = "right"
+        for info in reversed(stage.client.runs()):
+            amounts = [entry.cents for entry in stage.provider.entries(info.id)]
+            charges = sum(cents > 0 for cents in amounts)
+            counts = (str(charges), str(len(amounts) - charges), money(sum(amounts)))
+            table.add_row(info.id, info.status, _standing(info.standing), *counts)
+        self._indented(table)
+
+    def _labelled(self, label: Text, text: Text) -> None:
+        grid = Table.grid()
+        grid.add_column(width=10)
+        grid.add_column(overflow="fold")
+        grid.add_row(label, text)
+        self._indented(grid)
+
+    def _indented(self, content: RenderableType) -> None:
+        self._console.print(Padding.indent(content, 2))

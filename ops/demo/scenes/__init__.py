@@ -1,0 +1,5 @@
+"""The scenes, in order. Each is a module with a `TITLE` and `play(stage, tell)`, and starts with two live workers."""
+
+from ledgerwork.ops.demo.scenes import crash, forgery, late_report, refund, silence
+
+SCENES = (crash, silence, late_report, forgery, refund)

@@ -1,0 +1,48 @@
+"""The app that the demo's workers run. It is ordinary code, and knows nothing of the faults."""
+
+import os
+from typing import Any
+from xmlrpc.client import ServerProxy
+
+from ledgerwork.api.app import App
+from ledgerwork.api.context import NOT_DONE, Context, Fail, NotDone
+from ledgerwork.api.flow import Flow, Node
+from ledgerwork.api.steps import Retry
+
+PROVIDER_VARIABLE = "LEDGERWORK_DEMO_PROVIDER"
+COUNTRIES_SERVED = ("NL", "JP")
+
+app = App()
+
+
+def _provider() -> Any:
+    return ServerProxy(os.environ[PROVIDER_VARIABLE], allow_none=True)
+
+
+@app.step(effect="once", retry=Retry(max_attempts=3))
+def charge(ctx: Context, cents: int) -> dict[str, Any]:
+    return {"id": _provider().charge(ctx.run_id, cents, ctx.idempotency_key), "cents": cents}
+
+
+@charge.reconcile(settle="400ms", max_asks=2)
+def find_charge(ctx: Context, cents: int) -> dict[str, Any] | NotDone:
+    found = _provider().find(ctx.run_id, ctx.idempotency_key)
+    return {"id": found, "cents": cents} if found else NOT_DONE
+
+
+@charge.compensate
+def refund(ctx: Context, receipt: dict[str, Any]) -> None:
+    _provider().refund(ctx.run_id, receipt["id"], ctx.idempotency_key)
+
+
+@app.step
+def ship(charge_id: str, country: str) -> str:
+    if country not in COUNTRIES_SERVED:
+        raise Fail(f"no carrier serves {country}")
+    return f"parcel for {charge_id}"
+
+
+@app.workflow
+def order(flow: Flow) -> Node:
+    paid = flow.step(charge, cents=flow.input["cents"])
+    return flow.step(ship, charge_id=paid["id"], country=flow.input["country"])

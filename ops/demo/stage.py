@@ -1,0 +1,122 @@
+"""What scenes play on: a throwaway database, the provider, and worker processes. All of it ends with the demo."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from ledgerwork.api.client import Client
+from ledgerwork.api.runs import Run
+from ledgerwork.core.errors import LedgerworkError
+from ledgerwork.ops import signals
+from ledgerwork.ops.cluster import Cluster
+from ledgerwork.ops.demo import shop
+from ledgerwork.ops.demo.provider import Provider
+from ledgerwork.store import health
+from ledgerwork.store.settings import URL_VARIABLE
+from ledgerwork.workers.registration import register
+
+T = TypeVar("T")
+
+LEASE = "3s"
+_WORKERS = 2
+# Far beyond what any wait takes on a busy machine. It only ends a demo that has gone wrong.
+_PATIENCE_SECONDS = 60
+
+
+class NotAsTold(LedgerworkError):
+    """What happened is not what the demo says."""
+
+
+def expect(what: str, found: object, told: object) -> None:
+    if found != told:
+        raise NotAsTold(f"The demo failed: {what} should be {told!r}, and is {found!r}.")
+
+
+class Stage:
+    def __init__(self, folder: Path, url: str, client: Client, provider: Provider) -> None:
+        self.client, self.engine, self.provider = client, client._engine, provider
+        self.workers: dict[str, subprocess.Popen[bytes]] = {}
+        self._folder, self._hired = folder, 0
+        self._environment = os.environ | {URL_VARIABLE: url, shop.PROVIDER_VARIABLE: provider.url}
+
+    def order(self, number: int, cents: int, country: str = "NL") -> Run:
+        return self.client.start("order", {"cents": cents, "country": country}, id=f"order-{number}")
+
+    def staff(self) -> None:
+        """Replace the workers that were killed, and wait until all are alive."""
+        while len(self.workers) < _WORKERS:
+            self._hire()
+        self.until("the workers to start", lambda: self.workers.keys() <= {*self.engine.read(health.live_workers)})
+
+    def _hire(self) -> None:
+        self._hired += 1
+        name = f"worker-{self._hired}"
+        command = [sys.executable, "-m", "ledgerwork", "worker", f"{shop.__name__}:app"]
+        with signals.deferred(), (self._folder / f"{name}.log").open("w") as log:
+            self.workers[name] = subprocess.Popen(
+                [*command, "--name", name, "--lease", LEASE, "--poll", "200ms"],
+                cwd=self._folder,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def worker_of(self, run: Run, node: str) -> str:
+        """The worker that last began to run the node."""
+        return [attempt.worker for attempt in run.attempts() if (attempt.node, attempt.kind) == (node, "run")][-1]
+
+    def kill(self, name: str) -> None:
+        self.workers[name].kill()
+        self.workers[name].wait()
+        del self.workers[name]
+
+    def dismiss(self) -> None:
+        for name in list(self.workers):
+            self.kill(name)
+
+    def until(self, what: str, check: Callable[[], T | None]) -> T:
+        """Wait for `check` to give something true, and return that."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not (found := check()):
+            for name, process in self.workers.items():
+                if process.poll() is not None:
+                    said = (self._folder / f"{name}.log").read_text(errors="replace").strip().rpartition("\n")[2]
+                    raise NotAsTold(f"The demo failed: {name} ended by itself, with code {process.returncode}. {said}")
+            if time.monotonic() > deadline:
+                raise NotAsTold(f"The demo failed: it waited {_PATIENCE_SECONDS} s for {what}.")
+            time.sleep(0.05)
+        return found
+
+    def settle(self, run: Run) -> None:
+        """Wait until the run has ended, or needs a person."""
+        self.until(f"{run.id} to settle", lambda: (info := run.info()).finished_at or info.status == "blocked")
+
+
+@contextmanager
+def set_stage() -> Iterator[Stage]:
+    """Everything is removed when the block ends, however it ends."""
+    for name in [name for name in os.environ if name.startswith(("LEDGERWORK_", "PG"))]:
+        del os.environ[name]  # any of them could point us, or a worker, at the user's own database
+    stack = ExitStack()
+    try:
+        with signals.deferred():
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ledgerwork-demo-")))
+            cluster = Cluster(folder / "database")
+            stack.callback(cluster.stop, "immediate")
+            url, _ = cluster.start()
+            provider = Provider()
+            stack.callback(provider.close)
+            stage = Stage(folder, url, stack.enter_context(Client(url, "demo")), provider)
+            stack.callback(stage.dismiss)
+        register(stage.engine, shop.app, take_back=True)
+        yield stage
+    finally:
+        with signals.deferred():
+            stack.close()

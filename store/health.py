@@ -1,0 +1,98 @@
+"""What `doctor` asks the database. Every query only reads, and needs no special privilege."""
+
+from typing import NamedTuple
+
+from ledgerwork.store.sessions import Session
+
+
+def settings(session: Session, names: list[str]) -> dict[str, str]:
+    """As they apply to our own connections."""
+    rows = session.execute("SELECT name, current_setting(name) FROM unnest(%(names)s::text[]) name", names=names)
+    return {row[0]: row[1] for row in rows}
+
+
+# BEFORE (2) DELETE (8) OR UPDATE (16) OR TRUNCATE (32), as pg_trigger spells it.
+_EVERY_CHANGE = 58
+GUARD = "history_only_grows"
+
+
+def guard_enabled(session: Session) -> bool | None:
+    """Whether the log's trigger fires in ordinary sessions. None if it is gone, or no longer covers every change."""
+    rows = session.execute(
+        f"""SELECT tgenabled IN ('O', 'A') FROM pg_trigger
+        WHERE tgrelid = '{{s}}.events'::regclass AND tgname = '{GUARD}'
+          AND tgtype & {_EVERY_CHANGE} = {_EVERY_CHANGE} AND tgqual IS NULL AND tgattr = ''::int2vector"""
+    )
+    return bool(rows[0][0]) if rows else None
+
+
+def live_workers(session: Session) -> list[str]:
+    return [name for (name,) in session.execute("SELECT name FROM {s}.workers WHERE alive_until > now() ORDER BY name")]
+
+
+class Unserved(NamedTuple):
+    handler: str
+    queue: str
+    steps: int
+    seconds: float
+
+
+def unserved(session: Session) -> list[Unserved]:
+    """Steps that are due and that no live worker offers, longest waiting first. It reads the whole queue."""
+    rows = session.execute(
+        """
+        SELECT handler, queue, steps, extract(epoch FROM now() - oldest)::float FROM (
+            SELECT handler, queue, count(*) AS steps, min(due_at) AS oldest FROM {s}.queue
+            WHERE due_at <= now() GROUP BY handler, queue
+        ) q WHERE NOT EXISTS (
+            SELECT FROM {s}.workers w
+            WHERE w.alive_until > now() AND q.queue = ANY (w.queues) AND q.handler = ANY (w.handlers))
+        ORDER BY oldest
+        """
+    )
+    return [Unserved(*row) for row in rows]
+
+
+class Holder(NamedTuple):
+    """Something that keeps dead rows from being removed."""
+
+    kind: str  # "session", "slot" or "prepared"
+    name: str  # the pid, the slot's name, or the prepared transaction's id
+    about: str
+    transactions: int
+    seconds: float | None  # unknown for a slot, and for the session of another role
+
+
+def vacuum_holders(session: Session) -> list[Holder]:
+    """Oldest first. A snapshot matters in this database or from a standby; a transaction that wrote, anywhere."""
+    rows = session.execute(
+        """
+        SELECT 'session', pid::text, concat_ws(', ', usename, nullif(application_name, ''), state),
+               greatest(age(backend_xmin), age(backend_xid)), extract(epoch FROM clock_timestamp() - xact_start)::float
+        FROM pg_stat_activity
+        WHERE pid <> pg_backend_pid() AND backend_type IS DISTINCT FROM 'autovacuum worker'
+          AND (backend_xid IS NOT NULL
+               OR (backend_xmin IS NOT NULL AND coalesce(datname = current_database(), true)))
+        UNION ALL
+        SELECT 'slot', slot_name::text, coalesce('in use by pid ' || active_pid, 'not in use'), age(xmin), NULL
+        FROM pg_replication_slots WHERE xmin IS NOT NULL
+        UNION ALL
+        SELECT 'prepared', gid, owner || ', database ' || database, age(transaction),
+               extract(epoch FROM clock_timestamp() - prepared)::float
+        FROM pg_prepared_xacts
+        ORDER BY 4 DESC, 5 DESC NULLS LAST
+        """
+    )
+    return [Holder(*row) for row in rows]
+
+
+def queue_rows(session: Session) -> tuple[int, int]:
+    """Live and dead, as the statistics estimate them."""
+    live, dead = session.execute(
+        "SELECT pg_stat_get_live_tuples('{s}.queue'::regclass), pg_stat_get_dead_tuples('{s}.queue'::regclass)"
+    )[0]
+    return live, dead
+
+
+def inbox_size(session: Session) -> int:
+    return int(session.execute("SELECT count(*) FROM {s}.inbox")[0][0])
