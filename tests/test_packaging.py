@@ -1,0 +1,77 @@
+"""What a user gets from the wheel, away from this checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ("core", "store", "migrations", "projections", "engine", "workers", "ops")
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def shipped_files():
+    """Each file of the source folders, under the name that it should have in the wheel."""
+    return {
+        str(Path("" if folder == "ledgerwork" else "ledgerwork") / path.relative_to(ROOT))
+        for folder in ("ledgerwork", *LAYERS)
+        for path in (ROOT / folder).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith(".")
+    }
+
+
+@pytest.fixture
+def wheel(tmp_path):
+    """Built from a copy, so that no leftover of an earlier build can fill a gap."""
+    ignored = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+    tree = shutil.copytree(ROOT, tmp_path / "tree", ignore=ignored)
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, tree, cwd=tmp_path)
+    shutil.rmtree(tree)
+    return next(tmp_path.glob("*.whl"))
+
+
+def test_the_wheel_holds_everything_under_one_name_and_its_demo_runs_in_an_empty_folder(wheel, tmp_path):
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == shipped_files()
+
+    # The new environment borrows our dependencies by path. That runs none of our .pth files, so the
+    # editable install is out of its sight.
+    home, empty = tmp_path / "venv", tmp_path / "empty"
+    python = home / "bin" / "python"
+    run(sys.executable, "-m", "venv", "--without-pip", home)
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel)
+    (next(home.glob("lib/*/site-packages")) / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    empty.mkdir()
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment |= {"TMPDIR": str(empty), "LEDGERWORK_DATABASE_URL": "not to be used", "COLUMNS": "100"}
+    options = {"cwd": empty, "env": environment}
+    assert Path(run(python, "-c", "import ledgerwork.ops as m; print(m.__file__)", **options)).is_relative_to(home)
+
+    told = run(home / "bin" / "ledgerwork", "demo", **options)
+    rows = [words for words in map(str.split, told.splitlines()) if len(words) == 6 and words[0].startswith("order-")]
+    assert rows == [
+        ["order-1", "succeeded", "valid", "1", "0", "$19.99"],
+        ["order-2", "blocked", "partial", "1", "0", "$45.00"],
+        ["order-3", "succeeded", "disputed", "2", "0", "$25.00"],
+        ["order-4", "blocked", "quarantined", "1", "0", "$99.00"],
+        ["order-5", "failed", "valid", "1", "1", "$0.00"],
+    ]
+    assert list(empty.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "statement", ["import ledgerwork", "from ledgerwork import App, Context, Flow", "import ledgerwork.ops.cli"]
+)
+def test_declaring_steps_or_asking_for_help_loads_no_database_driver(tmp_path, statement):
+    loaded = run(sys.executable, "-c", f"{statement}; import sys; print(*sys.modules)", cwd=tmp_path).split()
+    assert {"psycopg", "sqlalchemy", "alembic"}.intersection(loaded) == set()
