@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(abspath $(VENV))/bin
+# Quoted, since the checkout may be in a folder with spaces.
+BIN := "$(abspath $(VENV))/bin"
 LAYERS := core store migrations projections engine workers ops
 
 .PHONY: demo test lint format types bench postgres clean

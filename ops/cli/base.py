@@ -106,5 +106,7 @@ def _run(arguments: list[str]) -> int:
     except typer.TyperException as error:
         # Printed by us, because the parser quotes arguments, and a misplaced one may be a URL with a password.
         context = getattr(error, "ctx", None)
-        output.note(f"{error.format_message()} See `{context.command_path if context else 'ledgerwork'} --help`.")
+        said = error.format_message()
+        stop = "" if said.endswith((".", "?")) else "."
+        output.note(f"{said}{stop} See `{context.command_path if context else 'ledgerwork'} --help`.")
         return 2

@@ -106,7 +106,7 @@ def redeliver(
 
 def _report(run: Run, done: str, as_json: bool) -> None:
     info = run.info()
-    coming = [step.node for step in run.steps() if step.status in ("queued", "running", "waiting")]
+    coming = [step.node for step in run.steps() if step.status in ("queued", "running")]
     if as_json:
         output.print_json(info.to_dict() | {"next": coming})
         return

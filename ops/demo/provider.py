@@ -43,8 +43,8 @@ class Provider:
         self._stalls: dict[tuple[str, Moment], Stall] = {}
         self._lock = threading.Lock()
         self._server = _Server(("127.0.0.1", 0), logRequests=False, allow_none=True)
-        for method in (self.charge, self.find, self.refund):
-            self._server.register_function(method)
+        for name in ("charge", "find", "refund"):
+            self._server.register_function(getattr(self, name))
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
