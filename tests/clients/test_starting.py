@@ -56,7 +56,7 @@ def test_start_many_is_all_or_nothing_even_across_statements(site, client):
 
 
 def test_waiting_names_what_the_run_is_waiting_for(client):
-    with pytest.raises(ResultTimeout, match="is queued after 0.05 s. No live worker has step echo@1"):
+    with pytest.raises(ResultTimeout, match=r"is queued after 0\.05 s\. No live worker has step echo@1"):
         client.start("echo").result("50ms")
     with pytest.raises(NotFound):
         client.run("nobody")

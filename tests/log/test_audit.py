@@ -187,8 +187,8 @@ def test_saved_heads_catch_what_a_chain_cannot(site, client, history, how):
 
 def test_the_chain_still_verifies_without_a_payload_if_its_digest_is_kept(site, history):
     site.forge(
-        "UPDATE events SET erased_digest = sha256(salt || convert_to(payload::text, 'UTF8')), payload = NULL, salt = NULL"
-        " WHERE stream = 'run/good' AND payload IS NOT NULL"
+        "UPDATE events SET erased_digest = sha256(salt || convert_to(payload::text, 'UTF8')),"
+        " payload = NULL, salt = NULL WHERE stream = 'run/good' AND payload IS NOT NULL"
     )
     records = site.engine.read(lambda session: log.read(session, {"run/good": 0}))["run/good"]
     assert [event.payload for event, _ in verify(records, Head())] == [None] * len(records)
