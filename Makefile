@@ -22,8 +22,9 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+# One line for each script, so that they never run at the same time. ARGS are for the comparison.
 bench: $(VENV)/.bench postgres
-	$(BIN)/python benchmarks/compare.py $(ARGS)
+	@$(BIN)/python benchmarks/compare.py $(ARGS)
 
 # Static tools do not follow setuptools' package-dir, so they get the package as the wheel lays it out.
 types:

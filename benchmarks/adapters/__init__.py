@@ -1,0 +1,1 @@
+"""One module for each engine. Each names its `harness.Adapter` as `ADAPTER`."""

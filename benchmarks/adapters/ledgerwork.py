@@ -1,0 +1,62 @@
+"""Ledgerwork, with the worker's default settings."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any, ClassVar
+
+from harness import STEPS, Adapter, Tuning
+
+from ledgerwork import App, Client, Flow, Node, Run
+from ledgerwork.migrations.runner import install
+from ledgerwork.store.database import Database
+from ledgerwork.store.settings import find_address
+from ledgerwork.workers.worker import Worker
+
+_SCHEMA = "ledgerwork"
+
+app = App()
+
+
+@app.step
+def add_one(value: int) -> int:
+    return value + 1
+
+
+@app.workflow
+def chain(flow: Flow) -> Node:
+    node = flow.step(add_one, value=flow.input)
+    for _ in range(STEPS - 1):
+        node = flow.step(add_one, value=node)
+    return node
+
+
+class LedgerworkAdapter(Adapter):
+    package = "ledgerwork"
+    busy: ClassVar[Tuning] = {}
+    idle: ClassVar[Tuning] = {}
+    unfinished = f"SELECT FROM {_SCHEMA}.runs WHERE status IN ('queued', 'running')"
+    succeeded = f"SELECT FROM {_SCHEMA}.runs WHERE status = 'succeeded'"
+
+    @staticmethod
+    def serve(url: str, **tuning: Any) -> None:
+        Worker(app, url, schema=_SCHEMA, **tuning).run()
+
+    def __init__(self, url: str) -> None:
+        with closing(Database(find_address(url, _SCHEMA), 1)) as database:
+            install(database)
+        self._client = Client(url, schema=_SCHEMA)
+
+    def start(self, value: int) -> Run:
+        return self._client.start(chain, value)
+
+    def start_many(self, values: Sequence[int]) -> list[Run]:
+        return self._client.start_many(chain, values)
+
+    def result(self, handle: Run) -> object:
+        return handle.result()
+
+    def close(self) -> None:
+        self._client.close()
+
+
+ADAPTER = LedgerworkAdapter
