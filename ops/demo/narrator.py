@@ -22,7 +22,7 @@ _MEANINGS: dict[str, tuple[str, Callable[[EventInfo], str | None]]] = {
     "run.started": ("", lambda e: f"an order of {money(e.payload['cents'])} to {e.payload['country']}"),
     "attempt.started": ("", lambda e: _STARTS[e.data["kind"]].format(e.data["number"])),
     "attempt.ended": ("yellow", lambda e: _ending(e)),
-    "attempt.reported_late": ("magenta", lambda e: f"reports late: {e.payload.get('id', e.data['outcome'])}"),
+    "attempt.reported_late": ("magenta", lambda e: f"reports late: {_late_answer(e)}"),
     "effect.unknown": ("yellow", lambda e: "effect unknown: it may have happened"),
     "effect.confirmed": ("green", lambda e: f"{e.payload['id']} confirmed by {_SOURCES[e.data['source']]}"),
     "effect.not_done": ("", lambda e: "the provider has no such charge"),
@@ -40,6 +40,11 @@ def _ending(event: EventInfo) -> str | None:
     if outcome == "verdict":
         return f"fails for good: {event.payload['message']}"
     return {"lost": "the lease has expired: taken over", "failed": "the call raised an error"}.get(outcome)
+
+
+def _late_answer(event: EventInfo) -> object:
+    """A receipt's id. On a machine that stalls past a lease, any other attempt may report late too."""
+    return event.payload["id"] if isinstance(event.payload, dict) and "id" in event.payload else event.data["outcome"]
 
 
 def money(cents: int) -> str:

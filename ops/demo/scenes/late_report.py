@@ -24,9 +24,7 @@ def play(stage: Stage, tell: Narrator) -> None:
     tell.fault(f"the stuck request goes through, and {sleeper} wakes up")
     stall.released.set()
     stage.workers[sleeper].send_signal(signal.SIGCONT)
-    stage.until(
-        "the late report", lambda: any(attempt.late_outcome for attempt in run.attempts() if attempt.kind == "run")
-    )
+    stage.until("the late report to be disputed", lambda: run.effects()[0].disputed)
     tell.events(run)
     tell.verdict(stage, run, "succeeded", "disputed", ledger=[1250, 1250])
     expect("the receipt on record", run.effects()[0].receipt, recorded)
