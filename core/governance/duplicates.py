@@ -1,0 +1,49 @@
+"""Which of the candidates under one id, if any, is the object.
+
+The choice shapes the graph that everything else is judged in, so a decision that makes it has to
+stand alone: it may not wait for approval, depend on anything but the id it settles, or cite an id
+that no intact source has.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from ledgerwork.core.governance.findings import Note, listing
+from ledgerwork.core.governance.nodes import Node
+from ledgerwork.core.governance.records import EXCLUDED, Record
+from ledgerwork.core.governance.roles import Roles
+
+
+def choose(
+    id: str, candidates: Mapping[str, Sequence[Record]], decisions: Iterable[Node], roles: Roles
+) -> list[Record]:
+    """The records of `id`, with at most one admitted. `decisions` are those whose `keeps` names it."""
+    versions = {record.node.digest: record for record in candidates[id]}
+    if len(versions) == 1:
+        return [replace(record, admitted=True) for record in versions.values()]
+    kept = {
+        decision.keeps.canonical_digest
+        for decision in decisions
+        if decision.keeps
+        and decision.keeps.canonical_digest in versions
+        and roles.empowers(decision)
+        and len(candidates[decision.id]) == 1
+        and not (decision.risky or decision.bare_claim)
+        and {*decision.targets({"depends_on"}), *decision.evidence} <= {id}
+        and all(candidates.get(target) for target in decision.named)
+    }
+    winner = kept.pop() if len(kept) == 1 else None
+    outcome = f"; {winner} was kept" if winner else f": {listing(versions)}"
+    detail = f"{len(versions)} different objects use the id {id}{outcome}"
+    note, bearer = Note("DUPLICATE_ID_CONFLICT", detail, settled=bool(winner)), winner or min(versions)
+    return [
+        replace(
+            record,
+            admitted=digest == winner,
+            contested=winner is None,
+            verdict=record.verdict if digest == winner else EXCLUDED,
+            duplicate=note if digest == bearer else None,
+        )
+        for digest, record in versions.items()
+    ]

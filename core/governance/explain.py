@@ -1,0 +1,101 @@
+"""A work item's standing in plain words."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ledgerwork.core.errors import NotFound
+from ledgerwork.core.governance.closure import decisive
+from ledgerwork.core.governance.findings import Standing, listing
+from ledgerwork.core.governance.index import Index, key
+from ledgerwork.core.governance.profile import ANY, Lifecycle, Names, Profile
+from ledgerwork.core.governance.records import Record, Work
+
+_ACCEPTANCE = {"accepted": " and accepted", "undetermined": " and not accepted", "not_required": ""}
+# What ends a finding, and whether that takes an authority.
+_REMEDIES = {
+    "UNRESOLVED_CONFLICT": (
+        True,
+        "settle the conflict with a decision that resolves all sides and selects one",
+    ),
+    "HUMAN_APPROVAL_REQUIRED": (True, "approve {id}"),
+    "DUPLICATE_ID_CONFLICT": (True, "name the version of {id} to keep"),
+    "MISSING_REFERENCE": (False, "supply {target}"),
+    "RECIPROCITY_MISSING": (False, "report on the work"),
+    "CHILD_WORK_OPEN": (False, "see that {target} is finished"),
+}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    work: Work
+    summary: str
+    problems: tuple[str, ...]  # what keeps it from being valid
+    next_steps: tuple[str, ...]  # who may do what
+    ignored: tuple[str, ...]  # objects that are not valid, and change nothing
+
+    def __str__(self) -> str:
+        lines = [self.summary]
+        for title, items in (("Why", self.problems), ("Next", self.next_steps), ("No effect", self.ignored)):
+            if items:
+                lines += [f"{title}:", *(f"  - {item}" for item in items)]
+        return "\n".join(lines)
+
+
+def explain(work_id: str, index: Index, profile: Profile) -> Explanation:
+    """Raises `NotFound` if no intact object belongs to the work item."""
+    work = next(iter(index.works([work_id])), None)
+    if work is None:
+        raise NotFound(f"There is no work item {work_id!r}.")
+    found = {(each.node.id, each.node.digest): each for each in index.find([key("work", work_id)])}
+    records = [found[name] for name in sorted(found)]
+    causes = decisive(records, work.carrier_id, work.progress)
+    carrier = next((each for each in records if each.admitted and each.node.id == work.carrier_id), None)
+    problems = [*_sentences(causes)]
+    if carrier is None and not any(each.contested for each in causes):
+        problems.insert(0, f"its carrier {listing({each.node.carrier_id for each in records})} is missing")
+    steps = [*_remedies(causes, profile)]
+    forked = any(each.node.move and each.standing is Standing.DISPUTED for each in causes)
+    if carrier and carrier.verdict.standing is Standing.VALID and not forked:
+        steps += _moves(work, profile.lifecycle(carrier.node.lifecycle))
+    decided = {each.node.digest for each in causes}
+    return Explanation(
+        work,
+        f"{work_id} is {work.state}{_ACCEPTANCE[work.acceptance]}. Its standing is {work.standing}.",
+        tuple(dict.fromkeys(problems)),
+        tuple(dict.fromkeys(steps)),
+        tuple(_sentences(each for each in records if each.node.digest not in decided)),
+    )
+
+
+def _sentences(records: Iterable[Record]) -> Iterator[str]:
+    for record in records:
+        yield from (f"{record.node.type} {record.node.id}: {reason}" for reason in record.reasons)
+
+
+def _who(roles: Names) -> str:
+    return "anyone" if ANY in roles else " or ".join(sorted(roles)) or "nobody"
+
+
+def _remedies(causes: Iterable[Record], profile: Profile) -> Iterator[str]:
+    for record in causes:
+        for finding in record.findings:
+            if finding.code == "DUPLICATE_ID_CONFLICT" and not profile.extensions.choose_duplicates:
+                continue
+            if finding.code in _REMEDIES and finding.severity != "info":
+                by_authority, remedy = _REMEDIES[finding.code]
+                who = _who(profile.risk.approval_roles) if by_authority else "anyone"
+                yield f"{who} may {remedy.format(id=record.node.id, target=finding.target_id)}"
+            elif finding.code == "STATE_EVIDENCE_CONFLICT" and profile.extensions.superseded_observations:
+                yield f"{record.node.creator} may supersede {record.node.id} with a new observation"
+
+
+def _moves(work: Work, lifecycle: Lifecycle) -> Iterator[str]:
+    policy = lifecycle.acceptance
+    gated = policy.states_requiring_acceptance
+    for rule in lifecycle.transitions:
+        if rule.source == work.state:
+            needs = set(rule.required_relations)
+            if rule.to in gated and rule.source not in gated and not lifecycle.enters_unaccepted:
+                needs |= policy.acceptance_relations
+            citing = f", with references for {listing(f'`{name}`' for name in needs)}" if needs else ""
+            yield f"{_who(rule.allowed_roles)} may {rule.action} it (to {rule.to}){citing}"

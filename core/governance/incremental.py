@@ -1,0 +1,198 @@
+"""Judge new sources against an index, touching only what they can affect.
+
+An update settles which objects enter or leave the graph, grows the region that this can affect, loads
+what surrounds it, and runs the full Reader's own rules there. Applying its changes leaves the index
+equal to a `read` of every source so far.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from ledgerwork.core.governance.closure import RESPONSES, close, is_gated, parent_of
+from ledgerwork.core.governance.duplicates import choose
+from ledgerwork.core.governance.graph import Graph
+from ledgerwork.core.governance.index import Changes, Index, key
+from ledgerwork.core.governance.lifecycle import Progress
+from ledgerwork.core.governance.nodes import Node
+from ledgerwork.core.governance.order import Outline, Stage, Tangle, outline, untangle
+from ledgerwork.core.governance.overlay import Overlay
+from ledgerwork.core.governance.profile import Profile
+from ledgerwork.core.governance.reader import Intake, Sources
+from ledgerwork.core.governance.records import Record, Work
+from ledgerwork.core.governance.region import Region
+from ledgerwork.core.governance.verdicts import judge
+
+
+def update(sources: Sources, index: Index, profile: Profile) -> Changes:
+    """The changes that these sources make. Nothing is stored, and sources seen before change nothing."""
+    intake, overlay = Intake(sources, profile), Overlay(index, profile)
+    overlay.find(key("id", record.node.id) for record in intake.records.values())
+    new = [record.node for digest, record in intake.records.items() if digest not in overlay.stored]
+    for digest, record in intake.records.items():
+        overlay.put(overlay.stored.get(digest, record).also_from(record.source_ids))
+
+    reassigned = _reassigned(new, overlay)
+    moved, readmitted = _admit(new, reassigned, overlay)
+    # Only a tangle depends on order outside its work item, and only if a path into it has changed.
+    disturbed = overlay.descendants(moved) if moved and index.any_tangled() else {}
+    reordered = {node.id for node in disturbed.values()}
+    suspects = overlay.works({node.work_id for node in disturbed.values() if node.move})
+
+    region = Region(overlay, profile)
+    region.grow(
+        moved,
+        also=[
+            node for node in reassigned if overlay.records[node.digest].admitted and _checked(node, profile)
+        ],
+        walks=[
+            *(id for id, work in suspects.items() if work.tangled),
+            *({node.work_id for node in new} - overlay.works({node.work_id for node in new}).keys()),
+        ],
+    )
+    progress = _judge(region, reordered, overlay, profile)
+    works = _close([*region.nodes.values(), *readmitted], progress, overlay, index, profile)
+    before = overlay.works(works)
+    return Changes(
+        records=[
+            record for digest, record in overlay.records.items() if record != overlay.stored.get(digest)
+        ],
+        works=[(before.get(id), work) for id, work in sorted(works.items()) if work != before.get(id)],
+        refusals=frozenset(intake.refusals),
+        arrived=[overlay.records[digest] for digest in intake.records],
+    )
+
+
+def _checked(node: Node, profile: Profile) -> bool:
+    """Whether any rule asks if its creator holds its role."""
+    types = (*profile.extensions.creator_roles, *profile.risk.approval_object_types)
+    return bool(node.move or node.holder or node.type in types)
+
+
+def _reassigned(new: Collection[Node], overlay: Overlay) -> list[Node]:
+    """The objects written in a role that these grant or revoke, directly or through further grants."""
+    found: list[Node] = []
+    frontier = [record.node for record in overlay.find(key("id", node.id) for node in new)]
+    seen: set[tuple[str, str]] = set()
+    while holders := {node.holder for node in frontier if node.holder} - seen:
+        seen |= holders
+        frontier = [record.node for record in overlay.find(key("actor", *holder) for holder in holders)]
+        found += frontier
+    return found
+
+
+def _admit(
+    new: Collection[Node], reassigned: Collection[Node], overlay: Overlay
+) -> tuple[list[Node], list[Node]]:
+    """Choose again under each id where the choice can differ.
+
+    Returns the objects that entered or left the graph, and all whose record changed.
+    """
+    nearby = [
+        record.node for record in overlay.find(key(k, node.id) for node in new for k in ("id", "cites"))
+    ]
+    ids = {node.id for node in new} | {node.keeps.id for node in (*nearby, *reassigned) if node.keeps}
+    decisions = [record.node for record in overlay.find(key("keeps", id) for id in ids)]
+    choices: dict[str, list[Node]] = defaultdict(list)
+    for decision in decisions:
+        choices[decision.keeps.id if decision.keeps else ""].append(decision)
+    candidates: dict[str, list[Record]] = defaultdict(list)
+    for record in overlay.find(key("id", id) for id in ids.union(*({d.id, *d.named} for d in decisions))):
+        candidates[record.node.id].append(record)
+    roles, moved, changed = overlay.roles(decisions), [], []
+    for id in ids & candidates.keys():
+        for record in choose(id, candidates, choices[id], roles):
+            if record.admitted != overlay.records[record.node.digest].admitted:
+                moved.append(record.node)
+            if record != overlay.stored.get(record.node.digest):
+                changed.append(record.node)
+            overlay.put(record)
+    return moved, changed
+
+
+def _judge(region: Region, reordered: set[str], overlay: Overlay, profile: Profile) -> dict[str, Progress]:
+    nodes = list(region.nodes.values())
+    deciding = {"resolves", *profile.risk.approval_relations}
+    overlay.surround(nodes)
+    overlay.find(
+        [
+            *(key("work", id) for id in region.walks.union(node.work_id for node in nodes)),
+            *(key("id", id) for node in nodes for id in node.named),
+        ]
+    )
+    witnesses = overlay.admitted(key("cites", node.id) for node in nodes)
+    witnesses = [node for node in witnesses if node.targets(deciding)]
+    witnesses += overlay.admitted(key("id", id) for node in nodes for id in node.targets(deciding))
+    roles = overlay.roles(node for node in (*nodes, *witnesses) if _checked(node, profile))
+
+    graph = _graph(overlay, profile)
+    given = {
+        record.node.id: record.verdict.standing
+        for record in overlay.records.values()
+        if record.admitted and record.node.id not in region.nodes
+    }
+    outlines = {id: outline(graph.works.get(id, ()), profile) for id in region.walks}
+    tangles = _tangles(outlines, reordered, graph, overlay)
+    verdicts, progress = judge(nodes, graph, roles, outlines, tangles, given)
+    for node in nodes:
+        overlay.put(replace(overlay.records[node.digest], verdict=verdicts[node.id]))
+    return progress
+
+
+def _graph(overlay: Overlay, profile: Profile) -> Graph:
+    return Graph((record.node for record in overlay.records.values() if record.admitted), profile)
+
+
+def _tangles(
+    outlines: Mapping[str, Outline], reordered: set[str], graph: Graph, overlay: Overlay
+) -> dict[Stage, Tangle]:
+    known = {
+        tangle.members: tangle
+        for work in overlay.works(outlines).values()
+        for tangle in work.progress.tangles
+        if reordered.isdisjoint(tangle.members)
+    }
+    stages = [stage for each in outlines.values() for stage in each.stages if len(stage) > 1]
+    unknown = [stage for stage in stages if stage not in known]
+    between = overlay.descendants(graph.nodes[id] for stage in unknown for id in stage)
+    return known | untangle(unknown, between.values(), graph.profile)
+
+
+def _close(
+    touched: Collection[Node], progress: dict[str, Progress], overlay: Overlay, index: Index, profile: Profile
+) -> dict[str, Work]:
+    """Sum up the work items of these objects, those they respond to, and the parents that wait on them."""
+    responding = profile.work_graph.response_relations
+    answered = {id for node in touched if node.type in RESPONSES for id in node.targets(responding)}
+    frontier = {node.work_id for node in (*touched, *overlay.admitted(key("id", id) for id in answered))}
+    frontier.update(progress)
+    members: dict[str, list[Record]] = {}
+    while frontier:
+        members |= {id: [] for id in frontier}
+        records = overlay.find(key("work", id) for id in frontier)
+        for record in records:
+            members[record.node.work_id].append(record)
+        stored = overlay.works(frontier)
+        progress |= {id: work.progress for id, work in stored.items() if id not in progress}
+        own = Graph((record.node for record in records if record.admitted), profile)
+        parents = {parent_of(id, own, members[id]) for id in frontier}
+        parents.update(work.parent_id for work in stored.values())
+        above = overlay.works({id for id in parents if id and id not in members})
+        # Only work in a gated state looks at its children, and that work is never `not_required`.
+        frontier = {id for id, work in above.items() if work.acceptance != "not_required"}
+
+    own = _graph(overlay, profile)
+    gated = [id for id in members if is_gated(id, progress[id], own)]
+    carriers = [own.carriers[id].id for id in gated if id in own.carriers]
+    overlay.find(key("link", relation, id) for id in carriers for relation in responding)
+    children = {
+        work.id: work for work in (index.open_children(gated) if gated else ()) if work.id not in members
+    }
+    standings = {each.node.id: each.verdict.standing for each in overlay.records.values() if each.admitted}
+    works = {}
+    for work, marked in close(members, progress, _graph(overlay, profile), standings, children.values()):
+        works[work.id] = work
+        for record in marked:
+            overlay.put(record)
+    return works

@@ -1,0 +1,193 @@
+"""Walk a work item's transitions, one visit to a state at a time.
+
+The transitions that leave a visit are the valid ones with no undecided ancestor. If they agree on the
+next state they all apply. If they do not, that is a fork, and nothing more applies until an authority
+selects a branch.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import msgspec
+
+from ledgerwork.core.governance.findings import Note, Standing, listing
+from ledgerwork.core.governance.graph import Graph
+from ledgerwork.core.governance.nodes import Node
+from ledgerwork.core.governance.order import Outline, Stage, Tangle
+from ledgerwork.core.governance.profile import Acceptance, allows
+from ledgerwork.core.governance.questions import Asking, Firmness
+from ledgerwork.core.governance.roles import Roles
+
+
+class Progress(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where a work item's transitions leave it."""
+
+    state: str
+    responsible: str | None = None
+    visit: int = 0  # how many times the state has moved
+    round: int = 1  # how many times it has been in this state
+    last_applied: tuple[str, ...] = ()
+    accepted_by: str | None = None  # the transition that accepted it, while it stays in a gated state
+    acceptance_failed: bool = False  # an entry to a gated state lacked acceptance, and none has had it since
+    waiting: tuple[str, ...] = ()  # allowed transitions from this visit that something still holds back
+    heads: tuple[str, ...] = ()
+    tangles: tuple[Tangle, ...] = ()
+
+
+def accepts(node: Node, graph: Graph, policy: Acceptance) -> bool:
+    return allows(policy.allowed_roles, node.role) and any(
+        target.creator != node.creator or not policy.requires_independent_actor
+        for target in graph.targets(node, policy.acceptance_relations)
+    )
+
+
+class Walk:
+    def __init__(
+        self,
+        work_id: str,
+        graph: Graph,
+        roles: Roles,
+        settle: Callable[[Sequence[Node]], Asking[str | None]],
+        decide: Callable[[str, Note | None], None],
+    ) -> None:
+        """`settle` finds the branch that an authority selects. `decide` hears each transition's outcome."""
+        self._graph, self._roles, self._settle, self._decide = graph, roles, settle, decide
+        self._lifecycle = graph.lifecycle(work_id)
+        self._gated = self._lifecycle.acceptance.states_requiring_acceptance
+        self._carrier = graph.carriers.get(work_id)
+        self._state = self._lifecycle.initial_state
+        self._visits = Counter([self._state])
+        self._applied: list[Node] = []
+        self._waiting: list[str] = []
+        self._accepted_by: str | None = None
+        self._acceptance_failed = False
+        self._halt: str | None = None
+
+    def run(self, outline: Outline, tangles: Mapping[Stage, Tangle]) -> Asking[Progress]:
+        if outline.stages:
+            standing = self._carrier and (yield ("standing", self._carrier.id), Firmness.TRANSITION)
+            if standing is not Standing.VALID:
+                self._halt = "its carrier is missing or not valid"
+        for stage in outline.stages:
+            before = [int(mask, 16) for mask in tangles[stage].before] if len(stage) > 1 else [0]
+            yield from self._stage([self._graph.nodes[id] for id in stage], before)
+        holder = self._applied[0] if self._applied else self._carrier
+        return Progress(
+            state=self._state,
+            responsible=holder.role if holder else None,
+            visit=self._visits.total() - 1,
+            round=self._visits[self._state],
+            last_applied=tuple(node.id for node in self._applied),
+            accepted_by=self._accepted_by,
+            acceptance_failed=self._acceptance_failed,
+            waiting=tuple(sorted(self._waiting)),
+            heads=outline.heads,
+            tangles=tuple(tangles[stage] for stage in outline.stages if len(stage) > 1),
+        )
+
+    def _stage(self, members: Sequence[Node], before: Sequence[int]) -> Asking[None]:
+        undecided = (1 << len(members)) - 1
+        entered = 0  # the members that began the current visit; none if it began before this stage
+        ready = list(reversed(range(len(members))))
+        parked: dict[int, list[int]] = defaultdict(list)
+        while ready:
+            leaving: list[int] = []
+            while ready:
+                index = ready.pop()
+                if blocking := before[index] & undecided:
+                    parked[blocking.bit_length() - 1].append(index)
+                elif (
+                    yield from self._may_leave(members[index], bool(entered and not before[index] & entered))
+                ):
+                    leaving.append(index)
+                else:
+                    undecided ^= 1 << index
+                    ready += parked.pop(index, ())
+            if applied := (yield from self._leave([members[index] for index in leaving])):
+                entered = sum(1 << index for index in leaving if members[index].id in applied)
+            for index in leaving:
+                undecided ^= 1 << index
+                ready += parked.pop(index, ())
+
+    def _may_leave(self, node: Node, stranded: bool) -> Asking[bool]:
+        """Whether the transition is valid, forks apart. If it is not, its outcome is decided here."""
+        note = self._refusal(node, stranded)
+        if note is None:
+            note = self._shortfall(node)
+            basis = yield ("basis", node.id), Firmness.TRANSITION
+            if basis is None:
+                note = note or Note("LIFECYCLE_UNDETERMINED", "its evidence rests on its own outcome")
+            elif note is None and basis is Standing.VALID:
+                return True
+            elif basis.judgment != "invalid":
+                self._waiting.append(node.id)
+            if note and note.code == "ACCEPTANCE_UNDETERMINED":
+                self._acceptance_failed = True
+        self._decide(node.id, note)
+        return False
+
+    def _refusal(self, node: Node, stranded: bool) -> Note | None:
+        """What is wrong with the attempt itself, as opposed to the evidence behind it."""
+        move = node.move
+        assert move is not None
+        if self._halt or stranded:
+            return Note("LIFECYCLE_UNDETERMINED", self._halt or "it follows a branch that was not selected")
+        if move.source != self._state:
+            return Note("LIFECYCLE_UNDETERMINED", f"it leaves {move.source}, but the state was {self._state}")
+        if (rule := self._lifecycle.rule(move)) is None:
+            return Note("ILLEGAL_TRANSITION", f"{move.action} does not lead from {move.source} to {move.to}")
+        if not self._lifecycle.declared_roles:
+            if doubt := self._roles.doubt(node, rule.allowed_roles, move.action):
+                return doubt
+        elif not allows(rule.allowed_roles, node.role):
+            return Note("AUTHORITY_DENIED", f"the role {node.role} may not {move.action}")
+        for relation in sorted(rule.required_relations):
+            if not node.targets({relation}):
+                return Note(
+                    "LIFECYCLE_UNDETERMINED", f"{move.action} needs a `{relation}` reference", relation
+                )
+        return None
+
+    def _shortfall(self, node: Node) -> Note | None:
+        rule, policy = self._lifecycle.rule(node.move), self._lifecycle.acceptance
+        assert rule is not None
+        for relation in sorted(rule.required_relations):
+            if not self._graph.targets(node, {relation}):
+                return Note("LIFECYCLE_UNDETERMINED", f"its `{relation}` reference reaches nothing", relation)
+        entering = rule.to in self._gated and rule.source not in self._gated
+        if entering and not self._lifecycle.enters_unaccepted and not accepts(node, self._graph, policy):
+            detail = f"{rule.to} needs {listing(policy.allowed_roles)} to accept someone else's result"
+            return Note("ACCEPTANCE_UNDETERMINED", detail)
+        return None
+
+    def _leave(self, leaving: Iterable[Node]) -> Asking[set[str]]:
+        """Decide the valid transitions out of this visit, and return those that apply."""
+        branches = applied = sorted(leaving, key=lambda node: node.id)
+        note = None
+        if len({node.move.to for node in branches if node.move}) > 1:
+            selected = yield from self._settle(branches)
+            applied = [node for node in branches if node.id == selected]
+            if not applied:
+                names = listing(node.id for node in branches)
+                note = Note(
+                    "UNRESOLVED_CONFLICT", f"{names} leave {self._state} for different states, unordered"
+                )
+                self._halt = f"the way out of {self._state} is in dispute"
+        if applied:
+            self._apply(applied)
+        for node in branches:
+            self._decide(node.id, note)
+        return {node.id for node in applied}
+
+    def _apply(self, applied: list[Node]) -> None:
+        assert applied[0].move is not None
+        self._state, self._applied, self._waiting = applied[0].move.to, applied, []
+        self._visits[self._state] += 1
+        if self._state not in self._gated:
+            self._accepted_by = None
+        elif self._accepted_by is None:
+            policy = self._lifecycle.acceptance
+            self._accepted_by = next(
+                (node.id for node in applied if accepts(node, self._graph, policy)), None
+            )
+            self._acceptance_failed = False
