@@ -1,1 +1,0 @@
-"""Other formats, translated to ours."""
