@@ -10,6 +10,7 @@ from ledgerwork.core.events import catalog, streams
 from ledgerwork.core.events.chain import Head, Record, broken, verify
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import RunStarted
+from ledgerwork.core.governance.sources import fold_profile, fold_source
 from ledgerwork.core.graphs.model import Graph, digest_of
 from ledgerwork.core.runs.evolve import evolve
 from ledgerwork.core.runs.sharing import KeyState
@@ -74,6 +75,10 @@ def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
             return lambda state, event: (state or Subscriptions()).evolve(event)
         case streams.WORKFLOW:
             return _versions
+        case streams.SOURCE:
+            return fold_source
+        case streams.PROFILE:
+            return fold_profile
         case streams.QUARANTINE:
             return _quarantine_reason
         case _:

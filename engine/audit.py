@@ -6,11 +6,12 @@ from functools import partial
 from itertools import islice
 
 from ledgerwork.core.events.chain import Head
-from ledgerwork.core.events.streams import QUARANTINE, RUN
+from ledgerwork.core.events.streams import QUARANTINE, RUN, SOURCE
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import checking, scanning
 from ledgerwork.projections.checking import Finding
+from ledgerwork.projections.governance import checking as governance
 from ledgerwork.projections.loading import Cache, Loader
 from ledgerwork.store import log
 from ledgerwork.store.sessions import Session
@@ -55,6 +56,8 @@ def audit(
     for run_id in engine.read(scanning.runs_without_history):
         detail = "The tables have rows for it, and the log has no events: it was deleted, or the rows are forged."
         findings.setdefault((RUN + run_id, ""), Finding("tables", RUN + run_id, detail))
+    for finding in engine.read(lambda session: governance.check(Loader(session, cache)), snapshot=True):
+        findings.setdefault((finding.stream, finding.detail if finding.kind == "law" else ""), finding)
     report.findings = sorted(findings.values(), key=lambda finding: finding.stream)
     for finding in report.findings:
         if finding.kind == "broken" and not finding.stream.startswith(QUARANTINE):
@@ -92,6 +95,9 @@ def _loss(stream: str, saved: Head, stream_exists: bool, event_exists: bool) -> 
 
 
 def _quarantine(tx: Transaction, finding: Finding) -> None:
+    if finding.stream.startswith(SOURCE):
+        tx.ledger.discard(finding.stream, finding.detail)
+        return
     # The record comes first, so that a run whose stream and rows are both gone is found by it.
     tx.quarantine(finding.stream, finding.detail)
     if finding.stream.startswith(RUN):

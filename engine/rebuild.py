@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from ledgerwork.core.errors import BrokenStream, NewerStream
+from ledgerwork.core.errors import BrokenStream, NewerStream, StreamError
 from ledgerwork.core.events.streams import QUARANTINE, RUN
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
@@ -14,6 +14,8 @@ from ledgerwork.projections import scanning, writing
 class RebuildReport:
     runs: int = 0
     events: int = 0
+    objects: int = 0
+    lost_evidence: list[str] = field(default_factory=list)  # what was found wrong with sources or the profile
     quarantined: list[str] = field(default_factory=list)
     newer: list[str] = field(default_factory=list)  # left as they were
     removed: list[str] = field(default_factory=list)  # rows that had no events behind them
@@ -24,6 +26,7 @@ def rebuild(engine: Engine, progress: scanning.Progress | None = None) -> Rebuil
     report = RebuildReport(removed=engine.read(scanning.runs_without_history))
     if report.removed:
         engine.transact(lambda tx: writing.remove(tx.session, report.removed))
+    engine.transact(partial(_rebuild_governance, report=report))
     seen_in_quarantine: set[str] = set()
     for portion in scanning.portions(engine.database):
         names = {name.removeprefix(QUARANTINE) for name in portion} - seen_in_quarantine
@@ -37,6 +40,15 @@ def rebuild(engine: Engine, progress: scanning.Progress | None = None) -> Rebuil
         if progress:
             progress(sum(portion.values()))
     return report
+
+
+def _rebuild_governance(tx: Transaction, report: RebuildReport) -> None:
+    try:
+        changes, losses = tx.ledger.read_again()
+    except StreamError as error:  # the runs can be rebuilt all the same
+        report.lost_evidence = [str(error)]
+    else:
+        report.objects, report.lost_evidence = len(changes.records), [str(loss) for loss in losses]
 
 
 def _rebuild_runs(tx: Transaction, run_ids: list[str]) -> tuple[list[str], list[str]]:

@@ -27,17 +27,15 @@ from ledgerwork.core.runs.decide import decide
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.subscriptions import Subscriptions
+from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.projections import writing
 from ledgerwork.projections.loading import Cache, Loader
 from ledgerwork.projections.rows import Rows
 from ledgerwork.store import bulk, log, tables, wakeups
-from ledgerwork.store.sessions import Contended, Session
+from ledgerwork.store.sessions import Busy as Busy
+from ledgerwork.store.sessions import Session
 
 _UNCHANGED = List()  # type: ignore[var-annotated]
-
-
-class Busy(Contended):
-    """Another transaction holds a lock that we chose not to wait for. Ours is still good."""
 
 
 @dataclass(slots=True)
@@ -54,6 +52,7 @@ class Transaction:
     ) -> None:
         self.session, self.actor = session, actor
         self.loader = Loader(session, cache)
+        self.ledger = Ledger(self)
         self.hints: set[wakeups.Hint] = set()
         self.witness: Record | None = None
         self._cache, self._limits, self._wait = cache, limits, wait
@@ -224,6 +223,15 @@ class Transaction:
         """Append one event. Each keyword is a relation, and its value the target."""
         refs = tuple(Reference(relation, target) for relation, target in references.items())
         self.append(stream, [Event(fact, self.now, self.actor, payload, refs)])
+
+    def originate(self, stream: str, fact: Fact, payload: bytes) -> None:
+        """Make a stream of one event, whose name some other lock guards."""
+        self._seal(stream, NOTHING, [Event(fact, self.now, self.actor, payload)], None)
+
+    @property
+    def may_wait_for_governance(self) -> bool:
+        """Its lock comes first, so it is waited for only by a client that holds no other."""
+        return self._wait and not (self._runs or self._shared)
 
     def quarantine(self, stream: str, reason: str) -> None:
         """Put on record that a stream cannot be believed. A run's stream must have been opened."""

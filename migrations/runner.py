@@ -10,16 +10,17 @@ from ledgerwork.store import log, schema
 from ledgerwork.store.borrowed import BorrowedSession
 from ledgerwork.store.database import Database, connect
 from ledgerwork.store.sessions import translate
-from ledgerwork.store.settings import Address
+from ledgerwork.store.settings import Address, find_identity
 
 OLDEST_POSTGRES = 15
 _ALEMBIC_IS_GLOBAL = threading.Lock()
 
 
-def migrate(database: Database, target: str = schema.REVISIONS[-1]) -> str | None:
+def migrate(database: Database, target: str = schema.REVISIONS[-1], *, identity: str | None = None) -> str | None:
     """Upgrade in one transaction, and return the revision that was found. A current schema gets no DDL.
 
-    Any number of processes may do this at once: one does the work, and the rest find it done.
+    Any number of processes may do this at once: one does the work, and the rest find it done. Its
+    `identity`, by default that of a plain `Client()`, becomes the admin of the built-in profile.
     """
     found = database.read(schema.revision)
     if found == target:
@@ -32,19 +33,19 @@ def migrate(database: Database, target: str = schema.REVISIONS[-1]) -> str | Non
     )
     try:
         with _ALEMBIC_IS_GLOBAL, engine.begin() as connection:
-            return _upgrade(connection, database.address, target)
+            return _upgrade(connection, database.address, target, find_identity(identity))
     except sqlalchemy.exc.DBAPIError as error:
         raise translate(error.orig or error, str(database.address)) from None
 
 
-def install(database: Database) -> None:
+def install(database: Database, identity: str | None = None) -> None:
     """Create the tables in a database that has none. Changing tables that are in use is left to `migrate`."""
     if database.read(schema.revision) is None:
-        migrate(database)
+        migrate(database, identity=identity)
     database.read(schema.require_current)
 
 
-def _upgrade(connection: sqlalchemy.Connection, address: Address, target: str) -> str | None:
+def _upgrade(connection: sqlalchemy.Connection, address: Address, target: str, founder: str) -> str | None:
     from alembic import command, config  # slow to import, and most starts have nothing to migrate
 
     session = BorrowedSession(connection, address.schema, None)
@@ -62,7 +63,9 @@ def _upgrade(connection: sqlalchemy.Connection, address: Address, target: str) -
         session.execute("CREATE SCHEMA {s}")
     session.execute("SET LOCAL search_path = {s}")
     found = schema.revision(session)
-    settings = config.Config(attributes={"connection": connection, "version_table_schema": address.schema})
+    settings = config.Config(
+        attributes={"connection": connection, "version_table_schema": address.schema, "founder": founder}
+    )
     settings.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     command.upgrade(settings, target)
     return found

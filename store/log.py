@@ -81,9 +81,9 @@ def run_heads(session: Session, run_ids: Collection[str], locking: str = "") -> 
     return {run_id: Head(seq, hash_ or b"") for run_id, seq, hash_ in rows}
 
 
-def lock_stream(session: Session, stream: str, *, wait: bool) -> bool:
+def lock_stream(session: Session, stream: str, *, wait: bool, shared: bool = False) -> bool:
     """Lock a stream that has no row of its own, until the transaction ends."""
-    function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+    function = f"pg_{'' if wait else 'try_'}advisory_xact_lock{'_shared' if shared else ''}"
     answer: str = session.execute(f"SELECT {function}({lock_number(session.schema, stream)})::text")[0][0]
     return answer != "false"
 

@@ -29,6 +29,10 @@ class Contended(DatabaseUnavailable):
     """Someone else was in the way. The transaction was rolled back, and may be tried again."""
 
 
+class Busy(Contended):
+    """Another transaction holds a lock that we chose not to wait for. Ours is still good."""
+
+
 class Session(ABC):
     def __init__(self, schema: str) -> None:
         self.schema = schema

@@ -1,5 +1,6 @@
-"""Finding the database."""
+"""Finding the database, and who is using it."""
 
+import getpass
 import os
 import re
 from dataclasses import dataclass, field
@@ -10,9 +11,11 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue
+from ledgerwork.core.names import check_name
 
 URL_VARIABLE = "LEDGERWORK_DATABASE_URL"
 SCHEMA_VARIABLE = "LEDGERWORK_SCHEMA"
+IDENTITY_VARIABLE = "LEDGERWORK_IDENTITY"
 LOCAL_FOLDER = Path(".ledgerwork")
 LOCAL_USER = "ledgerwork"
 
@@ -76,3 +79,15 @@ def running_cluster_url(folder: Path) -> str | None:
     if not Path(sockets, f".s.PGSQL.{port}").exists():
         return None
     return f"postgresql://{LOCAL_USER}@/postgres?host={quote(sockets)}&port={port}"
+
+
+def find_identity(given: str | None = None) -> str:
+    """The given identity, else the environment's, else the user's name."""
+    return check_name(given or os.environ.get(IDENTITY_VARIABLE) or _user_name(), "An identity")
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run under a uid that has no name
+        return f"uid-{os.getuid()}"

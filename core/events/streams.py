@@ -5,6 +5,8 @@ GRAPH = "graph/"
 WORKFLOW = "workflow/"
 KEY = "key/"
 SUBSCRIPTIONS = "subscriptions"
+SOURCE = "source/"
+PROFILE = "profile"
 
 # These two are followed by the name of the stream that they are about. They stand apart from it
 # because a broken stream cannot be appended to, and a refusal must outlive its caller's rollback.

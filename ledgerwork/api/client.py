@@ -1,6 +1,5 @@
 """`Client`: starting runs, and acting on them."""
 
-import getpass
 import os
 import time
 from asyncio import AbstractEventLoop
@@ -9,6 +8,7 @@ from datetime import datetime
 from typing import Self
 
 from ledgerwork.api import codecs
+from ledgerwork.api.governing import Governing
 from ledgerwork.api.runs import Run
 from ledgerwork.api.steps import check_choice
 from ledgerwork.api.waiting import Watcher
@@ -25,12 +25,10 @@ from ledgerwork.projections import queries
 from ledgerwork.store.borrowed import BorrowedSession
 from ledgerwork.store.database import Database
 from ledgerwork.store.limits import find_limits
-from ledgerwork.store.settings import find_address
-
-IDENTITY_VARIABLE = "LEDGERWORK_IDENTITY"
+from ledgerwork.store.settings import find_address, find_identity
 
 
-class Client:
+class Client(Governing):
     """Safe to share between threads, and to use on both sides of a `fork`. It connects on first use.
 
     `url` defaults to LEDGERWORK_DATABASE_URL, then to the local database if that is running. `identity`
@@ -46,7 +44,7 @@ class Client:
         pool_size: int = 4,
         limits: Limits | None = None,
     ) -> None:
-        self.identity = check_name(identity or os.environ.get(IDENTITY_VARIABLE) or _user_name(), "An identity")
+        self.identity = find_identity(identity)
         database = Database(find_address(url, schema), positive_int(pool_size, "pool_size"))
         self._engine = Engine(database, self.identity, find_limits(limits))
         self._watcher = Watcher(self._engine)
@@ -161,10 +159,3 @@ class Client:
 def _new_id() -> str:
     """The time, then 72 random bits. Ids that ascend keep the indexes' writes on a few pages."""
     return f"{time.time_ns() // 1_000_000:011x}{os.urandom(9).hex()}"
-
-
-def _user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container may run under a uid that has no name
-        return f"uid-{os.getuid()}"

@@ -24,7 +24,7 @@ def migrate(site: Site, as_json: AsJson = False) -> None:
     from ledgerwork.store.schema import REVISIONS
 
     database = site.bare_engine.database
-    before, now, schema = runner.migrate(database), REVISIONS[-1], database.address.schema
+    before, now, schema = runner.migrate(database, identity=site.identity), REVISIONS[-1], database.address.schema
     if as_json:
         output.print_json({"schema": schema, "before": before, "revision": now, "changed": before != now})
     elif before == now:

@@ -65,7 +65,7 @@ class Site:
         from ledgerwork.migrations.runner import install
 
         if not self._configured_url():
-            install(self.bare_engine.database)
+            install(self.bare_engine.database, self.identity)
         return self._client
 
     @property

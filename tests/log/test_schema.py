@@ -6,7 +6,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from ledgerwork.migrations import runner
-from ledgerwork.store import schema, tables
+from ledgerwork.store import governance_tables, schema, tables
 
 PUBLIC = {
     "events": "stream seq at type version actor refs data payload hash",
@@ -16,6 +16,10 @@ PUBLIC = {
     "attempts": "run_id node path visit number kind worker cause started_at lease_until session_id outcome",
     "effects": "run_id node path visit key state receipt",
     "deliveries": "id run_id topic subscriber state attempts error",
+    "work": "id parent_id state acceptance responsible judgment standing",
+    "objects": "id digest work_id type creator role judgment standing",
+    "links": "from_id relation to_id",
+    "findings": "code severity work_id object_id source_id detail",
     "inbox": "kind run_id work_id reason who since",
 }
 
@@ -24,6 +28,7 @@ def test_the_migrations_produce_the_declared_tables(site):
     site.migrate()
     engine = sqlalchemy.create_engine("postgresql+psycopg://", creator=site.connect, poolclass=sqlalchemy.NullPool)
     with engine.connect() as connection:
+        assert governance_tables.metadata is tables.metadata
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 

@@ -28,7 +28,7 @@ class Site:
         self._threads, self._processes = [], []
 
     def migrate(self):
-        migrate(self.engine.database)
+        migrate(self.engine.database, identity=self.client.identity)
 
     def connect(self, autocommit=True):
         """A psycopg connection with our schema on its search path."""

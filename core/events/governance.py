@@ -1,0 +1,28 @@
+"""Events of governance: the evidence as it came, and the rules that it is judged by."""
+
+from typing import Literal
+
+from ledgerwork.core.events.model import Fact
+
+
+class SourceStored(Fact, frozen=True):
+    """The payload is a JSON string that holds the source's exact bytes, in this encoding."""
+
+    type = "source.stored"
+    source_id: str
+    digest: str
+    size: int
+    encoding: Literal["utf-8", "base64"]
+
+
+class ProfileSet(Fact, frozen=True):
+    """From now on all evidence is judged by the profile in the payload."""
+
+    type = "profile.set"
+    digest: str
+
+
+class PublishRefused(Fact, frozen=True):
+    """A taken object id was asked for with other content. The payload is the object that was refused."""
+
+    type = "publish.refused"

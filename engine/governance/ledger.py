@@ -1,0 +1,143 @@
+"""Governance within one transaction: its lock, its evidence, and keeping the tables equal to a full reading.
+
+Writers share one lock, so no two of them can miss each other, and gates take it shared. It comes before
+all other locks. A transaction that already holds one of those only tries it, and so cannot deadlock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ledgerwork.core.errors import StreamError
+from ledgerwork.core.events.governance import ProfileSet
+from ledgerwork.core.events.streams import PROFILE
+from ledgerwork.core.governance import Changes, Profile, Work, read, update
+from ledgerwork.core.governance.canonical import byte_digest
+from ledgerwork.core.governance.sources import Source, pack, source_stream
+from ledgerwork.projections.governance import evidence, rows
+from ledgerwork.projections.governance.index import TableIndex
+from ledgerwork.store import governance_tables as tables
+from ledgerwork.store import bulk, log
+from ledgerwork.store.sessions import Busy
+
+if TYPE_CHECKING:
+    from ledgerwork.engine.transaction import Transaction
+
+LOCK = "governance"
+# An update asks the tables about each step of a chain. For a batch this large, which is also at least
+# this share of the log, reading everything again is quicker.
+_BULK_SOURCES, _BULK_SHARE = 1000, 0.2
+# The Reader computes for longer than an ordinary transaction may idle.
+_WHILE_READING = "SET LOCAL idle_in_transaction_session_timeout = '30min'"
+
+
+class Ledger:
+    def __init__(self, tx: Transaction) -> None:
+        self.tx, self.index = tx, TableIndex(tx.session)
+        self._survey: evidence.Survey | None = None
+        self._exclusive = False
+
+    @property
+    def profile(self) -> Profile:
+        assert self._survey, "the lock comes first"
+        return self._survey.profile
+
+    def share(self) -> bool:
+        """Take the lock for reading, and say whether the tables can be believed."""
+        if self._survey is None:
+            self._lock(shared=True)
+            self._survey = evidence.survey(self.tx.loader)
+        return self._survey.fresh
+
+    def hold(self, *, refresh: bool = True) -> None:
+        """Take the lock for writing. Stale tables are first made again from the log."""
+        if not self._exclusive:
+            self._lock(shared=False)
+            self._survey, self._exclusive = evidence.survey(self.tx.loader), True
+        assert self._survey
+        if refresh and not self._survey.fresh:
+            self.read_again()
+
+    def _lock(self, *, shared: bool) -> None:
+        wait = self.tx.may_wait_for_governance and self._survey is None
+        if not log.lock_stream(self.tx.session, LOCK, wait=wait, shared=shared):
+            raise Busy("Governance is locked by another transaction.")
+
+    def ingest(self, sources: Iterable[Source]) -> int:
+        """Store and judge the sources that are not stored yet, and say how many those were."""
+        self.hold()
+        assert self._survey
+        tx, last = self.tx, self._survey.last_source
+        given = {(source.id, byte_digest(source.data)): source for source in sources}
+        known = evidence.known(tx.session, given)
+        new = [source for name, source in given.items() if name not in known]
+        if not new:
+            return 0
+        if not self._survey.on_record:
+            self._record(self.profile)
+        stored = [evidence.Stored(number, tx.now, source) for number, source in enumerate(new, last + 1)]
+        for each in stored:
+            tx.originate(source_stream(each.number), *pack(each.source))
+        self._survey = self._survey._replace(last_source=last + len(new))
+        if len(new) >= max(_BULK_SOURCES, last * _BULK_SHARE):
+            self._judge_all()
+            return len(new)
+        changes = update(new, self.index, self.profile)
+        rows.write(tx.session, rows.of_changes(changes))
+        self._mark([each.row for each in stored], self._survey.has_objects or bool(changes.records))
+        self._changed(changes.works)
+        return len(new)
+
+    def set_profile(self, profile: Profile) -> list[tuple[Work | None, Work]]:
+        """Judge everything by this profile, and give the work items that changed."""
+        self.hold()
+        assert self._survey
+        if self._survey.on_record and profile.digest == self.profile.digest:
+            return []
+        self._record(profile)
+        return self._judge_all()
+
+    def _record(self, profile: Profile) -> None:
+        assert self._survey
+        self.tx.record(PROFILE, ProfileSet(profile.digest), profile.to_json())
+        self._survey = self._survey._replace(profile=profile, on_record=True)
+
+    def _judge_all(self) -> list[tuple[Work | None, Work]]:
+        before = self.index.all_works()
+        changes, _ = self.read_again()
+        moved = [(before.get(work.id), work) for _, work in changes.works if before.get(work.id) != work]
+        self._changed(moved)
+        return moved
+
+    def discard(self, stream: str, reason: str) -> None:
+        """Quarantine a source's stream, and judge everything without it."""
+        self.hold(refresh=False)
+        self.tx.quarantine(stream, reason)
+        self.read_again()
+
+    def read_again(self) -> tuple[Changes, list[StreamError]]:
+        """Make the tables from the log alone. Sources that do not verify are quarantined, and left out."""
+        self.hold(refresh=False)
+        assert self._survey
+        tx, survey, listed, losses = self.tx, self._survey, list[bulk.Row](), list[StreamError]()
+        tx.flush()
+        tx.session.execute(_WHILE_READING)
+        changes = read(evidence.listing(evidence.scan(tx.session, survey, losses), listed), self.profile).as_changes()
+        for loss in losses:
+            tx.quarantine(loss.stream, str(loss))
+        self._survey = survey._replace(last_source=survey.last_source + survey.cut_short, cut_short=False)
+        rows.empty(tx.session)
+        rows.write(tx.session, rows.of_changes(changes), into_empty=True)
+        if survey.on_record or self._survey.last_source:
+            self._mark(listed, bool(changes.records))
+        return changes, losses
+
+    def _mark(self, sources: list[bulk.Row], has_objects: bool) -> None:
+        assert self._survey
+        self._survey = self._survey._replace(has_objects=has_objects, fresh=True)
+        mark = rows.of_reading(self.profile, self._survey.last_source, has_objects)
+        rows.write(self.tx.session, [{tables.sources: sources, tables.reading: [mark]}])
+
+    def _changed(self, works: Iterable[tuple[Work | None, Work]]) -> None:
+        self.tx.hints.add("work")

@@ -1,0 +1,62 @@
+"""Checking the governance tables against a full reading of the log, and that reading against the laws."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain
+
+from sqlalchemy import Table
+
+from ledgerwork.core.errors import StreamError
+from ledgerwork.core.governance import laws, read
+from ledgerwork.projections.checking import Finding
+from ledgerwork.projections.governance import evidence, rows
+from ledgerwork.projections.loading import Loader
+from ledgerwork.store import bulk
+from ledgerwork.store import governance_tables as tables
+from ledgerwork.store.sessions import Session
+
+SUBJECT = "governance"
+_SOURCES_A_STATEMENT = 20_000
+
+
+def check(loader: Loader) -> list[Finding]:
+    """The session must be in a snapshot."""
+    session, losses, listed = loader.session, list[StreamError](), list[bulk.Row]()
+    try:
+        survey = evidence.survey(loader)
+        reading = read(evidence.listing(evidence.scan(session, survey, losses), listed), survey.profile)
+    except StreamError:
+        return []  # the check of each stream reports it
+    findings = [Finding("broken", loss.stream, str(loss)) for loss in losses]
+    findings += [Finding("law", SUBJECT, breach) for breach in laws.violations(reading)]
+    expected: list[rows.Rows] = [
+        {tables.sources: listed[first : first + _SOURCES_A_STATEMENT]}
+        for first in range(0, len(listed), _SOURCES_A_STATEMENT)
+    ]
+    if survey.on_record:
+        expected.append({tables.reading: [rows.of_reading(survey.profile, survey.last_source, bool(reading.records))]})
+    differing = _differing(session, chain(expected, rows.of_changes(reading.as_changes())))
+    if differing and not losses:
+        detail = f"The rows in {', '.join(differing)} differ from a full reading of the evidence."
+        findings.append(Finding("tables", SUBJECT, detail))
+    return findings
+
+
+def _differing(session: Session, batches: Iterable[rows.Rows]) -> list[str]:
+    """A table is right if it has every expected row, and no more rows than that."""
+    expected, present = Counter[Table](), Counter[Table]()
+    for batch in batches:
+        for table, found in batch.items():
+            expected[table] += len(found)
+            present[table] += session.execute(_count_present(table), rows=bulk.encode(found))[0][0]
+    totals = {table: session.execute(f"SELECT count(*) FROM {{s}}.{table.name}")[0][0] for table in tables.ALL}
+    return [table.name for table in tables.ALL if not expected[table] == present[table] == totals[table]]
+
+
+def _count_present(table: Table) -> str:
+    key, columns = list(table.primary_key), list(table.c)
+    return bulk.bind(f"""
+        SELECT count(*) FROM ({bulk.select(columns)}) e, LATERAL (
+            SELECT * FROM {{s}}.{table.name} t WHERE ({bulk.names(key, "t.")}) = ({bulk.names(key, "e.")}) OFFSET 0) t
+        WHERE ({bulk.names(columns, "t.")}) IS NOT DISTINCT FROM ({bulk.names(columns, "e.")})
+    """)
