@@ -7,6 +7,7 @@ KEY = "key/"
 SUBSCRIPTIONS = "subscriptions"
 SOURCE = "source/"
 PROFILE = "profile"
+OBJECT = "object/"  # only after REFUSAL
 
 # These two are followed by the name of the stream that they are about. They stand apart from it
 # because a broken stream cannot be appended to, and a refusal must outlive its caller's rollback.

@@ -85,6 +85,7 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     decision: str | None = None  # the `token` of `body.decision`
     state: str | None = None  # the `token` of `body.state`
     selects: str | None = None
+    recipient: str | None = None  # the role that a TASK is addressed to
     keeps: Choice | None = None
     grant: Grant | None = None
     revocation: Revocation | None = None
@@ -162,6 +163,7 @@ def _summarise(envelope: Envelope, whole: str, profile: Profile) -> Node:
         decision=token(body["decision"]) if "decision" in body else None,
         state=token(body["state"]) if "state" in body else None,
         selects=body["selects"] if is_name(body.get("selects")) else None,
+        recipient=body["recipient"] if kind == "TASK" and is_name(body.get("recipient")) else None,
         keeps=_terms(body["keeps"], Choice, "body.keeps") if choosing and "keeps" in body else None,
         grant=_terms(body, Grant, "a GRANT's body") if granting and kind == "GRANT" else None,
         revocation=_terms(body, Revocation, "a REVOCATION's body")

@@ -1,14 +1,23 @@
 """The half of `Client` that deals with evidence, roles and the profile."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ledgerwork.core.errors import InvalidValue, StreamError
-from ledgerwork.core.governance import MAX_SOURCE_BYTES, Profile, Sources, check_size
+from ledgerwork.api import authoring
+from ledgerwork.api.authoring import name, optional_name
+from ledgerwork.api.steps import check_choice
+from ledgerwork.api.work import WorkItem
+from ledgerwork.core.errors import IdConflict, InvalidValue, StreamError
+from ledgerwork.core.governance import MAX_SOURCE_BYTES, Profile, Signer, Sources, check_size
+from ledgerwork.core.governance.drafts import Draft
 from ledgerwork.core.governance.sources import Source, storable_id
+from ledgerwork.core.limits import positive_int
 from ledgerwork.engine.engine import Engine
-from ledgerwork.projections.governance import evidence
+from ledgerwork.engine.governance import verbs
+from ledgerwork.engine.governance.publishing import Author, Published, Taken
+from ledgerwork.projections.governance import evidence, queries
+from ledgerwork.projections.queries import STANDINGS
 from ledgerwork.store.sessions import Session
 
 T = TypeVar("T")
@@ -23,7 +32,81 @@ class Ingested:
 class Governing:
     """Methods that write have committed when they return, with every table up to date."""
 
+    identity: str
     _engine: Engine
+    _signer: Signer | None
+
+    def work(self, id: str) -> WorkItem:
+        """A handle on a work item, which need not exist yet."""
+        return WorkItem(self, id)
+
+    def works(
+        self, state: str | None = None, standing: str | None = None, *, limit: int | None = None
+    ) -> list[queries.WorkInfo]:
+        """The work items that match every filter, by id."""
+        if standing is not None:
+            check_choice("standing", standing, STANDINGS)
+        equal = {"state": optional_name(state, "state"), "standing": standing}
+        most = None if limit is None else positive_int(limit, "limit")
+        return self._look(lambda session, _: queries.works(session, most, **equal))
+
+    def publish(
+        self,
+        type: str,
+        body: object = None,
+        work: str | None = None,
+        *,
+        role: str | None = None,
+        action: str | None = None,
+        references: authoring.References = (),
+        claims: Iterable[Mapping[str, Any]] = (),
+        risk: str | None = None,
+        id: str | None = None,
+    ) -> Published:
+        """Publish an object for good. Its id, stream, sequence, digest and place in the history are filled in.
+
+        A TASK, or an object with no `work`, begins a work item. `action` makes a TRANSITION's move; with
+        any other type, a transition that cites the object follows it. An attempt that is not allowed is
+        stored too, and its standing says so. With a taken `id`, the same content changes nothing, and
+        other content raises `IdConflict`.
+        """
+        is_move = name(type, "A type") == "TRANSITION"
+        if (is_move and action is None) or (action is not None and work is None):
+            raise InvalidValue("A transition needs both work= and action=.")
+        action, role = optional_name(action, "An action"), optional_name(role, "A role")
+        draft = Draft(
+            type,
+            authoring.body(body),
+            optional_name(work, "A work item's id"),
+            role,
+            action if is_move else None,
+            authoring.references(references),
+            _claims(claims),
+            authoring.risk(risk),
+            optional_name(id, "An id"),
+        )
+
+        def publish(author: Author) -> Published | Taken:
+            first = author.offer(draft)
+            if is_move or not (action and work) or isinstance(first, Taken):
+                return first
+            reviewed = [target for relation, target in draft.references if relation == "reviews"]
+            citing = next(iter(reviewed), None) if type == "REVIEW" else first.id
+            return verbs.then_move(author, first, work, action, role, citing)
+
+        return self._write(publish)
+
+    def grant(self, identity: str, role: str, actions: Iterable[str] | None = None) -> Published:
+        """As an admin, give a role from now on, for all actions or only these. It also lifts a revocation."""
+        holder = (name(identity, "An identity"), name(role, "A role"))
+        listed = [actions] if isinstance(actions, str) else actions
+        named = None if listed is None else [name(action, "An action") for action in listed]
+        return self._write(lambda author: verbs.grant(author, *holder, named))
+
+    def revoke(self, identity: str, role: str) -> Published:
+        """As an admin, take a role away from now on. What was done in it stays authorised."""
+        holder = (name(identity, "An identity"), name(role, "A role"))
+        return self._write(lambda author: verbs.revoke(author, *holder))
 
     def ingest(self, sources: Sources) -> Ingested:
         """Keep the exact bytes of each source, whatever they are, and judge them, in one transaction.
@@ -31,7 +114,7 @@ class Governing:
         `sources` maps source ids to bytes, or is such pairs. One that is past the size limit raises
         `SourceTooLarge`, after all the others have been stored.
         """
-        given = _checked(sources)
+        given = authoring.sources(sources)
         fitting = [source for source in given if len(source.data) <= MAX_SOURCE_BYTES]
         stored = self._engine.transact(lambda tx: tx.ledger.ingest(fitting))
         for source in given:
@@ -59,6 +142,15 @@ class Governing:
         """The profile that evidence is judged by now."""
         return self._engine.read(lambda session: evidence.survey(self._engine.loader(session)).profile)
 
+    def _write(self, act: Callable[[Author], Published | Taken]) -> Published:
+        outcome = self._engine.transact(lambda tx: act(Author(tx.ledger, self.identity, self._signer)))
+        if isinstance(outcome, Taken):
+            raise IdConflict(
+                f"{outcome.id!r} exists already, with other content. An id is never reused: choose another. "
+                "The refusal is on record."
+            )
+        return outcome
+
     def _look(self, query: Callable[[Session, evidence.Survey], T]) -> T:
         """Read the tables at one moment, at which they are not stale."""
 
@@ -71,15 +163,8 @@ class Governing:
         return found[0]
 
 
-def _checked(sources: Sources) -> list[Source]:
-    def pairs() -> Iterator[Source]:
-        for pair in sources.items() if isinstance(sources, Mapping) else sources:
-            if not (isinstance(pair, tuple | list) and len(pair) == 2):
-                raise InvalidValue(f"A source is a pair of an id and bytes, not {type(pair).__name__}.")
-            if not isinstance(pair[1], bytes | bytearray | memoryview):
-                raise InvalidValue(f"The source {pair[0]!r} must be bytes, not {type(pair[1]).__name__}.")
-            yield Source(storable_id(pair[0]), bytes(pair[1]))
-
-    if isinstance(sources, str | bytes) or not isinstance(sources, Iterable):
-        raise InvalidValue("Give the sources as a mapping from source id to bytes, or as such pairs.")
-    return list(pairs())
+def _claims(claims: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    listed = list(claims)
+    if not all(isinstance(claim, Mapping) for claim in listed):
+        raise InvalidValue("Give claims as a list of mappings, each with id, predicate, subject and evidence.")
+    return listed

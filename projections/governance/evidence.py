@@ -1,13 +1,15 @@
 """Reading the stored sources and the profile from the log, and telling whether the tables reflect them."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from ledgerwork.core.errors import BrokenStream, NewerStream, StreamError
 from ledgerwork.core.events.streams import PROFILE, QUARANTINE, SOURCE
-from ledgerwork.core.governance import READER_VERSION, Profile, builtin_profile
-from ledgerwork.core.governance.canonical import byte_digest
+from ledgerwork.core.governance import READER_VERSION, BadJson, BadObject, Profile, Record, builtin_profile
+from ledgerwork.core.governance.canonical import byte_digest, object_digests, parse
+from ledgerwork.core.governance.schema import check_shape
 from ledgerwork.core.governance.sources import Source, source_number, source_stream
 from ledgerwork.core.replay import missing_graph, replay
 from ledgerwork.projections.loading import Loader
@@ -128,10 +130,17 @@ def known(session: Session, sources: Collection[tuple[str, str]]) -> set[tuple[s
     return {(id, digest) for id, digest in session.execute(bulk.bind(query), rows=bulk.encode(list(sources)))}
 
 
-def versions(session: Session, source_ids: Collection[str]) -> Iterator[Stored]:
-    """All that was stored under these ids, oldest first. Index: sources_by_id."""
-    query = f"SELECT number FROM {{s}}.sources WHERE id = ANY({bulk.TEXTS}) ORDER BY number"
-    return load(session, [number for (number,) in session.execute(query, texts=bulk.encode(list(source_ids)))], [])
+def documents(session: Session, records: Collection[Record]) -> dict[str, dict[str, Any]]:
+    """The whole objects behind these records, by digest. Index: sources_by_id."""
+    query = f"SELECT number FROM {{s}}.sources WHERE id = ANY({bulk.TEXTS})"
+    numbers = session.execute(query, texts=bulk.encode([record.source_ids[0] for record in records]))
+    wanted, found = {record.node.digest for record in records}, {}
+    for stored in load(session, [number for (number,) in numbers], []):
+        with suppress(BadJson, BadObject):  # other bytes may have come under the same source id
+            check_shape(document := parse(stored.source.data))
+            if (digest := object_digests(document)[1]) in wanted:
+                found[digest] = document
+    return found
 
 
 def under(session: Session, prefix: str) -> Iterator[Stored]:

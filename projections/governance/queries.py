@@ -1,0 +1,103 @@
+"""What clients and the command line read from the governance tables."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from ledgerwork.core.governance import Profile, explain, gate
+from ledgerwork.core.governance.drafts import BOOKKEEPING
+from ledgerwork.core.governance.index import key
+from ledgerwork.projections.governance import evidence
+from ledgerwork.projections.governance.index import TableIndex
+from ledgerwork.projections.queries import RunInfo, View, fetch
+from ledgerwork.store.sessions import Session
+
+
+@dataclass(frozen=True)
+class WorkInfo(View):
+    """A row of `work`."""
+
+    id: str
+    parent_id: str | None
+    state: str
+    acceptance: str
+    responsible: str | None
+    judgment: str
+    standing: str
+
+
+@dataclass(frozen=True)
+class ObjectInfo(View):
+    """A row of `objects`, and when it first arrived."""
+
+    id: str
+    digest: str
+    type: str
+    creator: str
+    role: str
+    judgment: str
+    standing: str
+    authenticated: bool
+    at: datetime
+
+
+@dataclass(frozen=True)
+class WorkStory(WorkInfo):
+    """A work item's standing in plain words. `str` gives them."""
+
+    summary: str
+    problems: list[str]  # what keeps it from being valid
+    next_steps: list[str]  # who may do what
+    ignored: list[str]  # objects that are not valid, and change nothing
+    waits_for: str | None  # why no run may start on it, although it is valid
+    objects: list[ObjectInfo]
+    bodies: dict[str, object]  # by digest
+    runs: list[RunInfo]
+
+    def lines(self) -> list[str]:
+        sections = {
+            "Why": self.problems,
+            "No run may start": [self.waits_for] if self.waits_for else [],
+            "Next": self.next_steps,
+            "No effect": self.ignored,
+        }
+        told = ([f"{title}:", *(f"  - {item}" for item in items)] for title, items in sections.items() if items)
+        return [self.summary, *(line for section in told for line in section)]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+
+def works(session: Session, limit: int | None, **equal: str | None) -> list[WorkInfo]:
+    """By id. Those that only carry a grant, a revocation or a decision are left out."""
+    filters = "".join(f" AND t.{column} = %({column})s" for column, value in equal.items() if value is not None)
+    rest = f"""{{s}}.work t WHERE NOT EXISTS (
+        SELECT FROM {{s}}.objects o WHERE o.id = t.carrier_id AND o.admitted AND o.type IN {BOOKKEEPING}
+    ){filters} ORDER BY id LIMIT %(limit)s"""
+    return fetch(session, WorkInfo, rest, limit=limit, **equal)
+
+
+def objects(session: Session, work_id: str) -> list[ObjectInfo]:
+    """In order of arrival, which decides nothing. Indexes: objects_by_work, sources_by_id."""
+    rest = """(SELECT o.*, s.at, s.number FROM {s}.objects o,
+        LATERAL (SELECT min(at) AS at, min(number) AS number FROM {s}.sources WHERE id = o.source_id) s
+        WHERE o.work_id = %(id)s) t ORDER BY number, digest"""
+    return fetch(session, ObjectInfo, rest, id=work_id)
+
+
+def story(session: Session, work_id: str, profile: Profile) -> WorkStory:
+    """Raises `NotFound`."""
+    index = TableIndex(session)
+    told = explain(work_id, index, profile)
+    work = told.work
+    documents = evidence.documents(session, list(index.find([key("work", work_id)])))
+    return WorkStory(
+        *(work.id, work.parent_id, work.state, work.acceptance, work.responsible, work.judgment, work.standing.value),
+        summary=told.summary,
+        problems=list(told.problems),
+        next_steps=list(told.next_steps),
+        ignored=list(told.ignored),
+        waits_for=None if told.problems or work.finished else gate(work_id, index, profile).reason,
+        objects=objects(session, work_id),
+        bodies={digest: document["content"]["body"] for digest, document in documents.items()},
+        runs=fetch(session, RunInfo, "{s}.runs t WHERE work_id = %(id)s ORDER BY created_at, id", id=work_id),
+    )
