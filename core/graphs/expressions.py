@@ -1,7 +1,7 @@
 """Expressions: how a node names the values that it needs. They are data, and never reach `eval`."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from ledgerwork.core import payloads
@@ -16,9 +16,14 @@ class Const(Model, frozen=True, kw_only=True, tag="const"):
 
 
 class Ref(Model, frozen=True, kw_only=True, tag="ref"):
-    """A node's output, or with no node the run's input, and the keys that lead into it."""
+    """A value of the run, and the keys that lead into it.
+
+    That is a node's output, or with no node the run's input. Inside a map or loop it can be that node's
+    `item` or `carry`, and the `index` of the item or round, from 0. `now` is the time of the decision.
+    """
 
     node: str | None = None
+    part: Literal["output", "item", "carry", "index", "now"] = "output"
     keys: tuple[str | int, ...] = ()
 
 
@@ -36,7 +41,8 @@ class Operation(Model, frozen=True, kw_only=True, tag="op"):
 
 
 Expression = Const | Ref | ListOf | DictOf | Operation
-Lookup = Callable[[str | None], Any]
+Lookup = Callable[[Ref], Any]
+NOTHING = Const(json="null")
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
@@ -51,7 +57,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 def evaluate(expression: Expression, lookup: Lookup) -> Any:
     """The expression's value. Raises `PayloadError`, naming the place, if the data does not fit."""
     if isinstance(expression, Ref):
-        return _descend(lookup(expression.node), expression)
+        return lookup(expression)
     if isinstance(expression, Const):
         return payloads.decode(expression.json)
     if isinstance(expression, DictOf):
@@ -80,23 +86,24 @@ def references(expression: Expression | None) -> Iterator[Ref]:
             yield from references(item)
 
 
-def spell(node: str | None, keys: Sequence[str | int]) -> str:
-    root = "input" if node is None or node == INPUT_NODE else node
-    return root + "".join(map(payloads.spell_key, keys))
+def spell(ref: Ref) -> str:
+    root = ref.part if ref.part != "output" else "input" if ref.node is None or ref.node == INPUT_NODE else ref.node
+    return root + "".join(map(payloads.spell_key, ref.keys))
 
 
 # The node that checks a run's input against its model. Users' nodes cannot take the name.
 INPUT_NODE = "(input)"
 
 
-def _descend(value: Any, ref: Ref) -> Any:
-    for depth, key in enumerate(ref.keys):
+def descend(value: Any, ref: Ref, start: int = 0) -> Any:
+    """Follow a reference's keys, of which the first `start` have led to `value`."""
+    for depth, key in enumerate(ref.keys[start:], start):
         try:
             if isinstance(value, str):
                 raise TypeError  # text is not a list of letters
             value = value[str(key) if isinstance(value, dict) else key]
         except (LookupError, TypeError):
-            place = spell(ref.node, ref.keys[:depth])
+            place = spell(Ref(node=ref.node, part=ref.part, keys=ref.keys[:depth]))
             if isinstance(value, dict):
                 raise PayloadError(f"{place} has no field {key!r}.{suggest(str(key), value)}") from None
             raise PayloadError(f"{place} is {_kind(value)}, so it has no {key!r}.") from None

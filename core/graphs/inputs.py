@@ -6,7 +6,7 @@ from typing import Any
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue, suggest
-from ledgerwork.core.graphs.expressions import spell
+from ledgerwork.core.graphs.expressions import Ref, spell
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.names import shorten
 
@@ -26,7 +26,7 @@ def check_input(graph: Graph, input: bytes) -> None:
 
 
 def _spell_problem(error: Any) -> str:
-    problem = f"{spell(None, list(error.absolute_path))}: {shorten(error.message, 200)}."
+    problem = f"{spell(Ref(keys=tuple(error.absolute_path)))}: {shorten(error.message, 200)}."
     if error.validator != "required":
         return problem
     fields = error.schema.get("properties", {})

@@ -1,4 +1,7 @@
-"""A workflow as data. Every way of writing one compiles to a `Graph`, and a run is pinned to its digest."""
+"""A workflow as data. Every way of writing one compiles to a `Graph`, and a run is pinned to its digest.
+
+Names are unique across a graph, the bodies of its maps and loops included.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,31 +10,28 @@ from typing import Any, Literal
 
 import msgspec
 
-from ledgerwork.core.graphs.expressions import Const, Expression, Ref, references
-from ledgerwork.core.graphs.policy import Model, Policy
+from ledgerwork.core.graphs.expressions import NOTHING, Expression, Ref, references
+from ledgerwork.core.graphs.nodes import Call, Loop, Map, Node, StepNode, Wait
+from ledgerwork.core.graphs.policy import Model
 
 OnDeadEnd = Literal["compensate", "block"]
 
 
-class Node(Model, frozen=True, kw_only=True, tag="step"):
-    name: str
-    policy: Policy
-    inputs: dict[str, Expression] = {}  # noqa: RUF012  (msgspec copies it)
-    after: tuple[str, ...] = ()
-    fallback: Expression | None = None
-    key: Expression | None = None
+class Allowance(Model, frozen=True, kw_only=True):
+    """A run's budget. Cost is in millionths of the user's unit, so that sums are exact."""
 
-    def references(self) -> Iterator[Ref]:
-        for expression in (*self.inputs.values(), self.fallback, self.key):
-            yield from references(expression)
+    attempts: int | None = None
+    cost: int | None = None
+    time_ms: int | None = None
 
 
 class Graph(Model, frozen=True, kw_only=True, dict=True):
     name: str
     nodes: tuple[Node, ...]
-    output: Expression = Const(json="null")
+    output: Expression = NOTHING
     on_dead_end: OnDeadEnd = "compensate"
     input_schema: dict[str, Any] | None = None
+    budget: Allowance | None = None
 
     @classmethod
     def decode(cls, encoded: bytes) -> "Graph":
@@ -46,15 +46,41 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
         return digest_of(self.encoded)
 
     @cached_property
+    def placed(self) -> list[tuple[Node, tuple[str, ...]]]:
+        """Every node, with the maps and loops around it from the outside in."""
+        return list(_walk(self.nodes, ()))
+
+    @cached_property
     def by_name(self) -> dict[str, Node]:
-        return {node.name: node for node in self.nodes}
+        return {node.name: node for node, _ in self.placed}
+
+    @cached_property
+    def owners(self) -> dict[str, tuple[str, ...]]:
+        return {node.name: owners for node, owners in self.placed}
+
+    @cached_property
+    def members(self) -> dict[str | None, tuple[str, ...]]:
+        """The nodes that stand directly in each body. None is the graph itself."""
+        bodies = {node.name: node.body.nodes for node, _ in self.placed if isinstance(node, Map | Loop)}
+        return {owner: tuple(node.name for node in nodes) for owner, nodes in ({None: self.nodes} | bodies).items()}
+
+    @cached_property
+    def sources(self) -> dict[str, tuple[str, ...]]:
+        """For each node, those beside it that it, or anything in its body, refers to or comes after."""
+        found: dict[str, dict[str, None]] = {name: {} for name in self.by_name}
+        for node, _ in self.placed:
+            for place, name in needs(node, self.owners[node.name]):
+                around = self.owners.get(name, ())
+                if len(around) < len(place) and place[: len(around)] == around:
+                    found[place[len(around)]][name] = None
+        return {name: tuple(names) for name, names in found.items()}
 
     @cached_property
     def parents(self) -> dict[str, tuple[str, ...]]:
-        """For each node, those that must succeed before it starts."""
+        """For each node, all that must have succeeded or been skipped before it is looked at."""
         return {
-            node.name: tuple(dict.fromkeys([*(r.node for r in node.references() if r.node), *node.after]))
-            for node in self.nodes
+            name: tuple(dict.fromkeys([*sources, *(guard.choice for guard in self.by_name[name].guards)]))
+            for name, sources in self.sources.items()
         }
 
     @cached_property
@@ -66,12 +92,25 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
         return children
 
     @cached_property
-    def entries(self) -> tuple[str, ...]:
-        return tuple(name for name, parents in self.parents.items() if not parents)
+    def entries(self) -> dict[str | None, tuple[str, ...]]:
+        return {owner: tuple(name for name in names if not self.parents[name]) for owner, names in self.members.items()}
 
     @cached_property
     def has_keys(self) -> bool:
-        return any(node.key is not None for node in self.nodes)
+        return any(isinstance(node, StepNode) and node.key is not None for node in self.by_name.values())
+
+    @cached_property
+    def waits_for(self) -> dict[str, list[str]]:
+        """For each signal, the nodes that wait for it."""
+        found: dict[str, list[str]] = {}
+        for node in self.by_name.values():
+            for expected in node.signals if isinstance(node, Wait) else ():
+                found.setdefault(expected.signal, []).append(node.name)
+        return found
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        return [node for node in self.by_name.values() if isinstance(node, Call)]
 
     def downstream(self, names: set[str]) -> set[str]:
         """The named nodes, and all that follow them."""
@@ -81,6 +120,30 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
             found.update(fresh)
             frontier += fresh
         return found
+
+
+def uses(node: Node, owners: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Ref]]:
+    """Each reference of a node, with the maps and loops that are around it where it is evaluated."""
+    for expression in (*node.expressions(), node.fallback):
+        yield from ((owners, ref) for ref in references(expression))
+    for expression in (node.undo_inputs or {}).values() if isinstance(node, StepNode) else ():
+        yield from ((owners, ref) for ref in references(expression) if ref.node != node.name)
+    for expression in node.inner_expressions():
+        yield from (((*owners, node.name), ref) for ref in references(expression))
+
+
+def needs(node: Node, owners: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Each node that must have ended first, with the place that needs it: its owners, then itself."""
+    place = (*owners, node.name)
+    yield from ((place, ref.node) for _, ref in uses(node, owners) if ref.node and ref.part == "output")
+    yield from ((place, name) for name in node.after)
+
+
+def _walk(nodes: tuple[Node, ...], owners: tuple[str, ...]) -> Iterator[tuple[Node, tuple[str, ...]]]:
+    for node in nodes:
+        yield node, owners
+        if isinstance(node, Map | Loop):
+            yield from _walk(node.body.nodes, (*owners, node.name))
 
 
 def digest_of(encoded: bytes) -> str:

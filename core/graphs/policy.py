@@ -43,6 +43,7 @@ class Policy(Model, frozen=True, kw_only=True):
     effect: EffectMode | None = None
     reconcile: Reconciling | None = None
     compensate: "Policy | None" = None
+    undoes_fallback: bool = False  # compensate the node even if it fell back
 
 
 def handler(policy: Policy, role: str) -> str:

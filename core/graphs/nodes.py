@@ -1,0 +1,177 @@
+"""The kinds of node. Only a `StepNode` calls the user's code; the state machine works the rest out itself."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from ledgerwork.core.graphs.expressions import NOTHING, Expression
+from ledgerwork.core.graphs.policy import Model, Policy
+
+OnFailure = Literal["fail", "continue"]
+
+# How many items of a map are open at once, unless it says otherwise. Each is a few rows of the queue.
+DEFAULT_CONCURRENCY = 1000
+
+
+class Guard(Model, frozen=True, kw_only=True):
+    """Holds if the `Choice` took one of these arms. With no arms: if it was not itself skipped."""
+
+    choice: str
+    arms: tuple[int, ...] = ()
+
+
+class BaseNode(Model, frozen=True, kw_only=True):
+    """A node waits for all that it refers to, for `after`, and for its guards' choices.
+
+    It is then skipped if it has guards and none holds, or if all else that it waited for was skipped.
+    A reference to a skipped node is null.
+    """
+
+    name: str
+    after: tuple[str, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    fallback: Expression | None = None
+
+    def expressions(self) -> Iterator[Expression | None]:
+        """Those that are evaluated where the node stands."""
+        yield from ()
+
+    def inner_expressions(self) -> Iterator[Expression | None]:
+        """Those that are evaluated inside its body."""
+        yield from ()
+
+
+class StepNode(BaseNode, frozen=True, kw_only=True, tag="step"):
+    """With `undo_inputs`, the compensator is the step that `policy.compensate` names, called with those."""
+
+    policy: Policy
+    inputs: dict[str, Expression] = {}  # noqa: RUF012  (msgspec copies it)
+    key: Expression | None = None
+    undo_inputs: dict[str, Expression] | None = None
+
+    def expressions(self) -> Iterator[Expression | None]:
+        yield from (*self.inputs.values(), self.key)
+
+
+class Compute(BaseNode, frozen=True, kw_only=True, tag="compute"):
+    value: Expression
+
+    def expressions(self) -> Iterator[Expression | None]:
+        yield self.value
+
+
+class Choice(BaseNode, frozen=True, kw_only=True, tag="choice"):
+    """Takes the first case that equals `on`, or every one if `inclusive`. Else it takes arm `len(cases)`."""
+
+    on: Expression
+    cases: tuple[Expression, ...]
+    inclusive: bool = False
+
+    def expressions(self) -> Iterator[Expression | None]:
+        yield from (self.on, *self.cases)
+
+
+class Pick(BaseNode, frozen=True, kw_only=True, tag="pick"):
+    """The value of the arm that its first guard's choice took. With no such arm it fails: `no_match`."""
+
+    arms: tuple[Expression, ...]
+
+    def expressions(self) -> Iterator[Expression | None]:
+        yield from self.arms
+
+
+class Stop(BaseNode, frozen=True, kw_only=True, tag="fail"):
+    reason: Expression
+    note: Expression = NOTHING
+
+    def expressions(self) -> Iterator[Expression | None]:
+        yield from (self.reason, self.note)
+
+
+class Expected(Model, frozen=True, kw_only=True):
+    """A signal of this name. With `field`, only one whose payload has `value` there."""
+
+    signal: str
+    field: str | None = None
+    value: Expression = NOTHING
+
+
+class Timer(Model, frozen=True, kw_only=True):
+    """`value` is a duration as users write them, an ISO 8601 instant with its offset, or a cron line in UTC."""
+
+    kind: Literal["duration", "deadline", "cron"] = "duration"
+    value: Expression
+
+
+class Wait(BaseNode, frozen=True, kw_only=True, tag="wait"):
+    """Gives the payload of the first expected signal. If the timer fires first: `on_timeout`, else it fails."""
+
+    signals: tuple[Expected, ...] = ()
+    timer: Timer | None = None
+    on_timeout: Expression | None = None
+
+    def expressions(self) -> Iterator[Expression | None]:
+        yield from (*(expected.value for expected in self.signals), self.timer and self.timer.value, self.on_timeout)
+
+
+class Approval(BaseNode, frozen=True, kw_only=True, tag="approval"):
+    """Gives `params` once someone with the role has approved exactly those."""
+
+    title: Expression
+    params: Expression
+    role: str
+    timer: Timer | None = None
+
+    def expressions(self) -> Iterator[Expression | None]:
+        yield from (self.title, self.params, self.timer and self.timer.value)
+
+
+class Call(BaseNode, frozen=True, kw_only=True, tag="call"):
+    """Runs the graph with this digest as a child. `undoes` says that it has something to compensate."""
+
+    workflow: str
+    graph: str
+    input: Expression
+    undoes: bool = False
+
+    def expressions(self) -> Iterator[Expression | None]:
+        yield self.input
+
+
+class Block(Model, frozen=True, kw_only=True):
+    """Nodes that run once for each item or round. They may refer to nodes outside; none outside to them."""
+
+    nodes: "tuple[Node, ...]"
+    output: Expression = NOTHING
+
+
+class Map(BaseNode, frozen=True, kw_only=True, tag="map"):
+    over: Expression
+    body: Block
+    concurrency: Expression | None = None
+    on_failure: OnFailure = "fail"
+
+    def expressions(self) -> Iterator[Expression | None]:
+        yield from (self.over, self.concurrency)
+
+    def inner_expressions(self) -> Iterator[Expression | None]:
+        yield self.body.output
+
+
+class Loop(BaseNode, frozen=True, kw_only=True, tag="loop"):
+    """Gives the last round's output. A round's carry is `next` of the one before: by default, its output."""
+
+    body: Block
+    until: Expression
+    max_loops: int
+    carry: Expression = NOTHING
+    next: Expression | None = None
+    delay_ms: int = 0
+
+    def expressions(self) -> Iterator[Expression | None]:
+        yield self.carry
+
+    def inner_expressions(self) -> Iterator[Expression | None]:
+        yield from (self.body.output, self.until, self.next)
+
+
+Node = StepNode | Compute | Choice | Pick | Stop | Wait | Approval | Call | Map | Loop
