@@ -4,7 +4,8 @@ import decimal
 import json
 import math
 import re
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
@@ -25,6 +26,7 @@ _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 # A value is measured exactly up to this multiple of the limit. Beyond it, measuring is not worth it.
 _MEASURED_MULTIPLE = 4
+_WORTH_SPLITTING_BYTES = 4096
 
 
 class NotPlain(PayloadError):
@@ -66,6 +68,31 @@ def canonical(encoded: bytes) -> bytes:
 
 def same(one: bytes, other: bytes) -> bool:
     return one == other or canonical(one) == canonical(other)
+
+
+def items(encoded: bytes) -> list[bytes]:
+    """An encoded list's items, each still encoded."""
+    return [bytes(item) for item in msgspec.json.decode(encoded, type=list[msgspec.Raw])]
+
+
+def narrow(encoded: bytes, keys: Sequence[str | int]) -> tuple[bytes, int]:
+    """Follow keys into a large value without decoding it. Gives what is left, and how many were followed.
+
+    Each of a map's items may read a small field of one large input, and must not pay for the rest of it.
+    """
+    for depth, key in enumerate(keys):
+        part = _parts(encoded).get(key) if len(encoded) > _WORTH_SPLITTING_BYTES else None
+        if part is None:
+            return encoded, depth
+        encoded = part
+    return encoded, len(keys)
+
+
+@lru_cache(maxsize=16)
+def _parts(encoded: bytes) -> dict[str | int, bytes]:
+    if encoded.startswith(b"{"):
+        return {key: bytes(part) for key, part in msgspec.json.decode(encoded, type=dict[str, msgspec.Raw]).items()}
+    return dict(enumerate(items(encoded))) if encoded.startswith(b"[") else {}
 
 
 def spell_key(key: str | int) -> str:

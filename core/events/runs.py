@@ -1,16 +1,20 @@
 """Events of a run's stream.
 
 A node's step, a compensation and a delivery are all steps, told apart by `role`, and share the
-`attempt.*`, `step.*` and `effect.*` events. An attempt is named by the seq of its `attempt.started`.
+`attempt.*`, `step.*` and `effect.*` events. Those of control flow are in `control.py`.
+An attempt is named by the seq of its `attempt.started`.
 """
 
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from ledgerwork.core.events.model import Fact
 from ledgerwork.core.graphs.policy import Policy
 
-Role = Literal["step", "compensation", "delivery"]
-Kind = Literal["run", "reconcile", "compensate"]
+Role = Literal["step", "compensation", "delivery", "signal", "gate", "deadline"]
+# A tick is a move that the state machine makes by itself: it needs no attempt, and no slot.
+Kind = Literal["run", "reconcile", "compensate", "tick"]
 Hold = Literal["unknown", "disputed", "parked"]
 Source = Literal["attempt", "reconciler", "late_report", "person", "shared"]
 
@@ -25,13 +29,18 @@ Outcome = Literal[
     "not_started",  # its lease ran out, or its run was cancelled, before it was called
     "timed_out",  # we stopped waiting
     "cancelled",  # it was interrupted because its run was cancelled
+    "suspended",  # it waits for an inner step, and will be called again when that has ended
     "released",  # its worker shut down and handed it over
     "lost",  # its lease expired
 ]
 
 
 class StepId(NamedTuple):
-    """Names a step within its run. For a delivery: the subscriber, and the delivery's number."""
+    """Names a step within its run.
+
+    The path is the item or round of each map and loop around the node, then the name of an inner step,
+    joined by slashes. A delivery is named by its subscriber and number, a signal by its name and seq.
+    """
 
     node: str
     path: str = ""
@@ -39,19 +48,48 @@ class StepId(NamedTuple):
     role: Role = "step"
 
 
+class Parent(Struct, frozen=True, forbid_unknown_fields=True):
+    """The `call` node that a child run answers to."""
+
+    run: str
+    node: str
+    path: str
+
+
 class RunStarted(Fact, frozen=True):
-    """The payload is the input. `graph` is the digest of the graph that the run is pinned to."""
+    """The payload is the input. `graph` is the digest of the graph that the run is pinned to.
+
+    A run that is `held` starts no node until `run.opened`: it is a fork, or has a gate to pass.
+    """
 
     type = "run.started"
     workflow: str
     graph: str
+    parent: Parent | None = None
+    work: str | None = None
+    held: bool = False
+    by: str | None = None  # for a child: who started the run at the top
+
+
+class RunOpened(Fact, frozen=True):
+    """For a run that is bound to work: the task, the profile and the evidence that opened its gate."""
+
+    type = "run.opened"
+    task_digest: str | None = None
+    profile_digest: str | None = None
+    evidence: tuple[str, ...] = ()
 
 
 class DeadEndReached(Fact, frozen=True):
-    """A failure has nowhere to go: nothing new starts. With no node, the payload is the error."""
+    """A failure has nowhere to go: nothing new starts in its item, round or run.
+
+    With no node it is the run's own, and the payload is the error.
+    """
 
     type = "run.dead_end"
     node: str | None = None
+    path: str = ""
+    over_budget: bool = False
 
 
 class CancelRequested(Fact, frozen=True):
@@ -72,9 +110,10 @@ class RunResumed(Fact, frozen=True):
 
 
 class RunRetried(Fact, frozen=True):
-    """A person reopened the run. It follows one `step.reopened` for each step that is to run again."""
+    """The run goes through its graph again, keeping what still holds. `node` is to run again regardless."""
 
     type = "run.retried"
+    node: str | None = None
 
 
 class RunSucceeded(Fact, frozen=True):
@@ -158,10 +197,10 @@ class StepScheduled(StepFact, frozen=True):
 
 
 class StepWaiting(StepFact, frozen=True):
-    """Another run is performing, or undoing, the effect behind this step's business key."""
+    """The step is due, and something outside its run keeps it from starting: a business key, or a gate."""
 
     type = "step.waiting"
-    on_run: str
+    reason: str
 
 
 class StepHeld(StepFact, frozen=True):
@@ -172,7 +211,7 @@ class StepHeld(StepFact, frozen=True):
 
 
 class StepReopened(StepFact, frozen=True):
-    """A person gave the step fresh counts of attempts and crashes, or a new visit."""
+    """A person gave the step fresh counts of attempts and crashes."""
 
     type = "step.reopened"
 
@@ -182,6 +221,13 @@ class StepSucceeded(StepFact, frozen=True):
 
     type = "step.succeeded"
     degraded: bool = False
+    arms: tuple[int, ...] = ()  # those that a choice took
+
+
+class StepFallingBack(StepFact, frozen=True):
+    """The payload is the error that leads to the fallback, when no attempt has recorded one."""
+
+    type = "step.falling_back"
 
 
 class StepFailed(StepFact, frozen=True):

@@ -96,6 +96,10 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
         return {owner: tuple(name for name in names if not self.parents[name]) for owner, names in self.members.items()}
 
     @cached_property
+    def has_control(self) -> bool:
+        return not all(isinstance(node, StepNode) for node in self.nodes)
+
+    @cached_property
     def has_keys(self) -> bool:
         return any(isinstance(node, StepNode) and node.key is not None for node in self.by_name.values())
 

@@ -8,6 +8,8 @@ Strategy = Literal["fixed", "exponential", "jitter"]
 EffectMode = Literal["idempotent", "once"]
 
 DEFAULT_QUEUE = "default"
+# The step, and the queue, of the moves that the state machine makes by itself. Every worker serves it.
+ENGINE = "(engine)"
 
 
 class Model(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
@@ -44,6 +46,10 @@ class Policy(Model, frozen=True, kw_only=True):
     reconcile: Reconciling | None = None
     compensate: "Policy | None" = None
     undoes_fallback: bool = False  # compensate the node even if it fell back
+
+
+CONTROL = Policy(step=ENGINE, queue=ENGINE)
+UNDOABLE_CALL = Policy(step=ENGINE, queue=ENGINE, compensate=CONTROL)
 
 
 def handler(policy: Policy, role: str) -> str:

@@ -4,12 +4,12 @@ from typing import Any
 
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import runs as ev
-from ledgerwork.core.runs import outcomes, sharing
-from ledgerwork.core.runs.commands import Claim, Report, TakeOver
+from ledgerwork.core.runs import control, outcomes, sharing
+from ledgerwork.core.runs.commands import Claim, Gate, Report, TakeOver
 from ledgerwork.core.runs.decision import Decision, own_error
-from ledgerwork.core.runs.settling import confirm, differ, dispute, give_up, schedule_ask, settle, succeed
+from ledgerwork.core.runs.settling import confirm, differ, dispute, give_up, over_budget, schedule_ask, settle, succeed
 from ledgerwork.core.runs.sharing import KeyState
-from ledgerwork.core.runs.state import Attempt, Step, target_of
+from ledgerwork.core.runs.state import Attempt, Step, needs_undoing, target_of
 
 
 def claim(d: Decision, request: Claim) -> None:
@@ -17,6 +17,11 @@ def claim(d: Decision, request: Claim) -> None:
     step = d.state.steps[request.step_id]
     work = step.work
     if work is None or work.due > d.command.at:
+        return
+    if (d.state.work_id or d.state.graph.budget) and not _has_pass(d, step, request.gate):
+        return
+    if work.kind == "tick":
+        control.tick(d, step)
         return
     key: dict[str, Any] | None = {}
     if work.kind == "run" and step.policy.effect:
@@ -35,6 +40,26 @@ def claim(d: Decision, request: Claim) -> None:
             cause=work.cause,
             **key,
         )
+
+
+def _has_pass(d: Decision, step: Step, gate: Gate | None) -> bool:
+    """Whether governance and the budget let it start. Finding out, undoing and telling always may."""
+    state = d.state
+    assert step.work
+    if step.id.role == "gate":
+        assert gate
+        if not _waits(d, step, gate.closed):
+            d.announce(ev.RunOpened(gate.task_digest, gate.profile_digest, gate.evidence))
+        return False
+    if step.id.role != "step" or step.work.kind != "run":
+        return True
+    if gate and _waits(d, step, gate.distrusted):
+        return False
+    most = state.graph.budget and state.graph.budget.attempts
+    if most and state.attempts_spent >= most and step.work.cause not in outcomes.FREE_CAUSES:
+        over_budget(d, f"{most:,} attempts")
+        return False
+    return True
 
 
 def _key_to_run_under(d: Decision, step: Step, shared: KeyState | None) -> dict[str, Any] | None:
@@ -57,7 +82,7 @@ def _key_to_run_under(d: Decision, step: Step, shared: KeyState | None) -> dict[
     }
     if shared.performer == sharing.holder_of(d.state.id, step.id):
         return fields
-    if _waits(d, step, shared.undoer or (None if shared.holders else shared.performer)):
+    if _waits_for_run(d, step, shared.undoer or (None if shared.holders else shared.performer)):
         return None
     if not shared.holders:
         return fields
@@ -71,13 +96,13 @@ def _may_undo(d: Decision, step: Step, shared: KeyState | None) -> bool:
     target = target_of(step.id)
     effect, me = d.state.steps[target].effect, sharing.holder_of(d.state.id, step.id)
     assert effect
-    if effect.state != "confirmed":
+    if not needs_undoing(d.state.steps[target]):
         pass  # a person has since found that there is nothing to undo
-    elif shared is None:
+    elif shared is None or effect.state != "confirmed":
         return True
     elif shared.generation != effect.generation:
         d.about(target, ev.EffectCompensated, source="shared")
-    elif _waits(d, step, shared.performer or (None if shared.undoer == me else shared.undoer)):
+    elif _waits_for_run(d, step, shared.performer or (None if shared.undoer == me else shared.undoer)):
         return False
     elif shared.undoer == me or not shared.holders.discard(me):
         return True
@@ -87,11 +112,17 @@ def _may_undo(d: Decision, step: Step, shared: KeyState | None) -> bool:
     return False
 
 
-def _waits(d: Decision, step: Step, on: sharing.Holder | None) -> bool:
+def _waits_for_run(d: Decision, step: Step, holder: sharing.Holder | None) -> bool:
+    reason = holder and f"{step.id.node!r} waits for run {holder[0]!r}, which has the same business key."
+    return _waits(d, step, reason or None)
+
+
+def _waits(d: Decision, step: Step, reason: str | None) -> bool:
+    """The reason is recorded once, however often the step is looked at."""
     assert step.work
-    if on and step.work.on_run != on[0]:
-        d.about(step.id, ev.StepWaiting, on_run=on[0])
-    return on is not None
+    if reason and step.work.kept_by != reason:
+        d.about(step.id, ev.StepWaiting, reason=reason)
+    return reason is not None
 
 
 def take_over(d: Decision, request: TakeOver) -> None:

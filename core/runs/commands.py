@@ -2,7 +2,9 @@
 
 from msgspec import Struct
 
-from ledgerwork.core.events.runs import Outcome, StepId
+from ledgerwork.core.events.control import StepInherited
+from ledgerwork.core.events.runs import Outcome, Parent, StepId
+from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs.sharing import KeyState
 from ledgerwork.core.runs.state import Message
@@ -11,6 +13,24 @@ from ledgerwork.core.runs.subscriptions import Subscriptions
 
 class Start(Struct, frozen=True):
     input: bytes
+    work: str | None = None
+    # For a child: the node that calls it, its graph's digest, and who started the run at the top.
+    parent: Parent | None = None
+    graph: str | None = None
+    by: str | None = None
+    # For a fork: the stream of the old run, and the results that are taken from it.
+    fork_of: str | None = None
+    inherited: tuple[tuple[StepInherited, bytes | None], ...] = ()
+
+
+class Gate(Struct, frozen=True):
+    """What governance says about a run's work item, at this moment."""
+
+    closed: str | None = None  # why the run may not begin
+    distrusted: str | None = None  # why a run that has begun may start no further step
+    task_digest: str | None = None
+    profile_digest: str | None = None
+    evidence: tuple[str, ...] = ()
 
 
 class Claim(Struct, frozen=True):
@@ -19,6 +39,7 @@ class Claim(Struct, frozen=True):
     step_id: StepId
     lease_ms: int
     key: KeyState | None = None  # the state of the business key that `wanted_key` named
+    gate: Gate | None = None  # for a run that is bound to work
 
 
 class TakeOver(Struct, frozen=True):
@@ -35,6 +56,45 @@ class Report(Struct, frozen=True):
     outcome: Outcome
     payload: bytes | None = None
     messages: tuple[Message, ...] = ()
+
+
+class InnerStep(Struct, frozen=True):
+    """`ctx.step`. With a policy, `payload` is the inputs of a step to run; without, a function's result."""
+
+    attempt: int
+    name: str
+    digest: str
+    payload: bytes
+    policy: Policy | None = None
+
+
+class Progress(Struct, frozen=True):
+    attempt: int
+    payload: bytes
+
+
+class Spend(Struct, frozen=True):
+    attempt: int
+    cost: int
+
+
+class Signal(Struct, frozen=True):
+    name: str
+    payload: bytes
+    key: str | None = None
+
+
+class Answer(Struct, frozen=True):
+    """A decision on an approval. `decision` is its governance object, and `refusal` what is wrong with that."""
+
+    node: str
+    approved: bool
+    digest: str | None = None
+    note: bytes | None = None
+    path: str | None = None
+    visit: int | None = None
+    decision: str | None = None
+    refusal: str | None = None
 
 
 class Cancel(Struct, frozen=True):
@@ -57,7 +117,39 @@ class Redeliver(Struct, frozen=True):
     number: str
 
 
-Request = Start | Claim | TakeOver | Report | Cancel | Retry | Resolve | Redeliver
+class Recall(Struct, frozen=True):
+    """From a parent that has been retried. If the child does not exist yet, it is started instead."""
+
+    start: Start
+
+
+class Undo(Struct, frozen=True):
+    """From a parent that is being compensated."""
+
+
+class ChildEnded(Struct, frozen=True):
+    """`result` is the child's output, or its error."""
+
+    child: str
+    parent: Parent
+    status: str
+    result: bytes | None
+    cost: int = 0
+
+
+class ChildUndone(Struct, frozen=True):
+    child: str
+
+
+class ChildUnreachable(Struct, frozen=True):
+    child: str
+    reason: str
+
+
+FromAttempt = Report | InnerStep | Progress | Spend
+FromPerson = Signal | Answer | Cancel | Retry | Resolve | Redeliver
+FromRun = Start | Recall | Undo | ChildEnded | ChildUndone | ChildUnreachable
+Request = Claim | TakeOver | FromAttempt | FromPerson | FromRun
 
 
 class Command(Struct, frozen=True):

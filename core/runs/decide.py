@@ -1,27 +1,37 @@
 """`decide(state, command)`: the events that a command leads to. The state holds the run's graph."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
-from ledgerwork.core import payloads
-from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.errors import PayloadError, Refused
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Reference
-from ledgerwork.core.events.streams import GRAPH
-from ledgerwork.core.graphs.expressions import evaluate
-from ledgerwork.core.limits import Limits
-from ledgerwork.core.runs import attempts, commands, interventions
+from ledgerwork.core.events.streams import GRAPH, RUN
+from ledgerwork.core.runs import approvals, attempts, children, commands, control, inner, interventions, waits
 from ledgerwork.core.runs.commands import Command
 from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.settling import settle
 from ledgerwork.core.runs.state import RunState
+
+# A loop or map with no step in it could tick for as long as it likes. Past this many ticks in one
+# decision the rest go through the queue, so that other runs get their turn.
+_MOST_TICKS = 2000
 
 
 def decide(state: RunState, command: Command) -> Decision:
     """The events, with the state that `evolve` makes of them. Raises if the command is refused."""
     d = Decision(state, command)
     _HANDLERS[type(command.request)](d, command.request)
-    if not d.state.open:
-        _advance(d, command.limits)
+    seen, ticks = len(state.changed), 0
+    while True:
+        if d.state.graph.has_control or d.state.has_inner_steps:
+            seen, ticks = _follow_up(d, seen, ticks)
+        events = len(d.events)
+        if not d.state.open:
+            _advance(d)
+        if events == len(d.events) or not d.state.open:
+            break
     state = d.state
     blocked = not state.finished and bool(state.with_flag("held") or state.at_dead_end)
     if blocked != state.blocked:
@@ -29,31 +39,75 @@ def decide(state: RunState, command: Command) -> Decision:
     return d
 
 
+def _follow_up(d: Decision, seen: int, ticks: int) -> tuple[int, int]:
+    """Make the moves that the changes so far have made due, and those that follow from them."""
+    while fresh := list(islice(d.state.changed, len(d.state.changed) - seen)):
+        seen += len(fresh)
+        for key in dict.fromkeys(reversed(fresh)):
+            if isinstance(key, int):
+                continue
+            step = d.state.steps[key]
+            if step.outer and step.outcome:
+                settle(d, step.outer)
+            due = step.work and step.work.kind == "tick" and step.work.due <= d.command.at
+            if due and key.role != "gate" and ticks < _MOST_TICKS:
+                ticks += 1
+                control.tick(d, step)
+    return seen, ticks
+
+
 def _start(d: Decision, request: commands.Start) -> None:
-    graph = d.state.graph
-    d.announce(ev.RunStarted(graph.name, graph.digest), request.input, (Reference("runs", GRAPH + graph.digest),))
+    graph, parent = d.state.graph, request.parent
+    links = {"runs": GRAPH + graph.digest, "child_of": parent and RUN + parent.run, "fork_of": request.fork_of}
+    refs = tuple(Reference(relation, target) for relation, target in links.items() if target)
+    gated = request.work is not None and parent is None
+    held = gated or request.fork_of is not None
+    d.announce(ev.RunStarted(graph.name, graph.digest, parent, request.work, held, request.by), request.input, refs)
+    for fact, output in request.inherited:
+        d.record(fact, output)
+    if held and not gated:
+        d.record(ev.RunOpened())
 
 
-def _advance(d: Decision, limits: Limits) -> None:
+def _recall(d: Decision, request: commands.Recall) -> None:
+    """The parent has been retried, and needs this run's result again."""
+    state = d.state
+    if state.finished == "succeeded" and not state.undoing:
+        children.report_ending(d, with_cost=False)
+    elif state.finished:
+        try:
+            interventions.reopen_run(d, None)
+        except Refused as refusal:
+            assert state.parent
+            d.send(state.parent.run, commands.ChildEnded(state.id, state.parent, "failed", own_error("refused", str(refusal))))
+
+
+def _advance(d: Decision) -> None:
     """No step is open: end the run, or undo its next effect."""
     if not (d.state.ending or d.state.finished):
         try:
-            output = payloads.encode(evaluate(d.state.graph.output, d.state.value), "output", limits)
+            output = d.encode(d.state.graph.output, "")
         except PayloadError as unfit:
-            d.record(
-                ev.DeadEndReached(),
-                own_error("invalid_output", f"The workflow's result is unusable: {unfit}"),
-            )
+            d.record(ev.DeadEndReached(), own_error("invalid_output", f"The workflow's result is unusable: {unfit}"))
         else:
             d.announce(ev.RunSucceeded(), output)
-    if d.state.compensate and not d.state.undoing and (d.state.finished or d.state.undoable()):
-        d.announce(ev.RunCompensating())
+            children.report_ending(d)
+    if d.state.compensate and not d.state.undoing:
+        if interventions.blind_spot(d.state):
+            return  # a cancelled run that is now to be undone: first a person must say what happened
+        if d.state.finished or d.state.undoable():
+            d.announce(ev.RunCompensating())
     state = d.state
     if state.to_undo:
-        compensation = next(iter(state.to_undo))._replace(role="compensation")
-        d.about(compensation, ev.StepScheduled, kind="compensate", cause="compensation")
-    elif not state.finished and not state.at_dead_end:
+        undone = state.steps[next(iter(state.to_undo))]
+        kind = "tick" if undone.child else "compensate"
+        d.about(undone.id._replace(role="compensation"), ev.StepScheduled, kind=kind, cause="compensation")
+        return
+    if not state.finished and not state.at_dead_end:
         d.announce(ev.RunCancelled() if state.ending == "cancelled" else ev.RunFailed())
+        children.report_ending(d)
+    if state.undo_awaited:
+        children.report_undone(d)
 
 
 _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
@@ -61,8 +115,18 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Claim: attempts.claim,
     commands.TakeOver: attempts.take_over,
     commands.Report: attempts.report,
+    commands.InnerStep: inner.call,
+    commands.Progress: inner.progress,
+    commands.Spend: inner.spend,
+    commands.Signal: waits.signal,
+    commands.Answer: approvals.answer,
     commands.Cancel: interventions.cancel,
     commands.Retry: interventions.retry,
     commands.Resolve: interventions.resolve,
     commands.Redeliver: interventions.redeliver,
+    commands.Recall: _recall,
+    commands.Undo: children.undo_requested,
+    commands.ChildEnded: children.child_ended,
+    commands.ChildUndone: children.child_undone,
+    commands.ChildUnreachable: children.unreachable,
 }

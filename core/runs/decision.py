@@ -7,7 +7,10 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact, Reference
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs.commands import Command
+from ledgerwork.core.runs.commands import Command, Request
+from ledgerwork.core.graphs.expressions import Expression, evaluate
+from ledgerwork.core.runs.values import seen_from
+from msgspec.structs import replace
 from ledgerwork.core.runs.evolve import evolve
 from ledgerwork.core.runs.state import Message, RunState, Step
 from ledgerwork.core.runs.status import summary
@@ -16,11 +19,21 @@ from ledgerwork.core.runs.status import summary
 class Decision:
     """Each event is applied as it is recorded, so rules always read the state that replay will see."""
 
-    __slots__ = ("command", "events", "state")
+    __slots__ = ("answer", "command", "events", "letters", "state")
 
     def __init__(self, state: RunState, command: Command) -> None:
         self.state, self.command = state, command
         self.events: list[Event] = []
+        self.letters: list[tuple[str, Request]] = []  # to other runs, in the same transaction
+        self.answer: Any = None
+
+    def send(self, run_id: str, request: Request) -> None:
+        self.letters.append((run_id, request))
+
+    def encode(self, expression: Expression, path: str, place: str = "output") -> bytes:
+        """The expression's value in that item or round. Raises `PayloadError` if it has none."""
+        value = evaluate(expression, seen_from(replace(self.state, updated_at=self.command.at), path))
+        return payloads.encode(value, place, self.command.limits)
 
     def record(self, fact: Fact, payload: bytes | None = None, refs: tuple[Reference, ...] = ()) -> None:
         event = Event(fact, self.command.at, self.command.actor, payload, refs)
@@ -49,9 +62,14 @@ class Decision:
     def announce(self, fact: Fact, payload: bytes | None = None, refs: tuple[Reference, ...] = ()) -> None:
         """Record an event of the run, and send it to whoever subscribes to its type."""
         self.record(fact, payload, refs)
-        subscriptions = self.command.subscriptions
-        if subscriptions.current and (recipients := subscriptions.recipients(fact.type)):
-            self.record(ev.MessageEmitted(fact.type, recipients), payloads.dump(summary(self.state)))
+        if self.command.subscriptions.current:
+            self.tell(fact.type)
+
+    def tell(self, topic: str, fields: bytes = b"{}", **more: object) -> None:
+        """Send the run's summary and these fields to whoever subscribes to one of our own topics."""
+        if recipients := self.command.subscriptions.recipients(topic):
+            message = summary(self.state) | payloads.decode(fields) | more
+            self.record(ev.MessageEmitted(topic, recipients), payloads.dump(message))
 
 
 def own_error(reason: str, message: str) -> bytes:

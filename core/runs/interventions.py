@@ -4,12 +4,13 @@ from shlex import quote
 
 from ledgerwork.core.errors import NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.control import SignalClosed
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.commands import Cancel, Redeliver, Resolve, Retry
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.settling import confirm, differ, settle, settle_all
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.status import delivery_id, reason, status
+from ledgerwork.core.runs.status import delivery_id, label, reason, status
 
 
 def cancel(d: Decision, request: Cancel) -> None:
@@ -18,19 +19,20 @@ def cancel(d: Decision, request: Cancel) -> None:
     repeated = state.ending == "cancelled" and request.compensate == state.compensate
     if repeated or state.undoing or state.finished not in (None, "cancelled"):
         return
-    if state.finished and (doubtful := [s for s in _steps(state) if _in_doubt(s) and s.policy.effect == "once"]):
-        raise _unsettled(state, doubtful[0], "compensated")
     d.record(ev.CancelRequested(request.compensate))
     settle_all(d)
 
 
 def retry(d: Decision, request: Retry) -> None:
     state, node = d.state, request.node
-    if node is not None and node not in state.graph.by_name:
-        raise NotFound(f"Run {state.id!r} has no node {node!r}.{suggest(node, state.graph.by_name)}")
+    if node is not None:
+        check_node(state, node)
     chosen = [step for step in _steps(state) if node in (None, step.id.node)]
     if node is not None and (failed := [step for step in chosen if _is(step, "compensation_failed")]):
-        _reopen(d, failed[0].id._replace(role="compensation"))
+        if not state.undoing or state.open:
+            raise Refused(f"Run {state.id!r} is undoing other effects. Try {node!r} again when it has finished.")
+        for step in failed:
+            _reopen(d, step.id._replace(role="compensation"))
     elif held := [step for step in chosen if step.hold]:
         resumable = [s for s in held if s.hold == "parked" or (s.hold == "unknown" and s.policy.reconcile)]
         if not resumable:
@@ -38,7 +40,7 @@ def retry(d: Decision, request: Retry) -> None:
         for step in resumable:
             _reopen(d, step.id)
     elif state.ending == "failed" and not state.open:
-        _reopen_run(d, node)
+        reopen_run(d, node)
     else:
         why = reason(state)
         raise Refused(
@@ -52,34 +54,40 @@ def _reopen(d: Decision, step_id: StepId) -> None:
     settle(d, step_id)
 
 
-def _reopen_run(d: Decision, node: str | None) -> None:
-    """Run again what failed or was undone, and all that follows from it.
+def reopen_run(d: Decision, node: str | None) -> None:
+    """Go through the graph again. What failed or was undone runs anew, with all that follows from it."""
+    refuse_if_unsettled(d.state, "retried")
+    if d.state.open:
+        raise Refused(f"Run {d.state.id!r} is still being compensated. Retry it when that has finished.")
+    d.announce(ev.RunRetried(node))
 
-    A step whose effect may still stand keeps its visit, and so its key: if the effect is confirmed it
-    is not called again. Every other step that had succeeded gets a new visit.
-    """
-    state = d.state
+
+def check_node(state: RunState, node: str) -> None:
+    if node not in state.graph.by_name:
+        raise NotFound(f"Run {state.id!r} has no node {node!r}.{suggest(node, state.graph.by_name)}")
+
+
+def blind_spot(state: RunState) -> Step | None:
+    """A step whose effect must not be repeated or built upon until a person has said what happened."""
+    steps = (state.steps[step_id] for step_id in state.with_flag("partial"))
+    return min((s for s in steps if _is(s, "unknown") and s.policy.effect == "once"), key=lambda s: s.id, default=None)
+
+
+def refuse_if_unsettled(state: RunState, verb: str) -> None:
+    """A retry keeps the key of an unknown idempotent effect, and so is safe. A fork has keys of its own."""
     for step in _steps(state):
-        effect = step.effect
-        lacks_receipt = effect and effect.state == "confirmed" and not effect.has_receipt and not step.degraded
-        if effect and (effect.disputed or effect.state == "compensation_failed" or lacks_receipt or step.attempt):
-            raise _unsettled(state, step, "retried")
-    steps = {name: state.steps[state.current(name)] for name in state.graph.by_name}
-    seeds = {name for name, step in steps.items() if step.outcome != "succeeded" or _spent(step) or name == node}
-    again = state.graph.downstream(seeds)
-    for name, step in steps.items():
-        if name in again and (step.runs or step.outcome != "not_reached" or step.effect):
-            revisit = _spent(step) or (step.outcome == "succeeded" and step.effect is None)
-            d.about(step.id._replace(visit=step.id.visit + revisit), ev.StepReopened)
-    d.announce(ev.RunRetried())
-
-
-def _spent(step: Step) -> bool:
-    """The run no longer has this effect: it was undone, or left to the other runs that share it."""
-    return bool(step.effect and (step.effect.state == "compensated" or step.effect.kept_for == "shared"))
+        if effect := step.effect:
+            unknown = effect.state == "unknown" and (verb == "forked" or step.policy.effect == "once" or step.attempt)
+            lacks_receipt = effect.state == "confirmed" and not effect.has_receipt and not step.degraded
+            if unknown or lacks_receipt or effect.disputed or effect.state == "compensation_failed":
+                raise _unsettled(state, step, verb)
 
 
 def resolve(d: Decision, request: Resolve) -> None:
+    late = [d.state.steps[kept] for kept in d.state.line("signal", request.node)]
+    if late := [signal for signal in late if signal.late]:
+        d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path))
+        return
     step = _to_resolve(d.state, request.node)
     effect, receipt = step.effect, request.receipt
     assert effect
@@ -97,14 +105,15 @@ def resolve(d: Decision, request: Resolve) -> None:
 
 
 def _to_resolve(state: RunState, name: str) -> Step:
-    """The oldest step of that node, subscriber or delivery id whose effect needs a person's word."""
+    """The step of that node, `node[path]`, subscriber or delivery id whose effect needs a person's word."""
     named = [
         step
         for step in state.steps.values()
         if step.id.node == name or (step.id.role == "delivery" and delivery_id(state.id, step.id) == name)
     ]
+    named = named or [step for step in state.steps.values() if label(step.id) == name]
     if not named and name not in state.graph.by_name:
-        known = {*state.graph.by_name, *state.mailboxes}
+        known = {*state.graph.by_name, *state.named("delivery"), *state.named("signal")}
         raise NotFound(f"Run {state.id!r} has no node {name!r}.{suggest(name, known)}")
     unsettled = [
         step
@@ -120,11 +129,13 @@ def _to_resolve(state: RunState, name: str) -> Step:
         states = sorted({step.effect.state for step in named if step.effect})
         now = f"its effect is {' and '.join(states)}" if states else "it has no effect on record"
         raise Refused(f"There is nothing to resolve for {name!r} of run {state.id!r}: {now}.")
+    if len(places := sorted({label(s.id) for s in unsettled if s.id.role == "step"})) > 1:
+        raise Refused(f"{name!r} of run {state.id!r} has {len(places)} effects to resolve. Name one, such as {places[0]!r}.")
     return min(unsettled, key=lambda step: step.last_run)
 
 
 def redeliver(d: Decision, request: Redeliver) -> None:
-    candidates = (StepId(name, request.number, role="delivery") for name in d.state.mailboxes)
+    candidates = (StepId(name, request.number, role="delivery") for name in d.state.named("delivery"))
     step = next((d.state.steps[step_id] for step_id in candidates if step_id in d.state.steps), None)
     if step is None:
         raise NotFound(f"Run {d.state.id!r} has no delivery {request.number}. `ledgerwork show` lists them.")
@@ -152,12 +163,13 @@ def _in_doubt(step: Step) -> bool:
 
 def _unsettled(state: RunState, step: Step, verb: str) -> Refused:
     assert step.effect
-    node, args = step.id.node, f"{quote(state.id)} {quote(step.id.node)}"
+    node = label(step.id)
+    args = f"{quote(state.id)} {quote(node)}"
     resolve_it = f"`ledgerwork resolve {args}`"
     if step.effect.disputed:
         why = f"the effect of {node!r} is disputed. Check with the provider, then run {resolve_it}"
     elif step.effect.state == "compensation_failed":
-        why = f"{node!r} could not be undone. Try that again with `ledgerwork retry {args}`, or use {resolve_it}"
+        why = f"{node!r} could not be undone. Try that again with `ledgerwork retry {quote(state.id)} {quote(step.id.node)}`, or use {resolve_it}"
     elif step.effect.state == "confirmed":
         why = f"{node!r} took effect but has no receipt. Give it one with {resolve_it}"
     else:

@@ -7,11 +7,15 @@ on every run. Law 3, that history only grows, is the hash chain's and the databa
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ledgerwork.core.events import control
 from ledgerwork.core.events import runs as ev
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.nodes import Approval, StepNode
 from ledgerwork.core.graphs.policy import Policy
+
+Breaches = Iterator[tuple[int, str]]
 
 _NO_EFFECT = ("verdict", "invalid", "not_started")
 _ENDINGS = (ev.RunSucceeded, ev.RunFailed, ev.RunCancelled)
@@ -20,14 +24,19 @@ _STEP_OUTCOMES = (ev.StepSucceeded, ev.StepFailed, ev.StepCancelled)
 
 @dataclass
 class _Seen:
-    policy: Policy
+    policy: Policy | None  # None: no code of the user's is behind it
+    is_inner: bool = False
     running: str | None = None
     ended: bool = False
     not_before: int = 0
     key: str | None = None
-    confirmed: bool = False
+    confirmed: bool = False  # its effect, or its approval
     in_doubt: bool = False
     disputed: bool = False
+
+    @property
+    def is_blind(self) -> bool:
+        return self.in_doubt and self.policy is not None and self.policy.effect == "once"
 
 
 def violations(graph: Graph, events: Sequence[Event]) -> list[str]:
@@ -43,51 +52,64 @@ def violations(graph: Graph, events: Sequence[Event]) -> list[str]:
 class _Watcher:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.skippable = graph.downstream({name for name, node in graph.by_name.items() if node.guards})
         self.steps: dict[StepId, _Seen] = {}
         self.subscribers: list[Policy] = []
-        self.succeeded: set[str] = set()
+        self.succeeded: set[tuple[str, str]] = set()
         self.numbers: set[tuple[StepId, str, int]] = set()
-        self.halted = self.ended = False
+        self.held = self.halted = self.ended = False
 
-    def see(self, seq: int, event: Event) -> Iterator[tuple[int, str]]:
+    def see(self, seq: int, event: Event) -> Breaches:
         fact = event.data
         if isinstance(fact, ev.RunStarted) != (seq == 1):
             yield 1, "a run's id is taken once, by its first event"
         if isinstance(fact, ev.StepFact):
             yield from self._step(self._seen(fact.step_id), fact, event)
+        else:
+            yield from self._run(fact)
+
+    def _run(self, fact: Fact) -> Breaches:
+        if isinstance(fact, ev.RunStarted | ev.RunOpened):
+            self.held = isinstance(fact, ev.RunStarted) and fact.held
         elif isinstance(fact, ev.MessageEmitted):
             self.subscribers += fact.recipients
-        elif isinstance(fact, ev.DeadEndReached | ev.CancelRequested):
+        elif isinstance(fact, ev.CancelRequested) or (isinstance(fact, ev.DeadEndReached) and not fact.path):
             self.halted = True
         elif isinstance(fact, ev.RunRetried):
             self.halted = self.ended = False
+            for step_id, seen in self.steps.items():
+                if step_id.role != "delivery":
+                    seen.ended, seen.not_before = False, 0
         elif isinstance(fact, _ENDINGS):
             if self.ended:
                 yield 2, "the run has ended already"
-            if isinstance(fact, ev.RunSucceeded) and (self.halted or len(self.succeeded) < len(self.graph.nodes)):
+            if isinstance(fact, ev.RunSucceeded) and (self.halted or not self._passed(self.graph.members[None], "")):
                 yield 7, "a run succeeds only when all of its steps have"
             self.ended = True
-        if isinstance(fact, ev.RunCompensating | ev.RunFailed):
-            steps = (seen for step_id, seen in self.steps.items() if step_id.role == "step")
-            if any(seen.in_doubt and seen.policy.effect == "once" for seen in steps):
-                yield 6, "the run passes over an effect that nobody knows about"
+        steps = (seen for step_id, seen in self.steps.items() if step_id.role == "step")
+        if isinstance(fact, ev.RunCompensating | ev.RunFailed | ev.RunRetried) and any(seen.is_blind for seen in steps):
+            yield 6, "the run passes over an effect that nobody knows about"
+
+    def _passed(self, nodes: Sequence[str], path: str) -> bool:
+        return all((node, path) in self.succeeded or node in self.skippable for node in nodes)
 
     def _seen(self, step_id: StepId) -> _Seen:
         if step_id not in self.steps:
+            policy = None
             if step_id.role == "delivery":
                 policy = self.subscribers[int(step_id.path) - 1]
-            else:
-                policy = self.graph.by_name[step_id.node].policy
-            self.steps[step_id] = _Seen(Policy(step=policy.step) if step_id.role == "compensation" else policy)
+            elif step_id.role == "step" and isinstance(node := self.graph.by_name[step_id.node], StepNode):
+                policy = node.policy
+            self.steps[step_id] = _Seen(policy)
         return self.steps[step_id]
 
-    def _step(self, seen: _Seen, fact: ev.StepFact, event: Event) -> Iterator[tuple[int, str]]:
+    def _step(self, seen: _Seen, fact: ev.StepFact, event: Event) -> Breaches:
         if isinstance(fact, ev.AttemptStarted):
             yield from self._start(seen, fact, event)
         elif isinstance(fact, ev.AttemptEnded):
             if not seen.running:
                 yield 4, "no such attempt was recorded before it ran"
-            if seen.running == "run" and seen.policy.effect and not seen.confirmed:
+            if seen.running == "run" and seen.policy and seen.policy.effect and not seen.confirmed:
                 seen.in_doubt |= fact.outcome not in _NO_EFFECT
             seen.running = None
         elif isinstance(fact, _STEP_OUTCOMES):
@@ -95,16 +117,20 @@ class _Watcher:
         elif isinstance(fact, ev.StepScheduled):
             seen.not_before = event.at + fact.delay_ms * 1000
             seen.ended &= fact.role != "compensation"
-        elif isinstance(fact, ev.StepReopened):
+        elif isinstance(fact, ev.StepReopened | control.InnerQueued):
             seen.ended, seen.not_before = False, 0
-            if fact.role == "step":
-                self.succeeded.discard(fact.node)
-        elif isinstance(fact, ev.EffectConfirmed | ev.EffectNotDone):
+            if isinstance(fact, control.InnerQueued):
+                seen.policy, seen.is_inner = fact.policy, True
+        elif isinstance(fact, control.StepInherited):
+            self.succeeded.add((fact.node, fact.path))
+        elif isinstance(fact, control.ApprovalDecided):
+            seen.confirmed = fact.approved
+        elif isinstance(fact, ev.EffectConfirmed | ev.EffectNotDone | ev.EffectCompensated):
             seen.confirmed, seen.in_doubt, seen.not_before = isinstance(fact, ev.EffectConfirmed), False, 0
         elif isinstance(fact, ev.EffectDisputed | ev.EffectResolved):
             seen.disputed = isinstance(fact, ev.EffectDisputed)
 
-    def _start(self, seen: _Seen, fact: ev.AttemptStarted, event: Event) -> Iterator[tuple[int, str]]:
+    def _start(self, seen: _Seen, fact: ev.AttemptStarted, event: Event) -> Breaches:
         if not (event.actor and fact.cause and fact.step and fact.step_version and fact.lease_ms > 0):
             yield 4, "the attempt does not say who runs what, for how long, and why"
         if (fact.step_id, fact.kind, fact.number) in self.numbers:
@@ -115,29 +141,37 @@ class _Watcher:
             yield 5, "its timer has not fired"
         self.numbers.add((fact.step_id, fact.kind, fact.number))
         seen.running = fact.kind
-        if fact.kind == "compensate" and not self._seen(fact.step_id._replace(role="step")).confirmed:
-            yield 6, "only a confirmed effect is undone"
+        if fact.kind == "compensate":
+            undone = self._seen(fact.step_id._replace(role="step"))
+            if not (undone.confirmed or (undone.policy and undone.policy.undoes_fallback)):
+                yield 6, "only a confirmed effect is undone"
         if fact.kind != "run":
             return
-        if seen.ended or (fact.role == "step" and self.halted):
-            yield 5, "the step, or its run, is over"
-        if fact.role == "step" and not self.succeeded.issuperset(self.graph.parents[fact.node]):
-            yield 5, "a node that it waits for has not succeeded"
-        if seen.confirmed or seen.disputed or (seen.in_doubt and seen.policy.effect == "once"):
+        if seen.ended or (fact.role == "step" and (self.halted or self.held)):
+            yield 5, "the step is over, or its run is not open"
+        if fact.role == "step" and not seen.is_inner:
+            self.succeeded.discard((fact.node, fact.path))
+            if not self._passed(self.graph.parents[fact.node], fact.path):
+                yield 5, "a node that it waits for has not succeeded"
+        if seen.confirmed or seen.disputed or seen.is_blind:
             yield 6, "its effect may have happened already"
         if seen.key not in (None, fact.key) and not fact.shared:
             yield 6, "its idempotency key has changed"
         seen.key = fact.key
 
-    def _outcome(self, seen: _Seen, fact: ev.StepFact) -> Iterator[tuple[int, str]]:
+    def _outcome(self, seen: _Seen, fact: ev.StepFact) -> Breaches:
         if seen.ended:
             yield 2, "the step has an outcome already"
-        if seen.in_doubt and seen.policy.effect == "once" and not isinstance(fact, ev.StepCancelled):
+        if seen.is_blind and not isinstance(fact, ev.StepCancelled):
             yield 6, "the step passes over an effect that nobody knows about"
         if isinstance(fact, ev.StepSucceeded):
-            if not fact.degraded and not (seen.confirmed if seen.policy.effect else seen.running):
+            if fact.degraded:
+                pass
+            elif seen.policy and not (seen.confirmed if seen.policy.effect else seen.running):
                 yield 7, "neither a return nor an effect is on record for this success"
+            elif fact.role == "step" and isinstance(self.graph.by_name[fact.node], Approval) and not seen.confirmed:
+                yield 5, "nobody has approved it"
             if fact.role == "step":
-                self.succeeded.add(fact.node)
+                self.succeeded.add((fact.node, fact.path))
             seen.running = None
         seen.ended = True

@@ -10,11 +10,13 @@ HARMLESS: frozenset[Outcome] = frozenset({"verdict", "invalid", "not_started"})
 # We closed the attempt without its answer, which may still come.
 UNANSWERED: frozenset[Outcome] = frozenset({"timed_out", "cancelled", "released", "lost"})
 # Nobody knows whether it had its effect.
-DOUBTFUL: frozenset[Outcome] = UNANSWERED | {"failed", "aborted"}
+DOUBTFUL: frozenset[Outcome] = UNANSWERED | {"failed", "aborted", "suspended"}
 # Another attempt would be wrong, or would end the same way.
 FINAL: frozenset[Outcome] = frozenset({"verdict", "invalid", "unstorable", "aborted"})
 # These use up an attempt of the retry policy. Crashes and shutdowns do not.
 FAILURES: frozenset[Outcome] = FINAL | {"failed", "timed_out"}
+# An attempt with one of these causes only carries on where the last was stopped, so no budget pays for it.
+FREE_CAUSES = ("handover", "resumed")
 
 
 def awaits_answer(attempt: Attempt) -> bool:

@@ -14,20 +14,24 @@ from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.runs import Hold, Kind, Source, StepId
-from ledgerwork.core.graphs.expressions import evaluate
+from ledgerwork.core.events.control import CostSpent
+from ledgerwork.core.runs.commands import Cancel
 from ledgerwork.core.runs import outcomes
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.sharing import derive
-from ledgerwork.core.runs.state import Message, RunState, Step, target_of
+from ledgerwork.core.runs.state import Message, RunState, ScopeId, Step, join, target_of
 
 _LONGEST_BETWEEN_ASKS_MS = 3_600_000
-_CAUSES = {"lost": "takeover", "released": "handover", "not_started": "handover"}
+_CAUSES = {"lost": "takeover", "released": "handover", "not_started": "handover", "suspended": "resumed"}
 
 
 def settle(d: Decision, step_id: StepId, messages: Sequence[Message] = ()) -> None:
     """`messages` are those of the call that brought a receipt. They commit if the step now succeeds."""
     step = d.state.steps[step_id]
-    if step.attempt or step.gated:
+    if step.is_control:
+        _settle_control(d, step)
+        return
+    if step.attempt or step.waiting:
         return
     if step.effect and not _effect_allows_progress(d, step):
         if not d.state.steps[step_id].outcome and _abandoned(d.state, step):
@@ -44,7 +48,7 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] = ()) -> No
             give_up(d, step, None if step.error else lost)
     elif _exhausted(step):
         give_up(d, step)
-    elif _halted(d.state, step):
+    elif d.state.halts(step):
         d.about(step_id, ev.StepCancelled)
     elif not step.parked:
         _schedule_again(d, step)
@@ -54,8 +58,19 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] = ()) -> No
         give_up(d, step, own_error("crashes", f"It was running when {step.crashes} workers died."))
 
 
+def _settle_control(d: Decision, step: Step) -> None:
+    """A map or loop ends when its body has. A child is left to finish, unless its parent is called off."""
+    state = d.state
+    if step.outcome or step.body or not state.halts(step):
+        return
+    if not (step.child and step.waiting):
+        d.about(step.id, ev.StepCancelled)
+    elif state.ending == "cancelled" or state.over_budget:
+        d.send(step.child, Cancel(state.compensate))
+
+
 def succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[Message] = ()) -> None:
-    if step.id.role == "compensation":
+    if step.id.role == "compensation" and not step.is_control:
         d.about(target_of(step.id), ev.EffectCompensated, of=step.attempt, source="attempt")
     d.about(step.id, ev.StepSucceeded, output, of=step.attempt)
     d.emit(messages)
@@ -63,26 +78,58 @@ def succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[Me
 
 def give_up(d: Decision, step: Step, error: bytes | None = None) -> None:
     """No further attempt will be made: fall back, or fail."""
-    fallback = d.state.graph.by_name[step.id.node].fallback if step.id.role == "step" else None
+    is_node = step.id.role == "step" and not step.outer
+    fallback = d.state.graph.by_name[step.id.node].fallback if is_node else None
     if fallback is not None and d.state.ending != "cancelled":
         try:
-            output = payloads.dump(evaluate(fallback, d.state.value))
+            output = d.encode(fallback, step.id.path, "fallback")
         except PayloadError as unfit:
             error = own_error("invalid_input", f"Its fallback cannot be used: {unfit}")
         else:
+            if error:
+                d.about(step.id, ev.StepFallingBack, error)
             d.about(step.id, ev.StepSucceeded, output, degraded=True)
             return
     d.about(step.id, ev.StepFailed, error)
     if step.id.role == "compensation":
         d.about(target_of(step.id), ev.EffectCompensationFailed)
-    elif step.id.role == "step" and not d.state.ending:
-        d.record(ev.DeadEndReached(step.id.node))
+    elif is_node and not d.state.halts(step):
+        d.record(ev.DeadEndReached(step.id.node, step.id.path))
+        settle_all(d, step.scope)
+
+
+def settle_all(d: Decision, scope_id: ScopeId | None = None) -> None:
+    """Settle the steps that a halt has reached: all of the run's, or those around one item or round."""
+    state = d.state
+    if scope_id is None:
+        steps = sorted(step.id for step in state.steps.values() if not step.outcome and state.halts(step))
+    else:
+        owner = state.steps[state.scopes[scope_id].owner]
+        steps = _open_below(state, _scopes_of(owner) if owner.body and owner.body.stopped else [scope_id])
+    for step_id in steps:
+        settle(d, step_id)
+
+
+def _open_below(state: RunState, scopes: list[ScopeId]) -> list[StepId]:
+    steps = [state.steps[step_id] for scope_id in scopes for step_id in sorted(state.scopes[scope_id].open)]
+    return [found for step in steps for found in (*_open_below(state, _scopes_of(step)), step.id)]
+
+
+def _scopes_of(owner: Step) -> list[ScopeId]:
+    return [(owner.id.node, join(owner.id.path, index)) for index in sorted(owner.body.open)] if owner.body else []
+
+
+def spend(d: Decision, node: str, cost: int) -> None:
+    d.record(CostSpent(node, cost))
+    budget = d.state.graph.budget
+    if budget and budget.cost is not None and d.state.cost_spent - d.state.cost_before > budget.cost:
+        over_budget(d, "cost")
+
+
+def over_budget(d: Decision, of: str) -> None:
+    if not (d.state.ending or d.state.finished):
+        d.record(ev.DeadEndReached(over_budget=True), own_error("budget", f"It has used up its budget of {of}."))
         settle_all(d)
-
-
-def settle_all(d: Decision) -> None:
-    for node in d.state.graph.by_name:
-        settle(d, d.state.current(node))
 
 
 def confirm(d: Decision, step_id: StepId, receipt: bytes | None, source: Source, of: int = 0) -> Step:
@@ -115,7 +162,7 @@ def _effect_allows_progress(d: Decision, step: Step) -> bool:
     if not effect.doubts:
         d.about(step.id, ev.EffectNotDone, source="attempt")
         return True
-    runs_again = not (step.outcome or step.parked or _exhausted(step) or _halted(d.state, step))
+    runs_again = not (step.outcome or step.parked or _exhausted(step) or d.state.halts(step))
     if runs_again and not once:
         return True
     if effect.reported:
@@ -150,7 +197,7 @@ def schedule_ask(d: Decision, step: Step) -> None:
 
 
 def _schedule_again(d: Decision, step: Step) -> None:
-    if step.work:
+    if step.work or step.inners:  # it could only wait for its inner steps again
         return
     kind: Kind = "compensate" if step.id.role == "compensation" else "run"
     last = d.state.attempts[step.last_run].outcome if step.last_run else None
@@ -171,10 +218,6 @@ def _hold(d: Decision, step: Step, why: Hold) -> None:
 
 def _exhausted(step: Step) -> bool:
     return step.final or step.failures >= step.policy.retry.max_attempts
-
-
-def _halted(state: RunState, step: Step) -> bool:
-    return state.ending is not None and step.id.role == "step"
 
 
 def _abandoned(state: RunState, step: Step) -> bool:

@@ -19,6 +19,8 @@ from ledgerwork.core.events.model import Event, Reference
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.expressions import evaluate
+from ledgerwork.core.graphs.nodes import StepNode
+from ledgerwork.core.runs.values import seen_from
 from ledgerwork.core.runs.state import RunState, Step, target_of
 
 Holder = tuple[str, str, str, int]
@@ -74,12 +76,13 @@ def idempotency_key(state: RunState, step: Step) -> str:
 
 def business_key(state: RunState, step: Step) -> str | None:
     """The digest of the step's business key, if it has one. Raises `PayloadError` if it is unusable."""
-    expression = state.graph.by_name[step.id.node].key if step.id.role == "step" else None
+    node = state.graph.by_name[step.id.node] if step.id.role == "step" and not step.outer else None
+    expression = node.key if isinstance(node, StepNode) else None
     if expression is None:
         return None
     if step.effect:
         return step.effect.shared
-    value = evaluate(expression, state.value)
+    value = evaluate(expression, seen_from(state, step.id.path))
     if value is None or value == "":
         raise PayloadError(f"The key of {step.id.node!r} is empty, so unrelated runs would share its effect.")
     return derive("business", step.policy.step, payloads.canonical(payloads.dump(value)).decode())
@@ -124,4 +127,4 @@ def follow(key: KeyState, run_id: str, step: Step, at: int, actor: str) -> list[
 
 def _keeps_others_out(step: Step) -> bool:
     """An idempotent effect that its run has given up on is safe for another to try under the same key."""
-    return step.policy.effect == "once" or bool(step.attempt or step.work or (not step.outcome and not step.gated))
+    return step.policy.effect == "once" or bool(step.attempt or step.work or not step.outcome)

@@ -6,33 +6,33 @@ an event's cost apart from the size of the run, and makes a rollback free: keep 
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from rpds import HashTrieMap, HashTrieSet, List
 
-from ledgerwork.core import payloads
-from ledgerwork.core.events.runs import Hold, Kind, Outcome, StepId
+from ledgerwork.core.events.runs import Hold, Kind, Outcome, Parent, StepId
 from ledgerwork.core.graphs.model import Graph
-from ledgerwork.core.graphs.policy import Policy
+from ledgerwork.core.graphs.policy import ENGINE, Policy
+from ledgerwork.core.runs.lines import Line
 
 EffectState = Literal["pending", "unknown", "confirmed", "not_done", "compensated", "compensation_failed"]
-StepOutcome = Literal["succeeded", "failed", "cancelled", "not_reached"]
-Flag = Literal["timer", "held", "parked", "partial", "disputed"]
+StepOutcome = Literal["succeeded", "failed", "cancelled", "skipped", "not_reached"]
+Flag = Literal["waiting", "held", "parked", "partial", "disputed"]
 
 _NO_STEPS: HashTrieSet[StepId] = HashTrieSet()
+# The roles of the steps that a run waits for, and that bear on its status.
+COUNTED = ("step", "compensation", "gate")
+GATE = StepId("(gate)", role="gate")
+DEADLINE = StepId("(deadline)", role="deadline")
+
+# An item or round: its map or loop, and its path.
+ScopeId = tuple[str, str]
 
 
 class Message(NamedTuple):
     topic: str
     payload: bytes
-
-
-class Mailbox(NamedTuple):
-    """A subscriber's open deliveries, by their place in line. Only the first is being tried."""
-
-    first: int
-    line: HashTrieMap[int, StepId]
 
 
 class Attempt(Struct, frozen=True):
@@ -57,7 +57,7 @@ class Work(Struct, frozen=True):
     cause: str
     due: int
     delayed: bool = False
-    on_run: str | None = None  # the run that holds the business key
+    kept_by: str | None = None  # what keeps it from starting although it is due
 
 
 class Effect(Struct, frozen=True):
@@ -77,45 +77,108 @@ class Effect(Struct, frozen=True):
     kept_for: str | None = None
 
 
+class Body(Struct, frozen=True):
+    """How far a map or loop has got."""
+
+    count: int  # the items, or the rounds so far
+    items: tuple[bytes, ...] = ()  # or the carry of the current round
+    concurrency: int = 1
+    next: int = 0
+    open: HashTrieSet[int] = HashTrieSet()
+    replaced: frozenset[int] = frozenset()
+    stopped: bool = False
+    failed: StepId | None = None
+    degraded: frozenset[str] = frozenset()
+
+
+class Scope(Struct, frozen=True):
+    """One item of a map, or one round of a loop."""
+
+    owner: StepId
+    index: int
+    open: HashTrieSet[StepId] = HashTrieSet()
+    halted: bool = False
+    failed: StepId | None = None
+    stale: bool = False  # after a retry: what it reads from outside has changed
+    replaced: bool = False  # after a retry: it is for another item altogether
+
+
+class Request(Struct, frozen=True):
+    """What an approval asks for, and who has answered."""
+
+    digest: str
+    role: str
+    shown: bytes | None
+    approved: bool | None = None
+    decided_by: str | None = None
+
+
 class Step(Struct, frozen=True):
     id: StepId
     policy: Policy
     since: int  # when it last changed
+    scope: ScopeId | None = None
     work: Work | None = None
     attempt: int = 0  # the open attempt
     hold: Hold | None = None
     outcome: StepOutcome | None = None
-    gated: bool = False  # it waits for earlier nodes, or for earlier deliveries
+    in_line: int | None = None  # its place among the deliveries, signals or waits of its name
+    waiting: bool = False  # for a signal, a timer, a decision or a child
+
     runs: int = 0
     asks: int = 0
     last_run: int = 0
     failures: int = 0
+    failed_seq: int = 0
     failed_asks: int = 0
     crashes: int = 0
     parked: bool = False
     final: bool = False  # its last failure is not to be retried
+
     output: bytes | None = None
     error: bytes | None = None
     ended_seq: int = 0
     degraded: bool = False
     degraded_before: frozenset[str] = frozenset()
     effect: Effect | None = None
-    message: Message | None = None
+
+    # A retry is a new pass through the graph, which meets the steps of the passes before it.
+    epoch: int = 0
+    stale: bool = False  # what it reads has changed since its last pass
+    fresh: bool = True  # its output is of this pass, so what reads it is stale
+    undone: bool = False  # its child run, or one of its inner steps, has been compensated
+    inherited: bool = False  # its result comes from the run that this one was forked from
+    stands: bool = False  # and has an effect behind it
+
+    message: Message | None = None  # of a delivery or a signal
+    late: bool = False  # a signal that no wait can take
+    arms: tuple[int, ...] = ()
+    body: Body | None = None
+    request: Request | None = None
+    child: str | None = None
+    outer: StepId | None = None  # for an inner step: the step that called it
+    inputs: bytes | None = None
+    inputs_digest: str | None = None
+    inners: int = 0  # its inner steps that are open
+
+    @property
+    def is_control(self) -> bool:
+        return self.policy.step == ENGINE
 
     @property
     def active(self) -> bool:
         work = self.work
-        return self.attempt > 0 or (work is not None and not work.delayed and work.on_run is None)
+        return self.attempt > 0 or (work is not None and not work.delayed and work.kept_by is None)
 
     @property
     def flags(self) -> tuple[Flag, ...]:
         """The ways in which this step bears on its run's status and standing. Most steps have none."""
         work, effect = self.work, self.effect
-        waits = work is not None and (work.delayed or work.on_run is not None)
-        if self.id.role == "delivery" or not (waits or self.hold or effect):
+        waits = self.waiting or (work is not None and (work.delayed or work.kept_by is not None))
+        if not (waits or self.hold or effect):
             return ()
         checks: dict[Flag, object] = {
-            "timer": waits,
+            "waiting": waits,
             "held": self.hold,
             "parked": self.hold == "parked",
             "partial": effect and effect.state in ("unknown", "compensation_failed"),
@@ -129,21 +192,35 @@ class RunState(Struct, frozen=True):
     graph: Graph
     seq: int = 0
     input: bytes | None = None
+    started_by: str = ""
+    parent: Parent | None = None
+    work_id: str | None = None
     created_at: int = 0
     updated_at: int = 0
 
     steps: HashTrieMap[StepId, Step] = HashTrieMap()
     attempts: HashTrieMap[int, Attempt] = HashTrieMap()
-    visits: HashTrieMap[str, int] = HashTrieMap()  # only nodes past their first
-    awaited: HashTrieMap[str, int] = HashTrieMap()  # for a join: parents that have yet to succeed
-    open: int = 0  # steps and compensations that have no outcome
+    scopes: HashTrieMap[ScopeId, Scope] = HashTrieMap()
+    visits: HashTrieMap[tuple[str, str], int] = HashTrieMap()  # by node and path, for those past their first
+    awaited: HashTrieMap[tuple[str, str], int] = HashTrieMap()  # for a join: parents that have yet to end
+    open: int = 0  # counted steps that have no outcome
     active: int = 0  # those of them that are running, or could be
     attempted: bool = False
+    has_inner_steps: bool = False
     flagged: HashTrieMap[Flag, HashTrieSet[StepId]] = HashTrieMap()
 
+    epoch: int = 0
+    forced: str | None = None  # the node that the last retry named
+    attempts_spent: int = 0
+    cost_spent: int = 0
+    cost_before: int = 0  # spent before the last retry, which renewed the budget
+    progress: HashTrieSet[str] = HashTrieSet()
+
     ending: Literal["failed", "cancelled"] | None = None
+    over_budget: bool = False
     compensate: bool = False
     undoing: bool = False
+    undo_awaited: bool = False  # by the parent
     to_undo: List[StepId] = List()
     blocked: bool = False
     finished: Literal["succeeded", "failed", "cancelled"] | None = None
@@ -153,21 +230,31 @@ class RunState(Struct, frozen=True):
     failed_node: str | None = None
 
     deliveries: int = 0
-    mailboxes: HashTrieMap[str, Mailbox] = HashTrieMap()  # by subscriber
+    # By role and name: a subscriber's open deliveries, a signal's kept payloads, and the steps that wait for it.
+    lines: HashTrieMap[tuple[str, str], Line] = HashTrieMap()
+    signal_keys: HashTrieMap[str, StepId] = HashTrieMap()
 
-    # The steps and attempts that have changed since this was last emptied, for the projections.
+    # The steps and attempts that have changed since this was last emptied, newest first.
     changed: List[StepId | int] = List()
 
-    def current(self, node: str) -> StepId:
-        return StepId(node, "", self.visits.get(node, 1))
+    def current(self, node: str, path: str = "") -> StepId:
+        return StepId(node, path, self.visits.get((node, path), 1) if self.epoch else 1)
 
     def with_flag(self, flag: Flag) -> HashTrieSet[StepId]:
         return self.flagged.get(flag, _NO_STEPS)
 
-    def value(self, node: str | None) -> Any:
-        """A fresh copy of a node's output, or of the run's input."""
-        encoded = self.input if node is None else self.steps[self.current(node)].output
-        return payloads.decode(encoded or payloads.NULL)
+    def line(self, role: str, name: str) -> Line:
+        return self.lines.get((role, name), Line())
+
+    def named(self, role: str) -> list[str]:
+        """The subscribers, or the signals, that this run has had."""
+        return sorted(name for kind, name in self.lines if kind == role)
+
+    def halts(self, step: Step) -> bool:
+        """Whether nothing new may start where this step stands."""
+        if step.id.role not in ("step", "gate"):
+            return False
+        return self.ending is not None or (step.scope is not None and self.scopes[step.scope].halted)
 
     @property
     def at_dead_end(self) -> bool:
@@ -175,14 +262,29 @@ class RunState(Struct, frozen=True):
         return self.ending == "failed" and not self.compensate and not self.open
 
     def undoable(self) -> list[Step]:
-        """The effects that compensation would undo, in the order in which their steps ended."""
-        return sorted(filter(needs_undoing, self.steps.values()), key=lambda step: step.ended_seq)
+        """What compensation would undo, in the order in which the steps ended."""
+        return sorted(filter(needs_undoing, self.steps.values()), key=lambda step: (step.ended_seq, step.id))
 
 
 def needs_undoing(step: Step) -> bool:
     effect = step.effect
-    return bool(step.policy.compensate and effect and effect.state == "confirmed" and not effect.kept_for)
+    if not step.policy.compensate:
+        return False
+    if effect is None:
+        return bool(step.child and not step.undone)
+    opted_in = step.degraded and step.policy.undoes_fallback and effect.state in ("unknown", "not_done")
+    return (effect.state == "confirmed" or opted_in) and not effect.kept_for
+
+
+def is_spent(step: Step) -> bool:
+    """The run no longer has what this step did: it was undone, or left to the other runs that share it."""
+    effect = step.effect
+    return step.undone if effect is None else effect.state == "compensated" or effect.kept_for == "shared"
 
 
 def target_of(compensation: StepId) -> StepId:
     return compensation._replace(role="step")
+
+
+def join(path: str, part: object) -> str:
+    return f"{path}/{part}" if path else str(part)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.nodes import Wait
 from ledgerwork.core.names import shorten
 from ledgerwork.core.runs.state import RunState, Step
 
@@ -17,6 +18,12 @@ class Trouble(NamedTuple):
 
     kind: str
     reason: str
+    who: str = "operator"
+
+
+def label(step_id: StepId) -> str:
+    """What people call a step: its node, and its item, round or inner step in brackets."""
+    return f"{step_id.node}[{step_id.path}]" if step_id.path and step_id.role != "delivery" else step_id.node
 
 
 def status(state: RunState) -> str:
@@ -26,8 +33,7 @@ def status(state: RunState) -> str:
         return "blocked"
     if state.undoing:
         return "compensating"
-    timers = len(state.with_flag("timer"))
-    if timers and not state.active:
+    if not state.active:
         return "waiting"
     return "running" if state.attempted else "queued"
 
@@ -44,8 +50,8 @@ def standing(state: RunState) -> str:
 
 
 def wake_at(state: RunState) -> int | None:
-    works = (state.steps[step_id].work for step_id in state.with_flag("timer"))
-    return min((work.due for work in works if work and not work.on_run), default=None)
+    works = (state.steps[step_id].work for step_id in state.with_flag("waiting"))
+    return min((work.due for work in works if work and not work.kept_by), default=None)
 
 
 def reason(state: RunState) -> str | None:
@@ -56,8 +62,8 @@ def reason(state: RunState) -> str | None:
         for step_id in sorted(state.with_flag(flag)):
             if item := trouble(state, state.steps[step_id]):
                 return item.reason
-    if timers := state.with_flag("timer"):
-        return _waiting(state.steps[min(timers)])
+    if waiting := state.with_flag("waiting"):
+        return _waiting(state, state.steps[min(waiting)])
     if state.at_dead_end:
         return dead_end(state).reason
     if state.ending == "failed":
@@ -82,11 +88,11 @@ def summary(state: RunState) -> dict[str, Any]:
 def step_status(step: Step) -> str:
     if step.outcome:
         return step.outcome
-    if step.attempt:
+    if step.attempt or (step.body and step.body.open):
         return "running"
     if step.hold:
         return "blocked"
-    return "queued" if step.work and not (step.work.delayed or step.work.on_run) else "waiting"
+    return "queued" if step.work and not (step.work.delayed or step.work.kept_by) else "waiting"
 
 
 def delivery_state(step: Step) -> str:
@@ -108,21 +114,27 @@ def dead_end(state: RunState) -> Trouble:
 
 def trouble(state: RunState, step: Step) -> Trouble | None:
     """What this step needs a person for. Nothing, while the engine still has a move of its own."""
-    effect, node = step.effect, step.id.node
-    if not (effect or step.hold or step.outcome == "failed"):
+    effect = step.effect
+    if not (effect or step.hold or step.outcome == "failed" or step.late or step.request):
         return None
-    args = f"{quote(state.id)} {quote(node)}"
+    if step.late:
+        advice = f"Deal with it, then run `ledgerwork resolve {quote(state.id)} {quote(step.id.node)} --not-done`."
+        return Trouble("late_signal", f"The signal {step.id.node!r} came when nothing could take it. {advice}")
+    if step.request:
+        return Trouble("approval", _asked(state, step), step.request.role) if step.waiting else None
+    node = label(step.id)
+    args, again = f"{quote(state.id)} {quote(node)}", f"`ledgerwork retry {quote(state.id)} {quote(step.id.node)}`"
     if effect and effect.disputed:
         advice = f"Check with the provider, then run `ledgerwork resolve {args}`."
         return Trouble("disputed_effect", f"A late report contradicts what was recorded for {node!r}. {advice}")
     if step.id.role == "delivery":
         return _delivery_trouble(state, step, args)
     if step.hold == "parked":
-        advice = f"Fix it, then run `ledgerwork retry {args}`."
+        advice = f"Fix it, then run {again}."
         return Trouble("parked", f"{node!r} is parked: it was running when {step.crashes} workers died. {advice}")
     if effect and effect.state == "compensation_failed":
         error = describe(state.steps[step.id._replace(role="compensation")].error)
-        advice = f"Run `ledgerwork retry {args}`, or undo it by hand and run `ledgerwork resolve {args} --not-done`."
+        advice = f"Run {again}, or undo it by hand and run `ledgerwork resolve {args} --not-done`."
         return Trouble("compensation_failed", f"{node!r} could not be undone: {error} {advice}")
     if effect and effect.state == "unknown" and not (step.work or step.attempt):
         advice = f"Check with the provider, then run `ledgerwork resolve {args}`."
@@ -148,6 +160,8 @@ def describe(error: bytes | None) -> str:
         return "No error is on record."
     fields = payloads.decode(error)
     text = fields["message"] if fields["type"] == "LedgerworkError" else f"{fields['type']}: {fields['message']}"
+    if "path" in fields:  # it has come out of a map or a loop
+        text = f"{label(StepId(fields['node'], fields['path']))}: {text}"
     text = " ".join(shorten(text, _REASON_LENGTH).split()).rstrip(":")
     return text if text.endswith((".", "?", "!")) else f"{text}."
 
@@ -156,12 +170,28 @@ def failure(node: str | None, error: bytes | None) -> str:
     return describe(error) if node is None else f"{node!r} failed: {describe(error)}"
 
 
-def _waiting(step: Step) -> str:
-    assert step.work
-    node = step.id.node
-    if step.work.on_run:
-        return f"{node!r} waits for run {step.work.on_run!r}, which has the same business key."
-    if step.work.kind == "reconcile":
+def _asked(state: RunState, step: Step) -> str:
+    request = step.request
+    assert request
+    title = " ".join(shorten(str(payloads.decode(request.shown)["title"]), 200).split()) if request.shown else ""
+    command = f"ledgerwork approve {quote(state.id)} {quote(step.id.node)} --digest {request.digest}"
+    return f"{label(step.id)!r} waits for approval by the role {request.role!r}: {title} (`{command}`, or reject)."
+
+
+def _waiting(state: RunState, step: Step) -> str:
+    work, node = step.work, label(step.id)
+    if work and work.kept_by:
+        return work.kept_by
+    if step.request:
+        return _asked(state, step)
+    if step.child:
+        return f"{node!r} waits for the child run {step.child!r}."
+    if step.is_control:
+        wait = state.graph.by_name[step.id.node]
+        names = " or ".join(repr(expected.signal) for expected in wait.signals) if isinstance(wait, Wait) else ""
+        return f"{node!r} waits for the signal {names}." if names else f"{node!r} is asleep."
+    assert work
+    if work.kind == "reconcile":
         return f"Nobody knows yet whether {node!r} took effect. Its reconciler will be asked."
-    what = f"The compensation of {node!r}" if step.work.kind == "compensate" else repr(node)
+    what = f"The compensation of {node!r}" if work.kind == "compensate" else repr(node)
     return f"{what} will be tried again after attempt {step.runs}: {describe(step.error)}"

@@ -1,0 +1,136 @@
+"""Events of a run's control flow: maps, loops, waits, signals, approvals, children and inner steps."""
+
+from ledgerwork.core.events.model import Fact
+from ledgerwork.core.events.runs import StepFact
+from ledgerwork.core.graphs.policy import Policy
+
+
+class MapOpened(StepFact, frozen=True):
+    """The payload is the list. After a retry, `replaced` are the positions that now hold another item."""
+
+    type = "map.opened"
+    count: int
+    concurrency: int
+    replaced: tuple[int, ...] = ()
+
+
+class RoundOpened(StepFact, frozen=True):
+    """The payload is the round's carry."""
+
+    type = "loop.round_opened"
+    index: int
+
+
+class WaitBegan(StepFact, frozen=True):
+    type = "wait.began"
+    delay_ms: int | None = None
+
+
+class SignalReceived(Fact, frozen=True):
+    """The payload is the signal's. `key` is a digest. A late one is kept too, for a retry to find."""
+
+    type = "signal.received"
+    name: str
+    key: str | None = None
+    late: bool = False
+
+
+class SignalRepeated(Fact, frozen=True):
+    """A key was sent again with another payload, which is kept here and counts for nothing."""
+
+    type = "signal.repeated"
+    name: str
+    key: str
+
+
+class SignalClosed(StepFact, frozen=True):
+    """A wait has taken the signal, or a person has dealt with it. Then the payload is their note."""
+
+    type = "signal.closed"
+
+
+class ApprovalRequested(StepFact, frozen=True):
+    """The payload is `{title, params}`, and `digest` is that of the params."""
+
+    type = "approval.requested"
+    digest: str
+    needs_role: str
+    delay_ms: int | None = None
+
+
+class ApprovalDecided(StepFact, frozen=True):
+    """The event's actor decided. The payload is their note."""
+
+    type = "approval.decided"
+    approved: bool
+    digest: str
+
+
+class DecisionRefused(StepFact, frozen=True):
+    """A decision that changed nothing. The payload is its author's note."""
+
+    type = "approval.refused"
+    approved: bool
+    reason: str
+
+
+class ChildCalled(StepFact, frozen=True):
+    """The child is started, or (for a compensation) asked to undo its effects."""
+
+    type = "child.called"
+    child: str
+
+
+class UndoRequested(Fact, frozen=True):
+    """The run's parent is being compensated, and waits for `run.undone`."""
+
+    type = "run.undo_requested"
+
+
+class RunUndone(Fact, frozen=True):
+    type = "run.undone"
+
+
+class Inner(StepFact, frozen=True, kw_only=True):
+    """About a step that `ctx.step` made. `attempt` is the one that called it, and `digest` is of its inputs."""
+
+    attempt: int
+    digest: str
+
+
+class InnerRecorded(Inner, frozen=True):
+    """A plain function has returned. The payload is its result."""
+
+    type = "inner.recorded"
+
+
+class InnerQueued(Inner, frozen=True):
+    """One of the app's steps is to run. The payload is its inputs."""
+
+    type = "inner.queued"
+    policy: Policy
+
+
+class StepInherited(StepFact, frozen=True):
+    """A fork takes this result, the payload, from the run before it. `stands`: an effect is behind it."""
+
+    type = "step.inherited"
+    degraded: bool = False
+    arms: tuple[int, ...] = ()
+    stands: bool = False
+
+
+class ProgressMade(Fact, frozen=True):
+    """The payload is `{stage, fact}`, and `digest` tells a repeat of it."""
+
+    type = "run.progress"
+    node: str
+    digest: str
+
+
+class CostSpent(Fact, frozen=True):
+    """In millionths of the user's unit."""
+
+    type = "run.spent"
+    node: str
+    cost: int

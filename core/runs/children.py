@@ -1,0 +1,88 @@
+"""A parent and its child run. Each decides alone, and sends the other requests that commit with its events."""
+
+from ledgerwork.core import payloads
+from ledgerwork.core.events import control as ev
+from ledgerwork.core.events.runs import CancelRequested, Parent, StepCancelled
+from ledgerwork.core.graphs.nodes import Call
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.settling import give_up, settle_all, spend, succeed
+from ledgerwork.core.runs.sharing import derive
+from ledgerwork.core.runs.state import Step, target_of
+
+# What is left of a run id's 255 characters for a readable beginning.
+_READABLE = 200
+
+
+def call(d: Decision, step: Step, node: Call) -> None:
+    """After a retry, the same input means the same child, whose own retry keeps what still holds."""
+    state, input = d.state, d.encode(node.input, step.id.path, "input")
+    unique = derive(state.id, state.created_at, node.name, step.id.path, payloads.canonical(input).decode())
+    child = "/".join(filter(None, [state.id, node.name, step.id.path]))[:_READABLE] + "/" + unique[:16]
+    d.about(step.id, ev.ChildCalled, child=child)
+    parent = Parent(state.id, node.name, step.id.path)
+    start = commands.Start(input, parent=parent, work=state.work_id, graph=node.graph, by=state.started_by)
+    d.send(child, commands.Recall(start) if state.epoch else start)
+
+
+def undo(d: Decision, compensation: Step) -> None:
+    child = d.state.steps[target_of(compensation.id)].child
+    assert child
+    d.about(compensation.id, ev.ChildCalled, child=child)
+    d.send(child, commands.Undo())
+
+
+def report_ending(d: Decision, *, with_cost: bool = True) -> None:
+    """Tell the parent, if there is one, how this run has ended."""
+    state = d.state
+    if state.parent and state.finished:
+        result = state.output if state.finished == "succeeded" else state.error
+        cost = state.cost_spent - state.cost_before if with_cost else 0
+        d.send(state.parent.run, commands.ChildEnded(state.id, state.parent, state.finished, result, cost))
+
+
+def child_ended(d: Decision, ended: commands.ChildEnded) -> None:
+    step = d.state.steps[d.state.current(ended.parent.node, ended.parent.path)]
+    if not step.waiting or step.child != ended.child:
+        return  # a person has retried the child by itself; the parent's own retry will find its result
+    if ended.status == "succeeded":
+        succeed(d, step, ended.result)
+    elif ended.status == "failed":
+        give_up(d, step, payloads.dump({"run_id": ended.child} | payloads.decode(ended.result or b"{}")))
+    elif d.state.halts(step):
+        d.about(step.id, StepCancelled)
+    else:
+        give_up(d, step, own_error("cancelled", f"The child run {ended.child!r} was cancelled."))
+    if ended.cost:
+        spend(d, step.id.node, ended.cost)
+
+
+def undo_requested(d: Decision, request: commands.Undo) -> None:
+    if not d.state.finished and not d.state.undoing:
+        d.record(CancelRequested(compensate=True))
+        settle_all(d)
+    d.record(ev.UndoRequested())
+
+
+def report_undone(d: Decision) -> None:
+    assert d.state.parent
+    d.record(ev.RunUndone())
+    d.send(d.state.parent.run, commands.ChildUndone(d.state.id))
+
+
+def child_undone(d: Decision, undone: commands.ChildUndone) -> None:
+    for step_id in d.state.with_flag("waiting"):
+        step = d.state.steps[step_id]
+        if step_id.role == "compensation" and step.child == undone.child:
+            succeed(d, step, None)
+
+
+def unreachable(d: Decision, request: commands.ChildUnreachable) -> None:
+    """The child is quarantined, so it will never answer. Its own record says what it left behind."""
+    for step_id in sorted(d.state.with_flag("waiting")):
+        step = d.state.steps[step_id]
+        if step.child == request.child and step.waiting:
+            if step_id.role == "compensation":
+                d.about(step_id, StepCancelled)
+            else:
+                give_up(d, step, own_error("quarantined", request.reason))

@@ -1,0 +1,141 @@
+"""The moves that the state machine makes by itself: every kind of node but the step.
+
+A node that is ready gets a tick. Most end there. A wait, a call, a map or a loop begins there, and
+gets another when its timer fires or its body is over.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import InvalidValue, PayloadError
+from ledgerwork.core.events import control as ev
+from ledgerwork.core.events.runs import StepCancelled, StepScheduled, StepSucceeded
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs.expressions import evaluate
+from ledgerwork.core.limits import positive_int
+from ledgerwork.core.runs import approvals, children, waits
+from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.settling import give_up, over_budget, succeed
+from ledgerwork.core.runs.state import Body, Step, join
+from ledgerwork.core.runs.values import seen_from
+
+
+def tick(d: Decision, step: Step) -> None:
+    if step.id.role == "deadline":
+        d.about(step.id, StepSucceeded)
+        over_budget(d, "time")
+    elif step.id.role == "compensation":
+        children.undo(d, step)
+    else:
+        node = d.state.graph.by_name[step.id.node]
+        try:
+            _MOVES[type(node)](d, step, node)
+        except InvalidValue as unfit:  # raised while evaluating, before anything is recorded
+            give_up(d, step, own_error(getattr(unfit, "reason", "invalid_input"), str(unfit)))
+
+
+def _compute(d: Decision, step: Step, node: nodes.Compute) -> None:
+    succeed(d, step, d.encode(node.value, step.id.path))
+
+
+def _choose(d: Decision, step: Step, node: nodes.Choice) -> None:
+    lookup = seen_from(d.state, step.id.path)
+    on = evaluate(node.on, lookup)
+    equal = [index for index, case in enumerate(node.cases) if _equal(evaluate(case, lookup), on)]
+    arms = (equal if node.inclusive else equal[:1]) or [len(node.cases)]
+    d.about(step.id, StepSucceeded, payloads.encode(on, "the value", d.command.limits), arms=tuple(arms))
+
+
+def _equal(one: object, other: object) -> bool:
+    """1 equals 1.0, as it does in JSON. It does not equal true, as it does in Python."""
+    return one == other and isinstance(one, bool) == isinstance(other, bool)
+
+
+def _pick(d: Decision, step: Step, node: nodes.Pick) -> None:
+    choice = d.state.steps[d.state.current(node.guards[0].choice, step.id.path)]
+    if choice.arms[0] < len(node.arms):
+        succeed(d, step, d.encode(node.arms[choice.arms[0]], step.id.path))
+    else:
+        value = (choice.output or payloads.NULL)[:100].decode(errors="ignore")
+        give_up(d, step, own_error("no_match", f"no_match: no arm is for {value}, and there is no otherwise."))
+
+
+def _stop(d: Decision, step: Step, node: nodes.Stop) -> None:
+    reason, note = (evaluate(part, seen_from(d.state, step.id.path)) for part in (node.reason, node.note))
+    error = {"type": "Fail", "message": f"{reason}: {note}" if note else f"{reason}", "reason": f"{reason}"}
+    give_up(d, step, payloads.encode(error | ({} if note is None else {"note": note}), "note", d.command.limits))
+
+
+def _map(d: Decision, step: Step, node: nodes.Map) -> None:
+    if step.body is None:
+        _open_map(d, step, node)
+    elif _went_well(d, step, step.body):
+        outputs = [_item_output(d, node, join(step.id.path, index)) for index in range(step.body.count)]
+        succeed(d, step, payloads.encode(outputs, "output", d.command.limits))
+
+
+def _open_map(d: Decision, step: Step, node: nodes.Map) -> None:
+    lookup, limits = seen_from(d.state, step.id.path), d.command.limits
+    items = evaluate(node.over, lookup)
+    if not isinstance(items, list):
+        raise PayloadError(f"A map goes over a list, not over {'null' if items is None else type(items).__name__}.")
+    if len(items) > limits.items:
+        raise PayloadError(f"The list has {len(items):,} items; the limit is {limits.items:,} (LEDGERWORK_MAX_ITEMS).")
+    concurrency = nodes.DEFAULT_CONCURRENCY if node.concurrency is None else evaluate(node.concurrency, lookup)
+    positive_int(concurrency, "concurrency")
+    encoded = payloads.encode(items, "over", limits)
+    pairs = zip(payloads.items(step.inputs), payloads.items(encoded), strict=False) if step.inputs else ()
+    replaced = tuple(index for index, pair in enumerate(pairs) if not payloads.same(*pair))
+    d.about(step.id, ev.MapOpened, encoded, count=len(items), concurrency=concurrency, replaced=replaced)
+
+
+def _item_output(d: Decision, node: nodes.Map, path: str) -> Any:
+    if node.on_failure == "fail":
+        return evaluate(node.body.output, seen_from(d.state, path))
+    if failed := d.state.scopes[node.name, path].failed:
+        # Tracebacks stay in `steps`: ten thousand of them would not fit in one payload.
+        error = payloads.decode(d.state.steps[failed].error or b"{}")
+        return {"ok": False, "output": None, "error": {k: v for k, v in error.items() if k != "traceback"}}
+    return {"ok": True, "output": evaluate(node.body.output, seen_from(d.state, path)), "error": None}
+
+
+def _loop(d: Decision, step: Step, node: nodes.Loop) -> None:
+    if step.body is None:
+        d.about(step.id, ev.RoundOpened, d.encode(node.carry, step.id.path, "carry"), index=0)
+        return
+    if not _went_well(d, step, step.body):
+        return
+    rounds = step.body.count
+    last, rested = join(step.id.path, rounds - 1), step.work is not None and step.work.cause == "delay"
+    if not rested and evaluate(node.until, seen_from(d.state, last)):
+        succeed(d, step, d.encode(node.body.output, last))
+    elif rounds >= node.max_loops:
+        give_up(d, step, own_error("exhausted", f"exhausted: `until` did not hold after any of {rounds:,} rounds."))
+    elif node.delay_ms and not rested:
+        d.about(step.id, StepScheduled, kind="tick", cause="delay", delay_ms=node.delay_ms)
+    else:
+        d.about(step.id, ev.RoundOpened, d.encode(node.next or node.body.output, last, "carry"), index=rounds)
+
+
+def _went_well(d: Decision, step: Step, body: Body) -> bool:
+    """The body is over. If it was cut short, end the node as that demands."""
+    if body.failed:
+        error = payloads.decode(d.state.steps[body.failed].error or b"{}")
+        give_up(d, step, payloads.dump({"node": body.failed.node, "path": body.failed.path} | error))
+    elif body.stopped:
+        d.about(step.id, StepCancelled)
+    return not body.stopped
+
+
+_MOVES: dict[type, Callable[[Decision, Step, Any], None]] = {
+    nodes.Compute: _compute,
+    nodes.Choice: _choose,
+    nodes.Pick: _pick,
+    nodes.Stop: _stop,
+    nodes.Map: _map,
+    nodes.Loop: _loop,
+    nodes.Wait: waits.tick,
+    nodes.Approval: approvals.tick,
+    nodes.Call: children.call,
+}

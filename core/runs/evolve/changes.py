@@ -1,0 +1,91 @@
+"""The few ways in which a rule changes a run's state, with the counts and indexes kept in step."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from ledgerwork.core.events.model import Event, Fact
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.runs.state import COUNTED, Attempt, RunState, Scope, ScopeId, Step
+
+F = TypeVar("F", bound=Fact)
+Rule = Callable[[RunState, F, Event], RunState]
+RULES: dict[type[Fact], Rule[Any]] = {}
+
+
+def on(*kinds: type[F]) -> Callable[[Rule[F]], None]:
+    return lambda rule: RULES.update(dict.fromkeys(kinds, rule))
+
+
+def put(state: RunState, step: Step) -> RunState:
+    step_id = step.id
+    old = state.steps.get(step_id)
+    steps, changed = state.steps.insert(step_id, step), state.changed.push_front(step_id)
+    if step_id.role not in COUNTED:
+        return replace(state, steps=steps, changed=changed)
+    flagged, flags, old_flags = state.flagged, step.flags, () if old is None else old.flags
+    if flags != old_flags:
+        for flag in {*flags, *old_flags}:
+            members = state.with_flag(flag)
+            flagged = flagged.insert(flag, members.insert(step_id) if flag in flags else members.remove(step_id))
+    opened = (step.outcome is None) - (old is not None and old.outcome is None)
+    state = replace(
+        state,
+        steps=steps,
+        changed=changed,
+        flagged=flagged,
+        open=state.open + opened,
+        active=state.active + step.active - (old is not None and old.active),
+    )
+    if opened and step.scope:
+        members = state.scopes[step.scope].open
+        state = change_scope(state, step.scope, open=members.insert(step_id) if opened > 0 else members.remove(step_id))
+    if opened and step.outer:
+        outer = state.steps[step.outer]
+        state = put(state, replace(outer, inners=outer.inners + opened))
+    return state
+
+
+def update(state: RunState, step: Step, **changes: Any) -> RunState:
+    return put(state, replace(step, since=state.updated_at, **changes))
+
+
+def put_attempt(state: RunState, attempt: Attempt) -> RunState:
+    attempts, changed = state.attempts.insert(attempt.seq, attempt), state.changed.push_front(attempt.seq)
+    return replace(state, attempts=attempts, changed=changed)
+
+
+def put_scope(state: RunState, scope_id: ScopeId, scope: Scope) -> RunState:
+    return replace(state, scopes=state.scopes.insert(scope_id, scope))
+
+
+def change_scope(state: RunState, scope_id: ScopeId, **changes: Any) -> RunState:
+    return put_scope(state, scope_id, replace(state.scopes[scope_id], **changes))
+
+
+def change_body(state: RunState, owner_id: StepId, **changes: Any) -> RunState:
+    owner = state.steps[owner_id]
+    assert owner.body
+    return put(state, replace(owner, body=replace(owner.body, **changes)))
+
+
+def join_line(state: RunState, role: str, name: str, member: StepId) -> tuple[RunState, int]:
+    line = state.line(role, name)
+    return replace(state, lines=state.lines.insert((role, name), line.add(member))), line.end
+
+
+def leave_line(state: RunState, role: str, name: str, place: int) -> RunState:
+    return replace(state, lines=state.lines.insert((role, name), state.line(role, name).remove(place)))
+
+
+def next_visit(state: RunState, step_id: StepId) -> RunState:
+    return replace(state, visits=state.visits.insert((step_id.node, step_id.path), step_id.visit))
+
+
+def reopened(step: Step, **changes: Any) -> Step:
+    """The step with no outcome and fresh counts. It keeps its effect, and so its idempotency key."""
+    counts = {"failures": 0, "failed_asks": 0, "crashes": 0, "parked": False, "final": False, "hold": None}
+    if step.outcome:
+        counts |= {"outcome": None, "output": None, "error": None, "degraded": False}
+    return replace(step, **counts | changes)

@@ -1,0 +1,108 @@
+"""What the events of control flow mean."""
+
+from msgspec.structs import replace
+
+from ledgerwork.core import payloads
+from ledgerwork.core.events import control as ev
+from ledgerwork.core.events.model import Event, Fact
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.nodes import Wait
+from ledgerwork.core.graphs.policy import CONTROL
+from ledgerwork.core.runs.evolve import changes, passing
+from ledgerwork.core.runs.evolve.changes import on, put, update
+from ledgerwork.core.runs.state import Body, Message, Request, RunState, Step, Work
+
+
+@on(ev.MapOpened)
+def _map_opened(state: RunState, fact: ev.MapOpened, event: Event) -> RunState:
+    items = tuple(payloads.items(event.payload or b"[]"))
+    body = Body(fact.count, items, fact.concurrency, replaced=frozenset(fact.replaced))
+    step = state.steps[fact.step_id]
+    fresh = step.fresh or step.stale
+    return passing.open_items(update(state, step, body=body, work=None, inputs=event.payload, fresh=fresh), step.id)
+
+
+@on(ev.RoundOpened)
+def _round_opened(state: RunState, fact: ev.RoundOpened, event: Event) -> RunState:
+    step = state.steps[fact.step_id]
+    body = step.body or Body(0)
+    assert fact.index == body.count and not body.open, "rounds follow one another"
+    body = replace(body, count=body.count + 1, items=(event.payload or payloads.NULL,))
+    return passing.open_items(update(state, step, body=body, work=None, fresh=step.fresh or step.stale), step.id)
+
+
+def _timer(event: Event, delay_ms: int | None) -> Work | None:
+    return None if delay_ms is None else Work("tick", "timer", event.at + delay_ms * 1000, delayed=delay_ms > 0)
+
+
+@on(ev.WaitBegan)
+def _wait_began(state: RunState, fact: ev.WaitBegan, event: Event) -> RunState:
+    node, place = state.graph.by_name[fact.node], None
+    assert isinstance(node, Wait)
+    if node.signals:
+        state, place = changes.join_line(state, "step", fact.node, fact.step_id)
+    return update(state, state.steps[fact.step_id], waiting=True, in_line=place, work=_timer(event, fact.delay_ms))
+
+
+@on(ev.SignalReceived)
+def _signal_received(state: RunState, fact: ev.SignalReceived, event: Event) -> RunState:
+    signal_id = StepId(fact.name, str(state.seq), role="signal")
+    state, place = changes.join_line(state, "signal", fact.name, signal_id)
+    if fact.key:
+        state = replace(state, signal_keys=state.signal_keys.insert(fact.key, signal_id))
+    message = Message(fact.name, event.payload or payloads.NULL)
+    return put(state, Step(signal_id, CONTROL, event.at, in_line=place, message=message, late=fact.late))
+
+
+@on(ev.SignalClosed)
+def _signal_closed(state: RunState, fact: ev.SignalClosed, event: Event) -> RunState:
+    signal = state.steps[fact.step_id]
+    assert signal.in_line is not None, "a signal counts once"
+    state = changes.leave_line(state, "signal", fact.node, signal.in_line)
+    return passing.finish(state, signal, "succeeded", in_line=None, late=False)
+
+
+@on(ev.SignalRepeated, ev.DecisionRefused)
+def _only_on_record(state: RunState, fact: Fact, event: Event) -> RunState:
+    return state
+
+
+@on(ev.ApprovalRequested)
+def _approval_requested(state: RunState, fact: ev.ApprovalRequested, event: Event) -> RunState:
+    request = Request(fact.digest, fact.needs_role, event.payload)
+    return update(state, state.steps[fact.step_id], waiting=True, request=request, work=_timer(event, fact.delay_ms))
+
+
+@on(ev.ApprovalDecided)
+def _approval_decided(state: RunState, fact: ev.ApprovalDecided, event: Event) -> RunState:
+    step = state.steps[fact.step_id]
+    assert step.waiting and step.request and step.request.digest == fact.digest, "what is decided is what was shown"
+    return update(state, step, request=replace(step.request, approved=fact.approved, decided_by=event.actor))
+
+
+@on(ev.ChildCalled)
+def _child_called(state: RunState, fact: ev.ChildCalled, event: Event) -> RunState:
+    return update(state, state.steps[fact.step_id], waiting=True, child=fact.child, undone=False, work=None)
+
+
+@on(ev.InnerRecorded)
+def _inner_recorded(state: RunState, fact: ev.InnerRecorded, event: Event) -> RunState:
+    state, step = _inner(state, fact)
+    return put(state, replace(step, outcome="succeeded", output=event.payload, ended_seq=state.seq, runs=1))
+
+
+@on(ev.InnerQueued)
+def _inner_queued(state: RunState, fact: ev.InnerQueued, event: Event) -> RunState:
+    state, step = _inner(state, fact)
+    return update(state, step, policy=fact.policy, inputs=event.payload, work=Work("run", "inner", event.at))
+
+
+def _inner(state: RunState, fact: ev.Inner) -> tuple[RunState, Step]:
+    outer = state.steps[state.attempts[fact.attempt].step_id]
+    old = state.steps.get(fact.step_id)
+    assert old is None or old.outcome, "an inner step has one call at a time"
+    step = changes.reopened(old) if old else Step(fact.step_id, CONTROL, state.updated_at, outer.scope)
+    if fact.visit > 1:
+        state = changes.next_visit(state, step.id)
+    inherited = {"outer": outer.id, "epoch": state.epoch, "degraded_before": outer.degraded_before}
+    return replace(state, has_inner_steps=True), replace(step, inputs_digest=fact.digest, **inherited)

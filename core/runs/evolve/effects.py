@@ -1,0 +1,89 @@
+"""What the events about a step's effect mean."""
+
+from typing import Any
+
+from msgspec.structs import replace
+from rpds import List
+
+from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.runs.evolve.changes import on, put, update
+from ledgerwork.core.runs.state import Effect, RunState, Step, is_spent, needs_undoing
+
+
+def effect_of(step: Step, fact: ev.Keyed) -> Effect | None:
+    if fact.key is None or (step.effect and step.effect.key == fact.key):
+        return step.effect
+    return Effect(fact.key, fact.shared, fact.generation)
+
+
+def change_effect(state: RunState, step_id: StepId, /, **changed: Any) -> RunState:
+    step = state.steps[step_id]
+    assert step.effect
+    effect = replace(step.effect, **changed)
+    # Once the effect is settled, there is nothing left to ask a reconciler.
+    moot = step.work and step.work.kind == "reconcile" and effect.state != "unknown"
+    state = update(state, step, effect=effect, work=None if moot else step.work)
+    step = state.steps[step_id]
+    while step.outer and is_spent(state.steps[step_id]):
+        step = replace(state.steps[step.outer], undone=True)
+        state = put(state, step)
+    return state
+
+
+@on(ev.EffectConfirmed)
+def _confirmed(state: RunState, fact: ev.EffectConfirmed, event: Event) -> RunState:
+    step = state.steps[fact.step_id]
+    listed = needs_undoing(step)
+    if (effect := effect_of(step, fact)) is not step.effect:
+        state = put(state, replace(step, effect=effect))
+    receipt = {"has_receipt": fact.has_receipt, "receipt": event.payload, "confirmed_seq": state.seq}
+    state = change_effect(state, step.id, state="confirmed", doubts=0, undoing=False, kept_for=None, **receipt)
+    if state.undoing and not listed and needs_undoing(state.steps[step.id]):
+        return replace(state, to_undo=state.to_undo.push_front(step.id))
+    return state
+
+
+@on(ev.EffectUnknown)
+def _unknown(state: RunState, fact: ev.EffectUnknown, event: Event) -> RunState:
+    return change_effect(state, fact.step_id, state="unknown")
+
+
+@on(ev.EffectNotDone)
+def _not_done(state: RunState, fact: ev.EffectNotDone, event: Event) -> RunState:
+    state = put(_unlist(state, fact.step_id), replace(state.steps[fact.step_id], failed_asks=0))
+    cleared = {"doubts": 0, "has_receipt": False, "receipt": None, "cleared_seq": state.seq}
+    return change_effect(state, fact.step_id, state="not_done", **cleared)
+
+
+@on(ev.EffectDisputed)
+def _disputed(state: RunState, fact: ev.EffectDisputed, event: Event) -> RunState:
+    return change_effect(state, fact.step_id, disputed=True)
+
+
+@on(ev.EffectResolved)
+def _resolved(state: RunState, fact: ev.EffectResolved, event: Event) -> RunState:
+    return change_effect(state, fact.step_id, disputed=False, reported=0, reported_receipt=None)
+
+
+@on(ev.EffectKept)
+def _kept(state: RunState, fact: ev.EffectKept, event: Event) -> RunState:
+    state = _unlist(state, fact.step_id)
+    return change_effect(state, fact.step_id, state="confirmed", undoing=False, kept_for=fact.source)
+
+
+@on(ev.EffectCompensated)
+def _compensated(state: RunState, fact: ev.EffectCompensated, event: Event) -> RunState:
+    return change_effect(state, fact.step_id, state="compensated", undoing=False)
+
+
+@on(ev.EffectCompensationFailed)
+def _compensation_failed(state: RunState, fact: ev.EffectCompensationFailed, event: Event) -> RunState:
+    return change_effect(state, fact.step_id, state="compensation_failed")
+
+
+def _unlist(state: RunState, step_id: StepId) -> RunState:
+    if not state.to_undo or not needs_undoing(state.steps[step_id]):
+        return state
+    return replace(state, to_undo=List([other for other in state.to_undo if other != step_id]))

@@ -1,0 +1,210 @@
+"""A pass through the graph: which nodes become ready, which are skipped, and when an item or round is over.
+
+A retry, or a fork, is a new pass that meets the steps of the last. It keeps a result unless the effect
+behind it was undone, or it has no effect and what it reads has changed. A step whose effect may still
+stand is never given a new visit, so it keeps its idempotency key.
+"""
+
+from typing import Any
+
+from msgspec.structs import replace
+from rpds import HashTrieMap
+
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs.policy import CONTROL, UNDOABLE_CALL
+from ledgerwork.core.runs.evolve import changes
+from ledgerwork.core.runs.evolve.changes import change_body, change_scope, put, update
+from ledgerwork.core.runs.state import DEADLINE, RunState, Scope, ScopeId, Step, StepOutcome, Work, is_spent, join
+
+# What is left to look at: a node that may be ready in a scope, or with no node, whether the scope is over.
+Todo = list[tuple[str | None, ScopeId | None]]
+
+
+def begin(state: RunState) -> RunState:
+    if state.epoch:
+        state = replace(state, awaited=HashTrieMap())
+    if state.graph.budget and (time_ms := state.graph.budget.time_ms):
+        work = Work("tick", "deadline", state.updated_at + time_ms * 1000, delayed=True)
+        state = put(state, Step(DEADLINE, CONTROL, state.updated_at, work=work))
+    return _proceed(state, [(node, None) for node in reversed(state.graph.entries[None])])
+
+
+def finish(state: RunState, step: Step, outcome: StepOutcome, **changed: Any) -> RunState:
+    """Give a step its outcome, and go on from there. Its reconciler may still be asked afterwards."""
+    assert step.outcome is None, "a step has one outcome"
+    changed.setdefault("work", step.work if step.work and step.work.kind == "reconcile" else None)
+    state = update(state, step, outcome=outcome, hold=None, waiting=False, ended_seq=state.seq, **changed)
+    if step.id.role != "step":
+        return state
+    todo: Todo = [(None, step.scope)] if step.scope else []
+    if outcome == "succeeded" and not step.outer and not state.halts(step):
+        state = _release(state, state.steps[step.id], todo)
+    elif outcome == "failed" and not step.outer and not state.halts(step):
+        return state  # the dead end that follows decides what becomes of the scope
+    return _proceed(state, todo)
+
+
+def open_items(state: RunState, owner_id: StepId) -> RunState:
+    todo: Todo = []
+    return _proceed(_fill(state, owner_id, todo), todo)
+
+
+def halt(state: RunState, scope_id: ScopeId | None) -> RunState:
+    """Nothing new starts in the scope, or in any below it. The nodes that had not begun are not reached."""
+    if scope_id:
+        state = change_scope(state, scope_id, halted=True)
+    for name in state.graph.members[scope_id and scope_id[0]]:
+        step = state.steps.get(state.current(name, scope_id[1] if scope_id else "")) or _blank(state, name, scope_id)
+        if step.body and not step.outcome:
+            state = stop_body(state, step.id)
+        elif not (step.outcome or step.runs or step.effect or step.waiting):
+            state = update(state, step, outcome="not_reached", work=None, ended_seq=state.seq)
+    return _proceed(state, [(None, scope_id)]) if scope_id else state
+
+
+def stop_body(state: RunState, owner_id: StepId) -> RunState:
+    state = change_body(state, owner_id, stopped=True)
+    owner = state.steps[owner_id]
+    assert owner.body
+    for index in sorted(owner.body.open):
+        state = halt(state, (owner_id.node, join(owner_id.path, index)))
+    return open_items(state, owner_id)
+
+
+def _proceed(state: RunState, todo: Todo) -> RunState:
+    """A loop and not a recursion, since a retry may pass a long chain of kept steps at once."""
+    while todo:
+        node, scope_id = todo.pop()
+        if node is not None:
+            state = _reach(state, node, scope_id, todo)
+        elif scope_id and not (scope := state.scopes[scope_id]).open:
+            body = state.steps[scope.owner].body
+            if body and scope.index in body.open:
+                state = _fill(change_body(state, scope.owner, open=body.open.remove(scope.index)), scope.owner, todo)
+    return state
+
+
+def _fill(state: RunState, owner_id: StepId, todo: Todo) -> RunState:
+    """Open as many items as the map allows. When none is left, the map or loop has a move to make."""
+    owner = state.steps[owner_id]
+    body = owner.body
+    assert body
+    first = body.next
+    last = first if body.stopped else min(body.count, first + body.concurrency - len(body.open))
+    if first == last:
+        return state if body.open else update(state, owner, work=Work("tick", "body", state.updated_at))
+    around = owner.scope and state.scopes[owner.scope]
+    for index in reversed(range(first, last)):
+        scope_id = (owner_id.node, join(owner_id.path, index))
+        replaced = index in body.replaced or bool(around and around.replaced)
+        state = changes.put_scope(state, scope_id, Scope(owner_id, index, stale=owner.stale, replaced=replaced))
+        todo.append((None, scope_id))
+        todo += [(name, scope_id) for name in reversed(state.graph.entries[owner_id.node])]
+    return change_body(state, owner_id, next=last, open=body.open.update(range(first, last)))
+
+
+def _release(state: RunState, step: Step, todo: Todo) -> RunState:
+    graph, path = state.graph, step.id.path
+    if step.scope and (step.degraded or step.degraded_before):
+        owner = state.steps[state.scopes[step.scope].owner]
+        assert owner.body
+        state = change_body(state, owner.id, degraded=owner.body.degraded | _degraded(step))
+    for child in reversed(graph.children[step.id.node]):
+        awaited = len(graph.parents[child])
+        if awaited > 1:
+            awaited = state.awaited.get((child, path), awaited)
+            left = state.awaited.insert((child, path), awaited - 1) if awaited > 1 else state.awaited.remove((child, path))
+            state = replace(state, awaited=left)
+        if awaited == 1:
+            todo.append((child, step.scope))
+    return state
+
+
+def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo) -> RunState:
+    """All of the node's parents have succeeded or been skipped."""
+    node, path = state.graph.by_name[name], scope_id[1] if scope_id else ""
+    parents = {parent: state.steps[state.current(parent, path)] for parent in state.graph.parents[name]}
+    degraded = state.steps[state.scopes[scope_id].owner].degraded_before if scope_id else frozenset()
+    skipped = False
+    for parent in parents.values():
+        if parent.degraded or parent.degraded_before:
+            degraded |= _degraded(parent)
+        skipped = skipped or parent.outcome == "skipped"
+    skipped = (skipped or bool(node.guards)) and _is_skipped(state, node, parents)
+    if state.epoch:
+        stale = name == state.forced or any(parent.fresh for parent in parents.values())
+        state, step = _meet_last_pass(state, node, scope_id, stale=stale, skipped=skipped)
+    else:
+        step = _blank(state, name, scope_id)
+    if skipped or step.outcome:
+        step = replace(step, outcome=step.outcome or "skipped", degraded_before=degraded | step.degraded_before)
+        return _release(put(state, step), step, todo)
+    cause = "requested" if step.runs else "ready" if parents else "start"
+    work = Work("tick" if step.is_control else "run", cause, state.updated_at)
+    return update(state, step, work=work, degraded_before=degraded)
+
+
+def _is_skipped(state: RunState, node: nodes.Node, parents: dict[str, Step]) -> bool:
+    choices = [(guard.arms, parents[guard.choice]) for guard in node.guards]
+    if choices and not any(c.outcome == "succeeded" and (not arms or {*arms} & {*c.arms}) for arms, c in choices):
+        return True
+    sources = state.graph.sources[node.name]
+    return bool(sources) and not isinstance(node, nodes.Pick) and all(parents[s].outcome == "skipped" for s in sources)
+
+
+def _meet_last_pass(
+    state: RunState, node: nodes.Node, scope_id: ScopeId | None, *, stale: bool, skipped: bool
+) -> tuple[RunState, Step]:
+    """The step to go on with. It has an outcome if the last pass's is kept."""
+    scope = state.scopes[scope_id] if scope_id else None
+    replaced = bool(scope and scope.replaced)
+    stale = stale or replaced or bool(scope and scope.stale)
+    blank = _blank(state, node.name, scope_id)
+    old = state.steps.get(blank.id)
+    if old is None:
+        return _mark_fresh(state, scope), blank
+    standing = old.stands or bool(old.effect and old.effect.state == "confirmed" and not is_spent(old))
+    settled = old.outcome == ("skipped" if skipped else "succeeded") and not (is_spent(old) or replaced)
+    if isinstance(node, nodes.Map | nodes.Loop) and not (skipped or old.inherited):
+        # Its items decide for themselves what to keep, so it goes through them again.
+        return state, replace(blank, stale=stale, fresh=not settled or old.degraded, inputs=old.inputs)
+    # Time that has passed, and a signal that has come, stay so.
+    if settled and (skipped or standing or not stale or isinstance(node, nodes.Wait)):
+        return state, replace(old, epoch=state.epoch, fresh=False)
+    state = _mark_fresh(state, scope)
+    if isinstance(node, nodes.Call) and not skipped:
+        return state, replace(blank, child=old.child, undone=old.undone)  # the child has passes of its own
+    if not (old.outcome == "succeeded" or old.runs or old.effect or old.request or old.child):
+        return state, blank
+    in_doubt = old.effect is not None and old.effect.state == "unknown"
+    unfinished = old.outcome != "succeeded" and not (old.is_control or is_spent(old) or replaced)
+    if (in_doubt or unfinished) and not skipped:
+        return state, changes.reopened(old, epoch=state.epoch, fresh=True, failed_seq=state.seq)
+    revisit = old.id._replace(visit=old.id.visit + 1)
+    return changes.next_visit(state, revisit), replace(blank, id=revisit, failed_seq=state.seq)
+
+
+def _mark_fresh(state: RunState, scope: Scope | None) -> RunState:
+    """Something inside runs anew: so the maps and loops around it have new outputs, and later rounds are stale."""
+    while scope:
+        owner = state.steps[scope.owner]
+        stale = owner.stale or isinstance(state.graph.by_name[owner.id.node], nodes.Loop)
+        if (owner.fresh, owner.stale) != (True, stale):
+            state = put(state, replace(owner, fresh=True, stale=stale))
+        scope = state.scopes[owner.scope] if owner.scope else None
+    return state
+
+
+def _blank(state: RunState, name: str, scope_id: ScopeId | None) -> Step:
+    node = state.graph.by_name[name]
+    if isinstance(node, nodes.StepNode):
+        policy = node.policy
+    else:
+        policy = UNDOABLE_CALL if isinstance(node, nodes.Call) and node.undoes else CONTROL
+    step_id = state.current(name, scope_id[1] if scope_id else "")
+    return Step(step_id, policy, state.updated_at, scope_id, epoch=state.epoch)
+
+
+def _degraded(step: Step) -> frozenset[str]:
+    return step.degraded_before | {step.id.node} if step.degraded else step.degraded_before

@@ -1,0 +1,107 @@
+"""What the events about a run as a whole mean."""
+
+from msgspec.structs import replace
+from rpds import List
+
+from ledgerwork.core.events import control
+from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.model import Event, Fact
+from ledgerwork.core.graphs.nodes import Map
+from ledgerwork.core.graphs.policy import CONTROL
+from ledgerwork.core.runs.evolve import changes, passing
+from ledgerwork.core.runs.evolve.changes import on, put, update
+from ledgerwork.core.runs.state import DEADLINE, GATE, RunState, Step, Work
+
+
+@on(ev.RunStarted)
+def _started(state: RunState, fact: ev.RunStarted, event: Event) -> RunState:
+    who = fact.by or event.actor
+    state = replace(state, input=event.payload, started_by=who, parent=fact.parent, work_id=fact.work, created_at=event.at)
+    if fact.held:
+        return put(state, Step(GATE, CONTROL, event.at, work=Work("tick", "start", event.at)))
+    return passing.begin(state)
+
+
+@on(control.StepInherited)
+def _inherited(state: RunState, fact: control.StepInherited, event: Event) -> RunState:
+    assert state.steps[GATE].outcome is None, "a fork inherits before it opens"
+    step = Step(fact.step_id, CONTROL, event.at, outcome="succeeded", output=event.payload, inherited=True)
+    return put(replace(state, epoch=1), replace(step, degraded=fact.degraded, arms=fact.arms, stands=fact.stands))
+
+
+@on(ev.RunOpened)
+def _opened(state: RunState, fact: ev.RunOpened, event: Event) -> RunState:
+    return passing.begin(passing.finish(state, state.steps[GATE], "succeeded"))
+
+
+@on(ev.DeadEndReached)
+def _dead_end(state: RunState, fact: ev.DeadEndReached, event: Event) -> RunState:
+    assert state.ending is None and state.finished is None, "only a live run reaches a dead end"
+    step = None if fact.node is None else state.steps[state.current(fact.node, fact.path)]
+    if step and step.scope:
+        owner = state.scopes[step.scope].owner
+        node = state.graph.by_name[owner.node]
+        state = changes.change_scope(state, step.scope, failed=step.id)
+        if isinstance(node, Map) and node.on_failure == "continue":
+            return passing.halt(state, step.scope)
+        return passing.stop_body(changes.change_body(state, owner, failed=step.id), owner)
+    state = replace(state, ending="failed", compensate=state.graph.on_dead_end == "compensate")
+    state = replace(state, failed_node=fact.node, error=step.error if step else event.payload)
+    return passing.halt(replace(state, over_budget=fact.over_budget), None)
+
+
+@on(ev.CancelRequested)
+def _cancel_requested(state: RunState, fact: ev.CancelRequested, event: Event) -> RunState:
+    assert state.finished in (None, "cancelled") and not state.undoing, "it is too late to cancel"
+    return passing.halt(replace(state, ending="cancelled", compensate=fact.compensate), None)
+
+
+@on(control.UndoRequested, control.RunUndone)
+def _undo(state: RunState, fact: Fact, event: Event) -> RunState:
+    return replace(state, compensate=True, undo_awaited=isinstance(fact, control.UndoRequested))
+
+
+@on(ev.RunCompensating)
+def _compensating(state: RunState, fact: ev.RunCompensating, event: Event) -> RunState:
+    assert state.compensate and not state.open, "compensation waits until every step has settled"
+    # A step ends only after its parents have, so the reverse of that order is a topological one.
+    return replace(state, undoing=True, to_undo=List([step.id for step in reversed(state.undoable())]))
+
+
+@on(ev.RunBlocked, ev.RunResumed)
+def _blocked(state: RunState, fact: Fact, event: Event) -> RunState:
+    return replace(state, blocked=isinstance(fact, ev.RunBlocked))
+
+
+@on(ev.RunSucceeded, ev.RunFailed, ev.RunCancelled)
+def _finished(state: RunState, fact: Fact, event: Event) -> RunState:
+    status = state.ending or "succeeded"
+    assert fact.type == f"run.{status}" and not (state.finished or state.open), "a run has one ending"
+    if state.graph.budget and (deadline := state.steps.get(DEADLINE)) and deadline.work:
+        state = passing.finish(state, deadline, "cancelled")
+    for name in state.named("signal") if state.lines else ():
+        for unused in state.line("signal", name):
+            if not state.steps[unused].late:
+                state = update(state, state.steps[unused], late=True)
+    return replace(
+        state, finished=status, finished_at=event.at, output=event.payload, blocked=False, undoing=state.compensate
+    )
+
+
+@on(ev.RunRetried)
+def _retried(state: RunState, fact: ev.RunRetried, event: Event) -> RunState:
+    assert (state.ending or state.undoing) and not state.open, "only a run that has come to rest is reopened"
+    state = replace(state, ending=None, finished=None, finished_at=None, output=None, error=None, failed_node=None)
+    state = replace(state, compensate=False, undoing=False, to_undo=List(), over_budget=False)
+    state = replace(state, epoch=state.epoch + 1, forced=fact.node, attempts_spent=0, cost_before=state.cost_spent)
+    return passing.begin(state)
+
+
+@on(control.ProgressMade)
+def _progress(state: RunState, fact: control.ProgressMade, event: Event) -> RunState:
+    return replace(state, progress=state.progress.insert(fact.digest))
+
+
+@on(control.CostSpent)
+def _spent(state: RunState, fact: control.CostSpent, event: Event) -> RunState:
+    return replace(state, cost_spent=state.cost_spent + fact.cost)

@@ -1,0 +1,162 @@
+"""What the events about attempts, steps and deliveries mean."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from ledgerwork.core import payloads
+from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.runs import outcomes
+from ledgerwork.core.runs.evolve import changes, passing
+from ledgerwork.core.runs.evolve.changes import on, put, update
+from ledgerwork.core.runs.evolve.effects import change_effect, effect_of
+from ledgerwork.core.runs.state import Attempt, Message, RunState, Step, StepOutcome, Work, target_of
+
+
+@on(ev.AttemptStarted)
+def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> RunState:
+    step = state.steps[fact.step_id]
+    assert step.work and step.work.kind == fact.kind and step.work.due <= event.at, "no start without a pass"
+    attempt = Attempt(state.seq, step.id, fact.kind, fact.number, event.actor, fact.cause, event.at, fact.lease_ms)
+    state = changes.put_attempt(state, attempt)
+    if fact.kind == "reconcile":
+        return update(state, step, work=None, attempt=state.seq, asks=fact.number)
+    if fact.kind == "compensate":
+        state = change_effect(state, target_of(step.id), undoing=True)
+    elif fact.role == "step":
+        state = replace(state, attempted=True, attempts_spent=state.attempts_spent + (fact.cause not in outcomes.FREE_CAUSES))
+    effect = effect_of(step, fact)
+    if effect:
+        effect = replace(effect, state="pending")
+    return update(state, step, work=None, attempt=state.seq, runs=fact.number, last_run=state.seq, effect=effect)
+
+
+@on(ev.AttemptEnded)
+def _attempt_ended(state: RunState, fact: ev.AttemptEnded, event: Event) -> RunState:
+    step = state.steps[fact.step_id]
+    attempt = replace(state.attempts[step.attempt], outcome=fact.outcome, ended_at=event.at, error=event.payload)
+    state = changes.put_attempt(state, attempt)
+    step = replace(step, attempt=0, crashes=step.crashes + (fact.outcome == "lost"), parked=step.parked or fact.parks)
+    failed = fact.outcome in outcomes.FAILURES
+    if attempt.kind == "reconcile":
+        return update(state, step, failed_asks=step.failed_asks + (failed or fact.parks))
+    if step.effect and fact.outcome in outcomes.DOUBTFUL:
+        step = replace(step, effect=replace(step.effect, doubts=step.effect.doubts + 1))
+    if failed:
+        final = fact.outcome in outcomes.FINAL
+        step = replace(step, failures=step.failures + 1, failed_seq=state.seq, final=final, error=event.payload)
+    return update(state, step)
+
+
+@on(ev.LateReport)
+def _late_report(state: RunState, fact: ev.LateReport, event: Event) -> RunState:
+    attempt, effect = state.attempts[fact.attempt], state.steps[fact.step_id].effect
+    assert outcomes.awaits_answer(attempt), "an attempt answers once"
+    state = changes.put_attempt(state, replace(attempt, late_outcome=fact.outcome))
+    if effect and fact.outcome in outcomes.RETURNED:
+        receipt = event.payload if fact.outcome == "succeeded" else None
+        return change_effect(state, fact.step_id, reported=attempt.seq, reported_receipt=receipt)
+    if effect and effect.doubts and outcomes.clears_doubt(attempt, fact.outcome, effect):
+        return change_effect(state, fact.step_id, doubts=effect.doubts - 1)
+    return state
+
+
+@on(ev.StepScheduled)
+def _scheduled(state: RunState, fact: ev.StepScheduled, event: Event) -> RunState:
+    step = state.steps.get(fact.step_id)
+    if fact.role == "compensation" and (step is None or step.outcome):
+        policy = state.steps[target_of(fact.step_id)].policy.compensate
+        assert policy and next(iter(state.to_undo)) == target_of(fact.step_id), "effects are undone in order"
+        step = Step(fact.step_id, policy, event.at, runs=step.runs if step else 0)
+        state = replace(state, to_undo=state.to_undo.drop_first())
+    assert step and not step.attempt, "a step has one attempt at a time"
+    work = Work(fact.kind, fact.cause, event.at + fact.delay_ms * 1000, fact.delay_ms > 0)
+    return update(state, step, work=work, hold=None)
+
+
+@on(ev.StepWaiting)
+def _waiting(state: RunState, fact: ev.StepWaiting, event: Event) -> RunState:
+    step = state.steps[fact.step_id]
+    assert step.work
+    return update(state, step, work=replace(step.work, kept_by=fact.reason))
+
+
+@on(ev.StepHeld)
+def _held(state: RunState, fact: ev.StepHeld, event: Event) -> RunState:
+    return update(state, state.steps[fact.step_id], hold=fact.why, work=None)
+
+
+@on(ev.StepReopened)
+def _reopened(state: RunState, fact: ev.StepReopened, event: Event) -> RunState:
+    step = state.steps[fact.step_id]
+    if step.outcome and fact.role == "delivery":
+        return _post(state, changes.reopened(step))
+    if step.outcome:
+        assert fact.role == "compensation", "a step that has ended is reopened with its run"
+        state = change_effect(state, target_of(step.id), state="confirmed")
+    return update(state, changes.reopened(step))
+
+
+@on(ev.StepSucceeded)
+def _succeeded(state: RunState, fact: ev.StepSucceeded, event: Event) -> RunState:
+    step = state.steps[fact.step_id]
+    if step.attempt:
+        attempt = replace(state.attempts[step.attempt], outcome="succeeded", ended_at=event.at)
+        state = changes.put_attempt(state, attempt)
+    elif step.body:
+        step = replace(step, degraded_before=step.degraded_before | step.body.degraded)
+    elif step.child and fact.role == "compensation":
+        state = update(state, state.steps[target_of(step.id)], undone=True)
+    error = step.error if fact.degraded else None
+    result = {"output": event.payload, "error": error, "degraded": fact.degraded, "arms": fact.arms}
+    return _end(state, step, "succeeded", attempt=0, work=None, **result)
+
+
+@on(ev.StepFallingBack)
+def _falling_back(state: RunState, fact: ev.StepFallingBack, event: Event) -> RunState:
+    return update(state, state.steps[fact.step_id], error=event.payload)
+
+
+@on(ev.StepFailed)
+def _failed(state: RunState, fact: ev.StepFailed, event: Event) -> RunState:
+    step = state.steps[fact.step_id]
+    return _end(state, step, "failed", error=event.payload or step.error)
+
+
+@on(ev.StepCancelled)
+def _cancelled(state: RunState, fact: ev.StepCancelled, event: Event) -> RunState:
+    return _end(state, state.steps[fact.step_id], "cancelled")
+
+
+def _end(state: RunState, step: Step, outcome: StepOutcome, **changed: Any) -> RunState:
+    if step.in_line is None:
+        return passing.finish(state, step, outcome, **changed)
+    role, name = step.id.role, step.id.node
+    assert role != "delivery" or step.in_line == state.line(role, name).first, "deliveries end in order"
+    state = passing.finish(changes.leave_line(state, role, name, step.in_line), step, outcome, in_line=None, **changed)
+    following = next(iter(state.line(role, name)), None) if role == "delivery" else None
+    return _open_delivery(state, state.steps[following]) if following else state
+
+
+@on(ev.MessageEmitted)
+def _emitted(state: RunState, fact: ev.MessageEmitted, event: Event) -> RunState:
+    message = Message(fact.topic, event.payload or payloads.NULL)
+    for policy in fact.recipients:
+        state = replace(state, deliveries=state.deliveries + 1)
+        step_id = StepId(policy.step, str(state.deliveries), role="delivery")
+        state = _post(state, Step(step_id, policy, event.at, message=message))
+    return state
+
+
+def _post(state: RunState, delivery: Step) -> RunState:
+    """Put a delivery at the end of its subscriber's line. Only the first of a line is tried."""
+    state, place = changes.join_line(state, "delivery", delivery.id.node, delivery.id)
+    delivery = replace(delivery, in_line=place, waiting=True)
+    return _open_delivery(state, delivery) if len(state.line("delivery", delivery.id.node)) == 1 else put(state, delivery)
+
+
+def _open_delivery(state: RunState, delivery: Step) -> RunState:
+    work = Work("run", "requested" if delivery.runs else "message", state.updated_at)
+    return update(state, delivery, work=work, waiting=False)

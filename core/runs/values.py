@@ -1,0 +1,45 @@
+"""What a reference means where a step stands."""
+
+from functools import partial
+from typing import Any
+
+from ledgerwork.core import payloads
+from ledgerwork.core.durations import to_datetime
+from ledgerwork.core.graphs.expressions import Lookup, Ref, descend
+from ledgerwork.core.runs.state import RunState, Step
+
+
+def seen_from(state: RunState, path: str = "") -> Lookup:
+    """Each look-up gives a fresh copy, so nothing that a step does to its input can reach the state."""
+    return partial(_look_up, state, path)
+
+
+def step_of(state: RunState, node: str, path: str) -> Step:
+    """The node's step in the item or round that `path` lies in."""
+    depth = len(state.graph.owners[node])
+    return state.steps[state.current(node, "/".join(path.split("/", depth)[:depth]) if depth else "")]
+
+
+def _look_up(state: RunState, path: str, ref: Ref) -> Any:
+    if ref.part == "now":
+        return to_datetime(state.updated_at).isoformat()
+    if ref.node is None:
+        encoded = state.input
+    elif ref.part == "output":
+        step = step_of(state, ref.node, path)
+        if step.outcome == "skipped":
+            return None
+        encoded = step.output
+    else:
+        index = int(path.split("/")[len(state.graph.owners[ref.node])])
+        if ref.part == "index":
+            return index
+        encoded = _item_or_carry(step_of(state, ref.node, path), ref, index)
+    encoded, depth = payloads.narrow(encoded or payloads.NULL, ref.keys)
+    return descend(payloads.decode(encoded), ref, depth)
+
+
+def _item_or_carry(owner: Step, ref: Ref, index: int) -> bytes | None:
+    items = owner.body.items if owner.body else ()
+    place = index if ref.part == "item" else 0
+    return items[place] if place < len(items) else None

@@ -1,0 +1,102 @@
+"""Timers and signals. A signal is kept until a wait takes it, so it does not matter which comes first."""
+
+from datetime import datetime
+
+from ledgerwork.core import payloads
+from ledgerwork.core.durations import LONGEST_MS, to_datetime, to_ms
+from ledgerwork.core.errors import InvalidValue, PayloadError
+from ledgerwork.core.events import control as ev
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.expressions import evaluate
+from ledgerwork.core.graphs.nodes import Timer, Wait
+from ledgerwork.core.runs.commands import Signal
+from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.settling import give_up, succeed
+from ledgerwork.core.runs.sharing import derive
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.values import seen_from
+
+
+def tick(d: Decision, step: Step, node: Wait) -> None:
+    if not step.waiting:
+        _begin(d, step, node)
+    elif node.on_timeout is not None:
+        succeed(d, step, d.encode(node.on_timeout, step.id.path))
+    else:
+        names = " or ".join(repr(expected.signal) for expected in node.signals)
+        give_up(d, step, own_error("timeout", f"timeout: the signal {names} did not come in time."))
+
+
+def _begin(d: Decision, step: Step, node: Wait) -> None:
+    for expected in node.signals:  # so that a value which cannot be had fails the wait, and not its sender
+        evaluate(expected.value, seen_from(d.state, step.id.path))
+    step = d.about(step.id, ev.WaitBegan, delay_ms=delay_ms(d, step, node.timer))
+    lines = (d.state.line("signal", expected.signal) for expected in node.signals)
+    firsts = (next((kept for kept in line if _takes(d.state, step, d.state.steps[kept])), None) for line in lines)
+    if found := [kept for kept in firsts if kept]:
+        _hand_over(d, min(found, key=lambda kept: int(kept.path)), step)
+
+
+def delay_ms(d: Decision, step: Step, timer: Timer | None) -> int | None:
+    if timer is None:
+        return None
+    value, now = evaluate(timer.value, seen_from(d.state, step.id.path)), d.command.at
+    if timer.kind == "duration":
+        return to_ms(value, "duration", allow_zero=True)
+    if timer.kind == "cron":
+        from ledgerwork.core.cron import next_fire
+
+        return -((now - next_fire(str(value), "UTC", now)) // 1000)
+    try:
+        seconds = (datetime.fromisoformat(value) - to_datetime(now)).total_seconds()
+    except (TypeError, ValueError):
+        raise InvalidValue(f"{value!r} is not a deadline. Write it like 2030-01-31T09:00:00Z, with its offset.") from None
+    return min(to_ms(min(max(seconds, 0), LONGEST_MS / 1000), "deadline", allow_zero=True), LONGEST_MS)
+
+
+def signal(d: Decision, request: Signal) -> None:
+    """Answers "delivered", "kept", "duplicate" or "late"."""
+    state, name = d.state, request.name
+    key = None if request.key is None else derive(name, request.key)
+    if key and (first := state.signal_keys.get(key)):
+        message = state.steps[first].message
+        if message and not payloads.same(message.payload, request.payload):
+            d.record(ev.SignalRepeated(name, key), request.payload)
+        d.answer = "duplicate"
+        return
+    nodes = state.graph.waits_for.get(name, ())
+    late = bool(state.ending or state.finished) or not any(_may_yet_wait(state, node) for node in nodes)
+    d.record(ev.SignalReceived(name, key, late), request.payload)
+    received = d.state.steps[StepId(name, str(d.state.seq), role="signal")]
+    waiting = (state.steps[waiter] for node in nodes for waiter in state.line("step", node))
+    if taker := next((step for step in waiting if _takes(state, step, received)), None):
+        _hand_over(d, received.id, taker)
+    d.answer = "delivered" if taker else "late" if late else "kept"
+
+
+def _may_yet_wait(state: RunState, node: str) -> bool:
+    outermost = state.steps.get(state.current((*state.graph.owners[node], node)[0]))
+    return outermost is None or outermost.outcome is None or (outermost.epoch < state.epoch and outermost.outcome != "succeeded")
+
+
+def _takes(state: RunState, waiter: Step, signal: Step) -> bool:
+    node = state.graph.by_name[waiter.id.node]
+    assert isinstance(node, Wait) and signal.message
+    for expected in node.signals:
+        if expected.signal == signal.id.node:
+            if expected.field is None:
+                return True
+            body = payloads.decode(signal.message.payload)
+            try:
+                wanted = evaluate(expected.value, seen_from(state, waiter.id.path))
+            except PayloadError:
+                continue
+            if isinstance(body, dict) and expected.field in body and body[expected.field] == wanted:
+                return True
+    return False
+
+
+def _hand_over(d: Decision, signal_id: StepId, waiter: Step) -> None:
+    message = d.about(signal_id, ev.SignalClosed, of=int(signal_id.path)).message
+    assert message
+    succeed(d, waiter, message.payload)
