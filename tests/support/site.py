@@ -54,10 +54,10 @@ class Site:
         """The rows of every public projection, for comparing."""
         return {name: sorted(self.sql(f"SELECT t::text FROM {name} t")) for name in PUBLIC}
 
-    def worker(self, app, **options):
+    def worker(self, app, url=None, **options):
         """Run a worker on a thread of this process, and return once it is alive."""
         name = options.setdefault("name", f"thread-{len(self._threads)}")
-        worker = Worker(app, self.url, schema=self.schema, **{"lease": "5s", "grace": 0} | options)
+        worker = Worker(app, url or self.url, schema=self.schema, **{"lease": "5s", "grace": 0} | options)
         thread = threading.Thread(target=worker.run, daemon=True)
         self._threads.append((worker, thread))
         thread.start()

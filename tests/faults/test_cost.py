@@ -1,0 +1,59 @@
+"""Working costs what is due, whatever else the tables hold."""
+
+import pytest
+
+from ledgerwork import Retry
+from support.fleet import let_pass, results
+from support.waiting import until
+
+SLEEPERS = 3000
+TABLES = ["events", "run_states", "steps", "attempts", "queue"]
+
+
+def rows_read(site, workers):
+    """For each table, the rows and index entries read so far. A backend reports its counts as it exits."""
+    for worker in workers:
+        site.stop(worker)
+    site.client.close()
+    others = "SELECT FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND application_name = 'ledgerwork'"
+    until(lambda: not site.sql(f"{others} AND (strpos(query, %s) > 0 OR query IN ('COMMIT', 'ROLLBACK'))", site.schema))
+    query = """
+        SELECT relname, seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = t.relid)
+        FROM pg_stat_user_tables t WHERE schemaname = %s AND relname = ANY(%s)"""
+    return dict(site.sql(query, site.schema, TABLES))
+
+
+@pytest.mark.parametrize("analysed", [False, True], ids=["without statistics", "with statistics"])
+def test_claims_batches_and_heartbeats_read_no_sleeping_rows(site, client, load, analysed):
+    @load.app.step(retry=Retry(2, "1h"))
+    def nap():
+        raise RuntimeError
+
+    load.app.workflow(lambda flow: flow.step(nap), name="nap")
+    for table in TABLES:
+        site.sql(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
+    worker = site.worker(load.app, lease="30s")
+    client.start_many("nap", range(SLEEPERS))
+    until(lambda: site.sql("SELECT count(*) FROM runs WHERE status = 'waiting'") == [(SLEEPERS,)])
+    site.sql(f"VACUUM {'ANALYZE' if analysed else ''} {', '.join(TABLES)}")
+    before = rows_read(site, [worker])
+
+    worker = site.worker(load.app, lease="1s", poll="100ms")
+    runs = client.start_many("held", range(10))
+    load.begun(*runs)
+    let_pass(site, 1)
+    load.gate.set()
+    assert results(runs) == list(range(10))
+    read = {table: rows - before[table] for table, rows in rows_read(site, [worker]).items()}
+    assert all(0 < rows < SLEEPERS for rows in read.values()), read
+
+
+def test_claims_go_on_while_an_old_snapshot_holds_back_vacuum(site, client, load):
+    site.worker(load.app)
+    with site.connect() as old:
+        old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM queue")
+        for _ in range(4):
+            assert client.start_many("quick", range(500))[-1].result(100) == 499
+        until(lambda: not site.sql("TABLE queue"))
+        assert old.execute("SELECT count(*) FROM runs").fetchone() == (0,)
+    assert len(set(load.calls)) == len(load.calls) == 2000

@@ -1,0 +1,64 @@
+"""SIGTERM: claim nothing, drain, and hand over the rest."""
+
+import signal
+
+from support.fleet import let_pass, outcomes
+from support.waiting import PATIENCE, until
+
+APP = "faults.apps:app"
+
+
+def test_a_draining_worker_keeps_its_leases_and_claims_nothing(site, client, stage):
+    leaving = site.spawn(APP, "--lease", "1500ms", "--grace", "1m", "--poll", "50ms", name="leaving")
+    run = client.start("gated", "go")
+    until(stage.notes)
+    leaving.send_signal(signal.SIGTERM)
+    let_pass(site, 1)
+    later = client.start("quick")
+    staying = site.spawn(APP, "--poll", "50ms", name="staying")
+    let_pass(site, 1.5)
+    stage.open("go")
+    assert leaving.wait(PATIENCE) == 0
+    assert (run.result(PATIENCE), later.result(PATIENCE)) == (leaving.pid, staying.pid)
+    assert [(a.worker, a.outcome) for a in run.attempts()] == [("leaving", "succeeded"), ("staying", "succeeded")]
+    assert site.sql("SELECT name FROM workers") == [("staying",)]
+
+
+def test_a_handover_waits_for_no_lease_and_uses_up_neither_retries_nor_crashes(site, client, load):
+    run = client.start(load.held, 1)
+    for handovers in range(4):
+        worker = site.worker(load.app, lease="1h", max_crashes=1)
+        until(lambda: len(load.calls) > handovers)  # noqa: B023
+        site.stop(worker)
+    load.gate.set()
+    site.worker(load.app, max_crashes=1)
+    assert run.result(PATIENCE) == 1
+    assert outcomes(run) == [("hold", "released")] * 4 + [("hold", "succeeded")]
+
+
+def test_a_second_signal_ends_the_grace_period(site, client, stage):
+    worker = site.spawn(APP, "--grace", "1h")
+    run = client.start("gated", "never")
+    until(stage.notes)
+    worker.send_signal(signal.SIGTERM)
+    worker.send_signal(signal.SIGINT)
+    assert (worker.wait(PATIENCE), outcomes(run)) == (0, [("wait", "released")])
+
+
+def test_a_thread_that_a_step_left_behind_does_not_keep_the_worker_alive(site, client, stage):
+    worker = site.spawn(APP, "--grace", "0s")
+    run = client.start("offloading", "never")
+    until(stage.notes)
+    worker.send_signal(signal.SIGTERM)
+    assert (worker.wait(PATIENCE / 2), outcomes(run)) == (0, [("offload", "released")])
+
+
+def test_a_charge_that_is_handed_over_is_reconciled_and_not_repeated(site, client, stage, provider):
+    worker = site.spawn(APP, "--grace", "0s", "--lease", "1s")
+    stage.open("charge")
+    run = client.start("order", 5)
+    until(provider.charges)
+    worker.send_signal(signal.SIGTERM)
+    assert worker.wait(PATIENCE) == 0
+    site.spawn(APP)
+    assert [run.result(PATIENCE)] == provider.charges()
