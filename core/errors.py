@@ -73,6 +73,14 @@ class RunCancelled(RunFailed):
     """The run was cancelled."""
 
 
+class InnerStepFailed(LedgerworkError):
+    """Raised by `ctx.step` when one of the app's steps has failed for good. `error` is what it recorded."""
+
+    def __init__(self, message: str, name: str = "", error: Any = None) -> None:
+        super().__init__(message)
+        self.name, self.error = name, error
+
+
 class ResultTimeout(LedgerworkError, TimeoutError):
     """We stopped waiting for a result. The run itself goes on."""
 

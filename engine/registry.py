@@ -1,6 +1,6 @@
 """Which graph a workflow's name means, and who subscribes to what. Both are read from the log itself."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ledgerwork.core.errors import NotFound, suggest
 from ledgerwork.core.events import catalog
@@ -11,19 +11,22 @@ from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import queries
 
 
-def store_graph(tx: Transaction, graph: Graph) -> None:
-    stream = GRAPH + graph.digest
-    if tx.loader.state(stream) is None and tx.lock(stream).state is None:
-        tx.record(stream, catalog.GraphStored(graph.name), graph.encoded)
+def store_graphs(tx: Transaction, graphs: Sequence[Graph]) -> Graph:
+    """Store a graph and those that it calls, and give the first."""
+    for graph in sorted(graphs, key=lambda graph: graph.digest):
+        stream = GRAPH + graph.digest
+        if tx.loader.state(stream) is None and tx.lock(stream).state is None:
+            tx.record(stream, catalog.GraphStored(graph.name), graph.encoded)
+    return graphs[0]
 
 
-def register_workflow(tx: Transaction, graph: Graph, *, take_back: bool) -> bool:
-    """Make the name mean this graph, and say whether that is a change.
+def register_workflow(tx: Transaction, graphs: Sequence[Graph], *, take_back: bool) -> bool:
+    """Make the name mean the first graph, and say whether that is a change.
 
     A version that was registered before stays superseded unless `take_back` is set, so that an old
     worker which restarts does not undo a deployment.
     """
-    store_graph(tx, graph)
+    graph = store_graphs(tx, graphs)
     versions = tx.lock(WORKFLOW + graph.name).state or ()
     if graph.digest in (versions[-1:] if take_back else versions):
         return False

@@ -11,6 +11,7 @@ from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.events.streams import QUARANTINE, REFUSAL, RUN
 from ledgerwork.core.graphs.inputs import check_input
 from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.runs import commands
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
@@ -32,14 +33,17 @@ class _Conflict(Exception):
         self.run, self.difference = run, difference
 
 
-def start(engine: Engine, workflow: str | Graph, runs: Sequence[NewRun], session: BorrowedSession | None) -> None:
-    """Start all of the runs that do not exist yet, or none of them."""
-    name = workflow if isinstance(workflow, str) else workflow.name
+def start(
+    engine: Engine, workflow: str | Sequence[Graph], runs: Sequence[NewRun], session: BorrowedSession | None
+) -> None:
+    """Start all of the runs that do not exist yet, or none of them.
+
+    The workflow is a registered name, or a graph followed by all those that it calls.
+    """
+    name = workflow if isinstance(workflow, str) else workflow[0].name
 
     def work(tx: Transaction) -> None:
-        if isinstance(workflow, Graph):
-            registry.store_graph(tx, workflow)
-        graph = registry.current_graph(tx, name) if isinstance(workflow, str) else workflow
+        graph = registry.current_graph(tx, name) if isinstance(workflow, str) else registry.store_graphs(tx, workflow)
         ordered = sorted(runs)
         for first in range(0, len(ordered), _RUNS_A_STATEMENT):
             if first:
@@ -72,7 +76,7 @@ def _stage(tx: Transaction, graph: Graph, runs: Sequence[NewRun]) -> None:
             taken[run.id] = (event.data.workflow if isinstance(event.data, RunStarted) else "", event.payload)
         if run.id not in taken:
             check_input(graph, run.input)
-            tx.create(run.id, graph, run.input)
+            tx.create(run.id, graph, commands.Start(run.input))
             taken[run.id] = (graph.name, run.input)
             continue
         workflow, input = taken[run.id]

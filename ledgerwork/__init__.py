@@ -15,18 +15,20 @@ if TYPE_CHECKING:
     from ledgerwork.api.context import Context as Context
     from ledgerwork.api.context import Fail as Fail
     from ledgerwork.api.context import NotDone as NotDone
+    from ledgerwork.api.drafts import Node as Node
     from ledgerwork.api.flow import Flow as Flow
-    from ledgerwork.api.flow import Node as Node
     from ledgerwork.api.references import Reference as Reference
     from ledgerwork.api.runs import Cancellation as Cancellation
     from ledgerwork.api.runs import Run as Run
     from ledgerwork.api.steps import Retry as Retry
     from ledgerwork.api.steps import Step as Step
+    from ledgerwork.api.workflows import Budget as Budget
     from ledgerwork.api.workflows import Workflow as Workflow
     from ledgerwork.core.errors import BrokenStream as BrokenStream
     from ledgerwork.core.errors import DatabaseRejected as DatabaseRejected
     from ledgerwork.core.errors import DatabaseUnavailable as DatabaseUnavailable
     from ledgerwork.core.errors import IdConflict as IdConflict
+    from ledgerwork.core.errors import InnerStepFailed as InnerStepFailed
     from ledgerwork.core.errors import InvalidValue as InvalidValue
     from ledgerwork.core.errors import LedgerworkError as LedgerworkError
     from ledgerwork.core.errors import NewerStream as NewerStream
@@ -47,13 +49,15 @@ _NAMES = {
     "api.async_client": "AsyncClient AsyncRun",
     "api.client": "Client",
     "api.context": "NOT_DONE Context Fail NotDone",
-    "api.flow": "Flow Node",
+    "api.drafts": "Node",
+    "api.flow": "Flow",
     "api.references": "Reference",
     "api.runs": "Cancellation Run",
     "api.steps": "Retry Step",
-    "api.workflows": "Workflow",
+    "api.workflows": "Budget Workflow",
     "core.errors": "BrokenStream DatabaseRejected DatabaseUnavailable IdConflict InvalidValue LedgerworkError "
-    "NewerStream NotFound PayloadError Refused ResultTimeout RunCancelled RunFailed SchemaError UsageError",
+    "InnerStepFailed NewerStream NotFound PayloadError Refused ResultTimeout RunCancelled RunFailed "
+    "SchemaError UsageError",
     "core.graphs.inputs": "InvalidInput",
     "core.graphs.validator": "InvalidWorkflow",
     "core.limits": "Limits",

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ledgerwork.core.events.streams import REFUSAL, RUN
-from ledgerwork.engine.transaction import no_such_run
+from ledgerwork.engine.staging import no_such_run
 from ledgerwork.projections import queries
 from ledgerwork.store.sessions import Session
 

@@ -29,7 +29,7 @@ class Finding(NamedTuple):
 # Heartbeats move these without an event, so they are left out of the comparison.
 _MOVING = {
     "lease_until": "CASE WHEN outcome IS NOT NULL THEN lease_until END",
-    "due_at": "CASE WHEN attempt IS NULL AND kind IN ('run', 'compensate') THEN due_at END",
+    "due_at": "CASE WHEN attempt IS NULL AND kind IN ('run', 'compensate', 'tick') THEN due_at END",
 }
 
 

@@ -9,6 +9,7 @@ from sqlalchemy import Table
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.expressions import INPUT_NODE
+from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs import status
 from ledgerwork.core.runs.sharing import idempotency_key
@@ -67,8 +68,7 @@ class Rows:
             else:
                 self._add_step(before, state, state.steps[key], now)
         if state.at_dead_end:
-            since = state.steps[state.current(state.failed_node)].since if state.failed_node else state.created_at
-            self._add_trouble(state.id, _WHOLE_RUN, status.dead_end(state), since)
+            self._add_trouble(state.id, _WHOLE_RUN, status.dead_end(state), state.ending_at)
         elif before and before.at_dead_end:
             self.deleted[tables.run_inbox].append((state.id, *_WHOLE_RUN))
 
@@ -78,6 +78,7 @@ class Rows:
         if role == "delivery":
             self.written[tables.deliveries].append(_delivery(state, step))
         elif role == "step" and node != INPUT_NODE:
+            node = shown(node)
             how_far = (
                 status.step_status(step),
                 step.runs,
@@ -108,7 +109,9 @@ class Rows:
             self.deleted[tables.run_inbox].append((run_id, *step.id))
 
     def _add_trouble(self, run_id: str, step_id: StepId, trouble: status.Trouble, since: int) -> None:
-        self.written[tables.run_inbox].append((run_id, *step_id, trouble.kind, _text(trouble.reason), since))
+        self.written[tables.run_inbox].append(
+            (run_id, *step_id, trouble.kind, _text(trouble.reason), trouble.who, since)
+        )
 
 
 def _run(state: RunState, head: Head, *, with_input: bool) -> Row:
@@ -129,8 +132,8 @@ def _run(state: RunState, head: Head, *, with_input: bool) -> Row:
         state.graph.name,
         state.graph.digest,
         jsonb(state.input) if with_input else None,
-        None,
-        None,
+        state.parent.run if state.parent else None,
+        state.work_id,
         state.created_at,
     )
 
@@ -183,7 +186,7 @@ def _queued(state: RunState, step: Step, now: int) -> Row:
         if last.outcome == "timed_out" and last.ended_at and not last.late_outcome:
             # Its thread may still be in the call. Heartbeats keep the reconciler away from here on.
             due = max(due, _lease_until(last, max(last.ended_at, now)))
-    return (*place, "shared" if work.on_run else work.kind, None, due)
+    return (*place, "kept" if work.kept_by else work.kind, None, due)
 
 
 def jsonb(payload: bytes | None) -> str | None:

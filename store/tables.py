@@ -80,6 +80,7 @@ run_states = Table(
     Column("parent_id", ID),
     Column("work_id", ID),
     _required("created_at", INSTANT),
+    Index("run_states_children", "parent_id", postgresql_where=text("parent_id IS NOT NULL")),
     Index("run_states_newest", "created_at", "id"),
     Index("run_states_unusual", "status", "created_at", postgresql_where=text("status <> 'succeeded'")),
 )
@@ -153,6 +154,7 @@ run_inbox = Table(
     _key("role"),
     _required("kind"),
     _required("reason"),
+    _required("who"),
     _required("since", INSTANT),
 )
 

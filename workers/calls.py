@@ -12,27 +12,42 @@ from ledgerwork.api.steps import RECEIPT, Step
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events.runs import Outcome
-from ledgerwork.core.graphs.expressions import INPUT_NODE, Expression, Ref, evaluate
+from ledgerwork.core.graphs.expressions import Expression, Ref, evaluate
+from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.sharing import idempotency_key
 from ledgerwork.core.runs.state import target_of
+from ledgerwork.core.runs.values import seen_from
 from ledgerwork.workers import errors
 from ledgerwork.workers.jobs import Job
+from ledgerwork.workers.link import Link
 
 Handlers = Mapping[str, Step[..., Any]]
 
 
 class Call:
-    __slots__ = ("_handlers", "_limits", "_step", "function", "job")
+    __slots__ = ("_handlers", "_limits", "_link", "_step", "function", "job")
 
     def __init__(self, job: Job, handlers: Handlers, limits: Limits) -> None:
         self.job, self._handlers, self._limits = job, handlers, limits
         step = self._step = handlers[handler(job.step.policy, job.step.id.role)]
+        self._link: Link | None = None
         kind = job.attempt.kind
-        self.function = step.function if kind == "run" else step.reconciler if kind == "reconcile" else step.compensator
+        if kind == "run" or (kind == "compensate" and self._undo_inputs() is not None):
+            self.function: Function | None = step.function
+        else:
+            self.function = step.reconciler if kind == "reconcile" else step.compensator
+
+    def _undo_inputs(self) -> dict[str, Expression] | None:
+        """For a compensation that is a step of its own: its inputs."""
+        state, step_id = self.job.state, self.job.step.id
+        if step_id.role != "compensation" or state.steps[target_of(step_id)].outer:
+            return None
+        node = state.graph.by_name[step_id.node]
+        return node.undo_inputs if isinstance(node, StepNode) else None
 
     def begin(self) -> Any:
         """Call the function. The answer is a report, or what it returned: perhaps something to await."""
@@ -53,6 +68,8 @@ class Call:
 
     def returned(self, value: object) -> Report:
         job, codec = self.job, self._step.function.returns
+        if self._link and self._link.interrupted:
+            return self._report(self._link.interrupted)
         if job.attempt.kind == "reconcile":
             if value is NOT_DONE:
                 return self._report("not_done")
@@ -69,6 +86,8 @@ class Call:
         return Report(job.attempt.seq, "succeeded", output, tuple(job.context.messages) if job.context else ())
 
     def raised(self, error: BaseException) -> Report:
+        if self._link and self._link.interrupted:
+            return self._report(self._link.interrupted)
         if isinstance(error, Fail):
             return self._report("verdict", errors.record(error))
         if isinstance(error, asyncio.CancelledError) and (self.job.cancelled or self.job.abandoned):
@@ -87,6 +106,7 @@ class Call:
     def _context(self, function: Function) -> Context | None:
         job, step = self.job, self.job.step
         if function.wants_context:
+            self._link = Link(job, self._limits)
             job.context = Context(
                 run_id=job.state.id,
                 node=step.id.node,
@@ -96,6 +116,7 @@ class Call:
                 degraded=sorted(step.degraded_before),
                 topic=step.message.topic if step.message else None,
                 limits=self._limits,
+                link=self._link,
             )
         return job.context
 
@@ -104,33 +125,38 @@ class Call:
         if step.message:
             names = [name for name in self._step.function.parameters if name != TOPIC]
             return {TOPIC: step.message.topic} | dict.fromkeys(names[:1], payloads.decode(step.message.payload))
-        inputs = state.graph.by_name[step.id.node].inputs
+        own = state.steps[target_of(step.id)]
         values = {} if function is self._step.function else self._step.function.defaults()
-        for name, expression in inputs.items():
-            if name in function.codecs or function.takes_any:
-                annotated = name in function.codecs and not function.codecs[name].is_any
-                values[name] = evaluate(expression, state.value) if annotated else self._as_returned(expression)
-        if step.id.role == "compensation" and RECEIPT in function.codecs:
-            effect = state.steps[target_of(step.id)].effect
-            receipt = payloads.decode((effect and effect.receipt) or payloads.NULL)
-            values[RECEIPT] = self._restore(step.id.node, receipt) if function.codecs[RECEIPT].is_any else receipt
+        if own.outer:
+            values |= payloads.decode(own.inputs or b"{}")
+        else:
+            node, lookup = state.graph.by_name[step.id.node], seen_from(state, step.id.path)
+            assert isinstance(node, StepNode)
+            undo_inputs = self._undo_inputs()
+            for name, expression in (node.inputs if undo_inputs is None else undo_inputs).items():
+                if name in function.codecs or function.takes_any:
+                    value = evaluate(expression, lookup)
+                    annotated = name in function.codecs and not function.codecs[name].is_any
+                    values[name] = value if annotated else self._as_returned(expression, value)
+        if function is self._step.compensator and RECEIPT in function.codecs:
+            receipt = payloads.decode((own.effect and own.effect.receipt) or payloads.NULL)
+            as_returned = function.codecs[RECEIPT].is_any
+            values[RECEIPT] = self._step.function.returns.restore_if_encoded(receipt) if as_returned else receipt
         return values
 
-    def _as_returned(self, expression: Expression) -> Any:
+    def _as_returned(self, expression: Expression, value: Any) -> Any:
         """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""
-        value = evaluate(expression, self.job.state.value)
-        if not isinstance(expression, Ref) or expression.node in (None, INPUT_NODE):
+        state = self.job.state
+        if not isinstance(expression, Ref) or expression.part != "output" or expression.node is None:
             return value
-        assert expression.node
-        if not expression.keys:
-            return self._restore(expression.node, value)
-        whole = self._restore(expression.node, self.job.state.value(expression.node))
-        with suppress(LookupError, AttributeError):  # the key is an alias, or was a string only in JSON
+        node = state.graph.by_name[expression.node]
+        producer = self._handlers.get(handler(node.policy, "step")) if isinstance(node, StepNode) else None
+        if producer is None or producer.function.returns.is_plain:
+            return value
+        whole = seen_from(state, self.job.step.id.path)(Ref(node=node.name)) if expression.keys else value
+        whole = producer.function.returns.restore_if_encoded(whole)
+        with suppress(LookupError, AttributeError, TypeError):  # the key is an alias, or a string only in JSON
             for key in expression.keys:
                 whole = whole[key] if hasattr(whole, "__getitem__") else getattr(whole, str(key))
             return whole
         return value
-
-    def _restore(self, node: str, output: Any) -> Any:
-        producer = self._handlers.get(handler(self.job.state.graph.by_name[node].policy, "step"))
-        return producer.function.returns.restore_if_encoded(output) if producer else output

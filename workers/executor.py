@@ -34,6 +34,7 @@ class Executor:
         return loop
 
     def submit(self, call: Call) -> None:
+        call.job.post = self._finished
         if call.function and call.function.is_async:
             self._loop.call_soon_threadsafe(self._begin_on_loop, call)
             return
@@ -42,11 +43,6 @@ class Executor:
         if len(self._on_threads) > self._threads:
             self._threads += 1
             threading.Thread(target=self._serve, name=f"ledgerwork-step-{self._threads}", daemon=True).start()
-
-    @property
-    def is_handing_out(self) -> bool:
-        """Whether there are calls that no thread has picked up yet."""
-        return not self._calls.empty()
 
     def close(self) -> None:
         for _ in range(self._threads):

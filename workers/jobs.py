@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 
 from ledgerwork.api.context import Context
-from ledgerwork.core.runs.commands import Report
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.runs.commands import FromAttempt, InnerStep
 from ledgerwork.core.runs.state import Attempt, RunState, Step
 
 
@@ -18,6 +20,8 @@ class Job:
     attempt: Attempt
     leased_until: float  # on this machine's monotonic clock, and never later than the database's word
     alone: bool = False
+    post: Callable[["Finished"], object] | None = None  # to the coordinator
+    asks: dict[int, "Future[Reply]"] = field(default_factory=dict)  # by the id of the request
 
     context: Context | None = None
     interrupt: Callable[[], object] | None = None  # set while an async step can be cancelled
@@ -37,6 +41,16 @@ class Job:
         """False for a worker that was frozen between the commit and the call: another may have the step."""
         return time.monotonic() < self.leased_until and not (self.cancelled or self.abandoned)
 
+    def send(self, request: FromAttempt) -> None:
+        """It commits before the attempt's own report does, or with it."""
+        assert self.post
+        self.post((self, request))
+
+    def ask(self, request: InnerStep) -> "Future[Reply]":
+        future = self.asks[id(request)] = Future()
+        self.send(request)
+        return future
+
     def cancel(self) -> None:
         self.cancelled = True
         self.stop(tell=True)
@@ -50,4 +64,6 @@ class Job:
             interrupt()
 
 
-Finished = tuple[Job, Report]
+Finished = tuple[Job, FromAttempt]
+# The run's state and the inner step in it, or None if the attempt that asked may not go on.
+Reply = tuple[RunState, StepId] | None

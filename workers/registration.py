@@ -18,21 +18,20 @@ def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
     `take_back` is a person's request. Without it, a name that is broken or from a later release is
     skipped, so that a worker can still run everything else.
     """
-    graphs = [workflow.graph for workflow in app.workflows.values()]
+    families = {name: [member.graph for member in flow.family] for name, flow in app.workflows.items()}
     subscriptions = app.subscriptions()
     install(engine.database)
     changed = {}
     # Subscribers first: whoever sees a workflow registered may start it, and its messages must find them.
-    for graph in (None, *graphs):
+    for name in (None, *families):
         try:
-            if graph is None:
+            if name is None:
                 engine.transact(partial(registry.register_subscribers, wanted=subscriptions, take_back=take_back))
             else:
-                changed[graph.name] = engine.transact(
-                    partial(registry.register_workflow, graph=graph, take_back=take_back)
-                )
+                work = partial(registry.register_workflow, graphs=families[name], take_back=take_back)
+                changed[name] = engine.transact(work)
         except StreamError as error:
             if take_back:
                 raise
-            log.error("%s was not registered. %s", repr(graph.name) if graph else "A subscriber", error)
+            log.error("%s was not registered. %s", repr(name) if name else "A subscriber", error)
     return changed

@@ -10,7 +10,7 @@ from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
-from ledgerwork.core.runs.status import describe
+from ledgerwork.core.runs.status import describe, label
 from ledgerwork.workers.jobs import Finished, Job
 
 log = logging.getLogger("ledgerwork.worker")
@@ -30,6 +30,7 @@ class Slots:
         self._deadlines: list[tuple[float, int, Job]] = []
         self._order = count()
         self._abandoned = 0
+        self._alone: Job | None = None
         self.running: set[Job] = set()
         self.finished: list[Finished] = []
 
@@ -39,8 +40,9 @@ class Slots:
 
     @property
     def free(self) -> int:
-        alone = len(self.running) == 1 and next(iter(self.running)).alone
-        return 0 if alone or self._abandoned >= MOST_ABANDONED else self._concurrency - len(self.running)
+        if self._alone in self.running or self._abandoned >= MOST_ABANDONED:
+            return 0
+        return max(self._concurrency - len(self.running), 0)  # an inner step runs on its outer step's slot
 
     @property
     def next_deadline(self) -> float | None:
@@ -49,11 +51,17 @@ class Slots:
     def start(self, job: Job) -> None:
         self._held[job] = 1
         self.running.add(job)
+        if job.alone:
+            self._alone = job
         if timeout_ms := job.timeout_ms:
             heapq.heappush(self._deadlines, (time.monotonic() + timeout_ms / 1000, next(self._order), job))
 
     def finish(self, finished: Finished) -> None:
         job, report = finished
+        if not isinstance(report, Report):  # the step is still running
+            self._held[job] = self._held.get(job, 0) + 1
+            self.finished.append(finished)
+            return
         self._abandoned -= job.abandoned
         self.running.discard(job)
         self.finished.append(finished)
@@ -89,7 +97,8 @@ class Slots:
         for job, report in self.finished:
             if job.state.id not in avoid and only in (None, job.state.id):
                 batch.append((job, report))
-                size += len(report.payload or b"") + sum(len(message.payload) for message in report.messages)
+                size += len(getattr(report, "payload", None) or b"")
+                size += sum(len(message.payload) for message in getattr(report, "messages", ()))
                 if size > _BYTES_A_BATCH:
                     break
         return batch
@@ -109,5 +118,5 @@ class Slots:
 
 def _log_failure(job: Job, report: Report) -> None:
     attempt = job.attempt
-    what = f"{attempt.kind} attempt {attempt.number} of {job.step.id.node!r}"
+    what = f"{attempt.kind} attempt {attempt.number} of {label(job.step.id)!r}"
     log.warning("Run %r: %s: %s", job.state.id, what, describe(report.payload))

@@ -14,6 +14,7 @@ from ledgerwork.api.app import App
 from ledgerwork.core.durations import Duration, spell, to_ms
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, suggest
 from ledgerwork.core.graphs.expressions import INPUT_NODE
+from ledgerwork.core.graphs.policy import CONTROL, ENGINE, handler
 from ledgerwork.core.limits import positive_int
 from ledgerwork.core.names import check_name
 from ledgerwork.engine.engine import Engine
@@ -28,6 +29,7 @@ from ledgerwork.workers.jobs import Finished
 from ledgerwork.workers.leases import Heartbeat
 from ledgerwork.workers.listener import Listener
 from ledgerwork.workers.registration import register
+from ledgerwork.workers.replies import Replies
 from ledgerwork.workers.slots import Slots
 
 log = logging.getLogger("ledgerwork.worker")
@@ -66,7 +68,7 @@ class Worker:
         lease_ms = to_ms(lease, "lease")
         if not _SHORTEST_LEASE_MS <= lease_ms <= 86_400_000:
             raise InvalidValue(f"lease={lease!r} must be from {_SHORTEST_LEASE_MS}ms to a day.")
-        offer = Offer(self._queues(queues), frozenset(self._handlers))
+        offer = Offer(self._queues(queues) | {ENGINE}, frozenset([*self._handlers, handler(CONTROL, "step")]))
         self._terms = Terms(offer, lease_ms, positive_int(max_crashes, "max_crashes"))
         self._slots = Slots(positive_int(concurrency, "concurrency"))
         self._grace = to_ms(grace, "grace", allow_zero=True) / 1000
@@ -89,6 +91,7 @@ class Worker:
         self._executor = Executor(self._inbox.put)
         self._heartbeat = Heartbeat(address, os.urandom(12).hex(), self.name, offer, lease_ms, self._slots.held)
         self._listener = Listener(address, self._hint) if listen else None
+        self._replies = Replies(self._slots.held)
         self._hinted = False
         self._look_at = 0.0  # when to look at the queue next
         self._making_room = False
@@ -107,7 +110,7 @@ class Worker:
         self._heartbeat.start()
         if self._listener:
             self._listener.start()
-        queues, lease = ", ".join(sorted(self._terms.offer.queues)), spell(self._terms.lease_ms)
+        queues, lease = ", ".join(sorted(self._terms.offer.queues - {ENGINE})), spell(self._terms.lease_ms)
         log.info("Worker %s is ready: queues %s, %s slots, lease %s.", self.name, queues, self._slots.free, lease)
         try:
             while self._stop_at is None or ((self._slots.running or self._slots.finished) and self._keep_trying()):
@@ -213,6 +216,8 @@ class Worker:
         for job in batch.started:
             slots.start(job)
             self._executor.submit(Call(job, self._handlers, self._app.limits))
+        if batch.asked or self._replies:
+            self._replies.update(batch.asked, batch.states())
         self._making_room = batch.making_room
         if batch.making_room:
             self._look_at = now + self._poll if slots.running else 0.0

@@ -113,8 +113,11 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
         return found
 
     @cached_property
-    def calls(self) -> list[Call]:
-        return [node for node in self.by_name.values() if isinstance(node, Call)]
+    def undoes(self) -> bool:
+        """Whether a run of it may have something to compensate. Any step may call one that has, with ctx.step."""
+        return any(
+            isinstance(node, StepNode) or (isinstance(node, Call) and node.undoes) for node in self.by_name.values()
+        )
 
     def downstream(self, names: set[str]) -> set[str]:
         """The named nodes, and all that follow them."""

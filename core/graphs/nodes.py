@@ -10,6 +10,12 @@ OnFailure = Literal["fail", "continue"]
 
 # How many items of a map are open at once, unless it says otherwise. Each is a few rows of the queue.
 DEFAULT_CONCURRENCY = 1000
+# A map of one step is named after that step, with this. People see one name for both, told apart by path.
+MAP_SUFFIX = ":map"
+
+
+def shown(name: str) -> str:
+    return name.removesuffix(MAP_SUFFIX)
 
 
 class Guard(Model, frozen=True, kw_only=True):
@@ -110,7 +116,7 @@ class Wait(BaseNode, frozen=True, kw_only=True, tag="wait"):
     on_timeout: Expression | None = None
 
     def expressions(self) -> Iterator[Expression | None]:
-        yield from (*(expected.value for expected in self.signals), self.timer and self.timer.value, self.on_timeout)
+        yield from (*(expected.value for expected in self.signals), self.timer.value if self.timer else None, self.on_timeout)
 
 
 class Approval(BaseNode, frozen=True, kw_only=True, tag="approval"):
@@ -122,7 +128,7 @@ class Approval(BaseNode, frozen=True, kw_only=True, tag="approval"):
     timer: Timer | None = None
 
     def expressions(self) -> Iterator[Expression | None]:
-        yield from (self.title, self.params, self.timer and self.timer.value)
+        yield from (self.title, self.params, self.timer.value if self.timer else None)
 
 
 class Call(BaseNode, frozen=True, kw_only=True, tag="call"):

@@ -21,8 +21,8 @@ def tick(d: Decision, step: Step, node: Approval) -> None:
         return
     shown = d.encode(DictOf(items={"title": node.title, "params": node.params}), step.id.path, "request")
     digest = "sha256:" + sha256(payloads.canonical(_params(shown))).hexdigest()
-    fields = {"digest": digest, "needs_role": node.role, "delay_ms": delay_ms(d, step, node.timer)}
-    d.about(step.id, ev.ApprovalRequested, shown, **fields)
+    delay = delay_ms(d, step, node.timer)
+    d.about(step.id, ev.ApprovalRequested, shown, digest=digest, needs_role=node.role, delay_ms=delay)
     d.tell(ev.ApprovalRequested.type, node=node.name, path=step.id.path, digest=digest, role=node.role)
 
 
@@ -42,12 +42,20 @@ def addressed(state: RunState, answer: Answer) -> tuple[Step, Request]:
     ]
     asked = [pair for pair in asked if answer.visit in (None, pair[0].id.visit)]
     if not asked:
-        raise Refused(f"Run {state.id!r} has not asked for the approval {answer.node!r}, so there is nothing to decide.")
+        raise Refused(
+            f"Run {state.id!r} has not asked for the approval {answer.node!r}, so there is nothing to decide."
+        )
     asked = [pair for pair in asked if pair[1].digest == answer.digest] or asked
     still_open = [pair for pair in asked if pair[0].waiting]
     if len({request.digest for _, request in still_open}) > 1:
-        raise Refused(f"Run {state.id!r} has {len(still_open)} open requests of {answer.node!r}. Give the digest of one.")
-    return min(still_open, key=lambda pair: (pair[0].since, pair[0].id)) if still_open else max(asked, key=lambda pair: pair[0].ended_seq)
+        raise Refused(
+            f"Run {state.id!r} has {len(still_open)} open requests of {answer.node!r}. Give the digest of one."
+        )
+    return (
+        min(still_open, key=lambda pair: (pair[0].since, pair[0].id))
+        if still_open
+        else max(asked, key=lambda pair: pair[0].ended_seq)
+    )
 
 
 def is_repeat(request: Request, answer: Answer) -> bool:

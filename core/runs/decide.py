@@ -79,7 +79,10 @@ def _recall(d: Decision, request: commands.Recall) -> None:
             interventions.reopen_run(d, None)
         except Refused as refusal:
             assert state.parent
-            d.send(state.parent.run, commands.ChildEnded(state.id, state.parent, "failed", own_error("refused", str(refusal))))
+            d.send(
+                state.parent.run,
+                commands.ChildEnded(state.id, state.parent, "failed", own_error("refused", str(refusal))),
+            )
 
 
 def _advance(d: Decision) -> None:

@@ -3,17 +3,18 @@
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from ledgerwork.core import payloads
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact, Reference
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs.commands import Command, Request
 from ledgerwork.core.graphs.expressions import Expression, evaluate
-from ledgerwork.core.runs.values import seen_from
-from msgspec.structs import replace
+from ledgerwork.core.runs.commands import Command, Request
 from ledgerwork.core.runs.evolve import evolve
 from ledgerwork.core.runs.state import Message, RunState, Step
 from ledgerwork.core.runs.status import summary
+from ledgerwork.core.runs.values import seen_from
 
 
 class Decision:

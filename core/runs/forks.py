@@ -17,17 +17,21 @@ def fork(state: RunState, node: str) -> commands.Start:
         raise Refused(f"Run {state.id!r} is {status(state)}. A run is forked once it has ended: cancel it, or wait.")
     graph = state.graph
     inside: dict[str, list[Step]] = {}
-    for step in state.steps.values():
-        if step.id.role == "step" and step.id == state.current(step.id.node, step.id.path):
-            inside.setdefault(_outermost(state, step.id.node), []).append(step)
+    for part in state.steps.values():
+        if part.id.role == "step" and part.id == state.current(part.id.node, part.id.path):
+            inside.setdefault(_outermost(state, part.id.node), []).append(part)
     again = graph.downstream({_outermost(state, node)})
     inherited = []
     for name in graph.members[None]:
         step = state.steps.get(state.current(name))
         if step and step.outcome == "succeeded" and name not in again and not any(map(is_spent, inside[name])):
             stands = any(_may_have_effect(part) for part in inside[name])
-            inherited.append((StepInherited(node=name, degraded=step.degraded, arms=step.arms, stands=stands), step.output))
-    return commands.Start(state.input or b"null", work=state.work_id, fork_of=RUN + state.id, inherited=tuple(inherited))
+            inherited.append(
+                (StepInherited(node=name, degraded=step.degraded, arms=step.arms, stands=stands), step.output)
+            )
+    return commands.Start(
+        state.input or b"null", work=state.work_id, fork_of=RUN + state.id, inherited=tuple(inherited)
+    )
 
 
 def _outermost(state: RunState, node: str) -> str:

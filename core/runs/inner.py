@@ -4,7 +4,7 @@ An inner step is named by its outer step's place and its own name, and not by an
 every later call of the outer step finds it.
 """
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import control as ev
@@ -29,7 +29,9 @@ def find(state: RunState, outer: Step, name: str, digest: str) -> Found:
     """Raises `PayloadError` if the name was used with other inputs."""
     path = join(outer.id.path, name.replace("%", "%25").replace("/", "%2F"))
     if len(path.encode()) > _LONGEST_PATH_BYTES:
-        raise PayloadError(f"The inner step's path takes {len(path.encode())} bytes; the limit is {_LONGEST_PATH_BYTES}.")
+        raise PayloadError(
+            f"The inner step's path takes {len(path.encode())} bytes; the limit is {_LONGEST_PATH_BYTES}."
+        )
     step_id = state.current(outer.id.node, path)
     step = state.steps.get(step_id)
     if step is None:
@@ -55,7 +57,7 @@ def call(d: Decision, request: commands.InnerStep) -> None:
         found = find(d.state, outer, request.name, request.digest)
     except PayloadError:
         return  # another attempt has used the name since
-    fields = {"attempt": request.attempt, "digest": request.digest}
+    fields: dict[str, Any] = {"attempt": request.attempt, "digest": request.digest}
     current = outer.attempt == request.attempt
     if found.status != "new":
         pass

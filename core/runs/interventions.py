@@ -6,6 +6,7 @@ from ledgerwork.core.errors import NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.control import SignalClosed
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.runs.commands import Cancel, Redeliver, Resolve, Retry
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.settling import confirm, differ, settle, settle_all
@@ -59,7 +60,10 @@ def reopen_run(d: Decision, node: str | None) -> None:
     refuse_if_unsettled(d.state, "retried")
     if d.state.open:
         raise Refused(f"Run {d.state.id!r} is still being compensated. Retry it when that has finished.")
-    d.announce(ev.RunRetried(node))
+    # Naming the node that failed changes nothing. One that succeeded is run again, unless its effect stands.
+    names = [name for name in d.state.graph.members[None] if shown(name) == node]
+    step = d.state.steps.get(d.state.current(names[0])) if names else None
+    d.announce(ev.RunRetried(step.id.node if step and step.outcome == "succeeded" else None))
 
 
 def check_node(state: RunState, node: str) -> None:
@@ -130,7 +134,9 @@ def _to_resolve(state: RunState, name: str) -> Step:
         now = f"its effect is {' and '.join(states)}" if states else "it has no effect on record"
         raise Refused(f"There is nothing to resolve for {name!r} of run {state.id!r}: {now}.")
     if len(places := sorted({label(s.id) for s in unsettled if s.id.role == "step"})) > 1:
-        raise Refused(f"{name!r} of run {state.id!r} has {len(places)} effects to resolve. Name one, such as {places[0]!r}.")
+        raise Refused(
+            f"{name!r} of run {state.id!r} has {len(places)} effects to resolve. Name one, such as {places[0]!r}."
+        )
     return min(unsettled, key=lambda step: step.last_run)
 
 

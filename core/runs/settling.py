@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import runs as ev
-from ledgerwork.core.events.runs import Hold, Kind, Source, StepId
 from ledgerwork.core.events.control import CostSpent
-from ledgerwork.core.runs.commands import Cancel
+from ledgerwork.core.events.runs import Hold, Kind, Source, StepId
 from ledgerwork.core.runs import outcomes
+from ledgerwork.core.runs.commands import Cancel
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.sharing import derive
 from ledgerwork.core.runs.state import Message, RunState, ScopeId, Step, join, target_of

@@ -20,8 +20,8 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.nodes import StepNode
-from ledgerwork.core.runs.values import seen_from
 from ledgerwork.core.runs.state import RunState, Step, target_of
+from ledgerwork.core.runs.values import seen_from
 
 Holder = tuple[str, str, str, int]
 

@@ -217,6 +217,7 @@ class RunState(Struct, frozen=True):
     progress: HashTrieSet[str] = HashTrieSet()
 
     ending: Literal["failed", "cancelled"] | None = None
+    ending_at: int = 0
     over_budget: bool = False
     compensate: bool = False
     undoing: bool = False

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.graphs.nodes import Wait
+from ledgerwork.core.graphs.nodes import Wait, shown
 from ledgerwork.core.names import shorten
 from ledgerwork.core.runs.state import RunState, Step
 
@@ -23,7 +23,8 @@ class Trouble(NamedTuple):
 
 def label(step_id: StepId) -> str:
     """What people call a step: its node, and its item, round or inner step in brackets."""
-    return f"{step_id.node}[{step_id.path}]" if step_id.path and step_id.role != "delivery" else step_id.node
+    node = shown(step_id.node)
+    return f"{node}[{step_id.path}]" if step_id.path and step_id.role != "delivery" else node
 
 
 def status(state: RunState) -> str:

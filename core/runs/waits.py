@@ -50,7 +50,9 @@ def delay_ms(d: Decision, step: Step, timer: Timer | None) -> int | None:
     try:
         seconds = (datetime.fromisoformat(value) - to_datetime(now)).total_seconds()
     except (TypeError, ValueError):
-        raise InvalidValue(f"{value!r} is not a deadline. Write it like 2030-01-31T09:00:00Z, with its offset.") from None
+        raise InvalidValue(
+            f"{value!r} is not a deadline. Write it like 2030-01-31T09:00:00Z, with its offset."
+        ) from None
     return min(to_ms(min(max(seconds, 0), LONGEST_MS / 1000), "deadline", allow_zero=True), LONGEST_MS)
 
 
@@ -76,7 +78,11 @@ def signal(d: Decision, request: Signal) -> None:
 
 def _may_yet_wait(state: RunState, node: str) -> bool:
     outermost = state.steps.get(state.current((*state.graph.owners[node], node)[0]))
-    return outermost is None or outermost.outcome is None or (outermost.epoch < state.epoch and outermost.outcome != "succeeded")
+    return (
+        outermost is None
+        or outermost.outcome is None
+        or (outermost.epoch < state.epoch and outermost.outcome != "succeeded")
+    )
 
 
 def _takes(state: RunState, waiter: Step, signal: Step) -> bool:

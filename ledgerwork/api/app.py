@@ -6,10 +6,9 @@ from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from ledgerwork.api.flow import Flow
 from ledgerwork.api.steps import Retry, Step, StepOptions
-from ledgerwork.api.workflows import Workflow
+from ledgerwork.api.workflows import Workflow, WorkflowOptions
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.catalog import Subscribed
-from ledgerwork.core.graphs.model import OnDeadEnd
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import check_name
@@ -44,24 +43,14 @@ class App:
         return self._add(Step(fn, **options), "step")
 
     @overload
-    def workflow(self, fn: Callable[[Flow], object], /, *, name: str | None = None) -> Workflow: ...
+    def workflow(self, fn: Callable[[Flow], object], /, **options: Unpack[WorkflowOptions]) -> Workflow: ...
     @overload
-    def workflow(
-        self, /, *, name: str | None = None, input: Any = None, on_dead_end: OnDeadEnd = "compensate"
-    ) -> Callable[[Callable[[Flow], object]], Workflow]: ...
-    def workflow(
-        self,
-        fn: Any = None,
-        /,
-        *,
-        name: str | None = None,
-        input: Any = None,
-        on_dead_end: OnDeadEnd = "compensate",
-    ) -> Any:
+    def workflow(self, /, **options: Unpack[WorkflowOptions]) -> Callable[[Callable[[Flow], object]], Workflow]: ...
+    def workflow(self, fn: Any = None, /, **options: Unpack[WorkflowOptions]) -> Any:
         """Declare a workflow. The function builds its graph, and returns what the run's result is made of."""
         if fn is None:
-            return partial(self.workflow, name=name, input=input, on_dead_end=on_dead_end)
-        workflow = Workflow(fn, name, input, on_dead_end, self.limits)
+            return partial(self.workflow, **options)
+        workflow = Workflow(fn, self.limits, self.workflows, **options)
         if workflow.name in self.workflows:
             raise InvalidValue(f"This app has a workflow {workflow.name!r} already. Give one of them another name=.")
         workflow.check()
@@ -100,7 +89,7 @@ class App:
     def handlers(self) -> dict[str, Step[..., Any]]:
         """All the code that the app has, including steps of other apps that its workflows use."""
         for workflow in self.workflows.values():
-            for step in workflow.steps:
+            for step in (step for member in workflow.family for step in member.steps):
                 self._add(step, "step")
         return dict(self._handlers)
 

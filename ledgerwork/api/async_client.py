@@ -57,6 +57,18 @@ class AsyncRun:
         finally:
             future.cancel()
 
+    async def signal(
+        self, name: str, payload: object = None, key: str | None = None, *, connection: object = None
+    ) -> str:
+        """See `Run.signal`."""
+        return await self._owner._call_on(connection, partial(self._sync._signal, name, payload, key))
+
+    async def fork(self, node: str) -> "AsyncRun":
+        """See `Run.fork`."""
+        return AsyncRun(self._owner, await self._owner._call(partial(self._sync.fork, node)))
+
+    approve = _awaited(Run.approve)
+    reject = _awaited(Run.reject)
     status = _awaited(Run.status)
     info = _awaited(Run.info)
     history = _awaited(Run.history)
@@ -113,10 +125,13 @@ class AsyncClient:
         ids: Iterable[str | None] | None,
         connection: object,
     ) -> list[AsyncRun]:
-        start = partial(self._sync._start, workflow, inputs, ids, connection, asyncio.get_running_loop())
-        call = asyncio.ensure_future(self._call(start))
+        runs = await self._call_on(connection, partial(self._sync._start, workflow, inputs, ids))
+        return [AsyncRun(self, run) for run in runs]
+
+    async def _call_on(self, connection: object, method: Callable[[object, asyncio.AbstractEventLoop], T]) -> T:
+        call = asyncio.ensure_future(self._call(partial(method, connection, asyncio.get_running_loop())))
         try:
-            return [AsyncRun(self, run) for run in await asyncio.shield(call)]
+            return await asyncio.shield(call)
         finally:
             if connection is not None and not call.done():
                 await asyncio.wait([call])  # a cancelled caller gets its connection back only when we are off it
@@ -125,6 +140,7 @@ class AsyncClient:
         return AsyncRun(self, Run(self._sync, id))
 
     runs = _awaited(Client.runs)
+    retry_many = _awaited(Client.retry_many)
     inbox = _awaited(Client.inbox)
     redeliver = _awaited(Client.redeliver)
     close = _awaited(Client.close)

@@ -2,25 +2,26 @@
 
 import getpass
 import os
-import time
 from asyncio import AbstractEventLoop
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from ledgerwork.api import codecs
-from ledgerwork.api.runs import Run
+from ledgerwork.api.runs import Run, new_id
 from ledgerwork.api.steps import check_choice
 from ledgerwork.api.waiting import Watcher
 from ledgerwork.api.workflows import Workflow
+from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, NotFound
 from ledgerwork.core.limits import Limits, positive_int
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands
-from ledgerwork.engine import starting
+from ledgerwork.engine import retrying, starting
 from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.retrying import Retried
+from ledgerwork.engine.staging import no_such_run
 from ledgerwork.engine.starting import NewRun
-from ledgerwork.engine.transaction import no_such_run
 from ledgerwork.projections import queries
 from ledgerwork.store.borrowed import BorrowedSession
 from ledgerwork.store.database import Database
@@ -94,7 +95,7 @@ class Client:
         chosen = [None] * len(values) if ids is None else list(ids)
         if len(chosen) != len(values):
             raise InvalidValue(f"There are {len(values):,} inputs and {len(chosen):,} ids.")
-        runs = [Run(self, _new_id() if run_id is None else run_id) for run_id in chosen]
+        runs = [Run(self, new_id() if run_id is None else run_id) for run_id in chosen]
         new = [
             NewRun(
                 run.id,
@@ -103,10 +104,12 @@ class Client:
             )
             for i, (run, value, given) in enumerate(zip(runs, values, chosen, strict=True))
         ]
-        session = None if connection is None else BorrowedSession(connection, engine.database.address.schema, loop)
-        wanted = workflow.graph if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
-        starting.start(engine, wanted, new, session)
+        graphs = [member.graph for member in workflow.family] if isinstance(workflow, Workflow) else None
+        starting.start(engine, graphs or check_name(workflow, "A workflow's name"), new, self._borrow(connection, loop))
         return runs
+
+    def _borrow(self, connection: object, loop: AbstractEventLoop | None) -> BorrowedSession | None:
+        return None if connection is None else BorrowedSession(connection, self._engine.database.address.schema, loop)
 
     def run(self, id: str) -> Run:
         """A handle on a run that exists. Raises `NotFound` otherwise."""
@@ -120,12 +123,14 @@ class Client:
         workflow: str | None = None,
         status: str | None = None,
         failed_node: str | None = None,
-        since: datetime | None = None,
+        since: datetime | Duration | None = None,
         *,
         standing: str | None = None,
         limit: int | None = None,
     ) -> list[queries.RunInfo]:
-        """The runs that match every filter, newest first."""
+        """The runs that match every filter, newest first. `since` is an instant, or how long ago."""
+        if since is not None and not isinstance(since, datetime):
+            since = datetime.now(UTC) - timedelta(milliseconds=to_ms(since, "since"))
         if status is not None:
             check_choice("status", status, queries.STATUSES)
         if standing is not None:
@@ -136,6 +141,13 @@ class Client:
                 check_name(value, column)
         most = None if limit is None else positive_int(limit, "limit")
         return self._engine.read(lambda session: queries.runs(session, most, since, **equal))
+
+    def retry_many(self, ids: Iterable[str | Run | queries.RunInfo], dry_run: bool = False) -> list[Retried]:
+        """Retry each run that can be, and say for each whether it was. With `dry_run`, change nothing."""
+        if isinstance(ids, str):
+            raise InvalidValue("retry_many takes a list of run ids. For one run, use run.retry().")
+        wanted = list(dict.fromkeys(check_name(getattr(given, "id", given), "A run's id") for given in ids))
+        return retrying.retry_many(self._engine, wanted, dry_run=dry_run)
 
     def inbox(self) -> list[queries.InboxItem]:
         """All that needs a person, oldest first."""
@@ -156,11 +168,6 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _new_id() -> str:
-    """The time, then 72 random bits. Ids that ascend keep the indexes' writes on a few pages."""
-    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(9).hex()}"
 
 
 def _user_name() -> str:

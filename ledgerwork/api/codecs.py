@@ -26,6 +26,7 @@ class Codec:
         self.annotation = annotation
         self.is_any = annotation is Any or annotation is object
         self._plain = annotation if annotation in _PLAIN_TYPES else None
+        self.is_plain = self.is_any or self._plain is not None  # it restores nothing
 
     @cached_property
     def adapter(self) -> pydantic.TypeAdapter[Any]:
@@ -36,7 +37,7 @@ class Codec:
             return payloads.encode(value, place, limits)
         except payloads.NotPlain as error:
             if self.is_any and (isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(value)):
-                return _codec_of(type(value)).encode(value, place, limits)
+                return codec_of(type(value)).encode(value, place, limits)
             refusal = PayloadError(f"{error} Convert it, or use a pydantic model or an annotation that restores it.")
         if self.is_any:
             raise refusal
@@ -60,7 +61,7 @@ class Codec:
 
     def restore_if_encoded(self, plain: Any) -> Any:
         """What `encode` was given, if it needed the annotation to make this of it. Otherwise the data itself."""
-        if self.is_any or self._plain:
+        if self.is_plain:
             return plain
         try:
             restored = self.restore(plain, "output")
@@ -87,7 +88,7 @@ class Codec:
 
 
 ANY = Codec()
-_codec_of: Callable[[Any], Codec] = lru_cache(maxsize=1024)(Codec)
+codec_of: Callable[[Any], Codec] = lru_cache(maxsize=1024)(Codec)
 
 
 def _first_change(value: Any, restored: Any, place: str) -> str | None:

@@ -1,17 +1,23 @@
 """What a running step is given, and the two special ways in which it can answer."""
 
+import asyncio
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from decimal import Decimal
 from enum import Enum
+from typing import Any, Protocol
 
 from ledgerwork.api import codecs
-from ledgerwork.core.errors import LedgerworkError, PayloadError
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import InvalidValue, LedgerworkError, PayloadError
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs.state import Message
 
 # An attempt's messages are held in memory, and commit in one transaction.
 MOST_MESSAGES = 10_000
-_RESERVED_TOPICS = ("run.", "work.")
+_RESERVED_TOPICS = ("run.", "work.", "approval.")
 
 
 class NotDone(Enum):
@@ -37,6 +43,37 @@ class Fail(LedgerworkError):
         return f"{self.reason}: {self.note}" if self.note else f"{self.reason}"
 
 
+class Link(Protocol):
+    """How a context reaches its run."""
+
+    def step(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any: ...
+    async def step_async(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any: ...
+    def progress(self, payload: bytes) -> None: ...
+    def spend(self, cost: int) -> None: ...
+
+
+class _Unrecorded:
+    """In a unit test there is no run, so an inner step is just a call."""
+
+    def __init__(self, context: "Context") -> None:
+        self._context = context
+
+    def step(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
+        wants_context = getattr(getattr(fn, "function", None), "wants_context", False)
+        return fn(ctx=self._context, **inputs) if wants_context else fn(**inputs)
+
+    async def step_async(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
+        value = self.step(name, fn, inputs)
+        return await value if inspect.isawaitable(value) else value
+
+
+def to_millionths(cost: object) -> int:
+    """Costs are summed as whole millionths, so that ten times 0.1 is exactly 1."""
+    if isinstance(cost, bool) or not isinstance(cost, int | float | Decimal) or not 0 <= float(cost) < 1e12:
+        raise PayloadError(f"A cost is a number from 0 to a trillion, not {cost!r}.")
+    return round(cost * 1_000_000)
+
+
 @dataclass(kw_only=True, slots=True)
 class Context:
     """About the current attempt. In a unit test, make one with whichever fields the step reads."""
@@ -57,12 +94,45 @@ class Context:
     messages: list[Message] = field(default_factory=list)
     """What `emit` has been given so far."""
     limits: Limits = field(default_factory=Limits, repr=False)
+    link: Link | None = field(default=None, repr=False)
+
+    def step(self, name: str, fn: Callable[..., Any], /, **inputs: Any) -> Any:
+        """Run an inner step and record its result, which later attempts get back. In an async step, await it.
+
+        `fn` is any callable, or one of the app's steps, which then has its own key, retries, effect,
+        reconciler and compensator. Using a name again with other inputs fails the step.
+        """
+        try:
+            name = check_name(name, "An inner step's name")
+        except InvalidValue as error:
+            raise PayloadError(str(error)) from None
+        link = self.link or _Unrecorded(self)
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            return link.step_async(name, fn, inputs)
+        return link.step(name, fn, inputs)
+
+    def progress(self, stage: str, fact: object = None) -> None:
+        """Record that something new is known, and send it on the topic `run.progress`. A repeat is dropped."""
+        fields = {"stage": stage, "fact": payloads.decode(codecs.ANY.encode(fact, "fact", self.limits))}
+        encoded = payloads.canonical(payloads.encode(fields, "progress", self.limits))
+        if self.link:
+            self.link.progress(encoded)
+
+    def spend(self, cost: float | Decimal) -> None:
+        """Record a cost against the run's budget. Going past it ends a step that has no effect at once."""
+        millionths = to_millionths(cost)
+        if self.link and millionths:
+            self.link.spend(millionths)
 
     def emit(self, topic: str, payload: object = None) -> None:
         """Send a message to the topic's subscribers. It commits with the step's success, or not at all."""
         topic = check_name(topic, "A topic")
         if topic.startswith(_RESERVED_TOPICS):
-            raise PayloadError(f"Only Ledgerwork sends topics that begin with {' or '.join(_RESERVED_TOPICS)}")
+            raise PayloadError(f"Only Ledgerwork sends topics that begin with {', '.join(_RESERVED_TOPICS)}")
         if len(self.messages) >= MOST_MESSAGES:
             raise PayloadError(f"That is message {len(self.messages) + 1:,}; the limit is {MOST_MESSAGES:,} a step.")
         self.messages.append(Message(topic, codecs.ANY.encode(payload, "payload", self.limits)))

@@ -1,18 +1,25 @@
 """`Flow`: what a workflow function builds its graph with."""
 
-from collections import Counter
-from collections.abc import Collection
-from typing import Any, Self
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from ledgerwork.api.codecs import ANY
+from ledgerwork.api.drafts import Carry, Draft, MapNode, Node, settle_names
 from ledgerwork.api.references import Later, Reference, compile_value
 from ledgerwork.api.steps import Step
+from ledgerwork.core.durations import Duration, spell, to_ms
 from ledgerwork.core.errors import PayloadError, suggest
-from ledgerwork.core.graphs import model
-from ledgerwork.core.graphs.expressions import INPUT_NODE, Ref
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs.expressions import INPUT_NODE, NOTHING, DictOf, Ref
 from ledgerwork.core.graphs.validator import InvalidWorkflow, too_many_nodes
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.limits import Limits, positive_int
 from ledgerwork.core.names import check_name
+
+if TYPE_CHECKING:
+    from ledgerwork.api.workflows import Workflow
 
 
 class _Input:
@@ -25,102 +32,192 @@ class _Input:
         return Ref(node=self._node, keys=keys)
 
 
-class _Draft:
-    """A node until the workflow function has returned."""
-
-    def __init__(self, step: Step[..., Any], inputs: dict[str, Later], limits: Limits) -> None:
-        self.step, self.inputs, self.limits = step, inputs, limits
-        self.name = step.name
-        self.is_named = False
-        self.after: list[_Draft] = []
-        self.fallback: Later | None = None
-        self.key: Later | None = None
-
-    def ref(self, keys: tuple[str | int, ...]) -> Ref:
-        return Ref(node=self.name, keys=keys)
-
-    def compile(self) -> model.Node:
-        return model.Node(
-            name=self.name,
-            policy=self.step.policy,
-            inputs={name: value() for name, value in self.inputs.items()},
-            after=tuple(other.name for other in self.after),
-            fallback=self.fallback() if self.fallback else None,
-            key=self.key() if self.key else None,
-        )
-
-
-class Node(Reference):
-    """A step's place in a workflow, and a reference to its output. Each method returns the node itself."""
-
-    def __init__(self, draft: _Draft) -> None:
-        super().__init__(draft)
-        self._draft = draft
-
-    def named(self, name: str) -> Self:
-        """Without this, a node has its step's name, then `name_2`, `name_3` and so on."""
-        if check_name(name, "A node's name") == INPUT_NODE:
-            raise InvalidWorkflow(f"The name {INPUT_NODE!r} is Ledgerwork's own.")
-        self._draft.name, self._draft.is_named = name, True
-        return self
-
-    def after(self, *nodes: "Node") -> Self:
-        """Wait for these nodes, besides those whose outputs this one uses."""
-        for node in nodes:
-            if not isinstance(node, Node):
-                raise InvalidWorkflow(f".after() takes nodes, as flow.step returns them, not {node!r}.")
-            self._draft.after.append(node._draft)
-        return self
-
-    def fallback(self, value: object) -> Self:
-        """After the last attempt has failed, succeed with this value, marked as degraded."""
-        draft = self._draft
-        draft.fallback = compile_value(value, "fallback", draft.limits, draft.step.function.returns)
-        return self
-
-    def key(self, value: object) -> Self:
-        """Derive the idempotency key from business data. Runs with the same key share one effect."""
-        self._draft.key = compile_value(value, "key", self._draft.limits)
-        return self
-
-
 class Flow:
-    """Nodes run as soon as what they refer to has succeeded, so independent ones run side by side."""
+    """Nodes run as soon as what they refer to has succeeded, so independent ones run side by side.
 
-    def __init__(self, limits: Limits, *, typed: bool = False, fields: Collection[str] | None = None) -> None:
+    An input is a reference, a constant, or a dict or list of those.
+    """
+
+    def __init__(
+        self,
+        limits: Limits,
+        find: Callable[[object], Workflow],
+        *,
+        typed: bool = False,
+        fields: Collection[str] | None = None,
+    ) -> None:
         self.input = Reference(_Input(limits, typed, fields))
-        self._limits = limits
-        self._drafts: list[_Draft] = []
+        self._limits, self._find = limits, find
+        self._all: list[Draft] = []
+        self._block: list[Draft] = []
+        self._guard: tuple[Draft, tuple[int, ...]] | None = None
+        self._steps: list[Step[..., Any]] = []
+        self._called: list[Workflow] = []
+        self._final = False
 
     def step(self, fn: Step[..., Any], /, **inputs: object) -> Node:
-        """Add a node that calls the step with these inputs: references, constants, or dicts and lists of them."""
+        """Call a step."""
+        return Node(self._step(fn, inputs, {}))
+
+    def call(self, workflow: Workflow | str, /, **inputs: object) -> Node:
+        """Run another workflow as a child, with these fields as its input. Awaiting it holds no slot."""
+        return Node(self._call(workflow, inputs, {}))
+
+    def map(self, each: Step[..., Any] | Workflow | str, /, over: object, **inputs: object) -> MapNode:
+        """Call a step, or a workflow, for each element, which it gets as `item`. Gives the outputs in order."""
+        if "item" in inputs:
+            raise InvalidWorkflow("flow.map passes each element as item=, so that cannot be given too.")
+        items = self._value(list(over) if isinstance(over, range | tuple) else over, "over")
+
+        def fields() -> dict[str, Any]:
+            return {"over": items(), "body": nodes.Block(nodes=(body.compile(),), output=body.ref(()))}
+
+        draft = self._add(nodes.Map, "", fields)
+        item: dict[str, Later] = {"item": lambda: Ref(node=draft.name, part="item")}
+        with self._within([], None):
+            body = self._step(each, inputs, item) if callable(each) else self._call(each, inputs, item)
+        draft.named_after = (body, nodes.MAP_SUFFIX)
+        return MapNode(draft)
+
+    def branch(
+        self, on: object, arms: Mapping[Any, Callable[[], object]], otherwise: Callable[[], object] | None = None
+    ) -> Node:
+        """Run the arm whose key equals `on`, skip the others, and give what that arm returns.
+
+        Each arm is a function that adds its nodes. It is called once, now.
+        """
+        if not isinstance(arms, Mapping):
+            raise InvalidWorkflow("flow.branch takes its arms as {value: lambda: node, ...}.")
+        value, cases = self._value(on, "on"), [self._value(case, "an arm's value") for case in arms]
+        choice = self._add(nodes.Choice, "", lambda: {"on": value(), "cases": tuple(case() for case in cases)})
+        first, results = len(self._block), []
+        for index, arm in enumerate([*arms.values(), *([] if otherwise is None else [otherwise])]):
+            if not callable(arm) or isinstance(arm, Step):
+                raise InvalidWorkflow("An arm is a function that adds its nodes, such as lambda: flow.step(...).")
+            with self._within(self._block, (choice, (index,))):
+                results.append(self._value(arm(), "an arm's result"))
+        inside = self._block[first:]
+        pick = self._add(nodes.Pick, "branch", lambda: {"arms": tuple(result() for result in results)})
+        pick.guard, pick.after, choice.named_after = (choice, ()), inside, (pick, ":choice")
+        return Node(pick, first=choice)
+
+    def loop(
+        self,
+        body: Callable[[Reference], object],
+        /,
+        carry: object = None,
+        *,
+        until: Callable[[Any], object],
+        max_loops: int = 100,
+    ) -> Node:
+        """Run `body` in rounds, each given the last one's output, until `until` holds for that output.
+
+        Both functions are called once, now. After `max_loops` rounds the node fails with `exhausted`.
+        """
+        if not (callable(body) and callable(until)) or isinstance(body, Step):
+            raise InvalidWorkflow("Write flow.loop(lambda carry: flow.step(...), until=lambda output: ...).")
+        start, most = self._value(carry, "carry"), positive_int(max_loops, "max_loops")
+
+        def fields() -> dict[str, Any]:
+            block = nodes.Block(nodes=tuple(inner.compile() for inner in inside), output=output())
+            return {"body": block, "carry": start(), "until": done(), "max_loops": most}
+
+        draft, inside = self._add(nodes.Loop, "loop", fields), list[Draft]()
+        with self._within(inside, None):
+            result = body(Reference(Carry(draft)))
+            output, done = self._value(result, "a round's output"), self._value(until(result), "until")
+        return Node(draft)
+
+    def sleep(self, duration: Duration | Reference) -> Node:
+        """Wait, holding no slot. Order it among other nodes with `.after()`."""
+        timer = self._timer(duration, "duration")
+        return Node(self._add(nodes.Wait, "sleep", lambda: {"timer": timer(), "on_timeout": NOTHING}))
+
+    def wait_for(self, signal: str, timeout: Duration | Reference | None = None) -> Node:
+        """Give the payload of a signal, whether it is sent before or after. Fails with `timeout`."""
+        expected, timer = nodes.Expected(signal=check_name(signal, "A signal's name")), self._timer(timeout, "timeout")
+        return Node(self._add(nodes.Wait, signal, lambda: {"signals": (expected,), "timer": timer()}))
+
+    def approval(
+        self, title: object, params: object = None, role: str = "admin", timeout: Duration | Reference | None = None
+    ) -> Node:
+        """Give `params` once someone with the role has approved exactly those. Fails with `rejected` or `timeout`."""
+        check_name(role, "A role")
+        said, shown, timer = self._value(title, "title"), self._value(params, "params"), self._timer(timeout, "timeout")
+        fields = lambda: {"title": said(), "params": shown(), "role": role, "timer": timer()}  # noqa: E731
+        return Node(self._add(nodes.Approval, "approval", fields))
+
+    def fail(self, reason: object, note: object = None) -> Node:
+        """Fail here, as a step that raises `Fail` would. It belongs in an arm of a branch."""
+        why, said = self._value(reason, "reason"), self._value(note, "note")
+        return Node(self._add(nodes.Stop, "fail", lambda: {"reason": why(), "note": said()}))
+
+    def _step(self, fn: object, inputs: dict[str, object], given: dict[str, Later]) -> Draft:
         if not isinstance(fn, Step):
             what = getattr(fn, "__name__", None) or repr(fn)
-            raise InvalidWorkflow(f"flow.step takes a function that is decorated with @app.step, and {what} is not.")
-        if problem := fn.function.check_inputs(inputs):
+            raise InvalidWorkflow(f"Expected a function that is decorated with @app.step, and {what} is not.")
+        if problem := fn.function.check_inputs([*inputs, *given]):
             raise InvalidWorkflow(problem)
-        if len(self._drafts) >= self._limits.nodes:
-            too_many = too_many_nodes(len(self._drafts) + 1, self._limits)
-            raise InvalidWorkflow(too_many.detail, [too_many])
         try:
             codecs = fn.function.codecs
         except PayloadError as error:
             raise NameError(str(error)) from None  # an annotation may name a class further down the module
-        compiled = {name: compile_value(v, name, self._limits, codecs.get(name, ANY)) for name, v in inputs.items()}
-        self._drafts.append(_Draft(fn, compiled, self._limits))
-        return Node(self._drafts[-1])
+        values = given | {
+            name: compile_value(v, name, self._limits, codecs.get(name, ANY)) for name, v in inputs.items()
+        }
+        self._steps.append(fn)
+        draft = self._add(nodes.StepNode, fn.name, lambda: {"policy": fn.policy, "inputs": _now(values)})
+        draft.output = fn.function.returns
+        return draft
 
-    def _steps(self) -> list[Step[..., Any]]:
-        return [draft.step for draft in self._drafts]
+    def _call(self, workflow: object, inputs: dict[str, object], given: dict[str, Later]) -> Draft:
+        child = self._find(workflow)
+        values = given | {name: self._value(value, name) for name, value in inputs.items()}
+        if problem := child.check_inputs(values):
+            raise InvalidWorkflow(problem)
+        self._called.append(child)
 
-    def _nodes(self) -> list[model.Node]:
-        taken = {draft.name for draft in self._drafts if draft.is_named}
-        uses: Counter[str] = Counter()
-        for draft in self._drafts:
-            while not draft.is_named:
-                uses[draft.step.name] += 1
-                count = uses[draft.step.name]
-                draft.name = draft.step.name if count == 1 else f"{draft.step.name}_{count}"
-                draft.is_named = draft.name not in taken
-            taken.add(draft.name)
-        return [draft.compile() for draft in self._drafts]
+        def fields() -> dict[str, Any]:
+            # Until the end, the child's steps may yet get compensators, which would change its digest.
+            pinned = {"graph": child.graph.digest, "undoes": child.graph.undoes} if self._final else {"graph": ""}
+            return {"workflow": child.name, "input": DictOf(items=_now(values)), **pinned}
+
+        return self._add(nodes.Call, child.name, fields)
+
+    def _timer(self, duration: Duration | Reference | None, what: str) -> Callable[[], nodes.Timer | None]:
+        if duration is None and what == "timeout":
+            return lambda: None
+        known = duration if isinstance(duration, Reference) else spell(to_ms(duration, what, allow_zero=True))  # type: ignore[arg-type]
+        value = self._value(known, what)
+        return lambda: nodes.Timer(value=value())
+
+    def _value(self, value: object, place: str) -> Later:
+        return compile_value(value, place, self._limits)
+
+    def _add(self, kind: type[nodes.Node], name: str, fields: Callable[[], dict[str, Any]]) -> Draft:
+        if len(self._all) >= self._limits.nodes:
+            too_many = too_many_nodes(len(self._all) + 1, self._limits)
+            raise InvalidWorkflow(too_many.detail, [too_many])
+        draft = Draft(kind, name, fields, self._limits)
+        draft.guard = self._guard
+        self._all.append(draft)
+        self._block.append(draft)
+        return draft
+
+    @contextmanager
+    def _within(self, block: list[Draft], guard: tuple[Draft, tuple[int, ...]] | None) -> Iterator[None]:
+        outside = self._block, self._guard
+        self._block, self._guard = block, guard
+        try:
+            yield
+        finally:
+            self._block, self._guard = outside
+
+    def _nodes(self, *, final: bool) -> list[nodes.Node]:
+        self._final = final
+        settle_names(self._all)
+        return [draft.compile() for draft in self._block]
+
+
+def _now(values: Mapping[str, Later]) -> dict[str, Any]:
+    return {name: value() for name, value in values.items()}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ledgerwork.api.codecs import ANY, Codec
+from ledgerwork.api.codecs import ANY, Codec, codec_of
 from ledgerwork.api.context import Context
 from ledgerwork.core.errors import InvalidValue, PayloadError, suggest
 
@@ -90,6 +90,14 @@ class Function:
         if self.wants_context:
             arguments[CONTEXT] = context
         return arguments
+
+
+def result_codec(fn: Callable[..., Any]) -> Codec:
+    """For any callable at all: its return annotation, if it has one that can be read."""
+    try:
+        return codec_of(typing.get_type_hints(fn, include_extras=True).get("return", Any))
+    except (NameError, TypeError):
+        return ANY
 
 
 def _declaring_scope() -> dict[str, Any]:

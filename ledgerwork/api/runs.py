@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -9,18 +11,22 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ledgerwork.api import codecs
 from ledgerwork.api.context import NOT_DONE
 from ledgerwork.core.durations import Duration, to_ms
-from ledgerwork.core.errors import ResultTimeout
+from ledgerwork.core.errors import Refused, ResultTimeout
 from ledgerwork.core.events.streams import REFUSAL, RUN
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands, status
-from ledgerwork.core.runs.state import RunState, needs_undoing
-from ledgerwork.engine.transaction import Transaction, no_such_run
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.state import needs_undoing
+from ledgerwork.engine import forking
+from ledgerwork.engine.staging import Staging, no_such_run
 from ledgerwork.projections import queries
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
     from collections.abc import Callable
 
     from ledgerwork.api.client import Client
+    from ledgerwork.store.borrowed import BorrowedSession
     from ledgerwork.store.sessions import Session
 
 T = TypeVar("T")
@@ -121,11 +127,11 @@ class Run:
 
     def cancel(self, compensate: bool = False) -> Cancellation:
         """Start nothing more, and tell running steps. Finished effects stay, unless `compensate` is set."""
-        state = self._ask(commands.Cancel(compensate))
+        state = self._ask(commands.Cancel(compensate)).state
         standing = [
             s for s in state.steps.values() if s.id.role == "step" and s.effect and s.effect.state == "confirmed"
         ]
-        kept = {step.id.node for step in standing if not (state.compensate and needs_undoing(step))}
+        kept = {status.label(step.id) for step in standing if not (state.compensate and needs_undoing(step))}
         return Cancellation(state.ending == "cancelled", status.status(state), sorted(kept))
 
     def retry(self, node: str | None = None) -> None:
@@ -136,17 +142,65 @@ class Run:
         self._ask(commands.Retry(node))
 
     def resolve(self, node: str, receipt: object, *, note: str | None = None) -> None:
-        """Say whether an unknown or disputed effect stands: give its receipt, or `NOT_DONE`."""
-        limits = self._client._engine.limits
-        encoded = None if receipt is NOT_DONE else codecs.ANY.encode(receipt, "receipt", limits)
-        self._ask(commands.Resolve(node, encoded, None if note is None else codecs.ANY.encode(note, "note", limits)))
+        """Say whether an unknown or disputed effect stands: give its receipt, or `NOT_DONE`.
 
-    def _ask(self, request: commands.Request) -> RunState:
-        def work(tx: Transaction) -> RunState:
+        For an item, a round or an inner step, write `node[path]`. A late signal is dismissed by its name.
+        """
+        encoded = None if receipt is NOT_DONE else self._encode(receipt, "receipt")
+        self._ask(commands.Resolve(node, encoded, self._note(note)))
+
+    def signal(self, name: str, payload: object = None, key: str | None = None, *, connection: object = None) -> str:
+        """Send a signal, and say what became of it: "delivered", "kept", "duplicate" or "late".
+
+        One that is sent twice under one `key` counts once. With `connection`, it commits or rolls back
+        with the caller's transaction, which holds the run still until then.
+        """
+        return self._signal(name, payload, key, connection, None)
+
+    def _signal(
+        self, name: str, payload: object, key: str | None, connection: object, loop: AbstractEventLoop | None
+    ) -> str:
+        key = None if key is None else check_name(key, "A signal's key")
+        request = commands.Signal(check_name(name, "A signal's name"), self._encode(payload, "payload"), key)
+        answer: str = self._ask(request, self._client._borrow(connection, loop)).answer
+        return answer
+
+    def approve(self, node: str, digest: str | None = None, *, note: str | None = None) -> None:
+        """Approve a request. With `digest`, only if its parameters are the ones that the digest names."""
+        self._answer(commands.Answer(node, True, digest, self._note(note)))
+
+    def reject(self, node: str, note: str | None = None, *, digest: str | None = None) -> None:
+        """Reject a request, so that its node fails with the reason `rejected`."""
+        self._answer(commands.Answer(node, False, digest, self._note(note)))
+
+    def _answer(self, answer: commands.Answer) -> None:
+        if refusal := self._ask(answer).answer:
+            raise Refused(f"The decision on {answer.node!r} of run {self.id!r} changes nothing. {refusal}")
+
+    def fork(self, node: str) -> Run:
+        """Start a new run that inherits every result which does not follow from this node."""
+        new = Run(self._client, new_id())
+        self._client._engine.transact(lambda tx: forking.fork(tx, self.id, node, new.id))
+        return new
+
+    def _encode(self, value: object, place: str) -> bytes:
+        return codecs.ANY.encode(value, place, self._client._engine.limits)
+
+    def _note(self, note: str | None) -> bytes | None:
+        return None if note is None else self._encode(note, "note")
+
+    def _ask(self, request: commands.Request, session: BorrowedSession | None = None) -> Decision:
+        def work(tx: Staging) -> Decision:
             tx.open([self.id])
-            return tx.apply(self.id, request).state
+            return tx.apply(self.id, request)
 
-        return self._client._engine.transact(work)
+        engine = self._client._engine
+        return engine.transact_within(session, work) if session else engine.transact(work)
 
     def _read(self, query: Callable[[Session, str], T]) -> T:
         return self._client._engine.read(lambda session: query(session, self.id))
+
+
+def new_id() -> str:
+    """The time, then 72 random bits. Ids that ascend keep the indexes' writes on a few pages."""
+    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(9).hex()}"

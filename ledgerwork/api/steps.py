@@ -1,7 +1,7 @@
 """Steps and subscribers: a user's function, and the policy under which it runs."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
 
@@ -59,9 +59,7 @@ class Step(Generic[P, R]):
     """A declared step. Calling it calls the plain function, as a unit test would."""
 
     def __init__(self, fn: Callable[P, R], **options: Unpack[StepOptions]) -> None:
-        for option in options:
-            if option not in StepOptions.__annotations__:
-                raise InvalidValue(f"There is no option {option}=.{suggest(option, StepOptions.__annotations__)}")
+        check_options(options, StepOptions)
         self.function = Function(fn, options.get("name"))
         self.reconciler: Function | None = None
         self.compensator: Function | None = None
@@ -169,6 +167,12 @@ def _backoff(retry: object) -> Backoff | None:
 
 def _timeout_ms(timeout: Duration | None) -> int | None:
     return None if timeout is None else to_ms(timeout, "timeout")
+
+
+def check_options(given: Iterable[str], known: type) -> None:
+    for option in given:
+        if option not in known.__annotations__:
+            raise InvalidValue(f"There is no option {option}=.{suggest(option, known.__annotations__)}")
 
 
 def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:

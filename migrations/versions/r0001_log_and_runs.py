@@ -63,6 +63,7 @@ CREATE TABLE run_states (
     work_id text COLLATE "C",
     created_at timestamptz NOT NULL
 ) WITH (fillfactor = 80);
+CREATE INDEX run_states_children ON run_states (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX run_states_newest ON run_states (created_at, id);
 CREATE INDEX run_states_unusual ON run_states (status, created_at) WHERE status <> 'succeeded';
 
@@ -121,6 +122,7 @@ CREATE TABLE run_inbox ({_STEP_KEY},
     role text COLLATE "C" NOT NULL,
     kind text NOT NULL,
     reason text NOT NULL,
+    who text NOT NULL,
     since timestamptz NOT NULL,
     PRIMARY KEY (run_id, node, path, visit, role)
 );
@@ -152,9 +154,11 @@ _VIEWS = """
 CREATE VIEW runs AS
 SELECT id, workflow, version, status, standing,
        coalesce(CASE WHEN status IN ('queued', 'running', 'waiting', 'compensating') THEN (
-           SELECT 'No live worker has ' || q.handler || ' on the queue ' || quote_literal(q.queue) || '.'
+           SELECT CASE WHEN q.queue = '(engine)' THEN 'No worker is alive.' ELSE
+               'No live worker has ' || q.handler || ' on the queue ' || quote_literal(q.queue) || '.' END
            FROM queue q
-           WHERE q.run_id = r.id AND q.role <> 'delivery' AND q.due_at <= statement_timestamp() AND NOT EXISTS (
+           WHERE q.run_id = r.id AND q.role <> 'delivery' AND q.kind <> 'kept'
+             AND q.due_at <= statement_timestamp() AND NOT EXISTS (
                SELECT FROM workers w
                WHERE w.alive_until > statement_timestamp()
                  AND q.queue = ANY (w.queues) AND q.handler = ANY (w.handlers))
@@ -164,7 +168,7 @@ SELECT id, workflow, version, status, standing,
 FROM run_states r;
 
 CREATE VIEW inbox AS
-SELECT kind, run_id, NULL::text AS work_id, nullif(node, '') AS node, reason, 'operator' AS who, since
+SELECT kind, run_id, NULL::text AS work_id, nullif(node, '') AS node, reason, who, since
 FROM run_inbox
 UNION ALL
 SELECT 'quarantined', substring(stream FROM '^quarantine/run/(.*)$'), NULL, NULL, data->>'reason', 'admin', at

@@ -6,7 +6,8 @@ from xmlrpc.client import ServerProxy
 
 from ledgerwork.api.app import App
 from ledgerwork.api.context import NOT_DONE, Context, Fail, NotDone
-from ledgerwork.api.flow import Flow, Node
+from ledgerwork.api.drafts import Node
+from ledgerwork.api.flow import Flow
 from ledgerwork.api.steps import Retry
 
 PROVIDER_VARIABLE = "LEDGERWORK_DEMO_PROVIDER"

@@ -114,7 +114,9 @@ def _release(state: RunState, step: Step, todo: Todo) -> RunState:
         awaited = len(graph.parents[child])
         if awaited > 1:
             awaited = state.awaited.get((child, path), awaited)
-            left = state.awaited.insert((child, path), awaited - 1) if awaited > 1 else state.awaited.remove((child, path))
+            left = (
+                state.awaited.insert((child, path), awaited - 1) if awaited > 1 else state.awaited.remove((child, path))
+            )
             state = replace(state, awaited=left)
         if awaited == 1:
             todo.append((child, step.scope))

@@ -6,7 +6,7 @@ from rpds import List
 from ledgerwork.core.events import control
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact
-from ledgerwork.core.graphs.nodes import Map
+from ledgerwork.core.graphs.nodes import Map, shown
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.evolve import changes, passing
 from ledgerwork.core.runs.evolve.changes import on, put, update
@@ -16,7 +16,9 @@ from ledgerwork.core.runs.state import DEADLINE, GATE, RunState, Step, Work
 @on(ev.RunStarted)
 def _started(state: RunState, fact: ev.RunStarted, event: Event) -> RunState:
     who = fact.by or event.actor
-    state = replace(state, input=event.payload, started_by=who, parent=fact.parent, work_id=fact.work, created_at=event.at)
+    state = replace(
+        state, input=event.payload, started_by=who, parent=fact.parent, work_id=fact.work, created_at=event.at
+    )
     if fact.held:
         return put(state, Step(GATE, CONTROL, event.at, work=Work("tick", "start", event.at)))
     return passing.begin(state)
@@ -45,8 +47,8 @@ def _dead_end(state: RunState, fact: ev.DeadEndReached, event: Event) -> RunStat
         if isinstance(node, Map) and node.on_failure == "continue":
             return passing.halt(state, step.scope)
         return passing.stop_body(changes.change_body(state, owner, failed=step.id), owner)
-    state = replace(state, ending="failed", compensate=state.graph.on_dead_end == "compensate")
-    state = replace(state, failed_node=fact.node, error=step.error if step else event.payload)
+    state = replace(state, ending="failed", ending_at=event.at, compensate=state.graph.on_dead_end == "compensate")
+    state = replace(state, failed_node=fact.node and shown(fact.node), error=step.error if step else event.payload)
     return passing.halt(replace(state, over_budget=fact.over_budget), None)
 
 

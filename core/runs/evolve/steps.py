@@ -26,7 +26,9 @@ def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> 
     if fact.kind == "compensate":
         state = change_effect(state, target_of(step.id), undoing=True)
     elif fact.role == "step":
-        state = replace(state, attempted=True, attempts_spent=state.attempts_spent + (fact.cause not in outcomes.FREE_CAUSES))
+        state = replace(
+            state, attempted=True, attempts_spent=state.attempts_spent + (fact.cause not in outcomes.FREE_CAUSES)
+        )
     effect = effect_of(step, fact)
     if effect:
         effect = replace(effect, state="pending")
@@ -154,7 +156,9 @@ def _post(state: RunState, delivery: Step) -> RunState:
     """Put a delivery at the end of its subscriber's line. Only the first of a line is tried."""
     state, place = changes.join_line(state, "delivery", delivery.id.node, delivery.id)
     delivery = replace(delivery, in_line=place, waiting=True)
-    return _open_delivery(state, delivery) if len(state.line("delivery", delivery.id.node)) == 1 else put(state, delivery)
+    return (
+        _open_delivery(state, delivery) if len(state.line("delivery", delivery.id.node)) == 1 else put(state, delivery)
+    )
 
 
 def _open_delivery(state: RunState, delivery: Step) -> RunState:

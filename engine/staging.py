@@ -1,0 +1,220 @@
+"""Staging: deciding requests, and holding their events until they are written.
+
+A request is staged whole or not at all, together with what it asks of other runs and of business keys.
+So one that is refused, or finds a lock taken, leaves all the others as they were. Where streams come
+from is a subclass's business: Postgres for workers and clients, memory for the test harness.
+"""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ledgerwork.core.errors import BrokenStream, NotFound
+from ledgerwork.core.events.chain import SALT_BYTES, Record, seal
+from ledgerwork.core.events.model import Event, Fact, Reference
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.events.streams import GRAPH, KEY, RUN
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.limits import Limits
+from ledgerwork.core.replay import NOTHING, Replayed, folder
+from ledgerwork.core.runs import commands, sharing
+from ledgerwork.core.runs.decide import decide
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.subscriptions import Subscriptions
+from ledgerwork.store.sessions import Contended
+
+
+class Busy(Contended):
+    """Another transaction holds a lock that we chose not to wait for. Ours is still good."""
+
+
+@dataclass(slots=True)
+class Staged:
+    """A stream that the transaction holds."""
+
+    now: Replayed
+    stored: RunState | None = None  # for a run: what the tables show
+    whole: bool = False  # the tables cannot be relied on, so every row is written
+    quarantined_at: int = 0
+
+
+class Staging(ABC):
+    def __init__(self, now: int, actor: str, limits: Limits, subscriptions: Subscriptions) -> None:
+        self.now, self.actor = now, actor
+        self.cancels = False  # whether running steps are to be told
+        self._limits, self._subscriptions = limits, subscriptions
+        self._runs: dict[str, Staged] = {}
+        self._shared: dict[str, Staged] = {}
+        self._records: list[Record] = []
+        self._journal: list[tuple[Staged, Replayed]] = []
+
+    @abstractmethod
+    def open(self, run_ids: Collection[str]) -> None:
+        """Lock and load runs. `run` then tells of each that was busy, is missing or cannot be used."""
+
+    @abstractmethod
+    def _stored_graph(self, digest: str) -> Graph: ...
+
+    def graph(self, digest: str) -> Graph:
+        staged = self._shared.get(GRAPH + digest)
+        graph: Graph = (staged and staged.now.state) or self._stored_graph(digest)
+        return graph
+
+    @abstractmethod
+    def quarantine(self, stream: str, reason: str) -> None:
+        """Put on record that a stream cannot be believed."""
+
+    @abstractmethod
+    def _load_shared(self, stream: str) -> Replayed:
+        """Lock and load a stream that is not a run's. Raises `Busy`."""
+
+    @abstractmethod
+    def _gate(self, state: RunState) -> commands.Gate:
+        """What governance says, now, about the work that this run is bound to. Raises `Busy`."""
+
+    # Runs
+
+    @property
+    def run_ids(self) -> list[str]:
+        return list(self._runs)
+
+    def run(self, run_id: str) -> RunState:
+        """The state of an opened run, with all that has been staged."""
+        run = self._runs.get(run_id)
+        if run is None:
+            raise Busy(f"Run {run_id!r} is locked by another transaction.")
+        state: RunState | None = run.now.state
+        error = run.now.error
+        if isinstance(error, BrokenStream):
+            raise BrokenStream(f"Run {run_id!r} is quarantined, so nothing acts on it. {error}", RUN + run_id)
+        if error:
+            raise error
+        if state is None:
+            raise no_such_run(run_id)
+        return state
+
+    def clock(self, state: RunState) -> int:
+        """The database's time, which for one run never goes backwards."""
+        return max(self.now, state.updated_at)
+
+    def newly_due(self, run_id: str, but: Collection[StepId]) -> list[Step]:
+        """The steps that this transaction has queued for an attempt without delay, oldest first."""
+        state = self.run(run_id)
+        at = self.clock(state)
+        steps = [state.steps[key] for key in dict.fromkeys(state.changed) if type(key) is StepId and key not in but]
+        return [step for step in reversed(steps) if step.work and step.work.due <= at and step.work.kind != "tick"]
+
+    def create(self, run_id: str, graph: Graph, start: commands.Start) -> None:
+        """Stage a new run. If another transaction makes it first, ours fails as contended."""
+        self._whole(run_id, start, graph)
+
+    def apply(self, run_id: str, request: commands.Request) -> Decision:
+        """Decide a request to an opened run, and stage its events. If this raises, nothing of it is staged."""
+        return self._whole(run_id, request, None)
+
+    def _whole(self, run_id: str, request: commands.Request, new: Graph | None) -> Decision:
+        records, self._journal = len(self._records), []
+        try:
+            decision = self._decide(run_id, request, new)
+            if decision.letters:
+                self._deliver(decision)
+        except Exception as error:
+            del self._records[records:]
+            for staged, before in reversed(self._journal):
+                staged.now = before if staged.now.error is None else staged.now
+            if isinstance(error, BrokenStream) and error.stream != RUN + run_id and not new:
+                self.quarantine(RUN + run_id, str(error))  # what this run may do can no longer be known
+            raise
+        return decision
+
+    def _decide(self, run_id: str, request: commands.Request, new: Graph | None = None) -> Decision:
+        if new:
+            self._runs[run_id] = Staged(NOTHING)
+        state = RunState(run_id, new) if new else self.run(run_id)
+        at = self.clock(state)
+        if isinstance(request, commands.Claim):
+            if state.graph.has_keys and (digest := sharing.wanted_key(state, request.step_id)):
+                request = replace(request, key=self._key(digest))
+            if state.work_id and request.step_id.role in ("step", "gate"):
+                request = replace(request, gate=self._gate(state))
+        decision = decide(state, commands.Command(request, at, self.actor, self._subscriptions, self._limits))
+        self._seal(RUN + run_id, self._runs[run_id], decision.events, decision.state)
+        if state.graph.has_keys:
+            self._follow_keys(decision, at)
+        self.cancels |= decision.state.ending == "cancelled" and state.ending != "cancelled"
+        return decision
+
+    def _deliver(self, first: Decision) -> None:
+        """Decide what runs have asked of their parents and children, and what follows from that."""
+        decisions = deque([first])
+        while decisions:
+            sender = decisions.popleft()
+            self.open({run_id for run_id, request in sender.letters if not isinstance(request, commands.Start)})
+            for run_id, request in sender.letters:
+                if isinstance(request, commands.Recall) and run_id in self._runs and self._runs[run_id].now == NOTHING:
+                    request = request.start
+                if isinstance(request, commands.Start):
+                    assert request.graph
+                    decisions.append(self._decide(run_id, request, self.graph(request.graph)))
+                    continue
+                try:
+                    self.run(run_id)
+                except (BrokenStream, NotFound) as error:
+                    if not isinstance(request, commands.ChildEnded | commands.ChildUndone):
+                        decisions.append(self._decide(sender.state.id, commands.ChildUnreachable(run_id, str(error))))
+                else:
+                    decisions.append(self._decide(run_id, request))
+
+    def _key(self, digest: str) -> sharing.KeyState:
+        key: sharing.KeyState = self.lock(KEY + digest).state or sharing.KeyState(digest)
+        return key
+
+    def _follow_keys(self, decision: Decision, at: int) -> None:
+        state = decision.state
+        touched = {getattr(event.data, "step_id", None) for event in decision.events}
+        steps = [state.steps[StepId(*key[:3])] for key in touched if key and key.role in ("step", "compensation")]
+        for digest, step_id in sorted((s.effect.shared, s.id) for s in steps if s.effect and s.effect.shared):
+            self.append(KEY + digest, sharing.follow(self._key(digest), state.id, state.steps[step_id], at, self.actor))
+
+    # Other streams
+
+    def lock(self, stream: str, *, broken_too: bool = False) -> Replayed:
+        """Lock and load a stream that is not a run's."""
+        if stream not in self._shared:
+            self._shared[stream] = Staged(self._load_shared(stream))
+        found = self._shared[stream].now
+        if found.error and not broken_too:
+            raise found.error
+        return found
+
+    def append(self, stream: str, events: Iterable[Event]) -> None:
+        fold = folder(stream, self.graph)
+        for event in events:
+            state = fold(self.lock(stream).state, event)
+            self._seal(stream, self._shared[stream], [event], state)
+
+    def record(self, stream: str, fact: Fact, payload: bytes | None = None, **references: str) -> None:
+        """Append one event. Each keyword is a relation, and its value the target."""
+        refs = tuple(Reference(relation, target) for relation, target in references.items())
+        self.append(stream, [Event(fact, self.now, self.actor, payload, refs)])
+
+    def _seal(self, stream: str, staged: Staged, events: list[Event], state: object) -> None:
+        _, head, size, _ = staged.now
+        salts = os.urandom(SALT_BYTES * len(events))
+        for index, event in enumerate(events):
+            record = seal(stream, head, event, salts[index * SALT_BYTES : (index + 1) * SALT_BYTES])
+            self._records.append(record)
+            head, size = record.head, size + len(event.payload or b"")
+        self._journal.append((staged, staged.now))
+        staged.now = Replayed(state, head, size)
+
+
+def no_such_run(run_id: str) -> NotFound:
+    return NotFound(f"There is no run {run_id!r}. `ledgerwork runs` lists them.")

@@ -1,0 +1,113 @@
+"""A node while its workflow function is still running, and the handle by which that function shapes it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, Self, get_args
+
+from ledgerwork.api.codecs import ANY, Codec
+from ledgerwork.api.references import Later, Reference, compile_value
+from ledgerwork.api.steps import check_choice
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs.expressions import Ref
+from ledgerwork.core.graphs.validator import InvalidWorkflow
+from ledgerwork.core.limits import Limits, positive_int
+from ledgerwork.core.names import check_name
+
+
+class Draft:
+    """`fields` gives the node's own fields. It is called last, when every name is final."""
+
+    def __init__(self, kind: type[nodes.Node], name: str, fields: Callable[[], dict[str, Any]], limits: Limits) -> None:
+        self.kind, self.fields, self.limits = kind, fields, limits
+        self.wanted_name, self.is_named = name, False
+        self.named_after: tuple[Draft, str] | None = None  # another's name with a suffix, in place of its own
+        self.guard: tuple[Draft, tuple[int, ...]] | None = None
+        self.after: list[Draft] = []
+        self.options: dict[str, Callable[[], Any]] = {}
+        self.output: Codec = ANY
+
+    @property
+    def name(self) -> str:
+        return self.named_after[0].name + self.named_after[1] if self.named_after else self.wanted_name
+
+    def ref(self, keys: tuple[str | int, ...]) -> Ref:
+        return Ref(node=self.name, keys=keys)
+
+    def compile(self) -> nodes.Node:
+        guards = (nodes.Guard(choice=self.guard[0].name, arms=self.guard[1]),) if self.guard else ()
+        fields = self.fields() | {name: value() for name, value in self.options.items()}
+        return self.kind(name=self.name, after=tuple(other.name for other in self.after), guards=guards, **fields)
+
+
+class Carry:
+    """The carry of a loop's round, as something to refer to."""
+
+    def __init__(self, loop: Draft) -> None:
+        self.limits, self._loop = loop.limits, loop
+
+    def ref(self, keys: tuple[str | int, ...]) -> Ref:
+        return Ref(node=self._loop.name, part="carry", keys=keys)
+
+
+def settle_names(drafts: Sequence[Draft]) -> None:
+    """A node that was not named gets its step's name, then `name_2`, `name_3` and so on."""
+    taken = {draft.name for draft in drafts if draft.is_named}
+    uses: Counter[str] = Counter()
+    for draft in drafts:
+        base = draft.wanted_name
+        while not (draft.is_named or draft.named_after):
+            uses[base] += 1
+            draft.wanted_name = base if uses[base] == 1 else f"{base}_{uses[base]}"
+            draft.is_named = draft.wanted_name not in taken
+        taken.add(draft.name)
+
+
+class Node(Reference):
+    """A place in a workflow, and a reference to its output. Each method returns the node itself."""
+
+    def __init__(self, draft: Draft, first: Draft | None = None) -> None:
+        super().__init__(draft)
+        self._draft, self._first = draft, first or draft
+
+    def named(self, name: str) -> Self:
+        """Without this, a node has its step's name, then `name_2`, `name_3` and so on."""
+        if check_name(name, "A node's name").startswith("(") or name.endswith(nodes.MAP_SUFFIX):
+            raise InvalidWorkflow(f"Names that begin with ( or end with {nodes.MAP_SUFFIX} are Ledgerwork's own.")
+        draft = self._draft.named_after[0] if self._draft.named_after else self._draft
+        draft.wanted_name, draft.is_named = name, True
+        return self
+
+    def after(self, *nodes: "Node") -> Self:
+        """Wait for these nodes, besides those whose outputs this one uses."""
+        for node in nodes:
+            if not isinstance(node, Node):
+                raise InvalidWorkflow(f".after() takes nodes, as flow.step returns them, not {node!r}.")
+            self._first.after.append(node._draft)
+        return self
+
+    def fallback(self, value: object) -> Self:
+        """If the node fails for good, succeed with this value, marked as degraded."""
+        self._draft.options["fallback"] = compile_value(value, "fallback", self._draft.limits, self._draft.output)
+        return self
+
+    def key(self, value: object) -> Self:
+        """Derive the idempotency key from business data. Runs with the same key share one effect."""
+        if self._draft.kind is not nodes.StepNode:
+            raise InvalidWorkflow(".key() is for flow.step. For the items of a map, map a workflow whose step has one.")
+        self._draft.options["key"] = compile_value(value, "key", self._draft.limits)
+        return self
+
+
+class MapNode(Node):
+    def each(self, concurrency: int | Reference | None = None, on_failure: nodes.OnFailure = "fail") -> Self:
+        """How many items run at once (1,000 by default), and whether one's failure fails the map.
+
+        With "continue", each output is `{ok, output, error}`.
+        """
+        check_choice("on_failure", on_failure, get_args(nodes.OnFailure))
+        self._draft.options["on_failure"] = lambda: on_failure
+        if concurrency is not None:
+            most = concurrency if isinstance(concurrency, Reference) else positive_int(concurrency, "concurrency")
+            later: Later = compile_value(most, "concurrency", self._draft.limits)
+            self._draft.options["concurrency"] = later
+        return self
