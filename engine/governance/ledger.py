@@ -15,11 +15,11 @@ from ledgerwork.core.events.streams import PROFILE
 from ledgerwork.core.governance import Changes, Profile, Work, read, update
 from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.governance.sources import Source, pack, source_stream
+from ledgerwork.engine.staging import Busy
 from ledgerwork.projections.governance import evidence, rows
 from ledgerwork.projections.governance.index import TableIndex
 from ledgerwork.store import governance_tables as tables
 from ledgerwork.store import bulk, log
-from ledgerwork.store.sessions import Busy
 
 if TYPE_CHECKING:
     from ledgerwork.engine.transaction import Transaction
