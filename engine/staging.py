@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ from ledgerwork.core.events.chain import SALT_BYTES, Record, seal
 from ledgerwork.core.events.model import Event, Fact, Reference
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import GRAPH, KEY, RUN
+from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.replay import NOTHING, Replayed, folder
@@ -49,11 +50,12 @@ class Staging(ABC):
     def __init__(self, now: int, actor: str, limits: Limits, subscriptions: Subscriptions) -> None:
         self.now, self.actor = now, actor
         self.cancels = False  # whether running steps are to be told
-        self._limits, self._subscriptions = limits, subscriptions
+        self._limits, self.subscriptions = limits, subscriptions
         self._runs: dict[str, Staged] = {}
         self._shared: dict[str, Staged] = {}
         self._records: list[Record] = []
         self._journal: list[tuple[Staged, Replayed]] = []
+        self._afterwards: list[Callable[[], object]] = []
 
     @abstractmethod
     def open(self, run_ids: Collection[str]) -> None:
@@ -78,6 +80,17 @@ class Staging(ABC):
     @abstractmethod
     def _gate(self, state: RunState) -> commands.Gate:
         """What governance says, now, about the work that this run is bound to. Raises `Busy`."""
+
+    def _follow_work(self, before: RunState, decision: Decision) -> None:  # noqa: B027
+        """Tell governance what a run that is bound to work has decided. Raises `Busy`."""
+
+    def judge_answer(self, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
+        """A decision on an approval, with what governance makes of it. No run may have been opened yet."""
+        return answer
+
+    def afterwards(self, act: Callable[[], object]) -> None:
+        """Do this once the request in hand is staged whole, and not at all if it is refused."""
+        self._afterwards.append(act)
 
     # Runs
 
@@ -120,7 +133,7 @@ class Staging(ABC):
         return self._whole(run_id, request, None)
 
     def _whole(self, run_id: str, request: commands.Request, new: Graph | None) -> Decision:
-        records, self._journal = len(self._records), []
+        records, self._journal, self._afterwards = len(self._records), [], []
         try:
             decision = self._decide(run_id, request, new)
             if decision.letters:
@@ -132,6 +145,8 @@ class Staging(ABC):
             if isinstance(error, BrokenStream) and error.stream != RUN + run_id and not new:
                 self.quarantine(RUN + run_id, str(error))  # what this run may do can no longer be known
             raise
+        for act in self._afterwards:
+            act()
         return decision
 
     def _decide(self, run_id: str, request: commands.Request, new: Graph | None = None) -> Decision:
@@ -144,10 +159,12 @@ class Staging(ABC):
                 request = replace(request, key=self._key(digest))
             if state.work_id and request.step_id.role in ("step", "gate"):
                 request = replace(request, gate=self._gate(state))
-        decision = decide(state, commands.Command(request, at, self.actor, self._subscriptions, self._limits))
+        decision = decide(state, commands.Command(request, at, self.actor, self.subscriptions, self._limits))
         self._seal(RUN + run_id, self._runs[run_id], decision.events, decision.state)
         if state.graph.has_keys:
             self._follow_keys(decision, at)
+        if decision.state.work_id and not decision.state.parent:
+            self._follow_work(state, decision)
         self.cancels |= decision.state.ending == "cancelled" and state.ending != "cancelled"
         return decision
 

@@ -26,6 +26,7 @@ class NewRun(NamedTuple):
     id: str
     input: bytes
     id_is_chosen: bool  # by the caller; one that we made up cannot be taken
+    work: str | None = None
 
 
 class _Conflict(Exception):
@@ -68,19 +69,22 @@ def start(
 def _stage(tx: Transaction, graph: Graph, runs: Sequence[NewRun]) -> None:
     chosen = {prefix + run.id: 0 for run in runs if run.id_is_chosen for prefix in (RUN, QUARANTINE + RUN)}
     first_events = log.read(tx.session, chosen, last=1)
-    taken: dict[str, tuple[str, bytes | None]] = {}
+    taken: dict[str, tuple[str, str | None, bytes | None]] = {}
     for run in runs:
         if QUARANTINE + RUN + run.id in first_events:
             raise BrokenStream(f"Run {run.id!r} is quarantined, and its id stays taken.", RUN + run.id)
         for event, _ in verify(first_events.get(RUN + run.id, ()), Head()):
-            taken[run.id] = (event.data.workflow if isinstance(event.data, RunStarted) else "", event.payload)
+            fact = event.data if isinstance(event.data, RunStarted) else RunStarted("", "")
+            taken[run.id] = (fact.workflow, fact.work, event.payload)
         if run.id not in taken:
             check_input(graph, run.input)
-            tx.create(run.id, graph, commands.Start(run.input))
-            taken[run.id] = (graph.name, run.input)
+            tx.create(run.id, graph, commands.Start(run.input, run.work))
+            taken[run.id] = (graph.name, run.work, run.input)
             continue
-        workflow, input = taken[run.id]
+        workflow, work, input = taken[run.id]
         if workflow != graph.name:
             raise _Conflict(run, f"the workflow {workflow!r}")
+        if work != run.work:
+            raise _Conflict(run, "no work item" if work is None else f"the work item {work!r}")
         if input is None or not payloads.same(input, run.input):
             raise _Conflict(run, "another input")

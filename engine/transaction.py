@@ -1,6 +1,6 @@
 """One transaction of the write path: lock, load, decide, and write everything in one statement.
 
-It serves any number of runs. Locks come in one order: runs by id, their queue rows, then the streams
+It serves any number of runs. Locks come in one order: governance, runs by id, their queue rows, then the streams
 that runs share, by name. A parent or child is locked when a decision turns out to need it. A worker never
 waits for any lock, so it is never part of a deadlock.
 """
@@ -15,12 +15,15 @@ from ledgerwork.core.errors import BrokenStream, NewerStream
 from ledgerwork.core.events import catalog
 from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.core.events.streams import QUARANTINE, RUN, SUBSCRIPTIONS
+from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.replay import NOTHING, Replayed, lost_history
 from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.subscriptions import Subscriptions
+from ledgerwork.engine.governance import binding, gating
 from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.engine.staging import Busy, Staged, Staging
 from ledgerwork.projections import writing
@@ -54,7 +57,13 @@ class Transaction(Staging):
         return self.loader.graph(digest)
 
     def _gate(self, state: RunState) -> commands.Gate:
-        raise NotImplementedError  # HOOK for governance
+        return gating.look(self, state)
+
+    def _follow_work(self, before: RunState, decision: Decision) -> None:
+        binding.follow(self, before, decision)
+
+    def judge_answer(self, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
+        return binding.judge_answer(self, run_id, answer, signer)
 
     @property
     def may_wait_for_governance(self) -> bool:

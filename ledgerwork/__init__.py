@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ledgerwork.api.app import App as App
     from ledgerwork.api.async_client import AsyncClient as AsyncClient
     from ledgerwork.api.async_client import AsyncRun as AsyncRun
+    from ledgerwork.api.async_client import AsyncWorkItem as AsyncWorkItem
     from ledgerwork.api.client import Client as Client
     from ledgerwork.api.context import NOT_DONE as NOT_DONE
     from ledgerwork.api.context import Context as Context
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from ledgerwork.api.runs import Run as Run
     from ledgerwork.api.steps import Retry as Retry
     from ledgerwork.api.steps import Step as Step
+    from ledgerwork.api.work import WorkItem as WorkItem
     from ledgerwork.api.workflows import Budget as Budget
     from ledgerwork.api.workflows import Workflow as Workflow
     from ledgerwork.core.errors import BrokenStream as BrokenStream
@@ -40,13 +42,15 @@ if TYPE_CHECKING:
     from ledgerwork.core.errors import RunFailed as RunFailed
     from ledgerwork.core.errors import SchemaError as SchemaError
     from ledgerwork.core.errors import UsageError as UsageError
+    from ledgerwork.core.governance import SourceTooLarge as SourceTooLarge
     from ledgerwork.core.graphs.inputs import InvalidInput as InvalidInput
     from ledgerwork.core.graphs.validator import InvalidWorkflow as InvalidWorkflow
     from ledgerwork.core.limits import Limits as Limits
+    from ledgerwork.engine.governance.publishing import Published as Published
 
 _NAMES = {
     "api.app": "App",
-    "api.async_client": "AsyncClient AsyncRun",
+    "api.async_client": "AsyncClient AsyncRun AsyncWorkItem",
     "api.client": "Client",
     "api.context": "NOT_DONE Context Fail NotDone",
     "api.drafts": "Node",
@@ -54,13 +58,16 @@ _NAMES = {
     "api.references": "Reference",
     "api.runs": "Cancellation Run",
     "api.steps": "Retry Step",
+    "api.work": "WorkItem",
     "api.workflows": "Budget Workflow",
     "core.errors": "BrokenStream DatabaseRejected DatabaseUnavailable IdConflict InvalidValue LedgerworkError "
     "InnerStepFailed NewerStream NotFound PayloadError Refused ResultTimeout RunCancelled RunFailed "
     "SchemaError UsageError",
+    "core.governance": "SourceTooLarge",
     "core.graphs.inputs": "InvalidInput",
     "core.graphs.validator": "InvalidWorkflow",
     "core.limits": "Limits",
+    "engine.governance.publishing": "Published",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

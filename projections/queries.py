@@ -152,7 +152,7 @@ def _column(name: str) -> str:
 
 
 def run(session: Session, run_id: str) -> RunInfo | None:
-    return next(iter(fetch(session, RunInfo, "{s}.runs t WHERE id = %(id)s", id=run_id)), None)
+    return next(iter(fetch(session, RunInfo, "{s}.all_runs t WHERE id = %(id)s", id=run_id)), None)
 
 
 def exists(session: Session, run_id: str) -> bool:
@@ -163,7 +163,7 @@ def exists(session: Session, run_id: str) -> bool:
 
 
 def values(session: Session, run_id: str) -> list[RunValues]:
-    return fetch(session, RunValues, "{s}.runs t WHERE id = %(id)s", id=run_id)
+    return fetch(session, RunValues, "{s}.all_runs t WHERE id = %(id)s", id=run_id)
 
 
 def runs(session: Session, limit: int | None, since: datetime | None = None, **equal: str | None) -> list[RunInfo]:
@@ -199,7 +199,7 @@ def deliveries(session: Session, run_id: str) -> list[DeliveryInfo]:
 
 
 def inbox(session: Session) -> list[InboxItem]:
-    return fetch(session, InboxItem, "{s}.inbox t ORDER BY since, run_id, node")
+    return fetch(session, InboxItem, "{s}.inbox t ORDER BY since, run_id, work_id, node")
 
 
 def history(session: Session, stream: str) -> list[EventInfo]:

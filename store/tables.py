@@ -81,6 +81,7 @@ run_states = Table(
     Column("work_id", ID),
     _required("created_at", INSTANT),
     Index("run_states_children", "parent_id", postgresql_where=text("parent_id IS NOT NULL")),
+    Index("run_states_of_work", "work_id", postgresql_where=text("work_id IS NOT NULL")),
     Index("run_states_newest", "created_at", "id"),
     Index("run_states_unusual", "status", "created_at", postgresql_where=text("status <> 'succeeded'")),
 )

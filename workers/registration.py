@@ -7,6 +7,7 @@ from ledgerwork.api.app import App
 from ledgerwork.core.errors import StreamError
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.governance import dispatching
 from ledgerwork.migrations.runner import install
 
 log = logging.getLogger("ledgerwork.worker")
@@ -34,4 +35,6 @@ def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
             if take_back:
                 raise
             log.error("%s was not registered. %s", repr(name) if name else "A subscriber", error)
+    if app.dispatchers:
+        engine.transact(lambda tx: dispatching.register(tx.ledger, app.dispatchers.values(), take_back=take_back))
     return changed

@@ -26,3 +26,30 @@ class PublishRefused(Fact, frozen=True):
     """A taken object id was asked for with other content. The payload is the object that was refused."""
 
     type = "publish.refused"
+
+
+class DispatchRegistered(Fact, frozen=True):
+    """From now on each task for this role gets a run of the workflow, as `identity`, `limit` at a time."""
+
+    type = "dispatch.registered"
+    role: str
+    workflow: str
+    identity: str
+    limit: int
+
+
+class DispatchRemoved(Fact, frozen=True):
+    type = "dispatch.removed"
+    role: str
+
+
+class SeatTaken(Fact, frozen=True):
+    """A dispatched run has passed its gate, and counts against its identity's limit until it ends."""
+
+    type = "seat.taken"
+    run: str
+
+
+class SeatFreed(Fact, frozen=True):
+    type = "seat.freed"
+    run: str

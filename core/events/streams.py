@@ -7,6 +7,8 @@ KEY = "key/"
 SUBSCRIPTIONS = "subscriptions"
 SOURCE = "source/"
 PROFILE = "profile"
+DISPATCHERS = "dispatchers"
+AGENT = "agent/"
 OBJECT = "object/"  # only after REFUSAL
 
 # These two are followed by the name of the stream that they are about. They stand apart from it

@@ -16,6 +16,9 @@ from ledgerwork.core.graphs.policy import Model
 
 OnDeadEnd = Literal["compensate", "block"]
 
+# The name of the graph with no nodes, whose runs carry the messages of work items.
+OUTBOX = "(work)"
+
 
 class Allowance(Model, frozen=True, kw_only=True):
     """A run's budget. Cost is in millionths of the user's unit, so that sums are exact."""

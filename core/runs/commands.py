@@ -117,6 +117,12 @@ class Redeliver(Struct, frozen=True):
     number: str
 
 
+class Emit(Struct, frozen=True):
+    """Messages about a work item, for the run that carries them."""
+
+    messages: tuple[Message, ...]
+
+
 class Recall(Struct, frozen=True):
     """From a parent that has been retried. If the child does not exist yet, it is started instead."""
 
@@ -149,7 +155,7 @@ class ChildUnreachable(Struct, frozen=True):
 FromAttempt = Report | InnerStep | Progress | Spend
 FromPerson = Signal | Answer | Cancel | Retry | Resolve | Redeliver
 FromRun = Start | Recall | Undo | ChildEnded | ChildUndone | ChildUnreachable
-Request = Claim | TakeOver | FromAttempt | FromPerson | FromRun
+Request = Claim | TakeOver | Emit | FromAttempt | FromPerson | FromRun
 
 
 class Command(Struct, frozen=True):

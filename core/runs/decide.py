@@ -127,6 +127,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Retry: interventions.retry,
     commands.Resolve: interventions.resolve,
     commands.Redeliver: interventions.redeliver,
+    commands.Emit: lambda d, request: d.emit(request.messages),
     commands.Recall: _recall,
     commands.Undo: children.undo_requested,
     commands.ChildEnded: children.child_ended,

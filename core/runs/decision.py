@@ -10,6 +10,7 @@ from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact, Reference
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.expressions import Expression, evaluate
+from ledgerwork.core.graphs.model import OUTBOX
 from ledgerwork.core.runs.commands import Command, Request
 from ledgerwork.core.runs.evolve import evolve
 from ledgerwork.core.runs.state import Message, RunState, Step
@@ -63,7 +64,7 @@ class Decision:
     def announce(self, fact: Fact, payload: bytes | None = None, refs: tuple[Reference, ...] = ()) -> None:
         """Record an event of the run, and send it to whoever subscribes to its type."""
         self.record(fact, payload, refs)
-        if self.command.subscriptions.current:
+        if self.command.subscriptions.current and self.state.graph.name != OUTBOX:
             self.tell(fact.type)
 
     def tell(self, topic: str, fields: bytes = b"{}", **more: object) -> None:

@@ -53,24 +53,32 @@ class _Watcher:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.skippable = graph.downstream({name for name, node in graph.by_name.items() if node.guards})
+        self.asker = ""
         self.steps: dict[StepId, _Seen] = {}
         self.subscribers: list[Policy] = []
         self.succeeded: set[tuple[str, str]] = set()
         self.numbers: set[tuple[StepId, str, int]] = set()
-        self.held = self.halted = self.ended = False
+        self.gated = self.held = self.halted = self.ended = False
 
     def see(self, seq: int, event: Event) -> Breaches:
         fact = event.data
         if isinstance(fact, ev.RunStarted) != (seq == 1):
             yield 1, "a run's id is taken once, by its first event"
+        if isinstance(fact, ev.RunStarted):
+            self.asker = fact.by or event.actor
         if isinstance(fact, ev.StepFact):
             yield from self._step(self._seen(fact.step_id), fact, event)
         else:
             yield from self._run(fact)
 
     def _run(self, fact: Fact) -> Breaches:
-        if isinstance(fact, ev.RunStarted | ev.RunOpened):
-            self.held = isinstance(fact, ev.RunStarted) and fact.held
+        if isinstance(fact, ev.RunStarted):
+            self.gated = fact.work is not None and fact.parent is None
+            self.held = fact.held or self.gated
+        elif isinstance(fact, ev.RunOpened):
+            if self.gated and not (fact.task_digest and fact.profile_digest and fact.evidence):
+                yield 5, "it does not say which task, profile and evidence opened its gate"
+            self.held = False
         elif isinstance(fact, ev.MessageEmitted):
             self.subscribers += fact.recipients
         elif isinstance(fact, ev.CancelRequested) or (isinstance(fact, ev.DeadEndReached) and not fact.path):
@@ -125,6 +133,8 @@ class _Watcher:
             self.succeeded.add((fact.node, fact.path))
         elif isinstance(fact, control.ApprovalDecided):
             seen.confirmed = fact.approved
+            if event.actor == self.asker:
+                yield 7, "whoever asks for an approval does not give it"
         elif isinstance(fact, ev.EffectConfirmed | ev.EffectNotDone | ev.EffectCompensated):
             seen.confirmed, seen.in_doubt, seen.not_before = isinstance(fact, ev.EffectConfirmed), False, 0
         elif isinstance(fact, ev.EffectDisputed | ev.EffectResolved):

@@ -6,20 +6,23 @@ all other locks. A transaction that already holds one of those only tries it, an
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events.governance import ProfileSet
-from ledgerwork.core.events.streams import PROFILE
+from ledgerwork.core.events.streams import DISPATCHERS, PROFILE
 from ledgerwork.core.governance import Changes, Profile, Work, read, update
 from ledgerwork.core.governance.canonical import byte_digest
+from ledgerwork.core.governance.dispatch import Dispatchers
 from ledgerwork.core.governance.sources import Source, pack, source_stream
+from ledgerwork.engine.governance import announcing, dispatching
 from ledgerwork.engine.staging import Busy
 from ledgerwork.projections.governance import evidence, rows
 from ledgerwork.projections.governance.index import TableIndex
-from ledgerwork.store import governance_tables as tables
 from ledgerwork.store import bulk, log
+from ledgerwork.store import governance_tables as tables
 
 if TYPE_CHECKING:
     from ledgerwork.engine.transaction import Transaction
@@ -36,7 +39,13 @@ class Ledger:
     def __init__(self, tx: Transaction) -> None:
         self.tx, self.index = tx, TableIndex(tx.session)
         self._survey: evidence.Survey | None = None
-        self._exclusive = False
+        self._exclusive = self._staged = False
+        self.dispatched: set[str] = set()  # the runs that this transaction has started
+
+    @cached_property
+    def dispatchers(self) -> Dispatchers:
+        """If their stream breaks, the part that verifies goes on, and the audit reports the rest."""
+        return self.tx.loader.load([DISPATCHERS])[DISPATCHERS].state or Dispatchers()
 
     @property
     def profile(self) -> Profile:
@@ -54,7 +63,8 @@ class Ledger:
         """Take the lock for writing. Stale tables are first made again from the log."""
         if not self._exclusive:
             self._lock(shared=False)
-            self._survey, self._exclusive = evidence.survey(self.tx.loader), True
+            self._survey, self._exclusive = self._survey or evidence.survey(self.tx.loader), True
+            vars(self).pop("dispatchers", None)  # a gate may have read them without the lock
         assert self._survey
         if refresh and not self._survey.fresh:
             self.read_again()
@@ -79,15 +89,24 @@ class Ledger:
         stored = [evidence.Stored(number, tx.now, source) for number, source in enumerate(new, last + 1)]
         for each in stored:
             tx.originate(source_stream(each.number), *pack(each.source))
-        self._survey = self._survey._replace(last_source=last + len(new))
+        self._survey, self._staged = self._survey._replace(last_source=last + len(new)), True
         if len(new) >= max(_BULK_SOURCES, last * _BULK_SHARE):
             self._judge_all()
             return len(new)
         changes = update(new, self.index, self.profile)
         rows.write(tx.session, rows.of_changes(changes))
         self._mark([each.row for each in stored], self._survey.has_objects or bool(changes.records))
-        self._changed(changes.works)
+        # Another version of a task may take its place and leave its work item's row as it was.
+        tasks = {record.node.work_id for record in changes.records if record.node.recipient}
+        moved = {work.id: work for _, work in changes.works}
+        self._changed(changes.works, [*moved.values(), *self.index.works(tasks - moved.keys())])
         return len(new)
+
+    def write_sources(self) -> None:
+        """Make the sources that this transaction has staged readable from the log."""
+        if self._staged:
+            self.tx.flush()
+            self._staged = False
 
     def set_profile(self, profile: Profile) -> list[tuple[Work | None, Work]]:
         """Judge everything by this profile, and give the work items that changed."""
@@ -107,7 +126,7 @@ class Ledger:
         before = self.index.all_works()
         changes, _ = self.read_again()
         moved = [(before.get(work.id), work) for _, work in changes.works if before.get(work.id) != work]
-        self._changed(moved)
+        self._changed(moved, [work for _, work in changes.works if not work.finished])
         return moved
 
     def discard(self, stream: str, reason: str) -> None:
@@ -139,5 +158,6 @@ class Ledger:
         mark = rows.of_reading(self.profile, self._survey.last_source, has_objects)
         rows.write(self.tx.session, [{tables.sources: sources, tables.reading: [mark]}])
 
-    def _changed(self, works: Iterable[tuple[Work | None, Work]]) -> None:
-        self.tx.hints.add("work")
+    def _changed(self, works: Sequence[tuple[Work | None, Work]], due: Collection[Work]) -> None:
+        announcing.announce(self, works)
+        dispatching.dispatch(self, due)

@@ -50,7 +50,9 @@ def move(
     return author.publish(Draft("TRANSITION", body, work_id, role, action, cited))
 
 
-def then_move(author: Author, first: Published, work_id: str, verb: str, role: str | None, citing: str | None) -> Published:
+def then_move(
+    author: Author, first: Published, work_id: str, verb: str, role: str | None, citing: str | None
+) -> Published:
     """Follow a valid object with a transition. The answer is about the first of the two that is not valid."""
     if not first.valid:
         return first
@@ -64,7 +66,9 @@ def report(author: Author, work_id: str, body: Any, role: str | None) -> Publish
     return author.publish(Draft("REPORT", body, work_id, role, references=responses))
 
 
-def review(author: Author, work_id: str, decision: str, note: str | None, role: str | None, of: str | None) -> Published:
+def review(
+    author: Author, work_id: str, decision: str, note: str | None, role: str | None, of: str | None
+) -> Published:
     """An opinion, which moves nothing."""
     target = of or latest_report(author, author.item(work_id))
     if target is None:

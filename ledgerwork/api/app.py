@@ -7,10 +7,11 @@ from typing import Any, ParamSpec, TypeVar, Unpack, overload
 from ledgerwork.api.flow import Flow
 from ledgerwork.api.steps import Retry, Step, StepOptions
 from ledgerwork.api.workflows import Workflow, WorkflowOptions
-from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.events.catalog import Subscribed
+from ledgerwork.core.events.governance import DispatchRegistered
 from ledgerwork.core.graphs.policy import handler
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.limits import Limits, positive_int
 from ledgerwork.core.names import check_name
 from ledgerwork.store.limits import find_limits
 
@@ -28,6 +29,7 @@ class App:
         self.name = name
         self.limits = find_limits(limits)
         self.workflows: dict[str, Workflow] = {}
+        self.dispatchers: dict[str, DispatchRegistered] = {}
         self._handlers: dict[str, Step[..., Any]] = {}
         self._subscribers: dict[str, tuple[Step[..., Any], tuple[str, ...]]] = {}
 
@@ -79,6 +81,20 @@ class App:
             return step
 
         return declare
+
+    def dispatch(self, role: str, workflow: Workflow | str, *, identity: str | None = None, limit: int = 1) -> None:
+        """Start a run for each task that is addressed to the role: once for each version of it and each round.
+
+        The input is `{"work", "round", "task", "reviews"}`. The runs act as `identity`, by default the role's
+        name, which has at most `limit` of them open at a time.
+        """
+        name = workflow.name if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
+        if name not in self.workflows:
+            raise InvalidValue(f"This app has no workflow {name!r} to dispatch to.{suggest(name, self.workflows)}")
+        if check_name(role, "A role") in self.dispatchers:
+            raise InvalidValue(f"This app dispatches the role {role!r} already.")
+        who = role if identity is None else check_name(identity, "An identity")
+        self.dispatchers[role] = DispatchRegistered(role, name, who, positive_int(limit, "limit"))
 
     def _add(self, step: Step[P, R], role: str) -> Step[P, R]:
         name = handler(step.policy, role)

@@ -9,8 +9,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ledgerwork.api.client import Client
 from ledgerwork.api.runs import Run
+from ledgerwork.api.work import WorkItem
 from ledgerwork.api.workflows import Workflow
 from ledgerwork.core.durations import Duration
+from ledgerwork.core.governance import Signer
 from ledgerwork.core.limits import Limits
 
 P = ParamSpec("P")
@@ -82,6 +84,27 @@ class AsyncRun:
     resolve = _awaited(Run.resolve)
 
 
+class AsyncWorkItem:
+    """See `WorkItem`."""
+
+    def __init__(self, owner: "AsyncClient", item: WorkItem) -> None:
+        self.id, self._owner, self._sync = item.id, owner, item
+
+    def __repr__(self) -> str:
+        return repr(self._sync)
+
+    create = _awaited(WorkItem.create)
+    start = _awaited(WorkItem.start)
+    report = _awaited(WorkItem.report)
+    review = _awaited(WorkItem.review)
+    accept = _awaited(WorkItem.accept)
+    reject = _awaited(WorkItem.reject)
+    resolve = _awaited(WorkItem.resolve)
+    approve = _awaited(WorkItem.approve)
+    move = _awaited(WorkItem.move)
+    show = _awaited(WorkItem.show)
+
+
 class AsyncClient:
     """See `Client`. `connection=` takes SQLAlchemy's `AsyncConnection` or `AsyncSession`, or psycopg's."""
 
@@ -93,8 +116,9 @@ class AsyncClient:
         schema: str | None = None,
         pool_size: int = 4,
         limits: Limits | None = None,
+        signer: Signer | None = None,
     ) -> None:
-        self._sync = Client(url, identity, schema=schema, pool_size=pool_size, limits=limits)
+        self._sync = Client(url, identity, schema=schema, pool_size=pool_size, limits=limits, signer=signer)
         self.identity, self._owner = self._sync.identity, self
         self._threads: dict[int, ThreadPoolExecutor] = {}
 
@@ -104,9 +128,10 @@ class AsyncClient:
         input: object = None,
         id: str | None = None,
         *,
+        work: str | None = None,
         connection: object = None,
     ) -> AsyncRun:
-        return (await self._start(workflow, [input], [id], connection))[0]
+        return (await self._start(workflow, [input], [id], connection, work))[0]
 
     async def start_many(
         self,
@@ -124,8 +149,9 @@ class AsyncClient:
         inputs: Iterable[object],
         ids: Iterable[str | None] | None,
         connection: object,
+        work: str | None = None,
     ) -> list[AsyncRun]:
-        runs = await self._call_on(connection, partial(self._sync._start, workflow, inputs, ids))
+        runs = await self._call_on(connection, partial(self._sync._start, workflow, inputs, ids, work=work))
         return [AsyncRun(self, run) for run in runs]
 
     async def _call_on(self, connection: object, method: Callable[[object, asyncio.AbstractEventLoop], T]) -> T:
@@ -139,6 +165,18 @@ class AsyncClient:
     def run(self, id: str) -> AsyncRun:
         return AsyncRun(self, Run(self._sync, id))
 
+    def work(self, id: str) -> AsyncWorkItem:
+        return AsyncWorkItem(self, self._sync.work(id))
+
+    works = _awaited(Client.works)
+    publish = _awaited(Client.publish)
+    grant = _awaited(Client.grant)
+    revoke = _awaited(Client.revoke)
+    ingest = _awaited(Client.ingest)
+    sources = _awaited(Client.sources)
+    profile = _awaited(Client.profile)
+    set_profile = _awaited(Client.set_profile)
+    stop_dispatch = _awaited(Client.stop_dispatch)
     runs = _awaited(Client.runs)
     retry_many = _awaited(Client.retry_many)
     inbox = _awaited(Client.inbox)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from ledgerwork.api import codecs
+from ledgerwork.api.authoring import optional_name
 from ledgerwork.api.governing import Governing
 from ledgerwork.api.runs import Run, new_id
 from ledgerwork.api.steps import check_choice
@@ -13,6 +14,7 @@ from ledgerwork.api.waiting import Watcher
 from ledgerwork.api.workflows import Workflow
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, NotFound
+from ledgerwork.core.governance import Signer
 from ledgerwork.core.limits import Limits, positive_int
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands
@@ -24,6 +26,7 @@ from ledgerwork.engine.starting import NewRun
 from ledgerwork.projections import queries
 from ledgerwork.store.borrowed import BorrowedSession
 from ledgerwork.store.database import Database
+from ledgerwork.store.keys import find_signer
 from ledgerwork.store.limits import find_limits
 from ledgerwork.store.settings import find_address, find_identity
 
@@ -33,6 +36,7 @@ class Client(Governing):
 
     `url` defaults to LEDGERWORK_DATABASE_URL, then to the local database if that is running. `identity`
     is recorded on all that the client does, and defaults to LEDGERWORK_IDENTITY, then to the user's name.
+    `signer` signs what it publishes, and defaults to the key in the file that LEDGERWORK_SIGNING_KEY names.
     """
 
     def __init__(
@@ -43,8 +47,9 @@ class Client(Governing):
         schema: str | None = None,
         pool_size: int = 4,
         limits: Limits | None = None,
+        signer: Signer | None = None,
     ) -> None:
-        self.identity = find_identity(identity)
+        self.identity, self._signer = find_identity(identity), find_signer(signer)
         database = Database(find_address(url, schema), positive_int(pool_size, "pool_size"))
         self._engine = Engine(database, self.identity, find_limits(limits))
         self._watcher = Watcher(self._engine)
@@ -58,14 +63,16 @@ class Client(Governing):
         input: object = None,
         id: str | None = None,
         *,
+        work: str | None = None,
         connection: object = None,
     ) -> Run:
         """Start a run, which is durable on return.
 
         With a known `id` and the same input this returns that run; with another input it raises
         `IdConflict`. With `connection`, the start commits or rolls back with the caller's transaction.
+        With `work`, the run waits for that work item's gate, and reports there as this client's identity.
         """
-        return self._start(workflow, [input], [id], connection, None)[0]
+        return self._start(workflow, [input], [id], connection, None, work)[0]
 
     def start_many(
         self,
@@ -85,6 +92,7 @@ class Client(Governing):
         ids: Iterable[str | None] | None,
         connection: object,
         loop: AbstractEventLoop | None,
+        work: str | None = None,
     ) -> list[Run]:
         if isinstance(inputs, str | bytes | dict) or isinstance(ids, str):
             raise InvalidValue("start_many takes a list of inputs, and of ids. For one run, use start.")
@@ -98,6 +106,7 @@ class Client(Governing):
                 run.id,
                 codecs.ANY.encode(value, "input" if len(runs) == 1 else f"inputs[{i}]", engine.limits),
                 given is not None,
+                optional_name(work, "A work item's id"),
             )
             for i, (run, value, given) in enumerate(zip(runs, values, chosen, strict=True))
         ]
@@ -165,5 +174,3 @@ class Client(Governing):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-

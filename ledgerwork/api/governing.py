@@ -14,7 +14,7 @@ from ledgerwork.core.governance.drafts import Draft
 from ledgerwork.core.governance.sources import Source, storable_id
 from ledgerwork.core.limits import positive_int
 from ledgerwork.engine.engine import Engine
-from ledgerwork.engine.governance import verbs
+from ledgerwork.engine.governance import dispatching, verbs
 from ledgerwork.engine.governance.publishing import Author, Published, Taken
 from ledgerwork.projections.governance import evidence, queries
 from ledgerwork.projections.queries import STANDINGS
@@ -107,6 +107,11 @@ class Governing:
         """As an admin, take a role away from now on. What was done in it stays authorised."""
         holder = (name(identity, "An identity"), name(role, "A role"))
         return self._write(lambda author: verbs.revoke(author, *holder))
+
+    def stop_dispatch(self, role: str) -> None:
+        """Start no more runs for this role's tasks, until `ledgerwork register` says so again."""
+        role = name(role, "A role")
+        self._engine.transact(lambda tx: dispatching.remove(tx.ledger, role))
 
     def ingest(self, sources: Sources) -> Ingested:
         """Keep the exact bytes of each source, whatever they are, and judge them, in one transaction.

@@ -174,7 +174,12 @@ class Run:
         self._answer(commands.Answer(node, False, digest, self._note(note)))
 
     def _answer(self, answer: commands.Answer) -> None:
-        if refusal := self._ask(answer).answer:
+        def work(tx: Staging) -> Decision:
+            judged = tx.judge_answer(self.id, answer, self._client._signer)
+            tx.open([self.id])
+            return tx.apply(self.id, judged)
+
+        if refusal := self._client._engine.transact(work).answer:
             raise Refused(f"The decision on {answer.node!r} of run {self.id!r} changes nothing. {refusal}")
 
     def fork(self, node: str) -> Run:

@@ -93,9 +93,15 @@ CREATE TABLE work (
 CREATE INDEX work_open_children ON work (parent_id) WHERE open;
 CREATE INDEX work_tangled ON work (id) WHERE tangled;
 CREATE INDEX work_in_doubt ON work (standing) WHERE standing <> 'valid';
+
+CREATE INDEX run_states_of_work ON run_states (work_id) WHERE work_id IS NOT NULL;
 """
 
 _VIEWS = """
+-- Each work item that has had a subscriber has a run that only carries its messages.
+ALTER VIEW runs RENAME TO all_runs;
+CREATE VIEW runs AS SELECT * FROM all_runs WHERE workflow <> '(work)';
+
 ALTER VIEW inbox RENAME TO inbox_of_runs;
 
 CREATE VIEW inbox AS

@@ -36,7 +36,7 @@ _Identity = Annotated[str | None, _common("NAME", "Who acts. Default: `LEDGERWOR
 _COMMON_OPTIONS = {"database_url": _Url, "schema": _Schema, "identity": _Identity}
 
 
-def command(panel: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def command(panel: str, group: typer.Typer = cli) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Declare a command whose first parameter is a `Site`. It takes the common options in that place.
 
     `panel` is its heading in the help. To fail, it raises a `LedgerworkError` or `typer.Exit(1)`.
@@ -58,7 +58,7 @@ def command(panel: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
         ]
         vars(call)["__signature__"] = inspect.Signature(parameters)
         call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        cli.command(rich_help_panel=panel)(call)
+        group.command(fn.__name__.rstrip("_").replace("_", "-"), rich_help_panel=panel)(call)
         return fn
 
     return declare

@@ -79,7 +79,8 @@ def rebuild(site: Site, as_json: AsJson = False) -> None:
     if as_json:
         output.print_json(report)
     else:
-        output.say(f"Rebuilt {count(report.runs, 'run')} from a log of {count(report.events, 'event')}.")
+        judged = f" and {count(report.objects, 'object')}" if report.objects else ""
+        output.say(f"Rebuilt {count(report.runs, 'run')}{judged} from a log of {count(report.events, 'event')}.")
         exceptions = {
             "It is quarantined: its history does not verify.": report.quarantined,
             "It is left as it was: a later release wrote it. Upgrade Ledgerwork.": report.newer,
@@ -87,4 +88,5 @@ def rebuild(site: Site, as_json: AsJson = False) -> None:
         }
         rows = [(run_id, why) for why, run_ids in exceptions.items() for run_id in run_ids]
         output.table(("run", "detail"), rows, "Not restored")
-    raise typer.Exit(1 if report.quarantined or report.newer else 0)
+        output.table(("detail",), [(loss,) for loss in report.lost_evidence], "Evidence that cannot be believed")
+    raise typer.Exit(1 if report.quarantined or report.newer or report.lost_evidence else 0)

@@ -61,7 +61,7 @@ def retry(
         raise InvalidValue(f"Two nodes are given, {name!r} and {node!r}. Leave one out.")
     handle = site.client.run(run)
     handle.retry(node if name is None else name)
-    _report(handle, "The retry is on record.", as_json)
+    report_run(handle, "The retry is on record.", as_json)
 
 
 @command(_PANEL)
@@ -85,7 +85,7 @@ def resolve(
     handle = site.client.run(run)
     handle.resolve(node, answer, note=note)
     verdict = "does not stand" if not_done else "stands"
-    _report(handle, f"On record from {site.client.identity}: the effect of {node!r} {verdict}.", as_json)
+    report_run(handle, f"On record from {site.client.identity}: the effect of {node!r} {verdict}.", as_json)
 
 
 @command(_PANEL)
@@ -104,7 +104,7 @@ def redeliver(
         output.say(f"Delivery {delivery!r} of {found.topic!r} to {found.subscriber!r} will be sent again.")
 
 
-def _report(run: Run, done: str, as_json: bool) -> None:
+def report_run(run: Run, done: str, as_json: bool) -> None:
     info = run.info()
     coming = [step.node for step in run.steps() if step.status in ("queued", "running")]
     if as_json:

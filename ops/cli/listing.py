@@ -79,7 +79,7 @@ def inbox(site: Site, as_json: AsJson = False) -> None:
     if as_json:
         output.print_json(items)
     elif items:
-        rows = [(item.kind, item.run_id, item.node, item.since, item.reason) for item in items]
-        output.table(("kind", "run", "node", "since", "reason"), rows)
+        rows = [(i.kind, i.run_id or i.work_id, i.node, i.who, i.since, i.reason) for i in items]
+        output.table(("kind", "run or work", "node", "who", "since", "reason"), rows)
     else:
         output.note("The inbox is empty.")

@@ -30,6 +30,9 @@ def start(
     ] = None,
     input: Annotated[str | None, typer.Option(metavar="JSON", help="The same as INPUT.")] = None,
     id: Annotated[str | None, typer.Option(metavar="RUN", help="Starting this id again gives the same run.")] = None,
+    work: Annotated[
+        str | None, typer.Option("--work", metavar="WORK", help="Wait for this work item's gate, and report there.")
+    ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Print the output too. Exit 1 unless the run succeeds.")] = False,
     timeout: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Wait, for this long at most. The run itself goes on.")
@@ -42,7 +45,7 @@ def start(
     seconds = math.inf if timeout is None else to_ms(timeout, "--timeout", allow_zero=True) / 1000
     written = input if value is None else value
     given = None if written is None else read_json(written, "The input")
-    run = site.client.start(workflow, given, id)
+    run = site.client.start(workflow, given, id, work=work)
     if not as_json:
         output.say(run.id)
     waits = wait or timeout is not None

@@ -1,13 +1,15 @@
 """Checking the governance tables against a full reading of the log, and that reading against the laws."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
+import msgspec
 from sqlalchemy import Table
 
 from ledgerwork.core.errors import StreamError
-from ledgerwork.core.governance import laws, read
+from ledgerwork.core.events.streams import PROFILE, RUN
+from ledgerwork.core.governance import Reading, laws, read
 from ledgerwork.projections.checking import Finding
 from ledgerwork.projections.governance import evidence, rows
 from ledgerwork.projections.loading import Loader
@@ -17,6 +19,13 @@ from ledgerwork.store.sessions import Session
 
 SUBJECT = "governance"
 _SOURCES_A_STATEMENT = 20_000
+_PROFILES = f"SELECT data->>'digest' FROM {{s}}.events WHERE stream = '{PROFILE}'"
+_ANY_QUARANTINED_SOURCE = f"SELECT 1 FROM {{s}}.events WHERE {evidence.QUARANTINED} LIMIT 1"
+# Index: run_states_of_work. A broken run has a finding already.
+_OPENINGS = f"""SELECT r.id, r.work_id, e.data::text
+    FROM {{s}}.run_states r JOIN {{s}}.events e ON stream = '{RUN}' || id
+    WHERE work_id IS NOT NULL AND parent_id IS NULL AND r.hash IS NOT NULL AND e.type = 'run.opened'
+      AND json_typeof(e.data) = 'object'"""
 
 
 def check(loader: Loader) -> list[Finding]:
@@ -29,6 +38,8 @@ def check(loader: Loader) -> list[Finding]:
         return []  # the check of each stream reports it
     findings = [Finding("broken", loss.stream, str(loss)) for loss in losses]
     findings += [Finding("law", SUBJECT, breach) for breach in laws.violations(reading)]
+    if not (losses or session.execute(_ANY_QUARANTINED_SOURCE)):
+        findings += _ungrounded_openings(session, reading)
     expected: list[rows.Rows] = [
         {tables.sources: listed[first : first + _SOURCES_A_STATEMENT]}
         for first in range(0, len(listed), _SOURCES_A_STATEMENT)
@@ -40,6 +51,21 @@ def check(loader: Loader) -> list[Finding]:
         detail = f"The rows in {', '.join(differing)} differ from a full reading of the evidence."
         findings.append(Finding("tables", SUBJECT, detail))
     return findings
+
+
+def _ungrounded_openings(session: Session, reading: Reading) -> Iterator[Finding]:
+    """No start without a pass: the task, profile and evidence that a run names were all in the log."""
+    profiles = {digest for (digest,) in session.execute(_PROFILES)}
+    ids = {record.node.id for record in reading.records.values()}
+    for run_id, work_id, data in session.execute(_OPENINGS):
+        opened = msgspec.json.decode(data)
+        task = reading.records.get(str(opened.get("task_digest")))
+        # Another profile may refuse objects that this one admitted, so only its own openings can be checked.
+        grounded = opened.get("profile_digest") != reading.profile.digest or (
+            task and task.node.work_id == work_id and ids.issuperset(opened.get("evidence", ()))
+        )
+        if not grounded or opened.get("profile_digest") not in profiles:
+            yield Finding("law", RUN + run_id, "It breaks law 5: what opened its gate is not in the log.")
 
 
 def _differing(session: Session, batches: Iterable[rows.Rows]) -> list[str]:

@@ -21,7 +21,7 @@ _PAGE_SOURCES = 2000
 _PAGE_BYTES = 32 * 1024 * 1024
 
 _NUMBERED = f"stream >= '{source_stream(0)}' AND stream < '{SOURCE}:'"
-_QUARANTINED = f"stream >= '{QUARANTINE}{source_stream(0)}' AND stream < '{QUARANTINE}{SOURCE}:'"
+QUARANTINED = f"stream >= '{QUARANTINE}{source_stream(0)}' AND stream < '{QUARANTINE}{SOURCE}:'"
 _SIZES = f"""SELECT stream, coalesce(octet_length(payload::text), 0) FROM {{s}}.events
     WHERE {_NUMBERED} AND stream > %(after)s ORDER BY stream LIMIT {_PAGE_SOURCES}"""
 _FILLED = ", ".join(
@@ -30,7 +30,7 @@ _FILLED = ", ".join(
 )
 _SURVEY = f"""
 SELECT greatest((SELECT max(stream) FROM {{s}}.events WHERE {_NUMBERED}),
-                (SELECT substr(max(stream), {len(QUARANTINE) + 1}) FROM {{s}}.events WHERE {_QUARANTINED})),
+                (SELECT substr(max(stream), {len(QUARANTINE) + 1}) FROM {{s}}.events WHERE {QUARANTINED})),
        (SELECT identity FROM {{s}}.founder),
        profile_digest, reader_version, last_source, has_objects,
        (SELECT max(number) FROM {{s}}.sources) IS NOT NULL, {_FILLED}
@@ -75,7 +75,7 @@ class Stored(NamedTuple):
 
 def scan(session: Session, survey: Survey, losses: list[StreamError]) -> Iterator[Stored]:
     """Every source that verifies, oldest first, but for those in quarantine. New damage is added to `losses`."""
-    quarantines = session.execute(f"SELECT stream FROM {{s}}.events WHERE {_QUARANTINED}")
+    quarantines = session.execute(f"SELECT stream FROM {{s}}.events WHERE {QUARANTINED}")
     on_record = {stream.removeprefix(QUARANTINE) for (stream,) in quarantines}
     found: list[StreamError] = []
     after, expected = "", 1

@@ -31,7 +31,8 @@ SELECT o.record FROM jsonb_array_elements($rows) r, LATERAL (
 _AFTER = bulk.bind(
     f"SELECT o.record FROM jsonb_array_elements($rows) r, LATERAL (SELECT record {_IN_STREAM} > {_SLOT} OFFSET 0) o"
 )
-_WORKS = "SELECT w.record FROM jsonb_array_elements_text($rows) wanted, LATERAL (SELECT record FROM {{s}}.work WHERE {} = wanted OFFSET 0) w"
+_WORKS = """SELECT w.record FROM jsonb_array_elements_text($rows) wanted,
+    LATERAL (SELECT record FROM {{s}}.work WHERE {} = wanted OFFSET 0) w"""
 _BY_ID, _OPEN_CHILDREN = bulk.bind(_WORKS.format("id")), bulk.bind(_WORKS.format("open AND parent_id"))
 
 
@@ -65,6 +66,9 @@ class TableIndex:
     def all_works(self) -> dict[str, Work]:
         works = (_work(text) for (text,) in self._session.execute("SELECT record FROM {s}.work"))
         return {work.id: work for work in works}
+
+    def unfinished(self) -> list[Work]:
+        return [_work(text) for (text,) in self._session.execute("SELECT record FROM {s}.work WHERE NOT finished")]
 
     def last_sequence(self, stream: str) -> int:
         """The highest sequence that any object claims in the stream, admitted or not."""

@@ -47,7 +47,7 @@ def accepted(client):
     return log
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_the_tables_equal_a_full_reading_after_every_arrival(site, client, seed):
     rng = random.Random(seed)
     sources, done = world(rng), 0

@@ -1,0 +1,61 @@
+"""Dispatch as data: who takes the tasks of which role, which run a task is owed, and who is busy."""
+
+from __future__ import annotations
+
+import re
+
+from msgspec import Struct
+from rpds import HashTrieMap
+
+from ledgerwork.core.events.governance import DispatchRegistered, DispatchRemoved, SeatFreed, SeatTaken
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.governance.canonical import digest
+from ledgerwork.core.governance.drafts import awaits_doing
+from ledgerwork.core.governance.nodes import Node
+from ledgerwork.core.governance.profile import Profile
+from ledgerwork.core.governance.records import Work
+
+DISPATCHED = "dispatch/"
+_READABLE = 180  # of a run id's 255 characters
+
+
+class Dispatchers(Struct, frozen=True):
+    """The fold of the `dispatchers` stream."""
+
+    by_role: HashTrieMap[str, DispatchRegistered] = HashTrieMap()
+    ever: frozenset[DispatchRegistered] = frozenset()
+
+    def evolve(self, event: Event) -> Dispatchers:
+        fact = event.data
+        if isinstance(fact, DispatchRemoved):
+            return Dispatchers(self.by_role.discard(fact.role), self.ever)
+        assert isinstance(fact, DispatchRegistered)
+        return Dispatchers(self.by_role.insert(fact.role, fact), self.ever | {fact})
+
+    def limit(self, identity: str) -> int:
+        """An identity that serves several roles has the smallest of their limits, over all of them."""
+        return min((each.limit for each in self.by_role.values() if each.identity == identity), default=1)
+
+
+def fold_seats(seated: frozenset[str] | None, event: Event) -> frozenset[str]:
+    """The runs that an identity has open."""
+    fact, seated = event.data, seated or frozenset()
+    assert isinstance(fact, SeatTaken | SeatFreed)
+    assert (fact.run in seated) == isinstance(fact, SeatFreed), "a seat is taken once, and freed once"
+    return seated ^ {fact.run}
+
+
+def owed_run(work: Work, task: Node, profile: Profile) -> str | None:
+    """The id of the one run that this version of the task gets in this round, if it is to be done now.
+
+    The log never lets an id be taken twice, so that is all the record that a dispatch needs.
+    """
+    if not (task.recipient and awaits_doing(work, profile.lifecycle(task.lifecycle))):
+        return None
+    unique = digest([work.id, task.digest, work.progress.round]).removeprefix("sha256:")[:12]
+    return f"{DISPATCHED}{readable(work.id)}/{work.progress.round}/{unique}"
+
+
+def readable(work_id: str) -> str:
+    """As much of a work item's id as a run's id can hold."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "_", work_id[:_READABLE])
