@@ -109,6 +109,8 @@ class Batch:
                 while self._slots and (fresh := self._tx.newly_due(run_id, tried)):
                     for step in fresh:
                         tried.add(step.id)
+                        if step.work and step.work.kind == "reconcile":
+                            continue  # only its queue row knows whether a worker is still in the call
                         policy = step.policy
                         if policy.queue in offer.queues and handler(policy, step.id.role) in offer.handlers:
                             self._start(run_id, step.id)
