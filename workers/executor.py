@@ -1,105 +1,99 @@
-"""Running calls: sync steps on threads, async ones on one event loop. No transaction is open meanwhile."""
+"""Running calls: sync steps on threads, async ones on one event loop. No transaction is open meanwhile.
+
+Every call ends in exactly one report, whatever it raises and whatever it does to the loop.
+"""
 
 import asyncio
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
+from concurrent import futures
 from contextlib import suppress
-from functools import cached_property, partial
-from queue import SimpleQueue
+from functools import partial
 from typing import Any
 
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.workers.calls import Call
 from ledgerwork.workers.jobs import Finished
+from ledgerwork.workers.threads import OFFLOADED, Threads
 
 
 class Executor:
-    """Threads cannot be killed, so one that has timed out is left to finish, and another takes its place.
-
-    They are daemons, unlike those of the standard pool, so that such a thread never keeps a worker alive.
-    """
-
     def __init__(self, finished: Callable[[Finished], object]) -> None:
         self._finished = finished
-        self._calls: SimpleQueue[Call | None] = SimpleQueue()
-        self._threads = 0
-        self._on_threads: set[Call] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._threads = Threads()
+        self._tasks: dict[asyncio.Task[Any], bool] = {}  # whether each has reached its first line
+        self._closing = False
 
-    @cached_property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        loop = asyncio.new_event_loop()
-        threading.Thread(target=_run_loop, args=(loop,), name="ledgerwork-async", daemon=True).start()
-        return loop
+    def start(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(self._threads)
+        threading.Thread(target=self._run_loop, name="ledgerwork-async", daemon=True).start()
 
     def submit(self, call: Call) -> None:
         if call.function and call.function.is_async:
-            self._loop.call_soon_threadsafe(self._begin_on_loop, call)
-            return
-        self._on_threads.add(call)
-        self._calls.put(call)
-        if len(self._on_threads) > self._threads:
-            self._threads += 1
-            threading.Thread(target=self._serve, name=f"ledgerwork-step-{self._threads}", daemon=True).start()
-
-    @property
-    def is_handing_out(self) -> bool:
-        """Whether there are calls that no thread has picked up yet."""
-        return not self._calls.empty()
+            self._on_loop(self._begin_task, call)
+        else:
+            self._threads.run(partial(self._run_sync, call))
 
     def close(self) -> None:
-        for _ in range(self._threads):
-            self._calls.put(None)
-        if "_loop" in vars(self):
-            self._loop.call_soon_threadsafe(self._loop.stop)
+        self._closing = True
+        self._on_loop(self._loop.stop)
+        self._threads.shutdown()
 
-    def _serve(self) -> None:
-        while call := self._calls.get():
-            answer = call.begin()
-            if inspect.isawaitable(answer):  # an async function behind a sync decorator
-                answer = asyncio.run(_awaited(call, answer))
-            self._on_threads.discard(call)
+    def _run_sync(self, call: Call) -> None:
+        answer = call.begin()
+        if inspect.isawaitable(answer):  # an async function behind a sync decorator
+            self._on_loop(self._begin_task, call, answer)
+        else:
             self._finish(call, answer)
 
-    def _begin_on_loop(self, call: Call) -> None:
-        task = self._loop.create_task(self._run_async(call))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+    def _begin_task(self, call: Call, begun: Awaitable[Any] | None = None) -> None:
+        task = self._loop.create_task(self._run_async(call, begun))
+        self._tasks[task] = False
+        task.add_done_callback(partial(self._task_ended, call, begun))
 
-    async def _run_async(self, call: Call) -> None:
-        answer = call.begin()
-        self._finish(call, await _awaited(call, answer) if inspect.isawaitable(answer) else answer)
+    def _task_ended(self, call: Call, begun: Awaitable[Any] | None, task: asyncio.Task[Any]) -> None:
+        if not self._tasks.pop(task):  # another step has cancelled it
+            self._begin_task(call, begun)
+
+    async def _run_async(self, call: Call, begun: Awaitable[Any] | None) -> None:
+        job, task = call.job, asyncio.current_task()
+        assert task
+        self._tasks[task] = True
+        OFFLOADED.set(offloaded := set[futures.Future[Any]]())
+        answer = call.begin() if begun is None else begun
+        if inspect.isawaitable(answer):
+            job.interrupt = partial(self._on_loop, task.cancel)
+            if job.cancelled or job.abandoned:
+                job.stop(tell=False)
+            try:
+                answer = await answer
+            except BaseException as error:
+                answer = call.raised(error)
+            job.interrupt = None
+        if offloaded and job.step.effect and isinstance(answer, Report):
+            # Cancelling a task does not stop its threads, and they may yet have the effect.
+            self._threads.run(partial(self._finish_after, offloaded.copy(), call, answer))
+        else:
+            self._finish(call, answer)
+
+    def _finish_after(self, offloaded: set[futures.Future[Any]], call: Call, report: Report) -> None:
+        futures.wait(offloaded)
+        self._finish(call, report)
 
     def _finish(self, call: Call, answer: Any) -> None:
         report = answer if isinstance(answer, Report) else call.returned(answer)
         call.job.in_call = False
         self._finished((call.job, report))
 
+    def _on_loop(self, function: Callable[..., object], *arguments: object) -> None:
+        with suppress(RuntimeError):  # the worker has stopped, and its loop is closed
+            self._loop.call_soon_threadsafe(function, *arguments)
 
-async def _awaited(call: Call, awaitable: Awaitable[Any]) -> Any:
-    task, job = asyncio.current_task(), call.job
-    assert task
-    job.interrupt = partial(_cancel, task)
-    if job.cancelled or job.abandoned:
-        job.stop(tell=False)
-    try:
-        return await awaitable
-    except BaseException as error:
-        return call.raised(error)
-    finally:
-        job.interrupt = None
-
-
-def _cancel(task: asyncio.Task[Any]) -> None:
-    with suppress(RuntimeError):  # its loop has closed, so it has ended by itself
-        task.get_loop().call_soon_threadsafe(task.cancel)
-
-
-def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
-    while True:
-        # A task that a step has spawned can raise these, and asyncio lets them out of the loop.
-        with suppress(SystemExit, KeyboardInterrupt):
-            loop.run_forever()
-            loop.close()
-            return
+    def _run_loop(self) -> None:
+        while not self._closing:
+            # A task that a step has spawned can raise these, and asyncio lets them out of the loop.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+        self._loop.close()
