@@ -4,17 +4,19 @@ Nothing outlives a transaction on the server (no prepared statements, session lo
 pooler may hand each transaction to another backend.
 """
 
+import math
 import os
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import psycopg
 
-from ledgerwork.core.errors import DatabaseUnavailable
+from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue
 from ledgerwork.store.sessions import ConnectionLost, Contended, Rows, Session, translate
 from ledgerwork.store.settings import URL_VARIABLE, Address
 from ledgerwork.store.watchdog import WATCHDOG
@@ -39,6 +41,30 @@ _WRONG_SETTINGS = (
 )
 
 
+def by_key(lock_timeout_ms: int) -> str:
+    """The settings of a transaction in which every statement goes by key.
+
+    The planner cannot tell that from the statistics of a table that was empty a moment ago. The server
+    bounds the wait for a lock, because a backend whose client has hung up would go on waiting.
+    """
+    return (
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off;"
+        " SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_bitmapscan = off;"
+        f" SET LOCAL jit = off; SET LOCAL lock_timeout = {lock_timeout_ms};"
+    )
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What holds for each statement of a session."""
+
+    timeout_seconds: float = 60
+    # An instant on the monotonic clock at which it fails even so. It may change while the statement runs.
+    deadline: Callable[[], float] = lambda: math.inf
+    # Sent with it as one message and one transaction, so that no lock is held while we are slow or frozen.
+    settings: str = ""
+
+
 def connect(address: Address, timeout_seconds: float = 10, *, autocommit: bool = True) -> psycopg.Connection[Any]:
     parameters: dict[str, Any] = {
         "connect_timeout": max(2, min(10, round(timeout_seconds))),
@@ -48,6 +74,8 @@ def connect(address: Address, timeout_seconds: float = 10, *, autocommit: bool =
     }
     try:
         return psycopg.connect(autocommit=autocommit, prepare_threshold=None, **parameters)
+    except UnicodeError:  # from the resolver
+        raise InvalidValue(f"The database at {address} has no valid host name. Check the URL.") from None
     except psycopg.Error as error:
         said = str(error).partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip()
         message = f"Cannot connect to the database at {address}: {said.rstrip('.')}."
@@ -57,24 +85,25 @@ def connect(address: Address, timeout_seconds: float = 10, *, autocommit: bool =
 
 
 class OwnSession(Session):
-    def __init__(self, address: Address, timeout_seconds: float) -> None:
+    def __init__(self, address: Address, bounds: Bounds) -> None:
         super().__init__(address.schema)
-        self.connection = connect(address, timeout_seconds)
-        self._cursor = self.connection.cursor()
-        self._address, self._timeout_seconds = address, timeout_seconds
+        self.connection = connect(address, bounds.timeout_seconds)
+        # The server binds parameters only in a lone statement.
+        self._cursor = psycopg.ClientCursor(self.connection) if bounds.settings else self.connection.cursor()
+        self._address, self._bounds = address, bounds
         # A descriptor of our own, so that the watchdog can never hit one that libpq closed and another reused.
         self._socket = socket.socket(fileno=os.dup(self.connection.fileno()))
 
     def send(self, sql: str, parameters: Mapping[str, object]) -> Rows:
         """Without parameters, `sql` may hold several statements. The rows are those of the last."""
-        cursor = self._cursor
-        WATCHDOG.watch(self._socket, self._timeout_seconds)
+        cursor, bounds, sent = self._cursor, self._bounds, time.monotonic()
+        WATCHDOG.watch(self._socket, lambda: min(sent + bounds.timeout_seconds, bounds.deadline()))
         try:
-            cursor.execute(sql, parameters or None)
+            cursor.execute(bounds.settings + sql, parameters or None)
         except psycopg.Error as error:
             if WATCHDOG.release(self._socket):
-                silence = f"The database at {self._address} did not answer within {self._timeout_seconds:g} s."
-                raise ConnectionLost(silence) from None
+                waited = round(min(time.monotonic() - sent, bounds.timeout_seconds), 1)
+                raise ConnectionLost(f"The database at {self._address} did not answer within {waited:g} s.") from None
             raise translate(error, str(self._address)) from None
         finally:
             WATCHDOG.release(self._socket)
@@ -97,10 +126,10 @@ class OwnSession(Session):
 
 
 class Database:
-    """A pool of at most `size` sessions. A statement that takes longer than `timeout_seconds` fails."""
+    """A pool of at most `size` sessions."""
 
-    def __init__(self, address: Address, size: int = 4, timeout_seconds: float = 60) -> None:
-        self.address, self._size, self._timeout_seconds = address, size, timeout_seconds
+    def __init__(self, address: Address, size: int = 4, bounds: Bounds | None = None) -> None:
+        self.address, self._size, self._bounds = address, size, bounds or Bounds()
         self._has_answered = False
         self._reset()
 
@@ -119,7 +148,7 @@ class Database:
             try:
                 session = self._idle.pop()
             except IndexError:
-                session = OwnSession(self.address, self._timeout_seconds)
+                session = OwnSession(self.address, self._bounds)
             self._has_answered = True
             try:
                 yield session

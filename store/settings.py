@@ -58,10 +58,10 @@ def _parse(url: object) -> dict[str, str]:
         parameters = {k: str(v) for k, v in conninfo_to_dict("postgresql://" + scheme.string[scheme.end() :]).items()}
     except (psycopg.Error, UnicodeError):
         raise InvalidValue(f"The database URL cannot be read. It should look like {_EXAMPLE}. {_ESCAPING}") from None
-    password_spilled = any("@" in parameters.get(part, "") for part in ("host", "dbname"))
+    password_spilled = any(re.search("@|password=", parameters.get(part, "")) for part in ("host", "dbname"))
     if password_spilled or not re.fullmatch(r"[\d,]*", parameters.get("port", "")):
         raise InvalidValue(
-            f"The database URL has an unusable host or port. It should look like {_EXAMPLE}. {_ESCAPING}"
+            f"The database URL has an unusable host, port or name. It should look like {_EXAMPLE}. {_ESCAPING}"
         )
     return parameters
 

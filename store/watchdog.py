@@ -4,6 +4,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 _LOOK_EVERY_SECONDS = 0.1
@@ -18,12 +19,13 @@ class Watchdog:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._deadlines: dict[socket.socket, float] = {}
+        self._deadlines: dict[socket.socket, Callable[[], float]] = {}
         self._running = False
 
-    def watch(self, connection: socket.socket, seconds: float) -> None:
+    def watch(self, connection: socket.socket, deadline: Callable[[], float]) -> None:
+        """`deadline` is on the monotonic clock. It is asked again and again, so it can be brought forward."""
         with self._lock:
-            self._deadlines[connection] = time.monotonic() + seconds
+            self._deadlines[connection] = deadline
             if not self._running:
                 self._running = True
                 threading.Thread(target=self._patrol, name="ledgerwork-watchdog", daemon=True).start()
@@ -39,7 +41,7 @@ class Watchdog:
             time.sleep(_LOOK_EVERY_SECONDS)
             with self._lock:
                 now = time.monotonic()
-                for connection in [c for c, deadline in self._deadlines.items() if deadline < now]:
+                for connection in [c for c, deadline in self._deadlines.items() if deadline() < now]:
                     del self._deadlines[connection]
                     with suppress(OSError):
                         connection.shutdown(socket.SHUT_RDWR)

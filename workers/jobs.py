@@ -24,6 +24,7 @@ class Job:
     in_call: bool = True
     cancelled: bool = False
     abandoned: bool = False  # it timed out or was handed over, so it holds no slot
+    lapsing: bool = False  # we cannot record its result, so its lease is left to expire for a worker that can
 
     @property
     def timeout_ms(self) -> int | None:

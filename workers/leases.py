@@ -1,6 +1,7 @@
 """Heartbeats, on a thread and a connection of their own, so that no step and no commit can delay them."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from contextlib import suppress
 
 from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.store import queue
-from ledgerwork.store.database import Database
+from ledgerwork.store.database import Bounds, Database, by_key
 from ledgerwork.store.settings import Address
 from ledgerwork.workers.jobs import Job
 
@@ -17,6 +18,7 @@ log = logging.getLogger("ledgerwork.worker")
 # Four beats a lease, each given a third of it to answer: two in a row can fail with no lease lost.
 _BEATS_A_LEASE = 4
 _SHORTEST_TIMEOUT_SECONDS = 0.5
+_LOCK_TIMEOUT_MS = 100
 # A long lease must not slow the news that a run was cancelled, should its notification be lost.
 _LONGEST_PAUSE_SECONDS = 5.0
 
@@ -34,7 +36,11 @@ class Heartbeat:
         held: Callable[[], list[Job]],
     ) -> None:
         self._lease_ms, self._lease = lease_ms, lease_ms / 1000
-        self._database = Database(address, 1, max(self._lease / 3, _SHORTEST_TIMEOUT_SECONDS))
+        timeout = max(self._lease / 3, _SHORTEST_TIMEOUT_SECONDS)
+        self._database = Database(address, 1, Bounds(timeout, settings=by_key(_LOCK_TIMEOUT_MS)))
+        # With no renewal for this long, a lease that was due for one has expired.
+        self._long_gap = max(self._lease * (1 - 1 / _BEATS_A_LEASE), _SHORTEST_TIMEOUT_SECONDS)
+        self._renewed_at, self._takeovers_from = math.inf, 0.0
         self._worker_id, self._name, self._offer, self._held = worker_id, name, offer, held
         self._wake = threading.Event()
         self._stopping = False
@@ -44,6 +50,15 @@ class Heartbeat:
         """The first beat is the caller's, so that the worker is known to be alive before it says so."""
         self._database.persist(self._beat)
         self._thread.start()
+
+    def takeovers_from(self) -> float:
+        """When an expired lease can next be believed.
+
+        Whatever has kept us from renewing, be it an outage, a locked table or a paused machine, may have
+        kept the others too. So they get half a lease to catch up, from when we first could again.
+        """
+        now = time.monotonic()
+        return now + self._lease / 2 if now - self._renewed_at > self._long_gap else self._takeovers_from
 
     def hurry(self) -> None:
         self._wake.set()
@@ -75,7 +90,9 @@ class Heartbeat:
         jobs, started = self._held(), time.monotonic()
         held = [(j.state.id, j.step.id, j.attempt.seq, j.attempt.kind == "run") for j in jobs]
         with self._database.session() as session:
-            beats = queue.renew(session, held, self._lease_ms) if held else []
+            beats = queue.renew(session, held, self._lease_ms)  # even of nothing, to learn whether we could
+            self._takeovers_from = self.takeovers_from()
+            self._renewed_at = time.monotonic()
             for job, beat in zip(jobs, beats, strict=True):
                 if beat.renewed:
                     job.leased_until = started + self._lease

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.store import wakeups
-from ledgerwork.store.database import OwnSession
+from ledgerwork.store.database import Bounds, OwnSession
 from ledgerwork.store.settings import Address
 
 log = logging.getLogger("ledgerwork.worker")
@@ -32,7 +32,7 @@ class Listener:
     def _run(self) -> None:
         while not self._stopped.is_set():
             try:
-                with closing(OwnSession(self._address, timeout_seconds=5)) as session:
+                with closing(OwnSession(self._address, Bounds(timeout_seconds=5))) as session:
                     self._listen(session)
             except LedgerworkError as error:
                 log.debug("Not listening for wake-ups. %s", error)

@@ -35,7 +35,7 @@ class Slots:
 
     def held(self) -> list[Job]:
         """Every job whose lease is to be renewed."""
-        return list(self._held)
+        return [job for job in list(self._held) if not job.lapsing]
 
     @property
     def free(self) -> int:

@@ -4,6 +4,7 @@ themselves, because results gather while the last commit is in flight.
 """
 
 import logging
+import math
 import os
 import socket
 import time
@@ -17,7 +18,7 @@ from ledgerwork.core.graphs.expressions import INPUT_NODE
 from ledgerwork.core.limits import positive_int
 from ledgerwork.core.names import check_name
 from ledgerwork.engine.engine import Engine
-from ledgerwork.store.database import Database
+from ledgerwork.store.database import Bounds, Database
 from ledgerwork.store.queue import Offer
 from ledgerwork.store.settings import find_address
 from ledgerwork.workers.batch import Batch, Plan, Terms
@@ -36,11 +37,9 @@ log = logging.getLogger("ledgerwork.worker")
 _SHORTEST_LEASE_MS = 100
 # How long a transaction may be silent, on either side, however short the lease.
 _SHORTEST_PATIENCE_MS = 3000
-# A worker skips locks that are held, so this is only met on a row or table that someone else has locked.
-_LOCK_TIMEOUT_MS = 200
 _CACHE_BYTES = 128 * 1024 * 1024
 # After the grace period, how long the handover may keep trying.
-_HANDOVER_SECONDS = 3.0
+_HANDOVER_SECONDS = 4.0
 
 
 class Worker:
@@ -74,25 +73,27 @@ class Worker:
 
         self._address = address = find_address(url, schema)
         patience_ms = max(lease_ms, _SHORTEST_PATIENCE_MS)
-        self._database = Database(address, 1, patience_ms / 1000)
+        self._database = Database(address, 1, Bounds(patience_ms / 1000, self._deadline))
         engine = Engine(
             self._database,
             self.name,
             app.limits,
             wait=False,
-            lock_timeout_ms=_LOCK_TIMEOUT_MS,
             idle_timeout_ms=patience_ms,
             cache_bytes=_CACHE_BYTES,
         )
         self._inbox: SimpleQueue[Finished | None] = SimpleQueue()
-        self._committer = Committer(engine, self._terms, self._keep_trying)
         self._executor = Executor(self._inbox.put)
         self._heartbeat = Heartbeat(address, os.urandom(12).hex(), self.name, offer, lease_ms, self._slots.held)
+        self._committer = Committer(
+            engine, self._terms, self._committed, self._keep_trying, self._heartbeat.takeovers_from
+        )
         self._listener = Listener(address, self._hint) if listen else None
         self._hinted = False
         self._look_at = 0.0  # when to look at the queue next
         self._making_room = False
-        self._stop_at: float | None = None
+        self._told_to_stop_at = math.inf
+        self._stop_at: float | None = None  # the end of the grace period
 
     def _queues(self, chosen: Collection[str]) -> frozenset[str]:
         used = {step.policy.queue for step in self._handlers.values() if not step.name.startswith(INPUT_NODE)}
@@ -105,6 +106,7 @@ class Worker:
         """Register the app, and work until stopped. False if results could not be saved before the end."""
         register(Engine(self._database, self.name, self._app.limits), self._app, take_back=False)
         self._heartbeat.start()
+        self._executor.start()
         if self._listener:
             self._listener.start()
         queues, lease = ", ".join(sorted(self._terms.offer.queues)), spell(self._terms.lease_ms)
@@ -133,15 +135,17 @@ class Worker:
         Calling it again ends the grace period. It is safe in a signal handler, and from any thread.
         """
         now = time.monotonic()
+        self._told_to_stop_at = min(self._told_to_stop_at, now)
         self._stop_at = now + self._grace if self._stop_at is None else min(self._stop_at, now)
         self._inbox.put(None)
 
+    def _deadline(self) -> float:
+        """When to stop waiting for the database, even in the middle of a statement."""
+        draining = self._stop_at if self._slots.running or self._slots.finished else None
+        return (draining or self._told_to_stop_at) + _HANDOVER_SECONDS
+
     def _keep_trying(self) -> bool:
-        if self._stop_at is None:
-            return True
-        return (
-            bool(self._slots.running or self._slots.finished) and time.monotonic() < self._stop_at + _HANDOVER_SECONDS
-        )
+        return time.monotonic() < self._deadline()
 
     def _hint(self, hint: str) -> None:
         if hint == "cancel":
@@ -152,8 +156,7 @@ class Worker:
 
     def _turn(self) -> None:
         slots, now = self._slots, time.monotonic()
-        aside = self._committer.set_aside(now)
-        self._collect(self._rest(now, aside))
+        self._collect(self._rest(now, self._committer.set_aside(now)))
         now = time.monotonic()
         slots.expire(now)
         if self._stop_at is not None and now >= self._stop_at:
@@ -161,20 +164,20 @@ class Worker:
                 slots.abandon(job, "released")
         if self._hinted:
             self._hinted, self._look_at = False, 0.0
-        plan = self._plan(self._committer.set_aside(now) if aside else ())
+        self._committer.try_suspects(lambda run_id: self._plan((), run_id))  # first, or a batch takes every slot
+        plan = self._plan(self._committer.set_aside(now))
         if (plan.finished or (plan.claim and plan.slots)) and now >= self._committer.paused_until:
-            self._committer.commit(plan, self._committed, lambda run_id: self._plan((), run_id))
+            self._committer.commit(plan)
 
     def _rest(self, now: float, aside: dict[str, float]) -> float:
         """How long there is nothing to do, unless a step finishes or a hint arrives."""
         slots = self._slots
-        times = [now + self._poll, slots.next_deadline, *aside.values()]
+        times = [now + self._poll, slots.next_deadline]
         if self._stop_at is not None and now < self._stop_at:
             times.append(self._stop_at)
         if aside:
             self._look_at = min(self._look_at, *aside.values())
-        if any(job.state.id not in aside for job, _ in slots.finished):
-            times.append(self._committer.paused_until)
+        times += [max(aside.get(job.state.id, 0), self._committer.paused_until) for job, _ in slots.finished]
         if self._free():
             times.append(max(self._look_at, self._committer.paused_until))
         return max(min(at for at in times if at is not None) - now, 0)
@@ -210,6 +213,8 @@ class Worker:
     def _committed(self, plan: Plan, batch: Batch) -> None:
         slots, now = self._slots, time.monotonic()
         slots.committed(plan.finished, batch.deferred)
+        for job, _ in batch.deferred:
+            job.lapsing = job.state.id in batch.troubled
         for job in batch.started:
             slots.start(job)
             self._executor.submit(Call(job, self._handlers, self._app.limits))
@@ -219,7 +224,7 @@ class Worker:
         elif batch.more_work or batch.queued or plan.only:
             self._look_at = 0.0
         elif plan.claim:
-            takeovers_in = self._committer.takeovers_from - now
+            takeovers_in = self._heartbeat.takeovers_from() - now
             self._look_at = now + min(
                 self._poll, batch.wake_in or self._poll, takeovers_in if takeovers_in > 0 else self._poll
             )

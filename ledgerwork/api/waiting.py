@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ledgerwork.core import payloads
-from ledgerwork.core.errors import BrokenStream, LedgerworkError, RunCancelled, RunFailed
+from ledgerwork.core.errors import BrokenStream, RunCancelled, RunFailed
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.runs.status import failure
 from ledgerwork.engine.engine import Engine
@@ -58,19 +58,25 @@ class Watcher:
             self.look(waiting)
 
     def look(self, waiting: dict[Future[Any], str]) -> None:
-        """Settle the futures of those runs that have ended."""
+        """Settle the futures of those runs that have ended. An error goes to the callers, who have no other news."""
         try:
             rows = self._engine.read(lambda session: queries.endings(session, {*waiting.values()}))
-        except LedgerworkError as error:
+        except Exception as error:
             for future in waiting:
-                with suppress(InvalidStateError):
-                    future.set_exception(error)
+                _fail(future, error)
             return
         ended = {row[0]: row for row in rows}
         for future, run_id in waiting.items():
             if run_id in ended:
-                with suppress(InvalidStateError):  # its caller has just stopped waiting
+                try:
                     _settle(future, *ended[run_id])
+                except Exception as error:
+                    _fail(future, error)
+
+
+def _fail(future: Future[Any], error: Exception) -> None:
+    with suppress(InvalidStateError):  # its caller has just stopped waiting
+        future.set_exception(error)
 
 
 def _settle(

@@ -62,11 +62,11 @@ def find_charge(ctx: Context):
 @app.step
 def crash(company: int) -> str:
     """Kills its worker, once the steps that share it have begun."""
-    if stage.is_open("fixed"):
-        return "survived"
     while len(stage.notes()) < company:
         time.sleep(0.02)
-    os.kill(os.getpid(), signal.SIGKILL)
+    if not stage.is_open("fixed"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return "survived"
 
 
 @app.step

@@ -143,7 +143,7 @@ def test_a_client_that_is_used_and_then_forked_works_in_parent_and_child(site, l
     options = {"env": site.environment(), "cwd": site.folder, "capture_output": True, "text": True, "timeout": 100}
     done = subprocess.run([sys.executable, "-c", FORK], **options)
     assert (done.returncode, done.stdout) == (0, "works\nworks\n"), done.stderr
-    assert len(site.sql("SELECT FROM runs WHERE status = 'succeeded'")) == 80
+    assert site.sql("SELECT count(*) FROM runs WHERE status = 'succeeded'") == [(80,)]
 
 
 @pytest.mark.parametrize("callers", ["threads", "tasks"])

@@ -15,8 +15,8 @@ def rows_read(site, workers):
     for worker in workers:
         site.stop(worker)
     site.client.close()
-    others = "SELECT FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND application_name = 'ledgerwork'"
-    until(lambda: not site.sql(f"{others} AND (strpos(query, %s) > 0 OR query IN ('COMMIT', 'ROLLBACK'))", site.schema))
+    others = "SELECT 1 FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND application_name = 'ledgerwork'"
+    until(lambda: not site.sql(f"{others} AND (strpos(query, %s) > 0 OR query ~ '(COMMIT|ROLLBACK)$')", site.schema))
     query = """
         SELECT relname, seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = t.relid)
         FROM pg_stat_user_tables t WHERE schemaname = %s AND relname = ANY(%s)"""

@@ -1,5 +1,6 @@
 """One run's trouble is its own."""
 
+import asyncio
 import threading
 
 import pytest
@@ -111,15 +112,19 @@ def test_a_step_runs_after_its_attempt_has_committed_and_with_no_lock_held(site,
     assert client.start("twice").result(PATIENCE) == [1, 2]
 
 
-@pytest.mark.parametrize("settle", ["0s", "50ms"])
-def test_a_reconciler_is_not_asked_while_our_own_thread_is_in_the_call(site, client, app, settle):
+@pytest.mark.parametrize(("settle", "kind"), [("0s", "sync"), ("50ms", "sync"), ("50ms", "async")])
+def test_a_reconciler_is_not_asked_while_our_own_thread_is_in_the_call(site, client, app, settle, kind):
     gate, seen = threading.Event(), []
 
-    @app.step(effect="once", timeout="100ms")
-    def charge():
+    def call():
         gate.wait(PATIENCE)
         seen.append("call ended")
         raise ConnectionError
+
+    async def offload():
+        await asyncio.to_thread(call)
+
+    charge = app.step(call if kind == "sync" else offload, name="charge", effect="once", timeout="500ms")
 
     @charge.reconcile(settle=settle)
     def find():

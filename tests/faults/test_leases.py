@@ -5,8 +5,8 @@ import signal
 import threading
 
 import pytest
-
 from faults import apps
+
 from ledgerwork import App
 from support.fleet import let_pass, outcomes, results
 from support.waiting import PATIENCE, reaches, until
