@@ -180,7 +180,8 @@ def _queued(state: RunState, step: Step, now: int) -> Row:
     due = work.due
     if work.kind == "reconcile":
         last = state.attempts[step.last_run]
-        if last.outcome == "timed_out" and last.ended_at and not last.late_outcome:
+        attempts = (a for a in state.attempts.values() if a.step_id == step.id and a.kind == "run")
+        if last.ended_at and any(a.outcome == "timed_out" and not a.late_outcome for a in attempts):
             # Its thread may still be in the call. Heartbeats keep the reconciler away from here on.
             due = max(due, _lease_until(last, max(last.ended_at, now)))
     return (*place, "shared" if work.on_run else work.kind, None, due)

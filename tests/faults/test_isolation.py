@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from ledgerwork import NewerStream
+from ledgerwork import NewerStream, Retry
 from ledgerwork.core.events import chain
 from ledgerwork.engine.audit import audit
 from ledgerwork.engine.rebuild import rebuild
@@ -112,19 +112,23 @@ def test_a_step_runs_after_its_attempt_has_committed_and_with_no_lock_held(site,
     assert client.start("twice").result(PATIENCE) == [1, 2]
 
 
-@pytest.mark.parametrize(("settle", "kind"), [("0s", "sync"), ("50ms", "sync"), ("50ms", "async")])
-def test_a_reconciler_is_not_asked_while_our_own_thread_is_in_the_call(site, client, app, settle, kind):
+@pytest.mark.parametrize(
+    ("settle", "kind", "tries"), [("0s", "sync", 1), ("50ms", "sync", 1), ("50ms", "async", 1), ("50ms", "sync", 2)]
+)
+def test_a_reconciler_is_not_asked_while_our_own_thread_is_in_the_call(site, client, app, settle, kind, tries):
     gate, seen = threading.Event(), []
 
-    def call():
-        gate.wait(PATIENCE)
-        seen.append("call ended")
+    def call(ctx):
+        if ctx.attempt == 1:
+            gate.wait(PATIENCE)
+            seen.append("call ended")
         raise ConnectionError
 
-    async def offload():
-        await asyncio.to_thread(call)
+    async def offload(ctx):
+        await asyncio.to_thread(call, ctx)
 
-    charge = app.step(call if kind == "sync" else offload, name="charge", effect="once", timeout="500ms")
+    policy = {"effect": "once" if tries == 1 else "idempotent", "retry": Retry(tries, "10ms"), "timeout": "500ms"}
+    charge = app.step(call if kind == "sync" else offload, name="charge", **policy)
 
     @charge.reconcile(settle=settle)
     def find():
