@@ -14,8 +14,7 @@ from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.runs import commands
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
-from ledgerwork.engine.transaction import Transaction
-from ledgerwork.store import log
+from ledgerwork.engine.staging import Staging
 from ledgerwork.store.borrowed import BorrowedSession
 
 # Runs written by one statement. More would only hold more memory.
@@ -42,13 +41,12 @@ def start(
     """
     name = workflow if isinstance(workflow, str) else workflow[0].name
 
-    def work(tx: Transaction) -> None:
+    def work(tx: Staging) -> None:
         graph = registry.current_graph(tx, name) if isinstance(workflow, str) else registry.store_graphs(tx, workflow)
         ordered = sorted(runs)
         for first in range(0, len(ordered), _RUNS_A_STATEMENT):
             if first:
-                tx.flush()
-                tx.forget()
+                tx.unload()
             _stage(tx, graph, ordered[first : first + _RUNS_A_STATEMENT])
 
     try:
@@ -65,9 +63,9 @@ def start(
         ) from None
 
 
-def _stage(tx: Transaction, graph: Graph, runs: Sequence[NewRun]) -> None:
-    chosen = {prefix + run.id: 0 for run in runs if run.id_is_chosen for prefix in (RUN, QUARANTINE + RUN)}
-    first_events = log.read(tx.session, chosen, last=1)
+def _stage(tx: Staging, graph: Graph, runs: Sequence[NewRun]) -> None:
+    chosen = [prefix + run.id for run in runs if run.id_is_chosen for prefix in (RUN, QUARANTINE + RUN)]
+    first_events = tx.first_records(chosen)
     taken: dict[str, tuple[str, bytes | None]] = {}
     for run in runs:
         if QUARANTINE + RUN + run.id in first_events:

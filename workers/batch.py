@@ -133,8 +133,13 @@ class Batch:
                     started = len(self.started)
                     for step in fresh:
                         tried.add(step.id)
-                        assert step.work
-                        if self._offers(step) and not step.work.kept_by and (beginnings or step.work.cause != "start"):
+                        work = step.work
+                        assert work
+                        # Only a reconciler's queue row knows whether a worker is still in the call.
+                        by_queue = (
+                            work.kind == "reconcile" or work.kept_by or (work.cause == "start" and not beginnings)
+                        )
+                        if self._offers(step) and not by_queue:
                             self._start(run_id, step.id)
                     # One that needed no call, as when it joins a shared effect, may have readied another.
                     if len(self.started) - started == len(fresh):

@@ -13,14 +13,21 @@ log = logging.getLogger("ledgerwork.worker")
 
 
 def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
-    """For each workflow, whether its name now means another version. An empty database gets its tables.
+    """`record`, in a database that is first given its tables if it has none."""
+    for workflow in app.workflows.values():
+        workflow.graph  # noqa: B018  (a mistake in the app is reported before anything is changed)
+    install(engine.database)
+    return record(engine, app, take_back=take_back)
+
+
+def record(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
+    """For each workflow, whether its name now means another version.
 
     `take_back` is a person's request. Without it, a name that is broken or from a later release is
     skipped, so that a worker can still run everything else.
     """
     families = {name: [member.graph for member in flow.family] for name, flow in app.workflows.items()}
     subscriptions = app.subscriptions()
-    install(engine.database)
     changed = {}
     # Subscribers first: whoever sees a workflow registered may start it, and its messages must find them.
     for name in (None, *families):

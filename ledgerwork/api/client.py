@@ -23,6 +23,7 @@ from ledgerwork.engine.retrying import Retried
 from ledgerwork.engine.staging import no_such_run
 from ledgerwork.engine.starting import NewRun
 from ledgerwork.projections import queries
+from ledgerwork.projections.reads import Reads
 from ledgerwork.store.borrowed import BorrowedSession
 from ledgerwork.store.database import Database
 from ledgerwork.store.limits import find_limits
@@ -50,7 +51,8 @@ class Client:
         self.identity = check_name(identity or os.environ.get(IDENTITY_VARIABLE) or _user_name(), "An identity")
         database = Database(find_address(url, schema), positive_int(pool_size, "pool_size"))
         self._engine = Engine(database, self.identity, find_limits(limits))
-        self._watcher = Watcher(self._engine)
+        self._reads = Reads(self._engine.read)
+        self._watcher = Watcher(self._reads)
 
     def __repr__(self) -> str:
         return f"<client of {self._engine.database.address} as {self.identity}>"
@@ -114,7 +116,7 @@ class Client:
     def run(self, id: str) -> Run:
         """A handle on a run that exists. Raises `NotFound` otherwise."""
         run = Run(self, id)
-        if not self._engine.read(lambda session: queries.exists(session, run.id)):
+        if not self._reads.exists(run.id):
             raise no_such_run(run.id)
         return run
 
@@ -140,7 +142,7 @@ class Client:
             if value is not None:
                 check_name(value, column)
         most = None if limit is None else positive_int(limit, "limit")
-        return self._engine.read(lambda session: queries.runs(session, most, since, **equal))
+        return self._reads.runs(most, since, **equal)
 
     def retry_many(self, ids: Iterable[str | Run | queries.RunInfo], dry_run: bool = False) -> list[Retried]:
         """Retry each run that can be, and say for each whether it was. With `dry_run`, change nothing."""
@@ -151,7 +153,7 @@ class Client:
 
     def inbox(self) -> list[queries.InboxItem]:
         """All that needs a person, oldest first."""
-        return self._engine.read(queries.inbox)
+        return self._reads.inbox()
 
     def redeliver(self, delivery_id: str) -> None:
         """Send a failed or unknown delivery again, under the same idempotency key."""

@@ -46,6 +46,8 @@ def _attempt_ended(state: RunState, fact: ev.AttemptEnded, event: Event) -> RunS
         return update(state, step, failed_asks=step.failed_asks + (failed or fact.parks))
     if step.effect and fact.outcome in outcomes.DOUBTFUL:
         step = replace(step, effect=replace(step.effect, doubts=step.effect.doubts + 1))
+    if fact.outcome == "timed_out":
+        step = replace(step, calls_out=step.calls_out + 1)
     if failed:
         final = fact.outcome in outcomes.FINAL
         step = replace(step, failures=step.failures + 1, failed_seq=state.seq, final=final, error=event.payload)
@@ -57,6 +59,9 @@ def _late_report(state: RunState, fact: ev.LateReport, event: Event) -> RunState
     attempt, effect = state.attempts[fact.attempt], state.steps[fact.step_id].effect
     assert outcomes.awaits_answer(attempt), "an attempt answers once"
     state = changes.put_attempt(state, replace(attempt, late_outcome=fact.outcome))
+    if attempt.outcome == "timed_out" and attempt.kind != "reconcile":
+        step = state.steps[fact.step_id]
+        state = put(state, replace(step, calls_out=step.calls_out - 1))
     if effect and fact.outcome in outcomes.RETURNED:
         receipt = event.payload if fact.outcome == "succeeded" else None
         return change_effect(state, fact.step_id, reported=attempt.seq, reported_receipt=receipt)

@@ -1,0 +1,111 @@
+"""What a client reads, from the very rows that production would have written."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import fields
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import DateTime, Table
+from sqlalchemy.dialects.postgresql import JSON
+
+from ledgerwork.core import payloads
+from ledgerwork.core.durations import to_datetime
+from ledgerwork.core.events.streams import RUN
+from ledgerwork.projections import queries
+from ledgerwork.projections.queries import V
+from ledgerwork.projections.rows import Rows
+from ledgerwork.store import bulk, tables
+from ledgerwork.testing.memory import Memory
+
+Named = dict[str, Any]
+
+
+class MemoryReads:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+
+    def exists(self, run_id: str) -> bool:
+        return RUN + run_id in self._memory.streams
+
+    def run(self, run_id: str) -> queries.RunInfo | None:
+        return next(iter(_views(queries.RunInfo, self._rows(tables.run_states, [run_id]))), None)
+
+    def runs(self, limit: int | None, since: datetime | None = None, **equal: str | None) -> list[queries.RunInfo]:
+        rows = reversed(self._rows(tables.run_states, [state.id for state in self._memory.runs()]))
+        wanted = {column: value for column, value in equal.items() if value is not None}
+        found = (
+            row for row in rows if wanted.items() <= row.items() and row["created_at"] >= (since or row["created_at"])
+        )
+        return _views(queries.RunInfo, found)[:limit]
+
+    def steps(self, run_id: str) -> list[queries.StepInfo]:
+        return _views(queries.StepInfo, self._in_order_of_starting(tables.steps, run_id))
+
+    def effects(self, run_id: str) -> list[queries.EffectInfo]:
+        return _views(queries.EffectInfo, self._in_order_of_starting(tables.effects, run_id))
+
+    def attempts(self, run_id: str) -> list[queries.AttemptInfo]:
+        return _views(queries.AttemptInfo, sorted(self._rows(tables.attempts, [run_id]), key=lambda row: row["seq"]))
+
+    def deliveries(self, run_id: str) -> list[queries.DeliveryInfo]:
+        rows = self._rows(tables.deliveries, [run_id])
+        return _views(queries.DeliveryInfo, sorted(rows, key=lambda row: row["number"]))
+
+    def inbox(self) -> list[queries.InboxItem]:
+        rows = self._rows(tables.run_inbox, [state.id for state in self._memory.runs()])
+        rows.sort(key=lambda row: (row["since"], row["run_id"], row["node"]))
+        return _views(queries.InboxItem, (row | {"node": row["node"] or None} for row in rows))
+
+    def history(self, stream: str) -> list[queries.EventInfo]:
+        rows = (_named(tables.events, record) for record in self._memory.records.get(stream, ()))
+        return _views(queries.EventInfo, (row | {"hash": row["hash"].hex()} for row in rows))
+
+    def endings(self, run_ids: Collection[str]) -> Sequence[Sequence[Any]]:
+        states = {run_id: self._memory.state(RUN + run_id) for run_id in run_ids}
+        ended = (info for run_id in run_ids if (info := self.run(run_id)) and info.finished_at)
+        return [
+            (
+                info.id,
+                info.status,
+                info.reason,
+                info.failed_node,
+                _text(states[info.id].error),
+                _text(states[info.id].output),
+            )
+            for info in ended
+        ]
+
+    def _rows(self, table: Table, run_ids: Iterable[str]) -> list[Named]:
+        rows = Rows()
+        for run_id in run_ids:
+            if found := self._memory.streams.get(RUN + run_id):
+                rows.add_whole(found.state, found.head)
+        return [_named(table, row) for row in rows.written[table]]
+
+    def _in_order_of_starting(self, table: Table, run_id: str) -> list[Named]:
+        first: dict[tuple[str, str, int], int] = {}
+        for place, attempt in enumerate(self.attempts(run_id)):
+            if attempt.role == "step":
+                first.setdefault((attempt.node, attempt.path, attempt.visit), place)
+
+        def order(row: Named) -> tuple[float, tuple[str, str, int]]:
+            key = (row["node"], row["path"], row["visit"])
+            return first.get(key, float("inf")), key
+
+        return sorted(self._rows(table, [run_id]), key=order)
+
+
+def _named(table: Table, row: bulk.Row) -> Named:
+    named = dict(zip(table.c.keys(), row, strict=True))
+    for column in table.c:
+        if (value := named[column.name]) is not None and isinstance(column.type, DateTime | JSON):
+            named[column.name] = to_datetime(value) if isinstance(column.type, DateTime) else payloads.decode(value)
+    return named
+
+
+def _views(view: type[V], rows: Iterable[Named]) -> list[V]:
+    return [view(*(row.get(field.name) for field in fields(view))) for row in rows]
+
+
+def _text(payload: bytes | None) -> str | None:
+    return None if payload is None else payload.decode()
