@@ -160,7 +160,8 @@ class Staging(ABC):
                 request = replace(request, key=self._key(digest))
             if state.work_id and request.step_id.role in ("step", "gate"):
                 request = replace(request, gate=self._gate(state))
-        decision = decide(state, commands.Command(request, at, self.actor, self._subscriptions, self._limits))
+        limits = state.graph.limits or self._limits
+        decision = decide(state, commands.Command(request, at, self.actor, self._subscriptions, limits))
         self._seal(RUN + run_id, self._runs[run_id], decision.events, decision.state)
         if state.graph.has_keys:
             self._follow_keys(decision, at)

@@ -13,7 +13,7 @@ def own_environment():
     """No test may find the developer's own database or limits."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("LEDGERWORK_")]:
-            if name != "LEDGERWORK_TEST_DATABASE_URL":
+            if not name.startswith("LEDGERWORK_TEST_"):
                 patch.delenv(name)
         yield
 

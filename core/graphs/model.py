@@ -13,6 +13,7 @@ import msgspec
 from ledgerwork.core.graphs.expressions import NOTHING, Expression, Ref, references
 from ledgerwork.core.graphs.nodes import Call, Loop, Map, Node, StepNode, Wait
 from ledgerwork.core.graphs.policy import Model
+from ledgerwork.core.limits import Limits
 
 OnDeadEnd = Literal["compensate", "block"]
 
@@ -32,6 +33,7 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
     on_dead_end: OnDeadEnd = "compensate"
     input_schema: dict[str, Any] | None = None
     budget: Allowance | None = None
+    limits: Limits | None = None  # its app's, if not the defaults: clients make moves in a run too
 
     @classmethod
     def decode(cls, encoded: bytes) -> "Graph":

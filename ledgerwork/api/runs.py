@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
 
     from ledgerwork.api.client import Client
     from ledgerwork.store.borrowed import BorrowedSession
+
+# A caller who gave a timeout must not then be held for as long as we would wait for a database.
+_LAST_LOOK_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -78,13 +82,25 @@ class Run:
         return None if timeout is None else to_ms(timeout, "timeout", allow_zero=True) / 1000
 
     def _last_look(self, waited: float | None) -> Any:
-        """The result if it is there after all, so that `timeout=0` works."""
-        info, future = self.info(), Future[Any]()
-        self._client._watcher.look({future: self.id})
-        if future.done():
-            return future.result()
+        """The result if it is there after all, so that `timeout=0` works. Otherwise, what the run waits for."""
+        ended, info = Future[Any](), Future[queries.RunInfo]()
+
+        def look() -> None:
+            self._client._watcher.look({ended: self.id})
+            try:
+                info.set_result(self.info())
+            except Exception as error:
+                info.set_exception(error)
+
+        threading.Thread(target=look, name="ledgerwork-last-look", daemon=True).start()
         after = "" if waited is None else f" after {waited:g} s"
-        raise ResultTimeout(f"Run {self.id!r} is {info.status}{after}. {info.reason or ''}".strip())
+        try:
+            found = info.result(_LAST_LOOK_SECONDS)
+        except TimeoutError:
+            raise ResultTimeout(f"Run {self.id!r} has no result{after}, and the database does not answer.") from None
+        if ended.done():
+            return ended.result()
+        raise ResultTimeout(f"Run {self.id!r} is {found.status}{after}. {found.reason or ''}".strip())
 
     def status(self) -> Status:
         """How far the run has got. It compares as text, and also has `.standing`, `.reason` and so on."""

@@ -167,6 +167,8 @@ class Workflow:
         graph = Graph(
             name=self.name, nodes=tuple(nodes), output=output(), on_dead_end=self._on_dead_end, budget=self._budget
         )
+        if self._limits != Limits():
+            graph = replace(graph, limits=self._limits)
         if self._input_step:
             # The model is the user's code, so it runs as a step, and what it makes of the input is on record.
             policy = self._input_step.policy
