@@ -1,11 +1,12 @@
 """Expressions: how a node names the values that it needs. They are data, and never reach `eval`."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError, suggest
+from ledgerwork.core.graphs.builtins import BUILTINS, Budget, kind_of, truth
 from ledgerwork.core.graphs.policy import Model
 
 Operator = Literal["==", "!=", "<", "<=", ">", ">=", "and", "or", "not"]
@@ -40,8 +41,56 @@ class Operation(Model, frozen=True, kw_only=True, tag="op"):
     items: "tuple[Expression, ...]"
 
 
-Expression = Const | Ref | ListOf | DictOf | Operation
+class Apply(Model, frozen=True, kw_only=True, tag="apply"):
+    """One of the `BUILTINS`. If `lenient`, it is null when its first item is."""
+
+    function: str
+    items: "tuple[Expression, ...]"
+    lenient: bool = False
+
+
+class Invoke(Model, frozen=True, kw_only=True, tag="invoke"):
+    """A function of the app. That is the user's code, so it may stand only in the inputs of a step."""
+
+    function: str
+    items: "tuple[Expression, ...]"
+
+
+class When(Model, frozen=True, kw_only=True, tag="when"):
+    """Conditions and their values in turn, then the value if none holds. Only what is needed is evaluated."""
+
+    items: "tuple[Expression, ...]"
+
+
+class Coalesce(Model, frozen=True, kw_only=True, tag="coalesce"):
+    """The first item that is not null."""
+
+    items: "tuple[Expression, ...]"
+
+
+class Let(Model, frozen=True, kw_only=True, tag="let"):
+    """The last item, in which each name stands for the item at its position. Later items see earlier names."""
+
+    names: tuple[str, ...]
+    items: "tuple[Expression, ...]"
+
+
+class Each(Model, frozen=True, kw_only=True, tag="each"):
+    """Goes through the first item, a list, and evaluates the second with `name` standing for the element."""
+
+    method: Literal["map", "filter"]
+    name: str
+    items: "tuple[Expression, Expression]"
+    lenient: bool = False
+
+
+class Var(Model, frozen=True, kw_only=True, tag="var"):
+    name: str
+
+
+Expression = Const | Ref | Var | ListOf | DictOf | Operation | Apply | Invoke | When | Coalesce | Let | Each
 Lookup = Callable[[Ref], Any]
+Functions = Mapping[str, Callable[..., Any]]
 NOTHING = Const(json="null")
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -54,36 +103,119 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def evaluate(expression: Expression, lookup: Lookup) -> Any:
-    """The expression's value. Raises `PayloadError`, naming the place, if the data does not fit."""
+def evaluate(expression: Expression, lookup: Lookup, functions: Functions | None = None) -> Any:
+    """The expression's value. Raises `PayloadError`, naming the place, if the data does not fit.
+
+    Only a worker has the app's `functions`. They take and give plain data.
+    """
     if isinstance(expression, Ref):
         return lookup(expression)
-    if isinstance(expression, Const):
-        return payloads.decode(expression.json)
-    if isinstance(expression, DictOf):
-        return {key: evaluate(item, lookup) for key, item in expression.items.items()}
-    values = (evaluate(item, lookup) for item in expression.items)
-    if isinstance(expression, ListOf):
-        return list(values)
-    if expression.op == "and":
-        return all(values)
-    if expression.op == "or":
-        return any(values)
-    if expression.op == "not":
-        return not next(values)
-    left, right = values
     try:
-        return _COMPARISONS[expression.op](left, right)
-    except TypeError:
-        raise PayloadError(f"{_kind(left)} and {_kind(right)} cannot be compared with {expression.op}.") from None
+        return _Evaluation(lookup, functions or {}).value(expression, {})
+    except RecursionError:
+        raise PayloadError("The expression's values are nested too deeply.") from None
+
+
+class _Evaluation:
+    def __init__(self, lookup: Lookup, functions: Functions) -> None:
+        self.lookup, self.functions, self.budget = lookup, functions, Budget()
+        self.leaves: dict[Const | Ref, Any] = {}
+
+    def value(self, expression: Expression, names: dict[str, Any]) -> Any:
+        self.budget.spend(1)
+        if isinstance(expression, Var):
+            return names[expression.name]
+        if isinstance(expression, Const | Ref):
+            # Under a name it may be reached once for each element of a list, so it is decoded only once.
+            if not names or expression not in self.leaves:
+                found = self.lookup(expression) if isinstance(expression, Ref) else payloads.decode(expression.json)
+                self.leaves[expression] = found
+            return self.leaves[expression]
+        if isinstance(expression, DictOf):
+            return {key: self.value(item, names) for key, item in expression.items.items()}
+        values = (self.value(item, names) for item in expression.items)
+        match expression:
+            case Operation():
+                return self._operate(expression.op, values)
+            case Apply():
+                first = next(values)
+                if first is None and expression.lenient:
+                    return None
+                return BUILTINS[expression.function](self.budget, first, *values)
+            case ListOf():
+                return list(values)
+            case Coalesce():
+                return next((value for value in values if value is not None), None)
+            case When(items=items):
+                holding = (at + 1 for at in range(0, len(items) - 1, 2) if truth(self.value(items[at], names)))
+                return self.value(items[next(holding, -1)], names)
+            case Let():
+                return self._let(expression, dict(names))
+            case Each():
+                return self._each(expression, next(values), dict(names))
+            case Invoke():
+                return self._invoke(expression.function, list(values))
+
+    def _operate(self, op: Operator, values: Iterator[Any]) -> Any:
+        if op == "and":
+            return all(values)
+        if op == "or":
+            return any(values)
+        if op == "not":
+            return not next(values)
+        left, right = values
+        if type(left) is type(right) and isinstance(left, str | list):
+            self.budget.weigh(min(left, right, key=len))
+        try:
+            return _COMPARISONS[op](left, right)
+        except TypeError:
+            raise PayloadError(f"{kind_of(left)} and {kind_of(right)} cannot be compared with {op}.") from None
+
+    def _let(self, let: Let, names: dict[str, Any]) -> Any:
+        self.budget.spend(len(names))
+        for name, item in zip(let.names, let.items, strict=False):
+            names[name] = self.value(item, names)
+            if not isinstance(item, Const | Ref | Var):
+                self.budget.weigh(names[name])  # or each name could double the last one's size for nothing
+        return self.value(let.items[-1], names)
+
+    def _each(self, each: Each, over: Any, names: dict[str, Any]) -> list[Any] | None:
+        if over is None and each.lenient:
+            return None
+        if not isinstance(over, list):
+            raise PayloadError(f"Only a list can be gone through, not {kind_of(over)}.")
+        self.budget.spend(len(names))
+        found = []
+        for element in over:
+            names[each.name] = element
+            result = self.value(each.items[1], names)
+            if each.method == "map" or truth(result):
+                found.append(result if each.method == "map" else element)
+        return found
+
+    def _invoke(self, name: str, arguments: list[Any]) -> Any:
+        if name not in self.functions:
+            raise PayloadError(f"This worker's app has no function {name!r}.{suggest(name, self.functions)}")
+        self.budget.weigh(arguments)
+        try:
+            return self.functions[name](*arguments)
+        except PayloadError:
+            raise
+        except Exception as error:
+            raise PayloadError(f"The function {name} raised {type(error).__name__}: {error}") from error
+
+
+def walk(expression: Expression | None) -> Iterator[Expression]:
+    """The expression and all of its parts, from left to right."""
+    pending = [] if expression is None else [expression]
+    while pending:
+        yield (part := pending.pop())
+        if not isinstance(part, Const | Ref | Var):
+            pending += reversed(part.items.values() if isinstance(part, DictOf) else part.items)
 
 
 def references(expression: Expression | None) -> Iterator[Ref]:
-    if isinstance(expression, Ref):
-        yield expression
-    elif expression is not None and not isinstance(expression, Const):
-        for item in expression.items.values() if isinstance(expression, DictOf) else expression.items:
-            yield from references(item)
+    return (part for part in walk(expression) if isinstance(part, Ref))
 
 
 def spell(ref: Ref) -> str:
@@ -106,11 +238,5 @@ def descend(value: Any, ref: Ref, start: int = 0) -> Any:
             place = spell(Ref(node=ref.node, part=ref.part, keys=ref.keys[:depth]))
             if isinstance(value, dict):
                 raise PayloadError(f"{place} has no field {key!r}.{suggest(str(key), value)}") from None
-            raise PayloadError(f"{place} is {_kind(value)}, so it has no {key!r}.") from None
+            raise PayloadError(f"{place} is {kind_of(value)}, so it has no {key!r}.") from None
     return value
-
-
-def _kind(value: object) -> str:
-    if isinstance(value, list):
-        return f"a list of {len(value):,}"
-    return "null" if value is None else f"a value of type {type(value).__name__}"

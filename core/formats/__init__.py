@@ -1,0 +1,1 @@
+"""Ways of writing a workflow in a file. Each compiles to a `Graph`."""

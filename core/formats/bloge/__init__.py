@@ -1,0 +1,1 @@
+"""`.bloge` files: `parser` reads one into `Syntax`, and `compiler` turns that into a `Graph`."""

@@ -1,0 +1,213 @@
+"""The functions that expressions are made of. Each takes plain data, and pays for its work from a `Budget`."""
+
+import math
+import operator
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import PayloadError, suggest
+from ledgerwork.core.names import shorten
+
+# Expressions are evaluated while a run is locked. This is enough to filter the largest map's output.
+MOST_WORK = 2_000_000
+# Making text costs a unit for this many characters, so the same limit bounds memory.
+_CHARACTERS_MADE = 8
+_CHARACTERS_READ = 512
+# Past this, multiplying and dividing no longer take constant time.
+MOST_DIGITS = 500
+_LARGEST = 10**MOST_DIGITS
+_JSON_TYPES = {type(None): "null", bool: "boolean", str: "string", list: "array", dict: "object"}
+
+
+class Verdict(PayloadError):
+    """An expression chose to fail. `reason` is a short code, such as "no_match"."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Budget:
+    """The work that one evaluation may still do: a unit for each operation, and for each element it touches."""
+
+    def __init__(self) -> None:
+        self.left = MOST_WORK
+
+    def spend(self, units: int) -> None:
+        self.left -= units
+        if self.left < 0:
+            raise PayloadError(f"The expression takes more than {MOST_WORK:,} operations. Move the work into a step.")
+
+    def weigh(self, value: Any, characters: int = _CHARACTERS_READ) -> None:
+        """Pay for going through all of a value."""
+        pending = [value]
+        while pending:
+            value = pending.pop()
+            if isinstance(value, dict | list):
+                self.spend(len(value))
+                pending += [*value, *value.values()] if isinstance(value, dict) else value
+            elif isinstance(value, str):
+                self.spend(len(value) // characters)
+            elif isinstance(value, int):
+                self.spend(value.bit_length() // 8)
+
+
+def kind_of(value: object) -> str:
+    if isinstance(value, list):
+        return f"a list of {len(value):,}"
+    return "null" if value is None else f"a value of type {type(value).__name__}"
+
+
+def truth(value: Any) -> bool:
+    if value is None or isinstance(value, bool):
+        return bool(value)
+    raise PayloadError(f"A condition must be true, false or null, not {kind_of(value)}.")
+
+
+def get(budget: Budget, value: Any, key: Any, place: str, lenient: bool = False) -> Any:
+    """A field or an element of the value that is called `place`. If `lenient`, what is missing is null."""
+    if not (isinstance(key, str) or (type(key) is int and abs(key) < _LARGEST)):
+        raise PayloadError(f"An index into {place} must be text or a whole number, not {kind_of(key)}.")
+    budget.weigh(key)
+    if isinstance(value, dict):
+        if str(key) in value or lenient:
+            return value.get(str(key))
+        shown = shorten(str(key), 100)
+        raise PayloadError(f"{place} has no field {shown!r}.{suggest(shown, value)}")
+    if isinstance(value, list) and isinstance(key, int):
+        if -len(value) <= key < len(value):
+            return value[key]
+        if lenient:
+            return None
+    raise PayloadError(f"{place} is {kind_of(value)}, so it has no {shorten(repr(key), 100)}.")
+
+
+def _size(budget: Budget, value: Any) -> Any:
+    if not isinstance(value, str | list | dict):
+        raise PayloadError(f"Only text, a list or an object has a size, not {kind_of(value)}.")
+    return value.get("size", len(value)) if isinstance(value, dict) else len(value)
+
+
+def _equal(budget: Budget, one: Any, other: Any) -> bool:
+    """1 equals 1.0, but not true."""
+    budget.spend(1)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(partial(_equal, budget), one, other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        return len(one) == len(other) and all(key in other and _equal(budget, one[key], other[key]) for key in one)
+    if isinstance(one, str | int):
+        budget.weigh(one)
+    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+
+
+def _within(budget: Budget, value: Any, among: Any) -> bool:
+    if isinstance(among, list):
+        return any(_equal(budget, value, item) for item in among)
+    if isinstance(among, dict | str) and isinstance(value, str):
+        budget.weigh(among if isinstance(among, str) else value)
+        return value in among
+    raise PayloadError(f"`in` cannot look for {kind_of(value)} in {kind_of(among)}.")
+
+
+def _text(budget: Budget, *values: Any) -> str:
+    budget.weigh(list(values), _CHARACTERS_MADE)
+    return "".join(v if isinstance(v, str) else "" if v is None else payloads.dump(v).decode() for v in values)
+
+
+def _number(symbol: str, value: Any) -> Any:
+    if type(value) not in (int, float):
+        raise PayloadError(f"{symbol} needs numbers, not {kind_of(value)}.")
+    if not abs(value) < _LARGEST:
+        raise PayloadError(f"{symbol} meets a number that is too large.")
+    return value
+
+
+def _arithmetic(symbol: str, compute: Callable[[Any, Any], Any], budget: Budget, left: Any, right: Any) -> Any:
+    if symbol == "+" and (isinstance(left, str) or isinstance(right, str)):
+        return _text(budget, left, right)
+    try:
+        return _number(symbol, compute(_number(symbol, left), _number(symbol, right)))
+    except ZeroDivisionError:
+        raise PayloadError(f"{symbol} cannot divide by zero.") from None
+    except OverflowError:
+        return _number(symbol, math.inf)
+
+
+def _divide(left: Any, right: Any) -> Any:
+    return left // right if type(left) is type(right) is int and left % right == 0 else left / right
+
+
+def _remainder(left: Any, right: Any) -> Any:
+    """It has the sign of `left`."""
+    return abs(left) % abs(right) * (-1 if left < 0 else 1)
+
+
+def _extreme(choose: Callable[[list[Any]], Any], budget: Budget, *values: Any) -> Any:
+    numbers = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    if not numbers:
+        raise PayloadError(f"{choose.__name__} needs at least one number.")
+    budget.spend(len(numbers))
+    return choose([_number(choose.__name__, number) for number in numbers])
+
+
+def seconds(ms: int) -> int | float:
+    """A duration as expressions hold it: steps, timers and arithmetic all understand a number of seconds."""
+    return ms / 1000 if ms % 1000 else ms // 1000
+
+
+def _duration(budget: Budget, text: Any) -> int | float:
+    budget.weigh(text)
+    try:
+        return seconds(msgspec.convert(text, timedelta) // timedelta(milliseconds=1))
+    except msgspec.ValidationError:
+        shown = repr(shorten(text, 100)) if isinstance(text, str) else kind_of(text)
+        raise PayloadError(f'duration needs ISO 8601 text such as "PT5S" or "P1DT2H", not {shown}.') from None
+
+
+def _split(budget: Budget, text: Any, separator: Any) -> list[str]:
+    if not (isinstance(text, str) and isinstance(separator, str)):
+        raise PayloadError(f"split needs text and a separator, not {kind_of(text)} and {kind_of(separator)}.")
+    budget.spend(len(text) // _CHARACTERS_MADE + text.count(separator))
+    return text.split(separator) if separator else list(text)
+
+
+def _conform(budget: Budget, value: Any, shape: Any, place: str) -> Any:
+    """The value, if it fits `shape`: a JSON Schema of `type`, `properties` and `required`."""
+    budget.spend(1)
+    kinds = {_JSON_TYPES.get(type(value)) or ("number" if value % 1 else "integer")}
+    kinds |= {"number"} if "integer" in kinds else set()
+    if "type" in shape and kinds.isdisjoint(shape["type"]):
+        raise PayloadError(f"{place} is declared as {' or '.join(shape['type'])}, but is {kind_of(value)}.")
+    for name, inner in shape.get("properties", {}).items() if value is not None else ():
+        _conform(budget, get(budget, value, name, place, name not in shape["required"]), inner, f"{place}.{name}")
+    return value
+
+
+def _fail(budget: Budget, reason: str, *message: Any) -> None:
+    raise Verdict(shorten(_text(budget, *message), 1000), reason)
+
+
+BUILTINS: dict[str, Callable[..., Any]] = {
+    "+": partial(_arithmetic, "+", operator.add),
+    "-": partial(_arithmetic, "-", operator.sub),
+    "*": partial(_arithmetic, "*", operator.mul),
+    "/": partial(_arithmetic, "/", _divide),
+    "%": partial(_arithmetic, "%", _remainder),
+    "equal": _equal,
+    "in": _within,
+    "truth": lambda _, value: truth(value),
+    "get": get,
+    "size": _size,
+    "text": _text,
+    "max": partial(_extreme, max),
+    "min": partial(_extreme, min),
+    "duration": _duration,
+    "split": _split,
+    "conform": _conform,
+    "fail": _fail,
+}
