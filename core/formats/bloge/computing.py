@@ -62,7 +62,8 @@ def table(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
     tests = [_test(rule.parts[0], variables, inner) for rule in rules]
     results = [_typed(rule.parts[1], inner, shape, f"The result of {name}") for rule in rules]
     default = _typed(otherwise, inner, shape, f"The result of {name}") if otherwise else None
-    no_match = apply("fail", const("no_match"), const(f"No rule of {name} matches "), DictOf(items=dict(variables)))
+    inputs = DictOf(items=dict(variables))
+    no_match = apply("fail", const("no_match"), const(f"No rule of {name} matches "), inputs)
     found: Expression
     if policy == "first":
         found = _first(tests, results, default or no_match)

@@ -1,0 +1,166 @@
+"""A graph as Mermaid or DOT. Nodes get ids of our own, and the user's text appears only escaped, in labels."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs.expressions import Const, Expression, Ref, spell
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.names import shorten
+
+# For each node, how many of its steps have each status. One in a map or loop has many steps.
+States = dict[str, Counter[str]]
+
+# A node whose steps differ takes the colour of the status that comes first here.
+_COLOURS = {
+    "blocked": "#ffcc99",
+    "failed": "#f5b7b7",
+    "running": "#b8d8ff",
+    "waiting": "#fff0b3",
+    "queued": "#e1ecf7",
+    "cancelled": "#d5d5d5",
+    "succeeded": "#c4e8c4",
+    "skipped": "#f0f0f0",
+    "not_reached": "#ffffff",
+}
+_LONGEST_VALUE = 60
+_MERMAID_SHAPES = {"box": '["{}"]', "diamond": '{{"{}"}}', "ellipse": '(["{}"])', "box3d": '[["{}"]]'}
+# Mermaid reads directives, markup and keywords even between quotes, so it gets little but words as they are.
+_MERMAID_UNSAFE = re.compile(r"[^\w ,.()'/-]|\b_|_\b|(?<=direction) ")
+
+
+class _Box(NamedTuple):
+    id: str
+    lines: list[str]
+    shape: str
+    status: str | None
+    body: "list[_Box] | None"
+
+
+class _Edge(NamedTuple):
+    start: str
+    end: str
+    label: str = ""
+    enters_body: bool = False
+
+
+def tally(steps: Iterable[tuple[str, str]]) -> States:
+    """From the node and the status of each step."""
+    states: States = {}
+    for node, status in steps:
+        states.setdefault(node, Counter())[status] += 1
+    return states
+
+
+def mermaid(graph: Graph, states: States | None = None) -> str:
+    def escape(text: str) -> str:
+        return _MERMAID_UNSAFE.sub(lambda found: f"#{ord(found.group())};", _printable(text))
+
+    def draw(boxes: list[_Box], indent: str) -> Iterator[str]:
+        for box in boxes:
+            shape = box.id + _MERMAID_SHAPES[box.shape].format("<br>".join(map(escape, box.lines)))
+            shape += f":::{box.status}" if box.status else ""
+            if box.body is None:
+                yield indent + shape
+            else:
+                yield from (f'{indent}subgraph {box.id}_body ["{escape(box.lines[0])}"]', f"{indent}  {shape}")
+                yield from (*draw(box.body, indent + "  "), f"{indent}end")
+
+    boxes, edges = _lay_out(graph, states)
+    lines = ["flowchart TD", *draw(boxes, "  ")]
+    for edge in edges:
+        label = f'|"{escape(edge.label)}"|' if edge.label else ""
+        lines.append(f"  {edge.start} {'-.->' if edge.enters_body else '-->'}{label} {edge.end}")
+    present = {status for counts in (states or {}).values() for status in counts}
+    lines += [f"  classDef {status} fill:{fill},color:#000" for status, fill in _COLOURS.items() if status in present]
+    return "\n".join(lines)
+
+
+def dot(graph: Graph, states: States | None = None) -> str:
+    def quote(*lines: str) -> str:
+        escaped = (re.sub(r'["\\]', r"\\\g<0>", _printable(line)).replace("&", "&amp;") for line in lines)
+        return '"' + "\\n".join(escaped) + '"'
+
+    def draw(boxes: list[_Box], indent: str) -> Iterator[str]:
+        for box in boxes:
+            fill = f', style=filled, fillcolor="{_COLOURS[box.status]}"' if box.status else ""
+            shape = f"{box.id} [label={quote(*box.lines)}, shape={box.shape}{fill}];"
+            if box.body is None:
+                yield indent + shape
+            else:
+                yield from (f"{indent}subgraph cluster_{box.id} {{", f"{indent}  label={quote(box.lines[0])};")
+                yield from (f"{indent}  {shape}", *draw(box.body, indent + "  "), f"{indent}}}")
+
+    boxes, edges = _lay_out(graph, states)
+    lines = [f"digraph {quote(graph.name)} {{", *draw(boxes, "  ")]
+    for edge in edges:
+        style = " [style=dashed]" if edge.enters_body else f" [label={quote(edge.label)}]" if edge.label else ""
+        lines.append(f"  {edge.start} -> {edge.end}{style};")
+    return "\n".join([*lines, "}"])
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _lay_out(graph: Graph, states: States | None) -> tuple[list[_Box], list[_Edge]]:
+    ids = {name: f"n{number}" for number, name in enumerate(graph.by_name)}
+
+    def box(name: str) -> _Box:
+        shape, what = _describe(graph.by_name[name])
+        counts = (states or {}).get(name, Counter())
+        state = ", ".join(f"{n:,} {status}" if graph.owners[name] else status for status, n in sorted(counts.items()))
+        body = [box(member) for member in graph.members[name]] if name in graph.members else None
+        status = next((status for status in _COLOURS if status in counts), None)
+        return _Box(ids[name], [line for line in (name, what, state) if line], shape, status, body)
+
+    edges = []
+    for name, node in graph.by_name.items():
+        labels = {guard.choice: _arms(graph.by_name[guard.choice], guard) for guard in node.guards}
+        edges += [_Edge(ids[parent], ids[name], labels.get(parent, "")) for parent in graph.parents[name]]
+        edges += [_Edge(ids[name], ids[entry], enters_body=True) for entry in graph.entries.get(name, ())]
+    return [box(name) for name in graph.members[None]], edges
+
+
+def _arms(choice: nodes.Node, guard: nodes.Guard) -> str:
+    cases = choice.cases if isinstance(choice, nodes.Choice) else ()
+    return ", ".join(
+        (_glimpse(cases[arm]) or f"case {arm + 1}") if arm < len(cases) else "otherwise" for arm in guard.arms
+    )
+
+
+def _glimpse(expression: Expression) -> str:
+    text = (
+        expression.json if isinstance(expression, Const) else spell(expression) if isinstance(expression, Ref) else ""
+    )
+    return shorten(text, _LONGEST_VALUE)
+
+
+def _describe(node: nodes.Node) -> tuple[str, str]:
+    """Its shape, and what it does, where its name does not say."""
+    match node:
+        case nodes.StepNode(policy=policy):
+            facts = (
+                policy.step != node.name and policy.step,
+                policy.effect,
+                policy.compensate and "compensated on failure",
+            )
+            return "box", ", ".join(fact for fact in facts if fact)
+        case nodes.Choice():
+            return "diamond", ""
+        case nodes.Wait():
+            timer = [f"{node.timer.kind} {_glimpse(node.timer.value)}".strip()] if node.timer else []
+            return "ellipse", " or ".join([*(f"signal {expected.signal}" for expected in node.signals), *timer])
+        case nodes.Approval():
+            return "ellipse", f"approval by {node.role}"
+        case nodes.Call():
+            return "box3d", f"calls {node.workflow}"
+        case nodes.Map():
+            return "box3d", "for each item"
+        case nodes.Loop():
+            return "box3d", f"at most {node.max_loops:,} rounds"
+        case nodes.Stop():
+            return "box", f"fails {_glimpse(node.reason)}".strip()
+    return "box", ""
