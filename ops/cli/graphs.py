@@ -89,10 +89,10 @@ def _is_app(target: str) -> bool:
 
 
 def _file(target: str) -> Graph:
-    from ledgerwork.api.files import compile_path
+    from ledgerwork.api.files import File
     from ledgerwork.store.limits import find_limits
 
-    return compile_path(target, find_limits(None)).graph
+    return File(target, find_limits(None)).compile().graph
 
 
 def _app(target: str) -> App:
