@@ -12,7 +12,8 @@ from ledgerwork.api.steps import RECEIPT, Step
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events.runs import Outcome
-from ledgerwork.core.graphs.expressions import Expression, Ref, evaluate
+from ledgerwork.core.graphs.builtins import Verdict
+from ledgerwork.core.graphs.expressions import Expression, Functions, Ref, evaluate
 from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits
@@ -29,10 +30,10 @@ Handlers = Mapping[str, Step[..., Any]]
 
 
 class Call:
-    __slots__ = ("_handlers", "_limits", "_link", "_step", "function", "job")
+    __slots__ = ("_functions", "_handlers", "_limits", "_link", "_step", "function", "job")
 
-    def __init__(self, job: Job, handlers: Handlers, limits: Limits) -> None:
-        self.job, self._handlers, self._limits = job, handlers, limits
+    def __init__(self, job: Job, handlers: Handlers, limits: Limits, functions: Functions | None = None) -> None:
+        self.job, self._handlers, self._limits, self._functions = job, handlers, limits, functions
         step = self._step = handlers[handler(job.step.policy, job.step.id.role)]
         self._link: Link | None = None
         kind = job.attempt.kind
@@ -58,7 +59,8 @@ class Call:
             arguments = function.bind(self._context(function), self._values(function))
         except BaseException as error:  # a validator of the user's may raise anything
             ours = isinstance(error, PayloadError)
-            return self._report("invalid", errors.record(error, "invalid_input", with_traceback=not ours))
+            reason = error.reason if isinstance(error, Verdict) else "invalid_input"
+            return self._report("invalid", errors.record(error, reason, with_traceback=not ours))
         if not job.may_start:
             return self._report("not_started")
         try:
@@ -135,7 +137,7 @@ class Call:
             undo_inputs = self._undo_inputs()
             for name, expression in (node.inputs if undo_inputs is None else undo_inputs).items():
                 if name in function.codecs or function.takes_any:
-                    value = evaluate(expression, lookup)
+                    value = evaluate(expression, lookup, self._functions)
                     annotated = name in function.codecs and not function.codecs[name].is_any
                     values[name] = value if annotated else self._as_returned(expression, value)
         if function is self._step.compensator and RECEIPT in function.codecs:

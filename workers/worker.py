@@ -215,7 +215,7 @@ class Worker:
         slots.committed(plan.finished, batch.deferred)
         for job in batch.started:
             slots.start(job)
-            self._executor.submit(Call(job, self._handlers, self._app.limits))
+            self._executor.submit(Call(job, self._handlers, self._app.limits, self._app.functions))
         if batch.asked or self._replies:
             self._replies.update(batch.asked, batch.states())
         self._making_room = batch.making_room

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
+from ledgerwork.api.expression_functions import ExpressionFunction
 from ledgerwork.api.flow import Flow
 from ledgerwork.api.steps import Retry, Step, StepOptions
 from ledgerwork.api.workflows import Workflow, WorkflowOptions
@@ -16,6 +18,7 @@ from ledgerwork.store.limits import find_limits
 
 P = ParamSpec("P")
 R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 
 TOPIC = "topic"
 _SUBSCRIBER_RETRY = Retry(max_attempts=5, backoff="250ms")
@@ -28,6 +31,7 @@ class App:
         self.name = name
         self.limits = find_limits(limits)
         self.workflows: dict[str, Workflow] = {}
+        self.functions: dict[str, ExpressionFunction] = {}
         self._handlers: dict[str, Step[..., Any]] = {}
         self._subscribers: dict[str, tuple[Step[..., Any], tuple[str, ...]]] = {}
 
@@ -50,7 +54,29 @@ class App:
         """Declare a workflow. The function builds its graph, and returns what the run's result is made of."""
         if fn is None:
             return partial(self.workflow, **options)
-        workflow = Workflow(fn, self.limits, self.workflows, **options)
+        return self._add_workflow(Workflow(fn, self.limits, self.workflows, **options))
+
+    def load(self, path: str | Path) -> Workflow:
+        """Declare the workflow of a `.bloge` file. The steps, functions and subgraphs that it uses come first."""
+        from ledgerwork.api.files import File, FileWorkflow  # only apps with such a file pay for its parser
+
+        steps = [step for name, step in self._handlers.items() if name == handler(step.policy, "step")]
+        return self._add_workflow(FileWorkflow(File(path, self.limits), steps, self.workflows, self.functions))
+
+    @overload
+    def function(self, fn: F, /, *, name: str | None = None) -> F: ...
+    @overload
+    def function(self, /, *, name: str | None = None) -> Callable[[F], F]: ...
+    def function(self, fn: Any = None, /, *, name: str | None = None) -> Any:
+        """Declare a function for the expressions of `.bloge` files. It runs on a worker, perhaps more than once."""
+        if fn is None:
+            return partial(self.function, name=name)
+        function = ExpressionFunction(fn, name, self.limits)
+        if self.functions.setdefault(function.name, function) is not function:
+            raise InvalidValue(f"This app has a function {function.name!r} already. Give one of them another name=.")
+        return fn
+
+    def _add_workflow(self, workflow: Workflow) -> Workflow:
         if workflow.name in self.workflows:
             raise InvalidValue(f"This app has a workflow {workflow.name!r} already. Give one of them another name=.")
         workflow.check()

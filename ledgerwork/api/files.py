@@ -78,7 +78,7 @@ class _Ready(Workflow):
 
 
 class FileWorkflow(_Ready):
-    """Compiled at once for its mistakes, and again on first use, for the reconcilers and compensators declared since."""
+    """Compiled at once, for its mistakes, and again on first use, for the reconcilers declared since."""
 
     def __init__(
         self,
@@ -119,10 +119,7 @@ class FileWorkflow(_Ready):
     def graph(self) -> Graph:
         return self._final.graph
 
-    @property
-    def called(self) -> list[Workflow]:
-        return list(self._subgraphs.values())
-
     @cached_property
-    def parts(self) -> list[Workflow]:
-        return [_Ready(graph) for graph in self._final.called]
+    def called(self) -> list[Workflow]:
+        subgraphs = {workflow.graph.digest: workflow for workflow in self._subgraphs.values()}
+        return [*subgraphs.values(), *(_Ready(graph) for graph in self._final.called if graph.digest not in subgraphs)]

@@ -139,7 +139,7 @@ class Workflow:
         if found._building:
             raise InvalidWorkflow(f"{found.name!r} would call itself, and a graph is finite. Use flow.loop.")
         try:
-            found.called  # noqa: B018  (builds it now, so that a circle of calls is found here)
+            found.steps  # noqa: B018  (builds it now, so that a circle of calls is found here)
         except InvalidWorkflow as error:
             raise error.__cause__ if isinstance(error.__cause__, NameError) else error from None
         return found

@@ -57,7 +57,9 @@ def test_the_example_is_valid(offline):
 def test_graph_draws_a_file_or_an_apps_workflow(offline, tmp_path):
     (tmp_path / "good.py").write_text(APP.format("name"))
     assert offline("graph", "good:app", "hello").stdout == 'flowchart TD\n  n0["greet"]\n'
-    assert offline("graph", EXAMPLES / "order_saga.bloge", "--format", "dot").stdout.startswith('digraph "order_saga" {')
+    assert offline("graph", EXAMPLES / "order_saga.bloge", "--format", "dot").stdout.startswith(
+        'digraph "order_saga" {'
+    )
 
 
 def test_the_order_saga_undoes_a_failed_order_and_its_run_is_drawn(site, client, tmp_path, monkeypatch):

@@ -273,7 +273,9 @@ def test_the_sample_of_everything_runs(site, app, tmp_path):
     (tmp_path / "all.bloge").write_text(EVERYTHING, encoding="utf-8")
     workflow = app.load(tmp_path / "all.bloge")
     site.worker(app)
-    run = site.client.start(workflow, {"guest": "Bo", "nights": 2, "rooms": [{"name": "a-1", "beds": 1, "closed": False}]})
+    run = site.client.start(
+        workflow, {"guest": "Bo", "nights": 2, "rooms": [{"name": "a-1", "beds": 1, "closed": False}]}
+    )
     run.signal("wake", None)
     run.signal("payment", {"guest": "Bo"})
     assert run.result(PATIENCE) == {"plain": None, "rooms": [{"clean": ["1", True]}], "paid": {"guest": "Bo"}}

@@ -92,11 +92,7 @@ def _call(name: str, child: Graph, inputs: dict[str, Expression], given: dict[st
         budget, time_ms = child.budget or Allowance(), milliseconds(given["timeout"], scope, "timeout")
         child = replace(child, budget=replace(budget, time_ms=min(time_ms, budget.time_ms or time_ms)))
     scope.unit.called[child.digest] = child
-    undoes = any(
-        (isinstance(each, StepNode) and each.policy.compensate) or (isinstance(each, Call) and each.undoes)
-        for each in child.by_name.values()
-    )
-    call = Call(name=name, workflow=child.name, graph=child.digest, input=DictOf(items=inputs), undoes=undoes)
+    call = Call(name=name, workflow=child.name, graph=child.digest, input=DictOf(items=inputs), undoes=child.undoes)
     if "retry" not in given:
         return call
     # Only steps have attempts, so each try at a subgraph is a round of a loop.
