@@ -35,7 +35,10 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
 
     @classmethod
     def decode(cls, encoded: bytes) -> "Graph":
-        return msgspec.json.decode(encoded, type=cls)
+        graph = msgspec.json.decode(encoded, type=cls)
+        # Encoding it again could give another digest: a default is left out only if it is the very same object.
+        vars(graph)["encoded"] = encoded
+        return graph
 
     @cached_property
     def encoded(self) -> bytes:
