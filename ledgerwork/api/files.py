@@ -20,7 +20,12 @@ from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.graphs.validator import InvalidWorkflow
 from ledgerwork.core.limits import Limits
 
-_PASSING: Step[..., Any] = Step(lambda value: value, name=PASSING_STEP)
+
+def _pass(value: Any) -> Any:
+    return value
+
+
+_PASSING: Step[..., Any] = Step(_pass, name=PASSING_STEP)
 
 
 class File:

@@ -1,7 +1,7 @@
 """The entries of a block. Whatever is unknown there, or said twice, is refused."""
 
 from collections.abc import Collection, Iterable
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from ledgerwork.core.errors import suggest
 from ledgerwork.core.formats.bloge.source import Syntax, Wrong
@@ -52,7 +52,7 @@ def choice(given: dict[str, Syntax], option: str, *supported: Word) -> Word:
         return supported[0]
     if (word := literal(given[option])) not in supported:
         raise Wrong(given[option], "unsupported", f"`{option} = {word}` is not supported.{suggest(word, supported)}")
-    return cast("Word", word)
+    return next(each for each in supported if each == word)
 
 
 def arms(entries: Iterable[Syntax]) -> tuple[list[Syntax], Syntax | None]:

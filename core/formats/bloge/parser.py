@@ -51,7 +51,7 @@ def _without_comments(text: str) -> Iterator[str]:
 
 
 def _parse(text: str, start: str, offset: int, depth: int) -> Syntax:
-    parser = _lark().parse_interactive(text, start)
+    parser: Any = _lark().parse_interactive(text, start)
     recent: deque[Token] = deque(maxlen=5)
     try:
         for token in parser.iter_parse():
