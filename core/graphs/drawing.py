@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ledgerwork.core.graphs import nodes
@@ -46,11 +46,14 @@ class _Edge(NamedTuple):
     enters_body: bool = False
 
 
-def tally(steps: Iterable[tuple[str, str]]) -> States:
-    """From the node and the status of each step."""
+def tally(graph: Graph, statuses: Mapping[tuple[str, str], str]) -> States:
+    """From the status of each step, by the node and the path that people see."""
+    # A node's steps have a number in their path for each map or loop around it. Inner steps have more.
+    names = {(nodes.shown(name), len(owners)): name for name, owners in graph.owners.items()}
     states: States = {}
-    for node, status in steps:
-        states.setdefault(node, Counter())[status] += 1
+    for (node, path), status in statuses.items():
+        if name := names.get((node, len(path.split("/")) if path else 0)):
+            states.setdefault(name, Counter())[status] += 1
     return states
 
 
@@ -114,7 +117,7 @@ def _lay_out(graph: Graph, states: States | None) -> tuple[list[_Box], list[_Edg
         state = ", ".join(f"{n:,} {status}" if graph.owners[name] else status for status, n in sorted(counts.items()))
         body = [box(member) for member in graph.members[name]] if name in graph.members else None
         status = next((status for status in _COLOURS if status in counts), None)
-        return _Box(ids[name], [line for line in (name, what, state) if line], shape, status, body)
+        return _Box(ids[name], [line for line in (nodes.shown(name), what, state) if line], shape, status, body)
 
     edges = []
     for name, node in graph.by_name.items():

@@ -133,13 +133,8 @@ def _recorded(tx: Transaction, target: str) -> tuple[Graph, States | None]:
 
     if run := queries.run(tx.session, check_name(target, "A run's id or a workflow's name")):
         drawn = tx.loader.graph(run.version)
-        # A node's own steps have one number in their path for each map or loop around it; inner steps have more.
-        latest = {
-            (step.node, step.path): step.status
-            for step in sorted(queries.steps(tx.session, target), key=lambda step: step.visit)
-            if step.node in drawn.owners and len(step.path and step.path.split("/")) == len(drawn.owners[step.node])
-        }
-        return drawn, tally((node, status) for (node, _), status in latest.items())
+        steps = sorted(queries.steps(tx.session, target), key=lambda step: step.visit)
+        return drawn, tally(drawn, {(step.node, step.path): step.status for step in steps})
     try:
         return current_graph(tx, target), None
     except NotFound as error:

@@ -79,3 +79,15 @@ def test_the_order_saga_undoes_a_failed_order_and_its_run_is_drawn(site, client,
     drawn = site.cli("graph", "order:A2").stdout
     assert '["ship<br>book_courier<br>failed"]:::failed' in drawn and '["confirmation<br>not_reached"]' in drawn
     assert '["ship<br>book_courier"]\n' in site.cli("graph", "order_saga").stdout
+
+
+def test_a_python_maps_items_are_counted_without_their_inner_steps(site, app, client):
+    @app.step
+    def square(ctx, item):
+        return ctx.step("inner", lambda: item * item)
+
+    app.workflow(name="squares")(lambda flow: flow.map(square, over=[1, 2, 3]))
+    site.worker(app)
+    assert client.start("squares", {}, id="r").result(PATIENCE) == [1, 4, 9]
+    drawn = site.cli("graph", "r").stdout
+    assert '[["square<br>for each item<br>succeeded"]]' in drawn and '["square<br>3 succeeded"]' in drawn

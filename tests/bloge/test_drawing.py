@@ -10,7 +10,8 @@ GRAPH = """graph g {
     foreach each : x in ctx.xs { node send : send {} }
     wait pause = 5m after end
 }"""
-STATES = drawing.tally([("end", "succeeded"), ("send", "succeeded"), ("send", "failed"), ("send", "succeeded")])
+STEPS = {("end", ""): "succeeded", ("send", "0"): "succeeded", ("send", "1"): "failed", ("send", "2"): "succeeded"}
+STATES = drawing.tally(compiled(GRAPH), STEPS)
 
 
 def test_mermaid_shows_bodies_arms_and_states():

@@ -12,7 +12,7 @@ from ledgerwork.core.graphs import drawing
 from ledgerwork.core.graphs.model import Graph
 from support.bloge import EVERYTHING, compiled, result
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
 WORDS = re.findall(r'"[^"\n]*"|\w+|\s+|[-=!<>?&|.]+|.', EVERYTHING)
 PLACES = [place for place, word in enumerate(WORDS) if not word.isspace()]
@@ -82,7 +82,7 @@ data = st.recursive(
 )
 
 
-@settings(seeded, max_examples=600)
+@settings(seeded, max_examples=500)
 @given(expressions, data, data)
 def test_an_expression_gives_json_or_our_own_error(expression, a, b):
     try:

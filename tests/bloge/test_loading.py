@@ -58,3 +58,10 @@ def test_a_name_is_declared_once(app, load, charge, tmp_path):
             app.function(name=name)(lambda: None)
     with pytest.raises(NotFound, match=r"Did you mean '.*/g\.bloge'"):
         app.load(tmp_path / "gg.bloge")
+
+
+def test_a_file_and_a_python_workflow_cannot_call_each_other(app, load):
+    app.workflow(name="python")(lambda flow: flow.call("g"))
+    workflow = load('node s : subgraph("python") {}')
+    with pytest.raises(InvalidWorkflow, match="would call itself"):
+        workflow.graph  # noqa: B018

@@ -279,3 +279,24 @@ def test_the_sample_of_everything_runs(site, app, tmp_path):
     run.signal("wake", None)
     run.signal("payment", {"guest": "Bo"})
     assert run.result(PATIENCE) == {"plain": None, "rooms": [{"clean": ["1", True]}], "paid": {"guest": "Bo"}}
+
+
+def test_python_calls_a_file_whose_imports_come_with_it(site, app, load, tmp_path):
+    (tmp_path / "part.bloge").write_text("graph part { transform t { v = double(ctx.v) } }")
+    app.function(name="double")(lambda v: 2 * v)
+    child = load("input { v: Int } node p : Part { input { v = ctx.v } }", head='import "part" as Part')
+    parent = app.workflow(name="parent")(lambda flow: flow.call(child, v=4)["p"]["t"]["v"])
+    site.worker(app)
+    assert site.client.start(parent, {}).result(PATIENCE) == 8
+
+
+def test_a_file_near_the_nesting_limit_runs(start):
+    members = "transform t { v = " + "!" * 59 + "ctx.yes }"
+    members += "".join(f" foreach f{n} : x in [1] {{" for n in range(40)) + "transform u {}" + "}" * 40
+    assert start(members, {"yes": True}).result(PATIENCE)["t"] == {"v": True}
+
+
+def test_a_subgraphs_input_is_held_to_its_declared_types(start, load):
+    load("input { n: Int } transform t { n = ctx.n }", name="child")
+    failed = failure(start('node s : subgraph("child") { input { n = ctx.n } }', {"n": "two"}))
+    assert failed.node == "s" and "declared as integer" in failed.error["message"]

@@ -9,7 +9,7 @@ from ledgerwork.core.formats.bloge.options import backoff, dependencies, millise
 from ledgerwork.core.formats.bloge.scopes import Scope
 from ledgerwork.core.formats.bloge.source import Syntax, Wrong
 from ledgerwork.core.formats.bloge.values import apply, const, fields, value
-from ledgerwork.core.graphs.expressions import DictOf, Expression, Operation, Ref
+from ledgerwork.core.graphs.expressions import INPUT_NODE, DictOf, Expression, Operation, Ref
 from ledgerwork.core.graphs.model import Allowance, Graph
 from ledgerwork.core.graphs.nodes import Block, Call, Loop, Node, StepNode
 from ledgerwork.core.graphs.policy import Policy
@@ -92,7 +92,10 @@ def _call(name: str, child: Graph, inputs: dict[str, Expression], given: dict[st
         budget, time_ms = child.budget or Allowance(), milliseconds(given["timeout"], scope, "timeout")
         child = replace(child, budget=replace(budget, time_ms=min(time_ms, budget.time_ms or time_ms)))
     scope.unit.called[child.digest] = child
-    call = Call(name=name, workflow=child.name, graph=child.digest, input=DictOf(items=inputs), undoes=child.undoes)
+    input: Expression = DictOf(items=inputs)
+    if child.input_schema and INPUT_NODE not in child.by_name:  # a model in Python is checked by a step of the child
+        input = apply("conform", input, const(child.input_schema), const(f"{child.name}.input"))
+    call = Call(name=name, workflow=child.name, graph=child.digest, input=input, undoes=child.undoes)
     if "retry" not in given:
         return call
     # Only steps have attempts, so each try at a subgraph is a round of a loop.
