@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -58,6 +59,21 @@ class Staging(ABC):
     @abstractmethod
     def open(self, run_ids: Collection[str]) -> None:
         """Lock and load runs. `run` then tells of each that was busy, is missing or cannot be used."""
+
+    @abstractmethod
+    def peek(self, stream: str) -> Any:
+        """A stream's state, or None if it has no events, without taking its lock."""
+
+    @abstractmethod
+    def first_records(self, streams: Collection[str]) -> dict[str, list[Record]]:
+        """The first record of each of these streams that exists."""
+
+    @abstractmethod
+    def workflow_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def unload(self) -> None:
+        """Write what is staged, and free the memory of runs that will not be touched again."""
 
     @abstractmethod
     def _stored_graph(self, digest: str) -> Graph: ...

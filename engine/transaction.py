@@ -7,6 +7,7 @@ waits for any lock, so it is never part of a deadlock.
 
 import time
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from msgspec.structs import replace
 from rpds import List
@@ -22,7 +23,7 @@ from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.subscriptions import Subscriptions
 from ledgerwork.engine.staging import Busy, Staged, Staging
-from ledgerwork.projections import writing
+from ledgerwork.projections import queries, writing
 from ledgerwork.projections.loading import Cache, Loader
 from ledgerwork.projections.rows import Rows
 from ledgerwork.store import bulk, log, tables, wakeups
@@ -48,6 +49,15 @@ class Transaction(Staging):
             known = self.loader.load([SUBSCRIPTIONS])[SUBSCRIPTIONS]
         super().__init__(now, actor, limits, known.state or Subscriptions())
 
+    def peek(self, stream: str) -> Any:
+        return self.loader.state(stream)
+
+    def first_records(self, streams: Collection[str]) -> dict[str, list[Record]]:
+        return log.read(self.session, dict.fromkeys(streams, 0), last=1)
+
+    def workflow_names(self) -> list[str]:
+        return queries.workflow_names(self.session)
+
     def _stored_graph(self, digest: str) -> Graph:
         return self.loader.graph(digest)
 
@@ -68,7 +78,7 @@ class Transaction(Staging):
         if absent := [run_id for run_id in wanted if run_id not in heads]:
             # Rows are disposable, so a run without one is brought back from the log.
             absent = sorted({*absent} - log.run_heads(self.session, absent).keys())
-            logged = log.read(self.session, {prefix + run_id: 0 for run_id in absent for prefix in _HOMES}, last=1)
+            logged = self.first_records([prefix + run_id for run_id in absent for prefix in _HOMES])
             lost = [run_id for run_id in absent if any(prefix + run_id in logged for prefix in _HOMES)]
             if lost:
                 writing.add_placeholders(self.session, lost)
@@ -90,8 +100,8 @@ class Transaction(Staging):
                     self._runs[run_id] = Staged(cached, cached.state)
                 else:
                     stale[run_id] = head
-        suspects = {QUARANTINE + RUN + run_id: 0 for run_id, head in stale.items() if whole or not head.hash}
-        quarantines = log.read(self.session, suspects, last=1)
+        suspects = [QUARANTINE + RUN + run_id for run_id, head in stale.items() if whole or not head.hash]
+        quarantines = self.first_records(suspects)
         loaded = self.loader.load([RUN + run_id for run_id in stale] + list(quarantines))
         for run_id, head in stale.items():
             stream = RUN + run_id
@@ -161,8 +171,8 @@ class Transaction(Staging):
         if replaced:
             writing.replace(self.session, replaced, whole)
 
-    def forget(self) -> None:
-        """Free the memory of runs that have been flushed and will not be touched again."""
+    def unload(self) -> None:
+        self.flush()
         self._runs.clear()
 
     def committed(self) -> None:

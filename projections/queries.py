@@ -166,7 +166,7 @@ def values(session: Session, run_id: str) -> list[RunValues]:
     return fetch(session, RunValues, "{s}.runs t WHERE id = %(id)s", id=run_id)
 
 
-def runs(session: Session, limit: int | None, since: datetime | None = None, **equal: str | None) -> list[RunInfo]:
+def runs(session: Session, /, limit: int | None, since: datetime | None = None, **equal: str | None) -> list[RunInfo]:
     """Newest first. Index: run_states_newest, or run_states_unusual for a status other than succeeded."""
     filters = [f"{column} = %({column})s" for column, value in equal.items() if value is not None]
     filters += ["created_at >= %(since)s"] if since else []

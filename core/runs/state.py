@@ -128,6 +128,7 @@ class Step(Struct, frozen=True):
     runs: int = 0
     asks: int = 0
     last_run: int = 0
+    calls_out: int = 0  # attempts that timed out and have not answered
     failures: int = 0
     failed_seq: int = 0
     failed_asks: int = 0

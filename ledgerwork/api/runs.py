@@ -6,7 +6,7 @@ import os
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ledgerwork.api import codecs
 from ledgerwork.api.context import NOT_DONE
@@ -23,13 +23,9 @@ from ledgerwork.projections import queries
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
-    from collections.abc import Callable
 
     from ledgerwork.api.client import Client
     from ledgerwork.store.borrowed import BorrowedSession
-    from ledgerwork.store.sessions import Session
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -72,13 +68,10 @@ class Run:
         Raises `RunFailed`, `RunCancelled`, `BrokenStream`, or after `timeout`, `ResultTimeout`.
         """
         seconds = self._seconds(timeout)
-        future = self._client._watcher.watch(self.id)
         try:
-            return future.result(seconds)
+            return self._client._watcher.wait(self.id, seconds)
         except TimeoutError:
             return self._last_look(seconds)
-        finally:
-            future.cancel()
 
     @staticmethod
     def _seconds(timeout: Duration | None) -> float | None:
@@ -90,7 +83,8 @@ class Run:
         self._client._watcher.look({future: self.id})
         if future.done():
             return future.result()
-        raise ResultTimeout(f"Run {self.id!r} is {info.status} after {waited:g} s. {info.reason or ''}".strip())
+        after = "" if waited is None else f" after {waited:g} s"
+        raise ResultTimeout(f"Run {self.id!r} is {info.status}{after}. {info.reason or ''}".strip())
 
     def status(self) -> Status:
         """How far the run has got. It compares as text, and also has `.standing`, `.reason` and so on."""
@@ -100,30 +94,30 @@ class Run:
         return found
 
     def info(self) -> queries.RunInfo:
-        info = self._read(queries.run)
+        info = self._client._reads.run(self.id)
         if info is None:
             raise no_such_run(self.id)
         return info
 
     def history(self) -> list[queries.EventInfo]:
         """The run's events as they are stored. `ledgerwork audit` is what verifies them."""
-        return self._read(lambda session, run_id: queries.history(session, RUN + run_id))
+        return self._client._reads.history(RUN + self.id)
 
     def refusals(self) -> list[queries.EventInfo]:
         """Each time that this id was asked for with another workflow or input."""
-        return self._read(lambda session, run_id: queries.history(session, REFUSAL + RUN + run_id))
+        return self._client._reads.history(REFUSAL + RUN + self.id)
 
     def steps(self) -> list[queries.StepInfo]:
-        return self._read(queries.steps)
+        return self._client._reads.steps(self.id)
 
     def attempts(self) -> list[queries.AttemptInfo]:
-        return self._read(queries.attempts)
+        return self._client._reads.attempts(self.id)
 
     def effects(self) -> list[queries.EffectInfo]:
-        return self._read(queries.effects)
+        return self._client._reads.effects(self.id)
 
     def deliveries(self) -> list[queries.DeliveryInfo]:
-        return self._read(queries.deliveries)
+        return self._client._reads.deliveries(self.id)
 
     def cancel(self, compensate: bool = False) -> Cancellation:
         """Start nothing more, and tell running steps. Finished effects stay, unless `compensate` is set."""
@@ -196,9 +190,6 @@ class Run:
 
         engine = self._client._engine
         return engine.transact_within(session, work) if session else engine.transact(work)
-
-    def _read(self, query: Callable[[Session, str], T]) -> T:
-        return self._client._engine.read(lambda session: query(session, self.id))
 
 
 def new_id() -> str:

@@ -1,0 +1,5 @@
+"""Testing workflows without a database, on the state machine that production uses."""
+
+from ledgerwork.testing.harness import Harness
+
+__all__ = ["Harness"]

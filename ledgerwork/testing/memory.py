@@ -1,0 +1,103 @@
+"""The log in memory. Only storage is replaced: deciding, sealing and projecting are production's own."""
+
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+from rpds import List
+
+from ledgerwork.core.errors import InvalidValue, NotFound
+from ledgerwork.core.events.chain import Record
+from ledgerwork.core.events.streams import GRAPH, RUN, SUBSCRIPTIONS, WORKFLOW
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.limits import Limits
+from ledgerwork.core.replay import NOTHING, Replayed
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.subscriptions import Subscriptions
+from ledgerwork.engine.staging import Staged, Staging
+
+T = TypeVar("T")
+
+# Who is on record as asking for each run. It is nobody, so that the harness's one client may also approve.
+_ASKER = "(harness)"
+
+
+class Memory:
+    def __init__(self, now: int) -> None:
+        self.now = now
+        self.records: dict[str, list[Record]] = {}
+        self.streams: dict[str, Replayed] = {}
+        self.on_change: Callable[[RunState], object] = lambda state: None
+
+    def state(self, stream: str) -> Any:
+        return self.streams.get(stream, NOTHING).state
+
+    def graph(self, digest: str) -> Graph:
+        graph: Graph = self.state(GRAPH + digest)
+        return graph
+
+    def runs(self) -> list[RunState]:
+        return [found.state for stream, found in self.streams.items() if stream.startswith(RUN)]
+
+
+class MemoryEngine:
+    """What a client needs of `Engine`."""
+
+    def __init__(self, memory: Memory, actor: str, limits: Limits) -> None:
+        self.memory, self.actor, self.limits = memory, actor, limits
+
+    def transact(self, work: Callable[[Any], T]) -> T:
+        tx = _Transaction(self.memory, self.actor, self.limits)
+        result = work(tx)
+        tx.commit()
+        return result
+
+
+class _Transaction(Staging):
+    def __init__(self, memory: Memory, actor: str, limits: Limits) -> None:
+        super().__init__(memory.now, actor, limits, memory.state(SUBSCRIPTIONS) or Subscriptions())
+        self._memory = memory
+
+    def open(self, run_ids: Collection[str]) -> None:
+        for run_id in run_ids:
+            self._runs.setdefault(run_id, Staged(self._memory.streams.get(RUN + run_id, NOTHING)))
+
+    def create(self, run_id: str, graph: Graph, start: commands.Start) -> None:
+        if start.work:
+            raise InvalidValue("The harness has no governance, so a run in it cannot be bound to work.")
+        super().create(run_id, graph, replace(start, by=_ASKER))
+
+    def peek(self, stream: str) -> Any:
+        return self._memory.state(stream)
+
+    def first_records(self, streams: Collection[str]) -> dict[str, list[Record]]:
+        return {stream: self._memory.records[stream][:1] for stream in streams if stream in self._memory.records}
+
+    def workflow_names(self) -> list[str]:
+        return [stream.removeprefix(WORKFLOW) for stream in self._memory.streams if stream.startswith(WORKFLOW)]
+
+    def unload(self) -> None:
+        """Everything is in memory anyway."""
+
+    def quarantine(self, stream: str, reason: str) -> None:
+        raise AssertionError(reason)  # nobody can have forged a log that only we have held
+
+    def _stored_graph(self, digest: str) -> Graph:
+        return self._memory.graph(digest)
+
+    def _load_shared(self, stream: str) -> Replayed:
+        return self._memory.streams.get(stream, NOTHING)
+
+    def _gate(self, state: RunState) -> commands.Gate:
+        raise NotFound(f"The harness has no work item {state.work_id!r}.")
+
+    def commit(self) -> None:
+        memory = self._memory
+        for record in self._records:
+            memory.records.setdefault(record.stream, []).append(record)
+        memory.streams |= {stream: staged.now for stream, staged in self._shared.items() if staged.now.head.seq}
+        for run_id, staged in self._runs.items():
+            if state := staged.now.state:
+                memory.on_change(state)
+                memory.streams[RUN + run_id] = staged.now._replace(state=replace(state, changed=List()))
