@@ -293,7 +293,7 @@ def test_python_calls_a_file_whose_imports_come_with_it(site, app, load, tmp_pat
 def test_a_file_near_the_nesting_limit_runs(start):
     members = "transform t { v = " + "!" * 59 + "ctx.yes }"
     members += "".join(f" foreach f{n} : x in [1] {{" for n in range(40)) + "transform u {}" + "}" * 40
-    assert start(members, {"yes": True}).result(PATIENCE)["t"] == {"v": True}
+    assert start(members, {"yes": True}).result(PATIENCE)["t"] == {"v": False}
 
 
 def test_a_subgraphs_input_is_held_to_its_declared_types(start, load):
