@@ -32,7 +32,7 @@ Handlers = Mapping[str, Step[..., Any]]
 class Call:
     __slots__ = ("_functions", "_handlers", "_limits", "_link", "_step", "function", "job")
 
-    def __init__(self, job: Job, handlers: Handlers, limits: Limits, functions: Functions | None = None) -> None:
+    def __init__(self, job: Job, handlers: Handlers, limits: Limits, functions: Functions) -> None:
         self.job, self._handlers, self._limits, self._functions = job, handlers, limits, functions
         step = self._step = handlers[handler(job.step.policy, job.step.id.role)]
         self._link: Link | None = None

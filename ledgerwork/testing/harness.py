@@ -53,7 +53,7 @@ class Harness:
         for name, step in self._handlers.items():
             self._use(name, step.function)
         engine = MemoryEngine(self._memory, "harness", app.limits)
-        self._runner = Runner(engine, self._handlers, self._next_crash)
+        self._runner = Runner(engine, self._handlers, self._next_crash, app.functions)
         record(cast(Engine, engine), app, take_back=True)
         self.client = self.client_as("tester")
 

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.graphs.expressions import Functions
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.state import RunState, Work
@@ -29,7 +30,10 @@ _MAX_CRASHES = 3
 
 
 class Runner:
-    def __init__(self, engine: MemoryEngine, handlers: Handlers, crash: Callable[[Job], When | None]) -> None:
+    def __init__(
+        self, engine: MemoryEngine, handlers: Handlers, crash: Callable[[Job], When | None], functions: Functions
+    ) -> None:
+        self._functions = functions
         self._engine, self._memory, self._handlers, self._crash = engine, engine.memory, handlers, crash
         self._due: list[tuple[int, int, str, StepId, Work]] = []
         self._kept: list[tuple[int, int, str, StepId, Work]] = []
@@ -113,7 +117,7 @@ class Runner:
             arrived.release()
 
         job.post = post
-        call = Call(job, self._handlers, self._engine.limits)
+        call = Call(job, self._handlers, self._engine.limits, self._functions)
         threading.Thread(target=lambda: post((job, _finish(call))), daemon=True).start()
         timeout_ms = job.timeout_ms
         while arrived.acquire(timeout=timeout_ms / 1000 if timeout_ms else None):

@@ -1,6 +1,7 @@
 import pytest
 
 from ledgerwork import InvalidValue, InvalidWorkflow, NotFound, Retry
+from ledgerwork.testing import Harness
 
 
 @pytest.fixture
@@ -65,3 +66,12 @@ def test_a_file_and_a_python_workflow_cannot_call_each_other(app, load):
     workflow = load('node s : subgraph("python") {}')
     with pytest.raises(InvalidWorkflow, match="would call itself"):
         workflow.graph  # noqa: B018
+
+
+def test_the_harness_runs_a_file_with_the_apps_functions(app, load):
+    app.function(name="double")(lambda n: 2 * n)
+    load('transform t { v = double(ctx.n) } wait w = cron("@weekly") after t { on_timeout { v = t.v } }')
+    harness = Harness(app)
+    run = harness.client.start("g", {"n": 4})
+    harness.advance("7d")
+    assert run.result() == {"w": {"v": 8}}
