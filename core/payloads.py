@@ -70,6 +70,11 @@ def same(one: bytes, other: bytes) -> bool:
     return one == other or canonical(one) == canonical(other)
 
 
+def equal(one: object, other: object) -> bool:
+    """For decoded values: 1 equals 1.0, as it does in JSON. It does not equal true, as it does in Python."""
+    return one == other and isinstance(one, bool) == isinstance(other, bool)
+
+
 def items(encoded: bytes) -> list[bytes]:
     """An encoded list's items, each still encoded."""
     return [bytes(item) for item in msgspec.json.decode(encoded, type=list[msgspec.Raw])]

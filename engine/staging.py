@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +44,7 @@ class Staged:
     stored: RunState | None = None  # for a run: what the tables show
     whole: bool = False  # the tables cannot be relied on, so every row is written
     quarantined_at: int = 0
+    appended: bool = False
 
 
 class Staging(ABC):
@@ -53,6 +54,7 @@ class Staging(ABC):
         self._limits, self._subscriptions = limits, subscriptions
         self._runs: dict[str, Staged] = {}
         self._shared: dict[str, Staged] = {}
+        self._salts = _salts()
         self._records: list[Record] = []
         self._journal: list[tuple[Staged, Replayed]] = []
 
@@ -115,6 +117,14 @@ class Staging(ABC):
         if state is None:
             raise no_such_run(run_id)
         return state
+
+    def changed_runs(self) -> list[str]:
+        """The runs with changes that have not been written."""
+        return [run_id for run_id, run in self._runs.items() if run.now.state is not run.stored]
+
+    def has_changed(self, run_id: str) -> bool:
+        """Whether this transaction has given the run any event, written or not."""
+        return self._runs[run_id].appended
 
     def clock(self, state: RunState) -> int:
         """The database's time, which for one run never goes backwards."""
@@ -224,13 +234,19 @@ class Staging(ABC):
 
     def _seal(self, stream: str, staged: Staged, events: list[Event], state: object) -> None:
         _, head, size, _ = staged.now
-        salts = os.urandom(SALT_BYTES * len(events))
-        for index, event in enumerate(events):
-            record = seal(stream, head, event, salts[index * SALT_BYTES : (index + 1) * SALT_BYTES])
+        for event in events:
+            record = seal(stream, head, event, b"" if event.payload is None else next(self._salts))
             self._records.append(record)
             head, size = record.head, size + len(event.payload or b"")
         self._journal.append((staged, staged.now))
-        staged.now = Replayed(state, head, size)
+        staged.now, staged.appended = Replayed(state, head, size), staged.appended or bool(events)
+
+
+def _salts() -> Iterator[bytes]:
+    """Drawn many at a time, since each call to the system lets other threads take the interpreter."""
+    while True:
+        drawn = os.urandom(SALT_BYTES * 64)
+        yield from (drawn[start : start + SALT_BYTES] for start in range(0, len(drawn), SALT_BYTES))
 
 
 def no_such_run(run_id: str) -> NotFound:

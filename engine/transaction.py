@@ -137,8 +137,11 @@ class Transaction(Staging):
             run.now = run.now._replace(error=BrokenStream(reason, stream))
             run.whole, run.quarantined_at = True, self.now
 
-    def flush(self) -> None:
-        """Write what is staged. It is durable once the transaction commits."""
+    def flush(self, *, wait: bool = True) -> None:
+        """Write what is staged. It is durable once the transaction commits.
+
+        Without `wait`, Postgres writes it while we go on deciding.
+        """
         changed, whole, replaced = Rows(), Rows(), []
         for run_id, run in self._runs.items():
             state, head, size, error = run.now
@@ -165,7 +168,7 @@ class Transaction(Staging):
             self.witness = records[0]
             finale.append(log.hold_witness(self.witness))
             changes: bulk.Changes = {log.APPEND: records, **writing.changes(changed)}
-            bulk.write(self.session, changes, f"SELECT {', '.join(finale)}")
+            bulk.write(self.session, changes, f"SELECT {', '.join(finale)}", wait=wait)
         elif finale:
             self.session.execute(f"SELECT {', '.join(finale)}")
         if replaced:

@@ -80,7 +80,7 @@ def encode(rows: object) -> str:
     return _encode(rows).decode()
 
 
-def write(session: Session, changes: Changes, then: str = "SELECT 1") -> None:
+def write(session: Session, changes: Changes, then: str = "SELECT 1", *, wait: bool = True) -> None:
     """Apply all the changes, no two of which may touch one row, and then evaluate `then`."""
     statements, documents = [], []
     for statement, rows in changes.items():
@@ -94,7 +94,8 @@ def write(session: Session, changes: Changes, then: str = "SELECT 1") -> None:
             for first in range(0, len(rows), each):
                 session.execute(bind(statement), rows=encode(rows[first : first + each]))
         statements, documents = [], []
-    session.execute(_combine(tuple(statements)) + then, **{f"r{i}": text for i, text in enumerate(documents)})
+    send = session.execute if wait else session.post
+    send(_combine(tuple(statements)) + then, **{f"r{i}": text for i, text in enumerate(documents)})
 
 
 @cache

@@ -6,6 +6,7 @@ pooler may hand each transaction to another backend.
 
 import math
 import os
+import select
 import socket
 import threading
 import time
@@ -16,8 +17,8 @@ from typing import Any, TypeVar
 
 import psycopg
 
-from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue
-from ledgerwork.store.sessions import ConnectionLost, Contended, Rows, Session, translate
+from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, LedgerworkError
+from ledgerwork.store.sessions import ConnectionLost, Contended, Rows, Session, in_schema, translate
 from ledgerwork.store.settings import URL_VARIABLE, Address
 from ledgerwork.store.watchdog import WATCHDOG
 
@@ -91,15 +92,58 @@ class OwnSession(Session):
         # The server binds parameters only in a lone statement.
         self._cursor = psycopg.ClientCursor(self.connection) if bounds.settings else self.connection.cursor()
         self._address, self._bounds = address, bounds
+        self._posted = False
         # A descriptor of our own, so that the watchdog can never hit one that libpq closed and another reused.
         self._socket = socket.socket(fileno=os.dup(self.connection.fileno()))
 
     def send(self, sql: str, parameters: Mapping[str, object]) -> Rows:
         """Without parameters, `sql` may hold several statements. The rows are those of the last."""
-        cursor, bounds, sent = self._cursor, self._bounds, time.monotonic()
+        cursor = self._cursor
+        with self._watched():
+            self._await_posted()
+            cursor.execute(self._bounds.settings + sql, parameters or None)
+        while cursor.nextset():
+            pass
+        result = cursor.pgresult
+        return cursor.fetchall() if result is not None and result.ntuples else ()
+
+    def post(self, sql: str, **texts: str) -> None:
+        # Not psycopg's pipeline mode: a server that awaits its sync is not idle, so it would never time
+        # out the transaction of a worker that froze.
+        pgconn = self.connection.pgconn
+        statement = in_schema(sql, self.schema) % {name: f"${place}" for place, name in enumerate(texts, 1)}
+        with self._watched():
+            self._await_posted()
+            pgconn.send_query_params(statement.encode(), [text.encode() for text in texts.values()])
+            self._posted = True
+            while pgconn.flush():
+                self._until(select.POLLOUT)
+
+    def _await_posted(self) -> None:
+        pgconn, failure = self.connection.pgconn, None
+        while self._posted:
+            while pgconn.is_busy():
+                self._until(select.POLLIN)
+                pgconn.consume_input()
+            result = pgconn.get_result()
+            if result is None:
+                self._posted = False
+            elif result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+                failure = failure or psycopg.errors.error_from_result(result)
+        if failure:
+            raise failure
+
+    def _until(self, ready: int) -> None:
+        poll = select.poll()
+        poll.register(self._socket, ready)
+        poll.poll()
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        bounds, sent = self._bounds, time.monotonic()
         WATCHDOG.watch(self._socket, lambda: min(sent + bounds.timeout_seconds, bounds.deadline()))
         try:
-            cursor.execute(bounds.settings + sql, parameters or None)
+            yield
         except psycopg.Error as error:
             if WATCHDOG.release(self._socket):
                 waited = round(min(time.monotonic() - sent, bounds.timeout_seconds), 1)
@@ -107,16 +151,13 @@ class OwnSession(Session):
             raise translate(error, str(self._address)) from None
         finally:
             WATCHDOG.release(self._socket)
-        while cursor.nextset():
-            pass
-        result = cursor.pgresult
-        return cursor.fetchall() if result is not None and result.ntuples else ()
 
     @property
     def idle(self) -> bool:
         return self.connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
 
     def close(self) -> None:
+        self._posted = False
         self.connection.close()
         self._socket.close()
 
@@ -163,7 +204,7 @@ class Database:
         try:
             if not session.idle:
                 session.execute("ROLLBACK")
-        except DatabaseUnavailable:
+        except LedgerworkError:
             session.close()
         else:
             self._idle.append(session)

@@ -36,6 +36,10 @@ class Session(ABC):
     def execute(self, sql: str, **parameters: object) -> Rows:
         return self.send(in_schema(sql, self.schema), parameters)
 
+    def post(self, sql: str, **texts: str) -> None:
+        """Execute a statement, perhaps without waiting for it. Then its error is raised by the next one."""
+        self.execute(sql, **texts)
+
     @abstractmethod
     def send(self, sql: str, parameters: Mapping[str, object]) -> Rows: ...
 

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ledgerwork.core.errors import (
     BrokenStream,
@@ -32,6 +33,10 @@ log = logging.getLogger("ledgerwork.worker")
 # A step that waits for a business key or a gate looks again after a quarter of the time that it has
 # waited so far, within these bounds.
 _KEPT_WAIT_MICROSECONDS = (50_000, 2_000_000)
+# Steps to a statement. Fewer would have Postgres spend more time planning than writing.
+_PORTION = 50
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -73,12 +78,13 @@ class Batch:
     def run(self) -> "Batch":
         tx, plan = self._tx, self._plan
         tx.open({job.state.id for job, _ in plan.finished})
-        for finished in plan.finished:
-            self._record(finished)
-        if not plan.making_room:
-            # While others wait in the queue, a new item, round or child takes its turn behind them. If it
-            # did not, one large map would have all of the worker's slots for as long as it lasts.
-            self._continue(tx.run_ids, beginnings=not plan.claim)
+        for portion in self._portions(plan.finished):
+            for finished in portion:
+                self._record(finished)
+            if not plan.making_room:
+                # While others wait in the queue, a new item, round or child takes its turn behind them. If
+                # it did not, one large map would have all of the worker's slots for as long as it lasts.
+                self._continue(tx.changed_runs(), beginnings=not plan.claim)
         if plan.claim and self._slots:
             self._claim()
         else:
@@ -87,6 +93,14 @@ class Batch:
             tx.flush()
             queue.postpone(tx.session, self._postponed)
         return self
+
+    def _portions(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
+        """Each portion but the last is written while the next is being decided, so both sides keep working."""
+        count = -(-len(items) // _PORTION)
+        for index in range(count):
+            if index:
+                self._tx.flush(wait=False)
+            yield items[index * len(items) // count : (index + 1) * len(items) // count]
 
     @property
     def queued(self) -> bool:
@@ -153,11 +167,12 @@ class Batch:
         self.more_work, self.making_room = self.more_work or len(due) == count, False
         tx.adopt({row.run_id: row.head for row in due})
         calling = {(job.state.id, job.step.id): job for job in plan.held()} if due else {}
-        for row in due:
-            with self._guard(row.run_id):
-                self._take(row, calling.get((row.run_id, row.step_id)))
+        for portion in self._portions(due):
+            for row in portion:
+                with self._guard(row.run_id):
+                    self._take(row, calling.get((row.run_id, row.step_id)))
         if self._slots:
-            self._continue(tx.run_ids)
+            self._continue(tx.changed_runs())
         if not self.more_work and (instant := queue.next_due(tx.session, terms.offer, tx.now)):
             self.wake_in = (instant - tx.now) / 1e6
 
@@ -173,7 +188,7 @@ class Batch:
             tx.apply(row.run_id, commands.TakeOver(row.attempt, self._terms.max_crashes))
         elif step and not row.attempt and step.work and step.work.due <= tx.clock(state):
             self._start(row.run_id, row.step_id)
-        elif not state.changed:  # nothing is staged, so the row should have agreed with the state
+        elif not tx.has_changed(row.run_id):  # so the row should have agreed with the state
             tx.repair(row.run_id)
 
     def _start(self, run_id: str, step_id: StepId, *, on_loan: bool = False) -> None:

@@ -20,6 +20,7 @@ from ledgerwork.core.events import catalog, control, keys, runs  # noqa: F401  (
 from ledgerwork.core.events.model import KNOWN, Event, Fact, Reference
 
 SALT_BYTES = 16
+_ENVELOPE = "\0".join(["%s"] * 8)
 _encode = msgspec.json.Encoder().encode
 _decode_refs = msgspec.json.Decoder(tuple[Reference, ...]).decode
 
@@ -97,7 +98,7 @@ def broken(stream: str, seq: int, problem: str) -> BrokenStream:
 
 
 def _link(previous: bytes, digest: bytes, envelope: tuple[object, ...]) -> bytes:
-    return sha256(previous + digest + "\0".join(map(str, envelope)).encode()).digest()
+    return sha256(previous + digest + (_ENVELOPE % envelope).encode()).digest()
 
 
 def _open(record: Record, payload: bytes | None) -> Event:

@@ -11,7 +11,11 @@ from msgspec import Struct
 KNOWN: dict[tuple[str, int], type["Fact"]] = {}
 
 
-class Fact(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
+class Value(Struct, frozen=True, gc=False):
+    """Immutable, and so never part of a cycle: the garbage collector need not walk the many that we make."""
+
+
+class Fact(Value, frozen=True, omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
     """The typed `data` of an event. A stored type never changes: a new shape gets a new version."""
 
     type: ClassVar[str]
@@ -24,14 +28,14 @@ class Fact(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, 
             KNOWN[cls.type, cls.version] = cls
 
 
-class Reference(Struct, frozen=True, forbid_unknown_fields=True):
+class Reference(Value, frozen=True, forbid_unknown_fields=True):
     """A typed link. The target is a stream, `stream#seq`, or `#seq` within the same stream."""
 
     relation: str
     target: str
 
 
-class Event(Struct, frozen=True):
+class Event(Value, frozen=True):
     data: Fact
     at: int
     actor: str

@@ -1,8 +1,7 @@
 """What can be asked of a run, and what it answers."""
 
-from msgspec import Struct
-
 from ledgerwork.core.events.control import StepInherited
+from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import Outcome, Parent, StepId
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.limits import Limits
@@ -11,7 +10,7 @@ from ledgerwork.core.runs.state import Message
 from ledgerwork.core.runs.subscriptions import Subscriptions
 
 
-class Start(Struct, frozen=True):
+class Start(Value, frozen=True):
     input: bytes
     work: str | None = None
     # For a child: the node that calls it, its graph's digest, and who started the run at the top.
@@ -23,7 +22,7 @@ class Start(Struct, frozen=True):
     inherited: tuple[tuple[StepInherited, bytes | None], ...] = ()
 
 
-class Gate(Struct, frozen=True):
+class Gate(Value, frozen=True):
     """What governance says about a run's work item, at this moment."""
 
     closed: str | None = None  # why the run may not begin
@@ -33,7 +32,7 @@ class Gate(Struct, frozen=True):
     evidence: tuple[str, ...] = ()
 
 
-class Claim(Struct, frozen=True):
+class Claim(Value, frozen=True):
     """A worker asks to start the attempt that a step is queued for."""
 
     step_id: StepId
@@ -42,14 +41,14 @@ class Claim(Struct, frozen=True):
     gate: Gate | None = None  # for a run that is bound to work
 
 
-class TakeOver(Struct, frozen=True):
+class TakeOver(Value, frozen=True):
     """The lease of this attempt has expired."""
 
     attempt: int
     max_crashes: int
 
 
-class Report(Struct, frozen=True):
+class Report(Value, frozen=True):
     """How an attempt ended. `payload` is its value if it succeeded, and otherwise its error."""
 
     attempt: int
@@ -58,7 +57,7 @@ class Report(Struct, frozen=True):
     messages: tuple[Message, ...] = ()
 
 
-class InnerStep(Struct, frozen=True):
+class InnerStep(Value, frozen=True):
     """`ctx.step`. With a policy, `payload` is the inputs of a step to run; without, a function's result."""
 
     attempt: int
@@ -68,23 +67,23 @@ class InnerStep(Struct, frozen=True):
     policy: Policy | None = None
 
 
-class Progress(Struct, frozen=True):
+class Progress(Value, frozen=True):
     attempt: int
     payload: bytes
 
 
-class Spend(Struct, frozen=True):
+class Spend(Value, frozen=True):
     attempt: int
     cost: int
 
 
-class Signal(Struct, frozen=True):
+class Signal(Value, frozen=True):
     name: str
     payload: bytes
     key: str | None = None
 
 
-class Answer(Struct, frozen=True):
+class Answer(Value, frozen=True):
     """A decision on an approval. `decision` is its governance object, and `refusal` what is wrong with that."""
 
     node: str
@@ -97,15 +96,15 @@ class Answer(Struct, frozen=True):
     refusal: str | None = None
 
 
-class Cancel(Struct, frozen=True):
+class Cancel(Value, frozen=True):
     compensate: bool = False
 
 
-class Retry(Struct, frozen=True):
+class Retry(Value, frozen=True):
     node: str | None = None
 
 
-class Resolve(Struct, frozen=True):
+class Resolve(Value, frozen=True):
     """A person says that the effect stands, with this receipt, or (with None) that it does not."""
 
     node: str
@@ -113,21 +112,21 @@ class Resolve(Struct, frozen=True):
     note: bytes | None = None
 
 
-class Redeliver(Struct, frozen=True):
+class Redeliver(Value, frozen=True):
     number: str
 
 
-class Recall(Struct, frozen=True):
+class Recall(Value, frozen=True):
     """From a parent that has been retried. If the child does not exist yet, it is started instead."""
 
     start: Start
 
 
-class Undo(Struct, frozen=True):
+class Undo(Value, frozen=True):
     """From a parent that is being compensated."""
 
 
-class ChildEnded(Struct, frozen=True):
+class ChildEnded(Value, frozen=True):
     """`result` is the child's output, or its error."""
 
     child: str
@@ -137,11 +136,11 @@ class ChildEnded(Struct, frozen=True):
     cost: int = 0
 
 
-class ChildUndone(Struct, frozen=True):
+class ChildUndone(Value, frozen=True):
     child: str
 
 
-class ChildUnreachable(Struct, frozen=True):
+class ChildUnreachable(Value, frozen=True):
     child: str
     reason: str
 
@@ -152,7 +151,7 @@ FromRun = Start | Recall | Undo | ChildEnded | ChildUndone | ChildUnreachable
 Request = Claim | TakeOver | FromAttempt | FromPerson | FromRun
 
 
-class Command(Struct, frozen=True):
+class Command(Value, frozen=True):
     """A request, with all that deciding needs from outside the run."""
 
     request: Request

@@ -42,14 +42,9 @@ def _compute(d: Decision, step: Step, node: nodes.Compute) -> None:
 def _choose(d: Decision, step: Step, node: nodes.Choice) -> None:
     lookup = seen_from(d.state, step.id.path)
     on = evaluate(node.on, lookup)
-    equal = [index for index, case in enumerate(node.cases) if _equal(evaluate(case, lookup), on)]
+    equal = [index for index, case in enumerate(node.cases) if payloads.equal(evaluate(case, lookup), on)]
     arms = (equal if node.inclusive else equal[:1]) or [len(node.cases)]
     d.about(step.id, StepSucceeded, payloads.encode(on, "the value", d.command.limits), arms=tuple(arms))
-
-
-def _equal(one: object, other: object) -> bool:
-    """1 equals 1.0, as it does in JSON. It does not equal true, as it does in Python."""
-    return one == other and isinstance(one, bool) == isinstance(other, bool)
 
 
 def _pick(d: Decision, step: Step, node: nodes.Pick) -> None:

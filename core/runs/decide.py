@@ -33,7 +33,8 @@ def decide(state: RunState, command: Command) -> Decision:
         if events == len(d.events) or not d.state.open:
             break
     state = d.state
-    blocked = not state.finished and bool(state.with_flag("held") or state.at_dead_end)
+    may_be_blocked = not state.finished and (state.ending or state.flagged)
+    blocked = bool(may_be_blocked and (state.with_flag("held") or state.at_dead_end))
     if blocked != state.blocked:
         d.announce(ev.RunBlocked() if blocked else ev.RunResumed())
     return d

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
 from rpds import HashTrieMap, HashTrieSet, List
 
+from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import Hold, Kind, Outcome, Parent, StepId
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import ENGINE, Policy
@@ -35,7 +35,7 @@ class Message(NamedTuple):
     payload: bytes
 
 
-class Attempt(Struct, frozen=True):
+class Attempt(Value, frozen=True):
     seq: int
     step_id: StepId
     kind: Kind
@@ -50,7 +50,7 @@ class Attempt(Struct, frozen=True):
     late_outcome: Outcome | None = None
 
 
-class Work(Struct, frozen=True):
+class Work(Value, frozen=True):
     """The attempt that a step is queued for."""
 
     kind: Kind
@@ -60,7 +60,7 @@ class Work(Struct, frozen=True):
     kept_by: str | None = None  # what keeps it from starting although it is due
 
 
-class Effect(Struct, frozen=True):
+class Effect(Value, frozen=True):
     key: str
     shared: str | None
     generation: int
@@ -77,7 +77,7 @@ class Effect(Struct, frozen=True):
     kept_for: str | None = None
 
 
-class Body(Struct, frozen=True):
+class Body(Value, frozen=True):
     """How far a map or loop has got."""
 
     count: int  # the items, or the rounds so far
@@ -91,7 +91,7 @@ class Body(Struct, frozen=True):
     degraded: frozenset[str] = frozenset()
 
 
-class Scope(Struct, frozen=True):
+class Scope(Value, frozen=True):
     """One item of a map, or one round of a loop."""
 
     owner: StepId
@@ -103,7 +103,7 @@ class Scope(Struct, frozen=True):
     replaced: bool = False  # after a retry: it is for another item altogether
 
 
-class Request(Struct, frozen=True):
+class Request(Value, frozen=True):
     """What an approval asks for, and who has answered."""
 
     digest: str
@@ -113,7 +113,7 @@ class Request(Struct, frozen=True):
     decided_by: str | None = None
 
 
-class Step(Struct, frozen=True):
+class Step(Value, frozen=True):
     id: StepId
     policy: Policy
     since: int  # when it last changed
@@ -188,7 +188,7 @@ class Step(Struct, frozen=True):
         return tuple(flag for flag, holds in checks.items() if holds)
 
 
-class RunState(Struct, frozen=True):
+class RunState(Value, frozen=True):
     id: str
     graph: Graph
     seq: int = 0

@@ -97,7 +97,7 @@ def _takes(state: RunState, waiter: Step, signal: Step) -> bool:
                 wanted = evaluate(expected.value, seen_from(state, waiter.id.path))
             except PayloadError:
                 continue
-            if isinstance(body, dict) and expected.field in body and body[expected.field] == wanted:
+            if isinstance(body, dict) and expected.field in body and payloads.equal(body[expected.field], wanted):
                 return True
     return False
 
