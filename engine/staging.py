@@ -10,8 +10,9 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -44,6 +45,7 @@ class Staged:
     stored: RunState | None = None  # for a run: what the tables show
     whole: bool = False  # the tables cannot be relied on, so every row is written
     quarantined_at: int = 0
+    appended: bool = False
 
 
 class Staging(ABC):
@@ -53,6 +55,7 @@ class Staging(ABC):
         self._limits, self.subscriptions = limits, subscriptions
         self._runs: dict[str, Staged] = {}
         self._shared: dict[str, Staged] = {}
+        self._salts = _salts()
         self._records: list[Record] = []
         self._journal: list[tuple[Staged, Replayed]] = []
         self._afterwards: list[Callable[[], object]] = []
@@ -60,6 +63,21 @@ class Staging(ABC):
     @abstractmethod
     def open(self, run_ids: Collection[str]) -> None:
         """Lock and load runs. `run` then tells of each that was busy, is missing or cannot be used."""
+
+    @abstractmethod
+    def peek(self, stream: str) -> Any:
+        """A stream's state, or None if it has no events, without taking its lock."""
+
+    @abstractmethod
+    def first_records(self, streams: Collection[str]) -> dict[str, list[Record]]:
+        """The first record of each of these streams that exists."""
+
+    @abstractmethod
+    def workflow_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def unload(self) -> None:
+        """Write what is staged, and free the memory of runs that will not be touched again."""
 
     @abstractmethod
     def _stored_graph(self, digest: str) -> Graph: ...
@@ -113,6 +131,14 @@ class Staging(ABC):
             raise no_such_run(run_id)
         return state
 
+    def changed_runs(self) -> list[str]:
+        """The runs with changes that have not been written."""
+        return [run_id for run_id, run in self._runs.items() if run.now.state is not run.stored]
+
+    def has_changed(self, run_id: str) -> bool:
+        """Whether this transaction has given the run any event, written or not."""
+        return self._runs[run_id].appended
+
     def clock(self, state: RunState) -> int:
         """The database's time, which for one run never goes backwards."""
         return max(self.now, state.updated_at)
@@ -159,7 +185,8 @@ class Staging(ABC):
                 request = replace(request, key=self._key(digest))
             if state.work_id and request.step_id.role in ("step", "gate"):
                 request = replace(request, gate=self._gate(state))
-        decision = decide(state, commands.Command(request, at, self.actor, self.subscriptions, self._limits))
+        limits = state.graph.limits or self._limits
+        decision = decide(state, commands.Command(request, at, self.actor, self.subscriptions, limits))
         self._seal(RUN + run_id, self._runs[run_id], decision.events, decision.state)
         if state.graph.has_keys:
             self._follow_keys(decision, at)
@@ -228,13 +255,19 @@ class Staging(ABC):
 
     def _seal(self, stream: str, staged: Staged, events: list[Event], state: object) -> None:
         _, head, size, _ = staged.now
-        salts = os.urandom(SALT_BYTES * len(events))
-        for index, event in enumerate(events):
-            record = seal(stream, head, event, salts[index * SALT_BYTES : (index + 1) * SALT_BYTES])
+        for event in events:
+            record = seal(stream, head, event, b"" if event.payload is None else next(self._salts))
             self._records.append(record)
             head, size = record.head, size + len(event.payload or b"")
         self._journal.append((staged, staged.now))
-        staged.now = Replayed(state, head, size)
+        staged.now, staged.appended = Replayed(state, head, size), staged.appended or bool(events)
+
+
+def _salts() -> Iterator[bytes]:
+    """Drawn many at a time, since each call to the system lets other threads take the interpreter."""
+    while True:
+        drawn = os.urandom(SALT_BYTES * 64)
+        yield from (drawn[start : start + SALT_BYTES] for start in range(0, len(drawn), SALT_BYTES))
 
 
 def no_such_run(run_id: str) -> NotFound:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ledgerwork.api import codecs
 from ledgerwork.api.context import NOT_DONE
@@ -23,13 +24,12 @@ from ledgerwork.projections import queries
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
-    from collections.abc import Callable
 
     from ledgerwork.api.client import Client
     from ledgerwork.store.borrowed import BorrowedSession
-    from ledgerwork.store.sessions import Session
 
-T = TypeVar("T")
+# A caller who gave a timeout must not then be held for as long as we would wait for a database.
+_LAST_LOOK_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -72,25 +72,35 @@ class Run:
         Raises `RunFailed`, `RunCancelled`, `BrokenStream`, or after `timeout`, `ResultTimeout`.
         """
         seconds = self._seconds(timeout)
-        future = self._client._watcher.watch(self.id)
         try:
-            return future.result(seconds)
+            return self._client._watcher.wait(self.id, seconds)
         except TimeoutError:
             return self._last_look(seconds)
-        finally:
-            future.cancel()
 
     @staticmethod
     def _seconds(timeout: Duration | None) -> float | None:
         return None if timeout is None else to_ms(timeout, "timeout", allow_zero=True) / 1000
 
     def _last_look(self, waited: float | None) -> Any:
-        """The result if it is there after all, so that `timeout=0` works."""
-        info, future = self.info(), Future[Any]()
-        self._client._watcher.look({future: self.id})
-        if future.done():
-            return future.result()
-        raise ResultTimeout(f"Run {self.id!r} is {info.status} after {waited:g} s. {info.reason or ''}".strip())
+        """The result if it is there after all, so that `timeout=0` works. Otherwise, what the run waits for."""
+        ended, info = Future[Any](), Future[queries.RunInfo]()
+
+        def look() -> None:
+            self._client._watcher.look({ended: self.id})
+            try:
+                info.set_result(self.info())
+            except Exception as error:
+                info.set_exception(error)
+
+        threading.Thread(target=look, name="ledgerwork-last-look", daemon=True).start()
+        after = "" if waited is None else f" after {waited:g} s"
+        try:
+            found = info.result(_LAST_LOOK_SECONDS)
+        except TimeoutError:
+            raise ResultTimeout(f"Run {self.id!r} has no result{after}, and the database does not answer.") from None
+        if ended.done():
+            return ended.result()
+        raise ResultTimeout(f"Run {self.id!r} is {found.status}{after}. {found.reason or ''}".strip())
 
     def status(self) -> Status:
         """How far the run has got. It compares as text, and also has `.standing`, `.reason` and so on."""
@@ -100,30 +110,30 @@ class Run:
         return found
 
     def info(self) -> queries.RunInfo:
-        info = self._read(queries.run)
+        info = self._client._reads.run(self.id)
         if info is None:
             raise no_such_run(self.id)
         return info
 
     def history(self) -> list[queries.EventInfo]:
         """The run's events as they are stored. `ledgerwork audit` is what verifies them."""
-        return self._read(lambda session, run_id: queries.history(session, RUN + run_id))
+        return self._client._reads.history(RUN + self.id)
 
     def refusals(self) -> list[queries.EventInfo]:
         """Each time that this id was asked for with another workflow or input."""
-        return self._read(lambda session, run_id: queries.history(session, REFUSAL + RUN + run_id))
+        return self._client._reads.history(REFUSAL + RUN + self.id)
 
     def steps(self) -> list[queries.StepInfo]:
-        return self._read(queries.steps)
+        return self._client._reads.steps(self.id)
 
     def attempts(self) -> list[queries.AttemptInfo]:
-        return self._read(queries.attempts)
+        return self._client._reads.attempts(self.id)
 
     def effects(self) -> list[queries.EffectInfo]:
-        return self._read(queries.effects)
+        return self._client._reads.effects(self.id)
 
     def deliveries(self) -> list[queries.DeliveryInfo]:
-        return self._read(queries.deliveries)
+        return self._client._reads.deliveries(self.id)
 
     def cancel(self, compensate: bool = False) -> Cancellation:
         """Start nothing more, and tell running steps. Finished effects stay, unless `compensate` is set."""
@@ -201,9 +211,6 @@ class Run:
 
         engine = self._client._engine
         return engine.transact_within(session, work) if session else engine.transact(work)
-
-    def _read(self, query: Callable[[Session, str], T]) -> T:
-        return self._client._engine.read(lambda session: query(session, self.id))
 
 
 def new_id() -> str:

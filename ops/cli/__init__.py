@@ -10,17 +10,8 @@ from ledgerwork.ops.cli.base import main
 
 # In the order of the help.
 _MODULES = (
-    "demo",
-    "fleet",
-    "starting",
-    "interventions",
-    "listing",
-    "showing",
-    "work",
-    "evidence",
-    "authority",
-    "database",
-    "integrity",
+    *("demo", "fleet", "starting", "interventions", "listing", "showing", "graphs"),
+    *("work", "evidence", "authority", "database", "integrity"),
 )
 
 for _name in _MODULES:

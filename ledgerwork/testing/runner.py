@@ -1,0 +1,162 @@
+"""The harness's worker: it takes whatever is due, one step at a time, in the order in which it fell due."""
+
+import asyncio
+import heapq
+import inspect
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from typing import Any, Literal
+
+from ledgerwork.core.durations import spell
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.graphs.expressions import Functions
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.state import RunState, Work
+from ledgerwork.engine.staging import Staging
+from ledgerwork.testing.memory import MemoryEngine
+from ledgerwork.workers.calls import Call, Handlers
+from ledgerwork.workers.jobs import Finished, Job
+
+When = Literal["before", "after"]
+
+# A lease, and so the settling delay before a reconciler is asked, takes no time worth waiting for.
+LEASE_MS = 1
+_MAX_CRASHES = 3
+
+
+class Runner:
+    def __init__(
+        self, engine: MemoryEngine, handlers: Handlers, crash: Callable[[Job], When | None], functions: Functions
+    ) -> None:
+        self._functions = functions
+        self._engine, self._memory, self._handlers, self._crash = engine, engine.memory, handlers, crash
+        self._due: list[tuple[int, int, str, StepId, Work]] = []
+        self._kept: list[tuple[int, int, str, StepId, Work]] = []
+        self._order = count()
+        self._late: deque[Finished] = deque()
+        self._memory.on_change = self._enqueue
+
+    def _enqueue(self, state: RunState) -> None:
+        for key in dict.fromkeys(reversed(list(state.changed))):
+            if isinstance(key, StepId) and (work := state.steps[key].work):
+                entry = (work.due, next(self._order), state.id, key, work)
+                self._kept.append(entry) if work.kept_by else heapq.heappush(self._due, entry)
+
+    def next_work(self) -> Work | None:
+        """The earliest timer, or work that is due already."""
+        while self._due:
+            _, _, run_id, step_id, work = self._due[0]
+            if self._state(run_id).steps[step_id].work is work:
+                return work
+            heapq.heappop(self._due)
+        return None
+
+    def run_due(self) -> None:
+        """Run all that is due at the present time, and all that this makes due."""
+        while True:
+            while self._late:
+                self._apply_for(*self._late.popleft())
+            work = self.next_work()
+            if work and work.due <= self._memory.now:
+                _, _, run_id, step_id, _ = heapq.heappop(self._due)
+                self._claim(run_id, step_id)
+            elif not self._look_at_kept():
+                return
+
+    def _look_at_kept(self) -> bool:
+        """Whether any step that another run kept from starting has moved on."""
+        kept, self._kept, moved = self._kept, [], False
+        for entry in kept:
+            _, _, run_id, step_id, work = entry
+            if self._state(run_id).steps[step_id].work is work:
+                if self._claim(run_id, step_id):
+                    moved = True
+                else:
+                    self._kept.append(entry)
+        return moved
+
+    def _state(self, run_id: str) -> RunState:
+        state: RunState = self._memory.state(RUN + run_id)
+        return state
+
+    def _apply(self, run_id: str, request: commands.Request) -> Decision:
+        def work(tx: Staging) -> Decision:
+            tx.open([run_id])
+            return tx.apply(run_id, request)
+
+        return self._engine.transact(work)
+
+    def _claim(self, run_id: str, step_id: StepId) -> bool:
+        decision = self._apply(run_id, commands.Claim(step_id, LEASE_MS))
+        state = decision.state
+        step = state.steps[step_id]
+        if step.attempt:
+            self._perform(Job(state, step, state.attempts[step.attempt], float("inf")))
+        return bool(decision.events)
+
+    def _perform(self, job: Job) -> None:
+        crash = self._crash(job)
+        report = None if crash == "before" else self._call(job)
+        if crash:
+            self._apply(job.state.id, commands.TakeOver(job.attempt.seq, _MAX_CRASHES))
+        elif report:
+            self._apply(job.state.id, report)
+
+    def _call(self, job: Job) -> commands.Report:
+        """On a thread, as in production: so it has no event loop of ours, and can be left behind if it hangs."""
+        posted: deque[Finished] = deque()
+        arrived = threading.Semaphore(0)
+
+        def post(finished: Finished) -> None:
+            (self._late if job.abandoned else posted).append(finished)
+            arrived.release()
+
+        job.post = post
+        call = Call(job, self._handlers, self._engine.limits, self._functions)
+        threading.Thread(target=lambda: post((job, _finish(call))), daemon=True).start()
+        timeout_ms = job.timeout_ms
+        while arrived.acquire(timeout=timeout_ms / 1000 if timeout_ms else None):
+            _, request = posted.popleft()
+            if isinstance(request, commands.Report):
+                return request
+            self._apply_for(job, request)
+        job.abandoned = True
+        self._late += posted
+        job.stop(tell=job.step.policy.effect is None)
+        timed_out = own_error("timeout", f"It timed out after {spell(timeout_ms or 0)}.")
+        return commands.Report(job.attempt.seq, "timed_out", timed_out)
+
+    def _apply_for(self, job: Job, request: commands.FromAttempt) -> None:
+        run_id = job.state.id
+        inner = self._apply(run_id, request).answer
+        if isinstance(request, commands.InnerStep):
+            if inner:
+                self._claim(run_id, inner)
+            job.asks.pop(id(request)).set_result((self._state(run_id), inner) if inner else None)
+
+
+def _finish(call: Call) -> commands.Report:
+    answer = call.begin()
+    if inspect.isawaitable(answer):
+        answer = asyncio.run(_awaited(call, answer))
+    return answer if isinstance(answer, commands.Report) else call.returned(answer)
+
+
+async def _awaited(call: Call, awaitable: Any) -> Any:
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    assert task
+
+    def interrupt() -> None:
+        with suppress(RuntimeError):  # it has just ended by itself
+            loop.call_soon_threadsafe(task.cancel)
+
+    call.job.interrupt = interrupt
+    try:
+        return await awaitable
+    except BaseException as error:
+        return call.raised(error)
