@@ -10,6 +10,17 @@ from ledgerwork.store.sessions import Session
 
 
 @dataclass(frozen=True)
+class OpenApproval:
+    node: str
+    path: str
+    visit: int
+    role: str
+    digest: str
+    title: Any
+    params: Any  # exactly as the node will give them
+
+
+@dataclass(frozen=True)
 class Dossier:
     run: queries.RunInfo
     values: queries.RunValues
@@ -18,6 +29,7 @@ class Dossier:
     effects: list[queries.EffectInfo]
     deliveries: list[queries.DeliveryInfo]
     refusals: list[queries.EventInfo]
+    approvals: list[OpenApproval]
 
 
 def read_dossier(session: Session, run_id: str) -> Dossier:
@@ -26,24 +38,34 @@ def read_dossier(session: Session, run_id: str) -> Dossier:
     if run is None:
         raise no_such_run(run_id)
     latest = {
-        _about(event.type, event.data): event.payload
+        _about(event.type, event.data): event
         for event in queries.history(session, RUN + run_id)
         if isinstance(event.data, dict) and event.data.get("role", "step") == "step"
     }
 
     def exact(projected: Any, event_type: str, row: queries.View | None = None) -> Any:
-        return None if projected is None else latest.get(_about(event_type, vars(row) if row else {}), projected)
+        event = latest.get(_about(event_type, vars(row) if row else {}))
+        return event.payload if event and projected is not None else projected
 
     (values,) = queries.values(session, run_id)
+    steps = queries.steps(session, run_id)
+    asked = [(s, latest.get(_about("approval.requested", vars(s)))) for s in steps if s.status == "waiting"]
     return Dossier(
         run,
         replace(values, input=exact(values.input, "run.started"), output=exact(values.output, "run.succeeded")),
-        [replace(step, output=exact(step.output, "step.succeeded", step)) for step in queries.steps(session, run_id)],
+        [replace(step, output=exact(step.output, "step.succeeded", step)) for step in steps],
         queries.attempts(session, run_id),
         [replace(e, receipt=exact(e.receipt, "effect.confirmed", e)) for e in queries.effects(session, run_id)],
         queries.deliveries(session, run_id),
         queries.history(session, REFUSAL + RUN + run_id),
+        [_approval(step, event) for step, event in asked if event],
     )
+
+
+def _approval(step: queries.StepInfo, event: queries.EventInfo) -> OpenApproval:
+    shown = event.payload if isinstance(event.payload, dict) else {}
+    terms = (event.data.get("needs_role"), event.data.get("digest"), shown.get("title"), shown.get("params"))
+    return OpenApproval(step.node, step.path, step.visit, *terms)
 
 
 def _about(event_type: str, fields: dict[str, Any]) -> str:

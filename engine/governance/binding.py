@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from ledgerwork.core.errors import DatabaseRejected, StreamError, UsageError
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.governance.accounts import START, Account, accounts
 from ledgerwork.core.governance.drafts import Draft, rule_from
@@ -18,6 +19,8 @@ from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.engine.governance import gating, verbs
 from ledgerwork.engine.governance.publishing import Author
+from ledgerwork.engine.staging import Busy
+from ledgerwork.store.sessions import Contended
 
 if TYPE_CHECKING:
     from ledgerwork.engine.transaction import Transaction
@@ -30,7 +33,17 @@ def follow(tx: Transaction, before: RunState, decision: Decision) -> None:
         gating.free_seat(tx, state)
     for account in accounts(before, state, decision.events):
         tx.ledger.hold(refresh=False)
-        tx.afterwards(partial(_give, tx, state, account))
+        tx.afterwards(partial(_give_or_fail, tx, state, account))
+
+
+def _give_or_fail(tx: Transaction, state: RunState, account: Account) -> None:
+    """The run's event is staged by now. Were only this run put off, that would commit without its account."""
+    try:
+        _give(tx, state, account)
+    except Busy as error:
+        raise Contended(str(error)) from None
+    except (UsageError, StreamError) as error:
+        raise DatabaseRejected(f"Run {state.id!r} cannot publish its {account.type}. {error}") from None
 
 
 def _give(tx: Transaction, state: RunState, account: Account) -> None:

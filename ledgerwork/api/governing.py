@@ -34,7 +34,7 @@ class Governing:
 
     identity: str
     _engine: Engine
-    _signer: Signer | None
+    _signer: Signer | None = None
 
     def work(self, id: str) -> WorkItem:
         """A handle on a work item, which need not exist yet."""

@@ -1,12 +1,12 @@
 """The log in memory. Only storage is replaced: deciding, sealing and projecting are production's own."""
 
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from msgspec.structs import replace
 from rpds import List
 
-from ledgerwork.core.errors import InvalidValue, NotFound
+from ledgerwork.core.errors import InvalidValue, NotFound, UsageError
 from ledgerwork.core.events.chain import Record
 from ledgerwork.core.events.streams import GRAPH, RUN, SUBSCRIPTIONS, WORKFLOW
 from ledgerwork.core.graphs.model import Graph
@@ -88,6 +88,10 @@ class _Transaction(Staging):
 
     def _load_shared(self, stream: str) -> Replayed:
         return self._memory.streams.get(stream, NOTHING)
+
+    @property
+    def ledger(self) -> NoReturn:
+        raise UsageError("The harness has no governance. Test work items on Postgres.")
 
     def _gate(self, state: RunState) -> commands.Gate:
         raise NotFound(f"The harness has no work item {state.work_id!r}.")

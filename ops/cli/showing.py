@@ -11,7 +11,7 @@ from ledgerwork.ops.cli.listing import PANEL
 from ledgerwork.ops.cli.site import Site
 
 if TYPE_CHECKING:
-    from ledgerwork.ops.dossier import Dossier
+    from ledgerwork.ops.dossier import Dossier, OpenApproval
     from ledgerwork.projections.queries import AttemptInfo, EffectInfo, StepInfo
 
 
@@ -35,6 +35,7 @@ def _print(dossier: Dossier) -> None:
         {
             "run": run.id,
             "workflow": f"{run.workflow} (version {run.version[:12]})",
+            "work": run.work_id,
             "status": run.status,
             "standing": run.standing,
             "reason": run.reason,
@@ -45,6 +46,11 @@ def _print(dossier: Dossier) -> None:
             "output": glimpse(dossier.values.output),
         }
     )
+    for asked in dossier.approvals:
+        output.say()
+        output.say("Waiting for approval")
+        terms = {"node": _node(asked), "title": asked.title, "role": asked.role, "digest": asked.digest}
+        output.fields(terms | {"params": output.as_json(asked.params)})
     output.table(
         ("node", "status", "attempts", "result"),
         [(_node(step), step.status, step.attempts, _result(step)) for step in dossier.steps],
@@ -75,7 +81,7 @@ def _print(dossier: Dossier) -> None:
     )
 
 
-def _node(row: StepInfo | AttemptInfo | EffectInfo) -> str:
+def _node(row: StepInfo | AttemptInfo | EffectInfo | OpenApproval) -> str:
     return row.node + (f"[{row.path}]" if row.path else "") + (f" (visit {row.visit})" if row.visit > 1 else "")
 
 

@@ -10,10 +10,11 @@ from rich.text import Text
 from ledgerwork.api.runs import Run
 from ledgerwork.ops.demo.provider import Entry
 from ledgerwork.ops.demo.stage import Stage, expect
+from ledgerwork.projections.governance.queries import ObjectInfo
 from ledgerwork.projections.queries import EventInfo
 
 _WIDEST = 96
-_STANDINGS = {"valid": "green", "partial": "yellow", "disputed": "magenta", "quarantined": "red"}
+_STANDINGS = {"valid": "green", "partial": "yellow", "disputed": "magenta", "quarantined": "red", "rejected": "red"}
 _STARTS = {"run": "attempt {} starts", "reconcile": "asks the provider (ask {})", "compensate": "undoing starts"}
 _SOURCES = {"attempt": "the call", "reconciler": "the reconciler", "late_report": "a late report"}
 
@@ -55,6 +56,16 @@ def _ledger(entries: list[Entry]) -> str:
     return ", ".join(f"{'refund' if e.cents < 0 else 'charge'} {e.id} {money(e.cents)}" for e in entries) or "empty"
 
 
+def _gist(row: ObjectInfo, body: object) -> str:
+    said = body if isinstance(body, dict) else {}
+    if row.type == "TRANSITION":
+        return row.id.split("-")[-2]  # a published transition's id names its action
+    if row.type == "REPORT":
+        return f"its run {said['status']}, with the output {said['output_digest'][:15]}..."
+    verdict = f"for {said['selects']}" if "selects" in said else said.get("decision")
+    return ": ".join(filter(None, (said.get("title"), verdict, said.get("note"))))
+
+
 def _standing(word: str) -> Text:
     return Text(word, f"bold {_STANDINGS.get(word, '')}")
 
@@ -64,6 +75,7 @@ class Narrator:
         self._console = Console(markup=False, highlight=False, emoji=False)
         self._console.width = min(self._console.width, _WIDEST)
         self._told: dict[str, int] = {}
+        self._told_objects: set[str] = set()
         self.verdicts: dict[str, tuple[str, str]] = {}
 
     def heading(self, title: str) -> None:
@@ -109,11 +121,30 @@ class Narrator:
         expect(f"the provider's ledger for {run.id}", [entry.cents for entry in entries], ledger)
         self.verdicts[run.id] = (status, standing)
 
+    def objects(self, stage: Stage, work_id: str) -> None:
+        """Tell the objects that the work item has gained since it was last told, as they stand now."""
+        story = stage.client.work(work_id).show()
+        for each in story.objects:
+            if each.digest not in self._told_objects:
+                self._told_objects.add(each.digest)
+                line = Text.assemble(f"{each.type:<12}", _gist(each, story.bodies[each.digest]))
+                if each.standing != "valid":
+                    line += Text.assemble("  ", _standing(each.standing))
+                self._labelled(Text(each.creator, "cyan"), line)
+
+    def work(self, stage: Stage, work_id: str, state: str, standing: str, *, accepted: bool) -> None:
+        """Show how a work item stands, and fail the demo unless that is as given."""
+        story = stage.client.work(work_id).show()
+        is_accepted = story.acceptance == "accepted"
+        said = f"{story.state}, {'accepted' if is_accepted else 'not accepted'}, "
+        self._labelled(Text(work_id, "bold"), Text.assemble(said, _standing(story.standing)))
+        expect(work_id, (story.state, story.standing, is_accepted), (state, standing, accepted))
+
     def summary(self, stage: Stage) -> None:
         table = Table("run", "status", "standing", "charges", "refunds", "balance", box=None, pad_edge=False)
         for column in table.columns[3:]:
             column.justify = "right"
-        for info in reversed(stage.client.runs()):
+        for info in reversed(stage.client.runs("order")):
             amounts = [entry.cents for entry in stage.provider.entries(info.id)]
             charges = sum(cents > 0 for cents in amounts)
             counts = (str(charges), str(len(amounts) - charges), money(sum(amounts)))

@@ -38,7 +38,7 @@ def play() -> None:
 def _finale(stage: Stage, tell: Narrator) -> None:
     tell.heading("Status says how far a run got. Standing says whether to believe it.")
     tell.summary(stage)
-    expect("the runs", {run.id: (run.status, run.standing) for run in stage.client.runs()}, tell.verdicts)
+    expect("the runs", {run.id: (run.status, run.standing) for run in stage.client.runs("order")}, tell.verdicts)
     report = audit(stage.engine)
     expect("the audit's new findings", [finding for finding in report.findings if finding.kind != "quarantined"], [])
     tell.gap()

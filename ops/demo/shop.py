@@ -12,6 +12,7 @@ from ledgerwork.api.steps import Retry
 
 PROVIDER_VARIABLE = "LEDGERWORK_DEMO_PROVIDER"
 COUNTRIES_SERVED = ("NL", "JP")
+AGENT = "agent"
 
 app = App()
 
@@ -47,3 +48,16 @@ def ship(charge_id: str, country: str) -> str:
 def order(flow: Flow) -> Node:
     paid = flow.step(charge, cents=flow.input["cents"])
     return flow.step(ship, charge_id=paid["id"], country=flow.input["country"])
+
+
+@app.step
+def draft(title: str) -> str:
+    return f"{title}: done."
+
+
+@app.workflow
+def write(flow: Flow) -> Node:
+    return flow.step(draft, title=flow.input["task"]["title"])
+
+
+app.dispatch("writer", write, identity=AGENT)

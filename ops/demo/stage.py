@@ -13,6 +13,7 @@ from typing import TypeVar
 from ledgerwork.api.client import Client
 from ledgerwork.api.runs import Run
 from ledgerwork.core.errors import LedgerworkError
+from ledgerwork.migrations.runner import install
 from ledgerwork.ops import signals
 from ledgerwork.ops.cluster import Cluster
 from ledgerwork.ops.demo import shop
@@ -42,11 +43,17 @@ class Stage:
     def __init__(self, folder: Path, url: str, client: Client, provider: Provider) -> None:
         self.client, self.engine, self.provider = client, client._engine, provider
         self.workers: dict[str, subprocess.Popen[bytes]] = {}
-        self._folder, self._hired = folder, 0
+        self._folder, self._url, self._hired = folder, url, 0
+        self._cast: dict[str, Client] = {}
         self._environment = os.environ | {URL_VARIABLE: url, shop.PROVIDER_VARIABLE: provider.url}
 
     def order(self, number: int, cents: int, country: str = "NL") -> Run:
         return self.client.start("order", {"cents": cents, "country": country}, id=f"order-{number}")
+
+    def client_as(self, identity: str) -> Client:
+        if identity not in self._cast:
+            self._cast[identity] = Client(self._url, identity)
+        return self._cast[identity]
 
     def staff(self) -> None:
         """Replace the workers that were killed, and wait until all are alive."""
@@ -80,6 +87,8 @@ class Stage:
     def dismiss(self) -> None:
         for name in list(self.workers):
             self.kill(name)
+        for client in self._cast.values():
+            client.close()
 
     def until(self, what: str, check: Callable[[], T | None]) -> T:
         """Wait for `check` to give something true, and return that."""
@@ -115,6 +124,7 @@ def set_stage() -> Iterator[Stage]:
             stack.callback(provider.close)
             stage = Stage(folder, url, stack.enter_context(Client(url, "demo")), provider)
             stack.callback(stage.dismiss)
+        install(stage.engine.database, stage.client.identity)
         register(stage.engine, shop.app, take_back=True)
         yield stage
     finally:
