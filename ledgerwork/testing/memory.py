@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # Who is on record as asking for each run. It is nobody, so that the harness's one client may also approve.
 _ASKER = "(harness)"
+_NO_GOVERNANCE = "The harness has no governance. Test work items on Postgres."
 
 
 class Memory:
@@ -52,6 +53,9 @@ class MemoryEngine:
         result = work(tx)
         tx.commit()
         return result
+
+    def read(self, query: object, *, snapshot: bool = False) -> NoReturn:
+        raise UsageError(_NO_GOVERNANCE)  # what concerns runs is read through `Reads`
 
 
 class _Transaction(Staging):
@@ -91,7 +95,7 @@ class _Transaction(Staging):
 
     @property
     def ledger(self) -> NoReturn:
-        raise UsageError("The harness has no governance. Test work items on Postgres.")
+        raise UsageError(_NO_GOVERNANCE)
 
     def _gate(self, state: RunState) -> commands.Gate:
         raise NotFound(f"The harness has no work item {state.work_id!r}.")
