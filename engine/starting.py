@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ledgerwork.core import payloads
-from ledgerwork.core.errors import BrokenStream, IdConflict
+from ledgerwork.core.errors import BrokenStream, IdConflict, InvalidValue
 from ledgerwork.core.events import catalog
 from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.events.streams import QUARANTINE, REFUSAL, RUN
+from ledgerwork.core.governance.dispatch import DISPATCHED
 from ledgerwork.core.graphs.inputs import check_input
-from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.runs import commands
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
@@ -69,6 +70,8 @@ def _stage(tx: Staging, graph: Graph, runs: Sequence[NewRun]) -> None:
     first_events = tx.first_records(chosen)
     taken: dict[str, tuple[str, str | None, bytes | None]] = {}
     for run in runs:
+        if run.id.startswith(f"{OUTBOX}/") or (run.work and run.id.startswith(DISPATCHED)):
+            raise InvalidValue(f"Ids like {run.id!r} are kept for the runs that governance starts. Choose another.")
         if QUARANTINE + RUN + run.id in first_events:
             raise BrokenStream(f"Run {run.id!r} is quarantined, and its id stays taken.", RUN + run.id)
         for event, _ in verify(first_events.get(RUN + run.id, ()), Head()):

@@ -20,7 +20,7 @@ from ledgerwork.core.governance.sources import Source, pack, source_stream
 from ledgerwork.engine.governance import announcing, dispatching
 from ledgerwork.engine.staging import Busy
 from ledgerwork.projections.governance import evidence, rows
-from ledgerwork.projections.governance.index import TableIndex
+from ledgerwork.projections.governance.index import TableIndex, TooManyLookups
 from ledgerwork.store import bulk, log
 from ledgerwork.store import governance_tables as tables
 
@@ -28,9 +28,9 @@ if TYPE_CHECKING:
     from ledgerwork.engine.transaction import Transaction
 
 LOCK = "governance"
-# An update asks the tables about each step of a chain. For a batch this large, which is also at least
+# An update asks the tables about each step of a chain. Past this many sources or lookups, if they are also
 # this share of the log, reading everything again is quicker.
-_BULK_SOURCES, _BULK_SHARE = 1000, 0.2
+_BULK, _BULK_SHARE = 1000, 0.2
 # The Reader computes for longer than an ordinary transaction may idle.
 _WHILE_READING = "SET LOCAL idle_in_transaction_session_timeout = '30min'"
 
@@ -90,10 +90,10 @@ class Ledger:
         for each in stored:
             tx.originate(source_stream(each.number), *pack(each.source))
         self._survey, self._staged = self._survey._replace(last_source=last + len(new)), True
-        if len(new) >= max(_BULK_SOURCES, last * _BULK_SHARE):
+        changes = self._update(new, max(_BULK, last * _BULK_SHARE))
+        if changes is None:
             self._judge_all()
             return len(new)
-        changes = update(new, self.index, self.profile)
         rows.write(tx.session, rows.of_changes(changes))
         self._mark([each.row for each in stored], self._survey.has_objects or bool(changes.records))
         # Another version of a task may take its place and leave its work item's row as it was.
@@ -101,6 +101,12 @@ class Ledger:
         moved = {work.id: work for _, work in changes.works}
         self._changed(changes.works, [*moved.values(), *self.index.works(tasks - moved.keys())])
         return len(new)
+
+    def _update(self, new: list[Source], most: float) -> Changes | None:
+        try:
+            return update(new, TableIndex(self.tx.session, most), self.profile) if len(new) < most else None
+        except TooManyLookups:
+            return None
 
     def write_sources(self) -> None:
         """Make the sources that this transaction has staged readable from the log."""

@@ -7,6 +7,7 @@ import typer
 
 from ledgerwork.ops.cli import output
 from ledgerwork.ops.cli.base import AsJson, RunId, cli, command
+from ledgerwork.ops.cli.evidence import load_profile
 from ledgerwork.ops.cli.interventions import report_run
 from ledgerwork.ops.cli.site import Site
 from ledgerwork.ops.cli.work import PANEL, answer
@@ -80,9 +81,7 @@ def show(site: Site) -> None:
 @command("Commands", profile)
 def set_(site: Site, file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: AsJson = False) -> None:
     """Replace the profile, and judge all evidence again."""
-    from ledgerwork.governance import Profile
-
-    new = Profile.load(file)
+    new = load_profile(file)
     changed = site.client.set_profile(new)
     if as_json:
         output.print_json({"id": new.id, "version": new.version, "digest": new.digest, "changed": changed})

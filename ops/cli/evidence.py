@@ -17,7 +17,7 @@ from ledgerwork.ops.cli.values import read_json
 from ledgerwork.ops.cli.work import PANEL, Risk, Role, answer
 
 if TYPE_CHECKING:
-    from ledgerwork.core.governance import Reading
+    from ledgerwork.core.governance import Profile, Reading
 
 _Folder = Annotated[Path, typer.Argument(metavar="DIR")]
 _MOST_ROWS = 100
@@ -96,11 +96,7 @@ def read(
         profile = folder / governance.PROFILE_FILE
     if profile and admin:
         raise InvalidValue(f"--admin is for the built-in profile, and {profile} is in use.")
-    rules = (
-        governance.Profile.load(profile)
-        if profile
-        else governance.Profile.builtin(find_identity(admin or site.identity))
-    )
+    rules = load_profile(profile) if profile else governance.Profile.builtin(find_identity(admin or site.identity))
     reading = governance.read(governance.load_sources(folder, but=profile), rules)
     if as_json:
         sys.stdout.buffer.write(reading.to_json())
@@ -108,6 +104,16 @@ def read(
     else:
         _tell(reading)
     raise typer.Exit(0 if reading.standing == "valid" else 1)
+
+
+def load_profile(file: Path) -> Profile:
+    from ledgerwork import governance
+    from ledgerwork.core.governance.lookalikes import lookalikes
+
+    profile = governance.Profile.load(file)
+    for remark in lookalikes(profile):
+        output.note(remark)
+    return profile
 
 
 def _digest(reading: Reading) -> str:

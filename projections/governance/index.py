@@ -1,5 +1,6 @@
 """The Reader's `Index`, on the tables. Every query goes by an index, so none grows with the log."""
 
+import math
 from collections.abc import Collection, Iterable
 
 import msgspec
@@ -36,13 +37,20 @@ _WORKS = """SELECT w.record FROM jsonb_array_elements_text($rows) wanted,
 _BY_ID, _OPEN_CHILDREN = bulk.bind(_WORKS.format("id")), bulk.bind(_WORKS.format("open AND parent_id"))
 
 
+class TooManyLookups(Exception):
+    """The index has been asked more often than it was made for."""
+
+
 class TableIndex:
     """The session must hold the governance lock, or be in a snapshot."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, most_lookups: float = math.inf) -> None:
+        self._session, self._lookups_left = session, most_lookups
 
     def _texts(self, query: str, wanted: Collection[object]) -> list[str]:
+        self._lookups_left -= 1
+        if self._lookups_left < 0:
+            raise TooManyLookups
         return [text for (text,) in self._session.execute(query, rows=bulk.encode(list(wanted)))] if wanted else []
 
     def find(self, keys: Collection[bytes]) -> Iterable[Record]:

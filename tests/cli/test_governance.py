@@ -49,6 +49,8 @@ def test_a_profile_with_a_new_key_is_set_from_a_windows_file(site, client, cli, 
     signing = site.environment() | {"LEDGERWORK_SIGNING_KEY": "pat.key", "LEDGERWORK_IDENTITY": "pat"}
     cli("publish", "TASK", '{"title": "Signed"}', "--work", "t", env=signing)
     assert site.sql("SELECT id, authenticated FROM objects") == [("t", True)]
+    (tmp_path / "p.json").write_text(json.dumps(document).replace('"to": "done"', '"to": "Done "', 1))
+    assert "the states 'Done ' and 'done', which count as different" in cli("profile", "set", "p.json").stderr
     (tmp_path / "p.json").write_text("{}")
     assert refusal("profile", "set", "p.json").startswith("The profile p.json cannot be used")
 

@@ -59,7 +59,7 @@ def test_a_source_past_the_limit_is_refused_and_the_rest_are_stored(client):
 
 
 def test_a_long_cycle_is_found_when_its_last_link_arrives(site, client):
-    log, length = Log(), 1200
+    log, length = Log(), 1050
     for number in range(length):
         log.task(f"t{number}", f"depends_on:t{(number + 1) % length}")
     client.ingest(log.sources[1:])

@@ -179,6 +179,36 @@ def test_a_failure_and_its_recovery_are_published(site, client, app, agent, eve)
     assert not any(b"secret" in data for _, data in client.sources())
 
 
+def test_a_takeover_is_published_as_a_recovery(site, client, app, agent, eve):
+    site.worker(app, lease="1h")
+    client.work("t").create()
+    agent.go.clear()
+    run = eve.start("do", work="t")
+    until(lambda: agent.calls)
+    site.worker(app, poll="50ms")
+    until(lambda: site.sql("UPDATE queue SET due_at = now() WHERE attempt = 3") or len(agent.calls) > 1)
+    agent.go.set()
+    run.result(PATIENCE)
+    (recovery,) = (body for type, body in told(client, "t") if type == "RECOVERY")
+    assert (recovery["failure_type"], recovery["action"], recovery["node"]) == ("crash", "resume", "write")
+
+
+def test_a_child_run_shares_its_parents_work_and_gives_no_account_of_its_own(site, client, app, agent, eve):
+    app.workflow(lambda flow: flow.call(agent.flow), name="parent")
+    site.worker(app)
+    client.work("t").create()
+    assert eve.start("parent", id="p", work="t").result(PATIENCE) == "secret result"
+    assert [(type, body["run"]) for type, body in told(client, "t") if body] == [("TRANSITION", "p"), ("REPORT", "p")]
+
+
+def test_no_gate_opens_under_a_profile_that_was_tampered_with(site, client, app, agent, eve):
+    client.work("t").create()
+    site.forge("UPDATE events SET actor = 'mallory' WHERE stream = 'profile'")
+    site.worker(app)
+    waits(eve.start("do", work="t"), "The profile cannot be believed")
+    assert [(finding.kind, finding.stream) for finding in audit(site.engine).findings] == [("broken", "profile")]
+
+
 def test_a_task_is_dispatched_once_for_each_round(site, client, app, agent, eve, person):
     app.dispatch("writer", agent.flow, identity="eve")
     client.work("t").create("Write", to="writer")
