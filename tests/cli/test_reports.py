@@ -48,7 +48,7 @@ def test_a_blocked_run_is_reported_with_exit_0_and_its_way_out(client, cli, repo
     assert re.search(r"charge +run +1 +\w+ +thread-0 +failed .* ConnectionError: no answer", shown)
     assert re.search(rf"charge +unknown +{run.effects()[0].key}", shown)
     assert [(item["kind"], item["run_id"]) for item in report("inbox")] == [("unknown_effect", "o 1")]
-    assert cli("inbox").stdout.splitlines()[1].startswith("unknown_effect  o 1  charge")
+    assert cli("inbox").stdout.splitlines()[1].split()[:5] == ["unknown_effect", "o", "1", "charge", "operator"]
     types = [line.split()[2] for line in cli("history", "o 1").stdout.splitlines()[1:]]
     assert types == [event.type for event in run.history()]
 
