@@ -10,7 +10,9 @@ demo: $(VENV)/.base postgres
 	@$(BIN)/ledgerwork demo
 
 # Most tests wait on leases and processes rather than compute, so more run at once than there are cores.
+# They start hundreds of processes, which must not each compile us again where Python saves no bytecode.
 test: $(VENV)/.dev postgres
+	@$(BIN)/python -m compileall -q ledgerwork $(LAYERS)
 	$(BIN)/pytest -q -n 4 $(ARGS)
 
 lint: $(VENV)/.dev types

@@ -15,7 +15,6 @@ import psycopg
 import sqlalchemy
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
-from sqlalchemy import orm
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.store.sessions import Rows, Session, translate
@@ -29,13 +28,9 @@ class BorrowedSession(Session):
         super().__init__(schema)
         self._connection: Any = connection
         self._loop = loop
-        # Whoever holds one of SQLAlchemy's async connections has imported this module; we need not.
-        extension = sys.modules.get("sqlalchemy.ext.asyncio")
-        self._wrapped = extension is not None and isinstance(
-            connection, extension.AsyncConnection | extension.AsyncSession
-        )
+        self._wrapped = _is_a(connection, "sqlalchemy.ext.asyncio", "AsyncConnection", "AsyncSession")
         is_async = self._wrapped or isinstance(connection, psycopg.AsyncConnection)
-        is_sync = isinstance(connection, psycopg.Connection | sqlalchemy.Connection | orm.Session)
+        is_sync = isinstance(connection, psycopg.Connection | sqlalchemy.Connection) or _is_session(connection)
         if not (is_async if loop else is_sync):
             kinds = "AsyncConnection or AsyncSession" if loop else "Connection or Session"
             other = " Use the other of Client and AsyncClient for that one." if is_async or is_sync else ""
@@ -83,13 +78,22 @@ class BorrowedSession(Session):
         if isinstance(connection, psycopg.BaseConnection):
             return _outside_transaction(connection)
         check: Callable[[Any], bool] = lambda held: _outside_transaction(  # noqa: E731
-            (held.connection() if isinstance(held, orm.Session) else held).connection.dbapi_connection
+            (held.connection() if _is_session(held) else held).connection.dbapi_connection
         )
         return bool(self._await(connection.run_sync(check)) if self._wrapped else check(connection))
 
     def _await(self, coroutine: Coroutine[Any, Any, T]) -> T:
         assert self._loop
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+
+def _is_a(value: object, module: str, *names: str) -> bool:
+    """Whoever holds an instance has imported its module, so we need not pay for that."""
+    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names))
+
+
+def _is_session(value: object) -> bool:
+    return _is_a(value, "sqlalchemy.orm", "Session")
 
 
 def _outside_transaction(connection: Any) -> bool:
