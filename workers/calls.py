@@ -20,7 +20,7 @@ from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.sharing import idempotency_key
-from ledgerwork.core.runs.state import target_of
+from ledgerwork.core.runs.state import RunState, target_of
 from ledgerwork.core.runs.values import seen_from
 from ledgerwork.workers import errors
 from ledgerwork.workers.jobs import Job
@@ -132,6 +132,7 @@ class Call:
         if own.outer:
             values |= payloads.decode(own.inputs or b"{}")
         else:
+            state = state if self.job.attempt.kind == "run" else state.as_read_by(own)
             node, lookup = state.graph.by_name[step.id.node], seen_from(state, step.id.path)
             assert isinstance(node, StepNode)
             undo_inputs = self._undo_inputs()
@@ -139,16 +140,15 @@ class Call:
                 if name in function.codecs or function.takes_any:
                     value = evaluate(expression, lookup, self._functions)
                     annotated = name in function.codecs and not function.codecs[name].is_any
-                    values[name] = value if annotated else self._as_returned(expression, value)
+                    values[name] = value if annotated else self._as_returned(state, expression, value)
         if function is self._step.compensator and RECEIPT in function.codecs:
             receipt = payloads.decode((own.effect and own.effect.receipt) or payloads.NULL)
             as_returned = function.codecs[RECEIPT].is_any
             values[RECEIPT] = self._step.function.returns.restore_if_encoded(receipt) if as_returned else receipt
         return values
 
-    def _as_returned(self, expression: Expression, value: Any) -> Any:
+    def _as_returned(self, state: RunState, expression: Expression, value: Any) -> Any:
         """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""
-        state = self.job.state
         if not isinstance(expression, Ref) or expression.part != "output" or expression.node is None:
             return value
         node = state.graph.by_name[expression.node]

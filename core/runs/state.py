@@ -96,6 +96,7 @@ class Scope(Value, frozen=True):
 
     owner: StepId
     index: int
+    item: bytes  # or the carry
     open: HashTrieSet[StepId] = HashTrieSet()
     halted: bool = False
     failed: StepId | None = None
@@ -211,6 +212,7 @@ class RunState(Value, frozen=True):
     flagged: HashTrieMap[Flag, HashTrieSet[StepId]] = HashTrieMap()
 
     epoch: int = 0
+    passes: tuple[RunState, ...] = ()  # as each retry found it
     forced: str | None = None  # the node that the last retry named
     attempts_spent: int = 0
     cost_spent: int = 0
@@ -241,6 +243,11 @@ class RunState(Value, frozen=True):
 
     def current(self, node: str, path: str = "") -> StepId:
         return StepId(node, path, self.visits.get((node, path), 1) if self.epoch else 1)
+
+    def as_read_by(self, step: Step) -> RunState:
+        """The state in which the step last had its inputs. A retry may have changed them since."""
+        seq = step.last_run or step.ended_seq
+        return next((earlier for earlier in self.passes if 0 < seq <= earlier.seq), self)
 
     def with_flag(self, flag: Flag) -> HashTrieSet[StepId]:
         return self.flagged.get(flag, _NO_STEPS)

@@ -31,15 +31,9 @@ def _look_up(state: RunState, path: str, ref: Ref) -> Any:
             return None
         encoded = step.output
     else:
-        index = int(path.split("/")[len(state.graph.owners[ref.node])])
+        scope = state.scopes[ref.node, "/".join(path.split("/")[: len(state.graph.owners[ref.node]) + 1])]
         if ref.part == "index":
-            return index
-        encoded = _item_or_carry(step_of(state, ref.node, path), ref, index)
+            return scope.index
+        encoded = scope.item
     encoded, depth = payloads.narrow(encoded or payloads.NULL, ref.keys)
     return descend(payloads.decode(encoded), ref, depth)
-
-
-def _item_or_carry(owner: Step, ref: Ref, index: int) -> bytes | None:
-    items = owner.body.items if owner.body else ()
-    place = index if ref.part == "item" else 0
-    return items[place] if place < len(items) else None

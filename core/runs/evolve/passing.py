@@ -98,7 +98,8 @@ def _fill(state: RunState, owner_id: StepId, todo: Todo) -> RunState:
     for index in reversed(range(first, last)):
         scope_id = (owner_id.node, join(owner_id.path, index))
         replaced = index in body.replaced or bool(around and around.replaced)
-        state = changes.put_scope(state, scope_id, Scope(owner_id, index, stale=owner.stale, replaced=replaced))
+        item = body.items[index - (body.count - len(body.items))]  # a loop holds only its latest carry
+        state = changes.put_scope(state, scope_id, Scope(owner_id, index, item, stale=owner.stale, replaced=replaced))
         todo.append((None, scope_id))
         todo += [(name, scope_id) for name in reversed(state.graph.entries[owner_id.node])]
     return change_body(state, owner_id, next=last, open=body.open.update(range(first, last)))

@@ -93,6 +93,7 @@ def _finished(state: RunState, fact: Fact, event: Event) -> RunState:
 @on(ev.RunRetried)
 def _retried(state: RunState, fact: ev.RunRetried, event: Event) -> RunState:
     assert (state.ending or state.undoing) and not state.open, "only a run that has come to rest is reopened"
+    state = replace(state, passes=(*state.passes, replace(state, passes=(), changed=List())))
     state = replace(state, ending=None, finished=None, finished_at=None, output=None, error=None, failed_node=None)
     state = replace(state, compensate=False, undoing=False, to_undo=List(), over_budget=False)
     state = replace(state, epoch=state.epoch + 1, forced=fact.node, attempts_spent=0, cost_before=state.cost_spent)

@@ -1,0 +1,83 @@
+"""What a compensator reads, and what a retry keeps, when the values around a step have moved on."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from ledgerwork import Fail
+from support.waiting import PATIENCE
+
+
+@pytest.fixture
+def shop(app):
+    """`read` gives `now`. Each other step logs its item, unless that line is among the `broken`."""
+    shop = SimpleNamespace(now=None, done=[], broken={"last "})
+
+    def act(name, **options):
+        def step(item="", rate=""):
+            if f"{name} {item}" in shop.broken:
+                raise Fail("refused")
+            shop.done.append(f"{name} {item}")
+            return f"{item}{rate}"
+
+        return app.step(step, name=name, **options)
+
+    shop.read = app.step(lambda: shop.now, name="read")
+    shop.book, shop.mail, shop.pure, shop.last = act("book"), act("mail", effect="once"), act("pure"), act("last")
+    shop.book.compensate(lambda item: shop.done.append(f"unbook {item}"))
+    return shop
+
+
+def blocked(world, app, shop, build, now):
+    """A run of what `build` makes of `read`, which has got as far as its broken last step."""
+
+    @app.workflow(on_dead_end="block")
+    def job(flow):
+        result = build(flow, flow.step(shop.read))
+        flow.step(shop.last).after(result)
+        return result
+
+    shop.now = now
+    run = world.serve(app).start("job")
+    world.reaches(run, "blocked")
+    return run
+
+
+def read_again(world, shop, run, now):
+    shop.now = now
+    run.retry("read")
+    world.reaches(run, "blocked")
+
+
+def finish(shop, run):
+    shop.broken.clear()
+    run.retry()
+    return run.result(PATIENCE)
+
+
+def test_each_round_is_compensated_with_its_own_carry(world, app, shop):
+    def rounds(flow):
+        def body(carry):
+            return flow.step(shop.book, item=carry, rate="x")
+
+        return flow.step(shop.last).after(flow.loop(body, carry="a", until=lambda output: output == "axxx"))
+
+    app.workflow(rounds)
+    world.reaches(world.serve(app).start("rounds"), "failed")
+    assert shop.done == ["book a", "book ax", "book axx", "unbook axx", "unbook ax", "unbook a"]
+
+
+def test_a_compensator_gets_the_inputs_that_the_effect_had(world, app, shop):
+    run = blocked(world, app, shop, lambda flow, now: flow.step(shop.book, item=now), "a")
+    read_again(world, shop, run, "b")
+    run.cancel(compensate=True)
+    world.reaches(run, "cancelled")
+    assert shop.done == ["book a", "unbook a"]
+
+
+def test_an_item_that_has_left_the_list_is_compensated_as_itself(world, app, shop):
+    run = blocked(world, app, shop, lambda flow, now: flow.map(shop.book, over=now).each(concurrency=1), ["a", "b"])
+    read_again(world, shop, run, ["c"])
+    run.cancel(compensate=True)
+    world.reaches(run, "cancelled")
+    assert shop.done == ["book a", "book b", "book c", "unbook c", "unbook b", "unbook a"]
