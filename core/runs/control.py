@@ -80,8 +80,11 @@ def _open_map(d: Decision, step: Step, node: nodes.Map) -> None:
     concurrency = nodes.DEFAULT_CONCURRENCY if node.concurrency is None else evaluate(node.concurrency, lookup)
     positive_int(concurrency, "concurrency")
     encoded = payloads.encode(items, "over", limits)
-    pairs = zip(payloads.items(step.inputs), payloads.items(encoded), strict=False) if step.inputs else ()
-    replaced = tuple(index for index, pair in enumerate(pairs) if not payloads.same(*pair))
+    replaced = tuple(
+        index
+        for index, item in enumerate(payloads.items(encoded) if d.state.epoch else ())
+        if (scope := d.state.scopes.get((node.name, join(step.id.path, index)))) and not payloads.same(scope.item, item)
+    )
     d.about(step.id, ev.MapOpened, encoded, count=len(items), concurrency=concurrency, replaced=replaced)
 
 

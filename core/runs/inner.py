@@ -37,7 +37,7 @@ def find(state: RunState, outer: Step, name: str, digest: str) -> Found:
     if step is None:
         return Found("new", step_id)
     earlier_pass = step.epoch < state.epoch and step.outcome is not None
-    replaced = earlier_pass and outer.scope is not None and state.scopes[outer.scope].replaced
+    replaced = outer.scope is not None and step.epoch < state.scopes[outer.scope].begun
     may_stand = step.effect is not None and step.effect.state in ("confirmed", "unknown") and not is_spent(step)
     if step.inputs_digest != digest and not earlier_pass:
         raise PayloadError(f"The inner step {name!r} was called before with other inputs. Give each call its own name.")

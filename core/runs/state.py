@@ -100,8 +100,8 @@ class Scope(Value, frozen=True):
     open: HashTrieSet[StepId] = HashTrieSet()
     halted: bool = False
     failed: StepId | None = None
-    stale: bool = False  # after a retry: what it reads from outside has changed
-    replaced: bool = False  # after a retry: it is for another item altogether
+    reads: int = 0  # the last pass that changed what it reads from outside
+    begun: int = 0  # what steps did here before this pass was for another item altogether
 
 
 class Request(Value, frozen=True):
@@ -145,9 +145,9 @@ class Step(Value, frozen=True):
     effect: Effect | None = None
 
     # A retry is a new pass through the graph, which meets the steps of the passes before it.
-    epoch: int = 0
-    stale: bool = False  # what it reads has changed since its last pass
-    fresh: bool = True  # its output is of this pass, so what reads it is stale
+    epoch: int = 0  # the last pass that reached it
+    made: int = 0  # the last pass that changed its output
+    reads: int = 0  # for a map or loop: the last pass that changed what it reads
     undone: bool = False  # its child run, or one of its inner steps, has been compensated
     inherited: bool = False  # its result comes from the run that this one was forked from
     stands: bool = False  # and has an effect behind it

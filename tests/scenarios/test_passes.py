@@ -81,3 +81,34 @@ def test_an_item_that_has_left_the_list_is_compensated_as_itself(world, app, sho
     run.cancel(compensate=True)
     world.reaches(run, "cancelled")
     assert shop.done == ["book a", "book b", "book c", "unbook c", "unbook b", "unbook a"]
+
+
+def test_a_new_item_is_not_taken_for_the_old_one_after_a_retry_that_stopped_short(world, app, shop):
+    run = blocked(world, app, shop, lambda flow, now: flow.map(shop.mail, over=now).each(concurrency=1), ["a", "b"])
+    shop.broken.add("mail c")
+    read_again(world, shop, run, ["c", "d"])
+    assert finish(shop, run) == ["c", "d"]
+    assert shop.done == ["mail a", "mail b", "mail c", "mail d", "last "]
+
+
+def test_a_new_item_does_not_get_the_key_of_an_old_one_that_is_in_doubt(world, app, shop):
+    receipts = {}
+
+    @app.step(effect="idempotent")
+    def send(ctx, item):
+        receipt = receipts.setdefault(ctx.idempotency_key, item)
+        return 1 / 0 if item == "a" else receipt
+
+    run = blocked(world, app, shop, lambda flow, now: flow.map(send, over=now), ["a"])
+    read_again(world, shop, run, ["b"])
+    assert (finish(shop, run), run.info().standing) == (["b"], "partial")
+
+
+def test_a_result_stays_stale_after_a_retry_that_stopped_short_of_it(world, app, shop):
+    def build(flow, now):
+        return flow.map(shop.pure, over=["a", "b"], rate=now).each(concurrency=1)
+
+    run = blocked(world, app, shop, build, 1)
+    shop.broken.add("pure a")
+    read_again(world, shop, run, 2)
+    assert finish(shop, run) == ["a2", "b2"]

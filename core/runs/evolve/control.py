@@ -18,8 +18,7 @@ def _map_opened(state: RunState, fact: ev.MapOpened, event: Event) -> RunState:
     items = tuple(payloads.items(event.payload or b"[]"))
     body = Body(fact.count, items, fact.concurrency, replaced=frozenset(fact.replaced))
     step = state.steps[fact.step_id]
-    fresh = step.fresh or step.stale
-    return passing.open_items(update(state, step, body=body, work=None, inputs=event.payload, fresh=fresh), step.id)
+    return passing.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)
 
 
 @on(ev.RoundOpened)
@@ -28,7 +27,7 @@ def _round_opened(state: RunState, fact: ev.RoundOpened, event: Event) -> RunSta
     body = step.body or Body(0)
     assert fact.index == body.count and not body.open, "rounds follow one another"
     body = replace(body, count=body.count + 1, items=(event.payload or payloads.NULL,))
-    return passing.open_items(update(state, step, body=body, work=None, fresh=step.fresh or step.stale), step.id)
+    return passing.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)
 
 
 def _timer(event: Event, delay_ms: int | None) -> Work | None:

@@ -94,12 +94,13 @@ def _fill(state: RunState, owner_id: StepId, todo: Todo) -> RunState:
     last = first if body.stopped else min(body.count, first + body.concurrency - len(body.open))
     if first == last:
         return state if body.open else update(state, owner, work=Work("tick", "body", state.updated_at))
-    around = owner.scope and state.scopes[owner.scope]
+    around = state.scopes[owner.scope].begun if owner.scope else 0
     for index in reversed(range(first, last)):
         scope_id = (owner_id.node, join(owner_id.path, index))
-        replaced = index in body.replaced or bool(around and around.replaced)
+        old = state.scopes.get(scope_id)
+        begun = state.epoch if index in body.replaced else max(around, old.begun if old else 0)
         item = body.items[index - (body.count - len(body.items))]  # a loop holds only its latest carry
-        state = changes.put_scope(state, scope_id, Scope(owner_id, index, item, stale=owner.stale, replaced=replaced))
+        state = changes.put_scope(state, scope_id, Scope(owner_id, index, item, reads=owner.reads, begun=begun))
         todo.append((None, scope_id))
         todo += [(name, scope_id) for name in reversed(state.graph.entries[owner_id.node])]
     return change_body(state, owner_id, next=last, open=body.open.update(range(first, last)))
@@ -136,8 +137,8 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo) -> 
         skipped = skipped or parent.outcome == "skipped"
     skipped = (skipped or bool(node.guards)) and _is_skipped(state, node, parents)
     if state.epoch:
-        stale = name == state.forced or any(parent.fresh for parent in parents.values())
-        state, step = _meet_last_pass(state, node, scope_id, stale=stale, skipped=skipped)
+        reads = state.epoch if name == state.forced else max((parent.made for parent in parents.values()), default=0)
+        state, step = _meet_last_pass(state, node, scope_id, reads=reads, skipped=skipped)
     else:
         step = _blank(state, name, scope_id)
     if skipped or step.outcome:
@@ -157,33 +158,34 @@ def _is_skipped(state: RunState, node: nodes.Node, parents: dict[str, Step]) -> 
 
 
 def _meet_last_pass(
-    state: RunState, node: nodes.Node, scope_id: ScopeId | None, *, stale: bool, skipped: bool
+    state: RunState, node: nodes.Node, scope_id: ScopeId | None, *, reads: int, skipped: bool
 ) -> tuple[RunState, Step]:
     """The step to go on with. It has an outcome if the last pass's is kept."""
     scope = state.scopes[scope_id] if scope_id else None
-    replaced = bool(scope and scope.replaced)
-    stale = stale or replaced or bool(scope and scope.stale)
+    reads = max(reads, scope.reads) if scope else reads
     blank = _blank(state, node.name, scope_id)
     old = state.steps.get(blank.id)
     if old is None:
         return _mark_fresh(state, scope), blank
+    replaced, stale = bool(scope and old.epoch < scope.begun), old.epoch < reads
     standing = old.stands or bool(old.effect and old.effect.state == "confirmed" and not is_spent(old))
     settled = old.outcome == ("skipped" if skipped else "succeeded") and not (is_spent(old) or replaced)
     if isinstance(node, nodes.Map | nodes.Loop) and not (skipped or old.inherited):
         # Its items decide for themselves what to keep, so it goes through them again.
-        return state, replace(blank, stale=stale, fresh=not settled or old.degraded, inputs=old.inputs)
+        made = old.made if settled and not old.degraded else state.epoch
+        return state, replace(blank, made=made, reads=max(reads, old.reads))
     # Time that has passed, and a signal that has come, stay so.
     if settled and (skipped or standing or not stale or isinstance(node, nodes.Wait)):
-        return state, replace(old, epoch=state.epoch, fresh=False)
+        return state, replace(old, epoch=state.epoch)
     state = _mark_fresh(state, scope)
     if isinstance(node, nodes.Call) and not skipped:
         return state, replace(blank, child=old.child, undone=old.undone)  # the child has passes of its own
     if not (old.outcome == "succeeded" or old.runs or old.effect or old.request or old.child):
         return state, blank
-    in_doubt = old.effect is not None and old.effect.state == "unknown"
+    in_doubt = old.effect is not None and old.effect.state == "unknown" and not replaced
     unfinished = old.outcome != "succeeded" and not (old.is_control or is_spent(old) or replaced)
     if (in_doubt or unfinished) and not skipped:
-        return state, changes.reopened(old, epoch=state.epoch, fresh=True, failed_seq=state.seq)
+        return state, changes.reopened(old, epoch=state.epoch, made=state.epoch, failed_seq=state.seq)
     revisit = old.id._replace(visit=old.id.visit + 1)
     return changes.next_visit(state, revisit), replace(blank, id=revisit, failed_seq=state.seq)
 
@@ -192,9 +194,9 @@ def _mark_fresh(state: RunState, scope: Scope | None) -> RunState:
     """Something inside runs anew: so the maps and loops around it have new outputs, and later rounds are stale."""
     while scope:
         owner = state.steps[scope.owner]
-        stale = owner.stale or isinstance(state.graph.by_name[owner.id.node], nodes.Loop)
-        if (owner.fresh, owner.stale) != (True, stale):
-            state = put(state, replace(owner, fresh=True, stale=stale))
+        reads = state.epoch if isinstance(state.graph.by_name[owner.id.node], nodes.Loop) else owner.reads
+        if (owner.made, owner.reads) != (state.epoch, reads):
+            state = put(state, replace(owner, made=state.epoch, reads=reads))
         scope = state.scopes[owner.scope] if owner.scope else None
     return state
 
@@ -206,7 +208,7 @@ def _blank(state: RunState, name: str, scope_id: ScopeId | None) -> Step:
     else:
         policy = UNDOABLE_CALL if isinstance(node, nodes.Call) and node.undoes else CONTROL
     step_id = state.current(name, scope_id[1] if scope_id else "")
-    return Step(step_id, policy, state.updated_at, scope_id, epoch=state.epoch)
+    return Step(step_id, policy, state.updated_at, scope_id, epoch=state.epoch, made=state.epoch)
 
 
 def _degraded(step: Step) -> frozenset[str]:
