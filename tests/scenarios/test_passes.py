@@ -112,3 +112,13 @@ def test_a_result_stays_stale_after_a_retry_that_stopped_short_of_it(world, app,
     shop.broken.add("pure a")
     read_again(world, shop, run, 2)
     assert finish(shop, run) == ["a2", "b2"]
+
+
+def test_an_effect_is_not_repeated_when_retries_leave_its_arm_and_come_back(world, app, shop):
+    def build(flow, now):
+        return flow.branch(now, {"yes": lambda: flow.step(shop.mail, item="a"), "no": lambda: None})
+
+    run = blocked(world, app, shop, build, "yes")
+    for now in ("no", "yes", "no", "yes"):
+        read_again(world, shop, run, now)
+    assert (finish(shop, run), shop.done) == ("a", ["mail a", "last "])

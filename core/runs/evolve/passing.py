@@ -167,6 +167,11 @@ def _meet_last_pass(
     old = state.steps.get(blank.id)
     if old is None:
         return _mark_fresh(state, scope), blank
+    if old.outcome == "skipped" and not skipped and old.id.visit > 1:
+        before = state.steps[old.id._replace(visit=old.id.visit - 1)]
+        if before.effect or before.child or before.stands:  # what it did before it was skipped may still stand
+            old, blank = replace(before, made=state.epoch), replace(blank, id=before.id)
+            state = changes.next_visit(_mark_fresh(state, scope), old.id)
     replaced, stale = bool(scope and old.epoch < scope.begun), old.epoch < reads
     standing = old.stands or bool(old.effect and old.effect.state == "confirmed" and not is_spent(old))
     settled = old.outcome == ("skipped" if skipped else "succeeded") and not (is_spent(old) or replaced)
