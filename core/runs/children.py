@@ -19,7 +19,8 @@ def call(d: Decision, step: Step, node: Call) -> None:
     state, input = d.state, d.encode(node.input, step.id.path, "input")
     unique = derive(state.id, state.created_at, node.name, step.id.path, payloads.canonical(input).decode())
     child = "/".join(filter(None, [state.id, node.name, step.id.path]))[:_READABLE] + "/" + unique[:16]
-    d.about(step.id, ev.ChildCalled, child=child)
+    revisit = step.child not in (None, child)  # the last child keeps its visit, so that it can still be undone
+    d.about(step.id._replace(visit=step.id.visit + revisit), ev.ChildCalled, child=child)
     parent = Parent(state.id, node.name, step.id.path)
     start = commands.Start(input, parent=parent, work=state.work_id, graph=node.graph, by=state.started_by)
     d.send(child, commands.Recall(start) if state.epoch else start)

@@ -122,3 +122,12 @@ def test_an_effect_is_not_repeated_when_retries_leave_its_arm_and_come_back(worl
     for now in ("no", "yes", "no", "yes"):
         read_again(world, shop, run, now)
     assert (finish(shop, run), shop.done) == ("a", ["mail a", "last "])
+
+
+def test_a_child_that_a_retry_has_replaced_is_still_compensated(world, app, shop):
+    app.workflow(lambda flow: flow.step(shop.book, item=flow.input["item"]), name="leg")
+    run = blocked(world, app, shop, lambda flow, now: flow.call("leg", item=now), "a")
+    read_again(world, shop, run, "b")
+    run.cancel(compensate=True)
+    world.reaches(run, "cancelled")
+    assert shop.done == ["book a", "book b", "unbook b", "unbook a"]

@@ -81,7 +81,10 @@ def _approval_decided(state: RunState, fact: ev.ApprovalDecided, event: Event) -
 
 @on(ev.ChildCalled)
 def _child_called(state: RunState, fact: ev.ChildCalled, event: Event) -> RunState:
-    return update(state, state.steps[fact.step_id], waiting=True, child=fact.child, undone=False, work=None)
+    step = state.steps[fact.step_id if fact.role == "compensation" else state.current(fact.node, fact.path)]
+    if step.id != fact.step_id:
+        state = changes.next_visit(update(state, step, outcome="cancelled", work=None), fact.step_id)
+    return update(state, step, id=fact.step_id, waiting=True, child=fact.child, undone=False, work=None)
 
 
 @on(ev.InnerRecorded)

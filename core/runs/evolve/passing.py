@@ -184,7 +184,8 @@ def _meet_last_pass(
         return state, replace(old, epoch=state.epoch)
     state = _mark_fresh(state, scope)
     if isinstance(node, nodes.Call) and not skipped:
-        return state, replace(blank, child=old.child, undone=old.undone)  # the child has passes of its own
+        # The child has passes of its own.
+        return state, replace(blank, child=old.child, undone=old.undone, ended_seq=old.ended_seq)
     if not (old.outcome == "succeeded" or old.runs or old.effect or old.request or old.child):
         return state, blank
     in_doubt = old.effect is not None and old.effect.state == "unknown" and not replaced
