@@ -19,7 +19,7 @@ from ledgerwork.core.runs import outcomes
 from ledgerwork.core.runs.commands import Cancel
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.sharing import derive
-from ledgerwork.core.runs.state import Message, RunState, ScopeId, Step, join, target_of
+from ledgerwork.core.runs.state import DEADLINE, Message, RunState, ScopeId, Step, join, target_of
 
 _LONGEST_BETWEEN_ASKS_MS = 3_600_000
 _CAUSES = {"lost": "takeover", "released": "handover", "not_started": "handover", "suspended": "resumed"}
@@ -65,7 +65,7 @@ def _settle_control(d: Decision, step: Step) -> None:
         return
     if not (step.child and step.waiting):
         d.about(step.id, ev.StepCancelled)
-    elif state.ending == "cancelled" or state.over_budget:
+    elif state.ending == "cancelled" or state.over_budget or _out_of_time(state):
         d.send(step.child, Cancel(state.compensate))
 
 
@@ -130,6 +130,12 @@ def over_budget(d: Decision, of: str) -> None:
     if not (d.state.ending or d.state.finished):
         d.record(ev.DeadEndReached(over_budget=True), own_error("budget", f"It has used up its budget of {of}."))
         settle_all(d)
+    elif of == "time":
+        settle_all(d)
+
+
+def _out_of_time(state: RunState) -> bool:
+    return DEADLINE in state.steps and state.steps[DEADLINE].outcome == "succeeded"
 
 
 def confirm(d: Decision, step_id: StepId, receipt: bytes | None, source: Source, of: int = 0) -> Step:

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ledgerwork import Fail
+from ledgerwork import Budget, Fail
 from support.waiting import PATIENCE
 
 
@@ -131,3 +131,11 @@ def test_a_child_that_a_retry_has_replaced_is_still_compensated(world, app, shop
     run.cancel(compensate=True)
     world.reaches(run, "cancelled")
     assert shop.done == ["book a", "book b", "unbook b", "unbook a"]
+
+
+def test_a_budget_of_time_ends_a_child_that_a_dead_end_is_waiting_for(world, app, shop):
+    app.workflow(lambda flow: flow.wait_for("never"), name="held")
+    app.workflow(lambda flow: [flow.call("held"), flow.step(shop.last)], name="job", budget=Budget(time="1s"))
+    client = world.serve(app)
+    world.reaches(client.start("job"), "failed")
+    assert [child.status for child in client.runs("held")] == ["cancelled"]
