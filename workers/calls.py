@@ -91,7 +91,8 @@ class Call:
         if self._link and self._link.interrupted:
             return self._report(self._link.interrupted)
         if isinstance(error, Fail):
-            return self._report("verdict", errors.record(error))
+            passed_on = self.job.step.effect and self._link and error in self._link.verdicts
+            return self._report("aborted" if passed_on else "verdict", errors.record(error))
         if isinstance(error, asyncio.CancelledError) and (self.job.cancelled or self.job.abandoned):
             return self._report("cancelled")
         return self._report("aborted" if isinstance(error, PayloadError) else "failed", errors.record(error))

@@ -30,6 +30,7 @@ class Link:
         self._state = job.state
         self._spent = job.state.cost_spent - job.state.cost_before
         self.interrupted: Outcome | None = None  # how the attempt ends, even if the step swallows the exception
+        self.verdicts: list[Fail] = []  # of inner steps, and so silent on this step's own effect
 
     def progress(self, payload: bytes) -> None:
         self._job.send(commands.Progress(self._job.attempt.seq, payload))
@@ -115,7 +116,8 @@ class Link:
             self._interrupt("cancelled")
         error = payloads.decode(step.error or b"{}")
         if step.last_run and self._state.attempts[step.last_run].outcome == "verdict":
-            raise Fail(error["reason"], error.get("note"), error.get("target"))
+            self.verdicts.append(verdict := Fail(error["reason"], error.get("note"), error.get("target")))
+            raise verdict
         raise InnerStepFailed(f"The inner step {name!r} failed: {describe(step.error)}", name, error)
 
     def _interrupt(self, outcome: Outcome) -> NoReturn:

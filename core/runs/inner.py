@@ -45,8 +45,9 @@ def find(state: RunState, outer: Step, name: str, digest: str) -> Found:
         return Found("new", step_id._replace(visit=step_id.visit + 1))
     if step.outcome is None:
         return Found("open", step_id)
-    # A failure is handed to the outer step once. When that step is itself tried again, so is this one.
-    again = step.outcome != "succeeded" and (earlier_pass or step.ended_seq < outer.failed_seq)
+    # A failure is handed to the outer step once. When that step is itself tried again, so is this one,
+    # unless its failure was final.
+    again = step.outcome != "succeeded" and (earlier_pass or (step.ended_seq < outer.failed_seq and not step.final))
     return Found("new" if again else "ended", step_id)
 
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ledgerwork import Budget, Fail
+from ledgerwork import Budget, Fail, Retry
 from support.waiting import PATIENCE
 
 
@@ -139,3 +139,32 @@ def test_a_budget_of_time_ends_a_child_that_a_dead_end_is_waiting_for(world, app
     client = world.serve(app)
     world.reaches(client.start("job"), "failed")
     assert [child.status for child in client.runs("held")] == ["cancelled"]
+
+
+def test_an_inner_verdict_stands_when_its_outer_step_is_tried_again(world, app, shop):
+    shop.broken = {"mail card"}
+
+    @app.step(retry=Retry(2, 0))
+    def pay(ctx):
+        try:
+            paid = ctx.step("card", shop.mail, item="card")
+        except Fail:
+            paid = ctx.step("invoice", shop.mail, item="invoice")
+        shop.broken.clear()
+        return paid if ctx.attempt == 2 else 1 / 0
+
+    app.workflow(lambda flow: flow.step(pay), name="job")
+    world.serve(app)
+    assert (world.result("job"), shop.done) == ("invoice", ["mail invoice"])
+
+
+def test_an_inner_verdict_does_not_say_that_the_outer_step_had_no_effect(world, app, shop):
+    @app.step(effect="once")
+    def charge(ctx):
+        shop.done.append("charge")
+        return ctx.step("last", shop.last)
+
+    app.workflow(lambda flow: flow.step(charge), name="job")
+    run = world.serve(app).start("job")
+    world.until(lambda: run.status() in ("blocked", "failed"))
+    assert (run.status(), [effect.state for effect in run.effects()]) == ("blocked", ["unknown"])
