@@ -34,7 +34,7 @@ def addressed(state: RunState, answer: Answer) -> tuple[Step, Request]:
     """The request that an answer is for. Its digest tells apart the requests of one node."""
     names = [name for name, node in state.graph.by_name.items() if isinstance(node, Approval)]
     if answer.node not in names:
-        raise NotFound(f"Run {state.id!r} has no approval {answer.node!r}.{suggest(answer.node, names)}")
+        raise NotFound(f"Run {state.id!r} has no approval {answer.node!r}.{suggest(str(answer.node), names)}")
     asked = [
         (step, step.request)
         for step in state.steps.values()

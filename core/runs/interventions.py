@@ -2,7 +2,7 @@
 
 from shlex import quote
 
-from ledgerwork.core.errors import NotFound, Refused, suggest
+from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.control import SignalClosed
 from ledgerwork.core.events.runs import StepId
@@ -16,6 +16,8 @@ from ledgerwork.core.runs.status import delivery_id, label, reason, status
 
 def cancel(d: Decision, request: Cancel) -> None:
     """Does nothing if the run has ended another way, or is already being compensated."""
+    if not isinstance(request.compensate, bool):
+        raise InvalidValue(f"compensate is True or False, not {request.compensate!r}.")
     state = d.state
     repeated = state.ending == "cancelled" and request.compensate == state.compensate
     if repeated or state.undoing or state.finished not in (None, "cancelled"):
@@ -67,8 +69,8 @@ def reopen_run(d: Decision, node: str | None) -> None:
 
 
 def check_node(state: RunState, node: str) -> None:
-    if node not in state.graph.by_name:
-        raise NotFound(f"Run {state.id!r} has no node {node!r}.{suggest(node, state.graph.by_name)}")
+    if not isinstance(node, str) or node not in state.graph.by_name:
+        raise NotFound(f"Run {state.id!r} has no node {node!r}.{suggest(str(node), state.graph.by_name)}")
 
 
 def blind_spot(state: RunState) -> Step | None:
@@ -88,6 +90,8 @@ def refuse_if_unsettled(state: RunState, verb: str) -> None:
 
 
 def resolve(d: Decision, request: Resolve) -> None:
+    if not isinstance(request.node, str):
+        raise InvalidValue(f"A node is named by text, not by {request.node!r}.")
     late = [d.state.steps[kept] for kept in d.state.line("signal", request.node)]
     if late := [signal for signal in late if signal.late]:
         d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path))
