@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ledgerwork.api.app import TOPIC
+from ledgerwork.api.codecs import ANY, Codec
 from ledgerwork.api.context import NOT_DONE, Context, Fail
 from ledgerwork.api.functions import Function
 from ledgerwork.api.steps import RECEIPT, Step
@@ -13,8 +14,8 @@ from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.graphs.builtins import Verdict
-from ledgerwork.core.graphs.expressions import Expression, Functions, Ref, evaluate
-from ledgerwork.core.graphs.nodes import StepNode
+from ledgerwork.core.graphs.expressions import DictOf, Expression, Functions, ListOf, Ref, evaluate
+from ledgerwork.core.graphs.nodes import Loop, Map, Pick, StepNode
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs.commands import Report
@@ -150,16 +151,38 @@ class Call:
 
     def _as_returned(self, state: RunState, expression: Expression, value: Any) -> Any:
         """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""
-        if not isinstance(expression, Ref) or expression.part != "output" or expression.node is None:
+        if isinstance(expression, ListOf):
+            return [self._as_returned(state, *pair) for pair in zip(expression.items, value, strict=True)]
+        if isinstance(expression, DictOf):
+            return {key: self._as_returned(state, part, value[key]) for key, part in expression.items.items()}
+        if not isinstance(expression, Ref) or expression.node is None:
             return value
-        node = state.graph.by_name[expression.node]
-        producer = self._handlers.get(handler(node.policy, "step")) if isinstance(node, StepNode) else None
-        if producer is None or producer.function.returns.is_plain:
+        source, lookup = Ref(node=expression.node, part=expression.part), seen_from(state, self.job.step.id.path)
+        codec = self._codec(source)
+        if codec.is_plain or (source.part == "carry" and not lookup(Ref(node=source.node, part="index"))):
             return value
-        whole = seen_from(state, self.job.step.id.path)(Ref(node=node.name)) if expression.keys else value
-        whole = producer.function.returns.restore_if_encoded(whole)
+        whole = codec.restore_if_encoded(lookup(source) if expression.keys else value)
         with suppress(LookupError, AttributeError, TypeError):  # the key is an alias, or a string only in JSON
             for key in expression.keys:
                 whole = whole[key] if hasattr(whole, "__getitem__") else getattr(whole, str(key))
             return whole
         return value
+
+    def _codec(self, source: Expression, seen: tuple[Ref, ...] = ()) -> Codec:
+        """That of the step whose whole output this is, by way of any maps, loops and branches."""
+        if not isinstance(source, Ref) or source.node is None or source.keys or source.part == "index":
+            return ANY
+        node = self.job.state.graph.by_name[source.node]
+        if isinstance(node, StepNode):
+            producer = self._handlers.get(handler(node.policy, "step"))
+            return producer.function.returns if producer else ANY
+        if isinstance(node, Loop) and not node.next and source not in seen:  # a round may hand its carry on
+            return self._codec(node.body.output, (*seen, source))
+        if isinstance(node, Pick):
+            arms = [self._codec(arm, seen) for arm in node.arms]
+            return arms[0] if arms and all(arm.annotation == arms[0].annotation for arm in arms) else ANY
+        if isinstance(node, Map) and source.part == "item":
+            return self._codec(node.over, seen).element
+        if isinstance(node, Map) and node.on_failure == "fail":
+            return self._codec(node.body.output, seen).listed
+        return ANY

@@ -7,7 +7,8 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
-from typing import Any
+from types import GenericAlias
+from typing import Any, get_args, get_origin
 
 import pydantic
 from pydantic_core import PydanticSerializationError
@@ -31,6 +32,17 @@ class Codec:
     @cached_property
     def adapter(self) -> pydantic.TypeAdapter[Any]:
         return pydantic.TypeAdapter(self.annotation)
+
+    @cached_property
+    def listed(self) -> "Codec":
+        """For a list of such values."""
+        return ANY if self.is_plain else Codec(GenericAlias(list, self.annotation))
+
+    @cached_property
+    def element(self) -> "Codec":
+        """For one element, if this is a list."""
+        args = get_args(self.annotation)
+        return Codec(args[0]) if args and get_origin(self.annotation) is list else ANY
 
     def encode(self, value: object, place: str, limits: Limits) -> bytes:
         try:
