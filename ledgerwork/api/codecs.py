@@ -6,9 +6,10 @@ Plain JSON data is stored as it is. Anything else is stored only if its annotati
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from functools import cached_property, lru_cache
-from types import GenericAlias
-from typing import Any, get_args, get_origin
+from types import GenericAlias, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import pydantic
 from pydantic_core import PydanticSerializationError
@@ -101,6 +102,19 @@ class Codec:
 
 ANY = Codec()
 codec_of: Callable[[Any], Codec] = lru_cache(maxsize=1024)(Codec)
+
+
+def is_decimal(annotation: Any, keys: tuple[str | int, ...]) -> bool:
+    """Whether the annotation says that these keys lead to a `Decimal`."""
+    origin, args = get_origin(annotation), get_args(annotation)
+    if origin in (Annotated, Union, UnionType):
+        return any(is_decimal(arg, keys) for arg in args)
+    if not keys:
+        return annotation is Decimal
+    if origin in (list, dict) and args:
+        return is_decimal(args[-1], keys[1:])
+    field = getattr(annotation, "model_fields", {}).get(keys[0])
+    return is_decimal(field.annotation if field else getattr(annotation, "__annotations__", {}).get(keys[0]), keys[1:])
 
 
 def _first_change(value: Any, restored: Any, place: str) -> str | None:

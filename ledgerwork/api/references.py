@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Protocol
 
-from ledgerwork.api.codecs import ANY, Codec
+from ledgerwork.api.codecs import ANY, Codec, is_decimal
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.graphs.expressions import Const, DictOf, Expression, ListOf, Operation, Operator, Ref
 from ledgerwork.core.graphs.validator import InvalidWorkflow
@@ -37,7 +37,12 @@ class Reference:
         self._source.ref(keys)  # refuses a field that is known not to exist
         return Reference(self._source, keys)
 
+    def _is_decimal(self) -> bool:
+        return not self._operation and is_decimal(getattr(self._source, "output", ANY).annotation, self._keys)
+
     def _combine(self, op: Operator, *operands: object) -> "Reference":
+        if op in ("<", "<=", ">", ">=") and any(isinstance(one, Reference) and one._is_decimal() for one in operands):
+            raise InvalidWorkflow('A Decimal travels as text, in which "9" > "10". Compare it in a step.')
         items = [compile_value(operand, "operand", self._source.limits) for operand in operands]
         return Reference(self._source, operation=lambda: Operation(op=op, items=tuple(item() for item in items)))
 
