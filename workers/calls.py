@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ledgerwork.api.app import TOPIC
+from ledgerwork.api.codecs import ANY, Codec
 from ledgerwork.api.context import NOT_DONE, Context, Fail
 from ledgerwork.api.functions import Function
 from ledgerwork.api.steps import RECEIPT, Step
@@ -13,14 +14,14 @@ from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.graphs.builtins import Verdict
-from ledgerwork.core.graphs.expressions import Expression, Functions, Ref, evaluate
-from ledgerwork.core.graphs.nodes import StepNode
+from ledgerwork.core.graphs.expressions import DictOf, Expression, Functions, ListOf, Ref, evaluate
+from ledgerwork.core.graphs.nodes import Loop, Map, Pick, StepNode
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.sharing import idempotency_key
-from ledgerwork.core.runs.state import target_of
+from ledgerwork.core.runs.state import RunState, target_of
 from ledgerwork.core.runs.values import seen_from
 from ledgerwork.workers import errors
 from ledgerwork.workers.jobs import Job
@@ -91,7 +92,8 @@ class Call:
         if self._link and self._link.interrupted:
             return self._report(self._link.interrupted)
         if isinstance(error, Fail):
-            return self._report("verdict", errors.record(error))
+            passed_on = self.job.step.effect and self._link and error in self._link.verdicts
+            return self._report("aborted" if passed_on else "verdict", errors.record(error))
         if isinstance(error, asyncio.CancelledError) and (self.job.cancelled or self.job.abandoned):
             return self._report("cancelled")
         return self._report("aborted" if isinstance(error, PayloadError) else "failed", errors.record(error))
@@ -132,6 +134,7 @@ class Call:
         if own.outer:
             values |= payloads.decode(own.inputs or b"{}")
         else:
+            state = state if self.job.attempt.kind == "run" else state.as_read_by(own)
             node, lookup = state.graph.by_name[step.id.node], seen_from(state, step.id.path)
             assert isinstance(node, StepNode)
             undo_inputs = self._undo_inputs()
@@ -139,26 +142,47 @@ class Call:
                 if name in function.codecs or function.takes_any:
                     value = evaluate(expression, lookup, self._functions)
                     annotated = name in function.codecs and not function.codecs[name].is_any
-                    values[name] = value if annotated else self._as_returned(expression, value)
+                    values[name] = value if annotated else self._as_returned(state, expression, value)
         if function is self._step.compensator and RECEIPT in function.codecs:
             receipt = payloads.decode((own.effect and own.effect.receipt) or payloads.NULL)
             as_returned = function.codecs[RECEIPT].is_any
             values[RECEIPT] = self._step.function.returns.restore_if_encoded(receipt) if as_returned else receipt
         return values
 
-    def _as_returned(self, expression: Expression, value: Any) -> Any:
+    def _as_returned(self, state: RunState, expression: Expression, value: Any) -> Any:
         """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""
-        state = self.job.state
-        if not isinstance(expression, Ref) or expression.part != "output" or expression.node is None:
+        if isinstance(expression, ListOf):
+            return [self._as_returned(state, *pair) for pair in zip(expression.items, value, strict=True)]
+        if isinstance(expression, DictOf):
+            return {key: self._as_returned(state, part, value[key]) for key, part in expression.items.items()}
+        if not isinstance(expression, Ref) or expression.node is None:
             return value
-        node = state.graph.by_name[expression.node]
-        producer = self._handlers.get(handler(node.policy, "step")) if isinstance(node, StepNode) else None
-        if producer is None or producer.function.returns.is_plain:
+        source, lookup = Ref(node=expression.node, part=expression.part), seen_from(state, self.job.step.id.path)
+        codec = self._codec(source)
+        if codec.is_plain or (source.part == "carry" and not lookup(Ref(node=source.node, part="index"))):
             return value
-        whole = seen_from(state, self.job.step.id.path)(Ref(node=node.name)) if expression.keys else value
-        whole = producer.function.returns.restore_if_encoded(whole)
+        whole = codec.restore_if_encoded(lookup(source) if expression.keys else value)
         with suppress(LookupError, AttributeError, TypeError):  # the key is an alias, or a string only in JSON
             for key in expression.keys:
                 whole = whole[key] if hasattr(whole, "__getitem__") else getattr(whole, str(key))
             return whole
         return value
+
+    def _codec(self, source: Expression, seen: tuple[Ref, ...] = ()) -> Codec:
+        """That of the step whose whole output this is, by way of any maps, loops and branches."""
+        if not isinstance(source, Ref) or source.node is None or source.keys or source.part == "index":
+            return ANY
+        node = self.job.state.graph.by_name[source.node]
+        if isinstance(node, StepNode):
+            producer = self._handlers.get(handler(node.policy, "step"))
+            return producer.function.returns if producer else ANY
+        if isinstance(node, Loop) and not node.next and source not in seen:  # a round may hand its carry on
+            return self._codec(node.body.output, (*seen, source))
+        if isinstance(node, Pick):
+            arms = [self._codec(arm, seen) for arm in node.arms]
+            return arms[0] if arms and all(arm.annotation == arms[0].annotation for arm in arms) else ANY
+        if isinstance(node, Map) and source.part == "item":
+            return self._codec(node.over, seen).element
+        if isinstance(node, Map) and node.on_failure == "fail":
+            return self._codec(node.body.output, seen).listed
+        return ANY
