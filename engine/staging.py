@@ -194,7 +194,7 @@ class Staging(ABC):
                 try:
                     self.run(run_id)
                 except (BrokenStream, NotFound) as error:
-                    if not isinstance(request, commands.ChildEnded | commands.ChildUndone):
+                    if not isinstance(request, commands.FromChild):
                         decisions.append(self._decide(sender.state.id, commands.ChildUnreachable(run_id, str(error))))
                 else:
                     decisions.append(self._decide(run_id, request))

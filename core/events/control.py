@@ -81,6 +81,14 @@ class ChildCalled(StepFact, frozen=True):
     child: str
 
 
+class ChildStandingChanged(Fact, frozen=True):
+    """A child has ended with something unknown, disputed or not undone, or that has since been settled."""
+
+    type = "child.standing_changed"
+    child: str
+    settled: bool
+
+
 class UndoRequested(Fact, frozen=True):
     """The run's parent is being compensated, and waits for `run.undone`."""
 

@@ -8,7 +8,8 @@ from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import give_up, settle_all, spend, succeed
 from ledgerwork.core.runs.sharing import derive
-from ledgerwork.core.runs.state import Step, target_of
+from ledgerwork.core.runs.state import RunState, Step, target_of
+from ledgerwork.core.runs.status import standing
 
 # What is left of a run id's 255 characters for a readable beginning.
 _READABLE = 200
@@ -56,6 +57,17 @@ def child_ended(d: Decision, ended: commands.ChildEnded) -> None:
         give_up(d, step, own_error("cancelled", f"The child run {ended.child!r} was cancelled."))
     if ended.cost:
         spend(d, step.id.node, ended.cost)
+
+
+def report_standing(d: Decision, before: RunState) -> None:
+    """A parent is `partial` for as long as a child that has ended is not `valid`."""
+    was, now = (not state.finished or standing(state) == "valid" for state in (before, d.state))
+    if d.state.parent and was != now:  # first, so that whatever ends the parent already knows
+        d.letters.insert(0, (d.state.parent.run, commands.ChildStanding(d.state.id, now)))
+
+
+def child_standing(d: Decision, changed: commands.ChildStanding) -> None:
+    d.record(ev.ChildStandingChanged(changed.child, changed.settled))
 
 
 def undo_requested(d: Decision, request: commands.Undo) -> None:

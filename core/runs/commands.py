@@ -136,6 +136,11 @@ class ChildEnded(Value, frozen=True):
     cost: int = 0
 
 
+class ChildStanding(Value, frozen=True):
+    child: str
+    settled: bool
+
+
 class ChildUndone(Value, frozen=True):
     child: str
 
@@ -147,7 +152,8 @@ class ChildUnreachable(Value, frozen=True):
 
 FromAttempt = Report | InnerStep | Progress | Spend
 FromPerson = Signal | Answer | Cancel | Retry | Resolve | Redeliver
-FromRun = Start | Recall | Undo | ChildEnded | ChildUndone | ChildUnreachable
+FromChild = ChildEnded | ChildStanding | ChildUndone
+FromRun = Start | Recall | Undo | FromChild | ChildUnreachable
 Request = Claim | TakeOver | FromAttempt | FromPerson | FromRun
 
 

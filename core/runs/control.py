@@ -17,7 +17,7 @@ from ledgerwork.core.limits import positive_int
 from ledgerwork.core.runs import approvals, children, waits
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import give_up, over_budget, succeed
-from ledgerwork.core.runs.state import Body, Step, join
+from ledgerwork.core.runs.state import DEADLINE, Body, Step, join
 from ledgerwork.core.runs.values import seen_from
 
 
@@ -33,6 +33,13 @@ def tick(d: Decision, step: Step) -> None:
             _MOVES[type(node)](d, step, node)
         except InvalidValue as unfit:  # raised while evaluating, before anything is recorded
             give_up(d, step, own_error(getattr(unfit, "reason", "invalid_input"), str(unfit)))
+
+
+def check_deadline(d: Decision) -> None:
+    """A budget of time holds even if no worker has had a turn free to fire its timer."""
+    deadline = d.state.steps.get(DEADLINE)
+    if deadline and deadline.work and deadline.work.due <= d.command.at:
+        tick(d, deadline)
 
 
 def _compute(d: Decision, step: Step, node: nodes.Compute) -> None:

@@ -22,6 +22,8 @@ _MOST_TICKS = 2000
 def decide(state: RunState, command: Command) -> Decision:
     """The events, with the state that `evolve` makes of them. Raises if the command is refused."""
     d = Decision(state, command)
+    if state.graph.budget and isinstance(command.request, commands.Claim | commands.Report):
+        control.check_deadline(d)
     _HANDLERS[type(command.request)](d, command.request)
     seen, ticks = len(state.changed), 0
     while True:
@@ -32,6 +34,8 @@ def decide(state: RunState, command: Command) -> Decision:
             _advance(d)
         if events == len(d.events) or not d.state.open:
             break
+    if state.parent:
+        children.report_standing(d, state)
     state = d.state
     may_be_blocked = not state.finished and (state.ending or state.flagged)
     blocked = bool(may_be_blocked and (state.with_flag("held") or state.at_dead_end))
@@ -131,6 +135,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Recall: _recall,
     commands.Undo: children.undo_requested,
     commands.ChildEnded: children.child_ended,
+    commands.ChildStanding: children.child_standing,
     commands.ChildUndone: children.child_undone,
     commands.ChildUnreachable: children.unreachable,
 }

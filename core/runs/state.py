@@ -209,6 +209,7 @@ class RunState(Value, frozen=True):
     active: int = 0  # those of them that are running, or could be
     attempted: bool = False
     has_inner_steps: bool = False
+    unsettled_children: HashTrieSet[str] = HashTrieSet()
     flagged: HashTrieMap[Flag, HashTrieSet[StepId]] = HashTrieMap()
 
     epoch: int = 0

@@ -11,6 +11,8 @@ from ledgerwork.core.runs.state import RunState, Step
 
 # A reason is one line of a table. The whole error is in the `error` column.
 _REASON_LENGTH = 400
+# The reason is worked out at every commit, so among more steps than this it only counts them.
+_MOST_TO_CHOOSE_FROM = 100
 
 
 class Trouble(NamedTuple):
@@ -47,7 +49,7 @@ def standing(state: RunState) -> str:
             return "disputed"
         if state.with_flag("partial"):
             return "partial"
-    return "valid"
+    return "partial" if state.unsettled_children else "valid"
 
 
 def wake_at(state: RunState) -> int | None:
@@ -57,14 +59,20 @@ def wake_at(state: RunState) -> int | None:
 
 def reason(state: RunState) -> str | None:
     """Why the run is not simply getting on, or why it ended badly."""
-    if not (state.flagged or state.ending):
+    if not (state.flagged or state.ending or state.unsettled_children):
         return None
     for flag in ("held", "disputed", "partial"):
-        for step_id in sorted(state.with_flag(flag)):
+        if len(flagged := state.with_flag(flag)) > _MOST_TO_CHOOSE_FROM:
+            return f"{len(flagged):,} steps are unsettled. `ledgerwork inbox` lists those that need a person."
+        for step_id in sorted(flagged):
             if item := trouble(state, state.steps[step_id]):
                 return item.reason
     if waiting := state.with_flag("waiting"):
-        return _waiting(state, state.steps[min(waiting)])
+        many = len(waiting) > _MOST_TO_CHOOSE_FROM
+        return f"{len(waiting):,} steps are waiting." if many else _waiting(state, state.steps[min(waiting)])
+    if (children := state.unsettled_children) and not state.at_dead_end:
+        which = f"{len(children):,} child runs have" if len(children) > 1 else f"The child run {min(children)!r} has"
+        return f"{which} something unsettled. See `ledgerwork inbox`."
     if state.at_dead_end:
         return dead_end(state).reason
     if state.ending == "failed":

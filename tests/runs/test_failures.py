@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from ledgerwork import Context, Fail, Refused, Retry, RunCancelled, RunFailed
+from ledgerwork import Budget, Context, Fail, Refused, Retry, RunCancelled, RunFailed
 from support.waiting import PATIENCE, reaches, until
 
 
@@ -187,3 +187,14 @@ def test_cancel_ends_a_waiting_run_at_once_and_says_when_it_is_too_late(site, cl
     assert (run.cancel().status, run.cancel().cancelled, run.info().wake_at) == ("cancelled", True, None)
     late = client.start("empty").cancel()
     assert (bool(late), late.status) == (False, "succeeded")
+
+
+def test_a_budget_of_time_holds_on_a_worker_with_no_slot_to_spare(site, client, app):
+    due = "SELECT 1 FROM queue WHERE role = 'deadline' AND due_at < now()"
+    slow = app.step(lambda: bool(until(lambda: site.sql(due))), name="slow")
+    app.workflow(lambda flow: flow.step(slow).after(flow.step(slow)), name="flow", budget=Budget(time="1s"))
+    site.worker(app, concurrency=1)
+    run = client.start("flow")
+    with pytest.raises(RunFailed, match="budget of time"):
+        run.result(PATIENCE)
+    assert len(run.attempts()) <= 1

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ledgerwork import Budget, Fail, Refused, RunFailed
+from ledgerwork import NOT_DONE, Budget, Fail, Refused, Retry, RunFailed
 from support.waiting import PATIENCE
 
 
@@ -142,3 +142,16 @@ def test_retry_many_says_what_it_would_do_and_then_does_it(world, app, trip):
     assert ([result.retried for result in planned], failed[0].status()) == ([True, True, False, False], "failed")
     assert client.retry_many(["a", "b", "c", "d"]) == planned
     assert [run.result(PATIENCE) for run in failed] == [[], []]
+
+
+def test_a_parent_is_partial_until_what_its_child_left_is_settled(world, app):
+    book = app.step(lambda: "seat", name="book")
+    book.compensate(retry=Retry(1))(lambda: 1 / 0)
+    child = app.workflow(lambda flow: flow.step(book), name="child")
+    app.workflow(lambda flow: flow.fail("late").after(flow.call(child)), name="parent")
+    client = world.serve(app)
+    run = client.start("parent")
+    info, [item] = world.reaches(run, "failed"), client.inbox()
+    assert (info.standing, item.kind, item.run_id in info.reason) == ("partial", "compensation_failed", True)
+    client.run(item.run_id).resolve("book", NOT_DONE)
+    assert (run.info().standing, run.info().reason) == ("valid", "'fail' failed: Fail: late.")

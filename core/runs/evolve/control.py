@@ -87,6 +87,12 @@ def _child_called(state: RunState, fact: ev.ChildCalled, event: Event) -> RunSta
     return update(state, step, id=fact.step_id, waiting=True, child=fact.child, undone=False, work=None)
 
 
+@on(ev.ChildStandingChanged)
+def _child_standing(state: RunState, fact: ev.ChildStandingChanged, event: Event) -> RunState:
+    known = state.unsettled_children
+    return replace(state, unsettled_children=known.discard(fact.child) if fact.settled else known.insert(fact.child))
+
+
 @on(ev.InnerRecorded)
 def _inner_recorded(state: RunState, fact: ev.InnerRecorded, event: Event) -> RunState:
     state, step = _inner(state, fact)
