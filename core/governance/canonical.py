@@ -42,9 +42,7 @@ def _number(text: str) -> int | float:
     return int(value) if value.is_integer() and abs(value) <= MAX_EXACT_INTEGER else value
 
 
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_members, parse_int=_number, parse_float=_number, parse_constant=_number
-)
+_DECODER = json.JSONDecoder(object_pairs_hook=_members, parse_int=_number, parse_float=_number, parse_constant=_number)
 
 
 def parse(data: bytes) -> Any:

@@ -26,9 +26,7 @@ def structural_notes(region: Collection[Node], graph: Graph, roles: Roles) -> di
             detail = f"{claimed[slot]} objects claim number {node.sequence} of the stream {node.stream}"
             found.append(Note("STREAM_DUPLICATE_SEQUENCE", detail))
         if slot in holes:
-            found.append(
-                Note("STREAM_GAP", f"the stream {node.stream} jumps from {holes[slot]} to {slot[1]}")
-            )
+            found.append(Note("STREAM_GAP", f"the stream {node.stream} jumps from {holes[slot]} to {slot[1]}"))
         if node.work_id in rivals:
             detail = f"the work {node.work_id} names several carriers: {rivals[node.work_id]}"
             found.append(Note("PRIMARY_CARRIER_CONFLICT", detail))
@@ -49,9 +47,7 @@ def _references(node: Node, graph: Graph) -> Iterator[Note]:
     for reference in node.references:
         relation, target = reference.relation, reference.target
         if target not in graph.nodes:
-            yield Note(
-                "MISSING_REFERENCE", f"its `{relation}` reference {target} is missing", relation, target
-            )
+            yield Note("MISSING_REFERENCE", f"its `{relation}` reference {target} is missing", relation, target)
     for id in node.evidence:
         if id not in graph.nodes:
             yield Note("CLAIM_EVIDENCE_MISSING", f"its evidence {id} is missing", target_id=id)

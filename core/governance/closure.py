@@ -56,9 +56,7 @@ def close(
         placed = _observations(id, progress[id].state, graph, standings)
         if carrier and marks.get(id):
             placed[carrier.id] = (*placed.get(carrier.id, ()), *sorted(marks[id]))
-        marked = [
-            _mark(record, placed.get(record.node.id, ()) if record.admitted else ()) for record in records
-        ]
+        marked = [_mark(record, placed.get(record.node.id, ()) if record.admitted else ()) for record in records]
         acceptance: AcceptanceState = "accepted" if id in gated else "not_required"
         work = Work(
             id=id,
@@ -76,9 +74,7 @@ def _mark(record: Record, marks: tuple[Note, ...]) -> Record:
     return record if record.marks == marks else replace(record, marks=marks)
 
 
-def _shortfalls(
-    id: str, progress: Progress, graph: Graph, standings: Mapping[str, Standing]
-) -> Iterator[Note]:
+def _shortfalls(id: str, progress: Progress, graph: Graph, standings: Mapping[str, Standing]) -> Iterator[Note]:
     lifecycle, carrier = graph.lifecycle(id), graph.carriers.get(id)
     valid = [node for node in graph.works.get(id, ()) if standings[node.id] is Standing.VALID]
     responses = graph.referrers(carrier.id, graph.profile.work_graph.response_relations) if carrier else []
@@ -90,9 +86,7 @@ def _shortfalls(
             yield Note("ACCEPTANCE_UNDETERMINED", f"it is {progress.state}, but nobody else has accepted it")
 
 
-def _observations(
-    id: str, state: str, graph: Graph, standings: Mapping[str, Standing]
-) -> dict[str, tuple[Note, ...]]:
+def _observations(id: str, state: str, graph: Graph, standings: Mapping[str, Standing]) -> dict[str, tuple[Note, ...]]:
     seen = {node.id: node for node in graph.works.get(id, ()) if node.type == "STATE_OBSERVATION"}
     superseded = {
         old
@@ -102,9 +96,7 @@ def _observations(
         if old in seen and _is_later(new, seen[old])
     }
     return {
-        node.id: (
-            Note("STATE_EVIDENCE_CONFLICT", f"it saw the state {node.state}, but history gives {state}"),
-        )
+        node.id: (Note("STATE_EVIDENCE_CONFLICT", f"it saw the state {node.state}, but history gives {state}"),)
         for node in seen.values()
         if node.id not in superseded and node.state not in (None, token(state))
     }
@@ -124,8 +116,7 @@ def decisive(records: Iterable[Record], carrier_id: str | None, progress: Progre
     return [
         record
         for record in records
-        if record.contested
-        or (record.admitted and (record.node.id in needed or record.standing is Standing.DISPUTED))
+        if record.contested or (record.admitted and (record.node.id in needed or record.standing is Standing.DISPUTED))
     ]
 
 

@@ -34,9 +34,7 @@ def gate(work_id: str, index: Index, profile: Profile) -> Gate:
         return Gate(f"{work_id} is {work.standing}: {why}", watches=(work_id,))
     carrier = next(record for record in index.find([key("id", work.carrier_id)]) if record.admitted)
     keys = [key("id", id) for id in carrier.node.targets({"depends_on"})]
-    needed = {record.node.work_id for record in (index.find(keys) if keys else ()) if record.admitted} - {
-        work_id
-    }
+    needed = {record.node.work_id for record in (index.find(keys) if keys else ()) if record.admitted} - {work_id}
     watches = (work_id, *sorted(needed))
     evidence = [work.carrier_id, carrier.verdict.approved_by]
     for other in sorted(index.works(needed) if needed else (), key=lambda each: each.id):
@@ -45,9 +43,7 @@ def gate(work_id: str, index: Index, profile: Profile) -> Gate:
             return Gate(reason, watches=watches)
         if other.standing is not Standing.VALID:
             return Gate(f"{work_id} depends on {other.id}, which is {other.standing}", watches=watches)
-        evidence += (
-            [other.progress.accepted_by] if other.progress.accepted_by else other.progress.last_applied
-        )
+        evidence += [other.progress.accepted_by] if other.progress.accepted_by else other.progress.last_applied
     return Gate(None, carrier.node.digest, tuple(dict.fromkeys(filter(None, evidence))), watches)
 
 

@@ -49,9 +49,7 @@ class Graph:
         if node.move:
             lifecycle = self.lifecycle(node.work_id)
             rule = lifecycle.rule(node.move)
-            relations.update(
-                lifecycle.acceptance.acceptance_relations, rule.required_relations if rule else ()
-            )
+            relations.update(lifecycle.acceptance.acceptance_relations, rule.required_relations if rule else ())
         return sorted({id for id in (*node.targets(relations), *node.evidence) if id in self.nodes})
 
 

@@ -43,9 +43,7 @@ def update(sources: Sources, index: Index, profile: Profile) -> Changes:
     region = Region(overlay, profile)
     region.grow(
         moved,
-        also=[
-            node for node in reassigned if overlay.records[node.digest].admitted and _checked(node, profile)
-        ],
+        also=[node for node in reassigned if overlay.records[node.digest].admitted and _checked(node, profile)],
         walks=[
             *(id for id, work in suspects.items() if work.tangled),
             *({node.work_id for node in new} - overlay.works({node.work_id for node in new}).keys()),
@@ -55,9 +53,7 @@ def update(sources: Sources, index: Index, profile: Profile) -> Changes:
     works = _close([*region.nodes.values(), *readmitted], progress, overlay, index, profile)
     before = overlay.works(works)
     return Changes(
-        records=[
-            record for digest, record in overlay.records.items() if record != overlay.stored.get(digest)
-        ],
+        records=[record for digest, record in overlay.records.items() if record != overlay.stored.get(digest)],
         works=[(before.get(id), work) for id, work in sorted(works.items()) if work != before.get(id)],
         refusals=frozenset(intake.refusals),
         arrived=[overlay.records[digest] for digest in intake.records],
@@ -82,16 +78,12 @@ def _reassigned(new: Collection[Node], overlay: Overlay) -> list[Node]:
     return found
 
 
-def _admit(
-    new: Collection[Node], reassigned: Collection[Node], overlay: Overlay
-) -> tuple[list[Node], list[Node]]:
+def _admit(new: Collection[Node], reassigned: Collection[Node], overlay: Overlay) -> tuple[list[Node], list[Node]]:
     """Choose again under each id where the choice can differ.
 
     Returns the objects that entered or left the graph, and all whose record changed.
     """
-    nearby = [
-        record.node for record in overlay.find(key(k, node.id) for node in new for k in ("id", "cites"))
-    ]
+    nearby = [record.node for record in overlay.find(key(k, node.id) for node in new for k in ("id", "cites"))]
     ids = {node.id for node in new} | {node.keeps.id for node in (*nearby, *reassigned) if node.keeps}
     decisions = [record.node for record in overlay.find(key("keeps", id) for id in ids)]
     choices: dict[str, list[Node]] = defaultdict(list)
@@ -186,9 +178,7 @@ def _close(
     gated = [id for id in members if is_gated(id, progress[id], own)]
     carriers = [own.carriers[id].id for id in gated if id in own.carriers]
     overlay.find(key("link", relation, id) for id in carriers for relation in responding)
-    children = {
-        work.id: work for work in (index.open_children(gated) if gated else ()) if work.id not in members
-    }
+    children = {work.id: work for work in (index.open_children(gated) if gated else ()) if work.id not in members}
     standings = {each.node.id: each.verdict.standing for each in overlay.records.values() if each.admitted}
     works = {}
     for work, marked in close(members, progress, _graph(overlay, profile), standings, children.values()):

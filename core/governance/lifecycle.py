@@ -96,9 +96,7 @@ class Walk:
                 index = ready.pop()
                 if blocking := before[index] & undecided:
                     parked[blocking.bit_length() - 1].append(index)
-                elif (
-                    yield from self._may_leave(members[index], bool(entered and not before[index] & entered))
-                ):
+                elif (yield from self._may_leave(members[index], bool(entered and not before[index] & entered))):
                     leaving.append(index)
                 else:
                     undecided ^= 1 << index
@@ -143,9 +141,7 @@ class Walk:
             return Note("AUTHORITY_DENIED", f"the role {node.role} may not {move.action}")
         for relation in sorted(rule.required_relations):
             if not node.targets({relation}):
-                return Note(
-                    "LIFECYCLE_UNDETERMINED", f"{move.action} needs a `{relation}` reference", relation
-                )
+                return Note("LIFECYCLE_UNDETERMINED", f"{move.action} needs a `{relation}` reference", relation)
         return None
 
     def _shortfall(self, node: Node) -> Note | None:
@@ -169,9 +165,7 @@ class Walk:
             applied = [node for node in branches if node.id == selected]
             if not applied:
                 names = listing(node.id for node in branches)
-                note = Note(
-                    "UNRESOLVED_CONFLICT", f"{names} leave {self._state} for different states, unordered"
-                )
+                note = Note("UNRESOLVED_CONFLICT", f"{names} leave {self._state} for different states, unordered")
                 self._halt = f"the way out of {self._state} is in dispute"
         if applied:
             self._apply(applied)
@@ -187,7 +181,5 @@ class Walk:
             self._accepted_by = None
         elif self._accepted_by is None:
             policy = self._lifecycle.acceptance
-            self._accepted_by = next(
-                (node.id for node in applied if accepts(node, self._graph, policy)), None
-            )
+            self._accepted_by = next((node.id for node in applied if accepts(node, self._graph, policy)), None)
             self._acceptance_failed = False

@@ -126,9 +126,7 @@ def admit(source_id: str, data: bytes, profile: Profile) -> Node | Finding:
     if envelope.type not in profile.extensions.document_types:
         return refuse("UNKNOWN_TYPE", f"the profile has no type {envelope.type!r}")
     if envelope.integrity.digest != declared or envelope.integrity.hash_algorithm != "sha256":
-        return refuse(
-            "INTEGRITY_MISMATCH", f"its content hashes to {declared}, which is not what it declares"
-        )
+        return refuse("INTEGRITY_MISMATCH", f"its content hashes to {declared}, which is not what it declares")
     return node
 
 
@@ -154,9 +152,7 @@ def _summarise(envelope: Envelope, whole: str, profile: Profile) -> Node:
         references=tuple(sorted(envelope.references)),
         evidence=tuple(sorted({id for claim in envelope.claims for id in claim.evidence})),
         bare_claim=any(claim.predicate in completions and not claim.evidence for claim in envelope.claims),
-        risky=bool(
-            risk and (risk.requires_human_approval or risk.level in profile.risk.human_approval_levels)
-        ),
+        risky=bool(risk and (risk.requires_human_approval or risk.level in profile.risk.human_approval_levels)),
         signed=envelope.integrity.signature is not None,
         authenticated=_authenticated(envelope, profile),
         decision=token(body["decision"]) if "decision" in body else None,
@@ -164,9 +160,7 @@ def _summarise(envelope: Envelope, whole: str, profile: Profile) -> Node:
         selects=body["selects"] if is_name(body.get("selects")) else None,
         keeps=_terms(body["keeps"], Choice, "body.keeps") if choosing and "keeps" in body else None,
         grant=_terms(body, Grant, "a GRANT's body") if granting and kind == "GRANT" else None,
-        revocation=_terms(body, Revocation, "a REVOCATION's body")
-        if granting and kind == "REVOCATION"
-        else None,
+        revocation=_terms(body, Revocation, "a REVOCATION's body") if granting and kind == "REVOCATION" else None,
     )
 
 

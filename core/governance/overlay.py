@@ -69,9 +69,7 @@ class Overlay:
         while holders:
             charters = [record.node for record in self.find(key("holder", *holder) for holder in holders)]
             ids.update(charter.id for charter in charters)
-            holders = {
-                (charter.creator, charter.role) for charter in charters if charter.role in granting
-            } - seen
+            holders = {(charter.creator, charter.role) for charter in charters if charter.role in granting} - seen
             seen |= holders
         return Roles([record.node for record in self.find(key("id", id) for id in ids)], self._profile)
 
@@ -94,12 +92,8 @@ class Overlay:
         return found
 
     def _later_in_streams(self, starts: dict[str, int]) -> list[Node]:
-        if fresh := {
-            name: start for name, start in starts.items() if start < self._tails.get(name, start + 1)
-        }:
+        if fresh := {name: start for name, start in starts.items() if start < self._tails.get(name, start + 1)}:
             self._tails |= fresh
             self._load(self._index.after(list(fresh.items())))
         loaded = (self.records[digest] for stream in starts for digest in self._streams[stream])
-        return [
-            each.node for each in loaded if each.admitted and each.node.sequence > starts[each.node.stream]
-        ]
+        return [each.node for each in loaded if each.admitted and each.node.sequence > starts[each.node.stream]]

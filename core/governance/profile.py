@@ -75,9 +75,7 @@ class Lifecycle(Closed, frozen=True):
 
     def rule(self, move: Move | None) -> Rule | None:
         wanted = move and (move.source, move.action, move.to)
-        return next(
-            (rule for rule in self.transitions if (rule.source, rule.action, rule.to) == wanted), None
-        )
+        return next((rule for rule in self.transitions if (rule.source, rule.action, rule.to) == wanted), None)
 
 
 class Extensions(msgspec.Struct, frozen=True):

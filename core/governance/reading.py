@@ -55,9 +55,7 @@ class Reading:
     def standing(self) -> Standing:
         if self.refusals:
             return Standing.QUARANTINED
-        return worst(
-            record.standing for record in self.records.values() if record.admitted or record.contested
-        )
+        return worst(record.standing for record in self.records.values() if record.admitted or record.contested)
 
     @property
     def judgment(self) -> Judgment:

@@ -80,9 +80,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def findings(self) -> list[Finding]:
         notes = (self.duplicate, *self.verdict.notes, *self.marks)
-        return [
-            Finding.of(note, self.node.work_id, self.node.id, self.source_ids[0]) for note in notes if note
-        ]
+        return [Finding.of(note, self.node.work_id, self.node.id, self.source_ids[0]) for note in notes if note]
 
     @property
     def reasons(self) -> list[str]:

@@ -50,9 +50,7 @@ class Region:
         for node in moved:
             sequences = used.get(node.stream, [])
             start = bisect_right(sequences, node.sequence)
-            slots.update(
-                (node.stream, sequence) for sequence in (node.sequence, *sequences[start : start + 1])
-            )
+            slots.update((node.stream, sequence) for sequence in (node.sequence, *sequences[start : start + 1]))
         return [node for stream, sequence in slots for node in streams[stream][sequence]]
 
     def _reshaped(self, moved: Collection[Node]) -> list[Node]:

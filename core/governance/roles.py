@@ -47,9 +47,7 @@ class Roles:
     def _supported(self, revocations: _ByHolder) -> list[Node]:
         """The grants and revocations that can be traced to the profile, given these revocations."""
         found: dict[str, Node] = {}
-        pending: list[tuple[tuple[str, str], Node | None]] = [
-            (key, None) for key in self._profile.assignments
-        ]
+        pending: list[tuple[tuple[str, str], Node | None]] = [(key, None) for key in self._profile.assignments]
         while pending:
             holder, grant = pending.pop()
             for node in self._issued.get(holder, ()):

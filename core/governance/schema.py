@@ -173,15 +173,11 @@ OBJECT_SCHEMA: dict[str, Any] = {
                 {"id": _NAME, "sequence": {"type": "integer", "minimum": 1, "maximum": MAX_EXACT_INTEGER}}
             ),
             "created_at": {"type": "string", "format": "date-time", "pattern": f"^{_DATE_TIME.pattern}$"},
-            "lifecycle": _closed(
-                _names("profile", "state"), transition=_closed(_names("from", "action", "to"))
-            ),
+            "lifecycle": _closed(_names("profile", "state"), transition=_closed(_names("from", "action", "to"))),
             "references": _distinct(_closed(_names("relation", "target"))),
             "content": _closed({"media_type": _NAME, "body": True}),
             "integrity": {
-                **_closed(
-                    _names("canonicalization", "hash_algorithm", "digest"), **dict.fromkeys(_SIGNED, True)
-                ),
+                **_closed(_names("canonicalization", "hash_algorithm", "digest"), **dict.fromkeys(_SIGNED, True)),
                 "oneOf": [
                     {"properties": _SIGNED, "required": [*_SIGNED]},
                     {"properties": {field: {"type": "null"} for field in _SIGNED}},
@@ -191,9 +187,7 @@ OBJECT_SCHEMA: dict[str, Any] = {
         claims=_distinct(
             _closed({**_names("id", "predicate", "subject"), "evidence": {"type": "array", "items": _NAME}})
         ),
-        risk=_closed(
-            {"level": {"enum": [*get_args(RiskLevel)]}, "requires_human_approval": {"type": "boolean"}}
-        ),
+        risk=_closed({"level": {"enum": [*get_args(RiskLevel)]}, "requires_human_approval": {"type": "boolean"}}),
         extensions={"type": "object"},
     ),
     "if": {"properties": {"type": {"const": "TRANSITION"}}},

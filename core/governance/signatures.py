@@ -24,9 +24,7 @@ class Signer:
     def public_key(self) -> str:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-        return b64encode(
-            Ed25519PrivateKey.from_private_bytes(self.seed).public_key().public_bytes_raw()
-        ).decode()
+        return b64encode(Ed25519PrivateKey.from_private_bytes(self.seed).public_key().public_bytes_raw()).decode()
 
     def sign(self, digest: str) -> str:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -39,9 +37,7 @@ def verifies(public_key: bytes, signature: str, digest: str) -> bool:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
     try:
-        Ed25519PublicKey.from_public_bytes(public_key).verify(
-            b64decode(signature, validate=True), digest.encode()
-        )
+        Ed25519PublicKey.from_public_bytes(public_key).verify(b64decode(signature, validate=True), digest.encode())
     except (InvalidSignature, ValueError):
         return False
     return True

@@ -82,9 +82,7 @@ class Log:
     def revoke(self, to, streams, by="root/admin"):
         identity, role = to.split("/")
         id = f"revoke-{identity}-{role}"
-        return self.add(
-            id, "REVOCATION", by, id, body={"identity": identity, "role": role, "streams": streams}
-        )
+        return self.add(id, "REVOCATION", by, id, body={"identity": identity, "role": role, "streams": streams})
 
     def staff(self):
         for holder in ("pat/planner", "eve/executor", "rae/reviewer", "rob/reviewer"):

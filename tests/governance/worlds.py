@@ -67,12 +67,8 @@ def world(rng):
     for number in range(rng.randint(0, 10)):
         id, work, by = f"x{number}", rng.choice(works), rng.choice(STAFF)
         admin, other = rng.choice(STAFF[4:]), rng.choice(ids)
-        cites = rng.choice(
-            ["", "", f"follows:{other}", f"depends_on:{other}", f"follows:{rng.choice(names)}"]
-        )
-        match rng.choice(
-            ["move", "move", "review", "review", "settle", "settle", "note", "seen", "role", "twin"]
-        ):
+        cites = rng.choice(["", "", f"follows:{other}", f"depends_on:{other}", f"follows:{rng.choice(names)}"])
+        match rng.choice(["move", "move", "review", "review", "settle", "settle", "note", "seen", "role", "twin"]):
             case "move":
                 action, by = rng.choice([("cancel", STAFF[0]), ("start", STAFF[0]), ("reject", STAFF[3])])
                 refs = f"reviews:{work}-submit {cites}" if action == "reject" else cites
