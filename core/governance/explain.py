@@ -1,5 +1,6 @@
 """A work item's standing in plain words."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -50,7 +51,8 @@ def explain(work_id: str, index: Index, profile: Profile) -> Explanation:
     records = [found[name] for name in sorted(found)]
     causes = decisive(records, work.carrier_id, work.progress)
     carrier = next((each for each in records if each.admitted and each.node.id == work.carrier_id), None)
-    problems = [*_sentences(causes)]
+    reported = {each.node.id for each in causes if each.duplicate}  # one version speaks for all of an id
+    problems = [*_sentences(each for each in causes if each.duplicate or each.node.id not in reported)]
     if carrier is None and not any(each.contested for each in causes):
         problems.insert(0, f"its carrier {listing({each.node.carrier_id for each in records})} is missing")
     steps = [*_remedies(causes, profile)]
@@ -87,15 +89,21 @@ def _remedies(causes: Iterable[Record], profile: Profile) -> Iterator[str]:
                 yield f"{who} may {remedy.format(id=record.node.id, target=finding.target_id)}"
             elif finding.code == "STATE_EVIDENCE_CONFLICT" and profile.extensions.superseded_observations:
                 yield f"{record.node.creator} may supersede {record.node.id} with a new observation"
+            elif finding.code == "ACCEPTANCE_UNDETERMINED" and not record.node.move:
+                who = _who(profile.lifecycle(record.node.lifecycle).acceptance.allowed_roles)
+                yield f"{who} may accept someone else's result with a review"
 
 
 def _moves(work: Work, lifecycle: Lifecycle) -> Iterator[str]:
     policy = lifecycle.acceptance
     gated = policy.states_requiring_acceptance
+    destinations: dict[tuple[str, str], list[str]] = defaultdict(list)
     for rule in lifecycle.transitions:
         if rule.source == work.state:
             needs = set(rule.required_relations)
             if rule.to in gated and rule.source not in gated and not lifecycle.enters_unaccepted:
                 needs |= policy.acceptance_relations
             citing = f", with references for {listing(f'`{name}`' for name in needs)}" if needs else ""
-            yield f"{_who(rule.allowed_roles)} may {rule.action} it (to {rule.to}){citing}"
+            destinations[f"{_who(rule.allowed_roles)} may {rule.action} it", citing].append(rule.to)
+    for (move, citing), states in destinations.items():
+        yield f"{move} (to {' or '.join(states)}){citing}"

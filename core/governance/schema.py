@@ -3,7 +3,6 @@
 A test holds the two to the same answers.
 """
 
-import calendar
 import re
 from typing import Annotated, Any, Literal, get_args
 
@@ -17,10 +16,12 @@ VERSION = "S1.0"
 # Names become keys in Postgres, whose text holds no NUL or lone surrogate and whose index rows are small.
 MAX_NAME_LENGTH = 512
 _NAME_PATTERN = r"^[^\u0000\ud800-\udfff]+$"
+# One pattern for both forms, calendar included, since most validators do not assert `format`.
+_DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
+_LEAP_YEAR = r"[0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00"
+_CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9]"
 _DATE_TIME = re.compile(
-    r"(\d{4})-(0[1-9]|1[0-2])-(\d\d)[Tt]([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d+)?"
-    r"([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)",
-    re.ASCII,
+    rf"^([0-9]{{4}}-({_DAY})|({_LEAP_YEAR})-02-29)[Tt]{_CLOCK}:([0-5][0-9]|60)(\.[0-9]+)?([Zz]|[+-]{_CLOCK})$(?!\n)"
 )
 
 Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH, pattern=_NAME_PATTERN)]
@@ -113,8 +114,7 @@ def is_name(value: object) -> bool:
 
 
 def is_date_time(text: str) -> bool:
-    match = _DATE_TIME.fullmatch(text)
-    return bool(match and 1 <= int(match[3]) <= calendar.monthrange(int(match[1]), int(match[2]))[1])
+    return bool(_DATE_TIME.match(text))
 
 
 def check_shape(document: Any) -> Envelope:
@@ -172,7 +172,7 @@ OBJECT_SCHEMA: dict[str, Any] = {
             "stream": _closed(
                 {"id": _NAME, "sequence": {"type": "integer", "minimum": 1, "maximum": MAX_EXACT_INTEGER}}
             ),
-            "created_at": {"type": "string", "format": "date-time", "pattern": f"^{_DATE_TIME.pattern}$"},
+            "created_at": {"type": "string", "format": "date-time", "pattern": _DATE_TIME.pattern},
             "lifecycle": _closed(_names("profile", "state"), transition=_closed(_names("from", "action", "to"))),
             "references": _distinct(_closed(_names("relation", "target"))),
             "content": _closed({"media_type": _NAME, "body": True}),
