@@ -6,6 +6,12 @@ from ledgerwork.core.governance.profile import ANY, Profile
 
 DELIVERY = "delivery"
 FCOP = "fcop"
+FCOP_UNBORN = "new"
+FCOP_STAGES = ("inbox", "active", "review", "done", "archive")
+# Where a task records no transitions, as in the flat format, the importer records that it changed folders.
+# One lifecycle serves every format, so that a task stays the same object when its workspace is migrated.
+IMPORTER = "importer"
+RELOCATE = "relocate"
 
 
 def _rule(source: str, action: str, to: str, roles: list[str], *relations: str) -> dict[str, Any]:
@@ -28,9 +34,9 @@ def _acceptance(states: list[str], roles: list[str]) -> dict[str, Any]:
 
 
 _FCOP_LIFECYCLE = {
-    "initial_state": "new",
+    "initial_state": FCOP_UNBORN,
     "transitions": [
-        _rule("new", "create_task", "inbox", [ANY]),
+        _rule(FCOP_UNBORN, "create_task", "inbox", [ANY]),
         _rule("inbox", "claim_task", "active", [ANY]),
         _rule("active", "submit_task", "review", [ANY]),
         _rule("active", "finish_task", "done", [ANY]),
@@ -38,21 +44,18 @@ _FCOP_LIFECYCLE = {
         _rule("review", "reject_task", "active", [ANY]),
         _rule("done", "reopen_task", "active", [ANY]),
         _rule("done", "archive_task", "archive", [ANY]),
+        *(
+            _rule(source, RELOCATE, to, [IMPORTER])
+            for source in (FCOP_UNBORN, *FCOP_STAGES)
+            for to in FCOP_STAGES
+            if source != to
+        ),
     ],
     "acceptance": _acceptance(["done", "archive"], [ANY]),
     "child_terminal_states": ["done", "archive"],
     "declared_roles": True,
     "enters_unaccepted": True,
-}
-
-# The flat format records no transitions, so a task's folder is all that is known of its state.
-FCOP_FLAT = "fcop-flat"
-_FCOP_FLAT_LIFECYCLE = _FCOP_LIFECYCLE | {
-    "initial_state": "inbox",
-    "transitions": [
-        _rule("inbox", "archive_task", "archive", [ANY]),
-        _rule("archive", "reopen_task", "inbox", [ANY]),
-    ],
+    "applies_partial": True,
 }
 
 
@@ -120,7 +123,7 @@ def builtin_profile(admin: str) -> Profile:
                 },
                 "granting_roles": ["admin"],
                 "keys": [],
-                "lifecycles": {FCOP: _FCOP_LIFECYCLE, FCOP_FLAT: _FCOP_FLAT_LIFECYCLE},
+                "lifecycles": {FCOP: _FCOP_LIFECYCLE},
                 "superseded_observations": True,
                 "choose_duplicates": True,
                 "later_approvals": True,

@@ -81,7 +81,10 @@ def _shortfalls(id: str, progress: Progress, graph: Graph, standings: Mapping[st
     if not any(node.type in RESPONSES and standings[node.id] is Standing.VALID for node in valid + responses):
         yield Note("RECIPROCITY_MISSING", f"it is {progress.state} with no valid report or issue")
     if lifecycle.enters_unaccepted and not progress.accepted_by:
-        reviews = (node for node in valid if node.type == "REVIEW")
+        # Rework supersedes a result, and with it the reviews that accepted that result.
+        replaced = {target for node in valid for target in node.targets({"supersedes"})}
+        accepting = lifecycle.acceptance.acceptance_relations
+        reviews = (node for node in valid if node.type == "REVIEW" and replaced.isdisjoint(node.targets(accepting)))
         if not any(accepts(review, graph, lifecycle.acceptance) for review in reviews):
             yield Note("ACCEPTANCE_UNDETERMINED", f"it is {progress.state}, but nobody else has accepted it")
 

@@ -29,7 +29,7 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     last_applied: tuple[str, ...] = ()
     accepted_by: str | None = None  # the transition that accepted it, while it stays in a gated state
     acceptance_failed: bool = False  # an entry to a gated state lacked acceptance, and none has had it since
-    waiting: tuple[str, ...] = ()  # allowed transitions from this visit that something still holds back
+    waiting: tuple[str, ...] = ()  # allowed transitions that lack something: from this visit, or applied all the same
     heads: tuple[str, ...] = ()
     tangles: tuple[Tangle, ...] = ()
 
@@ -59,6 +59,8 @@ class Walk:
         self._visits = Counter([self._state])
         self._applied: list[Node] = []
         self._waiting: list[str] = []
+        self._sufficient = {Standing.VALID, Standing.PARTIAL} if self._lifecycle.applies_partial else {Standing.VALID}
+        self._partial: set[str] = set()  # they apply without all their evidence
         self._accepted_by: str | None = None
         self._acceptance_failed = False
         self._halt: str | None = None
@@ -66,7 +68,7 @@ class Walk:
     def run(self, outline: Outline, tangles: Mapping[Stage, Tangle]) -> Asking[Progress]:
         if outline.stages:
             standing = self._carrier and (yield ("standing", self._carrier.id), Firmness.TRANSITION)
-            if standing is not Standing.VALID:
+            if standing not in self._sufficient:
                 self._halt = "its carrier is missing or not valid"
         for stage in outline.stages:
             before = [int(mask, 16) for mask in tangles[stage].before] if len(stage) > 1 else [0]
@@ -80,7 +82,7 @@ class Walk:
             last_applied=tuple(node.id for node in self._applied),
             accepted_by=self._accepted_by,
             acceptance_failed=self._acceptance_failed,
-            waiting=tuple(sorted(self._waiting)),
+            waiting=tuple(sorted(self._partial.union(self._waiting))),
             heads=outline.heads,
             tangles=tuple(tangles[stage] for stage in outline.stages if len(stage) > 1),
         )
@@ -115,7 +117,9 @@ class Walk:
             basis = yield ("basis", node.id), Firmness.TRANSITION
             if basis is None:
                 note = note or Note("LIFECYCLE_UNDETERMINED", "its evidence rests on its own outcome")
-            elif note is None and basis is Standing.VALID:
+            elif note is None and basis in self._sufficient:
+                if basis is not Standing.VALID:
+                    self._partial.add(node.id)
                 return True
             elif basis.judgment != "invalid":
                 self._waiting.append(node.id)
@@ -181,5 +185,6 @@ class Walk:
             self._accepted_by = None
         elif self._accepted_by is None:
             policy = self._lifecycle.acceptance
-            self._accepted_by = next((node.id for node in applied if accepts(node, self._graph, policy)), None)
+            sound = (node for node in applied if node.id not in self._partial)
+            self._accepted_by = next((node.id for node in sound if accepts(node, self._graph, policy)), None)
             self._acceptance_failed = False

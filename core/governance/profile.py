@@ -72,6 +72,7 @@ class Lifecycle(Closed, frozen=True):
     child_terminal_states: Names
     declared_roles: bool = False
     enters_unaccepted: bool = False
+    applies_partial: bool = False
 
     def rule(self, move: Move | None) -> Rule | None:
         wanted = move and (move.source, move.action, move.to)
