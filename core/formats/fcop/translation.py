@@ -1,0 +1,90 @@
+"""A whole workspace, translated. The same files and the same earlier imports always give the same bytes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.formats.fcop.damage import damaged
+from ledgerwork.core.formats.fcop.documents import Document, read_document
+from ledgerwork.core.formats.fcop.front_matter import Unreadable
+from ledgerwork.core.formats.fcop.layout import is_document
+from ledgerwork.core.formats.fcop.ledger import Ledger, Source
+from ledgerwork.core.formats.fcop.responses import Responses
+from ledgerwork.core.formats.fcop.tasks import task_sources
+from ledgerwork.core.governance import MAX_SOURCE_BYTES, BadJson
+from ledgerwork.core.governance.canonical import parse
+
+_NOT_AN_OBJECT = b"# Found in an FCoP workspace:\n"
+
+
+@dataclass(frozen=True)
+class Translation:
+    sources: list[Source]  # only those that are not stored yet
+    unreadable: dict[str, str]  # why, by path; their bytes are among the sources, or were before
+    tasks: list[str]  # the work ids of the readable tasks
+
+
+def check_prefix(prefix: str) -> None:
+    if not re.fullmatch(r"[\w.-]{0,64}", prefix, re.ASCII):
+        raise InvalidValue(f"The prefix {prefix!r} must be at most 64 letters, digits, dots, hyphens or underscores.")
+
+
+def translate(files: Mapping[str, bytes], stored: Iterable[Source] = (), *, prefix: str = "") -> Translation:
+    """The sources that `files` add. No content makes it raise.
+
+    `files` maps paths, relative to the workspace and with forward slashes, to bytes. `stored` holds the
+    sources whose ids begin with `SOURCE_PREFIX` and `prefix`. `prefix` also goes before every object's id.
+    """
+    check_prefix(prefix)
+    known = set(stored)
+    ledger = Ledger(known, prefix)
+    unreadable: dict[str, str] = {}
+    documents = []
+    for path in sorted(filter(is_document, files)):
+        try:
+            documents.append(read_document(path, files[path]))
+        except Unreadable as error:
+            unreadable[path] = str(error)
+    unreadable.update(damaged(documents, ledger))
+    documents = [document for document in documents if document.path not in unreadable]
+
+    responses = Responses(documents, ledger)
+    sources: list[Source] = []
+    tasks = []
+    for copies in _grouped(documents):
+        first = copies[0]
+        try:
+            made = [*(task_sources(copies, ledger) if first.type == "TASK" else responses.sources(first))]
+        except InvalidValue as error:
+            unreadable.update((copy.path, str(error)) for copy in copies)
+            continue
+        sources += made
+        if first.type == "TASK":
+            tasks.append(prefix + first.id)
+    sources += [(ledger.source_id(path), _inert(files[path])) for path in sorted(unreadable)]
+    new = [source for source in dict.fromkeys(sources) if source not in known]
+    return Translation(new, dict(sorted(unreadable.items())), sorted(tasks))
+
+
+def _grouped(documents: Iterable[Document]) -> Iterator[Sequence[Document]]:
+    """The copies of each task together, and then every other document alone."""
+    tasks: dict[str, list[Document]] = defaultdict(list)
+    others = []
+    for document in documents:
+        if document.type == "TASK":
+            tasks[document.id].append(document)
+        else:
+            others.append([document])
+    yield from tasks.values()
+    yield from others
+
+
+def _inert(data: bytes) -> bytes:
+    """Bytes that the Reader will refuse. Otherwise whoever can write to the folder could slip in a GRANT."""
+    try:
+        parse(data)
+    except BadJson:
+        return data
+    return (_NOT_AN_OBJECT + data)[:MAX_SOURCE_BYTES]
