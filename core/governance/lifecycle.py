@@ -68,7 +68,9 @@ class Walk:
     def run(self, outline: Outline, tangles: Mapping[Stage, Tangle]) -> Asking[Progress]:
         if outline.stages:
             standing = self._carrier and (yield ("standing", self._carrier.id), Firmness.TRANSITION)
-            if standing not in self._sufficient:
+            # A history that was made elsewhere did not wait for our approval. The work stays `pending_human`.
+            unapproved = self._lifecycle.applies_partial and standing is Standing.PENDING_HUMAN
+            if standing not in self._sufficient and not unapproved:
                 self._halt = "its carrier is missing or not valid"
         for stage in outline.stages:
             before = [int(mask, 16) for mask in tangles[stage].before] if len(stage) > 1 else [0]

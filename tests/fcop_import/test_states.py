@@ -1,7 +1,6 @@
 """Folders, transitions and ids: what state a task is in, and whether to believe it."""
 
 import json
-from pathlib import Path
 
 from fcop_import.workspaces import V3
 from governance.helpers import BUILTIN, codes
@@ -49,7 +48,7 @@ def test_a_task_in_two_folders_is_disputed_until_one_copy_goes(any_format):
     stray = any_format.copy(task, "log/tasks" if (any_format.root / "tasks").exists() else "_lifecycle/review")
     assert any_format.outcome(task) == ("inbox", "not_required", "disputed")
     assert codes(any_format.imported()) == ["STATE_EVIDENCE_CONFLICT"]
-    Path(stray).unlink()
+    stray.unlink()
     assert any_format.outcome(task) == ("inbox", "not_required", "valid")
 
 
@@ -154,7 +153,8 @@ def test_parent_and_thread_carry_over_and_an_open_child_holds_its_parent(v3):
     assert (reading.works[child].parent_id, codes(reading)) == (parent, ["CHILD_WORK_OPEN"])
     carrier = next(each for _, data in v3.stored if (each := json.loads(data))["id"] == child)
     assert carrier["governed_work"]["thread_id"] == "exports"
-    assert carrier["content"]["body"]["text"] == "Add the export button."
+    body = carrier["content"]["body"]
+    assert (body["title"], body["recipient"], body["text"]) == ("Export", "DEV", "Add the export button.")
 
 
 def test_a_dangling_reference_makes_a_task_partial_and_keeps_its_state(v3):
@@ -164,6 +164,14 @@ def test_a_dangling_reference_makes_a_task_partial_and_keeps_its_state(v3):
     assert [(each.code, each.target_id) for each in v3.imported().findings] == [
         ("MISSING_REFERENCE", "TASK-20200101-009")
     ]
+
+
+def test_a_risky_task_keeps_its_state_and_waits_for_a_human(v3):
+    risky, mild = v3.task(), v3.task()
+    for task, level in ((risky, "high"), (mild, "medium")):
+        v3.edit(task, "priority:", f"risk_level: {level}\npriority:")
+    v3.move(risky, "claim")
+    assert (v3.outcome(risky), v3.outcome(mild)[2]) == (("active", "not_required", "pending_human"), "valid")
 
 
 def test_an_issue_without_a_task_stands_alone(v3):

@@ -2,6 +2,7 @@
 
 import shutil
 from datetime import UTC, datetime
+from pathlib import Path
 from uuid import uuid4
 
 import fcop
@@ -39,7 +40,7 @@ class Workspace:
     def copy(self, id, folder, name=None):
         path = self.path(id)
         (self.root / folder).mkdir(parents=True, exist_ok=True)
-        return shutil.copy(path, self.root / folder / (name or path.name))
+        return Path(shutil.copy(path, self.root / folder / (name or path.name)))
 
     def edit(self, id, old, new):
         path = self.path(id)

@@ -41,7 +41,10 @@ class Document:
     def body(self) -> dict[str, Any]:
         """The part that never changes, wherever the file moves."""
         fields = {name: value for name, value in self.fields.items() if name != _GROWING.get(self.type)}
-        return {"fields": fields, "text": self.text}
+        body: dict[str, Any] = {"fields": fields, "text": self.text}
+        if self.type == "TASK":  # under the names that our own tasks use
+            body |= {"title": fields.get("subject"), "recipient": fields.get("recipient")}
+        return body
 
     def cited(self, *names: str, type: str | None = None) -> list[str]:
         """The ids in these fields, in order."""
@@ -73,7 +76,7 @@ def read_document(path: str, data: bytes) -> Document:
     fields, text = front_matter.split(whole)
     type = layout.type_of(layout.file_name(path))
     # A 4.0 file says who it is, so a renamed copy is still a claim on that id.
-    id = layout.id_in(fields.get(f"{type.lower()}_id") if str(fields.get("version")) == "4" else path)
+    id = layout.id_in(fields.get(f"{type.lower()}_id")) if str(fields.get("version")) == "4" else layout.id_at(path)
     if id is None or layout.type_of(id) != type:
         raise Unreadable(f"it has no id, such as a name that begins {type}-20270304-001 or a 4.0 `{type.lower()}_id`")
     names = _WRITER_FIELDS.get(type, ("sender",))

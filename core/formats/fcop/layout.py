@@ -33,7 +33,11 @@ def id_in(reference: object) -> str | None:
     """The id in a reference, which people write as an id, a file name or a path."""
     if not isinstance(reference, str):
         return None
-    found = _ID.match(file_name(reference.strip().replace("\\", "/")))
+    return id_at(reference.strip().replace("\\", "/"))
+
+
+def id_at(path: str) -> str | None:
+    found = _ID.match(file_name(path))
     return found[0] if found else None
 
 

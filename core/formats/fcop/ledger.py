@@ -62,6 +62,7 @@ class Ledger:
         transition: tuple[str, str, str] | None = None,
         parent: str | None = None,
         thread: str | None = None,
+        risk: str | None = None,
     ) -> Source:
         """The document's own object, or one of its parts. The source id has no folder, as a move is no news."""
         id = self._prefix + document.id + (f".{part}" if part else "")
@@ -80,6 +81,7 @@ class Ledger:
             body=body,
             parent_id=parent and self._prefix + parent,
             thread_id=thread,
+            risk=risk,
             transition=transition,
             references=sorted((relation, self._prefix + target) for relation, target in references),
         )

@@ -6,14 +6,14 @@ anything, it adds no more: from then on a folder that differs is a contradiction
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from ledgerwork.core.formats.fcop.documents import Document, ids_in
 from ledgerwork.core.formats.fcop.layout import state_at, type_of
 from ledgerwork.core.formats.fcop.ledger import Ledger, References, Source
 from ledgerwork.core.governance.builtin import FCOP_STAGES, FCOP_UNBORN, IMPORTER, RELOCATE
 from ledgerwork.core.governance.canonical import digest
-from ledgerwork.core.governance.schema import is_name
+from ledgerwork.core.governance.schema import RiskLevel, is_name
 
 _MIGRATION = "fcop_migrate_v3"
 # Archiving a v3 task writes whatever entries it lacks under this name, an approval included. Nobody made them.
@@ -34,6 +34,7 @@ def task_sources(copies: Sequence[Document], ledger: Ledger) -> Iterator[Source]
 def _carrier(task: Document, ledger: Ledger) -> Source:
     references = [(name, id) for name in ("parent", "branch_of", "references") for id in task.cited(name)]
     parent, thread = next(iter(task.cited("parent", type="TASK")), None), task.fields.get("thread_key")
+    risk = str(task.fields.get("risk_level")).lower()
     return ledger.build(
         task,
         work=task.id,
@@ -41,6 +42,7 @@ def _carrier(task: Document, ledger: Ledger) -> Source:
         references=references,
         parent=parent,
         thread=thread if is_name(thread) else None,
+        risk=risk if risk in get_args(RiskLevel) else None,
     )
 
 

@@ -24,6 +24,7 @@ class Translation:
     sources: list[Source]  # only those that are not stored yet
     unreadable: dict[str, str]  # why, by path; their bytes are among the sources, or were before
     tasks: list[str]  # the work ids of the readable tasks
+    others: list[str]  # the ids of the other readable documents; one that names no task is a work item itself
 
 
 def check_prefix(prefix: str) -> None:
@@ -52,7 +53,8 @@ def translate(files: Mapping[str, bytes], stored: Iterable[Source] = (), *, pref
 
     responses = Responses(documents, ledger)
     sources: list[Source] = []
-    tasks = []
+    tasks: set[str] = set()
+    others: set[str] = set()
     for copies in _grouped(documents):
         first = copies[0]
         try:
@@ -61,11 +63,10 @@ def translate(files: Mapping[str, bytes], stored: Iterable[Source] = (), *, pref
             unreadable.update((copy.path, str(error)) for copy in copies)
             continue
         sources += made
-        if first.type == "TASK":
-            tasks.append(prefix + first.id)
+        (tasks if first.type == "TASK" else others).add(prefix + first.id)
     sources += [(ledger.source_id(path), _inert(files[path])) for path in sorted(unreadable)]
     new = [source for source in dict.fromkeys(sources) if source not in known]
-    return Translation(new, dict(sorted(unreadable.items())), sorted(tasks))
+    return Translation(new, dict(sorted(unreadable.items())), sorted(tasks), sorted(others))
 
 
 def _grouped(documents: Iterable[Document]) -> Iterator[Sequence[Document]]:
