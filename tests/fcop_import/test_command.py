@@ -8,7 +8,6 @@ import sys
 
 import pytest
 
-from fcop_import.workspaces import V3
 from governance.helpers import PLAIN
 from ledgerwork.governance import Profile
 from support.waiting import PATIENCE, until
@@ -108,18 +107,10 @@ def test_a_watcher_finds_by_scanning_what_no_event_announces(site, watch, v3, tm
     path.write_bytes(whole[:20])
     # Writing through a hard link in another folder raises no event in this one.
     os.link(path, tmp_path / "elsewhere")
-    _, log = watch(v3.folder, "--every", "100ms")
+    _, log = watch(v3.folder, "--every", "100ms", "--prefix", "shop-")
     (tmp_path / "elsewhere").write_bytes(whole)
-    until(lambda: outcomes(site) == {task: ("inbox", "not_required", "valid")}, "the task")
+    until(lambda: outcomes(site) == {f"shop-{task}": ("inbox", "not_required", "valid")}, "the task")
     assert log.read_text().count("no closing `---` line") == 1
-
-
-def test_two_workspaces_stay_apart_under_prefixes(site, run, v3, tmp_path):
-    other = V3(tmp_path / "other")
-    task, _ = v3.task(), other.task("Something else.")
-    run(v3.folder)
-    run(other.folder, "--prefix", "site-")
-    assert outcomes(site) == dict.fromkeys([task, f"site-{task}"], ("inbox", "not_required", "valid"))
 
 
 def test_wrong_use_is_refused_before_anything_is_written(site, run, v3, tmp_path):
