@@ -7,20 +7,19 @@ from ledgerwork.core.events import catalog
 from ledgerwork.core.events.streams import GRAPH, SUBSCRIPTIONS, WORKFLOW
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.runs.subscriptions import Subscriptions
-from ledgerwork.engine.transaction import Transaction
-from ledgerwork.projections import queries
+from ledgerwork.engine.staging import Staging
 
 
-def store_graphs(tx: Transaction, graphs: Sequence[Graph]) -> Graph:
+def store_graphs(tx: Staging, graphs: Sequence[Graph]) -> Graph:
     """Store a graph and those that it calls, and give the first."""
     for graph in sorted(graphs, key=lambda graph: graph.digest):
         stream = GRAPH + graph.digest
-        if tx.loader.state(stream) is None and tx.lock(stream).state is None:
+        if tx.peek(stream) is None and tx.lock(stream).state is None:
             tx.record(stream, catalog.GraphStored(graph.name), graph.encoded)
     return graphs[0]
 
 
-def register_workflow(tx: Transaction, graphs: Sequence[Graph], *, take_back: bool) -> bool:
+def register_workflow(tx: Staging, graphs: Sequence[Graph], *, take_back: bool) -> bool:
     """Make the name mean the first graph, and say whether that is a change.
 
     A version that was registered before stays superseded unless `take_back` is set, so that an old
@@ -34,24 +33,24 @@ def register_workflow(tx: Transaction, graphs: Sequence[Graph], *, take_back: bo
     return True
 
 
-def register_subscribers(tx: Transaction, wanted: Iterable[catalog.Subscribed], *, take_back: bool) -> None:
+def register_subscribers(tx: Staging, wanted: Iterable[catalog.Subscribed], *, take_back: bool) -> None:
     for subscription in wanted:
         known: Subscriptions = tx.lock(SUBSCRIPTIONS).state or Subscriptions()
         if subscription not in (known.current.values() if take_back else known.ever):
             tx.record(SUBSCRIPTIONS, subscription)
 
 
-def unsubscribe(tx: Transaction, name: str) -> None:
+def unsubscribe(tx: Staging, name: str) -> None:
     known: Subscriptions = tx.lock(SUBSCRIPTIONS).state or Subscriptions()
     if name not in known.current:
         raise NotFound(f"There is no subscriber {name!r}.{suggest(name, known.current)}")
     tx.record(SUBSCRIPTIONS, catalog.Unsubscribed(name))
 
 
-def current_graph(tx: Transaction, name: str) -> Graph:
-    if versions := tx.loader.state(WORKFLOW + name):
-        return tx.loader.graph(versions[-1])
-    hint = suggest(name, queries.workflow_names(tx.session))
+def current_graph(tx: Staging, name: str) -> Graph:
+    if versions := tx.peek(WORKFLOW + name):
+        return tx.graph(versions[-1])
+    hint = suggest(name, tx.workflow_names())
     raise NotFound(
         f"There is no workflow {name!r}.{hint} A workflow is known once a worker of its app has started, "
         "or after `ledgerwork register MODULE:APP`."

@@ -10,8 +10,9 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ from ledgerwork.core.events.chain import SALT_BYTES, Record, seal
 from ledgerwork.core.events.model import Event, Fact, Reference
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import GRAPH, KEY, RUN
+from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.replay import NOTHING, Replayed, folder
@@ -43,21 +45,39 @@ class Staged:
     stored: RunState | None = None  # for a run: what the tables show
     whole: bool = False  # the tables cannot be relied on, so every row is written
     quarantined_at: int = 0
+    appended: bool = False
 
 
 class Staging(ABC):
     def __init__(self, now: int, actor: str, limits: Limits, subscriptions: Subscriptions) -> None:
         self.now, self.actor = now, actor
         self.cancels = False  # whether running steps are to be told
-        self._limits, self._subscriptions = limits, subscriptions
+        self._limits, self.subscriptions = limits, subscriptions
         self._runs: dict[str, Staged] = {}
         self._shared: dict[str, Staged] = {}
+        self._salts = _salts()
         self._records: list[Record] = []
         self._journal: list[tuple[Staged, Replayed]] = []
+        self._afterwards: list[Callable[[], object]] = []
 
     @abstractmethod
     def open(self, run_ids: Collection[str]) -> None:
         """Lock and load runs. `run` then tells of each that was busy, is missing or cannot be used."""
+
+    @abstractmethod
+    def peek(self, stream: str) -> Any:
+        """A stream's state, or None if it has no events, without taking its lock."""
+
+    @abstractmethod
+    def first_records(self, streams: Collection[str]) -> dict[str, list[Record]]:
+        """The first record of each of these streams that exists."""
+
+    @abstractmethod
+    def workflow_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def unload(self) -> None:
+        """Write what is staged, and free the memory of runs that will not be touched again."""
 
     @abstractmethod
     def _stored_graph(self, digest: str) -> Graph: ...
@@ -78,6 +98,17 @@ class Staging(ABC):
     @abstractmethod
     def _gate(self, state: RunState) -> commands.Gate:
         """What governance says, now, about the work that this run is bound to. Raises `Busy`."""
+
+    def _follow_work(self, before: RunState, decision: Decision) -> None:  # noqa: B027
+        """Tell governance what a run that is bound to work has decided. Raises `Busy`."""
+
+    def judge_answer(self, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
+        """A decision on an approval, with what governance makes of it. No run may have been opened yet."""
+        return answer
+
+    def afterwards(self, act: Callable[[], object]) -> None:
+        """Do this once the request in hand is staged whole, and not at all if it is refused."""
+        self._afterwards.append(act)
 
     # Runs
 
@@ -100,6 +131,14 @@ class Staging(ABC):
             raise no_such_run(run_id)
         return state
 
+    def changed_runs(self) -> list[str]:
+        """The runs with changes that have not been written."""
+        return [run_id for run_id, run in self._runs.items() if run.now.state is not run.stored]
+
+    def has_changed(self, run_id: str) -> bool:
+        """Whether this transaction has given the run any event, written or not."""
+        return self._runs[run_id].appended
+
     def clock(self, state: RunState) -> int:
         """The database's time, which for one run never goes backwards."""
         return max(self.now, state.updated_at)
@@ -120,7 +159,7 @@ class Staging(ABC):
         return self._whole(run_id, request, None)
 
     def _whole(self, run_id: str, request: commands.Request, new: Graph | None) -> Decision:
-        records, self._journal = len(self._records), []
+        records, self._journal, self._afterwards = len(self._records), [], []
         try:
             decision = self._decide(run_id, request, new)
             if decision.letters:
@@ -132,6 +171,8 @@ class Staging(ABC):
             if isinstance(error, BrokenStream) and error.stream != RUN + run_id and not new:
                 self.quarantine(RUN + run_id, str(error))  # what this run may do can no longer be known
             raise
+        for act in self._afterwards:
+            act()
         return decision
 
     def _decide(self, run_id: str, request: commands.Request, new: Graph | None = None) -> Decision:
@@ -144,10 +185,13 @@ class Staging(ABC):
                 request = replace(request, key=self._key(digest))
             if state.work_id and request.step_id.role in ("step", "gate"):
                 request = replace(request, gate=self._gate(state))
-        decision = decide(state, commands.Command(request, at, self.actor, self._subscriptions, self._limits))
+        limits = state.graph.limits or self._limits
+        decision = decide(state, commands.Command(request, at, self.actor, self.subscriptions, limits))
         self._seal(RUN + run_id, self._runs[run_id], decision.events, decision.state)
         if state.graph.has_keys:
             self._follow_keys(decision, at)
+        if decision.state.work_id and not decision.state.parent:
+            self._follow_work(state, decision)
         self.cancels |= decision.state.ending == "cancelled" and state.ending != "cancelled"
         return decision
 
@@ -211,13 +255,19 @@ class Staging(ABC):
 
     def _seal(self, stream: str, staged: Staged, events: list[Event], state: object) -> None:
         _, head, size, _ = staged.now
-        salts = os.urandom(SALT_BYTES * len(events))
-        for index, event in enumerate(events):
-            record = seal(stream, head, event, salts[index * SALT_BYTES : (index + 1) * SALT_BYTES])
+        for event in events:
+            record = seal(stream, head, event, b"" if event.payload is None else next(self._salts))
             self._records.append(record)
             head, size = record.head, size + len(event.payload or b"")
         self._journal.append((staged, staged.now))
-        staged.now = Replayed(state, head, size)
+        staged.now, staged.appended = Replayed(state, head, size), staged.appended or bool(events)
+
+
+def _salts() -> Iterator[bytes]:
+    """Drawn many at a time, since each call to the system lets other threads take the interpreter."""
+    while True:
+        drawn = os.urandom(SALT_BYTES * 64)
+        yield from (drawn[start : start + SALT_BYTES] for start in range(0, len(drawn), SALT_BYTES))
 
 
 def no_such_run(run_id: str) -> NotFound:

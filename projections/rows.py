@@ -183,7 +183,7 @@ def _queued(state: RunState, step: Step, now: int) -> Row:
     due = work.due
     if work.kind == "reconcile":
         last = state.attempts[step.last_run]
-        if last.outcome == "timed_out" and last.ended_at and not last.late_outcome:
+        if last.ended_at and step.calls_out:
             # Its thread may still be in the call. Heartbeats keep the reconciler away from here on.
             due = max(due, _lease_until(last, max(last.ended_at, now)))
     return (*place, "kept" if work.kept_by else work.kind, None, due)

@@ -13,8 +13,12 @@ import msgspec
 from ledgerwork.core.graphs.expressions import NOTHING, Expression, Ref, references
 from ledgerwork.core.graphs.nodes import Call, Loop, Map, Node, StepNode, Wait
 from ledgerwork.core.graphs.policy import Model
+from ledgerwork.core.limits import Limits
 
 OnDeadEnd = Literal["compensate", "block"]
+
+# The name of the graph with no nodes, whose runs carry the messages of work items.
+OUTBOX = "(work)"
 
 
 class Allowance(Model, frozen=True, kw_only=True):
@@ -32,10 +36,14 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
     on_dead_end: OnDeadEnd = "compensate"
     input_schema: dict[str, Any] | None = None
     budget: Allowance | None = None
+    limits: Limits | None = None  # its app's, if not the defaults: clients make moves in a run too
 
     @classmethod
     def decode(cls, encoded: bytes) -> "Graph":
-        return msgspec.json.decode(encoded, type=cls)
+        graph = msgspec.json.decode(encoded, type=cls)
+        # Encoding it again could give another digest: a default is left out only if it is the very same object.
+        vars(graph)["encoded"] = encoded
+        return graph
 
     @cached_property
     def encoded(self) -> bytes:

@@ -116,7 +116,11 @@ class Wait(BaseNode, frozen=True, kw_only=True, tag="wait"):
     on_timeout: Expression | None = None
 
     def expressions(self) -> Iterator[Expression | None]:
-        yield from (*(expected.value for expected in self.signals), self.timer.value if self.timer else None, self.on_timeout)
+        yield from (
+            *(expected.value for expected in self.signals),
+            self.timer.value if self.timer else None,
+            self.on_timeout,
+        )
 
 
 class Approval(BaseNode, frozen=True, kw_only=True, tag="approval"):

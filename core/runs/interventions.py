@@ -175,7 +175,8 @@ def _unsettled(state: RunState, step: Step, verb: str) -> Refused:
     if step.effect.disputed:
         why = f"the effect of {node!r} is disputed. Check with the provider, then run {resolve_it}"
     elif step.effect.state == "compensation_failed":
-        why = f"{node!r} could not be undone. Try that again with `ledgerwork retry {quote(state.id)} {quote(step.id.node)}`, or use {resolve_it}"
+        again = f"`ledgerwork retry {quote(state.id)} {quote(step.id.node)}`"
+        why = f"{node!r} could not be undone. Try that again with {again}, or use {resolve_it}"
     elif step.effect.state == "confirmed":
         why = f"{node!r} took effect but has no receipt. Give it one with {resolve_it}"
     else:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from ledgerwork.api import codecs
+from ledgerwork.api.authoring import optional_name
 from ledgerwork.api.governing import Governing
 from ledgerwork.api.runs import Run, new_id
 from ledgerwork.api.steps import check_choice
@@ -13,6 +14,7 @@ from ledgerwork.api.waiting import Watcher
 from ledgerwork.api.workflows import Workflow
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, NotFound
+from ledgerwork.core.governance import Signer
 from ledgerwork.core.limits import Limits, positive_int
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands
@@ -22,8 +24,10 @@ from ledgerwork.engine.retrying import Retried
 from ledgerwork.engine.staging import no_such_run
 from ledgerwork.engine.starting import NewRun
 from ledgerwork.projections import queries
+from ledgerwork.projections.reads import Reads
 from ledgerwork.store.borrowed import BorrowedSession
 from ledgerwork.store.database import Database
+from ledgerwork.store.keys import find_signer
 from ledgerwork.store.limits import find_limits
 from ledgerwork.store.settings import find_address, find_identity
 
@@ -33,6 +37,7 @@ class Client(Governing):
 
     `url` defaults to LEDGERWORK_DATABASE_URL, then to the local database if that is running. `identity`
     is recorded on all that the client does, and defaults to LEDGERWORK_IDENTITY, then to the user's name.
+    `signer` signs what it publishes, and defaults to the key in the file that LEDGERWORK_SIGNING_KEY names.
     """
 
     def __init__(
@@ -43,11 +48,13 @@ class Client(Governing):
         schema: str | None = None,
         pool_size: int = 4,
         limits: Limits | None = None,
+        signer: Signer | None = None,
     ) -> None:
-        self.identity = find_identity(identity)
+        self.identity, self._signer = find_identity(identity), find_signer(signer)
         database = Database(find_address(url, schema), positive_int(pool_size, "pool_size"))
         self._engine = Engine(database, self.identity, find_limits(limits))
-        self._watcher = Watcher(self._engine)
+        self._reads = Reads(self._engine.read)
+        self._watcher = Watcher(self._reads)
 
     def __repr__(self) -> str:
         return f"<client of {self._engine.database.address} as {self.identity}>"
@@ -58,14 +65,16 @@ class Client(Governing):
         input: object = None,
         id: str | None = None,
         *,
+        work: str | None = None,
         connection: object = None,
     ) -> Run:
         """Start a run, which is durable on return.
 
         With a known `id` and the same input this returns that run; with another input it raises
         `IdConflict`. With `connection`, the start commits or rolls back with the caller's transaction.
+        With `work`, the run waits for that work item's gate, and reports there as this client's identity.
         """
-        return self._start(workflow, [input], [id], connection, None)[0]
+        return self._start(workflow, [input], [id], connection, None, work)[0]
 
     def start_many(
         self,
@@ -85,6 +94,7 @@ class Client(Governing):
         ids: Iterable[str | None] | None,
         connection: object,
         loop: AbstractEventLoop | None,
+        work: str | None = None,
     ) -> list[Run]:
         if isinstance(inputs, str | bytes | dict) or isinstance(ids, str):
             raise InvalidValue("start_many takes a list of inputs, and of ids. For one run, use start.")
@@ -98,6 +108,7 @@ class Client(Governing):
                 run.id,
                 codecs.ANY.encode(value, "input" if len(runs) == 1 else f"inputs[{i}]", engine.limits),
                 given is not None,
+                optional_name(work, "A work item's id"),
             )
             for i, (run, value, given) in enumerate(zip(runs, values, chosen, strict=True))
         ]
@@ -111,7 +122,7 @@ class Client(Governing):
     def run(self, id: str) -> Run:
         """A handle on a run that exists. Raises `NotFound` otherwise."""
         run = Run(self, id)
-        if not self._engine.read(lambda session: queries.exists(session, run.id)):
+        if not self._reads.exists(run.id):
             raise no_such_run(run.id)
         return run
 
@@ -137,7 +148,7 @@ class Client(Governing):
             if value is not None:
                 check_name(value, column)
         most = None if limit is None else positive_int(limit, "limit")
-        return self._engine.read(lambda session: queries.runs(session, most, since, **equal))
+        return self._reads.runs(most, since, **equal)
 
     def retry_many(self, ids: Iterable[str | Run | queries.RunInfo], dry_run: bool = False) -> list[Retried]:
         """Retry each run that can be, and say for each whether it was. With `dry_run`, change nothing."""
@@ -148,7 +159,7 @@ class Client(Governing):
 
     def inbox(self) -> list[queries.InboxItem]:
         """All that needs a person, oldest first."""
-        return self._engine.read(queries.inbox)
+        return self._reads.inbox()
 
     def redeliver(self, delivery_id: str) -> None:
         """Send a failed or unknown delivery again, under the same idempotency key."""
@@ -165,5 +176,3 @@ class Client(Governing):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-

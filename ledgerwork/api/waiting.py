@@ -8,11 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from ledgerwork.core import payloads
-from ledgerwork.core.errors import BrokenStream, LedgerworkError, RunCancelled, RunFailed
+from ledgerwork.core.errors import BrokenStream, RunCancelled, RunFailed
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.runs.status import failure
-from ledgerwork.engine.engine import Engine
-from ledgerwork.projections import queries
+from ledgerwork.projections.reads import Reads
 
 # A run is looked at again after a tenth of the time that it has been awaited, within these bounds. A
 # quick run is seen at once, and a slow one costs four queries a second.
@@ -21,8 +20,8 @@ _LONGEST_PAUSE_SECONDS = 0.25
 
 
 class Watcher:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, reads: Reads) -> None:
+        self._reads = reads
         self._reset()
 
     def _reset(self) -> None:
@@ -31,6 +30,14 @@ class Watcher:
         self._waiting: dict[Future[Any], str] = {}
         self._newest = 0.0
         self._running = False
+
+    def wait(self, run_id: str, seconds: float | None) -> Any:
+        """The run's result. Raises its failure, or `TimeoutError`."""
+        future = self.watch(run_id)
+        try:
+            return future.result(seconds)
+        finally:
+            future.cancel()
 
     def watch(self, run_id: str) -> Future[Any]:
         """The run's result, or its failure. Cancel the future to stop waiting."""
@@ -58,19 +65,25 @@ class Watcher:
             self.look(waiting)
 
     def look(self, waiting: dict[Future[Any], str]) -> None:
-        """Settle the futures of those runs that have ended."""
+        """Settle the futures of those runs that have ended. An error goes to the callers, who have no other news."""
         try:
-            rows = self._engine.read(lambda session: queries.endings(session, {*waiting.values()}))
-        except LedgerworkError as error:
+            rows = self._reads.endings({*waiting.values()})
+        except Exception as error:
             for future in waiting:
-                with suppress(InvalidStateError):
-                    future.set_exception(error)
+                _fail(future, error)
             return
         ended = {row[0]: row for row in rows}
         for future, run_id in waiting.items():
             if run_id in ended:
-                with suppress(InvalidStateError):  # its caller has just stopped waiting
+                try:
                     _settle(future, *ended[run_id])
+                except Exception as error:
+                    _fail(future, error)
+
+
+def _fail(future: Future[Any], error: Exception) -> None:
+    with suppress(InvalidStateError):  # its caller has just stopped waiting
+        future.set_exception(error)
 
 
 def _settle(

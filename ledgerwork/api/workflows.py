@@ -139,7 +139,7 @@ class Workflow:
         if found._building:
             raise InvalidWorkflow(f"{found.name!r} would call itself, and a graph is finite. Use flow.loop.")
         try:
-            found.called  # noqa: B018  (builds it now, so that a circle of calls is found here)
+            found.steps  # noqa: B018  (builds it now, so that a circle of calls is found here)
         except InvalidWorkflow as error:
             raise error.__cause__ if isinstance(error.__cause__, NameError) else error from None
         return found
@@ -167,6 +167,8 @@ class Workflow:
         graph = Graph(
             name=self.name, nodes=tuple(nodes), output=output(), on_dead_end=self._on_dead_end, budget=self._budget
         )
+        if self._limits != Limits():
+            graph = replace(graph, limits=self._limits)
         if self._input_step:
             # The model is the user's code, so it runs as a step, and what it makes of the input is on record.
             policy = self._input_step.policy

@@ -18,6 +18,7 @@ from ledgerwork.ops.cli import output
 from ledgerwork.ops.cli.base import AsJson, command
 from ledgerwork.ops.cli.output import count
 from ledgerwork.ops.cli.site import Site
+from ledgerwork.ops.cli.work import PANEL
 
 if TYPE_CHECKING:
     from ledgerwork.ops.workspace import Scan
@@ -80,7 +81,7 @@ def import_workspace(
 
 
 import_workspace.__name__ = "import"  # the command's name, which no function can have
-command("Govern work")(import_workspace)
+command(PANEL)(import_workspace)
 
 
 def _check_database(site: Site, root: Path) -> None:

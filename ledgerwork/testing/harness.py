@@ -1,0 +1,172 @@
+"""`Harness`: an app, a client and a clock, with no database and no worker process."""
+
+import copy
+import functools
+import time
+from asyncio import AbstractEventLoop
+from collections import deque
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, cast, get_args
+
+from ledgerwork.api.app import App
+from ledgerwork.api.client import Client
+from ledgerwork.api.functions import CONTEXT, Function
+from ledgerwork.api.steps import Step, check_choice
+from ledgerwork.api.waiting import Watcher
+from ledgerwork.core.durations import Duration, to_datetime, to_ms
+from ledgerwork.core.errors import InvalidValue, NotFound, suggest
+from ledgerwork.core.events.chain import Head, verify
+from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.graphs.policy import handler
+from ledgerwork.core.replay import replay
+from ledgerwork.core.runs import laws
+from ledgerwork.engine.engine import Engine
+from ledgerwork.projections.reads import Reads
+from ledgerwork.projections.rows import Rows
+from ledgerwork.testing.memory import Memory, MemoryEngine
+from ledgerwork.testing.reads import MemoryReads
+from ledgerwork.testing.runner import LEASE_MS, Runner, When
+from ledgerwork.workers.jobs import Job
+from ledgerwork.workers.registration import record
+
+AnyStep = Step[..., Any]
+
+# Timers this close are those of our own short leases, and pass by themselves.
+_INSTANT_MICROSECONDS = 100 * LEASE_MS * 1000
+
+
+class Harness:
+    """Nothing runs until `drain`, `advance` or a run's `result` is called, and time passes only then.
+
+    `result(timeout=)` lets that much of the harness's time pass; with no timeout, as much as it takes.
+    A step's own `timeout=` is real time, since its code really runs.
+    """
+
+    def __init__(self, app: App, *, now: datetime | None = None) -> None:
+        self._memory = Memory(int(now.timestamp() * 1_000_000) if now else time.time_ns() // 1000)
+        self._limits = app.limits
+        self._originals = app.handlers()
+        self._handlers = {name: copy.copy(step) for name, step in self._originals.items()}
+        self._calls: dict[str, list[dict[str, Any]]] = {name: [] for name in self._handlers}
+        self._crashes: dict[str, deque[When]] = {name: deque() for name in self._handlers}
+        for name, step in self._handlers.items():
+            self._use(name, step.function)
+        engine = MemoryEngine(self._memory, "harness", app.limits)
+        self._runner = Runner(engine, self._handlers, self._next_crash, app.functions)
+        record(cast(Engine, engine), app, take_back=True)
+        self.client = self.client_as("tester")
+
+    def client_as(self, identity: str) -> Client:
+        """Another client. Any of them may answer an approval, since the harness has no roles."""
+        return _Client(self, identity)
+
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self._memory.now)
+
+    def stub(self, step: AnyStep | str, fn: object) -> None:
+        """Call `fn` in the step's place, with whichever of its inputs `fn` asks for. Or just give this value."""
+        name = self._name(step)
+        stand_in = Function(fn if callable(fn) else lambda: fn, self._originals[name].name)
+        if stand_in.returns.is_any:
+            stand_in.returns = self._originals[name].function.returns
+        self._use(name, stand_in)
+
+    def calls(self, step: AnyStep | str) -> list[dict[str, Any]]:
+        """The arguments of each call of the step, or of its stub, so far."""
+        return list(self._calls[self._name(step)])
+
+    def crash(self, step: AnyStep | str, when: When = "after") -> None:
+        """Kill the worker in the step's next attempt: just before it is called, or just after it has returned."""
+        check_choice("when", when, get_args(When))
+        self._crashes[self._name(step)].append(when)
+
+    def drain(self) -> None:
+        """Run everything that can run without time passing. Recovering from a crash takes none."""
+        self._run_until(self._memory.now)
+
+    def advance(self, duration: Duration) -> None:
+        """Let time pass. Timers fire in their order, and what they start runs before the next."""
+        self._run_until(self._memory.now + to_ms(duration, "duration", allow_zero=True) * 1000)
+
+    def audit(self) -> None:
+        """Assert that every stream verifies, keeps the laws, and replays to the state that we hold."""
+        for stream, records in self._memory.records.items():
+            found = replay(stream, records, self._memory.graph)
+            assert found.error is None, found.error
+            if stream.startswith(RUN):
+                breaches = laws.violations(found.state.graph, [event for event, _ in verify(records, Head())])
+                assert not breaches, f"{stream}: {breaches}"
+                assert _rows(found.state) == _rows(self._memory.state(stream)), f"{stream} replays differently"
+
+    def _run_until(self, end: int | None, done: Callable[[], bool] = lambda: False) -> None:
+        memory = self._memory
+        while True:
+            self._runner.run_due()
+            work = self._runner.next_work()
+            if done():
+                return
+            soon = work and work.kind == "reconcile" and work.due <= memory.now + _INSTANT_MICROSECONDS
+            if not work or (end is not None and work.due > end and not soon):
+                memory.now = max(memory.now, end or 0)
+                return
+            memory.now = work.due
+
+    def _use(self, name: str, function: Function) -> None:
+        calls, fn = self._calls[name], function.fn
+
+        @functools.wraps(fn)
+        def recorded(**arguments: Any) -> Any:
+            calls.append({key: value for key, value in arguments.items() if key != CONTEXT})
+            return fn(**arguments)
+
+        self._handlers[name].function = copy.copy(function)
+        self._handlers[name].function.fn = recorded
+
+    def _next_crash(self, job: Job) -> When | None:
+        crashes = self._crashes.get(handler(job.step.policy, job.step.id.role))
+        return crashes.popleft() if crashes and job.attempt.kind == "run" else None
+
+    def _name(self, step: AnyStep | str) -> str:
+        for name, known in self._originals.items():
+            if known is step or known.name == step:
+                return name
+        names = [known.name for known in self._originals.values()]
+        raise NotFound(f"The app has no step {step!r}.{suggest(str(getattr(step, '__name__', step)), names)}")
+
+
+def _rows(state: Any) -> dict[str, list[str]]:
+    rows = Rows()
+    rows.add_whole(state, Head())
+    return {table.name: sorted(map(repr, found)) for table, found in rows.written.items()}
+
+
+class _Client(Client):
+    def __init__(self, harness: Harness, identity: str) -> None:
+        self.identity = identity
+        self._engine = cast(Engine, MemoryEngine(harness._memory, identity, harness._limits))
+        self._reads = cast(Reads, MemoryReads(harness._memory))
+        self._watcher = _Watcher(harness, self._reads)
+
+    def __repr__(self) -> str:
+        return f"<client of a harness as {self.identity}>"
+
+    def _borrow(self, connection: object, loop: AbstractEventLoop | None) -> None:
+        if connection is not None:
+            raise InvalidValue("The harness has no database, so it cannot join a transaction. Leave connection= out.")
+
+    def close(self) -> None:
+        """There is nothing to close."""
+
+
+class _Watcher(Watcher):
+    def __init__(self, harness: Harness, reads: Reads) -> None:
+        super().__init__(reads)
+        self._harness = harness
+
+    def wait(self, run_id: str, seconds: float | None) -> Any:
+        memory = self._harness._memory
+        end = None if seconds is None else memory.now + round(seconds * 1_000_000)
+        self._harness._run_until(end, lambda: bool(memory.state(RUN + run_id).finished))
+        raise TimeoutError  # the caller's last look finds the result, if there is one
