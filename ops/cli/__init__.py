@@ -11,7 +11,7 @@ from ledgerwork.ops.cli.base import main
 # In the order of the help.
 _MODULES = (
     *("demo", "fleet", "starting", "interventions", "listing", "showing", "graphs"),
-    *("work", "evidence", "authority", "database", "integrity"),
+    *("work", "evidence", "importing", "authority", "database", "integrity"),
 )
 
 for _name in _MODULES:
