@@ -26,6 +26,7 @@ format: $(VENV)/.dev
 # One line for each script, so that they never run at the same time. ARGS are for the comparison.
 bench: $(VENV)/.bench postgres
 	@$(BIN)/python benchmarks/compare.py $(ARGS)
+	@$(BIN)/python benchmarks/control_flow.py
 
 # Static tools do not follow setuptools' package-dir, so they get the package as the wheel lays it out.
 types:

@@ -1,0 +1,209 @@
+"""Check that control flow scales: a map with its items, a loop with its turns, and a claim not at all with sleepers."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import harness
+from compare import hardware, positive
+
+from ledgerwork import App, Client, Context, Flow, Node, ResultTimeout, Run, Workflow
+from ledgerwork.core.graphs.policy import CONTROL, DEFAULT_QUEUE, ENGINE, handler
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.migrations.runner import install
+from ledgerwork.store import queue
+
+_SCHEMA = "ledgerwork"
+_CLAIMED = 100  # what a worker with the default concurrency asks for
+_STARTS_A_BATCH = 1000
+
+app = App()
+
+
+@app.step
+def double(item: int) -> int:
+    return item * 2
+
+
+@app.step
+def speak(turn: int) -> dict[str, Any]:
+    return {"turn": turn + 1, "said": os.urandom(100).hex()}  # random, so that compression hides nothing
+
+
+@app.step
+def converse(ctx: Context, turns: int) -> int:
+    """Each call is given all that was said before it, as a model is."""
+    history: list[str] = []
+    for turn in range(turns):
+        history.append(ctx.step(f"turn {turn}", lambda history: os.urandom(100).hex(), history=history))
+    return len(history)
+
+
+@app.workflow
+def mapping(flow: Flow) -> Node:
+    return flow.map(double, over=flow.input)
+
+
+@app.workflow
+def looping(flow: Flow) -> object:
+    return flow.loop(
+        lambda carry: flow.step(speak, turn=carry["turn"]),
+        carry={"turn": 0},
+        until=lambda output: output["turn"] >= flow.input,
+        max_loops=10**6,
+    )["turn"]
+
+
+@app.workflow
+def conversing(flow: Flow) -> Node:
+    return flow.step(converse, turns=flow.input)
+
+
+@app.workflow
+def sleeping(flow: Flow) -> Node:
+    return flow.sleep("1w")
+
+
+class Check(NamedTuple):
+    what: str
+    measured: str
+    target: str
+    met: bool
+
+
+class Installation:
+    """A fresh database, and a client of it."""
+
+    def __init__(self, url: str, client: Client) -> None:
+        self.url, self.client = url, client
+        self.peak_mib = 0.0
+
+    @contextmanager
+    def worker(self) -> Iterator[None]:
+        """A warmed-up `ledgerwork worker` with its default settings. Its peak memory is known once it has ended."""
+        command = [sys.executable, "-m", "ledgerwork", "worker", f"{Path(__file__).stem}:app"]
+        where = ["--database-url", self.url, "--schema", _SCHEMA]
+        self._worker = subprocess.Popen([*command, *where], cwd=Path(__file__).parent, stderr=subprocess.DEVNULL)
+        try:
+            self.finish(mapping, [1], [2])
+            yield
+        finally:
+            self._worker.kill()
+            if self._worker.returncode is None:
+                peak = os.wait4(self._worker.pid, 0)[2].ru_maxrss
+                self.peak_mib = peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+    def finish(self, workflow: Workflow, input: object, expected: object) -> Run:
+        run = self.client.start(workflow, input)
+        while self._worker.poll() is None:
+            try:
+                output = run.result("1m")
+            except ResultTimeout:
+                continue
+            return run if output == expected else sys.exit(f"{workflow.name} gave a wrong result.")
+        sys.exit("The worker died.")
+
+
+@contextmanager
+def installation(server: str) -> Iterator[Installation]:
+    with harness.database(server) as url, Client(url, schema=_SCHEMA) as client:
+        install(client._engine.database)
+        yield Installation(url, client)
+
+
+def maps(server: str, items: int) -> list[Check]:
+    seconds = {}
+    for size in (items // 10, items):
+        values, doubled = list(range(size)), list(range(0, 2 * size, 2))
+        with installation(server) as site, site.worker():
+            began = time.perf_counter()
+            site.finish(mapping, values, doubled)
+            seconds[size] = time.perf_counter() - began
+    small, large = seconds.values()
+    times = f"{large:.1f} s / {small:.1f} s = {large / small:.1f}x"
+    return [
+        Check(f"time of a map, {items:,} / {items // 10:,} items", times, "at most 12x", large <= 12 * small),
+        Check(f"worker's peak memory, {items:,} items", f"{site.peak_mib:.0f} MiB", "under 500", site.peak_mib < 500),
+    ]
+
+
+def loops(server: str, turns: int) -> list[Check]:
+    def stored(workflow: Workflow, size: int) -> int:
+        """The run's live rows, as text, in the log and in every table that holds a part of it."""
+        run = site.finish(workflow, size, size)
+        places = {"events": "substr(stream, 5)", "runs": "id", "steps": "run_id", "attempts": "run_id"}
+        query = "SELECT sum(octet_length(t::text)) FROM {}.{} t WHERE {} = '{}'"
+        return sum(harness.scalar(site.url, query.format(_SCHEMA, *place, run.id)) for place in places.items())
+
+    checks = []
+    with installation(server) as site, site.worker():
+        for name, workflow in {"flow.loop": looping, "a ctx.step loop": conversing}.items():
+            short, long = stored(workflow, turns // 2), stored(workflow, turns)
+            sizes = f"{long:,} / {short:,} = {long / short:.2f}x"
+            checks.append(Check(f"bytes of {name}, {turns} / {turns // 2} turns", sizes, "under 2.5x", long < 2.5 * short))
+    return checks
+
+
+def rows_of_a_claim(tx: Transaction) -> int:
+    """The rows and index entries that Postgres counts while a worker's own statement claims."""
+    counter = f"""SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class
+        WHERE relnamespace = '{_SCHEMA}'::regnamespace"""
+    offer = queue.Offer(frozenset({DEFAULT_QUEUE, ENGINE}), frozenset({*app.handlers(), handler(CONTROL, "step")}))
+    before = tx.session.execute(counter)[0][0]
+    if len(queue.claim(tx.session, offer, tx.now, _CLAIMED, avoid=(), only=None, takeovers=True)) != _CLAIMED:
+        sys.exit("The claim missed steps that were due.")
+    return int(tx.session.execute(counter)[0][0] - before)
+
+
+def claims(server: str, sleepers: int) -> list[Check]:
+    read = []
+    for asleep in (0, sleepers):
+        with installation(server) as site:
+            for first in range(0, asleep, _STARTS_A_BATCH):
+                site.client.start_many(sleeping, range(asleep)[first : first + _STARTS_A_BATCH])
+            if harness.scalar(site.url, f"SELECT count(*) FROM {_SCHEMA}.runs WHERE status = 'waiting'") != asleep:
+                sys.exit("Not every sleeper is asleep.")
+            site.client.start_many(conversing, range(_CLAIMED))
+            read.append(site.client._engine.transact(rows_of_a_claim))
+    none, many = read
+    return [Check(f"rows a claim reads, {sleepers:,} / 0 asleep", f"{many:,} / {none:,}", "no more", many <= none)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    add = parser.add_argument
+    add("--only", nargs="+", choices=("maps", "loops", "claims"), default=("maps", "loops", "claims"), help="which")
+    add("--items", type=positive, default=100_000, help="items of the large map; the small one has a tenth")
+    add("--turns", type=positive, default=400, help="turns of the long loops; the short ones have half")
+    add("--sleepers", type=positive, default=100_000, help="runs that are asleep during the claim")
+    add("--timeout", type=positive, default=900, help="seconds for each of the three")
+    add("--json", action="store_true", help="print JSON")
+    options = parser.parse_args()
+    if options.items < 10 or options.turns < 2:
+        parser.error("it takes at least 10 items and 2 turns")
+    parts = {"maps": (maps, options.items), "loops": (loops, options.turns), "claims": (claims, options.sleepers)}
+    checks: list[Check] = []
+    with harness.server() as server:
+        for name in options.only:
+            measure, size = parts[name]
+            print(f"Measuring {name}", file=sys.stderr)
+            with harness.deadline(options.timeout, name):
+                checks += measure(server, size)
+    if options.json:
+        print(json.dumps({"hardware": hardware(), "checks": [check._asdict() for check in checks]}, indent=2))
+    else:
+        rows = [("", "measured", "target", ""), *((*check[:3], "met" if check.met else "MISSED") for check in checks)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        print(*("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows), "", hardware(), sep="\n")
+    sys.exit(0 if all(check.met for check in checks) else 1)
+
+
+if __name__ == "__main__":
+    main()
