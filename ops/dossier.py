@@ -1,12 +1,42 @@
 """All that is known about one run."""
 
+from collections import defaultdict, deque
 from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import takewhile, zip_longest
 from typing import Any
 
 from ledgerwork.core.events.streams import REFUSAL, RUN
+from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.engine.staging import no_such_run
 from ledgerwork.projections import queries
 from ledgerwork.store.sessions import Session
+
+
+@dataclass(frozen=True)
+class Child:
+    node: str
+    path: str
+    run: queries.RunInfo
+
+
+@dataclass(frozen=True)
+class Signal:
+    """`state` is kept, taken, late or dismissed."""
+
+    name: str
+    at: datetime
+    by: str
+    state: str
+    payload: Any
+
+
+@dataclass(frozen=True)
+class Progress:
+    node: str
+    at: datetime
+    stage: Any
+    fact: Any
 
 
 @dataclass(frozen=True)
@@ -18,6 +48,11 @@ class Dossier:
     effects: list[queries.EffectInfo]
     deliveries: list[queries.DeliveryInfo]
     refusals: list[queries.EventInfo]
+    children: list[Child]
+    signals: list[Signal]
+    progress: list[Progress]
+    fork_of: str | None
+    cost: float
 
 
 def read_dossier(session: Session, run_id: str) -> Dossier:
@@ -25,27 +60,76 @@ def read_dossier(session: Session, run_id: str) -> Dossier:
     run = queries.run(session, run_id)
     if run is None:
         raise no_such_run(run_id)
-    latest = {
-        _about(event.type, event.data): event.payload
-        for event in queries.history(session, RUN + run_id)
-        if isinstance(event.data, dict) and event.data.get("role", "step") == "step"
-    }
+    events = [event for event in queries.history(session, RUN + run_id) if isinstance(event.data, dict)]
+    own = [event for event in events if event.data.get("role", "step") == "step"]
+    latest = {_about(event.type, *place_of(event), event.data.get("visit", 1)): event.payload for event in own}
+    steps = _in_reading_order(queries.steps(session, run_id), own)
 
-    def exact(projected: Any, event_type: str, row: queries.View | None = None) -> Any:
-        return None if projected is None else latest.get(_about(event_type, vars(row) if row else {}), projected)
+    def exact(projected: Any, event_type: str, row: queries.StepInfo | queries.EffectInfo | None = None) -> Any:
+        about = _about(event_type, row.node, row.path, row.visit) if row else _about(event_type, "", "", 1)
+        return None if projected is None else latest.get(about, projected)
 
     (values,) = queries.values(session, run_id)
     return Dossier(
         run,
         replace(values, input=exact(values.input, "run.started"), output=exact(values.output, "run.succeeded")),
-        [replace(step, output=exact(step.output, "step.succeeded", step)) for step in queries.steps(session, run_id)],
+        [replace(step, output=exact(step.output, "step.succeeded", step)) for step in steps],
         queries.attempts(session, run_id),
         [replace(e, receipt=exact(e.receipt, "effect.confirmed", e)) for e in queries.effects(session, run_id)],
         queries.deliveries(session, run_id),
         queries.history(session, REFUSAL + RUN + run_id),
+        _children(session, own),
+        _signals(events, run),
+        [
+            Progress(place_of(event)[0], event.at, event.payload.get("stage"), event.payload.get("fact"))
+            for event in events
+            if event.type == "run.progress" and isinstance(event.payload, dict)
+        ],
+        _origin(events),
+        sum(cost for e in events if e.type == "run.spent" and isinstance(cost := e.data.get("cost"), int)) / 1e6,
     )
 
 
-def _about(event_type: str, fields: dict[str, Any]) -> str:
-    # As text, since a forged event's fields need not be hashable.
-    return repr((event_type, fields.get("node"), fields.get("path", ""), fields.get("visit", 1)))
+def place_of(event: queries.EventInfo) -> tuple[str, str]:
+    """The node and the path that an event is about. As text, since a forged event's fields may be anything."""
+    data = event.data if isinstance(event.data, dict) else {}
+    return shown(str(data.get("node") or "")), str(data.get("path", ""))
+
+
+def _about(event_type: str, node: str, path: str, visit: object) -> str:
+    return repr((event_type, node, path, visit))
+
+
+def _in_reading_order(steps: list[queries.StepInfo], events: list[queries.EventInfo]) -> list[queries.StepInfo]:
+    """As they began, waits and maps included. The items of a map begin in any order, so they go by number."""
+    began = {place_of(event): event.seq for event in reversed(events)}
+    steps = sorted(steps, key=lambda step: began.get((step.node, step.path), float("inf")))
+    by_node: defaultdict[str, deque[queries.StepInfo]] = defaultdict(deque)
+    for step in sorted(steps, key=lambda step: [*map(int, takewhile(str.isdecimal, step.path.split("/")))]):
+        by_node[step.node].append(step)
+    return [by_node[step.node].popleft() for step in steps]
+
+
+def _children(session: Session, events: list[queries.EventInfo]) -> list[Child]:
+    called = {str(event.data.get("child")): place_of(event) for event in events if event.type == "child.called"}
+    found = {run.id: run for run in queries.runs_by_id(session, called)}
+    return [Child(*place, found[child]) for child, place in called.items() if child in found]
+
+
+def _signals(events: list[queries.EventInfo], run: queries.RunInfo) -> list[Signal]:
+    signals: dict[str, Signal] = {}
+    for event, following in zip_longest(events, events[1:]):
+        if event.type == "signal.received":
+            state = "late" if event.data.get("late") or run.finished_at else "kept"
+            signals[str(event.seq)] = Signal(str(event.data.get("name")), event.at, event.actor, state, event.payload)
+        elif event.type == "signal.closed" and (number := place_of(event)[1]) in signals:
+            # The wait that takes a signal succeeds in the same decision.
+            taken = following and (following.type, following.at) == ("step.succeeded", event.at)
+            signals[number] = replace(signals[number], state="taken" if taken else "dismissed")
+    return list(signals.values())
+
+
+def _origin(events: list[queries.EventInfo]) -> str | None:
+    refs = events[0].refs if events and isinstance(events[0].refs, list) else []
+    forked = (ref for ref in refs if isinstance(ref, dict) and ref.get("relation") == "fork_of")
+    return next((str(ref.get("target")).removeprefix(RUN) for ref in forked), None)

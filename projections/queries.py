@@ -155,6 +155,10 @@ def run(session: Session, run_id: str) -> RunInfo | None:
     return next(iter(fetch(session, RunInfo, "{s}.runs t WHERE id = %(id)s", id=run_id)), None)
 
 
+def runs_by_id(session: Session, run_ids: Collection[str]) -> list[RunInfo]:
+    return fetch(session, RunInfo, f"{{s}}.runs t WHERE id = ANY({bulk.TEXTS})", texts=bulk.encode(list(run_ids)))
+
+
 def exists(session: Session, run_id: str) -> bool:
     """Asks the log as well, since the tables may be in the middle of a rebuild."""
     query = f"""SELECT 1 FROM {{s}}.run_states WHERE id = %(id)s

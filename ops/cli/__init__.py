@@ -9,7 +9,20 @@ from importlib import import_module
 from ledgerwork.ops.cli.base import main
 
 # In the order of the help.
-_MODULES = ("demo", "fleet", "starting", "interventions", "listing", "showing", "graphs", "database", "integrity")
+_MODULES = (
+    "demo",
+    "fleet",
+    "starting",
+    "interventions",
+    "retrying",
+    "steering",
+    "listing",
+    "showing",
+    "history",
+    "graphs",
+    "database",
+    "integrity",
+)
 
 for _name in _MODULES:
     import_module(f"{__name__}.{_name}")

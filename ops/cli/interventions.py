@@ -9,6 +9,7 @@ import typer
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.ops.cli import output
+from ledgerwork.ops.cli.abridging import some
 from ledgerwork.ops.cli.base import AsJson, RunId, command
 from ledgerwork.ops.cli.site import Site
 from ledgerwork.ops.cli.values import read_json
@@ -16,10 +17,10 @@ from ledgerwork.ops.cli.values import read_json
 if TYPE_CHECKING:
     from ledgerwork.api.runs import Run
 
-_PANEL = "Act on runs"
+PANEL = "Act on runs"
 
 
-@command(_PANEL)
+@command(PANEL)
 def cancel(
     site: Site,
     run: RunId,
@@ -42,33 +43,17 @@ def cancel(
         output.say(f"Run {run!r} is being cancelled: it is {result.status}, and starts no further step.")
     if result.kept:
         undo = f" `ledgerwork cancel {quote(run)} --compensate` undoes those that have a compensator."
-        output.say(f"These effects stay: {', '.join(result.kept)}.{undo if result and not compensate else ''}")
+        output.say(f"These effects stay: {some(result.kept)}.{undo if result and not compensate else ''}")
     if unsettled:
-        output.say(f"These effects may have happened: {', '.join(unsettled)}. See `ledgerwork show {quote(run)}`.")
+        output.say(f"These effects may have happened: {some(unsettled)}. See `ledgerwork show {quote(run)}`.")
     raise typer.Exit(0 if result else 1)
 
 
-@command(_PANEL)
-def retry(
-    site: Site,
-    run: RunId,
-    name: Annotated[str | None, typer.Argument(metavar="NODE", help="Default: whatever failed or is held.")] = None,
-    node: Annotated[str | None, typer.Option("--node", metavar="NODE", help="The same as NODE.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Reopen a failed run, or give a parked step, a reconciler or a compensation another go."""
-    if None not in (name, node) and name != node:
-        raise InvalidValue(f"Two nodes are given, {name!r} and {node!r}. Leave one out.")
-    handle = site.client.run(run)
-    handle.retry(node if name is None else name)
-    _report(handle, "The retry is on record.", as_json)
-
-
-@command(_PANEL)
+@command(PANEL)
 def resolve(
     site: Site,
     run: RunId,
-    node: Annotated[str, typer.Argument(metavar="NODE", help="The node or subscriber that the inbox names.")],
+    node: Annotated[str, typer.Argument(metavar="NODE", help="The node, `node[path]`, subscriber or late signal.")],
     receipt: Annotated[
         str | None, typer.Option(metavar="JSON", help="It happened, and this is the step's output. Or @FILE, or -.")
     ] = None,
@@ -76,19 +61,21 @@ def resolve(
     note: Annotated[str | None, typer.Option(metavar="TEXT", help="How you know. It goes on record.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether an unknown or disputed effect happened."""
+    """Say whether an unknown or disputed effect happened. With --not-done, also dismiss a late signal."""
     from ledgerwork.api.context import NOT_DONE
 
     if (receipt is not None) == not_done:
         raise InvalidValue("Give one of the two: --receipt JSON if the effect happened, or --not-done if it did not.")
     answer = NOT_DONE if receipt is None else read_json(receipt, "The receipt")
     handle = site.client.run(run)
+    late = ("late_signal", run, node) in {(item.kind, item.run_id, item.node) for item in site.client.inbox()}
     handle.resolve(node, answer, note=note)
-    verdict = "does not stand" if not_done else "stands"
-    _report(handle, f"On record from {site.client.identity}: the effect of {node!r} {verdict}.", as_json)
+    verdict = f"the effect of {node!r} {'does not stand' if not_done else 'stands'}"
+    said = f"the late signal {node!r} is dealt with" if late else verdict
+    report(handle, f"On record from {site.client.identity}: {said}.", as_json)
 
 
-@command(_PANEL)
+@command(PANEL)
 def redeliver(
     site: Site,
     delivery: Annotated[str, typer.Argument(metavar="DELIVERY", help="Its id, as `show` and `inbox` give it.")],
@@ -104,15 +91,15 @@ def redeliver(
         output.say(f"Delivery {delivery!r} of {found.topic!r} to {found.subscriber!r} will be sent again.")
 
 
-def _report(run: Run, done: str, as_json: bool) -> None:
+def report(run: Run, done: str, as_json: bool) -> None:
     info = run.info()
-    coming = [step.node for step in run.steps() if step.status in ("queued", "running")]
+    coming = list(dict.fromkeys(step.node for step in run.steps() if step.status in ("queued", "running")))
     if as_json:
         output.print_json(info.to_dict() | {"next": coming})
         return
     output.say(done)
     output.say(f"Run {run.id!r} is now {info.status} ({info.standing}). {info.reason or ''}".strip())
     if coming:
-        output.say(f"Next: {', '.join(coming)}.")
+        output.say(f"Next: {some(coming)}.")
     elif info.status == "failed":
         output.say(f"`ledgerwork retry {quote(run.id)}` runs it again.")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from ledgerwork.core.errors import NotFound, suggest
 from ledgerwork.core.names import check_name
-from ledgerwork.ops.cli import output
+from ledgerwork.ops.cli import abridging, output
+from ledgerwork.ops.cli.abridging import Row, is_under, label
 from ledgerwork.ops.cli.base import AsJson, RunId, command
 from ledgerwork.ops.cli.listing import PANEL
 from ledgerwork.ops.cli.site import Site
@@ -16,67 +19,116 @@ if TYPE_CHECKING:
 
 
 @command(PANEL)
-def show(site: Site, run: RunId, as_json: AsJson = False) -> None:
-    """Show a run: why it is where it is, its steps, attempts, effects and deliveries."""
+def show(
+    site: Site, run: RunId, only: abridging.Only = None, whole: abridging.Everything = False, as_json: AsJson = False
+) -> None:
+    """Show a run: why it is where it is, its steps, attempts, effects, children, signals and deliveries."""
     from ledgerwork.ops.dossier import read_dossier
 
     run_id = check_name(run, "A run's id")
     dossier = site.engine.read(lambda session: read_dossier(session, run_id), snapshot=True)
+    if only is not None:
+        dossier = _narrowed(dossier, only)
     if as_json:
         parts = dict(vars(dossier))
         output.print_json(vars(parts.pop("run")) | vars(parts.pop("values")) | parts)
     else:
-        _print(dossier)
+        _print_run(dossier)
+        sections = _sections(dossier).items()
+        whole = whole or only is not None
+        abridging.mention(sum(abridging.table(*section, title, whole=whole) for title, section in sections))
 
 
-def _print(dossier: Dossier) -> None:
+def _narrowed(dossier: Dossier, only: str) -> Dossier:
+    placed = {
+        part: [row for row in getattr(dossier, part) if is_under(row.node, row.path, only)]
+        for part in ("steps", "attempts", "effects", "children")
+    }
+    named: dict[str, list[Any]] = {
+        "signals": [signal for signal in dossier.signals if signal.name == only],
+        "progress": [fact for fact in dossier.progress if fact.node == only],
+        "deliveries": [delivery for delivery in dossier.deliveries if delivery.subscriber == only],
+    }
+    parts: dict[str, Any] = placed | named
+    if not any(parts.values()):
+        known = {step.node for step in dossier.steps}
+        raise NotFound(f"Run {dossier.run.id!r} has not come to a node {only!r}.{suggest(only, known)}")
+    return replace(dossier, refusals=[], **parts)
+
+
+def _print_run(dossier: Dossier) -> None:
     run, glimpse = dossier.run, output.glimpse
     output.fields(
         {
             "run": run.id,
             "workflow": f"{run.workflow} (version {run.version[:12]})",
+            "parent": run.parent_id,
+            "fork of": dossier.fork_of,
             "status": run.status,
             "standing": run.standing,
             "reason": run.reason,
             "started": run.created_at,
             "wakes": run.wake_at,
             "finished": run.finished_at,
+            "cost": f"{dossier.cost:,.6f}".rstrip("0").rstrip(".") if dossier.cost else None,
             "input": glimpse(dossier.values.input),
             "output": glimpse(dossier.values.output),
         }
     )
-    output.table(
-        ("node", "status", "attempts", "result"),
-        [(_node(step), step.status, step.attempts, _result(step)) for step in dossier.steps],
-        "Steps",
-    )
-    output.table(
-        ("node", "kind", "no", "cause", "worker", "outcome", "detail"),
-        [(_node(a), a.kind, a.number, a.cause, a.worker, a.outcome or "open", _ending(a)) for a in dossier.attempts],
-        "Attempts",
-    )
-    output.table(
-        ("node", "state", "key", "receipt"),
-        [
-            (_node(e), f"{e.state}, disputed" if e.disputed else e.state, e.key, glimpse(e.receipt))
-            for e in dossier.effects
-        ],
-        "Effects",
-    )
-    output.table(
-        ("id", "topic", "subscriber", "state", "attempts", "error"),
-        [(d.id, d.topic, d.subscriber, d.state, d.attempts, _error(d.error)) for d in dossier.deliveries],
-        "Deliveries",
-    )
-    output.table(
-        ("at", "by", "asked for", "input"),
-        [(event.at, event.actor, glimpse(event.data), glimpse(event.payload)) for event in dossier.refusals],
-        "Refused starts",
-    )
 
 
-def _node(row: StepInfo | AttemptInfo | EffectInfo) -> str:
-    return row.node + (f"[{row.path}]" if row.path else "") + (f" (visit {row.visit})" if row.visit > 1 else "")
+def _sections(dossier: Dossier) -> dict[str, tuple[tuple[str, ...], list[Row]]]:
+    glimpse = output.glimpse
+    children = [
+        Row((label(c.node, c.path), c.run.id, c.run.status, c.run.reason), c.node, c.path, c.run.status)
+        for c in dossier.children
+    ]
+    signals = [
+        Row((s.name, s.at, s.by, s.state, glimpse(s.payload)), s.name, str(number), s.state)
+        for number, s in enumerate(dossier.signals)
+    ]
+    progress = [
+        Row((p.node, p.at, p.stage, glimpse(p.fact)), p.node, str(number), "more")
+        for number, p in enumerate(dossier.progress)
+    ]
+    deliveries = [
+        Row((d.id, d.topic, d.subscriber, d.state, d.attempts, _error(d.error)), d.subscriber, d.id, d.state)
+        for d in dossier.deliveries
+    ]
+    refusals = [Row((e.at, e.actor, glimpse(e.data), glimpse(e.payload)), "", "", "") for e in dossier.refusals]
+    return {
+        "Steps": (("node", "status", "attempts", "result"), [*map(_step, dossier.steps)]),
+        "Attempts": (
+            ("node", "kind", "no", "cause", "worker", "outcome", "detail"),
+            [*map(_attempt, dossier.attempts)],
+        ),
+        "Effects": (("node", "state", "key", "receipt"), [*map(_effect, dossier.effects)]),
+        "Children": (("node", "run", "status", "reason"), children),
+        "Signals": (("name", "at", "by", "state", "payload"), signals),
+        "Progress": (("node", "at", "stage", "fact"), progress),
+        "Deliveries": (("id", "topic", "subscriber", "state", "attempts", "error"), deliveries),
+        "Refused starts": (("at", "by", "asked for", "input"), refusals),
+    }
+
+
+def _step(step: StepInfo) -> Row:
+    state = "degraded" if step.degraded else step.status
+    return _placed(step, state, step.status, step.attempts or None, _result(step))
+
+
+def _attempt(attempt: AttemptInfo) -> Row:
+    state = attempt.outcome or "open"
+    return _placed(attempt, state, attempt.kind, attempt.number, attempt.cause, attempt.worker, state, _ending(attempt))
+
+
+def _effect(effect: EffectInfo) -> Row:
+    said = f"{effect.state}, disputed" if effect.disputed else effect.state
+    return _placed(effect, "disputed" if effect.disputed else said, said, effect.key, output.glimpse(effect.receipt))
+
+
+def _placed(row: StepInfo | AttemptInfo | EffectInfo, state: str, *cells: object) -> Row:
+    name = label(row.node, row.path) + (f" (visit {row.visit})" if row.visit > 1 else "")
+    return Row((name, *cells), row.node, row.path, state)
 
 
 def _result(step: StepInfo) -> str:
