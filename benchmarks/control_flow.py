@@ -147,7 +147,9 @@ def loops(server: str, turns: int) -> list[Check]:
         for name, workflow in {"flow.loop": looping, "a ctx.step loop": conversing}.items():
             short, long = stored(workflow, turns // 2), stored(workflow, turns)
             sizes = f"{long:,} / {short:,} = {long / short:.2f}x"
-            checks.append(Check(f"bytes of {name}, {turns} / {turns // 2} turns", sizes, "under 2.5x", long < 2.5 * short))
+            checks.append(
+                Check(f"bytes of {name}, {turns} / {turns // 2} turns", sizes, "under 2.5x", long < 2.5 * short)
+            )
     return checks
 
 
