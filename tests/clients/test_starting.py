@@ -1,16 +1,10 @@
 import asyncio
-from contextlib import asynccontextmanager, contextmanager
 
-import psycopg
 import pytest
-import sqlalchemy
-from psycopg.rows import dict_row
-from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import Session
 
 from ledgerwork import AsyncClient, Client, IdConflict, InvalidValue, NotFound, ResultTimeout, RunFailed, SchemaError
-from ledgerwork.store.settings import find_address
 from ledgerwork.workers.registration import register
+from support.callers import KINDS, async_connection, sync_connection
 from support.waiting import PATIENCE
 
 
@@ -75,24 +69,7 @@ def test_a_database_without_tables_says_what_to_run(site):
         Client(site.url, schema="nothing_here").start("echo")
 
 
-def parameters(site):
-    return find_address(site.url).parameters
-
-
-@contextmanager
-def sync_connection(site, kind):
-    if kind == "psycopg":
-        with psycopg.connect(**parameters(site), row_factory=dict_row) as connection:
-            yield connection
-        return
-    engine = sqlalchemy.create_engine(
-        "postgresql+psycopg://", connect_args=parameters(site), poolclass=sqlalchemy.NullPool
-    )
-    with Session(engine) if kind == "session" else engine.connect() as connection:
-        yield connection
-
-
-@pytest.mark.parametrize("kind", ["psycopg", "connection", "session"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_start_commits_or_rolls_back_with_the_callers_transaction(site, client, kind):
     with sync_connection(site, kind) as connection:
         client.start("echo", 1, id="dropped", connection=connection)
@@ -125,18 +102,7 @@ def test_on_an_autocommit_connection_a_start_is_its_own_transaction(site, client
         client.start("echo", connection="postgresql://")
 
 
-@asynccontextmanager
-async def async_connection(site, kind):
-    if kind == "psycopg":
-        async with await psycopg.AsyncConnection.connect(**parameters(site)) as connection:
-            yield connection
-        return
-    engine = create_async_engine("postgresql+psycopg://", connect_args=parameters(site), poolclass=sqlalchemy.NullPool)
-    async with AsyncSession(engine) if kind == "session" else engine.connect() as connection:
-        yield connection
-
-
-@pytest.mark.parametrize("kind", ["psycopg", "connection", "session"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_async_client_joins_async_transactions(site, app, kind):
     async def scenario():
         async with AsyncClient(site.url, schema=site.schema) as client, async_connection(site, kind) as connection:
