@@ -132,7 +132,7 @@ class Client:
     ) -> list[queries.RunInfo]:
         """The runs that match every filter, newest first. `since` is an instant, or how long ago."""
         if since is not None and not isinstance(since, datetime):
-            since = datetime.now(UTC) - timedelta(milliseconds=to_ms(since, "since"))
+            since = self._now() - timedelta(milliseconds=to_ms(since, "since"))
         if status is not None:
             check_choice("status", status, queries.STATUSES)
         if standing is not None:
@@ -143,6 +143,9 @@ class Client:
                 check_name(value, column)
         most = None if limit is None else positive_int(limit, "limit")
         return self._reads.runs(most, since, **equal)
+
+    def _now(self) -> datetime:
+        return datetime.now(UTC)
 
     def retry_many(self, ids: Iterable[str | Run | queries.RunInfo], dry_run: bool = False) -> list[Retried]:
         """Retry each run that can be, and say for each whether it was. With `dry_run`, change nothing."""

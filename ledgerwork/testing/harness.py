@@ -144,13 +144,16 @@ def _rows(state: Any) -> dict[str, list[str]]:
 
 class _Client(Client):
     def __init__(self, harness: Harness, identity: str) -> None:
-        self.identity = identity
+        self.identity, self._harness = identity, harness
         self._engine = cast(Engine, MemoryEngine(harness._memory, identity, harness._limits))
         self._reads = cast(Reads, MemoryReads(harness._memory))
         self._watcher = _Watcher(harness, self._reads)
 
     def __repr__(self) -> str:
         return f"<client of a harness as {self.identity}>"
+
+    def _now(self) -> datetime:
+        return self._harness.now
 
     def _borrow(self, connection: object, loop: AbstractEventLoop | None) -> None:
         if connection is not None:

@@ -87,3 +87,11 @@ def test_a_step_that_keeps_crashing_is_parked(harness, app):
     run = h.client.start("flow")
     h.drain()
     assert (run.status(), run.status().standing) == ("blocked", "quarantined")
+
+
+def test_how_long_ago_a_run_started_goes_by_the_harnesss_clock(harness, app, ledger):
+    h = harness(app)
+    h.client.start("order", 5, id="old")
+    h.advance("1w")
+    h.client.start("order", 5, id="new")
+    assert [run.id for run in h.client.runs(since="1h")] == ["new"]
