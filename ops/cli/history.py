@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ledgerwork.projections.queries import EventInfo
 
 # Events that have no path, and of which a run may yet have any number.
-_COUNTLESS = ("run.progress", "run.spent", "signal.received", "signal.repeated", "message.emitted")
+_COUNTLESS = ("loop.round_opened", "run.progress", "run.spent", "signal.received", "signal.repeated", "message.emitted")
 
 
 @command(PANEL)
@@ -58,6 +58,6 @@ def _row(event: EventInfo, node: str, path: str) -> Row:
     details = [f"{key}={value if isinstance(value, str) else output.as_json(value)}" for key, value in data.items()]
     detail = " ".join([*details, output.glimpse(event.payload)]).strip()
     cells = (event.seq, event.at, event.type, node if numbered else abridging.label(node, path), event.actor, detail)
-    if event.type in _COUNTLESS:
+    if event.type in _COUNTLESS or data.get("cause") == "delay":  # a loop's pause between two rounds
         return Row(cells, event.type, str(event.seq), "late" if data.get("late") else "")
     return Row(cells, node, path, str(data.get("outcome") or event.type.rpartition(".")[2]))

@@ -34,6 +34,7 @@ def broken(site, app):
     app.workflow(lambda flow: flow.map(pay, over=flow.input), name="paying")
     app.workflow(lambda flow: flow.step(talk, turns=flow.input).after(flow.sleep(0)), name="talking")
     app.workflow(lambda flow: flow.wait_for("paid").after(flow.wait_for("go")), name="waiting")
+    app.workflow(lambda flow: flow.loop(lambda _: flow.step(check, item=0), until=lambda _: False), name="circling")
     site.worker(app)
     return broken
 
@@ -134,6 +135,12 @@ def test_a_large_map_is_shown_by_its_ends_and_its_failures(client, cli, report, 
         ["check[200]", "check[100]"],
     )
     assert {event["data"]["path"] for event in report("history", "m", "--node", "check[15]")} == {"15"}
+
+
+def test_a_long_loop_is_listed_by_its_first_and_last_rounds(client, cli, broken):
+    failed(client, "circling", None, "c")
+    rounds = [line.split()[5] for line in cli("history", "c").stdout.splitlines() if " loop.round_opened  " in line]
+    assert rounds == [f"index={n}" for n in (0, 1, 2, 97, 98, 99)]
 
 
 def test_inner_steps_progress_and_cost_are_shown_in_order_and_as_text(client, cli, broken):
