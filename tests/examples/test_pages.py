@@ -1,0 +1,29 @@
+"""The code on the pages about the examples, and about testing, is code that runs."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("page", "name"), [("document-batch", "documents"), ("subscription", "subscription"), ("agent-loop", "agent")]
+)
+def test_a_how_to_quotes_its_example_and_its_tests_exactly(page, name):
+    source = (ROOT / f"examples/{name}.py").read_text() + (ROOT / f"tests/examples/test_{name}.py").read_text()
+    blocks = python_blocks(f"how-to/{page}.md")
+    assert blocks and [block for block in blocks if block not in source] == []
+
+
+def test_the_tests_on_the_testing_page_pass_in_a_project_of_their_own(tmp_path):
+    (tmp_path / "test_dunning.py").write_text(python_blocks("testing.md")[0])
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "2 passed" in done.stdout) == (0, True), done.stdout
