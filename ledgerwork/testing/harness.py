@@ -69,9 +69,10 @@ class Harness:
         """Call `fn` in the step's place, with whichever of its inputs `fn` asks for. Or just give this value."""
         name = self._name(step)
         stand_in = Function(fn if callable(fn) else lambda: fn, self._originals[name].name)
-        if stand_in.returns.is_any:
-            stand_in.returns = self._originals[name].function.returns
-        self._use(name, stand_in)
+        # The step's own signature still binds the inputs, so that `calls` has those that the stub ignores.
+        bound = self._use(name, stand_in)
+        bound.codecs = bound.codecs | {key: codec for key, codec in stand_in.codecs.items() if not codec.is_any}
+        bound.returns = bound.returns if stand_in.returns.is_any else stand_in.returns
 
     def calls(self, step: AnyStep | str) -> list[dict[str, Any]]:
         """The arguments of each call of the step, or of its stub, so far."""
@@ -113,16 +114,20 @@ class Harness:
                 return
             memory.now = work.due
 
-    def _use(self, name: str, function: Function) -> None:
-        calls, fn = self._calls[name], function.fn
+    def _use(self, name: str, function: Function) -> Function:
+        calls, original = self._calls[name], self._originals[name].function
+        wanted = {CONTEXT, *function.parameters}
 
-        @functools.wraps(fn)
+        @functools.wraps(original.fn)
         def recorded(**arguments: Any) -> Any:
             calls.append({key: value for key, value in arguments.items() if key != CONTEXT})
-            return fn(**arguments)
+            return function.fn(
+                **{key: value for key, value in arguments.items() if function.takes_any or key in wanted}
+            )
 
-        self._handlers[name].function = copy.copy(function)
-        self._handlers[name].function.fn = recorded
+        bound = self._handlers[name].function = copy.copy(original)
+        bound.fn, bound.is_async, bound.wants_context = recorded, function.is_async, function.wants_context
+        return bound
 
     def _next_crash(self, job: Job) -> When | None:
         crashes = self._crashes.get(handler(job.step.policy, job.step.id.role))

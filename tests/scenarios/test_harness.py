@@ -95,3 +95,14 @@ def test_how_long_ago_a_run_started_goes_by_the_harnesss_clock(harness, app, led
     h.advance("1w")
     h.client.start("order", 5, id="new")
     assert [run.id for run in h.client.runs(since="1h")] == ["new"]
+
+
+def test_calls_has_the_inputs_that_a_stub_does_not_ask_for(harness, app, ledger):
+    async def later():
+        return "awaited"
+
+    h = harness(app)
+    for stub, output in (("free", "free"), (lambda ctx: ctx.node, "charge"), (later, "awaited")):
+        h.stub("charge", stub)
+        assert h.client.start("order", 5).result() == output
+    assert h.calls("charge") == [{"cents": 5}] * 3
