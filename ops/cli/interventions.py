@@ -72,7 +72,7 @@ def resolve(
     handle.resolve(node, answer, note=note)
     verdict = f"the effect of {node!r} {'does not stand' if not_done else 'stands'}"
     said = f"the late signal {node!r} is dealt with" if late else verdict
-    report(handle, f"On record from {site.client.identity}: {said}.", as_json)
+    report_run(handle, f"On record from {site.client.identity}: {said}.", as_json)
 
 
 @command(PANEL)
@@ -91,7 +91,7 @@ def redeliver(
         output.say(f"Delivery {delivery!r} of {found.topic!r} to {found.subscriber!r} will be sent again.")
 
 
-def report(run: Run, done: str, as_json: bool) -> None:
+def report_run(run: Run, done: str, as_json: bool) -> None:
     info = run.info()
     coming = list(dict.fromkeys(step.node for step in run.steps() if step.status in ("queued", "running")))
     if as_json:

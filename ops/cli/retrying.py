@@ -8,7 +8,7 @@ import typer
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.ops.cli import filters, output
 from ledgerwork.ops.cli.base import AsJson, command
-from ledgerwork.ops.cli.interventions import PANEL, report
+from ledgerwork.ops.cli.interventions import PANEL, report_run
 from ledgerwork.ops.cli.site import Site
 
 
@@ -50,7 +50,7 @@ def retry(
         if not dry_run:
             handle = site.client.run(names[0])
             handle.retry(node)
-            report(handle, "The retry is on record.", as_json)
+            report_run(handle, "The retry is on record.", as_json)
             return
     if node is not None:
         raise InvalidValue("--many, --all and --dry-run take no node. To choose runs by one, use --all --failed-node.")

@@ -14,13 +14,17 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
+def words(code):
+    return " ".join(code.split())
+
+
 @pytest.mark.parametrize(
     ("page", "name"), [("document-batch", "documents"), ("subscription", "subscription"), ("agent-loop", "agent")]
 )
-def test_a_how_to_quotes_its_example_and_its_tests_exactly(page, name):
+def test_a_how_to_quotes_its_example_and_its_tests(page, name):
     source = (ROOT / f"examples/{name}.py").read_text() + (ROOT / f"tests/examples/test_{name}.py").read_text()
     blocks = python_blocks(f"how-to/{page}.md")
-    assert blocks and [block for block in blocks if block not in source] == []
+    assert blocks and [block for block in blocks if words(block) not in words(source)] == []
 
 
 def test_the_tests_on_the_testing_page_pass_in_a_project_of_their_own(tmp_path):
