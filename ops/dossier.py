@@ -40,6 +40,17 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class OpenApproval:
+    node: str
+    path: str
+    visit: int
+    role: str
+    digest: str
+    title: Any
+    params: Any  # exactly as the node will give them
+
+
+@dataclass(frozen=True)
 class Dossier:
     run: queries.RunInfo
     values: queries.RunValues
@@ -48,6 +59,7 @@ class Dossier:
     effects: list[queries.EffectInfo]
     deliveries: list[queries.DeliveryInfo]
     refusals: list[queries.EventInfo]
+    approvals: list[OpenApproval]
     children: list[Child]
     signals: list[Signal]
     progress: list[Progress]
@@ -62,14 +74,17 @@ def read_dossier(session: Session, run_id: str) -> Dossier:
         raise no_such_run(run_id)
     events = [event for event in queries.history(session, RUN + run_id) if isinstance(event.data, dict)]
     own = [event for event in events if event.data.get("role", "step") == "step"]
-    latest = {_about(event.type, *place_of(event), event.data.get("visit", 1)): event.payload for event in own}
+    latest = {_about(event.type, *place_of(event), event.data.get("visit", 1)): event for event in own}
     steps = _in_reading_order(queries.steps(session, run_id), own)
 
     def exact(projected: Any, event_type: str, row: queries.StepInfo | queries.EffectInfo | None = None) -> Any:
         about = _about(event_type, row.node, row.path, row.visit) if row else _about(event_type, "", "", 1)
-        return None if projected is None else latest.get(about, projected)
+        return latest[about].payload if about in latest and projected is not None else projected
 
     (values,) = queries.values(session, run_id)
+    asked = [
+        (s, latest.get(_about("approval.requested", s.node, s.path, s.visit))) for s in steps if s.status == "waiting"
+    ]
     return Dossier(
         run,
         replace(values, input=exact(values.input, "run.started"), output=exact(values.output, "run.succeeded")),
@@ -78,6 +93,7 @@ def read_dossier(session: Session, run_id: str) -> Dossier:
         [replace(e, receipt=exact(e.receipt, "effect.confirmed", e)) for e in queries.effects(session, run_id)],
         queries.deliveries(session, run_id),
         queries.history(session, REFUSAL + RUN + run_id),
+        [_approval(step, event) for step, event in asked if event],
         _children(session, own),
         _signals(events, run),
         [
@@ -133,3 +149,9 @@ def _origin(events: list[queries.EventInfo]) -> str | None:
     refs = events[0].refs if events and isinstance(events[0].refs, list) else []
     forked = (ref for ref in refs if isinstance(ref, dict) and ref.get("relation") == "fork_of")
     return next((str(ref.get("target")).removeprefix(RUN) for ref in forked), None)
+
+
+def _approval(step: queries.StepInfo, event: queries.EventInfo) -> OpenApproval:
+    shown = event.payload if isinstance(event.payload, dict) else {}
+    terms = (event.data.get("needs_role"), event.data.get("digest"), shown.get("title"), shown.get("params"))
+    return OpenApproval(step.node, step.path, step.visit, *terms)

@@ -116,6 +116,12 @@ class Redeliver(Value, frozen=True):
     number: str
 
 
+class Emit(Value, frozen=True):
+    """Messages about a work item, for the run that carries them."""
+
+    messages: tuple[Message, ...]
+
+
 class Recall(Value, frozen=True):
     """From a parent that has been retried. If the child does not exist yet, it is started instead."""
 
@@ -148,7 +154,7 @@ class ChildUnreachable(Value, frozen=True):
 FromAttempt = Report | InnerStep | Progress | Spend
 FromPerson = Signal | Answer | Cancel | Retry | Resolve | Redeliver
 FromRun = Start | Recall | Undo | ChildEnded | ChildUndone | ChildUnreachable
-Request = Claim | TakeOver | FromAttempt | FromPerson | FromRun
+Request = Claim | TakeOver | Emit | FromAttempt | FromPerson | FromRun
 
 
 class Command(Value, frozen=True):

@@ -1,19 +1,20 @@
 """`Client`: starting runs, and acting on them."""
 
-import getpass
-import os
 from asyncio import AbstractEventLoop
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from ledgerwork.api import codecs
+from ledgerwork.api.authoring import optional_name
+from ledgerwork.api.governing import Governing
 from ledgerwork.api.runs import Run, new_id
 from ledgerwork.api.steps import check_choice
 from ledgerwork.api.waiting import Watcher
 from ledgerwork.api.workflows import Workflow
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, NotFound
+from ledgerwork.core.governance import Signer
 from ledgerwork.core.limits import Limits, positive_int
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands
@@ -26,17 +27,17 @@ from ledgerwork.projections import queries
 from ledgerwork.projections.reads import Reads
 from ledgerwork.store.borrowed import BorrowedSession
 from ledgerwork.store.database import Database
+from ledgerwork.store.keys import find_signer
 from ledgerwork.store.limits import find_limits
-from ledgerwork.store.settings import find_address
-
-IDENTITY_VARIABLE = "LEDGERWORK_IDENTITY"
+from ledgerwork.store.settings import find_address, find_identity
 
 
-class Client:
+class Client(Governing):
     """Safe to share between threads, and to use on both sides of a `fork`. It connects on first use.
 
     `url` defaults to LEDGERWORK_DATABASE_URL, then to the local database if that is running. `identity`
     is recorded on all that the client does, and defaults to LEDGERWORK_IDENTITY, then to the user's name.
+    `signer` signs what it publishes, and defaults to the key in the file that LEDGERWORK_SIGNING_KEY names.
     """
 
     def __init__(
@@ -47,8 +48,9 @@ class Client:
         schema: str | None = None,
         pool_size: int = 4,
         limits: Limits | None = None,
+        signer: Signer | None = None,
     ) -> None:
-        self.identity = check_name(identity or os.environ.get(IDENTITY_VARIABLE) or _user_name(), "An identity")
+        self.identity, self._signer = find_identity(identity), find_signer(signer)
         database = Database(find_address(url, schema), positive_int(pool_size, "pool_size"))
         self._engine = Engine(database, self.identity, find_limits(limits))
         self._reads = Reads(self._engine.read)
@@ -63,14 +65,16 @@ class Client:
         input: object = None,
         id: str | None = None,
         *,
+        work: str | None = None,
         connection: object = None,
     ) -> Run:
         """Start a run, which is durable on return.
 
         With a known `id` and the same input this returns that run; with another input it raises
         `IdConflict`. With `connection`, the start commits or rolls back with the caller's transaction.
+        With `work`, the run waits for that work item's gate, and reports there as this client's identity.
         """
-        return self._start(workflow, [input], [id], connection, None)[0]
+        return self._start(workflow, [input], [id], connection, None, work)[0]
 
     def start_many(
         self,
@@ -90,6 +94,7 @@ class Client:
         ids: Iterable[str | None] | None,
         connection: object,
         loop: AbstractEventLoop | None,
+        work: str | None = None,
     ) -> list[Run]:
         if isinstance(inputs, str | bytes | dict) or isinstance(ids, str):
             raise InvalidValue("start_many takes a list of inputs, and of ids. For one run, use start.")
@@ -103,6 +108,7 @@ class Client:
                 run.id,
                 codecs.ANY.encode(value, "input" if len(runs) == 1 else f"inputs[{i}]", engine.limits),
                 given is not None,
+                optional_name(work, "A work item's id"),
             )
             for i, (run, value, given) in enumerate(zip(runs, values, chosen, strict=True))
         ]
@@ -173,10 +179,3 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container may run under a uid that has no name
-        return f"uid-{os.getuid()}"

@@ -10,18 +10,8 @@ from ledgerwork.ops.cli.base import main
 
 # In the order of the help.
 _MODULES = (
-    "demo",
-    "fleet",
-    "starting",
-    "interventions",
-    "retrying",
-    "steering",
-    "listing",
-    "showing",
-    "history",
-    "graphs",
-    "database",
-    "integrity",
+    *("demo", "fleet", "starting", "interventions", "retrying", "steering", "listing", "showing", "history", "graphs"),
+    *("work", "evidence", "authority", "database", "integrity"),
 )
 
 for _name in _MODULES:

@@ -14,7 +14,7 @@ from ledgerwork.ops.cli.listing import PANEL
 from ledgerwork.ops.cli.site import Site
 
 if TYPE_CHECKING:
-    from ledgerwork.ops.dossier import Dossier
+    from ledgerwork.ops.dossier import Dossier, OpenApproval
     from ledgerwork.projections.queries import AttemptInfo, EffectInfo, StepInfo
 
 
@@ -42,7 +42,7 @@ def show(
 def _narrowed(dossier: Dossier, only: str) -> Dossier:
     placed = {
         part: [row for row in getattr(dossier, part) if is_under(row.node, row.path, only)]
-        for part in ("steps", "attempts", "effects", "children")
+        for part in ("steps", "attempts", "effects", "children", "approvals")
     }
     named: dict[str, list[Any]] = {
         "signals": [signal for signal in dossier.signals if signal.name == only],
@@ -64,6 +64,7 @@ def _print_run(dossier: Dossier) -> None:
             "workflow": f"{run.workflow} (version {run.version[:12]})",
             "parent": run.parent_id,
             "fork of": dossier.fork_of,
+            "work": run.work_id,
             "status": run.status,
             "standing": run.standing,
             "reason": run.reason,
@@ -75,6 +76,11 @@ def _print_run(dossier: Dossier) -> None:
             "output": glimpse(dossier.values.output),
         }
     )
+    for asked in dossier.approvals:
+        output.say()
+        output.say("Waiting for approval")
+        terms = {"node": _node(asked), "title": asked.title, "role": asked.role, "digest": asked.digest}
+        output.fields(terms | {"params": output.as_json(asked.params)})
 
 
 def _sections(dossier: Dossier) -> dict[str, tuple[tuple[str, ...], list[Row]]]:
@@ -127,8 +133,11 @@ def _effect(effect: EffectInfo) -> Row:
 
 
 def _placed(row: StepInfo | AttemptInfo | EffectInfo, state: str, *cells: object) -> Row:
-    name = label(row.node, row.path) + (f" (visit {row.visit})" if row.visit > 1 else "")
-    return Row((name, *cells), row.node, row.path, state)
+    return Row((_node(row), *cells), row.node, row.path, state)
+
+
+def _node(row: StepInfo | AttemptInfo | EffectInfo | OpenApproval) -> str:
+    return label(row.node, row.path) + (f" (visit {row.visit})" if row.visit > 1 else "")
 
 
 def _result(step: StepInfo) -> str:
