@@ -96,11 +96,12 @@ class Scope(Value, frozen=True):
 
     owner: StepId
     index: int
+    item: bytes  # or the carry
     open: HashTrieSet[StepId] = HashTrieSet()
     halted: bool = False
     failed: StepId | None = None
-    stale: bool = False  # after a retry: what it reads from outside has changed
-    replaced: bool = False  # after a retry: it is for another item altogether
+    reads: int = 0  # the last pass that changed what it reads from outside
+    begun: int = 0  # what steps did here before this pass was for another item altogether
 
 
 class Request(Value, frozen=True):
@@ -144,9 +145,9 @@ class Step(Value, frozen=True):
     effect: Effect | None = None
 
     # A retry is a new pass through the graph, which meets the steps of the passes before it.
-    epoch: int = 0
-    stale: bool = False  # what it reads has changed since its last pass
-    fresh: bool = True  # its output is of this pass, so what reads it is stale
+    epoch: int = 0  # the last pass that reached it
+    made: int = 0  # the last pass that changed its output
+    reads: int = 0  # for a map or loop: the last pass that changed what it reads
     undone: bool = False  # its child run, or one of its inner steps, has been compensated
     inherited: bool = False  # its result comes from the run that this one was forked from
     stands: bool = False  # and has an effect behind it
@@ -208,9 +209,11 @@ class RunState(Value, frozen=True):
     active: int = 0  # those of them that are running, or could be
     attempted: bool = False
     has_inner_steps: bool = False
+    unsettled_children: HashTrieSet[str] = HashTrieSet()
     flagged: HashTrieMap[Flag, HashTrieSet[StepId]] = HashTrieMap()
 
     epoch: int = 0
+    passes: tuple[RunState, ...] = ()  # as each retry found it
     forced: str | None = None  # the node that the last retry named
     attempts_spent: int = 0
     cost_spent: int = 0
@@ -241,6 +244,11 @@ class RunState(Value, frozen=True):
 
     def current(self, node: str, path: str = "") -> StepId:
         return StepId(node, path, self.visits.get((node, path), 1) if self.epoch else 1)
+
+    def as_read_by(self, step: Step) -> RunState:
+        """The state in which the step last had its inputs. A retry may have changed them since."""
+        seq = step.last_run or step.ended_seq
+        return next((earlier for earlier in self.passes if 0 < seq <= earlier.seq), self)
 
     def with_flag(self, flag: Flag) -> HashTrieSet[StepId]:
         return self.flagged.get(flag, _NO_STEPS)

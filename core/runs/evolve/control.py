@@ -18,8 +18,7 @@ def _map_opened(state: RunState, fact: ev.MapOpened, event: Event) -> RunState:
     items = tuple(payloads.items(event.payload or b"[]"))
     body = Body(fact.count, items, fact.concurrency, replaced=frozenset(fact.replaced))
     step = state.steps[fact.step_id]
-    fresh = step.fresh or step.stale
-    return passing.open_items(update(state, step, body=body, work=None, inputs=event.payload, fresh=fresh), step.id)
+    return passing.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)
 
 
 @on(ev.RoundOpened)
@@ -28,7 +27,7 @@ def _round_opened(state: RunState, fact: ev.RoundOpened, event: Event) -> RunSta
     body = step.body or Body(0)
     assert fact.index == body.count and not body.open, "rounds follow one another"
     body = replace(body, count=body.count + 1, items=(event.payload or payloads.NULL,))
-    return passing.open_items(update(state, step, body=body, work=None, fresh=step.fresh or step.stale), step.id)
+    return passing.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)
 
 
 def _timer(event: Event, delay_ms: int | None) -> Work | None:
@@ -82,7 +81,16 @@ def _approval_decided(state: RunState, fact: ev.ApprovalDecided, event: Event) -
 
 @on(ev.ChildCalled)
 def _child_called(state: RunState, fact: ev.ChildCalled, event: Event) -> RunState:
-    return update(state, state.steps[fact.step_id], waiting=True, child=fact.child, undone=False, work=None)
+    step = state.steps[fact.step_id if fact.role == "compensation" else state.current(fact.node, fact.path)]
+    if step.id != fact.step_id:
+        state = changes.next_visit(update(state, step, outcome="cancelled", work=None), fact.step_id)
+    return update(state, step, id=fact.step_id, waiting=True, child=fact.child, undone=False, work=None)
+
+
+@on(ev.ChildStandingChanged)
+def _child_standing(state: RunState, fact: ev.ChildStandingChanged, event: Event) -> RunState:
+    known = state.unsettled_children
+    return replace(state, unsettled_children=known.discard(fact.child) if fact.settled else known.insert(fact.child))
 
 
 @on(ev.InnerRecorded)
