@@ -30,6 +30,7 @@ bench: $(VENV)/.bench postgres
 	@$(BIN)/python benchmarks/compare.py $(ARGS)
 	@$(BIN)/python benchmarks/reader.py
 	@$(BIN)/python benchmarks/publish.py
+	@$(BIN)/python benchmarks/control_flow.py
 
 # Static tools do not follow setuptools' package-dir, so they get the package as the wheel lays it out.
 types:

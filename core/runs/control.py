@@ -74,7 +74,12 @@ def _map(d: Decision, step: Step, node: nodes.Map) -> None:
         _open_map(d, step, node)
     elif _went_well(d, step, step.body):
         outputs = [_item_output(d, node, join(step.id.path, index)) for index in range(step.body.count)]
-        succeed(d, step, payloads.encode(outputs, "output", d.command.limits))
+        try:
+            output = payloads.encode(outputs, "output", d.command.limits)
+        except PayloadError as unfit:
+            give_up(d, step, own_error("invalid_output", str(unfit)))
+        else:
+            succeed(d, step, output)
 
 
 def _open_map(d: Decision, step: Step, node: nodes.Map) -> None:

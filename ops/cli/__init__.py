@@ -10,7 +10,7 @@ from ledgerwork.ops.cli.base import main
 
 # In the order of the help.
 _MODULES = (
-    *("demo", "fleet", "starting", "interventions", "listing", "showing", "graphs"),
+    *("demo", "fleet", "starting", "interventions", "retrying", "steering", "listing", "showing", "history", "graphs"),
     *("work", "evidence", "importing", "authority", "database", "integrity"),
 )
 

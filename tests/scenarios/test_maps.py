@@ -109,3 +109,13 @@ def test_cancelling_reaches_into_a_map(world, app):
     world.reaches(run, "waiting")
     assert run.cancel().status == "cancelled"
     assert rows(run) == dict.fromkeys([("slow", ""), ("slow", "0"), ("slow", "1")], "cancelled")
+
+
+def test_outputs_that_together_pass_the_limit_fail_the_map_with_their_size(world):
+    app = App(limits=Limits(payload_bytes=100))
+    wordy = app.step(lambda item: "x" * 60, name="wordy")
+    app.workflow(lambda flow: flow.map(wordy, over=[1, 2]), name="m")
+    world.serve(app)
+    with pytest.raises(RunFailed, match="output takes 127 bytes as JSON; the limit is 100") as failure:
+        world.result("m")
+    assert failure.value.error["reason"] == "invalid_output"
