@@ -20,8 +20,6 @@ _CLIENT_CACHE_BYTES = 16 * 1024 * 1024
 # only help under an isolation level that it cannot help with.
 _TRIES_IN_A_SAVEPOINT = 2
 _LOCK_TIMEOUT_MS = 5000
-# Commits that notify queue up for one lock, each for as long as its disk write takes. That is no run's fault.
-_COMMIT = "SET LOCAL lock_timeout = 0; COMMIT"
 
 
 class Engine:
@@ -62,6 +60,9 @@ class Engine:
                     tx = Transaction(self._checked(session), self._cache, self.actor, self.limits, wait=True)
                     result = work(tx)
                     tx.flush()
+                    if not tx.witness:
+                        log.vouch(session)
+                tx.end_spans()
                 return result
             except Contended:
                 if not (tries := tries - 1):
@@ -82,8 +83,10 @@ class Engine:
                 except Contended:
                     tx.failed()  # the log may hold an event that the run's row does not know of
                     raise
+                if self._wait and not tx.witness:
+                    log.vouch(session)  # "it is there already" is a promise too
                 committing = True
-                session.execute(_COMMIT)
+                session.commit()
         except ConnectionLost:
             if not (committing and tx.witness and self._has_landed(tx.witness, begin, patience)):
                 raise
@@ -96,7 +99,9 @@ class Engine:
         def look() -> bool:
             with self.database.session() as session:
                 session.execute(begin)
-                return log.has_landed(session, witness)
+                landed = log.has_landed(session, witness)
+                session.commit()
+                return landed
 
         try:
             return self.database.persist(look, patience)

@@ -7,7 +7,8 @@ waits for any lock, so it is never part of a deadlock.
 
 import time
 from collections.abc import Collection, Mapping
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 from rpds import List
@@ -24,6 +25,7 @@ from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.subscriptions import Subscriptions
+from ledgerwork.engine import tracing
 from ledgerwork.engine.governance import binding, gating
 from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.engine.staging import Busy, Staged, Staging
@@ -32,6 +34,9 @@ from ledgerwork.projections.loading import Cache, Loader
 from ledgerwork.projections.rows import Rows
 from ledgerwork.store import bulk, log, tables, wakeups
 from ledgerwork.store.sessions import Session
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span, Tracer
 
 _UNCHANGED = List()  # type: ignore[var-annotated]
 _HOMES = (RUN, QUARANTINE + RUN)
@@ -46,6 +51,7 @@ class Transaction(Staging):
         self.hints: set[wakeups.Hint] = set()
         self.witness: Record | None = None
         self._cache, self._wait = cache, wait
+        self._starts: list[Span] = []
         self.began = time.monotonic()  # just before `now`, on this machine's own clock
         now, subscriptions_hash = session.execute(begin + log.SURROUNDINGS)[0]
         known = cache.get(SUBSCRIPTIONS)
@@ -62,6 +68,22 @@ class Transaction(Staging):
 
     def workflow_names(self) -> list[str]:
         return queries.workflow_names(self.session)
+
+    @cached_property
+    def _tracer(self) -> "Tracer | None":
+        return tracing.find_tracer()
+
+    def create(self, run_id: str, graph: Graph, start: commands.Start) -> None:
+        if self._tracer is None:
+            super().create(run_id, graph, start)
+        else:
+            span, trace = tracing.begin_start(self._tracer, run_id, graph.name)
+            super().create(run_id, graph, replace(start, trace=trace))
+            self._starts.append(span)
+
+    def end_spans(self) -> None:
+        for span in self._starts:
+            span.end()
 
     def _stored_graph(self, digest: str) -> Graph:
         return self.loader.graph(digest)
@@ -200,6 +222,7 @@ class Transaction(Staging):
             state = run.now.state
             done = state is None or run.now.error or (state.finished and not state.deliveries)
             self._cache.put(RUN + run_id, NOTHING if done else run.now)
+        self.end_spans()
 
     def failed(self) -> None:
         for run_id in self._runs:

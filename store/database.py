@@ -10,6 +10,7 @@ import select
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ Patience = Callable[[DatabaseUnavailable, float], bool]
 PATIENCE_SECONDS = 20.0
 FIRST_PATIENCE_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS = 1.0
+# Commits that notify queue up for one lock, each for as long as its disk write takes. That is no run's fault.
+_COMMIT = "SET LOCAL lock_timeout = 0; SET LOCAL client_min_messages = warning; COMMIT"
 
 # libpq gives no SQLSTATE for a failed connection, so these are known by their words.
 _WRONG_SETTINGS = (
@@ -93,6 +96,8 @@ class OwnSession(Session):
         self._cursor = psycopg.ClientCursor(self.connection) if bounds.settings else self.connection.cursor()
         self._address, self._bounds = address, bounds
         self._posted = False
+        self._notices = notices = deque[str | None](maxlen=1)
+        self.connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
         # A descriptor of our own, so that the watchdog can never hit one that libpq closed and another reused.
         self._socket = socket.socket(fileno=os.dup(self.connection.fileno()))
 
@@ -106,6 +111,13 @@ class OwnSession(Session):
             pass
         result = cursor.pgresult
         return cursor.fetchall() if result is not None and result.ntuples else ()
+
+    def commit(self) -> None:
+        """A commit whose wait for a standby is cancelled succeeds with a warning. That is no answer either."""
+        self._notices.clear()
+        self.execute(_COMMIT)
+        if self._notices:
+            raise ConnectionLost(f"The database at {self._address} did not confirm a commit: {self._notices[0]}.")
 
     def post(self, sql: str, **texts: str) -> None:
         # Not psycopg's pipeline mode: a server that awaits its sync is not idle, so it would never time
@@ -190,6 +202,8 @@ class Database:
                 session = self._idle.pop()
             except IndexError:
                 session = OwnSession(self.address, self._bounds)
+                # A pooler may hand us a backend on which another has said LISTEN. psycopg would keep every hint.
+                session.connection.add_notify_handler(lambda _: None)
             self._has_answered = True
             try:
                 yield session

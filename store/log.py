@@ -99,6 +99,24 @@ def hold_witness(witness: Record) -> str:
 
 
 def has_landed(session: Session, witness: Record) -> bool:
-    """Whether the transaction that wrote this record has committed. Waits while it is still open."""
-    session.execute(f"SELECT {hold_witness(witness)}")
-    return hashes_at(session, [(witness.stream, witness.seq)]).get(witness.stream) == witness.hash
+    """Whether the transaction that wrote this record has committed. Waits while it is still open.
+
+    Believe the answer only once this transaction has committed too. A standby, which may have yet to replay
+    the record, gives none: it refuses us a transaction id.
+    """
+    session.execute(f"SELECT pg_current_xact_id(), {hold_witness(witness)}")
+    landed = hashes_at(session, [(witness.stream, witness.seq)]).get(witness.stream) == witness.hash
+    vouch(session)
+    return landed
+
+
+def vouch(session: Session) -> None:
+    """Make this transaction's commit wait until the synchronous standbys have all that it has read.
+
+    A commit that is waiting for them becomes visible without them if its backend is ended or the primary
+    restarts. Only a transaction that writes to the WAL waits, so this writes an empty message there.
+    """
+    session.execute(
+        "SELECT pg_current_xact_id()::text, pg_logical_emit_message(true, 'ledgerwork', '')::text"
+        " WHERE current_setting('synchronous_standby_names') <> ''"
+    )

@@ -66,6 +66,8 @@ def _parse(url: object) -> dict[str, str]:
         raise InvalidValue(
             f"The database URL has an unusable host, port or name. It should look like {_EXAMPLE}. {_ESCAPING}"
         )
+    if "," in parameters.get("host", "") + parameters.get("hostaddr", "") and "PGTARGETSESSIONATTRS" not in os.environ:
+        parameters.setdefault("target_session_attrs", "read-write")  # or libpq would settle for a standby
     return parameters
 
 

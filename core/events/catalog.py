@@ -41,3 +41,10 @@ class StartRefused(Fact, frozen=True):
 class StreamQuarantined(Fact, frozen=True):
     type = "stream.quarantined"
     reason: str
+
+
+class QuarantineAcknowledged(Fact, frozen=True):
+    """The actor has dealt with the break. `fingerprint` is of the stream as they saw it. The payload is their note."""
+
+    type = "quarantine.acknowledged"
+    fingerprint: str

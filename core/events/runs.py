@@ -69,6 +69,7 @@ class RunStarted(Fact, frozen=True):
     work: str | None = None
     held: bool = False
     by: str | None = None  # for a child: who started the run at the top
+    trace: str | None = None  # the W3C traceparent of the span that started it, or the run at the top
 
 
 class RunOpened(Fact, frozen=True):

@@ -23,7 +23,9 @@ def call(d: Decision, step: Step, node: Call) -> None:
     revisit = step.child not in (None, child)  # the last child keeps its visit, so that it can still be undone
     d.about(step.id._replace(visit=step.id.visit + revisit), ev.ChildCalled, child=child)
     parent = Parent(state.id, node.name, step.id.path)
-    start = commands.Start(input, parent=parent, work=state.work_id, graph=node.graph, by=state.started_by)
+    start = commands.Start(
+        input, parent=parent, work=state.work_id, graph=node.graph, by=state.started_by, trace=state.trace
+    )
     d.send(child, commands.Recall(start) if state.epoch else start)
 
 

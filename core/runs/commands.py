@@ -20,6 +20,7 @@ class Start(Value, frozen=True):
     # For a fork: the stream of the old run, and the results that are taken from it.
     fork_of: str | None = None
     inherited: tuple[tuple[StepInherited, bytes | None], ...] = ()
+    trace: str | None = None
 
 
 class Gate(Value, frozen=True):

@@ -67,7 +67,8 @@ def _start(d: Decision, request: commands.Start) -> None:
     refs = tuple(Reference(relation, target) for relation, target in links.items() if target)
     gated = request.work is not None and parent is None
     held = gated or request.fork_of is not None
-    d.announce(ev.RunStarted(graph.name, graph.digest, parent, request.work, held, request.by), request.input, refs)
+    started = ev.RunStarted(graph.name, graph.digest, parent, request.work, held, request.by, trace=request.trace)
+    d.announce(started, request.input, refs)
     for fact, output in request.inherited:
         d.record(fact, output)
     if held and not gated:

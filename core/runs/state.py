@@ -153,6 +153,7 @@ class Step(Value, frozen=True):
     stands: bool = False  # and has an effect behind it
 
     message: Message | None = None  # of a delivery or a signal
+    emitted_at: int = 0  # of a delivery
     late: bool = False  # a signal that no wait can take
     arms: tuple[int, ...] = ()
     body: Body | None = None
@@ -197,6 +198,7 @@ class RunState(Value, frozen=True):
     started_by: str = ""
     parent: Parent | None = None
     work_id: str | None = None
+    trace: str | None = None
     created_at: int = 0
     updated_at: int = 0
 

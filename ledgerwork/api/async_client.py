@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -193,4 +194,4 @@ class AsyncClient:
         pid = os.getpid()  # threads do not survive a fork
         if pid not in self._threads:
             self._threads = {pid: ThreadPoolExecutor(_THREADS, "ledgerwork-client")}
-        return await asyncio.get_running_loop().run_in_executor(self._threads[pid], call)
+        return await asyncio.get_running_loop().run_in_executor(self._threads[pid], copy_context().run, call)

@@ -17,7 +17,13 @@ from ledgerwork.core.runs.state import DEADLINE, GATE, RunState, Step, Work
 def _started(state: RunState, fact: ev.RunStarted, event: Event) -> RunState:
     who = fact.by or event.actor
     state = replace(
-        state, input=event.payload, started_by=who, parent=fact.parent, work_id=fact.work, created_at=event.at
+        state,
+        input=event.payload,
+        started_by=who,
+        parent=fact.parent,
+        work_id=fact.work,
+        trace=fact.trace,
+        created_at=event.at,
     )
     if fact.held:
         return put(state, Step(GATE, CONTROL, event.at, work=Work("tick", "start", event.at)))

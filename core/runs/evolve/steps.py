@@ -153,7 +153,7 @@ def _emitted(state: RunState, fact: ev.MessageEmitted, event: Event) -> RunState
     for policy in fact.recipients:
         state = replace(state, deliveries=state.deliveries + 1)
         step_id = StepId(policy.step, str(state.deliveries), role="delivery")
-        state = _post(state, Step(step_id, policy, event.at, message=message))
+        state = _post(state, Step(step_id, policy, event.at, message=message, emitted_at=event.at))
     return state
 
 
