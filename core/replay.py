@@ -10,6 +10,7 @@ from ledgerwork.core.events import catalog, streams
 from ledgerwork.core.events.chain import Head, Record, broken, verify
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import RunStarted
+from ledgerwork.core.events.tokens import fold_token
 from ledgerwork.core.governance.dispatch import Dispatchers, fold_seats
 from ledgerwork.core.governance.sources import fold_profile, fold_source
 from ledgerwork.core.graphs.model import Graph, digest_of
@@ -84,6 +85,8 @@ def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
             return lambda state, event: (state or Dispatchers()).evolve(event)
         case streams.AGENT:
             return fold_seats
+        case streams.TOKEN:
+            return fold_token
         case streams.QUARANTINE:
             return _quarantine_reason
         case _:

@@ -40,3 +40,12 @@ def client(site):
 @pytest.fixture
 def app():
     return App()
+
+
+@pytest.fixture
+def web(site):
+    from support.web import Web  # only the server's tests pay for FastAPI
+
+    web = Web(site)
+    yield web
+    web.close()

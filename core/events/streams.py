@@ -9,6 +9,7 @@ SOURCE = "source/"
 PROFILE = "profile"
 DISPATCHERS = "dispatchers"
 AGENT = "agent/"
+TOKEN = "token/"
 OBJECT = "object/"  # only after REFUSAL
 
 # These two are followed by the name of the stream that they are about. They stand apart from it

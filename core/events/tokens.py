@@ -1,0 +1,45 @@
+"""Events about API tokens. Each token has a stream of its own, and its state is a `Token`."""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from ledgerwork.core.events.model import Event, Fact, Value
+
+Role = Literal["viewer", "operator", "admin", "worker"]
+
+
+class TokenCreated(Fact, frozen=True):
+    """`digest` is the SHA-256 of the token, which is itself stored nowhere."""
+
+    type = "token.created"
+    identity: str
+    role: Role
+    digest: str
+    queues: tuple[str, ...] = ()
+    expires_at: int | None = None
+
+
+class TokenRevoked(Fact, frozen=True):
+    type = "token.revoked"
+
+
+class Token(Value, frozen=True):
+    terms: TokenCreated
+    created_at: int
+    created_by: str
+    revoked_at: int | None = None
+    revoked_by: str | None = None
+
+    def state(self, now: int) -> Literal["active", "expired", "revoked"]:
+        if self.revoked_at is not None:
+            return "revoked"
+        return "active" if self.terms.expires_at is None or now < self.terms.expires_at else "expired"
+
+
+def fold_token(token: Token | None, event: Event) -> Token:
+    if token is None:
+        assert isinstance(event.data, TokenCreated), "a token begins by being created"
+        return Token(event.data, event.at, event.actor)
+    assert isinstance(event.data, TokenRevoked), "a token's terms never change"
+    return replace(token, revoked_at=event.at, revoked_by=event.actor)

@@ -1,0 +1,33 @@
+"""The web app, put together."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from ledgerwork.api.client import Client
+from ledgerwork.ops.server import health
+from ledgerwork.ops.server.guards import BodyLimit, WholeSegments
+from ledgerwork.ops.server.problems import answer_with_problems
+from ledgerwork.ops.server.service import Service
+
+# A body may spell a payload at greater length than we store it: \u0436 for two bytes, or with indentation.
+_BODY_TO_PAYLOAD = 4
+
+
+def create_app(client: Client) -> FastAPI:
+    """All requests share the client's connections. Each acts as its own caller, never as the client's identity."""
+    # FastAPI's own pages of documentation load their scripts from a CDN.
+    app = FastAPI(
+        title="Ledgerwork",
+        version=version("ledgerwork"),
+        openapi_url="/api/v1/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.state.service = Service(client)
+    app.add_middleware(BodyLimit, most_bytes=_BODY_TO_PAYLOAD * client._engine.limits.payload_bytes)
+    app.add_middleware(WholeSegments)
+    answer_with_problems(app)
+    app.include_router(health.router)
+    return app

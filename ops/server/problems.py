@@ -1,0 +1,78 @@
+"""Errors as RFC 9457 problems."""
+
+import logging
+import re
+from collections.abc import Mapping
+from http import HTTPStatus
+
+import msgspec
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from ledgerwork.core import errors
+from ledgerwork.core.names import shorten, well_formed
+
+log = logging.getLogger("ledgerwork.server")
+
+MEDIA_TYPE = "application/problem+json"
+_LONGEST_DETAIL = 2000
+_MISTAKES_LISTED = 5
+# The first class that matches decides.
+_STATUSES: dict[type[Exception], int] = {
+    errors.NotFound: 404,
+    errors.UsageError: 422,
+    errors.Refused: 409,
+    errors.StreamError: 409,
+    errors.DatabaseUnavailable: 503,
+    errors.SchemaError: 503,
+}
+# Our own messages name the database's address, which is no caller's business.
+_UNAVAILABLE = "The database is not available. A change that was asked for may or may not have been made."
+_UNEXPECTED = "The server failed. Its log says why."
+
+
+class Problem(HTTPException):
+    """Raise it to answer with this status. `code` is for programs, and defaults to the status's name."""
+
+    def __init__(
+        self, status: int, detail: str, code: str | None = None, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(status, well_formed(shorten(detail, _LONGEST_DETAIL)), headers)
+        self.code = code or _CODES.get(status) or HTTPStatus(status).name.lower()
+
+    def response(self) -> Response:
+        status = self.status_code
+        fields = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
+        body = msgspec.json.encode(fields | {"code": self.code, "detail": self.detail})
+        return Response(body, status, self.headers, MEDIA_TYPE)
+
+
+# Python has renamed these, and a code must not change with its version.
+_CODES = {413: "too_large", 422: "invalid_value"}
+
+
+def as_problem(error: Exception) -> Problem:
+    """What a caller may be told of any error."""
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, HTTPException):
+        return Problem(error.status_code, f"{error.detail}.", headers=error.headers)
+    if isinstance(error, RequestValidationError):
+        mistakes = error.errors()[:_MISTAKES_LISTED]
+        return Problem(422, " ".join(f"{'.'.join(map(str, m['loc']))}: {m['msg'].rstrip('.')}." for m in mistakes))
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+    if status < 500:
+        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        return Problem(status, str(error), re.sub("(?<=.)(?=[A-Z])", "_", kind.__name__).lower())
+    if isinstance(error, errors.LedgerworkError):  # uvicorn logs any other, with its traceback
+        log.error("%s", error)
+    return Problem(503, _UNAVAILABLE, headers={"Retry-After": "1"}) if status == 503 else Problem(500, _UNEXPECTED)
+
+
+def answer_with_problems(app: FastAPI) -> None:
+    async def answer(request: Request, error: Exception) -> Response:
+        return as_problem(error).response()
+
+    for kind in (HTTPException, RequestValidationError, errors.LedgerworkError, Exception):
+        app.add_exception_handler(kind, answer)

@@ -1,0 +1,55 @@
+"""Serving an app on a thread of its own, which leaves signals to the main thread."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import uvicorn
+from fastapi import FastAPI
+
+from ledgerwork.core.errors import InvalidValue
+
+_GRACE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Running:
+    url: str
+    _thread: threading.Thread
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
+
+
+@contextmanager
+def running(app: FastAPI, host: str = "127.0.0.1", port: int = 0) -> Iterator[Running]:
+    """Connections are taken from the start of the block. At its end, requests in hand get time to finish."""
+    # No access log: a sign-in link has its secret in the URL.
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=_GRACE_SECONDS
+    )
+    server = uvicorn.Server(config)
+    with _listen(host, port) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],), name="ledgerwork-server", daemon=True)
+        thread.start()
+        try:
+            yield Running(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", thread)
+        finally:
+            app.state.service.stopping.set()
+            server.should_exit = True
+            thread.join(_GRACE_SECONDS + 1)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    if not host:  # most likely a shell variable that is not set, and it would mean every interface
+        raise InvalidValue("--host is empty. Give it an address, or leave it out.")
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        raise InvalidValue(f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port.") from None
+    # Connections inherit it. Without it, a body waits for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

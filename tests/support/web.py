@@ -1,0 +1,33 @@
+"""The web app of a test's site: called in this process, or served on a loopback port."""
+
+from contextlib import ExitStack
+
+from starlette.testclient import TestClient
+
+from ledgerwork.engine import tokens
+from ledgerwork.ops.server.app import create_app
+from ledgerwork.ops.server.running import running
+
+
+class Web:
+    def __init__(self, site):
+        site.migrate()
+        self.site, self.app = site, create_app(site.client)
+        self.service = self.app.state.service
+        self._ending = ExitStack()
+
+    def token(self, identity, role, **terms):
+        return tokens.create(self.site.engine, identity, role, **terms)[0]
+
+    def http(self, identity=None, role=None, **terms):
+        """An in-process HTTP client with a new bearer token, or without arguments, with none."""
+        headers = {"Authorization": f"Bearer {self.token(identity, role, **terms)}"} if role else {}
+        return TestClient(self.app, headers=headers)
+
+    def serve(self):
+        """The URL of a real server, on a thread."""
+        return self._ending.enter_context(running(self.app)).url
+
+    def close(self):
+        self._ending.close()
+        self.service.probe.close()
