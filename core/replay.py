@@ -14,6 +14,7 @@ from ledgerwork.core.events.tokens import fold_token
 from ledgerwork.core.governance.dispatch import Dispatchers, fold_seats
 from ledgerwork.core.governance.sources import fold_profile, fold_source
 from ledgerwork.core.graphs.model import Graph, digest_of
+from ledgerwork.core.quarantine import fold_quarantine
 from ledgerwork.core.runs.evolve import evolve
 from ledgerwork.core.runs.sharing import KeyState
 from ledgerwork.core.runs.state import RunState
@@ -88,7 +89,7 @@ def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
         case streams.TOKEN:
             return fold_token
         case streams.QUARANTINE:
-            return _quarantine_reason
+            return fold_quarantine
         case _:
             return lambda state, event: None
 
@@ -97,11 +98,6 @@ def _versions(digests: tuple[str, ...] | None, event: Event) -> tuple[str, ...]:
     """Every version in the order of registration: the last is what the name means."""
     assert isinstance(event.data, catalog.WorkflowRegistered)
     return (*(digests or ()), event.data.graph)
-
-
-def _quarantine_reason(reason: str | None, event: Event) -> str:
-    assert isinstance(event.data, catalog.StreamQuarantined)
-    return reason or event.data.reason
 
 
 def missing_graph(digest: str) -> BrokenStream:

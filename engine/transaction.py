@@ -20,6 +20,7 @@ from ledgerwork.core.events.streams import QUARANTINE, RUN, SUBSCRIPTIONS
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.limits import Limits
+from ledgerwork.core.quarantine import reason_of
 from ledgerwork.core.replay import NOTHING, Replayed, lost_history
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
@@ -148,7 +149,7 @@ class Transaction(Staging):
             run = Staged(Replayed(state, found_head, size, error), state, whole or found_head != head)
             self._runs[run_id] = run
             if on_record := quarantines.get(QUARANTINE + stream):
-                reason = loaded[QUARANTINE + stream].state or "It is quarantined."
+                reason = reason_of(loaded[QUARANTINE + stream].state)
                 run.now, run.quarantined_at = run.now._replace(error=BrokenStream(reason, stream)), on_record[0].at
             elif isinstance(error, NewerStream):
                 run.whole = False

@@ -8,6 +8,7 @@ from sqlalchemy import Table
 from ledgerwork.core.errors import NewerStream
 from ledgerwork.core.events.chain import Head, Record, verify
 from ledgerwork.core.events.streams import QUARANTINE, RUN
+from ledgerwork.core.quarantine import Quarantine, covers, reason_of
 from ledgerwork.core.replay import Replayed, lost_history, replay
 from ledgerwork.core.runs import laws
 from ledgerwork.projections.loading import Loader
@@ -15,11 +16,14 @@ from ledgerwork.projections.rows import PARTS, Rows
 from ledgerwork.store import bulk, log, tables
 from ledgerwork.store.sessions import Session
 
-Kind = Literal["broken", "quarantined", "law", "tables", "newer"]
+Kind = Literal["broken", "quarantined", "acknowledged", "changed", "law", "tables", "newer"]
 
 
 class Finding(NamedTuple):
-    """`broken` is news; `quarantined` is a break that is on record already."""
+    """`broken` is news; `quarantined` is a break that is on record already.
+
+    An `acknowledged` one fails no audit, until it has `changed`.
+    """
 
     kind: Kind
     stream: str
@@ -64,8 +68,9 @@ def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[s
         found = replay(name, records.get(name, ()), loader.graph)
         run_id = name.removeprefix(RUN) if name.startswith(RUN) else None
         if on_record := records.get(QUARANTINE + name):
-            reason = replay(QUARANTINE + name, on_record, loader.graph).state or "It is quarantined."
-            findings.append(Finding("quarantined", name, reason))
+            quarantine = replay(QUARANTINE + name, on_record, loader.graph).state
+            reason = reason_of(quarantine)
+            findings.append(_quarantined(name, quarantine, records.get(name, []), verifies=not found.error))
             if run_id is not None:
                 expected.add_quarantined(run_id, found.state, found.head, reason, on_record[0].at)
                 comparable.append(run_id)
@@ -81,6 +86,14 @@ def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[s
             comparable.append(run_id)
     findings += _differences(session, comparable, expected)
     return findings, {name: records[name][-1].head for name in names if name in records}
+
+
+def _quarantined(name: str, quarantine: Quarantine | None, records: list[Record], *, verifies: bool) -> Finding:
+    if not (quarantine and (acknowledgement := quarantine.acknowledgement)):
+        return Finding("quarantined", name, reason_of(quarantine))
+    if covers(acknowledgement, records, verifies):
+        return Finding("acknowledged", name, f"{quarantine.reason} Acknowledged by {acknowledgement.actor}.")
+    return Finding("changed", name, f"{name} has changed since {acknowledgement.actor} acknowledged its quarantine.")
 
 
 def _breaches(name: str, found: Replayed, records: list[Record]) -> list[Finding]:

@@ -170,7 +170,8 @@ def _delivery(state: RunState, step: Step) -> Row:
         step.message.topic,
         step.id.node,
     )
-    return (*named, status.delivery_state(step), step.runs, jsonb(step.error), idempotency_key(state, step))
+    how_far = (status.delivery_state(step), step.runs, jsonb(step.error))
+    return (*named, *how_far, idempotency_key(state, step), step.emitted_at)
 
 
 def _queued(state: RunState, step: Step, now: int) -> Row:

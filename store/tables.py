@@ -144,7 +144,9 @@ deliveries = Table(
     _required("attempts", Integer),
     Column("error", JSONB),
     _required("key"),
+    _required("emitted_at", INSTANT),
     Index("deliveries_by_id", "id"),
+    Index("deliveries_pending", "subscriber", "emitted_at", postgresql_where=text("state = 'pending'")),
 )
 
 # Behind the view `inbox`. An item about the run as a whole has the node ''.
@@ -157,6 +159,7 @@ run_inbox = Table(
     _required("reason"),
     _required("who"),
     _required("since", INSTANT),
+    Index("run_inbox_by_kind", "kind", "since"),
 )
 
 # One row for each step that is queued or running. For a running one, `attempt` is set and `due_at` is

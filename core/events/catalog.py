@@ -44,7 +44,8 @@ class StreamQuarantined(Fact, frozen=True):
 
 
 class QuarantineAcknowledged(Fact, frozen=True):
-    """The actor has dealt with the break. `fingerprint` is of the stream as they saw it. The payload is their note."""
+    """The actor has dealt with the break, in a stream of this length and fingerprint. The payload is their note."""
 
     type = "quarantine.acknowledged"
+    events: int
     fingerprint: str
