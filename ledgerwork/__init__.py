@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from ledgerwork.api.context import NOT_DONE as NOT_DONE
     from ledgerwork.api.context import Context as Context
     from ledgerwork.api.context import Fail as Fail
+    from ledgerwork.api.context import Flake as Flake
     from ledgerwork.api.context import NotDone as NotDone
+    from ledgerwork.api.context import Remediation as Remediation
     from ledgerwork.api.drafts import Node as Node
     from ledgerwork.api.flow import Flow as Flow
     from ledgerwork.api.references import Reference as Reference
@@ -52,7 +54,7 @@ _NAMES = {
     "api.app": "App",
     "api.async_client": "AsyncClient AsyncRun AsyncWorkItem",
     "api.client": "Client",
-    "api.context": "NOT_DONE Context Fail NotDone",
+    "api.context": "NOT_DONE Context Fail Flake NotDone Remediation",
     "api.drafts": "Node",
     "api.flow": "Flow",
     "api.references": "Reference",

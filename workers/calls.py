@@ -7,7 +7,7 @@ from typing import Any
 
 from ledgerwork.api.app import TOPIC
 from ledgerwork.api.codecs import ANY, Codec
-from ledgerwork.api.context import NOT_DONE, Context, Fail
+from ledgerwork.api.context import NOT_DONE, Context, Fail, Flake, Remediation
 from ledgerwork.api.functions import Function
 from ledgerwork.api.steps import RECEIPT, Step
 from ledgerwork.core import payloads
@@ -94,6 +94,8 @@ class Call:
         if isinstance(error, Fail):
             passed_on = self.job.step.effect and self._link and error in self._link.verdicts
             return self._report("aborted" if passed_on else "verdict", errors.record(error))
+        if isinstance(error, Flake) and self.job.attempt.kind != "reconcile":
+            return self._report("flaked", errors.record(error, "blocked_infra"))
         if isinstance(error, asyncio.CancelledError) and (self.job.cancelled or self.job.abandoned):
             return self._report("cancelled")
         return self._report("aborted" if isinstance(error, PayloadError) else "failed", errors.record(error))
@@ -118,11 +120,21 @@ class Call:
                 attempt=job.attempt.number,
                 idempotency_key=idempotency_key(job.state, step),
                 degraded=sorted(step.degraded_before),
+                remediation=self._remediation() if job.state.routes.remediations or job.state.passes else None,
                 topic=step.message.topic if step.message else None,
                 limits=self._limits,
                 link=self._link,
             )
         return job.context
+
+    def _remediation(self) -> Remediation | None:
+        state, step_id = self.job.state, self.job.step.id
+        if step_id.role == "delivery":
+            return None
+        if self.job.attempt.kind != "run":
+            state = state.as_read_by(state.steps[target_of(step_id)])
+        told = state.routes.remediations.get(state.outermost(step_id.node))
+        return Remediation(**payloads.decode(told)) if told else None
 
     def _values(self, function: Function) -> dict[str, Any]:
         state, step = self.job.state, self.job.step

@@ -25,6 +25,7 @@ Outcome = Literal[
     "failed",  # it raised
     "aborted",  # it raised an error of ours that another attempt would only raise again
     "verdict",  # it raised Fail
+    "flaked",  # it raised Flake
     "invalid",  # its inputs did not fit, so it was never called
     "not_started",  # its lease ran out, or its run was cancelled, before it was called
     "timed_out",  # we stopped waiting

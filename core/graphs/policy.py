@@ -6,8 +6,10 @@ from msgspec import Struct
 
 Strategy = Literal["fixed", "exponential", "jitter"]
 EffectMode = Literal["idempotent", "once"]
+Evidence = Literal["report", "check"]
 
 DEFAULT_QUEUE = "default"
+DEFAULT_MAX_FLAKES = 3
 # The step, and the queue, of the moves that the state machine makes by itself. Every worker serves it.
 ENGINE = "(engine)"
 
@@ -46,6 +48,9 @@ class Policy(Model, frozen=True, kw_only=True):
     reconcile: Reconciling | None = None
     compensate: "Policy | None" = None
     undoes_fallback: bool = False  # compensate the node even if it fell back
+    max_flakes: int = DEFAULT_MAX_FLAKES
+    repeatable: bool = False  # a new visit may perform its effect again, under a new key
+    evidence: Evidence | None = None  # in a run that is bound to work: what its ending is published as
 
 
 CONTROL = Policy(step=ENGINE, queue=ENGINE)

@@ -17,7 +17,7 @@ from ledgerwork.core.graphs.policy import Policy
 
 Breaches = Iterator[tuple[int, str]]
 
-_NO_EFFECT = ("verdict", "invalid", "not_started")
+_NO_EFFECT = ("verdict", "flaked", "invalid", "not_started")
 _ENDINGS = (ev.RunSucceeded, ev.RunFailed, ev.RunCancelled)
 _STEP_OUTCOMES = (ev.StepSucceeded, ev.StepFailed, ev.StepCancelled)
 

@@ -6,14 +6,14 @@ from ledgerwork.core.runs.state import Attempt, Effect
 # The call came back, so its effect happened.
 RETURNED: frozenset[Outcome] = frozenset({"succeeded", "unstorable"})
 # The attempt is known to have had no effect.
-HARMLESS: frozenset[Outcome] = frozenset({"verdict", "invalid", "not_started"})
+HARMLESS: frozenset[Outcome] = frozenset({"verdict", "flaked", "invalid", "not_started"})
 # We closed the attempt without its answer, which may still come.
 UNANSWERED: frozenset[Outcome] = frozenset({"timed_out", "cancelled", "released", "lost"})
 # Nobody knows whether it had its effect.
 DOUBTFUL: frozenset[Outcome] = UNANSWERED | {"failed", "aborted", "suspended"}
 # Another attempt would be wrong, or would end the same way.
 FINAL: frozenset[Outcome] = frozenset({"verdict", "invalid", "unstorable", "aborted"})
-# These use up an attempt of the retry policy. Crashes and shutdowns do not.
+# These use up an attempt of the retry policy. Flakes, crashes and shutdowns do not.
 FAILURES: frozenset[Outcome] = FINAL | {"failed", "timed_out"}
 # An attempt with one of these causes only carries on where the last was stopped, so no budget pays for it.
 FREE_CAUSES = ("handover", "resumed")

@@ -15,6 +15,7 @@ from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.control import CostSpent
 from ledgerwork.core.events.runs import Hold, Kind, Source, StepId
+from ledgerwork.core.graphs.policy import Backoff
 from ledgerwork.core.runs import outcomes
 from ledgerwork.core.runs.commands import Cancel
 from ledgerwork.core.runs.decision import Decision, own_error
@@ -22,6 +23,7 @@ from ledgerwork.core.runs.sharing import derive
 from ledgerwork.core.runs.state import DEADLINE, Message, RunState, ScopeId, Step, join, target_of
 
 _LONGEST_BETWEEN_ASKS_MS = 3_600_000
+_FLAKE_BACKOFF = Backoff(delay_ms=200, cap_ms=60_000)  # for a step with no retry policy to take its delays from
 _CAUSES = {"lost": "takeover", "released": "handover", "not_started": "handover", "suspended": "resumed"}
 
 
@@ -208,13 +210,20 @@ def _schedule_again(d: Decision, step: Step) -> None:
     kind: Kind = "compensate" if step.id.role == "compensation" else "run"
     last = d.state.attempts[step.last_run].outcome if step.last_run else None
     if last in outcomes.FAILURES and step.failures:
-        chance = int(derive(d.state.id, *step.id, step.runs)[:8], 16) / 2**32
-        delay_ms = step.policy.retry.after(step.failures, chance)
+        delay_ms = step.policy.retry.after(step.failures, _chance(d.state, step))
         d.about(step.id, ev.StepScheduled, kind=kind, cause="retry", delay_ms=delay_ms)
+    elif last == "flaked" and step.flakes:
+        backoff = _FLAKE_BACKOFF if step.policy.retry == Backoff() else step.policy.retry
+        delay_ms = backoff.after(step.flakes, _chance(d.state, step))
+        d.about(step.id, ev.StepScheduled, kind=kind, cause="flake", delay_ms=delay_ms)
     else:
         asked = isinstance(d.events[-1].data, ev.StepReopened) if d.events else False
         cause = "requested" if asked else _CAUSES.get(last or "", "requested")
         d.about(step.id, ev.StepScheduled, kind=kind, cause=cause)
+
+
+def _chance(state: RunState, step: Step) -> float:
+    return int(derive(state.id, *step.id, step.runs)[:8], 16) / 2**32
 
 
 def _hold(d: Decision, step: Step, why: Hold) -> None:

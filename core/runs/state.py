@@ -15,6 +15,7 @@ from ledgerwork.core.events.runs import Hold, Kind, Outcome, Parent, StepId
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import ENGINE, Policy
 from ledgerwork.core.runs.lines import Line
+from ledgerwork.core.runs.routes import Routes
 
 EffectState = Literal["pending", "unknown", "confirmed", "not_done", "compensated", "compensation_failed"]
 StepOutcome = Literal["succeeded", "failed", "cancelled", "skipped", "not_reached"]
@@ -131,6 +132,7 @@ class Step(Value, frozen=True):
     last_run: int = 0
     calls_out: int = 0  # attempts that timed out and have not answered
     failures: int = 0
+    flakes: int = 0
     failed_seq: int = 0
     failed_asks: int = 0
     crashes: int = 0
@@ -143,8 +145,9 @@ class Step(Value, frozen=True):
     degraded: bool = False
     degraded_before: frozenset[str] = frozenset()
     effect: Effect | None = None
+    routed_to: str | None = None  # it failed, and the run went on along a forward edge to this node
 
-    # A retry is a new pass through the graph, which meets the steps of the passes before it.
+    # A retry or a backward edge is a new pass through the graph, which meets the steps of the passes before it.
     epoch: int = 0  # the last pass that reached it
     made: int = 0  # the last pass that changed its output
     reads: int = 0  # for a map or loop: the last pass that changed what it reads
@@ -215,8 +218,9 @@ class RunState(Value, frozen=True):
     flagged: HashTrieMap[Flag, HashTrieSet[StepId]] = HashTrieMap()
 
     epoch: int = 0
-    passes: tuple[RunState, ...] = ()  # as each retry found it
+    passes: tuple[RunState, ...] = ()  # as each retry or backward edge found it
     forced: str | None = None  # the node that the last retry named
+    routes: Routes = Routes()
     attempts_spent: int = 0
     cost_spent: int = 0
     cost_before: int = 0  # spent before the last retry, which renewed the budget
@@ -266,12 +270,22 @@ class RunState(Value, frozen=True):
         """Whether nothing new may start where this step stands."""
         if step.id.role not in ("step", "gate"):
             return False
-        return self.ending is not None or (step.scope is not None and self.scopes[step.scope].halted)
+        if self.ending is not None or (step.scope is not None and self.scopes[step.scope].halted):
+            return True
+        return self.epoch > 0 and self.is_superseded(step)
+
+    def is_superseded(self, step: Step) -> bool:
+        """Whether an edge has sent its node round again, so that nothing may build on what this step gives."""
+        return step.id.role == "step" and step.epoch < self.routes.redo.get(self.outermost(step.id.node), 0)
+
+    def outermost(self, node: str) -> str:
+        """The node itself, or the map or loop at the top of the graph that it lies in."""
+        return (*self.graph.owners[node], node)[0]
 
     @property
     def at_dead_end(self) -> bool:
         """Stopped by a failure, and waiting for a person to retry or cancel."""
-        return self.ending == "failed" and not self.compensate and not self.open
+        return self.ending == "failed" and not (self.compensate or self.open or self.routes.escalated)
 
     def undoable(self) -> list[Step]:
         """What compensation would undo, in the order in which the steps ended."""

@@ -1,4 +1,4 @@
-"""What a running step is given, and the two special ways in which it can answer."""
+"""What a running step is given, and the special ways in which it can answer."""
 
 import asyncio
 import inspect
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ledgerwork.api import codecs
 from ledgerwork.core import payloads
@@ -41,6 +41,22 @@ class Fail(LedgerworkError):
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.note}" if self.note else f"{self.reason}"
+
+
+class Flake(LedgerworkError):
+    """The step's surroundings let it down, and this attempt had no effect: try it again in place.
+
+    Flakes have a count of their own, `max_flakes`. Past it, the step fails with the reason `blocked_infra`.
+    """
+
+
+class Remediation(NamedTuple):
+    """The complaint that a failure edge has brought: which node failed, why, and whom it blamed."""
+
+    node: str
+    reason: str
+    note: str | None = None
+    target: str | None = None
 
 
 class Link(Protocol):
@@ -90,9 +106,11 @@ class Context:
     idempotency_key: str = "test"
     """The same for every attempt, on every worker. A compensator has one of its own."""
     cancelled: bool = False
-    """Becomes true when the run is cancelled, or when a step without an effect has timed out."""
+    """Becomes true when the run or this visit is called off, or a step without an effect has timed out."""
     degraded: list[str] = field(default_factory=list)
     """The nodes before this one that fell back."""
+    remediation: Remediation | None = None
+    """Why a failure edge has led to this visit, if one has."""
     topic: str | None = None
     """For a subscriber: the topic of the message."""
     messages: list[Message] = field(default_factory=list)

@@ -10,7 +10,16 @@ from msgspec.structs import replace
 from ledgerwork.api.functions import Function
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, suggest
-from ledgerwork.core.graphs.policy import DEFAULT_QUEUE, Backoff, EffectMode, Policy, Reconciling, Strategy
+from ledgerwork.core.graphs.policy import (
+    DEFAULT_MAX_FLAKES,
+    DEFAULT_QUEUE,
+    Backoff,
+    EffectMode,
+    Evidence,
+    Policy,
+    Reconciling,
+    Strategy,
+)
 from ledgerwork.core.limits import positive_int
 from ledgerwork.core.names import check_name
 
@@ -53,6 +62,9 @@ class StepOptions(TypedDict, total=False):
     timeout: Duration | None
     effect: EffectMode | None
     queue: str
+    max_flakes: int
+    repeatable: bool
+    evidence: Evidence | None
 
 
 class Step(Generic[P, R]):
@@ -66,6 +78,11 @@ class Step(Generic[P, R]):
         effect = options.get("effect")
         if effect is not None:
             check_choice("effect", effect, get_args(EffectMode))
+        evidence, flakes = options.get("evidence"), options.get("max_flakes", DEFAULT_MAX_FLAKES)
+        if evidence is not None:
+            check_choice("evidence", evidence, get_args(Evidence))
+        if not isinstance(repeatable := options.get("repeatable", False), bool):
+            raise InvalidValue(f"repeatable is True or False, not {repeatable!r}.")
         self.policy = Policy(
             step=check_name(self.function.name, "A step's name"),
             version=check_name(str(options.get("version", 1)), "A step's version"),
@@ -73,6 +90,9 @@ class Step(Generic[P, R]):
             retry=_backoff(options.get("retry")) or Backoff(),
             timeout_ms=_timeout_ms(options.get("timeout")),
             effect=effect,
+            max_flakes=0 if flakes == 0 else positive_int(flakes, "max_flakes, unless it is 0,"),
+            repeatable=repeatable,
+            evidence=evidence,
         )
         functools.update_wrapper(self, fn, updated=())
 

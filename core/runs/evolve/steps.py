@@ -51,6 +51,9 @@ def _attempt_ended(state: RunState, fact: ev.AttemptEnded, event: Event) -> RunS
     if failed:
         final = fact.outcome in outcomes.FINAL
         step = replace(step, failures=step.failures + 1, failed_seq=state.seq, final=final, error=event.payload)
+    elif fact.outcome == "flaked":
+        final = step.flakes >= step.policy.max_flakes
+        step = replace(step, flakes=step.flakes + 1, failed_seq=state.seq, final=final, error=event.payload)
     return update(state, step)
 
 
