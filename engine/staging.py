@@ -135,6 +135,11 @@ class Staging(ABC):
         """The runs with changes that have not been written."""
         return [run_id for run_id, run in self._runs.items() if run.now.state is not run.stored]
 
+    def ended_runs(self) -> list[RunState]:
+        """The runs that this transaction has brought to an end."""
+        states = (run.now.state for run in self._runs.values() if run.appended)
+        return [state for state in states if state and state.finished and state.finished_at >= self.now]
+
     def has_changed(self, run_id: str) -> bool:
         """Whether this transaction has given the run any event, written or not."""
         return self._runs[run_id].appended

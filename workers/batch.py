@@ -21,11 +21,12 @@ from ledgerwork.core.errors import (
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state import Attempt, RunState, Step
 from ledgerwork.engine.staging import Busy
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.store import queue
 from ledgerwork.workers.jobs import Finished, Job
+from ledgerwork.workers.observing.logs import about, about_job
 from ledgerwork.workers.replies import Asked
 
 log = logging.getLogger("ledgerwork.worker")
@@ -69,6 +70,8 @@ class Batch:
         self.started: list[Job] = []
         self.deferred: list[Finished] = []  # to be recorded in a later turn
         self.asked: list[Asked] = []
+        self.lost: list[tuple[RunState, Attempt]] = []  # taken over
+        self.began = tx.began
         self.busy: set[str] = set()
         self.troubled: set[str] = set()
         self.more_work = False
@@ -115,6 +118,9 @@ class Batch:
                 states[run_id] = self._tx.run(run_id)
         return states
 
+    def ended_runs(self) -> list[RunState]:
+        return self._tx.ended_runs()
+
     def _record(self, finished: Finished) -> None:
         job, request = finished
         run_id, answer = job.state.id, None
@@ -124,7 +130,9 @@ class Batch:
                 if known and (known.worker, known.started_at) == (job.attempt.worker, job.attempt.started_at):
                     answer = self._tx.apply(run_id, request).answer
                 else:
-                    log.error("The log no longer holds attempt %s of run %r.", request.attempt, run_id)
+                    log.error(
+                        "The log no longer holds attempt %s of run %r.", request.attempt, run_id, extra=about_job(job)
+                    )
         if run_id in self.busy or run_id in self.troubled:
             self.deferred.append(finished)
         elif isinstance(request, commands.InnerStep):
@@ -184,8 +192,12 @@ class Batch:
         if mine and (mine.attempt.seq == row.attempt or (reconciles and mine.attempt.kind == "run")):
             self.busy.add(row.run_id)  # we are still in that call ourselves, and a heartbeat is overdue
         elif step and row.attempt and step.attempt == row.attempt:
-            log.warning("Taking over %r of run %r: its lease has expired.", step.id.node, row.run_id)
+            lost = state.attempts[step.attempt]
+            log.warning(
+                "Taking over %r of run %r: its lease has expired.", step.id.node, row.run_id, extra=about(state, lost)
+            )
             tx.apply(row.run_id, commands.TakeOver(row.attempt, self._terms.max_crashes))
+            self.lost.append((state, lost))
         elif step and not row.attempt and step.work and step.work.due <= tx.clock(state):
             self._start(row.run_id, row.step_id)
         elif not tx.has_changed(row.run_id):  # so the row should have agreed with the state
@@ -226,10 +238,10 @@ class Batch:
             raise  # the transaction itself has failed
         except (BrokenStream, NotFound) as error:
             if not quietly:
-                log.error("%s", error)
+                log.error("%s", error, extra={"run_id": run_id})
         except NewerStream as error:
-            log.warning("Leaving run %r alone. %s", run_id, error)
+            log.warning("Leaving run %r alone. %s", run_id, error, extra={"run_id": run_id})
             self.troubled.add(run_id)
         except Exception:
-            log.exception("Run %r cannot be advanced, and is set aside for a while.", run_id)
+            log.exception("Run %r cannot be advanced, and is set aside for a while.", run_id, extra={"run_id": run_id})
             self.troubled.add(run_id)

@@ -64,6 +64,7 @@ class Committer:
         self._pause = _Pause()
         self._outage = False
         self._quiet_until = 0.0
+        self.failures = 0
 
     @property
     def paused_until(self) -> float:
@@ -101,7 +102,9 @@ class Committer:
             if not (plan.finished or plan.slots):
                 continue  # a commit of nothing would not clear it
             if failure := self._try(plan, _SUSPECT_LOCK_TIMEOUT_MS, []):
-                self._complain(f"Run {run_id!r} could not be written, and will be tried again. {failure}")
+                self._complain(
+                    f"Run {run_id!r} could not be written, and will be tried again. {failure}", run_id=run_id
+                )
                 pause.lengthen(*_SUSPECT_PAUSES)
                 self._suspects_from = (now := time.monotonic()) + (now - began) * _TIME_FOR_OTHERS
             elif not self._outage:
@@ -124,10 +127,12 @@ class Committer:
         try:
             batch = self._engine.try_once(work, self._patience, lock_timeout_ms)
         except ConnectionLost as error:
+            self.failures += 1
             self._note_outage(error)
             self._pause.lengthen(*_OUTAGE_PAUSES)
             return None
         except Exception as error:
+            self.failures += 1
             if isinstance(error, DatabaseUnavailable) and not isinstance(error, Contended):
                 raise  # we are no longer let in, or have stopped trying
             return str(error) if isinstance(error, LedgerworkError) else repr(error)
@@ -149,7 +154,7 @@ class Committer:
             self._outage, self._quiet_until = True, 0.0
         self._complain(f"{error} Trying again; results are kept meanwhile.")
 
-    def _complain(self, message: str) -> None:
+    def _complain(self, message: str, **fields: str) -> None:
         if time.monotonic() >= self._quiet_until:
-            log.warning("%s", message)
+            log.warning("%s", message, extra=fields)
             self._quiet_until = time.monotonic() + _COMPLAIN_EVERY_SECONDS

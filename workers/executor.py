@@ -9,6 +9,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent import futures
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -30,12 +31,13 @@ class Executor:
         self._loop.set_default_executor(self._threads)
         threading.Thread(target=self._run_loop, name="ledgerwork-async", daemon=True).start()
 
-    def submit(self, call: Call) -> None:
+    def submit(self, call: Call, scope: Context) -> None:
+        """`scope` is the call's own, so what one step sets in a context variable never reaches another."""
         call.job.post = self._finished
         if call.function and call.function.is_async:
-            self._on_loop(self._begin_task, call)
+            scope.run(self._on_loop, self._begin_task, call)
         else:
-            self._threads.run(partial(self._run_sync, call))
+            self._threads.run(partial(scope.run, self._run_sync, call))
 
     def close(self) -> None:
         self._closing = True

@@ -4,11 +4,15 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from ledgerwork.api.context import Context
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.commands import FromAttempt, InnerStep
 from ledgerwork.core.runs.state import Attempt, RunState, Step
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
 
 
 @dataclass(slots=True, eq=False)
@@ -23,6 +27,8 @@ class Job:
     post: Callable[["Finished"], object] | None = None  # to the coordinator
     asks: dict[int, "Future[Reply]"] = field(default_factory=dict)  # by the id of the request
 
+    begun: float | None = None
+    span: "Span | None" = None
     context: Context | None = None
     interrupt: Callable[[], object] | None = None  # set while an async step can be cancelled
     in_call: bool = True

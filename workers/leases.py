@@ -41,6 +41,7 @@ class Heartbeat:
         # With no renewal for this long, a lease that was due for one has expired.
         self._long_gap = max(self._lease * (1 - 1 / _BEATS_A_LEASE), _SHORTEST_TIMEOUT_SECONDS)
         self._renewed_at, self._takeovers_from = math.inf, 0.0
+        self._announced_at = -math.inf
         self._worker_id, self._name, self._offer, self._held = worker_id, name, offer, held
         self._wake = threading.Event()
         self._stopping = False
@@ -50,6 +51,15 @@ class Heartbeat:
         """The first beat is the caller's, so that the worker is known to be alive before it says so."""
         self._database.persist(self._beat)
         self._thread.start()
+
+    @property
+    def has_died(self) -> bool:
+        return self._thread.ident is not None and not (self._thread.is_alive() or self._stopping)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the fleet still counts this worker as alive."""
+        return time.monotonic() - self._announced_at < self._lease
 
     def takeovers_from(self) -> float:
         """When an expired lease can next be believed.
@@ -99,3 +109,4 @@ class Heartbeat:
                 if beat.cancelling and job.attempt.kind == "run" and job.step.id.role == "step":
                     job.cancel()
             queue.announce(session, self._worker_id, self._name, self._offer, self._lease_ms)
+        self._announced_at = started

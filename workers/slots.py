@@ -12,6 +12,7 @@ from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.status import describe, label
 from ledgerwork.workers.jobs import Finished, Job
+from ledgerwork.workers.observing.logs import about_job
 
 log = logging.getLogger("ledgerwork.worker")
 
@@ -25,11 +26,11 @@ class Slots:
     """Used by the coordinator alone, except for `held`."""
 
     def __init__(self, concurrency: int) -> None:
-        self._concurrency = concurrency
+        self.concurrency = concurrency
         self._held: dict[Job, int] = {}  # with the number of reports that it has yet to make or commit
         self._deadlines: list[tuple[float, int, Job]] = []
         self._order = count()
-        self._abandoned = 0
+        self.abandoned = 0
         self._alone: Job | None = None
         self.running: set[Job] = set()
         self.finished: list[Finished] = []
@@ -40,9 +41,9 @@ class Slots:
 
     @property
     def free(self) -> int:
-        if self._alone in self.running or self._abandoned >= MOST_ABANDONED:
+        if self._alone in self.running or self.abandoned >= MOST_ABANDONED:
             return 0
-        return max(self._concurrency - len(self.running), 0)  # an inner step runs on its outer step's slot
+        return max(self.concurrency - len(self.running), 0)  # an inner step runs on its outer step's slot
 
     @property
     def next_deadline(self) -> float | None:
@@ -62,12 +63,12 @@ class Slots:
             self._held[job] = self._held.get(job, 0) + 1
             self.finished.append(finished)
             return
-        self._abandoned -= job.abandoned
+        self.abandoned -= job.abandoned
         self.running.discard(job)
         self.finished.append(finished)
         if report.payload and report.outcome != "succeeded":
             _log_failure(job, report)
-        if len(self._deadlines) > 2 * self._concurrency:  # most are of jobs that finished in time
+        if len(self._deadlines) > 2 * self.concurrency:  # most are of jobs that finished in time
             self._deadlines = sorted(entry for entry in self._deadlines if entry[2] in self.running)
 
     def expire(self, now: float) -> None:
@@ -81,7 +82,7 @@ class Slots:
         """Stop waiting for a job. Whatever it answers later is a late report."""
         report = Report(job.attempt.seq, outcome, error)
         job.abandoned = True
-        self._abandoned += 1
+        self.abandoned += 1
         self._held[job] += 1
         self.running.remove(job)
         self.finished.append((job, report))
@@ -89,7 +90,7 @@ class Slots:
         job.stop(tell=job.step.policy.effect is None and job.attempt.kind == "run")
         if error:
             _log_failure(job, report)
-        if self._abandoned == MOST_ABANDONED:
+        if self.abandoned == MOST_ABANDONED:
             log.error("%s steps have timed out and not returned. No more start until some do.", MOST_ABANDONED)
 
     def to_commit(self, avoid: Collection[str], only: str | None = None) -> list[Finished]:
@@ -119,4 +120,4 @@ class Slots:
 def _log_failure(job: Job, report: Report) -> None:
     attempt = job.attempt
     what = f"{attempt.kind} attempt {attempt.number} of {label(job.step.id)!r}"
-    log.warning("Run %r: %s: %s", job.state.id, what, describe(report.payload))
+    log.warning("Run %r: %s: %s", job.state.id, what, describe(report.payload), extra=about_job(job))

@@ -10,6 +10,7 @@ import socket
 import time
 from collections.abc import Collection
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 
 from ledgerwork.api.app import App
 from ledgerwork.core.durations import Duration, spell, to_ms
@@ -29,9 +30,14 @@ from ledgerwork.workers.executor import Executor
 from ledgerwork.workers.jobs import Finished
 from ledgerwork.workers.leases import Heartbeat
 from ledgerwork.workers.listener import Listener
+from ledgerwork.workers.observing.health import Health
+from ledgerwork.workers.observing.observer import Observer
 from ledgerwork.workers.registration import register
 from ledgerwork.workers.replies import Replies
 from ledgerwork.workers.slots import Slots
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
 
 log = logging.getLogger("ledgerwork.worker")
 
@@ -42,10 +48,15 @@ _SHORTEST_PATIENCE_MS = 3000
 _CACHE_BYTES = 128 * 1024 * 1024
 # After the grace period, how long the handover may keep trying.
 _HANDOVER_SECONDS = 4.0
+# On top of a turn's bounded waits: for connecting to several hosts, and for a machine that is starved.
+_TURN_SLACK_SECONDS = 120.0
 
 
 class Worker:
-    """`queues` defaults to all that the app uses. `run` blocks until `stop` is called."""
+    """`queues` defaults to all that the app uses. `run` blocks until `stop` is called.
+
+    It counts only if it has a registry for its `metrics`. `listen_url` is for wake-ups, where `url` is a pooler's.
+    """
 
     def __init__(
         self,
@@ -61,6 +72,8 @@ class Worker:
         poll: Duration = "1s",
         name: str | None = None,
         listen: bool = True,
+        listen_url: str | None = None,
+        metrics: "CollectorRegistry | None" = None,
     ) -> None:
         self.name = check_name(name or f"{socket.gethostname()}:{os.getpid()}", "A worker's name")
         self._app, self._handlers = app, app.handlers()
@@ -90,7 +103,16 @@ class Worker:
         self._committer = Committer(
             engine, self._terms, self._committed, self._keep_trying, self._heartbeat.takeovers_from
         )
-        self._listener = Listener(address, self._hint) if listen else None
+        self._listener = (
+            Listener(find_address(listen_url, schema) if listen_url else address, self._hint) if listen else None
+        )
+        self.health = Health(self._slots, self._heartbeat, self._poll + 2 * patience_ms / 1000 + _TURN_SLACK_SECONDS)
+        self._meter = None
+        if metrics is not None:
+            from ledgerwork.workers.observing.metrics import Meter
+
+            self._meter = Meter(self._slots, self._committer, self.health)
+            metrics.register(self._meter)
         self._replies = Replies(self._slots.held)
         self._hinted = False
         self._look_at = 0.0  # when to look at the queue next
@@ -108,11 +130,13 @@ class Worker:
     def run(self) -> bool:
         """Register the app, and work until stopped. False if results could not be saved before the end."""
         register(Engine(self._database, self.name, self._app.limits), self._app, take_back=False)
+        self._observer = Observer(self._meter)
         self._heartbeat.start()
         self._executor.start()
         if self._listener:
             self._listener.start()
         queues, lease = ", ".join(sorted(self._terms.offer.queues - {ENGINE})), spell(self._terms.lease_ms)
+        self.health.seen_at = time.monotonic()
         log.info("Worker %s is ready: queues %s, %s slots, lease %s.", self.name, queues, self._slots.free, lease)
         try:
             while self._stop_at is None or ((self._slots.running or self._slots.finished) and self._keep_trying()):
@@ -120,6 +144,7 @@ class Worker:
         except DatabaseUnavailable as error:
             log.error("%s", error)
         finally:
+            self.health.stopping = True
             if self._listener:
                 self._listener.stop()
             self._heartbeat.stop()
@@ -138,6 +163,7 @@ class Worker:
         Calling it again ends the grace period. It is safe in a signal handler, and from any thread.
         """
         now = time.monotonic()
+        self.health.stopping = True
         self._told_to_stop_at = min(self._told_to_stop_at, now)
         self._stop_at = now + self._grace if self._stop_at is None else min(self._stop_at, now)
         self._inbox.put(None)
@@ -148,7 +174,8 @@ class Worker:
         return (draining or self._told_to_stop_at) + _HANDOVER_SECONDS
 
     def _keep_trying(self) -> bool:
-        return time.monotonic() < self._deadline()
+        self.health.seen_at = now = time.monotonic()  # to wait for the database is to be alive
+        return now < self._deadline()
 
     def _hint(self, hint: str) -> None:
         if hint == "cancel":
@@ -160,7 +187,7 @@ class Worker:
     def _turn(self) -> None:
         slots, now = self._slots, time.monotonic()
         self._collect(self._rest(now, self._committer.set_aside(now)))
-        now = time.monotonic()
+        self.health.seen_at = now = time.monotonic()
         slots.expire(now)
         if self._stop_at is not None and now >= self._stop_at:
             for job in [job for job in slots.running if job.in_call]:
@@ -216,11 +243,14 @@ class Worker:
     def _committed(self, plan: Plan, batch: Batch) -> None:
         slots, now = self._slots, time.monotonic()
         slots.committed(plan.finished, batch.deferred)
+        self._observer.committed(plan.finished, batch)
         for job, _ in batch.deferred:
             job.lapsing = job.state.id in batch.troubled
         for job in batch.started:
             slots.start(job)
-            self._executor.submit(Call(job, self._handlers, self._app.limits, self._app.functions))
+            self._executor.submit(
+                Call(job, self._handlers, self._app.limits, self._app.functions), self._observer.scope(job, now)
+            )
         if batch.asked or self._replies:
             self._replies.update(batch.asked, batch.states())
         self._making_room = batch.making_room

@@ -1,0 +1,1 @@
+"""What a worker tells the outside about itself: logs, metrics, spans and health."""
