@@ -4,15 +4,17 @@ VENV ?= .venv
 BIN := "$(abspath $(VENV))/bin"
 LAYERS := core store migrations projections engine workers ops
 
+# Compiling every module of every dependency is most of an install. Python compiles those that are used, once.
+INSTALL := $(BIN)/pip install --quiet --no-compile --editable
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint format types bench postgres clean
 
 demo: $(VENV)/.base postgres
 	@$(BIN)/ledgerwork demo
 
 # Most tests wait on leases and processes rather than compute, so more run at once than there are cores.
-# They start hundreds of processes, which must not each compile us again where Python saves no bytecode.
 test: $(VENV)/.dev postgres
-	@$(BIN)/python -m compileall -q ledgerwork $(LAYERS)
 	$(BIN)/pytest -q -n 4 $(ARGS)
 
 lint: $(VENV)/.dev types
@@ -43,11 +45,11 @@ postgres: $(VENV)/.base
 
 $(VENV)/.base: pyproject.toml
 	@sh scripts/ensure-venv.sh $(PYTHON) $(VENV)
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) .
 	@touch $@
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(INSTALL) '.[$*]'
 	@touch $@
 
 clean:

@@ -1,12 +1,12 @@
 import json
+import os
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from ledgerwork import RunFailed
+from support import launcher
 from support.waiting import PATIENCE
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -25,8 +25,7 @@ def offline(tmp_path):
     """Run a command with no database, and see that it starts none."""
 
     def run(*arguments):
-        command = [sys.executable, "-m", "ledgerwork", *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+        return launcher.run([*map(str, arguments)], env=dict(os.environ), cwd=tmp_path)
 
     yield run
     assert not (tmp_path / ".ledgerwork").exists()

@@ -1,8 +1,6 @@
 """An installation for one test: a schema of its own, with clients, workers and commands that use it."""
 
 import os
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from ledgerwork.migrations.runner import migrate
 from ledgerwork.store.database import connect
 from ledgerwork.store.settings import find_address
 from ledgerwork.workers.worker import Worker
+from support import launcher
 from support.waiting import PATIENCE, until
 
 TESTS = Path(__file__).parent.parent
@@ -74,8 +73,8 @@ class Site:
         name = name or f"process-{len(self._processes)}"
         log = self.folder / f"worker-{len(self._processes)}.log"
         with log.open("w") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "ledgerwork", "worker", target, "--name", name, *flags],
+            process = launcher.Process(
+                ["worker", target, "--name", name, *map(str, flags)],
                 env=self.environment(url) | (env or {}),
                 cwd=self.folder,
                 stdout=output,
@@ -90,9 +89,8 @@ class Site:
 
     def cli(self, *arguments, **options):
         """Run a command to its end."""
-        options = {"env": self.environment(), "cwd": self.folder, "timeout": 100} | options
-        command = [sys.executable, "-m", "ledgerwork", *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, text=True, **options)
+        options = {"env": self.environment(), "cwd": self.folder} | options
+        return launcher.run([*map(str, arguments)], **options)
 
     def environment(self, url=None):
         ours = {"LEDGERWORK_DATABASE_URL": url or self.url, "LEDGERWORK_SCHEMA": self.schema}
