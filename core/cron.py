@@ -8,17 +8,22 @@ wall clock that never changes, and the wall times that they find are placed in t
 import calendar
 import re
 from bisect import bisect_left
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
-from ledgerwork.core.durations import to_datetime
+from ledgerwork.core.durations import from_datetime, to_datetime
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.names import shorten
 
 _TICK = timedelta(microseconds=1)
 _LEAP_YEAR = 2000
+# The rarest date, 29 February on a given weekday, comes every 28 years, or 40 across the turn of a century.
+_LONGEST_GAP_YEARS = 41
+# Files of the zone database that mean something else on each machine.
+_NOT_PLACES = ("localtime", "posixrules")
 _ENTRY = re.compile(r"(?:\*|(?P<first>\w{1,9})(?:-(?P<last>\w{1,9}))?)(?:/(?P<step>\d{1,9}))?", re.ASCII)
 _SHORTHANDS = {
     "@yearly": "0 0 1 1 *",
@@ -67,17 +72,42 @@ def next_fire(line: str, zone: str, after: int) -> int:
     """
     schedule, place = _schedule(line), _zone(zone)
     try:
-        return (_next(schedule, place, to_datetime(after)) - to_datetime(0)) // _TICK
+        found = _next(schedule, place, to_datetime(after))
     except (OverflowError, ValueError):
         raise InvalidValue(f"The cron line {line!r} does not fire again within the years 1 to 9999.") from None
+    if found is None:
+        raise InvalidValue(f"The cron line {line!r} never fires in {zone}: the clock skips every time that it names.")
+    return from_datetime(found)
 
 
-def _next(schedule: _Schedule, zone: tzinfo, after: datetime) -> datetime:
+def fires(line: str, zone: str, after: int) -> Iterator[int]:
+    while True:
+        yield (after := next_fire(line, zone, after))
+
+
+def local(instant: int, zone: str) -> datetime:
+    return to_datetime(instant).astimezone(_zone(zone))
+
+
+def read_time(value: object, zone: str, what: str) -> int:
+    """An instant from a datetime or ISO 8601 text. One without an offset is what the zone's clock shows."""
+    place = _zone(zone)
+    try:
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value).strip())
+        return from_datetime((moment if moment.tzinfo else moment.replace(tzinfo=place)).astimezone(UTC))
+    except (ValueError, OverflowError):
+        examples = "2030-01-31, 2030-01-31T09:00 or 2030-01-31T09:00+01:00"
+        raise InvalidValue(f"{what} is not a time: {shorten(repr(value), 100)}. Write it like {examples}.") from None
+
+
+def _next(schedule: _Schedule, zone: tzinfo, after: datetime) -> datetime | None:
     local = after.astimezone(zone)
     # If the clock is about to go back, wall times that have just passed will come again.
     wall = after + (local.replace(fold=1).utcoffset() or timedelta())
     found: list[datetime] = []
     while wall := schedule.trigger.get_next_fire_time(None, wall + _TICK):
+        if wall.year > after.year + _LONGEST_GAP_YEARS:
+            return None
         instants = _instants(wall, zone, schedule.names_times)
         found += [instant for instant in instants if instant > after]
         if instants and instants[0] > after:
@@ -99,10 +129,14 @@ def _instants(wall: datetime, zone: tzinfo, once: bool) -> list[datetime]:
 
 def _zone(name: str) -> tzinfo:
     try:
+        if name in _NOT_PLACES:
+            raise LookupError(name)
         return UTC if name == "UTC" else ZoneInfo(name)
     except (LookupError, ValueError, OSError, TypeError):
         shown = shorten(str(name), 100)
-        raise InvalidValue(f"There is no time zone {shown!r}.{suggest(shown, available_timezones())}") from None
+        raise InvalidValue(
+            f"There is no time zone {shown!r}.{suggest(shown, available_timezones() - {*_NOT_PLACES})}"
+        ) from None
 
 
 def _schedule(line: str) -> _Schedule:

@@ -56,3 +56,7 @@ def spell(ms: int) -> str:
 
 def to_datetime(instant: int) -> datetime:
     return _EPOCH + timedelta(microseconds=instant)
+
+
+def from_datetime(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1)

@@ -33,6 +33,10 @@ class IdConflict(Refused):
     """The id belongs to a run with another workflow or input. The refusal is on record."""
 
 
+class RunErased(Refused):
+    """The run's values have been erased, so it has no result and cannot go on."""
+
+
 class DatabaseUnavailable(LedgerworkError):
     """The database could not be reached, or stayed locked, for as long as we kept trying."""
 

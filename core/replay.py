@@ -1,6 +1,6 @@
 """Replay: verify a stream's records and fold them into its state. Workers, audit and rebuild all use it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -8,6 +8,7 @@ import msgspec
 from ledgerwork.core.errors import BrokenStream, StreamError
 from ledgerwork.core.events import catalog, streams
 from ledgerwork.core.events.chain import Head, Record, broken, verify
+from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.events.tokens import fold_token
@@ -19,6 +20,7 @@ from ledgerwork.core.runs.evolve import evolve
 from ledgerwork.core.runs.sharing import KeyState
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.subscriptions import Subscriptions
+from ledgerwork.core.schedules import fold_schedule, fold_slot
 
 GraphFinder = Callable[[str], Graph]
 
@@ -35,11 +37,14 @@ class Replayed(NamedTuple):
 NOTHING = Replayed()
 
 
-def replay(stream: str, records: Iterable[Record], find_graph: GraphFinder, start: Replayed = NOTHING) -> Replayed:
+def replay(stream: str, records: Sequence[Record], find_graph: GraphFinder, start: Replayed = NOTHING) -> Replayed:
     state, head, size, _ = start
     fold = folder(stream, find_graph)
+    blanked = _blanked_off_the_record(records)
     try:
         for event, next_head in verify(records, head):
+            if next_head.seq == blanked:
+                raise broken(stream, blanked, "has lost its payload, and no erasure is on record")
             try:
                 state = fold(state, event)
             except StreamError:
@@ -51,6 +56,17 @@ def replay(stream: str, records: Iterable[Record], find_graph: GraphFinder, star
     except StreamError as error:
         return Replayed(state, head, size, error)
     return Replayed(state, head, size)
+
+
+def _blanked_off_the_record(records: Sequence[Record]) -> int | None:
+    """The first event whose payload is erased with no tombstone after it. The chain alone would let that pass."""
+    first = None
+    for record in reversed(records):
+        if record.type == Erased.type:
+            break
+        if record.erased_digest:
+            first = record.seq
+    return first
 
 
 def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
@@ -88,6 +104,10 @@ def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
             return fold_seats
         case streams.TOKEN:
             return fold_token
+        case streams.SCHEDULE:
+            return fold_schedule
+        case streams.SLOT:
+            return fold_slot
         case streams.QUARANTINE:
             return fold_quarantine
         case _:

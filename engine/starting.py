@@ -1,12 +1,14 @@
 """Starting runs. An id is never reused: asking again is harmless, and asking with other content is refused."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import BrokenStream, IdConflict, InvalidValue
 from ledgerwork.core.events import catalog
 from ledgerwork.core.events.chain import Head, verify
+from ledgerwork.core.events.erasure import SubjectNamed
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.events.streams import QUARANTINE, REFUSAL, RUN
 from ledgerwork.core.governance.dispatch import DISPATCHED
@@ -27,10 +29,13 @@ class NewRun(NamedTuple):
     input: bytes
     id_is_chosen: bool  # by the caller; one that we made up cannot be taken
     work: str | None = None
+    subject: bytes | None = None
 
 
 class _Conflict(Exception):
-    def __init__(self, run: NewRun, difference: str) -> None:
+    """With no `difference`, the run has been erased: there is nothing to compare with."""
+
+    def __init__(self, run: NewRun, difference: str | None) -> None:
         self.run, self.difference = run, difference
 
 
@@ -45,7 +50,7 @@ def start(
 
     def work(tx: Staging) -> None:
         graph = registry.current_graph(tx, name) if isinstance(workflow, str) else registry.store_graphs(tx, workflow)
-        ordered = sorted(runs)
+        ordered = sorted(runs, key=lambda run: run.id)
         for first in range(0, len(ordered), _RUNS_A_STATEMENT):
             if first:
                 tx.unload()
@@ -54,21 +59,30 @@ def start(
     try:
         engine.transact_within(session, work) if session else engine.transact(work)
     except _Conflict as conflict:
-        run, stream = conflict.run, RUN + conflict.run.id
         # On a connection of our own, so that the record outlives the caller's rollback.
-        engine.transact(
-            lambda tx: tx.record(REFUSAL + stream, catalog.StartRefused(name), run.input, conflicts_with=stream)
-        )
+        engine.transact(partial(_record_refusal, workflow=name, conflict=conflict))
+        how = f"with {conflict.difference}" if conflict.difference else "and has been erased"
         raise IdConflict(
-            f"Run {run.id!r} exists already, with {conflict.difference}. An id is never reused: choose another. "
+            f"Run {conflict.run.id!r} exists already, {how}. An id is never reused: choose another. "
             "The refusal is on record."
         ) from None
+
+
+def _record_refusal(tx: Staging, workflow: str, conflict: _Conflict) -> None:
+    """Asking again for an erased run must not bring its values back."""
+    run, stream, with_values = conflict.run, RUN + conflict.run.id, conflict.difference is not None
+    tx.record(
+        REFUSAL + stream, catalog.StartRefused(workflow), run.input if with_values else None, conflicts_with=stream
+    )
+    if run.subject and with_values:
+        tx.record(REFUSAL + stream, SubjectNamed(), run.subject)
 
 
 def _stage(tx: Staging, graph: Graph, runs: Sequence[NewRun]) -> None:
     chosen = [prefix + run.id for run in runs if run.id_is_chosen for prefix in (RUN, QUARANTINE + RUN)]
     first_events = tx.first_records(chosen)
     taken: dict[str, tuple[str, str | None, bytes | None]] = {}
+    subjects: dict[str, bytes | None] = {}
     for run in runs:
         if run.id.startswith(f"{OUTBOX}/") or (run.work and run.id.startswith(DISPATCHED)):
             raise InvalidValue(f"Ids like {run.id!r} are kept for the runs that governance starts. Choose another.")
@@ -79,13 +93,18 @@ def _stage(tx: Staging, graph: Graph, runs: Sequence[NewRun]) -> None:
             taken[run.id] = (fact.workflow, fact.work, event.payload)
         if run.id not in taken:
             check_input(graph, run.input)
-            tx.create(run.id, graph, commands.Start(run.input, run.work))
+            tx.create(run.id, graph, commands.Start(run.input, run.work, subject=run.subject))
             taken[run.id] = (graph.name, run.work, run.input)
+            subjects[run.id] = run.subject
             continue
         workflow, work, input = taken[run.id]
+        if input is None:
+            raise _Conflict(run, None)
         if workflow != graph.name:
             raise _Conflict(run, f"the workflow {workflow!r}")
         if work != run.work:
             raise _Conflict(run, "no work item" if work is None else f"the work item {work!r}")
-        if input is None or not payloads.same(input, run.input):
+        if not payloads.same(input, run.input):
             raise _Conflict(run, "another input")
+        if run.subject and run.subject != (subjects[run.id] if run.id in subjects else tx.peek(RUN + run.id).subject):
+            raise _Conflict(run, "another subject, or none")

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from ledgerwork.core.errors import Refused as Refused
     from ledgerwork.core.errors import ResultTimeout as ResultTimeout
     from ledgerwork.core.errors import RunCancelled as RunCancelled
+    from ledgerwork.core.errors import RunErased as RunErased
     from ledgerwork.core.errors import RunFailed as RunFailed
     from ledgerwork.core.errors import SchemaError as SchemaError
     from ledgerwork.core.errors import UsageError as UsageError
@@ -64,7 +65,7 @@ _NAMES = {
     "api.workflows": "Budget Workflow",
     "core.errors": "BrokenStream DatabaseRejected DatabaseUnavailable IdConflict InvalidValue LedgerworkError "
     "InnerStepFailed NewerStream NotFound PayloadError Refused ResultTimeout RunCancelled RunFailed "
-    "SchemaError UsageError",
+    "RunErased SchemaError UsageError",
     "core.governance": "SourceTooLarge",
     "core.graphs.inputs": "InvalidInput",
     "core.graphs.validator": "InvalidWorkflow",

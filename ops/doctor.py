@@ -82,14 +82,12 @@ def _schema(name: str, session: Session) -> Check:
 def _guard(name: str, session: Session) -> Check:
     enabled, ours = health.guard_enabled(session), f'"{session.schema}"'
     if enabled:
-        return Check(name, "ok", "The log refuses UPDATE, DELETE and TRUNCATE.")
+        return Check(name, "ok", "The log refuses every change but an erasure that is on record.")
     if enabled is None:
-        repair = (
-            f"CREATE OR REPLACE TRIGGER {health.GUARD} BEFORE UPDATE OR DELETE OR TRUNCATE ON {ours}.events "
-            f"EXECUTE FUNCTION {ours}.refuse_change()"
-        )
+        triggers = (f"CREATE OR REPLACE TRIGGER {trigger} {made}" for trigger, made in health.GUARDS.items())
+        repair = "; ".join(triggers).replace("{s}", ours)
     else:
-        repair = f"ALTER TABLE {ours}.events ENABLE TRIGGER {health.GUARD}"
+        repair = f"ALTER TABLE {ours}.events " + ", ".join(f"ENABLE TRIGGER {trigger}" for trigger in health.GUARDS)
     detail = f"The log's guard is {'missing' if enabled is None else 'disabled'}, so history can be changed."
     return Check(name, "problem", detail, f"Run `{repair}`, then `ledgerwork audit`.")
 

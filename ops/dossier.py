@@ -92,7 +92,7 @@ def read_dossier(session: Session, run_id: str) -> Dossier:
         queries.attempts(session, run_id),
         [replace(e, receipt=exact(e.receipt, "effect.confirmed", e)) for e in queries.effects(session, run_id)],
         queries.deliveries(session, run_id),
-        queries.history(session, REFUSAL + RUN + run_id),
+        queries.refused_starts(queries.history(session, REFUSAL + RUN + run_id)),
         [_approval(step, event) for step, event in asked if event],
         _children(session, own),
         _signals(events, run),

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from ledgerwork.core.events import streams
+from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.replay import NOTHING, Replayed, missing_graph, replay
 from ledgerwork.store import log
@@ -53,7 +54,9 @@ class Loader:
         loaded = {}
         for name, start in known.items():
             records = found.get(name, [])
-            if start.head.seq and records and records[0].head == start.head:
+            # A state that was cached before an erasure still has the values, so it is not built upon.
+            erased = any(new.type == Erased.type for new in records[1:])
+            if start.head.seq and records and records[0].head == start.head and not erased:
                 loaded[name] = replay(name, records[1:], self.graph, start)
             else:
                 records = log.read(self.session, {name: 0}).get(name, []) if start.head.seq else records

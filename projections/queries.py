@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from ledgerwork.core import payloads
+from ledgerwork.core.events.catalog import StartRefused
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.store import bulk
 from ledgerwork.store.sessions import Session
@@ -46,6 +47,8 @@ class RunInfo(View):
     created_at: datetime
     updated_at: datetime
     finished_at: datetime | None
+    subject: str | None
+    erased_at: datetime | None
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,7 @@ class EventInfo(View):
     data: Any
     payload: Any
     hash: str
+    erased: bool  # it had a payload
 
 
 V = TypeVar("V", bound=View)
@@ -148,6 +152,8 @@ def fetch(session: Session, view: type[V], rest: str, **parameters: object) -> l
 def _column(name: str) -> str:
     if name == "hash":
         return "encode(t.hash, 'hex')"
+    if name == "erased":
+        return "t.erased_digest IS NOT NULL"
     return f"t.{name}::text" if name in _JSON_COLUMNS else f"t.{name}"
 
 
@@ -210,6 +216,11 @@ def history(session: Session, stream: str) -> list[EventInfo]:
     return fetch(session, EventInfo, "{s}.events t WHERE stream = %(stream)s ORDER BY seq", stream=stream)
 
 
+def refused_starts(events: list[EventInfo]) -> list[EventInfo]:
+    """Their stream also names subjects, and may have tombstones."""
+    return [event for event in events if event.type == StartRefused.type]
+
+
 def workflow_names(session: Session) -> list[str]:
     return [name for (name,) in session.execute("SELECT name FROM {s}.workflows WHERE is_current")]
 
@@ -217,11 +228,14 @@ def workflow_names(session: Session) -> list[str]:
 def endings(session: Session, run_ids: Collection[str]) -> Sequence[Sequence[Any]]:
     """(id, status, reason, failed node, error, output) of those runs that will go no further by themselves.
 
-    The output is the log's, since the table's is not exact. A broken run's status is "quarantined".
+    The output is the log's, since the table's is not exact. A broken run's status is "quarantined", and
+    that of one whose result is gone is "erased".
     """
     return session.execute(
         f"""
-        SELECT id, CASE WHEN hash IS NULL THEN 'quarantined' ELSE status END, reason, failed_node, error::text, (
+        SELECT id, CASE WHEN hash IS NULL THEN 'quarantined'
+                        WHEN erased_at IS NOT NULL AND status = 'succeeded' THEN 'erased' ELSE status END,
+               reason, failed_node, error::text, (
             SELECT payload::text FROM {{s}}.events
             WHERE status = 'succeeded' AND stream = '{RUN}' || id AND type = 'run.succeeded' ORDER BY seq DESC LIMIT 1)
         FROM {{s}}.run_states WHERE id = ANY({bulk.TEXTS}) AND (finished_at IS NOT NULL OR hash IS NULL)

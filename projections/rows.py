@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from sqlalchemy import Table
 
+from ledgerwork.core import payloads
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.expressions import INPUT_NODE
@@ -135,6 +136,8 @@ def _run(state: RunState, head: Head, *, with_input: bool) -> Row:
         state.parent.run if state.parent else None,
         state.work_id,
         state.created_at,
+        state.subject and payloads.decode(state.subject),
+        state.erased_at,
     )
 
 

@@ -11,19 +11,25 @@ def settings(session: Session, names: list[str]) -> dict[str, str]:
     return {row[0]: row[1] for row in rows}
 
 
-# BEFORE (2) DELETE (8) OR UPDATE (16) OR TRUNCATE (32), as pg_trigger spells it.
-_EVERY_CHANGE = 58
 GUARD = "history_only_grows"
+_ENVELOPE = "stream, seq, version, at, type, actor, refs, data, hash"
+# The log's triggers, as they are made and as pg_get_triggerdef gives them back.
+GUARDS = {
+    GUARD: f"BEFORE DELETE OR UPDATE OF {_ENVELOPE} OR TRUNCATE ON {{s}}.events"
+    " FOR EACH STATEMENT EXECUTE FUNCTION {s}.refuse_change()",
+    "only_erasure_changes_it": "BEFORE UPDATE ON {s}.events FOR EACH ROW EXECUTE FUNCTION {s}.refuse_all_but_erasure()",
+}
 
 
 def guard_enabled(session: Session) -> bool | None:
-    """Whether the log's trigger fires in ordinary sessions. None if it is gone, or no longer covers every change."""
+    """Whether the log's triggers fire in ordinary sessions. None if one is gone, or is not what we made."""
     rows = session.execute(
-        f"""SELECT tgenabled IN ('O', 'A') FROM pg_trigger
-        WHERE tgrelid = '{{s}}.events'::regclass AND tgname = '{GUARD}'
-          AND tgtype & {_EVERY_CHANGE} = {_EVERY_CHANGE} AND tgqual IS NULL AND tgattr = ''::int2vector"""
+        "SELECT tgname::text, tgenabled IN ('O', 'A'), replace(pg_get_triggerdef(oid), quote_ident(%(s)s) || '.', '')"
+        " FROM pg_trigger WHERE tgrelid = '{s}.events'::regclass",
+        s=session.schema,
     )
-    return bool(rows[0][0]) if rows else None
+    ours = [on for name, on, made in rows if name in GUARDS and made.endswith(GUARDS[name].replace("{s}.", ""))]
+    return all(ours) if len(ours) == len(GUARDS) else None
 
 
 def live_workers(session: Session) -> list[str]:

@@ -55,6 +55,12 @@ events = Table(
     Column("salt", LargeBinary),
     Column("erased_digest", LargeBinary),
     _required("hash", LargeBinary),
+    Index(
+        "events_by_subject",
+        text("(payload::text)"),
+        "stream",
+        postgresql_where=text("type = 'subject.named' AND payload IS NOT NULL"),
+    ),
 )
 
 # Behind the view `runs`. A run's row is also the lock on its stream, and holds the stream's head.
@@ -80,6 +86,8 @@ run_states = Table(
     Column("parent_id", ID),
     Column("work_id", ID),
     _required("created_at", INSTANT),
+    Column("subject", Text),
+    Column("erased_at", INSTANT),
     Index("run_states_children", "parent_id", postgresql_where=text("parent_id IS NOT NULL")),
     Index("run_states_of_work", "work_id", postgresql_where=text("work_id IS NOT NULL")),
     Index("run_states_newest", "created_at", "id"),

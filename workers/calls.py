@@ -10,7 +10,7 @@ from ledgerwork.api.codecs import ANY, Codec
 from ledgerwork.api.context import NOT_DONE, Context, Fail, Flake, Remediation
 from ledgerwork.api.functions import Function
 from ledgerwork.api.steps import RECEIPT, Step
-from ledgerwork.core import payloads
+from ledgerwork.core import cron, payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.graphs.builtins import Verdict
@@ -112,7 +112,7 @@ class Call:
     def _context(self, function: Function) -> Context | None:
         job, step = self.job, self.job.step
         if function.wants_context:
-            self._link = Link(job, self._limits)
+            self._link, slot = Link(job, self._limits), job.state.slot
             job.context = Context(
                 run_id=job.state.id,
                 node=step.id.node,
@@ -122,6 +122,8 @@ class Call:
                 degraded=sorted(step.degraded_before),
                 remediation=self._remediation() if job.state.routes.remediations or job.state.passes else None,
                 topic=step.message.topic if step.message else None,
+                schedule=slot.schedule if slot else None,
+                slot=cron.local(slot.at, slot.timezone) if slot else None,
                 limits=self._limits,
                 link=self._link,
             )

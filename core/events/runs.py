@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from ledgerwork.core.events.model import Fact
+from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.graphs.policy import Policy
 
 Role = Literal["step", "compensation", "delivery", "signal", "gate", "deadline"]
@@ -71,6 +72,7 @@ class RunStarted(Fact, frozen=True):
     held: bool = False
     by: str | None = None  # for a child: who started the run at the top
     trace: str | None = None  # the W3C traceparent of the span that started it, or the run at the top
+    slot: Slot | None = None  # that it was scheduled for; children and forks have it too
 
 
 class RunOpened(Fact, frozen=True):

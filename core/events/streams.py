@@ -10,6 +10,8 @@ PROFILE = "profile"
 DISPATCHERS = "dispatchers"
 AGENT = "agent/"
 TOKEN = "token/"
+SCHEDULE = "schedule/"
+SLOT = "slot/"
 OBJECT = "object/"  # only after REFUSAL
 
 # These two are followed by the name of the stream that they are about. They stand apart from it

@@ -24,7 +24,14 @@ def call(d: Decision, step: Step, node: Call) -> None:
     d.about(step.id._replace(visit=step.id.visit + revisit), ev.ChildCalled, child=child)
     parent = Parent(state.id, node.name, step.id.path)
     start = commands.Start(
-        input, parent=parent, work=state.work_id, graph=node.graph, by=state.started_by, trace=state.trace
+        input,
+        parent=parent,
+        work=state.work_id,
+        graph=node.graph,
+        by=state.started_by,
+        trace=state.trace,
+        slot=state.slot,
+        subject=state.subject,
     )
     d.send(child, commands.Recall(start) if state.epoch else start)
 

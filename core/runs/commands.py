@@ -1,8 +1,10 @@
 """What can be asked of a run, and what it answers."""
 
 from ledgerwork.core.events.control import StepInherited
+from ledgerwork.core.events.erasure import Cause
 from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import Outcome, Parent, StepId
+from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs.sharing import KeyState
@@ -21,6 +23,8 @@ class Start(Value, frozen=True):
     fork_of: str | None = None
     inherited: tuple[tuple[StepInherited, bytes | None], ...] = ()
     trace: str | None = None
+    slot: Slot | None = None
+    subject: bytes | None = None
 
 
 class Gate(Value, frozen=True):
@@ -117,6 +121,11 @@ class Redeliver(Value, frozen=True):
     number: str
 
 
+class Erase(Value, frozen=True):
+    cause: Cause
+    force: bool = False
+
+
 class Emit(Value, frozen=True):
     """Messages about a work item, for the run that carries them."""
 
@@ -158,7 +167,7 @@ class ChildUnreachable(Value, frozen=True):
 
 
 FromAttempt = Report | InnerStep | Progress | Spend
-FromPerson = Signal | Answer | Cancel | Retry | Resolve | Redeliver
+FromPerson = Signal | Answer | Cancel | Retry | Resolve | Redeliver | Erase
 FromChild = ChildEnded | ChildStanding | ChildUndone
 FromRun = Start | Recall | Undo | FromChild | ChildUnreachable
 Request = Claim | TakeOver | Emit | FromAttempt | FromPerson | FromRun

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import replace
+
 from ledgerwork.core.errors import PayloadError, Refused
 from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.erasure import SubjectNamed
 from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.streams import GRAPH, RUN
-from ledgerwork.core.runs import approvals, attempts, children, commands, control, inner, interventions, waits
+from ledgerwork.core.runs import approvals, attempts, children, commands, control, erasing, inner, interventions, waits
 from ledgerwork.core.runs.commands import Command
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import settle
@@ -21,6 +24,10 @@ _MOST_TICKS = 2000
 
 def decide(state: RunState, command: Command) -> Decision:
     """The events, with the state that `evolve` makes of them. Raises if the command is refused."""
+    if state.erased_at:
+        if (request := erasing.without_values(state, command.request)) is None:
+            return Decision(state, command)
+        command = replace(command, request=request)
     d = Decision(state, command)
     if state.graph.budget and isinstance(command.request, commands.Claim | commands.Report):
         control.check_deadline(d)
@@ -67,8 +74,12 @@ def _start(d: Decision, request: commands.Start) -> None:
     refs = tuple(Reference(relation, target) for relation, target in links.items() if target)
     gated = request.work is not None and parent is None
     held = gated or request.fork_of is not None
-    started = ev.RunStarted(graph.name, graph.digest, parent, request.work, held, request.by, trace=request.trace)
+    started = ev.RunStarted(
+        graph.name, graph.digest, parent, request.work, held, request.by, trace=request.trace, slot=request.slot
+    )
     d.announce(started, request.input, refs)
+    if request.subject:
+        d.record(SubjectNamed(), request.subject)
     for fact, output in request.inherited:
         d.record(fact, output)
     if held and not gated:
@@ -133,6 +144,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Retry: interventions.retry,
     commands.Resolve: interventions.resolve,
     commands.Redeliver: interventions.redeliver,
+    commands.Erase: erasing.erase,
     commands.Emit: lambda d, request: d.emit(request.messages),
     commands.Recall: _recall,
     commands.Undo: children.undo_requested,

@@ -4,6 +4,7 @@ from ledgerwork.core.errors import Refused
 from ledgerwork.core.events.control import StepInherited
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.erasing import refuse_if_erased
 from ledgerwork.core.runs.interventions import check_node, refuse_if_unsettled
 from ledgerwork.core.runs.state import RunState, Step, is_spent
 from ledgerwork.core.runs.status import status
@@ -11,6 +12,7 @@ from ledgerwork.core.runs.status import status
 
 def fork(state: RunState, node: str) -> commands.Start:
     """The start of the fork. What the old run has undone is not inherited, so it is performed again."""
+    refuse_if_erased(state)
     check_node(state, node)
     refuse_if_unsettled(state, "forked")
     if state.open:
@@ -30,7 +32,12 @@ def fork(state: RunState, node: str) -> commands.Start:
                 (StepInherited(node=name, degraded=step.degraded, arms=step.arms, stands=stands), step.output)
             )
     return commands.Start(
-        state.input or b"null", work=state.work_id, fork_of=RUN + state.id, inherited=tuple(inherited)
+        state.input or b"null",
+        work=state.work_id,
+        fork_of=RUN + state.id,
+        inherited=tuple(inherited),
+        slot=state.slot,
+        subject=state.subject,
     )
 
 

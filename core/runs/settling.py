@@ -46,7 +46,9 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] = ()) -> No
         if step.effect.has_receipt:
             succeed(d, step, step.effect.receipt, messages)
         else:
-            lost = own_error("no_receipt", f"{step_id.node!r} took effect, but its receipt could not be stored.")
+            lost = own_error(
+                "no_receipt", f"{step_id.node!r} took effect, but its receipt could not be stored, or was erased."
+            )
             give_up(d, step, None if step.error else lost)
     elif _exhausted(step):
         give_up(d, step)

@@ -15,6 +15,7 @@ from rpds import HashTrieSet
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import keys as ev
+from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.events.model import Event, Reference
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
@@ -33,9 +34,12 @@ class KeyState(Struct, frozen=True):
     holders: HashTrieSet[Holder] = HashTrieSet()
     receipt: bytes | None = None
     undoer: Holder | None = None
+    writers: frozenset[str] = frozenset()  # the runs whose receipts its stream holds, of any generation
 
     def evolve(self, event: Event) -> KeyState:
         fact = event.data
+        if isinstance(fact, Erased):
+            return replace(self, receipt=None, writers=frozenset())
         assert isinstance(fact, ev.KeyFact)
         who = fact.holder
         if isinstance(fact, ev.KeyTaken):
@@ -44,7 +48,7 @@ class KeyState(Struct, frozen=True):
         if isinstance(fact, ev.KeyUndoing):
             return replace(self, undoer=who)
         if isinstance(fact, ev.KeyUndone):
-            return KeyState(self.digest, self.generation + 1)
+            return KeyState(self.digest, self.generation + 1, writers=self.writers)
         holders = self.holders.insert(who) if isinstance(fact, ev.KeyHeld) else self.holders.discard(who)
         return replace(
             self,
@@ -52,6 +56,7 @@ class KeyState(Struct, frozen=True):
             undoer=None if self.undoer == who else self.undoer,
             holders=holders,
             receipt=(event.payload or self.receipt) if holders else None,
+            writers=self.writers | {who[0]} if event.payload else self.writers,
         )
 
 

@@ -12,6 +12,7 @@ from rpds import HashTrieMap, HashTrieSet, List
 
 from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import Hold, Kind, Outcome, Parent, StepId
+from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import ENGINE, Policy
 from ledgerwork.core.runs.lines import Line
@@ -202,6 +203,9 @@ class RunState(Value, frozen=True):
     parent: Parent | None = None
     work_id: str | None = None
     trace: str | None = None
+    slot: Slot | None = None
+    subject: bytes | None = None
+    erased_at: int | None = None
     created_at: int = 0
     updated_at: int = 0
 

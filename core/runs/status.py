@@ -13,6 +13,8 @@ from ledgerwork.core.runs.state import RunState, Step
 _REASON_LENGTH = 400
 # The reason is worked out at every commit, so among more steps than this it only counts them.
 _MOST_TO_CHOOSE_FROM = 100
+# Items of the inbox that are nothing but a value in waiting.
+LOST_BY_ERASURE = ("delivery_failed", "late_signal")
 
 
 class Trouble(NamedTuple):
@@ -59,7 +61,7 @@ def wake_at(state: RunState) -> int | None:
 
 def reason(state: RunState) -> str | None:
     """Why the run is not simply getting on, or why it ended badly."""
-    if not (state.flagged or state.ending or state.unsettled_children):
+    if not (state.flagged or state.ending or state.unsettled_children or state.erased_at):
         return None
     for flag in ("held", "disputed", "partial"):
         if len(flagged := state.with_flag(flag)) > _MOST_TO_CHOOSE_FROM:
@@ -73,6 +75,8 @@ def reason(state: RunState) -> str | None:
     if (children := state.unsettled_children) and not state.at_dead_end:
         which = f"{len(children):,} child runs have" if len(children) > 1 else f"The child run {min(children)!r} has"
         return f"{which} something unsettled. See `ledgerwork inbox`."
+    if state.erased_at:
+        return (f"{state.failed_node!r} failed. " if state.failed_node else "") + "Its values have been erased."
     if state.at_dead_end:
         return dead_end(state).reason
     if state.ending == "failed":
@@ -126,7 +130,7 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
     effect = step.effect
     if not (effect or step.hold or step.outcome == "failed" or step.late or step.request):
         return None
-    if step.late:
+    if step.late and not state.erased_at:
         advice = f"Deal with it, then run `ledgerwork resolve {quote(state.id)} {quote(step.id.node)} --not-done`."
         return Trouble("late_signal", f"The signal {step.id.node!r} came when nothing could take it. {advice}")
     if step.request:
@@ -158,7 +162,7 @@ def _delivery_trouble(state: RunState, step: Step, args: str) -> Trouble | None:
     if step.hold:
         advice = f"If so, run `ledgerwork resolve {args} --receipt null`; if not, {again}."
         return Trouble("delivery_unknown", f"Nobody knows whether the delivery of {what} arrived. {advice}")
-    if step.outcome == "failed":
+    if step.outcome == "failed" and not state.erased_at:
         return Trouble("delivery_failed", f"The delivery of {what} failed: {describe(step.error)} Run {again}.")
     return None
 

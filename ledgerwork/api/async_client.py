@@ -130,9 +130,10 @@ class AsyncClient:
         id: str | None = None,
         *,
         work: str | None = None,
+        subject: str | None = None,
         connection: object = None,
     ) -> AsyncRun:
-        return (await self._start(workflow, [input], [id], connection, work))[0]
+        return (await self._start(workflow, [input], [id], connection, work, subject=[subject]))[0]
 
     async def start_many(
         self,
@@ -140,9 +141,10 @@ class AsyncClient:
         inputs: Iterable[object],
         ids: Iterable[str] | None = None,
         *,
+        subject: str | Iterable[str | None] | None = None,
         connection: object = None,
     ) -> list[AsyncRun]:
-        return await self._start(workflow, inputs, ids, connection)
+        return await self._start(workflow, inputs, ids, connection, subject=subject)
 
     async def _start(
         self,
@@ -151,8 +153,11 @@ class AsyncClient:
         ids: Iterable[str | None] | None,
         connection: object,
         work: str | None = None,
+        subject: str | Iterable[str | None] | None = None,
     ) -> list[AsyncRun]:
-        runs = await self._call_on(connection, partial(self._sync._start, workflow, inputs, ids, work=work))
+        runs = await self._call_on(
+            connection, partial(self._sync._start, workflow, inputs, ids, work=work, subject=subject)
+        )
         return [AsyncRun(self, run) for run in runs]
 
     async def _call_on(self, connection: object, method: Callable[[object, asyncio.AbstractEventLoop], T]) -> T:

@@ -12,6 +12,7 @@ from ledgerwork.api.runs import Run, new_id
 from ledgerwork.api.steps import check_choice
 from ledgerwork.api.waiting import Watcher
 from ledgerwork.api.workflows import Workflow
+from ledgerwork.core import payloads
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, NotFound
 from ledgerwork.core.governance import Signer
@@ -66,6 +67,7 @@ class Client(Governing):
         id: str | None = None,
         *,
         work: str | None = None,
+        subject: str | None = None,
         connection: object = None,
     ) -> Run:
         """Start a run, which is durable on return.
@@ -73,8 +75,9 @@ class Client(Governing):
         With a known `id` and the same input this returns that run; with another input it raises
         `IdConflict`. With `connection`, the start commits or rolls back with the caller's transaction.
         With `work`, the run waits for that work item's gate, and reports there as this client's identity.
+        `subject` says whom its values are about, so that `erase` can find them.
         """
-        return self._start(workflow, [input], [id], connection, None, work)[0]
+        return self._start(workflow, [input], [id], connection, None, work, subject=[subject])[0]
 
     def start_many(
         self,
@@ -82,10 +85,11 @@ class Client(Governing):
         inputs: Iterable[object],
         ids: Iterable[str] | None = None,
         *,
+        subject: str | Iterable[str | None] | None = None,
         connection: object = None,
     ) -> list[Run]:
-        """Start a run for each input, in one transaction: all of them, or none."""
-        return self._start(workflow, inputs, ids, connection, None)
+        """Start a run for each input, in one transaction: all of them, or none. `subject` is one, or one for each."""
+        return self._start(workflow, inputs, ids, connection, None, subject=subject)
 
     def _start(
         self,
@@ -95,6 +99,7 @@ class Client(Governing):
         connection: object,
         loop: AbstractEventLoop | None,
         work: str | None = None,
+        subject: str | Iterable[str | None] | None = None,
     ) -> list[Run]:
         if isinstance(inputs, str | bytes | dict) or isinstance(ids, str):
             raise InvalidValue("start_many takes a list of inputs, and of ids. For one run, use start.")
@@ -102,6 +107,11 @@ class Client(Governing):
         chosen = [None] * len(values) if ids is None else list(ids)
         if len(chosen) != len(values):
             raise InvalidValue(f"There are {len(values):,} inputs and {len(chosen):,} ids.")
+        subjects = (
+            [subject] * len(values) if isinstance(subject, str) or not isinstance(subject, Iterable) else [*subject]
+        )
+        if len(subjects) != len(values):
+            raise InvalidValue(f"There are {len(values):,} inputs and {len(subjects):,} subjects.")
         runs = [Run(self, new_id() if run_id is None else run_id) for run_id in chosen]
         new = [
             NewRun(
@@ -109,6 +119,7 @@ class Client(Governing):
                 codecs.ANY.encode(value, "input" if len(runs) == 1 else f"inputs[{i}]", engine.limits),
                 given is not None,
                 optional_name(work, "A work item's id"),
+                subject=None if subjects[i] is None else payloads.dump(check_name(subjects[i], "A subject")),
             )
             for i, (run, value, given) in enumerate(zip(runs, values, chosen, strict=True))
         ]

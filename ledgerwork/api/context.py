@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from decimal import Decimal
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
@@ -113,6 +114,9 @@ class Context:
     """Why a failure edge has led to this visit, if one has."""
     topic: str | None = None
     """For a subscriber: the topic of the message."""
+    schedule: str | None = None
+    slot: datetime | None = None
+    """For a scheduled run, its children and its forks: the time that it is for, in the schedule's zone."""
     messages: list[Message] = field(default_factory=list)
     """What `emit` has been given so far."""
     limits: Limits = field(default_factory=Limits, repr=False)

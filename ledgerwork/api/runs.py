@@ -121,7 +121,7 @@ class Run:
 
     def refusals(self) -> list[queries.EventInfo]:
         """Each time that this id was asked for with another workflow or input."""
-        return self._client._reads.history(REFUSAL + RUN + self.id)
+        return queries.refused_starts(self._client._reads.history(REFUSAL + RUN + self.id))
 
     def steps(self) -> list[queries.StepInfo]:
         return self._client._reads.steps(self.id)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ledgerwork.core import payloads
-from ledgerwork.core.errors import BrokenStream, RunCancelled, RunFailed
+from ledgerwork.core.errors import BrokenStream, RunCancelled, RunErased, RunFailed
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.runs.status import failure
 from ledgerwork.projections.reads import Reads
@@ -97,12 +97,14 @@ def _settle(
 ) -> None:
     if status == "succeeded":
         future.set_result(payloads.decode(output or payloads.NULL))
+    elif status == "erased":
+        future.set_exception(RunErased(f"Run {run_id!r} succeeded, and its result has since been erased."))
     elif status == "quarantined":
         future.set_exception(BrokenStream(f"Run {run_id!r} is quarantined. {reason}", RUN + run_id))
     elif status == "cancelled":
         future.set_exception(RunCancelled(f"Run {run_id!r} was cancelled. {reason or ''}".strip(), run_id))
     else:
         cause = error.encode() if error else None
-        said = failure(node, cause)
+        said = failure(node, cause) if cause else reason
         message = f"Run {run_id!r} failed. {said}" + ("" if reason == said else f" {reason}")
         future.set_exception(RunFailed(message, run_id, node, cause and payloads.decode(cause)))

@@ -58,7 +58,7 @@ class MemoryReads:
 
     def history(self, stream: str) -> list[queries.EventInfo]:
         rows = (_named(tables.events, record) for record in self._memory.records.get(stream, ()))
-        return _views(queries.EventInfo, (row | {"hash": row["hash"].hex()} for row in rows))
+        return _views(queries.EventInfo, (row | {"hash": row["hash"].hex(), "erased": False} for row in rows))
 
     def endings(self, run_ids: Collection[str]) -> Sequence[Sequence[Any]]:
         states = {run_id: self._memory.state(RUN + run_id) for run_id in run_ids}

@@ -33,6 +33,9 @@ def start(
     work: Annotated[
         str | None, typer.Option("--work", metavar="WORK", help="Wait for this work item's gate, and report there.")
     ] = None,
+    subject: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Whom its values are about, for `erase --subject`.")
+    ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Print the output too. Exit 1 unless the run succeeds.")] = False,
     timeout: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Wait, for this long at most. The run itself goes on.")
@@ -45,7 +48,7 @@ def start(
     seconds = math.inf if timeout is None else to_ms(timeout, "--timeout", allow_zero=True) / 1000
     written = input if value is None else value
     given = None if written is None else read_json(written, "The input")
-    run = site.client.start(workflow, given, id, work=work)
+    run = site.client.start(workflow, given, id, work=work, subject=subject)
     if not as_json:
         output.say(run.id)
     waits = wait or timeout is not None

@@ -15,7 +15,7 @@ from ledgerwork.core.runs.state import Body, Message, Request, RunState, Step, W
 
 @on(ev.MapOpened)
 def _map_opened(state: RunState, fact: ev.MapOpened, event: Event) -> RunState:
-    items = tuple(payloads.items(event.payload or b"[]"))
+    items = tuple(payloads.items(event.payload)) if event.payload else (payloads.NULL,) * fact.count
     body = Body(fact.count, items, fact.concurrency, replaced=frozenset(fact.replaced))
     step = state.steps[fact.step_id]
     return passing.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)

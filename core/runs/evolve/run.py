@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 from rpds import List
 
-from ledgerwork.core.events import control
+from ledgerwork.core.events import control, erasure
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.graphs.nodes import Map, shown
@@ -23,6 +23,7 @@ def _started(state: RunState, fact: ev.RunStarted, event: Event) -> RunState:
         parent=fact.parent,
         work_id=fact.work,
         trace=fact.trace,
+        slot=fact.slot,
         created_at=event.at,
     )
     if fact.held:
@@ -114,3 +115,15 @@ def _progress(state: RunState, fact: control.ProgressMade, event: Event) -> RunS
 @on(control.CostSpent)
 def _spent(state: RunState, fact: control.CostSpent, event: Event) -> RunState:
     return replace(state, cost_spent=state.cost_spent + fact.cost)
+
+
+@on(erasure.SubjectNamed)
+def _subject_named(state: RunState, fact: erasure.SubjectNamed, event: Event) -> RunState:
+    return replace(state, subject=event.payload)
+
+
+@on(erasure.Erased)
+def _erased(state: RunState, fact: erasure.Erased, event: Event) -> RunState:
+    """The values leave the state when the stream is next replayed, which the write path does at once."""
+    assert state.finished and not state.open, "only a run that has ended is erased"
+    return replace(state, erased_at=event.at)

@@ -5,7 +5,6 @@ from ledgerwork.core.events.streams import RUN
 from ledgerwork.engine.audit import audit
 from ledgerwork.ops.demo.narrator import Narrator, money
 from ledgerwork.ops.demo.stage import Stage, expect
-from ledgerwork.store.health import GUARD
 
 TITLE = "Someone forges an event"
 
@@ -26,7 +25,7 @@ def play(stage: Stage, tell: Narrator) -> None:
     tell.fact("postgres", refusal)
 
     unguarded = (
-        f"ALTER TABLE {{s}}.events DISABLE TRIGGER {GUARD}; {_FORGERY}; ALTER TABLE {{s}}.events ENABLE TRIGGER {GUARD}"
+        f"ALTER TABLE {{s}}.events DISABLE TRIGGER USER; {_FORGERY}; ALTER TABLE {{s}}.events ENABLE TRIGGER USER"
     )
     expect("the refusal without the guard", _refusal_of(stage, unguarded), None)
     forged = next(event for event in run.history() if event.type == "effect.confirmed")

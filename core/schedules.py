@@ -1,0 +1,120 @@
+"""Schedules as data: what their streams fold to, and what becomes of the slots that are due.
+
+A schedule's own stream holds only its versions and its pauses. Each slot is a stream named by its time, so a
+slot is taken once whoever comes to it, and the last name tells how far the schedule has got, however old it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+from hashlib import sha256
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ledgerwork.core import cron, payloads
+from ledgerwork.core.durations import from_datetime, to_datetime
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.events import schedules as ev
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.streams import SLOT
+from ledgerwork.core.names import check_name
+
+# What is left of a run id's 255 characters, after the slot.
+_LONGEST_NAME = 200
+
+
+class Declaration(NamedTuple):
+    """What `app.schedule` makes."""
+
+    name: str
+    terms: ev.Terms
+    input: bytes | None
+
+
+class ScheduleState(Struct, frozen=True):
+    """`since` is when it was last declared or resumed. Only slots after that are its own to start."""
+
+    terms: ev.Terms
+    input: bytes | None
+    since: int
+    status: Literal["active", "paused", "removed"]
+    ever: frozenset[ev.Terms]
+
+
+def fold_schedule(state: ScheduleState | None, event: Event) -> ScheduleState:
+    fact = event.data
+    if isinstance(fact, ev.ScheduleDeclared):
+        assert fact.paused == bool(state and state.status == "paused"), "a pause outlasts a change"
+        ever = (state.ever if state else frozenset()) | {fact.terms}
+        return ScheduleState(fact.terms, event.payload, event.at, "paused" if fact.paused else "active", ever)
+    assert state and state.status != "removed", "a schedule is declared first"
+    if isinstance(fact, ev.ScheduleResumed):
+        assert state.status == "paused", "only a paused schedule is resumed"
+        return replace(state, status="active", since=event.at)
+    assert isinstance(fact, ev.SchedulePaused | ev.ScheduleRemoved)
+    return replace(state, status="paused" if isinstance(fact, ev.SchedulePaused) else "removed")
+
+
+def fold_slot(before: ev.SlotFact | None, event: Event) -> ev.SlotFact:
+    fact = event.data
+    assert isinstance(fact, ev.SlotFact)
+    filled = isinstance(before, ev.SlotSkipped) and isinstance(fact, ev.SlotStarted) and fact.backfill
+    assert before is None or filled, "a slot has one run"
+    return fact
+
+
+def check_schedule_name(name: object) -> str:
+    checked = check_name(name, "A schedule's name")
+    if "/" in checked or len(checked) > _LONGEST_NAME:
+        raise InvalidValue(f"A schedule's name has at most {_LONGEST_NAME} characters and no slash, unlike {name!r}.")
+    return checked
+
+
+def input_digest(input: bytes | None) -> str | None:
+    return None if input is None else sha256(payloads.canonical(input)).hexdigest()
+
+
+def input_for(declared: bytes | None, terms: ev.Terms, slot: int) -> bytes:
+    return declared or payloads.dump({"slot": cron.local(slot, terms.timezone).isoformat()})
+
+
+def slots_of(name: str) -> str:
+    """What the names of the schedule's slots begin with."""
+    return f"{SLOT}{name}/"
+
+
+def slot_stream(name: str, slot: int) -> str:
+    return slots_of(name) + _spell(slot)
+
+
+def slot_of(stream: str) -> int:
+    return from_datetime(datetime.fromisoformat(stream.rpartition("/")[2]))
+
+
+def run_id(name: str, slot: int) -> str:
+    return f"{name}@{_spell(slot)}"
+
+
+def _spell(slot: int) -> str:
+    """In UTC and at a fixed width, so that names sort as times do."""
+    return to_datetime(slot).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+class Due(NamedTuple):
+    slot: int
+    next: int
+    missed: bool  # and so not to be started
+
+
+def due(terms: ev.Terms, after: int, now: int) -> Iterator[Due]:
+    """The slots later than `after` whose time has come, oldest first."""
+    slots = cron.fires(terms.cron, terms.timezone, after)
+    slot = next(slots)
+    while slot <= now:
+        following = next(slots)
+        late = now - slot > terms.tolerance_ms * 1000
+        yield Due(slot, following, late and (terms.missed == "skip" or (terms.missed == "latest" and following <= now)))
+        slot = following
