@@ -86,6 +86,7 @@ class AttemptInfo(View):
     outcome: str | None
     late_outcome: str | None
     error: Any
+    session_id: str | None
 
 
 @dataclass(frozen=True)

@@ -156,7 +156,7 @@ def _attempt(run_id: str, attempt: Attempt, now: int) -> Row:
         attempt.outcome,
         attempt.late_outcome,
         jsonb(attempt.error),
-        None,
+        attempt.session and attempt.session.id,
     )
 
 

@@ -5,6 +5,7 @@ from ledgerwork.core.events.erasure import Cause
 from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import Outcome, Parent, StepId
 from ledgerwork.core.events.schedules import Slot
+from ledgerwork.core.events.sessions import SessionFact
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs.sharing import KeyState
@@ -80,6 +81,12 @@ class Progress(Value, frozen=True):
 class Spend(Value, frozen=True):
     attempt: int
     cost: int
+
+
+class SessionNote(Value, frozen=True):
+    attempt: int
+    fact: SessionFact
+    payload: bytes | None = None
 
 
 class Signal(Value, frozen=True):
@@ -166,7 +173,7 @@ class ChildUnreachable(Value, frozen=True):
     reason: str
 
 
-FromAttempt = Report | InnerStep | Progress | Spend
+FromAttempt = Report | InnerStep | Progress | Spend | SessionNote
 FromPerson = Signal | Answer | Cancel | Retry | Resolve | Redeliver | Erase
 FromChild = ChildEnded | ChildStanding | ChildUndone
 FromRun = Start | Recall | Undo | FromChild | ChildUnreachable

@@ -11,7 +11,18 @@ from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.erasure import SubjectNamed
 from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.streams import GRAPH, RUN
-from ledgerwork.core.runs import approvals, attempts, children, commands, control, erasing, inner, interventions, waits
+from ledgerwork.core.runs import (
+    approvals,
+    attempts,
+    children,
+    commands,
+    control,
+    erasing,
+    inner,
+    interventions,
+    sessions,
+    waits,
+)
 from ledgerwork.core.runs.commands import Command
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import settle
@@ -138,6 +149,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.InnerStep: inner.call,
     commands.Progress: inner.progress,
     commands.Spend: inner.spend,
+    commands.SessionNote: sessions.note,
     commands.Signal: waits.signal,
     commands.Answer: approvals.answer,
     commands.Cancel: interventions.cancel,

@@ -23,6 +23,12 @@ def awaits_answer(attempt: Attempt) -> bool:
     return attempt.outcome in UNANSWERED and not attempt.late_outcome
 
 
+def came_to_nothing(attempt: Attempt) -> bool:
+    """Whether it is on record that the attempt's agent is gone, and produced no result. That leaves no doubt."""
+    ended = attempt.session.ended if attempt.session else None
+    return ended is not None and ended.ending != "produced"
+
+
 def clears_doubt(attempt: Attempt, late: Outcome, effect: Effect) -> bool:
     """Whether a late answer shows that an attempt which is still in doubt had no effect."""
     return late in HARMLESS and attempt.kind == "run" and attempt.seq > effect.cleared_seq

@@ -13,6 +13,7 @@ from rpds import HashTrieMap, HashTrieSet, List
 from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import Hold, Kind, Outcome, Parent, StepId
 from ledgerwork.core.events.schedules import Slot
+from ledgerwork.core.events.sessions import SessionEnded, SessionOpened
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import ENGINE, Policy
 from ledgerwork.core.runs.lines import Line
@@ -37,6 +38,15 @@ class Message(NamedTuple):
     payload: bytes
 
 
+class Session(Value, frozen=True):
+    """One run of an agent's program."""
+
+    opened: SessionOpened
+    id: str | None = None
+    ended: SessionEnded | None = None
+    report: bytes | None = None
+
+
 class Attempt(Value, frozen=True):
     seq: int
     step_id: StepId
@@ -50,6 +60,7 @@ class Attempt(Value, frozen=True):
     ended_at: int | None = None
     error: bytes | None = None
     late_outcome: Outcome | None = None
+    session: Session | None = None
 
 
 class Work(Value, frozen=True):
@@ -167,6 +178,7 @@ class Step(Value, frozen=True):
     inputs: bytes | None = None
     inputs_digest: str | None = None
     inners: int = 0  # its inner steps that are open
+    sessions: tuple[int, ...] = ()  # for an agent: its attempts that had one
 
     @property
     def is_control(self) -> bool:

@@ -44,7 +44,7 @@ def _attempt_ended(state: RunState, fact: ev.AttemptEnded, event: Event) -> RunS
     failed = fact.outcome in outcomes.FAILURES
     if attempt.kind == "reconcile":
         return update(state, step, failed_asks=step.failed_asks + (failed or fact.parks))
-    if step.effect and fact.outcome in outcomes.DOUBTFUL:
+    if step.effect and fact.outcome in outcomes.DOUBTFUL and not outcomes.came_to_nothing(attempt):
         step = replace(step, effect=replace(step.effect, doubts=step.effect.doubts + 1))
     if fact.outcome == "timed_out":
         step = replace(step, calls_out=step.calls_out + 1)

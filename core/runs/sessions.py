@@ -1,0 +1,21 @@
+"""What a worker records about an agent's session. Each fact is recorded once, by whoever learns it first."""
+
+from ledgerwork.core.events import sessions as ev
+from ledgerwork.core.runs import commands, settling
+from ledgerwork.core.runs.decision import Decision
+
+
+def note(d: Decision, request: commands.SessionNote) -> None:
+    """Answers with the step's id. The state then tells the worker whether its fact was taken."""
+    fact = request.fact
+    attempt = d.state.attempts[fact.attempt]
+    session, d.answer = attempt.session, attempt.step_id
+    if isinstance(fact, ev.SessionOpened):
+        # The fence: once an attempt with no session has been closed, it can never get one.
+        is_news = not (session or attempt.outcome)
+    else:
+        is_news = bool(session and not session.ended and (isinstance(fact, ev.SessionEnded) or not session.id))
+    if is_news:
+        d.record(fact, request.payload)
+        if isinstance(fact, ev.SessionEnded) and fact.cost:
+            settling.spend(d, fact.node, fact.cost)
