@@ -1,7 +1,8 @@
 """Running a transaction of the write path to its end: again if it was rolled back, and never twice."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from copy import copy
+from typing import Self, TypeVar
 
 from ledgerwork.core.errors import DatabaseUnavailable, LedgerworkError
 from ledgerwork.core.events.chain import Record
@@ -40,6 +41,12 @@ class Engine:
         self._cache = Cache(cache_bytes)
         self._schema_checked = False
         self._idle_timeout_ms = idle_timeout_ms  # it frees the locks of a frozen process
+
+    def acting_as(self, actor: str, *, wait: bool = True) -> Self:
+        """An engine that records another actor, and shares this one's connections and cache."""
+        other = copy(self)
+        other.actor, other._wait = actor, wait
+        return other
 
     def read(self, query: Callable[[Session], T], *, snapshot: bool = False) -> T:
         return self.database.read(lambda session: query(self._checked(session)), snapshot=snapshot)

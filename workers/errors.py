@@ -9,7 +9,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.names import shorten, well_formed
 
 # Enough for any message that a person would read. Both ends are kept, since causes are at the end.
-_LONGEST_TEXT = 16_000
+LONGEST_TEXT = 16_000
 _OUR_FOLDER = str(Path(__file__).parent)
 
 
@@ -32,6 +32,6 @@ def _traceback(error: BaseException) -> str:
 
 def _text(source: Callable[[], object]) -> str:
     try:
-        return well_formed(shorten(str(source()), _LONGEST_TEXT))
+        return well_formed(shorten(str(source()), LONGEST_TEXT))
     except BaseException as failure:
         return f"<unprintable: reading it raised {type(failure).__name__}>"

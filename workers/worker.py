@@ -76,7 +76,8 @@ class Worker:
         metrics: "CollectorRegistry | None" = None,
     ) -> None:
         self.name = check_name(name or f"{socket.gethostname()}:{os.getpid()}", "A worker's name")
-        self._app, self._handlers = app, app.handlers()
+        self._app = app
+        self._handlers = {name: step for name, step in app.handlers().items() if not step.policy.remote}
         lease_ms = to_ms(lease, "lease")
         if not _SHORTEST_LEASE_MS <= lease_ms <= 86_400_000:
             raise InvalidValue(f"lease={lease!r} must be from {_SHORTEST_LEASE_MS}ms to a day.")

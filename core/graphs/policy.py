@@ -51,6 +51,7 @@ class Policy(Model, frozen=True, kw_only=True):
     max_flakes: int = DEFAULT_MAX_FLAKES
     repeatable: bool = False  # a new visit may perform its effect again, under a new key
     evidence: Evidence | None = None  # in a run that is bound to work: what its ending is published as
+    remote: bool = False  # its worker claims it over HTTP, and no Python worker does
 
 
 CONTROL = Policy(step=ENGINE, queue=ENGINE)
@@ -60,4 +61,4 @@ UNDOABLE_CALL = Policy(step=ENGINE, queue=ENGINE, compensate=CONTROL)
 def handler(policy: Policy, role: str) -> str:
     """The name under which workers offer the code. A subscriber may be named like a step."""
     name = f"{policy.step}@{policy.version}"
-    return f"subscriber {name}" if role == "delivery" else f"step {name}"
+    return f"subscriber {name}" if role == "delivery" else f"{'remote' if policy.remote else 'step'} {name}"

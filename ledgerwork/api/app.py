@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from ledgerwork.api.expression_functions import ExpressionFunction
 from ledgerwork.api.flow import Flow
+from ledgerwork.api.remote import RemoteOptions, RemoteStep, named
 from ledgerwork.api.steps import Retry, Step, StepOptions
 from ledgerwork.api.workflows import Workflow, WorkflowOptions
 from ledgerwork.core.errors import InvalidValue, suggest
@@ -47,6 +48,21 @@ class App:
             Step(lambda: None, **options)  # so that a wrong option is reported on its own line
             return partial(self.step, **options)
         return self._add(Step(fn, **options), "step")
+
+    @overload
+    def remote(self, fn: str, /, **options: Unpack[RemoteOptions]) -> Step[..., Any]: ...
+    @overload
+    def remote(self, fn: Callable[P, R], /, **options: Unpack[RemoteOptions]) -> Step[P, R]: ...
+    @overload
+    def remote(self, /, **options: Unpack[RemoteOptions]) -> Callable[[Callable[P, R]], Step[P, R]]: ...
+    def remote(self, fn: Any = None, /, **options: Unpack[RemoteOptions]) -> Any:
+        """Declare a step that a remote worker runs: by a function with no body, or by its name alone.
+
+        With `reconcile=True` and `compensate=True`, that worker is also asked to find out and to undo.
+        """
+        if fn is None:
+            return partial(self.remote, **options)
+        return self._add(RemoteStep(named(fn) if isinstance(fn, str) else fn, **options), "step")
 
     @overload
     def workflow(self, fn: Callable[[Flow], object], /, **options: Unpack[WorkflowOptions]) -> Workflow: ...

@@ -7,13 +7,12 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import is_dataclass
 from datetime import UTC, datetime
 
 import msgspec
 
-from ledgerwork.core import payloads
 from ledgerwork.core.names import shorten
+from ledgerwork.ops.exact import exact_json
 
 # What a terminal would act on: controls, line separators, and the marks that reorder text.
 _ACTIVE = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
@@ -58,14 +57,14 @@ def count(number: int, noun: str) -> str:
 
 def print_json(value: object) -> None:
     """UTF-8 whatever the locale. It takes plain data, dataclasses and datetimes."""
-    text = msgspec.json.format(msgspec.json.encode(_exact(value))).decode()
+    text = msgspec.json.format(exact_json(value)).decode()
     sys.stdout.buffer.write(_escape_json(text).encode() + b"\n")
     sys.stdout.buffer.flush()
 
 
 def as_json(value: object) -> str:
     """A whole value as one line of JSON."""
-    return _escape_json(msgspec.json.format(msgspec.json.encode(_exact(value)), indent=0).decode())
+    return _escape_json(msgspec.json.format(exact_json(value), indent=0).decode())
 
 
 def glimpse(value: object) -> str:
@@ -75,18 +74,6 @@ def glimpse(value: object) -> str:
 
 def _escape_json(text: str) -> str:
     return _UNESCAPED_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-
-
-def _exact(value: object) -> object:
-    if is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, dict):
-        return {key: _exact(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_exact(item) for item in value]
-    if isinstance(value, datetime):
-        return value.astimezone(UTC)
-    return msgspec.Raw(payloads.dump(value)) if isinstance(value, int) and value.bit_length() > 64 else value
 
 
 def _cell(value: object) -> str:

@@ -6,6 +6,7 @@ from fastapi import FastAPI
 
 from ledgerwork.api.client import Client
 from ledgerwork.ops.server import health
+from ledgerwork.ops.server.api import add_api
 from ledgerwork.ops.server.guards import BodyLimit, WholeSegments
 from ledgerwork.ops.server.problems import answer_with_problems
 from ledgerwork.ops.server.service import Service
@@ -29,5 +30,6 @@ def create_app(client: Client) -> FastAPI:
     app.add_middleware(BodyLimit, most_bytes=_BODY_TO_PAYLOAD * client._engine.limits.payload_bytes)
     app.add_middleware(WholeSegments)
     answer_with_problems(app)
+    add_api(app)
     app.include_router(health.router)
     return app

@@ -9,8 +9,10 @@ from ledgerwork.api.client import Client
 from ledgerwork.core.events.tokens import Role
 from ledgerwork.engine import tokens
 from ledgerwork.engine.tokens import Principal
+from ledgerwork.ops.paging import pack
 from ledgerwork.ops.server.problems import Problem
 from ledgerwork.store.database import Bounds, Database
+from ledgerwork.workers.remote.desk import Desk
 
 _PROBE_SECONDS = 2
 
@@ -21,6 +23,7 @@ class Service:
     def __init__(self, client: Client) -> None:
         self.client, self.engine = client, client._engine
         self.probe = Database(self.engine.database.address, 1, Bounds(_PROBE_SECONDS))  # never behind a full pool
+        self.desk = Desk(self.engine, pack)
         self.stopping = threading.Event()  # requests that wait end early once it is set
 
     def authenticate(self, token: str) -> Principal | None:
@@ -31,9 +34,8 @@ class Service:
 
         It signs nothing: the server's own key does not speak for its callers.
         """
-        client, engine = copy(self.client), copy(self.engine)
-        client.identity = engine.actor = identity
-        client._engine, client._signer = engine, None
+        client = copy(self.client)
+        client.identity, client._engine, client._signer = identity, self.engine.acting_as(identity), None
         return client
 
     def admit(self, authorization: str | None, role: Role | None) -> Principal:

@@ -67,13 +67,13 @@ class WorkStory(WorkInfo):
         return "\n".join(self.lines())
 
 
-def works(session: Session, limit: int | None, **equal: str | None) -> list[WorkInfo]:
+def works(session: Session, limit: int | None, after: str = "", /, **equal: str | None) -> list[WorkInfo]:
     """By id. Those that only carry a grant, a revocation or a decision are left out."""
     filters = "".join(f" AND t.{column} = %({column})s" for column, value in equal.items() if value is not None)
     rest = f"""{{s}}.work t WHERE NOT EXISTS (
         SELECT FROM {{s}}.objects o WHERE o.id = t.carrier_id AND o.admitted AND o.type IN {BOOKKEEPING}
-    ){filters} ORDER BY id LIMIT %(limit)s"""
-    return fetch(session, WorkInfo, rest, limit=limit, **equal)
+    ){filters} AND id > %(after)s ORDER BY id LIMIT %(limit)s"""
+    return fetch(session, WorkInfo, rest, limit=limit, after=after, **equal)
 
 
 def objects(session: Session, work_id: str) -> list[ObjectInfo]:

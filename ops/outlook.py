@@ -1,0 +1,51 @@
+"""A run as it is shown to a caller who has no database: one answer of bounded size, and lists by the page."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from ledgerwork.api.client import Client
+from ledgerwork.core import payloads
+from ledgerwork.core.names import check_name
+from ledgerwork.engine.staging import no_such_run
+from ledgerwork.ops import paging
+from ledgerwork.ops.paging import Page
+from ledgerwork.projections import pages, queries
+from ledgerwork.projections.queries import RunInfo
+from ledgerwork.store.sessions import Session
+
+
+@dataclass(frozen=True)
+class RunDetail(RunInfo):
+    """`output` is null unless the run has succeeded, and `error` unless it has failed."""
+
+    input: Any
+    output: Any
+    error: Any
+
+
+def run_detail(client: Client, run_id: str) -> RunDetail:
+    def read(session: Session) -> RunDetail:
+        if (info := queries.run(session, run_id)) is None:
+            raise no_such_run(run_id)
+        *_, error, output = next(iter(queries.endings(session, [run_id])), (None, None))
+        output, error = (payloads.decode(text or payloads.NULL) for text in (output, error))
+        return RunDetail(**vars(info), input=pages.run_input(session, run_id), output=output, error=error)
+
+    check_name(run_id, "A run's id")
+    return client._engine.read(read, snapshot=True)
+
+
+def run_page(
+    client: Client, after: str | None, limit: int, since: datetime | None = None, **equal: str | None
+) -> Page[RunInfo]:
+    for column, value in equal.items():
+        if value is not None:
+            check_name(value, column)
+    return paging.page(
+        lambda key, count: client._engine.read(lambda session: pages.runs(session, key, count, since, **equal)),
+        lambda run: (run.created_at, run.id),
+        tuple[paging.Instant, paging.Text],
+        after,
+        limit,
+    )

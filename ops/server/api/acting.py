@@ -1,0 +1,153 @@
+"""Acting on runs, and the inbox that says which need it. Each action has committed when it is answered."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ledgerwork.api.context import NOT_DONE
+from ledgerwork.api.runs import Cancellation
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.engine.retrying import Retried
+from ledgerwork.ops.paging import Instant, Page, Text, page
+from ledgerwork.ops.server.api.common import After, Limit, TheRun
+from ledgerwork.ops.server.api.routing import Acting, Body, Routes
+from ledgerwork.ops.server.api.starting import MOST_RUNS
+from ledgerwork.projections import pages
+from ledgerwork.projections.queries import InboxItem, RunInfo
+
+routes = Routes("acting on runs")
+
+# A node, with the path of an item, a round or an inner step. Bounded, since a near miss is searched for.
+Node = Annotated[str, Field(max_length=2000)]
+
+
+class Cancel(Body):
+    compensate: bool = False
+    """Also undo the effects that have finished."""
+
+
+class Retry(Body):
+    node: Node | None = None
+
+
+class RetryMany(Body):
+    ids: Annotated[list[str], Field(max_length=MOST_RUNS)]
+    dry_run: bool = False
+
+
+class Fork(Body):
+    node: Node
+
+
+class Resolve(Body):
+    """Give either `receipt`, which may be null, or `not_done`."""
+
+    node: Node
+    receipt: Any = None
+    not_done: bool = False
+    note: str | None = None
+
+
+class Signal(Body):
+    name: str
+    payload: Any = None
+    key: str | None = None
+    """A signal that is sent twice under one key counts once."""
+
+
+class Decide(Body):
+    node: Node = "approval"
+    digest: str | None = None
+    """Decide only if the parameters have this digest."""
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Signalled:
+    """`outcome` is delivered, kept, duplicate or late."""
+
+    outcome: str
+
+
+@dataclass(frozen=True)
+class RetriedMany:
+    items: list[Retried]
+
+
+@dataclass(frozen=True)
+class Redelivered:
+    id: str
+
+
+@routes.get("/inbox", "viewer")
+def list_inbox(client: Acting, after: After = None, limit: Limit = 100) -> Page[InboxItem]:
+    """All that needs a person, oldest first."""
+    return page(
+        lambda key, count: client._engine.read(lambda session: pages.inbox(session, key, count)),
+        pages.inbox_key,
+        tuple[Instant, Text, Text, Text, Text, Text, Text],
+        after,
+        limit,
+    )
+
+
+@routes.post("/runs/{run_id:id}/cancel", "operator")
+def cancel_run(run: TheRun, given: Cancel | None = None) -> Cancellation:
+    """Start nothing more, and tell running steps."""
+    return run.cancel(**dict(given or Cancel()))
+
+
+@routes.post("/runs/{run_id:id}/retry", "operator")
+def retry_run(run: TheRun, given: Retry | None = None) -> RunInfo:
+    """Reopen a failed run, or give a parked step, a reconciler or a failed compensation another go."""
+    run.retry(**dict(given or Retry()))
+    return run.info()
+
+
+@routes.post("/batches/retry", "operator")
+def retry_runs(client: Acting, given: RetryMany) -> RetriedMany:
+    """Retry each run that can be, and say for each whether it was."""
+    return RetriedMany(client.retry_many(**dict(given)))
+
+
+@routes.post("/runs/{run_id:id}/fork", "operator", 201)
+def fork_run(run: TheRun, given: Fork) -> RunInfo:
+    """Start a new run that inherits every result which does not follow from the node."""
+    return run.fork(given.node).info()
+
+
+@routes.post("/runs/{run_id:id}/resolve", "operator")
+def resolve_effect(run: TheRun, given: Resolve) -> RunInfo:
+    """Say whether an unknown or disputed effect stands."""
+    if given.not_done == ("receipt" in given.model_fields_set):
+        raise InvalidValue("Give either the effect's `receipt`, or `not_done: true`.")
+    run.resolve(given.node, NOT_DONE if given.not_done else given.receipt, note=given.note)
+    return run.info()
+
+
+@routes.post("/runs/{run_id:id}/signal", "operator")
+def signal_run(run: TheRun, given: Signal) -> Signalled:
+    """Send a signal, and learn what became of it."""
+    return Signalled(run.signal(**dict(given)))
+
+
+@routes.post("/runs/{run_id:id}/approve", "operator")
+def approve_request(run: TheRun, given: Decide) -> RunInfo:
+    """Approve what the run asks to do. 409 if the decision does not count, as for want of a governance role."""
+    run.approve(**dict(given))
+    return run.info()
+
+
+@routes.post("/runs/{run_id:id}/reject", "operator")
+def reject_request(run: TheRun, given: Decide) -> RunInfo:
+    """Reject what the run asks to do, so that its node fails. 409 if the decision does not count."""
+    run.reject(**dict(given))
+    return run.info()
+
+
+@routes.post("/deliveries/{delivery_id:id}/redeliver", "operator")
+def redeliver(client: Acting, delivery_id: str) -> Redelivered:
+    """Send a failed or unknown delivery again, under the same idempotency key."""
+    client.redeliver(delivery_id)
+    return Redelivered(delivery_id)

@@ -1,0 +1,45 @@
+"""Parameters that many routes take."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import Depends, Query, Request
+from fastapi.concurrency import run_in_threadpool
+
+from ledgerwork.api.runs import Run
+from ledgerwork.engine import tokens
+from ledgerwork.ops.server.api.routing import Acting
+from ledgerwork.ops.server.service import service_of
+
+LONGEST_WAIT_SECONDS = 60
+# As for `Run.result`: a tenth of the time waited so far, within these bounds.
+_PAUSE_SECONDS = (0.02, 0.5)
+
+After = Annotated[str | None, Query(description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on the page.")]
+
+
+def _run(client: Acting, run_id: str) -> Run:
+    return client.run(run_id)
+
+
+TheRun = Annotated[Run, Depends(_run)]
+
+
+async def looks(request: Request, seconds: float) -> AsyncIterator[None]:
+    """Yield at once, and then after each pause, which holds no thread and no connection.
+
+    It ends when the time is up, the server stops, the caller hangs up or the token stops working.
+    """
+    service, began = service_of(request), time.monotonic()
+    least, most = _PAUSE_SECONDS
+    yield
+    while (waited := time.monotonic() - began) < seconds:
+        await asyncio.sleep(min(max(waited / 10, least), most, seconds - waited))
+        if service.stopping.is_set() or await request.is_disconnected():
+            return
+        if not await run_in_threadpool(tokens.still_active, service.engine, request.state.principal.token_id):
+            return
+        yield

@@ -1,0 +1,139 @@
+"""How a route of the API is declared, and the order in which a request is checked: token, role, query, body.
+
+The token and the role come before anything is read or looked up, so a caller who lacks them learns nothing.
+"""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict
+from starlette.requests import ClientDisconnect
+
+from ledgerwork.api.client import Client
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import suggest
+from ledgerwork.core.events.tokens import Role
+from ledgerwork.engine.tokens import Principal
+from ledgerwork.ops.exact import exact_json
+from ledgerwork.ops.server.problems import Problem
+from ledgerwork.ops.server.service import Service, service_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PREFIX = "/api/v1"
+ROLE = "x-role"
+# Converting an integer takes more than linear time, and holds up every other request meanwhile.
+MOST_DIGITS = 100_000
+
+
+class Body(BaseModel):
+    """A field that is not known is refused, so a misspelling never passes for a default."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+class Routes:
+    """The routes under one heading. Each names the role that it needs, and answers with exact JSON."""
+
+    def __init__(self, tag: str) -> None:
+        self.router = APIRouter(prefix=PREFIX, tags=[tag], route_class=_Guarded)
+        self.get, self.post, self.put, self.delete = (
+            functools.partial(self._route, method) for method in ("GET", "POST", "PUT", "DELETE")
+        )
+
+    def _route(self, method: str, path: str, role: Role | None, status: int = 200, **more: Any) -> Callable[[F], F]:
+        """With no role, any token will do."""
+
+        def declare(fn: F) -> F:
+            @functools.wraps(fn)
+            async def endpoint(**given: Any) -> Response:
+                if inspect.iscoroutinefunction(fn):
+                    return await run_in_threadpool(answer, await fn(**given), status)
+                return await run_in_threadpool(lambda: answer(fn(**given), status))
+
+            vars(endpoint)["__signature__"] = inspect.signature(fn)
+            del vars(endpoint)["__wrapped__"]  # or FastAPI would take it for a plain function
+            extra: dict[str, Any] = {ROLE: role or "any", "security": [{"bearer": []}]}
+            options = {"status_code": status, "operation_id": fn.__name__, "openapi_extra": extra, **more}
+            self.router.add_api_route(path, endpoint, methods=[method], **options)
+            return fn
+
+        return declare
+
+
+def answer(value: object, status: int) -> Response:
+    if isinstance(value, Response):
+        return value
+    return Response(exact_json(value), status, {"Cache-Control": "no-store"}, "application/json")
+
+
+class _Guarded(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle, role = super().get_route_handler(), (self.openapi_extra or {})[ROLE]
+        known = {parameter.alias for parameter in self.dependant.query_params}
+
+        async def guarded(request: Request) -> Response:
+            admit, header = service_of(request).admit, request.headers.get("authorization")
+            request.state.principal = await run_in_threadpool(admit, header, None if role == "any" else role)
+            for name in request.query_params.keys() - known:
+                raise Problem(422, f"There is no query parameter {name!r}.{suggest(name, known)}")
+            return await handle(_ExactRequest(request.scope, request.receive))
+
+        return guarded
+
+
+class _ExactRequest(Request):
+    async def body(self) -> bytes:
+        try:
+            body = await super().body()
+        except ClientDisconnect:
+            raise Problem(400, "The connection was closed before the body had arrived.") from None
+        if body and self.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise Problem(415, "Send the body as JSON, with `Content-Type: application/json`.")
+        return body
+
+    async def json(self) -> Any:
+        return _decode((await self.body()).removeprefix(b"\xef\xbb\xbf"))
+
+
+def _decode(body: bytes) -> Any:
+    try:
+        try:
+            return msgspec.json.decode(body)
+        except msgspec.ValidationError:  # an integer that is too long for Python's own conversion
+            return json.loads(body, parse_int=_integer)
+    except RecursionError:
+        raise Problem(422, "The body is nested too deeply.") from None
+    except (msgspec.DecodeError, ValueError) as error:
+        raise Problem(400, f"The body is not JSON in UTF-8: {error}.") from None
+
+
+def _integer(text: str) -> int:
+    if (digits := len(text.lstrip("-"))) > MOST_DIGITS:
+        raise Problem(422, f"The body has an integer of {digits:,} digits; the limit is {MOST_DIGITS:,}.")
+    return payloads.read_int(text)
+
+
+async def _principal(request: Request) -> Principal:
+    principal: Principal = request.state.principal
+    return principal
+
+
+async def _client(request: Request) -> Client:
+    return service_of(request).client_for(request.state.principal.identity)
+
+
+async def _service(request: Request) -> Service:
+    return service_of(request)
+
+
+Caller = Annotated[Principal, Depends(_principal)]
+Acting = Annotated[Client, Depends(_client)]  # as the caller
+Shared = Annotated[Service, Depends(_service)]

@@ -1,0 +1,100 @@
+"""Starting runs, and finding them."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+from fastapi import Query, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import AwareDatetime, Field
+
+from ledgerwork.core.durations import to_ms
+from ledgerwork.ops import outlook
+from ledgerwork.ops.outlook import RunDetail
+from ledgerwork.ops.paging import Page
+from ledgerwork.ops.server.api.common import LONGEST_WAIT_SECONDS, After, Limit, TheRun, looks
+from ledgerwork.ops.server.api.routing import PREFIX, Acting, Body, Routes, answer
+from ledgerwork.projections.queries import STANDINGS, STATUSES, RunInfo
+
+routes = Routes("runs")
+
+MOST_RUNS = 10_000
+Status = Literal[STATUSES]  # type: ignore[valid-type]
+Standing = Literal[STANDINGS]  # type: ignore[valid-type]
+
+
+class Start(Body):
+    workflow: str
+    input: Any = None
+    id: str | None = None
+    """Give one, and the request is safe to repeat."""
+    work: str | None = None
+    """The work item whose gate the run waits for, and to which it reports."""
+
+
+class StartMany(Body):
+    workflow: str
+    inputs: Annotated[list[Any], Field(max_length=MOST_RUNS)]
+    ids: Annotated[list[str], Field(max_length=MOST_RUNS)] | None = None
+
+
+@dataclass(frozen=True)
+class Started:
+    ids: list[str]
+
+
+@routes.post("/runs", "operator", 201, response_model=RunInfo)
+def start_run(client: Acting, given: Start) -> Any:
+    """Start a run. A known id with the same input gives that run again, and with another input is 409."""
+    run = client.start(**dict(given))
+    response = answer(run.info(), 201)
+    response.headers["Location"] = f"{PREFIX}/runs/{quote(run.id, safe='')}"
+    return response
+
+
+@routes.post("/batches/start", "operator", 201)
+def start_runs(client: Acting, given: StartMany) -> Started:
+    """Start a run for each input: all of them, or none."""
+    return Started([run.id for run in client.start_many(**dict(given))])
+
+
+@routes.get("/runs", "viewer")
+def list_runs(
+    client: Acting,
+    workflow: str | None = None,
+    status: Status | None = None,
+    standing: Standing | None = None,
+    failed_node: str | None = None,
+    parent_id: str | None = None,
+    work_id: str | None = None,
+    since: Annotated[AwareDatetime | None, Query(description="Only runs started at or after this instant.")] = None,
+    within: Annotated[str | None, Query(description="Only runs started this recently, such as `2h`.")] = None,
+    after: After = None,
+    limit: Limit = 100,
+) -> Page[RunInfo]:
+    """The runs that match every filter, newest first."""
+    if within is not None:
+        recent = client._now() - timedelta(milliseconds=to_ms(within, "within"))
+        since = max(since or recent, recent)
+    equal: dict[str, str | None] = {"workflow": workflow, "status": status, "standing": standing}
+    equal |= {"failed_node": failed_node, "parent_id": parent_id, "work_id": work_id}
+    return outlook.run_page(client, after, limit, since, **equal)
+
+
+@routes.get("/runs/{run_id:id}", "viewer")
+async def show_run(
+    request: Request,
+    client: Acting,
+    run: TheRun,
+    wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT_SECONDS, description="Seconds to wait for it to end.")] = 0,
+) -> RunDetail:
+    """A run with its input, and its output or error. If the wait runs out, the run is given as it then is."""
+    async for _ in looks(request, wait):
+        if not wait or has_ended(await run_in_threadpool(run.info)):
+            break
+    return await run_in_threadpool(outlook.run_detail, client, run.id)
+
+
+def has_ended(run: RunInfo) -> bool:
+    return run.finished_at is not None or run.standing == "quarantined"

@@ -1,0 +1,110 @@
+"""What a remote worker is handed, and what its answers mean.
+
+Both are worked out by the `Call` that a local worker uses, of a step that only hands back what it is given.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from ledgerwork.api.context import Context
+from ledgerwork.api.steps import Step
+from ledgerwork.core import payloads
+from ledgerwork.core.events.runs import Kind
+from ledgerwork.core.graphs.policy import handler
+from ledgerwork.core.limits import Limits
+from ledgerwork.core.runs.commands import Report
+from ledgerwork.core.runs.state import target_of
+from ledgerwork.workers.calls import Call
+from ledgerwork.workers.jobs import Job
+
+
+class Lease(NamedTuple):
+    """Names an attempt. It is no secret and gives no right: the attempt must be the caller's own."""
+
+    run_id: str
+    seq: int
+    started_at: int  # a database that was restored from a backup may use the seq again
+    presence: str
+
+
+@dataclass(frozen=True)
+class Task:
+    """An attempt that has committed. Renew its lease well within `lease_ms`, until it is reported."""
+
+    lease: str
+    kind: Kind
+    step: str
+    version: str
+    queue: str
+    inputs: dict[str, Any]
+    receipt: Any  # for a compensation: that of the effect to undo
+    idempotency_key: str
+    run_id: str
+    node: str
+    path: str
+    visit: int
+    attempt: int
+    degraded: list[str]
+    remediation: dict[str, Any] | None
+    lease_ms: int
+    timeout_ms: int | None
+
+
+def _hand_back(ctx: Context, **inputs: Any) -> Any:
+    return ctx, inputs
+
+
+_STAND_IN: Step[..., Any] = Step(_hand_back)
+_STAND_IN.reconciler = _STAND_IN.compensator = _STAND_IN.function
+
+
+def _call(job: Job, limits: Limits) -> Call:
+    return Call(job, {handler(job.step.policy, job.step.id.role): _STAND_IN}, job.state.graph.limits or limits, {})
+
+
+def task(job: Job, lease: str, limits: Limits) -> Task | Report:
+    """Or the report of an attempt that cannot be made, as when its inputs cannot be worked out."""
+    if isinstance(handed := _call(job, limits).begin(), Report):
+        return handed
+    ctx, inputs = handed
+    step, attempt = job.step, job.attempt
+    undone = job.state.steps[target_of(step.id)].effect if attempt.kind == "compensate" else None
+    return Task(
+        lease,
+        attempt.kind,
+        step.policy.step,
+        step.policy.version,
+        step.policy.queue,
+        inputs,
+        payloads.decode((undone and undone.receipt) or payloads.NULL),
+        ctx.idempotency_key,
+        ctx.run_id,
+        ctx.node,
+        step.id.path,
+        ctx.visit,
+        ctx.attempt,
+        ctx.degraded,
+        ctx.remediation and ctx.remediation._asdict(),
+        attempt.lease_ms,
+        job.timeout_ms,
+    )
+
+
+def returned(job: Job, value: object, messages: Iterable[tuple[str, object]], limits: Limits) -> Report:
+    """A value that cannot be stored still says that the effect happened. A message that cannot be, raises."""
+    ctx = Context(limits=job.state.graph.limits or limits)
+    for topic, payload in messages:
+        ctx.emit(topic, payload)
+    report = _call(job, limits).returned(value)
+    return replace(report, messages=tuple(ctx.messages)) if report.outcome == "succeeded" else report
+
+
+def raised(job: Job, error: BaseException, told: dict[str, str], limits: Limits) -> Report:
+    """`error` stands for the way in which it failed, and `told` is what the worker said of it."""
+    report = _call(job, limits).raised(error)
+    recorded = payloads.decode(report.payload or b"{}")
+    recorded.pop("traceback", None)
+    return replace(report, payload=payloads.dump(recorded | told))
