@@ -135,6 +135,8 @@ class Batch:
                     )
         if run_id in self.busy or run_id in self.troubled:
             self.deferred.append(finished)
+        elif isinstance(request, commands.SessionNote) and id(request) in job.asks:
+            self.asked.append(Asked(job, request, answer))
         elif isinstance(request, commands.InnerStep):
             self.asked.append(Asked(job, request, answer))
             if answer and self._offers(self._tx.run(run_id).steps[answer]):

@@ -4,11 +4,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ledgerwork.api.context import Context
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs.commands import FromAttempt, InnerStep
+from ledgerwork.core.runs.commands import FromAttempt, InnerStep, SessionNote
 from ledgerwork.core.runs.state import Attempt, RunState, Step
 
 if TYPE_CHECKING:
@@ -35,6 +36,13 @@ class Job:
     cancelled: bool = False
     abandoned: bool = False  # it timed out or was handed over, so it holds no slot
     lapsing: bool = False  # we cannot record its result, so its lease is left to expire for a worker that can
+    has_program: bool = False  # it watches a subprocess, which it ends before it reports
+    leaving: bool = False  # such a job is to do that now, and hand its step over
+    agent_folder: Path | None = None  # in place of the usual one
+
+    @property
+    def must_end(self) -> bool:
+        return self.cancelled or self.abandoned or self.leaving
 
     @property
     def timeout_ms(self) -> int | None:
@@ -53,7 +61,7 @@ class Job:
         assert self.post
         self.post((self, request))
 
-    def ask(self, request: InnerStep) -> "Future[Reply]":
+    def ask(self, request: InnerStep | SessionNote) -> "Future[Reply]":
         future = self.asks[id(request)] = Future()
         self.send(request)
         return future

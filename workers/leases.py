@@ -106,7 +106,7 @@ class Heartbeat:
             for job, beat in zip(jobs, beats, strict=True):
                 if beat.renewed:
                     job.leased_until = started + self._lease
-                if beat.cancelling and job.attempt.kind == "run" and job.step.id.role == "step":
+                if beat.cancelling and (job.attempt.kind == "run" or job.has_program) and job.step.id.role == "step":
                     job.cancel()
             queue.announce(session, self._worker_id, self._name, self._offer, self._lease_ms)
         self._announced_at = started

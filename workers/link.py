@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from ledgerwork.api.codecs import ANY, Codec
 from ledgerwork.api.context import Fail
 from ledgerwork.api.functions import result_codec
+from ledgerwork.api.programs import AgentProgram, CheckProgram
 from ledgerwork.api.steps import Step
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InnerStepFailed, PayloadError
@@ -17,6 +18,8 @@ from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs import commands, inner
 from ledgerwork.core.runs.sharing import derive
 from ledgerwork.core.runs.status import describe
+from ledgerwork.workers.agents.checks import run_check
+from ledgerwork.workers.agents.sessions import AgentCall
 from ledgerwork.workers.jobs import Job, Reply
 
 
@@ -47,6 +50,16 @@ class Link:
     @property
     def _may_stop(self) -> bool:
         return self._job.step.id.role == "step" and self._job.attempt.kind == "run" and not self._job.step.policy.effect
+
+    def program(self, program: object, inputs: dict[str, Any] | None) -> Any:
+        job = self._job
+        assert job.context
+        job.has_program = True
+        if isinstance(program, CheckProgram):
+            return run_check(job, program, job.context, inputs or {})
+        assert isinstance(program, AgentProgram)
+        call = AgentCall(job, program, self._limits)
+        return call.recover() if inputs is None else call.run(job.context, inputs)
 
     def step(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
         request, codec, ended = self._prepare(name, fn, inputs)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs.commands import InnerStep
+from ledgerwork.core.runs.commands import InnerStep, SessionNote
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.workers.jobs import Job
 
@@ -13,7 +13,7 @@ class Asked(NamedTuple):
     """A request that has committed. With no `inner`, the attempt that made it may not go on."""
 
     job: Job
-    request: InnerStep
+    request: InnerStep | SessionNote
     inner: StepId | None
 
 
@@ -33,7 +33,8 @@ class Replies:
             job, request, inner = entry
             run_id = job.state.id
             state = states.get(run_id)
-            if run_id not in states or (state and inner and (run_id, state.steps[inner].attempt) in here):
+            is_running = state and inner and (run_id, state.steps[inner].attempt) in here
+            if run_id not in states or (is_running and isinstance(request, InnerStep)):
                 self._waiting.append(entry)
             else:
                 job.asks.pop(id(request)).set_result((state, inner) if state and inner else None)

@@ -80,6 +80,9 @@ class Slots:
 
     def abandon(self, job: Job, outcome: Outcome, error: bytes | None = None) -> None:
         """Stop waiting for a job. Whatever it answers later is a late report."""
+        if job.has_program and outcome == "released":
+            job.leaving = True  # another host could not tell whether a program that we left behind still runs
+            return
         report = Report(job.attempt.seq, outcome, error)
         job.abandoned = True
         self.abandoned += 1

@@ -1,12 +1,13 @@
 """`App`: the steps, workflows and subscribers that a worker runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from ledgerwork.api.expression_functions import ExpressionFunction
 from ledgerwork.api.flow import Flow
+from ledgerwork.api.programs import Agent, AgentOptions, Check, CheckOptions, Text
 from ledgerwork.api.remote import RemoteOptions, RemoteStep, named
 from ledgerwork.api.steps import Retry, Step, StepOptions
 from ledgerwork.api.workflows import Workflow, WorkflowOptions
@@ -63,6 +64,19 @@ class App:
         if fn is None:
             return partial(self.remote, **options)
         return self._add(RemoteStep(named(fn) if isinstance(fn, str) else fn, **options), "step")
+
+    def agent(self, name: str, command: Sequence[Text] | None = None, **options: Unpack[AgentOptions]) -> Agent:  # type: ignore[misc]
+        """Declare a step that runs a program, with no shell. It reads its task as JSON and writes a verdict.
+
+        No second process starts for the step while the first may live. A preset needs no command.
+        """
+        self._add(agent := Agent(name, command, self.limits, **options), "step")
+        return agent
+
+    def check(self, name: str, command: Sequence[Text], **options: Unpack[CheckOptions]) -> Check:  # type: ignore[misc]
+        """Declare a step that runs tests and reads their JUnit XML. It fails unless they pass, or as `accept` says."""
+        self._add(check := Check(name, command, self.limits, **options), "step")
+        return check
 
     @overload
     def workflow(self, fn: Callable[[Flow], object], /, **options: Unpack[WorkflowOptions]) -> Workflow: ...

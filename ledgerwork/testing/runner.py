@@ -3,11 +3,16 @@
 import asyncio
 import heapq
 import inspect
+import shutil
+import tempfile
 import threading
+import uuid
+import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 from typing import Any, Literal
 
 from ledgerwork.core.durations import spell
@@ -40,6 +45,8 @@ class Runner:
         self._order = count()
         self._late: deque[Finished] = deque()
         self._memory.on_change = self._enqueue
+        self._agent_folder = Path(tempfile.gettempdir(), f"ledgerwork-agents-{uuid.uuid4()}")  # made by the first agent
+        weakref.finalize(self, shutil.rmtree, self._agent_folder, ignore_errors=True)
 
     def _enqueue(self, state: RunState) -> None:
         for key in dict.fromkeys(reversed(list(state.changed))):
@@ -116,7 +123,7 @@ class Runner:
             (self._late if job.abandoned else posted).append(finished)
             arrived.release()
 
-        job.post = post
+        job.post, job.agent_folder = post, self._agent_folder
         call = Call(job, self._handlers, self._engine.limits, self._functions)
         threading.Thread(target=lambda: post((job, _finish(call))), daemon=True).start()
         timeout_ms = job.timeout_ms
@@ -134,10 +141,10 @@ class Runner:
     def _apply_for(self, job: Job, request: commands.FromAttempt) -> None:
         run_id = job.state.id
         inner = self._apply(run_id, request).answer
-        if isinstance(request, commands.InnerStep):
-            if inner:
-                self._claim(run_id, inner)
-            job.asks.pop(id(request)).set_result((self._state(run_id), inner) if inner else None)
+        if inner and isinstance(request, commands.InnerStep):
+            self._claim(run_id, inner)
+        if asked := job.asks.pop(id(request), None):
+            asked.set_result((self._state(run_id), inner) if inner else None)
 
 
 def _finish(call: Call) -> commands.Report:

@@ -1,0 +1,97 @@
+"""An agent gets no secret, cannot flood the log, and leaves no process behind however it ends."""
+
+import pytest
+
+from ledgerwork import RunFailed
+from support.agents import alone, events, is_alive, script, story
+from support.waiting import PATIENCE, reaches, until
+
+# One child stays in the group. The other leaves it, drops its environment and is orphaned, as a daemon is.
+CHILDREN = """
+if not (child := os.fork()):
+    time.sleep(60); os._exit(0)
+if not (middle := os.fork()):
+    os.setsid()
+    note(os.posix_spawnp("sleep", ["sleep", "60"], {})); os._exit(0)
+os.waitpid(middle, 0); note(child); note(os.getpid())
+"""
+
+
+def survivors(stage):
+    assert len(stage.notes()) == 3
+    return [pid for pid in stage.notes() if is_alive(pid)]
+
+
+def test_an_agent_gets_only_the_variables_that_it_is_given(app, harness, monkeypatch):
+    secrets = ("LEDGERWORK_DATABASE_URL", "DATABASE_URL", "PGPASSWORD", "SLACK_BOT_TOKEN", "ANTHROPIC_API_KEY")
+    for name in secrets:
+        monkeypatch.setenv(name, "secret")
+    monkeypatch.setenv("WANTED", "yes")
+    code = "answer('produced', output=dict(os.environ))"
+    workflow = alone(app, app.agent("env", script(code), pass_env=["WANTED", "UNSET"], env={"MODE": "test"}))
+    seen = harness(app).client.start(workflow).result()
+    assert "secret" not in seen.values() and (seen["WANTED"], seen["MODE"]) == ("yes", "test") and seen["PATH"]
+
+
+def test_each_item_and_run_has_a_folder_of_its_own(app, harness):
+    where = app.agent("where", script("answer('produced', output=os.getcwd())"))
+    workflow = app.workflow(lambda flow: flow.map(where, over=[1, 1]), name="both")
+    client = harness(app).client
+    assert len({folder for run_id in ("a/b", "a_b") for folder in client.start(workflow, id=run_id).result()}) == 4
+
+
+def test_a_flood_is_cut_to_its_ends_and_an_unread_task_blocks_nothing(app, harness):
+    flood = "echo first; head -c 30000000 /dev/zero; echo last; printf 'bad \\377' >&2"
+    workflow = alone(app, app.agent("flood", ["sh", "-c", flood], max_output=12))
+    run = harness(app).client.start(workflow, "x" * 1_000_000)
+    assert run.result()["stdout"] == "first\n\n[... 29,999,999 bytes left out ...]\n\0last\n"
+    assert events(run, "session.ended")[0].payload["stderr"] == "bad \ufffd"
+
+
+def test_children_left_behind_are_ended_before_the_step_succeeds(ran, stage):
+    assert ran(CHILDREN + "answer('produced', output=1)").result() == 1
+    assert survivors(stage) == []
+
+
+def test_an_agent_that_hangs_and_ignores_sigterm_is_killed_and_the_worker_carries_on(site, app, declare, stage):
+    hang = (
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n" + CHILDREN + "print('stuck', flush=True); wait_for('never')"
+    )
+    workflow = declare(hang, timeout="2s")
+    after = alone(app, app.agent("after", ["true"]))
+    site.worker(app, concurrency=1)
+    run = site.client.start(workflow)
+    with pytest.raises(RunFailed, match="timed out after 2s"):
+        run.result(PATIENCE)
+    assert survivors(stage) == [] and run.info().standing == "valid"
+    (ended,) = events(run, "session.ended")
+    assert (ended.data["exit_status"], ended.payload["stdout"]) == (-9, "stuck\n")
+    assert site.client.start(after).result(PATIENCE)["exit_status"] == 0
+
+
+def test_a_timeout_ends_the_agent_on_the_harness_too(ran):
+    with pytest.raises(RunFailed, match="timed out"):
+        ran("wait_for('never')", timeout="200ms").result()
+
+
+def test_a_run_is_cancelled_only_when_all_of_its_agents_processes_are_gone(site, app, declare, stage, agent_folder):
+    workflow = declare(CHILDREN + "wait_for('never')")
+    site.worker(app)
+    run = site.client.start(workflow)
+    until(lambda: len(stage.notes()) == 3 and run.attempts()[0].session_id)
+    run.cancel()
+    assert reaches(run, "cancelled").standing == "valid"
+    assert survivors(stage) == [] and story(run) == [("run", "cancelled")]
+    assert site.sql("SELECT session_id FROM attempts") == [(events(run, "session.opened")[0].data["token"],)]
+    assert not list(agent_folder.rglob("std*"))
+
+
+def test_a_worker_that_stops_ends_its_agent_so_that_any_host_can_go_on(site, app, declare, stage):
+    workflow = declare("note(os.getpid()); task['attempt'] > 1 or wait_for('never'); answer('produced', output=2)")
+    worker = site.worker(app)
+    run = site.client.start(workflow)
+    (first,) = until(stage.notes)
+    site.stop(worker)
+    assert not is_alive(first) and run.info().standing == "valid"
+    site.worker(app)
+    assert run.result(PATIENCE) == 2 and story(run) == [("run", "released"), ("run", "succeeded")]

@@ -1,0 +1,151 @@
+"""A session's folder, as a worker uses it: to start a keeper, to follow one, and to read what it kept."""
+
+import fcntl
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+
+from ledgerwork.core.events.sessions import Place
+from ledgerwork.workers.agents import keeper, liveness
+
+T = TypeVar("T")
+
+# Most programs run for minutes, and tests' for milliseconds, so we look often at first.
+_FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 0.01, 0.2
+# A keeper that has been asked to stop and is still there after this long is stuck.
+_STUCK_SECONDS = keeper.GRACE_SECONDS + 10
+
+
+class Exit(msgspec.Struct, frozen=True):
+    """How a program ended. No process of it is left. `lost`: its keeper did not live to say."""
+
+    why: Literal["exited", "timeout", "stopped", "not_started", "lost"]
+    status: int | None = None  # negative for a signal
+    error: str = ""
+    sizes: tuple[int, int] = (0, 0)
+
+
+class Folder:
+    def __init__(self, path: Path, token: str) -> None:
+        self.path, self.token = path, token
+        self._keeper: subprocess.Popen[bytes] | None = None
+
+    def start(
+        self,
+        command: Sequence[str],
+        stdin: bytes,
+        cwd: Path,
+        environment: Mapping[str, str],
+        *,
+        keep: int,
+        seconds: float | None,
+        tied: bool = False,
+    ) -> None:
+        """`keep` is the bytes to keep from each end of each stream. If `tied`, the program ends with this process."""
+        (self.path / keeper.STDIN).write_bytes(stdin)
+        with (self.path / keeper.LOCK).open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # the keeper inherits it, so there is no moment at which it is free
+            order = {"command": command, "cwd": str(cwd), "keep": keep, "seconds": seconds, "lock": lock.fileno()}
+            (self.path / keeper.ORDER).write_text(json.dumps(order | {"tied_to": os.getpid() if tied else None}))
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-I", "-S", keeper.__file__, self.path],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={**environment, liveness.TOKEN_VARIABLE: self.token},
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+
+    def follow(self, must_stop: Callable[[], object], look: Callable[[], object] = lambda: None) -> Exit | None:
+        """Wait until the program is over. None if no keeper is there to say so: then none can start it any more."""
+        pause, asked_at = _FIRST_LOOK_SECONDS, None
+        while True:
+            look()
+            is_kept = self._is_locked()
+            if ended := self._load(keeper.EXIT, Exit):
+                break
+            if asked_at is None and (must_stop() or not is_kept):
+                # A keeper takes the lock and then looks for this file. We write it and then look at the lock again.
+                with suppress(OSError):
+                    (self.path / keeper.STOP).touch()
+                pause, asked_at = _FIRST_LOOK_SECONDS, time.monotonic()
+            elif not is_kept or (asked_at is not None and time.monotonic() > asked_at + _STUCK_SECONDS):
+                break
+            time.sleep(pause)
+            pause = min(pause * 1.2, _LONGEST_LOOK_SECONDS)
+        if self._keeper:
+            with suppress(subprocess.TimeoutExpired):
+                self._keeper.wait(keeper.GRACE_SECONDS)
+        return ended
+
+    def make_sure(self, place: Place, seconds_ago: float) -> Exit:
+        """No keeper answers for a program that was started there and then. Raises unless it is certainly over."""
+        is_here = os.access(self.path, os.R_OK)
+        if liveness.can_see(place):
+            return self.end_survivors()
+        if is_here and liveness.has_rebooted(place, seconds_ago):
+            return Exit("lost")
+        seen = "does not say that it has ended" if is_here else "cannot be seen from here"
+        raise liveness.CannotTell(
+            f"The agent may still be running on {place.host!r}, among processes that this worker cannot see. "
+            f"Its folder {seen}: {self.path}."
+        )
+
+    def end_survivors(self) -> Exit:
+        liveness.end_survivors(self.token, self._load(keeper.LEADER, liveness.Leader))
+        return Exit("lost")
+
+    @property
+    def has_begun(self) -> bool:
+        return (self.path / keeper.LEADER).exists()
+
+    def read(self, stream: str, most: int = -1) -> bytes:
+        try:
+            with (self.path / stream).open("rb") as file:
+                return file.read(most)
+        except OSError:
+            return b""
+
+    def evidence(self, ended: Exit, most: int) -> dict[str, str]:
+        """Each stream as text, cut to its first and last bytes."""
+        return {
+            name: _excerpt(self.read(name), size, most) for name, size in zip(keeper.STREAMS, ended.sizes, strict=True)
+        }
+
+    def tidy(self) -> None:
+        """Remove the task and the output, once the log has what it keeps of them."""
+        for name in (keeper.STDIN, *keeper.STREAMS):
+            with suppress(OSError):
+                (self.path / name).unlink()
+
+    def _is_locked(self) -> bool:
+        try:
+            with (self.path / keeper.LOCK).open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except OSError:
+            return self._keeper is not None and self._keeper.poll() is None
+        return False
+
+    def _load(self, name: str, kind: type[T]) -> T | None:
+        try:
+            return msgspec.json.decode(self.read(name), type=kind)
+        except msgspec.DecodeError:
+            return None
+
+
+def _excerpt(kept: bytes, size: int, most: int) -> str:
+    size, half = max(size, len(kept)), most // 2
+    if size > most:
+        kept = kept[:half] + f"\n[... {size - 2 * half:,} bytes left out ...]\n".encode() + kept[len(kept) - half :]
+    return kept.decode(errors="replace")

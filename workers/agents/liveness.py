@@ -1,0 +1,91 @@
+"""When a keeper has died without a word: whether its program can still be alive, and ending it if so.
+
+A pid alone proves nothing, since it is reused, and means another process after a reboot or in another
+container. A process is the session's if its environment has the session's token, or if it is in the group of a
+leader whose pid and time of birth both match.
+"""
+
+import os
+import signal
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from ledgerwork.core.errors import LedgerworkError
+from ledgerwork.core.events.sessions import Place
+from ledgerwork.workers.agents.keeper import Process, look_up, processes, send
+
+TOKEN_VARIABLE = "LEDGERWORK_SESSION_ID"
+_PATIENCE_SECONDS = 5.0
+
+
+class CannotTell(LedgerworkError):
+    """The agent may still be running, so no other may start."""
+
+
+class Leader(Struct):
+    pid: int
+    born: int | None
+
+
+def here() -> Place:
+    space = ""
+    with suppress(OSError):
+        space = f"{Path('/proc/self/ns/pid').readlink()} uid:{os.geteuid()}"
+    return Place(socket.gethostname(), _read("/etc/machine-id"), _read("/proc/sys/kernel/random/boot_id"), space)
+
+
+def can_see(place: Place) -> bool:
+    """Whether that place's processes are in our /proc."""
+    ours = here()
+    return bool(ours.boot and ours.processes) and (ours.boot, ours.processes) == (place.boot, place.processes)
+
+
+def has_rebooted(place: Place, seconds_ago: float) -> bool:
+    """Whether this is that machine, and it has started anew since then. A clone that ran all along has not."""
+    ours = here()
+    same = ours.machine and (ours.host, ours.machine) == (place.host, place.machine)
+    rebooted = same and ours.boot and place.boot and ours.boot != place.boot
+    return bool(rebooted) and float(_read("/proc/uptime").split()[0]) < seconds_ago
+
+
+def end_survivors(token: str, leader: Leader | None) -> None:
+    """Kill every process of the session. Raises unless none is left."""
+    mark, deadline = f"{TOKEN_VARIABLE}={token}".encode(), time.monotonic() + _PATIENCE_SECONDS
+    now = look_up(leader.pid) if leader else None
+    group_is_ours = bool(leader and now and now.born == leader.born)
+    # A number is not given out again while a group has it. So if a stranger has it now, our group is gone.
+    group = leader.pid if leader and (group_is_ours or not now) else None
+    while True:
+        alive = [process for process in processes() if not process.is_zombie]
+        members = [process for process in alive if process.group == group]
+        ours = [process for process in alive if _has(process, mark)]
+        group_is_ours = group_is_ours or any(process in members for process in ours)
+        if group_is_ours:
+            ours += members
+        elif members and not ours:
+            raise CannotTell(f"Process {members[0].pid} is in the agent's old process group, and may be the agent's.")
+        if not ours:
+            return
+        if time.monotonic() > deadline:
+            raise CannotTell(f"Process {ours[0].pid} of the agent could not be killed.")
+        for process in ours:
+            send(process.pid, signal.SIGKILL)
+        time.sleep(0.02)
+
+
+def _has(process: Process, mark: bytes) -> bool:
+    try:
+        return mark in Path(f"/proc/{process.pid}/environ").read_bytes().split(b"\0")
+    except OSError:
+        return False
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""

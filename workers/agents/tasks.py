@@ -1,0 +1,61 @@
+"""What a program is given: its task, its environment, and a place to work."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from ledgerwork.api.context import Context
+from ledgerwork.api.programs import Program
+from ledgerwork.core.runs.sharing import derive
+from ledgerwork.workers.jobs import Job
+
+FOLDER_VARIABLE = "LEDGERWORK_AGENT_FOLDER"
+_DEFAULT_FOLDER = ".ledgerwork/agents"
+# What a program needs to find its tools and to read text. Any other variable may be a secret.
+_INHERITED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TZ|TMPDIR|LANG|LANGUAGE|LC_[A-Z]+|VIRTUAL_ENV|LD_LIBRARY_PATH|SSL_CERT_(FILE|DIR)"
+)
+
+
+def task_of(job: Job, ctx: Context, inputs: dict[str, Any]) -> dict[str, Any]:
+    params = to_jsonable_python(inputs, by_alias=True)
+    return {
+        "agent": job.step.policy.step,
+        "run_id": ctx.run_id,
+        "node": ctx.node,
+        "path": job.step.id.path,
+        "visit": ctx.visit,
+        "attempt": ctx.attempt,
+        "idempotency_key": ctx.idempotency_key,
+        "input": params.pop("input"),
+        "upstream": params.pop("upstream") or {},
+        "remediation": ctx.remediation and ctx.remediation._asdict(),
+        "params": params,
+    }
+
+
+def environment(program: Program, *also: str) -> dict[str, str]:
+    named = {*program.pass_env, *also}
+    inherited = {name: value for name, value in os.environ.items() if name in named or _INHERITED.fullmatch(name)}
+    return inherited | program.env
+
+
+def chosen_cwd(program: Program, task: dict[str, Any]) -> Path | None:
+    return Path(program.cwd(task)).absolute() if callable(program.cwd) else program.cwd
+
+
+def node_folder(job: Job) -> Path:
+    """The same for every attempt and visit of a node, and for no other node, item, run or database."""
+    root = job.agent_folder or Path(os.environ.get(FOLDER_VARIABLE) or _DEFAULT_FOLDER).absolute()
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not any(root.iterdir()):
+        (root / ".gitignore").write_text("*\n")
+    state, step = job.state, job.step.id
+    return root / _name(state.id, state.created_at) / _name(step.node, step.path)
+
+
+def _name(text: str, distinction: str | int) -> str:
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', text[:40])}-{derive(text, distinction)[:16]}"

@@ -1,0 +1,117 @@
+"""An agent's answer: reading a verdict file, and what a program's ending amounts to without one."""
+
+import json
+import os
+import signal
+import stat
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from ledgerwork.api.context import to_millionths
+from ledgerwork.core import payloads
+from ledgerwork.core.events.sessions import Ending
+from ledgerwork.core.limits import Limits
+from ledgerwork.core.names import check_name, shorten, well_formed
+from ledgerwork.workers.agents.folders import Exit
+
+VERDICT_VARIABLE = "LEDGERWORK_VERDICT_FILE"
+# Room for the keys around an output that is itself within the limit.
+_ENVELOPE_BYTES = 64 * 1024
+
+
+class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a session came to. It is the first part of the payload of `session.ended`."""
+
+    verdict: Ending
+    output: Any = None
+    fail_reason: str | None = None
+    note: str | None = None
+    target_node: str | None = None
+    cost: float | None = None
+
+
+class _Written(msgspec.Struct):
+    verdict: Literal["produced", "attributed", "blocked_infra"]
+    output: Any = None
+    fail_reason: str | None = None
+    note: str | None = None
+    target_node: str | None = None
+    cost: Annotated[float, msgspec.Meta(ge=0)] | None = None
+
+
+def failure(reason: str, note: str) -> Answer:
+    return Answer("failed", fail_reason=reason, note=well_formed(note))
+
+
+def read_file(path: Path, limits: Limits) -> Answer | None:
+    """None if there is no file."""
+    most = limits.payload_bytes + _ENVELOPE_BYTES
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            return _unusable(path.name, "it is not a regular file.")
+        if status.st_size > most:
+            return _unusable(path.name, f"it takes {status.st_size:,} bytes; the limit is {limits.payload_bytes:,}.")
+        return parse(path.read_bytes(), path.name, limits)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        return _unusable(path.name, f"{os.strerror(error.errno or 0)}.")
+
+
+def parse(text: bytes | str, source: str, limits: Limits) -> Answer:
+    try:
+        value = json.loads(text, parse_int=payloads.read_int)
+    except ValueError as error:
+        return _unusable(source, f"it is not whole JSON. {error}.")
+    except RecursionError:
+        return _unusable(source, f"it is nested too deeply; the limit is {limits.depth} levels.")
+    return check(value, source, limits)
+
+
+def check(value: object, source: str, limits: Limits) -> Answer:
+    try:
+        written = msgspec.convert(value, _Written)
+        payloads.encode(written.output, "output", limits)
+        to_millionths(written.cost or 0)
+        if written.verdict == "attributed":
+            check_name(written.fail_reason or "", "An attributed verdict's fail_reason")
+    except (ValueError, msgspec.ValidationError) as error:
+        choices = " Choose produced, attributed or blocked_infra." if "`$.verdict`" in str(error) else ""
+        return _unusable(source, f"{shorten(str(error), 400).rstrip('.')}.{choices}")
+    reason, note, target = (well_formed(text) if text else None for text in msgspec.structs.astuple(written)[2:5])
+    return Answer(written.verdict, written.output, reason, note, target, written.cost)
+
+
+def _unusable(source: str, why: str) -> Answer:
+    return failure("invalid_verdict", f"The verdict in {source} cannot be used: {why}")
+
+
+def conclude(said: Answer | None, ended: Exit, evidence: dict[str, str], *, required: bool) -> Answer:
+    """A whole verdict stands however the program ended. Half of one counts against a program only if it exited."""
+    if said and (said.verdict != "failed" or ended.why == "exited"):
+        return said
+    if ended.why in ("stopped", "lost"):
+        return Answer("interrupted", note=describe(ended))
+    if ended.why == "timeout":
+        return failure("timeout", describe(ended))
+    if ended.status != 0:
+        last_words = evidence["stderr"].strip()[-2000:]
+        return failure("agent_failed", f"{describe(ended)} {last_words}".strip())
+    if required:
+        return failure("no_verdict", f"It exited with status 0, and wrote no verdict to {VERDICT_VARIABLE}.")
+    return Answer("produced", {"exit_status": 0, "stdout": evidence["stdout"]})
+
+
+def describe(ended: Exit) -> str:
+    if ended.why == "exited" and ended.status is not None and ended.status < 0:
+        return f"It was ended by signal {-ended.status} ({signal.strsignal(-ended.status)})."
+    return {
+        "exited": f"It exited with status {ended.status}.",
+        "timeout": "It timed out, and was ended.",
+        "stopped": "It was stopped before it had finished.",
+        "not_started": f"It could not be started: {ended.error}.",
+        "lost": "The process that watched over it is gone, and so is the program.",
+    }[ended.why]
