@@ -17,6 +17,7 @@ from ledgerwork.core.governance.sources import fold_profile, fold_source
 from ledgerwork.core.graphs.model import Graph, digest_of
 from ledgerwork.core.quarantine import fold_quarantine
 from ledgerwork.core.runs.evolve import evolve
+from ledgerwork.core.runs.pauses import Pauses
 from ledgerwork.core.runs.sharing import KeyState
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.subscriptions import Subscriptions
@@ -92,6 +93,8 @@ def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
             return lambda state, event: (state or KeyState(name)).evolve(event)
         case streams.SUBSCRIPTIONS:
             return lambda state, event: (state or Subscriptions()).evolve(event)
+        case streams.PAUSES:
+            return lambda state, event: (state or Pauses()).evolve(event)
         case streams.WORKFLOW:
             return _versions
         case streams.SOURCE:

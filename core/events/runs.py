@@ -73,6 +73,8 @@ class RunStarted(Fact, frozen=True):
     by: str | None = None  # for a child: who started the run at the top
     trace: str | None = None  # the W3C traceparent of the span that started it, or the run at the top
     slot: Slot | None = None  # that it was scheduled for; children and forks have it too
+    priority: int = 0
+    place: int = 0  # among the runs that were started together, if a limit may have to put them in order
 
 
 class RunOpened(Fact, frozen=True):

@@ -12,7 +12,7 @@ import msgspec
 
 from ledgerwork.core.graphs.expressions import NOTHING, Expression, Ref, references
 from ledgerwork.core.graphs.nodes import Call, Loop, Map, Node, StepNode, Wait
-from ledgerwork.core.graphs.policy import Model
+from ledgerwork.core.graphs.policy import Model, Quota
 from ledgerwork.core.limits import Limits
 
 OnDeadEnd = Literal["compensate", "block"]
@@ -36,6 +36,7 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
     on_dead_end: OnDeadEnd = "compensate"
     input_schema: dict[str, Any] | None = None
     budget: Allowance | None = None
+    limit: Quota | None = None
     limits: Limits | None = None  # its app's, if not the defaults: clients make moves in a run too
 
     @classmethod
@@ -106,6 +107,10 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
     @cached_property
     def has_control(self) -> bool:
         return not all(isinstance(node, StepNode) for node in self.nodes)
+
+    @cached_property
+    def has_limits(self) -> bool:
+        return bool(self.limit) or any(isinstance(n, StepNode) and n.policy.limit for n in self.by_name.values())
 
     @cached_property
     def has_keys(self) -> bool:

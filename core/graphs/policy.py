@@ -38,6 +38,21 @@ class Reconciling(Model, frozen=True, kw_only=True):
     timeout_ms: int | None = None
 
 
+class Quota(Model, frozen=True, kw_only=True):
+    """A limit across the fleet: `most` at a time and `rate` starts in `every_ms`, for each value of an input."""
+
+    most: int | None = None
+    per: tuple[str, ...] = ()  # the input, and the fields within it
+    rate: int | None = None
+    every_ms: int = 0
+    name: str | None = None  # shared with others; by default, the step's or workflow's own
+
+    @property
+    def is_serial(self) -> bool:
+        """One at a time for each key: there the order matters, so a step keeps its place between retries."""
+        return self.most == 1 and bool(self.per)
+
+
 class Policy(Model, frozen=True, kw_only=True):
     step: str
     version: str = "1"
@@ -52,6 +67,7 @@ class Policy(Model, frozen=True, kw_only=True):
     repeatable: bool = False  # a new visit may perform its effect again, under a new key
     evidence: Evidence | None = None  # in a run that is bound to work: what its ending is published as
     remote: bool = False  # its worker claims it over HTTP, and no Python worker does
+    limit: Quota | None = None
 
 
 CONTROL = Policy(step=ENGINE, queue=ENGINE)

@@ -4,6 +4,7 @@ from typing import Any
 
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.flow import RunAdmitted
 from ledgerwork.core.runs import control, outcomes, sharing
 from ledgerwork.core.runs.commands import Claim, Gate, Report, TakeOver
 from ledgerwork.core.runs.decision import Decision, own_error
@@ -17,6 +18,9 @@ def claim(d: Decision, request: Claim) -> None:
     step = d.state.steps[request.step_id]
     work = step.work
     if work is None or work.due > d.command.at:
+        return
+    if step.turn and step.id.role == "gate":
+        d.about(step.id, RunAdmitted)
         return
     if (d.state.work_id or d.state.graph.budget) and not _has_pass(d, step, request.gate):
         return

@@ -30,6 +30,8 @@ def call(d: Decision, step: Step, node: Call) -> None:
         graph=node.graph,
         by=state.started_by,
         trace=state.trace,
+        priority=state.priority,
+        place=state.seq,
         slot=state.slot,
         subject=state.subject,
     )

@@ -26,6 +26,8 @@ class Start(Value, frozen=True):
     trace: str | None = None
     slot: Slot | None = None
     subject: bytes | None = None
+    priority: int = 0
+    place: int = 0
 
 
 class Gate(Value, frozen=True):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ledgerwork.core.errors import PayloadError, Refused
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.erasure import SubjectNamed
+from ledgerwork.core.events.flow import LineJoined
 from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.streams import GRAPH, RUN
 from ledgerwork.core.runs import (
@@ -21,6 +22,7 @@ from ledgerwork.core.runs import (
     inner,
     interventions,
     sessions,
+    turns,
     waits,
 )
 from ledgerwork.core.runs.commands import Command
@@ -45,7 +47,7 @@ def decide(state: RunState, command: Command) -> Decision:
     _HANDLERS[type(command.request)](d, command.request)
     seen, ticks = len(state.changed), 0
     while True:
-        if d.state.graph.has_control or d.state.has_inner_steps:
+        if d.state.graph.has_control or d.state.has_inner_steps or d.state.graph.has_limits:
             seen, ticks = _follow_up(d, seen, ticks)
         events = len(d.events)
         if not d.state.open:
@@ -72,6 +74,8 @@ def _follow_up(d: Decision, seen: int, ticks: int) -> tuple[int, int]:
             step = d.state.steps[key]
             if step.outer and step.outcome:
                 settle(d, step.outer)
+            if step.policy.limit and step.work and not step.turn and key.role in ("step", "gate"):
+                d.about(key, LineJoined, line=turns.line_of(d.state, step))
             due = step.work and step.work.kind == "tick" and step.work.due <= d.command.at
             if due and key.role != "gate" and ticks < _MOST_TICKS:
                 ticks += 1
@@ -88,6 +92,8 @@ def _start(d: Decision, request: commands.Start) -> None:
     started = ev.RunStarted(
         graph.name, graph.digest, parent, request.work, held, request.by, trace=request.trace, slot=request.slot
     )
+    if request.priority or graph.has_limits:
+        started = replace(started, priority=request.priority, place=request.place if graph.has_limits else 0)
     d.announce(started, request.input, refs)
     if request.subject:
         d.record(SubjectNamed(), request.subject)

@@ -34,6 +34,7 @@ def fork(state: RunState, node: str) -> commands.Start:
     return commands.Start(
         state.input or b"null",
         work=state.work_id,
+        priority=state.priority,
         fork_of=RUN + state.id,
         inherited=tuple(inherited),
         slot=state.slot,

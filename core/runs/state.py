@@ -21,13 +21,14 @@ from ledgerwork.core.runs.routes import Routes
 
 EffectState = Literal["pending", "unknown", "confirmed", "not_done", "compensated", "compensation_failed"]
 StepOutcome = Literal["succeeded", "failed", "cancelled", "skipped", "not_reached"]
-Flag = Literal["waiting", "held", "parked", "partial", "disputed"]
+Flag = Literal["waiting", "limited", "held", "parked", "partial", "disputed"]
 
 _NO_STEPS: HashTrieSet[StepId] = HashTrieSet()
 # The roles of the steps that a run waits for, and that bear on its status.
 COUNTED = ("step", "compensation", "gate")
 GATE = StepId("(gate)", role="gate")
 DEADLINE = StepId("(deadline)", role="deadline")
+ADMISSION = "(limit)"  # the gate of a workflow's limit, whose visit is the pass that it lets in
 
 # An item or round: its map or loop, and its path.
 ScopeId = tuple[str, str]
@@ -60,6 +61,7 @@ class Attempt(Value, frozen=True):
     ended_at: int | None = None
     error: bytes | None = None
     late_outcome: Outcome | None = None
+    rated: str | None = None  # the line whose rate it counts against
     session: Session | None = None
 
 
@@ -71,6 +73,14 @@ class Work(Value, frozen=True):
     due: int
     delayed: bool = False
     kept_by: str | None = None  # what keeps it from starting although it is due
+
+
+class Turn(Value, frozen=True):
+    """A step's place under a limit: its line, and when and by which event it joined."""
+
+    line: str
+    since: int
+    seq: int
 
 
 class Effect(Value, frozen=True):
@@ -135,6 +145,7 @@ class Step(Value, frozen=True):
     work: Work | None = None
     attempt: int = 0  # the open attempt
     hold: Hold | None = None
+    turn: Turn | None = None
     outcome: StepOutcome | None = None
     in_line: int | None = None  # its place among the deliveries, signals or waits of its name
     waiting: bool = False  # for a signal, a timer, a decision or a child
@@ -185,19 +196,27 @@ class Step(Value, frozen=True):
         return self.policy.step == ENGINE
 
     @property
+    def awaits_turn(self) -> bool:
+        """Whether it may start only once its limit has called it. A reconciler is asked regardless."""
+        return self.turn is not None and self.work is not None and self.work.kind != "reconcile"
+
+    @property
     def active(self) -> bool:
         work = self.work
-        return self.attempt > 0 or (work is not None and not work.delayed and work.kept_by is None)
+        if work is None or work.delayed or work.kept_by is not None:
+            return self.attempt > 0
+        return self.turn is None or not self.awaits_turn
 
     @property
     def flags(self) -> tuple[Flag, ...]:
         """The ways in which this step bears on its run's status and standing. Most steps have none."""
         work, effect = self.work, self.effect
         waits = self.waiting or (work is not None and (work.delayed or work.kept_by is not None))
-        if not (waits or self.hold or effect):
+        if not (waits or self.hold or effect or self.turn):
             return ()
         checks: dict[Flag, object] = {
             "waiting": waits,
+            "limited": self.awaits_turn and not waits,
             "held": self.hold,
             "parked": self.hold == "parked",
             "partial": effect and effect.state in ("unknown", "compensation_failed"),
@@ -214,6 +233,10 @@ class RunState(Value, frozen=True):
     started_by: str = ""
     parent: Parent | None = None
     work_id: str | None = None
+    priority: int = 0
+    place: int = 0
+    limited: bool = False  # some step of it has joined a line
+    admission: StepId | None = None  # the gate by which it holds a slot of its workflow's limit
     trace: str | None = None
     slot: Slot | None = None
     subject: bytes | None = None

@@ -4,6 +4,7 @@ from shlex import quote
 from typing import Any, NamedTuple
 
 from ledgerwork.core import payloads
+from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import Wait, shown
 from ledgerwork.core.names import shorten
@@ -69,6 +70,9 @@ def reason(state: RunState) -> str | None:
         for step_id in sorted(flagged):
             if item := trouble(state, state.steps[step_id]):
                 return item.reason
+    if limited := state.with_flag("limited"):
+        many = len(limited) > _MOST_TO_CHOOSE_FROM
+        return f"{len(limited):,} steps wait for their turn under a limit." if many else _limited(state, min(limited))
     if waiting := state.with_flag("waiting"):
         many = len(waiting) > _MOST_TO_CHOOSE_FROM
         return f"{len(waiting):,} steps are waiting." if many else _waiting(state, state.steps[min(waiting)])
@@ -105,7 +109,7 @@ def step_status(step: Step) -> str:
         return "running"
     if step.hold:
         return "blocked"
-    return "queued" if step.work and not (step.work.delayed or step.work.kept_by) else "waiting"
+    return "queued" if step.work and step.active else "waiting"
 
 
 def delivery_state(step: Step) -> str:
@@ -189,6 +193,18 @@ def _asked(state: RunState, step: Step) -> str:
     title = " ".join(shorten(str(payloads.decode(request.shown)["title"]), 200).split()) if request.shown else ""
     command = f"ledgerwork approve {quote(state.id)} {quote(step.id.node)} --digest {request.digest}"
     return f"{label(step.id)!r} waits for approval by the role {request.role!r}: {title} (`{command}`, or reject)."
+
+
+def _limited(state: RunState, step_id: StepId) -> str:
+    """It names the input that is the key and not its value, which is the user's."""
+    quota = state.steps[step_id].policy.limit
+    assert quota
+    terms = [f"{quota.most:,} at a time"] if quota.most else []
+    terms += [f"{quota.rate:,} every {spell(quota.every_ms)}"] if quota.rate else []
+    who, whose = ("It", "its workflow's") if step_id.role == "gate" else (repr(label(step_id)), "its")
+    which = f"the limit {quota.name!r}" if quota.name else f"{whose} limit"
+    each = f" for each {'.'.join(quota.per)}" if quota.per else ""
+    return f"{who} waits for its turn under {which} of {' and '.join(terms)}{each}."
 
 
 def _waiting(state: RunState, step: Step) -> str:

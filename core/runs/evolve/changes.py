@@ -88,4 +88,4 @@ def reopened(step: Step, **changes: Any) -> Step:
     counts = {"failures": 0, "flakes": 0, "failed_asks": 0, "crashes": 0, "parked": False, "final": False, "hold": None}
     if step.outcome:
         counts |= {"outcome": None, "output": None, "error": None, "degraded": False, "routed_to": None}
-    return replace(step, **counts | changes)
+    return replace(step, turn=None, **counts | changes)

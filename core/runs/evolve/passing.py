@@ -15,13 +15,27 @@ from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.policy import CONTROL, UNDOABLE_CALL
 from ledgerwork.core.runs.evolve import changes
 from ledgerwork.core.runs.evolve.changes import change_body, change_scope, put, update
-from ledgerwork.core.runs.state import DEADLINE, RunState, Scope, ScopeId, Step, StepOutcome, Work, is_spent, join
+from ledgerwork.core.runs.state import (
+    ADMISSION,
+    DEADLINE,
+    RunState,
+    Scope,
+    ScopeId,
+    Step,
+    StepOutcome,
+    Work,
+    is_spent,
+    join,
+)
 
 # What is left to look at: a node that may be ready in a scope, or with no node, whether the scope is over.
 Todo = list[tuple[str | None, ScopeId | None]]
 
 
 def begin(state: RunState) -> RunState:
+    if state.graph.limit and not state.admission:
+        gate, policy = StepId(ADMISSION, "", state.epoch + 1, "gate"), replace(CONTROL, limit=state.graph.limit)
+        return put(state, Step(gate, policy, state.updated_at, work=Work("tick", "start", state.updated_at)))
     if state.epoch:
         state = replace(state, awaited=HashTrieMap())
     if state.graph.budget and (time_ms := state.graph.budget.time_ms):

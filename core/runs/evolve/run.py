@@ -3,14 +3,14 @@
 from msgspec.structs import replace
 from rpds import List
 
-from ledgerwork.core.events import control, erasure
+from ledgerwork.core.events import control, erasure, flow
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.graphs.nodes import Map, shown
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.evolve import changes, passing
 from ledgerwork.core.runs.evolve.changes import on, put, update
-from ledgerwork.core.runs.state import DEADLINE, GATE, RunState, Step, Work
+from ledgerwork.core.runs.state import DEADLINE, GATE, RunState, Step, Turn, Work
 
 
 @on(ev.RunStarted)
@@ -22,6 +22,8 @@ def _started(state: RunState, fact: ev.RunStarted, event: Event) -> RunState:
         started_by=who,
         parent=fact.parent,
         work_id=fact.work,
+        priority=fact.priority,
+        place=fact.place,
         trace=fact.trace,
         slot=fact.slot,
         created_at=event.at,
@@ -41,6 +43,20 @@ def _inherited(state: RunState, fact: control.StepInherited, event: Event) -> Ru
 @on(ev.RunOpened)
 def _opened(state: RunState, fact: ev.RunOpened, event: Event) -> RunState:
     return passing.begin(passing.finish(state, state.steps[GATE], "succeeded"))
+
+
+@on(flow.LineJoined)
+def _joined(state: RunState, fact: flow.LineJoined, event: Event) -> RunState:
+    step = state.steps[fact.step_id]
+    assert step.policy.limit and step.work and not step.turn, "only a step that is queued under a limit joins a line"
+    return update(replace(state, limited=True), step, turn=Turn(fact.line, event.at, state.seq))
+
+
+@on(flow.RunAdmitted)
+def _admitted(state: RunState, fact: flow.RunAdmitted, event: Event) -> RunState:
+    gate = state.steps[fact.step_id]
+    assert gate.awaits_turn and fact.role == "gate", "a run is admitted from its workflow's line"
+    return passing.begin(passing.finish(replace(state, admission=gate.id), gate, "succeeded"))
 
 
 @on(ev.DeadEndReached)
@@ -88,6 +104,8 @@ def _finished(state: RunState, fact: Fact, event: Event) -> RunState:
     assert fact.type == f"run.{status}" and not (state.finished or state.open), "a run has one ending"
     if state.graph.budget and (deadline := state.steps.get(DEADLINE)) and deadline.work:
         state = passing.finish(state, deadline, "cancelled")
+    if state.admission:
+        state = put(replace(state, admission=None), state.steps[state.admission])
     for name in state.named("signal") if state.lines else ():
         for unused in state.line("signal", name):
             if not state.steps[unused].late:

@@ -20,6 +20,9 @@ def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> 
     step = state.steps[fact.step_id]
     assert step.work and step.work.kind == fact.kind and step.work.due <= event.at, "no start without a pass"
     attempt = Attempt(state.seq, step.id, fact.kind, fact.number, event.actor, fact.cause, event.at, fact.lease_ms)
+    if step.policy.limit and fact.kind == "run" and fact.role == "step":
+        assert step.turn, "a step under a limit joins its line before it starts"
+        attempt = replace(attempt, rated=step.turn.line if step.policy.limit.rate else None)
     state = changes.put_attempt(state, attempt)
     if fact.kind == "reconcile":
         return update(state, step, work=None, attempt=state.seq, asks=fact.number)
