@@ -7,6 +7,7 @@ from itertools import islice
 
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.streams import QUARANTINE, RUN, SOURCE
+from ledgerwork.engine.acknowledging import reopen
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import checking, scanning
@@ -25,6 +26,7 @@ class AuditReport:
     streams: int = 0
     events: int = 0
     findings: list[Finding] = field(default_factory=list)
+    acknowledged: list[Finding] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -41,11 +43,13 @@ def audit(
     """Safe while workers run. `against` are heads saved earlier, and `save` is given today's."""
     engine.read(lambda session: None)  # refuses a schema of another release
     report, cache = AuditReport(), Cache(_GRAPH_CACHE_BYTES)
-    findings = _compare_with_saved(engine, against)
+    saved = _Saved()
+    findings = _compare_with_saved(engine, map(saved.note, against))
     for portion in scanning.portions(engine.database):
         found, heads = engine.read(partial(_check, cache, portion), snapshot=True)
         for finding in found:
             findings.setdefault((finding.stream, finding.detail if finding.kind == "law" else ""), finding)
+        saved.compare(heads)
         report.streams += len(portion)
         report.events += sum(portion.values())
         if save:
@@ -58,11 +62,36 @@ def audit(
         findings.setdefault((RUN + run_id, ""), Finding("tables", RUN + run_id, detail))
     for finding in engine.read(lambda session: governance.check(Loader(session, cache)), snapshot=True):
         findings.setdefault((finding.stream, finding.detail if finding.kind == "law" else ""), finding)
-    report.findings = sorted(findings.values(), key=lambda finding: finding.stream)
-    for finding in report.findings:
+    for finding in map(saved.judge, sorted(findings.values(), key=lambda finding: finding.stream)):
+        (report.acknowledged if finding.kind == "acknowledged" else report.findings).append(finding)
+        if finding.kind == "changed":
+            engine.transact(partial(reopen, stream=finding.stream, reason=finding.detail))
         if finding.kind == "broken" and not finding.stream.startswith(QUARANTINE):
             engine.transact(partial(_quarantine, finding=finding))
     return report
+
+
+class _Saved:
+    """Whoever can forge a stream can forge its acknowledgement. So against saved heads, only those in them count."""
+
+    def __init__(self) -> None:
+        self._given = False
+        self._quarantines: dict[str, Head] = {}
+        self._unsaved: set[str] = set()
+
+    def note(self, saved: tuple[str, Head]) -> tuple[str, Head]:
+        self._given = True
+        if saved[0].startswith(QUARANTINE):
+            self._quarantines[saved[0]] = saved[1]
+        return saved
+
+    def compare(self, heads: dict[str, Head]) -> None:
+        self._unsaved.update(n for n in heads if n.startswith(QUARANTINE) and self._quarantines.get(n) != heads[n])
+
+    def judge(self, finding: Finding) -> Finding:
+        if self._given and finding.kind == "acknowledged" and QUARANTINE + finding.stream in self._unsaved:
+            return Finding("quarantined", finding.stream, f"{finding.detail} The saved heads are from before that.")
+        return finding
 
 
 def _check(cache: Cache, portion: dict[str, int], session: Session) -> tuple[list[Finding], dict[str, Head]]:

@@ -17,6 +17,7 @@ class RebuildReport:
     objects: int = 0
     lost_evidence: list[str] = field(default_factory=list)  # what was found wrong with sources or the profile
     quarantined: list[str] = field(default_factory=list)
+    acknowledged: list[str] = field(default_factory=list)  # quarantined too, and dealt with
     newer: list[str] = field(default_factory=list)  # left as they were
     removed: list[str] = field(default_factory=list)  # rows that had no events behind them
 
@@ -27,14 +28,15 @@ def rebuild(engine: Engine, progress: scanning.Progress | None = None) -> Rebuil
     if report.removed:
         engine.transact(lambda tx: writing.remove(tx.session, report.removed))
     engine.transact(partial(_rebuild_governance, report=report))
-    seen_in_quarantine: set[str] = set()
+    seen_in_quarantine, dealt_with = set[str](), engine.read(scanning.acknowledged)
     for portion in scanning.portions(engine.database):
         names = {name.removeprefix(QUARANTINE) for name in portion} - seen_in_quarantine
         seen_in_quarantine.update(name.removeprefix(QUARANTINE) for name in portion if name.startswith(QUARANTINE))
         if run_ids := sorted(name.removeprefix(RUN) for name in names if name.startswith(RUN)):
             quarantined, newer = engine.transact(partial(_rebuild_runs, run_ids=run_ids))
             report.runs += len(run_ids)
-            report.quarantined += quarantined
+            for run_id in quarantined:
+                (report.acknowledged if RUN + run_id in dealt_with else report.quarantined).append(run_id)
             report.newer += newer
         report.events += sum(portion.values())
         if progress:

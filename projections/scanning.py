@@ -42,3 +42,8 @@ def runs_without_history(session: Session) -> list[str]:
         f"NOT EXISTS (SELECT FROM {{s}}.events WHERE stream = '{prefix}' || p.id)" for prefix in (RUN, QUARANTINE + RUN)
     )
     return [run_id for (run_id,) in session.execute(f"SELECT id FROM ({projected}) p WHERE {unknown} ORDER BY id")]
+
+
+def acknowledged(session: Session) -> set[str]:
+    """The quarantined streams that a person has dealt with."""
+    return {row[0] for row in session.execute("SELECT stream FROM {s}.quarantines WHERE acknowledged_at IS NOT NULL")}

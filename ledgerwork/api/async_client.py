@@ -187,6 +187,7 @@ class AsyncClient:
     retry_many = _awaited(Client.retry_many)
     inbox = _awaited(Client.inbox)
     redeliver = _awaited(Client.redeliver)
+    acknowledge = _awaited(Client.acknowledge)
     close = _awaited(Client.close)
 
     async def __aenter__(self) -> Self:

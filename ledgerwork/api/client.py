@@ -19,7 +19,7 @@ from ledgerwork.core.governance import Signer
 from ledgerwork.core.limits import Limits, positive_int
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands
-from ledgerwork.engine import retrying, starting
+from ledgerwork.engine import acknowledging, retrying, starting
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.retrying import Retried
 from ledgerwork.engine.staging import no_such_run
@@ -181,6 +181,18 @@ class Client(Governing):
         if not (run_id and number.isascii() and number.isdigit()):
             raise NotFound(f"There is no delivery {delivery_id!r}. An id is its run's, a colon and a number.")
         Run(self, run_id)._ask(commands.Redeliver(number))
+
+    def acknowledge(self, stream: str, note: str) -> str:
+        """Say that a quarantined stream, or run, has been dealt with. Gives the stream's name.
+
+        It leaves the inbox, and fails no audit unless it changes again. It stays quarantined.
+        """
+        if not (isinstance(note, str) and note.strip()):
+            raise InvalidValue("An acknowledgement needs a note: what happened, and what was done about it.")
+        if not (isinstance(stream, str) and stream.isprintable()):
+            check_name(stream, "A stream's name")
+        encoded = codecs.ANY.encode(note, "note", self._engine.limits)
+        return self._engine.transact(lambda tx: acknowledging.acknowledge(tx, stream, encoded))
 
     def close(self) -> None:
         self._engine.database.close()

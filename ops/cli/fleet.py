@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import logging
 import sys
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from shlex import quote
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ledgerwork.core.durations import to_ms
+from ledgerwork.core.errors import LedgerworkError, UsageError
 from ledgerwork.ops import signals
 from ledgerwork.ops.cli import output
 from ledgerwork.ops.cli.base import AsJson, command
 from ledgerwork.ops.cli.site import Site
+from ledgerwork.ops.cli.telemetry import Format, Level, LogFormat, LogLevel, set_up_logs
 
 if TYPE_CHECKING:
     from ledgerwork.api.app import App
@@ -102,47 +104,68 @@ def worker(
         str | None, typer.Option(metavar="TEXT", help="Recorded on attempts. Default: --identity, else host:pid.")
     ] = None,
     listen: Annotated[bool, typer.Option(help="Wake on NOTIFY. Without it, polling finds the work.")] = True,
+    listen_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar="LEDGERWORK_LISTEN_URL", help="A way past a pooler, for wake-ups alone."),
+    ] = None,
+    metrics_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="Serve /metrics, /healthz and /readyz.")
+    ] = None,
+    metrics_host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to serve them.")] = "127.0.0.1",
+    log_format: LogFormat = Format.text,
+    log_level: LogLevel = None,
 ) -> None:
     """Run an app's steps until SIGTERM or Ctrl-C.
 
     Running steps then get the grace period, and the rest are handed over. A second signal ends that period.
     """
+    from prometheus_client import REGISTRY
+
     from ledgerwork.ops.cli.apps import load_app
+    from ledgerwork.ops.monitor import monitoring
     from ledgerwork.workers.worker import Worker
 
-    _work(
-        Worker(
-            load_app(target),
-            site.url(),
-            schema=site.schema,
-            concurrency=concurrency,
-            lease=lease,
-            grace=grace,
-            queues=queue or (),
-            max_crashes=max_crashes,
-            poll=poll,
-            name=name or site.identity,
-            listen=listen,
-        )
+    # The default registry, so that what steps count is served too.
+    registry = None if metrics_port is None else REGISTRY
+    running = Worker(
+        load_app(target),
+        site.url(),
+        schema=site.schema,
+        concurrency=concurrency,
+        lease=lease,
+        grace=grace,
+        queues=queue or (),
+        max_crashes=max_crashes,
+        poll=poll,
+        name=name or site.identity,
+        listen=listen,
+        listen_url=listen_url,
+        metrics=registry,
     )
+    monitor = None
+    if metrics_port is not None:
+        probes = {"/healthz": running.health.why_dead, "/readyz": running.health.why_unready}
+        monitor = monitoring(metrics_host, metrics_port, REGISTRY, probes)
+    _work(running, log_format, log_level, monitor)
 
 
-class _PrintableFormatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return output.printable(super().formatMessage(record))
-
-    def format(self, record: logging.LogRecord) -> str:
-        return "\n".join(map(output.printable, super().format(record).split("\n")))  # with its traceback
-
-
-def _work(running: Worker) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(handlers=[handler])  # does nothing if the app has set logging up itself
-    if not (ours := logging.getLogger("ledgerwork")).level:
-        ours.setLevel(logging.INFO)
-    with signals.handling(lambda _: running.stop()):
-        clean = running.run()
+def _work(
+    running: Worker,
+    log_format: Format = Format.text,
+    log_level: Level | None = None,
+    monitor: AbstractContextManager[str] | None = None,
+) -> None:
+    set_up_logs(log_format, log_level, worker=running.name)
+    try:
+        with signals.handling(lambda _: running.stop()), monitor or nullcontext() as url:
+            if url:
+                log.info("Metrics and health checks are at %s.", url)
+            clean = running.run()
+    except LedgerworkError as error:
+        if log_format is Format.text:
+            raise
+        log.error("%s", error)
+        raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
     log.info("Worker %s has stopped.", running.name)
     raise typer.Exit(0 if clean else 1)
 

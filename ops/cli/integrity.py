@@ -15,6 +15,8 @@ from ledgerwork.ops.cli.site import Site
 _PANEL = "Look after the database"
 _ADVICE = {
     "broken": "Broken streams are now quarantined: they run nothing more, and the rest go on.",
+    "quarantined": "Once you have dealt with a quarantined stream, run `ledgerwork acknowledge STREAM --note TEXT`.",
+    "changed": "A stream that has changed since it was acknowledged is back in the inbox.",
     "tables": "`ledgerwork rebuild` restores the tables from the log.",
     "newer": "Upgrade Ledgerwork to check the streams that a later release wrote.",
 }
@@ -48,11 +50,11 @@ def audit(
             report = run_audit(engine, against=ours, save=writer.add if writer else None, progress=advance)
         saved = writer.finish(replace=report.ok) if writer else None
     if as_json:
-        findings = [finding._asdict() for finding in report.findings]
-        output.print_json({"ok": report.ok, **vars(report), "findings": findings, "saved": saved and str(saved)})
+        lists = {name: [each._asdict() for each in vars(report)[name]] for name in ("findings", "acknowledged")}
+        output.print_json({"ok": report.ok, **vars(report), **lists, "saved": saved and str(saved)})
     else:
-        if report.findings:
-            output.table(("finding", "stream", "detail"), report.findings)
+        if listed := [*report.findings, *report.acknowledged]:
+            output.table(("finding", "stream", "detail"), listed)
             output.say()
         verdict = "passed" if report.ok else f"failed with {count(len(report.findings), 'finding')}"
         compared = f", and the heads in {against}" if against else ""
@@ -83,6 +85,7 @@ def rebuild(site: Site, as_json: AsJson = False) -> None:
         output.say(f"Rebuilt {count(report.runs, 'run')}{judged} from a log of {count(report.events, 'event')}.")
         exceptions = {
             "It is quarantined: its history does not verify.": report.quarantined,
+            "It is quarantined, and that has been acknowledged.": report.acknowledged,
             "It is left as it was: a later release wrote it. Upgrade Ledgerwork.": report.newer,
             "Its rows were removed: the log has no events for it.": report.removed,
         }

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.ops import signals
-from ledgerwork.ops.cli import output
+from ledgerwork.ops.cli import output, telemetry
 
 if TYPE_CHECKING:
     from ledgerwork.api.client import Client
@@ -32,6 +32,7 @@ class Site:
         from ledgerwork.ops.cluster import Cluster
         from ledgerwork.store.settings import LOCAL_FOLDER
 
+        telemetry.set_up_traces()  # here, since a command has loaded its app by now, and has yet to start a run
         if configured := self._configured_url():
             return configured
         cluster = Cluster(LOCAL_FOLDER)

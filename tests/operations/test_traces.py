@@ -1,0 +1,154 @@
+"""One trace runs from `start` through every attempt, and nothing is stored unless someone is tracing."""
+
+import asyncio
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from opentelemetry import trace
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace import TracerProvider, sampling
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from operations.watched import app as watched
+
+from ledgerwork import AsyncClient, IdConflict
+from support.fleet import Workload
+from support.waiting import PATIENCE, reaches, until
+
+APP = "operations.watched:app"
+
+
+@pytest.fixture
+def provide(monkeypatch):
+    """Sets this process's provider for one test, and gives a function that lists the spans that have ended."""
+
+    def provide(**options):
+        provider, exporter = TracerProvider(shutdown_on_exit=False, **options), InMemorySpanExporter()
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
+        monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+        return exporter.get_finished_spans
+
+    return provide
+
+
+@pytest.fixture
+def collector():
+    """An OTLP endpoint on loopback: the variables that lead to it, and the spans that it has received."""
+    spans = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
+            spans.extend(
+                s for resource in request.resource_spans for scope in resource.scope_spans for s in scope.spans
+            )
+            self.send_response(200 if self.path == "/v1/traces" else 404)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "no_proxy": "*"}, spans
+        server.shutdown()
+
+
+def stored_traces(site):
+    return [row[0] for row in site.sql("SELECT data->>'trace' FROM events WHERE type = 'run.started'")]
+
+
+def test_a_trace_runs_from_the_caller_through_retries_and_children_to_a_steps_own_spans(site, provide):
+    ended = provide()
+    worker = site.worker(watched)
+
+    async def request():
+        async with AsyncClient(site.url, schema=site.schema) as client:
+            with trace.get_tracer("web").start_as_current_span("request"):
+                run = await client.start("parent", id="r")
+            await run.result(PATIENCE)
+
+    asyncio.run(request())
+    site.stop(worker)
+    names = {span.context.span_id: span.name for span in ended()}
+    assert len({span.context.trace_id for span in ended()}) == 1
+    assert sorted((span.name, span.parent and names[span.parent.span_id]) for span in ended()) == [
+        ("own span", "run fetch"),
+        ("request", None),
+        ("run fetch", "start parent"),
+        ("run flaky", "start parent"),
+        ("run flaky", "start parent"),
+        ("start parent", "request"),
+    ]
+    failed, succeeded, of_child = (span for span in ended() if span.name.startswith("run "))
+    assert (failed.status.is_ok, failed.attributes["error.type"], succeeded.status.is_ok) == (False, "ValueError", True)
+    assert (succeeded.attributes["ledgerwork.attempt.number"], of_child.attributes["ledgerwork.parent.id"]) == (2, "r")
+    assert not any("4242" in span.to_json() for span in ended())
+
+
+def test_only_a_start_that_happened_has_a_span_and_each_of_many_has_its_own_trace(site, client, provide):
+    ended, quick = provide(), Workload().quick
+    site.migrate()
+    client.start_many(quick, [1, 2], ids=["m", "n"])
+    client.start(quick, 1, id="m")
+    with pytest.raises(IdConflict):
+        client.start_many(quick, [0, 0], ids=["a", "m"])
+    with site.connect(autocommit=False) as connection:
+        client.start(quick, 3, id="o", connection=connection)
+    assert [span.attributes["ledgerwork.run.id"] for span in ended()] == ["m", "n", "o"]
+    assert len({span.context.trace_id for span in ended()}) == 3
+
+
+def test_an_attempt_that_times_out_has_one_span(site, client, app, provide):
+    ended, gate = provide(), threading.Event()
+    slow = app.step(lambda: gate.wait(PATIENCE), name="slow", timeout="10ms")
+    app.workflow(lambda flow: flow.step(slow), name="slow")
+    worker = site.worker(app)
+    reaches(run := client.start("slow"), "failed")
+    gate.set()
+    until(lambda: run.attempts()[0].late_outcome)
+    site.stop(worker)
+    assert [span.attributes.get("ledgerwork.attempt.outcome") for span in ended()] == [None, "timed_out"]
+
+
+def test_workers_follow_the_callers_choice_not_to_sample(site, client, provide):
+    ended = provide()
+    worker = site.worker(watched)
+    provide(sampler=sampling.ALWAYS_OFF)
+    client.start("child").result(PATIENCE)
+    site.stop(worker)
+    assert ended() == ()
+
+
+def test_without_a_provider_nothing_is_stored_and_nothing_is_imported(site, client):
+    code = "import sys; from ledgerwork import App; app = App()\n"
+    code += "look = app.step(lambda: [m for m in sys.modules if 'opentelemetry' in m], name='look')\n"
+    (site.folder / "plain.py").write_text(code + "app.workflow(lambda flow: flow.step(look), name='look')")
+    site.spawn("plain:app")
+    assert (client.start("look").result(PATIENCE), stored_traces(site)) == ([], [None])
+
+
+def test_the_commands_export_by_otlp_and_a_killed_workers_attempt_is_in_the_trace(site, client, collector):
+    variables, spans = collector
+    victim = site.spawn(APP, "--lease", "1s", name="victim")
+    assert site.cli("start", "crashing", "--id", "r", env=site.environment() | variables).returncode == 0
+    victim.wait(PATIENCE)
+    heir = site.spawn(APP, "--log-format", "json", name="heir", env=variables)
+    client.run("r").result(PATIENCE)
+    client.start("child").result(PATIENCE)
+    heir.terminate()
+    heir.wait(PATIENCE)
+
+    start, lost, second, *untraced = spans
+    facts = [{a.key: a.value.string_value for a in span.attributes} for span in (lost, second)]
+    assert [(f["ledgerwork.worker"], f["ledgerwork.attempt.outcome"]) for f in facts] == [
+        ("victim", "lost"),
+        ("heir", "succeeded"),
+    ]
+    assert {(span.trace_id, span.parent_span_id) for span in (lost, second)} == {(start.trace_id, start.span_id)}
+    [logged] = [line for line in map(json.loads, heir.log.read_text().splitlines()) if line["logger"] == "shop"]
+    [fetch] = [span for span in untraced if span.name == "run fetch"]
+    assert (logged["trace_id"], logged["span_id"], fetch.parent_span_id) == (
+        fetch.trace_id.hex(),
+        fetch.span_id.hex(),
+        b"",
+    )
