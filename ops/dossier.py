@@ -9,6 +9,7 @@ from typing import Any
 from ledgerwork.core.events.streams import REFUSAL, RUN
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.engine.staging import no_such_run
+from ledgerwork.ops.agent_sessions import AgentSession, sessions_of
 from ledgerwork.projections import queries
 from ledgerwork.store.sessions import Session
 
@@ -63,6 +64,7 @@ class Dossier:
     children: list[Child]
     signals: list[Signal]
     progress: list[Progress]
+    sessions: list[AgentSession]
     fork_of: str | None
     cost: float
 
@@ -101,6 +103,7 @@ def read_dossier(session: Session, run_id: str) -> Dossier:
             for event in events
             if event.type == "run.progress" and isinstance(event.payload, dict)
         ],
+        sessions_of(events),
         _origin(events),
         sum(cost for e in events if e.type == "run.spent" and isinstance(cost := e.data.get("cost"), int)) / 1e6,
     )

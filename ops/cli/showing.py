@@ -14,6 +14,7 @@ from ledgerwork.ops.cli.listing import PANEL
 from ledgerwork.ops.cli.site import Site
 
 if TYPE_CHECKING:
+    from ledgerwork.ops.agent_sessions import AgentSession
     from ledgerwork.ops.dossier import Dossier, OpenApproval
     from ledgerwork.projections.queries import AttemptInfo, EffectInfo, StepInfo
 
@@ -42,7 +43,7 @@ def show(
 def _narrowed(dossier: Dossier, only: str) -> Dossier:
     placed = {
         part: [row for row in getattr(dossier, part) if is_under(row.node, row.path, only)]
-        for part in ("steps", "attempts", "effects", "children", "approvals")
+        for part in ("steps", "attempts", "sessions", "effects", "children", "approvals")
     }
     named: dict[str, list[Any]] = {
         "signals": [signal for signal in dossier.signals if signal.name == only],
@@ -108,6 +109,7 @@ def _sections(dossier: Dossier) -> dict[str, tuple[tuple[str, ...], list[Row]]]:
             ("node", "kind", "no", "cause", "worker", "outcome", "detail"),
             [*map(_attempt, dossier.attempts)],
         ),
+        "Sessions": (("node", "no", "state", "id", "host", "detail"), [*map(_session, dossier.sessions)]),
         "Effects": (("node", "state", "key", "receipt"), [*map(_effect, dossier.effects)]),
         "Children": (("node", "run", "status", "reason"), children),
         "Signals": (("name", "at", "by", "state", "payload"), signals),
@@ -127,16 +129,25 @@ def _attempt(attempt: AttemptInfo) -> Row:
     return _placed(attempt, state, attempt.kind, attempt.number, attempt.cause, attempt.worker, state, _ending(attempt))
 
 
+def _session(session: AgentSession) -> Row:
+    tokens = session.tokens if isinstance(session.tokens, dict) else {}
+    details = {"exit status": session.exit_status, "cost": session.cost, **tokens}
+    said = [f"{name} {value}" for name, value in details.items() if value is not None]
+    detail = ", ".join(["resumed"] * bool(session.resumes) + (said or [session.folder or ""]))
+    state = session.state.removeprefix("reported: ")
+    return _placed(session, state, session.attempt, session.state, session.session_id, session.host, detail)
+
+
 def _effect(effect: EffectInfo) -> Row:
     said = f"{effect.state}, disputed" if effect.disputed else effect.state
     return _placed(effect, "disputed" if effect.disputed else said, said, effect.key, output.glimpse(effect.receipt))
 
 
-def _placed(row: StepInfo | AttemptInfo | EffectInfo, state: str, *cells: object) -> Row:
+def _placed(row: StepInfo | AttemptInfo | EffectInfo | AgentSession, state: str, *cells: object) -> Row:
     return Row((_node(row), *cells), row.node, row.path, state)
 
 
-def _node(row: StepInfo | AttemptInfo | EffectInfo | OpenApproval) -> str:
+def _node(row: StepInfo | AttemptInfo | EffectInfo | OpenApproval | AgentSession) -> str:
     return label(row.node, row.path) + (f" (visit {row.visit})" if row.visit > 1 else "")
 
 
