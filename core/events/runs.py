@@ -175,6 +175,7 @@ class AttemptStarted(Keyed, frozen=True):
     step_version: str
     lease_ms: int
     cause: str
+    agent: bool = False  # a session is to follow
 
 
 class AttemptEnded(StepFact, frozen=True):

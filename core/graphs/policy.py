@@ -62,6 +62,7 @@ class Policy(Model, frozen=True, kw_only=True):
     effect: EffectMode | None = None
     reconcile: Reconciling | None = None
     compensate: "Policy | None" = None
+    agent: bool = False  # each attempt is to have a session
     undoes_fallback: bool = False  # compensate the node even if it fell back
     max_flakes: int = DEFAULT_MAX_FLAKES
     repeatable: bool = False  # a new visit may perform its effect again, under a new key

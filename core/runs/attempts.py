@@ -42,6 +42,7 @@ def claim(d: Decision, request: Claim) -> None:
             step_version=step.policy.version,
             lease_ms=request.lease_ms,
             cause=work.cause,
+            agent=step.policy.agent and work.kind == "run",
             **key,
         )
 

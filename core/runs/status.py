@@ -154,6 +154,10 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
         advice = f"Run {again}, or undo it by hand and run `ledgerwork resolve {args} --not-done`."
         return Trouble("compensation_failed", f"{node!r} could not be undone: {error} {advice}")
     if effect and effect.state == "unknown" and not (step.work or step.attempt):
+        if (session := step.sessions and state.attempts[step.last_run].session) and not session.ended:
+            doubt = f"The agent of {node!r} may still be running on {session.opened.place.host!r}."
+            advice = f"Run {again} to look again, or end it and run `ledgerwork resolve {args} --not-done`."
+            return Trouble("unknown_effect", f"{doubt} {advice}")
         advice = f"Check with the provider, then run `ledgerwork resolve {args}`."
         return Trouble("unknown_effect", f"Nobody knows whether {node!r} took effect. {advice}")
     return None

@@ -110,7 +110,7 @@ class Agent(Step[..., Any]):
         given = {"timeout": _TIMEOUT, "repeatable": True, "evidence": "report"} | _step_options(options)
         super().__init__(_function(self.program), **cast(StepOptions, given | {"name": name, "effect": "once"}))
         self.reconcile(lambda ctx: _reach(ctx, self.program, None))
-        self.policy = replace(self.policy, reconcile=_RECOVERY)
+        self.policy = replace(self.policy, reconcile=_RECOVERY, agent=True)
 
 
 class Check(Step[..., Any]):

@@ -1,5 +1,9 @@
 """An agent gets no secret, cannot flood the log, and leaves no process behind however it ends."""
 
+import re
+import runpy
+from pathlib import Path
+
 import pytest
 
 from ledgerwork import RunFailed
@@ -95,3 +99,14 @@ def test_a_worker_that_stops_ends_its_agent_so_that_any_host_can_go_on(site, app
     assert not is_alive(first) and run.info().standing == "valid"
     site.worker(app)
     assert run.result(PATIENCE) == 2 and story(run) == [("run", "released"), ("run", "succeeded")]
+
+
+def test_the_agent_in_the_manual_runs_as_it_is_written(harness, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "agents.md").read_text()
+    module, writer, *_ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "team.py").write_text(module)
+    (tmp_path / "writer.py").write_text(writer)
+    client = harness(runpy.run_path(tmp_path / "team.py")["app"]).client
+    assert client.start("write", {"topic": "tea"}).result() == "All about tea."
+    with pytest.raises(RunFailed, match="input_underspecified: Name a topic"):
+        client.start("write", {}).result()
