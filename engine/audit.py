@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
+from ledgerwork.core.events.catalog import AuditFinished
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.streams import QUARANTINE, RUN, SOURCE
 from ledgerwork.engine.acknowledging import reopen
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.projections import checking, scanning
+from ledgerwork.projections import audits, checking, scanning
 from ledgerwork.projections.checking import Finding
 from ledgerwork.projections.governance import checking as governance
 from ledgerwork.projections.loading import Cache, Loader
@@ -18,6 +19,7 @@ from ledgerwork.store import log
 from ledgerwork.store.sessions import Session
 
 _HEADS_A_QUERY = 2000
+_FINDINGS_ON_RECORD = 50
 _GRAPH_CACHE_BYTES = 16 * 1024 * 1024
 
 
@@ -92,6 +94,14 @@ class _Saved:
         if self._given and finding.kind == "acknowledged" and QUARANTINE + finding.stream in self._unsaved:
             return Finding("quarantined", finding.stream, f"{finding.detail} The saved heads are from before that.")
         return finding
+
+
+def record(engine: Engine, report: AuditReport, seconds: float, *, against: bool) -> None:
+    """Put an audit's result in the log. It is tried once, since the database may be a standby."""
+    listed = tuple([*report.findings, *report.acknowledged][:_FINDINGS_ON_RECORD])
+    counts = (len(report.findings), len(report.acknowledged))
+    finished = AuditFinished(report.streams, report.events, round(seconds * 1000), *counts, listed, against)
+    engine.try_once(lambda tx: tx.record(audits.stream_at(tx.now), finished), engine.database.patience)
 
 
 def _check(cache: Cache, portion: dict[str, int], session: Session) -> tuple[list[Finding], dict[str, Head]]:

@@ -91,6 +91,9 @@ run_states = Table(
     Index("run_states_children", "parent_id", postgresql_where=text("parent_id IS NOT NULL")),
     Index("run_states_of_work", "work_id", postgresql_where=text("work_id IS NOT NULL")),
     Index("run_states_newest", "created_at", "id"),
+    Index("run_states_of_workflow", "workflow", "created_at"),
+    Index("run_states_in_doubt", "standing", "created_at", postgresql_where=text("standing <> 'valid'")),
+    Index("run_states_failed_at", "failed_node", "created_at", postgresql_where=text("failed_node IS NOT NULL")),
     Index("run_states_unusual", "status", "created_at", postgresql_where=text("status <> 'succeeded'")),
 )
 

@@ -49,3 +49,16 @@ class QuarantineAcknowledged(Fact, frozen=True):
     type = "quarantine.acknowledged"
     events: int
     fingerprint: str
+
+
+class AuditFinished(Fact, frozen=True):
+    """`listed` has the kind, stream and detail of the first findings. `against`: it compared with saved heads."""
+
+    type = "audit.finished"
+    streams: int
+    events: int
+    took_ms: int
+    findings: int = 0
+    acknowledged: int = 0
+    listed: tuple[tuple[str, str, str], ...] = ()
+    against: bool = False

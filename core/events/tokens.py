@@ -24,6 +24,18 @@ class TokenRevoked(Fact, frozen=True):
     type = "token.revoked"
 
 
+class SignedIn(Fact, frozen=True):
+    """A browser has shown the token with this id to the console."""
+
+    type = "console.signed_in"
+    token: str
+    expires_at: int
+
+
+class SignedOut(Fact, frozen=True):
+    type = "console.signed_out"
+
+
 class Token(Value, frozen=True):
     terms: TokenCreated
     created_at: int

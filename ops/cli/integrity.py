@@ -1,5 +1,6 @@
 """Commands that go through the whole log: checking it, and rebuilding the tables from it."""
 
+import time
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.ops.cli import output
 from ledgerwork.ops.cli.base import AsJson, command
 from ledgerwork.ops.cli.output import count
@@ -36,19 +38,25 @@ def audit(
     """Verify every chain, replay every stream, and compare with the tables.
 
     A broken stream is quarantined. Only --against shows a cut tail, a deleted stream or a recomputed chain.
+    The result goes on record, for the console.
     """
     from ledgerwork.engine.audit import audit as run_audit
+    from ledgerwork.engine.audit import record
     from ledgerwork.ops import heads
     from ledgerwork.store.log import estimated_events
 
     with ExitStack() as stack:
         earlier = stack.enter_context(heads.reading(against)) if against else iter(())
         writer = stack.enter_context(heads.Writer(save)) if save else None
-        engine = site.engine
+        engine, began = site.engine, time.monotonic()
         with output.progress("Auditing events", partial(engine.read, estimated_events)) as advance:
             ours = heads.of_this_log(engine, earlier)
             report = run_audit(engine, against=ours, save=writer.add if writer else None, progress=advance)
         saved = writer.finish(replace=report.ok) if writer else None
+    try:
+        record(engine, report, time.monotonic() - began, against=against is not None)
+    except LedgerworkError as error:  # an auditor may well have no right to write
+        output.note(f"The result could not be put on record, so the console will not show it. {error}")
     if as_json:
         lists = {name: [each._asdict() for each in vars(report)[name]] for name in ("findings", "acknowledged")}
         output.print_json({"ok": report.ok, **vars(report), **lists, "saved": saved and str(saved)})

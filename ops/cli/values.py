@@ -15,21 +15,21 @@ from ledgerwork.core.names import shorten
 def read_json(argument: str, what: str) -> Any:
     """`argument` is JSON, `@file`, or `-` for standard input. `what` names it in errors, as in "The input"."""
     if argument in ("-", "@-"):
-        return _parse(sys.stdin.buffer.read(), f"{what} on standard input")
+        return parse_json(sys.stdin.buffer.read(), f"{what} on standard input")
     if argument.startswith("@"):
         try:
             content = Path(os.path.expanduser(argument[1:])).read_bytes()  # noqa: PTH111  (Path's raises)
         except OSError as error:
             raise InvalidValue(f"{what} cannot be read from {argument[1:]!r}: {error.strerror}.") from None
-        return _parse(content, f"{what} in {argument[1:]}")
+        return parse_json(content, f"{what} in {argument[1:]}")
     if os.path.isfile(argument):  # noqa: PTH113  (Path's raises on a long name)
         advice = f" To read that file, write @{argument}."
     else:
         advice = """ Quote it for the shell, as in '{"id": "42"}' or '"some text"', or give @FILE."""
-    return _parse(os.fsencode(argument), what, advice)
+    return parse_json(os.fsencode(argument), what, advice)
 
 
-def _parse(content: bytes, what: str, advice: str = "") -> Any:
+def parse_json(content: bytes, what: str, advice: str = "") -> Any:
     try:
         return json.loads(
             content,
