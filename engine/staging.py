@@ -73,6 +73,10 @@ class Staging(ABC):
         """The first record of each of these streams that exists."""
 
     @abstractmethod
+    def last_stream(self, prefix: str) -> str | None:
+        """The greatest name among the streams directly under the prefix, leaving out those that are only staged."""
+
+    @abstractmethod
     def workflow_names(self) -> list[str]: ...
 
     @abstractmethod

@@ -67,6 +67,9 @@ class Transaction(Staging):
     def first_records(self, streams: Collection[str]) -> dict[str, list[Record]]:
         return log.read(self.session, dict.fromkeys(streams, 0), last=1)
 
+    def last_stream(self, prefix: str) -> str | None:
+        return log.last_stream(self.session, prefix)
+
     def workflow_names(self) -> list[str]:
         return queries.workflow_names(self.session)
 

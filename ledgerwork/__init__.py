@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ledgerwork.api.app import App as App
     from ledgerwork.api.async_client import AsyncClient as AsyncClient
     from ledgerwork.api.async_client import AsyncRun as AsyncRun
+    from ledgerwork.api.async_client import AsyncSchedule as AsyncSchedule
     from ledgerwork.api.async_client import AsyncWorkItem as AsyncWorkItem
     from ledgerwork.api.client import Client as Client
     from ledgerwork.api.context import NOT_DONE as NOT_DONE
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ledgerwork.api.references import Reference as Reference
     from ledgerwork.api.runs import Cancellation as Cancellation
     from ledgerwork.api.runs import Run as Run
+    from ledgerwork.api.schedules import Schedule as Schedule
     from ledgerwork.api.steps import Retry as Retry
     from ledgerwork.api.steps import Step as Step
     from ledgerwork.api.work import WorkItem as WorkItem
@@ -53,13 +55,14 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "api.app": "App",
-    "api.async_client": "AsyncClient AsyncRun AsyncWorkItem",
+    "api.async_client": "AsyncClient AsyncRun AsyncSchedule AsyncWorkItem",
     "api.client": "Client",
     "api.context": "NOT_DONE Context Fail Flake NotDone Remediation",
     "api.drafts": "Node",
     "api.flow": "Flow",
     "api.references": "Reference",
     "api.runs": "Cancellation Run",
+    "api.schedules": "Schedule",
     "api.steps": "Retry Step",
     "api.work": "WorkItem",
     "api.workflows": "Budget Workflow",

@@ -7,6 +7,7 @@ from sqlalchemy import Table
 
 from ledgerwork.core.errors import NewerStream
 from ledgerwork.core.events.chain import Head, Record, verify
+from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.events.streams import QUARANTINE, RUN
 from ledgerwork.core.quarantine import Quarantine, covers, reason_of
 from ledgerwork.core.replay import Replayed, lost_history, replay
@@ -84,6 +85,7 @@ def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[s
             findings += _breaches(name, found, records[name])
             expected.add_whole(found.state, found.head)
             comparable.append(run_id)
+    findings += [finding for name in names for finding in _unerased(name, records.get(name, []))]
     findings += _differences(session, comparable, expected)
     return findings, {name: records[name][-1].head for name in names if name in records}
 
@@ -94,6 +96,14 @@ def _quarantined(name: str, quarantine: Quarantine | None, records: list[Record]
     if covers(acknowledgement, records, verifies):
         return Finding("acknowledged", name, f"{quarantine.reason} Acknowledged by {acknowledgement.actor}.")
     return Finding("changed", name, f"{name} has changed since {acknowledgement.actor} acknowledged its quarantine.")
+
+
+def _unerased(name: str, records: list[Record]) -> Iterator[Finding]:
+    tombstone = max((record.seq for record in records if record.type == Erased.type), default=0)
+    if kept := next((record.seq for record in records if record.seq < tombstone and record.payload), None):
+        yield Finding(
+            "law", name, f"Event {kept} still has its payload, though event {tombstone} says that it is erased."
+        )
 
 
 def _breaches(name: str, found: Replayed, records: list[Record]) -> list[Finding]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ledgerwork.projections import queries
+from ledgerwork.projections import schedules as scheduled
 from ledgerwork.store.sessions import Session
 
 P = ParamSpec("P")
@@ -32,3 +33,5 @@ class Reads:
     inbox = _query(queries.inbox)
     history = _query(queries.history)
     endings = _query(queries.endings)
+    schedules = _query(scheduled.schedules)
+    slots = _query(scheduled.slots)

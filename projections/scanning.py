@@ -1,6 +1,6 @@
 """Walking the whole log by stream, in portions of bounded size."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ledgerwork.core.events.streams import QUARANTINE, RUN
 from ledgerwork.projections.rows import PARTS
@@ -21,16 +21,22 @@ def portions(database: Database) -> Iterator[dict[str, int]]:
     """Every stream in order of name, with its number of events."""
     after = ""
     while sizes := database.read(lambda session: log.stream_sizes(session, after, _STREAMS)):  # noqa: B023
-        portion: dict[str, int] = {}
-        events = size = 0
-        for stream, stream_events, stream_size in sizes:
-            if events >= _EVENTS or size >= _PAYLOAD_BYTES:
-                yield portion
-                portion, events, size = {}, 0, 0
-            portion[stream] = stream_events
-            events, size = events + stream_events, size + stream_size
-        yield portion
+        yield from cut(sizes)
         after = sizes[-1][0]
+
+
+def cut(sizes: Iterable[tuple[str, int, int]]) -> Iterator[dict[str, int]]:
+    """Streams, each with its number of events and the size of its payloads, in portions."""
+    portion: dict[str, int] = {}
+    events = size = 0
+    for stream, stream_events, stream_size in sizes:
+        if events >= _EVENTS or size >= _PAYLOAD_BYTES or len(portion) == _STREAMS:
+            yield portion
+            portion, events, size = {}, 0, 0
+        portion[stream] = stream_events
+        events, size = events + stream_events, size + stream_size
+    if portion:
+        yield portion
 
 
 def runs_without_history(session: Session) -> list[str]:

@@ -32,6 +32,17 @@ SELECT {_RECORD} FROM jsonb_array_elements($rows) r, LATERAL (
 _FIRST_SEQ, _LAST_SEQ = -(2**31), 2**31 - 1
 
 
+def now(session: Session) -> int:
+    return int(session.execute(SURROUNDINGS)[0][0])
+
+
+def last_stream(session: Session, prefix: str) -> str | None:
+    """The greatest name that begins with the prefix, which ends in a slash."""
+    query = "SELECT max(stream) FROM {s}.events WHERE stream > %(first)s AND stream < %(end)s"
+    name: str | None = session.execute(query, first=prefix, end=prefix[:-1] + "0")[0][0]
+    return name
+
+
 def read(session: Session, starts: Mapping[str, int], last: int = _LAST_SEQ) -> dict[str, list[Record]]:
     """Each stream's records from the given seq on (0: all of them). A stream that has none is left out."""
     wanted = [(stream, first or _FIRST_SEQ, last) for stream, first in starts.items()]

@@ -1,14 +1,16 @@
-"""Putting an app's workflows and subscribers on record."""
+"""Putting an app's workflows, subscribers and schedules on record."""
 
 import logging
 from functools import partial
 
 from ledgerwork.api.app import App
+from ledgerwork.api.declaring import check_fit
 from ledgerwork.core.errors import StreamError
-from ledgerwork.engine import registry
+from ledgerwork.engine import registry, scheduling
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.governance import dispatching
 from ledgerwork.migrations.runner import install
+from ledgerwork.projections.schedules import schedules
 
 log = logging.getLogger("ledgerwork.worker")
 
@@ -18,7 +20,12 @@ def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
     for workflow in app.workflows.values():
         workflow.graph  # noqa: B018  (a mistake in the app is reported before anything is changed)
     install(engine.database)
-    return record(engine, app, take_back=take_back)
+    changed = record(engine, app, take_back=take_back)
+    # A worker that lacks a schedule may only be an old one. A person who registers an app says that it is complete.
+    for each in engine.read(schedules) if take_back else ():
+        if each.workflow in app.workflows and each.name not in app.schedules:
+            scheduling.to_the_end(engine, partial(scheduling.remove, name=each.name))
+    return changed
 
 
 def record(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
@@ -29,6 +36,8 @@ def record(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
     """
     families = {name: [member.graph for member in flow.family] for name, flow in app.workflows.items()}
     subscriptions = app.subscriptions()
+    for declared in app.schedules.values():
+        check_fit(declared, app.workflows[declared.terms.workflow])
     changed = {}
     # Subscribers first: whoever sees a workflow registered may start it, and its messages must find them.
     for name in (None, *families):
@@ -44,4 +53,20 @@ def record(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
             log.error("%s was not registered. %s", repr(name) if name else "A subscriber", error)
     if app.dispatchers:
         engine.transact(lambda tx: dispatching.register(tx.ledger, app.dispatchers.values(), take_back=take_back))
+    _declare_schedules(engine, app, take_back)
     return changed
+
+
+def _declare_schedules(engine: Engine, app: App, take_back: bool) -> None:
+    for name, wanted in app.schedules.items():
+        try:
+            scheduling.to_the_end(engine, partial(scheduling.declare, wanted=wanted, take_back=take_back))
+            state = engine.transact(partial(scheduling.hold, name=name))
+        except StreamError as error:
+            if take_back:
+                raise
+            log.error("The schedule %r was not registered. %s", name, error)
+            continue
+        if not scheduling.is_current(state, wanted):
+            how = "removed" if state.status == "removed" else "changed"
+            log.warning("The schedule %r has been %s, and stays so. `ledgerwork register` takes that back.", name, how)

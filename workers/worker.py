@@ -34,6 +34,7 @@ from ledgerwork.workers.observing.health import Health
 from ledgerwork.workers.observing.observer import Observer
 from ledgerwork.workers.registration import register
 from ledgerwork.workers.replies import Replies
+from ledgerwork.workers.scheduler import Scheduler
 from ledgerwork.workers.slots import Slots
 
 if TYPE_CHECKING:
@@ -114,6 +115,7 @@ class Worker:
 
             self._meter = Meter(self._slots, self._committer, self.health)
             metrics.register(self._meter)
+        self._scheduler = Scheduler(address, self.name, app.limits, [*app.schedules], self._poll)
         self._replies = Replies(self._slots.held)
         self._hinted = False
         self._look_at = 0.0  # when to look at the queue next
@@ -134,6 +136,7 @@ class Worker:
         self._observer = Observer(self._meter)
         self._heartbeat.start()
         self._executor.start()
+        self._scheduler.start()
         if self._listener:
             self._listener.start()
         queues, lease = ", ".join(sorted(self._terms.offer.queues - {ENGINE})), spell(self._terms.lease_ms)
@@ -148,6 +151,7 @@ class Worker:
             self.health.stopping = True
             if self._listener:
                 self._listener.stop()
+            self._scheduler.stop()
             self._heartbeat.stop()
             self._executor.close()
             self._database.close()

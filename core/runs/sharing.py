@@ -34,12 +34,11 @@ class KeyState(Struct, frozen=True):
     holders: HashTrieSet[Holder] = HashTrieSet()
     receipt: bytes | None = None
     undoer: Holder | None = None
-    writers: frozenset[str] = frozenset()  # the runs whose receipts its stream holds, of any generation
 
     def evolve(self, event: Event) -> KeyState:
         fact = event.data
         if isinstance(fact, Erased):
-            return replace(self, receipt=None, writers=frozenset())
+            return replace(self, receipt=None)
         assert isinstance(fact, ev.KeyFact)
         who = fact.holder
         if isinstance(fact, ev.KeyTaken):
@@ -48,7 +47,7 @@ class KeyState(Struct, frozen=True):
         if isinstance(fact, ev.KeyUndoing):
             return replace(self, undoer=who)
         if isinstance(fact, ev.KeyUndone):
-            return KeyState(self.digest, self.generation + 1, writers=self.writers)
+            return KeyState(self.digest, self.generation + 1)
         holders = self.holders.insert(who) if isinstance(fact, ev.KeyHeld) else self.holders.discard(who)
         return replace(
             self,
@@ -56,7 +55,6 @@ class KeyState(Struct, frozen=True):
             undoer=None if self.undoer == who else self.undoer,
             holders=holders,
             receipt=(event.payload or self.receipt) if holders else None,
-            writers=self.writers | {who[0]} if event.payload else self.writers,
         )
 
 

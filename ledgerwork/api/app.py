@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
+from zoneinfo import ZoneInfo
 
+from ledgerwork.api.declaring import ScheduleOptions, declaration
 from ledgerwork.api.expression_functions import ExpressionFunction
 from ledgerwork.api.flow import Flow
 from ledgerwork.api.programs import Agent, AgentOptions, Check, CheckOptions, Text
@@ -17,6 +19,7 @@ from ledgerwork.core.events.governance import DispatchRegistered
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits, positive_int
 from ledgerwork.core.names import check_name
+from ledgerwork.core.schedules import Declaration
 from ledgerwork.store.limits import find_limits
 
 P = ParamSpec("P")
@@ -35,6 +38,7 @@ class App:
         self.limits = find_limits(limits)
         self.workflows: dict[str, Workflow] = {}
         self.dispatchers: dict[str, DispatchRegistered] = {}
+        self.schedules: dict[str, Declaration] = {}
         self.functions: dict[str, ExpressionFunction] = {}
         self._handlers: dict[str, Step[..., Any]] = {}
         self._subscribers: dict[str, tuple[Step[..., Any], tuple[str, ...]]] = {}
@@ -151,6 +155,22 @@ class App:
             raise InvalidValue(f"This app dispatches the role {role!r} already.")
         who = role if identity is None else check_name(identity, "An identity")
         self.dispatchers[role] = DispatchRegistered(role, name, who, positive_int(limit, "limit"))
+
+    def schedule(
+        self, workflow: Workflow | str, cron: str, timezone: str | ZoneInfo = "UTC", **options: Unpack[ScheduleOptions]
+    ) -> None:
+        """Start one run at each time that the cron line names, however many workers there are.
+
+        `missed` is for slots that no worker came to within `tolerance`: start the "latest", "all", or "skip" them.
+        `overlap` is for when the last run goes on: "allow" it, "skip" the slot, "wait", or "replace" that run.
+        With no `input`, the run's is `{"slot": ...}`. A step finds the slot in `ctx.slot`.
+        """
+        name = workflow.name if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
+        if name not in self.workflows:
+            raise InvalidValue(f"This app has no workflow {name!r} to schedule.{suggest(name, self.workflows)}")
+        new = declaration(name, cron, timezone, self.limits, options)
+        if self.schedules.setdefault(new.name, new) is not new:
+            raise InvalidValue(f"This app has a schedule {new.name!r} already. Give one of them another name=.")
 
     def _add(self, step: Step[P, R], role: str) -> Step[P, R]:
         name = handler(step.policy, role)

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ledgerwork.api.client import Client
 from ledgerwork.api.runs import Run
+from ledgerwork.api.schedules import Schedule
 from ledgerwork.api.work import WorkItem
 from ledgerwork.api.workflows import Workflow
 from ledgerwork.core.durations import Duration
@@ -106,6 +107,23 @@ class AsyncWorkItem:
     show = _awaited(WorkItem.show)
 
 
+class AsyncSchedule:
+    """See `Schedule`."""
+
+    def __init__(self, owner: "AsyncClient", schedule: Schedule) -> None:
+        self.name, self._owner, self._sync = schedule.name, owner, schedule
+
+    def __repr__(self) -> str:
+        return repr(self._sync)
+
+    info = _awaited(Schedule.info)
+    slots = _awaited(Schedule.slots)
+    pause = _awaited(Schedule.pause)
+    resume = _awaited(Schedule.resume)
+    remove = _awaited(Schedule.remove)
+    backfill = _awaited(Schedule.backfill)
+
+
 class AsyncClient:
     """See `Client`. `connection=` takes SQLAlchemy's `AsyncConnection` or `AsyncSession`, or psycopg's."""
 
@@ -174,6 +192,9 @@ class AsyncClient:
     def work(self, id: str) -> AsyncWorkItem:
         return AsyncWorkItem(self, self._sync.work(id))
 
+    def schedule(self, name: str) -> AsyncSchedule:
+        return AsyncSchedule(self, self._sync.schedule(name))
+
     works = _awaited(Client.works)
     publish = _awaited(Client.publish)
     grant = _awaited(Client.grant)
@@ -188,6 +209,9 @@ class AsyncClient:
     inbox = _awaited(Client.inbox)
     redeliver = _awaited(Client.redeliver)
     acknowledge = _awaited(Client.acknowledge)
+    schedules = _awaited(Client.schedules)
+    erase = _awaited(Client.erase)
+    prune = _awaited(Client.prune)
     close = _awaited(Client.close)
 
     async def __aenter__(self) -> Self:

@@ -8,11 +8,11 @@ from typing import Self
 from ledgerwork.api import codecs
 from ledgerwork.api.authoring import optional_name
 from ledgerwork.api.governing import Governing
+from ledgerwork.api.keeping import Keeping, encode_subject
 from ledgerwork.api.runs import Run, new_id
 from ledgerwork.api.steps import check_choice
 from ledgerwork.api.waiting import Watcher
 from ledgerwork.api.workflows import Workflow
-from ledgerwork.core import payloads
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, NotFound
 from ledgerwork.core.governance import Signer
@@ -33,7 +33,7 @@ from ledgerwork.store.limits import find_limits
 from ledgerwork.store.settings import find_address, find_identity
 
 
-class Client(Governing):
+class Client(Governing, Keeping):
     """Safe to share between threads, and to use on both sides of a `fork`. It connects on first use.
 
     `url` defaults to LEDGERWORK_DATABASE_URL, then to the local database if that is running. `identity`
@@ -119,7 +119,7 @@ class Client(Governing):
                 codecs.ANY.encode(value, "input" if len(runs) == 1 else f"inputs[{i}]", engine.limits),
                 given is not None,
                 optional_name(work, "A work item's id"),
-                subject=None if subjects[i] is None else payloads.dump(check_name(subjects[i], "A subject")),
+                subject=None if subjects[i] is None else encode_subject(subjects[i]),
             )
             for i, (run, value, given) in enumerate(zip(runs, values, chosen, strict=True))
         ]

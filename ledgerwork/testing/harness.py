@@ -5,9 +5,8 @@ import functools
 import time
 from asyncio import AbstractEventLoop
 from collections import deque
-from collections.abc import Callable
 from datetime import datetime
-from typing import Any, cast, get_args
+from typing import Any, NoReturn, cast, get_args
 
 from ledgerwork.api.app import App
 from ledgerwork.api.client import Client
@@ -15,18 +14,20 @@ from ledgerwork.api.functions import CONTEXT, Function
 from ledgerwork.api.steps import Step, check_choice
 from ledgerwork.api.waiting import Watcher
 from ledgerwork.core.durations import Duration, to_datetime, to_ms
-from ledgerwork.core.errors import InvalidValue, NotFound, suggest
+from ledgerwork.core.errors import InvalidValue, NotFound, UsageError, suggest
 from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.replay import replay
 from ledgerwork.core.runs import laws
+from ledgerwork.core.runs.state import RunState
 from ledgerwork.engine.engine import Engine
 from ledgerwork.projections.reads import Reads
 from ledgerwork.projections.rows import Rows
 from ledgerwork.testing.memory import Memory, MemoryEngine
 from ledgerwork.testing.reads import MemoryReads
 from ledgerwork.testing.runner import LEASE_MS, Runner, When
+from ledgerwork.testing.schedules import Clockwork
 from ledgerwork.workers.jobs import Job
 from ledgerwork.workers.registration import record
 
@@ -55,6 +56,7 @@ class Harness:
         engine = MemoryEngine(self._memory, "harness", app.limits)
         self._runner = Runner(engine, self._handlers, self._next_crash, app.functions)
         record(cast(Engine, engine), app, take_back=True)
+        self._clockwork = Clockwork(engine, [*app.schedules])
         self.client = self.client_as("tester")
 
     def client_as(self, identity: str) -> Client:
@@ -88,8 +90,12 @@ class Harness:
         self._run_until(self._memory.now)
 
     def advance(self, duration: Duration) -> None:
-        """Let time pass. Timers fire in their order, and what they start runs before the next."""
+        """Let time pass. Timers and schedules fire in their order, and what they start runs before the next."""
         self._run_until(self._memory.now + to_ms(duration, "duration", allow_zero=True) * 1000)
+
+    def outage(self, duration: Duration) -> None:
+        """Let time pass with no worker alive. What fell due meanwhile is late at the next `drain` or `advance`."""
+        self._memory.now += to_ms(duration, "duration", allow_zero=True) * 1000
 
     def audit(self) -> None:
         """Assert that every stream verifies, keeps the laws, and replays to the state that we hold."""
@@ -101,18 +107,30 @@ class Harness:
                 assert not breaches, f"{stream}: {breaches}"
                 assert _rows(found.state) == _rows(self._memory.state(stream)), f"{stream} replays differently"
 
-    def _run_until(self, end: int | None, done: Callable[[], bool] = lambda: False) -> None:
+    def _run_until(self, end: int | None, awaited: str | None = None) -> None:
         memory = self._memory
         while True:
             self._runner.run_due()
-            work = self._runner.next_work()
-            if done():
+            if self._clockwork.fire():
+                continue
+            if awaited and memory.state(RUN + awaited).finished:
                 return
+            work, slot = self._runner.next_work(), self._clockwork.next_slot()
+            if slot and (slot <= end if end is not None else self._has_timer(awaited)):
+                memory.now = min(slot, work.due) if work else slot
+                continue
             soon = work and work.kind == "reconcile" and work.due <= memory.now + _INSTANT_MICROSECONDS
             if not work or (end is not None and work.due > end and not soon):
                 memory.now = max(memory.now, end or 0)
                 return
+            if end is None and slot and not self._has_timer(awaited):
+                return  # a schedule never runs out of slots, and none of them would end this wait
             memory.now = work.due
+
+    def _has_timer(self, run_id: str | None) -> bool:
+        state: RunState | None = self._memory.state(RUN + run_id) if run_id else None
+        steps = state.steps.values() if state else ()
+        return any((step.work and step.work.due > self._memory.now) or self._has_timer(step.child) for step in steps)
 
     def _use(self, name: str, function: Function) -> Function:
         calls, original = self._calls[name], self._originals[name].function
@@ -164,6 +182,11 @@ class _Client(Client):
         if connection is not None:
             raise InvalidValue("The harness has no database, so it cannot join a transaction. Leave connection= out.")
 
+    def erase(self, *_: object, **__: object) -> NoReturn:
+        raise UsageError("The harness stores nothing, so it has nothing to erase. Test erasure on Postgres.")
+
+    prune = erase
+
     def close(self) -> None:
         """There is nothing to close."""
 
@@ -176,5 +199,5 @@ class _Watcher(Watcher):
     def wait(self, run_id: str, seconds: float | None) -> Any:
         memory = self._harness._memory
         end = None if seconds is None else memory.now + round(seconds * 1_000_000)
-        self._harness._run_until(end, lambda: bool(memory.state(RUN + run_id).finished))
+        self._harness._run_until(end, run_id)
         raise TimeoutError  # the caller's last look finds the result, if there is one

@@ -29,6 +29,7 @@ class Memory:
         self.now = now
         self.records: dict[str, list[Record]] = {}
         self.streams: dict[str, Replayed] = {}
+        self.last_streams: dict[str, str] = {}  # by all of the name up to its last slash
         self.on_change: Callable[[RunState], object] = lambda state: None
 
     def state(self, stream: str) -> Any:
@@ -78,6 +79,9 @@ class _Transaction(Staging):
     def first_records(self, streams: Collection[str]) -> dict[str, list[Record]]:
         return {stream: self._memory.records[stream][:1] for stream in streams if stream in self._memory.records}
 
+    def last_stream(self, prefix: str) -> str | None:
+        return self._memory.last_streams.get(prefix)
+
     def workflow_names(self) -> list[str]:
         return [stream.removeprefix(WORKFLOW) for stream in self._memory.streams if stream.startswith(WORKFLOW)]
 
@@ -104,6 +108,8 @@ class _Transaction(Staging):
         memory = self._memory
         for record in self._records:
             memory.records.setdefault(record.stream, []).append(record)
+            prefix = record.stream[: record.stream.rfind("/") + 1]
+            memory.last_streams[prefix] = max(record.stream, memory.last_streams.get(prefix, ""))
         memory.streams |= {stream: staged.now for stream, staged in self._shared.items() if staged.now.head.seq}
         for run_id, staged in self._runs.items():
             if state := staged.now.state:

@@ -14,7 +14,9 @@ from ledgerwork.core.events.streams import RUN
 from ledgerwork.projections import queries
 from ledgerwork.projections.queries import V
 from ledgerwork.projections.rows import Rows
+from ledgerwork.projections.schedules import ScheduleInfo, SlotInfo
 from ledgerwork.store import bulk, tables
+from ledgerwork.testing import schedules
 from ledgerwork.testing.memory import Memory
 
 Named = dict[str, Any]
@@ -74,6 +76,12 @@ class MemoryReads:
             )
             for info in ended
         ]
+
+    def schedules(self) -> list[ScheduleInfo]:
+        return schedules.schedules(self._memory)
+
+    def slots(self, name: str, limit: int | None) -> list[SlotInfo]:
+        return schedules.slots(self._memory, name, limit)
 
     def _rows(self, table: Table, run_ids: Iterable[str]) -> list[Named]:
         rows = Rows()

@@ -12,6 +12,7 @@ from ledgerwork.ops.cli.base import main
 _MODULES = (
     *("demo", "fleet", "starting", "interventions", "retrying", "steering", "listing", "showing", "history", "graphs"),
     *("work", "evidence", "importing", "authority", "database", "integrity", "operating"),
+    *("scheduling", "erasing"),
     *("serving", "tokens"),
 )
 

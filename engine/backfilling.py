@@ -1,0 +1,69 @@
+"""Starting runs for a schedule's past slots, a batch to a transaction."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from itertools import islice, takewhile
+from typing import Literal
+
+from ledgerwork.core import cron, schedules
+from ledgerwork.core.durations import to_datetime
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.events.schedules import SlotStarted
+from ledgerwork.engine import scheduling
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.staging import Staging
+from ledgerwork.projections.queries import View
+
+# A mistyped year should not start half a million runs.
+MOST_SLOTS = 10_000
+
+Outcome = Literal["started", "exists", "pending"]
+
+
+@dataclass(frozen=True)
+class Backfilled(View):
+    """`exists`: the slot has its run already. `pending`: the schedule itself has yet to come to it."""
+
+    slot: datetime
+    run_id: str
+    outcome: Outcome
+
+
+def backfill(engine: Engine, name: str, start: object, end: object, *, dry_run: bool) -> list[Backfilled]:
+    """Both ends count, and the future does not. Asking again is harmless."""
+    terms, now = engine.transact(lambda tx: (scheduling.hold_declared(tx, name).terms, tx.now))
+    first = cron.read_time(start, terms.timezone, "The start")
+    last = now if end is None else min(cron.read_time(end, terms.timezone, "The end"), now)
+    if first > last:
+        raise InvalidValue(f"The start is {'in the future' if first > now else 'after the end'}.")
+    within = takewhile(lambda slot: slot <= last, cron.fires(terms.cron, terms.timezone, first - 1))
+    slots = list(islice(within, MOST_SLOTS + 1))
+    if len(slots) > MOST_SLOTS:
+        reach = cron.local(slots[-2], terms.timezone).isoformat()
+        raise InvalidValue(
+            f"A backfill has at most {MOST_SLOTS:,} slots. End this one at {reach}, and go on from there."
+        )
+    size = scheduling.SLOTS_A_TRANSACTION
+    batches = (
+        partial(_fill, name=name, slots=slots[at : at + size], dry_run=dry_run) for at in range(0, len(slots), size)
+    )
+    return [result for batch in batches for result in engine.transact(batch)]
+
+
+def _fill(tx: Staging, name: str, slots: list[int], dry_run: bool) -> list[Backfilled]:
+    state = scheduling.hold_declared(tx, name)
+    after, last_run = scheduling.place(tx, name, state.since)
+    upcoming = cron.next_fire(state.terms.cron, state.terms.timezone, after)
+    results = []
+    for slot in slots:
+        run_id = schedules.run_id(name, slot)
+        outcome: Outcome = "started"
+        if scheduling.is_taken(tx, run_id):
+            outcome = "exists"
+        elif state.status == "active" and slot > after:
+            outcome = "pending"  # to take it now would make the schedule pass over those before it
+        elif not dry_run:
+            scheduling.start(tx, name, state, slot, SlotStarted(run_id, True, next=upcoming, last_run=last_run))
+        results.append(Backfilled(to_datetime(slot), run_id, outcome))
+    return results

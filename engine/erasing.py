@@ -1,0 +1,131 @@
+"""One transaction of an erasure: tombstones, then blanking, then the runs' rows made again from what is left.
+
+The rows come from a replay of the blanked streams, as they would in a rebuild. So nothing here knows which
+columns hold values, and a table that is added later cannot be forgotten.
+"""
+
+from collections.abc import Collection, Container
+from dataclasses import dataclass, field
+
+from ledgerwork.core.errors import BrokenStream, NotFound, Refused, StreamError
+from ledgerwork.core.events.erasure import Erased
+from ledgerwork.core.events.keys import KeyHeld
+from ledgerwork.core.events.streams import KEY, REFUSAL, RUN
+from ledgerwork.core.runs import commands, erasing, sharing
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.store import erasure
+
+# Each takes an advisory lock, and Postgres has room for a few thousand in all.
+_KEYS_A_TRANSACTION = 500
+
+
+@dataclass(frozen=True)
+class Order:
+    """`before` is the instant by which a run must have ended, if there is one."""
+
+    request: commands.Erase
+    dry_run: bool
+    before: int | None = None
+
+
+@dataclass
+class Outcome:
+    erased: list[str] = field(default_factory=list)
+    left: dict[str, str] = field(default_factory=dict)  # why, by run
+    behind: dict[str, str] = field(default_factory=dict)  # settled, but its parent is not erased: that, by run
+    refusals: list[str] = field(default_factory=list)
+
+
+def erase_batch(tx: Transaction, order: Order, streams: Collection[str], gone: Container[str]) -> Outcome | None:
+    """`streams` are of runs and of refused starts. `gone` are runs to count as erased, which a dry run needs.
+
+    None means that the runs' business keys took the whole transaction, and the batch is to be done again.
+    """
+    outcome = Outcome()
+    states = _choose(tx, order, [name.removeprefix(RUN) for name in streams if name.startswith(RUN)], gone, outcome)
+    if not order.dry_run and _erase_receipts(tx, order, states, outcome):
+        return None
+    outcome.erased = [state.id for state in states]
+    refusals = {name for name in streams if name.startswith(REFUSAL)} | {REFUSAL + RUN + state.id for state in states}
+    outcome.refusals = _hold(
+        tx, [name for name, _, size in erasure.sizes(tx.session, sorted(refusals)) if size], outcome
+    )
+    if order.dry_run:
+        return outcome
+    for state in states:
+        if not state.erased_at:
+            tx.apply(state.id, order.request)
+    for stream in outcome.refusals:
+        tx.record(stream, Erased(order.request.cause))
+    tx.unload()
+    erasure.blank(tx.session, [*(RUN + run_id for run_id in outcome.erased), *outcome.refusals])
+    tx.open(outcome.erased, whole=True)
+    for run_id in outcome.erased:
+        _check_replay(tx, run_id)
+    return outcome
+
+
+def _choose(
+    tx: Transaction, order: Order, run_ids: list[str], gone: Container[str], outcome: Outcome
+) -> list[RunState]:
+    """A parent that is kept may be retried or undone, and then needs its children. So it goes first."""
+    tx.open(run_ids)
+    settled = []
+    for run_id in run_ids:
+        try:
+            state = tx.run(run_id)
+        except (StreamError, NotFound) as error:
+            outcome.left[run_id] = str(error)
+            continue
+        if (state.erased_at and state.input is None) or (order.before and (state.finished_at or 0) >= order.before):
+            continue  # since it was found
+        if why := erasing.unsettled(state, force=order.request.force):
+            outcome.left[run_id] = why
+        else:
+            settled.append(state)
+    done = erasure.beyond_acting(tx.session, {state.parent.run for state in settled if state.parent})
+    chosen = []
+    for state in settled:
+        if state.parent and state.parent.run not in gone and state.parent.run not in done:
+            outcome.behind[state.id] = state.parent.run
+        else:
+            chosen.append(state)
+    return chosen
+
+
+def _erase_receipts(tx: Transaction, order: Order, states: list[RunState], outcome: Outcome) -> bool:
+    """Erase the receipts that business keys have from these runs, and say whether there may be more.
+
+    A key stays taken, so its effect is never repeated. While a run that is kept has the receipt too, the key
+    goes on offering it, now in that run's name.
+    """
+    run_ids = [state.id for state in states]
+    effects = (step.effect for state in states if state.graph.has_keys for step in state.steps.values())
+    if not (keys := {KEY + effect.shared for effect in effects if effect and effect.shared}):
+        return False
+    found = erasure.keys_with_receipts(tx.session, keys, run_ids, _KEYS_A_TRANSACTION)
+    for stream in (held := _hold(tx, found, outcome)):
+        key: sharing.KeyState = tx.lock(stream).state
+        tx.record(stream, Erased(order.request.cause))
+        heir = erasure.newest_holder(tx.session, sharing.derive(key.digest, key.generation), run_ids)
+        if key.receipt and heir and heir in key.holders and heir != key.undoer:
+            tx.record(stream, KeyHeld(heir), key.receipt, **{"for": RUN + heir[0]})
+    tx.flush()
+    erasure.blank(tx.session, held)
+    return bool(held) and len(found) == _KEYS_A_TRANSACTION
+
+
+def _hold(tx: Transaction, streams: list[str], outcome: Outcome) -> list[str]:
+    """Lock the streams, and give those that can take a tombstone."""
+    errors = {stream: tx.lock(stream, broken_too=True).error for stream in streams}
+    outcome.left |= {stream: str(error) for stream, error in errors.items() if error}
+    return [stream for stream, error in errors.items() if not error]
+
+
+def _check_replay(tx: Transaction, run_id: str) -> None:
+    """Erasing cannot be taken back, so it does not commit unless what is left can be read."""
+    try:
+        tx.run(run_id)
+    except BrokenStream as error:
+        raise Refused(f"Run {run_id!r} was not erased, since it could not be read afterwards. {error}") from None

@@ -1,0 +1,59 @@
+"""Checking what `app.schedule` is given, so that a mistake is reported on the line that makes it."""
+
+import time
+from typing import TypedDict, get_args
+from zoneinfo import ZoneInfo
+
+from ledgerwork.api import codecs
+from ledgerwork.api.steps import check_choice, check_options
+from ledgerwork.api.workflows import Workflow
+from ledgerwork.core import cron, schedules
+from ledgerwork.core.durations import Duration, to_ms
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.events.schedules import Missed, Overlap, Terms
+from ledgerwork.core.graphs.inputs import InvalidInput, check_input
+from ledgerwork.core.limits import Limits
+from ledgerwork.core.schedules import Declaration
+
+# No worker is exactly on time.
+_LEAST_TOLERANCE_MS = 1000
+
+
+class ScheduleOptions(TypedDict, total=False):
+    name: str
+    input: object
+    missed: Missed
+    overlap: Overlap
+    tolerance: Duration
+
+
+def declaration(
+    workflow: str, line: str, zone: str | ZoneInfo, limits: Limits, options: ScheduleOptions
+) -> Declaration:
+    check_options(options, ScheduleOptions)
+    name = schedules.check_schedule_name(options.get("name", workflow))
+    zone = str(zone)
+    cron.next_fire(line, zone, _now())
+    missed, overlap = options.get("missed", "latest"), options.get("overlap", "allow")
+    check_choice("missed", missed, get_args(Missed))
+    check_choice("overlap", overlap, get_args(Overlap))
+    tolerance_ms = to_ms(options.get("tolerance", "1m"), "tolerance")
+    if tolerance_ms < _LEAST_TOLERANCE_MS:
+        raise InvalidValue("tolerance= must be at least a second, or every slot could count as missed.")
+    input = codecs.ANY.encode(options["input"], "input", limits) if "input" in options else None
+    terms = Terms(workflow, " ".join(line.split()), zone, missed, overlap, tolerance_ms, schedules.input_digest(input))
+    return Declaration(name, terms, input)
+
+
+def check_fit(declared: Declaration, workflow: Workflow) -> None:
+    """Apart from `declaration`, because a workflow's graph is final only once its module has been read."""
+    name, terms, input = declared
+    try:
+        check_input(workflow.graph, schedules.input_for(input, terms, _now()))
+    except InvalidInput as error:
+        default = "" if input else ' With no input=, it is {"slot": ...}.'
+        raise InvalidInput(f"The schedule {name!r} could start no run. {error}{default}") from None
+
+
+def _now() -> int:
+    return time.time_ns() // 1000

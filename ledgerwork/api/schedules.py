@@ -1,0 +1,62 @@
+"""`Schedule`: a handle on one schedule."""
+
+from collections.abc import Callable
+from datetime import date
+from functools import partial
+
+from ledgerwork.core.errors import suggest
+from ledgerwork.core.limits import positive_int
+from ledgerwork.core.schedules import check_schedule_name
+from ledgerwork.engine import backfilling, scheduling
+from ledgerwork.engine.backfilling import Backfilled
+from ledgerwork.engine.engine import Engine
+from ledgerwork.projections.reads import Reads
+from ledgerwork.projections.schedules import ScheduleInfo, SlotInfo
+
+
+class Schedule:
+    """Methods that change the schedule have committed when they return, and record the client's identity."""
+
+    def __init__(self, engine: Engine, reads: Reads, name: str) -> None:
+        self.name, self._engine, self._reads = check_schedule_name(name), engine, reads
+
+    def __repr__(self) -> str:
+        return f"<schedule {self.name}>"
+
+    def info(self) -> ScheduleInfo:
+        known = {each.name: each for each in self._reads.schedules()}
+        if self.name not in known:
+            raise scheduling.no_such_schedule(self.name, suggest(self.name, known))
+        return known[self.name]
+
+    def slots(self, limit: int | None = 50) -> list[SlotInfo]:
+        """What became of its slots, newest first."""
+        found = self._reads.slots(self.name, None if limit is None else positive_int(limit, "limit"))
+        if not found:
+            self.info()
+        return found
+
+    def pause(self) -> ScheduleInfo:
+        """Start no more runs. Those that it has started go on."""
+        return self._change(scheduling.pause)
+
+    def resume(self) -> ScheduleInfo:
+        """Go on from the next slot. Those that passed during the pause are left to `backfill`."""
+        return self._change(scheduling.resume)
+
+    def remove(self) -> ScheduleInfo:
+        """End it, even for workers that still declare it. Only `ledgerwork register`, or new terms, bring it back."""
+        return self._change(scheduling.remove)
+
+    def backfill(self, start: date | str, end: date | str | None = None, *, dry_run: bool = False) -> list[Backfilled]:
+        """Start a run for each slot from `start` to `end` (by default, now) that has none, whatever the policies.
+
+        A time without an offset is in the schedule's zone.
+        """
+        self.info()
+        return backfilling.backfill(self._engine, self.name, start, end, dry_run=dry_run)
+
+    def _change(self, share: Callable[..., bool]) -> ScheduleInfo:
+        self.info()
+        scheduling.to_the_end(self._engine, partial(share, name=self.name))
+        return self.info()

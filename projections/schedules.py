@@ -1,0 +1,58 @@
+"""What is read about schedules. Their views are of the log itself, so there is no table to go stale."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from ledgerwork.core.schedules import slots_of
+from ledgerwork.projections.queries import View, fetch
+from ledgerwork.store import bulk, log
+from ledgerwork.store.sessions import Session
+
+
+@dataclass(frozen=True)
+class ScheduleInfo(View):
+    name: str
+    workflow: str
+    cron: str
+    timezone: str
+    missed: str
+    overlap: str
+    tolerance: timedelta
+    input: Any
+    state: str
+    next_at: datetime | None
+    last_slot: datetime | None
+    last_run_id: str | None
+    changed_at: datetime
+    changed_by: str
+
+
+@dataclass(frozen=True)
+class SlotInfo(View):
+    slot: datetime
+    outcome: str
+    reason: str | None
+    run_id: str | None
+    backfill: bool
+    recorded_at: datetime
+    recorded_by: str
+
+
+def schedules(session: Session) -> list[ScheduleInfo]:
+    return fetch(session, ScheduleInfo, "{s}.schedules t ORDER BY name")
+
+
+def slots(session: Session, name: str, limit: int | None) -> list[SlotInfo]:
+    """Newest first. Index: the log's primary key."""
+    rest = "{s}.schedule_slots t WHERE stream > %(first)s AND stream < %(last)s ORDER BY stream DESC LIMIT %(limit)s"
+    return fetch(session, SlotInfo, rest, first=slots_of(name), last=slots_of(name) + "~", limit=limit)
+
+
+def waits(session: Session, names: Collection[str]) -> dict[str, float]:
+    """For each of these schedules that is active, the seconds until its next slot, by the database's clock."""
+    query = f"""SELECT name, {bulk.from_instant("next_at")} FROM {{s}}.schedules
+        WHERE state = 'active' AND name = ANY({bulk.TEXTS})"""
+    rows, now = session.execute(query, texts=bulk.encode(list(names))), log.now(session)
+    return {name: (instant - now) / 1e6 for name, instant in rows}

@@ -1,0 +1,129 @@
+"""Finding what is to be erased, and the one statement that changes the log."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ledgerwork.core.events.erasure import Erased, SubjectNamed
+from ledgerwork.core.events.streams import REFUSAL, RUN
+from ledgerwork.core.graphs.model import OUTBOX
+from ledgerwork.store import bulk
+from ledgerwork.store.sessions import Session
+
+_STREAMS_A_PAGE = 200
+# Most old runs have been erased before. They are passed over in the database, this many to a statement.
+_ROWS_A_PAGE = 5000
+
+
+def of_subject(session: Session, subject: bytes, after: str) -> list[str]:
+    """The next streams that name the subject. Index: events_by_subject."""
+    rows = session.execute(
+        f"""SELECT DISTINCT stream FROM {{s}}.events
+        WHERE type = '{SubjectNamed.type}' AND payload IS NOT NULL AND payload::text = %(subject)s::text
+          AND stream > %(after)s ORDER BY stream LIMIT {_STREAMS_A_PAGE}""",
+        subject=subject.decode(),
+        after=after,
+    )
+    return [stream for (stream,) in rows]
+
+
+class OldRun(NamedTuple):
+    """`wanted` is false for a row that only marks the end of a page."""
+
+    created_at: int
+    id: str
+    wanted: bool
+    unfinished: str | None  # its status, if it has not ended
+
+
+_OLD_RUNS = f"""
+SELECT {bulk.from_instant("created_at")}, id, wanted, CASE WHEN finished_at IS NULL AND hash IS NOT NULL THEN status END
+FROM (
+    SELECT created_at, id, status, finished_at, hash, row_number() OVER (ORDER BY created_at, id) AS place,
+           erased_at IS NULL AND workflow <> '{OUTBOX}'
+           AND coalesce(finished_at, created_at) < {bulk.to_instant("%(before)s")} AS wanted
+    FROM {{s}}.run_states
+    WHERE (created_at, id) > ({bulk.to_instant("%(at)s")}, %(id)s::text)
+      AND created_at < {bulk.to_instant("%(before)s")}
+    ORDER BY created_at, id LIMIT {_ROWS_A_PAGE}
+) page WHERE wanted OR place = {_ROWS_A_PAGE} ORDER BY place
+"""
+
+
+def old_runs(session: Session, before: int, after: OldRun | None) -> list[OldRun]:
+    """The next runs that ended before that instant, or began before it and go on. Index: run_states_newest."""
+    at, run_id = after[:2] if after else (0, "")
+    return [OldRun(*row) for row in session.execute(_OLD_RUNS, before=before, at=at, id=run_id)]
+
+
+def old_refusals(session: Session, before: int, after: str) -> list[str]:
+    """The next streams of refused starts whose values all came before that instant."""
+    rows = session.execute(
+        f"""SELECT stream FROM {{s}}.events
+        WHERE stream > %(after)s AND stream < '{REFUSAL}{RUN[:-1]}0' AND payload IS NOT NULL
+        GROUP BY stream HAVING max(at) < {bulk.to_instant("%(before)s")} ORDER BY stream LIMIT {_STREAMS_A_PAGE}""",
+        after=max(after, REFUSAL + RUN),
+        before=before,
+    )
+    return [stream for (stream,) in rows]
+
+
+def sizes(session: Session, streams: Collection[str]) -> list[tuple[str, int, int]]:
+    """For each stream in turn, its number of events and the stored size of its payloads."""
+    rows = session.execute(
+        f"""SELECT wanted, events, size FROM unnest({bulk.TEXTS}) WITH ORDINALITY given(wanted, place), LATERAL (
+            SELECT count(*) AS events, coalesce(sum(pg_column_size(payload)), 0)::bigint AS size
+            FROM {{s}}.events WHERE stream = wanted) counted ORDER BY place""",
+        texts=bulk.encode(list(streams)),
+    )
+    return [(stream, events, size) for stream, events, size in rows]
+
+
+def beyond_acting(session: Session, run_ids: Collection[str]) -> set[str]:
+    """Those of the runs that are erased or quarantined."""
+    query = f"SELECT id FROM {{s}}.run_states WHERE id = ANY({bulk.TEXTS}) AND (erased_at IS NOT NULL OR hash IS NULL)"
+    return {run_id for (run_id,) in session.execute(query, texts=bulk.encode(list(run_ids)))}
+
+
+def keys_with_receipts(session: Session, streams: Collection[str], run_ids: Collection[str], limit: int) -> list[str]:
+    """Those of the business keys' streams that hold a receipt in the name of one of the runs."""
+    rows = session.execute(
+        f"""SELECT wanted FROM unnest({bulk.TEXTS}) wanted, LATERAL (
+            SELECT FROM {{s}}.events WHERE stream = wanted AND payload IS NOT NULL
+              AND %(runs)s::text::jsonb ? (data->'holder'->>0) LIMIT 1) found LIMIT %(limit)s""",
+        texts=bulk.encode(sorted(streams)),
+        runs=bulk.encode(dict.fromkeys(run_ids, True)),
+        limit=limit,
+    )
+    return [stream for (stream,) in rows]
+
+
+def newest_holder(session: Session, key: str, but: Collection[str]) -> tuple[str, str, str, int] | None:
+    """A step of some other run that has the receipt of the effect with this idempotency key. Index: effects_by_key.
+
+    Its run is locked, so that another erasure cannot pass it before we commit.
+    """
+    rows = session.execute(
+        f"""SELECT run_id, node, path, visit FROM {{s}}.effects e JOIN {{s}}.run_states r ON r.id = e.run_id
+        WHERE key = %(key)s AND state = 'confirmed' AND kept_for IS DISTINCT FROM 'shared' AND receipt IS NOT NULL
+          AND erased_at IS NULL AND run_id <> ALL({bulk.TEXTS}) ORDER BY created_at DESC, run_id LIMIT 1
+        FOR SHARE OF r""",
+        key=key,
+        texts=bulk.encode(list(but)),
+    )
+    return next(((run_id, node, path, visit) for run_id, node, path, visit in rows), None)
+
+
+_BLANK = f"""
+WITH tombstones AS MATERIALIZED (
+    SELECT wanted, (SELECT seq FROM {{s}}.events WHERE stream = wanted AND type = '{Erased.type}'
+                    ORDER BY seq DESC LIMIT 1) AS place
+    FROM unnest({bulk.TEXTS}) wanted
+)
+UPDATE {{s}}.events SET erased_digest = sha256(salt || convert_to(payload::text, 'UTF8')), payload = NULL, salt = NULL
+FROM tombstones WHERE stream = wanted AND seq < place AND payload IS NOT NULL
+"""
+
+
+def blank(session: Session, streams: Collection[str]) -> None:
+    """Replace each payload beneath these streams' tombstones by its digest. The caller holds their locks."""
+    session.execute(_BLANK, texts=bulk.encode(list(streams)))

@@ -1,0 +1,72 @@
+"""Each scenario runs on the harness and on Postgres, whose clock the test sets. So the two cannot drift."""
+
+from datetime import datetime
+from functools import partial
+
+import pytest
+
+from ledgerwork.core.durations import from_datetime
+from ledgerwork.engine import scheduling
+from ledgerwork.store import log
+from ledgerwork.testing import Harness
+from ledgerwork.workers.registration import record, register
+
+BEGINNING = datetime.fromisoformat("2026-03-28T00:00:30Z")
+
+
+class Calendar:
+    """No step runs here, so a run goes on until it is cancelled."""
+
+    def at(self, time):
+        """Let the clock jump to that time of 28 March, or to a full date, with no worker alive."""
+        self.set(datetime.fromisoformat(f"{time}Z" if "T" in time else f"2026-03-28T{time}Z"))
+
+    def tick(self, *times):
+        for time in times:
+            self.at(time)
+            for each in self.client.schedules():
+                scheduling.to_the_end(self.engine, partial(scheduling.fire, name=each.name))
+
+    def slots(self, name="report"):
+        """Oldest first: the time of day, and "started" or why not."""
+        found = reversed(self.client.schedule(name).slots(None))
+        return [f"{slot.slot:%H:%M} {slot.reason or slot.outcome}" for slot in found]
+
+
+class InMemory(Calendar):
+    def __init__(self, app):
+        self.harness = Harness(app, now=BEGINNING)
+        self.client = self.harness.client
+        self.engine = self.client._engine
+
+    def set(self, moment):
+        self.harness._memory.now = from_datetime(moment)
+
+    def deploy(self, app, take_back=False):
+        record(self.engine, app, take_back=take_back)
+
+
+class OnPostgres(Calendar):
+    def __init__(self, site, patch):
+        self.client, self.engine, self._patch, self._query = site.client, site.engine, patch, log.SURROUNDINGS
+        self.set(BEGINNING)
+
+    def set(self, moment):
+        self._patch.setattr(log, "SURROUNDINGS", self._query.replace("clock_timestamp()", f"timestamptz '{moment}'"))
+
+    def deploy(self, app, take_back=False):
+        register(self.engine, app, take_back=take_back)
+
+
+@pytest.fixture
+def postgres(site, monkeypatch):
+    return OnPostgres(site, monkeypatch)
+
+
+@pytest.fixture(params=["harness", "postgres"])
+def calendar(request, app):
+    if request.param == "postgres":
+        yield request.getfixturevalue("postgres")
+    else:
+        yield (made := InMemory(app))
+        made.harness.audit()
