@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from types import GenericAlias
 from typing import Any
 
 from ledgerwork.api.client import Client
+from ledgerwork.api.runs import Run
 from ledgerwork.core import payloads
 from ledgerwork.core.names import check_name
 from ledgerwork.engine.staging import no_such_run
 from ledgerwork.ops import paging
 from ledgerwork.ops.paging import Page
 from ledgerwork.projections import pages, queries
-from ledgerwork.projections.queries import RunInfo
+from ledgerwork.projections.queries import RunInfo, V
 from ledgerwork.store.sessions import Session
 
 
@@ -49,3 +51,16 @@ def run_page(
         after,
         limit,
     )
+
+
+def part_page(
+    run: Run, view: type[V], table: str, order: dict[str, Any], after: str | None, limit: int, stream: str | None = None
+) -> Page[V]:
+    """The run's rows in a table, or a stream's events. `order` gives the columns of the key, and their types."""
+    equal = {"stream": stream} if stream else {"run_id": run.id}
+
+    def fetch(key: pages.Key, count: int) -> list[V]:
+        return run._client._engine.read(lambda s: pages.rows(s, view, table, list(order), key, count, **equal))
+
+    shape = GenericAlias(tuple, tuple(order.values()))
+    return paging.page(fetch, lambda row: [row[column] for column in order], shape, after, limit)

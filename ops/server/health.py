@@ -1,16 +1,30 @@
-"""`/healthz`, for load balancers. It needs no token, and says only whether the database can be used."""
+"""For machines that watch the server: `/healthz`, which needs no token, and `/metrics`, which needs a viewer's."""
 
-from fastapi import APIRouter, Request
+import asyncio
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ledgerwork.ops.server.service import service_of
 from ledgerwork.store import schema
 
-router = APIRouter()
+router = APIRouter(tags=["server"])
 
 
-@router.get("/healthz", tags=["server"], responses={503: {"description": "The database cannot be used."}})
-def health(request: Request) -> dict[str, str]:
+@router.get("/healthz", operation_id="health")
+async def health(request: Request) -> dict[str, str]:
     """Whether the database answers, with the tables of this release. It is tried once."""
-    with service_of(request).probe.session() as session:
-        schema.require_current(session)
+
+    def probe() -> None:
+        with service_of(request).probe.session() as session:
+            schema.require_current(session)
+
+    await asyncio.to_thread(probe)  # not on the routes' threads, which an outage keeps waiting
     return {"status": "ok"}
+
+
+@router.get("/metrics", include_in_schema=False)
+def metrics(request: Request) -> Response:
+    service = service_of(request)
+    service.admit(request.headers.get("authorization"), "viewer")
+    return Response(generate_latest(service.metrics), media_type=CONTENT_TYPE_LATEST)

@@ -3,12 +3,14 @@
 import threading
 from copy import copy
 
+from prometheus_client import CollectorRegistry
 from starlette.requests import HTTPConnection
 
 from ledgerwork.api.client import Client
 from ledgerwork.core.events.tokens import Role
 from ledgerwork.engine import tokens
 from ledgerwork.engine.tokens import Principal
+from ledgerwork.ops.metrics import FleetCollector
 from ledgerwork.ops.paging import pack
 from ledgerwork.ops.server.problems import Problem
 from ledgerwork.store.database import Bounds, Database
@@ -24,6 +26,8 @@ class Service:
         self.client, self.engine = client, client._engine
         self.probe = Database(self.engine.database.address, 1, Bounds(_PROBE_SECONDS))  # never behind a full pool
         self.desk = Desk(self.engine, pack)
+        self.metrics = CollectorRegistry()
+        self.metrics.register(FleetCollector(self.engine.database))
         self.stopping = threading.Event()  # requests that wait end early once it is set
 
     def authenticate(self, token: str) -> Principal | None:

@@ -49,10 +49,16 @@ class Desk:
         self._reachable_since = time.monotonic()
         self._aside: dict[str, float] = {}
 
-    def claim(self, who: Principal, offer: queue.Offer, count: int, lease_ms: int, name: str) -> list[Task]:
+    def announce(self, who: Principal, offer: queue.Offer, name: str, alive_ms: int) -> str:
+        """Count a worker among the live ones for that long. Heartbeats keep up the presence that this names."""
+        presence = sha256(repr((name, sorted(offer.queues), sorted(offer.handlers))).encode()).hexdigest()[:12]
+        with self._watching():
+            self._engine.read(lambda s: queue.announce(s, f"{who.token_id}-{presence}", name, offer, alive_ms))
+        return presence
+
+    def claim(self, who: Principal, offer: queue.Offer, count: int, lease_ms: int, presence: str) -> list[Task]:
         """Start up to `count` attempts, and take over expired leases. The offer must be within the token's queues."""
         assert offer.queues <= {*who.queues}
-        presence = sha256(repr((name, sorted(offer.queues), sorted(offer.handlers))).encode()).hexdigest()[:12]
         self._aside = aside = {run_id: until for run_id, until in self._aside.items() if until > time.monotonic()}
 
         def work(tx: Transaction) -> tuple[list[Task], Batch]:
@@ -66,7 +72,6 @@ class Desk:
                     tx.apply(job.state.id, task)
                 else:
                     found.append(task)
-            queue.announce(tx.session, f"{who.token_id}-{presence}", name, offer, lease_ms)
             return found, batch
 
         with self._watching() as asked:

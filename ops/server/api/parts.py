@@ -1,7 +1,7 @@
 """What a run is made of: its steps, attempts, effects, deliveries, approvals and events."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Header, Query, Request
 from fastapi.concurrency import run_in_threadpool
@@ -11,12 +11,13 @@ from ledgerwork.api.runs import Run
 from ledgerwork.core.events.streams import REFUSAL, RUN
 from ledgerwork.ops.dossier import OpenApproval, read_dossier
 from ledgerwork.ops.exact import exact_json
+from ledgerwork.ops.outlook import part_page
 from ledgerwork.ops.paging import Number, Page, Text, page
 from ledgerwork.ops.server.api.common import After, Limit, TheRun, looks
 from ledgerwork.ops.server.api.routing import Routes
 from ledgerwork.ops.server.api.starting import has_ended
 from ledgerwork.projections import pages
-from ledgerwork.projections.queries import EffectInfo, EventInfo, StepInfo, V
+from ledgerwork.projections.queries import EffectInfo, EventInfo, StepInfo
 
 routes = Routes("runs")
 
@@ -26,44 +27,34 @@ _LOOKS_A_COMMENT = 30  # some 15 s, so that a proxy does not take a quiet stream
 _STREAM = "text/event-stream"
 
 
-def _listed(
-    run: Run, view: type[V], relation: str, order: dict[str, Any], after: str | None, limit: int, **equal: str
-) -> Page[V]:
-    def fetch(key: pages.Key, count: int) -> list[V]:
-        return run._client._engine.read(lambda s: pages.rows(s, view, relation, list(order), key, count, **equal))
-
-    shape = tuple[*order.values()]  # type: ignore[misc, valid-type]
-    return page(fetch, lambda row: [row[column] for column in order], shape, after, limit)
-
-
 @routes.get("/runs/{run_id:id}/steps", "viewer")
 def list_steps(run: TheRun, after: After = None, limit: Limit = 100) -> Page[StepInfo]:
     """By node, path and visit."""
-    return _listed(run, StepInfo, "steps", _BY_STEP, after, limit, run_id=run.id)
+    return part_page(run, StepInfo, "steps", _BY_STEP, after, limit)
 
 
 @routes.get("/runs/{run_id:id}/attempts", "viewer")
 def list_attempts(run: TheRun, after: After = None, limit: Limit = 100) -> Page[pages.Attempt]:
     """Oldest first."""
-    return _listed(run, pages.Attempt, "attempts", {"seq": Number}, after, limit, run_id=run.id)
+    return part_page(run, pages.Attempt, "attempts", {"seq": Number}, after, limit)
 
 
 @routes.get("/runs/{run_id:id}/effects", "viewer")
 def list_effects(run: TheRun, after: After = None, limit: Limit = 100) -> Page[EffectInfo]:
     """By node, path and visit."""
-    return _listed(run, EffectInfo, "effects", _BY_STEP, after, limit, run_id=run.id)
+    return part_page(run, EffectInfo, "effects", _BY_STEP, after, limit)
 
 
 @routes.get("/runs/{run_id:id}/deliveries", "viewer")
 def list_deliveries(run: TheRun, after: After = None, limit: Limit = 100) -> Page[pages.Delivery]:
     """Oldest first."""
-    return _listed(run, pages.Delivery, "deliveries", {"number": Number}, after, limit, run_id=run.id)
+    return part_page(run, pages.Delivery, "deliveries", {"number": Number}, after, limit)
 
 
 @routes.get("/runs/{run_id:id}/refusals", "viewer")
 def list_refusals(run: TheRun, after: After = None, limit: Limit = 100) -> Page[EventInfo]:
     """Each time that the run's id was asked for with another workflow or input."""
-    return _listed(run, EventInfo, "events", {"seq": Number}, after, limit, stream=REFUSAL + RUN + run.id)
+    return part_page(run, EventInfo, "events", {"seq": Number}, after, limit, stream=REFUSAL + RUN + run.id)
 
 
 @routes.get("/runs/{run_id:id}/approvals", "viewer")
@@ -83,7 +74,7 @@ def list_approvals(run: TheRun, after: After = None, limit: Limit = 100) -> Page
 @routes.get("/runs/{run_id:id}/events", "viewer")
 def list_events(run: TheRun, after: After = None, limit: Limit = 100) -> Page[EventInfo]:
     """The run's history, oldest first, exactly as it is stored."""
-    return _listed(run, EventInfo, "events", {"seq": Number}, after, limit, stream=RUN + run.id)
+    return part_page(run, EventInfo, "events", {"seq": Number}, after, limit, stream=RUN + run.id)
 
 
 @routes.get(

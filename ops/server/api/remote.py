@@ -92,8 +92,11 @@ async def claim_tasks(request: Request, service: Shared, caller: Caller, given: 
         raise Problem(403, f"The token is for these queues only: {', '.join(caller.queues)}.")
     offer = offer_of(queues, [_versioned(step) for step in given.steps])
     name = caller.identity if given.name is None else check_name(given.name, "A worker's name")
+    presence = await run_in_threadpool(
+        service.desk.announce, caller, offer, name, given.lease_ms + int(given.wait * 1000)
+    )
     async for _ in looks(request, given.wait):
-        if found := await run_in_threadpool(service.desk.claim, caller, offer, given.max, given.lease_ms, name):
+        if found := await run_in_threadpool(service.desk.claim, caller, offer, given.max, given.lease_ms, presence):
             return Tasks(found)
     return Tasks([])
 

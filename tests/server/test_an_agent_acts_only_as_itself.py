@@ -1,0 +1,126 @@
+"""The MCP tools, through the SDK's own client."""
+
+import asyncio
+import sys
+
+import httpx
+import httpx2
+import mcp
+import pytest
+from mcp.client.streamable_http import streamable_http_client
+
+from ledgerwork import Refused
+from ledgerwork.ops.mcp.server import create_server
+from ledgerwork.ops.server.agents import add_mcp
+
+
+def talk(server, conversation):
+    async def run():
+        async with mcp.Client(server) as session:
+
+            async def call(tool, error=None, **arguments):
+                result = await session.call_tool(tool, arguments)
+                assert result.is_error == bool(error), result.content
+                assert not error or error in result.content[0].text
+                return result.structured_content
+
+            call.session = session
+            return await conversation(call)
+
+    return asyncio.run(run())
+
+
+def in_process(web, identity):
+    return create_server(lambda ctx, writes: web.service.client_for(identity))
+
+
+def test_an_agent_finds_its_work_and_reports_on_it(web, client, site):
+    client.grant("bot", "executor")
+    client.work("mine").create("Fix it", to="executor")
+    client.work("free").create("Anyone")
+    client.work("theirs").create("Translate", to="translator")
+
+    async def agent(call):
+        listed = await call("list_work")
+        assert (listed["identity"], [work["id"] for work in listed["items"]]) == ("bot", ["free", "mine"])
+        assert listed["items"][1]["task"]["title"] == "Fix it"
+        assert (await call("start_work", work="mine"))["standing"] == "valid"
+        report = await call("publish_report", work="mine", summary="Done", identity="tester", role="admin")
+        story = await call("show_work", work="mine")
+        assert (report["standing"], story["state"], story["acceptance"] == "accepted") == ("valid", "review", False)
+        await call("show_work", "no work item", work="nothing")
+        tools = (await call.session.list_tools()).tools
+        assert not {"identity", "role", "creator", "ctx"} & {p for t in tools for p in t.input_schema["properties"]}
+        return {tool.name for tool in tools if not tool.annotations.read_only_hint}
+
+    assert talk(in_process(web, "bot"), agent) == {"start_work", "publish_report", "request_approval", "start_run"}
+    assert site.sql("SELECT creator, role FROM objects WHERE type = 'REPORT'") == [("bot", "executor")]
+
+    async def stranger(call):
+        assert (await call("list_work"))["items"] == []
+        return await call("start_work", work="free")
+
+    assert "has not been given the role" in talk(in_process(web, "stranger"), stranger)["reasons"][0]
+    assert client.work("free").show().state == "open"
+
+
+def test_a_request_is_approved_only_by_an_authority(web, client):
+    async def agent(call):
+        async def decision(asked):
+            found = await call("check_approval", id=asked["id"])
+            return found["decision"], found["params"]
+
+        yes, no = [await call("request_approval", title="Drop it?", params={"table": t}) for t in "ab"]
+        assert {item.run_id for item in client.inbox()} == {yes["id"], no["id"]}
+        with pytest.raises(Refused, match="whoever asks cannot also decide"):
+            web.service.client_for("bot").run(yes["id"]).approve("approval")
+        assert await decision(yes) == ("pending", None)
+        client.run(yes["id"]).approve("approval")
+        client.run(no["id"]).reject("approval", "Never")
+        assert (await decision(yes), await decision(no)) == (("approved", {"table": "a"}), ("refused", None))
+        return yes["id"]
+
+    client.grant("bot", "admin")
+    asked = talk(in_process(web, "bot"), agent)
+    talk(in_process(web, "other"), lambda call: call("check_approval", "no request", id=asked))
+
+
+def test_the_command_serves_runs_over_stdio_as_the_identity_that_it_was_given(working, site):
+    value = {"n": 2**70, "text": "a\0é"}
+
+    async def agent(call):
+        assert "echo" in [workflow["name"] for workflow in (await call("list_workflows"))["items"]]
+        await call("start_run", workflow="echo", input=value, id="r")
+        await call("start_run", "exists already", workflow="echo", input=1, id="r")
+        site.client.run("r").result(30)
+        assert (await call("show_run", run="r"))["output"] == value
+        assert [run["id"] for run in (await call("list_runs", status="succeeded"))["items"]] == ["r"]
+        assert [attempt["node"] for attempt in (await call("list_attempts", run="r"))["items"]] == ["same"]
+
+    arguments = ["-m", "ledgerwork", "mcp", "--identity", "bot"]
+    talk(mcp.StdioServerParameters(command=sys.executable, args=arguments, env=site.environment()), agent)
+    assert site.client.run("r").history()[0].actor == "bot"
+    unnamed = site.cli("mcp")
+    assert (unnamed.returncode, "--identity" in unnamed.stderr) == (2, True)
+
+
+def test_over_http_the_token_says_who_the_agent_is(web, registered, client):
+    add_mcp(web.app)
+    url = web.serve() + "/mcp"
+
+    def bearing(identity, role, **terms):
+        return {"Authorization": f"Bearer {web.token(identity, role, **terms)}"}
+
+    def connected(identity, role):
+        return streamable_http_client(url, http_client=httpx2.AsyncClient(headers=bearing(identity, role)))
+
+    async def viewer(call):
+        await call("start_run", "needs the role operator", workflow="echo")
+        return await call("list_work")
+
+    talk(connected("bot", "operator"), lambda call: call("start_run", workflow="echo", id="r"))
+    assert talk(connected("vi", "viewer"), viewer)["identity"] == "vi"
+    assert [run.id for run in client.runs()] == ["r"]
+    assert client.run("r").history()[0].actor == "bot"
+    assert httpx.post(url, json={}).status_code == 401
+    assert httpx.post(url, json={}, headers=bearing("w", "worker", queues=["q"])).status_code == 403
