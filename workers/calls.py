@@ -94,8 +94,9 @@ class Call:
         if isinstance(error, Fail):
             passed_on = self.job.step.effect and self._link and error in self._link.verdicts
             return self._report("aborted" if passed_on else "verdict", errors.record(error))
-        if isinstance(error, Flake) and self.job.attempt.kind != "reconcile":
-            return self._report("flaked", errors.record(error, "blocked_infra"))
+        if isinstance(error, Flake):
+            outcome: Outcome = "failed" if self.job.attempt.kind == "reconcile" else "flaked"
+            return Report(self.job.attempt.seq, outcome, errors.record(error, "blocked_infra"), wait_ms=error.wait_ms)
         if isinstance(error, asyncio.CancelledError) and (self.job.cancelled or self.job.abandoned):
             return self._report("cancelled")
         return self._report("aborted" if isinstance(error, PayloadError) else "failed", errors.record(error))

@@ -35,6 +35,10 @@ class Link:
         self.interrupted: Outcome | None = None  # how the attempt ends, even if the step swallows the exception
         self.verdicts: list[Fail] = []  # of inner steps, and so silent on this step's own effect
 
+    @property
+    def job(self) -> Job:
+        return self._job
+
     def progress(self, payload: bytes) -> None:
         self._job.send(commands.Progress(self._job.attempt.seq, payload))
 

@@ -184,6 +184,7 @@ class AttemptEnded(StepFact, frozen=True):
     type = "attempt.ended"
     outcome: Outcome
     parks: bool = False
+    wait_ms: int = 0  # it was told to leave at least this long before the next
 
 
 class LateReport(StepFact, frozen=True):

@@ -156,7 +156,8 @@ def _report_in_time(d: Decision, attempt: Attempt, request: Report) -> None:
     if outcome == "succeeded" and not asked:
         succeed(d, step, value, request.messages)
         return
-    step = d.about(step.id, ev.AttemptEnded, None if value else request.payload, of=attempt.seq, outcome=outcome)
+    error = None if value else request.payload
+    step = d.about(step.id, ev.AttemptEnded, error, of=attempt.seq, outcome=outcome, wait_ms=request.wait_ms)
     if step.effect and outcome == "not_done":
         if step.effect.state == "unknown":
             step = d.about(step.id, ev.EffectNotDone, of=attempt.seq, source="reconciler")

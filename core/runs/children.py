@@ -4,7 +4,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.runs import CancelRequested, Parent, StepCancelled
 from ledgerwork.core.graphs.nodes import Call
-from ledgerwork.core.runs import commands
+from ledgerwork.core.runs import commands, following
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import give_up, settle_all, spend, succeed
 from ledgerwork.core.runs.sharing import derive
@@ -34,6 +34,7 @@ def call(d: Decision, step: Step, node: Call) -> None:
         place=state.seq,
         slot=state.slot,
         subject=state.subject,
+        audience=following.of_child(state),
     )
     d.send(child, commands.Recall(start) if state.epoch else start)
 

@@ -1,5 +1,6 @@
 """What can be asked of a run, and what it answers."""
 
+from ledgerwork.core.events.channels import Audience, Received, Verdict
 from ledgerwork.core.events.control import StepInherited
 from ledgerwork.core.events.erasure import Cause
 from ledgerwork.core.events.model import Value
@@ -26,6 +27,7 @@ class Start(Value, frozen=True):
     trace: str | None = None
     slot: Slot | None = None
     subject: bytes | None = None
+    audience: Audience | None = None  # in place of the one that its workflow has
     priority: int = 0
     place: int = 0
 
@@ -63,6 +65,7 @@ class Report(Value, frozen=True):
     outcome: Outcome
     payload: bytes | None = None
     messages: tuple[Message, ...] = ()
+    wait_ms: int = 0  # before the next attempt, at the least
 
 
 class InnerStep(Value, frozen=True):
@@ -141,6 +144,39 @@ class Emit(Value, frozen=True):
     messages: tuple[Message, ...]
 
 
+class Receive(Value, frozen=True):
+    """A verified request from outside, and the subscriber that is to act on it."""
+
+    received: Received
+    body: bytes
+    taker: Policy
+
+
+class Acknowledge(Value, frozen=True):
+    took_ms: int
+    heard: bool
+
+
+class Handle(Value, frozen=True):
+    """What came of it. With `reply_to`, the detail is said there too, pointing to the message `card`."""
+
+    verdict: Verdict
+    run: str | None = None
+    detail: str | None = None
+    subject: bytes | None = None
+    reply_to: Audience | None = None
+    card: str | None = None
+
+
+class Sweep(Value, frozen=True):
+    card: int
+
+
+class Adopt(Value, frozen=True):
+    audience: Audience
+    posted: bytes
+
+
 class Recall(Value, frozen=True):
     """From a parent that has been retried. If the child does not exist yet, it is started instead."""
 
@@ -179,7 +215,8 @@ FromAttempt = Report | InnerStep | Progress | Spend | SessionNote
 FromPerson = Signal | Answer | Cancel | Retry | Resolve | Redeliver | Erase
 FromChild = ChildEnded | ChildStanding | ChildUndone
 FromRun = Start | Recall | Undo | FromChild | ChildUnreachable
-Request = Claim | TakeOver | Emit | FromAttempt | FromPerson | FromRun
+FromChannel = Receive | Acknowledge | Handle | Sweep | Adopt
+Request = FromChannel | Claim | TakeOver | Emit | FromAttempt | FromPerson | FromRun
 
 
 class Command(Value, frozen=True):

@@ -19,8 +19,10 @@ from ledgerwork.core.runs import (
     commands,
     control,
     erasing,
+    following,
     inner,
     interventions,
+    receiving,
     sessions,
     turns,
     waits,
@@ -41,7 +43,7 @@ def decide(state: RunState, command: Command) -> Decision:
         if (request := erasing.without_values(state, command.request)) is None:
             return Decision(state, command)
         command = replace(command, request=request)
-    d = Decision(state, command)
+    d, before = Decision(state, command), state
     if state.graph.budget and isinstance(command.request, commands.Claim | commands.Report):
         control.check_deadline(d)
     _HANDLERS[type(command.request)](d, command.request)
@@ -61,6 +63,8 @@ def decide(state: RunState, command: Command) -> Decision:
     blocked = bool(may_be_blocked and (state.with_flag("held") or state.at_dead_end))
     if blocked != state.blocked:
         d.announce(ev.RunBlocked() if blocked else ev.RunResumed())
+    if state.following:
+        following.follow(d, before)
     return d
 
 
@@ -97,6 +101,9 @@ def _start(d: Decision, request: commands.Start) -> None:
     d.announce(started, request.input, refs)
     if request.subject:
         d.record(SubjectNamed(), request.subject)
+    audience = request.audience or (None if parent else d.command.subscriptions.audiences.get(graph.name))
+    if audience:
+        following.begin(d, audience)
     for fact, output in request.inherited:
         d.record(fact, output)
     if held and not gated:
@@ -160,10 +167,15 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Answer: approvals.answer,
     commands.Cancel: interventions.cancel,
     commands.Retry: interventions.retry,
-    commands.Resolve: interventions.resolve,
+    commands.Resolve: lambda d, request: (receiving.dismiss if d.state.inbound else interventions.resolve)(d, request),
     commands.Redeliver: interventions.redeliver,
     commands.Erase: erasing.erase,
     commands.Emit: lambda d, request: d.emit(request.messages),
+    commands.Receive: receiving.receive,
+    commands.Acknowledge: receiving.acknowledge,
+    commands.Handle: receiving.handle,
+    commands.Sweep: following.sweep,
+    commands.Adopt: following.adopt,
     commands.Recall: _recall,
     commands.Undo: children.undo_requested,
     commands.ChildEnded: children.child_ended,

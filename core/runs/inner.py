@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs import commands, settling
+from ledgerwork.core.runs import commands, following, settling
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.sharing import derive
 from ledgerwork.core.runs.state import RunState, Step, is_spent, join
@@ -80,6 +80,8 @@ def progress(d: Decision, request: commands.Progress) -> None:
     if digest not in d.state.progress:
         d.record(ev.ProgressMade(node, digest), request.payload)
         d.tell(ev.ProgressMade.type, request.payload, node=node, path=path)
+    elif d.state.following:
+        following.count_repeat(d)
 
 
 def spend(d: Decision, request: commands.Spend) -> None:

@@ -202,7 +202,7 @@ def schedule_ask(d: Decision, step: Step) -> None:
         ev.StepScheduled,
         kind="reconcile",
         cause="unknown_effect",
-        delay_ms=max(settle_ms, backoff_ms),
+        delay_ms=max(settle_ms, backoff_ms, _wait_ms(d, step)),
     )
 
 
@@ -217,11 +217,17 @@ def _schedule_again(d: Decision, step: Step) -> None:
     elif last == "flaked" and step.flakes:
         backoff = _FLAKE_BACKOFF if step.policy.retry == Backoff() else step.policy.retry
         delay_ms = backoff.after(step.flakes, _chance(d.state, step))
-        d.about(step.id, ev.StepScheduled, kind=kind, cause="flake", delay_ms=delay_ms)
+        d.about(step.id, ev.StepScheduled, kind=kind, cause="flake", delay_ms=max(delay_ms, _wait_ms(d, step)))
     else:
         asked = isinstance(d.events[-1].data, ev.StepReopened) if d.events else False
         cause = "requested" if asked else _CAUSES.get(last or "", "requested")
         d.about(step.id, ev.StepScheduled, kind=kind, cause=cause)
+
+
+def _wait_ms(d: Decision, step: Step) -> int:
+    """What is left of the wait that the step's last attempt asked for."""
+    last = d.state.attempts[max(step.last_run, step.last_ask)]
+    return max(last.wait_ms - (d.command.at - (last.ended_at or 0)) // 1000, 0)
 
 
 def _chance(state: RunState, step: Step) -> float:

@@ -17,6 +17,7 @@ from ledgerwork.core.events.sessions import SessionEnded, SessionOpened
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import ENGINE, Policy
 from ledgerwork.core.runs.lines import Line
+from ledgerwork.core.runs.notices import Following, Inbound
 from ledgerwork.core.runs.routes import Routes
 
 EffectState = Literal["pending", "unknown", "confirmed", "not_done", "compensated", "compensation_failed"]
@@ -61,6 +62,7 @@ class Attempt(Value, frozen=True):
     ended_at: int | None = None
     error: bytes | None = None
     late_outcome: Outcome | None = None
+    wait_ms: int = 0
     rated: str | None = None  # the line whose rate it counts against
     session: Session | None = None
 
@@ -153,6 +155,7 @@ class Step(Value, frozen=True):
     runs: int = 0
     asks: int = 0
     last_run: int = 0
+    last_ask: int = 0
     calls_out: int = 0  # attempts that timed out and have not answered
     failures: int = 0
     flakes: int = 0
@@ -283,6 +286,8 @@ class RunState(Value, frozen=True):
     # By role and name: a subscriber's open deliveries, a signal's kept payloads, and the steps that wait for it.
     lines: HashTrieMap[tuple[str, str], Line] = HashTrieMap()
     signal_keys: HashTrieMap[str, StepId] = HashTrieMap()
+    following: Following | None = None
+    inbound: Inbound | None = None
 
     # The steps and attempts that have changed since this was last emptied, newest first.
     changed: List[StepId | int] = List()

@@ -8,6 +8,7 @@ from msgspec import Struct
 from rpds import HashTrieMap
 
 from ledgerwork.core.events.catalog import Subscribed, Unsubscribed
+from ledgerwork.core.events.channels import Audience, AudienceDeclared
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.graphs.policy import Policy
 
@@ -15,13 +16,18 @@ from ledgerwork.core.graphs.policy import Policy
 class Subscriptions(Struct, frozen=True):
     current: HashTrieMap[str, Subscribed] = HashTrieMap()
     ever: frozenset[Subscribed] = frozenset()
+    audiences: HashTrieMap[str, Audience] = HashTrieMap()  # by workflow
 
     def evolve(self, event: Event) -> Subscriptions:
         fact = event.data
         if isinstance(fact, Unsubscribed):
-            return Subscriptions(self.current.discard(fact.subscriber), self.ever)
-        assert isinstance(fact, Subscribed)
-        return Subscriptions(self.current.insert(fact.policy.step, fact), self.ever | {fact})
+            current, ever = self.current.discard(fact.subscriber), self.ever
+        else:
+            assert isinstance(fact, Subscribed)
+            current, ever = self.current.insert(fact.policy.step, fact), self.ever | {fact}
+        declared = [each for _, each in sorted(current.items()) if isinstance(each, AudienceDeclared)]
+        audiences = {workflow: each.audience for each in declared for workflow in each.workflows}
+        return Subscriptions(current, ever, HashTrieMap(audiences))
 
     def recipients(self, topic: str) -> tuple[Policy, ...]:
         return tuple(

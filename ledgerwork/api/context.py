@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ledgerwork.api import codecs
 from ledgerwork.core import payloads
+from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, LedgerworkError, PayloadError
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import check_name
@@ -48,7 +49,14 @@ class Flake(LedgerworkError):
     """The step's surroundings let it down, and this attempt had no effect: try it again in place.
 
     Flakes have a count of their own, `max_flakes`. Past it, the step fails with the reason `blocked_infra`.
+    `retry_after` is the least that it then waits, as when a server has sent `Retry-After`.
     """
+
+    wait_ms = 0
+
+    def __init__(self, *note: object, retry_after: Duration = 0) -> None:
+        super().__init__(*note)
+        self.wait_ms = to_ms(retry_after, "retry_after", allow_zero=True)
 
 
 class Remediation(NamedTuple):

@@ -38,3 +38,25 @@ def test_past_its_count_a_flake_is_a_failure_and_a_retry_renews_the_count(harnes
         assert failed.value.error["reason"] == "blocked_infra"
         assert len(bench.calls(deploy)) == rounds * (most + 1)
         run.retry()
+
+
+def test_a_step_and_its_reconciler_wait_as_long_as_they_were_told_to(harness, app):
+    asks = []
+
+    @app.step(effect="once")
+    def post(ctx):
+        raise Flake("429", retry_after="90s") if ctx.attempt == 1 else ConnectionResetError()
+
+    @post.reconcile(settle="1s")
+    def find(ctx):
+        asks.append(ctx.attempt)
+        if ctx.attempt == 1:
+            raise Flake("429", retry_after=60)
+        return "found"
+
+    app.workflow(lambda flow: flow.step(post), name="tell")
+    world = harness(app)
+    run = world.client.start("tell")
+    assert run.result() == "found"
+    first, second, asked, asked_again = (attempt.started_at for attempt in run.attempts())
+    assert [(second - first).total_seconds(), (asked_again - asked).total_seconds()] == [90, 60]

@@ -25,7 +25,7 @@ def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> 
         attempt = replace(attempt, rated=step.turn.line if step.policy.limit.rate else None)
     state = changes.put_attempt(state, attempt)
     if fact.kind == "reconcile":
-        return update(state, step, work=None, attempt=state.seq, asks=fact.number)
+        return update(state, step, work=None, attempt=state.seq, asks=fact.number, last_ask=state.seq)
     if fact.kind == "compensate":
         state = change_effect(state, target_of(step.id), undoing=True)
     elif fact.role == "step":
@@ -41,7 +41,8 @@ def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> 
 @on(ev.AttemptEnded)
 def _attempt_ended(state: RunState, fact: ev.AttemptEnded, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    attempt = replace(state.attempts[step.attempt], outcome=fact.outcome, ended_at=event.at, error=event.payload)
+    ending = {"outcome": fact.outcome, "ended_at": event.at, "error": event.payload, "wait_ms": fact.wait_ms}
+    attempt = replace(state.attempts[step.attempt], **ending)
     state = changes.put_attempt(state, attempt)
     step = replace(step, attempt=0, crashes=step.crashes + (fact.outcome == "lost"), parked=step.parked or fact.parks)
     failed = fact.outcome in outcomes.FAILURES

@@ -1,0 +1,95 @@
+"""What the events about channels mean."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from ledgerwork.core.events import channels as ev
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.runs.evolve.changes import on, put
+from ledgerwork.core.runs.notices import WHOLE_RUN, Following, Inbound, Notice
+from ledgerwork.core.runs.state import RunState
+
+
+@on(ev.Followed)
+def _followed(state: RunState, fact: ev.Followed, event: Event) -> RunState:
+    assert state.following is None, "a run has one audience"
+    return replace(state, following=Following(fact.audience))
+
+
+@on(ev.Noticed)
+def _noticed(state: RunState, fact: ev.Noticed, event: Event) -> RunState:
+    following, number = _following(state), int(fact.path)
+    notice = Notice(fact.kind, fact.step_id, fact.about, partner=fact.card)
+    if fact.kind == "close":
+        if fact.card:
+            state = _keep(state, replace(following.notices[fact.card], partner=number))
+        return _keep(state, notice)
+    changes: dict[str, Any] = {"last_post": number}
+    if fact.kind in ("control", "approval"):
+        changes["live"] = following.live.insert(fact.about or WHOLE_RUN, number)
+    if fact.kind == "control":
+        changes["control"] = following.control or number
+    if fact.kind == "progress":
+        changes["last_progress"] = number
+    return _keep(state, notice, **changes)
+
+
+@on(ev.StageJoined)
+def _stage_joined(state: RunState, fact: ev.StageJoined, event: Event) -> RunState:
+    notice = _following(state).notices[int(fact.path)]
+    assert not state.steps[fact.step_id].runs, "a message does not change once it has been tried"
+    return _keep(state, replace(notice, stages=(*notice.stages, event.payload)))
+
+
+@on(ev.StageRepeated)
+def _stage_repeated(state: RunState, fact: ev.StageRepeated, event: Event) -> RunState:
+    following = _following(state)
+    notice = following.notices[int(fact.path)]
+    return _keep(state, replace(notice, repeats=notice.repeats + 1), repeats=following.repeats + 1)
+
+
+@on(ev.CardEnded)
+def _card_ended(state: RunState, fact: ev.CardEnded, event: Event) -> RunState:
+    following = _following(state)
+    card = replace(following.notices[int(fact.path)], ended=True, ending=event.payload)
+    return _keep(state, card, live=following.live.discard(card.about or WHOLE_RUN))
+
+
+def _following(state: RunState) -> Following:
+    assert state.following, "nobody follows the run"
+    return state.following
+
+
+def _keep(state: RunState, notice: Notice, **changes: Any) -> RunState:
+    """Its delivery counts as changed, so that its row is written."""
+    following = _following(state)
+    notices = following.notices.insert(int(notice.delivery.path), notice)
+    return put(replace(state, following=replace(following, notices=notices, **changes)), state.steps[notice.delivery])
+
+
+@on(ev.Received)
+def _received(state: RunState, fact: ev.Received, event: Event) -> RunState:
+    assert state.inbound is None, "a deduplication key is taken once"
+    return replace(state, inbound=Inbound(fact, event.payload))
+
+
+@on(ev.ReceivedAgain)
+def _received_again(state: RunState, fact: ev.ReceivedAgain, event: Event) -> RunState:
+    inbound = state.inbound
+    assert inbound
+    counted = replace(inbound, repeats=inbound.repeats + 1, conflicts=inbound.conflicts + fact.differs)
+    return replace(state, inbound=counted)
+
+
+@on(ev.Acknowledged)
+def _acknowledged(state: RunState, fact: ev.Acknowledged, event: Event) -> RunState:
+    assert state.inbound
+    return replace(state, inbound=replace(state.inbound, acknowledged=fact, acknowledged_at=event.at))
+
+
+@on(ev.Handled)
+def _handled(state: RunState, fact: ev.Handled, event: Event) -> RunState:
+    assert state.inbound and not state.inbound.handled, "what came in is acted on once"
+    done = replace(state.inbound, handled=fact, handled_at=event.at, handled_by=event.actor, detail=event.payload)
+    return replace(state, inbound=done)
