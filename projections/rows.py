@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from sqlalchemy import Table
 
@@ -12,16 +12,25 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.expressions import INPUT_NODE
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.graphs.policy import handler
-from ledgerwork.core.runs import status
+from ledgerwork.core.runs import receiving, status
+from ledgerwork.core.runs.notices import INBOUND, WHOLE_RUN
 from ledgerwork.core.runs.sharing import idempotency_key
 from ledgerwork.core.runs.state import Attempt, RunState, Step
+from ledgerwork.projections.channels import rows as channel_rows
 from ledgerwork.store import tables
 from ledgerwork.store.bulk import Row
 
 # The tables that hold rows of a run, besides `run_states`.
-PARTS = (tables.steps, tables.attempts, tables.effects, tables.deliveries, tables.run_inbox, tables.queue)
+PARTS = (
+    tables.steps,
+    tables.attempts,
+    tables.effects,
+    tables.deliveries,
+    tables.run_inbox,
+    tables.channel_rows,
+    tables.queue,
+)
 
-_WHOLE_RUN = StepId("")
 _NUMERIC_DIGITS = 131_072  # the longest integer that jsonb holds
 _STRING_OR_LONG_INT = re.compile(rf'"(?:[^"\\]++|\\.)*+"|(-?(?<!\d)\d{{{_NUMERIC_DIGITS + 1},}})')
 _ESCAPE = re.compile(r"\\u0000|\\\\")
@@ -51,7 +60,7 @@ class Rows:
         if state:
             believed = Rows()
             believed.add_whole(state, head)
-            for table in (tables.steps, tables.attempts, tables.effects, tables.deliveries):
+            for table in (tables.steps, tables.attempts, tables.effects, tables.deliveries, tables.channel_rows):
                 self.written[table] += believed.written[table]
             row.update(zip(row, believed.written[tables.run_states][0], strict=True))
         row |= {"id": run_id, "seq": head.seq, "hash": None, "cancelling": False, "wake_at": None}
@@ -62,16 +71,24 @@ class Rows:
         }
         self.written[tables.run_states].append(tuple(row.values()))
 
-    def _add_parts(self, before: RunState | None, state: RunState, keys: Iterable[StepId | int], now: int = 0) -> None:
+    def _add_parts(
+        self, before: RunState | None, state: RunState, keys: Collection[StepId | int], now: int = 0
+    ) -> None:
         for key in keys:
             if isinstance(key, int):
                 self.written[tables.attempts].append(_attempt(state.id, state.attempts[key], now))
             else:
                 self._add_step(before, state, state.steps[key], now)
         if state.at_dead_end:
-            self._add_trouble(state.id, _WHOLE_RUN, status.dead_end(state), state.ending_at)
+            self._add_trouble(state.id, WHOLE_RUN, status.dead_end(state), state.ending_at)
         elif before and before.at_dead_end:
-            self.deleted[tables.run_inbox].append((state.id, *_WHOLE_RUN))
+            self.deleted[tables.run_inbox].append((state.id, *WHOLE_RUN))
+        if state.following or state.inbound:
+            self.written[tables.channel_rows] += channel_rows.rows(state, keys)
+            if unhandled := receiving.trouble(state):
+                self._add_trouble(state.id, INBOUND, unhandled, state.created_at)
+            elif before and receiving.trouble(before):
+                self.deleted[tables.run_inbox].append((state.id, *INBOUND))
 
     def _add_step(self, before: RunState | None, state: RunState, step: Step, now: int) -> None:
         run_id, effect = state.id, step.effect

@@ -173,6 +173,42 @@ run_inbox = Table(
     Index("run_inbox_by_kind", "kind", "since"),
 )
 
+# Behind the view `channel_facts`. `run_id` is the stream that holds the fact, and `about` the run that it concerns.
+channel_rows = Table(
+    "channel_rows",
+    metadata,
+    _key("run_id"),
+    _key("fact"),
+    _key("number", Integer),  # of its delivery, or 0
+    Column("about", ID),
+    _required("channel"),
+    Column("node", Text),
+    Column("path", Text),
+    Column("visit", Integer),
+    _required("state"),
+    Column("actor", Text),
+    Column("detail", Text),
+    _required("since", INSTANT),
+    _required("at", INSTANT),
+    Column("sent_at", INSTANT),
+    Column("took_ms", Integer),
+    _required("stages", Integer),
+    _required("repeats", Integer),
+    Column("conversation", Text),
+    Column("thread", Text),
+    Column("ts", Text),
+    Column("delivery_id", Text),
+    Index("channel_rows_about", "about"),
+    Index("channel_rows_recent", "since"),
+    Index("channel_rows_thread", "conversation", "thread", postgresql_where=text("fact = 'card'")),
+    Index(
+        "channel_rows_unsettled",
+        "fact",
+        "at",
+        postgresql_where=text("state IN ('pending', 'unknown', 'failed', 'closing', 'left_open')"),
+    ),
+)
+
 # One row for each step that is queued or running. For a running one, `attempt` is set and `due_at` is
 # the end of its lease: so one index finds new work, timers and expired leases alike.
 queue = Table(

@@ -1,0 +1,1 @@
+"""The facts of channels: their rows, and reading them."""
