@@ -12,10 +12,7 @@ from ledgerwork.engine.staging import Staging
 
 def store_graphs(tx: Staging, graphs: Sequence[Graph]) -> Graph:
     """Store a graph and those that it calls, and give the first."""
-    for graph in sorted(graphs, key=lambda graph: graph.digest):
-        stream = GRAPH + graph.digest
-        if tx.peek(stream) is None and tx.lock(stream).state is None:
-            tx.record(stream, catalog.GraphStored(graph.name), graph.encoded)
+    tx.store_graphs(graphs)
     return graphs[0]
 
 

@@ -17,6 +17,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ledgerwork.core.errors import BrokenStream, NotFound
+from ledgerwork.core.events.catalog import GraphStored
 from ledgerwork.core.events.chain import SALT_BYTES, Record, seal
 from ledgerwork.core.events.model import Event, Fact, Reference
 from ledgerwork.core.events.runs import StepId
@@ -90,6 +91,12 @@ class Staging(ABC):
         staged = self._shared.get(GRAPH + digest)
         graph: Graph = (staged and staged.now.state) or self._stored_graph(digest)
         return graph
+
+    def store_graphs(self, graphs: Iterable[Graph]) -> None:
+        for graph in sorted(graphs, key=lambda graph: graph.digest):
+            stream = GRAPH + graph.digest
+            if self.peek(stream) is None and self.lock(stream).state is None:
+                self.record(stream, GraphStored(graph.name), graph.encoded)
 
     @abstractmethod
     def quarantine(self, stream: str, reason: str) -> None:
@@ -199,9 +206,10 @@ class Staging(ABC):
         self._seal(RUN + run_id, self._runs[run_id], decision.events, decision.state)
         if state.graph.has_keys:
             self._follow_keys(decision, at)
-        if decision.state.work_id and not decision.state.parent:
+        if decision.state.work_id:
             self._follow_work(state, decision)
         self.cancels |= decision.state.ending == "cancelled" and state.ending != "cancelled"
+        self.cancels |= decision.state.routes.redo is not state.routes.redo
         return decision
 
     def _deliver(self, first: Decision) -> None:
@@ -215,6 +223,7 @@ class Staging(ABC):
                     request = request.start
                 if isinstance(request, commands.Start):
                     assert request.graph
+                    self.store_graphs(request.planned)
                     decisions.append(self._decide(run_id, request, self.graph(request.graph)))
                     continue
                 try:

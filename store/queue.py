@@ -119,6 +119,9 @@ WITH mine AS MATERIALIZED (
     UPDATE {{s}}.attempts a SET lease_until = shown.until FROM shown WHERE (a.run_id, a.seq) = (shown.run_id, shown.seq)
 )
 SELECT mine.attempt IS NOT NULL, coalesce((SELECT cancelling FROM {{s}}.run_states WHERE id = r->>0), false)
+    OR coalesce((
+        SELECT error->>'reason' = 'superseded' FROM {{s}}.attempts WHERE (run_id, seq) = (r->>0, (r->>5)::int)
+    ), false)
 FROM jsonb_array_elements($rows) WITH ORDINALITY held(r, n) LEFT JOIN mine USING (n) ORDER BY n
 """)
 

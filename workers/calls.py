@@ -18,6 +18,7 @@ from ledgerwork.core.graphs.expressions import DictOf, Expression, Functions, Li
 from ledgerwork.core.graphs.nodes import Loop, Map, Pick, StepNode
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits
+from ledgerwork.core.runs import remediations
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.sharing import idempotency_key
@@ -121,7 +122,7 @@ class Call:
                 attempt=job.attempt.number,
                 idempotency_key=idempotency_key(job.state, step),
                 degraded=sorted(step.degraded_before),
-                remediation=self._remediation() if job.state.routes.remediations or job.state.passes else None,
+                remediation=self._remediation(),
                 topic=step.message.topic if step.message else None,
                 schedule=slot.schedule if slot else None,
                 slot=cron.local(slot.at, slot.timezone) if slot else None,
@@ -136,7 +137,7 @@ class Call:
             return None
         if self.job.attempt.kind != "run":
             state = state.as_read_by(state.steps[target_of(step_id)])
-        told = state.routes.remediations.get(state.outermost(step_id.node))
+        told = remediations.told(state, step_id.node)
         return Remediation(**payloads.decode(told)) if told else None
 
     def _values(self, function: Function) -> dict[str, Any]:

@@ -18,6 +18,7 @@ START = "start"
 class Account(NamedTuple):
     type: str  # START, or the type of an object
     body: dict[str, Any]
+    of_step: bool = False  # it is about one step, and says nothing of the work as a whole
 
 
 def accounts(before: RunState, after: RunState, events: Sequence[Event]) -> Iterator[Account]:
@@ -26,13 +27,13 @@ def accounts(before: RunState, after: RunState, events: Sequence[Event]) -> Iter
     if gate is None or gate.outcome != "succeeded":
         return
     run = {"run": after.id, "workflow": after.graph.name, "version": after.graph.digest}
-    failure = run | {"node": after.failed_node, "error_digest": _digest(after.error)}
+    failure = run | {"node": after.failed_node, "error_digest": digest(after.error)}
     for event in events:
         match event.data:
             case ev.RunOpened(task_digest=task):
-                yield Account(START, run | {"task_digest": task, "input_digest": _digest(after.input)})
+                yield Account(START, run | {"task_digest": task, "input_digest": digest(after.input)})
             case ev.RunSucceeded():
-                yield Account("REPORT", run | {"status": "succeeded", "output_digest": _digest(event.payload)})
+                yield Account("REPORT", run | {"status": "succeeded", "output_digest": digest(event.payload)})
             case ev.RunFailed() | ev.RunCancelled():
                 yield Account("FAILURE", failure | {"status": event.data.type.removeprefix("run.")})
             case ev.RunRetried():
@@ -46,5 +47,5 @@ def accounts(before: RunState, after: RunState, events: Sequence[Event]) -> Iter
         yield Account("FAILURE", failure | {"status": "blocked"})
 
 
-def _digest(value: bytes | None) -> str | None:
+def digest(value: bytes | None) -> str | None:
     return None if value is None else byte_digest(payloads.canonical(value))

@@ -25,6 +25,7 @@ _COLOURS = {
     "skipped": "#f0f0f0",
     "not_reached": "#ffffff",
 }
+_FAILURE_COLOUR = "#c0392b"
 _LONGEST_VALUE = 60
 _MERMAID_SHAPES = {"box": '["{}"]', "diamond": '{{"{}"}}', "ellipse": '(["{}"])', "box3d": '[["{}"]]'}
 # Mermaid reads directives, markup and keywords even between quotes, so it gets little but words as they are.
@@ -44,6 +45,8 @@ class _Edge(NamedTuple):
     end: str
     label: str = ""
     enters_body: bool = False
+    fails: bool = False
+    backward: bool = False
 
 
 def tally(graph: Graph, statuses: Mapping[tuple[str, str], str]) -> States:
@@ -75,7 +78,9 @@ def mermaid(graph: Graph, states: States | None = None) -> str:
     lines = ["flowchart TD", *draw(boxes, "  ")]
     for edge in edges:
         label = f'|"{escape(edge.label)}"|' if edge.label else ""
-        lines.append(f"  {edge.start} {'-.->' if edge.enters_body else '-->'}{label} {edge.end}")
+        lines.append(f"  {edge.start} {'-.->' if edge.enters_body or edge.fails else '-->'}{label} {edge.end}")
+    if failing := [str(number) for number, edge in enumerate(edges) if edge.fails]:
+        lines.append(f"  linkStyle {','.join(failing)} stroke:{_FAILURE_COLOUR}")
     present = {status for counts in (states or {}).values() for status in counts}
     lines += [f"  classDef {status} fill:{fill},color:#000" for status, fill in _COLOURS.items() if status in present]
     return "\n".join(lines)
@@ -100,6 +105,9 @@ def dot(graph: Graph, states: States | None = None) -> str:
     lines = [f"digraph {quote(graph.name)} {{", *draw(boxes, "  ")]
     for edge in edges:
         style = " [style=dashed]" if edge.enters_body else f" [label={quote(edge.label)}]" if edge.label else ""
+        if edge.fails:  # one that leads back must not pull its target down the page
+            ranks = ", constraint=false" if edge.backward else ""
+            style = f' [label={quote(edge.label)}, style=dashed, color="{_FAILURE_COLOUR}"{ranks}]'
         lines.append(f"  {edge.start} -> {edge.end}{style};")
     return "\n".join([*lines, "}"])
 
@@ -122,9 +130,18 @@ def _lay_out(graph: Graph, states: States | None) -> tuple[list[_Box], list[_Edg
     edges = []
     for name, node in graph.by_name.items():
         labels = {guard.choice: _arms(graph.by_name[guard.choice], guard) for guard in node.guards}
-        edges += [_Edge(ids[parent], ids[name], labels.get(parent, "")) for parent in graph.parents[name]]
+        parents = dict.fromkeys([*graph.sources[name], *labels])
+        edges += [_Edge(ids[parent], ids[name], labels.get(parent, "")) for parent in parents]
         edges += [_Edge(ids[name], ids[entry], enters_body=True) for entry in graph.entries.get(name, ())]
+        edges += [
+            _Edge(ids[name], ids[edge.to], _failure(edge), fails=True, backward=not edge.forward) for edge in node.edges
+        ]
     return [box(name) for name in graph.members[None]], edges
+
+
+def _failure(edge: nodes.Edge) -> str:
+    reason = shorten(edge.reason or "any failure", _LONGEST_VALUE)
+    return reason if edge.forward else f"{reason}, at most {edge.max_loops:,}"
 
 
 def _arms(choice: nodes.Node, guard: nodes.Guard) -> str:
@@ -159,7 +176,7 @@ def _describe(node: nodes.Node) -> tuple[str, str]:
         case nodes.Approval():
             return "ellipse", f"approval by {node.role}"
         case nodes.Call():
-            return "box3d", f"calls {node.workflow}"
+            return "box3d", f"runs the plan of {node.plan.graph.node}" if node.plan else f"calls {node.workflow}"
         case nodes.Map():
             return "box3d", "for each item"
         case nodes.Loop():

@@ -21,11 +21,13 @@ class Ref(Model, frozen=True, kw_only=True, tag="ref"):
 
     That is a node's output, or with no node the run's input. Inside a map or loop it can be that node's
     `item` or `carry`, and the `index` of the item or round, from 0. `now` is the time of the decision.
+    `upstream` is the outputs, by node, of all that has succeeded upstream `of` a node.
     """
 
     node: str | None = None
-    part: Literal["output", "item", "carry", "index", "now"] = "output"
+    part: Literal["output", "item", "carry", "index", "now", "upstream"] = "output"
     keys: tuple[str | int, ...] = ()
+    of: str | None = None
 
 
 class ListOf(Model, frozen=True, kw_only=True, tag="list"):

@@ -3,15 +3,15 @@
 Names are unique across a graph, the bodies of its maps and loops included.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, Literal
 
 import msgspec
 
-from ledgerwork.core.graphs.expressions import NOTHING, Expression, Ref, references
-from ledgerwork.core.graphs.nodes import Call, Loop, Map, Node, StepNode, Wait
+from ledgerwork.core.graphs.expressions import INPUT_NODE, NOTHING, Expression, Ref, references
+from ledgerwork.core.graphs.nodes import Call, Choice, Inside, Loop, Map, Node, StepNode, Wait
 from ledgerwork.core.graphs.policy import Model, Quota
 from ledgerwork.core.limits import Limits
 
@@ -19,6 +19,7 @@ OnDeadEnd = Literal["compensate", "block"]
 
 # The name of the graph with no nodes, whose runs carry the messages of work items.
 OUTBOX = "(work)"
+DEFAULT_MAX_BACKWARD = 10
 
 
 class Allowance(Model, frozen=True, kw_only=True):
@@ -38,6 +39,8 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
     budget: Allowance | None = None
     limit: Quota | None = None
     limits: Limits | None = None  # its app's, if not the defaults: clients make moves in a run too
+    max_backward: int = DEFAULT_MAX_BACKWARD
+    is_work: bool = False  # it was written as a work graph
 
     @classmethod
     def decode(cls, encoded: bytes) -> "Graph":
@@ -86,11 +89,37 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def parents(self) -> dict[str, tuple[str, ...]]:
-        """For each node, all that must have succeeded or been skipped before it is looked at."""
-        return {
-            name: tuple(dict.fromkeys([*sources, *(guard.choice for guard in self.by_name[name].guards)]))
-            for name, sources in self.sources.items()
-        }
+        """For each node, all that must have ended, and let the run go on, before it is looked at."""
+        found = {}
+        for name, sources in self.sources.items():
+            more = [*(guard.choice for guard in self.by_name[name].guards), *self.rescues.get(name, ())]
+            found[name] = tuple(dict.fromkeys([*sources, *more])) if more else sources
+        return found
+
+    @cached_property
+    def rescues(self) -> dict[str, list[str]]:
+        """For each node that forward fail edges lead to, the nodes that they come from."""
+        found: dict[str, list[str]] = {}
+        for node in self.nodes:
+            for edge in node.edges:
+                if edge.forward and self.owners.get(edge.to) == ():
+                    found.setdefault(edge.to, []).append(node.name)
+        return found
+
+    @cached_property
+    def repeated(self) -> set[str]:
+        """The nodes that some backward edge sends round again."""
+        return self.downstream({edge.to for node in self.nodes for edge in node.edges if not edge.forward})
+
+    @cached_property
+    def held_names(self) -> set[str]:
+        """The names of its nodes, and of those in its subgraphs."""
+        insides = (node.inside for node in self.by_name.values() if isinstance(node, Call) and node.inside)
+        return {*self.by_name, *(name for inside in insides for name in inside.names)}
+
+    @cached_property
+    def has_needs(self) -> bool:
+        return any(node.needs for node in self.nodes)
 
     @cached_property
     def children(self) -> dict[str, list[str]]:
@@ -132,6 +161,15 @@ class Graph(Model, frozen=True, kw_only=True, dict=True):
             isinstance(node, StepNode) or (isinstance(node, Call) and node.undoes) for node in self.by_name.values()
         )
 
+    def outermost(self, name: str) -> str:
+        """The node itself, or the map or loop at the top of the graph that it lies in."""
+        return (*self.owners[name], name)[0]
+
+    def addressees(self, name: str) -> list[str]:
+        """Those that are told in a node's place: the arms of a branch, and what follows the check of the input."""
+        passes_on = name == INPUT_NODE or isinstance(self.by_name[name], Choice)
+        return self.children[name] if passes_on else [name]
+
     def downstream(self, names: set[str]) -> set[str]:
         """The named nodes, and all that follow them."""
         found, frontier = set(names), list(names)
@@ -157,6 +195,21 @@ def needs(node: Node, owners: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
     place = (*owners, node.name)
     yield from ((place, ref.node) for _, ref in uses(node, owners) if ref.node and ref.part == "output")
     yield from ((place, name) for name in node.after)
+
+
+def unrepeatable(node: Node) -> tuple[str, ...]:
+    """The "once" steps that a new visit of this node would perform again, although they have not opted in."""
+    if isinstance(node, StepNode):
+        policy = node.policy
+        return (policy.step,) if policy.effect == "once" and node.key is None and not policy.repeatable else ()
+    return node.inside.once if isinstance(node, Call) and node.inside else ()
+
+
+def inside_of(family: Sequence[Graph]) -> Inside:
+    """`family` is a graph, and all that it calls."""
+    everything = [node for graph in family for node in graph.by_name.values()]
+    once = {step for node in everything for step in unrepeatable(node)}
+    return Inside(names=tuple(sorted({node.name for node in everything} - {INPUT_NODE})), once=tuple(sorted(once)))
 
 
 def _walk(nodes: tuple[Node, ...], owners: tuple[str, ...]) -> Iterator[tuple[Node, tuple[str, ...]]]:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from ledgerwork.core.graphs.expressions import NOTHING, Expression
+from msgspec.structs import replace
+
+from ledgerwork.core.graphs.expressions import NOTHING, Expression, Ref
 from ledgerwork.core.graphs.policy import Model, Policy
 
 OnFailure = Literal["fail", "continue"]
@@ -12,6 +14,9 @@ OnFailure = Literal["fail", "continue"]
 DEFAULT_CONCURRENCY = 1000
 # A map of one step is named after that step, with this. People see one name for both, told apart by path.
 MAP_SUFFIX = ":map"
+DEFAULT_MAX_LOOPS = 3
+# The reason with which a call fails when the graph that a step has planned does not pass the validator.
+INVALID_PLAN = "invalid_graph"
 
 
 def shown(name: str) -> str:
@@ -25,17 +30,34 @@ class Guard(Model, frozen=True, kw_only=True):
     arms: tuple[int, ...] = ()
 
 
+class Edge(Model, frozen=True, kw_only=True):
+    """Where a node's failure goes. With no `reason` it is the node's default edge.
+
+    A backward edge starts a new visit of `to`. After a forward one the run goes on there, and skips what
+    would have followed a success.
+    """
+
+    to: str
+    reason: str | None = None
+    max_loops: int = DEFAULT_MAX_LOOPS
+    forward: bool = False
+
+
 class BaseNode(Model, frozen=True, kw_only=True):
     """A node waits for all that it refers to, for `after`, and for its guards' choices.
 
     It is then skipped if it has guards and none holds, or if all else that it waited for was skipped.
-    A reference to a skipped node is null.
+    A node that forward edges lead to runs if one of them is taken, or if one that it comes `after` succeeds.
+    A reference to a skipped or failed node is null.
     """
 
     name: str
     after: tuple[str, ...] = ()
     guards: tuple[Guard, ...] = ()
     fallback: Expression | None = None
+    edges: tuple[Edge, ...] = ()
+    needs: tuple[str, ...] = ()
+    produces: tuple[str, ...] = ()
 
     def expressions(self) -> Iterator[Expression | None]:
         """Those that are evaluated where the node stands."""
@@ -135,16 +157,33 @@ class Approval(BaseNode, frozen=True, kw_only=True, tag="approval"):
         yield from (self.title, self.params, self.timer.value if self.timer else None)
 
 
+class Inside(Model, frozen=True, kw_only=True):
+    """What edges need to know of a child and its own children: their nodes, and the steps not to be repeated."""
+
+    names: tuple[str, ...] = ()
+    once: tuple[str, ...] = ()
+
+
+class Plan(Model, frozen=True, kw_only=True):
+    """A work graph that is known only at run time, and the steps that it may use."""
+
+    graph: Ref
+    steps: dict[str, Policy]
+
+
 class Call(BaseNode, frozen=True, kw_only=True, tag="call"):
-    """Runs the graph with this digest as a child. `undoes` says that it has something to compensate."""
+    """Runs the graph with this digest as a child, or else its `plan`. `undoes`: it has something to compensate."""
 
     workflow: str
     graph: str
     input: Expression
     undoes: bool = False
+    upstream: Expression | None = None
+    inside: Inside | None = None
+    plan: Plan | None = None
 
     def expressions(self) -> Iterator[Expression | None]:
-        yield self.input
+        yield from (self.input, self.upstream, self.plan.graph if self.plan else None)
 
 
 class Block(Model, frozen=True, kw_only=True):
@@ -185,3 +224,12 @@ class Loop(BaseNode, frozen=True, kw_only=True, tag="loop"):
 
 
 Node = StepNode | Compute | Choice | Pick | Stop | Wait | Approval | Call | Map | Loop
+
+
+def with_way_back(node: Node) -> Node:
+    """A call of a plan gets an edge to its planner: its default edge, or else one for an invalid plan."""
+    reasons = {edge.reason for edge in node.edges}
+    if not (isinstance(node, Call) and node.plan and node.plan.graph.node) or {None, INVALID_PLAN} <= reasons:
+        return node
+    edge = Edge(to=node.plan.graph.node, reason=INVALID_PLAN if None in reasons else None)
+    return replace(node, edges=(*node.edges, edge))

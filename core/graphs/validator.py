@@ -3,20 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple
+from itertools import chain, pairwise
 
 from ledgerwork.core.errors import UsageError, suggest
+from ledgerwork.core.graphs import edge_rules
+from ledgerwork.core.graphs.ancestry import Ancestry
 from ledgerwork.core.graphs.expressions import Ref, references
 from ledgerwork.core.graphs.model import Graph, uses
 from ledgerwork.core.graphs.nodes import Choice, StepNode
+from ledgerwork.core.graphs.problems import Problem as Problem
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import shorten
 
-
-class Problem(NamedTuple):
-    rule: str
-    node: str | None
-    detail: str
+_MOST_SPELLED = 50
 
 
 class InvalidWorkflow(UsageError):
@@ -27,12 +26,37 @@ class InvalidWorkflow(UsageError):
         self.problems = list(problems)
 
 
-def validate(graph: Graph, limits: Limits) -> list[Problem]:
+def validate(
+    graph: Graph,
+    limits: Limits,
+    *,
+    strict: bool = False,
+    strays: Sequence[tuple[str, str]] = (),
+    repeated: bool = False,
+) -> list[Problem]:
+    """`strict` asks for a default edge on every step but the entry. `repeated`: all of it may be run again.
+
+    `strays` are unknown names that the graph has no place for, each after the name that it was joined to.
+    """
     if len(graph.placed) > limits.nodes:
         return [too_many_nodes(len(graph.placed), limits)]
-    if duplicates := list(_duplicates(graph)):
-        return [*duplicates, *_unknown_nodes(graph)]  # what waits for what cannot be told
-    return [*_unknown_nodes(graph), *_scopes(graph), *_cycles(graph), *_keys(graph)]
+    found = [*_duplicates(graph), *_unknown_nodes(graph, strays)]
+    if len(graph.by_name) < len(graph.placed) and not graph.is_work:
+        return found  # what waits for what cannot be told, unless edges say so by name
+    ancestry = Ancestry(graph)
+    found += [*_scopes(graph), *_cycles(graph, ancestry), *_keys(graph)]
+    return [*found, *edge_rules.check(graph, ancestry, strict=strict, repeated=repeated)]
+
+
+def proposals(graph: Graph, *, strict: bool) -> list[tuple[str, str]]:
+    """The backward default edges that would mend `fail-fallback-edge`, as pairs of from and to."""
+    return [(name, to) for name, to in edge_rules.missing_defaults(graph, Ancestry(graph), strict=strict) if to]
+
+
+def spell_problems(problems: Sequence[Problem]) -> str:
+    """One to a line."""
+    lines = [str(problem) for problem in problems[:_MOST_SPELLED]]
+    return "\n".join(lines + [f"... and {len(problems) - len(lines):,} more."] * (len(problems) > len(lines)))
 
 
 def too_many_nodes(count: int, limits: Limits) -> Problem:
@@ -72,20 +96,29 @@ def _scopes(graph: Graph) -> Iterator[Problem]:
     yield from found
 
 
-def _unknown_nodes(graph: Graph) -> Iterator[Problem]:
-    wanted: list[tuple[str | None, str]] = [(user, ref.node) for user, _, ref in _mentions(graph) if ref.node]
-    missing = [pair for pair in dict.fromkeys(wanted) if pair[1] not in graph.by_name]
-    for count, (user, name) in enumerate(missing):
+def _unknown_nodes(graph: Graph, strays: Sequence[tuple[str, str]]) -> Iterator[Problem]:
+    mentioned = ((user, ref.node) for user, _, ref in _mentions(graph) if ref.node)
+    led_to = ((node.name, edge.to) for node, _ in graph.placed for edge in node.edges)
+    missing: dict[str, str | None] = {}  # each with the first node that names it
+    for user, name in chain(mentioned, led_to, strays):
+        if name not in graph.by_name:
+            missing.setdefault(name, user if user in graph.by_name else None)
+    for count, (name, user) in enumerate(missing.items()):
         hint = suggest(name, graph.by_name) if count < 10 else ""  # each hint reads every name
         yield Problem("unknown-node", user, f"There is no node {name!r}.{hint}")
 
 
-def _cycles(graph: Graph) -> Iterator[Problem]:
-    try:
-        TopologicalSorter(graph.parents).prepare()
-    except CycleError as error:
-        cycle = error.args[1]
-        yield Problem("acyclic", cycle[0], f"These wait for each other: {shorten(' -> '.join(cycle), 400)}.")
+def _cycles(graph: Graph, ancestry: Ancestry) -> Iterator[Problem]:
+    """One for each knot, however many ways lead round it."""
+    for knot in (each for each in ancestry.components if len(each) > 1 or each[0] in graph.parents[each[0]]):
+        try:
+            TopologicalSorter({name: graph.parents[name] for name in knot}).prepare()
+        except CycleError as error:
+            cycle = error.args[1]
+            detail = f"These wait for each other: {shorten(' -> '.join(cycle), 400)}."
+            if graph.is_work and any(start in graph.rescues.get(end, ()) for start, end in pairwise(cycle)):
+                detail += ' A fail edge that leads back needs "edgeKind": "backward".'
+            yield Problem("acyclic", cycle[0], detail)
 
 
 def _keys(graph: Graph) -> Iterator[Problem]:

@@ -5,7 +5,7 @@ from typing import Any
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.flow import RunAdmitted
-from ledgerwork.core.runs import control, outcomes, sharing
+from ledgerwork.core.runs import contracts, control, outcomes, sharing
 from ledgerwork.core.runs.commands import Claim, Gate, Report, TakeOver
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import confirm, differ, dispute, give_up, over_budget, schedule_ask, settle, succeed
@@ -26,6 +26,14 @@ def claim(d: Decision, request: Claim) -> None:
         return
     if work.kind == "tick":
         control.tick(d, step)
+        return
+    if (
+        d.state.graph.has_needs
+        and work.kind == "run"
+        and not step.effect
+        and (missing := contracts.unmet(d.state, step))
+    ):
+        give_up(d, step, missing)
         return
     key: dict[str, Any] | None = {}
     if work.kind == "run" and step.policy.effect:

@@ -3,22 +3,36 @@
 from ledgerwork.core import payloads
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.runs import CancelRequested, Parent, StepCancelled
-from ledgerwork.core.graphs.nodes import Call
-from ledgerwork.core.runs import commands, following
+from ledgerwork.core.graphs.expressions import evaluate
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.nodes import Call, Plan
+from ledgerwork.core.runs import commands, contracts, following, remediations
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import give_up, settle_all, spend, succeed
 from ledgerwork.core.runs.sharing import derive
 from ledgerwork.core.runs.state import RunState, Step, target_of
 from ledgerwork.core.runs.status import standing
+from ledgerwork.core.runs.values import seen_from
 
 # What is left of a run id's 255 characters for a readable beginning.
 _READABLE = 200
 
 
 def call(d: Decision, step: Step, node: Call) -> None:
-    """After a retry, the same input means the same child, whose own retry keeps what still holds."""
+    """After a retry, the same input means the same child, whose own retry keeps what still holds.
+
+    A visit that an edge has led to gets a new one.
+    """
+    if missing := contracts.unmet(d.state, step):
+        give_up(d, step, missing)
+        return
     state, input = d.state, d.encode(node.input, step.id.path, "input")
-    unique = derive(state.id, state.created_at, node.name, step.id.path, payloads.canonical(input).decode())
+    upstream = d.encode(node.upstream, step.id.path, "upstream") if node.upstream else None
+    planned = _planned(d, node.plan, step.id.path) if node.plan else ()
+    graph = planned[0].digest if planned else node.graph
+    redone = state.routes.redo.get(state.graph.outermost(node.name))
+    apart = filter(None, [redone, upstream and payloads.canonical(upstream).decode(), planned and graph])
+    unique = derive(state.id, state.created_at, node.name, step.id.path, payloads.canonical(input).decode(), *apart)
     child = "/".join(filter(None, [state.id, node.name, step.id.path]))[:_READABLE] + "/" + unique[:16]
     revisit = step.child not in (None, child)  # the last child keeps its visit, so that it can still be undone
     d.about(step.id._replace(visit=step.id.visit + revisit), ev.ChildCalled, child=child)
@@ -27,7 +41,10 @@ def call(d: Decision, step: Step, node: Call) -> None:
         input,
         parent=parent,
         work=state.work_id,
-        graph=node.graph,
+        graph=graph,
+        upstream=upstream,
+        remediation=remediations.told(state, node.name),
+        planned=planned,
         by=state.started_by,
         trace=state.trace,
         priority=state.priority,
@@ -37,6 +54,13 @@ def call(d: Decision, step: Step, node: Call) -> None:
         audience=following.of_child(state),
     )
     d.send(child, commands.Recall(start) if state.epoch else start)
+
+
+def _planned(d: Decision, plan: Plan, path: str) -> tuple[Graph, ...]:
+    from ledgerwork.core.formats.workgraph.plans import compile_plan  # only runs with a plan pay for its parser
+
+    document = evaluate(plan.graph, seen_from(d.state, path))
+    return tuple(compile_plan(document, plan.steps, d.command.limits, d.state.graph.max_backward))
 
 
 def undo(d: Decision, compensation: Step) -> None:
@@ -110,4 +134,6 @@ def unreachable(d: Decision, request: commands.ChildUnreachable) -> None:
             if step_id.role == "compensation":
                 d.about(step_id, StepCancelled)
             else:
+                if d.state.graph.outermost(step_id.node) in d.state.graph.repeated:  # no revisit may pass over it
+                    d.record(ev.ChildStandingChanged(request.child, settled=False))
                 give_up(d, step, own_error("quarantined", request.reason))

@@ -7,6 +7,7 @@ from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import Outcome, Parent, StepId
 from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.events.sessions import SessionFact
+from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs.sharing import KeyState
@@ -21,6 +22,10 @@ class Start(Value, frozen=True):
     parent: Parent | None = None
     graph: str | None = None
     by: str | None = None
+    # For a subgraph: what leads up to it, the failure that it is to mend, and its graphs if a step has planned it.
+    upstream: bytes | None = None
+    remediation: bytes | None = None
+    planned: tuple[Graph, ...] = ()
     # For a fork: the stream of the old run, and the results that are taken from it.
     fork_of: str | None = None
     inherited: tuple[tuple[StepInherited, bytes | None], ...] = ()

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ledgerwork.core.errors import PayloadError, Refused
 from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.edges import UpstreamGiven
 from ledgerwork.core.events.erasure import SubjectNamed
 from ledgerwork.core.events.flow import LineJoined
 from ledgerwork.core.events.model import Reference
@@ -23,6 +24,8 @@ from ledgerwork.core.runs import (
     inner,
     interventions,
     receiving,
+    remediations,
+    routing,
     sessions,
     turns,
     waits,
@@ -52,7 +55,9 @@ def decide(state: RunState, command: Command) -> Decision:
         if d.state.graph.has_control or d.state.has_inner_steps or d.state.graph.has_limits:
             seen, ticks = _follow_up(d, seen, ticks)
         events = len(d.events)
-        if not d.state.open:
+        if d.state.epoch and d.state.routes.pending:
+            routing.resume(d)
+        if not (d.state.open or d.state.routes.pending):
             _advance(d)
         if events == len(d.events) or not d.state.open:
             break
@@ -61,6 +66,7 @@ def decide(state: RunState, command: Command) -> Decision:
     state = d.state
     may_be_blocked = not state.finished and (state.ending or state.flagged)
     blocked = bool(may_be_blocked and (state.with_flag("held") or state.at_dead_end))
+    blocked |= not state.open and bool(state.routes.pending)  # a revisit waits for a person's word on an effect
     if blocked != state.blocked:
         d.announce(ev.RunBlocked() if blocked else ev.RunResumed())
     if state.following:
@@ -104,6 +110,10 @@ def _start(d: Decision, request: commands.Start) -> None:
     audience = request.audience or (None if parent else d.command.subscriptions.audiences.get(graph.name))
     if audience:
         following.begin(d, audience)
+    if request.upstream:
+        d.record(UpstreamGiven(), request.upstream)
+    if request.remediation:
+        d.record(remediations.handed_down(graph, request.remediation), request.remediation)
     for fact, output in request.inherited:
         d.record(fact, output)
     if held and not gated:

@@ -21,8 +21,9 @@ def fork(state: RunState, node: str) -> commands.Start:
     inside: dict[str, list[Step]] = {}
     for part in state.steps.values():
         if part.id.role == "step" and part.id == state.current(part.id.node, part.id.path):
-            inside.setdefault(_outermost(state, part.id.node), []).append(part)
-    again = graph.downstream({_outermost(state, node)})
+            inside.setdefault(graph.outermost(part.id.node), []).append(part)
+    superseded = {name for name in inside if state.is_superseded(state.steps[state.current(name)])}
+    again = graph.downstream({graph.outermost(node)}) | superseded
     inherited = []
     for name in graph.members[None]:
         step = state.steps.get(state.current(name))
@@ -37,13 +38,10 @@ def fork(state: RunState, node: str) -> commands.Start:
         priority=state.priority,
         fork_of=RUN + state.id,
         inherited=tuple(inherited),
+        upstream=state.routes.upstream,
         slot=state.slot,
         subject=state.subject,
     )
-
-
-def _outermost(state: RunState, node: str) -> str:
-    return (*state.graph.owners[node], node)[0]
 
 
 def _may_have_effect(step: Step) -> bool:

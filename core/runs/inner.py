@@ -1,7 +1,8 @@
 """What a running step records on its way: inner steps, progress and cost.
 
 An inner step is named by its outer step's place and its own name, and not by an attempt or a visit, so
-every later call of the outer step finds it.
+every later call of the outer step finds it. After a failure edge it is run again, unless it is a "once" step
+whose effect stands.
 """
 
 from typing import Any, Literal, NamedTuple
@@ -36,12 +37,15 @@ def find(state: RunState, outer: Step, name: str, digest: str) -> Found:
     step = state.steps.get(step_id)
     if step is None:
         return Found("new", step_id)
-    earlier_pass = step.epoch < state.epoch and step.outcome is not None
+    earlier_pass = step.epoch < outer.epoch and step.outcome is not None
     replaced = outer.scope is not None and step.epoch < state.scopes[outer.scope].begun
     may_stand = step.effect is not None and step.effect.state in ("confirmed", "unknown") and not is_spent(step)
     if step.inputs_digest != digest and not earlier_pass:
         raise PayloadError(f"The inner step {name!r} was called before with other inputs. Give each call its own name.")
-    if earlier_pass and (is_spent(step) or replaced or (step.inputs_digest != digest and not may_stand)):
+    redone = state.is_superseded(step) and not (
+        may_stand and step.policy.effect == "once" and not step.policy.repeatable
+    )
+    if earlier_pass and (is_spent(step) or replaced or redone or (step.inputs_digest != digest and not may_stand)):
         return Found("new", step_id._replace(visit=step_id.visit + 1))
     if step.outcome is None:
         return Found("open", step_id)

@@ -5,8 +5,10 @@ from shlex import quote
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.control import SignalClosed
+from ledgerwork.core.events.edges import RevisitRequested
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import shown
+from ledgerwork.core.runs import remediations, routing
 from ledgerwork.core.runs.commands import Cancel, Redeliver, Resolve, Retry
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.settling import confirm, differ, settle, settle_all
@@ -44,6 +46,8 @@ def retry(d: Decision, request: Retry) -> None:
             _reopen(d, step.id)
     elif state.ending == "failed" and not state.open:
         reopen_run(d, node)
+    elif node is not None and len(children := [s.child for s in chosen if s.child and s.waiting]) == 1:
+        d.send(children[0], Retry())  # a subgraph that is blocked is retried by its node's name
     else:
         why = reason(state)
         raise Refused(
@@ -63,9 +67,23 @@ def reopen_run(d: Decision, node: str | None) -> None:
     if d.state.open:
         raise Refused(f"Run {d.state.id!r} is still being compensated. Retry it when that has finished.")
     # Naming the node that failed changes nothing. One that succeeded is run again, unless its effect stands.
+    # Where an edge could repeat it, the person takes that way back by hand.
     names = [name for name in d.state.graph.members[None] if shown(name) == node]
     step = d.state.steps.get(d.state.current(names[0])) if names else None
-    d.announce(ev.RunRetried(step.id.node if step and step.outcome == "succeeded" else None))
+    forced = step.id.node if step and step.outcome == "succeeded" else None
+    if forced in d.state.graph.repeated:
+        _send_back(d, forced)
+    d.announce(ev.RunRetried(forced))
+
+
+def _send_back(d: Decision, node: str) -> None:
+    state = d.state
+    region = frozenset(state.graph.downstream({node}))
+    if doubted := routing.in_doubt(state, region):
+        raise _unsettled(state, doubted, "retried")
+    steps = (state.steps.get(state.current(name)) for name in region if shown(name) == state.failed_node)
+    failed = next((step for step in steps if step and step.outcome == "failed"), None)
+    d.record(RevisitRequested(node), remediations.of(failed) if failed else None)
 
 
 def check_node(state: RunState, node: str) -> None:
@@ -80,11 +98,15 @@ def blind_spot(state: RunState) -> Step | None:
 
 
 def refuse_if_unsettled(state: RunState, verb: str) -> None:
-    """A retry keeps the key of an unknown idempotent effect, and so is safe. A fork has keys of its own."""
+    """A retry keeps the key of an unknown idempotent effect, and so is safe. A fork or a revisit has its own."""
     for step in _steps(state):
+        if step.child and step.child in state.unsettled_children and state.is_superseded(step):
+            raise _unsettled(state, step, verb)
         if effect := step.effect:
-            unknown = effect.state == "unknown" and (verb == "forked" or step.policy.effect == "once" or step.attempt)
+            new_key = verb == "forked" or state.is_superseded(step)
+            unknown = effect.state == "unknown" and (new_key or step.policy.effect == "once" or step.attempt)
             lacks_receipt = effect.state == "confirmed" and not effect.has_receipt and not step.degraded
+            lacks_receipt = lacks_receipt and not state.is_superseded(step)
             if unknown or lacks_receipt or effect.disputed or effect.state == "compensation_failed":
                 raise _unsettled(state, step, verb)
 
@@ -172,7 +194,8 @@ def _in_doubt(step: Step) -> bool:
 
 
 def _unsettled(state: RunState, step: Step, verb: str) -> Refused:
-    assert step.effect
+    if step.effect is None:
+        return Refused(f"Run {state.id!r} cannot be {verb}: its child run {step.child!r} has something unsettled.")
     node = label(step.id)
     args = f"{quote(state.id)} {quote(node)}"
     resolve_it = f"`ledgerwork resolve {args}`"

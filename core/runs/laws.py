@@ -7,13 +7,14 @@ on every run. Law 3, that history only grows, is the hash chain's and the databa
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ledgerwork.core.events import control
+from ledgerwork.core.events import control, edges
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import Approval, StepNode
 from ledgerwork.core.graphs.policy import Policy
+from ledgerwork.core.runs.edge_laws import EdgeWatcher
 
 Breaches = Iterator[tuple[int, str]]
 
@@ -52,7 +53,9 @@ def violations(graph: Graph, events: Sequence[Event]) -> list[str]:
 class _Watcher:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.skippable = graph.downstream({name for name, node in graph.by_name.items() if node.guards})
+        self.edges = EdgeWatcher(graph)
+        guarded = {name for name, node in graph.by_name.items() if node.guards}
+        self.skippable = graph.downstream(guarded | self.edges.bypassed)
         self.asker = ""
         self.steps: dict[StepId, _Seen] = {}
         self.subscribers: list[Policy] = []
@@ -83,7 +86,13 @@ class _Watcher:
             self.subscribers += fact.recipients
         elif isinstance(fact, ev.CancelRequested) or (isinstance(fact, ev.DeadEndReached) and not fact.path):
             self.halted = True
+        elif isinstance(fact, edges.RevisitBegan):
+            yield from self._revisit(self.edges.begin(fact))
+        elif isinstance(fact, edges.RevisitRequested):
+            yield from self._revisit(self.edges.region(fact.to))
+            self._forget(fact.to)
         elif isinstance(fact, ev.RunRetried):
+            self.edges.retry()
             self.halted = self.ended = False
             for step_id, seen in self.steps.items():
                 if step_id.role != "delivery":
@@ -97,6 +106,19 @@ class _Watcher:
         steps = (seen for step_id, seen in self.steps.items() if step_id.role == "step")
         if isinstance(fact, ev.RunCompensating | ev.RunFailed | ev.RunRetried) and any(seen.is_blind for seen in steps):
             yield 6, "the run passes over an effect that nobody knows about"
+
+    def _revisit(self, region: set[str] | None) -> Breaches:
+        there = [
+            seen for step_id, seen in self.steps.items() if step_id.role == "step" and step_id.node in (region or ())
+        ]
+        if region is None or any(seen.running == "run" for seen in there):
+            yield 5, "no edge has led there, or the last visit is still running"
+        if any(seen.in_doubt or seen.disputed for seen in there):
+            yield 6, "the revisit passes over an effect that nobody knows about"
+
+    def _forget(self, target: str) -> None:
+        region = self.edges.region(target)
+        self.succeeded = {place for place in self.succeeded if place[0] not in region}
 
     def _passed(self, nodes: Sequence[str], path: str) -> bool:
         return all((node, path) in self.succeeded or node in self.skippable for node in nodes)
@@ -122,6 +144,9 @@ class _Watcher:
             seen.running = None
         elif isinstance(fact, _STEP_OUTCOMES):
             yield from self._outcome(seen, fact)
+        elif isinstance(fact, edges.EdgeTaken):
+            yield from self.edges.take(fact)
+            self.succeeded.add((fact.node, fact.path)) if fact.forward else self._forget(fact.to)
         elif isinstance(fact, ev.StepScheduled):
             seen.not_before = event.at + fact.delay_ms * 1000
             seen.ended &= fact.role != "compensation"
@@ -157,7 +182,7 @@ class _Watcher:
                 yield 6, "only a confirmed effect is undone"
         if fact.kind != "run":
             return
-        if seen.ended or (fact.role == "step" and (self.halted or self.held)):
+        if seen.ended or (fact.role == "step" and (self.halted or self.held or self.edges.withholds(fact.node))):
             yield 5, "the step is over, or its run is not open"
         if fact.role == "step" and not seen.is_inner:
             self.succeeded.discard((fact.node, fact.path))
@@ -181,7 +206,7 @@ class _Watcher:
                 yield 7, "neither a return nor an effect is on record for this success"
             elif fact.role == "step" and isinstance(self.graph.by_name[fact.node], Approval) and not seen.confirmed:
                 yield 5, "nobody has approved it"
-            if fact.role == "step":
+            if fact.role == "step" and not self.edges.withholds(fact.node):
                 self.succeeded.add((fact.node, fact.path))
             seen.running = None
         seen.ended = True

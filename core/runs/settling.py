@@ -3,7 +3,8 @@
     1. An effect in doubt is reconciled, or waits for a person.
     2. The step is retried, if its policy allows and the run is not ending.
     3. It falls back.
-    4. It fails, and the run is at a dead end.
+    4. It fails, and an edge takes the failure (`routing.py`).
+    5. The run is at a dead end.
 
 `settle` looks only at the step as it is now, so it is safe to call after any change.
 """
@@ -16,7 +17,7 @@ from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.control import CostSpent
 from ledgerwork.core.events.runs import Hold, Kind, Source, StepId
 from ledgerwork.core.graphs.policy import Backoff
-from ledgerwork.core.runs import outcomes
+from ledgerwork.core.runs import outcomes, routing
 from ledgerwork.core.runs.commands import Cancel
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.sharing import derive
@@ -63,13 +64,13 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] = ()) -> No
 
 
 def _settle_control(d: Decision, step: Step) -> None:
-    """A map or loop ends when its body has. A child is left to finish, unless its parent is called off."""
+    """A map or loop ends when its body has. A child is left to finish, unless it is called off or superseded."""
     state = d.state
     if step.outcome or step.body or not state.halts(step):
         return
     if not (step.child and step.waiting):
         d.about(step.id, ev.StepCancelled)
-    elif state.ending == "cancelled" or state.over_budget or _out_of_time(state):
+    elif state.ending == "cancelled" or state.over_budget or _out_of_time(state) or state.is_superseded(step):
         d.send(step.child, Cancel(state.compensate))
 
 
@@ -94,12 +95,15 @@ def give_up(d: Decision, step: Step, error: bytes | None = None) -> None:
                 d.about(step.id, ev.StepFallingBack, error)
             d.about(step.id, ev.StepSucceeded, output, degraded=True)
             return
-    d.about(step.id, ev.StepFailed, error)
+    step = d.about(step.id, ev.StepFailed, error)
     if step.id.role == "compensation":
         d.about(target_of(step.id), ev.EffectCompensationFailed)
     elif is_node and not d.state.halts(step):
-        d.record(ev.DeadEndReached(step.id.node, step.id.path))
-        settle_all(d, step.scope)
+        edge = routing.route(d, step)
+        if edge is None:
+            d.record(ev.DeadEndReached(step.id.node, step.id.path))
+        if not (edge and edge.forward):
+            settle_all(d, step.scope)
 
 
 def settle_all(d: Decision, scope_id: ScopeId | None = None) -> None:

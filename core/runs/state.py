@@ -320,11 +320,7 @@ class RunState(Value, frozen=True):
 
     def is_superseded(self, step: Step) -> bool:
         """Whether an edge has sent its node round again, so that nothing may build on what this step gives."""
-        return step.id.role == "step" and step.epoch < self.routes.redo.get(self.outermost(step.id.node), 0)
-
-    def outermost(self, node: str) -> str:
-        """The node itself, or the map or loop at the top of the graph that it lies in."""
-        return (*self.graph.owners[node], node)[0]
+        return step.id.role == "step" and step.epoch < self.routes.redo.get(self.graph.outermost(step.id.node), 0)
 
     @property
     def at_dead_end(self) -> bool:

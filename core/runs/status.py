@@ -123,10 +123,9 @@ def delivery_id(run_id: str, step_id: StepId) -> str:
 
 
 def dead_end(state: RunState) -> Trouble:
-    return Trouble(
-        "dead_end",
-        f"{failure(state.failed_node, state.error)} Run `ledgerwork retry {quote(state.id)}`, or cancel it.",
-    )
+    advice = f"Run `ledgerwork retry {quote(state.id)}`, or cancel it."
+    sentences = (state.routes.tripped, failure(state.failed_node, state.error), advice)
+    return Trouble("dead_end", " ".join(filter(None, sentences)))
 
 
 def trouble(state: RunState, step: Step) -> Trouble | None:

@@ -77,11 +77,12 @@ def signal(d: Decision, request: Signal) -> None:
 
 
 def _may_yet_wait(state: RunState, node: str) -> bool:
-    outermost = state.steps.get(state.current((*state.graph.owners[node], node)[0]))
+    outermost = state.steps.get(state.current(state.graph.outermost(node)))
     return (
         outermost is None
         or outermost.outcome is None
-        or (outermost.epoch < state.epoch and outermost.outcome != "succeeded")
+        or state.is_superseded(outermost)
+        or (outermost.epoch < state.routes.began and outermost.outcome != "succeeded")
     )
 
 

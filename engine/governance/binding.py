@@ -14,6 +14,7 @@ from ledgerwork.core.errors import DatabaseRejected, StreamError, UsageError
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.governance.accounts import START, Account, accounts
 from ledgerwork.core.governance.drafts import Draft, rule_from
+from ledgerwork.core.governance.step_accounts import step_accounts
 from ledgerwork.core.runs import approvals, commands
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState
@@ -29,9 +30,9 @@ if TYPE_CHECKING:
 def follow(tx: Transaction, before: RunState, decision: Decision) -> None:
     """Take the locks now, while the request can still be put off whole. Publish once it is staged."""
     state = decision.state
-    if state.finished and not before.finished and gating.is_dispatched(state):
+    if state.finished and not (before.finished or state.parent) and gating.is_dispatched(state):
         gating.free_seat(tx, state)
-    for account in accounts(before, state, decision.events):
+    for account in (*step_accounts(before, state, decision.events), *accounts(before, state, decision.events)):
         tx.ledger.hold(refresh=False)
         tx.afterwards(partial(_give_or_fail, tx, state, account))
 
@@ -64,7 +65,7 @@ def _give(tx: Transaction, state: RunState, account: Account) -> None:
     elif account.type == START:
         if "STATE_OBSERVATION" in types:  # as in a round of rework, where the work is active already
             author.publish(Draft("STATE_OBSERVATION", account.body | {"status": "started"}, work_id))
-    elif account.type == "REPORT" and "REPORT" in types:
+    elif account.type == "REPORT" and "REPORT" in types and not account.of_step:
         report = verbs.report(author, work_id, account.body, None)
         if may("submit"):
             verbs.then_move(author, report, work_id, "submit", None, report.id)

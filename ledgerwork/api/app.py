@@ -1,6 +1,6 @@
 """`App`: the steps, workflows and subscribers that a worker runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
@@ -12,7 +12,7 @@ from ledgerwork.api.flow import Flow
 from ledgerwork.api.programs import Agent, AgentOptions, Check, CheckOptions, Text
 from ledgerwork.api.remote import RemoteOptions, RemoteStep, named
 from ledgerwork.api.steps import Retry, Step, StepOptions
-from ledgerwork.api.workflows import Workflow, WorkflowOptions
+from ledgerwork.api.workflows import Budget, Workflow, WorkflowOptions
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.events.catalog import Subscribed
 from ledgerwork.core.events.governance import DispatchRegistered
@@ -92,11 +92,31 @@ class App:
             return partial(self.workflow, **options)
         return self._add_workflow(Workflow(fn, self.limits, self.workflows, **options))
 
-    def load(self, path: str | Path) -> Workflow:
-        """Declare the workflow of a `.bloge` file. The steps, functions and subgraphs that it uses come first."""
-        from ledgerwork.api.files import File, FileWorkflow  # only apps with such a file pay for its parser
+    def load(
+        self,
+        path: str | Path,
+        values: Mapping[str, str | int] | None = None,
+        *,
+        name: str | None = None,
+        strict: bool = True,
+        budget: Budget | None = None,
+    ) -> Workflow:
+        """Declare the workflow of a JSON, YAML or `.bloge` file, or of a shipped template, given by its name.
 
-        steps = [step for name, step in self._handlers.items() if name == handler(step.policy, "step")]
+        The steps, functions and workflows that it uses come first. The other arguments are for work graphs:
+        `values` fills placeholders, and `strict=False` lets a node do without a default edge.
+        """
+        # Only apps with such a file pay for its parser.
+        steps = [step for key, step in self._handlers.items() if key == handler(step.policy, "step")]
+        if not str(path).lower().endswith(".bloge"):
+            from ledgerwork.api.work_graphs import WorkFile, WorkGraph
+
+            file = WorkFile(str(path), self.limits, values, strict=strict)
+            return self._add_workflow(WorkGraph(file, steps, self.workflows, name, budget))
+        if values or name or budget:
+            raise InvalidValue("values, name= and budget= are for work graphs. A .bloge file has none of them.")
+        from ledgerwork.api.files import File, FileWorkflow
+
         return self._add_workflow(FileWorkflow(File(path, self.limits), steps, self.workflows, self.functions))
 
     @overload

@@ -23,6 +23,7 @@ class Draft:
         self.named_after: tuple[Draft, str] | None = None  # another's name with a suffix, in place of its own
         self.guard: tuple[Draft, tuple[int, ...]] | None = None
         self.after: list[Draft] = []
+        self.edges: list[tuple[Draft, dict[str, Any]]] = []
         self.options: dict[str, Callable[[], Any]] = {}
         self.output: Codec = ANY
 
@@ -36,7 +37,9 @@ class Draft:
     def compile(self) -> nodes.Node:
         guards = (nodes.Guard(choice=self.guard[0].name, arms=self.guard[1]),) if self.guard else ()
         fields = self.fields() | {name: value() for name, value in self.options.items()}
-        return self.kind(name=self.name, after=tuple(other.name for other in self.after), guards=guards, **fields)
+        edges = tuple(nodes.Edge(to=to.name, **terms) for to, terms in self.edges)
+        after = tuple(other.name for other in self.after)
+        return nodes.with_way_back(self.kind(name=self.name, after=after, guards=guards, edges=edges, **fields))
 
 
 class Carry:
@@ -88,6 +91,22 @@ class Node(Reference):
     def fallback(self, value: object) -> Self:
         """If the node fails for good, succeed with this value, marked as degraded."""
         self._draft.options["fallback"] = compile_value(value, "fallback", self._draft.limits, self._draft.output)
+        return self
+
+    def on_failure(
+        self, to: "Node", reason: str | None = None, max_loops: int = nodes.DEFAULT_MAX_LOOPS, *, forward: bool = False
+    ) -> Self:
+        """If the node fails for this reason, send the work back to `to`, which finds out why in `ctx.remediation`.
+
+        With no reason this is the default edge, which a node with any edge must have. With `forward`, the run
+        goes on at `to` instead, and skips what would have followed a success.
+        """
+        if not isinstance(to, Node):
+            raise InvalidWorkflow(f".on_failure() takes a node, as flow.step returns them, not {to!r}.")
+        terms = {"max_loops": positive_int(max_loops, "max_loops"), "forward": bool(forward)}
+        self._draft.edges.append(
+            (to._first, terms | {"reason": None if reason is None else check_name(reason, "A reason")})
+        )
         return self
 
     def key(self, value: object) -> Self:

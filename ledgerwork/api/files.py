@@ -33,30 +33,35 @@ class File:
 
     def __init__(self, path: str | Path, limits: Limits) -> None:
         self._name, self._limits, self._read = str(path), limits, cache(_read_import)
-        try:
-            self._data = _read(Path(path))
-        except FileNotFoundError:
-            hint = suggest(self._name, map(str, Path(path).parent.glob(f"*{SUFFIX}")))
-            raise NotFound(f"There is no file {path}.{hint}") from None
-        except OSError as error:
-            raise InvalidValue(f"{path} cannot be read: {error.strerror}.") from None
+        self._data = read_file(self._name, MOST_BYTES, (SUFFIX,))
 
     def compile(self, host: Host | None = None) -> Compiled:
         return compile_file(self._name, self._data, self._read, self._limits, host)
 
 
-def _read(path: Path) -> bytes:
+def read_file(path: str, most: int, suffixes: Collection[str]) -> bytes:
+    try:
+        return read_past(Path(path), most)
+    except FileNotFoundError:
+        beside = (str(other) for suffix in suffixes for other in Path(path).parent.glob(f"*{suffix}"))
+        raise NotFound(f"There is no file {path}.{suggest(path, beside)}") from None
+    except OSError as error:
+        raise InvalidValue(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def read_past(path: Path, most: int) -> bytes:
+    """Enough of the file to tell whether it is over the limit."""
     with path.open("rb") as file:
-        return file.read(MOST_BYTES + 1)
+        return file.read(most + 1)
 
 
 def _read_import(importer: str, relative: str) -> tuple[str, bytes]:
     path = Path(importer).parent / relative
-    data = _read(path)
+    data = read_past(path, MOST_BYTES)
     return str(path.resolve()), data
 
 
-class _Ready(Workflow):
+class ReadyWorkflow(Workflow):
     """A workflow that no function builds. This class is for the graphs that exist only as parts of a file's."""
 
     def __init__(self, graph: Graph) -> None:
@@ -82,7 +87,7 @@ class _Ready(Workflow):
         return []
 
 
-class FileWorkflow(_Ready):
+class FileWorkflow(ReadyWorkflow):
     """Compiled at once, for its mistakes, and again on first use, for the reconcilers declared since."""
 
     def __init__(
@@ -127,4 +132,7 @@ class FileWorkflow(_Ready):
     @cached_property
     def called(self) -> list[Workflow]:
         subgraphs = {workflow.graph.digest: workflow for workflow in self._subgraphs.values()}
-        return [*subgraphs.values(), *(_Ready(graph) for graph in self._final.called if graph.digest not in subgraphs)]
+        return [
+            *subgraphs.values(),
+            *(ReadyWorkflow(graph) for graph in self._final.called if graph.digest not in subgraphs),
+        ]

@@ -14,6 +14,7 @@ from ledgerwork.core.durations import Duration, spell, to_ms
 from ledgerwork.core.errors import PayloadError, suggest
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import INPUT_NODE, NOTHING, DictOf, Ref
+from ledgerwork.core.graphs.model import inside_of
 from ledgerwork.core.graphs.validator import InvalidWorkflow, too_many_nodes
 from ledgerwork.core.limits import Limits, positive_int
 from ledgerwork.core.names import check_name
@@ -53,7 +54,7 @@ class Flow:
         self._guard: tuple[Draft, tuple[int, ...]] | None = None
         self._steps: list[Step[..., Any]] = []
         self._called: list[Workflow] = []
-        self._final = False
+        self._final = self._has_edges = False
 
     def step(self, fn: Step[..., Any], /, **inputs: object) -> Node:
         """Call a step."""
@@ -62,6 +63,33 @@ class Flow:
     def call(self, workflow: Workflow | str, /, **inputs: object) -> Node:
         """Run another workflow as a child, with these fields as its input. Awaiting it holds no slot."""
         return Node(self._call(workflow, inputs, {}))
+
+    def run_plan(self, plan: Reference, /, steps: Collection[Step[..., Any]], **inputs: object) -> Node:
+        """Run the work graph that a step has returned, as a child with these fields as its input.
+
+        It may use these steps. If it is not strictly valid, the errors go back to its planner as a remediation.
+        """
+        if not isinstance(plan, Reference) or plan._operation or not isinstance(plan._source, Draft):
+            raise InvalidWorkflow("flow.run_plan takes the node that returns the graph, or a field of that.")
+        if not isinstance(steps, Collection) or not all(isinstance(step, Step) for step in steps):
+            raise InvalidWorkflow("steps= is a list of the functions, decorated with @app.step, that a plan may use.")
+        if unfit := [why for step in steps if (why := step.unfit_as_node())]:
+            raise InvalidWorkflow(" ".join(unfit))
+        values = {name: self._value(value, name) for name, value in inputs.items()}
+        self._steps += steps
+        self._has_edges = True  # the one back to the planner
+
+        def fields() -> dict[str, Any]:
+            offered = nodes.Plan(graph=plan._source.ref(plan._keys), steps={step.name: step.policy for step in steps})
+            return {
+                "workflow": "plan",
+                "graph": "",
+                "input": DictOf(items=_now(values)),
+                "undoes": True,
+                "plan": offered,
+            }
+
+        return Node(self._add(nodes.Call, "run_plan", fields))
 
     def map(self, each: Step[..., Any] | Workflow | str, /, over: object, **inputs: object) -> MapNode:
         """Call a step, or a workflow, for each element, which it gets as `item`. Gives the outputs in order."""
@@ -179,7 +207,11 @@ class Flow:
 
         def fields() -> dict[str, Any]:
             # Until the end, the child's steps may yet get compensators, which would change its digest.
-            pinned = {"graph": child.graph.digest, "undoes": child.graph.undoes} if self._final else {"graph": ""}
+            pinned: dict[str, Any] = {"graph": ""}
+            if self._final:
+                pinned = {"graph": child.graph.digest, "undoes": child.graph.undoes}
+            if self._final and self._has_edges:
+                pinned["inside"] = inside_of([member.graph for member in child.family])
             return {"workflow": child.name, "input": DictOf(items=_now(values)), **pinned}
 
         return self._add(nodes.Call, child.name, fields)
@@ -215,6 +247,7 @@ class Flow:
 
     def _nodes(self, *, final: bool) -> list[nodes.Node]:
         self._final = final
+        self._has_edges |= any(draft.edges for draft in self._all)
         settle_names(self._all)
         return [draft.compile() for draft in self._block]
 

@@ -166,6 +166,11 @@ class Step(Generic[P, R]):
         if self.reconciler and not self.policy.effect:
             raise InvalidValue(f'{self.name} has a reconciler but no effect. Give it effect="once" or "idempotent".')
 
+    def unfit_as_node(self) -> str | None:
+        """Why a work graph cannot call it, if it cannot."""
+        others = ", ".join(name for name in self.function.required if name not in ("input", "upstream"))
+        return f"{self.name} needs {others}, and a work graph gives only input and upstream." if others else None
+
     def _helper(self, fn: Callable[..., Any], role: str, existing: Function | None, *extra: str) -> Function:
         helper, offered = Function(fn), [*self.function.parameters, *extra]
         if existing:

@@ -21,7 +21,7 @@ from ledgerwork.api.steps import Step, check_choice, check_options
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, UsageError, suggest
 from ledgerwork.core.graphs.expressions import INPUT_NODE, Ref
-from ledgerwork.core.graphs.model import Allowance, Graph, OnDeadEnd
+from ledgerwork.core.graphs.model import DEFAULT_MAX_BACKWARD, Allowance, Graph, OnDeadEnd
 from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.graphs.validator import InvalidWorkflow, Problem, validate
 from ledgerwork.core.limits import Limits, positive_int
@@ -55,6 +55,7 @@ class WorkflowOptions(TypedDict, total=False):
     input: Any
     on_dead_end: OnDeadEnd
     budget: Budget | None
+    max_backward: int
 
 
 class Workflow:
@@ -77,6 +78,7 @@ class Workflow:
         check_choice("on_dead_end", self._on_dead_end, get_args(OnDeadEnd))
         self.name = check_name(fn.__name__ if name is None else name, "A workflow's name")
         self._fn, self._limits, self._others = fn, limits, others
+        self._max_backward = positive_int(options.get("max_backward", DEFAULT_MAX_BACKWARD), "max_backward")
         self._budget = budget.compile() if budget else None
         self._input = None if model is None else Codec(model)
         self._input_step = None if self._input is None else _input_step(self.name, self._input)
@@ -165,7 +167,12 @@ class Workflow:
         flow, output = self._build()
         nodes = flow._nodes(final=final)
         graph = Graph(
-            name=self.name, nodes=tuple(nodes), output=output(), on_dead_end=self._on_dead_end, budget=self._budget
+            name=self.name,
+            nodes=tuple(nodes),
+            output=output(),
+            on_dead_end=self._on_dead_end,
+            max_backward=self._max_backward,
+            budget=self._budget,
         )
         if self._limits != Limits():
             graph = replace(graph, limits=self._limits)

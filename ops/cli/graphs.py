@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ledgerwork.core.errors import InvalidValue, NotFound, UsageError, suggest
-from ledgerwork.ops.cli import output
+from ledgerwork.ops.cli import output, work_graphs
 from ledgerwork.ops.cli.base import AsJson, command
 from ledgerwork.ops.cli.site import Site
 
@@ -36,10 +36,18 @@ class Format(StrEnum):
 @command(_PANEL)
 def validate(
     site: Site,
-    target: Annotated[str, typer.Argument(help="A `.bloge` file, a `.py` file with an app, or MODULE:APP.")],
+    target: Annotated[str, typer.Argument(help="A work graph, a `.bloge` file, a `.py` file, or MODULE:APP.")],
+    lenient: Annotated[bool, typer.Option("--lenient", help="Let a work graph's nodes do without fail edges.")] = False,
+    fix: Annotated[bool, typer.Option("--fix", help="Print a work graph with the edges that it lacks.")] = False,
+    values: work_graphs.Values = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a file, or every workflow of an app. Exit 1 if there is a mistake."""
+    """Check a file, a template, or every workflow of an app. Exit 1 if there is a mistake."""
+    if work_graphs.names_one(target, or_template=not _is_app(target)):
+        work_graphs.validate(target, values, strict=not lenient, fix=fix, as_json=as_json)
+        return
+    if fix or values:
+        raise InvalidValue(f"--fix and --set are for work graphs, and {target} is not one.")
     names, mistakes = _examine(target)
     if as_json:
         output.print_json({"errors": [mistake._asdict() for mistake in mistakes]})
@@ -54,15 +62,22 @@ def validate(
 @command(_PANEL)
 def graph(
     site: Site,
-    target: Annotated[str, typer.Argument(help="A `.bloge` file, an app, a run's id, or a registered workflow.")],
-    workflow: Annotated[str | None, typer.Argument(help="Which of the app's workflows, if it has several.")] = None,
+    target: Annotated[str, typer.Argument(help="A file, template:NAME, an app, a run's id, or a registered workflow.")],
+    workflow: Annotated[
+        str | None, typer.Argument(help="Which of the app's workflows, or of the file's subgraphs.")
+    ] = None,
     format: Annotated[Format, typer.Option(help="The language of the drawing.")] = Format.mermaid,
+    values: work_graphs.Values = None,
 ) -> None:
     """Draw a workflow, or a run with the state of each node."""
     from ledgerwork.core.graphs import drawing
 
     states = None
-    if _is_bloge(target):
+    if work_graphs.names_one(target):
+        drawn = work_graphs.to_draw(target, values, workflow)
+    elif values:
+        raise InvalidValue(f"--set is for work graphs, and {target} is not one.")
+    elif _is_bloge(target):
         if workflow is not None:
             raise InvalidValue(f"A .bloge file holds one workflow. Leave {workflow!r} out.")
         drawn = _file(target)
@@ -102,7 +117,7 @@ def _app(target: str) -> App:
     path = Path(name)
     if path.suffix != ".py":
         if path.is_file():
-            raise InvalidValue(f"{name} is neither a .bloge file nor a .py file.")
+            raise InvalidValue(f"{name} is not a .json, .yaml, .yml, .bloge or .py file.")
         return load_app(target)
     if not path.is_file():
         raise NotFound(f"There is no file {name}.{suggest(name, map(str, path.parent.glob('*.py')))}")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
+from rpds import List
 
 from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.runs import StepId
@@ -68,6 +69,15 @@ def change_body(state: RunState, owner_id: StepId, **changes: Any) -> RunState:
     owner = state.steps[owner_id]
     assert owner.body
     return put(state, replace(owner, body=replace(owner.body, **changes)))
+
+
+def change_routes(state: RunState, **changes: Any) -> RunState:
+    return replace(state, routes=replace(state.routes, **changes))
+
+
+def remember_pass(state: RunState) -> RunState:
+    """Keep the state as it is, for the reconcilers and compensators of steps that have read from it."""
+    return replace(state, passes=(*state.passes, replace(state, passes=(), changed=List())))
 
 
 def join_line(state: RunState, role: str, name: str, member: StepId) -> tuple[RunState, int]:

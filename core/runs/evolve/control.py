@@ -112,5 +112,5 @@ def _inner(state: RunState, fact: ev.Inner) -> tuple[RunState, Step]:
     step = changes.reopened(old) if old else Step(fact.step_id, CONTROL, state.updated_at, outer.scope)
     if fact.visit > 1:
         state = changes.next_visit(state, step.id)
-    inherited = {"outer": outer.id, "epoch": state.epoch, "degraded_before": outer.degraded_before}
+    inherited = {"outer": outer.id, "epoch": outer.epoch, "degraded_before": outer.degraded_before}
     return replace(state, has_inner_steps=True), replace(step, inputs_digest=fact.digest, **inherited)

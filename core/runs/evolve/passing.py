@@ -2,7 +2,8 @@
 
 A retry, or a fork, is a new pass that meets the steps of the last. It keeps a result unless the effect
 behind it was undone, or it has no effect and what it reads has changed. A step whose effect may still
-stand is never given a new visit, so it keeps its idempotency key.
+stand is never given a new visit, so it keeps its idempotency key. What an edge has superseded (`edges.py`)
+is the exception: nothing of that is kept.
 """
 
 from typing import Any
@@ -37,7 +38,7 @@ def begin(state: RunState) -> RunState:
         gate, policy = StepId(ADMISSION, "", state.epoch + 1, "gate"), replace(CONTROL, limit=state.graph.limit)
         return put(state, Step(gate, policy, state.updated_at, work=Work("tick", "start", state.updated_at)))
     if state.epoch:
-        state = replace(state, awaited=HashTrieMap())
+        state = changes.change_routes(replace(state, awaited=HashTrieMap()), began=state.epoch)
     if state.graph.budget and (time_ms := state.graph.budget.time_ms):
         work = Work("tick", "deadline", state.updated_at + time_ms * 1000, delayed=True)
         state = put(state, Step(DEADLINE, CONTROL, state.updated_at, work=work))
@@ -55,8 +56,18 @@ def finish(state: RunState, step: Step, outcome: StepOutcome, **changed: Any) ->
     if outcome == "succeeded" and not step.outer and not state.halts(step):
         state = _release(state, state.steps[step.id], todo)
     elif outcome == "failed" and not step.outer and not state.halts(step):
-        return state  # the dead end that follows decides what becomes of the scope
+        return state  # the edge or dead end that follows decides what comes next
     return _proceed(state, todo)
+
+
+def go_on(state: RunState, failed: Step) -> RunState:
+    """Go on from a step whose failure has taken a forward edge."""
+    todo: Todo = []
+    return _proceed(_release(state, failed, todo), todo)
+
+
+def reach(state: RunState, node: str) -> RunState:
+    return _proceed(state, [(node, None)])
 
 
 def open_items(state: RunState, owner_id: StepId) -> RunState:
@@ -68,13 +79,21 @@ def halt(state: RunState, scope_id: ScopeId | None) -> RunState:
     """Nothing new starts in the scope, or in any below it. The nodes that had not begun are not reached."""
     if scope_id:
         state = change_scope(state, scope_id, halted=True)
+    elif state.routes.pending:
+        state = changes.change_routes(state, pending=HashTrieMap())
     for name in state.graph.members[scope_id and scope_id[0]]:
         step = state.steps.get(state.current(name, scope_id[1] if scope_id else "")) or _blank(state, name, scope_id)
-        if step.body and not step.outcome:
-            state = stop_body(state, step.id)
-        elif not (step.outcome or step.runs or step.effect or step.waiting):
-            state = update(state, step, outcome="not_reached", work=None, ended_seq=state.seq)
+        state = stop(state, step)
     return _proceed(state, [(None, scope_id)]) if scope_id else state
+
+
+def stop(state: RunState, step: Step) -> RunState:
+    """One that has begun is left to be settled."""
+    if step.body and not step.outcome:
+        return stop_body(state, step.id)
+    if step.outcome or step.runs or step.effect or step.waiting:
+        return state
+    return update(state, step, outcome="not_reached", work=None, ended_seq=state.seq)
 
 
 def stop_body(state: RunState, owner_id: StepId) -> RunState:
@@ -140,7 +159,7 @@ def _release(state: RunState, step: Step, todo: Todo) -> RunState:
 
 
 def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo) -> RunState:
-    """All of the node's parents have succeeded or been skipped."""
+    """All of the node's parents have succeeded, been skipped, or failed along a forward edge."""
     node, path = state.graph.by_name[name], scope_id[1] if scope_id else ""
     parents = {parent: state.steps[state.current(parent, path)] for parent in state.graph.parents[name]}
     degraded = state.steps[state.scopes[scope_id].owner].degraded_before if scope_id else frozenset()
@@ -148,8 +167,8 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo) -> 
     for parent in parents.values():
         if parent.degraded or parent.degraded_before:
             degraded |= _degraded(parent)
-        skipped = skipped or parent.outcome == "skipped"
-    skipped = (skipped or bool(node.guards)) and _is_skipped(state, node, parents)
+        skipped = skipped or parent.outcome != "succeeded"
+    skipped = (skipped or bool(node.guards) or name in state.graph.rescues) and _is_skipped(state, node, parents)
     if state.epoch:
         reads = state.epoch if name == state.forced else max((parent.made for parent in parents.values()), default=0)
         state, step = _meet_last_pass(state, node, scope_id, reads=reads, skipped=skipped)
@@ -167,8 +186,13 @@ def _is_skipped(state: RunState, node: nodes.Node, parents: dict[str, Step]) -> 
     choices = [(guard.arms, parents[guard.choice]) for guard in node.guards]
     if choices and not any(c.outcome == "succeeded" and (not arms or {*arms} & {*c.arms}) for arms, c in choices):
         return True
+    if rescued := state.graph.rescues.get(node.name):
+        led_here = any(parents[name].routed_to == node.name for name in rescued)
+        return not (led_here or any(parents[name].outcome == "succeeded" for name in node.after))
     sources = state.graph.sources[node.name]
-    return bool(sources) and not isinstance(node, nodes.Pick) and all(parents[s].outcome == "skipped" for s in sources)
+    if not sources or isinstance(node, nodes.Pick):
+        return False
+    return all(parents[source].outcome != "succeeded" for source in sources)
 
 
 def _meet_last_pass(
@@ -186,8 +210,12 @@ def _meet_last_pass(
         if before.effect or before.child or before.stands:  # what it did before it was skipped may still stand
             old, blank = replace(before, made=state.epoch), replace(blank, id=before.id)
             state = changes.next_visit(_mark_fresh(state, scope), old.id)
+    if state.is_superseded(old):
+        unused = old.outcome in ("skipped", "not_reached") and not old.child
+        return (_mark_fresh(state, scope), blank) if unused else _revisit(_mark_fresh(state, scope), old, blank)
     replaced, stale = bool(scope and old.epoch < scope.begun), old.epoch < reads
     standing = old.stands or bool(old.effect and old.effect.state == "confirmed" and not is_spent(old))
+    standing = standing and not old.policy.repeatable
     settled = old.outcome == ("skipped" if skipped else "succeeded") and not (is_spent(old) or replaced)
     if isinstance(node, nodes.Map | nodes.Loop) and not (skipped or old.inherited):
         # Its items decide for themselves what to keep, so it goes through them again.
@@ -206,6 +234,10 @@ def _meet_last_pass(
     unfinished = old.outcome != "succeeded" and not (old.is_control or is_spent(old) or replaced)
     if (in_doubt or unfinished) and not skipped:
         return state, changes.reopened(old, epoch=state.epoch, made=state.epoch, failed_seq=state.seq)
+    return _revisit(state, old, blank)
+
+
+def _revisit(state: RunState, old: Step, blank: Step) -> tuple[RunState, Step]:
     revisit = old.id._replace(visit=old.id.visit + 1)
     return changes.next_visit(state, revisit), replace(blank, id=revisit, failed_seq=state.seq)
 
@@ -214,9 +246,9 @@ def _mark_fresh(state: RunState, scope: Scope | None) -> RunState:
     """Something inside runs anew: so the maps and loops around it have new outputs, and later rounds are stale."""
     while scope:
         owner = state.steps[scope.owner]
-        reads = state.epoch if isinstance(state.graph.by_name[owner.id.node], nodes.Loop) else owner.reads
-        if (owner.made, owner.reads) != (state.epoch, reads):
-            state = put(state, replace(owner, made=state.epoch, reads=reads))
+        reads = owner.epoch if isinstance(state.graph.by_name[owner.id.node], nodes.Loop) else owner.reads
+        if (owner.made, owner.reads) != (owner.epoch, reads):
+            state = put(state, replace(owner, made=owner.epoch, reads=reads))
         scope = state.scopes[owner.scope] if owner.scope else None
     return state
 

@@ -1,7 +1,7 @@
 """What the events about a run as a whole mean."""
 
 from msgspec.structs import replace
-from rpds import List
+from rpds import HashTrieMap, List
 
 from ledgerwork.core.events import control, erasure, flow
 from ledgerwork.core.events import runs as ev
@@ -70,7 +70,8 @@ def _dead_end(state: RunState, fact: ev.DeadEndReached, event: Event) -> RunStat
         if isinstance(node, Map) and node.on_failure == "continue":
             return passing.halt(state, step.scope)
         return passing.stop_body(changes.change_body(state, owner, failed=step.id), owner)
-    state = replace(state, ending="failed", ending_at=event.at, compensate=state.graph.on_dead_end == "compensate")
+    compensate = state.graph.on_dead_end == "compensate" and not state.routes.tripped
+    state = replace(state, ending="failed", ending_at=event.at, compensate=compensate)
     state = replace(state, failed_node=fact.node and shown(fact.node), error=step.error if step else event.payload)
     return passing.halt(replace(state, over_budget=fact.over_budget), None)
 
@@ -118,7 +119,7 @@ def _finished(state: RunState, fact: Fact, event: Event) -> RunState:
 @on(ev.RunRetried)
 def _retried(state: RunState, fact: ev.RunRetried, event: Event) -> RunState:
     assert (state.ending or state.undoing) and not state.open, "only a run that has come to rest is reopened"
-    state = replace(state, passes=(*state.passes, replace(state, passes=(), changed=List())))
+    state = changes.change_routes(changes.remember_pass(state), taken=HashTrieMap(), tripped=None, escalated=False)
     state = replace(state, ending=None, finished=None, finished_at=None, output=None, error=None, failed_node=None)
     state = replace(state, compensate=False, undoing=False, to_undo=List(), over_budget=False)
     state = replace(state, epoch=state.epoch + 1, forced=fact.node, attempts_spent=0, cost_before=state.cost_spent)

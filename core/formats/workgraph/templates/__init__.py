@@ -1,0 +1,1 @@
+"""The work graphs that ship with Ledgerwork, one to a YAML file."""

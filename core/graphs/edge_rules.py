@@ -1,0 +1,112 @@
+"""The validator's rules about failure edges and contracts."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+from ledgerwork.core.graphs.ancestry import Ancestry
+from ledgerwork.core.graphs.expressions import INPUT_NODE
+from ledgerwork.core.graphs.model import Graph, unrepeatable
+from ledgerwork.core.graphs.nodes import Node, StepNode, shown
+from ledgerwork.core.graphs.problems import Problem
+from ledgerwork.core.names import shorten
+
+
+def check(graph: Graph, ancestry: Ancestry, *, strict: bool, repeated: bool) -> Iterator[Problem]:
+    yield from _single_entry(graph)
+    for node in graph.by_name.values():
+        if node.edges:
+            yield from dict.fromkeys(_edges(graph, ancestry, node))
+    for name, to in missing_defaults(graph, ancestry, strict=strict):
+        lack = "has fail edges but no default" if graph.by_name[name].edges else "has no fail edge"
+        detail = f"{shown(name)!r} {lack}, so a failure may have nowhere to go. {_advice(graph, name, to)}"
+        yield Problem("fail-fallback-edge", name, detail)
+    yield from _needs(graph, ancestry)
+    yield from _repeats(graph, ancestry, repeated)
+
+
+def missing_defaults(graph: Graph, ancestry: Ancestry, *, strict: bool) -> Iterator[tuple[str, str | None]]:
+    """Each node that lacks its default edge, and where that edge could lead."""
+    exempt = entries if len(entries := _entries(graph)) == 1 else ()
+    for name in dict.fromkeys(graph.members[None]):
+        node = graph.by_name[name]
+        needs_one = node.edges or (strict and isinstance(node, StepNode) and name not in exempt)
+        if needs_one and all(edge.reason is not None for edge in node.edges):
+            before = ancestry.before(name)
+            yield name, None if before == INPUT_NODE else before
+
+
+def as_written(name: object, to: object) -> dict[str, object]:
+    """A default edge as a work-graph file has it."""
+    return {"from": name, "to": to, "condition": "fail", "edgeKind": "backward"}
+
+
+def _advice(graph: Graph, name: str, to: str | None) -> str:
+    if to is None:
+        return "Nothing lies upstream of it: put a node before it, or add a forward fail edge without a reason."
+    if not graph.is_work:
+        return f"Add .on_failure(to=...) without a reason, such as back to {shown(to)!r}."
+    return f"Add a default edge back to {to!r}: {_spell(as_written(name, to))}"
+
+
+_spell = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def _entries(graph: Graph) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(graph.entries[None]))
+
+
+def _single_entry(graph: Graph) -> Iterator[Problem]:
+    entries = _entries(graph)
+    if graph.is_work and len(entries) != 1:
+        found = f"{len(entries):,} have none: {shorten(', '.join(map(repr, entries)), 400)}" if entries else "none does"
+        yield Problem("single-entry", None, f"Exactly one node must have no incoming forward edge, and {found}.")
+
+
+def _edges(graph: Graph, ancestry: Ancestry, node: Node) -> Iterator[Problem]:
+    name = node.name
+    for edge in (edge for edge in node.edges if edge.to in graph.by_name):
+        if around := graph.owners[name] or graph.owners[edge.to]:
+            detail = f"A fail edge cannot start or end inside {shown(around[0])!r}. Use that node itself."
+            yield Problem("out-of-scope", name, detail)
+        elif not edge.forward and not ancestry.is_upstream(edge.to, name):
+            detail = f"The backward edge from {shown(name)!r} leads to {shown(edge.to)!r}, which is not upstream of it."
+            yield Problem("backward-edge", name, detail)
+    for reason, count in Counter(edge.reason for edge in node.edges).items() if len(node.edges) > 1 else ():
+        if count > 1:
+            which = "default edges" if reason is None else f"edges for the reason {reason!r}"
+            yield Problem("ambiguous-edge", name, f"{shown(name)!r} has {count} {which}. Keep one.")
+
+
+def _needs(graph: Graph, ancestry: Ancestry) -> Iterator[Problem]:
+    producers: dict[str, list[str]] = {}
+    for node in graph.by_name.values():
+        for product in node.produces:
+            producers.setdefault(product, []).append(node.name)
+    among = {product: ancestry.among(names) for product, names in producers.items()}
+    for node in graph.by_name.values():
+        for need in node.needs:
+            if not ancestry.nearest(among.get(need, 0), node.name):
+                other = f" {producers[need][0]!r} does, but is not upstream." if need in producers else ""
+                detail = f"{node.name!r} needs {need!r}, and nothing upstream produces it.{other}"
+                yield Problem("unmet-need", node.name, detail)
+
+
+def _repeats(graph: Graph, ancestry: Ancestry, repeated: bool) -> Iterator[Problem]:
+    once = [(node.name, step) for node in graph.by_name.values() for step in unrepeatable(node)]
+    if not once:
+        return
+    targets = {
+        edge.to
+        for node in graph.by_name.values()
+        for edge in node.edges
+        if not edge.forward and edge.to in graph.by_name and ancestry.is_upstream(edge.to, node.name)
+    }
+    among = ancestry.among(targets)
+    for name, step in once:
+        top = graph.outermost(name)
+        target = top if top in targets else ancestry.nearest(among, top)
+        if target or repeated:
+            cause = f"An edge back to {shown(target)!r}" if target else "A second plan"
+            detail = f'{cause} would repeat the "once" step {step!r}. Give it a key, or declare it repeatable=True.'
+            yield Problem("repeated-effect", name, detail)

@@ -1,0 +1,105 @@
+"""What the events of failure edges mean.
+
+A backward edge begins a new pass over one region of the graph: its target, and all downstream. The steps that
+are there already belong to an earlier pass, so they start nothing and release no join. The rest of the graph
+carries on in the pass that it was in.
+"""
+
+from msgspec.structs import replace
+from rpds import HashTrieMap
+
+from ledgerwork.core.events import edges as ev
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.graphs.nodes import shown
+from ledgerwork.core.runs.evolve import changes, passing
+from ledgerwork.core.runs.evolve.changes import change_routes, on, put
+from ledgerwork.core.runs.routes import Revisit
+from ledgerwork.core.runs.state import RunState
+
+
+@on(ev.EdgeTaken)
+def _taken(state: RunState, fact: ev.EdgeTaken, event: Event) -> RunState:
+    step = state.steps[fact.step_id]
+    assert step.outcome == "failed" and not state.halts(step), "an edge carries a failure that still counts"
+    if fact.forward:
+        step = replace(step, routed_to=fact.to)
+        return passing.go_on(put(state, step), step)
+    state, revisit = _supersede(state, fact.to, event.payload)
+    routes, edge = state.routes, (fact.node, fact.reason)
+    # A target further down is reached when its turn comes, and needs no start of its own.
+    pending = HashTrieMap({to: other for to, other in routes.pending.items() if to not in revisit.region})
+    taken = routes.taken.insert(edge, routes.taken.get(edge, 0) + 1)
+    return change_routes(state, pending=pending.insert(fact.to, revisit), taken=taken)
+
+
+@on(ev.RevisitRequested)
+def _requested(state: RunState, fact: ev.RevisitRequested, event: Event) -> RunState:
+    assert state.ending and not state.open, "only a run that has come to rest is sent back by hand"
+    return _supersede(state, fact.to, event.payload)[0]
+
+
+def _supersede(state: RunState, target: str, remediation: bytes | None) -> tuple[RunState, Revisit]:
+    graph, remediations = state.graph, state.routes.remediations
+    region = frozenset(graph.downstream({target}))
+    state, draining = changes.remember_pass(state), []
+    for step_id in sorted(map(state.current, region)):
+        step = state.steps.get(step_id)
+        if step and step.outcome == "succeeded" and not state.is_superseded(step):
+            remediations = remediations.discard(step_id.node)  # it has been answered
+        if step and (step.inners or not step.outcome):
+            state = passing.stop(state, step)
+            draining.append(step_id)
+    if remediation:
+        remediations = remediations.update(dict.fromkeys(graph.addressees(target), remediation))
+    state = replace(state, epoch=state.epoch + 1)
+    redo = state.routes.redo.update(dict.fromkeys(region, state.epoch))
+    state = change_routes(state, redo=redo, remediations=remediations)
+
+    awaited = {place: count for place, count in state.awaited.items() if graph.outermost(place[0]) not in region}
+    for name in region - {target}:
+        if len(parents := graph.parents[name]) > 1:
+            awaited[name, ""] = sum(not _has_passed(state, parent) for parent in parents)
+    return replace(state, awaited=HashTrieMap(awaited)), Revisit(region, tuple(draining))
+
+
+def _has_passed(state: RunState, node: str) -> bool:
+    """Whether the node has let those after it go on, in a pass that still counts."""
+    step = state.steps.get(state.current(node))
+    if step is None or step.epoch < state.routes.began or state.is_superseded(step):
+        return False
+    return step.outcome in ("succeeded", "skipped") or step.routed_to is not None
+
+
+@on(ev.RevisitBegan)
+def _began(state: RunState, fact: ev.RevisitBegan, event: Event) -> RunState:
+    return passing.reach(change_routes(state, pending=state.routes.pending.remove(fact.to)), fact.to)
+
+
+@on(ev.AttemptCalledOff)
+def _called_off(state: RunState, fact: ev.AttemptCalledOff, event: Event) -> RunState:
+    attempt = state.attempts[state.steps[fact.step_id].attempt]
+    return changes.put_attempt(state, replace(attempt, error=event.payload))
+
+
+@on(ev.BreakerTripped)
+def _tripped(state: RunState, fact: ev.BreakerTripped, event: Event) -> RunState:
+    what = f"its edge to {shown(fact.to)!r} has" if fact.breaker == "maxLoops" else "backward edges have"
+    times = "once" if fact.limit == 1 else f"{fact.limit:,} times"
+    return change_routes(state, tripped=f"The breaker {fact.breaker} has tripped: {what} been taken {times}.")
+
+
+@on(ev.Escalated)
+def _escalated(state: RunState, fact: ev.Escalated, event: Event) -> RunState:
+    assert state.parent, "only a child has a parent to turn to"
+    return change_routes(state, escalated=True)
+
+
+@on(ev.UpstreamGiven)
+def _upstream(state: RunState, fact: ev.UpstreamGiven, event: Event) -> RunState:
+    return change_routes(state, upstream=event.payload)
+
+
+@on(ev.RemediationGiven)
+def _remediation(state: RunState, fact: ev.RemediationGiven, event: Event) -> RunState:
+    told = dict.fromkeys(fact.nodes, event.payload or b"")
+    return change_routes(state, remediations=state.routes.remediations.update(told))

@@ -1,0 +1,43 @@
+"""What a node is told about the failure that has led to it."""
+
+from ledgerwork.core import payloads
+from ledgerwork.core.events.edges import RemediationGiven
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.nodes import Call, shown
+from ledgerwork.core.runs.state import RunState, Step
+
+
+def of(failed: Step) -> bytes:
+    """A verdict has its own note, or none. For any other error, the note is its message."""
+    error = payloads.decode(failed.error or b"{}")
+    note = error.get("note") or (None if error.get("type") == "Fail" else error.get("message"))
+    reason, target = error.get("reason", "error"), error.get("target")
+    return payloads.dump({"node": shown(failed.id.node), "reason": reason, "note": note, "target": target})
+
+
+def told(state: RunState, node: str) -> bytes | None:
+    """The remediation of the node's current visit. All that lies in a map or loop shares that node's."""
+    graph = state.graph
+    if not (state.routes.remediations or graph.rescues):
+        return None
+    node = graph.outermost(node)
+    if complaint := state.routes.remediations.get(node):
+        return complaint
+    # The arms of a branch share that of its choice.
+    for handler in (node, *(guard.choice for guard in graph.by_name[node].guards)):
+        for source in graph.rescues.get(handler, ()):
+            if (failed := state.steps[state.current(source)]).routed_to == handler:
+                return of(failed)
+    return None
+
+
+def handed_down(graph: Graph, remediation: bytes) -> RemediationGiven:
+    """In a subgraph it goes to the entry, and to the node that it blames, or the subgraph which holds that."""
+    target = payloads.decode(remediation)["target"]
+    blamed = (
+        graph.outermost(name)
+        for name, node in graph.by_name.items()
+        if name == target or (isinstance(node, Call) and node.inside and target in node.inside.names)
+    )
+    nodes = (each for name in (*graph.entries[None], *blamed) for each in graph.addressees(name))
+    return RemediationGiven(tuple(dict.fromkeys(nodes)))

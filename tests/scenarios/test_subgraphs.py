@@ -1,0 +1,97 @@
+"""Failures cross between subgraphs, and a plan runs only once it is valid."""
+
+import pytest
+import yaml
+
+from ledgerwork import Fail
+from support.waiting import PATIENCE
+from support.work_graphs import Crew, document, save, subgraph
+
+PLANNER = subgraph(document("brd>prd prd<brd", name="planning"))
+CODER = subgraph(document("impl>test test<impl test<impl:red", name="coding"))
+
+
+@pytest.fixture
+def organisation(app, tmp_path):
+    def load(**scripts):
+        crew = Crew(app, "brd prd impl test", **scripts)
+        app.load(save(tmp_path, document("planner>coder coder<planner", nodes={"planner": PLANNER, "coder": CODER})))
+        return crew
+
+    return load
+
+
+def test_a_failure_that_blames_another_subgraph_reaches_its_entry_and_the_node_that_it_names(world, app, organisation):
+    crew = organisation(test=[Fail("input_underspecified", "Which currency?", "prd")])
+    assert world.serve(app).start("team", None).result(PATIENCE)["coder"] == {"impl": "impl.1", "test": "test.1"}
+    assert crew.order == "brd prd impl test brd prd impl test"
+    assert crew.told == [(name, "coder", "input_underspecified", "Which currency?") for name in ("brd", "prd")]
+    assert crew.upstream["test"] == {"planner": {"brd": "brd.1", "prd": "prd.1"}, "impl": "impl.1"}
+
+
+@pytest.mark.parametrize("verdict", [Fail("red", target="prd"), Fail("other", target="impl"), Fail("other")])
+def test_an_exact_edge_comes_before_the_parent_and_the_parent_only_for_a_target_outside(
+    harness, app, organisation, verdict
+):
+    crew = organisation(test=[verdict])
+    harness(app).client.start("team", None).result()
+    assert crew.order == "brd prd impl test impl test"
+
+
+def test_each_child_has_its_own_breakers_and_is_retried_by_its_nodes_name(world, app, organisation):
+    crew = organisation(test=["red"] * 3 + [Fail("thin", target="planner")] + ["red"] * 4)
+    client = world.serve(app)
+    run = client.start("team", None)
+    (item,) = world.until(client.inbox)
+    assert item.run_id.startswith(f"{run.id}/coder/") and "maxLoops" in item.reason
+    assert crew.calls.count("test") == 8
+    run.retry("coder")
+    assert run.result(PATIENCE)["coder"] == {"impl": "impl.4", "test": "test.4"}
+
+
+def test_a_verdict_climbs_until_it_is_in_the_graph_that_holds_its_target(app, harness, tmp_path):
+    crew = Crew(app, "vision brd prd impl test", impl=[Fail("thin", target="prd"), Fail("wrong", target="vision")])
+    product = subgraph(document("planner>coder coder<planner", nodes={"planner": PLANNER, "coder": CODER}))
+    app.load(save(tmp_path, document("vision>product product<vision", name="company", nodes={"product": product})))
+    harness(app).client.start("company", None).result()
+    assert crew.order == "vision brd prd impl brd prd impl vision brd prd impl test"
+
+
+def test_an_invalid_plan_goes_back_to_its_planner_and_the_valid_one_is_stored_and_run(world, app, tmp_path):
+    crew, notes = Crew(app, "impl test secret"), []
+    app.step(lambda: 1, name="pay", effect="once")
+    plans = [
+        "nodes: [",
+        document("impl>test test>secret impl>pay pay<impl"),
+        yaml.dump(document("impl>test test<impl")),
+    ]
+
+    @app.step
+    def plan(ctx):
+        notes.append(ctx.remediation)
+        return plans[ctx.visit - 1]
+
+    node = {"nodeType": "subgraph", "graphFrom": "plan", "agents": ["impl", "test", "pay"]}
+    app.load(save(tmp_path, document("plan>execute", nodes={"execute": node})))
+    assert world.serve(app).start("team", None).result(PATIENCE)["execute"] == {"impl": "impl.1", "test": "test.1"}
+    assert (crew.order, notes[1].reason) == ("impl test", "invalid_graph")
+    assert "not YAML" in notes[1].note
+    assert [line.partition(":")[0] for line in notes[2].note.splitlines()[1:]] == [
+        "unknown-agent (secret)",
+        "fail-fallback-edge (test)",
+        "fail-fallback-edge (secret)",
+        "repeated-effect (pay)",
+    ]
+
+
+def test_a_planner_that_never_learns_trips_the_breaker(app, harness):
+    work = app.step(lambda input: input["n"], name="work")
+    plan = app.step(lambda: {"graph": {"nodes": []}}, name="plan")
+    app.workflow(lambda flow: flow.run_plan(flow.step(plan)["graph"], [work], n=5), name="planned")
+    bench = harness(app)
+    run = bench.client.start("planned", None)
+    bench.drain()
+    assert (run.status(), len(bench.calls(plan))) == ("blocked", 4)
+    bench.stub(plan, {"graph": document("work")})
+    run.retry("plan")
+    assert run.result() == {"work": 5}
