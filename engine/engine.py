@@ -1,6 +1,7 @@
 """Running a transaction of the write path to its end: again if it was rolled back, and never twice."""
 
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Set
 from copy import copy
 from typing import Self, TypeVar
 
@@ -11,7 +12,7 @@ from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections.loading import Cache, Loader
 from ledgerwork.store import log, schema
 from ledgerwork.store.borrowed import BorrowedSession
-from ledgerwork.store.database import Database, Patience, by_key
+from ledgerwork.store.database import Database, Patience
 from ledgerwork.store.sessions import ConnectionLost, Contended, Session
 
 T = TypeVar("T")
@@ -76,37 +77,46 @@ class Engine:
                     raise
 
     def try_once(
-        self, work: Callable[[Transaction], T], patience: Patience, lock_timeout_ms: int = _LOCK_TIMEOUT_MS
+        self,
+        work: Callable[[Transaction], T],
+        patience: Patience,
+        lock_timeout_ms: int = _LOCK_TIMEOUT_MS,
+        runs: Set[str] = frozenset(),
     ) -> T:
-        """After `ConnectionLost` or `Contended`, no event was written. `patience` is for finding that out."""
-        committing, begin = False, self._begin(lock_timeout_ms)
+        """After `ConnectionLost` or `Contended`, no event was written. `patience` is for finding that out.
+
+        `runs` are those that `work` opens first.
+        """
+        committing, ticket = False, secrets.randbits(63)
         try:
             with self.database.session() as session:
                 self._checked(session)
-                tx = Transaction(session, self._cache, self.actor, self.limits, wait=self._wait, begin=begin)
+                session.begin(lock_timeout_ms, self._idle_timeout_ms)
+                log.hold_ticket(session, ticket)
+                tx = Transaction(session, self._cache, self.actor, self.limits, wait=self._wait, runs=runs)
                 try:
                     result = work(tx)
-                    tx.flush()
+                    tx.flush(wait=False)
+                    if self._wait and not tx.witness:
+                        log.vouch(session)  # "it is there already" is a promise too
+                    committing = True
+                    session.commit()
                 except Contended:
                     tx.failed()  # the log may hold an event that the run's row does not know of
                     raise
-                if self._wait and not tx.witness:
-                    log.vouch(session)  # "it is there already" is a promise too
-                committing = True
-                session.commit()
         except ConnectionLost:
-            if not (committing and tx.witness and self._has_landed(tx.witness, begin, patience)):
+            if not (committing and tx.witness and self._has_landed(ticket, tx.witness, lock_timeout_ms, patience)):
                 raise
         tx.committed()
         return result
 
-    def _has_landed(self, witness: Record, begin: str, patience: Patience) -> bool:
+    def _has_landed(self, ticket: int, witness: Record, lock_timeout_ms: int, patience: Patience) -> bool:
         """The answer to COMMIT was lost. Look it up rather than guess."""
 
         def look() -> bool:
             with self.database.session() as session:
-                session.execute(begin)
-                landed = log.has_landed(session, witness)
+                session.begin(lock_timeout_ms, self._idle_timeout_ms)
+                landed = log.has_landed(session, ticket, witness)
                 session.commit()
                 return landed
 
@@ -117,10 +127,6 @@ class Engine:
                 f"The answer to a commit was lost, so it is unknown whether {witness.stream} was written. "
                 f"Look at it once the database is back. {error}"
             ) from None
-
-    def _begin(self, lock_timeout_ms: int) -> str:
-        idle_timeout = f"SET LOCAL idle_in_transaction_session_timeout = {self._idle_timeout_ms};"
-        return f"BEGIN; {by_key(lock_timeout_ms)} {idle_timeout}"
 
     def _checked(self, session: Session) -> Session:
         if not self._schema_checked:

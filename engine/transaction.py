@@ -6,7 +6,7 @@ waits for any lock, so it is never part of a deadlock.
 """
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -45,8 +45,9 @@ _HOMES = (RUN, QUARANTINE + RUN)
 
 class Transaction(Staging):
     def __init__(
-        self, session: Session, cache: Cache, actor: str, limits: Limits, *, wait: bool, begin: str = ""
+        self, session: Session, cache: Cache, actor: str, limits: Limits, *, wait: bool, runs: Set[str] = frozenset()
     ) -> None:
+        """`runs` are locked in the first round trip, which saves one if they are then opened."""
         self.session, self.loader = session, Loader(session, cache)
         self.ledger = Ledger(self)
         self.hints: set[wakeups.Hint] = set()
@@ -54,7 +55,9 @@ class Transaction(Staging):
         self._cache, self._wait = cache, wait
         self._starts: list[Span] = []
         self.began = time.monotonic()  # just before `now`, on this machine's own clock
-        now, subscriptions_hash = session.execute(begin + log.SURROUNDINGS)[0]
+        surroundings = (session.defer if runs else session.execute)(log.SURROUNDINGS)
+        self._locked_first = runs, log.lock_runs(session, runs, wait=wait) if runs else {}
+        now, subscriptions_hash = surroundings[0]
         known = cache.get(SUBSCRIPTIONS)
         if known.head.hash != (subscriptions_hash or b""):
             # If this stream breaks, runs go on with the part that verifies, and the audit reports the rest.
@@ -115,7 +118,9 @@ class Transaction(Staging):
         wanted = [run_id for run_id in run_ids if run_id not in self._runs]
         if not wanted:
             return
-        heads = log.lock_runs(self.session, wanted, wait=self._wait)
+        (asked, heads), self._locked_first = self._locked_first, (frozenset(), {})
+        if asked != {*wanted}:
+            heads = log.lock_runs(self.session, wanted, wait=self._wait)
         lost: list[str] = []
         if absent := [run_id for run_id in wanted if run_id not in heads]:
             # Rows are disposable, so a run without one is brought back from the log.
@@ -182,7 +187,7 @@ class Transaction(Staging):
     def flush(self, *, wait: bool = True) -> None:
         """Write what is staged. It is durable once the transaction commits.
 
-        Without `wait`, Postgres writes it while we go on deciding.
+        Without `wait`, it is sent with the next statement, or when the session is pushed.
         """
         changed, whole, replaced = Rows(), Rows(), []
         for run_id, run in self._runs.items():
@@ -208,9 +213,8 @@ class Transaction(Staging):
             # Sorted, so that two transactions that make the same runs meet at the first and never deadlock.
             records, self._records = sorted(self._records), []
             self.witness = records[0]
-            finale.append(log.hold_witness(self.witness))
             changes: bulk.Changes = {log.APPEND: records, **writing.changes(changed)}
-            bulk.write(self.session, changes, f"SELECT {', '.join(finale)}", wait=wait)
+            bulk.write(self.session, changes, f"SELECT {', '.join(finale) or 1}", wait=wait)
         elif finale:
             self.session.execute(f"SELECT {', '.join(finale)}")
         if replaced:

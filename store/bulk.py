@@ -6,14 +6,14 @@ a JSON value as text.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 from sqlalchemy import Column, DateTime, LargeBinary, Table, Text
 from sqlalchemy.dialects import postgresql
 
-from ledgerwork.store.sessions import Session
+from ledgerwork.store.sessions import Hot, Session
 
 Row = tuple[Any, ...]
 # A statement with `$rows` where its rows go, and those rows.
@@ -81,7 +81,10 @@ def encode(rows: object) -> str:
 
 
 def write(session: Session, changes: Changes, then: str = "SELECT 1", *, wait: bool = True) -> None:
-    """Apply all the changes, no two of which may touch one row, and then evaluate `then`."""
+    """Apply all the changes, no two of which may touch one row, and then evaluate `then`.
+
+    Without `wait`, the last statement is deferred.
+    """
     statements, documents = [], []
     for statement, rows in changes.items():
         if rows:
@@ -94,11 +97,11 @@ def write(session: Session, changes: Changes, then: str = "SELECT 1", *, wait: b
             for first in range(0, len(rows), each):
                 session.execute(bind(statement), rows=encode(rows[first : first + each]))
         statements, documents = [], []
-    send = session.execute if wait else session.post
-    send(_combine(tuple(statements)) + then, **{f"r{i}": text for i, text in enumerate(documents)})
+    send = session.execute if wait else session.defer
+    send(_combine(tuple(statements), then), **{f"r{i}": text for i, text in enumerate(documents)})
 
 
-@cache
-def _combine(statements: tuple[str, ...]) -> str:
+@lru_cache(maxsize=1024)
+def _combine(statements: tuple[str, ...], then: str) -> Hot:
     parts = ", ".join(f"w{i} AS ({bind(statement, f'r{i}')})" for i, statement in enumerate(statements))
-    return f"WITH {parts} " if parts else ""
+    return Hot(f"WITH {parts} {then}" if parts else then)

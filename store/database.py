@@ -1,12 +1,11 @@
 """Our own connections: opened on demand, pooled, bounded in time, and safe across `fork`.
 
-Nothing outlives a transaction on the server (no prepared statements, session locks or settings), so a
-pooler may hand each transaction to another backend.
+Nothing depends on what outlives a transaction on the server, so a pooler may hand each to another backend.
+Statements are prepared only on a connection that has no pooler.
 """
 
 import math
 import os
-import select
 import socket
 import threading
 import time
@@ -19,7 +18,8 @@ from typing import Any, TypeVar
 import psycopg
 
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, LedgerworkError
-from ledgerwork.store.sessions import ConnectionLost, Contended, Rows, Session, in_schema, translate
+from ledgerwork.store.pipeline import Pipeline
+from ledgerwork.store.sessions import ConnectionLost, Contended, Hot, Rows, Session, in_schema, translate
 from ledgerwork.store.settings import URL_VARIABLE, Address
 from ledgerwork.store.watchdog import WATCHDOG
 
@@ -33,7 +33,18 @@ PATIENCE_SECONDS = 20.0
 FIRST_PATIENCE_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS = 1.0
 # Commits that notify queue up for one lock, each for as long as its disk write takes. That is no run's fault.
-_COMMIT = "SET LOCAL lock_timeout = 0; SET LOCAL client_min_messages = warning; COMMIT"
+_BEFORE_COMMIT = Hot("SELECT set_config('lock_timeout', '0', true), set_config('client_min_messages', 'warning', true)")
+_COMMIT = Hot("COMMIT")
+_BEGIN = Hot("BEGIN ISOLATION LEVEL READ COMMITTED")
+# The planner cannot tell from the statistics of a table that was empty a moment ago that we only go by key.
+_BY_KEY = ("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "enable_bitmapscan", "jit")
+_SETTINGS = Hot(f"""
+SELECT pg_backend_pid(), concat({", ".join(f"set_config('{name}', 'off', true)" for name in _BY_KEY)},
+    set_config('lock_timeout', %(lock_ms)s, true), set_config('idle_in_transaction_session_timeout', %(idle_ms)s, true))
+""")
+# A plan that was made for a small table may be wrong for a large one, and the table may not have been analysed.
+_REPLAN = Hot("DISCARD PLANS")
+_TRANSACTIONS_A_PLAN = 100
 
 # libpq gives no SQLSTATE for a failed connection, so these are known by their words.
 _WRONG_SETTINGS = (
@@ -48,14 +59,10 @@ _WRONG_SETTINGS = (
 def by_key(lock_timeout_ms: int) -> str:
     """The settings of a transaction in which every statement goes by key.
 
-    The planner cannot tell that from the statistics of a table that was empty a moment ago. The server
-    bounds the wait for a lock, because a backend whose client has hung up would go on waiting.
+    The server bounds the wait for a lock, because a backend whose client has hung up would go on waiting.
     """
-    return (
-        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off;"
-        " SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_bitmapscan = off;"
-        f" SET LOCAL jit = off; SET LOCAL lock_timeout = {lock_timeout_ms};"
-    )
+    planning = "".join(f"SET LOCAL {name} = off;" for name in _BY_KEY)
+    return f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {planning} SET LOCAL lock_timeout = {lock_timeout_ms};"
 
 
 @dataclass(frozen=True)
@@ -95,17 +102,49 @@ class OwnSession(Session):
         # The server binds parameters only in a lone statement.
         self._cursor = psycopg.ClientCursor(self.connection) if bounds.settings else self.connection.cursor()
         self._address, self._bounds = address, bounds
-        self._posted = False
+        self._writing, self._transactions = False, 0
+        self._told_pid = self.connection.pgconn.backend_pid
+        self._backend: Rows = ()
         self._notices = notices = deque[str | None](maxlen=1)
         self.connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
         # A descriptor of our own, so that the watchdog can never hit one that libpq closed and another reused.
         self._socket = socket.socket(fileno=os.dup(self.connection.fileno()))
+        self._pipeline = Pipeline(self.connection, self._socket)
+
+    def begin(self, lock_timeout_ms: int, idle_timeout_ms: int) -> None:
+        """Open a transaction of the write path, together with its first statement. Everything in it goes by key."""
+        if self._backend:  # a pooler makes up the process id that it tells its clients
+            self._pipeline.prepares = self._backend[0][0] == self._told_pid
+        self._writing, self._transactions = True, self._transactions + 1
+        self.defer(_BEGIN)
+        if self._pipeline.prepares and self._transactions % _TRANSACTIONS_A_PLAN == 0:
+            self.defer(_REPLAN)
+        self._backend = self.defer(_SETTINGS, lock_ms=lock_timeout_ms, idle_ms=idle_timeout_ms)
+
+    def execute(self, sql: str, **parameters: object) -> Rows:
+        if not (self._writing and isinstance(sql, Hot)):
+            return super().execute(sql, **parameters)
+        rows = self.defer(sql, **parameters)
+        with self._watched():
+            self._pipeline.send()
+            self._pipeline.receive()
+        return rows
+
+    def defer(self, sql: Hot, **parameters: object) -> Rows:
+        if not self._writing:
+            return super().execute(sql, **parameters)
+        return self._pipeline.add(in_schema(sql, self.schema), parameters)
+
+    def push(self) -> None:
+        with self._watched():
+            self._pipeline.send()
 
     def send(self, sql: str, parameters: Mapping[str, object]) -> Rows:
         """Without parameters, `sql` may hold several statements. The rows are those of the last."""
         cursor = self._cursor
         with self._watched():
-            self._await_posted()
+            self._pipeline.send()
+            self._pipeline.receive()
             cursor.execute(self._bounds.settings + sql, parameters or None)
         while cursor.nextset():
             pass
@@ -115,40 +154,18 @@ class OwnSession(Session):
     def commit(self) -> None:
         """A commit whose wait for a standby is cancelled succeeds with a warning. That is no answer either."""
         self._notices.clear()
+        self.defer(_BEFORE_COMMIT)
         self.execute(_COMMIT)
+        self._writing = False
         if self._notices:
             raise ConnectionLost(f"The database at {self._address} did not confirm a commit: {self._notices[0]}.")
 
-    def post(self, sql: str, **texts: str) -> None:
-        # Not psycopg's pipeline mode: a server that awaits its sync is not idle, so it would never time
-        # out the transaction of a worker that froze.
-        pgconn = self.connection.pgconn
-        statement = in_schema(sql, self.schema) % {name: f"${place}" for place, name in enumerate(texts, 1)}
-        with self._watched():
-            self._await_posted()
-            pgconn.send_query_params(statement.encode(), [text.encode() for text in texts.values()])
-            self._posted = True
-            while pgconn.flush():
-                self._until(select.POLLOUT)
-
-    def _await_posted(self) -> None:
-        pgconn, failure = self.connection.pgconn, None
-        while self._posted:
-            while pgconn.is_busy():
-                self._until(select.POLLIN)
-                pgconn.consume_input()
-            result = pgconn.get_result()
-            if result is None:
-                self._posted = False
-            elif result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
-                failure = failure or psycopg.errors.error_from_result(result)
-        if failure:
-            raise failure
-
-    def _until(self, ready: int) -> None:
-        poll = select.poll()
-        poll.register(self._socket, ready)
-        poll.poll()
+    def roll_back(self) -> None:
+        """End any transaction that is open."""
+        self._writing = False
+        self._pipeline.drop_unsent()
+        if self._pipeline.in_flight or self.connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            self.execute("ROLLBACK")
 
     @contextmanager
     def _watched(self) -> Iterator[None]:
@@ -164,12 +181,8 @@ class OwnSession(Session):
         finally:
             WATCHDOG.release(self._socket)
 
-    @property
-    def idle(self) -> bool:
-        return self.connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
-
     def close(self) -> None:
-        self._posted = False
+        self._pipeline.forget()
         self.connection.close()
         self._socket.close()
 
@@ -216,8 +229,7 @@ class Database:
 
     def _put_back(self, session: OwnSession) -> None:
         try:
-            if not session.idle:
-                session.execute("ROLLBACK")
+            session.roll_back()
         except LedgerworkError:
             session.close()
         else:

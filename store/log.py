@@ -8,23 +8,30 @@ from operator import itemgetter
 from ledgerwork.core.events import streams
 from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.store import bulk, tables
-from ledgerwork.store.sessions import Session
+from ledgerwork.store.sessions import Hot, Session
 
 APPEND = bulk.insert(tables.events)
 
 # The clock, and the head of the one stream that every decision depends on.
-SURROUNDINGS = f"""
+SURROUNDINGS = Hot(f"""
 SELECT {bulk.from_instant("clock_timestamp()")},
        (SELECT hash FROM {{s}}.events WHERE stream = '{streams.SUBSCRIPTIONS}' ORDER BY seq DESC LIMIT 1)
-"""
+""")
+# Held from the start of a writing transaction, so that `has_landed` can wait for its end.
+_HOLD_TICKET = Hot("SELECT pg_advisory_xact_lock(%(ticket)s::bigint)::text")
+_HEADS = f"SELECT id, seq, hash FROM {{s}}.run_states WHERE id = ANY({bulk.TEXTS})"
+_LOCK_RUNS = {
+    True: Hot(f"{_HEADS} ORDER BY id FOR NO KEY UPDATE"),
+    False: Hot(f"{_HEADS} ORDER BY id FOR NO KEY UPDATE SKIP LOCKED"),
+}
 
 _RECORD = f"""
 e.stream, e.seq, CASE WHEN isfinite(e.at) THEN {bulk.from_instant("e.at")} ELSE 0 END, e.type, e.version, e.actor,
 e.refs::text, e.data::text, e.payload::text, e.salt, e.erased_digest, e.hash
 """
 
-_READ = bulk.bind(f"""
-SELECT {_RECORD} FROM jsonb_array_elements($rows) r, LATERAL (
+_READ = Hot(f"""
+SELECT {_RECORD} FROM jsonb_array_elements(%(rows)s::text::jsonb) r, LATERAL (
     SELECT * FROM {{s}}.events
     WHERE stream = r->>0 AND seq BETWEEN (r->>1)::int AND (r->>2)::int ORDER BY seq
 ) e
@@ -82,12 +89,11 @@ def hashes_at(session: Session, places: Sequence[tuple[str, int]]) -> dict[str, 
 
 def lock_runs(session: Session, run_ids: Collection[str], *, wait: bool) -> dict[str, Head]:
     """Lock the runs' rows, in order, and give their heads. A run that was not locked is left out."""
-    return run_heads(session, run_ids, " ORDER BY id FOR NO KEY UPDATE" + ("" if wait else " SKIP LOCKED"))
+    return run_heads(session, run_ids, _LOCK_RUNS[wait])
 
 
-def run_heads(session: Session, run_ids: Collection[str], locking: str = "") -> dict[str, Head]:
+def run_heads(session: Session, run_ids: Collection[str], query: str = _HEADS) -> dict[str, Head]:
     """The heads that the runs' rows remember. That of a quarantined run has no hash."""
-    query = f"SELECT id, seq, hash FROM {{s}}.run_states WHERE id = ANY({bulk.TEXTS}){locking}"
     rows = session.execute(query, texts=bulk.encode(list(run_ids)))
     return {run_id: Head(seq, hash_ or b"") for run_id, seq, hash_ in rows}
 
@@ -104,18 +110,18 @@ def lock_number(*parts: object) -> int:
     return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
 
 
-def hold_witness(witness: Record) -> str:
-    """An expression that a writing transaction evaluates, so that `has_landed` can wait for it to end."""
-    return f"pg_advisory_xact_lock({lock_number(witness.hash)})::text"
+def hold_ticket(session: Session, ticket: int) -> None:
+    session.defer(_HOLD_TICKET, ticket=ticket)
 
 
-def has_landed(session: Session, witness: Record) -> bool:
-    """Whether the transaction that wrote this record has committed. Waits while it is still open.
+def has_landed(session: Session, ticket: int, witness: Record) -> bool:
+    """Whether the transaction that held this ticket has committed this record. Waits while it is still open.
 
     Believe the answer only once this transaction has committed too. A standby, which may have yet to replay
     the record, gives none: it refuses us a transaction id.
     """
-    session.execute(f"SELECT pg_current_xact_id(), {hold_witness(witness)}")
+    session.execute("SELECT pg_current_xact_id()")
+    hold_ticket(session, ticket)
     landed = hashes_at(session, [(witness.stream, witness.seq)]).get(witness.stream) == witness.hash
     vouch(session)
     return landed

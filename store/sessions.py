@@ -29,6 +29,13 @@ class Contended(DatabaseUnavailable):
     """Someone else was in the way. The transaction was rolled back, and may be tried again."""
 
 
+class Hot(str):
+    """A lone statement that the write path runs all the time. No parameter of it is a list.
+
+    In a transaction of our own it can share a round trip with others, and its plan is kept.
+    """
+
+
 class Session(ABC):
     def __init__(self, schema: str) -> None:
         self.schema = schema
@@ -36,9 +43,12 @@ class Session(ABC):
     def execute(self, sql: str, **parameters: object) -> Rows:
         return self.send(in_schema(sql, self.schema), parameters)
 
-    def post(self, sql: str, **texts: str) -> None:
-        """Execute a statement, perhaps without waiting for it. Then its error is raised by the next one."""
-        self.execute(sql, **texts)
+    def defer(self, sql: Hot, **parameters: object) -> Rows:
+        """Execute a statement, perhaps only with the next. That one then raises its error, or fills in its rows."""
+        return self.execute(sql, **parameters)
+
+    def push(self) -> None:  # noqa: B027
+        """Have the server begin on what has been deferred, without waiting for it."""
 
     @abstractmethod
     def send(self, sql: str, parameters: Mapping[str, object]) -> Rows: ...

@@ -103,6 +103,7 @@ class Batch:
         for index in range(count):
             if index:
                 self._tx.flush(wait=False)
+                self._tx.session.push()
             yield items[index * len(items) // count : (index + 1) * len(items) // count]
 
     @property

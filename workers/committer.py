@@ -125,7 +125,8 @@ class Committer:
                 touched.extend(tx.run_ids)
 
         try:
-            batch = self._engine.try_once(work, self._patience, lock_timeout_ms)
+            in_hand = {job.state.id for job, _ in plan.finished}
+            batch = self._engine.try_once(work, self._patience, lock_timeout_ms, in_hand)
         except ConnectionLost as error:
             self.failures += 1
             self._note_outage(error)

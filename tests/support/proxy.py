@@ -1,5 +1,6 @@
 """A loopback proxy in front of the tests' Postgres, which misbehaves on request."""
 
+import re
 import select
 import socket
 import threading
@@ -8,7 +9,8 @@ from urllib.parse import quote, urlencode
 
 from ledgerwork.store.settings import find_address
 
-_APPEND, _COMMIT = b".events AS t", b"COMMIT\0"
+_APPEND, _BEGIN, _COMMIT = b".events AS t", b"BEGIN ISOLATION", b"COMMIT\0"
+_PREPARED = re.compile(rb"(ledgerwork_\d+\0)([A-Z\s][^\0]+\0)")
 
 
 class Proxy:
@@ -88,7 +90,7 @@ class Proxy:
         self._callers.discard(caller)
 
     def _relay(self, caller, server):
-        appended = False
+        appended, prepared = False, {}
         while not self._refusing:
             source = select.select([caller, server], [], [])[0][0]
             data = source.recv(1 << 20)
@@ -98,8 +100,10 @@ class Proxy:
             if not data:
                 return
             if source is caller:
-                appended = _APPEND in data or (appended and b"BEGIN" not in data)
-                if appended and data.endswith(_COMMIT) and self._fault:
+                prepared |= dict(_PREPARED.findall(data))
+                said = data + b"".join(text for name, text in prepared.items() if name in data)
+                appended = _APPEND in said or (appended and _BEGIN not in said)
+                if appended and _COMMIT in said and self._fault:
                     (delivered, then), self._fault = self._fault, None
                     if delivered:
                         server.sendall(data)
