@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import Any, Literal, TypedDict, Unpack, cast, get_args
+from typing import Any, Literal, Unpack, cast, get_args
 
 from msgspec.structs import replace
 
@@ -49,14 +49,6 @@ class AgentOptions(ProgramOptions, total=False):
 class CheckOptions(ProgramOptions, total=False):
     accept: Collection[Status]
     reports: str | None
-
-
-class _Common(TypedDict):
-    command: tuple[str, ...]
-    cwd: Path | Cwd | None
-    env: dict[str, str]
-    pass_env: tuple[str, ...]
-    max_output: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,16 +126,15 @@ class Check(Step[..., Any]):
 
 
 def _function(program: Program) -> Callable[..., Any]:
-    def run(ctx: Context, input: Any = None, upstream: Any = None, **params: Any) -> Any:
+    def run(ctx: Context | None = None, input: Any = None, upstream: Any = None, **params: Any) -> Any:
         return _reach(ctx, program, {"input": input, "upstream": upstream, **params})
 
     return run
 
 
-def _reach(ctx: Context, program: Program, inputs: dict[str, Any] | None) -> Any:
-    if getattr(ctx, "link", None) is None:
+def _reach(ctx: Context | None, program: Program, inputs: dict[str, Any] | None) -> Any:
+    if not (isinstance(ctx, Context) and ctx.link):
         raise UsageError("An agent or a check runs only as a step of a run. In a test, use a Harness.")
-    assert ctx.link
     return ctx.link.program(program, inputs)
 
 
@@ -153,7 +144,7 @@ def _step_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name in StepOptions.__annotations__}
 
 
-def _common(command: object, options: Mapping[str, Any], limits: Limits) -> _Common:
+def _common(command: object, options: Mapping[str, Any], limits: Limits) -> dict[str, Any]:
     words, cwd, env = _texts(command, "command"), options.get("cwd"), options.get("env", {})
     if not words or not words[0]:
         raise InvalidValue("command= needs a program to run, as in command=['python', '/srv/agent.py'].")

@@ -42,6 +42,7 @@ def claude(parser):
     begin(options, json.loads(options.json_schema), "ANTHROPIC_API_KEY")
     session_id = options.resume or options.session_id
     if turn.get("forgotten"):
+        emit("result", subtype="error_during_execution", is_error=True, session_id=session_id)
         sys.exit(f"No conversation found with session ID: {session_id}")
     emit("system", subtype="init", session_id=session_id)
     for _ in range(turn.get("chatter", 1)):

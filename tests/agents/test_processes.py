@@ -1,5 +1,6 @@
 """An agent gets no secret, cannot flood the log, and leaves no process behind however it ends."""
 
+import os
 import re
 import runpy
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from ledgerwork import RunFailed
+from ledgerwork.workers.agents.folders import Folder
 from support.agents import alone, events, is_alive, script, story
 from support.waiting import PATIENCE, reaches, until
 
@@ -110,3 +112,25 @@ def test_the_agent_in_the_manual_runs_as_it_is_written(harness, tmp_path):
     assert client.start("write", {"topic": "tea"}).result() == "All about tea."
     with pytest.raises(RunFailed, match="input_underspecified: Name a topic"):
         client.start("write", {}).result()
+
+
+def test_a_verdict_stands_although_its_agent_then_hangs(site, app, declare):
+    workflow = declare("signal.signal(15, lambda *_: answer('produced', output=3)); wait_for('never')", timeout="2s")
+    site.worker(app)
+    run = site.client.start(workflow)
+    assert run.result(PATIENCE) == 3 and story(run)[0] == ("run", "timed_out")
+
+
+def test_an_agent_that_outlives_its_keeper_is_ended_and_tried_again(ran, stage):
+    run = ran("""
+        if task["attempt"] == 1:
+            note(os.getpid()); write(b'{"verd'); os.kill(os.getppid(), signal.SIGKILL); wait_for("never")
+    """)
+    assert story(run) == [("run", "flaked"), ("run", "succeeded")] and not is_alive(stage.notes()[0])
+    assert "keeper process died" in run.attempts()[0].error["message"]
+
+
+def test_a_keeper_ends_its_program_in_time_with_no_worker_to_ask_it(tmp_path):
+    (folder := Folder(tmp_path, "token")).start(["sleep", "60"], b"", tmp_path, os.environ, keep=1, seconds=0.05)
+    ended = folder.follow(lambda: False)
+    assert (ended.why, ended.status) == ("timeout", -15)

@@ -54,7 +54,8 @@ def run_check(job: Job, program: CheckProgram, ctx: Context, inputs: dict[str, A
 def _judge(reports: list[Path], ended: Exit) -> tuple[str, str, junit.Tally]:
     tally, how = junit.Tally(), verdicts.describe(ended)
     if not reports:
-        return "NOT_RUN", f"The command wrote no JUnit XML. {how}", tally
+        hint = f" If it wrote some elsewhere, pass it the path {JUNIT}, or set reports=." * (ended.status in (0, 1))
+        return "NOT_RUN", f"The command wrote no JUnit XML. {how}{hint}", tally
     try:
         for path in reports:
             tally.read(path)

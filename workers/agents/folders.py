@@ -49,9 +49,9 @@ class Folder:
         seconds: float | None,
         tied: bool = False,
     ) -> None:
-        """`keep` is the bytes to keep from each end of each stream. If `tied`, the program ends with this process."""
+        """`keep` is the bytes to keep from each end of each stream. If `tied`, all of it goes with this process."""
         (self.path / keeper.STDIN).write_bytes(stdin)
-        with (self.path / keeper.LOCK).open("ab") as lock:
+        with (self.path / keeper.LOCK).open("ab") as lock, (self.path / keeper.LOG).open("ab") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)  # the keeper inherits it, so there is no moment at which it is free
             order = {"command": command, "cwd": str(cwd), "keep": keep, "seconds": seconds, "lock": lock.fileno()}
             (self.path / keeper.ORDER).write_text(json.dumps(order | {"tied_to": os.getpid() if tied else None}))
@@ -59,7 +59,7 @@ class Folder:
                 [sys.executable, "-I", "-S", keeper.__file__, self.path],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stderr=log,
                 env={**environment, liveness.TOKEN_VARIABLE: self.token},
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
@@ -90,7 +90,8 @@ class Folder:
     def make_sure(self, place: Place, seconds_ago: float) -> Exit:
         """No keeper answers for a program that was started there and then. Raises unless it is certainly over."""
         is_here = os.access(self.path, os.R_OK)
-        if liveness.can_see(place):
+        # Machines that were restored from one snapshot agree in all but what they have written since.
+        if liveness.can_see(place) and (is_here or self._keeper):
             return self.end_survivors()
         if is_here and liveness.has_rebooted(place, seconds_ago):
             return Exit("lost")
@@ -102,7 +103,7 @@ class Folder:
 
     def end_survivors(self) -> Exit:
         liveness.end_survivors(self.token, self._load(keeper.LEADER, liveness.Leader))
-        return Exit("lost")
+        return Exit("lost", error=self.read(keeper.LOG).decode(errors="replace").strip().rpartition("\n")[2])
 
     @property
     def has_begun(self) -> bool:

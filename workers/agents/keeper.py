@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 ORDER, LOCK, STDIN, STOP, LEADER, EXIT = "order.json", "lock", "stdin", "stop", "leader.json", "exit.json"
+LOG = "keeper.log"
 STREAMS = ("stdout", "stderr")
 # Between SIGTERM and SIGKILL. A stopping worker waits four seconds for its steps to be handed over.
 GRACE_SECONDS = 2.0
@@ -97,6 +98,7 @@ class Keeper:
         signal.set_wakeup_fd(ring, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_told_to_stop", True))
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the worker's thread may have had some blocked
         os.set_inheritable(self._order["lock"], False)
         if sys.platform == "linux":  # orphans become our children, even those that have left the group
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -109,6 +111,10 @@ class Keeper:
             with suppress(OSError):
                 os.fsync(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
         self._write(EXIT, result | {"status": self._exit_status, "sizes": [stream.size for stream in self._streams]})
+        if self._is_orphaned():
+            from shutil import rmtree  # nobody else would remove the folder; too slow to import every time
+
+            rmtree(self._folder)
 
     def _run_program(self) -> dict[str, Any]:
         command, seconds = self._order["command"], self._order["seconds"]
@@ -120,7 +126,7 @@ class Keeper:
             self._pid = os.posix_spawnp(
                 command[0], command, os.environ, file_actions=files, setpgroup=0, setsigdef=ignored
             )
-        except OSError as error:
+        except (OSError, ValueError) as error:
             return {"why": "not_started", "error": str(error)}
         leader = look_up(self._pid)
         self._write(LEADER, {"pid": self._pid, "born": leader and leader.born})
@@ -140,8 +146,10 @@ class Keeper:
         return {"why": why}
 
     def _must_stop(self) -> bool:
-        orphaned = self._order["tied_to"] not in (None, os.getppid())
-        return self._told_to_stop or orphaned or (self._folder / STOP).exists()
+        return self._told_to_stop or self._is_orphaned() or (self._folder / STOP).exists()
+
+    def _is_orphaned(self) -> bool:
+        return self._order["tied_to"] not in (None, os.getppid())
 
     def _wait(self, seconds: float) -> bool:
         """Read what has come, and bury who has died. False if we have no child left."""
@@ -161,7 +169,7 @@ class Keeper:
     def _end_all(self) -> None:
         kill_at, look_at, asked = time.monotonic() + GRACE_SECONDS, 0.0, set[int]()
         while True:
-            has_children = self._wait(_LOOK_SECONDS if asked else 0)
+            has_children = self._wait(_LOOK_SECONDS if look_at else 0)
             # Once the group has been seen empty, its number may be given to a stranger.
             self._has_group = self._has_group and send(-self._pid, 0)
             if not (has_children or self._has_group):

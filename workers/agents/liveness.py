@@ -41,7 +41,7 @@ def here() -> Place:
 def can_see(place: Place) -> bool:
     """Whether that place's processes are in our /proc."""
     ours = here()
-    return bool(ours.boot and ours.processes) and (ours.boot, ours.processes) == (place.boot, place.processes)
+    return bool(ours.boot and ours.processes) and ours == place
 
 
 def has_rebooted(place: Place, seconds_ago: float) -> bool:

@@ -69,7 +69,8 @@ class _Cli(Plain):
         return f"{self.program.prompt}\n\n{_HOW_TO_ANSWER}\n\n".lstrip().encode() + super().stdin(task)
 
     def session_id(self) -> str | None:
-        ids = (event.get(self.id_field) for event in self._events(_ANNOUNCED_WITHIN_BYTES))
+        events = self._events(_ANNOUNCED_WITHIN_BYTES)
+        ids = (event.get(self.id_field) for event in events if not event.get("is_error"))  # that may name no session
         return next((found for found in ids if isinstance(found, str) and _SESSION_ID.fullmatch(found)), None)
 
     def _events(self, most: int = -1) -> Iterator[dict[str, Any]]:

@@ -36,6 +36,8 @@ _BACKSTOP_SECONDS = 1.0
 class AgentCall:
     def __init__(self, job: Job, program: AgentProgram, limits: Limits) -> None:
         self._job, self._program, self._limits = job, program, limits
+        self._began, timeout_ms = time.monotonic(), job.step.policy.timeout_ms
+        self._seconds = timeout_ms / 1000 + _BACKSTOP_SECONDS if timeout_ms else None
         self._earlier = [(a, a.session) for a in map(job.state.attempts.__getitem__, job.step.sessions) if a.session]
 
     def run(self, ctx: Context, inputs: dict[str, Any]) -> Any:
@@ -63,11 +65,10 @@ class AgentCall:
             return Report(job.attempt.seq, "not_started")
         ended = Exit("stopped") if job.must_end else None
         if not ended:
-            seconds = job.timeout_ms and job.timeout_ms / 1000 + _BACKSTOP_SECONDS
             # An event that holds the largest output, both as text and as data, has to fit in the end that is kept.
             keep = max(2 * self._limits.payload_bytes, self._program.max_output)
             try:
-                folder.start(command, stdin, cwd, environment, keep=keep, seconds=seconds)
+                folder.start(command, stdin, cwd, environment, keep=keep, seconds=self._seconds)
             except OSError as error:
                 ended = Exit("not_started", error=str(error))
         return self._deliver(self._see_out(job.attempt, session, folder, ended))
@@ -105,17 +106,20 @@ class AgentCall:
             if not known_id and (known_id := dialect.session_id()):
                 job.send(SessionNote(job.attempt.seq, ev.SessionStarted(session_id=known_id, **_about(attempt))))
 
-        called_off = job.state.ending == "cancelled" or job.state.is_superseded(job.step)
-        ended = ended or folder.follow(lambda: called_off or job.must_end, note_id)
-        ended = ended or folder.make_sure(session.opened.place, time.time() - attempt.started_at / 1e6)
+        def must_stop() -> bool:
+            called_off = job.state.ending == "cancelled" or job.state.is_superseded(job.step)
+            return called_off or job.must_end or self._is_overdue(attempt)
+
+        ended = ended or folder.follow(must_stop, note_id)
+        ended = ended or folder.make_sure(session.opened.place, self._age(attempt))
         note_id()
-        if ended.why == "stopped" and (job.abandoned or attempt.outcome == "timed_out"):
+        if ended.why == "stopped" and (job.abandoned or attempt.outcome == "timed_out" or self._is_overdue(attempt)):
             ended = replace(ended, why="timeout")
 
         evidence, (printed, totals) = folder.evidence(ended, self._program.max_output), dialect.said()
         said = verdicts.read_file(_verdict_file(folder, attempt), self._limits) or printed
         answer = verdicts.conclude(said, ended, evidence, required=self._program.require_verdict)
-        if session.opened.resumes and not known_id and answer.fail_reason == "agent_failed":
+        if session.opened.resumes and not known_id and answer.verdict == "failed" and ended.why == "exited":
             answer = Answer("blocked_infra", note=f"Its session could not be resumed. {answer.note}")
         if answer.cost is not None and not totals:
             totals = {COST: to_millionths(answer.cost)}
@@ -134,6 +138,13 @@ class AgentCall:
             raise liveness.CannotTell("The agent has ended, but that could not be recorded.")
         folder.tidy()
         return _answer_of(recorded)  # another worker may have been first
+
+    def _age(self, attempt: Attempt) -> float:
+        """In seconds, without trusting this machine's clock to agree with the database's."""
+        return (self._job.attempt.started_at - attempt.started_at) / 1e6 + time.monotonic() - self._began
+
+    def _is_overdue(self, attempt: Attempt) -> bool:
+        return self._seconds is not None and self._age(attempt) > self._seconds
 
     def _since_resuming(self, session: Session, totals: dict[str, int]) -> dict[str, int]:
         """A resumed session counts on from its last total, unless its program is one that starts again at zero."""

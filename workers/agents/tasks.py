@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +51,8 @@ def chosen_cwd(program: Program, task: dict[str, Any]) -> Path | None:
 def node_folder(job: Job) -> Path:
     """The same for every attempt and visit of a node, and for no other node, item, run or database."""
     root = job.agent_folder or Path(os.environ.get(FOLDER_VARIABLE) or _DEFAULT_FOLDER).absolute()
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not any(root.iterdir()):
+    with suppress(FileExistsError):
+        root.mkdir(mode=0o700, parents=True)
         (root / ".gitignore").write_text("*\n")
     state, step = job.state, job.step.id
     return root / _name(state.id, state.created_at) / _name(step.node, step.path)

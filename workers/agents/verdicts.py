@@ -113,5 +113,5 @@ def describe(ended: Exit) -> str:
         "timeout": "It timed out, and was ended.",
         "stopped": "It was stopped before it had finished.",
         "not_started": f"It could not be started: {ended.error}.",
-        "lost": "The process that watched over it is gone, and so is the program.",
+        "lost": f"Its keeper process died, and the program is gone too. {ended.error}".strip(),
     }[ended.why]
