@@ -1,7 +1,8 @@
 """What a worker records about an agent's session. Each fact is recorded once, by whoever learns it first."""
 
 from ledgerwork.core.events import sessions as ev
-from ledgerwork.core.runs import commands, settling
+from ledgerwork.core.events.runs import EffectNotDone
+from ledgerwork.core.runs import commands, outcomes, settling
 from ledgerwork.core.runs.decision import Decision
 
 
@@ -17,5 +18,16 @@ def note(d: Decision, request: commands.SessionNote) -> None:
         is_news = bool(session and not session.ended and (isinstance(fact, ev.SessionEnded) or not session.id))
     if is_news:
         d.record(fact, request.payload)
-        if isinstance(fact, ev.SessionEnded) and fact.cost:
-            settling.spend(d, fact.node, fact.cost)
+        if isinstance(fact, ev.SessionEnded):
+            _ended(d, fact)
+
+
+def _ended(d: Decision, fact: ev.SessionEnded) -> None:
+    if fact.cost:
+        settling.spend(d, fact.node, fact.cost)
+    step = d.state.steps[fact.step_id]
+    awaits_reconciler = step.effect and step.effect.state == "unknown" and not step.attempt
+    # Its attempt had timed out, or been taken over. This is all that a reconciler could find out.
+    if awaits_reconciler and step.last_run == fact.attempt and outcomes.came_to_nothing(d.state.attempts[fact.attempt]):
+        d.about(step.id, EffectNotDone, of=fact.attempt, source="late_report")
+        settling.settle(d, step.id)

@@ -28,6 +28,12 @@ def survivors(stage):
     return [pid for pid in stage.notes() if is_alive(pid)]
 
 
+def time_out(worker):
+    """Bring its one step's deadline forward, so that no test depends on how soon an agent gets going."""
+    deadlines = worker._slots._deadlines
+    deadlines[0] = (0, *deadlines[0][1:])
+
+
 def test_an_agent_gets_only_the_variables_that_it_is_given(app, harness, monkeypatch):
     secrets = ("LEDGERWORK_DATABASE_URL", "DATABASE_URL", "PGPASSWORD", "SLACK_BOT_TOKEN", "ANTHROPIC_API_KEY")
     for name in secrets:
@@ -60,14 +66,13 @@ def test_children_left_behind_are_ended_before_the_step_succeeds(ran, stage):
 
 
 def test_an_agent_that_hangs_and_ignores_sigterm_is_killed_and_the_worker_carries_on(site, app, declare, stage):
-    hang = (
-        "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n" + CHILDREN + "print('stuck', flush=True); wait_for('never')"
-    )
-    workflow = declare(hang, timeout="2s")
+    workflow = declare("signal.signal(15, signal.SIG_IGN); print('stuck', flush=True)" + CHILDREN + "wait_for('never')")
     after = alone(app, app.agent("after", ["true"]))
-    site.worker(app, concurrency=1)
+    worker = site.worker(app, concurrency=1, lease="1h", poll="50ms")
     run = site.client.start(workflow)
-    with pytest.raises(RunFailed, match="timed out after 2s"):
+    until(lambda: len(stage.notes()) == 3)
+    time_out(worker)
+    with pytest.raises(RunFailed, match="timed out after 1h"):
         run.result(PATIENCE)
     assert survivors(stage) == [] and run.info().standing == "valid"
     (ended,) = events(run, "session.ended")
@@ -92,6 +97,31 @@ def test_a_run_is_cancelled_only_when_all_of_its_agents_processes_are_gone(site,
     assert not list(agent_folder.rglob("std*"))
 
 
+def test_an_edge_ends_the_agents_of_the_old_visit_before_the_new_one_starts(site, app, stage, tmp_path):
+    def agent(name, code):
+        return app.agent(name, script(code), env={"STAGE": tmp_path})
+
+    plan = agent("plan", "answer('produced', output=task['remediation'])")
+    slow = agent("slow", "note(os.getpid()); task['visit'] > 1 or wait_for('never')")
+    picky = agent("picky", "wait_for('go'); task['visit'] > 1 or answer('attributed', fail_reason='thin', note='Why?')")
+
+    @app.workflow
+    def team(flow):
+        first = flow.step(plan)
+        flow.step(slow).after(first)
+        flow.step(picky).after(first).on_failure(to=first)
+        return first
+
+    site.worker(app)
+    run = site.client.start(team, subject="ada")
+    (old,) = until(stage.notes)
+    stage.open("go")
+    assert run.result(PATIENCE) == {"node": "picky", "reason": "thin", "note": "Why?", "target": None}
+    assert not is_alive(old) and len(stage.notes()) == 2 and run.info().standing == "valid"
+    site.client.erase("ada")
+    assert {event.payload for event in events(run, "session.ended")} == {None}
+
+
 def test_a_worker_that_stops_ends_its_agent_so_that_any_host_can_go_on(site, app, declare, stage):
     workflow = declare("note(os.getpid()); task['attempt'] > 1 or wait_for('never'); answer('produced', output=2)")
     worker = site.worker(app)
@@ -114,10 +144,12 @@ def test_the_agent_in_the_manual_runs_as_it_is_written(harness, tmp_path):
         client.start("write", {}).result()
 
 
-def test_a_verdict_stands_although_its_agent_then_hangs(site, app, declare):
-    workflow = declare("signal.signal(15, lambda *_: answer('produced', output=3)); wait_for('never')", timeout="2s")
-    site.worker(app)
+def test_a_verdict_stands_although_its_agent_then_hangs(site, app, declare, stage):
+    workflow = declare("answer('produced', output=3); note('answered'); wait_for('never')")
+    worker = site.worker(app, poll="50ms")
     run = site.client.start(workflow)
+    until(stage.notes)
+    time_out(worker)
     assert run.result(PATIENCE) == 3 and story(run)[0] == ("run", "timed_out")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 
@@ -10,7 +11,6 @@ from agents.apps import make
 from msgspec.structs import replace
 
 from ledgerwork import RunFailed
-from ledgerwork.ops.dossier import read_dossier
 from ledgerwork.workers.agents import liveness
 from ledgerwork.workers.agents.folders import Folder
 from ledgerwork.workers.agents.keeper import look_up
@@ -22,7 +22,7 @@ PRODUCED = {"verdict": "produced", "output": "done", "cost": 2}
 
 @pytest.fixture
 def doomed(site):
-    return site.spawn("agents.apps:app", "--lease", "500ms", "--poll", "50ms")
+    return site.spawn("agents.apps:app")
 
 
 def kill(worker):
@@ -31,7 +31,9 @@ def kill(worker):
 
 
 def take_over(site):
-    return site.worker(make(site.folder), lease="1s", poll="50ms")
+    """The dead worker's leases run out, and another worker comes."""
+    site.sql("UPDATE queue SET due_at = now() WHERE attempt IS NOT NULL")
+    return site.worker(make(site.folder), poll="50ms")
 
 
 def running(site, stage, input=PRODUCED):
@@ -40,6 +42,11 @@ def running(site, stage, input=PRODUCED):
     run = site.client.start("waits", input)
     until(lambda: len(stage.notes()) > before and run.attempts()[0].session_id)
     return run, int(stage.notes()[-1])
+
+
+def shown(site, run):
+    """The states in the Sessions table of `ledgerwork show`."""
+    return re.findall(r"attempt, no session|session, no report|reported: \w+", site.cli("show", run.id).stdout)
 
 
 def is_followed(run):
@@ -128,15 +135,15 @@ def test_on_another_host_the_run_is_partial_until_someone_can_tell(site, stage, 
 def test_a_frozen_worker_that_wakes_after_a_takeover_starts_no_agent(site, app, stage, tmp_path):
     def freeze(task):
         if task["attempt"] == 1:
+            stage.open("frozen")
             stage.wait_for("thaw")
         return tmp_path
 
     workflow = alone(app, app.agent("slow", script("note(task['attempt'])"), env={"STAGE": tmp_path}, cwd=freeze))
-    worker = site.worker(app, lease="500ms")
+    worker = site.worker(app, lease="2s", poll="50ms")
     run = site.client.start(workflow)
-    (job,) = until(worker._slots.held)
-    job.lapsing = True
-    site.worker(app, lease="500ms", poll="50ms")
+    until(lambda: stage.is_open("frozen"))
+    worker._slots.held()[0].lapsing = True  # its heartbeats stop, as in a frozen process
     run.result(PATIENCE)
     stage.open("thaw")
     until(lambda: run.attempts()[0].late_outcome)
@@ -212,8 +219,3 @@ def test_silence_means_death_only_where_we_can_see_or_after_a_reboot(tmp_path, m
     else:
         with pytest.raises(liveness.CannotTell, match="may still be running"):
             folder.make_sure(replace(now, **then), seconds_ago)
-
-
-def shown(site, run):
-    dossier = site.engine.read(lambda session: read_dossier(session, run.id))
-    return [session.state for session in dossier.sessions]

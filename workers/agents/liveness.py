@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.core.events.sessions import Place
+from ledgerwork.core.runs.sharing import derive
 from ledgerwork.workers.agents.keeper import Process, look_up, processes, send
 
 TOKEN_VARIABLE = "LEDGERWORK_SESSION_ID"
@@ -35,7 +36,10 @@ def here() -> Place:
     space = ""
     with suppress(OSError):
         space = f"{Path('/proc/self/ns/pid').readlink()} uid:{os.geteuid()}"
-    return Place(socket.gethostname(), _read("/etc/machine-id"), _read("/proc/sys/kernel/random/boot_id"), space)
+    machine = _read("/etc/machine-id")  # it is confidential, so only a digest goes on record
+    return Place(
+        socket.gethostname(), machine and derive("machine", machine), _read("/proc/sys/kernel/random/boot_id"), space
+    )
 
 
 def can_see(place: Place) -> bool:

@@ -1,6 +1,5 @@
 """An agent's answer: reading a verdict file, and what a program's ending amounts to without one."""
 
-import json
 import os
 import signal
 import stat
@@ -11,7 +10,9 @@ import msgspec
 
 from ledgerwork.api.context import to_millionths
 from ledgerwork.core import payloads
+from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.sessions import Ending
+from ledgerwork.core.json_text import parse_json
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import check_name, shorten, well_formed
 from ledgerwork.workers.agents.folders import Exit
@@ -63,11 +64,9 @@ def read_file(path: Path, limits: Limits) -> Answer | None:
 
 def parse(text: bytes | str, source: str, limits: Limits) -> Answer:
     try:
-        value = json.loads(text, parse_int=payloads.read_int)
-    except ValueError as error:
-        return _unusable(source, f"it is not whole JSON. {error}.")
-    except RecursionError:
-        return _unusable(source, f"it is nested too deeply; the limit is {limits.depth} levels.")
+        value = parse_json(text, "it")
+    except InvalidValue as error:
+        return _unusable(source, str(error))
     return check(value, source, limits)
 
 

@@ -1,0 +1,55 @@
+"""JSON that a person or a program wrote. It is taken as written, or refused."""
+
+import decimal
+import json
+from typing import Any, NoReturn
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.names import shorten
+
+
+def parse_json(content: bytes | str, what: str, advice: str = "") -> Any:
+    try:
+        return json.loads(
+            content,
+            object_pairs_hook=_object,
+            parse_constant=_constant,
+            parse_float=_float,
+            parse_int=payloads.read_int,
+        )
+    except json.JSONDecodeError as error:
+        problem = f"is not JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+        raise InvalidValue(f"{what} {problem if error.doc.strip() else 'is empty'}.{advice}") from None
+    except UnicodeDecodeError as error:
+        raise InvalidValue(f"{what} is not Unicode text (see byte {error.start}). Save it as UTF-8.") from None
+    except RecursionError:
+        raise InvalidValue(f"{what} is nested too deeply to be read.") from None
+    except InvalidValue as error:
+        raise InvalidValue(f"{what} {error}") from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise InvalidValue(f"has the key {shorten(key, 80)!r} twice in one object. Remove one of them.")
+        found[key] = value
+    return found
+
+
+def _constant(name: str) -> NoReturn:
+    raise InvalidValue(f"holds {name}, which is not JSON. Write null, or put it in quotes.")
+
+
+def _float(text: str) -> float:
+    """The number, if the nearest float has all the digits that were written."""
+    number = float(text)
+    try:
+        written = decimal.Decimal(text)
+        rounded = decimal.Context(prec=len(written.as_tuple().digits)).create_decimal_from_float(number)
+        if written in (decimal.Decimal(repr(number)), rounded):
+            return number
+    except decimal.InvalidOperation:  # an exponent beyond even a decimal's range
+        pass
+    raise InvalidValue(f"holds the number {shorten(text, 80)}, which would become {number!r}. Put it in quotes.")
