@@ -35,11 +35,12 @@ class OldRun(NamedTuple):
     unfinished: str | None  # its status, if it has not ended
 
 
+# The run that carries a work item's messages has always ended, and is never done.
 _OLD_RUNS = f"""
 SELECT {bulk.from_instant("created_at")}, id, wanted, CASE WHEN finished_at IS NULL AND hash IS NOT NULL THEN status END
 FROM (
     SELECT created_at, id, status, finished_at, hash, row_number() OVER (ORDER BY created_at, id) AS place,
-           erased_at IS NULL AND workflow <> '{OUTBOX}'
+           erased_at IS NULL AND NOT starts_with(id, '{OUTBOX}/')
            AND coalesce(finished_at, created_at) < {bulk.to_instant("%(before)s")} AS wanted
     FROM {{s}}.run_states
     WHERE (created_at, id) > ({bulk.to_instant("%(at)s")}, %(id)s::text)

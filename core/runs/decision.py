@@ -38,7 +38,7 @@ class Decision:
         return payloads.encode(value, place, self.command.limits)
 
     def record(self, fact: Fact, payload: bytes | None = None, refs: tuple[Reference, ...] = ()) -> None:
-        event = Event(fact, self.command.at, self.command.actor, payload, refs)
+        event = Event(fact, self.command.at, self.command.actor, None if self.state.erased_at else payload, refs)
         self.state = evolve(self.state, event)
         self.events.append(event)
 

@@ -2,9 +2,6 @@
 
 from shlex import quote
 
-from msgspec.structs import replace
-
-from ledgerwork.core import payloads
 from ledgerwork.core.errors import Refused, RunErased
 from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.runs import commands, status
@@ -49,12 +46,12 @@ def without_values(state: RunState, request: commands.Request) -> commands.Reque
     """The request as an erased run takes it, or None if it is to do nothing.
 
     An attempt that was given up may answer at any time. That it did, and how, is still recorded, since it may
-    contradict what is known of an effect. So a person can still resolve one, too.
+    contradict what is known of an effect. So a person can still resolve one, too. Neither stores a payload.
     """
     if isinstance(request, commands.Report):
         return commands.Report(request.attempt, request.outcome)
     if isinstance(request, commands.Resolve):
-        return replace(request, receipt=request.receipt and payloads.NULL, note=None)
+        return request
     if isinstance(request, commands.Cancel) and request.compensate is False:
         return None
     if isinstance(request, commands.FromPerson):

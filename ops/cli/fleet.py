@@ -172,7 +172,7 @@ def _work(
 
 @command(_PANEL)
 def register(site: Site, target: Target, as_json: AsJson = False) -> None:
-    """Make each workflow's name mean this app's version, even an older one."""
+    """Make each workflow's name mean this app's version, even an older one, with just this app's schedules."""
     from ledgerwork.ops.cli.apps import load_app
     from ledgerwork.workers import registration
 
@@ -182,14 +182,17 @@ def register(site: Site, target: Target, as_json: AsJson = False) -> None:
     site.engine.limits = app.limits
     changed = registration.register(site.engine, app, take_back=True)
     subscribers = sorted(step.name for name, step in app.handlers().items() if name.startswith("subscriber "))
+    schedules = [{"name": s.name, "state": s.state} for s in site.client.schedules() if s.workflow in versions]
     if as_json:
         workflows = [{"name": name, "version": versions[name], "changed": changed[name]} for name in versions]
-        output.print_json({"workflows": workflows, "subscribers": subscribers})
+        output.print_json({"workflows": workflows, "subscribers": subscribers, "schedules": schedules})
         return
     rows = [(name, "registered" if changed[name] else "unchanged", versions[name]) for name in versions]
     output.table(("workflow", "result", "version"), rows)
     if subscribers:
         output.say(f"Subscribers: {', '.join(subscribers)}.")
+    if schedules:
+        output.say(f"Schedules: {', '.join('{name} ({state})'.format(**each) for each in schedules)}.")
 
 
 @command(_PANEL)

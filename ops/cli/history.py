@@ -56,7 +56,7 @@ def _row(event: EventInfo, node: str, path: str) -> Row:
     if event.type.startswith(("inner.", "run.progress")):
         data.pop("digest", None)  # it only tells a repeat
     details = [f"{key}={value if isinstance(value, str) else output.as_json(value)}" for key, value in data.items()]
-    detail = " ".join([*details, output.glimpse(event.payload)]).strip()
+    detail = " ".join([*details, "(erased)" if event.erased else output.glimpse(event.payload)]).strip()
     cells = (event.seq, event.at, event.type, node if numbered else abridging.label(node, path), event.actor, detail)
     if event.type in _COUNTLESS or data.get("cause") == "delay":  # a loop's pause between two rounds
         return Row(cells, event.type, str(event.seq), "late" if data.get("late") else "")

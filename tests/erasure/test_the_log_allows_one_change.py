@@ -1,0 +1,92 @@
+import psycopg
+import pytest
+from core.test_random_runs import Walk
+from msgspec.structs import replace
+
+from ledgerwork.core.events.chain import Head, verify
+from ledgerwork.core.events.erasure import Erased
+from ledgerwork.core.replay import folder
+from ledgerwork.core.runs import commands
+from ledgerwork.engine.audit import audit
+from ledgerwork.projections.rows import Rows
+from support.waiting import PATIENCE
+
+VALUES = ("input", "output", "error", "receipt", "reason")
+BLANK = "erased_digest = sha256(salt || convert_to(payload::text, 'UTF8')), payload = NULL, salt = NULL"
+
+
+@pytest.fixture
+def run(site, client, app):
+    app.workflow(lambda flow: flow.input, name="echo")
+    site.worker(app)
+    run = client.start("echo", "secret", "r", subject="ada")
+    run.result(PATIENCE)
+    return run
+
+
+def refused(site, change, where="stream = 'run/r' AND seq = 1"):
+    with pytest.raises(psycopg.Error, match="History only grows"):
+        site.sql(f"UPDATE events SET {change} WHERE {where}")
+
+
+def findings(site):
+    return [(finding.kind, finding.detail) for finding in audit(site.engine).findings]
+
+
+def test_a_payload_is_blanked_only_beneath_a_tombstone_and_only_to_its_own_digest(site, client, run):
+    refused(site, BLANK)
+    with site.connect() as connection, pytest.raises(psycopg.Error, match="History only grows"):
+        connection.execute("CREATE TEMP TABLE events AS SELECT 'run/r' AS stream, 99 AS seq, 'payloads.erased' AS type")
+        connection.execute(f"UPDATE \"{site.schema}\".events SET {BLANK} WHERE stream = 'run/r' AND seq = 1")
+
+    site.engine.transact(lambda tx: (tx.open(["r"]), tx.apply("r", commands.Erase("erase"))))
+    assert "still has its payload" in findings(site)[0][1]
+    for change in (
+        "payload = '1'",
+        "payload = NULL",
+        "salt = NULL",
+        f"{BLANK}, actor = 'x'",
+        BLANK.replace("salt ||", ""),
+    ):
+        refused(site, change)
+
+    assert client.erase("ada").erased == ["r"]  # it finishes what the tombstone says
+    for change in ("payload = '1'", "erased_digest = NULL", BLANK):
+        refused(site, change)
+
+
+def test_no_tombstone_opens_a_graph_to_erasure(site, run):
+    site.audited = False
+    ((stream,),) = site.sql("SELECT stream FROM events WHERE type = 'graph.stored'")
+    copied = "stream, 2, version, at, %s, actor, refs, data, NULL, NULL, NULL, hash"
+    site.sql(f"INSERT INTO events SELECT {copied} FROM events WHERE stream = %s", Erased.type, stream)
+    refused(site, BLANK, f"stream = '{stream}' AND seq = 1")
+
+
+def test_a_payload_that_was_blanked_behind_the_guard_breaks_its_stream(site, client, run):
+    site.forge(f"UPDATE events SET {BLANK} WHERE stream = 'run/r' AND seq = 3")
+    assert findings(site) == [("broken", "Event 3 of run/r has lost its payload, and no erasure is on record.")]
+    (left,) = client.erase("ada").left
+    assert (left.id, "is quarantined" in left.reason) == ("r", True)
+
+
+def test_any_history_replays_to_the_same_outcomes_without_its_payloads():
+    def outcomes(state):
+        rows = Rows()
+        rows.add_whole(state, Head())
+        return {
+            table.name: sorted(
+                repr([cell for cell, column in zip(row, table.c, strict=True) if column.name not in VALUES])
+                for row in found
+            )
+            for table, found in rows.written.items()
+        }
+
+    for seed in range(30):
+        walk = Walk(seed)
+        walk.go(120)
+        for state in walk.memory.runs():
+            fold, bare = folder(f"run/{state.id}", walk.memory.graph), None
+            for event, _ in verify(walk.memory.records[f"run/{state.id}"], Head()):
+                bare = fold(bare, replace(event, payload=None))
+            assert outcomes(bare) == outcomes(state), seed
