@@ -32,15 +32,16 @@ _MERMAID_SHAPES = {"box": '["{}"]', "diamond": '{{"{}"}}', "ellipse": '(["{}"])'
 _MERMAID_UNSAFE = re.compile(r"[^\w ,.()'/-]|\b_|_\b|(?<=direction) ")
 
 
-class _Box(NamedTuple):
+class Box(NamedTuple):
     id: str
+    node: str
     lines: list[str]
     shape: str
     status: str | None
-    body: "list[_Box] | None"
+    body: "list[Box] | None"
 
 
-class _Edge(NamedTuple):
+class Edge(NamedTuple):
     start: str
     end: str
     label: str = ""
@@ -64,7 +65,7 @@ def mermaid(graph: Graph, states: States | None = None) -> str:
     def escape(text: str) -> str:
         return _MERMAID_UNSAFE.sub(lambda found: f"#{ord(found.group())};", _printable(text))
 
-    def draw(boxes: list[_Box], indent: str) -> Iterator[str]:
+    def draw(boxes: list[Box], indent: str) -> Iterator[str]:
         for box in boxes:
             shape = box.id + _MERMAID_SHAPES[box.shape].format("<br>".join(map(escape, box.lines)))
             shape += f":::{box.status}" if box.status else ""
@@ -74,7 +75,7 @@ def mermaid(graph: Graph, states: States | None = None) -> str:
                 yield from (f'{indent}subgraph {box.id}_body ["{escape(box.lines[0])}"]', f"{indent}  {shape}")
                 yield from (*draw(box.body, indent + "  "), f"{indent}end")
 
-    boxes, edges = _lay_out(graph, states)
+    boxes, edges = outline(graph, states)
     lines = ["flowchart TD", *draw(boxes, "  ")]
     for edge in edges:
         label = f'|"{escape(edge.label)}"|' if edge.label else ""
@@ -91,7 +92,7 @@ def dot(graph: Graph, states: States | None = None) -> str:
         escaped = (re.sub(r'["\\]', r"\\\g<0>", _printable(line)).replace("&", "&amp;") for line in lines)
         return '"' + "\\n".join(escaped) + '"'
 
-    def draw(boxes: list[_Box], indent: str) -> Iterator[str]:
+    def draw(boxes: list[Box], indent: str) -> Iterator[str]:
         for box in boxes:
             fill = f', style=filled, fillcolor="{_COLOURS[box.status]}"' if box.status else ""
             shape = f"{box.id} [label={quote(*box.lines)}, shape={box.shape}{fill}];"
@@ -101,7 +102,7 @@ def dot(graph: Graph, states: States | None = None) -> str:
                 yield from (f"{indent}subgraph cluster_{box.id} {{", f"{indent}  label={quote(box.lines[0])};")
                 yield from (f"{indent}  {shape}", *draw(box.body, indent + "  "), f"{indent}}}")
 
-    boxes, edges = _lay_out(graph, states)
+    boxes, edges = outline(graph, states)
     lines = [f"digraph {quote(graph.name)} {{", *draw(boxes, "  ")]
     for edge in edges:
         style = " [style=dashed]" if edge.enters_body else f" [label={quote(edge.label)}]" if edge.label else ""
@@ -116,25 +117,26 @@ def _printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def _lay_out(graph: Graph, states: States | None) -> tuple[list[_Box], list[_Edge]]:
+def outline(graph: Graph, states: States | None) -> tuple[list[Box], list[Edge]]:
+    """What there is to draw, in whatever form."""
     ids = {name: f"n{number}" for number, name in enumerate(graph.by_name)}
 
-    def box(name: str) -> _Box:
+    def box(name: str) -> Box:
         shape, what = _describe(graph.by_name[name])
         counts = (states or {}).get(name, Counter())
         state = ", ".join(f"{n:,} {status}" if graph.owners[name] else status for status, n in sorted(counts.items()))
         body = [box(member) for member in graph.members[name]] if name in graph.members else None
         status = next((status for status in _COLOURS if status in counts), None)
-        return _Box(ids[name], [line for line in (nodes.shown(name), what, state) if line], shape, status, body)
+        return Box(ids[name], name, [line for line in (nodes.shown(name), what, state) if line], shape, status, body)
 
     edges = []
     for name, node in graph.by_name.items():
         labels = {guard.choice: _arms(graph.by_name[guard.choice], guard) for guard in node.guards}
         parents = dict.fromkeys([*graph.sources[name], *labels])
-        edges += [_Edge(ids[parent], ids[name], labels.get(parent, "")) for parent in parents]
-        edges += [_Edge(ids[name], ids[entry], enters_body=True) for entry in graph.entries.get(name, ())]
+        edges += [Edge(ids[parent], ids[name], labels.get(parent, "")) for parent in parents]
+        edges += [Edge(ids[name], ids[entry], enters_body=True) for entry in graph.entries.get(name, ())]
         edges += [
-            _Edge(ids[name], ids[edge.to], _failure(edge), fails=True, backward=not edge.forward) for edge in node.edges
+            Edge(ids[name], ids[edge.to], _failure(edge), fails=True, backward=not edge.forward) for edge in node.edges
         ]
     return [box(name) for name in graph.members[None]], edges
 
