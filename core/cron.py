@@ -74,7 +74,7 @@ def next_fire(line: str, zone: str, after: int) -> int:
     try:
         found = _next(schedule, place, to_datetime(after))
     except (OverflowError, ValueError):
-        raise InvalidValue(f"The cron line {line!r} does not fire again within the years 1 to 9999.") from None
+        raise InvalidValue(f"The cron line {line!r} can be followed only between the years 1 and 9999.") from None
     if found is None:
         raise InvalidValue(f"The cron line {line!r} never fires in {zone}: the clock skips every time that it names.")
     return from_datetime(found)
