@@ -60,12 +60,19 @@ def _inbox(session: Session) -> Iterator[Metric]:
     yield _gauge("unknown_effects", "Effects and deliveries of which only a person can find the outcome.", unknown)
 
 
+def _schedules(session: Session) -> list[Metric]:
+    overdue = GaugeMetricFamily("ledgerwork_schedule_overdue_seconds", "Since its slot was due.", labels=["schedule"])
+    for name, seconds in gauges.schedules(session):
+        overdue.add_metric([name], seconds)
+    return [overdue]
+
+
 def _installation(session: Session) -> Iterator[Metric]:
     yield _gauge("workers", "Workers that are alive.", len(health.live_workers(session)))
     yield _gauge("log_guarded", "1 if the log refuses changes.", bool(health.guard_enabled(session)))
 
 
-MEASURES: list[Measure] = [_installation, _queues, _outbox, _inbox]
+MEASURES: list[Measure] = [_installation, _queues, _outbox, _inbox, _schedules]
 
 
 class FleetCollector(Collector):

@@ -56,3 +56,16 @@ def inbox(session: Session) -> list[Backlog]:
     found = _backlogs(session, _names("run_inbox", "kind"), of_runs)
     others = _backlogs(session, kinds, "SELECT since FROM {s}.inbox WHERE kind = name")
     return sorted({each.name: each for each in (*found, *others) if each.size}.values())
+
+
+def schedules(session: Session) -> list[tuple[str, float]]:
+    """Each active schedule, with the seconds for which its next slot has been due, unless it is meant to wait."""
+    rows = session.execute(
+        """
+        SELECT name, CASE WHEN overlap = 'wait' AND EXISTS (
+                SELECT FROM {s}.run_states WHERE id = last_run_id AND finished_at IS NULL) THEN 0
+            ELSE greatest(extract(epoch FROM now() - next_at), 0) END::float
+        FROM {s}.schedules WHERE state = 'active' ORDER BY name
+        """
+    )
+    return [(name, seconds) for name, seconds in rows]

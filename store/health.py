@@ -102,3 +102,22 @@ def queue_rows(session: Session) -> tuple[int, int]:
 
 def inbox_size(session: Session) -> int:
     return int(session.execute("SELECT count(*) FROM {s}.inbox")[0][0])
+
+
+def queue_vacuuming(session: Session) -> tuple[bool, float | None]:
+    """Whether the table allows autovacuum, and how many seconds ago it was last vacuumed."""
+    enabled, seconds = session.execute(
+        """
+        SELECT coalesce((SELECT option_value::bool FROM pg_options_to_table(reloptions)
+                         WHERE option_name = 'autovacuum_enabled'), true),
+               extract(epoch FROM now() - greatest(pg_stat_get_last_vacuum_time(oid),
+                                                   pg_stat_get_last_autovacuum_time(oid)))::float
+        FROM pg_class WHERE oid = '{s}.queue'::regclass
+        """
+    )[0]
+    return enabled, seconds
+
+
+def open_quarantines(session: Session) -> list[str]:
+    rows = session.execute("SELECT stream FROM {s}.quarantines WHERE acknowledged_at IS NULL ORDER BY since, stream")
+    return [stream for (stream,) in rows]

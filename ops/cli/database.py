@@ -41,13 +41,17 @@ def doctor(
     snapshot_age: Annotated[
         str, typer.Option(metavar="DURATION", help="A snapshot or transaction this old is a problem.")
     ] = "1m",
+    lag: Annotated[
+        str, typer.Option(metavar="DURATION", help="A step, a message or a schedule this late is a problem.")
+    ] = "5m",
     as_json: AsJson = False,
 ) -> None:
     """Check the database and the workers, and say how to fix what is wrong."""
     from ledgerwork.ops.doctor import examine
 
     oldest_seconds = to_ms(snapshot_age, "--snapshot-age", allow_zero=True) / 1000
-    checks = examine(lambda: site.bare_engine.database, oldest_seconds)
+    lag_seconds = to_ms(lag, "--lag", allow_zero=True) / 1000
+    checks = examine(lambda: site.bare_engine.database, oldest_seconds, lag_seconds)
     problems = sum(check.status == "problem" for check in checks)
     if as_json:
         output.print_json({"ok": not problems, "checks": checks})

@@ -1,0 +1,40 @@
+"""The checks of `ledgerwork doctor`."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ledgerwork.core.errors import LedgerworkError, UsageError
+from ledgerwork.ops.doctor import fleet, server, tables
+from ledgerwork.ops.doctor.checks import Check
+from ledgerwork.store.database import Database
+from ledgerwork.store.sessions import Session
+
+__all__ = ["Check", "examine"]
+
+
+def examine(find_database: Callable[[], Database], oldest_seconds: float = 60, lag_seconds: float = 300) -> list[Check]:
+    """Every check that can be made. One that cannot is itself a problem, and does not stop the others."""
+    try:
+        database = find_database()
+        checks = [Check("connection", "ok", f"Connected to {database.address}."), *database.read(server.settings)]
+    except UsageError:
+        raise
+    except LedgerworkError as error:
+        return [Check("connection", "problem", str(error))]
+
+    def make(**wanted: Callable[[str, Session], Check]) -> None:
+        for name, check in wanted.items():
+            try:
+                checks.append(database.read(partial(check, name)))
+            except LedgerworkError as error:
+                checks.append(Check(name, "problem", str(error)))
+
+    make(standby=server.standby, pooler=server.pooler, connections=server.connections)
+    make(vacuum=partial(server.vacuum, oldest_seconds), transactions=partial(server.transactions, oldest_seconds))
+    make(schema=tables.revision)
+    if checks[-1].status == "ok":
+        make(guard=tables.guard, role=tables.role, dead_rows=tables.dead_rows)
+        make(workers=fleet.workers, due_steps=fleet.due_steps, backlog=partial(fleet.backlog, lag_seconds))
+        make(outbox=partial(fleet.outbox, lag_seconds), schedules=partial(fleet.schedules, lag_seconds))
+        make(quarantines=fleet.quarantines, inbox=fleet.inbox)
+    return checks
