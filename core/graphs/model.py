@@ -30,7 +30,7 @@ class Allowance(Model, frozen=True, kw_only=True):
     time_ms: int | None = None
 
 
-class Graph(Model, frozen=True, kw_only=True, dict=True):
+class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
     name: str
     nodes: tuple[Node, ...]
     output: Expression = NOTHING

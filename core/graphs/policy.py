@@ -14,8 +14,8 @@ DEFAULT_MAX_FLAKES = 3
 ENGINE = "(engine)"
 
 
-class Model(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
-    """The base of everything that is stored as part of a graph."""
+class Model(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, kw_only=True, gc=False):
+    """The base of everything that is stored as part of a graph. It forms no cycles for the collector to look for."""
 
 
 class Backoff(Model, frozen=True, kw_only=True):

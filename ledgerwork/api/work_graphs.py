@@ -56,10 +56,12 @@ class WorkFile:
                 + suggest(name, templates())
             )
 
-    def compile(self, host: Host | None = None, data: bytes | None = None) -> Compiled:
+    def compile(self, host: Host | None = None, data: bytes | None = None, *, fix: bool = False) -> Compiled:
         """`data` stands in for what the file holds."""
         host = Host(read=self._read) if host is None else Host(host.steps, host.unfit, host.workflows, self._read)
-        return Compiler(host, self._limits, strict=self._strict).compile(self.name, data or self._data, self._values)
+        return Compiler(host, self._limits, strict=self._strict, fix=fix).compile(
+            self.name, data or self._data, self._values
+        )
 
     def graphs(self, host: Host | None = None) -> list[Graph]:
         """Its graph, then all that it calls. Raises `InvalidWorkflow`."""

@@ -35,7 +35,7 @@ def validate(target: str, values: list[str] | None, *, strict: bool, fix: bool, 
     from ledgerwork.core.formats.workgraph import documents
 
     file = _open(target, values, strict=strict)
-    graphs, problems, fixed = file.compile()
+    graphs, problems, fixed = file.compile(fix=fix)
     if fix and graphs:
         text = documents.write(fixed, as_json=as_json or documents.is_json(target)).encode(errors="backslashreplace")
         sys.stdout.buffer.write(text)

@@ -21,10 +21,40 @@ ERROR = own_error("error", "It broke.")
 SEEDS = int(os.environ.get("LEDGERWORK_TEST_SEEDS", 300))
 
 
-def random_app(rng):
+VERDICTS = [ERROR, own_error("thin", "It is thin."), b'{"type":"Fail","message":"m","reason":"r","target":"elsewhere"}']
+
+
+def with_edges(rng, add):
+    """A graph with one entry, forks and joins, in which most nodes have somewhere to send a failure."""
+    made, above, open_to_rescue = [add()], [set()], set()
+    for number in range(1, rng.randint(2, 6)):
+        node, parents = add(), rng.sample(range(number), rng.randint(1, min(number, 2)))
+        if parents[0] in open_to_rescue and rng.random() < 0.3:
+            open_to_rescue.remove(parents[0])
+            made[parents[0]].on_failure(node, "error", forward=True)
+            node.after(*(made[parent] for parent in parents[1:]))
+        else:
+            node.after(*(made[parent] for parent in parents))
+        made.append(node)
+        above.append({*parents, *(each for parent in parents for each in above[parent])})
+        if rng.random() < 0.85:
+            open_to_rescue.add(number)
+            for reason in [None, "thin"][: rng.randint(1, 2)]:
+                node.on_failure(made[rng.choice(sorted(above[number]))], reason, rng.randint(1, 3))
+    return made[-1]
+
+
+def random_app(rng, edges):
     app, steps = App(), []
     for number, effect in enumerate([None, None, "idempotent", "idempotent", "once", "once", "once"]):
-        step = app.step(lambda item=None: 1, name=f"s{number}", effect=effect, retry=Retry(rng.randint(1, 3), "1s"))
+        step = app.step(
+            lambda item=None: 1,
+            name=f"s{number}",
+            effect=effect,
+            retry=Retry(rng.randint(1, 3), "1s"),
+            repeatable=edges,
+            max_flakes=1,
+        )
         if effect and rng.random() < 0.6:
             step.reconcile(lambda: 1)
         if effect and rng.random() < 0.6:
@@ -55,15 +85,22 @@ def random_app(rng):
             return flow.loop(inner, until=lambda _: rng.random() < 0.7, max_loops=2).fallback(0)
         return flow.call(rng.choice(callees)) if kind == "call" and callees else flow.step(rng.choice(steps))
 
-    child = app.workflow(lambda flow: block(flow, 1, []), name="child")
-    app.workflow(lambda flow: block(flow, 2, [child]), name="top", on_dead_end=rng.choice(["compensate", "block"]))
+    def whole(depth, callees):
+        if edges:
+            return lambda flow: with_edges(rng, lambda: one(flow, depth - 1, callees))
+        return lambda flow: block(flow, depth, callees)
+
+    child = app.workflow(
+        whole(1, []), name="child", on_dead_end=rng.choice(["compensate", "block"]) if edges else "compensate"
+    )
+    app.workflow(whole(2, [child]), name="top", on_dead_end=rng.choice(["compensate", "block"]), max_backward=5)
     return app, steps
 
 
 class Walk:
-    def __init__(self, seed):
+    def __init__(self, seed, edges):
         self.rng = random.Random(seed)
-        app, self.steps = random_app(self.rng)
+        app, self.steps = random_app(self.rng, edges)
         self.harness = Harness(app)
         self.memory, self.runner = self.harness._memory, self.harness._runner
         self.memory.on_change = self.project
@@ -92,6 +129,8 @@ class Walk:
                     moves.append(lambda state=state, step=step: self.claim(state.id, step.id))
                 elif item := trouble(state, step):
                     moves += self.help_with(state, step, item.kind)
+            if state.at_dead_end and state.parent and not self.faults:  # or its parent would wait for ever
+                moves.append(lambda state=state: self.apply(state.id, commands.Cancel()))
         return moves
 
     def is_kept(self, state, step):
@@ -119,12 +158,15 @@ class Walk:
         state = self.apply(run_id, commands.Claim(step_id, 1000)).state
         step = state.steps[step_id]
         self.kept_at[run_id, step_id] = self.events
+        if step.attempt and step_id.role == "step" and state.attempts[step.attempt].kind == "run":
+            parents = state.graph.parents[state.graph.outermost(step_id.node)]
+            assert not any(state.is_superseded(state.steps[state.current(parent)]) for parent in parents)
         if step.attempt:
             self.calls.append([run_id, step.attempt, self.perform(state, step), False])
 
     def perform(self, state, step):
         kind, key = state.attempts[step.attempt].kind, idempotency_key(state, step)
-        fate = self.rng.choice(["fine"] * 5 + ["before", "after", "verdict"]) if self.faults else "fine"
+        fate = self.rng.choice(["fine"] * 5 + ["before", "after", "verdict", "flaked"]) if self.faults else "fine"
         if kind == "reconcile":
             return "failed" if fate != "fine" else "succeeded" if self.ledger[key] else "not_done"
         if fate in ("fine", "after") and kind == "compensate":
@@ -133,7 +175,7 @@ class Walk:
             assert not (step.policy.effect == "once" and self.ledger[key]), "a once effect happened twice"
             assert key not in self.undone or step.effect.shared, "a compensated effect's key was used again"
             self.ledger[key] += 1
-        return {"fine": "succeeded", "verdict": "verdict"}.get(fate, "failed")
+        return {"fine": "succeeded", "verdict": "verdict", "flaked": "flaked"}.get(fate, "failed")
 
     def answer(self, call):
         run_id, attempt, outcome, given_up = call
@@ -153,13 +195,17 @@ class Walk:
                 if found.answer and not found.state.steps[found.answer].outcome:
                     outcome = "suspended"
         self.calls.remove(call)
-        payload = {"succeeded": b"1", "not_done": None, "suspended": None}.get(outcome, ERROR)
+        payload = {"succeeded": b"1", "not_done": None, "suspended": None}.get(outcome, self.rng.choice(VERDICTS))
         return self.apply(run_id, commands.Report(attempt, outcome, payload))
 
     def meddle(self):
-        run_id = self.rng.choice(self.memory.runs()).id
+        state = self.rng.choice(self.memory.runs())
+        run_id, named = state.id, commands.Retry(self.rng.choice(state.graph.members[None]))
         requests = (
-            [commands.Retry()] * 6 + [commands.Signal("go", b"1")] * 3 + [commands.Cancel(), commands.Cancel(True)]
+            [commands.Retry()] * 4
+            + [named] * 2
+            + [commands.Signal("go", b"1")] * 3
+            + [commands.Cancel(), commands.Cancel(True)]
         )
         with suppress(Refused):
             self.apply(run_id, self.rng.choice(requests))
@@ -186,9 +232,10 @@ class Walk:
 
 @pytest.mark.parametrize("first", range(0, SEEDS, 50))
 def test_the_laws_hold_and_every_run_comes_to_rest_when_the_faults_stop(first):
+    """Every other walk is through graphs with failure edges."""
     for seed in range(first, first + 50):
         print("seed", seed)
-        walk = Walk(seed)
+        walk = Walk(seed, edges=seed % 2 == 1)
         walk.go(120)
         walk.faults = False
         assert walk.go(3000)
@@ -197,6 +244,10 @@ def test_the_laws_hold_and_every_run_comes_to_rest_when_the_faults_stop(first):
         for state in walk.memory.runs():
             assert state.finished or state.at_dead_end
             assert not state.open
+            if state.finished == "succeeded":
+                assert not any(
+                    state.is_superseded(state.steps[state.current(name)]) for name in state.graph.members[None]
+                )
             whole.add_whole(state, Head())
             for step in state.steps.values():
                 if effect := step.effect:

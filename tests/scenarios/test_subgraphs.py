@@ -49,6 +49,14 @@ def test_each_child_has_its_own_breakers_and_is_retried_by_its_nodes_name(world,
     assert run.result(PATIENCE)["coder"] == {"impl": "impl.4", "test": "test.4"}
 
 
+def test_erasing_a_run_takes_its_notes_and_the_audit_still_passes(site, app, organisation):
+    organisation(prd=[Fail("thin", "A secret.")], test=[Fail("thin", "A secret.", "prd")])
+    site.worker(app)
+    site.client.start("team", None, subject="ada").result(PATIENCE)
+    assert len(site.client.erase("ada").erased) == 5
+    assert site.sql("SELECT type FROM events e WHERE strpos(e::text, 'secret') > 0") == []
+
+
 def test_a_verdict_climbs_until_it_is_in_the_graph_that_holds_its_target(app, harness, tmp_path):
     crew = Crew(app, "vision brd prd impl test", impl=[Fail("thin", target="prd"), Fail("wrong", target="vision")])
     product = subgraph(document("planner>coder coder<planner", nodes={"planner": PLANNER, "coder": CODER}))

@@ -85,14 +85,16 @@ def test_a_bad_file_has_one_problem_that_names_the_cause(problems, suffix, text,
     assert said in problem.detail
 
 
-def test_a_yaml_file_cannot_expand_past_the_graph_limit(problems):
+def test_a_yaml_file_cannot_expand_past_the_graph_limit(problems, tmp_path):
     laughs = "x-0: &a0 [x]\n" + "".join(f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 30))
     nested = "x-0: &g0 {nodes: [{nodeName: a}]}\n"
     for n in range(1, 4):
         nodes = ", ".join(f"{{nodeName: n{each}, nodeType: subgraph, graph: *g{n - 1}}}" for each in range(5))
         nested += f"x-{n}: &g{n} {{nodes: [{nodes}]}}\n"
     filled = f"placeholders: {{p: {'x' * 10_000}}}\nname: '{'{{p}}' * 10_000}'\nnodes: []"
-    for text in (laughs + "nodes: *a29", nested + "<<: *g3", filled, "#" * 300_000):
+    (tmp_path / "part.yaml").write_text(f"nodes: [{{nodeName: a}}] #{'x' * 100_000}")
+    included = "nodes:\n" + "".join(f"- {{nodeName: n{n}, nodeType: subgraph, graph: part.yaml}}\n" for n in range(9))
+    for text in (included, laughs + "nodes: *a29", nested + "<<: *g3", filled, "#" * 300_000):
         assert [problem.rule for problem in problems(text, ".yaml", limits=Limits(nodes=100))] == ["graph-size"]
 
 

@@ -88,7 +88,7 @@ def test_the_proposed_edges_make_any_graph_valid_and_lead_to_the_node_before_the
     rng = random.Random(seed)
     parents = {n: rng.sample(range(n), rng.randint(1, min(n, 3))) for n in range(1, 12)}
     graph = document(" ".join(f"n{parent}>n{n}" for n in parents for parent in parents[n]))
-    fixed = WorkFile(str(save(tmp_path, graph)), Limits()).compile().fixed
+    fixed = WorkFile(str(save(tmp_path, graph)), Limits()).compile(fix=True).fixed
     assert problems(fixed) == []
 
     def paths(n):

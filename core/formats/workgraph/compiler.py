@@ -20,6 +20,7 @@ from ledgerwork.core.graphs.validator import Problem, proposals, too_many_nodes,
 from ledgerwork.core.limits import Limits
 
 DEEPEST_SUBGRAPH = 16
+_LEAST_BYTES = 16  # that a node, an edge or a contract takes to write
 _MOST_HINTS = 10  # each reads every name
 
 
@@ -37,7 +38,7 @@ class Host:
 class Compiled(NamedTuple):
     graphs: list[Graph]  # the file's own, then all that it calls. None of them may run if there are problems
     problems: list[Problem]
-    fixed: Any  # the document, with the default edges that the validator proposes
+    fixed: Any  # if that was asked for: the document, with the default edges that the validator proposes
 
 
 class _Place(NamedTuple):
@@ -49,9 +50,10 @@ class _Place(NamedTuple):
 class Compiler:
     """For one file. A `planned` graph comes from a step, so it may be run again, and cannot plan in its turn."""
 
-    def __init__(self, host: Host, limits: Limits, *, strict: bool, planned: bool = False) -> None:
-        self._host, self._limits, self._strict, self._planned = host, limits, strict, planned
+    def __init__(self, host: Host, limits: Limits, *, strict: bool, planned: bool = False, fix: bool = False) -> None:
+        self._host, self._limits, self._strict, self._planned, self._fix = host, limits, strict, planned, fix
         self._filler, self._nodes = Filler(limits), 0
+        self._room = documents.most_bytes(limits)  # a file counts each time that it is used as a subgraph
         self._problems: list[Problem] = []
 
     def compile(self, file: str, data: bytes, values: Values) -> Compiled:
@@ -70,6 +72,7 @@ class Compiler:
         self._problems.append(Problem(rule, path, f"In {place.files[-1]}: {detail}" if place.files[1:] else detail))
 
     def _read(self, given: object, shape: type[S], place: _Place, where: str, node: object = None) -> S | None:
+        self._spend(_LEAST_BYTES)
         found, mistake = None, None
         try:
             found = convert(given, shape, self._filler, place.values)
@@ -82,6 +85,11 @@ class Compiler:
         if mistake:
             self._report(place, "file-format", node if isinstance(node, str) and node.isprintable() else None, mistake)
         return found
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise documents.too_large("The file, with its subgraphs written out, expands", self._limits)
 
     def _lacks_values(self, place: _Place) -> bool:
         missing, self._filler.missing = self._filler.missing, {}
@@ -123,7 +131,7 @@ class Compiler:
         found = validate(graph, self._limits, strict=self._strict, strays=wired.strays, repeated=repeated)
         for problem in (*wired.problems, *found):
             self._report(place, *problem)
-        wanted = proposals(graph, strict=self._strict) if found else []
+        wanted = proposals(graph, strict=self._strict) if found and self._fix else []
         return [graph, *called], wiring.with_edges(document | {"nodes": written}, graph, wanted)
 
     def _node(
@@ -199,6 +207,7 @@ class Compiler:
         if file in place.files:
             self._report(place, "acyclic", name, f"These files hold each other: {' -> '.join([*place.files, file])}.")
             return [], None
+        self._spend(len(data))
         inner = inner._replace(files=(*place.files, file))
         try:
             document = documents.read(data, self._limits, as_json=documents.is_json(file))

@@ -15,7 +15,7 @@ from ledgerwork.core.names import check_name, shorten
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 
 
-class Shape(Struct, kw_only=True, rename="camel"):
+class Shape(Struct, kw_only=True, rename="camel", gc=False):
     def check(self) -> None:
         """Raise `InvalidValue` for what the types cannot say."""
 
@@ -55,6 +55,8 @@ class FileNode(Shape, kw_only=True):
         for what, text in (("agent", self.agent), ("key", self.key), ("graphFrom", self.graph_from)):
             if text is not None:
                 check_name(text, what)
+        for agent in self.agents or ():
+            check_name(agent, "Each of agents")
         if isinstance(self.graph, str):
             check_name(self.graph, "graph")
         if self.key is not None and self.key.split(".")[0] != "input":

@@ -1,0 +1,28 @@
+"""The graphs and the code on the pages about work graphs run as they are written."""
+
+import re
+import runpy
+from pathlib import Path
+
+from ledgerwork import App
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_first_example_mends_itself(harness, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("planning.yaml").write_text(blocks("work-graphs.md", "yaml")[0])
+    Path("planning.py").write_text(blocks("work-graphs.md", "python")[0])
+    run = harness(runpy.run_path("planning.py")["app"]).client.start("planning", {"goal": "A shop"})
+    assert run.result()["sdd"] == "Prices are in EUR."
+
+
+def test_the_how_to_quotes_its_example_and_declares_a_real_agent():
+    quoted, real = blocks("how-to/agent-team.md", "python")
+    assert quoted in (ROOT / "examples" / "team.py").read_text()
+    exec(real, {"app": (app := App()), "project": Path})
+    assert [step.program.preset for step in app.handlers().values()] == ["claude-code"]
