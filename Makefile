@@ -33,6 +33,7 @@ bench: $(VENV)/.bench postgres
 	@$(BIN)/python benchmarks/reader.py
 	@$(BIN)/python benchmarks/publish.py
 	@$(BIN)/python benchmarks/control_flow.py
+	@$(BIN)/python benchmarks/validation.py
 
 # Static tools do not follow setuptools' package-dir, so they get the package as the wheel lays it out.
 types:

@@ -177,7 +177,8 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo) -> 
     if skipped or step.outcome:
         step = replace(step, outcome=step.outcome or "skipped", degraded_before=degraded | step.degraded_before)
         return _release(put(state, step), step, todo)
-    cause = "requested" if step.runs else "ready" if parents else "start"
+    revisited = step.id.visit > 1 and name in state.routes.redo
+    cause = "requested" if step.runs else "revisit" if revisited else "ready" if parents else "start"
     work = Work("tick" if step.is_control else "run", cause, state.updated_at)
     return update(state, step, work=work, degraded_before=degraded)
 
