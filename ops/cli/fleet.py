@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import sys
-from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, redirect_stdout
 from shlex import quote
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,7 @@ from ledgerwork.core.errors import LedgerworkError, UsageError
 from ledgerwork.ops import signals
 from ledgerwork.ops.cli import output
 from ledgerwork.ops.cli.base import AsJson, command
+from ledgerwork.ops.cli.serving import needing
 from ledgerwork.ops.cli.site import Site
 from ledgerwork.ops.cli.telemetry import Format, Level, LogFormat, LogLevel, set_up_logs
 
@@ -43,8 +45,18 @@ Grace = Annotated[
 
 
 @command(_PANEL)
-def dev(site: Site, target: Target, concurrency: Concurrency = 100, lease: Lease = "5s", grace: Grace = "5s") -> None:
-    """Run the local database and a worker, until Ctrl-C.
+def dev(
+    site: Site,
+    target: Target,
+    concurrency: Concurrency = 100,
+    lease: Lease = "5s",
+    grace: Grace = "5s",
+    console: Annotated[bool, typer.Option(help="Serve the console and the HTTP API, on loopback.")] = True,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="Default: 8000, or if that is taken, any.")
+    ] = None,
+) -> None:
+    """Run the local database, a worker and the console, until Ctrl-C.
 
     The database is stopped at the end if this command started it. A configured URL is used in its place.
     """
@@ -60,7 +72,24 @@ def dev(site: Site, target: Target, concurrency: Concurrency = 100, lease: Lease
         output.note("Start a run from another terminal, in this folder:")
     for workflow in app.workflows.values():
         output.note(f"  ledgerwork start {quote(workflow.name)} {quote(_sample_input(workflow))} --wait{flags}")
-    _work(running)
+    with _console(site, app, url, port) if console else nullcontext():
+        _work(running)
+
+
+@contextmanager
+def _console(site: Site, app: App, url: str, port: int | None) -> Iterator[None]:
+    from ledgerwork.api.client import Client
+
+    with ExitStack() as stack:
+        try:
+            with needing("server"):
+                from ledgerwork.ops.console.local import serving
+        except UsageError as lack:
+            output.note(f"The console is not served. {lack}")
+        else:
+            client = stack.enter_context(Client(url, site.identity, schema=site.schema, limits=app.limits))
+            output.note(f"Open the console, as {client.identity}: {stack.enter_context(serving(client, port))}")
+        yield
 
 
 def _register(site: Site, app: App, url: str) -> None:

@@ -41,7 +41,7 @@ def serve(
     log_format: LogFormat = Format.text,
     log_level: LogLevel = None,
 ) -> None:
-    """Serve the HTTP API, until SIGTERM or Ctrl-C."""
+    """Serve the console and the HTTP API, until SIGTERM or Ctrl-C."""
     with needing("server"):
         from ledgerwork.ops.server.app import create_app
         from ledgerwork.ops.server.running import running

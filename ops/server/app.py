@@ -5,6 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from ledgerwork.api.client import Client
+from ledgerwork.ops.console.app import add_console
 from ledgerwork.ops.server import health
 from ledgerwork.ops.server.api import add_api
 from ledgerwork.ops.server.guards import BodyLimit, WholeSegments
@@ -32,4 +33,5 @@ def create_app(client: Client) -> FastAPI:
     answer_with_problems(app)
     add_api(app)
     app.include_router(health.router)
+    add_console(app)
     return app

@@ -1,0 +1,72 @@
+"""What a person has to decide about a work item: the sides of its disputes, and what waits for approval."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ledgerwork.core import payloads
+from ledgerwork.core.governance import Record
+from ledgerwork.core.governance.closure import decisive
+from ledgerwork.core.governance.index import key
+from ledgerwork.projections.glimpses import Excerpt
+from ledgerwork.projections.governance import evidence
+from ledgerwork.projections.governance.index import TableIndex
+from ledgerwork.store.sessions import Session
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    record: Record
+    body: Excerpt | None  # None if its source can no longer be believed
+    remark: str | None  # a review's note, if it says nothing else
+
+
+@dataclass(frozen=True)
+class Dispute:
+    kind: str  # reviews, moves or versions
+    about: str
+    sides: list[Exhibit]
+
+
+@dataclass(frozen=True)
+class Case:
+    work_id: str
+    disputes: list[Dispute]
+    risky: list[Exhibit]
+
+
+def body_of(body: object, longest: int) -> Excerpt:
+    text = payloads.dump(body).decode()
+    return Excerpt(text[:longest], len(text))
+
+
+def case(session: Session, work_id: str, longest: int) -> Case:
+    index = TableIndex(session)
+    records = sorted(index.find([key("work", work_id)]), key=lambda each: (each.node.creator, each.node.digest))
+    groups: dict[tuple[str, str], list[Record]] = {}
+    for record in records:
+        node = record.node
+        if record.contested:  # the other versions may belong to other work
+            groups["versions", node.id] = sorted(index.find([key("id", node.id)]), key=lambda each: each.node.digest)
+        elif _has(record, "UNRESOLVED_CONFLICT"):
+            about = ("moves", "") if node.move else ("reviews", ", ".join(node.targets({"reviews"})))
+            groups.setdefault(about, []).append(record)
+    needed = [each for work in index.works([work_id]) for each in decisive(records, work.carrier_id, work.progress)]
+    risky = [record for record in needed if _has(record, "HUMAN_APPROVAL_REQUIRED")]
+    documents = evidence.documents(session, [*risky, *(side for sides in groups.values() for side in sides)])
+
+    def exhibits(shown: Iterable[Record]) -> list[Exhibit]:
+        found = []
+        for record in shown:
+            document = documents.get(record.node.digest)
+            body = document and document["content"]["body"]
+            plain = record.node.decision and isinstance(body, dict) and body.keys() <= {"decision", "note"}
+            note = body.get("note", "") if plain and body else None
+            remark = note if isinstance(note, str) and len(note) <= longest else None
+            found.append(Exhibit(record, body_of(body, longest) if document else None, remark))
+        return found
+
+    return Case(work_id, [Dispute(*about, exhibits(sides)) for about, sides in groups.items()], exhibits(risky))
+
+
+def _has(record: Record, code: str) -> bool:
+    return any(finding.code == code and finding.severity != "info" for finding in record.findings)

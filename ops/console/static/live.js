@@ -1,0 +1,105 @@
+// Live updates, and the slider. Both fetch a page as the server renders it, and change only what differs.
+"use strict";
+
+const main = document.querySelector("main");
+let requests = 0;
+let sliding = false;
+
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.matches("details[open]")) return;
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  (old.hasAttribute("data-steady") ? append : reconcile)(old, fresh);
+}
+
+// Children are matched by id, or else by their order among those of their kind.
+function reconcile(old, fresh) {
+  const kind = (node) => node.id || node.nodeName;
+  const spare = new Map();
+  for (const node of old.childNodes) spare.set(kind(node), [...(spare.get(kind(node)) ?? []), node]);
+  const wanted = [...fresh.childNodes].map((node) => {
+    const known = spare.get(kind(node))?.shift();
+    if (known) morph(known, node);
+    return known ?? node;
+  });
+  for (const nodes of spare.values()) nodes.forEach((node) => node.remove());
+  // What is kept is moved only if another element has to pass it, since moving one ends a drag and loses the focus.
+  let place = old.firstChild;
+  for (const node of wanted) {
+    if (node.parentNode === old && node.nodeType === Node.ELEMENT_NODE) {
+      while (place !== node && place.nodeType !== Node.ELEMENT_NODE) place = detach(place);
+    }
+    if (node === place) place = place.nextSibling;
+    else old.insertBefore(node, place);
+  }
+}
+
+function detach(node) {
+  const next = node.nextSibling;
+  node.remove();
+  return next;
+}
+
+// Things to decide never move or change under the reader: new ones come last, and settled ones are dimmed.
+function append(old, fresh) {
+  const open = new Set([...fresh.children].map((card) => card.id));
+  for (const card of old.children) card.inert = !open.delete(card.id);
+  old.append(...[...fresh.children].filter((card) => open.has(card.id)));
+}
+
+async function show(address) {
+  const request = ++requests;
+  let page = null;
+  try {
+    const answer = await fetch(address, { redirect: "error", signal: AbortSignal.timeout(60000) });
+    if (answer.ok) page = new DOMParser().parseFromString(await answer.text(), "text/html");
+  } catch {
+    // The banner says so, and the next poll tries again.
+  }
+  if (request !== requests) return;
+  document.getElementById("stale").hidden = page !== null;
+  if (!page) return;
+  morph(main, page.querySelector("main"));
+  morph(document.getElementById("nav"), page.getElementById("nav"));
+  const slider = document.getElementById("at");
+  if (slider && !sliding && !slider.matches(":active")) slider.value = slider.defaultValue;
+}
+
+async function poll() {
+  const began = performance.now();
+  const engaged = "[data-still]:hover, [type=checkbox]:checked, select:focus, .past";
+  if (!(document.hidden || sliding || main.querySelector(engaged) || getSelection().toString())) {
+    await show(location.href);
+  }
+  // A page that is slow to make is asked for less often.
+  setTimeout(poll, Math.max(main.dataset.live * 1000, (performance.now() - began) * 5));
+}
+
+// One request is under way at a time, and the last is for where the slider has come to rest.
+async function slide(slider) {
+  if (sliding) return;
+  sliding = true;
+  const address = new URL(location.href);
+  for (const name of ["timeline", "history"]) address.searchParams.delete(name);
+  for (let shown = null; shown !== slider.value; ) {
+    shown = slider.value;
+    if (shown === slider.max) address.searchParams.delete("at");
+    else address.searchParams.set("at", shown);
+    await show(address);
+  }
+  sliding = false;
+  history.replaceState(null, "", address);
+}
+
+document.documentElement.classList.add("scripted");
+main.addEventListener("input", ({ target }) => target.id === "at" && slide(target));
+for (const canvas of document.querySelectorAll("[data-centred]")) {
+  const node = canvas.querySelector("[aria-current]") ?? canvas.querySelector(".node:is(.alert, .bad, .busy, .wait)");
+  const [frame, box] = [canvas, node ?? canvas.querySelector(".node")].map((each) => each.getBoundingClientRect());
+  canvas.scrollBy(box.x + box.width / 2 - frame.x - frame.width / 2, box.bottom > frame.bottom ? box.y - frame.y - frame.height / 2 : 0);
+}
+if (main.dataset.live) setTimeout(poll, main.dataset.live * 1000);

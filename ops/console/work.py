@@ -1,0 +1,97 @@
+"""Work items: the list, one with its evidence, and the decisions that people make about them."""
+
+from fastapi import Response
+
+from ledgerwork.api.steps import check_choice
+from ledgerwork.core.errors import NotFound, Refused
+from ledgerwork.core.governance.index import key
+from ledgerwork.engine.governance.publishing import Published
+from ledgerwork.ops import paging
+from ledgerwork.ops.console import casework
+from ledgerwork.ops.console.routing import Visit, pages
+from ledgerwork.projections.glimpses import SHORT, WHOLE
+from ledgerwork.projections.governance import queries
+from ledgerwork.projections.governance.evidence import Survey
+from ledgerwork.projections.governance.index import TableIndex
+from ledgerwork.projections.queries import STANDINGS
+from ledgerwork.store.sessions import Session
+
+_ROWS = 50
+
+
+@pages.get("/work", "viewer")
+def works(visit: Visit) -> Response:
+    equal = {"state": visit.asked("state"), "standing": visit.asked("standing")}
+    if equal["standing"]:
+        check_choice("standing", equal["standing"], STANDINGS)
+    found = paging.page(
+        lambda after, count: visit.client._look(lambda session, _: queries.works(session, count, after or "", **equal)),
+        lambda work: work.id,
+        paging.Text,
+        visit.request.query_params.get("after") or None,
+        _ROWS,
+    )
+    return visit.page("works.html", found=found, standings=STANDINGS)
+
+
+@pages.get("/work/{id:id}", "viewer")
+def work(visit: Visit) -> Response:
+    work_id, skip = visit.id, visit.number("skip") or 0
+
+    def read(session: Session, survey: Survey) -> dict[str, object]:
+        story = queries.story(session, work_id, survey.profile)
+        records = {each.node.digest: each for each in TableIndex(session).find([key("work", work_id)])}
+        evidence = [
+            (each, records[each.digest], casework.body_of(story.bodies.get(each.digest), SHORT))
+            for each in story.objects[skip : skip + _ROWS]
+        ]
+        task = next((story.bodies.get(d) for d, r in records.items() if r.admitted and r.node.type == "TASK"), None)
+        heading = task.get("title") if isinstance(task, dict) else None
+        return {
+            "story": story,
+            "heading": heading if isinstance(heading, str) else None,
+            "evidence": evidence,
+            "case": casework.case(session, work_id, WHOLE),
+        }
+
+    return visit.page("work.html", skip=skip, size=_ROWS, **visit.client._look(read))
+
+
+@pages.get("/work/{id:id}/object", "viewer")
+def whole_object(visit: Visit) -> Response:
+    story, digest = visit.client.work(visit.id).show(), visit.asked("digest")
+    found = next((each for each in story.objects if each.digest == digest), None)
+    if found is None:
+        raise NotFound(f"The work {story.id!r} has no object with that digest.")
+    body = casework.body_of(story.bodies.get(found.digest), WHOLE)
+    return visit.page("object.html", work_id=story.id, object=found, body=body)
+
+
+def _judged(visit: Visit, published: Published, notice: str) -> Response:
+    if not published.valid:
+        standing = published.standing.replace("_", " ")
+        raise Refused(f"It is on record as {standing}, and settles nothing: {'; '.join(published.reasons)}.")
+    return visit.done(notice)
+
+
+@pages.post("/do/work/resolve", "operator")
+def resolve(visit: Visit) -> Response:
+    item = visit.client.work(visit.field("work"))
+    return _judged(visit, item.resolve(visit.field("choice"), visit.note), f"Your decision on {item.id} is on record.")
+
+
+@pages.post("/do/work/approve", "operator")
+def approve(visit: Visit) -> Response:
+    item = visit.client.work(visit.field("work"))
+    return _judged(visit, item.approve(visit.note, of=visit.field("of")), f"Approved: {item.id}.")
+
+
+@pages.post("/do/work/conclude", "operator")
+def conclude(visit: Visit) -> Response:
+    item, decision = visit.client.work(visit.field("work")), visit.field("decision")
+    check_choice("decision", decision, ("accept", "reject"))
+    if visit.number("objects") != len(item.show().objects):
+        raise Refused(f"The work {item.id!r} has new evidence since the page was shown. Nothing was done.")
+    if decision == "accept":
+        return _judged(visit, item.accept(visit.note), f"Accepted: {item.id}.")
+    return _judged(visit, item.reject(visit.note), f"{item.id} is sent back for another round.")
