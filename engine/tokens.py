@@ -21,6 +21,7 @@ from ledgerwork.core.names import check_name
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import tokens as stored
+from ledgerwork.store import log
 from ledgerwork.store.sessions import Session
 
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -105,7 +106,7 @@ def listed(engine: Engine, after: str = "", limit: int | None = None) -> list[To
     """In order of id, the expired and the revoked too."""
 
     def read(session: Session) -> list[TokenInfo]:
-        found, now = stored.load(engine.loader(session), stored.ids(session, after, limit)), stored.now(session)
+        found, now = stored.load(engine.loader(session), stored.ids(session, after, limit)), log.now(session)
         return [_info(token_id, token, now, sound) for token_id, (token, sound) in found.items()]
 
     return engine.read(read)
@@ -131,7 +132,7 @@ def _active(engine: Engine, token_id: str) -> Token | None:
         token, sound = stored.load(engine.loader(session), [token_id]).get(token_id, (None, False))
         if not (token and sound):
             return None
-        now = stored.now(session) if token.terms.expires_at else token.created_at
+        now = log.now(session) if token.terms.expires_at else token.created_at
         return token if token.state(now) == "active" else None
 
     return engine.read(read)

@@ -54,10 +54,10 @@ def run_page(
 
 
 def part_page(
-    run: Run, view: type[V], table: str, order: dict[str, Any], after: str | None, limit: int, stream: str | None = None
+    run: Run, view: type[V], table: str, order: dict[str, Any], after: str | None, limit: int, **equal: str
 ) -> Page[V]:
-    """The run's rows in a table, or a stream's events. `order` gives the columns of the key, and their types."""
-    equal = {"stream": stream} if stream else {"run_id": run.id}
+    """The run's rows in a table, or those that match `equal`. `order` gives the key's columns and types."""
+    equal = equal or {"run_id": run.id}
 
     def fetch(key: pages.Key, count: int) -> list[V]:
         return run._client._engine.read(lambda s: pages.rows(s, view, table, list(order), key, count, **equal))

@@ -3,7 +3,7 @@ rows that come or go meanwhile make no other row appear twice or not at all.
 """
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Generic, TypeVar
@@ -34,6 +34,15 @@ def page(
     """`fetch` is given a key of that shape, or None, and how many rows to read after it."""
     rows = fetch(None if after is None else unpack(after, shape, "after"), limit + 1)
     return Page(rows[:limit], pack(key(rows[limit - 1])) if len(rows) > limit else None)
+
+
+def page_of(items: Iterable[T], key: Callable[[T], Any], shape: Any, after: str | None, limit: int) -> Page[T]:
+    """For a list that is read whole in any case."""
+
+    def fetch(last: Any, count: int) -> list[T]:
+        return sorted((item for item in items if last is None or key(item) > last), key=key)[:count]
+
+    return page(fetch, key, shape, after, limit)
 
 
 def pack(key: object) -> str:

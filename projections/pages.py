@@ -6,7 +6,9 @@ from datetime import datetime
 from typing import Any
 
 from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.schedules import slots_of
 from ledgerwork.projections.queries import AttemptInfo, DeliveryInfo, EventInfo, InboxItem, RunInfo, V, View, fetch
+from ledgerwork.projections.schedules import SlotInfo
 from ledgerwork.store.sessions import Session
 
 Key = Sequence[object] | None
@@ -67,6 +69,13 @@ def inbox_key(item: InboxItem) -> tuple[object, ...]:
 
 def events(session: Session, stream: str, after: int, limit: int) -> list[EventInfo]:
     return rows(session, EventInfo, "events", ["seq"], [after], limit, stream=stream)
+
+
+def slots(session: Session, name: str, before: datetime | None, limit: int) -> list[SlotInfo]:
+    """Newest first."""
+    rest = """{s}.schedule_slots t WHERE stream > %(first)s AND stream < %(last)s
+        AND slot < coalesce(%(before)s::timestamptz, 'infinity') ORDER BY stream DESC LIMIT %(limit)s"""
+    return fetch(session, SlotInfo, rest, first=slots_of(name), last=slots_of(name) + "~", before=before, limit=limit)
 
 
 def run_input(session: Session, run_id: str) -> Any:

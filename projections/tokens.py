@@ -3,12 +3,7 @@
 from ledgerwork.core.events.streams import QUARANTINE, TOKEN
 from ledgerwork.core.events.tokens import Token
 from ledgerwork.projections.loading import Loader
-from ledgerwork.store import bulk
 from ledgerwork.store.sessions import Session
-
-
-def now(session: Session) -> int:
-    return int(session.execute(f"SELECT {bulk.from_instant('clock_timestamp()')}")[0][0])
 
 
 def ids(session: Session, after: str, limit: int | None) -> list[str]:

@@ -6,6 +6,8 @@ import httpx
 import pytest
 
 from ledgerwork.core import payloads
+from ledgerwork.engine.audit import audit
+from ledgerwork.workers.registration import register
 from support.waiting import until
 
 
@@ -176,6 +178,45 @@ def test_an_admin_ingests_bytes_and_sets_the_profile(api, client):
     assert root("PUT", "/profile", {"profile": profile})["digest"] == client.profile().digest
     assert client.profile().version == "2"
     assert "Nothing dispatches" in root("DELETE", "/dispatchers/executor", expect=404)["detail"]
+
+
+def test_a_schedule_is_paused_backfilled_and_removed(api, app, site):
+    app.schedule(app.workflow(name="daily")(lambda flow: flow.wait_for("go")), "0 0 * * *")
+    root = api("root", "admin")
+    register(site.engine, app, take_back=True)
+    assert root("POST", "/schedules/daily/pause")["changed_by"] == "root"
+    assert [each["state"] for each in everything(root, "/schedules")] == ["paused"]
+    filled = root("POST", "/schedules/daily/backfill", {"start": "2020-01-01", "end": "2020-01-05"})["items"]
+    assert len(filled) == 5
+    assert [s["run_id"] for s in everything(root, "/schedules/daily/slots")] == [s["run_id"] for s in filled[::-1]]
+    assert root("POST", "/schedules/daily/resume")["state"] == "active"
+    root("DELETE", "/schedules/daily")
+    assert root("GET", "/schedules/daily")["state"] == "removed"
+
+
+def test_erased_values_are_gone_from_every_answer(api, working):
+    root = api("root", "admin")
+    root("POST", "/runs", {"workflow": "echo", "input": "private", "id": "a", "subject": "ann"})
+    root("POST", "/runs", {"workflow": "echo", "input": "private too", "id": "a", "subject": "ann"}, 409)
+    root("POST", "/batches/start", {"workflow": "echo", "inputs": ["private"], "ids": ["b"], "subject": ["bob"]})
+    assert [root("GET", f"/runs/{id}", wait=30)["output"] for id in "ab"] == ["private"] * 2
+    assert root("POST", "/erase", {"subject": "ann"})["erased"] == ["a"]
+    assert root("POST", "/prune", {"older_than": "0s"})["erased"] == ["b"]
+    for part in ("", "/steps", "/events", "/refusals"):
+        assert "private" not in json.dumps([root("GET", f"/runs/{id}{part}") for id in "ab"])
+    assert len(everything(root, "/runs/a/refusals")) == 1
+
+
+def test_a_quarantined_run_is_shown_refuses_actions_and_can_be_acknowledged(api, registered, site):
+    root = api("root", "admin")
+    site.client.start("echo", 1, id="r")
+    site.forge("UPDATE events SET actor = 'forger' WHERE stream = 'run/r'")
+    audit(site.engine)
+    assert root("GET", "/runs/r", wait=60)["standing"] == "quarantined"
+    assert root("POST", "/runs/r/cancel", expect=409)["code"] == "broken_stream"
+    assert len(everything(root, "/inbox")) == 1
+    assert root("POST", "/acknowledgements", {"stream": "r", "note": "Restored"}) == {"stream": "run/r"}
+    assert everything(root, "/inbox") == []
 
 
 @pytest.fixture

@@ -18,8 +18,7 @@ from ledgerwork.core.runs.state import RunState
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.tokens import Principal
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.projections.tokens import now
-from ledgerwork.store import queue
+from ledgerwork.store import log, queue
 from ledgerwork.store.sessions import Session
 from ledgerwork.workers.batch import Batch, Plan, Terms
 from ledgerwork.workers.jobs import Job
@@ -91,7 +90,7 @@ class Desk:
             (renewal,) = queue.renew(session, held, attempt.lease_ms)
             offer = queue.Offer(frozenset([policy.queue]), frozenset([handler(policy, attempt.step_id.role)]))
             queue.announce(session, f"{who.token_id}-{lease.presence}", who.identity, offer, attempt.lease_ms)
-            return job, renewal, bool(job.timeout_ms) and _is_overdue(job, now(session))
+            return job, renewal, bool(job.timeout_ms) and _is_overdue(job, log.now(session))
 
         with self._watching():
             job, renewal, overdue = self._engine.read(beat)

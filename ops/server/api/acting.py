@@ -63,6 +63,17 @@ class Decide(Body):
     note: str | None = None
 
 
+class Acknowledge(Body):
+    stream: str
+    """A stream's name, or a run's id."""
+    note: str
+
+
+@dataclass(frozen=True)
+class Acknowledged:
+    stream: str
+
+
 @dataclass(frozen=True)
 class Signalled:
     """`outcome` is delivered, kept, duplicate or late."""
@@ -151,3 +162,9 @@ def redeliver(client: Acting, delivery_id: str) -> Redelivered:
     """Send a failed or unknown delivery again, under the same idempotency key."""
     client.redeliver(delivery_id)
     return Redelivered(delivery_id)
+
+
+@routes.post("/acknowledgements", "admin")
+def acknowledge(client: Acting, given: Acknowledge) -> Acknowledged:
+    """Say that a quarantined stream has been dealt with. It leaves the inbox, and stays quarantined."""
+    return Acknowledged(client.acknowledge(**dict(given)))

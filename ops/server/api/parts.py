@@ -8,11 +8,12 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from ledgerwork.api.runs import Run
+from ledgerwork.core.events.catalog import StartRefused
 from ledgerwork.core.events.streams import REFUSAL, RUN
 from ledgerwork.ops.dossier import OpenApproval, read_dossier
 from ledgerwork.ops.exact import exact_json
 from ledgerwork.ops.outlook import part_page
-from ledgerwork.ops.paging import Number, Page, Text, page
+from ledgerwork.ops.paging import Number, Page, Text, page_of
 from ledgerwork.ops.server.api.common import After, Limit, TheRun, looks
 from ledgerwork.ops.server.api.routing import Routes
 from ledgerwork.ops.server.api.starting import has_ended
@@ -54,21 +55,15 @@ def list_deliveries(run: TheRun, after: After = None, limit: Limit = 100) -> Pag
 @routes.get("/runs/{run_id:id}/refusals", "viewer")
 def list_refusals(run: TheRun, after: After = None, limit: Limit = 100) -> Page[EventInfo]:
     """Each time that the run's id was asked for with another workflow or input."""
-    return part_page(run, EventInfo, "events", {"seq": Number}, after, limit, stream=REFUSAL + RUN + run.id)
+    refused = {"stream": REFUSAL + RUN + run.id, "type": StartRefused.type}
+    return part_page(run, EventInfo, "events", {"seq": Number}, after, limit, **refused)
 
 
 @routes.get("/runs/{run_id:id}/approvals", "viewer")
 def list_approvals(run: TheRun, after: After = None, limit: Limit = 100) -> Page[OpenApproval]:
     """The requests that wait for a decision, each with its exact parameters and their digest."""
-
-    def key(asked: OpenApproval) -> tuple[str, str, int]:
-        return asked.node, asked.path, asked.visit
-
-    def fetch(last: tuple[str, str, int] | None, count: int) -> list[OpenApproval]:
-        found = run._client._engine.read(lambda session: read_dossier(session, run.id), snapshot=True).approvals
-        return sorted((asked for asked in found if last is None or key(asked) > last), key=key)[:count]
-
-    return page(fetch, key, tuple[Text, Text, Number], after, limit)
+    asked = run._client._engine.read(lambda session: read_dossier(session, run.id), snapshot=True).approvals
+    return page_of(asked, lambda each: (each.node, each.path, each.visit), tuple[Text, Text, Number], after, limit)
 
 
 @routes.get("/runs/{run_id:id}/events", "viewer")

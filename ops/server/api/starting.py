@@ -31,12 +31,16 @@ class Start(Body):
     """Give one, and the request is safe to repeat."""
     work: str | None = None
     """The work item whose gate the run waits for, and to which it reports."""
+    subject: str | None = None
+    """Whom its values are about, so that they can be erased."""
 
 
 class StartMany(Body):
     workflow: str
     inputs: Annotated[list[Any], Field(max_length=MOST_RUNS)]
     ids: Annotated[list[str], Field(max_length=MOST_RUNS)] | None = None
+    subject: str | list[str | None] | None = None
+    """One for all, or one for each."""
 
 
 @dataclass(frozen=True)

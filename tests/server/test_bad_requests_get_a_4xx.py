@@ -1,0 +1,141 @@
+import os
+import re
+import signal
+
+import httpx
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+
+from ledgerwork import Client
+from ledgerwork.ops.paging import pack
+from ledgerwork.ops.server.app import create_app
+from ledgerwork.ops.server.running import running
+from support import launcher
+from support.waiting import until
+
+JSON = {"content-type": "application/json"}
+EXAMPLES = int(os.environ.get("LEDGERWORK_TEST_REQUESTS", 3))
+
+
+def starting(input):
+    return b'{"workflow": "echo", "input": %b}' % input
+
+
+def test_each_bad_body_is_refused_with_its_cause_and_nothing_is_written(web, registered, site):
+    http = web.http("ada", "operator")
+    for body, status, said in [
+        (b"", 422, "body: Field required"),
+        (b"{", 400, "not JSON"),
+        (b"[]", 422, "body:"),
+        (b'{"workflow": 1}', 422, "body.workflow"),
+        (b'{"workflow": "echo", "inptu": 1}', 422, "body.inptu"),
+        (b'{"workflow": "echo", "id": "a\\u0000"}', 422, "control character"),
+        (starting(b'"\xff"'), 400, "UTF-8"),
+        (starting(b"1").decode().encode("utf-16"), 400, "UTF-8"),
+        (starting(b'"\\ud800"'), 400, "not JSON"),
+        (starting(b"NaN"), 400, "not JSON"),
+        (starting(b"1e999"), 422, "Infinity"),
+        (starting(b"9" * 100_001), 422, "100,001 digits"),
+        (starting(b"[" * 101 + b"]" * 101), 422, "the limit is 100"),
+        (starting(b"[" * 1_000_000), 422, "nested too deeply"),
+        (starting(b"[" + b"9" * 5000 + b"," + b'{"a":' * 100_000), 422, "nested too deeply"),
+        (starting(b'"%b"' % (b"x" * 5_000_000)), 422, "the limit is 4,194,304"),
+        (b" " * (2**24 + 1), 413, "the limit is 16,777,216"),
+    ]:
+        answer = http.post("/api/v1/runs", content=body, headers=JSON)
+        assert (answer.status_code, answer.headers["content-type"]) == (status, "application/problem+json"), said
+        assert said in answer.json()["detail"]
+    assert http.post("/api/v1/runs", data={"workflow": "echo"}).status_code == 415
+    assert site.client.runs() == []
+
+
+def test_each_bad_address_is_refused(web, registered, client):
+    client.start("echo", id="r")
+    http = web.http("ada", "viewer")
+    for path, status in [
+        ("nothing", 404),
+        ("runs/%00", 422),
+        ("runs/%ff", 404),
+        ("runs/" + "x" * 300, 422),
+        ("runs?stauts=failed", 422),
+        ("runs?status=lost", 422),
+        ("runs?limit=1001", 422),
+        ("runs?workflow=%00", 422),
+        ("runs?since=2026-01-01", 422),
+        ("runs?within=soon", 422),
+        ("runs?after=é", 422),
+        ("runs?after=" + pack(["2026-01-01T00:00:00Z", "\0"]), 422),
+        ("runs/r/events?after=" + pack([2**70]), 422),
+        ("runs/r?wait=nan", 422),
+        ("work?state=%00", 422),
+        ("runs/r/cancel", 405),
+    ]:
+        assert http.get(f"/api/v1/{path}").json()["status"] == status, path
+
+
+def test_schemathesis_finds_no_server_error(web, registered, site):
+    """Random ids name nothing, so every other request is about a run or a work item that exists."""
+    site.client.start("refund", 1, id="there")
+    site.client.work("there").create("A task")
+    admin, worker = web.http("tester", "admin"), web.http("w", "worker", queues=["default"])
+    schema = schemathesis.openapi.from_dict(admin.get("/api/v1/openapi.json").json())
+    url, sent = web.serve(), []
+    operations = [found.ok() for found in schema.get_all_operations()]
+
+    @settings(
+        max_examples=EXAMPLES,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    def send(case):
+        sent.append(case.operation.label)
+        for waiting in (case.query, case.body):
+            if isinstance(waiting, dict) and (waiting.get("wait") or case.path.endswith("/live")):
+                waiting["wait"] = 0
+        if case.path.endswith("/live") and not case.query:
+            case.query = {"wait": 0}
+        if len(sent) % 2:
+            case.path_parameters = dict.fromkeys(case.path_parameters or (), "there")
+        token = (worker if "/worker/" in case.path else admin).headers["authorization"]
+        answer = case.call(base_url=url, headers={"Authorization": token})
+        assert answer.status_code < 500, case.as_curl_command()
+        case.validate_response(answer, checks=[schemathesis.checks.response_schema_conformance])
+
+    for operation in operations:
+        given(operation.as_strategy())(send)()
+    assert set(sent) == {operation.label for operation in operations}
+
+
+def test_a_database_that_cannot_be_used_is_503_and_its_address_is_not_told(site):
+    with Client(site.url, schema="never_migrated") as client, running(create_app(client)) as server:
+        bearing = {"Authorization": f"Bearer lw_{'0' * 16}_{'0' * 64}"}
+        for path in ("/healthz", "/api/v1/runs"):
+            answer = httpx.get(server.url + path, headers=bearing)
+            assert (answer.status_code, "never_migrated" in answer.text) == (503, False)
+
+
+def test_the_command_serves_on_loopback_until_it_is_told_to_stop(site):
+    log = site.folder / "serve.log"
+    with log.open("w") as output:
+        process = launcher.Process(
+            ["serve", "--port", "0"], env=site.environment(), cwd=site.folder, stdout=output, stderr=output
+        )
+    try:
+        url = until(lambda: re.search(r"http://127\.0\.0\.1:\d+", log.read_text()), "the server")[0]
+        assert httpx.get(f"{url}/healthz").json() == {"status": "ok"}
+        token = site.cli("token", "create", "ada", "--role", "operator").stdout.strip()
+        bearing = JSON | {"Authorization": f"Bearer {token}"}
+        assert "ledgerwork_database_up 1" in httpx.get(f"{url}/metrics", headers=bearing).text
+        assert httpx.get(f"{url}/metrics").status_code == 401
+        undeclared = (b" " * 2**20 for _ in range(17))
+        assert httpx.post(f"{url}/api/v1/runs", content=undeclared, headers=bearing).status_code == 413
+        taken = site.cli("serve", "--port", url.rpartition(":")[2])
+        assert (taken.returncode, "Cannot listen" in taken.stderr) == (2, True)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == 0
+    finally:
+        process.kill()
+    assert "Traceback" not in log.read_text()
