@@ -2,6 +2,8 @@
 
 import decimal
 import json
+import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ledgerwork.core import payloads
@@ -9,14 +11,16 @@ from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.names import shorten
 
 
-def parse_json(content: bytes | str, what: str, advice: str = "") -> Any:
+def parse_json(
+    content: bytes | str, what: str, advice: str = "", read_int: Callable[[str], int] = payloads.read_int
+) -> Any:
     try:
         return json.loads(
             content,
             object_pairs_hook=_object,
             parse_constant=_constant,
             parse_float=_float,
-            parse_int=payloads.read_int,
+            parse_int=read_int,
         )
     except json.JSONDecodeError as error:
         problem = f"is not JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
@@ -45,6 +49,8 @@ def _constant(name: str) -> NoReturn:
 def _float(text: str) -> float:
     """The number, if the nearest float has all the digits that were written."""
     number = float(text)
+    if (len(text) <= sys.float_info.dig and not {"e", "E"}.intersection(text)) or repr(number) == text:
+        return number
     try:
         written = decimal.Decimal(text)
         rounded = decimal.Context(prec=len(written.as_tuple().digits)).create_decimal_from_float(number)

@@ -15,7 +15,6 @@ from ledgerwork.engine import tokens
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.tokens import Principal
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.projections.tokens import now
 from ledgerwork.store import log
 from ledgerwork.store.sessions import Session
 
@@ -41,7 +40,7 @@ def holder(engine: Engine, secret: str) -> Principal | None:
         stream = _stream(secret)
         with suppress(StreamError):
             match [event.data for event, _ in verify(log.read(session, {stream: 0}).get(stream, ()), Head())]:
-                case [SignedIn(token=token_id, expires_at=expires_at)] if now(session) < expires_at:
+                case [SignedIn(token=token_id, expires_at=expires_at)] if log.now(session) < expires_at:
                     return token_id
         return None
 

@@ -32,7 +32,7 @@ const steps = {
   },
 };
 
-// Every call is safe to repeat, so an outage only delays it.
+// No call does harm if it is repeated, so an outage only delays it.
 async function call(verb, body) {
   const request = {
     method: "POST",
@@ -63,7 +63,10 @@ async function perform(task) {
     report = ["fail", { type: error.name, message: error.message, traceback: error.stack, verdict }];
   }
   const [verb, fields] = report;
-  const { recorded } = await call(verb, { lease, ...fields }).finally(() => clearInterval(beating));
+  // If the report is refused, as one that is too large is, a plain failure says that the effect may have happened.
+  const { recorded } = await call(verb, { lease, ...fields })
+    .catch((refusal) => call("fail", { lease, message: refusal.message }))
+    .finally(() => clearInterval(beating));
   console.log(`${task.run_id} ${task.node} ${task.kind}: ${verb}, recorded ${recorded}`);
 }
 

@@ -10,7 +10,7 @@ import os
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
-from ledgerwork.core.errors import InvalidValue, NotFound, suggest
+from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events.governance import PublishRefused
 from ledgerwork.core.events.streams import OBJECT, REFUSAL
 from ledgerwork.core.governance import Finding, Record, Signer, Standing, Work, build_object, head_references
@@ -62,10 +62,12 @@ class Item(NamedTuple):
 
 
 class Author:
-    def __init__(self, ledger: Ledger, identity: str, signer: Signer | None = None) -> None:
+    """One who is not `trusted` has no database URL, and is not taken at their word even where roles are declared."""
+
+    def __init__(self, ledger: Ledger, identity: str, signer: Signer | None = None, trusted: bool = True) -> None:
         ledger.hold()
         self.ledger, self.index, self.profile = ledger, ledger.index, ledger.profile
-        self.identity, self._signer = identity, signer
+        self.identity, self._signer, self._trusted = identity, signer, trusted
 
     def find(self, work_id: str) -> Item | None:
         work = next(iter(self.index.works([work_id])), None)
@@ -133,12 +135,14 @@ class Author:
         transition = (state, draft.action, rule.to if rule else state) if draft.action else None
         roles = [draft.role] if draft.role else likely_roles(draft, rule, self.profile)
         held = (role for role in roles if len(roles) == 1 or self.holds(role, work_id, draft.action))
-        stream = stream_of(self.identity, work_id)
+        role, stream = next(held, roles[0]), stream_of(self.identity, work_id)
+        if lifecycle.declared_roles and not (self._trusted or self.holds(role, work_id, draft.action)):
+            raise Refused(f"{self.identity} does not hold the role {role}, and {work_id!r} would take it on trust.")
         return build_object(
             id=id,
             type=draft.type,
             creator=self.identity,
-            role=next(held, roles[0]),
+            role=role,
             work_id=work_id,
             carrier_id=item.carrier_id if item else id,
             parent_id=follows.work.parent_id if follows else draft.parent,

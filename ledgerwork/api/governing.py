@@ -35,6 +35,7 @@ class Governing:
     identity: str
     _engine: Engine
     _signer: Signer | None = None
+    _trusted = True  # to say in which role it acts
 
     def work(self, id: str) -> WorkItem:
         """A handle on a work item, which need not exist yet."""
@@ -148,7 +149,7 @@ class Governing:
         return self._engine.read(lambda session: evidence.survey(self._engine.loader(session)).profile)
 
     def _write(self, act: Callable[[Author], Published | Taken]) -> Published:
-        outcome = self._engine.transact(lambda tx: act(Author(tx.ledger, self.identity, self._signer)))
+        outcome = self._engine.transact(lambda tx: act(Author(tx.ledger, self.identity, self._signer, self._trusted)))
         if isinstance(outcome, Taken):
             raise IdConflict(
                 f"{outcome.id!r} exists already, with other content. An id is never reused: choose another. "

@@ -77,4 +77,5 @@ def mcp(site: Site) -> None:
 
     # Not `site.client`: that gives a new local database its tables, and whoever does so is its admin.
     with Client(site.url(), site.identity, schema=site.schema) as client:
+        client._trusted = False
         create_server(lambda ctx, writes: client).run()

@@ -40,6 +40,7 @@ class Service:
         """
         client = copy(self.client)
         client.identity, client._engine, client._signer = identity, self.engine.acting_as(identity), None
+        client._trusted = False
         return client
 
     def admit(self, authorization: str | None, role: Role | None) -> Principal:

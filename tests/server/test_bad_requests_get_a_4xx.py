@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import signal
@@ -28,17 +29,19 @@ def test_each_bad_body_is_refused_with_its_cause_and_nothing_is_written(web, reg
         (b"{", 400, "not JSON"),
         (b"[]", 422, "body:"),
         (b'{"workflow": 1}', 422, "body.workflow"),
-        (b'{"workflow": "echo", "inptu": 1}', 422, "body.inptu"),
+        (b'{"workflow": "echo", "inptu": 1}', 422, "Did you mean 'input'"),
         (b'{"workflow": "echo", "id": "a\\u0000"}', 422, "control character"),
         (starting(b'"\xff"'), 400, "UTF-8"),
         (starting(b"1").decode().encode("utf-16"), 400, "UTF-8"),
-        (starting(b'"\\ud800"'), 400, "not JSON"),
+        (starting(b'"\\ud800"'), 422, "lone surrogate"),
+        (starting(b'{"a": 1, "a": 2}'), 400, "twice"),
+        (starting(b"0.12345678901234567890123"), 400, "would become"),
         (starting(b"NaN"), 400, "not JSON"),
-        (starting(b"1e999"), 422, "Infinity"),
-        (starting(b"9" * 100_001), 422, "100,001 digits"),
+        (starting(b"1e999"), 400, "would become inf"),
+        (starting(b"9" * 100_001), 400, "100,001 digits"),
         (starting(b"[" * 101 + b"]" * 101), 422, "the limit is 100"),
-        (starting(b"[" * 1_000_000), 422, "nested too deeply"),
-        (starting(b"[" + b"9" * 5000 + b"," + b'{"a":' * 100_000), 422, "nested too deeply"),
+        (starting(b"[" * 1_000_000), 400, "nested too deeply"),
+        (starting(b"[" + b"9" * 5000 + b"," + b'{"a":' * 100_000), 400, "nested too deeply"),
         (starting(b'"%b"' % (b"x" * 5_000_000)), 422, "the limit is 4,194,304"),
         (b" " * (2**24 + 1), 413, "the limit is 16,777,216"),
     ]:
@@ -71,6 +74,49 @@ def test_each_bad_address_is_refused(web, registered, client):
         ("runs/r/cancel", 405),
     ]:
         assert http.get(f"/api/v1/{path}").json()["status"] == status, path
+
+
+BODIES = {
+    "runs": {"workflow": "echo", "input": 1, "id": "new", "work": "w", "subject": "s"},
+    "batches/start": {"workflow": "echo", "inputs": [1], "ids": ["newer"], "subject": ["s"]},
+    "batches/retry": {"ids": ["r"]},
+    "runs/r/retry": {"node": "approval"},
+    "runs/ended/fork": {"node": "same"},
+    "runs/r/resolve": {"node": "approval", "receipt": 1, "note": "n"},
+    "runs/p/signal": {"name": "go", "payload": 1, "key": "k"},
+    "runs/r/approve": {"node": "approval", "digest": "d", "note": "n"},
+    "acknowledgements": {"stream": "r", "note": "n"},
+    "work": {"id": "x", "task": "t", "to": "r", "depends_on": ["w"], "parent": "w", "risk": "low", "role": "r"},
+    "work/w/report": {"result": 1},
+    "work/w/review": {"decision": "approve", "of": "w", "note": "n"},
+    "work/w/resolve": {"choice": "w"},
+    "work/w/move": {"action": "start", "note": "n"},
+    "objects": {"type": "ISSUE", "body": 1, "work": "w", "claims": [{"id": "c"}], "action": "start"},
+    "grants": {"identity": "i", "role": "r", "actions": ["a"]},
+    "tokens": {"identity": "i", "role": "worker", "queues": ["q"], "expires": "1d"},
+    "sources": {"sources": [{"id": "s", "data": ""}]},
+    "erase": {"subject": "s"},
+    "prune": {"older_than": "1d"},
+}
+
+
+def spoilt(value, poison):
+    """The value, once for each of its leaves, with the poison in that place."""
+    if isinstance(value, dict):
+        return [value | {key: each} for key in value for each in spoilt(value[key], poison)]
+    return [[each] for each in spoilt(value[0], poison)] if isinstance(value, list) else [poison]
+
+
+def test_no_field_of_a_sound_request_can_cause_a_server_error(web, registered, client):
+    """Generated requests seldom get as far as the database, and never hold what is not valid Unicode."""
+    client.start("refund", 1, id="r"), client.start("patient", id="p"), client.start("echo", id="ended").cancel()
+    client.work("w").create("A task")
+    poisons = ["a\0", "\ud800", {"\ud800": 2**70}, json.loads("[" * 600 + "]" * 600)]
+    with web.http("tester", "admin") as http:
+        for path, sound in BODIES.items():
+            for body in (each for poison in poisons for each in spoilt(sound, poison)):
+                answer = http.post(f"/api/v1/{path}", content=json.dumps(body), headers=JSON)
+                assert answer.status_code in (200, 201, 404, 409, 422), (path, ascii(body)[:200])
 
 
 def test_schemathesis_finds_no_server_error(web, registered, site):

@@ -168,7 +168,7 @@ def test_the_document_says_which_role_each_route_needs(web):
 
 @pytest.mark.parametrize("field", ["identity", "creator", "actor", "id"])
 def test_a_body_cannot_name_a_creator_or_an_objects_id(api, field):
-    assert "Extra inputs" in api()("POST", "/objects", {"type": "ISSUE", field: "tester"}, 422)["detail"]
+    assert "no field" in api()("POST", "/objects", {"type": "ISSUE", field: "tester"}, 422)["detail"]
 
 
 def test_a_role_in_a_body_counts_only_if_the_profile_gives_it(api, client):
@@ -183,6 +183,17 @@ def test_a_role_in_a_body_counts_only_if_the_profile_gives_it(api, client):
         "POST", "/objects", {"type": "ISSUE", "work": "w", "references": [{"relation": "about", "target": "w"}]}
     )
     assert {each.id: each.creator for each in client.work("w").show().objects}[issue["id"]] == "ada"
+
+
+def test_a_token_is_not_taken_at_its_word_where_roles_are_declared(api, client):
+    ada = api()
+    client.work("w").create("Imported", lifecycle="fcop")
+    client.work("w").move("create_task")
+    claim = {"action": "claim_task", "role": "executor"}
+    assert "does not hold the role executor" in ada("POST", "/work/w/move", claim, 409)["detail"]
+    client.grant("ada", "executor")
+    ada("POST", "/work/w/move", claim)
+    assert client.work("w").show().state == "active"
 
 
 def test_an_admin_makes_and_ends_tokens_on_record(web, api):

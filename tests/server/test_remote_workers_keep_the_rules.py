@@ -1,5 +1,6 @@
 """Each rule of leases and effects, for a worker that has only HTTP."""
 
+import json
 import os
 import runpy
 import shutil
@@ -61,10 +62,10 @@ def outcomes(run):
 def test_a_task_is_on_record_before_it_is_handed_out_and_its_report_counts_once(start, remote, site):
     run, one = start(), remote()
     assert one.look(steps=["job@2"]) == []
-    task = one.claim(name="box-1")
+    task = one.claim()
     assert (task["kind"], task["inputs"], task["attempt"]) == ("run", {"n": 2**70}, 1)
     assert (outcomes(run), one.look()) == ([("run", "one", None, None)], [])
-    assert site.sql("SELECT handlers FROM workers WHERE name = 'box-1'") == [(["remote job@1", "remote local@1"],)]
+    assert (["remote job@1", "remote local@1"],) in site.sql("SELECT handlers FROM workers WHERE name = 'one'")
     leased = run.attempts()[0].lease_until
     assert one.say("heartbeat", task) == {"state": "held", "renewed": True}
     assert run.attempts()[0].lease_until > leased
@@ -157,6 +158,22 @@ def test_a_receipt_that_cannot_be_stored_still_says_that_the_effect_happened(sta
         deep = [deep]
     one.report("complete", one.claim(), output=deep)
     assert (run.status(), [effect.state for effect in run.effects()], one.look()) == ("failed", ["confirmed"], [])
+
+
+def test_half_a_character_loses_neither_a_failure_nor_an_effect(start, remote):
+    run, one = start(effect="once", retry=TWICE), remote()
+
+    def report(verb, **fields):
+        body = json.dumps({"lease": one.claim()["lease"], **fields})
+        one.call.http.post(f"/api/v1/worker/{verb}", content=body, headers={"content-type": "application/json"})
+
+    report("fail", flake=True, message="cut \ud83d", traceback="\0" * 100_000, retry_after_ms=1)
+    report("complete", output="cut \ud83d")
+    assert [(a.outcome, a.error["message"]) for a in run.attempts()] == [
+        ("flaked", "cut \\ud83d"),
+        ("unstorable", "output holds a lone surrogate, which is not valid Unicode."),
+    ]
+    assert [effect.state for effect in run.effects()] == ["confirmed"]
 
 
 def test_inputs_that_cannot_be_worked_out_fail_the_step_and_reach_no_worker(start, remote, client):

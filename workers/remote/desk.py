@@ -28,6 +28,8 @@ from ledgerwork.workers.remote.tasks import Lease, Task
 _MAX_CRASHES = 3
 # A request that takes longer has met an outage or a locked table, and so may the heartbeats.
 _STALL_SECONDS = 2.0
+# After that, heartbeats get half a lease to arrive in. The lease is the claimer's, and may be far longer than theirs.
+_LONGEST_GRACE_SECONDS = 60.0
 # A run that cannot be advanced, or is from a later release, must not be all that a claim ever finds.
 _ASIDE_SECONDS = 5.0
 
@@ -48,11 +50,11 @@ class Desk:
         self._reachable_since = time.monotonic()
         self._aside: dict[str, float] = {}
 
-    def announce(self, who: Principal, offer: queue.Offer, name: str, alive_ms: int) -> str:
+    def announce(self, who: Principal, offer: queue.Offer, alive_ms: int) -> str:
         """Count a worker among the live ones for that long. Heartbeats keep up the presence that this names."""
-        presence = sha256(repr((name, sorted(offer.queues), sorted(offer.handlers))).encode()).hexdigest()[:12]
+        presence = sha256(repr((sorted(offer.queues), sorted(offer.handlers))).encode()).hexdigest()[:12]
         with self._watching():
-            self._engine.read(lambda s: queue.announce(s, f"{who.token_id}-{presence}", name, offer, alive_ms))
+            self._engine.read(lambda s: queue.announce(s, f"{who.token_id}-{presence}", who.identity, offer, alive_ms))
         return presence
 
     def claim(self, who: Principal, offer: queue.Offer, count: int, lease_ms: int, presence: str) -> list[Task]:
@@ -61,8 +63,8 @@ class Desk:
         self._aside = aside = {run_id: until for run_id, until in self._aside.items() if until > time.monotonic()}
 
         def work(tx: Transaction) -> tuple[list[Task], Batch]:
-            # Whatever has kept requests from the database has kept heartbeats too. They get half a lease.
-            takeovers = tx.began >= self._reachable_since + lease_ms / 2000 and tx.began - asked < _STALL_SECONDS
+            grace = min(lease_ms / 2000, _LONGEST_GRACE_SECONDS)
+            takeovers = tx.began >= self._reachable_since + grace and tx.began - asked < _STALL_SECONDS
             plan = Plan((), count, True, True, False, list, list(aside), takeovers=takeovers)
             batch, found = Batch(tx, Terms(offer, lease_ms, _MAX_CRASHES), plan).run(), []
             for job in batch.started:

@@ -5,6 +5,7 @@ Both are worked out by the `Call` that a local worker uses, of a step that only 
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -49,6 +50,8 @@ class Task:
     attempt: int
     degraded: list[str]
     remediation: dict[str, Any] | None
+    schedule: str | None
+    slot: datetime | None
     lease_ms: int
     timeout_ms: int | None
 
@@ -88,6 +91,8 @@ def task(job: Job, lease: str, limits: Limits) -> Task | Report:
         ctx.attempt,
         ctx.degraded,
         ctx.remediation and ctx.remediation._asdict(),
+        ctx.schedule,
+        ctx.slot,
         attempt.lease_ms,
         job.timeout_ms,
     )

@@ -144,16 +144,16 @@ def signal_run(run: TheRun, given: Signal) -> Signalled:
 
 
 @routes.post("/runs/{run_id:id}/approve", "operator")
-def approve_request(run: TheRun, given: Decide) -> RunInfo:
+def approve_request(run: TheRun, given: Decide | None = None) -> RunInfo:
     """Approve what the run asks to do. 409 if the decision does not count, as for want of a governance role."""
-    run.approve(**dict(given))
+    run.approve(**dict(given or Decide()))
     return run.info()
 
 
 @routes.post("/runs/{run_id:id}/reject", "operator")
-def reject_request(run: TheRun, given: Decide) -> RunInfo:
+def reject_request(run: TheRun, given: Decide | None = None) -> RunInfo:
     """Reject what the run asks to do, so that its node fails. 409 if the decision does not count."""
-    run.reject(**dict(given))
+    run.reject(**dict(given or Decide()))
     return run.info()
 
 

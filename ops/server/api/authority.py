@@ -3,7 +3,7 @@
 import binascii
 from base64 import b64decode, b64encode
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -41,7 +41,7 @@ class Holder(Body):
 
 
 class Grant(Holder):
-    actions: list[str] | None = None
+    actions: Annotated[list[str], Field(max_length=1000)] | None = None
 
 
 class NewProfile(Body):
@@ -50,12 +50,12 @@ class NewProfile(Body):
 
 class NewSource(Body):
     id: str
-    data: str
+    data: Annotated[str, Field(max_length=2**30)]
     """Its bytes, in base64."""
 
 
 class Ingest(Body):
-    sources: list[NewSource]
+    sources: Annotated[list[NewSource], Field(max_length=10_000)]
 
 
 @dataclass(frozen=True)

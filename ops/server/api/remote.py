@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from ledgerwork.api.context import MOST_MESSAGES, NOT_DONE, Fail, Flake
+from ledgerwork.core.durations import LONGEST_MS
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.core.names import check_name, shorten
+from ledgerwork.core.names import check_name, shorten, well_formed
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.ops.paging import Number, Text, unpack
 from ledgerwork.ops.server.api.common import LONGEST_WAIT_SECONDS, looks
@@ -24,6 +25,14 @@ from ledgerwork.workers.remote.tasks import Lease, Task
 routes = Routes("remote workers")
 
 
+def _storable(text: object) -> object:
+    return well_formed(shorten(text, LONGEST_TEXT)) if isinstance(text, str) else text
+
+
+# What an error says is mended and never refused, or the report would be lost with it.
+Told = Annotated[str, BeforeValidator(_storable)]
+
+
 class Claim(Body):
     steps: Annotated[list[str], Field(min_length=1, max_length=1000)]
     """What the worker can run, each as `name@version`, or as `name` for version 1."""
@@ -33,8 +42,6 @@ class Claim(Body):
     lease_ms: Annotated[int, Field(ge=100, le=86_400_000)] = 30_000
     wait: Annotated[float, Field(ge=0, le=LONGEST_WAIT_SECONDS)] = 0
     """Seconds to wait for a task."""
-    name: str | None = None
-    """Shown among the live workers. Attempts record the token's identity."""
 
 
 class Held(Body):
@@ -57,20 +64,22 @@ class Complete(Held):
 
 class Verdict(Body):
     reason: str
-    note: str | None = None
+    note: Told | None = None
     target: str | None = None
 
 
 class Failure(Held):
     """With neither `verdict` nor `flake`, the step's effect may have happened, and its retry policy applies."""
 
-    message: str = ""
-    type: str = "Error"
-    traceback: str | None = None
+    message: Told = ""
+    type: Told = "Error"
+    traceback: Told | None = None
     verdict: Verdict | None = None
     """Do not retry. It also says that the attempt had no effect."""
     flake: bool = False
     """Its surroundings let it down, and it had no effect: try again in place."""
+    retry_after_ms: Annotated[int, Field(ge=0, le=LONGEST_MS)] = 0
+    """With `flake`: the least that it waits."""
 
 
 @dataclass(frozen=True)
@@ -91,10 +100,7 @@ async def claim_tasks(request: Request, service: Shared, caller: Caller, given: 
     if not {*(queues := given.queues or caller.queues)} <= {*caller.queues}:
         raise Problem(403, f"The token is for these queues only: {', '.join(caller.queues)}.")
     offer = offer_of(queues, [_versioned(step) for step in given.steps])
-    name = caller.identity if given.name is None else check_name(given.name, "A worker's name")
-    presence = await run_in_threadpool(
-        service.desk.announce, caller, offer, name, given.lease_ms + int(given.wait * 1000)
-    )
+    presence = await run_in_threadpool(service.desk.announce, caller, offer, given.lease_ms + int(given.wait * 1000))
     async for _ in looks(request, given.wait):
         if found := await run_in_threadpool(service.desk.claim, caller, offer, given.max, given.lease_ms, presence):
             return Tasks(found)
@@ -130,9 +136,14 @@ def fail_task(service: Shared, caller: Caller, given: Failure) -> Reported:
     """Report that the call raised. It is safe to repeat."""
     if given.verdict and given.flake:
         raise InvalidValue("Give `verdict` or `flake`, not both.")
-    error = Fail(**dict(given.verdict)) if given.verdict else Flake() if given.flake else Exception()
+    if given.retry_after_ms and not given.flake:
+        raise InvalidValue(
+            "`retry_after_ms` goes with `flake`. Otherwise the step's retry policy says how long to wait."
+        )
+    flake = Flake(retry_after=given.retry_after_ms / 1000)
+    error = Fail(**dict(given.verdict)) if given.verdict else flake if given.flake else Exception()
     said = {"type": given.type, "message": given.message, "traceback": given.traceback}
-    told = {name: shorten(text, LONGEST_TEXT) for name, text in said.items() if text}
+    told = {name: text for name, text in said.items() if text}
     lease, limits = _lease(given), service.engine.limits
     return Reported(service.desk.report(caller, lease, lambda job: tasks.raised(job, error, told, limits)))
 

@@ -5,21 +5,20 @@ The token and the role come before anything is read or looked up, so a caller wh
 
 import functools
 import inspect
-import json
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, TypeVar
 
-import msgspec
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 from starlette.requests import ClientDisconnect
 
 from ledgerwork.api.client import Client
 from ledgerwork.core import payloads
-from ledgerwork.core.errors import suggest
+from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.events.tokens import Role
+from ledgerwork.core.json_text import parse_json
 from ledgerwork.engine.tokens import Principal
 from ledgerwork.ops.exact import exact_json
 from ledgerwork.ops.server.problems import Problem
@@ -31,12 +30,23 @@ PREFIX = "/api/v1"
 ROLE = "x-role"
 # Converting an integer takes more than linear time, and holds up every other request meanwhile.
 MOST_DIGITS = 100_000
+# Of a name or a note. Having a bound also makes pydantic refuse a lone surrogate.
+LONGEST_FIELD = 65_536
 
 
 class Body(BaseModel):
     """A field that is not known is refused, so a misspelling never passes for a default."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(strict=True, extra="forbid", str_max_length=LONGEST_FIELD, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known(cls, given: object) -> object:
+        """Stop at the first: pydantic would describe each of a million."""
+        for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                raise Problem(422, f"There is no field {name!r}.{suggest(name, cls.model_fields)}")
+        return given
 
 
 class Routes:
@@ -100,24 +110,21 @@ class _ExactRequest(Request):
         return body
 
     async def json(self) -> Any:
-        return _decode((await self.body()).removeprefix(b"\xef\xbb\xbf"))
+        return await run_in_threadpool(_decode, await self.body())
 
 
 def _decode(body: bytes) -> Any:
     try:
-        try:
-            return msgspec.json.decode(body)
-        except msgspec.ValidationError:  # an integer that is too long for Python's own conversion
-            return json.loads(body, parse_int=_integer)
-    except RecursionError:
-        raise Problem(422, "The body is nested too deeply.") from None
-    except (msgspec.DecodeError, ValueError) as error:
-        raise Problem(400, f"The body is not JSON in UTF-8: {error}.") from None
+        return parse_json(body.decode("utf-8-sig"), "The body", read_int=_integer)
+    except UnicodeDecodeError as error:
+        raise Problem(400, f"The body is not UTF-8: see byte {error.start}.") from None
+    except InvalidValue as error:
+        raise Problem(400, str(error)) from None
 
 
 def _integer(text: str) -> int:
-    if (digits := len(text.lstrip("-"))) > MOST_DIGITS:
-        raise Problem(422, f"The body has an integer of {digits:,} digits; the limit is {MOST_DIGITS:,}.")
+    if len(text) > MOST_DIGITS and (digits := len(text.lstrip("-"))) > MOST_DIGITS:
+        raise InvalidValue(f"has an integer of {digits:,} digits; the limit is {MOST_DIGITS:,}.")
     return payloads.read_int(text)
 
 

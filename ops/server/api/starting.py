@@ -39,7 +39,7 @@ class StartMany(Body):
     workflow: str
     inputs: Annotated[list[Any], Field(max_length=MOST_RUNS)]
     ids: Annotated[list[str], Field(max_length=MOST_RUNS)] | None = None
-    subject: str | list[str | None] | None = None
+    subject: str | Annotated[list[str | None], Field(max_length=MOST_RUNS)] | None = None
     """One for all, or one for each."""
 
 
