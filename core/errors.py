@@ -1,7 +1,8 @@
 """Every error that Ledgerwork raises: one class for each distinct remedy."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
+from heapq import nlargest
 from typing import Any
 
 
@@ -92,7 +93,14 @@ class ResultTimeout(LedgerworkError, TimeoutError):
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error: the name that was probably meant, or else the choices."""
     choices = sorted(known)
-    if close := get_close_matches(name, choices, n=1):
+    matcher = SequenceMatcher(b=name)
+
+    def shared_letters(choice: str) -> float:
+        matcher.set_seq1(choice)
+        return matcher.quick_ratio()
+
+    # Comparing two long names in full can take milliseconds, so only the likeliest are.
+    if close := get_close_matches(name, nlargest(20, choices, key=shared_letters), n=1):
         return f" Did you mean {close[0]!r}?"
     if not choices:
         return ""

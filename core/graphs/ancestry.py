@@ -4,10 +4,14 @@ A set of nodes is an integer with one bit for each, in topological order. So a q
 costs one machine operation for each 30 nodes, and the highest bit of a set is the nearest node in it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from ledgerwork.core.graphs.model import Graph
+if TYPE_CHECKING:
+    from ledgerwork.core.graphs.model import Graph
 
 
 class Ancestry:

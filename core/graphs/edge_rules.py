@@ -79,14 +79,12 @@ def _edges(graph: Graph, ancestry: Ancestry, node: Node) -> Iterator[Problem]:
 
 
 def _needs(graph: Graph, ancestry: Ancestry) -> Iterator[Problem]:
-    producers: dict[str, list[str]] = {}
-    for node in graph.by_name.values():
-        for product in node.produces:
-            producers.setdefault(product, []).append(node.name)
-    among = {product: ancestry.among(names) for product, names in producers.items()}
+    producers = graph.producers
+    # Few names have several producers, and a set of nodes takes a bit for each node of the graph.
+    several = {product: ancestry.among(names) for product, names in producers.items() if len(names) > 1}
     for node in graph.by_name.values():
         for need in node.needs:
-            if not ancestry.nearest(among.get(need, 0), node.name):
+            if not ancestry.nearest(several.get(need) or ancestry.among(producers.get(need, ())), node.name):
                 other = f" {producers[need][0]!r} does, but is not upstream." if need in producers else ""
                 detail = f"{node.name!r} needs {need!r}, and nothing upstream produces it.{other}"
                 yield Problem("unmet-need", node.name, detail)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from ledgerwork.core.graphs.ancestry import Ancestry
 from ledgerwork.core.graphs.expressions import INPUT_NODE, NOTHING, Expression, Ref, references
 from ledgerwork.core.graphs.nodes import Call, Choice, Inside, Loop, Map, Node, StepNode, Wait
 from ledgerwork.core.graphs.policy import Model, Quota
@@ -120,6 +121,19 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
     @cached_property
     def has_needs(self) -> bool:
         return any(node.needs for node in self.nodes)
+
+    @cached_property
+    def producers(self) -> dict[str, list[str]]:
+        """For each name in a contract, the nodes that produce it."""
+        found: dict[str, list[str]] = {}
+        for node in self.by_name.values():
+            for product in node.produces:
+                found.setdefault(product, []).append(node.name)
+        return found
+
+    @cached_property
+    def ancestry(self) -> Ancestry:
+        return Ancestry(self)
 
     @cached_property
     def children(self) -> dict[str, list[str]]:

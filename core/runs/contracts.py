@@ -4,28 +4,26 @@ from ledgerwork.core import payloads
 from ledgerwork.core.graphs.nodes import Call
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.values import succeeded_before
 
 
 def unmet(state: RunState, step: Step) -> bytes | None:
     """The error with which the step fails in place of starting, if something that it needs is missing."""
-    by_name = state.graph.by_name
-    needs = by_name[step.id.node].needs if step.id.role == "step" and not step.outer else ()
+    needs = state.graph.by_name[step.id.node].needs if step.id.role == "step" and not step.outer else ()
     if not needs:
         return None
-    before = [(by_name[other.id.node], other.output) for other in succeeded_before(state, step.id.node)]
-    missing = [
-        need
-        for need in needs
-        if not any(
-            _holds(payloads.decode(output or payloads.NULL), need, nested=isinstance(node, Call))
-            for node, output in before
-            if need in node.produces
-        )
-    ]
+    missing = [need for need in needs if not _is_given(state, need, step.id.node)]
     what = ", ".join(map(repr, missing))
     message = f"missing_required_input: {step.id.node!r} needs {what}, which no output upstream holds."
     return own_error("missing_required_input", message) if missing else None
+
+
+def _is_given(state: RunState, need: str, to: str) -> bool:
+    graph = state.graph
+    for name in (name for name in graph.producers.get(need, ()) if graph.ancestry.is_upstream(name, to)):
+        step, nested = state.steps[state.current(name)], isinstance(graph.by_name[name], Call)
+        if step.outcome == "succeeded" and _holds(payloads.decode(step.output or payloads.NULL), need, nested=nested):
+            return True
+    return False
 
 
 def _holds(output: object, need: str, *, nested: bool) -> bool:

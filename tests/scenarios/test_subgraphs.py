@@ -1,5 +1,7 @@
 """Failures cross between subgraphs, and a plan runs only once it is valid."""
 
+import json
+
 import pytest
 import yaml
 
@@ -103,3 +105,10 @@ def test_a_planner_that_never_learns_trips_the_breaker(app, harness):
     bench.stub(plan, {"graph": document("work")})
     run.retry("plan")
     assert run.result() == {"work": 5}
+
+
+def test_a_plan_in_json_text_is_read_as_json(app, harness):
+    work = app.step(lambda: 1, name="work")
+    plan = app.step(lambda: json.dumps(document("work", description="\N{ROCKET}"), indent="\t"), name="plan")
+    app.workflow(lambda flow: flow.run_plan(flow.step(plan), [work]), name="planned")
+    assert harness(app).client.start("planned", None).result() == {"work": 1}

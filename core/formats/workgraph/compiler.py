@@ -1,5 +1,6 @@
 """A work-graph document, with its subgraphs, as `Graph`s. Every problem of all of them is reported at once."""
 
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -44,7 +45,7 @@ class Compiled(NamedTuple):
 class _Place(NamedTuple):
     files: tuple[str, ...]  # from the outermost to the one in hand
     nodes: tuple[str, ...]  # the subgraph nodes around it
-    values: Values
+    values: ChainMap[str, str | int]  # never copied, since every subgraph would pay for all of them
 
 
 class Compiler:
@@ -59,7 +60,7 @@ class Compiler:
     def compile(self, file: str, data: bytes, values: Values) -> Compiled:
         try:
             document = documents.read(data, self._limits, as_json=documents.is_json(file))
-            graphs, fixed = self._graph(document, PurePath(file).stem, _Place((file,), (), values))
+            graphs, fixed = self._graph(document, PurePath(file).stem, _Place((file,), (), ChainMap(dict(values))))
         except Unreadable as error:
             return Compiled([], [Problem(error.rule, None, str(error))], None)
         for name in () if self._problems else sorted(values.keys() - self._filler.seen):
@@ -99,7 +100,8 @@ class Compiler:
 
     def _graph(self, document: Any, name: str, place: _Place) -> tuple[list[Graph], Any]:
         defaults = document.get("placeholders") if isinstance(document, dict) else None
-        place = place._replace(values={**(defaults if isinstance(defaults, dict) else {}), **place.values})
+        if isinstance(defaults, dict):
+            place = place._replace(values=ChainMap(*place.values.maps, defaults))
         head = self._read(document, FileGraph, place, "The graph")
         if head is None:
             return [], document
@@ -184,7 +186,7 @@ class Compiler:
     def _subgraph(self, given: FileNode, place: _Place) -> tuple[list[Graph], Any]:
         name, wanted = given.node_name, given.graph
         own = self._filler.fill(given.values or {}, place.values)
-        inner = _Place(place.files, (*place.nodes, name), {**place.values, **own})
+        inner = _Place(place.files, (*place.nodes, name), place.values.new_child(own))
         if self._lacks_values(place):
             return [], wanted
         if len(inner.nodes) > DEEPEST_SUBGRAPH:

@@ -44,6 +44,8 @@ def is_json(file: str) -> bool:
 def read(data: bytes, limits: Limits, *, as_json: bool) -> Any:
     if len(data) > most_bytes(limits):
         raise too_large(f"The file has over {most_bytes(limits):,} bytes, which is", limits)
+    if not data.strip():
+        raise Unreadable("It is empty.")
     try:
         return json.loads(data, object_pairs_hook=_object) if as_json else _Builder(data, limits).document()
     except json.JSONDecodeError as error:

@@ -1,5 +1,6 @@
 """A work graph that a step has returned."""
 
+import re
 from collections.abc import Mapping
 
 from ledgerwork.core import payloads
@@ -19,7 +20,8 @@ class InvalidPlan(InvalidValue):
 def compile_plan(plan: object, steps: Mapping[str, Policy], limits: Limits, max_backward: int) -> list[Graph]:
     """The graph and its subgraphs, from a document or from its text. It can use these steps, and no file."""
     text = plan.encode() if isinstance(plan, str) else payloads.dump(plan)
-    file = "plan.yaml" if isinstance(plan, str) else "plan.json"
+    # Not all JSON is YAML: an escaped pair of surrogates, as json.dumps writes an emoji, is not.
+    file = "plan.yaml" if isinstance(plan, str) and not re.match(r'\s*\{\s*"', plan) else "plan.json"
     graphs, problems, _ = Compiler(Host(steps), limits, strict=True, planned=True).compile(file, text, {})
     if problems:
         raise InvalidPlan(f"The planned graph is not valid.\n{spell_problems(problems)}")
