@@ -15,7 +15,7 @@ from ledgerwork.projections import audits, checking, scanning
 from ledgerwork.projections.checking import Finding
 from ledgerwork.projections.governance import checking as governance
 from ledgerwork.projections.loading import Cache, Loader
-from ledgerwork.store import log
+from ledgerwork.store import log, turns
 from ledgerwork.store.sessions import Session
 
 _HEADS_A_QUERY = 2000
@@ -61,6 +61,9 @@ def audit(
             progress(sum(portion.values()))
     for run_id in engine.read(scanning.runs_without_history):
         detail = "The tables have rows for it, and the log has no events: it was deleted, or the rows are forged."
+        findings.setdefault((RUN + run_id, ""), Finding("tables", RUN + run_id, detail))
+    for run_id in engine.read(turns.stranded):
+        detail = "It waits under a limit, and by the tables its turn would never come."
         findings.setdefault((RUN + run_id, ""), Finding("tables", RUN + run_id, detail))
     for finding in engine.read(lambda session: governance.check(Loader(session, cache)), snapshot=True):
         findings.setdefault((finding.stream, finding.detail if finding.kind == "law" else ""), finding)

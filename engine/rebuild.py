@@ -8,6 +8,7 @@ from ledgerwork.core.events.streams import QUARANTINE, RUN
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import scanning, writing
+from ledgerwork.store import turns
 
 
 @dataclass
@@ -41,7 +42,13 @@ def rebuild(engine: Engine, progress: scanning.Progress | None = None) -> Rebuil
         report.events += sum(portion.values())
         if progress:
             progress(sum(portion.values()))
+    engine.transact(_reopen_lines)
     return report
+
+
+def _reopen_lines(tx: Transaction) -> None:
+    turns.declare_whole(tx.session)
+    tx.hints.add("work")
 
 
 def _rebuild_governance(tx: Transaction, report: RebuildReport) -> None:

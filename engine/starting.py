@@ -30,6 +30,8 @@ class NewRun(NamedTuple):
     id_is_chosen: bool  # by the caller; one that we made up cannot be taken
     work: str | None = None
     subject: bytes | None = None
+    priority: int = 0
+    place: int = 0
 
 
 class _Conflict(Exception):
@@ -93,7 +95,11 @@ def _stage(tx: Staging, graph: Graph, runs: Sequence[NewRun]) -> None:
             taken[run.id] = (fact.workflow, fact.work, event.payload)
         if run.id not in taken:
             check_input(graph, run.input)
-            tx.create(run.id, graph, commands.Start(run.input, run.work, subject=run.subject))
+            tx.create(
+                run.id,
+                graph,
+                commands.Start(run.input, run.work, subject=run.subject, priority=run.priority, place=run.place),
+            )
             taken[run.id] = (graph.name, run.work, run.input)
             subjects[run.id] = run.subject
             continue

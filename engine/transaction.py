@@ -1,8 +1,8 @@
 """One transaction of the write path: lock, load, decide, and write everything in one statement.
 
 It serves any number of runs. Locks come in one order: governance, runs by id, their queue rows, then the streams
-that runs share, by name. A parent or child is locked when a decision turns out to need it. A worker never
-waits for any lock, so it is never part of a deadlock.
+that runs share, by name, and the lines of limits. A parent or child is locked when a decision turns out to need
+it. A worker never waits for any lock, so it is never part of a deadlock.
 """
 
 import time
@@ -16,7 +16,7 @@ from rpds import List
 from ledgerwork.core.errors import BrokenStream, NewerStream
 from ledgerwork.core.events import catalog
 from ledgerwork.core.events.chain import Head, Record
-from ledgerwork.core.events.streams import QUARANTINE, RUN, SUBSCRIPTIONS
+from ledgerwork.core.events.streams import PAUSES, QUARANTINE, RUN, SUBSCRIPTIONS
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.limits import Limits
@@ -24,6 +24,7 @@ from ledgerwork.core.quarantine import reason_of
 from ledgerwork.core.replay import NOTHING, Replayed, lost_history
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.pauses import Pauses
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.subscriptions import Subscriptions
 from ledgerwork.engine import tracing
@@ -57,12 +58,15 @@ class Transaction(Staging):
         self.began = time.monotonic()  # just before `now`, on this machine's own clock
         surroundings = (session.defer if runs else session.execute)(log.SURROUNDINGS)
         self._locked_first = runs, log.lock_runs(session, runs, wait=wait) if runs else {}
-        now, subscriptions_hash = surroundings[0]
-        known = cache.get(SUBSCRIPTIONS)
-        if known.head.hash != (subscriptions_hash or b""):
-            # If this stream breaks, runs go on with the part that verifies, and the audit reports the rest.
-            known = self.loader.load([SUBSCRIPTIONS])[SUBSCRIPTIONS]
-        super().__init__(now, actor, limits, known.state or Subscriptions())
+        self.lines_changed = False  # what has been written may have given a limit room
+        now, subscriptions_hash, pauses_hash = surroundings[0]
+        self.pauses: Pauses = self._as_of(PAUSES, pauses_hash) or Pauses()
+        super().__init__(now, actor, limits, self._as_of(SUBSCRIPTIONS, subscriptions_hash) or Subscriptions())
+
+    def _as_of(self, stream: str, head_hash: bytes | None) -> Any:
+        """If such a stream breaks, runs go on with the part that verifies, and the audit reports the rest."""
+        known = self._cache.get(stream)
+        return (known if known.head.hash == (head_hash or b"") else self.loader.load([stream])[stream]).state
 
     def peek(self, stream: str) -> Any:
         return self.loader.state(stream)
@@ -206,6 +210,9 @@ class Transaction(Staging):
                 run.now = Replayed(run.stored, head, size, error)
         if any(row[-2] is None for rows in (changed, whole) for row in rows.written.get(tables.queue, ())):
             self.hints.add("work")  # a step is queued, and not leased
+        self.lines_changed |= bool(changed.checks)
+        if changed.checks or PAUSES in self._shared:
+            self.hints.add("work")
         if self.cancels:
             self.hints.add("cancel")
         finale = [wakeups.notify(self.session.schema, hint) for hint in sorted(self.hints)]

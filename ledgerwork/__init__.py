@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ledgerwork.api.context import Remediation as Remediation
     from ledgerwork.api.drafts import Node as Node
     from ledgerwork.api.flow import Flow as Flow
+    from ledgerwork.api.limiting import Limit as Limit
     from ledgerwork.api.references import Reference as Reference
     from ledgerwork.api.runs import Cancellation as Cancellation
     from ledgerwork.api.runs import Run as Run
@@ -60,6 +61,7 @@ _NAMES = {
     "api.context": "NOT_DONE Context Fail Flake NotDone Remediation",
     "api.drafts": "Node",
     "api.flow": "Flow",
+    "api.limiting": "Limit",
     "api.references": "Reference",
     "api.runs": "Cancellation Run",
     "api.schedules": "Schedule",

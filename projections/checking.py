@@ -31,16 +31,19 @@ class Finding(NamedTuple):
     detail: str
 
 
-# Heartbeats move these without an event, so they are left out of the comparison.
+# Heartbeats, limits and pauses move these without an event, so they are left out of the comparison.
 _MOVING = {
     "lease_until": "CASE WHEN outcome IS NOT NULL THEN lease_until END",
     "due_at": "CASE WHEN attempt IS NULL AND kind IN ('run', 'compensate', 'tick') THEN due_at END",
+    "paused": "NULL::text",
+    "ready_at": "NULL::text",
 }
+_MOVING_IN = {tables.turns: _MOVING | {"state": "state = 'holding'"}}
 
 
 def _comparison(table: Table) -> str:
     run_id = next(iter(table.c)).name
-    columns = ", ".join(_MOVING.get(column.name, f'"{column.name}"') for column in table.c)
+    columns = ", ".join(_MOVING_IN.get(table, _MOVING).get(column.name, f'"{column.name}"') for column in table.c)
     return bulk.bind(f"""
         WITH expected AS (SELECT {columns} FROM ({bulk.select(list(table.c))}) rows),
              found AS (
@@ -100,7 +103,7 @@ def _quarantined(name: str, quarantine: Quarantine | None, records: list[Record]
 
 def _unerased(name: str, records: list[Record]) -> Iterator[Finding]:
     tombstone = max((record.seq for record in records if record.type == Erased.type), default=0)
-    if kept := next((record.seq for record in records if record.seq < tombstone and record.payload), None):
+    if kept := next((record.seq for record in records if 0 < record.seq < tombstone and record.payload), None):
         yield Finding(
             "law", name, f"Event {kept} still has its payload, though event {tombstone} says that it is erased."
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ledgerwork.projections import queries
+from ledgerwork.projections import fleet, queries
 from ledgerwork.projections import schedules as scheduled
 from ledgerwork.store.sessions import Session
 
@@ -35,3 +35,5 @@ class Reads:
     endings = _query(queries.endings)
     schedules = _query(scheduled.schedules)
     slots = _query(scheduled.slots)
+    queues = _query(fleet.queues)
+    workers = _query(fleet.workers)

@@ -12,10 +12,10 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.expressions import INPUT_NODE
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.graphs.policy import handler
-from ledgerwork.core.runs import receiving, status
+from ledgerwork.core.runs import receiving, status, turns
 from ledgerwork.core.runs.notices import INBOUND, WHOLE_RUN
 from ledgerwork.core.runs.sharing import idempotency_key
-from ledgerwork.core.runs.state import Attempt, RunState, Step
+from ledgerwork.core.runs.state import Attempt, RunState, Step, Turn
 from ledgerwork.projections.channels import rows as channel_rows
 from ledgerwork.store import tables
 from ledgerwork.store.bulk import Row
@@ -29,6 +29,8 @@ PARTS = (
     tables.run_inbox,
     tables.channel_rows,
     tables.queue,
+    tables.turns,
+    tables.rated_starts,
 )
 
 _NUMERIC_DIGITS = 131_072  # the longest integer that jsonb holds
@@ -42,6 +44,7 @@ class Rows:
     def __init__(self) -> None:
         self.written: defaultdict[Table, list[Row]] = defaultdict(list)
         self.deleted: defaultdict[Table, list[Row]] = defaultdict(list)
+        self.checks: dict[tuple[str, int], None] = {}  # the lines that may have room, and from when
 
     def add_changes(self, before: RunState | None, state: RunState, head: Head) -> None:
         """What turns the rows of `before` into those of `state`."""
@@ -77,6 +80,8 @@ class Rows:
         for key in keys:
             if isinstance(key, int):
                 self.written[tables.attempts].append(_attempt(state.id, state.attempts[key], now))
+                if state.limited and (attempt := state.attempts[key]).rated:
+                    self.written[tables.rated_starts].append((state.id, key, attempt.rated, attempt.started_at))
             else:
                 self._add_step(before, state, state.steps[key], now)
         if state.at_dead_end:
@@ -121,10 +126,29 @@ class Rows:
             self.written[tables.queue].append(_queued(state, step, now))
         elif old and (old.attempt or old.work):
             self.deleted[tables.queue].append((run_id, *step.id))
+        if state.limited:
+            self._add_turn(state, step, old.turn if before and old and turns.ticket(before, old) else None)
         if trouble := status.trouble(state, step):
             self._add_trouble(run_id, step.id, trouble, step.since)
         elif before and old and status.trouble(before, old):
             self.deleted[tables.run_inbox].append((run_id, *step.id))
+
+    def _add_turn(self, state: RunState, step: Step, old: Turn | None) -> None:
+        """`old` is given if the step had a ticket. One that is written again is no longer called."""
+        turn, quota, ticket = step.turn, step.policy.limit, turns.ticket(state, step)
+        if turn and quota and ticket:
+            order = (state.priority, turn.since, state.created_at + state.place, turn.seq)
+            terms = (quota.most, quota.rate, quota.every_ms, quota.is_serial)
+            row = (state.id, *step.id, turn.line, ticket.state, ticket.ready_at or None, *order, *terms)
+            self.written[tables.turns].append(row)
+            if ticket.ready_at:
+                self.checks[turn.line, ticket.ready_at] = None
+        elif old:
+            self.deleted[tables.turns].append((state.id, *step.id))
+        if old and not (ticket and ticket.state == "holding" and turn == old):
+            self.checks[old.line, state.updated_at] = None
+        if turn and quota and quota.rate and step.id.role == "gate" and step.outcome == "succeeded":
+            self.written[tables.rated_starts].append((state.id, step.ended_seq, turn.line, step.since))
 
     def _add_trouble(self, run_id: str, step_id: StepId, trouble: status.Trouble, since: int) -> None:
         self.written[tables.run_inbox].append(
@@ -195,12 +219,14 @@ def _delivery(state: RunState, step: Step) -> Row:
 
 
 def _queued(state: RunState, step: Step, now: int) -> Row:
-    place = (state.id, *step.id, step.policy.queue, handler(step.policy, step.id.role))
+    place = (state.id, *step.id, step.policy.queue, handler(step.policy, step.id.role), state.priority, None)
     if step.attempt:
         attempt = state.attempts[step.attempt]
         return (*place, attempt.kind, attempt.seq, _lease_until(attempt, now))
     work = step.work
     assert work
+    if step.awaits_turn:
+        return (*place, "limited", None, None)
     due = work.due
     if work.kind == "reconcile":
         last = state.attempts[step.last_run]

@@ -47,7 +47,10 @@ def runs_without_history(session: Session) -> list[str]:
     unknown = " AND ".join(
         f"NOT EXISTS (SELECT FROM {{s}}.events WHERE stream = '{prefix}' || p.id)" for prefix in (RUN, QUARANTINE + RUN)
     )
-    return [run_id for (run_id,) in session.execute(f"SELECT id FROM ({projected}) p WHERE {unknown} ORDER BY id")]
+    return [
+        run_id
+        for (run_id,) in session.execute(f"SELECT id FROM ({projected}) p WHERE id <> '' AND {unknown} ORDER BY id")
+    ]
 
 
 def acknowledged(session: Session) -> set[str]:

@@ -6,7 +6,7 @@ from sqlalchemy import Table
 
 from ledgerwork.core.events.chain import Head
 from ledgerwork.projections.rows import PARTS, Rows
-from ledgerwork.store import bulk, tables
+from ledgerwork.store import bulk, tables, turns
 from ledgerwork.store.sessions import Session
 
 # Heartbeats push `due_at` on without an event, and rewriting the same lease must not pull it back.
@@ -27,19 +27,22 @@ _ADD_RUN = bulk.insert(tables.run_states) + " ON CONFLICT DO NOTHING"
 
 def changes(rows: Rows) -> dict[str, list[bulk.Row]]:
     written = {_UPSERT[table]: found for table, found in rows.written.items()}
-    return written | {_DELETE[table]: keys for table, keys in rows.deleted.items()}
+    deleted = {_DELETE[table]: keys for table, keys in rows.deleted.items()}
+    return written | deleted | {turns.CHECK: list(rows.checks)}
 
 
 def replace(session: Session, run_ids: Collection[str], rows: Rows) -> None:
     """Make `rows` all that the tables hold of these runs."""
     keys = [(run_id,) for run_id in run_ids]
-    bulk.write(session, {_DELETE_BY_RUN[table]: keys for table in PARTS})
+    bulk.write(session, {_DELETE_BY_RUN[table]: keys for table in PARTS} | {turns.CHECK_LINES_OF_RUNS: keys})
     statements = _UPSERT | {tables.run_states: _OVERWRITE_RUN}
-    bulk.write(session, {statements[table]: found for table, found in rows.written.items()})
+    written = {statements[table]: found for table, found in rows.written.items()}
+    bulk.write(session, written | {turns.CHECK: list(rows.checks)})
 
 
 def remove(session: Session, run_ids: Collection[str]) -> None:
-    bulk.write(session, dict.fromkeys(_DELETE_BY_RUN.values(), [(run_id,) for run_id in run_ids]))  # noqa: RUF024
+    keys = [(run_id,) for run_id in run_ids]
+    bulk.write(session, dict.fromkeys([*_DELETE_BY_RUN.values(), turns.CHECK_LINES_OF_RUNS], keys))
 
 
 def add_placeholders(session: Session, run_ids: Collection[str]) -> None:

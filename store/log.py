@@ -12,10 +12,11 @@ from ledgerwork.store.sessions import Hot, Session
 
 APPEND = bulk.insert(tables.events)
 
-# The clock, and the head of the one stream that every decision depends on.
+# The clock, and the heads of the two streams that every decision depends on.
 SURROUNDINGS = Hot(f"""
 SELECT {bulk.from_instant("clock_timestamp()")},
-       (SELECT hash FROM {{s}}.events WHERE stream = '{streams.SUBSCRIPTIONS}' ORDER BY seq DESC LIMIT 1)
+       (SELECT hash FROM {{s}}.events WHERE stream = '{streams.SUBSCRIPTIONS}' ORDER BY seq DESC LIMIT 1),
+       (SELECT hash FROM {{s}}.events WHERE stream = '{streams.PAUSES}' ORDER BY seq DESC LIMIT 1)
 """)
 # Held from the start of a writing transaction, so that `has_landed` can wait for its end.
 _HOLD_TICKET = Hot("SELECT pg_advisory_xact_lock(%(ticket)s::bigint)::text")

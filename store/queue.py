@@ -23,15 +23,17 @@ class Due(NamedTuple):
     step_id: StepId
     attempt: int | None
     head: Head
+    kind: str
 
 
 # Index: queue_due, once for each queue. The run's row is locked with the queue's, so a run that someone
 # else holds is passed over without using up the limit.
 _CLAIM = f"""
-SELECT c.run_id, c.node, c.path, c.visit, c.role, c.attempt, c.seq, c.hash
+SELECT c.run_id, c.node, c.path, c.visit, c.role, c.attempt, c.seq, c.hash, c.kind
 FROM jsonb_array_elements_text(%(queues)s::jsonb) wanted, LATERAL (
     SELECT q.*, r.seq, r.hash FROM {{s}}.queue q JOIN {{s}}.run_states r ON r.id = q.run_id
-    WHERE q.queue = wanted AND q.due_at <= {bulk.to_instant("%(now)s")}
+    WHERE q.queue = wanted AND q.priority = %(priority)s AND q.paused IS NULL
+      AND q.due_at <= {bulk.to_instant("%(now)s")}
       AND %(handlers)s::jsonb ? q.handler AND NOT %(avoid)s::jsonb ? q.run_id
       AND (%(only)s::text IS NULL OR q.run_id = %(only)s) AND (%(takeovers)s OR q.attempt IS NULL)
     ORDER BY q.due_at LIMIT %(count)s
@@ -49,8 +51,9 @@ def claim(
     avoid: Collection[str],
     only: str | None,
     takeovers: bool,
+    priority: int = 0,
 ) -> list[Due]:
-    """Lock the oldest rows that are due, with their runs."""
+    """Lock the oldest rows of this priority that are due, with their runs."""
     rows = session.execute(
         _CLAIM,
         queues=bulk.encode(offer.queues),
@@ -60,8 +63,9 @@ def claim(
         count=count,
         only=only,
         takeovers=takeovers,
+        priority=priority,
     )
-    return [Due(row[0], StepId(*row[1:5]), row[5], Head(row[6], row[7] or b"")) for row in rows]
+    return [Due(row[0], StepId(*row[1:5]), row[5], Head(row[6], row[7] or b""), row[8]) for row in rows]
 
 
 def _as_set(names: Collection[str]) -> str:
@@ -69,17 +73,49 @@ def _as_set(names: Collection[str]) -> str:
     return bulk.encode(dict.fromkeys(names, True))
 
 
-_NEXT_DUE = f"""
-SELECT {bulk.from_instant("min(q.due_at)")} FROM jsonb_array_elements_text(%(queues)s::jsonb) wanted, LATERAL (
-    SELECT due_at FROM {{s}}.queue WHERE queue = wanted AND due_at > {bulk.to_instant("%(now)s")}
-    ORDER BY due_at LIMIT 1
-) q
+class Outlook(NamedTuple):
+    """What a claim has to know beforehand."""
+
+    priorities: list[int]  # those that may have something due, highest first
+    next_due: int | None  # of the rows that are not due yet
+    next_check: int | None  # when a line under a limit is to be looked at, which may be overdue
+    unusual: bool  # some row has a priority, or has been set aside
+
+
+_NOW = bulk.to_instant("%(now)s")
+_OF_LEVEL = "FROM {s}.queue WHERE queue = wanted AND paused IS NULL AND priority"
+
+# Indexes: queue_due, line_checks_due and queue_unusual, for one entry of each.
+_OUTLOOK = f"""
+SELECT {bulk.from_instant("min(q.due_at)")}, (SELECT {bulk.from_instant("min(due_at)")} FROM {{s}}.line_checks),
+       (SELECT true FROM {{s}}.queue WHERE paused IS NOT NULL OR priority <> 0 ORDER BY paused, due_at LIMIT 1)
+FROM jsonb_array_elements_text(%(queues)s::jsonb) wanted, LATERAL (
+    SELECT due_at {_OF_LEVEL} = 0 AND due_at > {_NOW} ORDER BY due_at LIMIT 1) q
+"""
+
+# Steps through queue_due from each priority to the next.
+_LEVELS = f"""
+WITH RECURSIVE levels AS (
+    SELECT wanted, 32767::smallint AS level FROM jsonb_array_elements_text(%(queues)s::jsonb) wanted
+    UNION ALL
+    SELECT wanted, lower.priority FROM levels, LATERAL (
+        SELECT priority {_OF_LEVEL} < level AND due_at IS NOT NULL ORDER BY priority DESC LIMIT 1) lower
+)
+SELECT level, bool_or((SELECT true {_OF_LEVEL} = level AND due_at <= {_NOW} ORDER BY due_at LIMIT 1)),
+       {bulk.from_instant(f"min((SELECT due_at {_OF_LEVEL} = level AND due_at > {_NOW} ORDER BY due_at LIMIT 1))")}
+FROM levels GROUP BY level ORDER BY level DESC
 """
 
 
-def next_due(session: Session, offer: Offer, now: int) -> int | None:
-    instant: int | None = session.execute(_NEXT_DUE, queues=bulk.encode(offer.queues), now=now)[0][0]
-    return instant
+def outlook(session: Session, offer: Offer, now: int) -> Outlook:
+    """One statement, unless priorities or pauses are in use."""
+    queues = bulk.encode(offer.queues)
+    next_due, next_check, unusual = session.execute(_OUTLOOK, queues=queues, now=now)[0]
+    if not unusual:
+        return Outlook([0], next_due, next_check, False)
+    levels = session.execute(_LEVELS, queues=queues, now=now)
+    next_due = min((instant for _, _, instant in levels if instant), default=None)
+    return Outlook([level for level, due, _ in levels if due], next_due, next_check, True)
 
 
 _SAME_STEP = "(q.run_id, q.node, q.path, q.visit, q.role) = (r->>0, r->>1, r->>2, (r->>3)::int, r->>4)"

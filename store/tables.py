@@ -7,9 +7,11 @@
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     DateTime,
+    Identity,
     Index,
     Integer,
     LargeBinary,
@@ -210,7 +212,8 @@ channel_rows = Table(
 )
 
 # One row for each step that is queued or running. For a running one, `attempt` is set and `due_at` is
-# the end of its lease: so one index finds new work, timers and expired leases alike.
+# the end of its lease: so one index finds new work, timers and expired leases alike. It is null while the
+# step waits for a limit. `paused` names the workflow of a row that has been set aside.
 queue = Table(
     "queue",
     metadata,
@@ -218,11 +221,63 @@ queue = Table(
     _key("role"),
     _required("queue", ID),
     _required("handler", ID),
+    _required("priority", SmallInteger),
+    Column("paused", ID),
     _required("kind"),
     Column("attempt", Integer),
-    _required("due_at", INSTANT),
-    Index("queue_due", "queue", "due_at"),
+    Column("due_at", INSTANT),
+    Index("queue_due", "queue", "priority", "due_at", postgresql_where=text("paused IS NULL AND due_at IS NOT NULL")),
+    Index("queue_unusual", "paused", "due_at", postgresql_where=text("paused IS NOT NULL OR priority <> 0")),
 )
+
+# A ticket for each step, or run, that has a slot under a limit or wants one. See store/turns.py.
+turns = Table(
+    "turns",
+    metadata,
+    *_step_key(),
+    _key("role"),
+    _required("line", ID),
+    _required("state"),
+    Column("ready_at", INSTANT),
+    _required("priority", SmallInteger),
+    _required("since", INSTANT),
+    _required("born", INSTANT),  # the run's start, and a microsecond for each run that was started with it and before
+    _required("seq", Integer),
+    Column("most", Integer),
+    Column("rate", Integer),
+    _required("every_ms", BigInteger),
+    _required("serial", Boolean),
+    Index("turns_by_state", "line", "state", "ready_at", postgresql_where=text("state <> 'waiting'")),
+)
+Index(
+    "turns_in_order",
+    *(turns.c.line, turns.c.priority.desc(), turns.c.since, turns.c.born, turns.c.run_id, turns.c.seq),
+    postgresql_where=text("state = 'waiting'"),
+)
+
+rated_starts = Table(
+    "rated_starts",
+    metadata,
+    _key("run_id"),
+    _key("seq", Integer),
+    _required("line", ID),
+    _required("started_at", INSTANT),
+    Index("rated_starts_recent", "line", "started_at"),
+)
+
+# Notes that a line may have room. A rebuild writes them anew.
+line_checks = Table(
+    "line_checks",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    _required("line", ID),
+    _required("due_at", INSTANT),
+    Index("line_checks_due", "due_at"),
+    Index("line_checks_by_line", "line", "due_at"),
+)
+
+# Calls that have timed out under a limit, and are still running. Like `workers`, this is presence.
+overruns = Table("overruns", metadata, _key("line"), _key("run_id"), _key("attempt", Integer), _required("worker", ID))
 
 workers = Table(
     "workers",

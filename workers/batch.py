@@ -1,7 +1,8 @@
 """One turn of a worker, inside one transaction: record what has finished, and start what comes next.
 
 The next steps of the runs in hand start first, since their states are loaded and their rows locked.
-Slots that are left over are filled from the queue. Nothing here runs until the transaction has committed.
+Slots that are left over are filled from the queue, and a step under a limit always goes by way of it, as does
+one that a higher priority waits ahead of. Nothing here runs until the transaction has committed.
 """
 
 import logging
@@ -24,7 +25,8 @@ from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import Attempt, RunState, Step
 from ledgerwork.engine.staging import Busy
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.store import queue
+from ledgerwork.store import pausing, queue, turns
+from ledgerwork.workers import calling
 from ledgerwork.workers.jobs import Finished, Job
 from ledgerwork.workers.observing.logs import about, about_job
 from ledgerwork.workers.replies import Asked
@@ -36,6 +38,8 @@ log = logging.getLogger("ledgerwork.worker")
 _KEPT_WAIT_MICROSECONDS = (50_000, 2_000_000)
 # Steps to a statement. Fewer would have Postgres spend more time planning than writing.
 _PORTION = 50
+# Lines under limits that a turn serves, unless it has more slots than that.
+_LINES_A_TURN = 100
 
 T = TypeVar("T")
 
@@ -47,6 +51,7 @@ class Terms:
     offer: queue.Offer
     lease_ms: int
     max_crashes: int
+    worker_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,13 @@ class Batch:
     def __init__(self, tx: Transaction, terms: Terms, plan: Plan) -> None:
         self._tx, self._terms, self._plan = tx, terms, plan
         self._slots = plan.slots
+        self._met_paused = False
         self._postponed: list[tuple[str, StepId, int]] = []
+        self._rested: list[tuple[str, StepId, int]] = []  # the same, of steps under a limit
+        self._loans: list[turns.Place] = []  # inner steps under a limit, whose outer steps wait for them
+        self._limited = False  # some run in hand has steps under a limit
+        self._first: int | None = None  # the highest priority that waits in the queue, if any are in use
+        self._offer = terms.offer._replace(queues=terms.offer.queues - tx.pauses.queues)
         self.started: list[Job] = []
         self.deferred: list[Finished] = []  # to be recorded in a later turn
         self.asked: list[Asked] = []
@@ -81,6 +92,8 @@ class Batch:
     def run(self) -> "Batch":
         tx, plan = self._tx, self._plan
         tx.open({job.state.id for job, _ in plan.finished})
+        outlook = queue.outlook(tx.session, self._offer, tx.now) if plan.claim and self._slots else None
+        self._first = max(outlook.priorities, default=None) if outlook and outlook.unusual else None
         for portion in self._portions(plan.finished):
             for finished in portion:
                 self._record(finished)
@@ -88,14 +101,42 @@ class Batch:
                 # While others wait in the queue, a new item, round or child takes its turn behind them. If
                 # it did not, one large map would have all of the worker's slots for as long as it lasts.
                 self._continue(tx.changed_runs(), beginnings=not plan.claim)
-        if plan.claim and self._slots:
-            self._claim()
+        if self._limited or (outlook and (outlook.unusual or outlook.next_check)):
+            outlook = self._regulate(outlook)
+        if outlook and self._slots:
+            self._claim(outlook)
         else:
             self.more_work |= plan.claim
-        if self._postponed:
-            tx.flush()
-            queue.postpone(tx.session, self._postponed)
+        for steps, put_off in ((self._postponed, queue.postpone), (self._rested, turns.rest)):
+            if steps:
+                tx.flush()
+                put_off(tx.session, steps)
         return self
+
+    def _regulate(self, outlook: queue.Outlook | None) -> queue.Outlook | None:
+        """Bring the queue up to date with limits and pauses. Gives what a claim then has to know, if one is due."""
+        tx, plan = self._tx, self._plan
+        tx.flush()
+        moved = 0
+        if (
+            outlook
+            and outlook.unusual
+            and tx.pauses.resumed
+            and (moved := pausing.bring_back(tx.session, tx.pauses.resumed))
+        ):
+            tx.hints.add("work")
+        overdue = outlook and outlook.next_check and outlook.next_check <= tx.now
+        if (tx.lines_changed or overdue) and plan.only is None:  # a suspect's commit is for its own run alone
+            served = calling.serve_lines(tx, max(plan.slots, _LINES_A_TURN))
+            self.more_work |= served.lines > 0  # the next turn finds out when to wake
+            for run_id, step_id in served.called.intersection(self._loans):
+                with self._guard(run_id):
+                    self._start(run_id, step_id, on_loan=True)
+            moved += len(served.called)
+        stale = (outlook is None and moved) or (outlook and outlook.unusual)
+        if stale and self._slots and not plan.making_room:
+            return queue.outlook(tx.session, self._offer, tx.now)
+        return outlook
 
     def _portions(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
         """Each portion but the last is written while the next is being decided, so both sides keep working."""
@@ -136,13 +177,25 @@ class Batch:
                     )
         if run_id in self.busy or run_id in self.troubled:
             self.deferred.append(finished)
-        elif isinstance(request, commands.SessionNote) and id(request) in job.asks:
+            return
+        if job.abandoned:
+            calling.follow_overrun(self._tx, self._terms.worker_id, finished)
+        if isinstance(request, commands.SessionNote) and id(request) in job.asks:
             self.asked.append(Asked(job, request, answer))
         elif isinstance(request, commands.InnerStep):
             self.asked.append(Asked(job, request, answer))
-            if answer and self._offers(self._tx.run(run_id).steps[answer]):
-                with self._guard(run_id):
-                    self._start(run_id, answer, on_loan=True)
+            if answer:
+                self._lend_slot(job, self._tx.run(run_id).steps[answer])
+
+    def _lend_slot(self, outer: Job, inner: Step) -> None:
+        if not self._offers(inner) or self._tx.pauses.stops_inner(outer.step, inner):
+            return
+        if inner.awaits_turn:
+            self._loans.append((outer.state.id, inner.id))
+            self._limited = True
+        else:
+            with self._guard(outer.state.id):
+                self._start(outer.state.id, inner.id, on_loan=True)
 
     def _offers(self, step: Step) -> bool:
         offer = self._terms.offer
@@ -153,6 +206,10 @@ class Batch:
             if run_id in self.busy or run_id in self.troubled:
                 continue
             with self._guard(run_id, quietly=True):
+                state = self._tx.run(run_id)
+                self._limited |= state.limited
+                if self._first is not None and state.priority < self._first:
+                    continue
                 tried: set[StepId] = set()
                 while self._slots and (fresh := self._tx.newly_due(run_id, tried)):
                     started = len(self.started)
@@ -164,28 +221,54 @@ class Batch:
                         by_queue = (
                             work.kind == "reconcile" or work.kept_by or (work.cause == "start" and not beginnings)
                         )
-                        if self._offers(step) and not by_queue:
+                        if self._offers(step) and not (by_queue or step.turn or self._tx.pauses.stops(state, step)):
                             self._start(run_id, step.id)
                     # One that needed no call, as when it joins a shared effect, may have readied another.
                     if len(self.started) - started == len(fresh):
                         break
 
-    def _claim(self) -> None:
-        tx, plan, terms = self._tx, self._plan, self._terms
-        count = self._slots
+    def _claim(self, outlook: queue.Outlook) -> None:
+        tx = self._tx
+        self.making_room = False
+        for priority in outlook.priorities:
+            if self._slots:
+                self._claim_at(priority)
+        self.more_work |= not self._slots
+        if self._slots:
+            self._first = None
+            self._continue(tx.changed_runs())
+        # A line that is overdue and was not served is in another worker's hands.
+        check = outlook.next_check and (
+            outlook.next_check if outlook.next_check > tx.now else tx.now + calling.SOON_MICROSECONDS
+        )
+        if not self.more_work and (instants := [at for at in (outlook.next_due, check) if at]):
+            self.wake_in = (min(instants) - tx.now) / 1e6
+
+    def _claim_at(self, priority: int) -> None:
+        tx, plan, count = self._tx, self._plan, self._slots
         avoid = {*plan.avoid, *self.busy, *self.troubled}
-        due = queue.claim(tx.session, terms.offer, tx.now, count, avoid=avoid, only=plan.only, takeovers=plan.takeovers)
-        self.more_work, self.making_room = self.more_work or len(due) == count, False
+        due = queue.claim(
+            tx.session,
+            self._offer,
+            tx.now,
+            count,
+            avoid=avoid,
+            only=plan.only,
+            takeovers=plan.takeovers,
+            priority=priority,
+        )
+        self.more_work |= len(due) == count
         tx.adopt({row.run_id: row.head for row in due})
-        calling = {(job.state.id, job.step.id): job for job in plan.held()} if due else {}
+        in_call = {(job.state.id, job.step.id): job for job in plan.held()} if due else {}
+        self._met_paused = False
         for portion in self._portions(due):
             for row in portion:
                 with self._guard(row.run_id):
-                    self._take(row, calling.get((row.run_id, row.step_id)))
-        if self._slots:
-            self._continue(tx.changed_runs())
-        if not self.more_work and (instant := queue.next_due(tx.session, terms.offer, tx.now)):
-            self.wake_in = (instant - tx.now) / 1e6
+                    self._take(row, in_call.get((row.run_id, row.step_id)))
+        if self._met_paused:
+            tx.flush()
+            pausing.set_aside(tx.session, self._offer, priority, tx.pauses.workflows, tx.now)
+            self.more_work = True
 
     def _take(self, row: queue.Due, mine: Job | None) -> None:
         tx = self._tx
@@ -202,7 +285,12 @@ class Batch:
             tx.apply(row.run_id, commands.TakeOver(row.attempt, self._terms.max_crashes))
             self.lost.append((state, lost))
         elif step and not row.attempt and step.work and step.work.due <= tx.clock(state):
-            self._start(row.run_id, row.step_id)
+            if tx.pauses.stops(state, step):
+                self._met_paused = True
+            elif row.kind == "limited" or not step.awaits_turn:  # only such a row says that it has been called
+                self._start(row.run_id, row.step_id)
+            elif not tx.has_changed(row.run_id):
+                tx.repair(row.run_id)
         elif not tx.has_changed(row.run_id):  # so the row should have agreed with the state
             tx.repair(row.run_id)
 
@@ -227,7 +315,8 @@ class Batch:
             self.more_work |= alone
         elif step.work and step.work.kept_by:
             least, most = _KEPT_WAIT_MICROSECONDS
-            self._postponed.append((run_id, step_id, tx.now + min(max((tx.now - step.work.due) // 4, least), most)))
+            later = self._rested if step.awaits_turn else self._postponed
+            later.append((run_id, step_id, tx.now + min(max((tx.now - step.work.due) // 4, least), most)))
             self.more_work = True  # the next turn finds out when to wake
 
     @contextmanager

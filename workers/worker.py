@@ -83,7 +83,7 @@ class Worker:
         if not _SHORTEST_LEASE_MS <= lease_ms <= 86_400_000:
             raise InvalidValue(f"lease={lease!r} must be from {_SHORTEST_LEASE_MS}ms to a day.")
         offer = Offer(self._queues(queues) | {ENGINE}, frozenset([*self._handlers, handler(CONTROL, "step")]))
-        self._terms = Terms(offer, lease_ms, positive_int(max_crashes, "max_crashes"))
+        self._terms = Terms(offer, lease_ms, positive_int(max_crashes, "max_crashes"), os.urandom(12).hex())
         self._slots = Slots(positive_int(concurrency, "concurrency"))
         self._grace = to_ms(grace, "grace", allow_zero=True) / 1000
         self._poll = to_ms(poll, "poll") / 1000
@@ -101,7 +101,7 @@ class Worker:
         )
         self._inbox: SimpleQueue[Finished | None] = SimpleQueue()
         self._executor = Executor(self._inbox.put)
-        self._heartbeat = Heartbeat(address, os.urandom(12).hex(), self.name, offer, lease_ms, self._slots.held)
+        self._heartbeat = Heartbeat(address, self._terms.worker_id, self.name, offer, lease_ms, self._slots.held)
         self._committer = Committer(
             engine, self._terms, self._committed, self._keep_trying, self._heartbeat.takeovers_from
         )

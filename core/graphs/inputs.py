@@ -5,8 +5,8 @@ from itertools import islice
 from typing import Any
 
 from ledgerwork.core import payloads
-from ledgerwork.core.errors import InvalidValue, suggest
-from ledgerwork.core.graphs.expressions import Ref, spell
+from ledgerwork.core.errors import InvalidValue, PayloadError, suggest
+from ledgerwork.core.graphs.expressions import Ref, descend, spell
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.names import shorten
 
@@ -19,10 +19,20 @@ class InvalidInput(InvalidValue):
 
 def check_input(graph: Graph, input: bytes) -> None:
     if graph.input_schema is None:
+        if graph.limit and graph.limit.per:
+            _check_key(graph, graph.limit.per, input)
         return
     errors = islice(_validator(payloads.dump(graph.input_schema)).iter_errors(payloads.decode(input)), _MOST_PROBLEMS)
     if problems := [_spell_problem(error) for error in errors]:
         raise InvalidInput(f"The input does not fit the workflow {graph.name!r}. {' '.join(problems)}")
+
+
+def _check_key(graph: Graph, per: tuple[str, ...], input: bytes) -> None:
+    """With no model, only this shows a misspelt key, under which all runs would share one limit."""
+    try:
+        descend(payloads.decode(input), Ref(keys=per))
+    except PayloadError as error:
+        raise InvalidInput(f"The limit of the workflow {graph.name!r} is per {'.'.join(per)!r}, and {error}") from None
 
 
 def _spell_problem(error: Any) -> str:

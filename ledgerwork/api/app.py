@@ -148,6 +148,10 @@ class App:
         messages in order. By default it is tried five times, so it must be safe to repeat.
         """
         topics = tuple(check_name(each, "A topic") for each in (topic, *more))
+        if options.get("limit") is not None:
+            raise InvalidValue(
+                "limit= is for steps and workflows. Give a subscriber a queue= with few workers instead."
+            )
         options.setdefault("retry", _SUBSCRIBER_RETRY)
 
         def declare(fn: Callable[P, R]) -> Step[P, R]:
@@ -193,6 +197,7 @@ class App:
             raise InvalidValue(f"This app has a schedule {new.name!r} already. Give one of them another name=.")
 
     def _add(self, step: Step[P, R], role: str) -> Step[P, R]:
+        step.check_key()
         name = handler(step.policy, role)
         if self._handlers.setdefault(name, step) is not step:
             raise InvalidValue(f"This app has a {name} already. Give one of them another name= or version=.")

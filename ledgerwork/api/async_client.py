@@ -149,9 +149,10 @@ class AsyncClient:
         *,
         work: str | None = None,
         subject: str | None = None,
+        priority: int = 0,
         connection: object = None,
     ) -> AsyncRun:
-        return (await self._start(workflow, [input], [id], connection, work, subject=[subject]))[0]
+        return (await self._start(workflow, [input], [id], connection, work, subject=[subject], priority=priority))[0]
 
     async def start_many(
         self,
@@ -160,9 +161,10 @@ class AsyncClient:
         ids: Iterable[str] | None = None,
         *,
         subject: str | Iterable[str | None] | None = None,
+        priority: int = 0,
         connection: object = None,
     ) -> list[AsyncRun]:
-        return await self._start(workflow, inputs, ids, connection, subject=subject)
+        return await self._start(workflow, inputs, ids, connection, subject=subject, priority=priority)
 
     async def _start(
         self,
@@ -172,9 +174,10 @@ class AsyncClient:
         connection: object,
         work: str | None = None,
         subject: str | Iterable[str | None] | None = None,
+        priority: int = 0,
     ) -> list[AsyncRun]:
         runs = await self._call_on(
-            connection, partial(self._sync._start, workflow, inputs, ids, work=work, subject=subject)
+            connection, partial(self._sync._start, workflow, inputs, ids, work=work, subject=subject, priority=priority)
         )
         return [AsyncRun(self, run) for run in runs]
 
@@ -212,6 +215,12 @@ class AsyncClient:
     schedules = _awaited(Client.schedules)
     erase = _awaited(Client.erase)
     prune = _awaited(Client.prune)
+    pause = _awaited(Client.pause)
+    resume = _awaited(Client.resume)
+    pauses = _awaited(Client.pauses)
+    queues = _awaited(Client.queues)
+    workers = _awaited(Client.workers)
+    versions = _awaited(Client.versions)
     close = _awaited(Client.close)
 
     async def __aenter__(self) -> Self:

@@ -9,6 +9,8 @@ from ledgerwork.api import codecs
 from ledgerwork.api.authoring import optional_name
 from ledgerwork.api.governing import Governing
 from ledgerwork.api.keeping import Keeping, encode_subject
+from ledgerwork.api.limiting import check_priority
+from ledgerwork.api.operating import Operating
 from ledgerwork.api.runs import Run, new_id
 from ledgerwork.api.steps import check_choice
 from ledgerwork.api.waiting import Watcher
@@ -33,7 +35,7 @@ from ledgerwork.store.limits import find_limits
 from ledgerwork.store.settings import find_address, find_identity
 
 
-class Client(Governing, Keeping):
+class Client(Operating, Governing, Keeping):
     """Safe to share between threads, and to use on both sides of a `fork`. It connects on first use.
 
     `url` defaults to LEDGERWORK_DATABASE_URL, then to the local database if that is running. `identity`
@@ -68,6 +70,7 @@ class Client(Governing, Keeping):
         *,
         work: str | None = None,
         subject: str | None = None,
+        priority: int = 0,
         connection: object = None,
     ) -> Run:
         """Start a run, which is durable on return.
@@ -76,8 +79,9 @@ class Client(Governing, Keeping):
         `IdConflict`. With `connection`, the start commits or rolls back with the caller's transaction.
         With `work`, the run waits for that work item's gate, and reports there as this client's identity.
         `subject` says whom its values are about, so that `erase` can find them.
+        The steps of a run with a higher `priority` start first.
         """
-        return self._start(workflow, [input], [id], connection, None, work, subject=[subject])[0]
+        return self._start(workflow, [input], [id], connection, None, work, subject=[subject], priority=priority)[0]
 
     def start_many(
         self,
@@ -86,10 +90,11 @@ class Client(Governing, Keeping):
         ids: Iterable[str] | None = None,
         *,
         subject: str | Iterable[str | None] | None = None,
+        priority: int = 0,
         connection: object = None,
     ) -> list[Run]:
         """Start a run for each input, in one transaction: all of them, or none. `subject` is one, or one for each."""
-        return self._start(workflow, inputs, ids, connection, None, subject=subject)
+        return self._start(workflow, inputs, ids, connection, None, subject=subject, priority=priority)
 
     def _start(
         self,
@@ -100,9 +105,11 @@ class Client(Governing, Keeping):
         loop: AbstractEventLoop | None,
         work: str | None = None,
         subject: str | Iterable[str | None] | None = None,
+        priority: int = 0,
     ) -> list[Run]:
         if isinstance(inputs, str | bytes | dict) or isinstance(ids, str):
             raise InvalidValue("start_many takes a list of inputs, and of ids. For one run, use start.")
+        check_priority(priority)
         engine, values = self._engine, list(inputs)
         chosen = [None] * len(values) if ids is None else list(ids)
         if len(chosen) != len(values):
@@ -120,6 +127,8 @@ class Client(Governing, Keeping):
                 given is not None,
                 optional_name(work, "A work item's id"),
                 subject=None if subjects[i] is None else encode_subject(subjects[i]),
+                priority=priority,
+                place=i,
             )
             for i, (run, value, given) in enumerate(zip(runs, values, chosen, strict=True))
         ]

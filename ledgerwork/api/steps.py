@@ -8,6 +8,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args
 from msgspec.structs import replace
 
 from ledgerwork.api.functions import Function
+from ledgerwork.api.limiting import Limit, compile_limit
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.graphs.policy import (
@@ -62,6 +63,7 @@ class StepOptions(TypedDict, total=False):
     timeout: Duration | None
     effect: EffectMode | None
     queue: str
+    limit: Limit | None
     max_flakes: int
     repeatable: bool
     evidence: Evidence | None
@@ -90,6 +92,7 @@ class Step(Generic[P, R]):
             retry=_backoff(options.get("retry")) or Backoff(),
             timeout_ms=_timeout_ms(options.get("timeout")),
             effect=effect,
+            limit=compile_limit(options.get("limit")),
             max_flakes=0 if flakes == 0 else positive_int(flakes, "max_flakes, unless it is 0,"),
             repeatable=repeatable,
             evidence=evidence,
@@ -160,6 +163,12 @@ class Step(Generic[P, R]):
         self.compensator = self._helper(fn, "compensator", self.compensator, RECEIPT)
         self.policy = replace(own, compensate=undo, effect=own.effect or "idempotent")
         return fn
+
+    def check_key(self) -> None:
+        limit, inputs = self.policy.limit, self.function.parameters
+        if limit and limit.per and limit.per[0] not in inputs and not self.function.takes_any:
+            hint = suggest(limit.per[0], inputs)
+            raise InvalidValue(f"The limit of {self.name} is per {limit.per[0]!r}, which it does not take.{hint}")
 
     def check(self) -> None:
         """Refuse what could only be seen once the module had declared everything."""

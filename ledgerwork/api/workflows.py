@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from ledgerwork.api.codecs import Codec
 from ledgerwork.api.context import to_millionths
 from ledgerwork.api.flow import Flow
+from ledgerwork.api.limiting import Limit, compile_limit
 from ledgerwork.api.references import Later, compile_value
 from ledgerwork.api.steps import Step, check_choice, check_options
 from ledgerwork.core.durations import Duration, to_ms
@@ -55,6 +56,7 @@ class WorkflowOptions(TypedDict, total=False):
     input: Any
     on_dead_end: OnDeadEnd
     budget: Budget | None
+    limit: Limit | None
     max_backward: int
 
 
@@ -80,6 +82,7 @@ class Workflow:
         self._fn, self._limits, self._others = fn, limits, others
         self._max_backward = positive_int(options.get("max_backward", DEFAULT_MAX_BACKWARD), "max_backward")
         self._budget = budget.compile() if budget else None
+        self._limit = compile_limit(options.get("limit"))
         self._input = None if model is None else Codec(model)
         self._input_step = None if self._input is None else _input_step(self.name, self._input)
         self._built: tuple[Flow, Later] | None = None
@@ -174,6 +177,11 @@ class Workflow:
             max_backward=self._max_backward,
             budget=self._budget,
         )
+        if self._limit:
+            graph = replace(graph, limit=self._limit)
+            fields = (self._schema("validation") or {}).get("properties")
+            if fields and self._limit.per and (key := self._limit.per[0]) not in fields:
+                raise self._invalid(f"Its limit is per {key!r}, which its input lacks.{suggest(key, fields)}", None, [])
         if self._limits != Limits():
             graph = replace(graph, limits=self._limits)
         if self._input_step:

@@ -27,6 +27,7 @@ _NO_GOVERNANCE = "The harness has no governance. Test work items on Postgres."
 class Memory:
     def __init__(self, now: int) -> None:
         self.now = now
+        self.commits = 0
         self.records: dict[str, list[Record]] = {}
         self.streams: dict[str, Replayed] = {}
         self.last_streams: dict[str, str] = {}  # by all of the name up to its last slash
@@ -56,7 +57,7 @@ class MemoryEngine:
         return result
 
     def read(self, query: object, *, snapshot: bool = False) -> NoReturn:
-        raise UsageError(_NO_GOVERNANCE)  # what concerns runs is read through `Reads`
+        raise UsageError(f"{_NO_GOVERNANCE} Nor has it a fleet.")  # what concerns runs is read through `Reads`
 
 
 class _Transaction(Staging):
@@ -106,6 +107,7 @@ class _Transaction(Staging):
 
     def commit(self) -> None:
         memory = self._memory
+        memory.commits += 1
         for record in self._records:
             memory.records.setdefault(record.stream, []).append(record)
             prefix = record.stream[: record.stream.rfind("/") + 1]

@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql import JSON
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.events.streams import RUN
-from ledgerwork.projections import queries
+from ledgerwork.projections import fleet, queries
 from ledgerwork.projections.queries import V
 from ledgerwork.projections.rows import Rows
 from ledgerwork.projections.schedules import ScheduleInfo, SlotInfo
@@ -57,6 +57,13 @@ class MemoryReads:
         rows = self._rows(tables.run_inbox, [state.id for state in self._memory.runs()])
         rows.sort(key=lambda row: (row["since"], row["run_id"], row["node"]))
         return _views(queries.InboxItem, (row | {"node": row["node"] or None} for row in rows))
+
+    def queues(self) -> list[fleet.QueueInfo]:
+        """The harness has no queues to measure, and no workers to list."""
+        return []
+
+    def workers(self) -> list[fleet.WorkerInfo]:
+        return []
 
     def history(self, stream: str) -> list[queries.EventInfo]:
         rows = (_named(tables.events, record) for record in self._memory.records.get(stream, ()))

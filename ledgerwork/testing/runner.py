@@ -1,4 +1,4 @@
-"""The harness's worker: it takes whatever is due, one step at a time, in the order in which it fell due."""
+"""The harness's worker: it takes whatever is due, one step at a time, by priority and then as it fell due."""
 
 import asyncio
 import heapq
@@ -17,12 +17,14 @@ from typing import Any, Literal
 
 from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.events.streams import PAUSES, RUN
 from ledgerwork.core.graphs.expressions import Functions
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision, own_error
-from ledgerwork.core.runs.state import RunState, Work
+from ledgerwork.core.runs.pauses import Pauses
+from ledgerwork.core.runs.state import RunState, Step, Work
 from ledgerwork.engine.staging import Staging
+from ledgerwork.testing.lines import Lines
 from ledgerwork.testing.memory import MemoryEngine
 from ledgerwork.workers.calls import Call, Handlers
 from ledgerwork.workers.jobs import Finished, Job
@@ -42,6 +44,9 @@ class Runner:
         self._engine, self._memory, self._handlers, self._crash = engine, engine.memory, handlers, crash
         self._due: list[tuple[int, int, str, StepId, Work]] = []
         self._kept: list[tuple[int, int, str, StepId, Work]] = []
+        self._ready: list[tuple[int, tuple[int, int, str, StepId, Work]]] = []  # due, by priority
+        self._paused: list[tuple[int, int, str, StepId, Work]] = []
+        self._pauses, self._lines = Pauses(), Lines(lambda: self._memory.commits)
         self._order = count()
         self._late: deque[Finished] = deque()
         self._memory.on_change = self._enqueue
@@ -50,30 +55,52 @@ class Runner:
 
     def _enqueue(self, state: RunState) -> None:
         for key in dict.fromkeys(reversed(list(state.changed))):
-            if isinstance(key, StepId) and (work := state.steps[key].work):
+            if not isinstance(key, StepId):
+                continue
+            step = state.steps[key]
+            if state.limited:
+                self._lines.follow(state, step)
+            if (work := step.work) and (work.kept_by or not step.awaits_turn):
                 entry = (work.due, next(self._order), state.id, key, work)
                 self._kept.append(entry) if work.kept_by else heapq.heappush(self._due, entry)
 
     def next_work(self) -> Work | None:
         """The earliest timer, or work that is due already."""
-        while self._due:
-            _, _, run_id, step_id, work = self._due[0]
-            if self._state(run_id).steps[step_id].work is work:
-                return work
+        while self._due and self._state(self._due[0][2]).steps[self._due[0][3]].work is not self._due[0][4]:
             heapq.heappop(self._due)
-        return None
+        works = [self._due[0][4]] if self._due else []
+        works += [] if (look := self._lines.next_look) is None else [Work("tick", "limit", look)]
+        return min(works, key=lambda work: work.due, default=None)
 
     def run_due(self) -> None:
         """Run all that is due at the present time, and all that this makes due."""
         while True:
             while self._late:
                 self._apply_for(*self._late.popleft())
-            work = self.next_work()
-            if work and work.due <= self._memory.now:
-                _, _, run_id, step_id, _ = heapq.heappop(self._due)
-                self._claim(run_id, step_id)
+            self._gather()
+            if self._ready:
+                _, _, run_id, step_id, work = entry = heapq.heappop(self._ready)[1]
+                state = self._state(run_id)
+                if self._pauses.stops(state, state.steps[step_id]):
+                    self._paused.append(entry)
+                elif state.steps[step_id].work is work:
+                    self._claim(run_id, step_id)
             elif not self._look_at_kept():
                 return
+
+    def _gather(self) -> None:
+        """Make ready what has fallen due, been resumed, or been called by its limit."""
+        now, due = self._memory.now, []
+        if (pauses := self._memory.state(PAUSES) or self._pauses) is not self._pauses:
+            self._pauses, due, self._paused = pauses, self._paused, []
+            self._lines.look_at_all()
+        while self._due and self._due[0][0] <= now:
+            due.append(heapq.heappop(self._due))
+        for state, step in self._lines.call(now, pauses):
+            assert step.work
+            due.append((now, next(self._order), state.id, step.id, step.work))
+        for entry in due:
+            heapq.heappush(self._ready, (-self._state(entry[2]).priority, entry))
 
     def _look_at_kept(self) -> bool:
         """Whether any step that another run kept from starting has moved on."""
@@ -81,7 +108,8 @@ class Runner:
         for entry in kept:
             _, _, run_id, step_id, work = entry
             if self._state(run_id).steps[step_id].work is work:
-                if self._claim(run_id, step_id):
+                state = self._state(run_id)
+                if not self._pauses.stops(state, state.steps[step_id]) and self._claim(run_id, step_id):
                     moved = True
                 else:
                     self._kept.append(entry)
@@ -141,10 +169,18 @@ class Runner:
     def _apply_for(self, job: Job, request: commands.FromAttempt) -> None:
         run_id = job.state.id
         inner = self._apply(run_id, request).answer
-        if inner and isinstance(request, commands.InnerStep):
+        if inner and isinstance(request, commands.InnerStep) and self._may_lend(job, self._state(run_id).steps[inner]):
             self._claim(run_id, inner)
         if asked := job.asks.pop(id(request), None):
             asked.set_result((self._state(run_id), inner) if inner else None)
+
+    def _may_lend(self, outer: Job, inner: Step) -> bool:
+        if self._pauses.stops_inner(outer.step, inner):
+            return False
+        if not inner.awaits_turn:
+            return True
+        self._gather()
+        return any(entry[4] is inner.work for _, entry in self._ready)
 
 
 def _finish(call: Call) -> commands.Report:

@@ -11,7 +11,7 @@ from ledgerwork.ops.cli.base import main
 # In the order of the help.
 _MODULES = (
     *("demo", "fleet", "starting", "interventions", "retrying", "steering", "listing", "showing", "history", "graphs"),
-    *("work", "evidence", "importing", "authority", "database", "integrity", "operating"),
+    *("work", "evidence", "importing", "authority", "flow", "database", "integrity", "operating"),
     *("scheduling", "erasing"),
     *("serving", "tokens"),
 )

@@ -36,6 +36,7 @@ def start(
     subject: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Whom its values are about, for `erase --subject`.")
     ] = None,
+    priority: Annotated[int, typer.Option(metavar="N", help="From -1000 to 1000. Higher goes first.")] = 0,
     wait: Annotated[bool, typer.Option("--wait", help="Print the output too. Exit 1 unless the run succeeds.")] = False,
     timeout: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Wait, for this long at most. The run itself goes on.")
@@ -48,7 +49,7 @@ def start(
     seconds = math.inf if timeout is None else to_ms(timeout, "--timeout", allow_zero=True) / 1000
     written = input if value is None else value
     given = None if written is None else read_json(written, "The input")
-    run = site.client.start(workflow, given, id, work=work, subject=subject)
+    run = site.client.start(workflow, given, id, work=work, subject=subject, priority=priority)
     if not as_json:
         output.say(run.id)
     waits = wait or timeout is not None

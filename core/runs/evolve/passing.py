@@ -34,11 +34,11 @@ Todo = list[tuple[str | None, ScopeId | None]]
 
 
 def begin(state: RunState) -> RunState:
+    if state.epoch:
+        state = changes.change_routes(replace(state, awaited=HashTrieMap()), began=state.epoch)
     if state.graph.limit and not state.admission:
         gate, policy = StepId(ADMISSION, "", state.epoch + 1, "gate"), replace(CONTROL, limit=state.graph.limit)
         return put(state, Step(gate, policy, state.updated_at, work=Work("tick", "start", state.updated_at)))
-    if state.epoch:
-        state = changes.change_routes(replace(state, awaited=HashTrieMap()), began=state.epoch)
     if state.graph.budget and (time_ms := state.graph.budget.time_ms):
         work = Work("tick", "deadline", state.updated_at + time_ms * 1000, delayed=True)
         state = put(state, Step(DEADLINE, CONTROL, state.updated_at, work=work))

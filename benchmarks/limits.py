@@ -1,0 +1,111 @@
+"""Check that a claim under per-key limits costs at most twice one without, whatever the backlog.
+
+Two databases hold the same backlog, of which one is under `Limit(1, per="key")`. In interleaved rounds, each gets a
+worker's own transaction: serve the lines that have room, claim 100 steps, start their attempts, and commit.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import harness
+from compare import hardware, positive
+
+from ledgerwork import App, Client, Limit
+from ledgerwork.core.graphs.policy import DEFAULT_QUEUE, ENGINE
+from ledgerwork.core.runs.commands import Report
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.migrations.runner import install
+from ledgerwork.store.queue import Offer
+from ledgerwork.workers.batch import Batch, Plan, Terms
+from ledgerwork.workers.jobs import Finished
+
+_SLOTS = 100  # a worker's default concurrency
+_STARTS_A_BATCH = 10_000
+_WARM_UP_ROUNDS = 3
+_TARGET = 2.0
+
+
+class Side:
+    def __init__(self, client: Client, limit: Limit | None, steps: int, keys: int) -> None:
+        app = App()
+        work = app.step(lambda key: None, name="work", limit=limit)
+        workflow = app.workflow(lambda flow: flow.step(work, key=flow.input), name="backlog")
+        self._engine, self._limited = client._engine, limit is not None
+        self._terms = Terms(Offer(frozenset({DEFAULT_QUEUE, ENGINE}), frozenset(app.handlers())), 600_000, 3)
+        self._finished: list[Finished] = []
+        install(self._engine.database)
+        for first in range(0, steps, _STARTS_A_BATCH):
+            client.start_many(workflow, [n % keys for n in range(steps)[first : first + _STARTS_A_BATCH]])
+
+    def turn(self, finished: Sequence[Finished]) -> float:
+        """The seconds that it takes to record these results and fill every slot."""
+        plan = Plan(finished, _SLOTS, claim=True, idle=True, making_room=False, held=list)
+        began = time.perf_counter()
+        started = self._engine.transact(lambda tx: Batch(tx, self._terms, plan).run()).started
+        seconds = time.perf_counter() - began
+        if len(started) != _SLOTS:
+            sys.exit(f"A claim took {len(started)} steps, and not {_SLOTS}.")
+        if self._limited and len({job.state.input for job in started}) != _SLOTS:
+            sys.exit("A claim took two steps of one key.")
+        self._finished = [(job, Report(job.attempt.seq, "succeeded", b"null")) for job in started]
+        return seconds
+
+    def round(self) -> dict[str, float]:
+        """Results that are recorded apart leave all of their lines for the claim to serve."""
+
+        def record(tx: Transaction) -> None:
+            tx.open([job.state.id for job, _ in self._finished])
+            for job, report in self._finished:
+                tx.apply(job.state.id, report)
+
+        self._engine.transact(record)
+        return {"claim": self.turn(()), "record and claim": self.turn(self._finished)}
+
+
+def measure(server: str, steps: int, keys: int, rounds: int) -> list[dict[str, object]]:
+    with ExitStack() as stack:
+        sides = []
+        for limit in (None, Limit(1, per="key")):
+            url = stack.enter_context(harness.database(server))
+            sides.append(Side(stack.enter_context(Client(url, schema="ledgerwork")), limit, steps, keys))
+        timings = [[side.round() for side in sides] for _ in range(_WARM_UP_ROUNDS + rounds)][_WARM_UP_ROUNDS:]
+    checks = []
+    for what in timings[0][0]:
+        plain, limited = (statistics.median(each[side][what] for each in timings) * 1000 for side in (0, 1))
+        ratio = limited / plain
+        checks.append({"what": what, "plain_ms": plain, "limited_ms": limited, "ratio": ratio, "met": ratio <= _TARGET})
+    return checks
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    add = parser.add_argument
+    add("--steps", type=positive, default=100_000, help="steps that wait, on each side")
+    add("--keys", type=positive, default=10_000, help="keys that they are spread over")
+    add("--rounds", type=positive, default=30, help="rounds, of which the median counts")
+    add("--timeout", type=positive, default=600, help="seconds")
+    add("--json", action="store_true", help="print JSON")
+    options = parser.parse_args()
+    needed = 2 * _SLOTS * (_WARM_UP_ROUNDS + options.rounds) + options.keys
+    if options.keys < _SLOTS or options.steps < needed:
+        parser.error(f"it takes at least {_SLOTS} keys, and for these keys and rounds, {needed:,} steps")
+    with harness.server() as server, harness.deadline(options.timeout, "limits"):
+        checks = measure(server, options.steps, options.keys, options.rounds)
+    if options.json:
+        print(json.dumps({"hardware": hardware(), "checks": checks}, indent=2))
+    else:
+        print(f"{_SLOTS} steps a turn, of {options.steps:,} that wait under {options.keys:,} keys")
+        for check in checks:
+            line = "{what:<18}{limited_ms:6.1f} ms limited / {plain_ms:6.1f} ms plain = {ratio:.2f}x".format_map(check)
+            print(f"{line}   target {_TARGET:g}x   {'met' if check['met'] else 'MISSED'}")
+        print("", hardware(), sep="\n")
+    sys.exit(0 if all(check["met"] for check in checks) else 1)
+
+
+if __name__ == "__main__":
+    main()
