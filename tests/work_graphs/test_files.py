@@ -54,7 +54,7 @@ def test_placeholders_take_values_and_defaults_and_add_no_structure(tmp_path):
 @pytest.mark.parametrize(
     ("suffix", "text", "said"),
     [
-        (".json", "", "not JSON, at line 1"),
+        (".json", "", "It is empty"),
         (".json", '{"nodes": [{"nodeName": "a"', "not JSON, at line 1, column 28"),
         (".json", '{"nodes": [], "nodes": []}', "'nodes' twice"),
         (".json", "[" * 100_000, "nested too deeply"),
@@ -63,7 +63,7 @@ def test_placeholders_take_values_and_defaults_and_add_no_structure(tmp_path):
         (".json", '{"nodes": []}', "Exactly one node"),
         (".json", '{"nodes": [{"nodeName": "\\ud800"}]}', "control character"),
         (".json", '{"nodes": [{"nodeName": "a", "nodeType": "\\ud800"}]}', "nodes[0]"),
-        (".yaml", "", "Expected an object"),
+        (".yaml", "", "It is empty"),
         (".yaml", "nodes:\n\t- a", "not YAML, at line 2"),
         (".yaml", "nodes: []\nnodes: []", "'nodes' twice"),
         (".yaml", "nodes: []\n---\nnodes: []", "several YAML documents"),
