@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI, Request, Response
 
-from ledgerwork.ops.console import actions, inbox, operations, run, runs, signing_in, work  # noqa: F401  (their pages)
+from ledgerwork.ops.console import actions, fleet, inbox, operations, run, runs, signing_in, work  # noqa: F401  (pages)
 from ledgerwork.ops.console.rendering import ASSETS
 from ledgerwork.ops.console.routing import HEADERS, answer, pages
 from ledgerwork.ops.server.problems import Problem, as_problem

@@ -1,4 +1,4 @@
-"""The installation as a whole: its workers and queues, its schedules, and the audits on record."""
+"""The installation as a whole: its schedules, and the audits on record."""
 
 from datetime import UTC, datetime
 

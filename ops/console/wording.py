@@ -9,12 +9,13 @@ from markupsafe import Markup
 from ledgerwork.core.graphs.nodes import shown
 
 _TONES = {
-    "good": "succeeded confirmed delivered accepted done valid approved approve alive active passed started produced",
+    "good": "succeeded confirmed delivered accepted done valid approved approve alive active passed started produced "
+    "current acknowledged closed stopped signalled",
     "bad": "failed compensation_failed rejected reject quarantined lost timed_out verdict aborted invalid unstorable "
-    "broken changed law tables dead",
-    "alert": "blocked unknown disputed partial pending_human degraded paused flaked overdue",
-    "busy": "running compensating pending",
-    "wait": "waiting review",
+    "broken changed law tables dead no_worker left_open refused",
+    "alert": "blocked unknown disputed partial pending_human degraded paused flaked overdue still_needed late unhandled",
+    "busy": "running compensating pending closing",
+    "wait": "waiting review open",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 _WORDS = {
