@@ -2,6 +2,7 @@
 
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.projections import pages
+from ledgerwork.projections.glimpses import gist
 from ledgerwork.projections.queries import InboxItem
 from ledgerwork.store.sessions import Session
 
@@ -52,6 +53,14 @@ def effect_key(session: Session, run_id: str, step: StepId) -> str | None:
     else:
         place = "effects WHERE (run_id, node, path, visit) = (%(id)s, %(node)s, %(path)s, %(visit)s)"
     return next((key for (key,) in session.execute("SELECT key FROM {s}." + place, id=run_id, **step._asdict())), None)
+
+
+def last_error(session: Session, run_id: str, step: StepId) -> str | None:
+    """How the step's own last attempt ended, in a line."""
+    query = f"""SELECT coalesce({gist("error")}, replace(outcome, '_', ' ')) FROM {{s}}.attempts
+        WHERE (run_id, node, path, visit, kind) = (%(id)s, %(node)s, %(path)s, %(visit)s, 'run')
+        ORDER BY seq DESC LIMIT 1"""
+    return next((error for (error,) in session.execute(query, id=run_id, **step._asdict())), None)
 
 
 def quarantined_stream(session: Session, item: InboxItem) -> str | None:

@@ -111,6 +111,7 @@ def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str,
     if kind == "unknown_effect":
         node = loader.graph(run.version).by_name.get(step.node)
         facts["reconciles"] = isinstance(node, StepNode) and node.policy.reconcile is not None
+        facts["error"] = troubles.last_error(session, run.id, step)
     elif kind == "disputed_effect":
         types = ["effect.confirmed", "effect.not_done", "effect.compensated"]
         facts["recorded"] = glimpses.last(session, run.id, types, step, LONGEST_IN_A_LIST)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 from ledgerwork.core import payloads
 from ledgerwork.core.governance import Record
@@ -23,7 +24,7 @@ class Exhibit:
 @dataclass(frozen=True)
 class Dispute:
     kind: str  # reviews, moves or versions
-    about: str
+    about: list[Exhibit]  # what the reviews are of
     sides: list[Exhibit]
 
 
@@ -52,7 +53,12 @@ def case(session: Session, work_id: str, longest: int) -> Case:
             groups.setdefault(about, []).append(record)
     needed = [each for work in index.works([work_id]) for each in decisive(records, work.carrier_id, work.progress)]
     risky = [record for record in needed if _has(record, "HUMAN_APPROVAL_REQUIRED")]
-    documents = evidence.documents(session, [*risky, *(side for sides in groups.values() for side in sides)])
+    reviewed = {
+        group: [record for record in records if record.admitted and record.node.id in sides[0].node.targets({"reviews"})]
+        for group, sides in groups.items()
+        if group[0] == "reviews"
+    }
+    documents = evidence.documents(session, [*risky, *chain(*groups.values(), *reviewed.values())])
 
     def exhibits(shown: Iterable[Record]) -> list[Exhibit]:
         found = []
@@ -65,7 +71,8 @@ def case(session: Session, work_id: str, longest: int) -> Case:
             found.append(Exhibit(record, body_of(body, longest) if document else None, remark))
         return found
 
-    return Case(work_id, [Dispute(*about, exhibits(sides)) for about, sides in groups.items()], exhibits(risky))
+    disputes = [Dispute(group[0], exhibits(reviewed.get(group, ())), exhibits(sides)) for group, sides in groups.items()]
+    return Case(work_id, disputes, exhibits(risky))
 
 
 def _has(record: Record, code: str) -> bool:

@@ -40,7 +40,7 @@ _FACTS = {
     "wait.began": ("wait", "began", ""),
     "signal.received": ("signal", "received", "from {actor}"),
     "message.emitted": ("message", "emitted", ""),
-    "child.called": ("child", "called", "{child}"),
+    "child.called": ("child", "called", ""),
     "edge.taken": ("edge", "sent the work", "to {to}"),
     "edge.revisit_requested": ("edge", "sent back", "to {to} by {actor}"),
     "edge.breaker_tripped": ("edge", "blocked", "to {to}: {breaker} is {limit}"),
@@ -68,6 +68,7 @@ class Fact:
     subject: str
     state: str
     text: str
+    child: str | None = None
     error: str | None = None
     until: datetime | None = None  # an attempt lasts, and the rest are instants
     left: float = 0  # percent of the time that is shown
@@ -110,6 +111,8 @@ def _fact(entry: Entry, ending: Ending | None, past: RunState | None) -> Fact:
     fact = Fact(entry.seq, entry.at, kind, subject(entry), state, text)
     if entry.type == "approval.decided":
         fact.state = "approved" if data.get("approved") else "rejected"
+    elif entry.type == "child.called":
+        fact.child = str(data.get("child"))
     elif entry.type == "edge.taken" and data.get("reason"):
         fact.text += f", for {data['reason']}"
     elif entry.type == "session.ended":

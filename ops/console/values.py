@@ -32,6 +32,7 @@ def one_line(text: str) -> str:
 
 
 def indented(text: str) -> Markup:
+    """Each line is an element, so that what wraps hangs under it, and cannot pass for another field."""
     try:
         if len(text) > _LONGEST_TO_INDENT:
             return escape(visible(text))
@@ -42,4 +43,4 @@ def indented(text: str) -> Markup:
     for string, colon, rest in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
         lines = _ESCAPE.sub(lambda found: "<i>\\n</i>" if found[0] == "\\n" else found[0], escape(string))
         pieces.append(Markup("<b>{}</b>:{}" if colon else "{}{}").format(Markup(lines), rest))
-    return Markup().join(pieces)
+    return Markup().join(map(Markup("<span>{}\n</span>").format, Markup().join(pieces).split("\n")))

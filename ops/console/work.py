@@ -1,9 +1,13 @@
 """Work items: the list, one with its evidence, and the decisions that people make about them."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from fastapi import Response
 
 from ledgerwork.api.steps import check_choice
 from ledgerwork.core.errors import NotFound, Refused
+from ledgerwork.core.governance import Record
 from ledgerwork.core.governance.index import key
 from ledgerwork.engine.governance.publishing import Published
 from ledgerwork.ops import paging
@@ -50,11 +54,19 @@ def work(visit: Visit) -> Response:
         return {
             "story": story,
             "heading": heading if isinstance(heading, str) else None,
+            "problems": _once(story.problems, records.values()),
             "evidence": evidence,
             "case": casework.case(session, work_id, WHOLE),
         }
 
     return visit.page("work.html", skip=skip, size=_ROWS, **visit.client._look(read))
+
+
+def _once(problems: list[str], records: Iterable[Record]) -> list[str]:
+    """Each side of a conflict has the same reason, which names them all. It is said once, and of none of them."""
+    bare = {f"{each.node.type} {each.node.id}: {reason}": reason for each in records for reason in each.reasons}
+    told = Counter(bare.get(problem) for problem in problems)
+    return [*dict.fromkeys(bare[each] if each in bare and told[bare[each]] > 1 else each for each in problems)]
 
 
 @pages.get("/work/{id:id}/object", "viewer")
