@@ -1,5 +1,6 @@
 import pytest
 
+from governance.helpers import Log
 from support.waiting import PATIENCE, reaches, until
 
 RECEIPT = '{"id": "ch_9", "cents": 123456789012345678901234567890}'
@@ -12,7 +13,7 @@ def acts_of(run, identity):
 def test_every_kind_says_why_and_one_press_settles_it_in_the_name_of_who_pressed(shop, client, ada):
     presses = {
         "approval": ("Refund €249.00", "Reject", "approval.decided"),
-        "unknown_effect": ("Nobody knows whether 'charge' took effect.", "It did not happen", "effect.not_done"),
+        "unknown_effect": ("took effect. Its last attempt: TimeoutError", "It did not happen", "effect.not_done"),
         "disputed_effect": ("tr_5521", "This one stands", "effect.resolved"),
         "dead_end": ("no carrier serves Svalbard", "Retry", "run.retried"),
         "compensation_failed": ("the account is frozen", "Try to undo it again", "step.reopened"),
@@ -92,7 +93,8 @@ def test_work_shows_its_sides_and_is_settled_only_by_an_authority(shop, client, 
     page = ada.get(f"/work/{work}")
     for words in ("rae as reviewer approve Clear and fair", "rob as reviewer reject 30 days", "window of 30 days"):
         assert words in page.text
-    assert "disagree about" in page.text.partition("What is missing")[2]
+    assert page.text.partition("What is missing")[2].partition("Who may")[0].count("disagree about") == 1
+    assert "window of 30 days" in ada.get("/", kind="disputed").text
     assert "window of 30 days" in page.follow("Report").text
     assert (work in ada.get("/work", standing="disputed").links, risky in ada.get("/work").links) == (True, True)
 
@@ -104,6 +106,26 @@ def test_work_shows_its_sides_and_is_settled_only_by_an_authority(shop, client, 
     assert "new evidence" in rae.press("Accept the report", objects="1").text
     rae.press("Accept the report")
     assert client.work(work).show().acceptance == "accepted"
+
+
+def test_a_fork_and_two_versions_of_a_task_are_settled_by_choosing_one(client, ada):
+    for identity, role in (("pat", "planner"), ("eve", "executor")):
+        client.grant(identity, role)
+    log = Log()
+    log.task("forked")
+    log.move("go", "start", "eve/executor", "forked")
+    log.move("stop", "cancel", "pat/planner", "forked")
+    for body in ("first", "second"):
+        log.task("twins", body=body, stream=body)
+    client.ingest(log.sources)
+
+    page = ada.get("/", kind="disputed")
+    assert ("start → active" in page.text, "cancel → cancelled" in page.text) == (True, True)
+    page.press("This side prevails", nth=1)
+    page = ada.get("/", kind="quarantined")
+    assert ('"first"' in page.text, '"second"' in page.text) == (True, True)
+    page.press("Keep this version")
+    assert (client.inbox(), client.work("forked").show().state) == ([], "cancelled")
 
 
 def test_a_forged_run_can_be_looked_at_and_only_an_admin_acknowledges_it(site, shop, client, ada, sign_in):

@@ -141,7 +141,8 @@ def test_users_text_stays_text_on_every_page(site, app, client, ada):
     runs = [client.start(HOSTILE, HOSTILE, id=id) for id in (HOSTILE, "..", "a/b?c#d%2F")]
     client.work(HOSTILE).create(HOSTILE, risk="high")
     until(lambda: len(client.inbox()) == 7)
-    paths = ["/", "/runs", "/work", link(HOSTILE, "work"), link(HOSTILE, below="/approval")]
+    client.pause(workflow=HOSTILE, note=HOSTILE)
+    paths = ["/", "/runs", "/work", "/queues", "/workers", link(HOSTILE, "work"), link(HOSTILE, below="/approval")]
     paths += [link(HOSTILE, at=3, node=HOSTILE), link(HOSTILE, below="/event"), link(HOSTILE + "?")]
     for path in [*paths, *(link(run.id) for run in runs)]:
         page = ada.get(path)
