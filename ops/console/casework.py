@@ -54,7 +54,9 @@ def case(session: Session, work_id: str, longest: int) -> Case:
     needed = [each for work in index.works([work_id]) for each in decisive(records, work.carrier_id, work.progress)]
     risky = [record for record in needed if _has(record, "HUMAN_APPROVAL_REQUIRED")]
     reviewed = {
-        group: [record for record in records if record.admitted and record.node.id in sides[0].node.targets({"reviews"})]
+        group: [
+            record for record in records if record.admitted and record.node.id in sides[0].node.targets({"reviews"})
+        ]
         for group, sides in groups.items()
         if group[0] == "reviews"
     }
@@ -71,7 +73,9 @@ def case(session: Session, work_id: str, longest: int) -> Case:
             found.append(Exhibit(record, body_of(body, longest) if document else None, remark))
         return found
 
-    disputes = [Dispute(group[0], exhibits(reviewed.get(group, ())), exhibits(sides)) for group, sides in groups.items()]
+    disputes = [
+        Dispute(group[0], exhibits(reviewed.get(group, ())), exhibits(sides)) for group, sides in groups.items()
+    ]
     return Case(work_id, disputes, exhibits(risky))
 
 
