@@ -1,28 +1,19 @@
-"""The console in the Chromium that is on the PATH. `scripts/ensure-chromium.sh` installs one."""
-
-import shutil
-
 import pytest
+from console.chromium import chromium
 
 from support.waiting import PATIENCE
-
-_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture
 def page():
-    from playwright.sync_api import expect, sync_playwright
+    from playwright.sync_api import expect
 
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert chromium, "There is no Chromium on the PATH. Run: sh scripts/ensure-chromium.sh"
     expect.set_options(timeout=PATIENCE * 1000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=_FLAGS)
+    with chromium() as browser:
         page, complaints = browser.new_page(reduced_motion="reduce"), []
         page.on("pageerror", complaints.append)
         page.on("console", lambda said: said.type == "error" and complaints.append(said.text))  # the CSP's too
         yield page
-        browser.close()
     assert complaints == []
 
 
