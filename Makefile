@@ -34,6 +34,7 @@ bench: $(VENV)/.bench postgres
 	@$(BIN)/python benchmarks/publish.py
 	@$(BIN)/python benchmarks/control_flow.py
 	@$(BIN)/python benchmarks/validation.py
+	@$(BIN)/python benchmarks/slack_clicks.py
 
 # Static tools do not follow setuptools' package-dir, so they get the package as the wheel lays it out.
 types:

@@ -1,6 +1,6 @@
 """Starting runs. An id is never reused: asking again is harmless, and asking with other content is refused."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.errors import BrokenStream, IdConflict, InvalidValue
 from ledgerwork.core.events import catalog
 from ledgerwork.core.events.chain import Head, verify
+from ledgerwork.core.events.channels import Audience
 from ledgerwork.core.events.erasure import SubjectNamed
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.events.streams import QUARANTINE, REFUSAL, RUN
@@ -15,6 +16,7 @@ from ledgerwork.core.governance.dispatch import DISPATCHED
 from ledgerwork.core.graphs.inputs import check_input
 from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.notices import CARRIER
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.staging import Staging
@@ -32,6 +34,7 @@ class NewRun(NamedTuple):
     subject: bytes | None = None
     priority: int = 0
     place: int = 0
+    audience: Audience | None = None
 
 
 class _Conflict(Exception):
@@ -42,11 +45,15 @@ class _Conflict(Exception):
 
 
 def start(
-    engine: Engine, workflow: str | Sequence[Graph], runs: Sequence[NewRun], session: BorrowedSession | None
+    engine: Engine,
+    workflow: str | Sequence[Graph],
+    runs: Sequence[NewRun],
+    session: BorrowedSession | None,
+    along: Callable[[Staging], None] | None = None,
 ) -> None:
     """Start all of the runs that do not exist yet, or none of them.
 
-    The workflow is a registered name, or a graph followed by all those that it calls.
+    The workflow is a registered name, or a graph followed by all those that it calls. `along` commits with them.
     """
     name = workflow if isinstance(workflow, str) else workflow[0].name
 
@@ -57,6 +64,8 @@ def start(
             if first:
                 tx.unload()
             _stage(tx, graph, ordered[first : first + _RUNS_A_STATEMENT])
+        if along:
+            along(tx)
 
     try:
         engine.transact_within(session, work) if session else engine.transact(work)
@@ -88,6 +97,8 @@ def _stage(tx: Staging, graph: Graph, runs: Sequence[NewRun]) -> None:
     for run in runs:
         if run.id.startswith(f"{OUTBOX}/") or (run.work and run.id.startswith(DISPATCHED)):
             raise InvalidValue(f"Ids like {run.id!r} are kept for the runs that governance starts. Choose another.")
+        if run.id.startswith(CARRIER):
+            raise InvalidValue(f"Ids like {run.id!r} are kept for what comes in through a channel. Choose another.")
         if QUARANTINE + RUN + run.id in first_events:
             raise BrokenStream(f"Run {run.id!r} is quarantined, and its id stays taken.", RUN + run.id)
         for event, _ in verify(first_events.get(RUN + run.id, ()), Head()):
@@ -98,7 +109,14 @@ def _stage(tx: Staging, graph: Graph, runs: Sequence[NewRun]) -> None:
             tx.create(
                 run.id,
                 graph,
-                commands.Start(run.input, run.work, subject=run.subject, priority=run.priority, place=run.place),
+                commands.Start(
+                    run.input,
+                    run.work,
+                    subject=run.subject,
+                    priority=run.priority,
+                    place=run.place,
+                    audience=run.audience,
+                ),
             )
             taken[run.id] = (graph.name, run.work, run.input)
             subjects[run.id] = run.subject

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from ledgerwork.api.async_client import AsyncRun as AsyncRun
     from ledgerwork.api.async_client import AsyncSchedule as AsyncSchedule
     from ledgerwork.api.async_client import AsyncWorkItem as AsyncWorkItem
+    from ledgerwork.api.channels import Mention as Mention
+    from ledgerwork.api.channels import SendSignal as SendSignal
+    from ledgerwork.api.channels import StartRun as StartRun
     from ledgerwork.api.client import Client as Client
     from ledgerwork.api.context import NOT_DONE as NOT_DONE
     from ledgerwork.api.context import Context as Context
@@ -57,6 +60,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "api.app": "App",
     "api.async_client": "AsyncClient AsyncRun AsyncSchedule AsyncWorkItem",
+    "api.channels": "Mention SendSignal StartRun",
     "api.client": "Client",
     "api.context": "NOT_DONE Context Fail Flake NotDone Remediation",
     "api.drafts": "Node",

@@ -11,6 +11,7 @@ from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.engine.staging import no_such_run
 from ledgerwork.ops.agent_sessions import AgentSession, sessions_of
 from ledgerwork.projections import queries
+from ledgerwork.projections.channels.queries import ChannelFact, facts
 from ledgerwork.store.sessions import Session
 
 
@@ -59,6 +60,7 @@ class Dossier:
     attempts: list[queries.AttemptInfo]
     effects: list[queries.EffectInfo]
     deliveries: list[queries.DeliveryInfo]
+    channel_facts: list[ChannelFact]
     refusals: list[queries.EventInfo]
     approvals: list[OpenApproval]
     children: list[Child]
@@ -94,6 +96,7 @@ def read_dossier(session: Session, run_id: str) -> Dossier:
         queries.attempts(session, run_id),
         [replace(e, receipt=exact(e.receipt, "effect.confirmed", e)) for e in queries.effects(session, run_id)],
         queries.deliveries(session, run_id),
+        facts(session, run_id),
         queries.refused_starts(queries.history(session, REFUSAL + RUN + run_id)),
         [_approval(step, event) for step, event in asked if event],
         _children(session, own),

@@ -11,6 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from ledgerwork.core.errors import LedgerworkError
+from ledgerwork.ops import channel_metrics
 from ledgerwork.store import gauges, health, schema
 from ledgerwork.store.database import Bounds, Database, by_key
 from ledgerwork.store.sessions import ConnectionLost, Session
@@ -72,7 +73,7 @@ def _installation(session: Session) -> Iterator[Metric]:
     yield _gauge("log_guarded", "1 if the log refuses changes.", bool(health.guard_enabled(session)))
 
 
-MEASURES: list[Measure] = [_installation, _queues, _outbox, _inbox, _schedules]
+MEASURES: list[Measure] = [_installation, _queues, _outbox, _inbox, _schedules, channel_metrics.measure]
 
 
 class FleetCollector(Collector):

@@ -10,9 +10,9 @@ from support.site import Site
 
 @pytest.fixture(scope="session", autouse=True)
 def own_environment():
-    """No test may find the developer's own database or limits."""
+    """No test may find the developer's own database, limits or Slack."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("LEDGERWORK_")]:
+        for name in [name for name in os.environ if name.startswith(("LEDGERWORK_", "SLACK_"))]:
             if not name.startswith("LEDGERWORK_TEST_"):
                 patch.delenv(name)
         yield

@@ -1,16 +1,19 @@
 """Putting an app's workflows, subscribers and schedules on record."""
 
 import logging
+from collections.abc import Iterable
 from functools import partial
 
 from ledgerwork.api.app import App
 from ledgerwork.api.declaring import check_fit
 from ledgerwork.core.errors import StreamError
+from ledgerwork.core.events.catalog import Subscribed
 from ledgerwork.engine import registry, scheduling
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.governance import dispatching
 from ledgerwork.migrations.runner import install
 from ledgerwork.projections.schedules import schedules
+from ledgerwork.workers.channels import subscribing
 
 log = logging.getLogger("ledgerwork.worker")
 
@@ -20,7 +23,7 @@ def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
     for workflow in app.workflows.values():
         workflow.graph  # noqa: B018  (a mistake in the app is reported before anything is changed)
     install(engine.database)
-    changed = record(engine, app, take_back=take_back)
+    changed = record(engine, app, subscribing.subscriptions(app), take_back=take_back)
     # A worker that lacks a schedule may only be an old one. A person who registers an app says that it is complete.
     for each in engine.read(schedules) if take_back else ():
         if each.workflow in app.workflows and each.name not in app.schedules:
@@ -28,14 +31,14 @@ def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
     return changed
 
 
-def record(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
+def record(engine: Engine, app: App, channels: Iterable[Subscribed] = (), *, take_back: bool) -> dict[str, bool]:
     """For each workflow, whether its name now means another version.
 
     `take_back` is a person's request. Without it, a name that is broken or from a later release is
     skipped, so that a worker can still run everything else.
     """
     families = {name: [member.graph for member in flow.family] for name, flow in app.workflows.items()}
-    subscriptions = app.subscriptions()
+    subscriptions = [*app.subscriptions(), *channels]
     for declared in app.schedules.values():
         check_fit(declared, app.workflows[declared.terms.workflow])
     changed = {}

@@ -25,6 +25,7 @@ from ledgerwork.store.queue import Offer
 from ledgerwork.store.settings import find_address
 from ledgerwork.workers.batch import Batch, Plan, Terms
 from ledgerwork.workers.calls import Call
+from ledgerwork.workers.channels.fitting import Fitting
 from ledgerwork.workers.committer import Committer
 from ledgerwork.workers.executor import Executor
 from ledgerwork.workers.jobs import Finished
@@ -79,6 +80,9 @@ class Worker:
         self.name = check_name(name or f"{socket.gethostname()}:{os.getpid()}", "A worker's name")
         self._app = app
         self._handlers = {name: step for name, step in app.handlers().items() if not step.policy.remote}
+        self._address = address = find_address(url, schema)
+        self._channels = Fitting(app, address, self.name, queues)
+        self._handlers |= self._channels.handlers
         lease_ms = to_ms(lease, "lease")
         if not _SHORTEST_LEASE_MS <= lease_ms <= 86_400_000:
             raise InvalidValue(f"lease={lease!r} must be from {_SHORTEST_LEASE_MS}ms to a day.")
@@ -88,7 +92,6 @@ class Worker:
         self._grace = to_ms(grace, "grace", allow_zero=True) / 1000
         self._poll = to_ms(poll, "poll") / 1000
 
-        self._address = address = find_address(url, schema)
         patience_ms = max(lease_ms, _SHORTEST_PATIENCE_MS)
         self._database = Database(address, 1, Bounds(patience_ms / 1000, self._deadline))
         engine = Engine(
@@ -137,6 +140,7 @@ class Worker:
         self._heartbeat.start()
         self._executor.start()
         self._scheduler.start()
+        self._channels.start()
         if self._listener:
             self._listener.start()
         queues, lease = ", ".join(sorted(self._terms.offer.queues - {ENGINE})), spell(self._terms.lease_ms)
@@ -152,6 +156,7 @@ class Worker:
             if self._listener:
                 self._listener.stop()
             self._scheduler.stop()
+            self._channels.stop()
             self._heartbeat.stop()
             self._executor.close()
             self._database.close()

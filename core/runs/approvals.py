@@ -20,10 +20,14 @@ def tick(d: Decision, step: Step, node: Approval) -> None:
         give_up(d, step, own_error("timeout", "timeout: nobody decided in time."))
         return
     shown = d.encode(DictOf(items={"title": node.title, "params": node.params}), step.id.path, "request")
-    digest = "sha256:" + sha256(payloads.canonical(_params(shown))).hexdigest()
+    digest = digest_of(shown)
     delay = delay_ms(d, step, node.timer)
     d.about(step.id, ev.ApprovalRequested, shown, digest=digest, needs_role=node.role, delay_ms=delay)
     d.tell(ev.ApprovalRequested.type, node=node.name, path=step.id.path, digest=digest, role=node.role)
+
+
+def digest_of(shown: bytes) -> str:
+    return "sha256:" + sha256(payloads.canonical(_params(shown))).hexdigest()
 
 
 def _params(shown: bytes | None) -> bytes:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
+from ledgerwork.api.channels import Channels
 from ledgerwork.api.declaring import ScheduleOptions, declaration
 from ledgerwork.api.expression_functions import ExpressionFunction
 from ledgerwork.api.flow import Flow
@@ -30,10 +31,11 @@ TOPIC = "topic"
 _SUBSCRIBER_RETRY = Retry(max_attempts=5, backoff="250ms")
 
 
-class App:
+class App(Channels):
     """Declaring things touches no database. A starting worker registers them."""
 
     def __init__(self, name: str | None = None, *, limits: Limits | None = None) -> None:
+        super().__init__()
         self.name = name
         self.limits = find_limits(limits)
         self.workflows: dict[str, Workflow] = {}

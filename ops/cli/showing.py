@@ -16,6 +16,7 @@ from ledgerwork.ops.cli.site import Site
 if TYPE_CHECKING:
     from ledgerwork.ops.agent_sessions import AgentSession
     from ledgerwork.ops.dossier import Dossier, OpenApproval
+    from ledgerwork.projections.channels.queries import ChannelFact
     from ledgerwork.projections.queries import AttemptInfo, EffectInfo, StepInfo
 
 
@@ -48,6 +49,7 @@ def _narrowed(dossier: Dossier, only: str) -> Dossier:
     named: dict[str, list[Any]] = {
         "signals": [signal for signal in dossier.signals if signal.name == only],
         "progress": [fact for fact in dossier.progress if fact.node == only],
+        "channel_facts": [fact for fact in dossier.channel_facts if only in (fact.node, fact.channel)],
         "deliveries": [delivery for delivery in dossier.deliveries if delivery.subscriber == only],
     }
     parts: dict[str, Any] = placed | named
@@ -117,6 +119,10 @@ def _sections(dossier: Dossier) -> dict[str, tuple[tuple[str, ...], list[Row]]]:
         "Signals": (("name", "at", "by", "state", "payload"), signals),
         "Progress": (("node", "at", "stage", "fact"), progress),
         "Deliveries": (("id", "topic", "subscriber", "state", "attempts", "error"), deliveries),
+        "Channels": (
+            ("channel", "fact", "about", "state", "by", "detail"),
+            [*map(_channel_fact, dossier.channel_facts)],
+        ),
         "Refused starts": (("at", "by", "asked for", "input"), refusals),
     }
 
@@ -143,6 +149,15 @@ def _session(session: AgentSession) -> Row:
 def _effect(effect: EffectInfo) -> Row:
     said = f"{effect.state}, disputed" if effect.disputed else effect.state
     return _placed(effect, "disputed" if effect.disputed else said, said, effect.key, output.glimpse(effect.receipt))
+
+
+def _channel_fact(fact: ChannelFact) -> Row:
+    about = label(fact.node, fact.path or "") if fact.node else "the run"
+    took = None if fact.took_ms is None else f"in {fact.took_ms:,} ms"
+    repeats = f"repeats dropped: {fact.repeats:,}" if fact.repeats else None
+    detail = "; ".join(filter(None, (took, fact.detail, repeats)))
+    cells = (fact.channel, fact.fact, about, fact.state, fact.actor, detail)
+    return Row(cells, fact.channel, f"{fact.record_id} {fact.fact} {fact.delivery_id}", fact.state)
 
 
 def _placed(row: StepInfo | AttemptInfo | EffectInfo | AgentSession, state: str, *cells: object) -> Row:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ledgerwork.core.errors import LedgerworkError, UsageError
-from ledgerwork.ops.doctor import fleet, server, tables
+from ledgerwork.ops.doctor import fleet, server, slack, tables
 from ledgerwork.ops.doctor.checks import Check
 from ledgerwork.store.database import Database
 from ledgerwork.store.sessions import Session
@@ -37,4 +37,4 @@ def examine(find_database: Callable[[], Database], oldest_seconds: float = 60, l
         make(workers=fleet.workers, due_steps=fleet.due_steps, backlog=partial(fleet.backlog, lag_seconds))
         make(outbox=partial(fleet.outbox, lag_seconds), schedules=partial(fleet.schedules, lag_seconds))
         make(quarantines=fleet.quarantines, inbox=fleet.inbox)
-    return checks
+    return checks + slack.checks()

@@ -8,6 +8,7 @@ from ledgerwork.api.client import Client
 from ledgerwork.ops.console.app import add_console
 from ledgerwork.ops.server import health
 from ledgerwork.ops.server.api import add_api
+from ledgerwork.ops.server.channels import add_channels
 from ledgerwork.ops.server.guards import BodyLimit, WholeSegments
 from ledgerwork.ops.server.problems import answer_with_problems
 from ledgerwork.ops.server.service import Service
@@ -33,5 +34,6 @@ def create_app(client: Client) -> FastAPI:
     answer_with_problems(app)
     add_api(app)
     app.include_router(health.router)
+    add_channels(app, client._engine)
     add_console(app)
     return app

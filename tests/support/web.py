@@ -30,4 +30,5 @@ class Web:
 
     def close(self):
         self._ending.close()
+        self.app.state.reception.close()
         self.service.probe.close()

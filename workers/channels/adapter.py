@@ -1,0 +1,106 @@
+"""All that a chat must provide. An adapter keeps no record: deduplication, leases and recovery are the engine's."""
+
+from datetime import datetime
+from typing import Any, NamedTuple, Protocol
+
+from ledgerwork.core.events.channels import Received
+from ledgerwork.workers.channels.buttons import Button
+
+
+class Place(NamedTuple):
+    conversation: str
+    thread: str | None
+
+
+class ControlCard(NamedTuple):
+    run_id: str
+    workflow: str
+    requester: str
+    stop: Button
+
+
+class ApprovalCard(NamedTuple):
+    run_id: str
+    workflow: str
+    title: Any
+    params: Any
+    role: str
+    digest: str
+    page: str | None  # in the console
+    approve: Button
+    reject: Button
+
+
+class Stages(NamedTuple):
+    stages: list[tuple[Any, Any]]  # each with its fact
+
+
+class Result(NamedTuple):
+    run_id: str
+    workflow: str
+    status: str
+    standing: str
+    reason: str | None
+    output: Any
+    page: str | None
+
+
+class Reply(NamedTuple):
+    text: str
+    card: str | None  # the message that it points to
+
+
+class Ending(NamedTuple):
+    outcome: str
+    by: str | None = None
+    at: datetime | None = None
+
+
+Card = ControlCard | ApprovalCard
+Content = Card | Stages | Result | Reply
+
+
+class Click(NamedTuple):
+    user: str
+    place: Place  # where to reply
+    card: str
+    button: Button | None  # None: it was not signed by us
+
+
+class Said(NamedTuple):
+    user: str
+    place: Place
+    text: str
+    addressed: bool  # to the app
+    in_thread: bool
+
+
+class Arrival(NamedTuple):
+    """A verified request, cut down to what may be stored."""
+
+    key: tuple[str, ...]
+    received: Received
+    body: bytes
+
+
+class Adapter(Protocol):
+    """A call raises `Fail` if it was refused for good, and `Flake` if it had no effect and may work later.
+
+    Any other exception means that it may have succeeded.
+    """
+
+    def post(self, place: Place, content: Content, key: str) -> str:
+        """Post it once, marked with the key, and give the message's id."""
+
+    def find(self, place: Place, key: str, since: datetime) -> str | None:
+        """The id of our message with this key. None only if every message since then has been looked at."""
+
+    def close(self, conversation: str, message: str, card: Card | None, ending: Ending) -> None:
+        """Take a card's buttons away, and say why. It must be safe to repeat."""
+
+    def read(self, body: bytes) -> Click | Said:
+        """What the stored body of an `Arrival` means."""
+
+
+class MayHaveSucceeded(Exception):
+    """A request was sent, and its answer does not say what became of it."""

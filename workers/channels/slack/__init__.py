@@ -1,0 +1,1 @@
+"""The adapter for Slack. Only `api.py` needs the `slack` extra."""

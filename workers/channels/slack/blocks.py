@@ -1,0 +1,113 @@
+"""Block Kit, in which no text can mention anyone or pass a limit. All of it is plain text, escaped, then measured."""
+
+import json
+import os
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from ledgerwork.core import payloads
+
+Block = dict[str, Any]
+
+# Text up to this long is shown whole.
+WHOLE = 1500
+_SECTION = 3000
+_LONGEST_URL = 3000
+_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+# Characters that cannot be seen, or that move others: controls, formats, and line and paragraph separators.
+_UNSEEN = ("Cc", "Cf", "Zl", "Zp")
+
+
+def as_text(value: object, *, pretty: bool = False) -> str:
+    """Text as it is, and anything else as JSON: indented, if that does not keep it from being shown whole."""
+    if isinstance(value, str):
+        return value
+    compact = payloads.dump(value).decode()
+    if pretty and len(compact) <= WHOLE and len(indented := msgspec.json.format(compact)) <= WHOLE:
+        return indented
+    return compact
+
+
+def clip(text: str, most: int) -> str:
+    """Escaped, and then at most that long."""
+    first = next(_pieces(text[: most + 1], most), " ")
+    return first if first == _escape(text[: most + 1]) or not text else next(_pieces(text[:most], most - 1)) + "…"
+
+
+def plain(text: str, most: int = _SECTION) -> Block:
+    return _plain(clip(text, most))
+
+
+def section(text: str, most: int = _SECTION) -> Block:
+    return {"type": "section", "text": plain(text, most)}
+
+
+def whole(text: str) -> list[Block]:
+    """Nothing is left out. Escaping may make it need several sections."""
+    return [
+        {"type": "section", "text": _plain(piece)}
+        for piece in _pieces(text if text.strip() else json.dumps(text), _SECTION)
+    ]
+
+
+def header(text: str) -> Block:
+    return {"type": "header", "text": plain(text, 150)}
+
+
+def context(text: str) -> Block:
+    return {"type": "context", "elements": [plain(text, 2000)]}
+
+
+def button(label: str, action_id: str, **fields: Any) -> Block:
+    return {"type": "button", "text": plain(label, 75), "action_id": action_id, **fields}
+
+
+def actions(*buttons: Block) -> Block:
+    return {"type": "actions", "elements": list(buttons)}
+
+
+def link(url: str | None, label: str) -> list[Block]:
+    """Both are ours. It is text and not a button, so that a card which has been closed can keep it."""
+    markup = f"<{_escape(url or '').replace('|', '%7C')}|{label}>"
+    fits = url and len(markup) <= _LONGEST_URL
+    return [{"type": "section", "text": {"type": "mrkdwn", "text": markup, "verbatim": True}}] if fits else []
+
+
+def message(summary: str, blocks: list[Block]) -> dict[str, Any]:
+    """Always both text and blocks, since an update with text alone may drop the blocks. Each id is fresh."""
+    version = os.urandom(6).hex()
+    # A notification is not plain text, so there an @ is kept from beginning a name.
+    text = clip(summary.replace("@", "\N{FULLWIDTH COMMERCIAL AT}"), 300)
+    return {"text": text, "blocks": [block | {"block_id": f"{version}-{n}"} for n, block in enumerate(blocks)]}
+
+
+def _plain(escaped: str) -> Block:
+    return {"type": "plain_text", "text": escaped, "emoji": False}
+
+
+def _escape(text: str) -> str:
+    return "".join(map(_spell, text))
+
+
+def _spell(character: str) -> str:
+    if character not in "\n\t" and unicodedata.category(character) in _UNSEEN:
+        return json.dumps(character)[1:-1] if character != "\x7f" else "\\u007f"
+    return _ESCAPES.get(character, character)
+
+
+def _pieces(text: str, most: int) -> Iterator[str]:
+    """Escaped, and cut between characters. It counts UTF-16 units, the stricter way to read Slack's limits."""
+    piece: list[str] = []
+    size = 0
+    for spelled in map(_spell, text):
+        units = len(spelled.encode("utf-16-le")) // 2
+        if size + units > most:
+            yield "".join(piece)
+            piece, size = [], 0
+        piece.append(spelled)
+        size += units
+    if piece:
+        yield "".join(piece)

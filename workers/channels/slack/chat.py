@@ -1,0 +1,102 @@
+"""Slack as an `Adapter`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ledgerwork.api.context import Fail, Flake
+from ledgerwork.core.errors import UsageError
+from ledgerwork.workers.channels import adapter
+from ledgerwork.workers.channels.adapter import MayHaveSucceeded, Place
+from ledgerwork.workers.channels.slack import cards, inbound, settings
+
+if TYPE_CHECKING:
+    from ledgerwork.workers.channels.slack.api import Api
+
+# A dot in it would have Slack drop the metadata, with only a warning.
+_EVENT_TYPE = "ledgerwork_notice"
+# A message's time is by Slack's clock, and a notice's by the database's.
+_SKEW_SECONDS = 300
+_PAGE = 200
+
+
+def connect(timeout: int | None = None) -> Api:
+    try:
+        from ledgerwork.workers.channels.slack.api import Api
+    except ModuleNotFoundError:
+        raise UsageError("Slack needs slack_sdk. Install it: pip install 'ledgerwork[slack]'") from None
+    return Api(settings.secret(settings.BOT_TOKEN), settings.api_url(), timeout)
+
+
+def from_environment() -> adapter.Adapter:
+    return Slack(connect(), settings.secret(settings.SIGNING_SECRET))
+
+
+class Slack:
+    def __init__(self, api: Api, secret: str) -> None:
+        self._api, self._secret = api, secret
+
+    def post(self, place: Place, content: adapter.Content, key: str) -> str:
+        link = self._link(place.conversation, content.card) if isinstance(content, adapter.Reply) else None
+        answer = self._api.call(
+            "chat_postMessage",
+            channel=place.conversation,
+            thread_ts=place.thread,
+            # Those who approve need not follow every thread.
+            reply_broadcast=bool(place.thread) and isinstance(content, adapter.ApprovalCard),
+            metadata={"event_type": _EVENT_TYPE, "event_payload": {"outbox_id": key}},
+            unfurl_links=False,
+            unfurl_media=False,
+            **cards.posted(content, self._secret, link),
+        )
+        return str(answer["ts"] or _unreadable())
+
+    def find(self, place: Place, key: str, since: datetime) -> str | None:
+        method, where = (
+            ("conversations_replies", {"ts": place.thread}) if place.thread else ("conversations_history", {})
+        )
+        terms = {"oldest": f"{since.timestamp() - _SKEW_SECONDS:.6f}", "include_all_metadata": True, "limit": _PAGE}
+        cursor = None
+        while True:
+            page = self._api.call(method, channel=place.conversation, cursor=cursor, **where, **terms)
+            for message in page["messages"]:
+                # Members can read metadata, and other apps can copy it.
+                if _key_of(message) == key and message.get("bot_id") == self._bot_id:
+                    return str(message["ts"])
+            if not (cursor := (page["response_metadata"] or {}).get("next_cursor")):
+                return _unreadable() if page["has_more"] else None
+
+    def close(self, conversation: str, message: str, card: adapter.Card | None, ending: adapter.Ending) -> None:
+        try:
+            self._api.call("chat_update", channel=conversation, ts=message, **cards.closed(card, ending))
+        except Fail as refusal:
+            if refusal.reason != "message_not_found":  # one that has been deleted has no buttons
+                raise
+
+    def read(self, body: bytes) -> adapter.Click | adapter.Said:
+        return inbound.read(body, self._secret)
+
+    @cached_property
+    def _bot_id(self) -> str:
+        return str(self._api.call("auth_test")["bot_id"] or _unreadable())
+
+    def _link(self, conversation: str, message: str | None) -> str | None:
+        """A reply is worth sending without its link."""
+        if message:
+            with suppress(Fail, Flake, MayHaveSucceeded):
+                link: str | None = self._api.call("chat_getPermalink", channel=conversation, message_ts=message)[
+                    "permalink"
+                ]
+                return link
+        return None
+
+
+def _key_of(message: dict[str, Any]) -> object:
+    return ((message.get("metadata") or {}).get("event_payload") or {}).get("outbox_id")
+
+
+def _unreadable() -> Any:
+    raise MayHaveSucceeded("Slack's answer lacks a field that it always has.")

@@ -1,0 +1,175 @@
+"""Slack's two kinds of request, each with a parser of its own.
+
+Only the fields that are declared here are ever read, so `response_url`, `trigger_id` and tokens go no further.
+"""
+
+import re
+from hashlib import sha256
+from typing import Annotated, TypeVar
+from urllib.parse import parse_qs
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ledgerwork.api.channels import SLACK
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.events.channels import Received
+from ledgerwork.workers.channels import adapter, buttons
+from ledgerwork.workers.channels.adapter import Arrival, Place
+from ledgerwork.workers.channels.slack.cards import ACTIONS
+from ledgerwork.workers.channels.stopping import is_stop
+
+T = TypeVar("T")
+Id = Annotated[str, Meta(pattern=r"\A[\w.:-]{1,64}\Z")]
+Name = Annotated[str, Meta(max_length=255)]
+
+_MENTION = re.compile(r"<@\w+(\|[^<>]*)?>")
+_ADDRESS = re.compile(rf" ?{_MENTION.pattern}[\s:,]*")
+
+
+class _Typed(Struct):
+    type: Name
+
+
+class _Named(Struct):
+    id: Id
+
+
+class _Container(Struct):
+    message_ts: Id | None = None
+    thread_ts: Id | None = None
+
+
+class _Action(Struct):
+    action_id: Name
+    action_ts: Id
+    block_id: Name | None = None
+    value: Annotated[str, Meta(max_length=3000)] | None = None
+
+
+class _Actions(Struct):
+    user: _Named
+    actions: Annotated[list[_Action], Meta(min_length=1, max_length=25)]
+    api_app_id: Id | None = None
+    team: _Named | None = None
+    channel: _Named | None = None
+    container: _Container = msgspec.field(default_factory=_Container)
+    message: _Container = msgspec.field(default_factory=_Container)
+
+
+class _Challenge(Struct):
+    challenge: str
+
+
+class _Callback(Struct):
+    event_id: Id
+    event: msgspec.Raw
+    team_id: Id | None = None
+
+
+class _Message(Struct):
+    channel: Id
+    ts: Id
+    user: Id | None = None
+    text: str | None = None
+    thread_ts: Id | None = None
+    subtype: str | None = None
+    bot_id: str | None = None
+    edited: msgspec.Raw = msgspec.Raw()
+
+
+class KeptClick(Struct, tag="block_actions", omit_defaults=True):
+    api_app_id: str | None
+    team: str | None
+    user: str
+    channel: str | None
+    message_ts: str | None
+    thread_ts: str | None
+    action: _Action
+
+
+class KeptMessage(Struct, tag="event_callback"):
+    team: str | None
+    user: str
+    channel: str
+    ts: str
+    thread_ts: str | None
+    text: str
+    addressed: bool
+
+
+def parse_interactivity(body: bytes, secret: str) -> list[Arrival]:
+    form = parse_qs(body.decode())
+    if "ssl_check" in form:
+        return []
+    payload = form.get("payload", [""])[0]
+    kind = _decode(payload, _Typed).type
+    if kind != "block_actions":
+        return [_unhandled((sha256(body).hexdigest(),), "the payload type", kind)]
+    clicked = _decode(payload, _Actions)
+    return [_click(clicked, action, secret) for action in clicked.actions]
+
+
+def _click(clicked: _Actions, action: _Action, secret: str) -> Arrival:
+    team, channel = (named.id if named else None for named in (clicked.team, clicked.channel))
+    ts, thread = clicked.container.message_ts, clicked.container.thread_ts or clicked.message.thread_ts
+    key = (team or "", clicked.user.id, action.action_id, action.action_ts)
+    known = action.action_id in ACTIONS.values() and channel and ts
+    action = action if known else msgspec.structs.replace(action, value=None)
+    kept = msgspec.json.encode(KeptClick(clicked.api_app_id, team, clicked.user.id, channel, ts, thread, action))
+    if not known:
+        return _unhandled(key, "the action", action.action_id, kept)
+    button = _button(action, secret)
+    return Arrival(key, Received(SLACK, button.run_id, button.about) if button else Received(SLACK), kept)
+
+
+def parse_event(body: bytes) -> tuple[list[Arrival], str | None]:
+    """What there is to store, and the challenge to echo. Talk that is not for us is never stored."""
+    kind = _decode(body, _Typed).type
+    if kind == "url_verification":
+        return [], _decode(body, _Challenge).challenge
+    if kind != "event_callback":
+        return [_unhandled((sha256(body).hexdigest(),), "the payload type", kind)], None
+    callback = _decode(body, _Callback)
+    key, kind = (callback.event_id,), _decode(callback.event, _Typed).type
+    if kind not in ("app_mention", "message"):
+        return [_unhandled(key, "the event", kind)], None
+    said = _decode(callback.event, _Message)
+    if not said.user or said.bot_id or said.edited or said.subtype not in (None, "thread_broadcast", "file_share"):
+        return [], None
+    text, addressed = said.text or "", kind == "app_mention"
+    thread = said.thread_ts if said.thread_ts != said.ts else None
+    # A message that mentions us comes a second time, as a mention.
+    if not (addressed or (thread and not _MENTION.search(text) and is_stop(text, in_thread=True))):
+        return [], None
+    kept = KeptMessage(
+        callback.team_id, said.user, said.channel, said.ts, thread, text if addressed else "stop", addressed
+    )
+    return [Arrival(key, Received(SLACK), msgspec.json.encode(kept))], None
+
+
+def read(body: bytes, secret: str) -> adapter.Click | adapter.Said:
+    kept: KeptClick | KeptMessage = msgspec.json.decode(body, type=KeptClick | KeptMessage)
+    if isinstance(kept, KeptClick):
+        assert kept.channel and kept.message_ts
+        place = Place(kept.channel, kept.thread_ts or kept.message_ts)
+        return adapter.Click(kept.user, place, kept.message_ts, _button(kept.action, secret))
+    text = _ADDRESS.sub(" ", kept.text, count=1).strip().replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+    place = Place(kept.channel, kept.thread_ts or kept.ts)
+    return adapter.Said(kept.user, place, text, kept.addressed, kept.thread_ts is not None)
+
+
+def _button(action: _Action, secret: str) -> buttons.Button | None:
+    button = buttons.unseal(secret, action.value or "")
+    return button if button and ACTIONS[button.action] == action.action_id else None
+
+
+def _unhandled(key: tuple[str, ...], what: str, name: str, body: bytes = b"null") -> Arrival:
+    return Arrival(key, Received(SLACK, unhandled=f"{what} {name!r}"), body)
+
+
+def _decode(text: bytes | str | msgspec.Raw, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidValue(f"That is not a request of Slack's: {error}.") from None

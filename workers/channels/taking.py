@@ -1,0 +1,74 @@
+"""Acting on what came in, exactly once: the act and the record of it commit together."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from ledgerwork.api import codecs
+from ledgerwork.api.channels import SendSignal, StartRun
+from ledgerwork.api.context import Context
+from ledgerwork.api.workflows import Workflow
+from ledgerwork.core import payloads
+from ledgerwork.core.events.channels import Audience
+from ledgerwork.core.names import check_name
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.notices import CARRIER
+from ledgerwork.engine import starting
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.staging import Staging
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.workers.channels.subscribing import job_of
+
+
+class _Overtaken(Exception):
+    """Another attempt has acted on it since this one began."""
+
+
+class Request:
+    """One attempt at something that came in. If it is `handled`, an earlier attempt died after acting."""
+
+    def __init__(self, ctx: Context, engine: Engine) -> None:
+        state = job_of(ctx).state
+        assert state.inbound
+        self.id, self.engine = state.id, engine
+        self.body, self.handled = state.inbound.body or payloads.NULL, state.inbound.handled is not None
+
+    def act_as(self, identity: str) -> None:
+        self.engine = self.engine.acting_as(check_name(identity, "An identity"))
+
+    def act(self, work: Callable[[Transaction], commands.Handle]) -> None:
+        def once(tx: Transaction) -> None:
+            self._record(tx, work(tx))
+
+        with suppress(_Overtaken):
+            self.engine.transact(once)
+
+    def start(self, wanted: StartRun, audience: Audience | None = None) -> None:
+        workflow = wanted.workflow
+        name = workflow.name if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
+        run_id = self.id.removeprefix(CARRIER).replace(":", "-").replace("/", "-") if wanted.id is None else wanted.id
+        subject = None if wanted.subject is None else payloads.dump(check_name(wanted.subject, "A subject"))
+        input = codecs.ANY.encode(wanted.input, "input", self.engine.limits)
+        run = starting.NewRun(check_name(run_id, "A run's id"), input, True, subject=subject, audience=audience)
+        started = commands.Handle("started", run_id, subject=subject)
+        with suppress(_Overtaken):
+            starting.start(self.engine, name, [run], None, along=lambda tx: self._record(tx, started))
+
+    def signal(self, wanted: SendSignal) -> None:
+        run_id = check_name(wanted.run_id, "A run's id")
+        key = None if wanted.key is None else check_name(wanted.key, "A signal's key")
+        payload = codecs.ANY.encode(wanted.payload, "payload", self.engine.limits)
+        signal = commands.Signal(check_name(wanted.name, "A signal's name"), payload, key)
+
+        def send(tx: Transaction) -> commands.Handle:
+            tx.open([self.id, run_id])
+            sent = tx.apply(run_id, signal)
+            return commands.Handle("signalled", run_id, f"{signal.name}: {sent.answer}", sent.state.subject)
+
+        self.act(send)
+
+    def _record(self, tx: Staging, handle: commands.Handle) -> None:
+        tx.open([self.id])
+        inbound = tx.run(self.id).inbound
+        if inbound and inbound.handled:
+            raise _Overtaken  # which rolls the act back
+        tx.apply(self.id, handle)
