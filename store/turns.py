@@ -191,6 +191,14 @@ def end_overrun(session: Session, line: str, run_id: str, attempt: int) -> None:
     )
 
 
+def end_overruns_of(session: Session, worker_id: str) -> None:
+    session.execute(
+        f"""WITH ended AS (DELETE FROM {{s}}.overruns WHERE worker = %(worker)s RETURNING line)
+        {_NOTE} SELECT line, now() FROM ended""",
+        worker=worker_id,
+    )
+
+
 def declare_whole(session: Session) -> None:
     """Every run's tickets are in the table, so lines can be believed again."""
     session.execute(

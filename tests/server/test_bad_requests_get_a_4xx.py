@@ -43,6 +43,8 @@ def test_each_bad_body_is_refused_with_its_cause_and_nothing_is_written(web, reg
         (starting(b"[" * 1_000_000), 400, "nested too deeply"),
         (starting(b"[" + b"9" * 5000 + b"," + b'{"a":' * 100_000), 400, "nested too deeply"),
         (starting(b'"%b"' % (b"x" * 5_000_000)), 422, "the limit is 4,194,304"),
+        (starting(b"[" + b"1," * 8_000_000), 413, "apart from text and spaces"),
+        (starting(b'"' + b'\\"' * 3_000_000), 400, "Unterminated"),
         (b" " * (2**24 + 1), 413, "the limit is 16,777,216"),
     ]:
         answer = http.post("/api/v1/runs", content=body, headers=JSON)
@@ -95,6 +97,7 @@ BODIES = {
     "grants": {"identity": "i", "role": "r", "actions": ["a"]},
     "tokens": {"identity": "i", "role": "worker", "queues": ["q"], "expires": "1d"},
     "sources": {"sources": [{"id": "s", "data": ""}]},
+    "pause": {"workflow": "echo", "note": "n"},
     "erase": {"subject": "s"},
     "prune": {"older_than": "1d"},
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ledgerwork import InvalidValue, Retry, RunFailed
+from ledgerwork import InvalidValue, Limit, Retry, RunFailed
 from ledgerwork.ops.paging import pack, unpack
 from ledgerwork.testing import Harness
 from ledgerwork.workers.registration import register
@@ -181,6 +181,48 @@ def test_inputs_that_cannot_be_worked_out_fail_the_step_and_reach_no_worker(star
     run = client.start("w", {"m": 1})
     assert remote().look() == []
     assert (run.status(), run.attempts()[0].outcome) == ("failed", "invalid")
+
+
+def test_claims_obey_limits_and_priorities(start, remote, api):
+    start(limit=Limit(1))
+    one = remote()
+    (first,) = one.look(max=5)
+    for id, priority in [("low", -1), ("high", 1)]:
+        api()("POST", "/runs", {"workflow": "w", "input": {"n": 1}, "id": id, "priority": priority})
+    assert one.look() == []
+    one.report("complete", first)
+    assert [task["run_id"] for task in one.look(max=5)] == ["high"]
+
+
+@pytest.mark.parametrize("ending", ["reports", "dies"])
+def test_a_call_that_has_timed_out_keeps_its_slot_until_it_ends(start, remote, client, site, ending):
+    start(limit=Limit(1), timeout="1ms")
+    one = remote()
+    hung = one.claim(lease_ms=600_000)
+    client.start("w", {"n": 1}, id="next")
+    assert [one.say("heartbeat", hung)["state"] for _ in range(2)] == ["timed_out"] * 2
+    assert one.look() == []
+    if ending == "reports":
+        one.report("fail", hung)
+    else:  # as when its lease has passed, while the other processes of its token go on claiming
+        site.sql("UPDATE workers SET alive_until = now() WHERE queues = '{}'")
+        site.sql("UPDATE line_checks SET due_at = now()")
+    assert one.claim()["run_id"] == "next"
+
+
+@pytest.mark.parametrize("what", [{"queue": "q"}, {"workflow": "w"}])
+def test_a_pause_holds_claims_back_and_says_who_made_it(start, remote, api, what):
+    start()
+    ada, one = api(), remote()
+    assert [step["name"] for step in ada("GET", "/versions")["missing"]] == ["job"]
+    assert [ada("POST", "/pause", what | {"note": "deploy"})["changed"] for _ in range(2)] == [True, False]
+    assert [(each["paused_by"], each["note"]) for each in ada("GET", "/pauses")["items"]] == [("ada", "deploy")]
+    assert one.look() == []
+    ada("POST", "/resume", what)
+    assert len(one.look()) == 1
+    assert [(each["name"], each["running"]) for each in ada("GET", "/workers")["items"]] == [("one", 1)]
+    assert [(each["name"], each["running"]) for each in ada("GET", "/queues")["items"]] == [("q", 1)]
+    assert ada("GET", "/versions")["missing"] == []
 
 
 def test_a_token_reaches_only_its_own_queues_and_leases(start, remote):

@@ -18,7 +18,7 @@ from ledgerwork.core.runs.state import RunState
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.tokens import Principal
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.store import log, queue
+from ledgerwork.store import log, queue, turns
 from ledgerwork.store.sessions import Session
 from ledgerwork.workers.batch import Batch, Plan, Terms
 from ledgerwork.workers.jobs import Job
@@ -32,6 +32,8 @@ _STALL_SECONDS = 2.0
 _LONGEST_GRACE_SECONDS = 60.0
 # A run that cannot be advanced, or is from a later release, must not be all that a claim ever finds.
 _ASIDE_SECONDS = 5.0
+# A turn may go to takeovers, or to setting paused steps aside. A claim takes more, rather than say that nothing is due.
+_TURNS_A_CLAIM = 5
 
 Recorded = Literal["in_time", "late", "already"]
 
@@ -60,6 +62,15 @@ class Desk:
     def claim(self, who: Principal, offer: queue.Offer, count: int, lease_ms: int, presence: str) -> list[Task]:
         """Start up to `count` attempts, and take over expired leases. The offer must be within the token's queues."""
         assert offer.queues <= {*who.queues}
+        for _ in range(_TURNS_A_CLAIM):
+            found, more = self._turn(who, offer, count, lease_ms, presence)
+            if found or not more:
+                break
+        return found
+
+    def _turn(
+        self, who: Principal, offer: queue.Offer, count: int, lease_ms: int, presence: str
+    ) -> tuple[list[Task], bool]:
         self._aside = aside = {run_id: until for run_id, until in self._aside.items() if until > time.monotonic()}
 
         def work(tx: Transaction) -> tuple[list[Task], Batch]:
@@ -78,7 +89,7 @@ class Desk:
         with self._watching() as asked:
             found, batch = self._engine.acting_as(who.identity, wait=False).transact(work)
         self._aside = aside | dict.fromkeys(batch.troubled, time.monotonic() + _ASIDE_SECONDS)
-        return found
+        return found, batch.more_work
 
     def renew(self, who: Principal, lease: Lease) -> Beat:
         """It takes no lock on the run. Only a heartbeat that finds its step past the timeout writes an event."""
@@ -92,12 +103,14 @@ class Desk:
             (renewal,) = queue.renew(session, held, attempt.lease_ms)
             offer = queue.Offer(frozenset([policy.queue]), frozenset([handler(policy, attempt.step_id.role)]))
             queue.announce(session, f"{who.token_id}-{lease.presence}", who.identity, offer, attempt.lease_ms)
+            if in_call and attempt.outcome == "timed_out" and _fills_a_slot(job):
+                _announce_overrun(session, job)
             return job, renewal, bool(job.timeout_ms) and _is_overdue(job, log.now(session))
 
         with self._watching():
             job, renewal, overdue = self._engine.read(beat)
         if overdue:
-            job = self._engine.acting_as(who.identity).transact(lambda tx: _held(tx, who, lease))
+            job = self._engine.acting_as(who.identity).transact(lambda tx: _held(tx, who, lease, in_call=True))
         attempt = job.attempt
         if attempt.outcome is None:
             told = renewal.cancelling and attempt.kind == "run" and attempt.step_id.role == "step"
@@ -112,6 +125,10 @@ class Desk:
         def work(tx: Transaction) -> Recorded:
             job = _held(tx, who, lease)
             tx.apply(lease.run_id, ending(job))
+            if job.attempt.outcome == "timed_out" and _fills_a_slot(job):
+                turns.end_overruns_of(tx.session, _overrunner(job))
+                queue.withdraw(tx.session, _overrunner(job))
+                tx.hints.add("work")
             if job.attempt.outcome is None:
                 return "in_time"
             return "late" if outcomes.awaits_answer(job.attempt) else "already"
@@ -130,15 +147,35 @@ class Desk:
             self._reachable_since = time.monotonic()
 
 
-def _held(tx: Transaction, who: Principal, lease: Lease) -> Job:
+def _held(tx: Transaction, who: Principal, lease: Lease, *, in_call: bool = False) -> Job:
     """The caller's attempt, with its run locked. If it is past its timeout, it is first ended as that."""
     tx.open([lease.run_id])
     with _as_unknown():
         job = _own(who, lease, tx.run(lease.run_id))
     if not _is_overdue(job, tx.now):
         return job
+    if in_call and job.step.turn and _fills_a_slot(job):
+        _announce_overrun(tx.session, job)
+        turns.begin_overrun(tx.session, job.step.turn.line, _overrunner(job), lease.run_id, lease.seq)
     error = own_error("timeout", f"It timed out after {spell(job.timeout_ms or 0)}.")
     return _own(who, lease, tx.apply(lease.run_id, Report(lease.seq, "timed_out", error)).state)
+
+
+def _fills_a_slot(job: Job) -> bool:
+    limit = job.step.policy.limit
+    return bool(limit and limit.most and job.attempt.kind == "run")
+
+
+def _overrunner(job: Job) -> str:
+    """A call that has timed out keeps its slot while its worker lives. Many processes may share a token, so such a
+    call stands as a worker of its own, which only its heartbeats keep alive.
+    """
+    return f"overrun-{job.attempt.seq}-{job.state.id}"
+
+
+def _announce_overrun(session: Session, job: Job) -> None:
+    nothing = queue.Offer(frozenset(), frozenset())
+    queue.announce(session, _overrunner(job), job.attempt.worker, nothing, job.attempt.lease_ms)
 
 
 def _is_overdue(job: Job, at: int) -> bool:

@@ -5,6 +5,7 @@ The token and the role come before anything is read or looked up, so a caller wh
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, TypeVar
 
@@ -32,6 +33,7 @@ ROLE = "x-role"
 MOST_DIGITS = 100_000
 # Of a name or a note. Having a bound also makes pydantic refuse a lone surrogate.
 LONGEST_FIELD = 65_536
+_TEXTS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 class Body(BaseModel):
@@ -110,10 +112,14 @@ class _ExactRequest(Request):
         return body
 
     async def json(self) -> Any:
-        return await run_in_threadpool(_decode, await self.body())
+        return await run_in_threadpool(_decode, await self.body(), service_of(self).engine.limits.payload_bytes)
 
 
-def _decode(body: bytes) -> Any:
+def _decode(body: bytes, payload_bytes: int) -> Any:
+    # Only text and spaces make a body longer than its payload. Millions of small values would take seconds to refuse.
+    most = payload_bytes + LONGEST_FIELD
+    if len(body) > most and (size := len(_TEXTS.sub(b'""', body).translate(None, b" \t\r\n"))) > most:
+        raise Problem(413, f"The body has {size:,} bytes apart from text and spaces; the limit is {most:,}.")
     try:
         return parse_json(body.decode("utf-8-sig"), "The body", read_int=_integer)
     except UnicodeDecodeError as error:

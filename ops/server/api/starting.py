@@ -33,6 +33,8 @@ class Start(Body):
     """The work item whose gate the run waits for, and to which it reports."""
     subject: str | None = None
     """Whom its values are about, so that they can be erased."""
+    priority: int = 0
+    """The steps of a run with a higher one start first."""
 
 
 class StartMany(Body):
@@ -41,6 +43,7 @@ class StartMany(Body):
     ids: Annotated[list[str], Field(max_length=MOST_RUNS)] | None = None
     subject: str | Annotated[list[str | None], Field(max_length=MOST_RUNS)] | None = None
     """One for all, or one for each."""
+    priority: int = 0
 
 
 @dataclass(frozen=True)
