@@ -68,6 +68,7 @@ class Fact:
     subject: str
     state: str
     text: str
+    number: int | None = None  # of an attempt
     child: str | None = None
     error: str | None = None
     until: datetime | None = None  # an attempt lasts, and the rest are instants
@@ -121,8 +122,7 @@ def _fact(entry: Entry, ending: Ending | None, past: RunState | None) -> Fact:
         fact.state = str(data.get("ending"))
     elif entry.type == "attempt.started":
         fact.kind = _KINDS.get(str(data.get("kind")), kind)
-        number = data.get("number")
-        fact.text = f"on {entry.actor}" if number == 1 else f"on {entry.actor}, attempt {number}"
+        fact.text, fact.number = f"on {entry.actor}", data.get("number")
         if ending:
             was_open = past and entry.seq in past.attempts and not past.attempts[entry.seq].outcome
             fact.until, fact.state = ending.at or datetime.now(UTC), "running"
