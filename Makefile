@@ -8,13 +8,13 @@ LAYERS := core store migrations projections engine workers ops
 INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format types bench postgres clean
+.PHONY: demo test lint format types bench screenshot postgres chromium clean
 
 demo: $(VENV)/.base postgres
 	@$(BIN)/ledgerwork demo
 
 # Most tests wait on leases and processes rather than compute, so more run at once than there are cores.
-test: $(VENV)/.dev postgres
+test: $(VENV)/.dev postgres chromium
 	$(BIN)/pytest -q -n 4 $(ARGS)
 
 lint: $(VENV)/.dev types
@@ -35,6 +35,10 @@ bench: $(VENV)/.bench postgres
 	@$(BIN)/python benchmarks/control_flow.py
 	@$(BIN)/python benchmarks/validation.py
 	@$(BIN)/python benchmarks/slack_clicks.py
+	@$(BIN)/python benchmarks/console.py
+
+screenshot: $(VENV)/.dev postgres chromium
+	PYTHONPATH=tests $(BIN)/python -m console.screenshot
 
 # Static tools do not follow setuptools' package-dir, so they get the package as the wheel lays it out.
 types:
@@ -44,6 +48,9 @@ types:
 
 postgres: $(VENV)/.base
 	@sh scripts/ensure-postgres.sh $(BIN)/python
+
+chromium:
+	@sh scripts/ensure-chromium.sh
 
 $(VENV)/.base: pyproject.toml
 	@sh scripts/ensure-venv.sh $(PYTHON) $(VENV)
