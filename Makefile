@@ -8,7 +8,7 @@ LAYERS := core store migrations projections engine workers ops
 INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format types bench screenshot postgres chromium clean
+.PHONY: demo test fuzz lint format types bench screenshot postgres chromium clean
 
 demo: $(VENV)/.base postgres
 	@$(BIN)/ledgerwork demo
@@ -16,6 +16,9 @@ demo: $(VENV)/.base postgres
 # Most tests wait on leases and processes rather than compute, so more run at once than there are cores.
 test: $(VENV)/.dev postgres chromium
 	$(BIN)/pytest -q -n 4 $(ARGS)
+
+fuzz: $(VENV)/.dev postgres
+	LEDGERWORK_TEST_REQUESTS=50 $(BIN)/pytest -q -s tests/server -k schemathesis
 
 lint: $(VENV)/.dev types
 	$(BIN)/ruff check .

@@ -1,11 +1,15 @@
+import itertools
 import json
 import os
 import re
 import signal
+from contextlib import suppress
 
 import httpx
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis.errors import Unsatisfiable
+from schemathesis.core.control import SkipTest
 
 from ledgerwork import Client
 from ledgerwork.ops.paging import pack
@@ -15,7 +19,8 @@ from support import launcher
 from support.waiting import until
 
 JSON = {"content-type": "application/json"}
-EXAMPLES = int(os.environ.get("LEDGERWORK_TEST_REQUESTS", 3))
+THOROUGH = int(os.environ.get("LEDGERWORK_TEST_REQUESTS", 0))
+MODES = list(schemathesis.GenerationMode) if THOROUGH else [schemathesis.GenerationMode.POSITIVE]
 
 
 def starting(input):
@@ -132,7 +137,7 @@ def test_schemathesis_finds_no_server_error(web, registered, site):
     operations = [found.ok() for found in schema.get_all_operations()]
 
     @settings(
-        max_examples=EXAMPLES,
+        max_examples=THOROUGH or 3,
         derandomize=True,
         database=None,
         deadline=None,
@@ -153,8 +158,10 @@ def test_schemathesis_finds_no_server_error(web, registered, site):
         assert answer.status_code < 500, case.as_curl_command()
         case.validate_response(answer, checks=[schemathesis.checks.response_schema_conformance])
 
-    for operation in operations:
-        given(operation.as_strategy())(send)()
+    for operation, mode in itertools.product(operations, MODES):
+        with suppress(Unsatisfiable, SkipTest):  # a route that takes nothing cannot be asked wrongly
+            given(operation.as_strategy(generation_mode=mode))(send)()
+    print(f"{len(sent):,} requests to {len(operations)} routes")
     assert set(sent) == {operation.label for operation in operations}
 
 

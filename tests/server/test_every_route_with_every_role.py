@@ -140,6 +140,8 @@ def test_every_route_with_every_role(web, registered, site):
         "revoked": web.http("r", "admin"),
     }
     tokens.revoke(site.engine, callers["revoked"].headers["authorization"].split()[1])
+    for caller in callers.values():
+        web.keep_open(caller)
     table = route_table(web.app)
     assert {name for name, _, path in table if is_api(path)} == set(NEEDS)
 

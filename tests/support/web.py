@@ -24,6 +24,10 @@ class Web:
         headers = {"Authorization": f"Bearer {self.token(identity, role, **terms)}"} if role else {}
         return TestClient(self.app, headers=headers)
 
+    def keep_open(self, http):
+        """For a client of many requests, which would otherwise start an event loop for each."""
+        self._ending.enter_context(http)
+
     def serve(self):
         """The URL of a real server, on a thread."""
         return self._ending.enter_context(running(self.app)).url
