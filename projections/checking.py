@@ -41,21 +41,22 @@ _MOVING = {
 _MOVING_IN = {tables.turns: _MOVING | {"state": "state = 'holding'"}}
 
 
-def _comparison(table: Table) -> str:
+def comparison(table: Table, relation: str) -> str:
+    """A query for the runs whose rows in a table or view are not the given ones."""
     run_id = next(iter(table.c)).name
     columns = ", ".join(_MOVING_IN.get(table, _MOVING).get(column.name, f'"{column.name}"') for column in table.c)
     return bulk.bind(f"""
         WITH expected AS (SELECT {columns} FROM ({bulk.select(list(table.c))}) rows),
              found AS (
                  SELECT {columns} FROM unnest({bulk.TEXTS}) wanted,
-                 LATERAL (SELECT * FROM {{s}}.{table.name} WHERE {run_id} = wanted OFFSET 0) rows)
+                 LATERAL (SELECT * FROM {{s}}.{relation} WHERE {run_id} = wanted OFFSET 0) rows)
         SELECT {run_id} FROM (TABLE expected EXCEPT TABLE found) missing
         UNION SELECT {run_id} FROM (TABLE found EXCEPT TABLE expected) extra
     """)
 
 
-_COMPARISONS = {table: _comparison(table) for table in (tables.run_states, *PARTS)}
-_SHOWN_AS = {tables.run_states: "runs", tables.run_inbox: "inbox"}
+_COMPARISONS = {table: comparison(table, table.name) for table in (tables.run_states, *PARTS)}
+_SHOWN_AS = {tables.run_states: "runs", tables.steps: "steps", tables.attempts: "attempts", tables.run_inbox: "inbox"}
 
 
 def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[str, Head]]:

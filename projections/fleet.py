@@ -78,8 +78,9 @@ def queues(session: Session) -> list[QueueInfo]:
 
 _WORKERS = """(
 SELECT w.*, alive_until > now() AS alive, coalesce(running, 0) AS running FROM {s}.workers w LEFT JOIN (
-    SELECT a.worker AS name, count(*) AS running
-    FROM {s}.queue q JOIN {s}.attempts a ON (a.run_id, a.seq) = (q.run_id, q.attempt) GROUP BY 1
+    SELECT (SELECT actor FROM {s}.events WHERE (stream, seq) = ('run/' || q.run_id, q.attempt)) AS name,
+           count(*) AS running
+    FROM {s}.queue q WHERE q.attempt IS NOT NULL GROUP BY 1
 ) busy USING (name)) t ORDER BY name, started_at"""
 
 

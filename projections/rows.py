@@ -17,6 +17,7 @@ from ledgerwork.core.runs.notices import INBOUND, WHOLE_RUN
 from ledgerwork.core.runs.sharing import idempotency_key
 from ledgerwork.core.runs.state import Attempt, RunState, Step, Turn
 from ledgerwork.projections.channels import rows as channel_rows
+from ledgerwork.projections.plain import is_plain_attempt, is_plain_step
 from ledgerwork.store import tables
 from ledgerwork.store.bulk import Row
 
@@ -33,22 +34,32 @@ PARTS = (
     tables.rated_starts,
 )
 
+HEAD = ("id", "seq", "hash", "updated_at")
+
 _NUMERIC_DIGITS = 131_072  # the longest integer that jsonb holds
 _STRING_OR_LONG_INT = re.compile(rf'"(?:[^"\\]++|\\.)*+"|(-?(?<!\d)\d{{{_NUMERIC_DIGITS + 1},}})')
 _ESCAPE = re.compile(r"\\u0000|\\\\")
 
 
 class Rows:
-    """Rows to write and keys to delete, by table, gathered from any number of runs."""
+    """Rows to write and keys to delete, by table, gathered from any number of runs.
 
-    def __init__(self) -> None:
+    With `plain_too`, there are also those that the views work out for themselves.
+    """
+
+    def __init__(self, *, plain_too: bool = False) -> None:
+        self._plain_too = plain_too
+        self.advanced: list[Row] = []  # of `run_states`: only the columns of HEAD have changed
         self.written: defaultdict[Table, list[Row]] = defaultdict(list)
         self.deleted: defaultdict[Table, list[Row]] = defaultdict(list)
         self.checks: dict[tuple[str, int], None] = {}  # the lines that may have room, and from when
 
     def add_changes(self, before: RunState | None, state: RunState, head: Head) -> None:
         """What turns the rows of `before` into those of `state`."""
-        self.written[tables.run_states].append(_run(state, head, with_input=before is None))
+        if before and _is_getting_on(before) and _is_getting_on(state):
+            self.advanced.append((state.id, *head, state.updated_at))
+        else:
+            self.written[tables.run_states].append(_run(state, head, with_input=before is None))
         self._add_parts(before, state, dict.fromkeys(state.changed))
 
     def add_whole(self, state: RunState, head: Head, now: int = 0) -> None:
@@ -61,7 +72,7 @@ class Rows:
         row: dict[str, object] = dict.fromkeys(tables.run_states.c.keys())
         row |= {"workflow": "", "version": "", "created_at": since, "updated_at": since}
         if state:
-            believed = Rows()
+            believed = Rows(plain_too=True)  # the views read nothing from a broken stream
             believed.add_whole(state, head)
             for table in (tables.steps, tables.attempts, tables.effects, tables.deliveries, tables.channel_rows):
                 self.written[table] += believed.written[table]
@@ -79,8 +90,10 @@ class Rows:
     ) -> None:
         for key in keys:
             if isinstance(key, int):
-                self.written[tables.attempts].append(_attempt(state.id, state.attempts[key], now))
-                if state.limited and (attempt := state.attempts[key]).rated:
+                attempt = state.attempts[key]
+                if self._plain_too or not is_plain_attempt(attempt):
+                    self.written[tables.attempts].append(_attempt(state.id, attempt))
+                if attempt.rated:
                     self.written[tables.rated_starts].append((state.id, key, attempt.rated, attempt.started_at))
             else:
                 self._add_step(before, state, state.steps[key], now)
@@ -98,18 +111,14 @@ class Rows:
     def _add_step(self, before: RunState | None, state: RunState, step: Step, now: int) -> None:
         run_id, effect = state.id, step.effect
         node, path, visit, role = step.id
+        old = before.steps.get(step.id) if before else None
         if role == "delivery":
             self.written[tables.deliveries].append(_delivery(state, step))
         elif role == "step" and node != INPUT_NODE:
-            node = shown(node)
-            how_far = (
-                status.step_status(step),
-                step.runs,
-                step.degraded,
-                jsonb(step.output),
-                jsonb(step.error),
-            )
-            self.written[tables.steps].append((run_id, node, path, visit, *how_far))
+            if self._plain_too or not is_plain_step(state, step):
+                self.written[tables.steps].append(_step(run_id, step))
+            elif before and old and not is_plain_step(before, old):
+                self.deleted[tables.steps].append((run_id, node, path, visit))
             if effect:
                 known = (
                     effect.key,
@@ -121,7 +130,6 @@ class Rows:
                 )
                 self.written[tables.effects].append((run_id, node, path, visit, *known))
 
-        old = before.steps.get(step.id) if before else None
         if step.attempt or step.work:
             self.written[tables.queue].append(_queued(state, step, now))
         elif old and (old.attempt or old.work):
@@ -156,6 +164,12 @@ class Rows:
         )
 
 
+def _is_getting_on(state: RunState) -> bool:
+    """Running, with nothing else to say: so that its row depends on its head alone."""
+    remarkable = state.flagged or state.ending or state.finished or state.blocked or state.undoing
+    return state.attempted and state.active > 0 and not (remarkable or state.unsettled_children)
+
+
 def _run(state: RunState, head: Head, *, with_input: bool) -> Row:
     return (
         state.id,
@@ -182,7 +196,13 @@ def _run(state: RunState, head: Head, *, with_input: bool) -> Row:
     )
 
 
-def _attempt(run_id: str, attempt: Attempt, now: int) -> Row:
+def _step(run_id: str, step: Step) -> Row:
+    node, path, visit, _ = step.id
+    how_far = (status.step_status(step), step.runs, step.degraded, jsonb(step.output), jsonb(step.error))
+    return (run_id, shown(node), path, visit, *how_far)
+
+
+def _attempt(run_id: str, attempt: Attempt) -> Row:
     return (
         run_id,
         attempt.seq,
@@ -192,7 +212,7 @@ def _attempt(run_id: str, attempt: Attempt, now: int) -> Row:
         attempt.worker,
         attempt.cause,
         attempt.started_at,
-        _lease_until(attempt, 0 if attempt.outcome else now),
+        _lease_until(attempt, 0),
         attempt.ended_at,
         attempt.outcome,
         attempt.late_outcome,

@@ -66,6 +66,14 @@ def upsert(table: Table, **assignments: str | None) -> str:
     return f"{insert(table)} ON CONFLICT ({names(list(table.primary_key))}) DO UPDATE SET {changes}"
 
 
+def update(table: Table, columns: Sequence[str]) -> str:
+    """Set these columns, among which is the primary key, of rows that exist."""
+    key, given = list(table.primary_key), [table.c[name] for name in columns]
+    changes = ", ".join(f'"{c.name}" = k."{c.name}"' for c in given if not c.primary_key)
+    same = f"({names(key, 't.')}) = ({names(key, 'k.')})"
+    return f"UPDATE {{s}}.{table.name} t SET {changes} FROM ({select(given)}) k WHERE {same}"
+
+
 def delete(table: Table, key_columns: int | None = None) -> str:
     """Delete by primary key, or by the first few columns of it."""
     key = list(table.primary_key)[:key_columns]

@@ -139,24 +139,17 @@ class Beat(NamedTuple):
 # out or been taken over: the answer is about to be known, and any other could be wrong.
 _RENEW = bulk.bind(f"""
 WITH mine AS MATERIALIZED (
-    SELECT n, q.run_id, q.attempt,
-           clock_timestamp() + %(lease_ms)s * interval '1 millisecond' AS until
+    SELECT n, q.attempt, clock_timestamp() + %(lease_ms)s * interval '1 millisecond' AS until
     FROM jsonb_array_elements($rows) WITH ORDINALITY held(r, n) JOIN {{s}}.queue q ON {_SAME_STEP}
     WHERE q.attempt = (r->>5)::int OR (q.attempt IS NULL AND q.kind = 'reconcile' AND (r->>6)::bool)
     FOR NO KEY UPDATE OF q SKIP LOCKED
 ), renewed AS (
     UPDATE {{s}}.queue q SET due_at = greatest(q.due_at, mine.until)
     FROM jsonb_array_elements($rows) WITH ORDINALITY held(r, n) JOIN mine USING (n) WHERE {_SAME_STEP}
-), shown AS MATERIALIZED (
-    SELECT a.run_id, a.seq, mine.until
-    FROM mine JOIN {{s}}.attempts a ON (a.run_id, a.seq) = (mine.run_id, mine.attempt)
-    FOR NO KEY UPDATE OF a SKIP LOCKED
-), updated AS (
-    UPDATE {{s}}.attempts a SET lease_until = shown.until FROM shown WHERE (a.run_id, a.seq) = (shown.run_id, shown.seq)
 )
 SELECT mine.attempt IS NOT NULL, coalesce((SELECT cancelling FROM {{s}}.run_states WHERE id = r->>0), false)
     OR coalesce((
-        SELECT error->>'reason' = 'superseded' FROM {{s}}.attempts WHERE (run_id, seq) = (r->>0, (r->>5)::int)
+        SELECT error->>'reason' = 'superseded' FROM {{s}}.attempt_states WHERE (run_id, seq) = (r->>0, (r->>5)::int)
     ), false)
 FROM jsonb_array_elements($rows) WITH ORDINALITY held(r, n) LEFT JOIN mine USING (n) ORDER BY n
 """)

@@ -1,7 +1,7 @@
 """The tables as they are today. A test proves that the migrations produce exactly these.
 
 `events` is the truth. The rest are projections of it, apart from `workers`, which is presence. The views
-(`runs`, `inbox`, `workflows`) are defined by the migrations.
+(`runs`, `steps`, `inbox` and others) are defined by the migrations.
 """
 
 from typing import Any
@@ -99,8 +99,9 @@ run_states = Table(
     Index("run_states_unusual", "status", "created_at", postgresql_where=text("status <> 'succeeded'")),
 )
 
+# Behind the views `steps` and `attempts`, for those that are not plain. See projections/plain.py.
 steps = Table(
-    "steps",
+    "step_states",
     metadata,
     *_step_key(),
     _required("status"),
@@ -111,7 +112,7 @@ steps = Table(
 )
 
 attempts = Table(
-    "attempts",
+    "attempt_states",
     metadata,
     _key("run_id"),
     _key("seq", Integer),

@@ -166,15 +166,15 @@ class Keyed(StepFact, frozen=True, kw_only=True):
 
 
 class AttemptStarted(Keyed, frozen=True):
-    """Committed before the attempt runs. The event's actor is the worker."""
+    """Committed before the attempt runs. The event's actor is the worker. The view `attempts` knows these defaults."""
 
     type = "attempt.started"
-    kind: Kind
-    number: int
     step: str
-    step_version: str
-    lease_ms: int
-    cause: str
+    step_version: str = "1"
+    kind: Kind = "run"
+    number: int = 1
+    lease_ms: int = 30_000
+    cause: str = "ready"
     agent: bool = False  # a session is to follow
 
 

@@ -60,6 +60,7 @@ class Attempt(Value, frozen=True):
     lease_ms: int
     outcome: Outcome | None = None
     ended_at: int | None = None
+    ended_seq: int = 0  # if its step's success ended it
     error: bytes | None = None
     late_outcome: Outcome | None = None
     wait_ms: int = 0

@@ -11,7 +11,7 @@ from ledgerwork.api.governing import Governing
 from ledgerwork.api.keeping import Keeping, encode_subject
 from ledgerwork.api.limiting import check_priority
 from ledgerwork.api.operating import Operating
-from ledgerwork.api.runs import Run, new_id
+from ledgerwork.api.runs import Run, new_ids
 from ledgerwork.api.steps import check_choice
 from ledgerwork.api.waiting import Watcher
 from ledgerwork.api.workflows import Workflow
@@ -119,7 +119,8 @@ class Client(Operating, Governing, Keeping):
         )
         if len(subjects) != len(values):
             raise InvalidValue(f"There are {len(values):,} inputs and {len(subjects):,} subjects.")
-        runs = [Run(self, new_id() if run_id is None else run_id) for run_id in chosen]
+        fresh = iter(new_ids(chosen.count(None)))
+        runs = [Run(self, next(fresh) if run_id is None else run_id) for run_id in chosen]
         new = [
             NewRun(
                 run.id,

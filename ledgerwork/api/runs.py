@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import os
+import secrets
+import string
 import threading
 import time
 from concurrent.futures import Future
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 
 # A caller who gave a timeout must not then be held for as long as we would wait for a database.
 _LAST_LOOK_SECONDS = 5.0
+_DIGITS = string.digits + string.ascii_uppercase + string.ascii_lowercase
+_POWERS = [62**place for place in reversed(range(15))]
 
 
 @dataclass(frozen=True)
@@ -194,7 +197,7 @@ class Run:
 
     def fork(self, node: str) -> Run:
         """Start a new run that inherits every result which does not follow from this node."""
-        new = Run(self._client, new_id())
+        new = Run(self._client, new_ids(1)[0])
         self._client._engine.transact(lambda tx: forking.fork(tx, self.id, node, new.id))
         return new
 
@@ -213,6 +216,11 @@ class Run:
         return engine.transact_within(session, work) if session else engine.transact(work)
 
 
-def new_id() -> str:
-    """The time, then 72 random bits. Ids that ascend keep the indexes' writes on a few pages."""
-    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(9).hex()}"
+def new_ids(count: int) -> list[str]:
+    """The time in milliseconds, then numbers that count up from 47 random bits.
+
+    Ids that ascend keep the indexes' writes on a few pages. They have fifteen characters, since every event and
+    index entry of the run holds them, and one more would cost eight bytes.
+    """
+    first = time.time_ns() // 1_000_000 * 62**8 + secrets.randbelow(62**8)
+    return ["".join([_DIGITS[n // power % 62] for power in _POWERS]) for n in range(first, first + count)]

@@ -91,7 +91,7 @@ class MemoryReads:
         return schedules.slots(self._memory, name, limit)
 
     def _rows(self, table: Table, run_ids: Iterable[str]) -> list[Named]:
-        rows = Rows()
+        rows = Rows(plain_too=True)
         for run_id in run_ids:
             if found := self._memory.streams.get(RUN + run_id):
                 rows.add_whole(found.state, found.head)

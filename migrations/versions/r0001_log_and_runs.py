@@ -67,7 +67,7 @@ CREATE INDEX run_states_children ON run_states (parent_id) WHERE parent_id IS NO
 CREATE INDEX run_states_newest ON run_states (created_at, id);
 CREATE INDEX run_states_unusual ON run_states (status, created_at) WHERE status <> 'succeeded';
 
-CREATE TABLE steps ({_STEP_KEY},
+CREATE TABLE step_states ({_STEP_KEY},
     status text NOT NULL,
     attempts integer NOT NULL,
     degraded boolean NOT NULL,
@@ -76,7 +76,7 @@ CREATE TABLE steps ({_STEP_KEY},
     PRIMARY KEY (run_id, node, path, visit)
 ) WITH (fillfactor = 85);
 
-CREATE TABLE attempts ({_STEP_KEY},
+CREATE TABLE attempt_states ({_STEP_KEY},
     seq integer NOT NULL,
     role text NOT NULL,
     number integer NOT NULL,
@@ -180,7 +180,56 @@ SELECT substr(stream, 10) AS name, data->>'graph' AS version, at AS registered_a
 FROM events WHERE stream >= 'workflow/' AND stream < 'workflow0';
 """
 
+# A step that runs once and succeeds has no row of its own: the queue shows it until it ends, and then its event does.
+# A row always wins. Both views go run by run, so that a join on `run_id` reads only the runs that it needs.
+_PLACE = """(e.data->>'node') COLLATE "C" AS node, coalesce(e.data->>'path', '') COLLATE "C" AS path,
+    coalesce((e.data->>'visit')::integer, 1) AS visit"""
+_SUCCESSES = """
+    FROM events e WHERE r.hash IS NOT NULL AND e.stream = 'run/' || r.id AND e.seq <= 100
+    AND e.type = 'step.succeeded' AND e.refs::text <> '[]' AND e.data->'role' IS NULL"""
+_CALLS = "FROM queue q WHERE q.run_id = r.id AND q.role = 'step'"
+
+_PLAIN_VIEWS = f"""
+CREATE VIEW steps AS
+SELECT r.id AS run_id, s.* FROM run_states r, LATERAL (
+    SELECT node, path, visit, status, attempts, degraded, output, error FROM step_states WHERE run_id = r.id
+    UNION ALL
+    SELECT node, path, visit, status, attempts, false, payload::jsonb, NULL FROM (
+        SELECT node, path, visit, CASE WHEN attempt IS NULL THEN 'queued' ELSE 'running' END AS status,
+               (attempt IS NOT NULL)::integer AS attempts, NULL::json AS payload
+        {_CALLS} AND q.kind = 'run'
+        UNION ALL
+        SELECT {_PLACE}, 'succeeded', 1, e.payload {_SUCCESSES}
+    ) plain WHERE node <> '(input)' AND NOT EXISTS (
+        SELECT FROM step_states s
+        WHERE (s.run_id, s.node, s.path, s.visit) = (r.id, plain.node, plain.path, plain.visit) OFFSET 0)
+) s;
+
+CREATE VIEW attempts AS
+SELECT r.id AS run_id, a.* FROM run_states r, LATERAL (
+    SELECT node, path, visit, seq, role, number, kind, worker, cause, started_at,
+           coalesce(CASE WHEN outcome IS NULL THEN (
+               SELECT due_at FROM queue q
+               WHERE (q.run_id, q.node, q.path, q.visit, q.role) = (r.id, a.node, a.path, a.visit, a.role)
+           ) END, lease_until) AS lease_until,
+           ended_at, outcome, late_outcome, error, session_id
+    FROM attempt_states a WHERE run_id = r.id
+    UNION ALL
+    SELECT {_PLACE}, e.seq, 'step', coalesce((e.data->>'number')::integer, 1), 'run', e.actor,
+           coalesce(e.data->>'cause', 'ready'), e.at,
+           coalesce(plain.lease_until, e.at + coalesce((e.data->>'lease_ms')::integer, 30000) * interval '1 ms'),
+           plain.ended_at, plain.outcome, NULL, NULL, NULL
+    FROM (
+        SELECT attempt AS seq, due_at AS lease_until, NULL::timestamptz AS ended_at, NULL AS outcome
+        {_CALLS} AND q.attempt IS NOT NULL
+        UNION ALL
+        SELECT substr(e.refs->0->>'target', 2)::integer, NULL, e.at, 'succeeded' {_SUCCESSES}
+    ) plain, LATERAL (SELECT * FROM events WHERE (stream, seq) = ('run/' || r.id, plain.seq) OFFSET 0) e
+    WHERE NOT EXISTS (SELECT FROM attempt_states a WHERE (a.run_id, a.seq) = (r.id, plain.seq) OFFSET 0)
+) a;
+"""
+
 
 def upgrade() -> None:
-    for script in (_LOG, _TABLES, _VIEWS):
+    for script in (_LOG, _TABLES, _VIEWS, _PLAIN_VIEWS):
         op.get_bind().exec_driver_sql(script)

@@ -57,7 +57,7 @@ def test_a_forged_event_fails_the_audit_and_its_run_can_still_be_shown(site, cli
 
 def test_rebuild_repairs_what_the_audit_finds_in_the_tables(site, cli, run):
     before = site.tables()
-    site.sql("DELETE FROM steps")
+    site.sql("UPDATE run_states SET output = '0'")
     assert "`ledgerwork rebuild` restores" in cli("audit", code=1).stdout
     assert cli("rebuild").stdout.startswith("Rebuilt 1 run from")
     assert site.tables() == before

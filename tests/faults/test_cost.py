@@ -7,7 +7,7 @@ from support.fleet import let_pass, results
 from support.waiting import until
 
 SLEEPERS = 3000
-TABLES = ["events", "run_states", "steps", "attempts", "queue"]
+TABLES = ["events", "run_states", "step_states", "attempt_states", "queue"]
 
 
 def rows_read(site, workers):
@@ -45,7 +45,7 @@ def test_claims_batches_and_heartbeats_read_no_sleeping_rows(site, client, load,
     load.gate.set()
     assert results(runs) == list(range(10))
     read = {table: rows - before[table] for table, rows in rows_read(site, [worker]).items()}
-    assert all(0 < rows < SLEEPERS for rows in read.values()), read
+    assert read["queue"] and max(read.values()) < SLEEPERS, read
 
 
 def test_claims_go_on_while_an_old_snapshot_holds_back_vacuum(site, client, load):

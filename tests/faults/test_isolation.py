@@ -100,7 +100,7 @@ def test_a_step_runs_after_its_attempt_has_committed_and_with_no_lock_held(site,
     def look(ctx):
         with site.connect(autocommit=False) as connection:
             connection.execute("SET LOCAL lock_timeout = '20s'")
-            connection.execute("LOCK TABLE events, run_states, queue, attempts")
+            connection.execute("LOCK TABLE events, run_states, queue, attempt_states")
             return connection.execute("SELECT count(*) FROM attempts").fetchone()[0]
 
     @app.workflow

@@ -78,7 +78,7 @@ def test_a_run_whose_rows_are_gone_can_still_be_acted_on(site, client, history):
         "UPDATE runs SET status = 'succeeded' WHERE id = 'later'",
         "UPDATE effects SET receipt = '2' WHERE run_id = 'later'",
         "DELETE FROM queue",
-        "INSERT INTO steps VALUES ('later', 'extra', '', 1, 'failed', 1, false)",
+        "INSERT INTO step_states VALUES ('later', 'extra', '', 1, 'failed', 1, false)",
     ],
 )
 def test_a_changed_table_is_found_and_rebuild_mends_it(site, history, change):
@@ -90,7 +90,7 @@ def test_a_changed_table_is_found_and_rebuild_mends_it(site, history, change):
 
 
 def test_rows_with_no_history_are_found_and_removed(site, history):
-    site.sql("INSERT INTO steps VALUES ('ghost', 'x', '', 1, 'failed', 1, false)")
+    site.sql("INSERT INTO step_states VALUES ('ghost', 'x', '', 1, 'failed', 1, false)")
     assert (findings(site), rebuild(site.engine).removed) == ([("tables", "run/ghost")], ["ghost"])
 
 

@@ -12,6 +12,7 @@ from ledgerwork.store.database import connect
 from ledgerwork.store.settings import find_address
 from ledgerwork.workers.worker import Worker
 from support import launcher
+from support.views import runs_shown_wrongly
 from support.waiting import PATIENCE, until
 
 TESTS = Path(__file__).parent.parent
@@ -111,6 +112,7 @@ class Site:
         try:
             if self.audited and self.sql("SELECT to_regclass('events')")[0][0]:
                 assert audit(self.engine).findings == []
+                assert runs_shown_wrongly(self.engine) == []
                 rebuild(self.engine)
                 assert audit(self.engine).findings == []
         finally:

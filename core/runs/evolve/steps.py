@@ -117,7 +117,7 @@ def _reopened(state: RunState, fact: ev.StepReopened, event: Event) -> RunState:
 def _succeeded(state: RunState, fact: ev.StepSucceeded, event: Event) -> RunState:
     step = state.steps[fact.step_id]
     if step.attempt:
-        attempt = replace(state.attempts[step.attempt], outcome="succeeded", ended_at=event.at)
+        attempt = replace(state.attempts[step.attempt], outcome="succeeded", ended_at=event.at, ended_seq=state.seq)
         state = changes.put_attempt(state, attempt)
     elif step.body:
         step = replace(step, degraded_before=step.degraded_before | step.body.degraded)

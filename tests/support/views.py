@@ -1,0 +1,24 @@
+"""Holding the views `steps` and `attempts` to the rows that replay gives, stored or not."""
+
+from ledgerwork.projections import checking
+from ledgerwork.projections.rows import Rows
+from ledgerwork.store import bulk, tables
+
+VIEWS = {"steps": tables.steps, "attempts": tables.attempts}
+
+
+def runs_shown_wrongly(engine):
+    def look(session):
+        ids = [run_id for (run_id,) in session.execute("SELECT id FROM {s}.run_states WHERE hash IS NOT NULL")]
+        rows = Rows(plain_too=True)
+        for run in engine.loader(session).load([f"run/{run_id}" for run_id in ids]).values():
+            rows.add_whole(run.state, run.head)
+        return [
+            (view, run_id)
+            for view, table in VIEWS.items()
+            for (run_id,) in session.execute(
+                checking.comparison(table, view), rows=bulk.encode(rows.written[table]), texts=bulk.encode(ids)
+            )
+        ]
+
+    return engine.read(look, snapshot=True)
