@@ -25,7 +25,7 @@ class Proxy:
         self.refused = self.most_connections = 0
         self.stalled = threading.Event()  # something has been held back
         self.struck = threading.Event()  # the fault given to `at_commit` has happened
-        self._flowing, self._refusing, self._fault = threading.Event(), False, None
+        self._flowing, self._refusing, self._faults = threading.Event(), False, []
         self._flowing.set()
         self._callers = set()
         threading.Thread(target=self._accept, daemon=True).start()
@@ -55,7 +55,12 @@ class Proxy:
         `then` is called just before the cut, while the caller still waits.
         """
         self.struck.clear()
-        self._fault = (delivered, then)
+        self._faults[:] = [(delivered, then)]
+
+    def call_off(self):
+        """Take back the fault that `at_commit` was given, and give it, unless a commit has met it already."""
+        with suppress(IndexError):
+            return self._faults.pop()
 
     def close(self):
         self.refuse()
@@ -103,11 +108,12 @@ class Proxy:
                 prepared |= dict(_PREPARED.findall(data))
                 said = data + b"".join(text for name, text in prepared.items() if name in data)
                 appended = _APPEND in said or (appended and _BEGIN not in said)
-                if appended and _COMMIT in said and self._fault:
-                    (delivered, then), self._fault = self._fault, None
+                if appended and _COMMIT in said and (fault := self.call_off()):
+                    delivered, then = fault
                     if delivered:
-                        server.sendall(data)
-                        server.recv(1 << 20)
+                        with suppress(OSError):
+                            server.sendall(data)
+                            server.recv(1 << 20)
                     then()
                     self.struck.set()
                     return

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from itertools import count
 from pathlib import Path
 
 from ledgerwork import Client
@@ -25,7 +26,7 @@ class Site:
         self.client = Client(url, "tester", schema=schema)
         self.engine = self.client._engine
         self.audited = True  # clear it in a test that leaves the log or the tables damaged
-        self._threads, self._processes = [], []
+        self._threads, self._processes, self._numbers = [], [], count()
 
     def migrate(self):
         migrate(self.engine.database, identity=self.client.identity)
@@ -71,8 +72,8 @@ class Site:
 
     def spawn(self, target, *flags, name=None, url=None, env=None, wait=True):
         """Start `ledgerwork worker` as a real process. `target` is imported with tests/ on the path."""
-        name = name or f"process-{len(self._processes)}"
-        log = self.folder / f"worker-{len(self._processes)}.log"
+        number = next(self._numbers)
+        name, log = name or f"process-{number}", self.folder / f"worker-{number}.log"
         with log.open("w") as output:
             process = launcher.Process(
                 ["worker", target, "--name", name, *map(str, flags)],
@@ -101,11 +102,15 @@ class Site:
         exists = self.sql("SELECT to_regclass('workers')")[0][0]
         return exists and self.sql("SELECT 1 FROM workers WHERE name = %s", name)
 
-    def close(self):
-        """Stop everything, then hold the test to the laws: the audit is clean, before and after a rebuild."""
+    def kill_processes(self):
         for process in self._processes:
             process.kill()
             process.wait()
+
+    def close(self):
+        """Stop everything, then hold the test to the laws: the audit is clean, before and after a rebuild."""
+        self.kill_processes()
+        for process in self._processes:
             print(f"--- {process.log.name}\n{process.log.read_text()}")
         for worker, _ in self._threads:
             self.stop(worker)
