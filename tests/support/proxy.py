@@ -27,7 +27,7 @@ class Proxy:
         self.struck = threading.Event()  # the fault given to `at_commit` has happened
         self._flowing, self._refusing, self._faults = threading.Event(), False, []
         self._flowing.set()
-        self._callers = set()
+        self._callers, self._last_words = set(), None
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
@@ -45,17 +45,22 @@ class Proxy:
         """Pass nothing on, and close nothing."""
         self._flowing.clear()
 
+    def stall_at(self, words):
+        """Stall in the middle of the next message, from either side, that holds these bytes."""
+        self._last_words = words
+
     def heal(self):
         self._refusing = False
         self._flowing.set()
 
-    def at_commit(self, *, delivered, then=lambda: None):
+    def at_commit(self, *, delivered, then=lambda: None, panic=None):
         """Cut off the next COMMIT that appends events: before the server sees it, or once it has answered.
 
-        `then` is called just before the cut, while the caller still waits.
+        `then` is called just before the cut, while the caller still waits. `panic` is the SQLSTATE with which the
+        server seems to die.
         """
         self.struck.clear()
-        self._faults[:] = [(delivered, then)]
+        self._faults[:] = [(delivered, then, panic)]
 
     def call_off(self):
         """Take back the fault that `at_commit` was given, and give it, unless a commit has met it already."""
@@ -99,6 +104,11 @@ class Proxy:
         while not self._refusing:
             source = select.select([caller, server], [], [])[0][0]
             data = source.recv(1 << 20)
+            if (words := self._last_words) and (place := data.find(words)) >= 0:
+                self._last_words = None
+                (server if source is caller else caller).sendall(data[:place])
+                data = data[place:]
+                self.stall()
             if not self._flowing.is_set():
                 self.stalled.set()
                 self._flowing.wait()
@@ -109,11 +119,14 @@ class Proxy:
                 said = data + b"".join(text for name, text in prepared.items() if name in data)
                 appended = _APPEND in said or (appended and _BEGIN not in said)
                 if appended and _COMMIT in said and (fault := self.call_off()):
-                    delivered, then = fault
+                    delivered, then, panic = fault
                     if delivered:
                         with suppress(OSError):
                             server.sendall(data)
                             server.recv(1 << 20)
+                    if panic:
+                        fields = f"SPANIC\0VPANIC\0C{panic}\0Mcould not write to the log\0\0".encode()
+                        caller.sendall(b"E" + (len(fields) + 4).to_bytes(4) + fields)
                     then()
                     self.struck.set()
                     return
