@@ -1,6 +1,7 @@
 """Loading streams from the log, reading only what is new since they were last seen."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Collection
 from typing import Any
@@ -13,6 +14,10 @@ from ledgerwork.store import log
 from ledgerwork.store.sessions import Session
 
 _BYTES_AN_EVENT = 600  # roughly what an event adds to a state, besides its payload
+# Most states that go unused are of runs that another process has finished. One is kept for this long, and then for as
+# much longer as it would be costly to load again: a second for every ten events, or their weight in payloads.
+_SHORTEST_STAY_SECONDS = 30
+_BYTES_A_SECOND = 10 * _BYTES_AN_EVENT
 
 
 class Cache:
@@ -22,6 +27,8 @@ class Cache:
         self._budget = budget_bytes
         self._used = 0
         self._entries: OrderedDict[str, Replayed] = OrderedDict()
+        self._used_at: dict[str, float] = {}
+        self._swept_at = time.monotonic()
         self._lock = threading.Lock()
 
     def get(self, stream: str) -> Replayed:
@@ -29,14 +36,28 @@ class Cache:
 
     def put(self, stream: str, replayed: Replayed) -> None:
         with self._lock:
-            self._used += _weight(replayed) - _weight(self._entries.pop(stream, NOTHING))
-            if replayed.head.seq:
-                self._entries[stream] = replayed
+            self._remove(stream)
+            if not replayed.head.seq:
+                return
+            self._entries[stream], self._used_at[stream] = replayed, (now := time.monotonic())
+            self._used += _weight(replayed)
             while self._used > self._budget and len(self._entries) > 1:
-                self._used -= _weight(self._entries.popitem(last=False)[1])
+                self._remove(next(iter(self._entries)))
+            if now > self._swept_at + _SHORTEST_STAY_SECONDS:
+                self._sweep(now)
 
     def drop(self, stream: str) -> None:
         self.put(stream, NOTHING)
+
+    def _remove(self, stream: str) -> None:
+        if self._used_at.pop(stream, None) is not None:
+            self._used -= _weight(self._entries.pop(stream))
+
+    def _sweep(self, now: float) -> None:
+        self._swept_at = now
+        for stream, replayed in list(self._entries.items()):
+            if now - self._used_at[stream] > _SHORTEST_STAY_SECONDS + _weight(replayed) / _BYTES_A_SECOND:
+                self._remove(stream)
 
 
 def _weight(replayed: Replayed) -> int:

@@ -38,6 +38,13 @@ class BorrowedSession(Session):
                 f"connection= takes SQLAlchemy's {kinds}, or psycopg's {kinds.split()[0]}, "
                 f"not {type(connection).__name__}.{other}"
             )
+        if isinstance(connection, psycopg.BaseConnection) and connection.pgconn.pipeline_status:
+            raise InvalidValue("connection= cannot be used in psycopg's pipeline mode. Leave that block first.")
+        # From SQLAlchemy 2.1, a session flushes before any statement. The errors of that are not ours to meet.
+        if _is_session(self._connection):
+            self._connection = self._connection.connection()
+        elif _is_a(self._connection, "sqlalchemy.ext.asyncio", "AsyncSession"):
+            self._connection = self._await(self._connection.connection())
 
     def send(self, sql: str, parameters: Mapping[str, object]) -> Rows:
         connection = self._connection
@@ -50,7 +57,7 @@ class BorrowedSession(Session):
             statement = sqlalchemy.text(re.sub(r"%\((\w+)\)s", r"(:\1)", sql))
             result = connection.execute(statement, parameters)
             result = self._await(result) if self._wrapped else result
-            return result.all() if getattr(result, "returns_rows", True) else ()
+            return result.all() if result.returns_rows else ()
         except sqlalchemy.exc.DBAPIError as error:
             raise translate(error.orig or error, _WHERE) from None
         except psycopg.Error as error:
@@ -77,9 +84,7 @@ class BorrowedSession(Session):
         connection = self._connection
         if isinstance(connection, psycopg.BaseConnection):
             return _outside_transaction(connection)
-        check: Callable[[Any], bool] = lambda held: _outside_transaction(  # noqa: E731
-            (held.connection() if _is_session(held) else held).connection.dbapi_connection
-        )
+        check: Callable[[Any], bool] = lambda held: _outside_transaction(held.connection.dbapi_connection)  # noqa: E731
         return bool(self._await(connection.run_sync(check)) if self._wrapped else check(connection))
 
     def _await(self, coroutine: Coroutine[Any, Any, T]) -> T:
@@ -93,7 +98,7 @@ def _is_a(value: object, module: str, *names: str) -> bool:
 
 
 def _is_session(value: object) -> bool:
-    return _is_a(value, "sqlalchemy.orm", "Session")
+    return _is_a(value, "sqlalchemy.orm", "Session", "scoped_session")
 
 
 def _outside_transaction(connection: Any) -> bool:

@@ -6,6 +6,7 @@ Statements are prepared only on a connection that has no pooler.
 
 import math
 import os
+import re
 import socket
 import threading
 import time
@@ -18,6 +19,7 @@ from typing import Any, TypeVar
 import psycopg
 
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, LedgerworkError
+from ledgerwork.store import stranded
 from ledgerwork.store.pipeline import Pipeline
 from ledgerwork.store.sessions import ConnectionLost, Contended, Hot, Rows, Session, in_schema, translate
 from ledgerwork.store.settings import URL_VARIABLE, Address
@@ -40,7 +42,8 @@ _BEGIN = Hot("BEGIN ISOLATION LEVEL READ COMMITTED")
 _BY_KEY = ("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "enable_bitmapscan", "jit")
 _SETTINGS = Hot(f"""
 SELECT pg_backend_pid(), concat({", ".join(f"set_config('{name}', 'off', true)" for name in _BY_KEY)},
-    set_config('lock_timeout', %(lock_ms)s, true), set_config('idle_in_transaction_session_timeout', %(idle_ms)s, true))
+    set_config('lock_timeout', %(lock_ms)s, true), set_config('idle_in_transaction_session_timeout', %(idle_ms)s, true),
+    {stranded.mark("%(idle_ms)s::int")})
 """)
 # A plan that was made for a small table may be wrong for a large one, and the table may not have been analysed.
 _REPLAN = Hot("DISCARD PLANS")
@@ -54,6 +57,8 @@ _WRONG_SETTINGS = (
     "pg_hba.conf",
     "invalid ",
 )
+# psycopg tries each address of each host. If there were several, it lists their failures, each after these words.
+_ATTEMPT = re.compile(r"- host: .*?, hostaddr: \S+: ")
 
 
 def by_key(lock_timeout_ms: int) -> str:
@@ -88,9 +93,11 @@ def connect(address: Address, timeout_seconds: float = 10, *, autocommit: bool =
     except UnicodeError:  # from the resolver
         raise InvalidValue(f"The database at {address} has no valid host name. Check the URL.") from None
     except psycopg.Error as error:
-        said = str(error).partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip()
-        message = f"Cannot connect to the database at {address}: {said.rstrip('.')}."
-        if any(words in said for words in _WRONG_SETTINGS):
+        first, *rest = str(error).splitlines() or [""]
+        lines = [_ATTEMPT.sub("", line) for line in rest if _ATTEMPT.match(line)] or [first]
+        reasons = {line.rpartition("failed: ")[2].removeprefix("FATAL:").strip(" ."): None for line in lines}
+        message = f"Cannot connect to the database at {address}: {'; '.join(reasons)}."
+        if all(any(words in reason for words in _WRONG_SETTINGS) for reason in reasons):
             raise DatabaseUnavailable(f"{message} Check the URL (--database-url or {URL_VARIABLE}).") from None
         raise ConnectionLost(f"{message} Check that it is running, and that the URL is right.") from None
 
@@ -110,6 +117,10 @@ class OwnSession(Session):
         # A descriptor of our own, so that the watchdog can never hit one that libpq closed and another reused.
         self._socket = socket.socket(fileno=os.dup(self.connection.fileno()))
         self._pipeline = Pipeline(self.connection, self._socket)
+        # psycopg reads times in no other style. Poolers carry these two settings from backend to backend.
+        setting = self.connection.info.parameter_status
+        if not (setting("DateStyle") or "ISO").startswith("ISO") or setting("IntervalStyle") not in (None, "postgres"):
+            self.execute("SET DateStyle = ISO; SET IntervalStyle = postgres")
 
     def begin(self, lock_timeout_ms: int, idle_timeout_ms: int) -> None:
         """Open a transaction of the write path, together with its first statement. Everything in it goes by key."""
@@ -178,6 +189,10 @@ class OwnSession(Session):
                 waited = round(min(time.monotonic() - sent, bounds.timeout_seconds), 1)
                 raise ConnectionLost(f"The database at {self._address} did not answer within {waited:g} s.") from None
             raise translate(error, str(self._address)) from None
+        except BaseException:  # a signal's handler, say. The statement may be half sent or half answered
+            self._pipeline.forget()
+            self.connection.close()
+            raise
         finally:
             WATCHDOG.release(self._socket)
 

@@ -63,10 +63,15 @@ def translate(error: BaseException, where: str) -> LedgerworkError:
     """Our error for a driver's. Only its first line is kept, as the rest may quote users' values."""
     code = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
     said = str(error).partition("\n")[0].strip()
+    fields = getattr(error, "diag", None)
+    # Whatever the server died of, a commit may have gone through first.
+    ended = getattr(fields, "severity_nonlocalized", None) in ("FATAL", "PANIC")
+    # A migration has changed the type of what a prepared statement gives. A new connection prepares it anew.
+    outdated = code == "0A000" and getattr(fields, "source_function", None) == "RevalidateCachedQuery"
+    if not code or code.startswith(_LOST) or ended or outdated:
+        return ConnectionLost(f"The connection to the database at {where} was lost: {said}")
     if code.startswith(_CONTENDED):
         return Contended(f"The database at {where} is busy: {said}.")
     if code.startswith(_NO_TABLES):
         return SchemaError(f"The database at {where} lacks our tables ({said}). Run `ledgerwork migrate`.")
-    if not code or code.startswith(_LOST):
-        return ConnectionLost(f"The connection to the database at {where} was lost: {said}")
     return DatabaseRejected(f"The database at {where} refused a statement: {said} (SQLSTATE {code}).")

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ledgerwork.core.errors import LedgerworkError
-from ledgerwork.store import queue
+from ledgerwork.core.errors import DatabaseRejected, LedgerworkError
+from ledgerwork.store import queue, stranded
 from ledgerwork.store.database import Bounds, Database, by_key
 from ledgerwork.store.settings import Address
 from ledgerwork.workers.jobs import Job
@@ -21,10 +21,11 @@ _SHORTEST_TIMEOUT_SECONDS = 0.5
 _LOCK_TIMEOUT_MS = 100
 # A long lease must not slow the news that a run was cancelled, should its notification be lost.
 _LONGEST_PAUSE_SECONDS = 5.0
+_SWEEP_EVERY_SECONDS = 2.0
 
 
 class Heartbeat:
-    """Renews leases, says that the worker is alive, and learns of cancelled runs."""
+    """Renews leases, says that the worker is alive, learns of cancelled runs, and ends stranded transactions."""
 
     def __init__(
         self,
@@ -41,7 +42,7 @@ class Heartbeat:
         # With no renewal for this long, a lease that was due for one has expired.
         self._long_gap = max(self._lease * (1 - 1 / _BEATS_A_LEASE), _SHORTEST_TIMEOUT_SECONDS)
         self._renewed_at, self._takeovers_from = math.inf, 0.0
-        self._announced_at = -math.inf
+        self._announced_at, self._swept_at = -math.inf, time.monotonic()
         self._worker_id, self._name, self._offer, self._held = worker_id, name, offer, held
         self._wake = threading.Event()
         self._stopping = False
@@ -87,6 +88,7 @@ class Heartbeat:
                 break
             try:
                 self._beat()
+                self._sweep()
                 failing = False
             except LedgerworkError as error:
                 if not failing:
@@ -95,6 +97,15 @@ class Heartbeat:
         with suppress(LedgerworkError), self._database.session() as session:
             queue.withdraw(session, self._worker_id)
         self._database.close()
+
+    def _sweep(self) -> None:
+        """It is done here because the coordinator may be waiting for one of them: its own, whose answer was lost."""
+        if time.monotonic() < self._swept_at + _SWEEP_EVERY_SECONDS:
+            return
+        self._swept_at = time.monotonic()
+        with suppress(DatabaseRejected), self._database.session() as session:  # an owner may have revoked the right
+            for pid in stranded.end(session):
+                log.warning("Ended backend %s, whose transaction broke off in the middle of a statement.", pid)
 
     def _beat(self) -> None:
         jobs, started = self._held(), time.monotonic()

@@ -1,6 +1,8 @@
 import asyncio
 
 import pytest
+import sqlalchemy
+from sqlalchemy import orm
 
 from ledgerwork import AsyncClient, Client, IdConflict, InvalidValue, NotFound, ResultTimeout, RunFailed, SchemaError
 from ledgerwork.workers.registration import register
@@ -83,6 +85,31 @@ def test_a_start_commits_or_rolls_back_with_the_callers_transaction(site, client
         assert ids(site) == []
         connection.commit()
     assert (ids(site), client.run("kept").history()[0].payload) == (["kept", "too"], "100% :a")
+
+
+def test_a_sessions_own_pending_mistake_is_raised_by_its_own_flush(site, client):
+    @orm.registry().mapped
+    class Order:
+        __tablename__, __table_args__ = "orders", {"schema": site.schema}
+        id = sqlalchemy.Column(sqlalchemy.Integer, primary_key=True)
+
+    site.sql("CREATE TABLE orders (id int PRIMARY KEY); INSERT INTO orders VALUES (1)")
+    with sync_connection(site, "session") as session:
+        session.add(Order(id=1))
+        client.start("echo", 1, connection=session)
+        with pytest.raises(sqlalchemy.exc.IntegrityError):
+            session.commit()
+    assert ids(site) == []
+
+
+def test_a_scoped_session_is_joined_and_a_connection_in_pipeline_mode_is_refused(site, client):
+    with sync_connection(site, "session") as session:
+        client.start("echo", 1, id="kept", connection=orm.scoped_session(lambda: session))
+        assert ids(site) == []
+        session.commit()
+    with site.connect() as connection, connection.pipeline(), pytest.raises(InvalidValue, match="pipeline mode"):
+        client.start("echo", 2, connection=connection)
+    assert ids(site) == ["kept"]
 
 
 def test_a_refusal_outlives_the_callers_rollback(site, client):

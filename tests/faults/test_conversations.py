@@ -8,11 +8,13 @@ import pytest
 
 from ledgerwork import Client, DatabaseUnavailable
 from support.fleet import outcomes, results
-from support.waiting import PATIENCE, until
+from support.proxy import Proxy
+from support.waiting import PATIENCE
 
 WORDS = "cut here"
 # More than the sockets between the server and the proxy hold.
 LARGE = WORDS + "." * 3_000_000
+UNREAD = "COPY (SELECT repeat('.', 200000) FROM generate_series(1, 100)) TO STDOUT"
 
 
 @pytest.mark.parametrize("direction", ["sending", "receiving"])
@@ -30,10 +32,10 @@ def test_a_worker_cut_off_in_the_middle_of_a_statement_does_not_keep_its_runs_lo
     proxy.stall_at(WORDS.encode())
     run = client.start("speech", LARGE if direction == "receiving" else None)
     assert proxy.stalled.wait(PATIENCE)
-    with site.connect(autocommit=False) as bystander:
-        bystander.execute("SELECT pg_advisory_xact_lock(1, 1)")
+    with site.connect() as stranger, stranger.cursor().copy(UNREAD) as unread:
         site.worker(app, lease="2s", poll="50ms", name="heir")
         assert (run.result(PATIENCE), run.attempts()[-1].worker) == (WORDS, "heir")
+        assert sum(1 for _ in unread) == 100, "a backend that is stuck just so, but is not ours, is left alone"
     assert "broke off in the middle of a statement" in caplog.text
     proxy.close()
 
@@ -64,7 +66,7 @@ def test_a_call_that_a_signal_interrupts_ends_at_once_and_leaves_the_client_usab
     watcher.start()
     try:
         with pytest.raises(KeyboardInterrupt):
-            client.start_many(load.quick, [LARGE] * 4)
+            client.start_many(load.quick, [LARGE] * 2)
         assert watcher.is_alive(), "it went on waiting for the database"
     finally:
         watcher.cancel()
@@ -99,13 +101,13 @@ def test_the_servers_way_of_writing_dates_and_bytes_changes_nothing(site, proxy,
 def test_one_host_that_refuses_us_is_no_verdict_while_another_is_away(site, proxy, impatient):
     """The primary is restarting, say, and the standby has yet to get our database."""
     proxy.refuse()
-    other = type(proxy)(site.url)
+    other = Proxy(site.url)
     try:
         for ports in ((proxy.port, other.port), (other.port, proxy.port)):
             hosts = f"&host=127.0.0.1,127.0.0.1&port={ports[0]},{ports[1]}&dbname=absent"
             refused = proxy.refused
             with pytest.raises(DatabaseUnavailable, match='database "absent" does not exist'):
                 Client(proxy.url + hosts).runs()
-            until(lambda: proxy.refused > refused + 1, "a second try")  # noqa: B023
+            assert proxy.refused > refused + 1, "it was not tried again"
     finally:
         other.close()
