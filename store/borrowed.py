@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import psycopg
 import sqlalchemy
@@ -41,10 +41,9 @@ class BorrowedSession(Session):
         if isinstance(connection, psycopg.BaseConnection) and connection.pgconn.pipeline_status:
             raise InvalidValue("connection= cannot be used in psycopg's pipeline mode. Leave that block first.")
         # From SQLAlchemy 2.1, a session flushes before any statement. The errors of that are not ours to meet.
-        if _is_session(self._connection):
-            self._connection = self._connection.connection()
-        elif _is_a(self._connection, "sqlalchemy.ext.asyncio", "AsyncSession"):
-            self._connection = self._await(self._connection.connection())
+        if _is_session(connection) or _is_a(connection, "sqlalchemy.ext.asyncio", "AsyncSession"):
+            inner = cast(Any, connection).connection()
+            self._connection = self._await(inner) if loop else inner
 
     def send(self, sql: str, parameters: Mapping[str, object]) -> Rows:
         connection = self._connection
