@@ -26,7 +26,12 @@ def record_id(channel: str, *key: str) -> str:
 
 
 def receive(tx: Staging, id: str, received: Received, body: bytes) -> str:
-    """Answers "new", "repeat" or "conflict". Of two that race, one fails as contended, and is a repeat next time."""
+    """Answers "new", "repeat" or "conflict". Of two that race, one fails as contended, and is a repeat next time.
+
+    For a channel that we send to, it stores nothing and answers "outbound".
+    """
+    if received.channel in tx.subscriptions.current and taker(received.channel).step not in tx.subscriptions.current:
+        return "outbound"
     _open(tx, id)
     policy = taker(received.channel)
     if registered := tx.subscriptions.current.get(policy.step):

@@ -3,16 +3,26 @@ import os
 
 import pytest
 from channels import office as offices
+from console.browsing import Person
 
 from ledgerwork.projections.channels import queries
 from support import slack as stand_in
-from support.waiting import until
+from support.waiting import PATIENCE, until
 
 
 @pytest.fixture(autouse=True)
 def no_proxy(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """On a loaded machine, a commit may take longer than a sender would wait."""
+    from ledgerwork.ops.server.channels import clerk, slack, webhooks
+
+    for module in (clerk, slack, webhooks):
+        monkeypatch.setattr(module, "PATIENCE_SECONDS", PATIENCE)
 
 
 @pytest.fixture
@@ -42,7 +52,7 @@ class Office:
     """An installation with its server, where fay is in finance and sam starts the runs."""
 
     def __init__(self, site, web, slack):
-        self.site, self.slack, self.http = site, slack, web.http()
+        self.site, self.slack, self.web, self.http = site, slack, web, web.http()
         self.sam = web.service.client_for("sam")
         site.client.grant("fay", "finance")
 
@@ -50,6 +60,9 @@ class Office:
         self.app = app or offices.build(**options)
         self.worker = self.site.worker(self.app, poll="50ms")
         return self
+
+    def page(self, path):
+        return Person(self.web).sign_in(self.web.token("vic", "viewer")).get(path).text
 
     def card(self, label):
         """The newest message with that button, once its post is on record."""

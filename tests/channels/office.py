@@ -9,7 +9,7 @@ USERS = {"U0FAY": "fay", "U0SAM": "sam", "U0ROOT": "tester", "U0ADA": "ada"}
 
 def build(channel="C0RUNS", **options):
     app = App()
-    app.gate, app.paid = threading.Event(), []
+    app.dug, app.gate, app.paid = threading.Event(), threading.Event(), []
 
     @app.step(effect="once")
     def pay(order):
@@ -20,6 +20,7 @@ def build(channel="C0RUNS", **options):
     def dig(ctx: Context, text):
         for stage in ("reading", "reading", "thinking", "writing"):
             ctx.progress(stage, {"pages": 3} if stage == "reading" else None)
+        app.dug.set()
         app.gate.wait()
         return f"About {text}"
 

@@ -1,6 +1,7 @@
 """Wrong signatures, tampered buttons, the wrong person, what nothing handles, and text that tries to be more."""
 
 import json
+import re
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -96,7 +97,7 @@ def test_long_parameters_are_a_preview_with_a_link_to_all_of_them(office):
     office.sam.start("payout", long, "a/b")
     (card,) = office.hears("PREVIEW")
     assert "1,500 of 1,501 characters" in words(card) and long not in words(card)
-    assert "<http://127.0.0.1:8000/runs/a%2Fb/approval?node=approval&path=&visit=1|Read all of it>" in words(card)
+    assert long in office.page(re.search(r"<http://127.0.0.1:8000(\S+)\|Read all of it>", words(card))[1])
 
 
 _NASTY = st.sampled_from(
@@ -137,10 +138,11 @@ def test_doctor_names_a_missing_scope_and_the_manifest_has_no_other(site, slack,
 
 
 @pytest.mark.parametrize("variable", ["SLACK_SIGNING_SECRET", "SLACK_BOT_TOKEN"])
-def test_a_worker_refuses_to_start_without_a_setting(slack, server_url, monkeypatch, variable):
+def test_a_worker_that_serves_slack_refuses_to_start_without_a_setting(slack, server_url, monkeypatch, variable):
     monkeypatch.delenv(variable)
     with pytest.raises(UsageError, match=variable):
-        Worker(build(), server_url)
+        Worker(build(queue="chat"), server_url)
+    Worker(build(queue="chat"), server_url, queues=["default"])
 
 
 @pytest.mark.parametrize(

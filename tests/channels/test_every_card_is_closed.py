@@ -1,5 +1,7 @@
 """However a request or a run ends, its cards lose their buttons. Progress is only for new facts."""
 
+from itertools import pairwise
+
 from channels.office import build
 
 from ledgerwork import NOT_DONE, Context
@@ -43,9 +45,9 @@ def test_each_item_and_each_child_has_a_card_of_its_own_in_the_thread_at_the_top
     app.workflow(lambda flow: flow.map(app.workflows["payout"], over=flow.input), name="payroll")
     run = office.work(app).sam.start("payroll", ["ann", "bob"], "r")
     for name in ("ann", "bob"):
-        (card,) = office.hears(f"supplier?\n{name}")
+        (card,) = office.hears(f'"item": "{name}"')
         office.press(card, "Approve", "U0FAY")
-    assert run.result(PATIENCE) == [{"paid": "ann"}, {"paid": "bob"}]
+    assert run.result(PATIENCE) == [{"paid": {"item": name}} for name in ("ann", "bob")]
     office.rests()
     control, *rest = slack.messages
     assert [each["thread_ts"] for each in rest] == [control["ts"]] * 3 and not any(map(buttons, slack.messages))
@@ -75,8 +77,12 @@ def test_blocked_and_resumed_are_told_and_a_retried_run_gets_a_new_stop_button(o
 
 
 def test_stages_that_arrive_together_share_a_message_and_all_is_measured(office, slack, site):
+    slack.fail("chat.postMessage", "slow")
     office.work().say("<@U0BOT> tides")
+    assert office.app.dug.wait(PATIENCE)
+    slack.released.set()
     (progress,) = office.hears("writing")
+    office.rests()
     assert words(progress) == 'reading: {"pages":3}\nthinking\nwriting'
     slack.fail("chat.postMessage", "not_in_channel")
     slack.fail("chat.update", "edit_window_closed")
@@ -89,8 +95,11 @@ def test_stages_that_arrive_together_share_a_message_and_all_is_measured(office,
         acknowledgement="acknowledged",
     )
     found = gauges(site)
-    assert found["first_progress_seconds", "0.5"] >= 0.5 and 0 < found["longest_silence_seconds",] < PATIENCE
-    assert 0 <= found["acknowledge_seconds", "1"] < 3
+    (run,) = site.client.runs()
+    times = [run.created_at, *(at for (at,) in site.sql("SELECT sent_at FROM channel_facts ORDER BY 1") if at)]
+    assert found["first_progress_seconds", "0.5"] == (times[2] - times[0]).total_seconds()
+    assert found["longest_silence_seconds",] == max(b - a for a, b in pairwise(times)).total_seconds()
+    assert [(round(found["acknowledge_seconds", "1"] * 1000),)] == site.sql("SELECT max(took_ms) FROM channel_facts")
     exact = [("stages_delivered_ratio",), ("repeats_dropped", "stage"), ("results_undelivered",), ("cards_left_open",)]
     assert [found[key] for key in exact] == [1, 1, 1, 1] and found["repeats_dropped", "request"] == 0
 

@@ -1,13 +1,18 @@
 """Decision, acknowledgement, card and result: each is recorded apart, and each can fail alone."""
 
 import json
+import re
 import socket
 
 import pytest
+from channels.pages import code_of
+from msgspec.structs import replace
+from starlette.testclient import TestClient
 
 from ledgerwork import Client, RunFailed
 from ledgerwork.engine import inbound
 from ledgerwork.ops.server.app import create_app
+from ledgerwork.ops.server.channels import clerk
 from ledgerwork.workers.channels import sweeping
 from support.proxy import Proxy
 from support.slack import buttons, click, signed, words
@@ -35,7 +40,9 @@ def test_one_click_on_approve(office, slack, site):
 
     shown = json.loads(site.cli("show", "r", "--json").stdout)["channel_facts"]
     assert [(each["fact"], each["state"]) for each in shown] == [(each.fact, each.state) for each in facts]
-    assert all(fact in site.cli("show", "r").stdout for fact in ("decision", "acknowledgement", "card", "result"))
+    for text in (site.cli("show", "r").stdout, office.page("/runs/r")):
+        for fact in facts:
+            assert re.search(rf"{fact.fact}\s+{fact.node or 'the run'}\s+{fact.state}", text, re.IGNORECASE), text
 
 
 def test_one_click_on_reject(office, slack):
@@ -48,6 +55,15 @@ def test_one_click_on_reject(office, slack):
     control, closed, result = slack.messages
     assert "Rejected by fay at" in words(closed) and not buttons(closed) and not buttons(control)
     assert "rejected by fay" in words(result)
+
+
+def test_the_page_runs_as_it_is_written(office):
+    (declare,) = code_of("slack.md")
+    _, card = office.work(declare()["app"]).ask({"to": "ACME", "cents": 125000})
+    office.press(card, "Approve", "U0FAY")
+    office.hears("paid 125000 to ACME")
+    office.say("<@U0BOT> one two three")
+    office.hears("Succeeded: count\n3")
 
 
 def test_the_decision_fails_alone(office, site):
@@ -64,8 +80,6 @@ def test_the_decision_fails_alone(office, site):
 
 
 def _one_try(tx):
-    from msgspec.structs import replace
-
     known = tx.subscriptions.current["slack:inbound"]
     return replace(known, policy=replace(known.policy, retry=replace(known.policy.retry, max_attempts=1)))
 
@@ -124,10 +138,9 @@ def test_the_result_fails_alone(office, slack, site):
     office.shows(result="delivered")
 
 
-def test_without_the_database_a_click_gets_an_error_and_does_nothing(office, site):
-    from starlette.testclient import TestClient
-
+def test_without_the_database_a_click_gets_an_error_and_does_nothing(office, site, monkeypatch):
     run, card = office.work().ask()
+    monkeypatch.setattr(clerk, "PATIENCE_SECONDS", 0.2)
     proxy = Proxy(site.url)
     proxy.refuse()
     with Client(proxy.url, "server", schema=site.schema) as cut_off:

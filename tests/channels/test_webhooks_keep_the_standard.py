@@ -11,10 +11,12 @@ from email.utils import format_datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from channels.pages import code_of
 from pydantic import BaseModel
 from standardwebhooks import Webhook
 
 from ledgerwork import App, Context, InvalidValue, Retry, SendSignal, StartRun, UsageError
+from ledgerwork.engine.inbound import record_id
 from ledgerwork.workers.channels import webhooks
 from ledgerwork.workers.channels.taking import Request
 from ledgerwork.workers.channels.waits import retry_after
@@ -63,8 +65,8 @@ def crm(app, site, stored, caplog):
         for item in items:
             ctx.emit("order.shipped", item)
 
-    app.workflow(lambda flow: flow.step(ship, items=flow.input), name="order")
-    app.webhook("crm", server.url, "order.*", retry=Retry(max_attempts=5, backoff="5ms"))
+    app.workflow(lambda flow: flow.step(ship, items=flow.input), name="parcel")
+    app.webhook("crm", server.url, "order.*", retry=Retry(max_attempts=10, backoff="5ms"))
     yield server
     server.over.set()
     server.shutdown()
@@ -81,9 +83,9 @@ def settled(run):
 
 def test_a_message_is_signed_with_every_secret_and_keeps_its_id_until_a_2xx(crm, app, site, client, monkeypatch):
     monkeypatch.setattr(webhooks, "TIMEOUT_SECONDS", 1)
-    crm.answers += [(307, {"Location": crm.url}), (500, {}), (None, {}), ("hang", {})]
+    crm.answers += [(307, {"Location": "/elsewhere"}), (500, {}), (None, {}), ("hang", {})]
     site.worker(app)
-    run = client.start("order", [{"naïve": 2**70}, "second"], "r")
+    run = client.start("parcel", [{"naïve": 2**70}, "second"], "r")
     assert settled(run) == ["delivered", "delivered"]
     ids = [headers["webhook-id"] for _, headers, _ in crm.got]
     assert len(ids) == sum(each.attempts for each in run.deliveries())  # so the redirect was not followed
@@ -101,7 +103,7 @@ def test_a_message_is_signed_with_every_secret_and_keeps_its_id_until_a_2xx(crm,
 def test_retry_after_is_respected(crm, app, site, client):
     crm.answers.append((429, {"Retry-After": "1"}))
     site.worker(app)
-    assert settled(client.start("order", [1])) == ["delivered"] and crm.got[1][0] - crm.got[0][0] >= 1
+    assert settled(client.start("parcel", [1])) == ["delivered"] and crm.got[1][0] - crm.got[0][0] >= 1
 
 
 def test_retry_after_is_seconds_or_a_date_and_at_most_a_day():
@@ -120,10 +122,10 @@ def test_retry_after_is_seconds_or_a_date_and_at_most_a_day():
 def test_410_disables_the_endpoint_until_a_person_registers_it_again(crm, app, site, client):
     crm.answers.append((410, {}))
     site.worker(app)
-    run = client.start("order", [1, 2])
+    run = client.start("parcel", [1, 2])
     assert settled(run) == ["failed", "failed"] and "answered 410" in client.inbox()[0].reason
     site.worker(app)
-    assert (settled(client.start("order", [3])), len(crm.got)) == ([], 1)
+    assert (settled(client.start("parcel", [3])), len(crm.got)) == ([], 1)
 
     register(site.engine, app, take_back=True)
     client.redeliver(run.deliveries()[0].id)
@@ -211,6 +213,30 @@ def test_a_signal_is_sent_once_though_its_attempt_fails_after_sending_it(post, a
     record = client.run(post("msg_1", {"type": "paid", "order": "r"}).json()["id"])
     assert settled(record) == ["delivered"] and record.deliveries()[0].attempts == 2
     assert [event.type for event in run.history()].count("signal.received") == 1
+
+
+def test_whoever_we_send_to_cannot_use_that_secret_to_send_to_us(post, crm, app, site):
+    register(site.engine, app, take_back=True)
+    assert post("m", {}, name="crm").text == post("m", {}, secret=STRANGE).text
+    assert site.sql("SELECT count(*) FROM all_runs") == [(0,)]
+
+
+def test_a_run_cannot_take_the_id_of_a_webhook(post, app, site, client):
+    register(site.engine, app, take_back=True)
+    with pytest.raises(InvalidValue, match="kept for what comes in"):
+        client.start("order", id=record_id("webhook:billing", "msg_1"))
+
+
+def test_the_page_runs_as_it_is_written(crm, site, web, monkeypatch):
+    monkeypatch.setenv("CRM_URL", crm.url)
+    monkeypatch.setenv("SERVER_URL", web.serve())
+    monkeypatch.setenv("LEDGERWORK_WEBHOOK_SECRET_BILLING", NEW)
+    declare, send = code_of("webhooks.md")
+    site.worker(declare()["app"])
+    send()
+    headers, body = until(lambda: crm.got, "the message")[0][1:]
+    assert Webhook(NEW).verify(body, headers)["type"] == "run.succeeded"
+    assert site.client.run("order-42").result() == 1999
 
 
 def test_a_body_that_the_app_cannot_take_waits_in_the_inbox(post, app, site, client):

@@ -83,12 +83,12 @@ def buttons(message):
 
 
 class Slack:
-    """`fail` queues a fault for a method: an error's name, a status, "429 SECONDS", "hang" or "hang up"."""
+    """`fail` queues a fault for a method: an error's name, a status, "429 SECONDS", "slow", "hang" or "hang up"."""
 
     def __init__(self):
         self.messages, self.calls, self.broken_limits = [], [], []
         self.scopes = ["app_mentions:read", "channels:history", "chat:write"]
-        self.released = threading.Event()  # ends every "hang"
+        self.released = threading.Event()  # ends every "slow" and "hang"
         self._faults, self._lock = defaultdict(deque), threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.slack = self
@@ -104,9 +104,6 @@ class Slack:
     def fail(self, method, *faults, when=""):
         """Each strikes one call whose fields hold the text `when`. "accept and ..." first does what was asked."""
         self._faults[method] += [(fault, when) for fault in faults]
-
-    def heal(self):
-        self._faults.clear()
 
     def count(self, method):
         return sum(name == method for name, _ in self.calls)
@@ -127,6 +124,9 @@ class Slack:
             if queued:
                 self._faults[method].remove(queued)
         fault, headers = str(queued[0]) if queued else "", {"X-OAuth-Scopes": ",".join(self.scopes)}
+        if fault == "slow":
+            self.released.wait()
+            fault = ""
         try:
             if token != f"Bearer {TOKEN}":
                 raise Refusal("invalid_auth")

@@ -12,7 +12,7 @@ from ledgerwork.engine.staging import Busy, Staging
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.store.database import Bounds, Database
 
-_PATIENCE_SECONDS = 2.0
+PATIENCE_SECONDS = 2.0
 _MOST_IN_A_TRANSACTION = 100
 _PAUSE_SECONDS = 0.02
 
@@ -28,7 +28,7 @@ class Clerk:
     """It never waits to fill a batch, nor for a lock: an errand whose run is held is put off, and the rest commit."""
 
     def __init__(self, engine: Engine, name: str) -> None:
-        database = Database(engine.database.address, 1, Bounds(_PATIENCE_SECONDS))
+        database = Database(engine.database.address, 1, Bounds(PATIENCE_SECONDS))
         self._engine = Engine(database, name, engine.limits, wait=False, idle_timeout_ms=10_000)
         self._errands: deque[_Errand] = deque()
         self._thread = ThreadPoolExecutor(1, f"ledgerwork-{name}")
@@ -53,7 +53,7 @@ class Clerk:
     def _settle(self, batch: list[_Errand]) -> None:
         put_off = []
         for errand, outcome in zip(batch, self._commit(batch), strict=True):
-            if isinstance(outcome, Busy) and time.monotonic() - errand.since < _PATIENCE_SECONDS:
+            if isinstance(outcome, Busy) and time.monotonic() - errand.since < PATIENCE_SECONDS:
                 put_off.append(errand)
             elif isinstance(outcome, Exception):
                 errand.future.set_exception(outcome)
@@ -69,7 +69,7 @@ class Clerk:
             return [_attempt(tx, errand) for errand in batch]
 
         def patient(_: object, seconds: float) -> bool:
-            return seconds < _PATIENCE_SECONDS / 2
+            return seconds < PATIENCE_SECONDS / 2
 
         try:
             return self._engine.database.persist(lambda: self._engine.try_once(work, patient, 500), patient)

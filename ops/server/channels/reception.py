@@ -25,7 +25,7 @@ class Reception:
         self._receipts, self._answers = Clerk(engine, "reception"), Clerk(engine, "reception")
 
     async def commit(self, arrivals: Sequence[Arrival], began: float, patience: float) -> dict[str, str]:
-        """For each record's id, "new", "repeat" or "conflict". All are durable on return.
+        """For each record's id, what `inbound.receive` answers. All are durable on return.
 
         After `patience` seconds it raises, and what has not been written yet never will be. The sender then
         reports an error, and would be wrong to if we went on to act.

@@ -14,7 +14,7 @@ from ledgerwork.workers.channels.slack import inbound
 # Slack waits 3 s, and the network needs some of that.
 PATIENCE_SECONDS = 2.7
 # A message has at most 40,000 characters.
-_MOST_BYTES = 1024 * 1024
+MOST_BYTES = 1024 * 1024
 
 
 def router(reception: Reception, secret: str) -> APIRouter:
@@ -22,8 +22,8 @@ def router(reception: Reception, secret: str) -> APIRouter:
 
     async def verified(request: Request) -> bytes:
         body = await request.body()
-        if len(body) > _MOST_BYTES:
-            raise Problem(413, f"The body has {len(body):,} bytes; the limit is {_MOST_BYTES:,}.")
+        if len(body) > MOST_BYTES:
+            raise Problem(413, f"The body has {len(body):,} bytes; the limit is {MOST_BYTES:,}.")
         try:
             valid = verifier.is_valid_request(body, dict(request.headers))
         except (ValueError, TypeError, OverflowError):  # a timestamp or a signature that is not one at all

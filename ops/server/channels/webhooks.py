@@ -18,7 +18,8 @@ from ledgerwork.workers.channels import webhooks
 from ledgerwork.workers.channels.adapter import Arrival
 
 # Senders give up after 15 to 30 s.
-_PATIENCE_SECONDS = 10
+PATIENCE_SECONDS = 10
+_UNSIGNED = "The signature is wrong or missing, or its timestamp is more than five minutes off."
 
 
 def router(reception: Reception) -> APIRouter:
@@ -32,7 +33,7 @@ def router(reception: Reception) -> APIRouter:
 
     def arrival(name: str, body: bytes, headers: dict[str, str]) -> Arrival:
         if not webhooks.is_signed(keys.get(name, []), body, headers):
-            raise Problem(401, "The signature is wrong or missing, or its timestamp is more than five minutes off.")
+            raise Problem(401, _UNSIGNED)
         if "." in (id := headers["webhook-id"]):
             raise InvalidValue("A webhook-id may have no dot, since a dot ends it in what is signed.")
         if len(body) > (most := reception.limits.payload_bytes):
@@ -44,7 +45,9 @@ def router(reception: Reception) -> APIRouter:
     async def receive(name: str, request: Request) -> Response:
         began = time.monotonic()
         arrived = await run_in_threadpool(arrival, name, await request.body(), dict(request.headers))
-        ((id, fate),) = (await reception.commit([arrived], began, _PATIENCE_SECONDS)).items()
+        ((id, fate),) = (await reception.commit([arrived], began, PATIENCE_SECONDS)).items()
+        if fate == "outbound":  # its secret is the receiver's, and admits nothing
+            raise Problem(401, _UNSIGNED)
         if fate == "conflict":
             raise Problem(422, "That webhook-id has come before with another body. Both are kept; the first counts.")
         return await reception.answer(request, JSONResponse({"id": id}, 202), [id], began)
