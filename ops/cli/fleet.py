@@ -204,13 +204,14 @@ def register(site: Site, target: Target, as_json: AsJson = False) -> None:
     """Make each workflow's name mean this app's version, even an older one, with just this app's schedules."""
     from ledgerwork.ops.cli.apps import load_app
     from ledgerwork.workers import registration
+    from ledgerwork.workers.channels import subscribing
 
     with redirect_stdout(sys.stderr):  # whatever the module prints is no part of the report
         app = load_app(target)
         versions = {name: workflow.graph.digest for name, workflow in app.workflows.items()}
     site.engine.limits = app.limits
     changed = registration.register(site.engine, app, take_back=True)
-    subscribers = sorted(step.name for name, step in app.handlers().items() if name.startswith("subscriber "))
+    subscribers = sorted(each.policy.step for each in (*app.subscriptions(), *subscribing.subscriptions(app)))
     schedules = [{"name": s.name, "state": s.state} for s in site.client.schedules() if s.workflow in versions]
     if as_json:
         workflows = [{"name": name, "version": versions[name], "changed": changed[name]} for name in versions]

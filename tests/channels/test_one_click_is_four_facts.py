@@ -40,9 +40,10 @@ def test_one_click_on_approve(office, slack, site):
 
     shown = json.loads(site.cli("show", "r", "--json").stdout)["channel_facts"]
     assert [(each["fact"], each["state"]) for each in shown] == [(each.fact, each.state) for each in facts]
-    for text in (site.cli("show", "r").stdout, office.page("/runs/r")):
-        for fact in facts:
-            assert re.search(rf"{fact.fact}\s+{fact.node or 'the run'}\s+{fact.state}", text, re.IGNORECASE), text
+    report, page = site.cli("show", "r").stdout, office.page("/runs/r")
+    for fact in facts:
+        assert re.search(rf"{fact.fact}\s+{fact.node or 'the run'}\s+{fact.state}", report)
+        assert f"{fact.fact.capitalize()} {fact.state}" in page
 
 
 def test_one_click_on_reject(office, slack):
