@@ -61,17 +61,20 @@ def resolve(
     note: Annotated[str | None, typer.Option(metavar="TEXT", help="How you know. It goes on record.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether an unknown or disputed effect happened. With --not-done, also dismiss a late signal."""
+    """Say whether an unknown or disputed effect happened. With --not-done, also dismiss a late signal or message."""
     from ledgerwork.api.context import NOT_DONE
 
     if (receipt is not None) == not_done:
         raise InvalidValue("Give one of the two: --receipt JSON if the effect happened, or --not-done if it did not.")
     answer = NOT_DONE if receipt is None else read_json(receipt, "The receipt")
     handle = site.client.run(run)
-    late = ("late_signal", run, node) in {(item.kind, item.run_id, item.node) for item in site.client.inbox()}
+    kinds = {item.kind for item in site.client.inbox() if (item.run_id, item.node) == (run, node)}
     handle.resolve(node, answer, note=note)
-    verdict = f"the effect of {node!r} {'does not stand' if not_done else 'stands'}"
-    said = f"the late signal {node!r} is dealt with" if late else verdict
+    said = f"the effect of {node!r} {'does not stand' if not_done else 'stands'}"
+    if "late_signal" in kinds:
+        said = f"the late signal {node!r} is dealt with"
+    elif "unhandled" in kinds:
+        said = "the unhandled message is dismissed"
     report_run(handle, f"On record from {site.client.identity}: {said}.", as_json)
 
 

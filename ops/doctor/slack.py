@@ -1,4 +1,4 @@
-"""The check of Slack's settings. It calls Slack only if there is a token."""
+"""The check of Slack's settings. It calls Slack only if both secrets are set."""
 
 from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.ops.doctor.checks import Check
@@ -9,7 +9,10 @@ _NAME = "slack"
 
 
 def checks() -> list[Check]:
-    return [_scopes()] if settings.is_set(settings.BOT_TOKEN) else []
+    unset = [name for name in (settings.SIGNING_SECRET, settings.BOT_TOKEN) if not settings.is_set(name)]
+    if len(unset) == 1:  # as on a server, or where the token is for the app's own steps
+        return [Check(_NAME, "note", f"Not checked, since {unset[0]} is not set.", "Workers for Slack need it.")]
+    return [] if unset else [_scopes()]
 
 
 def _scopes() -> Check:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -11,7 +12,7 @@ from channels.office import build
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ledgerwork import NOT_DONE, App, InvalidValue, UsageError
+from ledgerwork import App, InvalidValue, UsageError
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.ops.doctor import examine
 from ledgerwork.workers.channels import adapter
@@ -60,7 +61,7 @@ def test_what_nothing_handles_is_in_the_inbox_by_name_with_no_worker(office, sit
     items = site.client.inbox()
     assert [item.kind for item in items] == ["unhandled"] * 3
     assert all(name in item.reason for item, name in zip(items, ("order_pizza", "view_sub", "reaction_"), strict=True))
-    site.client.run(items[0].run_id).resolve(items[0].node, NOT_DONE)
+    assert "is dismissed" in site.cli(*shlex.split(items[0].reason.split("`")[1])[1:]).stdout
     assert site.client.inbox() == items[1:]
 
 
@@ -123,6 +124,17 @@ def test_no_text_mentions_anyone_or_passes_a_limit(name, text, value):
         assert mentions(message) == [] and "\u202e" not in words(message)
 
 
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        *((text, text) for text in ("one\r\ntwo", "\u0645\u06cc\u200c\u0631\u0648\u0645", "👩\u200d🔬", "支払い")),
+        ("AC\u200dME\r\x7f\u202e", r"AC\u200dME\r\u007f\u202e"),
+    ],
+)
+def test_ordinary_text_is_shown_as_it_is_and_what_hides_is_spelled_out(text, shown):
+    assert words(cards.posted(adapter.Reply(text, None), SECRET)) == shown
+
+
 def test_doctor_names_a_missing_scope_and_the_manifest_has_no_other(site, slack, monkeypatch):
     def check():
         return next((each for each in examine(lambda: site.engine.database, 600) if each.name == "slack"), None)
@@ -133,6 +145,8 @@ def test_doctor_names_a_missing_scope_and_the_manifest_has_no_other(site, slack,
     assert check().status == "problem" and "channels:history" in check().detail
     monkeypatch.setenv("SLACK_BOT_TOKEN", "xoxb-revoked")
     assert "invalid_auth" in check().detail and "xoxb" not in check().detail
+    monkeypatch.delenv("SLACK_SIGNING_SECRET")
+    assert check().status == "note" and slack.count("auth.test") == 5
     monkeypatch.delenv("SLACK_BOT_TOKEN")
     assert check() is None
 

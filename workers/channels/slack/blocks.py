@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +20,8 @@ _LONGEST_URL = 3000
 _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 # Characters that cannot be seen, or that move others: controls, formats, and line and paragraph separators.
 _UNSEEN = ("Cc", "Cf", "Zl", "Zp")
+# Those of them that are part of ordinary text: white space, and a joiner in an emoji or in a script such as Persian.
+_ORDINARY = re.compile(r"[\n\t]|\r\n|(?<=[^\0-\u05ff\u200c\u200d])[\u200c\u200d](?=[^\0-\u05ff])")
 
 
 def as_text(value: object, *, pretty: bool = False) -> str:
@@ -33,8 +36,8 @@ def as_text(value: object, *, pretty: bool = False) -> str:
 
 def clip(text: str, most: int) -> str:
     """Escaped, and then at most that long."""
-    first = next(_pieces(text[: most + 1], most), " ")
-    return first if first == _escape(text[: most + 1]) or not text else next(_pieces(text[:most], most - 1)) + "…"
+    first, *rest = _pieces(text[: most + 1] or " ", most)
+    return next(_pieces(text, most - 1)) + "…" if rest else first
 
 
 def plain(text: str, most: int = _SECTION) -> Block:
@@ -89,20 +92,22 @@ def _plain(escaped: str) -> Block:
 
 
 def _escape(text: str) -> str:
-    return "".join(map(_spell, text))
+    return "".join(_spelled(text))
 
 
-def _spell(character: str) -> str:
-    if character not in "\n\t" and unicodedata.category(character) in _UNSEEN:
-        return json.dumps(character)[1:-1] if character != "\x7f" else "\\u007f"
-    return _ESCAPES.get(character, character)
+def _spelled(text: str) -> Iterator[str]:
+    for at, character in enumerate(text):
+        if unicodedata.category(character) in _UNSEEN and not _ORDINARY.match(text, at):
+            yield json.dumps(character)[1:-1]
+        else:
+            yield _ESCAPES.get(character, character)
 
 
 def _pieces(text: str, most: int) -> Iterator[str]:
     """Escaped, and cut between characters. It counts UTF-16 units, the stricter way to read Slack's limits."""
     piece: list[str] = []
     size = 0
-    for spelled in map(_spell, text):
+    for spelled in _spelled(text):
         units = len(spelled.encode("utf-16-le")) // 2
         if size + units > most:
             yield "".join(piece)

@@ -8,7 +8,6 @@ _TIMEOUT_SECONDS = 5
 
 def missing_scopes() -> list[str] | None:
     """None if the answer does not list them. Raises as an adapter does, or `UsageError` for a bad setting."""
-    settings.secret(settings.SIGNING_SECRET)
     answer = connect(_TIMEOUT_SECONDS).call("auth_test")
     from ledgerwork.workers.channels.slack.api import header
 
