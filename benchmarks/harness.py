@@ -151,6 +151,16 @@ class Trial:
             "bytes_per_step": stored / steps,
         }
 
+    def cpu_per_step(self, runs: int) -> float:
+        """The worker's seconds, for one of many short rounds."""
+        done, cpu = self._db.execute(self._client.succeeded).rowcount, self._worker_cpu()
+        self._client.start_many(range(runs))
+        self._drain()
+        cpu = self._worker_cpu() - cpu
+        if self._db.execute(self._client.succeeded).rowcount != done + runs:
+            sys.exit(f"Not all of the runs of {self._client.package} succeeded.")
+        return cpu / (runs * STEPS)
+
     def latency(self, runs: int) -> dict[str, float]:
         samples = []
         for value in range(runs):

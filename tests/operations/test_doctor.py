@@ -141,9 +141,9 @@ def test_a_schedule_that_nobody_fires_unless_it_waits_for_its_last_run(own_site,
     app.schedule(app.workflow(lambda flow: flow.wait_for("go"), name="report"), "0 * * * *", overlap=overlap)
     query = log.SURROUNDINGS
     with monkeypatch.context() as patch:
-        patch.setattr(log, "SURROUNDINGS", query.replace("clock_timestamp()", "timestamptz '2020-01-01 00:30Z'"))
+        patch.setattr(log, "SURROUNDINGS", query.replace("clock_timestamp()", "(now() - interval '4 hours')"))
         register(own_site.engine, app, take_back=True)
-        patch.setattr(log, "SURROUNDINGS", query.replace("clock_timestamp()", "timestamptz '2020-01-01 01:00Z'"))
+        patch.setattr(log, "SURROUNDINGS", query.replace("clock_timestamp()", "(now() - interval '3 hours')"))
         own_site.engine.transact(lambda tx: scheduling.fire(tx, name="report"))
     assert list(problems(own_site)) == found
     own_site.client.schedule("report").pause()

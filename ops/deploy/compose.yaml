@@ -1,0 +1,90 @@
+# A fleet on one machine: Postgres, two workers under a role with least privilege, the API, and Prometheus.
+#
+#   export OWNER_PASSWORD=$(openssl rand -hex 16) WORKER_PASSWORD=$(openssl rand -hex 16)   # and keep them
+#   docker compose --file ops/deploy/compose.yaml up --build
+name: ledgerwork
+
+x-ledgerwork: &ledgerwork
+  build:
+    context: ../..
+    dockerfile: ops/deploy/Dockerfile
+  init: true
+  restart: unless-stopped
+  environment:
+    LEDGERWORK_DATABASE_URL: postgresql://worker@postgres/ledgerwork
+    PGPASSWORD: ${WORKER_PASSWORD:?Set WORKER_PASSWORD}
+  depends_on:
+    migrate:
+      condition: service_completed_successfully
+
+services:
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_DB: ledgerwork
+      POSTGRES_PASSWORD: ${OWNER_PASSWORD:?Set OWNER_PASSWORD}
+      WORKER_PASSWORD: ${WORKER_PASSWORD:?Set WORKER_PASSWORD}
+    configs:
+      - source: worker-role
+        target: /docker-entrypoint-initdb.d/worker-role.sql
+    volumes:
+      - database:/var/lib/postgresql/data
+    healthcheck:
+      # By TCP, since the server that runs the first-time scripts listens only on its socket.
+      test: [CMD, pg_isready, --host, 127.0.0.1]
+      interval: 2s
+      retries: 30
+
+  migrate:
+    <<: *ledgerwork
+    restart: "no"
+    entrypoint: [sh, -c, ledgerwork migrate --identity admin && ledgerwork db-role worker]
+    environment:
+      LEDGERWORK_DATABASE_URL: postgresql://postgres@postgres/ledgerwork
+      PGPASSWORD: ${OWNER_PASSWORD:?Set OWNER_PASSWORD}
+    healthcheck:
+      disable: true
+    depends_on:
+      postgres:
+        condition: service_healthy
+
+  worker:
+    <<: *ledgerwork
+    command: [worker, "quickstart:app", --grace, 25s, --metrics-host, 0.0.0.0, --metrics-port, "9464"]
+    stop_grace_period: 35s
+    deploy:
+      replicas: 2
+    volumes:
+      # The quickstart's make-believe payment provider is a folder, which both workers must see.
+      - work:/var/lib/ledgerwork
+
+  metrics:
+    <<: *ledgerwork
+    command: [metrics, --host, 0.0.0.0, --port, "9464"]
+
+  server:
+    <<: *ledgerwork
+    command: [serve, --host, 0.0.0.0, --port, "8000"]
+    stop_grace_period: 15s
+    ports: ["127.0.0.1:8000:8000"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/healthz', timeout=5)"]
+
+  prometheus:
+    image: prom/prometheus:v2.53.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes:
+      - ./prometheus.yaml:/etc/prometheus/prometheus.yml:ro
+      - ./alerts.yaml:/etc/prometheus/alerts.yaml:ro
+
+configs:
+  worker-role:
+    content: |
+      \getenv password WORKER_PASSWORD
+      CREATE ROLE worker LOGIN PASSWORD :'password';
+
+volumes:
+  database:
+  work:

@@ -1,0 +1,61 @@
+"""The runbook has an entry for each alert and each kind of inbox item, and all name what really exists."""
+
+import ast
+import re
+from pathlib import Path
+
+import typer
+import yaml
+from prometheus_client import CollectorRegistry
+
+from ledgerwork.ops.cli.base import cli
+from ledgerwork.ops.metrics import FleetCollector
+from ledgerwork.workers.worker import Worker
+
+ROOT = Path(__file__).parents[2]
+RUNBOOK = (ROOT / "docs" / "runbook.md").read_text()
+RULES = [rule for group in yaml.safe_load((ROOT / "ops/deploy/alerts.yaml").read_text())["groups"] for rule in group["rules"]]
+
+
+def entries(section):
+    text = RUNBOOK.partition(f"\n## {section}\n")[2].partition("\n## ")[0]
+    return {name for name, body in re.findall(r"^### `?(\w+)`?\n\n([^#])", text, re.MULTILINE)}
+
+
+def test_each_alert_has_an_entry_and_leads_to_it():
+    assert entries("Alerts") == {rule["alert"] for rule in RULES}
+    assert all(rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}" for rule in RULES)
+
+
+def test_each_kind_of_inbox_item_has_an_entry(site):
+    """A run's kinds are those that the code makes a `Trouble` of. The rest are spelled out in the views."""
+    sources = [text for path in (ROOT / "core").rglob("*.py") if "Trouble(" in (text := path.read_text())]
+    calls = [node for text in sources for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
+    kinds = {ast.literal_eval(call.args[0]) for call in calls if ast.unparse(call.func).endswith("Trouble")}
+    site.migrate()
+    views = site.sql("SELECT definition FROM pg_views WHERE schemaname = %s AND viewname ~ 'inbox'", site.schema)
+    for (view,) in views:
+        kinds.update(re.findall(r"SELECT '(\w+)'::text AS kind", view))
+        for standings in re.findall(r"WHERE \(w\.standing = ANY \(ARRAY\[(.*?)]", view):
+            kinds.update(re.findall(r"'(\w+)'", standings))
+    assert entries("Inbox items") == kinds
+
+
+def test_alerts_and_pages_name_only_metrics_that_are_exported(site, app):
+    site.migrate()
+    Worker(app, site.url, metrics=(registry := CollectorRegistry()))
+    families = [*registry.collect(), *FleetCollector(site.engine.database).collect()]
+    exported = {family.name + "_total" * (family.type == "counter") for family in families}
+    texts = [RUNBOOK, (ROOT / "docs" / "monitoring.md").read_text(), *(rule["expr"] for rule in RULES)]
+    assert set(re.findall(r"ledgerwork_\w+", " ".join(texts))) <= exported
+
+
+def test_the_commands_of_these_pages_exist_with_their_options():
+    pages = " ".join((ROOT / "docs" / name).read_text() for name in ("runbook.md", "production.md", "monitoring.md"))
+    top = typer.main.get_command(cli)
+    for quoted in re.findall(r"(?:`|^)ledgerwork\s([^`#\n]+)", pages, re.MULTILINE):
+        command, words = top, quoted.split()
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        options = {option for parameter in command.params for option in parameter.opts}
+        assert {word for word in words if word.startswith("--")} <= options, quoted

@@ -1,0 +1,134 @@
+"""Everything works through PgBouncer in transaction mode, with fewer backends than we have connections."""
+
+import json
+import os
+import pwd
+import subprocess
+
+import psycopg
+import pytest
+from setups.servers import program, run, socket_folder, sql
+from setups.shop import APP, check_each_was_charged_once, customers, more
+
+from ledgerwork import Client
+from ledgerwork.ops.cluster import Cluster
+from support.scraping import parse
+from support.stage import Stage
+from support.waiting import PATIENCE, reaches, until
+
+BACKENDS = 3
+CONFIGURATION = """
+[databases]
+postgres = host={sockets} user=ledgerwork
+[pgbouncer]
+unix_socket_dir = {sockets}
+listen_port = 6432
+auth_type = any
+pool_mode = transaction
+default_pool_size = {backends}
+server_round_robin = 1
+"""
+
+
+class Pooler:
+    def __init__(self, binary, folder, server_url):
+        self._binary, self._file = binary, folder / "pgbouncer.ini"
+        self._file.write_text(CONFIGURATION.format(sockets=socket_folder(server_url), backends=BACKENDS))
+        self.url = server_url.replace("port=5432", "port=6432")
+
+    def start(self):
+        # It refuses to stay root, and reads its file before it changes.
+        user = ["--user", pwd.getpwuid(Cluster._owner()[0]).pw_name] if os.geteuid() == 0 else []
+        self._process = subprocess.Popen([self._binary, "--quiet", *user, self._file])
+        until(self._answers, "PgBouncer to start")
+
+    def _answers(self):
+        assert self._process.poll() is None
+        try:
+            return sql(self.url, "SELECT 1")
+        except psycopg.OperationalError:
+            return False
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+
+@pytest.fixture
+def direct(servers):
+    return servers.cluster().start()[0]
+
+
+@pytest.fixture
+def pooler(servers, direct, record_property):
+    binary = program("pgbouncer", "debian/usr/sbin/pgbouncer")
+    record_property("about", run(binary, "--version").splitlines()[0])
+    pooler = Pooler(binary, servers.folder, direct)
+    pooler.start()
+    servers.stack.callback(pooler.kill)
+    return pooler
+
+
+@pytest.fixture
+def site(servers, direct, pooler):
+    """Its own SQL goes straight to the server. Whatever is Ledgerwork's is given the pooler's URL."""
+    return servers.site(direct)
+
+
+def test_a_fleet_outlives_a_dead_worker_and_a_dead_pooler(site, pooler):
+    workers = [site.spawn(APP, "--lease", "3s", url=pooler.url) for _ in range(3)]
+    with customers(pooler.url, site.schema) as acknowledged:
+        more(acknowledged)
+        workers[0].kill()
+        more(acknowledged)
+        pooler.kill()
+        pooler.start()
+        more(acknowledged)
+    check_each_was_charged_once(site, acknowledged)
+
+
+def test_the_commands_work_and_nothing_is_left_on_a_backend(site, pooler):
+    def cli(*arguments):
+        done = site.cli(*arguments, env=site.environment(pooler.url))
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    cli("migrate")
+    worker = site.spawn(APP, "--no-listen", "--poll", "50ms", url=pooler.url)
+    with Client(pooler.url) as client, psycopg.connect(pooler.url, prepare_threshold=None) as connection:
+        orders = client.start_many("order", map(str, range(20)), connection=connection)
+        connection.commit()
+        assert [order.result(PATIENCE) for order in orders] == list(map(str, range(20)))
+    cli("start", "waiting", "--id", "w")
+    cli("signal", "w", "go", "7")
+    assert site.client.run("w").result(PATIENCE) == 7
+    cli("work", "create", "w", "A task")
+    cli("rebuild")
+    cli("audit")
+    assert parse(cli("metrics"))["workers",] == 1
+    checks = {check["name"]: check for check in json.loads(cli("doctor", "--json"))["checks"]}
+    assert (checks["pooler"]["status"], "--listen-url" in checks["pooler"]["fix"]) == ("note", True)
+    worker.terminate()
+    assert worker.wait(PATIENCE) == 0
+
+    leftovers = """SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val
+            AND name NOT IN ('application_name', 'client_encoding', 'DateStyle', 'TimeZone')
+        UNION ALL SELECT name FROM pg_prepared_statements UNION ALL SELECT pg_listening_channels()
+        UNION ALL SELECT locktype FROM pg_locks WHERE locktype = 'advisory'"""
+    held = [psycopg.connect(pooler.url) for _ in range(BACKENDS)]  # each in a transaction, so each has a backend
+    assert [connection.execute(leftovers).fetchall() for connection in held] == [[]] * BACKENDS
+    for connection in held:
+        connection.close()
+
+
+def test_wake_ups_come_by_a_direct_url(site, pooler, direct):
+    stage = Stage(site.folder)
+    site.spawn(APP, "--poll", "1h", "--lease", "1h", "--listen-url", direct, url=pooler.url)
+    until(lambda: site.sql("SELECT 1 FROM pg_stat_activity WHERE query LIKE 'LISTEN%'"))
+    with Client(pooler.url) as client:
+        assert client.start("order", "first").result(PATIENCE) == "first"
+        until(lambda: not site.sql("SELECT 1 FROM queue"))
+        held = client.start("order", "held")
+        until(stage.notes, "a worker that does not poll to begin the step")
+        stage.open("reserve")
+        reaches(held, "succeeded")
