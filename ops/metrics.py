@@ -46,7 +46,15 @@ def _by(label: str, backlogs: list[gauges.Backlog], size: tuple[str, str], age: 
 def _queues(session: Session) -> Iterator[Metric]:
     depth = ("queue_depth", "Steps that are due and wait for a worker.")
     yield from _by("queue", gauges.queues(session), depth, ("queue_age_seconds", "How long the oldest has waited."))
-    yield _gauge("queue_dead_rows", "Rows that vacuum has yet to remove.", health.queue_rows(session)[1])
+    yield _gauge("queue_dead_rows", "Rows that vacuum has yet to remove.", health.row_counts(session, "queue")[1])
+
+
+def _flow(session: Session) -> Iterator[Metric]:
+    yield _gauge("limited_steps", "Steps and runs that wait for their turn under a limit.", gauges.limited(session))
+    paused = GaugeMetricFamily("ledgerwork_paused_seconds", "Since it was paused.")
+    for pause in gauges.pauses(session):
+        paused.add_sample(paused.name, {pause.kind: pause.name}, pause.seconds)
+    yield paused
 
 
 def _outbox(session: Session) -> list[Metric]:
@@ -73,7 +81,7 @@ def _installation(session: Session) -> Iterator[Metric]:
     yield _gauge("log_guarded", "1 if the log refuses changes.", bool(health.guard_enabled(session)))
 
 
-MEASURES: list[Measure] = [_installation, _queues, _outbox, _inbox, _schedules, channel_metrics.measure]
+MEASURES: list[Measure] = [_installation, _queues, _flow, _outbox, _inbox, _schedules, channel_metrics.measure]
 
 
 class FleetCollector(Collector):

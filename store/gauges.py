@@ -34,10 +34,40 @@ def _backlogs(session: Session, names: str, instants: str) -> list[Backlog]:
     return [Backlog(*row) for row in rows]
 
 
+_LEVEL = "SELECT queue, priority FROM {s}.queue WHERE paused IS NULL AND due_at IS NOT NULL"
+_QUEUES = f"""
+WITH RECURSIVE levels(name, level) AS (
+    ({_LEVEL} ORDER BY 1, 2 LIMIT 1) UNION ALL
+    SELECT following.* FROM levels, LATERAL (
+        {_LEVEL} AND (queue, priority) > (name, level) ORDER BY 1, 2 LIMIT 1) following
+)
+SELECT name, count(due_at), coalesce(extract(epoch FROM now() - min(due_at)), 0)::float FROM levels LEFT JOIN LATERAL (
+    SELECT due_at FROM {{s}}.queue WHERE queue = name AND priority = level AND paused IS NULL AND due_at <= now()
+    ORDER BY due_at LIMIT %(most)s) capped ON true
+GROUP BY name ORDER BY name
+"""
+
+
 def queues(session: Session) -> list[Backlog]:
-    """Steps that are due and not running, those whose lease has expired included. Index: queue_due."""
-    due = "SELECT due_at FROM {s}.queue WHERE queue = name AND due_at <= now() ORDER BY due_at"
-    return _backlogs(session, _names("queue", "queue"), due)
+    """Steps that are due and not running, those whose lease has expired included. Index: queue_due, by priority."""
+    return [Backlog(*row) for row in session.execute(_QUEUES, most=MOST_COUNTED)]
+
+
+def limited(session: Session) -> int:
+    """Steps and runs that wait for their turn under a limit. Index: turns_in_order."""
+    waiting = "SELECT FROM {s}.turns WHERE state = 'waiting' ORDER BY line LIMIT %(most)s"
+    return int(session.execute(f"SELECT count(*) FROM ({waiting}) capped", most=MOST_COUNTED)[0][0])
+
+
+class Pause(NamedTuple):
+    kind: str  # "queue" or "workflow"
+    name: str
+    seconds: float
+
+
+def pauses(session: Session) -> list[Pause]:
+    query = "SELECT kind, name, extract(epoch FROM now() - paused_at)::float FROM {s}.pauses ORDER BY paused_at"
+    return [Pause(*row) for row in session.execute(query)]
 
 
 def outbox(session: Session) -> list[Backlog]:

@@ -92,10 +92,16 @@ def vacuum_holders(session: Session) -> list[Holder]:
     return [Holder(*row) for row in rows]
 
 
-def queue_rows(session: Session) -> tuple[int, int]:
+# The tables in which every row is soon replaced or deleted.
+CHURNING = ("queue", "turns", "line_checks")
+
+
+def row_counts(session: Session, table: str) -> tuple[int, int]:
     """Live and dead, as the statistics estimate them."""
     live, dead = session.execute(
-        "SELECT pg_stat_get_live_tuples('{s}.queue'::regclass), pg_stat_get_dead_tuples('{s}.queue'::regclass)"
+        "SELECT pg_stat_get_live_tuples(oid), pg_stat_get_dead_tuples(oid) FROM pg_class"
+        " WHERE relnamespace = '{s}'::regnamespace AND relname = %(table)s",
+        table=table,
     )[0]
     return live, dead
 
@@ -104,7 +110,7 @@ def inbox_size(session: Session) -> int:
     return int(session.execute("SELECT count(*) FROM {s}.inbox")[0][0])
 
 
-def queue_vacuuming(session: Session) -> tuple[bool, float | None]:
+def vacuuming(session: Session, table: str) -> tuple[bool, float | None]:
     """Whether the table allows autovacuum, and how many seconds ago it was last vacuumed."""
     enabled, seconds = session.execute(
         """
@@ -112,8 +118,9 @@ def queue_vacuuming(session: Session) -> tuple[bool, float | None]:
                          WHERE option_name = 'autovacuum_enabled'), true),
                extract(epoch FROM now() - greatest(pg_stat_get_last_vacuum_time(oid),
                                                    pg_stat_get_last_autovacuum_time(oid)))::float
-        FROM pg_class WHERE oid = '{s}.queue'::regclass
-        """
+        FROM pg_class WHERE relnamespace = '{s}'::regnamespace AND relname = %(table)s
+        """,
+        table=table,
     )[0]
     return enabled, seconds
 

@@ -38,6 +38,20 @@ def power_over_guard(session: Session, role: str | None = None) -> str | None:
     return str(rows[0][0]) if rows else None
 
 
+def may_append(session: Session) -> bool:
+    return bool(session.execute("SELECT has_table_privilege('{s}.events', 'INSERT')")[0][0])
+
+
+def lacking_rights(session: Session) -> list[str]:
+    """The relations on which the session's role has less than `statements` gives to a worker's."""
+    query = f"""
+        SELECT name FROM ({_RELATIONS}) relations(name, fixed, is_log),
+            unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) wanted
+        WHERE (wanted = 'SELECT' OR NOT (fixed OR is_log)) AND NOT has_table_privilege('{{s}}.' || name, wanted)
+        GROUP BY name ORDER BY name"""
+    return [name for (name,) in session.execute(query, version=VERSION_TABLE)]
+
+
 def statements(session: Session, role: str, *, read_only: bool) -> list[str]:
     """What makes the role if it is missing, and leaves it with these rights in our schema and no others."""
     if not 0 < len(role.encode()) <= _LONGEST_NAME_BYTES or role.startswith("pg_") or role in ("public", "none"):

@@ -28,12 +28,22 @@ groups:
           runbook: docs/runbook.md#ledgerworknoworkers
 
       - alert: LedgerworkQueueStalled
-        expr: max without (instance, pod) (ledgerwork_queue_age_seconds) > 300
+        expr: |
+          max without (instance, pod) (ledgerwork_queue_age_seconds) > 300
+          unless max without (instance, pod) (ledgerwork_paused_seconds)
         for: 5m
         labels: {severity: page}
         annotations:
           summary: "A step on the queue {{ $labels.queue }} has waited {{ $value | humanizeDuration }} for a worker."
           runbook: docs/runbook.md#ledgerworkqueuestalled
+
+      - alert: LedgerworkLeftPaused
+        expr: max without (instance, pod) (ledgerwork_paused_seconds) > 86400
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.queue }}{{ $labels.workflow }} has been paused for over a day."
+          runbook: docs/runbook.md#ledgerworkleftpaused
 
       - alert: LedgerworkQueueBloated
         expr: max without (instance, pod) (ledgerwork_queue_dead_rows) > 1000000
@@ -98,6 +108,22 @@ groups:
         annotations:
           summary: "The log's guard is off, so history can be changed."
           runbook: docs/runbook.md#ledgerworklogunguarded
+
+      - alert: LedgerworkChannelSlow
+        expr: max without (instance, pod) (ledgerwork_channel_unacknowledged) >= 3
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Requests from {{ $labels.channel }} that were answered late or never, in the last hour: {{ $value }}."
+          runbook: docs/runbook.md#ledgerworkchannelslow
+
+      - alert: LedgerworkChannelOutOfDate
+        expr: max without (instance, pod) (ledgerwork_channel_results_undelivered + ledgerwork_channel_cards_left_open) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "People on {{ $labels.channel }} have not been given a result, or see buttons that do nothing."
+          runbook: docs/runbook.md#ledgerworkchanneloutofdate
 
   # Each worker's own, from `ledgerwork worker --metrics-port`.
   - name: ledgerwork-workers

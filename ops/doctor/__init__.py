@@ -35,6 +35,7 @@ def examine(find_database: Callable[[], Database], oldest_seconds: float = 60, l
     if checks[-1].status == "ok":
         make(guard=tables.guard, role=tables.role, dead_rows=tables.dead_rows)
         make(workers=fleet.workers, due_steps=fleet.due_steps, backlog=partial(fleet.backlog, lag_seconds))
+        make(pauses=fleet.pauses, limits=fleet.limits)
         make(outbox=partial(fleet.outbox, lag_seconds), schedules=partial(fleet.schedules, lag_seconds))
         make(quarantines=fleet.quarantines, inbox=fleet.inbox)
     return checks + slack.checks()

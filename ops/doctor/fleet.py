@@ -1,7 +1,7 @@
 """Checks of the work itself: whether it moves, and whether it needs a person."""
 
 from ledgerwork.ops.doctor.checks import Check, some
-from ledgerwork.store import gauges, health
+from ledgerwork.store import gauges, health, turns
 from ledgerwork.store.sessions import Session
 
 
@@ -23,10 +23,24 @@ def due_steps(name: str, session: Session) -> Check:
 
 
 def backlog(lag_seconds: float, name: str, session: Session) -> Check:
-    if late := _late(gauges.queues(session), lag_seconds):
+    paused = {pause.name for pause in gauges.pauses(session) if pause.kind == "queue"}
+    if late := _late([queue for queue in gauges.queues(session) if queue.name not in paused], lag_seconds):
         fix = "Add workers for that queue, or raise their `--concurrency`."
         return Check(name, "problem", f"Steps are due and have not started, on {late}.", fix)
     return Check(name, "ok", f"No step has waited {lag_seconds:,.0f} s for a worker.")
+
+
+def pauses(name: str, session: Session) -> Check:
+    if found := [f"the {each.kind} {each.name!r} (for {each.seconds:,.0f} s)" for each in gauges.pauses(session)]:
+        return Check(name, "note", f"Paused: {some(found)}.", "`ledgerwork queues` says why, and `resume` ends it.")
+    return Check(name, "ok", "Nothing is paused.")
+
+
+def limits(name: str, session: Session) -> Check:
+    if runs := turns.stranded(session):
+        detail = f"These wait under a limit for a turn that will not come: {some(runs)}."
+        return Check(name, "problem", detail, "Run `ledgerwork rebuild`.")
+    return Check(name, "ok", "Whatever waits under a limit will get its turn.")
 
 
 def outbox(lag_seconds: float, name: str, session: Session) -> Check:

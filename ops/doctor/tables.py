@@ -1,6 +1,6 @@
 """Checks of our tables: their revision, their guard, and their upkeep."""
 
-from ledgerwork.ops.doctor.checks import Check
+from ledgerwork.ops.doctor.checks import Check, some
 from ledgerwork.store import health, roles, schema
 from ledgerwork.store.sessions import Session
 
@@ -36,18 +36,29 @@ def role(name: str, session: Session) -> Check:
     if power := roles.power_over_guard(session):
         fix = "Keep it for `migrate` and erasure. Give workers and clients their own: `ledgerwork db-role NAME`."
         return Check(name, "note", f"This role {power}, so it can switch the guard off.", fix)
+    if not roles.may_append(session):
+        return Check(name, "note", "This role only reads.", "Workers and clients need one from `ledgerwork db-role`.")
+    if lacking := roles.lacking_rights(session):
+        fix = "As the owner, run `ledgerwork db-role` for it again."
+        return Check(name, "problem", f"This role lacks rights on {some(lacking)}.", fix)
     return Check(name, "ok", "This role cannot switch the guard off.")
 
 
 def dead_rows(name: str, session: Session) -> Check:
-    live, dead = health.queue_rows(session)
-    enabled, seconds_ago = health.queue_vacuuming(session)
-    detail, queue = f"The queue has about {dead:,} dead rows and {live:,} live ones.", f'"{session.schema}".queue'
     if health.settings(session, ["autovacuum"])["autovacuum"] == "off":
-        return Check(name, "problem", f"{detail} Autovacuum is off.", "Set autovacuum = on for the server.")
+        return Check(name, "problem", "Autovacuum is off.", "Set autovacuum = on for the server.")
+    checks = [_dead_rows_of(table, name, session) for table in health.CHURNING]
+    return next((check for check in checks if check.status == "problem"), checks[0])
+
+
+def _dead_rows_of(table: str, name: str, session: Session) -> Check:
+    live, dead = health.row_counts(session, table)
+    enabled, seconds_ago = health.vacuuming(session, table)
+    detail = f"The table {table!r} has about {dead:,} dead rows and {live:,} live ones."
+    ours = f'"{session.schema}".{table}'
     if not enabled:
-        fix = f"Run `ALTER TABLE {queue} RESET (autovacuum_enabled)`."
+        fix = f"Run `ALTER TABLE {ours} RESET (autovacuum_enabled)`."
         return Check(name, "problem", f"{detail} Autovacuum is off for it.", fix)
     if dead > (_MOST_NEGLECTED_ROWS if seconds_ago is None or seconds_ago > _NEGLECT_SECONDS else _MOST_DEAD_ROWS):
-        return Check(name, "problem", detail, f"End what holds vacuum back, and run `VACUUM {queue}`.")
+        return Check(name, "problem", detail, f"End what holds vacuum back, and run `VACUUM {ours}`.")
     return Check(name, "ok", detail)

@@ -5,9 +5,10 @@ from importlib import import_module
 
 import pytest
 
-from ledgerwork import Retry
+from ledgerwork import Limit, Retry
 from ledgerwork.engine import scheduling
 from ledgerwork.engine.audit import audit
+from ledgerwork.engine.rebuild import rebuild
 from ledgerwork.migrations.runner import migrate
 from ledgerwork.ops.doctor import examine, server
 from ledgerwork.store import log
@@ -121,9 +122,25 @@ def test_a_backlog_that_live_workers_do_not_get_to(own_site):
     until(lambda: load.calls)
     [check] = problems(own_site, lag_seconds=0).values()
     assert (check.name, "'default' (2, for up to" in check.detail) == ("backlog", True)
+    own_site.client.pause(queue="default")
+    checks = {check.name: check.status for check in examine(lambda: own_site.engine.database, lag_seconds=0)}
+    assert (checks["backlog"], checks["pauses"]) == ("ok", "note")
+    own_site.client.resume(queue="default")
     load.gate.set()
     assert [run.result(PATIENCE) for run in runs] == [0, 1, 2]
     assert problems(own_site, lag_seconds=0) == {}
+
+
+def test_a_line_whose_turn_will_not_come(own_site, app):
+    step = app.step(lambda: None, name="limited", limit=Limit(1))
+    own_site.client.start(app.workflow(lambda flow: flow.step(step), name="limited"), id="r")
+    assert problems(own_site) == {}
+    own_site.sql("DELETE FROM line_checks; ALTER TABLE turns SET (autovacuum_enabled = false)")
+    found = problems(own_site)
+    assert (list(found), command_in(found["limits"])) == (["dead_rows", "limits"], "ledgerwork rebuild")
+    own_site.sql(command_in(found["dead_rows"]))
+    rebuild(own_site.engine)
+    assert problems(own_site) == {}
 
 
 def test_a_quarantine_that_nobody_has_acknowledged(own_site):

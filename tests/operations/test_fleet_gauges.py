@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from ledgerwork import Retry
+from ledgerwork import Limit, Retry
 from ledgerwork.ops import metrics
 from ledgerwork.ops.metrics import FleetCollector
 from ledgerwork.store import gauges
@@ -54,6 +54,18 @@ def test_the_gauges_show_the_queue_the_inbox_and_the_outbox(site, client, app):
     }
 
 
+def test_the_gauges_know_priorities_limits_and_pauses(site, client, app):
+    site.migrate()
+    step = app.step(lambda: None, name="limited", limit=Limit(1))
+    client.start_many(app.workflow(lambda flow: flow.step(step), name="limited"), range(4))
+    for priority in (-5, 0, 0, 7):
+        client.start(Workload().quick, priority=priority)
+    client.pause(queue="default")
+    found = read(site)
+    assert (found["queue_depth", "default"], found["limited_steps",]) == (4, 4)
+    assert found["queue_age_seconds", "default"] > found["paused_seconds", "default"] > 0
+
+
 def test_quarantined_streams_and_work_items_count_in_the_inbox(site, client):
     site.migrate()
     client.work("risky").create("Drop the table", risk="high")
@@ -68,6 +80,8 @@ def test_a_reading_touches_no_more_rows_when_the_backlog_grows(site, client, app
     monkeypatch.setattr(gauges, "MOST_COUNTED", 5)
     site.migrate()
     asking = app.workflow(lambda flow: flow.approval("May I?", role="admin"), name="asking")
+    step = app.step(lambda: None, name="limited", limit=Limit(1))
+    limited = app.workflow(lambda flow: flow.step(step), name="limited")
 
     def rows_read(session):
         counter = """SELECT sum(pg_stat_get_xact_tuples_returned(oid))::int FROM pg_class
@@ -75,16 +89,18 @@ def test_a_reading_touches_no_more_rows_when_the_backlog_grows(site, client, app
         session.execute(f"BEGIN; {metrics.settings()}")
         before = session.execute(counter)[0][0]
         sizes = [each.size for query in (gauges.queues, gauges.inbox) for each in query(session) if each.size]
+        sizes.append(gauges.limited(session))
         return sizes, session.execute(counter)[0][0] - before
 
     readings = []
     for more in (20, 400):
         client.start_many(Workload().quick, range(more))
         client.start_many(asking, range(more))
-        site.sql("VACUUM ANALYZE queue, run_inbox")
+        client.start_many(limited, range(more))
+        site.sql("VACUUM ANALYZE queue, run_inbox, turns")
         readings.append(site.engine.read(rows_read))
     (small, few), (large, many) = readings
-    assert (small, large, many <= few) == ([5, 5], [5, 5], True), readings
+    assert (small, large, many <= few) == ([5, 5, 5], [5, 5, 5], True), readings
 
 
 def test_scrapes_share_a_reading_and_an_outage_leaves_the_gauges_out(site, monkeypatch):

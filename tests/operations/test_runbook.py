@@ -14,7 +14,9 @@ from ledgerwork.workers.worker import Worker
 
 ROOT = Path(__file__).parents[2]
 RUNBOOK = (ROOT / "docs" / "runbook.md").read_text()
-RULES = [rule for group in yaml.safe_load((ROOT / "ops/deploy/alerts.yaml").read_text())["groups"] for rule in group["rules"]]
+RULES = [
+    rule for group in yaml.safe_load((ROOT / "ops/deploy/alerts.yaml").read_text())["groups"] for rule in group["rules"]
+]
 
 
 def entries(section):

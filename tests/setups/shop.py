@@ -5,9 +5,9 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import count, product
 
-from ledgerwork import NOT_DONE, App, Client, Context, DatabaseUnavailable, Retry
+from ledgerwork import NOT_DONE, App, Client, Context, DatabaseUnavailable, Limit, Retry
 from support.provider import Provider
 from support.stage import Stage
 from support.waiting import until
@@ -47,6 +47,16 @@ def order(flow):
     return flow.step(charge, order=flow.step(reserve, order=flow.input))["cents"]
 
 
+@app.step(limit=Limit(10, rate=500))
+def pack(order: str) -> str:
+    return order
+
+
+@app.workflow(limit=Limit(1000))
+def limited_order(flow):
+    return flow.step(charge, order=flow.step(pack, order=flow.input))["cents"]
+
+
 @app.workflow
 def waiting(flow):
     return flow.wait_for("go")
@@ -62,14 +72,14 @@ def customers(url, schema):
     """Four threads place orders until the block ends. Gives the list of those whose start was acknowledged."""
     acknowledged, numbers, done = [], count(), threading.Event()
 
-    def place(client):
+    def place(client, workflow, priority):
         while not done.wait(0.02):
             name = f"order-{next(numbers)}"
             with suppress(DatabaseUnavailable):
-                acknowledged.append(client.start("order", name, id=name))
+                acknowledged.append(client.start(workflow, name, id=name, priority=priority))
 
     with Client(url, schema=schema) as client, ThreadPoolExecutor() as pool:
-        threads = [pool.submit(place, client) for _ in range(4)]
+        threads = [pool.submit(place, client, *kind) for kind in product(("order", "limited_order"), (0, 1))]
         try:
             yield acknowledged
         finally:
@@ -85,7 +95,7 @@ def more(acknowledged, orders=100):
 
 def check_each_was_charged_once(site, acknowledged):
     until(lambda: not site.sql("SELECT 1 FROM queue LIMIT 1"), "the orders to end")
-    stored = site.sql("SELECT id, status, standing FROM runs WHERE workflow = 'order'")
+    stored = site.sql("SELECT id, status, standing FROM runs WHERE workflow IN ('order', 'limited_order')")
     assert {run.id for run in acknowledged} <= {row[0] for row in stored}
     assert {row[1:] for row in stored} == {("succeeded", "valid")}
     assert charges(site) == Counter(row[0] for row in stored)

@@ -17,12 +17,18 @@ HEALTHY = {
     "workers": "2x10 0 0 2x50",
     "log_guarded": "1x60",
     'queue_age_seconds{queue="default"}': "299x60",
+    'queue_age_seconds{queue="resting"}': "3000x60",
+    'paused_seconds{queue="resting"}': "3000x60",
+    'paused_seconds{workflow="gpu"}': "3000x60",
     "queue_dead_rows": "900000x60",
     'outbox_lag_seconds{subscriber="mail"}': "899x60",
     'schedule_overdue_seconds{schedule="report"}': "30x60",
     "unknown_effects": "0x10 1 1 0x50",
     'inbox_items{kind="approval"}': "500x60",
     'inbox_age_seconds{kind="approval"}': "999999x60",
+    'channel_unacknowledged{channel="slack"}': "2x60",
+    'channel_results_undelivered{channel="slack"}': "0x10 1x5 0x50",
+    'channel_cards_left_open{channel="slack"}': "0x60",
     "worker_ready": "0 0 1x60",
     "worker_leases_lost_total": "0x10 100x50",  # one worker dies
     "worker_failed_commits_total": "0x10 60x50",  # one failover
@@ -36,6 +42,8 @@ TROUBLES = [
     ("DatabaseDown", {"database_up": "0x60"}, 1, {}),
     ("NoWorkers", {"workers": "0x60"}, 2, {}),
     ("QueueStalled", {'queue_age_seconds{queue="gpu"}': "600x60"}, 5, {"queue": "gpu"}, "10m 0s"),
+    ("LeftPaused", {'paused_seconds{queue="resting"}': "90000x60"}, 5, {"queue": "resting"}),
+    ("LeftPaused", {'paused_seconds{workflow="order"}': "90000x60"}, 5, {"workflow": "order"}),
     ("QueueBloated", {"queue_dead_rows": "2000000x60"}, 15, {}),
     ("OutboxStalled", {'outbox_lag_seconds{subscriber="books"}': "1200x60"}, 5, {"subscriber": "books"}, "20m 0s"),
     ("ScheduleOverdue", {'schedule_overdue_seconds{schedule="s"}': "400x60"}, 5, {"schedule": "s"}),
@@ -45,6 +53,9 @@ TROUBLES = [
     ("Quarantine", {'inbox_items{kind="quarantined"}': "1x60"}, 1, {"kind": "quarantined"}),
     ("InboxNeglected", {'inbox_age_seconds{kind="parked"}': "90000x60"}, 5, {"kind": "parked"}),
     ("LogUnguarded", {"log_guarded": "0x60"}, 1, {}),
+    ("ChannelSlow", {'channel_unacknowledged{channel="slack"}': "3x60"}, 5, {"channel": "slack"}, "3"),
+    ("ChannelOutOfDate", {'channel_results_undelivered{channel="slack"}': "1x60"}, 15, {"channel": "slack"}),
+    ("ChannelOutOfDate", {'channel_cards_left_open{channel="slack"}': "1x60"}, 15, {"channel": "slack"}),
     ("WorkerUnready", {"worker_ready": "0x60"}, 5, {"instance": "a"}),
     ("LeasesLost", {"worker_leases_lost_total": "0+1x60"}, 21, {}),
     ("CommitsFailing", {"worker_failed_commits_total": "0+600x60"}, 11, {"instance": "a"}),
@@ -66,7 +77,7 @@ def at(minute, alert, *firing):
 
 def case(name, changes, minute, labels, value=""):
     rule = ALERTS[alert := f"Ledgerwork{name}"]
-    summary = re.sub(r"{{ \$labels\.(\w+) }}", lambda found: labels[found[1]], rule["annotations"]["summary"])
+    summary = re.sub(r"{{ \$labels\.(\w+) }}", lambda found: labels.get(found[1], ""), rule["annotations"]["summary"])
     firing = {
         "exp_labels": {key: text for key, text in ({"job": "shop"} | labels | rule["labels"]).items() if text},
         "exp_annotations": rule["annotations"] | {"summary": re.sub(r"{{ \$value.*?}}", value, summary)},

@@ -31,10 +31,20 @@ HANDOVER_SECONDS = 6
 
 
 def test_compose_accepts_its_file_and_asks_for_passwords():
-    command = [program("docker-compose", "docker-compose/bin/docker-compose"), "--file", DEPLOY / "compose.yaml", "config"]
+    command = [
+        program("docker-compose", "docker-compose/bin/docker-compose"),
+        "--file",
+        DEPLOY / "compose.yaml",
+        "config",
+    ]
     assert "PASSWORD" in subprocess.run(command, capture_output=True, text=True, env={}).stderr
-    services = json.loads(run(*command, "--format", "json", env={"OWNER_PASSWORD": "o", "WORKER_PASSWORD": "w"}))["services"]
-    assert {name for name, service in services.items() if "o" in service.get("environment", {}).values()} == {"postgres", "migrate"}
+    services = json.loads(run(*command, "--format", "json", env={"OWNER_PASSWORD": "o", "WORKER_PASSWORD": "w"}))[
+        "services"
+    ]
+    assert {name for name, service in services.items() if "o" in service.get("environment", {}).values()} == {
+        "postgres",
+        "migrate",
+    }
     assert all(Path(volume["source"]).exists() for volume in services["prometheus"]["volumes"])
 
 
@@ -71,7 +81,9 @@ def image(tmp_path_factory):
     for name in re.findall(r"^!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.MULTILINE):
         (root / "source" / name).parent.mkdir(parents=True, exist_ok=True)
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, root / "source" / name)
-    command = re.sub(r"/(opt|source)\b", lambda found: f"{root}{found[0]}", re.search(r"^RUN (.*)", DOCKERFILE, re.M)[1])
+    command = re.sub(
+        r"/(opt|source)\b", lambda found: f"{root}{found[0]}", re.search(r"^RUN (.*)", DOCKERFILE, re.M)[1]
+    )
     run("sh", "-c", command.replace("python", shlex.quote(sys.executable), 1), env=os.environ | {"PIP_NO_COMPILE": "0"})
     (root / "app").mkdir()
     shutil.copy(root / "source" / re.search(r"^COPY (examples\S+)", DOCKERFILE, re.MULTILINE)[1], root / "app")

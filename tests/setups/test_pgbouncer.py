@@ -4,14 +4,16 @@ import json
 import os
 import pwd
 import subprocess
+from contextlib import ExitStack
 
 import psycopg
 import pytest
 from setups.servers import program, run, socket_folder, sql
-from setups.shop import APP, check_each_was_charged_once, customers, more
+from setups.shop import APP, app, check_each_was_charged_once, customers, more
 
 from ledgerwork import Client
 from ledgerwork.ops.cluster import Cluster
+from ledgerwork.workers.registration import register
 from support.scraping import parse
 from support.stage import Stage
 from support.waiting import PATIENCE, reaches, until
@@ -28,6 +30,16 @@ pool_mode = transaction
 default_pool_size = {backends}
 server_round_robin = 1
 """
+LEFTOVERS = """SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val
+        AND name NOT IN ('application_name', 'client_encoding', 'DateStyle', 'TimeZone')
+    UNION ALL SELECT name FROM pg_prepared_statements UNION ALL SELECT pg_listening_channels()
+    UNION ALL SELECT locktype FROM pg_locks WHERE locktype = 'advisory'"""
+
+
+def on_each_backend(pooler, query):
+    with ExitStack() as stack:  # each connection stays in its transaction, and so keeps a backend
+        held = [stack.enter_context(psycopg.connect(pooler.url)) for _ in range(BACKENDS)]
+        return [connection.execute(query).fetchall() for connection in held]
 
 
 class Pooler:
@@ -111,14 +123,24 @@ def test_the_commands_work_and_nothing_is_left_on_a_backend(site, pooler):
     worker.terminate()
     assert worker.wait(PATIENCE) == 0
 
-    leftovers = """SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val
-            AND name NOT IN ('application_name', 'client_encoding', 'DateStyle', 'TimeZone')
-        UNION ALL SELECT name FROM pg_prepared_statements UNION ALL SELECT pg_listening_channels()
-        UNION ALL SELECT locktype FROM pg_locks WHERE locktype = 'advisory'"""
-    held = [psycopg.connect(pooler.url) for _ in range(BACKENDS)]  # each in a transaction, so each has a backend
-    assert [connection.execute(leftovers).fetchall() for connection in held] == [[]] * BACKENDS
-    for connection in held:
-        connection.close()
+    assert on_each_backend(pooler, LEFTOVERS) == [[]] * BACKENDS
+
+
+def test_statements_are_prepared_on_a_direct_connection_and_never_through_the_pooler(site, pooler):
+    """One client connection each, for long enough to replan, while the pooler takes its backends in turn."""
+    register(site.engine, app, take_back=True)
+    backends = on_each_backend(pooler, "SELECT pg_backend_pid()")
+    with Client(site.url, pool_size=1) as direct, Client(pooler.url, pool_size=1) as pooled:
+        used = set()
+        for _ in range(150):
+            direct.start("waiting")
+            pooled.start("waiting")
+            used.update(pooled._engine.read(lambda session: session.execute("SELECT pg_backend_pid()")))
+        assert direct._engine.read(lambda session: session.execute("SELECT name FROM pg_prepared_statements"))
+        assert on_each_backend(pooler, LEFTOVERS) == [[]] * BACKENDS
+    assert len(used) > 1
+    assert sorted(on_each_backend(pooler, "SELECT pg_backend_pid()")) == sorted(backends)  # none was replaced
+    assert site.sql("SELECT count(*) FROM runs") == [(300,)]
 
 
 def test_wake_ups_come_by_a_direct_url(site, pooler, direct):

@@ -66,6 +66,11 @@ def test_the_role_does_a_fleets_work_and_cannot_switch_the_guard_off(site, super
         assert run.result(PATIENCE) == "held"
         assert client.work("task").create("Do it").standing == "valid"
         client.start("waiting").cancel()
+        client.pause(workflow="limited_order")
+        limited = client.start("limited_order", "x", priority=1)
+        until(lambda: site.sql("SELECT 1 FROM queue WHERE paused IS NOT NULL"))
+        client.resume(workflow="limited_order")
+        assert limited.result(PATIENCE) == "x"
         until(lambda: not site.sql("SELECT 1 FROM queue"))
         rebuild(client._engine)
         assert audit(client._engine).findings == []
@@ -85,6 +90,20 @@ def test_the_rights_cover_the_tables_of_later_migrations(site, superuser):
     report(site, "db-role", "worker")
     site.sql("CREATE TABLE later (id int)")
     assert sql(as_role(superuser, "worker"), "INSERT INTO ledgerwork.later VALUES (1) RETURNING id") == [(1,)]
+
+
+def test_doctor_finds_a_right_that_is_missing_and_its_fix_gives_it_back(site, superuser):
+    def check():
+        checks = report(site, "doctor", url=as_role(superuser, "worker"))["checks"]
+        return next((each["status"], each["detail"]) for each in checks if each["name"] == "role")
+
+    report(site, "db-role", "worker")
+    site.sql("REVOKE DELETE ON turns FROM worker; REVOKE SELECT ON channel_facts FROM worker")
+    assert check() == ("problem", "This role lacks rights on channel_facts, turns.")
+    report(site, "db-role", "worker")
+    assert check()[0] == "ok"
+    report(site, "db-role", "worker", "--read-only")
+    assert check() == ("note", "This role only reads.")
 
 
 def test_the_printed_statements_make_a_role_that_only_reads(site, superuser):
