@@ -26,6 +26,7 @@ T = TypeVar("T")
 _CARDS = 3
 _EVENTS = 40
 _ROWS = 25
+_FACTS_OF_A_KIND = 10  # of a channel
 _STEPS_OF_A_NODE = 5  # until that node is chosen
 
 
@@ -109,7 +110,8 @@ def _present(visit: Visit, session: Session, run: queries.RunInfo, graph: Graph 
         "effects": _slice(visit, "effects", partial(parts.effects, session, focus)),
         "deliveries": _slice(visit, "deliveries", partial(parts.deliveries, session, run.id)),
         "children": _slice(visit, "children", partial(parts.children, session, run.id)),
-        "channel_facts": channels.facts(session, run.id, 2 * _ROWS),
+        "channel_facts": channels.facts(session, run.id, _FACTS_OF_A_KIND),
+        "facts_of_a_kind": _FACTS_OF_A_KIND,
         "output": glimpses.last(session, run.id, ["run.succeeded"], None, glimpses.SHORT) if succeeded else None,
     }
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from ledgerwork.core import payloads
+from ledgerwork.core.names import shorten
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.ops.console.wording import label
 from ledgerwork.projections.glimpses import Entry
@@ -112,6 +114,8 @@ def _fact(entry: Entry, ending: Ending | None, past: RunState | None) -> Fact:
     fact = Fact(entry.seq, entry.at, kind, subject(entry), state, text)
     if entry.type == "approval.decided":
         fact.state = "approved" if data.get("approved") else "rejected"
+    elif entry.type == "run.progress" and entry.payload and not entry.payload.cut:
+        fact.text = _stage(entry.payload.text) or text
     elif entry.type == "child.called":
         fact.child = str(data.get("child"))
     elif entry.type == "edge.taken" and data.get("reason"):
@@ -131,3 +135,10 @@ def _fact(entry: Entry, ending: Ending | None, past: RunState | None) -> Fact:
     if data.get("role") == "delivery":
         fact.kind, fact.state = "delivery", "delivered" if fact.state == "succeeded" else fact.state
     return fact
+
+
+def _stage(payload: str) -> str | None:
+    match payloads.decode(payload):
+        case {"stage": str(stage), "fact": detail}:
+            return shorten(stage if detail is None else f"{stage}: {payloads.dump(detail).decode()}", 200)
+    return None

@@ -30,11 +30,15 @@ class ChannelFact(View):
     record_id: str
 
 
-def facts(session: Session, run_id: str, limit: int | None = None) -> list[ChannelFact]:
-    """Oldest first, or with `limit`, the newest so many. Indexes: channel_rows_about, and the primary key."""
-    rest = """{s}.channel_facts t WHERE run_id = %(id)s OR record_id = %(id)s
-        ORDER BY since DESC, number DESC, fact DESC LIMIT %(limit)s"""
-    return fetch(session, ChannelFact, rest, id=run_id, limit=limit)[::-1]
+def facts(session: Session, run_id: str, each: int | None = None) -> list[ChannelFact]:
+    """Oldest first. With `each`, only the newest so many of each fact, so that much progress hides no decision.
+
+    Indexes: channel_rows_about, and the primary key.
+    """
+    rest = """(SELECT *, row_number() OVER (PARTITION BY channel, fact ORDER BY since DESC, number DESC) AS rank
+        FROM {s}.channel_facts WHERE run_id = %(id)s OR record_id = %(id)s
+    ) t WHERE rank <= coalesce(%(each)s::int, rank) ORDER BY since, number, fact"""
+    return fetch(session, ChannelFact, rest, id=run_id, each=each)
 
 
 class Control(NamedTuple):

@@ -54,6 +54,7 @@ class Shop:
 
         @app.step
         def ship(ctx, order):
+            ctx.progress("packing", {"boxes": 2})
             time.sleep(1.3 * pace)
             if self.fails(order, "carrier"):
                 raise Fail("no carrier serves Svalbard")

@@ -44,7 +44,7 @@ def test_the_timeline_keeps_facts_apart_and_the_slider_shows_each_moment(shop, c
     until(lambda: run.deliveries()[0].state == "delivered")
     now = ada.get("/runs/r")
     facts = ["attempt charge failed", "effect charge unknown", "effect charge confirmed by the reconciler"]
-    assert re.search(".*".join([*facts, "delivery email_receipt delivered"]), now.text)
+    assert re.search(".*".join([*facts, 'ship packing: {"boxes":2}', "delivery email_receipt delivered"]), now.text)
     assert set(drawn(now).values()) == {"succeeded", "succeeded · once, compensated on failure"}
 
     began = next(event.seq for event in run.history() if event.data.get("node") == "charge")

@@ -97,6 +97,12 @@ async function slide(slider) {
 
 document.documentElement.classList.add("scripted");
 main.addEventListener("input", ({ target }) => target.id === "at" && slide(target));
+main.addEventListener("keydown", ({ key, target }) => {
+  const menu = key === "Escape" && target.closest(".menu[open]");
+  if (!menu) return;
+  menu.open = false;
+  menu.querySelector("summary").focus();
+});
 for (const canvas of document.querySelectorAll("[data-centred]")) {
   const node = canvas.querySelector("[aria-current]") ?? canvas.querySelector(".node:is(.alert, .bad, .busy, .wait)");
   const [frame, box] = [canvas, node ?? canvas.querySelector(".node")].map((each) => each.getBoundingClientRect());
