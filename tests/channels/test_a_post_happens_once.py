@@ -22,6 +22,7 @@ def attempts(run):
     ("fault", "raised"),
     [
         *((code, Fail) for code in ("missing_scope", "not_in_channel", "invalid_blocks", "token_revoked")),
+        *((code, Fail) for code in ("token_expired", "restricted_action_read_only_channel")),
         *((code, Flake) for code in ("ratelimited", "service_unavailable", "request_timeout", "429 0")),
         *((code, MayHaveSucceeded) for code in ("fatal_error", "internal_error", "never_heard_of", "503", "hang up")),
     ],

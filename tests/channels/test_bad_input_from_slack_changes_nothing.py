@@ -36,10 +36,12 @@ def test_a_wrong_signature_or_an_old_timestamp_gets_401(office, site):
     assert site.sql("SELECT count(*) FROM all_runs") == [(0,)]
 
 
-def test_slacks_probes_are_answered(office):
+def test_slacks_probes_are_answered(office, site):
     asked = json.dumps({"type": "url_verification", "challenge": "3eZbrw1a"})
     assert office.http.post(ROUTES[0], **signed(asked)).json() == {"challenge": "3eZbrw1a"}
-    office.send("ssl_check=1&token=x")
+    for unsigned in ("ssl_check=1&token=x", "token=x&ssl_check=1", "ssl_check=1&" + interaction(type="shortcut")):
+        assert office.http.post(ROUTES[1], content=unsigned).status_code == 200
+    assert site.sql("SELECT count(*) FROM all_runs") == [(0,)]
 
 
 def test_a_signed_body_that_makes_no_sense_gets_a_4xx(office):

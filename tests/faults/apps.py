@@ -95,6 +95,11 @@ def gated(flow):
 
 
 @app.workflow
+def waiting(flow):
+    return flow.step(wait, gate=flow.input)
+
+
+@app.workflow
 def hogging(flow):
     return flow.step(hog)
 

@@ -2,8 +2,9 @@
 
 import os
 import signal
+from pathlib import Path
 
-from ledgerwork import App, Context
+from ledgerwork import App, Context, Fail
 from support.stage import Stage
 
 app, stage = App(), Stage()
@@ -28,6 +29,14 @@ def agent(ctx: Context) -> int:
     while item < 8:
         item = ctx.step(f"turn {item}", work if item % 2 else work.__wrapped__, item=item)
     return item
+
+
+@app.step
+def refuse() -> None:
+    raise Fail("sold_out")
+
+
+saga = app.load(Path(__file__).with_name("saga.bloge"))
 
 
 def chain(flow, item, length):

@@ -1,10 +1,12 @@
 """A process dies, or a connection is lost, at the moment of a commit."""
 
+from functools import partial
+
 import pytest
 
 from ledgerwork import Client, DatabaseUnavailable
 from ledgerwork.engine.audit import audit
-from support.fleet import outcomes, results
+from support.fleet import let_pass, outcomes, results
 from support.waiting import PATIENCE, until
 
 APP = "faults.apps:app"
@@ -30,6 +32,42 @@ def test_a_kill_in_the_middle_of_a_commit_leaves_all_of_it_or_none(site, client,
     heir = site.spawn(APP, "--lease", "1s")
     assert run.result(PATIENCE) == (worker if delivered else heir).pid
     assert stage.notes().count(f"{run.id} note") == 1
+
+
+@either_way
+@pytest.mark.parametrize("commit", ["opening", "ending"])
+def test_a_kill_in_a_governed_commit_leaves_the_run_and_its_work_in_step(site, client, proxy, stage, commit, delivered):
+    def story():
+        return [type for (type,) in site.sql("SELECT type FROM objects WHERE creator = 'eve' ORDER BY type")]
+
+    site.migrate()
+    worker = site.spawn(APP, "--lease", "1s", url=proxy.url)
+    client.grant("eve", "executor")
+    client.work("t").create()
+    kill = partial(proxy.at_commit, delivered=delivered, then=lambda: (worker.kill(), worker.wait()))
+    if commit == "opening":
+        kill()
+    with Client(site.url, "eve", schema=site.schema) as eve:
+        run = client.run(eve.start("waiting", "go", work="t").id)
+    if commit == "ending":
+        until(stage.notes)
+        kill()
+    stage.open("go")
+    assert proxy.struck.wait(PATIENCE)
+
+    stages = [
+        ("queued", "open", []),
+        ("running", "active", ["TRANSITION"]),
+        ("succeeded", "review", ["REPORT", "TRANSITION", "TRANSITION"]),
+    ]
+    assert (run.status(), client.work("t").show().state, story()) == stages[(commit == "ending") + delivered]
+    assert audit(site.engine).findings == []
+
+    site.spawn(APP, "--lease", "1s")
+    run.result(PATIENCE)
+    lost = outcomes(run).count(("wait", "lost"))
+    assert story() == ["RECOVERY"] * lost + ["REPORT", "TRANSITION", "TRANSITION"]
+    assert site.sql("SELECT state, standing FROM work WHERE id = 't'") == [("review", "valid")]
 
 
 @pytest.mark.parametrize("charged", [True, False], ids=["after the charge", "before the charge"])
@@ -79,6 +117,15 @@ def test_a_client_looks_up_a_commit_that_got_no_answer(site, proxy, load, delive
     assert results(runs) == [1, 2, 3]
 
 
+@either_way
+def test_evidence_whose_commit_got_no_answer_is_published_once(site, client, proxy, load, delivered):
+    client.work("t").create()
+    proxy.at_commit(delivered=delivered)
+    assert Client(proxy.url, client.identity, schema=site.schema).work("t").move("cancel").valid
+    assert proxy.struck.is_set()
+    assert [each.type for each in client.work("t").show().objects] == ["TASK", "TRANSITION"]
+
+
 def test_a_client_that_cannot_look_a_commit_up_says_that_it_does_not_know(site, client, proxy, load, impatient):
     client.start(load.quick, 0)
     proxy.at_commit(delivered=True, then=proxy.refuse)
@@ -87,10 +134,11 @@ def test_a_client_that_cannot_look_a_commit_up_says_that_it_does_not_know(site, 
     assert [event.type for event in client.start(load.quick, 1, id="order-1").history()] == ["run.started"]
 
 
-def test_a_slow_commit_is_not_skipped_for_a_later_one(site, client, load):
-    site.worker(load.app)
+def test_a_commit_ten_seconds_after_a_later_one_is_not_skipped(site, client, load):
+    site.worker(load.app, listen=False)  # so that no notification can point it out
     with site.connect(autocommit=False) as slow:
         early = client.start("quick", "early", connection=slow)
         assert results(client.start_many("quick", range(20))) == list(range(20))
+        let_pass(site, 10)
         assert early.id not in load.calls
     assert early.result(PATIENCE) == "early"

@@ -48,6 +48,21 @@ def test_a_run_outlives_a_worker_killed_inside_a_construct(site, client, stage, 
     assert len(client.runs()) == 1 + (name == "call")
 
 
+@pytest.mark.parametrize(
+    ("book", "undo", "calls"), [(5, 3, "0 5 5 3 1"), (2, 5, "0 2 5 5 1")], ids=["in a node", "in a compensation"]
+)
+def test_a_bloge_saga_outlives_a_killed_worker_and_repeats_only_the_call_that_was_cut_off(
+    site, client, stage, book, undo, calls
+):
+    site.migrate()
+    run = client.start(constructs.saga, {"book": book, "undo": undo})
+    assert site.spawn(APP, "--lease", "1s", wait=False).wait(PATIENCE) == -signal.SIGKILL
+    site.spawn(APP, "--poll", "100ms", wait=False)
+    ended = reaches(run, "failed")
+    assert (ended.failed_node, ended.standing, stage.notes()) == ("last", "valid", calls.split())
+    assert [effect.state for effect in run.effects()] == ["compensated"] * 2
+
+
 @pytest.fixture
 def paying(load):
     """The wait begins when `load.gate` has let the first step return."""

@@ -3,6 +3,7 @@
 import pytest
 
 from ledgerwork import Retry
+from ledgerwork.ops.doctor import examine
 from support.fleet import let_pass, results
 from support.waiting import until
 
@@ -48,7 +49,7 @@ def test_claims_batches_and_heartbeats_read_no_sleeping_rows(site, client, load,
     assert read["queue"] and max(read.values()) < SLEEPERS, read
 
 
-def test_claims_go_on_while_an_old_snapshot_holds_back_vacuum(site, client, load):
+def test_claims_go_on_while_an_old_snapshot_holds_back_vacuum_and_doctor_names_it(site, client, load):
     site.worker(load.app)
     with site.connect() as old:
         old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM queue")
@@ -56,4 +57,6 @@ def test_claims_go_on_while_an_old_snapshot_holds_back_vacuum(site, client, load
             assert client.start_many("quick", range(500))[-1].result(100) == 499
         until(lambda: not site.sql("TABLE queue"))
         assert old.execute("SELECT count(*) FROM runs").fetchone() == (0,)
+        problems = [check for check in examine(lambda: site.engine.database, 0, 3600) if check.status == "problem"]
+        assert [check for check in problems if f"pid {old.info.backend_pid} " in check.detail], problems
     assert len(set(load.calls)) == len(load.calls) == 2000

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -110,6 +111,7 @@ def test_after_postgres_crashes_the_same_worker_saves_claims_fires_and_delivers(
         with pytest.raises(DatabaseUnavailable):
             runs[0].status()
         until(lambda: "results are kept" in caplog.text)
+        time.sleep(4)  # longer than this worker waits for a connection or for a statement
         cluster.start()
         until(lambda: sorted(delivered) == ["a", "b"])
         assert [outcomes(run)[:2] for run in runs] == [[("send", "failed"), ("send", "succeeded")]] * 2

@@ -47,6 +47,8 @@ def router(reception: Reception, secret: str) -> APIRouter:
     @routes.post("/interactivity")
     async def interactivity(request: Request) -> Response:
         began = time.monotonic()
+        if inbound.is_certificate_check(await request.body()):
+            return Response()
         return await acknowledge(request, inbound.parse_interactivity(await verified(request), secret), began)
 
     return routes

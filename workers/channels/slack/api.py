@@ -20,7 +20,11 @@ from ledgerwork.workers.channels.waits import retry_after
 TIMEOUT_SECONDS = 15
 _PERMANENT = {
     *("missing_scope", "not_authed", "invalid_auth", "token_revoked", "account_inactive", "restricted_action"),
-    *("channel_not_found", "not_in_channel", "is_archived"),
+    *("token_expired", "not_allowed_token_type", "no_permission", "access_denied", "accesslimited"),
+    *("ekm_access_denied", "team_access_not_granted", "enterprise_is_restricted", "invalid_arguments"),
+    *("channel_not_found", "not_in_channel", "is_archived", "cannot_reply_to_message"),
+    *("restricted_action_read_only_channel", "restricted_action_thread_only_channel"),
+    *("restricted_action_non_threadable_channel", "restricted_action_thread_locked"),
     *("invalid_blocks", "msg_too_long", "msg_blocks_too_long", "metadata_too_large"),
     *("message_not_found", "cant_update_message", "edit_window_closed"),
 }

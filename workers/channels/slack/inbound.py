@@ -98,10 +98,13 @@ class KeptMessage(Struct, tag="event_callback"):
     addressed: bool
 
 
+def is_certificate_check(body: bytes) -> bool:
+    """Slack does not sign these. They ask for nothing but a 200."""
+    return b"ssl_check=1" in body.split(b"&", 2)[:2]
+
+
 def parse_interactivity(body: bytes, secret: str) -> list[Arrival]:
     form = parse_qs(body.decode())
-    if "ssl_check" in form:
-        return []
     payload = form.get("payload", [""])[0]
     kind = _decode(payload, _Typed).type
     if kind != "block_actions":
