@@ -34,7 +34,7 @@ from ledgerwork.engine.staging import Busy, Staged, Staging
 from ledgerwork.projections import queries, writing
 from ledgerwork.projections.loading import Cache, Loader
 from ledgerwork.projections.rows import Rows
-from ledgerwork.store import bulk, log, tables, wakeups
+from ledgerwork.store import bulk, log, wakeups
 from ledgerwork.store.sessions import Session
 
 if TYPE_CHECKING:
@@ -208,8 +208,8 @@ class Transaction(Staging):
             if state is not run.stored:
                 run.stored = replace(state, changed=_UNCHANGED)
                 run.now = Replayed(run.stored, head, size, error)
-        if any(row[-2] is None for rows in (changed, whole) for row in rows.written.get(tables.queue, ())):
-            self.hints.add("work")  # a step is queued, and not leased
+        if changed.queues_work or whole.queues_work:
+            self.hints.add("work")
         self.lines_changed |= bool(changed.checks)
         if changed.checks or PAUSES in self._shared:
             self.hints.add("work")

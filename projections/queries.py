@@ -9,7 +9,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events.catalog import StartRefused
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.store import bulk
-from ledgerwork.store.sessions import Session
+from ledgerwork.store.sessions import Hot, Session
 
 STATUSES = ("queued", "running", "waiting", "blocked", "compensating", "succeeded", "failed", "cancelled")
 STANDINGS = ("valid", "partial", "disputed", "quarantined", "rejected", "pending_human")
@@ -226,20 +226,20 @@ def workflow_names(session: Session) -> list[str]:
     return [name for (name,) in session.execute("SELECT name FROM {s}.workflows WHERE is_current")]
 
 
+_ENDINGS = Hot(f"""
+SELECT id, CASE WHEN hash IS NULL THEN 'quarantined'
+                WHEN erased_at IS NOT NULL AND status = 'succeeded' THEN 'erased' ELSE status END,
+       reason, failed_node, error::text, (
+    SELECT payload::text FROM {{s}}.events
+    WHERE status = 'succeeded' AND stream = '{RUN}' || id AND type = 'run.succeeded' ORDER BY seq DESC LIMIT 1)
+FROM {{s}}.run_states WHERE id = ANY({bulk.TEXTS}) AND (finished_at IS NOT NULL OR hash IS NULL)
+""")
+
+
 def endings(session: Session, run_ids: Collection[str]) -> Sequence[Sequence[Any]]:
     """(id, status, reason, failed node, error, output) of those runs that will go no further by themselves.
 
     The output is the log's, since the table's is not exact. A broken run's status is "quarantined", and
     that of one whose result is gone is "erased".
     """
-    return session.execute(
-        f"""
-        SELECT id, CASE WHEN hash IS NULL THEN 'quarantined'
-                        WHEN erased_at IS NOT NULL AND status = 'succeeded' THEN 'erased' ELSE status END,
-               reason, failed_node, error::text, (
-            SELECT payload::text FROM {{s}}.events
-            WHERE status = 'succeeded' AND stream = '{RUN}' || id AND type = 'run.succeeded' ORDER BY seq DESC LIMIT 1)
-        FROM {{s}}.run_states WHERE id = ANY({bulk.TEXTS}) AND (finished_at IS NOT NULL OR hash IS NULL)
-        """,
-        texts=bulk.encode(list(run_ids)),
-    )
+    return session.execute(_ENDINGS, texts=bulk.encode(list(run_ids)))

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from itertools import chain
 
 from sqlalchemy import Table
 
@@ -35,6 +36,7 @@ PARTS = (
 )
 
 HEAD = ("id", "seq", "hash", "updated_at")
+_ATTEMPT = tables.queue.c.keys().index("attempt")
 
 _NUMERIC_DIGITS = 131_072  # the longest integer that jsonb holds
 _STRING_OR_LONG_INT = re.compile(rf'"(?:[^"\\]++|\\.)*+"|(-?(?<!\d)\d{{{_NUMERIC_DIGITS + 1},}})')
@@ -50,9 +52,16 @@ class Rows:
     def __init__(self, *, plain_too: bool = False) -> None:
         self._plain_too = plain_too
         self.advanced: list[Row] = []  # of `run_states`: only the columns of HEAD have changed
+        self.moved: list[Row] = []  # of `queue`: a row, then the rest of the key of the one that it replaces
         self.written: defaultdict[Table, list[Row]] = defaultdict(list)
         self.deleted: defaultdict[Table, list[Row]] = defaultdict(list)
         self.checks: dict[tuple[str, int], None] = {}  # the lines that may have room, and from when
+
+    @property
+    def queues_work(self) -> bool:
+        """Whether some step is left in the queue without a lease."""
+        rows = chain(self.written.get(tables.queue, ()), self.moved)
+        return any(row[_ATTEMPT] is None for row in rows)
 
     def add_changes(self, before: RunState | None, state: RunState, head: Head) -> None:
         """What turns the rows of `before` into those of `state`."""
@@ -88,6 +97,9 @@ class Rows:
     def _add_parts(
         self, before: RunState | None, state: RunState, keys: Collection[StepId | int], now: int = 0
     ) -> None:
+        arrivals: list[Row] = []
+        departures = self.deleted[tables.queue]
+        others = len(departures)
         for key in keys:
             if isinstance(key, int):
                 attempt = state.attempts[key]
@@ -96,10 +108,15 @@ class Rows:
                 if attempt.rated:
                     self.written[tables.rated_starts].append((state.id, key, attempt.rated, attempt.started_at))
             else:
-                self._add_step(before, state, state.steps[key], now)
-        if state.at_dead_end:
+                self._add_step(before, state, state.steps[key], now, arrivals)
+        # An update finds room on its own page. A delete and an insert would make the table grow until a vacuum.
+        while arrivals and len(departures) > others:
+            self.moved.append(arrivals.pop() + departures.pop()[1:])
+        if arrivals:
+            self.written[tables.queue] += arrivals
+        if state.ending and state.at_dead_end:
             self._add_trouble(state.id, WHOLE_RUN, status.dead_end(state), state.ending_at)
-        elif before and before.at_dead_end:
+        elif before and before.ending and before.at_dead_end:
             self.deleted[tables.run_inbox].append((state.id, *WHOLE_RUN))
         if state.following or state.inbound:
             self.written[tables.channel_rows] += channel_rows.rows(state, keys)
@@ -108,7 +125,7 @@ class Rows:
             elif before and receiving.trouble(before):
                 self.deleted[tables.run_inbox].append((state.id, *INBOUND))
 
-    def _add_step(self, before: RunState | None, state: RunState, step: Step, now: int) -> None:
+    def _add_step(self, before: RunState | None, state: RunState, step: Step, now: int, arrivals: list[Row]) -> None:
         run_id, effect = state.id, step.effect
         node, path, visit, role = step.id
         old = before.steps.get(step.id) if before else None
@@ -130,10 +147,14 @@ class Rows:
                 )
                 self.written[tables.effects].append((run_id, node, path, visit, *known))
 
-        if step.attempt or step.work:
+        was_queued = old is not None and (old.attempt or old.work)
+        if not (step.attempt or step.work):
+            if was_queued:
+                self.deleted[tables.queue].append((run_id, *step.id))
+        elif was_queued:
             self.written[tables.queue].append(_queued(state, step, now))
-        elif old and (old.attempt or old.work):
-            self.deleted[tables.queue].append((run_id, *step.id))
+        else:
+            arrivals.append(_queued(state, step, now))
         if state.limited:
             self._add_turn(state, step, old.turn if before and old and turns.ticket(before, old) else None)
         if trouble := status.trouble(state, step):

@@ -22,6 +22,7 @@ _UPSERT: dict[Table, str] = {table: bulk.upsert(table) for table in PARTS} | {
 _DELETE = {table: bulk.delete(table) for table in PARTS}
 _DELETE_BY_RUN = {table: bulk.delete(table, key_columns=1) for table in (*PARTS, tables.run_states)}
 _ADVANCE = bulk.update(tables.run_states, HEAD)
+_MOVE = bulk.move(tables.queue)
 _OVERWRITE_RUN = bulk.upsert(tables.run_states)
 _ADD_RUN = bulk.insert(tables.run_states) + " ON CONFLICT DO NOTHING"
 
@@ -29,7 +30,7 @@ _ADD_RUN = bulk.insert(tables.run_states) + " ON CONFLICT DO NOTHING"
 def changes(rows: Rows) -> dict[str, list[bulk.Row]]:
     written = {_UPSERT[table]: found for table, found in rows.written.items()}
     deleted = {_DELETE[table]: keys for table, keys in rows.deleted.items()}
-    return written | deleted | {_ADVANCE: rows.advanced, turns.CHECK: list(rows.checks)}
+    return written | deleted | {_ADVANCE: rows.advanced, _MOVE: rows.moved, turns.CHECK: list(rows.checks)}
 
 
 def replace(session: Session, run_ids: Collection[str], rows: Rows) -> None:

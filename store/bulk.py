@@ -74,6 +74,15 @@ def update(table: Table, columns: Sequence[str]) -> str:
     return f"UPDATE {{s}}.{table.name} t SET {changes} FROM ({select(given)}) k WHERE {same}"
 
 
+def move(table: Table) -> str:
+    """Overwrite rows, key and all. Each is followed by its old key, without the first column, which stays."""
+    first, *rest = table.primary_key
+    changes = ", ".join(f'"{c.name}" = {_field(c, f"r->>{i}")}' for i, c in enumerate(table.c) if c is not first)
+    old = ", ".join(_field(c, f"r->>{i}") for i, c in enumerate(rest, len(table.c)))
+    same = f"({names([first, *rest], 't.')}) = (r->>0, {old})"
+    return f"UPDATE {{s}}.{table.name} t SET {changes} FROM jsonb_array_elements($rows) r WHERE {same}"
+
+
 def delete(table: Table, key_columns: int | None = None) -> str:
     """Delete by primary key, or by the first few columns of it."""
     key = list(table.primary_key)[:key_columns]

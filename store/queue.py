@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.store import bulk
-from ledgerwork.store.sessions import Session
+from ledgerwork.store.sessions import Hot, Session
 
 
 class Offer(NamedTuple):
@@ -28,7 +28,7 @@ class Due(NamedTuple):
 
 # Index: queue_due, once for each queue. The run's row is locked with the queue's, so a run that someone
 # else holds is passed over without using up the limit.
-_CLAIM = f"""
+_CLAIM = Hot(f"""
 SELECT c.run_id, c.node, c.path, c.visit, c.role, c.attempt, c.seq, c.hash, c.kind
 FROM jsonb_array_elements_text(%(queues)s::jsonb) wanted, LATERAL (
     SELECT q.*, r.seq, r.hash FROM {{s}}.queue q JOIN {{s}}.run_states r ON r.id = q.run_id
@@ -39,7 +39,7 @@ FROM jsonb_array_elements_text(%(queues)s::jsonb) wanted, LATERAL (
     ORDER BY q.due_at LIMIT %(count)s
     FOR NO KEY UPDATE OF q, r SKIP LOCKED
 ) c ORDER BY c.due_at LIMIT %(count)s
-"""
+""")
 
 
 def claim(
@@ -86,12 +86,12 @@ _NOW = bulk.to_instant("%(now)s")
 _OF_LEVEL = "FROM {s}.queue WHERE queue = wanted AND paused IS NULL AND priority"
 
 # Indexes: queue_due, line_checks_due and queue_unusual, for one entry of each.
-_OUTLOOK = f"""
+_OUTLOOK = Hot(f"""
 SELECT {bulk.from_instant("min(q.due_at)")}, (SELECT {bulk.from_instant("min(due_at)")} FROM {{s}}.line_checks),
        (SELECT true FROM {{s}}.queue WHERE paused IS NOT NULL OR priority <> 0 ORDER BY paused, due_at LIMIT 1)
 FROM jsonb_array_elements_text(%(queues)s::jsonb) wanted, LATERAL (
     SELECT due_at {_OF_LEVEL} = 0 AND due_at > {_NOW} ORDER BY due_at LIMIT 1) q
-"""
+""")
 
 # Steps through queue_due from each priority to the next.
 _LEVELS = f"""

@@ -7,7 +7,7 @@ one that a higher priority waits ahead of. Nothing here runs until the transacti
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -130,8 +130,10 @@ class Batch:
             served = calling.serve_lines(tx, max(plan.slots, _LINES_A_TURN))
             self.more_work |= served.lines > 0  # the next turn finds out when to wake
             for run_id, step_id in served.called.intersection(self._loans):
-                with self._guard(run_id):
+                try:
                     self._start(run_id, step_id, on_loan=True)
+                except Exception as error:
+                    self._blame(run_id, error)
             moved += len(served.called)
         stale = (outlook is None and moved) or (outlook and outlook.unusual)
         if stale and self._slots and not plan.making_room:
@@ -167,7 +169,7 @@ class Batch:
         job, request = finished
         run_id, answer = job.state.id, None
         if run_id not in self.busy and run_id not in self.troubled:
-            with self._guard(run_id):
+            try:
                 known = self._tx.run(run_id).attempts.get(request.attempt)
                 if known and (known.worker, known.started_at) == (job.attempt.worker, job.attempt.started_at):
                     answer = self._tx.apply(run_id, request).answer
@@ -175,6 +177,8 @@ class Batch:
                     log.error(
                         "The log no longer holds attempt %s of run %r.", request.attempt, run_id, extra=about_job(job)
                     )
+            except Exception as error:
+                self._blame(run_id, error)
         if run_id in self.busy or run_id in self.troubled:
             self.deferred.append(finished)
             return
@@ -194,8 +198,10 @@ class Batch:
             self._loans.append((outer.state.id, inner.id))
             self._limited = True
         else:
-            with self._guard(outer.state.id):
+            try:
                 self._start(outer.state.id, inner.id, on_loan=True)
+            except Exception as error:
+                self._blame(outer.state.id, error)
 
     def _offers(self, step: Step) -> bool:
         offer = self._terms.offer
@@ -205,7 +211,7 @@ class Batch:
         for run_id in run_ids:
             if run_id in self.busy or run_id in self.troubled:
                 continue
-            with self._guard(run_id, quietly=True):
+            try:
                 state = self._tx.run(run_id)
                 self._limited |= state.limited
                 if self._first is not None and state.priority < self._first:
@@ -226,6 +232,8 @@ class Batch:
                     # One that needed no call, as when it joins a shared effect, may have readied another.
                     if len(self.started) - started == len(fresh):
                         break
+            except Exception as error:
+                self._blame(run_id, error, quietly=True)
 
     def _claim(self, outlook: queue.Outlook) -> None:
         tx = self._tx
@@ -259,12 +267,15 @@ class Batch:
         )
         self.more_work |= len(due) == count
         tx.adopt({row.run_id: row.head for row in due})
-        in_call = {(job.state.id, job.step.id): job for job in plan.held()} if due else {}
+        may_be_ours = any(row.attempt or row.kind == "reconcile" for row in due)
+        in_call = {(job.state.id, job.step.id): job for job in plan.held()} if may_be_ours else {}
         self._met_paused = False
         for portion in self._portions(due):
             for row in portion:
-                with self._guard(row.run_id):
+                try:
                     self._take(row, in_call.get((row.run_id, row.step_id)))
+                except Exception as error:
+                    self._blame(row.run_id, error)
         if self._met_paused:
             tx.flush()
             pausing.set_aside(tx.session, self._offer, priority, tx.pauses.workflows, tx.now)
@@ -319,21 +330,18 @@ class Batch:
             later.append((run_id, step_id, tx.now + min(max((tx.now - step.work.due) // 4, least), most)))
             self.more_work = True  # the next turn finds out when to wake
 
-    @contextmanager
-    def _guard(self, run_id: str, *, quietly: bool = False) -> Iterator[None]:
+    def _blame(self, run_id: str, error: Exception, *, quietly: bool = False) -> None:
         """Keep one run's trouble from the others."""
-        try:
-            yield
-        except Busy:
+        if isinstance(error, Busy):
             self.busy.add(run_id)
-        except (DatabaseUnavailable, DatabaseRejected):
-            raise  # the transaction itself has failed
-        except (BrokenStream, NotFound) as error:
+        elif isinstance(error, DatabaseUnavailable | DatabaseRejected):
+            raise error  # the transaction itself has failed
+        elif isinstance(error, BrokenStream | NotFound):
             if not quietly:
                 log.error("%s", error, extra={"run_id": run_id})
-        except NewerStream as error:
+        elif isinstance(error, NewerStream):
             log.warning("Leaving run %r alone. %s", run_id, error, extra={"run_id": run_id})
             self.troubled.add(run_id)
-        except Exception:
+        else:
             log.exception("Run %r cannot be advanced, and is set aside for a while.", run_id, extra={"run_id": run_id})
             self.troubled.add(run_id)

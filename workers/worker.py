@@ -3,6 +3,7 @@ the next attempts, and only then runs those. It never waits to fill a batch: und
 themselves, because results gather while the last commit is in flight.
 """
 
+import gc
 import logging
 import math
 import os
@@ -47,6 +48,8 @@ log = logging.getLogger("ledgerwork.worker")
 _SHORTEST_LEASE_MS = 100
 # How long a transaction may be silent, on either side, however short the lease.
 _SHORTEST_PATIENCE_MS = 3000
+# More than a turn makes, so that the collector does not walk what is about to be freed anyway.
+_OBJECTS_A_COLLECTION = 50_000
 _CACHE_BYTES = 128 * 1024 * 1024
 # After the grace period, how long the handover may keep trying.
 _HANDOVER_SECONDS = 4.0
@@ -137,6 +140,7 @@ class Worker:
         """Register the app, and work until stopped. False if results could not be saved before the end."""
         register(Engine(self._database, self.name, self._app.limits), self._app, take_back=False)
         self._observer = Observer(self._meter)
+        gc.set_threshold(gc.get_threshold()[0] and max(gc.get_threshold()[0], _OBJECTS_A_COLLECTION))
         self._heartbeat.start()
         self._executor.start()
         self._scheduler.start()
