@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import psycopg
@@ -32,10 +33,20 @@ async def async_chain(value: int, ctx: AsyncTaskContext) -> int:
     return value
 
 
+async def fan(values: list[int], ctx: AsyncTaskContext) -> list[int]:
+    """Steps of one task, since a task for each item would cost more."""
+
+    async def add_one(value: int) -> int:
+        return value + 1
+
+    return await asyncio.gather(*(ctx.step(f"s{value}", partial(add_one, value)) for value in values))
+
+
 class AbsurdAdapter(Adapter):
     package = "absurd-sdk"
     busy: ClassVar[Tuning] = {"use_async": False, "connections": 4, "batch_size": 100, "poll_interval": 0.05}
     idle: ClassVar[Tuning] = {**busy, "connections": 1, "poll_interval": 0.001}
+    wide: ClassVar[Tuning] = {**idle, "use_async": True}
     unfinished = f"SELECT FROM absurd.t_{_QUEUE} WHERE state IN ('pending', 'running', 'sleeping')"
     succeeded = f"SELECT FROM absurd.t_{_QUEUE} WHERE state = 'completed'"
 
@@ -44,6 +55,7 @@ class AbsurdAdapter(Adapter):
         apps = [(AsyncAbsurd if use_async else Absurd)(url, queue_name=_QUEUE) for _ in range(connections)]
         for app in apps:
             app.register_task("chain")(async_chain if use_async else chain)
+            app.register_task("fan")(fan)
 
         async def serve_all() -> None:
             await asyncio.gather(*(app.start_worker(**tuning) for app in apps))
@@ -66,6 +78,9 @@ class AbsurdAdapter(Adapter):
     def start_many(self, values: Sequence[int]) -> list[str]:
         with self._db.transaction():
             return [self.start(value) for value in values]
+
+    def fan_out(self, values: Sequence[int]) -> object:
+        return self.result(self._client.spawn("fan", list(values), queue=_QUEUE)["task_id"])
 
     def result(self, handle: str) -> object:
         # The SDK's own `await_task_result` sleeps at least 50 ms between looks.

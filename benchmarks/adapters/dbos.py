@@ -1,5 +1,6 @@
 """DBOS, with its runs on a queue, which is how a client in another process starts them."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -33,11 +34,17 @@ async def async_chain(value: int) -> int:
     return value
 
 
+async def fan(values: list[int]) -> list[int]:
+    """Steps of one workflow, since queueing each item would cost more."""
+    return await asyncio.gather(*map(async_add_one, values))
+
+
 class DbosAdapter(Adapter):
     package = "dbos"
     busy: ClassVar[Tuning] = {"use_async": False, "worker_concurrency": 32, "polling_interval_sec": 0.02}
     # Polling more often keeps the worker so busy that a lone run takes longer.
     idle: ClassVar[Tuning] = {**busy, "polling_interval_sec": 0.005}
+    wide = idle
     unfinished = "SELECT FROM dbos.workflow_status WHERE status IN ('ENQUEUED', 'PENDING')"
     succeeded = "SELECT FROM dbos.workflow_status WHERE status = 'SUCCESS'"
 
@@ -54,6 +61,7 @@ class DbosAdapter(Adapter):
             }
         )
         DBOS.workflow(name="chain")(async_chain if use_async else chain)
+        DBOS.workflow(name="fan")(fan)
         DBOS.launch()
         DBOS.register_queue(_QUEUE, **tuning)
 
@@ -68,6 +76,10 @@ class DbosAdapter(Adapter):
     def start_many(self, values: Sequence[int]) -> list[WorkflowHandle[int]]:
         with self._engine.begin() as connection:
             return [self._client.enqueue_in_transaction(connection, _OPTIONS, value) for value in values]
+
+    def fan_out(self, values: Sequence[int]) -> object:
+        handle = self._client.enqueue(_OPTIONS | {"workflow_name": "fan"}, list(values))
+        return handle.get_result(polling_interval_sec=RESULT_POLL_SECONDS * 10)
 
     def result(self, handle: WorkflowHandle[int]) -> object:
         return handle.get_result(polling_interval_sec=RESULT_POLL_SECONDS)

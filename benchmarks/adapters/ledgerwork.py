@@ -1,4 +1,4 @@
-"""Ledgerwork, with the worker's default settings."""
+"""Ledgerwork. Its one setting is the number of slots."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from harness import STEPS, Adapter, Tuning
 
-from ledgerwork import App, Client, Flow, Node, Run
+from ledgerwork import App, Client, Flow, Node, Run, Workflow
 from ledgerwork.migrations.runner import install
 from ledgerwork.store.database import Database
 from ledgerwork.store.settings import find_address
@@ -18,21 +18,28 @@ app = App()
 
 
 @app.step
-def add_one(value: int) -> int:
-    return value + 1
+def add_one(item: int) -> int:
+    return item + 1
 
 
 @app.workflow
 def chain(flow: Flow) -> Node:
-    node = flow.step(add_one, value=flow.input)
+    node = flow.step(add_one, item=flow.input)
     for _ in range(STEPS - 1):
-        node = flow.step(add_one, value=node)
+        node = flow.step(add_one, item=node)
     return node
+
+
+@app.workflow
+def fan(flow: Flow) -> Node:
+    return flow.map(add_one, over=flow.input)
 
 
 class LedgerworkAdapter(Adapter):
     package = "ledgerwork"
-    busy: ClassVar[Tuning] = {}
+    workflow: ClassVar[Workflow] = chain
+    busy: ClassVar[Tuning] = {"concurrency": 400}
+    wide = busy
     idle: ClassVar[Tuning] = {}
     unfinished = f"SELECT FROM {_SCHEMA}.runs WHERE status IN ('queued', 'running')"
     succeeded = f"SELECT FROM {_SCHEMA}.runs WHERE status = 'succeeded'"
@@ -47,10 +54,13 @@ class LedgerworkAdapter(Adapter):
         self._client = Client(url, schema=_SCHEMA)
 
     def start(self, value: int) -> Run:
-        return self._client.start(chain, value)
+        return self._client.start(self.workflow, value)
 
     def start_many(self, values: Sequence[int]) -> list[Run]:
-        return self._client.start_many(chain, values)
+        return self._client.start_many(self.workflow, values)
+
+    def fan_out(self, values: Sequence[int]) -> object:
+        return self._client.start(fan, list(values)).result()
 
     def result(self, handle: Run) -> object:
         return handle.result()
