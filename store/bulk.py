@@ -55,6 +55,20 @@ def names(columns: Sequence[Column[Any]], prefix: str = "") -> str:
     return ", ".join(f'{prefix}"{column.name}"' for column in columns)
 
 
+def by_key(columns: Sequence[str], values: Sequence[str]) -> str:
+    """A join condition that can only be met by looking up each key.
+
+    A queue is nearly empty whenever it is analysed. Given a plain equality on the first column, the planner would
+    then walk the whole index for each key, however many rows have come since.
+    """
+    rest = (f"{column} = {value}" for column, value in zip(columns[1:], values[1:], strict=True))
+    return " AND ".join([f"{columns[0]} = ANY(ARRAY[{values[0]}])", *rest])
+
+
+def _same(key: Sequence[Column[Any]]) -> str:
+    return by_key([f't."{c.name}"' for c in key], [f'k."{c.name}"' for c in key])
+
+
 def insert(table: Table) -> str:
     return f"INSERT INTO {{s}}.{table.name} AS t ({names(list(table.c))}) {select(list(table.c))}"
 
@@ -70,23 +84,22 @@ def update(table: Table, columns: Sequence[str]) -> str:
     """Set these columns, among which is the primary key, of rows that exist."""
     key, given = list(table.primary_key), [table.c[name] for name in columns]
     changes = ", ".join(f'"{c.name}" = k."{c.name}"' for c in given if not c.primary_key)
-    same = f"({names(key, 't.')}) = ({names(key, 'k.')})"
-    return f"UPDATE {{s}}.{table.name} t SET {changes} FROM ({select(given)}) k WHERE {same}"
+    return f"UPDATE {{s}}.{table.name} t SET {changes} FROM ({select(given)}) k WHERE {_same(key)}"
 
 
 def move(table: Table) -> str:
     """Overwrite rows, key and all. Each is followed by its old key, without the first column, which stays."""
     first, *rest = table.primary_key
     changes = ", ".join(f'"{c.name}" = {_field(c, f"r->>{i}")}' for i, c in enumerate(table.c) if c is not first)
-    old = ", ".join(_field(c, f"r->>{i}") for i, c in enumerate(rest, len(table.c)))
-    same = f"({names([first, *rest], 't.')}) = (r->>0, {old})"
+    old = [_field(c, f"r->>{i}") for i, c in enumerate(rest, len(table.c))]
+    same = by_key([f't."{c.name}"' for c in table.primary_key], ["r->>0", *old])
     return f"UPDATE {{s}}.{table.name} t SET {changes} FROM jsonb_array_elements($rows) r WHERE {same}"
 
 
 def delete(table: Table, key_columns: int | None = None) -> str:
     """Delete by primary key, or by the first few columns of it."""
     key = list(table.primary_key)[:key_columns]
-    return f"DELETE FROM {{s}}.{table.name} t USING ({select(key)}) k WHERE ({names(key, 't.')}) = ({names(key, 'k.')})"
+    return f"DELETE FROM {{s}}.{table.name} t USING ({select(key)}) k WHERE {_same(key)}"
 
 
 def bind(statement: str, name: str = "rows") -> str:

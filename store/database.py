@@ -42,9 +42,12 @@ _BEGIN = Hot("BEGIN ISOLATION LEVEL READ COMMITTED")
 _BY_KEY = ("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "enable_bitmapscan", "jit")
 _SETTINGS = Hot(f"""
 SELECT pg_backend_pid(), concat({", ".join(f"set_config('{name}', 'off', true)" for name in _BY_KEY)},
+    set_config('plan_cache_mode', 'force_generic_plan', true),
     set_config('lock_timeout', %(lock_ms)s, true), set_config('idle_in_transaction_session_timeout', %(idle_ms)s, true),
     {stranded.mark("%(idle_ms)s::int")})
 """)
+# Only hot statements are written to need no look at their parameters.
+_PLAN_EACH = Hot("SELECT set_config('plan_cache_mode', 'auto', true)")
 # A plan that was made for a small table may be wrong for a large one, and the table may not have been analysed.
 _REPLAN = Hot("DISCARD PLANS")
 _TRANSACTIONS_A_PLAN = 100
@@ -109,7 +112,7 @@ class OwnSession(Session):
         # The server binds parameters only in a lone statement.
         self._cursor = psycopg.ClientCursor(self.connection) if bounds.settings else self.connection.cursor()
         self._address, self._bounds = address, bounds
-        self._writing, self._transactions = False, 0
+        self._writing, self._plans_once, self._transactions = False, False, 0
         self._told_pid = self.connection.pgconn.backend_pid
         self._backend: Rows = ()
         self._notices = notices = deque[str | None](maxlen=1)
@@ -124,18 +127,24 @@ class OwnSession(Session):
 
     def begin(self, lock_timeout_ms: int, idle_timeout_ms: int) -> None:
         """Open a transaction of the write path, together with its first statement. Everything in it goes by key."""
+        self._writing = self._plans_once = True
+        self.defer(_BEGIN)
+        self._go_by_key(lock_timeout_ms, idle_timeout_ms)
+
+    def _go_by_key(self, lock_timeout_ms: int, idle_timeout_ms: int) -> None:
         if self._backend:  # a pooler makes up the process id that it tells its clients
             self._pipeline.prepares = self._backend[0][0] == self._told_pid
-        self._writing, self._transactions = True, self._transactions + 1
-        self.defer(_BEGIN)
+        self._transactions += 1
         if self._pipeline.prepares and self._transactions % _TRANSACTIONS_A_PLAN == 0:
-            self.defer(_REPLAN)
-        self._backend = self.defer(_SETTINGS, lock_ms=lock_timeout_ms, idle_ms=idle_timeout_ms)
+            self._pipeline.add(_REPLAN, {})
+        self._backend = self._pipeline.add(_SETTINGS, {"lock_ms": lock_timeout_ms, "idle_ms": idle_timeout_ms})
 
     def execute(self, sql: str, **parameters: object) -> Rows:
-        if not (self._writing and isinstance(sql, Hot)):
+        if not isinstance(sql, Hot) or not (self._writing or (self._is_idle and not self._bounds.settings)):
             return super().execute(sql, **parameters)
-        rows = self.defer(sql, **parameters)
+        if not self._writing:
+            self._go_by_key(0, round(self._bounds.timeout_seconds * 1000))  # what is sent together is one transaction
+        rows = self._pipeline.add(in_schema(sql, self.schema), parameters)
         with self._watched():
             self._pipeline.send()
             self._pipeline.receive()
@@ -153,6 +162,9 @@ class OwnSession(Session):
     def send(self, sql: str, parameters: Mapping[str, object]) -> Rows:
         """Without parameters, `sql` may hold several statements. The rows are those of the last."""
         cursor = self._cursor
+        if self._plans_once:
+            self._plans_once = False
+            self.defer(_PLAN_EACH)
         with self._watched():
             self._pipeline.send()
             self._pipeline.receive()
@@ -167,16 +179,20 @@ class OwnSession(Session):
         self._notices.clear()
         self.defer(_BEFORE_COMMIT)
         self.execute(_COMMIT)
-        self._writing = False
+        self._writing = self._plans_once = False
         if self._notices:
             raise ConnectionLost(f"The database at {self._address} did not confirm a commit: {self._notices[0]}.")
 
     def roll_back(self) -> None:
         """End any transaction that is open."""
-        self._writing = False
+        self._writing = self._plans_once = False
         self._pipeline.drop_unsent()
-        if self._pipeline.in_flight or self.connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+        if self._pipeline.in_flight or not self._is_idle:
             self.execute("ROLLBACK")
+
+    @property
+    def _is_idle(self) -> bool:
+        return self.connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
 
     @contextmanager
     def _watched(self) -> Iterator[None]:

@@ -31,7 +31,7 @@ class Due(NamedTuple):
 _CLAIM = Hot(f"""
 SELECT c.run_id, c.node, c.path, c.visit, c.role, c.attempt, c.seq, c.hash, c.kind
 FROM jsonb_array_elements_text(%(queues)s::jsonb) wanted, LATERAL (
-    SELECT q.*, r.seq, r.hash FROM {{s}}.queue q JOIN {{s}}.run_states r ON r.id = q.run_id
+    SELECT q.*, r.seq, r.hash FROM {{s}}.queue q JOIN {{s}}.run_states r ON {bulk.by_key(["r.id"], ["q.run_id"])}
     WHERE q.queue = wanted AND q.priority = %(priority)s AND q.paused IS NULL
       AND q.due_at <= {bulk.to_instant("%(now)s")}
       AND %(handlers)s::jsonb ? q.handler AND NOT %(avoid)s::jsonb ? q.run_id
@@ -118,7 +118,9 @@ def outlook(session: Session, offer: Offer, now: int) -> Outlook:
     return Outlook([level for level, due, _ in levels if due], next_due, next_check, True)
 
 
-_SAME_STEP = "(q.run_id, q.node, q.path, q.visit, q.role) = (r->>0, r->>1, r->>2, (r->>3)::int, r->>4)"
+_SAME_STEP = bulk.by_key(
+    ["q.run_id", "q.node", "q.path", "q.visit", "q.role"], ["r->>0", "r->>1", "r->>2", "(r->>3)::int", "r->>4"]
+)
 
 _POSTPONE = bulk.bind(f"""
 UPDATE {{s}}.queue q SET due_at = {bulk.to_instant("r->>5")} FROM jsonb_array_elements($rows) r WHERE {_SAME_STEP}
@@ -138,20 +140,20 @@ class Beat(NamedTuple):
 # A worker that is still in a call also holds off that step's reconciler, even if the attempt has timed
 # out or been taken over: the answer is about to be known, and any other could be wrong.
 _RENEW = bulk.bind(f"""
-WITH mine AS MATERIALIZED (
-    SELECT n, q.attempt, clock_timestamp() + %(lease_ms)s * interval '1 millisecond' AS until
-    FROM jsonb_array_elements($rows) WITH ORDINALITY held(r, n) JOIN {{s}}.queue q ON {_SAME_STEP}
-    WHERE q.attempt = (r->>5)::int OR (q.attempt IS NULL AND q.kind = 'reconcile' AND (r->>6)::bool)
-    FOR NO KEY UPDATE OF q SKIP LOCKED
+WITH beats AS MATERIALIZED (
+    SELECT n, r, mine.* FROM jsonb_array_elements($rows) WITH ORDINALITY held(r, n) LEFT JOIN LATERAL (
+        SELECT true AS locked, q.attempt FROM {{s}}.queue q WHERE {_SAME_STEP}
+        AND (q.attempt = (r->>5)::int OR (q.attempt IS NULL AND q.kind = 'reconcile' AND (r->>6)::bool))
+        FOR NO KEY UPDATE SKIP LOCKED) mine ON true
 ), renewed AS (
-    UPDATE {{s}}.queue q SET due_at = greatest(q.due_at, mine.until)
-    FROM jsonb_array_elements($rows) WITH ORDINALITY held(r, n) JOIN mine USING (n) WHERE {_SAME_STEP}
+    UPDATE {{s}}.queue q SET due_at = greatest(q.due_at, clock_timestamp() + %(lease_ms)s * interval '1 millisecond')
+    FROM beats WHERE locked AND {_SAME_STEP}
 )
-SELECT mine.attempt IS NOT NULL, coalesce((SELECT cancelling FROM {{s}}.run_states WHERE id = r->>0), false)
+SELECT attempt IS NOT NULL, coalesce((SELECT cancelling FROM {{s}}.run_states WHERE id = r->>0), false)
     OR coalesce((
         SELECT error->>'reason' = 'superseded' FROM {{s}}.attempt_states WHERE (run_id, seq) = (r->>0, (r->>5)::int)
     ), false)
-FROM jsonb_array_elements($rows) WITH ORDINALITY held(r, n) LEFT JOIN mine USING (n) ORDER BY n
+FROM beats ORDER BY n
 """)
 
 

@@ -30,9 +30,9 @@ class Contended(DatabaseUnavailable):
 
 
 class Hot(str):
-    """A lone statement that the write path runs all the time. No parameter of it is a list.
+    """A lone statement that is run all the time, and goes by key. No parameter of it is a list.
 
-    In a transaction of our own it can share a round trip with others, and its plan is kept.
+    On a connection of our own its plan is kept, and in a transaction it can share a round trip with others.
     """
 
 

@@ -49,6 +49,21 @@ def test_claims_batches_and_heartbeats_read_no_sleeping_rows(site, client, load,
     assert read["queue"] and max(read.values()) < SLEEPERS, read
 
 
+def test_a_queue_that_was_analysed_while_nearly_empty_is_still_read_by_key(site, client, load):
+    for table in TABLES:
+        site.sql(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
+    worker = site.worker(load.app)
+    results(client.start_many("quick", range(300)))
+    site.stop(worker)
+    client.start("quick", 0)
+    site.sql(f"VACUUM ANALYZE {', '.join(TABLES)}")
+    before = rows_read(site, [])["queue"]
+    runs = client.start_many("quick", range(1000))
+    worker = site.worker(load.app, concurrency=10)
+    assert results(runs) == list(range(1000))
+    assert rows_read(site, [worker])["queue"] - before < 15 * len(runs)
+
+
 def test_claims_go_on_while_an_old_snapshot_holds_back_vacuum_and_doctor_names_it(site, client, load):
     site.worker(load.app)
     with site.connect() as old:
