@@ -1,7 +1,7 @@
 """Replay: verify a stream's records and fold them into its state. Workers, audit and rebuild all use it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -26,7 +26,7 @@ from ledgerwork.core.schedules import fold_schedule, fold_slot
 GraphFinder = Callable[[str], Graph]
 
 
-class Replayed(NamedTuple):
+class Replayed(msgspec.Struct, frozen=True):
     """A stream's state as far as it can be believed. `error` says why that is not to its end."""
 
     state: Any = None
@@ -39,7 +39,7 @@ NOTHING = Replayed()
 
 
 def replay(stream: str, records: Sequence[Record], find_graph: GraphFinder, start: Replayed = NOTHING) -> Replayed:
-    state, head, size, _ = start
+    state, head, size = start.state, start.head, start.payload_bytes
     fold = folder(stream, find_graph)
     blanked = _blanked_off_the_record(records)
     try:

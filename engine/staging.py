@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from ledgerwork.core.errors import BrokenStream, NotFound
 from ledgerwork.core.events.catalog import GraphStored
-from ledgerwork.core.events.chain import SALT_BYTES, Record, seal
+from ledgerwork.core.events.chain import SALT_BYTES, Head, Record, seal
 from ledgerwork.core.events.model import Event, Fact, Reference
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import GRAPH, KEY, RUN
@@ -133,10 +133,9 @@ class Staging(ABC):
         if run is None:
             raise Busy(f"Run {run_id!r} is locked by another transaction.")
         state: RunState | None = run.now.state
-        error = run.now.error
-        if isinstance(error, BrokenStream):
-            raise BrokenStream(f"Run {run_id!r} is quarantined, so nothing acts on it. {error}", RUN + run_id)
-        if error:
+        if error := run.now.error:
+            if isinstance(error, BrokenStream):
+                raise BrokenStream(f"Run {run_id!r} is quarantined, so nothing acts on it. {error}", RUN + run_id)
             raise error
         if state is None:
             raise no_such_run(run_id)
@@ -157,24 +156,25 @@ class Staging(ABC):
 
     def clock(self, state: RunState) -> int:
         """The database's time, which for one run never goes backwards."""
-        return max(self.now, state.updated_at)
+        return self.now if self.now > state.updated_at else state.updated_at
 
     def newly_due(self, run_id: str, but: Collection[StepId]) -> list[Step]:
         """The steps that this transaction has queued for an attempt without delay, oldest first."""
         state = self.run(run_id)
-        at = self.clock(state)
-        steps = [state.steps[key] for key in dict.fromkeys(state.changed) if type(key) is StepId and key not in but]
-        return [step for step in reversed(steps) if step.work and step.work.due <= at and step.work.kind != "tick"]
+        at, due = self.clock(state), []
+        for key in dict.fromkeys(state.changed):
+            if type(key) is StepId and key not in but:
+                step = state.steps[key]
+                if step.work and step.work.due <= at and step.work.kind != "tick":
+                    due.append(step)
+        return due[::-1]
 
     def create(self, run_id: str, graph: Graph, start: commands.Start) -> None:
         """Stage a new run. If another transaction makes it first, ours fails as contended."""
-        self._whole(run_id, start, graph)
+        self.apply(run_id, start, graph)
 
-    def apply(self, run_id: str, request: commands.Request) -> Decision:
+    def apply(self, run_id: str, request: commands.Request, new: Graph | None = None) -> Decision:
         """Decide a request to an opened run, and stage its events. If this raises, nothing of it is staged."""
-        return self._whole(run_id, request, None)
-
-    def _whole(self, run_id: str, request: commands.Request, new: Graph | None) -> Decision:
         records, self._journal, self._afterwards = len(self._records), [], []
         try:
             decision = self._decide(run_id, request, new)
@@ -196,7 +196,7 @@ class Staging(ABC):
             self._runs[run_id] = Staged(NOTHING)
         state = RunState(run_id, new) if new else self.run(run_id)
         at = self.clock(state)
-        if isinstance(request, commands.Claim):
+        if (state.graph.has_keys or state.work_id) and isinstance(request, commands.Claim):
             if state.graph.has_keys and (digest := sharing.wanted_key(state, request.step_id)):
                 request = replace(request, key=self._key(digest))
             if state.work_id and request.step_id.role in ("step", "gate"):
@@ -208,8 +208,9 @@ class Staging(ABC):
             self._follow_keys(decision, at)
         if decision.state.work_id:
             self._follow_work(state, decision)
-        self.cancels |= decision.state.ending == "cancelled" and state.ending != "cancelled"
-        self.cancels |= decision.state.routes.redo is not state.routes.redo
+        after = decision.state
+        if (after.ending == "cancelled" and state.ending != "cancelled") or after.routes.redo is not state.routes.redo:
+            self.cancels = True
         return decision
 
     def _deliver(self, first: Decision) -> None:
@@ -272,20 +273,23 @@ class Staging(ABC):
         self._seal(stream, Staged(NOTHING), [Event(fact, self.now, self.actor, payload)], None)
 
     def _seal(self, stream: str, staged: Staged, events: list[Event], state: object) -> None:
-        _, head, size, _ = staged.now
+        before = staged.now
+        head, size = before.head, before.payload_bytes
         for event in events:
-            record = seal(stream, head, event, b"" if event.payload is None else next(self._salts))
+            payload = event.payload
+            record = seal(stream, head, event, b"" if payload is None else next(self._salts))
             self._records.append(record)
-            head, size = record.head, size + len(event.payload or b"")
-        self._journal.append((staged, staged.now))
-        staged.now, staged.appended = Replayed(state, head, size), staged.appended or bool(events)
+            head, size, staged.appended = Head(record.seq, record.hash), size + len(payload or b""), True
+        self._journal.append((staged, before))
+        staged.now = Replayed(state, head, size)
 
 
 def _salts() -> Iterator[bytes]:
     """Drawn many at a time, since each call to the system lets other threads take the interpreter."""
     while True:
-        drawn = os.urandom(SALT_BYTES * 64)
-        yield from (drawn[start : start + SALT_BYTES] for start in range(0, len(drawn), SALT_BYTES))
+        drawn = os.urandom(SALT_BYTES * 256)
+        for start in range(0, len(drawn), SALT_BYTES):
+            yield drawn[start : start + SALT_BYTES]
 
 
 def no_such_run(run_id: str) -> NotFound:

@@ -156,16 +156,16 @@ class Transaction(Staging):
         loaded = self.loader.load([RUN + run_id for run_id in stale] + list(quarantines))
         for run_id, head in stale.items():
             stream = RUN + run_id
-            state, found_head, size, error = loaded[stream]
-            state = state and replace(state, changed=_UNCHANGED)
-            run = Staged(Replayed(state, found_head, size, error), state, whole or found_head != head)
+            found = loaded[stream]
+            state, error = found.state and replace(found.state, changed=_UNCHANGED), found.error
+            run = Staged(replace(found, state=state), state, whole or found.head != head)
             self._runs[run_id] = run
             if on_record := quarantines.get(QUARANTINE + stream):
                 reason = reason_of(loaded[QUARANTINE + stream].state)
-                run.now, run.quarantined_at = run.now._replace(error=BrokenStream(reason, stream)), on_record[0].at
+                run.now, run.quarantined_at = replace(run.now, error=BrokenStream(reason, stream)), on_record[0].at
             elif isinstance(error, NewerStream):
                 run.whole = False
-            elif problem := error or lost_history(stream, head, found_head):
+            elif problem := error or lost_history(stream, head, found.head):
                 self.quarantine(stream, str(problem))
 
     def repair(self, run_id: str) -> None:
@@ -185,7 +185,7 @@ class Transaction(Staging):
             self._journal, self._records = journal, staged
         run = self._runs.get(stream.removeprefix(RUN)) if stream.startswith(RUN) else None
         if run and not run.quarantined_at:
-            run.now = run.now._replace(error=BrokenStream(reason, stream))
+            run.now = replace(run.now, error=BrokenStream(reason, stream))
             run.whole, run.quarantined_at = True, self.now
 
     def flush(self, *, wait: bool = True) -> None:
@@ -195,7 +195,9 @@ class Transaction(Staging):
         """
         changed, whole, replaced = Rows(), Rows(), []
         for run_id, run in self._runs.items():
-            state, head, size, error = run.now
+            if run.now.state is run.stored and not run.whole:
+                continue
+            state, head, error = run.now.state, run.now.head, run.now.error
             if run.whole:
                 replaced.append(run_id)
                 run.whole = False
@@ -203,11 +205,11 @@ class Transaction(Staging):
                     whole.add_quarantined(run_id, state, head, str(error), run.quarantined_at)
                 elif state:
                     whole.add_whole(state, head, self.now)
-            elif state is not run.stored:
+            else:
                 changed.add_changes(run.stored, state, head)
             if state is not run.stored:
                 run.stored = replace(state, changed=_UNCHANGED)
-                run.now = Replayed(run.stored, head, size, error)
+                run.now = replace(run.now, state=run.stored)
         if changed.queues_work or whole.queues_work:
             self.hints.add("work")
         self.lines_changed |= bool(changed.checks)

@@ -36,7 +36,7 @@ log = logging.getLogger("ledgerwork.worker")
 # A step that waits for a business key or a gate looks again after a quarter of the time that it has
 # waited so far, within these bounds.
 _KEPT_WAIT_MICROSECONDS = (50_000, 2_000_000)
-# Steps to a statement. Fewer would have Postgres spend more time planning than writing.
+# Steps to a statement. Fewer would have both sides spend more on statements than on rows.
 _PORTION = 50
 # Lines under limits that a turn serves, unless it has more slots than that.
 _LINES_A_TURN = 100
@@ -145,9 +145,12 @@ class Batch:
         count = -(-len(items) // _PORTION)
         for index in range(count):
             if index:
-                self._tx.flush(wait=False)
-                self._tx.session.push()
+                self._send_ahead()
             yield items[index * len(items) // count : (index + 1) * len(items) // count]
+
+    def _send_ahead(self) -> None:
+        self._tx.flush(wait=False)
+        self._tx.session.push()
 
     @property
     def queued(self) -> bool:
@@ -227,7 +230,7 @@ class Batch:
                         by_queue = (
                             work.kind == "reconcile" or work.kept_by or (work.cause == "start" and not beginnings)
                         )
-                        if self._offers(step) and not (by_queue or step.turn or self._tx.pauses.stops(state, step)):
+                        if not (by_queue or step.turn or self._tx.pauses.stops(state, step)) and self._offers(step):
                             self._start(run_id, step.id)
                     # One that needed no call, as when it joins a shared effect, may have readied another.
                     if len(self.started) - started == len(fresh):
@@ -267,6 +270,8 @@ class Batch:
         )
         self.more_work |= len(due) == count
         tx.adopt({row.run_id: row.head for row in due})
+        if len(due) == count and len(plan.finished) >= _PORTION // 2:  # no slot will be left for the runs in hand
+            self._send_ahead()
         may_be_ours = any(row.attempt or row.kind == "reconcile" for row in due)
         in_call = {(job.state.id, job.step.id): job for job in plan.held()} if may_be_ours else {}
         self._met_paused = False

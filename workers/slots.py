@@ -98,11 +98,13 @@ class Slots:
 
     def to_commit(self, avoid: Collection[str], only: str | None = None) -> list[Finished]:
         batch, size = [], 0
-        for job, report in self.finished:
+        for finished in self.finished:
+            job, report = finished
             if job.state.id not in avoid and only in (None, job.state.id):
-                batch.append((job, report))
+                batch.append(finished)
                 size += len(getattr(report, "payload", None) or b"")
-                size += sum(len(message.payload) for message in getattr(report, "messages", ()))
+                for message in getattr(report, "messages", ()):
+                    size += len(message.payload)
                 if size > _BYTES_A_BATCH:
                     break
         return batch

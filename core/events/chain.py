@@ -21,6 +21,7 @@ from ledgerwork.core.events.model import KNOWN, Event, Fact, Reference
 
 SALT_BYTES = 16
 _ENVELOPE = "\0".join(["%s"] * 8)
+_NO_REFS = "[]"
 _encode = msgspec.json.Encoder().encode
 _decode_refs = msgspec.json.Decoder(tuple[Reference, ...]).decode
 
@@ -56,17 +57,8 @@ class Record(NamedTuple):
 def seal(stream: str, after: Head, event: Event, salt: bytes) -> Record:
     """The record that appends `event` to a stream. `salt` is fresh randomness."""
     data, payload = event.data, event.payload
-    refs = _encode(event.refs).decode()
-    envelope = (
-        stream,
-        after.seq + 1,
-        event.at,
-        data.type,
-        data.version,
-        event.actor,
-        refs,
-        _encode(data).decode(),
-    )
+    refs = _encode(event.refs).decode() if event.refs else _NO_REFS
+    envelope = (stream, after.seq + 1, event.at, data.type, data.version, event.actor, refs, _encode(data).decode())
     if payload is None:
         return Record(*envelope, None, None, None, _link(after.hash, b"", envelope))
     digest = sha256(salt + payload).digest()
@@ -89,7 +81,7 @@ def verify(records: Iterable[Record], after: Head) -> Iterator[tuple[Event, Head
             )
         if not whole or _link(after.hash, digest, record[:8]) != record.hash:
             raise broken(record.stream, record.seq, "does not match its hash")
-        after = record.head
+        after = Head(record.seq, record.hash)
         yield _open(record, payload), after
 
 
@@ -110,7 +102,8 @@ def _open(record: Record, payload: bytes | None) -> Event:
             record.stream,
         )
     try:
-        return Event(_decoder(kind).decode(record.data), record.at, record.actor, payload, _decode_refs(record.refs))
+        refs = () if record.refs == _NO_REFS else _decode_refs(record.refs)
+        return Event(_decoder(kind).decode(record.data), record.at, record.actor, payload, refs)
     except msgspec.DecodeError as error:
         raise broken(record.stream, record.seq, f"is not a valid {record.type}: {error}") from None
 

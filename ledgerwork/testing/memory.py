@@ -116,4 +116,4 @@ class _Transaction(Staging):
         for run_id, staged in self._runs.items():
             if state := staged.now.state:
                 memory.on_change(state)
-                memory.streams[RUN + run_id] = staged.now._replace(state=replace(state, changed=List()))
+                memory.streams[RUN + run_id] = replace(staged.now, state=replace(state, changed=List()))
