@@ -4,13 +4,14 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from ledgerwork.api.context import Fail
+from ledgerwork.api import programs
+from ledgerwork.api.context import Fail, Flake
 from ledgerwork.core import payloads
 from ledgerwork.core.names import shorten, well_formed
 
 # Enough for any message that a person would read. Both ends are kept, since causes are at the end.
 LONGEST_TEXT = 16_000
-_OUR_FOLDER = str(Path(__file__).parent)
+_OUR_CODE = (str(Path(__file__).parent), programs.__file__)
 
 
 def record(error: BaseException, reason: str = "error", *, with_traceback: bool = True) -> bytes:
@@ -24,8 +25,9 @@ def record(error: BaseException, reason: str = "error", *, with_traceback: bool 
 
 
 def _traceback(error: BaseException) -> str:
-    frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
+    """From the user's first frame. With none, our last is kept, unless all it did was pass on an agent's verdict."""
+    frames, is_verdict = error.__traceback__, isinstance(error, Fail | Flake)
+    while frames and (frames.tb_next or is_verdict) and frames.tb_frame.f_code.co_filename.startswith(_OUR_CODE):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames))
 
