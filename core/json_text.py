@@ -10,6 +10,16 @@ from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.names import shorten
 
+# Converting an integer takes more than linear time, and holds up every other thread meanwhile.
+MOST_DIGITS = 100_000
+
+
+def short_integer(text: str) -> int:
+    """For `read_int`, where a server or a worker reads what another program wrote."""
+    if len(text) > MOST_DIGITS and (digits := len(text.lstrip("-"))) > MOST_DIGITS:
+        raise InvalidValue(f"has an integer of {digits:,} digits; the limit is {MOST_DIGITS:,}.")
+    return payloads.read_int(text)
+
 
 def parse_json(
     content: bytes | str, what: str, advice: str = "", read_int: Callable[[str], int] = payloads.read_int

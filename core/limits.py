@@ -23,6 +23,11 @@ class Limits:
         if self.depth > DEEPEST:
             raise InvalidValue(f"The limit 'depth' can be at most {DEEPEST}, not {self.depth}.")
 
+    @property
+    def text_bytes(self) -> int:
+        """For JSON that holds a payload, which may spell it at greater length: \\u0436 for two bytes, or indented."""
+        return 4 * self.payload_bytes
+
 
 def positive_int(value: object, what: str) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value < 2**31:

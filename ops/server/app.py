@@ -13,9 +13,6 @@ from ledgerwork.ops.server.guards import BodyLimit, WholeSegments
 from ledgerwork.ops.server.problems import answer_with_problems
 from ledgerwork.ops.server.service import Service
 
-# A body may spell a payload at greater length than we store it: \u0436 for two bytes, or with indentation.
-_BODY_TO_PAYLOAD = 4
-
 
 def create_app(client: Client) -> FastAPI:
     """All requests share the client's connections. Each acts as its own caller, never as the client's identity."""
@@ -29,7 +26,7 @@ def create_app(client: Client) -> FastAPI:
         redirect_slashes=False,
     )
     app.state.service = Service(client)
-    app.add_middleware(BodyLimit, most_bytes=_BODY_TO_PAYLOAD * client._engine.limits.payload_bytes)
+    app.add_middleware(BodyLimit, most_bytes=client._engine.limits.text_bytes)
     app.add_middleware(WholeSegments)
     answer_with_problems(app)
     add_api(app)

@@ -12,7 +12,7 @@ from ledgerwork.api.context import to_millionths
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.sessions import Ending
-from ledgerwork.core.json_text import parse_json
+from ledgerwork.core.json_text import parse_json, short_integer
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import check_name, shorten, well_formed
 from ledgerwork.workers.agents.folders import Exit
@@ -64,7 +64,7 @@ def read_file(path: Path, limits: Limits) -> Answer | None:
 
 def parse(text: bytes | str, source: str, limits: Limits) -> Answer:
     try:
-        value = parse_json(text, "it")
+        value = parse_json(text, "it", read_int=short_integer)
     except InvalidValue as error:
         return _unusable(source, str(error))
     return check(value, source, limits)

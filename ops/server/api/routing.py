@@ -16,10 +16,9 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from starlette.requests import ClientDisconnect
 
 from ledgerwork.api.client import Client
-from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.events.tokens import Role
-from ledgerwork.core.json_text import parse_json
+from ledgerwork.core.json_text import parse_json, short_integer
 from ledgerwork.engine.tokens import Principal
 from ledgerwork.ops.exact import exact_json
 from ledgerwork.ops.server.problems import Problem
@@ -29,8 +28,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 PREFIX = "/api/v1"
 ROLE = "x-role"
-# Converting an integer takes more than linear time, and holds up every other request meanwhile.
-MOST_DIGITS = 100_000
 # Of a name or a note. Having a bound also makes pydantic refuse a lone surrogate.
 LONGEST_FIELD = 65_536
 _TEXTS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
@@ -121,17 +118,11 @@ def _decode(body: bytes, payload_bytes: int) -> Any:
     if len(body) > most and (size := len(_TEXTS.sub(b'""', body).translate(None, b" \t\r\n"))) > most:
         raise Problem(413, f"The body has {size:,} bytes apart from text and spaces; the limit is {most:,}.")
     try:
-        return parse_json(body.decode("utf-8-sig"), "The body", read_int=_integer)
+        return parse_json(body.decode("utf-8-sig"), "The body", read_int=short_integer)
     except UnicodeDecodeError as error:
         raise Problem(400, f"The body is not UTF-8: see byte {error.start}.") from None
     except InvalidValue as error:
         raise Problem(400, str(error)) from None
-
-
-def _integer(text: str) -> int:
-    if len(text) > MOST_DIGITS and (digits := len(text.lstrip("-"))) > MOST_DIGITS:
-        raise InvalidValue(f"has an integer of {digits:,} digits; the limit is {MOST_DIGITS:,}.")
-    return payloads.read_int(text)
 
 
 async def _principal(request: Request) -> Principal:

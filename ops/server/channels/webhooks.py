@@ -11,7 +11,7 @@ from ledgerwork.api.channels import WEBHOOK_NAME, webhook_channel
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.channels import Received
-from ledgerwork.core.json_text import parse_json
+from ledgerwork.core.json_text import parse_json, short_integer
 from ledgerwork.ops.server.channels.reception import Reception
 from ledgerwork.ops.server.problems import Problem
 from ledgerwork.workers.channels import webhooks
@@ -38,7 +38,7 @@ def router(reception: Reception) -> APIRouter:
             raise InvalidValue("A webhook-id may have no dot, since a dot ends it in what is signed.")
         if len(body) > (most := reception.limits.payload_bytes):
             raise Problem(413, f"The body has {len(body):,} bytes; the limit is {most:,}.")
-        kept = payloads.encode(parse_json(body, "The body"), "The body", reception.limits)
+        kept = payloads.encode(parse_json(body, "The body", read_int=short_integer), "The body", reception.limits)
         return Arrival((id,), Received(webhook_channel(name)), kept)
 
     @routes.post("/webhooks/{name}")
