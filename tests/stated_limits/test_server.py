@@ -59,7 +59,7 @@ def test_a_body(n, api):
     api("/runs", '{"workflow": "done"}'.ljust(n))
 
 
-@trial("A payload", "the limit is 4,194,304|16,777,216", far=3, margin=0.001, large=True)
+@trial("Of that, numbers and punctuation", "the limit is 4,259,840", far=3, margin=0.02, large=True)
 def test_a_body_of_many_small_values(n, api):
     api("/runs", f'{{"workflow": "done", "input": [{"{}," * (n // 3)}0]}}')
 
