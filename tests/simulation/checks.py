@@ -1,0 +1,124 @@
+"""What must hold once a world has come to rest. The provider has been making its own checks all along."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+from rpds import List
+
+from ledgerwork.core import payloads
+from ledgerwork.core.events.chain import Head, verify
+from ledgerwork.core.events.streams import KEY, RUN
+from ledgerwork.core.graphs.expressions import evaluate
+from ledgerwork.core.graphs.nodes import StepNode, Wait
+from ledgerwork.core.replay import replay
+from ledgerwork.core.runs import laws
+from ledgerwork.core.runs.status import reason, standing, status
+from ledgerwork.core.runs.values import seen_from
+from ledgerwork.projections.rows import Rows
+from ledgerwork.store import tables
+
+
+def each_run_names_its_wait(world):
+    """Nothing is left that the workers can do by themselves."""
+    for state in world.database.runs():
+        if not state.finished:
+            assert status(state) not in ("queued", "running"), f"{state.id} is {status(state)}, and nothing runs"
+            assert reason(state), f"{state.id} has stopped, and does not say why"
+        if state.line("signal", "go"):
+            waits = state.graph.waits_for.get("go", ())
+            assert not any(state.line("step", node) for node in waits), f"{state.id} waits for a signal that has come"
+
+
+def all_is_well(world):
+    """Every wish has been granted."""
+    database = world.database
+    for state in database.runs():
+        assert state.finished and not state.open, f"{state.id} never ends. It is {status(state)}: {reason(state)}"
+        assert standing(state) == "valid", f"{state.id} cannot be settled: {reason(state)}"
+    assert not database.queue and not database.tables[tables.run_inbox], "something is left that nobody can settle"
+    _the_log_keeps_the_laws(database)
+    _tables_equal_a_rebuild(database)
+    _the_record_agrees_with_the_provider(world)
+    _each_signal_counts_once(world)
+    for state in database.runs():
+        _results_are_current(world, state)
+    if world.office:
+        world.office.check()
+
+
+def _the_log_keeps_the_laws(database):
+    for stream, records in database.records.items():
+        if stream.startswith((RUN, KEY)):
+            replayed = replay(stream, records, database.graph)
+            assert not replayed.error, replayed.error
+            state = replayed.state
+            if stream.startswith(RUN):
+                breaches = laws.violations(state.graph, [event for event, _ in verify(records, Head())])
+                assert not breaches, f"{stream}: {breaches[0]}"
+                state = replace(state, changed=List())
+            assert state == database.state(stream), f"{stream} replays to another state"
+
+
+def _tables_equal_a_rebuild(database):
+    rebuilt = Rows()
+    for state in database.runs():
+        rebuilt.add_whole(state, Head())
+    for table in {*rebuilt.written, *database.tables} - {tables.run_states}:
+        assert {*database.tables[table].values()} == {*rebuilt.written[table]}, f"{table.name} differs from a rebuild"
+
+
+def _the_record_agrees_with_the_provider(world):
+    provider, accounted_for = world.provider, set()
+    for state in world.database.runs():
+        for step in state.steps.values():
+            effect = step.effect
+            if not effect or effect.key in provider.stragglers:
+                continue
+            what, receipt = f"{state.id} {step.id} is {effect.state}", provider.standing.get(effect.key)
+            if effect.state == "confirmed" and effect.kept_for != "shared":
+                accounted_for.add(effect.key)
+                assert receipt, f"{what}, and the provider has no such effect"
+                assert not effect.has_receipt or payloads.decode(effect.receipt) == receipt, f"{what}: wrong receipt"
+                is_left = state.compensate and step.policy.compensate and not effect.kept_for
+                assert not is_left, f"{what}, in a run that has been undone"
+            elif not effect.shared or effect.state == "compensated":
+                assert not receipt, f"{what}, and the provider has its effect"
+    assert not provider.standing.keys() - accounted_for - provider.stragglers.keys(), "no run knows of an effect"
+    for key, jobs in provider.stragglers.items():
+        _stragglers_are_seen(world, key, jobs)
+
+
+def _stragglers_are_seen(world, key, jobs):
+    """A "once" effect that lands after its run was told that it had not happened is a dispute, if its worker lives."""
+    for job in jobs:
+        state = world.database.run(job.state.id)
+        attempt, effect = state.attempts[job.attempt.seq], state.steps[job.step.id].effect
+        if job.attempt.kind == "run" and job.step.policy.effect == "once" and attempt.late_outcome == "succeeded":
+            disputed = any(record.type == "effect.disputed" for record in world.database.records[RUN + state.id])
+            assert disputed or (effect.state != "not_done" and key not in world.provider.repeated), "a repeat is hidden"
+
+
+def _each_signal_counts_once(world):
+    sent = {}
+    for run_id, payload, key in world.people.signals:
+        sent.setdefault((run_id, key or payload), payload)
+    kept, taken = Counter(), Counter()
+    for state in world.database.runs() if sent else ():
+        for step in state.steps.values():
+            if step.id.role == "signal":
+                kept[state.id, step.message.payload] += 1
+            elif step.id.role == "step" and isinstance(state.graph.by_name[step.id.node], Wait) and not step.inherited:
+                taken[state.id, step.output] += b"signal" in (step.output or b"")
+    assert kept == Counter((run_id, payload) for (run_id, _), payload in sent.items()), "a signal is lost or repeated"
+    assert taken <= kept, "one signal has ended two waits"
+
+
+def _results_are_current(world, state):
+    """In a run that has succeeded, a plain step's result is its last attempt's, from the inputs that it has now."""
+    for name in state.graph.members[None] if state.finished == "succeeded" else ():
+        node, step = state.graph.by_name[name], state.steps[state.current(name)]
+        assert not state.is_superseded(step), f"{state.id} has succeeded with {name} superseded"
+        if isinstance(node, StepNode) and step.outcome == "succeeded" and step.runs and not step.degraded:
+            made = world.provider.inputs_of.get(payloads.decode(step.output).get("id"))
+            now = {key: evaluate(value, seen_from(state)) for key, value in node.inputs.items()}
+            assert made in (None, (step.last_run, now)), f"{state.id} has succeeded with a stale result of {name}"

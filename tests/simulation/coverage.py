@@ -1,0 +1,61 @@
+"""What a world has reached, and all that a few hundred worlds together must."""
+
+from typing import get_args
+
+from ledgerwork.core.events import control, edges, keys, runs
+from ledgerwork.core.events.model import KNOWN
+from ledgerwork.core.graphs import nodes
+from simulation.chance import FAULTS
+
+# Each is counted only where a step of that kind has come to its end.
+CONSTRUCTS = {
+    "plain step": lambda node, step: isinstance(node, nodes.StepNode) and not step.effect,
+    "once effect": lambda node, step: step.effect and step.policy.effect == "once",
+    "idempotent effect": lambda node, step: step.effect and step.policy.effect == "idempotent",
+    "retry": lambda node, step: step.failures and step.runs > 1,
+    "reconciler": lambda node, step: step.asks,
+    "business key": lambda node, step: step.effect and step.effect.shared and not step.runs,
+    "compensation": lambda node, step: step.effect and step.effect.state == "compensated",
+    "fallback": lambda node, step: step.degraded,
+    "inner step": lambda node, step: step.outer,
+    "map": lambda node, step: isinstance(node, nodes.Map),
+    "branch": lambda node, step: isinstance(node, nodes.Pick),
+    "loop": lambda node, step: isinstance(node, nodes.Loop),
+    "fail": lambda node, step: isinstance(node, nodes.Stop),
+    "call": lambda node, step: step.child,
+    "planned graph": lambda node, step: step.child and node.plan,
+    "sleep": lambda node, step: isinstance(node, nodes.Wait) and not node.signals,
+    "wait": lambda node, step: isinstance(node, nodes.Wait) and node.signals,
+    "approval": lambda node, step: step.request,
+    "forward edge": lambda node, step: step.routed_to,
+    "backward edge": lambda node, step: step.id.visit > 1 and node.edges,
+}
+OF_RUNS = {
+    "gated work": lambda state: state.work_id and state.attempted,
+    "budget": lambda state: state.over_budget,
+    "subscriber": lambda state: state.deliveries,
+}
+_MODULES = {module.__name__ for module in (runs, control, edges, keys)}
+_EVENTS = {"start.refused", "source.stored", *(fact.type for fact in KNOWN.values() if fact.__module__ in _MODULES)}
+
+EVERYTHING = {
+    *(("construct", name) for name in (*CONSTRUCTS, *OF_RUNS)),
+    *(("fault", name) for name in FAULTS),
+    *(("event", name) for name in _EVENTS),
+    *(("outcome", name) for name in get_args(runs.Outcome)),
+}
+
+
+def count(world):
+    reached, found = world.chance.reached, set()
+    reached.update(("event", record.type) for record in world.database.log)
+    for state in world.database.runs():
+        reached.update(("outcome", attempt.outcome) for attempt in state.attempts.values())
+        reached.update(("outcome", each.late_outcome) for each in state.attempts.values() if each.late_outcome)
+        found.update(name for name, holds in OF_RUNS.items() if holds(state))
+        for step in state.steps.values():
+            if step.id.role == "step" and step.outcome in ("succeeded", "failed"):
+                node = state.graph.by_name[step.id.node]
+                found.update([name for name, holds in CONSTRUCTS.items() if holds(node, step)])
+    reached.update(("construct", name) for name in found)
+    return reached

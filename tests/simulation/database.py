@@ -1,0 +1,129 @@
+"""Postgres, in memory: the log, transactions that can fail, and tables that are kept by their changes alone."""
+
+from collections import defaultdict
+
+from ledgerwork.core.events.chain import Head
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.limits import Limits
+from ledgerwork.engine.governance import binding, gating
+from ledgerwork.engine.staging import Busy, Staging
+from ledgerwork.projections.rows import Rows
+from ledgerwork.store import tables
+from ledgerwork.testing import memory
+from simulation.clock import START
+from simulation.evidence import Evidence, Ledger
+
+_KIND, _ATTEMPT, _DUE = map(tables.queue.c.keys().index, ("kind", "attempt", "due_at"))
+_LIMITS = Limits()
+
+
+class Queued:
+    """A row of the queue. Heartbeats move `due`. A step that another run keeps back is looked at after each change."""
+
+    __slots__ = ("attempt", "due", "kind", "looked_at")
+
+    def __init__(self, row):
+        self.kind, self.attempt, self.due, self.looked_at = row[_KIND], row[_ATTEMPT], row[_DUE], None
+
+
+class Database(memory.Memory):
+    def __init__(self, base=None):
+        """It begins as a copy of `base`, which has no runs."""
+        super().__init__(START)
+        self.evidence, self.on_change = Evidence(base.evidence.history if base else ()), self._project
+        if base:
+            self.streams = dict(base.streams)
+            self.records = {stream: list(records) for stream, records in base.records.items()}
+        self.inherited = frozenset(self.streams)
+        self.tables, self.queue = defaultdict(dict), {}
+        self.log = []  # in the order of commits
+
+    def run(self, run_id):
+        return self.state(RUN + run_id)
+
+    def transact(self, actor, work, locked=lambda: False, fails=lambda: False):
+        """Gives what `work` does, unless the commit `fails`. `locked` says whether another holds a lock that is tried."""
+        tx, history = Transaction(self, actor, locked), self.evidence.history
+        try:
+            result = work(tx)
+            if fails():
+                return None
+            tx.commit()
+            self.log += tx.records
+            history = self.evidence.history
+            return result
+        finally:
+            if history is not self.evidence.history:
+                self.evidence = Evidence(history)
+
+    def due(self):
+        now, version = self.now, len(self.log)
+        rows = self.queue.items()
+        return sorted((row.due, place) for place, row in rows if row.due <= now and row.looked_at != version)
+
+    def next_due(self):
+        return min((row.due for row in self.queue.values() if row.looked_at != len(self.log)), default=None)
+
+    def rebuild(self):
+        self.tables, self.queue = defaultdict(dict), {}
+        rows = Rows()
+        for state in self.runs():
+            rows.add_whole(state, Head(), self.now)
+        self._write(rows)
+
+    def _project(self, state):
+        before = self.run(state.id)
+        if state is not before:
+            rows = Rows()
+            rows.add_changes(before, state, Head())
+            self._write(rows)
+
+    def _write(self, rows):
+        for table, written in rows.written.items():
+            held, width = self.tables[table], len(table.primary_key)
+            for row in written:
+                held[row[:width]] = row
+        for row in rows.written.get(tables.queue, ()):
+            place, new = (row[0], StepId(*row[1:5])), Queued(row)
+            old = self.queue.get(place)
+            if old and (old.kind, old.attempt) == (new.kind, new.attempt) and (new.attempt or new.kind == "reconcile"):
+                new.due = max(old.due, new.due)  # as the upsert does: the same lease is never pulled back
+            self.queue[place] = new
+        for table, keys in rows.deleted.items():
+            for key in keys:
+                assert self.tables[table].pop(key) not in rows.written.get(table, ()), "a row is written and deleted"
+        for key in rows.deleted.get(tables.queue, ()):
+            del self.queue[key[0], StepId(*key[1:])]
+
+
+class Transaction(memory._Transaction):
+    """The harness's transaction, with locks that may be held, and with production's gates."""
+
+    create = Staging.create
+    ledger = None
+
+    def __init__(self, database, actor, locked):
+        super().__init__(database, actor, _LIMITS)
+        self.locked, self.ledger = locked, Ledger(self, database.evidence)
+
+    @property
+    def records(self):
+        return self._records
+
+    def open(self, run_ids):
+        super().open([run_id for run_id in sorted(run_ids) if not self.locked()])
+
+    def _load_shared(self, stream):
+        if self.locked():
+            raise Busy(f"{stream} is locked.")
+        return super()._load_shared(stream)
+
+    def _gate(self, state):
+        return gating.look(self, state)
+
+    def _follow_work(self, before, decision):
+        binding.follow(self, before, decision)
+
+    def judge_answer(self, run_id, answer, signer):
+        return binding.judge_answer(self, run_id, answer, signer)

@@ -1,0 +1,151 @@
+"""Random apps, written with the public interface. Their steps all run the code in `steps.py`."""
+
+import random
+
+from ledgerwork import App, Budget, Retry
+from simulation import steps
+
+_LEAVES = ["step"] * 8 + ["keyed"] * 3 + ["outer"] * 2 + ["sleep", "wait", "approval", "map"]
+_NESTED = ["map", "branch", "branch", "loop", "loop", "call", "call", "call"]
+
+
+class Program:
+    """`top` is the workflow that people start. Half of the programs have failure edges."""
+
+    def __init__(self, number):
+        self._rng = rng = random.Random(f"program {number}")
+        self._app, self._edges = App(), rng.random() < 0.5
+        self._size = rng.choice([2, 2, 2, 3, 3, 4])
+        self._plain = self._step("plain", None)
+        self._effects = [self._step(f"pay{n}", rng.choice(["once", "once", "idempotent"])) for n in range(3)]
+        within = [None, self._step("inner", "once", repeatable=False), *self._effects[:1], self._plain]
+        if rng.random() < 0.3:
+            within.append(self._step("middle", None, inner=within[1:2]))
+        self._outer = self._step("outer", rng.choice([None] * 3 + ["idempotent"]), inner=rng.sample(within, 2))
+        self._planner = self._app.step(steps.plan, retry=Retry(2, "100ms"))
+        if rng.random() < 0.15:
+            topic, effect = rng.choice(["news", "news", "run.failed", "run.*"]), rng.choice([None, "once"])
+            ear = self._app.subscriber(topic, name="ear", effect=effect, retry=self._retry())(steps.hear)
+            if effect and rng.random() < 0.5:
+                ear.reconcile(steps.find)
+        self._children = []
+        self._children.append(self._workflow("child", 0))
+        if rng.random() < 0.15:
+            self._children.append(self._workflow("parent", 1))
+        self.top = self._workflow("top", 2 if self._size > 2 else 1)
+        self.app, self.handlers = self._app, self._app.handlers()
+
+    def _retry(self):
+        return Retry(self._rng.choice([1, 1, 2, 3]), "200ms", self._rng.choice(["fixed", "exponential", "jitter"]))
+
+    def _step(self, name, effect, *, inner=(), repeatable=True):
+        rng = self._rng
+        step = self._app.step(
+            steps.work_with(inner),
+            name=name,
+            effect=effect,
+            retry=self._retry(),
+            timeout=rng.choice([None, "1s"]),
+            max_flakes=1,
+            repeatable=self._edges and repeatable,
+        )
+        if effect and rng.random() < 0.6:
+            step.reconcile(steps.find, settle=rng.choice([None, None, "2s"]), max_asks=rng.randint(1, 2))
+        if effect and rng.random() < 0.7:
+            step.compensate(steps.undo, retry=self._retry())
+        return step
+
+    def _workflow(self, name, depth):
+        rng, size = self._rng, self._size if name == "top" else 2
+        budgets = [Budget(attempts=3), Budget(cost=1), Budget(time="2s")]
+
+        def build(flow):
+            if self._edges and (name == "top" or rng.random() < 0.4):
+                return self._with_edges(flow, depth, size)
+            return self._block(flow, depth, size, [])
+
+        return self._app.workflow(
+            build,
+            name=name,
+            on_dead_end=rng.choice(["compensate", "compensate", "block"]),
+            budget=rng.choice(budgets) if rng.random() < 0.12 else None,
+            max_backward=3,
+        )
+
+    def _block(self, flow, depth, size, outside):
+        rng, made = self._rng, []
+        for _ in range(rng.randint(max(size - 1, 1), size)):
+            node = self._node(flow, depth, [*outside, *made])
+            made.append(node.after(*rng.sample(made, rng.randint(0, len(made)))))
+        return made[-1]
+
+    def _with_edges(self, flow, depth, size):
+        """One entry, then forks and joins, in which most nodes have somewhere to send a failure."""
+        rng = self._rng
+        made, above, may_be_rescued = [self._node(flow, depth - 1, [])], [set()], set()
+        for number in range(1, size + (rng.random() < 0.3)):
+            parents = rng.sample(range(number), rng.randint(1, min(number, 2)))
+            rescues = parents[0] in may_be_rescued and rng.random() < 0.4
+            before = [made[parent] for parent in parents[rescues:]]
+            plans = depth and number == 1 and rng.random() < 0.1
+            node = self._plan(flow, before) if plans else self._node(flow, depth - (number > 1), before).after(*before)
+            if rescues:
+                may_be_rescued.remove(parents[0])
+                made[parents[0]].on_failure(node, "error", forward=True)
+            made.append(node)
+            above.append({*parents, *(each for parent in parents for each in above[parent])})
+            if not plans and rng.random() < 0.85:
+                may_be_rescued.add(number)
+                for reason in [None, "thin"][: rng.randint(1, 2)]:
+                    node.on_failure(made[rng.choice(sorted(above[number]))], reason, rng.randint(1, 2))
+        return made[-1]
+
+    def _plan(self, flow, before):
+        return flow.run_plan(flow.step(self._planner).after(*before), steps=[self._plain, self._effects[0]])
+
+    def _node(self, flow, depth, visible):
+        rng = self._rng
+        kind = rng.choice(_LEAVES + _NESTED * (depth > 0))
+        inputs = {"x": rng.choice(visible)} if visible and rng.random() < 0.6 else {}
+        node = getattr(self, f"_a_{kind}")(flow, depth, visible, inputs)
+        return node.fallback(steps.FALLBACK) if rng.random() < 0.15 else node
+
+    def _a_step(self, flow, depth, visible, inputs):
+        return flow.step(self._rng.choice([self._plain, self._plain, *self._effects]), **inputs)
+
+    def _a_keyed(self, flow, depth, visible, inputs):
+        return flow.step(self._rng.choice(self._effects[:2]), **inputs).key("order")
+
+    def _a_outer(self, flow, depth, visible, inputs):
+        return flow.step(self._outer, **inputs)
+
+    def _a_sleep(self, flow, depth, visible, inputs):
+        return flow.sleep(self._rng.choice([0, "300ms", "2s"]))
+
+    def _a_wait(self, flow, depth, visible, inputs):
+        return flow.wait_for("go", timeout=self._rng.choice([None, None, "300ms"]))
+
+    def _a_approval(self, flow, depth, visible, inputs):
+        return flow.approval("May we?", inputs, timeout=self._rng.choice([None, None, "300ms"]))
+
+    def _a_call(self, flow, depth, visible, inputs):
+        return flow.call(self._children[-1], **inputs)
+
+    def _a_map(self, flow, depth, visible, inputs):
+        rng = self._rng
+        each = rng.choice([self._plain, self._outer, *self._effects[:2], *self._children[:1]])
+        over = flow.step(self._plain, **inputs)["items"] if rng.random() < 0.3 else range(rng.choice([0, 2, 2, 3]))
+        return flow.map(each, over=over, **inputs).each(rng.randint(1, 3), rng.choice(["fail", "continue"]))
+
+    def _a_branch(self, flow, depth, visible, inputs):
+        def arm():
+            return self._block(flow, depth - 1, 1, visible)
+
+        other = self._rng.choice([arm, arm, lambda: flow.fail("thin"), None])
+        return flow.branch(flow.step(self._plain, **inputs)["pick"], {True: arm}, otherwise=other)
+
+    def _a_loop(self, flow, depth, visible, inputs):
+        def body(carry):
+            return flow.step(self._plain, x=self._block(flow, depth - 1, 1, visible), carry=carry)
+
+        return flow.loop(body, until=lambda output: output["pick"], max_loops=2)

@@ -1,0 +1,113 @@
+"""The outside world, with a ledger of its own. It objects the moment that it is asked to do something twice.
+
+It honours the key of an idempotent step, and never that of a "once" step. Nobody can stop the request of a frozen worker
+from landing after a truthful "not done". Such a key is a straggler's, and is held to a weaker rule (`checks.py`).
+"""
+
+from collections import defaultdict
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+
+from ledgerwork.core.runs.state import target_of
+
+
+@dataclass(eq=False)
+class Request:
+    thread: object
+    key: str
+    inputs: dict
+    undoes: bool = False
+    answer: dict | None = None
+
+
+class Provider:
+    def __init__(self, world):
+        self._world, self._ids = world, count(1)
+        self.standing = {}  # receipts, by key
+        self.undone = {}  # when each key's effect was undone, and its receipt
+        self.stragglers = defaultdict(list)  # by key: the jobs whose requests came too late
+        self.repeated = set()  # those of their keys under which the effect happened again
+        self.inputs_of = {}  # by the id of a result
+        self._keys_of = defaultdict(set)  # by deed
+        self._sent = defaultdict(list)  # inputs, by key
+        self._looked_at = {}
+        self._out = []
+
+    def fresh(self):
+        chance, number = self._world.chance, next(self._ids)
+        return {"id": number, "pick": chance.random() < 0.65, "items": [chance.choice("ab"), "c"][: chance.up_to(3)]}
+
+    @contextmanager
+    def call(self, thread, key, inputs, *, undoes=False):
+        job, request = thread.job, Request(thread, key, inputs, undoes)
+        on_record = self._world.database.run(job.state.id).attempts.get(job.attempt.seq)
+        assert on_record and on_record.worker == job.attempt.worker, "an attempt runs that is not on record"
+        self._out.append(request)
+        try:
+            yield request
+        finally:
+            self._out.remove(request)
+
+    def call_to_undo(self, thread, receipt, inputs):
+        effect = thread.job.state.steps[target_of(thread.job.step.id)].effect
+        if effect.key not in self.stragglers:
+            given = self.standing.get(effect.key) or self.undone.get(effect.key, (0, None))[1]
+            assert given, "what never happened is being undone"
+            assert receipt in (given, None), "a compensator has another effect's receipt"
+            assert effect.shared or inputs in self._sent[effect.key], "a compensator lacks the inputs that its step had"
+        return self.call(thread, effect.key, inputs, undoes=True)
+
+    def send(self, request, flight):
+        self._out.append(on_its_way := Request(None, request.key, {}))
+        self._world.clock.later(flight, lambda: (self._out.remove(on_its_way), self._land(request)))
+
+    def look(self, key):
+        self._looked_at[key] = self._world.clock.now
+        return self.standing.get(key)
+
+    def may_yet_hear_of(self, key):
+        """A careful person waits for calls that are known to be out, and cannot know of a frozen worker's."""
+        threads = (request.thread for request in self._out if request.key == key)
+        return any(thread is None or (thread.worker.alive and not thread.was_frozen) for thread in threads)
+
+    def _land(self, request):
+        key, job, now = request.key, request.thread.job, self._world.clock.now
+        if request.thread.was_frozen and self._looked_at.get(key, 0) >= job.attempt.started_at:
+            self.stragglers[key].append(job)
+        if request.undoes:
+            if key in self.standing:
+                self.undone[key] = now, self.standing.pop(key)
+        elif job.step.policy.effect:
+            request.answer = self._perform(request, job)
+        else:
+            request.answer = self.fresh()
+            self.inputs_of[request.answer["id"]] = job.attempt.seq, request.inputs
+        self._world.say("provider:", "undoes" if request.undoes else "does", job.state.id, job.step.id, request.answer)
+
+    def _perform(self, request, job):
+        key, excused = request.key, request.key in self.stragglers
+        self._sent[key].append(request.inputs)
+        undone_at, old = self.undone.get(key, (None, None))
+        assert excused or not old or job.attempt.started_at < undone_at, "the key of an undone effect is used again"
+        if known := self.standing.get(key) or old:
+            if job.step.policy.effect == "idempotent":
+                return known
+            assert excused, "a once effect has happened twice"
+            self.repeated.add(key)
+        others = self._keys_of[_deed(job, request.inputs)]
+        for other in others & self.standing.keys() - {key}:
+            assert excused or other in self.stragglers, "an effect has happened twice, under two keys"
+        others.add(key)
+        self.standing[key] = self.fresh()
+        return self.standing[key]
+
+
+def _deed(job, inputs):
+    """What is to happen at most once, told without the key. A new visit is a new deed only where the docs say so."""
+    step, policy = job.step, job.step.policy
+    if step.effect.shared:
+        return policy.step
+    has_edges = bool(job.state.graph.repeated)
+    anew = policy.repeatable or (has_edges and policy.effect == "idempotent") or isinstance(inputs.get("item"), str)
+    return job.state.id, step.id.node, step.id.path, anew and step.id.visit

@@ -1,0 +1,88 @@
+"""The user's code: steps, reconcilers, compensators and subscribers that are honest, and unlucky."""
+
+from ledgerwork import NOT_DONE, Fail, Flake
+from simulation.clock import FLIGHT, LEASE, MOMENT
+from simulation.threads import current
+
+FALLBACK = {"id": 0, "pick": True, "items": ["spare"]}
+
+
+def work_with(inner):
+    """A step that first calls these inner steps. None stands for a plain function."""
+
+    def work(ctx, **inputs):
+        thread = current()
+        world, chance = thread.world, thread.world.chance
+        with world.provider.call(thread, ctx.idempotency_key, inputs) as request:
+            given = {name: inputs[name] for name in ("x", "item") if name in inputs}
+            for number, step in enumerate(inner):
+                ctx.step(f"part{number}", step or (lambda **_: world.provider.fresh()), **given)
+            if thread.job.state.graph.budget:
+                ctx.spend(0.4)
+            if chance.random() < 0.03:
+                ctx.progress("working")
+            thread.sleep(chance.up_to(10 * MOMENT))
+            if ctx.cancelled or chance.strikes("verdict"):
+                raise Fail(chance.choice(["thin", "wrong"]), target=chance.choice([None, None, "elsewhere"]))
+            if chance.strikes("flake"):
+                raise Flake("The runner is away.")
+            result = _send(thread, request)
+        if world.program.app.subscriptions():
+            ctx.emit("news", result["id"])
+        return object() if chance.strikes("unstorable result") else result
+
+    return work
+
+
+def plan():
+    nodes = [{"nodeName": "plain"}, {"nodeName": "pay0"}]
+    back = {"from": "pay0", "to": "plain", "condition": "fail", "edgeKind": "backward", "maxLoops": 1}
+    edges = [] if current().world.chance.strikes("invalid plan") else [{"from": "plain", "to": "pay0"}, back]
+    return {"nodes": nodes, "edges": edges, "onDeadEnd": "compensate"}
+
+
+def hear(ctx, payload):
+    thread = current()
+    with thread.world.provider.call(thread, ctx.idempotency_key, {}) as request:
+        return _send(thread, request)
+
+
+def find(ctx):
+    thread = current()
+    if thread.world.chance.strikes("failing reconciler"):
+        raise ConnectionError("The provider is away.")
+    receipt = thread.world.provider.look(ctx.idempotency_key)
+    _await_answer(thread)
+    return receipt or NOT_DONE
+
+
+def undo(receipt, **inputs):
+    thread = current()
+    if thread.world.chance.strikes("failing compensator"):
+        raise ConnectionError("The provider is away.")
+    with thread.world.provider.call_to_undo(thread, receipt, inputs) as request:
+        _send(thread, request)
+
+
+def _send(thread, request):
+    """The request goes on its way whatever then becomes of the caller."""
+    world, chance = thread.world, thread.world.chance
+    if chance.strikes("late request"):
+        thread.sleep(chance.up_to(4 * LEASE))
+    thread.risk("before an effect")
+    if chance.strikes("lost request"):
+        raise ConnectionError("No answer came.")
+    flight = chance.up_to(FLIGHT if chance.random() < 0.3 else MOMENT)
+    world.provider.send(request, flight)
+    if chance.strikes("lost answer"):
+        raise ConnectionError("No answer came.")
+    thread.risk("during an effect")
+    thread.sleep(flight)
+    _await_answer(thread)
+    return request.answer
+
+
+def _await_answer(thread):
+    if thread.world.chance.strikes("late answer"):
+        thread.sleep(thread.world.chance.up_to(4 * LEASE))
+    thread.risk("after an effect")

@@ -1,0 +1,52 @@
+"""A step's thread, as a greenlet: it runs production's `Call`, and pauses only where the simulation says."""
+
+from greenlet import getcurrent as current
+from greenlet import greenlet
+
+from ledgerwork.core.runs.commands import Report
+from ledgerwork.workers.calls import Call
+
+
+class Thread(greenlet):
+    def __init__(self, worker, job):
+        super().__init__()
+        self.worker, self.world, self.job = worker, worker.world, job
+        self.was_frozen = False  # in its call, so that no heartbeat could say that it was still there
+
+    def run(self):
+        program = self.world.program
+        call = _Call(self.job, program.handlers, program.app.limits, program.app.functions)
+        answer = call.begin()
+        self.job.in_call = False
+        if self.worker.alive:
+            self.worker.threads.remove(self)
+            self.worker.post((self.job, answer if isinstance(answer, Report) else call.returned(answer)))
+
+    def sleep(self, delay):
+        self.worker.later(delay, self.switch)
+        self.parent.switch()
+
+    def risk(self, where):
+        if self.worker.is_struck(where):
+            self.sleep(0)  # until it thaws, or for ever
+
+
+class _Call(Call):
+    def raised(self, error):
+        """A traceback names this checkout's paths, which no seed should depend on."""
+        if isinstance(error, AssertionError):
+            raise error  # a check has failed, which is not the step's to report
+        return super().raised(error.with_traceback(None))
+
+
+class Future:
+    """What `ctx.step` waits on."""
+
+    def __init__(self):
+        self._thread = current()
+
+    def result(self):
+        return self._thread.parent.switch()[0]
+
+    def set_result(self, reply):
+        self._thread.worker.later(0, lambda: self._thread.switch([reply]))

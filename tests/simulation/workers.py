@@ -1,0 +1,114 @@
+"""A worker: it commits what has finished together with the next starts, and only then runs them."""
+
+from ledgerwork.core.runs import commands
+from ledgerwork.workers.replies import Replies
+from ledgerwork.workers.slots import Slots
+from simulation.clock import LEASE, MOMENT
+from simulation.threads import Thread
+from simulation.turns import Turn
+
+
+class Worker:
+    def __init__(self, world, name):
+        self.world, self.name, self.alive, self.threads = world, name, True, []
+        self.slots = Slots(world.chance.choice([1, 2, 8]))
+        self._replies = Replies(self.slots.held)
+        self._thaws_at, self._is_woken, self._stopping = 0, False, False
+        self._remembered = []  # requests that were once worth making
+
+    def later(self, delay, act):
+        def when_awake():
+            if self.is_awake:
+                act()
+            elif self.alive:
+                self.later(self._thaws_at - self.world.clock.now, act)
+
+        self.world.clock.later(delay, when_awake)
+
+    @property
+    def is_awake(self):
+        return self.alive and self._thaws_at <= self.world.clock.now
+
+    def is_struck(self, where):
+        world = self.world
+        if world.chance.strikes(f"crash {where}"):
+            self._exit()
+        elif world.chance.strikes(f"freeze {where}"):
+            self._thaws_at = world.clock.now + world.chance.up_to(5 * LEASE)
+            for thread in self.threads:
+                thread.was_frozen = bool(thread)  # it has begun
+        return not self.is_awake
+
+    def _exit(self):
+        self.alive = False
+        self.world.replace(self)
+
+    def post(self, finished):
+        self.slots.finish(finished)
+        self.wake()
+
+    def wake(self):
+        if not self._is_woken:
+            self._is_woken = True
+            self.later(self.world.chance.up_to(3 * MOMENT), self._turn)
+
+    def beat(self):
+        """Renew leases, hold off reconcilers, learn of cancels, and stop waiting for what has timed out."""
+        database, now = self.world.database, self.world.clock.now
+        for job in self.slots.held():
+            row, runs = database.queue.get((job.state.id, job.step.id)), job.attempt.kind == "run"
+            if row and (row.attempt == job.attempt.seq or (runs and not row.attempt and row.kind == "reconcile")):
+                row.due = max(row.due, now + LEASE)
+                job.leased_until = (now + LEASE) / 1e6 if row.attempt else job.leased_until
+            state = database.run(job.state.id)
+            called_off = b'"superseded"' in (state.attempts[job.attempt.seq].error or b"")
+            if runs and job.step.id.role == "step" and (state.ending == "cancelled" or called_off):
+                job.cancel()
+        self.slots.expire(now / 1e6)
+        if self.slots.finished:
+            self.wake()
+
+    def _turn(self):
+        world, slots, chance = self.world, self.slots, self.world.chance
+        self._is_woken = False
+        if slots.running and chance.strikes("shutdown"):
+            self._stopping = True
+        for job in [job for job in slots.held() if job in slots.running] if self._stopping else ():
+            slots.abandon(job, "released")
+        turn = Turn(world, slots, 0 if self._stopping else slots.free, self._stale_requests())
+        if not turn.has_work:
+            return
+        committed = world.transact(self.name, turn.run, locked=world.is_locked, fails=self._commit_fails)
+        if not committed:
+            self.wake()
+            return
+        # Where the answer is lost, a remote worker sends its reports again.
+        again = [f for f in turn.finished if isinstance(f[1], commands.Report)] if not self._stopping else []
+        again = again if again and chance.strikes("lost commit answer") else []
+        slots.committed(turn.finished, [*turn.deferred, *again])
+        self._remembered += turn.worth_remembering
+        self.is_struck("after a commit")
+        for job in turn.started:
+            slots.start(job)
+            job.post = self.post
+            self.threads.append(thread := Thread(self, job))
+            world.threads.append(thread)
+            self.later(chance.up_to(MOMENT), thread.switch)
+        if turn.asked or self._replies:
+            self._replies.update(turn.asked, {run_id: world.database.run(run_id) for run_id in turn.run_ids})
+        if slots.finished:
+            self.wake()
+        elif self._stopping and self.alive:
+            self._exit()
+
+    def _commit_fails(self):
+        """The server ends the transaction of a worker that has frozen in it."""
+        return self.is_struck("before a commit") or self.world.chance.strikes("rollback")
+
+    def _stale_requests(self):
+        chance = self.world.chance
+        if not self._remembered:
+            return []
+        run_id, request = chance.choice(self._remembered)
+        fault = "stale wake-up" if isinstance(request, commands.Claim) else "stale scan for leases"
+        return [(run_id, request)] if chance.strikes(fault) else []

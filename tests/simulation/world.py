@@ -1,0 +1,147 @@
+"""One seed, from its first start to its last check.
+
+Faults strike until the seed's share of them is used up, or people have stepped in a few times. Then they stop, and
+each run must end or say what it waits for. People grant just that, until every run has ended and is `valid`.
+"""
+
+import logging
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from hashlib import sha256
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from ledgerwork.engine.governance import publishing
+from ledgerwork.workers import jobs, registration, slots
+from simulation import checks, coverage, threads
+from simulation.chance import Chance
+from simulation.clock import BEAT, LEASE, MOMENT, START, Clock
+from simulation.database import Database
+from simulation.office import Office
+from simulation.people import People
+from simulation.programs import Program
+from simulation.provider import Provider
+from simulation.workers import Worker
+
+# Building an app costs as much as running it, so this many seeds in a row share one.
+SEEDS_A_PROGRAM = 4
+# Far more than any world needs. One that takes longer is going round in circles.
+_MOST_TIME, _MOST_EVENTS, _MOST_WISHES = 2000 * LEASE, 20_000, 300
+
+
+@lru_cache(maxsize=1)
+def _installed(number):
+    program, database = Program(number), Database()
+    engine = SimpleNamespace(transact=lambda work: database.transact("deploy", work))
+    registration.record(engine, program.app, take_back=True)
+    return program, database
+
+
+class World:
+    def __init__(self, seed, *, tell=None):
+        """`tell` is given each line of the story."""
+        self._tell, self.clock = tell, Clock()
+        self.program, installed = _installed(seed // SEEDS_A_PROGRAM)
+        self.chance = chance = Chance(seed, self.say)
+        self.database, self.provider, self.threads = Database(installed), Provider(self), []
+        self.max_crashes = chance.choice([1, 2, 3, 3])
+        self.workers = [Worker(self, f"worker{number}") for number in range(chance.randint(2, 3))]
+        self.office = Office(self) if chance.random() < 0.06 else None
+        self.people = People(self)
+
+    def run(self):
+        """What it reached. Raises if a check fails, or if the product does."""
+        chance, people = self.chance, self.people
+        with self._in_charge():
+            people.start("one")
+            if chance.random() < (0.6 if self.program.top.graph.has_keys else 0.05):
+                self.clock.later(chance.up_to(LEASE // 2), lambda: people.start("two"))
+            for _ in range(chance.randint(1, 5)):
+                self._run_to_rest()
+                if not (people.help() or people.second_thoughts()):
+                    break
+            chance.calm()
+            for _ in range(_MOST_WISHES):
+                self._run_to_rest()
+                checks.each_run_names_its_wait(self)
+                if not people.help():
+                    break
+            checks.all_is_well(self)
+        return coverage.count(self)
+
+    @property
+    def fingerprint(self):
+        """Of every event, in the order of commits. Salts, and so hashes, are left out."""
+        return sha256(repr([record[:9] for record in self.database.log]).encode()).hexdigest()[:16]
+
+    @contextmanager
+    def _in_charge(self):
+        """Give the product our clock, our threads and our random ids."""
+        log = logging.getLogger("ledgerwork.worker")
+        with ExitStack() as stack:
+            for owner, name, ours in (
+                (jobs, "time", self.clock),
+                (slots, "time", self.clock),
+                (jobs, "Future", threads.Future),
+                (publishing, "os", SimpleNamespace(urandom=self.chance.randbytes)),
+                (log, "disabled", True),
+            ):
+                stack.enter_context(patch.object(owner, name, ours))
+            try:
+                yield
+            finally:
+                for thread in self.threads:
+                    thread.worker.alive = False
+                    thread.throw()
+
+    def _run_to_rest(self):
+        """Heartbeats and polls come round for as long as anything is on its way, or in the queue."""
+        clock, database = self.clock, self.database
+        while clock.agenda or (due := database.next_due()) is not None:
+            assert clock.now < START + _MOST_TIME and len(database.log) < _MOST_EVENTS, "the workers never come to rest"
+            clock.run_until(clock.now + BEAT if clock.agenda else max(clock.now + BEAT, due))
+            awake = [worker for worker in self.workers if worker.is_awake]
+            for worker in awake:
+                worker.beat()
+            if awake and self.due():
+                self.chance.choice(awake).wake()
+
+    def due(self):
+        self.database.now = self.clock.now
+        return self.database.due()
+
+    def is_locked(self):
+        return self.chance.strikes("held lock")
+
+    def transact(self, actor, work, **faults):
+        database, before = self.database, len(self.database.log)
+        database.now = self.clock.now
+        result = database.transact(actor, work, **faults)
+        if records := database.log[before:]:
+            self._committed(records)
+        return result
+
+    def _committed(self, records):
+        chance = self.chance
+        for record in records if self._tell else ():
+            payload = "" if record.type == "source.stored" else (record.payload or "")[:150]
+            self.say(record.actor, f"{record.stream}#{record.seq}", record.type, record.data, payload)
+        if self.office:
+            self.office.check_commit(records)
+            self.clock.later(0, self.office.meddle)
+        self.people.meddle()
+        if chance.strikes("emptied tables"):
+            self.database.rebuild()
+        if self.due() and not chance.strikes("lost wake-up"):
+            chance.choice(self.workers).wake()
+            for worker in self.workers if chance.strikes("duplicate wake-up") else ():
+                worker.later(chance.up_to(5 * MOMENT), worker.wake)
+
+    def replace(self, worker):
+        """Its successor has the same name."""
+        self.say(worker.name, "is gone")
+        self.workers[self.workers.index(worker)] = Worker(self, worker.name)
+
+    def say(self, *words):
+        if self._tell:
+            self._tell(f"{(self.clock.now - START) / 1e6:8.3f}", *words)
