@@ -83,7 +83,8 @@ def _follow_up(d: Decision, seen: int, ticks: int) -> tuple[int, int]:
                 continue
             step = d.state.steps[key]
             if step.outer and step.outcome:
-                settle(d, step.outer)
+                for outer in d.state.around(step):
+                    settle(d, outer)
             if step.policy.limit and step.work and not step.turn and key.role in ("step", "gate"):
                 d.about(key, LineJoined, line=turns.line_of(d.state, step))
             due = step.work and step.work.kind == "tick" and step.work.due <= d.command.at

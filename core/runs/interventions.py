@@ -13,7 +13,7 @@ from ledgerwork.core.runs.commands import Cancel, Redeliver, Resolve, Retry
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.settling import confirm, differ, settle, settle_all
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.status import delivery_id, label, reason, status
+from ledgerwork.core.runs.status import delivery_id, exact_name, has_arrived, label, reason, resolve_arguments, status
 
 
 def cancel(d: Decision, request: Cancel) -> None:
@@ -50,10 +50,8 @@ def retry(d: Decision, request: Retry) -> None:
         d.send(children[0], Retry())  # a subgraph that is blocked is retried by its node's name
     else:
         why = reason(state)
-        raise Refused(
-            f"Run {state.id!r} is {status(state)}, and {'nothing in it' if node is None else repr(node)} "
-            f"can be retried{f': {why}' if why else '.'}"
-        )
+        which = "nothing in it can" if node is None else f"{node!r} cannot"
+        raise Refused(f"Run {state.id!r} is {status(state)}, and {which} be retried{f': {why}' if why else '.'}")
 
 
 def _reopen(d: Decision, step_id: StepId) -> None:
@@ -135,12 +133,8 @@ def resolve(d: Decision, request: Resolve) -> None:
 
 
 def _to_resolve(state: RunState, name: str) -> Step:
-    """The step of that node, `node[path]`, subscriber or delivery id whose effect needs a person's word."""
-    named = [
-        step
-        for step in state.steps.values()
-        if step.id.node == name or (step.id.role == "delivery" and delivery_id(state.id, step.id) == name)
-    ]
+    """The one step of that node, `node[path]`, subscriber or exact name whose effect needs a person's word."""
+    named = [step for step in state.steps.values() if name in (step.id.node, exact_name(state.id, step.id))]
     named = named or [step for step in state.steps.values() if label(step.id) == name]
     if not named and name not in state.graph.by_name:
         known = {*state.graph.by_name, *state.named("delivery"), *state.named("signal")}
@@ -159,11 +153,14 @@ def _to_resolve(state: RunState, name: str) -> Step:
         states = sorted({step.effect.state for step in named if step.effect})
         now = f"its effect is {' and '.join(states)}" if states else "it has no effect on record"
         raise Refused(f"There is nothing to resolve for {name!r} of run {state.id!r}: {now}.")
-    if len(places := sorted({label(s.id) for s in unsettled if s.id.role == "step"})) > 1:
+    if len(unsettled) > 1:  # a receipt that went to the wrong one would settle it falsely
+        first, *others = sorted(step.id for step in unsettled)
+        is_clear = label(first) not in (name, *map(label, others))
+        example = label(first) if is_clear else exact_name(state.id, first)
         raise Refused(
-            f"{name!r} of run {state.id!r} has {len(places)} effects to resolve. Name one, such as {places[0]!r}."
+            f"{name!r} of run {state.id!r} has {len(unsettled)} effects to resolve. Name one, such as {example!r}."
         )
-    return min(unsettled, key=lambda step: step.last_run)
+    return unsettled[0]
 
 
 def redeliver(d: Decision, request: Redeliver) -> None:
@@ -171,7 +168,7 @@ def redeliver(d: Decision, request: Redeliver) -> None:
     step = next((d.state.steps[step_id] for step_id in candidates if step_id in d.state.steps), None)
     if step is None:
         raise NotFound(f"Run {d.state.id!r} has no delivery {request.number}. `ledgerwork show` lists them.")
-    if step.outcome != "failed" and not step.hold:
+    if has_arrived(step) or (step.outcome != "failed" and not step.hold):
         now = "has been delivered" if step.outcome else "is still being tried"
         raise Refused(f"Delivery {delivery_id(d.state.id, step.id)!r} {now}, so it is not sent again.")
     if step.effect and (step.effect.state != "not_done" or step.effect.disputed):
@@ -197,7 +194,7 @@ def _unsettled(state: RunState, step: Step, verb: str) -> Refused:
     if step.effect is None:
         return Refused(f"Run {state.id!r} cannot be {verb}: its child run {step.child!r} has something unsettled.")
     node = label(step.id)
-    args = f"{quote(state.id)} {quote(node)}"
+    args = resolve_arguments(state.id, step.id)
     resolve_it = f"`ledgerwork resolve {args}`"
     if step.effect.disputed:
         why = f"the effect of {node!r} is disputed. Check with the provider, then run {resolve_it}"

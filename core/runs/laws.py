@@ -59,6 +59,7 @@ class _Watcher:
         self.asker = ""
         self.steps: dict[StepId, _Seen] = {}
         self.subscribers: list[Policy] = []
+        self.open_once: dict[str, set[StepId]] = {}  # by node: its inner "once" steps that have not ended
         self.succeeded: set[tuple[str, str]] = set()
         self.numbers: set[tuple[StepId, str, int]] = set()
         self.gated = self.held = self.halted = self.ended = False
@@ -154,6 +155,8 @@ class _Watcher:
             seen.ended, seen.not_before = False, 0
             if isinstance(fact, control.InnerQueued):
                 seen.policy, seen.is_inner = fact.policy, True
+                if fact.policy.effect == "once":
+                    self.open_once.setdefault(fact.node, set()).add(fact.step_id)
         elif isinstance(fact, control.StepInherited):
             self.succeeded.add((fact.node, fact.path))
         elif isinstance(fact, control.ApprovalDecided):
@@ -199,6 +202,11 @@ class _Watcher:
             yield 2, "the step has an outcome already"
         if seen.is_blind and not isinstance(fact, ev.StepCancelled):
             yield 6, "the step passes over an effect that nobody knows about"
+        if fact.role == "step" and (inner := self.open_once.get(fact.node)):
+            inner.discard(fact.step_id)
+            gives_up = isinstance(fact, ev.StepFailed) or (isinstance(fact, ev.StepSucceeded) and fact.degraded)
+            if gives_up and any(each.path.startswith(fact.path and f"{fact.path}/") for each in inner):
+                yield 6, "the step gives up while an inner step of it may yet have its effect"
         if isinstance(fact, ev.StepSucceeded):
             if fact.degraded:
                 pass

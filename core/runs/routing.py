@@ -57,7 +57,7 @@ def resume(d: Decision) -> None:
     """Begin each revisit that has nothing left to wait for."""
     for target, revisit in sorted(d.state.routes.pending.items(), key=lambda pair: pair[0]):
         steps = (d.state.steps[step_id] for step_id in revisit.draining)
-        if all(step.outcome and not step.inners for step in steps) and not in_doubt(d.state, revisit.region):
+        if all(step.outcome for step in steps) and not in_doubt(d.state, revisit.region):
             d.record(ev.RevisitBegan(target))
 
 

@@ -46,13 +46,14 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] = ()) -> No
     if step.effect and step.effect.state == "confirmed":
         if step.effect.has_receipt:
             succeed(d, step, step.effect.receipt, messages)
-        else:
+        elif not _has_open_once(d.state, step):
             lost = own_error(
                 "no_receipt", f"{step_id.node!r} took effect, but its receipt could not be stored, or was erased."
             )
             give_up(d, step, None if step.error else lost)
     elif _exhausted(step):
-        give_up(d, step)
+        if not _has_open_once(d.state, step):
+            give_up(d, step)
     elif d.state.halts(step):
         d.about(step_id, ev.StepCancelled)
     elif not step.parked:
@@ -61,6 +62,15 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] = ()) -> No
         _hold(d, step, "parked")
     else:  # later compensations and deliveries must not wait behind this one
         give_up(d, step, own_error("crashes", f"It was running when {step.crashes} workers died."))
+
+
+def _has_open_once(state: RunState, outer: Step) -> bool:
+    """Whether a "once" step within it, however far down, has yet to end. Giving up would pass over its effect."""
+    if not (state.has_inner_steps and outer.id.role == "step"):
+        return False
+    beside = map(state.steps.__getitem__, state.scopes[outer.scope].open) if outer.scope else state.steps.values()
+    once = (step for step in beside if step.outer and not step.outcome and step.policy.effect == "once")
+    return any(outer.id in state.around(step) for step in once)
 
 
 def _settle_control(d: Decision, step: Step) -> None:

@@ -301,6 +301,10 @@ class RunState(Value, frozen=True):
         seq = step.last_run or step.ended_seq
         return next((earlier for earlier in self.passes if 0 < seq <= earlier.seq), self)
 
+    def around(self, step: Step) -> list[StepId]:
+        """For an inner step: the step that called it, the one that called that, and so on."""
+        return [step.outer, *self.around(self.steps[step.outer])] if step.outer else []
+
     def with_flag(self, flag: Flag) -> HashTrieSet[StepId]:
         return self.flagged.get(flag, _NO_STEPS)
 

@@ -32,6 +32,15 @@ def label(step_id: StepId) -> str:
     return f"{node}[{step_id.path}]" if step_id.path and step_id.role != "delivery" else node
 
 
+def exact_name(run_id: str, step_id: StepId) -> str:
+    """What `resolve` takes for this step and for no other, whatever else the run holds by then."""
+    return delivery_id(run_id, step_id) if step_id.role == "delivery" else f"{label(step_id)} (visit {step_id.visit})"
+
+
+def resolve_arguments(run_id: str, step_id: StepId) -> str:
+    return f"{quote(run_id)} {quote(exact_name(run_id, step_id) if step_id.visit > 1 else label(step_id))}"
+
+
 def status(state: RunState) -> str:
     if state.finished:
         return state.finished
@@ -112,9 +121,16 @@ def step_status(step: Step) -> str:
     return "queued" if step.work and step.active else "waiting"
 
 
+def has_arrived(delivery: Step) -> bool:
+    """One that was given up may turn out to have arrived after all."""
+    effect = delivery.effect
+    found = delivery.outcome == "failed" and effect is not None and effect.state == "confirmed" and not effect.disputed
+    return delivery.outcome == "succeeded" or found
+
+
 def delivery_state(step: Step) -> str:
     if step.outcome:
-        return "delivered" if step.outcome == "succeeded" else "failed"
+        return "delivered" if has_arrived(step) else "failed"
     return "unknown" if step.hold or (step.effect and step.effect.state == "unknown") else "pending"
 
 
@@ -139,7 +155,7 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
     if step.request:
         return Trouble("approval", _asked(state, step), step.request.role) if step.waiting else None
     node = label(step.id)
-    args, again = f"{quote(state.id)} {quote(node)}", f"`ledgerwork retry {quote(state.id)} {quote(step.id.node)}`"
+    args, again = resolve_arguments(state.id, step.id), f"`ledgerwork retry {quote(state.id)} {quote(step.id.node)}`"
     if effect and effect.disputed:
         advice = f"Check with the provider, then run `ledgerwork resolve {args}`."
         return Trouble("disputed_effect", f"A late report contradicts what was recorded for {node!r}. {advice}")
@@ -169,7 +185,7 @@ def _delivery_trouble(state: RunState, step: Step, args: str) -> Trouble | None:
     if step.hold:
         advice = f"If so, run `ledgerwork resolve {args} --receipt null`; if not, {again}."
         return Trouble("delivery_unknown", f"Nobody knows whether the delivery of {what} arrived. {advice}")
-    if step.outcome == "failed" and not state.erased_at:
+    if step.outcome == "failed" and not (state.erased_at or has_arrived(step)):
         return Trouble("delivery_failed", f"The delivery of {what} failed: {describe(step.error)} Run {again}.")
     return None
 

@@ -157,7 +157,8 @@ class Run:
     def resolve(self, node: str, receipt: object, *, note: str | None = None) -> None:
         """Say whether an unknown or disputed effect stands: give its receipt, or `NOT_DONE`.
 
-        For an item, a round or an inner step, write `node[path]`. A late signal is dismissed by its name.
+        For an item, a round or an inner step, write `node[path]`, and for one of several visits `node (visit 2)`.
+        A late signal is dismissed by its name.
         """
         encoded = None if receipt is NOT_DONE else self._encode(receipt, "receipt")
         self._ask(commands.Resolve(node, encoded, self._note(note)))

@@ -78,9 +78,8 @@ class Card:
     def target(self) -> str:
         """What `resolve` calls its step."""
         assert self.step and self.item.run_id
-        if self.step.role == "delivery":
-            return status.delivery_id(self.item.run_id, self.step)
-        return status.label(self.step) if self.step.role == "step" else self.step.node
+        has_effect = self.step.role in ("step", "delivery")
+        return status.exact_name(self.item.run_id, self.step) if has_effect else self.step.node
 
 
 def card(loader: Loader, item: InboxItem) -> Card:

@@ -1,6 +1,7 @@
 """`make simulate`: run many seeds on all cores, or tell the story of one."""
 
 import argparse
+import gc
 import os
 import sys
 import time
@@ -16,6 +17,7 @@ _ENOUGH_TO_REACH_EVERYTHING = 2000
 
 
 def run(seeds):
+    gc.freeze()  # or each collection would look through all that has been imported
     reached, failures, began = Counter(), [], time.process_time()
     for seed in seeds:
         try:

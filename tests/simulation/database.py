@@ -43,7 +43,7 @@ class Database(memory.Memory):
         return self.state(RUN + run_id)
 
     def transact(self, actor, work, locked=lambda: False, fails=lambda: False):
-        """Gives what `work` does, unless the commit `fails`. `locked` says whether another holds a lock that is tried."""
+        """Gives what `work` does, unless the commit `fails`. `locked` says whether a lock that is tried is held."""
         tx, history = Transaction(self, actor, locked), self.evidence.history
         try:
             result = work(tx)

@@ -42,7 +42,7 @@ class Office:
     """It keeps its own account of whether a run may start, which is what the gate is checked against."""
 
     def __init__(self, world):
-        self._world, self._hurdle, self._disputed = world, world.chance.choice(HURDLES), False
+        self._world, self._hurdle, self.is_disputed = world, world.chance.choice(HURDLES), False
         world.database.evidence = Evidence(_opening(self._hurdle))
         self._task = _opening(self._hurdle)[-1][0]
 
@@ -57,7 +57,7 @@ class Office:
         if self._task and chance.strikes("conflicting source"):
             document = parse(self._task.data)
             document["content"]["body"] = {"title": "Another job"}
-            self._disputed, self._task = True, None
+            self.is_disputed, self._task = True, None
             self._ingest(Source("rival", seal(document)))
 
     def _ingest(self, source):
@@ -65,9 +65,9 @@ class Office:
 
     def clear_the_way(self):
         """Whether there was something to do."""
-        hurdle, self._hurdle = self._hurdle, self._hurdle if self._disputed else None
-        if self._disputed:
-            self._disputed, history = False, self._world.database.evidence.history
+        hurdle, self._hurdle = self._hurdle, self._hurdle if self.is_disputed else None
+        if self.is_disputed:
+            self.is_disputed, history = False, self._world.database.evidence.history
             first = next(r.node for _, changes in history for r in changes.records if r.node.id == WORK)
             done = self._as("boss", lambda author: verbs.resolve(author, WORK, first.digest, None, None))
         elif hurdle == "risk":
@@ -84,7 +84,7 @@ class Office:
             opens = record.type == "run.opened"
             starts = record.type == "attempt.started" and '"kind":"run"' in record.data and "role" not in record.data
             assert not (opens and self._hurdle), "a run has passed a gate that is shut"
-            assert not ((opens or starts) and self._disputed), "a step has started while its work is disputed"
+            assert not ((opens or starts) and self.is_disputed), "a step has started while its work is disputed"
 
     def check(self):
         sources = [source for source, _ in self._world.database.evidence.history]

@@ -1,5 +1,6 @@
 """Clients and operators. They interfere at awkward moments, and otherwise do just what a run says that it needs."""
 
+import shlex
 from collections import Counter
 from contextlib import suppress
 from types import SimpleNamespace
@@ -8,7 +9,7 @@ from ledgerwork import IdConflict, NotFound, Refused
 from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.status import delivery_id, label, reason
+from ledgerwork.core.runs.status import exact_name, reason, resolve_arguments
 from ledgerwork.engine import forking, starting
 from ledgerwork.store import tables
 from simulation.clock import MOMENT
@@ -122,6 +123,8 @@ class People:
                 wishes.append(lambda run_id=state.id: self._signal(run_id))
             elif self._world.office and ("gate" in why or "No further step" in why):
                 wishes.append(self._world.office.clear_the_way)
+        if self._world.office and self._world.office.is_disputed:  # which the inbox shows too
+            wishes.append(self._world.office.clear_the_way)
         self._chance.shuffle(wishes)
         return any(wish() for wish in wishes)
 
@@ -154,10 +157,10 @@ class People:
         return self._world.provider.look(step.effect.key)
 
     def _resolve(self, state, step_id):
-        """Ask the provider, and tell the run, by the name that the inbox gives."""
+        """Ask the provider, and tell the run, by the name that the inbox gives, or the exact one if that is refused."""
         step = state.steps[step_id]
         if self._world.provider.may_yet_hear_of(step.effect.key):
             return None
-        name = delivery_id(state.id, step_id) if step_id.role == "delivery" else label(step_id)
-        receipt = self._stands(step)
-        return self.ask(state.id, commands.Resolve(name, receipt and payloads.dump(receipt)))
+        found = self._stands(step)
+        names = shlex.split(resolve_arguments(state.id, step_id))[1], exact_name(state.id, step_id)
+        return any(self.ask(state.id, commands.Resolve(name, found and payloads.dump(found))) for name in names)

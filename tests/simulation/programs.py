@@ -7,6 +7,7 @@ from simulation import steps
 
 _LEAVES = ["step"] * 8 + ["keyed"] * 3 + ["outer"] * 2 + ["sleep", "wait", "approval", "map"]
 _NESTED = ["map", "branch", "branch", "loop", "loop", "call", "call", "call"]
+_FAVOURITES = ["keyed", "keyed", "outer", "wait", "map", "branch", "loop", "call", "step"]
 
 
 class Program:
@@ -16,6 +17,9 @@ class Program:
         self._rng = rng = random.Random(f"program {number}")
         self._app, self._edges = App(), rng.random() < 0.5
         self._size = rng.choice([2, 2, 2, 3, 3, 4])
+        # A program favours a few constructs, so that these meet each other in it.
+        favoured = rng.sample(_FAVOURITES, 2) * rng.choice([0, 6, 20])
+        self._kinds = _LEAVES + [kind for kind in favoured if kind in _LEAVES], _LEAVES + _NESTED + favoured
         self._plain = self._step("plain", None)
         self._effects = [self._step(f"pay{n}", rng.choice(["once", "once", "idempotent"])) for n in range(3)]
         within = [None, self._step("inner", "once", repeatable=False), *self._effects[:1], self._plain]
@@ -82,16 +86,16 @@ class Program:
     def _with_edges(self, flow, depth, size):
         """One entry, then forks and joins, in which most nodes have somewhere to send a failure."""
         rng = self._rng
-        made, above, may_be_rescued = [self._node(flow, depth - 1, [])], [set()], set()
+        made, above, may_be_rescued = [self._node(flow, depth - 1, [])], [set()], {0}
         for number in range(1, size + (rng.random() < 0.3)):
             parents = rng.sample(range(number), rng.randint(1, min(number, 2)))
-            rescues = parents[0] in may_be_rescued and rng.random() < 0.4
+            rescues = parents[0] in may_be_rescued and rng.random() < 0.3
             before = [made[parent] for parent in parents[rescues:]]
             plans = depth and number == 1 and rng.random() < 0.1
             node = self._plan(flow, before) if plans else self._node(flow, depth - (number > 1), before).after(*before)
             if rescues:
                 may_be_rescued.remove(parents[0])
-                made[parents[0]].on_failure(node, "error", forward=True)
+                made[parents[0]].on_failure(node, "error" if parents[0] else None, forward=True)
             made.append(node)
             above.append({*parents, *(each for parent in parents for each in above[parent])})
             if not plans and rng.random() < 0.85:
@@ -105,8 +109,10 @@ class Program:
 
     def _node(self, flow, depth, visible):
         rng = self._rng
-        kind = rng.choice(_LEAVES + _NESTED * (depth > 0))
+        kind = rng.choice(self._kinds[depth > 0])
         inputs = {"x": rng.choice(visible)} if visible and rng.random() < 0.6 else {}
+        if visible and kind == "step" and rng.random() < 0.05:
+            inputs = {"x": rng.choice(visible)["missing"]}
         node = getattr(self, f"_a_{kind}")(flow, depth, visible, inputs)
         return node.fallback(steps.FALLBACK) if rng.random() < 0.15 else node
 

@@ -1,6 +1,6 @@
 """The outside world, with a ledger of its own. It objects the moment that it is asked to do something twice.
 
-It honours the key of an idempotent step, and never that of a "once" step. Nobody can stop the request of a frozen worker
+It honours the key of an idempotent step, and never that of a "once" step. Nobody can stop a frozen worker's request
 from landing after a truthful "not done". Such a key is a straggler's, and is held to a weaker rule (`checks.py`).
 """
 

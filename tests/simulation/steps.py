@@ -35,7 +35,8 @@ def work_with(inner):
 
 
 def plan():
-    nodes = [{"nodeName": "plain"}, {"nodeName": "pay0"}]
+    subgraph = {"nodeType": "subgraph", "graph": {"nodes": [{"nodeName": "pay0"}], "onDeadEnd": "compensate"}}
+    nodes = [{"nodeName": "plain"}, {"nodeName": "pay0"} | current().world.chance.choice([{}, subgraph])]
     back = {"from": "pay0", "to": "plain", "condition": "fail", "edgeKind": "backward", "maxLoops": 1}
     edges = [] if current().world.chance.strikes("invalid plan") else [{"from": "plain", "to": "pay0"}, back]
     return {"nodes": nodes, "edges": edges, "onDeadEnd": "compensate"}

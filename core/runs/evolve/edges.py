@@ -46,9 +46,12 @@ def _supersede(state: RunState, target: str, remediation: bytes | None) -> tuple
         step = state.steps.get(step_id)
         if step and step.outcome == "succeeded" and not state.is_superseded(step):
             remediations = remediations.discard(step_id.node)  # it has been answered
-        if step and (step.inners or not step.outcome):
+        if step and not step.outcome:
             state = passing.stop(state, step)
             draining.append(step_id)
+    if state.has_inner_steps:  # one may outlive all the steps around it
+        inner = (step.id for step in state.steps.values() if step.outer and not step.outcome)
+        draining += sorted(step_id for step_id in inner if graph.outermost(step_id.node) in region)
     if remediation:
         remediations = remediations.update(dict.fromkeys(graph.addressees(target), remediation))
     state = replace(state, epoch=state.epoch + 1)
