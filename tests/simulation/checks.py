@@ -35,7 +35,8 @@ def all_is_well(world):
     for state in database.runs():
         assert state.finished and not state.open, f"{state.id} never ends. It is {status(state)}: {reason(state)}"
         assert standing(state) == "valid", f"{state.id} cannot be settled: {reason(state)}"
-    assert not database.queue and not database.tables[tables.run_inbox], "something is left that nobody can settle"
+    left = [*database.queue, *database.tables[tables.run_inbox].values()]
+    assert not left, f"nobody can settle {left[0]}"
     _the_log_keeps_the_laws(database)
     _tables_equal_a_rebuild(database)
     _the_record_agrees_with_the_provider(world)
