@@ -8,7 +8,7 @@ LAYERS := core store migrations projections engine workers ops
 INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test fuzz lint format types bench screenshot postgres chromium clean
+.PHONY: demo test fuzz simulate mutate lint format types bench screenshot postgres chromium clean
 
 demo: $(VENV)/.base postgres
 	@$(BIN)/ledgerwork demo
@@ -16,6 +16,15 @@ demo: $(VENV)/.base postgres
 # Most tests wait on leases and processes rather than compute, so more run at once than there are cores.
 test: $(VENV)/.dev postgres chromium
 	$(BIN)/pytest -q -n 4 $(ARGS)
+
+# SEEDS is how many, FIRST is where to begin, and SEED tells the story of that one.
+SEEDS ?= 100000
+FIRST ?= 0
+simulate: $(VENV)/.dev
+	@cd tests && $(BIN)/python -m simulation --seeds $(SEEDS) --first $(FIRST) $(if $(SEED),--seed $(SEED))
+
+mutate: $(VENV)/.dev
+	@cd tests && $(BIN)/python -m simulation.mutate
 
 fuzz: $(VENV)/.dev postgres
 	LEDGERWORK_TEST_REQUESTS=50 $(BIN)/pytest -q -s tests/server -k schemathesis

@@ -148,7 +148,7 @@ class Call:
         own = state.steps[target_of(step.id)]
         values = {} if function is self._step.function else self._step.function.defaults()
         if own.outer:
-            values |= payloads.decode(own.inputs or b"{}")
+            values |= payloads.decode(own.called_with or b"{}")
         else:
             state = state if self.job.attempt.kind == "run" else state.as_read_by(own)
             node, lookup = state.graph.by_name[step.id.node], seen_from(state, step.id.path)

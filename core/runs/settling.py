@@ -22,6 +22,7 @@ from ledgerwork.core.runs.commands import Cancel
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.sharing import derive
 from ledgerwork.core.runs.state import DEADLINE, Message, RunState, ScopeId, Step, join, target_of
+from ledgerwork.core.runs.status import label
 
 _LONGEST_BETWEEN_ASKS_MS = 3_600_000
 _FLAKE_BACKOFF = Backoff(delay_ms=200, cap_ms=60_000)  # for a step with no retry policy to take its delays from
@@ -47,10 +48,8 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] = ()) -> No
         if step.effect.has_receipt:
             succeed(d, step, step.effect.receipt, messages)
         elif not _has_open_once(d.state, step):
-            lost = own_error(
-                "no_receipt", f"{step_id.node!r} took effect, but its receipt could not be stored, or was erased."
-            )
-            give_up(d, step, None if step.error else lost)
+            lost = f"{label(step_id)!r} took effect, but its receipt could not be stored, or was erased."
+            give_up(d, step, None if step.error else own_error("no_receipt", lost))
     elif _exhausted(step):
         if not _has_open_once(d.state, step):
             give_up(d, step)

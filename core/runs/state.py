@@ -191,6 +191,7 @@ class Step(Value, frozen=True):
     child: str | None = None
     outer: StepId | None = None  # for an inner step: the step that called it
     inputs: bytes | None = None
+    called_with: bytes | None = None  # the inputs of its last attempt, which a later call may since have replaced
     inputs_digest: str | None = None
     inners: int = 0  # its inner steps that are open
     sessions: tuple[int, ...] = ()  # for an agent: its attempts that had one

@@ -16,7 +16,7 @@ _CHUNK = 100
 _ENOUGH_TO_REACH_EVERYTHING = 2000
 
 
-def run(seeds):
+def run(seeds, *, stop=False):
     gc.freeze()  # or each collection would look through all that has been imported
     reached, failures, began = Counter(), [], time.process_time()
     for seed in seeds:
@@ -25,6 +25,8 @@ def run(seeds):
         except Exception as error:
             where = traceback.extract_tb(error.__traceback__)[-1]
             failures.append(f"seed {seed}: {type(error).__name__} in {where.name}: {error}")
+            if stop:
+                break
     return reached, failures, time.process_time() - began
 
 
@@ -64,8 +66,11 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seed", type=int, help="run only this one, and print all that happens")
+    parser.add_argument("--stop", action="store_true", help="print only the first failure, and stop there")
     given = parser.parse_args()
     if given.seeds < 1 or given.jobs < 1:
         parser.error("--seeds and --jobs must be at least 1")
     seeds = range(given.first, given.first + given.seeds)
+    if given.stop:
+        sys.exit(next(iter(run(seeds, stop=True)[1]), None))
     sys.exit(explore(seeds, given.jobs) if given.seed is None else tell(given.seed))

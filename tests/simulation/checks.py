@@ -73,6 +73,9 @@ def _the_record_agrees_with_the_provider(world):
     for state in world.database.runs():
         for step in state.steps.values():
             effect = step.effect
+            if step.child and state.compensate and step.policy.compensate:
+                child = world.database.run(step.child)  # unless a person has since retried it by itself
+                assert child.compensate or child.epoch, f"{state.id} has been undone, and its child has not"
             if not effect or effect.key in provider.stragglers:
                 continue
             what, receipt = f"{state.id} {step.id} is {effect.state}", provider.standing.get(effect.key)

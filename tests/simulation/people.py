@@ -143,7 +143,7 @@ class People:
                 return self.ask(run_id, commands.Retry(step_id.node))
             case "late_signal":
                 return self.ask(run_id, commands.Resolve(step_id.node, None))
-            case "delivery_failed" if not state.steps[step_id].effect or not self._stands(state.steps[step_id]):
+            case "delivery_failed":
                 return self.ask(run_id, commands.Redeliver(step_id.path))
             case "compensation_failed" | "unknown_effect" if again:
                 return self.ask(run_id, commands.Retry(step_id.node)) or True

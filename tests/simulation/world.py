@@ -145,3 +145,10 @@ class World:
     def say(self, *words):
         if self._tell:
             self._tell(f"{(self.clock.now - START) / 1e6:8.3f}", *words)
+
+
+def fingerprints(seeds):
+    worlds = {seed: World(seed) for seed in seeds}
+    for world in worlds.values():
+        world.run()
+    return [worlds[seed].fingerprint for seed in sorted(seeds)]

@@ -35,6 +35,8 @@ def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> 
     effect = effect_of(step, fact)
     if effect:
         effect = replace(effect, state="pending")
+    if step.outer:
+        step = replace(step, called_with=step.inputs)
     return update(state, step, work=None, attempt=state.seq, runs=fact.number, last_run=state.seq, effect=effect)
 
 

@@ -1,0 +1,97 @@
+"""Faults to plant in the engine. Each replaces a piece of source that must occur exactly once in its file."""
+
+from typing import NamedTuple
+
+
+class Mutation(NamedTuple):
+    fault: str
+    file: str
+    right: str
+    wrong: str
+
+
+ATTEMPTS, SETTLING, PASSING = "core/runs/attempts.py", "core/runs/settling.py", "core/runs/evolve/passing.py"
+
+MUTATIONS = [
+    Mutation(
+        "No fencing: an old attempt's report counts for the open one",
+        ATTEMPTS,
+        "if attempt.outcome is None:\n        _report_in_time",
+        "if d.state.steps[attempt.step_id].attempt:\n        _report_in_time",
+    ),
+    Mutation(
+        "A takeover ends whichever attempt is open",
+        ATTEMPTS,
+        "if attempt.outcome is None:\n        parks",
+        "if d.state.steps[attempt.step_id].attempt:\n        parks",
+    ),
+    Mutation(
+        "The idempotency key holds the attempt's number",
+        ATTEMPTS,
+        "sharing.idempotency_key(d.state, step)",
+        "sharing.derive(d.state.id, *step.id, step.runs)",
+    ),
+    Mutation(
+        "A fallback passes over an unknown once effect",
+        SETTLING,
+        "if once or step.id.role",
+        "if (once and not (_exhausted(step) and step.id.role == 'step' and "
+        "d.state.graph.by_name[step.id.node].fallback)) or step.id.role",
+    ),
+    Mutation("A once step is run again without asking", SETTLING, "if runs_again and not once:", "if runs_again:"),
+    Mutation(
+        "A reconciler is asked with no settling delay",
+        SETTLING,
+        "max(settle_ms, backoff_ms, _wait_ms(d, step))",
+        "0",
+    ),
+    Mutation("An exception is taken to mean no effect", "core/runs/outcomes.py", '{"failed", "aborted"', '{"aborted"'),
+    Mutation("A late report that contradicts is ignored", ATTEMPTS, "attempt.seq < effect.cleared_seq", "False"),
+    Mutation(
+        "A worker that thaws starts what it had claimed",
+        "workers/jobs.py",
+        "time.monotonic() < self.leased_until",
+        "True",
+    ),
+    Mutation("A stale wake-up starts a step early", ATTEMPTS, " or work.due > d.command.at", ""),
+    Mutation("A cancel lets steps start", "core/runs/state.py", "self.ending is not None", "self.ending == 'failed'"),
+    Mutation(
+        "Two runs perform one business key at once",
+        ATTEMPTS,
+        "(None if shared.holders else shared.performer)",
+        "None",
+    ),
+    Mutation("A shared effect is undone while a run needs it", ATTEMPTS, "not shared.holders.discard(me)", "True"),
+    Mutation("A retry repeats an effect that stands", PASSING, "standing and not old.policy.repeatable", "False"),
+    Mutation("A retry keeps a result whose inputs have changed", PASSING, "or not stale or", "or True or"),
+    Mutation("A compensator gets today's inputs", "workers/calls.py", "state.as_read_by(own)", "state"),
+    Mutation(
+        "A revisit passes over an unknown effect",
+        "core/runs/routing.py",
+        " and not in_doubt(d.state, revisit.region)",
+        "",
+    ),
+    Mutation("A signal's key is ignored", "core/runs/waits.py", "state.signal_keys.get(key)", "None"),
+    Mutation("A wait misses a signal that came before it", "core/runs/waits.py", "in firsts if kept]", "in ()]"),
+    Mutation(
+        "A parent never hears that its child has failed",
+        "core/runs/children.py",
+        "if state.parent and state.finished:",
+        "if state.parent and state.finished in ('succeeded', 'cancelled'):",
+    ),
+    Mutation("Whoever asks may approve", "core/runs/approvals.py", "actor == state.started_by", "False"),
+    Mutation(
+        "A gate opens before its prerequisite is accepted",
+        "core/governance/gates.py",
+        'other.acceptance != "accepted"',
+        "False",
+    ),
+    Mutation("Steps start while their work is disputed", ATTEMPTS, "gate.distrusted", "None"),
+    Mutation("Half of a refused request is written", "engine/staging.py", "del self._records[records:]", "pass"),
+    Mutation(
+        "The inbox keeps what has been settled",
+        "projections/rows.py",
+        "status.trouble(before, old)",
+        "False",
+    ),
+]

@@ -1,0 +1,69 @@
+"""A run that a test moves by hand, one request at a time, to stage what a seed has found."""
+
+from types import SimpleNamespace
+
+from ledgerwork.core.events.chain import Head, verify
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.runs import commands, laws
+from ledgerwork.core.runs.decision import own_error
+from ledgerwork.engine import starting
+from ledgerwork.store import tables
+from ledgerwork.workers import registration
+from ledgerwork.workers.calls import Call
+from ledgerwork.workers.jobs import Job
+from simulation.database import Database
+
+_ERROR = own_error("error", "It broke.")
+
+
+class Script:
+    """Starts the app's workflow `flow`. Each request is for the run `r`, unless `run_id` has been set to another."""
+
+    def __init__(self, app, run_ids="r"):
+        self._app, self.database, self.run_id = app, Database(), "r"
+        engine = SimpleNamespace(transact=lambda work: self.database.transact("asker", work))
+        registration.record(engine, app, take_back=True)
+        starting.start(engine, "flow", [starting.NewRun(run_id, b"{}", True) for run_id in run_ids], None)
+
+    @property
+    def state(self):
+        return self.database.run(self.run_id)
+
+    @property
+    def inbox(self):
+        return sorted(row[5:7] for row in self.database.tables[tables.run_inbox].values())
+
+    def step(self, *place, **more):
+        return self.state.steps[StepId(*place, **more)]
+
+    def ask(self, request):
+        def work(tx):
+            tx.open([self.run_id])
+            return tx.apply(self.run_id, request)
+
+        decision = self.database.transact("worker", work)
+        events = [event for event, _ in verify(self.database.records[f"run/{self.run_id}"], Head())]
+        assert not laws.violations(self.state.graph, events)
+        return decision
+
+    def start(self, *place, **more):
+        """Wait until the step is due, claim it, and give its attempt."""
+        step = self.step(*place, **more)
+        self.database.now = max(self.database.now, step.work.due)
+        return self.ask(commands.Claim(step.id, 1000)).state.steps[step.id].attempt
+
+    def end(self, attempt, outcome, value=b"1"):
+        payload = {"succeeded": value, "not_done": None}.get(outcome, _ERROR)
+        self.ask(commands.Report(attempt, outcome, payload))
+
+    def lose(self, attempt, max_crashes=3):
+        self.ask(commands.TakeOver(attempt, max_crashes))
+
+    def queue_inner(self, attempt, step, inputs=b"{}"):
+        return self.ask(commands.InnerStep(attempt, step.name, inputs.decode(), inputs, step.policy)).answer
+
+    def call(self, attempt):
+        """Run the user's function for an attempt."""
+        started = self.state.attempts[attempt]
+        job = Job(self.state, self.state.steps[started.step_id], started, float("inf"))
+        return Call(job, self._app.handlers(), self._app.limits, {}).begin()
