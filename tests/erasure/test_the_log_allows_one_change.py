@@ -1,6 +1,5 @@
 import psycopg
 import pytest
-from core.test_random_runs import Walk
 from msgspec.structs import replace
 
 from ledgerwork.core.events.chain import Head, verify
@@ -9,6 +8,7 @@ from ledgerwork.core.replay import folder
 from ledgerwork.core.runs import commands
 from ledgerwork.engine.audit import audit
 from ledgerwork.projections.rows import Rows
+from simulation.world import World
 from support.waiting import PATIENCE
 
 VALUES = ("input", "output", "error", "receipt", "reason")
@@ -72,7 +72,7 @@ def test_a_payload_that_was_blanked_behind_the_guard_breaks_its_stream(site, cli
 
 def test_any_history_replays_to_the_same_outcomes_without_its_payloads():
     def outcomes(state):
-        rows = Rows()
+        rows = Rows(plain_too=True)
         rows.add_whole(state, Head())
         return {
             table.name: sorted(
@@ -82,11 +82,10 @@ def test_any_history_replays_to_the_same_outcomes_without_its_payloads():
             for table, found in rows.written.items()
         }
 
-    for seed in range(30):
-        walk = Walk(seed)
-        walk.go(120)
-        for state in walk.memory.runs():
-            fold, bare = folder(f"run/{state.id}", walk.memory.graph), None
-            for event, _ in verify(walk.memory.records[f"run/{state.id}"], Head()):
+    for seed in range(60):
+        (world := World(seed)).run()
+        for state in world.database.runs():
+            fold, bare = folder(f"run/{state.id}", world.database.graph), None
+            for event, _ in verify(world.database.records[f"run/{state.id}"], Head()):
                 bare = fold(bare, replace(event, payload=None))
             assert outcomes(bare) == outcomes(state), seed
