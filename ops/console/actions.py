@@ -63,7 +63,7 @@ def decide(visit: Visit) -> Response:
 @pages.post("/do/retry", "operator")
 def retry(visit: Visit) -> Response:
     run = _run(visit)
-    run.retry(visit.field("node") or None)
+    run.retry(visit.field("again") or visit.field("node") or None)  # beside `resolve`, `node` names one effect
     return visit.done(f"{run.id} is being tried again.")
 
 
