@@ -1,6 +1,6 @@
 import pytest
 
-from ledgerwork import Client, Fail, IdConflict, Retry
+from ledgerwork import Client, Fail, IdConflict, Limit, Retry
 from ledgerwork.engine.audit import audit
 from ledgerwork.engine.rebuild import rebuild
 from support.agents import script
@@ -13,7 +13,7 @@ SUBJECT = f"ada.{MARK}@example.org"
 def declare(app):
     """Workflows that put what they are given wherever a value can go."""
 
-    @app.step(retry=Retry(2, 0))
+    @app.step(retry=Retry(2, 0), limit=Limit(1, per="text", rate=99))
     def chatter(ctx, text):
         if ctx.attempt == 1:
             raise OSError(text)
@@ -21,7 +21,7 @@ def declare(app):
         ctx.emit("said", text)
         return ctx.step("inner", lambda text: text, text=text) + ctx.step("queued", echo, item=text)
 
-    @app.step
+    @app.step(limit=Limit(2, per="item"))
     def echo(item):
         return item
 
@@ -37,14 +37,24 @@ def declare(app):
     def refuse(text):
         raise Fail(text, note=text)
 
-    @app.subscriber("said", "run.*", "approval.*", retry=Retry(2, 0))
+    @app.subscriber("said", "run.*", "approval.*", "work.*", retry=Retry(2, 0))
     def listen(ctx, topic, payload):
         if topic == "said" and ctx.attempt == 1:
             raise OSError(payload)
 
     charge.compensate(lambda: None)
     agent = app.agent("agent", command=script("print(task['input']); answer('produced', output=task['input'])"))
-    child = app.workflow(lambda flow: flow.step(echo, item=flow.input["text"]), name="child")
+    child = app.workflow(lambda flow: flow.step(echo, item=flow.input["text"]), name="child", limit=Limit(1, "text"))
+
+    @app.step
+    def obey(input, upstream):
+        return [input, upstream]
+
+    @app.step
+    def plan(ctx, text):
+        """Its first plan is invalid, so that the errors come back to it quoting the text."""
+        node = {"nodeName": "only", "agent": "obey" if ctx.remediation else text, "description": text}
+        return {"nodes": [node], "description": text}
 
     @app.workflow
     def everything(flow):
@@ -60,6 +70,7 @@ def declare(app):
                 lambda carry: flow.step(echo, item=carry), carry=text, until=lambda out: out == text, max_loops=2
             ),
             flow.branch(text, {"": lambda: flow.sleep(0)}, otherwise=lambda: flow.call(child, text=text)),
+            flow.run_plan(flow.step(plan, text=text), [obey], text=text),
             flow.wait_for("go"),
             flow.approval(text, params=text, role="admin"),
         ]
@@ -127,7 +138,7 @@ def test_afterwards_no_column_of_any_table_has_the_values(site, client, planted,
     planned = erase(dry_run=True)
     assert (search(MARK), site.sql("SELECT stream, seq, hash FROM events")) == (before, events)
     done = erase()
-    assert len(planted) == 5  # with a child and a fork
+    assert len(planted) == 6  # with two children and a fork
     assert (set(done.erased) - {"bystander"}, done.left, done.refusals) == (planted, [], 2)
     assert planned.to_dict() == done.to_dict() | {"dry_run": True}
 

@@ -50,10 +50,8 @@ class Answerer:
             return self._tell("refused", click.place, button.run_id, _stranger(click.user))
         tx.ledger.hold()  # its lock comes before those of runs
         tx.open([request.id, button.run_id])
-        subject = None
         try:
-            refuse_if_erased(state := tx.run(button.run_id))
-            subject = state.subject
+            refuse_if_erased(tx.run(button.run_id))
             handle = _stop(tx, button) if button.action == "stop" else _decide(tx, button)
         except (BrokenStream, NotFound, RunErased) as error:
             if isinstance(error, BrokenStream) and not error.stream.endswith(button.run_id):
@@ -65,7 +63,7 @@ class Answerer:
         if handle.verdict == "refused":
             said = f"{identity} pressed {button.action.capitalize()}, and nothing changed. {handle.detail}"
             handle = self._tell("refused", click.place, button.run_id, said)
-        return replace(handle, subject=subject)
+        return handle
 
     def _message(self, ctx: Context, request: Request, said: Said, identity: str | None) -> None:
         conversation, thread = said.place
@@ -98,7 +96,7 @@ class Answerer:
                 return
             except (InvalidValue, Refused) as error:
                 handle = self._tell("refused", said.place, None, f"Nothing was started. {error}")
-        request.act(lambda tx: handle)
+        request.act(lambda tx: replace(handle, run=control.run_id) if control else handle)
 
     def _tell(self, verdict: Verdict, place: Place, run_id: str | None, text: str) -> Handle:
         return Handle(verdict, run_id, text, reply_to=self._audience(place, run_id or ""))

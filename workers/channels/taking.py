@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from ledgerwork.api import codecs
 from ledgerwork.api.channels import SendSignal, StartRun
 from ledgerwork.api.context import Context
 from ledgerwork.api.workflows import Workflow
 from ledgerwork.core import payloads
+from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events.channels import Audience
+from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.notices import CARRIER
@@ -62,7 +66,7 @@ class Request:
         def send(tx: Transaction) -> commands.Handle:
             tx.open([self.id, run_id])
             sent = tx.apply(run_id, signal)
-            return commands.Handle("signalled", run_id, f"{signal.name}: {sent.answer}", sent.state.subject)
+            return commands.Handle("signalled", run_id, f"{signal.name}: {sent.answer}")
 
         self.act(send)
 
@@ -71,4 +75,13 @@ class Request:
         inbound = tx.run(self.id).inbound
         if inbound and inbound.handled:
             raise _Overtaken  # which rolls the act back
-        tx.apply(self.id, handle)
+        tx.apply(self.id, replace(handle, subject=handle.subject or _subject_of(tx, handle.run)))
+
+
+def _subject_of(tx: Staging, run_id: str | None) -> bytes | None:
+    """Whatever came in about a run is erased with it, even if it changed nothing."""
+    with suppress(StreamError):
+        if run_id and (state := tx.peek(RUN + run_id)):
+            subject: bytes | None = state.subject
+            return subject
+    return None
