@@ -10,6 +10,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
@@ -90,11 +91,13 @@ def local(instant: int, zone: str) -> datetime:
 
 
 def read_time(value: object, zone: str, what: str) -> int:
-    """An instant from a datetime or ISO 8601 text. One without an offset is what the zone's clock shows."""
+    """An instant from a datetime or ISO 8601 text. One without an offset is when the zone's clock first reaches it."""
     place = _zone(zone)
     try:
         moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value).strip())
-        return from_datetime((moment if moment.tzinfo else moment.replace(tzinfo=place)).astimezone(UTC))
+        if moment.tzinfo is None:
+            moment = _instants(moment.replace(tzinfo=UTC), place, once=True)[0]
+        return from_datetime(moment.astimezone(UTC))
     except (ValueError, OverflowError):
         examples = "2030-01-31, 2030-01-31T09:00 or 2030-01-31T09:00+01:00"
         raise InvalidValue(f"{what} is not a time: {shorten(repr(value), 100)}. Write it like {examples}.") from None
@@ -123,7 +126,8 @@ def _instants(wall: datetime, zone: tzinfo, once: bool) -> list[datetime]:
     if not once:
         return []
     # The wall time is skipped, and the change lies between its two readings.
-    moments = [second + timedelta(minutes=count) for count in range((first - second) // timedelta(minutes=1) + 1)]
+    early, gap = second.replace(second=0, microsecond=0), (first - second) // timedelta(minutes=1)
+    moments = [early + timedelta(minutes=count) for count in range(gap + 2)]
     return [moments[bisect_left(moments, wall, key=lambda moment: moment.astimezone(zone).replace(tzinfo=UTC))]]
 
 
@@ -134,9 +138,9 @@ def _zone(name: str) -> tzinfo:
         return UTC if name == "UTC" else ZoneInfo(name)
     except (LookupError, ValueError, OSError, TypeError):
         shown = shorten(str(name), 100)
-        raise InvalidValue(
-            f"There is no time zone {shown!r}.{suggest(shown, available_timezones() - {*_NOT_PLACES})}"
-        ) from None
+        near = get_close_matches(shown, available_timezones() - {*_NOT_PLACES}, 1)
+        hint = f"Did you mean {near[0]!r}?" if near else "Name a place, such as 'Europe/Berlin', or 'UTC'."
+        raise InvalidValue(f"There is no time zone {shown!r}. {hint}") from None
 
 
 def _schedule(line: str) -> _Schedule:

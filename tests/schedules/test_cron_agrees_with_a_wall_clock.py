@@ -54,3 +54,17 @@ def test_lines_fire_when_the_wall_says(zone, day):
         for after in map(from_datetime, instants[::53]):
             if later := [at for at in expected if at > after]:
                 assert cron.next_fire(line, zone, after) == later[0], line
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("2026-03-29T02:30", "2026-03-29T03:00:00+02:00"),
+        ("2026-03-29T02:59:59.5", "2026-03-29T03:00:00+02:00"),
+        ("2026-03-29T03:00:01", "2026-03-29T03:00:01+02:00"),
+        ("2026-10-25T02:30", "2026-10-25T02:30:00+02:00"),
+    ],
+)
+def test_a_time_with_no_offset_is_placed_as_a_slot_is(written, meant):
+    """So a preview or a backfill from a job's own time of day begins with that day's slot."""
+    assert cron.local(cron.read_time(written, "Europe/Berlin", "It"), "Europe/Berlin").isoformat() == meant
