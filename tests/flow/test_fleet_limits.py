@@ -75,19 +75,28 @@ def turn(site, app, slots=10):
     return site.engine.transact(work)
 
 
-def test_eight_workers_and_a_limit_of_one_never_run_two_at_once(site, client, app):
+def test_eight_workers_and_a_limit_of_one_never_run_two_at_once_and_a_dead_holder_frees_the_slot(site, client, app):
     meter = Meter()
 
-    @app.step(limit=Limit(1))
+    @app.step(limit=apps.ONE)
     def alone(n):
         with meter.call("all", n):
             time.sleep(0.005)
 
     app.workflow(lambda flow: flow.step(alone, n=flow.input), name="alone")
-    for _ in range(8):
+    app.workflow(lambda flow: flow.step(apps.plain, hang=flow.input), name="plain")
+    doomed = site.spawn("flow.apps:app", "--lease", "1s")
+    holder = client.start("plain", True)
+    until(Stage(site.folder).notes)
+    for _ in range(7):
         site.worker(app, lease="30s")
-    results(client.start_many("alone", range(30)))
+    runs = client.start_many("alone", range(30))
+    lines_are_served(site)
+    doomed.kill()
+    results([holder, *runs])
     assert (meter.most, meter.order) == ({"all": 1}, list(range(30)))
+    lost = holder.attempts()[0]
+    assert lost.outcome == "lost" and runs[0].attempts()[0].started_at >= lost.ended_at
 
 
 def test_eight_workers_share_parents_keys_and_limits_without_deadlock(site, client, app, caplog):
@@ -117,16 +126,15 @@ def test_eight_workers_share_parents_keys_and_limits_without_deadlock(site, clie
     assert "deadlock" not in caplog.text and not [r for r in caplog.records if r.levelname == "ERROR"]
 
 
-@pytest.mark.parametrize(("workflow", "ending"), [("plain", "succeeded"), ("once", "blocked")])
-def test_a_dead_holder_frees_its_slot(site, client, workflow, ending):
+def test_a_dead_holder_frees_its_slot_though_its_effect_stays_unknown(site, client):
     doomed = site.spawn("flow.apps:app", "--lease", "1s")
-    holder = client.start(workflow, True)
+    holder = client.start("once", True)
     until(Stage(site.folder).notes)
     waiter = client.start("plain", False)
     site.worker(apps.app, poll="100ms")
     doomed.kill()
     waiter.result(PATIENCE)
-    reaches(holder, ending)
+    reaches(holder, "blocked")
     lost = holder.attempts()[0]
     assert lost.outcome == "lost" and waiter.attempts()[0].started_at >= lost.ended_at
 
