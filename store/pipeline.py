@@ -16,8 +16,10 @@ from psycopg.adapt import Transformer
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
-# Each costs the server some tens of kilobytes. A worker uses a few dozen.
+# Each costs the server up to some hundreds of kilobytes, and a write has a statement for each set of tables.
 _MOST_PREPARED = 200
+# After this statement, each is prepared anew when it is next used.
+FORGET_PREPARED = "DEALLOCATE ALL"
 
 
 class Pipeline:
@@ -57,7 +59,10 @@ class Pipeline:
         for sql, parameters, rows in unsent:
             statement, order = _numbered(sql)
             values = [None if (value := parameters[name]) is None else str(value).encode() for name in order]
-            if name := self._name(statement):
+            if sql == FORGET_PREPARED:
+                self._names.clear()
+                pgconn.send_query_params(statement, values)
+            elif name := self._name(statement):
                 pgconn.send_query_prepared(name, values)
             else:
                 pgconn.send_query_params(statement, values)
@@ -87,7 +92,7 @@ class Pipeline:
                     failure = failure or psycopg.errors.error_from_result(result)
                 if isinstance(target, bytes):
                     if failure:
-                        del self._names[target]
+                        self._names.pop(target, None)
                 elif result.ntuples:
                     self._rows.set_pgresult(result)
                     target += self._rows.load_rows(0, result.ntuples, tuple)
