@@ -20,7 +20,7 @@ import psycopg
 
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, LedgerworkError
 from ledgerwork.store import stranded
-from ledgerwork.store.pipeline import Pipeline
+from ledgerwork.store.pipeline import FORGET_PREPARED, Pipeline
 from ledgerwork.store.sessions import ConnectionLost, Contended, Hot, Rows, Session, in_schema, translate
 from ledgerwork.store.settings import URL_VARIABLE, Address
 from ledgerwork.store.watchdog import WATCHDOG
@@ -49,7 +49,7 @@ SELECT pg_backend_pid(), concat({", ".join(f"set_config('{name}', 'off', true)" 
 # Only hot statements are written to need no look at their parameters.
 _PLAN_EACH = Hot("SELECT set_config('plan_cache_mode', 'auto', true)")
 # A plan that was made for a small table may be wrong for a large one, and the table may not have been analysed.
-_REPLAN = Hot("DISCARD PLANS")
+# Starting afresh also frees the server of statements that were needed once.
 _TRANSACTIONS_A_PLAN = 100
 
 # libpq gives no SQLSTATE for a failed connection, so these are known by their words.
@@ -136,7 +136,7 @@ class OwnSession(Session):
             self._pipeline.prepares = self._backend[0][0] == self._told_pid
         self._transactions += 1
         if self._pipeline.prepares and self._transactions % _TRANSACTIONS_A_PLAN == 0:
-            self._pipeline.add(_REPLAN, {})
+            self._pipeline.add(FORGET_PREPARED, {})
         self._backend = self._pipeline.add(_SETTINGS, {"lock_ms": lock_timeout_ms, "idle_ms": idle_timeout_ms})
 
     def execute(self, sql: str, **parameters: object) -> Rows:

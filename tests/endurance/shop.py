@@ -5,7 +5,7 @@ import random
 import time
 
 from endurance.ledger import Ledger
-from ledgerwork import NOT_DONE, App, Context, Fail, Retry
+from ledgerwork import NOT_DONE, App, Context, Fail, Limit, Retry
 
 # Longer than a worker is ever frozen. A call that lands later than this may be a repeat, as the guarantees say.
 SETTLE_SECONDS = 8
@@ -75,7 +75,7 @@ def mail(ctx: Context, n: int) -> str:
 
 
 @reconciled
-@app.step(effect="once", retry=PATIENT)
+@app.step(effect="once", retry=PATIENT, limit=Limit(2, per="n"))
 async def pay(ctx: Context, n: int, item: int) -> str:
     return await asyncio.to_thread(call, ctx, "pay", f"{n}/{item}")
 
@@ -114,7 +114,7 @@ def order(flow):
 @app.workflow
 def payroll(flow):
     n = flow.input["n"]
-    return flow.call(order, n=n, in_stock=True).after(flow.map(pay, over=range(3), n=n).each(concurrency=2))
+    return flow.call(order, n=n, in_stock=True).after(flow.map(pay, over=range(3), n=n))
 
 
 @app.workflow
@@ -123,7 +123,7 @@ def invoice(flow):
     return flow.step(echo, n=confirmed).after(flow.step(charge, n=confirmed))
 
 
-@app.workflow
+@app.workflow(limit=Limit(2, per="customer"))
 def signup(flow):
     customer = flow.input["customer"]
     return flow.step(echo, n=flow.input["n"]).after(flow.step(welcome, customer=customer).key(customer))

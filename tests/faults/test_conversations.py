@@ -7,6 +7,9 @@ from datetime import timedelta
 import pytest
 
 from ledgerwork import Client, DatabaseUnavailable
+from ledgerwork.store.database import Database
+from ledgerwork.store.sessions import Hot
+from ledgerwork.store.settings import find_address
 from support.fleet import outcomes, results
 from support.proxy import Proxy
 from support.waiting import PATIENCE
@@ -111,3 +114,14 @@ def test_one_host_that_refuses_us_is_no_verdict_while_another_is_away(site, prox
             assert proxy.refused > refused + 1, "it was not tried again"
     finally:
         other.close()
+
+
+def test_a_connection_does_not_keep_the_statements_that_it_needed_once(site, load):
+    database = Database(find_address(site.url), 1)
+    for n in range(250):
+        with database.session() as session:
+            session.begin(1000, 60_000)
+            assert session.execute(Hot(f"SELECT {n}")) == [(n,)]
+            session.commit()
+    ((kept,),) = database.read(lambda session: session.execute("SELECT count(*) FROM pg_prepared_statements"))
+    assert 0 < kept < 100
