@@ -92,7 +92,8 @@ class Database(memory.Memory):
             self.queue[place] = new
         for table, keys in rows.deleted.items():
             for key in keys:
-                assert self.tables[table].pop(key) not in rows.written.get(table, ()), "a row is written and deleted"
+                gone = self.tables[table].pop(key, None)
+                assert gone not in rows.written.get(table, ()), "a row is written and deleted"
         for key in rows.deleted.get(tables.queue, ()):
             del self.queue[key[0], StepId(*key[1:])]
 
