@@ -39,15 +39,12 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# One line for each script, so that they never run at the same time. ARGS are for the comparison.
+# One at a time, and all of them even if one misses its target. Choose with BENCH, and give options with ARGS.
+BENCH ?= compare history footprint loads control_flow limits metrics reader publish validation slack_clicks console
 bench: $(VENV)/.bench postgres
-	@$(BIN)/python benchmarks/compare.py $(ARGS)
-	@$(BIN)/python benchmarks/reader.py
-	@$(BIN)/python benchmarks/publish.py
-	@$(BIN)/python benchmarks/control_flow.py
-	@$(BIN)/python benchmarks/validation.py
-	@$(BIN)/python benchmarks/slack_clicks.py
-	@$(BIN)/python benchmarks/console.py
+	@failed=; for name in $(BENCH); do \
+		printf '\n== %s\n' $$name; $(BIN)/python benchmarks/$$name.py $(ARGS) || failed="$$failed $$name"; done; \
+		[ -z "$$failed" ] || { echo "Missed a target, or failed:$$failed" >&2; exit 1; }
 
 screenshot: $(VENV)/.dev postgres chromium
 	PYTHONPATH=tests $(BIN)/python -m console.screenshot

@@ -1,9 +1,7 @@
 """Time the console's pages at 10,000 runs and at 1,000,000, and the page of a map of 10,000 items.
 
-How the runs are made: a worker really runs a few workflows of one step. One run that succeeded and one that
-failed are then copied in SQL, 99 to 1, under new ids and later times: their events, and their rows in every table.
-So the tables and indexes have their true size, but the copies' hash chains do not verify. The run whose page
-is timed is a real one, and the rare workflow's only run is older than all the copies.
+A worker really runs a few workflows of one step. One run that succeeded and one that failed are then copied, 99 to 1.
+The run whose page is timed is a real one, and the rare workflow's only run is older than all the copies.
 
 Pages are fetched over loopback from a real server, signed in. The two sizes take turns, so that a busy machine
 slows both alike. Exits with 1 if a page takes over twice as long at the larger size, or if the map's page
@@ -16,13 +14,13 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from statistics import median
 from unittest.mock import patch
 
 import httpx
 import psycopg
+from copies import copy_runs
 from harness import server
 
 from ledgerwork import App, Client, Fail
@@ -70,42 +68,12 @@ def run_for_real(client: Client, url: str, schema: str, maps: list[int]) -> None
     thread.join()
 
 
-def copy_runs(url: str, schema: str, total: int) -> None:
-    new_id, later = "'copy-' || lpad(n::text, 9, '0')", "{} + n * interval '1 microsecond' + interval '1 minute'"
-    original = "CASE WHEN n % 100 = 0 THEN 'bad' ELSE 'real' END"
-    with psycopg.connect(url) as db:
-        tables = db.execute(
-            """SELECT table_name, array_agg(column_name::text ORDER BY ordinal_position)
-            FROM information_schema.columns JOIN information_schema.tables USING (table_schema, table_name)
-            WHERE table_schema = %s AND table_type = 'BASE TABLE' GROUP BY 1 ORDER BY table_name <> 'events'""",
-            [schema],
-        ).fetchall()
-        (real,) = db.execute(f"SELECT count(*) FROM {schema}.runs").fetchall()[0]
-
-    def copy(table: str, columns: list[str]) -> None:
-        key, prefix = {"events": ("stream", "'run/' || "), "run_states": ("id", "")}.get(table, ("run_id", ""))
-        if key not in columns:
-            return
-        changed = {key: prefix + new_id} | {name: later.format(name) for name in ("created_at", "finished_at")}
-        with psycopg.connect(url, autocommit=True) as db:
-            db.execute(
-                f"""WITH originals AS MATERIALIZED (
-                    SELECT * FROM {schema}.{table} WHERE {key} IN ({prefix}'real', {prefix}'bad'))
-                INSERT INTO {schema}.{table} SELECT {", ".join(changed.get(name, f'"{name}"') for name in columns)}
-                FROM generate_series(1, {total - real}) n JOIN originals ON {key} = {prefix}{original}"""
-            )
-            db.execute(f"VACUUM ANALYZE {schema}.{table}")
-
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda table: copy(*table), tables))
-
-
 @contextmanager
 def console(url: str, runs: int, maps: list[int]) -> Iterator[httpx.Client]:
     schema, began = f"runs_{runs}", time.perf_counter()
     with Client(url, "root", schema=schema) as client:
         run_for_real(client, url, schema, maps)
-        copy_runs(url, schema, runs)
+        copy_runs(url, schema, ["bad", *["real"] * 99], runs)
         print(f"making {runs:>9,} runs: {time.perf_counter() - began:.0f} s")
         with serving(client, 0) as link, httpx.Client(base_url=link.partition("/sign-in")[0], trust_env=False) as http:
             http.get(link)

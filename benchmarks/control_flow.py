@@ -1,18 +1,18 @@
 """Check that control flow scales: a map with its items, a loop with its turns, and a claim not at all with sleepers."""
 
-import argparse
-import json
 import os
+import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import harness
-from compare import hardware, positive
+import reporting
+from reporting import Check, positive
 
 from ledgerwork import App, Client, Context, Flow, Node, ResultTimeout, Run, Workflow
 from ledgerwork.core.graphs.policy import CONTROL, DEFAULT_QUEUE, ENGINE, handler
@@ -23,6 +23,7 @@ from ledgerwork.store import queue
 _SCHEMA = "ledgerwork"
 _CLAIMED = 100  # what a worker with the default concurrency asks for
 _STARTS_A_BATCH = 1000
+_MAP_ROUNDS = 3
 
 app = App()
 
@@ -71,13 +72,6 @@ def sleeping(flow: Flow) -> Node:
     return flow.sleep("1w")
 
 
-class Check(NamedTuple):
-    what: str
-    measured: str
-    target: str
-    met: bool
-
-
 class Installation:
     """A fresh database, and a client of it."""
 
@@ -119,18 +113,23 @@ def installation(server: str) -> Iterator[Installation]:
 
 
 def maps(server: str, items: int) -> list[Check]:
-    seconds = {}
-    for size in (items // 10, items):
+    def seconds(size: int) -> float:
+        nonlocal peak_mib
         values, doubled = list(range(size)), list(range(0, 2 * size, 2))
         with installation(server) as site, site.worker():
             began = time.perf_counter()
             site.finish(mapping, values, doubled)
-            seconds[size] = time.perf_counter() - began
-    small, large = seconds.values()
+            took = time.perf_counter() - began
+        peak_mib = max(peak_mib, site.peak_mib)
+        return took
+
+    peak_mib = 0.0
+    rounds = [[seconds(size) for size in (items // 10, items)] for _ in range(_MAP_ROUNDS)]
+    small, large = map(statistics.median, zip(*rounds, strict=True))
     times = f"{large:.1f} s / {small:.1f} s = {large / small:.1f}x"
     return [
         Check(f"time of a map, {items:,} / {items // 10:,} items", times, "at most 12x", large <= 12 * small),
-        Check(f"worker's peak memory, {items:,} items", f"{site.peak_mib:.0f} MiB", "under 500", site.peak_mib < 500),
+        Check(f"worker's peak memory, {items:,} items", f"{peak_mib:.0f} MiB", "under 500", peak_mib < 500),
     ]
 
 
@@ -179,14 +178,12 @@ def claims(server: str, sleepers: int) -> list[Check]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = reporting.parser(__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=("maps", "loops", "claims"), default=("maps", "loops", "claims"), help="which")
     add("--items", type=positive, default=100_000, help="items of the large map; the small one has a tenth")
     add("--turns", type=positive, default=400, help="turns of the long loops; the short ones have half")
     add("--sleepers", type=positive, default=100_000, help="runs that are asleep during the claim")
-    add("--timeout", type=positive, default=900, help="seconds for each of the three")
-    add("--json", action="store_true", help="print JSON")
     options = parser.parse_args()
     if options.items < 10 or options.turns < 2:
         parser.error("it takes at least 10 items and 2 turns")
@@ -198,13 +195,7 @@ def main() -> None:
             print(f"Measuring {name}", file=sys.stderr)
             with harness.deadline(options.timeout, name):
                 checks += measure(server, size)
-    if options.json:
-        print(json.dumps({"hardware": hardware(), "checks": [check._asdict() for check in checks]}, indent=2))
-    else:
-        rows = [("", "measured", "target", ""), *((*check[:3], "met" if check.met else "MISSED") for check in checks)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        print(*("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows), "", hardware(), sep="\n")
-    sys.exit(0 if all(check.met for check in checks) else 1)
+    reporting.conclude(checks, as_json=options.json)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ import time
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
-from multiprocessing.connection import Connection
+from contextlib import ExitStack, closing, contextmanager, suppress
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
@@ -21,6 +21,7 @@ import psycopg
 STEPS = 5
 RESULT_POLL_SECONDS = 0.001
 _WARMUP_RUNS = 20
+_FAN_OUTS = 3
 # Asking more often would take processor time from the engine that is being timed.
 _DRAIN_POLL_SECONDS = 0.02
 
@@ -35,6 +36,8 @@ class Adapter(ABC):
     """The arguments of `serve` for throughput."""
     idle: ClassVar[Tuning]
     """The arguments of `serve` for latency."""
+    wide: ClassVar[Tuning]
+    """The arguments of `serve` for a fan-out."""
     unfinished: ClassVar[str]
     """A query for the runs that have not ended."""
     succeeded: ClassVar[str]
@@ -55,11 +58,24 @@ class Adapter(ABC):
         """Start runs in one transaction, and give their handles."""
 
     @abstractmethod
+    def fan_out(self, values: Sequence[int]) -> object:
+        """Add one to each value, in concurrent steps of one run, and wait for the list."""
+
+    @abstractmethod
     def result(self, handle: Any) -> object:
         """Wait for a run's output."""
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def check(self, values: Sequence[int], handles: Sequence[Any]) -> None:
+        for value, handle in zip(values, handles, strict=True):
+            if (result := self.result(handle)) != value + STEPS:
+                sys.exit(f"{self.package} gave {result!r} for {value}, and not {value + STEPS}.")
+
+
+def medians(rounds: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    return {figure: statistics.median(one[figure] for one in rounds) for figure in rounds[0]}
 
 
 def _exit_with(message: str) -> Callable[..., NoReturn]:
@@ -127,86 +143,96 @@ def _work(adapter: type[Adapter], url: str, tuning: Tuning, pipe: Connection) ->
 
 
 class Trial:
-    """One engine's client and worker process, on a database of their own."""
+    """One engine's client and worker processes, on a database of their own."""
 
-    def __init__(self, client: Adapter, db: psycopg.Connection[Any], worker: Connection) -> None:
-        self._client, self._db, self._worker = client, db, worker
+    def __init__(self, url: str, client: Adapter, db: psycopg.Connection[Any], workers: list[Connection]) -> None:
+        self.url, self._client, self._db, self._workers = url, client, db, workers
 
     def throughput(self, runs: int, batch: int) -> dict[str, float]:
         """The clock runs from the first submission until the last run has ended."""
         values, steps = range(runs), runs * STEPS
-        stored, cpu, began = self._stored_bytes(), self._worker_cpu(), time.perf_counter()
+        done, before, began = self._succeeded(), self._meters(), time.perf_counter()
         handles = [handle for first in values[::batch] for handle in self._client.start_many(values[first:][:batch])]
         self._drain()
-        seconds, cpu = time.perf_counter() - began, self._worker_cpu() - cpu
+        seconds, after = time.perf_counter() - began, self._meters()
         # Reading a result waits for it, so that check alone would pass a clock that stopped early.
-        if (done := self._db.execute(self._client.succeeded).rowcount - _WARMUP_RUNS) != runs:
+        if (done := self._succeeded() - done) != runs:
             sys.exit(f"{self._client.package} had {done} of {runs} runs succeed when the clock stopped.")
-        stored = self._stored_bytes() - stored
-        for value, handle in zip(values, handles, strict=True):
-            self._check(value, handle)
-        return {
-            "steps_per_s": steps / seconds,
-            "worker_cpu_us_per_step": cpu * 1e6 / steps,
-            "bytes_per_step": stored / steps,
+        self._client.check(values, handles)
+        return {"steps_per_s": steps / seconds} | {
+            f"{key}_per_step": (after[key] - before[key]) / steps for key in after
         }
 
-    def cpu_per_step(self, runs: int) -> float:
-        """The worker's seconds, for one of many short rounds."""
-        done, cpu = self._db.execute(self._client.succeeded).rowcount, self._worker_cpu()
-        self._client.start_many(range(runs))
-        self._drain()
-        cpu = self._worker_cpu() - cpu
-        if self._db.execute(self._client.succeeded).rowcount != done + runs:
-            sys.exit(f"Not all of the runs of {self._client.package} succeeded.")
-        return cpu / (runs * STEPS)
+    def fan_out(self, width: int) -> dict[str, float]:
+        samples = []
+        for _ in range(_FAN_OUTS):
+            began = time.perf_counter()
+            result = self._client.fan_out(range(width))
+            samples.append(time.perf_counter() - began)
+            if result != list(range(1, width + 1)):
+                sys.exit(f"{self._client.package} gave a wrong result for a fan-out.")
+        return {"fan_out_ms": statistics.median(samples) * 1000}
 
     def latency(self, runs: int) -> dict[str, float]:
         samples = []
         for value in range(runs):
             time.sleep(0.02 + value % 10 / 1000)  # long enough to go idle, and out of phase with any poll
             began = time.perf_counter()
-            self._check(value, self._client.start(value))
+            self._client.check([value], [self._client.start(value)])
             samples.append(time.perf_counter() - began)
         return {"idle_p50_ms": statistics.median(samples) * 1000}
 
     def warm_up(self) -> None:
+        self._meters()  # every worker has started
         self._client.start_many(range(_WARMUP_RUNS))
         self._drain()
 
     def _drain(self) -> None:
         while self._db.execute(f"{self._client.unfinished} LIMIT 1", prepare=False).rowcount:
             # The worker speaks only when asked, so a readable pipe is a closed one.
-            if self._worker.poll(_DRAIN_POLL_SECONDS):
+            if wait(self._workers, _DRAIN_POLL_SECONDS):
                 sys.exit(f"The worker of {self._client.package} died.")
 
-    def _check(self, value: int, handle: Any) -> None:
-        if (result := self._client.result(handle)) != value + STEPS:
-            sys.exit(f"{self._client.package} gave {result!r} for {value}, and not {value + STEPS}.")
+    def _succeeded(self) -> int:
+        return int(self._db.execute(f"SELECT count(*) FROM ({self._client.succeeded}) runs").fetchall()[0][0])
 
-    def _worker_cpu(self) -> float:
-        self._worker.send(True)
-        return float(self._worker.recv())
+    def _meters(self) -> dict[str, float]:
+        """Bytes are those of every table, with its indexes, its TOAST and the dead rows that await a vacuum."""
+        import psutil  # not in a worker, whose memory is measured
 
-    def _stored_bytes(self) -> int:
-        """Every table with its indexes and TOAST, and with the dead rows that vacuum has yet to reach."""
-        query = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
-        return int(self._db.execute(query).fetchall()[0][0])
+        for worker in self._workers:
+            worker.send(True)
+        postmaster = psutil.Process(self._db.info.backend_pid).parent()
+        assert postmaster
+        postgres = sum(postmaster.cpu_times()[:4])  # with its children that have ended
+        for process in postmaster.children():
+            with suppress(psutil.NoSuchProcess):
+                postgres += sum(process.cpu_times()[:2])
+        query = "SELECT sum(pg_total_relation_size(relid)), pg_current_wal_lsn() - '0/0' FROM pg_stat_user_tables"
+        stored, wal = self._db.execute(query).fetchall()[0]
+        return {
+            "worker_cpu_us": sum(worker.recv() for worker in self._workers) * 1e6,
+            "postgres_cpu_us": postgres * 1e6,
+            "bytes": int(stored),
+            "wal_bytes": int(wal),
+        }
 
 
 @contextmanager
-def trial(server_url: str, adapter: type[Adapter], tuning: Tuning) -> Iterator[Trial]:
+def trial(server_url: str, adapter: type[Adapter], tuning: Tuning, workers: int = 1) -> Iterator[Trial]:
     """A warmed-up engine on a fresh database."""
     context = multiprocessing.get_context("spawn")
-    with database(server_url) as url, closing(adapter(url)) as client, psycopg.connect(url, autocommit=True) as db:
-        ours, theirs = context.Pipe()
-        worker = context.Process(target=_work, args=(adapter, url, tuning, theirs), daemon=True)
-        worker.start()
-        try:
+    with ExitStack() as stack:
+        url = stack.enter_context(database(server_url))
+        client, pipes = stack.enter_context(closing(adapter(url))), []
+        for _ in range(workers):
+            ours, theirs = context.Pipe()
+            worker = context.Process(target=_work, args=(adapter, url, tuning, theirs), daemon=True)
+            worker.start()
+            stack.callback(worker.join)
+            stack.callback(worker.kill)
             theirs.close()
-            ready = Trial(client, db, ours)
-            ready.warm_up()
-            yield ready
-        finally:
-            worker.kill()
-            worker.join()
+            pipes.append(ours)
+        ready = Trial(url, client, stack.enter_context(psycopg.connect(url, autocommit=True)), pipes)
+        ready.warm_up()
+        yield ready

@@ -4,8 +4,6 @@ Two databases hold the same backlog, of which one is under `Limit(1, per="key")`
 worker's own transaction: serve the lines that have room, claim 100 steps, start their attempts, and commit.
 """
 
-import argparse
-import json
 import statistics
 import sys
 import time
@@ -13,7 +11,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 import harness
-from compare import hardware, positive
+import reporting
+from reporting import Check, positive
 
 from ledgerwork import App, Client, Limit
 from ledgerwork.core.graphs.policy import DEFAULT_QUEUE, ENGINE
@@ -67,7 +66,7 @@ class Side:
         return {"claim": self.turn(()), "record and claim": self.turn(self._finished)}
 
 
-def measure(server: str, steps: int, keys: int, rounds: int) -> list[dict[str, object]]:
+def measure(server: str, steps: int, keys: int, rounds: int) -> list[Check]:
     with ExitStack() as stack:
         sides = []
         for limit in (None, Limit(1, per="key")):
@@ -77,34 +76,25 @@ def measure(server: str, steps: int, keys: int, rounds: int) -> list[dict[str, o
     checks = []
     for what in timings[0][0]:
         plain, limited = (statistics.median(each[side][what] for each in timings) * 1000 for side in (0, 1))
-        ratio = limited / plain
-        checks.append({"what": what, "plain_ms": plain, "limited_ms": limited, "ratio": ratio, "met": ratio <= _TARGET})
+        measured = f"{limited:.1f} ms / {plain:.1f} ms = {limited / plain:.2f}x"
+        checks.append(Check(f"{what}, limited / plain", measured, f"at most {_TARGET:g}x", limited <= _TARGET * plain))
     return checks
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = reporting.parser(__doc__)
     add = parser.add_argument
     add("--steps", type=positive, default=100_000, help="steps that wait, on each side")
     add("--keys", type=positive, default=10_000, help="keys that they are spread over")
     add("--rounds", type=positive, default=30, help="rounds, of which the median counts")
-    add("--timeout", type=positive, default=600, help="seconds")
-    add("--json", action="store_true", help="print JSON")
     options = parser.parse_args()
     needed = 2 * _SLOTS * (_WARM_UP_ROUNDS + options.rounds) + options.keys
     if options.keys < _SLOTS or options.steps < needed:
         parser.error(f"it takes at least {_SLOTS} keys, and for these keys and rounds, {needed:,} steps")
     with harness.server() as server, harness.deadline(options.timeout, "limits"):
         checks = measure(server, options.steps, options.keys, options.rounds)
-    if options.json:
-        print(json.dumps({"hardware": hardware(), "checks": checks}, indent=2))
-    else:
-        print(f"{_SLOTS} steps a turn, of {options.steps:,} that wait under {options.keys:,} keys")
-        for check in checks:
-            line = "{what:<18}{limited_ms:6.1f} ms limited / {plain_ms:6.1f} ms plain = {ratio:.2f}x".format_map(check)
-            print(f"{line}   target {_TARGET:g}x   {'met' if check['met'] else 'MISSED'}")
-        print("", hardware(), sep="\n")
-    sys.exit(0 if all(check["met"] for check in checks) else 1)
+    text = f"{_SLOTS} steps a turn, of {options.steps:,} that wait under {options.keys:,} keys"
+    reporting.conclude(checks, as_json=options.json, text=text)
 
 
 if __name__ == "__main__":

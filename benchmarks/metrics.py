@@ -1,18 +1,16 @@
 """What metrics add to a worker's CPU time for a no-op step, over interleaved rounds."""
 
-import argparse
-import json
 import statistics
-import sys
 import threading
 import time
 from http.client import HTTPConnection
 from typing import Any
 
 import harness
+import reporting
 from adapters.ledgerwork import LedgerworkAdapter, app
-from compare import hardware, positive
 from prometheus_client import REGISTRY
+from reporting import Check, positive
 
 from ledgerwork.ops.monitor import monitoring
 from ledgerwork.workers.worker import Worker
@@ -41,33 +39,30 @@ def measure(server: str, rounds: int, runs: int) -> list[tuple[float, float]]:
         found = []
         for number in range(rounds + 1):
             order = (plain, metered) if number % 2 else (metered, plain)
-            seconds = {trial: trial.cpu_per_step(runs) for trial in order}
+            seconds = {trial: trial.throughput(runs, runs)["worker_cpu_us_per_step"] / 1e6 for trial in order}
             found.append((seconds[plain], seconds[metered]))
         return found[1:]  # the first grows the threads and the caches
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = reporting.parser(__doc__)
     add = parser.add_argument
     add("--pairs", type=positive, default=4, help="pairs of worker processes, since no two are quite alike")
     add("--rounds", type=positive, default=8, help="rounds for each pair")
     add("--runs", type=positive, default=600, help=f"runs of {harness.STEPS} steps in a round")
-    add("--timeout", type=positive, default=600, help="seconds for all of it")
-    add("--json", action="store_true", help="print JSON")
     options = parser.parse_args()
     with harness.server() as server, harness.deadline(options.timeout, "The benchmark"):
         rounds = [each for _ in range(options.pairs) for each in measure(server, options.rounds, options.runs)]
     plain, metered = (statistics.median(side) * 1e6 for side in zip(*rounds, strict=True))
     shares = sorted(with_them / without - 1 for without, with_them in rounds)
     added, low, high = statistics.median(shares), shares[len(shares) // 4], shares[len(shares) * 3 // 4]
-    if options.json:
-        figures = {"plain_us": plain, "metered_us": metered, "added": added, "quartiles": [low, high]}
-        print(json.dumps({"hardware": hardware(), **figures, "met": added < _TARGET}, indent=2))
-    else:
-        print(f"Worker CPU for a step: {plain:.0f} us without metrics, {metered:.0f} us with them.")
-        print(f"Added, as the median of {len(shares)} rounds: {added:+.1%} (quartiles {low:+.1%} and {high:+.1%}).")
-        print(f"Target: under {_TARGET:.0%}, {'met' if added < _TARGET else 'MISSED'}.", "", hardware(), sep="\n")
-    sys.exit(0 if added < _TARGET else 1)
+    text = f"A step takes {plain:.0f} us of the worker's CPU without metrics, and {metered:.0f} us with them."
+    what, measured = (
+        f"CPU that metrics add, median of {len(shares)} rounds",
+        f"{added:+.1%} ({low:+.1%} to {high:+.1%})",
+    )
+    check = Check(f"{what} (quartiles)", measured, f"under {_TARGET:.0%}", added < _TARGET)
+    reporting.conclude([check], as_json=options.json, text=text, plain_us=plain, metered_us=metered)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from harness import STEPS, Adapter, Tuning
 
 from ledgerwork import App, Client, Flow, Node, Run, Workflow
-from ledgerwork.migrations.runner import install
 from ledgerwork.store.database import Database
 from ledgerwork.store.settings import find_address
 from ledgerwork.workers.worker import Worker
@@ -49,6 +48,8 @@ class LedgerworkAdapter(Adapter):
         Worker(app, url, schema=_SCHEMA, **tuning).run()
 
     def __init__(self, url: str) -> None:
+        from ledgerwork.migrations.runner import install  # a worker does not load it
+
         with closing(Database(find_address(url, _SCHEMA), 1)) as database:
             install(database)
         self._client = Client(url, schema=_SCHEMA)
