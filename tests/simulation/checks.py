@@ -1,6 +1,7 @@
 """What must hold once a world has come to rest. The provider has been making its own checks all along."""
 
 from collections import Counter
+from operator import itemgetter
 
 from msgspec.structs import replace
 from rpds import List
@@ -17,9 +18,14 @@ from ledgerwork.core.runs.values import seen_from
 from ledgerwork.projections.rows import Rows
 from ledgerwork.store import tables
 
+_how_far = itemgetter(
+    *map(tables.run_states.c.keys().index, ("id", "status", "standing", "reason", "output", "wake_at"))
+)
+
 
 def each_run_names_its_wait(world):
     """Nothing is left that the workers can do by themselves."""
+    _tables_equal_a_rebuild(world.database)
     for state in world.database.runs():
         if not state.finished:
             assert status(state) not in ("queued", "running"), f"{state.id} is {status(state)}, and nothing runs"
@@ -38,7 +44,6 @@ def all_is_well(world):
     left = [*database.queue, *database.tables[tables.run_inbox].values()]
     assert not left, f"nobody can settle {left[0]}"
     _the_log_keeps_the_laws(database)
-    _tables_equal_a_rebuild(database)
     _the_record_agrees_with_the_provider(world)
     _each_signal_counts_once(world)
     for state in database.runs():
@@ -64,8 +69,11 @@ def _tables_equal_a_rebuild(database):
     rebuilt = Rows()
     for state in database.runs():
         rebuilt.add_whole(state, Head())
-    for table in {*rebuilt.written, *database.tables} - {tables.run_states}:
-        assert {*database.tables[table].values()} == {*rebuilt.written[table]}, f"{table.name} differs from a rebuild"
+    for table in {*rebuilt.written, *database.tables}:
+        live, whole = database.tables[table].values(), rebuilt.written[table]
+        if table is tables.run_states:
+            live, whole = map(_how_far, live), map(_how_far, whole)
+        assert {*live} == {*whole}, f"{table.name} differs from a rebuild"
 
 
 def _the_record_agrees_with_the_provider(world):

@@ -80,6 +80,9 @@ class Database(memory.Memory):
             self._write(rows)
 
     def _write(self, rows):
+        for row in rows.moved:  # the new row, and then the rest of the key of the one that it replaces
+            rows.written[tables.queue].append(row[:-4])
+            rows.deleted[tables.queue].append((row[0], *row[-4:]))
         for table, written in rows.written.items():
             held, width = self.tables[table], len(table.primary_key)
             for row in written:
