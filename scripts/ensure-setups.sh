@@ -17,11 +17,12 @@ unpack() {
 }
 
 from_conda_forge() {
-    [ -d "$1" ] || micromamba create --quiet --yes --prefix "$PWD/$1" --override-channels --channel conda-forge "$1"
+    [ -x "$1/bin/$2" ] && return
+    micromamba create --quiet --yes --prefix "$PWD/$1" --override-channels --channel conda-forge "$1"
 }
 
 unpack pgbouncer usr/sbin/pgbouncer
 unpack prometheus usr/bin/promtool
-from_conda_forge postgresql
-from_conda_forge docker-compose
+from_conda_forge postgresql postgres
+from_conda_forge docker-compose docker-compose
 exit 0

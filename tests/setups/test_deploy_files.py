@@ -55,7 +55,8 @@ def test_the_manifests_fit_the_schemas_of_kubernetes(record_property):
     record_property("about", f"Kubernetes {validator.latest_version()}")
 
 
-def test_systemd_accepts_the_unit(tmp_path):
+def test_systemd_accepts_the_unit(tmp_path, record_property):
+    record_property("about", run(program("systemd-analyze"), "--version").partition(" (")[0])
     unit = tmp_path / "ledgerwork-worker@9464.service"
     unit.write_text(UNIT.read_text().replace("/opt/ledgerwork/bin", str(Path(sys.executable).parent)))
     assert unit.name not in run(program("systemd-analyze"), "verify", "--man=no", unit)

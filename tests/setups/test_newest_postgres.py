@@ -15,7 +15,7 @@ from support.waiting import PATIENCE
 TESTS = [
     *("log", "runs/test_effects.py", "runs/test_payloads.py", "evidence/test_tables.py", "faults/test_commits.py"),
     *("faults/test_cost.py", "operations/test_fleet_gauges.py", "operations/test_doctor.py"),
-    *("setups/test_failover.py", "setups/test_roles.py"),
+    *("flow/test_fleet_limits.py", "setups/test_failover.py", "setups/test_roles.py"),
 ]
 
 
@@ -36,7 +36,7 @@ def path_with(programs):
     return f"{programs}{os.pathsep}{os.environ['PATH']}"
 
 
-@pytest.mark.timeout(1200)
+@pytest.mark.timeout(1800)
 def test_the_tests_pass_on_it(programs, monkeypatch, servers, record_property):
     monkeypatch.setenv("PATH", path_with(programs))
     environment = os.environ | {"LEDGERWORK_TEST_DATABASE_URL": servers.cluster().start()[0]}
