@@ -8,7 +8,7 @@ LAYERS := core store migrations projections engine workers ops
 INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test fuzz simulate mutate lint format types bench screenshot postgres chromium clean
+.PHONY: demo test setups fuzz simulate mutate lint format types bench screenshot postgres chromium clean
 
 demo: $(VENV)/.base postgres
 	@$(BIN)/ledgerwork demo
@@ -28,6 +28,12 @@ mutate: $(VENV)/.dev
 
 fuzz: $(VENV)/.dev postgres
 	LEDGERWORK_TEST_REQUESTS=50 $(BIN)/pytest -q -s tests/server -k schemathesis
+
+# Real poolers, standbys and dumps, and the files in ops/deploy. TOOLS is where their programs are put.
+TOOLS ?= build/setups
+setups: $(VENV)/.setups postgres
+	@sh scripts/ensure-setups.sh "$(TOOLS)"
+	LEDGERWORK_TEST_TOOLS="$(TOOLS)" $(BIN)/pytest -q tests/setups $(ARGS)
 
 lint: $(VENV)/.dev types
 	$(BIN)/ruff check .
@@ -66,7 +72,7 @@ $(VENV)/.base: pyproject.toml
 	$(INSTALL) .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.dev $(VENV)/.bench $(VENV)/.setups: $(VENV)/.%: $(VENV)/.base
 	$(INSTALL) '.[$*]'
 	@touch $@
 
