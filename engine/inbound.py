@@ -25,14 +25,14 @@ def record_id(channel: str, *key: str) -> str:
     return f"{CARRIER}{channel}/{derive(*map(repr, key))}"
 
 
-def receive(tx: Staging, id: str, received: Received, body: bytes) -> str:
+def receive(tx: Staging, id: str, received: Received, body: bytes, priority: int) -> str:
     """Answers "new", "repeat" or "conflict". Of two that race, one fails as contended, and is a repeat next time.
 
     For a channel that we send to, it stores nothing and answers "outbound".
     """
     if received.channel in tx.subscriptions.current and taker(received.channel).step not in tx.subscriptions.current:
         return "outbound"
-    _open(tx, id)
+    _open(tx, id, priority)
     policy = taker(received.channel)
     if registered := tx.subscriptions.current.get(policy.step):
         policy = registered.policy
@@ -52,12 +52,12 @@ def adopt(tx: Staging, audience: Audience, ts: str) -> None:
         tx.apply(id, commands.Adopt(audience, payloads.dump({"ts": ts})))
 
 
-def _open(tx: Staging, id: str) -> bool:
+def _open(tx: Staging, id: str, priority: int = 0) -> bool:
     """Whether the carrier is new."""
     tx.open([id])
     try:
         tx.run(id)
     except NotFound:
-        tx.create(id, registry.store_graphs(tx, [_GRAPH]), commands.Start(payloads.NULL))
+        tx.create(id, registry.store_graphs(tx, [_GRAPH]), commands.Start(payloads.NULL, priority=priority))
         return True
     return False

@@ -103,6 +103,17 @@ def test_only_the_requester_or_an_admin_stops_it_and_only_that_run(office, slack
     assert [bool(buttons(each)) for each in slack.messages[:2]] == [True, False]
 
 
+def test_stop_goes_ahead_of_the_steps_that_wait(office, site):
+    run = office.work().sam.start("research", {"text": "tides"}, "r")
+    card = office.card("Stop")
+    site.stop(office.worker)
+    office.app.gate.set()
+    office.press(card, "Stop", "U0SAM")
+    site.worker(office.app, concurrency=1)
+    office.shows(decision="stopped", card="closed", result="delivered")
+    assert run.status() == "cancelled"
+
+
 def test_stop_comes_too_late_for_a_run_that_has_ended(office):
     run = office.work().sam.start("idle", id="r")
     card = office.card("Stop")

@@ -24,7 +24,9 @@ class Reception:
         self.limits = engine.limits
         self._receipts, self._answers = Clerk(engine, "reception"), Clerk(engine, "reception")
 
-    async def commit(self, arrivals: Sequence[Arrival], began: float, patience: float) -> dict[str, str]:
+    async def commit(
+        self, arrivals: Sequence[Arrival], began: float, patience: float, priority: int = 0
+    ) -> dict[str, str]:
         """For each record's id, what `inbound.receive` answers. All are durable on return.
 
         After `patience` seconds it raises, and what has not been written yet never will be. The sender then
@@ -33,7 +35,8 @@ class Reception:
         futures = {}
         for key, received, body in arrivals:
             id = inbound.record_id(received.channel, *key)
-            futures[id] = self._receipts.submit(id, partial(inbound.receive, id=id, received=received, body=body))
+            receive = partial(inbound.receive, id=id, received=received, body=body, priority=priority)
+            futures[id] = self._receipts.submit(id, receive)
         try:
             async with asyncio.timeout(began + patience - time.monotonic()):
                 return {id: await asyncio.wrap_future(future) for id, future in futures.items()}

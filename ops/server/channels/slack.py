@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from slack_sdk.signature import SignatureVerifier
 
+from ledgerwork.api.limiting import MOST_PRIORITY
 from ledgerwork.ops.server.channels.reception import Reception
 from ledgerwork.ops.server.problems import Problem
 from ledgerwork.workers.channels.adapter import Arrival
@@ -33,7 +34,8 @@ def router(reception: Reception, secret: str) -> APIRouter:
         return body
 
     async def acknowledge(request: Request, arrivals: list[Arrival], began: float) -> Response:
-        stored = await reception.commit(arrivals, began, PATIENCE_SECONDS)
+        # A click on Stop must not wait behind the work that it is to stop.
+        stored = await reception.commit(arrivals, began, PATIENCE_SECONDS, MOST_PRIORITY)
         return await reception.answer(request, Response(), [*stored], began)
 
     @routes.post("/events")
