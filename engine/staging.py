@@ -287,7 +287,7 @@ class Staging(ABC):
 def _salts() -> Iterator[bytes]:
     """Drawn many at a time, since each call to the system lets other threads take the interpreter."""
     while True:
-        drawn = os.urandom(SALT_BYTES * 256)
+        drawn = os.urandom(SALT_BYTES * 64)
         for start in range(0, len(drawn), SALT_BYTES):
             yield drawn[start : start + SALT_BYTES]
 

@@ -5,12 +5,13 @@ from alembic import op
 revision = "0001"
 down_revision = None
 
+# Columns of fixed width come first, so that no row is padded.
 _LOG = """
 CREATE TABLE events (
-    stream text COLLATE "C" NOT NULL,
+    at timestamptz NOT NULL,
     seq integer NOT NULL,
     version smallint NOT NULL,
-    at timestamptz NOT NULL,
+    stream text COLLATE "C" NOT NULL,
     type text NOT NULL,
     actor text NOT NULL,
     refs json NOT NULL,
@@ -43,26 +44,26 @@ _STEP_KEY = """
 # Rows that are updated leave room on their page, so that most updates touch no index.
 _TABLES = f"""
 CREATE TABLE run_states (
-    id text COLLATE "C" PRIMARY KEY,
+    created_at timestamptz NOT NULL,
+    updated_at timestamptz NOT NULL,
+    finished_at timestamptz,
+    wake_at timestamptz,
     seq integer NOT NULL,
+    cancelling boolean NOT NULL,
+    id text COLLATE "C" PRIMARY KEY,
     hash bytea,
     status text NOT NULL,
     standing text NOT NULL,
     reason text,
-    cancelling boolean NOT NULL,
     output jsonb,
     error jsonb,
     failed_node text,
-    wake_at timestamptz,
-    updated_at timestamptz NOT NULL,
-    finished_at timestamptz,
     workflow text NOT NULL,
     version text NOT NULL,
     input jsonb,
     parent_id text COLLATE "C",
-    work_id text COLLATE "C",
-    created_at timestamptz NOT NULL
-) WITH (fillfactor = 80);
+    work_id text COLLATE "C"
+) WITH (fillfactor = 60);
 CREATE INDEX run_states_children ON run_states (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX run_states_newest ON run_states (created_at, id);
 CREATE INDEX run_states_unusual ON run_states (status, created_at) WHERE status <> 'succeeded';
@@ -136,7 +137,8 @@ CREATE TABLE queue ({_STEP_KEY},
     attempt integer,
     due_at timestamptz NOT NULL,
     PRIMARY KEY (run_id, node, path, visit, role)
-) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, vacuum_truncate = false);
+) WITH (
+    fillfactor = 50, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, vacuum_truncate = false);
 CREATE INDEX queue_due ON queue (queue, due_at);
 
 CREATE TABLE workers (
