@@ -38,7 +38,14 @@ class Replayed(msgspec.Struct, frozen=True):
 NOTHING = Replayed()
 
 
-def replay(stream: str, records: Sequence[Record], find_graph: GraphFinder, start: Replayed = NOTHING) -> Replayed:
+def replay(
+    stream: str,
+    records: Sequence[Record],
+    find_graph: GraphFinder,
+    start: Replayed = NOTHING,
+    believed: list[Event] | None = None,
+) -> Replayed:
+    """The events that the state is made of are added to `believed`."""
     state, head, size = start.state, start.head, start.payload_bytes
     fold = folder(stream, find_graph)
     blanked = _blanked_off_the_record(records)
@@ -54,6 +61,8 @@ def replay(stream: str, records: Sequence[Record], find_graph: GraphFinder, star
                 detail = f": {error}" if isinstance(error, AssertionError) and error.args else ""
                 raise broken(stream, next_head.seq, f"cannot follow the events before it{detail}") from error
             head, size = next_head, size + len(event.payload or b"")
+            if believed is not None:
+                believed.append(event)
     except StreamError as error:
         return Replayed(state, head, size, error)
     return Replayed(state, head, size)

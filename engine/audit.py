@@ -9,6 +9,7 @@ from ledgerwork.core.events.catalog import AuditFinished
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.streams import QUARANTINE, RUN, SOURCE
 from ledgerwork.engine.acknowledging import reopen
+from ledgerwork.engine.collector import collect_less_often
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import audits, checking, scanning
@@ -47,8 +48,8 @@ def audit(
     report, cache = AuditReport(), Cache(_GRAPH_CACHE_BYTES)
     saved = _Saved()
     findings = _compare_with_saved(engine, map(saved.note, against))
-    for portion in scanning.portions(engine.database):
-        found, heads = engine.read(partial(_check, cache, portion), snapshot=True)
+    collect_less_often()
+    for portion, (found, heads) in scanning.overlapped(partial(_check, engine, cache), scanning.portions(engine.database)):
         for finding in found:
             findings.setdefault((finding.stream, finding.detail if finding.kind == "law" else ""), finding)
         saved.compare(heads)
@@ -107,8 +108,8 @@ def record(engine: Engine, report: AuditReport, seconds: float, *, against: bool
     engine.try_once(lambda tx: tx.record(audits.stream_at(tx.now), finished), engine.database.patience)
 
 
-def _check(cache: Cache, portion: dict[str, int], session: Session) -> tuple[list[Finding], dict[str, Head]]:
-    return checking.check(Loader(session, cache), portion)
+def _check(engine: Engine, cache: Cache, portion: dict[str, int]) -> tuple[list[Finding], dict[str, Head]]:
+    return engine.read(lambda session: checking.check(Loader(session, cache), portion), snapshot=True)
 
 
 def _compare_with_saved(engine: Engine, saved: Iterable[tuple[str, Head]]) -> dict[tuple[str, str], Finding]:

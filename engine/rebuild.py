@@ -1,10 +1,13 @@
 """Rebuilding the tables from the log, stream by stream, through the write path and while workers run."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from ledgerwork.core.errors import BrokenStream, NewerStream, StreamError
 from ledgerwork.core.events.streams import QUARANTINE, RUN
+from ledgerwork.engine.collector import collect_less_often
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import scanning, writing
@@ -29,21 +32,36 @@ def rebuild(engine: Engine, progress: scanning.Progress | None = None) -> Rebuil
     if report.removed:
         engine.transact(lambda tx: writing.remove(tx.session, report.removed))
     engine.transact(partial(_rebuild_governance, report=report))
-    seen_in_quarantine, dealt_with = set[str](), engine.read(scanning.acknowledged)
+    dealt_with = engine.read(scanning.acknowledged)
+    collect_less_often()
+    for portion, (quarantined, newer) in scanning.overlapped(partial(_rebuild_portion, engine), _portions(engine)):
+        for run_id in quarantined:
+            (report.acknowledged if RUN + run_id in dealt_with else report.quarantined).append(run_id)
+        report.newer += newer
+        report.runs += len(portion.run_ids)
+        report.events += portion.events
+        if progress:
+            progress(portion.events)
+    engine.transact(_reopen_lines)
+    return report
+
+
+class _Portion(NamedTuple):
+    run_ids: list[str]
+    events: int
+
+
+def _portions(engine: Engine) -> Iterator[_Portion]:
+    """A quarantined run comes with its quarantine, since its own stream may be gone."""
+    seen_in_quarantine = set[str]()
     for portion in scanning.portions(engine.database):
         names = {name.removeprefix(QUARANTINE) for name in portion} - seen_in_quarantine
         seen_in_quarantine.update(name.removeprefix(QUARANTINE) for name in portion if name.startswith(QUARANTINE))
-        if run_ids := sorted(name.removeprefix(RUN) for name in names if name.startswith(RUN)):
-            quarantined, newer = engine.transact(partial(_rebuild_runs, run_ids=run_ids))
-            report.runs += len(run_ids)
-            for run_id in quarantined:
-                (report.acknowledged if RUN + run_id in dealt_with else report.quarantined).append(run_id)
-            report.newer += newer
-        report.events += sum(portion.values())
-        if progress:
-            progress(sum(portion.values()))
-    engine.transact(_reopen_lines)
-    return report
+        yield _Portion(sorted(name.removeprefix(RUN) for name in names if name.startswith(RUN)), sum(portion.values()))
+
+
+def _rebuild_portion(engine: Engine, portion: _Portion) -> tuple[list[str], list[str]]:
+    return engine.transact(partial(_rebuild_runs, run_ids=portion.run_ids)) if portion.run_ids else ([], [])
 
 
 def _reopen_lines(tx: Transaction) -> None:

@@ -6,11 +6,12 @@ from typing import Literal, NamedTuple
 from sqlalchemy import Table
 
 from ledgerwork.core.errors import NewerStream
-from ledgerwork.core.events.chain import Head, Record, verify
+from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.core.events.erasure import Erased
+from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.streams import QUARANTINE, RUN
 from ledgerwork.core.quarantine import Quarantine, covers, reason_of
-from ledgerwork.core.replay import Replayed, lost_history, replay
+from ledgerwork.core.replay import lost_history, replay
 from ledgerwork.core.runs import laws
 from ledgerwork.projections.loading import Loader
 from ledgerwork.projections.rows import PARTS, Rows
@@ -70,7 +71,8 @@ def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[s
     remembered = log.run_heads(session, run_ids)
     findings, expected, comparable = [], Rows(), []
     for name in sorted({*names, *gone}):
-        found = replay(name, records.get(name, ()), loader.graph)
+        events: list[Event] = []
+        found = replay(name, records.get(name, ()), loader.graph, believed=events)
         run_id = name.removeprefix(RUN) if name.startswith(RUN) else None
         if on_record := records.get(QUARANTINE + name):
             quarantine = replay(QUARANTINE + name, on_record, loader.graph).state
@@ -86,7 +88,7 @@ def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[s
         elif run_id is not None and (loss := lost_history(name, remembered.get(run_id, Head()), found.head)):
             findings.append(Finding("broken", name, loss))
         elif run_id is not None:
-            findings += _breaches(name, found, records[name])
+            findings += [Finding("law", name, breach) for breach in laws.violations(found.state.graph, events)]
             expected.add_whole(found.state, found.head)
             comparable.append(run_id)
     findings += [finding for name in names for finding in _unerased(name, records.get(name, []))]
@@ -103,16 +105,13 @@ def _quarantined(name: str, quarantine: Quarantine | None, records: list[Record]
 
 
 def _unerased(name: str, records: list[Record]) -> Iterator[Finding]:
-    tombstone = max((record.seq for record in records if record.type == Erased.type), default=0)
+    tombstone = max([record.seq for record in records if record.type == Erased.type], default=0)
+    if not tombstone:
+        return
     if kept := next((record.seq for record in records if 0 < record.seq < tombstone and record.payload), None):
         yield Finding(
             "law", name, f"Event {kept} still has its payload, though event {tombstone} says that it is erased."
         )
-
-
-def _breaches(name: str, found: Replayed, records: list[Record]) -> list[Finding]:
-    events = [event for event, _ in verify(records, Head())]
-    return [Finding("law", name, breach) for breach in laws.violations(found.state.graph, events)]
 
 
 def _differences(session: Session, run_ids: list[str], expected: Rows) -> Iterator[Finding]:

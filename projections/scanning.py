@@ -1,6 +1,9 @@
 """Walking the whole log by stream, in portions of bounded size."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 from ledgerwork.core.events.streams import QUARANTINE, RUN
 from ledgerwork.projections.rows import PARTS
@@ -12,9 +15,13 @@ from ledgerwork.store.sessions import Session
 Progress = Callable[[int], object]
 
 # A portion is held in memory whole, and `rebuild` holds its runs' locks, so it is kept small.
-_STREAMS = 200
+_STREAMS = 400
 _EVENTS = 5000
 _PAYLOAD_BYTES = 1024 * 1024  # as stored, which may be a hundredth of the size in memory
+_AT_A_TIME = 2
+
+P = TypeVar("P")
+T = TypeVar("T")
 
 
 def portions(database: Database) -> Iterator[dict[str, int]]:
@@ -23,6 +30,18 @@ def portions(database: Database) -> Iterator[dict[str, int]]:
     while sizes := database.read(lambda session: log.stream_sizes(session, after, _STREAMS)):  # noqa: B023
         yield from cut(sizes)
         after = sizes[-1][0]
+
+
+def overlapped(work: Callable[[P], T], items: Iterable[P]) -> Iterator[tuple[P, T]]:
+    """Each item with its result, in order. Two are in hand at a time, so that Postgres works on one while we do."""
+    pending: deque[tuple[P, Future[T]]] = deque()
+    with ThreadPoolExecutor(_AT_A_TIME, "ledgerwork-scan") as threads:
+        for item in items:
+            pending.append((item, threads.submit(work, item)))
+            if len(pending) == _AT_A_TIME:
+                first, result = pending.popleft()
+                yield first, result.result()
+        yield from ((item, result.result()) for item, result in pending)
 
 
 def cut(sizes: Iterable[tuple[str, int, int]]) -> Iterator[dict[str, int]]:

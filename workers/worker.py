@@ -3,7 +3,6 @@ the next attempts, and only then runs those. It never waits to fill a batch: und
 themselves, because results gather while the last commit is in flight.
 """
 
-import gc
 import logging
 import math
 import os
@@ -20,6 +19,7 @@ from ledgerwork.core.graphs.expressions import INPUT_NODE
 from ledgerwork.core.graphs.policy import CONTROL, ENGINE, handler
 from ledgerwork.core.limits import positive_int
 from ledgerwork.core.names import check_name
+from ledgerwork.engine.collector import collect_less_often
 from ledgerwork.engine.engine import Engine
 from ledgerwork.store.database import Bounds, Database
 from ledgerwork.store.queue import Offer
@@ -48,8 +48,6 @@ log = logging.getLogger("ledgerwork.worker")
 _SHORTEST_LEASE_MS = 100
 # How long a transaction may be silent, on either side, however short the lease.
 _SHORTEST_PATIENCE_MS = 3000
-# More than a turn makes, so that the collector does not walk what is about to be freed anyway.
-_OBJECTS_A_COLLECTION = 50_000
 _CACHE_BYTES = 128 * 1024 * 1024
 # After the grace period, how long the handover may keep trying.
 _HANDOVER_SECONDS = 4.0
@@ -140,7 +138,7 @@ class Worker:
         """Register the app, and work until stopped. False if results could not be saved before the end."""
         register(Engine(self._database, self.name, self._app.limits), self._app, take_back=False)
         self._observer = Observer(self._meter)
-        gc.set_threshold(gc.get_threshold()[0] and max(gc.get_threshold()[0], _OBJECTS_A_COLLECTION))
+        collect_less_often()
         self._heartbeat.start()
         self._executor.start()
         self._scheduler.start()

@@ -58,7 +58,7 @@ def test_a_payload_is_blanked_only_beneath_a_tombstone_and_only_to_its_own_diges
 def test_no_tombstone_opens_a_graph_to_erasure(site, run):
     site.audited = False
     ((stream,),) = site.sql("SELECT stream FROM events WHERE type = 'graph.stored'")
-    copied = "stream, 2, version, at, %s, actor, refs, data, NULL, NULL, NULL, hash"
+    copied = "at, 2, version, stream, %s, actor, refs, data, NULL, NULL, NULL, hash"
     site.sql(f"INSERT INTO events SELECT {copied} FROM events WHERE stream = %s", Erased.type, stream)
     refused(site, BLANK, f"stream = '{stream}' AND seq = 1")
 

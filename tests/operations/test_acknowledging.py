@@ -50,7 +50,7 @@ def test_the_command_in_the_inbox_lets_the_audit_pass_and_the_run_stays_stopped(
     [
         "UPDATE events SET payload = '8' WHERE stream = %s",
         "DELETE FROM events WHERE stream = %s",
-        "INSERT INTO events SELECT stream, 2, version, at, type, actor, refs, data, payload, salt, NULL, hash"
+        "INSERT INTO events SELECT at, 2, version, stream, type, actor, refs, data, payload, salt, NULL, hash"
         " FROM events WHERE stream = %s",
     ],
 )
