@@ -49,7 +49,9 @@ def audit(
     saved = _Saved()
     findings = _compare_with_saved(engine, map(saved.note, against))
     collect_less_often()
-    for portion, (found, heads) in scanning.overlapped(partial(_check, engine, cache), scanning.portions(engine.database)):
+    for portion, (found, heads) in scanning.overlapped(
+        partial(_check, engine, cache), scanning.portions(engine.database)
+    ):
         for finding in found:
             findings.setdefault((finding.stream, finding.detail if finding.kind == "law" else ""), finding)
         saved.compare(heads)

@@ -63,6 +63,7 @@ _SHOWN_AS = {tables.run_states: "runs", tables.steps: "steps", tables.attempts: 
 def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[str, Head]]:
     """The findings about these streams, and their heads. The session must be in a snapshot."""
     session = loader.session
+    session.execute("SET LOCAL enable_bitmapscan = off")  # the index has each stream in order already
     # A deleted stream has no events to be found by, only its quarantine.
     gone = {name.removeprefix(QUARANTINE) for name in names if name.startswith(QUARANTINE)}
     gone -= log.read(session, dict.fromkeys(gone, 0), last=1).keys()

@@ -55,23 +55,20 @@ def read(session: Session, starts: Mapping[str, int], last: int = _LAST_SEQ) -> 
     """Each stream's records from the given seq on (0: all of them). A stream that has none is left out."""
     wanted = [(stream, first or _FIRST_SEQ, last) for stream, first in starts.items()]
     rows = session.execute(_READ, rows=bulk.encode(wanted)) if wanted else ()
-    return {stream: [_record(row) for row in group] for stream, group in groupby(rows, itemgetter(0))}
+    if rows and isinstance(rows[0][-1], memoryview):  # psycopg2's spelling of bytes
+        rows = [[bytes(field) if isinstance(field, memoryview) else field for field in row] for row in rows]
+    return {stream: list(map(Record._make, group)) for stream, group in groupby(rows, itemgetter(0))}
 
 
-def _record(row: Sequence[object]) -> Record:
-    if isinstance(row[-1], memoryview):  # psycopg2's spelling of bytes
-        row = [bytes(field) if isinstance(field, memoryview) else field for field in row]
-    return Record._make(row)
+_SIZES = Hot("""
+SELECT stream, count(*), coalesce(sum(pg_column_size(payload)), 0)::bigint FROM {s}.events
+WHERE stream > %(after)s GROUP BY stream ORDER BY stream LIMIT %(count)s
+""")
 
 
 def stream_sizes(session: Session, after: str, count: int) -> list[tuple[str, int, int]]:
     """The next streams by name, each with its number of events and the stored size of its payloads."""
-    rows = session.execute(
-        "SELECT stream, count(*), coalesce(sum(pg_column_size(payload)), 0)::bigint FROM {s}.events"
-        " WHERE stream > %(after)s GROUP BY stream ORDER BY stream LIMIT %(count)s",
-        after=after,
-        count=count,
-    )
+    rows = session.execute(_SIZES, after=after, count=count)
     return [(stream, events, size) for stream, events, size in rows]
 
 

@@ -61,7 +61,7 @@ class _Watcher:
         self.subscribers: list[Policy] = []
         self.open_once: dict[str, set[StepId]] = {}  # by node: its inner "once" steps that have not ended
         self.succeeded: set[tuple[str, str]] = set()
-        self.numbers: set[tuple[StepId, str, int]] = set()
+        self.numbers: set[tuple[object, ...]] = set()
         self.gated = self.held = self.halted = self.ended = False
 
     def see(self, seq: int, event: Event) -> Breaches:
@@ -71,7 +71,8 @@ class _Watcher:
         if isinstance(fact, ev.RunStarted):
             self.asker = fact.by or event.actor
         if isinstance(fact, ev.StepFact):
-            yield from self._step(self._seen(fact.step_id), fact, event)
+            step_id = fact.step_id
+            yield from self._step(self.steps.get(step_id) or self._seen(step_id), fact, event)
         else:
             yield from self._run(fact)
 
@@ -171,13 +172,13 @@ class _Watcher:
     def _start(self, seen: _Seen, fact: ev.AttemptStarted, event: Event) -> Breaches:
         if not (event.actor and fact.cause and fact.step and fact.step_version and fact.lease_ms > 0):
             yield 4, "the attempt does not say who runs what, for how long, and why"
-        if (fact.step_id, fact.kind, fact.number) in self.numbers:
+        if (number := (fact.node, fact.path, fact.visit, fact.role, fact.kind, fact.number)) in self.numbers:
             yield 1, "the attempt's number has been used"
         if seen.running:
             yield 2, "another attempt of the step is open"
         if event.at < seen.not_before:
             yield 5, "its timer has not fired"
-        self.numbers.add((fact.step_id, fact.kind, fact.number))
+        self.numbers.add(number)
         seen.running = fact.kind
         if fact.kind == "compensate":
             undone = self._seen(fact.step_id._replace(role="step"))

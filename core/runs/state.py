@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from msgspec import field
 from rpds import HashTrieMap, HashTrieSet, List
 
 from ledgerwork.core.events.model import Value
@@ -17,6 +18,7 @@ from ledgerwork.core.events.sessions import SessionEnded, SessionOpened
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import ENGINE, Policy
 from ledgerwork.core.runs.lines import Line
+from ledgerwork.core.runs.maps import growing
 from ledgerwork.core.runs.notices import Following, Inbound
 from ledgerwork.core.runs.routes import Routes
 
@@ -249,8 +251,8 @@ class RunState(Value, frozen=True):
     created_at: int = 0
     updated_at: int = 0
 
-    steps: HashTrieMap[StepId, Step] = HashTrieMap()
-    attempts: HashTrieMap[int, Attempt] = HashTrieMap()
+    steps: HashTrieMap[StepId, Step] = field(default_factory=growing)
+    attempts: HashTrieMap[int, Attempt] = field(default_factory=growing)
     scopes: HashTrieMap[ScopeId, Scope] = HashTrieMap()
     visits: HashTrieMap[tuple[str, str], int] = HashTrieMap()  # by node and path, for those past their first
     awaited: HashTrieMap[tuple[str, str], int] = HashTrieMap()  # for a join: parents that have yet to end

@@ -8,10 +8,11 @@ from rpds import List
 
 from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs.state import COUNTED, Attempt, RunState, Scope, ScopeId, Step
+from ledgerwork.core.runs.state import COUNTED, Attempt, Flag, RunState, Scope, ScopeId, Step
 
 F = TypeVar("F", bound=Fact)
 Rule = Callable[[RunState, F, Event], RunState]
+_NO_FLAGS: tuple[Flag, ...] = ()
 RULES: dict[type[Fact], Rule[Any]] = {}
 
 
@@ -25,20 +26,16 @@ def put(state: RunState, step: Step) -> RunState:
     steps, changed = state.steps.insert(step_id, step), state.changed.push_front(step_id)
     if step_id.role not in COUNTED:
         return replace(state, steps=steps, changed=changed)
-    flagged, flags, old_flags = state.flagged, step.flags, () if old is None else old.flags
+    opened, active, flags, old_flags = int(step.outcome is None), int(step.active), step.flags, _NO_FLAGS
+    if old is not None:
+        opened, active, old_flags = opened - (old.outcome is None), active - old.active, old.flags
+    state = replace(state, steps=steps, changed=changed, open=state.open + opened, active=state.active + active)
     if flags != old_flags:
+        flagged = state.flagged
         for flag in {*flags, *old_flags}:
             members = state.with_flag(flag)
             flagged = flagged.insert(flag, members.insert(step_id) if flag in flags else members.remove(step_id))
-    opened = (step.outcome is None) - (old is not None and old.outcome is None)
-    state = replace(
-        state,
-        steps=steps,
-        changed=changed,
-        flagged=flagged,
-        open=state.open + opened,
-        active=state.active + step.active - (old is not None and old.active),
-    )
+        state = replace(state, flagged=flagged)
     if opened and step.scope:
         members = state.scopes[step.scope].open
         state = change_scope(state, step.scope, open=members.insert(step_id) if opened > 0 else members.remove(step_id))
