@@ -143,7 +143,7 @@ def test_a_report_cannot_expand_through_entities():
 
 @trial("A `.bloge` file", "limit of 1,048,576 bytes", far=1000, large=True)
 def test_a_long_bloge_file(n, tmp_path):
-    count = min(n // 110, 10_000)
+    count = min(n // 115, 10_000)
     nodes = "".join(f"node n{at + 1:040} : a {{ depends_on = [n{at:040}] }}\n" for at in range(count))
     assert result(tmp_path, "w.bloge", f"graph w {{ node n{0:040} : a {{}} {nodes} }}"[:n], n) == {f"n{count:040}": 1}
 
