@@ -8,7 +8,7 @@ LAYERS := core store migrations projections engine workers ops
 INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test setups fuzz simulate mutate lint format types bench screenshot postgres chromium clean
+.PHONY: demo test limits dump surface setups fuzz simulate mutate lint format types bench screenshot postgres chromium clean
 
 demo: $(VENV)/.base postgres
 	@$(BIN)/ledgerwork demo
@@ -34,6 +34,17 @@ TOOLS ?= build/setups
 setups: $(VENV)/.setups postgres
 	@sh scripts/ensure-setups.sh "$(TOOLS)"
 	LEDGERWORK_TEST_TOOLS="$(TOOLS)" $(BIN)/pytest -q tests/setups $(ARGS)
+
+# Every row of docs/limits.md, with the large ones at their full size.
+limits: $(VENV)/.dev postgres
+	LEDGERWORK_TEST_ALL_LIMITS=1 $(BIN)/pytest -q -s tests/stated_limits $(ARGS)
+
+# What this version promises to later ones. See docs/compatibility.md.
+dump: $(VENV)/.dev postgres
+	PYTHONPATH=tests $(BIN)/python -m compatibility.dumping
+
+surface: $(VENV)/.dev postgres
+	PYTHONPATH=tests $(BIN)/python -m compatibility.surface
 
 lint: $(VENV)/.dev types
 	$(BIN)/ruff check .
