@@ -173,6 +173,18 @@ def test_a_hung_call_loses_its_slot_with_its_worker(site, client, app):
     gate.set()
 
 
+def test_a_quarantined_run_gives_up_its_slot(site, client, app):
+    site.audited = False
+    app.workflow(lambda flow: flow.wait_for("go"), name="one", limit=Limit(1))
+    site.worker(app)
+    holder, waiter = client.start_many("one", [1, 2], ["holder", "waiter"])
+    waiter.signal("go", "through")
+    until(lambda: "signal" in holder.info().reason)
+    site.forge("UPDATE events SET actor = 'someone' WHERE stream = 'run/holder' AND seq = 2")
+    audit(site.engine)
+    assert waiter.result(PATIENCE) == "through"
+
+
 def test_a_busy_step_is_not_dispatched_twice_and_the_wait_is_on_record(site, client, app, held):
     site.worker(app)
     first, second = client.start_many("held", [1, 2])
