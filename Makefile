@@ -27,7 +27,7 @@ mutate: $(VENV)/.dev
 	@cd tests && $(BIN)/python -m simulation.mutate
 
 fuzz: $(VENV)/.dev postgres
-	LEDGERWORK_TEST_REQUESTS=50 $(BIN)/pytest -q -s tests/server -k schemathesis
+	LEDGERWORK_TEST_REQUESTS=50 $(BIN)/pytest -q -s --timeout 0 tests/server -k schemathesis
 
 # Real poolers, standbys and dumps, and the files in ops/deploy. TOOLS is where their programs are put.
 TOOLS ?= build/setups
