@@ -2,8 +2,7 @@
 
 import threading
 from pathlib import Path
-
-import sqlalchemy
+from typing import TYPE_CHECKING
 
 from ledgerwork.core.errors import SchemaError
 from ledgerwork.store import log, schema
@@ -11,6 +10,9 @@ from ledgerwork.store.borrowed import BorrowedSession
 from ledgerwork.store.database import Database, connect
 from ledgerwork.store.sessions import translate
 from ledgerwork.store.settings import Address, find_identity
+
+if TYPE_CHECKING:
+    import sqlalchemy
 
 OLDEST_POSTGRES = 15
 _ALEMBIC_IS_GLOBAL = threading.Lock()
@@ -25,6 +27,8 @@ def migrate(database: Database, target: str = schema.REVISIONS[-1], *, identity:
     found = database.read(schema.revision)
     if found == target:
         return found
+    import sqlalchemy  # most workers find nothing to do, and never load it
+
     engine = sqlalchemy.create_engine(
         "postgresql+psycopg://",
         creator=lambda: connect(database.address, autocommit=False),
@@ -45,7 +49,7 @@ def install(database: Database, identity: str | None = None) -> None:
     database.read(schema.require_current)
 
 
-def _upgrade(connection: sqlalchemy.Connection, address: Address, target: str, founder: str) -> str | None:
+def _upgrade(connection: "sqlalchemy.Connection", address: Address, target: str, founder: str) -> str | None:
     from alembic import command, config  # slow to import, and most starts have nothing to migrate
 
     session = BorrowedSession(connection, address.schema, None)

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Table
-
 from ledgerwork.core.errors import NewerStream
 from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.core.events.erasure import Erased
@@ -17,6 +15,7 @@ from ledgerwork.projections.loading import Loader
 from ledgerwork.projections.rows import PARTS, Rows
 from ledgerwork.store import bulk, log, tables
 from ledgerwork.store.sessions import Session
+from ledgerwork.store.shapes import Table
 
 Kind = Literal["broken", "quarantined", "acknowledged", "changed", "law", "tables", "newer"]
 
@@ -44,10 +43,10 @@ _MOVING_IN = {tables.turns: _MOVING | {"state": "state = 'holding'"}}
 
 def comparison(table: Table, relation: str) -> str:
     """A query for the runs whose rows in a table or view are not the given ones."""
-    run_id = next(iter(table.c)).name
-    columns = ", ".join(_MOVING_IN.get(table, _MOVING).get(column.name, f'"{column.name}"') for column in table.c)
+    run_id = table.names[0]
+    columns = ", ".join(_MOVING_IN.get(table, _MOVING).get(column.name, f'"{column.name}"') for column in table.columns)
     return bulk.bind(f"""
-        WITH expected AS (SELECT {columns} FROM ({bulk.select(list(table.c))}) rows),
+        WITH expected AS (SELECT {columns} FROM ({bulk.select(table.columns)}) rows),
              found AS (
                  SELECT {columns} FROM unnest({bulk.TEXTS}) wanted,
                  LATERAL (SELECT * FROM {{s}}.{relation} WHERE {run_id} = wanted OFFSET 0) rows)

@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection
 from itertools import chain
 
-from sqlalchemy import Table
-
 from ledgerwork.core import payloads
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.runs import StepId
@@ -21,6 +19,7 @@ from ledgerwork.projections.channels import rows as channel_rows
 from ledgerwork.projections.plain import is_plain_attempt, is_plain_step
 from ledgerwork.store import tables
 from ledgerwork.store.bulk import Row
+from ledgerwork.store.shapes import Table
 
 # The tables that hold rows of a run, besides `run_states`.
 PARTS = (
@@ -36,7 +35,7 @@ PARTS = (
 )
 
 HEAD = ("id", "seq", "hash", "updated_at")
-_ATTEMPT = tables.queue.c.keys().index("attempt")
+_ATTEMPT = tables.queue.names.index("attempt")
 
 _NUMERIC_DIGITS = 131_072  # the longest integer that jsonb holds
 _STRING_OR_LONG_INT = re.compile(rf'"(?:[^"\\]++|\\.)*+"|(-?(?<!\d)\d{{{_NUMERIC_DIGITS + 1},}})')
@@ -78,7 +77,7 @@ class Rows:
 
     def add_quarantined(self, run_id: str, state: RunState | None, head: Head, reason: str, since: int) -> None:
         """The rows of a broken run: as far as its history can be believed, and with nothing to do."""
-        row: dict[str, object] = dict.fromkeys(tables.run_states.c.keys())
+        row: dict[str, object] = dict.fromkeys(tables.run_states.names)
         row |= {"workflow": "", "version": "", "created_at": since, "updated_at": since}
         if state:
             believed = Rows(plain_too=True)  # the views read nothing from a broken stream

@@ -2,12 +2,11 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Table
-
 from ledgerwork.core.events.chain import Head
 from ledgerwork.projections.rows import HEAD, PARTS, Rows
 from ledgerwork.store import bulk, tables, turns
 from ledgerwork.store.sessions import Session
+from ledgerwork.store.shapes import Table
 
 # Heartbeats push `due_at` on without an event, and rewriting the same lease must not pull it back.
 _SAME_LEASE = """(t.kind, t.attempt) IS NOT DISTINCT FROM (excluded.kind, excluded.attempt)

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import psycopg
-import sqlalchemy
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
@@ -30,7 +29,8 @@ class BorrowedSession(Session):
         self._loop = loop
         self._wrapped = _is_a(connection, "sqlalchemy.ext.asyncio", "AsyncConnection", "AsyncSession")
         is_async = self._wrapped or isinstance(connection, psycopg.AsyncConnection)
-        is_sync = isinstance(connection, psycopg.Connection | sqlalchemy.Connection) or _is_session(connection)
+        is_sync = isinstance(connection, psycopg.Connection) or _is_a(connection, "sqlalchemy", "Connection")
+        is_sync = is_sync or _is_session(connection)
         if not (is_async if loop else is_sync):
             kinds = "AsyncConnection or AsyncSession" if loop else "Connection or Session"
             other = " Use the other of Client and AsyncClient for that one." if is_async or is_sync else ""
@@ -53,14 +53,19 @@ class BorrowedSession(Session):
                 return cursor.fetchall() if cursor.description else ()
             if isinstance(connection, psycopg.AsyncConnection):
                 return self._await(_send_async(connection, sql, parameters))
-            statement = sqlalchemy.text(re.sub(r"%\((\w+)\)s", r"(:\1)", sql))
-            result = connection.execute(statement, parameters)
+            return self._send_through_sqlalchemy(sql, parameters)
+        except psycopg.Error as error:
+            raise translate(error, _WHERE) from None
+
+    def _send_through_sqlalchemy(self, sql: str, parameters: Mapping[str, object]) -> Rows:
+        import sqlalchemy  # the caller has loaded it
+
+        try:
+            result = self._connection.execute(sqlalchemy.text(re.sub(r"%\((\w+)\)s", r"(:\1)", sql)), parameters)
             result = self._await(result) if self._wrapped else result
             return result.all() if result.returns_rows else ()
         except sqlalchemy.exc.DBAPIError as error:
             raise translate(error.orig or error, _WHERE) from None
-        except psycopg.Error as error:
-            raise translate(error, _WHERE) from None
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:

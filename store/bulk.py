@@ -10,10 +10,9 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-from sqlalchemy import Column, DateTime, LargeBinary, Table, Text
-from sqlalchemy.dialects import postgresql
 
 from ledgerwork.store.sessions import Hot, Session
+from ledgerwork.store.shapes import BYTES, ID, INSTANT, TEXT, Column, Table
 
 Row = tuple[Any, ...]
 # A statement with `$rows` where its rows go, and those rows.
@@ -35,23 +34,21 @@ def from_instant(column: str) -> str:
     return f"(extract(epoch FROM {column}) * 1000000)::bigint"
 
 
-def select(columns: Sequence[Column[Any]]) -> str:
+def select(columns: Sequence[Column]) -> str:
     """A query that gives the rows, typed and named as these columns."""
     fields = ", ".join(f'{_field(column, f"r->>{i}")} AS "{column.name}"' for i, column in enumerate(columns))
     return f"SELECT {fields} FROM jsonb_array_elements($rows) r"
 
 
-def _field(column: Column[Any], text: str) -> str:
-    if isinstance(column.type, DateTime):
+def _field(column: Column, text: str) -> str:
+    if column.type == INSTANT:
         return to_instant(text)
-    if isinstance(column.type, LargeBinary):
+    if column.type == BYTES:
         return f"decode({text}, 'base64')"
-    if isinstance(column.type, Text):
-        return text
-    return f"({text})::{column.type.compile(postgresql.dialect())}"  # type: ignore[no-untyped-call]
+    return text if column.type in (TEXT, ID) else f"({text})::{column.type}"
 
 
-def names(columns: Sequence[Column[Any]], prefix: str = "") -> str:
+def names(columns: Sequence[Column], prefix: str = "") -> str:
     return ", ".join(f'{prefix}"{column.name}"' for column in columns)
 
 
@@ -65,40 +62,40 @@ def by_key(columns: Sequence[str], values: Sequence[str]) -> str:
     return " AND ".join([f"{columns[0]} = ANY(ARRAY[{values[0]}])", *rest])
 
 
-def _same(key: Sequence[Column[Any]]) -> str:
+def _same(key: Sequence[Column]) -> str:
     return by_key([f't."{c.name}"' for c in key], [f'k."{c.name}"' for c in key])
 
 
 def insert(table: Table) -> str:
-    return f"INSERT INTO {{s}}.{table.name} AS t ({names(list(table.c))}) {select(list(table.c))}"
+    return f"INSERT INTO {{s}}.{table.name} AS t ({names(table.columns)}) {select(table.columns)}"
 
 
 def upsert(table: Table, **assignments: str | None) -> str:
     """Insert or overwrite. An assignment gives a column another new value, or with None leaves it be."""
-    values = {c.name: f'excluded."{c.name}"' for c in table.c if not c.primary_key} | assignments
+    values = {c.name: f'excluded."{c.name}"' for c in table.columns if not c.is_key} | assignments
     changes = ", ".join(f'"{name}" = {value}' for name, value in values.items() if value)
-    return f"{insert(table)} ON CONFLICT ({names(list(table.primary_key))}) DO UPDATE SET {changes}"
+    return f"{insert(table)} ON CONFLICT ({names(table.key)}) DO UPDATE SET {changes}"
 
 
 def update(table: Table, columns: Sequence[str]) -> str:
     """Set these columns, among which is the primary key, of rows that exist."""
-    key, given = list(table.primary_key), [table.c[name] for name in columns]
-    changes = ", ".join(f'"{c.name}" = k."{c.name}"' for c in given if not c.primary_key)
+    key, given = table.key, [table.columns[table.names.index(name)] for name in columns]
+    changes = ", ".join(f'"{c.name}" = k."{c.name}"' for c in given if not c.is_key)
     return f"UPDATE {{s}}.{table.name} t SET {changes} FROM ({select(given)}) k WHERE {_same(key)}"
 
 
 def move(table: Table) -> str:
     """Overwrite rows, key and all. Each is followed by its old key, without the first column, which stays."""
-    first, *rest = table.primary_key
-    changes = ", ".join(f'"{c.name}" = {_field(c, f"r->>{i}")}' for i, c in enumerate(table.c) if c is not first)
-    old = [_field(c, f"r->>{i}") for i, c in enumerate(rest, len(table.c))]
-    same = by_key([f't."{c.name}"' for c in table.primary_key], ["r->>0", *old])
+    first, *rest = table.key
+    changes = ", ".join(f'"{c.name}" = {_field(c, f"r->>{i}")}' for i, c in enumerate(table.columns) if c is not first)
+    old = [_field(c, f"r->>{i}") for i, c in enumerate(rest, len(table.columns))]
+    same = by_key([f't."{c.name}"' for c in table.key], ["r->>0", *old])
     return f"UPDATE {{s}}.{table.name} t SET {changes} FROM jsonb_array_elements($rows) r WHERE {same}"
 
 
 def delete(table: Table, key_columns: int | None = None) -> str:
     """Delete by primary key, or by the first few columns of it."""
-    key = list(table.primary_key)[:key_columns]
+    key = table.key[:key_columns]
     return f"DELETE FROM {{s}}.{table.name} t USING ({select(key)}) k WHERE {_same(key)}"
 
 

@@ -1,75 +1,71 @@
 """The projections of governance. All of them are written under the governance lock."""
 
-from typing import Any
-
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, Table, Text, text
-
-from ledgerwork.store.tables import ID, INSTANT, metadata
-
-
-def _key(name: str, type_: Any = ID) -> Column[Any]:
-    return Column(name, type_, primary_key=True, autoincrement=False)
-
-
-def _required(name: str, type_: Any = Text) -> Column[Any]:
-    return Column(name, type_, nullable=False)
-
+from ledgerwork.store.shapes import (
+    BIGINT,
+    BOOLEAN,
+    BYTES,
+    ID,
+    INSTANT,
+    INTEGER,
+    TEXT,
+    Column,
+    Index,
+    Table,
+    key,
+    required,
+)
 
 # One row, which says what the other tables are a reading of. If the log has more, they are stale.
 reading = Table(
     "reading",
-    metadata,
-    _key("profile_digest"),
-    _required("reader_version"),
-    _required("last_source", BigInteger),
-    _required("has_objects", Boolean),
-    _required("authority"),  # who settles disputes, for the inbox
+    key("profile_digest"),
+    required("reader_version"),
+    required("last_source", BIGINT),
+    required("has_objects", BOOLEAN),
+    required("authority"),  # who settles disputes, for the inbox
 )
 
 sources = Table(
     "sources",
-    metadata,
-    _key("number", BigInteger),
-    _required("id", ID),
-    _required("digest", ID),
-    _required("size", Integer),
-    _required("at", INSTANT),
+    key("number", BIGINT),
+    required("id", ID),
+    required("digest", ID),
+    required("size", INTEGER),
+    required("at", INSTANT),
     Index("sources_by_id", "id", "digest"),
 )
 
 # `record`, here and in `work`, is what the Reader resumes from.
 objects = Table(
     "objects",
-    metadata,
-    _key("digest"),
-    _required("id", ID),
-    _required("work_id", ID),
-    _required("type"),
-    _required("creator"),
-    _required("role"),
-    _required("judgment"),
-    _required("standing"),
-    _required("authenticated", Boolean),
-    _required("admitted", Boolean),
-    _required("stream", ID),
-    _required("sequence", BigInteger),
-    _required("source_id", ID),
-    _required("record"),
+    key("digest"),
+    required("id", ID),
+    required("work_id", ID),
+    required("type"),
+    required("creator"),
+    required("role"),
+    required("judgment"),
+    required("standing"),
+    required("authenticated", BOOLEAN),
+    required("admitted", BOOLEAN),
+    required("stream", ID),
+    required("sequence", BIGINT),
+    required("source_id", ID),
+    required("record"),
     Index("objects_by_id", "id"),
     Index("objects_by_work", "work_id"),
     Index("objects_by_place", "stream", "sequence"),
 )
 
-object_keys = Table("object_keys", metadata, _key("key", LargeBinary), _key("digest"))
+object_keys = Table("object_keys", key("key", BYTES), key("digest"))
 
 links = Table(
     "links",
-    metadata,
-    _key("digest"),
-    _key("number", Integer),
-    _required("from_id", ID),
-    _required("relation"),
-    _required("to_id", ID),
+    key("digest"),
+    key("number", INTEGER),
+    required("from_id", ID),
+    required("relation"),
+    required("to_id", ID),
     Index("links_from", "from_id"),
     Index("links_to", "to_id"),
 )
@@ -77,39 +73,37 @@ links = Table(
 # `digest` is the object's, or for a source that holds none, the finding's own.
 findings = Table(
     "findings",
-    metadata,
-    _key("digest"),
-    _key("number", Integer),
-    _required("code"),
-    _required("severity"),
+    key("digest"),
+    key("number", INTEGER),
+    required("code"),
+    required("severity"),
     Column("work_id", ID),
     Column("object_id", ID),
-    _required("source_id", ID),
-    _required("detail"),
-    _required("relation"),
-    _required("target_id"),
+    required("source_id", ID),
+    required("detail"),
+    required("relation"),
+    required("target_id"),
     Index("findings_by_work", "work_id"),
 )
 
 work = Table(
     "work",
-    metadata,
-    _key("id"),
+    key("id"),
     Column("parent_id", ID),
-    _required("state"),
-    _required("acceptance"),
-    Column("responsible", Text),
-    _required("judgment"),
-    _required("standing"),
+    required("state"),
+    required("acceptance"),
+    Column("responsible", TEXT),
+    required("judgment"),
+    required("standing"),
     Column("carrier_id", ID),
-    _required("round", Integer),
-    _required("finished", Boolean),
-    _required("open", Boolean),
-    _required("tangled", Boolean),
-    _required("record"),
-    Index("work_open_children", "parent_id", postgresql_where=text("open")),
-    Index("work_tangled", "id", postgresql_where=text("tangled")),
-    Index("work_in_doubt", "standing", postgresql_where=text("standing <> 'valid'")),
+    required("round", INTEGER),
+    required("finished", BOOLEAN),
+    required("open", BOOLEAN),
+    required("tangled", BOOLEAN),
+    required("record"),
+    Index("work_open_children", "parent_id", where="open"),
+    Index("work_tangled", "id", where="tangled"),
+    Index("work_in_doubt", "standing", where="standing <> 'valid'"),
 )
 
 ALL = (reading, sources, objects, object_keys, links, findings, work)

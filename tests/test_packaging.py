@@ -75,3 +75,9 @@ def test_the_wheel_holds_everything_under_one_name_and_its_demo_runs_in_an_empty
 def test_declaring_steps_or_asking_for_help_loads_no_database_driver(tmp_path, statement):
     loaded = run(sys.executable, "-c", f"{statement}; import sys; print(*sys.modules)", cwd=tmp_path).split()
     assert {"psycopg", "sqlalchemy", "alembic"}.intersection(loaded) == set()
+
+
+def test_a_client_and_a_worker_load_neither_sqlalchemy_nor_any_extra(tmp_path):
+    script = "from ledgerwork import Client; import ledgerwork.workers.worker, sys; print(*sys.modules)"
+    loaded = run(sys.executable, "-c", script, cwd=tmp_path).split()
+    assert {"sqlalchemy", "alembic", "fastapi", "slack_sdk", "mcp", "opentelemetry"}.intersection(loaded) == set()

@@ -5,9 +5,6 @@ from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import DateTime, Table
-from sqlalchemy.dialects.postgresql import JSON
-
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.events.streams import RUN
@@ -16,6 +13,7 @@ from ledgerwork.projections.queries import V
 from ledgerwork.projections.rows import Rows
 from ledgerwork.projections.schedules import ScheduleInfo, SlotInfo
 from ledgerwork.store import bulk, tables
+from ledgerwork.store.shapes import INSTANT, JSON, JSONB, Table
 from ledgerwork.testing import schedules
 from ledgerwork.testing.memory import Memory
 
@@ -111,10 +109,10 @@ class MemoryReads:
 
 
 def _named(table: Table, row: bulk.Row) -> Named:
-    named = dict(zip(table.c.keys(), row, strict=True))
-    for column in table.c:
-        if (value := named[column.name]) is not None and isinstance(column.type, DateTime | JSON):
-            named[column.name] = to_datetime(value) if isinstance(column.type, DateTime) else payloads.decode(value)
+    named = dict(zip(table.names, row, strict=True))
+    for column in table.columns:
+        if (value := named[column.name]) is not None and column.type in (INSTANT, JSON, JSONB):
+            named[column.name] = to_datetime(value) if column.type == INSTANT else payloads.decode(value)
     return named
 
 

@@ -23,6 +23,12 @@ CREATE TABLE events (
     PRIMARY KEY (stream, seq)
 );
 
+-- The default compression takes most of the time of a step that has a large value. Not every server is built with lz4.
+DO $$ BEGIN
+    ALTER TABLE events ALTER payload SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN NULL;
+END $$;
+
 CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     RAISE EXCEPTION USING

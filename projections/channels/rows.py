@@ -12,7 +12,7 @@ from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.store import tables
 from ledgerwork.store.bulk import Row
 
-_BLANK: dict[str, Any] = dict.fromkeys(tables.channel_rows.c.keys()) | {"number": 0, "stages": 0, "repeats": 0}
+_BLANK: dict[str, Any] = dict.fromkeys(tables.channel_rows.names) | {"number": 0, "stages": 0, "repeats": 0}
 _CLOSING = {"pending": "closing", "delivered": "closed", "failed": "left_open"}
 
 

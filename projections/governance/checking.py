@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import msgspec
-from sqlalchemy import Table
 
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events.streams import PROFILE, RUN
@@ -16,6 +15,7 @@ from ledgerwork.projections.loading import Loader
 from ledgerwork.store import bulk
 from ledgerwork.store import governance_tables as tables
 from ledgerwork.store.sessions import Session
+from ledgerwork.store.shapes import Table
 
 SUBJECT = "governance"
 _SOURCES_A_STATEMENT = 20_000
@@ -80,7 +80,7 @@ def _differing(session: Session, batches: Iterable[rows.Rows]) -> list[str]:
 
 
 def _count_present(table: Table) -> str:
-    key, columns = list(table.primary_key), list(table.c)
+    key, columns = table.key, table.columns
     return bulk.bind(f"""
         SELECT count(*) FROM ({bulk.select(columns)}) e, LATERAL (
             SELECT * FROM {{s}}.{table.name} t WHERE ({bulk.names(key, "t.")}) = ({bulk.names(key, "e.")}) OFFSET 0) t

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from msgspec.structs import astuple
-from sqlalchemy import Table
 
 from ledgerwork.core.governance import READER_VERSION, Changes, Finding, Profile, Record, Work, keys_of
 from ledgerwork.core.governance.canonical import digest
@@ -12,6 +11,7 @@ from ledgerwork.store import bulk
 from ledgerwork.store import governance_tables as tables
 from ledgerwork.store.bulk import Row
 from ledgerwork.store.sessions import Session
+from ledgerwork.store.shapes import Table
 
 Rows = dict[Table, list[Row]]
 

@@ -76,7 +76,7 @@ def test_any_history_replays_to_the_same_outcomes_without_its_payloads():
         rows.add_whole(state, Head())
         return {
             table.name: sorted(
-                repr([cell for cell, column in zip(row, table.c, strict=True) if column.name not in VALUES])
+                repr([cell for cell, column in zip(row, table.columns, strict=True) if column.name not in VALUES])
                 for row in found
             )
             for table, found in rows.written.items()

@@ -4,10 +4,14 @@ import sqlalchemy
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from sqlalchemy.dialects import postgresql
 
 from ledgerwork.migrations import runner
-from ledgerwork.store import governance_tables, schema, tables
+from ledgerwork.store import governance_tables, schema, shapes, tables
 
+TABLES = [
+    each for module in (tables, governance_tables) for each in vars(module).values() if isinstance(each, shapes.Table)
+]
 PUBLIC = {
     "events": "stream seq at type version actor refs data payload hash",
     "runs": "id workflow version status standing reason input output error failed_node wake_at parent_id work_id "
@@ -24,12 +28,41 @@ PUBLIC = {
 }
 
 
+def declared():
+    """Our descriptions of the tables, as Alembic compares them."""
+    metadata = sqlalchemy.MetaData()
+    types = {
+        shapes.ID: sqlalchemy.Text(collation="C"),
+        shapes.TEXTS: postgresql.ARRAY(sqlalchemy.Text),
+        shapes.INSTANT: postgresql.TIMESTAMP(timezone=True),
+    }
+    for table in TABLES:
+        columns = [
+            sqlalchemy.Column(
+                c.name,
+                types.get(c.type) or getattr(postgresql, c.type.upper()),
+                nullable=c.nullable,
+                primary_key=c.is_key,
+            )
+            for c in table.columns
+        ]
+        indexes = [
+            sqlalchemy.Index(
+                index.name,
+                *(part if part.isidentifier() else sqlalchemy.text(part) for part in index.parts),
+                postgresql_where=sqlalchemy.text(index.where) if index.where else None,
+            )
+            for index in table.indexes
+        ]
+        sqlalchemy.Table(table.name, metadata, *columns, *indexes)
+    return metadata
+
+
 def test_the_migrations_produce_the_declared_tables(site):
     site.migrate()
     engine = sqlalchemy.create_engine("postgresql+psycopg://", creator=site.connect, poolclass=sqlalchemy.NullPool)
     with engine.connect() as connection:
-        assert governance_tables.metadata is tables.metadata
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), declared()) == []
 
 
 def test_the_known_revisions_are_alembics():

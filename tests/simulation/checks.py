@@ -18,9 +18,7 @@ from ledgerwork.core.runs.values import seen_from
 from ledgerwork.projections.rows import Rows
 from ledgerwork.store import tables
 
-_how_far = itemgetter(
-    *map(tables.run_states.c.keys().index, ("id", "status", "standing", "reason", "output", "wake_at"))
-)
+_how_far = itemgetter(*map(tables.run_states.names.index, ("id", "status", "standing", "reason", "output", "wake_at")))
 
 
 def each_run_names_its_wait(world):

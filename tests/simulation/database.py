@@ -14,7 +14,7 @@ from ledgerwork.testing import memory
 from simulation.clock import START
 from simulation.evidence import Evidence, Ledger
 
-_KIND, _ATTEMPT, _DUE = map(tables.queue.c.keys().index, ("kind", "attempt", "due_at"))
+_KIND, _ATTEMPT, _DUE = map(tables.queue.names.index, ("kind", "attempt", "due_at"))
 _LIMITS = Limits()
 
 
@@ -84,7 +84,7 @@ class Database(memory.Memory):
             rows.written[tables.queue].append(row[:-4])
             rows.deleted[tables.queue].append((row[0], *row[-4:]))
         for table, written in rows.written.items():
-            held, width = self.tables[table], len(table.primary_key)
+            held, width = self.tables[table], len(table.key)
             for row in written:
                 held[row[:width]] = row
         for row in rows.written.get(tables.queue, ()):

@@ -15,7 +15,7 @@ from ledgerwork.store import tables
 from simulation.clock import MOMENT
 from simulation.office import WORK
 
-_KIND = tables.run_inbox.c.keys().index("kind")
+_KIND = tables.run_inbox.names.index("kind")
 
 
 class People:
