@@ -46,11 +46,11 @@ FAULTS = {
 class Chance(random.Random):
     """A world has only some of the faults, so that those which end a run early do not always hide the others."""
 
-    def __init__(self, seed, say):
+    def __init__(self, seed, say, *, large):
         super().__init__(seed)
         share = self.choice([0.2, 0.4, 0.7])
         self._odds = {fault: odds for fault, odds in FAULTS.items() if self.random() < share}
-        self._left, self._say = self.choice([3, 6, 12, 24]), say
+        self._left, self._say = self.choice([3, 6, 12, 24]) * (5 if large else 1), say
         self.reached = Counter()
 
     def strikes(self, fault):

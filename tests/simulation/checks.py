@@ -23,7 +23,6 @@ _how_far = itemgetter(*map(tables.run_states.names.index, ("id", "status", "stan
 
 def each_run_names_its_wait(world):
     """Nothing is left that the workers can do by themselves."""
-    _tables_equal_a_rebuild(world.database)
     for state in world.database.runs():
         if not state.finished:
             assert status(state) not in ("queued", "running"), f"{state.id} is {status(state)}, and nothing runs"
@@ -42,6 +41,7 @@ def all_is_well(world):
     left = [*database.queue, *database.tables[tables.run_inbox].values()]
     assert not left, f"nobody can settle {left[0]}"
     _the_log_keeps_the_laws(database)
+    tables_equal_a_rebuild(database)
     _the_record_agrees_with_the_provider(world)
     _each_signal_counts_once(world)
     for state in database.runs():
@@ -63,7 +63,7 @@ def _the_log_keeps_the_laws(database):
             assert state == database.state(stream), f"{stream} replays to another state"
 
 
-def _tables_equal_a_rebuild(database):
+def tables_equal_a_rebuild(database):
     rebuilt = Rows()
     for state in database.runs():
         rebuilt.add_whole(state, Head())

@@ -32,6 +32,7 @@ CONSTRUCTS = {
 }
 OF_RUNS = {
     "gated work": lambda state: state.work_id and state.attempted,
+    "limit": lambda state: state.limited,
     "budget": lambda state: state.over_budget,
     "subscriber": lambda state: state.deliveries,
 }

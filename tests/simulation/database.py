@@ -11,6 +11,7 @@ from ledgerwork.engine.staging import Busy, Staging
 from ledgerwork.projections.rows import Rows
 from ledgerwork.store import tables
 from ledgerwork.testing import memory
+from simulation import limits
 from simulation.clock import START
 from simulation.evidence import Evidence, Ledger
 
@@ -57,13 +58,11 @@ class Database(memory.Memory):
             if history is not self.evidence.history:
                 self.evidence = Evidence(history)
 
-    def due(self):
-        now, version = self.now, len(self.log)
-        rows = self.queue.items()
-        return sorted((row.due, place) for place, row in rows if row.due <= now and row.looked_at != version)
-
-    def next_due(self):
-        return min((row.due for row in self.queue.values() if row.looked_at != len(self.log)), default=None)
+    def timers(self):
+        """When each row of the queue is worth a worker's look, and its place."""
+        version = len(self.log)
+        found = [(row.due, place) for place, row in self.queue.items() if row.due and row.looked_at != version]
+        return found + [*limits.called(self)] if self.tables[tables.turns] else found
 
     def rebuild(self):
         self.tables, self.queue = defaultdict(dict), {}

@@ -2,21 +2,24 @@
 
 import random
 
-from ledgerwork import App, Budget, Retry
+from ledgerwork import App, Budget, Limit, Retry
+from ledgerwork.api.drafts import MapNode
+from ledgerwork.core.graphs import nodes
 from simulation import steps
 
 _LEAVES = ["step"] * 8 + ["keyed"] * 3 + ["outer"] * 2 + ["sleep", "wait", "approval", "map"]
-_NESTED = ["map", "branch", "branch", "loop", "loop", "call", "call", "call"]
-_FAVOURITES = ["keyed", "keyed", "outer", "wait", "map", "branch", "loop", "call", "step"]
+_NESTED = ["each", "branch", "branch", "loop", "loop", "call", "call", "call"]
+_FAVOURITES = ["keyed", "keyed", "outer", "wait", "map", "each", "branch", "loop", "call", "step"]
 
 
 class Program:
     """`top` is the workflow that people start. Half of the programs have failure edges."""
 
-    def __init__(self, number):
+    def __init__(self, number, *, large):
         self._rng = rng = random.Random(f"program {number}")
         self._app, self._edges = App(), rng.random() < 0.5
-        self._size = rng.choice([2, 2, 2, 3, 3, 4])
+        self._limited = rng.random() < 0.15
+        self._size = rng.choice([3, 4, 5] if large else [2, 2, 2, 2, 3, 3, 4])
         # A program favours a few constructs, so that these meet each other in it.
         favoured = rng.sample(_FAVOURITES, 2) * rng.choice([0, 6, 20])
         self._kinds = _LEAVES + [kind for kind in favoured if kind in _LEAVES], _LEAVES + _NESTED + favoured
@@ -38,9 +41,13 @@ class Program:
             self._children.append(self._workflow("parent", 1))
         self.top = self._workflow("top", 2 if self._size > 2 else 1)
         self.app, self.handlers = self._app, self._app.handlers()
+        self.runs_meet = self._limited or any(workflow.graph.has_keys for workflow in self.top.family)
 
     def _retry(self):
         return Retry(self._rng.choice([1, 1, 2, 3]), "200ms", self._rng.choice(["fixed", "exponential", "jitter"]))
+
+    def _limit(self):
+        return self._rng.choice([None, Limit(1), Limit(2)]) if self._limited else None
 
     def _step(self, name, effect, *, inner=(), repeatable=True):
         rng = self._rng
@@ -51,6 +58,7 @@ class Program:
             retry=self._retry(),
             timeout=rng.choice([None, "1s"]),
             max_flakes=1,
+            limit=self._limit(),
             repeatable=self._edges and repeatable,
         )
         if effect and rng.random() < 0.6:
@@ -74,6 +82,7 @@ class Program:
             on_dead_end=rng.choice(["compensate", "compensate", "block"]),
             budget=rng.choice(budgets) if rng.random() < 0.12 else None,
             max_backward=3,
+            limit=self._limit() if name != "top" or rng.random() < 0.5 else None,
         )
 
     def _block(self, flow, depth, size, outside):
@@ -142,6 +151,18 @@ class Program:
         each = rng.choice([self._plain, self._outer, *self._effects[:2], *self._children[:1]])
         over = flow.step(self._plain, **inputs)["items"] if rng.random() < 0.3 else range(rng.choice([0, 2, 2, 3]))
         return flow.map(each, over=over, **inputs).each(rng.randint(1, 3), rng.choice(["fail", "continue"]))
+
+    def _a_each(self, flow, depth, visible, inputs):
+        """A map with several nodes for each item. Only `.bloge` files have syntax for that."""
+        over = flow._value([0, 1], "over")
+
+        def fields():
+            return {"over": over(), "body": nodes.Block(nodes=tuple(n.compile() for n in inside), output=output())}
+
+        draft, inside = flow._add(nodes.Map, "each", fields), []
+        with flow._within(inside, None):
+            output = flow._value(self._block(flow, depth - 1, 2, visible), "output")
+        return MapNode(draft).each(self._rng.randint(1, 2), self._rng.choice(["fail", "continue"]))
 
     def _a_branch(self, flow, depth, visible, inputs):
         def arm():

@@ -43,6 +43,10 @@ class Provider:
         job, request = thread.job, Request(thread, key, inputs, undoes)
         on_record = self._world.database.run(job.state.id).attempts.get(job.attempt.seq)
         assert on_record and on_record.worker == job.attempt.worker, "an attempt runs that is not on record"
+        if (limit := job.step.policy.limit) and job.attempt.kind == "run":
+            steps = (step for state in self._world.database.runs() for step in state.steps.values())
+            calls = [step for step in steps if step.policy == job.step.policy and step.attempt == step.last_run > 0]
+            assert len(calls) <= limit.most, "more attempts are open than their limit allows"
         self._out.append(request)
         try:
             yield request

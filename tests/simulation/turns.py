@@ -50,7 +50,7 @@ class Turn:
         if isinstance(request, commands.InnerStep):
             self.asked.append(Asked(job, request, answer))
             with suppress(Busy):
-                if answer:
+                if answer and not _needs_its_row(self._tx.run(job.state.id).steps[answer]):
                     self._start(job.state.id, answer, on_loan=True)
 
     def _act_on_old_news(self, run_id, request):
@@ -59,14 +59,14 @@ class Turn:
         if isinstance(request, commands.TakeOver):
             if state.attempts[request.attempt].outcome:
                 assert not self._tx.apply(run_id, request).events, "an attempt that has ended is taken over"
-        elif not ((work := state.steps[request.step_id].work) and work.kind == "reconcile") and self._free:
+        elif self._free and not _needs_its_row(state.steps[request.step_id]):
             self._claim(run_id, request.step_id)
 
     def _continue(self):
         for run_id in self._tx.run_ids:
             with suppress(Busy, NotFound):
                 for step in self._tx.newly_due(run_id, ()) if self._free else ():
-                    if step.work.kind != "reconcile" and not step.work.kept_by:
+                    if not (_needs_its_row(step) or step.work.kept_by):
                         self._start(run_id, step.id)
 
     def _take(self, run_id, step_id):
@@ -76,9 +76,9 @@ class Turn:
         step = self._open(run_id).steps[step_id]
         if row.attempt and row.attempt == step.attempt:
             self._tx.apply(run_id, commands.TakeOver(row.attempt, self._world.max_crashes))
-        elif not row.attempt and step.work:
+        elif not row.attempt and step.work and step.awaits_turn == (row.kind == "limited"):
             self._start(run_id, step_id)
-            if row.kind == "kept" and not self._tx.records:
+            if step.work.kept_by and not self._tx.records:
                 row.looked_at = len(self._world.database.log)
 
     def _start(self, run_id, step_id, *, on_loan=False):
@@ -98,3 +98,8 @@ class Turn:
         ]
         self._free -= 1
         return True
+
+
+def _needs_its_row(step):
+    """Only the queue knows whether a limit has room, or whether a worker is still in a reconciler's call."""
+    return step.turn or (step.work and step.work.kind == "reconcile")

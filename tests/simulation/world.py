@@ -24,14 +24,16 @@ from simulation.provider import Provider
 from simulation.workers import Worker
 
 # Building an app costs as much as running it, so this many seeds in a row share one.
-SEEDS_A_PROGRAM = 4
+SEEDS_A_PROGRAM = 8
+# From this seed on, worlds have larger graphs, longer storms and more second thoughts, at several times the cost.
+LARGE = 1_000_000_000
 # Far more than any world needs. One that takes longer is going round in circles.
 _MOST_TIME, _MOST_EVENTS, _MOST_WISHES = 2000 * LEASE, 20_000, 300
 
 
 @lru_cache(maxsize=1)
 def _installed(number):
-    program, database = Program(number), Database()
+    program, database = Program(number, large=number >= LARGE // SEEDS_A_PROGRAM), Database()
     engine = SimpleNamespace(transact=lambda work: database.transact("deploy", work))
     registration.record(engine, program.app, take_back=True)
     return program, database
@@ -42,7 +44,8 @@ class World:
         """`tell` is given each line of the story."""
         self._tell, self.clock = tell, Clock()
         self.program, installed = _installed(seed // SEEDS_A_PROGRAM)
-        self.chance = chance = Chance(seed, self.say)
+        self.chance = chance = Chance(seed, self.say, large=seed >= LARGE)
+        self._rounds = chance.randint(1, 20 if seed >= LARGE else 5)
         self.database, self.provider, self.threads = Database(installed), Provider(self), []
         self.max_crashes = chance.choice([1, 2, 3, 3])
         self.workers = [Worker(self, f"worker{number}") for number in range(chance.randint(2, 3))]
@@ -54,13 +57,15 @@ class World:
         chance, people = self.chance, self.people
         with self._in_charge():
             people.start("one")
-            if chance.random() < (0.6 if self.program.top.graph.has_keys else 0.05):
+            if chance.random() < (0.6 if self.program.runs_meet else 0.05):
                 self.clock.later(chance.up_to(LEASE // 2), lambda: people.start("two"))
-            for _ in range(chance.randint(1, 5)):
+            for _ in range(self._rounds):
                 self._run_to_rest()
                 if not (people.help() or people.second_thoughts()):
                     break
             chance.calm()
+            self._run_to_rest()
+            checks.tables_equal_a_rebuild(self.database)
             for _ in range(_MOST_WISHES):
                 self._run_to_rest()
                 checks.each_run_names_its_wait(self)
@@ -97,9 +102,9 @@ class World:
     def _run_to_rest(self):
         """Heartbeats and polls come round for as long as anything is on its way, or in the queue."""
         clock, database = self.clock, self.database
-        while clock.agenda or (due := database.next_due()) is not None:
+        while clock.agenda or (timers := database.timers()):
             assert clock.now < START + _MOST_TIME and len(database.log) < _MOST_EVENTS, "the workers never come to rest"
-            clock.run_until(clock.now + BEAT if clock.agenda else max(clock.now + BEAT, due))
+            clock.run_until(clock.now + BEAT if clock.agenda else max(clock.now + BEAT, min(timers)[0]))
             awake = [worker for worker in self.workers if worker.is_awake]
             for worker in awake:
                 worker.beat()
@@ -107,8 +112,8 @@ class World:
                 self.chance.choice(awake).wake()
 
     def due(self):
-        self.database.now = self.clock.now
-        return self.database.due()
+        now = self.database.now = self.clock.now
+        return sorted(timer for timer in self.database.timers() if timer[0] <= now)
 
     def is_locked(self):
         return self.chance.strikes("held lock")
