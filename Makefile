@@ -8,7 +8,7 @@ LAYERS := core store migrations projections engine workers ops
 INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test limits dump surface setups fuzz simulate mutate lint format types bench screenshot postgres chromium clean
+.PHONY: demo test limits dump surface setups fuzz simulate mutate chaos soak lint format types bench screenshot postgres chromium clean
 
 demo: $(VENV)/.base postgres
 	@$(BIN)/ledgerwork demo
@@ -25,6 +25,9 @@ simulate: $(VENV)/.dev
 
 mutate: $(VENV)/.dev
 	@cd tests && $(BIN)/python -m simulation.mutate
+
+chaos soak: $(VENV)/.dev postgres
+	@PYTHONPATH=tests $(BIN)/python -m endurance.$@ $(ARGS)
 
 fuzz: $(VENV)/.dev postgres
 	LEDGERWORK_TEST_REQUESTS=50 $(BIN)/pytest -q -s --timeout 0 tests/server -k schemathesis

@@ -24,7 +24,8 @@ def is_plain_step(state: RunState, step: Step) -> bool:
     if step.outcome is None:
         if step.attempt:
             return step.runs == 1
-        return not (step.runs or step.hold) and step.work is not None and step.work.kind == "run" and step.active
+        is_fresh = not (step.runs or step.hold) and step.work is not None and step.work.kind == "run"
+        return is_fresh and (step.active or step.awaits_turn)
     if step.outcome != "succeeded" or step.runs != 1 or not step.last_run or step.ended_seq > HORIZON or step.work:
         return False
     attempt, output = state.attempts[step.last_run], step.output or b""

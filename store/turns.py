@@ -16,7 +16,7 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import Quota
 from ledgerwork.core.runs.turns import Usage
 from ledgerwork.store import bulk, log
-from ledgerwork.store.sessions import Session
+from ledgerwork.store.sessions import Hot, Session
 
 Place = tuple[str, StepId]
 
@@ -38,7 +38,9 @@ LATERAL (SELECT line FROM {{s}}.turns WHERE run_id = r->>0 OFFSET 0) t
 
 
 def same_step(one: str, other: str) -> str:
-    return " AND ".join(f"{one}.{column} = {other}.{column}" for column in KEY.split(", "))
+    """A condition that looks `one` up by the key of `other`."""
+    columns = KEY.split(", ")
+    return bulk.by_key([f"{one}.{column}" for column in columns], [f"{other}.{column}" for column in columns])
 
 
 def first_waiting(line: str, count: str) -> str:
@@ -55,7 +57,7 @@ def _next(line: str, count: str) -> str:
 
 
 # Indexes: line_checks_due, then line_checks_by_line, to take all the notes of a line at once.
-_TAKE = f"""
+_TAKE = Hot(f"""
 WITH taken AS (
     DELETE FROM {{s}}.line_checks WHERE id = ANY(ARRAY(
         SELECT c.id FROM (
@@ -66,7 +68,7 @@ WITH taken AS (
         ) l, LATERAL (SELECT id FROM {{s}}.line_checks WHERE line = l.line AND due_at <= {_NOW} OFFSET 0) c))
     RETURNING line
 ) SELECT DISTINCT line FROM taken
-"""
+""")
 
 
 def take_lines(session: Session, now: int, count: int) -> list[str]:
@@ -84,7 +86,7 @@ class Line(NamedTuple):
     overrun_until: int | None
 
 
-_SURVEY = f"""
+_SURVEY = Hot(f"""
 SELECT l, head.most, head.rate, head.every_ms,
        (SELECT count(*) FROM {{s}}.turns WHERE line = l AND state = 'called'),
        (SELECT count(*) FROM {{s}}.turns WHERE line = l AND state = 'holding') + hung.calls,
@@ -99,7 +101,7 @@ FROM unnest({bulk.TEXTS}) l, LATERAL ({_next("l", "1")}) head, LATERAL (
     FROM {{s}}.overruns o JOIN {{s}}.workers w ON w.id = o.worker WHERE o.line = l AND w.alive_until > {_NOW}
 ) hung
 WHERE head.ready_at <= {_NOW} AND {IS_WHOLE}
-"""
+""")
 
 
 def survey(session: Session, lines: Collection[str], now: int) -> list[Line]:
@@ -110,7 +112,8 @@ def survey(session: Session, lines: Collection[str], now: int) -> list[Line]:
     ]
 
 
-_CALL = bulk.bind(f"""
+_CALL = Hot(
+    bulk.bind(f"""
 WITH chosen AS MATERIALIZED (
     SELECT n.* FROM jsonb_array_elements($rows) r, LATERAL ({_next("r->>0", "(r->>1)::int")}) n
     WHERE n.ready_at <= {_NOW}
@@ -123,15 +126,18 @@ WITH chosen AS MATERIALIZED (
 ), due AS (
     UPDATE {{s}}.queue q SET due_at = {_NOW} FROM called c WHERE {same_step("q", "c")}
 )
-SELECT line, false, {KEY} FROM chosen UNION ALL SELECT line, true, {KEY} FROM called
+SELECT line, true, {KEY} FROM called
+UNION ALL
+SELECT line, false, {KEY} FROM (SELECT line, {KEY} FROM chosen EXCEPT SELECT line, {KEY} FROM called) passed_over
 """)
+)
 
 
 def call(session: Session, rooms: Sequence[tuple[str, int]], now: int) -> tuple[set[Place], set[str]]:
     """Call that many of each line. Gives the steps called, and the lines in which a step's run was locked."""
     rows = session.execute(_CALL, rows=bulk.encode(rooms), now=now) if rooms else ()
     called = {(run_id, StepId(*step)) for _, done, run_id, *step in rows if done}
-    return called, {line for line, _, run_id, *step in rows if (run_id, StepId(*step)) not in called}
+    return called, {row[0] for row in rows if not row[1]}
 
 
 _CHECK_AGAIN = f"""

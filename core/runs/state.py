@@ -219,8 +219,8 @@ class Step(Value, frozen=True):
         """The ways in which this step bears on its run's status and standing. Most steps have none."""
         work, effect = self.work, self.effect
         waits = self.waiting or (work is not None and (work.delayed or work.kept_by is not None))
-        if not (waits or self.hold or effect or self.turn):
-            return ()
+        if not (waits or self.hold or effect):
+            return ("limited",) if self.turn and self.awaits_turn else ()
         checks: dict[Flag, object] = {
             "waiting": waits,
             "limited": self.awaits_turn and not waits,

@@ -203,9 +203,11 @@ SELECT r.id AS run_id, s.* FROM run_states r, LATERAL (
     SELECT node, path, visit, status, attempts, degraded, output, error FROM step_states WHERE run_id = r.id
     UNION ALL
     SELECT node, path, visit, status, attempts, false, payload::jsonb, NULL FROM (
-        SELECT node, path, visit, CASE WHEN attempt IS NULL THEN 'queued' ELSE 'running' END AS status,
+        SELECT node, path, visit,
+               CASE WHEN kind = 'limited' THEN 'waiting' WHEN attempt IS NULL THEN 'queued'
+                    ELSE 'running' END AS status,
                (attempt IS NOT NULL)::integer AS attempts, NULL::json AS payload
-        {_CALLS} AND q.kind = 'run'
+        {_CALLS} AND q.kind IN ('run', 'limited')
         UNION ALL
         SELECT {_PLACE}, 'succeeded', 1, e.payload {_SUCCESSES}
     ) plain WHERE node <> '(input)' AND NOT EXISTS (

@@ -34,7 +34,8 @@ def put(state: RunState, step: Step) -> RunState:
         flagged = state.flagged
         for flag in {*flags, *old_flags}:
             members = state.with_flag(flag)
-            flagged = flagged.insert(flag, members.insert(step_id) if flag in flags else members.remove(step_id))
+            members = members.insert(step_id) if flag in flags else members.remove(step_id)
+            flagged = flagged.insert(flag, members) if members else flagged.remove(flag)
         state = replace(state, flagged=flagged)
     if opened and step.scope:
         members = state.scopes[step.scope].open
