@@ -34,7 +34,7 @@ def sessions_of(events: Iterable[EventInfo]) -> list[AgentSession]:
         if event.type == "attempt.started" and data.get("agent"):
             visit = data["visit"] if isinstance(data.get("visit"), int) else 1
             place = str(data.get("node")), str(data.get("path", "")), visit
-            found[str(event.seq)] = AgentSession(*place, data.get("number", 0))
+            found[str(event.seq)] = AgentSession(*place, data.get("number", 1))
         elif event.type.startswith("session.") and (key := str(data.get("attempt"))) in found:
             found[key] = replace(found[key], **_news(event, data))
     return list(found.values())

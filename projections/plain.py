@@ -13,7 +13,9 @@ _LONGEST_OUTPUT = 131_072  # shorter than any number that jsonb refuses
 
 
 def is_plain_attempt(attempt: Attempt) -> bool:
-    if attempt.kind != "run" or attempt.step_id.role != "step" or attempt.session or attempt.late_outcome:
+    if attempt.kind != "run" or attempt.step_id.role != "step":
+        return False
+    if attempt.session or attempt.late_outcome or attempt.error:  # a heartbeat learns from the error of a call-off
         return False
     return attempt.outcome is None or 0 < attempt.ended_seq <= HORIZON
 

@@ -163,7 +163,8 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
         return _delivery_trouble(state, step, args)
     if step.hold == "parked":
         advice = f"Fix it, then run {again}."
-        return Trouble("parked", f"{node!r} is parked: it was running when {step.crashes} workers died. {advice}")
+        died = "a worker" if step.crashes == 1 else f"{step.crashes} workers"
+        return Trouble("parked", f"{node!r} is parked: it was running when {died} died. {advice}")
     if effect and effect.state == "compensation_failed":
         error = describe(state.steps[step.id._replace(role="compensation")].error)
         advice = f"Run {again}, or undo it by hand and run `ledgerwork resolve {args} --not-done`."

@@ -48,6 +48,7 @@ def resolve(visit: Visit) -> Response:
     run.resolve(node, _json(visit, "receipt") if stands else NOT_DONE, note=visit.note)
     if visit.field("kind") in ("late_signal", "unhandled"):
         return visit.done("On record: it has been dealt with.")
+    node = node.removesuffix(" (visit 1)")
     return visit.done(f"On record: the effect of {node} in {run.id} {'stands' if stands else 'does not stand'}.")
 
 

@@ -21,7 +21,7 @@ _SOURCES = {"attempt": "the call", "reconciler": "the reconciler", "late_report"
 # What an event means, and its colour. Events that add nothing to the story have no entry.
 _MEANINGS: dict[str, tuple[str, Callable[[EventInfo], str | None]]] = {
     "run.started": ("", lambda e: f"an order of {money(e.payload['cents'])} to {e.payload['country']}"),
-    "attempt.started": ("", lambda e: _STARTS[e.data["kind"]].format(e.data["number"])),
+    "attempt.started": ("", lambda e: _STARTS[e.data.get("kind", "run")].format(e.data.get("number", 1))),
     "attempt.ended": ("yellow", lambda e: _ending(e)),
     "attempt.reported_late": ("magenta", lambda e: f"reports late: {_late_answer(e)}"),
     "effect.unknown": ("yellow", lambda e: "effect unknown: it may have happened"),

@@ -46,13 +46,13 @@ def test_locked_rows_at_the_head_of_the_queue_hold_up_no_other_run(site, client,
 
 def test_refused_writes_hold_up_no_other_run_and_are_kept_until_they_are_taken(site, client, load, caplog):
     site.worker(load.app)
-    site.sql("ALTER TABLE steps ADD CONSTRAINT picky CHECK (output <> '\"bad\"')")
+    site.sql("ALTER TABLE run_states ADD CONSTRAINT picky CHECK (output <> '\"bad\"')")
     refused, others = client.start_many("held", ["bad"] * 10), client.start_many("held", range(10))
     load.begun(*refused, *others)
     load.gate.set()
     assert results(others) == list(range(10))
     until(lambda: 'violates check constraint "picky"' in caplog.text)
-    site.sql("ALTER TABLE steps DROP CONSTRAINT picky")
+    site.sql("ALTER TABLE run_states DROP CONSTRAINT picky")
     assert (results(refused), len(load.calls)) == (["bad"] * 10, 20)
 
 

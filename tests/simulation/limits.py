@@ -5,7 +5,7 @@ from collections import defaultdict, namedtuple
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.store import tables
 
-Ticket = namedtuple("Ticket", tables.turns.c.keys())
+Ticket = namedtuple("Ticket", tables.turns.names)
 
 
 def called(database):
