@@ -15,7 +15,7 @@ demo: $(VENV)/.base postgres
 
 # Most tests wait on leases and processes rather than compute, so more run at once than there are cores.
 test: $(VENV)/.dev postgres chromium
-	$(BIN)/pytest -q -n 4 $(ARGS)
+	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
 # SEEDS is how many, FIRST is where to begin, and SEED tells the story of that one.
 SEEDS ?= 100000
@@ -40,7 +40,7 @@ setups: $(VENV)/.setups postgres
 
 # Every row of docs/limits.md, with the large ones at their full size.
 limits: $(VENV)/.dev postgres
-	LEDGERWORK_TEST_ALL_LIMITS=1 $(BIN)/pytest -q -s tests/stated_limits $(ARGS)
+	LEDGERWORK_TEST_ALL_LIMITS=1 $(BIN)/pytest -q -s tests/stated_limits tests/governance/test_hostile.py $(ARGS)
 
 # What this version promises to later ones. See docs/compatibility.md.
 dump: $(VENV)/.dev postgres

@@ -1,14 +1,14 @@
 """Running a transaction of the write path to its end: again if it was rolled back, and never twice."""
 
 import secrets
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from copy import copy
 from typing import Self, TypeVar
 
 from ledgerwork.core.errors import DatabaseUnavailable, LedgerworkError
 from ledgerwork.core.events.chain import Record
 from ledgerwork.core.limits import Limits
-from ledgerwork.engine.transaction import Transaction
+from ledgerwork.engine.transaction import NO_NEEDS, Needs, Transaction
 from ledgerwork.projections.loading import Cache, Loader
 from ledgerwork.store import log, schema
 from ledgerwork.store.borrowed import BorrowedSession
@@ -55,9 +55,9 @@ class Engine:
     def loader(self, session: Session) -> Loader:
         return Loader(session, self._cache)
 
-    def transact(self, work: Callable[[Transaction], T]) -> T:
+    def transact(self, work: Callable[[Transaction], T], needs: Needs = NO_NEEDS) -> T:
         """Run `work` and commit what it staged. `work` may be called again, so it must do nothing else."""
-        return self.database.persist(lambda: self.try_once(work, self.database.patience))
+        return self.database.persist(lambda: self.try_once(work, self.database.patience, needs=needs))
 
     def transact_within(self, session: BorrowedSession, work: Callable[[Transaction], T]) -> T:
         """Run `work` in a savepoint of the caller's transaction, to commit or roll back with that."""
@@ -81,26 +81,22 @@ class Engine:
         work: Callable[[Transaction], T],
         patience: Patience,
         lock_timeout_ms: int = _LOCK_TIMEOUT_MS,
-        runs: Set[str] = frozenset(),
+        needs: Needs = NO_NEEDS,
     ) -> T:
-        """After `ConnectionLost` or `Contended`, no event was written. `patience` is for finding that out.
-
-        `runs` are those that `work` opens first.
-        """
+        """After `ConnectionLost` or `Contended`, no event was written. `patience` is for finding that out."""
         committing, ticket = False, secrets.randbits(63)
         try:
             with self.database.session() as session:
                 self._checked(session)
-                session.begin(lock_timeout_ms, self._idle_timeout_ms)
-                log.hold_ticket(session, ticket)
-                tx = Transaction(session, self._cache, self.actor, self.limits, wait=self._wait, runs=runs)
+                session.begin(lock_timeout_ms, self._idle_timeout_ms, ticket)
+                tx = Transaction(session, self._cache, self.actor, self.limits, wait=self._wait, needs=needs)
                 try:
                     result = work(tx)
                     tx.flush(wait=False)
                     if self._wait and not tx.witness:
                         log.vouch(session)  # "it is there already" is a promise too
                     committing = True
-                    session.commit()
+                    session.commit(notifies=bool(tx.hints))
                 except Contended:
                     tx.failed()  # the log may hold an event that the run's row does not know of
                     raise

@@ -55,6 +55,7 @@ class Staging(ABC):
         self.cancels = False  # whether running steps are to be told
         self._limits, self.subscriptions = limits, subscriptions
         self._runs: dict[str, Staged] = {}
+        self._unwritten: dict[str, Staged] = {}  # those that may have changed since the last write
         self._shared: dict[str, Staged] = {}
         self._salts = _salts()
         self._records: list[Record] = []
@@ -143,7 +144,7 @@ class Staging(ABC):
 
     def changed_runs(self) -> list[str]:
         """The runs with changes that have not been written."""
-        return [run_id for run_id, run in self._runs.items() if run.now.state is not run.stored]
+        return [run_id for run_id, run in self._unwritten.items() if run.now.state is not run.stored]
 
     def ended_runs(self) -> list[RunState]:
         """The runs that this transaction has brought to an end."""
@@ -203,7 +204,8 @@ class Staging(ABC):
                 request = replace(request, gate=self._gate(state))
         limits = state.graph.limits or self._limits
         decision = decide(state, commands.Command(request, at, self.actor, self.subscriptions, limits))
-        self._seal(RUN + run_id, self._runs[run_id], decision.events, decision.state)
+        run = self._unwritten[run_id] = self._runs[run_id]
+        self._seal(RUN + run_id, run, decision.events, decision.state)
         if state.graph.has_keys:
             self._follow_keys(decision, at)
         if decision.state.work_id:

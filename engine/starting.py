@@ -11,7 +11,7 @@ from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.core.events.channels import Audience
 from ledgerwork.core.events.erasure import SubjectNamed
 from ledgerwork.core.events.runs import RunStarted
-from ledgerwork.core.events.streams import QUARANTINE, REFUSAL, RUN
+from ledgerwork.core.events.streams import GRAPH, QUARANTINE, REFUSAL, RUN, WORKFLOW
 from ledgerwork.core.governance.dispatch import DISPATCHED
 from ledgerwork.core.graphs.inputs import check_input
 from ledgerwork.core.graphs.model import OUTBOX, Graph
@@ -20,6 +20,7 @@ from ledgerwork.core.runs.notices import CARRIER
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.staging import Staging
+from ledgerwork.engine.transaction import Needs
 from ledgerwork.store.borrowed import BorrowedSession
 
 # Runs written by one statement. More would only hold more memory.
@@ -67,8 +68,9 @@ def start(
         if along:
             along(tx)
 
+    needs = Needs(streams=[WORKFLOW + name] if isinstance(workflow, str) else [GRAPH + g.digest for g in workflow])
     try:
-        engine.transact_within(session, work) if session else engine.transact(work)
+        engine.transact_within(session, work) if session else engine.transact(work, needs)
     except _Conflict as conflict:
         # On a connection of our own, so that the record outlives the caller's rollback.
         engine.transact(partial(_record_refusal, workflow=name, conflict=conflict))

@@ -8,7 +8,7 @@ it. A worker never waits for any lock, so it is never part of a deadlock.
 import time
 from collections.abc import Collection, Mapping, Set
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 from rpds import List
@@ -32,9 +32,9 @@ from ledgerwork.engine.governance import binding, gating
 from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.engine.staging import Busy, Staged, Staging
 from ledgerwork.projections import queries, writing
-from ledgerwork.projections.loading import Cache, Loader
+from ledgerwork.projections.loading import Cache, Loader, believed
 from ledgerwork.projections.rows import Rows
-from ledgerwork.store import bulk, log, wakeups
+from ledgerwork.store import bulk, log, queue, wakeups
 from ledgerwork.store.sessions import Session
 
 if TYPE_CHECKING:
@@ -44,11 +44,21 @@ _UNCHANGED = List()  # type: ignore[var-annotated]
 _HOMES = (RUN, QUARANTINE + RUN)
 
 
+class Needs(NamedTuple):
+    """What the work is known to ask for. The first round trip fetches it, which saves one for each kind."""
+
+    runs: Set[str] = frozenset()  # to open
+    streams: Collection[str] = ()  # to peek at
+    offer: queue.Offer | None = None  # to claim for
+
+
+NO_NEEDS = Needs()
+
+
 class Transaction(Staging):
     def __init__(
-        self, session: Session, cache: Cache, actor: str, limits: Limits, *, wait: bool, runs: Set[str] = frozenset()
+        self, session: Session, cache: Cache, actor: str, limits: Limits, *, wait: bool, needs: Needs = NO_NEEDS
     ) -> None:
-        """`runs` are locked in the first round trip, which saves one if they are then opened."""
         self.session, self.loader = session, Loader(session, cache)
         self.ledger = Ledger(self)
         self.hints: set[wakeups.Hint] = set()
@@ -56,8 +66,11 @@ class Transaction(Staging):
         self._cache, self._wait = cache, wait
         self._starts: list[Span] = []
         self.began = time.monotonic()  # just before `now`, on this machine's own clock
-        surroundings = (session.defer if runs else session.execute)(log.SURROUNDINGS)
-        self._locked_first = runs, log.lock_runs(session, runs, wait=wait) if runs else {}
+        glance = needs.offer and queue.glance(session, needs.offer)
+        peeked = self.loader.load_later(needs.streams)
+        surroundings = (session.defer if needs.runs else session.execute)(log.SURROUNDINGS)
+        self._locked_first = needs.runs, log.lock_runs(session, needs.runs, wait=wait) if needs.runs else {}
+        self._glance, self._peeked = (needs.offer, glance), peeked()
         self.lines_changed = False  # what has been written may have given a limit room
         now, subscriptions_hash, pauses_hash = surroundings[0]
         self.pauses: Pauses = self._as_of(PAUSES, pauses_hash) or Pauses()
@@ -69,7 +82,11 @@ class Transaction(Staging):
         return (known if known.head.hash == (head_hash or b"") else self.loader.load([stream])[stream]).state
 
     def peek(self, stream: str) -> Any:
-        return self.loader.state(stream)
+        return believed(self._peeked.pop(stream)) if stream in self._peeked else self.loader.state(stream)
+
+    def outlook(self, offer: queue.Offer) -> queue.Outlook:
+        (asked, glance), self._glance = self._glance, (None, None)
+        return queue.outlook(self.session, offer, self.now, glance if asked == offer else None)
 
     def first_records(self, streams: Collection[str]) -> dict[str, list[Record]]:
         return log.read(self.session, dict.fromkeys(streams, 0), last=1)
@@ -159,7 +176,7 @@ class Transaction(Staging):
             found = loaded[stream]
             state, error = found.state and replace(found.state, changed=_UNCHANGED), found.error
             run = Staged(replace(found, state=state), state, whole or found.head != head)
-            self._runs[run_id] = run
+            self._runs[run_id] = self._unwritten[run_id] = run
             if on_record := quarantines.get(QUARANTINE + stream):
                 reason = reason_of(loaded[QUARANTINE + stream].state)
                 run.now, run.quarantined_at = replace(run.now, error=BrokenStream(reason, stream)), on_record[0].at
@@ -170,7 +187,8 @@ class Transaction(Staging):
 
     def repair(self, run_id: str) -> None:
         """Write all of a run's rows afresh."""
-        self._runs[run_id].whole = True
+        run = self._unwritten[run_id] = self._runs[run_id]
+        run.whole = True
 
     def quarantine(self, stream: str, reason: str) -> None:
         """The rows of a run that has been opened are replaced too. No rollback of a request undoes this."""
@@ -186,7 +204,8 @@ class Transaction(Staging):
         run = self._runs.get(stream.removeprefix(RUN)) if stream.startswith(RUN) else None
         if run and not run.quarantined_at:
             run.now = replace(run.now, error=BrokenStream(reason, stream))
-            run.whole, run.quarantined_at = True, self.now
+            run.quarantined_at = self.now
+            self.repair(stream.removeprefix(RUN))
 
     def flush(self, *, wait: bool = True) -> None:
         """Write what is staged. It is durable once the transaction commits.
@@ -194,7 +213,8 @@ class Transaction(Staging):
         Without `wait`, it is sent with the next statement, or when the session is pushed.
         """
         changed, whole, replaced = Rows(), Rows(), []
-        for run_id, run in self._runs.items():
+        unwritten, self._unwritten = self._unwritten, {}
+        for run_id, run in unwritten.items():
             if run.now.state is run.stored and not run.whole:
                 continue
             state, head, error = run.now.state, run.now.head, run.now.error

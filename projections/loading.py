@@ -3,15 +3,16 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ledgerwork.core.events import streams
+from ledgerwork.core.events.chain import Record
 from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.replay import NOTHING, Replayed, missing_graph, replay
 from ledgerwork.store import log
-from ledgerwork.store.sessions import Session
+from ledgerwork.store.sessions import Rows, Session
 
 _BYTES_AN_EVENT = 600  # roughly what an event adds to a state, besides its payload
 # Most states that go unused are of runs that another process has finished. One is kept for this long, and then for as
@@ -67,11 +68,22 @@ def _weight(replayed: Replayed) -> int:
 class Loader:
     def __init__(self, session: Session, cache: Cache) -> None:
         self.session, self.cache = session, cache
+        self._graphs: dict[str, Graph] = {}
 
     def load(self, names: Collection[str]) -> dict[str, Replayed]:
         """The streams as the log has them now. A cached state is used only if its last event is still there."""
+        return self._begin_load(names, self.session.execute)()
+
+    def load_later(self, names: Collection[str]) -> Callable[[], dict[str, Replayed]]:
+        """Read them with the session's next statement. After that, the function gives what `load` would have."""
+        return self._begin_load(names, self.session.defer)
+
+    def _begin_load(self, names: Collection[str], send: Callable[..., Rows]) -> Callable[[], dict[str, Replayed]]:
         known = {name: self.cache.get(name) for name in names}
-        found = log.read(self.session, {name: start.head.seq for name, start in known.items()})
+        rows = log.select(send, {name: start.head.seq for name, start in known.items()})
+        return lambda: self._catch_up(known, log.by_stream(rows))
+
+    def _catch_up(self, known: dict[str, Replayed], found: dict[str, list[Record]]) -> dict[str, Replayed]:
         loaded = {}
         for name, start in known.items():
             records = found.get(name, [])
@@ -88,13 +100,12 @@ class Loader:
 
     def state(self, stream: str) -> Any:
         """A stream's state, or None if it has no events. Raises if it cannot be believed to its end."""
-        replayed = self.load([stream])[stream]
-        if replayed.error:
-            raise replayed.error
-        return replayed.state
+        return believed(self.load([stream])[stream])
 
     def graph(self, digest: str) -> Graph:
         """A graph is named by its content, so a cached one needs no check."""
+        if digest in self._graphs:
+            return self._graphs[digest]
         stream = streams.GRAPH + digest
         cached = self.cache.get(stream)
         if cached.state:
@@ -102,4 +113,11 @@ class Loader:
         graph: Graph | None = cached.state or self.state(stream)
         if graph is None:
             raise missing_graph(digest)
+        self._graphs[digest] = graph
         return graph
+
+
+def believed(replayed: Replayed) -> Any:
+    if replayed.error:
+        raise replayed.error
+    return replayed.state

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ledgerwork.core.errors import StreamError
+from ledgerwork.core.events.channels import AudienceDeclared
 from ledgerwork.core.events.streams import SUBSCRIPTIONS
 from ledgerwork.core.graphs.model import OUTBOX
 from ledgerwork.core.graphs.nodes import Call, StepNode
@@ -98,7 +99,8 @@ def versions(loader: Loader) -> Versions:
 def _subscribers(loader: Loader) -> Iterator[Need]:
     known = loader.load([SUBSCRIPTIONS])[SUBSCRIPTIONS].state
     for subscribed in known.current.values() if known else ():
-        yield handler(subscribed.policy, "delivery"), subscribed.policy.queue
+        closes = [subscribed.audience.closes] if isinstance(subscribed, AudienceDeclared) else []
+        yield from ((handler(policy, "delivery"), policy.queue) for policy in (subscribed.policy, *closes))
 
 
 def _needs(loader: Loader, digest: str) -> Iterator[Need]:

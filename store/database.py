@@ -35,16 +35,16 @@ PATIENCE_SECONDS = 20.0
 FIRST_PATIENCE_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS = 1.0
 # Commits that notify queue up for one lock, each for as long as its disk write takes. That is no run's fault.
-_BEFORE_COMMIT = Hot("SELECT set_config('lock_timeout', '0', true), set_config('client_min_messages', 'warning', true)")
+_BEFORE_NOTIFYING = Hot("SELECT set_config('lock_timeout', '0', true)")
 _COMMIT = Hot("COMMIT")
 _BEGIN = Hot("BEGIN ISOLATION LEVEL READ COMMITTED")
 # The planner cannot tell from the statistics of a table that was empty a moment ago that we only go by key.
 _BY_KEY = ("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "enable_bitmapscan", "jit")
 _SETTINGS = Hot(f"""
 SELECT pg_backend_pid(), concat({", ".join(f"set_config('{name}', 'off', true)" for name in _BY_KEY)},
-    set_config('plan_cache_mode', 'force_generic_plan', true),
+    set_config('plan_cache_mode', 'force_generic_plan', true), set_config('client_min_messages', 'warning', true),
     set_config('lock_timeout', %(lock_ms)s, true), set_config('idle_in_transaction_session_timeout', %(idle_ms)s, true),
-    {stranded.mark("%(idle_ms)s::int")})
+    {stranded.mark("%(idle_ms)s::int")}, pg_advisory_xact_lock(%(ticket)s::bigint))
 """)
 # Only hot statements are written to need no look at their parameters.
 _PLAN_EACH = Hot("SELECT set_config('plan_cache_mode', 'auto', true)")
@@ -125,19 +125,22 @@ class OwnSession(Session):
         if not (setting("DateStyle") or "ISO").startswith("ISO") or setting("IntervalStyle") not in (None, "postgres"):
             self.execute("SET DateStyle = ISO; SET IntervalStyle = postgres")
 
-    def begin(self, lock_timeout_ms: int, idle_timeout_ms: int) -> None:
-        """Open a transaction of the write path, together with its first statement. Everything in it goes by key."""
+    def begin(self, lock_timeout_ms: int, idle_timeout_ms: int, ticket: int | None = None) -> None:
+        """Open a transaction of the write path, together with its first statement. Everything in it goes by key.
+
+        It holds the `ticket`, an advisory lock, so that `log.has_landed` can wait for its end.
+        """
         self._writing = self._plans_once = True
         self.defer(_BEGIN)
-        self._go_by_key(lock_timeout_ms, idle_timeout_ms)
+        self._go_by_key(lock_timeout_ms, idle_timeout_ms, ticket)
 
-    def _go_by_key(self, lock_timeout_ms: int, idle_timeout_ms: int) -> None:
+    def _go_by_key(self, lock_ms: int, idle_ms: int, ticket: int | None = None) -> None:
         if self._backend:  # a pooler makes up the process id that it tells its clients
             self._pipeline.prepares = self._backend[0][0] == self._told_pid
         self._transactions += 1
         if self._pipeline.prepares and self._transactions % _TRANSACTIONS_A_PLAN == 0:
             self._pipeline.add(FORGET_PREPARED, {})
-        self._backend = self._pipeline.add(_SETTINGS, {"lock_ms": lock_timeout_ms, "idle_ms": idle_timeout_ms})
+        self._backend = self._pipeline.add(_SETTINGS, {"lock_ms": lock_ms, "idle_ms": idle_ms, "ticket": ticket})
 
     def execute(self, sql: str, **parameters: object) -> Rows:
         if not isinstance(sql, Hot) or not (self._writing or (self._is_idle and not self._bounds.settings)):
@@ -174,10 +177,11 @@ class OwnSession(Session):
         result = cursor.pgresult
         return cursor.fetchall() if result is not None and result.ntuples else ()
 
-    def commit(self) -> None:
+    def commit(self, *, notifies: bool = False) -> None:
         """A commit whose wait for a standby is cancelled succeeds with a warning. That is no answer either."""
         self._notices.clear()
-        self.defer(_BEFORE_COMMIT)
+        if notifies:
+            self.defer(_BEFORE_NOTIFYING)
         self.execute(_COMMIT)
         self._writing = self._plans_once = False
         if self._notices:

@@ -1,6 +1,6 @@
 """Reading the log, and the locks that guard appending to it. Every query here uses a primary key."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from hashlib import blake2b
 from itertools import groupby
 from operator import itemgetter
@@ -8,7 +8,7 @@ from operator import itemgetter
 from ledgerwork.core.events import streams
 from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.store import bulk, tables
-from ledgerwork.store.sessions import Hot, Session
+from ledgerwork.store.sessions import Hot, Rows, Session
 
 APPEND = bulk.insert(tables.events)
 
@@ -18,8 +18,6 @@ SELECT {bulk.from_instant("clock_timestamp()")},
        (SELECT hash FROM {{s}}.events WHERE stream = '{streams.SUBSCRIPTIONS}' ORDER BY seq DESC LIMIT 1),
        (SELECT hash FROM {{s}}.events WHERE stream = '{streams.PAUSES}' ORDER BY seq DESC LIMIT 1)
 """)
-# Held from the start of a writing transaction, so that `has_landed` can wait for its end.
-_HOLD_TICKET = Hot("SELECT pg_advisory_xact_lock(%(ticket)s::bigint)::text")
 _HEADS = f"SELECT id, seq, hash FROM {{s}}.run_states WHERE id = ANY({bulk.TEXTS})"
 _LOCK_RUNS = {
     True: Hot(f"{_HEADS} ORDER BY id FOR NO KEY UPDATE"),
@@ -53,8 +51,16 @@ def last_stream(session: Session, prefix: str) -> str | None:
 
 def read(session: Session, starts: Mapping[str, int], last: int = _LAST_SEQ) -> dict[str, list[Record]]:
     """Each stream's records from the given seq on (0: all of them). A stream that has none is left out."""
+    return by_stream(select(session.execute, starts, last))
+
+
+def select(send: Callable[..., Rows], starts: Mapping[str, int], last: int = _LAST_SEQ) -> Rows:
+    """The rows that `read` gives. `send` is a session's `execute` or `defer`."""
     wanted = [(stream, first or _FIRST_SEQ, last) for stream, first in starts.items()]
-    rows = session.execute(_READ, rows=bulk.encode(wanted)) if wanted else ()
+    return send(_READ, rows=bulk.encode(wanted)) if wanted else ()
+
+
+def by_stream(rows: Rows) -> dict[str, list[Record]]:
     if rows and isinstance(rows[0][-1], memoryview):  # psycopg2's spelling of bytes
         rows = [[bytes(field) if isinstance(field, memoryview) else field for field in row] for row in rows]
     return {stream: list(map(Record._make, group)) for stream, group in groupby(rows, itemgetter(0))}
@@ -108,10 +114,6 @@ def lock_number(*parts: object) -> int:
     return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
 
 
-def hold_ticket(session: Session, ticket: int) -> None:
-    session.defer(_HOLD_TICKET, ticket=ticket)
-
-
 def has_landed(session: Session, ticket: int, witness: Record) -> bool:
     """Whether the transaction that held this ticket has committed this record. Waits while it is still open.
 
@@ -119,7 +121,7 @@ def has_landed(session: Session, ticket: int, witness: Record) -> bool:
     the record, gives none: it refuses us a transaction id.
     """
     session.execute("SELECT pg_current_xact_id()")
-    hold_ticket(session, ticket)
+    session.execute("SELECT pg_advisory_xact_lock(%(ticket)s::bigint)::text", ticket=ticket)
     landed = hashes_at(session, [(witness.stream, witness.seq)]).get(witness.stream) == witness.hash
     vouch(session)
     return landed

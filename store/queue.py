@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.store import bulk
-from ledgerwork.store.sessions import Hot, Session
+from ledgerwork.store.sessions import Hot, Rows, Session
 
 
 class Offer(NamedTuple):
@@ -90,7 +90,7 @@ _OUTLOOK = Hot(f"""
 SELECT {bulk.from_instant("min(q.due_at)")}, (SELECT {bulk.from_instant("min(due_at)")} FROM {{s}}.line_checks),
        (SELECT true FROM {{s}}.queue WHERE paused IS NOT NULL OR priority <> 0 ORDER BY paused, due_at LIMIT 1)
 FROM jsonb_array_elements_text(%(queues)s::jsonb) wanted, LATERAL (
-    SELECT due_at {_OF_LEVEL} = 0 AND due_at > {_NOW} ORDER BY due_at LIMIT 1) q
+    SELECT due_at {_OF_LEVEL} = 0 AND due_at > coalesce({_NOW}, now()) ORDER BY due_at LIMIT 1) q
 """)
 
 # Steps through queue_due from each priority to the next.
@@ -107,10 +107,15 @@ FROM levels GROUP BY level ORDER BY level DESC
 """
 
 
-def outlook(session: Session, offer: Offer, now: int) -> Outlook:
-    """One statement, unless priorities or pauses are in use."""
+def glance(session: Session, offer: Offer) -> Rows:
+    """Ask ahead for what `outlook` needs. It is as of the transaction's start, so `next_due` may have come since."""
+    return session.defer(_OUTLOOK, queues=bulk.encode(offer.queues), now=None)
+
+
+def outlook(session: Session, offer: Offer, now: int, glanced: Rows | None = None) -> Outlook:
+    """At most one statement, unless priorities or pauses are in use."""
     queues = bulk.encode(offer.queues)
-    next_due, next_check, unusual = session.execute(_OUTLOOK, queues=queues, now=now)[0]
+    next_due, next_check, unusual = (glanced or session.execute(_OUTLOOK, queues=queues, now=now))[0]
     if not unusual:
         return Outlook([0], next_due, next_check, False)
     levels = session.execute(_LEVELS, queues=queues, now=now)

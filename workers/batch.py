@@ -92,7 +92,7 @@ class Batch:
     def run(self) -> "Batch":
         tx, plan = self._tx, self._plan
         tx.open({job.state.id for job, _ in plan.finished})
-        outlook = queue.outlook(tx.session, self._offer, tx.now) if plan.claim and self._slots else None
+        outlook = tx.outlook(self._offer) if plan.claim and self._slots else None
         self._first = max(outlook.priorities, default=None) if outlook and outlook.unusual else None
         for portion in self._portions(plan.finished):
             for finished in portion:
@@ -137,7 +137,7 @@ class Batch:
             moved += len(served.called)
         stale = (outlook is None and moved) or (outlook and outlook.unusual)
         if stale and self._slots and not plan.making_room:
-            return queue.outlook(tx.session, self._offer, tx.now)
+            return tx.outlook(self._offer)
         return outlook
 
     def _portions(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -253,7 +253,7 @@ class Batch:
             outlook.next_check if outlook.next_check > tx.now else tx.now + calling.SOON_MICROSECONDS
         )
         if not self.more_work and (instants := [at for at in (outlook.next_due, check) if at]):
-            self.wake_in = (min(instants) - tx.now) / 1e6
+            self.wake_in = max(min(instants) - tx.now, 1) / 1e6
 
     def _claim_at(self, priority: int) -> None:
         tx, plan, count = self._tx, self._plan, self._slots

@@ -12,7 +12,7 @@ from itertools import islice
 
 from ledgerwork.core.errors import DatabaseUnavailable, LedgerworkError
 from ledgerwork.engine.engine import Engine
-from ledgerwork.engine.transaction import Transaction
+from ledgerwork.engine.transaction import Needs, Transaction
 from ledgerwork.store.sessions import ConnectionLost, Contended
 from ledgerwork.workers.batch import Batch, Plan, Terms
 
@@ -126,7 +126,8 @@ class Committer:
 
         try:
             in_hand = {job.state.id for job, _ in plan.finished}
-            batch = self._engine.try_once(work, self._patience, lock_timeout_ms, in_hand)
+            needs = Needs(in_hand, offer=self._terms.offer if plan.claim and plan.slots else None)
+            batch = self._engine.try_once(work, self._patience, lock_timeout_ms, needs)
         except ConnectionLost as error:
             self.failures += 1
             self._note_outage(error)

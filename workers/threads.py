@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
@@ -24,15 +25,27 @@ class Threads(ThreadPoolExecutor):
     def __init__(self) -> None:
         super().__init__()
         self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._idle: list[None] = []  # a count that needs no lock
+        self._free = 0  # threads that are in no call
+        self._counting = threading.Lock()
 
     def run(self, call: Callable[[], object]) -> None:
         """`call` must not raise."""
-        try:
-            self._idle.pop()
-        except IndexError:
-            threading.Thread(target=self._serve, name="ledgerwork-step", daemon=True).start()
         self._calls.put(call)
+        self._keep_one_free(0)
+
+    def _keep_one_free(self, taken: int) -> None:
+        """While calls wait, a thread is free for the next. So quick calls share a few, and none waits for another."""
+        with self._counting:
+            self._free -= taken
+            if self._free or self._calls.empty():
+                return
+            self._free = 1
+        try:
+            threading.Thread(target=self._serve, name="ledgerwork-step", daemon=True).start()
+        except RuntimeError:
+            with self._counting:
+                self._free -= 1
+            raise
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
@@ -56,6 +69,9 @@ class Threads(ThreadPoolExecutor):
 
     def _serve(self) -> None:
         while call := self._calls.get():
+            with suppress(RuntimeError):  # the system has no thread to spare, which the next `run` finds too
+                self._keep_one_free(1)
             call()
-            self._idle.append(None)
+            with self._counting:
+                self._free += 1
         self._calls.put(None)

@@ -37,7 +37,7 @@ def fan(flow: Flow) -> Node:
 class LedgerworkAdapter(Adapter):
     package = "ledgerwork"
     workflow: ClassVar[Workflow] = chain
-    busy: ClassVar[Tuning] = {"concurrency": 400}
+    busy: ClassVar[Tuning] = {"concurrency": 1000}
     wide = busy
     idle: ClassVar[Tuning] = {}
     unfinished = f"SELECT FROM {_SCHEMA}.runs WHERE status IN ('queued', 'running')"

@@ -196,7 +196,8 @@ def describe(error: bytes | None) -> str:
     if error is None:
         return "No error is on record."
     fields = payloads.decode(error)
-    text = fields["message"] if fields["type"] == "LedgerworkError" else f"{fields['type']}: {fields['message']}"
+    speaks_for_itself = fields["type"] in ("LedgerworkError", "Fail") and fields["message"]
+    text = fields["message"] if speaks_for_itself else f"{fields['type']}: {fields['message']}"
     if "path" in fields:  # it has come out of a map or a loop
         text = f"{label(StepId(fields['node'], fields['path']))}: {text}"
     text = " ".join(shorten(text, _REASON_LENGTH).split()).rstrip(":")

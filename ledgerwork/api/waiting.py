@@ -13,7 +13,7 @@ from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.runs.status import failure
 from ledgerwork.projections.reads import Reads
 
-# A run is looked at again after a tenth of the time that it has been awaited, within these bounds. A
+# A run is looked at again after a twentieth of the time that it has been awaited, within these bounds. A
 # quick run is seen at once, and a slow one costs four queries a second.
 _SHORTEST_PAUSE_SECONDS = 0.001
 _LONGEST_PAUSE_SECONDS = 0.25
@@ -56,7 +56,7 @@ class Watcher:
     def _poll(self) -> None:
         while True:
             with self._changed:
-                pause = (time.monotonic() - self._newest) / 10
+                pause = (time.monotonic() - self._newest) / 20
                 self._changed.wait(min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
                 self._waiting = {future: run_id for future, run_id in self._waiting.items() if not future.done()}
                 if not (waiting := dict(self._waiting)):

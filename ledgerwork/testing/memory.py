@@ -50,7 +50,7 @@ class MemoryEngine:
     def __init__(self, memory: Memory, actor: str, limits: Limits) -> None:
         self.memory, self.actor, self.limits = memory, actor, limits
 
-    def transact(self, work: Callable[[Any], T]) -> T:
+    def transact(self, work: Callable[[Any], T], needs: object = None) -> T:
         tx = _Transaction(self.memory, self.actor, self.limits)
         result = work(tx)
         tx.commit()

@@ -148,3 +148,10 @@ def test_the_harness_sends_nothing_and_needs_no_secret(harness):
     app.gate.set()
     run = harness(app).client.start("research", {"text": "tides"})
     assert (run.result(), run.deliveries()) == ("About tides", [])
+
+
+def test_the_subscriber_that_closes_cards_counts_as_current_code(site, slack):
+    site.worker(build())
+    assert {step.name: step.current for step in site.client.versions().steps if "close" in step.name} == {
+        "slack:close": True
+    }

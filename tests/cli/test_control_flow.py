@@ -121,7 +121,7 @@ def test_a_large_map_is_shown_by_its_ends_and_its_failures(client, cli, report, 
         "check",
         *(f"check[{n}]" for n in (0, 1, 2, "...", 100, 200, 297, 298, 299)),
     ]
-    assert steps[4:6] == ["check[...] - - and 292 succeeded", "check[100] failed 1 Fail: unreadable."]
+    assert steps[4:6] == ["check[...] - - and 292 succeeded", "check[100] failed 1 unreadable."]
     assert "Use --all" in shown.stderr
     assert len(section(cli("show", "m", "--all").stdout, "Steps")) == len(report("show", "m")["steps"]) == 301
     assert section(cli("show", "m", "--node", "check[15]").stdout, "Steps") == ["check[15] succeeded 1 15"]

@@ -29,7 +29,7 @@ def test_long_integers_nul_and_floats_come_back_as_they_went_in(cli, working):
 
 def test_waiting_for_a_run_that_fails_exits_1_with_the_reason(cli, working):
     done = cli("start", "fussy", '{"path": "absent", "complaint": "sold out"}', "--id", "r", "--wait", code=1)
-    assert (done.stdout, done.stderr) == ("r\n", "Run 'r' failed. 'need' failed: Fail: sold out.\n")
+    assert (done.stdout, done.stderr) == ("r\n", "Run 'r' failed. 'need' failed: sold out.\n")
 
 
 def test_a_wait_that_times_out_says_what_the_run_lacks(cli, registered):

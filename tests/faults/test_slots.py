@@ -96,3 +96,14 @@ def test_twenty_timeouts_cost_no_slot(site, client, app, kind):
     finally:
         end.set()
     assert [outcomes(run) for run in runs] == [[("slow", "timed_out")]] * 20
+
+
+def test_quick_steps_share_threads_and_slow_ones_never_wait_for_each_other(site, client, app):
+    together = threading.Barrier(50)
+    quick = app.step(lambda: threading.get_native_id(), name="quick")
+    slow = app.step(lambda: together.wait(PATIENCE), name="slow")
+    app.workflow(lambda flow: flow.step(quick), name="quick")
+    app.workflow(lambda flow: flow.step(slow), name="slow")
+    site.worker(app, concurrency=500)
+    assert len({*results(client.start_many("quick", range(500)))}) < 250
+    assert sorted(results(client.start_many("slow", range(50)))) == list(range(50))

@@ -1,6 +1,7 @@
 """No input stops the Reader."""
 
 import pytest
+from stated_limits.trying import EVERYTHING
 
 from governance.helpers import BUILTIN, Log, codes
 from ledgerwork.core.governance import MAX_SOURCE_BYTES, SourceTooLarge, check_size, read
@@ -29,12 +30,13 @@ def test_a_source_past_the_limit_is_refused_with_its_size_and_the_limit():
         check_size("big", MAX_SOURCE_BYTES + 1)
 
 
-def test_doubt_passes_down_a_chain_50000_deep_beside_a_cycle_10000_long():
-    log = Log()
-    for number in range(50_000):
+def test_doubt_passes_down_a_deep_chain_beside_a_long_cycle():
+    """50,000 deep and 10,000 long under `make limits`. Either way, both are past Python's limit on recursion."""
+    log, (depth, length) = Log(), (50_000, 10_000) if EVERYTHING else (5000, 2000)
+    for number in range(depth):
         log.task(f"t{number}", f"depends_on:t{number + 1}")
-    for number in range(10_000):
-        log.task(f"c{number}", f"depends_on:c{(number + 1) % 10_000}")
+    for number in range(length):
+        log.task(f"c{number}", f"depends_on:c{(number + 1) % length}")
     reading = read(log.sources, BUILTIN)
     assert reading.works["t0"].standing == "partial"
-    assert codes(reading) == ["MISSING_REFERENCE"] + ["PROHIBITED_CYCLE"] * 10_000
+    assert codes(reading) == ["MISSING_REFERENCE"] + ["PROHIBITED_CYCLE"] * length

@@ -154,4 +154,4 @@ def test_a_parent_is_partial_until_what_its_child_left_is_settled(world, app):
     info, [item] = world.reaches(run, "failed"), client.inbox()
     assert (info.standing, item.kind, item.run_id in info.reason) == ("partial", "compensation_failed", True)
     client.run(item.run_id).resolve("book", NOT_DONE)
-    assert (run.info().standing, run.info().reason) == ("valid", "'fail' failed: Fail: late.")
+    assert (run.info().standing, run.info().reason) == ("valid", "'fail' failed: late.")

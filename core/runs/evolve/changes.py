@@ -28,7 +28,8 @@ def put(state: RunState, step: Step) -> RunState:
         return replace(state, steps=steps, changed=changed)
     opened, active, flags, old_flags = int(step.outcome is None), int(step.active), step.flags, _NO_FLAGS
     if old is not None:
-        opened, active, old_flags = opened - (old.outcome is None), active - old.active, old.flags
+        opened, active = opened - (old.outcome is None), active - old.active
+        old_flags = old.flags if state.flagged else _NO_FLAGS
     state = replace(state, steps=steps, changed=changed, open=state.open + opened, active=state.active + active)
     if flags != old_flags:
         flagged = state.flagged
