@@ -4,6 +4,7 @@ import uuid
 import pytest
 
 from ledgerwork import App
+from support.schemas import Spare
 from support.server import server
 from support.site import Site
 
@@ -24,12 +25,21 @@ def server_url(tmp_path_factory):
         yield url
 
 
+@pytest.fixture(scope="session")
+def spare(server_url):
+    spare = Spare()
+    yield spare
+    spare.drop(Site(server_url, "none", None))
+
+
 @pytest.fixture
-def site(server_url, tmp_path):
-    """An empty schema. Every test that uses it ends with an audit, which checks the laws."""
-    site = Site(server_url, f"test_{uuid.uuid4().hex[:12]}", tmp_path)
+def site(server_url, spare, tmp_path, request):
+    """A schema with empty tables, or for a test marked `fresh`, none yet. It ends with an audit of the laws."""
+    site, fresh = Site(server_url, f"test_{uuid.uuid4().hex[:12]}", tmp_path), request.node.get_closest_marker("fresh")
+    if not fresh:
+        spare.lend(site)
     yield site
-    site.close()
+    site.close(None if fresh else spare)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ def test_the_version_is_the_packages(cli):
     assert cli("--version").stdout == f"ledgerwork {version('ledgerwork')}\n"
 
 
+@pytest.mark.fresh
 def test_a_database_without_tables_points_to_migrate_which_is_safe_to_repeat(cli, report, refusal, doctor):
     assert "Run `ledgerwork migrate`" in refusal("runs", code=1)
     assert doctor(code=1)["schema"]["fix"] == "Run `ledgerwork migrate`."

@@ -66,6 +66,7 @@ def test_runs_are_listed_newest_first_and_filtered(client):
     assert [run.workflow for run in client.runs(status="succeeded")] == ["other"]
 
 
+@pytest.mark.fresh
 def test_a_database_without_tables_says_what_to_run(site):
     with pytest.raises(SchemaError, match="Run `ledgerwork migrate`"):
         Client(site.url, schema="nothing_here").start("echo")

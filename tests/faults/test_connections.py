@@ -31,6 +31,7 @@ print(migrate(Database(find_address())))
 """
 
 
+@pytest.mark.fresh
 def test_eight_processes_migrate_an_empty_database_at_once(site):
     options = {"env": site.environment(), "cwd": site.folder, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     processes = [subprocess.Popen([sys.executable, "-c", MIGRATE], text=True, **options) for _ in range(8)]

@@ -186,6 +186,7 @@ def test_a_large_map_does_not_starve_another_run(site, client, app, open_items):
 
 
 @pytest.mark.parametrize("name", ["flow.loop", "ctx.step"])
+@pytest.mark.fresh
 def test_a_loop_of_400_turns_stores_under_two_and_a_half_times_the_bytes_of_200(site, client, app, name):
     speak = app.step(lambda turn: {"turn": turn + 1, "said": os.urandom(100).hex()}, name="speak")
 

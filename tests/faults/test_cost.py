@@ -7,7 +7,7 @@ from ledgerwork.ops.doctor import examine
 from support.fleet import let_pass, results
 from support.waiting import until
 
-SLEEPERS = 3000
+SLEEPERS = 1500
 TABLES = ["events", "run_states", "step_states", "attempt_states", "queue"]
 
 
@@ -25,6 +25,7 @@ def rows_read(site, workers):
 
 
 @pytest.mark.parametrize("analysed", [False, True], ids=["without statistics", "with statistics"])
+@pytest.mark.fresh
 def test_claims_batches_and_heartbeats_read_no_sleeping_rows(site, client, load, analysed):
     @load.app.step(retry=Retry(2, "1h"))
     def nap():
@@ -49,6 +50,7 @@ def test_claims_batches_and_heartbeats_read_no_sleeping_rows(site, client, load,
     assert read["queue"] and max(read.values()) < SLEEPERS, read
 
 
+@pytest.mark.fresh
 def test_a_queue_that_was_analysed_while_nearly_empty_is_still_read_by_key(site, client, load):
     for table in TABLES:
         site.sql(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
@@ -64,6 +66,7 @@ def test_a_queue_that_was_analysed_while_nearly_empty_is_still_read_by_key(site,
     assert rows_read(site, [worker])["queue"] - before < 15 * len(runs)
 
 
+@pytest.mark.fresh
 def test_claims_go_on_while_an_old_snapshot_holds_back_vacuum_and_doctor_names_it(site, client, load):
     site.worker(load.app)
     with site.connect() as old:

@@ -123,6 +123,7 @@ def test_a_measure_that_fails_takes_no_other_with_it(site):
     assert (found["failed_measures",], found["database_up",], found["workers",]) == (1, 1, 0)
 
 
+@pytest.mark.fresh
 def test_the_command_prints_or_serves_them(site):
     missing = site.cli("metrics")
     assert (missing.returncode, parse(missing.stdout)["database_up",]) == (1, 0)

@@ -21,7 +21,7 @@ _KIND = tables.run_inbox.names.index("kind")
 class People:
     def __init__(self, world):
         self._world, self._chance, self._database = world, world.chance, world.database
-        self._asker = SimpleNamespace(transact=lambda work: world.transact("asker", work))
+        self._asker = SimpleNamespace(transact=lambda work, needs=None: world.transact("asker", work))
         self._retries = Counter()
         self.signals = []  # each that was acknowledged: its run, payload and key
 

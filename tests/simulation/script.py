@@ -21,7 +21,7 @@ class Script:
 
     def __init__(self, app, run_ids="r"):
         self._app, self.database, self.run_id = app, Database(), "r"
-        engine = SimpleNamespace(transact=lambda work: self.database.transact("asker", work))
+        engine = SimpleNamespace(transact=lambda work, needs=None: self.database.transact("asker", work))
         registration.record(engine, app, take_back=True)
         starting.start(engine, "flow", [starting.NewRun(run_id, b"{}", True) for run_id in run_ids], None)
 

@@ -34,7 +34,7 @@ _MOST_TIME, _MOST_EVENTS, _MOST_WISHES = 2000 * LEASE, 20_000, 300
 @lru_cache(maxsize=1)
 def _installed(number):
     program, database = Program(number, large=number >= LARGE // SEEDS_A_PROGRAM), Database()
-    engine = SimpleNamespace(transact=lambda work: database.transact("deploy", work))
+    engine = SimpleNamespace(transact=lambda work, needs=None: database.transact("deploy", work))
     registration.record(engine, program.app, take_back=True)
     return program, database
 

@@ -19,8 +19,8 @@ import tempfile
 import threading
 
 PRELOADED = (
-    *("alembic.command", "pydantic.main", "rich.console", "rich.table", "typer"),
-    *("ledgerwork.api.app", "ledgerwork.api.client", "ledgerwork.workers.worker"),
+    *("alembic.command", "pydantic.main", "pydantic.fields", "pydantic.type_adapter", "rich.console", "rich.table"),
+    *("ledgerwork.api.app", "ledgerwork.api.client", "ledgerwork.ops.cli", "ledgerwork.workers.worker"),
 )
 # Python reads these as it starts, so each setting of them has a server of its own.
 STARTUP_VARIABLES = ("PYTHON", "LC_", "LANG", "TZ")

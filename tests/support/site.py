@@ -2,8 +2,11 @@
 
 import os
 import threading
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
+
+import psycopg
 
 from ledgerwork import Client
 from ledgerwork.engine.audit import audit
@@ -27,6 +30,7 @@ class Site:
         self.engine = self.client._engine
         self.audited = True  # clear it in a test that leaves the log or the tables damaged
         self._threads, self._processes, self._numbers = [], [], count()
+        self._idle = []
 
     def migrate(self):
         migrate(self.engine.database, identity=self.client.identity)
@@ -39,9 +43,20 @@ class Site:
         return connection
 
     def sql(self, query, *parameters):
-        with self.connect() as connection:
+        connection = self._take_connection()
+        try:
             cursor = connection.execute(query, parameters or None)
             return cursor.fetchall() if cursor.description else None
+        finally:
+            self._idle.append(connection)
+
+    def _take_connection(self):
+        """One that was used before, unless the test has ended it since. Tests poll, and connecting is costly."""
+        with suppress(IndexError, psycopg.Error):
+            connection = self._idle.pop()
+            connection.execute(f'SET search_path = "{self.schema}"')
+            return connection
+        return self.connect()
 
     def forge(self, query, *parameters):
         """Change the log as its owner can, by switching the guard off."""
@@ -107,7 +122,7 @@ class Site:
             process.kill()
             process.wait()
 
-    def close(self):
+    def close(self, spare=None):
         """Stop everything, then hold the test to the laws: the audit is clean, before and after a rebuild."""
         self.kill_processes()
         for process in self._processes:
@@ -122,4 +137,11 @@ class Site:
                 assert audit(self.engine).findings == []
         finally:
             self.client.close()
+            if spare:
+                spare.take_back(self)
             self.sql(f'DROP SCHEMA IF EXISTS "{self.schema}" CASCADE')
+            self.disconnect()
+
+    def disconnect(self):
+        while self._idle:
+            self._idle.pop().close()
