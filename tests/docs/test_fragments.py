@@ -1,0 +1,138 @@
+"""The fragments of code on the pages run too, given the names that they take for granted."""
+
+import re
+import textwrap
+from types import SimpleNamespace
+
+import pytest
+from docs.test_docs import ROOT, python_blocks
+from pydantic import BaseModel
+
+import ledgerwork
+from support.waiting import PATIENCE, reaches, until
+
+DOCS = ROOT / "docs"
+
+
+@pytest.fixture
+def names(app):
+    """All that can be imported, an app, and steps that the pages do not spell out."""
+    steps = {
+        "extract": lambda item, language: f"{item} in {language}",
+        "post": lambda order: "posted",
+        "send_link": lambda order: "linked",
+        "revise": lambda text: {"text": f"{text}!", "score": len(text) / 3},
+        "remind": lambda: "reminded",
+        "refund": lambda cents: cents,
+        "ship": lambda charge_id: f"shipped for {charge_id}",
+    }
+    public = {name: getattr(ledgerwork, name) for name in ledgerwork.__all__}
+    return public | {name: app.step(fn, name=name) for name, fn in steps.items()} | {"app": app}
+
+
+class Receipt(BaseModel):
+    id: str
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_the_readmes_order_charges_once_and_refunds_if_shipping_fails(names, harness, when):
+    charges, refunds = {}, []
+    provider = SimpleNamespace(find=charges.get, refund=refunds.append)
+    provider.charge = lambda cents, key: charges.setdefault(key, Receipt(id=f"ch_{len(charges)}"))
+    names |= {"provider": provider, "Receipt": Receipt, "App": lambda: names["app"]}
+    exec(*python_blocks(ROOT / "README.md"), names)
+    h = harness(names["app"])
+    h.crash("charge", when=when)
+    assert h.client.start("order", {"cents": 5}).result() == "shipped for ch_0"
+    assert len(h.calls("charge")) == 1
+    h.stub("ship", lambda: 1 / 0)
+    with pytest.raises(ledgerwork.RunFailed):
+        h.client.start("order", {"cents": 5}).result()
+    assert refunds == ["ch_1"]
+
+
+@pytest.mark.parametrize(
+    ("call", "given", "result"),
+    [
+        ("flow.map(", ["a"], [{"ok": True, "output": "a in en", "error": None}]),
+        ("flow.branch(", {"kind": "download"}, "linked"),
+        ("flow.loop(", {"text": "a"}, {"text": "a!!!", "score": 1.0}),
+        ("flow.call(", {"customer": "ada"}, {"customer": "ada"}),
+        ("flow.sleep(", None, "reminded"),
+        ("flow.wait_for(", None, None),
+        ("flow.approval(", {"cents": 5}, 5),
+    ],
+)
+def test_each_construct_does_what_its_section_says(names, app, harness, call, given, result):
+    (block,) = (block for block in python_blocks(DOCS / "control-flow.md") if call in block)
+    names["billing"] = app.workflow(lambda flow: flow.input, name="billing")
+    *first, last = re.split(r"\n(?=[^\s)])", block.strip())
+    body = ["paths = order = proposal = flow.input", "welcomed = invoice = flow.step(remind)", *first]
+    body.append("return " + re.sub(r"^\w+ = ", "", last))
+    exec("@app.workflow\ndef page(flow):\n" + textwrap.indent("\n".join(body), "    "), names)
+    h = harness(app)
+    run = h.client.start("page", given)
+    h.drain()
+    if "approval" in call:
+        run.approve("approval")
+    assert run.result() == result
+
+
+def test_inner_steps_budgets_and_retrying_in_bulk(names, app, harness, capsys):
+    inner, budget, bulk = python_blocks(DOCS / "control-flow.md")[-3:]
+    names |= {"search": lambda question, notes: len(notes), "write_answer": lambda notes: str(sum(notes))}
+    exec(f"{inner}\n{budget}def ask(flow):\n    return flow.step(research, question='why')", names)
+    app.workflow(lambda flow: flow.step(names["ship"], charge_id=1), name="order")
+    h = harness(app)
+    assert h.client.start("ask").result() == "45"
+    h.stub("ship", lambda: 1 / 0)
+    h.client.start("order", id="late")
+    h.drain()
+    exec(bulk, {"client": h.client})
+    assert capsys.readouterr().out.startswith("late True")
+
+
+def test_erasing_and_starting_in_a_session(site, client, names, app):
+    from sqlalchemy import create_engine, orm
+
+    app.workflow(lambda flow: flow.input, name="order")
+    site.worker(app)
+    exec(*python_blocks(DOCS / "erasure.md"), {"client": client})
+    assert site.sql("SELECT subject, erased_at FROM runs") == [("customer-17", None)]
+
+    class Base(orm.DeclarativeBase): ...
+
+    class Order(Base):
+        __tablename__ = "orders"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+        item: orm.Mapped[str]
+
+    engine = create_engine("postgresql+psycopg://", creator=lambda: site.connect(autocommit=False))
+    Base.metadata.create_all(engine)
+    (lent,) = (block for block in python_blocks(DOCS / "python.md") if "connection=" in block)
+    exec(lent, {"Session": orm.Session, "engine": engine, "client": client, "order": Order(id=7, item="teapot")})
+    engine.dispose()
+    assert client.run("order-7").result(PATIENCE) == {"item": "teapot"}
+
+
+def test_the_governance_page_publishes_and_dispatches(site, client, monkeypatch, capsys):
+    for name, value in site.environment().items():
+        monkeypatch.setenv(name, value)
+    for identity, role in (("pat", "planner"), ("eve", "executor")):
+        client.grant(identity, role)
+    publishing, dispatching = python_blocks(DOCS / "governance.md")
+    exec(publishing, {})
+    assert "guide" in capsys.readouterr().out
+    exec(dispatching, page := {})
+    site.worker(page["app"])
+    ledgerwork.Client(identity="pat").work("faq").create("Write the FAQ", to="writer")
+    (run,) = until(lambda: [info for info in client.runs() if info.work_id == "faq"])
+    assert reaches(client.run(run.id), "succeeded")
+    assert client.run(run.id).result() == "Write the FAQ, after 0 reviews"
+
+
+def test_every_query_runs(site):
+    queries = [found for page in DOCS.glob("*.md") for found in re.findall(r"```sql\n(.*?)```", page.read_text(), re.S)]
+    assert queries
+    for query in queries:
+        assert site.sql(query.replace("ledgerwork.", "")) == []
