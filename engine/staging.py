@@ -244,9 +244,13 @@ class Staging(ABC):
     def _follow_keys(self, decision: Decision, at: int) -> None:
         state = decision.state
         touched = {getattr(event.data, "step_id", None) for event in decision.events}
+        if isinstance(decision.command.request, commands.Retry):
+            touched |= {*state.with_flag("partial")}
         steps = [state.steps[StepId(*key[:3])] for key in touched if key and key.role in ("step", "compensation")]
-        for digest, step_id in sorted((s.effect.shared, s.id) for s in steps if s.effect and s.effect.shared):
+        for digest, step_id in sorted({(s.effect.shared, s.id) for s in steps if s.effect and s.effect.shared}):
             self.append(KEY + digest, sharing.follow(self._key(digest), state.id, state.steps[step_id], at, self.actor))
+            if sharing.is_outdated(self._key(digest), state, state.steps[step_id]):
+                decision.send(state.id, commands.KeyMoved(step_id))
 
     # Other streams
 

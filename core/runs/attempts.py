@@ -6,7 +6,7 @@ from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.flow import RunAdmitted
 from ledgerwork.core.runs import contracts, control, outcomes, sharing
-from ledgerwork.core.runs.commands import Claim, Gate, Report, TakeOver
+from ledgerwork.core.runs.commands import Claim, Gate, KeyMoved, Report, TakeOver
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import confirm, differ, dispute, give_up, over_budget, schedule_ask, settle, succeed
 from ledgerwork.core.runs.sharing import KeyState
@@ -15,6 +15,8 @@ from ledgerwork.core.runs.state import Attempt, Step, needs_undoing, target_of
 
 def claim(d: Decision, request: Claim) -> None:
     """Start the attempt that the step is queued for, if it is due and still needed. Otherwise do nothing."""
+    if request.key and sharing.is_outdated(request.key, d.state, d.state.steps[request.step_id]):
+        key_moved(d, KeyMoved(request.step_id))
     step = d.state.steps[request.step_id]
     work = step.work
     if work is None or work.due > d.command.at:
@@ -55,6 +57,11 @@ def claim(d: Decision, request: Claim) -> None:
         )
 
 
+def key_moved(d: Decision, request: KeyMoved) -> None:
+    d.about(request.step_id, ev.EffectCompensated, source="shared")
+    settle(d, request.step_id)
+
+
 def _has_pass(d: Decision, step: Step, gate: Gate | None) -> bool:
     """Whether governance and the budget let it start. Finding out, undoing and telling always may."""
     state = d.state
@@ -78,7 +85,8 @@ def _has_pass(d: Decision, step: Step, gate: Gate | None) -> bool:
 def _key_to_run_under(d: Decision, step: Step, shared: KeyState | None) -> dict[str, Any] | None:
     """The effect's key, as fields of the attempt. None if the step must not be called after all."""
     if step.effect and (step.effect.state == "confirmed" or step.effect.disputed):
-        settle(d, step.id)  # a retried run has come back to an effect that it already had
+        if not _waits_for_run(d, step, shared and shared.undoer):
+            settle(d, step.id)  # a retried run has come back to an effect that it already had
         return None
     try:
         digest = sharing.business_key(d.state, step)

@@ -56,6 +56,12 @@ class Claim(Value, frozen=True):
     gate: Gate | None = None  # for a run that is bound to work
 
 
+class KeyMoved(Value, frozen=True):
+    """Another run has undone the effect that this step shares with it."""
+
+    step_id: StepId
+
+
 class TakeOver(Value, frozen=True):
     """The lease of this attempt has expired."""
 
@@ -221,7 +227,7 @@ FromPerson = Signal | Answer | Cancel | Retry | Resolve | Redeliver | Erase
 FromChild = ChildEnded | ChildStanding | ChildUndone
 FromRun = Start | Recall | Undo | FromChild | ChildUnreachable
 FromChannel = Receive | Acknowledge | Handle | Sweep | Adopt
-Request = FromChannel | Claim | TakeOver | Emit | FromAttempt | FromPerson | FromRun
+Request = FromChannel | Claim | KeyMoved | TakeOver | Emit | FromAttempt | FromPerson | FromRun
 
 
 class Command(Value, frozen=True):

@@ -168,6 +168,7 @@ def _advance(d: Decision) -> None:
 _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Start: _start,
     commands.Claim: attempts.claim,
+    commands.KeyMoved: attempts.key_moved,
     commands.TakeOver: attempts.take_over,
     commands.Report: attempts.report,
     commands.InnerStep: inner.call,

@@ -21,7 +21,7 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.nodes import StepNode
-from ledgerwork.core.runs.state import RunState, Step, target_of
+from ledgerwork.core.runs.state import RunState, Step, needs_undoing, target_of
 from ledgerwork.core.runs.values import seen_from
 
 Holder = tuple[str, str, str, int]
@@ -126,6 +126,14 @@ def follow(key: KeyState, run_id: str, step: Step, at: int, actor: str) -> list[
         return []
     receipt = effect.receipt if kind is ev.KeyHeld and key.receipt is None else None
     return [Event(kind(who), at, actor, receipt, (Reference("for", RUN + run_id),))]
+
+
+def is_outdated(key: KeyState, state: RunState, step: Step) -> bool:
+    """Whether another run has undone the effect since this one gave up on it, and this one has yet to record that."""
+    effect = step.effect
+    if not effect or effect.generation == key.generation or effect.state not in ("unknown", "confirmed"):
+        return False
+    return not (step.attempt or effect.disputed or effect.kept_for or (state.undoing and needs_undoing(step)))
 
 
 def _keeps_others_out(step: Step) -> bool:

@@ -112,3 +112,36 @@ def test_a_refused_retry_of_a_node_says_that_it_cannot_be_retried(app):
     app.workflow(lambda flow: flow.step(work), name="flow")
     with pytest.raises(Refused, match="is queued, and 'work' cannot be retried"):
         Script(app).ask(commands.Retry("work"))
+
+
+@pytest.mark.parametrize("answer_comes", ["before the undoing ends", "after it", "after the retry", "never"])
+def test_a_run_that_gave_up_on_a_shared_effect_never_goes_on_with_one_that_another_undid(app, answer_comes):
+    (pay,) = steps(app, "pay", effect="idempotent")
+    pay.compensate(lambda: None)
+    (ship,) = steps(app, "ship")
+    app.workflow(lambda flow: flow.step(ship).after(flow.step(pay).key("order")), name="flow", on_dead_end="block")
+    run = Script(app, "rs")
+
+    def answer(moment):
+        if moment == answer_comes:
+            run.run_id = "r"
+            run.end(frozen, "succeeded", b'"first"')
+
+    frozen = run.start("pay")
+    run.end(frozen, "timed_out")
+    run.run_id = "s"
+    run.end(run.start("pay"), "succeeded", b'"first"')
+    run.ask(commands.Cancel(compensate=True))
+    undoing = run.start("pay", role="compensation")
+    answer("before the undoing ends")
+    run.run_id = "s"
+    run.end(undoing, "succeeded")
+    answer("after it")
+    run.run_id = "r"
+    old_key = run.step("pay").effect.key
+    assert run.step("pay").effect.state == "compensated" or answer_comes != "after it"
+    run.ask(commands.Retry(None))
+    answer("after the retry")
+    again = run.state.current("pay")
+    run.end(run.start(*again), "succeeded", b'"second"')
+    assert (run.step(*again).output, run.step(*again).effect.key != old_key) == (b'"second"', True)
