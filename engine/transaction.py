@@ -60,7 +60,6 @@ class Transaction(Staging):
         self, session: Session, cache: Cache, actor: str, limits: Limits, *, wait: bool, needs: Needs = NO_NEEDS
     ) -> None:
         self.session, self.loader = session, Loader(session, cache)
-        self.ledger = Ledger(self)
         self.hints: set[wakeups.Hint] = set()
         self.witness: Record | None = None
         self._cache, self._wait = cache, wait
@@ -75,6 +74,11 @@ class Transaction(Staging):
         now, subscriptions_hash, pauses_hash = surroundings[0]
         self.pauses: Pauses = self._as_of(PAUSES, pauses_hash) or Pauses()
         super().__init__(now, actor, limits, self._as_of(SUBSCRIPTIONS, subscriptions_hash) or Subscriptions())
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """Made on demand, since it refers back to us: only the garbage collector could then free our runs."""
+        return Ledger(self)
 
     def _as_of(self, stream: str, head_hash: bytes | None) -> Any:
         """If such a stream breaks, runs go on with the part that verifies, and the audit reports the rest."""

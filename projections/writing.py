@@ -27,8 +27,9 @@ _ADD_RUN = bulk.insert(tables.run_states) + " ON CONFLICT DO NOTHING"
 
 
 def changes(rows: Rows) -> dict[str, list[bulk.Row]]:
-    written = {_UPSERT[table]: found for table, found in rows.written.items()}
-    deleted = {_DELETE[table]: keys for table, keys in rows.deleted.items()}
+    """Always in the same order, so that each set of tables has one statement."""
+    written = {_UPSERT[table]: rows.written[table] for table in (tables.run_states, *PARTS) if table in rows.written}
+    deleted = {_DELETE[table]: rows.deleted[table] for table in PARTS if table in rows.deleted}
     return written | deleted | {_ADVANCE: rows.advanced, _MOVE: rows.moved, turns.CHECK: list(rows.checks)}
 
 

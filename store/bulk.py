@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from ledgerwork.store.sessions import Hot, Session
+from ledgerwork.store.sessions import STATEMENTS_KEPT, Hot, Session
 from ledgerwork.store.shapes import BYTES, ID, INSTANT, TEXT, Column, Table
 
 Row = tuple[Any, ...]
@@ -128,7 +128,7 @@ def write(session: Session, changes: Changes, then: str = "SELECT 1", *, wait: b
     send(_combine(tuple(statements), then), **{f"r{i}": text for i, text in enumerate(documents)})
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=STATEMENTS_KEPT)
 def _combine(statements: tuple[str, ...], then: str) -> Hot:
     parts = ", ".join(f"w{i} AS ({bind(statement, f'r{i}')})" for i, statement in enumerate(statements))
     return Hot(f"WITH {parts} {then}" if parts else then)

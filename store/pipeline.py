@@ -16,6 +16,8 @@ from psycopg.adapt import Transformer
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
+from ledgerwork.store.sessions import STATEMENTS_KEPT
+
 # Each costs the server up to some hundreds of kilobytes, and a write has a statement for each set of tables.
 _MOST_PREPARED = 200
 # After this statement, each is prepared anew when it is next used.
@@ -122,7 +124,7 @@ class Pipeline:
         self._pgconn.consume_input()
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=STATEMENTS_KEPT)
 def _numbered(sql: str) -> tuple[bytes, tuple[str, ...]]:
     """The statement with the server's placeholders, and the names of its parameters in their order."""
     order = tuple(dict.fromkeys(re.findall(r"%\((\w+)\)s", sql)))

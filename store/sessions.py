@@ -14,6 +14,9 @@ from ledgerwork.core.errors import DatabaseRejected, DatabaseUnavailable, Ledger
 
 Rows = Sequence[Sequence[Any]]
 
+# Of the texts that are made from a statement. A write has one for each set of tables, and most sets are rare.
+STATEMENTS_KEPT = 64
+
 # Too many connections, idle in a transaction for too long, and a primary that has become a standby.
 _LOST = ("08", "57P", "53300", "25P03", "25006")
 # Lock timeout, serialisation failure or deadlock, statement timeout, and a seq that someone else took.
@@ -54,7 +57,7 @@ class Session(ABC):
     def send(self, sql: str, parameters: Mapping[str, object]) -> Rows: ...
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=STATEMENTS_KEPT)
 def in_schema(sql: str, schema: str) -> str:
     return sql.replace("{s}", f'"{schema}"')
 

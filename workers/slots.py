@@ -119,6 +119,7 @@ class Slots:
                 self._held[job] -= 1
             else:
                 del self._held[job]
+                job.context = None  # it refers back, which would keep the run's values until a garbage collection
         self.finished = remaining
 
 

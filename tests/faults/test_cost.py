@@ -1,9 +1,13 @@
 """Working costs what is due, whatever else the tables hold."""
 
+import gc
+
 import pytest
 
 from ledgerwork import Retry
+from ledgerwork.engine.transaction import Transaction
 from ledgerwork.ops.doctor import examine
+from ledgerwork.workers.jobs import Job
 from support.fleet import let_pass, results
 from support.waiting import until
 
@@ -78,3 +82,21 @@ def test_claims_go_on_while_an_old_snapshot_holds_back_vacuum_and_doctor_names_i
         problems = [check for check in examine(lambda: site.engine.database, 0, 3600) if check.status == "problem"]
         assert [check for check in problems if f"pid {old.info.backend_pid} " in check.detail], problems
     assert len(set(load.calls)) == len(load.calls) == 2000
+
+
+def test_a_finished_runs_values_are_freed_without_the_garbage_collector(site, client, app):
+    def holders():
+        return sum(type(each) in (Job, Transaction) for each in gc.get_objects())
+
+    step = app.step(lambda ctx: ctx.run_id, name="echo")
+    app.workflow(lambda flow: flow.step(step), name="echo")
+    site.worker(app)
+    gc.collect()
+    gc.disable()
+    try:
+        before = holders()
+        for _ in range(30):
+            results([client.start("echo")])
+        assert holders() - before < 10  # an idle thread still has its last call
+    finally:
+        gc.enable()
