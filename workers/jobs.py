@@ -72,8 +72,8 @@ class Job:
 
     def stop(self, *, tell: bool) -> None:
         """Cancel an async step. With `tell`, also set `ctx.cancelled` for a sync one to see."""
-        if tell and self.context:
-            self.context.cancelled = True
+        if tell and (context := self.context):
+            context.cancelled = True
         if interrupt := self.interrupt:
             self.interrupt = None
             interrupt()

@@ -82,7 +82,7 @@ class Office:
     def check_commit(self, records):
         for record in records:
             opens = record.type == "run.opened"
-            starts = record.type == "attempt.started" and '"kind":"run"' in record.data and "role" not in record.data
+            starts = record.type == "attempt.started" and '"kind"' not in record.data and "role" not in record.data
             assert not (opens and self._hurdle), "a run has passed a gate that is shut"
             assert not ((opens or starts) and self.is_disputed), "a step has started while its work is disputed"
 
