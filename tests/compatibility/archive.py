@@ -12,9 +12,9 @@ DUMP, SURFACE, LEDGER = "dump.sql.gz", "surface.json", "ledger.jsonl"
 SCHEMA = "ledgerwork_dumped"
 
 
-def having(file):
-    """The releases that have this file, oldest first."""
-    found = (path.parent for path in FOLDER.glob(f"*/{file}"))
+def releases():
+    """Their folders, oldest first."""
+    found = (path.parent for path in FOLDER.glob("*/story.py"))
     return sorted(found, key=lambda release: [int(part) for part in release.name.split(".")])
 
 
@@ -22,7 +22,7 @@ def current():
     """The folder of the version in pyproject.toml. A new one begins as a copy of the last."""
     release = FOLDER / tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     if not release.exists():
-        shutil.copytree(having("story.py")[-1], release, ignore=shutil.ignore_patterns(DUMP, SURFACE, "__pycache__"))
+        shutil.copytree(releases()[-1], release, ignore=shutil.ignore_patterns(DUMP, SURFACE, "__pycache__"))
     return release
 
 

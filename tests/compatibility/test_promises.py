@@ -5,18 +5,17 @@ import json
 import pytest
 from compatibility import archive, dumping, surface
 
-
-def each_release_with(file):
-    return pytest.mark.parametrize("release", archive.having(file), ids=lambda release: release.name)
+each_release = pytest.mark.parametrize("release", archive.releases(), ids=lambda release: release.name)
 
 
-@each_release_with(archive.SURFACE)
+@each_release
 def test_what_was_public_still_is(release, site):
     recorded = json.loads((release / archive.SURFACE).read_text())
     assert list(surface.breaks(recorded, surface.survey(site))) == []
 
 
-@each_release_with(archive.DUMP)
+@each_release
+@pytest.mark.fresh
 def test_what_was_stored_migrates_whole_passes_the_audit_and_finishes(release, site):
     dumping.restore(release, site)
     # A reason is for people, and may be reworded.
