@@ -40,7 +40,7 @@ setups: $(VENV)/.setups postgres
 
 # Every row of docs/limits.md, with the large ones at their full size.
 limits: $(VENV)/.dev postgres
-	LEDGERWORK_TEST_ALL_LIMITS=1 $(BIN)/pytest -q -s tests/stated_limits tests/governance/test_hostile.py $(ARGS)
+	LEDGERWORK_TEST_ALL_LIMITS=1 $(BIN)/pytest -q -s --timeout 1200 tests/stated_limits tests/governance/test_hostile.py $(ARGS)
 
 # What this version promises to later ones. See docs/compatibility.md.
 dump: $(VENV)/.dev postgres

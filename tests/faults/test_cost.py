@@ -5,8 +5,10 @@ import gc
 import pytest
 
 from ledgerwork import Retry
+from ledgerwork.engine.audit import audit
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.ops.doctor import examine
+from ledgerwork.projections.rows import PARTS
 from ledgerwork.workers.jobs import Job
 from support.fleet import let_pass, results
 from support.waiting import until
@@ -68,6 +70,26 @@ def test_a_queue_that_was_analysed_while_nearly_empty_is_still_read_by_key(site,
     worker = site.worker(load.app, concurrency=10)
     assert results(runs) == list(range(1000))
     assert rows_read(site, [worker])["queue"] - before < 15 * len(runs)
+
+
+@pytest.mark.fresh
+def test_one_huge_run_does_not_make_each_small_one_cost_as_much_to_read(site, client, load):
+    one = load.app.step(lambda item: 1, name="one")
+    load.app.workflow(lambda flow: flow.map(one, over=flow.input), name="huge")
+    worker = site.worker(load.app)
+    results([client.start("huge", [0] * 2500), *client.start_many("quick", range(100))])
+    site.sql(f"ANALYZE {', '.join(TABLES)}")
+    before = rows_read(site, [worker])
+    assert audit(site.engine).ok
+    assert len(site.sql("TABLE steps")) >= len(site.sql("TABLE attempts")) == 2600
+    site.disconnect()
+    read = {table: rows - before[table] for table, rows in rows_read(site, []).items()}
+    assert max(read.values()) < 15 * 2600, read
+
+
+def test_no_table_of_runs_parts_leaves_the_planner_to_guess_how_many_runs_it_has(site):
+    told = "SELECT attrelid::regclass::text FROM pg_attribute WHERE attoptions::text ~ 'n_distinct' AND attnum > 0"
+    assert {"events", *(table.name for table in PARTS)} <= {name for (name,) in site.sql(told)}
 
 
 @pytest.mark.fresh

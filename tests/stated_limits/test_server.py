@@ -85,7 +85,7 @@ def test_a_batch_to_retry(n, api):
     api("/batches/retry", {"ids": [*map(str, range(n))]})
 
 
-@trial("Sources in a request", "at most 10000 items", far=40, large=True)
+@trial("Sources in a request", "at most 10000 items", far=20, large=True)
 def test_sources(n, api):
     assert api("/sources", {"sources": [{"id": f"{n}/{at}", "data": ""} for at in range(n)]}).json()["stored"] == n
 

@@ -83,7 +83,7 @@ def trial(what, says, *, far=100, margin=0.0, large=False):
                 cost(limit * far, _CPU_SECONDS, fixtures)
 
         test.__signature__ = inspect.Signature(list(inspect.signature(job).parameters.values())[1:])
-        return pytest.mark.timeout(1200)(test) if large and EVERYTHING else test
+        return test
 
     return declare
 
