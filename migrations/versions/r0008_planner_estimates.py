@@ -1,7 +1,7 @@
 """Tell the planner that a run has few rows in each table.
 
-When one huge run has most of a table, `ANALYZE` concludes that every run does. A query over many runs, ours or a user's,
-would then read the whole table once for each.
+When one huge run has most of a table, `ANALYZE` concludes that every run does. A query over many runs,
+ours or a user's, would then read the whole table once for each.
 """
 
 from alembic import op
