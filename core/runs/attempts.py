@@ -85,7 +85,7 @@ def _has_pass(d: Decision, step: Step, gate: Gate | None) -> bool:
 def _key_to_run_under(d: Decision, step: Step, shared: KeyState | None) -> dict[str, Any] | None:
     """The effect's key, as fields of the attempt. None if the step must not be called after all."""
     if step.effect and (step.effect.state == "confirmed" or step.effect.disputed):
-        if not _waits_for_run(d, step, shared and shared.undoer):
+        if not _waits_for_run(d, step, shared.undoer if shared else None):
             settle(d, step.id)  # a retried run has come back to an effect that it already had
         return None
     try:
