@@ -82,7 +82,7 @@ def test_a_trace_runs_from_the_caller_through_retries_and_children_to_a_steps_ow
     failed, succeeded, of_child = (span for span in ended() if span.name.startswith("run "))
     assert (failed.status.is_ok, failed.attributes["error.type"], succeeded.status.is_ok) == (False, "ValueError", True)
     assert (succeeded.attributes["ledgerwork.attempt.number"], of_child.attributes["ledgerwork.parent.id"]) == (2, "r")
-    assert not any("4242" in span.to_json() for span in ended())
+    assert not any("Wilhelmina" in span.to_json() for span in ended())  # ids and times can hold any digits
 
 
 def test_only_a_start_that_happened_has_a_span_and_each_of_many_has_its_own_trace(site, client, provide):

@@ -16,7 +16,7 @@ app, log = App(), logging.getLogger("shop")
 def flaky(ctx: Context, item: int) -> int:
     log.info("line one\nline two \x1b[31m", extra={"item": item, "score": float("nan"), "level": "mine"})
     if ctx.attempt == 1:
-        raise ValueError("card 4242")
+        raise ValueError("the card of Wilhelmina")
     return item
 
 
