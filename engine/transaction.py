@@ -6,7 +6,7 @@ it. A worker never waits for any lock, so it is never part of a deadlock.
 """
 
 import time
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Callable, Collection, Mapping, Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -188,6 +188,17 @@ class Transaction(Staging):
                 run.whole = False
             elif problem := error or lost_history(stream, head, found.head):
                 self.quarantine(stream, str(problem))
+
+    def foresee(self, run_ids: Collection[str]) -> Callable[[], None]:
+        """Read runs that are about to be claimed. The function replays them into the cache, which needs no lock."""
+        replay = self.loader.fetch({RUN + run_id for run_id in run_ids if run_id not in self._runs})
+
+        def keep() -> None:
+            for stream, found in replay().items():
+                if found.state and not found.error:
+                    self._cache.put(stream, replace(found, state=replace(found.state, changed=_UNCHANGED)))
+
+        return keep
 
     def repair(self, run_id: str) -> None:
         """Write all of a run's rows afresh."""

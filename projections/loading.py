@@ -72,7 +72,11 @@ class Loader:
 
     def load(self, names: Collection[str]) -> dict[str, Replayed]:
         """The streams as the log has them now. A cached state is used only if its last event is still there."""
-        return self._begin_load(names, self.session.execute)()
+        return self.fetch(names)()
+
+    def fetch(self, names: Collection[str]) -> Callable[[], dict[str, Replayed]]:
+        """Read them now. The function replays them, and gives what `load` would have."""
+        return self._begin_load(names, self.session.execute)
 
     def load_later(self, names: Collection[str]) -> Callable[[], dict[str, Replayed]]:
         """Read them with the session's next statement. After that, the function gives what `load` would have."""

@@ -57,8 +57,8 @@ def claim(
     rows = session.execute(
         _CLAIM,
         queues=bulk.encode(offer.queues),
-        handlers=_as_set(offer.handlers),
-        avoid=_as_set(avoid),
+        handlers=as_set(offer.handlers),
+        avoid=as_set(avoid),
         now=now,
         count=count,
         only=only,
@@ -68,7 +68,7 @@ def claim(
     return [Due(row[0], StepId(*row[1:5]), row[5], Head(row[6], row[7] or b""), row[8]) for row in rows]
 
 
-def _as_set(names: Collection[str]) -> str:
+def as_set(names: Collection[str]) -> str:
     """An object, whose keys `?` finds by bisection."""
     return bulk.encode(dict.fromkeys(names, True))
 

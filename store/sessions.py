@@ -6,7 +6,7 @@ connection may use.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -51,7 +51,15 @@ class Session(ABC):
         return self.execute(sql, **parameters)
 
     def push(self) -> None:  # noqa: B027
-        """Have the server begin on what has been deferred, without waiting for it."""
+        """Have the server begin on what has been deferred. This waits only for what was pushed before."""
+
+    def overlap(self, sql: Hot, meanwhile: Callable[[], object], **parameters: object) -> Rows:
+        """Execute a statement, and do something else while the server is at it."""
+        rows = self.defer(sql, **parameters)
+        self.push()
+        meanwhile()
+        self.push()
+        return rows
 
     @abstractmethod
     def send(self, sql: str, parameters: Mapping[str, object]) -> Rows: ...

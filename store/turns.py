@@ -9,13 +9,14 @@ not the backlog or the number of keys.
 Nothing here waits for a lock. A ticket is changed only under its run's lock, like every other row of the run.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import Quota
 from ledgerwork.core.runs.turns import Usage
 from ledgerwork.store import bulk, log
+from ledgerwork.store.queue import Offer, as_set
 from ledgerwork.store.sessions import Hot, Session
 
 Place = tuple[str, StepId]
@@ -58,23 +59,28 @@ def _next(line: str, count: str) -> str:
 
 # Indexes: line_checks_due, then line_checks_by_line, to take all the notes of a line at once.
 _TAKE = Hot(f"""
-WITH taken AS (
-    DELETE FROM {{s}}.line_checks WHERE id = ANY(ARRAY(
-        SELECT c.id FROM (
-            SELECT DISTINCT line FROM (
-                SELECT line FROM {{s}}.line_checks
-                WHERE due_at <= {_NOW} AND pg_try_advisory_xact_lock(%(locks)s::int, hashtext(line) & {_STRIPES - 1})
-                ORDER BY due_at LIMIT %(count)s) oldest
-        ) l, LATERAL (SELECT id FROM {{s}}.line_checks WHERE line = l.line AND due_at <= {_NOW} OFFSET 0) c))
-    RETURNING line
-) SELECT DISTINCT line FROM taken
+SELECT array_agg(line), string_agg((
+    SELECT string_agg(id::text, ',') FROM {{s}}.line_checks WHERE line = l.line AND due_at <= {_NOW}), ',')
+FROM (
+    SELECT DISTINCT line FROM (
+        SELECT line FROM {{s}}.line_checks
+        WHERE due_at <= {_NOW} AND pg_try_advisory_xact_lock(%(locks)s::int, hashtext(line) & {_STRIPES - 1})
+        ORDER BY due_at LIMIT %(count)s) oldest
+) l
 """)
+_DISCARD = Hot("DELETE FROM {s}.line_checks WHERE id = ANY(string_to_array(%(notes)s, ',')::bigint[])")
 
 
-def take_lines(session: Session, now: int, count: int) -> list[str]:
-    """Lock the lines with the oldest notes that are due, and remove those notes."""
+def take_lines(session: Session, now: int, count: int) -> tuple[list[str], str]:
+    """Lock the lines with the oldest notes that are due. Gives them, and their notes for `discard`."""
     locks = log.lock_number(session.schema, "lines") % 2**31
-    return [line for (line,) in session.execute(_TAKE, now=now, count=count, locks=locks)]
+    lines, notes = session.execute(_TAKE, now=now, count=count, locks=locks)[0]
+    return lines or [], notes
+
+
+def discard(session: Session, notes: str) -> None:
+    """Only those that were taken: one that has come since may tell of room that the survey did not see."""
+    session.defer(_DISCARD, notes=notes)
 
 
 class Line(NamedTuple):
@@ -84,10 +90,13 @@ class Line(NamedTuple):
     quota: Quota
     used: Usage
     overrun_until: int | None
+    next_run: str | None  # that ticket's run, if its step is one that was offered
 
 
 _SURVEY = Hot(f"""
 SELECT l, head.most, head.rate, head.every_ms,
+       (SELECT run_id FROM {{s}}.queue q WHERE {same_step("q", "head")}
+        AND %(queues)s::jsonb ? q.queue AND %(handlers)s::jsonb ? q.handler),
        (SELECT count(*) FROM {{s}}.turns WHERE line = l AND state = 'called'),
        (SELECT count(*) FROM {{s}}.turns WHERE line = l AND state = 'holding') + hung.calls,
        recent.starts, {bulk.from_instant("recent.oldest")}, {bulk.from_instant("hung.until")}
@@ -104,11 +113,13 @@ WHERE head.ready_at <= {_NOW} AND {IS_WHOLE}
 """)
 
 
-def survey(session: Session, lines: Collection[str], now: int) -> list[Line]:
+def survey(session: Session, lines: Collection[str], now: int, offer: Offer) -> list[Line]:
     """Those of the lines that have someone to call. A statement of its own, so that it sees all before the locks."""
+    offered = {"queues": as_set(offer.queues), "handlers": as_set(offer.handlers)}
+    rows = session.execute(_SURVEY, texts=bulk.encode(lines), now=now, **offered)
     return [
-        Line(line, Quota(most=most, rate=rate, every_ms=every_ms), Usage(*used), until)
-        for line, most, rate, every_ms, *used, until in session.execute(_SURVEY, texts=bulk.encode(lines), now=now)
+        Line(line, Quota(most=most, rate=rate, every_ms=every_ms), Usage(*used), until, next_run)
+        for line, most, rate, every_ms, next_run, *used, until in rows
     ]
 
 
@@ -133,9 +144,11 @@ SELECT line, false, {KEY} FROM (SELECT line, {KEY} FROM chosen EXCEPT SELECT lin
 )
 
 
-def call(session: Session, rooms: Sequence[tuple[str, int]], now: int) -> tuple[set[Place], set[str]]:
+def call(
+    session: Session, rooms: Sequence[tuple[str, int]], now: int, meanwhile: Callable[[], object]
+) -> tuple[set[Place], set[str]]:
     """Call that many of each line. Gives the steps called, and the lines in which a step's run was locked."""
-    rows = session.execute(_CALL, rows=bulk.encode(rooms), now=now) if rooms else ()
+    rows = session.overlap(_CALL, meanwhile, rows=bulk.encode(rooms), now=now) if rooms else ()
     called = {(run_id, StepId(*step)) for _, done, run_id, *step in rows if done}
     return called, {row[0] for row in rows if not row[1]}
 

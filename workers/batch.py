@@ -127,7 +127,7 @@ class Batch:
             tx.hints.add("work")
         overdue = outlook and outlook.next_check and outlook.next_check <= tx.now
         if (tx.lines_changed or overdue) and plan.only is None:  # a suspect's commit is for its own run alone
-            served = calling.serve_lines(tx, max(plan.slots, _LINES_A_TURN))
+            served = calling.serve_lines(tx, max(plan.slots, _LINES_A_TURN), self._offer, self._slots)
             self.more_work |= served.lines > 0  # the next turn finds out when to wake
             for run_id, step_id in served.called.intersection(self._loans):
                 try:

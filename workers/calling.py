@@ -6,6 +6,7 @@ from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.turns import room
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.store import turns
+from ledgerwork.store.queue import Offer
 from ledgerwork.workers.jobs import Finished
 
 # When to look again at a line, or a run in it, that another transaction holds.
@@ -20,21 +21,28 @@ class Served(NamedTuple):
     called: set[turns.Place]
 
 
-def serve_lines(tx: Transaction, count: int) -> Served:
-    """Call the next steps of up to `count` lines that may have room. All that is staged must have been written."""
+def serve_lines(tx: Transaction, count: int, offer: Offer, slots: int) -> Served:
+    """Call the next steps of up to `count` lines that may have room. All that is staged must have been written.
+
+    While Postgres calls them, we replay the runs that our free `slots` are likely to go to.
+    """
     session, now = tx.session, tx.now
-    lines = turns.take_lines(session, now, count)
+    lines, notes = turns.take_lines(session, now, count)
     if not lines:
         return Served(0, set())
     most = max(_CALLS_A_TURN // len(lines), _LEAST_OF_A_LINE)
-    rooms, again = [], set()
-    for line in turns.survey(session, lines, now):
+    rooms, again, likely = [], set(), list[str]()
+    for line in turns.survey(session, lines, now, offer):
         free, rate_allows_at = room(line.quota, line.used, now)
         if free:
             rooms.append((line.id, min(free, most)))
+            if line.next_run and len(likely) < slots:
+                likely.append(line.next_run)
         if instants := [at for at in (rate_allows_at, line.overrun_until, free > most and now) if at]:
             again.add((line.id, min(instants)))
-    called, locked = turns.call(session, rooms, now)
+    replay = tx.foresee(likely)
+    turns.discard(session, notes)
+    called, locked = turns.call(session, rooms, now, meanwhile=replay)
     turns.check_again(session, again | {(line, now + SOON_MICROSECONDS) for line in locked})
     if called:
         tx.hints.add("work")

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 import pytest
 from flow import apps
 
-from ledgerwork import Limit, Retry
+from ledgerwork import App, Limit, Retry
 from ledgerwork.core.graphs.policy import ENGINE
 from ledgerwork.engine.audit import audit
 from ledgerwork.engine.rebuild import rebuild
 from ledgerwork.projections.rows import PARTS
+from ledgerwork.store import turns
 from ledgerwork.store.queue import Offer
 from ledgerwork.workers.batch import Batch, Plan, Terms
 from ledgerwork.workers.registration import register
@@ -257,6 +258,39 @@ def test_a_claim_reads_no_backlog_and_finds_the_other_tenants_run(site, client, 
     started, read = turn(site, app)
     assert (len(started), small.id in started) == (3, True)
     assert read < 200
+
+
+def test_serving_a_line_reads_no_run_whose_step_the_worker_lacks(site, client, app):
+    step = app.step(lambda item: None, name="step", limit=Limit(1))
+    app.workflow(lambda flow: flow.map(step, over=flow.input).each(concurrency=300), name="wide")
+    register(site.engine, app, take_back=True)
+    run = client.start("wide", list(range(300)))
+    started, read = turn(site, App())
+    assert (started, read < 100, len(run.history()) > 300) == ([], True, True)
+    assert turn(site, app)[0] == [run.id]
+
+
+def test_a_forged_run_that_is_next_in_line_is_quarantined_and_gives_up_its_turn(site, client, app, held):
+    register(site.engine, app, take_back=True)
+    forged, honest = client.start_many("held", [1, 2], ["forged", "honest"])
+    site.forge("UPDATE events SET actor = 'someone' WHERE stream = 'run/forged' AND seq = 2")
+    site.engine._cache.drop("run/forged")  # as for a worker, which did not start it
+    assert turn(site, app)[0] + turn(site, app)[0] == [honest.id]
+    assert forged.info().standing == "quarantined"
+
+
+def test_a_note_that_commits_while_its_line_is_being_served_is_kept(site, client, app, held, monkeypatch):
+    register(site.engine, app, take_back=True)
+    run, survey = client.start("held", 1), turns.survey
+
+    def overtaken(*arguments):
+        lines = survey(*arguments)
+        site.sql("INSERT INTO line_checks (line, due_at) VALUES (%s, 'epoch')", lines[0].id)
+        return lines
+
+    monkeypatch.setattr(turns, "survey", overtaken)
+    assert turn(site, app)[0] == [run.id]
+    assert site.sql("SELECT count(*) FROM line_checks WHERE due_at = 'epoch'") == [(1,)]
 
 
 def test_a_claim_stops_reading_the_backlog_of_a_paused_workflow(site, client, app, held):
