@@ -46,12 +46,12 @@ def replay(
     believed: list[Event] | None = None,
 ) -> Replayed:
     """The events that the state is made of are added to `believed`."""
-    state, head, size = start.state, start.head, start.payload_bytes
+    state, size, last = start.state, start.payload_bytes, None
     fold = folder(stream, find_graph)
     blanked = _blanked_off_the_record(records)
     try:
-        for event, next_head in verify(records, head):
-            if next_head.seq == blanked:
+        for event, record in zip(verify(records, start.head), records, strict=True):
+            if record.seq == blanked:
                 raise broken(stream, blanked, "has lost its payload, and no erasure is on record")
             try:
                 state = fold(state, event)
@@ -59,13 +59,13 @@ def replay(
                 raise
             except (AssertionError, LookupError, StopIteration, msgspec.DecodeError) as error:
                 detail = f": {error}" if isinstance(error, AssertionError) and error.args else ""
-                raise broken(stream, next_head.seq, f"cannot follow the events before it{detail}") from error
-            head, size = next_head, size + len(event.payload or b"")
+                raise broken(stream, record.seq, f"cannot follow the events before it{detail}") from error
+            last, size = record, size + len(event.payload or b"")
             if believed is not None:
                 believed.append(event)
     except StreamError as error:
-        return Replayed(state, head, size, error)
-    return Replayed(state, head, size)
+        return Replayed(state, last.head if last else start.head, size, error)
+    return Replayed(state, last.head if last else start.head, size)
 
 
 def _blanked_off_the_record(records: Sequence[Record]) -> int | None:

@@ -39,7 +39,7 @@ def holder(engine: Engine, secret: str) -> Principal | None:
     def read(session: Session) -> str | None:
         stream = _stream(secret)
         with suppress(StreamError):
-            match [event.data for event, _ in verify(log.read(session, {stream: 0}).get(stream, ()), Head())]:
+            match [event.data for event in verify(log.read(session, {stream: 0}).get(stream, ()), Head())]:
                 case [SignedIn(token=token_id, expires_at=expires_at)] if log.now(session) < expires_at:
                     return token_id
         return None

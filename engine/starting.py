@@ -103,7 +103,7 @@ def _stage(tx: Staging, graph: Graph, runs: Sequence[NewRun]) -> None:
             raise InvalidValue(f"Ids like {run.id!r} are kept for what comes in through a channel. Choose another.")
         if QUARANTINE + RUN + run.id in first_events:
             raise BrokenStream(f"Run {run.id!r} is quarantined, and its id stays taken.", RUN + run.id)
-        for event, _ in verify(first_events.get(RUN + run.id, ()), Head()):
+        for event in verify(first_events.get(RUN + run.id, ()), Head()):
             fact = event.data if isinstance(event.data, RunStarted) else RunStarted("", "")
             taken[run.id] = (fact.workflow, fact.work, event.payload)
         if run.id not in taken:

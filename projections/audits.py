@@ -37,7 +37,7 @@ def latest(session: Session, count: int) -> list[AuditRecord]:
     for _, (record,) in sorted(log.read(session, {stream: 0 for (stream,) in rows}, last=1).items(), reverse=True):
         result = None
         with suppress(StreamError):
-            ((event, _),) = verify([record], Head())
+            (event,) = verify([record], Head())
             result = event.data if isinstance(event.data, AuditFinished) else None
         found.append(AuditRecord(to_datetime(record.at), record.actor, result))
     return found

@@ -8,8 +8,8 @@ can hold. Only the digest enters the hash, so the chain still verifies once a pa
 been replaced by their digest.
 """
 
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -20,7 +20,6 @@ from ledgerwork.core.events import catalog, control, flow, governance, keys, run
 from ledgerwork.core.events.model import KNOWN, Event, Fact, Reference
 
 SALT_BYTES = 16
-_ENVELOPE = "\0".join(["%s"] * 8)
 _NO_REFS = "[]"
 _encode = msgspec.json.Encoder().encode
 _decode_refs = msgspec.json.Decoder(tuple[Reference, ...]).decode
@@ -65,24 +64,22 @@ def seal(stream: str, after: Head, event: Event, salt: bytes) -> Record:
     return Record(*envelope, payload.decode(), salt, None, _link(after.hash, digest, envelope))
 
 
-def verify(records: Iterable[Record], after: Head) -> Iterator[tuple[Event, Head]]:
-    """Each event with the head that it leaves, up to the first record that cannot be believed."""
+def verify(records: Iterable[Record], after: Head) -> Iterator[Event]:
+    """The event of each record, up to the first that cannot be believed."""
+    seq, previous = after
     for record in records:
-        if record.seq != after.seq + 1:
-            raise broken(record.stream, after.seq + 1, "is missing")
-        payload = None if record.payload is None else record.payload.encode()
-        if payload is None:
-            digest, whole = record.erased_digest or b"", record.salt is None
+        if record.seq != (seq := seq + 1):
+            raise broken(record.stream, seq, "is missing")
+        text, salt, erased_digest, stored_hash = record[8:]
+        if text is None:
+            payload, digest, whole = None, erased_digest or b"", salt is None
         else:
-            salt = record.salt or b""
-            digest, whole = (
-                sha256(salt + payload).digest(),
-                len(salt) == SALT_BYTES and not record.erased_digest,
-            )
-        if not whole or _link(after.hash, digest, record[:8]) != record.hash:
-            raise broken(record.stream, record.seq, "does not match its hash")
-        after = Head(record.seq, record.hash)
-        yield _open(record, payload), after
+            payload, salt = text.encode(), salt or b""
+            digest, whole = sha256(salt + payload).digest(), len(salt) == SALT_BYTES and not erased_digest
+        if not whole or _link(previous, digest, record[:8]) != stored_hash:
+            raise broken(record.stream, seq, "does not match its hash")
+        previous = stored_hash
+        yield _open(record, payload)
 
 
 def broken(stream: str, seq: int, problem: str) -> BrokenStream:
@@ -90,12 +87,14 @@ def broken(stream: str, seq: int, problem: str) -> BrokenStream:
 
 
 def _link(previous: bytes, digest: bytes, envelope: tuple[object, ...]) -> bytes:
-    return sha256(previous + digest + (_ENVELOPE % envelope).encode()).digest()
+    stream, seq, at, type_, version, actor, refs, data = envelope
+    text = f"{stream}\0{seq}\0{at}\0{type_}\0{version}\0{actor}\0{refs}\0{data}"
+    return sha256(previous + digest + text.encode()).digest()
 
 
 def _open(record: Record, payload: bytes | None) -> Event:
-    kind = KNOWN.get((record.type, record.version))
-    if kind is None:
+    decode = _decoder(record.type, record.version)
+    if decode is None:
         raise NewerStream(
             f"Event {record.seq} of {record.stream} is {record.type!r} version {record.version}, "
             "which this release does not know. Upgrade Ledgerwork.",
@@ -103,11 +102,12 @@ def _open(record: Record, payload: bytes | None) -> Event:
         )
     try:
         refs = () if record.refs == _NO_REFS else _decode_refs(record.refs)
-        return Event(_decoder(kind).decode(record.data), record.at, record.actor, payload, refs)
+        return Event(decode(record.data), record.at, record.actor, payload, refs)
     except msgspec.DecodeError as error:
         raise broken(record.stream, record.seq, f"is not a valid {record.type}: {error}") from None
 
 
-@cache
-def _decoder(kind: type[Fact]) -> msgspec.json.Decoder[Fact]:
-    return msgspec.json.Decoder(kind)
+@lru_cache(maxsize=1024)  # more than there are types, and no log of made-up ones can fill memory
+def _decoder(type_: str, version: int) -> Callable[[str], Fact] | None:
+    kind = KNOWN.get((type_, version))
+    return msgspec.json.Decoder(kind).decode if kind else None

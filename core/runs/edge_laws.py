@@ -25,7 +25,7 @@ class EdgeWatcher:
         return {name for name, owners in self._graph.owners.items() if (*owners, name)[0] in top}
 
     def withholds(self, node: str) -> bool:
-        return any(node in region for region in self._withheld.values())
+        return bool(self._withheld) and any(node in region for region in self._withheld.values())
 
     def take(self, fact: ev.EdgeTaken) -> Iterator[tuple[int, str]]:
         wanted = (fact.to, fact.reason, fact.forward)

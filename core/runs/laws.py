@@ -4,7 +4,7 @@ They share no code with the state machine, so that a fault in it cannot hide its
 on every run. Law 3, that history only grows, is the hash chain's and the database's to keep.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ledgerwork.core.events import control, edges
@@ -16,14 +16,13 @@ from ledgerwork.core.graphs.nodes import Approval, StepNode
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.runs.edge_laws import EdgeWatcher
 
-Breaches = Iterator[tuple[int, str]]
-
 _NO_EFFECT = ("verdict", "flaked", "invalid", "not_started")
 _ENDINGS = (ev.RunSucceeded, ev.RunFailed, ev.RunCancelled)
+_GIVING_UP = (ev.RunCompensating, ev.RunFailed, ev.RunRetried)
 _STEP_OUTCOMES = (ev.StepSucceeded, ev.StepFailed, ev.StepCancelled)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Seen:
     policy: Policy | None  # None: no code of the user's is behind it
     is_inner: bool = False
@@ -42,12 +41,13 @@ class _Seen:
 
 def violations(graph: Graph, events: Sequence[Event]) -> list[str]:
     """Each breach, as a sentence that names the law and the event."""
-    watcher = _Watcher(graph)
-    return [
-        f"Event {seq} ({event.data.type}) breaks law {law}: {what}."
-        for seq, event in enumerate(events, 1)
-        for law, what in watcher.see(seq, event)
-    ]
+    watcher, found = _Watcher(graph), []
+    for seq, event in enumerate(events, 1):
+        watcher.see(seq, event)
+        while watcher.breaches:
+            law, what = watcher.breaches.pop(0)
+            found.append(f"Event {seq} ({event.data.type}) breaks law {law}: {what}.")
+    return found
 
 
 class _Watcher:
@@ -63,35 +63,39 @@ class _Watcher:
         self.succeeded: set[tuple[str, str]] = set()
         self.numbers: set[tuple[object, ...]] = set()
         self.gated = self.held = self.halted = self.ended = False
+        self.breaches: list[tuple[int, str]] = []  # of the event in hand
 
-    def see(self, seq: int, event: Event) -> Breaches:
+    def breach(self, law: int, what: str) -> None:
+        self.breaches.append((law, what))
+
+    def see(self, seq: int, event: Event) -> None:
         fact = event.data
-        if isinstance(fact, ev.RunStarted) != (seq == 1):
-            yield 1, "a run's id is taken once, by its first event"
-        if isinstance(fact, ev.RunStarted):
+        if type(fact) is ev.RunStarted:
             self.asker = fact.by or event.actor
+        if (type(fact) is ev.RunStarted) != (seq == 1):
+            self.breach(1, "a run's id is taken once, by its first event")
         if isinstance(fact, ev.StepFact):
             step_id = fact.step_id
-            yield from self._step(self.steps.get(step_id) or self._seen(step_id), fact, event)
+            self._step(self.steps.get(step_id) or self._seen(step_id), fact, event)
         else:
-            yield from self._run(fact)
+            self._run(fact)
 
-    def _run(self, fact: Fact) -> Breaches:
+    def _run(self, fact: Fact) -> None:
         if isinstance(fact, ev.RunStarted):
             self.gated = fact.work is not None and fact.parent is None
             self.held = fact.held or self.gated
         elif isinstance(fact, ev.RunOpened):
             if self.gated and not (fact.task_digest and fact.profile_digest and fact.evidence):
-                yield 5, "it does not say which task, profile and evidence opened its gate"
+                self.breach(5, "it does not say which task, profile and evidence opened its gate")
             self.held = False
         elif isinstance(fact, ev.MessageEmitted):
             self.subscribers += fact.recipients
         elif isinstance(fact, ev.CancelRequested) or (isinstance(fact, ev.DeadEndReached) and not fact.path):
             self.halted = True
         elif isinstance(fact, edges.RevisitBegan):
-            yield from self._revisit(self.edges.begin(fact))
+            self._revisit(self.edges.begin(fact))
         elif isinstance(fact, edges.RevisitRequested):
-            yield from self._revisit(self.edges.region(fact.to))
+            self._revisit(self.edges.region(fact.to))
             self._forget(fact.to)
         elif isinstance(fact, ev.RunRetried):
             self.edges.retry()
@@ -101,22 +105,22 @@ class _Watcher:
                     seen.ended, seen.not_before = False, 0
         elif isinstance(fact, _ENDINGS):
             if self.ended:
-                yield 2, "the run has ended already"
+                self.breach(2, "the run has ended already")
             if isinstance(fact, ev.RunSucceeded) and (self.halted or not self._passed(self.graph.members[None], "")):
-                yield 7, "a run succeeds only when all of its steps have"
+                self.breach(7, "a run succeeds only when all of its steps have")
             self.ended = True
         steps = (seen for step_id, seen in self.steps.items() if step_id.role == "step")
-        if isinstance(fact, ev.RunCompensating | ev.RunFailed | ev.RunRetried) and any(seen.is_blind for seen in steps):
-            yield 6, "the run passes over an effect that nobody knows about"
+        if isinstance(fact, _GIVING_UP) and any(seen.is_blind for seen in steps):
+            self.breach(6, "the run passes over an effect that nobody knows about")
 
-    def _revisit(self, region: set[str] | None) -> Breaches:
+    def _revisit(self, region: set[str] | None) -> None:
         there = [
             seen for step_id, seen in self.steps.items() if step_id.role == "step" and step_id.node in (region or ())
         ]
         if region is None or any(seen.running == "run" for seen in there):
-            yield 5, "no edge has led there, or the last visit is still running"
+            self.breach(5, "no edge has led there, or the last visit is still running")
         if any(seen.in_doubt or seen.disputed for seen in there):
-            yield 6, "the revisit passes over an effect that nobody knows about"
+            self.breach(6, "the revisit passes over an effect that nobody knows about")
 
     def _forget(self, target: str) -> None:
         region = self.edges.region(target)
@@ -135,19 +139,19 @@ class _Watcher:
             self.steps[step_id] = _Seen(policy)
         return self.steps[step_id]
 
-    def _step(self, seen: _Seen, fact: ev.StepFact, event: Event) -> Breaches:
+    def _step(self, seen: _Seen, fact: ev.StepFact, event: Event) -> None:
         if isinstance(fact, ev.AttemptStarted):
-            yield from self._start(seen, fact, event)
+            self._start(seen, fact, event)
+        elif isinstance(fact, _STEP_OUTCOMES):
+            self._outcome(seen, fact)
         elif isinstance(fact, ev.AttemptEnded):
             if not seen.running:
-                yield 4, "no such attempt was recorded before it ran"
+                self.breach(4, "no such attempt was recorded before it ran")
             if seen.running == "run" and seen.policy and seen.policy.effect and not seen.confirmed:
                 seen.in_doubt |= fact.outcome not in _NO_EFFECT
             seen.running = None
-        elif isinstance(fact, _STEP_OUTCOMES):
-            yield from self._outcome(seen, fact)
         elif isinstance(fact, edges.EdgeTaken):
-            yield from self.edges.take(fact)
+            self.breaches += self.edges.take(fact)
             self.succeeded.add((fact.node, fact.path)) if fact.forward else self._forget(fact.to)
         elif isinstance(fact, ev.StepScheduled):
             seen.not_before = event.at + fact.delay_ms * 1000
@@ -163,58 +167,58 @@ class _Watcher:
         elif isinstance(fact, control.ApprovalDecided):
             seen.confirmed = fact.approved
             if event.actor == self.asker:
-                yield 7, "whoever asks for an approval does not give it"
+                self.breach(7, "whoever asks for an approval does not give it")
         elif isinstance(fact, ev.EffectConfirmed | ev.EffectNotDone | ev.EffectCompensated):
             seen.confirmed, seen.in_doubt, seen.not_before = isinstance(fact, ev.EffectConfirmed), False, 0
         elif isinstance(fact, ev.EffectDisputed | ev.EffectResolved):
             seen.disputed = isinstance(fact, ev.EffectDisputed)
 
-    def _start(self, seen: _Seen, fact: ev.AttemptStarted, event: Event) -> Breaches:
+    def _start(self, seen: _Seen, fact: ev.AttemptStarted, event: Event) -> None:
         if not (event.actor and fact.cause and fact.step and fact.step_version and fact.lease_ms > 0):
-            yield 4, "the attempt does not say who runs what, for how long, and why"
+            self.breach(4, "the attempt does not say who runs what, for how long, and why")
         if (number := (fact.node, fact.path, fact.visit, fact.role, fact.kind, fact.number)) in self.numbers:
-            yield 1, "the attempt's number has been used"
+            self.breach(1, "the attempt's number has been used")
         if seen.running:
-            yield 2, "another attempt of the step is open"
+            self.breach(2, "another attempt of the step is open")
         if event.at < seen.not_before:
-            yield 5, "its timer has not fired"
+            self.breach(5, "its timer has not fired")
         self.numbers.add(number)
         seen.running = fact.kind
         if fact.kind == "compensate":
             undone = self._seen(fact.step_id._replace(role="step"))
             if not (undone.confirmed or (undone.policy and undone.policy.undoes_fallback)):
-                yield 6, "only a confirmed effect is undone"
+                self.breach(6, "only a confirmed effect is undone")
         if fact.kind != "run":
             return
         if seen.ended or (fact.role == "step" and (self.halted or self.held or self.edges.withholds(fact.node))):
-            yield 5, "the step is over, or its run is not open"
+            self.breach(5, "the step is over, or its run is not open")
         if fact.role == "step" and not seen.is_inner:
             self.succeeded.discard((fact.node, fact.path))
             if not self._passed(self.graph.parents[fact.node], fact.path):
-                yield 5, "a node that it waits for has not succeeded"
+                self.breach(5, "a node that it waits for has not succeeded")
         if seen.confirmed or seen.disputed or seen.is_blind:
-            yield 6, "its effect may have happened already"
+            self.breach(6, "its effect may have happened already")
         if seen.key not in (None, fact.key) and not fact.shared:
-            yield 6, "its idempotency key has changed"
+            self.breach(6, "its idempotency key has changed")
         seen.key = fact.key
 
-    def _outcome(self, seen: _Seen, fact: ev.StepFact) -> Breaches:
+    def _outcome(self, seen: _Seen, fact: ev.StepFact) -> None:
         if seen.ended:
-            yield 2, "the step has an outcome already"
+            self.breach(2, "the step has an outcome already")
         if seen.is_blind and not isinstance(fact, ev.StepCancelled):
-            yield 6, "the step passes over an effect that nobody knows about"
+            self.breach(6, "the step passes over an effect that nobody knows about")
         if fact.role == "step" and (inner := self.open_once.get(fact.node)):
             inner.discard(fact.step_id)
             gives_up = isinstance(fact, ev.StepFailed) or (isinstance(fact, ev.StepSucceeded) and fact.degraded)
             if gives_up and any(each.path.startswith(fact.path and f"{fact.path}/") for each in inner):
-                yield 6, "the step gives up while an inner step of it may yet have its effect"
+                self.breach(6, "the step gives up while an inner step of it may yet have its effect")
         if isinstance(fact, ev.StepSucceeded):
             if fact.degraded:
                 pass
             elif seen.policy and not (seen.confirmed if seen.policy.effect else seen.running):
-                yield 7, "neither a return nor an effect is on record for this success"
+                self.breach(7, "neither a return nor an effect is on record for this success")
             elif fact.role == "step" and isinstance(self.graph.by_name[fact.node], Approval) and not seen.confirmed:
-                yield 5, "nobody has approved it"
+                self.breach(5, "nobody has approved it")
             if fact.role == "step" and not self.edges.withholds(fact.node):
                 self.succeeded.add((fact.node, fact.path))
             seen.running = None

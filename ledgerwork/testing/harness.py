@@ -103,7 +103,7 @@ class Harness:
             found = replay(stream, records, self._memory.graph)
             assert found.error is None, found.error
             if stream.startswith(RUN):
-                breaches = laws.violations(found.state.graph, [event for event, _ in verify(records, Head())])
+                breaches = laws.violations(found.state.graph, list(verify(records, Head())))
                 assert not breaches, f"{stream}: {breaches}"
                 assert _rows(found.state) == _rows(self._memory.state(stream)), f"{stream} replays differently"
 

@@ -86,6 +86,6 @@ def test_any_history_replays_to_the_same_outcomes_without_its_payloads():
         (world := World(seed)).run()
         for state in world.database.runs():
             fold, bare = folder(f"run/{state.id}", world.database.graph), None
-            for event, _ in verify(world.database.records[f"run/{state.id}"], Head()):
+            for event in verify(world.database.records[f"run/{state.id}"], Head()):
                 bare = fold(bare, replace(event, payload=None))
             assert outcomes(bare) == outcomes(state), seed

@@ -158,7 +158,7 @@ def rewrite(site, stream):
     """Change the actor of every event, and recompute the chain."""
     records = site.engine.read(lambda session: log.read(session, {stream: 0}))[stream]
     head, forged = Head(), []
-    for event, _ in verify(records, Head()):
+    for event in verify(records, Head()):
         forged.append(
             seal(stream, head, type(event)(event.data, event.at, "forger", event.payload, event.refs), os.urandom(16))
         )
@@ -191,4 +191,4 @@ def test_the_chain_still_verifies_without_a_payload_if_its_digest_is_kept(site, 
         " payload = NULL, salt = NULL WHERE stream = 'run/good' AND payload IS NOT NULL"
     )
     records = site.engine.read(lambda session: log.read(session, {"run/good": 0}))["run/good"]
-    assert [event.payload for event, _ in verify(records, Head())] == [None] * len(records)
+    assert [event.payload for event in verify(records, Head())] == [None] * len(records)

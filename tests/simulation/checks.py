@@ -57,7 +57,7 @@ def _the_log_keeps_the_laws(database):
             assert not replayed.error, replayed.error
             state = replayed.state
             if stream.startswith(RUN):
-                breaches = laws.violations(state.graph, [event for event, _ in verify(records, Head())])
+                breaches = laws.violations(state.graph, list(verify(records, Head())))
                 assert not breaches, f"{stream}: {breaches[0]}"
                 state = replace(state, changed=List())
             assert state == database.state(stream), f"{stream} replays to another state"

@@ -42,7 +42,7 @@ class Script:
             return tx.apply(self.run_id, request)
 
         decision = self.database.transact("worker", work)
-        events = [event for event, _ in verify(self.database.records[f"run/{self.run_id}"], Head())]
+        events = list(verify(self.database.records[f"run/{self.run_id}"], Head()))
         assert not laws.violations(self.state.graph, events)
         return decision
 

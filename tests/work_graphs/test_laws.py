@@ -21,7 +21,7 @@ def history(app, harness, tmp_path):
         bench.drain()
         run.resolve("b", NOT_DONE)
     run.result()
-    return graph, [event for event, _ in verify(bench._memory.records["run/r"], Head())]
+    return graph, list(verify(bench._memory.records["run/r"], Head()))
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def _signal_closed(state: RunState, fact: ev.SignalClosed, event: Event) -> RunS
     signal = state.steps[fact.step_id]
     assert signal.in_line is not None, "a signal counts once"
     state = changes.leave_line(state, "signal", fact.node, signal.in_line)
-    return passing.finish(state, signal, "succeeded", in_line=None, late=False)
+    return passing.finish(state, replace(signal, in_line=None, late=False), "succeeded")
 
 
 @on(ev.SignalRepeated, ev.DecisionRefused)

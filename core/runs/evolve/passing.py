@@ -6,8 +6,6 @@ stand is never given a new visit, so it keeps its idempotency key. What an edge 
 is the exception: nothing of that is kept.
 """
 
-from typing import Any
-
 from msgspec.structs import replace
 from rpds import HashTrieMap
 
@@ -45,11 +43,12 @@ def begin(state: RunState) -> RunState:
     return _proceed(state, [(node, None) for node in reversed(state.graph.entries[None])])
 
 
-def finish(state: RunState, step: Step, outcome: StepOutcome, **changed: Any) -> RunState:
+def finish(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
     """Give a step its outcome, and go on from there. Its reconciler may still be asked afterwards."""
     assert step.outcome is None, "a step has one outcome"
-    changed.setdefault("work", step.work if step.work and step.work.kind == "reconcile" else None)
-    state = update(state, step, outcome=outcome, hold=None, waiting=False, ended_seq=state.seq, **changed)
+    work, at = step.work if step.work and step.work.kind == "reconcile" else None, state.updated_at
+    step = replace(step, since=at, work=work, outcome=outcome, hold=None, waiting=False, ended_seq=state.seq)
+    state = put(state, step)
     if step.id.role != "step":
         return state
     todo: Todo = [(None, step.scope)] if step.scope else []

@@ -1,7 +1,5 @@
 """What the events about attempts, steps and deliveries mean."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from ledgerwork.core import payloads
@@ -126,8 +124,8 @@ def _succeeded(state: RunState, fact: ev.StepSucceeded, event: Event) -> RunStat
     elif step.child and fact.role == "compensation":
         state = update(state, state.steps[target_of(step.id)], undone=True)
     error = step.error if fact.degraded else None
-    result = {"output": event.payload, "error": error, "degraded": fact.degraded, "arms": fact.arms}
-    return _end(state, step, "succeeded", attempt=0, work=None, **result)
+    step = replace(step, output=event.payload, error=error, degraded=fact.degraded, arms=fact.arms)
+    return _end(state, replace(step, work=None, attempt=0), "succeeded")
 
 
 @on(ev.StepFallingBack)
@@ -138,7 +136,7 @@ def _falling_back(state: RunState, fact: ev.StepFallingBack, event: Event) -> Ru
 @on(ev.StepFailed)
 def _failed(state: RunState, fact: ev.StepFailed, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    return _end(state, step, "failed", error=event.payload or step.error)
+    return _end(state, replace(step, error=event.payload or step.error), "failed")
 
 
 @on(ev.StepCancelled)
@@ -146,12 +144,12 @@ def _cancelled(state: RunState, fact: ev.StepCancelled, event: Event) -> RunStat
     return _end(state, state.steps[fact.step_id], "cancelled")
 
 
-def _end(state: RunState, step: Step, outcome: StepOutcome, **changed: Any) -> RunState:
+def _end(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
     if step.in_line is None:
-        return passing.finish(state, step, outcome, **changed)
+        return passing.finish(state, step, outcome)
     role, name = step.id.role, step.id.node
     assert role != "delivery" or step.in_line == state.line(role, name).first, "deliveries end in order"
-    state = passing.finish(changes.leave_line(state, role, name, step.in_line), step, outcome, in_line=None, **changed)
+    state = passing.finish(changes.leave_line(state, role, name, step.in_line), replace(step, in_line=None), outcome)
     following = next(iter(state.line(role, name)), None) if role == "delivery" else None
     return _open_delivery(state, state.steps[following]) if following else state
 
