@@ -127,6 +127,7 @@ def builtin_profile(admin: str) -> Profile:
                 "superseded_observations": True,
                 "choose_duplicates": True,
                 "later_approvals": True,
+                "withdrawals": True,
             },
         }
     )

@@ -115,7 +115,7 @@ def _is_later(new: Node, old: Node) -> bool:
 
 def decisive(records: Iterable[Record], carrier_id: str | None, progress: Progress) -> list[Record]:
     """The objects that a work item's standing comes from. A failed attempt is not one of them."""
-    needed = {carrier_id, *progress.waiting}
+    needed = {None if progress.withdrawn else carrier_id, *progress.waiting}
     return [
         record
         for record in records

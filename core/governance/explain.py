@@ -57,8 +57,12 @@ def explain(work_id: str, index: Index, profile: Profile) -> Explanation:
         problems.insert(0, f"its carrier {listing({each.node.carrier_id for each in records})} is missing")
     steps = [*_remedies(causes, profile)]
     forked = any(each.node.move and each.standing is Standing.DISPUTED for each in causes)
-    if carrier and carrier.verdict.standing is Standing.VALID and not forked:
-        steps += _moves(work, profile.lifecycle(carrier.node.lifecycle))
+    if carrier and not forked:
+        lifecycle = profile.lifecycle(carrier.node.lifecycle)
+        if carrier.verdict.standing is Standing.VALID:
+            steps += _moves(work, lifecycle)
+        elif carrier.verdict.standing is Standing.PENDING_HUMAN and profile.extensions.withdrawals:
+            steps += _moves(work, lifecycle, only_to=lifecycle.abandoned_states)
     decided = {each.node.digest for each in causes}
     return Explanation(
         work,
@@ -94,12 +98,12 @@ def _remedies(causes: Iterable[Record], profile: Profile) -> Iterator[str]:
                 yield f"{who} may accept someone else's result with a review"
 
 
-def _moves(work: Work, lifecycle: Lifecycle) -> Iterator[str]:
+def _moves(work: Work, lifecycle: Lifecycle, only_to: Names | None = None) -> Iterator[str]:
     policy = lifecycle.acceptance
     gated = policy.states_requiring_acceptance
     destinations: dict[tuple[str, str], list[str]] = defaultdict(list)
     for rule in lifecycle.transitions:
-        if rule.source == work.state:
+        if rule.source == work.state and (only_to is None or rule.to in only_to):
             needs = set(rule.required_relations)
             if rule.to in gated and rule.source not in gated and not lifecycle.enters_unaccepted:
                 needs |= policy.acceptance_relations

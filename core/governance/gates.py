@@ -32,6 +32,8 @@ def gate(work_id: str, index: Index, profile: Profile) -> Gate:
     if work.standing is not Standing.VALID or work.carrier_id is None:
         why = "; ".join(explain(work_id, index, profile).problems[:3])
         return Gate(f"{work_id} is {work.standing}: {why}", watches=(work_id,))
+    if work.progress.withdrawn:
+        return Gate(f"{work_id} is {work.state}, and was never approved", watches=(work_id,))
     carrier = next(record for record in index.find([key("id", work.carrier_id)]) if record.admitted)
     keys = [key("id", id) for id in carrier.node.targets({"depends_on"})]
     needed = {record.node.work_id for record in (index.find(keys) if keys else ()) if record.admitted} - {work_id}

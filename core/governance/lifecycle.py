@@ -18,6 +18,8 @@ from ledgerwork.core.governance.profile import Acceptance, allows
 from ledgerwork.core.governance.questions import Asking, Firmness
 from ledgerwork.core.governance.roles import Roles
 
+_NO_CARRIER = "its carrier is missing or not valid"
+
 
 class Progress(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Where a work item's transitions leave it."""
@@ -32,6 +34,7 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     waiting: tuple[str, ...] = ()  # allowed transitions that lack something: from this visit, or applied all the same
     heads: tuple[str, ...] = ()
     tangles: tuple[Tangle, ...] = ()
+    withdrawn: bool = False  # it was given up while its task awaited approval, and so needs none
 
 
 def accepts(node: Node, graph: Graph, policy: Acceptance) -> bool:
@@ -64,14 +67,16 @@ class Walk:
         self._accepted_by: str | None = None
         self._acceptance_failed = False
         self._halt: str | None = None
+        self._only_out = False  # its task awaits approval, so it can only be given up
 
     def run(self, outline: Outline, tangles: Mapping[Stage, Tangle]) -> Asking[Progress]:
         if outline.stages:
             standing = self._carrier and (yield ("standing", self._carrier.id), Firmness.TRANSITION)
             # A history that was made elsewhere did not wait for our approval. The work stays `pending_human`.
-            unapproved = self._lifecycle.applies_partial and standing is Standing.PENDING_HUMAN
-            if standing not in self._sufficient and not unapproved:
-                self._halt = "its carrier is missing or not valid"
+            unapproved = standing is Standing.PENDING_HUMAN
+            if standing not in self._sufficient and not (unapproved and self._lifecycle.applies_partial):
+                self._only_out = unapproved and self._graph.profile.extensions.withdrawals
+                self._halt = None if self._only_out else _NO_CARRIER
         for stage in outline.stages:
             before = [int(mask, 16) for mask in tangles[stage].before] if len(stage) > 1 else [0]
             yield from self._stage([self._graph.nodes[id] for id in stage], before)
@@ -87,6 +92,7 @@ class Walk:
             waiting=tuple(sorted(self._partial.union(self._waiting))),
             heads=outline.heads,
             tangles=tuple(tangles[stage] for stage in outline.stages if len(stage) > 1),
+            withdrawn=self._only_out and bool(self._applied),
         )
 
     def _stage(self, members: Sequence[Node], before: Sequence[int]) -> Asking[None]:
@@ -136,6 +142,8 @@ class Walk:
         assert move is not None
         if self._halt or stranded:
             return Note("LIFECYCLE_UNDETERMINED", self._halt or "it follows a branch that was not selected")
+        if self._only_out and move.to not in self._lifecycle.abandoned_states:
+            return Note("LIFECYCLE_UNDETERMINED", _NO_CARRIER)
         if move.source != self._state:
             return Note("LIFECYCLE_UNDETERMINED", f"it leaves {move.source}, but the state was {self._state}")
         if (rule := self._lifecycle.rule(move)) is None:

@@ -78,6 +78,11 @@ class Lifecycle(Closed, frozen=True):
         wanted = move and (move.source, move.action, move.to)
         return next((rule for rule in self.transitions if (rule.source, rule.action, rule.to) == wanted), None)
 
+    @property
+    def abandoned_states(self) -> Names:
+        """Those in which work is finished, with no result to accept."""
+        return self.child_terminal_states - self.acceptance.states_requiring_acceptance
+
 
 class Extensions(msgspec.Struct, frozen=True):
     document_types: Names
@@ -91,6 +96,7 @@ class Extensions(msgspec.Struct, frozen=True):
     superseded_observations: bool = False
     choose_duplicates: bool = False
     later_approvals: bool = False
+    withdrawals: bool = False
 
 
 class _Document(Closed, frozen=True):

@@ -147,6 +147,8 @@ def resolve(author: Author, work_id: str, choice: str, note: str | None, role: s
 def approve(author: Author, work_id: str, object_id: str | None, note: str | None, role: str | None) -> Published:
     """The human approval that a risky object waits for."""
     item = author.item(work_id)
+    if item.work.progress.withdrawn:  # or an attempt that was refused before that could come alive
+        raise Refused(f"The work {work_id!r} is {item.work.state}, so it is too late to approve it. Create another.")
     needed = decisive(item.records, item.work.carrier_id, item.work.progress)
     waiting = [r.node.id for r in needed if any(finding.code == "HUMAN_APPROVAL_REQUIRED" for finding in r.findings)]
     if not (object_id or waiting):

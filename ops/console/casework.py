@@ -33,6 +33,7 @@ class Case:
     work_id: str
     disputes: list[Dispute]
     risky: list[Exhibit]
+    unbegun: str | None  # its task, if that can be declined
 
 
 def body_of(body: object, longest: int) -> Excerpt:
@@ -51,7 +52,8 @@ def case(session: Session, work_id: str, longest: int) -> Case:
         elif _has(record, "UNRESOLVED_CONFLICT"):
             about = ("moves", "") if node.move else ("reviews", ", ".join(node.targets({"reviews"})))
             groups.setdefault(about, []).append(record)
-    needed = [each for work in index.works([work_id]) for each in decisive(records, work.carrier_id, work.progress)]
+    works = index.works([work_id])
+    needed = [each for work in works for each in decisive(records, work.carrier_id, work.progress)]
     risky = [record for record in needed if _has(record, "HUMAN_APPROVAL_REQUIRED")]
     reviewed = {
         group: [
@@ -76,7 +78,8 @@ def case(session: Session, work_id: str, longest: int) -> Case:
     disputes = [
         Dispute(group[0], exhibits(reviewed.get(group, ())), exhibits(sides)) for group, sides in groups.items()
     ]
-    return Case(work_id, disputes, exhibits(risky))
+    unbegun = next((work.carrier_id for work in works if work.state == "open"), None)
+    return Case(work_id, disputes, exhibits(risky), unbegun)
 
 
 def _has(record: Record, code: str) -> bool:

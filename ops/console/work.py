@@ -98,6 +98,14 @@ def approve(visit: Visit) -> Response:
     return _judged(visit, item.approve(visit.note, of=visit.field("of")), f"Approved: {item.id}.")
 
 
+@pages.post("/do/work/decline", "operator")
+def decline(visit: Visit) -> Response:
+    item = visit.client.work(visit.field("work"))
+    if item.show().standing != "pending_human":
+        raise Refused(f"The work {item.id!r} no longer waits for approval. Nothing was done.")
+    return _judged(visit, item.move("cancel", visit.note), f"Declined: {item.id} is cancelled.")
+
+
 @pages.post("/do/work/conclude", "operator")
 def conclude(visit: Visit) -> Response:
     item, decision = visit.client.work(visit.field("work")), visit.field("decision")

@@ -108,6 +108,19 @@ def test_work_shows_its_sides_and_is_settled_only_by_an_authority(shop, client, 
     assert client.work(work).show().acceptance == "accepted"
 
 
+def test_risky_work_is_declined_unless_someone_has_approved_it_since(shop, client, ada, sign_in):
+    risky = shop.stage("pending_human")
+    assert sign_in("otto", "operator").get("/").press("Decline").status == 409
+    assert "is cancelled" in ada.get("/").press("Decline", note="Not this year").text
+    assert (client.inbox(), client.work(risky).show().state) == ([], "cancelled")
+
+    client.work("other").create(risk="high")
+    stale = ada.get("/")
+    ada.get("/").press("Approve")
+    assert "no longer waits for approval" in stale.press("Decline").text
+    assert client.work("other").show().state == "open"
+
+
 def test_a_fork_and_two_versions_of_a_task_are_settled_by_choosing_one(client, ada):
     for identity, role in (("pat", "planner"), ("eve", "executor")):
         client.grant(identity, role)

@@ -103,6 +103,16 @@ def test_fault_8_nothing_starts_while_a_prerequisite_or_an_approval_is_missing(s
     assert run.result(PATIENCE) == "secret result"
 
 
+def test_declining_a_risky_task_opens_no_gate(site, client, app, agent, eve):
+    site.worker(app, poll="50ms")
+    client.work("t").create(risk="high")
+    run = eve.start("do", work="t")
+    waits(run, "needs approval")
+    client.work("t").move("cancel")
+    waits(run, "cancelled")
+    assert (agent.calls, run.attempts()) == ([], [])
+
+
 def test_a_fork_is_no_way_round_the_gate(site, client, app, agent, eve):
     site.worker(app, poll="50ms")
     client.work("t").create(risk="high")

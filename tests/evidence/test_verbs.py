@@ -155,6 +155,31 @@ def test_a_risky_task_waits_for_another_authority(client, person):
         client.work("t").approve()
 
 
+def test_a_risky_task_is_declined_by_cancelling_it_and_no_longer_holds_up_its_parent(person, client, submitted):
+    risky = person("pat").work("drop")
+    risky.create("Drop the table", parent="t", risk="irreversible")
+    person("rae", "reviewer").work("t").accept()
+    assert not person("eve").work("drop").start().valid
+    assert not person("eve").work("drop").move("cancel").valid
+    assert risky.show().next_steps == ["admin may approve drop", "admin or planner may cancel it (to cancelled)"]
+    assert (where(risky), where(submitted)[1]) == (("open", "not_required", "pending_human"), "undetermined")
+
+    assert client.work("drop").move("cancel", "Too dangerous").valid
+    assert (where(risky), client.inbox()) == (("cancelled", "not_required", "valid"), [])
+    assert where(submitted) == ("done", "accepted", "valid")
+    with pytest.raises(Refused, match="too late to approve"):
+        client.work("drop").approve(of="drop")
+
+
+def test_without_the_extension_an_unapproved_task_does_not_move(client):
+    document = client.profile().document
+    del document["extensions"]["withdrawals"]
+    client.set_profile(Profile(document))
+    client.work("t").create(risk="high")
+    assert not client.work("t").move("cancel").valid
+    assert where(client.work("t")) == ("open", "not_required", "pending_human")
+
+
 def test_a_parent_is_not_accepted_while_its_child_is_open(person, client, submitted):
     client.work("part").create(parent="t")
     person("rae", "reviewer").work("t").accept()

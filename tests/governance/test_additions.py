@@ -31,8 +31,19 @@ def test_a_gate_opens_on_approval_and_an_accepted_prerequisite():
     log.task("a")
     log.submit("a")
     log.task("b", "depends_on:a", risk="high")
-    assert explain("b", log.index(), BUILTIN).next_steps == ("admin may approve b",)
+    assert explain("b", log.index(), BUILTIN).next_steps[0] == "admin may approve b"
     log.add("yes", "DECISION", "root/admin", "b", "human_approves:b", {"decision": "approve"})
     assert gate("b", log.index(), BUILTIN).reason == "b depends on a, which is review and not accepted"
     log.accept("a")
     assert gate("b", log.index(), BUILTIN).evidence == ("b", "yes", "a-approve")
+
+
+def test_a_task_that_was_withdrawn_unapproved_opens_no_gate_and_takes_no_other_move():
+    log = Log().staff()
+    log.task("a", risk="high")
+    log.move("go", "start", "eve/executor", "a")
+    log.move("stop", "cancel", "pat/planner", "a")
+    reading = log.read()
+    assert (reading.works["a"].state, reading.works["a"].standing) == ("cancelled", "valid")
+    assert sorted(codes(reading)) == ["HUMAN_APPROVAL_REQUIRED", "LIFECYCLE_UNDETERMINED"]
+    assert gate("a", log.index(), BUILTIN).reason == "a is cancelled, and was never approved"
