@@ -7,6 +7,7 @@ import string
 import threading
 import time
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -75,10 +76,9 @@ class Run:
         Raises `RunFailed`, `RunCancelled`, `BrokenStream`, or after `timeout`, `ResultTimeout`.
         """
         seconds = self._seconds(timeout)
-        try:
+        with suppress(TimeoutError):
             return self._client._watcher.wait(self.id, seconds)
-        except TimeoutError:
-            return self._last_look(seconds)
+        return self._last_look(seconds)
 
     @staticmethod
     def _seconds(timeout: Duration | None) -> float | None:
