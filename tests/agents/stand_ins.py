@@ -35,6 +35,8 @@ def claude(parser):
     parser.add_argument("--output-format", choices=["stream-json"], required=True)
     parser.add_argument("--verbose", action="store_true", required=True)
     parser.add_argument("--json-schema", required=True)
+    parser.add_argument("--permission-mode")
+    parser.add_argument("--max-budget-usd", type=float)
     session = parser.add_mutually_exclusive_group()
     session.add_argument("--session-id")
     session.add_argument("--resume")

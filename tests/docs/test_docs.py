@@ -9,8 +9,14 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
+def blocks(page, language):
+    """`page` is a name under docs/, or a whole path."""
+    fenced = re.findall(r"```(\w*)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    return [code for named, code in fenced if named == language]
+
+
 def python_blocks(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    return blocks(page, "python")
 
 
 def anchors(page):

@@ -1,16 +1,11 @@
 """The graphs and the code on the pages about work graphs run as they are written."""
 
-import re
 import runpy
 from pathlib import Path
 
+from docs.test_docs import ROOT, blocks
+
 from ledgerwork import App
-
-ROOT = Path(__file__).parents[2]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def test_the_first_example_mends_itself(harness, tmp_path, monkeypatch):

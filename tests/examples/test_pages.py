@@ -1,17 +1,10 @@
 """The code on the pages about the examples, and about testing, is code that runs."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parents[2]
-
-
-def python_blocks(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+from docs.test_docs import ROOT, python_blocks
 
 
 def words(code):
