@@ -24,6 +24,8 @@ def create_app(client: Client) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        # A request's span would hold its query, which may be a sign-in code or someone's search.
+        telemetry={"exclude": lambda scope: bool(scope.get("query_string"))},
     )
     app.state.service = Service(client)
     app.add_middleware(BodyLimit, most_bytes=client._engine.limits.text_bytes)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -16,6 +17,7 @@ from operations.watched import app as watched
 from ledgerwork import AsyncClient, IdConflict
 from support.fleet import Workload
 from support.waiting import PATIENCE, reaches, until
+from support.web import Web
 
 APP = "operations.watched:app"
 
@@ -96,6 +98,18 @@ def test_only_a_start_that_happened_has_a_span_and_each_of_many_has_its_own_trac
         client.start(quick, 3, id="o", connection=connection)
     assert [span.attributes["ledgerwork.run.id"] for span in ended()] == ["m", "n", "o"]
     assert len({span.context.trace_id for span in ended()}) == 3
+
+
+def test_a_request_joins_its_callers_trace_and_no_span_holds_a_query(site, client, provide):
+    ended, caller = provide(), "0af7651916cd43dd8448eb211c80319c"
+    with closing(Web(site)) as web:
+        site.stop(site.worker(Workload().app))
+        http, headers = web.http("otto", "operator"), {"traceparent": f"00-{caller}-b7ad6b7169203331-01"}
+        assert http.post("/api/v1/runs", json={"workflow": "quick", "input": 2}, headers=headers).is_success
+        assert http.get("/api/v1/runs", params={"work_id": "Wilhelmina"}).is_success
+        http.get("/sign-in", params={"code": "Wilhelmina"})
+    assert "start quick" in [span.name for span in ended() if span.context.trace_id == int(caller, 16)]
+    assert not any("Wilhelmina" in span.to_json() for span in ended())
 
 
 def test_an_attempt_that_times_out_has_one_span(site, client, app, provide):
