@@ -46,9 +46,8 @@ def begin(state: RunState) -> RunState:
 def finish(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
     """Give a step its outcome, and go on from there. Its reconciler may still be asked afterwards."""
     assert step.outcome is None, "a step has one outcome"
-    work, at = step.work if step.work and step.work.kind == "reconcile" else None, state.updated_at
-    step = replace(step, since=at, work=work, outcome=outcome, hold=None, waiting=False, ended_seq=state.seq)
-    state = put(state, step)
+    work = step.work if step.work and step.work.kind == "reconcile" else None
+    state = update(state, step, work=work, outcome=outcome, hold=None, waiting=False, ended_seq=state.seq)
     if step.id.role != "step":
         return state
     todo: Todo = [(None, step.scope)] if step.scope else []

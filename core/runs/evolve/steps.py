@@ -124,8 +124,10 @@ def _succeeded(state: RunState, fact: ev.StepSucceeded, event: Event) -> RunStat
     elif step.child and fact.role == "compensation":
         state = update(state, state.steps[target_of(step.id)], undone=True)
     error = step.error if fact.degraded else None
-    step = replace(step, output=event.payload, error=error, degraded=fact.degraded, arms=fact.arms)
-    return _end(state, replace(step, work=None, attempt=0), "succeeded")
+    step = replace(
+        step, output=event.payload, error=error, degraded=fact.degraded, arms=fact.arms, work=None, attempt=0
+    )
+    return _end(state, step, "succeeded")
 
 
 @on(ev.StepFallingBack)
