@@ -98,7 +98,7 @@ class Loader:
             else:
                 records = log.read(self.session, {name: 0}).get(name, []) if start.head.seq else records
                 loaded[name] = replay(name, records, self.graph)
-            if not name.startswith(streams.RUN):  # a run is cached by the transaction that commits it
+            if not name.startswith(streams.RUN):  # a run is cached by the transaction that commits or foresees it
                 self.cache.put(name, NOTHING if loaded[name].error else loaded[name])
         return loaded
 

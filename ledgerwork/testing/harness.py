@@ -15,7 +15,8 @@ from ledgerwork.api.steps import Step, check_choice
 from ledgerwork.api.waiting import Watcher
 from ledgerwork.core.durations import Duration, to_datetime, to_ms
 from ledgerwork.core.errors import InvalidValue, NotFound, UsageError, suggest
-from ledgerwork.core.events.chain import Head, verify
+from ledgerwork.core.events.chain import Head
+from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.replay import replay
@@ -100,10 +101,11 @@ class Harness:
     def audit(self) -> None:
         """Assert that every stream verifies, keeps the laws, and replays to the state that we hold."""
         for stream, records in self._memory.records.items():
-            found = replay(stream, records, self._memory.graph)
+            events: list[Event] = []
+            found = replay(stream, records, self._memory.graph, believed=events)
             assert found.error is None, found.error
             if stream.startswith(RUN):
-                breaches = laws.violations(found.state.graph, list(verify(records, Head())))
+                breaches = laws.violations(found.state.graph, events)
                 assert not breaches, f"{stream}: {breaches}"
                 assert _rows(found.state) == _rows(self._memory.state(stream)), f"{stream} replays differently"
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rpds import List
 
 from ledgerwork.core import payloads
-from ledgerwork.core.events.chain import Head, verify
+from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.streams import KEY, RUN
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.nodes import StepNode, Wait
@@ -53,11 +53,12 @@ def all_is_well(world):
 def _the_log_keeps_the_laws(database):
     for stream, records in database.records.items():
         if stream.startswith((RUN, KEY)):
-            replayed = replay(stream, records, database.graph)
+            events = []
+            replayed = replay(stream, records, database.graph, believed=events)
             assert not replayed.error, replayed.error
             state = replayed.state
             if stream.startswith(RUN):
-                breaches = laws.violations(state.graph, list(verify(records, Head())))
+                breaches = laws.violations(state.graph, events)
                 assert not breaches, f"{stream}: {breaches[0]}"
                 state = replace(state, changed=List())
             assert state == database.state(stream), f"{stream} replays to another state"
