@@ -1,11 +1,10 @@
 """An agent gets no secret, cannot flood the log, and leaves no process behind however it ends."""
 
 import os
-import re
 import runpy
-from pathlib import Path
 
 import pytest
+from docs.test_docs import python_blocks
 
 from ledgerwork import RunFailed
 from ledgerwork.workers.agents.folders import Folder
@@ -134,8 +133,7 @@ def test_a_worker_that_stops_ends_its_agent_so_that_any_host_can_go_on(site, app
 
 
 def test_the_agent_in_the_manual_runs_as_it_is_written(harness, tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "agents.md").read_text()
-    module, writer, *_ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    module, writer, *_ = python_blocks("agents.md")
     (tmp_path / "team.py").write_text(module)
     (tmp_path / "writer.py").write_text(writer)
     client = harness(runpy.run_path(tmp_path / "team.py")["app"]).client

@@ -1,6 +1,6 @@
-import re
 from functools import partial
-from pathlib import Path
+
+from docs.test_docs import python_blocks
 
 
 def code_of(page):
@@ -10,5 +10,4 @@ def code_of(page):
         exec(block, names := {"__name__": "page"})
         return names
 
-    text = (Path(__file__).parents[2] / "docs" / page).read_text()
-    return [partial(run, block) for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL)]
+    return [partial(run, block) for block in python_blocks(page)]

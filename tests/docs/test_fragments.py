@@ -5,7 +5,7 @@ import textwrap
 from types import SimpleNamespace
 
 import pytest
-from docs.test_docs import ROOT, python_blocks
+from docs.test_docs import ROOT, blocks, python_blocks
 from pydantic import BaseModel
 
 import ledgerwork
@@ -132,7 +132,7 @@ def test_the_governance_page_publishes_and_dispatches(site, client, monkeypatch,
 
 
 def test_every_query_runs(site):
-    queries = [found for page in DOCS.glob("*.md") for found in re.findall(r"```sql\n(.*?)```", page.read_text(), re.S)]
+    queries = [found for page in DOCS.glob("*.md") for found in blocks(page, "sql")]
     assert queries
     for query in queries:
         assert site.sql(query.replace("ledgerwork.", "")) == []

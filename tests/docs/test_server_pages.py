@@ -11,12 +11,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from docs.test_docs import ROOT, blocks
 from fastapi import FastAPI
 
 from ledgerwork.ops.mcp import tools
 from ledgerwork.ops.server.api import add_api
-
-ROOT = Path(__file__).parents[2]
 
 
 def text(page):
@@ -24,7 +23,7 @@ def text(page):
 
 
 def block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", text(page), re.DOTALL)[1]
+    return blocks(page, language)[0]
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")

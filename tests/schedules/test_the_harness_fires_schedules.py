@@ -1,9 +1,8 @@
-import re
 from datetime import UTC, datetime
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
+from docs.test_docs import python_blocks
 from pydantic import BaseModel
 
 from ledgerwork import InvalidInput, InvalidValue, ResultTimeout
@@ -98,7 +97,6 @@ def test_an_input_that_no_run_could_take_is_refused_before_anything_is_registere
 
 
 def test_the_page_about_schedules_runs_as_it_is_written():
-    page = (Path(__file__).parents[2] / "docs" / "schedules.md").read_text()
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    exec("\n".join(python_blocks("schedules.md")), names)
     assert len(names["harness"].client.runs()) == 2
