@@ -49,6 +49,8 @@ class RunInfo(View):
     finished_at: datetime | None
     subject: str | None
     erased_at: datetime | None
+    fork_of: str | None
+    superseded_by: str | None
 
 
 @dataclass(frozen=True)

@@ -213,6 +213,8 @@ def _run(state: RunState, head: Head, *, with_input: bool) -> Row:
         state.created_at,
         state.subject and payloads.decode(state.subject),
         state.erased_at,
+        state.fork_of,
+        state.superseded_by,
     )
 
 

@@ -6,6 +6,7 @@ from rpds import HashTrieMap, List
 from ledgerwork.core.events import control, erasure, flow
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact
+from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.nodes import Map, shown
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.evolve import changes, passing
@@ -21,6 +22,7 @@ def _started(state: RunState, fact: ev.RunStarted, event: Event) -> RunState:
         input=event.payload,
         started_by=who,
         parent=fact.parent,
+        fork_of=next((ref.target.removeprefix(RUN) for ref in event.refs if ref.relation == "fork_of"), None),
         work_id=fact.work,
         priority=fact.priority,
         place=fact.place,

@@ -1,0 +1,56 @@
+"""Link forks both ways, and give the installation an id of its own for idempotency keys."""
+
+import secrets
+
+from alembic import op
+
+revision = "0009"
+down_revision = "0008"
+
+_FORKS = """
+ALTER TABLE run_states ADD fork_of text COLLATE "C", ADD superseded_by text COLLATE "C";
+CREATE INDEX run_states_forks ON run_states (fork_of) WHERE fork_of IS NOT NULL;
+
+UPDATE run_states r SET fork_of = substr(ref->>'target', 5)
+FROM events e, json_array_elements(CASE WHEN json_typeof(e.refs) = 'array' THEN e.refs END) ref
+WHERE (e.stream, e.seq) = ('run/' || r.id, 1) AND r.seq > 0
+  AND strpos(e.refs::text, '"fork_of"') > 0 AND ref->>'relation' = 'fork_of';
+"""
+
+_VIEWS = """
+CREATE OR REPLACE VIEW all_runs AS
+SELECT id, workflow, version, status, standing,
+       coalesce(CASE WHEN status IN ('queued', 'running', 'waiting', 'compensating') THEN coalesce((
+           SELECT 'The ' || p.kind || ' ' || quote_literal(p.name) || ' was paused by ' || p.paused_by
+                  || coalesce(': ' || rtrim(p.note, '.'), '') || '.'
+           FROM pauses p WHERE EXISTS (
+               SELECT FROM queue q
+               WHERE q.run_id = r.id AND q.role <> 'delivery' AND q.attempt IS NULL
+                 AND coalesce(q.due_at <= statement_timestamp(), true)
+                 AND p.name = CASE p.kind WHEN 'queue' THEN q.queue ELSE r.workflow COLLATE "C" END)
+           ORDER BY p.kind DESC, p.name LIMIT 1
+       ), (
+           SELECT CASE WHEN q.queue = '(engine)' THEN 'No worker is alive.' ELSE
+               'No live worker has ' || q.handler || ' on the queue ' || quote_literal(q.queue) || '.' END
+           FROM queue q
+           WHERE q.run_id = r.id AND q.role <> 'delivery' AND q.kind <> 'kept'
+             AND coalesce(q.due_at <= statement_timestamp(), true) AND NOT EXISTS (
+               SELECT FROM workers w
+               WHERE w.alive_until > statement_timestamp()
+                 AND q.queue = ANY (w.queues) AND q.handler = ANY (w.handlers))
+           ORDER BY q.node LIMIT 1
+       )) END, reason) AS reason,
+       input, output, error, failed_node, wake_at, parent_id, work_id, created_at, updated_at, finished_at,
+       subject, erased_at, fork_of, superseded_by
+FROM run_states r;
+
+CREATE OR REPLACE VIEW runs AS SELECT * FROM all_runs WHERE workflow <> '(work)';
+"""
+
+# A view, so that emptying the tables cannot lose it.
+_INSTALLATION = "CREATE VIEW installation AS SELECT '{}'::text AS id"
+
+
+def upgrade() -> None:
+    for script in (_FORKS, _VIEWS, _INSTALLATION.format(secrets.token_hex(8))):
+        op.get_bind().exec_driver_sql(script)
