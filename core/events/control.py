@@ -1,17 +1,22 @@
 """Events of a run's control flow: maps, loops, waits, signals, approvals, children and inner steps."""
 
 from ledgerwork.core.events.model import Fact
-from ledgerwork.core.events.runs import StepFact
+from ledgerwork.core.events.runs import StepFact, StepId
 from ledgerwork.core.graphs.policy import Policy
 
 
 class MapOpened(StepFact, frozen=True):
-    """The payload is the list. After a retry, `replaced` are the positions that now hold another item."""
+    """The payload is the list.
+
+    An item's path ends in its position, unless `paths` has a number for each: after a retry, an item keeps the path
+    that it had. `replaced` are the positions whose path was another item's.
+    """
 
     type = "map.opened"
     count: int
     concurrency: int
     replaced: tuple[int, ...] = ()
+    paths: tuple[int, ...] = ()
 
 
 class RoundOpened(StepFact, frozen=True):
@@ -100,10 +105,15 @@ class RunUndone(Fact, frozen=True):
 
 
 class Inner(StepFact, frozen=True, kw_only=True):
-    """About a step that `ctx.step` made. `attempt` is the one that called it, and `digest` is of its inputs."""
+    """About a step that `ctx.step` made. `attempt` is the one that called it, and `digest` is of its inputs.
+
+    `name` is the one that the call gave. `concurrent`: it came from a task or thread that the step had started.
+    """
 
     attempt: int
     digest: str
+    name: str | None = None
+    concurrent: bool = False
 
 
 class InnerRecorded(Inner, frozen=True):
@@ -112,20 +122,25 @@ class InnerRecorded(Inner, frozen=True):
     type = "inner.recorded"
 
 
+class InnerFailed(Inner, frozen=True):
+    """A plain function has raised, and its step has gone on. The payload is the error, with all that rebuilds it."""
+
+    type = "inner.failed"
+
+
+class InnerReleased(StepFact, frozen=True):
+    """The step's next replay tries the failed calls in `again` once more, and need not ask for those in `optional`."""
+
+    type = "inner.released"
+    again: tuple[StepId, ...] = ()
+    optional: tuple[StepId, ...] = ()
+
+
 class InnerQueued(Inner, frozen=True):
     """One of the app's steps is to run. The payload is its inputs."""
 
     type = "inner.queued"
     policy: Policy
-
-
-class StepInherited(StepFact, frozen=True):
-    """A fork takes this result, the payload, from the run before it. `stands`: an effect is behind it."""
-
-    type = "step.inherited"
-    degraded: bool = False
-    arms: tuple[int, ...] = ()
-    stands: bool = False
 
 
 class ProgressMade(Fact, frozen=True):

@@ -10,9 +10,16 @@ class KeyFact(Fact, frozen=True):
 
 
 class KeyTaken(KeyFact, frozen=True):
-    """The holder is performing the effect, and all others wait."""
+    """The holder is performing the effect, under this idempotency key, and all others wait."""
 
     type = "key.taken"
+    key: str | None = None
+
+
+class KeyBound(KeyFact, frozen=True):
+    """The payload has a digest of each input with which the holder performs the effect, by name."""
+
+    type = "key.bound"
 
 
 class KeyHeld(KeyFact, frozen=True):
@@ -22,9 +29,10 @@ class KeyHeld(KeyFact, frozen=True):
 
 
 class KeyReleased(KeyFact, frozen=True):
-    """The holder is no longer performing the effect, and does not need it."""
+    """The holder is no longer performing the effect, and does not need it. `in_doubt`: it may have performed it."""
 
     type = "key.released"
+    in_doubt: bool = False
 
 
 class KeyUndoing(KeyFact, frozen=True):

@@ -1,6 +1,6 @@
 """Events of a run's stream.
 
-A node's step, a compensation and a delivery are all steps, told apart by `role`, and share the
+A node's step, a compensation, a success hook and a delivery are all steps, told apart by `role`, and share the
 `attempt.*`, `step.*` and `effect.*` events. Those of control flow are in `control.py`.
 An attempt is named by the seq of its `attempt.started`.
 """
@@ -13,11 +13,11 @@ from ledgerwork.core.events.model import Fact
 from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.graphs.policy import Policy
 
-Role = Literal["step", "compensation", "delivery", "signal", "gate", "deadline"]
+Role = Literal["step", "compensation", "delivery", "signal", "gate", "deadline", "check", "hook"]
 # A tick is a move that the state machine makes by itself: it needs no attempt, and no slot.
 Kind = Literal["run", "reconcile", "compensate", "tick"]
-Hold = Literal["unknown", "disputed", "parked"]
-Source = Literal["attempt", "reconciler", "late_report", "person", "shared"]
+Hold = Literal["unknown", "disputed", "parked", "no_receipt", "diverged", "inputs_changed"]
+Source = Literal["attempt", "reconciler", "late_report", "person", "shared", "fork"]
 
 Outcome = Literal[
     "succeeded",  # it returned; for a reconciler, it found the receipt
@@ -32,6 +32,7 @@ Outcome = Literal[
     "timed_out",  # we stopped waiting
     "cancelled",  # it was interrupted because its run was cancelled
     "suspended",  # it waits for an inner step, and will be called again when that has ended
+    "diverged",  # its replay left the recorded path, and was stopped before it performed anything
     "released",  # its worker shut down and handed it over
     "lost",  # its lease expired
 ]
@@ -75,6 +76,21 @@ class RunStarted(Fact, frozen=True):
     slot: Slot | None = None  # that it was scheduled for; children and forks have it too
     priority: int = 0
     place: int = 0  # among the runs that were started together, if a limit may have to put them in order
+
+
+class RunStartedV2(RunStarted, frozen=True):
+    """The run goes by revision 2 of the rules from its start, and its idempotency keys include the installation."""
+
+    type = "run.started"
+    version = 2
+    installation: str = ""
+    askers: tuple[str, ...] = ()  # who started the runs that it was forked from
+
+
+class RunUpgraded(Fact, frozen=True):
+    """From here on, a run that began under revision 1 of the rules goes by revision 2."""
+
+    type = "run.upgraded"
 
 
 class RunOpened(Fact, frozen=True):
@@ -279,16 +295,43 @@ class EffectResolved(StepFact, frozen=True):
 
 
 class EffectKept(StepFact, frozen=True):
-    """This run will not undo the effect: other runs need it, or a person has said that it stays."""
+    """This run will not undo the effect: other runs need it, a fork has it now, or a person says that it stays."""
 
     type = "effect.kept"
     source: Source
 
 
 class EffectCompensated(StepFact, frozen=True):
+    """The payload is what the compensator returned: the receipt of the undoing."""
+
     type = "effect.compensated"
     source: Source
 
 
+class EffectUndoTried(StepFact, frozen=True):
+    """The compensation of an unknown effect is over. It was made without a receipt, so it settles nothing."""
+
+    type = "effect.undo_tried"
+
+
+class EffectCorrected(StepFact, frozen=True):
+    """A person takes back the receipt that a person gave. The payload is the right one, if the effect stands."""
+
+    type = "effect.corrected"
+    stands: bool
+
+
 class EffectCompensationFailed(StepFact, frozen=True):
     type = "effect.compensation_failed"
+
+
+class MessagesMissing(StepFact, frozen=True):
+    """The step may emit, and its success was learned without the messages of the call that had the effect."""
+
+    type = "step.messages_missing"
+
+
+class MessagesDismissed(StepFact, frozen=True):
+    """The event's actor has dealt with the missing messages. The payload is their note."""
+
+    type = "step.messages_dismissed"

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from ledgerwork.core.graphs.ancestry import Ancestry
+from ledgerwork.core.graphs.arms import Arms
 from ledgerwork.core.graphs.expressions import INPUT_NODE, NOTHING, Expression, Ref, references
 from ledgerwork.core.graphs.nodes import Call, Choice, Inside, Loop, Map, Node, StepNode, Wait
 from ledgerwork.core.graphs.policy import Model, Quota
@@ -134,6 +135,10 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
     @cached_property
     def ancestry(self) -> Ancestry:
         return Ancestry(self)
+
+    @cached_property
+    def arms(self) -> Arms:
+        return Arms(self)
 
     @cached_property
     def children(self) -> dict[str, list[str]]:

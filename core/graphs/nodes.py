@@ -46,7 +46,7 @@ class Edge(Model, frozen=True, kw_only=True):
 class BaseNode(Model, frozen=True, kw_only=True):
     """A node waits for all that it refers to, for `after`, and for its guards' choices.
 
-    It is then skipped if it has guards and none holds, or if all else that it waited for was skipped.
+    It is then skipped if it has guards and none holds, or if it follows only arms that were not taken (`arms.py`).
     A node that forward edges lead to runs if one of them is taken, or if one that it comes `after` succeeds.
     A reference to a skipped or failed node is null.
     """
@@ -75,6 +75,7 @@ class StepNode(BaseNode, frozen=True, kw_only=True, tag="step"):
     inputs: dict[str, Expression] = {}  # noqa: RUF012  (msgspec copies it)
     key: Expression | None = None
     undo_inputs: dict[str, Expression] | None = None
+    key_ignores: tuple[str, ...] = ()  # the inputs that may differ under one key
 
     def expressions(self) -> Iterator[Expression | None]:
         yield from (*self.inputs.values(), self.key)

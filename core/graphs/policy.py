@@ -69,6 +69,9 @@ class Policy(Model, frozen=True, kw_only=True):
     evidence: Evidence | None = None  # in a run that is bound to work: what its ending is published as
     remote: bool = False  # its worker claims it over HTTP, and no Python worker does
     limit: Quota | None = None
+    receipt_schema: str | None = None  # the JSON Schema of its return type, for a receipt that a person gives
+    emits: bool = False  # a call that has its effect may also emit
+    on_success: "Policy | None" = None
 
 
 CONTROL = Policy(step=ENGINE, queue=ENGINE)

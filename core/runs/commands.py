@@ -1,17 +1,20 @@
 """What can be asked of a run, and what it answers."""
 
+from collections.abc import Sequence
+from typing import Protocol
+
 from ledgerwork.core.events.channels import Audience, Received, Verdict
-from ledgerwork.core.events.control import StepInherited
+from ledgerwork.core.events.conflicts import ConflictKind, Ruling
 from ledgerwork.core.events.erasure import Cause
 from ledgerwork.core.events.model import Value
-from ledgerwork.core.events.runs import Outcome, Parent, StepId
+from ledgerwork.core.events.runs import Outcome, Parent, StepFact, StepId
 from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.events.sessions import SessionFact
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs.sharing import KeyState
-from ledgerwork.core.runs.state import Message
+from ledgerwork.core.runs.state import Message, RunState
 from ledgerwork.core.runs.subscriptions import Subscriptions
 
 
@@ -28,7 +31,9 @@ class Start(Value, frozen=True):
     planned: tuple[Graph, ...] = ()
     # For a fork: the stream of the old run, and the results that are taken from it.
     fork_of: str | None = None
-    inherited: tuple[tuple[StepInherited, bytes | None], ...] = ()
+    inherited: tuple[tuple[StepFact, bytes | None], ...] = ()
+    askers: tuple[str, ...] = ()  # who, besides its starter, may not give its approvals
+    signals: tuple[Message, ...] = ()  # that no wait of the old run has taken
     trace: str | None = None
     slot: Slot | None = None
     subject: bytes | None = None
@@ -52,7 +57,6 @@ class Claim(Value, frozen=True):
 
     step_id: StepId
     lease_ms: int
-    key: KeyState | None = None  # the state of the business key that `wanted_key` named
     gate: Gate | None = None  # for a run that is bound to work
 
 
@@ -69,6 +73,15 @@ class TakeOver(Value, frozen=True):
     max_crashes: int
 
 
+class Divergence(Value, frozen=True):
+    """A replay has passed over these recorded calls. `asked` is the call that it made in their place, if any."""
+
+    kind: ConflictKind
+    steps: tuple[StepId, ...]
+    asked: bytes | None = None
+    digest: str | None = None
+
+
 class Report(Value, frozen=True):
     """How an attempt ended. `payload` is its value if it succeeded, and otherwise its error."""
 
@@ -77,16 +90,22 @@ class Report(Value, frozen=True):
     payload: bytes | None = None
     messages: tuple[Message, ...] = ()
     wait_ms: int = 0  # before the next attempt, at the least
+    divergence: Divergence | None = None
+    ended_by: tuple[StepId, ...] = ()  # the inner steps whose failures it raised
 
 
 class InnerStep(Value, frozen=True):
-    """`ctx.step`. With a policy, `payload` is the inputs of a step to run; without, a function's result."""
+    """`ctx.step`. With a policy, `payload` is the inputs of a step to run; without, a function's result or error."""
 
     attempt: int
+    step_id: StepId
     name: str
     digest: str
     payload: bytes
     policy: Policy | None = None
+    replaces: int = 0  # where the failure that it tries again is on record
+    failed: bool = False
+    concurrent: bool = False
 
 
 class Progress(Value, frozen=True):
@@ -138,6 +157,26 @@ class Resolve(Value, frozen=True):
     node: str
     receipt: bytes | None
     note: bytes | None = None
+
+
+class Rule(Value, frozen=True):
+    """A person says how a step that is in conflict with the record goes on, or accepts that messages are missing."""
+
+    node: str
+    ruling: Ruling
+    note: bytes | None = None
+
+
+class Forked(Value, frozen=True):
+    fork: str
+    node: str
+    repeat: bool
+
+
+class Reparent(Value, frozen=True):
+    """From a fork that has inherited this child."""
+
+    by: str
 
 
 class Redeliver(Value, frozen=True):
@@ -223,11 +262,23 @@ class ChildUnreachable(Value, frozen=True):
 
 
 FromAttempt = Report | InnerStep | Progress | Spend | SessionNote
-FromPerson = Signal | Answer | Cancel | Retry | Resolve | Redeliver | Erase
+FromPerson = Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeliver | Erase
 FromChild = ChildEnded | ChildStanding | ChildUndone
-FromRun = Start | Recall | Undo | FromChild | ChildUnreachable
+FromRun = Start | Recall | Undo | Reparent | FromChild | ChildUnreachable
 FromChannel = Receive | Acknowledge | Handle | Sweep | Adopt
 Request = FromChannel | Claim | KeyMoved | TakeOver | Emit | FromAttempt | FromPerson | FromRun
+
+
+class Others(Protocol):
+    """What a decision may read of other streams. Each stays as it is until the decision has committed."""
+
+    installation: str
+
+    def relative(self, run_id: str) -> RunState | None:
+        """A parent, child or fork. None if its history cannot be believed."""
+
+    def key(self, digests: Sequence[str]) -> KeyState:
+        """The first of these business keys that has been used, or else the last."""
 
 
 class Command(Value, frozen=True):
@@ -236,5 +287,6 @@ class Command(Value, frozen=True):
     request: Request
     at: int
     actor: str
+    others: Others
     subscriptions: Subscriptions = Subscriptions()
     limits: Limits = Limits()

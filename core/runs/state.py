@@ -11,8 +11,9 @@ from typing import Literal, NamedTuple
 from msgspec import field
 from rpds import HashTrieMap, HashTrieSet, List
 
+from ledgerwork.core.events.conflicts import ConflictKind, Ruling
 from ledgerwork.core.events.model import Value
-from ledgerwork.core.events.runs import Hold, Kind, Outcome, Parent, StepId
+from ledgerwork.core.events.runs import Hold, Kind, Outcome, Parent, Source, StepId
 from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.events.sessions import SessionEnded, SessionOpened
 from ledgerwork.core.graphs.model import Graph
@@ -28,7 +29,7 @@ Flag = Literal["waiting", "limited", "held", "parked", "partial", "disputed"]
 
 _NO_STEPS: HashTrieSet[StepId] = HashTrieSet()
 # The roles of the steps that a run waits for, and that bear on its status.
-COUNTED = ("step", "compensation", "gate")
+COUNTED = ("step", "compensation", "gate", "check", "hook")
 GATE = StepId("(gate)", role="gate")
 DEADLINE = StepId("(deadline)", role="deadline")
 ADMISSION = "(limit)"  # the gate of a workflow's limit, whose visit is the pass that it lets in
@@ -102,7 +103,15 @@ class Effect(Value, frozen=True):
     reported_receipt: bytes | None = None
     disputed: bool = False
     undoing: bool = False
-    kept_for: str | None = None
+    kept_for: str | None = None  # "origin": it stays with the run that this one was forked from
+    source: Source | None = None  # of the receipt
+    undo_receipt: bytes | None = None
+    undo_tried: bool = False  # while it was unknown
+
+    @property
+    def may_stand(self) -> bool:
+        """Whether it has happened, or may have, and is still this run's to build on."""
+        return self.state not in ("not_done", "compensated") and self.kept_for not in ("shared", "fork")
 
 
 class Body(Value, frozen=True):
@@ -117,6 +126,10 @@ class Body(Value, frozen=True):
     stopped: bool = False
     failed: StepId | None = None
     degraded: frozenset[str] = frozenset()
+    paths: tuple[int, ...] = ()  # the number in each item's path, unless all have that of their position
+
+    def path(self, owner: StepId, index: int) -> str:
+        return join(owner.path, self.paths[index] if self.paths else index)
 
 
 class Scope(Value, frozen=True):
@@ -140,6 +153,27 @@ class Request(Value, frozen=True):
     shown: bytes | None
     approved: bool | None = None
     decided_by: str | None = None
+
+
+class InnerCall(Value, frozen=True):
+    """The `ctx.step` call behind an inner step."""
+
+    name: str | None  # None: it was recorded under revision 1 of the rules, and its path has the name
+    digest: str
+    seq: int
+    concurrent: bool = False
+    again: bool = False  # its failure has ended an attempt
+    optional: bool = False  # a replay need not ask for it
+
+
+class Conflict(Value, frozen=True):
+    """Why a step waits for a person's ruling. Once there is one, `steps` are those that are still to be undone."""
+
+    kind: ConflictKind
+    steps: tuple[StepId, ...]
+    sides: bytes | None
+    digest: str | None = None
+    ruling: Ruling | None = None
 
 
 class Step(Value, frozen=True):
@@ -183,6 +217,11 @@ class Step(Value, frozen=True):
     undone: bool = False  # its child run, or one of its inner steps, has been compensated
     inherited: bool = False  # its result comes from the run that this one was forked from
     stands: bool = False  # and has an effect behind it
+    pinned: bytes | None = None  # what it had read there, where this run holds something else
+    conflict: Conflict | None = None
+    awaited_by: StepId | None = None  # for a compensation: the step whose ruling asked for it
+    sent: tuple[Message, ...] = ()  # by it, or by the earlier visit that it repeats
+    messages_missing: bool = False
 
     message: Message | None = None  # of a delivery or a signal
     emitted_at: int = 0  # of a delivery
@@ -192,9 +231,9 @@ class Step(Value, frozen=True):
     request: Request | None = None
     child: str | None = None
     outer: StepId | None = None  # for an inner step: the step that called it
-    inputs: bytes | None = None
+    inputs: bytes | None = None  # of an inner step; for a map, the list that a person has told it to keep
     called_with: bytes | None = None  # the inputs of its last attempt, which a later call may since have replaced
-    inputs_digest: str | None = None
+    call: InnerCall | None = None
     inners: int = 0  # its inner steps that are open
     sessions: tuple[int, ...] = ()  # for an agent: its attempts that had one
 
@@ -236,10 +275,15 @@ class RunState(Value, frozen=True):
     id: str
     graph: Graph
     seq: int = 0
+    rules: int = 1  # the revision that replay goes by, so that a history always means what it meant when written
+    installation: str = ""
     input: bytes | None = None
     started_by: str = ""
+    askers: tuple[str, ...] = ()  # who started the runs that it was forked from
     parent: Parent | None = None
+    adopted_by: str | None = None  # the fork of its parent that it answers to
     fork_of: str | None = None
+    forks: HashTrieMap[str, str] = HashTrieMap()  # the node that each was forked at
     superseded_by: str | None = None  # the fork that has taken its work over
     work_id: str | None = None
     priority: int = 0
@@ -256,6 +300,8 @@ class RunState(Value, frozen=True):
     steps: HashTrieMap[StepId, Step] = field(default_factory=growing)
     attempts: HashTrieMap[int, Attempt] = field(default_factory=growing)
     scopes: HashTrieMap[ScopeId, Scope] = HashTrieMap()
+    widths: HashTrieMap[ScopeId, int] = HashTrieMap()  # for a map or loop: one more than its highest path's number
+    calls: HashTrieMap[tuple[str, str], HashTrieSet[str]] = HashTrieMap()  # by node and path: its inner steps' paths
     visits: HashTrieMap[tuple[str, str], int] = HashTrieMap()  # by node and path, for those past their first
     awaited: HashTrieMap[tuple[str, str], int] = HashTrieMap()  # for a join: parents that have yet to end
     open: int = 0  # counted steps that have no outcome
@@ -299,7 +345,18 @@ class RunState(Value, frozen=True):
     changed: List[StepId | int] = List()
 
     def current(self, node: str, path: str = "") -> StepId:
-        return StepId(node, path, self.visits.get((node, path), 1) if self.epoch else 1)
+        return StepId(node, path, self.visits.get((node, path), 1) if self.epoch or self.has_inner_steps else 1)
+
+    @property
+    def answers_to(self) -> str | None:
+        """The run that may retry or undo this one, and is told how it ends."""
+        return self.adopted_by or (self.parent.run if self.parent else None)
+
+    def inner_steps(self, outer: StepId) -> list[Step]:
+        """The latest visit of each call that any visit of the step has made, oldest first."""
+        paths = self.calls.get((outer.node, outer.path), ())
+        steps = (self.steps[self.current(outer.node, path)] for path in paths)
+        return sorted(steps, key=lambda step: step.call.seq if step.call else 0)
 
     def as_read_by(self, step: Step) -> RunState:
         """The state in which the step last had its inputs. A retry may have changed them since."""
@@ -322,7 +379,7 @@ class RunState(Value, frozen=True):
 
     def halts(self, step: Step) -> bool:
         """Whether nothing new may start where this step stands."""
-        if step.id.role not in ("step", "gate"):
+        if step.id.role not in ("step", "gate", "check"):
             return False
         if self.ending is not None or (step.scope is not None and self.scopes[step.scope].halted):
             return True
@@ -330,7 +387,8 @@ class RunState(Value, frozen=True):
 
     def is_superseded(self, step: Step) -> bool:
         """Whether an edge has sent its node round again, so that nothing may build on what this step gives."""
-        return step.id.role == "step" and step.epoch < self.routes.redo.get(self.graph.outermost(step.id.node), 0)
+        is_of_node = step.id.role in ("step", "check")
+        return is_of_node and step.epoch < self.routes.redo.get(self.graph.outermost(step.id.node), 0)
 
     @property
     def at_dead_end(self) -> bool:
@@ -349,6 +407,7 @@ def needs_undoing(step: Step) -> bool:
     if effect is None:
         return bool(step.child and not step.undone)
     opted_in = step.degraded and step.policy.undoes_fallback and effect.state in ("unknown", "not_done")
+    opted_in = opted_in and not effect.undo_tried
     return (effect.state == "confirmed" or opted_in) and not effect.kept_for
 
 
@@ -358,8 +417,9 @@ def is_spent(step: Step) -> bool:
     return step.undone if effect is None else effect.state == "compensated" or effect.kept_for == "shared"
 
 
-def target_of(compensation: StepId) -> StepId:
-    return compensation._replace(role="step")
+def target_of(helper: StepId) -> StepId:
+    """The step that a compensation, a check or a hook is about."""
+    return helper._replace(role="step")
 
 
 def join(path: str, part: object) -> str:

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.runs.evolve import channels, control, edges, effects, run, sessions, steps  # noqa: F401  (they add their rules)
+from ledgerwork.core.runs.evolve import conflicts, forks, inner  # noqa: F401
 from ledgerwork.core.runs.evolve.changes import RULES
 from ledgerwork.core.runs.state import RunState
 
 
 def evolve(state: RunState, event: Event) -> RunState:
     fact = event.data
-    assert (state.seq == 0) == (type(fact) is RunStarted), "a run starts once, first"
+    assert (state.seq == 0) == isinstance(fact, RunStarted), "a run starts once, first"
     return RULES[type(fact)](replace(state, seq=state.seq + 1, updated_at=event.at), fact, event)

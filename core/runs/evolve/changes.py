@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
-from rpds import List
+from rpds import HashTrieSet, List
 
 from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs.state import COUNTED, Attempt, Flag, RunState, Scope, ScopeId, Step
+from ledgerwork.core.runs.state import COUNTED, Attempt, Flag, Message, RunState, Scope, ScopeId, Step
 
 F = TypeVar("F", bound=Fact)
 Rule = Callable[[RunState, F, Event], RunState]
@@ -92,9 +92,25 @@ def next_visit(state: RunState, step_id: StepId) -> RunState:
     return replace(state, visits=state.visits.insert((step_id.node, step_id.path), step_id.visit))
 
 
+def widen(state: RunState, owner: StepId, width: int) -> RunState:
+    place = (owner.node, owner.path)
+    return replace(state, widths=state.widths.insert(place, max(width, state.widths.get(place, 0))))
+
+
+def add_call(state: RunState, outer: StepId, inner: StepId) -> RunState:
+    place = (outer.node, outer.path)
+    paths = state.calls.get(place, HashTrieSet()).insert(inner.path)
+    return replace(state, has_inner_steps=True, calls=state.calls.insert(place, paths))
+
+
+def already_sent(state: RunState, before: Step | None) -> tuple[Message, ...]:
+    """The messages that a new visit is not to send again. After an undoing or an edge, they are news once more."""
+    return () if before is None or before.effect or before.undone or state.is_superseded(before) else before.sent
+
+
 def reopened(step: Step, **changes: Any) -> Step:
     """The step with no outcome and fresh counts. It keeps its effect, and so its idempotency key."""
     counts = {"failures": 0, "flakes": 0, "failed_asks": 0, "crashes": 0, "parked": False, "final": False, "hold": None}
     if step.outcome:
         counts |= {"outcome": None, "output": None, "error": None, "degraded": False, "routed_to": None}
-    return replace(step, turn=None, **counts | changes)
+    return replace(step, turn=None, conflict=None, **counts | changes)

@@ -16,7 +16,8 @@ from ledgerwork.core.runs.state import Body, Message, Request, RunState, Step, W
 @on(ev.MapOpened)
 def _map_opened(state: RunState, fact: ev.MapOpened, event: Event) -> RunState:
     items = tuple(payloads.items(event.payload)) if event.payload else (payloads.NULL,) * fact.count
-    body = Body(fact.count, items, fact.concurrency, replaced=frozenset(fact.replaced))
+    body = Body(fact.count, items, fact.concurrency, replaced=frozenset(fact.replaced), paths=fact.paths)
+    state = changes.widen(state, fact.step_id, max(fact.paths, default=fact.count - 1) + 1)
     step = state.steps[fact.step_id]
     return passing.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)
 
@@ -27,6 +28,7 @@ def _round_opened(state: RunState, fact: ev.RoundOpened, event: Event) -> RunSta
     body = step.body or Body(0)
     assert fact.index == body.count and not body.open, "rounds follow one another"
     body = replace(body, count=body.count + 1, items=(event.payload or payloads.NULL,))
+    state = changes.widen(state, step.id, body.count)
     return passing.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)
 
 
@@ -91,26 +93,3 @@ def _child_called(state: RunState, fact: ev.ChildCalled, event: Event) -> RunSta
 def _child_standing(state: RunState, fact: ev.ChildStandingChanged, event: Event) -> RunState:
     known = state.unsettled_children
     return replace(state, unsettled_children=known.discard(fact.child) if fact.settled else known.insert(fact.child))
-
-
-@on(ev.InnerRecorded)
-def _inner_recorded(state: RunState, fact: ev.InnerRecorded, event: Event) -> RunState:
-    state, step = _inner(state, fact)
-    return put(state, replace(step, outcome="succeeded", output=event.payload, ended_seq=state.seq, runs=1))
-
-
-@on(ev.InnerQueued)
-def _inner_queued(state: RunState, fact: ev.InnerQueued, event: Event) -> RunState:
-    state, step = _inner(state, fact)
-    return update(state, step, policy=fact.policy, inputs=event.payload, work=Work("run", "inner", event.at))
-
-
-def _inner(state: RunState, fact: ev.Inner) -> tuple[RunState, Step]:
-    outer = state.steps[state.attempts[fact.attempt].step_id]
-    old = state.steps.get(fact.step_id)
-    assert old is None or old.outcome, "an inner step has one call at a time"
-    step = changes.reopened(old) if old else Step(fact.step_id, CONTROL, state.updated_at, outer.scope)
-    if fact.visit > 1:
-        state = changes.next_visit(state, step.id)
-    inherited = {"outer": outer.id, "epoch": outer.epoch, "degraded_before": outer.degraded_before}
-    return replace(state, has_inner_steps=True), replace(step, inputs_digest=fact.digest, **inherited)

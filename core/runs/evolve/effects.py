@@ -8,6 +8,7 @@ from rpds import List
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.runs.evolve import changes
 from ledgerwork.core.runs.evolve.changes import on, put, update
 from ledgerwork.core.runs.state import Effect, RunState, Step, is_spent, needs_undoing
 
@@ -39,9 +40,31 @@ def _confirmed(state: RunState, fact: ev.EffectConfirmed, event: Event) -> RunSt
     if (effect := effect_of(step, fact)) is not step.effect:
         state = put(state, replace(step, effect=effect))
     receipt = {"has_receipt": fact.has_receipt, "receipt": event.payload, "confirmed_seq": state.seq}
-    state = change_effect(state, step.id, state="confirmed", doubts=0, undoing=False, kept_for=None, **receipt)
+    settled = {"state": "confirmed", "source": fact.source, "doubts": 0, "undoing": False, "kept_for": None}
+    state = change_effect(state, step.id, **settled, **receipt)
     if state.undoing and not listed and needs_undoing(state.steps[step.id]):
         return replace(state, to_undo=state.to_undo.push_front(step.id))
+    return state
+
+
+@on(ev.EffectCorrected)
+def _corrected(state: RunState, fact: ev.EffectCorrected, event: Event) -> RunState:
+    """The step's output changes with its receipt, so the next pass finds all that has read it stale."""
+    state = changes.remember_pass(state)
+    step = state.steps[fact.step_id]
+    if step.outcome == "succeeded" and not step.degraded:
+        changed = {"output": event.payload} if fact.stands else {"output": None, "outcome": "cancelled"}
+        state = put(state, replace(step, made=state.epoch + 1, messages_missing=step.messages_missing and fact.stands, **changed))
+        state = _outdate_around(state, step)
+    return change_effect(state, step.id, receipt=event.payload) if fact.stands else state
+
+
+def _outdate_around(state: RunState, step: Step) -> RunState:
+    for outer in state.around(step):
+        state = put(state, replace(state.steps[outer], undone=True))
+    while step.scope:
+        step = state.steps[state.scopes[step.scope].owner]
+        state = put(state, replace(step, made=state.epoch + 1))
     return state
 
 
@@ -75,7 +98,12 @@ def _kept(state: RunState, fact: ev.EffectKept, event: Event) -> RunState:
 
 @on(ev.EffectCompensated)
 def _compensated(state: RunState, fact: ev.EffectCompensated, event: Event) -> RunState:
-    return change_effect(state, fact.step_id, state="compensated", undoing=False)
+    return change_effect(state, fact.step_id, state="compensated", undoing=False, undo_receipt=event.payload)
+
+
+@on(ev.EffectUndoTried)
+def _undo_tried(state: RunState, fact: ev.EffectUndoTried, event: Event) -> RunState:
+    return change_effect(state, fact.step_id, undoing=False, undo_tried=True)
 
 
 @on(ev.EffectCompensationFailed)

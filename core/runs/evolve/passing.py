@@ -1,9 +1,6 @@
 """A pass through the graph: which nodes become ready, which are skipped, and when an item or round is over.
 
-A retry, or a fork, is a new pass that meets the steps of the last. It keeps a result unless the effect
-behind it was undone, or it has no effect and what it reads has changed. A step whose effect may still
-stand is never given a new visit, so it keeps its idempotency key. What an edge has superseded (`edges.py`)
-is the exception: nothing of that is kept.
+A retry or a fork walks the graph again from the start, and `reuse.py` says which earlier results are still good.
 """
 
 from msgspec.structs import replace
@@ -11,9 +8,11 @@ from rpds import HashTrieMap
 
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs import nodes
-from ledgerwork.core.graphs.policy import CONTROL, UNDOABLE_CALL
-from ledgerwork.core.runs.evolve import changes
+from ledgerwork.core.graphs.arms import Arm
+from ledgerwork.core.graphs.policy import CONTROL
+from ledgerwork.core.runs.evolve import changes, reuse
 from ledgerwork.core.runs.evolve.changes import change_body, change_scope, put, update
+from ledgerwork.core.runs.footprints import takes
 from ledgerwork.core.runs.state import (
     ADMISSION,
     DEADLINE,
@@ -47,9 +46,9 @@ def finish(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
     """Give a step its outcome, and go on from there. Its reconciler may still be asked afterwards."""
     assert step.outcome is None, "a step has one outcome"
     work = step.work if step.work and step.work.kind == "reconcile" else None
-    state = update(state, step, work=work, outcome=outcome, hold=None, waiting=False, ended_seq=state.seq)
+    state = update(state, step, work=work, outcome=outcome, hold=None, waiting=False, conflict=None, ended_seq=state.seq)
     if step.id.role != "step":
-        return state
+        return _proceed(state, [(None, step.scope)]) if step.scope else state
     todo: Todo = [(None, step.scope)] if step.scope else []
     if outcome == "succeeded" and not step.outer and not state.halts(step):
         state = _release(state, state.steps[step.id], todo)
@@ -62,6 +61,16 @@ def go_on(state: RunState, failed: Step) -> RunState:
     """Go on from a step whose failure has taken a forward edge."""
     todo: Todo = []
     return _proceed(_release(state, failed, todo), todo)
+
+
+def go_on_checked(state: RunState, check: Step, *, keep: bool, kept_list: bytes | None) -> RunState:
+    """Go on to the node that a check has held back."""
+    state = update(state, check, work=None, outcome="succeeded", hold=None, conflict=None, ended_seq=state.seq)
+    todo: Todo = [(None, check.scope)] if check.scope else []
+    state = _reach(state, check.id.node, check.scope, todo, keep=keep)
+    if kept_list:
+        state = put(state, replace(state.steps[state.current(check.id.node, check.id.path)], inputs=kept_list))
+    return _proceed(state, todo)
 
 
 def reach(state: RunState, node: str) -> RunState:
@@ -80,7 +89,7 @@ def halt(state: RunState, scope_id: ScopeId | None) -> RunState:
     elif state.routes.pending:
         state = changes.change_routes(state, pending=HashTrieMap())
     for name in state.graph.members[scope_id and scope_id[0]]:
-        step = state.steps.get(state.current(name, scope_id[1] if scope_id else "")) or _blank(state, name, scope_id)
+        step = state.steps.get(state.current(name, scope_id[1] if scope_id else "")) or reuse.blank(state, name, scope_id)
         state = stop(state, step)
     return _proceed(state, [(None, scope_id)]) if scope_id else state
 
@@ -99,7 +108,7 @@ def stop_body(state: RunState, owner_id: StepId) -> RunState:
     owner = state.steps[owner_id]
     assert owner.body
     for index in sorted(owner.body.open):
-        state = halt(state, (owner_id.node, join(owner_id.path, index)))
+        state = halt(state, (owner_id.node, owner.body.path(owner_id, index)))
     return open_items(state, owner_id)
 
 
@@ -127,7 +136,7 @@ def _fill(state: RunState, owner_id: StepId, todo: Todo) -> RunState:
         return state if body.open else update(state, owner, work=Work("tick", "body", state.updated_at))
     around = state.scopes[owner.scope].begun if owner.scope else 0
     for index in reversed(range(first, last)):
-        scope_id = (owner_id.node, join(owner_id.path, index))
+        scope_id = (owner_id.node, body.path(owner_id, index))
         old = state.scopes.get(scope_id)
         begun = state.epoch if index in body.replaced else max(around, old.begun if old else 0)
         item = body.items[index - (body.count - len(body.items))]  # a loop holds only its latest carry
@@ -156,8 +165,11 @@ def _release(state: RunState, step: Step, todo: Todo) -> RunState:
     return state
 
 
-def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo) -> RunState:
-    """All of the node's parents have succeeded, been skipped, or failed along a forward edge."""
+def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo, keep: bool | None = None) -> RunState:
+    """All of the node's parents have succeeded, been skipped, or failed along a forward edge.
+
+    `keep` is what the node's check has found, if it has had one.
+    """
     node, path = state.graph.by_name[name], scope_id[1] if scope_id else ""
     parents = {parent: state.steps[state.current(parent, path)] for parent in state.graph.parents[name]}
     degraded = state.steps[state.scopes[scope_id].owner].degraded_before if scope_id else frozenset()
@@ -166,12 +178,14 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo) -> 
         if parent.degraded or parent.degraded_before:
             degraded |= _degraded(parent)
         skipped = skipped or parent.outcome != "succeeded"
-    skipped = (skipped or bool(node.guards) or name in state.graph.rescues) and _is_skipped(state, node, parents)
+    skipped = (skipped or bool(node.guards) or name in state.graph.rescues) and _is_skipped(state, node, path, parents)
     if state.epoch:
         reads = state.epoch if name == state.forced else max((parent.made for parent in parents.values()), default=0)
-        state, step = _meet_last_pass(state, node, scope_id, reads=reads, skipped=skipped)
+        state, step = reuse.meet_last_pass(state, node, scope_id, reads=reads, skipped=skipped, keep=keep)
+        if step.id.role == "check":
+            return put(state, step)
     else:
-        step = _blank(state, name, scope_id)
+        step = reuse.blank(state, name, scope_id)
     if skipped or step.outcome:
         step = replace(step, outcome=step.outcome or "skipped", degraded_before=degraded | step.degraded_before)
         return _release(put(state, step), step, todo)
@@ -181,7 +195,7 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo) -> 
     return update(state, step, work=work, degraded_before=degraded)
 
 
-def _is_skipped(state: RunState, node: nodes.Node, parents: dict[str, Step]) -> bool:
+def _is_skipped(state: RunState, node: nodes.Node, path: str, parents: dict[str, Step]) -> bool:
     choices = [(guard.arms, parents[guard.choice]) for guard in node.guards]
     if choices and not any(c.outcome == "succeeded" and (not arms or {*arms} & {*c.arms}) for arms, c in choices):
         return True
@@ -191,75 +205,15 @@ def _is_skipped(state: RunState, node: nodes.Node, parents: dict[str, Step]) -> 
     sources = state.graph.sources[node.name]
     if not sources or isinstance(node, nodes.Pick):
         return False
-    return all(parents[source].outcome != "succeeded" for source in sources)
+    succeeded = [source for source in sources if parents[source].outcome == "succeeded"]
+    if not succeeded or len(succeeded) == len(sources) or state.rules < 2:
+        return not succeeded
 
+    def is_taken(arm: Arm) -> bool:
+        return takes(state.steps[state.current(arm.node, path)], arm)
 
-def _meet_last_pass(
-    state: RunState, node: nodes.Node, scope_id: ScopeId | None, *, reads: int, skipped: bool
-) -> tuple[RunState, Step]:
-    """The step to go on with. It has an outcome if the last pass's is kept."""
-    scope = state.scopes[scope_id] if scope_id else None
-    reads = max(reads, scope.reads) if scope else reads
-    blank = _blank(state, node.name, scope_id)
-    old = state.steps.get(blank.id)
-    if old is None:
-        return _mark_fresh(state, scope), blank
-    if old.outcome == "skipped" and not skipped and old.id.visit > 1:
-        before = state.steps[old.id._replace(visit=old.id.visit - 1)]
-        if before.effect or before.child or before.stands:  # what it did before it was skipped may still stand
-            old, blank = replace(before, made=state.epoch), replace(blank, id=before.id)
-            state = changes.next_visit(_mark_fresh(state, scope), old.id)
-    if state.is_superseded(old):
-        unused = old.outcome in ("skipped", "not_reached") and not old.child
-        return (_mark_fresh(state, scope), blank) if unused else _revisit(_mark_fresh(state, scope), old, blank)
-    replaced, stale = bool(scope and old.epoch < scope.begun), old.epoch < reads
-    standing = old.stands or bool(old.effect and old.effect.state == "confirmed" and not is_spent(old))
-    standing = standing and not old.policy.repeatable
-    settled = old.outcome == ("skipped" if skipped else "succeeded") and not (is_spent(old) or replaced)
-    if isinstance(node, nodes.Map | nodes.Loop) and not (skipped or old.inherited):
-        # Its items decide for themselves what to keep, so it goes through them again.
-        made = old.made if settled and not old.degraded else state.epoch
-        return state, replace(blank, made=made, reads=max(reads, old.reads))
-    # Time that has passed, and a signal that has come, stay so.
-    if settled and (skipped or standing or not stale or isinstance(node, nodes.Wait)):
-        return state, replace(old, epoch=state.epoch)
-    state = _mark_fresh(state, scope)
-    if isinstance(node, nodes.Call) and not skipped:
-        # The child has passes of its own.
-        return state, replace(blank, child=old.child, undone=old.undone, ended_seq=old.ended_seq)
-    if not (old.outcome == "succeeded" or old.runs or old.effect or old.request or old.child):
-        return state, blank
-    in_doubt = old.effect is not None and old.effect.state == "unknown" and not replaced
-    unfinished = old.outcome != "succeeded" and not (old.is_control or is_spent(old) or replaced)
-    if (in_doubt or unfinished) and not skipped:
-        return state, changes.reopened(old, epoch=state.epoch, made=state.epoch, failed_seq=state.seq)
-    return _revisit(state, old, blank)
-
-
-def _revisit(state: RunState, old: Step, blank: Step) -> tuple[RunState, Step]:
-    revisit = old.id._replace(visit=old.id.visit + 1)
-    return changes.next_visit(state, revisit), replace(blank, id=revisit, failed_seq=state.seq)
-
-
-def _mark_fresh(state: RunState, scope: Scope | None) -> RunState:
-    """Something inside runs anew: so the maps and loops around it have new outputs, and later rounds are stale."""
-    while scope:
-        owner = state.steps[scope.owner]
-        reads = owner.epoch if isinstance(state.graph.by_name[owner.id.node], nodes.Loop) else owner.reads
-        if (owner.made, owner.reads) != (owner.epoch, reads):
-            state = put(state, replace(owner, made=owner.epoch, reads=reads))
-        scope = state.scopes[owner.scope] if owner.scope else None
-    return state
-
-
-def _blank(state: RunState, name: str, scope_id: ScopeId | None) -> Step:
-    node = state.graph.by_name[name]
-    if isinstance(node, nodes.StepNode):
-        policy = node.policy
-    else:
-        policy = UNDOABLE_CALL if isinstance(node, nodes.Call) and node.undoes else CONTROL
-    step_id = state.current(name, scope_id[1] if scope_id else "")
-    return Step(step_id, policy, state.updated_at, scope_id, epoch=state.epoch, made=state.epoch)
+    passed_over = (source for source in sources if parents[source].outcome != "succeeded")
+    return not any(state.graph.arms.joins(one, other, is_taken) for other in passed_over for one in succeeded)
 
 
 def _degraded(step: Step) -> frozenset[str]:

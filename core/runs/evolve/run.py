@@ -14,7 +14,7 @@ from ledgerwork.core.runs.evolve.changes import on, put, update
 from ledgerwork.core.runs.state import DEADLINE, GATE, RunState, Step, Turn, Work
 
 
-@on(ev.RunStarted)
+@on(ev.RunStarted, ev.RunStartedV2)
 def _started(state: RunState, fact: ev.RunStarted, event: Event) -> RunState:
     who = fact.by or event.actor
     state = replace(
@@ -30,20 +30,22 @@ def _started(state: RunState, fact: ev.RunStarted, event: Event) -> RunState:
         slot=fact.slot,
         created_at=event.at,
     )
+    if isinstance(fact, ev.RunStartedV2):
+        state = replace(state, rules=2, installation=fact.installation, askers=fact.askers)
     if fact.held:
         return put(state, Step(GATE, CONTROL, event.at, work=Work("tick", "start", event.at)))
     return passing.begin(state)
 
 
-@on(control.StepInherited)
-def _inherited(state: RunState, fact: control.StepInherited, event: Event) -> RunState:
-    assert state.steps[GATE].outcome is None, "a fork inherits before it opens"
-    step = Step(fact.step_id, CONTROL, event.at, outcome="succeeded", output=event.payload, inherited=True)
-    return put(replace(state, epoch=1), replace(step, degraded=fact.degraded, arms=fact.arms, stands=fact.stands))
+@on(ev.RunUpgraded)
+def _upgraded(state: RunState, fact: ev.RunUpgraded, event: Event) -> RunState:
+    return replace(state, rules=2)
 
 
 @on(ev.RunOpened)
 def _opened(state: RunState, fact: ev.RunOpened, event: Event) -> RunState:
+    if state.epoch:  # a fork, whose inherited effects are undone with the inputs that it has now
+        state = changes.remember_pass(state)
     return passing.begin(passing.finish(state, state.steps[GATE], "succeeded"))
 
 

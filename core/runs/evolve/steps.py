@@ -85,6 +85,10 @@ def _scheduled(state: RunState, fact: ev.StepScheduled, event: Event) -> RunStat
         assert policy and next(iter(state.to_undo)) == target_of(fact.step_id), "effects are undone in order"
         step = Step(fact.step_id, policy, event.at, runs=step.runs if step else 0)
         state = replace(state, to_undo=state.to_undo.drop_first())
+    elif fact.role == "hook" and step is None:
+        policy = state.steps[target_of(fact.step_id)].policy.on_success
+        assert policy, "only a step with a hook has one run"
+        step = Step(fact.step_id, policy, event.at)
     assert step and not step.attempt, "a step has one attempt at a time"
     work = Work(fact.kind, fact.cause, event.at + fact.delay_ms * 1000, fact.delay_ms > 0)
     return update(state, step, work=work, hold=None)
@@ -107,7 +111,7 @@ def _reopened(state: RunState, fact: ev.StepReopened, event: Event) -> RunState:
     step = state.steps[fact.step_id]
     if step.outcome and fact.role == "delivery":
         return _post(state, changes.reopened(step))
-    if step.outcome:
+    if step.outcome and fact.role != "hook":
         assert fact.role == "compensation", "a step that has ended is reopened with its run"
         state = change_effect(state, target_of(step.id), state="confirmed")
     return update(state, changes.reopened(step))
@@ -159,11 +163,19 @@ def _end(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
 @on(ev.MessageEmitted)
 def _emitted(state: RunState, fact: ev.MessageEmitted, event: Event) -> RunState:
     message = Message(fact.topic, event.payload or payloads.NULL)
+    for ref in event.refs:  # the attempt of a step that a retry may run again
+        sender = state.steps[state.attempts[int(ref.target[1:])].step_id]
+        state = put(state, replace(sender, sent=(*sender.sent, message)))
     for policy in fact.recipients:
         state = replace(state, deliveries=state.deliveries + 1)
         step_id = StepId(policy.step, str(state.deliveries), role="delivery")
         state = _post(state, Step(step_id, policy, event.at, message=message, emitted_at=event.at))
     return state
+
+
+@on(ev.MessagesMissing, ev.MessagesDismissed)
+def _missing(state: RunState, fact: ev.StepFact, event: Event) -> RunState:
+    return update(state, state.steps[fact.step_id], messages_missing=isinstance(fact, ev.MessagesMissing))
 
 
 def _post(state: RunState, delivery: Step) -> RunState:

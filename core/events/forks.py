@@ -1,0 +1,61 @@
+"""Events of forks. A fork's history holds all that it takes from the old run, so it replays without that run."""
+
+from typing import Literal
+
+from ledgerwork.core.events.model import Fact
+from ledgerwork.core.events.runs import Keyed, StepFact
+from ledgerwork.core.graphs.policy import Policy
+
+
+class RunForked(Fact, frozen=True):
+    """The event's actor has started `fork` from `node`. If it `supersedes` this run, nothing more is done here."""
+
+    type = "run.forked"
+    fork: str
+    node: str
+    supersedes: bool = False
+    repeat: bool = False  # they asked for standing effects to be performed again
+
+
+class RunAdopted(Fact, frozen=True):
+    """A fork of the parent has inherited this child, which answers to that fork from now on."""
+
+    type = "run.adopted"
+    by: str
+
+
+class StepInherited(StepFact, frozen=True):
+    """The payload is the step's output, or its error. `stands`: an effect is behind it, of which no more is known.
+
+    An inner step has the path of its `outer` step, and the `name`, `digest` and `policy` of its call.
+    """
+
+    type = "step.inherited"
+    degraded: bool = False
+    arms: tuple[int, ...] = ()
+    stands: bool = False
+    outcome: Literal["succeeded", "failed", "cancelled", "skipped", "not_reached"] = "succeeded"
+    outer: str | None = None
+    name: str | None = None
+    digest: str | None = None
+    policy: Policy | None = None
+    child: str | None = None
+
+
+class BodyInherited(StepFact, frozen=True):
+    """The payload lists a map's items or a loop's carries, and `paths` has the number of each."""
+
+    type = "body.inherited"
+    paths: tuple[int, ...]
+
+
+class EffectInherited(Keyed, frozen=True):
+    """The payload is `{receipt, inputs, pinned}`: an inner step's inputs, or values that a node's step had read.
+
+    An effect that is not `owned` stays with a run that has succeeded, and the fork never undoes it.
+    """
+
+    type = "effect.inherited"
+    owned: bool = True
+    has_receipt: bool = True
+    inner: bool = False

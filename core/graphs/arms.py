@@ -1,0 +1,67 @@
+"""Which arms each node follows. A choice has arms, and so has a node with a forward edge: its success, and each edge.
+
+A set of arms is an integer with one bit for each, so the whole graph is worked out in one walk.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from ledgerwork.core.graphs.model import Graph
+
+
+class Arm(NamedTuple):
+    """Some `cases` of a choice, or the forward edge `to` a node. With neither, it is the success of `node`."""
+
+    node: str
+    cases: tuple[int, ...] = ()
+    to: str | None = None
+
+
+class Arms:
+    def __init__(self, graph: Graph) -> None:
+        self._bits: dict[Arm, int] = {}
+        self._of: dict[str, int] = {}  # by the node that they part at
+        self._followed: dict[str, int] = {}
+        self._handed_on: dict[str, int] = {}  # those, and the node's own success if that is an arm
+        bypassed = {name for names in graph.rescues.values() for name in names}
+        for name in (name for component in graph.ancestry.components for name in component):
+            found = 0
+            for source in graph.sources[name]:
+                found |= self._handed_on[source]
+            for guard in graph.by_name[name].guards:
+                found |= self._followed[guard.choice] | self._bit(Arm(guard.choice, guard.arms))
+            for failing in graph.rescues.get(name, ()):
+                found |= self._followed[failing] | self._bit(Arm(failing, to=name))
+            self._followed[name] = found
+            self._handed_on[name] = found | self._bit(Arm(name)) if name in bypassed else found
+        self._arms = list(self._bits)
+
+    def joins(self, succeeded: str, skipped: str, is_taken: Callable[[Arm], bool]) -> bool:
+        """Whether the first follows an arm that was taken in place of the second's, or that of an unrelated branch.
+
+        What comes before a branch does neither, and nor does what has joined the arms of another.
+        """
+        own, other = self._handed_on[succeeded], self._handed_on[skipped]
+        for arm in filter(is_taken, self._each(own & ~other)):
+            rivals = self._of[arm.node]
+            if other & rivals or ((arm.cases or arm.to) and (own & rivals).bit_count() == 1):
+                return True
+        return False
+
+    def only_through(self, name: str, parting: str) -> list[Arm]:
+        """The arms of `parting` that the node follows. If there are any and none is taken, it is skipped."""
+        return list(self._each(self._followed[name] & self._of.get(parting, 0)))
+
+    def _bit(self, arm: Arm) -> int:
+        bit = self._bits.setdefault(arm, 1 << len(self._bits))
+        self._of[arm.node] = self._of.get(arm.node, 0) | bit
+        return bit
+
+    def _each(self, arms: int) -> Iterator[Arm]:
+        while arms:
+            place = arms.bit_length() - 1
+            arms ^= 1 << place
+            yield self._arms[place]

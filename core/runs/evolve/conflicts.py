@@ -1,0 +1,43 @@
+"""What the events of conflicts mean."""
+
+from msgspec.structs import replace
+
+from ledgerwork.core.events import conflicts as ev
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.runs.evolve import passing
+from ledgerwork.core.runs.evolve.changes import on, put, update
+from ledgerwork.core.runs.state import Conflict, RunState, Step, Work, target_of
+
+
+@on(ev.NodeChecked)
+def _checked(state: RunState, fact: ev.NodeChecked, event: Event) -> RunState:
+    return passing.go_on_checked(state, state.steps[fact.step_id], keep=fact.keep, kept_list=event.payload)
+
+
+@on(ev.ConflictFound)
+def _found(state: RunState, fact: ev.ConflictFound, event: Event) -> RunState:
+    conflict = Conflict(fact.kind, fact.steps, event.payload, fact.digest)
+    return update(state, state.steps[fact.step_id], conflict=conflict, hold=fact.kind, work=None)
+
+
+@on(ev.ConflictRuled)
+def _ruled(state: RunState, fact: ev.ConflictRuled, event: Event) -> RunState:
+    conflict = state.steps[fact.step_id].conflict
+    assert conflict and not conflict.ruling, "a conflict is ruled on once"
+    if fact.ruling == "keep" and conflict.digest:  # the recorded call now answers the one that was asked
+        kept = state.steps[conflict.steps[0]]
+        assert kept.call
+        state = put(state, replace(kept, call=replace(kept.call, digest=conflict.digest)))
+    left = replace(conflict, ruling=fact.ruling, steps=fact.undo) if fact.undo else None
+    return update(state, state.steps[fact.step_id], conflict=left, hold=None)
+
+
+@on(ev.UndoScheduled)
+def _undo_scheduled(state: RunState, fact: ev.UndoScheduled, event: Event) -> RunState:
+    waiter, target = state.steps[fact.before], state.steps[target_of(fact.step_id)]
+    assert waiter.conflict and target.policy.compensate and target.id in waiter.conflict.steps, "a ruling asks for it"
+    left = waiter.conflict.steps[waiter.conflict.steps.index(target.id) + 1 :]
+    state = put(state, replace(waiter, conflict=replace(waiter.conflict, steps=left)))
+    old, work = state.steps.get(fact.step_id), Work("tick" if target.child else "compensate", "redo", event.at)
+    step = Step(fact.step_id, target.policy.compensate, event.at, work=work, runs=old.runs if old else 0)
+    return put(state, replace(step, awaited_by=waiter.id))

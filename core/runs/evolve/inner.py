@@ -1,0 +1,50 @@
+"""What the events of inner steps mean."""
+
+from msgspec.structs import replace
+
+from ledgerwork.core.events import control as ev
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.graphs.policy import CONTROL
+from ledgerwork.core.runs.evolve import changes
+from ledgerwork.core.runs.evolve.changes import on, put, update
+from ledgerwork.core.runs.state import InnerCall, RunState, Step, Work
+
+
+@on(ev.InnerRecorded)
+def _recorded(state: RunState, fact: ev.InnerRecorded, event: Event) -> RunState:
+    state, step = _called(state, fact)
+    return put(state, replace(step, outcome="succeeded", output=event.payload, ended_seq=state.seq, runs=1))
+
+
+@on(ev.InnerFailed)
+def _failed(state: RunState, fact: ev.InnerFailed, event: Event) -> RunState:
+    state, step = _called(state, fact)
+    return put(state, replace(step, outcome="failed", error=event.payload, ended_seq=state.seq, runs=1))
+
+
+@on(ev.InnerQueued)
+def _queued(state: RunState, fact: ev.InnerQueued, event: Event) -> RunState:
+    state, step = _called(state, fact)
+    return update(state, step, policy=fact.policy, inputs=event.payload, work=Work("run", "inner", event.at))
+
+
+def _called(state: RunState, fact: ev.Inner) -> tuple[RunState, Step]:
+    outer = state.steps[state.attempts[fact.attempt].step_id]
+    old = state.steps.get(fact.step_id)
+    assert old is None or old.outcome, "an inner step has one call at a time"
+    step = changes.reopened(old) if old else Step(fact.step_id, CONTROL, state.updated_at, outer.scope)
+    if fact.visit > 1:
+        before = state.steps.get(step.id._replace(visit=fact.visit - 1))
+        state, step = changes.next_visit(state, step.id), replace(step, sent=changes.already_sent(state, before))
+    call = InnerCall(fact.name, fact.digest, state.seq, fact.concurrent)
+    step = replace(step, call=call, outer=outer.id, epoch=outer.epoch, degraded_before=outer.degraded_before)
+    return changes.add_call(state, outer.id, step.id), step
+
+
+@on(ev.InnerReleased)
+def _released(state: RunState, fact: ev.InnerReleased, event: Event) -> RunState:
+    for flag, step_ids in (("again", fact.again), ("optional", fact.optional)):
+        for step in map(state.steps.get, step_ids):
+            assert step and step.call, "only an inner step is released"
+            state = put(state, replace(step, call=replace(step.call, **{flag: True})))
+    return state

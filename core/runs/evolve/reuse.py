@@ -1,0 +1,120 @@
+"""What a retry or a fork keeps of the steps that it finds.
+
+A result is kept unless the effect behind it was undone, or it has no effect and what it reads has changed. A step
+whose effect may still stand is never given a new visit unasked, so it keeps its idempotency key. What an edge has
+superseded (`edges.py`) is the exception: nothing of that is kept.
+
+Whether a standing effect would now get other inputs depends on values, and replay never looks at those. So such a
+node first gets a step of the role "check", and `checks.py` records the answer.
+"""
+
+from msgspec.structs import replace
+
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs.policy import CONTROL, UNDOABLE_CALL
+from ledgerwork.core.runs import footprints
+from ledgerwork.core.runs.evolve import changes
+from ledgerwork.core.runs.evolve.changes import put
+from ledgerwork.core.runs.state import RunState, Scope, ScopeId, Step, Work, is_spent
+
+
+def blank(state: RunState, name: str, scope_id: ScopeId | None) -> Step:
+    node = state.graph.by_name[name]
+    if isinstance(node, nodes.StepNode):
+        policy = node.policy
+    else:
+        policy = UNDOABLE_CALL if isinstance(node, nodes.Call) and node.undoes else CONTROL
+    step_id = state.current(name, scope_id[1] if scope_id else "")
+    return Step(step_id, policy, state.updated_at, scope_id, epoch=state.epoch, made=state.epoch)
+
+
+def meet_last_pass(
+    state: RunState, node: nodes.Node, scope_id: ScopeId | None, *, reads: int, skipped: bool, keep: bool | None
+) -> tuple[RunState, Step]:
+    """The step to go on with, or its check. It has an outcome if the last pass's is kept."""
+    scope = state.scopes[scope_id] if scope_id else None
+    reads = max(reads, scope.reads) if scope else reads
+    fresh = blank(state, node.name, scope_id)
+    old = state.steps.get(fresh.id)
+    if old is None:
+        return _mark_fresh(state, scope), fresh
+    if old.outcome == "skipped" and not skipped and old.id.visit > 1:
+        before = state.steps[old.id._replace(visit=old.id.visit - 1)]
+        if before.effect or before.child or before.stands:  # what it did before it was skipped may still stand
+            old, fresh = replace(before, made=state.epoch), replace(fresh, id=before.id)
+            state = put(changes.next_visit(_mark_fresh(state, scope), old.id), old)
+    if state.is_superseded(old):
+        unused = old.outcome in ("skipped", "not_reached") and not old.child
+        return (_mark_fresh(state, scope), fresh) if unused else _revisit(_mark_fresh(state, scope), old, fresh)
+    replaced, stale = bool(scope and old.epoch < scope.begun), old.epoch < reads
+    settled = old.outcome == ("skipped" if skipped else "succeeded") and not (is_spent(old) or replaced)
+    if isinstance(node, nodes.Map | nodes.Loop) and old.inherited and old.body:
+        # The fork takes it whole, unless it has reason to go through its items as a retry would.
+        old = replace(old, inherited=state.routes.began == 1 and not stale)
+    if state.rules > 1 and not (skipped or replaced):
+        if old.routed_to and footprints.of_arms(state, old.id, lambda arm: arm.to is None):
+            return state, replace(old, epoch=state.epoch)  # its failure has been made up for, as by a fallback
+        if keep is None and _needs_check(state, node, old, stale=stale):
+            check = replace(fresh, id=old.id._replace(role="check"), policy=CONTROL)
+            return state, replace(check, work=Work("tick", "check", state.updated_at))
+        if keep is False:
+            return _revisit(_mark_fresh(state, scope), old, fresh)
+    standing = old.stands or bool(old.effect and old.effect.state == "confirmed" and not is_spent(old))
+    standing = bool(keep) or (standing and not old.policy.repeatable)
+    if isinstance(node, nodes.Map | nodes.Loop) and not (skipped or old.inherited):
+        # Its items decide for themselves what to keep, so it goes through them again.
+        made = old.made if settled and not old.degraded else state.epoch
+        return state, replace(fresh, made=made, reads=max(reads, old.reads))
+    # Time that has passed, and a signal that has come, stay so.
+    if settled and (skipped or standing or not stale or isinstance(node, nodes.Wait)):
+        return state, replace(old, epoch=state.epoch)
+    state = _mark_fresh(state, scope)
+    if isinstance(node, nodes.Call) and not skipped and (state.rules < 2 or not (replaced or _is_borrowed(old))):
+        # The child has passes of its own.
+        return state, replace(fresh, child=old.child, undone=old.undone, ended_seq=old.ended_seq)
+    if not (old.outcome == "succeeded" or old.runs or old.effect or old.request or old.child):
+        return state, fresh
+    in_doubt = old.effect is not None and old.effect.state == "unknown" and not replaced
+    unfinished = old.outcome != "succeeded" and not (old.is_control or is_spent(old) or replaced)
+    if (in_doubt or unfinished) and not skipped:
+        return state, changes.reopened(old, epoch=state.epoch, made=state.epoch, failed_seq=state.seq)
+    return _revisit(state, old, fresh)
+
+
+def _needs_check(state: RunState, node: nodes.Node, old: Step, *, stale: bool) -> bool:
+    match node:
+        case nodes.StepNode():
+            runs_anyway = old.policy.repeatable and old.outcome == "succeeded"
+            fell_back = old.degraded and not footprints.stands(old)
+            return stale and old.effect is not None and not (is_spent(old) or runs_anyway or fell_back)
+        case nodes.Call():
+            return stale and old.child is not None
+        case nodes.Choice():
+            return stale and old.outcome == "succeeded"
+        case nodes.Approval():
+            return not stale and old.outcome == "succeeded" and not old.degraded
+        case nodes.Map():
+            return not old.inherited and (old.id.node, old.id.path) in state.widths
+    return False
+
+
+def _is_borrowed(call: Step) -> bool:
+    """Whether its child stays with the run that this one was forked from, and so cannot be recalled."""
+    return call.inherited and not call.policy.compensate
+
+
+def _revisit(state: RunState, old: Step, fresh: Step) -> tuple[RunState, Step]:
+    revisit = old.id._replace(visit=old.id.visit + 1)
+    step = replace(fresh, id=revisit, failed_seq=state.seq, sent=changes.already_sent(state, old))
+    return changes.next_visit(state, revisit), step
+
+
+def _mark_fresh(state: RunState, scope: Scope | None) -> RunState:
+    """Something inside runs anew: so the maps and loops around it have new outputs, and later rounds are stale."""
+    while scope:
+        owner = state.steps[scope.owner]
+        reads = owner.epoch if isinstance(state.graph.by_name[owner.id.node], nodes.Loop) else owner.reads
+        if (owner.made, owner.reads) != (owner.epoch, reads):
+            state = put(state, replace(owner, made=owner.epoch, reads=reads))
+        scope = state.scopes[owner.scope] if owner.scope else None
+    return state

@@ -1,0 +1,63 @@
+"""What a part of a run has done to the world: its steps however far down, and the effects among them that stand."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.arms import Arm
+from ledgerwork.core.runs.state import RunState, Step, join
+
+# Gives another run's state, or None if its history cannot be believed.
+Relatives = Callable[[str], RunState | None]
+
+
+def stands(step: Step) -> bool:
+    """Whether the step's own effect has happened and not been undone, for all that we know."""
+    return step.stands or (step.effect is not None and step.effect.may_stand)
+
+
+def takes(step: Step, arm: Arm) -> bool:
+    if arm.to:
+        return step.routed_to == arm.to
+    return step.outcome == "succeeded" and (not arm.cases or any(case in step.arms for case in arm.cases))
+
+
+def of_node(state: RunState, node: str, path: str) -> Iterator[Step]:
+    """Every visit of the node's step there, with its items, rounds and inner steps."""
+    for visit in range(1, state.current(node, path).visit + 1):
+        if step := state.steps.get(StepId(node, path, visit)):
+            yield step
+    for inner in state.calls.get((node, path), ()):
+        yield from of_node(state, node, inner)
+    for number in range(state.widths.get((node, path), 0)):
+        yield from of_scope(state, node, join(path, number))
+
+
+def of_scope(state: RunState, owner: str, path: str) -> Iterator[Step]:
+    for name in state.graph.members[owner]:
+        yield from of_node(state, name, path)
+
+
+def of_arms(state: RunState, parting: StepId, is_taken: Callable[[Arm], bool]) -> list[Step]:
+    """The effects and child runs that a node's arms have led to, and that taking only these arms would leave behind."""
+    graph = state.graph
+    followed = ((name, graph.arms.only_through(name, parting.node)) for name in graph.downstream({parting.node}))
+    left = sorted(name for name, arms in followed if arms and not any(map(is_taken, arms)))
+    steps = (step for name in left for step in of_node(state, name, parting.path))
+    return [step for step in steps if stands(step) or (step.child and not step.undone)]
+
+
+def with_children(state: RunState, steps: Iterable[Step], relatives: Relatives) -> Iterator[tuple[RunState, Step]]:
+    """The steps, and all those of their child runs. A child that cannot be read counts as an effect of its call."""
+    for step in steps:
+        if not step.child:
+            yield state, step
+        elif child := relatives(step.child):
+            yield state, step
+            yield from with_children(child, (s for s in child.steps.values() if s.id.role == "step"), relatives)
+        else:
+            yield state, Step(step.id, step.policy, step.since, stands=True)
+
+
+def standing(state: RunState, steps: Iterable[Step], relatives: Relatives) -> list[Step]:
+    """Those of the steps that have a standing effect, of their own or in their child run."""
+    return [step for step in steps if any(stands(part) for _, part in with_children(state, [step], relatives))]
