@@ -6,7 +6,7 @@ slot is taken once whoever comes to it, and the last name tells how far the sche
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from hashlib import sha256
 from typing import Literal, NamedTuple
@@ -19,11 +19,13 @@ from ledgerwork.core.durations import from_datetime, to_datetime
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events import schedules as ev
 from ledgerwork.core.events.model import Event
-from ledgerwork.core.events.streams import SLOT
+from ledgerwork.core.events.streams import SCHEDULE, SLOT
 from ledgerwork.core.names import check_name
 
 # What is left of a run id's 255 characters, after the slot.
 _LONGEST_NAME = 200
+# A slot that was skipped for one of these reasons was owed a run: it came due while no worker was there.
+MISSED: tuple[ev.SkipReason, ...] = ("missed", "paused")
 
 
 class Declaration(NamedTuple):
@@ -35,13 +37,17 @@ class Declaration(NamedTuple):
 
 
 class ScheduleState(Struct, frozen=True):
-    """`since` is when it was last declared or resumed. Only slots after that are its own to start."""
+    """`since` is when it was last declared or resumed. Only slots after that are its own to start.
+
+    `former` holds the names that it had before it was renamed. Their slots count as its own.
+    """
 
     terms: ev.Terms
     input: bytes | None
     since: int
     status: Literal["active", "paused", "removed"]
     ever: frozenset[ev.Terms]
+    former: tuple[str, ...] = ()
 
 
 def fold_schedule(state: ScheduleState | None, event: Event) -> ScheduleState:
@@ -49,7 +55,8 @@ def fold_schedule(state: ScheduleState | None, event: Event) -> ScheduleState:
     if isinstance(fact, ev.ScheduleDeclared):
         assert fact.paused == bool(state and state.status == "paused"), "a pause outlasts a change"
         ever = (state.ever if state else frozenset()) | {fact.terms}
-        return ScheduleState(fact.terms, event.payload, event.at, "paused" if fact.paused else "active", ever)
+        former = (*(state.former if state else ()), *(ref.target.removeprefix(SCHEDULE) for ref in event.refs))
+        return ScheduleState(fact.terms, event.payload, event.at, "paused" if fact.paused else "active", ever, former)
     assert state and state.status != "removed", "a schedule is declared first"
     if isinstance(fact, ev.ScheduleResumed):
         assert state.status == "paused", "only a paused schedule is resumed"
@@ -61,9 +68,27 @@ def fold_schedule(state: ScheduleState | None, event: Event) -> ScheduleState:
 def fold_slot(before: ev.SlotFact | None, event: Event) -> ev.SlotFact:
     fact = event.data
     assert isinstance(fact, ev.SlotFact)
-    filled = isinstance(before, ev.SlotSkipped) and isinstance(fact, ev.SlotStarted) and fact.backfill
-    assert before is None or filled, "a slot has one run"
+    amends = isinstance(fact, ev.SlotDismissed) or (isinstance(fact, ev.SlotStarted) and fact.backfill)
+    assert before is None or (amends and not isinstance(before, ev.SlotStarted)), "a slot has one run"
     return fact
+
+
+def renames(new: Iterable[Declaration], dropped: Mapping[str, ev.Terms]) -> dict[str, str]:
+    """For each name that an app brings, the schedule that it no longer declares and that did the same work.
+
+    That is one with the same workflow and input. Among several, those with the same times are paired first.
+    """
+    pairs = sorted(
+        ((terms.cron, terms.timezone) != (old.cron, old.timezone), name, old_name)
+        for name, terms, _ in new
+        for old_name, old in dropped.items()
+        if (terms.workflow, terms.input) == (old.workflow, old.input)
+    )
+    found: dict[str, str] = {}
+    for _, name, old_name in pairs:
+        if name not in found and old_name not in found.values():
+            found[name] = old_name
+    return found
 
 
 def check_schedule_name(name: object) -> str:

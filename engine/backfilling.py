@@ -1,5 +1,6 @@
-"""Starting runs for a schedule's past slots, a batch to a transaction."""
+"""Starting runs for a schedule's past slots, or dismissing missed ones, a batch to a transaction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Literal
 from ledgerwork.core import cron, schedules
 from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.core.events.schedules import SlotStarted
+from ledgerwork.core.events.schedules import SlotDismissed, SlotStarted
 from ledgerwork.engine import scheduling
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.staging import Staging
@@ -44,26 +45,52 @@ def backfill(engine: Engine, name: str, start: object, end: object, *, dry_run: 
         raise InvalidValue(
             f"A backfill has at most {MOST_SLOTS:,} slots. End this one at {reach}, and go on from there."
         )
-    size = scheduling.SLOTS_A_TRANSACTION
-    batches = (
-        partial(_fill, name=name, slots=slots[at : at + size], dry_run=dry_run) for at in range(0, len(slots), size)
-    )
+    return fill(engine, name, slots, dry_run=dry_run)
+
+
+def fill(engine: Engine, name: str, slots: list[int], *, dry_run: bool) -> list[Backfilled]:
+    batches = (partial(_fill, name=name, slots=batch, dry_run=dry_run) for batch in _batches(slots))
     return [result for batch in batches for result in engine.transact(batch)]
+
+
+def dismiss(engine: Engine, name: str, slots: list[int]) -> None:
+    for batch in _batches(slots):
+        engine.transact(partial(_dismiss, name=name, slots=batch))
+
+
+def _batches(slots: list[int]) -> list[list[int]]:
+    size = scheduling.SLOTS_A_TRANSACTION
+    return [slots[at : at + size] for at in range(0, len(slots), size)]
 
 
 def _fill(tx: Staging, name: str, slots: list[int], dry_run: bool) -> list[Backfilled]:
     state = scheduling.hold_declared(tx, name)
-    after, last_run = scheduling.place(tx, name, state.since)
+    names = (name, *state.former)
+    after, last_run = scheduling.place(tx, names, state.since)
     upcoming = cron.next_fire(state.terms.cron, state.terms.timezone, after)
     results = []
     for slot in slots:
         run_id = schedules.run_id(name, slot)
         outcome: Outcome = "started"
-        if scheduling.is_taken(tx, run_id):
-            outcome = "exists"
+        if taken := _run_of(tx, names, slot):
+            run_id, outcome = taken, "exists"
         elif state.status == "active" and slot > after:
             outcome = "pending"  # to take it now would make the schedule pass over those before it
         elif not dry_run:
             scheduling.start(tx, name, state, slot, SlotStarted(run_id, True, next=upcoming, last_run=last_run))
         results.append(Backfilled(to_datetime(slot), run_id, outcome))
     return results
+
+
+def _dismiss(tx: Staging, name: str, slots: list[int]) -> None:
+    state = scheduling.hold_declared(tx, name)
+    after, last_run = scheduling.place(tx, (name, *state.former), state.since)
+    fact = SlotDismissed(next=cron.next_fire(state.terms.cron, state.terms.timezone, after), last_run=last_run)
+    for stream in (schedules.slot_stream(name, slot) for slot in slots):
+        if not isinstance(tx.lock(stream).state, SlotStarted | SlotDismissed):
+            tx.record(stream, fact)
+
+
+def _run_of(tx: Staging, names: Sequence[str], slot: int) -> str | None:
+    ids = (schedules.run_id(name, slot) for name in names)
+    return next((run_id for run_id in ids if scheduling.is_taken(tx, run_id)), None)

@@ -33,7 +33,8 @@ def register_workflow(tx: Staging, graphs: Sequence[Graph], *, take_back: bool) 
 def register_subscribers(tx: Staging, wanted: Iterable[catalog.Subscribed], *, take_back: bool) -> None:
     for subscription in wanted:
         known: Subscriptions = tx.lock(SUBSCRIPTIONS).state or Subscriptions()
-        if subscription not in (known.current.values() if take_back else known.ever):
+        is_new = subscription not in (known.current.values() if take_back else known.ever)
+        if is_new or (take_back and subscription.policy.step in known.disabled):
             tx.record(SUBSCRIPTIONS, subscription)
 
 
@@ -42,6 +43,13 @@ def unsubscribe(tx: Staging, name: str) -> None:
     if name not in known.current:
         raise NotFound(f"There is no subscriber {name!r}.{suggest(name, known.current)}")
     tx.record(SUBSCRIPTIONS, catalog.Unsubscribed(name))
+
+
+def disable_subscriber(tx: Staging, name: str) -> None:
+    """It stays subscribed, so that each later message is on record and can be delivered again."""
+    known: Subscriptions = tx.lock(SUBSCRIPTIONS).state or Subscriptions()
+    if name in known.current and name not in known.disabled:
+        tx.record(SUBSCRIPTIONS, catalog.SubscriberDisabled(name))
 
 
 def current_graph(tx: Staging, name: str) -> Graph:

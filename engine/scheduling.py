@@ -3,13 +3,14 @@
 Each function that returns a bool does one transaction's share, and says whether to call it again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from ledgerwork.core import cron, schedules
 from ledgerwork.core.errors import BrokenStream, NotFound, Refused
 from ledgerwork.core.events import schedules as ev
+from ledgerwork.core.events.model import Event, Reference
 from ledgerwork.core.events.streams import QUARANTINE, RUN, SCHEDULE
 from ledgerwork.core.runs import commands
 from ledgerwork.core.schedules import Declaration, ScheduleState
@@ -51,8 +52,10 @@ def no_such_schedule(name: str, hint: str = "") -> NotFound:
     return NotFound(f"There is no schedule {name!r}.{hint} `ledgerwork schedule list` lists them.")
 
 
-def place(tx: Staging, name: str, since: int) -> Place:
-    last = tx.last_stream(schedules.slots_of(name))
+def place(tx: Staging, names: Sequence[str], since: int) -> Place:
+    """`names` are the schedule's own, and then those that it had before."""
+    streams = filter(None, (tx.last_stream(schedules.slots_of(name)) for name in names))
+    last = max(streams, key=schedules.slot_of, default=None)
     if last is None:
         return Place(since, None)
     try:
@@ -67,19 +70,32 @@ def fire(tx: Staging, name: str) -> bool:
     return _come_to_slots(tx, name, hold(tx, name))
 
 
-def declare(tx: Staging, wanted: Declaration, *, take_back: bool) -> bool:
+def declare(tx: Staging, wanted: Declaration, *, take_back: bool, replaces: str | None = None) -> bool:
     """Terms that were declared before stay superseded, or removed, unless `take_back` is set.
 
-    So an old worker that restarts does not undo a deployment.
+    So an old worker that restarts does not undo a deployment. `replaces` is the name that the schedule had until
+    now: that one is removed in the same transaction, so that no slot fires under both.
     """
     name, terms, input = wanted
+    for each in sorted({name, replaces or name}):
+        tx.lock(SCHEDULE + each)
     state: ScheduleState | None = tx.lock(SCHEDULE + name).state
     if state and (is_current(state, wanted) or (terms in state.ever and not take_back)):
         return False
     if state and _come_to_slots(tx, name, state, last_chance=True):  # the old terms still decide their own slots
         return True
+    known, inherited, was_paused = (name, *(state.former if state else ())), [], False
+    if replaces and (old := hold(tx, replaces)).status != "removed":
+        if _come_to_slots(tx, replaces, old, last_chance=True):
+            return True
+        tx.record(SCHEDULE + replaces, ev.ScheduleRemoved())
+        inherited, was_paused = [each for each in (replaces, *old.former) if each not in known], old.status == "paused"
     paused = bool(state and state.status == "paused")
-    tx.record(SCHEDULE + name, ev.ScheduleDeclared(terms, _first_slot(tx, name, terms), paused), input)
+    fact = ev.ScheduleDeclared(terms, _first_slot(tx, (*known, *inherited), terms), paused)
+    refs = tuple(Reference("replaces", SCHEDULE + each) for each in inherited)
+    tx.append(SCHEDULE + name, [Event(fact, tx.now, tx.actor, input, refs)])
+    if was_paused and not paused:
+        tx.record(SCHEDULE + name, ev.SchedulePaused())
     return False
 
 
@@ -99,7 +115,7 @@ def pause(tx: Staging, name: str) -> bool:
 def resume(tx: Staging, name: str) -> bool:
     state = hold_declared(tx, name)
     if state.status == "paused":
-        tx.record(SCHEDULE + name, ev.ScheduleResumed(_first_slot(tx, name, state.terms)))
+        tx.record(SCHEDULE + name, ev.ScheduleResumed(_first_slot(tx, (name, *state.former), state.terms)))
     return False
 
 
@@ -112,9 +128,9 @@ def remove(tx: Staging, name: str) -> bool:
     return False
 
 
-def _first_slot(tx: Staging, name: str, terms: ev.Terms) -> int:
+def _first_slot(tx: Staging, names: Sequence[str], terms: ev.Terms) -> int:
     """While we waited for the lock, its holder may have taken a slot that is later than our clock."""
-    return cron.next_fire(terms.cron, terms.timezone, place(tx, name, tx.now).after)
+    return cron.next_fire(terms.cron, terms.timezone, place(tx, names, tx.now).after)
 
 
 def _come_to_slots(
@@ -123,7 +139,7 @@ def _come_to_slots(
     """With `instead`, all are skipped for that reason. With `last_chance`, none is left waiting for a run to end."""
     if state.status != "active":
         return False
-    after, last_run = place(tx, name, state.since)
+    after, last_run = place(tx, (name, *state.former), state.since)
     overlap = state.terms.overlap
     due = list(islice(schedules.due(state.terms, after, tx.now), SLOTS_A_TRANSACTION))
     for slot, following, missed in due:
@@ -132,7 +148,7 @@ def _come_to_slots(
         if going and overlap == "wait" and not last_chance:
             return False
         if going and overlap != "replace":
-            reason = "overlap"
+            reason = "missed" if overlap == "wait" else "overlap"  # one that waited was still owed its run
         if not reason and is_taken(tx, schedules.run_id(name, slot)):
             reason = "id_taken"
         if reason:

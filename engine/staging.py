@@ -233,7 +233,8 @@ class Staging(ABC):
                     self.run(run_id)
                 except (BrokenStream, NotFound) as error:
                     if not isinstance(request, commands.FromChild):
-                        decisions.append(self._decide(sender.state.id, commands.ChildUnreachable(run_id, str(error))))
+                        unreachable = commands.ChildUnreachable(run_id, str(error), request)
+                        decisions.append(self._decide(sender.state.id, unreachable))
                 else:
                     decisions.append(self._decide(run_id, request))
 

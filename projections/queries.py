@@ -211,6 +211,13 @@ def deliveries(session: Session, run_id: str) -> list[DeliveryInfo]:
     return fetch(session, DeliveryInfo, "{s}.deliveries t WHERE run_id = %(id)s ORDER BY number", id=run_id)
 
 
+def failed_deliveries(session: Session, subscriber: str) -> list[str]:
+    """The ids of those that wait in the inbox, in the order of their messages."""
+    query = """SELECT d.id FROM {s}.inbox i JOIN {s}.deliveries d ON d.run_id = i.run_id AND d.id = i.delivery_id
+        WHERE i.kind = 'delivery_failed' AND d.subscriber = %(subscriber)s ORDER BY d.emitted_at, d.run_id, d.number"""
+    return [id for (id,) in session.execute(query, subscriber=subscriber)]
+
+
 def inbox(session: Session) -> list[InboxItem]:
     return fetch(session, InboxItem, "{s}.inbox t ORDER BY since, run_id, work_id, node")
 

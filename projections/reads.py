@@ -35,5 +35,6 @@ class Reads:
     endings = _query(queries.endings)
     schedules = _query(scheduled.schedules)
     slots = _query(scheduled.slots)
+    missed = _query(scheduled.missed)
     queues = _query(fleet.queues)
     workers = _query(fleet.workers)

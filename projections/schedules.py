@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from ledgerwork.core.schedules import slots_of
+from ledgerwork.core.schedules import MISSED, slots_of
 from ledgerwork.projections.queries import View, fetch
 from ledgerwork.store import bulk, log
 from ledgerwork.store.sessions import Session
@@ -48,6 +48,40 @@ def slots(session: Session, name: str, limit: int | None) -> list[SlotInfo]:
     """Newest first. Index: the log's primary key."""
     rest = "{s}.schedule_slots t WHERE stream > %(first)s AND stream < %(last)s ORDER BY stream DESC LIMIT %(limit)s"
     return fetch(session, SlotInfo, rest, first=slots_of(name), last=slots_of(name) + "~", limit=limit)
+
+
+def missed(session: Session, name: str | None = None) -> dict[str, list[datetime]]:
+    """For this schedule, or each that has any: the slots that were owed a run and have none, oldest first.
+
+    Those under its former names count. Index: the log's primary key, over all of each schedule's slots.
+    """
+    query = f"""
+        WITH wanted AS (
+            SELECT name FROM {{s}}.schedules
+            WHERE state <> 'removed' AND missed <> 'skip' AND name = coalesce(%(name)s::text, name)
+        ), names AS (
+            SELECT name, 'slot/' || name AS prefix FROM wanted
+            UNION
+            SELECT name, 'slot/' || split_part(ref->>'target', '/', 2)
+            FROM wanted JOIN {{s}}.events ON stream = 'schedule/' || name, json_array_elements(refs) ref
+        )
+        SELECT DISTINCT n.name, e.slot::timestamptz FROM names n
+        CROSS JOIN LATERAL (
+            SELECT split_part(stream, '/', 3) AS slot FROM {{s}}.events
+            WHERE stream > n.prefix || '/' AND stream < n.prefix || '0'
+              AND type = 'slot.skipped' AND data->>'reason' = ANY({bulk.TEXTS})
+            OFFSET 0
+        ) e
+        WHERE NOT EXISTS (
+            SELECT FROM names o JOIN {{s}}.events later ON later.stream = o.prefix || '/' || e.slot
+            WHERE o.name = n.name AND later.type <> 'slot.skipped'
+            OFFSET 0
+        )
+        ORDER BY 1, 2"""
+    found: dict[str, list[datetime]] = {}
+    for schedule, slot in session.execute(query, name=name, texts=bulk.encode(list(MISSED))):
+        found.setdefault(schedule, []).append(slot.astimezone(UTC))
+    return found
 
 
 def waits(session: Session, names: Collection[str]) -> dict[str, float]:

@@ -18,7 +18,7 @@ from ledgerwork.core.graphs.expressions import DictOf, Expression, Functions, Li
 from ledgerwork.core.graphs.nodes import Loop, Map, Pick, StepNode
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits
-from ledgerwork.core.runs import remediations
+from ledgerwork.core.runs import remediations, summaries
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.sharing import idempotency_key
@@ -144,7 +144,8 @@ class Call:
         state, step = self.job.state, self.job.step
         if step.message:
             names = [name for name in self._step.function.parameters if name != TOPIC]
-            return {TOPIC: step.message.topic} | dict.fromkeys(names[:1], payloads.decode(step.message.payload))
+            payload = summaries.payload_for(step.message, details=self._step.details)
+            return {TOPIC: step.message.topic} | dict.fromkeys(names[:1], payload)
         own = state.steps[target_of(step.id)]
         values = {} if function is self._step.function else self._step.function.defaults()
         if own.outer:

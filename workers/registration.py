@@ -1,13 +1,15 @@
 """Putting an app's workflows, subscribers and schedules on record."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 
 from ledgerwork.api.app import App
 from ledgerwork.api.declaring import check_fit
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events.catalog import Subscribed
+from ledgerwork.core.schedules import renames
 from ledgerwork.engine import registry, scheduling
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.governance import dispatching
@@ -23,7 +25,8 @@ def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
     for workflow in app.workflows.values():
         workflow.graph  # noqa: B018  (a mistake in the app is reported before anything is changed)
     install(engine.database)
-    changed = record(engine, app, subscribing.subscriptions(app), take_back=take_back)
+    renamed = _renamed_schedules(engine, app) if app.schedules else {}
+    changed = record(engine, app, subscribing.subscriptions(app), renamed, take_back=take_back)
     # A worker that lacks a schedule may only be an old one. A person who registers an app says that it is complete.
     for each in engine.read(schedules) if take_back else ():
         if each.workflow in app.workflows and each.name not in app.schedules:
@@ -31,7 +34,14 @@ def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
     return changed
 
 
-def record(engine: Engine, app: App, channels: Iterable[Subscribed] = (), *, take_back: bool) -> dict[str, bool]:
+def record(
+    engine: Engine,
+    app: App,
+    channels: Iterable[Subscribed] = (),
+    renamed: Mapping[str, str] | None = None,
+    *,
+    take_back: bool,
+) -> dict[str, bool]:
     """For each workflow, whether its name now means another version.
 
     `take_back` is a person's request. Without it, a name that is broken or from a later release is
@@ -56,14 +66,27 @@ def record(engine: Engine, app: App, channels: Iterable[Subscribed] = (), *, tak
             log.error("%s was not registered. %s", repr(name) if name else "A subscriber", error)
     if app.dispatchers:
         engine.transact(lambda tx: dispatching.register(tx.ledger, app.dispatchers.values(), take_back=take_back))
-    _declare_schedules(engine, app, take_back)
+    _declare_schedules(engine, app, renamed or {}, take_back)
     return changed
 
 
-def _declare_schedules(engine: Engine, app: App, take_back: bool) -> None:
+def _renamed_schedules(engine: Engine, app: App) -> dict[str, str]:
+    """The old name of each schedule that the app brings under a new one."""
+    live = {each.name: each.workflow for each in engine.read(schedules) if each.state != "removed"}
+    new = [declared for name, declared in app.schedules.items() if name not in live]
+    dropped = {}
+    for name, workflow in live.items() if new else ():
+        if workflow in app.workflows and name not in app.schedules:
+            with suppress(StreamError):  # it cannot fire either
+                dropped[name] = engine.transact(partial(scheduling.hold, name=name)).terms
+    return renames(new, dropped)
+
+
+def _declare_schedules(engine: Engine, app: App, renamed: Mapping[str, str], take_back: bool) -> None:
     for name, wanted in app.schedules.items():
         try:
-            scheduling.to_the_end(engine, partial(scheduling.declare, wanted=wanted, take_back=take_back))
+            declare = partial(scheduling.declare, wanted=wanted, take_back=take_back, replaces=renamed.get(name))
+            scheduling.to_the_end(engine, declare)
             state = engine.transact(partial(scheduling.hold, name=name))
         except StreamError as error:
             if take_back:
@@ -73,3 +96,5 @@ def _declare_schedules(engine: Engine, app: App, take_back: bool) -> None:
         if not scheduling.is_current(state, wanted):
             how = "removed" if state.status == "removed" else "changed"
             log.warning("The schedule %r has been %s, and stays so. `ledgerwork register` takes that back.", name, how)
+        elif name in renamed:
+            log.warning("The schedule %r takes the place of %r, which is removed.", name, renamed[name])

@@ -5,12 +5,14 @@ import logging
 import time
 from collections.abc import Collection
 from itertools import count
+from shlex import quote
 
 from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.status import describe, label
+from ledgerwork.core.runs.summaries import error_codes
 from ledgerwork.workers.jobs import Finished, Job
 from ledgerwork.workers.observing.logs import about_job
 
@@ -126,4 +128,8 @@ class Slots:
 def _log_failure(job: Job, report: Report) -> None:
     attempt = job.attempt
     what = f"{attempt.kind} attempt {attempt.number} of {label(job.step.id)!r}"
-    log.warning("Run %r: %s: %s", job.state.id, what, describe(report.payload), extra=about_job(job))
+    if log.isEnabledFor(logging.DEBUG):
+        error = describe(report.payload)
+    else:  # its text may quote a user's value, and erasure does not reach logs
+        error = f"{error_codes(report.payload)}. `ledgerwork show {quote(job.state.id)}` has its text."
+    log.warning("Run %r: %s: %s", job.state.id, what, error, extra=about_job(job))

@@ -31,6 +31,13 @@ class Unsubscribed(Fact, frozen=True):
     subscriber: str
 
 
+class SubscriberDisabled(Fact, frozen=True):
+    """Its receiver asked for no more. Until it is registered again, its messages fail without being sent."""
+
+    type = "subscriber.disabled"
+    subscriber: str
+
+
 class StartRefused(Fact, frozen=True):
     """A taken run id was asked for with other content. The payload is the input that was refused."""
 

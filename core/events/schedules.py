@@ -70,3 +70,9 @@ class SlotStarted(SlotFact, frozen=True):
 class SlotSkipped(SlotFact, frozen=True):
     type = "slot.skipped"
     reason: SkipReason
+
+
+class SlotDismissed(SlotFact, frozen=True):
+    """It was missed, and the actor says that it needs no run."""
+
+    type = "slot.dismissed"

@@ -11,6 +11,7 @@ import msgspec
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError, suggest
+from ledgerwork.core.graphs import decimals
 from ledgerwork.core.names import shorten
 
 # Expressions are evaluated while a run is locked. This is enough to filter the largest map's output.
@@ -138,6 +139,21 @@ def _arithmetic(symbol: str, compute: Callable[[Any, Any], Any], budget: Budget,
         return _number(symbol, math.inf)
 
 
+def _calculate(budget: Budget, left: Any, right: Any, symbol: str, amount: str | None) -> Any:
+    """Decimal arithmetic. `amount` is what to call the result, if it is one."""
+    if (
+        symbol == "+"
+        and (isinstance(left, str) or isinstance(right, str))
+        and all(map(decimals.is_numeral, (left, right)))
+    ):
+        raise PayloadError(
+            "+ meets text that spells a number, which it could add or join. "
+            'Declare it as Decimal to add it, or write "${a}${b}" to join it.'
+        )
+    compute = partial(decimals.calculate, _OPERATIONS[symbol], amount=amount)
+    return _arithmetic(symbol, compute, budget, left, right)
+
+
 def _divide(left: Any, right: Any) -> Any:
     return left // right if type(left) is type(right) is int and left % right == 0 else left / right
 
@@ -183,6 +199,8 @@ def _conform(budget: Budget, value: Any, shape: Any, place: str) -> Any:
     kinds |= {"number"} if "integer" in kinds else set()
     if "type" in shape and kinds.isdisjoint(shape["type"]):
         raise PayloadError(f"{place} is declared as {' or '.join(shape['type'])}, but is {kind_of(value)}.")
+    if "decimal" in shape and (problem := decimals.flaw(value)):
+        raise PayloadError(f"{place} is declared as Decimal, but {problem}.")
     for name, inner in shape.get("properties", {}).items() if value is not None else ():
         _conform(budget, get(budget, value, name, place, name not in shape["required"]), inner, f"{place}.{name}")
     return value
@@ -192,7 +210,12 @@ def _fail(budget: Budget, reason: str, *message: Any) -> None:
     raise Verdict(shorten(_text(budget, *message), 1000), reason)
 
 
+_OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "%": _remainder}
+
 BUILTINS: dict[str, Callable[..., Any]] = {
+    "calculate": _calculate,
+    "amount": lambda _, value, place: decimals.number_of(value, place),
+    # Binary arithmetic. Stored graphs have it, and each attempt of their steps must get the same inputs.
     "+": partial(_arithmetic, "+", operator.add),
     "-": partial(_arithmetic, "-", operator.sub),
     "*": partial(_arithmetic, "*", operator.mul),

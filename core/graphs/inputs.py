@@ -1,11 +1,13 @@
 """Checking a run's input before it starts, against the JSON Schema that its graph carries."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue, PayloadError, suggest
+from ledgerwork.core.graphs import decimals
 from ledgerwork.core.graphs.expressions import Ref, descend, spell
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.names import shorten
@@ -50,10 +52,15 @@ def _spell_problem(error: Any) -> str:
 @lru_cache(maxsize=256)
 def _validator(schema: bytes) -> Any:
     # Slow to import, and only workflows with an input model need it.
-    from jsonschema import Draft202012Validator, validators
+    from jsonschema import Draft202012Validator, ValidationError, validators
     from referencing import Registry
 
+    def decimal(_validator: object, _on: object, value: object, _schema: object) -> Iterator[ValidationError]:
+        if problem := decimals.flaw(value):
+            yield ValidationError(f"it is declared as Decimal, but {problem}")
+
+    keywords = {"pattern": lambda *_: (), "decimal": decimal}
     # Patterns are in the dialect of the model's own engine, so they are left to the model. The empty
     # registry means that a schema can never make us fetch another.
-    lenient = validators.extend(Draft202012Validator, {"pattern": lambda *_: ()})  # type: ignore[no-untyped-call]
+    lenient = validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
     return lenient(payloads.decode(schema), registry=Registry())

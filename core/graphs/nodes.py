@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from ledgerwork.core.graphs.expressions import NOTHING, Expression, Ref
+from ledgerwork.core.graphs.expressions import NOTHING, Const, Expression, Ref
 from ledgerwork.core.graphs.policy import Model, Policy
 
 OnFailure = Literal["fail", "continue"]
@@ -17,6 +17,8 @@ MAP_SUFFIX = ":map"
 DEFAULT_MAX_LOOPS = 3
 # The reason with which a call fails when the graph that a step has planned does not pass the validator.
 INVALID_PLAN = "invalid_graph"
+# The fallback of a call that is one try at a subgraph. The loop around it answers this with another round.
+TRY_AGAIN = Const(json='{"(failed)":true}')
 
 
 def shown(name: str) -> str:

@@ -6,7 +6,7 @@ from ledgerwork.core.events.runs import CancelRequested, Parent, StepCancelled
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import Call, Plan
-from ledgerwork.core.runs import commands, contracts, following, remediations
+from ledgerwork.core.runs import commands, contracts, following, leftovers, remediations
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import give_up, settle_all, spend, succeed
 from ledgerwork.core.runs.sharing import derive
@@ -86,11 +86,11 @@ def child_ended(d: Decision, ended: commands.ChildEnded) -> None:
     if ended.status == "succeeded":
         succeed(d, step, ended.result)
     elif ended.status == "failed":
-        give_up(d, step, payloads.dump({"run_id": ended.child} | payloads.decode(ended.result or b"{}")))
+        leftovers.fail_call(d, step, payloads.dump({"run_id": ended.child} | payloads.decode(ended.result or b"{}")))
     elif d.state.halts(step):
         d.about(step.id, StepCancelled)
     else:
-        give_up(d, step, own_error("cancelled", f"The child run {ended.child!r} was cancelled."))
+        leftovers.fail_call(d, step, own_error("cancelled", f"The child run {ended.child!r} was cancelled."))
     if ended.cost:
         spend(d, step.id.node, ended.cost)
 
@@ -128,6 +128,9 @@ def child_undone(d: Decision, undone: commands.ChildUndone) -> None:
 
 def unreachable(d: Decision, request: commands.ChildUnreachable) -> None:
     """The child is quarantined, so it will never answer. Its own record says what it left behind."""
+    if isinstance(request.asked, commands.FindLeftovers):
+        leftovers.unreachable(d, request.asked, request.child)
+        return
     for step_id in sorted(d.state.with_flag("waiting")):
         step = d.state.steps[step_id]
         if step.child == request.child and step.waiting:
@@ -136,4 +139,4 @@ def unreachable(d: Decision, request: commands.ChildUnreachable) -> None:
             else:
                 if d.state.graph.outermost(step_id.node) in d.state.graph.repeated:  # no revisit may pass over it
                     d.record(ev.ChildStandingChanged(request.child, settled=False))
-                give_up(d, step, own_error("quarantined", request.reason))
+                leftovers.fail_call(d, step, own_error("quarantined", request.reason))

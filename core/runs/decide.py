@@ -23,6 +23,7 @@ from ledgerwork.core.runs import (
     following,
     inner,
     interventions,
+    leftovers,
     receiving,
     remediations,
     routing,
@@ -194,4 +195,6 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.ChildStanding: children.child_standing,
     commands.ChildUndone: children.child_undone,
     commands.ChildUnreachable: children.unreachable,
+    commands.FindLeftovers: leftovers.find,
+    commands.LeftoversFound: leftovers.found,
 }

@@ -14,7 +14,7 @@ from ledgerwork.core.graphs.model import OUTBOX
 from ledgerwork.core.runs.commands import Command, Request
 from ledgerwork.core.runs.evolve import evolve
 from ledgerwork.core.runs.state import Message, RunState, Step
-from ledgerwork.core.runs.status import summary
+from ledgerwork.core.runs.summaries import summary
 from ledgerwork.core.runs.values import seen_from
 
 

@@ -16,7 +16,7 @@ from ledgerwork.core.events import control
 from ledgerwork.core.events import runs as run_ev
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs import commands, status
+from ledgerwork.core.runs import commands, status, summaries
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.notices import WHOLE_RUN, Following, Notice
 from ledgerwork.core.runs.settling import settle
@@ -67,7 +67,7 @@ def _tell(d: Decision, event: Event) -> None:
     elif isinstance(fact, control.ProgressMade):
         _stage(d, event.payload)
     elif isinstance(fact, run_ev.RunBlocked):
-        _stage(d, payloads.dump({"stage": "Blocked", "fact": status.reason(state)}))
+        _stage(d, payloads.dump({"stage": "Blocked", "fact": summaries.brief(state), "details": status.reason(state)}))
     elif isinstance(fact, run_ev.RunResumed):
         _stage(d, payloads.dump({"stage": "Resumed", "fact": None}))
     elif isinstance(fact, run_ev.RunRetried) and at_top and WHOLE_RUN not in _following(d).live:
@@ -76,7 +76,7 @@ def _tell(d: Decision, event: Event) -> None:
         outcome = fact.type.removeprefix("run.")
         _end(d, WHOLE_RUN, {"outcome": outcome})
         output = payloads.decode(event.payload or payloads.NULL)
-        post(d, "result", payloads.dump(status.summary(state) | {"output": output}))
+        post(d, "result", payloads.dump(summaries.summary(state) | {"output": output}))
 
 
 def _outcome(approval: Step) -> dict[str, Any]:

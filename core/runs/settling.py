@@ -90,10 +90,10 @@ def succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[Me
     d.emit(messages)
 
 
-def give_up(d: Decision, step: Step, error: bytes | None = None) -> None:
+def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_back: bool = True) -> None:
     """No further attempt will be made: fall back, or fail."""
     is_node = step.id.role == "step" and not step.outer
-    fallback = d.state.graph.by_name[step.id.node].fallback if is_node else None
+    fallback = d.state.graph.by_name[step.id.node].fallback if is_node and may_fall_back else None
     if fallback is not None and d.state.ending != "cancelled":
         try:
             output = d.encode(fallback, step.id.path, "fallback")

@@ -1,7 +1,7 @@
 """A run's state in the words that people read: how far it got, whether to believe it, and why."""
 
 from shlex import quote
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import spell
@@ -97,18 +97,6 @@ def reason(state: RunState) -> str | None:
     if state.ending == "cancelled":
         return None if state.finished else "It is being cancelled."
     return None
-
-
-def summary(state: RunState) -> dict[str, Any]:
-    """The payload of the `run.*` topics."""
-    return {
-        "run_id": state.id,
-        "workflow": state.graph.name,
-        "status": status(state),
-        "standing": standing(state),
-        "reason": reason(state),
-        "failed_node": state.failed_node,
-    }
 
 
 def step_status(step: Step) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
+from msgspec.structs import replace
 from rpds import HashTrieMap
 
-from ledgerwork.core.events.catalog import Subscribed, Unsubscribed
+from ledgerwork.core.events.catalog import Subscribed, SubscriberDisabled, Unsubscribed
 from ledgerwork.core.events.channels import Audience, AudienceDeclared
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.graphs.policy import Policy
@@ -17,17 +18,22 @@ class Subscriptions(Struct, frozen=True):
     current: HashTrieMap[str, Subscribed] = HashTrieMap()
     ever: frozenset[Subscribed] = frozenset()
     audiences: HashTrieMap[str, Audience] = HashTrieMap()  # by workflow
+    disabled: frozenset[str] = frozenset()
 
     def evolve(self, event: Event) -> Subscriptions:
         fact = event.data
+        if isinstance(fact, SubscriberDisabled):
+            return replace(self, disabled=self.disabled | {fact.subscriber})
         if isinstance(fact, Unsubscribed):
-            current, ever = self.current.discard(fact.subscriber), self.ever
+            name = fact.subscriber
+            current, ever = self.current.discard(name), self.ever
         else:
             assert isinstance(fact, Subscribed)
-            current, ever = self.current.insert(fact.policy.step, fact), self.ever | {fact}
+            name = fact.policy.step
+            current, ever = self.current.insert(name, fact), self.ever | {fact}
         declared = [each for _, each in sorted(current.items()) if isinstance(each, AudienceDeclared)]
         audiences = {workflow: each.audience for each in declared for workflow in each.workflows}
-        return Subscriptions(current, ever, HashTrieMap(audiences))
+        return Subscriptions(current, ever, HashTrieMap(audiences), self.disabled - {name})
 
     def recipients(self, topic: str) -> tuple[Policy, ...]:
         return tuple(

@@ -121,7 +121,9 @@ class AsyncSchedule:
     pause = _awaited(Schedule.pause)
     resume = _awaited(Schedule.resume)
     remove = _awaited(Schedule.remove)
+    missed = _awaited(Schedule.missed)
     backfill = _awaited(Schedule.backfill)
+    dismiss = _awaited(Schedule.dismiss)
 
 
 class AsyncClient:

@@ -60,6 +60,7 @@ class Endpoint:
     topics: tuple[str, ...]
     retry: Backoff
     queue: str
+    details: bool
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Chat:
     settle_ms: int
     retry: Backoff
     queue: str
+    details: bool
 
 
 class Channels:
@@ -90,12 +92,24 @@ class Channels:
         self.channels: dict[str, Endpoint | Source | Chat] = {}
 
     def webhook(
-        self, name: str, url: str, topic: str, *more: str, retry: Retry = _WEBHOOK_RETRY, queue: str = DEFAULT_QUEUE
+        self,
+        name: str,
+        url: str,
+        topic: str,
+        *more: str,
+        retry: Retry = _WEBHOOK_RETRY,
+        queue: str = DEFAULT_QUEUE,
+        details: bool = False,
     ) -> None:
-        """Send the messages of these topics to a URL, signed with LEDGERWORK_WEBHOOK_SECRET_<NAME>."""
+        """Send the messages of these topics to a URL, signed with LEDGERWORK_WEBHOOK_SECRET_<NAME>.
+
+        With `details`, the `reason` of our own topics quotes errors, which may hold users' values.
+        """
         topics = tuple(check_name(each, "A topic") for each in (topic, *more))
         url = check_url(url, f"The URL of the webhook {name!r}")
-        self._connect(_webhook(name), Endpoint(name, url, topics, _backoff(retry), _queue(queue)))
+        self._connect(
+            _webhook(name), Endpoint(name, url, topics, _backoff(retry), _queue(queue), check_details(details))
+        )
 
     def on_webhook(self, name: str, *, identity: str | None = None, queue: str = DEFAULT_QUEUE) -> Callable[[F], F]:
         """Declare what a verified POST to /webhooks/NAME leads to.
@@ -125,11 +139,13 @@ class Channels:
         settle: Duration = "15s",
         retry: Retry = _SLACK_RETRY,
         queue: str = DEFAULT_QUEUE,
+        details: bool = False,
     ) -> None:
         """Follow runs in Slack: those of `workflows` (by default, all) in `channel`, and a mention's in its thread.
 
         `users` gives the identity of a Slack user's id. `mention` is the workflow that a mention starts, with the
         input `{"text": ...}`, or a function that chooses. A post in doubt is looked up after `settle`.
+        With `details`, runs' outputs and the text of their errors are posted too.
         """
         if channel is not None and not (isinstance(channel, str) and re.fullmatch("[CGD][A-Z0-9]{2,30}", channel)):
             raise InvalidValue(f"channel={channel!r} must be a channel's id, such as 'C0123ABCD', and not its name.")
@@ -143,7 +159,8 @@ class Channels:
         elif not (mention is None or callable(mention)):
             raise InvalidValue(f"mention={mention!r} must be a workflow, or a function that returns a StartRun.")
         settle_ms = to_ms(settle, "settle", allow_zero=True)
-        chat = Chat(channel, names, _identifying(users), mention, settle_ms, _backoff(retry), _queue(queue))
+        identify, details = _identifying(users), check_details(details)
+        chat = Chat(channel, names, identify, mention, settle_ms, _backoff(retry), _queue(queue), details)
         self._connect(SLACK, chat)
 
     def _known(self, workflow: Workflow | str) -> str:
@@ -167,6 +184,13 @@ def check_url(url: object, what: str) -> str:
     except ValueError:
         pass
     raise InvalidValue(f"{what} must be an http:// or https:// address, with a host and no spaces.")
+
+
+def check_details(details: object) -> bool:
+    """Text such as "false", from an environment variable, must not count as true."""
+    if not isinstance(details, bool):
+        raise InvalidValue(f"details is True or False, not {details!r}.")
+    return details
 
 
 def webhook_channel(name: str) -> str:

@@ -1,10 +1,11 @@
 """`Schedule`: a handle on one schedule."""
 
 from collections.abc import Callable
-from datetime import date
+from datetime import date, datetime
 from functools import partial
 
-from ledgerwork.core.errors import suggest
+from ledgerwork.core.durations import from_datetime
+from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.limits import positive_int
 from ledgerwork.core.schedules import check_schedule_name
 from ledgerwork.engine import backfilling, scheduling
@@ -48,13 +49,31 @@ class Schedule:
         """End it, even for workers that still declare it. Only `ledgerwork register`, or new terms, bring it back."""
         return self._change(scheduling.remove)
 
-    def backfill(self, start: date | str, end: date | str | None = None, *, dry_run: bool = False) -> list[Backfilled]:
+    def missed(self) -> list[datetime]:
+        """The slots that were missed and still have no run, oldest first, until they are backfilled or dismissed."""
+        self.info()
+        return self._reads.missed(self.name).get(self.name, [])
+
+    def backfill(
+        self, start: date | str | None = None, end: date | str | None = None, *, dry_run: bool = False
+    ) -> list[Backfilled]:
         """Start a run for each slot from `start` to `end` (by default, now) that has none, whatever the policies.
 
-        A time without an offset is in the schedule's zone.
+        A time without an offset is in the schedule's zone. With neither, it takes the `missed` slots.
         """
+        if start is None:
+            if end is not None:
+                raise InvalidValue("A backfill with an end needs a start. With neither, it takes the missed slots.")
+            slots = [from_datetime(slot) for slot in self.missed()[: backfilling.MOST_SLOTS]]
+            return backfilling.fill(self._engine, self.name, slots, dry_run=dry_run)
         self.info()
         return backfilling.backfill(self._engine, self.name, start, end, dry_run=dry_run)
+
+    def dismiss(self) -> list[datetime]:
+        """Record that the `missed` slots need no run, and give them. A backfill by time can still start them."""
+        slots = self.missed()
+        backfilling.dismiss(self._engine, self.name, [from_datetime(slot) for slot in slots])
+        return slots
 
     def _change(self, share: Callable[..., bool]) -> ScheduleInfo:
         self.info()

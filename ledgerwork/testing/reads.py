@@ -88,6 +88,9 @@ class MemoryReads:
     def slots(self, name: str, limit: int | None) -> list[SlotInfo]:
         return schedules.slots(self._memory, name, limit)
 
+    def missed(self, name: str) -> dict[str, list[datetime]]:
+        return {name: schedules.missed(self._memory, name)}
+
     def _rows(self, table: Table, run_ids: Iterable[str]) -> list[Named]:
         rows = Rows(plain_too=True)
         for run_id in run_ids:

@@ -1,14 +1,14 @@
 """Schedules in the harness: production's own decisions, and the rows that its views would give."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache, partial
 from typing import cast
 
 from ledgerwork.core import cron, payloads
 from ledgerwork.core.durations import to_datetime
-from ledgerwork.core.events.schedules import SlotSkipped, SlotStarted
+from ledgerwork.core.events.schedules import SlotDismissed, SlotSkipped, SlotStarted
 from ledgerwork.core.events.streams import SCHEDULE
-from ledgerwork.core.schedules import ScheduleState, slot_of, slots_of
+from ledgerwork.core.schedules import MISSED, ScheduleState, slot_of, slots_of
 from ledgerwork.engine import scheduling
 from ledgerwork.engine.engine import Engine
 from ledgerwork.projections.schedules import ScheduleInfo, SlotInfo
@@ -73,9 +73,18 @@ def slots(memory: Memory, name: str, limit: int | None) -> list[SlotInfo]:
     return [_slot(memory, stream) for stream in streams[:limit]]
 
 
+def missed(memory: Memory, name: str) -> list[datetime]:
+    state: ScheduleState = memory.state(SCHEDULE + name)
+    if state.status == "removed" or state.terms.missed == "skip":
+        return []
+    return [each.slot for each in reversed(slots(memory, name, None)) if each.reason in MISSED]
+
+
 def _slot(memory: Memory, stream: str) -> SlotInfo:
-    fact: SlotStarted | SlotSkipped = memory.state(stream)
+    fact: SlotStarted | SlotSkipped | SlotDismissed = memory.state(stream)
     slot, record = to_datetime(slot_of(stream)), memory.records[stream][-1]
+    if isinstance(fact, SlotDismissed):
+        return SlotInfo(slot, "dismissed", None, None, False, to_datetime(record.at), record.actor)
     if isinstance(fact, SlotSkipped):
         return SlotInfo(slot, "skipped", fact.reason, None, False, to_datetime(record.at), record.actor)
     return SlotInfo(slot, "started", None, fact.run, fact.backfill, to_datetime(record.at), record.actor)

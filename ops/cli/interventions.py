@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from shlex import quote
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.errors import InvalidValue, NotFound, Refused, UsageError
+from ledgerwork.core.names import check_name
 from ledgerwork.ops.cli import output
 from ledgerwork.ops.cli.abridging import some
 from ledgerwork.ops.cli.base import AsJson, RunId, command
@@ -81,10 +83,20 @@ def resolve(
 @command(PANEL)
 def redeliver(
     site: Site,
-    delivery: Annotated[str, typer.Argument(metavar="DELIVERY", help="Its id, as `show` and `inbox` give it.")],
+    delivery: Annotated[
+        str | None, typer.Argument(metavar="DELIVERY", help="Its id, as `show` and `inbox` give it.")
+    ] = None,
     as_json: AsJson = False,
+    subscriber: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Send all of this subscriber's failed deliveries instead.")
+    ] = None,
 ) -> None:
     """Send a failed or unknown delivery again, under the same idempotency key."""
+    if subscriber is not None and delivery is None:
+        _redeliver_all(site, subscriber, as_json)
+        return
+    if delivery is None or subscriber is not None:
+        raise UsageError("Give either a delivery's id, or --subscriber NAME. `ledgerwork inbox` shows both.")
     site.client.redeliver(delivery)
     deliveries = site.client.run(delivery.rpartition(":")[0]).deliveries()
     found = next(each for each in deliveries if each.id == delivery)
@@ -92,6 +104,22 @@ def redeliver(
         output.print_json(found)
     else:
         output.say(f"Delivery {delivery!r} of {found.topic!r} to {found.subscriber!r} will be sent again.")
+
+
+def _redeliver_all(site: Site, subscriber: str, as_json: bool) -> None:
+    from ledgerwork.projections.queries import failed_deliveries
+
+    check_name(subscriber, "A subscriber's name")
+    ids = site.engine.read(lambda session: failed_deliveries(session, subscriber))
+    if not ids:
+        raise NotFound(f"No delivery to {subscriber!r} has failed. `ledgerwork inbox` lists those that have.")
+    for each in ids:
+        with suppress(Refused):  # someone else has sent it again meanwhile
+            site.client.redeliver(each)
+    if as_json:
+        output.print_json(ids)
+    else:
+        output.say(f"{output.count(len(ids), 'message')} to {subscriber!r} will be sent again.")
 
 
 def report_run(run: Run, done: str, as_json: bool) -> None:

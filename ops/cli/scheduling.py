@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from datetime import UTC, datetime
 from itertools import islice
+from shlex import quote
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,6 +37,7 @@ def list_(site: Site, as_json: AsJson = False) -> None:
     else:
         output.note("No schedules yet. An app declares one with app.schedule, and its worker registers it.")
     _mention_overdue(found)
+    _mention_missed(site, found)
 
 
 @command(_PANEL, schedule)
@@ -60,6 +62,7 @@ def show(
         rows = [(_local(s.slot, info), "backfilled" if s.backfill else s.outcome, s.run_id or s.reason) for s in slots]
         output.table(("slot", "outcome", "run or reason"), rows, "Slots")
     _mention_overdue([info])
+    _mention_missed(site, [info])
 
 
 @command(_PANEL, schedule)
@@ -84,12 +87,14 @@ def remove(site: Site, name: _Name, as_json: AsJson = False) -> None:
 def backfill(
     site: Site,
     name: _Name,
-    start: Annotated[str, typer.Option("--from", metavar="TIME", help="ISO 8601. With no offset, in its zone.")],
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="ISO 8601. With no offset, in its zone.")
+    ] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Both ends count. Default: now.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Start a run for each past slot that has none."""
+    """Start a run for each missed slot, or with --from, for each past slot that has none."""
     handle = site.client.schedule(name)
     results = handle.backfill(start, end, dry_run=dry_run)
     if as_json:
@@ -103,6 +108,16 @@ def backfill(
     output.note(f"Would start {tally}. Nothing has changed." if dry_run else f"Started {tally}.")
     if counts["pending"]:
         output.note("The schedule has yet to come to the pending slots. Its policies decide them once a worker does.")
+
+
+@command(_PANEL, schedule)
+def dismiss(site: Site, name: _Name, as_json: AsJson = False) -> None:
+    """Record that a schedule's missed slots need no run."""
+    slots = site.client.schedule(name).dismiss()
+    if as_json:
+        output.print_json(slots)
+    else:
+        output.say(f"Dismissed {output.count(len(slots), 'missed slot')}.")
 
 
 @schedule.command(rich_help_panel=_PANEL)
@@ -152,4 +167,14 @@ def _mention_overdue(schedules: list[ScheduleInfo]) -> None:
             waits = "It waits for its last run, or no" if each.overlap == "wait" else "No"
             output.note(
                 f"{each.name!r} is overdue. {waits} live worker declares it, or one has logged why it cannot fire."
+            )
+
+
+def _mention_missed(site: Site, schedules: list[ScheduleInfo]) -> None:
+    for each in schedules:
+        if slots := site.client.schedule(each.name).missed():
+            name = quote(each.name)
+            output.note(
+                f"{each.name!r} has missed {output.count(len(slots), 'slot')}, from {_local(slots[0], each)} on. "
+                f"Run `ledgerwork schedule backfill {name}`, or `ledgerwork schedule dismiss {name}`."
             )

@@ -7,19 +7,25 @@ from fastapi import Response
 from ledgerwork.api.steps import check_choice
 from ledgerwork.ops.console.routing import Visit, pages
 from ledgerwork.projections import audits
+from ledgerwork.projections.schedules import ScheduleInfo, SlotInfo
 
 _SLOTS, _AUDITS = 50, 20
 
 
 @pages.get("/schedules", "viewer")
 def schedules(visit: Visit) -> Response:
-    return visit.page("schedules.html", schedules=visit.client.schedules(), now=datetime.now(UTC), slots=None)
+    return _schedules_page(visit, visit.client.schedules(), None)
 
 
 @pages.get("/schedules/{id:id}", "viewer")
 def schedule(visit: Visit) -> Response:
     found = visit.client.schedule(visit.id)
-    return visit.page("schedules.html", schedules=[found.info()], now=datetime.now(UTC), slots=found.slots(_SLOTS))
+    return _schedules_page(visit, [found.info()], found.slots(_SLOTS))
+
+
+def _schedules_page(visit: Visit, found: list[ScheduleInfo], slots: list[SlotInfo] | None) -> Response:
+    missed = {each.name: len(visit.client.schedule(each.name).missed()) for each in found}
+    return visit.page("schedules.html", schedules=found, missed=missed, now=datetime.now(UTC), slots=slots)
 
 
 @pages.post("/do/schedule", "operator")

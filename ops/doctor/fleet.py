@@ -1,6 +1,7 @@
 """Checks of the work itself: whether it moves, and whether it needs a person."""
 
 from ledgerwork.ops.doctor.checks import Check, some
+from ledgerwork.projections.schedules import missed
 from ledgerwork.store import gauges, health, turns
 from ledgerwork.store.sessions import Session
 
@@ -58,6 +59,13 @@ def schedules(lag_seconds: float, name: str, session: Session) -> Check:
     if late:
         return Check(name, "problem", f"Overdue: {some(late)}.", "Start a worker of its app, or remove the schedule.")
     return Check(name, "ok", "None is overdue.")
+
+
+def missed_slots(name: str, session: Session) -> Check:
+    if found := [f"{len(slots):,} of {schedule!r}" for schedule, slots in missed(session).items()]:
+        fix = "`ledgerwork schedule backfill NAME` starts them, and `ledgerwork schedule dismiss NAME` gives them up."
+        return Check(name, "note", f"Slots were missed, and have no run: {some(found)}.", fix)
+    return Check(name, "ok", "No slot waits to be backfilled.")
 
 
 def quarantines(name: str, session: Session) -> Check:

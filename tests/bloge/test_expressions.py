@@ -2,11 +2,12 @@ import pytest
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
-from support.bloge import computed, result
+from support.bloge import computed, mistakes, result
 
 CTX = {
     "n": 7,
     "name": "Ada",
+    "zip": "10115",
     "none": None,
     "tags": ["a", "b", "c"],
     "box": {"size": "XL", "odd key": 1},
@@ -21,6 +22,8 @@ CTX = {
         ("10 - 4 - 3", 3),
         ("(1 + 2) * -3", -9),
         ("[7 / 2, 8 / 2, -7 % 3, 1.5e2]", [3.5, 4, -1, 150.0]),
+        ("[0.1 + 0.2, 19.99 * 100, 1.1 - 1, 0.3 / 0.1, 0.3 % 0.1]", [0.3, 1999.0, 0.1, 3.0, 0.0]),
+        ('["1" + 2, "${ctx.zip}" + 1, ctx.name + ctx.zip, "${ctx?.missing}"]', ["12", "101151", "Ada10115", ""]),
         ('"n" + ctx.n + true', "n7true"),
         ("true || false && false", True),
         ("!ctx.none && 1 < 2 == true", True),
@@ -55,6 +58,8 @@ def test_an_expression_has_its_documented_value(expression, expected):
     ("expression", "message"),
     [
         ("ctx.nmae", "Did you mean 'name'"),
+        ('"Dear ${ctx.nmae}"', "Did you mean 'name'"),
+        ("ctx.zip + 1", "Declare it as Decimal"),
         ("ctx.none.a", "input.none is null"),
         ("ctx.tags[ctx.n]", "ctx.tags is a list of 3"),
         ("ctx.tags[1.5]", "text or a whole number"),
@@ -89,6 +94,41 @@ def test_a_typed_field_is_held_to_its_type():
     assert computed(member, {"n": 2}) == {"n": 2, "note": None}
     with pytest.raises(PayloadError, match=r"t\.n is declared as integer, but is a value of type float"):
         computed(member, {"n": 2.5})
+
+
+def amount(expression, a, b):
+    members = f"input {{ a: Decimal, b: Decimal? }} transform t {{ let c = ctx.a  it = {expression} }}"
+    return computed(members, {"a": a, "b": b})
+
+
+@pytest.mark.parametrize(
+    ("expression", "a", "b", "expected"),
+    [
+        ("ctx.a + ctx.b", "10.10", "5.20", 15.3),
+        ("c + (ctx.b ?? 0)", "10.10", None, 10.1),
+        ("[ctx.a > ctx.b, ctx.a == 10, max(ctx.a, ctx.b), -ctx.b]", "10.00", "9.00", [True, True, 10, -9]),
+        ("ctx.a * ctx.b", "123456789012345678", 10, 1234567890123456780),
+        ('[ctx.a, "${ctx.a}"]', "0.12345678901234567890", None, ["0.12345678901234567890"] * 2),
+    ],
+)
+def test_an_amount_keeps_its_digits(expression, a, b, expected):
+    assert amount(expression, a, b) == {"it": expected}
+
+
+@pytest.mark.parametrize(
+    ("expression", "a", "named"),
+    [("ctx.a + 1", "0.12345678901234567890", "ctx.a is"), ("c * c", 1234567.891, "c * c is")],
+)
+def test_an_amount_that_would_lose_digits_is_refused_by_name(expression, a, named):
+    with pytest.raises(PayloadError, match="more than 15 digits") as raised:
+        amount(expression, a, None)
+    assert str(raised.value).startswith(named)
+
+
+def test_a_rounded_number_is_no_amount():
+    with pytest.raises(PayloadError, match=r"t\.share is declared as Decimal, but has more than 15 digits"):
+        computed("transform t { share: Decimal = ctx.total / 3 }", {"total": 10})
+    assert "would lose digits" in mistakes("graph g { transform t { x = 12345678901234567.89 } }")[0].detail
 
 
 def table(hit, otherwise=""):

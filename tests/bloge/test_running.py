@@ -266,7 +266,7 @@ def test_a_function_that_raises_fails_its_node(start, app):
 
 
 def test_the_sample_of_everything_runs(site, app, tmp_path):
-    app.step(name="Price")(lambda nights, label: {"cents": 250 * nights})
+    app.step(name="Price")(lambda nights, label: {"cents": 250 * nights, "terms": {"refundable": True}})
     app.step(name="Release")(lambda cents: None)
     app.step(name="Clean")(lambda room, first: [room, first])
     app.step(name="Look")(lambda seen, last: {"seen": seen, "state": "free" if last else "busy"})

@@ -125,11 +125,32 @@ def test_410_disables_the_endpoint_until_a_person_registers_it_again(crm, app, s
     run = client.start("parcel", [1, 2])
     assert settled(run) == ["failed", "failed"] and "answered 410" in client.inbox()[0].reason
     site.worker(app)
-    assert (settled(client.start("parcel", [3])), len(crm.got)) == ([], 1)
+    later = client.start("parcel", [3, 4])
+    assert (settled(later), len(crm.got)) == (["failed", "failed"], 1)
+    assert ["redeliver --subscriber webhook:crm" in item.reason for item in client.inbox()] == [True] * 4
 
     register(site.engine, app, take_back=True)
     client.redeliver(run.deliveries()[0].id)
     assert settled(run) == ["delivered", "failed"] and crm.got[0][1]["webhook-id"] == crm.got[1][1]["webhook-id"]
+
+    assert "3 messages" in site.cli("redeliver", "--subscriber", "webhook:crm").stdout
+    assert settled(run) + settled(later) == ["delivered"] * 4 and client.inbox() == []
+    sent = [json.loads(body)["data"] for _, _, body in crm.got[2:]]
+    assert sorted(sent) == [2, 3, 4] and sent.index(3) < sent.index(4)
+    assert "No delivery to 'webhook:crm' has failed" in site.cli("redeliver", "--subscriber", "webhook:crm").stderr
+
+
+@pytest.mark.parametrize("details", [False, True])
+def test_an_errors_text_is_sent_only_with_details(crm, app, site, client, monkeypatch, details):
+    monkeypatch.setenv("LEDGERWORK_WEBHOOK_SECRET_PAGER", NEW)
+    app.webhook("pager", crm.url, "run.failed", details=details)
+    parse = app.step(name="parse")(lambda card: int(card))
+    app.workflow(lambda flow: flow.step(parse, card=flow.input), name="pay")
+    site.worker(app)
+    client.start("pay", "4242-4242")
+    body = until(lambda: crm.got, "the message")[0][2]
+    data = json.loads(body)["data"]
+    assert (data["failed_node"], data["error_type"], b"4242-4242" in body) == ("parse", "ValueError", details)
 
 
 @pytest.mark.parametrize("secret", ["", "whsec_c2hvcnQ=", NEW[6:], f"{NEW} whsec_!", "whsec_" + "A" * 100, "whsec_é"])

@@ -1,6 +1,7 @@
 """All that a chat must provide. An adapter keeps no record: deduplication, leases and recovery are the engine's."""
 
 from datetime import datetime
+from shlex import quote
 from typing import Any, NamedTuple, Protocol
 
 from ledgerwork.core.events.channels import Received
@@ -98,8 +99,18 @@ class Adapter(Protocol):
     def close(self, conversation: str, message: str, card: Card | None, ending: Ending) -> None:
         """Take a card's buttons away, and say why. It must be safe to repeat."""
 
+    def shows_whole(self, title: Any, params: Any) -> bool:
+        """Whether an approval's card holds all of this. If not, nobody can approve it in the chat."""
+
     def read(self, body: bytes) -> Click | Said:
         """What the stored body of an `Arrival` means."""
+
+
+def approve_elsewhere(run_id: str, node: str, digest: str) -> str:
+    return (
+        "The card shows only a part of the request, so it cannot be approved here. Read all of it, then approve it in "
+        f"the console, or run: ledgerwork approve {quote(run_id)} {quote(node)} --digest {digest}"
+    )
 
 
 class MayHaveSucceeded(Exception):

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from ledgerwork.api.channels import Chat, Mention, StartRun
 from ledgerwork.api.context import Context, Flake
+from ledgerwork.core import payloads
 from ledgerwork.core.errors import BrokenStream, InvalidValue, NotFound, PayloadError, Refused, RunErased
 from ledgerwork.core.events.channels import Audience, Verdict
-from ledgerwork.core.runs import commands
+from ledgerwork.core.runs import approvals, commands
 from ledgerwork.core.runs.commands import Handle
 from ledgerwork.core.runs.erasing import refuse_if_erased
 from ledgerwork.engine import inbound
@@ -18,7 +19,7 @@ from ledgerwork.engine.governance.publishing import Author
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections.channels import queries
 from ledgerwork.workers.channels import subscribing
-from ledgerwork.workers.channels.adapter import Adapter, Click, Place, Said
+from ledgerwork.workers.channels.adapter import Adapter, Click, Place, Said, approve_elsewhere
 from ledgerwork.workers.channels.buttons import Button
 from ledgerwork.workers.channels.stopping import is_stop
 from ledgerwork.workers.channels.taking import Request
@@ -52,7 +53,7 @@ class Answerer:
         tx.open([request.id, button.run_id])
         try:
             refuse_if_erased(tx.run(button.run_id))
-            handle = _stop(tx, button) if button.action == "stop" else _decide(tx, button)
+            handle = _stop(tx, button) if button.action == "stop" else _decide(tx, button, self._chat)
         except (BrokenStream, NotFound, RunErased) as error:
             if isinstance(error, BrokenStream) and not error.stream.endswith(button.run_id):
                 raise  # the run is sound, and this can be tried again
@@ -105,10 +106,13 @@ class Answerer:
         return subscribing.audience(self._name, self._declared, *place, root)
 
 
-def _decide(tx: Transaction, button: Button) -> Handle:
+def _decide(tx: Transaction, button: Button, chat: Adapter) -> Handle:
     assert button.about
     node, path, visit, _ = button.about
     answer = commands.Answer(node, button.action == "approve", button.digest, path=path, visit=visit)
+    step, request = approvals.addressed(tx.run(button.run_id), answer)
+    if answer.approved and step.waiting and request.shown and not chat.shows_whole(**payloads.decode(request.shown)):
+        raise Refused(approve_elsewhere(button.run_id, node, request.digest))
     decision = tx.apply(button.run_id, tx.judge_answer(button.run_id, answer, None))
     if decision.answer:
         raise Refused(decision.answer)

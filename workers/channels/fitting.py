@@ -49,7 +49,9 @@ class Fitting:
         from ledgerwork.workers.channels.telling import Teller
 
         chat, console_url = from_environment(), os.environ.get(CONSOLE_URL)
-        teller = Teller(chat, self._engine, console_url and check_url(console_url, CONSOLE_URL))
+        teller = Teller(
+            chat, self._engine, console_url and check_url(console_url, CONSOLE_URL), details=declared.details
+        )
         audience = subscribing.audience(name, declared, "")
         self._offer(audience.posts, teller.post, teller.find)
         self._offer(audience.closes, teller.close)

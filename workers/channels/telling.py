@@ -14,6 +14,7 @@ from ledgerwork.core.runs.approvals import digest_of
 from ledgerwork.core.runs.notices import Following, Notice
 from ledgerwork.core.runs.sharing import idempotency_key
 from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.summaries import redacted
 from ledgerwork.engine.engine import Engine
 from ledgerwork.projections.channels import queries
 from ledgerwork.projections.channels.rows import posted_as
@@ -24,8 +25,9 @@ from ledgerwork.workers.channels.subscribing import job_of
 
 
 class Teller:
-    def __init__(self, chat: Adapter, engine: Engine, console_url: str | None) -> None:
+    def __init__(self, chat: Adapter, engine: Engine, console_url: str | None, *, details: bool) -> None:
         self._chat, self._engine, self._console_url = chat, engine, console_url
+        self._details = details
 
     def post(self, ctx: Context) -> dict[str, Any]:
         state, notice = _in_hand(ctx)
@@ -88,9 +90,12 @@ class Teller:
             return adapter.ApprovalCard(run_id, workflow, *asked, approve, reject)
         if notice.kind == "progress":
             stages = [said, *(payloads.decode(stage) for stage in notice.stages if stage)]
-            return adapter.Stages([(each["stage"], each["fact"]) for each in stages])
+            fact = "details" if self._details else "fact"
+            return adapter.Stages([(each["stage"], each.get(fact, each["fact"])) for each in stages])
         if notice.kind == "result":
-            ending = (said["status"], said["standing"], said["reason"], said["output"])
+            is_answer = _following(state).audience.thread is not None  # to a mention, which asked for the output
+            output = said["output"] if self._details or is_answer else None
+            ending = (said["status"], said["standing"], redacted(said, details=self._details)["reason"], output)
             return adapter.Result(run_id, workflow, *ending, self._page(run_id))
         return adapter.Reply(said["text"], said["card"])
 

@@ -16,9 +16,10 @@ from ledgerwork.api.channels import Endpoint, SendSignal, Source, StartRun
 from ledgerwork.api.context import Context, Fail, Flake
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
-from ledgerwork.core.errors import InvalidValue, NotFound, PayloadError, Refused, UsageError
+from ledgerwork.core.errors import InvalidValue, PayloadError, Refused, UsageError
 from ledgerwork.core.events.streams import SUBSCRIPTIONS
 from ledgerwork.core.runs.commands import Handle
+from ledgerwork.core.runs.summaries import payload_for
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
 from ledgerwork.workers.channels.subscribing import job_of
@@ -62,6 +63,7 @@ def is_signed(keys: list[Webhook], body: bytes, headers: Mapping[str, str]) -> b
 class Sender:
     def __init__(self, subscriber: str, endpoint: Endpoint, engine: Engine) -> None:
         self._subscriber, self._engine, self._keys = subscriber, engine, keys_of(endpoint.name)
+        self._details = endpoint.details
         try:
             self._url = url = httpx.URL(endpoint.url)
         except httpx.InvalidURL:
@@ -73,13 +75,17 @@ class Sender:
         logging.getLogger("httpx").addFilter(lambda record: not any(part == url for part in record.args or ()))
 
     def send(self, ctx: Context) -> None:
-        if self._subscriber not in self._engine.read(lambda s: self._engine.loader(s).state(SUBSCRIPTIONS)).current:
-            raise Fail("disabled", "The endpoint is disabled. `ledgerwork register MODULE:APP` enables it again.")
+        name, known = self._subscriber, self._engine.read(lambda s: self._engine.loader(s).state(SUBSCRIPTIONS))
+        way_back = (
+            f"`ledgerwork register MODULE:APP` enables it, and `ledgerwork redeliver --subscriber {name}` "
+            "then sends all that it has missed."
+        )
+        if name not in known.current or name in known.disabled:
+            raise Fail("disabled", f"The endpoint is disabled, so this was not sent. {way_back}")
         status, wait = self._post(ctx)
         if status == HTTPStatus.GONE:
-            with suppress(NotFound):
-                self._engine.transact(lambda tx: registry.unsubscribe(tx, self._subscriber))
-            raise Fail("gone", "It answered 410, so it is disabled. `ledgerwork register MODULE:APP` enables it again.")
+            self._engine.transact(lambda tx: registry.disable_subscriber(tx, name))
+            raise Fail("gone", f"It answered 410, so it is disabled. {way_back}")
         if not httpx.codes.is_success(status):
             said = f"The receiver answered {status}."
             raise NotAccepted(said) if wait is None else Flake(said, retry_after=wait)
@@ -92,7 +98,7 @@ class Sender:
             "timestamp": to_datetime(step.emitted_at).isoformat(),
             "run_id": ctx.run_id,
         }
-        body = payloads.dump(about | {"data": payloads.decode(step.message.payload)})
+        body = payloads.dump(about | {"data": payload_for(step.message, details=self._details)})
         headers = {
             "content-type": "application/json",
             "webhook-id": id,

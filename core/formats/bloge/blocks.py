@@ -12,7 +12,7 @@ from ledgerwork.core.formats.bloge.options import count, dependencies, milliseco
 from ledgerwork.core.formats.bloge.scopes import Meaning, Scope
 from ledgerwork.core.formats.bloge.shapes import ANYTHING, Shape, exactly
 from ledgerwork.core.formats.bloge.source import ABSENT, InvalidFile, Syntax, Wrong
-from ledgerwork.core.formats.bloge.values import apply, condition, const, fields, is_constant, value
+from ledgerwork.core.formats.bloge.values import apply, condition, const, fields, is_constant, operand, value
 from ledgerwork.core.graphs.expressions import NOTHING, DictOf, Each, Expression, Ref, Var, When
 from ledgerwork.core.graphs.model import Graph, uses
 from ledgerwork.core.graphs.nodes import Block, Choice, Guard, Loop, Map, Node
@@ -117,7 +117,7 @@ def _branch(syntax: Syntax, own: dict[str, Meaning], scope: Scope, guards: dict[
     for node, numbers in taken.items():
         guards.setdefault(node, []).append(Guard(choice=name, arms=tuple(numbers)))
     tests = tuple(value(case.parts[0], scope) for case in cases)
-    return Choice(name=name, on=value(subject, scope), cases=tests, inclusive=inclusive)
+    return Choice(name=name, on=operand(subject, scope), cases=tests, inclusive=inclusive)
 
 
 def _enter(name: str, given: dict[str, Syntax], scope: Scope) -> Scope:

@@ -11,6 +11,7 @@ from ledgerwork.core.formats.bloge.entries import choice, literal, settings
 from ledgerwork.core.formats.bloge.hoisting import hoist
 from ledgerwork.core.formats.bloge.host import Host, Read
 from ledgerwork.core.formats.bloge.options import count
+from ledgerwork.core.formats.bloge.outputs import with_checks
 from ledgerwork.core.formats.bloge.parser import parse
 from ledgerwork.core.formats.bloge.scopes import Meaning, Scope, Unit
 from ledgerwork.core.formats.bloge.shapes import ANYTHING, Shapes
@@ -70,7 +71,7 @@ class _Compiler:
         graph = Graph(name=name.text, nodes=nodes, input_schema=types.get("input_type"))
         self._validate(graph, unit, name)
         terminals = {key: each.value for key, each in own.items() if not graph.children[str(each.node)]}
-        graph = hoist(replace(graph, output=DictOf(items=terminals)))
+        graph = hoist(with_checks(replace(graph, output=DictOf(items=terminals)), unit.outputs))
         self._validate(graph, unit, name)
         return graph
 

@@ -5,7 +5,7 @@ from ledgerwork.core.formats.bloge.entries import arms, by_name, choice
 from ledgerwork.core.formats.bloge.scopes import Meaning, Scope
 from ledgerwork.core.formats.bloge.shapes import Shape, exactly, is_optional
 from ledgerwork.core.formats.bloge.source import Syntax, Wrong
-from ledgerwork.core.formats.bloge.values import apply, condition, const, fields, is_constant, value, work_out
+from ledgerwork.core.formats.bloge.values import apply, condition, const, is_constant, meaning, operand, value, work_out
 from ledgerwork.core.graphs.expressions import (
     Apply,
     DictOf,
@@ -34,8 +34,8 @@ def transform(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
     variables: dict[str, Meaning] = {}
     scope = scope.having(variables)
     for variable, entry in by_name(entry for entry in syntax.parts[1:] if entry.kind == "let").items():
-        lets[variable] = value(entry.parts[1], scope)
-        variables[variable] = Meaning(Var(name=variable))
+        found = meaning(entry.parts[1], scope)
+        lets[variable], variables[variable] = found.value, Meaning(Var(name=variable), found.shape)
     results = {}
     for field, entry in by_name(entry for entry in syntax.parts[1:] if entry.kind == "result").items():
         _, declared, expression = entry.parts
@@ -54,10 +54,11 @@ def table(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
     _, header, hit, declared, *entries = syntax.parts
     policy = choice({"hit": hit}, "hit", "first", "unique", "collect")
     shape = scope.unit.shapes.of(declared)
-    parameters = fields(header, scope)
+    given = {parameter: entry.parts[1] for parameter, entry in by_name(header.parts).items()}
+    parameters = {parameter: operand(each, scope) for parameter, each in given.items()}
     # Under names of their own, since a parameter's value cannot see the parameters before it.
     variables = {parameter: Var(name=f"(parameter {parameter})") for parameter in parameters}
-    inner = scope.having({parameter: Meaning(variable) for parameter, variable in variables.items()})
+    inner = scope.having({key: Meaning(variables[key], meaning(each, scope).shape) for key, each in given.items()})
     rules, otherwise = arms(entries)
     tests = [_test(rule.parts[0], variables, inner) for rule in rules]
     results = [_typed(rule.parts[1], inner, shape, f"The result of {name}") for rule in rules]

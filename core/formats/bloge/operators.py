@@ -4,18 +4,17 @@ from msgspec.structs import replace
 
 from ledgerwork.core.errors import suggest
 from ledgerwork.core.formats.bloge.entries import choice, literal, settings
-from ledgerwork.core.formats.bloge.hoisting import passing
+from ledgerwork.core.formats.bloge.hoisting import PASSING_STEP, passing
 from ledgerwork.core.formats.bloge.options import backoff, dependencies, milliseconds
 from ledgerwork.core.formats.bloge.scopes import Scope
 from ledgerwork.core.formats.bloge.source import Syntax, Wrong
 from ledgerwork.core.formats.bloge.values import apply, const, fields, value
 from ledgerwork.core.graphs.expressions import INPUT_NODE, DictOf, Expression, Operation, Ref
 from ledgerwork.core.graphs.model import Allowance, Graph
-from ledgerwork.core.graphs.nodes import Block, Call, Loop, Node, StepNode
-from ledgerwork.core.graphs.policy import Policy
+from ledgerwork.core.graphs.nodes import TRY_AGAIN, Block, Call, Loop, Node, StepNode
+from ledgerwork.core.graphs.policy import EffectMode, Policy
 
 _OPTIONS = ("depends_on", "timeout", "retry", "fallback", "execution_mode", "scope")
-_FAILED = const({"(failed)": True})
 
 
 def node(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
@@ -24,6 +23,8 @@ def node(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
     choice(given, "execution_mode", "local")
     choice(given, "scope", "isolated")
     inputs, after = _inputs(given, scope), dependencies(given, scope)
+    if "output_type" in given:
+        scope.unit.outputs[name] = scope.unit.shapes.of(given["output_type"].parts[0])
     fallback = value(given["fallback"], scope) if "fallback" in given else None
     if operator.kind == "name" and operator.text not in scope.unit.imports:
         step = StepNode(name=name, policy=_policy(operator, inputs, given, scope), inputs=inputs)
@@ -68,7 +69,11 @@ def _compensated(step: StepNode, outer: dict[str, Syntax], scope: Scope) -> Step
     undo = replace(_policy(operator, inputs, given, scope), compensate=None)
     if "retry" not in given and scope.unit.compensation_retries is not None:
         undo = replace(undo, retry=replace(undo.retry, max_attempts=scope.unit.compensation_retries + 1))
-    policy = replace(step.policy, compensate=undo, effect=step.policy.effect or "idempotent", undoes_fallback=True)
+    # What can be undone is an effect, and nobody has said that it may be repeated. Our own stand-in does nothing.
+    effect: EffectMode = step.policy.effect or "once"
+    if step.policy.step == PASSING_STEP:
+        effect, undo = "idempotent", replace(undo, effect=undo.effect or "once")
+    policy = replace(step.policy, compensate=undo, effect=effect, undoes_fallback=True)
     return replace(step, policy=policy, undo_inputs=inputs)
 
 
@@ -98,15 +103,16 @@ def _call(name: str, child: Graph, inputs: dict[str, Expression], given: dict[st
     call = Call(name=name, workflow=child.name, graph=child.digest, input=input, undoes=child.undoes)
     if "retry" not in given:
         return call
-    # Only steps have attempts, so each try at a subgraph is a round of a loop.
+    # Only steps have attempts, so each try at a subgraph is a round of a loop. `core/runs/leftovers.py` says
+    # whether another may follow.
     retry, attempt = backoff(given["retry"], scope), Ref(node=f"{name} (attempt)")
     if retry.strategy != "fixed":
         detail = f"`strategy: {retry.strategy}` is not supported on a subgraph. Use fixed, or retry its nodes."
         raise Wrong(given["retry"], "unsupported", detail)
     return Loop(
         name=name,
-        body=Block(nodes=(replace(call, name=attempt.node, fallback=_FAILED),), output=attempt),
-        until=Operation(op="not", items=(apply("equal", attempt, _FAILED),)),
+        body=Block(nodes=(replace(call, name=attempt.node, fallback=TRY_AGAIN),), output=attempt),
+        until=Operation(op="not", items=(apply("equal", attempt, TRY_AGAIN),)),
         max_loops=retry.max_attempts,
         delay_ms=retry.delay_ms,
     )

@@ -33,6 +33,7 @@ class Unit:
     repeated: set[str]  # names that several members have
     compensation_retries: int | None = None
     places: dict[str, Syntax] = field(default_factory=dict)
+    outputs: dict[str, Shape] = field(default_factory=dict)  # as declared, by node
     mistakes: list[Mistake] = field(default_factory=list)
 
 

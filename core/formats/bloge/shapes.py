@@ -10,11 +10,14 @@ from ledgerwork.core.formats.bloge.source import ABSENT, Syntax, Wrong
 
 Shape = dict[str, Any]
 ANYTHING: Shape = {}
+TEXT: Shape = {"type": ["string"]}
+# "decimal" is a keyword of our own, which `core/graphs/decimals.py` gives its meaning.
+AMOUNT: Shape = {"type": ["number", "string"], "decimal": True}
 
 _TYPES = {
     "String": ["string"],
     "Number": ["number"],
-    "Decimal": ["number"],
+    "Decimal": AMOUNT["type"],
     "Int": ["integer"],
     "Boolean": ["boolean"],
     "List": ["array"],
@@ -51,7 +54,7 @@ class Shapes:
         if name.text in self._schemas:
             shape = self.of(self._schemas[name.text].parts[1], depth)
         elif name.text in _TYPES:
-            shape = {"type": _TYPES[name.text]}
+            shape = AMOUNT if name.text == "Decimal" else {"type": _TYPES[name.text]}
         else:
             hint = suggest(name.text, [*_TYPES, *self._schemas])
             raise Wrong(name, "unknown-type", f"There is no type {name.text!r}.{hint}")
@@ -65,6 +68,14 @@ def exactly(fields: dict[str, Shape]) -> Shape:
 
 def is_optional(shape: Shape) -> bool:
     return "null" in shape.get("type", ())
+
+
+def is_amount(shape: Shape) -> bool:
+    return "decimal" in shape
+
+
+def is_text(shape: Shape) -> bool:
+    return "type" in shape and set(shape["type"]) - {"null"} == {"string"}
 
 
 def field_of(shape: Shape, name: str, at: Syntax, place: str) -> Shape:

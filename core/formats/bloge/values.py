@@ -1,10 +1,11 @@
 """The file's expressions, compiled to the graph's.
 
 A field that is missing is an error, except where the file says what null means: before `??` or `?.`, in
-`ifNull`, in a comparison with `null`, in `${...}`, and under a type with `?`. There it is read leniently.
+`ifNull`, in a comparison with `null`, and under a type with `?`. There it is read leniently.
 """
 
 import math
+from decimal import Decimal
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.formats.bloge.entries import arms, by_name, literal
 from ledgerwork.core.formats.bloge.scopes import Meaning, Scope
-from ledgerwork.core.formats.bloge.shapes import ANYTHING, field_of, is_optional
+from ledgerwork.core.formats.bloge.shapes import AMOUNT, ANYTHING, TEXT, field_of, is_amount, is_optional, is_text
 from ledgerwork.core.formats.bloge.source import Syntax, Wrong
 from ledgerwork.core.graphs import expressions as e
 from ledgerwork.core.graphs.builtins import seconds
@@ -62,7 +63,7 @@ def value(syntax: Syntax, scope: Scope, lenient: bool = False) -> Expression:
         case "unary" if parts[0].text == "!":
             return e.Operation(op="not", items=(condition(parts[1], scope),))
         case "unary":
-            return apply("-", const(0), value(parts[1], scope))
+            return _calculate(syntax, "-", const(0), operand(parts[1], scope), scope)
         case "binary":
             return _binary(syntax, scope)
         case "order":
@@ -89,30 +90,88 @@ def _number(syntax: Syntax) -> int | float:
     number = int(syntax.text) if syntax.text.isdigit() else float(syntax.text)
     if math.isinf(number):
         raise Wrong(syntax, "invalid-value", f"The number {syntax.text} is too large.")
+    if (
+        isinstance(number, float)
+        and (not number or Decimal(repr(number)) != Decimal(syntax.text))
+        and _has_digits(syntax)
+    ):
+        raise Wrong(syntax, "invalid-value", f"The number {syntax.text} would lose digits. Write it as text.")
     return number
+
+
+def _has_digits(number: Syntax) -> bool:
+    return bool(number.text.lower().partition("e")[0].strip("0."))
 
 
 def _string(syntax: Syntax, scope: Scope) -> Expression:
     if all(part.kind == "text" for part in syntax.parts):
         return const(literal(syntax))
     items: list[Expression] = []
-    for is_text, parts in groupby(syntax.parts, lambda part: part.kind == "text"):
+    for is_plain, parts in groupby(syntax.parts, lambda part: part.kind == "text"):
         run = list(parts)
-        items += [const("".join(part.text for part in run))] if is_text else [value(part, scope, True) for part in run]
+        items += [const("".join(part.text for part in run))] if is_plain else [value(part, scope) for part in run]
     return apply("text", *items)
 
 
 def _binary(syntax: Syntax, scope: Scope) -> Expression:
     left, symbol, right = syntax.parts
     if symbol.text not in ("==", "!="):
-        return apply(symbol.text, value(left, scope), value(right, scope))
-    equal = apply("equal", value(left, scope, right.kind == "null"), value(right, scope, left.kind == "null"))
+        one, other = meaning(left, scope), meaning(right, scope)
+        if symbol.text == "+" and (is_text(one.shape) or is_text(other.shape)):
+            return apply("text", one.value, other.value)
+        return _calculate(syntax, symbol.text, _as_number(one, left, scope), _as_number(other, right, scope), scope)
+    equal = apply("equal", operand(left, scope, right.kind == "null"), operand(right, scope, left.kind == "null"))
     return equal if symbol.text == "==" else e.Operation(op="not", items=(equal,))
+
+
+def _calculate(syntax: Syntax, symbol: str, left: Expression, right: Expression, scope: Scope) -> Expression:
+    """A quotient seldom ends, so it is a plain number even if it is one of amounts."""
+    exact = symbol != "/" and (_gives_amount(left) or _gives_amount(right))
+    return apply(
+        "calculate", left, right, const(symbol), const(scope.unit.source.quote(syntax)) if exact else e.NOTHING
+    )
+
+
+def _gives_amount(found: Expression) -> bool:
+    if not isinstance(found, e.Apply):
+        return False
+    if found.function == "max":
+        return any(map(_gives_amount, found.items))
+    return found.function == "amount" or (found.function == "calculate" and found.items[-1] != e.NOTHING)
+
+
+def meaning(syntax: Syntax, scope: Scope, lenient: bool = False) -> Meaning:
+    """The value, with its type if it is known to be text or an amount."""
+    if syntax.kind == "group" and len(syntax.parts) == 1:
+        return meaning(syntax.parts[0], scope, lenient)
+    if syntax.kind == "coalesce":
+        parts = [meaning(part, scope, lenient or part is not syntax.parts[-1]) for part in syntax.parts]
+        shape = (
+            TEXT if all(is_text(part.shape) for part in parts) else AMOUNT if is_amount(parts[0].shape) else ANYTHING
+        )
+        return Meaning(e.Coalesce(items=tuple(part.value for part in parts)), shape)
+    found = _path(syntax, scope, lenient)
+    if syntax.kind == "string" or (isinstance(found.value, e.Apply) and found.value.function == "text"):
+        return Meaning(found.value, TEXT)
+    if is_text(found.shape) or is_amount(found.shape):
+        return Meaning(found.value, found.shape)
+    return Meaning(found.value, AMOUNT if _gives_amount(found.value) else ANYTHING)
+
+
+def operand(syntax: Syntax, scope: Scope, lenient: bool = False) -> Expression:
+    """The value to calculate or compare with. Elsewhere an amount that is text stays as it was written."""
+    return _as_number(meaning(syntax, scope, lenient), syntax, scope)
+
+
+def _as_number(found: Meaning, syntax: Syntax, scope: Scope) -> Expression:
+    if is_amount(found.shape) and not _gives_amount(found.value):
+        return apply("amount", found.value, const(scope.unit.source.quote(syntax)))
+    return found.value
 
 
 def _order(parts: tuple[Syntax, ...], scope: Scope) -> Expression:
     """`a < b < c` is `a < b && b < c`. The operands are named, so that each is evaluated once."""
-    operands = [value(part, scope) for part in parts[::2]]
+    operands = [operand(part, scope) for part in parts[::2]]
     names = tuple(f"({position})" for position in range(len(operands)))
     sides = operands if len(operands) == 2 else [e.Var(name=name) for name in names]
     tests = tuple(
@@ -127,7 +186,7 @@ def _coalesce(parts: tuple[Syntax, ...], scope: Scope, lenient: bool) -> Express
 
 
 def _when(parts: tuple[Syntax, ...], scope: Scope) -> Expression:
-    subject = value(parts[0].parts[0], scope) if parts and parts[0].kind == "subject" else None
+    subject = operand(parts[0].parts[0], scope) if parts and parts[0].kind == "subject" else None
     cases, otherwise = arms(parts[1:] if subject else parts)
     items: list[Expression] = []
     for case in cases:
@@ -186,7 +245,7 @@ def _call(syntax: Syntax, scope: Scope, lenient: bool) -> Meaning:
     _count_arguments(callee, arguments, *FUNCTIONS[name])
     if name == "ifNull":
         return Meaning(_coalesce(arguments, scope, lenient))
-    call = apply(name, *(value(argument, scope) for argument in arguments))
+    call = apply(name, *(operand(argument, scope) for argument in arguments))
     if all(isinstance(item, e.Const) for item in call.items):
         return Meaning(const(work_out(call, syntax)))
     return Meaning(call)

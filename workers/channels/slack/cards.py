@@ -29,7 +29,7 @@ def posted(content: adapter.Content, secret: str, link: str | None = None) -> di
     """The `text` and `blocks` of a new message."""
     if isinstance(content, adapter.Card):
         summary, body = _card(content)
-        return blocks.message(summary, [*body, _buttons(content, secret)])
+        return blocks.message(summary, [*body, *_buttons(content, secret)])
     if isinstance(content, adapter.Stages):
         lines = [f"{_short(stage)}" + ("" if fact is None else f": {_short(fact)}") for stage, fact in content.stages]
         return blocks.message("; ".join(lines), [blocks.section(line, _LONGEST_STAGE) for line in lines])
@@ -44,6 +44,10 @@ def closed(card: adapter.Card | None, ending: adapter.Ending) -> dict[str, Any]:
     at = f" at {ending.at:%H:%M:%S} UTC on {ending.at:%Y-%m-%d}" if ending.at else ""
     said = f"{_OUTCOMES[ending.outcome]}{by}{at}."
     return blocks.message(said, [*(_card(card)[1] if card else ()), blocks.section(said)])
+
+
+def shows_whole(title: object, params: object) -> bool:
+    return all(len(blocks.as_text(part)) <= WHOLE for part in (title, params))
 
 
 def _card(card: adapter.Card) -> tuple[str, list[Block]]:
@@ -69,13 +73,17 @@ def _text(what: str, text: str, about: adapter.ApprovalCard | adapter.Result) ->
     return [mark, *blocks.whole(text[:WHOLE] + "…"), *rest]
 
 
-def _buttons(card: adapter.Card, secret: str) -> Block:
+def _buttons(card: adapter.Card, secret: str) -> list[Block]:
     def button(offered: buttons.Button, **fields: Any) -> Block:
         value = buttons.seal(secret, offered)
         return blocks.button(offered.action.capitalize(), ACTIONS[offered.action], value=value, **fields)
 
     if isinstance(card, adapter.ApprovalCard):
-        return blocks.actions(button(card.approve, style="primary"), button(card.reject))
+        if shows_whole(card.title, card.params):
+            return [blocks.actions(button(card.approve, style="primary"), button(card.reject))]
+        assert card.approve.about
+        where = adapter.approve_elsewhere(card.run_id, card.approve.about.node, card.digest)
+        return [blocks.section(where), blocks.actions(button(card.reject))]
     confirm = {
         "title": blocks.plain("Stop this run?"),
         "text": blocks.plain("Nothing more will start. Effects that have finished are not undone."),
@@ -83,7 +91,7 @@ def _buttons(card: adapter.Card, secret: str) -> Block:
         "deny": blocks.plain("Let it go on"),
         "style": "danger",
     }
-    return blocks.actions(button(card.stop, style="danger", confirm=confirm))
+    return [blocks.actions(button(card.stop, style="danger", confirm=confirm))]
 
 
 def _result(result: adapter.Result) -> dict[str, Any]:
@@ -93,6 +101,7 @@ def _result(result: adapter.Result) -> dict[str, Any]:
         body.append(blocks.section(result.reason))
     if result.output is not None:
         body += _text("The result", blocks.as_text(result.output, pretty=True), result)
+    body += blocks.link(result.page, "Open the run")
     standing = "" if result.standing == "valid" else f". Its standing is {result.standing}"
     return blocks.message(summary, [*body, blocks.context(f"Run {result.run_id}{standing}")])
 

@@ -76,6 +76,9 @@ class Slack:
             if refusal.reason != "message_not_found":  # one that has been deleted has no buttons
                 raise
 
+    def shows_whole(self, title: Any, params: Any) -> bool:
+        return cards.shows_whole(title, params)
+
     def read(self, body: bytes) -> adapter.Click | adapter.Said:
         return inbound.read(body, self._secret)
 
