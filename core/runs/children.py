@@ -26,6 +26,9 @@ def call(d: Decision, step: Step, node: Call) -> None:
     if missing := contracts.unmet(d.state, step):
         give_up(d, step, missing)
         return
+    if leftovers.is_overtaken(d.state, step):
+        give_up(d, step)
+        return
     state, input = d.state, d.encode(node.input, step.id.path, "input")
     upstream = d.encode(node.upstream, step.id.path, "upstream") if node.upstream else None
     planned = _planned(d, node.plan, step.id.path) if node.plan else ()

@@ -12,7 +12,7 @@ from ledgerwork.core.graphs.nodes import TRY_AGAIN, shown
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import give_up
-from ledgerwork.core.runs.state import Step
+from ledgerwork.core.runs.state import RunState, Step, join
 from ledgerwork.core.runs.summaries import error_codes
 
 
@@ -22,6 +22,15 @@ def fail_call(d: Decision, step: Step, error: bytes) -> None:
         d.send(step.child, commands.FindLeftovers(d.state.id, step.id, error))
     else:
         give_up(d, step, error)
+
+
+def is_overtaken(state: RunState, step: Step) -> bool:
+    """Whether a later try has had a child. A retry of the run goes on with that one, which may hold effects."""
+    if state.graph.by_name[step.id.node].fallback != TRY_AGAIN or not step.id.path:
+        return False
+    around, _, index = step.id.path.rpartition("/")
+    later = state.steps.get(state.current(step.id.node, join(around, int(index) + 1)))
+    return bool(later and later.child)
 
 
 def find(d: Decision, request: commands.FindLeftovers) -> None:

@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from ledgerwork import Context, InvalidInput, RunFailed
+from ledgerwork.engine.audit import audit
 from support.waiting import PATIENCE, reaches, until
 
 
@@ -79,7 +80,8 @@ def test_a_cancelled_subgraph_is_not_tried_again_over_an_effect_in_doubt(app, lo
     run = client.start("g", {})
     (item,) = until(client.inbox)
     client.run(item.run_id).cancel()
-    assert (failure(run).error["reason"], ledger) == ("effect_stands", ["paid"])
+    reaches(run, "compensating")  # which waits for a person's word on that effect
+    assert (run.info().error["reason"], ledger) == ("effect_stands", ["paid"])
 
 
 def test_a_quarantined_run_below_a_subgraph_counts_as_in_doubt(app, load, ledger, site, client):
@@ -89,7 +91,8 @@ def test_a_quarantined_run_below_a_subgraph_counts_as_in_doubt(app, load, ledger
     site.worker(app)
     run = client.start("g", {})
     (paid,) = until(lambda: client.runs(workflow="pays", status="succeeded"))
-    site.engine.transact(lambda tx: tx.quarantine(f"run/{paid.id}", "It was tampered with."))
+    site.forge("UPDATE events SET actor = 'mallory' WHERE stream = %s", f"run/{paid.id}")
+    assert audit(site.engine).findings
     client.run(client.runs(workflow="order")[0].id).cancel()
     assert (failure(run).error["reason"], ledger) == ("effect_stands", ["paid"])
 
