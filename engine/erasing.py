@@ -84,11 +84,11 @@ def _choose(
             outcome.left[run_id] = why
         else:
             settled.append(state)
-    done = erasure.beyond_acting(tx.session, {state.parent.run for state in settled if state.parent})
+    done = erasure.beyond_acting(tx.session, {state.answers_to for state in settled if state.answers_to})
     chosen = []
     for state in settled:
-        if state.parent and state.parent.run not in gone and state.parent.run not in done:
-            outcome.behind[state.id] = state.parent.run
+        if state.answers_to and state.answers_to not in gone and state.answers_to not in done:
+            outcome.behind[state.id] = state.answers_to
         else:
             chosen.append(state)
     return chosen
@@ -108,7 +108,7 @@ def _erase_receipts(tx: Transaction, order: Order, states: list[RunState], outco
     for stream in (held := _hold(tx, found, outcome)):
         key: sharing.KeyState = tx.lock(stream).state
         tx.record(stream, Erased(order.request.cause))
-        heir = erasure.newest_holder(tx.session, sharing.derive(key.digest, key.generation), run_ids)
+        heir = key.key and erasure.newest_holder(tx.session, key.key, run_ids)
         if key.receipt and heir and heir in key.holders and heir != key.undoer:
             tx.record(stream, KeyHeld(heir), key.receipt, **{"for": RUN + heir[0]})
     tx.flush()

@@ -1,18 +1,30 @@
-"""Starting a fork of a run."""
+"""Starting a fork of a run, and superseding that run if it has not succeeded, in one transaction."""
 
-from ledgerwork.core.runs import forks
-from ledgerwork.core.runs.interventions import refuse_if_unsettled
+from ledgerwork.core.errors import IdConflict, InvalidValue, NotFound, Refused
+from ledgerwork.core.runs import commands, forks
 from ledgerwork.engine.staging import Staging
 
 
-def fork(tx: Staging, run_id: str, node: str, new_id: str) -> None:
-    tx.open([run_id])
+def fork(tx: Staging, run_id: str, node: str, new_id: str, *, repeat: bool = False) -> None:
+    """Does nothing if `new_id` is this fork already."""
+    if not isinstance(repeat, bool):
+        raise InvalidValue(f"repeat is True or False, not {repeat!r}.")
+    tx.open([run_id, new_id])
     old = tx.run(run_id)
-    start, family = forks.fork(old, node), [old]
-    while family:  # nor may a fork pass over an unknown effect of a child, however far down
-        children = sorted({step.child for step in family.pop().steps.values() if step.child})
-        tx.open(children)
-        for child in map(tx.run, children):
-            refuse_if_unsettled(child, "forked")
-            family.append(child)
-    tx.create(new_id, old.graph, start)
+    if old.forks.get(new_id) == node:
+        return
+    try:
+        tx.run(new_id)
+    except NotFound:
+        pass
+    else:
+        raise IdConflict(f"The id {new_id!r} belongs to a run that is no fork of {run_id!r} from {node!r}.")
+    forks.refuse_if_unfit(old, node, tx.relative)
+    if not old.finished:
+        tx.apply(run_id, commands.Cancel())
+        old = tx.run(run_id)
+        forks.refuse_if_unfit(old, node, tx.relative)  # a step that waited to be tried again may be in doubt now
+    if old.open or not old.finished:
+        raise Refused(f"Run {run_id!r} cannot be forked until its success hooks have run.")
+    tx.create(new_id, old.graph, forks.start_of(old, node, tx.relative, repeat=repeat))
+    tx.apply(run_id, commands.Forked(new_id, node, repeat))

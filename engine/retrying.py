@@ -36,7 +36,7 @@ def _retry(tx: Staging, run_ids: Sequence[str], dry_run: bool) -> list[Retried]:
         try:
             if dry_run:
                 state = tx.run(run_id)
-                decide(state, commands.Command(commands.Retry(), tx.clock(state), tx.actor))
+                decide(state, commands.Command(commands.Retry(), tx.clock(state), tx.actor, tx))
             else:
                 tx.apply(run_id, commands.Retry())
         except (Refused, NotFound, StreamError) as refusal:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,8 +50,8 @@ class Staged:
 
 
 class Staging(ABC):
-    def __init__(self, now: int, actor: str, limits: Limits, subscriptions: Subscriptions) -> None:
-        self.now, self.actor = now, actor
+    def __init__(self, now: int, actor: str, limits: Limits, subscriptions: Subscriptions, installation: str) -> None:
+        self.now, self.actor, self.installation = now, actor, installation
         self.cancels = False  # whether running steps are to be told
         self._limits, self.subscriptions = limits, subscriptions
         self._runs: dict[str, Staged] = {}
@@ -142,6 +142,14 @@ class Staging(ABC):
             raise no_such_run(run_id)
         return state
 
+    def relative(self, run_id: str) -> RunState | None:
+        """Open a run that a decision has to read. None if its history cannot be believed. Raises `Busy`."""
+        self.open([run_id])
+        try:
+            return self.run(run_id)
+        except (BrokenStream, NotFound):
+            return None
+
     def changed_runs(self) -> list[str]:
         """The runs with changes that have not been written."""
         return [run_id for run_id, run in self._unwritten.items() if run.now.state is not run.stored]
@@ -197,13 +205,10 @@ class Staging(ABC):
             self._runs[run_id] = Staged(NOTHING)
         state = RunState(run_id, new) if new else self.run(run_id)
         at = self.clock(state)
-        if (state.graph.has_keys or state.work_id) and isinstance(request, commands.Claim):
-            if state.graph.has_keys and (digest := sharing.wanted_key(state, request.step_id)):
-                request = replace(request, key=self._key(digest))
-            if state.work_id and request.step_id.role in ("step", "gate"):
-                request = replace(request, gate=self._gate(state))
+        if state.work_id and isinstance(request, commands.Claim) and request.step_id.role in ("step", "gate"):
+            request = replace(request, gate=self._gate(state))
         limits = state.graph.limits or self._limits
-        decision = decide(state, commands.Command(request, at, self.actor, self.subscriptions, limits))
+        decision = decide(state, commands.Command(request, at, self.actor, self, self.subscriptions, limits))
         run = self._unwritten[run_id] = self._runs[run_id]
         self._seal(RUN + run_id, run, decision.events, decision.state)
         if state.graph.has_keys:
@@ -233,10 +238,15 @@ class Staging(ABC):
                     self.run(run_id)
                 except (BrokenStream, NotFound) as error:
                     if not isinstance(request, commands.FromChild):
-                        unreachable = commands.ChildUnreachable(run_id, str(error), request)
+                        unreachable = commands.ChildUnreachable(run_id, str(error))
                         decisions.append(self._decide(sender.state.id, unreachable))
                 else:
                     decisions.append(self._decide(run_id, request))
+
+    def key(self, digests: Sequence[str]) -> sharing.KeyState:
+        """Lock and load a business key. All but the last digest are spellings that only old streams have."""
+        stored = {digest for digest in {*digests} - {digests[-1]} if self.peek(KEY + digest)} | {digests[-1]}
+        return sharing.choose([self._key(digest) for digest in digests if digest in stored])
 
     def _key(self, digest: str) -> sharing.KeyState:
         key: sharing.KeyState = self.lock(KEY + digest).state or sharing.KeyState(digest)
@@ -249,7 +259,7 @@ class Staging(ABC):
             touched |= {*state.with_flag("partial")}
         steps = [state.steps[StepId(*key[:3])] for key in touched if key and key.role in ("step", "compensation")]
         for digest, step_id in sorted({(s.effect.shared, s.id) for s in steps if s.effect and s.effect.shared}):
-            self.append(KEY + digest, sharing.follow(self._key(digest), state.id, state.steps[step_id], at, self.actor))
+            self.append(KEY + digest, sharing.follow(self._key(digest), state, state.steps[step_id], at, self.actor))
             if sharing.is_outdated(self._key(digest), state, state.steps[step_id]):
                 decision.send(state.id, commands.KeyMoved(step_id))
 

@@ -71,9 +71,10 @@ class Transaction(Staging):
         self._locked_first = needs.runs, log.lock_runs(session, needs.runs, wait=wait) if needs.runs else {}
         self._glance, self._peeked = (needs.offer, glance), peeked()
         self.lines_changed = False  # what has been written may have given a limit room
-        now, subscriptions_hash, pauses_hash = surroundings[0]
+        now, subscriptions_hash, pauses_hash, installation = surroundings[0]
         self.pauses: Pauses = self._as_of(PAUSES, pauses_hash) or Pauses()
-        super().__init__(now, actor, limits, self._as_of(SUBSCRIPTIONS, subscriptions_hash) or Subscriptions())
+        subscriptions = self._as_of(SUBSCRIPTIONS, subscriptions_hash) or Subscriptions()
+        super().__init__(now, actor, limits, subscriptions, installation)
 
     @cached_property
     def ledger(self) -> Ledger:

@@ -16,12 +16,16 @@ if TYPE_CHECKING:
     from ledgerwork.api.channels import SendSignal as SendSignal
     from ledgerwork.api.channels import StartRun as StartRun
     from ledgerwork.api.client import Client as Client
+    from ledgerwork.api.context import ACCEPT as ACCEPT
+    from ledgerwork.api.context import KEEP as KEEP
     from ledgerwork.api.context import NOT_DONE as NOT_DONE
+    from ledgerwork.api.context import REDO as REDO
     from ledgerwork.api.context import Context as Context
     from ledgerwork.api.context import Fail as Fail
     from ledgerwork.api.context import Flake as Flake
     from ledgerwork.api.context import NotDone as NotDone
     from ledgerwork.api.context import Remediation as Remediation
+    from ledgerwork.api.context import Ruling as Ruling
     from ledgerwork.api.drafts import Node as Node
     from ledgerwork.api.flow import Flow as Flow
     from ledgerwork.api.limiting import Limit as Limit
@@ -62,7 +66,7 @@ _NAMES = {
     "api.async_client": "AsyncClient AsyncRun AsyncSchedule AsyncWorkItem",
     "api.channels": "Mention SendSignal StartRun",
     "api.client": "Client",
-    "api.context": "NOT_DONE Context Fail Flake NotDone Remediation",
+    "api.context": "ACCEPT KEEP NOT_DONE REDO Context Fail Flake NotDone Remediation Ruling",
     "api.drafts": "Node",
     "api.flow": "Flow",
     "api.limiting": "Limit",

@@ -101,6 +101,7 @@ class EffectInfo(View):
     receipt: Any
     disputed: bool
     kept_for: str | None
+    undo_receipt: Any
 
 
 @dataclass(frozen=True)

@@ -135,7 +135,7 @@ class Rows:
                 self.written[tables.steps].append(_step(run_id, step))
             elif before and old and not is_plain_step(before, old):
                 self.deleted[tables.steps].append((run_id, node, path, visit))
-            if effect:
+            if effect and effect.kept_for != "origin":
                 known = (
                     effect.key,
                     effect.state,
@@ -143,6 +143,7 @@ class Rows:
                     effect.disputed,
                     effect.shared,
                     effect.kept_for,
+                    jsonb(effect.undo_receipt),
                 )
                 self.written[tables.effects].append((run_id, node, path, visit, *known))
 

@@ -105,9 +105,9 @@ def newest_holder(session: Session, key: str, but: Collection[str]) -> tuple[str
     """
     rows = session.execute(
         f"""SELECT run_id, node, path, visit FROM {{s}}.effects e JOIN {{s}}.run_states r ON r.id = e.run_id
-        WHERE key = %(key)s AND state = 'confirmed' AND kept_for IS DISTINCT FROM 'shared' AND receipt IS NOT NULL
-          AND erased_at IS NULL AND run_id <> ALL({bulk.TEXTS}) ORDER BY created_at DESC, run_id LIMIT 1
-        FOR SHARE OF r""",
+        WHERE key = %(key)s AND state = 'confirmed' AND coalesce(kept_for, '') NOT IN ('shared', 'fork')
+          AND receipt IS NOT NULL AND erased_at IS NULL AND run_id <> ALL({bulk.TEXTS})
+        ORDER BY created_at DESC, run_id LIMIT 1 FOR SHARE OF r""",
         key=key,
         texts=bulk.encode(list(but)),
     )

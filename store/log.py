@@ -16,7 +16,8 @@ APPEND = bulk.insert(tables.events)
 SURROUNDINGS = Hot(f"""
 SELECT {bulk.from_instant("clock_timestamp()")},
        (SELECT hash FROM {{s}}.events WHERE stream = '{streams.SUBSCRIPTIONS}' ORDER BY seq DESC LIMIT 1),
-       (SELECT hash FROM {{s}}.events WHERE stream = '{streams.PAUSES}' ORDER BY seq DESC LIMIT 1)
+       (SELECT hash FROM {{s}}.events WHERE stream = '{streams.PAUSES}' ORDER BY seq DESC LIMIT 1),
+       (SELECT id FROM {{s}}.installation)
 """)
 _HEADS = f"SELECT id, seq, hash FROM {{s}}.run_states WHERE id = ANY({bulk.TEXTS})"
 _LOCK_RUNS = {

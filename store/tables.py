@@ -122,6 +122,7 @@ effects = Table(
     required("disputed", BOOLEAN),
     Column("shared_key", TEXT),
     Column("kept_for", TEXT),
+    Column("undo_receipt", JSONB),
     Index("effects_by_key", "key"),
 )
 

@@ -14,7 +14,7 @@ from ledgerwork.core import cron, payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.graphs.builtins import Verdict
-from ledgerwork.core.graphs.expressions import DictOf, Expression, Functions, ListOf, Ref, evaluate
+from ledgerwork.core.graphs.expressions import DictOf, Expression, Functions, ListOf, Lookup, Ref, evaluate
 from ledgerwork.core.graphs.nodes import Loop, Map, Pick, StepNode
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits
@@ -22,8 +22,8 @@ from ledgerwork.core.runs import remediations, summaries
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.sharing import idempotency_key
-from ledgerwork.core.runs.state import RunState, target_of
-from ledgerwork.core.runs.values import seen_from
+from ledgerwork.core.runs.state import Message, target_of
+from ledgerwork.core.runs.values import read_by, seen_from
 from ledgerwork.workers import errors
 from ledgerwork.workers.jobs import Job
 from ledgerwork.workers.link import Link
@@ -39,15 +39,17 @@ class Call:
         step = self._step = handlers[handler(job.step.policy, job.step.id.role)]
         self._link: Link | None = None
         kind = job.attempt.kind
-        if kind == "run" or (kind == "compensate" and self._undo_inputs() is not None):
-            self.function: Function | None = step.function
+        if job.step.id.role == "hook":
+            self.function: Function | None = step.hook
+        elif kind == "run" or (kind == "compensate" and self._undo_inputs() is not None):
+            self.function = step.function
         else:
             self.function = step.reconciler if kind == "reconcile" else step.compensator
 
     def _undo_inputs(self) -> dict[str, Expression] | None:
         """For a compensation that is a step of its own: its inputs."""
         state, step_id = self.job.state, self.job.step.id
-        if step_id.role != "compensation" or state.steps[target_of(step_id)].outer:
+        if step_id.role != "compensation" or state.steps[target_of(step_id)].called_with:
             return None
         node = state.graph.by_name[step_id.node]
         return node.undo_inputs if isinstance(node, StepNode) else None
@@ -57,7 +59,10 @@ class Call:
         job, function = self.job, self.function
         try:
             if function is None:
-                raise PayloadError(f"{self._step.name} no longer has the function to {job.attempt.kind} it with.")
+                what = (
+                    "its success hook" if job.step.id.role == "hook" else f"the function to {job.attempt.kind} it with"
+                )
+                raise PayloadError(f"{self._step.name} no longer has {what}.")
             arguments = function.bind(self._context(function), self._values(function))
         except BaseException as error:  # a validator of the user's may raise anything
             ours = isinstance(error, PayloadError)
@@ -71,29 +76,50 @@ class Call:
             return self.raised(error)
 
     def returned(self, value: object) -> Report:
+        if self._link and self._link.interruption:
+            return self._link.interruption
+        report = self._with_value(value)
+        return self._link.ended(report, None) if self._link else report
+
+    def _with_value(self, value: object) -> Report:
         job, codec = self.job, self._step.function.returns
-        if self._link and self._link.interrupted:
-            return self._report(self._link.interrupted)
         if job.attempt.kind == "reconcile":
             if value is NOT_DONE:
                 return self._report("not_done")
             if (value is None or value is False) and not self._may_return(value):
                 message = f"The reconciler returned {value}, which could mean either. Return the receipt, or NOT_DONE."
                 return self._report("failed", own_error("invalid_output", message))
+        elif job.step.id.role == "compensation":
+            return Report(job.attempt.seq, "succeeded", self._undo_receipt(value), self._messages())
         elif job.step.id.role != "step" and not job.step.effect:
-            value = None  # nothing reads what a compensator or a plain subscriber returns
+            value = None  # nothing reads what a hook or a plain subscriber returns
         try:
             output = codec.encode(value, "output", self._limits)
         except BaseException as error:  # so may a serialiser of the user's
             ours = isinstance(error, PayloadError)
             return self._report("unstorable", errors.record(error, "invalid_output", with_traceback=not ours))
-        return Report(job.attempt.seq, "succeeded", output, tuple(job.context.messages) if job.context else ())
+        return Report(job.attempt.seq, "succeeded", output, self._messages())
+
+    def _messages(self) -> tuple[Message, ...]:
+        return tuple(self.job.context.messages) if self.job.context else ()
+
+    def _undo_receipt(self, value: object) -> bytes | None:
+        """The effect is undone whether or not this can be stored. If not, the receipt says why."""
+        assert self.function
+        try:
+            return None if value is None else self.function.returns.encode(value, "the receipt", self._limits)
+        except BaseException as error:  # a serialiser of the user's may raise anything
+            return errors.record(error, "invalid_output", with_traceback=False)
 
     def raised(self, error: BaseException) -> Report:
-        if self._link and self._link.interrupted:
-            return self._report(self._link.interrupted)
+        if self._link and self._link.interruption:
+            return self._link.interruption
+        report = self._with_error(error)
+        return self._link.ended(report, error) if self._link else report
+
+    def _with_error(self, error: BaseException) -> Report:
         if isinstance(error, Fail):
-            passed_on = self.job.step.effect and self._link and error in self._link.verdicts
+            passed_on = self.job.step.effect and self._link and self._link.has_passed_on(error)
             return self._report("aborted" if passed_on else "verdict", errors.record(error))
         if isinstance(error, Flake):
             outcome: Outcome = "failed" if self.job.attempt.kind == "reconcile" else "flaked"
@@ -135,7 +161,7 @@ class Call:
         state, step_id = self.job.state, self.job.step.id
         if step_id.role == "delivery":
             return None
-        if self.job.attempt.kind != "run":
+        if self.job.attempt.kind != "run" or step_id.role == "hook":
             state = state.as_read_by(state.steps[target_of(step_id)])
         told = remediations.told(state, step_id.node)
         return Remediation(**payloads.decode(told)) if told else None
@@ -148,33 +174,34 @@ class Call:
             return {TOPIC: step.message.topic} | dict.fromkeys(names[:1], payload)
         own = state.steps[target_of(step.id)]
         values = {} if function is self._step.function else self._step.function.defaults()
-        if own.outer:
+        if own.outer or own.called_with:
             values |= payloads.decode(own.called_with or b"{}")
         else:
-            state = state if self.job.attempt.kind == "run" else state.as_read_by(own)
-            node, lookup = state.graph.by_name[step.id.node], seen_from(state, step.id.path)
+            is_first_call = self.job.attempt.kind == "run" and own.id == step.id
+            lookup = seen_from(state, step.id.path) if is_first_call else read_by(state, own)
+            node = state.graph.by_name[step.id.node]
             assert isinstance(node, StepNode)
             undo_inputs = self._undo_inputs()
             for name, expression in (node.inputs if undo_inputs is None else undo_inputs).items():
                 if name in function.codecs or function.takes_any:
                     value = evaluate(expression, lookup, self._functions)
                     annotated = name in function.codecs and not function.codecs[name].is_any
-                    values[name] = value if annotated else self._as_returned(state, expression, value)
-        if function is self._step.compensator and RECEIPT in function.codecs:
-            receipt = payloads.decode((own.effect and own.effect.receipt) or payloads.NULL)
+                    values[name] = value if annotated else self._as_returned(lookup, expression, value)
+        if function in (self._step.compensator, self._step.hook) and RECEIPT in function.codecs:
+            receipt = payloads.decode((own.effect.receipt if own.effect else own.output) or payloads.NULL)
             as_returned = function.codecs[RECEIPT].is_any
             values[RECEIPT] = self._step.function.returns.restore_if_encoded(receipt) if as_returned else receipt
         return values
 
-    def _as_returned(self, state: RunState, expression: Expression, value: Any) -> Any:
+    def _as_returned(self, lookup: Lookup, expression: Expression, value: Any) -> Any:
         """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""
         if isinstance(expression, ListOf):
-            return [self._as_returned(state, *pair) for pair in zip(expression.items, value, strict=True)]
+            return [self._as_returned(lookup, *pair) for pair in zip(expression.items, value, strict=True)]
         if isinstance(expression, DictOf):
-            return {key: self._as_returned(state, part, value[key]) for key, part in expression.items.items()}
+            return {key: self._as_returned(lookup, part, value[key]) for key, part in expression.items.items()}
         if not isinstance(expression, Ref) or expression.node is None:
             return value
-        source, lookup = Ref(node=expression.node, part=expression.part), seen_from(state, self.job.step.id.path)
+        source = Ref(node=expression.node, part=expression.part)
         codec = self._codec(source)
         if codec.is_plain or (source.part == "carry" and not lookup(Ref(node=source.node, part="index"))):
             return value

@@ -67,7 +67,7 @@ class Executor:
         OFFLOADED.set(offloaded := set[futures.Future[Any]]())
         answer = call.begin() if begun is None else begun
         if inspect.isawaitable(answer):
-            job.interrupt = partial(self._on_loop, task.cancel)
+            job.task, job.interrupt = task, partial(self._on_loop, task.cancel)
             if job.cancelled or job.abandoned:
                 job.stop(tell=False)
             try:

@@ -32,6 +32,7 @@ class Job:
     span: "Span | None" = None
     context: Context | None = None
     interrupt: Callable[[], object] | None = None  # set while an async step can be cancelled
+    task: object = None  # in which an async step runs
     in_call: bool = True
     cancelled: bool = False
     abandoned: bool = False  # it timed out or was handed over, so it holds no slot

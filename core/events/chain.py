@@ -16,7 +16,7 @@ from typing import NamedTuple
 import msgspec
 
 from ledgerwork.core.errors import BrokenStream, NewerStream
-from ledgerwork.core.events import catalog, control, flow, governance, keys, runs  # noqa: F401  (for their types)
+from ledgerwork.core.events import catalog, conflicts, control, flow, forks, governance, keys, runs  # noqa: F401  (for their types)
 from ledgerwork.core.events.model import KNOWN, Event, Fact, Reference
 
 SALT_BYTES = 16

@@ -40,6 +40,7 @@ class StepInherited(StepFact, frozen=True):
     digest: str | None = None
     policy: Policy | None = None
     child: str | None = None
+    routed_to: str | None = None
 
 
 class BodyInherited(StepFact, frozen=True):

@@ -24,9 +24,14 @@ def check_input(graph: Graph, input: bytes) -> None:
         if graph.limit and graph.limit.per:
             _check_key(graph, graph.limit.per, input)
         return
-    errors = islice(_validator(payloads.dump(graph.input_schema)).iter_errors(payloads.decode(input)), _MOST_PROBLEMS)
-    if problems := [_spell_problem(error) for error in errors]:
-        raise InvalidInput(f"The input does not fit the workflow {graph.name!r}. {' '.join(problems)}")
+    if problems := misfits(payloads.dump(graph.input_schema), input):
+        raise InvalidInput(f"The input does not fit the workflow {graph.name!r}. {problems}")
+
+
+def misfits(schema: bytes, value: bytes, place: str | None = None) -> str:
+    """A sentence for each way in which the value does not fit. `place` is what to call it, if not the input."""
+    errors = islice(_validator(schema).iter_errors(payloads.decode(value)), _MOST_PROBLEMS)
+    return " ".join(_spell_problem(error, place) for error in errors)
 
 
 def _check_key(graph: Graph, per: tuple[str, ...], input: bytes) -> None:
@@ -37,8 +42,8 @@ def _check_key(graph: Graph, per: tuple[str, ...], input: bytes) -> None:
         raise InvalidInput(f"The limit of the workflow {graph.name!r} is per {'.'.join(per)!r}, and {error}") from None
 
 
-def _spell_problem(error: Any) -> str:
-    problem = f"{spell(Ref(keys=tuple(error.absolute_path)))}: {shorten(error.message, 200)}."
+def _spell_problem(error: Any, place: str | None) -> str:
+    problem = f"{spell(Ref(node=place, keys=tuple(error.absolute_path)))}: {shorten(error.message, 200)}."
     if error.validator != "required":
         return problem
     fields = error.schema.get("properties", {})

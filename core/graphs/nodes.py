@@ -1,11 +1,12 @@
 """The kinds of node. Only a `StepNode` calls the user's code; the state machine works the rest out itself."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from ledgerwork.core.graphs.expressions import NOTHING, Const, Expression, Ref
+from ledgerwork.core import payloads
+from ledgerwork.core.graphs.expressions import NOTHING, Const, Expression, Lookup, Ref, evaluate
 from ledgerwork.core.graphs.policy import Model, Policy
 
 OnFailure = Literal["fail", "continue"]
@@ -99,6 +100,12 @@ class Choice(BaseNode, frozen=True, kw_only=True, tag="choice"):
 
     def expressions(self) -> Iterator[Expression | None]:
         yield from (self.on, *self.cases)
+
+    def choose(self, lookup: Lookup) -> tuple[Any, tuple[int, ...]]:
+        """The value of `on`, and the arms that it takes."""
+        on = evaluate(self.on, lookup)
+        equal = [index for index, case in enumerate(self.cases) if payloads.equal(evaluate(case, lookup), on)]
+        return on, tuple((equal if self.inclusive else equal[:1]) or [len(self.cases)])
 
 
 class Pick(BaseNode, frozen=True, kw_only=True, tag="pick"):

@@ -12,6 +12,7 @@ from ledgerwork.core.runs.commands import Answer
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import give_up, succeed
 from ledgerwork.core.runs.state import Request, RunState, Step
+from ledgerwork.core.runs.status import is_named
 from ledgerwork.core.runs.waits import delay_ms
 
 
@@ -37,12 +38,12 @@ def _params(shown: bytes | None) -> bytes:
 def addressed(state: RunState, answer: Answer) -> tuple[Step, Request]:
     """The request that an answer is for. Its digest tells apart the requests of one node."""
     names = [name for name, node in state.graph.by_name.items() if isinstance(node, Approval)]
-    if answer.node not in names:
+    if not any(str(answer.node).startswith((f"{name}[", f"{name} (")) or answer.node == name for name in names):
         raise NotFound(f"Run {state.id!r} has no approval {answer.node!r}.{suggest(str(answer.node), names)}")
     asked = [
         (step, step.request)
         for step in state.steps.values()
-        if step.request and step.id.node == answer.node and answer.path in (None, step.id.path)
+        if step.request and is_named(state.id, step.id, answer.node) and answer.path in (None, step.id.path)
     ]
     asked = [pair for pair in asked if answer.visit in (None, pair[0].id.visit)]
     if not asked:
@@ -78,6 +79,8 @@ def objection(state: RunState, step: Step, answer: Answer, actor: str, at: int) 
         return f"It names other parameters than those of the request, whose digest is {request.digest}."
     if actor == state.started_by:
         return f"{actor!r} started the run, and whoever asks cannot also decide."
+    if actor in state.askers:
+        return f"{actor!r} asked for this work before it was forked, or forked it, and whoever asks cannot also decide."
     return None
 
 

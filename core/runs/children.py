@@ -19,36 +19,34 @@ _READABLE = 200
 
 
 def call(d: Decision, step: Step, node: Call) -> None:
-    """After a retry, the same input means the same child, whose own retry keeps what still holds.
-
-    A visit that an edge has led to gets a new one.
-    """
+    """A retry goes on with the same child, whose own retry keeps what still holds. A new visit gets a new one."""
     if missing := contracts.unmet(d.state, step):
         give_up(d, step, missing)
         return
     if leftovers.is_overtaken(d.state, step):
         give_up(d, step)
         return
-    state, input = d.state, d.encode(node.input, step.id.path, "input")
-    upstream = d.encode(node.upstream, step.id.path, "upstream") if node.upstream else None
-    planned = _planned(d, node.plan, step.id.path) if node.plan else ()
-    graph = planned[0].digest if planned else node.graph
-    redone = state.routes.redo.get(state.graph.outermost(node.name))
-    apart = filter(None, [redone, upstream and payloads.canonical(upstream).decode(), planned and graph])
-    unique = derive(state.id, state.created_at, node.name, step.id.path, payloads.canonical(input).decode(), *apart)
-    child = "/".join(filter(None, [state.id, node.name, step.id.path]))[:_READABLE] + "/" + unique[:16]
-    revisit = step.child not in (None, child)  # the last child keeps its visit, so that it can still be undone
-    d.about(step.id._replace(visit=step.id.visit + revisit), ev.ChildCalled, child=child)
-    parent = Parent(state.id, node.name, step.id.path)
-    start = commands.Start(
+    state, start = d.state, start_of(d, step.id.path, node)
+    child = step.child or _name_child(state, step, node, start)
+    d.about(step.id, ev.ChildCalled, child=child)
+    d.send(child, commands.Recall(start) if state.epoch else start)
+
+
+def start_of(d: Decision, path: str, node: Call) -> commands.Start:
+    """What the node would start its child with now. Raises `InvalidValue` if that is unusable."""
+    state, input = d.state, d.encode(node.input, path, "input")
+    upstream = d.encode(node.upstream, path, "upstream") if node.upstream else None
+    planned = _planned(d, node.plan, path) if node.plan else ()
+    return commands.Start(
         input,
-        parent=parent,
+        parent=Parent(state.id, node.name, path),
         work=state.work_id,
-        graph=graph,
+        graph=planned[0].digest if planned else node.graph,
         upstream=upstream,
         remediation=remediations.told(state, node.name),
         planned=planned,
         by=state.started_by,
+        askers=state.askers,
         trace=state.trace,
         priority=state.priority,
         place=state.seq,
@@ -56,7 +54,18 @@ def call(d: Decision, step: Step, node: Call) -> None:
         subject=state.subject,
         audience=following.of_child(state),
     )
-    d.send(child, commands.Recall(start) if state.epoch else start)
+
+
+def _name_child(state: RunState, step: Step, node: Call, start: commands.Start) -> str:
+    redone = state.routes.redo.get(state.graph.outermost(node.name))
+    upstream = start.upstream and payloads.canonical(start.upstream).decode()
+    apart = filter(
+        None, [redone, upstream, start.planned and start.graph, step.id.visit > 1 and f"visit {step.id.visit}"]
+    )
+    unique = derive(
+        state.id, state.created_at, node.name, step.id.path, payloads.canonical(start.input).decode(), *apart
+    )
+    return "/".join(filter(None, [state.id, node.name, step.id.path]))[:_READABLE] + "/" + unique[:16]
 
 
 def _planned(d: Decision, plan: Plan, path: str) -> tuple[Graph, ...]:
@@ -76,15 +85,15 @@ def undo(d: Decision, compensation: Step) -> None:
 def report_ending(d: Decision, *, with_cost: bool = True) -> None:
     """Tell the parent, if there is one, how this run has ended."""
     state = d.state
-    if state.parent and state.finished:
+    if state.parent and state.answers_to and state.finished:
         result = state.output if state.finished == "succeeded" else state.error
         cost = state.cost_spent - state.cost_before if with_cost else 0
-        d.send(state.parent.run, commands.ChildEnded(state.id, state.parent, state.finished, result, cost))
+        d.send(state.answers_to, commands.ChildEnded(state.id, state.parent, state.finished, result, cost))
 
 
 def child_ended(d: Decision, ended: commands.ChildEnded) -> None:
-    step = d.state.steps[d.state.current(ended.parent.node, ended.parent.path)]
-    if not step.waiting or step.child != ended.child:
+    step = d.state.steps.get(d.state.current(ended.parent.node, ended.parent.path))
+    if not (step and step.waiting) or step.child != ended.child:
         return  # a person has retried the child by itself; the parent's own retry will find its result
     if ended.status == "succeeded":
         succeed(d, step, ended.result)
@@ -101,8 +110,8 @@ def child_ended(d: Decision, ended: commands.ChildEnded) -> None:
 def report_standing(d: Decision, before: RunState) -> None:
     """A parent is `partial` for as long as a child that has ended is not `valid`."""
     was, now = (not state.finished or standing(state) == "valid" for state in (before, d.state))
-    if d.state.parent and was != now:  # first, so that whatever ends the parent already knows
-        d.letters.insert(0, (d.state.parent.run, commands.ChildStanding(d.state.id, now)))
+    if d.state.answers_to and was != now:  # first, so that whatever ends the parent already knows
+        d.letters.insert(0, (d.state.answers_to, commands.ChildStanding(d.state.id, now)))
 
 
 def child_standing(d: Decision, changed: commands.ChildStanding) -> None:
@@ -117,9 +126,9 @@ def undo_requested(d: Decision, request: commands.Undo) -> None:
 
 
 def report_undone(d: Decision) -> None:
-    assert d.state.parent
+    assert d.state.answers_to
     d.record(ev.RunUndone())
-    d.send(d.state.parent.run, commands.ChildUndone(d.state.id))
+    d.send(d.state.answers_to, commands.ChildUndone(d.state.id))
 
 
 def child_undone(d: Decision, undone: commands.ChildUndone) -> None:
@@ -131,9 +140,6 @@ def child_undone(d: Decision, undone: commands.ChildUndone) -> None:
 
 def unreachable(d: Decision, request: commands.ChildUnreachable) -> None:
     """The child is quarantined, so it will never answer. Its own record says what it left behind."""
-    if isinstance(request.asked, commands.FindLeftovers):
-        leftovers.unreachable(d, request.asked, request.child)
-        return
     for step_id in sorted(d.state.with_flag("waiting")):
         step = d.state.steps[step_id]
         if step.child == request.child and step.waiting:

@@ -157,6 +157,7 @@ class Resolve(Value, frozen=True):
     node: str
     receipt: bytes | None
     note: bytes | None = None
+    corrects: bool = True  # it may replace what a person has said before
 
 
 class Rule(Value, frozen=True):
@@ -259,30 +260,12 @@ class ChildUndone(Value, frozen=True):
 class ChildUnreachable(Value, frozen=True):
     child: str
     reason: str
-    asked: "Request | None" = None
-
-
-class FindLeftovers(Value, frozen=True):
-    """For the call `step_id` of the run `asker`, which is to fail with `error`. `rest` are the runs to ask next."""
-
-    asker: str
-    step_id: StepId
-    error: bytes
-    rest: tuple[str, ...] = ()
-
-
-class LeftoversFound(Value, frozen=True):
-    """`what` is None if nothing is left."""
-
-    step_id: StepId
-    error: bytes
-    what: str | None
 
 
 FromAttempt = Report | InnerStep | Progress | Spend | SessionNote
 FromPerson = Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeliver | Erase
-FromChild = ChildEnded | ChildStanding | ChildUndone | LeftoversFound
-FromRun = Start | Recall | Undo | Reparent | FromChild | ChildUnreachable | FindLeftovers
+FromChild = ChildEnded | ChildStanding | ChildUndone
+FromRun = Start | Recall | Undo | Reparent | FromChild | ChildUnreachable
 FromChannel = Receive | Acknowledge | Handle | Sweep | Adopt
 Request = FromChannel | Claim | KeyMoved | TakeOver | Emit | FromAttempt | FromPerson | FromRun
 

@@ -14,7 +14,7 @@ from ledgerwork.core.events.runs import StepCancelled, StepScheduled, StepSuccee
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.limits import positive_int
-from ledgerwork.core.runs import approvals, children, waits
+from ledgerwork.core.runs import approvals, checks, children, items, waits
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import give_up, over_budget, succeed
 from ledgerwork.core.runs.state import DEADLINE, Body, Step, join
@@ -27,6 +27,8 @@ def tick(d: Decision, step: Step) -> None:
         over_budget(d, "time")
     elif step.id.role == "compensation":
         children.undo(d, step)
+    elif step.id.role == "check":
+        checks.tick(d, step)
     else:
         node = d.state.graph.by_name[step.id.node]
         try:
@@ -47,11 +49,8 @@ def _compute(d: Decision, step: Step, node: nodes.Compute) -> None:
 
 
 def _choose(d: Decision, step: Step, node: nodes.Choice) -> None:
-    lookup = seen_from(d.state, step.id.path)
-    on = evaluate(node.on, lookup)
-    equal = [index for index, case in enumerate(node.cases) if payloads.equal(evaluate(case, lookup), on)]
-    arms = (equal if node.inclusive else equal[:1]) or [len(node.cases)]
-    d.about(step.id, StepSucceeded, payloads.encode(on, "the value", d.command.limits), arms=tuple(arms))
+    on, arms = node.choose(seen_from(d.state, step.id.path))
+    d.about(step.id, StepSucceeded, payloads.encode(on, "the value", d.command.limits), arms=arms)
 
 
 def _pick(d: Decision, step: Step, node: nodes.Pick) -> None:
@@ -73,7 +72,7 @@ def _map(d: Decision, step: Step, node: nodes.Map) -> None:
     if step.body is None:
         _open_map(d, step, node)
     elif _went_well(d, step, step.body):
-        outputs = [_item_output(d, node, join(step.id.path, index)) for index in range(step.body.count)]
+        outputs = [_item_output(d, node, step.body.path(step.id, index)) for index in range(step.body.count)]
         try:
             output = payloads.encode(outputs, "output", d.command.limits)
         except PayloadError as unfit:
@@ -83,21 +82,13 @@ def _map(d: Decision, step: Step, node: nodes.Map) -> None:
 
 
 def _open_map(d: Decision, step: Step, node: nodes.Map) -> None:
-    lookup, limits = seen_from(d.state, step.id.path), d.command.limits
-    items = evaluate(node.over, lookup)
-    if not isinstance(items, list):
-        raise PayloadError(f"A map goes over a list, not over {'null' if items is None else type(items).__name__}.")
-    if len(items) > limits.items:
-        raise PayloadError(f"The list has {len(items):,} items; the limit is {limits.items:,} (LEDGERWORK_MAX_ITEMS).")
+    encoded = step.inputs or items.listed(d, node, step.id.path)
+    lookup = seen_from(d.state, step.id.path)
     concurrency = nodes.DEFAULT_CONCURRENCY if node.concurrency is None else evaluate(node.concurrency, lookup)
     positive_int(concurrency, "concurrency")
-    encoded = payloads.encode(items, "over", limits)
-    replaced = tuple(
-        index
-        for index, item in enumerate(payloads.items(encoded) if d.state.epoch else ())
-        if (scope := d.state.scopes.get((node.name, join(step.id.path, index)))) and not payloads.same(scope.item, item)
-    )
-    d.about(step.id, ev.MapOpened, encoded, count=len(items), concurrency=concurrency, replaced=replaced)
+    listed = payloads.items(encoded)
+    paths, replaced = items.place(d, step.id, listed)
+    d.about(step.id, ev.MapOpened, encoded, count=len(listed), concurrency=concurrency, replaced=replaced, paths=paths)
 
 
 def _item_output(d: Decision, node: nodes.Map, path: str) -> Any:

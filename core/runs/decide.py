@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ledgerwork.core.errors import PayloadError, Refused
 from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.control import SignalReceived
 from ledgerwork.core.events.edges import UpstreamGiven
 from ledgerwork.core.events.erasure import SubjectNamed
 from ledgerwork.core.events.flow import LineJoined
@@ -18,14 +19,17 @@ from ledgerwork.core.runs import (
     attempts,
     children,
     commands,
+    conflicts,
     control,
     erasing,
     following,
+    forks,
     inner,
     interventions,
-    leftovers,
+    keyed,
     receiving,
     remediations,
+    resolutions,
     routing,
     sessions,
     turns,
@@ -39,6 +43,8 @@ from ledgerwork.core.runs.state import RunState
 # A loop or map with no step in it could tick for as long as it likes. Past this many ticks in one
 # decision the rest go through the queue, so that other runs get their turn.
 _MOST_TICKS = 2000
+# The requests that must not get past a budget of time which has run out.
+_TIMED = (commands.Claim, commands.Report, commands.Signal, commands.Answer)
 
 
 def decide(state: RunState, command: Command) -> Decision:
@@ -47,21 +53,21 @@ def decide(state: RunState, command: Command) -> Decision:
         if (request := erasing.without_values(state, command.request)) is None:
             return Decision(state, command)
         command = replace(command, request=request)
-    d, before = Decision(state, command), state
-    if state.graph.budget and isinstance(command.request, commands.Claim | commands.Report):
+    d, before, request = Decision(state, command), state, command.request
+    if upgrades := state.rules < 2 and state.seq > 0 and not state.erased_at:
+        d.record(ev.RunUpgraded())
+    if state.graph.budget and isinstance(request, _TIMED):
         control.check_deadline(d)
-    _HANDLERS[type(command.request)](d, command.request)
-    seen, ticks = len(state.changed), 0
-    while True:
-        if d.state.graph.has_control or d.state.has_inner_steps or d.state.graph.has_limits:
-            seen, ticks = _follow_up(d, seen, ticks)
-        events = len(d.events)
-        if d.state.epoch and d.state.routes.pending:
-            routing.resume(d)
-        if not (d.state.open or d.state.routes.pending):
-            _advance(d)
-        if events == len(d.events) or not d.state.open:
-            break
+    seen = len(state.changed)
+    if isinstance(request, commands.Signal) and (overdue := waits.overdue(d, request.name)):
+        for wait in overdue:
+            if (step := d.state.steps[wait]).waiting:
+                control.tick(d, step)
+        seen = _come_to_rest(d, seen)
+    _HANDLERS[type(request)](d, request)
+    _come_to_rest(d, seen)
+    if upgrades and len(d.events) == 1:
+        d.state, d.events = state, []
     if state.parent:
         children.report_standing(d, state)
     state = d.state
@@ -75,6 +81,21 @@ def decide(state: RunState, command: Command) -> Decision:
     return d
 
 
+def _come_to_rest(d: Decision, seen: int) -> int:
+    """Make every move that is due. `seen` counts the changes that have been followed up, before and after."""
+    ticks = 0
+    while True:
+        if d.state.graph.has_control or d.state.has_inner_steps or d.state.graph.has_limits or d.state.epoch:
+            seen, ticks = _follow_up(d, seen, ticks)
+        events = len(d.events)
+        if d.state.epoch and d.state.routes.pending:
+            routing.resume(d)
+        if not (d.state.open or d.state.routes.pending):
+            _advance(d)
+        if events == len(d.events) or not d.state.open:
+            return seen
+
+
 def _follow_up(d: Decision, seen: int, ticks: int) -> tuple[int, int]:
     """Make the moves that the changes so far have made due, and those that follow from them."""
     while fresh := list(islice(d.state.changed, len(d.state.changed) - seen)):
@@ -86,6 +107,8 @@ def _follow_up(d: Decision, seen: int, ticks: int) -> tuple[int, int]:
             if step.outer and step.outcome:
                 for outer in d.state.around(step):
                     settle(d, outer)
+            if step.awaited_by and step.outcome:
+                conflicts.carry_on(d, d.state.steps[step.awaited_by])
             if step.policy.limit and step.work and not step.turn and key.role in ("step", "gate"):
                 d.about(key, LineJoined, line=turns.line_of(d.state, step))
             due = step.work and step.work.kind == "tick" and step.work.due <= d.command.at
@@ -101,8 +124,17 @@ def _start(d: Decision, request: commands.Start) -> None:
     refs = tuple(Reference(relation, target) for relation, target in links.items() if target)
     gated = request.work is not None and parent is None
     held = gated or request.fork_of is not None
-    started = ev.RunStarted(
-        graph.name, graph.digest, parent, request.work, held, request.by, trace=request.trace, slot=request.slot
+    started = ev.RunStartedV2(
+        graph.name,
+        graph.digest,
+        parent,
+        request.work,
+        held,
+        request.by,
+        trace=request.trace,
+        slot=request.slot,
+        installation=d.command.others.installation,
+        askers=request.askers,
     )
     if request.priority or graph.has_limits:
         started = replace(started, priority=request.priority, place=request.place if graph.has_limits else 0)
@@ -118,6 +150,8 @@ def _start(d: Decision, request: commands.Start) -> None:
         d.record(remediations.handed_down(graph, request.remediation), request.remediation)
     for fact, output in request.inherited:
         d.record(fact, output)
+    for name, payload in request.signals:
+        d.record(SignalReceived(name), payload)
     if held and not gated:
         d.record(ev.RunOpened())
 
@@ -131,9 +165,9 @@ def _recall(d: Decision, request: commands.Recall) -> None:
         try:
             interventions.reopen_run(d, None)
         except Refused as refusal:
-            assert state.parent
+            assert state.parent and state.answers_to
             d.send(
-                state.parent.run,
+                state.answers_to,
                 commands.ChildEnded(state.id, state.parent, "failed", own_error("refused", str(refusal))),
             )
 
@@ -169,7 +203,7 @@ def _advance(d: Decision) -> None:
 _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Start: _start,
     commands.Claim: attempts.claim,
-    commands.KeyMoved: attempts.key_moved,
+    commands.KeyMoved: lambda d, request: keyed.catch_up(d, request.step_id),
     commands.TakeOver: attempts.take_over,
     commands.Report: attempts.report,
     commands.InnerStep: inner.call,
@@ -180,7 +214,10 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Answer: approvals.answer,
     commands.Cancel: interventions.cancel,
     commands.Retry: interventions.retry,
-    commands.Resolve: lambda d, request: (receiving.dismiss if d.state.inbound else interventions.resolve)(d, request),
+    commands.Resolve: lambda d, request: (receiving.dismiss if d.state.inbound else resolutions.resolve)(d, request),
+    commands.Rule: resolutions.rule,
+    commands.Forked: forks.forked,
+    commands.Reparent: forks.reparent,
     commands.Redeliver: interventions.redeliver,
     commands.Erase: erasing.erase,
     commands.Emit: lambda d, request: d.emit(request.messages),
@@ -195,6 +232,4 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.ChildStanding: children.child_standing,
     commands.ChildUndone: children.child_undone,
     commands.ChildUnreachable: children.unreachable,
-    commands.FindLeftovers: leftovers.find,
-    commands.LeftoversFound: leftovers.found,
 }

@@ -32,6 +32,10 @@ class Decision:
     def send(self, run_id: str, request: Request) -> None:
         self.letters.append((run_id, request))
 
+    def relative(self, run_id: str) -> RunState | None:
+        """A parent, child or fork. None if its history cannot be believed."""
+        return self.state if run_id == self.state.id else self.command.others.relative(run_id)
+
     def encode(self, expression: Expression, path: str, place: str = "output") -> bytes:
         """The expression's value in that item or round. Raises `PayloadError` if it has none."""
         value = evaluate(expression, seen_from(replace(self.state, updated_at=self.command.at), path))
@@ -57,9 +61,10 @@ class Decision:
         self.record(kind_(node=node, path=path, visit=visit, role=role, **fields), payload, refs)
         return self.state.steps[step_id]
 
-    def emit(self, messages: Iterable[Message]) -> None:
+    def emit(self, messages: Iterable[Message], of: int = 0) -> None:
+        refs = (Reference("of", f"#{of}"),) if of else ()
         for topic, payload in messages:
-            self.record(ev.MessageEmitted(topic, self.command.subscriptions.recipients(topic)), payload)
+            self.record(ev.MessageEmitted(topic, self.command.subscriptions.recipients(topic)), payload, refs)
 
     def announce(self, fact: Fact, payload: bytes | None = None, refs: tuple[Reference, ...] = ()) -> None:
         """Record an event of the run, and send it to whoever subscribes to its type."""

@@ -20,6 +20,8 @@ def unsettled(state: RunState, *, force: bool) -> str | None:
     """Why the run's values are still needed. `force` gives up on failed deliveries and late signals."""
     if not state.finished:
         return not_ended(status.status(state))
+    if state.open and not state.compensate:
+        return "A success hook of it is still being tried."
     if state.open or state.to_undo or (state.compensate and not state.undoing):
         return "It is being compensated."
     if (standing := status.standing(state)) != "valid":
@@ -50,7 +52,7 @@ def without_values(state: RunState, request: commands.Request) -> commands.Reque
     """
     if isinstance(request, commands.Report):
         return commands.Report(request.attempt, request.outcome)
-    if isinstance(request, commands.Resolve | commands.FindLeftovers):
+    if isinstance(request, commands.Resolve):
         return request
     if isinstance(request, commands.Cancel) and request.compensate is False:
         return None

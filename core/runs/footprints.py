@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.arms import Arm
+from ledgerwork.core.graphs.nodes import Approval
 from ledgerwork.core.runs.state import RunState, Step, join
 
 # Gives another run's state, or None if its history cannot be believed.
@@ -15,10 +16,20 @@ def stands(step: Step) -> bool:
     return step.stands or (step.effect is not None and step.effect.may_stand)
 
 
+def would_be_repeated(step: Step) -> bool:
+    """Whether a new run would perform the step's effect a second time. Under a business key it would share it."""
+    effect = step.effect
+    return step.stands if effect is None else (effect.may_stand or effect.disputed) and not effect.shared
+
+
 def takes(step: Step, arm: Arm) -> bool:
     if arm.to:
         return step.routed_to == arm.to
     return step.outcome == "succeeded" and (not arm.cases or any(case in step.arms for case in arm.cases))
+
+
+def of_run(state: RunState) -> list[Step]:
+    return sorted((step for step in state.steps.values() if step.id.role == "step"), key=lambda step: step.id)
 
 
 def of_node(state: RunState, node: str, path: str) -> Iterator[Step]:
@@ -26,7 +37,7 @@ def of_node(state: RunState, node: str, path: str) -> Iterator[Step]:
     for visit in range(1, state.current(node, path).visit + 1):
         if step := state.steps.get(StepId(node, path, visit)):
             yield step
-    for inner in state.calls.get((node, path), ()):
+    for inner in sorted(state.calls.get((node, path), ())):
         yield from of_node(state, node, inner)
     for number in range(state.widths.get((node, path), 0)):
         yield from of_scope(state, node, join(path, number))
@@ -53,11 +64,23 @@ def with_children(state: RunState, steps: Iterable[Step], relatives: Relatives) 
             yield state, step
         elif child := relatives(step.child):
             yield state, step
-            yield from with_children(child, (s for s in child.steps.values() if s.id.role == "step"), relatives)
+            yield from with_children(child, of_run(child), relatives)
         else:
-            yield state, Step(step.id, step.policy, step.since, stands=True)
+            yield state, Step(step.id, step.policy, step.since, outcome="failed", stands=True, child=step.child)
 
 
 def standing(state: RunState, steps: Iterable[Step], relatives: Relatives) -> list[Step]:
     """Those of the steps that have a standing effect, of their own or in their child run."""
     return [step for step in steps if any(stands(part) for _, part in with_children(state, [step], relatives))]
+
+
+def has_approval(state: RunState, steps: Iterable[Step], relatives: Relatives) -> bool:
+    """Whether an approval was given at one of the steps, or in one of their child runs."""
+    parts = with_children(state, steps, relatives)
+    return any(isinstance(run.graph.by_name[s.id.node], Approval) and s.outcome == "succeeded" for run, s in parts)
+
+
+def of_call(state: RunState, step: Step) -> list[Step]:
+    """An inner step, with those that it has called in turn."""
+    paths = state.calls.get((step.id.node, step.id.path), ())
+    return [step, *(part for path in sorted(paths) for part in of_node(state, step.id.node, path))]

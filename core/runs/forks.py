@@ -1,48 +1,175 @@
-"""Forking: a new run that inherits the results which do not follow from a given node."""
+"""Forking: a new run that goes through the graph as a retry would, but runs a given node anew with all that follows.
+
+A run that has not succeeded is superseded by its fork. Its standing effects, its children and its unused signals then
+pass to the fork, and it can be neither retried nor undone. One that has succeeded keeps all that is its own.
+"""
+
+from collections.abc import Iterator
+from shlex import quote
 
 from ledgerwork.core.errors import Refused
-from ledgerwork.core.events.control import StepInherited
+from ledgerwork.core.events import forks as ev
+from ledgerwork.core.events.control import SignalClosed
+from ledgerwork.core.events.model import Reference
+from ledgerwork.core.events.runs import EffectKept, StepId
 from ledgerwork.core.events.streams import RUN
-from ledgerwork.core.runs import commands
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.runs import commands, footprints, inheritance
+from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.erasing import refuse_if_erased
-from ledgerwork.core.runs.interventions import check_node, refuse_if_unsettled
+from ledgerwork.core.runs.footprints import Relatives
+from ledgerwork.core.runs.interventions import check_node, refuse_if_superseded, refuse_if_unsettled
 from ledgerwork.core.runs.state import RunState, Step, is_spent
-from ledgerwork.core.runs.status import status
+from ledgerwork.core.runs.status import label, status
+
+# The effects that a refusal names.
+_MOST_LISTED = 20
 
 
-def fork(state: RunState, node: str) -> commands.Start:
-    """The start of the fork. What the old run has undone is not inherited, so it is performed again."""
+def refuse_if_unfit(state: RunState, node: str, relatives: Relatives) -> None:
     refuse_if_erased(state)
     check_node(state, node)
-    refuse_if_unsettled(state, "forked")
-    if state.open:
-        raise Refused(f"Run {state.id!r} is {status(state)}. A run is forked once it has ended: cancel it, or wait.")
-    graph = state.graph
-    inside: dict[str, list[Step]] = {}
-    for part in state.steps.values():
-        if part.id.role == "step" and part.id == state.current(part.id.node, part.id.path):
-            inside.setdefault(graph.outermost(part.id.node), []).append(part)
-    superseded = {name for name in inside if state.is_superseded(state.steps[state.current(name)])}
-    again = graph.downstream({graph.outermost(node)}) | superseded
-    inherited = []
-    for name in graph.members[None]:
-        step = state.steps.get(state.current(name))
-        if step and step.outcome == "succeeded" and name not in again and not any(map(is_spent, inside[name])):
-            stands = any(_may_have_effect(part) for part in inside[name])
-            inherited.append(
-                (StepInherited(node=name, degraded=step.degraded, arms=step.arms, stands=stands), step.output)
-            )
+    refuse_if_superseded(state, "forked")
+    above = state
+    while above.answers_to and (parent := relatives(above.answers_to)):
+        above = parent
+        if parent.finished != "succeeded" or parent.undoing:
+            raise Refused(f"Run {state.id!r} is part of run {parent.id!r}, which is {status(parent)}. Fork that one.")
+    family = {state.id: state}
+    for _, step in footprints.with_children(state, footprints.of_run(state), relatives):
+        if step.child and (child := relatives(step.child)):
+            family[child.id] = child
+        elif step.child:
+            raise Refused(f"Run {state.id!r} cannot be forked: its child run {step.child!r} is quarantined.")
+    for run in family.values():
+        refuse_if_unsettled(run, "forked")
+        running = (step.id for step in run.steps.values() if step.attempt and step.id.role != "delivery")
+        if (busy := min(running, default=None)) or (run.compensate and (run.open or not run.finished)):
+            what = f"{label(busy)!r} of run {run.id!r} is running" if busy else f"run {run.id!r} is being compensated"
+            raise Refused(f"Run {state.id!r} cannot be forked while {what}. Wait for that, or cancel the run.")
+
+
+def start_of(state: RunState, node: str, relatives: Relatives, *, repeat: bool) -> commands.Start:
+    """The start of the fork of a run that has ended. Raises `Refused` if it would repeat an effect unasked."""
+    graph, steps = state.graph, footprints.of_run(state)
+    sent_back = (step for step in steps if step.id == state.current(step.id.node) and state.is_superseded(step))
+    anew = graph.downstream({graph.outermost(node)}) | {graph.outermost(step.id.node) for step in sent_back}
+    parts = [(graph.outermost(step.id.node), step) for step in steps]
+
+    # An approval is used up by the effect that it led to, whether that stands or has been undone.
+    undone = {top for top, step in parts if _was_undone(state, step, relatives)}
+    redone = undone | (anew if repeat else set())
+    leads_to_redone = {top for top in graph.members[None] if redone & graph.downstream({top})} if redone else set()
+    asked_anew = {
+        step.id for top, step in parts if top in leads_to_redone and footprints.has_approval(state, [step], relatives)
+    }
+    if not repeat:
+        dropped = [step for top, step in parts if top in anew or step.id in asked_anew]
+        _refuse_repeats(state, node, anew, dropped, relatives)
+    supersedes = state.finished != "succeeded"
+    unused = _unused_signals(state) if supersedes else []
     return commands.Start(
         state.input or b"null",
         work=state.work_id,
         priority=state.priority,
         fork_of=RUN + state.id,
-        inherited=tuple(inherited),
+        inherited=tuple(inheritance.facts(state, anew, asked_anew, owned=supersedes)),
+        askers=tuple(dict.fromkeys([*state.askers, state.started_by])),
+        signals=tuple(signal.message for signal in unused if signal.message),
         upstream=state.routes.upstream,
         slot=state.slot,
         subject=state.subject,
     )
 
 
-def _may_have_effect(step: Step) -> bool:
-    return step.stands or step.child is not None or (step.effect is not None and step.effect.state == "confirmed")
+def _was_undone(state: RunState, step: Step, relatives: Relatives) -> bool:
+    parts = (part for _, part in footprints.with_children(state, [step], relatives))
+    is_current = step.id == state.current(step.id.node, step.id.path)
+    return is_current and any(part.effect and part.effect.confirmed_seq and is_spent(part) for part in parts)
+
+
+def _refuse_repeats(state: RunState, node: str, anew: set[str], dropped: list[Step], relatives: Relatives) -> None:
+    found = [*_repeats(state, dropped, relatives)]
+    for other in _other_forks(state, relatives):
+        theirs = [step for step in footprints.of_run(other) if other.graph.outermost(step.id.node) in anew]
+        found += _repeats(other, theirs, relatives)
+        if not (found or other.finished) and _may_have_effects(state, anew):
+            raise Refused(
+                f"Run {state.id!r} has a fork under way, {other.id!r}, and another would repeat its effects. "
+                "Wait for it, or ask for that with repeat=True (--repeat)."
+            )
+    once_each = {step.effect.key if step.effect else (run.id, step.id): (run, step) for run, step in reversed(found)}
+    names = sorted(
+        f"{label(step.id)!r}" + ("" if run.id == state.id else f" of run {run.id!r}")
+        for run, step in once_each.values()
+    )
+    if names:
+        more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+        raise Refused(
+            f"A fork of run {state.id!r} from {node!r} would repeat effects that stand: "
+            f"{', '.join(names[:_MOST_LISTED])}{more}. Fork from a later node, or ask for that with repeat=True "
+            f"(`ledgerwork fork {quote(state.id)} {quote(node)} --repeat`)."
+        )
+
+
+def _repeats(state: RunState, steps: list[Step], relatives: Relatives) -> Iterator[tuple[RunState, Step]]:
+    """A message counts as its step's effect if a subscriber with an effect has had it."""
+    acted_on: dict[str, set[object]] = {}
+    for run, step in footprints.with_children(state, steps, relatives):
+        if step.sent and run.id not in acted_on:
+            acted_on[run.id] = {each.message for each in run.steps.values() if each.message and each.policy.effect}
+        if footprints.would_be_repeated(step) or any(message in acted_on[run.id] for message in step.sent):
+            yield run, step
+
+
+def _other_forks(state: RunState, relatives: Relatives) -> Iterator[RunState]:
+    """The runs that do the same work: the one that this was forked from, its other forks, and so on."""
+    seen, frontier = {state.id}, [state]
+    while frontier:
+        run = frontier.pop()
+        for run_id in sorted({*run.forks, run.fork_of or run.id} - seen):
+            seen.add(run_id)
+            if other := relatives(run_id):
+                frontier.append(other)
+                yield other
+
+
+def _may_have_effects(state: RunState, tops: set[str]) -> bool:
+    inside = (node for name, node in state.graph.by_name.items() if state.graph.outermost(name) in tops)
+    return any(isinstance(n, nodes.Call) or (isinstance(n, nodes.StepNode) and n.policy.effect) for n in inside)
+
+
+def _unused_signals(state: RunState) -> list[Step]:
+    kept = (step_id for name in state.named("signal") for step_id in state.line("signal", name))
+    return [state.steps[step_id] for step_id in sorted(kept, key=_arrival)]
+
+
+def _arrival(signal: StepId) -> int:
+    return int(signal.path)
+
+
+def forked(d: Decision, request: commands.Forked) -> None:
+    """Record the fork in the old run, and hand over what is now the fork's."""
+    state = d.state
+    supersedes = state.finished != "succeeded"
+    fact = ev.RunForked(request.fork, request.node, supersedes, request.repeat)
+    d.record(fact, refs=(Reference("forked_as", RUN + request.fork),))
+    if not supersedes:
+        return
+    for step in footprints.of_run(state):
+        if step.effect and step.effect.state == "confirmed" and not step.effect.kept_for:
+            d.about(step.id, EffectKept, source="fork")
+    for signal in _unused_signals(state):
+        d.about(signal.id, SignalClosed, of=_arrival(signal.id))
+    _hand_children_to(d, request.fork)
+
+
+def reparent(d: Decision, request: commands.Reparent) -> None:
+    """The runs further down keep their parents, but learn who has forked, since that person may not approve."""
+    d.record(ev.RunAdopted(request.by))
+    _hand_children_to(d, d.state.id)
+
+
+def _hand_children_to(d: Decision, heir: str) -> None:
+    for child in sorted({step.child for step in footprints.of_run(d.state) if step.child and step.policy.compensate}):
+        d.send(child, commands.Reparent(heir))

@@ -1,80 +1,52 @@
 """What a running step records on its way: inner steps, progress and cost.
 
-An inner step is named by its outer step's place and its own name, and not by an attempt or a visit, so
-every later call of the outer step finds it. After a failure edge it is run again, unless it is a "once" step
-whose effect stands.
+An inner step is named by its outer step's place and its own name, and not by an attempt or a visit, so every later
+call of the outer step finds it. `journal.py` says which of them a call is.
 """
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs import commands, following, settling
+from ledgerwork.core.runs import commands, following, footprints, settling
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.sharing import derive
-from ledgerwork.core.runs.state import RunState, Step, is_spent, join
-
-# A path is part of a primary key, and Postgres indexes up to about 2,700 bytes of one.
-_LONGEST_PATH_BYTES = 500
-
-
-class Found(NamedTuple):
-    """`new`: it must be called under this id. `open`: it has been, and has not ended. `ended`: it has."""
-
-    status: Literal["new", "open", "ended"]
-    id: StepId
-
-
-def find(state: RunState, outer: Step, name: str, digest: str) -> Found:
-    """Raises `PayloadError` if the name was used with other inputs."""
-    path = join(outer.id.path, name.replace("%", "%25").replace("/", "%2F"))
-    if len(path.encode()) > _LONGEST_PATH_BYTES:
-        raise PayloadError(
-            f"The inner step's path takes {len(path.encode())} bytes; the limit is {_LONGEST_PATH_BYTES}."
-        )
-    step_id = state.current(outer.id.node, path)
-    step = state.steps.get(step_id)
-    if step is None:
-        return Found("new", step_id)
-    earlier_pass = step.epoch < outer.epoch and step.outcome is not None
-    replaced = outer.scope is not None and step.epoch < state.scopes[outer.scope].begun
-    may_stand = step.effect is not None and step.effect.state in ("confirmed", "unknown") and not is_spent(step)
-    if step.inputs_digest != digest and not earlier_pass:
-        raise PayloadError(f"The inner step {name!r} was called before with other inputs. Give each call its own name.")
-    redone = state.is_superseded(step) and not (
-        may_stand and step.policy.effect == "once" and not step.policy.repeatable
-    )
-    if earlier_pass and (is_spent(step) or replaced or redone or (step.inputs_digest != digest and not may_stand)):
-        return Found("new", step_id._replace(visit=step_id.visit + 1))
-    if step.outcome is None:
-        return Found("open", step_id)
-    # A failure is handed to the outer step once. When that step is itself tried again, so is this one,
-    # unless its failure was final.
-    again = step.outcome != "succeeded" and (earlier_pass or (step.ended_seq < outer.failed_seq and not step.final))
-    return Found("new" if again else "ended", step_id)
+from ledgerwork.core.runs.state import Step
 
 
 def call(d: Decision, request: commands.InnerStep) -> None:
     """Answers with the inner step's id, or None if the attempt that asks may not go on."""
-    outer = d.state.steps[d.state.attempts[request.attempt].step_id]
-    try:
-        found = find(d.state, outer, request.name, request.digest)
-    except PayloadError:
-        return  # another attempt has used the name since
-    fields: dict[str, Any] = {"attempt": request.attempt, "digest": request.digest}
+    state, step_id = d.state, request.step_id
+    outer, old = state.steps[state.attempts[request.attempt].step_id], state.steps.get(step_id)
     current = outer.attempt == request.attempt
-    if found.status != "new":
-        pass
+    fields: dict[str, Any] = {name: getattr(request, name) for name in ("attempt", "name", "digest", "concurrent")}
+    if old and not (old.outcome and old.ended_seq == request.replaces):
+        if not (old.call and old.call.digest == request.digest):
+            return  # an attempt that was given up has recorded another call there since
     elif request.policy is None:
-        if outer.outcome is None:  # it has been paid for, so it is kept even if its attempt has been given up
-            d.about(found.id, ev.InnerRecorded, request.payload, **fields)
-    elif current and not d.state.halts(outer):
-        d.about(found.id, ev.InnerQueued, request.payload, policy=request.policy, **fields)
+        # A result has been paid for, so it is kept even if its attempt has been given up.
+        if not (current or (outer.outcome is None and not request.failed and not outer.conflict)):
+            return
+        d.about(step_id, ev.InnerFailed if request.failed else ev.InnerRecorded, request.payload, **fields)
+    elif current and not state.halts(outer):
+        d.about(step_id, ev.InnerQueued, request.payload, policy=request.policy, **fields)
     else:
         return
     if current and d.state.ending != "cancelled" and not d.state.over_budget:
-        d.answer = found.id
+        d.answer = step_id
+
+
+def release(d: Decision, outer: Step, ended_by: Sequence[StepId]) -> None:
+    """These failures have ended an attempt, and are tried again with it. What followed them may then not come."""
+    failed = [step for step in map(d.state.steps.get, ended_by) if step and step.outcome == "failed"]
+    if not failed:
+        return
+    since = min(step.ended_seq for step in failed)
+    followed = [step for step in d.state.inner_steps(outer.id) if step.call and step.call.seq > since]
+    if followed:  # the last call needs no mark
+        harmless = (step for step in followed if not any(map(footprints.stands, footprints.of_call(d.state, step))))
+        d.about(outer.id, ev.InnerReleased, again=tuple(s.id for s in failed), optional=tuple(s.id for s in harmless))
 
 
 def progress(d: Decision, request: commands.Progress) -> None:

@@ -1,19 +1,18 @@
-"""What people ask of a run: cancel, retry, resolve and redeliver."""
+"""What people ask of a run: cancel, retry and redeliver."""
 
 from shlex import quote
 
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
-from ledgerwork.core.events.control import SignalClosed
 from ledgerwork.core.events.edges import RevisitRequested
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import shown
-from ledgerwork.core.runs import remediations, routing
-from ledgerwork.core.runs.commands import Cancel, Redeliver, Resolve, Retry
+from ledgerwork.core.runs import conflicts, footprints, remediations, routing
+from ledgerwork.core.runs.commands import Cancel, Redeliver, Retry
 from ledgerwork.core.runs.decision import Decision
-from ledgerwork.core.runs.settling import confirm, differ, settle, settle_all
-from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.status import delivery_id, exact_name, has_arrived, label, reason, resolve_arguments, status
+from ledgerwork.core.runs.settling import settle, settle_all
+from ledgerwork.core.runs.state import COUNTED, RunState, Step
+from ledgerwork.core.runs.status import delivery_id, has_arrived, label, reason, resolve_arguments, status
 
 
 def cancel(d: Decision, request: Cancel) -> None:
@@ -21,6 +20,8 @@ def cancel(d: Decision, request: Cancel) -> None:
     if not isinstance(request.compensate, bool):
         raise InvalidValue(f"compensate is True or False, not {request.compensate!r}.")
     state = d.state
+    if request.compensate:
+        refuse_if_superseded(state, "undone")
     repeated = state.ending == "cancelled" and request.compensate == state.compensate
     if repeated or state.undoing or state.finished not in (None, "cancelled"):
         return
@@ -32,19 +33,30 @@ def retry(d: Decision, request: Retry) -> None:
     state, node = d.state, request.node
     if node is not None:
         check_node(state, node)
-    chosen = [step for step in _steps(state) if node in (None, step.id.node)]
+    chosen = [step for step in state.steps.values() if step.id.role in COUNTED and node in (None, step.id.node)]
+    chosen.sort(key=lambda step: step.id)
+    hooks = [step for step in chosen if step.id.role == "hook" and step.messages_missing]
+    if hooks and (node is not None or state.ending != "failed" or state.superseded_by):
+        for step in hooks:
+            _reopen(d, step.id)
+        return
+    refuse_if_superseded(state, "retried")
     if node is not None and (failed := [step for step in chosen if _is(step, "compensation_failed")]):
-        if not state.undoing or state.open:
+        if state.undoing and state.open:
             raise Refused(f"Run {state.id!r} is undoing other effects. Try {node!r} again when it has finished.")
         for step in failed:
             _reopen(d, step.id._replace(role="compensation"))
     elif held := [step for step in chosen if step.hold]:
-        resumable = [s for s in held if s.hold == "parked" or (s.hold == "unknown" and s.policy.reconcile)]
+        resumable = [
+            s for s in held if s.conflict or s.hold == "parked" or (s.hold == "unknown" and s.policy.reconcile)
+        ]
         if not resumable:
             raise _unsettled(state, held[0], "retried")
         for step in resumable:
-            _reopen(d, step.id)
+            if not d.state.steps[step.id].outcome:
+                conflicts.look_again(d, step)
     elif state.ending == "failed" and not state.open:
+        _refuse_unless_awaited(d)
         reopen_run(d, node)
     elif node is not None and len(children := [s.child for s in chosen if s.child and s.waiting]) == 1:
         d.send(children[0], Retry())  # a subgraph that is blocked is retried by its node's name
@@ -54,6 +66,33 @@ def retry(d: Decision, request: Retry) -> None:
         raise Refused(f"Run {state.id!r} is {status(state)}, and {which} be retried{f': {why}' if why else '.'}")
 
 
+def _refuse_unless_awaited(d: Decision) -> None:
+    """A child is retried by itself only if that cannot contradict what the runs above it have made of its failure."""
+    child = d.state
+    while child.parent and child.answers_to and (parent := d.relative(child.answers_to)):
+        call = parent.steps.get(parent.current(child.parent.node, child.parent.path))
+        if call and call.child == child.id and call.waiting:
+            return
+        if parent.ending or parent.undoing:
+            top = top_of(parent, d.relative)
+            how = f"Retry that one: `ledgerwork retry {quote(top.id)}`." if top.ending == "failed" else ""
+            raise Refused(f"Run {d.state.id!r} is part of run {top.id!r}, which is {status(top)}. {how}".strip())
+        if not call or call.child != child.id or call.degraded or call.routed_to or parent.is_superseded(call):
+            raise Refused(f"Run {d.state.id!r} is not retried: its parent {parent.id!r} has gone on another way.")
+        child = parent
+
+
+def top_of(state: RunState, relatives: footprints.Relatives) -> RunState:
+    """The highest run above this one that its trouble has reached."""
+    parent = relatives(state.answers_to) if state.answers_to else None
+    return top_of(parent, relatives) if parent and (parent.ending or parent.undoing) else state
+
+
+def refuse_if_superseded(state: RunState, verb: str) -> None:
+    if state.superseded_by:
+        raise Refused(f"Run {state.id!r} cannot be {verb}: its fork {state.superseded_by!r} has taken its work over.")
+
+
 def _reopen(d: Decision, step_id: StepId) -> None:
     d.about(step_id, ev.StepReopened)
     settle(d, step_id)
@@ -61,6 +100,7 @@ def _reopen(d: Decision, step_id: StepId) -> None:
 
 def reopen_run(d: Decision, node: str | None) -> None:
     """Go through the graph again. What failed or was undone runs anew, with all that follows from it."""
+    refuse_if_superseded(d.state, "retried")
     refuse_if_unsettled(d.state, "retried")
     if d.state.open:
         raise Refused(f"Run {d.state.id!r} is still being compensated. Retry it when that has finished.")
@@ -97,70 +137,16 @@ def blind_spot(state: RunState) -> Step | None:
 
 def refuse_if_unsettled(state: RunState, verb: str) -> None:
     """A retry keeps the key of an unknown idempotent effect, and so is safe. A fork or a revisit has its own."""
-    for step in _steps(state):
+    for step in footprints.of_run(state):
         if step.child and step.child in state.unsettled_children and state.is_superseded(step):
             raise _unsettled(state, step, verb)
         if effect := step.effect:
-            new_key = verb == "forked" or state.is_superseded(step)
+            new_key = verb == "forked" or state.is_superseded(step) or effect.undo_tried
             unknown = effect.state == "unknown" and (new_key or step.policy.effect == "once" or step.attempt)
             lacks_receipt = effect.state == "confirmed" and not effect.has_receipt and not step.degraded
             lacks_receipt = lacks_receipt and not state.is_superseded(step)
             if unknown or lacks_receipt or effect.disputed or effect.state == "compensation_failed":
                 raise _unsettled(state, step, verb)
-
-
-def resolve(d: Decision, request: Resolve) -> None:
-    if not isinstance(request.node, str):
-        raise InvalidValue(f"A node is named by text, not by {request.node!r}.")
-    late = [d.state.steps[kept] for kept in d.state.line("signal", request.node)]
-    if late := [signal for signal in late if signal.late]:
-        d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path))
-        return
-    step = _to_resolve(d.state, request.node)
-    effect, receipt = step.effect, request.receipt
-    assert effect
-    if step.attempt and d.state.attempts[step.attempt].kind == "run":
-        raise Refused(f"{request.node!r} of run {d.state.id!r} is running. Resolve it when that attempt has ended.")
-    d.about(step.id, ev.EffectResolved, request.note, stands=receipt is not None)
-    if effect.state == "compensation_failed":
-        d.about(step.id, ev.EffectCompensated if receipt is None else ev.EffectKept, source="person")
-    elif receipt is None:
-        if effect.state not in ("not_done", "compensated"):
-            d.about(step.id, ev.EffectNotDone, source="person")
-    elif not effect.has_receipt or differ(receipt, effect.receipt):
-        confirm(d, step.id, receipt, "person")
-    settle(d, step.id)
-
-
-def _to_resolve(state: RunState, name: str) -> Step:
-    """The one step of that node, `node[path]`, subscriber or exact name whose effect needs a person's word."""
-    named = [step for step in state.steps.values() if name in (step.id.node, exact_name(state.id, step.id))]
-    named = named or [step for step in state.steps.values() if label(step.id) == name]
-    if not named and name not in state.graph.by_name:
-        known = {*state.graph.by_name, *state.named("delivery"), *state.named("signal")}
-        raise NotFound(f"Run {state.id!r} has no node {name!r}.{suggest(name, known)}")
-    unsettled = [
-        step
-        for step in named
-        if (effect := step.effect)
-        and (
-            _in_doubt(step)
-            or effect.state == "compensation_failed"
-            or (_is(step, "confirmed") and not effect.has_receipt)
-        )
-    ]
-    if not unsettled:
-        states = sorted({step.effect.state for step in named if step.effect})
-        now = f"its effect is {' and '.join(states)}" if states else "it has no effect on record"
-        raise Refused(f"There is nothing to resolve for {name!r} of run {state.id!r}: {now}.")
-    if len(unsettled) > 1:  # a receipt that went to the wrong one would settle it falsely
-        first, *others = sorted(step.id for step in unsettled)
-        is_clear = label(first) not in (name, *map(label, others))
-        example = label(first) if is_clear else exact_name(state.id, first)
-        raise Refused(
-            f"{name!r} of run {state.id!r} has {len(unsettled)} effects to resolve. Name one, such as {example!r}."
-        )
-    return unsettled[0]
 
 
 def redeliver(d: Decision, request: Redeliver) -> None:
@@ -178,16 +164,8 @@ def redeliver(d: Decision, request: Redeliver) -> None:
     _reopen(d, step.id)
 
 
-def _steps(state: RunState) -> list[Step]:
-    return sorted((step for step in state.steps.values() if step.id.role == "step"), key=lambda step: step.id)
-
-
 def _is(step: Step, effect_state: str) -> bool:
     return step.effect is not None and step.effect.state == effect_state
-
-
-def _in_doubt(step: Step) -> bool:
-    return step.effect is not None and (step.effect.state == "unknown" or step.effect.disputed)
 
 
 def _unsettled(state: RunState, step: Step, verb: str) -> Refused:

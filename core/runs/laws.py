@@ -1,13 +1,14 @@
 """The design's laws, as checks over a run's events.
 
 They share no code with the state machine, so that a fault in it cannot hide itself. The audit runs them
-on every run. Law 3, that history only grows, is the hash chain's and the database's to keep.
+on every run. Law 3, that history only grows, is the hash chain's and the database's to keep. Of law 9 only a
+provider's ledger can be the judge, as it is in the simulator.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ledgerwork.core.events import control, edges
+from ledgerwork.core.events import conflicts, control, edges, forks
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.runs import StepId
@@ -33,6 +34,8 @@ class _Seen:
     confirmed: bool = False  # its effect, or its approval
     in_doubt: bool = False
     disputed: bool = False
+    in_conflict: bool = False
+    is_others: bool = False  # its effect belongs to a fork, or to the run that this one was forked from
 
     @property
     def is_blind(self) -> bool:
@@ -56,7 +59,8 @@ class _Watcher:
         self.edges = EdgeWatcher(graph)
         guarded = {name for name, node in graph.by_name.items() if node.guards}
         self.skippable = graph.downstream(guarded | self.edges.bypassed)
-        self.asker = ""
+        self.askers: set[str] = set()
+        self.superseded = False
         self.steps: dict[StepId, _Seen] = {}
         self.subscribers: list[Policy] = []
         self.open_once: dict[str, set[StepId]] = {}  # by node: its inner "once" steps that have not ended
@@ -70,9 +74,11 @@ class _Watcher:
 
     def see(self, seq: int, event: Event) -> None:
         fact = event.data
-        if type(fact) is ev.RunStarted:
-            self.asker = fact.by or event.actor
-        if (type(fact) is ev.RunStarted) != (seq == 1):
+        if isinstance(fact, ev.RunStarted):
+            self.askers = {fact.by or event.actor, *(fact.askers if isinstance(fact, ev.RunStartedV2) else ())}
+        elif isinstance(fact, forks.RunAdopted):
+            self.askers.add(event.actor)
+        if isinstance(fact, ev.RunStarted) != (seq == 1):
             self.breach(1, "a run's id is taken once, by its first event")
         if isinstance(fact, ev.StepFact):
             step_id = fact.step_id
@@ -97,7 +103,13 @@ class _Watcher:
         elif isinstance(fact, edges.RevisitRequested):
             self._revisit(self.edges.region(fact.to))
             self._forget(fact.to)
+        elif isinstance(fact, forks.RunForked):
+            if self.superseded:
+                self.breach(8, "another fork has taken the run's work over")
+            self.superseded = fact.supersedes
         elif isinstance(fact, ev.RunRetried):
+            if self.superseded:
+                self.breach(8, "a fork has taken the run's work over")
             self.edges.retry()
             self.halted = self.ended = False
             for step_id, seen in self.steps.items():
@@ -153,25 +165,43 @@ class _Watcher:
         elif isinstance(fact, edges.EdgeTaken):
             self.breaches += self.edges.take(fact)
             self.succeeded.add((fact.node, fact.path)) if fact.forward else self._forget(fact.to)
+        elif isinstance(fact, conflicts.ConflictFound | conflicts.ConflictRuled | conflicts.NodeChecked):
+            self._conflict(seen, fact)
+        elif isinstance(fact, conflicts.UndoScheduled):
+            seen.ended, seen.not_before = False, 0
         elif isinstance(fact, ev.StepScheduled):
             seen.not_before = event.at + fact.delay_ms * 1000
             seen.ended &= fact.role != "compensation"
         elif isinstance(fact, ev.StepReopened | control.InnerQueued):
-            seen.ended, seen.not_before = False, 0
+            seen.ended, seen.not_before, seen.in_conflict = False, 0, False
             if isinstance(fact, control.InnerQueued):
                 seen.policy, seen.is_inner = fact.policy, True
                 if fact.policy.effect == "once":
                     self.open_once.setdefault(fact.node, set()).add(fact.step_id)
-        elif isinstance(fact, control.StepInherited):
-            self.succeeded.add((fact.node, fact.path))
+        elif isinstance(fact, forks.StepInherited):
+            seen.policy, seen.is_inner = fact.policy or seen.policy, fact.outer is not None
+            if fact.visit > 0 and (fact.outcome == "succeeded" or fact.routed_to):
+                self.succeeded.add((fact.node, fact.path))
+        elif isinstance(fact, forks.EffectInherited):
+            seen.confirmed, seen.key, seen.is_others = True, fact.key, not fact.owned
+        elif isinstance(fact, ev.EffectKept):
+            seen.is_others = fact.source == "fork"
         elif isinstance(fact, control.ApprovalDecided):
             seen.confirmed = fact.approved
-            if event.actor == self.asker:
+            if event.actor in self.askers:
                 self.breach(7, "whoever asks for an approval does not give it")
         elif isinstance(fact, ev.EffectConfirmed | ev.EffectNotDone | ev.EffectCompensated):
             seen.confirmed, seen.in_doubt, seen.not_before = isinstance(fact, ev.EffectConfirmed), False, 0
         elif isinstance(fact, ev.EffectDisputed | ev.EffectResolved):
             seen.disputed = isinstance(fact, ev.EffectDisputed)
+
+    def _conflict(self, seen: _Seen, fact: ev.StepFact) -> None:
+        if isinstance(fact, conflicts.NodeChecked):
+            if seen.in_conflict:
+                self.breach(8, "no person has ruled on its conflict")
+            seen.ended = False
+        seen.in_conflict = isinstance(fact, conflicts.ConflictFound)
+        seen.ended &= not seen.in_conflict
 
     def _start(self, seen: _Seen, fact: ev.AttemptStarted, event: Event) -> None:
         if not (event.actor and fact.cause and fact.step and fact.step_version and fact.lease_ms > 0):
@@ -188,6 +218,8 @@ class _Watcher:
             undone = self._seen(fact.step_id._replace(role="step"))
             if not (undone.confirmed or (undone.policy and undone.policy.undoes_fallback)):
                 self.breach(6, "only a confirmed effect is undone")
+            if undone.is_others:
+                self.breach(8, "the effect is another run's to undo")
         if fact.kind != "run":
             return
         if seen.ended or (fact.role == "step" and (self.halted or self.held or self.edges.withholds(fact.node))):
@@ -196,6 +228,8 @@ class _Watcher:
             self.succeeded.discard((fact.node, fact.path))
             if not self._passed(self.graph.parents[fact.node], fact.path):
                 self.breach(5, "a node that it waits for has not succeeded")
+        if seen.in_conflict:
+            self.breach(8, "no person has ruled on its conflict")
         if seen.confirmed or seen.disputed or seen.is_blind:
             self.breach(6, "its effect may have happened already")
         if seen.key not in (None, fact.key) and not fact.shared:
@@ -222,4 +256,4 @@ class _Watcher:
             if fact.role == "step" and not self.edges.withholds(fact.node):
                 self.succeeded.add((fact.node, fact.path))
             seen.running = None
-        seen.ended = True
+        seen.ended, seen.in_conflict = True, False

@@ -10,7 +10,7 @@ HARMLESS: frozenset[Outcome] = frozenset({"verdict", "flaked", "invalid", "not_s
 # We closed the attempt without its answer, which may still come.
 UNANSWERED: frozenset[Outcome] = frozenset({"timed_out", "cancelled", "released", "lost"})
 # Nobody knows whether it had its effect.
-DOUBTFUL: frozenset[Outcome] = UNANSWERED | {"failed", "aborted", "suspended"}
+DOUBTFUL: frozenset[Outcome] = UNANSWERED | {"failed", "aborted", "suspended", "diverged"}
 # Another attempt would be wrong, or would end the same way.
 FINAL: frozenset[Outcome] = frozenset({"verdict", "invalid", "unstorable", "aborted"})
 # These use up an attempt of the retry policy. Flakes, crashes and shutdowns do not.

@@ -9,7 +9,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events import channels as ev
 from ledgerwork.core.events.erasure import SubjectNamed
 from ledgerwork.core.events.runs import MessageEmitted
-from ledgerwork.core.runs import commands, following, interventions
+from ledgerwork.core.runs import commands, following, resolutions
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.notices import INBOUND
 from ledgerwork.core.runs.state import RunState
@@ -52,7 +52,7 @@ def dismiss(d: Decision, request: commands.Resolve) -> None:
     if request.node == INBOUND.node and trouble(d.state):
         d.record(ev.Handled("dismissed"), request.note)
     else:
-        interventions.resolve(d, request)
+        resolutions.resolve(d, request)
 
 
 def trouble(state: RunState) -> Trouble | None:

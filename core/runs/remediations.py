@@ -26,7 +26,7 @@ def told(state: RunState, node: str) -> bytes | None:
     # The arms of a branch share that of its choice.
     for handler in (node, *(guard.choice for guard in graph.by_name[node].guards)):
         for source in graph.rescues.get(handler, ()):
-            if (failed := state.steps[state.current(source)]).routed_to == handler:
+            if (failed := state.steps.get(state.current(source))) and failed.routed_to == handler:
                 return of(failed)
     return None
 

@@ -16,12 +16,13 @@ from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.control import CostSpent
 from ledgerwork.core.events.runs import Hold, Kind, Source, StepId
+from ledgerwork.core.graphs.nodes import Map
 from ledgerwork.core.graphs.policy import Backoff
-from ledgerwork.core.runs import outcomes, routing
+from ledgerwork.core.runs import outbox, outcomes, routing
 from ledgerwork.core.runs.commands import Cancel
 from ledgerwork.core.runs.decision import Decision, own_error
-from ledgerwork.core.runs.sharing import derive
-from ledgerwork.core.runs.state import DEADLINE, Message, RunState, ScopeId, Step, join, target_of
+from ledgerwork.core.runs.sharing import derive, holder_of
+from ledgerwork.core.runs.state import DEADLINE, Message, RunState, ScopeId, Step, target_of
 from ledgerwork.core.runs.status import label
 
 _LONGEST_BETWEEN_ASKS_MS = 3_600_000
@@ -29,13 +30,13 @@ _FLAKE_BACKOFF = Backoff(delay_ms=200, cap_ms=60_000)  # for a step with no retr
 _CAUSES = {"lost": "takeover", "released": "handover", "not_started": "handover", "suspended": "resumed"}
 
 
-def settle(d: Decision, step_id: StepId, messages: Sequence[Message] = ()) -> None:
-    """`messages` are those of the call that brought a receipt. They commit if the step now succeeds."""
+def settle(d: Decision, step_id: StepId, messages: Sequence[Message] | None = None) -> None:
+    """`messages` are those of the call that brought a receipt, if known. They commit if the step now succeeds."""
     step = d.state.steps[step_id]
     if step.is_control:
         _settle_control(d, step)
         return
-    if step.attempt or step.waiting:
+    if step.attempt or step.waiting or (step.conflict and not d.state.halts(step)):
         return
     if step.effect and not _effect_allows_progress(d, step):
         if not d.state.steps[step_id].outcome and _abandoned(d.state, step):
@@ -45,12 +46,11 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] = ()) -> No
     if step.outcome:
         return
     if step.effect and step.effect.state == "confirmed":
-        if step.effect.has_receipt:
-            succeed(d, step, step.effect.receipt, messages)
-        elif not _has_open_once(d.state, step):
-            lost = f"{label(step_id)!r} took effect, but its receipt could not be stored, or was erased."
-            give_up(d, step, None if step.error else own_error("no_receipt", lost))
-    elif _exhausted(step):
+        _go_on_from_effect(d, step, messages)
+    elif _may_have_undone(d.state, step):
+        unknown = "Nobody knows whether its compensator took effect, and it is not safe to repeat."
+        give_up(d, step, None if step.error else own_error("unknown", unknown))
+    elif is_exhausted(step):
         if not _has_open_once(d.state, step):
             give_up(d, step)
     elif d.state.halts(step):
@@ -61,6 +61,47 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] = ()) -> No
         _hold(d, step, "parked")
     else:  # later compensations and deliveries must not wait behind this one
         give_up(d, step, own_error("crashes", f"It was running when {step.crashes} workers died."))
+
+
+def _go_on_from_effect(d: Decision, step: Step, messages: Sequence[Message] | None) -> None:
+    assert step.effect
+    if _is_being_undone(d, step):
+        if d.state.halts(step):
+            d.about(step.id, ev.StepCancelled)
+        elif not step.work:  # its claim waits for the other run, and then performs the effect anew
+            d.about(step.id, ev.StepScheduled, kind="run", cause="resumed")
+    elif step.effect.has_receipt:
+        succeed(d, step, step.effect.receipt, messages)
+    elif _would_be_made_up_for(d.state, step):
+        _hold(d, step, "no_receipt")
+    elif not _has_open_once(d.state, step):
+        lost = f"{label(step.id)!r} took effect, but its receipt could not be stored, or was erased."
+        give_up(d, step, None if step.error else own_error("no_receipt", lost))
+
+
+def _is_being_undone(d: Decision, step: Step) -> bool:
+    """Whether another run with the same business key is undoing the effect, or has undone it."""
+    if not (step.effect and step.effect.shared):
+        return False
+    key = d.command.others.key([step.effect.shared])
+    return key.generation != step.effect.generation or key.undoer not in (None, holder_of(d.state.id, step.id))
+
+
+def _would_be_made_up_for(state: RunState, step: Step) -> bool:
+    """Whether the run would go on from this step's failure, as if its effect had not happened."""
+    if step.id.role != "step" or state.halts(step):
+        return False
+    around = (state.graph.by_name[name] for name in (*state.graph.owners[step.id.node], step.id.node))
+    goes_on = (n.fallback or n.edges or (isinstance(n, Map) and n.on_failure == "continue") for n in around)
+    return bool(step.outer) or any(goes_on)
+
+
+def _may_have_undone(state: RunState, step: Step) -> bool:
+    """For a compensation that is not safe to repeat: whether an attempt has left doubt, which no person has lifted."""
+    if step.id.role != "compensation" or step.policy.effect != "once" or not step.last_run or step.work:
+        return False
+    last = state.attempts[step.last_run]
+    return last.outcome in outcomes.DOUBTFUL and step.reopened_seq < last.seq
 
 
 def _has_open_once(state: RunState, outer: Step) -> bool:
@@ -83,11 +124,28 @@ def _settle_control(d: Decision, step: Step) -> None:
         d.send(step.child, Cancel(state.compensate))
 
 
-def succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[Message] = ()) -> None:
+def succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[Message] | None = ()) -> None:
+    """With None for `messages`, the success was learned without those of the call that had the effect."""
     if step.id.role == "compensation" and not step.is_control:
-        d.about(target_of(step.id), ev.EffectCompensated, of=step.attempt, source="attempt")
+        if _was_blind(d.state, step):
+            d.about(target_of(step.id), ev.EffectUndoTried, output, of=step.attempt)
+        else:
+            d.about(target_of(step.id), ev.EffectCompensated, output, of=step.attempt, source="attempt")
+        output = None
+    elif step.policy.on_success and not step.effect:
+        outbox.call_hook(d, step)
     d.about(step.id, ev.StepSucceeded, output, of=step.attempt)
-    d.emit(messages)
+    if messages != ():
+        outbox.send(d, step, messages)
+
+
+def _was_blind(state: RunState, compensation: Step) -> bool:
+    """Whether it was begun for a node that fell back, while nobody knew what there was to undo."""
+    target = state.steps[target_of(compensation.id)]
+    if not (target.effect and target.degraded and target.policy.undoes_fallback):
+        return False
+    confirmed_since = target.effect.state == "confirmed" and target.effect.confirmed_seq > compensation.last_run > 0
+    return target.effect.state == "unknown" or confirmed_since
 
 
 def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_back: bool = True) -> None:
@@ -106,7 +164,9 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
             return
     step = d.about(step.id, ev.StepFailed, error)
     if step.id.role == "compensation":
-        d.about(target_of(step.id), ev.EffectCompensationFailed)
+        d.about(target_of(step.id), ev.EffectUndoTried if _was_blind(d.state, step) else ev.EffectCompensationFailed)
+    elif step.id.role == "hook":
+        d.about(step.id, ev.MessagesMissing)
     elif is_node and not d.state.halts(step):
         edge = routing.route(d, step)
         if edge is None:
@@ -133,7 +193,16 @@ def _open_below(state: RunState, scopes: list[ScopeId]) -> list[StepId]:
 
 
 def _scopes_of(owner: Step) -> list[ScopeId]:
-    return [(owner.id.node, join(owner.id.path, index)) for index in sorted(owner.body.open)] if owner.body else []
+    body = owner.body
+    return [(owner.id.node, body.path(owner.id, index)) for index in sorted(body.open)] if body else []
+
+
+def keeps_waiting(d: Decision, step: Step, reason: str | None) -> bool:
+    """Whether a due step has a reason not to start. That is recorded once, however often the step is looked at."""
+    assert step.work
+    if reason and step.work.kept_by != reason:
+        d.about(step.id, ev.StepWaiting, reason=reason)
+    return reason is not None
 
 
 def spend(d: Decision, node: str, cost: int) -> None:
@@ -161,7 +230,11 @@ def confirm(d: Decision, step_id: StepId, receipt: bytes | None, source: Source,
     assert step.effect
     if differ(receipt, step.effect.reported_receipt):
         return dispute(d, step, step.effect.reported)
-    return step
+    if step.policy.on_success and receipt is not None:
+        outbox.call_hook(d, step)
+    if step.outcome and (step.degraded or step.outcome != "succeeded"):
+        outbox.send(d, step, None)  # it has ended otherwise, so no success will bring its messages
+    return d.state.steps[step_id]
 
 
 def dispute(d: Decision, step: Step, attempt: int) -> Step:
@@ -185,7 +258,7 @@ def _effect_allows_progress(d: Decision, step: Step) -> bool:
     if not effect.doubts:
         d.about(step.id, ev.EffectNotDone, source="attempt")
         return True
-    runs_again = not (step.outcome or step.parked or _exhausted(step) or d.state.halts(step))
+    runs_again = not (step.outcome or step.parked or is_exhausted(step) or d.state.halts(step))
     if runs_again and not once:
         return True
     if effect.reported:
@@ -252,7 +325,7 @@ def _hold(d: Decision, step: Step, why: Hold) -> None:
         d.about(step.id, ev.StepHeld, why=why)
 
 
-def _exhausted(step: Step) -> bool:
+def is_exhausted(step: Step) -> bool:
     return step.final or step.failures >= step.policy.retry.max_attempts
 
 

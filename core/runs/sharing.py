@@ -6,7 +6,10 @@ claim reads that state, and `follow` then brings it into line with the step, in 
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from hashlib import sha256
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,12 +22,14 @@ from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.events.model import Event, Reference
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
-from ledgerwork.core.graphs.expressions import evaluate
+from ledgerwork.core.graphs.expressions import Lookup, evaluate
 from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.runs.state import RunState, Step, needs_undoing, target_of
-from ledgerwork.core.runs.values import seen_from
+from ledgerwork.core.runs.values import as_text, comparable_inputs, read_by, seen_from
 
 Holder = tuple[str, str, str, int]
+
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 
 
 class KeyState(Struct, frozen=True):
@@ -34,28 +39,46 @@ class KeyState(Struct, frozen=True):
     holders: HashTrieSet[Holder] = HashTrieSet()
     receipt: bytes | None = None
     undoer: Holder | None = None
+    doubters: HashTrieSet[Holder] = HashTrieSet()  # they have given up on it, and may have performed it
+    key: str | None = None  # the idempotency key of this generation, once it has been handed out
+    inputs: bytes | None = None  # a digest of each input with which it was last performed
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self.performer or self.holders or self.doubters)
 
     def evolve(self, event: Event) -> KeyState:
         fact = event.data
         if isinstance(fact, Erased):
-            return replace(self, receipt=None)
+            return replace(self, receipt=None, inputs=None)
         assert isinstance(fact, ev.KeyFact)
         who = fact.holder
         if isinstance(fact, ev.KeyTaken):
             assert self.performer is None, "one run at a time performs a shared effect"
-            return replace(self, performer=who)
+            key = fact.key or derive(self.digest, self.generation)
+            return replace(self, performer=who, key=key, doubters=self.doubters.discard(who))
+        if isinstance(fact, ev.KeyBound):
+            return replace(self, inputs=event.payload)
         if isinstance(fact, ev.KeyUndoing):
             return replace(self, undoer=who)
         if isinstance(fact, ev.KeyUndone):
             return KeyState(self.digest, self.generation + 1)
         holders = self.holders.insert(who) if isinstance(fact, ev.KeyHeld) else self.holders.discard(who)
+        in_doubt = isinstance(fact, ev.KeyReleased) and fact.in_doubt
         return replace(
             self,
             performer=None if self.performer == who else self.performer,
             undoer=None if self.undoer == who else self.undoer,
             holders=holders,
+            doubters=self.doubters.insert(who) if in_doubt else self.doubters.discard(who),
             receipt=(event.payload or self.receipt) if holders else None,
         )
+
+
+def choose(spellings: Sequence[KeyState]) -> KeyState:
+    """Of the streams that one key may have been stored under, the one that knows of its effect. Else the last."""
+    known = [key for key in spellings if key.is_in_use] or [key for key in spellings if key.key]
+    return known[0] if known else spellings[-1]
 
 
 def holder_of(run_id: str, step_id: StepId) -> Holder:
@@ -74,58 +97,69 @@ def idempotency_key(state: RunState, step: Step) -> str:
         undone = state.steps[target_of(step.id)].effect
         assert undone
         return derive("compensate", undone.key, undone.confirmed_seq)
-    return derive(step.id.role, state.id, step.id.node, step.id.path, step.id.visit)
+    place = (step.id.role, state.id, step.id.node, step.id.path, step.id.visit)
+    return derive(state.installation, *place) if state.installation else derive(*place)
 
 
-def business_key(state: RunState, step: Step) -> str | None:
-    """The digest of the step's business key, if it has one. Raises `PayloadError` if it is unusable."""
+def business_key(state: RunState, step: Step) -> list[str]:
+    """The digests under which the step's business key may be stored, if it has one. The last is for a new key.
+
+    Raises `PayloadError` if it is unusable.
+    """
     node = state.graph.by_name[step.id.node] if step.id.role == "step" and not step.outer else None
     expression = node.key if isinstance(node, StepNode) else None
     if expression is None:
-        return None
-    if step.effect:
-        return step.effect.shared
+        return []
+    if step.effect and step.effect.shared and step.effect.state != "not_done":
+        return [step.effect.shared]
     value = evaluate(expression, seen_from(state, step.id.path))
     if value is None or value == "":
         raise PayloadError(f"The key of {step.id.node!r} is empty, so unrelated runs would share its effect.")
-    return derive("business", step.policy.step, payloads.canonical(payloads.dump(value)).decode())
+    # Release 0.1.0 stored a key as it was spelled.
+    spellings = (payloads.canonical(payloads.dump(each)) for each in (value, _as_numbers(value), as_text(value)))
+    return [derive("business", step.policy.step, spelling.decode()) for spelling in spellings]
 
 
-def wanted_key(state: RunState, step_id: StepId) -> str | None:
-    """The business key whose state a claim of this step must be given."""
-    step = state.steps[step_id]
-    if step_id.role == "compensation":
-        undone = state.steps[target_of(step_id)].effect
-        return undone.shared if undone else None
-    try:
-        return business_key(state, step)
-    except PayloadError:
-        return None  # the claim fails the step, with the reason
+def _as_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_numbers(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_as_numbers(part) for part in value]
+    text = as_text(value)
+    return int(text) if isinstance(text, str) and _WHOLE_NUMBER.fullmatch(text) else value
 
 
-def follow(key: KeyState, run_id: str, step: Step, at: int, actor: str) -> list[Event]:
+def input_digests(state: RunState, step: Step, lookup: Lookup) -> dict[str, str]:
+    node = state.graph.by_name[step.id.node]
+    assert isinstance(node, StepNode)
+    inputs = comparable_inputs(replace(node, key_ignores=()), lookup)
+    return {name: derive(payloads.canonical(payloads.dump(as_text(value))).decode()) for name, value in inputs.items()}
+
+
+def follow(key: KeyState, state: RunState, step: Step, at: int, actor: str) -> list[Event]:
     """The events that make the key's stream agree with what the step's run has recorded."""
-    effect, who = step.effect, holder_of(run_id, step.id)
+    effect, who = step.effect, holder_of(state.id, step.id)
     assert effect
-    holds = who in key.holders
-    kind: type[ev.KeyFact] | None = None
-    if effect.generation != key.generation:
-        return []
-    if effect.state == "compensated":
-        kind = ev.KeyUndone if holds else None
+    holds, doubts = who in key.holders, effect.state == "unknown"
+    facts: list[tuple[ev.KeyFact, bytes | None]] = []
+    if effect.generation != key.generation or effect.kept_for == "origin":
+        pass
+    elif effect.state == "compensated":
+        facts += [(ev.KeyUndone(who), None)] if holds else []
     elif effect.undoing:
-        kind = ev.KeyUndoing if key.undoer is None else None
-    elif effect.state == "confirmed" and effect.kept_for != "shared":
+        facts += [(ev.KeyUndoing(who), None)] if key.undoer is None else []
+    elif effect.state == "confirmed" and effect.may_stand:
         news = not holds or key.undoer == who or (key.receipt is None and effect.has_receipt)
-        kind = ev.KeyHeld if news else None
+        if news and key.undoer in (None, who):  # nobody joins an effect that is being undone
+            facts.append((ev.KeyHeld(who), effect.receipt if key.receipt is None else None))
     elif effect.state in ("pending", "unknown") and _keeps_others_out(step):
-        kind = ev.KeyTaken if key.performer is None and not key.holders else None
-    elif holds or key.performer == who:
-        kind = ev.KeyReleased
-    if kind is None:
-        return []
-    receipt = effect.receipt if kind is ev.KeyHeld and key.receipt is None else None
-    return [Event(kind(who), at, actor, receipt, (Reference("for", RUN + run_id),))]
+        if key.performer is None and not key.holders:
+            facts.append((ev.KeyTaken(who, effect.key), None))
+            if not (key.inputs and key.doubters):
+                facts.append((ev.KeyBound(who), payloads.dump(input_digests(state, step, read_by(state, step)))))
+    elif holds or key.performer == who or (who in key.doubters and not doubts):
+        facts.append((ev.KeyReleased(who, doubts), None))
+    return [Event(fact, at, actor, payload, (Reference("for", RUN + state.id),)) for fact, payload in facts]
 
 
 def is_outdated(key: KeyState, state: RunState, step: Step) -> bool:

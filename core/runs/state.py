@@ -104,7 +104,7 @@ class Effect(Value, frozen=True):
     disputed: bool = False
     undoing: bool = False
     kept_for: str | None = None  # "origin": it stays with the run that this one was forked from
-    source: Source | None = None  # of the receipt
+    source: Source | None = None  # of the word that it happened, or did not
     undo_receipt: bytes | None = None
     undo_tried: bool = False  # while it was unknown
 
@@ -198,6 +198,7 @@ class Step(Value, frozen=True):
     flakes: int = 0
     failed_seq: int = 0
     failed_asks: int = 0
+    reopened_seq: int = 0  # where a person last gave it another go
     crashes: int = 0
     parked: bool = False
     final: bool = False  # its last failure is not to be retried
@@ -224,7 +225,7 @@ class Step(Value, frozen=True):
     messages_missing: bool = False
 
     message: Message | None = None  # of a delivery or a signal
-    emitted_at: int = 0  # of a delivery
+    emitted_at: int = 0
     late: bool = False  # a signal that no wait can take
     arms: tuple[int, ...] = ()
     body: Body | None = None
@@ -240,6 +241,11 @@ class Step(Value, frozen=True):
     @property
     def is_control(self) -> bool:
         return self.policy.step == ENGINE
+
+    @property
+    def is_borrowed(self) -> bool:
+        """For a call: whether its child stays with the run that this one was forked from, and so cannot be recalled."""
+        return self.inherited and not self.policy.compensate
 
     @property
     def awaits_turn(self) -> bool:

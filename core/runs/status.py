@@ -8,14 +8,16 @@ from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import Wait, shown
 from ledgerwork.core.names import shorten
-from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state import RunState, Step, target_of
 
 # A reason is one line of a table. The whole error is in the `error` column.
 _REASON_LENGTH = 400
 # The reason is worked out at every commit, so among more steps than this it only counts them.
 _MOST_TO_CHOOSE_FROM = 100
 # Items of the inbox that are nothing but a value in waiting.
-LOST_BY_ERASURE = ("delivery_failed", "late_signal")
+LOST_BY_ERASURE = ("delivery_failed", "late_signal", "messages_missing")
+# Each side of a conflict, in its reason. Both are whole in the run's history.
+_SIDE_LENGTH = 300
 
 
 class Trouble(NamedTuple):
@@ -37,8 +39,13 @@ def exact_name(run_id: str, step_id: StepId) -> str:
     return delivery_id(run_id, step_id) if step_id.role == "delivery" else f"{label(step_id)} (visit {step_id.visit})"
 
 
+def is_named(run_id: str, step_id: StepId, name: str) -> bool:
+    """By its node, which names all of its items and visits, by its label, which names all visits, or exactly."""
+    return name in (step_id.node, label(step_id), exact_name(run_id, step_id))
+
+
 def resolve_arguments(run_id: str, step_id: StepId) -> str:
-    return f"{quote(run_id)} {quote(exact_name(run_id, step_id) if step_id.visit > 1 else label(step_id))}"
+    return f"{quote(run_id)} {quote(exact_name(run_id, step_id) if step_id.visit != 1 else label(step_id))}"
 
 
 def status(state: RunState) -> str:
@@ -73,6 +80,9 @@ def reason(state: RunState) -> str | None:
     """Why the run is not simply getting on, or why it ended badly."""
     if not (state.flagged or state.ending or state.unsettled_children or state.erased_at):
         return None
+    if state.superseded_by and not (state.flagged or state.erased_at):
+        failed = f"{failure(state.failed_node, state.error)} " if state.error else ""
+        return f"{failed}Its fork {state.superseded_by!r} has taken its work over."
     for flag in ("held", "disputed", "partial"):
         if len(flagged := state.with_flag(flag)) > _MOST_TO_CHOOSE_FROM:
             return f"{len(flagged):,} steps are unsettled. `ledgerwork inbox` lists those that need a person."
@@ -137,6 +147,8 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
     effect = step.effect
     if not (effect or step.hold or step.outcome == "failed" or step.late or step.request):
         return None
+    if step.conflict and step.hold:
+        return Trouble(step.hold, _in_conflict(state, step))
     if step.late and not state.erased_at:
         advice = f"Deal with it, then run `ledgerwork resolve {quote(state.id)} {quote(step.id.node)} --not-done`."
         return Trouble("late_signal", f"The signal {step.id.node!r} came when nothing could take it. {advice}")
@@ -163,8 +175,49 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
             advice = f"Run {again} to look again, or end it and run `ledgerwork resolve {args} --not-done`."
             return Trouble("unknown_effect", f"{doubt} {advice}")
         advice = f"Check with the provider, then run `ledgerwork resolve {args}`."
-        return Trouble("unknown_effect", f"Nobody knows whether {node!r} took effect. {advice}")
+        blind = " Its compensator was called without a receipt, which settles nothing." if effect.undo_tried else ""
+        return Trouble("unknown_effect", f"Nobody knows whether {node!r} took effect.{blind} {advice}")
+    if step.hold == "no_receipt":
+        advice = f"Give it one with `ledgerwork resolve {args} --receipt ...`."
+        return Trouble(
+            "no_receipt", f"{node!r} took effect, but its receipt could not be stored, or was erased. {advice}"
+        )
+    if step.messages_missing and not state.erased_at:
+        dismiss = f"`ledgerwork resolve {args} --accept`"
+        if step.id.role == "hook":
+            what = f"The success hook of {node!r} failed: {describe(step.error)} Run {again}, or give it up with"
+        else:
+            what = f"{node!r} took effect, but whatever it gave to ctx.emit was never sent. Deal with that, then run"
+        return Trouble("messages_missing", f"{what} {dismiss}.")
     return None
+
+
+def may_keep(state: RunState, step: Step) -> bool:
+    """For a step in conflict: whether something on record could stand in for what it now asks."""
+    assert step.conflict
+    if step.id.role != "check":
+        return step.conflict.digest is not None
+    old = state.steps[target_of(step.id)]
+    return not (old.child and old.is_borrowed and old.outcome != "succeeded")
+
+
+def _in_conflict(state: RunState, step: Step) -> str:
+    conflict, node = step.conflict, label(step.id)
+    assert conflict
+    sides = payloads.decode(conflict.sides or b"{}")
+    recorded, asked = (shorten(payloads.dump(sides.get(side)).decode(), _SIDE_LENGTH) for side in ("recorded", "asked"))
+    resolve = f"ledgerwork resolve {resolve_arguments(state.id, step.id)}"
+    if conflict.kind == "diverged":
+        now = f"asks for {asked}" if sides.get("asked") else "has ended without asking for that"
+        return (
+            f"{node!r} has left its recorded path. On record is {recorded}, and it {now}. Mend the code and run "
+            f"`ledgerwork retry {quote(state.id)}`, or take the new path with `{resolve} --accept`."
+        )
+    keep = "--keep to go on with what stands, " if may_keep(state, step) else ""
+    return (
+        f"An effect of {node!r} stands for {recorded}, and it would now get {asked}. Run `{resolve}` with {keep}"
+        "--redo to undo that and do it anew, or --accept to have both."
+    )
 
 
 def _delivery_trouble(state: RunState, step: Step, args: str) -> Trouble | None:
@@ -200,7 +253,11 @@ def _asked(state: RunState, step: Step) -> str:
     request = step.request
     assert request
     title = " ".join(shorten(str(payloads.decode(request.shown)["title"]), 200).split()) if request.shown else ""
-    command = f"ledgerwork approve {quote(state.id)} {quote(step.id.node)} --digest {request.digest}"
+    # Naming the round and the visit keeps a command that is run twice from answering the next request as well.
+    arguments = (
+        resolve_arguments(state.id, step.id) if state.installation else f"{quote(state.id)} {quote(step.id.node)}"
+    )
+    command = f"ledgerwork approve {arguments} --digest {request.digest}"
     return f"{label(step.id)!r} waits for approval by the role {request.role!r}: {title} (`{command}`, or reject)."
 
 
@@ -231,5 +288,7 @@ def _waiting(state: RunState, step: Step) -> str:
     assert work
     if work.kind == "reconcile":
         return f"Nobody knows yet whether {node!r} took effect. Its reconciler will be asked."
-    what = f"The compensation of {node!r}" if work.kind == "compensate" else repr(node)
+    what = {"compensation": f"The compensation of {node!r}", "hook": f"The success hook of {node!r}"}.get(
+        step.id.role, repr(node)
+    )
     return f"{what} will be tried again after attempt {step.runs}: {describe(step.error)}"

@@ -13,6 +13,9 @@ from ledgerwork.core.events.channels import Audience, AudienceDeclared
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.graphs.policy import Policy
 
+# The beginnings of the topics that only Ledgerwork sends.
+OWN_TOPICS = ("run.", "work.", "approval.")
+
 
 class Subscriptions(Struct, frozen=True):
     current: HashTrieMap[str, Subscribed] = HashTrieMap()
@@ -34,6 +37,11 @@ class Subscriptions(Struct, frozen=True):
         declared = [each for _, each in sorted(current.items()) if isinstance(each, AudienceDeclared)]
         audiences = {workflow: each.audience for each in declared for workflow in each.workflows}
         return Subscriptions(current, ever, HashTrieMap(audiences), self.disabled - {name})
+
+    @property
+    def hears_steps(self) -> bool:
+        """Whether anyone may be waiting for what a step emits."""
+        return any(not topic.startswith(OWN_TOPICS) for each in self.current.values() for topic in each.topics)
 
     def recipients(self, topic: str) -> tuple[Policy, ...]:
         return tuple(

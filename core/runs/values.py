@@ -3,15 +3,70 @@
 from functools import partial
 from typing import Any
 
+import msgspec
+from msgspec.structs import replace
+
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
-from ledgerwork.core.graphs.expressions import Lookup, Ref, descend
+from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.graphs.expressions import Const, Expression, Invoke, Lookup, Ref, descend, evaluate, walk
+from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.runs.state import RunState, Step
 
 
 def seen_from(state: RunState, path: str = "") -> Lookup:
     """Each look-up gives a fresh copy, so nothing that a step does to its input can reach the state."""
     return partial(_look_up, state, path)
+
+
+def read_by(state: RunState, step: Step) -> Lookup:
+    """What the step read when it was last called, whatever a retry or a fork has changed since.
+
+    Its own output is its receipt, even if it fell back before that was known.
+    """
+    then = seen_from(state.as_read_by(step), step.id.path)
+    pinned = payloads.decode(step.pinned) if step.pinned else {}
+    own = (step.effect and step.effect.receipt) or step.output
+
+    def look_up(ref: Ref) -> Any:
+        if own and ref.node == step.id.node and ref.part == "output":
+            return descend(payloads.decode(own), ref)
+        if pinned and (name := pin_name(replace(ref, keys=()))) in pinned:
+            return descend(pinned[name], ref)
+        return then(ref)
+
+    return look_up
+
+
+def pin_name(ref: Ref) -> str:
+    return msgspec.json.encode(ref).decode()
+
+
+def comparable_inputs(node: StepNode, lookup: Lookup) -> dict[str, Any]:
+    """The inputs by which two calls of the node are told apart."""
+    return {name: comparable(value, lookup) for name, value in node.inputs.items() if name not in node.key_ignores}
+
+
+def comparable(expression: Expression, lookup: Lookup) -> Any:
+    """The value, but for the time of asking. Only workers have the app's functions, so their arguments stand in."""
+    parts = list(walk(expression))
+    if any(isinstance(part, Invoke) for part in parts):
+        return [comparable(part, lookup) for part in parts if isinstance(part, Const | Ref)]
+    try:
+        return evaluate(expression, lambda ref: to_datetime(0).isoformat() if ref.part == "now" else lookup(ref))
+    except PayloadError as unfit:
+        return f"({unfit})"
+
+
+def as_text(value: Any) -> Any:
+    """The value with each number as its digits, so that 7, 7.0 and "7" come out the same."""
+    if isinstance(value, dict):
+        return {key: as_text(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [as_text(part) for part in value]
+    if type(value) not in (int, float):
+        return value
+    return payloads.dump(int(value) if value == int(value) else value).decode()
 
 
 def step_of(state: RunState, node: str, path: str) -> Step:

@@ -33,7 +33,11 @@ def _begin(d: Decision, step: Step, node: Wait) -> None:
     step = d.about(step.id, ev.WaitBegan, delay_ms=delay_ms(d, step, node.timer))
     lines = (d.state.line("signal", expected.signal) for expected in node.signals)
     firsts = (next((kept for kept in line if _takes(d.state, step, d.state.steps[kept])), None) for line in lines)
-    if found := [kept for kept in firsts if kept]:
+    found = [kept for kept in firsts if kept]
+    if node.timer and node.timer.kind == "deadline":  # it may have passed before the wait began
+        deadline = datetime.fromisoformat(evaluate(node.timer.value, seen_from(d.state, step.id.path)))
+        found = [kept for kept in found if to_datetime(d.state.steps[kept].emitted_at) < deadline]
+    if found:
         _hand_over(d, min(found, key=lambda kept: int(kept.path)), step)
 
 
@@ -54,6 +58,15 @@ def delay_ms(d: Decision, step: Step, timer: Timer | None) -> int | None:
             f"{value!r} is not a deadline. Write it like 2030-01-31T09:00:00Z, with its offset."
         ) from None
     return min(to_ms(min(max(seconds, 0), LONGEST_MS / 1000), "deadline", allow_zero=True), LONGEST_MS)
+
+
+def overdue(d: Decision, name: str) -> list[StepId]:
+    """The waits for this signal whose deadlines have passed, although no worker has recorded that."""
+    state = d.state
+    waiters = (
+        state.steps[waiter] for node in state.graph.waits_for.get(name, ()) for waiter in state.line("step", node)
+    )
+    return [step.id for step in waiters if step.work and step.work.due <= d.command.at]
 
 
 def signal(d: Decision, request: Signal) -> None:

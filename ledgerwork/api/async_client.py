@@ -67,9 +67,9 @@ class AsyncRun:
         """See `Run.signal`."""
         return await self._owner._call_on(connection, partial(self._sync._signal, name, payload, key))
 
-    async def fork(self, node: str) -> "AsyncRun":
+    async def fork(self, node: str, *, repeat: bool = False, id: str | None = None) -> "AsyncRun":
         """See `Run.fork`."""
-        return AsyncRun(self._owner, await self._owner._call(partial(self._sync.fork, node)))
+        return AsyncRun(self._owner, await self._owner._call(partial(self._sync.fork, node, repeat=repeat, id=id)))
 
     approve = _awaited(Run.approve)
     reject = _awaited(Run.reject)

@@ -45,6 +45,14 @@ class Codec:
         args = get_args(self.annotation)
         return Codec(args[0]) if args and get_origin(self.annotation) is list else ANY
 
+    @cached_property
+    def schema(self) -> str | None:
+        """The JSON Schema of the annotation, if it has one."""
+        try:
+            return None if self.is_any else payloads.dump(self.adapter.json_schema()).decode()
+        except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation, PayloadError):
+            return None
+
     def encode(self, value: object, place: str, limits: Limits) -> bytes:
         try:
             return payloads.encode(value, place, limits)

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -16,10 +16,10 @@ from ledgerwork.core.errors import InvalidValue, LedgerworkError, PayloadError
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs.state import Message
+from ledgerwork.core.runs.subscriptions import OWN_TOPICS
 
 # An attempt's messages are held in memory, and commit in one transaction.
 MOST_MESSAGES = 10_000
-_RESERVED_TOPICS = ("run.", "work.", "approval.")
 
 
 class NotDone(Enum):
@@ -32,6 +32,23 @@ class NotDone(Enum):
 
 
 NOT_DONE = NotDone.NOT_DONE
+
+
+class Ruling(Enum):
+    """What a person may say to `resolve`, of a step that cannot go on without contradicting the record."""
+
+    KEEP = "keep"
+    """What is on record counts, in place of what the step now asks for."""
+    REDO = "redo"
+    """What stands is undone, and the step goes on as it now asks."""
+    ACCEPT = "accept"
+    """What stands is left as it is, and the step goes on as it now asks."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+KEEP, REDO, ACCEPT = Ruling.KEEP, Ruling.REDO, Ruling.ACCEPT
 
 
 class Fail(LedgerworkError):
@@ -72,7 +89,7 @@ class Link(Protocol):
     """How a context reaches its run."""
 
     def step(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any: ...
-    async def step_async(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any: ...
+    def step_async(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Awaitable[Any]: ...
     def progress(self, payload: bytes) -> None: ...
     def spend(self, cost: int) -> None: ...
     def program(self, program: object, inputs: dict[str, Any] | None) -> Any:
@@ -136,7 +153,8 @@ class Context:
         """Run an inner step and record its result, which later attempts get back. In an async step, await it.
 
         `fn` is any callable, or one of the app's steps, which then has its own key, retries, effect,
-        reconciler and compensator. Using a name again with other inputs fails the step.
+        reconciler and compensator. Every call counts, whatever its name. A later attempt that asks for other
+        calls than those on record performs nothing, and waits for a person.
         """
         try:
             name = check_name(name, "An inner step's name")
@@ -167,8 +185,8 @@ class Context:
     def emit(self, topic: str, payload: object = None) -> None:
         """Send a message to the topic's subscribers. It commits with the step's success, or not at all."""
         topic = check_name(topic, "A topic")
-        if topic.startswith(_RESERVED_TOPICS):
-            raise PayloadError(f"Only Ledgerwork sends topics that begin with {', '.join(_RESERVED_TOPICS)}")
+        if topic.startswith(OWN_TOPICS):
+            raise PayloadError(f"Only Ledgerwork sends topics that begin with {', '.join(OWN_TOPICS)}")
         if len(self.messages) >= MOST_MESSAGES:
             raise PayloadError(f"That is message {len(self.messages) + 1:,}; the limit is {MOST_MESSAGES:,} a step.")
         self.messages.append(Message(topic, codecs.ANY.encode(payload, "payload", self.limits)))

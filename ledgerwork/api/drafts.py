@@ -1,12 +1,13 @@
 """A node while its workflow function is still running, and the handle by which that function shapes it."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, get_args
 
 from ledgerwork.api.codecs import ANY, Codec
 from ledgerwork.api.references import Later, Reference, compile_value
 from ledgerwork.api.steps import check_choice
+from ledgerwork.core.errors import suggest
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import Ref
 from ledgerwork.core.graphs.validator import InvalidWorkflow
@@ -26,6 +27,7 @@ class Draft:
         self.edges: list[tuple[Draft, dict[str, Any]]] = []
         self.options: dict[str, Callable[[], Any]] = {}
         self.output: Codec = ANY
+        self.parameters: list[str] | None = None  # of its step, unless that takes any
 
     @property
     def name(self) -> str:
@@ -109,11 +111,21 @@ class Node(Reference):
         )
         return self
 
-    def key(self, value: object) -> Self:
-        """Derive the idempotency key from business data. Runs with the same key share one effect."""
+    def key(self, value: object, *, ignore: Iterable[str] = ()) -> Self:
+        """Derive the idempotency key from business data. Runs with the same key share one effect.
+
+        If the key comes again with other inputs, the step fails with `key_conflict`.
+        `ignore` names the inputs that may differ.
+        """
         if self._draft.kind is not nodes.StepNode:
             raise InvalidWorkflow(".key() is for flow.step. For the items of a map, map a workflow whose step has one.")
+        names = [ignore] if isinstance(ignore, str) else list(ignore)
+        for name in names:
+            if not isinstance(name, str) or (self._draft.parameters is not None and name not in self._draft.parameters):
+                hint = suggest(str(name), self._draft.parameters or ())
+                raise InvalidWorkflow(f".key(ignore=) takes names of the step's inputs, and {name!r} is none.{hint}")
         self._draft.options["key"] = compile_value(value, "key", self._draft.limits)
+        self._draft.options["key_ignores"] = lambda: tuple(sorted(names))
         return self
 
 

@@ -109,7 +109,7 @@ class FileWorkflow(ReadyWorkflow):
         return Graph(name=name, nodes=())
 
     def _bind(self, subgraph: Callable[[str], Graph]) -> Compiled:
-        operators = {name: Operator(step.policy, step.function.check_inputs) for name, step in self._steps.items()}
+        operators = {name: Operator(step.full_policy, step.function.check_inputs) for name, step in self._steps.items()}
         workflows = {name: partial(subgraph, name) for name in self._workflows}
         return self._file.compile(Host(operators, workflows, self._functions))
 

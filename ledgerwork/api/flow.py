@@ -80,7 +80,9 @@ class Flow:
         self._has_edges = True  # the one back to the planner
 
         def fields() -> dict[str, Any]:
-            offered = nodes.Plan(graph=plan._source.ref(plan._keys), steps={step.name: step.policy for step in steps})
+            offered = nodes.Plan(
+                graph=plan._source.ref(plan._keys), steps={step.name: step.full_policy for step in steps}
+            )
             return {
                 "workflow": "plan",
                 "graph": "",
@@ -194,7 +196,8 @@ class Flow:
             name: compile_value(v, name, self._limits, codecs.get(name, ANY)) for name, v in inputs.items()
         }
         self._steps.append(fn)
-        draft = self._add(nodes.StepNode, fn.name, lambda: {"policy": fn.policy, "inputs": _now(values)})
+        draft = self._add(nodes.StepNode, fn.name, lambda: {"policy": fn.full_policy, "inputs": _now(values)})
+        draft.parameters = None if fn.function.takes_any else fn.function.parameters
         draft.output = fn.function.returns
         return draft
 

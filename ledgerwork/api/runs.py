@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ledgerwork.api import codecs
-from ledgerwork.api.context import NOT_DONE
+from ledgerwork.api.context import NOT_DONE, Ruling
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import Refused, ResultTimeout
 from ledgerwork.core.events.streams import REFUSAL, RUN
 from ledgerwork.core.names import check_name
-from ledgerwork.core.runs import commands, status
+from ledgerwork.core.runs import commands, footprints, status
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import needs_undoing
 from ledgerwork.engine import forking
@@ -144,11 +144,12 @@ class Run:
         standing = [
             s for s in state.steps.values() if s.id.role == "step" and s.effect and s.effect.state == "confirmed"
         ]
+        standing = [step for step in standing if footprints.stands(step)]
         kept = {status.label(step.id) for step in standing if not (state.compensate and needs_undoing(step))}
         return Cancellation(state.ending == "cancelled", status.status(state), sorted(kept))
 
     def retry(self, node: str | None = None) -> None:
-        """Reopen a failed run, or give a parked step, a reconciler or a failed compensation another go.
+        """Reopen a failed run, or give a parked or diverged step, a reconciler, a hook or a compensation another go.
 
         Raises `Refused` rather than pass over an effect that may have happened.
         """
@@ -157,11 +158,18 @@ class Run:
     def resolve(self, node: str, receipt: object, *, note: str | None = None) -> None:
         """Say whether an unknown or disputed effect stands: give its receipt, or `NOT_DONE`.
 
-        For an item, a round or an inner step, write `node[path]`, and for one of several visits `node (visit 2)`.
-        A late signal is dismissed by its name.
+        Saying it again otherwise corrects it. For a step that has diverged, or whose inputs have changed, give `KEEP`,
+        `REDO` or `ACCEPT`. For an item, a round or an inner step, write `node[path]`, and for one of several visits
+        `node (visit 2)`. A late signal is dismissed by its name, and missing messages with `ACCEPT`.
         """
-        encoded = None if receipt is NOT_DONE else self._encode(receipt, "receipt")
-        self._ask(commands.Resolve(node, encoded, self._note(note)))
+        self._resolve(node, receipt, note, corrects=True)
+
+    def _resolve(self, node: str, receipt: object, note: str | None, *, corrects: bool) -> None:
+        if isinstance(receipt, Ruling):
+            self._ask(commands.Rule(node, receipt.value, self._note(note)))
+        else:
+            encoded = None if receipt is NOT_DONE else self._encode(receipt, "receipt")
+            self._ask(commands.Resolve(node, encoded, self._note(note), corrects))
 
     def signal(self, name: str, payload: object = None, key: str | None = None, *, connection: object = None) -> str:
         """Send a signal, and say what became of it: "delivered", "kept", "duplicate" or "late".
@@ -196,10 +204,14 @@ class Run:
         if refusal := self._client._engine.transact(work).answer:
             raise Refused(f"The decision on {answer.node!r} of run {self.id!r} changes nothing. {refusal}")
 
-    def fork(self, node: str) -> Run:
-        """Start a new run that inherits every result which does not follow from this node."""
-        new = Run(self._client, new_ids(1)[0])
-        self._client._engine.transact(lambda tx: forking.fork(tx, self.id, node, new.id))
+    def fork(self, node: str, *, repeat: bool = False, id: str | None = None) -> Run:
+        """Start a new run that inherits every result which does not follow from this node.
+
+        Raises `Refused` if that would repeat an effect which stands, unless `repeat` asks for it. A run that has not
+        succeeded is superseded by its fork. With `id`, asking again gives the same fork.
+        """
+        new = Run(self._client, new_ids(1)[0] if id is None else id)
+        self._client._engine.transact(lambda tx: forking.fork(tx, self.id, node, new.id, repeat=repeat))
         return new
 
     def _encode(self, value: object, place: str) -> bytes:

@@ -78,6 +78,7 @@ class Step(Generic[P, R]):
         self.details = False  # as a subscriber, it is told the text of a run's errors
         self.reconciler: Function | None = None
         self.compensator: Function | None = None
+        self.hook: Function | None = None
         effect = options.get("effect")
         if effect is not None:
             check_choice("effect", effect, get_args(EffectMode))
@@ -99,6 +100,14 @@ class Step(Generic[P, R]):
             evidence=evidence,
         )
         functools.update_wrapper(self, fn, updated=())
+
+    @property
+    def full_policy(self) -> Policy:
+        """The policy, with what is read from the function itself. A return type may be declared after its step."""
+        if not self.policy.effect:
+            return self.policy
+        emits = self.function.may_use("emit") and not self.policy.agent
+        return replace(self.policy, receipt_schema=self.function.returns.schema, emits=emits)
 
     @property
     def name(self) -> str:
@@ -145,25 +154,60 @@ class Step(Generic[P, R]):
     @overload
     def compensate(self, fn: F, /) -> F: ...
     @overload
-    def compensate(self, /, *, retry: Retry | None = None, timeout: Duration | None = None) -> Callable[[F], F]: ...
-    def compensate(self, fn: Any = None, /, *, retry: Retry | None = None, timeout: Duration | None = None) -> Any:
-        """Declare the function that undoes the effect. It may run more than once, under a key of its own.
+    def compensate(
+        self, /, *, retry: Retry | None = None, timeout: Duration | None = None, effect: EffectMode | None = None
+    ) -> Callable[[F], F]: ...
+    def compensate(
+        self,
+        fn: Any = None,
+        /,
+        *,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        effect: EffectMode | None = None,
+    ) -> Any:
+        """Declare the function that undoes the effect, under a key of its own. What it returns is kept as a receipt.
 
-        By default it has the step's timeout, and the step's retry policy or else `Retry()`.
+        By default it has the step's timeout, and the step's retry policy or else `Retry()`. That of a "once" step
+        is "once" too, unless it reads `ctx.idempotency_key` or is given `retry`: after an ending that leaves doubt,
+        it waits for a person.
         """
         if fn is None:
-            return functools.partial(self.compensate, retry=retry, timeout=timeout)
+            return functools.partial(self.compensate, retry=retry, timeout=timeout, effect=effect)
+        if effect is not None:
+            check_choice("effect", effect, get_args(EffectMode))
         own = self.policy
-        undo = Policy(
+        self.compensator = self._helper(fn, "compensator", self.compensator, RECEIPT)
+        is_unsafe = own.effect == "once" and not (retry or self.compensator.may_use("idempotency_key"))
+        once = effect == "once" if effect else is_unsafe
+        undo = replace(self._helper_policy(retry, timeout), effect="once" if once else None)
+        self.policy = replace(own, compensate=undo, effect=own.effect or "idempotent")
+        return fn
+
+    @overload
+    def on_success(self, fn: F, /) -> F: ...
+    @overload
+    def on_success(self, /, *, retry: Retry | None = None, timeout: Duration | None = None) -> Callable[[F], F]: ...
+    def on_success(self, fn: Any = None, /, *, retry: Retry | None = None, timeout: Duration | None = None) -> Any:
+        """Declare a function that gets the `receipt` and may `ctx.emit`, however the step's success was learned.
+
+        It may be called more than once, and its messages commit once. Its defaults are those of a compensator.
+        """
+        if fn is None:
+            return functools.partial(self.on_success, retry=retry, timeout=timeout)
+        self.hook = self._helper(fn, "success hook", self.hook, RECEIPT)
+        self.policy = replace(self.policy, on_success=self._helper_policy(retry, timeout))
+        return fn
+
+    def _helper_policy(self, retry: Retry | None, timeout: Duration | None) -> Policy:
+        own = self.policy
+        return Policy(
             step=own.step,
             version=own.version,
             queue=own.queue,
             retry=_backoff(retry) or (own.retry if own.retry.max_attempts > 1 else Retry().compile()),
             timeout_ms=_timeout_ms(timeout) or own.timeout_ms,
         )
-        self.compensator = self._helper(fn, "compensator", self.compensator, RECEIPT)
-        self.policy = replace(own, compensate=undo, effect=own.effect or "idempotent")
-        return fn
 
     def check_key(self) -> None:
         limit, inputs = self.policy.limit, self.function.parameters

@@ -107,7 +107,7 @@ class WorkGraph(ReadyWorkflow):
         return []
 
     def _bind(self, family: Callable[[str], list[Graph]]) -> list[Graph]:
-        policies = {name: step.policy for name, step in self._steps.items()}
+        policies = {name: step.full_policy for name, step in self._steps.items()}
         unfit = {name: why for name, step in self._steps.items() if (why := step.unfit_as_node())}
         return self._file.graphs(Host(policies, unfit, {name: partial(family, name) for name in self._workflows}))
 

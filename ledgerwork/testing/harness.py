@@ -25,7 +25,7 @@ from ledgerwork.core.runs.state import RunState
 from ledgerwork.engine.engine import Engine
 from ledgerwork.projections.reads import Reads
 from ledgerwork.projections.rows import Rows
-from ledgerwork.testing.memory import Memory, MemoryEngine
+from ledgerwork.testing.memory import TESTER, Memory, MemoryEngine
 from ledgerwork.testing.reads import MemoryReads
 from ledgerwork.testing.runner import LEASE_MS, Runner, When
 from ledgerwork.testing.schedules import Clockwork
@@ -58,7 +58,7 @@ class Harness:
         self._runner = Runner(engine, self._handlers, self._next_crash, app.functions)
         record(cast(Engine, engine), app, take_back=True)
         self._clockwork = Clockwork(engine, [*app.schedules])
-        self.client = self.client_as("tester")
+        self.client = self.client_as(TESTER)
 
     def client_as(self, identity: str) -> Client:
         """Another client. Any of them may answer an approval, since the harness has no roles."""

@@ -1,5 +1,6 @@
 """The log in memory. Only storage is replaced: deciding, sealing and projecting are production's own."""
 
+import secrets
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn, TypeVar
 
@@ -19,7 +20,8 @@ from ledgerwork.engine.staging import Staged, Staging
 
 T = TypeVar("T")
 
-# Who is on record as asking for each run. It is nobody, so that the harness's one client may also approve.
+# The harness's own client. Nobody is on record as asking for its runs, so that it may also approve.
+TESTER = "tester"
 _ASKER = "(harness)"
 _NO_GOVERNANCE = "The harness has no governance. Test work items on Postgres."
 
@@ -27,6 +29,7 @@ _NO_GOVERNANCE = "The harness has no governance. Test work items on Postgres."
 class Memory:
     def __init__(self, now: int) -> None:
         self.now = now
+        self.installation = secrets.token_hex(8)
         self.commits = 0
         self.records: dict[str, list[Record]] = {}
         self.streams: dict[str, Replayed] = {}
@@ -62,7 +65,7 @@ class MemoryEngine:
 
 class _Transaction(Staging):
     def __init__(self, memory: Memory, actor: str, limits: Limits) -> None:
-        super().__init__(memory.now, actor, limits, memory.state(SUBSCRIPTIONS) or Subscriptions())
+        super().__init__(memory.now, actor, limits, memory.state(SUBSCRIPTIONS) or Subscriptions(), memory.installation)
         self._memory = memory
 
     def open(self, run_ids: Collection[str]) -> None:
@@ -72,7 +75,7 @@ class _Transaction(Staging):
     def create(self, run_id: str, graph: Graph, start: commands.Start) -> None:
         if start.work:
             raise InvalidValue("The harness has no governance, so a run in it cannot be bound to work.")
-        super().create(run_id, graph, replace(start, by=_ASKER))
+        super().create(run_id, graph, replace(start, by=_ASKER) if self.actor == TESTER else start)
 
     def peek(self, stream: str) -> Any:
         return self._memory.state(stream)

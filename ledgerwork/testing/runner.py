@@ -198,7 +198,7 @@ async def _awaited(call: Call, awaitable: Any) -> Any:
         with suppress(RuntimeError):  # it has just ended by itself
             loop.call_soon_threadsafe(task.cancel)
 
-    call.job.interrupt = interrupt
+    call.job.task, call.job.interrupt = task, interrupt
     try:
         return await awaitable
     except BaseException as error:

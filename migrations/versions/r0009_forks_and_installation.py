@@ -1,4 +1,4 @@
-"""Link forks both ways, and give the installation an id of its own for idempotency keys."""
+"""Link forks both ways, keep what compensators return, and give the installation an id for idempotency keys."""
 
 import secrets
 
@@ -16,6 +16,8 @@ FROM events e, json_array_elements(CASE WHEN json_typeof(e.refs) = 'array' THEN 
 WHERE (e.stream, e.seq) = ('run/' || r.id, 1) AND r.seq > 0
   AND strpos(e.refs::text, '"fork_of"') > 0 AND ref->>'relation' = 'fork_of';
 """
+
+_UNDO_RECEIPTS = "ALTER TABLE effects ADD undo_receipt jsonb"
 
 _VIEWS = """
 CREATE OR REPLACE VIEW all_runs AS
@@ -52,5 +54,5 @@ _INSTALLATION = "CREATE VIEW installation AS SELECT '{}'::text AS id"
 
 
 def upgrade() -> None:
-    for script in (_FORKS, _VIEWS, _INSTALLATION.format(secrets.token_hex(8))):
+    for script in (_FORKS, _UNDO_RECEIPTS, _VIEWS, _INSTALLATION.format(secrets.token_hex(8))):
         op.get_bind().exec_driver_sql(script)

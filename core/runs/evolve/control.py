@@ -52,7 +52,8 @@ def _signal_received(state: RunState, fact: ev.SignalReceived, event: Event) -> 
     if fact.key:
         state = replace(state, signal_keys=state.signal_keys.insert(fact.key, signal_id))
     message = Message(fact.name, event.payload or payloads.NULL)
-    return put(state, Step(signal_id, CONTROL, event.at, in_line=place, message=message, late=fact.late))
+    signal = Step(signal_id, CONTROL, event.at, in_line=place, message=message, emitted_at=event.at, late=fact.late)
+    return put(state, signal)
 
 
 @on(ev.SignalClosed)

@@ -54,7 +54,10 @@ def _corrected(state: RunState, fact: ev.EffectCorrected, event: Event) -> RunSt
     step = state.steps[fact.step_id]
     if step.outcome == "succeeded" and not step.degraded:
         changed = {"output": event.payload} if fact.stands else {"output": None, "outcome": "cancelled"}
-        state = put(state, replace(step, made=state.epoch + 1, messages_missing=step.messages_missing and fact.stands, **changed))
+        state = put(
+            state,
+            replace(step, made=state.epoch + 1, messages_missing=step.messages_missing and fact.stands, **changed),
+        )
         state = _outdate_around(state, step)
     return change_effect(state, step.id, receipt=event.payload) if fact.stands else state
 
@@ -76,7 +79,7 @@ def _unknown(state: RunState, fact: ev.EffectUnknown, event: Event) -> RunState:
 @on(ev.EffectNotDone)
 def _not_done(state: RunState, fact: ev.EffectNotDone, event: Event) -> RunState:
     state = put(_unlist(state, fact.step_id), replace(state.steps[fact.step_id], failed_asks=0))
-    cleared = {"doubts": 0, "has_receipt": False, "receipt": None, "cleared_seq": state.seq}
+    cleared = {"doubts": 0, "has_receipt": False, "receipt": None, "cleared_seq": state.seq, "source": fact.source}
     return change_effect(state, fact.step_id, state="not_done", **cleared)
 
 
@@ -103,7 +106,9 @@ def _compensated(state: RunState, fact: ev.EffectCompensated, event: Event) -> R
 
 @on(ev.EffectUndoTried)
 def _undo_tried(state: RunState, fact: ev.EffectUndoTried, event: Event) -> RunState:
-    return change_effect(state, fact.step_id, undoing=False, undo_tried=True)
+    state = change_effect(state, fact.step_id, undoing=False, undo_tried=True)
+    confirmed_since = state.undoing and needs_undoing(state.steps[fact.step_id])
+    return replace(state, to_undo=state.to_undo.push_front(fact.step_id)) if confirmed_since else state
 
 
 @on(ev.EffectCompensationFailed)

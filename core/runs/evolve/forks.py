@@ -23,7 +23,7 @@ def _forked(state: RunState, fact: ev.RunForked, event: Event) -> RunState:
 @on(ev.RunAdopted)
 def _adopted(state: RunState, fact: ev.RunAdopted, event: Event) -> RunState:
     assert state.parent, "only a child is inherited"
-    return replace(state, adopted_by=fact.by)
+    return replace(state, adopted_by=fact.by, askers=(*state.askers, event.actor))
 
 
 @on(ev.StepInherited)
@@ -32,7 +32,9 @@ def _step(state: RunState, fact: ev.StepInherited, event: Event) -> RunState:
     assert state.steps[GATE].outcome is None, "a fork inherits before it opens"
     state, owners = replace(state, epoch=1), state.graph.owners[fact.node]
     step = Step(fact.step_id, fact.policy or CONTROL, event.at, outcome=fact.outcome, inherited=True, child=fact.child)
-    step = replace(step, degraded=fact.degraded, arms=fact.arms, stands=fact.stands, ended_seq=state.seq)
+    step = replace(
+        step, degraded=fact.degraded, arms=fact.arms, stands=fact.stands, ended_seq=state.seq, routed_to=fact.routed_to
+    )
     step = replace(step, output=event.payload) if fact.outcome == "succeeded" else replace(step, error=event.payload)
     if owners and fact.visit > 0:
         step = replace(step, scope=(owners[-1], "/".join(fact.path.split("/")[: len(owners)])))

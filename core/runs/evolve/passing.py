@@ -22,8 +22,6 @@ from ledgerwork.core.runs.state import (
     Step,
     StepOutcome,
     Work,
-    is_spent,
-    join,
 )
 
 # What is left to look at: a node that may be ready in a scope, or with no node, whether the scope is over.
@@ -46,7 +44,9 @@ def finish(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
     """Give a step its outcome, and go on from there. Its reconciler may still be asked afterwards."""
     assert step.outcome is None, "a step has one outcome"
     work = step.work if step.work and step.work.kind == "reconcile" else None
-    state = update(state, step, work=work, outcome=outcome, hold=None, waiting=False, conflict=None, ended_seq=state.seq)
+    state = update(
+        state, step, work=work, outcome=outcome, hold=None, waiting=False, conflict=None, ended_seq=state.seq
+    )
     if step.id.role != "step":
         return _proceed(state, [(None, step.scope)]) if step.scope else state
     todo: Todo = [(None, step.scope)] if step.scope else []
@@ -89,7 +89,9 @@ def halt(state: RunState, scope_id: ScopeId | None) -> RunState:
     elif state.routes.pending:
         state = changes.change_routes(state, pending=HashTrieMap())
     for name in state.graph.members[scope_id and scope_id[0]]:
-        step = state.steps.get(state.current(name, scope_id[1] if scope_id else "")) or reuse.blank(state, name, scope_id)
+        step = state.steps.get(state.current(name, scope_id[1] if scope_id else "")) or reuse.blank(
+            state, name, scope_id
+        )
         state = stop(state, step)
     return _proceed(state, [(None, scope_id)]) if scope_id else state
 

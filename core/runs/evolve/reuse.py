@@ -60,7 +60,9 @@ def meet_last_pass(
         if keep is False:
             return _revisit(_mark_fresh(state, scope), old, fresh)
     standing = old.stands or bool(old.effect and old.effect.state == "confirmed" and not is_spent(old))
-    standing = bool(keep) or (standing and not old.policy.repeatable)
+    standing = standing and not old.policy.repeatable
+    if keep and not isinstance(node, nodes.StepNode):
+        standing = not isinstance(node, nodes.Call) or old.is_borrowed
     if isinstance(node, nodes.Map | nodes.Loop) and not (skipped or old.inherited):
         # Its items decide for themselves what to keep, so it goes through them again.
         made = old.made if settled and not old.degraded else state.epoch
@@ -69,7 +71,7 @@ def meet_last_pass(
     if settled and (skipped or standing or not stale or isinstance(node, nodes.Wait)):
         return state, replace(old, epoch=state.epoch)
     state = _mark_fresh(state, scope)
-    if isinstance(node, nodes.Call) and not skipped and (state.rules < 2 or not (replaced or _is_borrowed(old))):
+    if isinstance(node, nodes.Call) and not skipped and (state.rules < 2 or not (replaced or old.is_borrowed)):
         # The child has passes of its own.
         return state, replace(fresh, child=old.child, undone=old.undone, ended_seq=old.ended_seq)
     if not (old.outcome == "succeeded" or old.runs or old.effect or old.request or old.child):
@@ -88,7 +90,8 @@ def _needs_check(state: RunState, node: nodes.Node, old: Step, *, stale: bool) -
             fell_back = old.degraded and not footprints.stands(old)
             return stale and old.effect is not None and not (is_spent(old) or runs_anyway or fell_back)
         case nodes.Call():
-            return stale and old.child is not None
+            only_asks = not node.undoes and old.outcome == "succeeded"  # it may hold an approval, and no effect
+            return old.child is not None and (stale or only_asks or (old.is_borrowed and old.outcome != "succeeded"))
         case nodes.Choice():
             return stale and old.outcome == "succeeded"
         case nodes.Approval():
@@ -96,11 +99,6 @@ def _needs_check(state: RunState, node: nodes.Node, old: Step, *, stale: bool) -
         case nodes.Map():
             return not old.inherited and (old.id.node, old.id.path) in state.widths
     return False
-
-
-def _is_borrowed(call: Step) -> bool:
-    """Whether its child stays with the run that this one was forked from, and so cannot be recalled."""
-    return call.inherited and not call.policy.compensate
 
 
 def _revisit(state: RunState, old: Step, fresh: Step) -> tuple[RunState, Step]:

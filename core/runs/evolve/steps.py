@@ -33,8 +33,8 @@ def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> 
     effect = effect_of(step, fact)
     if effect:
         effect = replace(effect, state="pending")
-    if step.outer:
-        step = replace(step, called_with=step.inputs)
+    if step.outer or step.undone:
+        step = replace(step, called_with=step.inputs, undone=False)
     return update(state, step, work=None, attempt=state.seq, runs=fact.number, last_run=state.seq, effect=effect)
 
 
@@ -111,10 +111,12 @@ def _reopened(state: RunState, fact: ev.StepReopened, event: Event) -> RunState:
     step = state.steps[fact.step_id]
     if step.outcome and fact.role == "delivery":
         return _post(state, changes.reopened(step))
-    if step.outcome and fact.role != "hook":
+    if fact.role == "hook":
+        return update(state, changes.reopened(step, messages_missing=False))
+    if step.outcome:
         assert fact.role == "compensation", "a step that has ended is reopened with its run"
         state = change_effect(state, target_of(step.id), state="confirmed")
-    return update(state, changes.reopened(step))
+    return update(state, changes.reopened(step, reopened_seq=state.seq))
 
 
 @on(ev.StepSucceeded)

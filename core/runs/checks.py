@@ -1,0 +1,149 @@
+"""What a new pass finds out about a node before it goes on: whether what the node did before still counts.
+
+It does if it would be done the same way now. If not, and nothing of it stands, the node runs anew. Otherwise the run
+is in conflict with an effect, and a person rules (`conflicts.py`).
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.events.conflicts import ConflictFound, NodeChecked
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs.expressions import Lookup
+from ledgerwork.core.runs import children, footprints, items
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.state import RunState, Step, is_spent, target_of
+from ledgerwork.core.runs.values import as_text, comparable, comparable_inputs, read_by, seen_from
+
+# The items of a list that a conflict shows on each side.
+_MOST_SHOWN = 10
+
+
+def tick(d: Decision, check: Step) -> None:
+    node, old = d.state.graph.by_name[check.id.node], d.state.steps[target_of(check.id)]
+    try:
+        _CHECKS[type(node)](d, check, old, node)
+    except InvalidValue:  # its values are unusable, which the node is to find for itself, and fail on
+        d.about(check.id, NodeChecked, keep=not isinstance(node, nodes.Choice))
+
+
+def go_on(d: Decision, check: Step, *, keep: bool) -> None:
+    """Go on with what the node did before, or without it."""
+    if not isinstance(d.state.graph.by_name[check.id.node], nodes.Map):
+        d.about(check.id, NodeChecked, keep=keep)
+    else:  # its items are checked one by one, so all that it can keep is its list
+        d.about(check.id, NodeChecked, _old_list(d.state, target_of(check.id)) if keep else None, keep=True)
+
+
+def _differs(d: Decision, check: Step, steps: Sequence[Step], recorded: object, asked: object) -> None:
+    if standing := footprints.standing(d.state, steps, d.relative):
+        sides = payloads.dump({"recorded": recorded, "asked": asked})
+        d.about(check.id, ConflictFound, sides, kind="inputs_changed", steps=tuple(step.id for step in standing))
+    else:
+        go_on(d, check, keep=False)
+
+
+def _changed(then: dict[str, Any], now: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def spelled(value: Any) -> bytes:
+        return payloads.canonical(payloads.dump(as_text(value)))
+
+    names = [name for name in then | now if spelled(then.get(name)) != spelled(now.get(name))]
+    return {name: then.get(name) for name in names}, {name: now.get(name) for name in names}
+
+
+def _step(d: Decision, check: Step, old: Step, node: nodes.StepNode) -> None:
+    def inputs(lookup: Lookup) -> dict[str, Any]:
+        return comparable_inputs(node, lookup) | ({"(key)": comparable(node.key, lookup)} if node.key else {})
+
+    recorded, asked = _changed(inputs(read_by(d.state, old)), inputs(seen_from(d.state, old.id.path)))
+    if recorded:
+        _differs(d, check, [old], recorded, asked)
+    else:
+        go_on(d, check, keep=not is_spent(old))
+
+
+def _call(d: Decision, check: Step, old: Step, node: nodes.Call) -> None:
+    child = d.relative(old.child) if old.child else None
+    if child is None:
+        go_on(d, check, keep=True)  # the call then learns that its child is quarantined
+        return
+    start = children.start_of(d, old.id.path, node)
+    then = _given(child.input, child.routes.upstream, child.graph.digest)
+    recorded, asked = _changed(then, _given(start.input, start.upstream, start.graph))
+    if recorded or (old.is_borrowed and old.outcome != "succeeded"):
+        _differs(d, check, [old], recorded, asked)
+    else:
+        holds_approval = not node.undoes and footprints.has_approval(d.state, [old], d.relative)
+        go_on(d, check, keep=not (holds_approval and _is_used_up(d, old)))
+
+
+def _given(input: bytes | None, upstream: bytes | None, graph: str | None) -> dict[str, Any]:
+    value = payloads.decode(input or payloads.NULL)
+    named = value if isinstance(value, dict) else {"input": value}
+    return named | {"(upstream)": payloads.decode(upstream or payloads.NULL), "(graph)": graph}
+
+
+def _choice(d: Decision, check: Step, old: Step, node: nodes.Choice) -> None:
+    on, arms = node.choose(seen_from(d.state, old.id.path))
+    left: list[Step] = []
+    if arms != old.arms:
+        left = footprints.of_arms(d.state, old.id, lambda arm: not arm.cases or bool({*arm.cases} & {*arms}))
+    _differs(d, check, left, payloads.decode(old.output or payloads.NULL), on)
+
+
+def _map(d: Decision, check: Step, old: Step, node: nodes.Map) -> None:
+    """A list may shrink, or grow. If it does both, a new item may be an old one with another value."""
+    listed = payloads.items(items.listed(d, node, old.id.path))
+    gone = items.match(d, old.id, listed).gone
+    left = {number: steps for number in gone if (steps := items.standing(d, old.id, number))}
+    if not left:
+        go_on(d, check, keep=False)
+        return
+    before = Counter(map(payloads.canonical, payloads.items(_old_list(d.state, old.id))))
+    new = list((Counter(map(payloads.canonical, listed)) - before).elements())
+    sides = ([payloads.decode(item) for item in side[:_MOST_SHOWN]] for side in ([gone[n] for n in left], new))
+    _differs(d, check, [step for steps in left.values() for step in steps] if new else [], *sides)
+
+
+def _old_list(state: RunState, owner: StepId) -> bytes:
+    """The list that the map last went over."""
+    steps = (then.steps.get(then.current(owner.node, owner.path)) for then in (state, *reversed(state.passes)))
+    return b"[" + b",".join(next((step.body.items for step in steps if step and step.body), ())) + b"]"
+
+
+def _approval(d: Decision, check: Step, old: Step, node: nodes.Approval) -> None:
+    go_on(d, check, keep=not _is_used_up(d, old))
+
+
+def _is_used_up(d: Decision, approval: Step) -> bool:
+    """Whether an effect that followed it has been undone. To perform that again would be to use it twice."""
+    undone = (
+        step.effect.confirmed_seq > approval.ended_seq if run is d.state else step.since >= approval.since
+        for run, step in _followers(d, d.state, approval.id)
+        if step.effect and step.effect.confirmed_seq and is_spent(step)
+    )
+    return any(undone)
+
+
+def _followers(d: Decision, run: RunState, place: StepId) -> Iterator[tuple[RunState, Step]]:
+    """All that comes after a node: beside it, after the maps and loops around it, and after the call of its run."""
+    names, path = (*run.graph.owners[place.node], place.node), place.path.split("/")
+    for depth, name in enumerate(names):
+        later = sorted(run.graph.downstream({name}) - {name})
+        steps = (step for node in later for step in footprints.of_node(run, node, "/".join(path[:depth])))
+        yield from footprints.with_children(run, steps, d.relative)
+    if run.parent and run.answers_to and (parent := d.relative(run.answers_to)):
+        yield from _followers(d, parent, StepId(run.parent.node, run.parent.path))
+
+
+_CHECKS: dict[type, Callable[[Decision, Step, Step, Any], None]] = {
+    nodes.StepNode: _step,
+    nodes.Call: _call,
+    nodes.Choice: _choice,
+    nodes.Map: _map,
+    nodes.Approval: _approval,
+}

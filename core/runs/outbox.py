@@ -1,0 +1,36 @@
+"""The messages of a step that has succeeded: sent once, sent by its hook, or shown as missing."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ledgerwork.core.events import runs as ev
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.state import Message, Step
+
+
+def send(d: Decision, step: Step, messages: Sequence[Message] | None) -> None:
+    """`step` is as it was before its success. None means that the call which had the effect never gave its messages."""
+    if messages is None:
+        own = step.effect is not None and step.effect.source not in ("shared", "fork")
+        if own and step.policy.emits and d.command.subscriptions.hears_steps and not step.messages_missing:
+            d.about(step.id, ev.MessagesMissing)
+    elif step.effect or step.id.role != "step":
+        d.emit(messages)
+    else:
+        d.emit(_unsent(step, messages), of=step.attempt)
+
+
+def _unsent(step: Step, messages: Sequence[Message]) -> list[Message]:
+    """A retry may run a step without an effect again. What it said the last time has been heard."""
+    sent, unsent = Counter(step.sent), []
+    for message in messages:
+        sent[message] -= 1
+        if sent[message] < 0:
+            unsent.append(message)
+    return unsent
+
+
+def call_hook(d: Decision, step: Step) -> None:
+    hook = step.id._replace(role="hook")
+    if hook not in d.state.steps and not d.state.erased_at:
+        d.about(hook, ev.StepScheduled, kind="run", cause="success")

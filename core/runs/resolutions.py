@@ -1,0 +1,153 @@
+"""`resolve`: a person's word on an effect, a conflict, missing messages or a late signal."""
+
+from collections.abc import Callable
+
+from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
+from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.control import SignalClosed
+from ledgerwork.core.graphs.receipts import check_receipt
+from ledgerwork.core.runs import conflicts
+from ledgerwork.core.runs.commands import Resolve, Rule
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.settling import confirm, differ, settle
+from ledgerwork.core.runs.state import RunState, Step, target_of
+from ledgerwork.core.runs.status import exact_name, is_named, label
+
+
+def resolve(d: Decision, request: Resolve) -> None:
+    state, name, receipt = d.state, request.node, request.receipt
+    named = _named(state, name)
+    if late := [signal for signal in map(state.steps.__getitem__, state.line("signal", name)) if signal.late]:
+        d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path))
+    elif step := _one(state, name, named, _is_unsettled):
+        _settle_effect(d, step, request)
+    elif step := _one(state, name, named, _awaits_ruling):
+        if receipt is not None:
+            raise Refused(f"{name!r} of run {state.id!r} needs a ruling, not a receipt: keep, redo or accept.")
+        conflicts.undone_by_hand(d, step, request.note)
+    elif request.corrects and (step := _one(state, name, named, _rests_on_a_person)) and _contradicts(step, receipt):
+        _correct(d, step, request)
+    else:
+        states = sorted({step.effect.state for step in named if step.effect})
+        now = f"its effect is {' and '.join(states)}" if states else "it has no effect on record"
+        raise Refused(f"There is nothing to resolve for {name!r} of run {state.id!r}: {now}.")
+
+
+def rule(d: Decision, request: Rule) -> None:
+    state, name = d.state, request.node
+    named = _named(state, name)
+    if step := _one(state, name, named, _awaits_ruling):
+        conflicts.rule(d, step, request.ruling, request.note)
+    elif request.ruling == "accept" and (missing := [step for step in named if step.messages_missing]):
+        for step in sorted(missing, key=lambda step: step.id):
+            d.about(step.id, ev.MessagesDismissed, request.note)
+    else:
+        raise Refused(f"There is nothing to {request.ruling} for {name!r} of run {state.id!r}: it is in no conflict.")
+
+
+def _named(state: RunState, name: str) -> list[Step]:
+    """The steps of that node, `node[path]`, subscriber or exact name."""
+    if not isinstance(name, str):
+        raise InvalidValue(f"A node is named by text, not by {name!r}.")
+    named = [step for step in state.steps.values() if is_named(state.id, step.id, name)]
+    if not named and name not in state.graph.by_name:
+        known = {*state.graph.by_name, *state.named("delivery"), *state.named("signal")}
+        raise NotFound(f"Run {state.id!r} has no node {name!r}.{suggest(name, known)}")
+    return named
+
+
+def _one(state: RunState, name: str, named: list[Step], fits: Callable[[Step], object]) -> Step | None:
+    """A word that went to the wrong step would settle it falsely, so the name must fit only one."""
+    found = sorted(filter(fits, named), key=lambda step: step.id)
+    if len(found) > 1:
+        first, *others = (step.id for step in found)
+        is_clear = label(first) not in (name, *map(label, others))
+        example = label(first) if is_clear else exact_name(state.id, first)
+        raise Refused(
+            f"{name!r} of run {state.id!r} has {len(found)} effects to resolve. Name one, such as {example!r}."
+        )
+    return found[0] if found else None
+
+
+def _is_unsettled(step: Step) -> bool:
+    effect = step.effect
+    if effect is None:
+        return False
+    lacks_receipt = effect.state == "confirmed" and not effect.has_receipt
+    return effect.disputed or lacks_receipt or effect.state in ("unknown", "compensation_failed")
+
+
+def _awaits_ruling(step: Step) -> bool:
+    return step.conflict is not None and step.conflict.ruling is None
+
+
+def _rests_on_a_person(step: Step) -> bool:
+    effect = step.effect
+    if effect is None or step.id.role != "step" or effect.kept_for in ("shared", "fork"):
+        return False
+    return effect.source == "person" and effect.state in ("confirmed", "not_done") and not effect.undoing
+
+
+def _contradicts(step: Step, receipt: bytes | None) -> bool:
+    assert step.effect
+    return (receipt is None) != (step.effect.state == "not_done") or differ(receipt, step.effect.receipt)
+
+
+def _check(state: RunState, step: Step, request: Resolve) -> None:
+    if step.attempt and state.attempts[step.attempt].kind == "run":
+        raise Refused(f"{request.node!r} of run {state.id!r} is running. Resolve it when that attempt has ended.")
+    if request.receipt is not None and step.id.role == "step":
+        node = None if step.outer or step.called_with else step.id.node
+        check_receipt(state.graph, step.policy, node, request.receipt)
+
+
+def _settle_effect(d: Decision, step: Step, request: Resolve) -> None:
+    effect, receipt = step.effect, request.receipt
+    assert effect
+    if effect.state != "compensation_failed":
+        _check(d.state, step, request)
+    d.about(step.id, ev.EffectResolved, request.note, stands=receipt is not None)
+    if effect.state == "compensation_failed":
+        if effect.source == "person" and receipt not in (None, b"null") and differ(receipt, effect.receipt):
+            _check(d.state, step, request)
+            d.about(step.id, ev.EffectCorrected, receipt, stands=True)
+            d.about(step.id._replace(role="compensation"), ev.StepReopened)
+            settle(d, step.id._replace(role="compensation"))
+            return
+        d.about(step.id, ev.EffectCompensated if receipt is None else ev.EffectKept, source="person")
+    elif receipt is None:
+        if effect.state not in ("not_done", "compensated"):
+            d.about(step.id, ev.EffectNotDone, source="person")
+    elif not effect.has_receipt or differ(receipt, effect.receipt):
+        confirm(d, step.id, receipt, "person")
+    settle(d, step.id)
+    _reconsider(d, step)
+
+
+def _correct(d: Decision, step: Step, request: Resolve) -> None:
+    state, effect, receipt = d.state, step.effect, request.receipt
+    assert effect
+    _check(state, step, request)
+    if receipt is None and (state.open or not (state.ending or state.finished)):
+        raise Refused(
+            f"Run {state.id!r} has gone on as if {request.node!r} took effect. Cancel it, then say that it did not."
+        )
+    if effect.state == "not_done" and state.superseded_by:
+        raise Refused(f"The fork {state.superseded_by!r} has gone on as if {request.node!r} had no effect.")
+    d.about(step.id, ev.EffectResolved, request.note, stands=receipt is not None)
+    if effect.state == "not_done":
+        confirm(d, step.id, receipt, "person")
+    else:
+        d.about(step.id, ev.EffectCorrected, receipt, stands=receipt is not None)
+        if receipt is None:
+            d.about(step.id, ev.EffectNotDone, source="person")
+    settle(d, step.id)
+
+
+def _reconsider(d: Decision, settled: Step) -> None:
+    """A conflict with an effect is over if that has turned out not to stand."""
+    effect = d.state.steps[settled.id].effect
+    for step_id in sorted(d.state.with_flag("held")) if effect and not effect.may_stand else ():
+        step = d.state.steps[step_id]
+        if step.conflict and step.hold and target_of(settled.id) in step.conflict.steps:
+            conflicts.look_again(d, step)

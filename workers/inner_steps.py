@@ -1,0 +1,235 @@
+"""`ctx.step` within one attempt: each call is answered from the record, or performed and recorded.
+
+A plain function's failure is held back at first. It is recorded once the step shows that it has gone on from it, by
+making another call or by returning. If it ends the attempt instead, the next attempt makes the call again.
+"""
+
+import asyncio
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
+
+from ledgerwork.api.codecs import ANY, Codec
+from ledgerwork.api.context import Fail
+from ledgerwork.api.functions import result_codec
+from ledgerwork.api.steps import Step
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import InnerStepFailed, PayloadError
+from ledgerwork.core.events.runs import Outcome, StepId
+from ledgerwork.core.graphs.policy import Policy
+from ledgerwork.core.limits import Limits
+from ledgerwork.core.runs.commands import Divergence, InnerStep, Report
+from ledgerwork.core.runs.journal import Entry, Journal
+from ledgerwork.core.runs.sharing import derive
+from ledgerwork.core.runs.status import describe
+from ledgerwork.workers import exceptions
+from ledgerwork.workers.jobs import Job, Reply
+
+# How long a new call waits for other tasks or threads to reach a recorded one, before the replay counts as diverged.
+GRACE_SECONDS = 5.0
+_LOOK_SECONDS = 0.005
+
+
+class Interrupted(BaseException):
+    """Ends an attempt from inside `ctx`. Like a cancellation, it passes `except Exception`."""
+
+
+@dataclass(slots=True)
+class _Call:
+    name: str
+    digest: str
+    inputs: bytes
+    policy: Policy | None  # None for a plain function
+    codec: Codec
+    entry: Entry | None
+    concurrent: bool = False
+
+
+class Replay:
+    def __init__(self, job: Job, limits: Limits) -> None:
+        self._job, self._limits, self._state = job, limits, job.state
+        self.interruption: Report | None = None
+        self._lock = threading.Lock()
+        self._thread = threading.get_ident()
+        self._reached = 0
+        self._unrecorded: list[InnerStep] = []  # failures of plain functions
+        self._raised: list[tuple[BaseException, StepId, bool]] = []  # and whether it is an app step's
+
+    @cached_property
+    def _journal(self) -> Journal:
+        return Journal(self._job.state, self._job.step)
+
+    def call(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
+        call = self._look_up(name, fn, inputs)
+        call.concurrent = threading.get_ident() != self._thread
+        for seconds in self._find_place(call):
+            time.sleep(seconds)
+        if not self._is_answered(call):
+            payload = call.inputs
+            if call.policy is None:
+                try:
+                    value = fn(**inputs)
+                    value = asyncio.run(_wait(value)) if inspect.isawaitable(value) else value
+                except Exception as error:
+                    self._hold_back(call, error)
+                    raise
+                payload = self._encode_result(call, value)
+            self._take(self._job.ask(self._request(call, payload)).result())
+        return self._result(call)
+
+    def call_async(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Awaitable[Any]:
+        """It is looked up at once, so the calls of one `gather` are all reached before any is performed."""
+        return self._finish_async(self._look_up(name, fn, inputs), fn, inputs)
+
+    async def _finish_async(self, call: _Call, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
+        call.concurrent = asyncio.current_task() is not self._job.task
+        for seconds in self._find_place(call):
+            await asyncio.sleep(seconds)
+        if not self._is_answered(call):
+            payload = call.inputs
+            if call.policy is None:
+                try:
+                    value = fn(**inputs) if inspect.iscoroutinefunction(fn) else await asyncio.to_thread(fn, **inputs)
+                    value = await value if inspect.isawaitable(value) else value
+                except Exception as error:
+                    self._hold_back(call, error)
+                    raise
+                payload = self._encode_result(call, value)
+            future: Future[Reply] = self._job.ask(self._request(call, payload))
+            self._take(await asyncio.shield(asyncio.wrap_future(future)))
+        return self._result(call)
+
+    def _look_up(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> _Call:
+        self._stop_if_over()
+        step = fn if isinstance(fn, Step) else None
+        if step and (problem := step.function.check_inputs(inputs)):
+            raise PayloadError(problem)
+        codecs = step.function.codecs if step else {}
+        plain = {key: payloads.decode(codecs.get(key, ANY).encode(v, key, self._limits)) for key, v in inputs.items()}
+        encoded = payloads.encode(plain, "the inputs", self._limits)
+        digest = derive(step and step.name, payloads.canonical(encoded).decode())
+        with self._lock:
+            entry = self._journal.match(name, digest)
+            self._reached += entry is not None
+        if step:
+            return _Call(name, digest, encoded, step.full_policy, step.function.returns, entry)
+        return _Call(name, digest, encoded, None, result_codec(fn), entry)
+
+    def _find_place(self, call: _Call) -> Iterator[float]:
+        """Give a call that is not on record its entry. It yields the seconds to wait before it looks again."""
+        reached, deadline = -1, 0.0
+        while True:
+            self._stop_if_over()
+            with self._lock:
+                found = None if call.entry else self._journal.obstacle(call.name, call.digest, call.policy)
+                if found is None:
+                    call.entry = call.entry or self._journal.add(call.name, call.digest, call.policy)
+                    self._record_failures()
+                    return
+            if reached != self._reached:
+                reached, deadline = self._reached, time.monotonic() + GRACE_SECONDS
+            if not (call.concurrent or self._journal.may_yet_be_reached(found)) or time.monotonic() > deadline:
+                asked = {"call": call.name} | ({"inputs": payloads.decode(call.inputs)} if call.policy else {})
+                self.interrupt("diverged", replace(found, asked=payloads.dump(asked)))
+            yield _LOOK_SECONDS
+
+    def _is_answered(self, call: _Call) -> bool:
+        assert call.entry
+        return not call.entry.due and self._state.steps[call.entry.id].outcome is not None
+
+    def _request(self, call: _Call, payload: bytes, *, failed: bool = False) -> InnerStep:
+        assert call.entry
+        step_id, _, replaces = call.entry
+        attempt = self._job.attempt.seq
+        return InnerStep(
+            attempt, step_id, call.name, call.digest, payload, call.policy, replaces, failed, call.concurrent
+        )
+
+    def _encode_result(self, call: _Call, value: object) -> bytes:
+        return call.codec.encode(value, f"the result of {call.name!r}", self._limits)
+
+    def _hold_back(self, call: _Call, error: Exception) -> None:
+        request = self._request(call, exceptions.store(error), failed=True)
+        with self._lock:
+            self._unrecorded.append(request)
+            self._raised.append((error, request.step_id, False))
+
+    def _record_failures(self) -> None:
+        """Nothing waits for these: they commit before whatever the attempt asks next, or with it."""
+        failures, self._unrecorded = self._unrecorded, []
+        for request in failures:
+            self._job.ask(request)
+
+    def _take(self, reply: Reply) -> None:
+        if reply is None:
+            self.interrupt("cancelled")
+        state, step_id = reply
+        with self._lock:
+            self._state = max(self._state, state, key=lambda each: each.seq)
+        if state.steps[step_id].outcome is None:
+            self.interrupt("suspended")  # it waits for a timer, a person or another worker, and we hold a slot
+
+    def _result(self, call: _Call) -> Any:
+        """Always from the record, so that the first attempt sees just what a later one will."""
+        assert call.entry
+        step = self._state.steps[call.entry.id]
+        if step.outcome == "succeeded":
+            return call.codec.restore_if_encoded(payloads.decode(step.output or payloads.NULL))
+        if step.outcome != "failed" or step.error is None:
+            self.interrupt("cancelled")
+        fields = payloads.decode(step.error)
+        if call.policy is None:
+            error = exceptions.restore(step.error)
+        elif self._state.attempts[step.last_run].outcome == "verdict" if step.last_run else fields["type"] == "Fail":
+            error = Fail(fields["reason"], fields.get("note"), fields.get("target"))
+        else:
+            error = InnerStepFailed(f"The inner step {call.name!r} failed: {describe(step.error)}", call.name, fields)
+        self._raised.append((error, step.id, call.policy is not None))
+        raise error
+
+    def has_raised(self, error: BaseException) -> bool:
+        """Whether this is the failure of one of the app's steps."""
+        return any(raised is error and is_step for raised, _, is_step in self._raised)
+
+    def ended(self, report: Report, error: BaseException | None) -> Report:
+        if not (self._raised or self._job.state.has_inner_steps):
+            return report
+        causes = _causes(error)
+        if ended_by := tuple(step_id for raised, step_id, _ in self._raised if id(raised) in causes):
+            return replace(report, ended_by=ended_by)
+        with self._lock:
+            if error is None:
+                self._record_failures()
+            is_own_ending = report.outcome != "cancelled" and not self._job.cancelled
+            return replace(report, divergence=self._journal.unreached_effects()) if is_own_ending else report
+
+    def _stop_if_over(self) -> None:
+        if self.interruption or self._job.cancelled or self._job.abandoned:
+            self.interrupt("cancelled")
+
+    def interrupt(self, outcome: Outcome, divergence: Divergence | None = None) -> NoReturn:
+        self.interruption = self.interruption or Report(self._job.attempt.seq, outcome, divergence=divergence)
+        raise Interrupted
+
+
+def _causes(error: BaseException | None) -> set[int]:
+    """The ids of an exception, of those that it was raised from or while handling, and of a group's members."""
+    found: set[int] = set()
+    pending = [error]
+    while pending:
+        if (each := pending.pop()) is not None and id(each) not in found:
+            found.add(id(each))
+            pending += [each.__cause__, each.__context__]
+            pending += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+    return found
+
+
+async def _wait(awaitable: Any) -> Any:
+    return await awaitable
