@@ -68,6 +68,7 @@ class Dossier:
     progress: list[Progress]
     sessions: list[AgentSession]
     fork_of: str | None
+    forks: list[str]
     cost: float
 
 
@@ -92,9 +93,12 @@ def read_dossier(session: Session, run_id: str) -> Dossier:
     return Dossier(
         run,
         replace(values, input=exact(values.input, "run.started"), output=exact(values.output, "run.succeeded")),
-        [replace(step, output=exact(step.output, "step.succeeded", step)) for step in steps],
+        [replace(step, output=exact(step.output, _last_of(latest, step, "step.succeeded"), step)) for step in steps],
         queries.attempts(session, run_id),
-        [replace(e, receipt=exact(e.receipt, "effect.confirmed", e)) for e in queries.effects(session, run_id)],
+        [
+            replace(e, receipt=exact(e.receipt, _last_of(latest, e, "effect.confirmed"), e))
+            for e in queries.effects(session, run_id)
+        ],
         queries.deliveries(session, run_id),
         facts(session, run_id),
         queries.refused_starts(queries.history(session, REFUSAL + RUN + run_id)),
@@ -107,7 +111,8 @@ def read_dossier(session: Session, run_id: str) -> Dossier:
             if event.type == "run.progress" and isinstance(event.payload, dict)
         ],
         sessions_of(events),
-        _origin(events),
+        run.fork_of,
+        queries.forks(session, run_id),
         sum(cost for e in events if e.type == "run.spent" and isinstance(cost := e.data.get("cost"), int)) / 1e6,
     )
 
@@ -116,6 +121,12 @@ def place_of(event: queries.EventInfo) -> tuple[str, str]:
     """The node and the path that an event is about. As text, since a forged event's fields may be anything."""
     data = event.data if isinstance(event.data, dict) else {}
     return shown(str(data.get("node") or "")), str(data.get("path", ""))
+
+
+def _last_of(latest: dict[str, queries.EventInfo], row: queries.StepInfo | queries.EffectInfo, usual: str) -> str:
+    """The type of the event that holds the row's value: the usual one, unless a person has corrected it since."""
+    given, corrected = (latest.get(_about(kind, row.node, row.path, row.visit)) for kind in (usual, "effect.corrected"))
+    return corrected.type if given and corrected and corrected.seq > given.seq else usual
 
 
 def _about(event_type: str, node: str, path: str, visit: object) -> str:
@@ -133,7 +144,11 @@ def _in_reading_order(steps: list[queries.StepInfo], events: list[queries.EventI
 
 
 def _children(session: Session, events: list[queries.EventInfo]) -> list[Child]:
-    called = {str(event.data.get("child")): place_of(event) for event in events if event.type == "child.called"}
+    called = {
+        str(event.data.get("child")): place_of(event)
+        for event in events
+        if event.data.get("child") and event.data.get("node")
+    }
     found = {run.id: run for run in queries.runs_by_id(session, called)}
     return [Child(*place, found[child]) for child, place in called.items() if child in found]
 
@@ -149,12 +164,6 @@ def _signals(events: list[queries.EventInfo], run: queries.RunInfo) -> list[Sign
             taken = following and (following.type, following.at) == ("step.succeeded", event.at)
             signals[number] = replace(signals[number], state="taken" if taken else "dismissed")
     return list(signals.values())
-
-
-def _origin(events: list[queries.EventInfo]) -> str | None:
-    refs = events[0].refs if events and isinstance(events[0].refs, list) else []
-    forked = (ref for ref in refs if isinstance(ref, dict) and ref.get("relation") == "fork_of")
-    return next((str(ref.get("target")).removeprefix(RUN) for ref in forked), None)
 
 
 def _approval(step: queries.StepInfo, event: queries.EventInfo) -> OpenApproval:

@@ -169,6 +169,12 @@ def runs_by_id(session: Session, run_ids: Collection[str]) -> list[RunInfo]:
     return fetch(session, RunInfo, f"{{s}}.runs t WHERE id = ANY({bulk.TEXTS})", texts=bulk.encode(list(run_ids)))
 
 
+def forks(session: Session, run_id: str) -> list[str]:
+    """The ids of the run's forks, oldest first. Index: run_states_forks."""
+    query = "SELECT id FROM {s}.run_states WHERE fork_of = %(id)s ORDER BY created_at, id"
+    return [fork for (fork,) in session.execute(query, id=run_id)]
+
+
 def exists(session: Session, run_id: str) -> bool:
     """Asks the log as well, since the tables may be in the middle of a rebuild."""
     query = f"""SELECT 1 FROM {{s}}.run_states WHERE id = %(id)s

@@ -170,7 +170,7 @@ class Call:
         state, step = self.job.state, self.job.step
         if step.message:
             names = [name for name in self._step.function.parameters if name != TOPIC]
-            payload = summaries.payload_for(step.message, details=self._step.details)
+            payload = summaries.payload_for(step.message, details=True)
             return {TOPIC: step.message.topic} | dict.fromkeys(names[:1], payload)
         own = state.steps[target_of(step.id)]
         values = {} if function is self._step.function else self._step.function.defaults()

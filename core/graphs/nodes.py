@@ -15,6 +15,8 @@ OnFailure = Literal["fail", "continue"]
 DEFAULT_CONCURRENCY = 1000
 # A map of one step is named after that step, with this. People see one name for both, told apart by path.
 MAP_SUFFIX = ":map"
+# The choice of a branch is named after the node that gives the branch's value, with this.
+CHOICE_SUFFIX = ":choice"
 DEFAULT_MAX_LOOPS = 3
 # The reason with which a call fails when the graph that a step has planned does not pass the validator.
 INVALID_PLAN = "invalid_graph"

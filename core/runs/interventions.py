@@ -33,7 +33,11 @@ def retry(d: Decision, request: Retry) -> None:
     state, node = d.state, request.node
     if node is not None:
         check_node(state, node)
-    chosen = [step for step in state.steps.values() if step.id.role in COUNTED and node in (None, step.id.node)]
+    chosen = [
+        step
+        for step in state.steps.values()
+        if step.id.role in COUNTED and node in (None, step.id.node, label(step.id))
+    ]
     chosen.sort(key=lambda step: step.id)
     hooks = [step for step in chosen if step.id.role == "hook" and step.messages_missing]
     if hooks and (node is not None or state.ending != "failed" or state.superseded_by):

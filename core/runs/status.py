@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.graphs.nodes import Wait, shown
+from ledgerwork.core.graphs.nodes import CHOICE_SUFFIX, Choice, Map, Wait, shown
 from ledgerwork.core.names import shorten
 from ledgerwork.core.runs.state import RunState, Step, target_of
 
@@ -30,7 +30,7 @@ class Trouble(NamedTuple):
 
 def label(step_id: StepId) -> str:
     """What people call a step: its node, and its item, round or inner step in brackets."""
-    node = shown(step_id.node)
+    node = shown(step_id.node).removesuffix(CHOICE_SUFFIX if step_id.role == "check" else "")
     return f"{node}[{step_id.path}]" if step_id.path and step_id.role != "delivery" else node
 
 
@@ -148,7 +148,8 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
     if not (effect or step.hold or step.outcome == "failed" or step.late or step.request):
         return None
     if step.conflict and step.hold:
-        return Trouble(step.hold, _in_conflict(state, step))
+        said = _in_conflict(state, step)
+        return Trouble("diverged", said) if step.hold == "diverged" else Trouble("inputs_changed", said)
     if step.late and not state.erased_at:
         advice = f"Deal with it, then run `ledgerwork resolve {quote(state.id)} {quote(step.id.node)} --not-done`."
         return Trouble("late_signal", f"The signal {step.id.node!r} came when nothing could take it. {advice}")
@@ -213,11 +214,15 @@ def _in_conflict(state: RunState, step: Step) -> str:
             f"{node!r} has left its recorded path. On record is {recorded}, and it {now}. Mend the code and run "
             f"`ledgerwork retry {quote(state.id)}`, or take the new path with `{resolve} --accept`."
         )
+    kind = state.graph.by_name[step.id.node] if step.id.role == "check" else None
+    if isinstance(kind, Choice):
+        what = f"{node!r} took its arm for {recorded}, where an effect stands, and would now take that for {asked}."
+    elif isinstance(kind, Map):
+        what = f"Effects of {node!r} stand for the items {recorded}, which have left its list, and it now has {asked}."
+    else:
+        what = f"An effect of {node!r} stands for {recorded}, and it would now get {asked}."
     keep = "--keep to go on with what stands, " if may_keep(state, step) else ""
-    return (
-        f"An effect of {node!r} stands for {recorded}, and it would now get {asked}. Run `{resolve}` with {keep}"
-        "--redo to undo that and do it anew, or --accept to have both."
-    )
+    return f"{what} Run `{resolve}` with {keep}--redo to undo that and do it anew, or --accept to have both."
 
 
 def _delivery_trouble(state: RunState, step: Step, args: str) -> Trouble | None:

@@ -1,8 +1,8 @@
 """What is said about a run outside the database.
 
 A run's `reason` quotes errors, and an error may quote any value. So a summary is stored with a second sentence,
-`brief`, which names only nodes, error types and reason codes. That is the one which leaves, unless the receiver
-was declared with `details=True`.
+`brief`, which names only nodes, error types and reason codes. That is the one which goes to a webhook or a
+chat that has `details=False`.
 """
 
 from typing import Any

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
-from ledgerwork.api.channels import Channels, check_details
+from ledgerwork.api.channels import Channels
 from ledgerwork.api.declaring import ScheduleOptions, declaration
 from ledgerwork.api.expression_functions import ExpressionFunction
 from ledgerwork.api.flow import Flow
@@ -142,15 +142,13 @@ class App(Channels):
         return workflow
 
     def subscriber(
-        self, topic: str, *more: str, details: bool = False, **options: Unpack[StepOptions]
+        self, topic: str, *more: str, **options: Unpack[StepOptions]
     ) -> Callable[[Callable[P, R]], Step[P, R]]:
         """Declare a receiver of messages. In a topic, `*` stands for any text.
 
         Besides `ctx` and `topic` it takes one parameter, of any name, for the payload. It gets each run's
-        messages in order. By default it is tried five times, so it must be safe to repeat. With `details`, the
-        `reason` of our own topics quotes errors, which may hold users' values.
+        messages in order. By default it is tried five times, so it must be safe to repeat.
         """
-        check_details(details)
         topics = tuple(check_name(each, "A topic") for each in (topic, *more))
         if options.get("limit") is not None:
             raise InvalidValue(
@@ -160,7 +158,6 @@ class App(Channels):
 
         def declare(fn: Callable[P, R]) -> Step[P, R]:
             step = Step(fn, **options)
-            step.details = details
             if len([name for name in step.function.required if name != TOPIC]) > 1:
                 raise InvalidValue(
                     f"The subscriber {step.name} may take ctx, topic, and one parameter for the payload."

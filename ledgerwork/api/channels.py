@@ -107,9 +107,7 @@ class Channels:
         """
         topics = tuple(check_name(each, "A topic") for each in (topic, *more))
         url = check_url(url, f"The URL of the webhook {name!r}")
-        self._connect(
-            _webhook(name), Endpoint(name, url, topics, _backoff(retry), _queue(queue), check_details(details))
-        )
+        self._connect(_webhook(name), Endpoint(name, url, topics, _backoff(retry), _queue(queue), _details(details)))
 
     def on_webhook(self, name: str, *, identity: str | None = None, queue: str = DEFAULT_QUEUE) -> Callable[[F], F]:
         """Declare what a verified POST to /webhooks/NAME leads to.
@@ -139,13 +137,13 @@ class Channels:
         settle: Duration = "15s",
         retry: Retry = _SLACK_RETRY,
         queue: str = DEFAULT_QUEUE,
-        details: bool = False,
+        details: bool = True,
     ) -> None:
         """Follow runs in Slack: those of `workflows` (by default, all) in `channel`, and a mention's in its thread.
 
         `users` gives the identity of a Slack user's id. `mention` is the workflow that a mention starts, with the
         input `{"text": ...}`, or a function that chooses. A post in doubt is looked up after `settle`.
-        With `details`, runs' outputs and the text of their errors are posted too.
+        Without `details`, runs' outputs and the text of their errors are kept out of the channel.
         """
         if channel is not None and not (isinstance(channel, str) and re.fullmatch("[CGD][A-Z0-9]{2,30}", channel)):
             raise InvalidValue(f"channel={channel!r} must be a channel's id, such as 'C0123ABCD', and not its name.")
@@ -159,7 +157,7 @@ class Channels:
         elif not (mention is None or callable(mention)):
             raise InvalidValue(f"mention={mention!r} must be a workflow, or a function that returns a StartRun.")
         settle_ms = to_ms(settle, "settle", allow_zero=True)
-        identify, details = _identifying(users), check_details(details)
+        identify, details = _identifying(users), _details(details)
         chat = Chat(channel, names, identify, mention, settle_ms, _backoff(retry), _queue(queue), details)
         self._connect(SLACK, chat)
 
@@ -186,7 +184,7 @@ def check_url(url: object, what: str) -> str:
     raise InvalidValue(f"{what} must be an http:// or https:// address, with a host and no spaces.")
 
 
-def check_details(details: object) -> bool:
+def _details(details: object) -> bool:
     """Text such as "false", from an environment variable, must not count as true."""
     if not isinstance(details, bool):
         raise InvalidValue(f"details is True or False, not {details!r}.")

@@ -128,7 +128,7 @@ class Flow:
                 results.append(self._value(arm(), "an arm's result"))
         inside = self._block[first:]
         pick = self._add(nodes.Pick, "branch", lambda: {"arms": tuple(result() for result in results)})
-        pick.guard, pick.after, choice.named_after = (choice, ()), inside, (pick, ":choice")
+        pick.guard, pick.after, choice.named_after = (choice, ()), inside, (pick, nodes.CHOICE_SUFFIX)
         return Node(pick, first=choice)
 
     def loop(

@@ -75,7 +75,6 @@ class Step(Generic[P, R]):
     def __init__(self, fn: Callable[P, R], **options: Unpack[StepOptions]) -> None:
         check_options(options, StepOptions)
         self.function = Function(fn, options.get("name"))
-        self.details = False  # as a subscriber, it is told the text of a run's errors
         self.reconciler: Function | None = None
         self.compensator: Function | None = None
         self.hook: Function | None = None

@@ -60,20 +60,34 @@ def resolve(
         str | None, typer.Option(metavar="JSON", help="It happened, and this is the step's output. Or @FILE, or -.")
     ] = None,
     not_done: Annotated[bool, typer.Option("--not-done", help="It did not happen, so it may run again.")] = False,
+    keep: Annotated[bool, typer.Option("--keep", help="In a conflict: go on with what is on record.")] = False,
+    redo: Annotated[bool, typer.Option("--redo", help="In a conflict: undo what stands, and do it anew.")] = False,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="In a conflict: leave what stands, and take the new path too.")
+    ] = False,
     note: Annotated[str | None, typer.Option(metavar="TEXT", help="How you know. It goes on record.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether an unknown or disputed effect happened. With --not-done, also dismiss a late signal or message."""
-    from ledgerwork.api.context import NOT_DONE
+    """Say whether an effect happened, correct that, or rule on a conflict. It also dismisses what was missed."""
+    from ledgerwork.api.context import ACCEPT, KEEP, NOT_DONE, REDO
 
-    if (receipt is not None) == not_done:
-        raise InvalidValue("Give one of the two: --receipt JSON if the effect happened, or --not-done if it did not.")
-    answer = NOT_DONE if receipt is None else read_json(receipt, "The receipt")
+    flagged = [word for word, given in ((NOT_DONE, not_done), (KEEP, keep), (REDO, redo), (ACCEPT, accept)) if given]
+    if len(flagged) + (receipt is not None) != 1:
+        raise InvalidValue(
+            "Give one of the two: --receipt JSON if the effect happened, or --not-done if it did not. "
+            "For a conflict, give one of --keep, --redo and --accept."
+        )
+    answer = flagged[0] if receipt is None else read_json(receipt, "The receipt")
     handle = site.client.run(run)
     kinds = {item.kind for item in site.client.inbox() if (item.run_id, item.node) == (run, node)}
     handle.resolve(node, answer, note=note)
     said = f"the effect of {node!r} {'does not stand' if not_done else 'stands'}"
-    if "late_signal" in kinds:
+    if keep or redo:
+        said = f"what {node!r} has done is {'kept' if keep else 'to be undone, and done anew'}"
+    elif accept:
+        dismissed = kinds == {"messages_missing"}
+        said = f"the missing messages of {node!r} are dealt with" if dismissed else f"{node!r} is accepted as it is now"
+    elif "late_signal" in kinds:
         said = f"the late signal {node!r} is dealt with"
     elif "unhandled" in kinds:
         said = "the unhandled message is dismissed"

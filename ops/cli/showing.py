@@ -67,6 +67,7 @@ def _print_run(dossier: Dossier) -> None:
             "workflow": f"{run.workflow} (version {run.version[:12]})",
             "parent": run.parent_id,
             "fork of": dossier.fork_of,
+            "forks": ", ".join(dossier.forks) or None,
             "work": run.work_id,
             "subject": run.subject,
             "status": run.status,

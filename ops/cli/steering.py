@@ -45,12 +45,20 @@ def fork(
     site: Site,
     run: RunId,
     node: Annotated[str, typer.Argument(metavar="NODE", help="It runs anew, with all that follows from it.")],
+    repeat: Annotated[
+        bool, typer.Option("--repeat", help="Perform effects that stand once more, and ask their approvals anew.")
+    ] = False,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Asked again with this id, it forks once.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start a new run that inherits an ended run's results from before a node, and print its id."""
-    new = site.client.run(run).fork(node)
+    """Start a new run that inherits a run's results from before a node, and print its id."""
+    old = site.client.run(run)
+    new = old.fork(node, repeat=repeat, id=id)
     if as_json:
-        output.print_json(new.info().to_dict() | {"fork_of": run})
+        output.print_json(new.info())
     else:
         output.say(new.id)
-        output.note(f"Run {run!r} stays as it is. `ledgerwork show {quote(new.id)}` follows the fork.")
+        fate = "is superseded by the fork" if old.info().superseded_by else "stays as it is"
+        output.note(f"Run {run!r} {fate}. `ledgerwork show {quote(new.id)}` follows the fork.")

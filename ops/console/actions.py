@@ -2,12 +2,14 @@
 
 from fastapi import Response
 
-from ledgerwork.api.context import NOT_DONE
+from ledgerwork.api.context import NOT_DONE, Ruling
 from ledgerwork.api.runs import Run
+from ledgerwork.api.steps import check_choice
 from ledgerwork.core.errors import InvalidValue, Refused
 from ledgerwork.core.json_text import parse_json
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.sharing import derive
 from ledgerwork.ops.console.routing import Visit, pages
 from ledgerwork.ops.console.wording import label, link
 from ledgerwork.projections import troubles
@@ -17,6 +19,11 @@ _SIGNALLED = {
     "kept": "The signal is kept until the run waits for it.",
     "duplicate": "That signal had been sent already.",
     "late": "The signal came too late for the run. It is in the inbox.",
+}
+_RULED = {
+    "keep": "goes on with what stands",
+    "redo": "is to be undone, and done anew",
+    "accept": "takes the new path, and what stands stays",
 }
 
 
@@ -45,11 +52,21 @@ def _json(visit: Visit, name: str) -> object:
 @pages.post("/do/resolve", "operator")
 def resolve(visit: Visit) -> Response:
     run, node, stands = _run(visit), visit.field("node"), _chosen(visit, "outcome", "done", "not_done")
-    run.resolve(node, _json(visit, "receipt") if stands else NOT_DONE, note=visit.note)
+    run._resolve(node, _json(visit, "receipt") if stands else NOT_DONE, visit.note, corrects=not visit.field("since"))
     if visit.field("kind") in ("late_signal", "unhandled"):
         return visit.done("On record: it has been dealt with.")
     node = node.removesuffix(" (visit 1)")
     return visit.done(f"On record: the effect of {node} in {run.id} {'stands' if stands else 'does not stand'}.")
+
+
+@pages.post("/do/rule", "operator")
+def rule(visit: Visit) -> Response:
+    run, node, ruling = _run(visit), visit.field("node"), visit.field("ruling")
+    check_choice("ruling", ruling, tuple(_RULED))
+    run.resolve(node, Ruling(ruling), note=visit.note)
+    if visit.field("kind") == "messages_missing":
+        return visit.done("On record: it has been dealt with.")
+    return visit.done(f"On record: {node.removesuffix(' (visit 1)')} in {run.id} {_RULED[ruling]}.")
 
 
 @pages.post("/do/decide", "operator")
@@ -86,8 +103,10 @@ def signal(visit: Visit) -> Response:
 
 @pages.post("/do/fork", "operator")
 def fork(visit: Visit) -> Response:
-    run = _run(visit)
-    return visit.done(f"This is a new run, forked from {run.id}.", link(run.fork(visit.field("node")).id))
+    """The fork's id comes from the form as it was shown, so a second click finds the first one's fork."""
+    run, node, repeat = _run(visit), visit.field("node").strip(), bool(visit.field("repeat"))
+    new = run.fork(node, repeat=repeat, id=f"fork-{derive(run.id, visit.field('shown'), node, repeat)[:16]}")
+    return visit.done(f"This is a new run, forked from {run.id}.", link(new.id))
 
 
 @pages.post("/do/redeliver", "operator")

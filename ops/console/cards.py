@@ -24,6 +24,10 @@ TITLES = {
     "unknown_effect": "Unknown effect",
     "disputed_effect": "Disputed effect",
     "compensation_failed": "Not undone",
+    "diverged": "Diverged",
+    "inputs_changed": "Changed inputs",
+    "no_receipt": "No receipt",
+    "messages_missing": "Missing messages",
     "dead_end": "Dead end",
     "parked": "Parked step",
     "late_signal": "Late signal",
@@ -78,8 +82,8 @@ class Card:
     def target(self) -> str:
         """What `resolve` calls its step."""
         assert self.step and self.item.run_id
-        has_effect = self.step.role in ("step", "delivery")
-        return status.exact_name(self.item.run_id, self.step) if has_effect else self.step.node
+        is_exact = self.step.role in ("step", "delivery", "check", "hook")
+        return status.exact_name(self.item.run_id, self.step) if is_exact else self.step.node
 
 
 def card(loader: Loader, item: InboxItem) -> Card:
@@ -101,8 +105,10 @@ def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str,
     session = loader.session
     if kind == "approval":
         return {"request": request(session, run.id, step, LONGEST_IN_A_LIST)}
-    if kind == "unhandled":
+    if kind in ("unhandled", "messages_missing"):
         return {}
+    if kind in ("diverged", "inputs_changed"):
+        return {"found": glimpses.last(session, run.id, ["conflict.found"], step, LONGEST_IN_A_LIST)}
     if kind == "late_signal":
         (signal,) = glimpses.entries(session, run.id, [int(step.path)])
         return {"signal": signal, "is_first": troubles.first_late_signal(session, run.id, step.node) == step.path}
@@ -116,5 +122,7 @@ def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str,
         facts["recorded"] = glimpses.last(session, run.id, types, step, LONGEST_IN_A_LIST)
         facts["reported"] = glimpses.last(session, run.id, ["attempt.reported_late"], step, LONGEST_IN_A_LIST)
     elif kind == "compensation_failed":
-        facts["recorded"] = glimpses.last(session, run.id, ["effect.confirmed"], step, LONGEST_IN_A_LIST)
+        facts["recorded"] = glimpses.last(
+            session, run.id, ["effect.confirmed", "effect.corrected"], step, LONGEST_IN_A_LIST
+        )
     return facts

@@ -67,6 +67,7 @@ def _read(visit: Visit, session: Session) -> dict[str, Any]:
     items = troubles.items(session, None, _CARDS + 1, run_id=run.id)
     return {
         "run": run,
+        "forks": [run.superseded_by] if run.superseded_by else queries.forks(session, run.id),
         "graph": graph,
         "focus": focus,
         "length": length,

@@ -18,6 +18,7 @@ from ledgerwork.projections.parts import Ending
 _FACTS = {
     "run.started": ("run", "started", "by {actor}"),
     "run.retried": ("run", "retried", "by {actor}"),
+    "run.forked": ("run", "forked", "from {node} as {fork}, by {actor}"),
     "run.cancel_requested": ("run", "asked to stop", "by {actor}"),
     "run.compensating": ("run", "compensating", ""),
     "run.blocked": ("run", "blocked", ""),
@@ -36,6 +37,13 @@ _FACTS = {
     "effect.kept": ("effect", "kept", "{source}"),
     "effect.compensated": ("effect", "compensated", "{source}"),
     "effect.compensation_failed": ("effect", "compensation_failed", ""),
+    "effect.inherited": ("effect", "inherited", "from the run that this is a fork of"),
+    "effect.corrected": ("effect", "corrected", "by {actor}"),
+    "effect.undo_tried": ("effect", "unknown", "still, after a compensation without a receipt"),
+    "conflict.found": ("conflict", "blocked", "{payload}"),
+    "conflict.ruled": ("decision", "ruled", "{ruling}, by {actor} {payload}"),
+    "step.messages_missing": ("message", "missing", ""),
+    "step.messages_dismissed": ("decision", "dismissed", "the missing messages, by {actor} {payload}"),
     "approval.requested": ("decision", "requested", "of the role {needs_role}"),
     "approval.decided": ("decision", "", "by {actor} {payload}"),
     "approval.refused": ("decision", "refused", "from {actor}. {reason}"),
@@ -57,6 +65,7 @@ _SOURCES = {
     "late_report": "by a late report",
     "person": "by {actor}",
     "shared": "shared with another run",
+    "fork": "for the fork",
 }
 _KINDS = {"reconcile": "reconcile", "compensate": "undo"}
 _NARROWEST = 1.5  # percent
@@ -132,6 +141,8 @@ def _fact(entry: Entry, ending: Ending | None, past: RunState | None) -> Fact:
             fact.until, fact.state = ending.at or datetime.now(UTC), "running"
             if ending.outcome and not was_open:
                 fact.state, fact.error = ending.outcome, ending.error
+    if data.get("role") == "hook" and entry.type == "attempt.started":
+        fact.kind = "hook"
     if data.get("role") == "delivery":
         fact.kind, fact.state = "delivery", "delivered" if fact.state == "succeeded" else fact.state
     return fact

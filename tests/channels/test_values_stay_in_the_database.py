@@ -1,4 +1,4 @@
-"""Errors' text and runs' outputs reach a subscriber, Slack or a log only if that was asked for."""
+"""Errors' text and runs' outputs reach a log only if that was asked for, and can be kept out of Slack."""
 
 import json
 import logging
@@ -49,15 +49,16 @@ def paying(app):
         ("asks", "approval.requested", None),
     ],
 )
-def test_a_subscriber_hears_the_node_the_type_and_the_reason(app, harness, workflow, topic, reason):
-    plain, detailed = [], []
-    paying(app).subscriber("run.*", "approval.*", name="plain")(lambda topic, run: plain.append((topic, run)))
-    app.subscriber("run.*", "approval.*", name="detailed", details=True)(lambda run: detailed.append(run))
+def test_a_summary_without_details_has_the_node_the_type_and_the_reason(app, harness, workflow, topic, reason):
+    heard = []
+    paying(app).subscriber("run.*", "approval.*", name="own")(lambda run: heard.append(run))
     h = harness(app)
-    h.client.start(workflow, CARD, "r")
+    run = h.client.start(workflow, CARD, "r")
     h.drain()
-    assert [run["reason"] for heard, run in plain if (heard, run["run_id"]) == (topic, "r")] == [reason]
-    assert CARD not in json.dumps(plain) and any(CARD in (run["reason"] or "") for run in detailed)
+    (stored,) = (event.payload for event in run.history() if event.data.get("topic") == topic)
+    sent = payload_for(Message(topic, json.dumps(stored).encode()), details=False)
+    assert sent["reason"] == reason and CARD not in json.dumps(sent)
+    assert any(CARD in (each["reason"] or "") for each in heard)
 
 
 def test_a_summary_that_was_stored_with_no_brief_gives_no_reason():

@@ -41,6 +41,7 @@ ROUTES = {
         "list_sources": "Client.sources",
         "list_schedules": "Client.schedules",
         "show_schedule": "Client.schedule Schedule.info",
+        "list_missed_slots": "Schedule.missed",
         "list_slots": "Schedule.slots",
         "list_queues": "Client.queues",
         "list_workers": "Client.workers",
@@ -74,6 +75,7 @@ ROUTES = {
         "pause_schedule": "Schedule.pause",
         "resume_schedule": "Schedule.resume",
         "backfill_schedule": "Schedule.backfill",
+        "dismiss_missed_slots": "Schedule.dismiss",
     },
     "admin": {
         "list_tokens": "",

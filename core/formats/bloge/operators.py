@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from ledgerwork.core.errors import suggest
 from ledgerwork.core.formats.bloge.entries import choice, literal, settings
-from ledgerwork.core.formats.bloge.hoisting import PASSING_STEP, passing
+from ledgerwork.core.formats.bloge.hoisting import passing
 from ledgerwork.core.formats.bloge.options import backoff, dependencies, milliseconds
 from ledgerwork.core.formats.bloge.scopes import Scope
 from ledgerwork.core.formats.bloge.source import Syntax, Wrong
@@ -12,7 +12,7 @@ from ledgerwork.core.formats.bloge.values import apply, const, fields, value
 from ledgerwork.core.graphs.expressions import INPUT_NODE, DictOf, Expression, Operation, Ref
 from ledgerwork.core.graphs.model import Allowance, Graph
 from ledgerwork.core.graphs.nodes import TRY_AGAIN, Block, Call, Loop, Node, StepNode
-from ledgerwork.core.graphs.policy import EffectMode, Policy
+from ledgerwork.core.graphs.policy import Policy
 
 _OPTIONS = ("depends_on", "timeout", "retry", "fallback", "execution_mode", "scope")
 
@@ -69,11 +69,7 @@ def _compensated(step: StepNode, outer: dict[str, Syntax], scope: Scope) -> Step
     undo = replace(_policy(operator, inputs, given, scope), compensate=None)
     if "retry" not in given and scope.unit.compensation_retries is not None:
         undo = replace(undo, retry=replace(undo.retry, max_attempts=scope.unit.compensation_retries + 1))
-    # What can be undone is an effect, and nobody has said that it may be repeated. Our own stand-in does nothing.
-    effect: EffectMode = step.policy.effect or "once"
-    if step.policy.step == PASSING_STEP:
-        effect, undo = "idempotent", replace(undo, effect=undo.effect or "once")
-    policy = replace(step.policy, compensate=undo, effect=effect, undoes_fallback=True)
+    policy = replace(step.policy, compensate=undo, effect=step.policy.effect or "idempotent", undoes_fallback=True)
     return replace(step, policy=policy, undo_inputs=inputs)
 
 

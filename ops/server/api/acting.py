@@ -1,11 +1,11 @@
 """Acting on runs, and the inbox that says which need it. Each action has committed when it is answered."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from ledgerwork.api.context import NOT_DONE
+from ledgerwork.api.context import NOT_DONE, Ruling
 from ledgerwork.api.runs import Cancellation
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.engine.retrying import Retried
@@ -38,14 +38,20 @@ class RetryMany(Body):
 
 class Fork(Body):
     node: Node
+    repeat: bool = False
+    """Perform effects that stand once more, and ask the approvals that lead to them anew."""
+    id: str | None = None
+    """A request that is sent twice with one id forks once."""
 
 
 class Resolve(Body):
-    """Give either `receipt`, which may be null, or `not_done`."""
+    """Give one of `receipt`, which may be null, `not_done` and `ruling`."""
 
     node: Node
     receipt: Any = None
     not_done: bool = False
+    ruling: Literal["keep", "redo", "accept"] | None = None
+    """For a step that has diverged or whose inputs have changed. `accept` also dismisses missing messages."""
     note: str | None = None
 
 
@@ -124,16 +130,17 @@ def retry_runs(client: Acting, given: RetryMany) -> RetriedMany:
 
 @routes.post("/runs/{run_id:id}/fork", "operator", 201)
 def fork_run(run: TheRun, given: Fork) -> RunInfo:
-    """Start a new run that inherits every result which does not follow from the node."""
-    return run.fork(given.node).info()
+    """Start a new run that inherits every result which does not follow from the node. 409 if it repeats an effect."""
+    return run.fork(**dict(given)).info()
 
 
 @routes.post("/runs/{run_id:id}/resolve", "operator")
 def resolve_effect(run: TheRun, given: Resolve) -> RunInfo:
-    """Say whether an unknown or disputed effect stands."""
-    if given.not_done == ("receipt" in given.model_fields_set):
-        raise InvalidValue("Give either the effect's `receipt`, or `not_done: true`.")
-    run.resolve(given.node, NOT_DONE if given.not_done else given.receipt, note=given.note)
+    """Say whether an unknown or disputed effect stands, correct what was said, or rule on a conflict."""
+    if given.not_done + ("receipt" in given.model_fields_set) + bool(given.ruling) != 1:
+        raise InvalidValue("Give either the effect's `receipt`, or `not_done: true`, or a `ruling`.")
+    answer = Ruling(given.ruling) if given.ruling else NOT_DONE if given.not_done else given.receipt
+    run.resolve(given.node, answer, note=given.note)
     return run.info()
 
 

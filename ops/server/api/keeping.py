@@ -1,6 +1,7 @@
 """Schedules, and erasing values."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from ledgerwork.engine.backfilling import Backfilled
 from ledgerwork.engine.retention import Erasure
@@ -14,7 +15,7 @@ routes = Routes("schedules and erasure")
 
 
 class Backfill(Body):
-    start: str
+    start: str | None = None
     """A date or a time. Without an offset, it is in the schedule's zone."""
     end: str | None = None
     dry_run: bool = False
@@ -33,6 +34,11 @@ class Erase(Erasing):
 class Prune(Erasing):
     older_than: str
     """A duration, such as `90d`."""
+
+
+@dataclass(frozen=True)
+class Dismissed:
+    items: list[datetime]
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,18 @@ def list_slots(client: Acting, name: str, after: After = None, limit: Limit = 10
     )
 
 
+@routes.get("/schedules/{name:id}/missed", "viewer")
+def list_missed_slots(client: Acting, name: str, after: After = None, limit: Limit = 100) -> Page[datetime]:
+    """The slots that were missed and still have no run, oldest first."""
+    return page_of(client.schedule(name).missed(), lambda slot: slot, Instant, after, limit)
+
+
+@routes.post("/schedules/{name:id}/dismiss", "operator")
+def dismiss_missed_slots(client: Acting, name: str) -> Dismissed:
+    """Record that the missed slots need no run."""
+    return Dismissed(client.schedule(name).dismiss())
+
+
 @routes.post("/schedules/{name:id}/pause", "operator")
 def pause_schedule(client: Acting, name: str) -> ScheduleInfo:
     """Start no more runs. Those that it has started go on."""
@@ -79,7 +97,7 @@ def resume_schedule(client: Acting, name: str) -> ScheduleInfo:
 
 @routes.post("/schedules/{name:id}/backfill", "operator")
 def backfill_schedule(client: Acting, name: str, given: Backfill) -> Slots:
-    """Start a run for each slot in the period that has none."""
+    """Start a run for each slot in the period that has none. With no period, it takes the missed slots."""
     return Slots(client.schedule(name).backfill(**dict(given)))
 
 
