@@ -1,6 +1,7 @@
 """Rebuilding the tables from the log, stream by stream, through the write path and while workers run."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from ledgerwork.engine.collector import collect_less_often
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import scanning, writing
+from ledgerwork.projections.governance import evidence
 from ledgerwork.store import turns
 
 
@@ -44,6 +46,13 @@ def rebuild(engine: Engine, progress: scanning.Progress | None = None) -> Rebuil
             progress(portion.events)
     engine.transact(_reopen_lines)
     return report
+
+
+def refresh_governance(engine: Engine) -> None:
+    """Judge the evidence again if the tables are stale, as they are after an upgrade to a new Reader."""
+    with suppress(StreamError):  # the audit reports it
+        if not engine.read(lambda session: evidence.survey(engine.loader(session)).fresh, snapshot=True):
+            engine.transact(lambda tx: tx.ledger.hold())
 
 
 class _Portion(NamedTuple):

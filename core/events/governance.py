@@ -23,9 +23,16 @@ class ProfileSet(Fact, frozen=True):
 
 
 class PublishRefused(Fact, frozen=True):
-    """A taken object id was asked for with other content. The payload is the object that was refused."""
+    """The payload is an object that asked for a taken id, or to start or accept work before its prerequisites."""
 
     type = "publish.refused"
+
+
+class WorkCancelled(Fact, frozen=True):
+    """The run is about to be cancelled because its work item was, and is now in this state."""
+
+    type = "run.work_cancelled"
+    state: str
 
 
 class DispatchRegistered(Fact, frozen=True):

@@ -128,6 +128,7 @@ def builtin_profile(admin: str) -> Profile:
                 "choose_duplicates": True,
                 "later_approvals": True,
                 "withdrawals": True,
+                "prerequisites": True,
             },
         }
     )

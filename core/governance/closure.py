@@ -1,4 +1,4 @@
-"""The last rules, about a work item as a whole: observations, responses, children and its standing."""
+"""The last rules, about a work item as a whole: observations, responses, children, prerequisites and standing."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,6 +25,14 @@ def is_gated(work_id: str, progress: Progress, graph: Graph) -> bool:
     return progress.state in graph.lifecycle(work_id).acceptance.states_requiring_acceptance
 
 
+def depended_on(work_id: str, graph: Graph) -> set[str]:
+    """The other work items that must be done before this one counts as accepted."""
+    carrier = graph.carriers.get(work_id)
+    if not (carrier and graph.profile.extensions.prerequisites):
+        return set()
+    return {node.work_id for node in graph.targets(carrier, {"depends_on"})} - {work_id}
+
+
 def close(
     members: Mapping[str, Sequence[Record]],
     progress: Mapping[str, Progress],
@@ -32,7 +40,10 @@ def close(
     standings: Mapping[str, Standing],
     other_open_children: Iterable[Work] = (),
 ) -> Iterator[tuple[Work, list[Record]]]:
-    """Each work item in `members`, with its records freshly marked."""
+    """Each work item in `members`, with its records freshly marked.
+
+    `progress` and `graph` also cover the work that those in a gated state depend on.
+    """
     marks: dict[str, list[Note]] = defaultdict(list)
     parents = {id: parent_of(id, graph, records) for id, records in members.items()}
     gated = {id for id in members if is_gated(id, progress[id], graph)}
@@ -40,6 +51,11 @@ def close(
     undetermined = {id for id in members if progress[id].acceptance_failed}
     for id in gated:
         marks[id] += _shortfalls(id, progress[id], graph, standings)
+        marks[id] += [
+            Note("PREREQUISITE_OPEN", f"it depends on {other}, which is not accepted", target_id=other)
+            for other in depended_on(id, graph)
+            if not is_gated(other, progress[other], graph)
+        ]
         if marks[id]:
             undetermined.add(id)
     open_children = [(id, parents[id]) for id in members if id not in finished or id in undetermined]

@@ -60,6 +60,12 @@ def nearest_rule(state: str, action: str, lifecycle: Lifecycle) -> Rule | None:
     return rule_from(state, action, lifecycle) or next(elsewhere, None)
 
 
+def run_move(state: str, verb: str, lifecycle: Lifecycle, profile: Profile) -> Rule | None:
+    """A run makes only the move that is next, and never one into a state that means acceptance."""
+    rule = rule_from(state, verb, lifecycle) if "TRANSITION" in profile.extensions.document_types else None
+    return None if rule and rule.to in lifecycle.acceptance.states_requiring_acceptance else rule
+
+
 def awaits_doing(work: Work, lifecycle: Lifecycle) -> bool:
     """Whether the next move is its executor's: it is neither finished nor under review."""
     approving = action_named("approve", lifecycle)

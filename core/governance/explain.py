@@ -8,7 +8,8 @@ from ledgerwork.core.errors import NotFound
 from ledgerwork.core.governance.closure import decisive
 from ledgerwork.core.governance.findings import Standing, listing
 from ledgerwork.core.governance.index import Index, key
-from ledgerwork.core.governance.profile import ANY, Lifecycle, Names, Profile
+from ledgerwork.core.governance.prerequisites import prerequisites, starts_or_accepts, unmet
+from ledgerwork.core.governance.profile import ANY, Lifecycle, Names, Profile, Rule
 from ledgerwork.core.governance.records import Record, Work
 
 _ACCEPTANCE = {"accepted": " and accepted", "undetermined": " and not accepted", "not_required": ""}
@@ -23,6 +24,7 @@ _REMEDIES = {
     "MISSING_REFERENCE": (False, "supply {target}"),
     "RECIPROCITY_MISSING": (False, "report on the work"),
     "CHILD_WORK_OPEN": (False, "see that {target} is finished"),
+    "PREREQUISITE_OPEN": (False, "see that {target} is accepted"),
 }
 
 
@@ -59,10 +61,12 @@ def explain(work_id: str, index: Index, profile: Profile) -> Explanation:
     forked = any(each.node.move and each.standing is Standing.DISPUTED for each in causes)
     if carrier and not forked:
         lifecycle = profile.lifecycle(carrier.node.lifecycle)
+        rules = [rule for rule in lifecycle.transitions if rule.source == work.state]
         if carrier.verdict.standing is Standing.VALID:
-            steps += _moves(work, lifecycle)
+            waits = unmet(work_id, prerequisites([carrier.node], index))
+            steps += _moves([rule for rule in rules if not (waits and starts_or_accepts(rule, lifecycle))], lifecycle)
         elif carrier.verdict.standing is Standing.PENDING_HUMAN and profile.extensions.withdrawals:
-            steps += _moves(work, lifecycle, only_to=lifecycle.abandoned_states)
+            steps += _moves([rule for rule in rules if rule.to in lifecycle.abandoned_states], lifecycle)
     decided = {each.node.digest for each in causes}
     return Explanation(
         work,
@@ -98,16 +102,15 @@ def _remedies(causes: Iterable[Record], profile: Profile) -> Iterator[str]:
                 yield f"{who} may accept someone else's result with a review"
 
 
-def _moves(work: Work, lifecycle: Lifecycle, only_to: Names | None = None) -> Iterator[str]:
+def _moves(rules: Iterable[Rule], lifecycle: Lifecycle) -> Iterator[str]:
     policy = lifecycle.acceptance
     gated = policy.states_requiring_acceptance
     destinations: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for rule in lifecycle.transitions:
-        if rule.source == work.state and (only_to is None or rule.to in only_to):
-            needs = set(rule.required_relations)
-            if rule.to in gated and rule.source not in gated and not lifecycle.enters_unaccepted:
-                needs |= policy.acceptance_relations
-            citing = f", with references for {listing(f'`{name}`' for name in needs)}" if needs else ""
-            destinations[f"{_who(rule.allowed_roles)} may {rule.action} it", citing].append(rule.to)
+    for rule in rules:
+        needs = set(rule.required_relations)
+        if rule.to in gated and rule.source not in gated and not lifecycle.enters_unaccepted:
+            needs |= policy.acceptance_relations
+        citing = f", with references for {listing(f'`{name}`' for name in needs)}" if needs else ""
+        destinations[f"{_who(rule.allowed_roles)} may {rule.action} it", citing].append(rule.to)
     for (move, citing), states in destinations.items():
         yield f"{move} (to {' or '.join(states)}){citing}"

@@ -151,14 +151,26 @@ def _tangles(
     return known | untangle(unknown, between.values(), graph.profile)
 
 
+def _linked(done: set[str], turned: set[str], graph: Graph, overlay: Overlay) -> tuple[set[str], set[str]]:
+    """The work items that the `done` ones depend on, and those that depend on the `turned` ones."""
+    if not graph.profile.extensions.prerequisites:
+        return set(), set()
+    targets = {target for id in done & graph.carriers.keys() for target in graph.carriers[id].targets({"depends_on"})}
+    forwards = [key("id", id) for id in targets]
+    backwards = [key("link", "depends_on", node.id) for id in turned for node in graph.works.get(id, ())]
+    overlay.find([*forwards, *backwards])
+    return {node.work_id for node in overlay.admitted(forwards)}, {node.work_id for node in overlay.admitted(backwards)}
+
+
 def _close(
     touched: Collection[Node], progress: dict[str, Progress], overlay: Overlay, index: Index, profile: Profile
 ) -> dict[str, Work]:
-    """Sum up the work items of these objects, those they respond to, and the parents that wait on them."""
+    """Sum up the work items of these objects, those they respond to, and all work that waits on them."""
     responding = profile.work_graph.response_relations
     answered = {id for node in touched if node.type in RESPONSES for id in node.targets(responding)}
     frontier = {node.work_id for node in (*touched, *overlay.admitted(key("id", id) for id in answered))}
     frontier.update(progress)
+    walked, needed = set(progress), set[str]()
     members: dict[str, list[Record]] = {}
     while frontier:
         members |= {id: [] for id in frontier}
@@ -170,14 +182,22 @@ def _close(
         own = Graph((record.node for record in records if record.admitted), profile)
         parents = {parent_of(id, own, members[id]) for id in frontier}
         parents.update(work.parent_id for work in stored.values())
-        above = overlay.works({id for id in parents if id and id not in members})
-        # Only work in a gated state looks at its children, and that work is never `not_required`.
+        done = {id for id in frontier if is_gated(id, progress[id], own)}
+        # An acceptance that was `undetermined` does not say whether the state was a gated one.
+        same = {id for id, work in stored.items() if work.acceptance == ("accepted" if id in done else "not_required")}
+        prerequisites, dependents = _linked(done, (frontier & walked) - same, own, overlay)
+        needed |= prerequisites
+        waiting = {id for id in (*parents, *dependents) if id and id not in members}
+        above = {id: work for id, work in overlay.works(waiting | prerequisites).items() if id in waiting}
+        # Only work in a gated state looks at other work, and that work is never `not_required`.
         frontier = {id for id, work in above.items() if work.acceptance != "not_required"}
 
     own = _graph(overlay, profile)
     gated = [id for id in members if is_gated(id, progress[id], own)]
     carriers = [own.carriers[id].id for id in gated if id in own.carriers]
-    overlay.find(key("link", relation, id) for id in carriers for relation in responding)
+    responses = (key("link", relation, id) for id in carriers for relation in responding)
+    overlay.find([*responses, *(key("work", id) for id in needed)])
+    progress |= {id: work.progress for id, work in overlay.works(needed - progress.keys()).items()}
     children = {work.id: work for work in (index.open_children(gated) if gated else ()) if work.id not in members}
     standings = {each.node.id: each.verdict.standing for each in overlay.records.values() if each.admitted}
     works = {}

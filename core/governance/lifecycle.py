@@ -3,6 +3,9 @@
 The transitions that leave a visit are the valid ones with no undecided ancestor. If they agree on the
 next state they all apply. If they do not, that is a fork, and nothing more applies until an authority
 selects a branch.
+
+Later evidence, such as an approval or a grant, can make an attempt valid that had no effect at the time. With the
+`withdrawals` extension, that never undoes a cancellation which was written after the attempt.
 """
 
 from collections import Counter, defaultdict
@@ -34,7 +37,7 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     waiting: tuple[str, ...] = ()  # allowed transitions that lack something: from this visit, or applied all the same
     heads: tuple[str, ...] = ()
     tangles: tuple[Tangle, ...] = ()
-    withdrawn: bool = False  # it was given up while its task awaited approval, and so needs none
+    withdrawn: bool = False  # it was given up while its task awaited approval or evidence, and so needs neither
 
 
 def accepts(node: Node, graph: Graph, policy: Acceptance) -> bool:
@@ -55,7 +58,7 @@ class Walk:
     ) -> None:
         """`settle` finds the branch that an authority selects. `decide` hears each transition's outcome."""
         self._graph, self._roles, self._settle, self._decide = graph, roles, settle, decide
-        self._lifecycle = graph.lifecycle(work_id)
+        self._lifecycle, self._members = graph.lifecycle(work_id), graph.works.get(work_id, ())
         self._gated = self._lifecycle.acceptance.states_requiring_acceptance
         self._carrier = graph.carriers.get(work_id)
         self._state = self._lifecycle.initial_state
@@ -67,7 +70,8 @@ class Walk:
         self._accepted_by: str | None = None
         self._acceptance_failed = False
         self._halt: str | None = None
-        self._only_out = False  # its task awaits approval, so it can only be given up
+        self._only_out = False  # its task awaits approval or evidence, so it can only be given up
+        self._passed_over: dict[str, str] = {}  # for an attempt, the cancellation that overrules it
 
     def run(self, outline: Outline, tangles: Mapping[Stage, Tangle]) -> Asking[Progress]:
         if outline.stages:
@@ -75,7 +79,10 @@ class Walk:
             # A history that was made elsewhere did not wait for our approval. The work stays `pending_human`.
             unapproved = standing is Standing.PENDING_HUMAN
             if standing not in self._sufficient and not (unapproved and self._lifecycle.applies_partial):
-                self._only_out = unapproved and self._graph.profile.extensions.withdrawals
+                # If doubt reached the task after the work had got further, a withdrawal would not outlast it.
+                unbegun = all(node.move.source == self._state for node in self._members if node.move)
+                waits = unapproved or (standing is Standing.PARTIAL and unbegun)
+                self._only_out = waits and self._graph.profile.extensions.withdrawals
                 self._halt = None if self._only_out else _NO_CARRIER
         for stage in outline.stages:
             before = [int(mask, 16) for mask in tangles[stage].before] if len(stage) > 1 else [0]
@@ -181,11 +188,44 @@ class Walk:
                 names = listing(node.id for node in branches)
                 note = Note("UNRESOLVED_CONFLICT", f"{names} leave {self._state} for different states, unordered")
                 self._halt = f"the way out of {self._state} is in dispute"
+        elif branches and (cancellation := (yield from self._overruled_by(branches))):
+            applied = []
+            note = Note("LIFECYCLE_UNDETERMINED", f"it had no effect when {cancellation} cancelled the work")
         if applied:
             self._apply(applied)
         for node in branches:
             self._decide(node.id, note)
         return {node.id for node in applied}
+
+    def _overruled_by(self, attempts: Sequence[Node]) -> Asking[str | None]:
+        """A sound cancellation that follows all of these attempts, and still leaves the state that they leave."""
+        graph, first, cancelled = self._graph, attempts[0], self._lifecycle.cancelled_states
+        assert first.move
+        if not graph.profile.extensions.withdrawals or first.move.to in (self._state, *cancelled):
+            return None
+        ids, ordering = {node.id for node in attempts}, graph.profile.extensions.ordering_relations
+        if ids <= self._passed_over.keys():
+            return self._passed_over[first.id]
+        for later in self._same_state(first, lambda node: graph.referrers(node.id, ordering)):
+            assert later.move
+            if later.move.to not in cancelled or self._refusal(later, False) or self._shortfall(later):
+                continue
+            seen = {node.id for node in self._same_state(later, lambda node: graph.targets(node, ordering))}
+            if ids <= seen and (yield ("basis", later.id), Firmness.TRANSITION) in self._sufficient:
+                self._passed_over |= dict.fromkeys(seen, later.id)
+                return later.id
+        return None
+
+    def _same_state(self, start: Node, neighbours: Callable[[Node], Iterable[Node]]) -> list[Node]:
+        """The transitions that can be reached from `start` by way of others that leave the current state."""
+        found, frontier = {start.id: start}, [start]
+        while frontier:
+            for node in neighbours(frontier.pop()):
+                leaves = node.work_id == start.work_id and node.move and node.move.source == self._state
+                if leaves and node.id not in found:
+                    found[node.id] = node
+                    frontier.append(node)
+        return [*found.values()][1:]
 
     def _apply(self, applied: list[Node]) -> None:
         assert applied[0].move is not None

@@ -83,6 +83,13 @@ class Lifecycle(Closed, frozen=True):
         """Those in which work is finished, with no result to accept."""
         return self.child_terminal_states - self.acceptance.states_requiring_acceptance
 
+    @property
+    def cancelled_states(self) -> Names:
+        """Where no state needs acceptance, only the action `cancel` tells work that was given up from work done."""
+        if self.acceptance.states_requiring_acceptance:
+            return self.abandoned_states
+        return self.abandoned_states & {rule.to for rule in self.transitions if rule.action == "cancel"}
+
 
 class Extensions(msgspec.Struct, frozen=True):
     document_types: Names
@@ -97,6 +104,7 @@ class Extensions(msgspec.Struct, frozen=True):
     choose_duplicates: bool = False
     later_approvals: bool = False
     withdrawals: bool = False
+    prerequisites: bool = False
 
 
 class _Document(Closed, frozen=True):

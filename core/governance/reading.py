@@ -14,7 +14,7 @@ from ledgerwork.core.governance.records import Link, ObjectRow, Record, Work
 from ledgerwork.core.governance.schema import OBJECT_SCHEMA, SCHEMA_VERSION, VERSION
 
 # Raise it whenever the same sources and profile could give another result: stored records are then stale.
-READER_VERSION = "1"
+READER_VERSION = "2"
 
 
 @dataclass(frozen=True)

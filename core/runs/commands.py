@@ -147,6 +147,12 @@ class Cancel(Value, frozen=True):
     compensate: bool = False
 
 
+class CancelWithWork(Value, frozen=True):
+    """The run's work item has been cancelled, and is in this state."""
+
+    state: str
+
+
 class Retry(Value, frozen=True):
     node: str | None = None
 
@@ -267,7 +273,7 @@ FromPerson = Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeli
 FromChild = ChildEnded | ChildStanding | ChildUndone
 FromRun = Start | Recall | Undo | Reparent | FromChild | ChildUnreachable
 FromChannel = Receive | Acknowledge | Handle | Sweep | Adopt
-Request = FromChannel | Claim | KeyMoved | TakeOver | Emit | FromAttempt | FromPerson | FromRun
+Request = FromChannel | Claim | KeyMoved | TakeOver | Emit | CancelWithWork | FromAttempt | FromPerson | FromRun
 
 
 class Others(Protocol):

@@ -34,6 +34,7 @@ from ledgerwork.core.runs import (
     sessions,
     turns,
     waits,
+    work,
 )
 from ledgerwork.core.runs.commands import Command
 from ledgerwork.core.runs.decision import Decision, own_error
@@ -220,6 +221,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Reparent: forks.reparent,
     commands.Redeliver: interventions.redeliver,
     commands.Erase: erasing.erase,
+    commands.CancelWithWork: work.cancel,
     commands.Emit: lambda d, request: d.emit(request.messages),
     commands.Receive: receiving.receive,
     commands.Acknowledge: receiving.acknowledge,

@@ -292,6 +292,7 @@ class RunState(Value, frozen=True):
     forks: HashTrieMap[str, str] = HashTrieMap()  # the node that each was forked at
     superseded_by: str | None = None  # the fork that has taken its work over
     work_id: str | None = None
+    work_cancelled: str | None = None  # the state of that work, if the run was cancelled with it
     priority: int = 0
     place: int = 0
     limited: bool = False  # some step of it has joined a line

@@ -104,6 +104,8 @@ def reason(state: RunState) -> str | None:
         return dead_end(state).reason
     if state.ending == "failed":
         return failure(state.failed_node, state.error)
+    if state.ending == "cancelled" and state.work_cancelled:
+        return f"The work {state.work_id} is {state.work_cancelled}."
     if state.ending == "cancelled":
         return None if state.finished else "It is being cancelled."
     return None

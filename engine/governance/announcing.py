@@ -18,15 +18,17 @@ from ledgerwork.core.governance import Standing, Work
 from ledgerwork.core.governance.canonical import digest
 from ledgerwork.core.governance.dispatch import readable
 from ledgerwork.core.governance.drafts import BOOKKEEPING
+from ledgerwork.core.governance.index import key
 from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.state import Message
+from ledgerwork.core.runs.state import Message, RunState
 from ledgerwork.engine.governance import dispatching
 from ledgerwork.store import log
 
 if TYPE_CHECKING:
     from ledgerwork.engine.governance.ledger import Ledger
 
+_ACCEPTED = "work.accepted"
 _GRAPH = Graph(name=OUTBOX, nodes=())
 
 
@@ -39,7 +41,7 @@ def topics(before: Work | None, work: Work) -> Iterator[str]:
     if work.standing is not (before.standing if before else Standing.VALID):
         yield f"work.{work.standing}"
     if _is_accepted(work) and not (before and _is_accepted(before)):
-        yield "work.accepted"
+        yield _ACCEPTED
 
 
 def _is_accepted(work: Work) -> bool:
@@ -57,7 +59,7 @@ def announce(ledger: Ledger, changes: Sequence[tuple[Work | None, Work]]) -> Non
     ]
     tasks = dispatching.carriers(ledger, [work for work, _ in wanted])
     outboxes = {
-        _outbox(work.id): tuple(Message(topic, _summary(work)) for topic in heard)
+        _outbox(work.id): tuple(Message(topic, _summary(ledger, work, topic)) for topic in heard)
         for work, heard in wanted
         if work.id not in tasks or tasks[work.id].type not in BOOKKEEPING
     }
@@ -73,7 +75,27 @@ def announce(ledger: Ledger, changes: Sequence[tuple[Work | None, Work]]) -> Non
             except NotFound:
                 _store_graph(ledger)
                 tx.create(run_id, _GRAPH, commands.Start(payloads.NULL))
-            tx.apply(run_id, commands.Emit(messages))
+            fresh = tuple(message for message in messages if not _repeats_acceptance(tx.run(run_id), message))
+            tx.apply(run_id, commands.Emit(fresh))
+
+
+def _repeats_acceptance(outbox: RunState, message: Message) -> bool:
+    """Work that was in doubt for a while is valid again, but it has not been accepted a second time."""
+
+    def reopened(told: Message) -> int:
+        return int(payloads.decode(told.payload).get("reopened", 0))
+
+    sent = (step.message for step in outbox.steps.values() if step.message and step.message.topic == _ACCEPTED)
+    return message.topic == _ACCEPTED and reopened(message) in map(reopened, sent)
+
+
+def _reopenings(ledger: Ledger, work: Work) -> int:
+    """How many times the work has left the states that mean acceptance."""
+    records = {each.node.id: each for each in ledger.index.find([key("work", work.id)]) if each.admitted}
+    assert work.carrier_id
+    gated = ledger.profile.lifecycle(records[work.carrier_id].node.lifecycle).acceptance.states_requiring_acceptance
+    moves = (each.node.move for each in records.values() if each.node.move and each.standing is Standing.VALID)
+    return sum(move.source in gated and move.to not in gated for move in moves)
 
 
 def _store_graph(ledger: Ledger) -> None:
@@ -87,7 +109,7 @@ def _outbox(work_id: str) -> str:
     return f"{OUTBOX}/{shown}" if shown == work_id else f"{OUTBOX}/{shown}~{digest(work_id)[-32:]}"
 
 
-def _summary(work: Work) -> bytes:
+def _summary(ledger: Ledger, work: Work, topic: str) -> bytes:
     facts = {"work_id": work.id, "parent_id": work.parent_id, "state": work.state, "round": work.progress.round}
     judged = {"acceptance": work.acceptance, "standing": work.standing.value, "responsible": work.responsible}
-    return payloads.dump(facts | judged)
+    return payloads.dump(facts | judged | ({"reopened": _reopenings(ledger, work)} if topic == _ACCEPTED else {}))

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ledgerwork.core.errors import DatabaseRejected, StreamError, UsageError
+from ledgerwork.core.events.runs import RunRetried
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.governance.accounts import START, Account, accounts
-from ledgerwork.core.governance.drafts import Draft, rule_from
+from ledgerwork.core.governance.dispatch import owed_run
+from ledgerwork.core.governance.drafts import Draft, run_move
 from ledgerwork.core.governance.step_accounts import step_accounts
 from ledgerwork.core.runs import approvals, commands
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState
-from ledgerwork.engine.governance import gating, verbs
+from ledgerwork.engine.governance import dispatching, gating, verbs
 from ledgerwork.engine.governance.publishing import Author
 from ledgerwork.engine.staging import Busy
 from ledgerwork.store.sessions import Contended
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 def follow(tx: Transaction, before: RunState, decision: Decision) -> None:
     """Take the locks now, while the request can still be put off whole. Publish once it is staged."""
     state = decision.state
+    if any(isinstance(event.data, RunRetried) for event in decision.events):
+        gating.check_retry(tx, state)
     if state.finished and not (before.finished or state.parent) and gating.is_dispatched(state):
         gating.free_seat(tx, state)
     for account in (*step_accounts(before, state, decision.events), *accounts(before, state, decision.events)):
@@ -55,10 +59,12 @@ def _give(tx: Transaction, state: RunState, account: Account) -> None:
         return  # a later profile has no place for the task
 
     def may(action: str) -> bool:
-        """A run makes only the move that is next, and never one into a state that means acceptance."""
-        rule = rule_from(item.work.state, action, item.lifecycle)
-        gated = item.lifecycle.acceptance.states_requiring_acceptance
-        return "TRANSITION" in types and rule is not None and rule.to not in gated
+        return run_move(item.work.state, action, item.lifecycle, author.profile) is not None
+
+    def is_outdated() -> bool:
+        """Whether it was dispatched for another version of the task, or for an earlier round."""
+        task = gating.is_dispatched(state) and dispatching.carriers(tx.ledger, [item.work]).get(work_id)
+        return owed_run(item.work, task, author.profile) != state.id if task else False
 
     if account.type == START and may("start"):
         verbs.move(author, work_id, "start", account.body)
@@ -67,7 +73,7 @@ def _give(tx: Transaction, state: RunState, account: Account) -> None:
             author.publish(Draft("STATE_OBSERVATION", account.body | {"status": "started"}, work_id))
     elif account.type == "REPORT" and "REPORT" in types and not account.of_step:
         report = verbs.report(author, work_id, account.body, None)
-        if may("submit"):
+        if may("submit") and not is_outdated():
             verbs.then_move(author, report, work_id, "submit", None, report.id)
     elif account.type in types:
         author.publish(Draft(account.type, account.body, work_id))

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from shlex import quote
 from typing import TYPE_CHECKING
 
-from ledgerwork.core.errors import BrokenStream
+from ledgerwork.core.errors import BrokenStream, Refused
 from ledgerwork.core.events.governance import SeatFreed, SeatTaken
 from ledgerwork.core.events.streams import AGENT, QUARANTINE, RUN
-from ledgerwork.core.governance import Standing, gate
+from ledgerwork.core.governance import Standing, Work, gate
 from ledgerwork.core.governance.dispatch import DISPATCHED, owed_run
+from ledgerwork.core.governance.drafts import Draft, likely_roles, run_move
+from ledgerwork.core.governance.gates import cancelled
+from ledgerwork.core.governance.profile import Lifecycle, Rule
 from ledgerwork.core.names import shorten
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import GATE, RunState
-from ledgerwork.engine.governance import dispatching
+from ledgerwork.engine.governance import cancellation, dispatching
+from ledgerwork.engine.governance.publishing import holds
 from ledgerwork.store import log
 
 if TYPE_CHECKING:
@@ -36,7 +41,11 @@ def look(tx: Transaction, state: RunState) -> commands.Gate:
             return _shut(_STALE)
     except BrokenStream as error:
         return _shut(f"The profile cannot be believed. {error}")
-    answer = _before_start(tx, state, state.work_id) if at_gate else _before_step(tx, state.work_id)
+    work = next(iter(tx.ledger.index.works([state.work_id])), None)
+    if work and cancelled([work], tx.ledger.index, tx.ledger.profile):
+        cancellation.cancel_family(tx, state, work)
+        return _shut(f"The work {work.id} is {work.state}.")
+    answer = _before_start(tx, state, work) if at_gate else _before_step(tx, work)
     if needs_seat and not (answer.closed or answer.distrusted):
         if busy := _busy(tx, state):
             return _shut(busy)
@@ -54,30 +63,68 @@ def free_seat(tx: Transaction, state: RunState) -> None:
         tx.record(AGENT + state.started_by, SeatFreed(state.id))
 
 
+def check_retry(tx: Transaction, state: RunState) -> None:
+    """Raises `Refused` if the run's work is cancelled."""
+    assert state.work_id
+    if tx.ledger.share():
+        for work in cancelled(tx.ledger.index.works([state.work_id]), tx.ledger.index, tx.ledger.profile):
+            raise Refused(f"Run {state.id!r} cannot be retried: the work {work.id} is {work.state}. Create another.")
+
+
 def _shut(reason: str) -> commands.Gate:
     reason = shorten(reason, _REASON_LENGTH)
     return commands.Gate(closed=reason, distrusted=reason)
 
 
-def _before_start(tx: Transaction, state: RunState, work_id: str) -> commands.Gate:
-    index, profile = tx.ledger.index, tx.ledger.profile
-    work = next(iter(index.works([work_id])), None)
+def _before_start(tx: Transaction, state: RunState, work: Work | None) -> commands.Gate:
+    assert state.work_id
+    work_id, index, profile = state.work_id, tx.ledger.index, tx.ledger.profile
     found = gate(work_id, index, profile)
-    task = dispatching.carriers(tx.ledger, [work]).get(work_id) if work and is_dispatched(state) else None
-    if work and task and (found.open or work.finished) and owed_run(work, task, profile) != state.id:
+    task = dispatching.carriers(tx.ledger, [work]).get(work_id) if work else None
+    if (
+        work
+        and task
+        and is_dispatched(state)
+        and (found.open or work.finished)
+        and owed_run(work, task, profile) != state.id
+    ):
         tx.afterwards(lambda: tx.apply(state.id, commands.Cancel()))
         return _shut(f"The work {work_id} has moved on since this run was dispatched.")
     if work and work.finished:
         return _shut(f"The work {work_id} is {work.state}, so there is nothing left to do.")
     if found.reason:
         return _shut(f"It waits at its gate: {found.reason}.")
+    assert work and task
+    if lacking := _lacking_role(tx, state.started_by, work, profile.lifecycle(task.lifecycle)):
+        return _shut(f"It waits at its gate: {lacking}")
     return commands.Gate(task_digest=found.task_digest, profile_digest=profile.digest, evidence=found.evidence)
 
 
-def _before_step(tx: Transaction, work_id: str) -> commands.Gate:
-    index = tx.ledger.index
-    if any(work.standing in (Standing.DISPUTED, Standing.QUARANTINED) for work in index.works([work_id])):
-        return _shut(f"No further step starts: {gate(work_id, index, tx.ledger.profile).reason}.")
+def _lacking_role(tx: Transaction, identity: str, work: Work, lifecycle: Lifecycle) -> str | None:
+    """The identity must be allowed each move that the run will make. If it makes none, any role in the work will do."""
+    if lifecycle.declared_roles:
+        return None
+    profile = tx.ledger.profile
+
+    def roles(rule: Rule) -> list[str]:
+        return likely_roles(Draft("TRANSITION"), rule, profile)
+
+    start = run_move(work.state, "start", lifecycle, profile)
+    submit = run_move(start.to if start else work.state, "submit", lifecycle, profile)
+    needs: dict[str | None, list[str]] = {rule.action: roles(rule) for rule in (start, submit) if rule}
+    if not needs:
+        rules = sorted(lifecycle.transitions, key=lambda rule: rule.source != work.state)
+        needs[None] = [*dict.fromkeys(role for rule in rules for role in roles(rule))]
+    for action, allowed in needs.items():
+        if allowed and not any(holds(tx.ledger, identity, role, work.id, action) for role in allowed):
+            grant = f"`ledgerwork grant {quote(identity)} {quote(allowed[0])}`"
+            return f"{identity} holds no role that may {action or 'act on'} {work.id}. An admin can run {grant}."
+    return None
+
+
+def _before_step(tx: Transaction, work: Work | None) -> commands.Gate:
+    if work and work.standing in (Standing.DISPUTED, Standing.QUARANTINED):
+        return _shut(f"No further step starts: {gate(work.id, tx.ledger.index, tx.ledger.profile).reason}.")
     return commands.Gate()
 
 

@@ -17,7 +17,7 @@ from ledgerwork.core.governance import Changes, Profile, Work, read, update
 from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.governance.dispatch import Dispatchers
 from ledgerwork.core.governance.sources import Source, pack, source_stream
-from ledgerwork.engine.governance import announcing, dispatching
+from ledgerwork.engine.governance import announcing, cancellation, dispatching
 from ledgerwork.engine.staging import Busy
 from ledgerwork.projections.governance import evidence, rows
 from ledgerwork.projections.governance.index import TableIndex, TooManyLookups
@@ -167,3 +167,5 @@ class Ledger:
     def _changed(self, works: Sequence[tuple[Work | None, Work]], due: Collection[Work]) -> None:
         announcing.announce(self, works)
         dispatching.dispatch(self, due)
+        # Last, since a cancelled run gives an account of itself, which is ingested in its turn.
+        cancellation.cancel_runs(self, [work for _, work in works])

@@ -19,6 +19,7 @@ from ledgerwork.core.governance.drafts import Draft, likely_roles, nearest_rule,
 from ledgerwork.core.governance.index import key
 from ledgerwork.core.governance.nodes import admit
 from ledgerwork.core.governance.overlay import Overlay
+from ledgerwork.core.governance.prerequisites import must_wait, prerequisites, unmet
 from ledgerwork.core.governance.profile import ANY, Lifecycle
 from ledgerwork.core.governance.sources import Source, fitted
 from ledgerwork.projections.governance import evidence
@@ -61,6 +62,13 @@ class Item(NamedTuple):
     lifecycle: Lifecycle
 
 
+def holds(ledger: Ledger, identity: str, role: str, work_id: str, action: str | None = None) -> bool:
+    """Whether the next object that the identity writes in this work item may be in that role."""
+    stream = stream_of(identity, work_id)
+    node = probe(identity, role, stream, ledger.index.last_sequence(stream) + 1)
+    return not Overlay(ledger.index, ledger.profile).roles([node]).doubt(node, frozenset([ANY]), action)
+
+
 class Author:
     """One who is not `trusted` has no database URL, and is not taken at their word even where roles are declared."""
 
@@ -84,10 +92,13 @@ class Author:
         raise NotFound(f"There is no work item {work_id!r}. `ledgerwork work list` lists them.")
 
     def holds(self, role: str, work_id: str, action: str | None = None) -> bool:
-        """Whether the next object that we write in this work item may be in that role."""
-        stream = stream_of(self.identity, work_id)
-        node = probe(self.identity, role, stream, self.index.last_sequence(stream) + 1)
-        return not Overlay(self.index, self.profile).roles([node]).doubt(node, frozenset([ANY]), action)
+        return holds(self.ledger, self.identity, role, work_id, action)
+
+    def unmet(self, item: Item) -> str | None:
+        """Why the work may be neither started nor accepted yet. While its task is contested, each version counts."""
+        versions = [each for each in item.records if each.admitted or each.contested]
+        tasks = [each.node for each in versions if each.node.id == item.carrier_id]
+        return unmet(item.work.id, prerequisites(tasks, self.index))
 
     def publish(self, draft: Draft) -> Published:
         """For a draft that cannot name a taken id: it has none, and is no TASK."""
@@ -110,8 +121,13 @@ class Author:
         if earlier := list(self.index.find([key("id", id)])):
             return self._again(id, data, earlier)
         source = Source(fitted(f"published/{id}"), data)
-        if isinstance(refusal := admit(*source, self.profile), Finding):
-            raise InvalidValue(f"The {draft.type} cannot be published: {refusal.detail}.")
+        if isinstance(node := admit(*source, self.profile), Finding):
+            raise InvalidValue(f"The {draft.type} cannot be published: {node.detail}.")
+        relations = {reference.relation for reference in node.references}
+        if item and must_wait(node.move, relations, item.lifecycle) and (reason := self.unmet(item)):
+            # The Reader knows no time. As evidence, the attempt would count once the prerequisite is accepted.
+            self.ledger.tx.record(REFUSAL + OBJECT + id, PublishRefused(), data)
+            return Published(id, Standing.REJECTED.value, [reason])
         self.ledger.ingest([source])
         (record,) = self.index.find([key("id", id)])
         return Published(id, record.standing.value, [*self._moved(draft, item), *record.reasons])

@@ -92,8 +92,9 @@ def conclude(author: Author, work_id: str, decision: str, note: str | None, role
     if target and unaccepted and item.lifecycle.enters_unaccepted and decision == "approve":
         relations = [*_REVIEWING, *sorted(policy.acceptance_relations)]
         return _review(author, work_id, decision, note, role, target, relations)
-    # Whoever comes too late writes no review, which would start a dispute. Nor is one needed after a ruling.
-    if target is None or not may_move or _ruled(item, target) == token(decision):
+    # An untimely attempt writes no review, which could start a dispute. Nor is one needed after a ruling.
+    too_early = decision == "approve" and author.unmet(item)
+    if target is None or not may_move or too_early or _ruled(item, target) == token(decision):
         return move(author, work_id, decision, {"note": note} if note else None, role)
     first = _review(author, work_id, decision, note, role, target, _REVIEWING)
     return then_move(author, first, work_id, decision, role, target)
@@ -147,7 +148,7 @@ def resolve(author: Author, work_id: str, choice: str, note: str | None, role: s
 def approve(author: Author, work_id: str, object_id: str | None, note: str | None, role: str | None) -> Published:
     """The human approval that a risky object waits for."""
     item = author.item(work_id)
-    if item.work.progress.withdrawn:  # or an attempt that was refused before that could come alive
+    if item.work.progress.withdrawn or item.work.state in item.lifecycle.cancelled_states:
         raise Refused(f"The work {work_id!r} is {item.work.state}, so it is too late to approve it. Create another.")
     needed = decisive(item.records, item.work.carrier_id, item.work.progress)
     waiting = [r.node.id for r in needed if any(finding.code == "HUMAN_APPROVAL_REQUIRED" for finding in r.findings)]

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ledgerwork.api.steps import Retry, Step, StepOptions, check_options
 from ledgerwork.core.durations import Duration
 from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.graphs.policy import Policy
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -57,8 +58,15 @@ class RemoteStep(Step[P, R]):
         self.policy = replace(self.policy, remote=True, compensate=undo and replace(undo, remote=True))
         self.check()
 
+    @property
+    def full_policy(self) -> Policy:
+        """Its worker may send messages with any result."""
+        return replace(super().full_policy, emits=bool(self.policy.effect))
+
     def _helper(self, fn: Callable[..., Any], role: str, existing: Any, *extra: str) -> Any:
         if self.policy.remote:
+            if role == "success hook":
+                raise InvalidValue(f"{self.name} is remote, so it has no success hook. Let its reconciler emit.")
             option = "reconcile" if role == "reconciler" else "compensate"
             raise InvalidValue(f"{self.name} is remote, and so is its {role}. Declare it with {option}=True.")
         return super()._helper(fn, role, existing, *extra)

@@ -20,6 +20,7 @@ _FACTS = {
     "run.retried": ("run", "retried", "by {actor}"),
     "run.forked": ("run", "forked", "from {node} as {fork}, by {actor}"),
     "run.cancel_requested": ("run", "asked to stop", "by {actor}"),
+    "run.work_cancelled": ("run", "called off", "since its work is {state}"),
     "run.compensating": ("run", "compensating", ""),
     "run.blocked": ("run", "blocked", ""),
     "run.succeeded": ("run", "succeeded", ""),

@@ -1,5 +1,6 @@
 """What clients and the command line read from the governance tables."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -9,6 +10,7 @@ from ledgerwork.core.governance.index import key
 from ledgerwork.projections.governance import evidence
 from ledgerwork.projections.governance.index import TableIndex
 from ledgerwork.projections.queries import RunInfo, View, fetch
+from ledgerwork.store import bulk
 from ledgerwork.store.sessions import Session
 
 
@@ -82,6 +84,13 @@ def objects(session: Session, work_id: str) -> list[ObjectInfo]:
         LATERAL (SELECT min(at) AS at, min(number) AS number FROM {s}.sources WHERE id = o.source_id) s
         WHERE o.work_id = %(id)s) t ORDER BY number, digest"""
     return fetch(session, ObjectInfo, rest, id=work_id)
+
+
+def unfinished_runs(session: Session, work_ids: Collection[str]) -> dict[str, str]:
+    """The work of each such run, by the run's id, with parents before their children. Index: run_states_of_work."""
+    query = f"""SELECT id, work_id FROM {{s}}.run_states WHERE work_id = ANY({bulk.TEXTS}) AND finished_at IS NULL
+        ORDER BY parent_id IS NOT NULL, created_at, length(id), id"""
+    return {run_id: work_id for run_id, work_id in session.execute(query, texts=bulk.encode(list(work_ids)))}
 
 
 def story(session: Session, work_id: str, profile: Profile) -> WorkStory:

@@ -144,7 +144,51 @@ def test_finished_work_opens_no_gate(site, client, app, agent, eve):
     site.worker(app)
     client.work("t").create()
     client.work("t").move("cancel")
-    waits(eve.start("do", work="t"), "The work t is cancelled")
+    assert waits(eve.start("do", work="t"), "The work t is cancelled").status == "cancelled"
+
+
+@pytest.mark.parametrize("roles", [(), ("reviewer",), ("planner",)])
+def test_a_run_waits_until_its_identity_may_start_and_submit_the_work(site, client, app, agent, person, roles):
+    site.worker(app, poll="50ms")
+    client.work("t").create()
+    run = person("sam", *roles).start("do", work="t")
+    assert waits(run, "`ledgerwork grant sam executor`").status == "waiting"
+    wake(site, 2)
+    assert (agent.calls, told(client, "t")) == ([], [])
+    client.grant("sam", "executor")
+    assert run.result(PATIENCE) == "secret result"
+    assert client.work("t").show().state == "review"
+
+
+def test_a_revoked_role_or_one_without_the_action_opens_no_gate(site, client, app, agent, eve, person):
+    site.worker(app, poll="50ms")
+    client.work("t").create()
+    client.revoke("eve", "executor")
+    client.grant("sam", "executor", ["start"])
+    waits(eve.start("do", work="t"), "eve holds no role that may start t")
+    waits(person("sam").start("do", work="t"), "sam holds no role that may submit t")
+    assert agent.calls == []
+
+
+def test_a_run_on_work_under_review_needs_a_role_and_any_will_do(site, client, app, agent, eve, person):
+    site.worker(app, poll="50ms")
+    client.work("t").create()
+    eve.work("t").start()
+    eve.work("t").report()
+    run = person("sam").start("do", work="t")
+    waits(run, "sam holds no role")
+    client.grant("sam", "reviewer")
+    assert run.result(PATIENCE) == "secret result"
+
+
+def test_a_dispatched_run_waits_for_its_role_and_takes_no_seat(site, client, app, agent):
+    app.dispatch("writer", agent.flow, identity="bot")
+    site.worker(app, poll="50ms")
+    client.work("t").create(to="writer")
+    waits(client.run(client.runs()[0].id), "bot holds no role")
+    assert site.sql("SELECT 1 FROM events WHERE type = 'seat.taken'") == []
+    client.grant("bot", "executor")
+    until(lambda: client.works("review"))
 
 
 def test_a_gate_never_opens_on_stale_tables(site, client, app, agent, eve):
@@ -252,6 +296,20 @@ def test_another_version_of_a_task_gets_a_run_and_the_old_one_never_starts(site,
     assert [call["task"]["title"] for call in agent.calls] == ["New"]
 
 
+def test_a_run_for_a_version_of_the_task_that_was_not_kept_does_not_submit_the_work(site, client, app, agent, eve):
+    app.dispatch("writer", agent.flow, identity="eve")
+    agent.go.clear()
+    site.worker(app, poll="50ms")
+    client.work("t").create("Old", to="writer")
+    until(lambda: agent.calls)
+    client.ingest({"twin": Log().task("t", body={"title": "New", "recipient": "writer"})})
+    client.work("t").resolve(site.sql("SELECT digest FROM objects WHERE creator = 'pat'")[0][0])
+    agent.go.set()
+    until(lambda: client.works("review"))
+    assert [call["task"]["title"] for call in agent.calls] == ["Old", "New"]
+    assert [body["run"] for type, body in told(client, "t") if type == "REPORT"][-1] == client.runs()[0].id
+
+
 @pytest.mark.parametrize("limit", [1, 2])
 def test_fault_7_a_busy_agent_gets_no_further_run_and_the_reason_is_on_record(site, client, app, agent, eve, limit):
     app.dispatch("writer", agent.flow, identity="eve", limit=limit)
@@ -294,6 +352,36 @@ def test_work_events_reach_each_subscriber_once_and_in_order(site, client, app, 
     assert [(work["work_id"], work["acceptance"]) for work in accepted] == [("t", "accepted")]
     rebuild(site.engine)
     assert (of_runs, client.runs(), site.sql("SELECT count(*) FROM queue")) == ([], [], [(0,)])
+
+
+def test_one_acceptance_is_announced_once_however_often_it_is_put_in_doubt(site, client, app, eve, person):
+    heard = []
+    app.subscriber("work.*", name="all")(lambda topic, work: heard.append(topic))
+    site.worker(app)
+    client.work("t").create()
+    eve.work("t").start()
+    eve.work("t").report()
+    yes = person("rae", "reviewer").work("t").accept()
+    person("rob", "reviewer").work("t").review("reject")
+    client.work("t").resolve(yes.id)
+    client.work("t").move("archive")
+    client.work("part").create(parent="t")
+    client.work("part").move("cancel")
+    until(lambda: not site.sql("SELECT 1 FROM deliveries WHERE state <> 'delivered'"))
+    assert (heard.count("work.accepted"), heard.count("work.valid")) == (1, 2)
+
+
+def test_work_that_is_reopened_and_accepted_anew_is_announced_again(site, client, app, eve, person):
+    accepted = []
+    app.subscriber("work.accepted", name="billing")(lambda work: accepted.append(work["reopened"]))
+    site.worker(app)
+    client.work("t").create(lifecycle="fcop")
+    rae = person("rae", "reviewer").work("t")
+    for action in ("create_task", "claim_task"):
+        eve.work("t").move(action)
+    for _ in range(2):
+        assert eve.work("t").report().valid and rae.accept().valid and rae.move("reopen_task").valid
+    until(lambda: accepted == [0, 1])
 
 
 def test_the_laws_catch_a_start_without_a_pass(agent):

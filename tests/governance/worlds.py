@@ -52,7 +52,8 @@ def world(rng):
         parent = rng.choice([None, *works])
         lifecycle = rng.choice(["delivery", "delivery", "loose"])
         risk = rng.choice([None] * 7 + ["high"])
-        add(work, "TASK", "pat/planner", work, parent_id=parent, lifecycle=lifecycle, risk=risk)
+        needs = rng.choice(["", "", f"depends_on:{rng.choice(works)}", f"depends_on:{rng.choice(works)}-report"])
+        add(work, "TASK", "pat/planner", work, needs, parent_id=parent, lifecycle=lifecycle, risk=risk)
         steps = [
             ("start", "eve/executor", ""),
             ("report", "eve/executor", ""),
@@ -72,6 +73,8 @@ def world(rng):
             case "move":
                 action, by = rng.choice([("cancel", STAFF[0]), ("start", STAFF[0]), ("reject", STAFF[3])])
                 refs = f"reviews:{work}-submit {cites}" if action == "reject" else cites
+                if action == "cancel" and rng.random() < 0.4:
+                    refs += f" follows:{work}-start"
                 add(id, "TRANSITION", by, work, refs, transition=MOVES[action])
                 moves.append([id, f"{work}-approve" if action == "reject" else f"{work}-start"])
             case "review":

@@ -8,7 +8,19 @@ from msgspec.structs import replace
 
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import RunStarted
-from ledgerwork.core.runs.evolve import channels, conflicts, control, edges, effects, forks, inner, run, sessions, steps  # noqa: F401  (they add their rules)  # noqa: F401
+from ledgerwork.core.runs.evolve import (  # noqa: F401  (they add their rules)
+    channels,
+    conflicts,
+    control,
+    edges,
+    effects,
+    forks,
+    inner,
+    run,
+    sessions,
+    steps,
+    work,
+)
 from ledgerwork.core.runs.evolve.changes import RULES
 from ledgerwork.core.runs.state import RunState
 
