@@ -63,7 +63,7 @@ class BrokenStream(StreamError):
 
 
 class NewerStream(StreamError):
-    """A stream holds events that only a later release understands."""
+    """A stream verifies, and this release cannot read it. It is set aside until one can."""
 
 
 class RunFailed(LedgerworkError):

@@ -1,11 +1,16 @@
-"""A person's acknowledgement of a broken stream. It covers the damage that they saw, and no other."""
+"""A stream's quarantine, a person's acknowledgement of it, and its end.
+
+An acknowledgement covers the damage that the person saw, and no other.
+"""
 
 from collections.abc import Sequence
 from hashlib import sha256
+from itertools import filterfalse
 from typing import NamedTuple
 
-from ledgerwork.core.events.catalog import QuarantineAcknowledged, StreamQuarantined
+from ledgerwork.core.events.catalog import QuarantineAcknowledged, QuarantineLifted, StreamQuarantined
 from ledgerwork.core.events.chain import Record
+from ledgerwork.core.events.erasure import ErasedInQuarantine
 from ledgerwork.core.events.model import Event
 
 
@@ -13,24 +18,37 @@ class Quarantine(NamedTuple):
     """The fold of a `quarantine/` stream."""
 
     reason: str
+    since: int
     acknowledgement: Event | None = None  # unless the stream was quarantined again after it
+    lifted: bool = False
 
 
 def fold_quarantine(state: Quarantine | None, event: Event) -> Quarantine:
     if isinstance(event.data, StreamQuarantined):
-        return Quarantine(state.reason if state else event.data.reason)
-    assert state and isinstance(event.data, QuarantineAcknowledged), "only a quarantine is acknowledged"
-    return Quarantine(state.reason, event)
+        if state and not state.lifted:
+            return state._replace(acknowledgement=None)
+        return Quarantine(event.data.reason, event.at)
+    assert state and not state.lifted, "only a quarantine is acknowledged or lifted"
+    if isinstance(event.data, QuarantineLifted):
+        return state._replace(lifted=True)
+    assert isinstance(event.data, QuarantineAcknowledged)
+    return state._replace(acknowledgement=event)
 
 
-def reason_of(state: Quarantine | None) -> str:
-    """Its own stream may be broken too."""
-    return state.reason if state else "It is quarantined."
+def in_force(state: Quarantine | None, error: Exception | None) -> Quarantine | None:
+    """The quarantine that a `quarantine/` stream puts in force. One that is itself broken is never taken as lifted."""
+    if error:
+        return state._replace(lifted=False) if state else Quarantine("It is quarantined.", 0)
+    return None if state is None or state.lifted else state
+
+
+def is_tombstone_in_quarantine(record: Record) -> bool:
+    return (record.type, record.version) == (ErasedInQuarantine.type, ErasedInQuarantine.version)
 
 
 def acknowledging(records: Sequence[Record]) -> QuarantineAcknowledged:
     """The records need not verify. Like the chain, the fingerprint outlives the erasure of a payload."""
-    fingerprint = sha256()
+    fingerprint, records = sha256(), list(filterfalse(is_tombstone_in_quarantine, records))
     for record in records:
         digest = record.erased_digest or b""
         if record.payload is not None:

@@ -1,13 +1,14 @@
 """Replay: verify a stream's records and fold them into its state. Workers, audit and rebuild all use it."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 
-from ledgerwork.core.errors import BrokenStream, StreamError
+from ledgerwork.core.errors import BrokenStream, DatabaseRejected, DatabaseUnavailable, StreamError
 from ledgerwork.core.events import catalog, streams
-from ledgerwork.core.events.chain import Head, Record, broken, verify
+from ledgerwork.core.events.chain import Head, Record, broken, unreadable, verify
 from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import RunStarted
@@ -15,7 +16,7 @@ from ledgerwork.core.events.tokens import fold_token
 from ledgerwork.core.governance.dispatch import Dispatchers, fold_seats
 from ledgerwork.core.governance.sources import fold_profile, fold_source
 from ledgerwork.core.graphs.model import Graph, digest_of
-from ledgerwork.core.quarantine import fold_quarantine
+from ledgerwork.core.quarantine import fold_quarantine, is_tombstone_in_quarantine
 from ledgerwork.core.runs.evolve import evolve
 from ledgerwork.core.runs.pauses import Pauses
 from ledgerwork.core.runs.sharing import KeyState
@@ -55,17 +56,32 @@ def replay(
                 raise broken(stream, blanked, "has lost its payload, and no erasure is on record")
             try:
                 state = fold(state, event)
-            except StreamError:
+            except (StreamError, DatabaseUnavailable, DatabaseRejected):  # from looking for the graph
                 raise
-            except (AssertionError, LookupError, StopIteration, msgspec.DecodeError) as error:
-                detail = f": {error}" if isinstance(error, AssertionError) and error.args else ""
-                raise broken(stream, record.seq, f"cannot follow the events before it{detail}") from error
+            except Exception as error:
+                raise _blame(record, error) from error
             last, size = record, size + len(event.payload or b"")
             if believed is not None:
                 believed.append(event)
     except StreamError as error:
+        if isinstance(state, RunState) and records and is_tombstone_in_quarantine(records[-1]):
+            state = msgspec.structs.replace(state, erased_at=records[-1].at)
         return Replayed(state, last.head if last else start.head, size, error)
     return Replayed(state, last.head if last else start.head, size)
+
+
+def _blame(record: Record, error: Exception) -> StreamError:
+    """A source is one event that carries its own digest, so whatever is wrong with one is wrong with the evidence."""
+    if record.stream.startswith(streams.SOURCE):
+        return broken(record.stream, record.seq, "is not a source with the digest that it is stored with")
+    return unreadable(record, fault(error))
+
+
+def fault(error: Exception) -> str:
+    """Names an exception of ours. Only an assertion's text is given, since any other may quote a user's value."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    said = f" ({error})" if isinstance(error, AssertionError) and error.args else ""
+    return f"{type(error).__name__} in {place.name}{said}"
 
 
 def _blanked_off_the_record(records: Sequence[Record]) -> int | None:
@@ -90,7 +106,8 @@ def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
         return evolve(state, event)
 
     def graph(state: Graph | None, event: Event) -> Graph:
-        assert event.payload and digest_of(event.payload) == name, "a graph is stored under its digest"
+        if not event.payload or digest_of(event.payload) != name:
+            raise BrokenStream(f"{stream} does not hold the graph with that digest.", stream)
         return Graph.decode(event.payload)
 
     match kind + slash:

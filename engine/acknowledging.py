@@ -14,7 +14,9 @@ def acknowledge(tx: Transaction, name: str, note: bytes) -> str:
     stream = next((each for each in (name, RUN + name) if QUARANTINE + each in known), None)
     if stream is None:
         raise NotFound(f"No stream or run named {name!r} is quarantined. `ledgerwork inbox` lists those that are.")
-    earlier = tx.lock(QUARANTINE + stream).state.acknowledgement
+    if (quarantine := tx.lock(QUARANTINE + stream).state).lifted:
+        raise NotFound(f"{stream} is no longer quarantined.")
+    earlier = quarantine.acknowledgement
     records = log.read(tx.session, {stream: 0}).get(stream, [])
     if not (earlier and covers(earlier, records, verifies=False)):
         tx.record(QUARANTINE + stream, acknowledging(records), note, acknowledges=stream)
@@ -24,5 +26,5 @@ def acknowledge(tx: Transaction, name: str, note: bytes) -> str:
 def reopen(tx: Transaction, stream: str, reason: str) -> None:
     """The stream has changed since it was acknowledged, so it needs a person again."""
     found = tx.lock(QUARANTINE + stream, broken_too=True)
-    if not found.error and found.state.acknowledgement:
+    if not found.error and found.state.acknowledgement and not found.state.lifted:
         tx.record(QUARANTINE + stream, StreamQuarantined(reason), quarantines=stream)

@@ -11,6 +11,7 @@ from ledgerwork.core.events.streams import QUARANTINE, RUN, SOURCE
 from ledgerwork.engine.acknowledging import reopen
 from ledgerwork.engine.collector import collect_less_often
 from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.governance import decisions
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import audits, checking, scanning
 from ledgerwork.projections.checking import Finding
@@ -68,14 +69,15 @@ def audit(
     for run_id in engine.read(turns.stranded):
         detail = "It waits under a limit, and by the tables its turn would never come."
         findings.setdefault((RUN + run_id, ""), Finding("tables", RUN + run_id, detail))
-    for finding in engine.read(lambda session: governance.check(Loader(session, cache)), snapshot=True):
-        findings.setdefault((finding.stream, finding.detail if finding.kind == "law" else ""), finding)
+    of_governance, undecided = engine.read(lambda session: governance.check(Loader(session, cache)), snapshot=True)
+    for finding in (*of_governance, *decisions.review(engine, undecided)):
+        findings.setdefault((finding.stream, "" if finding.kind in ("broken", "tables") else finding.detail), finding)
     for finding in map(saved.judge, sorted(findings.values(), key=lambda finding: finding.stream)):
         (report.acknowledged if finding.kind == "acknowledged" else report.findings).append(finding)
         if finding.kind == "changed":
             engine.transact(partial(reopen, stream=finding.stream, reason=finding.detail))
         if finding.kind == "broken" and not finding.stream.startswith(QUARANTINE):
-            engine.transact(partial(_quarantine, finding=finding))
+            engine.transact(partial(_quarantine, finding=finding, unless_lifted=saved.predate(finding.stream)))
     return report
 
 
@@ -96,8 +98,12 @@ class _Saved:
     def compare(self, heads: dict[str, Head]) -> None:
         self._unsaved.update(n for n in heads if n.startswith(QUARANTINE) and self._quarantines.get(n) != heads[n])
 
+    def predate(self, stream: str) -> bool:
+        """Whether the stream's quarantine has changed since the heads were saved."""
+        return self._given and QUARANTINE + stream in self._unsaved
+
     def judge(self, finding: Finding) -> Finding:
-        if self._given and finding.kind == "acknowledged" and QUARANTINE + finding.stream in self._unsaved:
+        if finding.kind == "acknowledged" and self.predate(finding.stream):
             return Finding("quarantined", finding.stream, f"{finding.detail} The saved heads are from before that.")
         return finding
 
@@ -139,7 +145,10 @@ def _loss(stream: str, saved: Head, stream_exists: bool, event_exists: bool) -> 
     return f"{stream} {what}: it had {saved.seq} events when its head was saved."
 
 
-def _quarantine(tx: Transaction, finding: Finding) -> None:
+def _quarantine(tx: Transaction, finding: Finding, unless_lifted: bool) -> None:
+    """Heads from before a run was resumed still show the loss that it was resumed from."""
+    if unless_lifted and not tx.is_quarantined(finding.stream):
+        return
     if finding.stream.startswith(SOURCE):
         tx.ledger.discard(finding.stream, finding.detail)
         return

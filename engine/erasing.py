@@ -8,9 +8,9 @@ from collections.abc import Collection, Container
 from dataclasses import dataclass, field
 
 from ledgerwork.core.errors import BrokenStream, NotFound, Refused, StreamError
-from ledgerwork.core.events.erasure import Erased
+from ledgerwork.core.events.erasure import Erased, ErasedInQuarantine
 from ledgerwork.core.events.keys import KeyHeld
-from ledgerwork.core.events.streams import KEY, REFUSAL, RUN
+from ledgerwork.core.events.streams import KEY, QUARANTINE, REFUSAL, RUN
 from ledgerwork.core.runs import commands, erasing, sharing
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.engine.transaction import Transaction
@@ -43,11 +43,15 @@ def erase_batch(tx: Transaction, order: Order, streams: Collection[str], gone: C
     None means that the runs' business keys took the whole transaction, and the batch is to be done again.
     """
     outcome = Outcome()
-    states = _choose(tx, order, [name.removeprefix(RUN) for name in streams if name.startswith(RUN)], gone, outcome)
-    if not order.dry_run and _erase_receipts(tx, order, states, outcome):
+    run_ids = [name.removeprefix(RUN) for name in streams if name.startswith(RUN)]
+    states, broken = _choose(tx, order, run_ids, gone, outcome)
+    outcome.erased = [*(state.id for state in states), *broken]
+    effects = (step.effect for state in states if state.graph.has_keys for step in state.steps.values())
+    keys = {effect.shared for effect in effects if effect and effect.shared}
+    keys |= erasure.keys_named_in(tx.session, [RUN + run_id for run_id in broken]) if broken else set()
+    if not order.dry_run and _erase_receipts(tx, order, keys, outcome):
         return None
-    outcome.erased = [state.id for state in states]
-    refusals = {name for name in streams if name.startswith(REFUSAL)} | {REFUSAL + RUN + state.id for state in states}
+    refusals = {name for name in streams if name.startswith(REFUSAL)} | {REFUSAL + RUN + id for id in outcome.erased}
     outcome.refusals = _hold(
         tx, [name for name, _, size in erasure.sizes(tx.session, sorted(refusals)) if size], outcome
     )
@@ -56,25 +60,35 @@ def erase_batch(tx: Transaction, order: Order, streams: Collection[str], gone: C
     for state in states:
         if not state.erased_at:
             tx.apply(state.id, order.request)
+    for run_id in broken:
+        tx.append_unverified(RUN + run_id, ErasedInQuarantine(order.request.cause))
     for stream in outcome.refusals:
         tx.record(stream, Erased(order.request.cause))
     tx.unload()
     erasure.blank(tx.session, [*(RUN + run_id for run_id in outcome.erased), *outcome.refusals])
     tx.open(outcome.erased, whole=True)
-    for run_id in outcome.erased:
-        _check_replay(tx, run_id)
+    for state in states:
+        _check_replay(tx, state.id)
     return outcome
 
 
 def _choose(
     tx: Transaction, order: Order, run_ids: list[str], gone: Container[str], outcome: Outcome
-) -> list[RunState]:
-    """A parent that is kept may be retried or undone, and then needs its children. So it goes first."""
+) -> tuple[list[RunState], list[str]]:
+    """The settled runs, and the quarantined ones. A parent that is kept may need its children, so it goes first."""
     tx.open(run_ids)
-    settled = []
+    settled, broken = [], []
     for run_id in run_ids:
         try:
             state = tx.run(run_id)
+        except BrokenStream as error:
+            if not erasure.sizes(tx.session, [RUN + run_id])[0][2]:
+                pass  # no value is left in it
+            elif order.before is None or _is_acknowledged(tx, run_id):
+                broken.append(run_id)
+            else:  # its values may yet be needed to find out what happened, and nobody has asked for them to go
+                outcome.left[run_id] = f"{error} It is pruned once that is acknowledged."
+            continue
         except (StreamError, NotFound) as error:
             outcome.left[run_id] = str(error)
             continue
@@ -91,18 +105,22 @@ def _choose(
             outcome.behind[state.id] = state.answers_to
         else:
             chosen.append(state)
-    return chosen
+    return chosen, broken
 
 
-def _erase_receipts(tx: Transaction, order: Order, states: list[RunState], outcome: Outcome) -> bool:
+def _is_acknowledged(tx: Transaction, run_id: str) -> bool:
+    quarantine = tx.lock(QUARANTINE + RUN + run_id, broken_too=True).state
+    return bool(quarantine and quarantine.acknowledgement)
+
+
+def _erase_receipts(tx: Transaction, order: Order, digests: set[str], outcome: Outcome) -> bool:
     """Erase the receipts that business keys have from these runs, and say whether there may be more.
 
     A key stays taken, so its effect is never repeated. While a run that is kept has the receipt too, the key
     goes on offering it, now in that run's name.
     """
-    run_ids = [state.id for state in states]
-    effects = (step.effect for state in states if state.graph.has_keys for step in state.steps.values())
-    if not (keys := {KEY + effect.shared for effect in effects if effect and effect.shared}):
+    run_ids, keys = outcome.erased, {KEY + digest for digest in digests}
+    if not keys:
         return False
     found = erasure.keys_with_receipts(tx.session, keys, run_ids, _KEYS_A_TRANSACTION)
     for stream in (held := _hold(tx, found, outcome)):

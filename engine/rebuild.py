@@ -10,9 +10,11 @@ from ledgerwork.core.errors import BrokenStream, NewerStream, StreamError
 from ledgerwork.core.events.streams import QUARANTINE, RUN
 from ledgerwork.engine.collector import collect_less_often
 from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.governance import decisions
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import scanning, writing
 from ledgerwork.projections.governance import evidence
+from ledgerwork.projections.governance.decisions import object_ids, undecided
 from ledgerwork.store import turns
 
 
@@ -33,7 +35,7 @@ def rebuild(engine: Engine, progress: scanning.Progress | None = None) -> Rebuil
     report = RebuildReport(removed=engine.read(scanning.runs_without_history))
     if report.removed:
         engine.transact(lambda tx: writing.remove(tx.session, report.removed))
-    engine.transact(partial(_rebuild_governance, report=report))
+    has_evidence = engine.transact(partial(_rebuild_governance, report=report))
     dealt_with = engine.read(scanning.acknowledged)
     collect_less_often()
     for portion, (quarantined, newer) in scanning.overlapped(partial(_rebuild_portion, engine), _portions(engine)):
@@ -45,6 +47,11 @@ def rebuild(engine: Engine, progress: scanning.Progress | None = None) -> Rebuil
         if progress:
             progress(portion.events)
     engine.transact(_reopen_lines)
+    if has_evidence:
+        missing = engine.read(lambda session: undecided(session, object_ids(session)), snapshot=True)
+        report.lost_evidence += [
+            f"{f.stream}: {f.detail}" for f in decisions.review(engine, missing) if f.kind == "partial"
+        ]
     return report
 
 
@@ -78,13 +85,14 @@ def _reopen_lines(tx: Transaction) -> None:
     tx.hints.add("work")
 
 
-def _rebuild_governance(tx: Transaction, report: RebuildReport) -> None:
+def _rebuild_governance(tx: Transaction, report: RebuildReport) -> bool:
     try:
         changes, losses = tx.ledger.read_again()
     except StreamError as error:  # the runs can be rebuilt all the same
         report.lost_evidence = [str(error)]
-    else:
-        report.objects, report.lost_evidence = len(changes.records), [str(loss) for loss in losses]
+        return False
+    report.objects, report.lost_evidence = len(changes.records), [str(loss) for loss in losses]
+    return True
 
 
 def _rebuild_runs(tx: Transaction, run_ids: list[str]) -> tuple[list[str], list[str]]:

@@ -21,10 +21,11 @@ from ledgerwork.core.events.catalog import GraphStored
 from ledgerwork.core.events.chain import SALT_BYTES, Head, Record, seal
 from ledgerwork.core.events.model import Event, Fact, Reference
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.events.streams import GRAPH, KEY, RUN
+from ledgerwork.core.events.streams import GRAPH, KEY, QUARANTINE, RUN
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.limits import Limits
+from ledgerwork.core.quarantine import in_force
 from ledgerwork.core.replay import NOTHING, Replayed, folder
 from ledgerwork.core.runs import commands, sharing
 from ledgerwork.core.runs.decide import decide
@@ -113,6 +114,10 @@ class Staging(ABC):
 
     def _follow_work(self, before: RunState, decision: Decision) -> None:  # noqa: B027
         """Tell governance what a run that is bound to work has decided. Raises `Busy`."""
+
+    def recover(self, run_id: str) -> bool:
+        """Put a run that has lost events back in use, if its quarantine is acknowledged. Says whether it did."""
+        return False
 
     def judge_answer(self, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
         """A decision on an approval, with what governance makes of it. No run may have been opened yet."""
@@ -273,6 +278,10 @@ class Staging(ABC):
         if found.error and not broken_too:
             raise found.error
         return found
+
+    def is_quarantined(self, stream: str) -> bool:
+        found = self.lock(QUARANTINE + stream, broken_too=True)
+        return in_force(found.state, found.error) is not None
 
     def append(self, stream: str, events: Iterable[Event]) -> None:
         fold = folder(stream, self.graph)

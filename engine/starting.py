@@ -101,7 +101,7 @@ def _stage(tx: Staging, graph: Graph, runs: Sequence[NewRun]) -> None:
             raise InvalidValue(f"Ids like {run.id!r} are kept for the runs that governance starts. Choose another.")
         if run.id.startswith(CARRIER):
             raise InvalidValue(f"Ids like {run.id!r} are kept for what comes in through a channel. Choose another.")
-        if QUARANTINE + RUN + run.id in first_events:
+        if QUARANTINE + RUN + run.id in first_events and tx.is_quarantined(RUN + run.id):
             raise BrokenStream(f"Run {run.id!r} is quarantined, and its id stays taken.", RUN + run.id)
         for event in verify(first_events.get(RUN + run.id, ()), Head()):
             fact = event.data if isinstance(event.data, RunStarted) else RunStarted("", "")

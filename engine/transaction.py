@@ -15,19 +15,20 @@ from rpds import List
 
 from ledgerwork.core.errors import BrokenStream, NewerStream
 from ledgerwork.core.events import catalog
-from ledgerwork.core.events.chain import Head, Record
+from ledgerwork.core.events.chain import Head, Record, seal
+from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.streams import PAUSES, QUARANTINE, RUN, SUBSCRIPTIONS
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.limits import Limits
-from ledgerwork.core.quarantine import reason_of
+from ledgerwork.core.quarantine import in_force
 from ledgerwork.core.replay import NOTHING, Replayed, lost_history
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.pauses import Pauses
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.subscriptions import Subscriptions
-from ledgerwork.engine import tracing
+from ledgerwork.engine import recovery, tracing
 from ledgerwork.engine.governance import binding, gating
 from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.engine.staging import Busy, Staged, Staging
@@ -127,6 +128,9 @@ class Transaction(Staging):
     def _follow_work(self, before: RunState, decision: Decision) -> None:
         binding.follow(self, before, decision)
 
+    def recover(self, run_id: str) -> bool:
+        return recovery.recover(self, run_id)
+
     def judge_answer(self, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
         return binding.judge_answer(self, run_id, answer, signer)
 
@@ -182,9 +186,10 @@ class Transaction(Staging):
             state, error = found.state and replace(found.state, changed=_UNCHANGED), found.error
             run = Staged(replace(found, state=state), state, whole or found.head != head)
             self._runs[run_id] = self._unwritten[run_id] = run
-            if on_record := quarantines.get(QUARANTINE + stream):
-                reason = reason_of(loaded[QUARANTINE + stream].state)
-                run.now, run.quarantined_at = replace(run.now, error=BrokenStream(reason, stream)), on_record[0].at
+            on_record = loaded.get(QUARANTINE + stream, NOTHING)
+            if quarantine := in_force(on_record.state, on_record.error):
+                run.now = replace(run.now, error=BrokenStream(quarantine.reason, stream))
+                run.quarantined_at = quarantine.since or quarantines[QUARANTINE + stream][0].at
             elif isinstance(error, NewerStream):
                 run.whole = False
             elif problem := error or lost_history(stream, head, found.head):
@@ -212,7 +217,7 @@ class Transaction(Staging):
         staged, self._records = self._records, []
         try:
             on_record = self.lock(QUARANTINE + stream, broken_too=True)
-            if not (on_record.head.seq or on_record.error):
+            if not in_force(on_record.state, on_record.error):
                 self.record(QUARANTINE + stream, catalog.StreamQuarantined(reason), quarantines=stream)
                 bulk.write(self.session, {log.APPEND: self._records})
         finally:
@@ -264,6 +269,18 @@ class Transaction(Staging):
             self.session.execute(f"SELECT {', '.join(finale)}")
         if replaced:
             writing.replace(self.session, replaced, whole)
+
+    def lift_quarantine(self, run_id: str) -> None:
+        """Put a quarantined run whose stream verifies back in use, with fresh rows."""
+        self.record(QUARANTINE + RUN + run_id, catalog.QuarantineLifted(), lifts=RUN + run_id)
+        self.flush()
+        del self._runs[run_id]
+        self.open([run_id], whole=True)
+
+    def append_unverified(self, stream: str, fact: Fact) -> None:
+        """Add an event after the last one that is stored, though the stream may not verify. The caller has its lock."""
+        last = log.read(self.session, {stream: 0})[stream][-1]
+        self._records.append(seal(stream, last.head, Event(fact, self.now, self.actor), b""))
 
     def unload(self) -> None:
         self.flush()

@@ -8,8 +8,8 @@ from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.streams import QUARANTINE, RUN
-from ledgerwork.core.quarantine import Quarantine, covers, reason_of
-from ledgerwork.core.replay import lost_history, replay
+from ledgerwork.core.quarantine import Quarantine, covers, in_force
+from ledgerwork.core.replay import NOTHING, lost_history, replay
 from ledgerwork.core.runs import laws
 from ledgerwork.projections.loading import Loader
 from ledgerwork.projections.rows import PARTS, Rows
@@ -17,7 +17,7 @@ from ledgerwork.store import bulk, log, tables
 from ledgerwork.store.sessions import Session
 from ledgerwork.store.shapes import Table
 
-Kind = Literal["broken", "quarantined", "acknowledged", "changed", "law", "tables", "newer"]
+Kind = Literal["broken", "quarantined", "acknowledged", "changed", "law", "tables", "newer", "partial"]
 
 
 class Finding(NamedTuple):
@@ -74,12 +74,14 @@ def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[s
         events: list[Event] = []
         found = replay(name, records.get(name, ()), loader.graph, believed=events)
         run_id = name.removeprefix(RUN) if name.startswith(RUN) else None
-        if on_record := records.get(QUARANTINE + name):
-            quarantine = replay(QUARANTINE + name, on_record, loader.graph).state
-            reason = reason_of(quarantine)
+        on_record = records.get(QUARANTINE + name)
+        said = replay(QUARANTINE + name, on_record, loader.graph) if on_record else NOTHING
+        if on_record and (quarantine := in_force(said.state, said.error)):
             findings.append(_quarantined(name, quarantine, records.get(name, []), verifies=not found.error))
             if run_id is not None:
-                expected.add_quarantined(run_id, found.state, found.head, reason, on_record[0].at)
+                expected.add_quarantined(
+                    run_id, found.state, found.head, quarantine.reason, quarantine.since or on_record[0].at
+                )
                 comparable.append(run_id)
         elif found.error:
             findings.append(
@@ -96,9 +98,9 @@ def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[s
     return findings, {name: records[name][-1].head for name in names if name in records}
 
 
-def _quarantined(name: str, quarantine: Quarantine | None, records: list[Record], *, verifies: bool) -> Finding:
-    if not (quarantine and (acknowledgement := quarantine.acknowledgement)):
-        return Finding("quarantined", name, reason_of(quarantine))
+def _quarantined(name: str, quarantine: Quarantine, records: list[Record], *, verifies: bool) -> Finding:
+    if not (acknowledgement := quarantine.acknowledgement):
+        return Finding("quarantined", name, quarantine.reason)
     if covers(acknowledgement, records, verifies):
         return Finding("acknowledged", name, f"{quarantine.reason} Acknowledged by {acknowledgement.actor}.")
     return Finding("changed", name, f"{name} has changed since {acknowledgement.actor} acknowledged its quarantine.")

@@ -75,3 +75,10 @@ def runs_without_history(session: Session) -> list[str]:
 def acknowledged(session: Session) -> set[str]:
     """The quarantined streams that a person has dealt with."""
     return {row[0] for row in session.execute("SELECT stream FROM {s}.quarantines WHERE acknowledged_at IS NOT NULL")}
+
+
+def runs_with_work(session: Session, after: str) -> list[str]:
+    """The next runs that have not ended, or still have something to undo or to deliver."""
+    query = """SELECT id FROM {s}.run_states r WHERE id > %(after)s AND hash IS NOT NULL
+        AND (finished_at IS NULL OR EXISTS (SELECT FROM {s}.queue WHERE run_id = r.id)) ORDER BY id LIMIT 100"""
+    return [run_id for (run_id,) in session.execute(query, after=after)]

@@ -80,9 +80,15 @@ def sizes(session: Session, streams: Collection[str]) -> list[tuple[str, int, in
 
 
 def beyond_acting(session: Session, run_ids: Collection[str]) -> set[str]:
-    """Those of the runs that are erased or quarantined."""
-    query = f"SELECT id FROM {{s}}.run_states WHERE id = ANY({bulk.TEXTS}) AND (erased_at IS NOT NULL OR hash IS NULL)"
+    """Those of the runs that are erased, or so broken that not even their start can be read."""
+    query = f"SELECT id FROM {{s}}.run_states WHERE id = ANY({bulk.TEXTS}) AND (erased_at IS NOT NULL OR workflow = '')"
     return {run_id for (run_id,) in session.execute(query, texts=bulk.encode(list(run_ids)))}
+
+
+def keys_named_in(session: Session, streams: Collection[str]) -> set[str]:
+    """The digests of the business keys that these streams name, whether or not they verify."""
+    query = f"SELECT DISTINCT data->>'shared' FROM {{s}}.events WHERE stream = ANY({bulk.TEXTS})"
+    return {digest for (digest,) in session.execute(query, texts=bulk.encode(list(streams))) if digest}
 
 
 def keys_with_receipts(session: Session, streams: Collection[str], run_ids: Collection[str], limit: int) -> list[str]:

@@ -69,3 +69,9 @@ class AuditFinished(Fact, frozen=True):
     acknowledged: int = 0
     listed: tuple[tuple[str, str, str], ...] = ()
     against: bool = False
+
+
+class QuarantineLifted(Fact, frozen=True):
+    """The stream verifies, and is in use again."""
+
+    type = "quarantine.lifted"

@@ -16,7 +16,17 @@ from typing import NamedTuple
 import msgspec
 
 from ledgerwork.core.errors import BrokenStream, NewerStream
-from ledgerwork.core.events import catalog, conflicts, control, flow, forks, governance, keys, runs  # noqa: F401  (for their types)
+from ledgerwork.core.events import (  # noqa: F401  (for their types)
+    catalog,
+    conflicts,
+    control,
+    flow,
+    forks,
+    governance,
+    keys,
+    recovery,
+    runs,
+)
 from ledgerwork.core.events.model import KNOWN, Event, Fact, Reference
 
 SALT_BYTES = 16
@@ -86,6 +96,15 @@ def broken(stream: str, seq: int, problem: str) -> BrokenStream:
     return BrokenStream(f"Event {seq} of {stream} {problem}.", stream)
 
 
+def unreadable(record: Record, problem: str) -> NewerStream:
+    """The record matches its hash, so the evidence is whole, and the fault is taken to be this release's."""
+    return NewerStream(
+        f"Event {record.seq} of {record.stream} verifies, and this release cannot read it: {problem}. "
+        "It is set aside, with nothing lost. Upgrade Ledgerwork, or report this as a bug.",
+        record.stream,
+    )
+
+
 def _link(previous: bytes, digest: bytes, envelope: tuple[object, ...]) -> bytes:
     stream, seq, at, type_, version, actor, refs, data = envelope
     text = f"{stream}\0{seq}\0{at}\0{type_}\0{version}\0{actor}\0{refs}\0{data}"
@@ -104,7 +123,7 @@ def _open(record: Record, payload: bytes | None) -> Event:
         refs = () if record.refs == _NO_REFS else _decode_refs(record.refs)
         return Event(decode(record.data), record.at, record.actor, payload, refs)
     except msgspec.DecodeError as error:
-        raise broken(record.stream, record.seq, f"is not a valid {record.type}: {error}") from None
+        raise unreadable(record, f"it is not a {record.type} as this release knows it: {error}") from None
 
 
 @lru_cache(maxsize=1024)  # more than there are types, and no log of made-up ones can fill memory

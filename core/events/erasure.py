@@ -18,3 +18,10 @@ class Erased(Fact, frozen=True):
 
     type = "payloads.erased"
     cause: Cause
+
+
+class ErasedInQuarantine(Erased, frozen=True):
+    """The tombstone of a quarantined stream. It follows the last stored event, whether or not that verifies."""
+
+    type = "payloads.erased"
+    version = 2

@@ -195,6 +195,18 @@ class Erase(Value, frozen=True):
     force: bool = False
 
 
+class OpenGap(Value, frozen=True):
+    """At this instant, the run or its parent was found to have perhaps lost events."""
+
+    since: int
+
+
+class ReviewDecisions(Value, frozen=True):
+    """These are all of the run's approvals whose decision is not in the log."""
+
+    missing: tuple[StepId, ...]
+
+
 class Emit(Value, frozen=True):
     """Messages about a work item, for the run that carries them."""
 
@@ -273,7 +285,8 @@ FromPerson = Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeli
 FromChild = ChildEnded | ChildStanding | ChildUndone
 FromRun = Start | Recall | Undo | Reparent | FromChild | ChildUnreachable
 FromChannel = Receive | Acknowledge | Handle | Sweep | Adopt
-Request = FromChannel | Claim | KeyMoved | TakeOver | Emit | CancelWithWork | FromAttempt | FromPerson | FromRun
+FromEngine = Claim | KeyMoved | TakeOver | Emit | CancelWithWork | OpenGap | ReviewDecisions
+Request = FromEngine | FromChannel | FromAttempt | FromPerson | FromRun
 
 
 class Others(Protocol):
@@ -285,7 +298,7 @@ class Others(Protocol):
         """A parent, child or fork. None if its history cannot be believed."""
 
     def key(self, digests: Sequence[str]) -> KeyState:
-        """The first of these business keys that has been used, or else the last."""
+        """A business key, under whichever of these spellings it has been stored. The last is for a new one."""
 
 
 class Command(Value, frozen=True):

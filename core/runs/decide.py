@@ -28,6 +28,7 @@ from ledgerwork.core.runs import (
     interventions,
     keyed,
     receiving,
+    recovery,
     remediations,
     resolutions,
     routing,
@@ -65,8 +66,13 @@ def decide(state: RunState, command: Command) -> Decision:
             if (step := d.state.steps[wait]).waiting:
                 control.tick(d, step)
         seen = _come_to_rest(d, seen)
-    _HANDLERS[type(request)](d, request)
+    if not (state.flagged and recovery.intercept(d)):
+        _HANDLERS[type(request)](d, request)
+    if state.gap:
+        recovery.check_claim(d, before)
     _come_to_rest(d, seen)
+    if d.state.gap:
+        recovery.follow(d)
     if upgrades and len(d.events) == 1:
         d.state, d.events = state, []
     if state.parent:
@@ -222,6 +228,8 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Redeliver: interventions.redeliver,
     commands.Erase: erasing.erase,
     commands.CancelWithWork: work.cancel,
+    commands.OpenGap: recovery.open_gap,
+    commands.ReviewDecisions: recovery.review_decisions,
     commands.Emit: lambda d, request: d.emit(request.messages),
     commands.Receive: receiving.receive,
     commands.Acknowledge: receiving.acknowledge,

@@ -4,9 +4,9 @@ from shlex import quote
 
 from ledgerwork.core.errors import Refused, RunErased
 from ledgerwork.core.events.erasure import Erased
-from ledgerwork.core.runs import commands, status
+from ledgerwork.core.runs import commands, gaps, status
 from ledgerwork.core.runs.decision import Decision
-from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.state import COUNTED, RunState
 
 
 def erase(d: Decision, request: commands.Erase) -> None:
@@ -24,9 +24,12 @@ def unsettled(state: RunState, *, force: bool) -> str | None:
         return "A success hook of it is still being tried."
     if state.open or state.to_undo or (state.compensate and not state.undoing):
         return "It is being compensated."
-    if (standing := status.standing(state)) != "valid":
-        return f"Its standing is {standing}. See `ledgerwork show {quote(state.id)}`."
-    for step in state.steps.values():
+    # A hole in the record can be looked into without the run's values.
+    steps = [step for step in state.steps.values() if not gaps.is_marker(step)]
+    flags = {flag for step in steps if step.id.role in COUNTED for flag in step.flags}
+    if state.unsettled_children or flags & {"parked", "disputed", "partial"}:
+        return f"Its standing is {status.standing(state)}. See `ledgerwork show {quote(state.id)}`."
+    for step in steps:
         if step.work or step.attempt:
             return f"{status.label(step.id)!r} is still being tried."
         if (item := status.trouble(state, step)) and not (force and item.kind in status.LOST_BY_ERASURE):
@@ -52,7 +55,7 @@ def without_values(state: RunState, request: commands.Request) -> commands.Reque
     """
     if isinstance(request, commands.Report):
         return commands.Report(request.attempt, request.outcome)
-    if isinstance(request, commands.Resolve):
+    if isinstance(request, commands.Resolve | commands.ReviewDecisions):
         return request
     if isinstance(request, commands.Cancel) and request.compensate is False:
         return None

@@ -43,6 +43,8 @@ def refuse_if_unfit(state: RunState, node: str, relatives: Relatives) -> None:
             raise Refused(f"Run {state.id!r} cannot be forked: its child run {step.child!r} is quarantined.")
     for run in family.values():
         refuse_if_unsettled(run, "forked")
+        if run.gap and run.gap.open:
+            raise Refused(f"Run {state.id!r} cannot be forked: run {run.id!r} may have done more than the log holds.")
         running = (step.id for step in run.steps.values() if step.attempt and step.id.role != "delivery")
         if (busy := min(running, default=None)) or (run.compensate and (run.open or not run.finished)):
             what = f"{label(busy)!r} of run {run.id!r} is running" if busy else f"run {run.id!r} is being compensated"

@@ -13,6 +13,7 @@ from rpds import HashTrieMap, HashTrieSet, List
 
 from ledgerwork.core.events.conflicts import ConflictKind, Ruling
 from ledgerwork.core.events.model import Value
+from ledgerwork.core.events.recovery import Gap
 from ledgerwork.core.events.runs import Hold, Kind, Outcome, Parent, Source, StepId
 from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.events.sessions import SessionEnded, SessionOpened
@@ -301,6 +302,7 @@ class RunState(Value, frozen=True):
     slot: Slot | None = None
     subject: bytes | None = None
     erased_at: int | None = None
+    gap: Gap | None = None
     created_at: int = 0
     updated_at: int = 0
 

@@ -8,6 +8,7 @@ from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import CHOICE_SUFFIX, Choice, Map, Wait, shown
 from ledgerwork.core.names import shorten
+from ledgerwork.core.runs import gaps
 from ledgerwork.core.runs.state import RunState, Step, target_of
 
 # A reason is one line of a table. The whole error is in the `error` column.
@@ -149,6 +150,8 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
     effect = step.effect
     if not (effect or step.hold or step.outcome == "failed" or step.late or step.request):
         return None
+    if (hole := gaps.trouble(state, step)) or gaps.is_marker(step):
+        return Trouble(*hole) if hole else None
     if step.conflict and step.hold:
         said = _in_conflict(state, step)
         return Trouble("diverged", said) if step.hold == "diverged" else Trouble("inputs_changed", said)

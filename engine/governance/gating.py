@@ -14,11 +14,11 @@ from ledgerwork.core.governance.drafts import Draft, likely_roles, run_move
 from ledgerwork.core.governance.gates import cancelled
 from ledgerwork.core.governance.profile import Lifecycle, Rule
 from ledgerwork.core.names import shorten
+from ledgerwork.core.quarantine import in_force
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import GATE, RunState
 from ledgerwork.engine.governance import cancellation, dispatching
 from ledgerwork.engine.governance.publishing import holds
-from ledgerwork.store import log
 
 if TYPE_CHECKING:
     from ledgerwork.engine.transaction import Transaction
@@ -138,7 +138,8 @@ def _busy(tx: Transaction, state: RunState) -> str | None:
     if state.id in seated or len(seated) < limit:
         return None
     # A quarantined run never ends, and starts nothing either.
-    broken = log.read(tx.session, {QUARANTINE + RUN + run_id: 0 for run_id in seated}, last=1)
+    on_record = tx.loader.load([QUARANTINE + RUN + run_id for run_id in seated]).values()
+    broken = [found for found in on_record if in_force(found.state, found.error)]
     if len(seated) - len(broken) < limit:
         return None
     return f"It waits at its gate: {state.started_by} is busy, and may have {limit} open at a time."

@@ -195,7 +195,8 @@ class Client(Operating, Governing, Keeping):
     def acknowledge(self, stream: str, note: str) -> str:
         """Say that a quarantined stream, or run, has been dealt with. Gives the stream's name.
 
-        It leaves the inbox, and fails no audit unless it changes again. It stays quarantined.
+        It leaves the inbox, and fails no audit unless it changes again. It stays quarantined, but a run whose
+        remaining events verify can then be cancelled, or resumed with `retry`.
         """
         if not (isinstance(note, str) and note.strip()):
             raise InvalidValue("An acknowledgement needs a note: what happened, and what was done about it.")

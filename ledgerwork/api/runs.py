@@ -151,9 +151,20 @@ class Run:
     def retry(self, node: str | None = None) -> None:
         """Reopen a failed run, or give a parked or diverged step, a reconciler, a hook or a compensation another go.
 
+        It also resumes a run that has lost events, once its quarantine is acknowledged.
         Raises `Refused` rather than pass over an effect that may have happened.
         """
-        self._ask(commands.Retry(node))
+
+        def work(tx: Staging) -> None:
+            tx.open([self.id])
+            if (
+                not tx.recover(self.id)
+                or node is not None
+                or (tx.run(self.id).ending == "failed" and not tx.run(self.id).open)
+            ):
+                tx.apply(self.id, commands.Retry(node))
+
+        self._client._engine.transact(work)
 
     def resolve(self, node: str, receipt: object, *, note: str | None = None) -> None:
         """Say whether an unknown or disputed effect stands: give its receipt, or `NOT_DONE`.
@@ -223,6 +234,8 @@ class Run:
     def _ask(self, request: commands.Request, session: BorrowedSession | None = None) -> Decision:
         def work(tx: Staging) -> Decision:
             tx.open([self.id])
+            if isinstance(request, commands.Cancel):
+                tx.recover(self.id)
             return tx.apply(self.id, request)
 
         engine = self._client._engine

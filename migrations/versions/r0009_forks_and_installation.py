@@ -1,4 +1,4 @@
-"""Link forks both ways, keep what compensators return, and give the installation an id for idempotency keys."""
+"""Link forks both ways, keep what compensators return, let quarantines end, and give the installation an id."""
 
 import secrets
 
@@ -47,6 +47,18 @@ SELECT id, workflow, version, status, standing,
 FROM run_states r;
 
 CREATE OR REPLACE VIEW runs AS SELECT * FROM all_runs WHERE workflow <> '(work)';
+
+CREATE OR REPLACE VIEW quarantines AS
+SELECT substr(q.stream, 12) AS stream, q.data->>'reason' AS reason, q.at AS since,
+       a.actor AS acknowledged_by, a.at AS acknowledged_at, a.payload AS note
+FROM events q LEFT JOIN LATERAL (
+    SELECT * FROM events WHERE stream = q.stream AND seq > q.seq ORDER BY seq DESC LIMIT 1
+) a ON true
+WHERE q.stream >= 'quarantine/' AND q.stream < 'quarantine0'
+  AND q.type NOT IN ('quarantine.acknowledged', 'quarantine.lifted')
+  AND NOT EXISTS (
+      SELECT FROM events WHERE stream = q.stream AND seq > q.seq
+      AND type IN ('stream.quarantined', 'quarantine.lifted'));
 """
 
 # A view, so that emptying the tables cannot lose it.

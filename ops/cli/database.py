@@ -39,6 +39,37 @@ def migrate(site: Site, as_json: AsJson = False) -> None:
 
 
 @command(_PANEL)
+def restored(site: Site, as_json: AsJson = False) -> None:
+    """Say that this database has lost its last commits, as after a restore. Run it before any worker starts.
+
+    Each unfinished run then counts an effect as unknown when it comes to it, in place of performing it again.
+    """
+    from ledgerwork.engine.recovery import after_restore
+
+    count = after_restore(site.engine)
+    if as_json:
+        output.print_json({"runs": count})
+    else:
+        output.say(f"{output.count(count, 'run')} may have lost events, and will repeat no effect. Start the workers.")
+
+
+@command(_PANEL)
+def installation(
+    site: Site,
+    renew: Annotated[bool, typer.Option("--renew", help="Give a copy, such as for staging, an id of its own.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print the id that this database's idempotency keys are derived from."""
+    from ledgerwork.store import installation as stored
+
+    id = site.engine.transact(lambda tx: stored.renew(tx.session)) if renew else site.engine.read(stored.read)
+    if as_json:
+        output.print_json({"installation": id})
+    else:
+        output.say(id)
+
+
+@command(_PANEL)
 def doctor(
     site: Site,
     snapshot_age: Annotated[

@@ -20,7 +20,8 @@ _ADVICE = {
     "quarantined": "Once you have dealt with a quarantined stream, run `ledgerwork acknowledge STREAM --note TEXT`.",
     "changed": "A stream that has changed since it was acknowledged is back in the inbox.",
     "tables": "`ledgerwork rebuild` restores the tables from the log.",
-    "newer": "Upgrade Ledgerwork to check the streams that a later release wrote.",
+    "newer": "Upgrade Ledgerwork to check the streams that this release cannot read.",
+    "partial": "`ledgerwork inbox` says what to do about each decision that is missing.",
 }
 
 

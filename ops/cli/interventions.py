@@ -91,6 +91,8 @@ def resolve(
         said = f"the late signal {node!r} is dealt with"
     elif "unhandled" in kinds:
         said = "the unhandled message is dismissed"
+    elif kinds & {"lost_events", "missing_decision"}:
+        said = "the hole in the record has been looked into"
     report_run(handle, f"On record from {site.client.identity}: {said}.", as_json)
 
 

@@ -87,7 +87,8 @@ def acknowledge(
 ) -> None:
     """Say that a quarantined stream has been dealt with.
 
-    It leaves the inbox, and fails no audit unless it changes again. A quarantined run still runs nothing more.
+    It leaves the inbox, and fails no audit unless it changes again. A run that has only lost events can then be
+    cancelled, or resumed with `retry`.
     """
     name = site.client.acknowledge(stream, note)
     if as_json:

@@ -8,7 +8,7 @@ from ledgerwork.api.steps import check_choice
 from ledgerwork.core.errors import InvalidValue, Refused
 from ledgerwork.core.json_text import parse_json
 from ledgerwork.core.names import check_name
-from ledgerwork.core.runs import commands
+from ledgerwork.core.runs import commands, gaps
 from ledgerwork.core.runs.sharing import derive
 from ledgerwork.ops.console.routing import Visit, pages
 from ledgerwork.ops.console.wording import label, link
@@ -53,7 +53,7 @@ def _json(visit: Visit, name: str) -> object:
 def resolve(visit: Visit) -> Response:
     run, node, stands = _run(visit), visit.field("node"), _chosen(visit, "outcome", "done", "not_done")
     run._resolve(node, _json(visit, "receipt") if stands else NOT_DONE, visit.note, corrects=not visit.field("since"))
-    if visit.field("kind") in ("late_signal", "unhandled"):
+    if visit.field("kind") in ("late_signal", "unhandled", *gaps.KINDS):
         return visit.done("On record: it has been dealt with.")
     node = node.removesuffix(" (visit 1)")
     return visit.done(f"On record: the effect of {node} in {run.id} {'stands' if stands else 'does not stand'}.")

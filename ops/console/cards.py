@@ -8,7 +8,7 @@ import msgspec
 from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import StepNode
-from ledgerwork.core.runs import status
+from ledgerwork.core.runs import gaps, status
 from ledgerwork.ops.console import casework
 from ledgerwork.projections import glimpses, queries, troubles
 from ledgerwork.projections.glimpses import Entry
@@ -105,7 +105,7 @@ def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str,
     session = loader.session
     if kind == "approval":
         return {"request": request(session, run.id, step, LONGEST_IN_A_LIST)}
-    if kind in ("unhandled", "messages_missing"):
+    if kind in ("unhandled", "messages_missing", *gaps.KINDS):
         return {}
     if kind in ("diverged", "inputs_changed"):
         return {"found": glimpses.last(session, run.id, ["conflict.found"], step, LONGEST_IN_A_LIST)}

@@ -11,6 +11,7 @@ from ledgerwork.core.events.streams import PROFILE, RUN
 from ledgerwork.core.governance import Reading, laws, read
 from ledgerwork.projections.checking import Finding
 from ledgerwork.projections.governance import evidence, rows
+from ledgerwork.projections.governance.decisions import Undecided, undecided
 from ledgerwork.projections.loading import Loader
 from ledgerwork.store import bulk
 from ledgerwork.store import governance_tables as tables
@@ -28,14 +29,14 @@ _OPENINGS = f"""SELECT r.id, r.work_id, e.data::text
       AND json_typeof(e.data) = 'object'"""
 
 
-def check(loader: Loader) -> list[Finding]:
-    """The session must be in a snapshot."""
+def check(loader: Loader) -> tuple[list[Finding], Undecided]:
+    """The findings, and the approvals whose decisions are missing. The session must be in a snapshot."""
     session, losses, listed = loader.session, list[StreamError](), list[bulk.Row]()
     try:
         survey = evidence.survey(loader)
         reading = read(evidence.listing(evidence.scan(session, survey, losses), listed), survey.profile)
     except StreamError:
-        return []  # the check of each stream reports it
+        return [], {}  # the check of each stream reports it
     findings = [Finding("broken", loss.stream, str(loss)) for loss in losses]
     findings += [Finding("law", SUBJECT, breach) for breach in laws.violations(reading)]
     if not (losses or session.execute(_ANY_QUARANTINED_SOURCE)):
@@ -50,7 +51,7 @@ def check(loader: Loader) -> list[Finding]:
     if differing and not losses:
         detail = f"The rows in {', '.join(differing)} differ from a full reading of the evidence."
         findings.append(Finding("tables", SUBJECT, detail))
-    return findings
+    return findings, undecided(session, {record.node.id for record in reading.records.values()})
 
 
 def _ungrounded_openings(session: Session, reading: Reading) -> Iterator[Finding]:

@@ -90,7 +90,7 @@ def unfinished_runs(session: Session, work_ids: Collection[str]) -> dict[str, st
     """The work of each such run, by the run's id, with parents before their children. Index: run_states_of_work."""
     query = f"""SELECT id, work_id FROM {{s}}.run_states WHERE work_id = ANY({bulk.TEXTS}) AND finished_at IS NULL
         ORDER BY parent_id IS NOT NULL, created_at, length(id), id"""
-    return {run_id: work_id for run_id, work_id in session.execute(query, texts=bulk.encode(list(work_ids)))}
+    return {row[0]: row[1] for row in session.execute(query, texts=bulk.encode(list(work_ids)))}
 
 
 def story(session: Session, work_id: str, profile: Profile) -> WorkStory:

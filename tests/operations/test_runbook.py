@@ -8,6 +8,7 @@ import typer
 import yaml
 from prometheus_client import CollectorRegistry
 
+from ledgerwork.core.runs import gaps
 from ledgerwork.ops.cli.base import cli
 from ledgerwork.ops.metrics import FleetCollector
 from ledgerwork.workers.worker import Worker
@@ -33,7 +34,8 @@ def test_each_kind_of_inbox_item_has_an_entry(site):
     """A run's kinds are those that the code makes a `Trouble` of. The rest are spelled out in the views."""
     sources = [text for path in (ROOT / "core").rglob("*.py") if "Trouble(" in (text := path.read_text())]
     calls = [node for text in sources for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
-    kinds = {ast.literal_eval(call.args[0]) for call in calls if ast.unparse(call.func).endswith("Trouble")}
+    firsts = [call.args[0] for call in calls if ast.unparse(call.func).endswith("Trouble")]
+    kinds = {first.value for first in firsts if isinstance(first, ast.Constant)} | {*gaps.KINDS}
     site.migrate()
     views = site.sql("SELECT definition FROM pg_views WHERE schemaname = %s AND viewname ~ 'inbox'", site.schema)
     for (view,) in views:

@@ -118,7 +118,7 @@ class AgentCall:
 
         evidence, (printed, totals) = folder.evidence(ended, self._program.max_output), dialect.said()
         said = verdicts.read_file(_verdict_file(folder, attempt), self._limits) or printed
-        answer = verdicts.conclude(said, ended, evidence, required=self._program.require_verdict)
+        answer = verdicts.conclude(said, ended, evidence, required=self._program.require_verdict or _judges(job))
         if session.opened.resumes and not known_id and answer.verdict == "failed" and ended.why == "exited":
             answer = Answer("blocked_infra", note=f"Its session could not be resumed. {answer.note}")
         if answer.cost is not None and not totals:
@@ -188,3 +188,9 @@ def _verdict_file(folder: Folder, attempt: Attempt) -> Path:
 def _answer_of(session: Session) -> Answer:
     assert session.report
     return msgspec.convert(payloads.decode(session.report), Answer)
+
+
+def _judges(job: Job) -> bool:
+    """Whether it is a work graph's validator or triager, whose silence must never pass for approval."""
+    names = f"{job.step.id.node} {job.step.policy.step}".lower()
+    return job.state.graph.is_work and ("validator" in names or "triager" in names)

@@ -16,6 +16,7 @@ from ledgerwork.core.runs.evolve import (  # noqa: F401  (they add their rules)
     effects,
     forks,
     inner,
+    recovery,
     run,
     sessions,
     steps,

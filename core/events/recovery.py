@@ -1,0 +1,67 @@
+"""Events of a run whose record has a hole: events that the log has lost, or a decision that it lacks."""
+
+from ledgerwork.core.events.model import Fact, Value
+from ledgerwork.core.events.runs import StepFact
+
+
+class Gap(Value, frozen=True):
+    """Where a run may have lost events: before `seq`. It is `open` until all that they may have held is known."""
+
+    seq: int
+    at: int
+    since: int
+    open: bool = True
+    left: tuple[str, ...] = ()
+
+
+class GapOpened(Fact, frozen=True):
+    """The run may have gone on from here, in events that are lost. `since` is the instant at which that was found."""
+
+    type = "run.gap_opened"
+    since: int
+
+
+class GapNarrowed(Fact, frozen=True):
+    """The run has come to rest, and only these nodes are unaccounted for. With none, it is under way again."""
+
+    type = "run.gap_narrowed"
+    left: tuple[str, ...] = ()
+
+
+class GapClosed(Fact, frozen=True):
+    """Nothing more was done in the lost events. If that is a person's word, the payload is their note."""
+
+    type = "run.gap_closed"
+
+
+class AttemptPresumed(StepFact, frozen=True):
+    """The step's last attempt was never called. It stands for any that the log has lost.
+
+    Without `findable`, no reconciler could find what such an attempt did, so only a person can settle it.
+    """
+
+    type = "attempt.presumed"
+    findable: bool = True
+
+
+class DeliveryRekeyed(StepFact, frozen=True):
+    """A lost delivery may have used this one's number for another message, so it gets a key of its own."""
+
+    type = "delivery.rekeyed"
+    key: str
+
+
+class DecisionMissing(StepFact, frozen=True):
+    """The governance object that this approval points to is not in the log."""
+
+    type = "approval.decision_missing"
+
+
+class DecisionFound(StepFact, frozen=True):
+    type = "approval.decision_found"
+
+
+class DecisionExcused(StepFact, frozen=True):
+    """The actor has looked into the missing decision. The payload is their note."""
+
+    type = "approval.decision_excused"
