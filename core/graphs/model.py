@@ -220,7 +220,7 @@ def unrepeatable(node: Node) -> tuple[str, ...]:
     """The "once" steps that a new visit of this node would perform again, although they have not opted in."""
     if isinstance(node, StepNode):
         policy = node.policy
-        return (policy.step,) if policy.effect == "once" and node.key is None and not policy.repeatable else ()
+        return (policy.step,) if policy.is_once_only and node.key is None else ()
     return node.inside.once if isinstance(node, Call) and node.inside else ()
 
 

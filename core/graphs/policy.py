@@ -73,6 +73,11 @@ class Policy(Model, frozen=True, kw_only=True):
     emits: bool = False  # a call that has its effect may also emit
     on_success: "Policy | None" = None
 
+    @property
+    def is_once_only(self) -> bool:
+        """Whether not even a failure edge may have its effect performed again."""
+        return self.effect == "once" and not self.repeatable
+
 
 CONTROL = Policy(step=ENGINE, queue=ENGINE)
 UNDOABLE_CALL = Policy(step=ENGINE, queue=ENGINE, compensate=CONTROL)

@@ -17,6 +17,7 @@ from ledgerwork.core.graphs.expressions import Lookup
 from ledgerwork.core.runs import children, footprints, items
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState, Step, is_spent, target_of
+from ledgerwork.core.runs.status import label
 from ledgerwork.core.runs.values import as_text, comparable, comparable_inputs, read_by, seen_from
 
 # The items of a list that a conflict shows on each side.
@@ -67,6 +68,9 @@ def _step(d: Decision, check: Step, old: Step, node: nodes.StepNode) -> None:
 
 
 def _call(d: Decision, check: Step, old: Step, node: nodes.Call) -> None:
+    if d.state.is_superseded(old):
+        _call_again(d, check, old)
+        return
     child = d.relative(old.child) if old.child else None
     if child is None:
         go_on(d, check, keep=True)  # the call then learns that its child is quarantined
@@ -79,6 +83,13 @@ def _call(d: Decision, check: Step, old: Step, node: nodes.Call) -> None:
     else:
         holds_approval = not node.undoes and footprints.has_approval(d.state, [old], d.relative)
         go_on(d, check, keep=not (holds_approval and _is_used_up(d, old)))
+
+
+def _call_again(d: Decision, check: Step, old: Step) -> None:
+    """An edge leads to a new child. The validator has seen the "once" nodes of that, but not their inner steps."""
+    parts = (part for _, part in footprints.with_children(d.state, [old], d.relative))
+    once = sorted({label(part.id) for part in parts if part.policy.is_once_only and footprints.would_be_repeated(part)})
+    _differs(d, check, [old] if once else [], once[:_MOST_SHOWN], "a new child run")
 
 
 def _given(input: bytes | None, upstream: bytes | None, graph: str | None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ that is not may be performed only if the attempt has passed over nothing that it
 
 - Within one pass through the graph, that is every recorded call.
 - After a retry or a fork the step may have other inputs, so it is only the calls whose effects stand.
-- After a failure edge the work is meant to be done again, so it is only the same "once" step.
+- After a failure edge the work is meant to be done again, so it is only the "once" steps.
 """
 
 from collections import Counter, defaultdict, deque
@@ -84,7 +84,7 @@ class Journal:
         required = [record for record in self._required.values() if policy or _call(record).name]
         effects = list(self._effects.values()) if policy else []
         same_step = [record for record in effects if policy and record.policy.step == policy.step]
-        others = [record for record in effects if not self._state.is_superseded(record)]
+        others = [each for each in effects if not self._state.is_superseded(each) or (policy and policy.is_once_only)]
         takes_a_place = policy and self._spare.get((name, policy.step))
         passed = required or same_step or (others if policy and policy.effect and not takes_a_place else [])
         if not passed:
@@ -137,7 +137,9 @@ class Journal:
             return False
         if self._outer.scope and record.epoch < self._state.scopes[self._outer.scope].begun:
             return True
-        return self._state.is_superseded(record) and not (footprints.stands(record) and _is_once(record))
+        is_kept = footprints.stands(record) and record.policy.is_once_only
+        led_to_an_effect = record.outcome == "failed" and self._last_effect > record.ended_seq
+        return self._state.is_superseded(record) and not (is_kept or led_to_an_effect)
 
     def _stands(self, record: Step) -> bool:
         """Whether an effect is behind it, its own or that of a step within it, which no new call may repeat."""
@@ -147,7 +149,7 @@ class Journal:
         if self._outer.scope and record.epoch < self._state.scopes[self._outer.scope].begun:
             return False
         if self._state.is_superseded(record):
-            parts = list(filter(_is_once, parts))
+            parts = [part for part in parts if part.policy.is_once_only]
         return any(footprints.stands(part) or (part.outcome is None and part.policy.effect) for part in parts)
 
     def _is_required(self, record: Step) -> bool:
@@ -163,7 +165,3 @@ class Journal:
             return record.outcome != "failed" or _call(record).again or self._last_effect < record.ended_seq
         ended_it = _call(record).again or self._last_call < record.ended_seq
         return ended_it and record.ended_seq < self._outer.failed_seq and not record.final
-
-
-def _is_once(step: Step) -> bool:
-    return step.policy.effect == "once" and not step.policy.repeatable

@@ -204,7 +204,7 @@ def may_keep(state: RunState, step: Step) -> bool:
     if step.id.role != "check":
         return step.conflict.digest is not None
     old = state.steps[target_of(step.id)]
-    return not (old.child and old.is_borrowed and old.outcome != "succeeded")
+    return not (state.is_superseded(old) or (old.child and old.is_borrowed and old.outcome != "succeeded"))
 
 
 def _in_conflict(state: RunState, step: Step) -> str:

@@ -46,6 +46,7 @@ def all_is_well(world):
     _each_signal_counts_once(world)
     for state in database.runs():
         _results_are_current(world, state)
+        _effects_had_these_inputs(world, state)
     if world.office:
         world.office.check()
 
@@ -80,10 +81,10 @@ def _the_record_agrees_with_the_provider(world):
     for state in world.database.runs():
         for step in state.steps.values():
             effect = step.effect
-            if step.child and state.compensate and step.policy.compensate:
+            if step.child and state.compensate and step.policy.compensate and not state.superseded_by:
                 child = world.database.run(step.child)  # unless a person has since retried it by itself
                 assert child.compensate or child.epoch, f"{state.id} has been undone, and its child has not"
-            if not effect or effect.key in provider.stragglers:
+            if not effect or effect.key in provider.stragglers or effect.kept_for in ("fork", "origin"):
                 continue
             what, receipt = f"{state.id} {step.id} is {effect.state}", provider.standing.get(effect.key)
             if effect.state == "confirmed" and effect.kept_for != "shared":
@@ -113,15 +114,24 @@ def _each_signal_counts_once(world):
     sent = {}
     for run_id, payload, key in world.people.signals:
         sent.setdefault((run_id, key or payload), payload)
-    kept, taken = Counter(), Counter()
+    kept, taken, moved = Counter(), Counter(), set()
+    for state in world.database.runs() if sent else ():
+        if state.fork_of:  # it has the signals that the old run had not used
+            old = world.database.run(state.fork_of).steps.values()
+            used = {step.output for step in old if step.id.role == "step" and not step.inherited}
+            moved |= {
+                (state.id, s.message.payload) for s in old if s.id.role == "signal" and s.message.payload not in used
+            }
     for state in world.database.runs() if sent else ():
         for step in state.steps.values():
-            if step.id.role == "signal":
+            if step.id.role == "signal" and (state.id, step.message.payload) in moved:
+                taken[state.id, step.message.payload] -= 1
+            elif step.id.role == "signal":
                 kept[state.id, step.message.payload] += 1
             elif step.id.role == "step" and isinstance(state.graph.by_name[step.id.node], Wait) and not step.inherited:
                 taken[state.id, step.output] += b"signal" in (step.output or b"")
     assert kept == Counter((run_id, payload) for (run_id, _), payload in sent.items()), "a signal is lost or repeated"
-    assert taken <= kept, "one signal has ended two waits"
+    assert +taken <= kept, "one signal has ended two waits"
 
 
 def _results_are_current(world, state):
@@ -133,3 +143,17 @@ def _results_are_current(world, state):
             made = world.provider.inputs_of.get(payloads.decode(step.output).get("id"))
             now = {key: evaluate(value, seen_from(state)) for key, value in node.inputs.items()}
             assert made in (None, (step.last_run, now)), f"{state.id} has succeeded with a stale result of {name}"
+
+
+def _effects_had_these_inputs(world, state, owner=None, path=""):
+    """Law 9, for each node, item and round that a run's success rests on. Inner steps check their own."""
+    for name in state.graph.members[owner] if state.finished == "succeeded" else ():
+        node, step = state.graph.by_name[name], state.steps.get(state.current(name, path))
+        if not step or step.outcome != "succeeded" or step.degraded:
+            continue
+        if isinstance(node, StepNode) and step.effect and step.effect.key not in world.provider.stragglers:
+            inputs = {key: evaluate(value, seen_from(state, path)) for key, value in node.inputs.items()}
+            world.customer.check_receipt(state.id, payloads.decode(step.output), inputs, node.key_ignores)
+        for index in range(step.body.count) if step.body else ():
+            if not state.scopes[name, step.body.path(step.id, index)].failed:
+                _effects_had_these_inputs(world, state, name, step.body.path(step.id, index))

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from ledgerwork.core.events import control, edges, keys, runs
+from ledgerwork.core.events import conflicts, control, edges, forks, keys, runs
 from ledgerwork.core.events.model import KNOWN
 from ledgerwork.core.graphs import nodes
 from simulation.chance import FAULTS
@@ -36,13 +36,15 @@ OF_RUNS = {
     "budget": lambda state: state.over_budget,
     "subscriber": lambda state: state.deliveries,
 }
-_MODULES = {module.__name__ for module in (runs, control, edges, keys)}
+_MODULES = {module.__name__ for module in (runs, control, edges, keys, conflicts, forks)}
+# Simulated runs begin under today's rules, their people make no mistakes, and only .bloge files undo blindly.
+_BY_HAND = {runs.RunUpgraded.type, runs.EffectCorrected.type, runs.EffectUndoTried.type}
 _EVENTS = {"start.refused", "source.stored", *(fact.type for fact in KNOWN.values() if fact.__module__ in _MODULES)}
 
 EVERYTHING = {
     *(("construct", name) for name in (*CONSTRUCTS, *OF_RUNS)),
     *(("fault", name) for name in FAULTS),
-    *(("event", name) for name in _EVENTS),
+    *(("event", name) for name in _EVENTS - _BY_HAND),
     *(("outcome", name) for name in get_args(runs.Outcome)),
 }
 

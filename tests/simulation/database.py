@@ -32,6 +32,7 @@ class Database(memory.Memory):
     def __init__(self, base=None):
         """It begins as a copy of `base`, which has no runs."""
         super().__init__(START)
+        self.installation = "simulated"
         self.evidence, self.on_change = Evidence(base.evidence.history if base else ()), self._project
         if base:
             self.streams = dict(base.streams)

@@ -10,7 +10,8 @@ class Mutation(NamedTuple):
     wrong: str
 
 
-ATTEMPTS, SETTLING, PASSING = "core/runs/attempts.py", "core/runs/settling.py", "core/runs/evolve/passing.py"
+ATTEMPTS, SETTLING, REUSE = "core/runs/attempts.py", "core/runs/settling.py", "core/runs/evolve/reuse.py"
+KEYED, FORKS, CHECKS = "core/runs/keyed.py", "core/runs/forks.py", "core/runs/checks.py"
 
 MUTATIONS = [
     Mutation(
@@ -27,7 +28,7 @@ MUTATIONS = [
     ),
     Mutation(
         "The idempotency key holds the attempt's number",
-        ATTEMPTS,
+        KEYED,
         "sharing.idempotency_key(d.state, step)",
         "sharing.derive(d.state.id, *step.id, step.runs)",
     ),
@@ -35,7 +36,7 @@ MUTATIONS = [
         "A fallback passes over an unknown once effect",
         SETTLING,
         "if once or step.id.role",
-        "if (once and not (_exhausted(step) and step.id.role == 'step' and "
+        "if (once and not (is_exhausted(step) and step.id.role == 'step' and "
         "d.state.graph.by_name[step.id.node].fallback)) or step.id.role",
     ),
     Mutation("A once step is run again without asking", SETTLING, "if runs_again and not once:", "if runs_again:"),
@@ -57,14 +58,16 @@ MUTATIONS = [
     Mutation("A cancel lets steps start", "core/runs/state.py", "self.ending is not None", "self.ending == 'failed'"),
     Mutation(
         "Two runs perform one business key at once",
-        ATTEMPTS,
+        KEYED,
         "(None if shared.holders else shared.performer)",
         "None",
     ),
-    Mutation("A shared effect is undone while a run needs it", ATTEMPTS, "not shared.holders.discard(me)", "True"),
-    Mutation("A retry repeats an effect that stands", PASSING, "standing and not old.policy.repeatable", "False"),
-    Mutation("A retry keeps a result whose inputs have changed", PASSING, "or not stale or", "or True or"),
-    Mutation("A compensator gets today's inputs", "workers/calls.py", "state.as_read_by(own)", "state"),
+    Mutation("A shared effect is undone while a run needs it", KEYED, "not shared.holders.discard(me)", "True"),
+    Mutation("A retry repeats an effect that stands", REUSE, "standing and not old.policy.repeatable", "False"),
+    Mutation("A retry keeps a result whose inputs have changed", REUSE, "or not stale or", "or True or"),
+    Mutation(
+        "A compensator gets today's inputs", "workers/calls.py", "read_by(state, own)", "seen_from(state, step.id.path)"
+    ),
     Mutation(
         "A revisit passes over an unknown effect",
         "core/runs/routing.py",
@@ -76,13 +79,13 @@ MUTATIONS = [
     Mutation(
         "A parent never hears that its child has failed",
         "core/runs/children.py",
-        "if state.parent and state.finished:",
-        "if state.parent and state.finished in ('succeeded', 'cancelled'):",
+        "state.answers_to and state.finished:",
+        "state.answers_to and state.finished in ('succeeded', 'cancelled'):",
     ),
     Mutation("Whoever asks may approve", "core/runs/approvals.py", "actor == state.started_by", "False"),
     Mutation(
         "A gate opens before its prerequisite is accepted",
-        "core/governance/gates.py",
+        "core/governance/prerequisites.py",
         'other.acceptance != "accepted"',
         "False",
     ),
@@ -94,4 +97,31 @@ MUTATIONS = [
         "status.trouble(before, old)",
         "False",
     ),
+    Mutation(
+        "A failure that a step has caught is not recorded",
+        "workers/inner_steps.py",
+        "for request in failures:",
+        "for request in ():",
+    ),
+    Mutation("A replay may pass over a recorded call", "core/runs/journal.py", "if not passed:", "if True:"),
+    Mutation("Equal calls share one record", "core/runs/journal.py", "_call(equals[0]).name is None and", "True and"),
+    Mutation("A fork repeats an effect unasked", FORKS, "    if names:", "    if False:"),
+    Mutation("A fork uses an approval again", FORKS, "if top in leads_to_redone and", "if False and"),
+    Mutation(
+        "A run that was forked can still be retried",
+        "core/runs/interventions.py",
+        "if state.superseded_by:",
+        "if False:",
+    ),
+    Mutation("Whoever asked first may approve in a fork", "core/runs/approvals.py", "actor in state.askers", "False"),
+    Mutation(
+        "An item is known by its position",
+        "core/runs/items.py",
+        "    if not width:",
+        "    if True:",
+    ),
+    Mutation("A retry passes an old effect off for new inputs", CHECKS, "    if recorded:", "    if False:"),
+    Mutation("A retry uses an approval again", CHECKS, "return any(undone)", "return False"),
+    Mutation("A business key is shared whatever the inputs", KEYED, "if not names:", "if True:"),
+    Mutation("7 and '7' are two keys", "core/runs/sharing.py", "_as_numbers(value), as_text(value))", ")"),
 ]

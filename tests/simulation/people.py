@@ -5,16 +5,17 @@ from collections import Counter
 from contextlib import suppress
 from types import SimpleNamespace
 
-from ledgerwork import IdConflict, NotFound, Refused
+from ledgerwork import IdConflict, Refused
 from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs import commands
+from ledgerwork.core.runs import commands, footprints
 from ledgerwork.core.runs.status import exact_name, reason, resolve_arguments
 from ledgerwork.engine import forking, starting
 from ledgerwork.store import tables
 from simulation.clock import MOMENT
 from simulation.office import WORK
 
+_RULINGS = ("keep", "redo", "accept")
 _KIND = tables.run_inbox.names.index("kind")
 
 
@@ -25,7 +26,7 @@ class People:
         self._retries = Counter()
         self.signals = []  # each that was acknowledged: its run, payload and key
 
-    def start(self, run_id, input=b"{}"):
+    def start(self, run_id, input=b'{"to":"order"}'):
         new = starting.NewRun(run_id, input, True, WORK if self._world.office else None)
         starting.start(self._asker, "top", [new], None)
 
@@ -78,7 +79,9 @@ class People:
         node = self._chance.choice(state.graph.members[None])
         asking = sorted(step.id for step in state.steps.values() if step.request)
         if asking:
-            self._answer(state, self._chance.choice(asking), self._chance.choice(["asker", "boss"]))
+            self._answer(state, self._chance.choice(asking), self._chance.choice(["asker", "forker", "boss"]))
+        elif self._chance.random() < 0.2:
+            self._fork(state, node)
         elif in_doubt := sorted(state.with_flag("partial")):
             self._resolve(state, self._chance.choice(in_doubt))
         else:
@@ -100,16 +103,34 @@ class People:
             return False
         state = chance.choice(ended)
         node = chance.choice(state.graph.members[None])
-        if chance.random() < 0.1:
-            with suppress(Refused, NotFound):
-                fork = f"fork{len(self._database.log)}"
-                self._world.transact("asker", lambda tx: forking.fork(tx, state.id, node, fork))
-                return True
-        elif state.finished == "failed":
+        if chance.random() < 0.3:
+            return self._fork(state, node)
+        if state.finished == "failed":
             return bool(self.ask(state.id, commands.Retry(chance.choice([None, node]))))
-        elif state.finished == "cancelled":
-            return bool(self.ask(state.id, commands.Cancel(True)))
-        return False
+        return state.finished == "cancelled" and bool(self.ask(state.id, commands.Cancel(True)))
+
+    def _fork(self, state, node):
+        """With a double click. A person who asks for a repeat means whatever the fork does not inherit."""
+        world, repeat, fork = self._world, self._chance.random() < 0.3, f"fork{len(self._database.log)}"
+        who = "asker" if world.office else "forker"
+        world.say(who, "forks", state.id, "at", node, "with a repeat" * repeat)
+        try:
+            for _ in range(2):
+                world.transact(who, lambda tx: forking.fork(tx, state.id, node, fork, repeat=repeat))
+        except Refused as refusal:
+            world.say("refused:", refusal)
+            return False
+        if repeat:
+            new = self._database.run(fork)
+            inherited = self._keys_under(new, [step for step in footprints.of_run(new) if step.id.visit > 0])
+            world.customer.asks_again(world.provider.standing.keys() - inherited, approved=False)
+        return True
+
+    def _keys_under(self, state, steps):
+        parts = [part for step in steps for part in footprints.of_call(state, step)]
+        return {
+            part.effect.key for _, part in footprints.with_children(state, parts, self._database.run) if part.effect
+        }
 
     # Helping
 
@@ -137,6 +158,17 @@ class People:
                 return self._answer(state, step_id, "boss")
             case "dead_end" if again:
                 return self.ask(run_id, commands.Retry(chance.choice([None, *state.graph.members[None]]))) or True
+            case "dead_end" if self._retries[run_id, step_id] == 1 and chance.random() < 0.3:
+                return self._fork(state, chance.choice(state.graph.members[None])) or True
+            case "diverged" if again:
+                self._world.code = 0
+                return self.ask(run_id, commands.Retry(step_id.node))
+            case "diverged" | "inputs_changed":
+                return any(self._rule(state, step_id, ruling) for ruling in chance.sample(_RULINGS, len(_RULINGS)))
+            case "messages_missing" if step_id.role == "hook" and again:
+                return self.ask(run_id, commands.Retry(step_id.node))
+            case "messages_missing":
+                return self.ask(run_id, commands.Rule(exact_name(run_id, step_id), "accept"))
             case "dead_end":
                 return self.ask(run_id, commands.Cancel(chance.random() < 0.5))
             case "parked":
@@ -149,9 +181,26 @@ class People:
                 return self.ask(run_id, commands.Retry(step_id.node)) or True
         return self._resolve(state, step_id)
 
+    def _rule(self, state, step_id, ruling):
+        shown = self._keys_under(state, [state.steps[each] for each in state.steps[step_id].conflict.steps])
+        decision = self.ask(state.id, commands.Rule(exact_name(state.id, step_id), ruling))
+        if decision and ruling == "keep":
+            self._world.customer.keeps(state.id)
+        elif decision:
+            self._world.customer.asks_again(shown, approved=True)
+        return decision
+
     def _answer(self, state, step_id, who):
-        request = state.steps[step_id].request
-        return self.ask(state.id, commands.Answer(step_id.node, self._chance.random() < 0.7, request.digest), who)
+        request, approved = state.steps[step_id].request, self._chance.random() < 0.8
+        decision = self.ask(state.id, commands.Answer(exact_name(state.id, step_id), approved, request.digest), who)
+        if decision and decision.state.steps[step_id].request.decided_by and not request.decided_by:
+            top = state
+            while top.answers_to:
+                top = self._database.run(top.answers_to)
+            assert who != "asker" and not (who == "forker" and top.fork_of), "whoever asked has decided"
+            if approved:
+                self._world.customer.approves(state.id, payloads.decode(request.shown)["params"])
+        return decision
 
     def _stands(self, step):
         return self._world.provider.look(step.effect.key)
@@ -163,4 +212,6 @@ class People:
             return None
         found = self._stands(step)
         names = shlex.split(resolve_arguments(state.id, step_id))[1], exact_name(state.id, step_id)
-        return any(self.ask(state.id, commands.Resolve(name, found and payloads.dump(found))) for name in names)
+        return any(
+            self.ask(state.id, commands.Resolve(name, found and payloads.dump(found), corrects=False)) for name in names
+        )

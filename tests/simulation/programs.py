@@ -1,15 +1,47 @@
 """Random apps, written with the public interface. Their steps all run the code in `steps.py`."""
 
 import random
+from contextlib import contextmanager
+from itertools import count
+from typing import NamedTuple
 
-from ledgerwork import App, Budget, Limit, Retry
+from ledgerwork import App, Budget, Limit, Reference, Retry
 from ledgerwork.api.drafts import MapNode
 from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs.expressions import Ref
 from simulation import steps
 
-_LEAVES = ["step"] * 8 + ["keyed"] * 3 + ["outer"] * 2 + ["sleep", "wait", "approval", "map"]
+_LEAVES = ["step"] * 8 + ["keyed"] * 3 + ["outer"] * 2 + ["sleep", "wait", "approval", "approved", "map"]
 _NESTED = ["each", "branch", "branch", "loop", "loop", "call", "call", "call"]
-_FAVOURITES = ["keyed", "keyed", "outer", "wait", "map", "each", "branch", "loop", "call", "step"]
+_FAVOURITES = [
+    "keyed",
+    "keyed",
+    "outer",
+    "outer",
+    "wait",
+    "approved",
+    "map",
+    "map",
+    "each",
+    "branch",
+    "loop",
+    "call",
+    "step",
+]
+
+
+class _Part(NamedTuple):
+    """The item of a map or the number of a round, as something to refer to."""
+
+    draft: object
+    part: str
+
+    @property
+    def limits(self):
+        return self.draft.limits
+
+    def ref(self, keys):
+        return Ref(node=self.draft.name, part=self.part, keys=keys)
 
 
 class Program:
@@ -29,6 +61,7 @@ class Program:
         if rng.random() < 0.3:
             within.append(self._step("middle", None, inner=within[1:2]))
         self._outer = self._step("outer", rng.choice([None] * 3 + ["idempotent"]), inner=rng.sample(within, 2))
+        self._sites, self._payee = count(), []
         self._planner = self._app.step(steps.plan, retry=Retry(2, "100ms"))
         if rng.random() < 0.15:
             topic, effect = rng.choice(["news", "news", "run.failed", "run.*"]), rng.choice([None, "once"])
@@ -41,6 +74,7 @@ class Program:
             self._children.append(self._workflow("parent", 1))
         self.top = self._workflow("top", 2 if self._size > 2 else 1)
         self.app, self.handlers = self._app, self._app.handlers()
+        self.has_inner_steps = any(self._outer in workflow.steps for workflow in self.top.family)
         self.runs_meet = self._limited or any(workflow.graph.has_keys for workflow in self.top.family)
 
     def _retry(self):
@@ -52,7 +86,7 @@ class Program:
     def _step(self, name, effect, *, inner=(), repeatable=True):
         rng = self._rng
         step = self._app.step(
-            steps.work_with(inner),
+            steps.work_with(inner, style=rng.choice(["plain", "twice", "cautious"]) if inner else "plain"),
             name=name,
             effect=effect,
             retry=self._retry(),
@@ -64,7 +98,9 @@ class Program:
         if effect and rng.random() < 0.6:
             step.reconcile(steps.find, settle=rng.choice([None, None, "2s"]), max_asks=rng.randint(1, 2))
         if effect and rng.random() < 0.7:
-            step.compensate(steps.undo, retry=self._retry())
+            step.compensate(steps.undo, retry=self._retry(), effect=rng.choice([None, None, "once"]))
+        if effect and rng.random() < 0.1:
+            step.on_success(steps.announce, retry=self._retry())
         return step
 
     def _workflow(self, name, depth):
@@ -72,6 +108,7 @@ class Program:
         budgets = [Budget(attempts=3), Budget(cost=1), Budget(time="2s")]
 
         def build(flow):
+            self._payee = [flow.input["to"]] + ([flow.input["item"]] if name == "child" else [])
             if self._edges and (name == "top" or rng.random() < 0.4):
                 return self._with_edges(flow, depth, size)
             return self._block(flow, depth, size, [])
@@ -120,16 +157,25 @@ class Program:
         rng = self._rng
         kind = rng.choice(self._kinds[depth > 0])
         inputs = {"x": rng.choice(visible)} if visible and rng.random() < 0.6 else {}
-        if visible and kind == "step" and rng.random() < 0.05:
-            inputs = {"x": rng.choice(visible)["missing"]}
+        if kind == "step" and rng.random() < 0.03:
+            inputs = {"x": flow.step(self._plain)["missing"]}
+        inputs["to"] = [*self._payee, next(self._sites)]
         node = getattr(self, f"_a_{kind}")(flow, depth, visible, inputs)
         return node.fallback(steps.FALLBACK) if rng.random() < 0.15 else node
+
+    @contextmanager
+    def _paying(self, part):
+        """Within a map or a loop, each item or round has payees of its own."""
+        self._payee.append(Reference(part))
+        yield
+        self._payee.pop()
 
     def _a_step(self, flow, depth, visible, inputs):
         return flow.step(self._rng.choice([self._plain, self._plain, *self._effects]), **inputs)
 
     def _a_keyed(self, flow, depth, visible, inputs):
-        return flow.step(self._rng.choice(self._effects[:2]), **inputs).key("order")
+        spelling, ignored = self._rng.choice([7, "7"]), self._rng.choice([["to", "x"], ["to", "x"], ["to"]])
+        return flow.step(self._rng.choice(self._effects[:2]), **inputs).key(spelling, ignore=ignored)
 
     def _a_outer(self, flow, depth, visible, inputs):
         return flow.step(self._outer, **inputs)
@@ -143,24 +189,27 @@ class Program:
     def _a_approval(self, flow, depth, visible, inputs):
         return flow.approval("May we?", inputs, timeout=self._rng.choice([None, None, "300ms"]))
 
+    def _a_approved(self, flow, depth, visible, inputs):
+        return flow.step(self._rng.choice(self._effects), approved=flow.approval("Pay?", inputs), **inputs)
+
     def _a_call(self, flow, depth, visible, inputs):
-        return flow.call(self._children[-1], **inputs)
+        return flow.call(self._children[-1], item=None, **inputs)
 
     def _a_map(self, flow, depth, visible, inputs):
         rng = self._rng
         each = rng.choice([self._plain, self._outer, *self._effects[:2], *self._children[:1]])
-        over = flow.step(self._plain, **inputs)["items"] if rng.random() < 0.3 else range(rng.choice([0, 2, 2, 3]))
+        over = flow.step(self._plain, **inputs)["items"] if rng.random() < 0.5 else range(rng.choice([0, 2, 2, 3]))
         return flow.map(each, over=over, **inputs).each(rng.randint(1, 3), rng.choice(["fail", "continue"]))
 
     def _a_each(self, flow, depth, visible, inputs):
         """A map with several nodes for each item. Only `.bloge` files have syntax for that."""
-        over = flow._value([0, 1], "over")
+        over = flow._value(self._rng.choice([[0, 1], [0, 1], flow.step(self._plain, **inputs)["items"]]), "over")
 
         def fields():
             return {"over": over(), "body": nodes.Block(nodes=tuple(n.compile() for n in inside), output=output())}
 
         draft, inside = flow._add(nodes.Map, "each", fields), []
-        with flow._within(inside, None):
+        with flow._within(inside, None), self._paying(_Part(draft, "item")):
             output = flow._value(self._block(flow, depth - 1, 2, visible), "output")
         return MapNode(draft).each(self._rng.randint(1, 2), self._rng.choice(["fail", "continue"]))
 
@@ -168,11 +217,19 @@ class Program:
         def arm():
             return self._block(flow, depth - 1, 1, visible)
 
+        def one_way_or_another():
+            return flow.step(self._rng.choice(self._effects), **inputs)
+
+        if self._rng.random() < 0.25:
+            ways = dict.fromkeys([True, False], one_way_or_another)
+            return flow.branch(flow.step(self._plain, **inputs)["pick"], ways)
+
         other = self._rng.choice([arm, arm, lambda: flow.fail("thin"), None])
         return flow.branch(flow.step(self._plain, **inputs)["pick"], {True: arm}, otherwise=other)
 
     def _a_loop(self, flow, depth, visible, inputs):
         def body(carry):
-            return flow.step(self._plain, x=self._block(flow, depth - 1, 1, visible), carry=carry)
+            with self._paying(_Part(carry._source._loop, "index")):
+                return flow.step(self._plain, x=self._block(flow, depth - 1, 1, visible), carry=carry)
 
         return flow.loop(body, until=lambda output: output["pick"], max_loops=2)

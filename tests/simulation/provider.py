@@ -1,4 +1,4 @@
-"""The outside world, with a ledger of its own. It objects the moment that it is asked to do something twice.
+"""The outside world, with a ledger of its own. It objects the moment that a key is misused.
 
 It honours the key of an idempotent step, and never that of a "once" step. Nobody can stop a frozen worker's request
 from landing after a truthful "not done". Such a key is a straggler's, and is held to a weaker rule (`checks.py`).
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from ledgerwork.core.runs.state import target_of
+from simulation.customer import TWIN
 
 
 @dataclass(eq=False)
@@ -29,14 +30,15 @@ class Provider:
         self.stragglers = defaultdict(list)  # by key: the jobs whose requests came too late
         self.repeated = set()  # those of their keys under which the effect happened again
         self.inputs_of = {}  # by the id of a result
-        self._keys_of = defaultdict(set)  # by deed
         self._sent = defaultdict(list)  # inputs, by key
         self._looked_at = {}
         self._out = []
 
     def fresh(self):
         chance, number = self._world.chance, next(self._ids)
-        return {"id": number, "pick": chance.random() < 0.65, "items": [chance.choice("ab"), "c"][: chance.up_to(3)]}
+        items = [*chance.choice([["ann"], ["bob"], ["ann", "bob"], ["ann", "bob"], [TWIN, TWIN], []]), "cy"]
+        items = chance.sample(items, len(items) - (chance.random() < 0.3))
+        return {"id": number, "pick": chance.random() < 0.65, "items": items}
 
     @contextmanager
     def call(self, thread, key, inputs, *, undoes=False):
@@ -99,19 +101,6 @@ class Provider:
                 return known
             assert excused, "a once effect has happened twice"
             self.repeated.add(key)
-        others = self._keys_of[_deed(job, request.inputs)]
-        for other in others & self.standing.keys() - {key}:
-            assert excused or other in self.stragglers, "an effect has happened twice, under two keys"
-        others.add(key)
         self.standing[key] = self.fresh()
+        self._world.customer.is_paid(job, key, request.inputs, self.standing[key])
         return self.standing[key]
-
-
-def _deed(job, inputs):
-    """What is to happen at most once, told without the key. A new visit is a new deed only where the docs say so."""
-    step, policy = job.step, job.step.policy
-    if step.effect.shared:
-        return policy.step
-    has_edges = bool(job.state.graph.repeated)
-    anew = policy.repeatable or (has_edges and policy.effect == "idempotent") or isinstance(inputs.get("item"), str)
-    return job.state.id, step.id.node, step.id.path, anew and step.id.visit

@@ -6,6 +6,7 @@ from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands, laws
 from ledgerwork.core.runs.decision import own_error
+from ledgerwork.core.runs.journal import Journal
 from ledgerwork.engine import starting
 from ledgerwork.store import tables
 from ledgerwork.workers import registration
@@ -60,7 +61,10 @@ class Script:
         self.ask(commands.TakeOver(attempt, max_crashes))
 
     def queue_inner(self, attempt, step, inputs=b"{}"):
-        return self.ask(commands.InnerStep(attempt, step.name, inputs.decode(), inputs, step.policy)).answer
+        journal = Journal(self.state, self.state.steps[self.state.attempts[attempt].step_id])
+        call = step.name, inputs.decode()
+        step_id, _, replaces = journal.match(*call) or journal.add(*call, step.policy)
+        return self.ask(commands.InnerStep(attempt, step_id, *call, inputs, step.policy, replaces)).answer
 
     def call(self, attempt):
         """Run the user's function for an attempt."""

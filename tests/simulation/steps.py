@@ -2,21 +2,24 @@
 
 from ledgerwork import NOT_DONE, Fail, Flake
 from simulation.clock import FLIGHT, LEASE, MOMENT
+from simulation.customer import TWIN
 from simulation.threads import current
 
 FALLBACK = {"id": 0, "pick": True, "items": ["spare"]}
 
 
-def work_with(inner):
+# The code of a step with inner steps: as written, with its calls renamed, with other amounts, and with one call less.
+VERSIONS = 4
+
+
+def work_with(inner, *, style="plain"):
     """A step that first calls these inner steps. None stands for a plain function."""
 
     def work(ctx, **inputs):
         thread = current()
         world, chance = thread.world, thread.world.chance
         with world.provider.call(thread, ctx.idempotency_key, inputs) as request:
-            given = {name: inputs[name] for name in ("x", "item") if name in inputs}
-            for number, step in enumerate(inner):
-                ctx.step(f"part{number}", step or (lambda **_: world.provider.fresh()), **given)
+            _call_inner(ctx, inner, style, inputs, world.code)
             if thread.job.state.graph.budget:
                 ctx.spend(0.4)
             if chance.random() < 0.03:
@@ -32,6 +35,38 @@ def work_with(inner):
         return object() if chance.strikes("unstorable result") else result
 
     return work
+
+
+def _call_inner(ctx, inner, style, inputs, code):
+    """With "twice" it makes each call twice. With "cautious" it pays another way if a function or a payment fails."""
+    world = current().world
+    amount = {"x": inputs.get("x"), "fee": 1 if code == 2 else 0}
+
+    def call(name, step, payee):
+        given = amount | {"to": [inputs.get("to"), inputs.get("item"), payee]}
+        receipt = ctx.step(f"{name}!" if code == 1 else name, step or _look_up, **given)
+        world.customer.check_receipt(ctx.run_id, receipt, given)
+        return receipt
+
+    for number, step in enumerate(inner[: -1 if code == 3 else None]):
+        if style == "twice":
+            first, second = (call("part", step, [number, TWIN]) for _ in range(2))
+            assert first != second, "two calls have had one answer"
+        elif style == "cautious" and step and step.policy.effect == "once":
+            try:
+                call(f"rate{number}", None, number)
+                call(f"wire{number}", step, number)
+            except (ConnectionError, Fail):
+                call(f"card{number}", step, number)
+        else:
+            call(f"part{number}", step, number)
+
+
+def _look_up(**_):
+    world = current().world
+    if world.chance.strikes("failing function"):
+        raise ConnectionError("The rates are away.")
+    return world.provider.fresh()
 
 
 def plan():
@@ -55,6 +90,12 @@ def find(ctx):
     receipt = thread.world.provider.look(ctx.idempotency_key)
     _await_answer(thread)
     return receipt or NOT_DONE
+
+
+def announce(ctx, receipt):
+    if current().world.chance.strikes("failing hook"):
+        raise ConnectionError("The catalogue is away.")
+    ctx.emit("news", receipt["id"])
 
 
 def undo(receipt, **inputs):

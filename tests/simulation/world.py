@@ -13,9 +13,10 @@ from unittest.mock import patch
 
 from ledgerwork.engine.governance import publishing
 from ledgerwork.workers import jobs, registration, slots
-from simulation import checks, coverage, threads
+from simulation import checks, coverage, steps, threads
 from simulation.chance import Chance
 from simulation.clock import BEAT, LEASE, MOMENT, START, Clock
+from simulation.customer import Customer
 from simulation.database import Database
 from simulation.office import Office
 from simulation.people import People
@@ -50,7 +51,8 @@ class World:
         self.max_crashes = chance.choice([1, 2, 3, 3])
         self.workers = [Worker(self, f"worker{number}") for number in range(chance.randint(2, 3))]
         self.office = Office(self) if chance.random() < 0.06 else None
-        self.people = People(self)
+        self.people, self.customer = People(self), Customer(self)
+        self.code = 0  # the version of the steps' code, which a deployment may change in mid-run
 
     def run(self):
         """What it reached. Raises if a check fails, or if the product does."""
@@ -135,6 +137,8 @@ class World:
             self.office.check_commit(records)
             self.clock.later(0, self.office.meddle)
         self.people.meddle()
+        if self.program.has_inner_steps and chance.strikes("new code"):
+            self.code = chance.up_to(steps.VERSIONS)
         if chance.strikes("emptied tables"):
             self.database.rebuild()
         if self.due() and not chance.strikes("lost wake-up"):

@@ -44,6 +44,8 @@ def meet_last_pass(
             old, fresh = replace(before, made=state.epoch), replace(fresh, id=before.id)
             state = put(changes.next_visit(_mark_fresh(state, scope), old.id), old)
     if state.is_superseded(old):
+        if old.child and keep is None and state.rules > 1 and not skipped:
+            return state, _check_of(state, old, fresh)
         unused = old.outcome in ("skipped", "not_reached") and not old.child
         return (_mark_fresh(state, scope), fresh) if unused else _revisit(_mark_fresh(state, scope), old, fresh)
     replaced, stale = bool(scope and old.epoch < scope.begun), old.epoch < reads
@@ -55,8 +57,7 @@ def meet_last_pass(
         if old.routed_to and footprints.of_arms(state, old.id, lambda arm: arm.to is None):
             return state, replace(old, epoch=state.epoch)  # its failure has been made up for, as by a fallback
         if keep is None and _needs_check(state, node, old, stale=stale):
-            check = replace(fresh, id=old.id._replace(role="check"), policy=CONTROL)
-            return state, replace(check, work=Work("tick", "check", state.updated_at))
+            return state, _check_of(state, old, fresh)
         if keep is False:
             return _revisit(_mark_fresh(state, scope), old, fresh)
     standing = old.stands or bool(old.effect and old.effect.state == "confirmed" and not is_spent(old))
@@ -81,6 +82,12 @@ def meet_last_pass(
     if (in_doubt or unfinished) and not skipped:
         return state, changes.reopened(old, epoch=state.epoch, made=state.epoch, failed_seq=state.seq)
     return _revisit(state, old, fresh)
+
+
+def _check_of(state: RunState, old: Step, fresh: Step) -> Step:
+    return replace(
+        fresh, id=old.id._replace(role="check"), policy=CONTROL, work=Work("tick", "check", state.updated_at)
+    )
 
 
 def _needs_check(state: RunState, node: nodes.Node, old: Step, *, stale: bool) -> bool:
