@@ -179,7 +179,8 @@ class _Watcher:
                 if fact.policy.effect == "once":
                     self.open_once.setdefault(fact.node, set()).add(fact.step_id)
         elif isinstance(fact, forks.StepInherited):
-            seen.policy, seen.is_inner = fact.policy or seen.policy, fact.outer is not None
+            seen.policy = None if fact.child else fact.policy or seen.policy
+            seen.is_inner = fact.outer is not None
             if fact.visit > 0 and (fact.outcome == "succeeded" or fact.routed_to):
                 self.succeeded.add((fact.node, fact.path))
         elif isinstance(fact, forks.EffectInherited):
