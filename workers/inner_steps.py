@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
@@ -52,6 +52,13 @@ class _Call:
     concurrent: bool = False
 
 
+class _Failure(NamedTuple):
+    error: BaseException
+    step_id: StepId
+    is_of_app_step: bool = False
+    seq: int = 0  # where it is on record
+
+
 class Replay:
     def __init__(self, job: Job, limits: Limits) -> None:
         self._job, self._limits, self._state = job, limits, job.state
@@ -60,7 +67,7 @@ class Replay:
         self._thread = threading.get_ident()
         self._reached = 0
         self._unrecorded: list[InnerStep] = []  # failures of plain functions
-        self._raised: list[tuple[BaseException, StepId, bool]] = []  # and whether it is an app step's
+        self._raised: list[_Failure] = []
 
     @cached_property
     def _journal(self) -> Journal:
@@ -128,7 +135,10 @@ class Replay:
         while True:
             self._stop_if_over()
             with self._lock:
-                found = None if call.entry else self._journal.obstacle(call.name, call.digest, call.policy)
+                if call.entry:
+                    found = self._journal.obstacle_to_renewing(call.entry, call.policy)
+                else:
+                    found = self._journal.obstacle(call.name, call.digest, call.policy)
                 if found is None:
                     call.entry = call.entry or self._journal.add(call.name, call.digest, call.policy)
                     self._record_failures()
@@ -159,7 +169,7 @@ class Replay:
         request = self._request(call, exceptions.store(error), failed=True)
         with self._lock:
             self._unrecorded.append(request)
-            self._raised.append((error, request.step_id, False))
+            self._raised.append(_Failure(error, request.step_id))
 
     def _record_failures(self) -> None:
         """Nothing waits for these: they commit before whatever the attempt asks next, or with it."""
@@ -191,20 +201,23 @@ class Replay:
             error = Fail(fields["reason"], fields.get("note"), fields.get("target"))
         else:
             error = InnerStepFailed(f"The inner step {call.name!r} failed: {describe(step.error)}", call.name, fields)
-        self._raised.append((error, step.id, call.policy is not None))
+        self._raised.append(_Failure(error, step.id, call.policy is not None, step.ended_seq))
         raise error
 
     def has_raised(self, error: BaseException) -> bool:
         """Whether this is the failure of one of the app's steps."""
-        return any(raised is error and is_step for raised, _, is_step in self._raised)
+        return any(raised.error is error and raised.is_of_app_step for raised in self._raised)
 
     def ended(self, report: Report, error: BaseException | None) -> Report:
         if not (self._raised or self._job.state.has_inner_steps):
             return report
         causes = _causes(error)
-        if ended_by := tuple(step_id for raised, step_id, _ in self._raised if id(raised) in causes):
-            return replace(report, ended_by=ended_by)
         with self._lock:
+            if ended_by := [raised for raised in self._raised if id(raised.error) in causes]:
+                recorded = [raised.seq for raised in ended_by if raised.seq]
+                if found := self._journal.unreached_after(max(recorded)) if recorded else None:
+                    return replace(report, divergence=found)
+                return replace(report, ended_by=tuple(raised.step_id for raised in ended_by))
             if error is None:
                 self._record_failures()
             is_own_ending = report.outcome != "cancelled" and not self._job.cancelled

@@ -92,8 +92,7 @@ def _was_undone(state: RunState, step: Step, relatives: Relatives) -> bool:
 
 def _refuse_repeats(state: RunState, node: str, anew: set[str], dropped: list[Step], relatives: Relatives) -> None:
     found = [*_repeats(state, dropped, relatives)]
-    for other in _other_forks(state, relatives):
-        theirs = [step for step in footprints.of_run(other) if other.graph.outermost(step.id.node) in anew]
+    for other, theirs in _same_work(state, anew, dropped, relatives):
         found += _repeats(other, theirs, relatives)
         if not (found or other.finished) and _may_have_effects(state, anew):
             raise Refused(
@@ -122,6 +121,30 @@ def _repeats(state: RunState, steps: list[Step], relatives: Relatives) -> Iterat
             acted_on[run.id] = {each.message for each in run.steps.values() if each.message and each.policy.effect}
         if footprints.would_be_repeated(step) or any(message in acted_on[run.id] for message in step.sent):
             yield run, step
+
+
+def _same_work(
+    state: RunState, anew: set[str], dropped: list[Step], relatives: Relatives
+) -> Iterator[tuple[RunState, list[Step]]]:
+    """Where other forks have done what this one would: forks of the run, of its children, and of the runs above it."""
+    pending = [(state, dropped)]
+    for other in _other_forks(state, relatives):
+        pending.append((other, [s for s in footprints.of_run(other) if other.graph.outermost(s.id.node) in anew]))
+        yield pending[-1]
+    seen, below = {state.id}, state
+    while below.parent and below.answers_to and (above := relatives(below.answers_to)):
+        for other in _other_forks(above, relatives) if _may_have_effects(state, anew) else ():
+            calls = (step for step in footprints.of_run(other) if step.id.node == below.parent.node)
+            yield other, [step for step in calls if step.child != below.id and not step.inherited]
+        below = above
+    while pending:
+        for _, step in footprints.with_children(*pending.pop(), relatives):
+            if step.child and step.child not in seen and (child := relatives(step.child)):
+                for other in _other_forks(child, relatives):
+                    seen.add(other.id)
+                    pending.append((other, footprints.of_run(other)))
+                    yield pending[-1]
+                seen.add(child.id)
 
 
 def _other_forks(state: RunState, relatives: Relatives) -> Iterator[RunState]:

@@ -95,6 +95,14 @@ class Journal:
         steps = tuple(record.id for record in passed)
         return Divergence(kind, steps, digest=digest if is_changed and first.outcome == "succeeded" else None)
 
+    def obstacle_to_renewing(self, entry: Entry, policy: Policy | None) -> Divergence | None:
+        """A later pass may have done without this call, and had its effect by another."""
+        if not (entry.due and policy and policy.effect):
+            return None
+        record = self._state.steps[self._state.current(entry.id.node, entry.id.path)]
+        steps = tuple(step_id for step_id, effect in self._effects.items() if effect.epoch > record.epoch)
+        return Divergence("diverged", steps) if steps else None
+
     def may_yet_be_reached(self, found: Divergence) -> bool:
         """Whether tasks or threads made these calls, and so may make them in another order."""
         return all(_call(self._state.steps[step_id]).concurrent for step_id in found.steps)
@@ -120,6 +128,13 @@ class Journal:
     def unreached_effects(self) -> Divergence | None:
         """For an attempt that is ending."""
         steps = tuple(step_id for step_id, record in self._effects.items() if not self._state.is_superseded(record))
+        return Divergence("diverged", steps) if steps else None
+
+    def unreached_after(self, failed_seq: int) -> Divergence | None:
+        """For an attempt that a recorded failure is ending: the effects that the step once went on to from there."""
+        found = self.unreached_effects()
+        calls = ((step_id, _call(self._state.steps[step_id])) for step_id in (found.steps if found else ()))
+        steps = tuple(step_id for step_id, call in calls if call.seq > failed_seq and not call.concurrent)
         return Divergence("diverged", steps) if steps else None
 
     def _reach(self, record: Step) -> None:
