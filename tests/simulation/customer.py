@@ -19,6 +19,8 @@ class Customer:
         self._keys = defaultdict(set)  # by order and payee
         self._released = set()  # keys of payments that a person has asked to have again
         self._ruled_on = set()
+        self._payers = {}  # the run or fork that made a payment, by its key
+        self._side_by_side = set()  # pairs of them that a person has asked to pay both
         self._kept = set()  # the orders in which a person has said that an effect counts for other inputs
         self._approvals = Counter()  # given and not yet used, by order and what they were for
 
@@ -36,6 +38,14 @@ class Customer:
         self._released.update(keys)
         self._ruled_on.update(keys if approved else ())
 
+    def asks_beside(self, fork, under_way):
+        """A repeat that is asked for while other forks are under way is one of what they have yet to pay, too."""
+        self._side_by_side.update(frozenset((fork, other)) for other in under_way if other != fork)
+
+    def _payer(self, run_id):
+        parent = self._world.database.run(run_id).parent
+        return self._payer(parent.run) if parent else run_id
+
     def keeps(self, run_id):
         self._kept.add(self.order_of(run_id))
 
@@ -46,9 +56,11 @@ class Customer:
         if job.step.id.role == "delivery" or key in provider.stragglers:
             return
         payee = policy.step if job.step.effect.shared else _spelled([inputs.get("to"), inputs.get("item")])
+        payer = self._payers[key] = self._payer(job.state.id)
         earlier = self._keys[None if job.step.effect.shared else order, payee]
         if job.step.effect.shared or not policy.repeatable:
             standing = earlier & provider.standing.keys() - {key} - self._released - provider.stragglers.keys()
+            standing = {each for each in standing if frozenset((payer, self._payers[each])) not in self._side_by_side}
             assert len(standing) < 2 ** payee.count(TWIN), f"{payee} has been paid twice"
         if "approved" in inputs and not policy.repeatable:
             used = order, _spelled(inputs["approved"]["to"])
