@@ -9,6 +9,7 @@ import pytest
 from ledgerwork import App, Limits, Retry, RunFailed, UsageError
 from ledgerwork.workers.agents import verdicts
 from support.agents import alone, events, script, story
+from support.work_graphs import document, save
 
 
 def error_of(run):
@@ -150,3 +151,13 @@ def test_a_pipe_in_place_of_the_verdict_does_not_hang_the_worker(tmp_path):
 def test_a_wrong_declaration_is_refused_at_once(command, options, words):
     with pytest.raises(UsageError, match=words):
         App().agent("agent", command, **options)
+
+
+@pytest.mark.parametrize(("node", "status"), [("validator", "failed"), ("triager", "failed"), ("impl", "succeeded")])
+def test_a_judge_of_a_work_graph_that_gives_no_verdict_has_failed(app, harness, tmp_path, node, status):
+    app.agent(node, script("print('Looks fine to me.')"))
+    app.load(save(tmp_path, document(node)))
+    test = harness(app)
+    run = test.client.start("team")
+    test.advance("1h")
+    assert [step.status for step in run.steps() if step.node == node] == [status]

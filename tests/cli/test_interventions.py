@@ -1,3 +1,5 @@
+import shlex
+
 from cli.counter import app as counter
 
 from support.waiting import PATIENCE, reaches, until
@@ -67,3 +69,25 @@ def test_an_unsubscribed_subscriber_gets_no_new_messages(client, cli, refusal, w
     run = client.start("publish", ".")
     run.result(PATIENCE)
     assert run.deliveries() == []
+
+
+def test_fork_refuses_a_repeat_unless_asked_and_show_names_both_runs(client, cli, report, refusal, working):
+    client.start("order", True, id="o").result(PATIENCE)
+    assert "ledgerwork fork o charge --repeat" in refusal("fork", "o", "charge", code=1)
+    assert [report("fork", "o", "charge", "--repeat", "--id", "o2")["id"] for _ in range(2)] == ["o2", "o2"]
+    assert ("o2" in cli("show", "o").stdout, report("show", "o2")["run"]["fork_of"]) == (True, "o")
+
+
+def test_the_command_in_the_inbox_rules_on_a_conflict(site, client, cli, app):
+    prices, charged = [200, 100], []
+    quote = app.step(lambda: prices.pop(), name="quote")
+    quote.compensate(lambda: None)
+    charge = app.step(lambda cents: charged.append(cents) or cents, name="charge", effect="once")
+    invoice = app.step(lambda cents: cents // (not prices), name="invoice")
+    app.workflow(lambda flow: flow.step(invoice, cents=flow.step(charge, cents=flow.step(quote))), name="job")
+    site.worker(app)
+    reaches(run := client.start("job", id="it's 1"), "failed")
+    cli("retry", run.id)
+    command = shlex.split(reaches(run, "blocked").reason.split("`")[1])
+    cli(*command[1:], "--keep")
+    assert (run.result(PATIENCE), charged) == (100, [100])

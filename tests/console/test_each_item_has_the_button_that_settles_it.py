@@ -1,4 +1,5 @@
 import pytest
+from console.browsing import Person
 
 from governance.helpers import Log
 from support.waiting import PATIENCE, reaches, until
@@ -157,3 +158,32 @@ def test_a_forged_run_can_be_looked_at_and_only_an_admin_acknowledges_it(site, s
     assert "Acknowledge" not in sign_in("otto", "operator").get("/").buttons
     ada.get("/").press("Acknowledge", note="A botched repair")
     assert site.sql("SELECT acknowledged_by FROM quarantines") == [("ada",)]
+
+
+@pytest.mark.parametrize(
+    ("button", "result", "done"),
+    [
+        ("Keep what stands", 100, [100]),
+        ("Undo it, and do it anew", 200, [100, -100, 200]),
+        ("Leave it, and take the new path too", 200, [100, 200]),
+        ("I undid it by hand", 200, [100, 200]),
+    ],
+)
+def test_a_conflict_shows_both_sides_and_each_ruling_does_what_it_says(site, client, app, web, button, result, done):
+    prices, ledger = [200, 100], []
+    quote = app.step(lambda: prices.pop(), name="quote")
+    charge = app.step(lambda cents: ledger.append(cents) or cents, name="charge", effect="once")
+    charge.compensate(lambda cents: ledger.append(-cents))
+    invoice = app.step(lambda cents: cents // (not prices), name="invoice")
+
+    @app.workflow(on_dead_end="block")
+    def job(flow):
+        return flow.step(invoice, cents=flow.step(charge, cents=flow.step(quote)))
+
+    site.worker(app)
+    reaches(run := client.start("job"), "blocked")
+    run.retry("quote")
+    until(lambda: [item.kind for item in client.inbox()] == ["inputs_changed"])
+    page = Person(web).sign_in(web.token("otto", "operator")).get("/")
+    assert ("100" in page.text, "200" in page.text, page.press(button).status) == (True, True, 200)
+    assert (run.result(PATIENCE), ledger, page.press(button).status) == (result, done, 409)

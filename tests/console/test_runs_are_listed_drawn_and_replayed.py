@@ -54,8 +54,10 @@ def test_the_timeline_keeps_facts_apart_and_the_slider_shows_each_moment(shop, c
     assert drawn(ada.get("/runs/r", at=len(run.history()) - 1)) == drawn(now)
     assert "Traceback" in now.follow("attempt.ended").text
 
-    fork = now.press("Start the fork", node="ship").response.url.path.removeprefix("/runs/")
-    assert client.run(fork).history()[0].actor == "ada"
+    assert "would repeat effects that stand" in now.press("Start the fork", node="ship").text
+    [fork] = {now.press("Start the fork", node="ship", repeat="yes").response.url.path for _ in range(2)}
+    assert client.run(fork.removeprefix("/runs/")).history()[0].actor == "ada"
+    assert (fork in ada.get("/runs/r").links.values(), "/runs/r" in ada.get(fork).links.values()) == (True, True)
     client.prune(0)
     for page in (ada.get("/runs/r"), ada.get("/runs/r", at=began), ada.get("/runs/r/event", seq=1)):
         assert ("erased" in page.text, "4999" in page.text, "no answer" in page.text) == (True, False, False)

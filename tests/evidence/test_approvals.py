@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ledgerwork import Refused, RunFailed
+from ledgerwork.engine.audit import audit
+from ledgerwork.engine.rebuild import rebuild
 from ledgerwork.governance import Profile
 from support.waiting import PATIENCE, reaches
 
@@ -87,3 +89,17 @@ def test_of_two_contrary_decisions_the_second_is_too_late_and_no_object(site, pe
     with ThreadPoolExecutor(2) as pool:
         (late,) = filter(None, pool.map(decide, acts))
     assert "It came too late" in late and len(decisions(site)) == 1
+
+
+def test_a_run_whose_decision_is_not_in_the_log_is_partial_until_that_is_back(site, client, person, run):
+    person("fay", "finance").run("r").approve("approval")
+    run.result(PATIENCE)
+    [source] = client.sources("published/decision-")
+    [(stream,)] = site.sql("SELECT stream FROM events WHERE payload = %s", source.data)
+    site.forge("DELETE FROM events WHERE stream = %s", stream)
+    rebuild(site.engine)
+    assert [(finding.kind, finding.stream) for finding in audit(site.engine).findings] == [("partial", "run/r")]
+    assert (run.info().standing, [item.kind for item in client.inbox()]) == ("partial", ["missing_decision"])
+    client.ingest([source])
+    assert (audit(site.engine).findings, run.info().standing, client.inbox()) == ([], "valid", [])
+    site.audited = True

@@ -89,3 +89,44 @@ def test_an_empty_key_fails_rather_than_join_strangers(bank, client, invoice):
     with pytest.raises(RunFailed, match="key of 'charge' is empty"):
         client.start("order", order(invoice)).result(PATIENCE)
     assert bank.charges == []
+
+
+def test_a_call_that_answers_while_its_effect_is_being_undone_is_not_built_on(site, client, app):
+    standing, silent, undoing, go = {}, {"late"}, threading.Event(), threading.Event()
+    numbers = iter(range(1, 10))
+
+    @app.step(effect="idempotent")
+    def charge(ctx):
+        receipt = standing.setdefault(ctx.idempotency_key, next(numbers))
+        return 1 / 0 if ctx.run_id in silent else receipt
+
+    @charge.compensate
+    def refund(receipt):
+        undoing.set()
+        go.wait(PATIENCE)
+        standing.clear()
+
+    def job(flow):
+        paid = flow.step(charge).key("invoice")
+        return flow.branch(flow.input, {"fail": lambda: flow.fail("no").after(paid)}, otherwise=lambda: paid)
+
+    app.workflow(job)
+    site.worker(app)
+    late = client.start("job", id="late")
+    reaches(late, "failed")
+    client.start("job", "fail", id="other")
+    assert undoing.wait(PATIENCE)
+    silent.clear()
+    late.retry()
+    until(lambda: "waits for run 'other'" in (late.info().reason or ""))
+    go.set()
+    assert [late.result(PATIENCE)] == [*standing.values()] != [1]
+
+
+def test_a_copy_of_the_database_can_be_given_keys_of_its_own(site, bank, client):
+    before = site.cli("installation").stdout
+    client.start("order", order("a")).result(PATIENCE)
+    assert before != site.cli("installation", "--renew").stdout == site.cli("installation").stdout
+    assert (client.start("order", order("a")).result(PATIENCE), len(bank.charges)) == (1, 1)
+    [started] = (event for event in client.start("order", order("b")).history() if event.type == "run.started")
+    assert started.data["installation"] == site.cli("installation").stdout.strip()

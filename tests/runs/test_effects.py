@@ -84,7 +84,7 @@ def test_an_unknown_once_effect_blocks_until_a_person_settles_it(shop, client, r
     resolved = next(event for event in run.history() if event.type == "effect.resolved")
     assert (resolved.actor, resolved.payload) == ("tester", "seen in the dashboard")
     with pytest.raises(Refused, match="its effect is confirmed"):
-        run.resolve("charge", NOT_DONE)
+        run.resolve("charge", Receipt(id="ch_9"))
 
 
 def test_neither_retry_nor_compensation_passes_over_an_unknown_effect(shop):

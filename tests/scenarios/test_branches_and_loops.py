@@ -87,3 +87,33 @@ def test_constructs_nest_and_a_retry_resumes_inside_them(world, app):
     broken.clear()
     run.retry()
     assert (run.result(PATIENCE), calls) == ([[111, 112], ["soft"]], [1, 2, 11, 12, 12])
+
+
+@pytest.mark.parametrize(("kind", "done"), [("digital", ["mail link"]), ("physical", ["book box", "mail physical"])])
+def test_what_follows_an_arm_is_skipped_with_it_though_it_reads_what_came_before(world, app, shop, kind, done):
+    @app.workflow
+    def job(flow):
+        order, boxed = flow.step(shop.read), []
+        arms = {"physical": lambda: boxed.append(flow.step(shop.book, item="box")) or boxed[0]}
+        flow.branch(order, arms, otherwise=lambda: flow.step(shop.mail, item="link"))
+        flow.step(shop.mail, item=order, rate=boxed[0])
+
+    shop.now = kind
+    world.serve(app)
+    world.result("job")
+    assert shop.done == done
+
+
+def test_a_file_reports_only_what_follows_the_arm_that_was_taken(world, app, tmp_path):
+    (path := tmp_path / "product.bloge").write_text("""graph product {
+      transform item { kind = ctx.kind }
+      branch on item.kind { "physical" -> weigh  otherwise -> license }
+      transform weigh { grams = 250 }
+      transform license { code = "L-1" }
+      transform asPhysical { kind = item.kind  grams = weigh.grams }
+      transform summary { kind = item.kind  grams = weigh.grams  code = license.code }
+    }""")
+    app.load(path)
+    world.serve(app)
+    found = world.result("product", {"kind": "digital"})
+    assert (found["asPhysical"], found["summary"]) == (None, {"kind": "digital", "grams": None, "code": "L-1"})

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ledgerwork import NOT_DONE, Budget, Fail, Refused, Retry, RunFailed
+from ledgerwork import KEEP, NOT_DONE, Budget, Fail, Refused, Retry, RunFailed
 from support.waiting import PATIENCE
 
 
@@ -115,6 +115,8 @@ def test_a_fork_inherits_what_came_before_and_performs_again_what_was_undone(wor
     world.reaches(old, "failed")
     broken.clear()
     new = old.fork("write")
+    world.asks("inputs_changed")  # the mail that went out names the first booking
+    new.resolve("mail", KEEP)
     assert (new.result(PATIENCE), calls[4:]) == (["book 2", "write 2"], ["book", "write"])
     assert {"relation": "fork_of", "target": f"run/{old.id}"} in new.history()[0].refs
     assert (old.status(), new.fork("check").result(PATIENCE), len(calls)) == ("failed", ["book 2", "write 2"], 6)

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from pydantic import BaseModel
 
-from ledgerwork import Context, Fail, InnerStepFailed, Retry, RunFailed
+from ledgerwork import KEEP, Context, Fail, InnerStepFailed, Retry
 from support.waiting import PATIENCE
 
 
@@ -27,8 +27,9 @@ def test_a_later_attempt_gets_recorded_results_back(world, app):
     @app.step(retry=Retry(3, 0))
     def agent(ctx: Context):
         answers = [ctx.step(f"think/{turn}", model, turn=turn).text for turn in range(ctx.attempt)]
-        length = ctx.step("mail", mail, text=answers[0])
-        return [answers, length // (ctx.attempt == 3)]
+        if ctx.attempt < 3:
+            raise ConnectionError
+        return [answers, ctx.step("mail", mail, text=answers[0])]
 
     single(app, agent)
     run = world.serve(app, concurrency=1).start("flow")
@@ -51,12 +52,17 @@ def test_inner_steps_are_awaited_in_async_steps(world, app):
     assert world.result("flow") == [4, 3, {"x": 1}]
 
 
-def test_a_name_that_is_used_again_with_other_inputs_fails_without_retry(world, app):
-    single(app, app.step(lambda ctx: [ctx.step("x", dict, n=n) for n in (1, 1, 2)], name="agent", retry=Retry(3, 0)))
-    run = world.serve(app).start("flow")
-    with pytest.raises(RunFailed, match="'x' was called before with other inputs"):
-        run.result(PATIENCE)
-    assert len(run.attempts()) == 1
+def test_a_name_may_be_used_again_with_the_same_inputs_or_others(world, app):
+    numbers = iter(range(10))
+
+    @app.step(retry=Retry(2, 0))
+    def agent(ctx):
+        drawn = [ctx.step("draw", lambda times: times * next(numbers), times=times) for times in (1, 1, 10)]
+        return drawn if ctx.attempt == 2 else 1 / 0
+
+    single(app, agent)
+    world.serve(app)
+    assert world.result("flow") == [0, 1, 20]
 
 
 def test_an_outer_step_gives_up_its_slot_while_an_inner_one_waits(world, app):
@@ -110,6 +116,8 @@ def test_inner_effects_are_compensated_and_a_retry_performs_only_those_again(wor
     world.reaches(run, "failed")
     broken.clear()
     run.retry()
+    world.asks("inputs_changed")  # the mail that went out names the first booking
+    run.resolve("agent", KEEP)
     assert (run.result(PATIENCE), done) == (1, ["book", "mail", "unbook 4A 1", "book"])
 
 

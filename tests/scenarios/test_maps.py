@@ -1,6 +1,6 @@
 import pytest
 
-from ledgerwork import NOT_DONE, App, Fail, Limits, Refused, Retry, RunFailed
+from ledgerwork import ACCEPT, NOT_DONE, App, Fail, Limits, Refused, Retry, RunFailed
 from support.waiting import PATIENCE
 
 
@@ -99,6 +99,8 @@ def test_a_retry_over_another_list_does_not_take_one_items_effect_for_anothers(w
     world.reaches(run, "failed")
     broken.clear()
     run.retry()
+    assert 'stand for the items ["b"]' in world.asks("inputs_changed").reason
+    run.resolve("send", ACCEPT)
     assert (run.result(PATIENCE), sorted(sent)) == (["a", "c"], ["a", "b", "c"])
 
 

@@ -1,31 +1,9 @@
 """What a compensator reads, and what a retry keeps, when the values around a step have moved on."""
 
-from types import SimpleNamespace
-
 import pytest
 
-from ledgerwork import Budget, Fail, Retry
+from ledgerwork import ACCEPT, KEEP, NOT_DONE, REDO, Budget, Fail, Refused, Retry
 from support.waiting import PATIENCE
-
-
-@pytest.fixture
-def shop(app):
-    """`read` gives `now`. Each other step logs its item, unless that line is among the `broken`."""
-    shop = SimpleNamespace(now=None, done=[], broken={"last "})
-
-    def act(name, **options):
-        def step(item="", rate=""):
-            if f"{name} {item}" in shop.broken:
-                raise Fail("refused")
-            shop.done.append(f"{name} {item}")
-            return f"{item}{rate}"
-
-        return app.step(step, name=name, **options)
-
-    shop.read = app.step(lambda: shop.now, name="read")
-    shop.book, shop.mail, shop.pure, shop.last = act("book"), act("mail", effect="once"), act("pure"), act("last")
-    shop.book.compensate(lambda item: shop.done.append(f"unbook {item}"))
-    return shop
 
 
 def blocked(world, app, shop, build, now):
@@ -49,10 +27,105 @@ def read_again(world, shop, run, now):
     world.reaches(run, "blocked")
 
 
+def rule(world, run, node, ruling):
+    """Settle the conflict that the run is in, and let it go on to its next dead end."""
+    world.asks("inputs_changed")
+    run.resolve(node, ruling)
+    world.asks("dead_end")
+
+
 def finish(shop, run):
     shop.broken.clear()
     run.retry()
     return run.result(PATIENCE)
+
+
+def through(way, app, step):
+    """A function that gives the step an item in one of the ways that a workflow can, and the node that does it."""
+    leg = app.workflow(lambda flow: flow.step(step, item=flow.input["item"]), name="leg")
+    outer = app.step(lambda ctx, item: ctx.step("inner", step, item=item), name="outer")
+
+    @app.step
+    async def later(ctx, item):
+        return await ctx.step("inner", step, item=item)
+
+    return {
+        "step": (lambda flow, now: flow.step(step, item=now), step.name),
+        "map": (lambda flow, now: flow.map(step, over=[now]), step.name),
+        "loop": (lambda flow, now: flow.loop(lambda _: flow.step(step, item=now), until=lambda x: x != ""), step.name),
+        "child": (lambda flow, now: flow.call("leg", item=now), "leg"),
+        "map of children": (lambda flow, now: flow.map(leg, over=[now]), "leg"),
+        "inner step": (lambda flow, now: flow.step(outer, item=now), "outer"),
+        "async inner step": (lambda flow, now: flow.step(later, item=now), "later"),
+    }[way]
+
+
+WAYS = ["step", "map", "loop", "child", "map of children", "inner step", "async inner step"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    ("ruling", "result", "done"),
+    [(KEEP, "old", []), (REDO, "new", ["unbook old", "book new"]), (ACCEPT, "new", ["book new"])],
+    ids=["keep", "redo", "accept"],
+)
+def test_an_effect_that_would_get_other_inputs_waits_for_a_ruling(world, app, shop, way, ruling, result, done):
+    build, node = through(way, app, shop.book)
+    run = blocked(world, app, shop, build, "old")
+    read_again(world, shop, run, "new")
+    reason = world.asks("inputs_changed").reason
+    assert ("old" in reason, "new" in reason.partition("Run `")[0], shop.done) == (True, True, ["book old"])
+    rule(world, run, node, ruling)
+    assert (finish(shop, run), shop.done) == ([result] if "map" in way else result, ["book old", *done, "last "])
+
+
+def test_an_effect_that_nothing_can_undo_is_done_anew_once_a_person_has_undone_it(world, app, shop):
+    run = blocked(world, app, shop, lambda flow, now: flow.step(shop.mail, item=now), "a")
+    read_again(world, shop, run, "b")
+    with pytest.raises(Refused, match=r"no compensator.*--not-done"):
+        run.resolve("mail", REDO)
+    rule(world, run, "mail", NOT_DONE)
+    assert (finish(shop, run), shop.done) == ("b", ["mail a", "mail b", "last "])
+
+
+@pytest.mark.parametrize("way", ["step", "child", "inner step"])
+@pytest.mark.parametrize(
+    ("now", "new"), [(["c", "a", "b", "a"], []), (["a", "c"], []), (["d", "a", "c", "a", "a", "b"], ["a", "d"])]
+)
+def test_an_item_is_known_by_its_value_and_its_count_among_equals(world, app, shop, way, now, new):
+    leg = app.workflow(lambda flow: flow.step(shop.mail, item=flow.input["item"]), name="leg")
+    outer = app.step(lambda ctx, item: ctx.step("inner", shop.mail, item=item), name="outer")
+    each = {"step": shop.mail, "child": leg, "inner step": outer}[way]
+    run = blocked(world, app, shop, lambda flow, now: flow.map(each, over=now), ["a", "a", "b", "c"])
+    read_again(world, shop, run, now)
+    assert finish(shop, run) == now
+    assert sorted(shop.done) == ["last ", *(f"mail {item}" for item in sorted([*"aabc", *new]))]
+
+
+def test_an_approval_is_asked_anew_when_its_effect_was_undone(world, app, shop):
+    def job(flow):
+        return flow.step(shop.last).after(flow.step(shop.book, item=flow.approval("Book?", params="a")))
+
+    app.workflow(job)
+    world.serve(app)
+    run = world.client.run(world.client_as("sam").start("job").id)
+    world.asks("approval")
+    run.approve("approval")
+    world.reaches(run, "failed")
+    run.retry()
+    world.asks("approval")
+    assert shop.done == ["book a", "unbook a"]
+
+
+def test_a_child_of_a_failed_parent_is_retried_through_that_parent(world, app, shop):
+    app.workflow(lambda flow: flow.step(shop.last), name="leg")
+    app.workflow(lambda flow: flow.step(shop.mail).after(flow.call("leg")), name="job")
+    client = world.serve(app)
+    run = client.start("job", id="the-parent")
+    world.reaches(run, "failed")
+    with pytest.raises(Refused, match="ledgerwork retry the-parent"):
+        client.run(client.runs("leg")[0].id).retry()
+    assert (finish(shop, run), shop.done) == ("", ["last ", "mail "])
 
 
 def test_each_round_is_compensated_with_its_own_carry(world, app, shop):
@@ -78,6 +151,7 @@ def test_a_compensator_gets_the_inputs_that_the_effect_had(world, app, shop):
 def test_an_item_that_has_left_the_list_is_compensated_as_itself(world, app, shop):
     run = blocked(world, app, shop, lambda flow, now: flow.map(shop.book, over=now).each(concurrency=1), ["a", "b"])
     read_again(world, shop, run, ["c"])
+    rule(world, run, "book", ACCEPT)
     run.cancel(compensate=True)
     world.reaches(run, "cancelled")
     assert shop.done == ["book a", "book b", "book c", "unbook c", "unbook b", "unbook a"]
@@ -87,6 +161,7 @@ def test_a_new_item_is_not_taken_for_the_old_one_after_a_retry_that_stopped_shor
     run = blocked(world, app, shop, lambda flow, now: flow.map(shop.mail, over=now).each(concurrency=1), ["a", "b"])
     shop.broken.add("mail c")
     read_again(world, shop, run, ["c", "d"])
+    rule(world, run, "mail", ACCEPT)
     assert finish(shop, run) == ["c", "d"]
     assert shop.done == ["mail a", "mail b", "mail c", "mail d", "last "]
 
@@ -101,7 +176,11 @@ def test_a_new_item_does_not_get_the_key_of_an_old_one_that_is_in_doubt(world, a
 
     run = blocked(world, app, shop, lambda flow, now: flow.map(send, over=now), ["a"])
     read_again(world, shop, run, ["b"])
-    assert (finish(shop, run), run.info().standing) == (["b"], "partial")
+    with pytest.raises(Refused, match=r"First settle the effect of 'send\[0\]'"):
+        run.resolve("send", ACCEPT)
+    run.resolve("send[0]", "a")
+    rule(world, run, "send", ACCEPT)
+    assert (finish(shop, run), len(receipts)) == (["b"], 2)
 
 
 def test_a_result_stays_stale_after_a_retry_that_stopped_short_of_it(world, app, shop):
@@ -119,8 +198,10 @@ def test_an_effect_is_not_repeated_when_retries_leave_its_arm_and_come_back(worl
         return flow.branch(now, {"yes": lambda: flow.step(shop.mail, item="a"), "no": lambda: None})
 
     run = blocked(world, app, shop, build, "yes")
-    for now in ("no", "yes", "no", "yes"):
-        read_again(world, shop, run, now)
+    for _ in range(2):
+        read_again(world, shop, run, "no")
+        rule(world, run, "branch", ACCEPT)
+        read_again(world, shop, run, "yes")
     assert (finish(shop, run), shop.done) == ("a", ["mail a", "last "])
 
 
@@ -128,6 +209,7 @@ def test_a_child_that_a_retry_has_replaced_is_still_compensated(world, app, shop
     app.workflow(lambda flow: flow.step(shop.book, item=flow.input["item"]), name="leg")
     run = blocked(world, app, shop, lambda flow, now: flow.call("leg", item=now), "a")
     read_again(world, shop, run, "b")
+    rule(world, run, "leg", ACCEPT)
     run.cancel(compensate=True)
     world.reaches(run, "cancelled")
     assert shop.done == ["book a", "book b", "unbook b", "unbook a"]

@@ -1,6 +1,6 @@
 import pytest
 
-from ledgerwork import NOT_DONE, Budget, Retry, RunFailed
+from ledgerwork import NOT_DONE, Budget, Refused, Retry, RunFailed
 from support.waiting import PATIENCE
 
 
@@ -73,6 +73,17 @@ def test_an_approval_expires_and_silence_never_approves(world, app):
     assert [(item.kind, item.who) for item in client.inbox()] == [("approval", "admin")]
     with pytest.raises(RunFailed, match="nobody decided in time"):
         world.result("ask", "50ms")
+
+
+def test_a_deadline_holds_though_no_worker_has_looked(world, app):
+    app.workflow(lambda flow: [flow.wait_for("bid", timeout=1), flow.approval("Sell?", timeout=1)], name="auction")
+    world.serve(app)
+    world.outage(0)
+    bid, asked = (world.client.run(world.client_as("sam").start("auction").id) for _ in range(2))
+    world.outage(1.1)
+    assert bid.signal("bid", 99) == "late"
+    with pytest.raises(Refused):
+        asked.approve("approval")
 
 
 def test_a_budget_of_attempts_ends_the_run_and_retry_grants_it_anew(world, app):

@@ -89,13 +89,20 @@ def test_each_action_on_a_run_records_who_did_it(api, working, client, site):
     assert ada("POST", "/runs/c/cancel")["cancelled"]
 
     assert ada("GET", "/runs/b", wait=30)["error"]["message"] == "no"
-    fork = ada("POST", "/runs/b/fork", {"node": "explode"})["id"]
     tried = ada("POST", "/batches/retry", {"ids": ["b", "p"], "dry_run": True})["items"]
     assert [each["retried"] for each in tried] == [True, False]
     ada("POST", "/runs/b/retry")
     ada("POST", "/runs/p/retry", expect=409)
+    ada("GET", "/runs/b", wait=30)
+    fork, again = (ada("POST", "/runs/b/fork", {"node": "explode", "id": "b2"}) for _ in range(2))
+    assert (fork["fork_of"], again["id"], ada("GET", "/runs/b")["superseded_by"]) == ("b", "b2", "b2")
+    ada("POST", "/runs/b/retry", expect=409)
+    ada("GET", "/runs/paid", wait=30)
+    ada("POST", "/runs/paid/fork", {"node": "charge"}, 409)
+    ada("POST", "/runs/paid/fork", {"node": "charge", "repeat": True, "id": "repaid"})
+    ada("POST", "/runs/paid/resolve", {"node": "charge", "ruling": "keep"}, 409)
     acted_on = {stream for (stream,) in site.sql("SELECT stream FROM events WHERE actor = 'ada'")}
-    assert acted_on == {f"run/{id}" for id in ("paid", "unpaid", "p", "c", "b", fork)}
+    assert acted_on == {f"run/{id}" for id in ("paid", "unpaid", "p", "c", "b", "b2", "repaid")}
 
 
 def test_a_failed_delivery_is_sent_again(api, site, app, client):

@@ -1,0 +1,160 @@
+"""A step that is started again from the top goes the way that it went before, or performs nothing."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from ledgerwork import ACCEPT, REDO, Fail, Retry
+from support.waiting import PATIENCE
+
+
+class RateLimitError(Exception):
+    def __init__(self, provider, *, wait):
+        super().__init__(f"{provider} is busy")
+        self.wait, self.response = wait, SimpleNamespace(status_code=429, token="secret-token")
+
+
+def start(world, app, outer, *, crashing=True):
+    app.workflow(lambda flow: flow.step(outer), name="job")
+    client = world.serve(app, lease="1s")
+    if crashing:
+        world.crash(outer)
+    return client.start("job")
+
+
+def failing_first(error):
+    errors = [error]
+
+    def rate():
+        if errors:
+            raise errors.pop()
+        return 1.1
+
+    return rate
+
+
+def test_a_caught_failure_is_raised_again_as_it_was(world, app, shop):
+    rate, caught = failing_first(RateLimitError("fx", wait=3)), []
+
+    @app.step
+    def payout(ctx):
+        try:
+            ctx.step("rate", rate)
+        except RateLimitError as error:
+            caught.append((str(error), error.wait, error.response.status_code))
+            return ctx.step("card", shop.mail, item="card")
+        return ctx.step("wire", shop.mail, item="wire")
+
+    run = start(world, app, payout)
+    assert (run.result(PATIENCE), shop.done, caught) == ("card", ["mail card"], [("fx is busy", 3, 429)] * 2)
+    assert "secret-token" not in repr(run.history())
+
+
+def test_a_caught_failure_is_raised_again_in_an_async_step(world, app, shop):
+    rate = failing_first(ConnectionError())
+
+    @app.step
+    async def payout(ctx):
+        [found] = await asyncio.gather(ctx.step("rate", rate), return_exceptions=True)
+        return await ctx.step("pay", shop.mail, item=type(found).__name__)
+
+    run = start(world, app, payout)
+    assert (run.result(PATIENCE), shop.done) == ("ConnectionError", ["mail ConnectionError"])
+
+
+def test_a_failure_that_ended_the_attempt_is_tried_again_with_it(world, app):
+    rate = failing_first(ConnectionError())
+    payout = app.step(lambda ctx: ctx.step("rate", rate), name="payout", retry=Retry(2, 0))
+    assert start(world, app, payout, crashing=False).result(PATIENCE) == 1.1
+
+
+def test_one_name_three_times_is_three_effects(world, app, shop):
+    instalments = app.step(lambda ctx: [ctx.step("pay", shop.mail, item=5) for _ in range(3)], name="instalments")
+    run = start(world, app, instalments)
+    assert (run.result(PATIENCE), shop.done) == (["5"] * 3, ["mail 5"] * 3)
+    assert len({effect.key for effect in run.effects()}) == 3
+
+
+def test_calls_side_by_side_may_be_replayed_in_another_order(world, app, shop):
+    @app.step
+    async def payout(ctx):
+        async def pay(item, delay):
+            await asyncio.sleep(delay)
+            return await ctx.step("pay", shop.mail, item=item)
+
+        delays = (0, 0.05) if ctx.attempt == 1 else (0.05, 0)
+        return list(await asyncio.gather(*map(pay, "ab", delays)))
+
+    run = start(world, app, payout)
+    assert (run.result(PATIENCE), sorted(shop.done)) == (["a", "b"], ["mail a", "mail b"])
+
+
+@pytest.fixture
+def changing(app, shop):
+    """A step whose code is the first of `versions`. Each attempt drops that one, unless it is the last."""
+
+    def changing(*versions):
+        shop.versions = [*versions]
+        return app.step(lambda ctx: (shop.versions.pop(0) if shop.versions[1:] else shop.versions[0])(ctx), name="out")
+
+    return changing
+
+
+def booking(shop, name, item):
+    return lambda ctx: ctx.step(name, shop.book, item=item)
+
+
+def refusing(ctx):
+    raise Fail("no")
+
+
+@pytest.mark.parametrize("change", ["name", "inputs", "step", "returns early", "raises", "fails"])
+def test_a_replay_that_leaves_its_record_is_held_until_the_code_is_mended(world, app, shop, changing, change):
+    new = {
+        "name": booking(shop, "second", "ann"),
+        "inputs": booking(shop, "first", "bob"),
+        "step": lambda ctx: ctx.step("first", shop.mail, item="ann"),
+        "returns early": lambda ctx: "nothing",
+        "raises": lambda ctx: 1 / 0,
+        "fails": refusing,
+    }[change]
+    run = start(world, app, changing(booking(shop, "first", "ann"), new))
+    reason = world.asks("diverged").reason
+    assert (run.status(), shop.done) == ("blocked", ["book ann"])
+    assert '"first"' in reason and {"name": '"second"', "inputs": '"bob"'}.get(change, "") in reason
+    shop.versions = [booking(shop, "first", "ann")]
+    run.retry()
+    assert (run.result(PATIENCE), shop.done, world.client.inbox()) == ("ann", ["book ann"], [])
+
+
+@pytest.mark.parametrize(("ruling", "between"), [(ACCEPT, []), (REDO, ["unbook ann"])])
+def test_a_person_may_take_the_new_path(world, app, shop, changing, ruling, between):
+    run = start(world, app, changing(booking(shop, "first", "ann"), booking(shop, "second", "bob")))
+    world.asks("diverged")
+    run.resolve("out", ruling, note="Bob is right.")
+    assert (run.result(PATIENCE), shop.done) == ("bob", ["book ann", *between, "book bob"])
+
+
+def test_an_effect_that_a_new_path_left_behind_is_still_compensated(world, app, shop, changing):
+    run = start(world, app, changing(booking(shop, "first", "ann"), refusing))
+    world.asks("diverged")
+    run.resolve("out", ACCEPT)
+    world.reaches(run, "failed")
+    assert shop.done == ["book ann", "unbook ann"]
+
+
+def test_new_code_that_no_longer_catches_a_failure_does_not_pay_the_other_way(world, app, shop, changing):
+    rate = failing_first(ConnectionError())
+
+    def catching(ctx):
+        with pytest.raises(ConnectionError):
+            ctx.step("rate", rate)
+        return ctx.step("card", shop.book, item="card")
+
+    def trusting(ctx):
+        return ctx.step("wire", shop.book, item=ctx.step("rate", rate))
+
+    run = start(world, app, changing(catching, trusting))
+    world.asks("diverged")
+    assert (run.status(), shop.done) == ("blocked", ["book card"])
