@@ -96,11 +96,16 @@ class Journal:
         return Divergence(kind, steps, digest=digest if is_changed and first.outcome == "succeeded" else None)
 
     def obstacle_to_renewing(self, entry: Entry, policy: Policy | None) -> Divergence | None:
-        """A later pass may have done without this call, and had its effect by another."""
+        """A later pass, or a path that a person has ruled for, may have had this call's effect by another."""
         if not (entry.due and policy and policy.effect):
             return None
         record = self._state.steps[self._state.current(entry.id.node, entry.id.path)]
-        steps = tuple(step_id for step_id, effect in self._effects.items() if effect.epoch > record.epoch)
+        left = _call(record).optional
+        steps = tuple(
+            step_id
+            for step_id, effect in self._effects.items()
+            if effect.epoch > record.epoch or (left and _call(effect).seq > _call(record).seq)
+        )
         return Divergence("diverged", steps) if steps else None
 
     def may_yet_be_reached(self, found: Divergence) -> bool:

@@ -112,7 +112,7 @@ def test_undoing_an_unknown_effect_does_not_settle_it(world, app, shop, tmp_path
 @pytest.fixture
 def heard(app):
     heard = []
-    app.subscriber("order.paid", name="ship")(heard.append)
+    app.subscriber("order.paid", name="ship")(lambda payload: heard.append(payload))
     return heard
 
 

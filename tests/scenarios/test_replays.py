@@ -136,6 +136,17 @@ def test_a_person_may_take_the_new_path(world, app, shop, changing, ruling, betw
     assert (run.result(PATIENCE), shop.done) == ("bob", ["book ann", *between, "book bob"])
 
 
+def test_code_that_is_rolled_back_after_a_ruling_does_not_pay_the_old_way_too(world, app, shop, changing):
+    old = booking(shop, "pay", "ann")
+    new = booking(shop, "pay", "bob")
+    run = start(world, app, outer := changing(old, new, new, old))
+    world.asks("diverged")
+    world.crash(outer)
+    run.resolve("out", REDO)
+    assert "bob" in world.asks("diverged").reason.partition("and it asks for")[0]
+    assert shop.done == ["book ann", "unbook ann", "book bob"]
+
+
 def test_an_effect_that_a_new_path_left_behind_is_still_compensated(world, app, shop, changing):
     run = start(world, app, changing(booking(shop, "first", "ann"), refusing))
     world.asks("diverged")
