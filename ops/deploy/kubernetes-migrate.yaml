@@ -16,7 +16,7 @@ spec:
       securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: migrate
-          image: ledgerwork:0.1.0
+          image: ledgerwork:0.2.0
           # The first migration makes this identity the admin of the built-in governance profile.
           args: [migrate, --identity, admin]
           envFrom:

@@ -1,5 +1,5 @@
 # Workers, the fleet's metrics and the API. Run kubernetes-migrate.yaml first, and put your image in place of
-# `ledgerwork:0.1.0`. They read the URL of a role that `ledgerwork db-role` has made:
+# `ledgerwork:0.2.0`. They read the URL of a role that `ledgerwork db-role` has made:
 #
 #   kubectl create secret generic ledgerwork --from-literal=LEDGERWORK_DATABASE_URL=postgresql://worker:...
 apiVersion: apps/v1
@@ -24,7 +24,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 10001, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: worker
-          image: ledgerwork:0.1.0
+          image: ledgerwork:0.2.0
           args: [worker, "quickstart:app", --grace, 25s, --metrics-host, 0.0.0.0, --metrics-port, "9464"]
           envFrom:
             - secretRef: {name: ledgerwork}
@@ -81,7 +81,7 @@ spec:
       securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: metrics
-          image: ledgerwork:0.1.0
+          image: ledgerwork:0.2.0
           args: [metrics, --host, 0.0.0.0, --port, "9464"]
           envFrom:
             - secretRef: {name: ledgerwork}
@@ -113,7 +113,7 @@ spec:
       securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: server
-          image: ledgerwork:0.1.0
+          image: ledgerwork:0.2.0
           args: [serve, --host, 0.0.0.0, --port, "8000"]
           envFrom:
             - secretRef: {name: ledgerwork}
