@@ -1,7 +1,6 @@
 """Rebuilding the tables from the log, stream by stream, through the write path and while workers run."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +12,6 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.governance import decisions
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import scanning, writing
-from ledgerwork.projections.governance import evidence
 from ledgerwork.projections.governance.decisions import object_ids, undecided
 from ledgerwork.store import turns
 
@@ -53,13 +51,6 @@ def rebuild(engine: Engine, progress: scanning.Progress | None = None) -> Rebuil
             f"{f.stream}: {f.detail}" for f in decisions.review(engine, missing) if f.kind == "partial"
         ]
     return report
-
-
-def refresh_governance(engine: Engine) -> None:
-    """Judge the evidence again if the tables are stale, as they are after an upgrade to a new Reader."""
-    with suppress(StreamError):  # the audit reports it
-        if not engine.read(lambda session: evidence.survey(engine.loader(session)).fresh, snapshot=True):
-            engine.transact(lambda tx: tx.ledger.hold())
 
 
 class _Portion(NamedTuple):

@@ -175,6 +175,12 @@ def forks(session: Session, run_id: str) -> list[str]:
     return [fork for (fork,) in session.execute(query, id=run_id)]
 
 
+def origins(session: Session) -> list[tuple[str, str]]:
+    """Each run that has been forked, with the id of each of its forks. Index: run_states_forks."""
+    query = "SELECT fork_of, id FROM {s}.run_states WHERE fork_of IS NOT NULL ORDER BY 1, 2"
+    return [(origin, fork) for origin, fork in session.execute(query)]
+
+
 def exists(session: Session, run_id: str) -> bool:
     """Asks the log as well, since the tables may be in the middle of a rebuild."""
     query = f"""SELECT 1 FROM {{s}}.run_states WHERE id = %(id)s
@@ -220,7 +226,7 @@ def deliveries(session: Session, run_id: str) -> list[DeliveryInfo]:
 
 def failed_deliveries(session: Session, subscriber: str) -> list[str]:
     """The ids of those that wait in the inbox, in the order of their messages."""
-    query = """SELECT d.id FROM {s}.inbox i JOIN {s}.deliveries d ON d.run_id = i.run_id AND d.id = i.delivery_id
+    query = """SELECT d.id FROM {s}.run_inbox i JOIN {s}.deliveries d ON d.run_id = i.run_id AND d.number::text = i.path
         WHERE i.kind = 'delivery_failed' AND d.subscriber = %(subscriber)s ORDER BY d.emitted_at, d.run_id, d.number"""
     return [id for (id,) in session.execute(query, subscriber=subscriber)]
 

@@ -180,6 +180,12 @@ class Forked(Value, frozen=True):
     repeat: bool
 
 
+class LinkFork(Value, frozen=True):
+    """From the migration of a fork that release 0.1.0 made, which left no trace in the old run."""
+
+    fork: str
+
+
 class Reparent(Value, frozen=True):
     """From a fork that has inherited this child."""
 
@@ -285,7 +291,7 @@ FromPerson = Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeli
 FromChild = ChildEnded | ChildStanding | ChildUndone
 FromRun = Start | Recall | Undo | Reparent | FromChild | ChildUnreachable
 FromChannel = Receive | Acknowledge | Handle | Sweep | Adopt
-FromEngine = Claim | KeyMoved | TakeOver | Emit | CancelWithWork | OpenGap | ReviewDecisions
+FromEngine = Claim | KeyMoved | TakeOver | Emit | CancelWithWork | OpenGap | ReviewDecisions | LinkFork
 Request = FromEngine | FromChannel | FromAttempt | FromPerson | FromRun
 
 

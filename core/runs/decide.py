@@ -224,6 +224,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Resolve: lambda d, request: (receiving.dismiss if d.state.inbound else resolutions.resolve)(d, request),
     commands.Rule: resolutions.rule,
     commands.Forked: forks.forked,
+    commands.LinkFork: forks.link,
     commands.Reparent: forks.reparent,
     commands.Redeliver: interventions.redeliver,
     commands.Erase: erasing.erase,

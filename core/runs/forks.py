@@ -189,6 +189,12 @@ def forked(d: Decision, request: commands.Forked) -> None:
     _hand_children_to(d, request.fork)
 
 
+def link(d: Decision, request: commands.LinkFork) -> None:
+    """Such a fork took nothing over, so the old run still owns its effects."""
+    if request.fork not in d.state.forks and not d.state.superseded_by:
+        d.record(ev.RunForked(request.fork, "", False, False), refs=(Reference("forked_as", RUN + request.fork),))
+
+
 def reparent(d: Decision, request: commands.Reparent) -> None:
     """The runs further down keep their parents, but learn who has forked, since that person may not approve."""
     d.record(ev.RunAdopted(request.by))

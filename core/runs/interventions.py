@@ -105,6 +105,10 @@ def _reopen(d: Decision, step_id: StepId) -> None:
 def reopen_run(d: Decision, node: str | None) -> None:
     """Go through the graph again. What failed or was undone runs anew, with all that follows from it."""
     refuse_if_superseded(d.state, "retried")
+    if d.state.forks:
+        raise Refused(
+            f"Run {d.state.id!r} cannot be retried: its fork {min(d.state.forks)!r} has gone on with its work."
+        )
     refuse_if_unsettled(d.state, "retried")
     if d.state.open:
         raise Refused(f"Run {d.state.id!r} is still being compensated. Retry it when that has finished.")

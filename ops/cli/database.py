@@ -20,14 +20,14 @@ cli.add_typer(local, name="db", rich_help_panel=_PANEL)
 @command(_PANEL)
 def migrate(site: Site, as_json: AsJson = False) -> None:
     """Create the tables, or upgrade them to this release's."""
-    from ledgerwork.engine.rebuild import refresh_governance
+    from ledgerwork.engine.upgrading import finish_upgrade
     from ledgerwork.migrations import runner
     from ledgerwork.store.schema import REVISIONS
 
     database = site.bare_engine.database
     before, now, schema = runner.migrate(database, identity=site.identity), REVISIONS[-1], database.address.schema
     if before is not None:
-        refresh_governance(site.bare_engine)
+        finish_upgrade(site.bare_engine)
     if as_json:
         output.print_json({"schema": schema, "before": before, "revision": now, "changed": before != now})
     elif before == now:

@@ -59,6 +59,7 @@ def test_a_person_sees_the_exact_parameters_and_approves_them(site, client, app,
     app.workflow(lambda flow: flow.approval("Pay?", params=flow.input), name="payout")
     site.worker(app)
     client.work("t").create()
+    client.grant("pat", "executor")
     order = {"memo": "m" * 500, "cents": 2**70}
     cli("start", "payout", json.dumps(order), "--id", "r", "--work", "t", "--identity", "pat")
     until(client.inbox)

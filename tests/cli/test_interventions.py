@@ -75,7 +75,7 @@ def test_fork_refuses_a_repeat_unless_asked_and_show_names_both_runs(client, cli
     client.start("order", True, id="o").result(PATIENCE)
     assert "ledgerwork fork o charge --repeat" in refusal("fork", "o", "charge", code=1)
     assert [report("fork", "o", "charge", "--repeat", "--id", "o2")["id"] for _ in range(2)] == ["o2", "o2"]
-    assert ("o2" in cli("show", "o").stdout, report("show", "o2")["run"]["fork_of"]) == (True, "o")
+    assert ("o2" in cli("show", "o").stdout, report("show", "o2")["fork_of"]) == (True, "o")
 
 
 def test_the_command_in_the_inbox_rules_on_a_conflict(site, client, cli, app):

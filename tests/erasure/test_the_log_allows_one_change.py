@@ -66,8 +66,7 @@ def test_no_tombstone_opens_a_graph_to_erasure(site, run):
 def test_a_payload_that_was_blanked_behind_the_guard_breaks_its_stream(site, client, run):
     site.forge(f"UPDATE events SET {BLANK} WHERE stream = 'run/r' AND seq = 3")
     assert findings(site) == [("broken", "Event 3 of run/r has lost its payload, and no erasure is on record.")]
-    (left,) = client.erase("ada").left
-    assert (left.id, "is quarantined" in left.reason) == ("r", True)
+    assert (client.erase("ada").erased, run.info().standing) == (["r"], "quarantined")
 
 
 def test_any_history_replays_to_the_same_outcomes_without_its_payloads():

@@ -95,9 +95,10 @@ def test_a_run_whose_decision_is_not_in_the_log_is_partial_until_that_is_back(si
     person("fay", "finance").run("r").approve("approval")
     run.result(PATIENCE)
     [source] = client.sources("published/decision-")
-    [(stream,)] = site.sql("SELECT stream FROM events WHERE payload = %s", source.data)
+    [(stream,)] = site.sql("SELECT max(stream) FROM events WHERE stream LIKE %s", "source/%")
     site.forge("DELETE FROM events WHERE stream = %s", stream)
     rebuild(site.engine)
+    client.acknowledge(stream, "The disk has lost it.")
     assert [(finding.kind, finding.stream) for finding in audit(site.engine).findings] == [("partial", "run/r")]
     assert (run.info().standing, [item.kind for item in client.inbox()]) == ("partial", ["missing_decision"])
     client.ingest([source])

@@ -4,6 +4,7 @@ import pytest
 
 from ledgerwork import Refused, Retry
 from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.journal import Journal
 from ledgerwork.core.runs.status import delivery_state, status
 from simulation.script import Script
 
@@ -24,14 +25,24 @@ def with_way_back(app, first, second):
 def test_a_receipt_never_goes_to_another_visit_than_the_one_meant(app):
     run = with_way_back(app, *steps(app, "plan"), *steps(app, "pay", effect="once", repeatable=True))
     run.end(run.start("plan"), "succeeded")
-    run.end(run.start("pay"), "unstorable")
+    run.end(frozen := run.start("pay"), "timed_out")
+    run.ask(commands.Resolve("pay", None))
     run.end(run.start("plan", visit=2), "succeeded")
     run.end(run.start("pay", visit=2), "failed")
     assert "`ledgerwork resolve r 'pay (visit 2)'`" in run.inbox[0][1]
+    run.end(frozen, "succeeded")
     with pytest.raises(Refused, match=r"has 2 effects to resolve. Name one, such as 'pay \(visit 1\)'"):
         run.ask(commands.Resolve("pay", None))
     run.ask(commands.Resolve("pay (visit 2)", b"7"))
-    assert (run.step("pay").effect.state, run.step("pay").effect.receipt) == ("confirmed", None)
+    assert (run.step("pay").effect.disputed, run.step("pay", visit=2).effect.receipt) == (True, b"7")
+
+
+def test_an_effect_without_a_receipt_is_not_taken_for_a_failure_that_an_edge_makes_up_for(app):
+    run = with_way_back(app, *steps(app, "plan"), *steps(app, "pay", effect="once", repeatable=True))
+    run.end(run.start("plan"), "succeeded")
+    run.end(run.start("pay"), "unstorable")
+    assert (status(run.state), [kind for kind, _ in run.inbox]) == ("blocked", ["no_receipt"])
+    run.ask(commands.Resolve("pay", b"7"))
     assert (run.state.finished, run.state.output) == ("succeeded", b"7")
 
 
@@ -96,12 +107,12 @@ def test_an_inner_steps_compensator_gets_the_inputs_of_the_call_that_had_the_eff
     run = with_way_back(app, *steps(app, "plan", "outer"))
     run.end(run.start("plan"), "succeeded")
     outer = run.start("outer")
-    run.end(run.start(*run.queue_inner(outer, pay, b'{"cents":1}')), "unstorable")
+    run.end(run.start(*run.queue_inner(outer, pay, b'{"cents":1}')), "succeeded")
     run.end(outer, "failed")
     run.end(run.start("plan", visit=2), "succeeded")
     outer = run.start("outer", visit=2)
-    assert run.start(*run.queue_inner(outer, pay, b'{"cents":2}')) == 0
-    assert b"'outer[pay]' took effect" in run.step("outer", "pay").error
+    journal = Journal(run.state, run.step("outer", visit=2))
+    assert journal.obstacle("pay", '{"cents":2}', pay.policy).kind == "inputs_changed"
     run.ask(commands.Cancel(compensate=True))
     run.end(outer, "cancelled")
     assert run.call(run.start("outer", "pay", role="compensation")) == {"cents": 1}
