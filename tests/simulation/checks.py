@@ -47,6 +47,7 @@ def all_is_well(world):
     for state in database.runs():
         _results_are_current(world, state)
         _effects_had_these_inputs(world, state)
+        _diverges_only_for_a_reason(world, state)
     if world.office:
         world.office.check()
 
@@ -143,6 +144,12 @@ def _results_are_current(world, state):
             made = world.provider.inputs_of.get(payloads.decode(step.output).get("id"))
             now = {key: evaluate(value, seen_from(state)) for key, value in node.inputs.items()}
             assert made in (None, (step.last_run, now)), f"{state.id} has succeeded with a stale result of {name}"
+
+
+def _diverges_only_for_a_reason(world, state):
+    """The same code with the same inputs takes the same path, whatever it has caught on the way."""
+    if not (world.chance.reached["fault", "new code"] or state.epoch):
+        assert all(attempt.outcome != "diverged" for attempt in state.attempts.values()), f"{state.id} has diverged"
 
 
 def _effects_had_these_inputs(world, state, owner=None, path=""):

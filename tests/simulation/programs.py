@@ -11,7 +11,7 @@ from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import Ref
 from simulation import steps
 
-_LEAVES = ["step"] * 8 + ["keyed"] * 3 + ["outer"] * 2 + ["sleep", "wait", "approval", "approved", "map"]
+_LEAVES = ["step"] * 8 + ["keyed"] * 3 + ["outer"] * 2 + ["sleep", "wait", "approval", "approved", "priced", "map"]
 _NESTED = ["each", "branch", "branch", "loop", "loop", "call", "call", "call"]
 _FAVOURITES = [
     "keyed",
@@ -20,6 +20,7 @@ _FAVOURITES = [
     "outer",
     "wait",
     "approved",
+    "priced",
     "map",
     "map",
     "each",
@@ -191,6 +192,11 @@ class Program:
 
     def _a_approved(self, flow, depth, visible, inputs):
         return flow.step(self._rng.choice(self._effects), approved=flow.approval("Pay?", inputs), **inputs)
+
+    def _a_priced(self, flow, depth, visible, inputs):
+        """A deposit sets the amount. If that is undone and paid anew, the payment that stands was for another."""
+        deposit = flow.step(self._effects[0], to=[*inputs["to"], "deposit"])
+        return flow.step(self._plain, x=flow.step(self._effects[1], **inputs | {"x": deposit}))
 
     def _a_call(self, flow, depth, visible, inputs):
         return flow.call(self._children[-1], item=None, **inputs)
