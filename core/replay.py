@@ -121,6 +121,8 @@ def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
             return lambda state, event: (state or Subscriptions()).evolve(event)
         case streams.PAUSES:
             return lambda state, event: (state or Pauses()).evolve(event)
+        case streams.RESTORES:
+            return lambda state, event: event.at
         case streams.WORKFLOW:
             return _versions
         case streams.SOURCE:

@@ -5,6 +5,13 @@ from ledgerwork.core.runs import commands, forks
 from ledgerwork.engine.staging import Staging
 
 
+def mark_if_restored(tx: Staging, run_id: str) -> None:
+    """It needs a transaction of its own, since the fork is then refused until a person has closed the gap."""
+    tx.open([run_id])
+    if gap := tx.gap_due(run_id):
+        tx.apply(run_id, gap)
+
+
 def fork(tx: Staging, run_id: str, node: str, new_id: str, *, repeat: bool = False) -> None:
     """Does nothing if `new_id` is this fork already."""
     if not isinstance(repeat, bool):

@@ -9,7 +9,8 @@ from shlex import quote
 from typing import TYPE_CHECKING
 
 from ledgerwork.core.errors import BrokenStream, NotFound, StreamError
-from ledgerwork.core.events.streams import QUARANTINE, RUN
+from ledgerwork.core.events.recovery import DatabaseRestored
+from ledgerwork.core.events.streams import QUARANTINE, RESTORES, RUN
 from ledgerwork.core.quarantine import covers, in_force
 from ledgerwork.core.replay import replay
 from ledgerwork.core.runs import commands
@@ -47,11 +48,17 @@ def recover(tx: Transaction, run_id: str) -> bool:
 
 def after_restore(engine: Engine) -> int:
     """Have every run that has work left assume that it may have done some of it already. Gives how many there were."""
-    since, count, after = engine.read(log.now), 0, ""
+    since, count, after = engine.transact(_record_restore), 0, ""
     while run_ids := engine.read(partial(scanning.runs_with_work, after=after)):
         count += engine.transact(partial(_open_gaps, run_ids=run_ids, since=since))
         after = run_ids[-1]
     return count
+
+
+def _record_restore(tx: Transaction) -> int:
+    """Runs that had ended, their forks and schedules' slots get their gaps from this, when they are taken up."""
+    tx.record(RESTORES, DatabaseRestored())
+    return tx.now
 
 
 def _open_gaps(tx: Transaction, run_ids: Collection[str], since: int) -> int:

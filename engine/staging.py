@@ -17,11 +17,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from ledgerwork.core.errors import BrokenStream, NotFound
-from ledgerwork.core.events.catalog import GraphStored
+from ledgerwork.core.events.catalog import GraphStored, QuarantineLifted
 from ledgerwork.core.events.chain import SALT_BYTES, Head, Record, seal
 from ledgerwork.core.events.model import Event, Fact, Reference
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.events.streams import GRAPH, KEY, QUARANTINE, RUN
+from ledgerwork.core.events.streams import GRAPH, KEY, QUARANTINE, RESTORES, RUN
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.limits import Limits
@@ -186,11 +186,17 @@ class Staging(ABC):
     def create(self, run_id: str, graph: Graph, start: commands.Start) -> None:
         """Stage a new run. If another transaction makes it first, ours fails as contended."""
         self.apply(run_id, start, graph)
+        if (start.slot or start.fork_of) and (restored := self.peek(RESTORES)):
+            origin = self.relative(start.fork_of.removeprefix(RUN)) if start.fork_of else None
+            if (origin.created_at if origin else start.slot.at if start.slot else 0) < restored:
+                self.apply(run_id, commands.OpenGap(restored))  # the lost events may have started it already
 
     def apply(self, run_id: str, request: commands.Request, new: Graph | None = None) -> Decision:
         """Decide a request to an opened run, and stage its events. If this raises, nothing of it is staged."""
         records, self._journal, self._afterwards = len(self._records), [], []
         try:
+            if isinstance(request, commands.Retry) or (isinstance(request, commands.Cancel) and request.compensate):
+                self._doubt_if_restored(run_id)
             decision = self._decide(run_id, request, new)
             if decision.letters:
                 self._deliver(decision)
@@ -204,6 +210,19 @@ class Staging(ABC):
         for act in self._afterwards:
             act()
         return decision
+
+    def gap_due(self, run_id: str) -> commands.OpenGap | None:
+        """A run that had failed or was cancelled before a restore may have been taken up again in the lost events."""
+        state = self.run(run_id)
+        if state.finished not in ("failed", "cancelled") or state.superseded_by:
+            return None
+        restored = self.peek(RESTORES) or 0
+        is_unmarked = (state.finished_at or 0) < restored and not (state.gap and state.gap.since >= restored)
+        return commands.OpenGap(restored) if is_unmarked else None
+
+    def _doubt_if_restored(self, run_id: str) -> None:
+        if gap := self.gap_due(run_id):
+            self._deliver(self._decide(run_id, gap))
 
     def _decide(self, run_id: str, request: commands.Request, new: Graph | None = None) -> Decision:
         if new:
@@ -237,6 +256,8 @@ class Staging(ABC):
                 if isinstance(request, commands.Start):
                     assert request.graph
                     self.store_graphs(request.planned)
+                    if sender.state.gap and self.is_quarantined(RUN + run_id):  # it was lost whole, and is made anew
+                        self.record(QUARANTINE + RUN + run_id, QuarantineLifted(), lifts=RUN + run_id)
                     decisions.append(self._decide(run_id, request, self.graph(request.graph)))
                     continue
                 try:

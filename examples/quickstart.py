@@ -53,7 +53,7 @@ def find_charge(ctx: Context) -> Receipt | NotDone:
     return Receipt.model_validate_json(payment.read_text()) if payment.exists() else NOT_DONE
 
 
-@charge.compensate
+@charge.compensate(effect="idempotent")
 def refund(receipt: Receipt) -> None:
     """Called if a later step fails for good. It may be called twice."""
     (PAYMENTS / f"{receipt.id}.refund").write_text(receipt.model_dump_json())

@@ -8,9 +8,12 @@ import asyncio
 import inspect
 import threading
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
@@ -26,8 +29,9 @@ from ledgerwork.core.events.runs import Outcome, StepId
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs.commands import Divergence, InnerStep, Report
-from ledgerwork.core.runs.journal import Entry, Journal
+from ledgerwork.core.runs.journal import NESTED, Entry, Journal
 from ledgerwork.core.runs.sharing import derive
+from ledgerwork.core.runs.state import Message
 from ledgerwork.core.runs.status import describe
 from ledgerwork.workers import exceptions
 from ledgerwork.workers.jobs import Job, Reply
@@ -49,7 +53,13 @@ class _Call:
     policy: Policy | None  # None for a plain function
     codec: Codec
     entry: Entry | None
+    within: str  # what the names of the calls that it makes in turn begin with
     concurrent: bool = False
+    messages: list[Message] = field(default_factory=list)
+
+
+# The plain function that is being performed, and the replay that it belongs to.
+_PERFORMING: ContextVar[tuple["Replay", _Call] | None] = ContextVar("performing", default=None)
 
 
 class _Failure(NamedTuple):
@@ -68,6 +78,8 @@ class Replay:
         self._reached = 0
         self._unrecorded: list[InnerStep] = []  # failures of plain functions
         self._raised: list[_Failure] = []
+        self._equals: Counter[tuple[str, str]] = Counter()
+        self._in_doubt: dict[tuple[str, str], StepId] = {}  # calls that have failed, and may have had their effect
 
     @cached_property
     def _journal(self) -> Journal:
@@ -81,12 +93,9 @@ class Replay:
         if not self._is_answered(call):
             payload = call.inputs
             if call.policy is None:
-                try:
+                with self._performing(call):
                     value = fn(**inputs)
                     value = asyncio.run(_wait(value)) if inspect.isawaitable(value) else value
-                except Exception as error:
-                    self._hold_back(call, error)
-                    raise
                 payload = self._encode_result(call, value)
             self._take(self._job.ask(self._request(call, payload)).result())
         return self._result(call)
@@ -102,12 +111,9 @@ class Replay:
         if not self._is_answered(call):
             payload = call.inputs
             if call.policy is None:
-                try:
+                with self._performing(call):
                     value = fn(**inputs) if inspect.iscoroutinefunction(fn) else await asyncio.to_thread(fn, **inputs)
                     value = await value if inspect.isawaitable(value) else value
-                except Exception as error:
-                    self._hold_back(call, error)
-                    raise
                 payload = self._encode_result(call, value)
             future: Future[Reply] = self._job.ask(self._request(call, payload))
             self._take(await asyncio.shield(asyncio.wrap_future(future)))
@@ -122,12 +128,50 @@ class Replay:
         plain = {key: payloads.decode(codecs.get(key, ANY).encode(v, key, self._limits)) for key, v in inputs.items()}
         encoded = payloads.encode(plain, "the inputs", self._limits)
         digest = derive(step and step.name, payloads.canonical(encoded).decode())
+        name = around.within + name if (around := self._around) else name
         with self._lock:
-            entry = self._journal.match(name, digest)
+            entry = self._again(name, digest) or self._journal.match(name, digest)
             self._reached += entry is not None
+            self._equals[name, digest] += 1
+            within = f"{name} {derive(digest, self._equals[name, digest])[:6]}{NESTED}"
+            if entry and not entry.due:
+                self._journal.skip(within)
         if step:
-            return _Call(name, digest, encoded, step.full_policy, step.function.returns, entry)
-        return _Call(name, digest, encoded, None, result_codec(fn), entry)
+            return _Call(name, digest, encoded, step.full_policy, step.function.returns, entry, "")
+        return _Call(name, digest, encoded, None, result_codec(fn), entry, within)
+
+    def _again(self, name: str, digest: str) -> Entry | None:
+        """To make a call again whose effect is in doubt is to try that one again, under its key.
+
+        If the step has had another effect in its place, it stays the failure that led there.
+        """
+        if (step_id := self._in_doubt.pop((name, digest), None)) is None:
+            return None
+        failed = self._state.steps[step_id]
+        others = (step for step in self._state.inner_steps(self._job.step.id) if step.policy.effect and step.call)
+        went_on = any(step.call and step.call.seq > failed.ended_seq for step in others)
+        return Entry(step_id, not went_on, failed.ended_seq)
+
+    @property
+    def _around(self) -> _Call | None:
+        replay, call = _PERFORMING.get() or (None, None)
+        return call if replay is self else None
+
+    @property
+    def outbox(self) -> list[Message] | None:
+        """What a plain function emits commits with its result, since no replay calls it again."""
+        return around.messages if (around := self._around) else None
+
+    @contextmanager
+    def _performing(self, call: _Call) -> Iterator[None]:
+        token = _PERFORMING.set((self, call))
+        try:
+            yield
+        except Exception as error:
+            self._hold_back(call, error)
+            raise
+        finally:
+            _PERFORMING.reset(token)
 
     def _find_place(self, call: _Call) -> Iterator[float]:
         """Give a call that is not on record its entry. It yields the seconds to wait before it looks again."""
@@ -138,7 +182,7 @@ class Replay:
                 if call.entry:
                     found = self._journal.obstacle_to_renewing(call.entry, call.policy)
                 else:
-                    found = self._journal.obstacle(call.name, call.digest, call.policy)
+                    found = self._journal.obstacle(call.name, call.digest, call.policy, call.within)
                 if found is None:
                     call.entry = call.entry or self._journal.add(call.name, call.digest, call.policy)
                     self._record_failures()
@@ -157,10 +201,8 @@ class Replay:
     def _request(self, call: _Call, payload: bytes, *, failed: bool = False) -> InnerStep:
         assert call.entry
         step_id, _, replaces = call.entry
-        attempt = self._job.attempt.seq
-        return InnerStep(
-            attempt, step_id, call.name, call.digest, payload, call.policy, replaces, failed, call.concurrent
-        )
+        request = InnerStep(self._job.attempt.seq, step_id, call.name, call.digest, payload, call.policy, replaces)
+        return replace(request, failed=failed, concurrent=call.concurrent, messages=() if failed else (*call.messages,))
 
     def _encode_result(self, call: _Call, value: object) -> bytes:
         return call.codec.encode(value, f"the result of {call.name!r}", self._limits)
@@ -201,6 +243,8 @@ class Replay:
             error = Fail(fields["reason"], fields.get("note"), fields.get("target"))
         else:
             error = InnerStepFailed(f"The inner step {call.name!r} failed: {describe(step.error)}", call.name, fields)
+        if step.effect and step.effect.may_stand:
+            self._in_doubt[call.name, call.digest] = step.id
         self._raised.append(_Failure(error, step.id, call.policy is not None, step.ended_seq))
         raise error
 

@@ -7,6 +7,7 @@ from ledgerwork.api.programs import AgentProgram, CheckProgram
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.state import Message
 from ledgerwork.workers.agents.checks import run_check
 from ledgerwork.workers.agents.sessions import AgentCall
 from ledgerwork.workers.inner_steps import Replay
@@ -31,6 +32,10 @@ class Link:
     @property
     def job(self) -> Job:
         return self._job
+
+    @property
+    def outbox(self) -> list[Message] | None:
+        return self._calls.outbox if self._calls else None
 
     def progress(self, payload: bytes) -> None:
         self._job.send(commands.Progress(self._job.attempt.seq, payload))

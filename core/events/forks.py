@@ -60,3 +60,10 @@ class EffectInherited(Keyed, frozen=True):
     owned: bool = True
     has_receipt: bool = True
     inner: bool = False
+
+
+class SignalKeysInherited(Fact, frozen=True):
+    """The old run has had signals with these keys, so each is a duplicate here too."""
+
+    type = "run.signal_keys_inherited"
+    keys: tuple[str, ...]

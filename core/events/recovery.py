@@ -10,15 +10,26 @@ class Gap(Value, frozen=True):
     seq: int
     at: int
     since: int
+    other_input: bool = False
     open: bool = True
     left: tuple[str, ...] = ()
 
 
+class DatabaseRestored(Fact, frozen=True):
+    """The actor says that the database has lost its last commits. Its stream's state is when that was last said."""
+
+    type = "database.restored"
+
+
 class GapOpened(Fact, frozen=True):
-    """The run may have gone on from here, in events that are lost. `since` is the instant at which that was found."""
+    """The run may have gone on from here, in events that are lost. `since` is the instant at which that was found.
+
+    With `other_input`, its parent may have called a run with another input in its place.
+    """
 
     type = "run.gap_opened"
     since: int
+    other_input: bool = False
 
 
 class GapNarrowed(Fact, frozen=True):
@@ -44,10 +55,10 @@ class AttemptPresumed(StepFact, frozen=True):
     findable: bool = True
 
 
-class DeliveryRekeyed(StepFact, frozen=True):
-    """A lost delivery may have used this one's number for another message, so it gets a key of its own."""
+class EffectRekeyed(StepFact, frozen=True):
+    """The lost events may have used this step's key for other inputs or another message, so it gets a new one."""
 
-    type = "delivery.rekeyed"
+    type = "effect.rekeyed"
     key: str
 
 

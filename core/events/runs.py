@@ -315,10 +315,20 @@ class EffectUndoTried(StepFact, frozen=True):
 
 
 class EffectCorrected(StepFact, frozen=True):
-    """A person takes back the receipt that a person gave. The payload is the right one, if the effect stands."""
+    """A person takes back the receipt that a person gave. The payload is the right one, if the effect stands.
+
+    It is `misread` if the run has gone on with the wrong one.
+    """
 
     type = "effect.corrected"
     stands: bool
+    misread: bool = False
+
+
+class MisreadingAccepted(StepFact, frozen=True):
+    """The event's actor has put right what followed from a wrong receipt. The payload is their note."""
+
+    type = "effect.misreading_accepted"
 
 
 class EffectCompensationFailed(StepFact, frozen=True):

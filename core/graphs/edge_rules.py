@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ledgerwork.core.graphs.ancestry import Ancestry
 from ledgerwork.core.graphs.expressions import INPUT_NODE
 from ledgerwork.core.graphs.model import Graph, unrepeatable
-from ledgerwork.core.graphs.nodes import Node, StepNode, shown
+from ledgerwork.core.graphs.nodes import Approval, Node, StepNode, shown
 from ledgerwork.core.graphs.problems import Problem
 from ledgerwork.core.names import shorten
 
@@ -92,7 +92,8 @@ def _needs(graph: Graph, ancestry: Ancestry) -> Iterator[Problem]:
 
 def _repeats(graph: Graph, ancestry: Ancestry, repeated: bool) -> Iterator[Problem]:
     once = [(node.name, step) for node in graph.by_name.values() for step in unrepeatable(node)]
-    if not once:
+    approvals = {graph.outermost(name) for name, node in graph.by_name.items() if isinstance(node, Approval)}
+    if not (once or approvals):
         return
     targets = {
         edge.to
@@ -108,3 +109,21 @@ def _repeats(graph: Graph, ancestry: Ancestry, repeated: bool) -> Iterator[Probl
             cause = f"An edge back to {shown(target)!r}" if target else "A second plan"
             detail = f'{cause} would repeat the "once" step {step!r}. Give it a key, or declare it repeatable=True.'
             yield Problem("repeated-effect", name, detail)
+    asked = ancestry.among(approvals)
+    for name, node in graph.by_name.items() if approvals and targets else ():
+        top = graph.outermost(name)
+        if not _is_repeated_under_new_keys(node) or top in approvals:
+            continue
+        target, approval = top if top in targets else ancestry.nearest(among, top), ancestry.nearest(asked, top)
+        if target and approval and not (target == approval or ancestry.is_upstream(target, approval)):
+            detail = (
+                f"An edge back to {shown(target)!r} would repeat the effect of {shown(name)!r} on one approval. "
+                f"Lead it back to {shown(approval)!r}, give the step a key, or declare it repeatable=True."
+            )
+            yield Problem("repeated-effect", name, detail)
+
+
+def _is_repeated_under_new_keys(node: Node) -> bool:
+    if not isinstance(node, StepNode):
+        return False
+    return node.policy.effect == "idempotent" and node.key is None and not node.policy.repeatable

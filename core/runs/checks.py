@@ -5,7 +5,7 @@ is in conflict with an effect, and a person rules (`conflicts.py`).
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ledgerwork.core import payloads
@@ -139,21 +139,10 @@ def _is_used_up(d: Decision, approval: Step) -> bool:
     """Whether an effect that followed it has been undone. To perform that again would be to use it twice."""
     undone = (
         step.effect.confirmed_seq > approval.ended_seq if run is d.state else step.since >= approval.since
-        for run, step in _followers(d, d.state, approval.id)
+        for run, step in footprints.followers(d.state, approval.id, d.relative)
         if step.effect and step.effect.confirmed_seq and is_spent(step)
     )
     return any(undone)
-
-
-def _followers(d: Decision, run: RunState, place: StepId) -> Iterator[tuple[RunState, Step]]:
-    """All that comes after a node: beside it, after the maps and loops around it, and after the call of its run."""
-    names, path = (*run.graph.owners[place.node], place.node), place.path.split("/")
-    for depth, name in enumerate(names):
-        later = sorted(run.graph.downstream({name}) - {name})
-        steps = (step for node in later for step in footprints.of_node(run, node, "/".join(path[:depth])))
-        yield from footprints.with_children(run, steps, d.relative)
-    if run.parent and run.answers_to and (parent := d.relative(run.answers_to)):
-        yield from _followers(d, parent, StepId(run.parent.node, run.parent.path))
 
 
 _CHECKS: dict[type, Callable[[Decision, Step, Step, Any], None]] = {

@@ -34,6 +34,7 @@ class Start(Value, frozen=True):
     inherited: tuple[tuple[StepFact, bytes | None], ...] = ()
     askers: tuple[str, ...] = ()  # who, besides its starter, may not give its approvals
     signals: tuple[Message, ...] = ()  # that no wait of the old run has taken
+    signal_keys: tuple[str, ...] = ()  # that the old run has had
     trace: str | None = None
     slot: Slot | None = None
     subject: bytes | None = None
@@ -106,6 +107,7 @@ class InnerStep(Value, frozen=True):
     replaces: int = 0  # where the failure that it tries again is on record
     failed: bool = False
     concurrent: bool = False
+    messages: tuple[Message, ...] = ()  # that a function has emitted
 
 
 class Progress(Value, frozen=True):
@@ -180,6 +182,13 @@ class Forked(Value, frozen=True):
     repeat: bool
 
 
+class Correct(Value, frozen=True):
+    """The right receipt of a step's effect, or None if it did not happen after all."""
+
+    step_id: StepId
+    receipt: bytes | None
+
+
 class LinkFork(Value, frozen=True):
     """From the migration of a fork that release 0.1.0 made, which left no trace in the old run."""
 
@@ -205,6 +214,7 @@ class OpenGap(Value, frozen=True):
     """At this instant, the run or its parent was found to have perhaps lost events."""
 
     since: int
+    other_input: bool = False  # its parent may have called a run with another input in its place
 
 
 class ReviewDecisions(Value, frozen=True):
@@ -289,7 +299,7 @@ class ChildUnreachable(Value, frozen=True):
 FromAttempt = Report | InnerStep | Progress | Spend | SessionNote
 FromPerson = Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeliver | Erase
 FromChild = ChildEnded | ChildStanding | ChildUndone
-FromRun = Start | Recall | Undo | Reparent | FromChild | ChildUnreachable
+FromRun = Start | Recall | Undo | Correct | Reparent | FromChild | ChildUnreachable
 FromChannel = Receive | Acknowledge | Handle | Sweep | Adopt
 FromEngine = Claim | KeyMoved | TakeOver | Emit | CancelWithWork | OpenGap | ReviewDecisions | LinkFork
 Request = FromEngine | FromChannel | FromAttempt | FromPerson | FromRun

@@ -12,6 +12,7 @@ from ledgerwork.core.events.control import SignalReceived
 from ledgerwork.core.events.edges import UpstreamGiven
 from ledgerwork.core.events.erasure import SubjectNamed
 from ledgerwork.core.events.flow import LineJoined
+from ledgerwork.core.events.forks import SignalKeysInherited
 from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.streams import GRAPH, RUN
 from ledgerwork.core.runs import (
@@ -21,6 +22,7 @@ from ledgerwork.core.runs import (
     commands,
     conflicts,
     control,
+    corrections,
     erasing,
     following,
     forks,
@@ -157,6 +159,8 @@ def _start(d: Decision, request: commands.Start) -> None:
         d.record(remediations.handed_down(graph, request.remediation), request.remediation)
     for fact, output in request.inherited:
         d.record(fact, output)
+    if request.signal_keys:
+        d.record(SignalKeysInherited(request.signal_keys))
     for name, payload in request.signals:
         d.record(SignalReceived(name), payload)
     if held and not gated:
@@ -222,6 +226,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Cancel: interventions.cancel,
     commands.Retry: interventions.retry,
     commands.Resolve: lambda d, request: (receiving.dismiss if d.state.inbound else resolutions.resolve)(d, request),
+    commands.Correct: corrections.correct,
     commands.Rule: resolutions.rule,
     commands.Forked: forks.forked,
     commands.LinkFork: forks.link,

@@ -69,6 +69,17 @@ def with_children(state: RunState, steps: Iterable[Step], relatives: Relatives) 
             yield state, Step(step.id, step.policy, step.since, outcome="failed", stands=True, child=step.child)
 
 
+def followers(state: RunState, place: StepId, relatives: Relatives) -> Iterator[tuple[RunState, Step]]:
+    """All that comes after a node: beside it, after the maps and loops around it, and after the call of its run."""
+    names, path = (*state.graph.owners[place.node], place.node), place.path.split("/")
+    for depth, name in enumerate(names):
+        later = sorted(state.graph.downstream({name}) - {name})
+        steps = (step for node in later for step in of_node(state, node, "/".join(path[:depth])))
+        yield from with_children(state, steps, relatives)
+    if state.parent and state.answers_to and (parent := relatives(state.answers_to)):
+        yield from followers(parent, StepId(state.parent.node, state.parent.path), relatives)
+
+
 def standing(state: RunState, steps: Iterable[Step], relatives: Relatives) -> list[Step]:
     """Those of the steps that have a standing effect, of their own or in their child run."""
     return [step for step in steps if any(stands(part) for _, part in with_children(state, [step], relatives))]

@@ -14,7 +14,7 @@ from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.runs import EffectKept, StepId
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs import nodes
-from ledgerwork.core.runs import commands, footprints, inheritance
+from ledgerwork.core.runs import commands, corrections, footprints, inheritance
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.erasing import refuse_if_erased
 from ledgerwork.core.runs.footprints import Relatives
@@ -30,6 +30,8 @@ def refuse_if_unfit(state: RunState, node: str, relatives: Relatives) -> None:
     refuse_if_erased(state)
     check_node(state, node)
     refuse_if_superseded(state, "forked")
+    if state.forks and state.finished != "succeeded":
+        raise Refused(f"Run {state.id!r} cannot be forked: {min(state.forks)!r} has gone on with its work. Fork that.")
     above = state
     while above.answers_to and (parent := relatives(above.answers_to)):
         above = parent
@@ -44,7 +46,11 @@ def refuse_if_unfit(state: RunState, node: str, relatives: Relatives) -> None:
     for run in family.values():
         refuse_if_unsettled(run, "forked")
         if run.gap and run.gap.open:
-            raise Refused(f"Run {state.id!r} cannot be forked: run {run.id!r} may have done more than the log holds.")
+            why = f"run {run.id!r} may have done more than the log holds. See `ledgerwork inbox`"
+            raise Refused(f"Run {state.id!r} cannot be forked: {why}.")
+        if run is not state and corrections.misread(run):
+            why = f"it has gone on with a wrong receipt from run {run.id!r}. See `ledgerwork inbox`"
+            raise Refused(f"Run {state.id!r} cannot be forked: {why}.")
         running = (step.id for step in run.steps.values() if step.attempt and step.id.role != "delivery")
         if (busy := min(running, default=None)) or (run.compensate and (run.open or not run.finished)):
             what = f"{label(busy)!r} of run {run.id!r} is running" if busy else f"run {run.id!r} is being compensated"
@@ -56,6 +62,8 @@ def start_of(state: RunState, node: str, relatives: Relatives, *, repeat: bool) 
     graph, steps = state.graph, footprints.of_run(state)
     sent_back = (step for step in steps if step.id == state.current(step.id.node) and state.is_superseded(step))
     anew = graph.downstream({graph.outermost(node)}) | {graph.outermost(step.id.node) for step in sent_back}
+    for top in (graph.outermost(step.id.node) for step in corrections.misread(state)):
+        anew |= graph.downstream({top}) - {top}
     parts = [(graph.outermost(step.id.node), step) for step in steps]
 
     # An approval is used up by the effect that it led to, whether that stands or has been undone.
@@ -65,6 +73,8 @@ def start_of(state: RunState, node: str, relatives: Relatives, *, repeat: bool) 
     asked_anew = {
         step.id for top, step in parts if top in leads_to_redone and footprints.has_approval(state, [step], relatives)
     }
+    if undone or (repeat and _may_have_effects(state, anew)):
+        _refuse_if_approved_above(state, relatives)
     if not repeat:
         dropped = [step for top, step in parts if top in anew or step.id in asked_anew]
         _refuse_repeats(state, node, anew, dropped, relatives)
@@ -78,10 +88,27 @@ def start_of(state: RunState, node: str, relatives: Relatives, *, repeat: bool) 
         inherited=tuple(inheritance.facts(state, anew, asked_anew, owned=supersedes)),
         askers=tuple(dict.fromkeys([*state.askers, state.started_by])),
         signals=tuple(signal.message for signal in unused if signal.message),
+        signal_keys=tuple(sorted(state.signal_keys)),
         upstream=state.routes.upstream,
         slot=state.slot,
         subject=state.subject,
     )
+
+
+def _refuse_if_approved_above(state: RunState, relatives: Relatives) -> None:
+    """A fork of a child could not ask anew for an approval that led to its call."""
+    below = state
+    while True:
+        while below.fork_of and (origin := relatives(below.fork_of)):
+            below = origin
+        if not (below.parent and below.answers_to and (above := relatives(below.answers_to))):
+            return
+        graph, call = above.graph, above.graph.outermost(below.parent.node)
+        before = [step for step in footprints.of_run(above) if step.id.node != below.parent.node]
+        before = [step for step in before if footprints.has_approval(above, [step], relatives)]
+        if any(call in graph.downstream({graph.outermost(step.id.node)}) for step in before):
+            raise Refused(f"Run {state.id!r} acts on an approval of run {above.id!r}. Fork that one, to ask it anew.")
+        below = above
 
 
 def _was_undone(state: RunState, step: Step, relatives: Relatives) -> bool:
@@ -94,10 +121,11 @@ def _refuse_repeats(state: RunState, node: str, anew: set[str], dropped: list[St
     found = [*_repeats(state, dropped, relatives)]
     for other, theirs in _same_work(state, anew, dropped, relatives):
         found += _repeats(other, theirs, relatives)
-        if not (found or other.finished) and _may_have_effects(state, anew):
+        may_go_on = not other.finished or (other.finished == "failed" and not (other.forks or other.erased_at))
+        if not found and may_go_on and _may_have_effects(state, anew):
             raise Refused(
-                f"Run {state.id!r} has a fork under way, {other.id!r}, and another would repeat its effects. "
-                "Wait for it, or ask for that with repeat=True (--repeat)."
+                f"Run {state.id!r} has a fork that may yet go on, {other.id!r}, and another would repeat its effects. "
+                f"It is {status(other)}: wait for it, retry it or fork it. Or ask for that with repeat=True (--repeat)."
             )
     once_each = {step.effect.key if step.effect else (run.id, step.id): (run, step) for run, step in reversed(found)}
     names = sorted(

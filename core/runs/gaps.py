@@ -25,11 +25,16 @@ def missing_decisions(state: RunState) -> list[Step]:
     return [step for step in steps if is_marker(step)]
 
 
+def has_lost_its_key(state: RunState, step: Step) -> bool:
+    """Whether lost events may have had the step's effect under another key than it has now."""
+    return bool(step.last_run) and state.attempts[step.last_run].cause == PRESUMED_UNFINDABLE and not step.policy.agent
+
+
 def trouble(state: RunState, step: Step) -> tuple[str, str] | None:
     """The kind and reason of the step's item in the inbox, if a hole in the record is behind it."""
     if is_marker(step):
         return _marker_trouble(state, step)
-    if step.id.role == "delivery" and step.hold and state.attempts[step.last_run].cause == PRESUMED_UNFINDABLE:
+    if step.id.role == "delivery" and step.hold and has_lost_its_key(state, step):
         assert step.message
         delivery = quote(f"{state.id}:{step.id.path}")
         return "delivery_unknown", (
@@ -52,7 +57,7 @@ def _marker_trouble(state: RunState, marker: Step) -> tuple[str, str] | None:
     if left := state.gap.left:
         more = f" and {len(left) - _MOST_NAMED:,} more" if len(left) > _MOST_NAMED else ""
         names = ", ".join(map(repr, left[:_MOST_NAMED])) + more
-        what = f"In events that the log has lost, {names} may have been performed or undone."
+        what = f"In events that the log has lost, {names} may have been performed or undone, here or in a fork."
         return LOST_EVENTS, f"{what} Check with the providers and put right what you find, then run {resolve}."
     what = "The log may have lost events of this run, so each effect counts as unknown when the run comes to it."
     return LOST_EVENTS, f"{what} Once you know that nothing more was done in them, run {resolve}."

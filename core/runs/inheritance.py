@@ -16,7 +16,7 @@ from ledgerwork.core.events import forks as ev
 from ledgerwork.core.events.runs import StepFact, StepId
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import Ref, references
-from ledgerwork.core.runs import footprints, items
+from ledgerwork.core.runs import corrections, footprints, items
 from ledgerwork.core.runs.state import RunState, Step, is_spent, join
 from ledgerwork.core.runs.values import pin_name, read_by, seen_from, step_of
 
@@ -50,7 +50,8 @@ def _take(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, 
         return {step.id: False} | parts if parts else {}
     inside = [part for part in footprints.of_node(state, *step.id[:2]) if part.id[:2] != step.id[:2]]
     current = [part for part in inside if part.id == state.current(*part.id[:2])]
-    is_whole = not (step.undone or any(is_spent(part) or part.id in asked_anew for part in current))
+    is_outdated = (is_spent(part) or part.id in asked_anew or corrections.is_misread(part) for part in current)
+    is_whole = not (step.undone or any(is_outdated))
     has_result = is_whole and (step.outcome == "succeeded" or bool(step.routed_to or step.outer))
     if has_result and not any(part.effect or part.child or part.stands for part in inside):
         return {step.id: True}

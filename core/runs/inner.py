@@ -29,6 +29,7 @@ def call(d: Decision, request: commands.InnerStep) -> None:
         if not (current or (outer.outcome is None and not request.failed and not outer.conflict)):
             return
         d.about(step_id, ev.InnerFailed if request.failed else ev.InnerRecorded, request.payload, **fields)
+        d.emit(request.messages)
     elif current and not state.halts(outer):
         d.about(step_id, ev.InnerQueued, request.payload, policy=request.policy, **fields)
     else:

@@ -7,7 +7,7 @@ from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.edges import RevisitRequested
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import shown
-from ledgerwork.core.runs import conflicts, footprints, remediations, routing
+from ledgerwork.core.runs import conflicts, footprints, gaps, remediations, routing
 from ledgerwork.core.runs.commands import Cancel, Redeliver, Retry
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.settling import settle, settle_all
@@ -22,11 +22,21 @@ def cancel(d: Decision, request: Cancel) -> None:
     state = d.state
     if request.compensate:
         refuse_if_superseded(state, "undone")
+        if state.finished != "succeeded" and (heir := _relied_on_by(state, d.relative)):
+            raise Refused(f"Run {state.id!r} cannot be undone: its fork {heir!r} has built on its effects.")
     repeated = state.ending == "cancelled" and request.compensate == state.compensate
     if repeated or state.undoing or state.finished not in (None, "cancelled"):
         return
     d.record(ev.CancelRequested(request.compensate))
     settle_all(d)
+
+
+def _relied_on_by(state: RunState, relatives: footprints.Relatives) -> str | None:
+    """A fork that release 0.1.0 made has taken nothing over, and counts on the old run's effects to stay."""
+    for fork in filter(None, map(relatives, sorted(state.forks))):
+        if heir := fork.id if fork.finished != "cancelled" else _relied_on_by(fork, relatives):
+            return heir
+    return None
 
 
 def retry(d: Decision, request: Retry) -> None:
@@ -51,9 +61,7 @@ def retry(d: Decision, request: Retry) -> None:
         for step in failed:
             _reopen(d, step.id._replace(role="compensation"))
     elif held := [step for step in chosen if step.hold]:
-        resumable = [
-            s for s in held if s.conflict or s.hold == "parked" or (s.hold == "unknown" and s.policy.reconcile)
-        ]
+        resumable = [step for step in held if step.conflict or step.hold == "parked" or _may_ask_again(state, step)]
         if not resumable:
             raise _unsettled(state, held[0], "retried")
         for step in resumable:
@@ -70,6 +78,10 @@ def retry(d: Decision, request: Retry) -> None:
         raise Refused(f"Run {state.id!r} is {status(state)}, and {which} be retried{f': {why}' if why else '.'}")
 
 
+def _may_ask_again(state: RunState, step: Step) -> bool:
+    return step.hold == "unknown" and bool(step.policy.reconcile) and not gaps.has_lost_its_key(state, step)
+
+
 def _refuse_unless_awaited(d: Decision) -> None:
     """A child is retried by itself only if that cannot contradict what the runs above it have made of its failure."""
     child = d.state
@@ -77,6 +89,8 @@ def _refuse_unless_awaited(d: Decision) -> None:
         call = parent.steps.get(parent.current(child.parent.node, child.parent.path))
         if call and call.child == child.id and call.waiting:
             return
+        if parent.forks:
+            raise Refused(f"Run {d.state.id!r} is part of run {parent.id!r}, whose fork {min(parent.forks)!r} went on.")
         if parent.ending or parent.undoing:
             top = top_of(parent, d.relative)
             how = f"Retry that one: `ledgerwork retry {quote(top.id)}`." if top.ending == "failed" else ""

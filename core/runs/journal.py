@@ -9,6 +9,7 @@ that is not may be performed only if the attempt has passed over nothing that it
 """
 
 from collections import Counter, defaultdict, deque
+from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -22,6 +23,8 @@ from ledgerwork.core.runs.state import InnerCall, RunState, Step, is_spent, join
 
 # A path is part of a primary key, and Postgres indexes up to about 2,700 bytes of one.
 _LONGEST_PATH_BYTES = 500
+# In a call's name, it follows the plain function that has made the call.
+NESTED = " > "
 
 
 class Entry(NamedTuple):
@@ -49,10 +52,14 @@ class Journal:
         self._counts = Counter(map(name_of, records))
         self._asked: set[tuple[str, str]] = set()
         self._equals: defaultdict[tuple[str, str], deque[Step]] = defaultdict(deque)
+        self._nested: defaultdict[str, list[Step]] = defaultdict(list)
         for record in sorted(records, key=lambda record: (len(record.id.path), record.id.path)):
+            for within in accumulate(part + NESTED for part in name_of(record).split(NESTED)[:-1]):
+                self._nested[within].append(record)
             self._equals[name_of(record), _call(record).digest].append(record)
 
         standing = {record.id: record for record in records if self._stands(record)}
+        self._lent = {(name_of(each), _call(each).made_with): each for each in standing.values()}
         self._last_call = _call(records[-1]).seq if records else 0
         self._last_effect = max((_call(record).seq for record in standing.values()), default=0)
         # Of the calls that this attempt has yet to reach:
@@ -79,9 +86,20 @@ class Journal:
             equals.popleft()
         return Entry(record.id, again, record.ended_seq if again else 0)
 
-    def obstacle(self, name: str, digest: str, policy: Policy | None) -> Divergence | None:
-        """What the attempt would pass over by performing a call that is not on record."""
+    def skip(self, within: str) -> None:
+        """A plain function is answered from the record, so the calls that it made count as reached."""
+        for record in self._nested.pop(within, ()):
+            self._reach(record)
+
+    def obstacle(self, name: str, digest: str, policy: Policy | None, within: str = "") -> Divergence | None:
+        """What the attempt would pass over by performing a call that is not on record.
+
+        `within` begins the names of the calls that a plain function makes in turn, which it has yet to reach.
+        """
+        if lent := self._lent.get((name, digest)):
+            return Divergence("diverged", (lent.id,), digest=digest)
         required = [record for record in self._required.values() if policy or _call(record).name]
+        required = [record for record in required if not (within and name_of(record).startswith(within))]
         effects = list(self._effects.values()) if policy else []
         same_step = [record for record in effects if policy and record.policy.step == policy.step]
         others = [each for each in effects if not self._state.is_superseded(each) or (policy and policy.is_once_only)]

@@ -8,7 +8,7 @@ provider's ledger can be the judge, as it is in the simulator.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ledgerwork.core.events import conflicts, control, edges, forks
+from ledgerwork.core.events import conflicts, control, edges, forks, recovery
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.runs import StepId
@@ -193,6 +193,8 @@ class _Watcher:
                 self.breach(7, "whoever asks for an approval does not give it")
         elif isinstance(fact, ev.EffectConfirmed | ev.EffectNotDone | ev.EffectCompensated):
             seen.confirmed, seen.in_doubt, seen.not_before = isinstance(fact, ev.EffectConfirmed), False, 0
+        elif isinstance(fact, recovery.EffectRekeyed):
+            seen.key = fact.key
         elif isinstance(fact, ev.EffectDisputed | ev.EffectResolved):
             seen.disputed = isinstance(fact, ev.EffectDisputed)
 

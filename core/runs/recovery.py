@@ -2,7 +2,8 @@
 
 The run gets a gap. Nobody knows how far it had got in the lost events, so while the gap is open, the first attempt of
 each effect is presumed to have been made already: it is recorded as lost, and never called. From there the ordinary
-rules for an effect in doubt apply. The gap passes to each child that the run starts, retries or undoes.
+rules for an effect in doubt apply. If its inputs have been worked out anew, its key says nothing, and a person is
+asked. The gap passes to each child that the run starts, retries or undoes.
 
 That covers what the run comes to. The lost events may also have gone another way, or have undone an effect. So a gap
 closes by itself only if the run ends with no such node left, and otherwise on a person's word.
@@ -11,19 +12,20 @@ closes by itself only if the run ends with no such node left, and otherwise on a
 from ledgerwork.core.events import recovery as ev
 from ledgerwork.core.events.runs import AttemptEnded, EffectUnknown, StepHeld
 from ledgerwork.core.graphs import nodes
-from ledgerwork.core.graphs.expressions import INPUT_NODE
+from ledgerwork.core.graphs.expressions import INPUT_NODE, references
 from ledgerwork.core.runs import children, commands, gaps
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.settling import give_up, settle
 from ledgerwork.core.runs.sharing import derive, idempotency_key
 from ledgerwork.core.runs.state import RunState, Step, needs_undoing, target_of
+from ledgerwork.core.runs.values import step_of
 
 
 def open_gap(d: Decision, request: commands.OpenGap) -> None:
     """What the run's parent or children told it while it was quarantined never arrived, so they say it again."""
-    if (gap := d.state.gap) and gap.since >= request.since:
+    if (gap := d.state.gap) and gap.open and gap.since >= request.since:
         return
-    d.record(ev.GapOpened(request.since))
+    d.record(ev.GapOpened(request.since, request.other_input))
     for step_id in sorted(d.state.with_flag("waiting")):
         step = d.state.steps[step_id]
         if step.child and step.waiting:
@@ -39,7 +41,7 @@ def intercept(d: Decision) -> bool:
     if gap and gap.open and isinstance(request, commands.Claim):
         step = d.state.steps[request.step_id]
         if _is_renumbered(gap, step) and not step.effect:
-            d.about(step.id, ev.DeliveryRekeyed, key=derive(idempotency_key(d.state, step), gap.since))
+            d.about(step.id, ev.EffectRekeyed, key=derive(idempotency_key(d.state, step), gap.since))
     return False
 
 
@@ -61,7 +63,36 @@ def check_claim(d: Decision, before: RunState) -> None:
         return
     step = d.state.steps[request.step_id]
     if step.last_run > before.seq and _may_have_run(before, gap, before.steps[step.id]):
-        _presume(d, step, findable=not (step.policy.agent or _is_renumbered(gap, step)))
+        is_new = step.id.role == "step" and not before.steps[step.id].last_run and not step.policy.agent
+        if is_new and step.effect and not step.effect.shared and _reads_new_values(before, gap, step):
+            _presume_under_another_key(d, step, gap)
+        else:
+            _presume(d, step, findable=not (step.policy.agent or _is_renumbered(gap, step)))
+
+
+def _reads_new_values(state: RunState, gap: ev.Gap, step: Step) -> bool:
+    """Whether its inputs rest on what has been worked out anew since the gap, and so may have been others before."""
+    if gap.other_input:
+        return True
+    if step.outer:
+        results = (each for each in state.inner_steps(step.outer) if not each.policy.effect and each.outcome)
+        is_new = any(each.ended_seq > gap.seq for each in results)
+        return is_new or _reads_new_values(state, gap, state.steps[step.outer])
+    graph, seen = state.graph, {step.id.node, *state.graph.owners[step.id.node]}
+    pending = [*seen]
+    while pending:
+        for ref in (ref for each in graph.by_name[pending.pop()].expressions() for ref in references(each)):
+            if ref.of or (ref.part == "carry" and step.since >= gap.at):
+                return True
+            if ref.node is None or ref.node in seen or ref.node == INPUT_NODE:
+                continue
+            seen.add(ref.node)
+            node, source = graph.by_name[ref.node], step_of(state, ref.node, step.id.path)
+            if not isinstance(node, nodes.StepNode | nodes.Call | nodes.Map | nodes.Loop):
+                pending.append(ref.node)
+            elif source.ended_seq > gap.seq and not source.effect:
+                return True
+    return False
 
 
 def _may_have_run(state: RunState, gap: ev.Gap, step: Step) -> bool:
@@ -90,14 +121,26 @@ def _presume(d: Decision, step: Step, *, findable: bool) -> None:
         settle(d, step.id)
 
 
+def _presume_under_another_key(d: Decision, step: Step, gap: ev.Gap) -> None:
+    """Its key may have paid for something else, so neither a reconciler nor the provider can go by it."""
+    d.about(step.id, AttemptEnded, of=step.attempt, outcome="lost")
+    step = d.about(step.id, ev.AttemptPresumed, of=step.attempt, findable=False)
+    d.about(step.id, ev.EffectRekeyed, key=derive(idempotency_key(d.state, step), gap.since))
+    d.about(step.id, EffectUnknown, of=step.last_run)
+    d.about(step.id, StepHeld, why="unknown")
+
+
 def follow(d: Decision) -> None:
     """At the end of a decision: hand an open gap down to the children in it, and see what is left of the gap."""
     state, gap = d.state, d.state.gap
     if not (gap and gap.open):
         return
-    called = [run for run, asked in d.letters if isinstance(asked, commands.Start | commands.Recall | commands.Undo)]
-    for child in called:
-        d.send(child, commands.OpenGap(gap.since))
+    for child, asked in [*d.letters]:
+        if isinstance(asked, commands.Start) and asked.parent:
+            call = state.steps[state.current(asked.parent.node, asked.parent.path)]
+            d.send(child, commands.OpenGap(gap.since, _reads_new_values(state, gap, call)))
+        elif isinstance(asked, commands.Recall | commands.Undo):
+            d.send(child, commands.OpenGap(gap.since))
     at_rest = state.finished and not (state.open or state.to_undo)
     if not at_rest or any(state.line("delivery", name) for name in state.named("delivery")):
         if gap.left and not at_rest:

@@ -6,8 +6,8 @@ from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.control import SignalClosed
 from ledgerwork.core.graphs.receipts import check_receipt
-from ledgerwork.core.runs import conflicts
-from ledgerwork.core.runs.commands import Resolve, Rule
+from ledgerwork.core.runs import conflicts, corrections
+from ledgerwork.core.runs.commands import Correct, Resolve, Rule
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.settling import confirm, differ, settle
 from ledgerwork.core.runs.state import RunState, Step, target_of
@@ -38,6 +38,8 @@ def rule(d: Decision, request: Rule) -> None:
     named = _named(state, name)
     if step := _one(state, name, named, _awaits_ruling):
         conflicts.rule(d, step, request.ruling, request.note)
+    elif request.ruling == "accept" and (step := _one(state, name, named, corrections.is_misread)):
+        d.about(step.id, ev.MisreadingAccepted, request.note)
     elif request.ruling == "accept" and (missing := [step for step in named if step.messages_missing]):
         for step in sorted(missing, key=lambda step: step.id):
             d.about(step.id, ev.MessagesDismissed, request.note)
@@ -128,20 +130,15 @@ def _correct(d: Decision, step: Step, request: Resolve) -> None:
     state, effect, receipt = d.state, step.effect, request.receipt
     assert effect
     _check(state, step, request)
-    if receipt is None and (state.open or not (state.ending or state.finished)):
-        raise Refused(
-            f"Run {state.id!r} has gone on as if {request.node!r} took effect. Cancel it, then say that it did not."
-        )
     if effect.state == "not_done" and state.superseded_by:
         raise Refused(f"The fork {state.superseded_by!r} has gone on as if {request.node!r} had no effect.")
     d.about(step.id, ev.EffectResolved, request.note, stands=receipt is not None)
     if effect.state == "not_done":
         confirm(d, step.id, receipt, "person")
+        settle(d, step.id)
     else:
-        d.about(step.id, ev.EffectCorrected, receipt, stands=receipt is not None)
-        if receipt is None:
-            d.about(step.id, ev.EffectNotDone, source="person")
-    settle(d, step.id)
+        corrections.tell_sharers(d, step, receipt)
+        corrections.correct(d, Correct(step.id, receipt))
 
 
 def _reconsider(d: Decision, settled: Step) -> None:

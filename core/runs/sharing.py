@@ -116,17 +116,19 @@ def business_key(state: RunState, step: Step) -> list[str]:
     if value is None or value == "":
         raise PayloadError(f"The key of {step.id.node!r} is empty, so unrelated runs would share its effect.")
     # Release 0.1.0 stored a key as it was spelled.
-    spellings = (payloads.canonical(payloads.dump(each)) for each in (value, _as_numbers(value), as_text(value)))
+    forms = (value, _as_numbers(value, int), _as_numbers(value, float), as_text(value))
+    spellings = (payloads.canonical(payloads.dump(each)) for each in forms)
     return [derive("business", step.policy.step, spelling.decode()) for spelling in spellings]
 
 
-def _as_numbers(value: Any) -> Any:
+def _as_numbers(value: Any, kind: type[int] | type[float]) -> Any:
     if isinstance(value, dict):
-        return {key: _as_numbers(part) for key, part in value.items()}
+        return {key: _as_numbers(part, kind) for key, part in value.items()}
     if isinstance(value, list):
-        return [_as_numbers(part) for part in value]
+        return [_as_numbers(part, kind) for part in value]
     text = as_text(value)
-    return int(text) if isinstance(text, str) and _WHOLE_NUMBER.fullmatch(text) else value
+    is_exact = isinstance(text, str) and _WHOLE_NUMBER.fullmatch(text) and kind(text) == int(text)
+    return kind(text) if is_exact else value
 
 
 def input_digests(state: RunState, step: Step, lookup: Lookup) -> dict[str, str]:
@@ -149,9 +151,10 @@ def follow(key: KeyState, state: RunState, step: Step, at: int, actor: str) -> l
     elif effect.undoing:
         facts += [(ev.KeyUndoing(who), None)] if key.undoer is None else []
     elif effect.state == "confirmed" and effect.may_stand:
-        news = not holds or key.undoer == who or (key.receipt is None and effect.has_receipt)
+        is_corrected = holds and effect.source == "person" and effect.receipt not in (None, key.receipt)
+        news = not holds or key.undoer == who or (key.receipt is None and effect.has_receipt) or is_corrected
         if news and key.undoer in (None, who):  # nobody joins an effect that is being undone
-            facts.append((ev.KeyHeld(who), effect.receipt if key.receipt is None else None))
+            facts.append((ev.KeyHeld(who), effect.receipt if key.receipt is None or is_corrected else None))
     elif effect.state in ("pending", "unknown") and _keeps_others_out(step):
         if key.performer is None and not key.holders:
             facts.append((ev.KeyTaken(who, effect.key), None))

@@ -108,6 +108,7 @@ class Effect(Value, frozen=True):
     source: Source | None = None  # of the word that it happened, or did not
     undo_receipt: bytes | None = None
     undo_tried: bool = False  # while it was unknown
+    misread: bool = False  # the run has gone on with a receipt that was corrected since
 
     @property
     def may_stand(self) -> bool:
@@ -165,6 +166,7 @@ class InnerCall(Value, frozen=True):
     concurrent: bool = False
     again: bool = False  # its failure has ended an attempt
     optional: bool = False  # a replay need not ask for it
+    made_with: str | None = None  # its own digest, if a person has let it answer another call
 
 
 class Conflict(Value, frozen=True):
@@ -272,7 +274,7 @@ class Step(Value, frozen=True):
             "limited": self.awaits_turn and not waits,
             "held": self.hold,
             "parked": self.hold == "parked",
-            "partial": effect and effect.state in ("unknown", "compensation_failed"),
+            "partial": effect and (effect.state in ("unknown", "compensation_failed") or effect.misread),
             "disputed": effect and effect.disputed,
         }
         return tuple(flag for flag, holds in checks.items() if holds)

@@ -141,6 +141,8 @@ def delivery_id(run_id: str, step_id: StepId) -> str:
 
 def dead_end(state: RunState) -> Trouble:
     advice = f"Run `ledgerwork retry {quote(state.id)}`, or cancel it."
+    if state.forks:
+        advice = f"Its fork {min(state.forks)!r} has gone on with its work, so cancel it."
     sentences = (state.routes.tripped, failure(state.failed_node, state.error), advice)
     return Trouble("dead_end", " ".join(filter(None, sentences)))
 
@@ -181,6 +183,8 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
             advice = f"Run {again} to look again, or end it and run `ledgerwork resolve {args} --not-done`."
             return Trouble("unknown_effect", f"{doubt} {advice}")
         advice = f"Check with the provider, then run `ledgerwork resolve {args}`."
+        if gaps.has_lost_its_key(state, step):
+            advice = f"Lost events may have given it other inputs, so look by what it is for, and not by key. {advice}"
         blind = " Its compensator was called without a receipt, which settles nothing." if effect.undo_tried else ""
         return Trouble("unknown_effect", f"Nobody knows whether {node!r} took effect.{blind} {advice}")
     if step.hold == "no_receipt":
@@ -188,6 +192,11 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
         return Trouble(
             "no_receipt", f"{node!r} took effect, but its receipt could not be stored, or was erased. {advice}"
         )
+    if effect and effect.misread:
+        advice = f"Put right what followed from it, then run `ledgerwork resolve {args} --accept`."
+        if state.ending == "failed":
+            advice += f" Or have those steps run anew with `ledgerwork retry {quote(state.id)}`."
+        return Trouble("wrong_receipt", f"What was said of {node!r} was corrected after the run had gone on. {advice}")
     if step.messages_missing and not state.erased_at:
         dismiss = f"`ledgerwork resolve {args} --accept`"
         if step.id.role == "hook":

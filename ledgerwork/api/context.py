@@ -88,6 +88,10 @@ class Remediation(NamedTuple):
 class Link(Protocol):
     """How a context reaches its run."""
 
+    @property
+    def outbox(self) -> list[Message] | None:
+        """Where messages go while the plain function of an inner step is being performed."""
+
     def step(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any: ...
     def step_async(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Awaitable[Any]: ...
     def progress(self, payload: bytes) -> None: ...
@@ -187,6 +191,7 @@ class Context:
         topic = check_name(topic, "A topic")
         if topic.startswith(OWN_TOPICS):
             raise PayloadError(f"Only Ledgerwork sends topics that begin with {', '.join(OWN_TOPICS)}")
-        if len(self.messages) >= MOST_MESSAGES:
-            raise PayloadError(f"That is message {len(self.messages) + 1:,}; the limit is {MOST_MESSAGES:,} a step.")
-        self.messages.append(Message(topic, codecs.ANY.encode(payload, "payload", self.limits)))
+        messages = inner if self.link and (inner := self.link.outbox) is not None else self.messages
+        if len(messages) >= MOST_MESSAGES:
+            raise PayloadError(f"That is message {len(messages) + 1:,}; the limit is {MOST_MESSAGES:,} a step.")
+        messages.append(Message(topic, codecs.ANY.encode(payload, "payload", self.limits)))

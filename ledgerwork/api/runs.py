@@ -140,13 +140,18 @@ class Run:
 
     def cancel(self, compensate: bool = False) -> Cancellation:
         """Start nothing more, and tell running steps. Finished effects stay, unless `compensate` is set."""
-        state = self._ask(commands.Cancel(compensate)).state
-        standing = [
-            s for s in state.steps.values() if s.id.role == "step" and s.effect and s.effect.state == "confirmed"
-        ]
-        standing = [step for step in standing if footprints.stands(step)]
-        kept = {status.label(step.id) for step in standing if not (state.compensate and needs_undoing(step))}
-        return Cancellation(state.ending == "cancelled", status.status(state), sorted(kept))
+
+        def work(tx: Staging) -> Cancellation:
+            tx.open([self.id])
+            tx.recover(self.id)
+            tx.apply(self.id, commands.Cancel(compensate))
+            state = tx.run(self.id)
+            steps = [step for step in footprints.of_run(state) if not (state.compensate and needs_undoing(step))]
+            done = [step for step in steps if step.child or (step.effect and step.effect.state == "confirmed")]
+            kept = {status.label(step.id) for step in footprints.standing(state, done, tx.relative)}
+            return Cancellation(state.ending == "cancelled", status.status(state), sorted(kept))
+
+        return self._client._engine.transact(work)
 
     def retry(self, node: str | None = None) -> None:
         """Reopen a failed run, or give a parked or diverged step, a reconciler, a hook or a compensation another go.
@@ -222,6 +227,7 @@ class Run:
         succeeded is superseded by its fork. With `id`, asking again gives the same fork.
         """
         new = Run(self._client, new_ids(1)[0] if id is None else id)
+        self._client._engine.transact(lambda tx: forking.mark_if_restored(tx, self.id))
         self._client._engine.transact(lambda tx: forking.fork(tx, self.id, node, new.id, repeat=repeat))
         return new
 
@@ -234,8 +240,6 @@ class Run:
     def _ask(self, request: commands.Request, session: BorrowedSession | None = None) -> Decision:
         def work(tx: Staging) -> Decision:
             tx.open([self.id])
-            if isinstance(request, commands.Cancel):
-                tx.recover(self.id)
             return tx.apply(self.id, request)
 
         engine = self._client._engine

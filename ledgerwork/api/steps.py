@@ -168,7 +168,7 @@ class Step(Generic[P, R]):
         """Declare the function that undoes the effect, under a key of its own. What it returns is kept as a receipt.
 
         By default it has the step's timeout, and the step's retry policy or else `Retry()`. That of a "once" step
-        is "once" too, unless it reads `ctx.idempotency_key` or is given `retry`: after an ending that leaves doubt,
+        is "once" too, unless it is given `retry` or `effect="idempotent"`: after an ending that leaves doubt,
         it waits for a person.
         """
         if fn is None:
@@ -177,8 +177,7 @@ class Step(Generic[P, R]):
             check_choice("effect", effect, get_args(EffectMode))
         own = self.policy
         self.compensator = self._helper(fn, "compensator", self.compensator, RECEIPT)
-        is_unsafe = own.effect == "once" and not (retry or self.compensator.may_use("idempotency_key"))
-        once = effect == "once" if effect else is_unsafe
+        once = effect == "once" if effect else own.effect == "once" and not retry
         undo = replace(self._helper_policy(retry, timeout), effect="once" if once else None)
         self.policy = replace(own, compensate=undo, effect=own.effect or "idempotent")
         return fn

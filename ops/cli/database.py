@@ -50,7 +50,7 @@ def restored(site: Site, as_json: AsJson = False) -> None:
     if as_json:
         output.print_json({"runs": count})
     else:
-        output.say(f"{output.count(count, 'run')} may have lost events, and will repeat no effect. Start the workers.")
+        output.say(f"{output.count(count, 'run')} may have lost events. Go on with the runbook's next step.")
 
 
 @command(_PANEL)

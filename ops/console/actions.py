@@ -64,7 +64,7 @@ def rule(visit: Visit) -> Response:
     run, node, ruling = _run(visit), visit.field("node"), visit.field("ruling")
     check_choice("ruling", ruling, tuple(_RULED))
     run.resolve(node, Ruling(ruling), note=visit.note)
-    if visit.field("kind") == "messages_missing":
+    if visit.field("kind") in ("messages_missing", "wrong_receipt"):
         return visit.done("On record: it has been dealt with.")
     return visit.done(f"On record: {node.removesuffix(' (visit 1)')} in {run.id} {_RULED[ruling]}.")
 

@@ -27,6 +27,7 @@ TITLES = {
     "diverged": "Diverged",
     "inputs_changed": "Changed inputs",
     "no_receipt": "No receipt",
+    "wrong_receipt": "Wrong receipt",
     "messages_missing": "Missing messages",
     "dead_end": "Dead end",
     "parked": "Parked step",
@@ -105,7 +106,7 @@ def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str,
     session = loader.session
     if kind == "approval":
         return {"request": request(session, run.id, step, LONGEST_IN_A_LIST)}
-    if kind in ("unhandled", "messages_missing", *gaps.KINDS):
+    if kind in ("unhandled", "messages_missing", "wrong_receipt", *gaps.KINDS):
         return {}
     if kind in ("diverged", "inputs_changed"):
         return {"found": glimpses.last(session, run.id, ["conflict.found"], step, LONGEST_IN_A_LIST)}

@@ -32,7 +32,7 @@ def find_charge(ctx: Context, cents: int) -> dict[str, Any] | NotDone:
     return {"id": found, "cents": cents} if found else NOT_DONE
 
 
-@charge.compensate
+@charge.compensate(effect="idempotent")
 def refund(ctx: Context, receipt: dict[str, Any]) -> None:
     _provider().refund(ctx.run_id, receipt["id"], ctx.idempotency_key)
 

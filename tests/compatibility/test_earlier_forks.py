@@ -30,4 +30,6 @@ def test_after_the_upgrade_the_old_run_does_not_repeat_what_its_fork_did(site, c
     for again in (old.retry, lambda: old.fork("ship")):
         with pytest.raises(Refused, match="'new'"):
             again()
+    with pytest.raises(Refused, match="its fork 'new' has built on its effects"):
+        old.cancel(compensate=True)
     assert (shipped, [event.type for event in old.history()].count("run.forked")) == (["new"], 1)

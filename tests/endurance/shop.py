@@ -55,7 +55,7 @@ def charge(ctx: Context, n: int) -> str:
     return call(ctx, "charge", n)
 
 
-@charge.compensate
+@charge.compensate(effect="idempotent")
 def refund(ctx: Context, n: int) -> None:
     call(ctx, "refund", n, honours_key=True)
 

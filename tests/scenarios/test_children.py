@@ -157,3 +157,11 @@ def test_a_parent_is_partial_until_what_its_child_left_is_settled(world, app):
     assert (info.standing, item.kind, item.run_id in info.reason) == ("partial", "compensation_failed", True)
     client.run(item.run_id).resolve("book", NOT_DONE)
     assert (run.info().standing, run.info().reason) == ("valid", "'fail' failed: late.")
+
+
+def test_a_cancel_names_the_effects_that_stay_in_a_child(world, app, shop):
+    app.workflow(lambda flow: flow.step(shop.mail), name="leg")
+    app.workflow(lambda flow: flow.wait_for("go").after(flow.call("leg")), name="job")
+    run = world.serve(app).start("job")
+    world.until(lambda: "signal" in (run.info().reason or ""))
+    assert run.cancel().kept == ["leg"]

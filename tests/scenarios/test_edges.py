@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledgerwork import NOT_DONE, Fail, Flake, Refused, RunFailed
+from ledgerwork import NOT_DONE, Fail, Flake, InvalidWorkflow, Refused, RunFailed
 from support.waiting import PATIENCE
 from support.work_graphs import Crew, document, save
 
@@ -225,3 +225,17 @@ def test_a_revisit_runs_maps_and_inner_steps_again_but_not_an_inner_once_step(ap
 
     assert harness(app).client.start("batch", None).result() == [2]
     assert calls == [None, "mail", "thin"]
+
+
+def test_no_edge_may_repeat_an_effect_on_one_approval(app, shop):
+    def leading_back_to(target):
+        def job(flow):
+            nodes = {"approval": flow.approval("Book?")}
+            nodes["book"] = flow.step(shop.book, item=nodes["approval"])
+            return flow.step(shop.last).after(nodes["book"]).on_failure(nodes[target])
+
+        return job
+
+    with pytest.raises(InvalidWorkflow, match="would repeat the effect of 'book' on one approval"):
+        app.workflow(leading_back_to("book"), name="unsafe")
+    assert app.workflow(leading_back_to("approval"), name="safe").graph.repeated

@@ -129,3 +129,57 @@ def test_an_effect_that_was_undone_is_performed_anew_by_the_fork(world, app, sho
     shop.broken.clear()
     run.fork("last").result(PATIENCE)
     assert shop.done == ["book ", "unbook ", "book ", "last "]
+
+
+def test_no_second_fork_is_made_beside_one_that_can_still_be_retried(world, app, shop):
+    def job(flow):
+        return flow.branch(flow.step(shop.read), {"pay": lambda: flow.step(shop.mail)}, otherwise=lambda: None)
+
+    app.workflow(job)
+    run = succeeded(world, app)
+    shop.now, shop.broken = "pay", {"mail "}
+    world.reaches(first := run.fork("read"), "failed")
+    shop.broken.clear()
+    with pytest.raises(Refused, match=f"may yet go on, '{first.id}'"):
+        run.fork("read")
+    first.retry()
+    assert (first.result(PATIENCE), shop.done) == ("", ["mail "])
+
+
+def test_a_child_is_not_retried_once_a_fork_of_its_parent_has_done_its_work(world, app, shop):
+    leg = app.workflow(lambda flow: flow.step(shop.last), name="leg")
+    app.workflow(lambda flow: flow.map(leg, over=[1]).each(on_failure="continue"), name="job")
+    run = succeeded(world, app)
+    child = world.client.run(world.client.runs("leg")[0].id)
+    shop.broken.clear()
+    run.fork("leg").result(PATIENCE)
+    with pytest.raises(Refused, match="whose fork"):
+        child.retry()
+
+
+def test_a_child_does_not_repeat_an_effect_on_its_parents_approval(world, app, shop):
+    sequence(app, shop.mail, name="leg")
+    app.workflow(lambda flow: flow.call("leg").after(flow.approval("Pay?")), name="job")
+    world.serve(app)
+    run = world.client.run(world.client_as("sam").start("job", id="order").id)
+    world.asks("approval")
+    run.approve("approval")
+    run.result(PATIENCE)
+    with pytest.raises(Refused, match="acts on an approval of run 'order'"):
+        world.client.run(world.client.runs("leg")[0].id).fork("mail", repeat=True)
+
+
+def test_a_fork_knows_the_keys_of_the_signals_that_its_run_has_had(world, app, shop):
+    def job(flow):
+        done = flow.step(shop.last).after(flow.step(shop.mail, item=flow.wait_for("invoice")))
+        return flow.step(shop.mail, item=flow.wait_for("invoice").after(done))
+
+    app.workflow(job)
+    run = world.serve(app).start("job")
+    run.signal("invoice", "first", key="evt-1")
+    world.reaches(run, "failed")
+    shop.broken.clear()
+    fork = run.fork("last")
+    assert fork.signal("invoice", "first", key="evt-1") == "duplicate"
+    fork.signal("invoice", "second", key="evt-2")
+    assert (fork.result(PATIENCE), shop.done) == ("second", ["mail first", "last ", "mail second"])

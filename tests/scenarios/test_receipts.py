@@ -76,6 +76,77 @@ def test_an_effect_that_was_wrongly_said_to_stand_is_taken_back_once_the_run_has
     assert [effect.state for effect in run.effects()] == ["not_done"]
 
 
+@pytest.mark.parametrize("way", ["step", "inner step", "map"])
+def test_a_run_that_has_read_a_wrong_receipt_is_stopped_and_forked_to_put_that_right(world, app, shop, way):
+    charge = app.step(lambda item=None: silent(), name="charge", effect="once")
+    outer = app.step(lambda ctx: ctx.step("charge", charge), name="outer")
+
+    def job(flow):
+        paid = flow.map(charge, over=[1])[0] if way == "map" else flow.step(charge if way == "step" else outer)
+        fee = flow.step(shop.pure, item=paid)
+        return flow.step(shop.mail, item=fee).after(flow.wait_for("go").after(fee))
+
+    run, node = in_doubt(world, app, job), "outer[charge]" if way == "inner step" else "charge"
+    run.resolve(node, 999)
+    world.until(lambda: "signal" in (run.info().reason or ""))
+    with pytest.raises(Refused, match="Cancel it, correct that, and fork it"):
+        run.resolve(node, 100)
+    run.cancel()
+    run.resolve(node, 100)
+    assert (world.asks("wrong_receipt").run_id, run.info().standing) == (run.id, "partial")
+    fork = run.fork("mail")
+    fork.signal("go")
+    assert (fork.result(PATIENCE), shop.done[-1], world.client.inbox()) == ("100", "mail 100", [])
+
+
+def test_a_run_that_has_succeeded_on_a_wrong_receipt_is_partial_with_its_parent(world, app, shop):
+    charge = app.step(silent, name="charge", effect="once")
+    app.workflow(lambda flow: flow.step(charge), name="leg")
+    run = in_doubt(world, app, lambda flow: flow.step(shop.mail, item=flow.call("leg")))
+    child = world.client.run(world.client.runs("leg")[0].id)
+    child.resolve("charge", 999)
+    run.result(PATIENCE)
+    child.resolve("charge", 100)
+    assert (world.asks("wrong_receipt").run_id, run.info().standing) == (child.id, "partial")
+    child.resolve("charge", ACCEPT, note="The mail has been put right.")
+    assert (run.info().standing, world.client.inbox()) == ("valid", [])
+
+
+@pytest.fixture
+def sharing(world, app):
+    """Two runs share a charge that a person has said to be 999. Each gives its receipt after the signal `go`."""
+    charge = app.step(lambda ctx: silent() if ctx.run_id != "third" else 7, name="charge", effect="once")
+
+    def job(flow):
+        paid = flow.step(charge).key("invoice")
+        return [paid, flow.wait_for("go").after(paid)]
+
+    first = in_doubt(world, app, job)
+    first.resolve("charge", 999)
+    second = world.client.start("job", id="second")
+    world.until(lambda: "signal" in (second.info().reason or ""))
+    return first, second
+
+
+def test_a_correction_reaches_every_run_that_shares_the_effect(world, sharing):
+    sharing[0].resolve("charge", 100)
+    runs = [*sharing, world.client.start("job", id="third")]
+    for run in runs:
+        run.signal("go")
+    assert [run.result(PATIENCE) for run in runs] == [[100, None]] * 3
+
+
+def test_a_shared_effect_is_taken_back_only_once_all_of_its_runs_have_stopped(world, sharing):
+    first, second = sharing
+    first.cancel()
+    with pytest.raises(Refused, match="Run 'second' has gone on as if"):
+        first.resolve("charge", NOT_DONE)
+    second.cancel()
+    first.resolve("charge", NOT_DONE)
+    (third := world.client.start("job", id="third")).signal("go")
+    assert (third.result(PATIENCE), second.effects()[0].state) == ([7, None], "not_done")
+
+
 def undone(world, app, refund):
     charge = app.step(lambda: "ch_1", name="charge", effect="once")
     charge.compensate(refund)
@@ -90,10 +161,10 @@ def test_what_a_compensator_returns_is_its_receipt(world, app):
     assert (effect.state, effect.receipt, effect.undo_receipt) == ("compensated", "ch_1", {"refund": "re_ch_1"})
 
 
-def test_a_refund_with_no_key_is_not_sent_again_after_an_ending_that_leaves_doubt(world, app):
+def test_a_refund_is_not_sent_again_after_an_ending_that_leaves_doubt(world, app):
     refunds = []
-    run = undone(world, app, lambda: refunds.append(1) or silent())
-    assert (world.asks("compensation_failed").run_id, refunds) == (run.id, [1])
+    run = undone(world, app, lambda ctx: refunds.append(ctx.idempotency_key) or silent())
+    assert (world.asks("compensation_failed").run_id, len(refunds)) == (run.id, 1)
 
 
 def test_undoing_an_unknown_effect_does_not_settle_it(world, app, shop, tmp_path):

@@ -1,11 +1,12 @@
 """A step that is started again from the top goes the way that it went before, or performs nothing."""
 
 import asyncio
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 
-from ledgerwork import ACCEPT, REDO, Fail, Retry
+from ledgerwork import ACCEPT, KEEP, REDO, Fail, InnerStepFailed, Retry
 from support.waiting import PATIENCE
 
 
@@ -169,3 +170,65 @@ def test_new_code_that_no_longer_catches_a_failure_does_not_pay_the_other_way(wo
     run = start(world, app, changing(catching, trusting))
     world.asks("diverged")
     assert (run.status(), shop.done) == ("blocked", ["book card"])
+
+
+def test_a_kept_call_that_is_asked_for_after_all_is_not_paid_again(world, app, shop, changing):
+    def payroll(names):
+        return lambda ctx: [ctx.step("pay", shop.mail, item=name) for name in names]
+
+    run = start(world, app, changing(payroll("ab"), payroll("cba")))
+    for ruling in (KEEP, ACCEPT, ACCEPT):
+        world.asks("diverged")
+        assert shop.done == ["mail a", "mail b"]
+        run.resolve("out", ruling)
+    assert (run.result(PATIENCE), shop.done) == ([*"cba"], ["mail a", "mail b", "mail c"])
+
+
+@pytest.mark.parametrize("style", ["sync", "async"])
+def test_what_a_plain_function_emits_is_sent_once_though_no_replay_calls_it(world, app, style):
+    heard = []
+    app.subscriber("note", name="ear")(lambda payload: heard.append(payload))
+
+    def outer(ctx):
+        return ctx.step("notify", lambda: ctx.emit("note", "hello"))
+
+    async def later(ctx):
+        return await outer(ctx)
+
+    run = start(world, app, app.step(outer if style == "sync" else later))
+    run.result(PATIENCE)
+    world.until(lambda: [delivery.state for delivery in run.deliveries()] == ["delivered"])
+    assert heard == ["hello"]
+
+
+@pytest.mark.parametrize("cut_off", ["after the function", "within it"])
+def test_a_plain_function_may_make_calls_of_its_own(world, app, shop, cut_off):
+    @app.step(retry=Retry(2, 0))
+    def agent(ctx):
+        def tool(last):
+            paid = ctx.step("pay", shop.mail, item=5)
+            return 1 / 0 if last and cut_off == "within it" and ctx.attempt == 1 else paid
+
+        return [ctx.step("tool", tool, last=last) for last in (False, False, True)]
+
+    run = start(world, app, agent, crashing=cut_off == "after the function")
+    assert (run.result(PATIENCE), shop.done) == (["5"] * 3, ["mail 5"] * 3)
+
+
+def test_to_make_a_call_again_whose_effect_is_in_doubt_keeps_its_key(world, app):
+    keys = []
+
+    @app.step(effect="idempotent")
+    def pay(ctx):
+        keys.append(ctx.idempotency_key)
+        return 1 // (len(keys) > 2)
+
+    @app.step
+    def patient(ctx):
+        for _ in range(5):
+            with suppress(InnerStepFailed):
+                return ctx.step("pay", pay)
+        return None
+
+    run = start(world, app, patient)
+    assert (run.result(PATIENCE), len(keys), len(set(keys)), run.info().standing) == (1, 3, 1, "valid")

@@ -123,5 +123,10 @@ MUTATIONS = [
     Mutation("A retry passes an old effect off for new inputs", CHECKS, "    if recorded:", "    if False:"),
     Mutation("A retry uses an approval again", CHECKS, "return any(undone)", "return False"),
     Mutation("A business key is shared whatever the inputs", KEYED, "if not names:", "if True:"),
-    Mutation("7 and '7' are two keys", "core/runs/sharing.py", "_as_numbers(value), as_text(value))", ")"),
+    Mutation(
+        "7 and '7' are two keys",
+        "core/runs/sharing.py",
+        "_as_numbers(value, int), _as_numbers(value, float), as_text(value))",
+        ")",
+    ),
 ]

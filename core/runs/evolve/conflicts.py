@@ -24,10 +24,14 @@ def _found(state: RunState, fact: ev.ConflictFound, event: Event) -> RunState:
 def _ruled(state: RunState, fact: ev.ConflictRuled, event: Event) -> RunState:
     conflict = state.steps[fact.step_id].conflict
     assert conflict and not conflict.ruling, "a conflict is ruled on once"
-    if fact.ruling == "keep" and conflict.digest:  # the recorded call now answers the one that was asked
+    if conflict.digest:
         kept = state.steps[conflict.steps[0]]
         assert kept.call
-        state = put(state, replace(kept, call=replace(kept.call, digest=conflict.digest)))
+        if conflict.digest == kept.call.made_with:  # it is asked for after all, so it answers its own call again
+            state = put(state, replace(kept, call=replace(kept.call, digest=conflict.digest, made_with=None)))
+        elif fact.ruling == "keep":  # it now answers the call that was asked
+            call = replace(kept.call, digest=conflict.digest, made_with=kept.call.made_with or kept.call.digest)
+            state = put(state, replace(kept, call=call))
     left = replace(conflict, ruling=fact.ruling, steps=fact.undo) if fact.undo else None
     return update(state, state.steps[fact.step_id], conflict=left, hold=None)
 

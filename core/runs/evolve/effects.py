@@ -59,7 +59,21 @@ def _corrected(state: RunState, fact: ev.EffectCorrected, event: Event) -> RunSt
             replace(step, made=state.epoch + 1, messages_missing=step.messages_missing and fact.stands, **changed),
         )
         state = _outdate_around(state, step)
+    state = change_effect(state, step.id, misread=fact.misread)
     return change_effect(state, step.id, receipt=event.payload) if fact.stands else state
+
+
+@on(ev.MisreadingAccepted)
+def _misreading_accepted(state: RunState, fact: ev.MisreadingAccepted, event: Event) -> RunState:
+    return change_effect(state, fact.step_id, misread=False)
+
+
+def forget_misreadings(state: RunState) -> RunState:
+    """A retry or a fork runs anew all that has read a wrong receipt."""
+    for step_id in sorted(state.with_flag("partial")):
+        if (effect := state.steps[step_id].effect) and effect.misread:
+            state = change_effect(state, step_id, misread=False)
+    return state
 
 
 def _outdate_around(state: RunState, step: Step) -> RunState:

@@ -10,6 +10,7 @@ from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.evolve import changes
 from ledgerwork.core.runs.evolve.changes import on, put
+from ledgerwork.core.runs.evolve.effects import forget_misreadings
 from ledgerwork.core.runs.state import GATE, Body, Effect, InnerCall, RunState, Scope, Step, join
 
 
@@ -17,7 +18,13 @@ from ledgerwork.core.runs.state import GATE, Body, Effect, InnerCall, RunState, 
 def _forked(state: RunState, fact: ev.RunForked, event: Event) -> RunState:
     assert not state.superseded_by and (state.finished or not fact.supersedes), "a run that has ended has one heir"
     state = replace(state, forks=state.forks.insert(fact.fork, fact.node))
-    return replace(state, superseded_by=fact.fork) if fact.supersedes else state
+    return replace(forget_misreadings(state), superseded_by=fact.fork) if fact.supersedes else state
+
+
+@on(ev.SignalKeysInherited)
+def _signal_keys(state: RunState, fact: ev.SignalKeysInherited, event: Event) -> RunState:
+    """They have no signal here, so they point to the fork's gate."""
+    return replace(state, signal_keys=state.signal_keys.update(dict.fromkeys(fact.keys, GATE)))
 
 
 @on(ev.RunAdopted)

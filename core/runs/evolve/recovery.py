@@ -27,7 +27,7 @@ def _change_gap(state: RunState, **changes: Any) -> RunState:
 @on(ev.GapOpened)
 def _opened(state: RunState, fact: ev.GapOpened, event: Event) -> RunState:
     at = state.gap.at if state.gap and state.gap.open else event.at
-    return _change_gap(replace(state, gap=ev.Gap(state.seq, at, fact.since)))
+    return _change_gap(replace(state, gap=ev.Gap(state.seq, at, fact.since, fact.other_input)))
 
 
 @on(ev.GapNarrowed)
@@ -54,8 +54,8 @@ def _presumed(state: RunState, fact: ev.AttemptPresumed, event: Event) -> RunSta
     return update(state, step, crashes=step.crashes - 1)
 
 
-@on(ev.DeliveryRekeyed)
-def _rekeyed(state: RunState, fact: ev.DeliveryRekeyed, event: Event) -> RunState:
+@on(ev.EffectRekeyed)
+def _rekeyed(state: RunState, fact: ev.EffectRekeyed, event: Event) -> RunState:
     return update(state, state.steps[fact.step_id], effect=Effect(fact.key, None, 1))
 
 

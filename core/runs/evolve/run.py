@@ -11,6 +11,7 @@ from ledgerwork.core.graphs.nodes import Map, shown
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.evolve import changes, passing
 from ledgerwork.core.runs.evolve.changes import on, put, update
+from ledgerwork.core.runs.evolve.effects import forget_misreadings
 from ledgerwork.core.runs.state import DEADLINE, GATE, RunState, Step, Turn, Work
 
 
@@ -127,7 +128,7 @@ def _retried(state: RunState, fact: ev.RunRetried, event: Event) -> RunState:
     state = replace(state, ending=None, finished=None, finished_at=None, output=None, error=None, failed_node=None)
     state = replace(state, compensate=False, undoing=False, to_undo=List(), over_budget=False)
     state = replace(state, epoch=state.epoch + 1, forced=fact.node, attempts_spent=0, cost_before=state.cost_spent)
-    return passing.begin(state)
+    return passing.begin(forget_misreadings(state))
 
 
 @on(control.ProgressMade)

@@ -53,7 +53,7 @@ def find_charge(ctx: Context):
     return next((receipt for receipt in ledger() if receipt["key"] == ctx.idempotency_key), NOT_DONE)
 
 
-@charge.compensate
+@charge.compensate(effect="idempotent")
 def refund(ctx: Context, receipt):
     hold()
     perform(ctx, f"refund of {receipt['what']}")
