@@ -212,13 +212,13 @@ class Staging(ABC):
         return decision
 
     def gap_due(self, run_id: str) -> commands.OpenGap | None:
-        """A run that had failed or was cancelled before a restore may have been taken up again in the lost events."""
+        """A run from before a restore that has failed or was cancelled may have been taken up again in lost events."""
         state = self.run(run_id)
         if state.finished not in ("failed", "cancelled") or state.superseded_by:
             return None
         restored = self.peek(RESTORES) or 0
-        is_unmarked = (state.finished_at or 0) < restored and not (state.gap and state.gap.since >= restored)
-        return commands.OpenGap(restored) if is_unmarked else None
+        is_marked = state.gap and state.gap.since >= restored and (state.gap.open or state.gap.looked_into)
+        return commands.OpenGap(restored) if state.created_at < restored and not is_marked else None
 
     def _doubt_if_restored(self, run_id: str) -> None:
         if gap := self.gap_due(run_id):

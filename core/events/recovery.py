@@ -12,6 +12,7 @@ class Gap(Value, frozen=True):
     since: int
     other_input: bool = False
     open: bool = True
+    looked_into: bool = False  # a person has closed it
     left: tuple[str, ...] = ()
 
 
@@ -43,6 +44,7 @@ class GapClosed(Fact, frozen=True):
     """Nothing more was done in the lost events. If that is a person's word, the payload is their note."""
 
     type = "run.gap_closed"
+    by_person: bool = False
 
 
 class AttemptPresumed(StepFact, frozen=True):

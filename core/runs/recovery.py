@@ -47,7 +47,7 @@ def intercept(d: Decision) -> bool:
 
 def _resolve(d: Decision, request: commands.Resolve) -> bool:
     if d.state.gap and d.state.gap.open and request.node == gaps.GAP.node:
-        d.record(ev.GapClosed(), request.note)
+        d.record(ev.GapClosed(by_person=True), request.note)
         return True
     markers = [step for step in gaps.missing_decisions(d.state) if step.id.node == request.node]
     for marker in markers:

@@ -62,7 +62,6 @@ def losing(site, app, bank):
         site.forge("DELETE FROM events WHERE (stream, seq) NOT IN (SELECT * FROM backup)")
         site.sql("DROP TABLE backup")
         site.sql(f"TRUNCATE run_states, {', '.join(table.name for table in PARTS)}")
-        site.engine._cache.clear()
         rebuild(site.engine)
         assert site.cli("restored").returncode == 0
         for finding in audit(site.engine, against=heads.items()).findings if against else ():

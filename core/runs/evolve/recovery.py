@@ -37,7 +37,7 @@ def _narrowed(state: RunState, fact: ev.GapNarrowed, event: Event) -> RunState:
 
 @on(ev.GapClosed)
 def _closed(state: RunState, fact: ev.GapClosed, event: Event) -> RunState:
-    return _change_gap(state, open=False, left=())
+    return _change_gap(state, open=False, looked_into=fact.by_person, left=())
 
 
 @on(ev.AttemptPresumed)
