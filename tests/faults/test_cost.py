@@ -22,6 +22,7 @@ def rows_read(site, workers):
     for worker in workers:
         site.stop(worker)
     site.client.close()
+    site.sql("SELECT pg_stat_force_next_flush()")  # or what the test itself has read would be counted later
     others = "SELECT 1 FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND application_name = 'ledgerwork'"
     until(lambda: not site.sql(f"{others} AND (strpos(query, %s) > 0 OR query ~ '(COMMIT|ROLLBACK)$')", site.schema))
     query = """
