@@ -285,7 +285,11 @@ class Staging(ABC):
             touched |= {*state.with_flag("partial")}
         steps = [state.steps[StepId(*key[:3])] for key in touched if key and key.role in ("step", "compensation")]
         for digest, step_id in sorted({(s.effect.shared, s.id) for s in steps if s.effect and s.effect.shared}):
-            self.append(KEY + digest, sharing.follow(self._key(digest), state, state.steps[step_id], at, self.actor))
+            before = self._key(digest)
+            self.append(KEY + digest, sharing.follow(before, state, state.steps[step_id], at, self.actor))
+            if self._key(digest).generation != before.generation:
+                for run_id, outdated in sharing.confirmed_too_late(before, self.relative):
+                    decision.send(run_id, commands.KeyMoved(outdated))
             if sharing.is_outdated(self._key(digest), state, state.steps[step_id]):
                 decision.send(state.id, commands.KeyMoved(step_id))
 

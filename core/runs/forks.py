@@ -33,7 +33,12 @@ def refuse_if_unfit(state: RunState, node: str, relatives: Relatives) -> None:
     if state.forks and state.finished != "succeeded":
         raise Refused(f"Run {state.id!r} cannot be forked: {min(state.forks)!r} has gone on with its work. Fork that.")
     above = state
-    while above.answers_to and (parent := relatives(above.answers_to)):
+    while above.parent and above.answers_to and (parent := relatives(above.answers_to)):
+        call = parent.steps.get(parent.current(above.parent.node, above.parent.path))
+        if not call or call.child != above.id:
+            raise Refused(
+                f"Run {state.id!r} cannot be forked: run {parent.id!r} has gone on without it. Fork that one."
+            )
         above = parent
         if parent.finished != "succeeded" or parent.undoing:
             raise Refused(f"Run {state.id!r} is part of run {parent.id!r}, which is {status(parent)}. Fork that one.")

@@ -25,8 +25,8 @@ def call(d: Decision, request: commands.InnerStep) -> None:
         if not (old.call and old.call.digest == request.digest):
             return  # an attempt that was given up has recorded another call there since
     elif request.policy is None:
-        # A result has been paid for, so it is kept even if its attempt has been given up.
-        if not (current or (outer.outcome is None and not request.failed and not outer.conflict)):
+        # A result has been paid for, so it is kept even if its attempt has been given up, unless another has begun.
+        if not (current or not (outer.outcome or outer.attempt or outer.conflict or request.failed)):
             return
         d.about(step_id, ev.InnerFailed if request.failed else ev.InnerRecorded, request.payload, **fields)
         d.emit(request.messages)

@@ -115,14 +115,15 @@ class Journal:
 
     def obstacle_to_renewing(self, entry: Entry, policy: Policy | None) -> Divergence | None:
         """A later pass, or a path that a person has ruled for, may have had this call's effect by another."""
-        if not (entry.due and policy and policy.effect):
+        if not (entry.due and policy):
             return None
         record = self._state.steps[self._state.current(entry.id.node, entry.id.path)]
-        left = _call(record).optional
+        # A step without an effect may call one that has. Only this pass counts for it, since others may have kept it.
+        left, since = _call(record).optional, max(record.epoch, 0 if policy.effect else self._outer.epoch - 1)
         steps = tuple(
             step_id
             for step_id, effect in self._effects.items()
-            if effect.epoch > record.epoch or (left and _call(effect).seq > _call(record).seq)
+            if effect.epoch > since or (left and _call(effect).seq > _call(record).seq)
         )
         return Divergence("diverged", steps) if steps else None
 

@@ -7,7 +7,7 @@ claim reads that state, and `follow` then brings it into line with the step, in 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -24,6 +24,7 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.expressions import Lookup, evaluate
 from ledgerwork.core.graphs.nodes import StepNode
+from ledgerwork.core.runs.footprints import Relatives
 from ledgerwork.core.runs.state import RunState, Step, needs_undoing, target_of
 from ledgerwork.core.runs.values import as_text, comparable_inputs, read_by, seen_from
 
@@ -171,6 +172,14 @@ def is_outdated(key: KeyState, state: RunState, step: Step) -> bool:
     if not effect or effect.generation == key.generation or effect.state not in ("unknown", "confirmed"):
         return False
     return not (step.attempt or effect.disputed or effect.kept_for or (state.undoing and needs_undoing(step)))
+
+
+def confirmed_too_late(key: KeyState, relatives: Relatives) -> Iterator[tuple[str, StepId]]:
+    """The steps that learned of their effect while another run was undoing it, and so never came to hold it."""
+    for run_id, node, path, visit in sorted(key.doubters):
+        step = run.steps[StepId(node, path, visit)] if (run := relatives(run_id)) else None
+        if step and step.effect and step.effect.state == "confirmed":
+            yield run_id, step.id
 
 
 def _keeps_others_out(step: Step) -> bool:

@@ -183,3 +183,15 @@ def test_a_fork_knows_the_keys_of_the_signals_that_its_run_has_had(world, app, s
     assert fork.signal("invoice", "first", key="evt-1") == "duplicate"
     fork.signal("invoice", "second", key="evt-2")
     assert (fork.result(PATIENCE), shop.done) == ("second", ["mail first", "last ", "mail second"])
+
+
+def test_a_child_that_its_parent_has_replaced_is_not_forked(world, app, shop):
+    app.workflow(lambda flow: flow.step(shop.last, item=flow.input["item"]), name="leg")
+    app.workflow(lambda flow: flow.call("leg", item=flow.step(shop.read)), name="job")
+    shop.now = ""
+    world.reaches(run := world.serve(app).start("job"), "failed")
+    replaced, shop.now = world.client.run(world.client.runs("leg")[0].id), "new"
+    run.retry("read")
+    run.result(PATIENCE)
+    with pytest.raises(Refused, match="has gone on without it"):
+        replaced.fork("last")

@@ -10,9 +10,11 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.streams import KEY, RUN
 from ledgerwork.core.graphs.expressions import evaluate
-from ledgerwork.core.graphs.nodes import StepNode, Wait
+from ledgerwork.core.graphs.nodes import Loop, StepNode, Wait
 from ledgerwork.core.replay import replay
 from ledgerwork.core.runs import laws
+from ledgerwork.core.runs.sharing import derive
+from ledgerwork.core.runs.state import GATE
 from ledgerwork.core.runs.status import reason, standing, status
 from ledgerwork.core.runs.values import seen_from
 from ledgerwork.projections.rows import Rows
@@ -114,7 +116,8 @@ def _stragglers_are_seen(world, key, jobs):
 def _each_signal_counts_once(world):
     sent = {}
     for run_id, payload, key in world.people.signals:
-        sent.setdefault((run_id, key or payload), payload)
+        if not (key and world.database.run(run_id).signal_keys.get(derive("go", key)) == GATE):  # its old run had it
+            sent.setdefault((run_id, key or payload), payload)
     kept, taken, moved = Counter(), Counter(), set()
     for state in world.database.runs() if sent else ():
         if state.fork_of:  # it has the signals that the old run had not used
@@ -161,6 +164,7 @@ def _effects_had_these_inputs(world, state, owner=None, path=""):
         if isinstance(node, StepNode) and step.effect and step.effect.key not in world.provider.stragglers:
             inputs = {key: evaluate(value, seen_from(state, path)) for key, value in node.inputs.items()}
             world.customer.check_receipt(state.id, payloads.decode(step.output), inputs, node.key_ignores)
-        for index in range(step.body.count) if step.body else ():
+        is_taken_whole = step.inherited and isinstance(node, Loop)  # with rounds that an earlier visit has left behind
+        for index in range(step.body.count) if step.body and not is_taken_whole else ():
             if not state.scopes[name, step.body.path(step.id, index)].failed:
                 _effects_had_these_inputs(world, state, name, step.body.path(step.id, index))

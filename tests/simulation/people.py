@@ -124,7 +124,9 @@ class People:
             new = self._database.run(fork)
             inherited = self._keys_under(new, [step for step in footprints.of_run(new) if step.id.visit > 0])
             world.customer.asks_again(world.provider.standing.keys() - inherited, approved=False)
-            world.customer.asks_beside(fork, [run.id for run in self._database.runs() if not run.finished])
+            world.customer.asks_beside(
+                fork, [run.id for run in self._database.runs() if run.finished in (None, "failed")]
+            )
         return True
 
     def _keys_under(self, state, steps):

@@ -3,6 +3,7 @@
 import pytest
 
 from ledgerwork import Refused, Retry
+from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.journal import Journal
 from ledgerwork.core.runs.status import delivery_state, status
@@ -156,3 +157,32 @@ def test_a_run_that_gave_up_on_a_shared_effect_never_goes_on_with_one_that_anoth
     again = run.state.current("pay")
     run.end(run.start(*again), "succeeded", b'"second"')
     assert (run.step(*again).output, run.step(*again).effect.key != old_key) == (b'"second"', True)
+
+
+def test_a_run_that_learns_of_a_shared_effect_while_another_undoes_it_hears_when_that_is_done(app):
+    (pay,) = steps(app, "pay", effect="idempotent")
+    pay.compensate(lambda: None)
+    app.workflow(lambda flow: flow.wait_for("go").after(flow.step(pay).key("order").fallback(None)), name="flow")
+    run = Script(app, "rs")
+    run.end(run.start("pay"), "timed_out")
+    run.run_id = "s"
+    run.end(run.start("pay"), "succeeded")
+    run.ask(commands.Cancel(compensate=True))
+    undoing = run.start("pay", role="compensation")
+    run.run_id = "r"
+    run.ask(commands.Resolve("pay", b"1"))
+    run.run_id = "s"
+    run.end(undoing, "succeeded")
+    assert run.database.run("r").steps[run.step("pay").id].effect.state == "compensated"
+
+
+@pytest.mark.parametrize("overtaken", [False, True])
+def test_a_late_result_of_a_function_is_kept_unless_another_attempt_may_be_going_another_way(app, overtaken):
+    (outer,) = steps(app, "outer")
+    app.workflow(lambda flow: flow.step(outer), name="flow")
+    run = Script(app)
+    run.lose(frozen := run.start("outer"))
+    if overtaken:
+        run.start("outer")
+    run.ask(commands.InnerStep(frozen, StepId("outer", "rate"), "rate", "digest", b"1"))
+    assert (StepId("outer", "rate") in run.state.steps) != overtaken
