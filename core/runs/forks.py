@@ -4,8 +4,6 @@ A run that has not succeeded is superseded by its fork. Its standing effects, it
 pass to the fork, and it can be neither retried nor undone. One that has succeeded keeps all that is its own.
 """
 
-from collections.abc import Iterator
-from shlex import quote
 
 from ledgerwork.core.errors import Refused
 from ledgerwork.core.events import forks as ev
@@ -13,17 +11,13 @@ from ledgerwork.core.events.control import SignalClosed
 from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.runs import EffectKept, StepId
 from ledgerwork.core.events.streams import RUN
-from ledgerwork.core.graphs import nodes
-from ledgerwork.core.runs import commands, corrections, footprints, inheritance
+from ledgerwork.core.runs import commands, corrections, footprints, inheritance, repeats
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.erasing import refuse_if_erased
 from ledgerwork.core.runs.footprints import Relatives
 from ledgerwork.core.runs.interventions import check_node, refuse_if_superseded, refuse_if_unsettled
 from ledgerwork.core.runs.state import RunState, Step, is_spent
 from ledgerwork.core.runs.status import label, status
-
-# The effects that a refusal names.
-_MOST_LISTED = 20
 
 
 def refuse_if_unfit(state: RunState, node: str, relatives: Relatives) -> None:
@@ -78,11 +72,11 @@ def start_of(state: RunState, node: str, relatives: Relatives, *, repeat: bool) 
     asked_anew = {
         step.id for top, step in parts if top in leads_to_redone and footprints.has_approval(state, [step], relatives)
     }
-    if undone or (repeat and _may_have_effects(state, anew)):
-        _refuse_if_approved_above(state, relatives)
+    if undone or (repeat and repeats.may_have_effects(state, anew)):
+        repeats.refuse_if_approved_above(state, relatives)
     if not repeat:
         dropped = [step for top, step in parts if top in anew or step.id in asked_anew]
-        _refuse_repeats(state, node, anew, dropped, relatives)
+        repeats.refuse(state, node, anew, dropped, relatives)
     supersedes = state.finished != "succeeded"
     unused = _unused_signals(state) if supersedes else []
     return commands.Start(
@@ -100,101 +94,10 @@ def start_of(state: RunState, node: str, relatives: Relatives, *, repeat: bool) 
     )
 
 
-def _refuse_if_approved_above(state: RunState, relatives: Relatives) -> None:
-    """A fork of a child could not ask anew for an approval that led to its call."""
-    below = state
-    while True:
-        while below.fork_of and (origin := relatives(below.fork_of)):
-            below = origin
-        if not (below.parent and below.answers_to and (above := relatives(below.answers_to))):
-            return
-        graph, call = above.graph, above.graph.outermost(below.parent.node)
-        before = [step for step in footprints.of_run(above) if step.id.node != below.parent.node]
-        before = [step for step in before if footprints.has_approval(above, [step], relatives)]
-        if any(call in graph.downstream({graph.outermost(step.id.node)}) for step in before):
-            raise Refused(f"Run {state.id!r} acts on an approval of run {above.id!r}. Fork that one, to ask it anew.")
-        below = above
-
-
 def _was_undone(state: RunState, step: Step, relatives: Relatives) -> bool:
     parts = (part for _, part in footprints.with_children(state, [step], relatives))
     is_current = step.id == state.current(step.id.node, step.id.path)
     return is_current and any(part.effect and part.effect.confirmed_seq and is_spent(part) for part in parts)
-
-
-def _refuse_repeats(state: RunState, node: str, anew: set[str], dropped: list[Step], relatives: Relatives) -> None:
-    found = [*_repeats(state, dropped, relatives)]
-    for other, theirs in _same_work(state, anew, dropped, relatives):
-        found += _repeats(other, theirs, relatives)
-        may_go_on = not other.finished or (other.finished == "failed" and not (other.forks or other.erased_at))
-        if not found and may_go_on and _may_have_effects(state, anew):
-            raise Refused(
-                f"Run {state.id!r} has a fork that may yet go on, {other.id!r}, and another would repeat its effects. "
-                f"It is {status(other)}: wait for it, retry it or fork it. Or ask for that with repeat=True (--repeat)."
-            )
-    once_each = {step.effect.key if step.effect else (run.id, step.id): (run, step) for run, step in reversed(found)}
-    names = sorted(
-        f"{label(step.id)!r}" + ("" if run.id == state.id else f" of run {run.id!r}")
-        for run, step in once_each.values()
-    )
-    if names:
-        more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-        raise Refused(
-            f"A fork of run {state.id!r} from {node!r} would repeat effects that stand: "
-            f"{', '.join(names[:_MOST_LISTED])}{more}. Fork from a later node, or ask for that with repeat=True "
-            f"(`ledgerwork fork {quote(state.id)} {quote(node)} --repeat`)."
-        )
-
-
-def _repeats(state: RunState, steps: list[Step], relatives: Relatives) -> Iterator[tuple[RunState, Step]]:
-    """A message counts as its step's effect if a subscriber with an effect has had it."""
-    acted_on: dict[str, set[object]] = {}
-    for run, step in footprints.with_children(state, steps, relatives):
-        if step.sent and run.id not in acted_on:
-            acted_on[run.id] = {each.message for each in run.steps.values() if each.message and each.policy.effect}
-        if footprints.would_be_repeated(step) or any(message in acted_on[run.id] for message in step.sent):
-            yield run, step
-
-
-def _same_work(
-    state: RunState, anew: set[str], dropped: list[Step], relatives: Relatives
-) -> Iterator[tuple[RunState, list[Step]]]:
-    """Where other forks have done what this one would: forks of the run, of its children, and of the runs above it."""
-    pending = [(state, dropped)]
-    for other in _other_forks(state, relatives):
-        pending.append((other, [s for s in footprints.of_run(other) if other.graph.outermost(s.id.node) in anew]))
-        yield pending[-1]
-    seen, below = {state.id}, state
-    while below.parent and below.answers_to and (above := relatives(below.answers_to)):
-        for other in _other_forks(above, relatives) if _may_have_effects(state, anew) else ():
-            calls = (step for step in footprints.of_run(other) if step.id.node == below.parent.node)
-            yield other, [step for step in calls if step.child != below.id and not step.inherited]
-        below = above
-    while pending:
-        for _, step in footprints.with_children(*pending.pop(), relatives):
-            if step.child and step.child not in seen and (child := relatives(step.child)):
-                for other in _other_forks(child, relatives):
-                    seen.add(other.id)
-                    pending.append((other, footprints.of_run(other)))
-                    yield pending[-1]
-                seen.add(child.id)
-
-
-def _other_forks(state: RunState, relatives: Relatives) -> Iterator[RunState]:
-    """The runs that do the same work: the one that this was forked from, its other forks, and so on."""
-    seen, frontier = {state.id}, [state]
-    while frontier:
-        run = frontier.pop()
-        for run_id in sorted({*run.forks, run.fork_of or run.id} - seen):
-            seen.add(run_id)
-            if other := relatives(run_id):
-                frontier.append(other)
-                yield other
-
-
-def _may_have_effects(state: RunState, tops: set[str]) -> bool:
-    inside = (node for name, node in state.graph.by_name.items() if state.graph.outermost(name) in tops)
-    return any(isinstance(n, nodes.Call) or (isinstance(n, nodes.StepNode) and n.policy.effect) for n in inside)
 
 
 def _unused_signals(state: RunState) -> list[Step]:

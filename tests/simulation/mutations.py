@@ -105,7 +105,7 @@ MUTATIONS = [
     ),
     Mutation("A replay may pass over a recorded call", "core/runs/journal.py", "if not passed:", "if True:"),
     Mutation("Equal calls share one record", "core/runs/journal.py", "_call(equals[0]).name is None and", "True and"),
-    Mutation("A fork repeats an effect unasked", FORKS, "    if names:", "    if False:"),
+    Mutation("A fork repeats an effect unasked", "core/runs/repeats.py", "    if names:", "    if False:"),
     Mutation("A fork uses an approval again", FORKS, "if top in leads_to_redone and", "if False and"),
     Mutation(
         "A run that was forked can still be retried",
