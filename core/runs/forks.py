@@ -4,7 +4,6 @@ A run that has not succeeded is superseded by its fork. Its standing effects, it
 pass to the fork, and it can be neither retried nor undone. One that has succeeded keeps all that is its own.
 """
 
-
 from ledgerwork.core.errors import Refused
 from ledgerwork.core.events import forks as ev
 from ledgerwork.core.events.control import SignalClosed

@@ -157,6 +157,8 @@ class People:
         self._retries[run_id, step_id] += 1
         again = self._retries[run_id, step_id] == 1 and chance.random() < 0.5
         match kind:
+            case "approval" if state.askers and self._retries[run_id, step_id] == 1:
+                return self._answer(state, step_id, state.askers[-1]) or True
             case "approval":
                 return self._answer(state, step_id, "boss")
             case "dead_end" if again:
