@@ -1,12 +1,10 @@
 """A user's function, with its parameters bound by name and validated from their annotations."""
 
-import dis
 import inspect
 import sys
 import typing
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ledgerwork.api.codecs import ANY, Codec, codec_of
@@ -65,19 +63,6 @@ class Function:
             return Codec(typing.get_type_hints(holder, module, self._scope, include_extras=True)["value"])
         except NameError as error:
             raise PayloadError(f"The annotations of {self.name} cannot be read at run time: {error}.") from None
-
-    def may_use(self, attribute: str) -> bool:
-        """Whether it may come to read this attribute of its `ctx`. It may, if it hands the context to other code."""
-        code = getattr(inspect.unwrap(self.fn), "__code__", None)
-        if not self.wants_context or code is None or CONTEXT in code.co_cellvars:
-            return self.wants_context
-        for this, following in pairwise(each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"):
-            names = this.argval if isinstance(this.argval, tuple) else (this.argval,)  # from 3.13, one may load two
-            if "LOAD_FAST" in this.opname and CONTEXT in names:
-                reads_another = following.opname in ("LOAD_ATTR", "LOAD_METHOD") and following.argval != attribute
-                if not (reads_another and names.index(CONTEXT) == len(names) - 1):
-                    return True
-        return False
 
     def defaults(self) -> dict[str, Any]:
         """Its defaults, which its reconciler and compensator also get for inputs that the workflow left out."""

@@ -7,6 +7,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args
 
 from msgspec.structs import replace
 
+from ledgerwork.api.emitting import may_emit
 from ledgerwork.api.functions import Function
 from ledgerwork.api.limiting import Limit, compile_limit
 from ledgerwork.core.durations import Duration, to_ms
@@ -105,7 +106,7 @@ class Step(Generic[P, R]):
         """The policy, with what is read from the function itself. A return type may be declared after its step."""
         if not self.policy.effect:
             return self.policy
-        emits = self.function.may_use("emit") and not self.policy.agent
+        emits = self.function.wants_context and not self.policy.agent and may_emit(self.function.fn)
         return replace(self.policy, receipt_schema=self.function.returns.schema, emits=emits)
 
     @property

@@ -108,10 +108,10 @@ MUTATIONS = [
     Mutation("A fork repeats an effect unasked", "core/runs/repeats.py", "    if names:", "    if False:"),
     Mutation("A fork uses an approval again", FORKS, "if top in leads_to_redone and", "if False and"),
     Mutation(
-        "A run that was forked can still be retried",
-        "core/runs/interventions.py",
-        "if state.superseded_by:",
-        "if False:",
+        "A fork leaves no trace in the old run",
+        "engine/forking.py",
+        "tx.apply(run_id, commands.Forked(new_id, node, repeat))",
+        "pass",
     ),
     Mutation("Whoever asked first may approve in a fork", "core/runs/approvals.py", "actor in state.askers", "False"),
     Mutation(
