@@ -65,7 +65,7 @@ class Policy(Model, frozen=True, kw_only=True):
     agent: bool = False  # each attempt is to have a session
     undoes_fallback: bool = False  # compensate the node even if it fell back
     max_flakes: int = DEFAULT_MAX_FLAKES
-    repeatable: bool = False  # a new visit may perform its effect again, under a new key
+    repeatable: bool = False  # a new visit may perform its effect again; a compensation may be called again
     evidence: Evidence | None = None  # in a run that is bound to work: what its ending is published as
     remote: bool = False  # its worker claims it over HTTP, and no Python worker does
     limit: Quota | None = None

@@ -98,10 +98,13 @@ def _would_be_made_up_for(state: RunState, step: Step) -> bool:
 
 def _may_have_undone(state: RunState, step: Step) -> bool:
     """For a compensation that is not safe to repeat: whether an attempt has left doubt, which no person has lifted."""
-    if step.id.role != "compensation" or step.policy.effect != "once" or not step.last_run or step.work:
+    if step.id.role != "compensation" or not step.last_run or step.work:
         return False
-    last = state.attempts[step.last_run]
-    return last.outcome in outcomes.DOUBTFUL and step.reopened_seq < last.seq
+    last, undoes_once = state.attempts[step.last_run], state.steps[target_of(step.id)].policy.effect == "once"
+    # An attempt that release 0.1.0 began was promised another.
+    is_undeclared = undoes_once and not step.policy.repeatable and last.seq > state.upgraded_seq
+    is_unsafe = step.policy.effect == "once" or is_undeclared
+    return is_unsafe and last.outcome in outcomes.DOUBTFUL and step.reopened_seq < last.seq
 
 
 def _has_open_once(state: RunState, outer: Step) -> bool:

@@ -285,6 +285,7 @@ class RunState(Value, frozen=True):
     graph: Graph
     seq: int = 0
     rules: int = 1  # the revision that replay goes by, so that a history always means what it meant when written
+    upgraded_seq: int = 0  # where it went over to today's rules, if it began under others
     installation: str = ""
     input: bytes | None = None
     started_by: str = ""

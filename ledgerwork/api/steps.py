@@ -179,7 +179,7 @@ class Step(Generic[P, R]):
         own = self.policy
         self.compensator = self._helper(fn, "compensator", self.compensator, RECEIPT)
         once = effect == "once" if effect else own.effect == "once" and not retry
-        undo = replace(self._helper_policy(retry, timeout), effect="once" if once else None)
+        undo = replace(self._helper_policy(retry, timeout), effect="once" if once else None, repeatable=not once)
         self.policy = replace(own, compensate=undo, effect=own.effect or "idempotent")
         return fn
 

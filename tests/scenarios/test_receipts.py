@@ -1,6 +1,7 @@
 """What is known of an effect is on record, fits its step, and reaches those who listen for it."""
 
 import pytest
+from msgspec.structs import replace
 from pydantic import BaseModel
 
 from ledgerwork import ACCEPT, NOT_DONE, InvalidValue, Refused, Retry
@@ -229,3 +230,29 @@ def test_messages_that_were_bypassed_show_as_missing(world, app, heard, learned)
     assert (run.result(PATIENCE), world.asks("messages_missing").run_id, heard) == ("ch_1", run.id, [])
     run.resolve("charge", ACCEPT, note="Shipped by hand.")
     assert client.inbox() == []
+
+
+@pytest.mark.parametrize("source", ["an earlier release", "a file"])
+def test_a_refund_that_nothing_declares_safe_is_not_repeated_after_a_crash(harness, app, tmp_path, source):
+    refunds = []
+    charge = app.step(lambda: "ch_1", name="charge", effect="once")
+    refund = app.step(lambda: refunds.append(1), name="refund")
+    ship = app.step(silent, name="ship")
+    if source == "a file":
+        (path := tmp_path / "job.bloge").write_text(
+            "graph job { node pay : charge { compensate : refund {} }  node send : ship { depends_on = [pay] } }"
+        )
+        app.load(path)
+    else:
+        charge.compensate(refund.function.fn)
+        charge.policy = replace(charge.policy, compensate=replace(charge.policy.compensate, effect=None))
+        app.workflow(lambda flow: flow.step(ship).after(flow.step(charge)), name="job")
+    test = harness(app)
+    run = test.client.start("job", {})
+    test._runner._crash = lambda job: "after" if job.attempt.kind == "compensate" else None
+    test.advance("1h")
+    assert (refunds, [item.kind for item in test.client.inbox()], run.status()) == (
+        [1],
+        ["compensation_failed"],
+        "failed",
+    )

@@ -69,6 +69,7 @@ def _compensated(step: StepNode, outer: dict[str, Syntax], scope: Scope) -> Step
     undo = replace(_policy(operator, inputs, given, scope), compensate=None)
     if "retry" not in given and scope.unit.compensation_retries is not None:
         undo = replace(undo, retry=replace(undo.retry, max_attempts=scope.unit.compensation_retries + 1))
+    undo = replace(undo, repeatable=undo.effect == "idempotent" or undo.retry.max_attempts > 1)
     policy = replace(step.policy, compensate=undo, effect=step.policy.effect or "idempotent", undoes_fallback=True)
     return replace(step, policy=policy, undo_inputs=inputs)
 

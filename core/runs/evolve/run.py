@@ -40,7 +40,7 @@ def _started(state: RunState, fact: ev.RunStarted, event: Event) -> RunState:
 
 @on(ev.RunUpgraded)
 def _upgraded(state: RunState, fact: ev.RunUpgraded, event: Event) -> RunState:
-    return replace(state, rules=2)
+    return replace(state, rules=2, upgraded_seq=state.seq)
 
 
 @on(ev.RunOpened)
