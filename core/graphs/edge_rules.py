@@ -112,7 +112,7 @@ def _repeats(graph: Graph, ancestry: Ancestry, repeated: bool) -> Iterator[Probl
     asked = ancestry.among(approvals)
     for name, node in graph.by_name.items() if approvals and targets else ():
         top = graph.outermost(name)
-        if not _is_repeated_under_new_keys(node) or top in approvals:
+        if not unrepeatable(node, "idempotent") or top in approvals:
             continue
         target, approval = top if top in targets else ancestry.nearest(among, top), ancestry.nearest(asked, top)
         if target and approval and not (target == approval or ancestry.is_upstream(target, approval)):
@@ -121,9 +121,3 @@ def _repeats(graph: Graph, ancestry: Ancestry, repeated: bool) -> Iterator[Probl
                 f"Lead it back to {shown(approval)!r}, give the step a key, or declare it repeatable=True."
             )
             yield Problem("repeated-effect", name, detail)
-
-
-def _is_repeated_under_new_keys(node: Node) -> bool:
-    if not isinstance(node, StepNode):
-        return False
-    return node.policy.effect == "idempotent" and node.key is None and not node.policy.repeatable

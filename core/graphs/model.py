@@ -14,7 +14,7 @@ from ledgerwork.core.graphs.ancestry import Ancestry
 from ledgerwork.core.graphs.arms import Arms
 from ledgerwork.core.graphs.expressions import INPUT_NODE, NOTHING, Expression, Ref, references
 from ledgerwork.core.graphs.nodes import Call, Choice, Inside, Loop, Map, Node, StepNode, Wait
-from ledgerwork.core.graphs.policy import Model, Quota
+from ledgerwork.core.graphs.policy import EffectMode, Model, Quota
 from ledgerwork.core.limits import Limits
 
 OnDeadEnd = Literal["compensate", "block"]
@@ -216,19 +216,25 @@ def needs(node: Node, owners: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
     yield from ((place, name) for name in node.after)
 
 
-def unrepeatable(node: Node) -> tuple[str, ...]:
-    """The "once" steps that a new visit of this node would perform again, although they have not opted in."""
+def unrepeatable(node: Node, effect: EffectMode = "once") -> tuple[str, ...]:
+    """The steps with this kind of effect that a new visit of the node would perform again without opting in."""
     if isinstance(node, StepNode):
         policy = node.policy
-        return (policy.step,) if policy.is_once_only and node.key is None else ()
-    return node.inside.once if isinstance(node, Call) and node.inside else ()
+        return (policy.step,) if policy.effect == effect and not policy.repeatable and node.key is None else ()
+    if not (isinstance(node, Call) and node.inside):
+        return ()
+    return node.inside.once if effect == "once" else node.inside.idempotent
 
 
 def inside_of(family: Sequence[Graph]) -> Inside:
     """`family` is a graph, and all that it calls."""
     everything = [node for graph in family for node in graph.by_name.values()]
-    once = {step for node in everything for step in unrepeatable(node)}
-    return Inside(names=tuple(sorted({node.name for node in everything} - {INPUT_NODE})), once=tuple(sorted(once)))
+
+    def steps(effect: EffectMode) -> tuple[str, ...]:
+        return tuple(sorted({step for node in everything for step in unrepeatable(node, effect)}))
+
+    names = tuple(sorted({node.name for node in everything} - {INPUT_NODE}))
+    return Inside(names=names, once=steps("once"), idempotent=steps("idempotent"))
 
 
 def _walk(nodes: tuple[Node, ...], owners: tuple[str, ...]) -> Iterator[tuple[Node, tuple[str, ...]]]:

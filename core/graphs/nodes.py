@@ -174,6 +174,7 @@ class Inside(Model, frozen=True, kw_only=True):
 
     names: tuple[str, ...] = ()
     once: tuple[str, ...] = ()
+    idempotent: tuple[str, ...] = ()
 
 
 class Plan(Model, frozen=True, kw_only=True):

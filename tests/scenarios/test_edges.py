@@ -227,11 +227,15 @@ def test_a_revisit_runs_maps_and_inner_steps_again_but_not_an_inner_once_step(ap
     assert calls == [None, "mail", "thin"]
 
 
-def test_no_edge_may_repeat_an_effect_on_one_approval(app, shop):
+@pytest.mark.parametrize("way", ["step", "child"])
+def test_no_edge_may_repeat_an_effect_on_one_approval(app, shop, way):
+    leg = app.workflow(lambda flow: flow.step(shop.book, item=flow.input["item"]), name="leg")
+
     def leading_back_to(target):
         def job(flow):
             nodes = {"approval": flow.approval("Book?")}
-            nodes["book"] = flow.step(shop.book, item=nodes["approval"])
+            add, what = (flow.step, shop.book) if way == "step" else (flow.call, leg)
+            nodes["book"] = add(what, item=nodes["approval"]).named("book")
             return flow.step(shop.last).after(nodes["book"]).on_failure(nodes[target])
 
         return job
