@@ -78,6 +78,7 @@ class Replay:
         self._reached = 0
         self._unrecorded: list[InnerStep] = []  # failures of plain functions
         self._raised: list[_Failure] = []
+        self._policies: dict[Step[..., Any], Policy] = {}  # each takes a reading of the step's source
         self._equals: Counter[tuple[str, str]] = Counter()
         self._in_doubt: dict[tuple[str, str], StepId] = {}  # calls that have failed, and may have had their effect
 
@@ -137,7 +138,8 @@ class Replay:
             if entry and not entry.due:
                 self._journal.skip(within)
         if step:
-            return _Call(name, digest, encoded, step.full_policy, step.function.returns, entry, "")
+            policy = self._policies.get(step) or self._policies.setdefault(step, step.full_policy)
+            return _Call(name, digest, encoded, policy, step.function.returns, entry, "")
         return _Call(name, digest, encoded, None, result_codec(fn), entry, within)
 
     def _again(self, name: str, digest: str) -> Entry | None:

@@ -38,6 +38,7 @@ class StepInherited(StepFact, frozen=True):
     outer: str | None = None
     name: str | None = None
     digest: str | None = None
+    made_with: str | None = None  # the call's own digest, if a person has let it answer another
     policy: Policy | None = None
     child: str | None = None
     routed_to: str | None = None

@@ -71,6 +71,7 @@ class Policy(Model, frozen=True, kw_only=True):
     limit: Quota | None = None
     receipt_schema: str | None = None  # the JSON Schema of its return type, for a receipt that a person gives
     emits: bool = False  # a call that has its effect may also emit
+    calls_steps: bool = False  # it declares no effect, and may call an inner step that has one
     on_success: "Policy | None" = None
 
     @property

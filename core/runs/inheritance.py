@@ -74,7 +74,8 @@ def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool
         fact = replace(fact, outcome=step.outcome, degraded=step.degraded, arms=step.arms, routed_to=step.routed_to)
         payload = step.output if step.outcome == "succeeded" else step.error
     if step.outer and step.call:
-        fact = replace(fact, outer=step.outer.path, name=step.call.name, digest=step.call.digest)
+        call = step.call
+        fact = replace(fact, outer=step.outer.path, name=call.name, digest=call.digest, made_with=call.made_with)
     if (step.outer and not step.is_control) or (step.child and owned and step.policy.compensate):
         fact = replace(fact, policy=step.policy)
     yield fact, payload

@@ -85,8 +85,14 @@ def _other_forks(state: RunState, relatives: Relatives) -> Iterator[RunState]:
 
 
 def may_have_effects(state: RunState, tops: set[str]) -> bool:
-    inside = (node for name, node in state.graph.by_name.items() if state.graph.outermost(name) in tops)
-    return any(isinstance(n, nodes.Call) or (isinstance(n, nodes.StepNode) and n.policy.effect) for n in inside)
+    """A graph that release 0.1.0 stored does not say which steps call others, so there the run's own record does."""
+    inside = [node for name, node in state.graph.by_name.items() if state.graph.outermost(name) in tops]
+    policies = (node.policy for node in inside if isinstance(node, nodes.StepNode))
+    return (
+        any(isinstance(node, nodes.Call) for node in inside)
+        or any(policy.effect or policy.calls_steps for policy in policies)
+        or any(state.graph.outermost(node) in tops for node, _ in state.calls)
+    )
 
 
 def refuse_if_approved_above(state: RunState, relatives: Relatives) -> None:

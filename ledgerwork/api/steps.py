@@ -7,7 +7,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args
 
 from msgspec.structs import replace
 
-from ledgerwork.api.emitting import may_emit
+from ledgerwork.api.context_uses import may_use
 from ledgerwork.api.functions import Function
 from ledgerwork.api.limiting import Limit, compile_limit
 from ledgerwork.core.durations import Duration, to_ms
@@ -105,9 +105,12 @@ class Step(Generic[P, R]):
     def full_policy(self) -> Policy:
         """The policy, with what is read from the function itself. A return type may be declared after its step."""
         if not self.policy.effect:
-            return self.policy
-        emits = self.function.wants_context and not self.policy.agent and may_emit(self.function.fn)
-        return replace(self.policy, receipt_schema=self.function.returns.schema, emits=emits)
+            return replace(self.policy, calls_steps=self._may_use("step"))
+        return replace(self.policy, receipt_schema=self.function.returns.schema, emits=self._may_use("emit"))
+
+    def _may_use(self, method: str) -> bool:
+        is_ours = self.policy.agent or self.policy.remote
+        return self.function.wants_context and not is_ours and may_use(self.function.fn, method)
 
     @property
     def name(self) -> str:

@@ -131,9 +131,12 @@ def test_an_effect_that_was_undone_is_performed_anew_by_the_fork(world, app, sho
     assert shop.done == ["book ", "unbook ", "book ", "last "]
 
 
-def test_no_second_fork_is_made_beside_one_that_can_still_be_retried(world, app, shop):
+@pytest.mark.parametrize("way", ["step", "inner step"])
+def test_no_second_fork_is_made_beside_one_that_can_still_be_retried(world, app, shop, way):
+    pay = shop.mail if way == "step" else app.step(lambda ctx: ctx.step("mail", shop.mail), name="outer")
+
     def job(flow):
-        return flow.branch(flow.step(shop.read), {"pay": lambda: flow.step(shop.mail)}, otherwise=lambda: None)
+        return flow.branch(flow.step(shop.read), {"pay": lambda: flow.step(pay)}, otherwise=lambda: None)
 
     app.workflow(job)
     run = succeeded(world, app)

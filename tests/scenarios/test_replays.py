@@ -184,6 +184,23 @@ def test_a_kept_call_that_is_asked_for_after_all_is_not_paid_again(world, app, s
     assert (run.result(PATIENCE), shop.done) == ([*"cba"], ["mail a", "mail b", "mail c"])
 
 
+def test_a_fork_does_not_pay_a_kept_call_again_either(world, app, shop, changing):
+    def payroll(names):
+        return lambda ctx: [ctx.step("pay", shop.mail, item=name) for name in names] and ctx.step("last", shop.last)
+
+    outer = changing(lambda ctx: ctx.step("pay", shop.mail, item="a"), payroll("c"))
+    app.workflow(lambda flow: [flow.step(outer), flow.step(shop.pure)], name="job")
+    client = world.serve(app, lease="1s")
+    world.crash(outer)
+    run = client.start("job")
+    world.asks("diverged")
+    run.resolve("out", KEEP)
+    world.reaches(run, "failed")
+    shop.versions = [payroll("ca")]
+    fork = run.fork("pure")
+    assert (world.asks("diverged").run_id, [line for line in shop.done if "mail" in line]) == (fork.id, ["mail a"])
+
+
 @pytest.mark.parametrize("style", ["sync", "async"])
 def test_what_a_plain_function_emits_is_sent_once_though_no_replay_calls_it(world, app, style):
     heard = []

@@ -47,7 +47,7 @@ def _step(state: RunState, fact: ev.StepInherited, event: Event) -> RunState:
         step = replace(step, scope=(owners[-1], "/".join(fact.path.split("/")[: len(owners)])))
     if fact.outer is not None and fact.digest:
         outer = StepId(fact.node, fact.outer)
-        step = replace(step, outer=outer, call=InnerCall(fact.name, fact.digest, state.seq))
+        step = replace(step, outer=outer, call=InnerCall(fact.name, fact.digest, state.seq, made_with=fact.made_with))
         state = changes.add_call(state, outer, step.id)
     return put(state, step)
 

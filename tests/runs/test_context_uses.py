@@ -5,7 +5,7 @@ import functools
 
 import pytest
 
-from ledgerwork.api.emitting import may_emit
+from ledgerwork.api.context_uses import may_use
 
 
 def record(ctx, what):
@@ -61,4 +61,4 @@ def under_another_name(ctx):
     ],
 )
 def test_the_context_is_followed_as_far_as_it_can_be_seen(fn, emits):
-    assert may_emit(fn) == emits
+    assert may_use(fn, "emit") == emits

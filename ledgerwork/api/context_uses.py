@@ -1,7 +1,7 @@
-"""Whether a step may call `ctx.emit`, read from its source.
+"""Whether a step may call `ctx.emit` or `ctx.step`, read from its source.
 
-That decides whether a success which a reconciler has found shows as `messages_missing`. So wherever the context goes
-out of sight, the answer is yes.
+The first decides whether a success which a reconciler has found shows as `messages_missing`, and the second whether two
+forks may run the step side by side. So wherever the context goes out of sight, the answer is yes.
 """
 
 import ast
@@ -17,18 +17,18 @@ from ledgerwork.api.functions import CONTEXT
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
-def may_emit(fn: Callable[..., object], seen: frozenset[object] = frozenset()) -> bool:
+def may_use(fn: Callable[..., object], method: str, seen: frozenset[object] = frozenset()) -> bool:
     """It follows the context into functions that are called by name, and that call it `ctx` too."""
     fn = inspect.unwrap(fn)
     if not isinstance(fn, FunctionType) or CONTEXT not in inspect.signature(fn).parameters:
         return True
     if fn in seen:
         return False
-    uses = _uses(fn.__code__.co_filename, fn.__code__)
-    return any(use is None or _hands_to_emitter(fn, use, seen | {fn}) for use in uses)
+    uses = _uses(fn.__code__.co_filename, fn.__code__, method)
+    return any(use is None or _hands_to_user(fn, use, method, seen | {fn}) for use in uses)
 
 
-def _hands_to_emitter(fn: FunctionType, call: ast.Call, seen: frozenset[object]) -> bool:
+def _hands_to_user(fn: FunctionType, call: ast.Call, method: str, seen: frozenset[object]) -> bool:
     callee, arguments = _named(fn, call.func), call.args
     if callee is asyncio.to_thread and arguments:
         callee, arguments = _named(fn, arguments[0]), arguments[1:]
@@ -36,7 +36,7 @@ def _hands_to_emitter(fn: FunctionType, call: ast.Call, seen: frozenset[object])
         return True
     names = [*inspect.signature(callee).parameters, *[None] * len(arguments)]
     given = [*zip(names, arguments, strict=False), *((keyword.arg, keyword.value) for keyword in call.keywords)]
-    return any(name != CONTEXT for name, value in given if _is_context(value)) or may_emit(callee, seen)
+    return any(name != CONTEXT for name, value in given if _is_context(value)) or may_use(callee, method, seen)
 
 
 def _named(fn: FunctionType, expression: ast.expr) -> object:
@@ -49,20 +49,20 @@ def _named(fn: FunctionType, expression: ast.expr) -> object:
 
 
 @cache
-def _uses(file: str, code: CodeType) -> list[ast.Call | None]:
-    """Each call that gets the context, and None for each use that may emit or cannot be followed."""
+def _uses(file: str, code: CodeType, method: str) -> list[ast.Call | None]:
+    """Each call that gets the context, and None for each use that is of the method or cannot be followed."""
     definitions = _definitions("".join(linecache.getlines(file))).get(code.co_firstlineno)
-    return [use for definition in definitions for use in _uses_in(definition)] if definitions else [None]
+    return [use for definition in definitions for use in _uses_in(definition, method)] if definitions else [None]
 
 
-def _uses_in(definition: Definition) -> Iterator[ast.Call | None]:
+def _uses_in(definition: Definition, method: str) -> Iterator[ast.Call | None]:
     for node in ast.walk(definition):
         parts = [each.value if isinstance(each, ast.keyword) else each for each in ast.iter_child_nodes(node)]
         if isinstance(node, ast.keyword) or not any(map(_is_context, parts)):
             continue
         if isinstance(node, ast.Call):
             yield node
-        elif not isinstance(node, ast.Attribute) or node.attr == "emit":
+        elif not isinstance(node, ast.Attribute) or node.attr == method:
             yield None
 
 
