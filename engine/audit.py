@@ -72,12 +72,15 @@ def audit(
     of_governance, undecided = engine.read(lambda session: governance.check(Loader(session, cache)), snapshot=True)
     for finding in (*of_governance, *decisions.review(engine, undecided)):
         findings.setdefault((finding.stream, "" if finding.kind in ("broken", "tables") else finding.detail), finding)
-    for finding in map(saved.judge, sorted(findings.values(), key=lambda finding: finding.stream)):
-        (report.acknowledged if finding.kind == "acknowledged" else report.findings).append(finding)
+    for found in sorted(findings.values(), key=lambda finding: finding.stream):
+        finding = saved.judge(found)
         if finding.kind == "changed":
             engine.transact(partial(reopen, stream=finding.stream, reason=finding.detail))
         if finding.kind == "broken" and not finding.stream.startswith(QUARANTINE):
-            engine.transact(partial(_quarantine, finding=finding, unless_lifted=saved.predate(finding.stream)))
+            finding = engine.transact(
+                partial(_quarantine, finding=finding, unless_lifted=saved.predate(finding.stream))
+            )
+        (report.acknowledged if finding.kind == "acknowledged" else report.findings).append(finding)
     return report
 
 
@@ -145,15 +148,16 @@ def _loss(stream: str, saved: Head, stream_exists: bool, event_exists: bool) -> 
     return f"{stream} {what}: it had {saved.seq} events when its head was saved."
 
 
-def _quarantine(tx: Transaction, finding: Finding, unless_lifted: bool) -> None:
+def _quarantine(tx: Transaction, finding: Finding, unless_lifted: bool) -> Finding:
     """Heads from before a run was resumed still show the loss that it was resumed from."""
     if unless_lifted and not tx.is_quarantined(finding.stream):
-        return
+        return finding._replace(kind="resumed")
     if finding.stream.startswith(SOURCE):
         tx.ledger.discard(finding.stream, finding.detail)
-        return
+        return finding
     # The record comes first, so that a run whose stream and rows are both gone is found by it.
     tx.quarantine(finding.stream, finding.detail)
     if finding.stream.startswith(RUN):
         tx.flush()
         tx.open([finding.stream.removeprefix(RUN)], whole=True)
+    return finding

@@ -17,13 +17,14 @@ from ledgerwork.store import bulk, log, tables
 from ledgerwork.store.sessions import Session
 from ledgerwork.store.shapes import Table
 
-Kind = Literal["broken", "quarantined", "acknowledged", "changed", "law", "tables", "newer", "partial"]
+Kind = Literal["resumed", "broken", "quarantined", "acknowledged", "changed", "law", "tables", "newer", "partial"]
 
 
 class Finding(NamedTuple):
     """`broken` is news; `quarantined` is a break that is on record already.
 
-    An `acknowledged` one fails no audit, until it has `changed`.
+    An `acknowledged` one fails no audit, until it has `changed`. A `resumed` one has left its quarantine since the
+    heads were saved.
     """
 
     kind: Kind

@@ -19,6 +19,7 @@ _ADVICE = {
     "broken": "Broken streams are now quarantined: they run nothing more, and the rest go on.",
     "quarantined": "Once you have dealt with a quarantined stream, run `ledgerwork acknowledge STREAM --note TEXT`.",
     "changed": "A stream that has changed since it was acknowledged is back in the inbox.",
+    "resumed": "A run that was resumed since these heads were saved goes on. Begin a new file of heads with --save.",
     "tables": "`ledgerwork rebuild` restores the tables from the log.",
     "newer": "Upgrade Ledgerwork to check the streams that this release cannot read.",
     "partial": "`ledgerwork inbox` says what to do about each decision that is missing.",

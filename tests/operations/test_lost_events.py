@@ -70,6 +70,7 @@ def test_after_an_acknowledgement_it_resumes_with_its_effects_in_doubt(site, cli
     bank.run.retry()
     assert bank.run.info().standing == "partial"
     finish(site, client, app, bank)
+    assert [finding.kind for finding in audit(site.engine, against=bank.heads.items()).findings] == ["resumed"]
 
 
 def test_a_database_that_is_said_to_be_restored_repeats_no_effect(site, client, app, bank):
