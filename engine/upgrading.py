@@ -20,7 +20,7 @@ def finish_upgrade(engine: Engine) -> None:
     with suppress(StreamError):  # the audit reports it
         if not engine.read(lambda session: evidence.survey(engine.loader(session)).fresh, snapshot=True):
             engine.transact(lambda tx: tx.ledger.hold())  # a new Reader judges the evidence again
-    forks = engine.read(queries.origins)
+    forks = engine.read(queries.unlinked_forks)
     for start in range(0, len(forks), _RUNS_A_TRANSACTION):
         engine.transact(partial(_link, forks=forks[start : start + _RUNS_A_TRANSACTION]))
 

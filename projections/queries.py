@@ -175,9 +175,11 @@ def forks(session: Session, run_id: str) -> list[str]:
     return [fork for (fork,) in session.execute(query, id=run_id)]
 
 
-def origins(session: Session) -> list[tuple[str, str]]:
-    """Each run that has been forked, with the id of each of its forks. Index: run_states_forks."""
-    query = "SELECT fork_of, id FROM {s}.run_states WHERE fork_of IS NOT NULL ORDER BY 1, 2"
+def unlinked_forks(session: Session) -> list[tuple[str, str]]:
+    """The ids of each run and fork of it that its history does not name. Index: run_states_forks."""
+    query = f"""SELECT fork_of, id FROM {{s}}.run_states r WHERE fork_of IS NOT NULL AND NOT EXISTS (
+        SELECT FROM {{s}}.events WHERE stream = '{RUN}' || r.fork_of AND type = 'run.forked' AND data->>'fork' = r.id
+    ) ORDER BY 1, 2"""
     return [(origin, fork) for origin, fork in session.execute(query)]
 
 

@@ -18,7 +18,7 @@ from ledgerwork.core.runs import children, footprints, items
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState, Step, is_spent, target_of
 from ledgerwork.core.runs.status import label
-from ledgerwork.core.runs.values import as_text, comparable, comparable_inputs, read_by, seen_from
+from ledgerwork.core.runs.values import comparable, comparable_inputs, read_by, seen_from, spelled
 
 # The items of a list that a conflict shows on each side.
 _MOST_SHOWN = 10
@@ -48,12 +48,8 @@ def _differs(d: Decision, check: Step, steps: Sequence[Step], recorded: object, 
         go_on(d, check, keep=False)
 
 
-def _spelled(value: Any) -> bytes:
-    return payloads.canonical(payloads.dump(as_text(value)))
-
-
 def _changed(then: dict[str, Any], now: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    names = [name for name in then | now if _spelled(then.get(name)) != _spelled(now.get(name))]
+    names = [name for name in then | now if spelled(then.get(name)) != spelled(now.get(name))]
     return {name: then.get(name) for name in names}, {name: now.get(name) for name in names}
 
 
@@ -111,7 +107,7 @@ def _map(d: Decision, check: Step, old: Step, node: nodes.Map) -> None:
     """A list may shrink, or grow. If it does both, a new item may be an old one with another value."""
     listed = payloads.items(items.listed(d, node, old.id.path))
     lookups = (read_by(d.state, old), seen_from(d.state, old.id.path))
-    if old.inputs and len({_spelled(comparable(node.over, lookup)) for lookup in lookups}) == 1:
+    if old.inputs and len({spelled(comparable(node.over, lookup)) for lookup in lookups}) == 1:
         go_on(d, check, keep=True)  # a person has kept the old list in place of this very one
         return
     gone = items.match(d, old.id, listed).gone

@@ -41,7 +41,7 @@ def intercept(d: Decision) -> bool:
     if gap and gap.open and isinstance(request, commands.Claim):
         step = d.state.steps[request.step_id]
         if _is_renumbered(gap, step) and not step.effect:
-            d.about(step.id, ev.EffectRekeyed, key=derive(idempotency_key(d.state, step), gap.since))
+            d.about(step.id, ev.EffectRekeyed, key=_new_key(d.state, gap, step))
     return False
 
 
@@ -65,9 +65,14 @@ def check_claim(d: Decision, before: RunState) -> None:
     if step.last_run > before.seq and _may_have_run(before, gap, before.steps[step.id]):
         is_new = step.id.role == "step" and not before.steps[step.id].last_run and not step.policy.agent
         if is_new and step.effect and not step.effect.shared and _reads_new_values(before, gap, step):
-            _presume_under_another_key(d, step, gap)
+            _presume(d, step, findable=False, new_key=_new_key(d.state, gap, step))
         else:
             _presume(d, step, findable=not (step.policy.agent or _is_renumbered(gap, step)))
+
+
+def _new_key(state: RunState, gap: ev.Gap, step: Step) -> str:
+    """Its own may have been used for something else, so neither a reconciler nor the provider can go by that."""
+    return derive(idempotency_key(state, step), gap.since)
 
 
 def _reads_new_values(state: RunState, gap: ev.Gap, step: Step) -> bool:
@@ -109,25 +114,18 @@ def _is_renumbered(gap: ev.Gap, step: Step) -> bool:
     return step.id.role == "delivery" and step.emitted_at >= gap.at
 
 
-def _presume(d: Decision, step: Step, *, findable: bool) -> None:
+def _presume(d: Decision, step: Step, *, findable: bool, new_key: str | None = None) -> None:
     d.about(step.id, AttemptEnded, of=step.attempt, outcome="lost")
     step = d.about(step.id, ev.AttemptPresumed, of=step.attempt, findable=findable)
+    if new_key:
+        d.about(step.id, ev.EffectRekeyed, key=new_key)
     if step.id.role == "compensation":
         give_up(d, step, own_error("lost_events", "It may have been undone already, in events that the log has lost."))
-    elif step.id.role == "delivery" and not findable:
+    elif new_key or (step.id.role == "delivery" and not findable):
         d.about(step.id, EffectUnknown, of=step.last_run)
         d.about(step.id, StepHeld, why="unknown")
     else:
         settle(d, step.id)
-
-
-def _presume_under_another_key(d: Decision, step: Step, gap: ev.Gap) -> None:
-    """Its key may have paid for something else, so neither a reconciler nor the provider can go by it."""
-    d.about(step.id, AttemptEnded, of=step.attempt, outcome="lost")
-    step = d.about(step.id, ev.AttemptPresumed, of=step.attempt, findable=False)
-    d.about(step.id, ev.EffectRekeyed, key=derive(idempotency_key(d.state, step), gap.since))
-    d.about(step.id, EffectUnknown, of=step.last_run)
-    d.about(step.id, StepHeld, why="unknown")
 
 
 def follow(d: Decision) -> None:

@@ -26,7 +26,7 @@ from ledgerwork.core.graphs.expressions import Lookup, evaluate
 from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.runs.footprints import Relatives
 from ledgerwork.core.runs.state import RunState, Step, needs_undoing, target_of
-from ledgerwork.core.runs.values import as_text, comparable_inputs, read_by, seen_from
+from ledgerwork.core.runs.values import as_text, comparable_inputs, read_by, seen_from, spelled
 
 Holder = tuple[str, str, str, int]
 
@@ -136,7 +136,7 @@ def input_digests(state: RunState, step: Step, lookup: Lookup) -> dict[str, str]
     node = state.graph.by_name[step.id.node]
     assert isinstance(node, StepNode)
     inputs = comparable_inputs(replace(node, key_ignores=()), lookup)
-    return {name: derive(payloads.canonical(payloads.dump(as_text(value))).decode()) for name, value in inputs.items()}
+    return {name: derive(spelled(value).decode()) for name, value in inputs.items()}
 
 
 def follow(key: KeyState, state: RunState, step: Step, at: int, actor: str) -> list[Event]:

@@ -69,6 +69,11 @@ def as_text(value: Any) -> Any:
     return payloads.dump(int(value) if value == int(value) else value).decode()
 
 
+def spelled(value: Any) -> bytes:
+    """Equal for values that count as the same input."""
+    return payloads.canonical(payloads.dump(as_text(value)))
+
+
 def step_of(state: RunState, node: str, path: str) -> Step:
     """The node's step in the item or round that `path` lies in."""
     depth = len(state.graph.owners[node])

@@ -148,6 +148,7 @@ class Run:
             state = tx.run(self.id)
             steps = [step for step in footprints.of_run(state) if not (state.compensate and needs_undoing(step))]
             done = [step for step in steps if step.child or (step.effect and step.effect.state == "confirmed")]
+            tx.open({step.child for step in done if step.child})  # in one statement, however wide a map is
             kept = {status.label(step.id) for step in footprints.standing(state, done, tx.relative)}
             return Cancellation(state.ending == "cancelled", status.status(state), sorted(kept))
 
