@@ -72,8 +72,8 @@ def audit(
     of_governance, undecided = engine.read(lambda session: governance.check(Loader(session, cache)), snapshot=True)
     for finding in (*of_governance, *decisions.review(engine, undecided)):
         findings.setdefault((finding.stream, "" if finding.kind in ("broken", "tables") else finding.detail), finding)
-    for found in sorted(findings.values(), key=lambda finding: finding.stream):
-        finding = saved.judge(found)
+    for each in sorted(findings.values(), key=lambda finding: finding.stream):
+        finding = saved.judge(each)
         if finding.kind == "changed":
             engine.transact(partial(reopen, stream=finding.stream, reason=finding.detail))
         if finding.kind == "broken" and not finding.stream.startswith(QUARANTINE):

@@ -241,5 +241,5 @@ def test_no_edge_may_repeat_an_effect_on_one_approval(app, shop, way):
         return job
 
     with pytest.raises(InvalidWorkflow, match="would repeat the effect of 'book' on one approval"):
-        app.workflow(leading_back_to("book"), name="unsafe")
+        assert app.workflow(leading_back_to("book"), name="unsafe").graph
     assert app.workflow(leading_back_to("approval"), name="safe").graph.repeated
