@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from console.browsing import Person
 
@@ -185,5 +187,5 @@ def test_a_conflict_shows_both_sides_and_each_ruling_does_what_it_says(site, cli
     run.retry("quote")
     until(lambda: [item.kind for item in client.inbox()] == ["inputs_changed"])
     page = Person(web).sign_in(web.token("otto", "operator")).get("/")
-    assert ("100" in page.text, "200" in page.text, page.press(button).status) == (True, True, 200)
+    assert (re.findall(r'"cents": ?(\d+)', page.text)[-2:], page.press(button).status) == (["100", "200"], 200)
     assert (run.result(PATIENCE), ledger, page.press(button).status) == (result, done, 409)

@@ -58,9 +58,12 @@ def test_the_timeline_keeps_facts_apart_and_the_slider_shows_each_moment(shop, c
     [fork] = {now.press("Start the fork", node="ship", repeat="yes").response.url.path for _ in range(2)}
     assert client.run(fork.removeprefix("/runs/")).history()[0].actor == "ada"
     assert (fork in ada.get("/runs/r").links.values(), "/runs/r" in ada.get(fork).links.values()) == (True, True)
+    # Hashes, ids and times are digits too, so the amount is looked for with its name.
+    amount = re.compile(r'"cents": ?4999')
+    assert amount.search(now.text) and amount.search(ada.get("/runs/r/event", seq=1).text)
     client.prune(0)
     for page in (ada.get("/runs/r"), ada.get("/runs/r", at=began), ada.get("/runs/r/event", seq=1)):
-        assert ("erased" in page.text, "4999" in page.text, "no answer" in page.text) == (True, False, False)
+        assert ("erased" in page.text, amount.search(page.text), "no answer" in page.text) == (True, None, False)
 
 
 def test_a_map_is_counted_and_its_items_come_a_few_at_a_time(shop, client, ada, monkeypatch):
