@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ledgerwork.core import payloads
+from ledgerwork.core import numerals
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.names import shorten
 
@@ -18,11 +18,11 @@ def short_integer(text: str) -> int:
     """For `read_int`, where a server or a worker reads what another program wrote."""
     if len(text) > MOST_DIGITS and (digits := len(text.lstrip("-"))) > MOST_DIGITS:
         raise InvalidValue(f"has an integer of {digits:,} digits; the limit is {MOST_DIGITS:,}.")
-    return payloads.read_int(text)
+    return numerals.read_int(text)
 
 
 def parse_json(
-    content: bytes | str, what: str, advice: str = "", read_int: Callable[[str], int] = payloads.read_int
+    content: bytes | str, what: str, advice: str = "", read_int: Callable[[str], int] = numerals.read_int
 ) -> Any:
     try:
         return json.loads(

@@ -1,28 +1,35 @@
-"""Users' values as JSON bytes. A value comes back equal, or is refused with the place that is wrong."""
+"""Users' values as JSON bytes. A value comes back equal, or is refused with the place that is wrong.
 
-import decimal
+A `Typed` is stored as an object whose first key is `$lw`, as in `{"$lw":"decimal","value":"1.50"}`. A user's own object
+that begins with that key is wrapped in one of the kind `dict`. `load` gives the value whole, to be handed on.
+`decode` gives its JSON form with secrets masked, to be looked at.
+"""
+
 import json
 import math
 import re
-from collections.abc import Sequence
-from functools import cache, lru_cache
-from typing import Any
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import Any, get_args
 
 import msgspec
 
+from ledgerwork.core import numerals, typed
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.limits import DEEPEST, Limits
 from ledgerwork.core.names import shorten
+from ledgerwork.core.typed import Typed
 
 NULL = b"null"
 # For values that passed the limits when they came in, and may since have been wrapped in others.
 UNLIMITED = Limits(payload_bytes=2**30, depth=DEEPEST)
 
-# Python refuses to convert between text and integers of more than 640 to 4,300 digits (it is a
-# setting), because it does so in quadratic time. Longer ones are converted by halves.
-_SHORT_DIGITS = 600
-_SHORT_BITS = 1900
-_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX)
+_TAG = "$lw"
+TAGGED = f'{{"{_TAG}":'  # within a string its quotes would be escaped
+_TAGGED = TAGGED.encode()
+_KINDS = (*get_args(typed.Kind), "dict")
+JSON_TYPES: frozenset[type] = frozenset({str, int, float, bool, type(None), dict, list})
+_DETAILS = ("of", "bare", "checked", "keys", "unset")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 # A value is measured exactly up to this multiple of the limit. Beyond it, measuring is not worth it.
 _MEASURED_MULTIPLE = 4
@@ -30,49 +37,75 @@ _WORTH_SPLITTING_BYTES = 4096
 
 
 class NotPlain(PayloadError):
-    """The value holds something that JSON cannot keep without an annotation to restore it."""
+    """The value holds something that is not JSON data."""
 
 
-def encode(value: object, place: str, limits: Limits) -> bytes:
-    """Encode plain JSON data. `place` is what errors call the value, such as "output"."""
-    walk = _Walk(limits)
+def encode(value: object, place: str, limits: Limits, *, exact: bool = False) -> bytes:
+    """Encode JSON data and `Typed` values, to store them. `place` is what errors call the value, such as "output".
+
+    A subclass of one of JSON's types counts as that type, unless `exact` is set.
+    """
+    walk = _Walk(limits, exact=exact)
     try:
-        plain = walk.copy(value, 0)
-    except _Unfit as unfit:
-        where = shorten(place + "".join(map(spell_key, reversed(unfit.keys))), 200)
-        raise unfit.error(f"{where} {unfit.problem}") from None
-    except _TooLarge:
-        raise _too_large(place, f"at least {walk.size:,}", limits) from None
+        plain = walk.copy(value)
+    except Unfit as unfit:
+        raise unfit.at(place) from None
+    except TooLarge:
+        raise too_large(place, f"at least {walk.size:,}", limits) from None
     encoded = msgspec.json.encode(plain)
-    if len(encoded) > limits.payload_bytes:
-        raise _too_large(place, f"{len(encoded):,}", limits)
+    if (size := len(encoded)) > limits.payload_bytes:
+        size = len(_flat(typed.identity(value))) if _TAGGED in encoded else size  # what we add is not the user's
+        if size > limits.payload_bytes:
+            raise too_large(place, f"{size:,}", limits)
     return encoded
 
 
+def dump(value: object) -> bytes:
+    """Encode what was loaded before, or what we made ourselves, to store it: no limit applies."""
+    return encode(value, "value", UNLIMITED)
+
+
+def load(encoded: bytes | str) -> Any:
+    return _lift(_parse(encoded)) if is_typed(encoded) else _parse(encoded)
+
+
 def decode(encoded: bytes | str) -> Any:
-    try:
-        return msgspec.json.decode(encoded)
-    except msgspec.ValidationError:  # an integer that is too long for Python's own conversion
-        return json.loads(encoded, parse_int=read_int)
+    return typed.shown(_lift(_parse(encoded))) if is_typed(encoded) else _parse(encoded)
 
 
-def dump(plain: object) -> bytes:
-    """Encode data that was decoded before, or that we made ourselves: no limit applies."""
-    return encode(plain, "value", UNLIMITED)
+def is_typed(encoded: bytes | str) -> bool:
+    return TAGGED in encoded if isinstance(encoded, str) else _TAGGED in encoded
+
+
+def show(value: object) -> bytes:
+    """A value as JSON for people and for other programs."""
+    return _flat(typed.shown(value))
+
+
+def masked(encoded: bytes) -> bytes:
+    """The same for a stored value."""
+    return _flat(decode(encoded)) if _TAGGED in encoded else encoded
+
+
+def conceal(encoded: bytes, paths: Collection[typed.Path]) -> bytes:
+    return dump(typed.conceal(load(encoded), paths)) if paths else encoded
+
+
+def spell(value: object) -> bytes:
+    """One spelling for each value: keys in order, no spaces. 1, 1.0 and true stay different."""
+    return _flat(typed.identity(value), order="sorted")
 
 
 def canonical(encoded: bytes) -> bytes:
-    """One spelling for each value: keys in order, no spaces. 1, 1.0 and true stay different."""
-    return msgspec.json.encode(_Walk(UNLIMITED).copy(decode(encoded), 0), order="sorted")
+    return spell(load(encoded)) if _TAGGED in encoded else _flat(_parse(encoded), order="sorted")
 
 
 def same(one: bytes, other: bytes) -> bool:
-    return one == other or canonical(one) == canonical(other)
-
-
-def equal(one: object, other: object) -> bool:
-    """For decoded values: 1 equals 1.0, as it does in JSON. It does not equal true, as it does in Python."""
-    return one == other and isinstance(one, bool) == isinstance(other, bool)
+    """A value is also the same as its JSON form, which is all that a person, a remote worker or 0.1.0 gives."""
+    if one == other or canonical(one) == canonical(other):
+        return True
+    is_one_flat = _TAGGED not in one or _TAGGED not in other
+    return is_one_flat and len({spell(typed.shown(load(each), reveal=True)) for each in (one, other)}) == 1
 
 
 def items(encoded: bytes) -> list[bytes]:
@@ -95,6 +128,10 @@ def narrow(encoded: bytes, keys: Sequence[str | int]) -> tuple[bytes, int]:
 
 @lru_cache(maxsize=16)
 def _parts(encoded: bytes) -> dict[str | int, bytes]:
+    if encoded.startswith(_TAGGED):
+        found = {} if typed.is_secret(value := load(encoded)) else typed.fields(value)
+        pairs = found.items() if isinstance(found, dict) else enumerate(found) if isinstance(found, list) else ()
+        return {key: dump(part) for key, part in pairs}
     if encoded.startswith(b"{"):
         return {key: bytes(part) for key, part in msgspec.json.decode(encoded, type=dict[str, msgspec.Raw]).items()}
     return dict(enumerate(items(encoded))) if encoded.startswith(b"[") else {}
@@ -104,49 +141,58 @@ def spell_key(key: str | int) -> str:
     return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
 
 
-def read_int(text: str) -> int:
-    if len(text) <= _SHORT_DIGITS:
-        return int(text)
-    if text[0] == "-":
-        return -read_int(text[1:])
-    half = len(text) // 2
-    return read_int(text[:-half]) * int(10**half) + read_int(text[-half:])
+def _parse(encoded: bytes | str) -> Any:
+    try:
+        return msgspec.json.decode(encoded)
+    except msgspec.ValidationError:  # an integer that is too long for Python's own conversion
+        return json.loads(encoded, parse_int=numerals.read_int)
 
 
-def _spell_int(number: int) -> bytes:
-    power_of_two = cache(lambda bits: _EXACT.power(2, bits))
+def _lift(data: Any) -> Any:
+    if type(data) is list:
+        return [_lift(part) for part in data]
+    if type(data) is not dict:
+        return data
+    if data.get(_TAG) not in _KINDS or "value" not in data or next(iter(data)) != _TAG:
+        return {key: _lift(part) for key, part in data.items()}
+    if data[_TAG] == "dict":
+        return {key: _lift(part) for key, part in data["value"]}
+    details = {name: _lift(data[name]) for name in Typed.__struct_fields__ if name in data}
+    return Typed(data[_TAG], **details)
 
-    def convert(part: int, bits: int) -> decimal.Decimal:
-        if bits <= _SHORT_BITS:
-            return decimal.Decimal(part)
-        half = bits // 2
-        high = part >> half
-        return _EXACT.fma(convert(high, bits - half), power_of_two(half), convert(part - (high << half), half))
 
-    return f"{convert(number, number.bit_length()):f}".encode()
+def _flat(plain: object, order: Any = None) -> bytes:
+    try:
+        return msgspec.json.encode(_Walk(UNLIMITED, flat=True).copy(plain), order=order)
+    except Unfit as unfit:
+        raise unfit.at("value") from None
 
 
-def _too_large(place: str, size: str, limits: Limits) -> PayloadError:
+def too_large(place: str, size: str, limits: Limits) -> PayloadError:
     return PayloadError(
         f"{place} takes {size} bytes as JSON; the limit is {limits.payload_bytes:,}. "
         "Store it elsewhere and pass its address, or raise LEDGERWORK_MAX_PAYLOAD_BYTES."
     )
 
 
-class _TooLarge(Exception):
+class TooLarge(Exception):
     pass
 
 
-class _Unfit(Exception):
-    """Collects the keys that lead to the problem while the walk unwinds, so that success pays nothing."""
+class Unfit(Exception):
+    """Collects the keys that lead to the problem while a walk unwinds, so that success pays nothing."""
 
     def __init__(self, problem: str, error: type[PayloadError] = PayloadError) -> None:
         self.problem, self.error = problem, error
         self.keys: list[str | int] = []
 
+    def at(self, place: str) -> PayloadError:
+        where = shorten(place + "".join(map(spell_key, reversed(self.keys))), 200)
+        return self.error(f"{where} {self.problem}")
 
-class _Walk:
-    """Copies a value into exact JSON types, keeping a lower bound of its encoded size."""
+
+class Bounds:
+    """Keeps a walk through a user's value from going round, too deep or too far. `size` is a lower bound in bytes."""
 
     __slots__ = ("budget", "deepest", "size", "trail")
 
@@ -156,53 +202,84 @@ class _Walk:
         self.size = 0
         self.trail: list[int] = []
 
-    def copy(self, value: object, depth: int) -> object:
+    def spend(self, size: int) -> None:
+        self.size += size
+        if self.size > self.budget:
+            raise TooLarge
+
+    def enter(self, container: object, length: int) -> None:
+        """To leave it again, pop the trail."""
+        if id(container) in self.trail:
+            raise Unfit("contains itself.")
+        self.trail.append(id(container))
+        if len(self.trail) > self.deepest:
+            raise Unfit(f"is nested at least {len(self.trail)} levels deep; the limit is {self.deepest}.")
+        self.spend(2 * length + 1)
+
+
+class _Walk(Bounds):
+    """Copies a value into exact JSON types. What is `flat` is for keys and for readers, and is never loaded again."""
+
+    __slots__ = ("exact", "flat")
+
+    def __init__(self, limits: Limits, *, exact: bool = False, flat: bool = False) -> None:
+        super().__init__(limits)
+        self.exact, self.flat = exact, flat
+
+    def copy(self, value: object) -> object:
+        if self.exact and type(value) not in JSON_TYPES:
+            raise Unfit("is not JSON data.", NotPlain)
         if isinstance(value, str):
             return self._text(value)
         if value is None or value is True or value is False:
             return value
         if isinstance(value, int):
-            if value.bit_length() <= _SHORT_BITS:
+            if value.bit_length() <= numerals.SHORT_BITS:
                 return int(value)
-            self._spend(value.bit_length() * 3 // 10)
-            return msgspec.Raw(_spell_int(value))
+            self.spend(value.bit_length() * 3 // 10)
+            return msgspec.Raw(numerals.spell_int(value))
         if isinstance(value, float):
             if not math.isfinite(value):
-                raise _Unfit(f"is {json.dumps(value)}, which JSON cannot hold.")
-            return float(value)
+                raise Unfit(f"is {json.dumps(value)}, which JSON cannot hold.")
+            return msgspec.Raw(numerals.spell_float(value)) if self.flat else float(value)
         if isinstance(value, dict | list):
-            return self._container(value, depth + 1)
-        raise _Unfit(f"is of type {type(value).__name__}, which JSON cannot hold.", NotPlain)
-
-    def _spend(self, size: int) -> None:
-        self.size += size
-        if self.size > self.budget:
-            raise _TooLarge
+            return self._container(value)
+        if isinstance(value, Typed):
+            return self._typed(value)
+        raise Unfit(f"is of type {type(value).__name__}, which JSON cannot hold.", NotPlain)
 
     def _text(self, text: str) -> str:
-        self._spend(len(text))
+        self.spend(len(text))
         if not text.isascii() and _SURROGATE.search(text):
-            raise _Unfit("holds a lone surrogate, which is not valid Unicode.")
+            raise Unfit("holds a lone surrogate, which is not valid Unicode.")
         return str.__str__(text)
 
-    def _container(self, value: dict[Any, Any] | list[Any], depth: int) -> object:
-        if id(value) in self.trail:
-            raise _Unfit("contains itself.")
-        if depth > self.deepest:
-            raise _Unfit(f"is nested at least {depth} levels deep; the limit is {self.deepest}.")
-        self._spend(2 * len(value) + 1)
-        self.trail.append(id(value))
+    def _container(self, value: dict[Any, Any] | list[Any]) -> object:
+        self.enter(value, len(value))
         is_dict = isinstance(value, dict)
         copied: dict[Any, object] = {}
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if is_dict:
-                if not isinstance(key, str):
-                    raise _Unfit(f"has a key of type {type(key).__name__}; JSON keys are strings.", NotPlain)
+                if type(key) is not str and (self.exact or not isinstance(key, str)):
+                    raise Unfit(f"has a key of type {type(key).__name__}; JSON keys are strings.", NotPlain)
                 key = self._text(key)
             try:
-                copied[key] = self.copy(item, depth)
-            except _Unfit as unfit:
+                copied[key] = self.copy(item)
+            except Unfit as unfit:
                 unfit.keys.append(key)
                 raise
         self.trail.pop()
-        return copied if is_dict else list(copied.values())
+        if not is_dict:
+            return list(copied.values())
+        return {_TAG: "dict", "value": [*copied.items()]} if _TAG in copied and not self.flat else copied
+
+    def _typed(self, value: Typed) -> object:
+        stored = {_TAG: value.kind, "value": self.copy(value.value)}
+        stored |= {name: detail for name in _DETAILS if (detail := getattr(value, name))}
+        if value.shown is not msgspec.UNSET:
+            stored["shown"] = self.copy(value.shown)
+        if value.more:  # the limit on depth is for the user's data, and this is ours
+            self.deepest += 2
+            stored["more"] = self.copy(value.more)
+            self.deepest -= 2
+        return stored

@@ -13,6 +13,7 @@ from ledgerwork.core.events.erasure import SubjectNamed
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.events.streams import GRAPH, QUARANTINE, REFUSAL, RUN, WORKFLOW
 from ledgerwork.core.governance.dispatch import DISPATCHED
+from ledgerwork.core.graphs import secrets
 from ledgerwork.core.graphs.inputs import check_input
 from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.runs import commands
@@ -96,7 +97,7 @@ def _stage(tx: Staging, graph: Graph, runs: Sequence[NewRun]) -> None:
     first_events = tx.first_records(chosen)
     taken: dict[str, tuple[str, str | None, bytes | None]] = {}
     subjects: dict[str, bytes | None] = {}
-    for run in runs:
+    for run in (each._replace(input=secrets.in_input(graph, each.input)) for each in runs) if graph.secrets else runs:
         if run.id.startswith(f"{OUTBOX}/") or (run.work and run.id.startswith(DISPATCHED)):
             raise InvalidValue(f"Ids like {run.id!r} are kept for the runs that governance starts. Choose another.")
         if run.id.startswith(CARRIER):

@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ledgerwork.core import payloads
+from ledgerwork.core.errors import NotFound
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.nodes import MAP_SUFFIX
@@ -112,14 +113,32 @@ def window(session: Session, focus: Focus, end: int, size: int, types: Collectio
 
 
 def entries(session: Session, run_id: str, seqs: Sequence[int], longest: int = SHORT) -> list[Entry]:
+    """A typed payload is read whole, and is cut once it is in its JSON form."""
     rows = session.execute(
         f"""SELECT seq, at, type, actor, data::text, refs::text, encode(hash, 'hex'), erased_digest IS NOT NULL,
-            {cut("payload")} FROM {_EVENTS} AND seq = ANY(%(seqs)s::int[]) ORDER BY seq""",
+            {cut("payload")}, CASE WHEN %(longest)s > 0 AND strpos(payload::text, %(tag)s) > 0 THEN payload::text END
+            FROM {_EVENTS} AND seq = ANY(%(seqs)s::int[]) ORDER BY seq""",
         run_id=run_id,
         seqs=list(seqs),
         longest=longest,
+        tag=payloads.TAGGED,
     )
-    return [Entry(*row[:-2], payload=excerpt(*row[-2:])) for row in rows]  # type: ignore[misc]
+    return [Entry(*row[:-3], payload=_payload(*row[-3:], longest=longest)) for row in rows]  # type: ignore[misc]
+
+
+def _payload(beginning: str | None, length: int, typed: str | None, longest: int) -> Excerpt | None:
+    if typed is None:
+        return excerpt(beginning, length)
+    shown = payloads.masked(typed.encode()).decode()
+    return Excerpt(shown[:longest], len(shown))
+
+
+def value(session: Session, run_id: str, seq: int) -> Any:
+    """An event's payload whole, secrets included: to hand on, and never to show."""
+    rows = session.execute(f"SELECT payload::text FROM {_EVENTS} AND seq = %(seq)s", run_id=run_id, seq=seq)
+    if not rows or rows[0][0] is None:
+        raise NotFound(f"Run {run_id!r} has no event {seq} with a value. It may have been erased.")
+    return payloads.load(rows[0][0])
 
 
 def last(session: Session, run_id: str, types: Collection[str], step: StepId | None, longest: int) -> Entry | None:

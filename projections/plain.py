@@ -4,6 +4,7 @@ Most steps are queued, run once and succeed. The views `steps` and `attempts` re
 the event, and the rest from `step_states` and `attempt_states`, where a row always wins.
 """
 
+from ledgerwork.core import payloads
 from ledgerwork.core.runs.state import Attempt, RunState, Step
 
 # The views read no further into a stream than this, so that one row of a long run is still found at once.
@@ -31,4 +32,5 @@ def is_plain_step(state: RunState, step: Step) -> bool:
     if step.outcome != "succeeded" or step.runs != 1 or not step.last_run or step.ended_seq > HORIZON or step.work:
         return False
     attempt, output = state.attempts[step.last_run], step.output or b""
-    return attempt.ended_seq == step.ended_seq and len(output) <= _LONGEST_OUTPUT and b"\\u0000" not in output
+    is_shown_as_stored = len(output) <= _LONGEST_OUTPUT and b"\\u0000" not in output and not payloads.is_typed(output)
+    return attempt.ended_seq == step.ended_seq and is_shown_as_stored

@@ -280,10 +280,10 @@ def _queued(state: RunState, step: Step, now: int) -> Row:
 
 
 def jsonb(payload: bytes | None) -> str | None:
-    """A payload as jsonb can hold it: NUL as U+FFFD, and an integer beyond `numeric` as a string."""
+    """A payload in its JSON form, as jsonb can hold it: NUL as U+FFFD, and an integer beyond `numeric` as a string."""
     if payload is None:
         return None
-    text = payload.decode()
+    text = payloads.masked(payload).decode()
     if "\\u0000" in text:
         text = _ESCAPE.sub(lambda found: "\ufffd" if found[0] == "\\u0000" else found[0], text)
     if len(text) > _NUMERIC_DIGITS:

@@ -1,21 +1,23 @@
 """One call of a user's function: its arguments from the run's state, and its ending as a report."""
 
 import asyncio
+import inspect
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from ledgerwork.api.app import TOPIC
-from ledgerwork.api.codecs import ANY, Codec
+from ledgerwork.api.codecs import ANY, Codec, shapes
 from ledgerwork.api.context import NOT_DONE, Context, Fail, Flake, Remediation
-from ledgerwork.api.functions import Function
+from ledgerwork.api.functions import Function, Ready
+from ledgerwork.api.inference import Inference
 from ledgerwork.api.steps import RECEIPT, Step
 from ledgerwork.core import cron, payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.graphs.builtins import Verdict
-from ledgerwork.core.graphs.expressions import DictOf, Expression, Functions, ListOf, Lookup, Ref, evaluate
-from ledgerwork.core.graphs.nodes import Loop, Map, Pick, StepNode
+from ledgerwork.core.graphs.expressions import INPUT_NODE, DictOf, Expression, Functions, ListOf, Lookup, Ref, evaluate
+from ledgerwork.core.graphs.nodes import Node, StepNode
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs import remediations, summaries
@@ -24,6 +26,7 @@ from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.sharing import idempotency_key
 from ledgerwork.core.runs.state import Message, target_of
 from ledgerwork.core.runs.values import read_by, seen_from
+from ledgerwork.core.typed import Path
 from ledgerwork.workers import errors
 from ledgerwork.workers.jobs import Job
 from ledgerwork.workers.link import Link
@@ -32,12 +35,13 @@ Handlers = Mapping[str, Step[..., Any]]
 
 
 class Call:
-    __slots__ = ("_functions", "_handlers", "_limits", "_link", "_step", "function", "job")
+    __slots__ = ("_functions", "_given", "_handlers", "_limits", "_link", "_step", "function", "job")
 
     def __init__(self, job: Job, handlers: Handlers, limits: Limits, functions: Functions) -> None:
         self.job, self._handlers, self._limits, self._functions = job, handlers, limits, functions
         step = self._step = handlers[handler(job.step.policy, job.step.id.role)]
         self._link: Link | None = None
+        self._given: list[Any] = []  # the stored values that the function has been given, for their secrets
         kind = job.attempt.kind
         if job.step.id.role == "hook":
             self.function: Function | None = step.hook
@@ -71,9 +75,12 @@ class Call:
         if not job.may_start:
             return self._report("not_started")
         try:
-            return function.fn(**arguments)
+            answer = function.fn(**arguments)
         except BaseException as error:
             return self.raised(error)
+        if self._link and inspect.isawaitable(answer):  # it may be an async function behind a sync decorator
+            self._link.step_is_async = True
+        return answer
 
     def returned(self, value: object) -> Report:
         if self._link and self._link.interruption:
@@ -95,10 +102,18 @@ class Call:
             value = None  # nothing reads what a hook or a plain subscriber returns
         try:
             output = codec.encode(value, "output", self._limits)
+            if secrets := self._secrets_of_output():
+                output = payloads.conceal(output, secrets)
         except BaseException as error:  # so may a serialiser of the user's
             ours = isinstance(error, PayloadError)
             return self._report("unstorable", errors.record(error, "invalid_output", with_traceback=not ours))
         return Report(job.attempt.seq, "succeeded", output, self._messages())
+
+    def _secrets_of_output(self) -> tuple[Path, ...]:
+        """Those that a later step takes as secrets, and those of a remote step's return type."""
+        step = self.job.step
+        taken = self.job.state.graph.secrets.get(step.id.node, ()) if not step.outer else ()
+        return taken + step.policy.secrets
 
     def _messages(self) -> tuple[Message, ...]:
         return tuple(self.job.context.messages) if self.job.context else ()
@@ -118,18 +133,23 @@ class Call:
         return self._link.ended(report, error) if self._link else report
 
     def _with_error(self, error: BaseException) -> Report:
-        if isinstance(error, Fail):
-            passed_on = self.job.step.effect and self._link and self._link.has_passed_on(error)
+        """A group counts as what it holds, if that is all of one kind."""
+        members = errors.members(error)
+        if all(isinstance(member, Fail) for member in members):
+            passed_on = self.job.step.effect and self._link and any(map(self._link.has_passed_on, members))
             return self._report("aborted" if passed_on else "verdict", errors.record(error))
-        if isinstance(error, Flake):
+        if len(flakes := [member for member in members if isinstance(member, Flake)]) == len(members):
             outcome: Outcome = "failed" if self.job.attempt.kind == "reconcile" else "flaked"
-            return Report(self.job.attempt.seq, outcome, errors.record(error, "blocked_infra"), wait_ms=error.wait_ms)
+            return self._report(outcome, errors.record(error, "blocked_infra"), max(each.wait_ms for each in flakes))
         if isinstance(error, asyncio.CancelledError) and (self.job.cancelled or self.job.abandoned):
             return self._report("cancelled")
-        return self._report("aborted" if isinstance(error, PayloadError) else "failed", errors.record(error))
+        is_ours = all(isinstance(member, PayloadError) for member in members)
+        return self._report("aborted" if is_ours else "failed", errors.record(error))
 
-    def _report(self, outcome: Outcome, error: bytes | None = None) -> Report:
-        return Report(self.job.attempt.seq, outcome, error)
+    def _report(self, outcome: Outcome, error: bytes | None = None, wait_ms: int = 0) -> Report:
+        return Report(
+            self.job.attempt.seq, outcome, error and errors.without_secrets(error, self._given), wait_ms=wait_ms
+        )
 
     def _may_return(self, value: object) -> bool:
         codec = self._step.function.returns
@@ -140,7 +160,7 @@ class Call:
     def _context(self, function: Function) -> Context | None:
         job, step = self.job, self.job.step
         if function.wants_context:
-            self._link, slot = Link(job, self._limits), job.state.slot
+            self._link, slot = Link(job, self._limits, self._given, function.is_async), job.state.slot
             job.context = Context(
                 run_id=job.state.id,
                 node=step.id.node,
@@ -170,12 +190,13 @@ class Call:
         state, step = self.job.state, self.job.step
         if step.message:
             names = [name for name in self._step.function.parameters if name != TOPIC]
-            payload = summaries.payload_for(step.message, details=True)
+            self._given.append(payload := summaries.value_for(step.message))
             return {TOPIC: step.message.topic} | dict.fromkeys(names[:1], payload)
         own = state.steps[target_of(step.id)]
         values = {} if function is self._step.function else self._step.function.defaults()
         if own.outer or own.called_with:
-            values |= payloads.decode(own.called_with or b"{}")
+            self._given.append(inputs := payloads.load(own.called_with or b"{}"))
+            values |= inputs
         else:
             is_first_call = self.job.attempt.kind == "run" and own.id == step.id
             lookup = seen_from(state, step.id.path) if is_first_call else read_by(state, own)
@@ -183,50 +204,33 @@ class Call:
             assert isinstance(node, StepNode)
             undo_inputs = self._undo_inputs()
             for name, expression in (node.inputs if undo_inputs is None else undo_inputs).items():
-                if name in function.codecs or function.takes_any:
-                    value = evaluate(expression, lookup, self._functions)
-                    annotated = name in function.codecs and not function.codecs[name].is_any
-                    values[name] = value if annotated else self._as_returned(lookup, expression, value)
-        if function in (self._step.compensator, self._step.hook) and RECEIPT in function.codecs:
-            receipt = payloads.decode((own.effect.receipt if own.effect else own.output) or payloads.NULL)
-            as_returned = function.codecs[RECEIPT].is_any
-            values[RECEIPT] = self._step.function.returns.restore_if_encoded(receipt) if as_returned else receipt
+                if name in function.parameters or function.takes_any:
+                    self._given.append(value := evaluate(expression, lookup, self._functions))
+                    is_annotated = function.takes_json or not function.codec(name).is_any
+                    values[name] = value if is_annotated else Ready(self._as_returned(lookup, expression, value, name))
+        if function in (self._step.compensator, self._step.hook) and RECEIPT in function.parameters:
+            receipt = payloads.load((own.effect.receipt if own.effect else own.output) or payloads.NULL)
+            self._given.append(receipt)
+            returns = self._step.function.returns
+            as_returned = function.codec(RECEIPT).is_any and not returns.is_any
+            values[RECEIPT] = Ready(returns.as_made(receipt, RECEIPT)) if as_returned else receipt
         return values
 
-    def _as_returned(self, lookup: Lookup, expression: Expression, value: Any) -> Any:
+    def _as_returned(self, lookup: Lookup, expression: Expression, value: Any, name: str) -> Any:
         """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""
         if isinstance(expression, ListOf):
-            return [self._as_returned(lookup, *pair) for pair in zip(expression.items, value, strict=True)]
+            return [self._as_returned(lookup, *pair, name) for pair in zip(expression.items, value, strict=True)]
         if isinstance(expression, DictOf):
-            return {key: self._as_returned(lookup, part, value[key]) for key, part in expression.items.items()}
+            return {key: self._as_returned(lookup, part, value[key], name) for key, part in expression.items.items()}
         if not isinstance(expression, Ref) or expression.node is None:
-            return value
-        source = Ref(node=expression.node, part=expression.part)
-        codec = self._codec(source)
-        if codec.is_plain or (source.part == "carry" and not lookup(Ref(node=source.node, part="index"))):
-            return value
-        whole = codec.restore_if_encoded(lookup(source) if expression.keys else value)
-        with suppress(LookupError, AttributeError, TypeError):  # the key is an alias, or a string only in JSON
-            for key in expression.keys:
-                whole = whole[key] if hasattr(whole, "__getitem__") else getattr(whole, str(key))
-            return whole
-        return value
+            return ANY.restore(value, name)
+        inference = Inference(self.job.state.graph, self._output_of, combines=False)
+        source = inference.source_of(expression)
+        if source.is_any or (expression.part == "carry" and not lookup(Ref(node=expression.node, part="index"))):
+            return ANY.restore(value, name)
+        return Codec(inference.of(expression)).as_made(value, name)
 
-    def _codec(self, source: Expression, seen: tuple[Ref, ...] = ()) -> Codec:
-        """That of the step whose whole output this is, by way of any maps, loops and branches."""
-        if not isinstance(source, Ref) or source.node is None or source.keys or source.part == "index":
-            return ANY
-        node = self.job.state.graph.by_name[source.node]
-        if isinstance(node, StepNode):
-            producer = self._handlers.get(handler(node.policy, "step"))
-            return producer.function.returns if producer else ANY
-        if isinstance(node, Loop) and not node.next and source not in seen:  # a round may hand its carry on
-            return self._codec(node.body.output, (*seen, source))
-        if isinstance(node, Pick):
-            arms = [self._codec(arm, seen) for arm in node.arms]
-            return arms[0] if arms and all(arm.annotation == arms[0].annotation for arm in arms) else ANY
-        if isinstance(node, Map) and source.part == "item":
-            return self._codec(node.over, seen).element
-        if isinstance(node, Map) and node.on_failure == "fail":
-            return self._codec(node.body.output, seen).listed
-        return ANY
+    def _output_of(self, node: Node) -> shapes.Shape:
+        is_users = isinstance(node, StepNode) and node.name != INPUT_NODE
+        producer = self._handlers.get(handler(node.policy, "step")) if isinstance(node, StepNode) and is_users else None
+        return producer.function.returns.shape if producer else shapes.ANY

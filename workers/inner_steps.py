@@ -10,20 +10,19 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
-from contextvars import ContextVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
 from ledgerwork.api.codecs import ANY, Codec
-from ledgerwork.api.context import Fail
-from ledgerwork.api.functions import result_codec
+from ledgerwork.api.context import Fail, is_on_loop
+from ledgerwork.api.functions import is_async, result_codec
 from ledgerwork.api.steps import Step
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import InnerStepFailed, PayloadError
 from ledgerwork.core.events.runs import Outcome, StepId
 from ledgerwork.core.graphs.policy import Policy
@@ -33,7 +32,7 @@ from ledgerwork.core.runs.journal import NESTED, Entry, Journal
 from ledgerwork.core.runs.sharing import derive
 from ledgerwork.core.runs.state import Message
 from ledgerwork.core.runs.status import describe
-from ledgerwork.workers import exceptions
+from ledgerwork.workers import errors, exceptions
 from ledgerwork.workers.jobs import Job, Reply
 
 # How long a new call waits for other tasks or threads to reach a recorded one, before the replay counts as diverged.
@@ -55,6 +54,7 @@ class _Call:
     entry: Entry | None
     within: str  # what the names of the calls that it makes in turn begin with
     concurrent: bool = False
+    is_async: bool = False  # its plain function has given something to await
     messages: list[Message] = field(default_factory=list)
 
 
@@ -70,8 +70,8 @@ class _Failure(NamedTuple):
 
 
 class Replay:
-    def __init__(self, job: Job, limits: Limits) -> None:
-        self._job, self._limits, self._state = job, limits, job.state
+    def __init__(self, job: Job, limits: Limits, given: list[Any]) -> None:
+        self._job, self._limits, self._state, self._given = job, limits, job.state, given
         self.interruption: Report | None = None
         self._lock = threading.Lock()
         self._thread = threading.get_ident()
@@ -94,9 +94,11 @@ class Replay:
         if not self._is_answered(call):
             payload = call.inputs
             if call.policy is None:
-                with self._performing(call):
+                with _Performing(self, call):
                     value = fn(**inputs)
-                    value = asyncio.run(_wait(value)) if inspect.isawaitable(value) else value
+                    if inspect.isawaitable(value):
+                        call.is_async = True
+                        value = _run_to_end(value)
                 payload = self._encode_result(call, value)
             self._take(self._job.ask(self._request(call, payload)).result())
         return self._result(call)
@@ -112,9 +114,12 @@ class Replay:
         if not self._is_answered(call):
             payload = call.inputs
             if call.policy is None:
-                with self._performing(call):
-                    value = fn(**inputs) if inspect.iscoroutinefunction(fn) else await asyncio.to_thread(fn, **inputs)
-                    value = await value if inspect.isawaitable(value) else value
+                with _Performing(self, call):
+                    begin = partial(fn, **inputs)
+                    value = begin() if is_async(fn) else (await asyncio.to_thread(_Ending.of, begin)).result()
+                    if inspect.isawaitable(value):
+                        call.is_async = True
+                        value = await value
                 payload = self._encode_result(call, value)
             future: Future[Reply] = self._job.ask(self._request(call, payload))
             self._take(await asyncio.shield(asyncio.wrap_future(future)))
@@ -125,13 +130,20 @@ class Replay:
         step = fn if isinstance(fn, Step) else None
         if step and (problem := step.function.check_inputs(inputs)):
             raise PayloadError(problem)
-        codecs = step.function.codecs if step else {}
-        plain = {key: payloads.decode(codecs.get(key, ANY).encode(v, key, self._limits)) for key, v in inputs.items()}
-        encoded = payloads.encode(plain, "the inputs", self._limits)
+        if step and step not in self._policies:
+            step.check()
+            step.check_annotations(inputs)
+        stored = {key: self._stored(step.function.codec(key) if step else ANY, key, v) for key, v in inputs.items()}
+        encoded = payloads.encode(stored, "the inputs", self._limits)
+        self._given.append(stored)
         digest = derive(step and step.name, payloads.canonical(encoded).decode())
         name = around.within + name if (around := self._around) else name
         with self._lock:
             entry = self._again(name, digest) or self._journal.match(name, digest)
+            if entry is None and payloads.is_typed(encoded):  # release 0.1.0 took it of what serializers presented
+                presented = derive(step and step.name, payloads.spell(typed.shown(stored, reveal=True)).decode())
+                if presented != digest and (entry := self._journal.match(name, presented)):
+                    digest = presented
             self._reached += entry is not None
             self._equals[name, digest] += 1
             within = f"{name} {derive(digest, self._equals[name, digest])[:6]}{NESTED}"
@@ -141,6 +153,9 @@ class Replay:
             policy = self._policies.get(step) or self._policies.setdefault(step, step.full_policy)
             return _Call(name, digest, encoded, policy, step.function.returns, entry, "")
         return _Call(name, digest, encoded, None, result_codec(fn), entry, within)
+
+    def _stored(self, codec: Codec, name: str, value: object) -> Any:
+        return payloads.load(codec.encode(value, name, self._limits, is_made=False))
 
     def _again(self, name: str, digest: str) -> Entry | None:
         """To make a call again whose effect is in doubt is to try that one again, under its key.
@@ -164,16 +179,10 @@ class Replay:
         """What a plain function emits commits with its result, since no replay calls it again."""
         return around.messages if (around := self._around) else None
 
-    @contextmanager
-    def _performing(self, call: _Call) -> Iterator[None]:
-        token = _PERFORMING.set((self, call))
-        try:
-            yield
-        except Exception as error:
-            self._hold_back(call, error)
-            raise
-        finally:
-            _PERFORMING.reset(token)
+    @property
+    def is_within_async(self) -> bool | None:
+        """None outside of any plain function."""
+        return around.is_async if (around := self._around) else None
 
     def _find_place(self, call: _Call) -> Iterator[float]:
         """Give a call that is not on record its entry. It yields the seconds to wait before it looks again."""
@@ -192,7 +201,7 @@ class Replay:
             if reached != self._reached:
                 reached, deadline = self._reached, time.monotonic() + GRACE_SECONDS
             if not (call.concurrent or self._journal.may_yet_be_reached(found)) or time.monotonic() > deadline:
-                asked = {"call": call.name} | ({"inputs": payloads.decode(call.inputs)} if call.policy else {})
+                asked = {"call": call.name} | ({"inputs": payloads.load(call.inputs)} if call.policy else {})
                 self.interrupt("diverged", replace(found, asked=payloads.dump(asked)))
             yield _LOOK_SECONDS
 
@@ -209,8 +218,8 @@ class Replay:
     def _encode_result(self, call: _Call, value: object) -> bytes:
         return call.codec.encode(value, f"the result of {call.name!r}", self._limits)
 
-    def _hold_back(self, call: _Call, error: Exception) -> None:
-        request = self._request(call, exceptions.store(error), failed=True)
+    def hold_back(self, call: _Call, error: Exception) -> None:
+        request = self._request(call, errors.without_secrets(exceptions.store(error), self._given), failed=True)
         with self._lock:
             self._unrecorded.append(request)
             self._raised.append(_Failure(error, request.step_id))
@@ -235,7 +244,8 @@ class Replay:
         assert call.entry
         step = self._state.steps[call.entry.id]
         if step.outcome == "succeeded":
-            return call.codec.restore_if_encoded(payloads.decode(step.output or payloads.NULL))
+            self._given.append(stored := payloads.load(step.output or payloads.NULL))
+            return call.codec.as_made(stored, f"the result of {call.name!r}")
         if step.outcome != "failed" or step.error is None:
             self.interrupt("cancelled")
         fields = payloads.decode(step.error)
@@ -290,5 +300,47 @@ def _causes(error: BaseException | None) -> set[int]:
     return found
 
 
-async def _wait(awaitable: Any) -> Any:
-    return await awaitable
+class _Performing:
+    """While a plain function runs. It leaves an exception untouched, which `contextmanager` does not."""
+
+    def __init__(self, replay: Replay, call: _Call) -> None:
+        self._replay, self._call = replay, call
+
+    def __enter__(self) -> None:
+        self._token = _PERFORMING.set((self._replay, self._call))
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        _PERFORMING.reset(self._token)
+        if isinstance(error, Exception):
+            self._replay.hold_back(self._call, error)
+
+
+class _Ending(NamedTuple):
+    """Carries a call's end out of a thread. A future would hang on `StopIteration`, and change or drop some others."""
+
+    value: Any
+    error: BaseException | None = None
+
+    @staticmethod
+    def of(call: Callable[[], Any]) -> "_Ending":
+        try:
+            return _Ending(call())
+        except BaseException as error:
+            return _Ending(None, error)
+
+    def result(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+def _run_to_end(awaitable: Awaitable[Any]) -> Any:
+    """For a sync step. If a loop is running on its thread already, another thread has one of its own."""
+
+    async def wait() -> Any:
+        return await awaitable
+
+    if not is_on_loop():
+        return asyncio.run(wait())
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy_context().run, _Ending.of, lambda: asyncio.run(wait())).result().result()

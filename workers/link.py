@@ -15,15 +15,21 @@ from ledgerwork.workers.jobs import Job
 
 
 class Link:
-    def __init__(self, job: Job, limits: Limits) -> None:
-        self._job, self._limits = job, limits
+    def __init__(self, job: Job, limits: Limits, given: list[Any], is_async: bool) -> None:
+        """`given` is to get each stored value that an inner step hands back."""
+        self._job, self._limits, self.step_is_async = job, limits, is_async
         self._spent = job.state.cost_spent - job.state.cost_before
-        self._calls = Replay(job, limits) if job.step.id.role == "step" and job.attempt.kind == "run" else None
+        self._calls = Replay(job, limits, given) if job.step.id.role == "step" and job.attempt.kind == "run" else None
 
     @property
     def interruption(self) -> commands.Report | None:
         """How the attempt ends, even if the step has swallowed the exception that was to end it."""
         return self._calls.interruption if self._calls else None
+
+    @property
+    def is_async(self) -> bool:
+        within = self._calls.is_within_async if self._calls else None
+        return self.step_is_async if within is None else within
 
     def has_passed_on(self, verdict: BaseException) -> bool:
         """Whether it is an inner step's, and so silent on this step's own effect."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from ledgerwork.api.app import App
-from ledgerwork.api.declaring import check_fit
+from ledgerwork.api.declaring import fitted
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events.catalog import Subscribed
 from ledgerwork.core.schedules import renames
@@ -49,8 +49,7 @@ def record(
     """
     families = {name: [member.graph for member in flow.family] for name, flow in app.workflows.items()}
     subscriptions = [*app.subscriptions(), *channels]
-    for declared in app.schedules.values():
-        check_fit(declared, app.workflows[declared.terms.workflow])
+    app.schedules |= {name: fitted(each, app.workflows[each.terms.workflow]) for name, each in app.schedules.items()}
     changed = {}
     # Subscribers first: whoever sees a workflow registered may start it, and its messages must find them.
     for name in (None, *families):

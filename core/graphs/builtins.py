@@ -1,4 +1,4 @@
-"""The functions that expressions are made of. Each takes plain data, and pays for its work from a `Budget`."""
+"""The functions that expressions are made of. Each pays for its work from a `Budget`."""
 
 import math
 import operator
@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError, suggest
-from ledgerwork.core.graphs import decimals
+from ledgerwork.core.graphs import comparisons, decimals
 from ledgerwork.core.names import shorten
 
 # Expressions are evaluated while a run is locked. This is enough to filter the largest map's output.
@@ -44,11 +44,17 @@ class Budget:
         if self.left < 0:
             raise PayloadError(f"The expression takes more than {MOST_WORK:,} operations. Move the work into a step.")
 
+    def look_at(self, value: Any) -> None:
+        """Pay for one part of a value, without what is in it."""
+        self.spend(1)
+        if isinstance(value, str | int):
+            self.weigh(value)
+
     def weigh(self, value: Any, characters: int = _CHARACTERS_READ) -> None:
         """Pay for going through all of a value."""
         pending = [value]
         while pending:
-            value = pending.pop()
+            value = typed.opened(pending.pop())
             if isinstance(value, dict | list):
                 self.spend(len(value))
                 pending += [*value, *value.values()] if isinstance(value, dict) else value
@@ -59,13 +65,14 @@ class Budget:
 
 
 def kind_of(value: object) -> str:
+    value = typed.opened(value)
     if isinstance(value, list):
         return f"a list of {len(value):,}"
     return "null" if value is None else f"a value of type {type(value).__name__}"
 
 
 def truth(value: Any) -> bool:
-    if value is None or isinstance(value, bool):
+    if (value := typed.opened(value)) is None or isinstance(value, bool):
         return bool(value)
     raise PayloadError(f"A condition must be true, false or null, not {kind_of(value)}.")
 
@@ -75,7 +82,7 @@ def get(budget: Budget, value: Any, key: Any, place: str, lenient: bool = False)
     if not (isinstance(key, str) or (type(key) is int and abs(key) < _LARGEST)):
         raise PayloadError(f"An index into {place} must be text or a whole number, not {kind_of(key)}.")
     budget.weigh(key)
-    if isinstance(value, dict):
+    if isinstance(value := typed.fields(value), dict):
         if str(key) in value or lenient:
             return value.get(str(key))
         shown = shorten(str(key), 100)
@@ -95,21 +102,13 @@ def _size(budget: Budget, value: Any) -> Any:
 
 
 def _equal(budget: Budget, one: Any, other: Any) -> bool:
-    """1 equals 1.0, but not true."""
-    budget.spend(1)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(partial(_equal, budget), one, other))
-    if isinstance(one, dict) and isinstance(other, dict):
-        return len(one) == len(other) and all(key in other and _equal(budget, one[key], other[key]) for key in one)
-    if isinstance(one, str | int):
-        budget.weigh(one)
-    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+    return comparisons.equal(one, other, each=budget.look_at)
 
 
 def _within(budget: Budget, value: Any, among: Any) -> bool:
-    if isinstance(among, list):
+    if isinstance(among := typed.opened(among), list):
         return any(_equal(budget, value, item) for item in among)
-    if isinstance(among, dict | str) and isinstance(value, str):
+    if isinstance(among, dict | str) and isinstance(value := typed.opened(value), str):
         budget.weigh(among if isinstance(among, str) else value)
         return value in among
     raise PayloadError(f"`in` cannot look for {kind_of(value)} in {kind_of(among)}.")
@@ -117,7 +116,8 @@ def _within(budget: Budget, value: Any, among: Any) -> bool:
 
 def _text(budget: Budget, *values: Any) -> str:
     budget.weigh(list(values), _CHARACTERS_MADE)
-    return "".join(v if isinstance(v, str) else "" if v is None else payloads.dump(v).decode() for v in values)
+    shown = (typed.shown(value, reveal=True) for value in values)
+    return "".join(v if isinstance(v, str) else "" if v is None else payloads.show(v).decode() for v in shown)
 
 
 def _number(symbol: str, value: Any) -> Any:
@@ -168,7 +168,7 @@ def _extreme(choose: Callable[[list[Any]], Any], budget: Budget, *values: Any) -
     if not numbers:
         raise PayloadError(f"{choose.__name__} needs at least one number.")
     budget.spend(len(numbers))
-    return choose([_number(choose.__name__, number) for number in numbers])
+    return choose([_number(choose.__name__, typed.opened(number)) for number in numbers])
 
 
 def seconds(ms: int) -> int | float:
@@ -192,9 +192,10 @@ def _split(budget: Budget, text: Any, separator: Any) -> list[str]:
     return text.split(separator) if separator else list(text)
 
 
-def _conform(budget: Budget, value: Any, shape: Any, place: str) -> Any:
+def _conform(budget: Budget, whole: Any, shape: Any, place: str) -> Any:
     """The value, if it fits `shape`: a JSON Schema of `type`, `properties` and `required`."""
     budget.spend(1)
+    value = typed.opened(whole)
     kinds = {_JSON_TYPES.get(type(value)) or ("number" if value % 1 else "integer")}
     kinds |= {"number"} if "integer" in kinds else set()
     if "type" in shape and kinds.isdisjoint(shape["type"]):
@@ -203,11 +204,11 @@ def _conform(budget: Budget, value: Any, shape: Any, place: str) -> Any:
         raise PayloadError(f"{place} is declared as Decimal, but {problem}.")
     for name, inner in shape.get("properties", {}).items() if value is not None else ():
         _conform(budget, get(budget, value, name, place, name not in shape["required"]), inner, f"{place}.{name}")
-    return value
+    return whole
 
 
 def _fail(budget: Budget, reason: str, *message: Any) -> None:
-    raise Verdict(shorten(_text(budget, *message), 1000), reason)
+    raise Verdict(shorten(_text(budget, *typed.shown([*message])), 1000), reason)
 
 
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "%": _remainder}
@@ -234,3 +235,16 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "conform": _conform,
     "fail": _fail,
 }
+
+# Those that look into a typed value for themselves. The others get its outermost level.
+_TAKE_TYPED = {"equal", "in", "get", "text", "conform", "fail"}
+
+
+def call(name: str, budget: Budget, *values: Any) -> Any:
+    """What is made from a secret is one, unless it is only an answer about it."""
+    opened = [value if name in _TAKE_TYPED else typed.opened(value) for value in values]
+    if name == "get":
+        opened[1] = typed.opened(values[1])
+    result = BUILTINS[name](budget, *opened)
+    has_secret = any(map(typed.is_secret, typed.typed_parts([*values]) if name == "text" else values))
+    return typed.conceal(result, [()]) if has_secret and not isinstance(result, bool) else result

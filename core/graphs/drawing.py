@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from ledgerwork.core import payloads
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import Const, Expression, Ref, spell
 from ledgerwork.core.graphs.model import Graph
@@ -154,10 +155,9 @@ def _arms(choice: nodes.Node, guard: nodes.Guard) -> str:
 
 
 def _glimpse(expression: Expression) -> str:
-    text = (
-        expression.json if isinstance(expression, Const) else spell(expression) if isinstance(expression, Ref) else ""
-    )
-    return shorten(text, _LONGEST_VALUE)
+    if isinstance(expression, Const):
+        return shorten(payloads.masked(expression.json.encode()).decode(), _LONGEST_VALUE)
+    return shorten(spell(expression), _LONGEST_VALUE) if isinstance(expression, Ref) else ""
 
 
 def _describe(node: nodes.Node) -> tuple[str, str]:

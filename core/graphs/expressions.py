@@ -1,12 +1,12 @@
 """Expressions: how a node names the values that it needs. They are data, and never reach `eval`."""
 
-import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError, suggest
-from ledgerwork.core.graphs.builtins import BUILTINS, Budget, kind_of, truth
+from ledgerwork.core.graphs import comparisons
+from ledgerwork.core.graphs.builtins import Budget, call, kind_of, truth
 from ledgerwork.core.graphs.policy import Model
 
 Operator = Literal["==", "!=", "<", "<=", ">", ">=", "and", "or", "not"]
@@ -41,6 +41,7 @@ class DictOf(Model, frozen=True, kw_only=True, tag="dict"):
 class Operation(Model, frozen=True, kw_only=True, tag="op"):
     op: Operator
     items: "tuple[Expression, ...]"
+    of: comparisons.Declared | None = None
 
 
 class Apply(Model, frozen=True, kw_only=True, tag="apply"):
@@ -95,20 +96,11 @@ Lookup = Callable[[Ref], Any]
 Functions = Mapping[str, Callable[..., Any]]
 NOTHING = Const(json="null")
 
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-
 
 def evaluate(expression: Expression, lookup: Lookup, functions: Functions | None = None) -> Any:
-    """The expression's value. Raises `PayloadError`, naming the place, if the data does not fit.
+    """The expression's value, which may be typed. Raises `PayloadError`, naming the place, if the data does not fit.
 
-    Only a worker has the app's `functions`. They take and give plain data.
+    Only a worker has the app's `functions`.
     """
     if isinstance(expression, Ref):
         return lookup(expression)
@@ -130,7 +122,7 @@ class _Evaluation:
         if isinstance(expression, Const | Ref):
             # Under a name it may be reached once for each element of a list, so it is decoded only once.
             if not names or expression not in self.leaves:
-                found = self.lookup(expression) if isinstance(expression, Ref) else payloads.decode(expression.json)
+                found = self.lookup(expression) if isinstance(expression, Ref) else payloads.load(expression.json)
                 self.leaves[expression] = found
             return self.leaves[expression]
         if isinstance(expression, DictOf):
@@ -138,12 +130,12 @@ class _Evaluation:
         values = (self.value(item, names) for item in expression.items)
         match expression:
             case Operation():
-                return self._operate(expression.op, values)
+                return self._operate(expression, values)
             case Apply():
                 first = next(values)
                 if first is None and expression.lenient:
                     return None
-                return BUILTINS[expression.function](self.budget, first, *values)
+                return call(expression.function, self.budget, first, *values)
             case ListOf():
                 return list(values)
             case Coalesce():
@@ -154,24 +146,23 @@ class _Evaluation:
             case Let():
                 return self._let(expression, dict(names))
             case Each():
-                return self._each(expression, next(values), dict(names))
+                return self._each(expression, typed.opened(next(values)), dict(names))
             case Invoke():
                 return self._invoke(expression.function, list(values))
 
-    def _operate(self, op: Operator, values: Iterator[Any]) -> Any:
-        if op == "and":
-            return all(values)
-        if op == "or":
-            return any(values)
-        if op == "not":
-            return not next(values)
+    def _operate(self, operation: Operation, values: Iterator[Any]) -> bool:
+        op = operation.op
+        if op in ("and", "or", "not"):
+            truths = map(comparisons.natural, values)
+            return all(truths) if op == "and" else any(truths) if op == "or" else not next(truths)
         left, right = values
+        if op in ("==", "!="):
+            if isinstance(left, int | float) and isinstance(right, int | float):
+                return (left == right) == (op == "==")  # as in Python, where True is 1
+            return comparisons.equal(left, right, operation.of, self.budget.look_at) == (op == "==")
         if type(left) is type(right) and isinstance(left, str | list):
             self.budget.weigh(min(left, right, key=len))
-        try:
-            return _COMPARISONS[op](left, right)
-        except TypeError:
-            raise PayloadError(f"{kind_of(left)} and {kind_of(right)} cannot be compared with {op}.") from None
+        return comparisons.order(op, left, right, operation.of)
 
     def _let(self, let: Let, names: dict[str, Any]) -> Any:
         self.budget.spend(len(names))
@@ -232,10 +223,12 @@ INPUT_NODE = "(input)"
 def descend(value: Any, ref: Ref, start: int = 0) -> Any:
     """Follow a reference's keys, of which the first `start` have led to `value`."""
     for depth, key in enumerate(ref.keys[start:], start):
+        is_secret, value = typed.is_secret(value), typed.fields(value)
         try:
             if isinstance(value, str):
                 raise TypeError  # text is not a list of letters
             value = value[str(key) if isinstance(value, dict) else key]
+            value = typed.conceal(value, [()]) if is_secret else value
         except (LookupError, TypeError):
             place = spell(Ref(node=ref.node, part=ref.part, keys=ref.keys[:depth]))
             if isinstance(value, dict):

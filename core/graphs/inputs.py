@@ -1,13 +1,16 @@
 """Checking a run's input before it starts, against the JSON Schema that its graph carries."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from ledgerwork.core import payloads
+from msgspec import UNSET
+
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import InvalidValue, PayloadError, suggest
-from ledgerwork.core.graphs import decimals
+from ledgerwork.core.graphs import decimals, secrets
 from ledgerwork.core.graphs.expressions import Ref, descend, spell
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.names import shorten
@@ -24,26 +27,47 @@ def check_input(graph: Graph, input: bytes) -> None:
         if graph.limit and graph.limit.per:
             _check_key(graph, graph.limit.per, input)
         return
-    if problems := misfits(payloads.dump(graph.input_schema), input):
+    if problems := misfits(payloads.show(graph.input_schema), secrets.in_input(graph, input)):
         raise InvalidInput(f"The input does not fit the workflow {graph.name!r}. {problems}")
 
 
 def misfits(schema: bytes, value: bytes, place: str | None = None) -> str:
     """A sentence for each way in which the value does not fit. `place` is what to call it, if not the input."""
-    errors = islice(_validator(schema).iter_errors(payloads.decode(value)), _MOST_PROBLEMS)
-    return " ".join(_spell_problem(error, place) for error in errors)
+    validator, given = _validator(schema), payloads.load(value)
+    errors = validator.iter_errors(typed.shown(given, reveal=True))
+    classes = {
+        validator.schema.get("title"),
+        *(each.get("title") for each in validator.schema.get("$defs", {}).values()),
+    }
+    errors = (error for error in errors if not _is_made_already(given, error, classes))
+    has_secrets = bool(typed.secrets_in(given))
+    return " ".join(_spell_problem(error, place, has_secrets) for error in islice(errors, _MOST_PROBLEMS))
+
+
+def _is_made_already(value: Any, error: Any, classes: set[str | None]) -> bool:
+    """A schema is of what a model takes, and not of what it makes. The worker judges an instance, and bytes."""
+    keys = tuple(error.absolute_path)
+    for depth in range(len(keys) + 1):
+        part = descend(value, Ref(keys=keys[:depth]))
+        if isinstance(part, typed.Typed):
+            if getattr(typed.unwrapped(part), "kind", None) == "bytes" or re.split("[:.]", part.of)[-1] in classes:
+                return True
+            if part.shown is not UNSET:
+                return False
+    return bool(error.context) and any(_is_made_already(value, each, classes) for each in error.context)
 
 
 def _check_key(graph: Graph, per: tuple[str, ...], input: bytes) -> None:
     """With no model, only this shows a misspelt key, under which all runs would share one limit."""
     try:
-        descend(payloads.decode(input), Ref(keys=per))
+        descend(payloads.load(input), Ref(keys=per))
     except PayloadError as error:
         raise InvalidInput(f"The limit of the workflow {graph.name!r} is per {'.'.join(per)!r}, and {error}") from None
 
 
-def _spell_problem(error: Any, place: str | None) -> str:
-    problem = f"{spell(Ref(node=place, keys=tuple(error.absolute_path)))}: {shorten(error.message, 200)}."
+def _spell_problem(error: Any, place: str | None, has_secrets: bool) -> str:
+    said = error.message.replace(repr(error.instance), "the value") if has_secrets else error.message
+    problem = f"{spell(Ref(node=place, keys=tuple(error.absolute_path)))}: {shorten(said, 200)}."
     if error.validator != "required":
         return problem
     fields = error.schema.get("properties", {})

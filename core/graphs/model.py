@@ -16,6 +16,7 @@ from ledgerwork.core.graphs.expressions import INPUT_NODE, NOTHING, Expression, 
 from ledgerwork.core.graphs.nodes import Call, Choice, Inside, Loop, Map, Node, StepNode, Wait
 from ledgerwork.core.graphs.policy import EffectMode, Model, Quota
 from ledgerwork.core.limits import Limits
+from ledgerwork.core.typed import Path
 
 OnDeadEnd = Literal["compensate", "block"]
 
@@ -43,6 +44,7 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
     limits: Limits | None = None  # its app's, if not the defaults: clients make moves in a run too
     max_backward: int = DEFAULT_MAX_BACKWARD
     is_work: bool = False  # it was written as a work graph
+    secrets: dict[str, tuple[Path, ...]] = {}  # noqa: RUF012  (by the node whose output has them: see secrets.py)
 
     @classmethod
     def decode(cls, encoded: bytes) -> "Graph":

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from ledgerwork.core import payloads
+from ledgerwork.core.graphs import comparisons
 from ledgerwork.core.graphs.expressions import NOTHING, Const, Expression, Lookup, Ref, evaluate
 from ledgerwork.core.graphs.policy import Model, Policy
 
@@ -99,6 +99,7 @@ class Choice(BaseNode, frozen=True, kw_only=True, tag="choice"):
     on: Expression
     cases: tuple[Expression, ...]
     inclusive: bool = False
+    of: comparisons.Declared | None = None
 
     def expressions(self) -> Iterator[Expression | None]:
         yield from (self.on, *self.cases)
@@ -106,7 +107,8 @@ class Choice(BaseNode, frozen=True, kw_only=True, tag="choice"):
     def choose(self, lookup: Lookup) -> tuple[Any, tuple[int, ...]]:
         """The value of `on`, and the arms that it takes."""
         on = evaluate(self.on, lookup)
-        equal = [index for index, case in enumerate(self.cases) if payloads.equal(evaluate(case, lookup), on)]
+        cases = (evaluate(case, lookup) for case in self.cases)
+        equal = [index for index, case in enumerate(cases) if comparisons.equal(case, on, self.of)]
         return on, tuple((equal if self.inclusive else equal[:1]) or [len(self.cases)])
 
 

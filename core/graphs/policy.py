@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ledgerwork.core.typed import Path
+
 Strategy = Literal["fixed", "exponential", "jitter"]
 EffectMode = Literal["idempotent", "once"]
 Evidence = Literal["report", "check"]
@@ -73,6 +75,7 @@ class Policy(Model, frozen=True, kw_only=True):
     emits: bool = False  # a call that has its effect may also emit
     calls_steps: bool = False  # it declares no effect, and may call an inner step that has one
     on_success: "Policy | None" = None
+    secrets: tuple[Path, ...] = ()  # where its return type has them
 
     @property
     def is_once_only(self) -> bool:

@@ -18,7 +18,7 @@ def check_receipt(graph: Graph, policy: Policy, node: str | None, receipt: bytes
     """`node` is None for an inner step, whose result only the user's code reads."""
     if policy.receipt_schema and (problems := misfits(policy.receipt_schema.encode(), receipt, _RECEIPT)):
         raise InvalidValue(f"The receipt does not fit what {policy.step} returns. {problems}")
-    value = payloads.decode(receipt)
+    value = payloads.load(receipt)
     for keys in sorted({*_read_from(graph, Ref(node=node))}, key=str) if node else ():
         try:
             descend(value, Ref(node=_RECEIPT, keys=keys))

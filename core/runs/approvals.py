@@ -32,7 +32,7 @@ def digest_of(shown: bytes) -> str:
 
 
 def _params(shown: bytes | None) -> bytes:
-    return payloads.dump(payloads.decode(shown)["params"]) if shown else payloads.NULL
+    return payloads.dump(payloads.load(shown)["params"]) if shown else payloads.NULL
 
 
 def addressed(state: RunState, answer: Answer) -> tuple[Step, Request]:

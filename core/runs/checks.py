@@ -90,9 +90,9 @@ def _call_again(d: Decision, check: Step, old: Step) -> None:
 
 
 def _given(input: bytes | None, upstream: bytes | None, graph: str | None) -> dict[str, Any]:
-    value = payloads.decode(input or payloads.NULL)
+    value = payloads.load(input or payloads.NULL)
     named = value if isinstance(value, dict) else {"input": value}
-    return named | {"(upstream)": payloads.decode(upstream or payloads.NULL), "(graph)": graph}
+    return named | {"(upstream)": payloads.load(upstream or payloads.NULL), "(graph)": graph}
 
 
 def _choice(d: Decision, check: Step, old: Step, node: nodes.Choice) -> None:

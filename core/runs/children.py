@@ -1,6 +1,6 @@
 """A parent and its child run. Each decides alone, and sends the other requests that commit with its events."""
 
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.runs import CancelRequested, Parent, StepCancelled
 from ledgerwork.core.graphs.expressions import evaluate
@@ -71,7 +71,7 @@ def _name_child(state: RunState, step: Step, node: Call, start: commands.Start) 
 def _planned(d: Decision, plan: Plan, path: str) -> tuple[Graph, ...]:
     from ledgerwork.core.formats.workgraph.plans import compile_plan  # only runs with a plan pay for its parser
 
-    document = evaluate(plan.graph, seen_from(d.state, path))
+    document = typed.shown(evaluate(plan.graph, seen_from(d.state, path)))
     return tuple(compile_plan(document, plan.steps, d.command.limits, d.state.graph.max_backward))
 
 

@@ -31,7 +31,7 @@ def diverge(d: Decision, step: Step, found: Divergence) -> None:
         return {"call": journal.name_of(inner)} | ({"inputs": payloads.decode(inputs)} if inputs else {})
 
     recorded = [shown(d.state.steps[step_id]) for step_id in found.steps[:_MOST_SHOWN]]
-    sides = payloads.dump({"recorded": recorded, "asked": payloads.decode(found.asked or payloads.NULL)})
+    sides = payloads.dump({"recorded": recorded, "asked": payloads.load(found.asked or payloads.NULL)})
     d.about(step.id, ev.ConflictFound, sides, kind=found.kind, steps=found.steps, digest=found.digest)
 
 

@@ -7,11 +7,11 @@ gets another when its timer fires or its body is over.
 from collections.abc import Callable
 from typing import Any
 
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import InvalidValue, PayloadError
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.runs import StepCancelled, StepScheduled, StepSucceeded
-from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs import comparisons, nodes
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.limits import positive_int
 from ledgerwork.core.runs import approvals, checks, children, items, waits
@@ -58,12 +58,12 @@ def _pick(d: Decision, step: Step, node: nodes.Pick) -> None:
     if choice.arms[0] < len(node.arms):
         succeed(d, step, d.encode(node.arms[choice.arms[0]], step.id.path))
     else:
-        value = (choice.output or payloads.NULL)[:100].decode(errors="ignore")
+        value = payloads.masked(choice.output or payloads.NULL)[:100].decode(errors="ignore")
         give_up(d, step, own_error("no_match", f"no_match: no arm is for {value}, and there is no otherwise."))
 
 
 def _stop(d: Decision, step: Step, node: nodes.Stop) -> None:
-    reason, note = (evaluate(part, seen_from(d.state, step.id.path)) for part in (node.reason, node.note))
+    reason, note = (typed.shown(evaluate(part, seen_from(d.state, step.id.path))) for part in (node.reason, node.note))
     error = {"type": "Fail", "message": f"{reason}: {note}" if note else f"{reason}", "reason": f"{reason}"}
     give_up(d, step, payloads.encode(error | ({} if note is None else {"note": note}), "note", d.command.limits))
 
@@ -85,7 +85,7 @@ def _open_map(d: Decision, step: Step, node: nodes.Map) -> None:
     encoded = step.inputs or items.listed(d, node, step.id.path)
     lookup = seen_from(d.state, step.id.path)
     concurrency = nodes.DEFAULT_CONCURRENCY if node.concurrency is None else evaluate(node.concurrency, lookup)
-    positive_int(concurrency, "concurrency")
+    concurrency = positive_int(typed.opened(concurrency), "concurrency")
     listed = payloads.items(encoded)
     paths, replaced = items.place(d, step.id, listed)
     d.about(step.id, ev.MapOpened, encoded, count=len(listed), concurrency=concurrency, replaced=replaced, paths=paths)
@@ -109,7 +109,7 @@ def _loop(d: Decision, step: Step, node: nodes.Loop) -> None:
         return
     rounds = step.body.count
     last, rested = join(step.id.path, rounds - 1), step.work is not None and step.work.cause == "delay"
-    if not rested and evaluate(node.until, seen_from(d.state, last)):
+    if not rested and comparisons.natural(evaluate(node.until, seen_from(d.state, last))):
         succeed(d, step, d.encode(node.body.output, last))
     elif rounds >= node.max_loops:
         give_up(d, step, own_error("exhausted", f"exhausted: `until` did not hold after any of {rounds:,} rounds."))

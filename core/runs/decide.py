@@ -15,6 +15,7 @@ from ledgerwork.core.events.flow import LineJoined
 from ledgerwork.core.events.forks import SignalKeysInherited
 from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.streams import GRAPH, RUN
+from ledgerwork.core.graphs import secrets
 from ledgerwork.core.runs import (
     approvals,
     attempts,
@@ -147,7 +148,7 @@ def _start(d: Decision, request: commands.Start) -> None:
     )
     if request.priority or graph.has_limits:
         started = replace(started, priority=request.priority, place=request.place if graph.has_limits else 0)
-    d.announce(started, request.input, refs)
+    d.announce(started, secrets.in_input(graph, request.input), refs)
     if request.subject:
         d.record(SubjectNamed(), request.subject)
     audience = request.audience or (None if parent else d.command.subscriptions.audiences.get(graph.name))

@@ -118,9 +118,9 @@ def _effect(state: RunState, step: Step, place: StepId, taken: dict[StepId, bool
         has_receipt=effect.has_receipt,
         inner=step.called_with is not None,
     )
-    given = {"receipt": payloads.decode(effect.receipt)} if effect.receipt else {}
+    given = {"receipt": payloads.load(effect.receipt)} if effect.receipt else {}
     if step.called_with:
-        given["inputs"] = payloads.decode(step.called_with)
+        given["inputs"] = payloads.load(step.called_with)
     elif pinned := _pinned(state, step, taken):
         given["pinned"] = pinned
     return fact, payloads.dump(given)

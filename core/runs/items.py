@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from itertools import count
 from typing import NamedTuple
 
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.expressions import evaluate
@@ -25,7 +25,8 @@ class Matching(NamedTuple):
 
 def listed(d: Decision, node: Map, path: str) -> bytes:
     """The list that the map goes over. Raises `PayloadError` if it is none."""
-    items, limits = evaluate(node.over, seen_from(d.state, path)), d.command.limits
+    over, limits = evaluate(node.over, seen_from(d.state, path)), d.command.limits
+    items = typed.conceal(typed.opened(over), [(typed.EACH,)] if typed.is_secret(over) else ())
     if not isinstance(items, list):
         raise PayloadError(f"A map goes over a list, not over {'null' if items is None else type(items).__name__}.")
     if len(items) > limits.items:

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
+from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.control import SignalClosed
@@ -15,8 +18,10 @@ from ledgerwork.core.runs.status import exact_name, is_named, label
 
 
 def resolve(d: Decision, request: Resolve) -> None:
-    state, name, receipt = d.state, request.node, request.receipt
+    state, name = d.state, request.node
     named = _named(state, name)
+    paths = {path for step in named for path in (*step.policy.secrets, *state.graph.secrets.get(step.id.node, ()))}
+    request = replace(request, receipt=(receipt := request.receipt and payloads.conceal(request.receipt, paths)))
     if late := [signal for signal in map(state.steps.__getitem__, state.line("signal", name)) if signal.late]:
         d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path))
     elif step := _one(state, name, named, _is_unsettled):

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from rpds import HashTrieSet
 
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import keys as ev
 from ledgerwork.core.events.erasure import Erased
@@ -113,13 +113,13 @@ def business_key(state: RunState, step: Step) -> list[str]:
         return []
     if step.effect and step.effect.shared and step.effect.state != "not_done":
         return [step.effect.shared]
-    value = evaluate(expression, seen_from(state, step.id.path))
-    if value is None or value == "":
+    whole = evaluate(expression, seen_from(state, step.id.path))
+    if (value := typed.identity(whole)) is None or value == "":
         raise PayloadError(f"The key of {step.id.node!r} is empty, so unrelated runs would share its effect.")
-    # Release 0.1.0 stored a key as it was spelled.
-    forms = (value, _as_numbers(value, int), _as_numbers(value, float), as_text(value))
-    spellings = (payloads.canonical(payloads.dump(each)) for each in forms)
-    return [derive("business", step.policy.step, spelling.decode()) for spelling in spellings]
+    # Release 0.1.0 stored a key as it was spelled, and as a serializer presented it.
+    presented = [old] if (old := typed.shown(whole, reveal=True)) != value else []
+    forms = (*presented, value, _as_numbers(value, int), _as_numbers(value, float), as_text(value))
+    return [derive("business", step.policy.step, payloads.spell(form).decode()) for form in forms]
 
 
 def _as_numbers(value: Any, kind: type[int] | type[float]) -> Any:

@@ -220,7 +220,7 @@ def _in_conflict(state: RunState, step: Step) -> str:
     conflict, node = step.conflict, label(step.id)
     assert conflict
     sides = payloads.decode(conflict.sides or b"{}")
-    recorded, asked = (shorten(payloads.dump(sides.get(side)).decode(), _SIDE_LENGTH) for side in ("recorded", "asked"))
+    recorded, asked = (shorten(payloads.show(sides.get(side)).decode(), _SIDE_LENGTH) for side in ("recorded", "asked"))
     resolve = f"ledgerwork resolve {resolve_arguments(state.id, step.id)}"
     if conflict.kind == "diverged":
         now = f"asks for {asked}" if sides.get("asked") else "has ended without asking for that"

@@ -41,6 +41,11 @@ def payload_for(message: Message, *, details: bool) -> Any:
     return redacted(payload, details=details) if message.topic.startswith(_TOPICS) else payload
 
 
+def value_for(message: Message) -> Any:
+    """A message's payload for a subscriber in Python, which gets it whole."""
+    return payload_for(message, details=True) if message.topic.startswith(_TOPICS) else payloads.load(message.payload)
+
+
 def redacted(stored: dict[str, Any], *, details: bool) -> dict[str, Any]:
     fields = {name: value for name, value in stored.items() if name != "brief"}
     return fields if details else fields | {"reason": stored.get("brief")}

@@ -6,7 +6,7 @@ every run's tickets, and offers a step to workers only once it has been called.
 
 from typing import Any, Literal, NamedTuple
 
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.nodes import StepNode
@@ -30,14 +30,14 @@ def line_of(state: RunState, step: Step) -> str:
     name = ("workflow", quota.name or state.graph.name) if whole_run else ("step", quota.name or step.policy.step)
     if not quota.per:
         return derive("limit", *name)
-    key = key_in(_inputs(state, step, quota.per[0]), quota.per)
-    text = key if isinstance(key, str) else payloads.canonical(payloads.dump(key)).decode()
+    key = typed.identity(key_in(_inputs(state, step, quota.per[0]), quota.per))
+    text = key if isinstance(key, str) else payloads.spell(key).decode()
     return derive("limit", *name, text)
 
 
 def _inputs(state: RunState, step: Step, wanted: str) -> Any:
     if step.id.role == "gate" or step.outer:
-        return payloads.decode((step.inputs if step.outer else state.input) or payloads.NULL)
+        return payloads.load((step.inputs if step.outer else state.input) or payloads.NULL)
     node = state.graph.by_name[step.id.node]
     assert isinstance(node, StepNode)
     try:
@@ -48,7 +48,7 @@ def _inputs(state: RunState, step: Step, wanted: str) -> Any:
 
 def key_in(value: Any, per: tuple[str, ...], absent: object = None) -> Any:
     for field in per:
-        if not isinstance(value, dict) or field not in value:
+        if not isinstance(value := typed.fields(value), dict) or field not in value:
             return absent
         value = value[field]
     return value

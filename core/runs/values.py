@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ledgerwork.core import payloads
+from ledgerwork.core import numerals, payloads, typed
 from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.graphs.expressions import Const, Expression, Invoke, Lookup, Ref, descend, evaluate, walk
@@ -25,12 +25,12 @@ def read_by(state: RunState, step: Step) -> Lookup:
     Its own output is its receipt, even if it fell back before that was known.
     """
     then = seen_from(state.as_read_by(step), step.id.path)
-    pinned = payloads.decode(step.pinned) if step.pinned else {}
+    pinned = payloads.load(step.pinned) if step.pinned else {}
     own = (step.effect and step.effect.receipt) or step.output
 
     def look_up(ref: Ref) -> Any:
         if own and ref.node == step.id.node and ref.part == "output":
-            return descend(payloads.decode(own), ref)
+            return descend(payloads.load(own), ref)
         if pinned and (name := pin_name(replace(ref, keys=()))) in pinned:
             return descend(pinned[name], ref)
         return then(ref)
@@ -66,12 +66,12 @@ def as_text(value: Any) -> Any:
         return [as_text(part) for part in value]
     if type(value) not in (int, float):
         return value
-    return payloads.dump(int(value) if value == int(value) else value).decode()
+    return numerals.spell_int(int(value)) if value == int(value) else numerals.spell_float(value)
 
 
 def spelled(value: Any) -> bytes:
     """Equal for values that count as the same input."""
-    return payloads.canonical(payloads.dump(as_text(value)))
+    return payloads.spell(as_text(typed.identity(value)))
 
 
 def step_of(state: RunState, node: str, path: str) -> Step:
@@ -95,8 +95,8 @@ def _look_up(state: RunState, path: str, ref: Ref) -> Any:
     if ref.part == "now":
         return to_datetime(state.updated_at).isoformat()
     if ref.of:
-        own = {step.id.node: payloads.decode(step.output or payloads.NULL) for step in succeeded_before(state, ref.of)}
-        return payloads.decode(state.routes.upstream or b"{}") | own
+        own = {step.id.node: payloads.load(step.output or payloads.NULL) for step in succeeded_before(state, ref.of)}
+        return payloads.load(state.routes.upstream or b"{}") | own
     if ref.node is None:
         encoded = state.input
     elif ref.part == "output":
@@ -110,4 +110,4 @@ def _look_up(state: RunState, path: str, ref: Ref) -> Any:
             return scope.index
         encoded = scope.item
     encoded, depth = payloads.narrow(encoded or payloads.NULL, ref.keys)
-    return descend(payloads.decode(encoded), ref, depth)
+    return descend(payloads.load(encoded), ref, depth)

@@ -2,11 +2,12 @@
 
 from datetime import datetime
 
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.durations import LONGEST_MS, to_datetime, to_ms
 from ledgerwork.core.errors import InvalidValue, PayloadError
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs import comparisons, secrets
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.nodes import Timer, Wait
 from ledgerwork.core.runs.commands import Signal
@@ -35,7 +36,7 @@ def _begin(d: Decision, step: Step, node: Wait) -> None:
     firsts = (next((kept for kept in line if _takes(d.state, step, d.state.steps[kept])), None) for line in lines)
     found = [kept for kept in firsts if kept]
     if node.timer and node.timer.kind == "deadline":  # it may have passed before the wait began
-        deadline = datetime.fromisoformat(evaluate(node.timer.value, seen_from(d.state, step.id.path)))
+        deadline = datetime.fromisoformat(typed.opened(evaluate(node.timer.value, seen_from(d.state, step.id.path))))
         found = [kept for kept in found if to_datetime(d.state.steps[kept].emitted_at) < deadline]
     if found:
         _hand_over(d, min(found, key=lambda kept: int(kept.path)), step)
@@ -46,7 +47,8 @@ def delay_ms(d: Decision, step: Step, timer: Timer | None) -> int | None:
         return None
     value, now = evaluate(timer.value, seen_from(d.state, step.id.path)), d.command.at
     if timer.kind == "duration":
-        return to_ms(value, "duration", allow_zero=True)
+        return to_ms(comparisons.natural(value), "duration", allow_zero=True)
+    value = typed.opened(value)
     if timer.kind == "cron":
         from ledgerwork.core.cron import next_fire
 
@@ -72,16 +74,17 @@ def overdue(d: Decision, name: str) -> list[StepId]:
 def signal(d: Decision, request: Signal) -> None:
     """Answers "delivered", "kept", "duplicate" or "late"."""
     state, name = d.state, request.name
+    payload = secrets.in_signal(state.graph, name, request.payload)
     key = None if request.key is None else derive(name, request.key)
     if key and (first := state.signal_keys.get(key)):
         message = state.steps[first].message
-        if message and not payloads.same(message.payload, request.payload):
-            d.record(ev.SignalRepeated(name, key), request.payload)
+        if message and not payloads.same(message.payload, payload):
+            d.record(ev.SignalRepeated(name, key), payload)
         d.answer = "duplicate"
         return
     nodes = state.graph.waits_for.get(name, ())
     late = bool(state.ending or state.finished) or not any(_may_yet_wait(state, node) for node in nodes)
-    d.record(ev.SignalReceived(name, key, late), request.payload)
+    d.record(ev.SignalReceived(name, key, late), payload)
     received = d.state.steps[StepId(name, str(d.state.seq), role="signal")]
     waiting = (state.steps[waiter] for node in nodes for waiter in state.line("step", node))
     if taker := next((step for step in waiting if _takes(state, step, received)), None):
@@ -106,12 +109,12 @@ def _takes(state: RunState, waiter: Step, signal: Step) -> bool:
         if expected.signal == signal.id.node:
             if expected.field is None:
                 return True
-            body = payloads.decode(signal.message.payload)
+            body = typed.fields(payloads.load(signal.message.payload))
             try:
                 wanted = evaluate(expected.value, seen_from(state, waiter.id.path))
             except PayloadError:
                 continue
-            if isinstance(body, dict) and expected.field in body and payloads.equal(body[expected.field], wanted):
+            if isinstance(body, dict) and expected.field in body and comparisons.equal(body[expected.field], wanted):
                 return True
     return False
 

@@ -215,4 +215,5 @@ class App(Channels):
     def subscriptions(self) -> list[Subscribed]:
         for step, _ in self._subscribers.values():
             step.check()
+            step.check_annotations(step.function.required)
         return [Subscribed(topics, step.policy) for step, topics in self._subscribers.values()]

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -92,6 +93,10 @@ class Link(Protocol):
     def outbox(self) -> list[Message] | None:
         """Where messages go while the plain function of an inner step is being performed."""
 
+    @property
+    def is_async(self) -> bool:
+        """Whether the step is, or the plain function of an inner step while that is being performed."""
+
     def step(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any: ...
     def step_async(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Awaitable[Any]: ...
     def progress(self, payload: bytes) -> None: ...
@@ -100,11 +105,31 @@ class Link(Protocol):
         """Run an agent or a check. With no inputs, find out what became of the agent's last attempt."""
 
 
+# In a unit test: whether the step that is being called is sync. An async one runs only after its call has returned.
+_IS_SYNC = ContextVar("is_sync", default=False)
+
+
+def call_in_test(fn: Callable[[], Any], *, is_async: bool) -> Any:
+    token = _IS_SYNC.set(not is_async)
+    try:
+        return fn()
+    finally:
+        _IS_SYNC.reset(token)
+
+
+def is_on_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 class _Unrecorded:
     """In a unit test there is no run, so an inner step is just a call."""
 
     def __init__(self, context: "Context") -> None:
-        self._context = context
+        self._context, self.is_async = context, not _IS_SYNC.get()
 
     def step(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
         wants_context = getattr(getattr(fn, "function", None), "wants_context", False)
@@ -165,13 +190,7 @@ class Context:
         except InvalidValue as error:
             raise PayloadError(str(error)) from None
         link = self.link or _Unrecorded(self)
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:
-            return link.step_async(name, fn, inputs)
-        return link.step(name, fn, inputs)
+        return (link.step_async if link.is_async and is_on_loop() else link.step)(name, fn, inputs)
 
     def progress(self, stage: str, fact: object = None) -> None:
         """Record that something new is known, and send it on the topic `run.progress`. A repeat is dropped."""

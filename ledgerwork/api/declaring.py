@@ -11,6 +11,7 @@ from ledgerwork.core import cron, schedules
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.schedules import Missed, Overlap, Terms
+from ledgerwork.core.graphs import secrets
 from ledgerwork.core.graphs.inputs import InvalidInput, check_input
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.schedules import Declaration
@@ -45,14 +46,18 @@ def declaration(
     return Declaration(name, terms, input)
 
 
-def check_fit(declared: Declaration, workflow: Workflow) -> None:
-    """Apart from `declaration`, because a workflow's graph is final only once its module has been read."""
+def fitted(declared: Declaration, workflow: Workflow) -> Declaration:
+    """With the secrets in its input marked.
+
+    Apart from `declaration`, because a workflow's graph is final only once its module has been read.
+    """
     name, terms, input = declared
     try:
         check_input(workflow.graph, schedules.input_for(input, terms, _now()))
     except InvalidInput as error:
         default = "" if input else ' With no input=, it is {"slot": ...}.'
         raise InvalidInput(f"The schedule {name!r} could start no run. {error}{default}") from None
+    return Declaration(name, terms, input and secrets.in_input(workflow.graph, input))
 
 
 def _now() -> int:

@@ -28,6 +28,7 @@ class Draft:
         self.options: dict[str, Callable[[], Any]] = {}
         self.output: Codec = ANY
         self.parameters: list[str] | None = None  # of its step, unless that takes any
+        self.line: int | None = None  # of the workflow's function
 
     @property
     def name(self) -> str:
@@ -92,7 +93,9 @@ class Node(Reference):
 
     def fallback(self, value: object) -> Self:
         """If the node fails for good, succeed with this value, marked as degraded."""
-        self._draft.options["fallback"] = compile_value(value, "fallback", self._draft.limits, self._draft.output)
+        self._draft.options["fallback"] = compile_value(
+            value, "fallback", self._draft.limits, self._draft.output, is_made=True
+        )
         return self
 
     def on_failure(

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ledgerwork.api.codecs import ANY
 from ledgerwork.api.functions import Function
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue
@@ -13,7 +12,7 @@ from ledgerwork.core.limits import Limits
 
 
 class ExpressionFunction:
-    """Calling it takes and gives plain data."""
+    """Calling it takes and gives stored values."""
 
     def __init__(self, fn: Callable[..., Any], name: str | None, limits: Limits) -> None:
         self._function, self._limits = Function(fn, name), limits
@@ -35,5 +34,5 @@ class ExpressionFunction:
     def __call__(self, *arguments: Any) -> Any:
         function, bound = self._function, self._signature.bind(*arguments)
         for name, value in bound.arguments.items():
-            bound.arguments[name] = function.codecs.get(name, ANY).restore(value, f"{self.name}({name})")
-        return payloads.decode(function.returns.encode(function.fn(*bound.args), f"{self.name}()", self._limits))
+            bound.arguments[name] = function.codec(name).restore(value, f"{self.name}({name})")
+        return payloads.load(function.returns.encode(function.fn(*bound.args), f"{self.name}()", self._limits))

@@ -9,6 +9,7 @@ from typing import Any
 
 from ledgerwork.api.expression_functions import ExpressionFunction
 from ledgerwork.api.steps import Step
+from ledgerwork.api.type_checks import Mistake
 from ledgerwork.api.workflows import Workflow
 from ledgerwork.core.errors import InvalidValue, NotFound, suggest
 from ledgerwork.core.formats.bloge.compiler import SUFFIX, Compiled, compile_file
@@ -70,7 +71,15 @@ class ReadyWorkflow(Workflow):
     def check(self) -> None:
         """It was checked when it was compiled."""
 
-    def _schema(self, mode: Any) -> dict[str, Any] | None:
+    def _checked(self, graph: Graph, steps: Collection[Step[..., Any]]) -> Graph:
+        try:
+            return self._typed(graph, steps, final=True)
+        except Mistake as mistake:
+            where = "" if mistake.node is None else f", node {mistake.node!r}"
+            raise InvalidWorkflow(f"Workflow {self.name!r}{where}: {mistake}") from None
+
+    @cached_property
+    def _schema(self) -> dict[str, Any] | None:
         return self._graph.input_schema and self._graph.input_schema | {"additionalProperties": True}
 
     @cached_property
@@ -127,7 +136,7 @@ class FileWorkflow(ReadyWorkflow):
 
     @cached_property
     def graph(self) -> Graph:
-        return self._final.graph
+        return self._checked(self._final.graph, self._steps.values())
 
     @cached_property
     def called(self) -> list[Workflow]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from ledgerwork.api.codecs import ANY
 from ledgerwork.api.drafts import Carry, Draft, MapNode, Node, settle_names
+from ledgerwork.api.functions import UnreadableAnnotation
 from ledgerwork.api.references import Later, Reference, compile_value
 from ledgerwork.api.steps import Step
 from ledgerwork.core.durations import Duration, spell, to_ms
-from ledgerwork.core.errors import PayloadError, suggest
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import INPUT_NODE, NOTHING, DictOf, Ref
 from ledgerwork.core.graphs.model import inside_of
@@ -24,12 +25,10 @@ if TYPE_CHECKING:
 
 
 class _Input:
-    def __init__(self, limits: Limits, typed: bool, fields: Collection[str] | None) -> None:
-        self.limits, self._node, self._fields = limits, INPUT_NODE if typed else None, fields
+    def __init__(self, limits: Limits, typed: bool) -> None:
+        self.limits, self._node = limits, INPUT_NODE if typed else None
 
     def ref(self, keys: tuple[str | int, ...]) -> Ref:
-        if keys and self._fields is not None and keys[0] not in self._fields:
-            raise InvalidWorkflow(f"The input model has no field {keys[0]!r}.{suggest(str(keys[0]), self._fields)}")
         return Ref(node=self._node, keys=keys)
 
 
@@ -39,16 +38,9 @@ class Flow:
     An input is a reference, a constant, or a dict or list of those.
     """
 
-    def __init__(
-        self,
-        limits: Limits,
-        find: Callable[[object], Workflow],
-        *,
-        typed: bool = False,
-        fields: Collection[str] | None = None,
-    ) -> None:
-        self.input = Reference(_Input(limits, typed, fields))
-        self._limits, self._find = limits, find
+    def __init__(self, limits: Limits, find: Callable[[object], Workflow], file: str, *, typed: bool = False) -> None:
+        self.input = Reference(_Input(limits, typed))
+        self._limits, self._find, self._file = limits, find, file
         self._all: list[Draft] = []
         self._block: list[Draft] = []
         self._guard: tuple[Draft, tuple[int, ...]] | None = None
@@ -189,12 +181,10 @@ class Flow:
         if problem := fn.function.check_inputs([*inputs, *given]):
             raise InvalidWorkflow(problem)
         try:
-            codecs = fn.function.codecs
-        except PayloadError as error:
+            codecs = {name: fn.function.codec(name) for name in inputs}
+        except UnreadableAnnotation as error:
             raise NameError(str(error)) from None  # an annotation may name a class further down the module
-        values = given | {
-            name: compile_value(v, name, self._limits, codecs.get(name, ANY)) for name, v in inputs.items()
-        }
+        values = given | {name: compile_value(v, name, self._limits, codecs[name]) for name, v in inputs.items()}
         self._steps.append(fn)
         draft = self._add(nodes.StepNode, fn.name, lambda: {"policy": fn.full_policy, "inputs": _now(values)})
         draft.parameters = None if fn.function.takes_any else fn.function.parameters
@@ -234,6 +224,8 @@ class Flow:
             too_many = too_many_nodes(len(self._all) + 1, self._limits)
             raise InvalidWorkflow(too_many.detail, [too_many])
         draft = Draft(kind, name, fields, self._limits)
+        frames = traceback.walk_stack(sys._getframe())
+        draft.line = next((line for frame, line in frames if frame.f_code.co_filename == self._file), None)
         draft.guard = self._guard
         self._all.append(draft)
         self._block.append(draft)

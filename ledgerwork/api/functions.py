@@ -1,21 +1,27 @@
 """A user's function, with its parameters bound by name and validated from their annotations."""
 
+import functools
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ledgerwork.api.codecs import ANY, Codec, codec_of
+from ledgerwork.api.codecs import ANY, Codec, codec_of, compatibility
+from ledgerwork.api.codecs.classes import is_subclass
 from ledgerwork.api.context import Context
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import InvalidValue, PayloadError, suggest
 
 CONTEXT = "ctx"
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
-class _Default(NamedTuple):
+class UnreadableAnnotation(PayloadError):
+    """It names what is not defined, or not yet."""
+
+
+class Ready(NamedTuple):
     """A value that is Python's own already, and needs no restoring."""
 
     value: Any
@@ -27,8 +33,8 @@ class Function:
             raise InvalidValue(f"Expected a function, not {fn!r}. Options go by keyword, as in @app.step(name=...).")
         self.fn = fn
         self.name: str = getattr(fn, "__name__", type(fn).__name__) if name is None else name
-        self.is_async = inspect.iscoroutinefunction(fn)
-        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        self.is_async = is_async(fn)
+        if inspect.isgeneratorfunction(_called(fn)) or inspect.isasyncgenfunction(_called(fn)):
             raise InvalidValue(f"{self.name} is a generator. A step returns its result.")
         self._signature = inspect.signature(fn)
         parameters = self._signature.parameters.values()
@@ -40,34 +46,47 @@ class Function:
         self.required = [
             name for name in self.parameters if self._signature.parameters[name].default is inspect.Parameter.empty
         ]
+        self.takes_json = False  # it hands its inputs to another program
         self._scope = _declaring_scope()
+        self.codecs: dict[str, Codec] = {}
+        self._returns: Codec | None = None
 
-    @cached_property
-    def codecs(self) -> dict[str, Codec]:
+    def codec(self, name: str) -> Codec:
         """Built on first use, so that an annotation may name a class further down its module."""
-        return {name: self._codec(self._signature.parameters[name].annotation) for name in self.parameters}
+        if name not in self.codecs:
+            if name not in self.parameters:
+                return ANY
+            self.codecs[name] = _codec(self.fn, self._signature.parameters[name].annotation, self._scope, self.name)
+        return self.codecs[name]
 
-    @cached_property
+    @property
     def returns(self) -> Codec:
-        try:
-            return self._codec(self._signature.return_annotation)
-        except PayloadError:
-            return ANY  # plain data needs no annotation, and anything else is refused with its place
+        """A value says itself what it is, so an annotation that cannot be read, or not yet, is done without."""
+        if self._returns is None:
+            try:
+                self._returns = _codec(self.fn, self._signature.return_annotation, self._scope, self.name)
+            except UnreadableAnnotation:
+                return ANY
+        return self._returns
 
-    def _codec(self, annotation: Any) -> Codec:
-        if annotation is inspect.Parameter.empty:
-            return ANY
-        holder = type("Holder", (), {"__annotations__": {"value": annotation}})
-        module = getattr(inspect.unwrap(self.fn), "__globals__", {})
-        try:
-            return Codec(typing.get_type_hints(holder, module, self._scope, include_extras=True)["value"])
-        except NameError as error:
-            raise PayloadError(f"The annotations of {self.name} cannot be read at run time: {error}.") from None
+    @returns.setter
+    def returns(self, codec: Codec) -> None:
+        self._returns = codec
+
+    def check_annotations(self, given: Iterable[str], *, returns: bool = False) -> None:
+        """Raises `PayloadError` if pydantic can make nothing of the annotation of one of these inputs."""
+        places = {f"The parameter {name!r} of {self.name}": self.codec(name) for name in given}
+        # A subclass of one of JSON's types is stored as that type.
+        if returns and not all(is_subclass(each.cls, (*payloads.JSON_TYPES,)) for each in self.returns.shape.options):
+            places[f"The result of {self.name}"] = self.returns
+        for place, codec in places.items():
+            if problem := codec.problem:
+                raise PayloadError(f"{place} is annotated {compatibility.spell(codec.shape)}, {problem}")
 
     def defaults(self) -> dict[str, Any]:
         """Its defaults, which its reconciler and compensator also get for inputs that the workflow left out."""
         optional = (name for name in self.parameters if name not in self.required)
-        return {name: _Default(self._signature.parameters[name].default) for name in optional}
+        return {name: Ready(self._signature.parameters[name].default) for name in optional}
 
     def check_inputs(self, given: Collection[str]) -> str | None:
         """What is wrong with calling it with inputs of these names, if anything."""
@@ -78,26 +97,60 @@ class Function:
         return f"{self.name} needs {', '.join(f'{name}=' for name in missing)}." if missing else None
 
     def bind(self, context: Context | None, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments for a call, from those of the decoded values that it asks for."""
-        codecs = self.codecs
+        """The arguments for a call, from those of the stored values that it asks for."""
         arguments = {
-            name: value.value if type(value) is _Default else codecs.get(name, ANY).restore(value, name)
+            name: self._argument(name, value)
             for name, value in values.items()
-            if self.takes_any or name in codecs
+            if self.takes_any or name in self.parameters
         }
-        if len(arguments) < len(codecs) and (missing := [name for name in self.required if name not in arguments]):
+        if missing := [name for name in self.required if name not in arguments]:
             raise PayloadError(f"{self.name} needs {missing[0]!r}, which this run's workflow does not give it.")
         if self.wants_context:
             arguments[CONTEXT] = context
         return arguments
 
+    def _argument(self, name: str, value: Any) -> Any:
+        if type(value) is Ready:
+            return value.value
+        return typed.shown(value, reveal=True) if self.takes_json else self.codec(name).restore(value, name)
+
+
+def is_async(fn: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(_called(fn))
+
 
 def result_codec(fn: Callable[..., Any]) -> Codec:
     """For any callable at all: its return annotation, if it has one that can be read."""
     try:
-        return codec_of(typing.get_type_hints(fn, include_extras=True).get("return", Any))
+        hint = typing.get_type_hints(inspect.unwrap(_called(fn)), include_extras=True).get("return", Any)
+        return codec_of(_awaited(hint))
     except (NameError, TypeError):
         return ANY
+
+
+def _called(fn: Any) -> Any:
+    """The function behind a partial, or behind a callable object."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return fn if inspect.isroutine(fn) or inspect.isclass(fn) else type(fn).__call__
+
+
+def _codec(fn: Callable[..., Any], annotation: Any, scope: dict[str, Any], name: str) -> Codec:
+    if annotation is inspect.Parameter.empty:
+        return ANY
+    holder = type("Holder", (), {"__annotations__": {"value": annotation}})
+    inner = inspect.unwrap(_called(inspect.unwrap(fn)))
+    module = getattr(inner, "__globals__", None) or getattr(inspect.getmodule(inner), "__dict__", {})
+    try:
+        return Codec(_awaited(typing.get_type_hints(holder, module, scope, include_extras=True)["value"]))
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise UnreadableAnnotation(f"The annotations of {name} cannot be read at run time: {error}.") from None
+
+
+def _awaited(annotation: Any) -> Any:
+    """What a function gives in the end, if it returns something to await."""
+    arguments = typing.get_args(annotation)
+    return arguments[-1] if arguments and typing.get_origin(annotation) in (Awaitable, Coroutine) else annotation
 
 
 def _declaring_scope() -> dict[str, Any]:

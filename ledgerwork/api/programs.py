@@ -101,6 +101,7 @@ class Agent(Step[..., Any]):
         )
         given = {"timeout": _TIMEOUT, "repeatable": True, "evidence": "report"} | _step_options(options)
         super().__init__(_function(self.program), **cast(StepOptions, given | {"name": name, "effect": "once"}))
+        self.function.takes_json = True
         self.reconcile(lambda ctx: _reach(ctx, self.program, None))
         self.policy = replace(self.policy, reconcile=_RECOVERY, agent=True)
 
@@ -123,6 +124,7 @@ class Check(Step[..., Any]):
             accept=accept, reports=reports, seconds=seconds, **_common(command, options, limits)
         )
         super().__init__(_function(self.program), **cast(StepOptions, given | {"name": name}))
+        self.function.takes_json = True
 
 
 def _function(program: Program) -> Callable[..., Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Protocol
 
-from ledgerwork.api.codecs import ANY, Codec, is_decimal
+from ledgerwork.api.codecs import ANY, Codec
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.graphs.expressions import Const, DictOf, Expression, ListOf, Operation, Operator, Ref
 from ledgerwork.core.graphs.validator import InvalidWorkflow
@@ -33,16 +33,9 @@ class Reference:
     def __getitem__(self, key: str | int) -> "Reference":
         if self._operation or isinstance(key, bool) or not isinstance(key, str | int):
             raise InvalidWorkflow(f"A reference is indexed by a field's name or a position, not by {key!r}.")
-        keys = (*self._keys, key)
-        self._source.ref(keys)  # refuses a field that is known not to exist
-        return Reference(self._source, keys)
-
-    def _is_decimal(self) -> bool:
-        return not self._operation and is_decimal(getattr(self._source, "output", ANY).annotation, self._keys)
+        return Reference(self._source, (*self._keys, key))
 
     def _combine(self, op: Operator, *operands: object) -> "Reference":
-        if op in ("<", "<=", ">", ">=") and any(isinstance(one, Reference) and one._is_decimal() for one in operands):
-            raise InvalidWorkflow('A Decimal travels as text, in which "9" > "10". Compare it in a step.')
         items = [compile_value(operand, "operand", self._source.limits) for operand in operands]
         return Reference(self._source, operation=lambda: Operation(op=op, items=tuple(item() for item in items)))
 
@@ -106,20 +99,26 @@ def _too_early(what: str, instead: str) -> InvalidWorkflow:
     return InvalidWorkflow(f"A reference has no value while the graph is being built, so it cannot {what}. {instead}")
 
 
-def compile_value(value: object, place: str, limits: Limits, codec: Codec = ANY) -> Later:
+def compile_value(value: object, place: str, limits: Limits, codec: Codec = ANY, *, is_made: bool = False) -> Later:
     """A value as the workflow function wrote it: a reference, a constant, or a dict or list of those."""
     if isinstance(value, Reference):
         return value._expression
     if not _holds_reference(value, limits.depth, set()):
-        constant = Const(json=codec.encode(value, place, limits).decode())
+        constant = Const(json=codec.encode(value, place, limits, is_made=is_made).decode())
         return lambda: constant
     if isinstance(value, dict):
         if not all(isinstance(key, str) for key in value):
             raise InvalidValue(f"{place} holds references, so its keys must be strings.")
-        fields = {key: compile_value(item, f"{place}.{key}", limits) for key, item in value.items()}
+        fields = {
+            key: compile_value(item, f"{place}.{key}", limits, Codec(codec.shape.taker(key)), is_made=is_made)
+            for key, item in value.items()
+        }
         return lambda: DictOf(items={key: item() for key, item in fields.items()})
     assert isinstance(value, list | tuple)
-    items = [compile_value(item, f"{place}[{index}]", limits) for index, item in enumerate(value)]
+    items = [
+        compile_value(item, f"{place}[{index}]", limits, Codec(codec.shape.taker(index)), is_made=is_made)
+        for index, item in enumerate(value)
+    ]
     return lambda: ListOf(items=tuple(item() for item in items))
 
 

@@ -1,17 +1,19 @@
 """Steps and subscribers: a user's function, and the policy under which it runs."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
 
 from msgspec.structs import replace
 
+from ledgerwork.api.codecs import compatibility
+from ledgerwork.api.context import call_in_test
 from ledgerwork.api.context_uses import may_use
 from ledgerwork.api.functions import Function
 from ledgerwork.api.limiting import Limit, compile_limit
 from ledgerwork.core.durations import Duration, to_ms
-from ledgerwork.core.errors import InvalidValue, suggest
+from ledgerwork.core.errors import InvalidValue, PayloadError, suggest
 from ledgerwork.core.graphs.policy import (
     DEFAULT_MAX_FLAKES,
     DEFAULT_QUEUE,
@@ -104,9 +106,25 @@ class Step(Generic[P, R]):
     @property
     def full_policy(self) -> Policy:
         """The policy, with what is read from the function itself. A return type may be declared after its step."""
-        if not self.policy.effect:
-            return replace(self.policy, calls_steps=self._may_use("step"))
-        return replace(self.policy, receipt_schema=self.function.returns.schema, emits=self._may_use("emit"))
+        returns = self.function.returns
+        policy = replace(self.policy, secrets=returns.shape.secrets)
+        if not policy.effect:
+            return replace(policy, calls_steps=self._may_use("step"))
+        return replace(policy, receipt_schema=returns.schema, emits=self._may_use("emit"))
+
+    @property
+    def functions(self) -> list[Function]:
+        """All that may be called with its inputs."""
+        return [each for each in (self.function, self.reconciler, self.compensator, self.hook) if each]
+
+    def check_annotations(self, given: Collection[str]) -> None:
+        """Raises `PayloadError` now, before there is an effect that could not be stored, asked after or undone."""
+        for function in self.functions:
+            takes_receipt = function in (self.compensator, self.hook) and RECEIPT in function.parameters
+            function.check_annotations([*given, *[RECEIPT] * takes_receipt], returns=function is self.function)
+            returned = self.function.returns.shape
+            if takes_receipt and (problem := compatibility.misfit(returned, function.codec(RECEIPT).shape)):
+                raise PayloadError(f"{function.name} cannot take the receipt of {self.name}: it{problem}.")
 
     def _may_use(self, method: str) -> bool:
         is_ours = self.policy.agent or self.policy.remote
@@ -117,7 +135,7 @@ class Step(Generic[P, R]):
         return self.policy.step
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = self.function.fn(*args, **kwargs)
+        result: R = call_in_test(functools.partial(self.function.fn, *args, **kwargs), is_async=self.function.is_async)
         return result
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
+from ledgerwork.api.codecs import decoding
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import BrokenStream, RunCancelled, RunErased, RunFailed
 from ledgerwork.core.events.streams import RUN
@@ -96,7 +97,7 @@ def _settle(
     output: str | None,
 ) -> None:
     if status == "succeeded":
-        future.set_result(payloads.decode(output or payloads.NULL))
+        future.set_result(decoding.result(payloads.load(output or payloads.NULL)))
     elif status == "erased":
         future.set_exception(RunErased(f"Run {run_id!r} succeeded, and its result has since been erased."))
     elif status == "quarantined":

@@ -125,7 +125,7 @@ class WorkGraph(ReadyWorkflow):
 
     @cached_property
     def graph(self) -> Graph:
-        return replace(self._graphs[0], name=self.name, budget=self._allowance)
+        return self._checked(replace(self._graphs[0], name=self.name, budget=self._allowance), self._steps.values())
 
     @cached_property
     def called(self) -> list[Workflow]:

@@ -14,13 +14,16 @@ import pydantic
 from msgspec.structs import replace
 
 from ledgerwork.api.codecs import Codec
+from ledgerwork.api.codecs.shapes import ANY
 from ledgerwork.api.context import to_millionths
 from ledgerwork.api.flow import Flow
 from ledgerwork.api.limiting import Limit, compile_limit
 from ledgerwork.api.references import Later, compile_value
 from ledgerwork.api.steps import Step, check_choice, check_options
+from ledgerwork.api.type_checks import Child, Mistake, TypeCheck
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, UsageError, suggest
+from ledgerwork.core.graphs import secrets
 from ledgerwork.core.graphs.expressions import INPUT_NODE, Ref
 from ledgerwork.core.graphs.model import DEFAULT_MAX_BACKWARD, Allowance, Graph, OnDeadEnd
 from ledgerwork.core.graphs.nodes import StepNode
@@ -63,6 +66,9 @@ class WorkflowOptions(TypedDict, total=False):
 class Workflow:
     """Pass it to `client.start` in place of its name to start exactly this version."""
 
+    _input: Codec | None = None
+    _child = Child()
+
     def __init__(
         self,
         fn: Callable[[Flow], object],
@@ -101,7 +107,7 @@ class Workflow:
 
     def check_inputs(self, given: Collection[str]) -> str | None:
         """What is wrong with calling it with an input that has these fields, as far as its model tells."""
-        schema = self._schema("validation") or {}
+        schema = self._schema or {}
         if "properties" in schema and not schema.get("additionalProperties"):
             for name in given:
                 if name not in schema["properties"]:
@@ -151,9 +157,7 @@ class Workflow:
 
     def _build(self) -> tuple[Flow, Later]:
         if self._built is None:
-            schema = self._schema("serialization") or {}
-            fields = None if schema.get("additionalProperties") else schema.get("properties")
-            flow = Flow(self._limits, self._find, typed=bool(self._input), fields=fields)
+            flow = Flow(self._limits, self._find, self._fn.__code__.co_filename, typed=bool(self._input))
             self._building = True
             try:
                 self._built = flow, compile_value(self._fn(flow), "result", self._limits)
@@ -179,7 +183,7 @@ class Workflow:
         )
         if self._limit:
             graph = replace(graph, limit=self._limit)
-            fields = (self._schema("validation") or {}).get("properties")
+            fields = (self._schema or {}).get("properties")
             if fields and self._limit.per and (key := self._limit.per[0]) not in fields:
                 raise self._invalid(f"Its limit is per {key!r}, which its input lacks.{suggest(key, fields)}", None, [])
         if self._limits != Limits():
@@ -187,18 +191,37 @@ class Workflow:
         if self._input_step:
             # The model is the user's code, so it runs as a step, and what it makes of the input is on record.
             policy = self._input_step.policy
-            policy = replace(policy, queue=flow._steps[0].policy.queue) if flow._steps else policy
+            queues = (step.policy.queue for step in flow._steps if not step.policy.remote)
+            policy = replace(policy, queue=next(queues, policy.queue))
             entries = set(graph.entries[None])
             nodes = [replace(node, after=(INPUT_NODE,)) if node.name in entries else node for node in nodes]
             first = StepNode(name=INPUT_NODE, policy=policy, inputs={"input": Ref()})
-            graph = replace(graph, nodes=(first, *nodes), input_schema=self._schema("validation"))
+            graph = replace(graph, nodes=(first, *nodes), input_schema=self._schema)
         if problems := validate(graph, self._limits):
             raise self._invalid(" ".join(problem.detail for problem in problems), None, problems)
+        try:
+            return self._typed(graph, self.steps, final=final)
+        except Mistake as mistake:
+            line = next((draft.line for draft in flow._all if draft.name == mistake.node), None)
+            raise self._invalid(str(mistake), line, []) from mistake.__cause__
+
+    def _typed(self, graph: Graph, steps: Collection[Step[..., Any]], *, final: bool) -> Graph:
+        """Raises `Mistake`."""
+        check = TypeCheck(graph, steps, {child.name: child._as_child(final=final) for child in self.called})
+        graph = check.typed_graph()
+        takes = self._input.shape if self._input else ANY
+        self._child = Child(takes, check.inference.of(graph.output), graph.secrets.get(secrets.INPUT, ()))
         return graph
 
-    def _schema(self, mode: Any) -> dict[str, Any] | None:
+    def _as_child(self, *, final: bool) -> Child:
+        if final:
+            self.graph  # noqa: B018  (compiling it tells)
+        return self._child
+
+    @cached_property
+    def _schema(self) -> dict[str, Any] | None:
         try:
-            return self._input.adapter.json_schema(mode=mode) if self._input else None
+            return self._input.shape.adapter.json_schema() if self._input else None
         except pydantic.PydanticUserError as error:
             message = f"input= must be a pydantic model or a type that JSON can fill. {error.message}"
             raise self._invalid(message, None, []) from None
@@ -211,7 +234,7 @@ class Workflow:
 
 def _input_step(workflow: str, codec: Codec) -> Step[..., Any]:
     def accept(input: Any) -> Any:
-        return codec.adapter.dump_python(input, mode="json", by_alias=True)
+        return input
 
-    accept.__annotations__ = {"input": codec.annotation}
+    accept.__annotations__ = {"input": codec.annotation, "return": codec.annotation}
     return Step(accept, name=f"{INPUT_NODE} {workflow}"[:LONGEST_NAME])

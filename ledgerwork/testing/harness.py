@@ -74,7 +74,8 @@ class Harness:
         stand_in = Function(fn if callable(fn) else lambda: fn, self._originals[name].name)
         # The step's own signature still binds the inputs, so that `calls` has those that the stub ignores.
         bound = self._use(name, stand_in)
-        bound.codecs = bound.codecs | {key: codec for key, codec in stand_in.codecs.items() if not codec.is_any}
+        own = {key: stand_in.codec(key) for key in stand_in.parameters}
+        bound.codecs = bound.codecs | {key: codec for key, codec in own.items() if not codec.is_any}
         bound.returns = bound.returns if stand_in.returns.is_any else stand_in.returns
 
     def calls(self, step: AnyStep | str) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import BrokenStream, InvalidValue, ResultTimeout, RunFailed
 from ledgerwork.ops.cli import output
@@ -54,7 +55,7 @@ def start(
         output.say(run.id)
     waits = wait or timeout is not None
     try:
-        result = _result(run, seconds) if waits else None
+        result = _shown(_result(run, seconds)) if waits else None
     except (RunFailed, BrokenStream, ResultTimeout):
         if as_json:
             output.print_json(run.info().to_dict() | {"output": None})
@@ -63,6 +64,13 @@ def start(
         output.print_json(run.info().to_dict() | ({"output": result} if waits else {}))
     elif waits:
         output.say(output.as_json(result))
+
+
+def _shown(result: object) -> Any:
+    """With its secrets masked, and its bytes as JSON."""
+    from ledgerwork.api.codecs import ANY
+
+    return payloads.decode(ANY.encode(result, "output", payloads.UNLIMITED))
 
 
 def _result(run: Run, seconds: float) -> Any:

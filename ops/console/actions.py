@@ -12,7 +12,7 @@ from ledgerwork.core.runs import commands, gaps
 from ledgerwork.core.runs.sharing import derive
 from ledgerwork.ops.console.routing import Visit, pages
 from ledgerwork.ops.console.wording import label, link
-from ledgerwork.projections import troubles
+from ledgerwork.projections import glimpses, troubles
 
 _SIGNALLED = {
     "delivered": "The run took the signal.",
@@ -49,10 +49,16 @@ def _json(visit: Visit, name: str) -> object:
     return parse_json(visit.field(name), f"The {name}", advice)
 
 
+def _receipt(visit: Visit, run: Run) -> object:
+    """As typed, or that of an event. A page shows only the JSON form of that, with secrets masked."""
+    seq = visit.number("event")
+    return _json(visit, "receipt") if seq is None else visit.read(lambda session: glimpses.value(session, run.id, seq))
+
+
 @pages.post("/do/resolve", "operator")
 def resolve(visit: Visit) -> Response:
     run, node, stands = _run(visit), visit.field("node"), _chosen(visit, "outcome", "done", "not_done")
-    run._resolve(node, _json(visit, "receipt") if stands else NOT_DONE, visit.note, corrects=not visit.field("since"))
+    run._resolve(node, _receipt(visit, run) if stands else NOT_DONE, visit.note, corrects=not visit.field("since"))
     if visit.field("kind") in ("late_signal", "unhandled", *gaps.KINDS):
         return visit.done("On record: it has been dealt with.")
     node = node.removesuffix(" (visit 1)")

@@ -37,7 +37,7 @@ class Case:
 
 
 def body_of(body: object, longest: int) -> Excerpt:
-    text = payloads.dump(body).decode()
+    text = payloads.show(body).decode()
     return Excerpt(text[:longest], len(text))
 
 

@@ -155,5 +155,5 @@ def _fact(entry: Entry, ending: Ending | None, past: RunState | None) -> Fact:
 def _stage(payload: str) -> str | None:
     match payloads.decode(payload):
         case {"stage": str(stage), "fact": detail}:
-            return shorten(stage if detail is None else f"{stage}: {payloads.dump(detail).decode()}", 200)
+            return shorten(stage if detail is None else f"{stage}: {payloads.show(detail).decode()}", 200)
     return None

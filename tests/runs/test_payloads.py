@@ -90,8 +90,8 @@ def test_a_value_that_would_change_fails_once_and_names_the_place(site, client, 
         r"output\.score is NaN, which": lambda: Score(score=float("nan")),
         r"output\[1\] is of type object": lambda: [1, object()],
         r"output\[0\] contains itself": cyclic,
-        r"output has a key of type int": lambda: {1: 2},
-        r"output\.pair is of type tuple": lambda: {"pair": (1, 2)},
+        r"output\.pair\[1\] is of type range": lambda: {"pair": (1, range(2))},
+        r"output takes at least": lambda: (["x" * 2**20] * 1000,),
         r"output\['a b'\] holds a lone surrogate": lambda: {"a b": "\ud800"},
         r"at least 101 levels deep; the limit is 100": lambda: nested(100_000),
         r"takes 4,194,306 bytes as JSON; the limit is 4,194,304": lambda: "x" * 2**22,
@@ -109,10 +109,10 @@ def test_a_loose_annotation_does_not_let_a_value_change(site, client, app):
     def produce() -> dict:
         return {"at": datetime(2030, 1, 1)}
 
-    pipe(app, produce)
+    arrived = pipe(app, produce)
     site.worker(app)
-    with pytest.raises(RunFailed, match=r"output\.at is datetime.* would come back as '2030-01-01T00:00:00'"):
-        client.start("flow").result(PATIENCE)
+    assert client.start("flow").result(PATIENCE) == {"at": "2030-01-01T00:00:00"}
+    assert arrived == [{"at": datetime(2030, 1, 1)}]
 
 
 def test_any_error_is_recorded_and_the_rest_of_the_batch_commits(site, client, app):

@@ -31,7 +31,7 @@ def run_check(job: Job, program: CheckProgram, ctx: Context, inputs: dict[str, A
             given = environment.get("PYTEST_ADDOPTS", "")
             environment["PYTEST_ADDOPTS"] = f"{given} {shlex.quote(f'--junitxml={ours}')}".strip()
         old = _stamps(cwd, program.reports)
-        stdin = payloads.dump(task) + b"\n"
+        stdin = payloads.show(task) + b"\n"
         folder.start(command, stdin, cwd, environment, keep=program.max_output, seconds=program.seconds, tied=True)
         ended = folder.follow(lambda: job.must_end) or folder.end_survivors()
         if ended.why == "stopped" and (job.cancelled or job.leaving):

@@ -49,7 +49,7 @@ class Plain:
         return list(self.program.command)
 
     def stdin(self, task: dict[str, Any]) -> bytes:
-        return payloads.dump(task) + b"\n"
+        return payloads.show(task) + b"\n"
 
     def session_id(self) -> str | None:
         """None until the program is known to be running."""

@@ -98,7 +98,7 @@ class Sender:
             "timestamp": to_datetime(step.emitted_at).isoformat(),
             "run_id": ctx.run_id,
         }
-        body = payloads.dump(about | {"data": payload_for(step.message, details=self._details)})
+        body = payloads.show(about | {"data": payload_for(step.message, details=self._details)})
         headers = {
             "content-type": "application/json",
             "webhook-id": id,

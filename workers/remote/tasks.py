@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ledgerwork.api.context import Context
 from ledgerwork.api.steps import Step
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.events.runs import Kind
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits
@@ -61,6 +61,7 @@ def _hand_back(ctx: Context, **inputs: Any) -> Any:
 
 
 _STAND_IN: Step[..., Any] = Step(_hand_back)
+_STAND_IN.function.takes_json = True
 _STAND_IN.reconciler = _STAND_IN.compensator = _STAND_IN.function
 
 
@@ -82,7 +83,7 @@ def task(job: Job, lease: str, limits: Limits) -> Task | Report:
         step.policy.version,
         step.policy.queue,
         inputs,
-        payloads.decode((undone and undone.receipt) or payloads.NULL),
+        typed.shown(payloads.load((undone and undone.receipt) or payloads.NULL), reveal=True),
         ctx.idempotency_key,
         ctx.run_id,
         ctx.node,

@@ -19,6 +19,7 @@ from ledgerwork.core.formats.bloge.shapes import AMOUNT, ANYTHING, TEXT, field_o
 from ledgerwork.core.formats.bloge.source import Syntax, Wrong
 from ledgerwork.core.graphs import expressions as e
 from ledgerwork.core.graphs.builtins import seconds
+from ledgerwork.core.graphs.comparisons import Declared
 from ledgerwork.core.graphs.expressions import Expression
 
 # With the least and the most arguments that each takes.
@@ -174,8 +175,10 @@ def _order(parts: tuple[Syntax, ...], scope: Scope) -> Expression:
     operands = [operand(part, scope) for part in parts[::2]]
     names = tuple(f"({position})" for position in range(len(operands)))
     sides = operands if len(operands) == 2 else [e.Var(name=name) for name in names]
+    is_declared = any(part.kind != "string" and is_text(meaning(part, scope).shape) for part in parts[::2])
+    of: Declared = "text" if is_declared or all(map(is_constant, operands)) else "any"
     tests = tuple(
-        apply("in", left, right) if symbol.text == "in" else e.Operation(op=symbol.text, items=(left, right))  # type: ignore[arg-type]
+        apply("in", left, right) if symbol.text == "in" else e.Operation(op=symbol.text, items=(left, right), of=of)  # type: ignore[arg-type]
         for left, symbol, right in zip(sides, parts[1::2], sides[1:], strict=False)
     )
     return tests[0] if len(tests) == 1 else e.Let(names=names, items=(*operands, e.Operation(op="and", items=tests)))

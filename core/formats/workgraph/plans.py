@@ -19,7 +19,7 @@ class InvalidPlan(InvalidValue):
 
 def compile_plan(plan: object, steps: Mapping[str, Policy], limits: Limits, max_backward: int) -> list[Graph]:
     """The graph and its subgraphs, from a document or from its text. It can use these steps, and no file."""
-    text = plan.encode() if isinstance(plan, str) else payloads.dump(plan)
+    text = plan.encode() if isinstance(plan, str) else payloads.show(plan)
     # Not all JSON is YAML: an escaped pair of surrogates, as json.dumps writes an emoji, is not.
     file = "plan.yaml" if isinstance(plan, str) and not re.match(r'\s*\{\s*"', plan) else "plan.json"
     graphs, problems, _ = Compiler(Host(steps), limits, strict=True, planned=True).compile(file, text, {})

@@ -65,7 +65,7 @@ def _body(state: RunState, fact: ev.BodyInherited, event: Event) -> RunState:
 def _effect(state: RunState, fact: ev.EffectInherited, event: Event) -> RunState:
     step, node = state.steps[fact.step_id], state.graph.by_name[fact.node]
     assert fact.key and isinstance(node, StepNode)
-    given = {name: payloads.dump(value) for name, value in payloads.decode(event.payload or b"{}").items()}
+    given = {name: payloads.dump(value) for name, value in payloads.load(event.payload or b"{}").items()}
     effect = Effect(fact.key, fact.shared, fact.generation, "confirmed", confirmed_seq=state.seq, source="fork")
     effect = replace(effect, has_receipt=fact.has_receipt, receipt=given.get("receipt"))
     step = replace(step, effect=effect if fact.owned else replace(effect, kept_for="origin"))

@@ -28,7 +28,7 @@ def as_text(value: object, *, pretty: bool = False) -> str:
     """Text as it is, and anything else as JSON: indented, if that does not keep it from being shown whole."""
     if isinstance(value, str):
         return value
-    compact = payloads.dump(value).decode()
+    compact = payloads.show(value).decode()
     if pretty and len(compact) <= WHOLE and len(indented := msgspec.json.format(compact)) <= WHOLE:
         return indented
     return compact

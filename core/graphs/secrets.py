@@ -1,0 +1,63 @@
+"""Which parts of a run's values are secret, although they come in as plain JSON.
+
+A step that takes a `SecretStr` says so. Its inputs are followed back to where they enter the run: its input, a signal,
+a receipt or another step's output. They are marked as they are stored, so no projection ever holds them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ledgerwork.core import payloads
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs.expressions import INPUT_NODE, Coalesce, DictOf, Expression, ListOf, Ref
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.typed import EACH, Path
+
+# The run's input, in place of a node's name.
+INPUT = ""
+
+
+def origins(graph: Graph, wanted: Iterable[tuple[Expression, Path]]) -> dict[str, tuple[Path, ...]]:
+    """The graph's `secrets`, given the paths into expressions at which secrets are taken."""
+    found: defaultdict[tuple[str, str], dict[Path, None]] = defaultdict(dict)
+    pending = list(wanted)
+    while pending:
+        expression, path = pending.pop()
+        if isinstance(expression, DictOf | ListOf):
+            items = expression.items.items() if isinstance(expression, DictOf) else enumerate(expression.items)
+            pending += [(item, path[1:]) for key, item in items if not path or path[0] in (EACH, key)]
+        elif isinstance(expression, Coalesce):
+            pending += [(item, path) for item in expression.items]
+        elif isinstance(expression, Ref) and expression.part in ("output", "item", "carry"):
+            path = (*expression.keys, *path)[: payloads.UNLIMITED.depth]
+            if path not in (known := found[expression.node or INPUT, expression.part]):
+                known[path] = None
+                pending += _handed_on(graph, expression, path)
+    return {name: tuple(paths) for (name, part), paths in found.items() if part == "output"}
+
+
+def _handed_on(graph: Graph, ref: Ref, path: Path) -> list[tuple[Expression, Path]]:
+    """Where a node that only passes a value on has it from."""
+    match node := graph.by_name.get(ref.node or INPUT):
+        case nodes.StepNode() if node.name == INPUT_NODE:
+            return [(Ref(), path)]
+        case nodes.Map():
+            return [(node.over, (EACH, *path))] if ref.part == "item" else [(node.body.output, path[1:])]
+        case nodes.Loop():
+            return [(each, path) for each in (node.carry, node.next or node.body.output)]
+        case nodes.Pick():
+            return [(arm, path) for arm in node.arms]
+        case nodes.Approval():
+            return [(node.params, path)]
+        case nodes.Compute():
+            return [(node.value, path)]
+    return []
+
+
+def in_input(graph: Graph, input: bytes) -> bytes:
+    return payloads.conceal(input, graph.secrets.get(INPUT, ()))
+
+
+def in_signal(graph: Graph, name: str, payload: bytes) -> bytes:
+    paths = [path for node in graph.waits_for.get(name, ()) for path in graph.secrets.get(node, ())]
+    return payloads.conceal(payload, paths)

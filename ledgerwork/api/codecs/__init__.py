@@ -1,0 +1,79 @@
+"""Between Python values and payloads. Inputs, outputs, signals, receipts, messages and inner steps all pass here.
+
+What is stored is the value, and not what a serializer makes of it. JSON data is stored as it is, and anything else as a
+`Typed`, or it is refused with its place. A value that is of its parameter's type arrives as it was, and no validator
+sees it twice. Any other value is validated by pydantic, from its JSON form.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from typing import Any
+
+from ledgerwork.api.codecs import decoding, encoding, shapes
+from ledgerwork.api.codecs.shapes import Shape
+from ledgerwork.core import payloads, typed
+from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.limits import Limits
+
+
+class Codec:
+    def __init__(self, annotation: Any = Any) -> None:
+        self.annotation = annotation
+        self.shape = annotation if isinstance(annotation, Shape) else Shape(annotation)
+        self.is_any = annotation is Any or annotation is object or annotation is shapes.ANY
+        self._plain = annotation if isinstance(annotation, type) and annotation in payloads.JSON_TYPES else None
+
+    @cached_property
+    def schema(self) -> str | None:
+        """The JSON Schema of the annotation, if it has one."""
+        with suppress(*shapes.UNUSABLE, PayloadError):
+            return None if self.is_any else payloads.show(self.shape.adapter.json_schema()).decode()
+        return None
+
+    @cached_property
+    def problem(self) -> str | None:
+        """The rest of a sentence about the annotation, if pydantic can make nothing of it."""
+        try:
+            if not (self.is_any or self._plain):
+                self.shape.checker  # noqa: B018  (an adapter that is incomplete says so only when it is used)
+        except shapes.UNUSABLE as error:
+            said = str(getattr(error, "message", error)).partition("\n")[0].partition(". ")[0].rstrip(".")
+            advice = "Use a pydantic model or a dataclass, or give it a validator and a serializer with Annotated."
+            return f"which pydantic cannot use: {said}. {advice}"
+        return None
+
+    def encode(self, value: object, place: str, limits: Limits, *, is_made: bool = True) -> bytes:
+        """Unless it `is_made`, the value is on its way into this annotation, whose validators have yet to see it."""
+        if type(value) in payloads.JSON_TYPES and self.shape.is_simple:
+            with suppress(payloads.NotPlain):
+                return payloads.encode(value, place, limits, exact=True)
+        stored = encoding.take_apart(value, self.shape, place, limits, is_made=is_made)
+        return payloads.encode(typed.conceal(stored, self.shape.secrets), place, limits)
+
+    def restore(self, stored: Any, place: str) -> Any:
+        """The argument for a parameter with this annotation."""
+        if not typed.is_plain(stored):
+            return decoding.argument(stored, self.shape, place)
+        if self.is_any or type(stored) is self._plain:
+            return stored
+        return decoding.validate(stored, self.shape, place)
+
+    def as_made(self, stored: Any, place: str) -> Any:
+        """The value that `encode` was given.
+
+        A remote worker, a person and release 0.1.0 give only its JSON form. That is restored if it loses nothing.
+        """
+        is_plain = typed.is_plain(stored)
+        if not (is_plain or all(part.kind == "secret" and not part.of for part in typed.typed_parts(stored))):
+            return decoding.original(stored, self.shape, place)
+        if not self.shape.is_json:
+            with suppress(PayloadError):
+                restored = self.restore(stored, place)
+                if payloads.same(self.encode(restored, place, payloads.UNLIMITED), payloads.dump(stored)):
+                    return restored
+        return stored if is_plain else typed.identity(stored)
+
+
+ANY = Codec(shapes.ANY)
+codec_of: Callable[[Any], Codec] = lru_cache(maxsize=1024)(Codec)

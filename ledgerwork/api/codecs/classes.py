@@ -1,0 +1,46 @@
+"""Finding a class by the name under which a value or an exception was stored."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+# The class that was last stored or found under each name. One that is local to a function has no other address.
+_KNOWN: WeakValueDictionary[str, type] = WeakValueDictionary()
+
+
+def name_of(cls: type) -> str:
+    name = f"{cls.__module__}:{cls.__qualname__}"
+    _KNOWN[name] = cls
+    return name
+
+
+def short(name: str) -> str:
+    return name.partition(":")[2].rpartition("<locals>.")[2]
+
+
+def find(name: str) -> type | None:
+    """No package is imported by a stored name. A module of one that is loaded is, since SDKs load theirs late."""
+    if found := _KNOWN.get(name):
+        return found
+    module, _, qualified = name.partition(":")
+    if module.partition(".")[0] in sys.modules and not module.endswith(".__main__"):
+        with suppress(ImportError):
+            importlib.import_module(module)
+    loaded = [cls for cls in with_subclasses(object) if cls.__qualname__ == qualified and cls.__module__ == module]
+    return _KNOWN.setdefault(name, loaded[-1]) if loaded else None
+
+
+def with_subclasses(cls: type) -> Iterator[type]:
+    yield cls
+    subclasses: list[type] = type.__subclasses__(cls)
+    for subclass in subclasses:
+        yield from with_subclasses(subclass)
+
+
+def is_subclass(cls: object, base: type | tuple[type, ...]) -> bool:
+    try:
+        return isinstance(cls, type) and issubclass(cls, base)
+    except TypeError:  # a protocol
+        return False

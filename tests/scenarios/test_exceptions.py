@@ -1,0 +1,168 @@
+import asyncio
+import concurrent.futures
+import functools
+from dataclasses import dataclass
+
+import pytest
+
+from ledgerwork import Context, Fail, Flake, Retry, RunFailed
+
+
+def group(*errors):
+    return ExceptionGroup("unhandled errors in a TaskGroup", [ExceptionGroup("inner", errors[:1]), *errors[1:]])
+
+
+def serve(world, app, fn, **options):
+    step = app.step(fn, name="pay", **options)
+    app.workflow(lambda flow: flow.step(step), name="job")
+    return world.serve(app).start("job")
+
+
+def test_a_group_of_verdicts_is_a_verdict(world, app):
+    async def decline():
+        raise Fail("declined", "no funds")
+
+    async def pay():
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(decline())
+            tasks.create_task(decline())
+
+    run = serve(world, app, pay, retry=Retry(3, 0), effect="once")
+    assert "declined: no funds" in world.reaches(run, "failed").reason
+    assert ([a.outcome for a in run.attempts()], run.steps()[0].error["reason"]) == (["verdict"], "declined")
+    assert [effect.state for effect in run.effects()] == ["not_done"]
+
+
+def test_a_group_of_flakes_is_a_flake(world, app):
+    def pay(ctx):
+        if ctx.attempt == 1:
+            raise group(Flake("busy"), Flake("busy too"))
+
+    run = serve(world, app, pay, effect="once")
+    world.reaches(run, "succeeded")
+    assert [attempt.outcome for attempt in run.attempts()] == ["flaked", "succeeded"]
+
+
+@pytest.mark.parametrize("other", [TimeoutError("no answer"), Flake("no answer")])
+def test_a_group_with_another_error_leaves_the_effect_in_doubt_and_names_both(world, app, other):
+    def pay():
+        raise group(Fail("declined"), other)
+
+    run = serve(world, app, pay, effect="once")
+    world.asks("unknown_effect")
+    error = run.attempts()[0].error
+    assert error["type"] != "ExceptionGroup" and "no answer" in error["message"] and "declined" in error["message"]
+
+
+def test_the_verdict_of_an_inner_step_in_a_group_says_nothing_of_the_outer_effect(world, app):
+    @app.step
+    def check():
+        raise Fail("declined")
+
+    async def pay(ctx):
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(ctx.step("check", check))
+
+    serve(world, app, pay, effect="once")
+    assert world.asks("unknown_effect").node == "pay"
+
+
+@dataclass(frozen=True)
+class Frozen(Exception):
+    code: int
+
+
+class Empty(Exception):
+    def __len__(self):
+        return 0
+
+
+class Touchy(Exception):
+    @property
+    def errno(self):
+        raise RuntimeError
+
+
+ERRORS = [StopIteration(), concurrent.futures.CancelledError(), Frozen(7), Empty(), Touchy(), group(KeyError("k"))]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_whatever_an_inner_function_raises_reaches_the_step_and_is_replayed(world, app, is_async):
+    caught = []
+
+    def throw(at):
+        raise ERRORS[at]
+
+    def note(error):
+        error = error.__cause__ if type(error) is RuntimeError else error  # no coroutine may raise StopIteration
+        caught.append(type(error.exceptions[0].exceptions[0] if isinstance(error, ExceptionGroup) else error))
+
+    def plain(ctx):
+        for at in range(len(ERRORS)):
+            try:
+                ctx.step("throw", throw, at=at)
+            except Exception as error:
+                note(error)
+        ctx.step("go on", lambda: None)
+        assert ctx.attempt > 1
+
+    async def awaited(ctx):
+        for at in range(len(ERRORS)):
+            try:
+                await ctx.step("throw", throw, at=at)
+            except Exception as error:
+                note(error)
+        await ctx.step("go on", lambda: None)
+        assert ctx.attempt > 1
+
+    world.reaches(serve(world, app, awaited if is_async else plain, retry=Retry(2, 0)), "succeeded")
+    assert caught == [*map(type, ERRORS[:-1]), KeyError] * 2
+
+
+@pytest.mark.parametrize("kind", [SystemExit, KeyboardInterrupt, GeneratorExit, asyncio.CancelledError])
+def test_an_inner_function_that_raises_no_ordinary_exception_fails_its_step(world, app, kind):
+    def throw():
+        raise kind
+
+    async def pay(ctx):
+        await ctx.step("throw", throw)
+
+    run = serve(world, app, pay)
+    with pytest.raises(RunFailed, match=kind.__name__):
+        run.result(30)
+
+
+def test_an_inner_step_is_sync_or_async_as_its_step_is_whatever_loop_is_running(world, app):
+    async def fetch(ctx):
+        return await ctx.step("nested", lambda: "nested")
+
+    @app.step
+    def browse(ctx):
+        async def under_a_loop():
+            return [ctx.step("submit", lambda: "submitted"), ctx.step("fetch", functools.partial(fetch, ctx))]
+
+        return asyncio.run(under_a_loop())
+
+    def behind_a_decorator(fn):
+        return functools.wraps(fn)(lambda ctx: fn(ctx))
+
+    @app.step
+    @behind_a_decorator
+    async def chat(ctx):
+        def on_a_thread():
+            return ctx.step("nested", lambda: "on a thread")
+
+        return [await ctx.step("ask", lambda: "asked"), await ctx.step("helper", on_a_thread)]
+
+    app.workflow(lambda flow: [flow.step(browse), flow.step(chat)], name="job")
+    world.serve(app)
+    assert world.result("job") == [["submitted", "nested"], ["asked", "on a thread"]]
+
+
+def test_a_sync_step_that_is_called_in_an_async_test_performs_its_inner_step(app):
+    step = app.step(lambda ctx: ctx.step("submit", lambda: "submitted"), name="browse")
+
+    async def test():
+        return step(Context())
+
+    assert asyncio.run(test()) == "submitted"
