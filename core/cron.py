@@ -7,24 +7,20 @@ wall clock that never changes, and the wall times that they find are placed in t
 
 import calendar
 import re
-from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
-from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo, available_timezones
 
 from ledgerwork.core.durations import from_datetime, to_datetime
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.names import shorten
+from ledgerwork.core.zones import check_zone, find_zone, instants
 
 _TICK = timedelta(microseconds=1)
 _LEAP_YEAR = 2000
 # The rarest date, 29 February on a given weekday, comes every 28 years, or 40 across the turn of a century.
 _LONGEST_GAP_YEARS = 41
-# Files of the zone database that mean something else on each machine.
-_NOT_PLACES = ("localtime", "posixrules")
 _ENTRY = re.compile(r"(?:\*|(?P<first>\w{1,9})(?:-(?P<last>\w{1,9}))?)(?:/(?P<step>\d{1,9}))?", re.ASCII)
 _SHORTHANDS = {
     "@yearly": "0 0 1 1 *",
@@ -60,9 +56,9 @@ class _Schedule(NamedTuple):
 
 
 def check(line: str, zone: str) -> None:
-    """Raise `InvalidValue` if the line is malformed or can never fire, or the zone is unknown."""
+    """Raise `InvalidValue` if the line is malformed or can never fire, or the zone will not do."""
     _schedule(line)
-    _zone(zone)
+    check_zone(zone)
 
 
 def next_fire(line: str, zone: str, after: int) -> int:
@@ -71,7 +67,7 @@ def next_fire(line: str, zone: str, after: int) -> int:
     A time of day fires once on a day when clocks change: at its first occurrence, or at the change if
     that skips it. A line whose minute or hour begins with `*` fires whenever the clock shows a match.
     """
-    schedule, place = _schedule(line), _zone(zone)
+    schedule, place = _schedule(line), find_zone(zone)
     try:
         found = _next(schedule, place, to_datetime(after))
     except (OverflowError, ValueError):
@@ -87,20 +83,7 @@ def fires(line: str, zone: str, after: int) -> Iterator[int]:
 
 
 def local(instant: int, zone: str) -> datetime:
-    return to_datetime(instant).astimezone(_zone(zone))
-
-
-def read_time(value: object, zone: str, what: str) -> int:
-    """An instant from a datetime or ISO 8601 text. One without an offset is when the zone's clock first reaches it."""
-    place = _zone(zone)
-    try:
-        moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value).strip())
-        if moment.tzinfo is None:
-            moment = _instants(moment.replace(tzinfo=UTC), place, once=True)[0]
-        return from_datetime(moment.astimezone(UTC))
-    except (ValueError, OverflowError):
-        examples = "2030-01-31, 2030-01-31T09:00 or 2030-01-31T09:00+01:00"
-        raise InvalidValue(f"{what} is not a time: {shorten(repr(value), 100)}. Write it like {examples}.") from None
+    return to_datetime(instant).astimezone(find_zone(zone))
 
 
 def _next(schedule: _Schedule, zone: tzinfo, after: datetime) -> datetime | None:
@@ -111,36 +94,11 @@ def _next(schedule: _Schedule, zone: tzinfo, after: datetime) -> datetime | None
     while wall := schedule.trigger.get_next_fire_time(None, wall + _TICK):
         if wall.year > after.year + _LONGEST_GAP_YEARS:
             return None
-        instants = _instants(wall, zone, schedule.names_times)
-        found += [instant for instant in instants if instant > after]
-        if instants and instants[0] > after:
+        moments = instants(wall, zone, schedule.names_times)
+        found += [moment for moment in moments if moment > after]
+        if moments and moments[0] > after:
             return min(found)
     raise OverflowError
-
-
-def _instants(wall: datetime, zone: tzinfo, once: bool) -> list[datetime]:
-    """When a wall time fires, in order."""
-    first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
-    if first <= second:
-        return [first] if once else [first, second]
-    if not once:
-        return []
-    # The wall time is skipped, and the change lies between its two readings.
-    early, gap = second.replace(second=0, microsecond=0), (first - second) // timedelta(minutes=1)
-    moments = [early + timedelta(minutes=count) for count in range(gap + 2)]
-    return [moments[bisect_left(moments, wall, key=lambda moment: moment.astimezone(zone).replace(tzinfo=UTC))]]
-
-
-def _zone(name: str) -> tzinfo:
-    try:
-        if name in _NOT_PLACES:
-            raise LookupError(name)
-        return UTC if name == "UTC" else ZoneInfo(name)
-    except (LookupError, ValueError, OSError, TypeError):
-        shown = shorten(str(name), 100)
-        near = get_close_matches(shown, available_timezones() - {*_NOT_PLACES}, 1)
-        hint = f"Did you mean {near[0]!r}?" if near else "Name a place, such as 'Europe/Berlin', or 'UTC'."
-        raise InvalidValue(f"There is no time zone {shown!r}. {hint}") from None
 
 
 def _schedule(line: str) -> _Schedule:

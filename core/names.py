@@ -19,6 +19,17 @@ def check_name(value: object, what: str) -> str:
     return str.__str__(value)
 
 
+def is_name(text: str) -> bool:
+    return 1 <= len(text) <= LONGEST_NAME and not _FORBIDDEN.search(text)
+
+
+def check_addressable(name: str, what: str) -> str:
+    """For a new id that will be part of a URL's path. What is on record under such an id stays in use."""
+    if name in (".", ".."):
+        raise InvalidValue(f"{what} cannot be {name!r}, which HTTP clients take out of a URL's path. Choose another.")
+    return name
+
+
 def well_formed(text: str) -> str:
     """The text with each lone surrogate spelled out, so that it can be encoded."""
     return text.encode(errors="backslashreplace").decode()

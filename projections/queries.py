@@ -8,10 +8,23 @@ from typing import Any, TypeVar
 from ledgerwork.core import payloads
 from ledgerwork.core.events.catalog import StartRefused
 from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.filters import Chosen
+from ledgerwork.projections.filters import conditions
 from ledgerwork.store import bulk
 from ledgerwork.store.sessions import Hot, Session
 
 STATUSES = ("queued", "running", "waiting", "blocked", "compensating", "succeeded", "failed", "cancelled")
+STEP_STATUSES = (
+    "queued",
+    "running",
+    "waiting",
+    "blocked",
+    "succeeded",
+    "failed",
+    "cancelled",
+    "skipped",
+    "not_reached",
+)
 STANDINGS = ("valid", "partial", "disputed", "quarantined", "rejected", "pending_human")
 _JSON_COLUMNS = {"input", "output", "error", "receipt", "refs", "data", "payload"}
 
@@ -194,12 +207,12 @@ def values(session: Session, run_id: str) -> list[RunValues]:
     return fetch(session, RunValues, "{s}.all_runs t WHERE id = %(id)s", id=run_id)
 
 
-def runs(session: Session, /, limit: int | None, since: datetime | None = None, **equal: str | None) -> list[RunInfo]:
+def runs(session: Session, /, limit: int | None, since: datetime | None = None, **equal: Chosen) -> list[RunInfo]:
     """Newest first. Index: run_states_newest, or run_states_unusual for a status other than succeeded."""
-    filters = [f"{column} = %({column})s" for column, value in equal.items() if value is not None]
+    filters, given = conditions(equal)
     filters += ["created_at >= %(since)s"] if since else []
     rest = f"{{s}}.runs t WHERE {' AND '.join(filters) or 'true'} ORDER BY created_at DESC, id DESC LIMIT %(limit)s"
-    return fetch(session, RunInfo, rest, limit=limit, since=since, **equal)
+    return fetch(session, RunInfo, rest, limit=limit, since=since, **given)
 
 
 _IN_ORDER_OF_STARTING = """

@@ -4,8 +4,9 @@ import getpass
 import os
 import re
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -20,6 +21,7 @@ LOCAL_FOLDER = Path(".ledgerwork")
 LOCAL_USER = "ledgerwork"
 
 _SCHEME = re.compile(r"postgres(?:ql)?(?:\+\w+)?://")
+_OPTION = re.compile(r"[?&](?=(([\w.-]{1,63})=[^&]*))", re.ASCII)
 _EXAMPLE = "postgresql://user:password@host:5432/database"
 _ESCAPING = "In a password, write @ as %40, / as %2F, % as %25 and a space as %20."
 
@@ -57,18 +59,54 @@ def _parse(url: object) -> dict[str, str]:
     scheme = _SCHEME.match(url.strip()) if isinstance(url, str) else None
     if not scheme:
         raise InvalidValue(f"The database URL must be PostgreSQL's, like {_EXAMPLE}.")
-    try:
-        parameters = {k: str(v) for k, v in conninfo_to_dict("postgresql://" + scheme.string[scheme.end() :]).items()}
-    except (psycopg.Error, UnicodeError):
-        raise InvalidValue(f"The database URL cannot be read. It should look like {_EXAMPLE}. {_ESCAPING}") from None
-    password_spilled = any(re.search("@|password=", parameters.get(part, "")) for part in ("host", "dbname"))
-    if password_spilled or not re.fullmatch(r"[\d,]*", parameters.get("port", "")):
+    text = "postgresql://" + scheme.string[scheme.end() :]
+    if (parameters := _read(text)) is None:
+        unreadable = f"The database URL cannot be read. It should look like {_EXAMPLE}. {_ESCAPING}"
+        raise InvalidValue(_unknown_option(text) or unreadable)
+    if _is_garbled(parameters):
         raise InvalidValue(
             f"The database URL has an unusable host, port or name. It should look like {_EXAMPLE}. {_ESCAPING}"
         )
     if "," in parameters.get("host", "") + parameters.get("hostaddr", "") and "PGTARGETSESSIONATTRS" not in os.environ:
         parameters.setdefault("target_session_attrs", "read-write")  # or libpq would settle for a standby
     return parameters
+
+
+def _read(url: str) -> dict[str, str] | None:
+    try:
+        return {name: str(value) for name, value in conninfo_to_dict(url).items()}
+    except (psycopg.Error, UnicodeError):
+        return None
+
+
+def _is_garbled(parameters: dict[str, str]) -> bool:
+    password_spilled = any(re.search("@|password=", parameters.get(part, "")) for part in ("host", "dbname"))
+    return password_spilled or not re.fullmatch(r"[\d,]*", parameters.get("port", ""))
+
+
+def _unknown_option(url: str) -> str | None:
+    """Says which option libpq does not know, unless that could be part of a password which was not escaped."""
+    known = [option.keyword.decode() for option in psycopg.pq.Conninfo.parse(b"")]
+    for option in _OPTION.finditer(url):
+        name, before, rest = option[2], url[: option.start()], url[option.start() :]
+        sound = (parameters := _read(before)) is not None and not _is_garbled(parameters)
+        if name in known or not sound or _read(url[: option.end(1)]) is not None:
+            continue
+        if ":" in before.partition("//")[2] and "@" in rest:
+            return None
+        if re.search(r"[?&]\w*(password|secret|key)=", unquote(before)):
+            return (
+                "The database URL has an option that PostgreSQL does not know, somewhere after a password. "
+                "Put the password last to have it named. In a password, write & as %26."
+            )
+        if re.search("schema|search_?path", name, re.I):
+            hint = f"Choose the schema with --schema, schema= or {SCHEMA_VARIABLE}."
+        elif close := get_close_matches(name.lower(), known, 1, cutoff=0.7):
+            hint = f"Did you mean {close[0]!r}?"
+        else:
+            hint = "It may be another driver's. Leave it out."
+        return f"The database URL has the option {name!r}, which PostgreSQL does not know. {hint}"
+    return None
 
 
 def running_cluster_url(folder: Path) -> str | None:

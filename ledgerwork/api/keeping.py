@@ -32,8 +32,8 @@ class Keeping:
         return retention.erase(self._engine, encode_subject(subject), **_flags(dry_run=dry_run, force=force))
 
     def prune(self, older_than: Duration, *, dry_run: bool = False, force: bool = False) -> Erasure:
-        """As `erase`, for the runs that ended longer ago than this."""
-        age_ms = to_ms(older_than, "older_than", allow_zero=True)
+        """As `erase`, for the runs that ended longer ago than this. A number with no unit is refused."""
+        age_ms = to_ms(older_than, "older_than", allow_zero=True, needs_unit=True)
         return retention.prune(self._engine, age_ms, **_flags(dry_run=dry_run, force=force))
 
 

@@ -1,13 +1,14 @@
 """`Schedule`: a handle on one schedule."""
 
 from collections.abc import Callable
-from datetime import date, datetime
+from datetime import datetime
 from functools import partial
 
 from ledgerwork.core.durations import from_datetime
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.limits import positive_int
 from ledgerwork.core.schedules import check_schedule_name
+from ledgerwork.core.times import Time
 from ledgerwork.engine import backfilling, scheduling
 from ledgerwork.engine.backfilling import Backfilled
 from ledgerwork.engine.engine import Engine
@@ -55,11 +56,12 @@ class Schedule:
         return self._reads.missed(self.name).get(self.name, [])
 
     def backfill(
-        self, start: date | str | None = None, end: date | str | None = None, *, dry_run: bool = False
+        self, start: Time | None = None, end: Time | None = None, *, dry_run: bool = False
     ) -> list[Backfilled]:
         """Start a run for each slot from `start` to `end` (by default, now) that has none, whatever the policies.
 
-        A time without an offset is in the schedule's zone. With neither, it takes the `missed` slots.
+        A time that names no zone is in the schedule's, and a duration is that long ago. With neither end, it takes the
+        `missed` slots.
         """
         if start is None:
             if end is not None:

@@ -46,14 +46,15 @@ def erase(
 @command(_PANEL)
 def prune(
     site: Site,
-    older_than: Annotated[str, typer.Option(metavar="DURATION", help="Such as 90d or 12w. `m` is minutes.")],
+    older_than: Annotated[str, typer.Option(metavar="DURATION", help="Such as 90d or '12 weeks'. `m` is minutes.")],
     dry_run: _DryRun = False,
     force: _Force = False,
     yes: _Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Erase the values of settled runs that ended longer ago than this, for good."""
-    before = datetime.now(UTC) - timedelta(milliseconds=to_ms(older_than, "--older-than", allow_zero=True))
+    age_ms = to_ms(older_than, "--older-than", allow_zero=True, needs_unit=True)
+    before = datetime.now(UTC) - timedelta(milliseconds=age_ms)
     _confirm(f"the settled runs that ended before {before:%Y-%m-%d %H:%M} UTC", skip=yes or dry_run)
     _report(site.client.prune(older_than, dry_run=dry_run, force=force), as_json)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from ledgerwork.core.errors import NotFound, suggest
 from ledgerwork.ops.cli import abridging, output
 from ledgerwork.ops.cli.abridging import Row
 from ledgerwork.ops.cli.base import AsJson, RunId, command
@@ -28,9 +27,9 @@ def history(
 
     events = [(event, place_of(event)) for event in site.client.run(run).history()]
     if only is not None:
-        nodes = {node for _, (node, _) in events}
-        if not (events := [(event, place) for event, place in events if abridging.is_under(*place, only)]):
-            raise NotFound(f"Run {run!r} has no event about {only!r}.{suggest(only, nodes)}")
+        names = abridging.names(place for _, place in events)
+        chosen = abridging.chosen(only, names, lambda text: f"Run {run!r} has no event about {text!r}.")
+        events = [(event, place) for event, place in events if abridging.is_under(*place, chosen)]
     if as_json:
         output.print_json([event for event, _ in events])
         return

@@ -88,7 +88,7 @@ def backfill(
     site: Site,
     name: _Name,
     start: Annotated[
-        str | None, typer.Option("--from", metavar="TIME", help="ISO 8601. With no offset, in its zone.")
+        str | None, typer.Option("--from", metavar="TIME", help="A time, by default in its zone, or how long ago.")
     ] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Both ends count. Default: now.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
@@ -126,15 +126,17 @@ def preview(
     timezone: Annotated[str, typer.Option(metavar="ZONE", help="Such as Europe/Berlin.")] = "UTC",
     start: Annotated[
         str | None,
-        typer.Option("--from", metavar="TIME", help="ISO 8601. With no offset, in the zone. Default: now."),
+        typer.Option("--from", metavar="TIME", help="A time, by default in the zone, or how long ago. Default: now."),
     ] = None,
     count: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many times to print.")] = 5,
     as_json: AsJson = False,
 ) -> None:
     """Print the times at which a cron line fires, at or after --from. It needs no database."""
     from ledgerwork.core import cron
+    from ledgerwork.core.times import read_time
 
-    first = from_datetime(datetime.now(UTC)) if start is None else cron.read_time(start, timezone, "--from")
+    cron.check(line, timezone)
+    first = read_time("now" if start is None else start, "--from", timezone, from_datetime(datetime.now(UTC)))
     times = [cron.local(slot, timezone) for slot in islice(cron.fires(line, timezone, first - 1), count)]
     if as_json:
         output.print_json([time.isoformat() for time in times])

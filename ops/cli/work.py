@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.ops.cli import output
+from ledgerwork.ops.cli import filters, output
 from ledgerwork.ops.cli.base import AsJson, cli, command
 from ledgerwork.ops.cli.site import Site
 from ledgerwork.ops.cli.values import read_json
@@ -186,8 +186,8 @@ def show(site: Site, work: WorkId, as_json: AsJson = False) -> None:
 @verb
 def list_(
     site: Site,
-    state: Annotated[str | None, typer.Option(metavar="WORD", help="Such as open, review or done.")] = None,
-    standing: Annotated[str | None, typer.Option(metavar="WORD", help="Such as partial or disputed.")] = None,
+    state: Annotated[list[str] | None, filters.option("WORD", "Such as open, review or done.")] = None,
+    standing: filters.Standing = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="The most items to list.")] = 50,
     as_json: AsJson = False,
 ) -> None:

@@ -4,10 +4,12 @@ from fastapi import Response
 
 from ledgerwork.core.errors import NotFound
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.filters import choose
 from ledgerwork.ops import paging
 from ledgerwork.ops.console import cards
 from ledgerwork.ops.console.routing import Visit, pages
 from ledgerwork.projections import glimpses, troubles
+from ledgerwork.projections.filters import choose_ids
 from ledgerwork.projections.pages import inbox_key
 from ledgerwork.store.sessions import Session
 
@@ -17,21 +19,29 @@ _KEY = tuple[paging.Instant, paging.Text, paging.Text, paging.Text, paging.Text,
 
 @pages.get("/", "viewer")
 def inbox(visit: Visit) -> Response:
-    kind, run_id, after = visit.asked("kind"), visit.asked("run"), visit.request.query_params.get("after")
+    after = visit.request.query_params.get("after")
 
     def read(session: Session) -> dict[str, object]:
+        run_ids = choose_ids(session, "run", visit.wanted("run"), "run")
+        counts = troubles.by_kind(session, run_ids)
+        chosen = choose("kind", visit.wanted("kind"), [*cards.TITLES, *counts])
         found = paging.page(
-            lambda key, count: troubles.items(session, key, count, kind=kind, run_id=run_id),
+            lambda key, count: troubles.items(session, key, count, kind=chosen, run_id=run_ids),
             inbox_key,
             _KEY,
             after or None,
             _ITEMS_A_PAGE,
         )
         loader = visit.service.engine.loader(session)
-        kinds = {name: (cards.title(name), count) for name, count in troubles.by_kind(session, run_id).items()}
-        return {"cards": [cards.card(loader, item) for item in found.items], "next": found.next, "kinds": kinds}
+        return {
+            "cards": [cards.card(loader, item) for item in found.items],
+            "next": found.next,
+            "kinds": {name: (cards.title(name), count) for name, count in counts.items()},
+            "chosen": chosen or (),
+            "run_ids": run_ids or (),
+        }
 
-    return visit.page("inbox.html", kind=kind, run_id=run_id, **visit.read(read))
+    return visit.page("inbox.html", **visit.read(read))
 
 
 @pages.get("/runs/{id:id}/approval", "viewer")

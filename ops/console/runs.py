@@ -1,13 +1,12 @@
 """The list of runs, finding one by its id, and retrying many."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from fastapi import Response
 from fastapi.responses import RedirectResponse
 
-from ledgerwork.api.steps import check_choice
-from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.times import read_since
 from ledgerwork.ops.console.routing import Visit, pages
 from ledgerwork.ops.console.wording import count, link
 from ledgerwork.ops.outlook import run_page
@@ -20,13 +19,10 @@ _PERIODS = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d
 
 
 def _matching(visit: Visit, limit: int) -> Page[queries.RunInfo]:
-    equal = {name: visit.asked(name) for name in ("workflow", "status", "standing", "failed_node")}
-    for name, choices in (("status", queries.STATUSES), ("standing", queries.STANDINGS)):
-        if equal[name]:
-            check_choice(name, equal[name], choices)
+    wanted = {name: visit.wanted(name) for name in ("workflow", "status", "standing", "failed_node")}
     period = visit.asked("since")
-    since = datetime.now(UTC) - timedelta(milliseconds=to_ms(period, "since")) if period else None
-    return run_page(visit.client, visit.request.query_params.get("after") or None, limit, since, **equal)
+    since = read_since(period, "since", datetime.now(UTC)) if period else None
+    return run_page(visit.client, visit.request.query_params.get("after") or None, limit, since, None, None, **wanted)
 
 
 @pages.get("/runs", "viewer")

@@ -25,11 +25,11 @@ _ROWS = 50
 
 @pages.get("/work", "viewer")
 def works(visit: Visit) -> Response:
-    equal = {"state": visit.asked("state"), "standing": visit.asked("standing")}
-    if equal["standing"]:
-        check_choice("standing", equal["standing"], STANDINGS)
+    state, standing = visit.wanted("state"), visit.wanted("standing")
     found = paging.page(
-        lambda after, count: visit.client._look(lambda session, _: queries.works(session, count, after or "", **equal)),
+        lambda after, count: visit.client._look(
+            lambda session, survey: queries.works(session, survey.profile, count, after or "", state, standing)
+        ),
         lambda work: work.id,
         paging.Text,
         visit.request.query_params.get("after") or None,

@@ -10,7 +10,6 @@ from pydantic import Field
 from ledgerwork.api.app import App
 from ledgerwork.api.client import Client
 from ledgerwork.api.flow import Flow
-from ledgerwork.api.steps import check_choice
 from ledgerwork.core.errors import NotFound
 from ledgerwork.core.events.streams import RUN, WORKFLOW
 from ledgerwork.ops import outlook
@@ -23,6 +22,7 @@ from ledgerwork.store.sessions import Session
 _PAGE = 50
 
 After = Annotated[str | None, Field(description="The `next` of the page before.")]
+Filter = Annotated[str | list[str] | None, Field(description="One value, or a list for any of several.")]
 
 
 # A request is a run of its own, so it is decided like any other approval. It has no step, and needs no worker.
@@ -102,10 +102,8 @@ def show_run(client: Client, run: str) -> object:
     return outlook.run_detail(client, run)
 
 
-def list_runs(client: Client, workflow: str | None = None, status: str | None = None, after: After = None) -> object:
+def list_runs(client: Client, workflow: Filter = None, status: Filter = None, after: After = None) -> object:
     """Newest first. A status is queued, running, waiting, blocked, compensating, succeeded, failed or cancelled."""
-    if status is not None:
-        check_choice("status", status, queries.STATUSES)
     return outlook.run_page(client, after, _PAGE, workflow=workflow, status=status)
 
 

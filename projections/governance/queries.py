@@ -1,15 +1,17 @@
 """What clients and the command line read from the governance tables."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from ledgerwork.core.filters import Wanted, choose
 from ledgerwork.core.governance import Profile, explain, gate
 from ledgerwork.core.governance.drafts import BOOKKEEPING
 from ledgerwork.core.governance.index import key
+from ledgerwork.projections.filters import conditions
 from ledgerwork.projections.governance import evidence
 from ledgerwork.projections.governance.index import TableIndex
-from ledgerwork.projections.queries import RunInfo, View, fetch
+from ledgerwork.projections.queries import STANDINGS, RunInfo, View, fetch
 from ledgerwork.store import bulk
 from ledgerwork.store.sessions import Session
 
@@ -69,13 +71,26 @@ class WorkStory(WorkInfo):
         return "\n".join(self.lines())
 
 
-def works(session: Session, limit: int | None, after: str = "", /, **equal: str | None) -> list[WorkInfo]:
+def works(
+    session: Session, profile: Profile, limit: int | None, after: str, state: Wanted, standing: Wanted
+) -> list[WorkInfo]:
     """By id. Those that only carry a grant, a revocation or a decision are left out."""
-    filters = "".join(f" AND t.{column} = %({column})s" for column, value in equal.items() if value is not None)
+
+    def states_in_use() -> list[str]:
+        return [found for (found,) in session.execute("SELECT DISTINCT state FROM {s}.work")]
+
+    states = choose("state", state, _states(profile), states_in_use)
+    filters, given = conditions({"state": states, "standing": choose("standing", standing, STANDINGS)})
     rest = f"""{{s}}.work t WHERE NOT EXISTS (
         SELECT FROM {{s}}.objects o WHERE o.id = t.carrier_id AND o.admitted AND o.type IN {BOOKKEEPING}
-    ){filters} AND id > %(after)s ORDER BY id LIMIT %(limit)s"""
-    return fetch(session, WorkInfo, rest, limit=limit, after=after, **equal)
+    ) AND {" AND ".join([*filters, "id > %(after)s"])} ORDER BY id LIMIT %(limit)s"""
+    return fetch(session, WorkInfo, rest, limit=limit, after=after, **given)
+
+
+def _states(profile: Profile) -> Iterator[str]:
+    for lifecycle in map(profile.lifecycle, (profile.id, *profile.extensions.lifecycles)):
+        yield lifecycle.initial_state
+        yield from (state for rule in lifecycle.transitions for state in (rule.source, rule.to))
 
 
 def objects(session: Session, work_id: str) -> list[ObjectInfo]:

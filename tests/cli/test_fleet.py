@@ -23,7 +23,7 @@ MODULES = {
         (["unparsable:app"], "unparsable.py:2: SyntaxError"),
         (["needy:app"], "needy.py:1: ModuleNotFoundError: No module named 'no_such_dependency'. Install it"),
         (["hasty:app"], "hasty.py:3: timeout='soon' is not a duration"),
-        (["shop:app", "--lease", "5 minutes"], "--lease='5 minutes' is not a duration"),
+        (["shop:app", "--lease", "5 moments"], "--lease='5 moments' is not a duration"),
         (["cli.counter:app", "--queue", "depo"], "Did you mean 'depot'?"),
     ],
 )

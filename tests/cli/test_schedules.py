@@ -18,7 +18,7 @@ def test_preview_needs_no_database(site, cli, refusal):
     assert not (site.folder / ".ledgerwork").exists()
     assert "never fires" in refusal("schedule", "preview", "0 0 30 2 *")
     assert "no time zone" in refusal("schedule", "preview", "@daily", "--timezone", "Mars/Olympus")
-    assert "--from is not a time" in refusal("schedule", "preview", "@daily", "--from", "noon")
+    assert "--from='noon' is not a time" in refusal("schedule", "preview", "@daily", "--from", "noon")
 
 
 def test_a_schedule_is_registered_paused_backfilled_and_removed(site, cli, report, refusal):

@@ -8,6 +8,7 @@ import pytest
 
 from ledgerwork.core import cron
 from ledgerwork.core.durations import from_datetime
+from ledgerwork.core.times import read_time
 
 MINUTE = timedelta(minutes=1)
 CHANGES = [
@@ -67,4 +68,4 @@ def test_lines_fire_when_the_wall_says(zone, day):
 )
 def test_a_time_with_no_offset_is_placed_as_a_slot_is(written, meant):
     """So a preview or a backfill from a job's own time of day begins with that day's slot."""
-    assert cron.local(cron.read_time(written, "Europe/Berlin", "It"), "Europe/Berlin").isoformat() == meant
+    assert cron.local(read_time(written, "It", "Europe/Berlin"), "Europe/Berlin").isoformat() == meant

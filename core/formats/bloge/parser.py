@@ -3,12 +3,16 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
+from ledgerwork.core.durations import read_ms
+from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.formats.bloge.grammar import GRAMMAR, INTERPOLATION, STRING
 from ledgerwork.core.formats.bloge.source import ABSENT, Syntax, Wrong
 
@@ -66,8 +70,9 @@ def _parse(text: str, start: str, offset: int, depth: int) -> Syntax:
         if error.token.type == "$END":
             detail = f"Expected {_spell(parser.accepts())}, but the {'file' if start == 'file' else '${...}'} ends."
             raise Wrong(offset + len(text.rstrip()), "syntax", detail) from None
-        before = [token for token in recent if token is not error.token][-1:]
-        raise _unexpected(error.token, before, parser.accepts(), offset) from None
+        before = [token for token in recent if token is not error.token]
+        loose = _loose_unit([*before[-2:], error.token], offset)
+        raise loose or _unexpected(error.token, before[-1:], parser.accepts(), offset) from None
     return _convert(tree, offset, depth)
 
 
@@ -82,6 +87,17 @@ def _stray(text: str, at: int, offset: int) -> Wrong:
 
 def _unsupported(word: Token, offset: int) -> Wrong:
     return Wrong(offset + (word.start_pos or 0), "unsupported", f"`{word}` is not supported.")
+
+
+def _loose_unit(tokens: list[Token], offset: int) -> Wrong | None:
+    """A unit that stands apart from its number passes for the name of the next entry."""
+    for number, word in pairwise(tokens):
+        if (number.type, word.type) == ("NUMBER", "NAME") and number.line == word.line:
+            with suppress(InvalidValue):
+                if read_ms(text := f"{number} {word}", "duration") is not None:
+                    detail = f'Write this duration with no space, as {number}{word}, or in quotes, as "{text}".'
+                    return Wrong(offset + (number.start_pos or 0), "syntax", detail)
+    return None
 
 
 def _unexpected(token: Token, before: list[Token], accepted: set[str], offset: int) -> Wrong:

@@ -84,9 +84,8 @@ def _number(syntax: Syntax) -> int | float:
     if syntax.kind == "duration":
         try:
             return seconds(to_ms(syntax.text, "duration", allow_zero=True))
-        except InvalidValue:
-            detail = f"{syntax.text} is not a duration of at most 100 years. The units are ms, s, m, h and d."
-            raise Wrong(syntax, "invalid-value", detail) from None
+        except InvalidValue as error:
+            raise Wrong(syntax, "invalid-value", str(error)) from None
     number = int(syntax.text) if syntax.text.isdigit() else float(syntax.text)
     if math.isinf(number):
         raise Wrong(syntax, "invalid-value", f"The number {syntax.text} is too large.")

@@ -1,7 +1,5 @@
 """`wait` and `await`."""
 
-from datetime import datetime
-
 from ledgerwork.core import cron
 from ledgerwork.core.durations import spell
 from ledgerwork.core.errors import InvalidValue, suggest
@@ -13,6 +11,7 @@ from ledgerwork.core.formats.bloge.values import const, fields, is_constant, val
 from ledgerwork.core.graphs.expressions import DictOf, Ref
 from ledgerwork.core.graphs.nodes import Expected, Node, Timer, Wait
 from ledgerwork.core.names import check_name
+from ledgerwork.core.times import read_time
 
 _FIRED = DictOf(items={"triggeredBy": const("timer"), "firedAt": Ref(part="now")})
 
@@ -107,8 +106,6 @@ def _check_cron(line: str, at: Syntax) -> None:
 
 def _check_deadline(text: str, at: Syntax) -> None:
     try:
-        if datetime.fromisoformat(text).tzinfo:
-            return
-    except ValueError:
-        pass
-    raise Wrong(at, "invalid-value", 'A deadline is an ISO 8601 time with its offset, such as "2030-01-31T09:00:00Z".')
+        read_time(text, "deadline", None)
+    except InvalidValue as error:
+        raise Wrong(at, "invalid-value", str(error)) from None

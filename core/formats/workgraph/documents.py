@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.formats.yaml_errors import describe
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import shorten
 
@@ -51,8 +52,8 @@ def read(data: bytes, limits: Limits, *, as_json: bool) -> Any:
     except json.JSONDecodeError as error:
         raise Unreadable(f"This is not JSON, at line {error.lineno}, column {error.colno}: {error.msg}.") from None
     except yaml.MarkedYAMLError as error:
-        where = f", at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise Unreadable(f"This is not YAML{where}: {error.problem}.") from None
+        text = data.decode(json.detect_encoding(data), "replace")
+        raise Unreadable(f"This is not YAML{describe(error, text)}.") from None
     except (UnicodeDecodeError, yaml.YAMLError):
         raise Unreadable("This is not valid text, or it holds control characters. Save the file as UTF-8.") from None
     except Unreadable:

@@ -3,15 +3,17 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
+from pydantic import WithJsonSchema
 
 from ledgerwork.api.runs import Run
 from ledgerwork.engine import tokens
 from ledgerwork.ops.server.api.routing import Acting
 from ledgerwork.ops.server.service import service_of
+from ledgerwork.projections.queries import STANDINGS, STATUSES
 
 LONGEST_WAIT_SECONDS = 60
 # As for `Run.result`: a tenth of the time waited so far, within these bounds.
@@ -19,6 +21,20 @@ _PAUSE_SECONDS = (0.02, 0.5)
 
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on the page.")]
+
+
+def _filter(usual: tuple[str, ...] = ()) -> WithJsonSchema:
+    """A filter takes one value or several, and the route itself says which it does not know."""
+    one: list[dict[str, Any]] = [{"type": "string", "enum": list(usual)}] if usual else []
+    one += [{"type": "string"}]
+    return WithJsonSchema({"anyOf": [*one, {"type": "array", "items": {"anyOf": one}}, {"type": "null"}]})
+
+
+_SEVERAL = "Repeat it, or put commas between the values, for any of several."
+Names = Annotated[list[str] | None, Query(description=f"In any letter case. {_SEVERAL}"), _filter()]
+Ids = Annotated[list[str] | None, Query(description=_SEVERAL), _filter()]
+Statuses = Annotated[Names, _filter(STATUSES)]
+Standings = Annotated[Names, _filter(STANDINGS)]
 
 
 def _run(client: Acting, run_id: str) -> Run:

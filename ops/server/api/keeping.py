@@ -16,7 +16,7 @@ routes = Routes("schedules and erasure")
 
 class Backfill(Body):
     start: str | None = None
-    """A date or a time. Without an offset, it is in the schedule's zone."""
+    """A date, a time, or how long ago. One that names no zone is in the schedule's."""
     end: str | None = None
     dry_run: bool = False
 
@@ -33,7 +33,7 @@ class Erase(Erasing):
 
 class Prune(Erasing):
     older_than: str
-    """A duration, such as `90d`."""
+    """A duration, such as `90d`. It needs its unit."""
 
 
 @dataclass(frozen=True)

@@ -2,26 +2,35 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import Query, Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import AwareDatetime, Field
+from pydantic import Field
 
 from ledgerwork.core.durations import to_ms
+from ledgerwork.core.times import read_since
 from ledgerwork.ops import outlook
 from ledgerwork.ops.outlook import RunDetail
 from ledgerwork.ops.paging import Page
-from ledgerwork.ops.server.api.common import LONGEST_WAIT_SECONDS, After, Limit, TheRun, looks
+from ledgerwork.ops.server.api.common import (
+    LONGEST_WAIT_SECONDS,
+    After,
+    Ids,
+    Limit,
+    Names,
+    Standings,
+    Statuses,
+    TheRun,
+    looks,
+)
 from ledgerwork.ops.server.api.routing import PREFIX, Acting, Body, Routes, answer
-from ledgerwork.projections.queries import STANDINGS, STATUSES, RunInfo
+from ledgerwork.projections.queries import RunInfo
 
 routes = Routes("runs")
 
 MOST_RUNS = 10_000
-Status = Literal[STATUSES]  # type: ignore[valid-type]
-Standing = Literal[STANDINGS]  # type: ignore[valid-type]
 
 
 class Start(Body):
@@ -69,24 +78,26 @@ def start_runs(client: Acting, given: StartMany) -> Started:
 @routes.get("/runs", "viewer")
 def list_runs(
     client: Acting,
-    workflow: str | None = None,
-    status: Status | None = None,
-    standing: Standing | None = None,
-    failed_node: str | None = None,
-    parent_id: str | None = None,
-    work_id: str | None = None,
-    since: Annotated[AwareDatetime | None, Query(description="Only runs started at or after this instant.")] = None,
+    workflow: Names = None,
+    status: Statuses = None,
+    standing: Standings = None,
+    failed_node: Names = None,
+    parent_id: Ids = None,
+    work_id: Ids = None,
+    since: Annotated[
+        str | None, Query(description="Only runs started at or after this time, or this recently.")
+    ] = None,
     within: Annotated[str | None, Query(description="Only runs started this recently, such as `2h`.")] = None,
     after: After = None,
     limit: Limit = 100,
 ) -> Page[RunInfo]:
     """The runs that match every filter, newest first."""
+    now = client._now()
+    starts = [] if since is None else [read_since(since, "since", now)]
     if within is not None:
-        recent = client._now() - timedelta(milliseconds=to_ms(within, "within"))
-        since = max(since or recent, recent)
-    equal: dict[str, str | None] = {"workflow": workflow, "status": status, "standing": standing}
-    equal |= {"failed_node": failed_node, "parent_id": parent_id, "work_id": work_id}
-    return outlook.run_page(client, after, limit, since, **equal)
+        starts.append(now - timedelta(milliseconds=to_ms(within, "within", needs_unit=True)))
+    wanted = {"workflow": workflow, "status": status, "standing": standing, "failed_node": failed_node}
+    return outlook.run_page(client, after, limit, max(starts, default=None), parent_id, work_id, **wanted)
 
 
 @routes.get("/runs/{run_id:id}", "viewer")

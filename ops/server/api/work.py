@@ -10,13 +10,11 @@ from typing import Annotated, Any, Literal
 from fastapi import Depends
 from pydantic import Field
 
-from ledgerwork.api.authoring import optional_name
 from ledgerwork.api.work import WorkItem
 from ledgerwork.engine.governance.publishing import Published
 from ledgerwork.ops.paging import Page, Text, page
-from ledgerwork.ops.server.api.common import After, Limit
+from ledgerwork.ops.server.api.common import After, Limit, Names, Standings
 from ledgerwork.ops.server.api.routing import Acting, Body, Caller, Routes
-from ledgerwork.ops.server.api.starting import Standing
 from ledgerwork.ops.server.service import require
 from ledgerwork.projections.governance import queries
 from ledgerwork.projections.governance.queries import WorkInfo, WorkStory
@@ -109,12 +107,13 @@ class Publish(InRole):
 
 @routes.get("/work", "viewer")
 def list_work(
-    client: Acting, state: str | None = None, standing: Standing | None = None, after: After = None, limit: Limit = 100
+    client: Acting, state: Names = None, standing: Standings = None, after: After = None, limit: Limit = 100
 ) -> Page[WorkInfo]:
     """The work items that match every filter, by id."""
-    equal = {"state": optional_name(state, "state"), "standing": standing}
     return page(
-        lambda key, count: client._look(lambda session, _: queries.works(session, count, key or "", **equal)),
+        lambda key, count: client._look(
+            lambda session, survey: queries.works(session, survey.profile, count, key or "", state, standing)
+        ),
         lambda work: work.id,
         Text,
         after,
