@@ -11,6 +11,7 @@ from ledgerwork.core import cron, schedules
 from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.schedules import SlotDismissed, SlotStarted
+from ledgerwork.core.times import read_time
 from ledgerwork.engine import scheduling
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.staging import Staging
@@ -34,8 +35,8 @@ class Backfilled(View):
 def backfill(engine: Engine, name: str, start: object, end: object, *, dry_run: bool) -> list[Backfilled]:
     """Both ends count, and the future does not. Asking again is harmless."""
     terms, now = engine.transact(lambda tx: (scheduling.hold_declared(tx, name).terms, tx.now))
-    first = cron.read_time(start, terms.timezone, "The start")
-    last = now if end is None else min(cron.read_time(end, terms.timezone, "The end"), now)
+    first = read_time(start, "start", terms.timezone, now)
+    last = now if end is None else min(read_time(end, "end", terms.timezone, now), now)
     if first > last:
         raise InvalidValue(f"The start is {'in the future' if first > now else 'after the end'}.")
     within = takewhile(lambda slot: slot <= last, cron.fires(terms.cron, terms.timezone, first - 1))

@@ -1,6 +1,7 @@
 """Starting a fork of a run, and superseding that run if it has not succeeded, in one transaction."""
 
 from ledgerwork.core.errors import IdConflict, InvalidValue, NotFound, Refused
+from ledgerwork.core.names import check_addressable
 from ledgerwork.core.runs import commands, forks
 from ledgerwork.engine.staging import Staging
 
@@ -23,7 +24,7 @@ def fork(tx: Staging, run_id: str, node: str, new_id: str, *, repeat: bool = Fal
     try:
         tx.run(new_id)
     except NotFound:
-        pass
+        check_addressable(new_id, "A run's id")
     else:
         raise IdConflict(f"The id {new_id!r} belongs to a run that is no fork of {run_id!r} from {node!r}.")
     forks.refuse_if_unfit(old, node, tx.relative)

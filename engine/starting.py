@@ -15,6 +15,7 @@ from ledgerwork.core.events.streams import GRAPH, QUARANTINE, REFUSAL, RUN, WORK
 from ledgerwork.core.governance.dispatch import DISPATCHED
 from ledgerwork.core.graphs.inputs import check_input
 from ledgerwork.core.graphs.model import OUTBOX, Graph
+from ledgerwork.core.names import check_addressable
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.notices import CARRIER
 from ledgerwork.engine import registry
@@ -107,6 +108,7 @@ def _stage(tx: Staging, graph: Graph, runs: Sequence[NewRun]) -> None:
             fact = event.data if isinstance(event.data, RunStarted) else RunStarted("", "")
             taken[run.id] = (fact.workflow, fact.work, event.payload)
         if run.id not in taken:
+            check_addressable(run.id, "A run's id")
             check_input(graph, run.input)
             tx.create(
                 run.id,

@@ -75,7 +75,7 @@ def create(
         raise InvalidValue("A worker's token needs at least one queue.")
     if role != "worker" and served:
         raise InvalidValue(f"Only a worker's token has queues, and this one's role is {role}.")
-    lifetime = None if expires is None else to_ms(expires, "expires") * 1000
+    lifetime = None if expires is None else to_ms(expires, "expires", needs_unit=True) * 1000
     token_id = secrets.token_hex(8)
     text = f"lw_{token_id}_{secrets.token_hex(32)}"
 

@@ -6,13 +6,16 @@ from types import GenericAlias
 from typing import Any
 
 from ledgerwork.api.client import Client
+from ledgerwork.api.filtering import run_filters
 from ledgerwork.api.runs import Run
 from ledgerwork.core import payloads
+from ledgerwork.core.filters import Wanted
 from ledgerwork.core.names import check_name
 from ledgerwork.engine.staging import no_such_run
 from ledgerwork.ops import paging
 from ledgerwork.ops.paging import Page
 from ledgerwork.projections import pages, queries
+from ledgerwork.projections.filters import choose_ids
 from ledgerwork.projections.queries import RunInfo, V
 from ledgerwork.store.sessions import Session
 
@@ -39,11 +42,19 @@ def run_detail(client: Client, run_id: str) -> RunDetail:
 
 
 def run_page(
-    client: Client, after: str | None, limit: int, since: datetime | None = None, **equal: str | None
+    client: Client,
+    after: str | None,
+    limit: int,
+    since: datetime | None = None,
+    parent_id: Wanted = None,
+    work_id: Wanted = None,
+    **wanted: Wanted,
 ) -> Page[RunInfo]:
-    for column, value in equal.items():
-        if value is not None:
-            check_name(value, column)
+    equal = run_filters(client._reads, **wanted)
+    if parent_id is not None:
+        equal["parent_id"] = client._engine.read(lambda session: choose_ids(session, "parent_id", parent_id, "run"))
+    if work_id is not None:
+        equal["work_id"] = client._engine.read(lambda session: choose_ids(session, "work_id", work_id, "work item"))
     return paging.page(
         lambda key, count: client._engine.read(lambda session: pages.runs(session, key, count, since, **equal)),
         lambda run: (run.created_at, run.id),

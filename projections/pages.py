@@ -7,6 +7,7 @@ from typing import Any
 
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.schedules import slots_of
+from ledgerwork.projections.filters import conditions
 from ledgerwork.projections.queries import AttemptInfo, DeliveryInfo, EventInfo, InboxItem, RunInfo, V, View, fetch
 from ledgerwork.projections.schedules import SlotInfo
 from ledgerwork.store.sessions import Session
@@ -32,7 +33,7 @@ class _Payload(View):
 def rows(
     session: Session, view: type[V], relation: str, order: Sequence[str], after: Key, limit: int, /, **equal: object
 ) -> list[V]:
-    """Those that equal each filter which is not None. `relation` and `order` are SQL, and never a caller's."""
+    """Those that pass each filter. `relation` and `order` are SQL, and never a caller's."""
     filters, values = _narrowed(order, ">", after, equal)
     rest = f"{{s}}.{relation} t WHERE {filters} ORDER BY {', '.join(order)} LIMIT %(limit)s"
     return fetch(session, view, rest, limit=limit, **values)
@@ -47,11 +48,11 @@ def runs(session: Session, after: Key, limit: int, since: datetime | None, /, **
 
 
 def _narrowed(order: Sequence[str], beyond: str, after: Key, equal: dict[str, object]) -> tuple[str, dict[str, object]]:
-    filters = [f"{column} = %({column})s" for column, value in equal.items() if value is not None]
+    filters, values = conditions(equal)
     key = {f"key{place}": part for place, part in enumerate(after or ())}
     if key:
         filters.append(f"({', '.join(order)}) {beyond} ({', '.join(f'%({name})s' for name in key)})")
-    return " AND ".join(filters) or "true", equal | key
+    return " AND ".join(filters) or "true", values | key
 
 
 _INBOX_TEXTS = ("run_id", "work_id", "node", "kind", "reason", "who")

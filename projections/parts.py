@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from ledgerwork.core.filters import Chosen
 from ledgerwork.projections.glimpses import SHORT, Excerpt, Focus, cut, excerpt, gist
 from ledgerwork.projections.queries import RunInfo, fetch
 from ledgerwork.store import bulk
@@ -26,7 +27,7 @@ class StepRow(NamedTuple):
 
 
 def steps(
-    session: Session, focus: Focus, order: Sequence[str], status: str | None, skip: int, limit: int, each: int
+    session: Session, focus: Focus, order: Sequence[str], statuses: Chosen, skip: int, limit: int, each: int
 ) -> list[StepRow]:
     """By node in the given order, and at most `each` of one node."""
     rows = session.execute(
@@ -37,7 +38,8 @@ def steps(
                 SELECT node, path, visit, count(*) OVER (PARTITION BY node) AS total, row_number() OVER (
                     PARTITION BY node ORDER BY path <> '', path <> '' AND status NOT IN ('blocked', 'failed'),
                     path <> '' AND status <> 'running', {_BY_NUMBER}) AS rank
-                FROM {{s}}.steps WHERE run_id = %(run_id)s AND {focus.holds()} AND status = coalesce(%(status)s, status)
+                FROM {{s}}.steps WHERE run_id = %(run_id)s AND {focus.holds()}
+                AND coalesce(status = ANY(%(statuses)s::text[]), true)
             ) ranked LEFT JOIN unnest({bulk.TEXTS}) WITH ORDINALITY named (node, place) USING (node)
             WHERE rank <= %(each)s ORDER BY place, node, rank {_PAGE}
         ) chosen, LATERAL (
@@ -45,7 +47,7 @@ def steps(
             WHERE (run_id, node, path, visit) = (%(run_id)s, chosen.node, chosen.path, chosen.visit) OFFSET 0
         ) step ORDER BY place, node, rank""",
         texts=bulk.encode(list(dict.fromkeys(order))),
-        status=status,
+        statuses=statuses and list(statuses),
         skip=skip,
         limit=limit,
         each=each,

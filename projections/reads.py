@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ledgerwork.projections import fleet, queries
+from ledgerwork.projections import filters, fleet, queries
 from ledgerwork.projections import schedules as scheduled
 from ledgerwork.store.sessions import Session
 
@@ -26,6 +26,9 @@ class Reads:
     exists = _query(queries.exists)
     run = _query(queries.run)
     runs = _query(queries.runs)
+    workflow_names = _query(queries.workflow_names)
+    values_in_use = _query(filters.values_in_use)
+    graphs = _query(filters.graphs)
     steps = _query(queries.steps)
     attempts = _query(queries.attempts)
     effects = _query(queries.effects)

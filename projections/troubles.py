@@ -1,7 +1,9 @@
 """What the console needs to know of the inbox, besides its items."""
 
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.filters import Chosen
 from ledgerwork.projections import pages
+from ledgerwork.projections.filters import conditions
 from ledgerwork.projections.glimpses import gist
 from ledgerwork.projections.queries import InboxItem
 from ledgerwork.store.sessions import Session
@@ -9,7 +11,7 @@ from ledgerwork.store.sessions import Session
 COUNTED = 1000  # every page shows the number, so it must not cost more when thousands of runs have failed
 
 
-def items(session: Session, after: pages.Key, limit: int, **equal: str | None) -> list[InboxItem]:
+def items(session: Session, after: pages.Key, limit: int, **equal: str | Chosen) -> list[InboxItem]:
     """In the order of `pages.inbox_key`."""
     texts = (f"coalesce({name}, '') COLLATE \"C\"" for name in ("run_id", "work_id", "node", "kind", "reason", "who"))
     return pages.rows(session, InboxItem, "inbox", ["since", *texts], after, limit, **equal)
@@ -19,9 +21,10 @@ def total(session: Session) -> int:
     return int(session.execute(f"SELECT count(*) FROM (SELECT FROM {{s}}.inbox LIMIT {COUNTED}) few")[0][0])
 
 
-def by_kind(session: Session, run_id: str | None) -> dict[str, int]:
-    query = f"SELECT kind, count(*) FROM {{s}}.inbox WHERE {'run_id = %(id)s' if run_id else 'true'} GROUP BY 1"
-    return {row[0]: row[1] for row in session.execute(query + " ORDER BY 1", id=run_id)}
+def by_kind(session: Session, run_ids: Chosen) -> dict[str, int]:
+    filters, values = conditions({"run_id": run_ids})
+    query = f"SELECT kind, count(*) FROM {{s}}.inbox WHERE {' AND '.join(filters) or 'true'} GROUP BY 1 ORDER BY 1"
+    return {row[0]: row[1] for row in session.execute(query, **values)}
 
 
 def step_of(session: Session, item: InboxItem) -> StepId | None:

@@ -3,14 +3,12 @@
 import math
 import operator
 from collections.abc import Callable
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from ledgerwork.core import payloads
-from ledgerwork.core.errors import PayloadError, suggest
+from ledgerwork.core.durations import read_ms
+from ledgerwork.core.errors import InvalidValue, PayloadError, suggest
 from ledgerwork.core.graphs import decimals
 from ledgerwork.core.names import shorten
 
@@ -179,10 +177,13 @@ def seconds(ms: int) -> int | float:
 def _duration(budget: Budget, text: Any) -> int | float:
     budget.weigh(text)
     try:
-        return seconds(msgspec.convert(text, timedelta) // timedelta(milliseconds=1))
-    except msgspec.ValidationError:
+        ms = read_ms(text, "duration") if isinstance(text, str) else None
+    except InvalidValue as error:
+        raise PayloadError(str(error)) from None
+    if ms is None:
         shown = repr(shorten(text, 100)) if isinstance(text, str) else kind_of(text)
-        raise PayloadError(f'duration needs ISO 8601 text such as "PT5S" or "P1DT2H", not {shown}.') from None
+        raise PayloadError(f'duration needs text such as "PT5S", "1h30m" or "2 days", not {shown}.')
+    return seconds(math.floor(round(ms, 6)))
 
 
 def _split(budget: Budget, text: Any, separator: Any) -> list[str]:

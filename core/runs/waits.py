@@ -1,10 +1,8 @@
 """Timers and signals. A signal is kept until a wait takes it, so it does not matter which comes first."""
 
-from datetime import datetime
-
 from ledgerwork.core import payloads
-from ledgerwork.core.durations import LONGEST_MS, to_datetime, to_ms
-from ledgerwork.core.errors import InvalidValue, PayloadError
+from ledgerwork.core.durations import LONGEST_MS, to_ms
+from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.expressions import evaluate
@@ -15,6 +13,7 @@ from ledgerwork.core.runs.settling import give_up, succeed
 from ledgerwork.core.runs.sharing import derive
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.values import seen_from
+from ledgerwork.core.times import read_time
 
 
 def tick(d: Decision, step: Step, node: Wait) -> None:
@@ -35,8 +34,8 @@ def _begin(d: Decision, step: Step, node: Wait) -> None:
     firsts = (next((kept for kept in line if _takes(d.state, step, d.state.steps[kept])), None) for line in lines)
     found = [kept for kept in firsts if kept]
     if node.timer and node.timer.kind == "deadline":  # it may have passed before the wait began
-        deadline = datetime.fromisoformat(evaluate(node.timer.value, seen_from(d.state, step.id.path)))
-        found = [kept for kept in found if to_datetime(d.state.steps[kept].emitted_at) < deadline]
+        deadline = read_time(evaluate(node.timer.value, seen_from(d.state, step.id.path)), "deadline", None)
+        found = [kept for kept in found if d.state.steps[kept].emitted_at < deadline]
     if found:
         _hand_over(d, min(found, key=lambda kept: int(kept.path)), step)
 
@@ -51,12 +50,7 @@ def delay_ms(d: Decision, step: Step, timer: Timer | None) -> int | None:
         from ledgerwork.core.cron import next_fire
 
         return -((now - next_fire(str(value), "UTC", now)) // 1000)
-    try:
-        seconds = (datetime.fromisoformat(value) - to_datetime(now)).total_seconds()
-    except (TypeError, ValueError):
-        raise InvalidValue(
-            f"{value!r} is not a deadline. Write it like 2030-01-31T09:00:00Z, with its offset."
-        ) from None
+    seconds = (read_time(value, "deadline", None) - now) / 1_000_000
     return min(to_ms(min(max(seconds, 0), LONGEST_MS / 1000), "deadline", allow_zero=True), LONGEST_MS)
 
 

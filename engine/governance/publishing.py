@@ -22,6 +22,7 @@ from ledgerwork.core.governance.overlay import Overlay
 from ledgerwork.core.governance.prerequisites import must_wait, prerequisites, unmet
 from ledgerwork.core.governance.profile import ANY, Lifecycle
 from ledgerwork.core.governance.sources import Source, fitted
+from ledgerwork.core.names import check_addressable
 from ledgerwork.projections.governance import evidence
 
 if TYPE_CHECKING:
@@ -120,6 +121,8 @@ class Author:
         data = self._build(draft, id, item)
         if earlier := list(self.index.find([key("id", id)])):
             return self._again(id, data, earlier)
+        if not item:
+            check_addressable(draft.work or id, "A work item's id")
         source = Source(fitted(f"published/{id}"), data)
         if isinstance(node := admit(*source, self.profile), Finding):
             raise InvalidValue(f"The {draft.type} cannot be published: {node.detail}.")

@@ -19,7 +19,7 @@ from ledgerwork.core.events.catalog import Subscribed
 from ledgerwork.core.events.governance import DispatchRegistered
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits, positive_int
-from ledgerwork.core.names import check_name
+from ledgerwork.core.names import check_addressable, check_name
 from ledgerwork.core.schedules import Declaration
 from ledgerwork.store.limits import find_limits
 
@@ -177,7 +177,7 @@ class App(Channels):
         name = workflow.name if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
         if name not in self.workflows:
             raise InvalidValue(f"This app has no workflow {name!r} to dispatch to.{suggest(name, self.workflows)}")
-        if check_name(role, "A role") in self.dispatchers:
+        if check_addressable(check_name(role, "A role"), "A role") in self.dispatchers:
             raise InvalidValue(f"This app dispatches the role {role!r} already.")
         who = role if identity is None else check_name(identity, "An identity")
         self.dispatchers[role] = DispatchRegistered(role, name, who, positive_int(limit, "limit"))

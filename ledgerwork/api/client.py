@@ -2,25 +2,26 @@
 
 from asyncio import AbstractEventLoop
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Self
 
 from ledgerwork.api import codecs
 from ledgerwork.api.authoring import optional_name
+from ledgerwork.api.filtering import Workflows, run_filters
 from ledgerwork.api.governing import Governing
 from ledgerwork.api.keeping import Keeping, encode_subject
 from ledgerwork.api.limiting import check_priority
 from ledgerwork.api.operating import Operating
 from ledgerwork.api.runs import Run, new_ids
-from ledgerwork.api.steps import check_choice
 from ledgerwork.api.waiting import Watcher
 from ledgerwork.api.workflows import Workflow
-from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, NotFound
+from ledgerwork.core.filters import Wanted
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.limits import Limits, positive_int
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands
+from ledgerwork.core.times import Time, read_since
 from ledgerwork.engine import acknowledging, retrying, starting
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.retrying import Retried
@@ -149,27 +150,21 @@ class Client(Operating, Governing, Keeping):
 
     def runs(
         self,
-        workflow: str | None = None,
-        status: str | None = None,
-        failed_node: str | None = None,
-        since: datetime | Duration | None = None,
+        workflow: Workflows = None,
+        status: Wanted = None,
+        failed_node: Wanted = None,
+        since: Time | None = None,
         *,
-        standing: str | None = None,
+        standing: Wanted = None,
         limit: int | None = None,
     ) -> list[queries.RunInfo]:
-        """The runs that match every filter, newest first. `since` is an instant, or how long ago."""
-        if since is not None and not isinstance(since, datetime):
-            since = self._now() - timedelta(milliseconds=to_ms(since, "since"))
-        if status is not None:
-            check_choice("status", status, queries.STATUSES)
-        if standing is not None:
-            check_choice("standing", standing, queries.STANDINGS)
-        equal = {"workflow": workflow, "status": status, "failed_node": failed_node, "standing": standing}
-        for column, value in equal.items():
-            if value is not None:
-                check_name(value, column)
+        """The runs that match every filter, newest first. `since` is a time, or how long ago.
+
+        A filter takes one value or a list, in any letter case. A value that is not known raises `InvalidValue`.
+        """
+        start = None if since is None else read_since(since, "since", self._now())
         most = None if limit is None else positive_int(limit, "limit")
-        return self._reads.runs(most, since, **equal)
+        return self._reads.runs(most, start, **run_filters(self._reads, workflow, status, standing, failed_node))
 
     def _now(self) -> datetime:
         return datetime.now(UTC)

@@ -13,6 +13,7 @@ from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.schedules import Missed, Overlap, Terms
 from ledgerwork.core.graphs.inputs import InvalidInput, check_input
 from ledgerwork.core.limits import Limits
+from ledgerwork.core.names import check_addressable
 from ledgerwork.core.schedules import Declaration
 
 # No worker is exactly on time.
@@ -31,8 +32,9 @@ def declaration(
     workflow: str, line: str, zone: str | ZoneInfo, limits: Limits, options: ScheduleOptions
 ) -> Declaration:
     check_options(options, ScheduleOptions)
-    name = schedules.check_schedule_name(options.get("name", workflow))
+    name = check_addressable(schedules.check_schedule_name(options.get("name", workflow)), "A schedule's name")
     zone = str(zone)
+    cron.check(line, zone)
     cron.next_fire(line, zone, _now())
     missed, overlap = options.get("missed", "latest"), options.get("overlap", "allow")
     check_choice("missed", missed, get_args(Missed))

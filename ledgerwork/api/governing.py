@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from ledgerwork.api import authoring
 from ledgerwork.api.authoring import name, optional_name
-from ledgerwork.api.steps import check_choice
 from ledgerwork.api.work import WorkItem
 from ledgerwork.core.errors import IdConflict, InvalidValue, StreamError
+from ledgerwork.core.filters import Wanted
 from ledgerwork.core.governance import MAX_SOURCE_BYTES, Profile, Signer, Sources, check_size
 from ledgerwork.core.governance.drafts import Draft
 from ledgerwork.core.governance.sources import Source, storable_id
@@ -17,7 +17,6 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.governance import dispatching, verbs
 from ledgerwork.engine.governance.publishing import Author, Published, Taken
 from ledgerwork.projections.governance import evidence, queries
-from ledgerwork.projections.queries import STANDINGS
 from ledgerwork.store.sessions import Session
 
 T = TypeVar("T")
@@ -42,14 +41,11 @@ class Governing:
         return WorkItem(self, id)
 
     def works(
-        self, state: str | None = None, standing: str | None = None, *, limit: int | None = None
+        self, state: Wanted = None, standing: Wanted = None, *, limit: int | None = None
     ) -> list[queries.WorkInfo]:
-        """The work items that match every filter, by id."""
-        if standing is not None:
-            check_choice("standing", standing, STANDINGS)
-        equal = {"state": optional_name(state, "state"), "standing": standing}
+        """The work items that match every filter, by id. The filters are read as those of `runs` are."""
         most = None if limit is None else positive_int(limit, "limit")
-        return self._look(lambda session, _: queries.works(session, most, **equal))
+        return self._look(lambda session, survey: queries.works(session, survey.profile, most, "", state, standing))
 
     def publish(
         self,

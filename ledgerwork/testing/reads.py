@@ -7,7 +7,9 @@ from typing import Any
 
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
-from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.events.streams import GRAPH, RUN, WORKFLOW
+from ledgerwork.core.filters import Chosen
+from ledgerwork.core.graphs.model import Graph
 from ledgerwork.projections import fleet, queries
 from ledgerwork.projections.queries import V
 from ledgerwork.projections.rows import Rows
@@ -30,13 +32,20 @@ class MemoryReads:
     def run(self, run_id: str) -> queries.RunInfo | None:
         return next(iter(_views(queries.RunInfo, self._rows(tables.run_states, [run_id]))), None)
 
-    def runs(self, limit: int | None, since: datetime | None = None, **equal: str | None) -> list[queries.RunInfo]:
+    def runs(self, limit: int | None, since: datetime | None = None, **equal: Chosen) -> list[queries.RunInfo]:
         rows = reversed(self._rows(tables.run_states, [state.id for state in self._memory.runs()]))
-        wanted = {column: value for column, value in equal.items() if value is not None}
-        found = (
-            row for row in rows if wanted.items() <= row.items() and row["created_at"] >= (since or row["created_at"])
-        )
+        recent = (row for row in rows if since is None or row["created_at"] >= since)
+        found = (row for row in recent if all(among is None or row[name] in among for name, among in equal.items()))
         return _views(queries.RunInfo, found)[:limit]
+
+    def workflow_names(self) -> list[str]:
+        return [stream.removeprefix(WORKFLOW) for stream in self._memory.streams if stream.startswith(WORKFLOW)]
+
+    def values_in_use(self, column: str) -> list[str]:
+        return [run[column] for run in self.runs(None) if run[column] is not None]
+
+    def graphs(self) -> list[Graph]:
+        return [found.state for stream, found in self._memory.streams.items() if stream.startswith(GRAPH)]
 
     def steps(self, run_id: str) -> list[queries.StepInfo]:
         return _views(queries.StepInfo, self._in_order_of_starting(tables.steps, run_id))

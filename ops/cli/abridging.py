@@ -1,16 +1,18 @@
 """Keeping a run's report short, however many items, rounds, inner steps or signals the run has."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Annotated, NamedTuple
 
 import typer
 
+from ledgerwork.core.filters import choose
 from ledgerwork.ops.cli import output
 
 Everything = Annotated[bool, typer.Option("--all", help="List every item, round and inner step.")]
 Only = Annotated[
-    str | None, typer.Option("--node", metavar="NODE", help="Only this node, or `node[path]`, and all of its rows.")
+    list[str] | None,
+    typer.Option("--node", metavar="NODE,...", help="Only this node, or `node[path]`, and all of its rows."),
 ]
 
 # A group with more places than these three make is cut down to its ends and its most notable places.
@@ -32,10 +34,18 @@ def label(node: str, path: str) -> str:
     return f"{node}[{path}]" if path else node
 
 
-def is_under(node: str, path: str, wanted: str) -> bool:
-    """Whether `wanted` names this node, this place in it, or a place that holds this one."""
-    parts = path.split("/") if path else []
-    return any(label(node, "/".join(parts[:depth])) == wanted for depth in range(len(parts) + 1))
+def names(places: Iterable[tuple[str, str]]) -> set[str]:
+    """The labels of these nodes, of these places in them, and of the places that hold those."""
+    split = ((node, path.split("/") if path else []) for node, path in places)
+    return {label(node, "/".join(parts[:depth])) for node, parts in split for depth in range(len(parts) + 1)}
+
+
+def chosen(only: list[str], known: Iterable[str], unknown: Callable[[str], str]) -> set[str]:
+    return set(choose("--node", only, filter(None, known), unknown=unknown) or ())
+
+
+def is_under(node: str, path: str, wanted: Collection[str]) -> bool:
+    return not names([(node, path)]).isdisjoint(wanted)
 
 
 def hidden(rows: Iterable[Row]) -> set[tuple[str, str]]:

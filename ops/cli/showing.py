@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ledgerwork.core.errors import NotFound, suggest
 from ledgerwork.core.names import check_name
 from ledgerwork.ops.cli import abridging, output
 from ledgerwork.ops.cli.abridging import Row, is_under, label
@@ -18,6 +17,15 @@ if TYPE_CHECKING:
     from ledgerwork.ops.dossier import Dossier, OpenApproval
     from ledgerwork.projections.channels.queries import ChannelFact
     from ledgerwork.projections.queries import AttemptInfo, EffectInfo, StepInfo
+
+# The parts of a report that have a node and a path, and for the others, the fields by which `--node` finds a row.
+_PLACED = ("steps", "attempts", "sessions", "effects", "children", "approvals")
+_NAMED_BY = {
+    "signals": ["name"],
+    "progress": ["node"],
+    "channel_facts": ["node", "channel"],
+    "deliveries": ["subscriber"],
+}
 
 
 @command(PANEL)
@@ -41,22 +49,20 @@ def show(
         abridging.mention(sum(abridging.table(*section, title, whole=whole) for title, section in sections))
 
 
-def _narrowed(dossier: Dossier, only: str) -> Dossier:
-    placed = {
-        part: [row for row in getattr(dossier, part) if is_under(row.node, row.path, only)]
-        for part in ("steps", "attempts", "sessions", "effects", "children", "approvals")
+def _narrowed(dossier: Dossier, wanted: list[str]) -> Dossier:
+    def places(part: str, row: Any) -> list[tuple[str, str]]:
+        if part in _NAMED_BY:
+            return [(name, "") for field in _NAMED_BY[part] if (name := getattr(row, field))]
+        return [(row.node, row.path)]
+
+    parts = {part: getattr(dossier, part) for part in (*_PLACED, *_NAMED_BY)}
+    known = abridging.names(place for part, rows in parts.items() for row in rows for place in places(part, row))
+    only = abridging.chosen(wanted, known, lambda text: f"Run {dossier.run.id!r} has not come to a node {text!r}.")
+    kept: dict[str, Any] = {
+        part: [row for row in rows if any(is_under(*place, only) for place in places(part, row))]
+        for part, rows in parts.items()
     }
-    named: dict[str, list[Any]] = {
-        "signals": [signal for signal in dossier.signals if signal.name == only],
-        "progress": [fact for fact in dossier.progress if fact.node == only],
-        "channel_facts": [fact for fact in dossier.channel_facts if only in (fact.node, fact.channel)],
-        "deliveries": [delivery for delivery in dossier.deliveries if delivery.subscriber == only],
-    }
-    parts: dict[str, Any] = placed | named
-    if not any(parts.values()):
-        known = {step.node for step in dossier.steps}
-        raise NotFound(f"Run {dossier.run.id!r} has not come to a node {only!r}.{suggest(only, known)}")
-    return replace(dossier, refusals=[], **parts)
+    return replace(dossier, refusals=[], **kept)
 
 
 def _print_run(dossier: Dossier) -> None:

@@ -29,7 +29,7 @@ def serving(client: Client, port: int | None) -> Iterator[str]:
             if port is not None:
                 raise InvalidValue(f"Cannot listen on port {port}. Choose another --port, or leave it out.") from None
             server = stack.enter_context(running(app))
-        _, token = tokens.create(client._engine, client.identity, "admin", expires=signins.LIFETIME_SECONDS)
+        _, token = tokens.create(client._engine, client.identity, "admin", expires=f"{signins.LIFETIME_SECONDS}s")
         app.state.invitation = Invitation(signins.new_secret(), token.id)
         try:
             yield f"{server.url}/sign-in?code={app.state.invitation.code}"

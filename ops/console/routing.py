@@ -78,6 +78,10 @@ class Visit:
         text = self.request.query_params.get(name)
         return check_name(text, f"`{name}`") if text else None
 
+    def wanted(self, name: str) -> list[str] | None:
+        """The values of a filter. A form sends an empty one for a field that was left alone."""
+        return [text for text in self.request.query_params.getlist(name) if text] or None
+
     def number(self, name: str) -> int | None:
         text = self.request.query_params.get(name) or self.field(name)
         if text and not re.fullmatch("[0-9]{1,9}", text):
@@ -102,8 +106,8 @@ class Visit:
 
     def here(self, **changes: object) -> str:
         """This page's address, with these parameters replaced, or with None, removed."""
-        query = {**self.request.query_params, **changes}
-        kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+        query = {name: self.wanted(name) for name in self.request.query_params} | changes
+        kept = urlencode({name: value for name, value in query.items() if value not in (None, "")}, doseq=True)
         return str(self.request.scope["path"]) + (f"?{kept}" if kept else "")
 
     def may(self, role: Role) -> bool:

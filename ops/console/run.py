@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from fastapi import Response
 
 from ledgerwork.core.errors import NotFound, StreamError
+from ledgerwork.core.filters import choose
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.runs import status
@@ -104,7 +105,8 @@ def _present(visit: Visit, session: Session, run: queries.RunInfo, graph: Graph 
     """What only the tables say, and so is left out of a replay."""
     order = [*map(shown, _in_order(graph, None))] if graph else []
     each = glimpses.WHOLE if focus.node else _STEPS_OF_A_NODE
-    steps = partial(parts.steps, session, focus, order, visit.asked("status"), each=each)
+    statuses = choose("status", visit.wanted("status"), queries.STEP_STATUSES)
+    steps = partial(parts.steps, session, focus, order, statuses, each=each)
     succeeded = run.status == "succeeded"
     return {
         "steps": _slice(visit, "steps", steps),
