@@ -69,7 +69,7 @@ def test_an_expression_has_its_documented_value(expression, expected):
         ("ctx.none < 1", "cannot be compared"),
         ("ctx.name ? 1 : 2", "must be true, false or null"),
         ("ctx.n.filter(x -> true)", "Only a list"),
-        ("duration(ctx.name)", "ISO 8601"),
+        ("duration(ctx.name)", "duration needs text"),
     ],
 )
 def test_data_that_does_not_fit_is_named(expression, message):

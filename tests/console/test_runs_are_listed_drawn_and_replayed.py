@@ -132,7 +132,9 @@ def test_no_box_covers_another_and_no_link_passes_through_one():
                 assert not any(left < x < right and top <= y <= bottom for left, top, right, bottom in boxes), seed
 
 
-def test_users_text_stays_text_on_every_page(site, app, client, ada):
+def test_users_text_stays_text_on_every_page(site, app, client, ada, monkeypatch):
+    monkeypatch.setattr("ledgerwork.engine.starting.check_addressable", lambda *_: None)  # 0.1.0 took the id ".."
+
     @app.step(name=HOSTILE, effect="once")
     def hostile(ctx):
         raise RuntimeError(HOSTILE + "\0") if ctx.attempt == 1 else Fail(HOSTILE)
@@ -164,7 +166,7 @@ def test_a_bad_request_gets_a_page_that_says_what_is_wrong(shop, ada):
     reaches(shop.start("r"), "succeeded")
     for path, status, words in [
         ("/runs?status=faild", 422, "Did you mean 'failed'?"),
-        ("/runs?since=soon", 422, "not a duration"),
+        ("/runs?since=soon", 422, "not a time"),
         ("/runs?workflow=%00", 422, "control character"),
         ("/runs?after=x", 422, "not one that was given out"),
         ("/?after=W10", 422, "not one that was given out"),

@@ -49,7 +49,7 @@ def test_a_mistake_in_a_workflow_is_reported_with_its_file_and_line(message):
 @pytest.mark.parametrize(
     ("declare", "message"),
     [
-        (lambda app: app.step(timeout="5 secs"), "timeout='5 secs' is not a duration"),
+        (lambda app: app.step(timeout="5 ticks"), "timeout='5 ticks' is not a duration"),
         (lambda app: app.step(timeout=0), "must be more than zero"),
         (lambda app: app.step(timeout=float("nan")), "must be more than zero"),
         (lambda app: app.step(effect="idempotant"), "Did you mean 'idempotent'"),

@@ -28,6 +28,7 @@ UNREADABLE = {
     "prose": (b"Just do it.\n", "does not begin with a `---` line"),
     "list": (headed("- PM"), "not a set of `name: value` fields"),
     "colon": (headed("sender: PM\nsubject: Fix: this"), "not YAML at line 3"),
+    "tab": (headed("sender: PM\nlabels:\n\t- urgent"), "at line 4: it has a tab"),
     "repeat": (headed("sender: PM\nsender: QA"), "repeats `sender` at line 3"),
     "date": (headed("date: 2027-02-30"), "day is out of range"),
     "tag": (headed("sender: !!python/object:object {}"), "not YAML at line 2"),

@@ -71,7 +71,7 @@ def test_each_bad_address_is_refused(web, registered, client):
         ("runs?status=lost", 422),
         ("runs?limit=1001", 422),
         ("runs?workflow=%00", 422),
-        ("runs?since=2026-01-01", 422),
+        ("runs?since=2026", 422),
         ("runs?within=soon", 422),
         ("runs?after=é", 422),
         ("runs?after=" + pack(["2026-01-01T00:00:00Z", "\0"]), 422),
