@@ -36,7 +36,7 @@ def test_a_duration_reads_alike_in_python_in_a_file_and_in_a_run(app, text, seco
     assert to_ms(evaluate(wait.timer.value, None), "it") == ms
 
     app.workflow(lambda flow: flow.sleep(flow.input), name="nap")
-    harness = Harness(app, now=NOW)
+    harness = Harness(app, now="2026-12-31 12:00")
     run = harness.client.start("nap", text)
     harness.drain()
     assert run.info().wake_at == NOW + timedelta(seconds=seconds)

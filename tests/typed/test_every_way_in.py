@@ -176,6 +176,13 @@ def test_the_other_filters_of_the_console_and_the_command_line_read_alike(site, 
     assert {event["data"].get("node", "ship") for event in events} == {"ship"}
 
 
+def test_a_wait_over_http_is_any_duration_within_its_bound(web, stocked):
+    http = web.http("ada", "viewer")
+    expected = {"ask?wait=10ms": 200, "good?wait=PT1M": 200, "good/events/live?wait=5 minutes": 200}
+    expected |= {"good?wait=2m": 422, "good?wait=soon": 422, "good?wait=1mo": 422}
+    assert {path: http.get(f"/api/v1/runs/{path}").status_code for path in expected} == expected
+
+
 def test_a_bare_number_erases_nothing_and_makes_no_token(site, web, stocked):
     for number in (30, 0.001, "0.001"):
         with pytest.raises(InvalidValue, match="needs a unit"):

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.core.formats.yaml_errors import describe
+from ledgerwork.core.formats.syntax_errors import describe_yaml
 from ledgerwork.core.governance.canonical import MAX_EXACT_INTEGER
 
 # A 4.0 transition takes under 1,000 characters and nests 3 deep. The limits bound the parser's time and stack.
@@ -59,7 +59,7 @@ def _load(header: str) -> Any:
     except Unreadable:
         raise
     except yaml.MarkedYAMLError as error:
-        raise Unreadable(f"its front matter is not YAML{describe(error, header)}") from None
+        raise Unreadable(f"its front matter is not YAML{describe_yaml(error, header)}") from None
     # PyYAML lets Python's own errors through for a value such as `2027-02-30` or `!!bool maybe`.
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, ArithmeticError, TypeError) as error:
         reason = str(error).partition("\n")[0][:200]

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.core.formats.yaml_errors import describe
+from ledgerwork.core.formats.syntax_errors import describe_json, describe_yaml
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import shorten
 
@@ -50,10 +50,10 @@ def read(data: bytes, limits: Limits, *, as_json: bool) -> Any:
     try:
         return json.loads(data, object_pairs_hook=_object) if as_json else _Builder(data, limits).document()
     except json.JSONDecodeError as error:
-        raise Unreadable(f"This is not JSON, at line {error.lineno}, column {error.colno}: {error.msg}.") from None
+        raise Unreadable(f"This is not JSON{describe_json(error)}.") from None
     except yaml.MarkedYAMLError as error:
         text = data.decode(json.detect_encoding(data), "replace")
-        raise Unreadable(f"This is not YAML{describe(error, text)}.") from None
+        raise Unreadable(f"This is not YAML{describe_yaml(error, text)}.") from None
     except (UnicodeDecodeError, yaml.YAMLError):
         raise Unreadable("This is not valid text, or it holds control characters. Save the file as UTF-8.") from None
     except Unreadable:

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import WithJsonSchema
+from pydantic import BeforeValidator, WithJsonSchema
 
 from ledgerwork.api.runs import Run
+from ledgerwork.core.durations import read_ms
 from ledgerwork.engine import tokens
 from ledgerwork.ops.server.api.routing import Acting
 from ledgerwork.ops.server.service import service_of
@@ -35,6 +36,15 @@ Names = Annotated[list[str] | None, Query(description=f"In any letter case. {_SE
 Ids = Annotated[list[str] | None, Query(description=_SEVERAL), _filter()]
 Statuses = Annotated[Names, _filter(STATUSES)]
 Standings = Annotated[Names, _filter(STANDINGS)]
+
+
+def _in_seconds(value: object) -> object:
+    ms = read_ms(value, "wait")
+    return value if ms is None else ms / 1000
+
+
+# Lets a number of seconds be written as any other duration.
+OR_DURATION = BeforeValidator(_in_seconds)
 
 
 def _run(client: Acting, run_id: str) -> Run:

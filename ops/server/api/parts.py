@@ -14,7 +14,7 @@ from ledgerwork.ops.dossier import OpenApproval, read_dossier
 from ledgerwork.ops.exact import exact_json
 from ledgerwork.ops.outlook import part_page
 from ledgerwork.ops.paging import Number, Page, Text, page_of
-from ledgerwork.ops.server.api.common import After, Limit, TheRun, looks
+from ledgerwork.ops.server.api.common import OR_DURATION, After, Limit, TheRun, looks
 from ledgerwork.ops.server.api.routing import Routes
 from ledgerwork.ops.server.api.starting import has_ended
 from ledgerwork.projections import pages
@@ -82,7 +82,9 @@ def follow_events(
     request: Request,
     run: TheRun,
     last_event_id: Annotated[int, Header(ge=0, lt=2**31, description="The `seq` to go on after.")] = 0,
-    wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to stay open for.")] = 300,
+    wait: Annotated[
+        float, Query(ge=0, le=3600, description="Seconds, or a duration, to stay open for."), OR_DURATION
+    ] = 300,
 ) -> StreamingResponse:
     """Server-sent events: the history so far, then each event as it commits.
 

@@ -16,6 +16,7 @@ from ledgerwork.ops.outlook import RunDetail
 from ledgerwork.ops.paging import Page
 from ledgerwork.ops.server.api.common import (
     LONGEST_WAIT_SECONDS,
+    OR_DURATION,
     After,
     Ids,
     Limit,
@@ -105,7 +106,11 @@ async def show_run(
     request: Request,
     client: Acting,
     run: TheRun,
-    wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT_SECONDS, description="Seconds to wait for it to end.")] = 0,
+    wait: Annotated[
+        float,
+        Query(ge=0, le=LONGEST_WAIT_SECONDS, description="Seconds, or a duration, to wait for it to end."),
+        OR_DURATION,
+    ] = 0,
 ) -> RunDetail:
     """A run with its input, and its output or error. If the wait runs out, the run is given as it then is."""
     async for _ in looks(request, wait):
