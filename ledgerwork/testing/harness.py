@@ -22,6 +22,7 @@ from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.replay import replay
 from ledgerwork.core.runs import laws
 from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.times import read_time
 from ledgerwork.engine.engine import Engine
 from ledgerwork.projections.reads import Reads
 from ledgerwork.projections.rows import Rows
@@ -45,7 +46,9 @@ class Harness:
     A step's own `timeout=` is real time, since its code really runs.
     """
 
-    def __init__(self, app: App, *, now: datetime | None = None) -> None:
+    def __init__(self, app: App, *, now: datetime | str | None = None) -> None:
+        if isinstance(now, str):
+            now = to_datetime(read_time(now, "now", "UTC"))
         self._memory = Memory(int(now.timestamp() * 1_000_000) if now else time.time_ns() // 1000)
         self._limits = app.limits
         self._originals = app.handlers()

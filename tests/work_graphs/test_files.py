@@ -55,7 +55,12 @@ def test_placeholders_take_values_and_defaults_and_add_no_structure(tmp_path):
     ("suffix", "text", "said"),
     [
         (".json", "", "It is empty"),
-        (".json", '{"nodes": [{"nodeName": "a"', "not JSON, at line 1, column 28"),
+        (".json", '{"nodes": [{"nodeName": "a"', "not JSON at line 1, column 28"),
+        (".json", '{"nodes": [],}', "comma"),
+        (".json", '// Ours\n{"nodes": []}', "a comment"),
+        (".json", '```json\n{"nodes": []}\n```', "code fence"),
+        (".yaml", "```yaml\nnodes: []\n```", "code fence"),
+        (".yaml", "name:\xa0team\nnodes: []", "line 1: it has a no-break space"),
         (".json", '{"nodes": [], "nodes": []}', "'nodes' twice"),
         (".json", "[" * 100_000, "nested too deeply"),
         (".json", b'{"name": "\xe9"}', "UTF-8"),
