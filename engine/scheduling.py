@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from ledgerwork.core import cron, schedules
+from ledgerwork.core import cron, payloads, schedules
 from ledgerwork.core.errors import BrokenStream, NotFound, Refused
 from ledgerwork.core.events import schedules as ev
 from ledgerwork.core.events.model import Event, Reference
@@ -91,7 +91,8 @@ def declare(tx: Staging, wanted: Declaration, *, take_back: bool, replaces: str 
         tx.record(SCHEDULE + replaces, ev.ScheduleRemoved())
         inherited, was_paused = [each for each in (replaces, *old.former) if each not in known], old.status == "paused"
     paused = bool(state and state.status == "paused")
-    fact = ev.ScheduleDeclared(terms, _first_slot(tx, (*known, *inherited), terms), paused)
+    shown = payloads.masked(input).decode() if input and payloads.is_typed(input) else None
+    fact = ev.ScheduleDeclared(terms, _first_slot(tx, (*known, *inherited), terms), paused, shown)
     refs = tuple(Reference("replaces", SCHEDULE + each) for each in inherited)
     tx.append(SCHEDULE + name, [Event(fact, tx.now, tx.actor, input, refs)])
     if was_paused and not paused:

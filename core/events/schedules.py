@@ -36,6 +36,7 @@ class ScheduleDeclared(Fact, frozen=True):
     terms: Terms
     next: int
     paused: bool = False
+    shown: str | None = None  # the input's JSON form, for the view, if that is not the payload itself
 
 
 class SchedulePaused(Fact, frozen=True):

@@ -20,6 +20,34 @@ WHERE (e.stream, e.seq) = ('run/' || r.id, 1) AND r.seq > 0
 _UNDO_RECEIPTS = "ALTER TABLE effects ADD undo_receipt jsonb"
 
 _VIEWS = """
+CREATE OR REPLACE VIEW schedules AS
+SELECT substr(s.stream, 10) AS name, terms->>'workflow' AS workflow, terms->>'cron' AS cron,
+       terms->>'timezone' AS timezone, terms->>'missed' AS missed, terms->>'overlap' AS overlap,
+       (terms->>'tolerance_ms')::bigint * interval '1 millisecond' AS tolerance, declared.payload AS input, now.state,
+       CASE WHEN now.state = 'active' THEN
+           timestamptz 'epoch' + CASE WHEN extract(epoch FROM last.slot) * 1000000 >= now.next
+                                      THEN last.next ELSE now.next END * interval '1 microsecond'
+       END AS next_at,
+       last.slot AS last_slot, last.run AS last_run_id, now.at AS changed_at, now.actor AS changed_by
+FROM events s
+CROSS JOIN LATERAL (
+    SELECT data->'terms' AS terms, coalesce((data->>'shown')::json, payload) AS payload FROM events
+    WHERE stream = s.stream AND type = 'schedule.declared' ORDER BY seq DESC LIMIT 1
+) declared
+CROSS JOIN LATERAL (
+    SELECT at, actor, (data->>'next')::bigint AS next,
+           CASE WHEN type = 'schedule.removed' THEN 'removed'
+                WHEN type = 'schedule.paused' OR data->>'paused' IS NOT NULL THEN 'paused' ELSE 'active' END AS state
+    FROM events WHERE stream = s.stream ORDER BY seq DESC LIMIT 1
+) now
+LEFT JOIN LATERAL (
+    SELECT split_part(stream, '/', 3)::timestamptz AS slot, (data->>'next')::bigint AS next, data->>'last_run' AS run
+    FROM events
+    WHERE stream > 'slot/' || substr(s.stream, 10) || '/' AND stream < 'slot/' || substr(s.stream, 10) || '0'
+    ORDER BY stream DESC, seq DESC LIMIT 1
+) last ON true
+WHERE s.stream >= 'schedule/' AND s.stream < 'schedule0' AND s.seq = 1;
+
 CREATE OR REPLACE VIEW all_runs AS
 SELECT id, workflow, version, status, standing,
        coalesce(CASE WHEN status IN ('queued', 'running', 'waiting', 'compensating') THEN coalesce((

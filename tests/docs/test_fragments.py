@@ -2,8 +2,10 @@
 
 import re
 import textwrap
+from datetime import datetime
 from types import SimpleNamespace
 
+import pydantic
 import pytest
 from docs.test_docs import ROOT, blocks, python_blocks
 from pydantic import BaseModel
@@ -136,3 +138,12 @@ def test_every_query_runs(site):
     assert queries
     for query in queries:
         assert site.sql(query.replace("ledgerwork.", "")) == []
+
+
+def test_the_page_on_values_validates_once_and_masks_the_token(names, harness):
+    names |= {name: getattr(pydantic, name) for name in ("BaseModel", "Field", "SecretStr", "field_validator")}
+    names |= {"datetime": datetime}
+    exec(*python_blocks("values.md"), names)
+    run = harness(names["app"]).client.start("pay", {"euros": 5, "due": "2030-01-01T09:00Z", "token": "hunter2"})
+    assert run.result() == {"charged": 500, "token": pydantic.SecretStr("hunter2")}
+    assert "hunter2" not in repr(run.history())
