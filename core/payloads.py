@@ -1,8 +1,8 @@
 """Users' values as JSON bytes. A value comes back equal, or is refused with the place that is wrong.
 
-A `Typed` is stored as an object whose first key is `$lw`, as in `{"$lw":"decimal","value":"1.50"}`. A user's own object
-that begins with that key is wrapped in one of the kind `dict`. `load` gives the value whole, to be handed on.
-`decode` gives its JSON form with secrets masked, to be looked at.
+A `Typed` is stored as an object whose first key is `$lw`, with a space before it: `{ "$lw":"decimal","value":"1.50"}`.
+No plain payload has a space there, so none is mistaken for it. A user's own object with that key is wrapped in one of
+the kind `dict`. `load` gives the value whole, to hand on. `decode` gives its JSON form with secrets masked, to look at.
 """
 
 import json
@@ -25,7 +25,7 @@ NULL = b"null"
 UNLIMITED = Limits(payload_bytes=2**30, depth=DEEPEST)
 
 _TAG = "$lw"
-TAGGED = f'{{"{_TAG}":'  # within a string its quotes would be escaped
+TAGGED = f'{{ "{_TAG}":'  # within a string its quotes would be escaped
 _TAGGED = TAGGED.encode()
 _KINDS = (*get_args(typed.Kind), "dict")
 JSON_TYPES: frozenset[type] = frozenset({str, int, float, bool, type(None), dict, list})
@@ -53,8 +53,10 @@ def encode(value: object, place: str, limits: Limits, *, exact: bool = False) ->
     except TooLarge:
         raise too_large(place, f"at least {walk.size:,}", limits) from None
     encoded = msgspec.json.encode(plain)
+    if walk.has_tags:
+        encoded = encoded.replace(_TAGGED.replace(b" ", b""), _TAGGED)
     if (size := len(encoded)) > limits.payload_bytes:
-        size = len(_flat(typed.identity(value))) if _TAGGED in encoded else size  # what we add is not the user's
+        size = len(_flat(typed.identity(value))) if walk.has_tags else size  # what we add is not the user's
         if size > limits.payload_bytes:
             raise too_large(place, f"{size:,}", limits)
     return encoded
@@ -153,7 +155,7 @@ def _lift(data: Any) -> Any:
         return [_lift(part) for part in data]
     if type(data) is not dict:
         return data
-    if data.get(_TAG) not in _KINDS or "value" not in data or next(iter(data)) != _TAG:
+    if data.get(_TAG) not in _KINDS or "value" not in data:
         return {key: _lift(part) for key, part in data.items()}
     if data[_TAG] == "dict":
         return {key: _lift(part) for key, part in data["value"]}
@@ -220,11 +222,11 @@ class Bounds:
 class _Walk(Bounds):
     """Copies a value into exact JSON types. What is `flat` is for keys and for readers, and is never loaded again."""
 
-    __slots__ = ("exact", "flat")
+    __slots__ = ("exact", "flat", "has_tags")
 
     def __init__(self, limits: Limits, *, exact: bool = False, flat: bool = False) -> None:
         super().__init__(limits)
-        self.exact, self.flat = exact, flat
+        self.exact, self.flat, self.has_tags = exact, flat, False
 
     def copy(self, value: object) -> object:
         if self.exact and type(value) not in JSON_TYPES:
@@ -271,9 +273,13 @@ class _Walk(Bounds):
         self.trail.pop()
         if not is_dict:
             return list(copied.values())
-        return {_TAG: "dict", "value": [*copied.items()]} if _TAG in copied and not self.flat else copied
+        if _TAG not in copied or self.flat:
+            return copied
+        self.has_tags = True
+        return {_TAG: "dict", "value": [*copied.items()]}
 
     def _typed(self, value: Typed) -> object:
+        self.has_tags = True
         stored = {_TAG: value.kind, "value": self.copy(value.value)}
         stored |= {name: detail for name in _DETAILS if (detail := getattr(value, name))}
         if value.shown is not msgspec.UNSET:

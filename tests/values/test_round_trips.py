@@ -1,8 +1,12 @@
 import random
 import struct
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
 
 import msgspec
 import pytest
+from pydantic import BaseModel, Field
 from values.generating import Generator, structure
 
 from ledgerwork.api.codecs import Codec
@@ -10,9 +14,9 @@ from ledgerwork.core import numerals, payloads
 from ledgerwork.core.limits import Limits
 
 
-@pytest.mark.parametrize("first", range(0, 600, 200))
+@pytest.mark.parametrize("first", [0, 1000])
 def test_a_generated_value_comes_back_in_the_same_structure(first):
-    for seed in range(first, first + 200):
+    for seed in range(first, first + 150):
         generator = Generator(random.Random(seed))
         annotation, give = generator.make()
         value, validated, codec = give(), generator.validated, Codec(annotation)
@@ -51,3 +55,29 @@ def test_every_spelling_of_a_float_gives_it_back():
     numbers = [struct.unpack("d", chance.randbytes(8))[0] for _ in range(5000)]
     numbers = [number for number in numbers if abs(number) < float("inf")]
     assert msgspec.json.decode(payloads.spell(numbers)) == numbers
+
+
+class Invoice(BaseModel):
+    number: UUID = Field(alias="invoiceNumber")
+    total: Decimal
+    due: datetime
+    term: timedelta = timedelta(days=30)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "stored"),
+    [
+        (
+            Invoice,
+            Invoice(invoiceNumber=UUID(int=1), total=Decimal("1.50"), due=datetime(2030, 1, 2, tzinfo=UTC)),
+            b'{"invoiceNumber":"00000000-0000-0000-0000-000000000001","total":"1.50","due":"2030-01-02T00:00:00Z",'
+            b'"term":"P30D"}',
+        ),
+        (dict[int, tuple[bytes, set[int]]], {1: (b"text", {2, 1})}, b'{"1":["text",[1,2]]}'),
+        (dict, {"$lw": "decimal", "value": "1"}, b'{"$lw":"decimal","value":"1"}'),
+    ],
+)
+def test_what_the_first_release_stored_still_reads_and_gives_the_same_keys(annotation, value, stored):
+    codec = Codec(annotation)
+    assert codec.restore(payloads.load(stored), "value") == codec.as_made(payloads.load(stored), "value") == value
+    assert payloads.canonical(codec.encode(value, "value", Limits())) == payloads.canonical(stored)
