@@ -8,6 +8,7 @@ from typing import Any
 
 from ledgerwork.api.app import TOPIC
 from ledgerwork.api.codecs import ANY, Codec, shapes
+from ledgerwork.api.codecs.defaults import fresh_default
 from ledgerwork.api.context import NOT_DONE, Context, Fail, Flake, Remediation
 from ledgerwork.api.functions import Function, Ready
 from ledgerwork.api.inference import Inference
@@ -28,6 +29,7 @@ from ledgerwork.core.runs.state import Message, target_of
 from ledgerwork.core.runs.values import read_by, seen_from
 from ledgerwork.core.typed import Path
 from ledgerwork.workers import errors
+from ledgerwork.workers.inner_steps import Given
 from ledgerwork.workers.jobs import Job
 from ledgerwork.workers.link import Link
 
@@ -41,7 +43,7 @@ class Call:
         self.job, self._handlers, self._limits, self._functions = job, handlers, limits, functions
         step = self._step = handlers[handler(job.step.policy, job.step.id.role)]
         self._link: Link | None = None
-        self._given: list[Any] = []  # the stored values that the function has been given, for their secrets
+        self._given = Given([], [])
         kind = job.attempt.kind
         if job.step.id.role == "hook":
             self.function: Function | None = step.hook
@@ -67,7 +69,13 @@ class Call:
                     "its success hook" if job.step.id.role == "hook" else f"the function to {job.attempt.kind} it with"
                 )
                 raise PayloadError(f"{self._step.name} no longer has {what}.")
-            arguments = function.bind(self._context(function), self._values(function))
+            arguments = function.bind(self._context(function), values := self._values(function))
+            if job.step.policy.effect:
+                self._check_defaults(function, values)
+            if self._link:
+                self._given.made.extend(
+                    (value, function.codec(name)) for name, value in arguments.items() if name in values
+                )
         except BaseException as error:  # a validator of the user's may raise anything
             ours = isinstance(error, PayloadError)
             reason = error.reason if isinstance(error, Verdict) else "invalid_input"
@@ -81,6 +89,26 @@ class Call:
         if self._link and inspect.isawaitable(answer):  # it may be an async function behind a sync decorator
             self._link.step_is_async = True
         return answer
+
+    def _check_defaults(self, function: Function, values: dict[str, Any]) -> None:
+        """Every attempt, the reconciler and the compensator must get the same inputs. A run of 0.1.0 is left to end."""
+        job, step = self.job, self._step
+        if (
+            job.attempt.kind != "run"
+            or job.attempt.number > 1
+            or function is not step.function
+            or not job.state.installation
+        ):
+            return
+        for name, value in values.items():
+            is_read_again = step.policy.effect == "idempotent" or any(
+                name in each.parameters for each in step.functions[1:]
+            )
+            if is_read_again and (field := fresh_default(value, function.codec(name).shape)):
+                raise PayloadError(
+                    f"{field} would get a new default on each attempt of {step.name}, which has an effect. "
+                    f"Give it a value, or make {name!r} in an earlier step or with the workflow's input= model."
+                )
 
     def returned(self, value: object) -> Report:
         if self._link and self._link.interruption:
@@ -148,7 +176,7 @@ class Call:
 
     def _report(self, outcome: Outcome, error: bytes | None = None, wait_ms: int = 0) -> Report:
         return Report(
-            self.job.attempt.seq, outcome, error and errors.without_secrets(error, self._given), wait_ms=wait_ms
+            self.job.attempt.seq, outcome, error and errors.without_secrets(error, self._given.stored), wait_ms=wait_ms
         )
 
     def _may_return(self, value: object) -> bool:
@@ -190,12 +218,12 @@ class Call:
         state, step = self.job.state, self.job.step
         if step.message:
             names = [name for name in self._step.function.parameters if name != TOPIC]
-            self._given.append(payload := summaries.value_for(step.message))
+            self._given.stored.append(payload := summaries.value_for(step.message))
             return {TOPIC: step.message.topic} | dict.fromkeys(names[:1], payload)
         own = state.steps[target_of(step.id)]
         values = {} if function is self._step.function else self._step.function.defaults()
         if own.outer or own.called_with:
-            self._given.append(inputs := payloads.load(own.called_with or b"{}"))
+            self._given.stored.append(inputs := payloads.load(own.called_with or b"{}"))
             values |= inputs
         else:
             is_first_call = self.job.attempt.kind == "run" and own.id == step.id
@@ -205,12 +233,12 @@ class Call:
             undo_inputs = self._undo_inputs()
             for name, expression in (node.inputs if undo_inputs is None else undo_inputs).items():
                 if name in function.parameters or function.takes_any:
-                    self._given.append(value := evaluate(expression, lookup, self._functions))
+                    self._given.stored.append(value := evaluate(expression, lookup, self._functions))
                     is_annotated = function.takes_json or not function.codec(name).is_any
                     values[name] = value if is_annotated else Ready(self._as_returned(lookup, expression, value, name))
         if function in (self._step.compensator, self._step.hook) and RECEIPT in function.parameters:
             receipt = payloads.load((own.effect.receipt if own.effect else own.output) or payloads.NULL)
-            self._given.append(receipt)
+            self._given.stored.append(receipt)
             returns = self._step.function.returns
             as_returned = function.codec(RECEIPT).is_any and not returns.is_any
             values[RECEIPT] = Ready(returns.as_made(receipt, RECEIPT)) if as_returned else receipt

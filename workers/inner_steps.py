@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, NoReturn
 from msgspec.structs import replace
 
 from ledgerwork.api.codecs import ANY, Codec
+from ledgerwork.api.codecs.encoding import Marks, marks_of
 from ledgerwork.api.context import Fail, is_on_loop
 from ledgerwork.api.functions import is_async, result_codec
 from ledgerwork.api.steps import Step
@@ -42,6 +43,13 @@ _LOOK_SECONDS = 0.005
 
 class Interrupted(BaseException):
     """Ends an attempt from inside `ctx`. Like a cancellation, it passes `except Exception`."""
+
+
+class Given(NamedTuple):
+    """What an attempt has been handed: its inputs, and the results of its inner steps."""
+
+    stored: list[Any]  # for the secrets that an error must not quote
+    made: list[tuple[Any, Codec]]  # so that none is validated again when it is passed on
 
 
 @dataclass(slots=True)
@@ -70,12 +78,14 @@ class _Failure(NamedTuple):
 
 
 class Replay:
-    def __init__(self, job: Job, limits: Limits, given: list[Any]) -> None:
+    def __init__(self, job: Job, limits: Limits, given: Given) -> None:
         self._job, self._limits, self._state, self._given = job, limits, job.state, given
         self.interruption: Report | None = None
         self._lock = threading.Lock()
         self._thread = threading.get_ident()
         self._reached = 0
+        self._marks: Marks = {}
+        self._held: list[object] = []  # the values that have marks, so that their ids are not used again
         self._unrecorded: list[InnerStep] = []  # failures of plain functions
         self._raised: list[_Failure] = []
         self._policies: dict[Step[..., Any], Policy] = {}  # each takes a reading of the step's source
@@ -135,7 +145,7 @@ class Replay:
             step.check_annotations(inputs)
         stored = {key: self._stored(step.function.codec(key) if step else ANY, key, v) for key, v in inputs.items()}
         encoded = payloads.encode(stored, "the inputs", self._limits)
-        self._given.append(stored)
+        self._given.stored.append(stored)
         digest = derive(step and step.name, payloads.canonical(encoded).decode())
         name = around.within + name if (around := self._around) else name
         with self._lock:
@@ -155,7 +165,10 @@ class Replay:
         return _Call(name, digest, encoded, None, result_codec(fn), entry, within)
 
     def _stored(self, codec: Codec, name: str, value: object) -> Any:
-        return payloads.load(codec.encode(value, name, self._limits, is_made=False))
+        while codec.shape.has_validators and self._given.made:
+            self._held.append(made := self._given.made.pop())
+            self._marks |= marks_of(made[0], made[1].shape)
+        return payloads.load(codec.encode(value, name, self._limits, self._marks))
 
     def _again(self, name: str, digest: str) -> Entry | None:
         """To make a call again whose effect is in doubt is to try that one again, under its key.
@@ -219,7 +232,7 @@ class Replay:
         return call.codec.encode(value, f"the result of {call.name!r}", self._limits)
 
     def hold_back(self, call: _Call, error: Exception) -> None:
-        request = self._request(call, errors.without_secrets(exceptions.store(error), self._given), failed=True)
+        request = self._request(call, errors.without_secrets(exceptions.store(error), self._given.stored), failed=True)
         with self._lock:
             self._unrecorded.append(request)
             self._raised.append(_Failure(error, request.step_id))
@@ -244,8 +257,9 @@ class Replay:
         assert call.entry
         step = self._state.steps[call.entry.id]
         if step.outcome == "succeeded":
-            self._given.append(stored := payloads.load(step.output or payloads.NULL))
-            return call.codec.as_made(stored, f"the result of {call.name!r}")
+            self._given.stored.append(stored := payloads.load(step.output or payloads.NULL))
+            self._given.made.append((value := call.codec.as_made(stored, f"the result of {call.name!r}"), call.codec))
+            return value
         if step.outcome != "failed" or step.error is None:
             self.interrupt("cancelled")
         fields = payloads.decode(step.error)

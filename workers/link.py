@@ -10,13 +10,12 @@ from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import Message
 from ledgerwork.workers.agents.checks import run_check
 from ledgerwork.workers.agents.sessions import AgentCall
-from ledgerwork.workers.inner_steps import Replay
+from ledgerwork.workers.inner_steps import Given, Replay
 from ledgerwork.workers.jobs import Job
 
 
 class Link:
-    def __init__(self, job: Job, limits: Limits, given: list[Any], is_async: bool) -> None:
-        """`given` is to get each stored value that an inner step hands back."""
+    def __init__(self, job: Job, limits: Limits, given: Given, is_async: bool) -> None:
         self._job, self._limits, self.step_is_async = job, limits, is_async
         self._spent = job.state.cost_spent - job.state.cost_before
         self._calls = Replay(job, limits, given) if job.step.id.role == "step" and job.attempt.kind == "run" else None

@@ -39,7 +39,7 @@ _NAMES = {Decimal: "an amount", datetime: "a datetime", date: "a date", time: "a
 _NAMES |= {str: "text", int: "a number", float: "a number", type(None): "null", dict: "an object", list: "a list"}
 _ANNOTATE = (
     "Annotate {} as Decimal, int, datetime or timedelta, in the input= model or in the return type of the step. "
-    "To order texts by their letters, annotate them as str."
+    "To order texts by their letters, annotate them as str. Order anything else in a step."
 )
 
 

@@ -88,8 +88,8 @@ def _validator(schema: bytes) -> Any:
         if problem := decimals.flaw(value):
             yield ValidationError(f"it is declared as Decimal, but {problem}")
 
-    keywords = {"pattern": lambda *_: (), "decimal": decimal}
-    # Patterns are in the dialect of the model's own engine, so they are left to the model. The empty
-    # registry means that a schema can never make us fetch another.
+    keywords = {"pattern": lambda *_: (), "multipleOf": lambda *_: (), "decimal": decimal}
+    # Patterns are in the dialect of the model's own engine, and 19.99 is no multiple of 0.01 here, so both are left to
+    # the model. The empty registry means that a schema can never make us fetch another.
     lenient = validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
     return lenient(payloads.decode(schema), registry=Registry())

@@ -54,9 +54,11 @@ class Function:
     def codec(self, name: str) -> Codec:
         """Built on first use, so that an annotation may name a class further down its module."""
         if name not in self.codecs:
-            if name not in self.parameters:
+            rest = (each for each in self._signature.parameters.values() if each.kind is each.VAR_KEYWORD)
+            if not (parameter := self._signature.parameters[name] if name in self.parameters else next(rest, None)):
                 return ANY
-            self.codecs[name] = _codec(self.fn, self._signature.parameters[name].annotation, self._scope, self.name)
+            codec = _codec(self.fn, parameter.annotation, self._scope, self.name)
+            self.codecs[name] = ANY if typing.get_origin(codec.annotation) is typing.Unpack else codec
         return self.codecs[name]
 
     @property

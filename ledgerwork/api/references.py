@@ -104,7 +104,7 @@ def compile_value(value: object, place: str, limits: Limits, codec: Codec = ANY,
     if isinstance(value, Reference):
         return value._expression
     if not _holds_reference(value, limits.depth, set()):
-        constant = Const(json=codec.encode(value, place, limits, is_made=is_made).decode())
+        constant = Const(json=codec.encode(value, place, limits, None if is_made else {}).decode())
         return lambda: constant
     if isinstance(value, dict):
         if not all(isinstance(key, str) for key in value):

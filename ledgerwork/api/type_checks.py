@@ -15,7 +15,7 @@ from ledgerwork.api.codecs.shapes import ANY, Shape
 from ledgerwork.api.functions import UnreadableAnnotation
 from ledgerwork.api.inference import Inference
 from ledgerwork.api.steps import Step
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError, suggest
 from ledgerwork.core.graphs import comparisons, nodes, secrets
 from ledgerwork.core.graphs.expressions import Const, DictOf, Expression, ListOf, Operation, Ref, spell, walk
@@ -203,4 +203,5 @@ def _misfit_of_fallback(fallback: Expression | None, output: Shape) -> bool:
         decoding.argument(value, output, "fallback", dry=True)
     except PayloadError:
         return True
-    return isinstance(value, dict) and not all(map(output.member, value))
+    given = typed.shown(value)
+    return isinstance(given, dict) and not all(map(output.member, given))

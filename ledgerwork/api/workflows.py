@@ -221,7 +221,7 @@ class Workflow:
     @cached_property
     def _schema(self) -> dict[str, Any] | None:
         try:
-            return self._input.shape.adapter.json_schema() if self._input else None
+            return self._input.shape.json_schema if self._input else None
         except pydantic.PydanticUserError as error:
             message = f"input= must be a pydantic model or a type that JSON can fill. {error.message}"
             raise self._invalid(message, None, []) from None

@@ -7,7 +7,7 @@ sees it twice. Any other value is validated by pydantic, from its JSON form.
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from ledgerwork.api.codecs import decoding, encoding, shapes
@@ -28,7 +28,7 @@ class Codec:
     def schema(self) -> str | None:
         """The JSON Schema of the annotation, if it has one."""
         with suppress(*shapes.UNUSABLE, PayloadError):
-            return None if self.is_any else payloads.show(self.shape.adapter.json_schema()).decode()
+            return None if self.is_any else payloads.show(self.shape.json_schema).decode()
         return None
 
     @cached_property
@@ -43,12 +43,15 @@ class Codec:
             return f"which pydantic cannot use: {said}. {advice}"
         return None
 
-    def encode(self, value: object, place: str, limits: Limits, *, is_made: bool = True) -> bytes:
-        """Unless it `is_made`, the value is on its way into this annotation, whose validators have yet to see it."""
-        if type(value) in payloads.JSON_TYPES and self.shape.is_simple:
-            with suppress(payloads.NotPlain):
+    def encode(self, value: object, place: str, limits: Limits, marks: encoding.Marks | None = None) -> bytes:
+        """For a value that is on its way into this annotation and not out of it, give the `marks` that are known."""
+        if type(value) is self._plain or (type(value) in payloads.JSON_TYPES and self.shape.takes_as_it_is):
+            try:
                 return payloads.encode(value, place, limits, exact=True)
-        stored = encoding.take_apart(value, self.shape, place, limits, is_made=is_made)
+            except payloads.NotPlain:
+                pass
+        made_by = partial(decoding.argument, place=place) if marks is None else marks
+        stored = encoding.take_apart(value, self.shape, place, limits, made_by)
         return payloads.encode(typed.conceal(stored, self.shape.secrets), place, limits)
 
     def restore(self, stored: Any, place: str) -> Any:
@@ -70,7 +73,7 @@ class Codec:
         if not self.shape.is_json:
             with suppress(PayloadError):
                 restored = self.restore(stored, place)
-                if payloads.same(self.encode(restored, place, payloads.UNLIMITED), payloads.dump(stored)):
+                if payloads.same(self.encode(restored, place, payloads.UNLIMITED, {}), payloads.dump(stored)):
                     return restored
         return stored if is_plain else typed.identity(stored)
 

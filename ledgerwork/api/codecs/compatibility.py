@@ -48,8 +48,14 @@ def _misfit(given: Option, wanted: Option, depth: int) -> str | None:
         return ""
     if records.is_record(wanted.cls) and (is_subclass(given.cls, wanted.cls) or is_subclass(wanted.cls, given.cls)):
         return None
+    if given.literals and wanted.literals and not {*given.literals} & {*wanted.literals}:
+        return f" is one of {[*given.literals]}, and can never be one of {[*wanted.literals]}"
     source = given.shape
-    if one[0] == "list":
+    if all(each.cls is tuple and each.args and ... not in each.args for each in (given, wanted)) and len(
+        given.args
+    ) != len(wanted.args):
+        return ""
+    if one[0] == "list" or (one[0] == "object" and given.cls is wanted.cls is dict):
         found = misfit(source.member(EACH) or shapes.ANY, wanted.shape.member(EACH) or shapes.ANY, depth + 1)
         return found and f"[…]{found}"
     for name, keys, is_required in wanted_fields(wanted) if one[0] == "object" else ():

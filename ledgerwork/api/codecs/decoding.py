@@ -3,16 +3,16 @@
 import copy
 from collections import defaultdict, deque
 from collections.abc import Callable
-from enum import Enum
 from typing import Any
 
 import pydantic
 from msgspec import UNSET
 from pydantic_core import ErrorDetails, PydanticUndefined
 
-from ledgerwork.api.codecs import classes, records, scalars, shapes, validators
+from ledgerwork.api.codecs import classes, lookup, records, scalars, shapes, validators
 from ledgerwork.api.codecs.classes import is_subclass
-from ledgerwork.api.codecs.encoding import COLLECTIONS, FACTORIES, MAPPINGS, glimpse
+from ledgerwork.api.codecs.encoding import FACTORIES, MAPPINGS
+from ledgerwork.api.codecs.opaque import glimpse
 from ledgerwork.api.codecs.shapes import ANY, Shape
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError
@@ -22,8 +22,6 @@ from ledgerwork.core.typed import Typed
 Assemble = Callable[[Any, Shape], Any]
 
 _MOST_PROBLEMS = 5
-# What the class of each kind must be, since its name comes from the database.
-_FAMILIES: dict[str, Any] = {"enum": Enum, "secret": shapes.SECRETS, "items": COLLECTIONS, "mapping": dict}
 
 
 def original(stored: Any, shape: Shape, place: str) -> Any:
@@ -72,7 +70,7 @@ def validate(
     value: Any, shape: Shape, place: str, *, is_json: bool = True, dry: bool = False, quotes: bool = True
 ) -> Any:
     try:
-        validator: Any = shape.checker if dry else shape.adapter if is_json else shape.validator
+        validator: Any = shape.checker if dry else shape.json_validator if is_json else shape.validator
     except shapes.UNUSABLE:
         raise PayloadError(f"{place} is annotated {shape.annotation!r}, which pydantic cannot use.") from None
     try:
@@ -99,25 +97,32 @@ class _Assembly:
         if type(stored) is not Typed:
             return _each(stored, shape, self.for_shape)
         self.has_secret |= stored.kind == "secret"
+        names = stored.checked
         if self._is_asked_for(stored, shape):
             value, self.is_json = self.whole(stored, shape), False
-            is_record = stored.kind in ("record", "root")
-            return self._mark(value, stored.checked + (records.describe(type(value)).validators if is_record else []))
-        if stored.kind == "record":
-            return self._mark(self._converted(stored, shape), stored.checked)
-        if stored.kind in ("object", "custom"):
-            return stored.value
-        if stored.kind in ("items", "mapping"):
-            return self._mark(self._container(stored, shape), stored.checked)
-        if stored.kind in scalars.CLASSES:
+            if stored.kind in ("record", "root"):
+                names = [*names, *records.describe(type(value)).validators, validators.MADE]
+        elif stored.kind == "record":
+            value = self._converted(stored, shape)
+        elif stored.kind in ("items", "mapping"):
+            value = self._container(stored, shape)
+        elif stored.kind in ("object", "custom", *scalars.CLASSES):
             return stored.value if stored.shown is UNSET or shape.is_any else stored.shown
-        return self._mark(self.for_shape(stored.value, shape), stored.checked)
+        else:
+            value = self.for_shape(stored.value, shape)
+        if names:
+            option = shape.option_for(type(value))
+            names = [*names, validators.SAME_TYPE] if option and option.digest in names else names
+            self.is_json = False
+            self._kept.append(value)
+            self.applied[id(value)] = self.applied.get(id(value), []) + names
+        return value
 
     def _container(self, stored: Typed, shape: Shape) -> Any:
         """Its parts are for the annotation to choose, so it is made here, if that names its class."""
         parts = self.for_shape(stored.value, shape)
-        cls = _among(stored, shape) or classes.find(stored.of)
-        if not (cls and _is_of_family(cls, stored.kind) and (option := shape.option_for(cls))):
+        cls = lookup.among(stored, shape) or classes.find(stored.of)
+        if not (cls and lookup.is_of_family(cls, stored.kind) and (option := shape.option_for(cls))):
             return parts
         keys = stored.more.get("keys")
         if keys and any(each.cls is not str for each in shape.key.options) and not option.is_typed_dict:
@@ -131,35 +136,28 @@ class _Assembly:
         self.is_json = False
         return made
 
-    def _mark(self, value: Any, names: list[str]) -> Any:
-        if names:
-            self.is_json = False
-            self._kept.append(value)
-            self.applied[id(value)] = self.applied.get(id(value), []) + names
-        return value
-
     def _is_asked_for(self, stored: Typed, shape: Shape) -> bool:
         """Whether it is to arrive as the object that it was."""
-        if stored.kind in ("plain", "custom") or (stored.kind == "secret" and not stored.of):
+        kind = stored.kind
+        if kind in ("plain", "custom") or (kind == "secret" and not stored.of):
             return False
-        if stored.kind in ("record", "root"):
-            return _record_class(stored, shape) is not None
-        is_open = any(option.cls is object for option in shape.options)
-        if is_open and (stored.bare or stored.kind in ("secret", "bytes")):
+        if kind in ("record", "root"):
+            is_kept = shape.is_open and stored.bare and classes.find(stored.of)
+            return bool(is_kept or lookup.record_class(stored, shape))
+        if shape.is_open and (stored.bare or kind in ("secret", "bytes")):
             return True
-        if stored.kind in scalars.CLASSES:
-            return shape.option_for(
-                bytearray if stored.of == "bytearray" else scalars.CLASSES[stored.kind]
-            ) is not None or (stored.kind == "bytes" and isinstance(stored.value, dict))
-        if stored.kind in ("items", "mapping") or (stored.kind == "object" and not stored.checked):
+        if kind in scalars.CLASSES:
+            cls = bytearray if stored.of == "bytearray" else scalars.CLASSES[kind]
+            return bool(shape.option_for(cls)) or isinstance(stored.value, dict)  # bytes that are no text
+        if kind in ("items", "mapping") or (kind == "object" and not (stored.checked or shape.is_ambiguous)):
             return False
-        return _among(stored, shape) is not None
+        return lookup.among(stored, shape) is not None
 
     def _converted(self, stored: Typed, shape: Shape) -> Any:
         """A record for a parameter of another type: a dict, or another model, whose own validators then run."""
         targets = [option.cls for option in shape.options if records.is_record(option.cls)]
         if len(targets) != 1 or is_subclass(targets[0], pydantic.RootModel):
-            return self._as_data(stored, shape)
+            return stored.shown if stored.shown is not UNSET else _each(typed.opened(stored), shape, self._as_data)
         given = dict(stored.shown if isinstance(stored.shown, dict) else typed.opened(stored))
         found = {}
         for name, field in records.describe(targets[0]).fields.items():
@@ -178,13 +176,7 @@ class _Assembly:
         """As pydantic would dump it, but for secrets and bytes, and for parts that the annotation asks for."""
         if type(stored) is not Typed:
             return _each(stored, shape, self._as_data)
-        if stored.shown is not UNSET and (shape.is_any or stored.kind == "record"):
-            return stored.shown
-        if stored.kind == "record" and not any(records.is_record(option.cls) for option in shape.options[:1]):
-            return _each(typed.opened(stored), shape, self._as_data)
-        if stored.kind == "record" and _record_class(stored, shape) is None:
-            return _each(typed.opened(stored), ANY, self._as_data)
-        return self.for_shape(stored, shape)
+        return stored.shown if stored.shown is not UNSET and shape.is_any else self.for_shape(stored, shape)
 
     def whole(self, stored: Any, shape: Shape) -> Any:
         if type(stored) is not Typed:
@@ -196,9 +188,9 @@ class _Assembly:
             return self.whole(stored.value, shape)
         if kind == "custom":
             return stored.value if shape.annotation is Any else validate(stored.value, shape, "it")
-        cls = _record_class(stored, shape) if kind in ("record", "root") else _among(stored, shape)
+        cls = lookup.record_class(stored, shape) if kind in ("record", "root") else lookup.among(stored, shape)
         cls = cls or classes.find(stored.of)
-        if cls is None or not _is_of_family(cls, kind):
+        if cls is None or not lookup.is_of_family(cls, kind):
             raise Unfit(
                 f"is a {classes.short(stored.of)}, and this worker has not imported {stored.of.partition(':')[0]}."
             )
@@ -280,33 +272,3 @@ def _default(declared: Any, fields: dict[str, Any]) -> Any:
     if declared.default_factory is None:
         return copy.deepcopy(declared.default)
     return declared.default_factory(*[fields] * getattr(declared, "default_factory_takes_validated_data", False))
-
-
-def _among(stored: Typed, shape: Shape) -> type | None:
-    """The class of that name which the annotation names, or which derives from one that it does."""
-    module, name = stored.of.partition(":")[0], classes.short(stored.of)
-    if (key := (stored.kind, stored.of)) not in shape.found:
-        bases = [each.cls for each in shape.options if _is_of_family(each.cls, stored.kind)]
-        named = [cls for cls in bases if classes.short(f":{cls.__qualname__}") == name]
-        if not named and bases:
-            classes.find(stored.of)
-            derived = (cls for base in bases for cls in classes.with_subclasses(base))
-            named = [cls for cls in derived if classes.short(f":{cls.__qualname__}") == name][::-1]
-        if not named:
-            return None
-        shape.found[key] = next((cls for cls in named if cls.__module__ == module), named[0])
-    return shape.found[key]
-
-
-def _is_of_family(cls: type, kind: str) -> bool:
-    if kind in ("record", "root"):
-        return records.is_record(cls)
-    return cls is not object and is_subclass(cls, _FAMILIES.get(kind, object))
-
-
-def _record_class(stored: Typed, shape: Shape) -> type | None:
-    """A class of another module is the same one if it declares the same, as when a script is also imported."""
-    cls = _among(stored, shape)
-    if cls is None or cls.__module__ == stored.of.partition(":")[0]:
-        return cls
-    return cls if records.describe(cls).digest == stored.more.get("digest") else None

@@ -1,10 +1,7 @@
-"""Taking a Python value apart into JSON data and `Typed` parts. None of the user's validators runs.
-
-The exception is an object that only pydantic can take apart. That is put together again on the spot, to see that it
-loses nothing.
-"""
+"""Taking a Python value apart into JSON data and `Typed` parts."""
 
 from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import Enum
 from typing import Any
@@ -13,12 +10,11 @@ import pydantic
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from ledgerwork.api.codecs import classes, records, scalars, shapes
+from ledgerwork.api.codecs import classes, opaque, records, scalars, shapes
 from ledgerwork.api.codecs.shapes import ANY, Option, Shape
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.limits import Limits
-from ledgerwork.core.names import shorten
 from ledgerwork.core.payloads import NotPlain, Unfit
 from ledgerwork.core.typed import Typed
 
@@ -28,8 +24,17 @@ FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str)}
 _JSON_BASES = (str, int, float, dict, list)
 
 
-def take_apart(value: object, shape: Shape, place: str, limits: Limits, *, is_made: bool) -> Any:
-    walk = _Walk(limits, is_made)
+Validate = Callable[[Any, Shape], Any]
+# For the id of an object, the marks of the validators that it has been through.
+Marks = dict[int, list[str]]
+
+
+def take_apart(value: object, shape: Shape, place: str, limits: Limits, made_by: Validate | Marks) -> Any:
+    """A value that comes out of the annotation counts as validated, and JSON data in its place is validated now.
+
+    For one that is on its way in, give what is known of its parts instead.
+    """
+    walk = _Walk(limits, made_by)
     try:
         return walk.part(value, shape)
     except Unfit as unfit:
@@ -40,27 +45,64 @@ def take_apart(value: object, shape: Shape, place: str, limits: Limits, *, is_ma
         raise PayloadError(f"{place} is nested too deeply to be stored.") from None
 
 
-class _Walk(payloads.Bounds):
-    def __init__(self, limits: Limits, is_made: bool) -> None:
-        super().__init__(limits)
-        self._is_made = is_made
-        self._records = 0  # how many are around the part that we are at
+def marks_of(value: object, shape: Shape) -> Marks:
+    """What is known of the parts of a value that has come out of this annotation."""
+    walk = _Walk(payloads.UNLIMITED, lambda stored, _: stored)
+    walk.marks = {}
+    with suppress(Unfit):
+        walk.part(value, shape)
+    return walk.marks
 
-    def part(self, value: Any, shape: Shape) -> Any:
+
+class _Walk(payloads.Bounds):
+    def __init__(self, limits: Limits, made_by: Validate | Marks) -> None:
+        super().__init__(limits)
+        self._made_by = made_by
+        self._records = 0  # how many are around the part that we are at
+        self.marks: Marks | None = None
+
+    def part(self, value: Any, shape: Shape, validators: list[str] | None = None) -> Any:
+        """`validators` are those that its model has for it."""
         option = shape.option_for(type(value))
         stored = self._stored(value, shape, option)
+        if option is None and not self._records and callable(self._made_by) and _may_stand_for(value, shape):
+            with suppress(PayloadError):  # then the step that takes it says what is wrong
+                return self._validated(stored, shape, self._made_by)
         if type(stored) is Typed:
             if stored.kind == "custom":
                 return stored
-            is_json_already = stored.kind in ("record", "root") or isinstance(value, str | int | float)
-            if option is None and not is_json_already:
-                stored = replace(stored, bare=True)
-        if option and option.metadata:
-            stored = _with_checks(stored, option.validators if self._is_made or self._records else [])
-            if option.has_serializer:
-                with suppress(Exception):  # the value is stored whatever its presentation does
-                    stored = _with_form(stored, shape.adapter.dump_python(value, mode="json", by_alias=True))
+            # As in 0.1.0, a whole model, and an enum that is JSON data anyway, need an annotation to come back.
+            is_json = (stored.kind in ("record", "root") and not self.trail) or isinstance(value, str | int | float)
+            stored = replace(stored, bare=True) if option is None and not is_json else stored
+        if validators or (option and (option.metadata or shape.is_ambiguous)):
+            stored = _with_checks(stored, self._checks(value, shape, option, validators or []))
+        if option and option.has_serializer:
+            with suppress(Exception):  # the value is stored whatever its presentation does
+                stored = _with_form(stored, shape.adapter.dump_python(value, mode="json", by_alias=True))
         return stored
+
+    def _checks(self, value: Any, shape: Shape, option: Option | None, own: list[str]) -> list[str]:
+        if isinstance(self._made_by, Mapping) and not self._records:
+            names = self._made_by.get(id(value), [])
+        else:
+            names = own + (option.validators if option else [])
+        is_text_or_data = type(value) in payloads.JSON_TYPES and value is not None
+        if option and (names or (shape.is_ambiguous and is_text_or_data)):
+            names = [*dict.fromkeys([*names, option.digest])]
+        if self.marks is not None and names:
+            self.marks[id(value)] = names
+        return names
+
+    def _validated(self, stored: Any, shape: Shape, validate: Validate) -> Any:
+        """Its JSON form stays what the step returned, so that a field which the model ignores is not lost."""
+        value = validate(stored, shape)
+        if value is stored:
+            return stored
+        self._records += 1
+        try:
+            return _with_form(self.part(value, shape), typed.shown(stored))
+        finally:
+            self._records -= 1
 
     def _stored(self, value: Any, shape: Shape, option: Option | None) -> Any:
         cls = type(value)
@@ -87,7 +129,7 @@ class _Walk(payloads.Bounds):
         base = next((base for base in _JSON_BASES if isinstance(value, base)), None)
         if base is None or (option and option.cls is not base and classes.is_subclass(option.cls, base)):
             try:
-                return _by_pydantic(value, shape)
+                return opaque.store(value, shape)
             except Unfit:
                 if base is None or self._records:
                     raise
@@ -95,9 +137,9 @@ class _Walk(payloads.Bounds):
             return self._stored(base(value), shape, option)
         return str.__str__(value) if base is str else base(value)
 
-    def _at(self, key: str | int, value: Any, shape: Shape | None) -> Any:
+    def _at(self, key: str | int, value: Any, shape: Shape | None, validators: list[str] | None = None) -> Any:
         try:
-            return self.part(value, shape or ANY)
+            return self.part(value, shape or ANY, validators)
         except Unfit as unfit:
             unfit.keys.append(key)
             raise
@@ -145,7 +187,7 @@ class _Walk(payloads.Bounds):
                 raise
             del self.trail[trail:]
             try:
-                return _by_pydantic(value, shape)
+                return opaque.store(value, shape)
             except Unfit as other:
                 raise (unfit if other.error is NotPlain else other) from None
         finally:
@@ -155,18 +197,20 @@ class _Walk(payloads.Bounds):
         cls: type = type(value)
         record, state, declared = records.describe(cls), records.state_of(value), shapes.fields_of(cls)
         self.enter(value, len(state.fields))
-        parts = {name: self._at(name, part, declared.get(name)) for name, part in state.fields.items()}
+        checks = {name: field.validators for name, field in record.fields.items()}
+        parts = {
+            name: self._at(name, part, declared.get(name), checks.get(name)) for name, part in state.fields.items()
+        }
         more: dict[str, Any] = {"digest": record.digest}
         for group, held in (("private", state.private), ("attributes", state.attributes)):
             more |= {group: {name: self._at(name, part, ANY) for name, part in held.items()}} if held else {}
         more |= {"computed": self._computed(value, record)} if record.computed else {}
         self.trail.pop()
-        keys: dict[str, str | None] = {}
-        for name, field in record.fields.items():
-            if name in parts:
-                parts[name] = _with_checks(parts[name], field.validators)
-                if field.info.exclude or field.shown_as != name:
-                    keys[name] = None if field.info.exclude else field.shown_as
+        keys = {
+            name: None if field.info.exclude else field.shown_as
+            for name, field in record.fields.items()
+            if name in parts and (field.info.exclude or field.shown_as != name)
+        }
         stored = Typed("record", parts, classes.name_of(cls), False, record.validators, UNSET, keys, state.unset, more)
         if isinstance(value, pydantic.RootModel):
             stored = replace(stored, kind="root", value=parts["root"])
@@ -186,8 +230,14 @@ class _Walk(payloads.Bounds):
         return found
 
 
+def _may_stand_for(value: Any, shape: Shape) -> bool:
+    """Whether it is JSON data in the place of something else, as a dict is for a model."""
+    is_number = type(value) is int and shape.option_for(float)
+    return type(value) in payloads.JSON_TYPES and value is not None and not (shape.is_open or is_number)
+
+
 def _with_checks(stored: Any, names: list[str]) -> Any:
-    if not names or (type(stored) is Typed and stored.kind == "custom"):
+    if not names:
         return stored
     return (
         replace(stored, checked=stored.checked + names)
@@ -221,64 +271,3 @@ def _key_text(key: Any) -> str:
     if isinstance(form, list):
         return ",".join(map(_key_text, form))
     return form if isinstance(form, str) else "None" if form is None else payloads.show(form).decode()
-
-
-def _by_pydantic(value: Any, shape: Shape) -> Typed:
-    """With its class's own schema, or else with the validator and serializer of its annotation."""
-    cls, refusal = type(value), None
-    own = shapes.of_class(cls)
-    for kind, codec in (("object", own), ("custom", shape)):
-        if codec.is_any and not codec.options[0].has_serializer:
-            continue
-        try:
-            adapter = codec.adapter
-            form = adapter.dump_python(
-                value, mode="json", by_alias=True, round_trip=True, exclude_unset=True, warnings=False
-            )
-            restored = adapter.validate_json(payloads.show(form))
-        except Exception:
-            continue
-        if not (refusal := _difference(value, restored, [])):
-            return Typed(kind, form, classes.name_of(cls))  # type: ignore[arg-type]
-    advice = "Convert it, or annotate it with a pydantic validator and serializer."
-    raise refusal or Unfit(f"is of type {cls.__name__}, which cannot be stored. {advice}", NotPlain)
-
-
-def _difference(value: Any, restored: Any, trail: list[str | int]) -> Unfit | None:
-    """Where a value would come back otherwise. An object with no plain answer to `==`, such as an array, is trusted."""
-    parts, others = _parts(value), _parts(restored)
-    if type(value) is type(restored) and parts is not None and others is not None and parts.keys() == others.keys():
-        found = (_difference(part, others[key], [*trail, key]) for key, part in parts.items())
-        return next(filter(None, found), None)
-    if type(value) is type(restored) and parts is None and _is_alike(value, restored):
-        return None
-    change = Unfit(f"is {glimpse(value)}, and would come back as {glimpse(restored)}. Convert it.")
-    change.keys = trail[::-1]
-    return change
-
-
-def _parts(value: Any) -> dict[Any, Any] | None:
-    if records.is_record(type(value)):
-        state = records.state_of(value)
-        return state.fields | state.private | state.attributes | {"(unset)": state.unset}
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    return value if isinstance(value, dict) else None
-
-
-def _is_alike(value: Any, restored: Any) -> bool:
-    if isinstance(value, scalars.BASES):
-        one, other = (
-            replace(each, of=each.of.replace(scalars.PARSED, "")) for each in map(scalars.store, (value, restored))
-        )
-        return one == other
-    with suppress(Exception):
-        return not any("__eq__" in vars(cls) for cls in type(value).__mro__[:-1]) or (value == restored) is not False
-    return True
-
-
-def glimpse(value: object) -> str:
-    try:
-        return shorten(repr(value), 80)
-    except ValueError:  # an integer too long to print
-        return f"a large {type(value).__name__}"

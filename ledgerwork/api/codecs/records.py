@@ -51,6 +51,10 @@ def is_record(cls: type) -> bool:
     return is_subclass(cls, pydantic.BaseModel) or (isinstance(cls, type) and dataclasses.is_dataclass(cls))
 
 
+def digest_of(declared: object) -> str:
+    return derive(_ADDRESSES.sub("", repr(declared)))[:8]
+
+
 def hints(cls: type) -> dict[str, Any]:
     """One that cannot be read at run time says nothing."""
     try:
@@ -80,7 +84,6 @@ def _describe(cls: Any) -> Record:
         or any(key.startswith("ser_json") or key == "json_encoders" for key in config)
         or any(getattr(info, "exclude_if", None) for info in infos.values())
     )
-    spelled = repr([(name, field.annotation, field.validators) for name, field in fields.items()])
     return Record(
         fields,
         {key: _computed_type(each) for name, each in computed.items() for key in (name, each.info.alias or name)},
@@ -89,7 +92,7 @@ def _describe(cls: Any) -> Record:
         bool(config.get("populate_by_name") or config.get("validate_by_name")),
         presents,
         has_serializer,
-        derive(_ADDRESSES.sub("", spelled), *own)[:8],
+        digest_of([own, *((name, field.annotation, field.validators) for name, field in fields.items())]),
     )
 
 

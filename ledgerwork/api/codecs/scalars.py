@@ -61,7 +61,7 @@ def _moment(value: datetime | time) -> Typed:
     if name and name != PARSED and not isinstance(zone, ZoneInfo):  # pytz tells the two readings apart in its own way
         fold = int(value.replace(tzinfo=ZoneInfo(name), fold=0).utcoffset() != value.utcoffset())
         if value.replace(tzinfo=ZoneInfo(name), fold=fold).utcoffset() != value.utcoffset():
-            name = ""
+            raise Unfit(f"has an offset that its zone {name} does not have at that time. Normalize it.")
     more |= {"fold": fold} if fold else {}
     return Typed("datetime" if isinstance(value, datetime) else "time", text, name, more=more)
 

@@ -6,10 +6,11 @@ import types
 import typing
 from collections import abc
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from enum import Enum
 from functools import cache, cached_property
 from operator import getitem
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import pydantic
 import typing_extensions
@@ -18,6 +19,7 @@ from pydantic_core import SchemaError, SchemaValidator
 
 from ledgerwork.api.codecs import records, validators
 from ledgerwork.api.codecs.classes import is_subclass
+from ledgerwork.api.codecs.json_schemas import Lenient
 from ledgerwork.api.codecs.scalars import CLASSES
 from ledgerwork.core.payloads import JSON_TYPES
 from ledgerwork.core.typed import EACH, Path
@@ -37,32 +39,40 @@ _MARKERS = {
 } | {pydantic.EmailStr: str}
 
 
-class Option(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Option:
     """One of a union's alternatives."""
 
     cls: type  # `object` if nothing is known
     args: tuple[Any, ...]
     metadata: tuple[Any, ...]
+    literals: tuple[Any, ...] = ()
 
-    @property
+    @cached_property
     def validators(self) -> list[str]:
         return [validators.name_of(each.func) for each in self.metadata if isinstance(each, _VALIDATORS)]
 
-    @property
+    @cached_property
+    def digest(self) -> str:
+        """Of its type and its constraints."""
+        constraints = [each for each in self.metadata if not isinstance(each, (*_VALIDATORS, *_SERIALIZERS))]
+        return records.digest_of((self.cls, self.args, self.literals, constraints))
+
+    @cached_property
     def has_serializer(self) -> bool:
         return any(isinstance(each, _SERIALIZERS) for each in self.metadata)
 
-    @property
+    @cached_property
     def takes_anything(self) -> bool:
         """Whether the user's code may make one of any input."""
         own = (each for each in self.metadata if hasattr(each, "__get_pydantic_core_schema__"))
         return self.cls is object or any(not isinstance(each, (pydantic.AfterValidator, *_SERIALIZERS)) for each in own)
 
-    @property
+    @cached_property
     def is_typed_dict(self) -> bool:
         return typing_extensions.is_typeddict(self.cls)
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         return Shape(types.GenericAlias(self.cls, self.args) if self.args else self.cls)
 
@@ -95,6 +105,16 @@ class Shape:
         return all(option.cls is object for option in self.options)
 
     @cached_property
+    def is_open(self) -> bool:
+        return any(option.cls is object for option in self.options)
+
+    @cached_property
+    def is_ambiguous(self) -> bool:
+        """Whether it is a union in which JSON data could be taken for something else, as text could for a path."""
+        classes = {option.cls for option in self.options} - {type(None)}
+        return len(classes) > 1 and not classes <= JSON_TYPES
+
+    @cached_property
     def adapter(self) -> pydantic.TypeAdapter[Any]:
         """Raises one of `UNUSABLE`."""
         try:
@@ -105,12 +125,20 @@ class Shape:
         return pydantic.TypeAdapter(_for_pydantic(self.annotation))
 
     @cached_property
+    def json_validator(self) -> Any:
+        return validators.for_json(self.adapter)
+
+    @cached_property
     def validator(self) -> SchemaValidator:
-        return validators.applying_each_once(self.adapter.core_schema)
+        return validators.applying_each_once(self.adapter)
 
     @cached_property
     def checker(self) -> SchemaValidator:
-        return validators.applying_none(self.adapter.core_schema)
+        return validators.applying_none(self.adapter)
+
+    @cached_property
+    def json_schema(self) -> dict[str, Any]:
+        return self.adapter.json_schema(schema_generator=Lenient)
 
     def option_for(self, cls: type) -> Option | None:
         """The alternative that an instance of the class is of, if one names it or a base of it."""
@@ -132,8 +160,10 @@ class Shape:
         return self._members[slot]
 
     def key_in_json(self, key: str | int) -> str | int:
-        """The alias of the field of that name, if JSON can have it under no other key."""
+        """The alias of the field of that name, if JSON can have it under no other key, or its position."""
         classes = [option.cls for option in self.options if option.cls is not type(None)]
+        if len(classes) == 1 and key in (names := getattr(classes[0], "_fields", ())):
+            return int(names.index(key))
         if len(classes) != 1 or not records.is_record(classes[0]):
             return key
         record = records.describe(classes[0])
@@ -176,9 +206,15 @@ class Shape:
         return [key for key in self._keys if isinstance(key, str)]
 
     @cached_property
-    def is_simple(self) -> bool:
-        """Whether JSON data of this shape is all that there is to store of it."""
-        return not (self.secrets or any(each.validators or each.has_serializer for each in self._reached(set())))
+    def takes_as_it_is(self) -> bool:
+        """Whether it makes nothing else of any JSON data that it takes."""
+        return all(
+            each.cls in (object, dict, list, str, type(None)) and not each.metadata for each in self._reached(set())
+        )
+
+    @cached_property
+    def has_validators(self) -> bool:
+        return any(each.validators for each in self._reached(set()))
 
     @cached_property
     def is_json(self) -> bool:
@@ -206,11 +242,15 @@ class Shape:
         for option in self.options:
             if is_subclass(option.cls, SECRETS):
                 yield ()
-            elif option[:2] in around:  # it contains itself, so all that lies deeper is kept secret
+            elif (option.cls, option.args) in around:  # it contains itself, so all that lies deeper is kept secret
                 yield from [()] if self._holds_secret else []
             else:
                 parts = [(keys, part) for keys, part in _inputs(option) if part._holds_secret]
-                yield from ((*keys, *path) for keys, part in parts for path in part._secrets((*around, option[:2])))
+                yield from (
+                    (*keys, *path)
+                    for keys, part in parts
+                    for path in part._secrets((*around, (option.cls, option.args)))
+                )
 
 
 ANY = Shape(Any)
@@ -225,7 +265,7 @@ def _options(annotation: Any, metadata: tuple[Any, ...]) -> Iterator[Option]:
     elif origin in (Union, types.UnionType) or origin in _QUALIFIERS:
         yield from (option for arg in args for option in _options(arg, metadata))
     elif origin is Literal:
-        yield from (Option(cls, (), metadata) for cls in dict.fromkeys(map(type, args)))
+        yield from (Option(cls, (), metadata, args) for cls in dict.fromkeys(map(type, args)))
     elif isinstance(annotation, typing.NewType):
         yield from _options(annotation.__supertype__, metadata)
     elif type(origin or annotation).__name__ == "TypeAliasType":
@@ -256,7 +296,8 @@ def _named_parts(option: Option) -> dict[Any, Shape]:
         return computed | found | {field.shown_as: found[name] for name, field in record.fields.items()}
     if is_subclass(cls, tuple) and ... not in option.args:
         parts = [fields_of(cls).get(name, ANY) for name in getattr(cls, "_fields", ())] or [*map(Shape, option.args)]
-        return {at: parts[at] for at in range(-len(parts), len(parts))}
+        named = dict(zip(getattr(cls, "_fields", ()), parts, strict=False))
+        return named | {at: parts[at] for at in range(-len(parts), len(parts))}
     return {}
 
 

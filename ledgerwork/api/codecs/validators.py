@@ -4,11 +4,13 @@ Pydantic has no way to tell it that a validator has been applied already. So the
 annotation's core schema, in which each function and each model is wrapped.
 """
 
+import dis
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic_core import SchemaValidator, core_schema
 
 from ledgerwork.core.runs.sharing import derive
@@ -17,6 +19,10 @@ Schema = dict[str, Any]
 
 # While a value is validated: for the id of each part, the names of the validators that it has been through.
 APPLIED: ContextVar[Mapping[int, list[str]]] = ContextVar("applied")
+# Beside those names: the part is an instance of its model, or it was validated as this very type.
+MADE, SAME_TYPE = "(made)", "(same type)"
+# Whether the function that is about to be called has been applied to its value.
+_IS_APPLIED = ContextVar("is_applied", default=False)
 
 _FUNCTIONS = ("function-before", "function-after", "function-wrap", "function-plain")
 _RECORDS = ("model", "dataclass")
@@ -38,13 +44,24 @@ def name_of(function: Any) -> str:
     return derive(name, *(each for each in (*bound, *held) if isinstance(each, str | int | float)))[:8]
 
 
-def applying_each_once(schema: Mapping[str, Any]) -> SchemaValidator:
-    return SchemaValidator(_rewritten(schema, _once))
+def for_json(adapter: TypeAdapter[Any]) -> Any:
+    """Pydantic's own, unless that would make an iterator of a list."""
+    schema = _rewritten(dict(adapter.core_schema), _eager)
+    return adapter if "'type': 'generator'" not in repr(dict(adapter.core_schema)) else SchemaValidator(schema)
 
 
-def applying_none(schema: Mapping[str, Any]) -> SchemaValidator:
+def applying_each_once(adapter: TypeAdapter[Any]) -> SchemaValidator:
+    return SchemaValidator(_rewritten(dict(adapter.core_schema), lambda part: _once(_eager(part))))
+
+
+def applying_none(adapter: TypeAdapter[Any]) -> SchemaValidator:
     """It refuses only what the whole validation would, whatever the user's functions do."""
-    return SchemaValidator(_rewritten(schema, _never))
+    return SchemaValidator(_rewritten(dict(adapter.core_schema), _never))
+
+
+def _eager(schema: Schema) -> Schema:
+    """An `Iterable` gets a list. Pydantic's iterator would be empty the second time that it is read."""
+    return schema | {"type": "list"} if schema["type"] == "generator" else schema
 
 
 def _rewritten(part: Any, change: Callable[[Schema], Any]) -> Any:
@@ -60,12 +77,59 @@ def _rewritten(part: Any, change: Callable[[Schema], Any]) -> Any:
 
 
 def _once(schema: Schema) -> Any:
-    if schema["type"] in _FUNCTIONS:
-        name = name_of(schema["function"]["function"])
-        return _unless(lambda value: name in APPLIED.get().get(id(value), ()), schema)
     if schema["type"] in _RECORDS:
-        return _unless(lambda value: isinstance(value, schema["cls"]), _afresh(schema))
-    return schema
+        return _unless(lambda value: isinstance(value, schema["cls"]), _afresh(schema)) | {"metadata": {"record": True}}
+    if schema["type"] not in _FUNCTIONS:
+        return schema
+    function, inner = schema["function"], schema.get("schema", {})
+    below = inner.get("metadata", {})
+    is_of_record = below.get("record") or inner.get("type") in ("model-fields", "dataclass-args")
+    sees_more = bool(is_of_record or _sees_more(function))
+    name = name_of(function["function"])
+    chain, may_skip_all = {name, *below.get("chain", ())}, not (sees_more or below.get("sees_more"))
+
+    def once(value: Any, validate: Callable[[Any], Any]) -> Any:
+        marks = APPLIED.get().get(id(value), ())
+        if chain.issubset(marks) and (MADE in marks or (SAME_TYPE in marks and may_skip_all)):
+            return value
+        token = _IS_APPLIED.set(name in marks)
+        try:
+            return validate(value)
+        finally:
+            _IS_APPLIED.reset(token)
+
+    guarded = partial(_guarded, function["function"], schema["type"] == "function-wrap", sees_more)
+    metadata = {"chain": chain, "sees_more": not may_skip_all, "record": is_of_record}
+    return core_schema.no_info_wrap_validator_function(
+        once, schema | {"function": function | {"function": guarded}}, metadata=metadata
+    )
+
+
+def _guarded(function: Callable[..., Any], wraps: bool, sees_more: bool, value: Any, *rest: Any) -> Any:
+    """One that has been applied is left out. If it also judges by other fields it runs, and must change nothing."""
+    if not _IS_APPLIED.get():
+        return function(value, *rest)
+    unchanged = rest[0](value) if wraps else value
+    if sees_more and (before := repr(unchanged)) and repr(function(value, *rest)) != before:
+        name = getattr(function, "__name__", "a validator")
+        raise ValueError(f"{name} would change this value a second time. Pass on the model that holds it, as it is")
+    return unchanged
+
+
+def _sees_more(function: Mapping[str, Any]) -> bool:
+    """Whether a validator reads its `cls` or its `info`."""
+    called = function["function"]
+    code = getattr(getattr(called, "__func__", called), "__code__", None)
+    if code is None:
+        return False
+    parameters = code.co_varnames[: code.co_argcount]
+    watched = {*parameters[: hasattr(called, "__self__")], *parameters[-1:] * (function["type"] == "with-info")}
+    loads = (each.argval for each in dis.get_instructions(code) if each.opname.startswith("LOAD_"))
+    return any(
+        watched.intersection(name if isinstance(name, tuple) else [name])
+        for name in loads
+        if isinstance(name, str | tuple)
+    )
 
 
 def _unless(is_done: Callable[[Any], bool], schema: Schema) -> Any:
