@@ -6,8 +6,9 @@ from ledgerwork.core.events.streams import PAUSES
 from ledgerwork.core.names import check_name
 from ledgerwork.engine import pausing
 from ledgerwork.engine.engine import Engine
-from ledgerwork.projections import fleet, versions
+from ledgerwork.projections import fleet
 from ledgerwork.projections.reads import Reads
+from ledgerwork.projections.versions import Versions, versions
 
 
 class Operating:
@@ -41,9 +42,9 @@ class Operating:
         """The workers that are alive, and those that died within the last hour."""
         return self._reads.workers()
 
-    def versions(self) -> versions.Versions:
+    def versions(self) -> Versions:
         """Which versions have runs in flight. Its `missing` are the steps that no live worker has."""
-        return self._engine.read(lambda session: versions.versions(self._engine.loader(session)), snapshot=True)
+        return self._engine.read(lambda session: versions(self._engine.loader(session)), snapshot=True)
 
 
 def _target(queue: object, workflow: object) -> tuple[Pausable, str]:

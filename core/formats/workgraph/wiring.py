@@ -9,16 +9,17 @@ from ledgerwork.core.formats.workgraph.shapes import FileEdge
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.edge_rules import as_written
 from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.nodes import Node
 from ledgerwork.core.graphs.problems import Problem
 
 
 class Wired(NamedTuple):
-    nodes: tuple[nodes.Node, ...]
+    nodes: tuple[Node, ...]
     strays: list[tuple[str, str]]  # for edges that no node can keep: one end, and the other, which is unknown
     problems: list[Problem]
 
 
-def wire(bare: Sequence[nodes.Node], edges: Sequence[FileEdge]) -> Wired:
+def wire(bare: Sequence[Node], edges: Sequence[FileEdge]) -> Wired:
     names = {node.name for node in bare}
     after: dict[str, dict[str, None]] = {}
     failing: dict[str, list[nodes.Edge]] = {}
