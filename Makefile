@@ -5,10 +5,10 @@ BIN := "$(abspath $(VENV))/bin"
 LAYERS := core store migrations projections engine workers ops
 
 # Compiling every module of every dependency is most of an install. Python compiles those that are used, once.
-INSTALL := $(BIN)/pip install --quiet --no-compile --editable
+INSTALL := $(BIN)/pip install --quiet --no-compile $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS)) --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test limits dump surface setups fuzz simulate mutate chaos soak lint format types bench screenshot postgres chromium clean
+.PHONY: demo test test-lowest test-newest limits dump surface setups fuzz simulate mutate chaos soak lint format types bench screenshot postgres chromium clean
 
 demo: $(VENV)/.base postgres
 	@$(BIN)/ledgerwork demo
@@ -16,6 +16,20 @@ demo: $(VENV)/.base postgres
 # Most tests wait on leases and processes rather than compute, so more run at once than there are cores.
 test: $(VENV)/.dev postgres chromium
 	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
+
+# The suite with each dependency at exactly its lower bound. PYTHON should be the oldest that we support.
+test-lowest:
+	@mkdir -p build && $(PYTHON) scripts/lowest-bounds.py pyproject.toml > build/lowest.txt
+	$(MAKE) test VENV=build/lowest CONSTRAINTS=build/lowest.txt
+
+# The suite on the newest Python that conda-forge has, or the one that NEWEST names, with the newest dependencies.
+NEWEST ?= build/python/bin/python
+test-newest: $(filter build/python/%,$(NEWEST))
+	$(MAKE) test VENV=build/newest PYTHON=$(NEWEST)
+
+build/python/bin/python:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, or name a Python: NEWEST=python3.15" >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(abspath build/python)" --override-channels --channel conda-forge python
 
 # SEEDS is how many, FIRST is where to begin, and SEED tells the story of that one.
 SEEDS ?= 100000
