@@ -19,8 +19,9 @@ STATEMENTS_KEPT = 64
 
 # Too many connections, idle in a transaction for too long, and a primary that has become a standby.
 _LOST = ("08", "57P", "53300", "25P03", "25006")
-# Lock timeout, serialisation failure or deadlock, statement timeout, and a seq that someone else took.
-_CONTENDED = ("55P03", "40", "57014", "23505")
+_LOCK_REFUSED = ("55P03", "40P01")  # a lock timeout, and a deadlock
+# Those, a serialisation failure, a statement timeout, and a seq that someone else took.
+_CONTENDED = (*_LOCK_REFUSED, "40", "57014", "23505")
 _NO_TABLES = ("42P01", "3F000")
 
 
@@ -30,6 +31,10 @@ class ConnectionLost(DatabaseUnavailable):
 
 class Contended(DatabaseUnavailable):
     """Someone else was in the way. The transaction was rolled back, and may be tried again."""
+
+
+class LockRefused(Contended):
+    """It was a lock that stood in the way."""
 
 
 class Hot(str):
@@ -82,7 +87,7 @@ def translate(error: BaseException, where: str) -> LedgerworkError:
     if not code or code.startswith(_LOST) or ended or outdated:
         return ConnectionLost(f"The connection to the database at {where} was lost: {said}")
     if code.startswith(_CONTENDED):
-        return Contended(f"The database at {where} is busy: {said}.")
+        return (LockRefused if code in _LOCK_REFUSED else Contended)(f"The database at {where} is busy: {said}.")
     if code.startswith(_NO_TABLES):
         return SchemaError(f"The database at {where} lacks our tables ({said}). Run `ledgerwork migrate`.")
     return DatabaseRejected(f"The database at {where} refused a statement: {said} (SQLSTATE {code}).")
