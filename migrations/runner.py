@@ -1,15 +1,16 @@
 """Bringing a database up to this release's revision."""
 
 import threading
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ledgerwork.core.errors import SchemaError
-from ledgerwork.store import log, schema
+from ledgerwork.store import log, schema, table_locks
 from ledgerwork.store.borrowed import BorrowedSession
 from ledgerwork.store.database import Database, connect
 from ledgerwork.store.sessions import translate
-from ledgerwork.store.settings import Address, find_identity
+from ledgerwork.store.settings import find_identity
 
 if TYPE_CHECKING:
     import sqlalchemy
@@ -18,11 +19,18 @@ OLDEST_POSTGRES = 15
 _ALEMBIC_IS_GLOBAL = threading.Lock()
 
 
-def migrate(database: Database, target: str = schema.REVISIONS[-1], *, identity: str | None = None) -> str | None:
+def migrate(
+    database: Database,
+    target: str = schema.REVISIONS[-1],
+    *,
+    identity: str | None = None,
+    wait_seconds: float = table_locks.PATIENCE_SECONDS,
+) -> str | None:
     """Upgrade in one transaction, and return the revision that was found. A current schema gets no DDL.
 
     Any number of processes may do this at once: one does the work, and the rest find it done. Its
     `identity`, by default that of a plain `Client()`, becomes the admin of the built-in profile.
+    If a table stays in use for `wait_seconds`, nothing is changed, and `DatabaseUnavailable` says who has it.
     """
     found = database.read(schema.revision)
     if found == target:
@@ -37,7 +45,7 @@ def migrate(database: Database, target: str = schema.REVISIONS[-1], *, identity:
     )
     try:
         with _ALEMBIC_IS_GLOBAL, engine.begin() as connection:
-            return _upgrade(connection, database.address, target, find_identity(identity))
+            return _upgrade(connection, database, target, find_identity(identity), time.monotonic() + wait_seconds)
     except sqlalchemy.exc.DBAPIError as error:
         raise translate(error.orig or error, str(database.address)) from None
 
@@ -49,9 +57,13 @@ def install(database: Database, identity: str | None = None) -> None:
     database.read(schema.require_current)
 
 
-def _upgrade(connection: "sqlalchemy.Connection", address: Address, target: str, founder: str) -> str | None:
+def _upgrade(
+    connection: "sqlalchemy.Connection", database: Database, target: str, founder: str, deadline: float
+) -> str | None:
     from alembic import command, config  # slow to import, and most starts have nothing to migrate
+    from sqlalchemy.exc import DBAPIError
 
+    address = database.address
     session = BorrowedSession(connection, address.schema, None)
     version, encoding = session.execute(
         "SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding')"
@@ -71,5 +83,12 @@ def _upgrade(connection: "sqlalchemy.Connection", address: Address, target: str,
         attributes={"connection": connection, "version_table_schema": address.schema, "founder": founder}
     )
     settings.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-    command.upgrade(settings, target)
+
+    def upgrade() -> None:
+        try:
+            command.upgrade(settings, target)
+        except DBAPIError as error:
+            raise translate(error.orig or error, str(address)) from None
+
+    table_locks.change_tables(database, session, upgrade, deadline)
     return found

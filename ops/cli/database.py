@@ -1,5 +1,7 @@
 """Commands about the database itself: its tables, its health, and the local cluster."""
 
+import time
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -13,19 +15,23 @@ from ledgerwork.ops.cli.site import Site
 
 _PANEL = "Look after the database"
 
+Wait = Annotated[str, typer.Option(metavar="DURATION", help="How long to keep trying while a table is in use.")]
+
 local = typer.Typer(help="Start or stop the local database in .ledgerwork/, or print its URL.")
 cli.add_typer(local, name="db", rich_help_panel=_PANEL)
 
 
 @command(_PANEL)
-def migrate(site: Site, as_json: AsJson = False) -> None:
+def migrate(site: Site, wait: Wait = "1m", as_json: AsJson = False) -> None:
     """Create the tables, or upgrade them to this release's."""
     from ledgerwork.engine.upgrading import finish_upgrade
     from ledgerwork.migrations import runner
     from ledgerwork.store.schema import REVISIONS
 
+    wait_seconds = to_ms(wait, "--wait", allow_zero=True) / 1000
     database = site.bare_engine.database
-    before, now, schema = runner.migrate(database, identity=site.identity), REVISIONS[-1], database.address.schema
+    before = runner.migrate(database, identity=site.identity, wait_seconds=wait_seconds)
+    now, schema = REVISIONS[-1], database.address.schema
     if before is not None:
         finish_upgrade(site.bare_engine)
     if as_json:
@@ -57,12 +63,21 @@ def restored(site: Site, as_json: AsJson = False) -> None:
 def installation(
     site: Site,
     renew: Annotated[bool, typer.Option("--renew", help="Give a copy, such as for staging, an id of its own.")] = False,
+    wait: Wait = "1m",
     as_json: AsJson = False,
 ) -> None:
     """Print the id that this database's idempotency keys are derived from."""
     from ledgerwork.store import installation as stored
+    from ledgerwork.store.table_locks import change_tables
 
-    id = site.engine.transact(lambda tx: stored.renew(tx.session)) if renew else site.engine.read(stored.read)
+    deadline = time.monotonic() + to_ms(wait, "--wait", allow_zero=True) / 1000
+    engine = site.engine
+    if renew:
+        id = engine.transact(
+            lambda tx: change_tables(engine.database, tx.session, partial(stored.renew, tx.session), deadline)
+        )
+    else:
+        id = engine.read(stored.read)
     if as_json:
         output.print_json({"installation": id})
     else:

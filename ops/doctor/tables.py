@@ -29,6 +29,8 @@ def guard(name: str, session: Session) -> Check:
     else:
         repair = f"ALTER TABLE {ours}.events " + ", ".join(f"ENABLE TRIGGER {trigger}" for trigger in health.GUARDS)
     detail = f"The log's guard is {'missing' if enabled is None else 'disabled'}, so history can be changed."
+    # Either repair locks the log, and every write would wait behind it for as long as it waits itself.
+    repair = f"BEGIN; SET LOCAL lock_timeout = '2s'; {repair}; COMMIT"
     return Check(name, "problem", detail, f"Run `{repair}`, then `ledgerwork audit`.")
 
 
