@@ -25,6 +25,15 @@ def replication(session: Session) -> Replication:
     return Replication(*rows[0])
 
 
+def is_neon(session: Session) -> bool:
+    """Whether this is a Neon compute that sends its WAL to safekeepers, which keep it in place of the local disk.
+
+    Any server accepts a setting with a dot in its name, but `pg_settings` lists only those that a loaded library has
+    defined. So neither a copied configuration nor a host's name makes an ordinary server pass for Neon.
+    """
+    return bool(session.execute("SELECT 1 FROM pg_settings WHERE name = 'neon.safekeepers' AND setting <> ''"))
+
+
 def is_pooled(session: OwnSession) -> bool:
     """A pooler greets us with a process id of its own making."""
     return bool(session.execute("SELECT pg_backend_pid()")[0][0] != session.connection.info.backend_pid)

@@ -14,6 +14,10 @@ _DURABILITY = {
     "synchronous_commit": "a crash can lose an attempt's record after its effect has happened",
     "full_page_writes": "a power cut can leave a page half written",
 }
+# These protect the server's own disk, from which Neon never recovers.
+_OF_THE_DISK = ("fsync", "full_page_writes")
+# Neon's commits are durable because they wait for this process, which has no row in pg_stat_replication.
+_NEON_STANDBY = "walproposer"
 
 
 def settings(session: Session) -> list[Check]:
@@ -24,7 +28,9 @@ def settings(session: Session) -> list[Check]:
     else:
         checks = [Check("server", "ok", version)]
     for name, risk in _DURABILITY.items():
-        if found[name] == "off":
+        if found[name] == "off" and name in _OF_THE_DISK and surroundings.is_neon(session):
+            checks.append(Check(name, "ok", "It is off by design: Neon keeps commits on its safekeepers."))
+        elif found[name] == "off":
             fix = f"Set {name} = on for the server, and remove any override for the database, the role or the URL."
             checks.append(Check(name, "problem", f"It is off, so {risk}.", fix))
         else:
@@ -37,12 +43,16 @@ def standby(name: str, session: Session) -> Check:
     if found.in_recovery:
         fix = "Point the URL at the primary, or name both hosts in it."
         return Check(name, "problem", "This server is a standby, so nothing can be written.", fix)
+    on_neon = surroundings.is_neon(session)
+    if on_neon and found.awaited != _NEON_STANDBY:
+        detail = "Commits do not wait for Neon's safekeepers, so a crash can lose starts and repeat effects."
+        return Check(name, "problem", detail, f"Set synchronous_standby_names = {_NEON_STANDBY}.")
     if not found.awaited:
         if not found.receivers:
             return Check(name, "ok", "There is none.")
         detail = "No commit waits for a standby, so a failover can lose starts and repeat effects."
         return Check(name, "note", detail, "Name one in synchronous_standby_names.")
-    if not found.synchronous:
+    if not (found.synchronous or on_neon):
         detail = f"Commits wait for {found.awaited!r}, and no such standby is connected."
         return Check(name, "problem", detail, "Start it, or clear synchronous_standby_names and run without one.")
     if found.commit not in ("on", "remote_apply"):

@@ -44,6 +44,46 @@ def test_a_setting_that_hurts(own_site, setting, value, check):
     assert (list(found), setting in found[check].fix) == ([check], True)
 
 
+@pytest.fixture
+def neon(own_site):
+    """As Neon sets up a compute. Its library defines `neon.safekeepers`, for which a view stands in here."""
+    own_site.sql(
+        "CREATE SCHEMA neon; CREATE VIEW neon.pg_settings AS SELECT name, setting FROM pg_catalog.pg_settings"
+        " UNION ALL SELECT 'neon.safekeepers', 'safekeeper-1:5454,safekeeper-2:5454,safekeeper-3:5454'"
+    )
+    own_site.configure("fsync", "off")
+    own_site.configure("synchronous_standby_names", "walproposer")
+    own_site.sql("SET LOCAL synchronous_commit = local; ALTER ROLE CURRENT_USER SET search_path = neon, pg_catalog")
+    yield own_site
+    own_site.sql("SET LOCAL synchronous_commit = local; ALTER ROLE CURRENT_USER RESET ALL; DROP SCHEMA neon CASCADE")
+
+
+def test_neon_passes_without_fsync_or_a_standby_that_can_be_seen(neon):
+    neon.configure("full_page_writes", "off")
+    assert problems(neon) == {}
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "checks"),
+    [
+        ("synchronous_commit", "off", ["synchronous_commit", "standby"]),
+        ("synchronous_commit", "local", ["standby"]),
+        ("synchronous_standby_names", None, ["standby"]),
+    ],
+)
+def test_neon_fails_when_commits_do_not_wait_for_its_safekeepers(neon, setting, value, checks):
+    neon.configure(setting, value)
+    found = problems(neon)
+    assert (list(found), setting in found["standby"].fix) == (checks, True)
+
+
+def test_an_ordinary_server_with_neons_settings_is_not_taken_for_it(own_site, monkeypatch):
+    monkeypatch.setenv("PGOPTIONS", "-c neon.safekeepers=safekeeper-1:5454")
+    own_site.configure("fsync", "off")
+    own_site.configure("synchronous_standby_names", "walproposer")
+    assert list(problems(own_site)) == ["fsync", "standby"]
+
+
 def test_a_server_that_is_too_old(own_site, monkeypatch):
     monkeypatch.setattr(server, "OLDEST_POSTGRES", 99)
     assert problems(own_site)["server"].fix == "Upgrade to PostgreSQL 99 or later."
