@@ -111,8 +111,8 @@ class Transaction(Staging):
         if self._tracer is None:
             super().create(run_id, graph, start)
         else:
-            span, trace = tracing.begin_start(self._tracer, run_id, graph.name)
-            super().create(run_id, graph, replace(start, trace=trace))
+            span, trace, trace_state = tracing.begin_start(self._tracer, run_id, graph.name)
+            super().create(run_id, graph, replace(start, trace=trace, trace_state=trace_state))
             self._starts.append(span)
 
     def end_spans(self) -> None:

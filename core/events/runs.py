@@ -85,6 +85,7 @@ class RunStartedV2(RunStarted, frozen=True):
     version = 2
     installation: str = ""
     askers: tuple[str, ...] = ()  # who started the runs that it was forked from
+    trace_state: str | None = None  # the W3C tracestate that goes with `trace`
 
 
 class RunUpgraded(Fact, frozen=True):

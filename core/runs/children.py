@@ -48,6 +48,7 @@ def start_of(d: Decision, path: str, node: Call) -> commands.Start:
         by=state.started_by,
         askers=state.askers,
         trace=state.trace,
+        trace_state=state.trace_state,
         priority=state.priority,
         place=state.seq,
         slot=state.slot,

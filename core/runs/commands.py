@@ -36,6 +36,7 @@ class Start(Value, frozen=True):
     signals: tuple[Message, ...] = ()  # that no wait of the old run has taken
     signal_keys: tuple[str, ...] = ()  # that the old run has had
     trace: str | None = None
+    trace_state: str | None = None
     slot: Slot | None = None
     subject: bytes | None = None
     audience: Audience | None = None  # in place of the one that its workflow has

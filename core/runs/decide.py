@@ -141,6 +141,7 @@ def _start(d: Decision, request: commands.Start) -> None:
         held,
         request.by,
         trace=request.trace,
+        trace_state=request.trace_state,
         slot=request.slot,
         installation=d.command.others.installation,
         askers=request.askers,

@@ -302,6 +302,7 @@ class RunState(Value, frozen=True):
     limited: bool = False  # some step of it has joined a line
     admission: StepId | None = None  # the gate by which it holds a slot of its workflow's limit
     trace: str | None = None
+    trace_state: str | None = None
     slot: Slot | None = None
     subject: bytes | None = None
     erased_at: int | None = None

@@ -32,7 +32,9 @@ def _started(state: RunState, fact: ev.RunStarted, event: Event) -> RunState:
         created_at=event.at,
     )
     if isinstance(fact, ev.RunStartedV2):
-        state = replace(state, rules=2, installation=fact.installation, askers=fact.askers)
+        state = replace(
+            state, rules=2, installation=fact.installation, askers=fact.askers, trace_state=fact.trace_state
+        )
     if fact.held:
         return put(state, Step(GATE, CONTROL, event.at, work=Work("tick", "start", event.at)))
     return passing.begin(state)
