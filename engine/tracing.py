@@ -1,7 +1,7 @@
 """OpenTelemetry, for a process that has set up a tracer provider. Any other imports nothing and stores nothing.
 
-A run's first event keeps the W3C `traceparent` of the span that started it, and its children inherit that. So
-whichever worker makes an attempt, however much later, puts its span in the same trace.
+A run's first event keeps the W3C `traceparent` and `tracestate` of the span that started it, and its children inherit
+them. So whichever worker makes an attempt, however much later, puts its span in the same trace.
 """
 
 from __future__ import annotations
@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from opentelemetry.context import Context
     from opentelemetry.trace import Span, Tracer
 
-_HEADER = "traceparent"
+_PARENT, _STATE = "traceparent", "tracestate"
+# W3C Trace Context asks that this much be passed on, and that long entries be the first to go. A caller may send
+# 16 KB, which every child run would store again.
+_LONGEST_STATE = 512
+_LONG_ENTRY = 128
 
 
 def find_tracer() -> Tracer | None:
@@ -27,8 +31,8 @@ def find_tracer() -> Tracer | None:
     return None if idle else provider.get_tracer("ledgerwork")
 
 
-def begin_start(tracer: Tracer, run_id: str, workflow: str) -> tuple[Span, str | None]:
-    """The span of a start, under the caller's current one, and what to store of it.
+def begin_start(tracer: Tracer, run_id: str, workflow: str) -> tuple[Span, str | None, str | None]:
+    """The span of a start, under the caller's current one, with the traceparent and the tracestate to store.
 
     The caller ends it once the start has committed. A span that is never ended is never exported.
     """
@@ -39,11 +43,21 @@ def begin_start(tracer: Tracer, run_id: str, workflow: str) -> tuple[Span, str |
     span = tracer.start_span(f"start {workflow}", kind=trace.SpanKind.PRODUCER, attributes=attributes)
     carrier: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(carrier, trace.set_span_in_context(span))
-    return span, carrier.get(_HEADER)
+    return span, carrier.get(_PARENT), _shortened(carrier.get(_STATE, "")) or None
 
 
-def resume(stored: str | None) -> Context:
+def _shortened(state: str) -> str:
+    """Whole entries are dropped, from the end, where the oldest are."""
+    entries = state.split(",")
+    while len(",".join(entries)) > _LONGEST_STATE:
+        long = [entry for entry in entries if len(entry) > _LONG_ENTRY]
+        entries.remove((long or entries)[-1])
+    return ",".join(entries)
+
+
+def resume(parent: str | None, state: str | None) -> Context:
     """The context in which a span is a child of the run's start, or with nothing stored, a trace of its own."""
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    return TraceContextTextMapPropagator().extract({_HEADER: stored} if stored else {})
+    stored = {_PARENT: parent, _STATE: state}
+    return TraceContextTextMapPropagator().extract({name: value for name, value in stored.items() if value})

@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 from opentelemetry import trace
@@ -12,14 +15,17 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider, sampling
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from operations.watched import app as watched
 
 from ledgerwork import AsyncClient, IdConflict
+from ledgerwork.workers.registration import register
 from support.fleet import Workload
 from support.waiting import PATIENCE, reaches, until
 from support.web import Web
 
 APP = "operations.watched:app"
+PROTOCOL, TRACES_PROTOCOL = "OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"
 
 
 @pytest.fixture
@@ -53,6 +59,22 @@ def collector():
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "no_proxy": "*"}, spans
         server.shutdown()
+
+
+@pytest.fixture
+def grpc_collector(collector):
+    """The same, at an endpoint that speaks only gRPC."""
+    variables, spans = collector
+    command = [sys.executable, Path(__file__).with_name("grpc_collector.py"), variables["OTEL_EXPORTER_OTLP_ENDPOINT"]]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        endpoint = f"http://127.0.0.1:{int(process.stdout.readline())}"
+        yield {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "no_proxy": "127.0.0.1"}, spans
+
+
+def called_with(tracestate):
+    """The span of a request that came with that header."""
+    headers = {"traceparent": "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01", "tracestate": tracestate}
+    return trace.get_tracer("web").start_as_current_span("request", TraceContextTextMapPropagator().extract(headers))
 
 
 def stored_traces(site):
@@ -166,3 +188,51 @@ def test_the_commands_export_by_otlp_and_a_killed_workers_attempt_is_in_the_trac
         fetch.span_id.hex(),
         b"",
     )
+
+
+def test_the_callers_tracestate_reaches_every_attempt_and_what_a_childs_step_traces(site, client, provide):
+    ended = provide()
+    worker = site.worker(watched)
+    with called_with("ot=th:8,rojo=00f067aa0ba902b7"):
+        run = client.start("parent")
+    run.result(PATIENCE)
+    site.stop(worker)
+    assert {"run flaky", "run fetch", "own span"} < {span.name for span in ended()}
+    assert {span.context.trace_state.to_header() for span in ended()} == {"ot=th:8,rojo=00f067aa0ba902b7"}
+
+
+def test_a_long_tracestate_loses_its_long_entries_and_then_its_last(site, client, provide):
+    provide()
+    short = [f"{key}={'x' * 100}" for key in "abcde"]
+    with called_with(",".join([f"long={'x' * 200}", *short])):
+        client.start(Workload().quick, 1)
+    assert site.sql("SELECT data->>'trace_state' FROM events WHERE type = 'run.started'") == [(",".join(short[:4]),)]
+
+
+def test_a_worker_exports_by_grpc_when_that_is_the_protocol(site, client, grpc_collector, provide):
+    variables, spans = grpc_collector
+    provide()
+    worker = site.spawn(APP, env=variables | {PROTOCOL: "grpc"})
+    with called_with("rojo=1"):
+        client.start("child").result(PATIENCE)
+    worker.terminate()
+    assert worker.wait(PATIENCE) == 0
+    assert [(span.name, span.trace_state) for span in spans] == [("own span", "rojo=1"), ("run fetch", "rojo=1")]
+
+
+@pytest.mark.parametrize(
+    ("chosen", "endpoint", "warning"),
+    [
+        ({PROTOCOL: "http/protobuf", TRACES_PROTOCOL: "gRPC"}, "grpc_collector", ""),
+        ({PROTOCOL: "grpc", TRACES_PROTOCOL: "http/protobuf"}, "collector", ""),
+        ({PROTOCOL: "grpc", TRACES_PROTOCOL: ""}, "grpc_collector", ""),
+        ({PROTOCOL: "grpc", TRACES_PROTOCOL: "http/json"}, "collector", "Traces go by http/protobuf"),
+        ({PROTOCOL: "thrift"}, "collector", f"{PROTOCOL}='thrift' is ignored"),
+    ],
+)
+def test_the_protocol_is_chosen_as_the_specification_says(site, request, chosen, endpoint, warning):
+    variables, spans = request.getfixturevalue(endpoint)
+    register(site.engine, watched, take_back=True)
+    done = site.cli("start", "child", env=site.environment() | variables | chosen)
+    assert (done.returncode, [span.name for span in spans]) == (0, ["start child"]), done.stderr
+    assert warning in done.stderr if warning else "OTEL" not in done.stderr

@@ -26,7 +26,7 @@ def begin(tracer: trace.Tracer, state: RunState, attempt: Attempt, *, since_ns: 
     if state.parent:
         attributes["ledgerwork.parent.id"] = state.parent.run
     verb = "deliver" if role == "delivery" and attempt.kind == "run" else attempt.kind
-    parent = tracing.resume(state.trace)
+    parent = tracing.resume(state.trace, state.trace_state)
     return tracer.start_span(f"{verb} {shown(node)}", parent, trace.SpanKind.CONSUMER, attributes, start_time=since_ns)
 
 
