@@ -12,9 +12,9 @@ from ledgerwork.store.sessions import Session
 def measure(session: Session) -> Iterator[Metric]:
     answers, stages = measures.acknowledgements(session), measures.stages(session)
     waits, unfinished = measures.waits(session), measures.unfinished(session)
-    yield _quantiles("acknowledge_seconds", "From a request's arrival to our answer, in the last hour.", answers)
+    yield _percentiles("acknowledge_seconds", "From a request's arrival to our answer, in the last hour.", answers)
     yield _gauge("unacknowledged", "Requests of the last hour that were answered late, or perhaps never.", answers, 2)
-    yield _quantiles("first_progress_seconds", "From the start to the first stage, for runs of the last hour.", waits)
+    yield _percentiles("first_progress_seconds", "From the start to the first stage, for runs of the last hour.", waits)
     yield _gauge("longest_silence_seconds", "The longest gap between messages, for runs of the last hour.", waits, 2)
     yield _gauge("stages_delivered_ratio", "The share of the last hour's stages that reached the thread.", stages, 1)
     repeats = _family("repeats_dropped", "Requests and stages of the last hour that came again.", "of")
@@ -39,10 +39,11 @@ def _gauge(name: str, help: str, rows: measures.Rows, column: int) -> Metric:
     return family
 
 
-def _quantiles(name: str, help: str, rows: measures.Rows) -> Metric:
-    family = _family(name, help, "quantile")
+def _percentiles(name: str, help: str, rows: measures.Rows) -> Metric:
+    """Prometheus keeps the label `quantile` for summaries. These are none: they have no count that only grows."""
+    family = _family(name, help, "percentile")
     for row in rows:
         values: Sequence[float] = row[1] or ()
         for quantile, value in zip(measures.QUANTILES, values, strict=False):
-            family.add_metric([row[0], f"{quantile:g}"], value)
+            family.add_metric([row[0], f"{quantile * 100:g}"], value)
     return family
