@@ -1,14 +1,17 @@
 """What a user gets from the wheel, away from this checkout."""
 
+import ast
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ("core", "store", "migrations", "projections", "engine", "workers", "ops")
@@ -81,3 +84,30 @@ def test_a_client_and_a_worker_load_neither_sqlalchemy_nor_any_extra(tmp_path):
     script = "from ledgerwork import Client; import ledgerwork.workers.worker, sys; print(*sys.modules)"
     loaded = run(sys.executable, "-c", script, cwd=tmp_path).split()
     assert {"sqlalchemy", "alembic", "fastapi", "slack_sdk", "mcp", "opentelemetry"}.intersection(loaded) == set()
+
+
+def test_every_dependency_of_a_user_has_a_lower_bound_that_make_test_lowest_installs():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [each for name, each in project["optional-dependencies"].items() if name not in ("dev", "bench", "setups")]
+    pins = run(sys.executable, ROOT / "scripts" / "lowest-bounds.py", ROOT / "pyproject.toml").split()
+    for requirement in (Requirement(text) for group in (project["dependencies"], *extras) for text in group):
+        if requirement.name != "ledgerwork":
+            [bound] = [each.version for each in requirement.specifier if each.operator == ">="]
+            assert f"{requirement.name}=={bound}" in pins
+
+
+def hidden_names(body):
+    """The names that a class's annotations use, and that the class itself also defines."""
+    fields = [each for each in body if isinstance(each, ast.AnnAssign)]
+    methods = [each for each in body if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)]
+    parameters = [each for method in methods for each in ast.walk(method.args) if isinstance(each, ast.arg)]
+    annotations = [each.annotation for each in fields + parameters] + [method.returns for method in methods]
+    used = {each.id for found in annotations if found for each in ast.walk(found) if isinstance(each, ast.Name)}
+    return used & {*(ast.unparse(field.target) for field in fields), *(method.name for method in methods)}
+
+
+def test_no_annotation_uses_a_name_that_a_member_of_its_class_hides():
+    """From Python 3.14 on, an annotation is evaluated late, and then finds the member."""
+    sources = [path for folder in ("ledgerwork", *LAYERS) for path in (ROOT / folder).rglob("*.py")]
+    classes = [each for path in sources for each in ast.walk(ast.parse(path.read_text())) if type(each) is ast.ClassDef]
+    assert [(each.name, names) for each in classes if (names := hidden_names(each.body))] == []
