@@ -97,9 +97,9 @@ def test_stages_that_arrive_together_share_a_message_and_all_is_measured(office,
     found = gauges(site)
     (run,) = site.client.runs()
     times = [run.created_at, *(at for (at,) in site.sql("SELECT sent_at FROM channel_facts ORDER BY 1") if at)]
-    assert found["first_progress_seconds", "0.5"] == (times[2] - times[0]).total_seconds()
+    assert found["first_progress_seconds", "50"] == (times[2] - times[0]).total_seconds()
     assert found["longest_silence_seconds",] == max(b - a for a, b in pairwise(times)).total_seconds()
-    assert [(round(found["acknowledge_seconds", "1"] * 1000),)] == site.sql("SELECT max(took_ms) FROM channel_facts")
+    assert [(round(found["acknowledge_seconds", "100"] * 1000),)] == site.sql("SELECT max(took_ms) FROM channel_facts")
     exact = [("stages_delivered_ratio",), ("repeats_dropped", "stage"), ("results_undelivered",), ("cards_left_open",)]
     assert [found[key] for key in exact] == [1, 1, 1, 1] and found["repeats_dropped", "request"] == 0
 
