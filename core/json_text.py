@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.json_depth import shallow
 from ledgerwork.core.names import shorten
 
 # Converting an integer takes more than linear time, and holds up every other thread meanwhile.
@@ -26,7 +27,7 @@ def parse_json(
 ) -> Any:
     try:
         return json.loads(
-            content,
+            shallow(content),
             object_pairs_hook=_object,
             parse_constant=_constant,
             parse_float=_float,

@@ -13,6 +13,7 @@ from json.encoder import encode_basestring
 from typing import Any
 
 from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.json_depth import shallow
 
 # Far below Python's recursion limit, so that the verdict never depends on the caller's stack.
 MAX_DEPTH = 128
@@ -48,13 +49,27 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_members, parse_int=_number, parse
 def parse(data: bytes) -> Any:
     """The value of UTF-8 JSON, with or without a BOM. Raises `BadJson`, also for a repeated key."""
     try:
-        return _DECODER.decode(data.decode("utf-8-sig"))
+        return _DECODER.decode(shallow(data.decode("utf-8-sig")))
     except UnicodeDecodeError as error:
         raise BadJson(f"not UTF-8: {error.reason} at byte {error.start}") from None
     except json.JSONDecodeError as error:
-        raise BadJson(f"not JSON: {error}") from None
+        raise BadJson(f"not JSON: {_as_on_every_python(error)}") from None
     except RecursionError:
         raise BadJson(_TOO_DEEP) from None
+
+
+def _as_on_every_python(error: json.JSONDecodeError) -> json.JSONDecodeError:
+    """The words go into a finding, which the audit compares. Pythons word these two mistakes differently."""
+    if error.msg.startswith("Illegal trailing comma"):
+        rest = error.doc[error.pos + 1 :].lstrip()
+        words = "Expecting value" if rest.startswith("]") else "Expecting property name enclosed in double quotes"
+        return json.JSONDecodeError(words, error.doc, len(error.doc) - len(rest))
+    if error.msg.startswith("Invalid \\uXXXX"):  # an early one also says this of a good escape that ends the text
+        try:
+            _DECODER.decode(error.doc + " ")
+        except json.JSONDecodeError as padded:
+            return padded
+    return error
 
 
 def _spell_number(value: int | float) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.json_depth import shallow
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import shorten
 
@@ -47,7 +48,7 @@ def read(data: bytes, limits: Limits, *, as_json: bool) -> Any:
     if not data.strip():
         raise Unreadable("It is empty.")
     try:
-        return json.loads(data, object_pairs_hook=_object) if as_json else _Builder(data, limits).document()
+        return json.loads(shallow(data), object_pairs_hook=_object) if as_json else _Builder(data, limits).document()
     except json.JSONDecodeError as error:
         raise Unreadable(f"This is not JSON, at line {error.lineno}, column {error.colno}: {error.msg}.") from None
     except yaml.MarkedYAMLError as error:
