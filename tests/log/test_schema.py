@@ -41,6 +41,7 @@ def declared():
             sqlalchemy.Column(
                 c.name,
                 types.get(c.type) or getattr(postgresql, c.type.upper()),
+                *([sqlalchemy.Identity()] if (table.name, c.name) == ("line_checks", "id") else []),
                 nullable=c.nullable,
                 primary_key=c.is_key,
             )
