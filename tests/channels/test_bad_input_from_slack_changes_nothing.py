@@ -45,7 +45,7 @@ def test_slacks_probes_are_answered(office, site):
 
 
 def test_a_signed_body_that_makes_no_sense_gets_a_4xx(office):
-    deep = '{"x":' + "[" * 100_000 + "]" * 100_000 + ',"type":"event_callback"}'
+    deep = '{"x":' + "[" * 100_000 + ',"type":"event_callback"}'
     texts = ["", "[]", "{}", '{"type":7}', '{"type":"\\ud800"}', deep, '{"type":"event_callback","event_id":"\\u0000"}']
     bodies = [(ROUTES[0], text) for text in texts] + [(ROUTES[1], urlencode({"payload": text})) for text in texts[:6]]
     bodies += [(ROUTES[1], interaction(type="block_actions", user={"id": "U0FAY"}, actions=[]))]

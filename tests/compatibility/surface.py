@@ -103,7 +103,7 @@ def _is_built_by_users(kind):
 def _members(kind):
     """Methods, properties, fields, and what the constructors set."""
     ours = [each for each in kind.__mro__ if each.__module__.startswith("ledgerwork")]
-    names = {name for each in ours for name in (*vars(each), *vars(each).get("__annotations__", ()))}
+    names = {name for each in ours for name in (*vars(each), *inspect.get_annotations(each))}
     for init in (each.__init__ for each in ours if inspect.isfunction(each.__init__)):
         names |= {step.argval for step in dis.get_instructions(init) if step.opname == "STORE_ATTR"}
     return sorted(name for name in names - _INTERNAL if not name.startswith("_") or name in _SPECIAL)

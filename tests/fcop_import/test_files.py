@@ -29,7 +29,7 @@ UNREADABLE = {
     "list": (headed("- PM"), "not a set of `name: value` fields"),
     "colon": (headed("sender: PM\nsubject: Fix: this"), "not YAML at line 3"),
     "repeat": (headed("sender: PM\nsender: QA"), "repeats `sender` at line 3"),
-    "date": (headed("date: 2027-02-30"), "day is out of range"),
+    "date": (headed("date: 2027-02-30"), "YAML cannot read: day "),
     "tag": (headed("sender: !!python/object:object {}"), "not YAML at line 2"),
     "bool": (headed("urgent: !!bool maybe"), "a value that YAML cannot read"),
     "nul": (headed("sender: P\0M"), "a value that YAML cannot read"),

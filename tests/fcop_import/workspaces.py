@@ -1,5 +1,7 @@
 """Workspaces written by FCoP's own library, with the same verbs in each format."""
 
+import importlib.abc
+import importlib.resources.abc
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +16,9 @@ from fcop.lifecycle.state import Stage
 from governance.helpers import BUILTIN
 from ledgerwork.core.formats.fcop import translate
 from ledgerwork.core.governance import read
+
+# FCoP's library imports this name from a module that has lost it in Python 3.14.
+importlib.abc.Traversable = importlib.resources.abc.Traversable
 
 TARGETS = {
     "claim": "active",

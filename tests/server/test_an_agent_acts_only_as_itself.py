@@ -98,7 +98,8 @@ def test_the_command_serves_runs_over_stdio_as_the_identity_that_it_was_given(wo
         assert [attempt["node"] for attempt in (await call("list_attempts", run="r"))["items"]] == ["same"]
 
     arguments = ["-m", "ledgerwork", "mcp", "--identity", "bot"]
-    talk(mcp.StdioServerParameters(command=sys.executable, args=arguments, env=site.environment()), agent)
+    command = mcp.StdioServerParameters(command=sys.executable, args=arguments, env=site.environment())
+    talk(mcp.stdio_client(command), agent)
     assert site.client.run("r").history()[0].actor == "bot"
     unnamed = site.cli("mcp")
     assert (unnamed.returncode, "--identity" in unnamed.stderr) == (2, True)
