@@ -1,10 +1,17 @@
 """`promtool test rules`: each alert fires on its trouble and not before, and none fires on a healthy fleet."""
 
 import re
+from contextlib import closing
 
 import pytest
 import yaml
+from prometheus_client import generate_latest
 from setups.servers import ROOT, program, run
+
+from ledgerwork.ops.metrics import FleetCollector
+from ledgerwork.projections.channels import measures
+from support.scraping import get, served_at
+from support.waiting import PATIENCE
 
 RULES = ROOT / "ops" / "deploy" / "alerts.yaml"
 ALERTS = {rule["alert"]: rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]}
@@ -105,3 +112,16 @@ def test_the_rules(promtool, tmp_path):
 
 def test_the_configuration(promtool):
     assert f"{len(ALERTS)} rules found" in run(promtool, "check", "config", RULES.with_name("prometheus.yaml"))
+
+
+def test_prometheus_finds_no_fault_with_any_metric(promtool, site, monkeypatch):
+    worker = site.spawn("operations.watched:app", "--metrics-port", 0)
+    site.client.start("child").result(PATIENCE)
+    site.client.pause(queue="default")
+    site.client.pause(workflow="child")
+    monkeypatch.setattr(measures, "acknowledgements", lambda session: [("slack", [0.1, 0.2, 0.3], 0, 0)])
+    monkeypatch.setattr(measures, "waits", lambda session: [("slack", [1, 2, 3], 4)])
+    with closing(FleetCollector(site.engine.database)) as collector:
+        text = generate_latest(collector).decode() + get(f"{served_at(worker.log)}/metrics")[1]
+    assert "ledgerwork_worker_attempts_total{" in text and "ledgerwork_channel_acknowledge_seconds{" in text
+    assert run(promtool, "check", "metrics", input=text) == ""

@@ -12,6 +12,7 @@ from setups.servers import program, run, socket_folder, sql
 from setups.shop import APP, app, check_each_was_charged_once, customers, more
 
 from ledgerwork import Client
+from ledgerwork.migrations.runner import migrate
 from ledgerwork.ops.cluster import Cluster
 from ledgerwork.workers.registration import register
 from support.scraping import parse
@@ -154,3 +155,13 @@ def test_wake_ups_come_by_a_direct_url(site, pooler, direct):
         until(stage.notes, "a worker that does not poll to begin the step")
         stage.open("reserve")
         reaches(held, "succeeded")
+
+
+def test_a_migration_names_the_reader_in_its_way_and_leaves_nothing_on_a_backend(site, pooler):
+    migrate(site.engine.database, "0008")
+    with site.connect(autocommit=False) as reader:
+        reader.execute("SELECT FROM run_states")
+        refused = site.cli("migrate", "--wait", "0s", env=site.environment(pooler.url))
+        assert f"locked by pid {reader.info.backend_pid} " in refused.stderr
+    assert site.cli("migrate", env=site.environment(pooler.url)).returncode == 0
+    assert on_each_backend(pooler, LEFTOVERS) == [[]] * BACKENDS
