@@ -9,6 +9,7 @@ import yaml
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.formats.syntax_errors import describe_json, describe_yaml
+from ledgerwork.core.json_depth import shallow
 from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import shorten
 
@@ -48,7 +49,7 @@ def read(data: bytes, limits: Limits, *, as_json: bool) -> Any:
     if not data.strip():
         raise Unreadable("It is empty.")
     try:
-        return json.loads(data, object_pairs_hook=_object) if as_json else _Builder(data, limits).document()
+        return json.loads(shallow(data), object_pairs_hook=_object) if as_json else _Builder(data, limits).document()
     except json.JSONDecodeError as error:
         raise Unreadable(f"This is not JSON{describe_json(error)}.") from None
     except yaml.MarkedYAMLError as error:
