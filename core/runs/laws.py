@@ -28,6 +28,7 @@ class _Seen:
     policy: Policy | None  # None: no code of the user's is behind it
     is_inner: bool = False
     running: str | None = None
+    answered: bool = False  # an attempt that we had given up on has returned a result
     ended: bool = False
     not_before: int = 0
     key: str | None = None
@@ -162,6 +163,8 @@ class _Watcher:
             if seen.running == "run" and seen.policy and seen.policy.effect and not seen.confirmed:
                 seen.in_doubt |= fact.outcome not in _NO_EFFECT
             seen.running = None
+        elif isinstance(fact, ev.LateReport):
+            seen.answered = fact.outcome == "succeeded"
         elif isinstance(fact, edges.EdgeTaken):
             self.breaches += self.edges.take(fact)
             self.succeeded.add((fact.node, fact.path)) if fact.forward else self._forget(fact.to)
@@ -216,7 +219,7 @@ class _Watcher:
         if event.at < seen.not_before:
             self.breach(5, "its timer has not fired")
         self.numbers.add(number)
-        seen.running = fact.kind
+        seen.running, seen.answered = fact.kind, False
         if fact.kind == "compensate":
             undone = self._seen(fact.step_id._replace(role="step"))
             if not (undone.confirmed or (undone.policy and undone.policy.undoes_fallback)):
@@ -252,7 +255,7 @@ class _Watcher:
         if isinstance(fact, ev.StepSucceeded):
             if fact.degraded:
                 pass
-            elif seen.policy and not (seen.confirmed if seen.policy.effect else seen.running):
+            elif seen.policy and not (seen.confirmed if seen.policy.effect else seen.running or seen.answered):
                 self.breach(7, "neither a return nor an effect is on record for this success")
             elif fact.role == "step" and isinstance(self.graph.by_name[fact.node], Approval) and not seen.confirmed:
                 self.breach(5, "nobody has approved it")

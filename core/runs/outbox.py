@@ -8,7 +8,7 @@ from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import Message, Step
 
 
-def send(d: Decision, step: Step, messages: Sequence[Message] | None) -> None:
+def send(d: Decision, step: Step, messages: Sequence[Message] | None, *, of: int = 0) -> None:
     """`step` is as it was before its success. None means that the call which had the effect never gave its messages."""
     if messages is None:
         own = step.effect is not None and step.effect.source not in ("shared", "fork")
@@ -17,7 +17,7 @@ def send(d: Decision, step: Step, messages: Sequence[Message] | None) -> None:
     elif step.effect or step.id.role != "step":
         d.emit(messages)
     else:
-        d.emit(_unsent(step, messages), of=step.attempt)
+        d.emit(_unsent(step, messages), of=of or step.attempt)
 
 
 def _unsent(step: Step, messages: Sequence[Message]) -> list[Message]:

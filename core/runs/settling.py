@@ -127,8 +127,13 @@ def _settle_control(d: Decision, step: Step) -> None:
         d.send(step.child, Cancel(state.compensate))
 
 
-def succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[Message] | None = ()) -> None:
-    """With None for `messages`, the success was learned without those of the call that had the effect."""
+def succeed(
+    d: Decision, step: Step, output: bytes | None, messages: Sequence[Message] | None = (), *, of: int = 0
+) -> None:
+    """With None for `messages`, the success was learned without those of the call that had the effect.
+
+    `of` is the attempt whose result it is, if that is no longer open.
+    """
     if step.id.role == "compensation" and not step.is_control:
         if _was_blind(d.state, step):
             d.about(target_of(step.id), ev.EffectUndoTried, output, of=step.attempt)
@@ -137,9 +142,9 @@ def succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[Me
         output = None
     elif step.policy.on_success and not step.effect:
         outbox.call_hook(d, step)
-    d.about(step.id, ev.StepSucceeded, output, of=step.attempt)
+    d.about(step.id, ev.StepSucceeded, output, of=of or step.attempt)
     if messages != ():
-        outbox.send(d, step, messages)
+        outbox.send(d, step, messages, of=of)
 
 
 def _was_blind(state: RunState, compensation: Step) -> bool:

@@ -202,7 +202,8 @@ class Step(Value, frozen=True):
     failed_seq: int = 0
     failed_asks: int = 0
     reopened_seq: int = 0  # where a person last gave it another go
-    crashes: int = 0
+    lost: tuple[int, ...] = ()  # the attempts that count as crashes: they were taken over, and have not answered
+    slowest_answer: int = 0  # the longest that one which was taken over took to answer, in microseconds
     parked: bool = False
     final: bool = False  # its last failure is not to be retried
 
@@ -240,6 +241,10 @@ class Step(Value, frozen=True):
     call: InnerCall | None = None
     inners: int = 0  # its inner steps that are open
     sessions: tuple[int, ...] = ()  # for an agent: its attempts that had one
+
+    @property
+    def crashes(self) -> int:
+        return len(self.lost)
 
     @property
     def is_control(self) -> bool:

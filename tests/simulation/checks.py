@@ -139,14 +139,21 @@ def _each_signal_counts_once(world):
 
 
 def _results_are_current(world, state):
-    """In a run that has succeeded, a plain step's result is its last attempt's, from the inputs that it has now."""
+    """In a run that has succeeded, a plain step's result is from the inputs that it has now.
+
+    It is its last attempt's, unless that gave none and one that was taken over did.
+    """
     for name in state.graph.members[None] if state.finished == "succeeded" else ():
         node, step = state.graph.by_name[name], state.steps[state.current(name)]
         assert not state.is_superseded(step), f"{state.id} has succeeded with {name} superseded"
         if isinstance(node, StepNode) and step.outcome == "succeeded" and step.runs and not step.degraded:
             made = world.provider.inputs_of.get(payloads.decode(step.output).get("id"))
             now = {key: evaluate(value, seen_from(state)) for key, value in node.inputs.items()}
-            assert made in (None, (step.last_run, now)), f"{state.id} has succeeded with a stale result of {name}"
+            own = [attempt for attempt in state.attempts.values() if attempt.step_id == step.id]
+            is_in_time = state.attempts[step.last_run].outcome == "succeeded" or step.effect
+            late = [] if is_in_time else [a.seq for a in own if (a.outcome, a.late_outcome) == ("lost", "succeeded")]
+            current = [(seq, now) for seq in (step.last_run, *late)]
+            assert made in (None, *current), f"{state.id} has succeeded with a stale result of {name}"
 
 
 def _diverges_only_for_a_reason(world, state):

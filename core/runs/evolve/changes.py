@@ -110,7 +110,7 @@ def already_sent(state: RunState, before: Step | None) -> tuple[Message, ...]:
 
 def reopened(step: Step, **changes: Any) -> Step:
     """The step with no outcome and fresh counts. It keeps its effect, and so its idempotency key."""
-    counts = {"failures": 0, "flakes": 0, "failed_asks": 0, "crashes": 0, "parked": False, "final": False, "hold": None}
+    counts = {"failures": 0, "flakes": 0, "failed_asks": 0, "lost": (), "parked": False, "final": False, "hold": None}
     if step.outcome:
         counts |= {"outcome": None, "output": None, "error": None, "degraded": False, "routed_to": None}
     return replace(step, turn=None, conflict=None, **counts | changes)

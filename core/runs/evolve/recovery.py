@@ -51,7 +51,7 @@ def _presumed(state: RunState, fact: ev.AttemptPresumed, event: Event) -> RunSta
         state = replace(state, attempts_spent=max(state.attempts_spent - 1, 0))
     if not fact.findable and step.policy.reconcile:
         step = replace(step, failed_asks=step.policy.reconcile.max_asks)
-    return update(state, step, crashes=step.crashes - 1)
+    return update(state, step, lost=step.lost[:-1])
 
 
 @on(ev.EffectRekeyed)

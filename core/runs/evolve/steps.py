@@ -44,7 +44,8 @@ def _attempt_ended(state: RunState, fact: ev.AttemptEnded, event: Event) -> RunS
     ending = {"outcome": fact.outcome, "ended_at": event.at, "error": event.payload, "wait_ms": fact.wait_ms}
     attempt = replace(state.attempts[step.attempt], **ending)
     state = changes.put_attempt(state, attempt)
-    step = replace(step, attempt=0, crashes=step.crashes + (fact.outcome == "lost"), parked=step.parked or fact.parks)
+    lost = (*step.lost, attempt.seq) if fact.outcome == "lost" else step.lost
+    step = replace(step, attempt=0, lost=lost, parked=step.parked or fact.parks)
     failed = fact.outcome in outcomes.FAILURES
     if attempt.kind == "reconcile":
         return update(state, step, failed_asks=step.failed_asks + (failed or fact.parks))
@@ -69,12 +70,23 @@ def _late_report(state: RunState, fact: ev.LateReport, event: Event) -> RunState
     if attempt.outcome == "timed_out" and attempt.kind != "reconcile":
         step = state.steps[fact.step_id]
         state = put(state, replace(step, calls_out=step.calls_out - 1))
+    if attempt.seq in state.steps[fact.step_id].lost and state.rules > 1:
+        state = _acquit(state, attempt, fact, event)
     if effect and fact.outcome in outcomes.RETURNED:
         receipt = event.payload if fact.outcome == "succeeded" else None
         return change_effect(state, fact.step_id, reported=attempt.seq, reported_receipt=receipt)
     if effect and effect.doubts and outcomes.clears_doubt(attempt, fact.outcome, effect):
         return change_effect(state, fact.step_id, doubts=effect.doubts - 1)
     return state
+
+
+def _acquit(state: RunState, attempt: Attempt, fact: ev.LateReport, event: Event) -> RunState:
+    """The attempt's worker did not die. A step whose effect it has had still needs no other attempt."""
+    step = state.steps[fact.step_id]
+    parked = step.parked and step.effect is not None and fact.outcome in outcomes.RETURNED
+    took = 0 if fact.outcome == "not_started" else event.at - attempt.started_at
+    lost = tuple(seq for seq in step.lost if seq != attempt.seq)
+    return put(state, replace(step, lost=lost, parked=parked, slowest_answer=max(step.slowest_answer, took)))
 
 
 @on(ev.StepScheduled)
