@@ -8,11 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ledgerwork.ops.cli import output
-
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-# At `info` one narrates its own set-up, and the other prints URLs, which may hold secrets.
-_TALKATIVE = ("alembic", "httpx")
 
 
 class Format(StrEnum):
@@ -34,39 +30,10 @@ LogLevel = Annotated[
 ]
 
 
-class _TextFormatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        fields = vars(record)
-        from_a_step = {"run_id", "node"} <= fields.keys() and not record.name.startswith("ledgerwork.")
-        place = f"[{fields['run_id']} {fields['node']}] " if from_a_step else ""
-        return output.printable(f"{self.formatTime(record)} {record.levelname} {place}{record.message}")
-
-    def format(self, record: logging.LogRecord) -> str:
-        return "\n".join(map(output.printable, super().format(record).split("\n")))  # with its traceback
-
-
 def set_up_logs(format: Format = Format.text, level: Level | None = None, **constant: str) -> None:
-    """An app that has set logging up keeps its handlers and its level, unless a format or level is asked for."""
-    from ledgerwork.workers.observing.logs import JsonFormatter, add_step_fields
+    from ledgerwork.ops.cli import log_setup
 
-    root, ours = logging.getLogger(), logging.getLogger("ledgerwork")
-    if untouched := not root.handlers:
-        root.addHandler(logging.StreamHandler())
-        root.handlers[0].setFormatter(_TextFormatter())
-    if level or (untouched and root.level == logging.WARNING):
-        root.setLevel((level or Level.info).upper())
-        for library in map(logging.getLogger, _TALKATIVE):
-            library.setLevel(library.level or max(root.level, logging.WARNING))
-    elif not ours.level:
-        ours.setLevel(logging.INFO)
-    if format is Format.json:
-        logging.captureWarnings(True)
-        terminals = [handler for handler in root.handlers if type(handler) is logging.StreamHandler]
-        for terminal in terminals or [logging.StreamHandler()]:
-            terminal.setFormatter(JsonFormatter(**constant))
-            root.addHandler(terminal)
-    for handler in root.handlers:
-        handler.addFilter(add_step_fields)
+    log_setup.set_up(format is Format.json, level and level.upper(), constant)
 
 
 @cache

@@ -28,8 +28,14 @@ class Running:
 def running(app: FastAPI, host: str = "127.0.0.1", port: int = 0) -> Iterator[Running]:
     """Connections are taken from the start of the block. At its end, requests in hand get time to finish."""
     # No access log: a sign-in link has its secret in the URL.
+    # No loop of uvicorn's choosing: under `dev`, that would replace the app's event loop policy.
     config = uvicorn.Config(
-        app, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=_GRACE_SECONDS
+        app,
+        loop="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     server = uvicorn.Server(config)
     with _listen(host, port) as listener:

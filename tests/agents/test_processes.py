@@ -1,5 +1,6 @@
 """An agent gets no secret, cannot flood the log, and leaves no process behind however it ends."""
 
+import math
 import os
 import runpy
 
@@ -30,6 +31,8 @@ def survivors(stage):
 def time_out(worker):
     """Bring its one step's deadline forward, so that no test depends on how soon an agent gets going."""
     deadlines = worker._slots._deadlines
+    for _, _, job in deadlines:
+        job.called_at = -math.inf
     deadlines[0] = (0, *deadlines[0][1:])
 
 

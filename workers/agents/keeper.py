@@ -11,6 +11,7 @@ It runs as a script, once for each attempt, and so imports only the standard lib
 import ctypes
 import json
 import os
+import resource
 import select
 import signal
 import sys
@@ -28,6 +29,7 @@ GRACE_SECONDS = 2.0
 _LOOK_SECONDS = 0.05
 _PIPE_BYTES = 1 << 20  # the most that a pipe holds
 _PR_SET_CHILD_SUBREAPER = 36
+_RLIMIT_LOCKS = 10
 
 
 class Process(NamedTuple):
@@ -190,4 +192,6 @@ class Keeper:
 
 
 if __name__ == "__main__":
+    if sys.platform == "linux":  # by this limit the worker's reaper knows what to end (`workers/reaper.py`)
+        resource.setrlimit(_RLIMIT_LOCKS, (resource.getrlimit(_RLIMIT_LOCKS)[1],) * 2)
     Keeper(Path(sys.argv[1])).run()
