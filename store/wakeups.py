@@ -5,6 +5,7 @@ from typing import Literal
 
 import psycopg
 
+from ledgerwork.store import stranded
 from ledgerwork.store.database import OwnSession
 from ledgerwork.store.sessions import translate
 
@@ -17,7 +18,22 @@ def notify(schema: str, hint: Hint) -> str:
 
 
 def listen(session: OwnSession) -> None:
-    session.execute("LISTEN {s}")
+    session.execute(f"LISTEN {{s}} {stranded.LISTENER}")
+
+
+def end_when_silent(session: OwnSession, patience_ms: int) -> None:
+    """Have the server end the session if we say nothing, or over TCP read nothing, for that long.
+
+    Behind a pooler the settings would stay on a backend that others use, and it is the pooler that reads.
+    """
+    session.execute(
+        """
+        SELECT set_config(name, %(ms)s::text, false) FROM unnest(ARRAY['idle_session_timeout', 'tcp_user_timeout']) name
+        WHERE pg_backend_pid() = %(told)s::bigint
+        """,
+        ms=str(patience_ms),
+        told=session.connection.pgconn.backend_pid,
+    )
 
 
 def hints(session: OwnSession, seconds: float) -> Iterator[str]:

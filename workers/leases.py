@@ -25,7 +25,7 @@ _SWEEP_EVERY_SECONDS = 2.0
 
 
 class Heartbeat:
-    """Renews leases, says that the worker is alive, learns of cancelled runs, and ends stranded transactions."""
+    """Renews leases, says that the worker is alive, learns of cancelled runs, and ends stranded backends."""
 
     def __init__(
         self,
@@ -104,8 +104,11 @@ class Heartbeat:
             return
         self._swept_at = time.monotonic()
         with suppress(DatabaseRejected), self._database.session() as session:  # an owner may have revoked the right
-            for pid in stranded.end(session):
-                log.warning("Ended backend %s, whose transaction broke off in the middle of a statement.", pid)
+            for pid, listened in stranded.end(session):
+                if listened:
+                    log.warning("Ended backend %s, whose worker had stopped reading its wake-ups.", pid)
+                else:
+                    log.warning("Ended backend %s, whose transaction broke off in the middle of a statement.", pid)
 
     def _beat(self) -> None:
         jobs, started = self._held(), time.monotonic()

@@ -14,13 +14,19 @@ log = logging.getLogger("ledgerwork.worker")
 
 _RECONNECT_SECONDS = 0.5
 _LISTEN_SECONDS = 1.0
-# Saying LISTEN again changes nothing, and finds a connection that has died without a word.
-_ROUNDS_BETWEEN_CHECKS = 10
+# Saying LISTEN again changes nothing, and finds a connection that has died without a word. It also tells the server
+# that we are alive, so it is said three times within the patience.
+_MOST_ROUNDS_BETWEEN_CHECKS = 10
 
 
 class Listener:
-    def __init__(self, address: Address, on_hint: Callable[[str], object]) -> None:
-        self._address, self._on_hint = address, on_hint
+    """If the worker freezes for `patience_ms`, the server ends its backend, which would otherwise hold others up."""
+
+    def __init__(self, address: Address, on_hint: Callable[[str], object], patience_ms: int) -> None:
+        self._address, self._on_hint, self._patience_ms = address, on_hint, patience_ms
+        self._rounds_between_checks = min(
+            max(int(patience_ms / 3000 / _LISTEN_SECONDS), 1), _MOST_ROUNDS_BETWEEN_CHECKS
+        )
         self._stopped = threading.Event()
 
     def start(self) -> None:
@@ -39,6 +45,7 @@ class Listener:
                 self._stopped.wait(_RECONNECT_SECONDS)
 
     def _listen(self, session: OwnSession) -> None:
+        wakeups.end_when_silent(session, self._patience_ms)
         wakeups.listen(session)
         for missed in ("work", "cancel"):
             self._on_hint(missed)
@@ -47,5 +54,5 @@ class Listener:
             for hint in wakeups.hints(session, _LISTEN_SECONDS):
                 self._on_hint(hint)
             rounds += 1
-            if rounds % _ROUNDS_BETWEEN_CHECKS == 0:
+            if rounds % self._rounds_between_checks == 0:
                 wakeups.listen(session)

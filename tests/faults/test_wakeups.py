@@ -1,12 +1,14 @@
 """Notifications are hints: repeating or losing them changes nothing."""
 
+import signal
+
 from ledgerwork import Retry
 from support.fleet import outcomes, results
 from support.waiting import PATIENCE, reaches, until
 
 
 def listeners(site):
-    return site.sql("SELECT pid FROM pg_stat_activity WHERE query = %s AND state = 'idle'", f'LISTEN "{site.schema}"')
+    return site.sql("SELECT pid FROM pg_stat_activity WHERE query ^@ %s", f'LISTEN "{site.schema}"')
 
 
 def test_one_notification_many_times_is_one_dispatch(site, client, load):
@@ -67,3 +69,35 @@ def test_a_batch_whose_names_would_not_fit_a_notification_commits(site, client, 
     site.worker(app, poll="1h")
     runs = client.start_many("long", range(60), [f"{n:é>255}" for n in range(60)])
     assert results(runs) == list(range(60))
+
+
+def flood(site, channel):
+    """More than any socket's buffers hold."""
+    site.sql("SELECT count(pg_notify(%s, n || repeat('x', 7000))) FROM generate_series(1, 3000) n", channel)
+
+
+def test_the_backend_of_a_frozen_listener_that_is_full_is_ended_and_an_applications_is_not(site, client, load):
+    frozen = site.spawn("faults.apps:app", "--lease", "1h", "--poll", "1h")
+    (backend,) = until(lambda: listeners(site))
+    frozen.send_signal(signal.SIGSTOP)
+    waits = "SELECT pid, wait_event FROM pg_stat_activity WHERE pid = ANY(%s)"
+    with site.connect() as theirs:
+        theirs.execute(f'LISTEN "{site.schema}"')
+        both = [backend[0], theirs.info.backend_pid]
+        flood(site, site.schema)
+        until(lambda: {event for _, event in site.sql(waits, both)} == {"ClientWrite"})
+        sweeper = site.worker(load.app, lease="1s", listen=False)
+        until(lambda: site.sql(waits, both) == [(theirs.info.backend_pid, "ClientWrite")])
+        site.stop(sweeper)
+    frozen.send_signal(signal.SIGCONT)
+    assert backend not in until(lambda: listeners(site))
+    assert until(client.start("waiting", "never").attempts)
+
+
+def test_with_no_other_worker_the_server_ends_a_frozen_listener_by_itself(site):
+    frozen = site.spawn("faults.apps:app", "--lease", "1s")
+    until(lambda: listeners(site))
+    frozen.send_signal(signal.SIGSTOP)
+    until(lambda: not listeners(site))
+    frozen.send_signal(signal.SIGCONT)
+    until(lambda: listeners(site))
