@@ -1,8 +1,11 @@
 """Being asked to stop, in a way that lets `finally` blocks clean up. For the main thread only."""
 
+import logging
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from types import FrameType
 from typing import NoReturn
 
 
@@ -17,18 +20,44 @@ def interrupt(number: int) -> NoReturn:
     raise Interrupted(number)
 
 
+@dataclass(frozen=True)
+class _Handler:
+    stop: Callable[[int], object]
+    of_app: Callable[[int, FrameType | None], object] | None = None
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        # An app that handles SIGHUP has given it a meaning of its own, such as to reopen its logs.
+        stops = number != signal.SIGHUP or not self.of_app
+        if stops:
+            self.stop(number)
+        try:
+            if self.of_app:
+                self.of_app(number, frame)
+        except (SystemExit, KeyboardInterrupt, Interrupted):  # it asks for the end, which `stop` brings in good order
+            if not stops:
+                self.stop(number)
+        except Exception:
+            logging.getLogger("ledgerwork").exception("The app's handler of %s failed.", signal.Signals(number).name)
+
+
 @contextmanager
-def handling(handler: Callable[[int], object]) -> Iterator[None]:
-    """Within the block, each request to stop calls `handler` with the signal's number."""
+def handling(handler: Callable[[int], object], *, shared: bool = False) -> Iterator[None]:
+    """Within the block, each request to stop calls `handler` with the signal's number.
+
+    If `shared`, a handler that the app has set is called too.
+    """
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # it is ignored under nohup
         numbers.append(signal.SIGHUP)
-    before = {number: signal.signal(number, lambda caught, _: handler(caught)) for number in numbers}
+    before = {number: signal.getsignal(number) for number in numbers}
+    for number, previous in before.items():
+        is_apps = shared and not isinstance(previous, _Handler) and previous is not signal.default_int_handler
+        signal.signal(number, _Handler(handler, previous if is_apps and callable(previous) else None))
     try:
         yield
     finally:
         for number, previous in before.items():
-            signal.signal(number, previous)
+            signal.signal(number, previous or signal.SIG_DFL)  # None is one that C code had set
 
 
 @contextmanager

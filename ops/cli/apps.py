@@ -10,6 +10,7 @@ from types import ModuleType
 
 from ledgerwork.api.app import App
 from ledgerwork.core.errors import InvalidValue, LedgerworkError, NotFound, suggest
+from ledgerwork.ops.cli import log_setup
 
 
 def load_app(target: str) -> App:
@@ -19,6 +20,7 @@ def load_app(target: str) -> App:
         raise InvalidValue(f"{name!r} is a path, and MODULE:APP needs a module. {_instead_of(name, attribute)}")
     if not all(name.split(".")) or ":" in attribute:
         raise InvalidValue(f"{target!r} is not MODULE:APP. For `app = App()` in shop.py, write shop:app.")
+    log_setup.keep_enabled()
     module = _import(name)
     apps = {key: value for key, value in vars(module).items() if isinstance(value, App)}
     if not attribute and len(set(apps.values())) == 1:

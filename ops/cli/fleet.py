@@ -184,9 +184,15 @@ def _work(
     log_level: Level | None = None,
     monitor: AbstractContextManager[str] | None = None,
 ) -> None:
+    from ledgerwork.workers import reaper
+
     set_up_logs(log_format, log_level, worker=running.name)
     try:
-        with signals.handling(lambda _: running.stop()), monitor or nullcontext() as url:
+        reaper.start()  # only now, since the local database is not ours to end
+    except OSError as error:
+        log.warning("Processes that steps start may outlive this worker: %s.", error)
+    try:
+        with signals.handling(lambda _: running.stop(), shared=True), monitor or nullcontext() as url:
             if url:
                 log.info("Metrics and health checks are at %s.", url)
             clean = running.run()
