@@ -21,7 +21,7 @@ from ledgerwork.core.errors import (
 )
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import handler
-from ledgerwork.core.runs import commands
+from ledgerwork.core.runs import attempts, commands
 from ledgerwork.core.runs.state import Attempt, RunState, Step
 from ledgerwork.engine.staging import Busy
 from ledgerwork.engine.transaction import Transaction
@@ -65,6 +65,7 @@ class Plan:
     avoid: Collection[str] = ()
     only: str | None = None
     takeovers: bool = True
+    withheld: frozenset[str] = frozenset()  # handlers that the worker has, and cannot run for now
 
 
 class Batch:
@@ -77,7 +78,8 @@ class Batch:
         self._loans: list[turns.Place] = []  # inner steps under a limit, whose outer steps wait for them
         self._limited = False  # some run in hand has steps under a limit
         self._first: int | None = None  # the highest priority that waits in the queue, if any are in use
-        self._offer = terms.offer._replace(queues=terms.offer.queues - tx.pauses.queues)
+        handlers = terms.offer.handlers - plan.withheld if plan.withheld else terms.offer.handlers
+        self._offer = queue.Offer(terms.offer.queues - tx.pauses.queues, handlers)
         self.started: list[Job] = []
         self.deferred: list[Finished] = []  # to be recorded in a later turn
         self.asked: list[Asked] = []
@@ -207,8 +209,8 @@ class Batch:
                 self._blame(outer.state.id, error)
 
     def _offers(self, step: Step) -> bool:
-        offer = self._terms.offer
-        return step.policy.queue in offer.queues and handler(step.policy, step.id.role) in offer.handlers
+        queues = self._terms.offer.queues
+        return step.policy.queue in queues and handler(step.policy, step.id.role) in self._offer.handlers
 
     def _continue(self, run_ids: Collection[str], *, beginnings: bool = True) -> None:
         for run_id in run_ids:
@@ -295,6 +297,13 @@ class Batch:
             self.busy.add(row.run_id)  # we are still in that call ourselves, and a heartbeat is overdue
         elif step and row.attempt and step.attempt == row.attempt:
             lost = state.attempts[step.attempt]
+            believed_from = attempts.silence_expected_until(step, lost)
+            if mine and not mine.abandoned:  # we lost it ourselves, and our answer will show how long it takes
+                believed_from = max(believed_from, tx.now + self._terms.lease_ms * 1000 // 2)
+            if believed_from > tx.now:
+                self._postponed.append((row.run_id, row.step_id, believed_from))
+                self.more_work = True  # the next turn finds out when to wake
+                return
             log.warning(
                 "Taking over %r of run %r: its lease has expired.", step.id.node, row.run_id, extra=about(state, lost)
             )

@@ -1,5 +1,6 @@
 """A job: an attempt that has committed, and that this worker is to run."""
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -29,6 +30,7 @@ class Job:
     asks: dict[int, "Future[Reply]"] = field(default_factory=dict)  # by the id of the request
 
     begun: float | None = None
+    called_at: float = -math.inf  # from when its timeout counts. Infinity while it waits for a thread or the loop
     span: "Span | None" = None
     context: Context | None = None
     interrupt: Callable[[], object] | None = None  # set while an async step can be cancelled

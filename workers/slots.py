@@ -74,9 +74,14 @@ class Slots:
             self._deadlines = sorted(entry for entry in self._deadlines if entry[2] in self.running)
 
     def expire(self, now: float) -> None:
+        """A timeout counts from the call, so a job that had to wait for its call gets a later deadline."""
         while self._deadlines and self._deadlines[0][0] <= now:
             job = heapq.heappop(self._deadlines)[2]
-            if job in self.running and job.in_call:
+            if job not in self.running or not job.in_call:
+                continue
+            if (deadline := min(job.called_at, now) + (job.timeout_ms or 0) / 1000) > now:
+                heapq.heappush(self._deadlines, (deadline, next(self._order), job))
+            else:
                 message = f"It timed out after {spell(job.timeout_ms or 0)}."
                 self.abandon(job, "timed_out", own_error("timeout", message))
 

@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
+
+from ledgerwork.workers.isolation import ThreadState, blocked_signals
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -20,6 +21,8 @@ class Threads(ThreadPoolExecutor):
 
     They are daemons, so that such a thread never keeps a worker alive. The standard pool is neither
     unbounded nor that; it is the base only because `asyncio.to_thread` accepts no other.
+
+    A thread on which a call has left state of its own, such as in a `threading.local`, gets no other call.
     """
 
     def __init__(self) -> None:
@@ -27,6 +30,7 @@ class Threads(ThreadPoolExecutor):
         self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._free = 0  # threads that are in no call
         self._counting = threading.Lock()
+        self._blocked = blocked_signals()
 
     def run(self, call: Callable[[], object]) -> None:
         """`call` must not raise."""
@@ -53,7 +57,8 @@ class Threads(ThreadPoolExecutor):
         def call() -> None:
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(fn(*args, **kwargs))
+                    # `run_in_executor` brings no context, and the thread's own would outlast the call.
+                    future.set_result(Context().run(fn, *args, **kwargs))
                 except BaseException as error:
                     future.set_exception(error)
 
@@ -67,11 +72,22 @@ class Threads(ThreadPoolExecutor):
         """Each thread ends when it is next idle. None is waited for."""
         self._calls.put(None)
 
+    def _try_to_keep_one_free(self, taken: int) -> bool:
+        try:
+            self._keep_one_free(taken)
+        except RuntimeError:  # the system has no thread to spare, which the next `run` finds too
+            return False
+        return True
+
     def _serve(self) -> None:
+        state = ThreadState(self._blocked)
         while call := self._calls.get():
-            with suppress(RuntimeError):  # the system has no thread to spare, which the next `run` finds too
-                self._keep_one_free(1)
+            self._try_to_keep_one_free(1)
             call()
+            if state.has_changed():
+                state.restore()
+                if self._try_to_keep_one_free(0):
+                    return
             with self._counting:
                 self._free += 1
         self._calls.put(None)

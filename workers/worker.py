@@ -9,10 +9,12 @@ import os
 import socket
 import time
 from collections.abc import Collection
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ledgerwork.api.app import App
+from ledgerwork.api.steps import Step
 from ledgerwork.core.durations import Duration, spell, to_ms
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, suggest
 from ledgerwork.core.graphs.expressions import INPUT_NODE
@@ -104,15 +106,18 @@ class Worker:
             cache_bytes=_CACHE_BYTES,
         )
         self._inbox: SimpleQueue[Finished | None] = SimpleQueue()
-        self._executor = Executor(self._inbox.put)
+        self._executor = Executor(self._inbox.put, patience_ms / 1000, partial(self._hint, "work"))
+        self._need_the_loop = frozenset(name for name, step in self._handlers.items() if _is_async(step))
         self._heartbeat = Heartbeat(address, self._terms.worker_id, self.name, offer, lease_ms, self._slots.held)
         self._committer = Committer(
             engine, self._terms, self._committed, self._keep_trying, self._heartbeat.takeovers_from
         )
-        self._listener = (
-            Listener(find_address(listen_url, schema) if listen_url else address, self._hint) if listen else None
-        )
-        self.health = Health(self._slots, self._heartbeat, self._poll + 2 * patience_ms / 1000 + _TURN_SLACK_SECONDS)
+        self._listener = None
+        if listen:
+            direct = find_address(listen_url, schema) if listen_url else address
+            self._listener = Listener(direct, self._hint, patience_ms)
+        longest_turn = self._poll + 2 * patience_ms / 1000 + _TURN_SLACK_SECONDS
+        self.health = Health(self._slots, self._heartbeat, self._executor.watch, longest_turn)
         self._meter = None
         if metrics is not None:
             from ledgerwork.workers.observing.metrics import Meter
@@ -202,6 +207,7 @@ class Worker:
         self.health.seen_at = now = time.monotonic()
         slots.expire(now)
         if self._stop_at is not None and now >= self._stop_at:
+            self._executor.hand_back()
             for job in [job for job in slots.running if job.in_call]:
                 slots.abandon(job, "released")
         if self._hinted:
@@ -250,6 +256,7 @@ class Worker:
             slots.held,
             avoid,
             only,
+            withheld=self._need_the_loop if self._executor.watch.is_stuck else frozenset(),
         )
 
     def _committed(self, plan: Plan, batch: Batch) -> None:
@@ -275,3 +282,7 @@ class Worker:
             self._look_at = now + min(
                 self._poll, batch.wake_in or self._poll, takeovers_in if takeovers_in > 0 else self._poll
             )
+
+
+def _is_async(step: Step[..., Any]) -> bool:
+    return any(each and each.is_async for each in (step.function, step.reconciler, step.compensator, step.hook))

@@ -94,6 +94,15 @@ def take_over(d: Decision, request: TakeOver) -> None:
         settle(d, attempt.step_id)
 
 
+def silence_expected_until(step: Step, attempt: Attempt) -> int:
+    """Until when an expired lease is no sign that the attempt's worker has died.
+
+    A step that has lost a lease and then answered may be one that stops its worker's heartbeats, by holding the
+    interpreter lock. It would lose each lease in the same way, so later attempts get twice as long as that one took.
+    """
+    return attempt.started_at + 2 * step.slowest_answer
+
+
 def report(d: Decision, request: Report) -> None:
     """The attempt's seq is the fence: only the open attempt can give its step an outcome."""
     attempt = d.state.attempts[request.attempt]
@@ -139,7 +148,8 @@ def _confirm_or_dispute(d: Decision, step: Step, receipt: bytes | None, source: 
 
 def _report_late(d: Decision, attempt: Attempt, request: Report) -> None:
     """A late report never overwrites an outcome. It settles what is open, or disputes what is not."""
-    before, outcome = d.state.steps[attempt.step_id].effect, request.outcome
+    was, outcome = d.state.steps[attempt.step_id], request.outcome
+    before = was.effect
     step = d.about(
         attempt.step_id, ev.LateReport, request.payload, of=attempt.seq, attempt=attempt.seq, outcome=outcome
     )
@@ -149,6 +159,11 @@ def _report_late(d: Decision, attempt: Attempt, request: Report) -> None:
         if undone and undone.state == "compensation_failed":
             d.about(target_of(step.id), ev.EffectCompensated, request.payload, of=attempt.seq, source="late_report")
     if effect is None or before is None:
+        if attempt.seq in was.lost and not (step.attempt or step.outcome):
+            if _can_stand(d, step, attempt, request):
+                succeed(d, step, request.payload, request.messages, of=attempt.seq)
+            else:
+                settle(d, step.id)  # it may have been parked for this loss
         return
     in_doubt = effect.state in ("pending", "unknown")
     if outcome in outcomes.RETURNED:
@@ -163,3 +178,12 @@ def _report_late(d: Decision, attempt: Attempt, request: Report) -> None:
     elif attempt.kind == "run" and step.work and step.work.kind == "reconcile":
         schedule_ask(d, step)  # the call has only just ended, so the settling delay starts again
     settle(d, step.id, request.messages if outcome == "succeeded" else None)
+
+
+def _can_stand(d: Decision, step: Step, attempt: Attempt, request: Report) -> bool:
+    """Whether a lost attempt's result is as good as the one that another attempt would give."""
+    if request.outcome != "succeeded" or request.divergence or step.id.role != "step" or step.policy.effect:
+        return False
+    if step.conflict or step.inners or d.state.halts(step):
+        return False
+    return attempt.seq == step.last_run or not d.state.inner_steps(step.id)  # a later attempt may have called others

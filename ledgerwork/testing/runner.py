@@ -6,6 +6,7 @@ import inspect
 import shutil
 import tempfile
 import threading
+import time
 import uuid
 import weakref
 from collections import deque
@@ -27,6 +28,8 @@ from ledgerwork.engine.staging import Staging
 from ledgerwork.testing.lines import Lines
 from ledgerwork.testing.memory import MemoryEngine
 from ledgerwork.workers.calls import Call, Handlers
+from ledgerwork.workers.forking import reset_signals_in_forks
+from ledgerwork.workers.isolation import Contexts
 from ledgerwork.workers.jobs import Finished, Job
 
 When = Literal["before", "after"]
@@ -40,7 +43,8 @@ class Runner:
     def __init__(
         self, engine: MemoryEngine, handlers: Handlers, crash: Callable[[Job], When | None], functions: Functions
     ) -> None:
-        self._functions = functions
+        reset_signals_in_forks()
+        self._functions, self._contexts = functions, Contexts()
         self._engine, self._memory, self._handlers, self._crash = engine, engine.memory, handlers, crash
         self._due: list[tuple[int, int, str, StepId, Work]] = []
         self._kept: list[tuple[int, int, str, StepId, Work]] = []
@@ -143,22 +147,28 @@ class Runner:
             self._apply(job.state.id, report)
 
     def _call(self, job: Job) -> commands.Report:
-        """On a thread, as in production: so it has no event loop of ours, and can be left behind if it hangs."""
+        """On a new thread: so it has no event loop of ours and no other call's state, and can be left if it hangs."""
         posted: deque[Finished] = deque()
-        arrived = threading.Semaphore(0)
+        arrived, has_ended = threading.Semaphore(0), threading.Event()
 
         def post(finished: Finished) -> None:
             (self._late if job.abandoned else posted).append(finished)
+            if isinstance(finished[1], commands.Report):
+                has_ended.set()
             arrived.release()
 
         job.post, job.agent_folder = post, self._agent_folder
         call = Call(job, self._handlers, self._engine.limits, self._functions)
-        threading.Thread(target=lambda: post((job, _finish(call))), daemon=True).start()
-        timeout_ms = job.timeout_ms
-        while arrived.acquire(timeout=timeout_ms / 1000 if timeout_ms else None):
+        scope, timeout_ms = self._contexts.new(), job.timeout_ms
+        threading.Thread(target=lambda: post((job, scope.run(_finish, call))), daemon=True).start()
+        deadline = time.monotonic() + timeout_ms / 1000 if timeout_ms else None
+        while arrived.acquire(timeout=deadline and max(deadline - time.monotonic(), 0)):
             _, request = posted.popleft()
             if isinstance(request, commands.Report):
                 return request
+            if deadline and time.monotonic() > deadline and not has_ended.is_set():
+                posted.appendleft((job, request))
+                break
             self._apply_for(job, request)
         job.abandoned = True
         self._late += posted

@@ -3,6 +3,7 @@
 import math
 import time
 
+from ledgerwork.workers.blocking import LoopWatch
 from ledgerwork.workers.leases import Heartbeat
 from ledgerwork.workers.slots import MOST_ABANDONED, Slots
 
@@ -10,8 +11,8 @@ from ledgerwork.workers.slots import MOST_ABANDONED, Slots
 class Health:
     """`longest_turn` is the most seconds that the coordinator can rightly spend between two signs of life."""
 
-    def __init__(self, slots: Slots, heartbeat: Heartbeat, longest_turn: float) -> None:
-        self._slots, self._heartbeat, self._longest_turn = slots, heartbeat, longest_turn
+    def __init__(self, slots: Slots, heartbeat: Heartbeat, loop: LoopWatch, longest_turn: float) -> None:
+        self._slots, self._heartbeat, self._loop, self._longest_turn = slots, heartbeat, loop, longest_turn
         self.seen_at = math.inf  # the coordinator's last sign of life, once it has begun
         self.stopping = False
 
@@ -23,6 +24,9 @@ class Health:
             return "Its heartbeat has died."
         if self._slots.abandoned >= MOST_ABANDONED:
             return f"{self._slots.abandoned:,} steps have timed out and not returned, so it claims nothing."
+        blocker, seconds = self._loop.blocker, self._loop.blocked_seconds
+        if blocker and blocker.abandoned and seconds > self._longest_turn:
+            return f"{blocker.step.id.node!r} has timed out, and has blocked the event loop for {seconds:,.0f} s."
         return None
 
     def why_unready(self) -> str | None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from contextvars import Context, copy_context
+from contextvars import Context
 from typing import TYPE_CHECKING
 
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.engine.tracing import find_tracer
 from ledgerwork.workers.batch import Batch
+from ledgerwork.workers.isolation import Contexts
 from ledgerwork.workers.jobs import Finished, Job
 from ledgerwork.workers.observing.logs import CURRENT
 
@@ -21,7 +22,12 @@ class Observer:
     """Used by the coordinator alone. Each job has `begun` from its start until its first report has committed."""
 
     def __init__(self, meter: Meter | None) -> None:
-        self._meter, self._tracer = meter, find_tracer()
+        self._meter, self._contexts = meter, Contexts()
+        self._look_for_tracer()
+
+    def _look_for_tracer(self) -> None:
+        """An app may set its provider at any time, as when its first step sets a framework up."""
+        self._tracer = find_tracer()
         if self._tracer:
             from ledgerwork.workers.observing import spans
 
@@ -29,7 +35,7 @@ class Observer:
 
     def scope(self, job: Job, now: float) -> Context:
         """The context in which to make the job's call."""
-        scope, job.begun = copy_context(), now
+        scope, job.begun = self._contexts.new(), now
         scope.run(CURRENT.set, job)
         if self._tracer:
             job.span = self._spans.begin(self._tracer, job.state, job.attempt)
@@ -38,6 +44,8 @@ class Observer:
 
     def committed(self, finished: Sequence[Finished], batch: Batch) -> None:
         meter, now = self._meter, time.monotonic()
+        if not self._tracer:
+            self._look_for_tracer()
         if not (meter or self._tracer):
             return
         deferred = {id(report) for _, report in batch.deferred}
