@@ -31,7 +31,7 @@ def start() -> None:
         raise OSError("the hard limit on file locks is not `unlimited`")
     mark = 1 << 62 | int.from_bytes(os.urandom(7))
     # The system frees this kind of lock when its process ends. A pipe would be kept open by a fork.
-    lock = os.memfd_create("ledgerwork-worker")
+    lock = _nameless_file()
     fcntl.lockf(lock, fcntl.LOCK_EX)
     command = [sys.executable, "-I", "-S", __file__, str(lock), str(mark), str(os.getpid())]
     nowhere = subprocess.DEVNULL
@@ -40,6 +40,16 @@ def start() -> None:
     ):
         raise OSError(f"{__file__} exited with {status}")
     resource.setrlimit(_RLIMIT_LOCKS, (mark, most))
+
+
+def _nameless_file() -> int:
+    """In memory if this build of Python can, since the file system may be read-only."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("ledgerwork-worker")
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 def _run(lock: int, mark: int, worker: int) -> None:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 from ledgerwork.workers.isolation import ThreadState, blocked_signals
@@ -81,13 +81,22 @@ class Threads(ThreadPoolExecutor):
 
     def _serve(self) -> None:
         state = ThreadState(self._blocked)
-        while call := self._calls.get():
-            self._try_to_keep_one_free(1)
+        call = self._wait_for_call()
+        while call:
             call()
             if state.has_changed():
                 state.restore()
                 if self._try_to_keep_one_free(0):
                     return
-            with self._counting:
-                self._free += 1
+            try:
+                call = self._calls.get_nowait()  # this thread was never free, so the count stands
+            except Empty:
+                with self._counting:
+                    self._free += 1
+                call = self._wait_for_call()
         self._calls.put(None)
+
+    def _wait_for_call(self) -> Callable[[], object] | None:
+        if call := self._calls.get():
+            self._try_to_keep_one_free(1)
+        return call
