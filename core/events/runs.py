@@ -325,8 +325,25 @@ class EffectCorrected(StepFact, frozen=True):
     misread: bool = False
 
 
+class EffectReinstated(StepFact, frozen=True):
+    """A person takes back their word that the effect was undone by hand.
+
+    It is `kept` if the run is not to undo it. `generation` is that of its business key, which it holds again.
+    """
+
+    type = "effect.reinstated"
+    kept: bool = False
+    generation: int = 1
+
+
+class EffectPassedOver(StepFact, frozen=True):
+    """The effect stands, and the run has gone on as if it did not."""
+
+    type = "effect.passed_over"
+
+
 class MisreadingAccepted(StepFact, frozen=True):
-    """The event's actor has put right what followed from a wrong receipt. The payload is their note."""
+    """The actor has put right what followed from a wrong receipt, or from passing over. The payload is their note."""
 
     type = "effect.misreading_accepted"
 

@@ -183,10 +183,17 @@ class Forked(Value, frozen=True):
 
 
 class Correct(Value, frozen=True):
-    """The right receipt of a step's effect, or None if it did not happen after all."""
+    """The right receipt of a step's effect, or None if it did not happen after all, or has been `undone` by hand."""
 
     step_id: StepId
     receipt: bytes | None
+    undone: bool = False
+
+
+class UndoneByHand(Value, frozen=True):
+    """From a run above, in whose conflict a person has said so of this step's effect."""
+
+    step_id: StepId
 
 
 class LinkFork(Value, frozen=True):
@@ -299,7 +306,7 @@ class ChildUnreachable(Value, frozen=True):
 FromAttempt = Report | InnerStep | Progress | Spend | SessionNote
 FromPerson = Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeliver | Erase
 FromChild = ChildEnded | ChildStanding | ChildUndone
-FromRun = Start | Recall | Undo | Correct | Reparent | FromChild | ChildUnreachable
+FromRun = Start | Recall | Undo | Correct | UndoneByHand | Reparent | FromChild | ChildUnreachable
 FromChannel = Receive | Acknowledge | Handle | Sweep | Adopt
 FromEngine = Claim | KeyMoved | TakeOver | Emit | CancelWithWork | OpenGap | ReviewDecisions | LinkFork
 Request = FromEngine | FromChannel | FromAttempt | FromPerson | FromRun

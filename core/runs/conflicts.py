@@ -13,9 +13,9 @@ from ledgerwork.core import payloads
 from ledgerwork.core.errors import Refused
 from ledgerwork.core.events import conflicts as ev
 from ledgerwork.core.events.control import InnerReleased
-from ledgerwork.core.events.runs import EffectCompensated, EffectResolved, StepReopened
+from ledgerwork.core.events.runs import EffectCompensated, EffectResolved, StepId, StepReopened, StepScheduled
 from ledgerwork.core.runs import checks, footprints, journal
-from ledgerwork.core.runs.commands import Divergence
+from ledgerwork.core.runs.commands import Divergence, UndoneByHand
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.settling import settle
 from ledgerwork.core.runs.state import RunState, Step, needs_undoing, target_of
@@ -42,9 +42,12 @@ def rule(d: Decision, step: Step, ruling: ev.Ruling, note: bytes | None) -> None
             f"Nothing on record can stand in for what {label(step.id)!r} of run {d.state.id!r} now asks. "
             "Mend the code and retry, or accept the new path."
         )
-    undo = _to_undo(d, step) if ruling == "redo" else []
+    _carry_out(d, step, ruling, note, _to_undo(d, step) if ruling == "redo" else [])
+
+
+def _carry_out(d: Decision, step: Step, ruling: ev.Ruling, note: bytes | None, undo: list[Step]) -> None:
     assert step.conflict
-    if step.id.role == "step" and ruling != "keep":
+    if not step.is_control and ruling != "keep":
         d.about(step.id, InnerReleased, optional=step.conflict.steps)
     step = d.about(step.id, ev.ConflictRuled, note, ruling=ruling, undo=tuple(part.id for part in undo))
     if undo:
@@ -52,16 +55,30 @@ def rule(d: Decision, step: Step, ruling: ev.Ruling, note: bytes | None) -> None
     elif step.id.role == "check":
         checks.go_on(d, step, keep=ruling == "keep")
     else:
-        settle(d, step.id)
+        _resume(d, step)
 
 
 def undone_by_hand(d: Decision, step: Step, note: bytes | None) -> None:
+    """A child is undone as well, with nothing left for it to do, so that no later pass builds on its result."""
     _refuse_in_doubt(d, step)
+    calls = []
     for part in _parts(d.state, step):
-        if part.effect and part.effect.may_stand:
-            d.about(part.id, EffectResolved, stands=False)
-            d.about(part.id, EffectCompensated, source="person")
-    rule(d, d.state.steps[step.id], "accept", note)
+        if not part.child:
+            record_undoing(d, part.id)
+            continue
+        inside = list(footprints.with_children(d.state, [part], d.relative))
+        if needs_undoing(part) and not any(each.stands for _, each in inside):
+            calls.append(part)
+            for run, each in inside:
+                if footprints.stands(each):
+                    d.send(run.id, UndoneByHand(each.id))
+    _carry_out(d, d.state.steps[step.id], "accept", note, calls)
+
+
+def record_undoing(d: Decision, step_id: StepId) -> None:
+    if (effect := d.state.steps[step_id].effect) and effect.may_stand:
+        d.about(step_id, EffectResolved, stands=False)
+        d.about(step_id, EffectCompensated, source="person")
 
 
 def carry_on(d: Decision, step: Step) -> None:
@@ -80,6 +97,13 @@ def look_again(d: Decision, step: Step) -> None:
     step = d.about(step.id, StepReopened)
     if step.id.role == "check":
         checks.tick(d, step)
+    else:
+        _resume(d, step)
+
+
+def _resume(d: Decision, step: Step) -> None:
+    if step.is_control:  # a loop that was about to end
+        d.about(step.id, StepScheduled, kind="tick", cause="requested")
     else:
         settle(d, step.id)
 

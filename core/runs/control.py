@@ -109,8 +109,10 @@ def _loop(d: Decision, step: Step, node: nodes.Loop) -> None:
         return
     rounds = step.body.count
     last, rested = join(step.id.path, rounds - 1), step.work is not None and step.work.cause == "delay"
-    if not rested and evaluate(node.until, seen_from(d.state, last)):
-        succeed(d, step, d.encode(node.body.output, last))
+    if not rested and (rounds == step.rounds if step.rounds else evaluate(node.until, seen_from(d.state, last))):
+        output = d.encode(node.body.output, last)
+        if not (d.state.epoch and checks.ends_too_soon(d, step, rounds)):
+            succeed(d, step, output)
     elif rounds >= node.max_loops:
         give_up(d, step, own_error("exhausted", f"exhausted: `until` did not hold after any of {rounds:,} rounds."))
     elif node.delay_ms and not rested:

@@ -2,7 +2,12 @@
 
 A receipt that nothing has read is simply replaced. Once a run has gone on with it, the run must have stopped, and it
 is then `partial` until a retry, a fork or a person has put that right. Runs that share the effect are corrected too.
+
+The same holds for a word on whether an effect has been undone by hand. It is simply replaced while the run is still as
+its compensation left it.
 """
+
+from msgspec.structs import replace
 
 from ledgerwork.core.errors import Refused
 from ledgerwork.core.events import runs as ev
@@ -15,24 +20,28 @@ from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.status import label
 
 
-def is_misread(step: Step) -> bool:
-    return step.effect is not None and step.effect.misread
+def is_misreported(step: Step) -> bool:
+    return step.effect is not None and step.effect.is_misreported
 
 
-def misread(state: RunState) -> list[Step]:
-    return [step for step_id in sorted(state.with_flag("partial")) if is_misread(step := state.steps[step_id])]
+def misreported(state: RunState) -> list[Step]:
+    return [step for step_id in sorted(state.with_flag("partial")) if is_misreported(step := state.steps[step_id])]
 
 
-def tell_sharers(d: Decision, step: Step, receipt: bytes | None) -> None:
-    assert step.effect
-    if step.effect.shared:
-        for run_id, node, path, visit in sorted(d.command.others.key([step.effect.shared]).holders):
-            if (run_id, step_id := StepId(node, path, visit)) != (d.state.id, step.id):
-                d.send(run_id, commands.Correct(step_id, receipt))
+def tell_sharers(d: Decision, request: commands.Correct) -> None:
+    effect = d.state.steps[request.step_id].effect
+    assert effect
+    if effect.shared and (key := d.command.others.key([effect.shared])).generation == effect.generation:
+        for run_id, node, path, visit in sorted(key.holders):
+            if (run_id, step_id := StepId(node, path, visit)) != (d.state.id, request.step_id):
+                d.send(run_id, replace(request, step_id=step_id))
 
 
 def correct(d: Decision, request: commands.Correct) -> None:
     step, stands = d.state.steps[request.step_id], request.receipt is not None
+    if request.undone and not _is_built_on(d, step):
+        d.about(step.id, ev.EffectCompensated, source="person")
+        return
     was_read = _was_read(d, step)
     if (was_read or not stands) and (live := _under_way(d)):
         what = f"{label(step.id)!r}" + f" of run {d.state.id!r}" * (live.id != d.state.id)
@@ -43,8 +52,44 @@ def correct(d: Decision, request: commands.Correct) -> None:
         raise Refused(f"Run {live.id!r} has gone on as if {what} took effect. Cancel it, then say that it did not.")
     d.about(step.id, ev.EffectCorrected, request.receipt, stands=stands, misread=was_read)
     if not stands:
-        d.about(step.id, ev.EffectNotDone, source="person")
+        d.about(step.id, ev.EffectCompensated if request.undone else ev.EffectNotDone, source="person")
     settle(d, step.id)
+
+
+def reinstate(d: Decision, step: Step) -> None:
+    """The effect stands, although a person had said that it was undone by hand."""
+    effect, has_gone_on = step.effect, not _is_as_compensation_left_it(d, step)
+    assert effect
+    if has_gone_on and (live := _under_way(d)):
+        what = f"{label(step.id)!r}" + f" of run {d.state.id!r}" * (live.id != d.state.id)
+        raise Refused(f"Run {live.id!r} is going on as if {what} had been undone. Cancel it, then say that it stands.")
+    generation, is_replaced = effect.generation, False
+    if effect.shared:
+        key = d.command.others.key([effect.shared])
+        is_replaced = key.generation != generation and key.is_in_use  # it has been performed anew under its key
+        generation = generation if is_replaced else key.generation
+    d.about(step.id, ev.EffectReinstated, kept=d.state.undoing or is_replaced, generation=generation)
+    if (has_gone_on or is_replaced) and not d.state.erased_at:
+        d.about(step.id, ev.EffectPassedOver)
+
+
+def _is_built_on(d: Decision, step: Step) -> bool:
+    is_current = step.id == d.state.current(step.id.node, step.id.path) and not footprints.is_left(d.state, step)
+    gave_its_receipt = step.outcome == "succeeded" and not (step.degraded or step.is_passed_over)
+    return is_current and gave_its_receipt and not _is_as_compensation_left_it(d, step)
+
+
+def _is_as_compensation_left_it(d: Decision, step: Step) -> bool:
+    """Whether the run has failed to undo the effect, and neither it nor a run above it has been taken up since."""
+    run, tried = d.state, d.state.steps.get(step.id._replace(role="compensation"))
+    if not (run.undoing and tried and not tried.awaited_by) or (run.passes and run.passes[-1].seq >= tried.ended_seq):
+        return False
+    while run.parent and run.answers_to and (parent := d.relative(run.answers_to)):
+        call = parent.steps.get(parent.current(run.parent.node, run.parent.path))
+        if not (call and call.child == run.id and (parent.ending or parent.undoing)):
+            return False
+        run = parent
+    return True
 
 
 def _under_way(d: Decision) -> RunState | None:

@@ -227,6 +227,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Retry: interventions.retry,
     commands.Resolve: lambda d, request: (receiving.dismiss if d.state.inbound else resolutions.resolve)(d, request),
     commands.Correct: corrections.correct,
+    commands.UndoneByHand: lambda d, request: conflicts.record_undoing(d, request.step_id),
     commands.Rule: resolutions.rule,
     commands.Forked: forks.forked,
     commands.LinkFork: forks.link,

@@ -55,7 +55,7 @@ def without_values(state: RunState, request: commands.Request) -> commands.Reque
     """
     if isinstance(request, commands.Report):
         return commands.Report(request.attempt, request.outcome)
-    if isinstance(request, commands.Resolve | commands.Correct | commands.ReviewDecisions):
+    if isinstance(request, commands.Resolve | commands.Correct | commands.UndoneByHand | commands.ReviewDecisions):
         return request
     if isinstance(request, commands.Cancel) and request.compensate is False:
         return None

@@ -22,6 +22,19 @@ def would_be_repeated(step: Step) -> bool:
     return step.stands if effect is None else (effect.may_stand or effect.disputed) and not effect.shared
 
 
+def is_left(state: RunState, step: Step) -> bool:
+    """Whether a person has ruled that its effect stays as it is, and no pass has come back to its node since."""
+    node, path, *_ = [step.id, *state.around(step)][-1]
+    reached = state.steps.get(state.current(node, path), step)
+    return step.left_in >= max(reached.epoch, 1)
+
+
+def dropped(state: RunState, steps: Iterable[Step]) -> list[Step]:
+    """Of steps that a pass leaves out: the effects and child runs that neither a person nor an edge has given up."""
+    acted = (step for step in steps if stands(step) or (step.child and not step.undone))
+    return [step for step in acted if not (is_left(state, step) or state.is_superseded(step))]
+
+
 def takes(step: Step, arm: Arm) -> bool:
     if arm.to:
         return step.routed_to == arm.to

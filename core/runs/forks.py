@@ -46,7 +46,7 @@ def refuse_if_unfit(state: RunState, node: str, relatives: Relatives) -> None:
         if run.gap and run.gap.open:
             why = f"run {run.id!r} may have done more than the log holds. See `ledgerwork inbox`"
             raise Refused(f"Run {state.id!r} cannot be forked: {why}.")
-        if run is not state and corrections.misread(run):
+        if run is not state and corrections.misreported(run):
             why = f"it has gone on with a wrong receipt from run {run.id!r}. See `ledgerwork inbox`"
             raise Refused(f"Run {state.id!r} cannot be forked: {why}.")
         running = (step.id for step in run.steps.values() if step.attempt and step.id.role != "delivery")
@@ -60,7 +60,7 @@ def start_of(state: RunState, node: str, relatives: Relatives, *, repeat: bool) 
     graph, steps = state.graph, footprints.of_run(state)
     sent_back = (step for step in steps if step.id == state.current(step.id.node) and state.is_superseded(step))
     anew = graph.downstream({graph.outermost(node)}) | {graph.outermost(step.id.node) for step in sent_back}
-    for top in (graph.outermost(step.id.node) for step in corrections.misread(state)):
+    for top in (graph.outermost(step.id.node) for step in corrections.misreported(state) if not step.is_passed_over):
         anew |= graph.downstream({top}) - {top}
     parts = [(graph.outermost(step.id.node), step) for step in steps]
 

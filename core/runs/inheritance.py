@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events import forks as ev
-from ledgerwork.core.events.runs import StepFact, StepId
+from ledgerwork.core.events.runs import EffectPassedOver, StepFact, StepId
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import Ref, references
 from ledgerwork.core.runs import corrections, footprints, items
@@ -50,8 +50,8 @@ def _take(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, 
         return {step.id: False} | parts if parts else {}
     inside = [part for part in footprints.of_node(state, *step.id[:2]) if part.id[:2] != step.id[:2]]
     current = [part for part in inside if part.id == state.current(*part.id[:2])]
-    is_outdated = (is_spent(part) or part.id in asked_anew or corrections.is_misread(part) for part in current)
-    is_whole = not (step.undone or any(is_outdated))
+    is_outdated = (is_spent(part) or part.id in asked_anew or corrections.is_misreported(part) for part in current)
+    is_whole = not (step.undone or step.is_passed_over or any(is_outdated))
     has_result = is_whole and (step.outcome == "succeeded" or bool(step.routed_to or step.outer))
     if has_result and not any(part.effect or part.child or part.stands for part in inside):
         return {step.id: True}
@@ -87,6 +87,8 @@ def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool
         yield from _bodies(state, step)
     if _has_effect(step):
         yield _effect(state, step, StepId(node, path), taken, owned=owned)
+    if step.is_passed_over:
+        yield EffectPassedOver(node=node, path=path), None
 
 
 def _bodies(state: RunState, owner: Step) -> Iterator[Inherited]:

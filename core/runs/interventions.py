@@ -12,7 +12,15 @@ from ledgerwork.core.runs.commands import Cancel, Redeliver, Retry
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.settling import settle, settle_all
 from ledgerwork.core.runs.state import COUNTED, RunState, Step
-from ledgerwork.core.runs.status import delivery_id, has_arrived, label, reason, resolve_arguments, status
+from ledgerwork.core.runs.status import (
+    delivery_id,
+    has_arrived,
+    is_done_twice,
+    label,
+    reason,
+    resolve_arguments,
+    status,
+)
 
 
 def cancel(d: Decision, request: Cancel) -> None:
@@ -95,7 +103,9 @@ def _refuse_unless_awaited(d: Decision) -> None:
             top = top_of(parent, d.relative)
             how = f"Retry that one: `ledgerwork retry {quote(top.id)}`." if top.ending == "failed" else ""
             raise Refused(f"Run {d.state.id!r} is part of run {top.id!r}, which is {status(top)}. {how}".strip())
-        if not call or call.child != child.id or call.degraded or call.routed_to or parent.is_superseded(call):
+        # A map may have gone on from the failure. A retry would then hide that an effect stands behind it.
+        went_on = not call or call.child != child.id or call.degraded or call.routed_to or parent.is_superseded(call)
+        if went_on or d.state.with_flag("partial"):
             raise Refused(f"Run {d.state.id!r} is not retried: its parent {parent.id!r} has gone on another way.")
         child = parent
 
@@ -124,6 +134,7 @@ def reopen_run(d: Decision, node: str | None) -> None:
             f"Run {d.state.id!r} cannot be retried: its fork {min(d.state.forks)!r} has gone on with its work."
         )
     refuse_if_unsettled(d.state, "retried")
+    _refuse_if_done_twice_below(d.state, d.relative)
     if d.state.open:
         raise Refused(f"Run {d.state.id!r} is still being compensated. Retry it when that has finished.")
     # Naming the node that failed changes nothing. One that succeeded is run again, unless its effect stands.
@@ -134,6 +145,14 @@ def reopen_run(d: Decision, node: str | None) -> None:
     if forced in d.state.graph.repeated:
         _send_back(d, forced)
     d.announce(ev.RunRetried(forced))
+
+
+def _refuse_if_done_twice_below(state: RunState, relatives: footprints.Relatives) -> None:
+    for child in filter(None, map(relatives, sorted(state.unsettled_children))):
+        for step in map(child.steps.__getitem__, sorted(child.with_flag("partial"))):
+            if is_done_twice(child, step):
+                raise _unsettled(child, step, "retried")
+        _refuse_if_done_twice_below(child, relatives)
 
 
 def _send_back(d: Decision, node: str) -> None:
@@ -167,7 +186,8 @@ def refuse_if_unsettled(state: RunState, verb: str) -> None:
             unknown = effect.state == "unknown" and (new_key or step.policy.effect == "once" or step.attempt)
             lacks_receipt = effect.state == "confirmed" and not effect.has_receipt and not step.degraded
             lacks_receipt = lacks_receipt and not state.is_superseded(step)
-            if unknown or lacks_receipt or effect.disputed or effect.state == "compensation_failed":
+            is_contradicted = effect.disputed or is_done_twice(state, step)
+            if unknown or lacks_receipt or is_contradicted or effect.state == "compensation_failed":
                 raise _unsettled(state, step, verb)
 
 
@@ -201,6 +221,10 @@ def _unsettled(state: RunState, step: Step, verb: str) -> Refused:
     elif step.effect.state == "compensation_failed":
         again = f"`ledgerwork retry {quote(state.id)} {quote(step.id.node)}`"
         why = f"{node!r} could not be undone. Try that again with {again}, or use {resolve_it}"
+    elif step.effect.passed_over:
+        why = f"{node!r} took effect, and the run has gone on as if it did not. Settle that with {resolve_it}"
+    elif step.effect.misread:
+        why = f"it has gone on with a wrong receipt of {node!r}. Put that right, then run {resolve_it} with --accept"
     elif step.effect.state == "confirmed":
         why = f"{node!r} took effect but has no receipt. Give it one with {resolve_it}"
     else:

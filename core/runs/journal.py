@@ -5,7 +5,8 @@ that is not may be performed only if the attempt has passed over nothing that it
 
 - Within one pass through the graph, that is every recorded call.
 - After a retry or a fork the step may have other inputs, so it is only the calls whose effects stand.
-- After a failure edge the work is meant to be done again, so it is only the "once" steps.
+- After a failure edge the work is meant to be done again, so it is only the "once" steps, and those that a
+  person has kept.
 """
 
 from collections import Counter, defaultdict, deque
@@ -102,7 +103,8 @@ class Journal:
         required = [record for record in required if not (within and name_of(record).startswith(within))]
         effects = list(self._effects.values()) if policy else []
         same_step = [record for record in effects if policy and record.policy.step == policy.step]
-        others = [each for each in effects if not self._state.is_superseded(each) or (policy and policy.is_once_only)]
+        is_once = policy and policy.is_once_only
+        others = [each for each in effects if is_once or _call(each).kept or not self._state.is_superseded(each)]
         takes_a_place = policy and self._spare.get((name, policy.step))
         passed = required or same_step or (others if policy and policy.effect and not takes_a_place else [])
         if not passed:
@@ -176,7 +178,7 @@ class Journal:
             return False
         if self._outer.scope and record.epoch < self._state.scopes[self._outer.scope].begun:
             return True
-        is_kept = footprints.stands(record) and record.policy.is_once_only
+        is_kept = footprints.stands(record) and record.is_once_only
         led_to_an_effect = record.outcome == "failed" and self._last_effect > record.ended_seq
         return self._state.is_superseded(record) and not (is_kept or led_to_an_effect)
 
@@ -188,7 +190,7 @@ class Journal:
         if self._outer.scope and record.epoch < self._state.scopes[self._outer.scope].begun:
             return False
         if self._state.is_superseded(record):
-            parts = [part for part in parts if part.policy.is_once_only]
+            parts = [part for part in parts if part.is_once_only]
         return any(footprints.stands(part) or (part.outcome is None and part.policy.effect) for part in parts)
 
     def _is_required(self, record: Step) -> bool:

@@ -20,6 +20,7 @@ from ledgerwork.core.runs.edge_laws import EdgeWatcher
 _NO_EFFECT = ("verdict", "flaked", "invalid", "not_started")
 _ENDINGS = (ev.RunSucceeded, ev.RunFailed, ev.RunCancelled)
 _GIVING_UP = (ev.RunCompensating, ev.RunFailed, ev.RunRetried)
+_STANDING = (ev.EffectConfirmed, ev.EffectReinstated)
 _STEP_OUTCOMES = (ev.StepSucceeded, ev.StepFailed, ev.StepCancelled)
 
 
@@ -191,8 +192,8 @@ class _Watcher:
             seen.confirmed = fact.approved
             if event.actor in self.askers:
                 self.breach(7, "whoever asks for an approval does not give it")
-        elif isinstance(fact, ev.EffectConfirmed | ev.EffectNotDone | ev.EffectCompensated):
-            seen.confirmed, seen.in_doubt, seen.not_before = isinstance(fact, ev.EffectConfirmed), False, 0
+        elif isinstance(fact, (*_STANDING, ev.EffectNotDone, ev.EffectCompensated)):
+            seen.confirmed, seen.in_doubt, seen.not_before = isinstance(fact, _STANDING), False, 0
         elif isinstance(fact, recovery.EffectRekeyed):
             seen.key = fact.key
         elif isinstance(fact, ev.EffectDisputed | ev.EffectResolved):

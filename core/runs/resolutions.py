@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.control import SignalClosed
@@ -38,7 +39,7 @@ def rule(d: Decision, request: Rule) -> None:
     named = _named(state, name)
     if step := _one(state, name, named, _awaits_ruling):
         conflicts.rule(d, step, request.ruling, request.note)
-    elif request.ruling == "accept" and (step := _one(state, name, named, corrections.is_misread)):
+    elif request.ruling == "accept" and (step := _one(state, name, named, corrections.is_misreported)):
         d.about(step.id, ev.MisreadingAccepted, request.note)
     elif request.ruling == "accept" and (missing := [step for step in named if step.messages_missing]):
         for step in sorted(missing, key=lambda step: step.id):
@@ -87,12 +88,17 @@ def _rests_on_a_person(step: Step) -> bool:
     effect = step.effect
     if effect is None or step.id.role != "step" or effect.kept_for in ("shared", "fork"):
         return False
-    return effect.source == "person" and effect.state in ("confirmed", "not_done") and not effect.undoing
+    if effect.state == "compensated":
+        return effect.by_hand
+    is_a_word = effect.source == "person" or effect.by_hand or effect.passed_over
+    return is_a_word and effect.state in ("confirmed", "not_done") and not effect.undoing
 
 
 def _contradicts(step: Step, receipt: bytes | None) -> bool:
     assert step.effect
-    return (receipt is None) != (step.effect.state == "not_done") or differ(receipt, step.effect.receipt)
+    if step.effect.state != "confirmed" or receipt is None:
+        return (receipt is None) == (step.effect.state == "confirmed")
+    return step.effect.source == "person" and differ(receipt, step.effect.receipt)
 
 
 def _check(state: RunState, step: Step, request: Resolve) -> None:
@@ -129,16 +135,24 @@ def _settle_effect(d: Decision, step: Step, request: Resolve) -> None:
 def _correct(d: Decision, step: Step, request: Resolve) -> None:
     state, effect, receipt = d.state, step.effect, request.receipt
     assert effect
-    _check(state, step, request)
-    if effect.state == "not_done" and state.superseded_by:
+    if effect.state != "compensated":
+        _check(state, step, request)
+    elif receipt != payloads.NULL and differ(receipt, effect.receipt):
+        raise Refused(f"{request.node!r} of run {state.id!r} has another receipt on record. Give that one, or null.")
+    if effect.state != "confirmed" and state.superseded_by:
         raise Refused(f"The fork {state.superseded_by!r} has gone on as if {request.node!r} had no effect.")
     d.about(step.id, ev.EffectResolved, request.note, stands=receipt is not None)
     if effect.state == "not_done":
         confirm(d, step.id, receipt, "person")
         settle(d, step.id)
+    elif effect.state == "compensated":
+        corrections.reinstate(d, step)
     else:
-        corrections.tell_sharers(d, step, receipt)
-        corrections.correct(d, Correct(step.id, receipt))
+        # If it is only said to have been undone, its key has been used, and another visit must not get that.
+        correction = Correct(step.id, receipt, undone=receipt is None and (effect.by_hand or effect.passed_over))
+        corrections.tell_sharers(d, correction)
+        corrections.correct(d, correction)
+        _reconsider(d, step)
 
 
 def _reconsider(d: Decision, settled: Step) -> None:

@@ -18,7 +18,7 @@ from ledgerwork.core.events.control import CostSpent
 from ledgerwork.core.events.runs import Hold, Kind, Source, StepId
 from ledgerwork.core.graphs.nodes import Map
 from ledgerwork.core.graphs.policy import Backoff
-from ledgerwork.core.runs import outbox, outcomes, routing
+from ledgerwork.core.runs import made_up, outbox, outcomes, routing
 from ledgerwork.core.runs.commands import Cancel
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.sharing import derive, holder_of
@@ -231,6 +231,8 @@ def confirm(d: Decision, step_id: StepId, receipt: bytes | None, source: Source,
     """Record that the effect happened, and that this is disputed if a late report had another receipt."""
     step = d.about(step_id, ev.EffectConfirmed, receipt, of=of, source=source, has_receipt=receipt is not None)
     assert step.effect
+    if step.outcome and not step.effect.passed_over and made_up.has_gone_on_without(d.state, step, d.relative):
+        d.about(step_id, ev.EffectPassedOver)
     if differ(receipt, step.effect.reported_receipt):
         return dispute(d, step, step.effect.reported)
     if step.policy.on_success and receipt is not None:

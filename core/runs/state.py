@@ -109,6 +109,12 @@ class Effect(Value, frozen=True):
     undo_receipt: bytes | None = None
     undo_tried: bool = False  # while it was unknown
     misread: bool = False  # the run has gone on with a receipt that was corrected since
+    passed_over: bool = False  # it stands, and the run has gone on as if it did not
+    by_hand: bool = False  # a person has said whether it has been undone
+
+    @property
+    def is_misreported(self) -> bool:
+        return self.misread or self.passed_over
 
     @property
     def may_stand(self) -> bool:
@@ -167,6 +173,7 @@ class InnerCall(Value, frozen=True):
     again: bool = False  # its failure has ended an attempt
     optional: bool = False  # a replay need not ask for it
     made_with: str | None = None  # its own digest, if a person has let it answer another call
+    kept: bool = False  # a person has ruled that no edge is to have it performed again
 
 
 class Conflict(Value, frozen=True):
@@ -223,6 +230,9 @@ class Step(Value, frozen=True):
     stands: bool = False  # and has an effect behind it
     pinned: bytes | None = None  # what it had read there, where this run holds something else
     conflict: Conflict | None = None
+    left_in: int = 0  # the pass in which a person ruled that its effect is left as it is
+    rounds: int = 0  # for a loop: how many a person has told it to keep
+    skips: bool = False  # for a check: its node is about to be skipped
     awaited_by: StepId | None = None  # for a compensation: the step whose ruling asked for it
     sent: tuple[Message, ...] = ()  # by it, or by the earlier visit that it repeats
     messages_missing: bool = False
@@ -244,6 +254,15 @@ class Step(Value, frozen=True):
     @property
     def is_control(self) -> bool:
         return self.policy.step == ENGINE
+
+    @property
+    def is_once_only(self) -> bool:
+        """Whether not even a failure edge may have its effect performed again."""
+        return self.policy.is_once_only or (self.call is not None and self.call.kept)
+
+    @property
+    def is_passed_over(self) -> bool:
+        return self.effect is not None and self.effect.passed_over
 
     @property
     def is_borrowed(self) -> bool:
@@ -274,7 +293,7 @@ class Step(Value, frozen=True):
             "limited": self.awaits_turn and not waits,
             "held": self.hold,
             "parked": self.hold == "parked",
-            "partial": effect and (effect.state in ("unknown", "compensation_failed") or effect.misread),
+            "partial": effect and (effect.state in ("unknown", "compensation_failed") or effect.is_misreported),
             "disputed": effect and effect.disputed,
         }
         return tuple(flag for flag, holds in checks.items() if holds)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.graphs.nodes import CHOICE_SUFFIX, Choice, Map, Wait, shown
+from ledgerwork.core.graphs.nodes import CHOICE_SUFFIX, Choice, Loop, Map, Wait, shown
 from ledgerwork.core.names import shorten
 from ledgerwork.core.runs import gaps
 from ledgerwork.core.runs.state import RunState, Step, target_of
@@ -192,6 +192,14 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
         return Trouble(
             "no_receipt", f"{node!r} took effect, but its receipt could not be stored, or was erased. {advice}"
         )
+    if effect and effect.passed_over:
+        advice = (
+            f"Put right what followed and run `ledgerwork resolve {args} --accept`, or undo it by hand and pass "
+            "--not-done."
+        )
+        if state.ending == "failed" and not (state.parent or is_done_twice(state, step)):
+            advice += f" Or go on from its receipt with `ledgerwork retry {quote(state.id)}`."
+        return Trouble("wrong_receipt", f"{node!r} took effect, and the run has gone on as if it did not. {advice}")
     if effect and effect.misread:
         advice = f"Put right what followed from it, then run `ledgerwork resolve {args} --accept`."
         if state.ending == "failed":
@@ -207,13 +215,21 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
     return None
 
 
+def is_done_twice(state: RunState, step: Step) -> bool:
+    """Whether the run has passed over an effect in order to perform it anew, so that a retry might still do that."""
+    is_current = step.id == state.current(step.id.node, step.id.path)
+    return step.effect is not None and step.effect.passed_over and (step.effect.by_hand or not is_current)
+
+
 def may_keep(state: RunState, step: Step) -> bool:
     """For a step in conflict: whether something on record could stand in for what it now asks."""
     assert step.conflict
     if step.id.role != "check":
-        return step.conflict.digest is not None
+        return step.is_control or step.conflict.digest is not None
     old = state.steps[target_of(step.id)]
-    return not (state.is_superseded(old) or (old.child and old.is_borrowed and old.outcome != "succeeded"))
+    if state.is_superseded(old):
+        return all(state.steps[step_id].call for step_id in step.conflict.steps)
+    return not (step.skips or (old.child and old.is_borrowed and old.outcome != "succeeded"))
 
 
 def _in_conflict(state: RunState, step: Step) -> str:
@@ -228,15 +244,30 @@ def _in_conflict(state: RunState, step: Step) -> str:
             f"{node!r} has left its recorded path. On record is {recorded}, and it {now}. Mend the code and run "
             f"`ledgerwork retry {quote(state.id)}`, or take the new path with `{resolve} --accept`."
         )
-    kind = state.graph.by_name[step.id.node] if step.id.role == "check" else None
-    if isinstance(kind, Choice):
+    kind = state.graph.by_name[step.id.node] if step.is_control else None
+    keep = "--keep to go on with what stands, " if may_keep(state, step) else ""
+    if dropping := _dropping(state, step, sides.get("asked")):
+        what = f"Effects stand for {recorded}, and {node!r} would now {dropping}."
+        return f"{what} Run `{resolve}` with {keep}--redo to undo them, or --accept to leave them as they are."
+    if step.id.role == "check" and state.is_superseded(state.steps[target_of(step.id)]):
+        what = f"Effects stand for {recorded}, and an edge back to {node!r} would repeat them in {sides.get('asked')}."
+    elif isinstance(kind, Choice):
         what = f"{node!r} took its arm for {recorded}, where an effect stands, and would now take that for {asked}."
     elif isinstance(kind, Map):
         what = f"Effects of {node!r} stand for the items {recorded}, which have left its list, and it now has {asked}."
     else:
         what = f"An effect of {node!r} stands for {recorded}, and it would now get {asked}."
-    keep = "--keep to go on with what stands, " if may_keep(state, step) else ""
     return f"{what} Run `{resolve}` with {keep}--redo to undo that and do it anew, or --accept to have both."
+
+
+def _dropping(state: RunState, step: Step, asked: object) -> str | None:
+    """How the node would leave effects out, if nothing is to take their place."""
+    node = state.graph.by_name[step.id.node]
+    if step.skips:
+        return "be skipped"
+    if isinstance(node, Loop) and step.body:
+        return "end before those rounds"
+    return "leave those items out" if isinstance(node, Map) and asked == [] else None
 
 
 def _delivery_trouble(state: RunState, step: Step, args: str) -> Trouble | None:

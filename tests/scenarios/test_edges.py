@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledgerwork import NOT_DONE, Fail, Flake, InvalidWorkflow, Refused, RunFailed
+from ledgerwork import ACCEPT, KEEP, NOT_DONE, REDO, Fail, Flake, InvalidWorkflow, Refused, RunFailed
 from support.waiting import PATIENCE
 from support.work_graphs import Crew, document, save
 
@@ -243,3 +243,72 @@ def test_no_edge_may_repeat_an_effect_on_one_approval(app, shop, way):
     with pytest.raises(InvalidWorkflow, match="would repeat the effect of 'book' on one approval"):
         assert app.workflow(leading_back_to("book"), name="unsafe").graph
     assert app.workflow(leading_back_to("approval"), name="safe").graph.repeated
+
+
+@pytest.fixture
+def approved(world, app, shop):
+    """Start a run that books on an approval, and is then sent back once by an edge that the validator allows."""
+    outer = app.step(lambda ctx, item: ctx.step("inner", shop.book, item=item), name="outer")
+    nested = app.step(lambda ctx, item: ctx.step("outer", outer, item=item), name="nested")
+    leg = app.workflow(lambda flow: flow.step(outer, item=flow.input["item"]), name="leg")
+    asking = app.workflow(lambda flow: flow.approval("Book?", params="a"), name="asking")
+
+    @app.step
+    def check(ctx):
+        if ctx.visit == 1:
+            raise Fail("thin")
+
+    def checked(flow, booked, back=None):
+        return flow.step(check).after(booked.named("booked")).on_failure(booked if back is None else back)
+
+    again = app.workflow(lambda flow: checked(flow, flow.step(shop.book, item=flow.input["item"])), name="again")
+
+    def job(flow, way):
+        yes = flow.call(asking) if way == "approval in a child" else flow.approval("Book?", params="a")
+        return {
+            "inner step": lambda: checked(flow, flow.step(outer, item=yes)),
+            "nested": lambda: checked(flow, flow.step(nested, item=yes)),
+            "map": lambda: checked(flow, flow.map(outer, over=[yes])),
+            "child": lambda: checked(flow, flow.call(leg, item=yes)),
+            "approval in a child": lambda: checked(flow, flow.step(shop.book, item=yes)),
+            "edge in a child": lambda: flow.call(again, item=yes),
+            "back to the approval": lambda: checked(flow, flow.step(outer, item=yes), yes),
+        }[way]()
+
+    def start(way):
+        app.workflow(lambda flow: job(flow, way), name="job")
+        world.serve(app)
+        run = world.client.run(world.client_as("sam").start("job").id)
+        world.client.run(world.asks("approval").run_id).approve("approval")
+        return run
+
+    return start
+
+
+@pytest.mark.parametrize("way", ["inner step", "nested", "map", "child", "approval in a child", "edge in a child"])
+def test_a_repeat_on_one_approval_that_the_validator_cannot_see_waits_for_a_ruling(world, shop, approved, way):
+    run = approved(way)
+    item = world.asks("inputs_changed")
+    assert ("on the same approval" in item.reason, shop.done) == (True, ["book a"])
+    world.client.run(item.run_id).resolve("booked", REDO)
+    run.result(PATIENCE)
+    assert shop.done == ["book a", "unbook a", "book a"]
+
+
+@pytest.mark.parametrize("way", ["inner step", "nested", "map"])
+@pytest.mark.parametrize(("ruling", "times"), [(KEEP, 1), (ACCEPT, 2)], ids=["keep", "accept"])
+def test_a_person_says_whether_the_new_visit_keeps_an_inner_effect(world, shop, approved, way, ruling, times):
+    run = approved(way)
+    world.asks("inputs_changed")
+    run.resolve("booked", ruling)
+    run.result(PATIENCE)
+    assert shop.done == ["book a"] * times
+
+
+def test_an_inner_effect_is_repeated_on_an_approval_of_its_own(world, shop, approved):
+    run = approved("back to the approval")
+    world.until(lambda: shop.done)
+    world.asks("approval")
+    run.approve("approval")
+    run.result(PATIENCE)
+    assert shop.done == ["book a", "book a"]

@@ -89,9 +89,7 @@ def test_an_effect_that_nothing_can_undo_is_done_anew_once_a_person_has_undone_i
 
 
 @pytest.mark.parametrize("way", ["step", "child", "inner step"])
-@pytest.mark.parametrize(
-    ("now", "new"), [(["c", "a", "b", "a"], []), (["a", "c"], []), (["d", "a", "c", "a", "a", "b"], ["a", "d"])]
-)
+@pytest.mark.parametrize(("now", "new"), [(["c", "a", "b", "a"], []), (["d", "a", "c", "a", "a", "b"], ["a", "d"])])
 def test_an_item_is_known_by_its_value_and_its_count_among_equals(world, app, shop, way, now, new):
     leg = app.workflow(lambda flow: flow.step(shop.mail, item=flow.input["item"]), name="leg")
     outer = app.step(lambda ctx, item: ctx.step("inner", shop.mail, item=item), name="outer")
@@ -100,6 +98,74 @@ def test_an_item_is_known_by_its_value_and_its_count_among_equals(world, app, sh
     read_again(world, shop, run, now)
     assert finish(shop, run) == now
     assert sorted(shop.done) == ["last ", *(f"mail {item}" for item in sorted([*"aabc", *new]))]
+
+
+@pytest.mark.parametrize("way", ["map", "map of children", "map of inner steps", "loop", "loop of children"])
+@pytest.mark.parametrize("ruling", [KEEP, REDO, ACCEPT, NOT_DONE], ids=["keep", "redo", "accept", "by hand"])
+def test_an_effect_that_a_shorter_list_or_loop_would_drop_waits_for_a_ruling(world, app, shop, way, ruling):
+    leg = app.workflow(lambda flow: flow.step(shop.book, item=flow.input["item"], rate="a"), name="leg")
+    outer = app.step(lambda ctx, item: ctx.step("inner", shop.book, item=item, rate="a"), name="outer")
+
+    def build(flow, now):
+        if "map" in way:
+            each, more = {"map": (shop.book, {"rate": "a"}), "map of children": (leg, {})}.get(way, (outer, {}))
+            return flow.map(each, over=now["items"], **more).each(concurrency=1).named("all")
+
+        def body(carry):
+            return flow.step(shop.book, item=carry, rate="a") if way == "loop" else flow.call(leg, item=carry)
+
+        return flow.loop(body, carry="a", until=lambda output: output == now["last"]).named("all")
+
+    run = blocked(world, app, shop, build, {"items": ["a", "aa"], "last": "aaa"})
+    read_again(world, shop, run, {"items": ["a"], "last": "aa"})
+    rule(world, run, "all", ruling)
+    run.retry()
+    world.asks("dead_end")
+    assert shop.done == ["book a", "book aa"] + ["unbook aa"] * (ruling is REDO)
+    results = ["aa", "aaa"] if ruling is KEEP else ["aa"]
+    assert (finish(shop, run), run.info().standing) == (results if "map" in way else results[-1], "valid")
+
+
+@pytest.mark.parametrize("way", ["step", "child"])
+def test_an_effect_that_was_undone_by_hand_is_not_compensated_as_well(world, app, shop, way):
+    build, node = through(way, app, shop.book)
+    run = blocked(world, app, shop, build, "old")
+    read_again(world, shop, run, "new")
+    rule(world, run, node, NOT_DONE)
+    run.cancel(compensate=True)
+    world.reaches(run, "cancelled")
+    assert shop.done == ["book old", "book new", "unbook new"]
+
+
+def test_a_fork_that_would_drop_an_item_waits_for_a_ruling_too(world, app, shop):
+    @app.workflow
+    def job(flow):
+        items = flow.step(shop.read).after(flow.step(shop.book))
+        return flow.step(shop.last).after(flow.map(shop.mail, over=items))
+
+    shop.now = ["a", "b"]
+    world.reaches(run := world.serve(app).start("job"), "failed")
+    shop.now = ["a"]
+    fork = run.fork("last")
+    assert (world.asks("inputs_changed").run_id, shop.done.count("mail a")) == (fork.id, 1)
+
+
+def test_an_effect_that_a_forward_edge_would_now_pass_by_waits_for_a_ruling(world, app, shop):
+    @app.workflow(on_dead_end="block")
+    def job(flow):
+        stock = flow.step(shop.pure, item="stock")
+        stock.on_failure(flow.step(shop.mail, item="sorry"), forward=True)
+        flow.step(shop.last).after(flow.step(shop.book, item="a").after(stock))
+
+    world.reaches(run := world.serve(app).start("job"), "blocked")
+    shop.broken = {"pure stock"}
+    run.retry("pure")
+    world.asks("inputs_changed")
+    with pytest.raises(Refused, match="Nothing on record"):
+        run.resolve("book", KEEP)
+    run.resolve("book", REDO)
+    run.result(PATIENCE)
+    assert sorted(shop.done) == ["book a", "mail sorry", "pure stock", "unbook a"]
 
 
 def test_an_approval_is_asked_anew_when_its_effect_was_undone(world, app, shop):

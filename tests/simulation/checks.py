@@ -12,7 +12,7 @@ from ledgerwork.core.events.streams import KEY, RUN
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.nodes import Loop, StepNode, Wait
 from ledgerwork.core.replay import replay
-from ledgerwork.core.runs import laws
+from ledgerwork.core.runs import footprints, laws
 from ledgerwork.core.runs.sharing import derive
 from ledgerwork.core.runs.state import GATE
 from ledgerwork.core.runs.status import reason, standing, status
@@ -49,6 +49,7 @@ def all_is_well(world):
     for state in database.runs():
         _results_are_current(world, state)
         _effects_had_these_inputs(world, state)
+        _no_payment_is_hidden(world, state)
         _diverges_only_for_a_reason(world, state)
     if world.office:
         world.office.check()
@@ -147,6 +148,33 @@ def _results_are_current(world, state):
             made = world.provider.inputs_of.get(payloads.decode(step.output).get("id"))
             now = {key: evaluate(value, seen_from(state)) for key, value in node.inputs.items()}
             assert made in (None, (step.last_run, now)), f"{state.id} has succeeded with a stale result of {name}"
+
+
+def _no_payment_is_hidden(world, state):
+    """Law 9, for the effects that a run's success does not rest on. An edge is meant to leave some behind."""
+    for step in footprints.of_run(state) if state.finished == "succeeded" else ():
+        if step.id.visit < 1 or state.is_superseded(step):
+            continue
+        is_dropped = _is_dropped(state, step)
+        for run, part in footprints.with_children(state, [step], world.database.run):
+            has_failed = part.degraded or part.outcome == "failed"
+            if part.effect and part.effect.may_stand and (is_dropped or has_failed) and not run.is_superseded(part):
+                how = f"{run.id} {part.id} is {'left out' if is_dropped else 'said to have failed'}"
+                world.customer.check_owned_up_to(state.id, part.effect.key, how)
+
+
+def _is_dropped(state, step):
+    """Whether its node was skipped in the end, or a map or loop has succeeded without its item or round."""
+    names, path = (*state.graph.owners[step.id.node], step.id.node), step.id.path.split("/")
+    for depth, name in enumerate(names):
+        around = state.steps.get(state.current(name, "/".join(path[:depth])))
+        if around is None or around.degraded or around.outcome != "succeeded":
+            return around is not None and around.outcome == "skipped"
+        if around.body and name != step.id.node:
+            paths = {around.body.path(around.id, index) for index in range(around.body.count)}
+            if "/".join(path[: depth + 1]) not in paths:
+                return True
+    return False
 
 
 def _diverges_only_for_a_reason(world, state):

@@ -3,6 +3,9 @@
 Every step with an effect is told whom it pays, by the program's own data. For one order, a payee is paid once, whatever
 retries, forks and replays lie between. Only two things excuse another payment: the step was declared `repeatable`, or a
 person was shown the standing payment and asked for exactly that.
+
+A run that has succeeded and is `valid` must also own up to each payment that stands: its result rests on the receipt,
+or a person has been shown that it does not.
 """
 
 import json
@@ -19,6 +22,7 @@ class Customer:
         self._keys = defaultdict(set)  # by order and payee
         self._released = set()  # keys of payments that a person has asked to have again
         self._ruled_on = set()
+        self._told_of = set()  # keys of payments that a person has been shown to stand outside a run's result
         self._payers = {}  # the run or fork that made a payment, by its key
         self._side_by_side = set()  # pairs of them that a person has asked to pay both
         self._kept = set()  # the orders in which a person has said that an effect counts for other inputs
@@ -37,6 +41,15 @@ class Customer:
         """A ruling on one payment stands in for its approval. A fork does not."""
         self._released.update(keys)
         self._ruled_on.update(keys if approved else ())
+
+    def is_told_of(self, keys):
+        self._told_of.update(keys)
+
+    def check_owned_up_to(self, run_id, key, how):
+        """The run's result does not rest on this payment."""
+        provider = self._world.provider
+        is_hidden = key in provider.standing and key not in self._told_of | self._released | provider.stragglers.keys()
+        assert not is_hidden, f"{run_id} is valid, and hides a payment that stands: {how}"
 
     def asks_beside(self, fork, under_way):
         """A repeat that is asked for while other forks are under way is one of what they have yet to pay, too."""

@@ -121,6 +121,11 @@ MUTATIONS = [
         "    if True:",
     ),
     Mutation("A retry passes an old effect off for new inputs", CHECKS, "    if recorded:", "    if False:"),
+    Mutation(
+        "A result may deny an effect that stands", "core/runs/made_up.py", "return has_failed and", "return False and"
+    ),
+    Mutation("A shorter list drops an effect unasked", CHECKS, "footprints.dropped(d.state, steps))}", "[])}"),
+    Mutation("A shorter loop drops an effect unasked", CHECKS, "footprints.dropped(d.state, later)", "[]"),
     Mutation("A retry uses an approval again", CHECKS, "return any(undone)", "return False"),
     Mutation("A business key is shared whatever the inputs", KEYED, "if not names:", "if True:"),
     Mutation(

@@ -172,6 +172,11 @@ class People:
                 return any(self._rule(state, step_id, ruling) for ruling in chance.sample(_RULINGS, len(_RULINGS)))
             case "messages_missing" if step_id.role == "hook" and again:
                 return self.ask(run_id, commands.Retry(step_id.node))
+            case "wrong_receipt" if again and state.ending == "failed":
+                return self.ask(run_id, commands.Retry(None)) or True
+            case "wrong_receipt":
+                self._world.customer.is_told_of({state.steps[step_id].effect.key})
+                return self.ask(run_id, commands.Rule(exact_name(run_id, step_id), "accept"))
             case "messages_missing":
                 return self.ask(run_id, commands.Rule(exact_name(run_id, step_id), "accept"))
             case "dead_end":
@@ -189,6 +194,8 @@ class People:
     def _rule(self, state, step_id, ruling):
         shown = self._keys_under(state, [state.steps[each] for each in state.steps[step_id].conflict.steps])
         decision = self.ask(state.id, commands.Rule(exact_name(state.id, step_id), ruling))
+        if decision:
+            self._world.customer.is_told_of(shown)
         if decision and ruling == "keep":
             self._world.customer.keeps(state.id)
         elif decision:

@@ -113,4 +113,6 @@ def reopened(step: Step, **changes: Any) -> Step:
     counts = {"failures": 0, "flakes": 0, "failed_asks": 0, "crashes": 0, "parked": False, "final": False, "hold": None}
     if step.outcome:
         counts |= {"outcome": None, "output": None, "error": None, "degraded": False, "routed_to": None}
+    if step.effect and step.effect.passed_over:  # it now goes on from its receipt
+        step = replace(step, effect=replace(step.effect, passed_over=False))
     return replace(step, turn=None, conflict=None, **counts | changes)

@@ -32,8 +32,28 @@ def _ruled(state: RunState, fact: ev.ConflictRuled, event: Event) -> RunState:
         elif fact.ruling == "keep":  # it now answers the call that was asked
             call = replace(kept.call, digest=conflict.digest, made_with=kept.call.made_with or kept.call.digest)
             state = put(state, replace(kept, call=call))
+    elif (step := state.steps[fact.step_id]).is_control and fact.ruling != "redo":
+        state = (_keep if fact.ruling == "keep" else _leave)(state, step, [state.steps[id] for id in conflict.steps])
     left = replace(conflict, ruling=fact.ruling, steps=fact.undo) if fact.undo else None
     return update(state, state.steps[fact.step_id], conflict=left, hold=None)
+
+
+def _keep(state: RunState, ruled: Step, steps: list[Step]) -> RunState:
+    """A loop keeps its rounds up to the last of the steps. A node that an edge has led back to keeps its calls."""
+    if ruled.body:
+        depth = len(state.graph.owners[ruled.id.node])
+        return put(state, replace(ruled, rounds=1 + max(int(step.id.path.split("/")[depth]) for step in steps)))
+    for step in steps:
+        if step.call and state.is_superseded(state.steps[target_of(ruled.id)]):
+            state = put(state, replace(step, call=replace(step.call, kept=True)))
+    return state
+
+
+def _leave(state: RunState, ruled: Step, steps: list[Step]) -> RunState:
+    for step in steps:
+        effect = step.effect and replace(step.effect, passed_over=False)
+        state = put(state, replace(step, left_in=state.epoch, effect=effect))
+    return state
 
 
 @on(ev.UndoScheduled)

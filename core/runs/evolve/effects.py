@@ -23,6 +23,8 @@ def change_effect(state: RunState, step_id: StepId, /, **changed: Any) -> RunSta
     step = state.steps[step_id]
     assert step.effect
     effect = replace(step.effect, **changed)
+    if effect.passed_over and not effect.may_stand:
+        effect = replace(effect, passed_over=False)
     # Once the effect is settled, there is nothing left to ask a reconciler.
     moot = step.work and step.work.kind == "reconcile" and effect.state != "unknown"
     state = update(state, step, effect=effect, work=None if moot else step.work)
@@ -41,7 +43,7 @@ def _confirmed(state: RunState, fact: ev.EffectConfirmed, event: Event) -> RunSt
         state = put(state, replace(step, effect=effect))
     receipt = {"has_receipt": fact.has_receipt, "receipt": event.payload, "confirmed_seq": state.seq}
     settled = {"state": "confirmed", "source": fact.source, "doubts": 0, "undoing": False, "kept_for": None}
-    state = change_effect(state, step.id, **settled, **receipt)
+    state = change_effect(state, step.id, by_hand=False, **settled, **receipt)
     if state.undoing and not listed and needs_undoing(state.steps[step.id]):
         return replace(state, to_undo=state.to_undo.push_front(step.id))
     return state
@@ -63,9 +65,22 @@ def _corrected(state: RunState, fact: ev.EffectCorrected, event: Event) -> RunSt
     return change_effect(state, step.id, receipt=event.payload) if fact.stands else state
 
 
+@on(ev.EffectReinstated)
+def _reinstated(state: RunState, fact: ev.EffectReinstated, event: Event) -> RunState:
+    effect = state.steps[fact.step_id].effect
+    assert effect and effect.state == "compensated" and effect.by_hand, "only a person's word is taken back"
+    kept_for = effect.kept_for or ("person" if fact.kept else None)
+    return change_effect(state, fact.step_id, state="confirmed", kept_for=kept_for, generation=fact.generation)
+
+
+@on(ev.EffectPassedOver)
+def _passed_over(state: RunState, fact: ev.EffectPassedOver, event: Event) -> RunState:
+    return change_effect(state, fact.step_id, passed_over=True)
+
+
 @on(ev.MisreadingAccepted)
 def _misreading_accepted(state: RunState, fact: ev.MisreadingAccepted, event: Event) -> RunState:
-    return change_effect(state, fact.step_id, misread=False)
+    return change_effect(state, fact.step_id, misread=False, passed_over=False)
 
 
 def forget_misreadings(state: RunState) -> RunState:
@@ -110,12 +125,16 @@ def _resolved(state: RunState, fact: ev.EffectResolved, event: Event) -> RunStat
 @on(ev.EffectKept)
 def _kept(state: RunState, fact: ev.EffectKept, event: Event) -> RunState:
     state = _unlist(state, fact.step_id)
-    return change_effect(state, fact.step_id, state="confirmed", undoing=False, kept_for=fact.source)
+    by_hand = fact.source == "person"
+    return change_effect(state, fact.step_id, state="confirmed", undoing=False, kept_for=fact.source, by_hand=by_hand)
 
 
 @on(ev.EffectCompensated)
 def _compensated(state: RunState, fact: ev.EffectCompensated, event: Event) -> RunState:
-    return change_effect(state, fact.step_id, state="compensated", undoing=False, undo_receipt=event.payload)
+    undone = {"state": "compensated", "undoing": False, "undo_receipt": event.payload}
+    if fact.source == "person":
+        state = _unlist(state, fact.step_id)
+    return change_effect(state, fact.step_id, by_hand=fact.source == "person", **undone)
 
 
 @on(ev.EffectUndoTried)

@@ -44,17 +44,21 @@ def meet_last_pass(
             old, fresh = replace(before, made=state.epoch), replace(fresh, id=before.id)
             state = put(changes.next_visit(_mark_fresh(state, scope), old.id), old)
     if state.is_superseded(old):
-        if old.child and keep is None and state.rules > 1 and not skipped:
+        if keep is None and state.rules > 1 and not skipped and (old.child or _may_reuse_an_approval(state, old)):
             return state, _check_of(state, old, fresh)
         unused = old.outcome in ("skipped", "not_reached") and not old.child
         return (_mark_fresh(state, scope), fresh) if unused else _revisit(_mark_fresh(state, scope), old, fresh)
     replaced, stale = bool(scope and old.epoch < scope.begun), old.epoch < reads
     settled = old.outcome == ("skipped" if skipped else "succeeded") and not (is_spent(old) or replaced)
+    settled = settled and not _rests_on_passing_over(state, old)
     if isinstance(node, nodes.Map | nodes.Loop) and old.inherited and old.body:
         # The fork takes it whole, unless it has reason to go through its items as a retry would.
         old = replace(old, inherited=state.routes.began == 1 and not stale)
+    is_newly_skipped = state.rules > 1 and skipped and old.outcome != "skipped" and not replaced
+    if is_newly_skipped and keep is None and footprints.dropped(state, footprints.of_node(state, *old.id[:2])):
+        return state, replace(_check_of(state, old, fresh), skips=True)
     if state.rules > 1 and not (skipped or replaced):
-        if old.routed_to and footprints.of_arms(state, old.id, lambda arm: arm.to is None):
+        if old.routed_to and not old.is_passed_over and footprints.of_arms(state, old.id, lambda arm: arm.to is None):
             return state, replace(old, epoch=state.epoch)  # its failure has been made up for, as by a fallback
         if keep is None and _needs_check(state, node, old, stale=stale):
             return state, _check_of(state, old, fresh)
@@ -67,7 +71,7 @@ def meet_last_pass(
     if isinstance(node, nodes.Map | nodes.Loop) and not (skipped or old.inherited):
         # Its items decide for themselves what to keep, so it goes through them again.
         made = old.made if settled and not old.degraded else state.epoch
-        return state, replace(fresh, made=made, reads=max(reads, old.reads))
+        return state, replace(fresh, made=made, reads=max(reads, old.reads), rounds=0 if stale else old.rounds)
     # Time that has passed, and a signal that has come, stay so.
     if settled and (skipped or standing or not stale or isinstance(node, nodes.Wait)):
         return state, replace(old, epoch=state.epoch)
@@ -79,9 +83,27 @@ def meet_last_pass(
         return state, fresh
     in_doubt = old.effect is not None and old.effect.state == "unknown" and not replaced
     unfinished = old.outcome != "succeeded" and not (old.is_control or is_spent(old) or replaced)
-    if (in_doubt or unfinished) and not skipped:
+    if (in_doubt or unfinished or old.is_passed_over) and not skipped:
         return state, changes.reopened(old, epoch=state.epoch, made=state.epoch, failed_seq=state.seq)
     return _revisit(state, old, fresh)
+
+
+def _rests_on_passing_over(state: RunState, old: Step) -> bool:
+    """Whether its result takes an effect that stands for one that failed: its own, or that of an inner step."""
+    if footprints.stands(old) or old.is_control or not state.with_flag("partial"):
+        return old.is_passed_over
+    return any(inner.is_passed_over for inner in state.inner_steps(old.id))
+
+
+def _may_reuse_an_approval(state: RunState, old: Step) -> bool:
+    """For a node that an edge has led back to. `used_approvals.py` has the answer, which may lie in other runs."""
+    if old.scope:
+        return False
+    parts = footprints.of_node(state, *old.id[:2])
+    if not any(part.child or (footprints.would_be_repeated(part) and not part.policy.repeatable) for part in parts):
+        return False
+    asking = (isinstance(node, nodes.Approval | nodes.Call) for node in state.graph.by_name.values())
+    return state.parent is not None or any(asking)
 
 
 def _check_of(state: RunState, old: Step, fresh: Step) -> Step:
