@@ -22,6 +22,21 @@ class DatabaseRestored(Fact, frozen=True):
     type = "database.restored"
 
 
+class LossNoticed(Fact, frozen=True):
+    """The actor has made a commit that the log no longer has. One of its events was `seq` of `stream`."""
+
+    type = "database.loss_noticed"
+    stream: str
+    seq: int
+
+
+class DatabaseVouchedFor(Fact, frozen=True):
+    """The actor says that the log, in this home, has lost nothing but what `database.restored` has accounted for."""
+
+    type = "database.vouched_for"
+    home: str
+
+
 class GapOpened(Fact, frozen=True):
     """The run may have gone on from here, in events that are lost. `since` is the instant at which that was found.
 

@@ -163,9 +163,10 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
         else:
             if error:
                 d.about(step.id, ev.StepFallingBack, error)
-            d.about(step.id, ev.StepSucceeded, output, degraded=True)
+            _own_up(d, d.about(step.id, ev.StepSucceeded, output, degraded=True))
             return
     step = d.about(step.id, ev.StepFailed, error)
+    _own_up(d, step)
     if step.id.role == "compensation":
         d.about(target_of(step.id), ev.EffectUndoTried if _was_blind(d.state, step) else ev.EffectCompensationFailed)
     elif step.id.role == "hook":
@@ -176,6 +177,13 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
             d.record(ev.DeadEndReached(step.id.node, step.id.path))
         if not (edge and edge.forward):
             settle_all(d, step.scope)
+
+
+def _own_up(d: Decision, step: Step) -> None:
+    """Record it if the step's effect stands, and a result rests on the step's failure."""
+    is_news = step.outcome and step.effect and step.effect.state == "confirmed" and not step.effect.passed_over
+    if is_news and made_up.has_gone_on_without(d.state, step, d.relative):
+        d.about(step.id, ev.EffectPassedOver)
 
 
 def settle_all(d: Decision, scope_id: ScopeId | None = None) -> None:
@@ -231,8 +239,7 @@ def confirm(d: Decision, step_id: StepId, receipt: bytes | None, source: Source,
     """Record that the effect happened, and that this is disputed if a late report had another receipt."""
     step = d.about(step_id, ev.EffectConfirmed, receipt, of=of, source=source, has_receipt=receipt is not None)
     assert step.effect
-    if step.outcome and not step.effect.passed_over and made_up.has_gone_on_without(d.state, step, d.relative):
-        d.about(step_id, ev.EffectPassedOver)
+    _own_up(d, step)
     if differ(receipt, step.effect.reported_receipt):
         return dispute(d, step, step.effect.reported)
     if step.policy.on_success and receipt is not None:

@@ -149,6 +149,21 @@ def test_a_fallback_after_a_wrong_word_that_nothing_happened_counts_too(world, a
     assert (run.info().standing, world.asks("wrong_receipt").node) == ("partial", "charge")
 
 
+def test_a_child_that_fails_for_want_of_a_receipt_counts_too(world, app):
+    charge = app.step(lambda: object(), name="charge", effect="once")
+    leg = app.workflow(lambda flow: flow.step(charge), name="leg")
+    app.workflow(lambda flow: flow.call(leg).fallback(FAILED), name="job")
+    run = world.serve(app).start("job")
+    assert (run.result(PATIENCE), run.info().standing) == (FAILED, "partial")
+
+
+def test_a_child_that_a_map_has_gone_on_without_is_not_retried_to_hide_that(world, app, shop, charge):
+    app.workflow(going_on("map of children", app, shop, charge), name="job")
+    world.serve(app).start("job").result(PATIENCE)
+    with pytest.raises(Refused, match="has gone on another way"):
+        world.client.run(world.client.runs("leg")[0].id).retry()
+
+
 # A wrong word on an undoing
 
 
