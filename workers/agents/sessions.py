@@ -23,7 +23,7 @@ from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs.commands import Report, SessionNote
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.state import Attempt, Session
-from ledgerwork.workers.agents import liveness, tasks, verdicts
+from ledgerwork.workers.agents import layout, liveness, tasks, verdicts
 from ledgerwork.workers.agents.folders import Exit, Folder
 from ledgerwork.workers.agents.presets import COST, DIALECTS, Plain
 from ledgerwork.workers.agents.verdicts import Answer
@@ -45,7 +45,7 @@ class AgentCall:
         job = self._job
         if answer := self._undelivered():
             return self._deliver(answer)
-        task, home, token = tasks.task_of(job, ctx, inputs), tasks.node_folder(job), str(uuid.uuid4())
+        task, home, token = tasks.task_of(job, ctx, inputs), layout.node_folder(job), str(uuid.uuid4())
         cwd = tasks.chosen_cwd(self._program, task)
         if cwd is None:
             (cwd := home / "work").mkdir(parents=True, exist_ok=True)

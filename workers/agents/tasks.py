@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,8 @@ from pydantic_core import to_jsonable_python
 
 from ledgerwork.api.context import Context
 from ledgerwork.api.programs import Program
-from ledgerwork.core.runs.sharing import derive
 from ledgerwork.workers.jobs import Job
 
-FOLDER_VARIABLE = "LEDGERWORK_AGENT_FOLDER"
-_DEFAULT_FOLDER = ".ledgerwork/agents"
 # What a program needs to find its tools and to read text. Any other variable may be a secret.
 _INHERITED = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TZ|TMPDIR|LANG|LANGUAGE|LC_[A-Z]+|VIRTUAL_ENV|LD_LIBRARY_PATH|SSL_CERT_(FILE|DIR)"
@@ -46,17 +42,3 @@ def environment(program: Program, *also: str) -> dict[str, str]:
 
 def chosen_cwd(program: Program, task: dict[str, Any]) -> Path | None:
     return Path(program.cwd(task)).absolute() if callable(program.cwd) else program.cwd
-
-
-def node_folder(job: Job) -> Path:
-    """The same for every attempt and visit of a node, and for no other node, item, run or database."""
-    root = job.agent_folder or Path(os.environ.get(FOLDER_VARIABLE) or _DEFAULT_FOLDER).absolute()
-    with suppress(FileExistsError):
-        root.mkdir(mode=0o700, parents=True)
-        (root / ".gitignore").write_text("*\n")
-    state, step = job.state, job.step.id
-    return root / _name(state.id, state.created_at) / _name(step.node, step.path)
-
-
-def _name(text: str, distinction: str | int) -> str:
-    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', text[:40])}-{derive(text, distinction)[:16]}"
