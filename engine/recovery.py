@@ -9,13 +9,14 @@ from shlex import quote
 from typing import TYPE_CHECKING
 
 from ledgerwork.core.errors import BrokenStream, NotFound, StreamError
-from ledgerwork.core.events.recovery import DatabaseRestored
+from ledgerwork.core.events.chain import Record
+from ledgerwork.core.events.recovery import DatabaseRestored, DatabaseVouchedFor, LossNoticed
 from ledgerwork.core.events.streams import QUARANTINE, RESTORES, RUN
 from ledgerwork.core.quarantine import covers, in_force
 from ledgerwork.core.replay import replay
 from ledgerwork.core.runs import commands
 from ledgerwork.projections import scanning
-from ledgerwork.store import log
+from ledgerwork.store import installation, log
 
 if TYPE_CHECKING:
     from ledgerwork.engine.engine import Engine
@@ -52,7 +53,29 @@ def after_restore(engine: Engine) -> int:
     while run_ids := engine.read(partial(scanning.runs_with_work, after=after)):
         count += engine.transact(partial(_open_gaps, run_ids=run_ids, since=since))
         after = run_ids[-1]
+    engine.transact(vouch)  # last, since it lets the workers go on
     return count
+
+
+def vouch(tx: Transaction) -> None:
+    """Put on record that nothing is unaccounted for, wherever the log now is."""
+    tx.record(RESTORES, DatabaseVouchedFor(installation.home(tx.session)))
+
+
+def doubt(tx: Transaction, last_commit: Record | None) -> str | None:
+    """Why no step may start: the log may have lost the attempts that have made it already. None if all is well.
+
+    A failover and a restored data directory look alike, whatever they have lost. Only someone who has made a commit
+    before can tell. Since others cannot, finding it gone goes on record.
+    """
+    trust = installation.trust(tx.session)
+    if trust.doubt or last_commit is None or last_commit.at < trust.vouched_at:
+        return trust.doubt
+    stream, seq = last_commit.stream, last_commit.seq
+    if log.hashes_at(tx.session, [(stream, seq)]).get(stream) == last_commit.hash:
+        return None
+    tx.record(RESTORES, LossNoticed(stream, seq))
+    return f"This database has lost commits: event {seq} of {stream} is gone."
 
 
 def _record_restore(tx: Transaction) -> int:

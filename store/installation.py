@@ -1,8 +1,18 @@
-"""The installation's id, which enters every idempotency key so that no two databases derive the same one."""
+"""The installation's id, which enters every idempotency key so that no two databases derive the same one, and its home.
+
+A home is the cluster, the database and the table that hold the log. A dump is restored into another. A standby and a
+copy of the data directory have the same one.
+"""
 
 import secrets
+from typing import NamedTuple
 
+from ledgerwork.core.events.recovery import DatabaseVouchedFor
+from ledgerwork.core.events.streams import RESTORES
+from ledgerwork.store import bulk
 from ledgerwork.store.sessions import Session
+
+ADVICE = "Run `ledgerwork restored`, with --nothing-lost if the log was moved whole."
 
 
 def read(session: Session) -> str:
@@ -14,3 +24,38 @@ def renew(session: Session) -> str:
     new = secrets.token_hex(8)
     session.execute(f"CREATE OR REPLACE VIEW {{s}}.installation AS SELECT '{new}'::text AS id")
     return new
+
+
+def home(session: Session) -> str:
+    """The system identifier and two OIDs, with slashes between. The first is empty for a role that may not read it."""
+    may_read, rest = session.execute(
+        """SELECT has_function_privilege('pg_catalog.pg_control_system()', 'EXECUTE'),
+                  concat(oid, '/', '{s}.events'::regclass::oid) FROM pg_database WHERE datname = current_database()"""
+    )[0]
+    cluster = session.execute("SELECT system_identifier::text FROM pg_control_system()")[0][0] if may_read else ""
+    return f"{cluster}/{rest}"
+
+
+class Trust(NamedTuple):
+    """`doubt` says why the log may have lost commits that no person has accounted for."""
+
+    doubt: str | None
+    vouched_at: int = 0
+
+
+# Index: events_pkey.
+_LAST_WORD = f"""
+SELECT coalesce(e.type, '{DatabaseVouchedFor.type}'), coalesce(e.data->>'home', f.home), {bulk.from_instant("e.at")}
+FROM {{s}}.first_home f
+LEFT JOIN (SELECT * FROM {{s}}.events WHERE stream = '{RESTORES}' ORDER BY seq DESC LIMIT 1) e ON true
+"""
+
+
+def trust(session: Session) -> Trust:
+    kind, recorded, at = session.execute(_LAST_WORD)[0]
+    if kind != DatabaseVouchedFor.type:
+        return Trust("This database has lost commits, and `ledgerwork restored` has not finished since.")
+    parts = zip(recorded.split("/"), home(session).split("/"), strict=False)
+    if any(then and now and then != now for then, now in parts):
+        return Trust("The log is no longer in the database that it was written in, as after a restore from a dump.")
+    return Trust(None, at or 0)

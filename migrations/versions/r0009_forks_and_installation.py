@@ -1,4 +1,4 @@
-"""Link forks both ways, keep what compensators return, let quarantines end, and give the installation an id."""
+"""Link forks both ways, keep what compensators return, let quarantines end, and record the installation."""
 
 import secrets
 
@@ -64,7 +64,21 @@ WHERE q.stream >= 'quarantine/' AND q.stream < 'quarantine0'
 # A view, so that emptying the tables cannot lose it.
 _INSTALLATION = "CREATE VIEW installation AS SELECT '{}'::text AS id"
 
+# Where the log was when this ran, as `store/installation.py` spells it. A dump carries that with it.
+_FIRST_HOME = """
+DO $$
+DECLARE cluster text;
+BEGIN
+    IF has_function_privilege('pg_catalog.pg_control_system()', 'EXECUTE') THEN
+        SELECT system_identifier INTO cluster FROM pg_control_system();
+    END IF;
+    EXECUTE 'CREATE VIEW first_home AS SELECT ' || quote_literal(concat(
+        cluster, '/', (SELECT oid FROM pg_database WHERE datname = current_database()), '/', 'events'::regclass::oid
+    )) || '::text AS home';
+END $$
+"""
+
 
 def upgrade() -> None:
-    for script in (_FORKS, _UNDO_RECEIPTS, _VIEWS, _INSTALLATION.format(secrets.token_hex(8))):
+    for script in (_FORKS, _UNDO_RECEIPTS, _VIEWS, _INSTALLATION.format(secrets.token_hex(8)), _FIRST_HOME):
         op.get_bind().exec_driver_sql(script)
