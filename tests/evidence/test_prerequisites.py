@@ -1,8 +1,11 @@
 """Work is neither started nor accepted until what it depends on is accepted."""
 
+from copy import deepcopy
+
 import pytest
 
 from governance.helpers import Log
+from ledgerwork.governance import Profile
 
 
 @pytest.fixture
@@ -107,3 +110,18 @@ def test_a_review_does_not_accept_finished_work_before_its_prerequisite(client, 
     assert where(client, "b")[1] == "undetermined"
     assert rae.work("b").accept().valid
     assert where(client, "b") == ("done", "accepted", "valid")
+
+
+def test_an_older_profile_keeps_its_judgments_and_lets_nothing_more_through(client, eve, rae):
+    current, older = client.profile(), deepcopy(client.profile().document)
+    del older["extensions"]["prerequisites"]
+    client.set_profile(Profile(older))
+    client.work("a").create()
+    log = Log()
+    log.task("early", "depends_on:a")
+    log.submit("early")
+    log.accept("early")
+    client.ingest(log.sources)
+    client.work("next").create(depends_on=["a"])
+    assert (where(client, "early"), eve.work("next").start().standing) == (("done", "accepted", "valid"), "rejected")
+    assert client.set_profile(current) == ["early"]
