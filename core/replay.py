@@ -11,6 +11,7 @@ from ledgerwork.core.events import catalog, streams
 from ledgerwork.core.events.chain import Head, Record, broken, unreadable, verify
 from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.recovery import DatabaseRestored
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.events.tokens import fold_token
 from ledgerwork.core.governance.dispatch import Dispatchers, fold_seats
@@ -122,7 +123,7 @@ def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
         case streams.PAUSES:
             return lambda state, event: (state or Pauses()).evolve(event)
         case streams.RESTORES:
-            return lambda state, event: event.at
+            return lambda state, event: event.at if isinstance(event.data, DatabaseRestored) else state or 0
         case streams.WORKFLOW:
             return _versions
         case streams.SOURCE:

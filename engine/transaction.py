@@ -72,7 +72,7 @@ class Transaction(Staging):
         self._locked_first = needs.runs, log.lock_runs(session, needs.runs, wait=wait) if needs.runs else {}
         self._glance, self._peeked = (needs.offer, glance), peeked()
         self.lines_changed = False  # what has been written may have given a limit room
-        now, subscriptions_hash, pauses_hash, installation = surroundings[0]
+        now, subscriptions_hash, pauses_hash, installation, self._circumstances = surroundings[0]
         self.pauses: Pauses = self._as_of(PAUSES, pauses_hash) or Pauses()
         subscriptions = self._as_of(SUBSCRIPTIONS, subscriptions_hash) or Subscriptions()
         super().__init__(now, actor, limits, subscriptions, installation)
@@ -130,6 +130,12 @@ class Transaction(Staging):
 
     def recover(self, run_id: str) -> bool:
         return recovery.recover(self, run_id)
+
+    def doubt(self) -> str | None:
+        """Why the log cannot be relied on to know of every attempt. It costs nothing until the server has changed."""
+        found = None if self._cache.trusted == self._circumstances else recovery.doubt(self, self._cache.last_commit)
+        self._cache.trusted = None if found else self._circumstances
+        return found
 
     def judge_answer(self, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
         return binding.judge_answer(self, run_id, answer, signer)
@@ -292,6 +298,7 @@ class Transaction(Staging):
             state = run.now.state
             done = state is None or run.now.error or (state.finished and not state.deliveries)
             self._cache.put(RUN + run_id, NOTHING if done else run.now)
+        self._cache.last_commit = self.witness or self._cache.last_commit
         self.end_spans()
 
     def failed(self) -> None:

@@ -31,6 +31,8 @@ class Cache:
         self._used_at: dict[str, float] = {}
         self._swept_at = time.monotonic()
         self._lock = threading.Lock()
+        self.last_commit: Record | None = None  # one of its events
+        self.trusted: str | None = None  # the circumstances in which the log was last found to have lost nothing
 
     def get(self, stream: str) -> Replayed:
         return self._entries.get(stream, NOTHING)

@@ -12,12 +12,16 @@ from ledgerwork.store.sessions import Hot, Rows, Session
 
 APPEND = bulk.insert(tables.events)
 
-# The clock, and the heads of the two streams that every decision depends on.
+# The clock, the heads of the two streams that every decision depends on, and the installation. The last column changes
+# whenever the log may have lost commits, and whenever someone has had a word on that.
 SURROUNDINGS = Hot(f"""
 SELECT {bulk.from_instant("clock_timestamp()")},
        (SELECT hash FROM {{s}}.events WHERE stream = '{streams.SUBSCRIPTIONS}' ORDER BY seq DESC LIMIT 1),
        (SELECT hash FROM {{s}}.events WHERE stream = '{streams.PAUSES}' ORDER BY seq DESC LIMIT 1),
-       (SELECT id FROM {{s}}.installation)
+       (SELECT id FROM {{s}}.installation),
+       concat_ws('/', pg_postmaster_start_time(), '{{s}}.events'::regclass::oid,
+           (SELECT oid FROM pg_database WHERE datname = current_database()),
+           (SELECT seq FROM {{s}}.events WHERE stream = '{streams.RESTORES}' ORDER BY seq DESC LIMIT 1))
 """)
 _HEADS = f"SELECT id, seq, hash FROM {{s}}.run_states WHERE id = ANY({bulk.TEXTS})"
 _LOCK_RUNS = {

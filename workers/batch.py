@@ -77,7 +77,8 @@ class Batch:
         self._loans: list[turns.Place] = []  # inner steps under a limit, whose outer steps wait for them
         self._limited = False  # some run in hand has steps under a limit
         self._first: int | None = None  # the highest priority that waits in the queue, if any are in use
-        self._offer = terms.offer._replace(queues=terms.offer.queues - tx.pauses.queues)
+        self.doubt = tx.doubt()  # with one, nothing is claimed or started
+        self._offer = terms.offer._replace(queues=frozenset() if self.doubt else terms.offer.queues - tx.pauses.queues)
         self.started: list[Job] = []
         self.deferred: list[Finished] = []  # to be recorded in a later turn
         self.asked: list[Asked] = []
@@ -314,7 +315,7 @@ class Batch:
         """A tick needs no slot, and an inner step has that of the step which waits for it."""
         tx, terms = self._tx, self._terms
         step = tx.run(run_id).steps[step_id]
-        if not (step.work and (self._slots or on_loan or step.work.kind == "tick")):
+        if self.doubt or not (step.work and (self._slots or on_loan or step.work.kind == "tick")):
             return
         # Only a step that has died alone is known to be the killer, so it gets that last chance.
         alone = step.crashes >= max(terms.max_crashes - 1, 1)

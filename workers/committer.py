@@ -13,6 +13,7 @@ from itertools import islice
 from ledgerwork.core.errors import DatabaseUnavailable, LedgerworkError
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Needs, Transaction
+from ledgerwork.store import installation
 from ledgerwork.store.sessions import ConnectionLost, Contended
 from ledgerwork.workers.batch import Batch, Plan, Terms
 
@@ -141,6 +142,8 @@ class Committer:
         if self._outage:
             log.info("The database is back.")
         self._outage, self._pause.seconds = False, 0.0
+        if batch.doubt:
+            self._complain(f"No step is started. {batch.doubt} {installation.ADVICE}")
         for run_ids, pauses in ((batch.busy, _BUSY_PAUSES), (batch.troubled, _TROUBLE_PAUSES)):
             for run_id in run_ids:
                 self._aside.setdefault(run_id, _Pause()).lengthen(*pauses)

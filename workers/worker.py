@@ -24,6 +24,7 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.store.database import Bounds, Database
 from ledgerwork.store.queue import Offer
 from ledgerwork.store.settings import find_address
+from ledgerwork.workers.agents.erasing import FolderSweeper
 from ledgerwork.workers.batch import Batch, Plan, Terms
 from ledgerwork.workers.calls import Call
 from ledgerwork.workers.channels.fitting import Fitting
@@ -120,6 +121,8 @@ class Worker:
             self._meter = Meter(self._slots, self._committer, self.health)
             metrics.register(self._meter)
         self._scheduler = Scheduler(address, self.name, app.limits, [*app.schedules], self._poll)
+        has_agents = any(step.policy.agent for step in self._handlers.values())
+        self._sweeper = FolderSweeper(address, self._poll, has_agents=has_agents)
         self._replies = Replies(self._slots.held)
         self._hinted = False
         self._look_at = 0.0  # when to look at the queue next
@@ -142,6 +145,7 @@ class Worker:
         self._heartbeat.start()
         self._executor.start()
         self._scheduler.start()
+        self._sweeper.start()
         self._channels.start()
         if self._listener:
             self._listener.start()
@@ -158,6 +162,7 @@ class Worker:
             if self._listener:
                 self._listener.stop()
             self._scheduler.stop()
+            self._sweeper.stop()
             self._channels.stop()
             self._heartbeat.stop()
             self._executor.close()

@@ -39,16 +39,26 @@ def migrate(site: Site, as_json: AsJson = False) -> None:
 
 
 @command(_PANEL)
-def restored(site: Site, as_json: AsJson = False) -> None:
+def restored(
+    site: Site,
+    nothing_lost: Annotated[
+        bool, typer.Option("--nothing-lost", help="The log was moved whole, so only let the workers go on.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Say that this database has lost its last commits, as after a restore. Run it before any worker starts.
 
     Each unfinished run then counts an effect as unknown when it comes to it, in place of performing it again.
     """
-    from ledgerwork.engine.recovery import after_restore
+    from ledgerwork.engine.recovery import after_restore, vouch
 
-    count = after_restore(site.engine)
+    if nothing_lost:
+        site.engine.transact(vouch)
+    count = 0 if nothing_lost else after_restore(site.engine)
     if as_json:
         output.print_json({"runs": count})
+    elif nothing_lost:
+        output.say("It is on record that nothing was lost. Workers go on.")
     else:
         output.say(f"{output.count(count, 'run')} may have lost events. Go on with the runbook's next step.")
 

@@ -33,7 +33,7 @@ def examine(find_database: Callable[[], Database], oldest_seconds: float = 60, l
     make(vacuum=partial(server.vacuum, oldest_seconds), transactions=partial(server.transactions, oldest_seconds))
     make(schema=tables.revision)
     if checks[-1].status == "ok":
-        make(guard=tables.guard, role=tables.role, dead_rows=tables.dead_rows)
+        make(guard=tables.guard, restore=tables.restore, role=tables.role, dead_rows=tables.dead_rows)
         make(workers=fleet.workers, due_steps=fleet.due_steps, backlog=partial(fleet.backlog, lag_seconds))
         make(pauses=fleet.pauses, limits=fleet.limits)
         make(outbox=partial(fleet.outbox, lag_seconds), schedules=partial(fleet.schedules, lag_seconds))

@@ -1,7 +1,7 @@
 """Checks of our tables: their revision, their guard, and their upkeep."""
 
 from ledgerwork.ops.doctor.checks import Check, some
-from ledgerwork.store import health, roles, schema
+from ledgerwork.store import health, installation, roles, schema
 from ledgerwork.store.sessions import Session
 
 # Autovacuum starts on the queue at 10,000 dead rows, but looks only once a minute, in which a busy
@@ -30,6 +30,12 @@ def guard(name: str, session: Session) -> Check:
         repair = f"ALTER TABLE {ours}.events " + ", ".join(f"ENABLE TRIGGER {trigger}" for trigger in health.GUARDS)
     detail = f"The log's guard is {'missing' if enabled is None else 'disabled'}, so history can be changed."
     return Check(name, "problem", detail, f"Run `{repair}`, then `ledgerwork audit`.")
+
+
+def restore(name: str, session: Session) -> Check:
+    if doubt := installation.trust(session).doubt:
+        return Check(name, "problem", f"{doubt} Workers start no step.", installation.ADVICE)
+    return Check(name, "ok", "Nothing shows that the log has lost commits.")
 
 
 def role(name: str, session: Session) -> Check:

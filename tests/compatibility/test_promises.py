@@ -33,6 +33,7 @@ def test_what_was_stored_migrates_whole_passes_the_audit_and_finishes(release, s
     assert rows() == before
     audit = site.cli("audit")
     assert audit.returncode == 0, audit.stdout
+    assert site.cli("restored", "--nothing-lost").returncode == 0
     archive.story(release, site)["finish"](site)
 
 

@@ -131,7 +131,7 @@ def test_doctor_knows_a_standby_from_a_primary_that_has_one(site, pair):
     assert "This server is a standby" in standby_check(pair.standby_url).detail
 
 
-def test_an_asynchronous_standby_can_lose_a_start_and_so_repeat_its_effect_under_the_same_key(servers):
+def test_an_asynchronous_standby_can_lose_a_start_and_the_worker_that_ran_it_notices(servers):
     pair = Pair(servers, synchronous=False)
     site = servers.site(pair.url)
     site.spawn(APP)
@@ -143,6 +143,8 @@ def test_an_asynchronous_standby_can_lose_a_start_and_so_repeat_its_effect_under
     pair.fail_over()
     with pytest.raises(NotFound):
         site.client.run("x")
+    until(lambda: site.sql("SELECT 1 FROM events WHERE type = 'database.loss_noticed'"))
+    assert site.cli("restored").returncode == 0
     site.client.start("order", "x", id="x").result(PATIENCE)
     first, second = Provider(site.folder).charges()
     assert first["key"] == second["key"]

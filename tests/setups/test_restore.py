@@ -42,6 +42,7 @@ def test_dump_and_restore(servers, form):
     assert {run.id for run in before} <= {run.id for run in new.client.runs()}
     assert {check.name: check.status for check in examine(lambda: new.engine.database)}["guard"] == "ok"
 
+    assert new.cli("restored", "--nothing-lost").returncode == 0  # of the runs that go on below
     stage.open("reserve")
     new.spawn(APP, "--lease", "2s")
     new.client.run("waiting").signal("go", AWKWARD)
