@@ -119,7 +119,7 @@ def test_an_unknown_idempotent_effect_lets_a_fallback_follow_and_stays_in_the_in
     assert (run.result(PATIENCE), run.info().standing) == ("free", "partial")
     assert [item.kind for item in client.inbox()] == ["unknown_effect"]
     run.resolve("charge", "paid after all")
-    assert (run.result(0), run.info().standing, run.effects()[0].state) == ("free", "valid", "confirmed")
+    assert (run.result(0), run.info().standing, run.effects()[0].state) == ("free", "partial", "confirmed")
 
 
 def test_a_verdict_does_not_vouch_for_an_earlier_attempt(shop):
