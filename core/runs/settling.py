@@ -18,7 +18,7 @@ from ledgerwork.core.events.control import CostSpent
 from ledgerwork.core.events.runs import Hold, Kind, Source, StepId
 from ledgerwork.core.graphs.nodes import Map
 from ledgerwork.core.graphs.policy import Backoff
-from ledgerwork.core.runs import outbox, outcomes, routing
+from ledgerwork.core.runs import made_up, outbox, outcomes, routing
 from ledgerwork.core.runs.commands import Cancel
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.sharing import derive, holder_of
@@ -168,9 +168,10 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
         else:
             if error:
                 d.about(step.id, ev.StepFallingBack, error)
-            d.about(step.id, ev.StepSucceeded, output, degraded=True)
+            _own_up(d, d.about(step.id, ev.StepSucceeded, output, degraded=True))
             return
     step = d.about(step.id, ev.StepFailed, error)
+    _own_up(d, step)
     if step.id.role == "compensation":
         d.about(target_of(step.id), ev.EffectUndoTried if _was_blind(d.state, step) else ev.EffectCompensationFailed)
     elif step.id.role == "hook":
@@ -181,6 +182,13 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
             d.record(ev.DeadEndReached(step.id.node, step.id.path))
         if not (edge and edge.forward):
             settle_all(d, step.scope)
+
+
+def _own_up(d: Decision, step: Step) -> None:
+    """Record it if the step's effect stands, and a result rests on the step's failure."""
+    is_news = step.outcome and step.effect and step.effect.state == "confirmed" and not step.effect.passed_over
+    if is_news and made_up.has_gone_on_without(d.state, step, d.relative):
+        d.about(step.id, ev.EffectPassedOver)
 
 
 def settle_all(d: Decision, scope_id: ScopeId | None = None) -> None:
@@ -236,6 +244,7 @@ def confirm(d: Decision, step_id: StepId, receipt: bytes | None, source: Source,
     """Record that the effect happened, and that this is disputed if a late report had another receipt."""
     step = d.about(step_id, ev.EffectConfirmed, receipt, of=of, source=source, has_receipt=receipt is not None)
     assert step.effect
+    _own_up(d, step)
     if differ(receipt, step.effect.reported_receipt):
         return dispute(d, step, step.effect.reported)
     if step.policy.on_success and receipt is not None:

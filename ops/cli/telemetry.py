@@ -9,8 +9,6 @@ from typing import Annotated
 
 import typer
 
-from ledgerwork.ops.cli import output
-
 _log = logging.getLogger("ledgerwork")
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
