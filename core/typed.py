@@ -8,6 +8,7 @@ machine hands those on whole, and never needs the user's classes. It looks at a 
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct
@@ -92,6 +93,19 @@ def identity(value: Any) -> Any:
     if type(value) is dict:
         return {key: identity(part) for key, part in value.items()}
     return [identity(part) for part in value] if type(value) is list else value
+
+
+def difference(one: Any, other: Any) -> tuple[str | int, ...] | None:
+    """The way to the first part in which two values differ. It does not lead into a secret."""
+    if identity(one) == identity(other):
+        return None
+    ours, theirs = (None if is_secret(each) else fields(each) for each in (one, other))
+    keys = ours if isinstance(ours, dict) else range(len(ours)) if isinstance(ours, list) else ()
+    for key in keys:
+        with suppress(LookupError, TypeError):
+            if (rest := difference(ours[key], theirs[key])) is not None:  # type: ignore[index]
+                return (key, *rest)
+    return ()
 
 
 def typed_parts(value: Any) -> Iterator[Typed]:

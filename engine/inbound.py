@@ -35,7 +35,7 @@ def receive(tx: Staging, id: str, received: Received, body: bytes, priority: int
     _open(tx, id, priority)
     policy = taker(received.channel)
     if registered := tx.subscriptions.current.get(policy.step):
-        policy = registered.policy
+        policy, body = registered.policy, payloads.conceal(body, registered.policy.secrets)
     answer: str = tx.apply(id, commands.Receive(received, body, policy)).answer or "repeat"  # of one since erased
     return answer
 

@@ -26,9 +26,8 @@ from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.sharing import idempotency_key
 from ledgerwork.core.runs.state import Message, target_of
-from ledgerwork.core.runs.values import read_by, seen_from
-from ledgerwork.core.typed import Path
-from ledgerwork.workers import errors
+from ledgerwork.core.runs.values import read_by, secrets_of, seen_from
+from ledgerwork.workers import errors, masking
 from ledgerwork.workers.inner_steps import Given
 from ledgerwork.workers.jobs import Job
 from ledgerwork.workers.link import Link
@@ -130,18 +129,11 @@ class Call:
             value = None  # nothing reads what a hook or a plain subscriber returns
         try:
             output = codec.encode(value, "output", self._limits)
-            if secrets := self._secrets_of_output():
-                output = payloads.conceal(output, secrets)
+            output = payloads.conceal(output, secrets_of(job.state, job.step))
         except BaseException as error:  # so may a serialiser of the user's
             ours = isinstance(error, PayloadError)
             return self._report("unstorable", errors.record(error, "invalid_output", with_traceback=not ours))
         return Report(job.attempt.seq, "succeeded", output, self._messages())
-
-    def _secrets_of_output(self) -> tuple[Path, ...]:
-        """Those that a later step takes as secrets, and those of a remote step's return type."""
-        step = self.job.step
-        taken = self.job.state.graph.secrets.get(step.id.node, ()) if not step.outer else ()
-        return taken + step.policy.secrets
 
     def _messages(self) -> tuple[Message, ...]:
         return tuple(self.job.context.messages) if self.job.context else ()
@@ -176,8 +168,16 @@ class Call:
 
     def _report(self, outcome: Outcome, error: bytes | None = None, wait_ms: int = 0) -> Report:
         return Report(
-            self.job.attempt.seq, outcome, error and errors.without_secrets(error, self._given.stored), wait_ms=wait_ms
+            self.job.attempt.seq, outcome, error and masking.without_secrets(error, self._given.stored), wait_ms=wait_ms
         )
+
+    def masked(self, error: bytes) -> bytes:
+        """An error that was reported from elsewhere, without the secrets of this call's inputs."""
+        with suppress(PayloadError):
+            self._values(self.function or self._step.function)
+        effect = self.job.state.steps[target_of(self.job.step.id)].effect
+        receipt = payloads.load((effect and effect.receipt) or payloads.NULL)
+        return masking.without_secrets(error, [*self._given.stored, receipt])
 
     def _may_return(self, value: object) -> bool:
         codec = self._step.function.returns
@@ -219,6 +219,7 @@ class Call:
         if step.message:
             names = [name for name in self._step.function.parameters if name != TOPIC]
             self._given.stored.append(payload := summaries.value_for(step.message))
+            self._given.stored.append(state.inbound and payloads.load(state.inbound.body or payloads.NULL))
             return {TOPIC: step.message.topic} | dict.fromkeys(names[:1], payload)
         own = state.steps[target_of(step.id)]
         values = {} if function is self._step.function else self._step.function.defaults()

@@ -1,105 +1,147 @@
 """An exception that a step has caught and gone on from, stored so that a replay can raise the same one.
 
 No class is ever imported by a stored name: only those that the process has loaded are looked at. The exception keeps
-its arguments and attributes where they are JSON data. Of another object in it, such as an HTTP response, only the
-numbers are kept, so that `error.response.status_code` works and no header is stored.
+its cause, and each argument and attribute that is a value or another exception. Of any other object in it, such as an
+HTTP response, only the numbers are kept, so that `error.response.status_code` works and no header is stored.
+
+All that may quote a secret, so it is an excluded field of the error's record, which no reader shows.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from inspect import ismemberdescriptor
 from types import SimpleNamespace
 from typing import Any
 
 import pydantic
 from pydantic_core import PydanticCustomError
 
+from ledgerwork.api.codecs import ANY, decoding
 from ledgerwork.api.codecs.classes import with_subclasses
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.limits import Limits
-from ledgerwork.workers import errors
+from ledgerwork.core.typed import Typed
+from ledgerwork.workers import errors, masking
 
-_PART = Limits(payload_bytes=4 * errors.LONGEST_TEXT)
-# Of a group.
-_MOST_MEMBERS, _MOST_LEVELS = 20, 3
-# Attributes that built-in exceptions keep outside their `__dict__`.
-_BUILT_IN = ("errno", "strerror", "filename", "filename2", "name", "path")
+# Of a group, and of exceptions within exceptions.
+_MOST_MEMBERS, _MOST_LEVELS = 100, 4
+# Python's own, and the whole object that an `AttributeError` is about.
+_NOT_KEPT = {(BaseException, "__suppress_context__"), (AttributeError, "obj")}
 
-
-def store(error: Exception) -> bytes:
-    return payloads.dump(_fields(error, _MOST_LEVELS))
+State = dict[str, Any]
 
 
-def _fields(error: Exception, levels: int) -> dict[str, Any]:
-    fields: dict[str, Any] = payloads.decode(errors.record(error, with_traceback=levels == _MOST_LEVELS))
-    classes = [_name(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)]
-    found = fields["exception"] = {"classes": classes, "args": [fields["message"]], "attributes": {}, "parts": {}}
-    if isinstance(error, ExceptionGroup) and levels:
-        found["members"] = [_fields(member, levels - 1) for member in error.exceptions[:_MOST_MEMBERS]]
-        found["args"] = [error.message] if _is_data(error.message) else found["args"]
-    else:
-        with suppress(Exception):  # reading an attribute may run the user's code
-            found |= _state(error)
-    return fields
+def store(error: BaseException, given: list[Any], limits: Limits, *, cancelled_after: float | None = None) -> bytes:
+    """`given` is what the step was handed, for its secrets."""
+    fields = payloads.decode(masking.without_secrets(errors.record(error), given))
+    state = _Store(limits).state(error, _MOST_LEVELS) | {"cancelled_after": cancelled_after}
+    return payloads.dump(Typed("record", fields | {"exception": state}, keys={"exception": None}))
 
 
-def _state(error: Exception) -> dict[str, Any]:
-    given = {name: getattr(error, name) for name in _BUILT_IN if isinstance(getattr(error, name, None), int | str)}
-    given |= vars(error)
-    parts = {name: value for name, value in given.items() if not _is_data(value) and hasattr(value, "__dict__")}
-    found: dict[str, Any] = {
-        "attributes": {name: value for name, value in given.items() if _is_data(value)},
-        "parts": {name: _numbers_of(value) for name, value in parts.items()},
-    }
-    if _is_data(list(error.args)):
-        found["args"] = list(error.args)
-    if isinstance(error, pydantic.ValidationError):
-        problems = payloads.decode(error.json(include_url=False, include_context=False))
-        found |= {"title": error.title, "problems": problems if _is_data(problems) else []}
-    return found
-
-
-def restore(stored: bytes) -> Exception:
+def restore(stored: bytes) -> BaseException:
     """Of the class that was raised, or else of the nearest of its bases that this process has and can make."""
-    return _restore(payloads.decode(stored)["exception"])
+    return _restore(_state_in(stored))
 
 
-def _restore(found: dict[str, Any]) -> Exception:
-    if "members" in found:
-        return ExceptionGroup(found["args"][0], [_restore(member["exception"]) for member in found["members"]])
-    if "problems" in found:
-        problems = [each | {"type": PydanticCustomError(each["type"], each["msg"])} for each in found["problems"]]
+def cancelled_after(stored: bytes) -> float | None:
+    """If its step cancelled the call, as `asyncio.timeout` does: how many seconds into the attempt that was."""
+    return _state_in(stored)["cancelled_after"]  # type: ignore[no-any-return]
+
+
+def _state_in(stored: bytes) -> State:
+    return typed.fields(payloads.load(stored))["exception"]  # type: ignore[no-any-return]
+
+
+class _Store:
+    """All of its values together may take as much as one payload."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+
+    def state(self, error: BaseException, levels: int) -> State:
+        classes = [_name(kind) for kind in type(error).__mro__ if issubclass(kind, BaseException)]
+        found: State = {"classes": classes, "args": [{"value": errors.text_of(error)}], "attributes": {}}
+        if isinstance(error, BaseExceptionGroup):
+            held = error.exceptions if levels > 0 else errors.members(error)
+            found["members"] = [self.state(member, levels - 1) for member in held[:_MOST_MEMBERS]]
+        with suppress(Exception):  # reading an attribute may run the user's code
+            args = (error.message,) if isinstance(error, BaseExceptionGroup) else error.args
+            found["args"] = [self._part(arg, levels) or {"value": errors.text_of(arg)} for arg in args]
+            parts = ((name, self._part(value, levels) or _numbers(value)) for name, value in _attributes(error).items())
+            found["attributes"] = {name: part for name, part in parts if part}
+            if isinstance(error, pydantic.ValidationError):
+                problems = payloads.decode(error.json(include_url=False, include_context=False))
+                found |= {"title": error.title, "problems": (self._part(problems, 0) or {"value": []})["value"]}
+        return found
+
+    def _part(self, value: object, levels: int) -> State | None:
+        if isinstance(value, BaseException):
+            return {"error": self.state(value, levels - 1)} if levels > 0 else None
+        with suppress(Exception):
+            encoded = ANY.encode(value, "value", self._limits, {})
+            self._limits = replace(self._limits, payload_bytes=max(self._limits.payload_bytes - len(encoded), 1))
+            return {"value": payloads.load(encoded)}
+        return None
+
+
+def _attributes(error: BaseException) -> dict[str, Any]:
+    """Slots too, in which the built-in exceptions keep such things as `errno`. One that is None was never set."""
+    slots = {
+        name: getattr(error, name)
+        for kind in type(error).__mro__
+        for name, member in vars(kind).items()
+        if ismemberdescriptor(member) and (kind, name) not in _NOT_KEPT and kind is not BaseExceptionGroup
+        if hasattr(error, name) and (getattr(error, name) is not None or kind.__module__ != "builtins")
+    }
+    return slots | vars(error) | ({"__cause__": error.__cause__} if error.__cause__ else {})
+
+
+def _numbers(value: object) -> State | None:
+    if not hasattr(value, "__dict__") or isinstance(value, BaseException):
+        return None
+    numbers = {}
+    for name, part in vars(value).items():
+        with suppress(PayloadError):
+            numbers |= {name: payloads.load(payloads.dump(part))} if isinstance(part, int | float) else {}
+    return {"numbers": numbers}
+
+
+def _restore(state: State) -> BaseException:
+    if "problems" in state:
+        problems = [each | {"type": PydanticCustomError(each["type"], each["msg"])} for each in state["problems"]]
         return pydantic.ValidationError.from_exception_data(
-            found["title"], [p | {"loc": (*p["loc"],)} for p in problems]
+            state["title"], [p | {"loc": (*p["loc"],)} for p in problems]
         )
-    loaded = {_name(kind): kind for kind in with_subclasses(Exception)}
-    error = next(_blanks(loaded[name] for name in found["classes"] if name in loaded))
-    object.__setattr__(error, "args", tuple(found["args"]))
-    parts = {name: SimpleNamespace(**numbers) for name, numbers in found["parts"].items()}
-    for name, value in (found["attributes"] | parts).items():
+    args = [_restore_part(part) for part in state["args"]]
+    needed = [args[0], [_restore(member) for member in state["members"]]] if "members" in state else []
+    loaded = {_name(kind): kind for kind in with_subclasses(BaseException)}
+    error = next(_blanks((loaded[name] for name in state["classes"] if name in loaded), needed))
+    object.__setattr__(error, "args", tuple(needed or args))
+    for name, part in state["attributes"].items():
         with suppress(AttributeError, TypeError):
-            object.__setattr__(error, name, value)  # it may be a frozen dataclass
+            object.__setattr__(error, name, _restore_part(part))  # it may be a frozen dataclass
     return error
 
 
-def _blanks(kinds: Iterator[type[Exception]]) -> Iterator[Exception]:
+def _restore_part(part: State) -> Any:
+    if "error" in part:
+        return _restore(part["error"])
+    if "numbers" in part:
+        return SimpleNamespace(**part["numbers"])
+    try:
+        return decoding.original(part["value"], ANY.shape, "value")
+    except PayloadError:  # new code no longer has its class
+        return typed.shown(part["value"], reveal=True)
+
+
+def _blanks(kinds: Iterator[type[BaseException]], needed: list[Any]) -> Iterator[BaseException]:
     """Made without `__init__`, whose arguments are not known."""
     for kind in kinds:
         with suppress(TypeError):
-            yield kind.__new__(kind)
+            yield kind.__new__(kind, *needed)
 
 
 def _name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
-
-
-def _numbers_of(part: object) -> dict[str, Any]:
-    return {name: value for name, value in vars(part).items() if isinstance(value, int | float) and _is_data(value)}
-
-
-def _is_data(value: object) -> bool:
-    try:
-        payloads.encode(value, "value", _PART)
-    except PayloadError:
-        return False
-    return True

@@ -73,6 +73,7 @@ _PERFORMING: ContextVar[tuple["Replay", _Call] | None] = ContextVar("performing"
 class _Failure(NamedTuple):
     error: BaseException
     step_id: StepId
+    calls: int  # how many the attempt had made by then
     is_of_app_step: bool = False
     seq: int = 0  # where it is on record
 
@@ -83,7 +84,8 @@ class Replay:
         self.interruption: Report | None = None
         self._lock = threading.Lock()
         self._thread = threading.get_ident()
-        self._reached = 0
+        self._began = time.monotonic()
+        self._calls = self._reached = 0
         self._marks: Marks = {}
         self._held: list[object] = []  # the values that have marks, so that their ids are not used again
         self._unrecorded: list[InnerStep] = []  # failures of plain functions
@@ -115,9 +117,9 @@ class Replay:
 
     def call_async(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Awaitable[Any]:
         """It is looked up at once, so the calls of one `gather` are all reached before any is performed."""
-        return self._finish_async(self._look_up(name, fn, inputs), fn, inputs)
+        return self._finish_async(self._look_up(name, fn, inputs), name, fn, inputs)
 
-    async def _finish_async(self, call: _Call, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
+    async def _finish_async(self, call: _Call, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
         call.concurrent = asyncio.current_task() is not self._job.task
         for seconds in self._find_place(call):
             await asyncio.sleep(seconds)
@@ -133,7 +135,23 @@ class Replay:
                 payload = self._encode_result(call, value)
             future: Future[Reply] = self._job.ask(self._request(call, payload))
             self._take(await asyncio.shield(asyncio.wrap_future(future)))
+        elif await self._outlasts_its_cancelling(call):
+            return await self.call_async(name, fn, inputs)
         return self._result(call)
+
+    async def _outlasts_its_cancelling(self, call: _Call) -> bool:
+        """A call that the step once cancelled waits to be cancelled again. If it is not, it is a new call."""
+        assert call.entry
+        step = self._state.steps[call.entry.id]
+        seconds = exceptions.cancelled_after(step.error) if step.error and call.policy is None else None
+        if seconds is None:
+            return False
+        try:
+            await asyncio.sleep(seconds + GRACE_SECONDS)
+        except asyncio.CancelledError as error:
+            self._raised.append(_Failure(error, step.id, self._calls, seq=step.ended_seq))
+            raise
+        return True
 
     def _look_up(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> _Call:
         self._stop_if_over()
@@ -154,6 +172,7 @@ class Replay:
                 presented = derive(step and step.name, payloads.spell(typed.shown(stored, reveal=True)).decode())
                 if presented != digest and (entry := self._journal.match(name, presented)):
                     digest = presented
+            self._calls += 1
             self._reached += entry is not None
             self._equals[name, digest] += 1
             within = f"{name} {derive(digest, self._equals[name, digest])[:6]}{NESTED}"
@@ -231,11 +250,17 @@ class Replay:
     def _encode_result(self, call: _Call, value: object) -> bytes:
         return call.codec.encode(value, f"the result of {call.name!r}", self._limits)
 
-    def hold_back(self, call: _Call, error: Exception) -> None:
-        request = self._request(call, errors.without_secrets(exceptions.store(error), self._given.stored), failed=True)
+    def hold_back(self, call: _Call, error: BaseException) -> None:
+        is_ours = any(isinstance(member, Interrupted | GeneratorExit) for member in errors.members(error))
+        if is_ours or (not isinstance(error, Exception) and (self._job.cancelled or self._job.abandoned)):
+            return
+        task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) and is_on_loop() else None
+        after = time.monotonic() - self._began if task and task.cancelling() else None
+        stored = exceptions.store(error, self._given.stored, self._limits, cancelled_after=after)
+        request = self._request(call, stored, failed=True)
         with self._lock:
             self._unrecorded.append(request)
-            self._raised.append(_Failure(error, request.step_id))
+            self._raised.append(_Failure(error, request.step_id, self._calls))
 
     def _record_failures(self) -> None:
         """Nothing waits for these: they commit before whatever the attempt asks next, or with it."""
@@ -271,7 +296,7 @@ class Replay:
             error = InnerStepFailed(f"The inner step {call.name!r} failed: {describe(step.error)}", call.name, fields)
         if step.effect and step.effect.may_stand:
             self._in_doubt[call.name, call.digest] = step.id
-        self._raised.append(_Failure(error, step.id, call.policy is not None, step.ended_seq))
+        self._raised.append(_Failure(error, step.id, self._calls, call.policy is not None, step.ended_seq))
         raise error
 
     def has_raised(self, error: BaseException) -> bool:
@@ -281,9 +306,8 @@ class Replay:
     def ended(self, report: Report, error: BaseException | None) -> Report:
         if not (self._raised or self._job.state.has_inner_steps):
             return report
-        causes = _causes(error)
         with self._lock:
-            if ended_by := [raised for raised in self._raised if id(raised.error) in causes]:
+            if ended_by := self._ending(error):
                 recorded = [raised.seq for raised in ended_by if raised.seq]
                 if found := self._journal.unreached_after(max(recorded)) if recorded else None:
                     return replace(report, divergence=found)
@@ -292,6 +316,18 @@ class Replay:
                 self._record_failures()
             is_own_ending = report.outcome != "cancelled" and not self._job.cancelled
             return replace(report, divergence=self._journal.unreached_effects()) if is_own_ending else report
+
+    def _ending(self, error: BaseException | None) -> list[_Failure]:
+        """The failures that the attempt ends with, and the calls that were cancelled because of them."""
+        passed = {id(raised.error) for raised in self._raised if raised.calls < self._calls}
+        causes = _causes(error, passed)
+        moments = {raised.calls for raised in self._raised if id(raised.error) in causes}
+        return [
+            raised
+            for raised in self._raised
+            if id(raised.error) in causes
+            or (isinstance(raised.error, asyncio.CancelledError) and raised.calls in moments)
+        ]
 
     def _stop_if_over(self) -> None:
         if self.interruption or self._job.cancelled or self._job.abandoned:
@@ -302,14 +338,17 @@ class Replay:
         raise Interrupted
 
 
-def _causes(error: BaseException | None) -> set[int]:
-    """The ids of an exception, of those that it was raised from or while handling, and of a group's members."""
+def _causes(error: BaseException | None, passed: set[int]) -> set[int]:
+    """The ids of an exception, of those that it was raised from or while handling, and of a group's members.
+
+    A failure that the step has `passed`, by making another call, is no cause just because its handler has not ended.
+    """
     found: set[int] = set()
     pending = [error]
     while pending:
         if (each := pending.pop()) is not None and id(each) not in found:
             found.add(id(each))
-            pending += [each.__cause__, each.__context__]
+            pending += [each.__cause__, None if id(each.__context__) in passed else each.__context__]
             pending += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
     return found
 
@@ -325,7 +364,7 @@ class _Performing:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         _PERFORMING.reset(self._token)
-        if isinstance(error, Exception):
+        if error is not None:
             self._replay.hold_back(self._call, error)
 
 

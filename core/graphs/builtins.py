@@ -246,6 +246,11 @@ def call(name: str, budget: Budget, *values: Any) -> Any:
     opened = [value if name in _TAKE_TYPED else typed.opened(value) for value in values]
     if name == "get":
         opened[1] = typed.opened(values[1])
-    result = BUILTINS[name](budget, *opened)
     has_secret = any(map(typed.is_secret, typed.typed_parts([*values]) if name == "text" else values))
+    try:
+        result = BUILTINS[name](budget, *opened)
+    except PayloadError:
+        if has_secret and name not in _TAKE_TYPED:  # the error may quote it
+            raise PayloadError(f"{name} cannot work on its values, of which one is a secret.") from None
+        raise
     return typed.conceal(result, [()]) if has_secret and not isinstance(result, bool) else result

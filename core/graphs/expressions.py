@@ -146,7 +146,7 @@ class _Evaluation:
             case Let():
                 return self._let(expression, dict(names))
             case Each():
-                return self._each(expression, typed.opened(next(values)), dict(names))
+                return self._each(expression, next(values), dict(names))
             case Invoke():
                 return self._invoke(expression.function, list(values))
 
@@ -173,6 +173,7 @@ class _Evaluation:
         return self.value(let.items[-1], names)
 
     def _each(self, each: Each, over: Any, names: dict[str, Any]) -> list[Any] | None:
+        over = typed.conceal(typed.opened(over), [(typed.EACH,)] if typed.is_secret(over) else [])
         if over is None and each.lenient:
             return None
         if not isinstance(over, list):
@@ -195,6 +196,8 @@ class _Evaluation:
         except PayloadError:
             raise
         except Exception as error:
+            if typed.secrets_in(arguments):  # the error may quote one
+                raise PayloadError(f"The function {name} raised {type(error).__name__} on a secret.") from None
             raise PayloadError(f"The function {name} raised {type(error).__name__}: {error}") from error
 
 

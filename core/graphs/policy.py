@@ -75,7 +75,7 @@ class Policy(Model, frozen=True, kw_only=True):
     emits: bool = False  # a call that has its effect may also emit
     calls_steps: bool = False  # it declares no effect, and may call an inner step that has one
     on_success: "Policy | None" = None
-    secrets: tuple[Path, ...] = ()  # where its return type has them
+    secrets: tuple[Path, ...] = ()  # where its return type has them, or the body of the webhook that it takes
 
     @property
     def is_once_only(self) -> bool:

@@ -9,7 +9,19 @@ from collections.abc import Iterable
 
 from ledgerwork.core import payloads
 from ledgerwork.core.graphs import nodes
-from ledgerwork.core.graphs.expressions import INPUT_NODE, Coalesce, DictOf, Expression, ListOf, Ref
+from ledgerwork.core.graphs.expressions import (
+    INPUT_NODE,
+    Apply,
+    Coalesce,
+    DictOf,
+    Each,
+    Expression,
+    Invoke,
+    Let,
+    ListOf,
+    Ref,
+    When,
+)
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.typed import EACH, Path
 
@@ -28,11 +40,19 @@ def origins(graph: Graph, wanted: Iterable[tuple[Expression, Path]]) -> dict[str
             pending += [(item, path[1:]) for key, item in items if not path or path[0] in (EACH, key)]
         elif isinstance(expression, Coalesce):
             pending += [(item, path) for item in expression.items]
+        elif isinstance(expression, Apply) and expression.function == "conform":
+            pending.append((expression.items[0], path))
+        elif isinstance(expression, When):  # its conditions only choose
+            pending += [(item, path) for item in (*expression.items[1::2], expression.items[-1])]
+        elif isinstance(expression, Apply | Invoke | Let | Each):  # all that a secret is made from is one
+            pending += [(item, ()) for item in expression.items]
         elif isinstance(expression, Ref) and expression.part in ("output", "item", "carry"):
             path = (*expression.keys, *path)[: payloads.UNLIMITED.depth]
             if path not in (known := found[expression.node or INPUT, expression.part]):
                 known[path] = None
                 pending += _handed_on(graph, expression, path)
+                node = graph.by_name.get(expression.node or INPUT) if expression.part == "output" else None
+                pending += [(node.fallback, path)] if node and node.fallback else []
     return {name: tuple(paths) for (name, part), paths in found.items() if part == "output"}
 
 

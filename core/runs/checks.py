@@ -129,7 +129,7 @@ def _choice(d: Decision, check: Step, old: Step, node: nodes.Choice) -> None:
     left: list[Step] = []
     if arms != old.arms:
         left = footprints.of_arms(d.state, old.id, lambda arm: not arm.cases or bool({*arm.cases} & {*arms}))
-    _differs(d, check, left, payloads.decode(old.output or payloads.NULL), on)
+    _differs(d, check, left, payloads.load(old.output or payloads.NULL), on)
 
 
 def _map(d: Decision, check: Step, old: Step, node: nodes.Map) -> None:
@@ -148,7 +148,7 @@ def _map(d: Decision, check: Step, old: Step, node: nodes.Map) -> None:
     new = list((Counter(map(payloads.canonical, listed)) - before).elements())
     if not new:
         left = {number: lost for number, steps in left.items() if (lost := footprints.dropped(d.state, steps))}
-    sides = ([payloads.decode(item) for item in side[:_MOST_SHOWN]] for side in ([gone[n] for n in left], new))
+    sides = ([payloads.load(item) for item in side[:_MOST_SHOWN]] for side in ([gone[n] for n in left], new))
     _differs(d, check, [step for steps in left.values() for step in steps], *sides)
 
 

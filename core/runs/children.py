@@ -12,7 +12,7 @@ from ledgerwork.core.runs.settling import give_up, settle_all, spend, succeed
 from ledgerwork.core.runs.sharing import derive
 from ledgerwork.core.runs.state import RunState, Step, target_of
 from ledgerwork.core.runs.status import standing
-from ledgerwork.core.runs.values import seen_from
+from ledgerwork.core.runs.values import secrets_of, seen_from
 
 # What is left of a run id's 255 characters for a readable beginning.
 _READABLE = 200
@@ -97,7 +97,7 @@ def child_ended(d: Decision, ended: commands.ChildEnded) -> None:
     if not (step and step.waiting) or step.child != ended.child:
         return  # a person has retried the child by itself; the parent's own retry will find its result
     if ended.status == "succeeded":
-        succeed(d, step, ended.result)
+        succeed(d, step, ended.result and payloads.conceal(ended.result, secrets_of(d.state, step)))
     elif ended.status == "failed":
         leftovers.fail_call(d, step, payloads.dump({"run_id": ended.child} | payloads.decode(ended.result or b"{}")))
     elif d.state.halts(step):

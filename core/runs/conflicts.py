@@ -28,7 +28,7 @@ _MOST_SHOWN = 10
 def diverge(d: Decision, step: Step, found: Divergence) -> None:
     def shown(inner: Step) -> dict[str, Any]:
         inputs = inner.inputs or inner.called_with
-        return {"call": journal.name_of(inner)} | ({"inputs": payloads.decode(inputs)} if inputs else {})
+        return {"call": journal.name_of(inner)} | ({"inputs": payloads.load(inputs)} if inputs else {})
 
     recorded = [shown(d.state.steps[step_id]) for step_id in found.steps[:_MOST_SHOWN]]
     sides = payloads.dump({"recorded": recorded, "asked": payloads.load(found.asked or payloads.NULL)})

@@ -15,12 +15,13 @@ from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.settling import confirm, differ, settle
 from ledgerwork.core.runs.state import RunState, Step, target_of
 from ledgerwork.core.runs.status import exact_name, is_named, label
+from ledgerwork.core.runs.values import secrets_of
 
 
 def resolve(d: Decision, request: Resolve) -> None:
     state, name = d.state, request.node
     named = _named(state, name)
-    paths = {path for step in named for path in (*step.policy.secrets, *state.graph.secrets.get(step.id.node, ()))}
+    paths = {path for step in named for path in secrets_of(state, step)}
     request = replace(request, receipt=(receipt := request.receipt and payloads.conceal(request.receipt, paths)))
     if late := [signal for signal in map(state.steps.__getitem__, state.line("signal", name)) if signal.late]:
         d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path))
@@ -127,6 +128,8 @@ def _settle_effect(d: Decision, step: Step, request: Resolve) -> None:
             settle(d, step.id._replace(role="compensation"))
             return
         d.about(step.id, ev.EffectCompensated if receipt is None else ev.EffectKept, source="person")
+    elif _has_given_its_receipt(step) and (receipt is None or differ(receipt, effect.receipt)):
+        _replace_receipt(d, Correct(step.id, receipt))
     elif receipt is None:
         if effect.state not in ("not_done", "compensated"):
             d.about(step.id, ev.EffectNotDone, source="person")
@@ -153,10 +156,20 @@ def _correct(d: Decision, step: Step, request: Resolve) -> None:
         corrections.reinstate(d, step)
     else:
         # If it is only said to have been undone, its key has been used, and another visit must not get that.
-        correction = Correct(step.id, receipt, undone=receipt is None and (effect.by_hand or effect.passed_over))
-        corrections.tell_sharers(d, correction)
-        corrections.correct(d, correction)
+        _replace_receipt(
+            d, Correct(step.id, receipt, undone=receipt is None and (effect.by_hand or effect.passed_over))
+        )
         _reconsider(d, step)
+
+
+def _has_given_its_receipt(step: Step) -> bool:
+    stands = step.effect is not None and step.effect.state == "confirmed" and not step.effect.undoing
+    return stands and step.id.role == "step" and step.outcome == "succeeded" and not step.degraded
+
+
+def _replace_receipt(d: Decision, correction: Correct) -> None:
+    corrections.tell_sharers(d, correction)
+    corrections.correct(d, correction)
 
 
 def _reconsider(d: Decision, settled: Step) -> None:

@@ -24,6 +24,7 @@ from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.sharing import derive, holder_of
 from ledgerwork.core.runs.state import DEADLINE, Message, RunState, ScopeId, Step, target_of
 from ledgerwork.core.runs.status import label
+from ledgerwork.core.runs.values import secrets_of
 
 _LONGEST_BETWEEN_ASKS_MS = 3_600_000
 _FLAKE_BACKOFF = Backoff(delay_ms=200, cap_ms=60_000)  # for a step with no retry policy to take its delays from
@@ -162,7 +163,7 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
     fallback = d.state.graph.by_name[step.id.node].fallback if is_node and may_fall_back else None
     if fallback is not None and d.state.ending != "cancelled":
         try:
-            output = d.encode(fallback, step.id.path, "fallback")
+            output = payloads.conceal(d.encode(fallback, step.id.path, "fallback"), secrets_of(d.state, step))
         except PayloadError as unfit:
             error = own_error("invalid_input", f"Its fallback cannot be used: {unfit}")
         else:

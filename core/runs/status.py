@@ -1,9 +1,9 @@
 """A run's state in the words that people read: how far it got, whether to believe it, and why."""
 
 from shlex import quote
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
 from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import CHOICE_SUFFIX, Choice, Loop, Map, Wait, shown
@@ -237,6 +237,7 @@ def _in_conflict(state: RunState, step: Step) -> str:
     assert conflict
     sides = payloads.decode(conflict.sides or b"{}")
     recorded, asked = (shorten(payloads.show(sides.get(side)).decode(), _SIDE_LENGTH) for side in ("recorded", "asked"))
+    asked += _unseen_difference(payloads.load(conflict.sides or b"{}"))
     resolve = f"ledgerwork resolve {resolve_arguments(state.id, step.id)}"
     if conflict.kind == "diverged":
         now = f"asks for {asked}" if sides.get("asked") else "has ended without asking for that"
@@ -258,6 +259,15 @@ def _in_conflict(state: RunState, step: Step) -> str:
     else:
         what = f"An effect of {node!r} stands for {recorded}, and it would now get {asked}."
     return f"{what} Run `{resolve}` with {keep}--redo to undo that and do it anew, or --accept to have both."
+
+
+def _unseen_difference(sides: dict[str, Any]) -> str:
+    """Where two sides that look alike differ, as they do in a secret or an excluded field."""
+    recorded, asked = sides.get("recorded"), sides.get("asked")
+    recorded = recorded[0] if isinstance(recorded, list) and recorded and isinstance(asked, dict) else recorded
+    if typed.shown(recorded) != typed.shown(asked) or (keys := typed.difference(recorded, asked)) is None:
+        return ""
+    return f", with another {''.join(map(payloads.spell_key, keys)).lstrip('.') or 'value'} behind what is shown"
 
 
 def _dropping(state: RunState, step: Step, asked: object) -> str | None:

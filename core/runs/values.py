@@ -12,6 +12,7 @@ from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.graphs.expressions import Const, Expression, Invoke, Lookup, Ref, descend, evaluate, walk
 from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.typed import Path
 
 
 def seen_from(state: RunState, path: str = "") -> Lookup:
@@ -111,3 +112,9 @@ def _look_up(state: RunState, path: str, ref: Ref) -> Any:
         encoded = scope.item
     encoded, depth = payloads.narrow(encoded or payloads.NULL, ref.keys)
     return descend(payloads.load(encoded), ref, depth)
+
+
+def secrets_of(state: RunState, step: Step) -> tuple[Path, ...]:
+    """Where a step's output has secrets: by its own return type, and by the parameters of the steps that take it."""
+    is_node = step.id.role == "step" and not step.outer
+    return (*step.policy.secrets, *(state.graph.secrets.get(step.id.node, ()) if is_node else ()))

@@ -147,7 +147,11 @@ def test_a_remote_worker_gets_the_secret_and_what_it_returns_is_masked(site, cli
     task = claim()
     assert task["inputs"] == {"who": login("old")}
     http.post("/api/v1/worker/complete", json={"lease": task["lease"], "output": login("new")}).raise_for_status()
-    assert claim()["receipt"] == login("new")
+    task = claim()
+    assert task["receipt"] == login("new")
+    failure = {"lease": task["lease"], "message": f"{MARK} old and {MARK} new are refused"}
+    http.post("/api/v1/worker/fail", json=failure).raise_for_status()
+    assert run.attempts()[-1].error["message"] == "********** and ********** are refused"
     assert run.effects()[0].receipt == {"user": "ada", "apiToken": "*" * 10, "spare": ["*" * 10]}
 
 

@@ -12,10 +12,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from channels.pages import code_of
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 from standardwebhooks import Webhook
 
-from ledgerwork import App, Context, InvalidValue, Retry, SendSignal, StartRun, UsageError
+from ledgerwork import App, Context, Fail, InvalidValue, Retry, SendSignal, StartRun, UsageError
 from ledgerwork.engine.inbound import record_id
 from ledgerwork.workers.channels import webhooks
 from ledgerwork.workers.channels.taking import Request
@@ -30,7 +30,7 @@ KEY_IN_URL = "hush-in-the-url"
 
 @pytest.fixture(autouse=True)
 def secrets(monkeypatch):
-    for name in ("CRM", "BILLING"):
+    for name in ("CRM", "BILLING", "KEYS"):
         monkeypatch.setenv(f"LEDGERWORK_WEBHOOK_SECRET_{name}", f"{NEW} {OLD}")
 
 
@@ -197,6 +197,21 @@ def post(app, web, stored):
 def decided(site, count):
     query = "SELECT state, actor FROM channel_facts WHERE fact = 'decision' AND state <> 'pending' ORDER BY since"
     return until(lambda: len(rows := site.sql(query)) == count and rows, "the decisions")
+
+
+def test_a_secret_in_a_webhook_reaches_its_function_and_is_masked(post, app, site, client):
+    class Key(BaseModel):
+        key: SecretStr
+
+    @app.on_webhook("keys")
+    def keys(body: Key):
+        raise Fail("refused", f"{body.key.get_secret_value()} has {len(body.key)} letters")
+
+    site.worker(app)
+    until(lambda: site.sql("SELECT 1 FROM events WHERE type = 'subscriber.registered' AND data::text LIKE '%%keys%%'"))
+    assert post("msg_1", {"key": "zebrafinch"}, name="keys").status_code == 202
+    [item] = until(client.inbox)
+    assert "********** has 10 letters" in item.reason and "zebra" not in repr(client.run(item.run_id).history())
 
 
 def test_a_webhook_that_comes_many_times_at_once_starts_one_run_and_another_signals_it(post, app, site, client, stored):

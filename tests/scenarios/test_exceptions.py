@@ -1,11 +1,18 @@
 import asyncio
 import concurrent.futures
 import functools
+import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+from uuid import UUID
 
 import pytest
+from pydantic import SecretStr
 
 from ledgerwork import Context, Fail, Flake, Retry, RunFailed
+from ledgerwork.workers import inner_steps
 
 
 def group(*errors):
@@ -166,3 +173,151 @@ def test_a_sync_step_that_is_called_in_an_async_test_performs_its_inner_step(app
         return step(Context())
 
     assert asyncio.run(test()) == "submitted"
+
+
+class Code(Enum):
+    DECLINED = "declined"
+
+
+class Declined(Exception):
+    __slots__ = ("amount",)
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.amount, self.orig = Decimal("1.50"), PermissionError(13, "denied", "/card")
+
+
+def raising(error, cause=None):
+    def throw(**_):
+        raise error from cause
+
+    return throw
+
+
+def described(error):
+    if not isinstance(error, BaseException):
+        return repr(error)
+    names = ("amount", "orig", "errno", "filename", "object", "start", "code", "stdout", "__cause__")
+    return [type(error), str(error), repr(error.args), [described(getattr(error, name, None)) for name in names]]
+
+
+@pytest.mark.parametrize(
+    "throw",
+    [
+        raising(Declined(Code.DECLINED, Decimal("2.50"), UUID(int=7), ("a", 1), b"\xff"), KeyError("card")),
+        raising(ValueError(Declined("inner"))),
+        raising(SystemExit(2)),
+        raising(subprocess.CalledProcessError(3, ["git"], b"x" * 100_000)),
+        lambda: b"\xff".decode(),
+    ],
+)
+def test_a_replayed_exception_has_its_values_its_slots_and_its_cause(world, app, throw):
+    caught = []
+
+    def pay(ctx):
+        try:
+            ctx.step("throw", throw)
+        except BaseException as error:
+            caught.append(described(error))
+        ctx.step("go on", lambda: None)
+        assert ctx.attempt > 1
+
+    world.reaches(serve(world, app, pay, retry=Retry(2, 0)), "succeeded")
+    assert len(caught) == 2 and caught[0] == caught[1]
+
+
+def test_a_replayed_exception_keeps_the_secret_that_it_quotes_and_no_reader_sees_it(world, app):
+    caught = []
+
+    def check(token):
+        raise KeyError(token.get_secret_value())
+
+    def pay(ctx):
+        try:
+            ctx.step("check", check, token=SecretStr("zebrafinch"))
+        except KeyError as error:
+            caught.append(error.args)
+        ctx.step("go on", lambda: None)
+        assert ctx.attempt > 1
+
+    world.reaches(run := serve(world, app, pay, retry=Retry(2, 0)), "succeeded")
+    assert caught == [("zebrafinch",)] * 2
+    assert "KeyError" in (seen := repr([run.history(), run.steps()])) and "zebra" not in seen
+
+
+def test_a_failure_stays_one_if_its_handler_makes_a_call_and_then_fails_otherwise(world, app, shop):
+    tried = []
+
+    def card():
+        tried.append("card")
+        assert len(tried) > 1
+
+    def pay(ctx):
+        try:
+            return ctx.step("card", card)
+        except AssertionError:
+            receipt = ctx.step("wire", shop.mail, item="wire")
+            if ctx.attempt == 1:
+                raise ConnectionError  # noqa: B904
+            return receipt
+
+    run = serve(world, app, pay, retry=Retry(2, 0))
+    assert (run.result(30), tried, shop.done) == ("wire", ["card"], ["mail wire"])
+
+
+async def by_timeout(call):
+    async with asyncio.timeout(0.05):
+        return await call
+
+
+async def by_race(call):
+    slow = asyncio.ensure_future(call)
+    await asyncio.wait([slow], timeout=0.05)
+    slow.cancel()
+    await asyncio.wait([slow])
+    raise TimeoutError
+
+
+@pytest.mark.parametrize("bounded", [by_timeout, by_race, functools.partial(asyncio.wait_for, timeout=0.05)])
+def test_a_call_that_its_step_has_cancelled_is_cancelled_again_and_not_made(world, app, shop, bounded):
+    begun = []
+
+    async def quote():
+        begun.append("quote")
+        await asyncio.sleep(60 if len(begun) == 1 else 0)
+
+    async def pay(ctx):
+        try:
+            return await bounded(ctx.step("quote", quote))
+        except TimeoutError:
+            receipt = await ctx.step("list price", shop.mail, item="list price")
+        assert ctx.attempt > 1
+        return receipt
+
+    run = serve(world, app, pay, retry=Retry(2, 0))
+    assert (run.result(30), begun, shop.done) == ("list price", ["quote"], ["mail list price"])
+
+
+def test_a_cancelled_call_is_made_if_its_cancelling_ended_the_attempt(world, app):
+    async def pay(ctx):
+        try:
+            return await by_timeout(ctx.step("quote", lambda: asyncio.sleep(60 if ctx.attempt == 1 else 0, "quoted")))
+        except TimeoutError:
+            await ctx.step("note", lambda: None)
+            raise
+
+    assert serve(world, app, pay, retry=Retry(2, 0)).result(30) == "quoted"
+
+
+def test_a_cancelled_call_that_nothing_cancels_again_does_not_hang(world, app, monkeypatch):
+    monkeypatch.setattr(inner_steps, "GRACE_SECONDS", 0.05)
+
+    async def pay(ctx):
+        call = ctx.step("quote", lambda: asyncio.sleep(60))
+        with suppress(TimeoutError):
+            await (by_timeout(call) if ctx.attempt == 1 else call)
+        await ctx.step("go on", lambda: None)
+        raise ConnectionError
+
+    serve(world, app, pay, retry=Retry(2, 0))
+    assert "go on" in world.asks("diverged").reason

@@ -42,7 +42,9 @@ def sender(name: str, endpoint: Endpoint) -> Policy:
 
 
 def taker(name: str, declared: Source | Chat) -> Policy:
-    return replace(inbound.taker(name), queue=declared.queue)
+    route = declared.route if isinstance(declared, Source) else None
+    secrets = route.codec(route.parameters[0]).shape.secrets if route else ()
+    return replace(inbound.taker(name), queue=declared.queue, secrets=secrets)
 
 
 def audience(name: str, chat: Chat, conversation: str, thread: str | None = None, root: str | None = None) -> Audience:

@@ -122,7 +122,7 @@ class Router:
         if request.handled:
             return
         request.act_as(self._source.identity)
-        wanted = route.fn(**route.bind(None, {route.parameters[0]: payloads.decode(request.body)}))
+        wanted = route.fn(**route.bind(None, {route.parameters[0]: payloads.load(request.body)}))
         try:
             if isinstance(wanted, StartRun):
                 request.start(wanted)

@@ -110,7 +110,8 @@ def returned(job: Job, value: object, messages: Iterable[tuple[str, object]], li
 
 def raised(job: Job, error: BaseException, told: dict[str, str], limits: Limits) -> Report:
     """`error` stands for the way in which it failed, and `told` is what the worker said of it."""
-    report = _call(job, limits).raised(error)
+    call = _call(job, limits)
+    report = call.raised(error)
     recorded = payloads.decode(report.payload or b"{}")
     recorded.pop("traceback", None)
-    return replace(report, payload=payloads.dump(recorded | told))
+    return replace(report, payload=call.masked(payloads.dump(recorded | told)))

@@ -1,0 +1,98 @@
+"""Plain text is masked wherever it is on its way to a secret, and so is what is made from one."""
+
+from types import SimpleNamespace
+
+import pytest
+from pydantic import BaseModel, SecretStr
+
+from ledgerwork import Fail, RunFailed
+from support.waiting import PATIENCE
+
+MARK = "zebrafinch"
+
+
+@pytest.fixture
+def got(app):
+    found = []
+
+    @app.step
+    def use(token: SecretStr):
+        found.append(token.get_secret_value())
+
+    @app.step
+    def issue() -> SecretStr:
+        return SecretStr(f"ada:{MARK}")
+
+    return SimpleNamespace(tokens=found, use=use)
+
+
+def seen(run):
+    return repr([run.info(), run.history(), run.steps(), run.attempts()])
+
+
+def test_a_fallback_and_a_childs_result_are_masked_in_the_run_that_takes_them_as_secrets(world, app, got):
+    @app.step
+    def fetch():
+        raise Fail("away")
+
+    child = app.workflow(lambda flow: f"{MARK} child", name="child")
+
+    @app.workflow
+    def job(flow):
+        first = flow.step(got.use, token=flow.step(fetch).fallback(flow.input["spare"]))
+        flow.step(got.use, token=flow.call(child)).after(first)
+
+    world.reaches(run := world.serve(app).start("job", {"spare": f"{MARK} spare"}), "succeeded")
+    assert got.tokens == [f"{MARK} spare", f"{MARK} child"] and MARK not in seen(run)
+
+
+def test_an_expression_masks_what_it_makes_a_secret_from_and_what_it_makes_from_one(world, app, got, tmp_path):
+    (path := tmp_path / "job.bloge").write_text("""graph job {
+        node issue : issue {}
+        node use : use { input { token = "Bearer ${ctx.token}" } }
+        transform parts {
+            all = issue.output.split(":")
+            last = issue.output.split(":")[1]
+            long = issue.output.split(":").filter(part -> part.size > 3)
+        }
+    }""")
+    app.load(path)
+    world.reaches(run := world.serve(app).start("job", {"token": MARK, "user": "grace"}), "succeeded")
+    assert got.tokens == [f"Bearer {MARK}"] and MARK not in seen(run) and "grace" in seen(run)
+
+
+class Pin(BaseModel):
+    digits: int
+
+
+@pytest.mark.parametrize("read", [int, lambda text: Pin(digits=text), lambda text: Pin(digits={"pin": text})])
+def test_an_error_that_quotes_a_secret_cut_short_is_masked(world, app, read):
+    @app.step
+    def parse(token: SecretStr):
+        read(token.get_secret_value())
+
+    app.workflow(lambda flow: flow.step(parse, token=flow.input), name="job")
+    run = world.serve(app).start("job", f"{MARK}{'-0123456789' * 30}{MARK}")
+    with pytest.raises(RunFailed, match=r"\*{10}"):
+        run.result(PATIENCE)
+    assert MARK not in seen(run) and "012" not in str(run.steps()[0].error)
+
+
+class Login(BaseModel):
+    user: str
+    token: SecretStr
+
+
+def test_a_conflict_over_a_secret_names_its_field(world, app, shop):
+    tokens = iter([MARK, f"{MARK} rotated"])
+
+    @app.step
+    def log_in() -> Login:
+        return Login(user="ada", token=next(tokens))
+
+    enrol = app.step(lambda login: None, name="enrol", effect="once")
+    app.workflow(lambda flow: flow.step(shop.last).after(flow.step(enrol, login=flow.step(log_in))), name="job")
+    world.reaches(run := world.serve(app).start("job"), "failed")
+    run.retry("log_in")
+    assert "with another login.token behind what is shown" in world.asks("inputs_changed").reason
+    assert MARK not in seen(run)
