@@ -101,7 +101,7 @@ def _attributes(error: BaseException) -> dict[str, Any]:
 def _numbers(value: object) -> State | None:
     if not hasattr(value, "__dict__") or isinstance(value, BaseException):
         return None
-    numbers = {}
+    numbers: State = {}
     for name, part in vars(value).items():
         with suppress(PayloadError):
             numbers |= {name: payloads.load(payloads.dump(part))} if isinstance(part, int | float) else {}

@@ -38,7 +38,8 @@ def _texts(secret: Any) -> list[str]:
 
 
 def _masked(text: str, forms: set[str]) -> str:
-    spans, backwards = [], text[::-1]
+    spans: list[tuple[int, int]] = []
+    backwards = text[::-1]
     for form in forms:
         spans += _beginnings(text, form)
         spans += [(len(text) - end, len(text) - start) for start, end in _beginnings(backwards, form[::-1])]

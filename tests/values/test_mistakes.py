@@ -49,6 +49,9 @@ def steps(app, gives, takes):
         (list[str], list[Quote], r"give\[…\] is str, and can never be Quote"),
         (None, Quote, "give is None"),
         (date, int, "can never be int"),
+        (Literal["a"], Literal["b", "c"], r"is one of \['a'\], and can never be one of \['b', 'c'\]"),
+        (tuple[int, int], tuple[int, int, int], "can never be tuple"),
+        (dict[str, int], dict[str, Quote], r"give\[…\] is int, and can never be Quote"),
     ],
 )
 def test_an_output_that_cannot_fit_its_parameter_is_a_mistake(app, gives, takes, said):
