@@ -14,8 +14,8 @@ from ledgerwork.workers.observing.logs import JsonFormatter, add_step_fields
 
 # The last is where the HTTP server reports its errors.
 LOGGERS = (
-    *("ledgerwork", "ledgerwork.dispatch", "ledgerwork.mcp", "ledgerwork.metrics", "ledgerwork.server"),
-    *("ledgerwork.worker", "uvicorn.error"),
+    *("ledgerwork", "ledgerwork.database", "ledgerwork.dispatch", "ledgerwork.mcp", "ledgerwork.metrics"),
+    *("ledgerwork.server", "ledgerwork.worker", "uvicorn.error"),
 )
 # At `info` one narrates its own set-up, and the other prints URLs, which may hold secrets.
 _TALKATIVE = ("alembic", "httpx")

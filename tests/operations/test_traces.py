@@ -129,7 +129,7 @@ def test_a_request_joins_its_callers_trace_and_no_span_holds_a_query(site, clien
         http, headers = web.http("otto", "operator"), {"traceparent": f"00-{caller}-b7ad6b7169203331-01"}
         headers["tracestate"] = "rojo=1"
         assert http.post("/api/v1/runs", json={"workflow": "quick", "input": 2}, headers=headers).is_success
-        assert http.get("/api/v1/runs", params={"work_id": "Wilhelmina"}).is_success
+        assert http.get("/api/v1/runs", params={"work_id": "Wilhelmina"}).status_code == 422
         http.get("/sign-in", params={"code": "Wilhelmina"})
     [start] = [span.context for span in ended() if span.name == "start quick"]
     assert (start.trace_id, start.trace_state.to_header()) == (int(caller, 16), "rojo=1")

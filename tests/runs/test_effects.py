@@ -186,3 +186,13 @@ def test_a_late_report_never_overwrites_and_disputes_what_it_contradicts(late, c
     if standing == "disputed":
         late.run.resolve("charge", output)
         assert (late.run.info().standing, client.inbox()) == ("valid", [])
+
+
+@pytest.mark.parametrize("stands", ["ch_1", NOT_DONE])
+def test_a_dispute_that_is_settled_against_the_result_leaves_the_run_partial(late, client, stands):
+    late.run.resolve("charge", "ch_7")
+    assert late.run.result(PATIENCE) == "ch_7"
+    late.arrive()
+    late.run.resolve("charge", stands)
+    assert (late.run.info().standing, [item.kind for item in client.inbox()]) == ("partial", ["wrong_receipt"])
+    assert late.run.effects()[0].state == ("confirmed" if stands == "ch_1" else "not_done")
