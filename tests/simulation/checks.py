@@ -154,7 +154,8 @@ def _results_are_current(world, state):
             is_in_time = state.attempts[step.last_run].outcome == "succeeded" or step.effect
             late = [] if is_in_time else [a.seq for a in own if (a.outcome, a.late_outcome) == ("lost", "succeeded")]
             current = [(seq, now) for seq in (step.last_run, *late)]
-            assert made in (None, *current), f"{state.id} has succeeded with a stale result of {name}"
+            is_current = made in (None, *current) or world.customer.has_accepted_a_misreading(state.id)
+            assert is_current, f"{state.id} has succeeded with a stale result of {name}"
 
 
 def _no_payment_is_hidden(world, state):

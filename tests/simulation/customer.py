@@ -26,6 +26,7 @@ class Customer:
         self._payers = {}  # the run or fork that made a payment, by its key
         self._side_by_side = set()  # pairs of them that a person has asked to pay both
         self._kept = set()  # the orders in which a person has said that an effect counts for other inputs
+        self._misread = set()  # and those in which a person has accepted what followed from a wrong receipt
         self._approvals = Counter()  # given and not yet used, by order and what they were for
 
     def order_of(self, run_id):
@@ -62,6 +63,12 @@ class Customer:
     def keeps(self, run_id):
         self._kept.add(self.order_of(run_id))
 
+    def accepts_what_followed(self, run_id):
+        self._misread.add(self.order_of(run_id))
+
+    def has_accepted_a_misreading(self, run_id):
+        return self.order_of(run_id) in self._misread
+
     def is_paid(self, job, key, inputs, receipt):
         """The provider has just performed an effect."""
         provider, policy, order = self._world.provider, job.step.policy, self.order_of(job.state.id)
@@ -85,7 +92,7 @@ class Customer:
     def check_receipt(self, run_id, receipt, inputs, ignored=()):
         """A run goes on with this receipt as the answer to these inputs."""
         paid = self.paid_with.get(receipt.get("id"))
-        if paid is not None and self.order_of(run_id) not in self._kept:
+        if paid is not None and self.order_of(run_id) not in self._kept | self._misread:
             differing = [name for name in {*paid, *inputs} - {*ignored} if paid.get(name) != inputs.get(name)]
             assert not differing, f"{run_id} passes off a payment for {paid} as one for {inputs}"
 

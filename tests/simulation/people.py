@@ -1,5 +1,6 @@
 """Clients and operators. They interfere at awkward moments, and otherwise do just what a run says that it needs."""
 
+import re
 import shlex
 from collections import Counter
 from contextlib import suppress
@@ -23,7 +24,7 @@ class People:
     def __init__(self, world):
         self._world, self._chance, self._database = world, world.chance, world.database
         self._asker = SimpleNamespace(transact=lambda work, needs=None: world.transact("asker", work))
-        self._retries = Counter()
+        self._retries, self._refusal = Counter(), ""
         self.signals = []  # each that was acknowledged: its run, payload and key
 
     def start(self, run_id, input=b'{"to":"order"}'):
@@ -44,6 +45,7 @@ class People:
             return self._world.transact(who, work)
         except Refused as refusal:
             self._world.say("refused:", refusal)
+            self._refusal = str(refusal)
             return None
 
     # Interfering
@@ -176,6 +178,8 @@ class People:
                 return self.ask(run_id, commands.Retry(None)) or True
             case "wrong_receipt":
                 self._world.customer.is_told_of({state.steps[step_id].effect.key})
+                if state.steps[step_id].effect.misread:
+                    self._world.customer.accepts_what_followed(run_id)
                 return self.ask(run_id, commands.Rule(exact_name(run_id, step_id), "accept"))
             case "messages_missing":
                 return self.ask(run_id, commands.Rule(exact_name(run_id, step_id), "accept"))
@@ -224,6 +228,9 @@ class People:
             return None
         found = self._stands(step)
         names = shlex.split(resolve_arguments(state.id, step_id))[1], exact_name(state.id, step_id)
-        return any(
-            self.ask(state.id, commands.Resolve(name, found and payloads.dump(found), corrects=False)) for name in names
-        )
+        requests = (commands.Resolve(name, found and payloads.dump(found), corrects=False) for name in names)
+        if any(self.ask(state.id, request) for request in requests):
+            return True
+        going_on = re.match(r"Run '(.+?)' .* Cancel it", self._refusal)
+        cancelling = going_on and self.ask(going_on[1], commands.Cancel(self._chance.random() < 0.5))
+        return bool(cancelling and cancelling.events)
