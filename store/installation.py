@@ -20,10 +20,10 @@ def read(session: Session) -> str:
 
 
 def renew(session: Session) -> str:
-    """Only the tables' owner may. It is a view, so that emptying the tables cannot lose it."""
-    new = secrets.token_hex(8)
-    session.execute(f"CREATE OR REPLACE VIEW {{s}}.installation AS SELECT '{new}'::text AS id")
-    return new
+    """Only the tables' owner may."""
+    session.execute("LOCK TABLE {s}.installation")  # which is how every reader comes to the sequence
+    session.execute(f"ALTER SEQUENCE {{s}}.installation_number START {1 + secrets.randbelow(2**63 - 1)} RESTART")
+    return read(session)
 
 
 def home(session: Session) -> str:

@@ -1,8 +1,11 @@
 """An exception as a payload. This never fails, whatever the exception holds."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
+from signal import SIGHUP, SIGINT, SIGTERM
+from subprocess import CalledProcessError
 
 from ledgerwork.api import programs
 from ledgerwork.api.context import Fail, Flake
@@ -12,6 +15,9 @@ from ledgerwork.core.names import shorten, well_formed
 # Enough for any message that a person would read. Both ends are kept, since causes are at the end.
 LONGEST_TEXT = 16_000
 _MOST_MEMBERS = 4
+# How a process that is asked to stop ends, as Python and as a shell tell it, and what a pool of such processes raises.
+_STOPPED = [status for number in (SIGHUP, SIGINT, SIGTERM) for status in (-number, 128 + number)]
+_OF_A_POOL = (BrokenExecutor, KeyboardInterrupt)
 _OUR_CODE = (str(Path(__file__).parent), programs.__file__)
 
 
@@ -37,6 +43,28 @@ def members(error: BaseException) -> list[BaseException]:
     if not isinstance(error, BaseExceptionGroup):
         return [error]
     return [member for each in error.exceptions for member in members(each)]
+
+
+def causes(error: BaseException | None, passed: Collection[int] = ()) -> Iterator[BaseException]:
+    """An exception, those that it was raised from or while handling, and a group's members.
+
+    One whose id is among the `passed` is no cause just because its handler has not ended.
+    """
+    seen: set[int] = set()
+    pending = [error]
+    while pending:
+        if (each := pending.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            pending += [each.__cause__, None if id(each.__context__) in passed else each.__context__]
+            pending += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+
+
+def is_from_a_stopped_child(error: BaseException) -> bool:
+    return any(
+        each.returncode in _STOPPED if isinstance(each, CalledProcessError) else isinstance(each, _OF_A_POOL)
+        for each in causes(error)
+    )
 
 
 def _traceback(error: BaseException) -> str:

@@ -318,9 +318,12 @@ class Replay:
             return replace(report, divergence=self._journal.unreached_effects()) if is_own_ending else report
 
     def _ending(self, error: BaseException | None) -> list[_Failure]:
-        """The failures that the attempt ends with, and the calls that were cancelled because of them."""
+        """The failures that the attempt ends with, and the calls that were cancelled because of them.
+
+        To make another call is to go on from a failure, even within its handler.
+        """
         passed = {id(raised.error) for raised in self._raised if raised.calls < self._calls}
-        causes = _causes(error, passed)
+        causes = set(map(id, errors.causes(error, passed)))
         moments = {raised.calls for raised in self._raised if id(raised.error) in causes}
         return [
             raised
@@ -336,21 +339,6 @@ class Replay:
     def interrupt(self, outcome: Outcome, divergence: Divergence | None = None) -> NoReturn:
         self.interruption = self.interruption or Report(self._job.attempt.seq, outcome, divergence=divergence)
         raise Interrupted
-
-
-def _causes(error: BaseException | None, passed: set[int]) -> set[int]:
-    """The ids of an exception, of those that it was raised from or while handling, and of a group's members.
-
-    A failure that the step has `passed`, by making another call, is no cause just because its handler has not ended.
-    """
-    found: set[int] = set()
-    pending = [error]
-    while pending:
-        if (each := pending.pop()) is not None and id(each) not in found:
-            found.add(id(each))
-            pending += [each.__cause__, None if id(each.__context__) in passed else each.__context__]
-            pending += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
-    return found
 
 
 class _Performing:

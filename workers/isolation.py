@@ -20,6 +20,8 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
+from ledgerwork.workers.garbage import collect_soon
+
 # The public one only turns the numbers into an enum, which doubles its cost.
 from _signal import pthread_sigmask  # type: ignore[import-not-found]  # isort: skip
 
@@ -52,13 +54,19 @@ class ThreadState:
         self._trace, self._profile, self._hooks = sys.gettrace(), sys.getprofile(), sys.get_asyncgen_hooks()
         self._attributes = vars(threading.current_thread())
         self._first_attributes = self._attributes.copy()
-        self.restore()
+        self._reset()
 
     def has_changed(self) -> bool:
         return self._look() != self._seen or self._attributes != self._first_attributes
 
     def restore(self) -> None:
         """As far as a thread can. It cannot take its niceness back, for one."""
+        has_locals = self._locals.used() != self._seen[0]
+        self._reset()
+        if has_locals:
+            collect_soon()
+
+    def _reset(self) -> None:
         self._locals.clear()
         signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
         if (sys.gettrace(), sys.getprofile()) != (self._trace, self._profile):
@@ -68,7 +76,7 @@ class ThreadState:
         for name in self._attributes.keys() - self._first_attributes.keys():
             del self._attributes[name]
         self._attributes.update(self._first_attributes)
-        self._seen = self._look()
+        self._seen: tuple[object, ...] = self._look()
 
     def _look(self) -> tuple[object, ...]:
         return (

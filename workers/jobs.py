@@ -39,6 +39,7 @@ class Job:
     cancelled: bool = False
     abandoned: bool = False  # it timed out or was handed over, so it holds no slot
     lapsing: bool = False  # we cannot record its result, so its lease is left to expire for a worker that can
+    child_was_stopped: bool = False  # it has failed because a process of its own was asked to stop
     has_program: bool = False  # it watches a subprocess, which it ends before it reports
     leaving: bool = False  # such a job is to do that now, and hand its step over
     agent_folder: Path | None = None  # in place of the usual one

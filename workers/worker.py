@@ -21,6 +21,7 @@ from ledgerwork.core.graphs.expressions import INPUT_NODE
 from ledgerwork.core.graphs.policy import CONTROL, ENGINE, handler
 from ledgerwork.core.limits import positive_int
 from ledgerwork.core.names import check_name
+from ledgerwork.core.runs.commands import Report
 from ledgerwork.engine.collector import collect_less_often
 from ledgerwork.engine.engine import Engine
 from ledgerwork.store.database import Bounds, Database
@@ -240,7 +241,7 @@ class Worker:
             item = self._inbox.get(timeout=seconds) if seconds else self._inbox.get_nowait()
             while True:
                 if item:
-                    self._slots.finish(item)
+                    self._slots.finish(item if self._stop_at is None else _while_stopping(item))
                 item = self._inbox.get_nowait()
         except Empty:
             pass
@@ -291,3 +292,11 @@ class Worker:
 
 def _is_async(step: Step[..., Any]) -> bool:
     return any(each and each.is_async for each in (step.function, step.reconciler, step.compensator, step.hook))
+
+
+def _while_stopping(finished: Finished) -> Finished:
+    """Ctrl-C reaches a step's processes along with its worker. If that has failed the step, it is handed over."""
+    job, report = finished
+    if job.child_was_stopped and not job.abandoned and isinstance(report, Report) and report.outcome == "failed":
+        return job, Report(report.attempt, "released")
+    return finished

@@ -89,10 +89,14 @@ WHERE q.stream >= 'quarantine/' AND q.stream < 'quarantine0'
       AND type IN ('stream.quarantined', 'quarantine.lifted'));
 """
 
-# A view, so that emptying the tables cannot lose it.
-_INSTALLATION = "CREATE VIEW installation AS SELECT '{}'::text AS id"
+# Both numbers are sequences. Emptying the tables cannot lose them, and a dump sets them even where the schema exists.
+_INSTALLATION = """
+CREATE SEQUENCE installation_number START {id};
+CREATE VIEW installation AS SELECT lpad(to_hex(last_value), 16, '0') AS id FROM installation_number;
+CREATE SEQUENCE origin_number START {origin};
+"""
 
-# Where the log was when this ran, as `store/installation.py` spells it. A dump carries that with it.
+# Where the log was when this ran, as `store/installation.py` spells it, unless another's data has been loaded since.
 _FIRST_HOME = """
 DO $$
 DECLARE cluster text;
@@ -100,13 +104,14 @@ BEGIN
     IF has_function_privilege('pg_catalog.pg_control_system()', 'EXECUTE') THEN
         SELECT system_identifier INTO cluster FROM pg_control_system();
     END IF;
-    EXECUTE 'CREATE VIEW first_home AS SELECT ' || quote_literal(concat(
+    EXECUTE 'CREATE VIEW first_home AS SELECT CASE last_value WHEN {origin} THEN ' || quote_literal(concat(
         cluster, '/', (SELECT oid FROM pg_database WHERE datname = current_database()), '/', 'events'::regclass::oid
-    )) || '::text AS home';
+    )) || ' ELSE ''-/-/-'' END AS home FROM origin_number';
 END $$
 """
 
 
 def upgrade() -> None:
-    for script in (_FORKS, _UNDO_RECEIPTS, _VIEWS, _INSTALLATION.format(secrets.token_hex(8)), _FIRST_HOME):
+    numbers = {name: 1 + secrets.randbelow(2**63 - 1) for name in ("id", "origin")}
+    for script in (_FORKS, _UNDO_RECEIPTS, _VIEWS, _INSTALLATION.format(**numbers), _FIRST_HOME.format(**numbers)):
         op.get_bind().exec_driver_sql(script)

@@ -1,5 +1,6 @@
 """What all commands share: how one is declared, the common options, and how the process ends."""
 
+import atexit
 import functools
 import inspect
 import io
@@ -88,9 +89,20 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     code = _run(sys.argv[1:] or ["--help"])
-    deadline = threading.Timer(_EXIT_SECONDS, os._exit, [code])
-    deadline.daemon = True
-    deadline.start()
+    atexit.register((hooks_begun := threading.Event()).set)  # the last that is registered is called first
+
+    def leave_threads() -> None:
+        """Python calls the exit hooks only once every thread has ended, and they are what flushes buffered logs."""
+        if not hooks_begun.is_set():
+            atexit._run_exitfuncs()
+        os._exit(code)
+
+    for deadline in (
+        threading.Timer(_EXIT_SECONDS, leave_threads),
+        threading.Timer(2 * _EXIT_SECONDS, os._exit, [code]),
+    ):
+        deadline.daemon = True
+        deadline.start()
     sys.exit(code)
 
 

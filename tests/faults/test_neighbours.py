@@ -4,10 +4,12 @@ import asyncio
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+import weakref
 from contextlib import suppress
 
 import pytest
@@ -221,3 +223,53 @@ def test_such_a_step_that_was_parked_meanwhile_goes_on_from_its_answer(site, cli
         stage.open("1")
     assert (run.result(PATIENCE), run.info().standing, client.inbox()) == (1, "valid", [])
     assert stage.notes() == ["holding 1"]
+
+
+class Connection:
+    """It refers to itself, as Django's does, so dropping it does not close it."""
+
+    def __init__(self, files):
+        self.itself, self.socket = self, socket.socket()
+        files.add(self.socket)
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("is_async", [False, True])
+def test_connections_that_steps_leave_in_a_thread_local_do_not_pile_up(site, client, app, is_async):
+    local, files = threading.local(), weakref.WeakSet()
+
+    def query(item):
+        local.connection = Connection(files)
+        return len(files)
+
+    async def on_the_loop(item):
+        return query(item)
+
+    step = app.step(on_the_loop if is_async else query, name="query")
+    app.workflow(lambda flow: flow.map(step, over=flow.input).each(concurrency=1), name="querying")
+    site.worker(app)
+    assert max(client.start("querying", [*range(80)]).result(PATIENCE)) < 40
+    until(lambda: len(files) <= 1, "the last connections to be freed")
+
+
+def test_a_step_whose_process_is_stopped_along_with_the_worker_uses_up_no_attempt(site, client, app):
+    children = []
+
+    @app.step
+    def convert(ctx):
+        children.append(child := subprocess.Popen(["sleep", "60" if ctx.attempt == 1 else "0"]))
+        if child.wait():
+            raise subprocess.CalledProcessError(child.returncode, child.args)
+
+    app.workflow(lambda flow: flow.step(convert), name="converting")
+    worker = site.worker(app)
+    failed = client.start("converting")
+    until(lambda: children).pop().terminate()
+    reaches(failed, "failed")
+    run = client.start("converting")
+    until(lambda: children)
+    worker.stop()
+    children.pop().terminate()
+    site.worker(app)
+    reaches(run, "succeeded")
+    assert [attempt.outcome for attempt in run.attempts()] == ["released", "succeeded"]

@@ -87,3 +87,27 @@ def test_a_worker_that_finds_its_own_commit_gone_stops_the_fleet_and_one_that_do
         assert is_held_back(site, run, caplog)
         assert site.cli("restored").returncode == 0
         assert (run.result(PATIENCE), [*paid.values()]) == ("ch_1", [1, 1])
+
+
+@pytest.mark.parametrize("only", [[], ["--data-only"]], ids=["a whole dump", "data only"])
+def test_a_dump_that_is_loaded_into_a_migrated_schema_is_noticed_and_brings_its_keys(
+    site, client, app, paid, caplog, only
+):
+    [pay] = (step for step in app.handlers().values() if step.name == "pay")
+    app.workflow(lambda flow: flow.step(pay).key("invoice-1").after(flow.wait_for("go")), name="keyed")
+    site.stop(site.worker(app))
+    run = client.start("keyed")
+    run.signal("go")
+    dump = subprocess.check_output([find_programs() / "pg_dump", *only, "--schema", site.schema, site.url])
+    worker = site.worker(app)
+    run.result(PATIENCE)
+    site.stop(worker)
+    installation = site.cli("installation").stdout
+    site.sql(f'DROP SCHEMA "{site.schema}" CASCADE')
+    assert site.cli("migrate").returncode == 0 and site.cli("installation").stdout != installation
+    subprocess.run([find_programs() / "psql", "-q", site.url], input=dump, capture_output=True, check=True)
+    assert site.cli("installation").stdout == installation
+    site.worker(app)
+    assert is_held_back(site, run, caplog)
+    assert site.cli("restored").returncode == 0
+    assert (run.result(PATIENCE), [*paid.values()], verdict(site)) == ("ch_1", [1], "ok")

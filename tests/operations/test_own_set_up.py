@@ -1,6 +1,7 @@
 """What an app sets up for its process stands: logging, signal handlers, an event loop policy, a tracer provider."""
 
 import json
+import logging
 import re
 import signal
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from ledgerwork.ops.cli.log_setup import LOGGERS
+from ledgerwork.workers.observing.logs import JsonFormatter
 from support.stage import Stage
 from support.waiting import PATIENCE, until
 
@@ -182,3 +184,18 @@ def test_the_apps_tracer_provider_gets_the_spans_of_attempts(site, client, when)
     """
     log_of_a_failure(site, client, write(site, set_up, when))
     assert "run second" in Stage(site.folder).notes()
+
+
+def test_exit_hooks_are_called_although_a_thread_of_the_apps_never_ends(site):
+    set_up = """import atexit, threading
+threading.Thread(target=threading.Event().wait).start()
+atexit.register(print, "the hook is called", flush=True)"""
+    worker = site.spawn(write(site, set_up))
+    worker.send_signal(signal.SIGTERM)
+    assert (worker.wait(PATIENCE), worker.log.read_text().count("the hook is called")) == (0, 1)
+
+
+def test_an_event_of_structlog_is_a_message_with_fields_in_json():
+    record = logging.makeLogRecord({"msg": {"event": "paid", "cents": 5, "level": "x"}, "_name": "info"})
+    line = json.loads(JsonFormatter().format(record))
+    assert (line["message"], line["cents"], "_name" in line) == ("paid", 5, False)

@@ -45,18 +45,20 @@ class JsonFormatter(logging.Formatter):
         self._constant = constant
 
     def format(self, record: logging.LogRecord) -> str:
+        event = {**record.msg} if isinstance(record.msg, dict) and "event" in record.msg else None  # from structlog
         line: dict[str, object] = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": record.getMessage(),
+            "message": str(event.pop("event")) if event else record.getMessage(),
             **self._constant,
         }
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
         if record.stack_info:
             line["stack"] = record.stack_info
-        extra = {name: value for name, value in vars(record).items() if name not in _OF_EVERY_RECORD | line.keys()}
+        given = {name: value for name, value in vars(record).items() if name not in _OF_EVERY_RECORD} | (event or {})
+        extra = {name: value for name, value in given.items() if name not in line and not str(name).startswith("_")}
         return json.dumps(line | {name: _plain(value) for name, value in extra.items()}, default=str)
 
 
