@@ -79,6 +79,10 @@ def is_typed(encoded: bytes | str) -> bool:
     return TAGGED in encoded if isinstance(encoded, str) else _TAGGED in encoded
 
 
+def holds(encoded: bytes, kinds: Collection[typed.Kind]) -> bool:
+    return any(f'{TAGGED}"{kind}"'.encode() in encoded for kind in kinds)
+
+
 def show(value: object) -> bytes:
     """A value as JSON for people and for other programs."""
     return _flat(typed.shown(value))

@@ -26,6 +26,7 @@ from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.sharing import idempotency_key
 from ledgerwork.core.runs.state import Message, target_of
+from ledgerwork.core.runs.state import Step as StepState
 from ledgerwork.core.runs.values import read_by, secrets_of, seen_from
 from ledgerwork.workers import errors, masking
 from ledgerwork.workers.inner_steps import Given
@@ -128,7 +129,9 @@ class Call:
         elif job.step.id.role != "step" and not job.step.effect:
             value = None  # nothing reads what a hook or a plain subscriber returns
         try:
-            output = codec.encode(value, "output", self._limits)
+            # The receipt of an effect is kept whatever it is, for the compensator. A run of 0.1.0 is left to end.
+            is_strict = bool(job.state.installation) and not job.step.effect
+            output = codec.encode(value, "output", self._limits, strict=is_strict)
             output = payloads.conceal(output, secrets_of(job.state, job.step))
         except BaseException as error:  # so may a serialiser of the user's
             ours = isinstance(error, PayloadError)
@@ -229,7 +232,8 @@ class Call:
             values |= inputs
         else:
             is_first_call = self.job.attempt.kind == "run" and own.id == step.id
-            lookup = seen_from(state, step.id.path) if is_first_call else read_by(state, own)
+            adopt = self._adopt if state.installation else None
+            lookup = seen_from(state, step.id.path, adopt) if is_first_call else read_by(state, own, adopt)
             node = state.graph.by_name[step.id.node]
             assert isinstance(node, StepNode)
             undo_inputs = self._undo_inputs()
@@ -239,12 +243,21 @@ class Call:
                     is_annotated = function.takes_json or not function.codec(name).is_any
                     values[name] = value if is_annotated else Ready(self._as_returned(lookup, expression, value, name))
         if function in (self._step.compensator, self._step.hook) and RECEIPT in function.parameters:
-            receipt = payloads.load((own.effect.receipt if own.effect else own.output) or payloads.NULL)
-            self._given.stored.append(receipt)
+            encoded = (own.effect.receipt if own.effect else own.output) or payloads.NULL
             returns = self._step.function.returns
+            with suppress(PayloadError):  # one that does not fit is still the receipt
+                encoded = returns.adopt(encoded, RECEIPT, if_stable=True) if state.installation else encoded
+            self._given.stored.append(receipt := payloads.load(encoded))
             as_returned = function.codec(RECEIPT).is_any and not returns.is_any
             values[RECEIPT] = Ready(returns.as_made(receipt, RECEIPT)) if as_returned else receipt
         return values
+
+    def _adopt(self, step: StepState, ref: Ref) -> bytes | None:
+        """What a person or a remote worker gave for a model goes through that model, so all steps read the same."""
+        output, producer = step.output, self._handlers.get(handler(step.policy, "step"))
+        if not (output and producer) or step.degraded or (step.policy.remote and not ref.keys):
+            return output
+        return producer.function.returns.adopt(output, step.id.node, if_stable=True)
 
     def _as_returned(self, lookup: Lookup, expression: Expression, value: Any, name: str) -> Any:
         """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""
@@ -261,6 +274,6 @@ class Call:
         return Codec(inference.of(expression)).as_made(value, name)
 
     def _output_of(self, node: Node) -> shapes.Shape:
-        is_users = isinstance(node, StepNode) and node.name != INPUT_NODE
+        is_users = isinstance(node, StepNode) and node.name != INPUT_NODE and not node.policy.remote
         producer = self._handlers.get(handler(node.policy, "step")) if isinstance(node, StepNode) and is_users else None
         return producer.function.returns.shape if producer else shapes.ANY

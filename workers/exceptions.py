@@ -12,10 +12,10 @@ from contextlib import suppress
 from dataclasses import replace
 from inspect import ismemberdescriptor
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import pydantic
-from pydantic_core import PydanticCustomError
+from pydantic_core import ErrorDetails, PydanticCustomError
 
 from ledgerwork.api.codecs import ANY, decoding
 from ledgerwork.api.codecs.classes import with_subclasses
@@ -30,13 +30,20 @@ _MOST_MEMBERS, _MOST_LEVELS = 100, 4
 # Python's own, and the whole object that an `AttributeError` is about.
 _NOT_KEPT = {(BaseException, "__suppress_context__"), (AttributeError, "obj")}
 
+_SOURCES: tuple[Literal["python", "json"], ...] = ("python", "json")
+
 State = dict[str, Any]
 
 
-def store(error: BaseException, given: list[Any], limits: Limits, *, cancelled_after: float | None = None) -> bytes:
+class Timing(NamedTuple):
+    after_seq: int  # the last event of the run that the attempt had heard of
+    cancelled_after: float | None  # if its step cancelled the call: how many seconds into the attempt that was
+
+
+def store(error: BaseException, given: list[Any], limits: Limits, timing: Timing) -> bytes:
     """`given` is what the step was handed, for its secrets."""
     fields = payloads.decode(masking.without_secrets(errors.record(error), given))
-    state = _Store(limits).state(error, _MOST_LEVELS) | {"cancelled_after": cancelled_after}
+    state = _Store(limits).state(error, _MOST_LEVELS) | timing._asdict()
     return payloads.dump(Typed("record", fields | {"exception": state}, keys={"exception": None}))
 
 
@@ -45,9 +52,8 @@ def restore(stored: bytes) -> BaseException:
     return _restore(_state_in(stored))
 
 
-def cancelled_after(stored: bytes) -> float | None:
-    """If its step cancelled the call, as `asyncio.timeout` does: how many seconds into the attempt that was."""
-    return _state_in(stored)["cancelled_after"]  # type: ignore[no-any-return]
+def timing(stored: bytes) -> Timing:
+    return Timing(*map(_state_in(stored).get, Timing._fields))  # type: ignore[arg-type]
 
 
 def _state_in(stored: bytes) -> State:
@@ -72,9 +78,20 @@ class _Store:
             parts = ((name, self._part(value, levels) or _numbers(value)) for name, value in _attributes(error).items())
             found["attributes"] = {name: part for name, part in parts if part}
             if isinstance(error, pydantic.ValidationError):
-                problems = payloads.decode(error.json(include_url=False, include_context=False))
-                found |= {"title": error.title, "problems": (self._part(problems, 0) or {"value": []})["value"]}
+                found |= {
+                    "text": errors.text_of(error),
+                    "title": error.title,
+                    "problems": [self._problem(each) for each in error.errors()],
+                }
         return found
+
+    def _problem(self, problem: ErrorDetails) -> State:
+        parts = {
+            name: self._part(part, 1) or {"value": errors.text_of(part)}
+            for name, part in problem.get("ctx", {}).items()
+        }
+        given = self._part(problem["input"], 0) or {"value": errors.text_of(problem["input"])}
+        return {"type": problem["type"], "msg": problem["msg"], "loc": [*problem["loc"]], "input": given, "ctx": parts}
 
     def _part(self, value: object, levels: int) -> State | None:
         if isinstance(value, BaseException):
@@ -110,10 +127,7 @@ def _numbers(value: object) -> State | None:
 
 def _restore(state: State) -> BaseException:
     if "problems" in state:
-        problems = [each | {"type": PydanticCustomError(each["type"], each["msg"])} for each in state["problems"]]
-        return pydantic.ValidationError.from_exception_data(
-            state["title"], [p | {"loc": (*p["loc"],)} for p in problems]
-        )
+        return _validation_error(state)
     args = [_restore_part(part) for part in state["args"]]
     needed = [args[0], [_restore(member) for member in state["members"]]] if "members" in state else []
     loaded = {_name(kind): kind for kind in with_subclasses(BaseException)}
@@ -123,6 +137,28 @@ def _restore(state: State) -> BaseException:
         with suppress(AttributeError, TypeError):
             object.__setattr__(error, name, _restore_part(part))  # it may be a frozen dataclass
     return error
+
+
+def _validation_error(state: State) -> pydantic.ValidationError:
+    """It does not tell whether it was of JSON, or hides its input. The one with the same text is the right one."""
+    made = [
+        pydantic.ValidationError.from_exception_data(
+            state["title"], [_restore_problem(each, source) for each in state["problems"]], source, hides
+        )
+        for source in _SOURCES
+        for hides in (False, True)
+    ]
+    return next((error for error in made if errors.text_of(error) == state["text"]), made[0])
+
+
+def _restore_problem(problem: State, source: Literal["python", "json"]) -> Any:
+    context = {name: _restore_part(part) for name, part in problem["ctx"].items()}
+    found: Any = {"type": problem["type"], "loc": (*problem["loc"],), "input": _restore_part(problem["input"])}
+    found |= {"ctx": context} if context else {}
+    with suppress(KeyError, TypeError):  # its type is none of pydantic's own
+        if pydantic.ValidationError.from_exception_data("", [found], source).errors()[0]["msg"] == problem["msg"]:
+            return found
+    return found | {"type": PydanticCustomError(problem["type"], problem["msg"], context or None)}
 
 
 def _restore_part(part: State) -> Any:

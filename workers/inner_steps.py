@@ -32,8 +32,9 @@ from ledgerwork.core.runs.commands import Divergence, InnerStep, Report
 from ledgerwork.core.runs.journal import NESTED, Entry, Journal
 from ledgerwork.core.runs.sharing import derive
 from ledgerwork.core.runs.state import Message
+from ledgerwork.core.runs.state import Step as StepState
 from ledgerwork.core.runs.status import describe
-from ledgerwork.workers import errors, exceptions
+from ledgerwork.workers import awaiting, errors, exceptions
 from ledgerwork.workers.jobs import Job, Reply
 
 # How long a new call waits for other tasks or threads to reach a recorded one, before the replay counts as diverged.
@@ -61,6 +62,7 @@ class _Call:
     codec: Codec
     entry: Entry | None
     within: str  # what the names of the calls that it makes in turn begin with
+    cancelling: "_Call | None" = None  # if it is an app step that its caller may stop waiting for
     concurrent: bool = False
     is_async: bool = False  # its plain function has given something to await
     messages: list[Message] = field(default_factory=list)
@@ -86,6 +88,7 @@ class Replay:
         self._thread = threading.get_ident()
         self._began = time.monotonic()
         self._calls = self._reached = 0
+        self._order = awaiting.Order()
         self._marks: Marks = {}
         self._held: list[object] = []  # the values that have marks, so that their ids are not used again
         self._unrecorded: list[InnerStep] = []  # failures of plain functions
@@ -103,7 +106,7 @@ class Replay:
         call.concurrent = threading.get_ident() != self._thread
         for seconds in self._find_place(call):
             time.sleep(seconds)
-        if not self._is_answered(call):
+        if not self._ended(call):
             payload = call.inputs
             if call.policy is None:
                 with _Performing(self, call):
@@ -123,28 +126,44 @@ class Replay:
         call.concurrent = asyncio.current_task() is not self._job.task
         for seconds in self._find_place(call):
             await asyncio.sleep(seconds)
-        if not self._is_answered(call):
-            payload = call.inputs
-            if call.policy is None:
-                with _Performing(self, call):
-                    begin = partial(fn, **inputs)
-                    value = begin() if is_async(fn) else (await asyncio.to_thread(_Ending.of, begin)).result()
-                    if inspect.isawaitable(value):
-                        call.is_async = True
-                        value = await value
-                payload = self._encode_result(call, value)
-            future: Future[Reply] = self._job.ask(self._request(call, payload))
-            self._take(await asyncio.shield(asyncio.wrap_future(future)))
-        elif await self._outlasts_its_cancelling(call):
+        if await self._outlasts_its_cancelling(call.cancelling or call) and call.policy is None:
             return await self.call_async(name, fn, inputs)
+        if ended := self._ended(call):
+            if call.concurrent or self._order:
+                await self._order.wait(_position(ended))
+        elif call.policy is None:
+            with _Performing(self, call):
+                await awaiting.take_cancellation()
+                begin = partial(fn, **inputs)
+                value = begin() if is_async(fn) else (await asyncio.to_thread(_Ending.of, begin)).result()
+                if inspect.isawaitable(value):
+                    call.is_async = True
+                    value = await value
+            await self._ask_async(call, self._encode_result(call, value))
+        else:
+            await awaiting.take_cancellation()
+            await self._ask_async(call, call.inputs)
         return self._result(call)
 
+    async def _ask_async(self, call: _Call, payload: bytes) -> None:
+        """A step cannot walk away from a result or an effect, since that is on record whatever it does next."""
+        job, mark = self._job, call.cancelling
+        future: Future[Reply] = job.ask(self._request(call, payload))
+        try:
+            self._take(await awaiting.answer(future, lambda: bool(mark) or job.cancelled or job.abandoned))
+        except asyncio.CancelledError as error:
+            if mark and not self._ended(mark):
+                with self._lock:
+                    mark.entry = mark.entry or self._journal.add(mark.name, mark.digest, None)
+                mark.concurrent = call.concurrent
+                self.hold_back(mark, error)
+            raise
+
     async def _outlasts_its_cancelling(self, call: _Call) -> bool:
-        """A call that the step once cancelled waits to be cancelled again. If it is not, it is a new call."""
-        assert call.entry
-        step = self._state.steps[call.entry.id]
-        seconds = exceptions.cancelled_after(step.error) if step.error and call.policy is None else None
-        if seconds is None:
+        """A call that the step once cancelled waits to be cancelled again. True if that has not come."""
+        step = self._ended(call)
+        seconds = exceptions.timing(step.error).cancelled_after if step and step.is_control and step.error else None
+        if step is None or seconds is None:
             return False
         try:
             await asyncio.sleep(seconds + GRACE_SECONDS)
@@ -180,8 +199,15 @@ class Replay:
                 self._journal.skip(within)
         if step:
             policy = self._policies.get(step) or self._policies.setdefault(step, step.full_policy)
-            return _Call(name, digest, encoded, policy, step.function.returns, entry, "")
+            mark = None if policy.effect or policy.calls_steps else self._mark_of_cancelling(name, within)
+            return _Call(name, digest, encoded, policy, step.function.returns, entry, "", mark)
         return _Call(name, digest, encoded, None, result_codec(fn), entry, within)
+
+    def _mark_of_cancelling(self, name: str, digest: str) -> _Call:
+        """An app step goes on when its caller stops waiting for it, so that is recorded as a call of its own."""
+        with self._lock:
+            entry = self._journal.match(name := f"{name} (cancelled)", digest := derive(digest))
+        return _Call(name, digest, payloads.NULL, None, ANY, entry, "")
 
     def _stored(self, codec: Codec, name: str, value: object) -> Any:
         while codec.shape.has_validators and self._given.made:
@@ -237,9 +263,10 @@ class Replay:
                 self.interrupt("diverged", replace(found, asked=payloads.dump(asked)))
             yield _LOOK_SECONDS
 
-    def _is_answered(self, call: _Call) -> bool:
-        assert call.entry
-        return not call.entry.due and self._state.steps[call.entry.id].outcome is not None
+    def _ended(self, call: _Call) -> StepState | None:
+        """Its record, if that has its answer."""
+        step = self._state.steps[call.entry.id] if call.entry and not call.entry.due else None
+        return step if step and step.outcome else None
 
     def _request(self, call: _Call, payload: bytes, *, failed: bool = False) -> InnerStep:
         assert call.entry
@@ -248,7 +275,9 @@ class Replay:
         return replace(request, failed=failed, concurrent=call.concurrent, messages=() if failed else (*call.messages,))
 
     def _encode_result(self, call: _Call, value: object) -> bytes:
-        return call.codec.encode(value, f"the result of {call.name!r}", self._limits)
+        return call.codec.encode(
+            value, f"the result of {call.name!r}", self._limits, strict=bool(self._state.installation)
+        )
 
     def hold_back(self, call: _Call, error: BaseException) -> None:
         is_ours = any(isinstance(member, Interrupted | GeneratorExit) for member in errors.members(error))
@@ -256,7 +285,7 @@ class Replay:
             return
         task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) and is_on_loop() else None
         after = time.monotonic() - self._began if task and task.cancelling() else None
-        stored = exceptions.store(error, self._given.stored, self._limits, cancelled_after=after)
+        stored = exceptions.store(error, self._given.stored, self._limits, exceptions.Timing(self._state.seq, after))
         request = self._request(call, stored, failed=True)
         with self._lock:
             self._unrecorded.append(request)
@@ -282,8 +311,10 @@ class Replay:
         assert call.entry
         step = self._state.steps[call.entry.id]
         if step.outcome == "succeeded":
-            self._given.stored.append(stored := payloads.load(step.output or payloads.NULL))
-            self._given.made.append((value := call.codec.as_made(stored, f"the result of {call.name!r}"), call.codec))
+            output, place = step.output or payloads.NULL, f"the result of {call.name!r}"
+            stored = payloads.load(call.codec.adopt(output, place) if self._state.installation else output)
+            self._given.stored.append(stored)
+            self._given.made.append((value := call.codec.as_made(stored, place), call.codec))
             return value
         if step.outcome != "failed" or step.error is None:
             self.interrupt("cancelled")
@@ -339,6 +370,11 @@ class Replay:
     def interrupt(self, outcome: Outcome, divergence: Divergence | None = None) -> NoReturn:
         self.interruption = self.interruption or Report(self._job.attempt.seq, outcome, divergence=divergence)
         raise Interrupted
+
+
+def _position(ended: StepState) -> float:
+    """A plain function's failure was held back, so it came earlier than its record did."""
+    return exceptions.timing(ended.error).after_seq + 0.5 if ended.is_control and ended.error else ended.ended_seq
 
 
 class _Performing:

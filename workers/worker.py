@@ -88,6 +88,7 @@ class Worker:
         self._address = address = find_address(url, schema)
         self._channels = Fitting(app, address, self.name, queues)
         self._handlers |= self._channels.handlers
+        self._known = app.handlers() | self._handlers  # remote steps too, for their return types
         lease_ms = to_ms(lease, "lease")
         if not _SHORTEST_LEASE_MS <= lease_ms <= 86_400_000:
             raise InvalidValue(f"lease={lease!r} must be from {_SHORTEST_LEASE_MS}ms to a day.")
@@ -274,7 +275,7 @@ class Worker:
         for job in batch.started:
             slots.start(job)
             self._executor.submit(
-                Call(job, self._handlers, self._app.limits, self._app.functions), self._observer.scope(job, now)
+                Call(job, self._known, self._app.limits, self._app.functions), self._observer.scope(job, now)
             )
         if batch.asked or self._replies:
             self._replies.update(batch.asked, batch.states())

@@ -23,11 +23,12 @@ class InvalidInput(InvalidValue):
 
 
 def check_input(graph: Graph, input: bytes) -> None:
+    secrets.refuse_masks(input := secrets.in_input(graph, input), "The input")
     if graph.input_schema is None:
         if graph.limit and graph.limit.per:
             _check_key(graph, graph.limit.per, input)
         return
-    if problems := misfits(payloads.show(graph.input_schema), secrets.in_input(graph, input)):
+    if problems := misfits(payloads.show(graph.input_schema), input):
         raise InvalidInput(f"The input does not fit the workflow {graph.name!r}. {problems}")
 
 

@@ -7,7 +7,8 @@ a receipt or another step's output. They are marked as they are stored, so no pr
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ledgerwork.core import payloads
+from ledgerwork.core import payloads, typed
+from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import (
     INPUT_NODE,
@@ -81,3 +82,10 @@ def in_input(graph: Graph, input: bytes) -> bytes:
 def in_signal(graph: Graph, name: str, payload: bytes) -> bytes:
     paths = [path for node in graph.waits_for.get(name, ()) for path in graph.secrets.get(node, ())]
     return payloads.conceal(payload, paths)
+
+
+def refuse_masks(encoded: bytes, place: str) -> None:
+    """For what a person gives, which may have been copied from a page that masks it."""
+    parts = typed.typed_parts(payloads.load(encoded)) if payloads.holds(encoded, ["secret"]) else ()
+    if any(typed.is_secret(part) and not part.of and part.value == typed.MASK for part in parts):
+        raise InvalidValue(f"{place} has {typed.MASK} for a secret. That is only its mask, so give the secret itself.")

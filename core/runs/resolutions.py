@@ -9,6 +9,7 @@ from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.control import SignalClosed
 from ledgerwork.core.graphs.receipts import check_receipt
+from ledgerwork.core.graphs.secrets import refuse_masks
 from ledgerwork.core.runs import conflicts, corrections
 from ledgerwork.core.runs.commands import Correct, Resolve, Rule
 from ledgerwork.core.runs.decision import Decision
@@ -23,6 +24,7 @@ def resolve(d: Decision, request: Resolve) -> None:
     named = _named(state, name)
     paths = {path for step in named for path in secrets_of(state, step)}
     request = replace(request, receipt=(receipt := request.receipt and payloads.conceal(request.receipt, paths)))
+    refuse_masks(receipt or payloads.NULL, "The receipt")
     if late := [signal for signal in map(state.steps.__getitem__, state.line("signal", name)) if signal.late]:
         d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path))
     elif step := _one(state, name, named, _is_unsettled):

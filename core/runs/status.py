@@ -265,8 +265,10 @@ def _unseen_difference(sides: dict[str, Any]) -> str:
     """Where two sides that look alike differ, as they do in a secret or an excluded field."""
     recorded, asked = sides.get("recorded"), sides.get("asked")
     recorded = recorded[0] if isinstance(recorded, list) and recorded and isinstance(asked, dict) else recorded
-    if typed.shown(recorded) != typed.shown(asked) or (keys := typed.difference(recorded, asked)) is None:
+    if typed.shown(recorded) != typed.shown(asked):
         return ""
+    if (keys := typed.difference(recorded, asked)) is None:  # of a plain function's inputs there is only a digest
+        return " with other inputs" if isinstance(asked, dict) and "call" in asked else ""
     return f", with another {''.join(map(payloads.spell_key, keys)).lstrip('.') or 'value'} behind what is shown"
 
 

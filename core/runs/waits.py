@@ -71,6 +71,7 @@ def signal(d: Decision, request: Signal) -> None:
     """Answers "delivered", "kept", "duplicate" or "late"."""
     state, name = d.state, request.name
     payload = secrets.in_signal(state.graph, name, request.payload)
+    secrets.refuse_masks(payload, "The payload")
     key = None if request.key is None else derive(name, request.key)
     if key and (first := state.signal_keys.get(key)):
         message = state.steps[first].message

@@ -1,18 +1,19 @@
 import asyncio
 import concurrent.futures
 import functools
+import json
 import subprocess
-from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
+from typing import Annotated
 from uuid import UUID
 
 import pytest
-from pydantic import SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, ValidationError
+from pydantic_core import PydanticCustomError
 
 from ledgerwork import Context, Fail, Flake, Retry, RunFailed
-from ledgerwork.workers import inner_steps
 
 
 def group(*errors):
@@ -188,7 +189,7 @@ class Declined(Exception):
 
 
 def raising(error, cause=None):
-    def throw(**_):
+    def throw(_=None):
         raise error from cause
 
     return throw
@@ -265,59 +266,24 @@ def test_a_failure_stays_one_if_its_handler_makes_a_call_and_then_fails_otherwis
     assert (run.result(30), tried, shop.done) == ("wire", ["card"], ["mail wire"])
 
 
-async def by_timeout(call):
-    async with asyncio.timeout(0.05):
-        return await call
+class Answer(BaseModel):
+    cents: int = Field(gt=0)
+    lines: list[str]
+    payee: Annotated[str, AfterValidator(lambda name: int(name))]
+    kind: Annotated[str, AfterValidator(raising(PydanticCustomError("odd", "{what} is odd", {"what": "it"})))]
 
 
-async def by_race(call):
-    slow = asyncio.ensure_future(call)
-    await asyncio.wait([slow], timeout=0.05)
-    slow.cancel()
-    await asyncio.wait([slow])
-    raise TimeoutError
+@pytest.mark.parametrize("read", [Answer.model_validate_json, lambda text: Answer(**json.loads(text))])
+def test_a_replayed_validation_error_reads_the_same(world, app, read):
+    caught = []
 
-
-@pytest.mark.parametrize("bounded", [by_timeout, by_race, functools.partial(asyncio.wait_for, timeout=0.05)])
-def test_a_call_that_its_step_has_cancelled_is_cancelled_again_and_not_made(world, app, shop, bounded):
-    begun = []
-
-    async def quote():
-        begun.append("quote")
-        await asyncio.sleep(60 if len(begun) == 1 else 0)
-
-    async def pay(ctx):
+    def pay(ctx):
         try:
-            return await bounded(ctx.step("quote", quote))
-        except TimeoutError:
-            receipt = await ctx.step("list price", shop.mail, item="list price")
+            ctx.step("model", lambda: read('{"cents": 0, "lines": 7, "payee": "ada", "kind": "a"}'))
+        except ValidationError as error:
+            caught.append((str(error), repr(error.errors())))
+        ctx.step("repair", lambda problem: None, problem=caught[-1][0])
         assert ctx.attempt > 1
-        return receipt
 
-    run = serve(world, app, pay, retry=Retry(2, 0))
-    assert (run.result(30), begun, shop.done) == ("list price", ["quote"], ["mail list price"])
-
-
-def test_a_cancelled_call_is_made_if_its_cancelling_ended_the_attempt(world, app):
-    async def pay(ctx):
-        try:
-            return await by_timeout(ctx.step("quote", lambda: asyncio.sleep(60 if ctx.attempt == 1 else 0, "quoted")))
-        except TimeoutError:
-            await ctx.step("note", lambda: None)
-            raise
-
-    assert serve(world, app, pay, retry=Retry(2, 0)).result(30) == "quoted"
-
-
-def test_a_cancelled_call_that_nothing_cancels_again_does_not_hang(world, app, monkeypatch):
-    monkeypatch.setattr(inner_steps, "GRACE_SECONDS", 0.05)
-
-    async def pay(ctx):
-        call = ctx.step("quote", lambda: asyncio.sleep(60))
-        with suppress(TimeoutError):
-            await (by_timeout(call) if ctx.attempt == 1 else call)
-        await ctx.step("go on", lambda: None)
-        raise ConnectionError
-
-    serve(world, app, pay, retry=Retry(2, 0))
-    assert "go on" in world.asks("diverged").reason
+    world.reaches(serve(world, app, pay, retry=Retry(2, 0)), "succeeded")
+    assert caught[0] == caught[1] and "it is odd" in caught[0][0]

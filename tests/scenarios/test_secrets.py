@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic import BaseModel, SecretStr
 
-from ledgerwork import Fail, RunFailed
+from ledgerwork import Fail, InvalidValue, RunFailed
 from support.waiting import PATIENCE
 
 MARK = "zebrafinch"
@@ -96,3 +96,20 @@ def test_a_conflict_over_a_secret_names_its_field(world, app, shop):
     run.retry("log_in")
     assert "with another login.token behind what is shown" in world.asks("inputs_changed").reason
     assert MARK not in seen(run)
+
+
+def test_a_mask_that_was_copied_from_a_page_is_not_taken_for_the_secret(world, app, got):
+    @app.step(effect="once")
+    def renew() -> Login:
+        raise TimeoutError
+
+    @app.workflow(input=Login)
+    def job(flow):
+        return [flow.step(got.use, token=source["token"]) for source in (flow.step(renew), flow.wait_for("login"))]
+
+    client, copied = world.serve(app), {"user": "ada", "token": "*" * 10}
+    run = client.start("job", copied | {"token": MARK})
+    world.asks("unknown_effect")
+    for give, name in ((client.start, "job"), (run.signal, "login"), (run.resolve, "renew")):
+        with pytest.raises(InvalidValue, match="That is only its mask"):
+            give(name, copied)

@@ -238,3 +238,50 @@ def test_keyword_arguments_get_what_their_annotation_says(world, app):
         return repr(given["value"])
 
     assert passed(world, app, lambda: str(UUID(int=7)), take) == repr(UUID(int=7))
+
+
+class Refund(BaseModel):
+    cents: int = Field(le=100)
+
+
+@pytest.mark.parametrize(("effect", "failing"), [(None, "propose"), ("once", "refund")])
+def test_no_step_reads_a_dict_that_does_not_fit_the_model_that_it_stands_for(world, app, effect, failing):
+    undone = []
+
+    @app.step(effect=effect)
+    def propose() -> Refund:
+        return {"cents": 999}
+
+    if effect:
+        propose.compensate(lambda receipt: undone.append(receipt))
+    refund = app.step(lambda cents: cents, name="refund")
+    app.workflow(lambda flow: flow.step(refund, cents=flow.step(propose)["cents"]), name="job")
+    world.serve(app)
+    with pytest.raises(RunFailed, match=rf"'{failing}' failed.*cents: Input should be less than or equal to 100"):
+        world.result("job")
+    assert undone == [{"cents": 999}] * bool(effect)
+
+
+@pytest.mark.parametrize("is_inner", [False, True])
+def test_a_receipt_that_a_person_gives_as_json_goes_through_its_model_once_for_every_step(world, app, is_inner):
+    @app.step(effect="once")
+    def charge() -> Invoice:
+        raise TimeoutError
+
+    @app.step
+    def outer(ctx) -> Invoice:
+        return ctx.step("charge", charge).model_copy()
+
+    @app.step
+    def book(annotated: Invoice, bare, amount):
+        return [annotated.amount, bare.amount, amount]
+
+    @app.workflow
+    def job(flow):
+        paid = flow.step(outer if is_inner else charge)
+        return flow.step(book, annotated=paid, bare=paid, amount=paid["amount"])
+
+    run = world.serve(app).start("job")
+    world.asks("unknown_effect")
+    run.resolve("outer[charge]" if is_inner else "charge", {"amount": 5})
+    assert run.result(30) == [500, 500, 500]

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from ledgerwork.api.codecs import decoding, encoding, shapes
+from ledgerwork.api.codecs.defaults import fresh_default
 from ledgerwork.api.codecs.shapes import Shape
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError
@@ -43,8 +44,13 @@ class Codec:
             return f"which pydantic cannot use: {said}. {advice}"
         return None
 
-    def encode(self, value: object, place: str, limits: Limits, marks: encoding.Marks | None = None) -> bytes:
-        """For a value that is on its way into this annotation and not out of it, give the `marks` that are known."""
+    def encode(
+        self, value: object, place: str, limits: Limits, marks: encoding.Marks | None = None, *, strict: bool = False
+    ) -> bytes:
+        """For a value that is on its way into this annotation and not out of it, give the `marks` that are known.
+
+        Data that does not fit the model in whose place it stands is stored as it is, unless `strict` is set.
+        """
         if type(value) is self._plain or (type(value) in payloads.JSON_TYPES and self.shape.takes_as_it_is):
             try:
                 return payloads.encode(value, place, limits, exact=True)
@@ -52,7 +58,15 @@ class Codec:
                 pass
         made_by = partial(decoding.argument, place=place) if marks is None else marks
         stored = encoding.take_apart(value, self.shape, place, limits, made_by)
-        return payloads.encode(typed.conceal(stored, self.shape.secrets), place, limits)
+        encoded = payloads.encode(typed.conceal(stored, self.shape.secrets), place, limits)
+        return self.adopt(encoded, place) if strict else encoded
+
+    def adopt(self, encoded: bytes, place: str, *, if_stable: bool = False) -> bytes:
+        """A stored value in which JSON data stands for a model, as a person gives it, with that model made.
+
+        With `if_stable`, it is left as it is if the model would come out otherwise each time.
+        """
+        return _adopted(self, encoded, place, if_stable) if self.shape.has_records else encoded
 
     def restore(self, stored: Any, place: str) -> Any:
         """The argument for a parameter with this annotation."""
@@ -76,6 +90,17 @@ class Codec:
                 if payloads.same(self.encode(restored, place, payloads.UNLIMITED, {}), payloads.dump(stored)):
                     return restored
         return stored if is_plain else typed.identity(stored)
+
+
+@lru_cache(maxsize=16)  # each of a map's items may read it
+def _adopted(codec: Codec, encoded: bytes, place: str, if_stable: bool) -> bytes:
+    if payloads.holds(encoded, ("record", "root", "object", "custom")):
+        return encoded
+    stored = payloads.load(encoded)
+    if not isinstance(typed.opened(stored), dict | list) or (if_stable and fresh_default(stored, codec.shape)):
+        return encoded
+    made = codec.encode(codec.restore(stored, place), place, payloads.UNLIMITED)
+    return made if payloads.holds(made, ("record", "root")) else encoded
 
 
 ANY = Codec(shapes.ANY)

@@ -217,6 +217,10 @@ class Shape:
         return any(each.validators for each in self._reached(set()))
 
     @cached_property
+    def has_records(self) -> bool:
+        return any(records.is_record(each.cls) for each in self._reached(set()))
+
+    @cached_property
     def is_json(self) -> bool:
         """Whether it makes nothing else of JSON data."""
         return all(each.cls in (object, *JSON_TYPES) and not each.metadata for each in self._reached(set()))

@@ -1,0 +1,68 @@
+"""How an async step waits for its inner steps, so that a replay sees what the first attempt saw."""
+
+import asyncio
+import heapq
+from collections.abc import Callable
+from concurrent.futures import Future
+from itertools import count
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Turns of the event loop between two recorded answers. They let the first reach whoever waits for it through some
+# layers of `gather`, `wait` or `as_completed`, and let that task make its next call.
+_TURNS_BETWEEN = 12
+
+
+class Order:
+    """Hands recorded answers to a step's tasks in the order in which they first came, so the same one wins a race."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
+        self._arrivals = count()
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    async def wait(self, position: float) -> None:
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._turn, _TURNS_BETWEEN)
+        heapq.heappush(self._waiting, (position, next(self._arrivals), released := loop.create_future()))
+        await released
+
+    def _turn(self, left: int) -> None:
+        if not left and not (released := heapq.heappop(self._waiting)[2]).done():
+            released.set_result(None)
+        if self._waiting:
+            asyncio.get_running_loop().call_soon(self._turn, left - 1 if left else _TURNS_BETWEEN)
+
+
+async def answer(future: Future[T], may_leave: Callable[[], bool]) -> T:
+    """Unless it `may_leave`, a task that is cancelled gets its answer first, and the cancellation at its next wait.
+
+    By then it may have left the block that `asyncio.timeout` guards, and then there is no cancellation.
+    """
+    waiting, is_put_off = asyncio.wrap_future(future), False
+    while not waiting.done():
+        try:
+            await asyncio.shield(waiting)
+        except asyncio.CancelledError:
+            if may_leave():
+                raise
+            is_put_off = True
+    if is_put_off and (task := asyncio.current_task()):
+        task.get_loop().call_soon(_cancel_again, task)
+    return waiting.result()
+
+
+def _cancel_again(task: asyncio.Task[Any]) -> None:
+    if task.cancelling() and not task.done():
+        task.uncancel()  # it is the same request
+        task.cancel()
+
+
+async def take_cancellation() -> None:
+    """One that was put off comes before the next call."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        await asyncio.sleep(0)
