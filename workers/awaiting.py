@@ -18,13 +18,13 @@ class Order:
     """Hands recorded answers to a step's tasks in the order in which they first came, so the same one wins a race."""
 
     def __init__(self) -> None:
-        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[tuple[int, int], int, asyncio.Future[None]]] = []
         self._arrivals = count()
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
-    async def wait(self, position: float) -> None:
+    async def wait(self, position: tuple[int, int]) -> None:
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._turn, _TURNS_BETWEEN)

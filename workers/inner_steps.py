@@ -372,9 +372,10 @@ class Replay:
         raise Interrupted
 
 
-def _position(ended: StepState) -> float:
+def _position(ended: StepState) -> tuple[int, int]:
     """A plain function's failure was held back, so it came earlier than its record did."""
-    return exceptions.timing(ended.error).after_seq + 0.5 if ended.is_control and ended.error else ended.ended_seq
+    after = exceptions.timing(ended.error).after_seq if ended.is_control and ended.error else ended.ended_seq
+    return after, ended.ended_seq
 
 
 class _Performing:

@@ -152,14 +152,15 @@ async def first_of_wait(calls):
 
 
 @pytest.mark.parametrize("first", [first_of_as_completed, first_of_wait])
-@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("fails", [[], ["fast"], ["fast", "slow"]])
 def test_the_call_that_won_a_race_wins_it_in_a_replay(world, app, first, fails):
     winners, won = [], asyncio.Event()
 
     async def ask(who):
         if who == "slow":
             await won.wait()
-        elif fails:
+            await asyncio.sleep(0.01)
+        if who in fails:
             raise LookupError(who)
         return who
 
@@ -170,7 +171,7 @@ def test_the_call_that_won_a_race_wins_it_in_a_replay(world, app, first, fails):
             winners.append(await first(calls))
         except LookupError as error:
             winners.append(str(error))
-        await calls[0]
+        await asyncio.gather(*calls, return_exceptions=True)
         await ctx.step("go on", lambda: None)
         assert ctx.attempt > 1
 
