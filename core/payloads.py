@@ -33,7 +33,7 @@ _DETAILS = ("of", "bare", "checked", "keys", "unset")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 # A value is measured exactly up to this multiple of the limit. Beyond it, measuring is not worth it.
 _MEASURED_MULTIPLE = 4
-_WORTH_SPLITTING_BYTES = 4096
+_WORTH_SPLITTING_BYTES = _SHORT_TEXT = 4096
 
 
 class NotPlain(PayloadError):
@@ -45,6 +45,8 @@ def encode(value: object, place: str, limits: Limits, *, exact: bool = False) ->
 
     A subclass of one of JSON's types counts as that type, unless `exact` is set.
     """
+    if _needs_no_walk(value) and len(encoded := msgspec.json.encode(value)) <= limits.payload_bytes:
+        return encoded
     walk = _Walk(limits, exact=exact)
     try:
         plain = walk.copy(value)
@@ -62,6 +64,12 @@ def encode(value: object, place: str, limits: Limits, *, exact: bool = False) ->
     return encoded
 
 
+def _needs_no_walk(value: Any) -> bool:
+    if type(value) is int:
+        return value.bit_length() <= numerals.SHORT_BITS
+    return value is None or type(value) is bool or (type(value) is str and len(value) < _SHORT_TEXT and value.isascii())
+
+
 def dump(value: object) -> bytes:
     """Encode what was loaded before, or what we made ourselves, to store it: no limit applies."""
     return encode(value, "value", UNLIMITED)
@@ -76,7 +84,8 @@ def decode(encoded: bytes | str) -> Any:
 
 
 def is_typed(encoded: bytes | str) -> bool:
-    return TAGGED in encoded if isinstance(encoded, str) else _TAGGED in encoded
+    # On bytes, `in` first tries its operand as a number, which costs more than the search.
+    return TAGGED in encoded if isinstance(encoded, str) else encoded.find(_TAGGED) >= 0
 
 
 def holds(encoded: bytes, kinds: Collection[typed.Kind]) -> bool:
@@ -90,7 +99,7 @@ def show(value: object) -> bytes:
 
 def masked(encoded: bytes) -> bytes:
     """The same for a stored value."""
-    return _flat(decode(encoded)) if _TAGGED in encoded else encoded
+    return _flat(decode(encoded)) if is_typed(encoded) else encoded
 
 
 def conceal(encoded: bytes, paths: Collection[typed.Path]) -> bytes:

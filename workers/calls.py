@@ -70,7 +70,7 @@ class Call:
                 )
                 raise PayloadError(f"{self._step.name} no longer has {what}.")
             arguments = function.bind(self._context(function), values := self._values(function))
-            if job.step.policy.effect:
+            if job.step.policy.effect and job.attempt.number == 1:
                 self._check_defaults(function, values)
             if self._link:
                 self._given.made.extend(
@@ -93,18 +93,15 @@ class Call:
     def _check_defaults(self, function: Function, values: dict[str, Any]) -> None:
         """Every attempt, the reconciler and the compensator must get the same inputs. A run of 0.1.0 is left to end."""
         job, step = self.job, self._step
-        if (
-            job.attempt.kind != "run"
-            or job.attempt.number > 1
-            or function is not step.function
-            or not job.state.installation
-        ):
+        if job.attempt.kind != "run" or function is not step.function or not job.state.installation:
             return
         for name, value in values.items():
+            if not (shape := function.codec(name).shape).has_records:
+                continue
             is_read_again = step.policy.effect == "idempotent" or any(
                 name in each.parameters for each in step.functions[1:]
             )
-            if is_read_again and (field := fresh_default(value, function.codec(name).shape)):
+            if is_read_again and (field := fresh_default(value, shape)):
                 raise PayloadError(
                     f"{field} would get a new default on each attempt of {step.name}, which has an effect. "
                     f"Give it a value, or make {name!r} in an earlier step or with the workflow's input= model."
@@ -132,7 +129,8 @@ class Call:
             # The receipt of an effect is kept whatever it is, for the compensator. A run of 0.1.0 is left to end.
             is_strict = bool(job.state.installation) and not job.step.effect
             output = codec.encode(value, "output", self._limits, strict=is_strict)
-            output = payloads.conceal(output, secrets_of(job.state, job.step))
+            if job.step.policy.secrets or job.state.graph.secrets:
+                output = payloads.conceal(output, secrets_of(job.state, job.step))
         except BaseException as error:  # so may a serialiser of the user's
             ours = isinstance(error, PayloadError)
             return self._report("unstorable", errors.record(error, "invalid_output", with_traceback=not ours))
@@ -254,10 +252,11 @@ class Call:
 
     def _adopt(self, step: StepState, ref: Ref) -> bytes | None:
         """What a person or a remote worker gave for a model goes through that model, so all steps read the same."""
-        output, producer = step.output, self._handlers.get(handler(step.policy, "step"))
-        if not (output and producer) or step.degraded or (step.policy.remote and not ref.keys):
+        output = step.output
+        if not (output and output[0] in b"{[") or step.degraded or (step.policy.remote and not ref.keys):
             return output
-        return producer.function.returns.adopt(output, step.id.node, if_stable=True)
+        producer = self._handlers.get(handler(step.policy, "step"))
+        return producer.function.returns.adopt(output, step.id.node, if_stable=True) if producer else output
 
     def _as_returned(self, lookup: Lookup, expression: Expression, value: Any, name: str) -> Any:
         """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""

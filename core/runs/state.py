@@ -456,7 +456,7 @@ def is_spent(step: Step) -> bool:
 
 def target_of(helper: StepId) -> StepId:
     """The step that a compensation, a check or a hook is about."""
-    return helper._replace(role="step")
+    return helper if helper.role == "step" else helper._replace(role="step")
 
 
 def join(path: str, part: object) -> str:

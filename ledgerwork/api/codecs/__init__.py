@@ -24,6 +24,7 @@ class Codec:
         self.shape = annotation if isinstance(annotation, Shape) else Shape(annotation)
         self.is_any = annotation is Any or annotation is object or annotation is shapes.ANY
         self._plain = annotation if isinstance(annotation, type) and annotation in payloads.JSON_TYPES else None
+        self._scalar = None if self._plain in (dict, list) else self._plain
 
     @cached_property
     def schema(self) -> str | None:
@@ -70,6 +71,8 @@ class Codec:
 
     def restore(self, stored: Any, place: str) -> Any:
         """The argument for a parameter with this annotation."""
+        if type(stored) is self._scalar:
+            return stored
         if not typed.is_plain(stored):
             return decoding.argument(stored, self.shape, place)
         if self.is_any or type(stored) is self._plain:
