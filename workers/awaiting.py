@@ -1,11 +1,14 @@
-"""How an async step waits for its inner steps, so that a replay sees what the first attempt saw."""
+"""How a step waits for its inner steps under asyncio: none hangs, and a replay sees what the first attempt saw."""
 
 import asyncio
 import heapq
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+from ledgerwork.api.context import is_on_loop
 
 T = TypeVar("T")
 
@@ -66,3 +69,38 @@ async def take_cancellation() -> None:
     """One that was put off comes before the next call."""
     if (task := asyncio.current_task()) and task.cancelling():
         await asyncio.sleep(0)
+
+
+class _Ending(NamedTuple):
+    """Carries a call's end out of a thread. A future would hang on `StopIteration`, and change or drop some others."""
+
+    value: Any
+    error: BaseException | None = None
+
+    @staticmethod
+    def of(call: Callable[[], Any]) -> "_Ending":
+        try:
+            return _Ending(call())
+        except BaseException as error:
+            return _Ending(None, error)
+
+    def result(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+def run_to_end(awaitable: Awaitable[Any]) -> Any:
+    """For a sync step. If a loop is running on its thread already, another thread has one of its own."""
+
+    async def wait() -> Any:
+        return await awaitable
+
+    if not is_on_loop():
+        return asyncio.run(wait())
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy_context().run, _Ending.of, lambda: asyncio.run(wait())).result().result()
+
+
+async def call_in_thread(call: Callable[[], Any]) -> Any:
+    return (await asyncio.to_thread(_Ending.of, call)).result()

@@ -112,7 +112,7 @@ class Executor:
                 answer = await answer
             except BaseException as error:
                 answer = call.raised(error)
-            job.interrupt = None
+            job.task = job.interrupt = None  # the task refers back, by its context
         self._on_the_loop -= 1
         if offloaded and job.step.effect and isinstance(answer, Report):
             # Cancelling a task does not stop its threads, and they may yet have the effect.

@@ -10,8 +10,8 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import ContextVar, copy_context
+from concurrent.futures import Future
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
@@ -113,7 +113,7 @@ class Replay:
                     value = fn(**inputs)
                     if inspect.isawaitable(value):
                         call.is_async = True
-                        value = _run_to_end(value)
+                        value = awaiting.run_to_end(value)
                 payload = self._encode_result(call, value)
             self._take(self._job.ask(self._request(call, payload)).result())
         return self._result(call)
@@ -135,7 +135,7 @@ class Replay:
             with _Performing(self, call):
                 await awaiting.take_cancellation()
                 begin = partial(fn, **inputs)
-                value = begin() if is_async(fn) else (await asyncio.to_thread(_Ending.of, begin)).result()
+                value = begin() if is_async(fn) else await awaiting.call_in_thread(begin)
                 if inspect.isawaitable(value):
                     call.is_async = True
                     value = await value
@@ -391,34 +391,3 @@ class _Performing:
         _PERFORMING.reset(self._token)
         if error is not None:
             self._replay.hold_back(self._call, error)
-
-
-class _Ending(NamedTuple):
-    """Carries a call's end out of a thread. A future would hang on `StopIteration`, and change or drop some others."""
-
-    value: Any
-    error: BaseException | None = None
-
-    @staticmethod
-    def of(call: Callable[[], Any]) -> "_Ending":
-        try:
-            return _Ending(call())
-        except BaseException as error:
-            return _Ending(None, error)
-
-    def result(self) -> Any:
-        if self.error is not None:
-            raise self.error
-        return self.value
-
-
-def _run_to_end(awaitable: Awaitable[Any]) -> Any:
-    """For a sync step. If a loop is running on its thread already, another thread has one of its own."""
-
-    async def wait() -> Any:
-        return await awaitable
-
-    if not is_on_loop():
-        return asyncio.run(wait())
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(copy_context().run, _Ending.of, lambda: asyncio.run(wait())).result().result()

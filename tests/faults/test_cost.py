@@ -107,11 +107,15 @@ def test_claims_go_on_while_an_old_snapshot_holds_back_vacuum_and_doctor_names_i
     assert len(set(load.calls)) == len(load.calls) == 2000
 
 
-def test_a_finished_runs_values_are_freed_without_the_garbage_collector(site, client, app):
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_finished_runs_values_are_freed_without_the_garbage_collector(site, client, app, is_async):
     def holders():
         return sum(type(each) in (Job, Transaction) for each in gc.get_objects())
 
-    step = app.step(lambda ctx: ctx.run_id, name="echo")
+    async def echo(ctx):
+        return ctx.run_id
+
+    step = app.step(echo if is_async else lambda ctx: ctx.run_id, name="echo")
     app.workflow(lambda flow: flow.step(step), name="echo")
     site.worker(app)
     gc.collect()
