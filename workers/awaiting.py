@@ -65,6 +65,12 @@ def _cancel_again(task: asyncio.Task[Any]) -> None:
         task.cancel()
 
 
+def end_quietly() -> None:
+    """Keep asyncio from logging the exception that is about to end this task, if nothing awaits it."""
+    if is_on_loop() and (task := asyncio.current_task()):
+        task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+
+
 async def take_cancellation() -> None:
     """One that was put off comes before the next call."""
     if (task := asyncio.current_task()) and task.cancelling():

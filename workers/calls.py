@@ -4,10 +4,13 @@ import asyncio
 import inspect
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from ledgerwork.api.app import TOPIC
-from ledgerwork.api.codecs import ANY, Codec, shapes
+from ledgerwork.api.codecs import ANY, Codec, records, shapes
 from ledgerwork.api.codecs.defaults import fresh_default
 from ledgerwork.api.context import NOT_DONE, Context, Fail, Flake, Remediation
 from ledgerwork.api.functions import Function, Ready
@@ -17,7 +20,17 @@ from ledgerwork.core import cron, payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.graphs.builtins import Verdict
-from ledgerwork.core.graphs.expressions import INPUT_NODE, DictOf, Expression, Functions, ListOf, Lookup, Ref, evaluate
+from ledgerwork.core.graphs.expressions import (
+    INPUT_NODE,
+    DictOf,
+    Expression,
+    Functions,
+    ListOf,
+    Lookup,
+    Ref,
+    descend,
+    evaluate,
+)
 from ledgerwork.core.graphs.nodes import Node, StepNode
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits
@@ -232,6 +245,7 @@ class Call:
             is_first_call = self.job.attempt.kind == "run" and own.id == step.id
             adopt = self._adopt if state.installation else None
             lookup = seen_from(state, step.id.path, adopt) if is_first_call else read_by(state, own, adopt)
+            lookup = partial(self._adopt_part, lookup) if adopt and state.graph.has_control else lookup
             node = state.graph.by_name[step.id.node]
             assert isinstance(node, StepNode)
             undo_inputs = self._undo_inputs()
@@ -257,6 +271,20 @@ class Call:
             return output
         producer = self._handlers.get(handler(step.policy, "step"))
         return producer.function.returns.adopt(output, step.id.node, if_stable=True) if producer else output
+
+    def _adopt_part(self, lookup: Lookup, ref: Ref) -> Any:
+        """The same for a field of a model that a map, a loop or a branch has handed on."""
+        graph = self.job.state.graph
+        if ref.keys and ref.node and not isinstance(graph.by_name[ref.node], StepNode):
+            shape = Inference(graph, self._output_of, combines=False).source_of(ref)
+            for depth, key in enumerate(ref.keys):
+                if any(records.is_record(option.cls) for option in shape.options):
+                    with suppress(PayloadError):  # it may be a fallback, of another type
+                        given = payloads.dump(lookup(replace(ref, keys=ref.keys[:depth])))
+                        return descend(payloads.load(Codec(shape).adopt(given, ref.node, if_stable=True)), ref, depth)
+                    break
+                shape = shape.member(key) or shapes.ANY
+        return lookup(ref)
 
     def _as_returned(self, lookup: Lookup, expression: Expression, value: Any, name: str) -> Any:
         """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""

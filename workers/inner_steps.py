@@ -11,10 +11,11 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from msgspec.structs import replace
 
@@ -40,6 +41,8 @@ from ledgerwork.workers.jobs import Job, Reply
 # How long a new call waits for other tasks or threads to reach a recorded one, before the replay counts as diverged.
 GRACE_SECONDS = 5.0
 _LOOK_SECONDS = 0.005
+
+T = TypeVar("T")
 
 
 class Interrupted(BaseException):
@@ -89,6 +92,7 @@ class Replay:
         self._began = time.monotonic()
         self._calls = self._reached = 0
         self._order = awaiting.Order()
+        self._awaited: dict[asyncio.Task[Any], _Call] = {}
         self._marks: Marks = {}
         self._held: list[object] = []  # the values that have marks, so that their ids are not used again
         self._unrecorded: list[InnerStep] = []  # failures of plain functions
@@ -124,14 +128,19 @@ class Replay:
 
     async def _finish_async(self, call: _Call, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
         call.concurrent = asyncio.current_task() is not self._job.task
+        if self._awaited:
+            await asyncio.sleep(0)  # the step may just have cancelled one of those, which is to be known first
         for seconds in self._find_place(call):
             await asyncio.sleep(seconds)
         if await self._outlasts_its_cancelling(call.cancelling or call) and call.policy is None:
             return await self.call_async(name, fn, inputs)
         if ended := self._ended(call):
             if call.concurrent or self._order:
-                await self._order.wait(_position(ended))
-        elif call.policy is None:
+                await self._wait_for(call, self._order.wait(_position(ended)))
+        elif call.policy:
+            future: Future[Reply] = self._job.ask(self._request(call, call.inputs))
+            self._take(await self._wait_for(call, asyncio.shield(asyncio.wrap_future(future))))
+        else:
             with _Performing(self, call):
                 await awaiting.take_cancellation()
                 begin = partial(fn, **inputs)
@@ -139,25 +148,39 @@ class Replay:
                 if inspect.isawaitable(value):
                     call.is_async = True
                     value = await value
-            await self._ask_async(call, self._encode_result(call, value))
-        else:
-            await awaiting.take_cancellation()
-            await self._ask_async(call, call.inputs)
+            future = self._job.ask(self._request(call, self._encode_result(call, value)))
+            self._take(await awaiting.answer(future, lambda: self._job.must_end))  # a replay will have this result
         return self._result(call)
 
-    async def _ask_async(self, call: _Call, payload: bytes) -> None:
-        """A step cannot walk away from a result or an effect, since that is on record whatever it does next."""
-        job, mark = self._job, call.cancelling
-        future: Future[Reply] = job.ask(self._request(call, payload))
+    async def _wait_for(self, call: _Call, answer: Awaitable[T]) -> T:
+        task = asyncio.current_task()
+        assert task
+        self._awaited[task] = call
         try:
-            self._take(await awaiting.answer(future, lambda: bool(mark) or job.cancelled or job.abandoned))
+            return await answer
         except asyncio.CancelledError as error:
-            if mark and not self._ended(mark):
+            if call.policy and not self._job.must_end:
+                self._leave(call, error)
+            raise
+        finally:
+            del self._awaited[task]
+
+    def _leave(self, call: _Call, error: asyncio.CancelledError) -> None:
+        """The step has stopped waiting for an app step, which goes on all the same.
+
+        If that may have an effect, the step is not to go on as if it had none. It starts again once the answer is on
+        record, and then no timeout comes first. If it leaves even that answer, it may only fail.
+        """
+        if mark := call.cancelling:
+            if not self._ended(mark):
                 with self._lock:
                     mark.entry = mark.entry or self._journal.add(mark.name, mark.digest, None)
                 mark.concurrent = call.concurrent
                 self.hold_back(mark, error)
-            raise
+        elif record := self._ended(call):
+            self._journal.leave(record)
+        else:
+            self.interrupt("suspended")
 
     async def _outlasts_its_cancelling(self, call: _Call) -> bool:
         """A call that the step once cancelled waits to be cancelled again. True if that has not come."""
@@ -335,8 +358,12 @@ class Replay:
         return any(raised.error is error and raised.is_of_app_step for raised in self._raised)
 
     def ended(self, report: Report, error: BaseException | None) -> Report:
-        if not (self._raised or self._job.state.has_inner_steps):
-            return report
+        for task, call in list(self._awaited.items()):
+            if task.cancelling() and call.policy and error is None and not (call.cancelling or self._job.must_end):
+                with suppress(Interrupted):  # the step has returned before that task could hear of it
+                    self._leave(call, asyncio.CancelledError())
+        if self.interruption or not (self._raised or self._job.state.has_inner_steps):
+            return self.interruption or report
         with self._lock:
             if ended_by := self._ending(error):
                 recorded = [raised.seq for raised in ended_by if raised.seq]
@@ -346,7 +373,11 @@ class Replay:
             if error is None:
                 self._record_failures()
             is_own_ending = report.outcome != "cancelled" and not self._job.cancelled
-            return replace(report, divergence=self._journal.unreached_effects()) if is_own_ending else report
+            return (
+                replace(report, divergence=self._journal.unreached_effects(left_too=error is None))
+                if is_own_ending
+                else report
+            )
 
     def _ending(self, error: BaseException | None) -> list[_Failure]:
         """The failures that the attempt ends with, and the calls that were cancelled because of them.
@@ -369,6 +400,7 @@ class Replay:
 
     def interrupt(self, outcome: Outcome, divergence: Divergence | None = None) -> NoReturn:
         self.interruption = self.interruption or Report(self._job.attempt.seq, outcome, divergence=divergence)
+        awaiting.end_quietly()
         raise Interrupted
 
 

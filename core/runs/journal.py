@@ -65,6 +65,7 @@ class Journal:
         self._last_effect = max((_call(record).seq for record in standing.values()), default=0)
         # Of the calls that this attempt has yet to reach:
         self._effects = {step_id: record for step_id, record in standing.items() if not _call(record).optional}
+        self._left: dict[StepId, Step] = {}
         self._required = {record.id: record for record in records if self._is_required(record)}
         self._spare: defaultdict[tuple[str, str], dict[StepId, Step]] = defaultdict(dict)  # by name and step
         for record in records:
@@ -92,11 +93,18 @@ class Journal:
         for record in self._nested.pop(within, ()):
             self._reach(record)
 
+    def leave(self, record: Step) -> None:
+        """The attempt has asked for this call, and then cancelled it without taking its answer."""
+        if self._stands(record) and not _call(record).optional:
+            self._left[record.id] = record
+
     def obstacle(self, name: str, digest: str, policy: Policy | None, within: str = "") -> Divergence | None:
         """What the attempt would pass over by performing a call that is not on record.
 
         `within` begins the names of the calls that a plain function makes in turn, which it has yet to reach.
         """
+        if self._left and policy and policy.effect:
+            return Divergence("diverged", tuple(self._left))
         if lent := self._lent.get((name, digest)):
             return Divergence("diverged", (lent.id,), digest=digest)
         required = [record for record in self._required.values() if policy or _call(record).name]
@@ -151,9 +159,10 @@ class Journal:
         self._paths.add(path)
         return Entry(StepId(self._outer.id.node, path), due=True)
 
-    def unreached_effects(self) -> Divergence | None:
+    def unreached_effects(self, *, left_too: bool = False) -> Divergence | None:
         """For an attempt that is ending."""
-        steps = tuple(step_id for step_id, record in self._effects.items() if not self._state.is_superseded(record))
+        effects = self._effects | self._left if left_too else self._effects
+        steps = tuple(step_id for step_id, record in effects.items() if not self._state.is_superseded(record))
         return Divergence("diverged", steps) if steps else None
 
     def unreached_after(self, failed_seq: int) -> Divergence | None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from ledgerwork import Retry
+from ledgerwork import ACCEPT, Retry
 from ledgerwork.workers import inner_steps
 
 
@@ -16,8 +16,8 @@ def serve(world, app, fn, **options):
     return world.serve(app).start("job")
 
 
-async def by_timeout(call):
-    async with asyncio.timeout(0.05):
+async def by_timeout(call, timeout=0.05):
+    async with asyncio.timeout(timeout):
         return await call
 
 
@@ -86,12 +86,33 @@ def slow(app, shop):
     return slow
 
 
-@pytest.mark.parametrize("bounded", [by_timeout, functools.partial(asyncio.wait_for, timeout=0.05)])
+async def by_gather(call, timeout=0.05):
+    return (await by_timeout(asyncio.gather(call), timeout))[0]
+
+
+async def by_group(call, timeout=0.05):
+    async with asyncio.timeout(timeout), asyncio.TaskGroup() as group:
+        task = group.create_task(call)
+    return task.result()
+
+
+async def by_walking_away(call, timeout=0.05):
+    task = asyncio.ensure_future(call)
+    await asyncio.wait([task], timeout=timeout)
+    if task.cancel():
+        raise TimeoutError
+    return task.result()
+
+
+BOUNDS = [by_timeout, by_gather, by_group, by_walking_away, asyncio.wait_for]
+
+
+@pytest.mark.parametrize("bounded", BOUNDS)
 def test_a_timeout_waits_for_an_effect_so_neither_another_try_nor_a_backup_pays_too(world, app, shop, slow, bounded):
     async def pay(ctx):
         for _ in range(2):
             with suppress(TimeoutError):
-                receipt = await bounded(ctx.step("card", slow, item="card"))
+                receipt = await bounded(ctx.step("card", slow, item="card"), 0.05 if ctx.attempt == 1 else 30)
                 break
         else:
             receipt = await ctx.step("wire", shop.mail, item="wire")
@@ -103,19 +124,38 @@ def test_a_timeout_waits_for_an_effect_so_neither_another_try_nor_a_backup_pays_
     assert (run.result(30), shop.done, run.info().standing) == ("card", ["card"], "valid")
 
 
-def test_a_timeout_that_has_waited_for_an_effect_stops_the_next(world, app, shop, slow):
+@pytest.mark.parametrize("bounded", BOUNDS)
+def test_nor_does_the_step_say_that_nothing_was_paid(world, app, slow, bounded):
     async def pay(ctx):
-        paid = []
         with suppress(TimeoutError):
-            async with asyncio.timeout(0.05):
-                for item in "abc":
-                    paid += [await ctx.step("card", slow, item=item)]
-        return paid
+            return await bounded(ctx.step("card", slow, item="card"), 0.05 if ctx.attempt == 1 else 30)
+        return "not paid"
 
-    assert (serve(world, app, pay).result(30), shop.done) == (["a"], ["a"])
+    assert serve(world, app, pay).result(30) == "card"
 
 
-def test_an_app_step_with_no_effect_times_out_and_does_so_again_in_a_replay(world, app, shop):
+@pytest.mark.parametrize("then", ["pays", "returns", "fails"])
+def test_a_step_that_cancels_an_effect_whatever_its_answer_may_only_fail(world, app, shop, slow, then):
+    async def pay(ctx):
+        task = asyncio.ensure_future(ctx.step("card", slow, item="card"))
+        await asyncio.sleep(0)
+        task.cancel()
+        if then == "fails":
+            await asyncio.wait([task])
+            raise ConnectionError
+        return await ctx.step("wire", shop.mail, item="wire") if then == "pays" else "not paid"
+
+    run = serve(world, app, pay)
+    if then == "fails":
+        assert "ConnectionError" in world.reaches(run, "failed").reason
+    else:
+        assert "card" in world.asks("diverged").reason and shop.done == ["card"]
+        run.resolve("pay", ACCEPT)
+        assert run.result(30) == ("wire" if then == "pays" else "not paid")
+
+
+@pytest.mark.parametrize("bounded", [by_timeout, by_walking_away])
+def test_an_app_step_with_no_effect_times_out_and_does_so_again_in_a_replay(world, app, shop, bounded):
     asked = []
 
     @app.step
@@ -126,7 +166,7 @@ def test_an_app_step_with_no_effect_times_out_and_does_so_again_in_a_replay(worl
 
     async def pay(ctx):
         try:
-            price = await by_timeout(ctx.step("quote", quote))
+            price = await bounded(ctx.step("quote", quote))
         except TimeoutError:
             price = "list price"
         receipt = await ctx.step("mail", shop.mail, item=price)

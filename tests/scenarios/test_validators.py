@@ -113,16 +113,20 @@ def test_a_dict_that_is_returned_for_a_model_is_validated_once(world, app):
         return {"amount": 5, "by": "ada"}
 
     @app.step
-    def pay(money: Money, amount):
-        return [money.amount, amount]
+    def pay(money: Money, amount, invoice: Invoice, data: dict):
+        return [money.amount, amount, invoice.amount, data["amount"]]
 
     @app.workflow
     def job(flow):
         money = flow.step(quote)
-        return [flow.step(pay, money=money, amount=money["amount"]), money["amount"] > 100, money]
+        return [
+            flow.step(pay, money=money, amount=money["amount"], invoice=money, data=money),
+            money["amount"] > 100,
+            money,
+        ]
 
     world.serve(app)
-    assert world.result("job") == [[500, 500], True, {"amount": 5, "by": "ada"}]
+    assert world.result("job") == [[500] * 4, True, {"amount": 500, "by": "ada"}]
 
 
 def test_an_inner_step_does_not_validate_again_what_its_step_was_given(world, app):
@@ -285,3 +289,21 @@ def test_a_receipt_that_a_person_gives_as_json_goes_through_its_model_once_for_e
     world.asks("unknown_effect")
     run.resolve("outer[charge]" if is_inner else "charge", {"amount": 5})
     assert run.result(30) == [500, 500, 500]
+
+
+def test_so_does_one_for_an_item_when_a_step_reads_its_field(world, app):
+    @app.step(effect="once")
+    def charge(item) -> Invoice:
+        if item:
+            raise TimeoutError
+        return Invoice(amount=5)
+
+    @app.workflow
+    def job(flow):
+        paid = flow.map(charge, over=[0, 1])
+        return flow.step(app.step(lambda amounts: amounts, name="book"), amounts=[paid[n]["amount"] for n in (0, 1)])
+
+    run = world.serve(app).start("job")
+    world.asks("unknown_effect")
+    run.resolve("charge[1]", {"amount": 5})
+    assert run.result(30) == [500, 500]

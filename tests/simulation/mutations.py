@@ -66,7 +66,10 @@ MUTATIONS = [
     Mutation("A retry repeats an effect that stands", REUSE, "standing and not old.policy.repeatable", "False"),
     Mutation("A retry keeps a result whose inputs have changed", REUSE, "or not stale or", "or True or"),
     Mutation(
-        "A compensator gets today's inputs", "workers/calls.py", "read_by(state, own)", "seen_from(state, step.id.path)"
+        "A compensator gets today's inputs",
+        "workers/calls.py",
+        "read_by(state, own, adopt)",
+        "seen_from(state, step.id.path)",
     ),
     Mutation(
         "A revisit passes over an unknown effect",

@@ -94,15 +94,21 @@ class _Walk(payloads.Bounds):
         return names
 
     def _validated(self, stored: Any, shape: Shape, validate: Validate) -> Any:
-        """Its JSON form stays what the step returned, so that a field which the model ignores is not lost."""
+        """A key that the model ignores stays in its JSON form, so that nothing is lost."""
         value = validate(stored, shape)
         if value is stored:
             return stored
         self._records += 1
         try:
-            return _with_form(self.part(value, shape), typed.shown(stored))
+            made = self.part(value, shape)
         finally:
             self._records -= 1
+        if not (type(stored) is dict and type(made) is Typed and made.kind == "record"):
+            return made
+        record = records.describe(type(value))
+        taken = {path[0] for field in record.fields.values() for path in field.taken_from}
+        known = {*taken, *record.computed, *made.value, *made.keys.values()}
+        return replace(made, value=made.value | {key: part for key, part in stored.items() if key not in known})
 
     def _stored(self, value: Any, shape: Shape, option: Option | None) -> Any:
         cls = type(value)
