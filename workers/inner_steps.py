@@ -99,6 +99,7 @@ class Replay:
         self._raised: list[_Failure] = []
         self._policies: dict[Step[..., Any], Policy] = {}  # each takes a reading of the step's source
         self._equals: Counter[tuple[str, str]] = Counter()
+        self._repeats: Counter[StepId] = Counter()
         self._in_doubt: dict[tuple[str, str], StepId] = {}  # calls that have failed, and may have had their effect
 
     @cached_property
@@ -241,14 +242,17 @@ class Replay:
     def _again(self, name: str, digest: str) -> Entry | None:
         """To make a call again whose effect is in doubt is to try that one again, under its key.
 
-        If the step has had another effect in its place, it stays the failure that led there.
+        If the step has had another effect in its place, it stays the failure that led there. So does a try that an
+        earlier attempt has made, or a step that is started again between tries would never run out of them.
         """
         if (step_id := self._in_doubt.pop((name, digest), None)) is None:
             return None
         failed = self._state.steps[step_id]
         others = (step for step in self._state.inner_steps(self._job.step.id) if step.policy.effect and step.call)
         went_on = any(step.call and step.call.seq > failed.ended_seq for step in others)
-        return Entry(step_id, not went_on, failed.ended_seq)
+        self._repeats[step_id] += 1
+        is_new = failed.call is not None and self._repeats[step_id] >= failed.call.tries
+        return Entry(step_id, is_new and not went_on, failed.ended_seq)
 
     @property
     def _around(self) -> _Call | None:

@@ -170,6 +170,7 @@ class InnerCall(Value, frozen=True):
     digest: str
     seq: int
     concurrent: bool = False
+    tries: int = 1  # how often its step has made it since that last failed or was retried
     again: bool = False  # its failure has ended an attempt
     optional: bool = False  # a replay need not ask for it
     made_with: str | None = None  # its own digest, if a person has let it answer another call

@@ -249,3 +249,22 @@ def test_to_make_a_call_again_whose_effect_is_in_doubt_keeps_its_key(world, app)
 
     run = start(world, app, patient)
     assert (run.result(PATIENCE), len(keys), len(set(keys)), run.info().standing) == (1, 3, 1, "valid")
+
+
+def test_tries_of_a_call_in_doubt_run_out_although_the_step_starts_again_between_them(world, app):
+    keys = []
+
+    @app.step(effect="idempotent", retry=Retry(2, "20ms"))
+    def charge(ctx):
+        keys.append(ctx.idempotency_key)
+        raise ConnectionError
+
+    @app.step
+    def payout(ctx):
+        for _ in range(3):
+            with suppress(InnerStepFailed):
+                return ctx.step("charge", charge)
+        return "gave up"
+
+    assert start(world, app, payout, crashing=False).result(PATIENCE) == "gave up"
+    assert (len(keys), len(set(keys))) == (6, 1)

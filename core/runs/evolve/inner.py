@@ -36,7 +36,9 @@ def _called(state: RunState, fact: ev.Inner) -> tuple[RunState, Step]:
     if fact.visit > 1:
         before = state.steps.get(step.id._replace(visit=fact.visit - 1))
         state, step = changes.next_visit(state, step.id), replace(step, sent=changes.already_sent(state, before))
-    call = InnerCall(fact.name, fact.digest, state.seq, fact.concurrent)
+    is_same_go = old and old.epoch == outer.epoch and old.ended_seq > max(outer.failed_seq, outer.reopened_seq)
+    tries = old.call.tries + 1 if old and old.call and is_same_go else 1
+    call = InnerCall(fact.name, fact.digest, state.seq, fact.concurrent, tries)
     step = replace(step, call=call, outer=outer.id, epoch=outer.epoch, degraded_before=outer.degraded_before)
     return changes.add_call(state, outer.id, step.id), step
 
