@@ -68,7 +68,10 @@ class Rows:
             self.advanced.append((state.id, *head, state.updated_at))
         else:
             self.written[tables.run_states].append(_run(state, head, with_input=before is None))
-        self._add_parts(before, state, dict.fromkeys(state.changed))
+        keys = dict.fromkeys(state.changed)
+        if state.flagged and before and before.ending != state.ending:  # what the inbox advises depends on that
+            keys |= dict.fromkeys(sorted(state.with_flag("partial")))
+        self._add_parts(before, state, keys)
 
     def add_whole(self, state: RunState, head: Head, now: int = 0) -> None:
         """Every row of the run. An open attempt gets a fresh lease from `now`."""

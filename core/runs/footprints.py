@@ -30,8 +30,11 @@ def is_left(state: RunState, step: Step) -> bool:
 
 
 def dropped(state: RunState, steps: Iterable[Step]) -> list[Step]:
-    """Of steps that a pass leaves out: the effects and child runs that neither a person nor an edge has given up."""
-    acted = (step for step in steps if stands(step) or (step.child and not step.undone))
+    """Of steps that a pass leaves out: the effects and child runs that neither a person nor an edge has given up.
+
+    A child that has been compensated counts too, since it may have had an effect that nothing can undo.
+    """
+    acted = (step for step in steps if stands(step) or step.child)
     return [step for step in acted if not (is_left(state, step) or state.is_superseded(step))]
 
 
@@ -67,7 +70,7 @@ def of_arms(state: RunState, parting: StepId, is_taken: Callable[[Arm], bool]) -
     followed = ((name, graph.arms.only_through(name, parting.node)) for name in graph.downstream({parting.node}))
     left = sorted(name for name, arms in followed if arms and not any(map(is_taken, arms)))
     steps = (step for name in left for step in of_node(state, name, parting.path))
-    return [step for step in steps if stands(step) or (step.child and not step.undone)]
+    return [step for step in steps if stands(step) or step.child]
 
 
 def with_children(state: RunState, steps: Iterable[Step], relatives: Relatives) -> Iterator[tuple[RunState, Step]]:

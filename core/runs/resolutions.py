@@ -46,11 +46,12 @@ def rule(d: Decision, request: Rule) -> None:
     named = _named(state, name)
     if step := _one(state, name, named, _awaits_ruling):
         conflicts.rule(d, step, request.ruling, request.note)
-    elif request.ruling == "accept" and (step := _one(state, name, named, corrections.is_misreported)):
-        d.about(step.id, ev.MisreadingAccepted, request.note)
     elif request.ruling == "accept" and (missing := [step for step in named if step.messages_missing]):
         for step in sorted(missing, key=lambda step: step.id):
             d.about(step.id, ev.MessagesDismissed, request.note)
+    # Last, so that a word which was meant for a step's messages never settles this.
+    elif request.ruling == "accept" and (step := _one(state, name, named, corrections.is_misreported)):
+        d.about(step.id, ev.MisreadingAccepted, request.note)
     else:
         raise Refused(f"There is nothing to {request.ruling} for {name!r} of run {state.id!r}: it is in no conflict.")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledgerwork import ACCEPT, NOT_DONE, InnerStepFailed, Refused
+from ledgerwork import ACCEPT, NOT_DONE, Fail, InnerStepFailed, Refused
 from support.waiting import PATIENCE
 
 FAILED = "failed"
@@ -271,3 +271,27 @@ def test_a_run_that_has_succeeded_on_an_effect_that_was_undone_after_all_is_part
     run.result(PATIENCE)
     say(NOT_DONE)
     assert (run.info().standing, world.asks("wrong_receipt").node) == ("partial", "pay")
+
+
+def test_to_dismiss_missing_messages_does_not_accept_a_wrong_result(world, app, shop, charge):
+    @charge.on_success
+    def announce(receipt):
+        raise Fail("refused")
+
+    app.workflow(going_on("fallback", app, shop, charge), name="job")
+    run = world.serve(app).start("job")
+    run.result(PATIENCE)
+    confirm(world)
+    world.until(lambda: {item.kind for item in world.client.inbox()} == {"wrong_receipt", "messages_missing"})
+    run.resolve("charge", ACCEPT)
+    assert (world.asks("wrong_receipt").node, run.info().standing) == ("charge", "partial")
+
+
+def test_the_inbox_stops_offering_a_retry_once_the_run_is_cancelled(world, app, shop, charge):
+    build = going_on("fallback", app, shop, charge)
+    app.workflow(lambda flow: flow.step(shop.last).after(build(flow)), name="job", on_dead_end="block")
+    world.reaches(run := world.serve(app).start("job"), "blocked")
+    confirm(world)
+    assert any("Or go on from its receipt" in item.reason for item in world.client.inbox())
+    run.cancel()
+    assert "retry" not in world.asks("wrong_receipt").reason

@@ -137,6 +137,18 @@ def test_an_effect_that_was_undone_by_hand_is_not_compensated_as_well(world, app
     assert shop.done == ["book old", "book new", "unbook new"]
 
 
+def test_so_does_the_effect_of_a_compensated_child_that_nothing_could_undo(world, app, shop):
+    leg = app.workflow(
+        lambda flow: [flow.step(step, item=flow.input["item"]) for step in (shop.book, shop.mail)], name="leg"
+    )
+    app.workflow(lambda flow: flow.step(shop.last).after(flow.map(leg, over=flow.step(shop.read))), name="job")
+    shop.now = ["a", "b"]
+    world.reaches(run := world.serve(app).start("job"), "failed")
+    shop.now = ["a"]
+    run.retry("read")
+    assert "leave those items out" in world.asks("inputs_changed").reason
+
+
 def test_a_fork_that_would_drop_an_item_waits_for_a_ruling_too(world, app, shop):
     @app.workflow
     def job(flow):

@@ -161,14 +161,32 @@ def _results_are_current(world, state):
 def _no_payment_is_hidden(world, state):
     """Law 9, for the effects that a run's success does not rest on. An edge is meant to leave some behind."""
     for step in footprints.of_run(state) if state.finished == "succeeded" else ():
-        if step.id.visit < 1 or state.is_superseded(step):
+        if step.id.visit < 1 or state.is_superseded(step) or _was_left_by_an_edge(world, state, step):
             continue
         is_dropped = _is_dropped(state, step)
-        for run, part in footprints.with_children(state, [step], world.database.run):
+        for run, part in _not_revisited(world, state, [step]):
             has_failed = part.degraded or part.outcome == "failed"
-            if part.effect and part.effect.may_stand and (is_dropped or has_failed) and not run.is_superseded(part):
+            if part.effect and part.effect.may_stand and (is_dropped or has_failed):
                 how = f"{run.id} {part.id} is {'left out' if is_dropped else 'said to have failed'}"
                 world.customer.check_owned_up_to(state.id, part.effect.key, how)
+
+
+def _not_revisited(world, run, steps):
+    """The steps and those of their children, but for all that an edge has led back over."""
+    for step in steps:
+        if not run.is_superseded(step):
+            yield run, step
+            if child := step.child and world.database.run(step.child):
+                yield from _not_revisited(world, child, footprints.of_run(child))
+
+
+def _was_left_by_an_edge(world, fork, step):
+    """In the run that this one has inherited it from."""
+    if not (step.inherited and step.effect and fork.fork_of):
+        return False
+    origin = world.database.run(fork.fork_of)
+    same = (each for each in footprints.of_run(origin) if each.effect and each.effect.key == step.effect.key)
+    return any(origin.is_superseded(each) or _was_left_by_an_edge(world, origin, each) for each in same)
 
 
 def _is_dropped(state, step):

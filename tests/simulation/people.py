@@ -230,6 +230,8 @@ class People:
         names = shlex.split(resolve_arguments(state.id, step_id))[1], exact_name(state.id, step_id)
         requests = (commands.Resolve(name, found and payloads.dump(found), corrects=False) for name in names)
         if any(self.ask(state.id, request) for request in requests):
+            if found and step.effect.state == "compensation_failed":  # the person has let it stand
+                self._world.customer.is_told_of({step.effect.key})
             return True
         going_on = re.match(r"Run '(.+?)' .* Cancel it", self._refusal)
         cancelling = going_on and self.ask(going_on[1], commands.Cancel(self._chance.random() < 0.5))

@@ -58,7 +58,8 @@ def meet_last_pass(
     if is_newly_skipped and keep is None and footprints.dropped(state, footprints.of_node(state, *old.id[:2])):
         return state, replace(_check_of(state, old, fresh), skips=True)
     if state.rules > 1 and not (skipped or replaced):
-        if old.routed_to and not old.is_passed_over and footprints.of_arms(state, old.id, lambda arm: arm.to is None):
+        instead = footprints.of_arms(state, old.id, lambda arm: arm.to is None) if old.routed_to else []
+        if not old.is_passed_over and any(footprints.stands(step) or not step.undone for step in instead):
             return state, replace(old, epoch=state.epoch)  # its failure has been made up for, as by a fallback
         if keep is None and _needs_check(state, node, old, stale=stale):
             return state, _check_of(state, old, fresh)
