@@ -83,7 +83,7 @@ class Call:
                 )
                 raise PayloadError(f"{self._step.name} no longer has {what}.")
             arguments = function.bind(self._context(function), values := self._values(function))
-            if job.step.policy.effect and job.attempt.number == 1:
+            if job.step.policy.effect:
                 self._check_defaults(function, values)
             if self._link:
                 self._given.made.extend(
@@ -270,7 +270,8 @@ class Call:
         if not (output and output[0] in b"{[") or step.degraded or (step.policy.remote and not ref.keys):
             return output
         producer = self._handlers.get(handler(step.policy, "step"))
-        return producer.function.returns.adopt(output, step.id.node, if_stable=True) if producer else output
+        made = producer.function.returns.adopt(output, step.id.node, if_stable=True) if producer else output
+        return output if made == output else payloads.conceal(made, secrets_of(self.job.state, step))
 
     def _adopt_part(self, lookup: Lookup, ref: Ref) -> Any:
         """The same for a field of a model that a map, a loop or a branch has handed on."""

@@ -113,3 +113,22 @@ def test_a_mask_that_was_copied_from_a_page_is_not_taken_for_the_secret(world, a
     for give, name in ((client.start, "job"), (run.signal, "login"), (run.resolve, "renew")):
         with pytest.raises(InvalidValue, match="That is only its mask"):
             give(name, copied)
+
+
+def test_a_secret_in_a_persons_receipt_stays_one_on_its_way_through_the_model(world, app):
+    class Key(BaseModel):
+        token: str
+
+    @app.step(effect="once")
+    def renew() -> Key:
+        raise TimeoutError
+
+    @app.step
+    def use(token: SecretStr):
+        raise Fail("refused", f"{token.get_secret_value()} has expired")
+
+    app.workflow(lambda flow: flow.step(use, token=flow.step(renew)["token"]), name="job")
+    run = world.serve(app).start("job")
+    world.asks("unknown_effect")
+    run.resolve("renew", {"token": MARK})
+    assert "********** has expired" in world.reaches(run, "failed").reason and MARK not in seen(run)

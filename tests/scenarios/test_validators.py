@@ -162,6 +162,10 @@ def test_an_effect_is_refused_a_default_that_would_differ_on_its_next_attempt(wo
     world.serve(app)
     with pytest.raises(RunFailed, match=r"Charge\.reference would get a new default on each attempt of pay"):
         world.result("raw", {"cents": 1})
+    [refused] = world.client.runs()
+    world.client.run(refused.id).retry()
+    with pytest.raises(RunFailed, match="would get a new default"):
+        world.client.run(refused.id).result(30)
     world.result("raw", {"cents": 2, "reference": str(uuid4())})
     world.result("checked", {"cents": 3})
     assert charged == [2, 3]
