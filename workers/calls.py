@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ledgerwork.api.app import TOPIC
-from ledgerwork.api.codecs import ANY, Codec, records, shapes
+from ledgerwork.api.codecs import ANY, Codec, codec_of, records, shapes
 from ledgerwork.api.codecs.defaults import fresh_default
 from ledgerwork.api.context import NOT_DONE, Context, Fail, Flake, Remediation
 from ledgerwork.api.functions import Function, Ready
@@ -41,7 +41,7 @@ from ledgerwork.core.runs.sharing import idempotency_key
 from ledgerwork.core.runs.state import Message, target_of
 from ledgerwork.core.runs.state import Step as StepState
 from ledgerwork.core.runs.values import read_by, secrets_of, seen_from
-from ledgerwork.workers import errors, masking
+from ledgerwork.workers import approved, errors, masking
 from ledgerwork.workers.inner_steps import Given
 from ledgerwork.workers.jobs import Job
 from ledgerwork.workers.link import Link
@@ -252,6 +252,8 @@ class Call:
             for name, expression in (node.inputs if undo_inputs is None else undo_inputs).items():
                 if name in function.parameters or function.takes_any:
                     self._given.stored.append(value := evaluate(expression, lookup, self._functions))
+                    if adopt and state.graph.has_control and function.codec(name).shape.has_records:
+                        approved.check(state.graph, expression, lookup, self._returns)
                     is_annotated = function.takes_json or not function.codec(name).is_any
                     values[name] = value if is_annotated else Ready(self._as_returned(lookup, expression, value, name))
         if function in (self._step.compensator, self._step.hook) and RECEIPT in function.parameters:
@@ -282,7 +284,9 @@ class Call:
                 if any(records.is_record(option.cls) for option in shape.options):
                     with suppress(PayloadError):  # it may be a fallback, of another type
                         given = payloads.dump(lookup(replace(ref, keys=ref.keys[:depth])))
-                        return descend(payloads.load(Codec(shape).adopt(given, ref.node, if_stable=True)), ref, depth)
+                        return descend(
+                            payloads.load(codec_of(shape).adopt(given, ref.node, if_stable=True)), ref, depth
+                        )
                     break
                 shape = shape.member(key) or shapes.ANY
         return lookup(ref)
@@ -302,6 +306,11 @@ class Call:
         return Codec(inference.of(expression)).as_made(value, name)
 
     def _output_of(self, node: Node) -> shapes.Shape:
-        is_users = isinstance(node, StepNode) and node.name != INPUT_NODE and not node.policy.remote
-        producer = self._handlers.get(handler(node.policy, "step")) if isinstance(node, StepNode) and is_users else None
+        """A remote step's output is JSON for a parameter with no annotation."""
+        return shapes.ANY if isinstance(node, StepNode) and node.policy.remote else self._returns(node)
+
+    def _returns(self, node: Node) -> shapes.Shape:
+        if not isinstance(node, StepNode) or node.name == INPUT_NODE:
+            return shapes.ANY
+        producer = self._handlers.get(handler(node.policy, "step"))
         return producer.function.returns.shape if producer else shapes.ANY
