@@ -112,14 +112,14 @@ def spell(value: object) -> bytes:
 
 
 def canonical(encoded: bytes) -> bytes:
-    return spell(load(encoded)) if _TAGGED in encoded else _flat(_parse(encoded), order="sorted")
+    return spell(load(encoded)) if is_typed(encoded) else _flat(_parse(encoded), order="sorted")
 
 
 def same(one: bytes, other: bytes) -> bool:
     """A value is also the same as its JSON form, which is all that a person, a remote worker or 0.1.0 gives."""
     if one == other or canonical(one) == canonical(other):
         return True
-    is_one_flat = _TAGGED not in one or _TAGGED not in other
+    is_one_flat = not (is_typed(one) and is_typed(other))
     return is_one_flat and len({spell(typed.shown(load(each), reveal=True)) for each in (one, other)}) == 1
 
 

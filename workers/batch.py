@@ -327,7 +327,7 @@ class Batch:
         if self.doubt or not (step.work and (self._slots or on_loan or step.work.kind == "tick")):
             return
         # Only a step that has died alone is known to be the killer, so it gets that last chance.
-        alone = len(step.lost) >= max(terms.max_crashes - 1, 1)
+        alone = step.crashes >= max(terms.max_crashes - 1, 1)
         if alone and (self.started or not self._plan.idle):
             if not on_loan:
                 self._slots, self.making_room, self.more_work = 0, True, True
