@@ -60,9 +60,9 @@ def find_charge(ctx: Context):
 
 
 @app.step
-def crash(company: int) -> str:
-    """Kills its worker, once the steps that share it have begun."""
-    while len(stage.notes()) < company:
+def crash(ctx: Context, company: int) -> str:
+    """Kills its first two workers once the bystanders have begun there too, whichever lease ran out first."""
+    while len(stage.notes()) < company * min(ctx.attempt, 2):
         time.sleep(0.02)
     if not stage.is_open("fixed"):
         os.kill(os.getpid(), signal.SIGKILL)
