@@ -92,6 +92,11 @@ def holds(encoded: bytes, kinds: Collection[typed.Kind]) -> bool:
     return any(f'{TAGGED}"{kind}"'.encode() in encoded for kind in kinds)
 
 
+def holds_objects(encoded: bytes) -> bool:
+    """Whether some part was stored from an instance of a class of the user's, and not from JSON that stands for one."""
+    return holds(encoded, ("record", "root", "object", "custom"))
+
+
 def show(value: object) -> bytes:
     """A value as JSON for people and for other programs."""
     return _flat(typed.shown(value))

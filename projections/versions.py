@@ -11,6 +11,7 @@ from ledgerwork.core.events.streams import SUBSCRIPTIONS
 from ledgerwork.core.graphs.model import OUTBOX
 from ledgerwork.core.graphs.nodes import Call, StepNode
 from ledgerwork.core.graphs.policy import ENGINE, handler
+from ledgerwork.core.runs import validation
 from ledgerwork.projections import fleet
 from ledgerwork.projections.loading import Loader
 from ledgerwork.projections.queries import STATUSES, View
@@ -107,12 +108,13 @@ def _needs(loader: Loader, digest: str) -> Iterator[Need]:
     seen, frontier = {digest}, [digest]
     while frontier:
         try:
-            nodes = loader.graph(frontier.pop()).by_name.values()
+            graph = loader.graph(frontier.pop())
         except StreamError:
             continue  # no worker of this release can run it either, and the audit reports it
-        for node in nodes:
+        for node in graph.by_name.values():
             if isinstance(node, StepNode):
-                yield from ((handler(p, "step"), p.queue) for p in (node.policy, node.policy.compensate) if p)
+                model = validation.policy_for(node.policy) if validation.applies(graph, node.policy) else None
+                yield from ((handler(p, "step"), p.queue) for p in (node.policy, node.policy.compensate, model) if p)
             elif isinstance(node, Call) and node.graph not in seen:
                 seen.add(node.graph)
                 frontier.append(node.graph)

@@ -4,13 +4,10 @@ import asyncio
 import inspect
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
-
 from ledgerwork.api.app import TOPIC
-from ledgerwork.api.codecs import ANY, Codec, codec_of, records, shapes
+from ledgerwork.api.codecs import ANY, Codec, shapes
 from ledgerwork.api.codecs.defaults import fresh_default
 from ledgerwork.api.context import NOT_DONE, Context, Fail, Flake, Remediation
 from ledgerwork.api.functions import Function, Ready
@@ -28,7 +25,6 @@ from ledgerwork.core.graphs.expressions import (
     ListOf,
     Lookup,
     Ref,
-    descend,
     evaluate,
 )
 from ledgerwork.core.graphs.nodes import Node, StepNode
@@ -39,9 +35,8 @@ from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.sharing import idempotency_key
 from ledgerwork.core.runs.state import Message, target_of
-from ledgerwork.core.runs.state import Step as StepState
 from ledgerwork.core.runs.values import read_by, secrets_of, seen_from
-from ledgerwork.workers import approved, errors, masking
+from ledgerwork.workers import errors, masking
 from ledgerwork.workers.inner_steps import Given
 from ledgerwork.workers.jobs import Job
 from ledgerwork.workers.link import Link
@@ -54,12 +49,16 @@ class Call:
 
     def __init__(self, job: Job, handlers: Handlers, limits: Limits, functions: Functions) -> None:
         self.job, self._handlers, self._limits, self._functions = job, handlers, limits, functions
-        step = self._step = handlers[handler(job.step.policy, job.step.id.role)]
+        is_validation = job.step.id.role == "validation"
+        own = job.state.steps[target_of(job.step.id)] if is_validation else job.step
+        step = self._step = handlers[handler(own.policy, own.id.role)]
         self._link: Link | None = None
         self._given = Given([], [])
         kind = job.attempt.kind
-        if job.step.id.role == "hook":
-            self.function: Function | None = step.hook
+        if is_validation:
+            self.function: Function | None = None
+        elif job.step.id.role == "hook":
+            self.function = step.hook
         elif kind == "run" or (kind == "compensate" and self._undo_inputs() is not None):
             self.function = step.function
         else:
@@ -76,6 +75,8 @@ class Call:
     def begin(self) -> Any:
         """Call the function. The answer is a report, or what it returned: perhaps something to await."""
         job, function = self.job, self.function
+        if job.step.id.role == "validation":
+            return self._validate()
         try:
             if function is None:
                 what = (
@@ -102,6 +103,19 @@ class Call:
         if self._link and inspect.isawaitable(answer):  # it may be an async function behind a sync decorator
             self._link.step_is_async = True
         return answer
+
+    def _validate(self) -> Report:
+        """Pass the JSON that was given for a step's output through the model that the step returns."""
+        job, given = self.job, self.job.step.inputs or payloads.NULL
+        target = job.state.steps[target_of(job.step.id)]
+        self._given.stored.append(payloads.load(given))
+        try:
+            made = self._step.function.returns.adopt(given, "receipt" if target.effect else "output")
+            output = payloads.conceal(made, secrets_of(job.state, target))
+        except BaseException as error:  # a validator of the user's may raise anything
+            ours = isinstance(error, PayloadError)
+            return self._report("invalid", errors.record(error, "invalid_output", with_traceback=not ours))
+        return Report(job.attempt.seq, "succeeded", output)
 
     def _check_defaults(self, function: Function, values: dict[str, Any]) -> None:
         """Every attempt, the reconciler and the compensator must get the same inputs. A run of 0.1.0 is left to end."""
@@ -243,17 +257,13 @@ class Call:
             values |= inputs
         else:
             is_first_call = self.job.attempt.kind == "run" and own.id == step.id
-            adopt = self._adopt if state.installation else None
-            lookup = seen_from(state, step.id.path, adopt) if is_first_call else read_by(state, own, adopt)
-            lookup = partial(self._adopt_part, lookup) if adopt and state.graph.has_control else lookup
+            lookup = seen_from(state, step.id.path) if is_first_call else read_by(state, own)
             node = state.graph.by_name[step.id.node]
             assert isinstance(node, StepNode)
             undo_inputs = self._undo_inputs()
             for name, expression in (node.inputs if undo_inputs is None else undo_inputs).items():
                 if name in function.parameters or function.takes_any:
                     self._given.stored.append(value := evaluate(expression, lookup, self._functions))
-                    if adopt and state.graph.has_control and function.codec(name).shape.has_records:
-                        approved.check(state.graph, expression, lookup, self._returns)
                     is_annotated = function.takes_json or not function.codec(name).is_any
                     values[name] = value if is_annotated else Ready(self._as_returned(lookup, expression, value, name))
         if function in (self._step.compensator, self._step.hook) and RECEIPT in function.parameters:
@@ -265,31 +275,6 @@ class Call:
             as_returned = function.codec(RECEIPT).is_any and not returns.is_any
             values[RECEIPT] = Ready(returns.as_made(receipt, RECEIPT)) if as_returned else receipt
         return values
-
-    def _adopt(self, step: StepState, ref: Ref) -> bytes | None:
-        """What a person or a remote worker gave for a model goes through that model, so all steps read the same."""
-        output = step.output
-        if not (output and output[0] in b"{[") or step.degraded or (step.policy.remote and not ref.keys):
-            return output
-        producer = self._handlers.get(handler(step.policy, "step"))
-        made = producer.function.returns.adopt(output, step.id.node, if_stable=True) if producer else output
-        return output if made == output else payloads.conceal(made, secrets_of(self.job.state, step))
-
-    def _adopt_part(self, lookup: Lookup, ref: Ref) -> Any:
-        """The same for a field of a model that a map, a loop or a branch has handed on."""
-        graph = self.job.state.graph
-        if ref.keys and ref.node and not isinstance(graph.by_name[ref.node], StepNode):
-            shape = Inference(graph, self._output_of, combines=False).source_of(ref)
-            for depth, key in enumerate(ref.keys):
-                if any(records.is_record(option.cls) for option in shape.options):
-                    with suppress(PayloadError):  # it may be a fallback, of another type
-                        given = payloads.dump(lookup(replace(ref, keys=ref.keys[:depth])))
-                        return descend(
-                            payloads.load(codec_of(shape).adopt(given, ref.node, if_stable=True)), ref, depth
-                        )
-                    break
-                shape = shape.member(key) or shapes.ANY
-        return lookup(ref)
 
     def _as_returned(self, lookup: Lookup, expression: Expression, value: Any, name: str) -> Any:
         """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""
@@ -307,10 +292,7 @@ class Call:
 
     def _output_of(self, node: Node) -> shapes.Shape:
         """A remote step's output is JSON for a parameter with no annotation."""
-        return shapes.ANY if isinstance(node, StepNode) and node.policy.remote else self._returns(node)
-
-    def _returns(self, node: Node) -> shapes.Shape:
-        if not isinstance(node, StepNode) or node.name == INPUT_NODE:
+        if not isinstance(node, StepNode) or node.name == INPUT_NODE or node.policy.remote:
             return shapes.ANY
         producer = self._handlers.get(handler(node.policy, "step"))
         return producer.function.returns.shape if producer else shapes.ANY

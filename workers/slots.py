@@ -132,7 +132,8 @@ class Slots:
 
 def _log_failure(job: Job, report: Report) -> None:
     attempt = job.attempt
-    what = f"{attempt.kind} attempt {attempt.number} of {label(job.step.id)!r}"
+    kind = "validation" if job.step.id.role == "validation" else attempt.kind
+    what = f"{kind} attempt {attempt.number} of {label(job.step.id)!r}"
     if log.isEnabledFor(logging.DEBUG):
         error = describe(report.payload)
     else:  # its text may quote a user's value, and erasure does not reach logs

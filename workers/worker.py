@@ -18,9 +18,10 @@ from ledgerwork.api.steps import Step
 from ledgerwork.core.durations import Duration, spell, to_ms
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, suggest
 from ledgerwork.core.graphs.expressions import INPUT_NODE
-from ledgerwork.core.graphs.policy import CONTROL, ENGINE, handler
+from ledgerwork.core.graphs.policy import CONTROL, ENGINE, Policy, handler
 from ledgerwork.core.limits import positive_int
 from ledgerwork.core.names import check_name
+from ledgerwork.core.runs import validation
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.engine.collector import collect_less_often
 from ledgerwork.engine.engine import Engine
@@ -59,6 +60,12 @@ _HANDOVER_SECONDS = 4.0
 _TURN_SLACK_SECONDS = 120.0
 
 
+def _remote_models(app: App) -> list[Policy]:
+    """The validations of what remote workers return."""
+    steps = {step for workflow in app.workflows.values() for member in workflow.family for step in member.steps}
+    return [validation.policy_for(step.policy) for step in steps if step.policy.remote and step.full_policy.model]
+
+
 class Worker:
     """`queues` defaults to all that the app uses. `run` blocks until `stop` is called.
 
@@ -92,7 +99,8 @@ class Worker:
         lease_ms = to_ms(lease, "lease")
         if not _SHORTEST_LEASE_MS <= lease_ms <= 86_400_000:
             raise InvalidValue(f"lease={lease!r} must be from {_SHORTEST_LEASE_MS}ms to a day.")
-        offer = Offer(self._queues(queues) | {ENGINE}, frozenset([*self._handlers, handler(CONTROL, "step")]))
+        offered = [*self._handlers, *(handler(policy, "step") for policy in (CONTROL, *_remote_models(app)))]
+        offer = Offer(self._queues(queues) | {ENGINE}, frozenset(offered))
         self._terms = Terms(offer, lease_ms, positive_int(max_crashes, "max_crashes"), os.urandom(12).hex())
         self._slots = Slots(positive_int(concurrency, "concurrency"))
         self._grace = to_ms(grace, "grace", allow_zero=True) / 1000

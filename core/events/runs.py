@@ -13,7 +13,7 @@ from ledgerwork.core.events.model import Fact
 from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.graphs.policy import Policy
 
-Role = Literal["step", "compensation", "delivery", "signal", "gate", "deadline", "check", "hook"]
+Role = Literal["step", "compensation", "delivery", "signal", "gate", "deadline", "check", "hook", "validation"]
 # A tick is a move that the state machine makes by itself: it needs no attempt, and no slot.
 Kind = Literal["run", "reconcile", "compensate", "tick"]
 Hold = Literal["unknown", "disputed", "parked", "no_receipt", "diverged", "inputs_changed"]
@@ -213,7 +213,10 @@ class LateReport(StepFact, frozen=True):
 
 
 class StepScheduled(StepFact, frozen=True):
-    """A durable timer: an attempt of this kind may start once the delay has passed."""
+    """A durable timer: an attempt of this kind may start once the delay has passed.
+
+    The payload of one that opens a validation is the JSON to validate.
+    """
 
     type = "step.scheduled"
     kind: Kind
@@ -318,12 +321,13 @@ class EffectUndoTried(StepFact, frozen=True):
 class EffectCorrected(StepFact, frozen=True):
     """A person takes back the receipt that a person gave. The payload is the right one, if the effect stands.
 
-    It is `misread` if the run has gone on with the wrong one.
+    It is `misread` if the run has gone on with the wrong one, and `unvalidated` if its model has yet to be applied.
     """
 
     type = "effect.corrected"
     stands: bool
     misread: bool = False
+    unvalidated: bool = False
 
 
 class EffectReinstated(StepFact, frozen=True):

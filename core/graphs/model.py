@@ -159,6 +159,10 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
         return not all(isinstance(node, StepNode) for node in self.nodes)
 
     @cached_property
+    def has_local_steps(self) -> bool:
+        return any(isinstance(node, StepNode) and not node.policy.remote for node in self.by_name.values())
+
+    @cached_property
     def has_limits(self) -> bool:
         return bool(self.limit) or any(isinstance(n, StepNode) and n.policy.limit for n in self.by_name.values())
 

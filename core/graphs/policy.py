@@ -76,6 +76,8 @@ class Policy(Model, frozen=True, kw_only=True):
     calls_steps: bool = False  # it declares no effect, and may call an inner step that has one
     on_success: "Policy | None" = None
     secrets: tuple[Path, ...] = ()  # where its return type has them, or the body of the webhook that it takes
+    # Its return type holds a model, for which it may be given JSON. With "validators", that may change a value.
+    model: Literal["fields", "validators"] | None = None
 
     @property
     def is_once_only(self) -> bool:

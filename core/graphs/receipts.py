@@ -15,7 +15,7 @@ Keys = tuple[str | int, ...]
 
 
 def check_receipt(graph: Graph, policy: Policy, node: str | None, receipt: bytes) -> None:
-    """`node` is None for an inner step, whose result only the user's code reads."""
+    """`node` is None where only the user's code reads the receipt: that of an inner step, or one for a model."""
     if policy.receipt_schema and (problems := misfits(policy.receipt_schema.encode(), receipt, _RECEIPT)):
         raise InvalidValue(f"The receipt does not fit what {policy.step} returns. {problems}")
     value = payloads.load(receipt)

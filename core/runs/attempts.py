@@ -184,6 +184,6 @@ def _can_stand(d: Decision, step: Step, attempt: Attempt, request: Report) -> bo
     """Whether a lost attempt's result is as good as the one that another attempt would give."""
     if request.outcome != "succeeded" or request.divergence or step.id.role != "step" or step.policy.effect:
         return False
-    if step.conflict or step.inners or d.state.halts(step):
+    if step.conflict or step.inners or step.waiting or d.state.halts(step):
         return False
     return attempt.seq == step.last_run or not d.state.inner_steps(step.id)  # a later attempt may have called others

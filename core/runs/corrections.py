@@ -13,7 +13,7 @@ from ledgerwork.core.errors import Refused
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs import nodes
-from ledgerwork.core.runs import commands, footprints
+from ledgerwork.core.runs import commands, footprints, validation
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.settling import settle
 from ledgerwork.core.runs.state import RunState, Step
@@ -43,14 +43,17 @@ def correct(d: Decision, request: commands.Correct) -> None:
         d.about(step.id, ev.EffectCompensated, source="person")
         return
     was_read = _was_read(d, step)
-    if (was_read or not stands) and (live := _under_way(d)):
+    unvalidated = _gave_its_receipt(step) and validation.is_needed(d.state, step, request.receipt)
+    # The nodes after it have been let go, and would read the new receipt before a validator had changed it.
+    would_be_misread = unvalidated and step.policy.model == "validators"
+    if (was_read or would_be_misread or not stands) and (live := _under_way(d)):
         what = f"{label(step.id)!r}" + f" of run {d.state.id!r}" * (live.id != d.state.id)
         if stands:
             raise Refused(
                 f"Run {live.id!r} is going on with the receipt of {what}. Cancel it, correct that, and fork it."
             )
         raise Refused(f"Run {live.id!r} has gone on as if {what} took effect. Cancel it, then say that it did not.")
-    d.about(step.id, ev.EffectCorrected, request.receipt, stands=stands, misread=was_read)
+    d.about(step.id, ev.EffectCorrected, request.receipt, stands=stands, misread=was_read, unvalidated=unvalidated)
     if not stands:
         d.about(step.id, ev.EffectCompensated if request.undone else ev.EffectNotDone, source="person")
     settle(d, step.id)
@@ -73,10 +76,13 @@ def reinstate(d: Decision, step: Step) -> None:
         d.about(step.id, ev.EffectPassedOver)
 
 
+def _gave_its_receipt(step: Step) -> bool:
+    return step.outcome == "succeeded" and not (step.degraded or step.is_passed_over)
+
+
 def _is_built_on(d: Decision, step: Step) -> bool:
     is_current = step.id == d.state.current(step.id.node, step.id.path) and not footprints.is_left(d.state, step)
-    gave_its_receipt = step.outcome == "succeeded" and not (step.degraded or step.is_passed_over)
-    return is_current and gave_its_receipt and not _is_as_compensation_left_it(d, step)
+    return is_current and _gave_its_receipt(step) and not _is_as_compensation_left_it(d, step)
 
 
 def _is_as_compensation_left_it(d: Decision, step: Step) -> bool:

@@ -50,8 +50,11 @@ def _take(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, 
         return {step.id: False} | parts if parts else {}
     inside = [part for part in footprints.of_node(state, *step.id[:2]) if part.id[:2] != step.id[:2]]
     current = [part for part in inside if part.id == state.current(*part.id[:2])]
-    is_outdated = (is_spent(part) or part.id in asked_anew or corrections.is_misreported(part) for part in current)
-    is_whole = not (step.undone or step.is_passed_over or any(is_outdated))
+    is_outdated = (
+        is_spent(part) or part.id in asked_anew or part.goes_on_from_receipt or corrections.is_misreported(part)
+        for part in current
+    )
+    is_whole = not (step.undone or step.goes_on_from_receipt or any(is_outdated))
     has_result = is_whole and (step.outcome == "succeeded" or bool(step.routed_to or step.outer))
     if has_result and not any(part.effect or part.child or part.stands for part in inside):
         return {step.id: True}

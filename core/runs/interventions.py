@@ -87,6 +87,8 @@ def retry(d: Decision, request: Retry) -> None:
 
 
 def _may_ask_again(state: RunState, step: Step) -> bool:
+    if step.hold == "no_receipt":  # its model may have been mended
+        return step.effect is not None and step.effect.refused
     return step.hold == "unknown" and bool(step.policy.reconcile) and not gaps.has_lost_its_key(state, step)
 
 

@@ -29,7 +29,7 @@ class _Seen:
     policy: Policy | None  # None: no code of the user's is behind it
     is_inner: bool = False
     running: str | None = None
-    answered: bool = False  # an attempt that we had given up on has returned a result
+    answered: bool = False  # an attempt that is no longer open has returned a result
     ended: bool = False
     not_before: int = 0
     key: str | None = None
@@ -163,9 +163,10 @@ class _Watcher:
                 self.breach(4, "no such attempt was recorded before it ran")
             if seen.running == "run" and seen.policy and seen.policy.effect and not seen.confirmed:
                 seen.in_doubt |= fact.outcome not in _NO_EFFECT
+            seen.answered |= seen.running == "run" and fact.outcome == "succeeded"
             seen.running = None
         elif isinstance(fact, ev.LateReport):
-            seen.answered = fact.outcome == "succeeded"
+            seen.answered |= fact.outcome == "succeeded"
         elif isinstance(fact, edges.EdgeTaken):
             self.breaches += self.edges.take(fact)
             self.succeeded.add((fact.node, fact.path)) if fact.forward else self._forget(fact.to)
@@ -175,7 +176,7 @@ class _Watcher:
             seen.ended, seen.not_before = False, 0
         elif isinstance(fact, ev.StepScheduled):
             seen.not_before = event.at + fact.delay_ms * 1000
-            seen.ended &= fact.role != "compensation"
+            seen.ended &= fact.role not in ("compensation", "validation")
         elif isinstance(fact, ev.StepReopened | control.InnerQueued):
             seen.ended, seen.not_before, seen.in_conflict = False, 0, False
             if isinstance(fact, control.InnerQueued):

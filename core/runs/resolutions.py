@@ -10,7 +10,7 @@ from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.control import SignalClosed
 from ledgerwork.core.graphs.receipts import check_receipt
 from ledgerwork.core.graphs.secrets import refuse_masks
-from ledgerwork.core.runs import conflicts, corrections
+from ledgerwork.core.runs import conflicts, corrections, validation
 from ledgerwork.core.runs.commands import Correct, Resolve, Rule
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.settling import confirm, differ, settle
@@ -84,7 +84,7 @@ def _is_unsettled(step: Step) -> bool:
     effect = step.effect
     if effect is None:
         return False
-    lacks_receipt = effect.state == "confirmed" and not effect.has_receipt
+    lacks_receipt = effect.state == "confirmed" and (effect.refused or not effect.has_receipt)
     return effect.disputed or lacks_receipt or effect.state in ("unknown", "compensation_failed")
 
 
@@ -113,7 +113,9 @@ def _check(state: RunState, step: Step, request: Resolve) -> None:
     if step.attempt and state.attempts[step.attempt].kind == "run":
         raise Refused(f"{request.node!r} of run {state.id!r} is running. Resolve it when that attempt has ended.")
     if request.receipt is not None and step.id.role == "step":
-        node = None if step.outer or step.called_with else step.id.node
+        # Its model may add a field, or take it under another name.
+        has_other_fields = not step.outcome and validation.is_needed(state, step, request.receipt)
+        node = None if step.outer or step.called_with or has_other_fields else step.id.node
         check_receipt(state.graph, step.policy, node, request.receipt)
 
 

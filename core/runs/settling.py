@@ -18,7 +18,7 @@ from ledgerwork.core.events.control import CostSpent
 from ledgerwork.core.events.runs import Hold, Kind, Source, StepId
 from ledgerwork.core.graphs.nodes import Map
 from ledgerwork.core.graphs.policy import Backoff
-from ledgerwork.core.runs import made_up, outbox, outcomes, routing
+from ledgerwork.core.runs import made_up, outbox, outcomes, routing, validation
 from ledgerwork.core.runs.commands import Cancel
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.sharing import derive, holder_of
@@ -56,6 +56,8 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] | None = No
             give_up(d, step)
     elif d.state.halts(step):
         d.about(step_id, ev.StepCancelled)
+        if step_id.role == "validation":
+            settle(d, target_of(step_id))
     elif not step.parked:
         _schedule_again(d, step)
     elif step_id.role == "step":
@@ -135,6 +137,13 @@ def succeed(
 
     `of` is the attempt whose result it is, if that is no longer open.
     """
+    if step.policy.model and validation.is_needed(d.state, step, output):
+        _validate(d, step, output, messages, of=of)
+    else:
+        _succeed(d, step, output, messages, of=of)
+
+
+def _succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[Message] | None, *, of: int) -> None:
     if step.id.role == "compensation" and not step.is_control:
         if _was_blind(d.state, step):
             d.about(target_of(step.id), ev.EffectUndoTried, output, of=step.attempt)
@@ -146,6 +155,35 @@ def succeed(
     d.about(step.id, ev.StepSucceeded, output, of=of or step.attempt)
     if messages != ():
         outbox.send(d, step, messages, of=of)
+    if step.id.role == "validation":
+        _after_validation(d, d.state.steps[step.id])
+
+
+def _validate(d: Decision, step: Step, output: bytes | None, messages: Sequence[Message] | None, *, of: int) -> None:
+    """The call has returned, so its messages go out now. The step waits for its model."""
+    if step.attempt:
+        d.about(step.id, ev.AttemptEnded, of=step.attempt, outcome="succeeded")
+    helper = validation.step_id_for(step)
+    if messages or (messages is None and helper not in d.state.steps):
+        outbox.send(d, step, messages, of=of)
+    if d.state.is_abandoned:
+        d.about(step.id, ev.StepCancelled)
+    else:
+        d.about(helper, ev.StepScheduled, output, kind="run", cause="json")
+
+
+def _after_validation(d: Decision, helper: Step) -> None:
+    step = d.state.steps[target_of(helper.id)]
+    effect = step.effect
+    is_as_it_was = not effect or (effect.state, effect.disputed, effect.receipt) == ("confirmed", False, helper.inputs)
+    if not is_as_it_was or _is_being_undone(d, step):
+        settle(d, step.id)
+    elif helper.outcome == "succeeded":
+        _succeed(d, step, helper.output, (), of=0)
+    elif effect and not d.state.halts(step) and (effect.source == "person" or _would_be_made_up_for(d.state, step)):
+        _hold(d, step, "no_receipt")
+    else:
+        give_up(d, step, helper.error)
 
 
 def _was_blind(state: RunState, compensation: Step) -> bool:
@@ -177,6 +215,8 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
         d.about(target_of(step.id), ev.EffectUndoTried if _was_blind(d.state, step) else ev.EffectCompensationFailed)
     elif step.id.role == "hook":
         d.about(step.id, ev.MessagesMissing)
+    elif step.id.role == "validation":
+        _after_validation(d, step)
     elif is_node and not d.state.halts(step):
         edge = routing.route(d, step)
         if edge is None:
@@ -348,5 +388,4 @@ def is_exhausted(step: Step) -> bool:
 
 
 def _abandoned(state: RunState, step: Step) -> bool:
-    """A plain cancel acts on no effect, so it need not wait to learn about one."""
-    return state.ending == "cancelled" and not state.compensate and step.id.role == "step"
+    return state.is_abandoned and step.id.role == "step"

@@ -30,7 +30,7 @@ Flag = Literal["waiting", "limited", "held", "parked", "partial", "disputed"]
 
 _NO_STEPS: HashTrieSet[StepId] = HashTrieSet()
 # The roles of the steps that a run waits for, and that bear on its status.
-COUNTED = ("step", "compensation", "gate", "check", "hook")
+COUNTED = ("step", "compensation", "gate", "check", "hook", "validation")
 GATE = StepId("(gate)", role="gate")
 DEADLINE = StepId("(deadline)", role="deadline")
 ADMISSION = "(limit)"  # the gate of a workflow's limit, whose visit is the pass that it lets in
@@ -111,6 +111,8 @@ class Effect(Value, frozen=True):
     misread: bool = False  # the run has gone on with a receipt that was corrected since
     passed_over: bool = False  # it stands, and the run has gone on as if it did not
     by_hand: bool = False  # a person has said whether it has been undone
+    unvalidated: bool = False  # its receipt was corrected after its step had succeeded, so no model has seen it
+    refused: bool = False  # its receipt does not fit its model
 
     @property
     def is_misreported(self) -> bool:
@@ -198,7 +200,7 @@ class Step(Value, frozen=True):
     turn: Turn | None = None
     outcome: StepOutcome | None = None
     in_line: int | None = None  # its place among the deliveries, signals or waits of its name
-    waiting: bool = False  # for a signal, a timer, a decision or a child
+    waiting: bool = False  # for a signal, a timer, a decision, a child or its validation
 
     runs: int = 0
     asks: int = 0
@@ -247,7 +249,9 @@ class Step(Value, frozen=True):
     request: Request | None = None
     child: str | None = None
     outer: StepId | None = None  # for an inner step: the step that called it
-    inputs: bytes | None = None  # of an inner step; for a map, the list that a person has told it to keep
+    inputs: bytes | None = (
+        None  # of an inner step or a validation; for a map, the list that a person has told it to keep
+    )
     called_with: bytes | None = None  # the inputs of its last attempt, which a later call may since have replaced
     call: InnerCall | None = None
     inners: int = 0  # its inner steps that are open
@@ -269,6 +273,11 @@ class Step(Value, frozen=True):
     @property
     def is_passed_over(self) -> bool:
         return self.effect is not None and self.effect.passed_over
+
+    @property
+    def goes_on_from_receipt(self) -> bool:
+        """Whether a retry or a fork is to make its result anew from its effect's receipt."""
+        return self.effect is not None and (self.effect.passed_over or self.effect.unvalidated)
 
     @property
     def is_borrowed(self) -> bool:
@@ -418,7 +427,7 @@ class RunState(Value, frozen=True):
     def halts(self, step: Step) -> bool:
         """Whether nothing new may start where this step stands."""
         if step.id.role not in ("step", "gate", "check"):
-            return False
+            return step.id.role == "validation" and self.is_abandoned
         if self.ending is not None or (step.scope is not None and self.scopes[step.scope].halted):
             return True
         return self.epoch > 0 and self.is_superseded(step)
@@ -427,6 +436,11 @@ class RunState(Value, frozen=True):
         """Whether an edge has sent its node round again, so that nothing may build on what this step gives."""
         is_of_node = step.id.role in ("step", "check")
         return is_of_node and step.epoch < self.routes.redo.get(self.graph.outermost(step.id.node), 0)
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Cancelled without compensation. That acts on no effect, so it need not wait to learn about one."""
+        return self.ending == "cancelled" and not self.compensate
 
     @property
     def at_dead_end(self) -> bool:
@@ -456,7 +470,7 @@ def is_spent(step: Step) -> bool:
 
 
 def target_of(helper: StepId) -> StepId:
-    """The step that a compensation, a check or a hook is about."""
+    """The step that a compensation, a check, a hook or a validation is about."""
     return helper if helper.role == "step" else helper._replace(role="step")
 
 

@@ -8,7 +8,7 @@ from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import CHOICE_SUFFIX, Choice, Loop, Map, Wait, shown
 from ledgerwork.core.names import shorten
-from ledgerwork.core.runs import gaps
+from ledgerwork.core.runs import gaps, validation
 from ledgerwork.core.runs.state import RunState, Step, target_of
 
 # A reason is one line of a table. The whole error is in the `error` column.
@@ -188,6 +188,10 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
         blind = " Its compensator was called without a receipt, which settles nothing." if effect.undo_tried else ""
         return Trouble("unknown_effect", f"Nobody knows whether {node!r} took effect.{blind} {advice}")
     if step.hold == "no_receipt":
+        if effect and effect.refused:
+            error = describe(state.steps[validation.step_id_for(step)].error)
+            advice = f"Give another with `ledgerwork resolve {args} --receipt ...`, or mend the model and run {again}."
+            return Trouble("no_receipt", f"{node!r} took effect, but its model refuses the receipt: {error} {advice}")
         advice = f"Give it one with `ledgerwork resolve {args} --receipt ...`."
         return Trouble(
             "no_receipt", f"{node!r} took effect, but its receipt could not be stored, or was erased. {advice}"
@@ -347,7 +351,8 @@ def _waiting(state: RunState, step: Step) -> str:
         wait = state.graph.by_name[step.id.node]
         names = " or ".join(repr(expected.signal) for expected in wait.signals) if isinstance(wait, Wait) else ""
         return f"{node!r} waits for the signal {names}." if names else f"{node!r} is asleep."
-    assert work
+    if not work:
+        return f"{node!r} waits for a Python worker to pass its output through its model."
     if work.kind == "reconcile":
         return f"Nobody knows yet whether {node!r} took effect. Its reconciler will be asked."
     what = {"compensation": f"The compensation of {node!r}", "hook": f"The success hook of {node!r}"}.get(

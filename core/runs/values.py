@@ -1,6 +1,5 @@
 """What a reference means where a step stands."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,21 +14,18 @@ from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.typed import Path
 
-# Gives the output of a step as a reference is to read it. Only a worker has the classes for that.
-Adopt = Callable[[Step, Ref], bytes | None]
 
-
-def seen_from(state: RunState, path: str = "", adopt: Adopt | None = None) -> Lookup:
+def seen_from(state: RunState, path: str = "") -> Lookup:
     """Each look-up gives a fresh copy, so nothing that a step does to its input can reach the state."""
-    return partial(_look_up, state, path, adopt)
+    return partial(_look_up, state, path)
 
 
-def read_by(state: RunState, step: Step, adopt: Adopt | None = None) -> Lookup:
+def read_by(state: RunState, step: Step) -> Lookup:
     """What the step read when it was last called, whatever a retry or a fork has changed since.
 
     Its own output is its receipt, even if it fell back before that was known.
     """
-    then = seen_from(state.as_read_by(step), step.id.path, adopt)
+    then = seen_from(state.as_read_by(step), step.id.path)
     pinned = payloads.load(step.pinned) if step.pinned else {}
     own = (step.effect and step.effect.receipt) or step.output
 
@@ -96,7 +92,7 @@ def succeeded_before(state: RunState, node: str) -> list[Step]:
     return sorted((step for step in steps if step.outcome == "succeeded"), key=lambda step: (step.ended_seq, step.id))
 
 
-def _look_up(state: RunState, path: str, adopt: Adopt | None, ref: Ref) -> Any:
+def _look_up(state: RunState, path: str, ref: Ref) -> Any:
     if ref.part == "now":
         return to_datetime(state.updated_at).isoformat()
     if ref.of:
@@ -108,7 +104,7 @@ def _look_up(state: RunState, path: str, adopt: Adopt | None, ref: Ref) -> Any:
         step = step_of(state, ref.node, path)
         if step.outcome == "skipped" or step.routed_to:
             return None
-        encoded = adopt(step, ref) if adopt else step.output
+        encoded = step.output
     else:
         scope = state.scopes[ref.node, "/".join(path.split("/")[: len(state.graph.owners[ref.node]) + 1])]
         if ref.part == "index":

@@ -145,8 +145,8 @@ def _fact(entry: Entry, ending: Ending | None, past: RunState | None) -> Fact:
             fact.until, fact.state = ending.at or datetime.now(UTC), "running"
             if ending.outcome and not was_open:
                 fact.state, fact.error = ending.outcome, ending.error
-    if data.get("role") == "hook" and entry.type == "attempt.started":
-        fact.kind = "hook"
+    if data.get("role") in ("hook", "validation") and entry.type == "attempt.started":
+        fact.kind = str(data["role"])
     if data.get("role") == "delivery":
         fact.kind, fact.state = "delivery", "delivered" if fact.state == "succeeded" else fact.state
     return fact

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, NamedTuple
 from uuid import UUID, uuid4
@@ -253,8 +252,8 @@ class Refund(BaseModel):
     cents: int = Field(le=100)
 
 
-@pytest.mark.parametrize(("effect", "failing"), [(None, "propose"), ("once", "refund")])
-def test_no_step_reads_a_dict_that_does_not_fit_the_model_that_it_stands_for(world, app, effect, failing):
+@pytest.mark.parametrize("effect", [None, "once"])
+def test_no_step_reads_a_dict_that_does_not_fit_the_model_that_it_stands_for(world, app, effect):
     undone = []
 
     @app.step(effect=effect)
@@ -266,7 +265,7 @@ def test_no_step_reads_a_dict_that_does_not_fit_the_model_that_it_stands_for(wor
     refund = app.step(lambda cents: cents, name="refund")
     app.workflow(lambda flow: flow.step(refund, cents=flow.step(propose)["cents"]), name="job")
     world.serve(app)
-    with pytest.raises(RunFailed, match=rf"'{failing}' failed.*cents: Input should be less than or equal to 100"):
+    with pytest.raises(RunFailed, match=r"'propose' failed.*cents: Input should be less than or equal to 100"):
         world.result("job")
     assert undone == [{"cents": 999}] * bool(effect)
 
@@ -312,39 +311,3 @@ def test_so_does_one_for_an_item_when_a_step_reads_its_field(world, app):
     world.asks("unknown_effect")
     run.resolve("charge[1]", {"amount": 5})
     assert run.result(30) == [500, 500]
-
-
-class Due(BaseModel):
-    amount: Decimal
-    at: datetime
-    fee: Cents = 0
-
-
-@pytest.mark.parametrize("nested", [False, True])
-@pytest.mark.parametrize("more", [{}, {"fee": 5}])
-def test_no_model_changes_a_persons_receipt_after_it_has_been_approved(world, app, more, nested):
-    paid = []
-
-    @app.step(effect="once")
-    def quote() -> Due:
-        raise TimeoutError
-
-    @app.step
-    def pay(due: Due):
-        paid.append(due.amount)
-
-    @app.workflow
-    def job(flow):
-        due = flow.step(quote)
-        answer = flow.approval("Pay?", params={"due": due} if nested else due, role="finance")
-        return flow.step(pay, due=answer["due"] if nested else answer)
-
-    world.grant("finance", "fay")
-    run = world.serve(app).start("job")
-    world.asks("unknown_effect")
-    run.resolve("quote", {"amount": 1.5, "at": "2030-01-01T09:00:00+00:00"} | more)
-    world.asks("approval")
-    world.client_as("fay").run(run.id).approve("approval")
-    reason = world.reaches(run, "failed" if more else "succeeded").reason
-    assert paid == ([] if more else [Decimal("1.5")])
-    assert not more or "fee was approved as it was given" in reason

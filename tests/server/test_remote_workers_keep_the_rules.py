@@ -6,8 +6,10 @@ import runpy
 import shutil
 import subprocess
 from pathlib import Path
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, BaseModel
 
 from ledgerwork import InvalidValue, Limit, Retry, RunFailed
 from ledgerwork.ops.paging import pack, unpack
@@ -251,6 +253,51 @@ def test_python_and_remote_steps_share_a_run_and_a_queue_but_not_their_tasks(web
     assert run.result(0) == 24
     assert {a.worker for a in run.attempts() if (a.node, a.path) == ("local", "")} == {"thread-0"}
     until(lambda: sorted(heard) == [1, 2, 3, 12], "the messages")
+
+
+class Price(BaseModel):
+    amount: int = 0
+
+
+class PriceInEuros(BaseModel):
+    amount: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+
+
+@pytest.fixture
+def priced(web, site, app, remote):
+    """A run of one remote step that returns this model, and whose worker has answered so."""
+
+    def priced(model, output):
+        def job() -> model: ...
+
+        step = app.remote(job, queue="q")
+        app.workflow(name="w")(lambda flow: flow.step(step).fallback({"amount": -1})["amount"])
+        register(site.engine, app, take_back=True)
+        run, one = site.client.start("w"), remote()
+        assert one.report("complete", one.claim(), output=output) == "in_time"
+        return run
+
+    return priced
+
+
+def test_a_model_that_only_declares_fields_needs_no_python_worker(priced):
+    assert priced(Price, {"amount": 5}).result(0) == 5
+
+
+@pytest.mark.parametrize(("amount", "read"), [(5, 500), ("five", -1)])
+def test_nothing_reads_a_remote_output_before_its_validators_have(priced, site, app, remote, amount, read):
+    run = priced(PriceInEuros, {"amount": amount})
+    assert [step.status for step in run.steps()] == ["waiting"]
+    assert "(model) job" in [step.name for step in site.client.versions().missing]
+    assert remote().look(steps=["job", "(model) job"]) == []
+    site.worker(app)
+    assert (run.result(30), [step.degraded for step in run.steps()]) == (read, [read < 0])
+
+
+def test_a_run_that_waits_for_its_model_can_be_cancelled_with_no_python_worker(priced):
+    run = priced(PriceInEuros, {"amount": 5})
+    run.cancel()
+    assert (run.status(), [step.status for step in run.steps()]) == ("cancelled", ["cancelled"])
 
 
 def test_a_remote_step_is_stubbed_in_the_harness_and_declared_without_code(app):

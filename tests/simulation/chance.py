@@ -36,6 +36,7 @@ FAULTS = {
     "invalid plan": 0.4,
     "failing function": 0.4,
     "failing hook": 0.6,
+    "refused receipt": 0.4,
     "new code": 0.06,
     "cancel": 0.05,
     "racing signal": 0.15,

@@ -32,6 +32,7 @@ CONSTRUCTS = {
 }
 OF_RUNS = {
     "gated work": lambda state: state.work_id and state.attempted,
+    "validation": lambda state: any(step_id.role == "validation" for step_id in state.steps),
     "limit": lambda state: state.limited,
     "budget": lambda state: state.over_budget,
     "subscriber": lambda state: state.deliveries,

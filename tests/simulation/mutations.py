@@ -68,13 +68,19 @@ MUTATIONS = [
     Mutation(
         "A compensator gets today's inputs",
         "workers/calls.py",
-        "read_by(state, own, adopt)",
+        "read_by(state, own)",
         "seen_from(state, step.id.path)",
     ),
     Mutation(
         "A revisit passes over an unknown effect",
         "core/runs/routing.py",
         " and not in_doubt(d.state, revisit.region)",
+        "",
+    ),
+    Mutation(
+        "A step succeeds with a receipt that changed while it was validated",
+        "core/runs/settling.py",
+        "not is_as_it_was or ",
         "",
     ),
     Mutation("A signal's key is ignored", "core/runs/waits.py", "state.signal_keys.get(key)", "None"),

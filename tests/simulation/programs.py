@@ -96,6 +96,8 @@ class Program:
             limit=self._limit(),
             repeatable=self._edges and repeatable,
         )
+        if effect and rng.random() < 0.25:
+            step.function.returns = steps.Model()
         if effect and rng.random() < 0.6:
             step.reconcile(steps.find, settle=rng.choice([None, None, "2s"]), max_asks=rng.randint(1, 2))
         if effect and rng.random() < 0.7:

@@ -1,6 +1,8 @@
 """The user's code: steps, reconcilers, compensators and subscribers that are honest, and unlucky."""
 
 from ledgerwork import NOT_DONE, Fail, Flake
+from ledgerwork.api.codecs import Codec
+from ledgerwork.core.errors import PayloadError
 from simulation.clock import FLIGHT, LEASE, MOMENT
 from simulation.customer import TWIN
 from simulation.threads import current
@@ -10,6 +12,24 @@ FALLBACK = {"id": 0, "pick": True, "items": ["spare"]}
 
 # The code of a step with inner steps: as written, with its calls renamed, with other amounts, and with one call less.
 VERSIONS = 4
+
+
+class Model(Codec):
+    """Stands for a return type with validators, so each receipt waits for its validation. That changes nothing."""
+
+    may_change_values = True
+
+    def __init__(self):
+        super().__init__()
+        self.shape.has_records = True
+
+    def adopt(self, encoded, place, *, if_stable=False):
+        thread = current()
+        if thread.job.step.id.role == "validation":
+            thread.sleep(thread.world.chance.up_to(20 * MOMENT))
+            if thread.world.chance.strikes("refused receipt"):
+                raise PayloadError("The model refuses it.")
+        return encoded
 
 
 def work_with(inner, *, style="plain"):

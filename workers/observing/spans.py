@@ -10,6 +10,8 @@ from ledgerwork.engine import tracing
 
 _NO_FAULT = ("succeeded", "not_done", "suspended", "released", "cancelled", "not_started")
 
+_VERBS = {"delivery": "deliver", "validation": "validate"}
+
 
 def begin(tracer: trace.Tracer, state: RunState, attempt: Attempt, *, since_ns: int | None = None) -> trace.Span:
     node, path, visit, role = attempt.step_id
@@ -25,7 +27,7 @@ def begin(tracer: trace.Tracer, state: RunState, attempt: Attempt, *, since_ns: 
     }
     if state.parent:
         attributes["ledgerwork.parent.id"] = state.parent.run
-    verb = "deliver" if role == "delivery" and attempt.kind == "run" else attempt.kind
+    verb = _VERBS.get(role, "run") if attempt.kind == "run" else attempt.kind
     parent = tracing.resume(state.trace, state.trace_state)
     return tracer.start_span(f"{verb} {shown(node)}", parent, trace.SpanKind.CONSUMER, attributes, start_time=since_ns)
 

@@ -113,6 +113,6 @@ def reopened(step: Step, **changes: Any) -> Step:
     counts = {"failures": 0, "flakes": 0, "failed_asks": 0, "lost": (), "parked": False, "final": False, "hold": None}
     if step.outcome:
         counts |= {"outcome": None, "output": None, "error": None, "degraded": False, "routed_to": None}
-    if step.effect and step.effect.passed_over:  # it now goes on from its receipt
-        step = replace(step, effect=replace(step.effect, passed_over=False))
+    if step.effect and step.goes_on_from_receipt:
+        step = replace(step, effect=replace(step.effect, passed_over=False, unvalidated=False))
     return replace(step, turn=None, conflict=None, **counts | changes)

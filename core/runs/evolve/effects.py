@@ -43,7 +43,7 @@ def _confirmed(state: RunState, fact: ev.EffectConfirmed, event: Event) -> RunSt
         state = put(state, replace(step, effect=effect))
     receipt = {"has_receipt": fact.has_receipt, "receipt": event.payload, "confirmed_seq": state.seq}
     settled = {"state": "confirmed", "source": fact.source, "doubts": 0, "undoing": False, "kept_for": None}
-    state = change_effect(state, step.id, by_hand=False, **settled, **receipt)
+    state = change_effect(state, step.id, by_hand=False, refused=False, **settled, **receipt)
     if state.undoing and not listed and needs_undoing(state.steps[step.id]):
         return replace(state, to_undo=state.to_undo.push_front(step.id))
     return state
@@ -61,7 +61,7 @@ def _corrected(state: RunState, fact: ev.EffectCorrected, event: Event) -> RunSt
             replace(step, made=state.epoch + 1, messages_missing=step.messages_missing and fact.stands, **changed),
         )
         state = _outdate_around(state, step)
-    state = change_effect(state, step.id, misread=fact.misread)
+    state = change_effect(state, step.id, misread=fact.misread, unvalidated=fact.unvalidated, refused=False)
     return change_effect(state, step.id, receipt=event.payload) if fact.stands else state
 
 

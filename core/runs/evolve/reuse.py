@@ -50,7 +50,7 @@ def meet_last_pass(
         return (_mark_fresh(state, scope), fresh) if unused else _revisit(_mark_fresh(state, scope), old, fresh)
     replaced, stale = bool(scope and old.epoch < scope.begun), old.epoch < reads
     settled = old.outcome == ("skipped" if skipped else "succeeded") and not (is_spent(old) or replaced)
-    settled = settled and not _rests_on_passing_over(state, old)
+    settled = settled and not (old.goes_on_from_receipt or _rests_on_passing_over(state, old))
     if isinstance(node, nodes.Map | nodes.Loop) and old.inherited and old.body:
         # The fork takes it whole, unless it has reason to go through its items as a retry would.
         old = replace(old, inherited=state.routes.began == 1 and not stale)
@@ -84,7 +84,7 @@ def meet_last_pass(
         return state, fresh
     in_doubt = old.effect is not None and old.effect.state == "unknown" and not replaced
     unfinished = old.outcome != "succeeded" and not (old.is_control or is_spent(old) or replaced)
-    if (in_doubt or unfinished or old.is_passed_over) and not skipped:
+    if (in_doubt or unfinished or old.goes_on_from_receipt) and not skipped:
         return state, changes.reopened(old, epoch=state.epoch, made=state.epoch, failed_seq=state.seq)
     return _revisit(state, old, fresh)
 

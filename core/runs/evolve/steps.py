@@ -6,7 +6,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs import outcomes
+from ledgerwork.core.runs import outcomes, validation
 from ledgerwork.core.runs.evolve import changes, passing
 from ledgerwork.core.runs.evolve.changes import on, put, update
 from ledgerwork.core.runs.evolve.effects import change_effect, effect_of
@@ -101,6 +101,11 @@ def _scheduled(state: RunState, fact: ev.StepScheduled, event: Event) -> RunStat
         policy = state.steps[target_of(fact.step_id)].policy.on_success
         assert policy, "only a step with a hook has one run"
         step = Step(fact.step_id, policy, event.at)
+    elif fact.role == "validation" and (step is None or step.outcome):
+        target = state.steps[target_of(fact.step_id)]
+        state = update(state, target, waiting=True, work=None, hold=None)
+        policy = validation.policy_for(target.policy)
+        step = Step(fact.step_id, policy, event.at, runs=step.runs if step else 0, inputs=event.payload)
     assert step and not step.attempt, "a step has one attempt at a time"
     work = Work(fact.kind, fact.cause, event.at + fact.delay_ms * 1000, fact.delay_ms > 0)
     return update(state, step, work=work, hold=None)
@@ -165,6 +170,10 @@ def _cancelled(state: RunState, fact: ev.StepCancelled, event: Event) -> RunStat
 
 
 def _end(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
+    if step.id.role == "validation":
+        target = state.steps[target_of(step.id)]
+        effect = target.effect and replace(target.effect, refused=outcome == "failed")
+        state = put(state, replace(target, waiting=False, effect=effect))
     if step.in_line is None:
         return passing.finish(state, step, outcome)
     role, name = step.id.role, step.id.node

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from ledgerwork.api.codecs import decoding, encoding, shapes
+from ledgerwork.api.codecs import decoding, encoding, shapes, validators
 from ledgerwork.api.codecs.defaults import fresh_default
 from ledgerwork.api.codecs.shapes import Shape
 from ledgerwork.core import payloads, typed
@@ -32,6 +32,13 @@ class Codec:
         with suppress(*shapes.UNUSABLE, PayloadError):
             return None if self.is_any else payloads.show(self.shape.json_schema).decode()
         return None
+
+    @cached_property
+    def may_change_values(self) -> bool:
+        """Whether validation may make another value of JSON that fits the schema."""
+        with suppress(*shapes.UNUSABLE):
+            return validators.may_change_values(self.shape.adapter)
+        return True
 
     @cached_property
     def problem(self) -> str | None:
@@ -97,7 +104,7 @@ class Codec:
 
 @lru_cache(maxsize=16)  # each of a map's items may read it
 def _adopted(codec: Codec, encoded: bytes, place: str, if_stable: bool) -> bytes:
-    if payloads.holds(encoded, ("record", "root", "object", "custom")):
+    if payloads.holds_objects(encoded):
         return encoded
     stored = payloads.load(encoded)
     if not isinstance(typed.opened(stored), dict | list) or (if_stable and fresh_default(stored, codec.shape)):

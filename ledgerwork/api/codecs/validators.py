@@ -26,6 +26,7 @@ _IS_APPLIED = ContextVar("is_applied", default=False)
 
 _FUNCTIONS = ("function-before", "function-after", "function-wrap", "function-plain")
 _RECORDS = ("model", "dataclass")
+_REWRITING = ("custom_init", "post_init", "strip_whitespace", "to_lower", "to_upper")
 _NOT_SCHEMAS = {"metadata", "serialization", "default", "config", "function", "expected", "members"}
 
 
@@ -57,6 +58,20 @@ def applying_each_once(adapter: TypeAdapter[Any]) -> SchemaValidator:
 def applying_none(adapter: TypeAdapter[Any]) -> SchemaValidator:
     """It refuses only what the whole validation would, whatever the user's functions do."""
     return SchemaValidator(_rewritten(dict(adapter.core_schema), _never))
+
+
+def may_change_values(adapter: TypeAdapter[Any]) -> bool:
+    """Whether it runs a function, or has a setting that rewrites text."""
+    found = False
+
+    def note(schema: Schema) -> Schema:
+        nonlocal found
+        settings = schema | {key.removeprefix("str_"): value for key, value in schema.get("config", {}).items()}
+        found = found or schema["type"] in _FUNCTIONS or any(map(settings.get, _REWRITING))
+        return schema
+
+    _rewritten(dict(adapter.core_schema), note)
+    return found
 
 
 def _eager(schema: Schema) -> Schema:
