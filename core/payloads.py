@@ -21,6 +21,7 @@ from ledgerwork.core.names import shorten
 from ledgerwork.core.typed import Typed
 
 NULL = b"null"
+_OBJECTS: tuple[typed.Kind, ...] = ("record", "root", "object", "custom")
 # For values that passed the limits when they came in, and may since have been wrapped in others.
 UNLIMITED = Limits(payload_bytes=2**30, depth=DEEPEST)
 
@@ -94,7 +95,12 @@ def holds(encoded: bytes, kinds: Collection[typed.Kind]) -> bool:
 
 def holds_objects(encoded: bytes) -> bool:
     """Whether some part was stored from an instance of a class of the user's, and not from JSON that stands for one."""
-    return holds(encoded, ("record", "root", "object", "custom"))
+    return holds(encoded, _OBJECTS)
+
+
+def is_object(encoded: bytes) -> bool:
+    """Whether the whole was."""
+    return encoded.startswith(tuple(f'{TAGGED}"{kind}"'.encode() for kind in _OBJECTS))
 
 
 def show(value: object) -> bytes:

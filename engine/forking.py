@@ -33,7 +33,9 @@ def fork(tx: Staging, run_id: str, node: str, new_id: str, *, repeat: bool = Fal
         old = tx.run(run_id)
         forks.refuse_if_unfit(old, node, tx.relative)  # a step that waited to be tried again may be in doubt now
     if old.open or not old.finished:
-        raise Refused(f"Run {run_id!r} cannot be forked until its success hooks have run.")
+        raise Refused(
+            f"Run {run_id!r} cannot be forked until its success hooks have run and its receipts are validated."
+        )
     start = forks.start_of(old, node, tx.relative, repeat=repeat)
     tx.apply(run_id, commands.Forked(new_id, node, repeat))  # first, since a child may answer the fork at once
     tx.create(new_id, old.graph, start)

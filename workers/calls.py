@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from ledgerwork.api.app import TOPIC
 from ledgerwork.api.codecs import ANY, Codec, shapes
 from ledgerwork.api.codecs.defaults import fresh_default
@@ -30,11 +32,12 @@ from ledgerwork.core.graphs.expressions import (
 from ledgerwork.core.graphs.nodes import Node, StepNode
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.limits import Limits
-from ledgerwork.core.runs import remediations, summaries
+from ledgerwork.core.runs import remediations, summaries, validation
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.sharing import idempotency_key
 from ledgerwork.core.runs.state import Message, target_of
+from ledgerwork.core.runs.state import Step as StepState
 from ledgerwork.core.runs.values import read_by, secrets_of, seen_from
 from ledgerwork.workers import errors, masking
 from ledgerwork.workers.inner_steps import Given
@@ -108,9 +111,13 @@ class Call:
         """Pass the JSON that was given for a step's output through the model that the step returns."""
         job, given = self.job, self.job.step.inputs or payloads.NULL
         target = job.state.steps[target_of(job.step.id)]
-        self._given.stored.append(payloads.load(given))
+        self._given.stored.append(stored := payloads.load(given))
+        returns = self._step.function.returns
         try:
-            made = self._step.function.returns.adopt(given, "receipt" if target.effect else "output")
+            # Its compensator, its hook and each run that shares it would get another.
+            if target.effect and not target.policy.remote and (field := fresh_default(stored, returns.shape)):
+                raise PayloadError(f"{field} is missing, and its default would be made up anew each time.")
+            made = returns.validate(given, RECEIPT if target.effect else "output")
             output = payloads.conceal(made, secrets_of(job.state, target))
         except BaseException as error:  # a validator of the user's may raise anything
             ours = isinstance(error, PayloadError)
@@ -161,7 +168,14 @@ class Call:
         except BaseException as error:  # so may a serialiser of the user's
             ours = isinstance(error, PayloadError)
             return self._report("unstorable", errors.record(error, "invalid_output", with_traceback=not ours))
-        return Report(job.attempt.seq, "succeeded", output, self._messages())
+        return Report(job.attempt.seq, "succeeded", output, self._messages(), fits=self._fits(output))
+
+    def _fits(self, output: bytes) -> bool:
+        """An effect's receipt is stored even if its model refuses it. Its validation then says why."""
+        if self.job.step.policy.model and not self.job.step.policy.remote:
+            with suppress(Exception):
+                return self._step.function.returns.adopt(output, RECEIPT) == output
+        return False
 
     def _messages(self) -> tuple[Message, ...]:
         return tuple(self.job.context.messages) if self.job.context else ()
@@ -251,6 +265,8 @@ class Call:
             self._given.stored.append(state.inbound and payloads.load(state.inbound.body or payloads.NULL))
             return {TOPIC: step.message.topic} | dict.fromkeys(names[:1], payload)
         own = state.steps[target_of(step.id)]
+        if step.id.role != "step":
+            own = self._with_validated_receipt(own)
         values = {} if function is self._step.function else self._step.function.defaults()
         if own.outer or own.called_with:
             self._given.stored.append(inputs := payloads.load(own.called_with or b"{}"))
@@ -269,12 +285,21 @@ class Call:
         if function in (self._step.compensator, self._step.hook) and RECEIPT in function.parameters:
             encoded = (own.effect.receipt if own.effect else own.output) or payloads.NULL
             returns = self._step.function.returns
-            with suppress(PayloadError):  # one that does not fit is still the receipt
-                encoded = returns.adopt(encoded, RECEIPT, if_stable=True) if state.installation else encoded
             self._given.stored.append(receipt := payloads.load(encoded))
             as_returned = function.codec(RECEIPT).is_any and not returns.is_any
             values[RECEIPT] = Ready(returns.as_made(receipt, RECEIPT)) if as_returned else receipt
         return values
+
+    def _with_validated_receipt(self, step: StepState) -> StepState:
+        """For its compensator and its hook. A receipt that does not fit is still the receipt."""
+        effect, producer = step.effect, self._handlers.get(handler(step.policy, "step"))
+        if not (effect and effect.receipt and producer and validation.is_needed(self.job.state, step, effect.receipt)):
+            return step
+        with suppress(PayloadError):
+            returns = producer.function.returns
+            if not fresh_default(payloads.load(effect.receipt), returns.shape):
+                return replace(step, effect=replace(effect, receipt=returns.validate(effect.receipt, RECEIPT)))
+        return step
 
     def _as_returned(self, lookup: Lookup, expression: Expression, value: Any, name: str) -> Any:
         """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""

@@ -29,6 +29,7 @@ from ledgerwork.core.errors import InnerStepFailed, PayloadError
 from ledgerwork.core.events.runs import Outcome, StepId
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.limits import Limits
+from ledgerwork.core.runs import validation
 from ledgerwork.core.runs.commands import Divergence, InnerStep, Report
 from ledgerwork.core.runs.journal import NESTED, Entry, Journal
 from ledgerwork.core.runs.sharing import derive
@@ -333,13 +334,20 @@ class Replay:
         if state.steps[step_id].outcome is None:
             self.interrupt("suspended")  # it waits for a timer, a person or another worker, and we hold a slot
 
+    def _validated(self, call: _Call, step: StepState, output: bytes, place: str) -> bytes:
+        """A corrected receipt has had no validation of its own."""
+        is_receipt = step.effect and step.effect.receipt == output
+        if is_receipt and validation.is_needed(self._state, step, output):
+            return call.codec.validate(output, place)
+        return call.codec.adopt(output, place) if self._state.installation else output
+
     def _result(self, call: _Call) -> Any:
         """Always from the record, so that the first attempt sees just what a later one will."""
         assert call.entry
         step = self._state.steps[call.entry.id]
         if step.outcome == "succeeded":
             output, place = step.output or payloads.NULL, f"the result of {call.name!r}"
-            stored = payloads.load(call.codec.adopt(output, place) if self._state.installation else output)
+            stored = payloads.load(self._validated(call, step, output, place))
             self._given.stored.append(stored)
             self._given.made.append((value := call.codec.as_made(stored, place), call.codec))
             return value

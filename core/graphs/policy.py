@@ -76,7 +76,7 @@ class Policy(Model, frozen=True, kw_only=True):
     calls_steps: bool = False  # it declares no effect, and may call an inner step that has one
     on_success: "Policy | None" = None
     secrets: tuple[Path, ...] = ()  # where its return type has them, or the body of the webhook that it takes
-    # Its return type holds a model, for which it may be given JSON. With "validators", that may change a value.
+    # It may be given JSON for a return type that has models or validators. With "validators", a value may change.
     model: Literal["fields", "validators"] | None = None
 
     @property

@@ -120,7 +120,7 @@ def _report_in_time(d: Decision, attempt: Attempt, request: Report) -> None:
         step = _confirm_or_dispute(d, step, value, "reconciler" if asked else "attempt", attempt)
     diverged = request.divergence and (outcome == "diverged" or outcome in outcomes.RETURNED)
     if outcome == "succeeded" and not (asked or diverged):
-        succeed(d, step, value, request.messages)
+        succeed(d, step, value, request.messages, fits=request.fits)
         return
     error, outcome = None if value else request.payload, "diverged" if diverged else outcome
     step = d.about(step.id, ev.AttemptEnded, error, of=attempt.seq, outcome=outcome, wait_ms=request.wait_ms)

@@ -94,6 +94,7 @@ class Report(Value, frozen=True):
     wait_ms: int = 0  # before the next attempt, at the least
     divergence: Divergence | None = None
     ended_by: tuple[StepId, ...] = ()  # the inner steps whose failures it raised
+    fits: bool = False  # its value is known to fit the step's model
 
 
 class InnerStep(Value, frozen=True):

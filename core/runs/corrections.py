@@ -43,7 +43,7 @@ def correct(d: Decision, request: commands.Correct) -> None:
         d.about(step.id, ev.EffectCompensated, source="person")
         return
     was_read = _was_read(d, step)
-    unvalidated = _gave_its_receipt(step) and validation.is_needed(d.state, step, request.receipt)
+    unvalidated = _gave_its_receipt(step) and not step.outer and validation.is_needed(d.state, step, request.receipt)
     # The nodes after it have been let go, and would read the new receipt before a validator had changed it.
     would_be_misread = unvalidated and step.policy.model == "validators"
     if (was_read or would_be_misread or not stands) and (live := _under_way(d)):

@@ -11,7 +11,7 @@ from ledgerwork.core.runs.state import Message, Step
 def send(d: Decision, step: Step, messages: Sequence[Message] | None, *, of: int = 0) -> None:
     """`step` is as it was before its success. None means that the call which had the effect never gave its messages."""
     if messages is None:
-        own = step.effect is not None and step.effect.source not in ("shared", "fork")
+        own = step.effect is not None and step.effect.is_own
         if own and step.policy.emits and d.command.subscriptions.hears_steps and not step.messages_missing:
             d.about(step.id, ev.MessagesMissing)
     elif step.effect or step.id.role != "step":

@@ -114,7 +114,8 @@ def _check(state: RunState, step: Step, request: Resolve) -> None:
         raise Refused(f"{request.node!r} of run {state.id!r} is running. Resolve it when that attempt has ended.")
     if request.receipt is not None and step.id.role == "step":
         # Its model may add a field, or take it under another name.
-        has_other_fields = not step.outcome and validation.is_needed(state, step, request.receipt)
+        is_validated_first = not step.outcome or step.policy.model == "validators"
+        has_other_fields = is_validated_first and validation.is_needed(state, step, request.receipt)
         node = None if step.outer or step.called_with or has_other_fields else step.id.node
         check_receipt(state.graph, step.policy, node, request.receipt)
 
@@ -139,7 +140,12 @@ def _settle_effect(d: Decision, step: Step, request: Resolve) -> None:
         if effect.state not in ("not_done", "compensated"):
             d.about(step.id, ev.EffectNotDone, source="person")
     elif not effect.has_receipt or differ(receipt, effect.receipt):
-        confirm(d, step.id, receipt, "person")
+        if effect.refused:
+            corrections.tell_sharers(d, Correct(step.id, receipt))
+        if effect.refused and effect.source == "shared":
+            corrections.correct(d, Correct(step.id, receipt))
+        else:
+            confirm(d, step.id, receipt, "person")
     settle(d, step.id)
     _reconsider(d, step)
 

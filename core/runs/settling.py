@@ -73,6 +73,8 @@ def _go_on_from_effect(d: Decision, step: Step, messages: Sequence[Message] | No
             d.about(step.id, ev.StepCancelled)
         elif not step.work:  # its claim waits for the other run, and then performs the effect anew
             d.about(step.id, ev.StepScheduled, kind="run", cause="resumed")
+    elif step.effect.refused and d.state.halts(step):
+        d.about(step.id, ev.StepCancelled)
     elif step.effect.has_receipt:
         succeed(d, step, step.effect.receipt, messages)
     elif _would_be_made_up_for(d.state, step):
@@ -131,13 +133,19 @@ def _settle_control(d: Decision, step: Step) -> None:
 
 
 def succeed(
-    d: Decision, step: Step, output: bytes | None, messages: Sequence[Message] | None = (), *, of: int = 0
+    d: Decision,
+    step: Step,
+    output: bytes | None,
+    messages: Sequence[Message] | None = (),
+    *,
+    of: int = 0,
+    fits: bool = False,
 ) -> None:
     """With None for `messages`, the success was learned without those of the call that had the effect.
 
-    `of` is the attempt whose result it is, if that is no longer open.
+    `of` is the attempt whose result it is, if that is no longer open. The output `fits` if a worker has validated it.
     """
-    if step.policy.model and validation.is_needed(d.state, step, output):
+    if step.policy.model and not fits and validation.is_needed(d.state, step, output):
         _validate(d, step, output, messages, of=of)
     else:
         _succeed(d, step, output, messages, of=of)
@@ -150,7 +158,7 @@ def _succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[M
         else:
             d.about(target_of(step.id), ev.EffectCompensated, output, of=step.attempt, source="attempt")
         output = None
-    elif step.policy.on_success and not step.effect:
+    elif step.policy.on_success and (not step.effect or (step.policy.model and step.effect.is_own)):
         outbox.call_hook(d, step)
     d.about(step.id, ev.StepSucceeded, output, of=of or step.attempt)
     if messages != ():
@@ -166,7 +174,7 @@ def _validate(d: Decision, step: Step, output: bytes | None, messages: Sequence[
     helper = validation.step_id_for(step)
     if messages or (messages is None and helper not in d.state.steps):
         outbox.send(d, step, messages, of=of)
-    if d.state.is_abandoned:
+    if d.state.is_abandoned and step.policy.remote:
         d.about(step.id, ev.StepCancelled)
     else:
         d.about(helper, ev.StepScheduled, output, kind="run", cause="json")
@@ -180,7 +188,7 @@ def _after_validation(d: Decision, helper: Step) -> None:
         settle(d, step.id)
     elif helper.outcome == "succeeded":
         _succeed(d, step, helper.output, (), of=0)
-    elif effect and not d.state.halts(step) and (effect.source == "person" or _would_be_made_up_for(d.state, step)):
+    elif effect and not d.state.halts(step) and (not effect.is_reported or _would_be_made_up_for(d.state, step)):
         _hold(d, step, "no_receipt")
     else:
         give_up(d, step, helper.error)
@@ -288,7 +296,8 @@ def confirm(d: Decision, step_id: StepId, receipt: bytes | None, source: Source,
     _own_up(d, step)
     if differ(receipt, step.effect.reported_receipt):
         return dispute(d, step, step.effect.reported)
-    if step.policy.on_success and receipt is not None:
+    awaits_model = not step.outcome and validation.is_needed(d.state, step, receipt)
+    if step.policy.on_success and receipt is not None and not awaits_model:
         outbox.call_hook(d, step)
     if step.outcome and (step.degraded or step.outcome != "succeeded"):
         outbox.send(d, step, None)  # it has ended otherwise, so no success will bring its messages

@@ -115,6 +115,16 @@ class Effect(Value, frozen=True):
     refused: bool = False  # its receipt does not fit its model
 
     @property
+    def is_own(self) -> bool:
+        """Whether this run has performed it, and has not joined or inherited it."""
+        return self.source not in ("shared", "fork")
+
+    @property
+    def is_reported(self) -> bool:
+        """Whether it is known from the step's own code, and not from a person or another run."""
+        return self.is_own and self.source != "person"
+
+    @property
     def is_misreported(self) -> bool:
         return self.misread or self.passed_over
 
@@ -427,7 +437,8 @@ class RunState(Value, frozen=True):
     def halts(self, step: Step) -> bool:
         """Whether nothing new may start where this step stands."""
         if step.id.role not in ("step", "gate", "check"):
-            return step.id.role == "validation" and self.is_abandoned
+            # That of a remote step may have no Python worker to take it.
+            return step.id.role == "validation" and self.is_abandoned and step.policy.queue == ENGINE
         if self.ending is not None or (step.scope is not None and self.scopes[step.scope].halted):
             return True
         return self.epoch > 0 and self.is_superseded(step)

@@ -2,7 +2,8 @@
 
 A person or a remote worker can give only JSON, and only a Python worker has the model. So a step that is about to
 succeed with such an output first waits for a step of the role "validation", whose output then becomes its own.
-Conditions, approvals, maps and later steps thus all read one value. The effect's receipt stays as it was given.
+Conditions, approvals, maps and later steps thus all read one value. The effect's receipt stays as it was given,
+and the worker of a compensator or a hook passes it through the model again.
 """
 
 from ledgerwork.core import payloads
@@ -29,7 +30,6 @@ def applies(graph: Graph, policy: Policy) -> bool:
 
 
 def is_needed(state: RunState, step: Step, output: bytes | None) -> bool:
-    """An inner step's result is validated by the step that has called it."""
-    if not output or step.id.role != "step" or step.outer or not applies(state.graph, step.policy):
-        return False
-    return output[0] in b"{[" and output != b"[]" and not payloads.holds_objects(output)
+    """For an output that may have come from anywhere. No validator runs again on what it has seen."""
+    is_given = output is not None and not payloads.is_object(output)
+    return is_given and step.id.role == "step" and applies(state.graph, step.policy)

@@ -108,7 +108,7 @@ class Step(Generic[P, R]):
         """The policy, with what is read from the function itself. A return type may be declared after its step."""
         returns = self.function.returns
         policy = replace(self.policy, secrets=returns.shape.secrets)
-        if (policy.effect or policy.remote) and returns.shape.has_records:
+        if (policy.effect or policy.remote) and (returns.shape.has_records or returns.shape.has_validators):
             policy = replace(policy, model="validators" if returns.may_change_values else "fields")
         if not policy.effect:
             return replace(policy, calls_steps=self._may_use("step"))

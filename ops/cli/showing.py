@@ -141,7 +141,8 @@ def _step(step: StepInfo) -> Row:
 
 def _attempt(attempt: AttemptInfo) -> Row:
     state = attempt.outcome or "open"
-    return _placed(attempt, state, attempt.kind, attempt.number, attempt.cause, attempt.worker, state, _ending(attempt))
+    kind = attempt.role if attempt.role in ("hook", "validation") else attempt.kind
+    return _placed(attempt, state, kind, attempt.number, attempt.cause, attempt.worker, state, _ending(attempt))
 
 
 def _session(session: AgentSession) -> Row:

@@ -6,7 +6,8 @@ from typing import Annotated
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, StringConstraints
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel, SecretStr, StringConstraints
+from typing_extensions import TypedDict
 
 from ledgerwork import Fail, Refused, RunFailed
 from ledgerwork.api.codecs import Codec
@@ -19,9 +20,12 @@ def to_cents(euros):
     return euros * 100
 
 
+Cents = Annotated[int, AfterValidator(to_cents)]
+
+
 class Charge(BaseModel):
-    amount: Annotated[int, AfterValidator(to_cents)]
-    parts: list[Annotated[int, AfterValidator(to_cents)]] = []
+    amount: Cents
+    parts: list[Cents] = []
     currency: str = "EUR"
 
 
@@ -110,7 +114,7 @@ def test_a_model_that_is_returned_or_given_as_one_is_not_validated_again(world, 
 
 
 class Aliased(BaseModel):
-    cents: Annotated[int, AfterValidator(to_cents)] = Field(validation_alias="euros")
+    cents: Cents = Field(validation_alias="euros")
 
 
 def test_a_receipt_is_given_as_its_model_takes_it_and_read_as_it_holds_it(world, app):
@@ -119,28 +123,132 @@ def test_a_receipt_is_given_as_its_model_takes_it_and_read_as_it_holds_it(world,
         raise TimeoutError
 
     app.workflow(lambda flow: flow.step(charge)["cents"], name="job")
-    assert resolved(world, app, {"euros": 5}).result(PATIENCE) == 500
+    run = resolved(world, app, {"euros": 5})
+    assert run.result(PATIENCE) == 500
+    run.resolve("charge", {"euros": 7})
+    assert run.info().standing == "partial"
 
 
 class Issued(BaseModel):
     reference: UUID = Field(default_factory=uuid4)
 
 
-def test_a_default_that_differs_each_time_is_filled_once(world, app):
+def test_no_field_of_a_receipt_is_made_up(world, app):
     @app.step(effect="once")
     def charge() -> Issued:
         raise TimeoutError
 
+    app.workflow(lambda flow: flow.step(charge)["reference"], name="job")
+    run = resolved(world, app, {})
+    assert "Issued.reference is missing" in world.asks("no_receipt").reason
+    run.resolve("charge", {"reference": (reference := str(uuid4()))})
+    assert run.result(PATIENCE) == reference
+
+
+class Amount(RootModel[Cents]):
+    pass
+
+
+class Amounts(RootModel[dict[str, Cents]]):
+    pass
+
+
+class Line(TypedDict):
+    amount: Cents
+
+
+@pytest.mark.parametrize(
+    ("returns", "given", "read"),
+    [
+        (Cents, 5, 500),
+        (Amount, 5, 500),
+        (Amounts, {"amount": 5}, {"amount": 500}),
+        (Line, {"amount": 5}, {"amount": 500}),
+        (list[Amount], [Amount(5), 7], [500, 700]),
+    ],
+)
+def test_a_receipt_of_any_other_type_goes_through_its_validators(world, app, returns, given, read):
+    @app.step(effect="once")
+    def charge() -> returns:
+        raise TimeoutError
+
     @app.step
-    def read(issued: Issued):
-        return str(issued.reference)
+    def echo(value: returns) -> returns:
+        return value
 
-    @app.workflow
-    def job(flow):
-        issued = flow.step(charge)
-        return [flow.step(read, issued=issued), flow.step(read, issued=issued), issued["reference"]]
+    app.workflow(lambda flow: [paid := flow.step(charge), flow.step(echo, value=paid)], name="job")
+    assert resolved(world, app, given).result(PATIENCE) == [read, read]
 
-    assert len({*resolved(world, app, {"by": "ada"}).result(PATIENCE)}) == 1
+
+@pytest.mark.parametrize("effect", [None, "once"])
+@pytest.mark.parametrize("returns", [Charge, Amounts])
+def test_a_dict_that_a_step_returns_for_a_model_is_validated_at_once(world, app, returns, effect):
+    @app.step(effect=effect)
+    def charge() -> returns:
+        return {"amount": 5}
+
+    app.workflow(lambda flow: flow.step(charge)["amount"], name="job")
+    run = world.serve(app).start("job")
+    assert (run.result(PATIENCE), len(run.attempts())) == (500, 1)
+
+
+def test_a_step_cannot_catch_the_refusal_of_an_inner_receipt_and_pay_another_way(world, app, till):
+    @app.step
+    def pay(ctx):
+        try:
+            return ctx.step("card", till.charge).amount
+        except Exception:
+            return ctx.step("bank", till.book, amount=500)
+
+    app.workflow(lambda flow: flow.step(pay), name="job")
+    run = resolved(world, app, {"amount": -5}, "pay[card]")
+    world.asks("no_receipt")
+    run.resolve("pay[card]", {"amount": 5})
+    assert (run.result(PATIENCE), till.booked) == (500, [])
+
+
+def test_the_success_hook_waits_for_a_receipt_that_fits(world, app, till):
+    heard = []
+    till.charge.on_success(lambda receipt: heard.append(receipt.amount))
+    app.workflow(lambda flow: flow.step(till.charge)["amount"], name="job")
+    run = resolved(world, app, {"amount": -5})
+    world.asks("no_receipt")
+    run.resolve("charge", {"amount": 5})
+    assert (run.result(PATIENCE), heard, world.client.inbox()) == (500, [500], [])
+
+
+def test_a_fork_waits_for_a_receipt_that_fits_as_its_run_did(world, app, till):
+    app.workflow(lambda flow: flow.step(till.book, amount=flow.step(till.charge)["amount"]), name="job")
+    run = resolved(world, app, {"amount": -5})
+    world.asks("no_receipt")
+    fork = run.fork("book")
+    world.until(lambda: [(item.kind, item.run_id) for item in world.client.inbox()] == [("no_receipt", fork.id)])
+    fork.resolve("charge", {"amount": 5})
+    assert (fork.result(PATIENCE), till.refunded, till.calls) == (500, [], 1)
+
+
+@pytest.mark.parametrize("corrected", [0, 1])
+def test_runs_that_share_a_refused_receipt_wait_and_go_on_together(world, app, till, corrected):
+    heard = []
+    till.charge.on_success(lambda receipt: heard.append(receipt.amount))
+    app.workflow(lambda flow: flow.step(till.charge).key("order-1")["amount"], name="job")
+    runs = [resolved(world, app, {"amount": -5}), world.client.start("job")]
+    world.until(lambda: [item.kind for item in world.client.inbox()] == ["no_receipt"] * 2)
+    runs[corrected].resolve("charge", {"amount": 5})
+    assert ([run.result(PATIENCE) for run in runs], world.result("job"), heard) == ([500, 500], 500, [500])
+
+
+def test_a_compensation_in_a_file_reads_what_the_steps_read(world, app, till, tmp_path):
+    app.step(lambda amount: till.refunded.append(amount), name="undo")
+    (file := tmp_path / "job.bloge").write_text("""
+        graph job {
+          node paid : charge { compensate : undo { input { amount = paid.output.amount } } }
+          node booked : book { input { amount = paid.output.amount } }
+        }""")
+    app.load(file)
+    till.broken = True
+    world.reaches(resolved(world, app, {"amount": 5}, "paid"), "failed")
+    assert till.refunded == [500]
 
 
 def test_a_receipt_that_the_model_refuses_comes_back_to_the_inbox(world, app, till):
@@ -253,10 +361,14 @@ class Adjusted:
         self.amount += 1
 
 
+class Renamed(BaseModel):
+    name: str = Field(validation_alias="title")
+
+
 class Bounded(BaseModel):
-    amount: int = Field(le=100, default=0)
+    amount: int = Field(le=100, default=0, alias="total")
 
 
-@pytest.mark.parametrize("model", [Charge, list[Charge] | None, Trimmed, Lowered, Adjusted, Bounded, Issued])
+@pytest.mark.parametrize("model", [Charge, list[Charge] | None, Trimmed, Lowered, Adjusted, Renamed, Bounded, Issued])
 def test_every_way_in_which_a_model_changes_a_value_is_noticed(model):
     assert Codec(model).may_change_values == (model not in (Bounded, Issued))

@@ -284,7 +284,7 @@ def test_a_model_that_only_declares_fields_needs_no_python_worker(priced):
     assert priced(Price, {"amount": 5}).result(0) == 5
 
 
-@pytest.mark.parametrize(("amount", "read"), [(5, 500), ("five", -1)])
+@pytest.mark.parametrize(("amount", "read"), [(5, 500), ("five", -100)])
 def test_nothing_reads_a_remote_output_before_its_validators_have(priced, site, app, remote, amount, read):
     run = priced(PriceInEuros, {"amount": amount})
     assert [step.status for step in run.steps()] == ["waiting"]

@@ -23,7 +23,10 @@ class Model(Codec):
         super().__init__()
         self.shape.has_records = True
 
-    def adopt(self, encoded, place, *, if_stable=False):
+    def adopt(self, encoded, place):
+        return current().world.chance.choice([encoded, None]) if place == "receipt" else encoded
+
+    def validate(self, encoded, place):
         thread = current()
         if thread.job.step.id.role == "validation":
             thread.sleep(thread.world.chance.up_to(20 * MOMENT))

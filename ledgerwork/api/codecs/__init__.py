@@ -11,7 +11,6 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from ledgerwork.api.codecs import decoding, encoding, shapes, validators
-from ledgerwork.api.codecs.defaults import fresh_default
 from ledgerwork.api.codecs.shapes import Shape
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError
@@ -69,12 +68,18 @@ class Codec:
         encoded = payloads.encode(typed.conceal(stored, self.shape.secrets), place, limits)
         return self.adopt(encoded, place) if strict else encoded
 
-    def adopt(self, encoded: bytes, place: str, *, if_stable: bool = False) -> bytes:
-        """A stored value in which JSON data stands for a model, as a person gives it, with that model made.
+    def adopt(self, encoded: bytes, place: str) -> bytes:
+        """What a step has returned, with a model made of any JSON data that stands for one."""
+        if not self.shape.has_records or payloads.holds_objects(encoded):
+            return encoded
+        if not isinstance(typed.opened(payloads.load(encoded)), dict | list):
+            return encoded
+        made = self.validate(encoded, place)
+        return made if payloads.holds(made, ("record", "root")) else encoded
 
-        With `if_stable`, it is left as it is if the model would come out otherwise each time.
-        """
-        return _adopted(self, encoded, place, if_stable) if self.shape.has_records else encoded
+    def validate(self, encoded: bytes, place: str) -> bytes:
+        """What a person or a remote worker has given, as if a step had returned what the annotation makes of it."""
+        return self.encode(self.restore(payloads.load(encoded), place), place, payloads.UNLIMITED)
 
     def restore(self, stored: Any, place: str) -> Any:
         """The argument for a parameter with this annotation."""
@@ -100,17 +105,6 @@ class Codec:
                 if payloads.same(self.encode(restored, place, payloads.UNLIMITED, {}), payloads.dump(stored)):
                     return restored
         return stored if is_plain else typed.identity(stored)
-
-
-@lru_cache(maxsize=16)  # each of a map's items may read it
-def _adopted(codec: Codec, encoded: bytes, place: str, if_stable: bool) -> bytes:
-    if payloads.holds_objects(encoded):
-        return encoded
-    stored = payloads.load(encoded)
-    if not isinstance(typed.opened(stored), dict | list) or (if_stable and fresh_default(stored, codec.shape)):
-        return encoded
-    made = codec.encode(codec.restore(stored, place), place, payloads.UNLIMITED)
-    return made if payloads.holds(made, ("record", "root")) else encoded
 
 
 ANY = Codec(shapes.ANY)

@@ -59,15 +59,21 @@ class _Walk(payloads.Bounds):
         super().__init__(limits)
         self._made_by = made_by
         self._records = 0  # how many are around the part that we are at
+        self._for_models = 0  # how many of the parts around it are data that stands for a model
         self.marks: Marks | None = None
 
     def part(self, value: Any, shape: Shape, validators: list[str] | None = None) -> Any:
         """`validators` are those that its model has for it."""
         option = shape.option_for(type(value))
-        stored = self._stored(value, shape, option)
         if option is None and not self._records and callable(self._made_by) and _may_stand_for(value, shape):
+            for_a_model = any(records.is_record(each.cls) for each in shape.options)
+            self._for_models += for_a_model
+            stored = self._stored(value, shape, option)
+            self._for_models -= for_a_model
             with suppress(PayloadError):  # then the step that takes it says what is wrong
                 return self._validated(stored, shape, self._made_by)
+        else:
+            stored = self._stored(value, shape, option)
         if type(stored) is Typed:
             if stored.kind == "custom":
                 return stored
@@ -82,6 +88,8 @@ class _Walk(payloads.Bounds):
         return stored
 
     def _checks(self, value: Any, shape: Shape, option: Option | None, own: list[str]) -> list[str]:
+        if self._for_models and not self._records:
+            return []
         if isinstance(self._made_by, Mapping) and not self._records:
             names = self._made_by.get(id(value), [])
         else:

@@ -61,13 +61,14 @@ def applying_none(adapter: TypeAdapter[Any]) -> SchemaValidator:
 
 
 def may_change_values(adapter: TypeAdapter[Any]) -> bool:
-    """Whether it runs a function, or has a setting that rewrites text."""
+    """Whether it runs a function, rewrites text, or takes a field under another name than it shows."""
     found = False
 
     def note(schema: Schema) -> Schema:
         nonlocal found
         settings = schema | {key.removeprefix("str_"): value for key, value in schema.get("config", {}).items()}
-        found = found or schema["type"] in _FUNCTIONS or any(map(settings.get, _REWRITING))
+        renames = schema.get("validation_alias") != schema.get("serialization_alias")
+        found = found or renames or schema["type"] in _FUNCTIONS or any(map(settings.get, _REWRITING))
         return schema
 
     _rewritten(dict(adapter.core_schema), note)
