@@ -294,6 +294,20 @@ def test_nothing_reads_a_remote_output_before_its_validators_have(priced, site, 
     assert (run.result(30), [step.degraded for step in run.steps()]) == (read, [read < 0])
 
 
+def test_a_receipt_that_is_corrected_while_it_waits_for_its_model_is_the_one_that_is_read(web, site, app, remote):
+    @app.remote(queue="q", effect="once")
+    def job() -> PriceInEuros: ...
+
+    app.workflow(name="w")(lambda flow: flow.step(job)["amount"])
+    register(site.engine, app, take_back=True)
+    run, one = site.client.start("w"), remote()
+    one.report("fail", one.claim(), message="No answer came.")
+    for amount in (5, 7):
+        run.resolve("job", {"amount": amount})
+    site.worker(app)
+    assert (run.result(30), run.info().standing) == (700, "valid")
+
+
 def test_a_run_that_waits_for_its_model_can_be_cancelled_with_no_python_worker(priced):
     run = priced(PriceInEuros, {"amount": 5})
     run.cancel()

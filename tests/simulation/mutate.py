@@ -17,7 +17,7 @@ from simulation.__main__ import run
 from simulation.mutations import MUTATIONS
 
 ROOT = Path(__file__).parents[2]
-_MOST_SEEDS = 5000
+_MOST_SEEDS = 30_000
 
 
 def planted(mutation):
