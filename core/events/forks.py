@@ -27,6 +27,7 @@ class RunAdopted(Fact, frozen=True):
 class StepInherited(StepFact, frozen=True):
     """The payload is the step's output, or its error. `stands`: an effect is behind it, of which no more is known.
 
+    It is `stale` if what it reads had changed, and the old run stopped before it had dealt with that.
     An inner step has the path of its `outer` step, and the `name`, `digest` and `policy` of its call.
     """
 
@@ -42,6 +43,7 @@ class StepInherited(StepFact, frozen=True):
     policy: Policy | None = None
     child: str | None = None
     routed_to: str | None = None
+    stale: bool = False
 
 
 class BodyInherited(StepFact, frozen=True):

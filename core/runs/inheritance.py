@@ -72,7 +72,7 @@ def _parts(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId,
 def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool) -> Iterator[Inherited]:
     node, path = step.id[:2]
     fact = ev.StepInherited(node=node, path=path, stands=step.stands, child=step.child, outcome="cancelled")
-    payload = None
+    fact, payload = replace(fact, stale=not step.outer and _is_stale(state, step)), None
     if taken[step.id] and step.outcome:
         fact = replace(fact, outcome=step.outcome, degraded=step.degraded, arms=step.arms, routed_to=step.routed_to)
         payload = step.output if step.outcome == "succeeded" else step.error
@@ -92,6 +92,18 @@ def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool
         yield _effect(state, step, StepId(node, path), taken, owned=owned)
     if step.is_passed_over:
         yield EffectPassedOver(node=node, path=path), None
+
+
+def _is_stale(state: RunState, step: Step) -> bool:
+    """Whether a retry has changed what the step reads, and has not got past it since, as when it is in conflict."""
+    parents = (state.steps.get(state.current(name, step.id.path)) for name in state.graph.parents[step.id.node])
+    changed = [parent.made for parent in parents if parent]
+    scope = step.scope
+    while scope and scope in state.scopes:
+        owner = state.steps[state.scopes[scope].owner]
+        changed.append(owner.reads)
+        scope = owner.scope
+    return step.epoch < max(changed, default=0) or (step.stale and not step.epoch)
 
 
 def _bodies(state: RunState, owner: Step) -> Iterator[Inherited]:

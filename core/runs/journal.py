@@ -128,8 +128,9 @@ class Journal:
         if not (entry.due and policy):
             return None
         record = self._state.steps[self._state.current(entry.id.node, entry.id.path)]
-        # A step without an effect may call one that has. Only this pass counts for it, since others may have kept it.
-        left, since = _call(record).optional, max(record.epoch, 0 if policy.effect else self._outer.epoch - 1)
+        # A step without an effect may call one that has. If it had ended for good, other passes may have kept it.
+        may_be_kept = not (policy.effect or entry.replaces)
+        left, since = _call(record).optional, max(record.epoch, self._outer.epoch - 1 if may_be_kept else 0)
         steps = tuple(
             step_id
             for step_id, effect in self._effects.items()

@@ -242,6 +242,7 @@ class Step(Value, frozen=True):
     undone: bool = False  # its child run, or one of its inner steps, has been compensated
     inherited: bool = False  # its result comes from the run that this one was forked from
     stands: bool = False  # and has an effect behind it
+    stale: bool = False  # and what it reads had changed there; this counts until a pass reaches it
     pinned: bytes | None = None  # what it had read there, where this run holds something else
     conflict: Conflict | None = None
     left_in: int = 0  # the pass in which a person ruled that its effect is left as it is

@@ -328,3 +328,24 @@ def test_an_inner_verdict_does_not_say_that_the_outer_step_had_no_effect(world, 
     run = world.serve(app).start("job")
     world.until(lambda: run.status() in ("blocked", "failed"))
     assert (run.status(), [effect.state for effect in run.effects()]) == ("blocked", ["unknown"])
+
+
+@pytest.mark.parametrize("way", [*WAYS, "shorter list", "shorter list of a failed map"])
+def test_a_fork_is_no_way_around_a_ruling(world, app, shop, way):
+    is_list = way.startswith("shorter list")
+    build, node = through("map" if is_list else way, app, shop.book)
+
+    def then_another(flow, now):
+        paid = flow.map(shop.book, over=now) if is_list else build(flow, now)
+        return flow.step(shop.pure, item=paid)
+
+    shop.broken.add("book stuck")
+    old, new = (["old"] + ["stuck"] * ("failed" in way), []) if is_list else ("old", "new")
+    run = blocked(world, app, shop, then_another, old)
+    read_again(world, shop, run, new)
+    world.asks("inputs_changed")
+    shop.broken.clear()
+    fork = run.fork("last")
+    world.until(lambda: [(item.kind, item.run_id) for item in world.client.inbox()] == [("inputs_changed", fork.id)])
+    fork.resolve(node, REDO)
+    assert (fork.result(PATIENCE) in (str(new), str([new])), shop.done.count("unbook old")) == (True, 1)

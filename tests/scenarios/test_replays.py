@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ledgerwork import ACCEPT, KEEP, REDO, Fail, InnerStepFailed, Retry
+from ledgerwork import ACCEPT, KEEP, REDO, Budget, Fail, InnerStepFailed, Retry
 from support.waiting import PATIENCE
 
 
@@ -268,3 +268,28 @@ def test_tries_of_a_call_in_doubt_run_out_although_the_step_starts_again_between
 
     assert start(world, app, payout, crashing=False).result(PATIENCE) == "gave up"
     assert (len(keys), len(set(keys))) == (6, 1)
+
+
+def test_a_call_that_was_cut_off_is_not_taken_up_once_other_code_has_paid_in_its_place(harness, app, shop):
+    code = SimpleNamespace(name="old", is_down=True)
+
+    @app.step(retry=Retry(2, "1h"))
+    def pay(ctx, way):
+        if code.is_down:
+            raise ConnectionError
+        return ctx.step(way, shop.mail, item=way)
+
+    @app.step
+    def payout(ctx):
+        ctx.step(code.name, pay, way=code.name)
+        raise Fail("not yet")
+
+    app.workflow(lambda flow: flow.step(payout), name="job", budget=Budget(time="1m"))
+    driver = harness(app)
+    run = driver.client.start("job")
+    driver.advance("2m")
+    code.is_down = False
+    for code.name in ("new", "old"):
+        run.retry()
+        driver.drain()
+    assert ([item.kind for item in driver.client.inbox()], shop.done) == (["diverged"], ["mail new"])

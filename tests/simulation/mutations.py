@@ -77,12 +77,7 @@ MUTATIONS = [
         " and not in_doubt(d.state, revisit.region)",
         "",
     ),
-    Mutation(
-        "A step succeeds with a receipt that changed while it was validated",
-        "core/runs/settling.py",
-        "not is_as_it_was or ",
-        "",
-    ),
+    Mutation("A fork keeps a result that was in conflict", REUSE, "old.stale and not old.epoch", "False"),
     Mutation("A signal's key is ignored", "core/runs/waits.py", "state.signal_keys.get(key)", "None"),
     Mutation("A wait misses a signal that came before it", "core/runs/waits.py", "in firsts if kept]", "in ()]"),
     Mutation(

@@ -170,6 +170,8 @@ class People:
             case "diverged" if again:
                 self._world.code = 0
                 return self.ask(run_id, commands.Retry(step_id.node))
+            case "diverged" | "inputs_changed" if self._retries[run_id, step_id] == 1 and chance.random() < 0.4:
+                return self._fork(state, chance.choice(state.graph.members[None])) or True
             case "diverged" | "inputs_changed":
                 return any(self._rule(state, step_id, ruling) for ruling in chance.sample(_RULINGS, len(_RULINGS)))
             case "messages_missing" if step_id.role == "hook" and again:

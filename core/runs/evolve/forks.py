@@ -42,7 +42,7 @@ def _step(state: RunState, fact: ev.StepInherited, event: Event) -> RunState:
     step = replace(
         step, degraded=fact.degraded, arms=fact.arms, stands=fact.stands, ended_seq=state.seq, routed_to=fact.routed_to
     )
-    step = replace(step, output=event.payload) if fact.outcome == "succeeded" else replace(step, error=event.payload)
+    step = replace(step, stale=fact.stale, **{"output" if fact.outcome == "succeeded" else "error": event.payload})
     if owners and fact.visit > 0:
         step = replace(step, scope=(owners[-1], "/".join(fact.path.split("/")[: len(owners)])))
     if fact.outer is not None and fact.digest:

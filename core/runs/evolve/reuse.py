@@ -38,6 +38,8 @@ def meet_last_pass(
     old = state.steps.get(fresh.id)
     if old is None:
         return _mark_fresh(state, scope), fresh
+    if old.stale and not old.epoch:
+        reads = state.epoch
     if old.outcome == "skipped" and not skipped and old.id.visit > 1:
         before = state.steps[old.id._replace(visit=old.id.visit - 1)]
         if before.effect or before.child or before.stands:  # what it did before it was skipped may still stand
