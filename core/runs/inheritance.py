@@ -18,7 +18,7 @@ from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import Ref, references
 from ledgerwork.core.runs import corrections, footprints, items
 from ledgerwork.core.runs.state import RunState, Step, is_spent, join
-from ledgerwork.core.runs.values import pin_name, read_by, seen_from, step_of
+from ledgerwork.core.runs.values import pin_name, read_by, seen_from, step_id_of
 
 Inherited = tuple[StepFact, bytes | None]
 
@@ -153,7 +153,7 @@ def _pinned(state: RunState, step: Step, taken: dict[StepId, bool]) -> dict[str,
     def is_inherited(ref: Ref) -> bool:
         if ref.part != "output":
             return step.id in taken and ref.part not in ("now", "upstream")
-        return ref.node is None or (step.id in taken and taken.get(step_of(state, ref.node, step.id.path).id, False))
+        return ref.node is None or (step.id in taken and taken.get(step_id_of(state, ref.node, step.id.path), False))
 
     pinned = {}
     for value in (*node.expressions(), *(node.undo_inputs or {}).values()):

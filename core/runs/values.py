@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ledgerwork.core import numerals, payloads, typed
 from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.expressions import Const, Expression, Invoke, Lookup, Ref, descend, evaluate, walk
 from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.runs.state import RunState, Step
@@ -75,10 +76,14 @@ def spelled(value: Any) -> bytes:
     return payloads.spell(as_text(typed.identity(value)))
 
 
-def step_of(state: RunState, node: str, path: str) -> Step:
-    """The node's step in the item or round that `path` lies in."""
+def step_id_of(state: RunState, node: str, path: str) -> StepId:
+    """Of the node's step in the item or round that `path` lies in. A fork may not have that step yet."""
     depth = len(state.graph.owners[node])
-    return state.steps[state.current(node, "/".join(path.split("/", depth)[:depth]) if depth else "")]
+    return state.current(node, "/".join(path.split("/", depth)[:depth]) if depth else "")
+
+
+def step_of(state: RunState, node: str, path: str) -> Step:
+    return state.steps[step_id_of(state, node, path)]
 
 
 def succeeded_before(state: RunState, node: str) -> list[Step]:

@@ -1,5 +1,7 @@
 """What a compensator reads, and what a retry keeps, when the values around a step have moved on."""
 
+from itertools import count
+
 import pytest
 
 from ledgerwork import ACCEPT, KEEP, NOT_DONE, REDO, Budget, Fail, Refused, Retry
@@ -349,3 +351,24 @@ def test_a_fork_is_no_way_around_a_ruling(world, app, shop, way):
     world.until(lambda: [(item.kind, item.run_id) for item in world.client.inbox()] == [("inputs_changed", fork.id)])
     fork.resolve(node, REDO)
     assert (fork.result(PATIENCE) in (str(new), str([new])), shop.done.count("unbook old")) == (True, 1)
+
+
+def test_a_fork_can_be_forked_before_it_has_paid_anew_what_was_undone(world, app, shop):
+    prices = count()
+    deposit = app.step(lambda item: next(prices), name="deposit", effect="once")
+    deposit.compensate(lambda: None)
+
+    @app.workflow
+    def job(flow):
+        rounds = flow.loop(
+            lambda carry: flow.step(shop.mail, item=flow.step(deposit, item=carry)), until=lambda sent: sent != "0"
+        )
+        return flow.step(shop.last).after(rounds)
+
+    run = world.serve(app).start("job")
+    world.reaches(run, "failed")
+    fork = run.fork("last")
+    world.asks("inputs_changed")
+    second = fork.fork("last")
+    world.until(lambda: [(item.kind, item.run_id) for item in world.client.inbox()] == [("inputs_changed", second.id)])
+    assert shop.done == ["mail 0", "mail 1"]

@@ -43,6 +43,11 @@ class Customer:
         self._released.update(keys)
         self._ruled_on.update(keys if approved else ())
 
+    def replaces(self, keys):
+        """To redo a payment beside which a person has asked for another is to ask for both once more."""
+        doubled = self._released.intersection(keys)
+        self._released.update(*(same_payee for same_payee in self._keys.values() if same_payee & doubled))
+
     def is_told_of(self, keys):
         self._told_of.update(keys)
 

@@ -25,6 +25,7 @@ class People:
         self._world, self._chance, self._database = world, world.chance, world.database
         self._asker = SimpleNamespace(transact=lambda work, needs=None: world.transact("asker", work))
         self._retries, self._refusal = Counter(), ""
+        self._evasions = 3  # how often they may yet fork a run in place of ruling on its conflict
         self.signals = []  # each that was acknowledged: its run, payload and key
 
     def start(self, run_id, input=b'{"to":"order"}'):
@@ -170,7 +171,8 @@ class People:
             case "diverged" if again:
                 self._world.code = 0
                 return self.ask(run_id, commands.Retry(step_id.node))
-            case "diverged" | "inputs_changed" if self._retries[run_id, step_id] == 1 and chance.random() < 0.4:
+            case "diverged" | "inputs_changed" if self._evasions and chance.random() < 0.4:
+                self._evasions -= 1
                 return self._fork(state, chance.choice(state.graph.members[None])) or True
             case "diverged" | "inputs_changed":
                 return any(self._rule(state, step_id, ruling) for ruling in chance.sample(_RULINGS, len(_RULINGS)))
@@ -205,6 +207,8 @@ class People:
         if decision and ruling == "keep":
             self._world.customer.keeps(state.id)
         elif decision:
+            if ruling == "redo":
+                self._world.customer.replaces(shown)
             self._world.customer.asks_again(shown, approved=True)
         return decision
 
