@@ -39,14 +39,15 @@ class Customer:
         self._approvals[self.order_of(run_id), _spelled(params["to"])] += 1
 
     def asks_again(self, keys, *, approved):
-        """A ruling on one payment stands in for its approval. A fork does not."""
-        self._released.update(keys)
-        self._ruled_on.update(keys if approved else ())
+        """A ruling on one payment stands in for its approval. A fork does not.
 
-    def replaces(self, keys):
-        """To redo a payment beside which a person has asked for another is to ask for both once more."""
-        doubled = self._released.intersection(keys)
-        self._released.update(*(same_payee for same_payee in self._keys.values() if same_payee & doubled))
+        One on a payment that a person has had doubled before is a ruling on its doubles too.
+        """
+        if approved:
+            doubled = self._released.intersection(keys)
+            self._released.update(*(same_payee for same_payee in self._keys.values() if same_payee & doubled))
+            self._ruled_on.update(keys)
+        self._released.update(keys)
 
     def is_told_of(self, keys):
         self._told_of.update(keys)

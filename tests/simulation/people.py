@@ -207,8 +207,6 @@ class People:
         if decision and ruling == "keep":
             self._world.customer.keeps(state.id)
         elif decision:
-            if ruling == "redo":
-                self._world.customer.replaces(shown)
             self._world.customer.asks_again(shown, approved=True)
         return decision
 
