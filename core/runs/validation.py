@@ -31,5 +31,5 @@ def applies(graph: Graph, policy: Policy) -> bool:
 
 def is_needed(state: RunState, step: Step, output: bytes | None) -> bool:
     """For an output that may have come from anywhere. No validator runs again on what it has seen."""
-    is_given = output is not None and not payloads.is_object(output)
-    return is_given and step.id.role == "step" and applies(state.graph, step.policy)
+    has_model = step.id.role == "step" and applies(state.graph, step.policy)
+    return has_model and output is not None and not payloads.is_object(output)
