@@ -28,12 +28,15 @@ def check_input(graph: Graph, input: bytes) -> None:
         if graph.limit and graph.limit.per:
             _check_key(graph, graph.limit.per, input)
         return
-    if problems := misfits(payloads.show(graph.input_schema), input):
+    if problems := misfits(payloads.show(graph.input_schema), input, has_secrets=secrets.INPUT in graph.secrets):
         raise InvalidInput(f"The input does not fit the workflow {graph.name!r}. {problems}")
 
 
-def misfits(schema: bytes, value: bytes, place: str | None = None) -> str:
-    """A sentence for each way in which the value does not fit. `place` is what to call it, if not the input."""
+def misfits(schema: bytes, value: bytes, place: str | None = None, *, has_secrets: bool = False) -> str:
+    """A sentence for each way in which the value does not fit. `place` is what to call it, if not the input.
+
+    A value of the wrong shape has its secrets where nothing has marked them, so say whether its type `has_secrets`.
+    """
     validator, given = _validator(schema), payloads.load(value)
     errors = validator.iter_errors(typed.shown(given, reveal=True))
     classes = {
@@ -41,7 +44,7 @@ def misfits(schema: bytes, value: bytes, place: str | None = None) -> str:
         *(each.get("title") for each in validator.schema.get("$defs", {}).values()),
     }
     errors = (error for error in errors if not _is_made_already(given, error, classes))
-    has_secrets = bool(typed.secrets_in(given))
+    has_secrets = has_secrets or bool(typed.secrets_in(given))
     return " ".join(_spell_problem(error, place, has_secrets) for error in islice(errors, _MOST_PROBLEMS))
 
 

@@ -16,7 +16,8 @@ Keys = tuple[str | int, ...]
 
 def check_receipt(graph: Graph, policy: Policy, node: str | None, receipt: bytes) -> None:
     """`node` is None where only the user's code reads the receipt: that of an inner step, or one for a model."""
-    if policy.receipt_schema and (problems := misfits(policy.receipt_schema.encode(), receipt, _RECEIPT)):
+    schema = policy.receipt_schema
+    if schema and (problems := misfits(schema.encode(), receipt, _RECEIPT, has_secrets=bool(policy.secrets))):
         raise InvalidValue(f"The receipt does not fit what {policy.step} returns. {problems}")
     value = payloads.load(receipt)
     for keys in sorted({*_read_from(graph, Ref(node=node))}, key=str) if node else ():

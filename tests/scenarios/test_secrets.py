@@ -132,3 +132,22 @@ def test_a_secret_in_a_persons_receipt_stays_one_on_its_way_through_the_model(wo
     world.asks("unknown_effect")
     run.resolve("renew", {"token": MARK})
     assert "********** has expired" in world.reaches(run, "failed").reason and MARK not in seen(run)
+
+
+class Credentials(BaseModel):
+    token: SecretStr
+
+
+@pytest.mark.parametrize("given", [[{"token": MARK}], f'{{"token": "{MARK}"}}'], ids=["in a list", "encoded twice"])
+def test_the_refusal_of_a_value_of_the_wrong_shape_quotes_no_secret(world, app, given):
+    @app.step(effect="once")
+    def renew() -> Credentials:
+        raise TimeoutError
+
+    app.workflow(lambda flow: flow.step(renew), name="job", input=Credentials)
+    run = world.serve(app).start("job", {"token": "another"})
+    world.asks("unknown_effect")
+    for give in (lambda: run.resolve("renew", given), lambda: world.client.start("job", given)):
+        with pytest.raises(InvalidValue, match="is not of type 'object'") as refusal:
+            give()
+        assert MARK not in str(refusal.value)
