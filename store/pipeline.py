@@ -17,6 +17,7 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
 from ledgerwork.store.sessions import STATEMENTS_KEPT
+from ledgerwork.store.waits import wait_interruptibly
 
 # Each costs the server up to some hundreds of kilobytes, and a write has a statement for each set of tables.
 _MOST_PREPARED = 200
@@ -120,7 +121,7 @@ class Pipeline:
     def _wait(self, ready: int) -> None:
         poll = select.poll()
         poll.register(self._descriptor, ready)
-        poll.poll()
+        wait_interruptibly(lambda seconds: poll.poll(seconds * 1000))
         self._pgconn.consume_input()
 
 

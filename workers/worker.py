@@ -9,6 +9,7 @@ import os
 import socket
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,7 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.store.database import Bounds, Database
 from ledgerwork.store.queue import Offer
 from ledgerwork.store.settings import find_address
+from ledgerwork.store.waits import wait_interruptibly
 from ledgerwork.workers.agents.erasing import FolderSweeper
 from ledgerwork.workers.batch import Batch, Plan, Terms
 from ledgerwork.workers.calls import Call
@@ -218,7 +220,7 @@ class Worker:
 
     def _turn(self) -> None:
         slots, now = self._slots, time.monotonic()
-        self._collect(self._rest(now, self._committer.set_aside(now)))
+        wait_interruptibly(self._collect, self._rest(now, self._committer.set_aside(now)))
         self.health.seen_at = now = time.monotonic()
         slots.expire(now)
         if self._stop_at is not None and now >= self._stop_at:
@@ -245,15 +247,18 @@ class Worker:
             times.append(max(self._look_at, self._committer.paused_until))
         return max(min(at for at in times if at is not None) - now, 0)
 
-    def _collect(self, seconds: float) -> None:
+    def _collect(self, seconds: float) -> bool:
+        """Take in all that has finished. False means that nothing came within `seconds`, not even a hint."""
         try:
             item = self._inbox.get(timeout=seconds) if seconds else self._inbox.get_nowait()
+        except Empty:
+            return False
+        with suppress(Empty):
             while True:
                 if item:
                     self._slots.finish(item if self._stop_at is None else _while_stopping(item))
                 item = self._inbox.get_nowait()
-        except Empty:
-            pass
+        return True
 
     def _free(self) -> int:
         waits_for_quiet = self._making_room and self._slots.running and time.monotonic() < self._look_at

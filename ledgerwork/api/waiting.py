@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from ledgerwork.core.errors import BrokenStream, RunCancelled, RunErased, RunFai
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.runs.status import failure
 from ledgerwork.projections.reads import Reads
+from ledgerwork.store.waits import wait_interruptibly
 
 # A run is looked at again after a twentieth of the time that it has been awaited, within these bounds. A
 # quick run is seen at once, and a slow one costs four queries a second.
@@ -36,7 +37,8 @@ class Watcher:
         """The run's result. Raises its failure, or `TimeoutError`."""
         future = self.watch(run_id)
         try:
-            return future.result(seconds)
+            wait_interruptibly(lambda timeout: wait([future], timeout).done, seconds)
+            return future.result(0)
         finally:
             future.cancel()
 

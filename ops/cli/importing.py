@@ -19,6 +19,7 @@ from ledgerwork.ops.cli.base import AsJson, command
 from ledgerwork.ops.cli.output import count
 from ledgerwork.ops.cli.site import Site
 from ledgerwork.ops.cli.work import PANEL
+from ledgerwork.store.waits import wait_interruptibly
 
 if TYPE_CHECKING:
     from ledgerwork.ops.workspace import Scan
@@ -143,7 +144,7 @@ def _watch(site: Site, root: Path, prefix: str, seconds: float, as_json: bool) -
                     imported, last = found, report
             except DatabaseUnavailable as error:
                 output.note(f"{error} The next scan will try again.")
-            if changed.wait(seconds):
+            if wait_interruptibly(changed.wait, seconds):
                 time.sleep(_BURST_SECONDS)
 
 

@@ -1,6 +1,6 @@
 """Commands for whoever runs a fleet: its metrics, a role for its workers, and acknowledging a quarantine."""
 
-import threading
+import time
 from contextlib import closing
 from functools import partial
 from typing import Annotated
@@ -38,13 +38,14 @@ def metrics(
             for line in generate_latest(registry).decode().splitlines():
                 output.say(line)
             raise typer.Exit(1 if collector.problems else 0)
-        stop = threading.Event()
+        stops: list[int] = []
         with (
-            signals.handling(lambda _: stop.set()),
+            signals.handling(stops.append),
             monitoring(host, port, registry, {"/healthz": lambda: None}) as url,
         ):
             log.info("The fleet's metrics are at %s/metrics.", url)
-            stop.wait()
+            while not stops:
+                time.sleep(0.1)
 
 
 @command(_PANEL)

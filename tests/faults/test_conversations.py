@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -56,10 +57,14 @@ def test_a_commit_that_the_server_dies_of_is_looked_up_whatever_the_error(site, 
     assert [(a.outcome, a.late_outcome) for a in run.attempts()] == [("succeeded", None)]
 
 
-def test_a_call_that_a_signal_interrupts_ends_at_once_and_leaves_the_client_usable(site, proxy, load):
+@pytest.mark.parametrize("receiver", [threading.main_thread, threading.current_thread])
+def test_a_call_that_a_signal_interrupts_ends_at_once_and_leaves_the_client_usable(site, proxy, load, receiver):
+    """The system may give a signal to any thread. Then no system call of the main thread is interrupted."""
+
     def interrupt():
         proxy.stalled.wait(PATIENCE)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        time.sleep(0.2)  # so that the caller has most likely begun to wait
+        signal.pthread_kill(receiver().ident, signal.SIGUSR1)
 
     client = Client(proxy.url, schema=site.schema, pool_size=1)
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
@@ -76,6 +81,21 @@ def test_a_call_that_a_signal_interrupts_ends_at_once_and_leaves_the_client_usab
         signal.signal(signal.SIGUSR1, before)
     proxy.heal()
     assert [client.start(load.quick, 1).id] == [run.id for run in client.runs()]
+
+
+def test_a_signal_that_goes_to_another_thread_ends_the_wait_for_a_result(client, load):
+    run = client.start(load.quick, 1)
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    watcher = threading.Timer(PATIENCE / 2, run.cancel)
+    watcher.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)).start()
+            run.result()
+    finally:
+        watcher.cancel()
+        signal.signal(signal.SIGUSR1, before)
+    assert run.info().status != "cancelled", "it went on waiting for the run"
 
 
 def test_a_worker_and_a_client_outlive_a_migration_that_changes_a_columns_type(site, client, load):

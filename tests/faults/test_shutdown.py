@@ -1,7 +1,14 @@
 """SIGTERM: claim nothing, drain, and hand over the rest."""
 
+import os
 import signal
+import sys
+import time
+from pathlib import Path
 
+import pytest
+
+from support import launcher
 from support.fleet import let_pass, outcomes
 from support.waiting import PATIENCE, until
 
@@ -62,3 +69,24 @@ def test_a_charge_that_is_handed_over_is_reconciled_and_not_repeated(site, clien
     assert worker.wait(PATIENCE) == 0
     site.spawn(APP)
     assert [run.result(PATIENCE)] == provider.charges()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux lets a signal be aimed at another process's thread.")
+@pytest.mark.parametrize(
+    ("command", "ready"),
+    [(["worker", APP, "--poll", "1h"], "is ready"), (["metrics", "--port", "0"], "metrics are at")],
+)
+def test_sigterm_is_heard_whichever_thread_the_system_gives_it_to(site, command, ready):
+    site.migrate()
+    log = site.folder / "command.log"
+    with log.open("w") as output:
+        process = launcher.Process(command, env=site.environment(), cwd=site.folder, stdout=output, stderr=output)
+    try:
+        until(lambda: ready in log.read_text())
+        time.sleep(0.5)  # so that the main thread has most likely begun to wait
+        threads = Path(f"/proc/{process.pid}/task")
+        other = until(lambda: max({int(each.name) for each in threads.iterdir()} - {process.pid}, default=0))
+        os.kill(other, signal.SIGTERM)
+        assert process.wait(PATIENCE) == 0
+    finally:
+        process.kill()
