@@ -23,6 +23,7 @@ from ledgerwork.store import stranded
 from ledgerwork.store.pipeline import FORGET_PREPARED, Pipeline
 from ledgerwork.store.sessions import ConnectionLost, Contended, Hot, Rows, Session, in_schema, translate
 from ledgerwork.store.settings import URL_VARIABLE, Address
+from ledgerwork.store.waits import wait_interruptibly
 from ledgerwork.store.watchdog import WATCHDOG
 
 T = TypeVar("T")
@@ -226,6 +227,15 @@ class OwnSession(Session):
             self._socket.close()
 
 
+@contextmanager
+def _holding(free: threading.Semaphore) -> Iterator[None]:
+    wait_interruptibly(lambda seconds: free.acquire(timeout=seconds))
+    try:
+        yield
+    finally:
+        free.release()
+
+
 class Database:
     """A pool of at most `size` sessions."""
 
@@ -245,7 +255,7 @@ class Database:
         """A session for the block. A transaction that the block leaves open is rolled back."""
         if self._pid != os.getpid():
             self._reset()
-        with self._free:
+        with _holding(self._free):
             try:
                 session = self._idle.pop()
             except IndexError:

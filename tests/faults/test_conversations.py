@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from contextlib import ExitStack
 from datetime import timedelta
 
 import pytest
@@ -83,19 +84,33 @@ def test_a_call_that_a_signal_interrupts_ends_at_once_and_leaves_the_client_usab
     assert [client.start(load.quick, 1).id] == [run.id for run in client.runs()]
 
 
-def test_a_signal_that_goes_to_another_thread_ends_the_wait_for_a_result(client, load):
-    run = client.start(load.quick, 1)
+def is_ended_by_a_signal_to_another_thread(wait, release):
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    watcher = threading.Timer(PATIENCE / 2, run.cancel)
+    released = threading.Event()
+    watcher = threading.Timer(PATIENCE / 2, lambda: (released.set(), release()))
     watcher.start()
     try:
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(0.2, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)).start()
-            run.result()
+            wait()
     finally:
         watcher.cancel()
         signal.signal(signal.SIGUSR1, before)
-    assert run.info().status != "cancelled", "it went on waiting for the run"
+    return not released.is_set()
+
+
+def test_a_signal_ends_the_wait_for_a_result(client, load):
+    run = client.start(load.quick, 1)
+    assert is_ended_by_a_signal_to_another_thread(run.result, run.cancel)
+    assert run.info().status != "cancelled"
+
+
+def test_a_signal_ends_the_wait_for_a_free_connection(site):
+    database = Database(find_address(site.url), 1)
+    with ExitStack() as holder:
+        holder.enter_context(database.session())
+        assert is_ended_by_a_signal_to_another_thread(lambda: database.read(lambda _: None), holder.close)
+    assert database.read(lambda session: session.execute("SELECT 1")) == [(1,)]
 
 
 def test_a_worker_and_a_client_outlive_a_migration_that_changes_a_columns_type(site, client, load):
