@@ -214,13 +214,13 @@ class Call:
             self.job.attempt.seq, outcome, error and masking.without_secrets(error, self._given.stored), wait_ms=wait_ms
         )
 
-    def masked(self, error: bytes) -> bytes:
-        """An error that was reported from elsewhere, without the secrets of this call's inputs."""
+    def masked(self, record: bytes) -> bytes:
+        """What was reported from elsewhere, without the secrets of this call's inputs and receipt."""
         with suppress(PayloadError):
             self._values(self.function or self._step.function)
         effect = self.job.state.steps[target_of(self.job.step.id)].effect
         receipt = payloads.load((effect and effect.receipt) or payloads.NULL)
-        return masking.without_secrets(error, [*self._given.stored, receipt])
+        return masking.without_secrets(record, [*self._given.stored, receipt])
 
     def _may_return(self, value: object) -> bool:
         codec = self._step.function.returns

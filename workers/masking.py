@@ -17,16 +17,22 @@ _SHORTEST_END = 16
 _ELLIPSES = ("...", "…")
 
 
-def without_secrets(error: bytes, given: list[Any]) -> bytes:
-    """The record of an error, in which nothing quotes a secret among the `given` values."""
+def without_secrets(record: bytes, given: list[Any]) -> bytes:
+    """An error, or other JSON that only people read, in which nothing quotes a secret among the `given` values."""
     texts = [text for secret in typed.secrets_in(given) for text in _texts(secret) if len(text) >= _SHORTEST]
     if not texts:
-        return error
+        return record
     forms = {form for text in texts for form in (text, quote(text, safe=""), quote_plus(text), repr(text)[1:-1])}
-    fields = payloads.decode(error)
-    return payloads.dump(
-        {key: _masked(part, forms) if isinstance(part, str) and key != "type" else part for key, part in fields.items()}
-    )
+
+    def masked(value: Any) -> Any:
+        if isinstance(value, dict):  # an error is known by its `type`
+            return {key: part if key == "type" and value is whole else masked(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return [masked(part) for part in value]
+        return _masked(value, forms) if isinstance(value, str) else value
+
+    whole = payloads.decode(record)
+    return payloads.dump(masked(whole))
 
 
 def _texts(secret: Any) -> list[str]:

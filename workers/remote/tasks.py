@@ -104,7 +104,10 @@ def returned(job: Job, value: object, messages: Iterable[tuple[str, object]], li
     ctx = Context(limits=job.state.graph.limits or limits)
     for topic, payload in messages:
         ctx.emit(topic, payload)
-    report = _call(job, limits).returned(value)
+    call = _call(job, limits)
+    report = call.returned(value)
+    if job.attempt.kind == "compensate" and report.payload:  # it has no return type to say what is secret
+        report = replace(report, payload=call.masked(report.payload))
     return replace(report, messages=tuple(ctx.messages)) if report.outcome == "succeeded" else report
 
 
