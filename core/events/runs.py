@@ -357,6 +357,13 @@ class EffectCompensationFailed(StepFact, frozen=True):
     type = "effect.compensation_failed"
 
 
+class MessageHeld(StepFact, frozen=True):
+    """The payload is a message of a step without an effect. It is sent if this validation succeeds."""
+
+    type = "message.held"
+    topic: str
+
+
 class MessagesMissing(StepFact, frozen=True):
     """The step may emit, and its success was learned without the messages of the call that had the effect."""
 

@@ -168,16 +168,18 @@ def _succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[M
 
 
 def _validate(d: Decision, step: Step, output: bytes | None, messages: Sequence[Message] | None, *, of: int) -> None:
-    """The call has returned, so its messages go out now. The step waits for its model."""
+    """The step waits for its model. So do its messages, unless it has had an effect, which stands either way."""
     if step.attempt:
         d.about(step.id, ev.AttemptEnded, of=step.attempt, outcome="succeeded")
     helper = validation.step_id_for(step)
-    if messages or (messages is None and helper not in d.state.steps):
+    if step.effect and (messages or (messages is None and helper not in d.state.steps)):
         outbox.send(d, step, messages, of=of)
     if d.state.is_abandoned and step.policy.remote:
         d.about(step.id, ev.StepCancelled)
     else:
         d.about(helper, ev.StepScheduled, output, kind="run", cause="json")
+        for topic, payload in messages if messages and not step.effect else ():
+            d.about(helper, ev.MessageHeld, payload, topic=topic)
 
 
 def _after_validation(d: Decision, helper: Step) -> None:
@@ -188,6 +190,7 @@ def _after_validation(d: Decision, helper: Step) -> None:
         settle(d, step.id)
     elif helper.outcome == "succeeded":
         _succeed(d, step, helper.output, (), of=0)
+        outbox.send(d, step, helper.held_messages, of=step.last_run)
     elif effect and not d.state.halts(step) and (not effect.is_reported or _would_be_made_up_for(d.state, step)):
         _hold(d, step, "no_receipt")
     else:

@@ -250,6 +250,7 @@ class Step(Value, frozen=True):
     skips: bool = False  # for a check: its node is about to be skipped
     awaited_by: StepId | None = None  # for a compensation: the step whose ruling asked for it
     sent: tuple[Message, ...] = ()  # by it, or by the earlier visit that it repeats
+    held_messages: tuple[Message, ...] = ()  # for a validation: what its step sends if it succeeds
     messages_missing: bool = False
 
     message: Message | None = None  # of a delivery or a signal
@@ -260,9 +261,7 @@ class Step(Value, frozen=True):
     request: Request | None = None
     child: str | None = None
     outer: StepId | None = None  # for an inner step: the step that called it
-    inputs: bytes | None = (
-        None  # of an inner step or a validation; for a map, the list that a person has told it to keep
-    )
+    inputs: bytes | None = None  # of an inner step or a validation; for a map, the list that it was told to keep
     called_with: bytes | None = None  # the inputs of its last attempt, which a later call may since have replaced
     call: InnerCall | None = None
     inners: int = 0  # its inner steps that are open

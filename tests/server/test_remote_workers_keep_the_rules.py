@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, SecretStr
 
-from ledgerwork import InvalidValue, Limit, Retry, RunFailed
+from ledgerwork import Fail, InvalidValue, Limit, Retry, RunFailed
 from ledgerwork.ops.paging import pack, unpack
 from ledgerwork.testing import Harness
 from ledgerwork.workers.registration import register
-from support.waiting import until
+from support.waiting import reaches, until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TWICE = Retry(max_attempts=2, backoff=0)
@@ -292,6 +292,69 @@ def test_nothing_reads_a_remote_output_before_its_validators_have(priced, site, 
     assert remote().look(steps=["job", "(model) job"]) == []
     site.worker(app)
     assert (run.result(30), [step.degraded for step in run.steps()]) == (read, [read < 0])
+
+
+@pytest.mark.parametrize(
+    ("effect", "amount", "is_heard"),
+    [(None, 5, True), (None, "five", False), ("once", 5, True), ("once", "five", True)],
+)
+def test_a_refused_output_sends_its_messages_only_if_it_had_an_effect(web, site, app, remote, effect, amount, is_heard):
+    @app.remote(queue="q", effect=effect)
+    def job() -> PriceInEuros: ...
+
+    heard = []
+    app.subscriber("priced")(lambda message: heard.append(message))
+    app.workflow(name="w")(lambda flow: flow.step(job))
+    register(site.engine, app, take_back=True)
+    run, one = site.client.start("w"), remote()
+    one.report(
+        "complete", one.claim(), output={"amount": amount}, emit=[{"topic": "priced", "payload": n} for n in "ab"]
+    )
+    site.worker(app)
+    reaches(run, "succeeded" if amount == 5 else "failed")
+    assert sum(event.type == "message.emitted" for event in run.history()) == 2 * is_heard
+    until(lambda: heard == ["a", "b"] * is_heard)
+
+
+def test_messages_that_waited_for_a_model_are_not_sent_again_when_a_retry_repeats_the_step(web, site, app, remote):
+    @app.remote(queue="q")
+    def job() -> PriceInEuros: ...
+
+    @app.step
+    def local(price):
+        raise Fail("closed")
+
+    app.subscriber("priced")(lambda message: None)
+    app.workflow(name="w", on_dead_end="block")(lambda flow: flow.step(local, price=flow.step(job)))
+    site.worker(app)
+    run, one = site.client.start("w"), remote()
+    for _ in range(2):
+        one.report("complete", one.claim(), output={"amount": 5}, emit=[{"topic": "priced", "payload": 1}])
+        reaches(run, "blocked")
+        assert sum(event.type == "message.emitted" for event in run.history()) == 1
+        run.retry("job")
+
+
+class Session(BaseModel):
+    token: SecretStr
+
+
+def test_what_a_remote_compensation_returns_quotes_no_secret(web, site, app, remote):
+    @app.remote(queue="q", effect="once", compensate=True)
+    def job(password) -> Session: ...
+
+    app.workflow(name="w")(lambda flow: flow.step(job, password=flow.input))
+    site.worker(app)
+    run, one = site.client.start("w", SecretStr("zebrafinch")), remote()
+    task = one.claim()
+    run.cancel(compensate=True)
+    one.report("complete", task, output={"token": "kingfisher"})
+    undo = one.claim()
+    one.report(
+        "complete", undo, output={"revoked": [undo["receipt"]], "by": f"ann:{undo['inputs']['password']}", "n": 1}
+    )
+    masked = {"revoked": [{"token": "**********"}], "by": "ann:**********", "n": 1}
+    assert [effect.undo_receipt for effect in run.effects()] == [masked]
 
 
 def test_a_receipt_that_is_corrected_while_it_waits_for_its_model_is_the_one_that_is_read(web, site, app, remote):

@@ -196,6 +196,12 @@ def _emitted(state: RunState, fact: ev.MessageEmitted, event: Event) -> RunState
     return state
 
 
+@on(ev.MessageHeld)
+def _message_held(state: RunState, fact: ev.MessageHeld, event: Event) -> RunState:
+    step, message = state.steps[fact.step_id], Message(fact.topic, event.payload or payloads.NULL)
+    return put(state, replace(step, held_messages=(*step.held_messages, message)))
+
+
 @on(ev.MessagesMissing, ev.MessagesDismissed)
 def _missing(state: RunState, fact: ev.StepFact, event: Event) -> RunState:
     return update(state, state.steps[fact.step_id], messages_missing=isinstance(fact, ev.MessagesMissing))
