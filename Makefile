@@ -52,11 +52,11 @@ setups: $(VENV)/.setups postgres
 	@sh scripts/ensure-setups.sh "$(TOOLS)"
 	LEDGERWORK_TEST_TOOLS="$(TOOLS)" $(BIN)/pytest -q tests/setups $(ARGS)
 
-# Every row of docs/limits.md, with the large ones at their full size.
+# Every row of docs/reference/limits.md, with the large ones at their full size.
 limits: $(VENV)/.dev postgres
 	LEDGERWORK_TEST_ALL_LIMITS=1 $(BIN)/pytest -q -s --timeout 1200 tests/stated_limits tests/governance/test_hostile.py $(ARGS)
 
-# What this version promises to later ones. See docs/compatibility.md.
+# What this version promises to later ones. See docs/operations/compatibility.md.
 dump: $(VENV)/.dev postgres
 	PYTHONPATH=tests $(BIN)/python -m compatibility.dumping
 

@@ -1,4 +1,4 @@
-"""A workflow whose steps run in Node. docs/remote-workers.md says how to run it."""
+"""A workflow whose steps run in Node. docs/interfaces/remote-workers.md says how to run it."""
 
 from ledgerwork import App, Flow, Retry
 

@@ -1,4 +1,4 @@
-# Alert rules for Prometheus. docs/runbook.md has an entry under each name. The thresholds are a place to start.
+# Alert rules for Prometheus. docs/operations/runbook.md has an entry under each name. The thresholds are a place to start.
 groups:
   # The fleet's gauges, from `ledgerwork metrics` or `ledgerwork serve`. `max` merges several exporters.
   - name: ledgerwork-fleet
@@ -9,7 +9,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "The fleet's gauges are not all being read, so other alerts cannot fire."
-          runbook: docs/runbook.md#ledgerworkmetricsmissing
+          runbook: docs/operations/runbook.md#ledgerworkmetricsmissing
 
       - alert: LedgerworkDatabaseDown
         expr: max without (instance, pod) (ledgerwork_database_up) == 0
@@ -17,7 +17,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "The database does not answer, or needs a migration."
-          runbook: docs/runbook.md#ledgerworkdatabasedown
+          runbook: docs/operations/runbook.md#ledgerworkdatabasedown
 
       - alert: LedgerworkNoWorkers
         expr: max without (instance, pod) (ledgerwork_workers) == 0
@@ -25,7 +25,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "No worker is alive."
-          runbook: docs/runbook.md#ledgerworknoworkers
+          runbook: docs/operations/runbook.md#ledgerworknoworkers
 
       - alert: LedgerworkQueueStalled
         expr: |
@@ -35,7 +35,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "A step on the queue {{ $labels.queue }} has waited {{ $value | humanizeDuration }} for a worker."
-          runbook: docs/runbook.md#ledgerworkqueuestalled
+          runbook: docs/operations/runbook.md#ledgerworkqueuestalled
 
       - alert: LedgerworkLeftPaused
         expr: max without (instance, pod) (ledgerwork_paused_seconds) > 86400
@@ -43,7 +43,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.queue }}{{ $labels.workflow }} has been paused for over a day."
-          runbook: docs/runbook.md#ledgerworkleftpaused
+          runbook: docs/operations/runbook.md#ledgerworkleftpaused
 
       - alert: LedgerworkQueueBloated
         expr: max without (instance, pod) (ledgerwork_queue_dead_rows) > 1000000
@@ -51,7 +51,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "Vacuum does not keep up with the queue."
-          runbook: docs/runbook.md#ledgerworkqueuebloated
+          runbook: docs/operations/runbook.md#ledgerworkqueuebloated
 
       - alert: LedgerworkOutboxStalled
         expr: max without (instance, pod) (ledgerwork_outbox_lag_seconds) > 900
@@ -59,7 +59,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "A message to {{ $labels.subscriber }} has been pending for {{ $value | humanizeDuration }}."
-          runbook: docs/runbook.md#ledgerworkoutboxstalled
+          runbook: docs/operations/runbook.md#ledgerworkoutboxstalled
 
       - alert: LedgerworkScheduleOverdue
         expr: max without (instance, pod) (ledgerwork_schedule_overdue_seconds) > 300
@@ -67,7 +67,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "The schedule {{ $labels.schedule }} is overdue."
-          runbook: docs/runbook.md#ledgerworkscheduleoverdue
+          runbook: docs/operations/runbook.md#ledgerworkscheduleoverdue
 
       - alert: LedgerworkUnknownEffects
         expr: max without (instance, pod) (ledgerwork_unknown_effects) > 0
@@ -75,7 +75,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "Effects whose outcome only a person can find out: {{ $value }}."
-          runbook: docs/runbook.md#ledgerworkunknowneffects
+          runbook: docs/operations/runbook.md#ledgerworkunknowneffects
 
       - alert: LedgerworkEffectsInTrouble
         expr: max without (instance, pod) (ledgerwork_inbox_items{kind=~"disputed_effect|compensation_failed"}) > 0
@@ -83,7 +83,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "The inbox has items of the kind {{ $labels.kind }}."
-          runbook: docs/runbook.md#ledgerworkeffectsintrouble
+          runbook: docs/operations/runbook.md#ledgerworkeffectsintrouble
 
       - alert: LedgerworkQuarantine
         expr: max without (instance, pod) (ledgerwork_inbox_items{kind="quarantined"}) > 0
@@ -91,7 +91,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "A stream does not verify, or two tasks have one id."
-          runbook: docs/runbook.md#ledgerworkquarantine
+          runbook: docs/operations/runbook.md#ledgerworkquarantine
 
       - alert: LedgerworkInboxNeglected
         expr: max without (instance, pod) (ledgerwork_inbox_age_seconds{kind!~"approval|pending_human"}) > 86400
@@ -99,7 +99,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "An item of the kind {{ $labels.kind }} has waited for over a day."
-          runbook: docs/runbook.md#ledgerworkinboxneglected
+          runbook: docs/operations/runbook.md#ledgerworkinboxneglected
 
       - alert: LedgerworkLogUnguarded
         expr: min without (instance, pod) (ledgerwork_log_guarded) == 0
@@ -107,7 +107,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "The log's guard is off, so history can be changed."
-          runbook: docs/runbook.md#ledgerworklogunguarded
+          runbook: docs/operations/runbook.md#ledgerworklogunguarded
 
       - alert: LedgerworkChannelSlow
         expr: max without (instance, pod) (ledgerwork_channel_unacknowledged) >= 3
@@ -115,7 +115,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "Requests from {{ $labels.channel }} that were answered late or never, in the last hour: {{ $value }}."
-          runbook: docs/runbook.md#ledgerworkchannelslow
+          runbook: docs/operations/runbook.md#ledgerworkchannelslow
 
       - alert: LedgerworkChannelOutOfDate
         expr: max without (instance, pod) (ledgerwork_channel_results_undelivered + ledgerwork_channel_cards_left_open) > 0
@@ -123,7 +123,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "People on {{ $labels.channel }} have not been given a result, or see buttons that do nothing."
-          runbook: docs/runbook.md#ledgerworkchanneloutofdate
+          runbook: docs/operations/runbook.md#ledgerworkchanneloutofdate
 
   # Each worker's own, from `ledgerwork worker --metrics-port`.
   - name: ledgerwork-workers
@@ -134,7 +134,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "The worker {{ $labels.instance }} cannot take work."
-          runbook: docs/runbook.md#ledgerworkworkerunready
+          runbook: docs/operations/runbook.md#ledgerworkworkerunready
 
       - alert: LedgerworkLeasesLost
         expr: sum without (instance, pod) (increase(ledgerwork_worker_leases_lost_total[10m])) > 0
@@ -142,7 +142,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "Workers keep dying or freezing with steps in hand."
-          runbook: docs/runbook.md#ledgerworkleaseslost
+          runbook: docs/operations/runbook.md#ledgerworkleaseslost
 
       - alert: LedgerworkCommitsFailing
         expr: rate(ledgerwork_worker_failed_commits_total[5m]) > 0.2
@@ -150,7 +150,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "The worker {{ $labels.instance }} keeps failing to commit."
-          runbook: docs/runbook.md#ledgerworkcommitsfailing
+          runbook: docs/operations/runbook.md#ledgerworkcommitsfailing
 
       - alert: LedgerworkRunsFailing
         expr: |
@@ -161,4 +161,4 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "Over a tenth of the runs of {{ $labels.workflow }} fail."
-          runbook: docs/runbook.md#ledgerworkrunsfailing
+          runbook: docs/operations/runbook.md#ledgerworkrunsfailing

@@ -136,7 +136,7 @@ def test_a_worker_that_stops_ends_its_agent_so_that_any_host_can_go_on(site, app
 
 
 def test_the_agent_in_the_manual_runs_as_it_is_written(harness, tmp_path):
-    module, writer, *_ = python_blocks("agents.md")
+    module, writer, *_ = python_blocks("reference/agents.md")
     (tmp_path / "team.py").write_text(module)
     (tmp_path / "writer.py").write_text(writer)
     client = harness(runpy.run_path(tmp_path / "team.py")["app"]).client

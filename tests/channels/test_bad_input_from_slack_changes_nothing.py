@@ -141,7 +141,7 @@ def test_doctor_names_a_missing_scope_and_the_manifest_has_no_other(site, slack,
     def check():
         return next((each for each in examine(lambda: site.engine.database, 600) if each.name == "slack"), None)
 
-    manifest = yaml.safe_load((Path(__file__).parents[2] / "docs" / "slack-manifest.yaml").read_text())
+    manifest = yaml.safe_load((Path(__file__).parents[2] / "docs" / "interfaces/slack-manifest.yaml").read_text())
     assert manifest["oauth_config"]["scopes"]["bot"] == sorted(SCOPES) and check().status == "ok"
     slack.scopes.remove("channels:history")
     assert check().status == "problem" and "channels:history" in check().detail

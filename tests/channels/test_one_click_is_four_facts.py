@@ -59,7 +59,7 @@ def test_one_click_on_reject(office, slack):
 
 
 def test_the_page_runs_as_it_is_written(office):
-    (declare,) = code_of("slack.md")
+    (declare,) = code_of("interfaces/slack.md")
     _, card = office.work(declare()["app"]).ask({"to": "ACME", "cents": 125000})
     office.press(card, "Approve", "U0FAY")
     office.hears("paid 125000 to ACME")

@@ -267,7 +267,7 @@ def test_the_page_runs_as_it_is_written(crm, site, web, monkeypatch):
     monkeypatch.setenv("CRM_URL", crm.url)
     monkeypatch.setenv("SERVER_URL", web.serve())
     monkeypatch.setenv("LEDGERWORK_WEBHOOK_SECRET_BILLING", NEW)
-    declare, send = code_of("webhooks.md")
+    declare, send = code_of("interfaces/webhooks.md")
     site.worker(declare()["app"])
     send()
     headers, body = until(lambda: crm.got, "the message")[0][1:]

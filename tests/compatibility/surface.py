@@ -60,7 +60,7 @@ def breaks(old, new):
 
 def survey(site, *, documented_only=False):
     """A column is public if the docs name it. Checking needs no such filter."""
-    docs = [page.read_text() for page in (archive.ROOT / "docs").glob("sql*.md")] if documented_only else []
+    docs = [page.read_text() for page in (archive.ROOT / "docs").rglob("sql*.md")] if documented_only else []
     site.migrate()
     found = dict([*_python(), *_commands(typer.main.get_command(base.cli), "ledgerwork")])
     found |= dict([*_routes(site), *_relations(site, docs), *_events()])

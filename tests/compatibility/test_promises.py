@@ -1,4 +1,4 @@
-"""The two promises, against every release. See docs/compatibility.md for when these files are made again."""
+"""The two promises, against every release. See docs/operations/compatibility.md for when these files are made again."""
 
 import json
 

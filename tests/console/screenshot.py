@@ -1,4 +1,4 @@
-"""Takes docs/console.png from a real console, on a throwaway database. Run `make screenshot`."""
+"""Takes docs/interfaces/console.png from a real console, on a throwaway database. Run `make screenshot`."""
 
 import logging
 import tempfile
@@ -34,7 +34,7 @@ def photograph(shop):
             page.goto(f"{link}&back=/runs/{run.id}")
             story = page.locator("#story").bounding_box()
             page.set_viewport_size({"width": 1200, "height": int(story["y"] + story["height"]) - 1})
-            page.screenshot(path=Path(__file__).parents[2] / "docs" / "console.png")
+            page.screenshot(path=Path(__file__).parents[2] / "docs" / "interfaces/console.png")
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def test_the_presets_find_their_programs_on_the_path(app, harness, checkout, mon
         (checkout / name).write_text(f'#!/bin/sh\n{launch} {shlex.join(stand_in(name))} "$@"\n')
         (checkout / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(checkout))
-    exec(blocks("agents.md", "python")[2].replace("/srv/checkout", "."), page := {"app": app})
+    exec(blocks("reference/agents.md", "python")[2].replace("/srv/checkout", "."), page := {"app": app})
     workflows = [alone(app, page[name]) for name in ("coder", "reviewer")]
     client = harness(app).client
     for workflow in workflows:
@@ -36,14 +36,14 @@ def test_the_presets_find_their_programs_on_the_path(app, harness, checkout, mon
 
 def test_the_check_accepts_a_suite_that_ran_in_part(app, harness, checkout):
     (checkout / "test_shop.py").write_text("import pytest\ndef test_a(): pass\ndef test_b(): pytest.skip()\n")
-    exec(blocks("agents.md", "python")[3].replace("/srv/checkout", "."), page := {"app": app, "sys": sys})
+    exec(blocks("reference/agents.md", "python")[3].replace("/srv/checkout", "."), page := {"app": app, "sys": sys})
     workflow = alone(app, page["tests"])
     evidence = harness(app).client.start(workflow).result()
     assert (evidence["status"], evidence["passed"], evidence["not_run"]) == ("PARTIAL", 1, 1)
 
 
 def test_the_subscriber_gets_the_topics_that_it_names(app, harness):
-    (declared,) = (block for block in blocks("python.md", "python") if "@app.subscriber" in block)
+    (declared,) = (block for block in blocks("reference/python.md", "python") if "@app.subscriber" in block)
     exec(declared, {"app": app, "Context": Context})
 
     @app.step
@@ -59,10 +59,10 @@ def test_the_subscriber_gets_the_topics_that_it_names(app, harness):
 
 
 def test_the_bloge_file_imports_another_which_calls_the_function(app, harness, checkout):
-    Path("checkout.bloge").write_text(blocks("bloge.md", "")[0])
+    Path("checkout.bloge").write_text(blocks("reference/bloge.md", "")[0])
     Path("payment.bloge").write_text("graph payment { node due : bill { input { cents = cents(19.99) } } }")
     app.step(lambda cents: cents, name="bill")
-    exec(*blocks("bloge.md", "python"), {"app": app})
+    exec(*blocks("reference/bloge.md", "python"), {"app": app})
     assert harness(app).client.start("checkout", {"id": "A1"}).result() == {"pay": {"due": 1999}}
 
 
@@ -95,7 +95,7 @@ def test_the_approval_is_given_with_the_commands_on_its_page(site, client):
 def test_a_rejected_article_goes_back_to_its_draft(app, harness):
     draft = app.step(lambda ctx: f"draft {ctx.visit}", name="draft")
     publish = app.step(lambda text: text, name="publish")
-    exec(blocks("work-graphs.md", "python")[1], {"app": app, "draft": draft, "publish": publish})
+    exec(blocks("reference/work-graphs.md", "python")[1], {"app": app, "draft": draft, "publish": publish})
     h = harness(app)
     run = h.client.start("article")
     for decide in (run.reject, run.approve):
@@ -105,7 +105,7 @@ def test_a_rejected_article_goes_back_to_its_draft(app, harness):
 
 
 def test_a_plan_is_run_with_the_agents_that_it_is_allowed(app, harness, checkout):
-    Path("planned.yaml").write_text(blocks("work-graphs.md", "yaml")[1])
+    Path("planned.yaml").write_text(blocks("reference/work-graphs.md", "yaml")[1])
     app.step(lambda input: {"nodes": [{"nodeName": input}]}, name="plan")
     for name in ("impl", "test", "deploy"):
         app.step(lambda ctx: ctx.node, name=name)

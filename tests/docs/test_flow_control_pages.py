@@ -9,7 +9,7 @@ from support.waiting import PATIENCE
 
 def test_the_small_tenant_is_served_and_the_rate_is_kept():
     page = {}
-    exec("\n".join(python_blocks(ROOT / "docs" / "flow-control.md")), page)
+    exec("\n".join(python_blocks(ROOT / "docs" / "reference/flow-control.md")), page)
     assert page["small"].result() == "1200 to b"
 
 

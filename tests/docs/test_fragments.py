@@ -66,7 +66,7 @@ def test_the_readmes_order_charges_once_and_refunds_if_shipping_fails(names, har
     ],
 )
 def test_each_construct_does_what_its_section_says(names, app, harness, call, given, result):
-    (block,) = (block for block in python_blocks(DOCS / "control-flow.md") if call in block)
+    (block,) = (block for block in python_blocks(DOCS / "reference/control-flow.md") if call in block)
     names["billing"] = app.workflow(lambda flow: flow.input, name="billing")
     *first, last = re.split(r"\n(?=[^\s)])", block.strip())
     body = ["paths = order = proposal = flow.input", "welcomed = invoice = flow.step(remind)", *first]
@@ -81,7 +81,7 @@ def test_each_construct_does_what_its_section_says(names, app, harness, call, gi
 
 
 def test_inner_steps_budgets_and_retrying_in_bulk(names, app, harness, capsys):
-    inner, budget, bulk = python_blocks(DOCS / "control-flow.md")[-3:]
+    inner, budget, bulk = python_blocks(DOCS / "reference/control-flow.md")[-3:]
     names |= {"search": lambda question, notes: len(notes), "write_answer": lambda notes: str(sum(notes))}
     exec(f"{inner}\n{budget}def ask(flow):\n    return flow.step(research, question='why')", names)
     app.workflow(lambda flow: flow.step(names["ship"], charge_id=1), name="order")
@@ -99,7 +99,7 @@ def test_erasing_and_starting_in_a_session(site, client, names, app):
 
     app.workflow(lambda flow: flow.input, name="order")
     site.worker(app)
-    exec(*python_blocks(DOCS / "erasure.md"), {"client": client})
+    exec(*python_blocks(DOCS / "operations/erasure.md"), {"client": client})
     assert site.sql("SELECT subject, erased_at FROM runs") == [("customer-17", None)]
 
     class Base(orm.DeclarativeBase): ...
@@ -111,7 +111,7 @@ def test_erasing_and_starting_in_a_session(site, client, names, app):
 
     engine = create_engine("postgresql+psycopg://", creator=lambda: site.connect(autocommit=False))
     Base.metadata.create_all(engine)
-    (lent,) = (block for block in python_blocks(DOCS / "python.md") if "connection=" in block)
+    (lent,) = (block for block in python_blocks(DOCS / "reference/python.md") if "connection=" in block)
     exec(lent, {"Session": orm.Session, "engine": engine, "client": client, "order": Order(id=7, item="teapot")})
     engine.dispose()
     assert client.run("order-7").result(PATIENCE) == {"item": "teapot"}
@@ -122,7 +122,7 @@ def test_the_governance_page_publishes_and_dispatches(site, client, monkeypatch,
         monkeypatch.setenv(name, value)
     for identity, role in (("pat", "planner"), ("eve", "executor")):
         client.grant(identity, role)
-    publishing, dispatching = python_blocks(DOCS / "governance.md")
+    publishing, dispatching = python_blocks(DOCS / "concepts/governance.md")
     exec(publishing, {})
     assert "guide" in capsys.readouterr().out
     exec(dispatching, page := {})
@@ -134,7 +134,7 @@ def test_the_governance_page_publishes_and_dispatches(site, client, monkeypatch,
 
 
 def test_every_query_runs(site):
-    queries = [found for page in DOCS.glob("*.md") for found in blocks(page, "sql")]
+    queries = [found for page in DOCS.rglob("*.md") for found in blocks(page, "sql")]
     assert queries
     for query in queries:
         assert site.sql(query.replace("ledgerwork.", "")) == []
@@ -143,7 +143,7 @@ def test_every_query_runs(site):
 def test_the_page_on_values_validates_once_and_masks_the_token(names, harness):
     names |= {name: getattr(pydantic, name) for name in ("BaseModel", "Field", "SecretStr", "field_validator")}
     names |= {"datetime": datetime}
-    exec(*python_blocks("values.md"), names)
+    exec(*python_blocks("concepts/values.md"), names)
     run = harness(names["app"]).client.start("pay", {"euros": 5, "due": "2030-01-01T09:00Z", "token": "hunter2"})
     assert run.result() == {"charged": 500, "token": pydantic.SecretStr("hunter2")}
     assert "hunter2" not in repr(run.history())

@@ -30,7 +30,7 @@ def block(page, language):
 def test_the_first_run_works_with_curl(web, site):
     (site.folder / "shop.py").write_text(block("quickstart.md", "python"))
     site.worker(runpy.run_path(site.folder / "shop.py")["app"])
-    script = block("http-api.md", "sh").replace("http://127.0.0.1:8000", web.serve())
+    script = block("interfaces/http-api.md", "sh").replace("http://127.0.0.1:8000", web.serve())
     env = site.environment() | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "127.0.0.1"}
     said = subprocess.check_output(["sh", "-ec", script], env=env, text=True)
     assert '"output":1999' in said and "event: end" in said
@@ -39,7 +39,7 @@ def test_the_first_run_works_with_curl(web, site):
 
 def test_the_table_of_routes_is_the_servers():
     listed = set()
-    for routes, role in re.findall(r"^\| (`[A-Z]+ /.*`) \| (\w+) \|", text("http-api.md"), re.MULTILINE):
+    for routes, role in re.findall(r"^\| (`[A-Z]+ /.*`) \| (\w+) \|", text("interfaces/http-api.md"), re.MULTILINE):
         for method, path in re.findall(r"`(\w+) (\S+)`", routes):
             parts = [part.strip("{}").split(",") if "," in part else [part] for part in re.split("({.*?})", path)]
             listed |= {(method, "/api/v1" + "".join(each), role) for each in itertools.product(*parts)}
@@ -48,9 +48,9 @@ def test_the_table_of_routes_is_the_servers():
 
 
 def test_the_table_of_tools_is_the_agents():
-    listed = set(re.findall(r"^\| `(\w+)\(.*?\)` \| (yes)?", text("mcp.md"), re.MULTILINE))
+    listed = set(re.findall(r"^\| `(\w+)\(.*?\)` \| (yes)?", text("interfaces/mcp.md"), re.MULTILINE))
     assert listed == {(t.__name__, "yes" * (t in tools.WRITING)) for t in (*tools.READING, *tools.WRITING)}
 
 
 def test_the_remote_steps_are_quoted_from_their_example():
-    assert block("remote-workers.md", "python") in (ROOT / "examples" / "remote.py").read_text()
+    assert block("interfaces/remote-workers.md", "python") in (ROOT / "examples" / "remote.py").read_text()

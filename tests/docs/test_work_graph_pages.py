@@ -10,8 +10,8 @@ from ledgerwork import App
 
 def test_the_first_example_mends_itself(harness, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("planning.yaml").write_text(blocks("work-graphs.md", "yaml")[0])
-    Path("planning.py").write_text(blocks("work-graphs.md", "python")[0])
+    Path("planning.yaml").write_text(blocks("reference/work-graphs.md", "yaml")[0])
+    Path("planning.py").write_text(blocks("reference/work-graphs.md", "python")[0])
     run = harness(runpy.run_path("planning.py")["app"]).client.start("planning", {"goal": "A shop"})
     assert run.result()["sdd"] == "Prices are in EUR."
 

@@ -21,6 +21,6 @@ def test_a_how_to_quotes_its_example_and_its_tests(page, name):
 
 
 def test_the_tests_on_the_testing_page_pass_in_a_project_of_their_own(tmp_path):
-    (tmp_path / "test_dunning.py").write_text(python_blocks("testing.md")[0])
+    (tmp_path / "test_dunning.py").write_text(python_blocks("how-to/testing.md")[0])
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, "2 passed" in done.stdout) == (0, True), done.stdout

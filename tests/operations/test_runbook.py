@@ -14,7 +14,7 @@ from ledgerwork.ops.metrics import FleetCollector
 from ledgerwork.workers.worker import Worker
 
 ROOT = Path(__file__).parents[2]
-RUNBOOK = (ROOT / "docs" / "runbook.md").read_text()
+RUNBOOK = (ROOT / "docs" / "operations/runbook.md").read_text()
 RULES = [
     rule for group in yaml.safe_load((ROOT / "ops/deploy/alerts.yaml").read_text())["groups"] for rule in group["rules"]
 ]
@@ -27,7 +27,9 @@ def entries(section):
 
 def test_each_alert_has_an_entry_and_leads_to_it():
     assert entries("Alerts") == {rule["alert"] for rule in RULES}
-    assert all(rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}" for rule in RULES)
+    assert all(
+        rule["annotations"]["runbook"] == f"docs/operations/runbook.md#{rule['alert'].lower()}" for rule in RULES
+    )
 
 
 def test_each_kind_of_inbox_item_has_an_entry(site):
@@ -50,12 +52,15 @@ def test_alerts_and_pages_name_only_metrics_that_are_exported(site, app):
     Worker(app, site.url, metrics=(registry := CollectorRegistry()))
     families = [*registry.collect(), *FleetCollector(site.engine.database).collect()]
     exported = {family.name + "_total" * (family.type == "counter") for family in families}
-    texts = [RUNBOOK, (ROOT / "docs" / "monitoring.md").read_text(), *(rule["expr"] for rule in RULES)]
+    texts = [RUNBOOK, (ROOT / "docs" / "operations/monitoring.md").read_text(), *(rule["expr"] for rule in RULES)]
     assert set(re.findall(r"ledgerwork_\w+", " ".join(texts))) <= exported
 
 
 def test_the_commands_of_these_pages_exist_with_their_options():
-    pages = " ".join((ROOT / "docs" / name).read_text() for name in ("runbook.md", "production.md", "monitoring.md"))
+    pages = " ".join(
+        (ROOT / "docs" / name).read_text()
+        for name in ("operations/runbook.md", "operations/production.md", "operations/monitoring.md")
+    )
     top = typer.main.get_command(cli)
     for quoted in re.findall(r"(?:`|^)ledgerwork\s([^`#\n]+)", pages, re.MULTILINE):
         command, words = top, quoted.split()

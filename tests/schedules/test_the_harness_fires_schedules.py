@@ -104,5 +104,5 @@ def test_an_input_that_no_run_could_take_is_refused_before_anything_is_registere
 
 def test_the_page_about_schedules_runs_as_it_is_written():
     names = {}
-    exec("\n".join(python_blocks("schedules.md")), names)
+    exec("\n".join(python_blocks("reference/schedules.md")), names)
     assert len(names["harness"].client.runs()) == 2

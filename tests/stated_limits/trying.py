@@ -1,4 +1,4 @@
-"""Trying a limit of docs/limits.md at its number, just past it and far past it, under a cap on memory and CPU time."""
+"""Trying a stated limit at its number, just past it and far past it, under a cap on memory and CPU time."""
 
 import functools
 import inspect
@@ -14,7 +14,7 @@ import pytest
 
 from ledgerwork import LedgerworkError
 
-PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference/limits.md"
 _UNITS = {"": 1, " KiB": 2**10, " MiB": 2**20}
 STATED = {
     what: int(number.replace(",", "")) * _UNITS[unit]
