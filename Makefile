@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # Quoted, since the checkout may be in a folder with spaces.
 BIN := "$(abspath $(VENV))/bin"
-LAYERS := core store migrations projections engine workers ops
+LAYERS := core store migrations projections engine workers ops interfaces
 
 # Compiling every module of every dependency is most of an install. Python compiles those that are used, once.
 INSTALL := $(BIN)/pip install --quiet --no-compile $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS)) --editable

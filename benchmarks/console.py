@@ -24,9 +24,9 @@ from copies import copy_runs
 from harness import server
 
 from ledgerwork import App, Client, Fail
+from ledgerwork.interfaces.console.local import serving
 from ledgerwork.migrations.runner import migrate
-from ledgerwork.ops.console.local import serving
-from ledgerwork.store.sessions import Session
+from ledgerwork.store.connections.session import Session
 from ledgerwork.workers.worker import Worker
 
 SMALL, MAX_RATIO, ROUNDS = 10_000, 2, 30

@@ -100,7 +100,7 @@ def scalar(url: str, query: str) -> Any:
 @contextmanager
 def server() -> Iterator[str]:
     """The URL of a throwaway cluster with Postgres's default settings."""
-    from ledgerwork.ops.cluster import Cluster  # a peer's worker imports this module, and should not load ours
+    from ledgerwork.ops.local_database import Cluster  # a peer's worker imports this module, and should not load ours
 
     # The cluster runs in a session of its own, so no signal reaches it: only unwinding stops it.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -15,8 +15,8 @@ from copies import copy_runs
 from reporting import Check, positive
 
 from ledgerwork import Client
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
 
 _BATCH = 100
 _EVENTS_A_RUN = 2 + 2 * harness.STEPS

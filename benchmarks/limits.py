@@ -20,8 +20,8 @@ from ledgerwork.core.runs.commands import Report
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.migrations.runner import install
 from ledgerwork.store.queue import Offer
-from ledgerwork.workers.batch import Batch, Plan, Terms
-from ledgerwork.workers.jobs import Finished
+from ledgerwork.workers.runtime.batch import Batch, Plan, Terms
+from ledgerwork.workers.runtime.jobs import Finished
 
 _SLOTS = 100  # a worker's default concurrency
 _STARTS_A_BATCH = 10_000

@@ -12,7 +12,7 @@ from adapters.ledgerwork import LedgerworkAdapter, app
 from prometheus_client import REGISTRY
 from reporting import Check, positive
 
-from ledgerwork.ops.monitor import monitoring
+from ledgerwork.ops.metrics.server import monitoring
 from ledgerwork.workers.worker import Worker
 
 _TARGET = 0.05

@@ -15,7 +15,7 @@ from reader import evidence
 
 from ledgerwork import Client
 from ledgerwork.migrations.runner import migrate
-from ledgerwork.ops.cluster import Cluster
+from ledgerwork.ops.local_database import Cluster
 
 SMALL, LARGE, MAX_RATIO, ROUNDS = 1_000, 100_000, 2, 50
 KINDS = ("a task that depends on an old one", "a transition", "a report on old work")

@@ -22,7 +22,7 @@ from harness import scalar
 from slack_sdk.signature import SignatureVerifier
 
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.ops.cluster import Cluster
+from ledgerwork.ops.local_database import Cluster
 from ledgerwork.workers.channels.buttons import Button, seal
 from ledgerwork.workers.channels.slack.cards import ACTIONS
 

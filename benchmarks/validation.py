@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from ledgerwork.core.formats.workgraph.compiler import Compiler, Host
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.size_limits import Limits
 
 SMALL, LARGE, MAX_RATIO, ROUNDS = 1_000, 10_000, 12, 5
 

@@ -2,13 +2,14 @@
 
 import decimal
 import json
+import re
 import sys
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, NoReturn
 
 from ledgerwork.core import numerals
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.core.json_depth import shallow
 from ledgerwork.core.names import shorten
 
 # Converting an integer takes more than linear time, and holds up every other thread meanwhile.
@@ -70,3 +71,25 @@ def _float(text: str) -> float:
     except decimal.InvalidOperation:  # an exponent beyond even a decimal's range
         pass
     raise InvalidValue(f"holds the number {shorten(text, 80)}, which would become {number!r}. Put it in quotes.")
+
+
+# MERGED: How deep Python's JSON parser goes depends on its version: from 3.14 on, as deep as the stack allows.
+#
+# What reads the parsed value does not go that far, and a verdict on a text must be the same on every Python. So the
+# depth is measured first.
+
+# Far above each of our limits on nesting, and within the reach of Python 3.11.
+_DEEPEST = 800
+# A string that never ends runs to the end of the text, so nothing is scanned twice.
+_NO_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
+_STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
+
+
+def shallow(content: bytes | str) -> str:
+    """The text, decoded as `json.loads` would. If it is nested too deeply, raises `RecursionError` as that would."""
+    text = content if isinstance(content, str) else content.decode(json.detect_encoding(content), "surrogatepass")
+    if text.count("[") + text.count("{") > _DEEPEST:
+        depths = accumulate(map(_STEPS.__getitem__, _NO_BRACKETS.sub("", text)))
+        if max(depths, default=0) > _DEEPEST:
+            raise RecursionError
+    return text

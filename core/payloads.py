@@ -16,8 +16,8 @@ import msgspec
 
 from ledgerwork.core import numerals, typed
 from ledgerwork.core.errors import PayloadError
-from ledgerwork.core.limits import DEEPEST, Limits
 from ledgerwork.core.names import shorten
+from ledgerwork.core.size_limits import DEEPEST, Limits
 from ledgerwork.core.typed import Typed
 
 NULL = b"null"

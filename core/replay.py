@@ -18,11 +18,11 @@ from ledgerwork.core.governance.dispatch import Dispatchers, fold_seats
 from ledgerwork.core.governance.sources import fold_profile, fold_source
 from ledgerwork.core.graphs.model import Graph, digest_of
 from ledgerwork.core.quarantine import fold_quarantine, is_tombstone_in_quarantine
+from ledgerwork.core.runs.effects.idempotency import KeyState
 from ledgerwork.core.runs.evolve import evolve
-from ledgerwork.core.runs.pauses import Pauses
-from ledgerwork.core.runs.sharing import KeyState
+from ledgerwork.core.runs.limits.pauses import Pauses
+from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
 from ledgerwork.core.runs.state import RunState
-from ledgerwork.core.runs.subscriptions import Subscriptions
 from ledgerwork.core.schedules import fold_schedule, fold_slot
 
 GraphFinder = Callable[[str], Graph]

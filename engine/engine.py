@@ -7,13 +7,14 @@ from typing import Self, TypeVar
 
 from ledgerwork.core.errors import DatabaseUnavailable, LedgerworkError
 from ledgerwork.core.events.chain import Record
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.size_limits import Limits
 from ledgerwork.engine.transaction import NO_NEEDS, Needs, Transaction
-from ledgerwork.projections.loading import Cache, Loader
-from ledgerwork.store import log, schema
-from ledgerwork.store.borrowed import BorrowedSession
-from ledgerwork.store.database import Database, Patience
-from ledgerwork.store.sessions import ConnectionLost, Contended, Session
+from ledgerwork.projections.loader import Cache, Loader
+from ledgerwork.store import log
+from ledgerwork.store.connections.borrowed import BorrowedSession
+from ledgerwork.store.connections.database import Database, Patience
+from ledgerwork.store.connections.session import ConnectionLost, Contended, Session
+from ledgerwork.store.schema import revision
 
 T = TypeVar("T")
 
@@ -126,6 +127,6 @@ class Engine:
 
     def _checked(self, session: Session) -> Session:
         if not self._schema_checked:
-            schema.require_current(session)
+            revision.require_current(session)
             self._schema_checked = True
         return session

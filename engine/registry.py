@@ -6,17 +6,17 @@ from ledgerwork.core.errors import NotFound, suggest
 from ledgerwork.core.events import catalog
 from ledgerwork.core.events.streams import GRAPH, SUBSCRIPTIONS, WORKFLOW
 from ledgerwork.core.graphs.model import Graph
-from ledgerwork.core.runs.subscriptions import Subscriptions
-from ledgerwork.engine.staging import Staging
+from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
+from ledgerwork.engine.unit_of_work import UnitOfWork
 
 
-def store_graphs(tx: Staging, graphs: Sequence[Graph]) -> Graph:
+def store_graphs(tx: UnitOfWork, graphs: Sequence[Graph]) -> Graph:
     """Store a graph and those that it calls, and give the first."""
     tx.store_graphs(graphs)
     return graphs[0]
 
 
-def register_workflow(tx: Staging, graphs: Sequence[Graph], *, take_back: bool) -> bool:
+def register_workflow(tx: UnitOfWork, graphs: Sequence[Graph], *, take_back: bool) -> bool:
     """Make the name mean the first graph, and say whether that is a change.
 
     A version that was registered before stays superseded unless `take_back` is set, so that an old
@@ -30,7 +30,7 @@ def register_workflow(tx: Staging, graphs: Sequence[Graph], *, take_back: bool) 
     return True
 
 
-def register_subscribers(tx: Staging, wanted: Iterable[catalog.Subscribed], *, take_back: bool) -> None:
+def register_subscribers(tx: UnitOfWork, wanted: Iterable[catalog.Subscribed], *, take_back: bool) -> None:
     for subscription in wanted:
         known: Subscriptions = tx.lock(SUBSCRIPTIONS).state or Subscriptions()
         is_new = subscription not in (known.current.values() if take_back else known.ever)
@@ -38,21 +38,21 @@ def register_subscribers(tx: Staging, wanted: Iterable[catalog.Subscribed], *, t
             tx.record(SUBSCRIPTIONS, subscription)
 
 
-def unsubscribe(tx: Staging, name: str) -> None:
+def unsubscribe(tx: UnitOfWork, name: str) -> None:
     known: Subscriptions = tx.lock(SUBSCRIPTIONS).state or Subscriptions()
     if name not in known.current:
         raise NotFound(f"There is no subscriber {name!r}.{suggest(name, known.current)}")
     tx.record(SUBSCRIPTIONS, catalog.Unsubscribed(name))
 
 
-def disable_subscriber(tx: Staging, name: str) -> None:
+def disable_subscriber(tx: UnitOfWork, name: str) -> None:
     """It stays subscribed, so that each later message is on record and can be delivered again."""
     known: Subscriptions = tx.lock(SUBSCRIPTIONS).state or Subscriptions()
     if name in known.current and name not in known.disabled:
         tx.record(SUBSCRIPTIONS, catalog.SubscriberDisabled(name))
 
 
-def current_graph(tx: Staging, name: str) -> Graph:
+def current_graph(tx: UnitOfWork, name: str) -> Graph:
     if versions := tx.peek(WORKFLOW + name):
         return tx.graph(versions[-1])
     hint = suggest(name, tx.workflow_names())

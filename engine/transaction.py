@@ -20,23 +20,25 @@ from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.streams import PAUSES, QUARANTINE, RUN, SUBSCRIPTIONS
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import Graph
-from ledgerwork.core.limits import Limits
 from ledgerwork.core.quarantine import in_force
 from ledgerwork.core.replay import NOTHING, Replayed, lost_history
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
-from ledgerwork.core.runs.pauses import Pauses
+from ledgerwork.core.runs.limits.pauses import Pauses
+from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
 from ledgerwork.core.runs.state import RunState
-from ledgerwork.core.runs.subscriptions import Subscriptions
-from ledgerwork.engine import recovery, tracing
-from ledgerwork.engine.governance import binding, gating
+from ledgerwork.core.size_limits import Limits
+from ledgerwork.engine import tracing
+from ledgerwork.engine.governance import gates, run_evidence
 from ledgerwork.engine.governance.ledger import Ledger
-from ledgerwork.engine.staging import Busy, Staged, Staging
-from ledgerwork.projections import queries, writing
-from ledgerwork.projections.loading import Cache, Loader, believed
-from ledgerwork.projections.rows import Rows
+from ledgerwork.engine.operations import recovery
+from ledgerwork.engine.unit_of_work import Busy, Staged, UnitOfWork
+from ledgerwork.projections.loader import Cache, Loader, believed
+from ledgerwork.projections.read import queries
+from ledgerwork.projections.write import statements
+from ledgerwork.projections.write.rows import Rows
 from ledgerwork.store import bulk, log, queue, wakeups
-from ledgerwork.store.sessions import Session
+from ledgerwork.store.connections.session import Session
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
@@ -56,7 +58,7 @@ class Needs(NamedTuple):
 NO_NEEDS = Needs()
 
 
-class Transaction(Staging):
+class Transaction(UnitOfWork):
     def __init__(
         self, session: Session, cache: Cache, actor: str, limits: Limits, *, wait: bool, needs: Needs = NO_NEEDS
     ) -> None:
@@ -66,12 +68,12 @@ class Transaction(Staging):
         self._cache, self._wait = cache, wait
         self._starts: list[Span] = []
         self.began = time.monotonic()  # just before `now`, on this machine's own clock
-        glance = needs.offer and queue.glance(session, needs.offer)
+        glance = needs.offer and queue.prefetch_state(session, needs.offer)
         peeked = self.loader.load_later(needs.streams)
         surroundings = (session.defer if needs.runs else session.execute)(log.SURROUNDINGS)
         self._locked_first = needs.runs, log.lock_runs(session, needs.runs, wait=wait) if needs.runs else {}
         self._glance, self._peeked = (needs.offer, glance), peeked()
-        self.lines_changed = False  # what has been written may have given a limit room
+        self.permits_changed = False  # what has been written may have given a limit room
         now, subscriptions_hash, pauses_hash, installation, self._circumstances = surroundings[0]
         self.pauses: Pauses = self._as_of(PAUSES, pauses_hash) or Pauses()
         subscriptions = self._as_of(SUBSCRIPTIONS, subscriptions_hash) or Subscriptions()
@@ -90,9 +92,9 @@ class Transaction(Staging):
     def peek(self, stream: str) -> Any:
         return believed(self._peeked.pop(stream)) if stream in self._peeked else self.loader.state(stream)
 
-    def outlook(self, offer: queue.Offer) -> queue.Outlook:
+    def outlook(self, offer: queue.Offer) -> queue.QueueState:
         (asked, glance), self._glance = self._glance, (None, None)
-        return queue.outlook(self.session, offer, self.now, glance if asked == offer else None)
+        return queue.read_state(self.session, offer, self.now, glance if asked == offer else None)
 
     def first_records(self, streams: Collection[str]) -> dict[str, list[Record]]:
         return log.read(self.session, dict.fromkeys(streams, 0), last=1)
@@ -123,10 +125,10 @@ class Transaction(Staging):
         return self.loader.graph(digest)
 
     def _gate(self, state: RunState) -> commands.Gate:
-        return gating.look(self, state)
+        return gates.look(self, state)
 
     def _follow_work(self, before: RunState, decision: Decision) -> None:
-        binding.follow(self, before, decision)
+        run_evidence.follow(self, before, decision)
 
     def recover(self, run_id: str) -> bool:
         return recovery.recover(self, run_id)
@@ -138,7 +140,7 @@ class Transaction(Staging):
         return found
 
     def judge_answer(self, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
-        return binding.judge_answer(self, run_id, answer, signer)
+        return run_evidence.judge_answer(self, run_id, answer, signer)
 
     @property
     def may_wait_for_governance(self) -> bool:
@@ -164,12 +166,12 @@ class Transaction(Staging):
             logged = self.first_records([prefix + run_id for run_id in absent for prefix in _HOMES])
             lost = [run_id for run_id in absent if any(prefix + run_id in logged for prefix in _HOMES)]
             if lost:
-                writing.add_placeholders(self.session, lost)
+                statements.add_placeholders(self.session, lost)
                 heads |= log.lock_runs(self.session, lost, wait=self._wait)
             self._runs |= {run_id: Staged(NOTHING) for run_id in {*absent} - {*lost}}
         self.adopt(heads, whole=whole)
         if unreadable := [r for r in lost if r in heads and isinstance(self._runs[r].now.error, NewerStream)]:
-            writing.remove(self.session, unreadable)
+            statements.remove(self.session, unreadable)
 
     def adopt(self, heads: Mapping[str, Head], *, whole: bool = False) -> None:
         """Load runs whose rows are locked already, and have these heads. `whole` rewrites all of their rows."""
@@ -259,7 +261,7 @@ class Transaction(Staging):
                 run.now = replace(run.now, state=run.stored)
         if changed.queues_work or whole.queues_work:
             self.hints.add("work")
-        self.lines_changed |= bool(changed.checks)
+        self.permits_changed |= bool(changed.checks)
         if changed.checks or PAUSES in self._shared:
             self.hints.add("work")
         if self.cancels:
@@ -269,12 +271,12 @@ class Transaction(Staging):
             # Sorted, so that two transactions that make the same runs meet at the first and never deadlock.
             records, self._records = sorted(self._records), []
             self.witness = records[0]
-            changes: bulk.Changes = {log.APPEND: records, **writing.changes(changed)}
+            changes: bulk.Changes = {log.APPEND: records, **statements.changes(changed)}
             bulk.write(self.session, changes, f"SELECT {', '.join(finale) or 1}", wait=wait)
         elif finale:
             self.session.execute(f"SELECT {', '.join(finale)}")
         if replaced:
-            writing.replace(self.session, replaced, whole)
+            statements.replace(self.session, replaced, whole)
 
     def lift_quarantine(self, run_id: str) -> None:
         """Put a quarantined run whose stream verifies back in use, with fresh rows."""

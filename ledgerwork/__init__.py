@@ -7,15 +7,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ledgerwork.api.app import App as App
-    from ledgerwork.api.async_client import AsyncClient as AsyncClient
-    from ledgerwork.api.async_client import AsyncRun as AsyncRun
-    from ledgerwork.api.async_client import AsyncSchedule as AsyncSchedule
-    from ledgerwork.api.async_client import AsyncWorkItem as AsyncWorkItem
-    from ledgerwork.api.channels import Mention as Mention
-    from ledgerwork.api.channels import SendSignal as SendSignal
-    from ledgerwork.api.channels import StartRun as StartRun
-    from ledgerwork.api.client import Client as Client
+    from ledgerwork.api.authoring.app import App as App
+    from ledgerwork.api.authoring.channels import Mention as Mention
+    from ledgerwork.api.authoring.channels import SendSignal as SendSignal
+    from ledgerwork.api.authoring.channels import StartRun as StartRun
+    from ledgerwork.api.authoring.flow import Flow as Flow
+    from ledgerwork.api.authoring.limits import Limit as Limit
+    from ledgerwork.api.authoring.nodes import Node as Node
+    from ledgerwork.api.authoring.references import Reference as Reference
+    from ledgerwork.api.authoring.steps import Retry as Retry
+    from ledgerwork.api.authoring.steps import Step as Step
+    from ledgerwork.api.authoring.workflows import Budget as Budget
+    from ledgerwork.api.authoring.workflows import Workflow as Workflow
+    from ledgerwork.api.client.async_client import AsyncClient as AsyncClient
+    from ledgerwork.api.client.async_client import AsyncRun as AsyncRun
+    from ledgerwork.api.client.async_client import AsyncSchedule as AsyncSchedule
+    from ledgerwork.api.client.async_client import AsyncWorkItem as AsyncWorkItem
+    from ledgerwork.api.client.client import Client as Client
+    from ledgerwork.api.client.runs import Cancellation as Cancellation
+    from ledgerwork.api.client.runs import Run as Run
+    from ledgerwork.api.client.schedules import Schedule as Schedule
+    from ledgerwork.api.client.work import WorkItem as WorkItem
     from ledgerwork.api.context import ACCEPT as ACCEPT
     from ledgerwork.api.context import KEEP as KEEP
     from ledgerwork.api.context import NOT_DONE as NOT_DONE
@@ -26,18 +38,6 @@ if TYPE_CHECKING:
     from ledgerwork.api.context import NotDone as NotDone
     from ledgerwork.api.context import Remediation as Remediation
     from ledgerwork.api.context import Ruling as Ruling
-    from ledgerwork.api.drafts import Node as Node
-    from ledgerwork.api.flow import Flow as Flow
-    from ledgerwork.api.limiting import Limit as Limit
-    from ledgerwork.api.references import Reference as Reference
-    from ledgerwork.api.runs import Cancellation as Cancellation
-    from ledgerwork.api.runs import Run as Run
-    from ledgerwork.api.schedules import Schedule as Schedule
-    from ledgerwork.api.steps import Retry as Retry
-    from ledgerwork.api.steps import Step as Step
-    from ledgerwork.api.work import WorkItem as WorkItem
-    from ledgerwork.api.workflows import Budget as Budget
-    from ledgerwork.api.workflows import Workflow as Workflow
     from ledgerwork.core.errors import BrokenStream as BrokenStream
     from ledgerwork.core.errors import DatabaseRejected as DatabaseRejected
     from ledgerwork.core.errors import DatabaseUnavailable as DatabaseUnavailable
@@ -58,32 +58,32 @@ if TYPE_CHECKING:
     from ledgerwork.core.governance import SourceTooLarge as SourceTooLarge
     from ledgerwork.core.graphs.inputs import InvalidInput as InvalidInput
     from ledgerwork.core.graphs.validator import InvalidWorkflow as InvalidWorkflow
-    from ledgerwork.core.limits import Limits as Limits
-    from ledgerwork.engine.governance.publishing import Published as Published
+    from ledgerwork.core.size_limits import Limits as Limits
+    from ledgerwork.engine.governance.publisher import Published as Published
 
 _NAMES = {
-    "api.app": "App",
-    "api.async_client": "AsyncClient AsyncRun AsyncSchedule AsyncWorkItem",
-    "api.channels": "Mention SendSignal StartRun",
-    "api.client": "Client",
+    "api.authoring.app": "App",
+    "api.authoring.channels": "Mention SendSignal StartRun",
+    "api.authoring.flow": "Flow",
+    "api.authoring.limits": "Limit",
+    "api.authoring.nodes": "Node",
+    "api.authoring.references": "Reference",
+    "api.authoring.steps": "Retry Step",
+    "api.authoring.workflows": "Budget Workflow",
+    "api.client.async_client": "AsyncClient AsyncRun AsyncSchedule AsyncWorkItem",
+    "api.client.client": "Client",
+    "api.client.runs": "Cancellation Run",
+    "api.client.schedules": "Schedule",
+    "api.client.work": "WorkItem",
     "api.context": "ACCEPT KEEP NOT_DONE REDO Context Fail Flake NotDone Remediation Ruling",
-    "api.drafts": "Node",
-    "api.flow": "Flow",
-    "api.limiting": "Limit",
-    "api.references": "Reference",
-    "api.runs": "Cancellation Run",
-    "api.schedules": "Schedule",
-    "api.steps": "Retry Step",
-    "api.work": "WorkItem",
-    "api.workflows": "Budget Workflow",
-    "core.errors": "BrokenStream DatabaseRejected DatabaseUnavailable IdConflict InvalidValue LedgerworkError "
-    "InnerStepFailed NewerStream NotFound PayloadError Refused ResultTimeout RunCancelled RunFailed "
-    "RunErased SchemaError UsageError",
+    "core.errors": "BrokenStream DatabaseRejected DatabaseUnavailable IdConflict InnerStepFailed InvalidValue "
+    "LedgerworkError NewerStream NotFound PayloadError Refused ResultTimeout RunCancelled RunErased "
+    "RunFailed SchemaError UsageError",
     "core.governance": "SourceTooLarge",
     "core.graphs.inputs": "InvalidInput",
     "core.graphs.validator": "InvalidWorkflow",
-    "core.limits": "Limits",
-    "engine.governance.publishing": "Published",
+    "core.size_limits": "Limits",
+    "engine.governance.publisher": "Published",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

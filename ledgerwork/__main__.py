@@ -1,3 +1,3 @@
-from ledgerwork.ops.cli import main
+from ledgerwork.interfaces.cli import main
 
 main()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from ledgerwork.api.app import App
+    from ledgerwork.api.authoring.app import App
     from ledgerwork.testing import Harness
 
 

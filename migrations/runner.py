@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ledgerwork.core.errors import SchemaError
-from ledgerwork.store import log, schema, table_locks
-from ledgerwork.store.borrowed import BorrowedSession
-from ledgerwork.store.database import Database, connect
-from ledgerwork.store.sessions import translate
-from ledgerwork.store.settings import find_identity
+from ledgerwork.store import log
+from ledgerwork.store.connections.borrowed import BorrowedSession
+from ledgerwork.store.connections.database import Database, connect
+from ledgerwork.store.connections.session import translate
+from ledgerwork.store.connections.settings import find_identity
+from ledgerwork.store.schema import revision, table_locks
 
 if TYPE_CHECKING:
     import sqlalchemy
@@ -21,7 +22,7 @@ _ALEMBIC_IS_GLOBAL = threading.Lock()
 
 def migrate(
     database: Database,
-    target: str = schema.REVISIONS[-1],
+    target: str = revision.REVISIONS[-1],
     *,
     identity: str | None = None,
     wait_seconds: float = table_locks.PATIENCE_SECONDS,
@@ -32,7 +33,7 @@ def migrate(
     `identity`, by default that of a plain `Client()`, becomes the admin of the built-in profile.
     If a table stays in use for `wait_seconds`, nothing is changed, and `DatabaseUnavailable` says who has it.
     """
-    found = database.read(schema.revision)
+    found = database.read(revision.revision)
     if found == target:
         return found
     import sqlalchemy  # most workers find nothing to do, and never load it
@@ -52,9 +53,9 @@ def migrate(
 
 def install(database: Database, identity: str | None = None) -> None:
     """Create the tables in a database that has none. Changing tables that are in use is left to `migrate`."""
-    if database.read(schema.revision) is None:
+    if database.read(revision.revision) is None:
         migrate(database, identity=identity)
-    database.read(schema.require_current)
+    database.read(revision.require_current)
 
 
 def _upgrade(
@@ -78,7 +79,7 @@ def _upgrade(
     if not session.execute("SELECT 1 FROM pg_namespace WHERE nspname = %(name)s", name=address.schema):
         session.execute("CREATE SCHEMA {s}")
     session.execute("SET LOCAL search_path = {s}")
-    found = schema.revision(session)
+    found = revision.revision(session)
     settings = config.Config(
         attributes={"connection": connection, "version_table_schema": address.schema, "founder": founder}
     )

@@ -5,7 +5,7 @@ set -eu
 probe="
 import sys
 from ledgerwork import LedgerworkError
-from ledgerwork.ops.cluster import find_programs
+from ledgerwork.ops.local_database import find_programs
 try:
     find_programs()
 except LedgerworkError as error:

@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from ledgerwork.store.sessions import STATEMENTS_KEPT, Hot, Session
-from ledgerwork.store.shapes import BYTES, ID, INSTANT, TEXT, Column, Table
+from ledgerwork.store.connections.session import STATEMENTS_KEPT, Hot, Session
+from ledgerwork.store.schema.definitions import BYTES, ID, INSTANT, TEXT, Column, Table
 
 Row = tuple[Any, ...]
 # A statement with `$rows` where its rows go, and those rows.

@@ -7,7 +7,7 @@ from ledgerwork.core.events.erasure import Erased, SubjectNamed
 from ledgerwork.core.events.streams import REFUSAL, RUN
 from ledgerwork.core.graphs.model import OUTBOX
 from ledgerwork.store import bulk
-from ledgerwork.store.sessions import Session
+from ledgerwork.store.connections.session import Session
 
 _STREAMS_A_PAGE = 200
 # Most old runs have been erased before. They are passed over in the database, this many to a statement.
@@ -134,3 +134,34 @@ FROM tombstones WHERE stream = wanted AND seq < place AND payload IS NOT NULL
 def blank(session: Session, streams: Collection[str]) -> None:
     """Replace each payload beneath these streams' tombstones by its digest. The caller holds their locks."""
     session.execute(_BLANK, texts=bulk.encode(list(streams)))
+
+
+# MERGED: Which runs have been erased, for those who keep copies of their values outside the database.
+
+_RUNS_A_PAGE = 10_000
+
+
+class ErasedRun(NamedTuple):
+    id: str
+    created_at: int
+
+
+# The row of a quarantined run shows only what verifies, so for such a run the log is asked.
+_ERASED = f"""
+SELECT id, {bulk.from_instant("first.at")} FROM {{s}}.run_states, LATERAL (
+    SELECT at FROM {{s}}.events WHERE stream = '{RUN}' || id ORDER BY seq LIMIT 1) first
+WHERE id = ANY({bulk.TEXTS}) AND CASE WHEN hash IS NOT NULL THEN erased_at IS NOT NULL ELSE (
+    SELECT true FROM {{s}}.events WHERE stream = '{RUN}' || id AND type = '{Erased.type}' LIMIT 1) END
+"""
+
+
+def erased_among(session: Session, run_ids: Collection[str]) -> list[ErasedRun]:
+    """Those of the runs that are erased. Indexes: the primary keys."""
+    return [ErasedRun(*row) for row in session.execute(_ERASED, texts=bulk.encode(list(run_ids)))]
+
+
+def page_of_erased(session: Session, after: str) -> list[ErasedRun]:
+    """The next runs by id, erased or not."""
+    query = f"""SELECT id, {bulk.from_instant("created_at")} FROM {{s}}.run_states
+        WHERE id > %(after)s ORDER BY id LIMIT {_RUNS_A_PAGE}"""
+    return [ErasedRun(*row) for row in session.execute(query, after=after)]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ledgerwork.core.events.recovery import DatabaseVouchedFor
 from ledgerwork.core.events.streams import RESTORES
 from ledgerwork.store import bulk
-from ledgerwork.store.sessions import Session
+from ledgerwork.store.connections.session import Session
 
 ADVICE = "Run `ledgerwork restored`, with --nothing-lost if the log was moved whole."
 

@@ -7,8 +7,9 @@ from operator import itemgetter
 
 from ledgerwork.core.events import streams
 from ledgerwork.core.events.chain import Head, Record
-from ledgerwork.store import bulk, tables
-from ledgerwork.store.sessions import Hot, Rows, Session
+from ledgerwork.store import bulk
+from ledgerwork.store.connections.session import Hot, Rows, Session
+from ledgerwork.store.schema import tables
 
 APPEND = bulk.insert(tables.events)
 

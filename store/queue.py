@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.store import bulk
-from ledgerwork.store.sessions import Hot, Rows, Session
+from ledgerwork.store.connections.session import Hot, Rows, Session
 
 
 class Offer(NamedTuple):
@@ -73,7 +73,7 @@ def as_set(names: Collection[str]) -> str:
     return bulk.encode(dict.fromkeys(names, True))
 
 
-class Outlook(NamedTuple):
+class QueueState(NamedTuple):
     """What a claim has to know beforehand."""
 
     priorities: list[int]  # those that may have something due, highest first
@@ -107,20 +107,20 @@ FROM levels GROUP BY level ORDER BY level DESC
 """
 
 
-def glance(session: Session, offer: Offer) -> Rows:
+def prefetch_state(session: Session, offer: Offer) -> Rows:
     """Ask ahead for what `outlook` needs. It is as of the transaction's start, so `next_due` may have come since."""
     return session.defer(_OUTLOOK, queues=bulk.encode(offer.queues), now=None)
 
 
-def outlook(session: Session, offer: Offer, now: int, glanced: Rows | None = None) -> Outlook:
+def read_state(session: Session, offer: Offer, now: int, glanced: Rows | None = None) -> QueueState:
     """At most one statement, unless priorities or pauses are in use."""
     queues = bulk.encode(offer.queues)
     next_due, next_check, unusual = (glanced or session.execute(_OUTLOOK, queues=queues, now=now))[0]
     if not unusual:
-        return Outlook([0], next_due, next_check, False)
+        return QueueState([0], next_due, next_check, False)
     levels = session.execute(_LEVELS, queues=queues, now=now)
     next_due = min((instant for _, _, instant in levels if instant), default=None)
-    return Outlook([level for level, due, _ in levels if due], next_due, next_check, True)
+    return QueueState([level for level, due, _ in levels if due], next_due, next_check, True)
 
 
 _SAME_STEP = bulk.by_key(

@@ -5,9 +5,9 @@ from typing import Literal
 
 import psycopg
 
-from ledgerwork.store import stranded
-from ledgerwork.store.database import OwnSession
-from ledgerwork.store.sessions import translate
+from ledgerwork.store.connections import reaper
+from ledgerwork.store.connections.database import OwnSession
+from ledgerwork.store.connections.session import translate
 
 Hint = Literal["work", "cancel"]
 
@@ -18,7 +18,7 @@ def notify(schema: str, hint: Hint) -> str:
 
 
 def listen(session: OwnSession) -> None:
-    session.execute(f"LISTEN {{s}} {stranded.LISTENER}")
+    session.execute(f"LISTEN {{s}} {reaper.LISTENER}")
 
 
 def end_when_silent(session: OwnSession, patience_ms: int) -> None:

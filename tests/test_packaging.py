@@ -14,7 +14,7 @@ import pytest
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ("core", "store", "migrations", "projections", "engine", "workers", "ops")
+LAYERS = ("core", "store", "migrations", "projections", "engine", "workers", "ops", "interfaces")
 
 
 def run(*command, **options):
@@ -73,7 +73,7 @@ def test_the_wheel_holds_everything_under_one_name_and_its_demo_runs_in_an_empty
 
 
 @pytest.mark.parametrize(
-    "statement", ["import ledgerwork", "from ledgerwork import App, Context, Flow", "import ledgerwork.ops.cli"]
+    "statement", ["import ledgerwork", "from ledgerwork import App, Context, Flow", "import ledgerwork.interfaces.cli"]
 )
 def test_declaring_steps_or_asking_for_help_loads_no_database_driver(tmp_path, statement):
     loaded = run(sys.executable, "-c", f"{statement}; import sys; print(*sys.modules)", cwd=tmp_path).split()

@@ -14,37 +14,37 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from ledgerwork.api.app import App
-from ledgerwork.api.steps import Step
+from ledgerwork.api.authoring.app import App
+from ledgerwork.api.authoring.steps import Step
 from ledgerwork.core.durations import Duration, spell, to_ms
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, suggest
 from ledgerwork.core.graphs.expressions import INPUT_NODE
 from ledgerwork.core.graphs.policy import CONTROL, ENGINE, Policy, handler
-from ledgerwork.core.limits import positive_int
 from ledgerwork.core.names import check_name
-from ledgerwork.core.runs import validation
 from ledgerwork.core.runs.commands import Report
-from ledgerwork.engine.collector import collect_less_often
+from ledgerwork.core.runs.steps import validation
+from ledgerwork.core.size_limits import positive_int
 from ledgerwork.engine.engine import Engine
-from ledgerwork.store.database import Bounds, Database
+from ledgerwork.engine.garbage_collection import collect_less_often
+from ledgerwork.store.connections.database import Bounds, Database
+from ledgerwork.store.connections.interrupts import wait_interruptibly
+from ledgerwork.store.connections.settings import find_address
 from ledgerwork.store.queue import Offer
-from ledgerwork.store.settings import find_address
-from ledgerwork.store.waits import wait_interruptibly
-from ledgerwork.workers.agents.erasing import FolderSweeper
-from ledgerwork.workers.batch import Batch, Plan, Terms
-from ledgerwork.workers.calls import Call
-from ledgerwork.workers.channels.fitting import Fitting
-from ledgerwork.workers.committer import Committer
-from ledgerwork.workers.executor import Executor
-from ledgerwork.workers.jobs import Finished
-from ledgerwork.workers.leases import Heartbeat
-from ledgerwork.workers.listener import Listener
-from ledgerwork.workers.observing.health import Health
-from ledgerwork.workers.observing.observer import Observer
-from ledgerwork.workers.registration import register
-from ledgerwork.workers.replies import Replies
-from ledgerwork.workers.scheduler import Scheduler
-from ledgerwork.workers.slots import Slots
+from ledgerwork.workers.agents.cleanup import FolderSweeper
+from ledgerwork.workers.channels.registry import ChannelRegistry
+from ledgerwork.workers.execution.calls import Call
+from ledgerwork.workers.execution.executor import Executor
+from ledgerwork.workers.runtime.batch import Batch, Plan, Terms
+from ledgerwork.workers.runtime.committer import Committer
+from ledgerwork.workers.runtime.jobs import Finished
+from ledgerwork.workers.runtime.leases import Heartbeat
+from ledgerwork.workers.runtime.listener import Listener
+from ledgerwork.workers.runtime.registration import register
+from ledgerwork.workers.runtime.replies import Replies
+from ledgerwork.workers.runtime.scheduler import Scheduler
+from ledgerwork.workers.runtime.slots import Slots
+from ledgerwork.workers.telemetry.health import Health
+from ledgerwork.workers.telemetry.observer import Observer
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -95,7 +95,7 @@ class Worker:
         self._app = app
         self._handlers = {name: step for name, step in app.handlers().items() if not step.policy.remote}
         self._address = address = find_address(url, schema)
-        self._channels = Fitting(app, address, self.name, queues)
+        self._channels = ChannelRegistry(app, address, self.name, queues)
         self._handlers |= self._channels.handlers
         self._known = app.handlers() | self._handlers  # remote steps too, for their return types
         lease_ms = to_ms(lease, "lease")
@@ -129,11 +129,11 @@ class Worker:
         if listen:
             direct = find_address(listen_url, schema) if listen_url else address
             self._listener = Listener(direct, self._hint, patience_ms)
-        longest_turn = self._poll + 2 * patience_ms / 1000 + _TURN_SLACK_SECONDS
-        self.health = Health(self._slots, self._heartbeat, self._executor.watch, longest_turn)
+        longest_batch = self._poll + 2 * patience_ms / 1000 + _TURN_SLACK_SECONDS
+        self.health = Health(self._slots, self._heartbeat, self._executor.watch, longest_batch)
         self._meter = None
         if metrics is not None:
-            from ledgerwork.workers.observing.metrics import Meter
+            from ledgerwork.workers.telemetry.metrics import Meter
 
             self._meter = Meter(self._slots, self._committer, self.health)
             metrics.register(self._meter)

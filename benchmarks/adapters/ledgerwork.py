@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from harness import STEPS, Adapter, Tuning
 
 from ledgerwork import App, Client, Flow, Node, Run, Workflow
-from ledgerwork.store.database import Database
-from ledgerwork.store.settings import find_address
+from ledgerwork.store.connections.database import Database
+from ledgerwork.store.connections.settings import find_address
 from ledgerwork.workers.worker import Worker
 
 _SCHEMA = "ledgerwork"

@@ -16,17 +16,6 @@ from typing import NamedTuple
 import msgspec
 
 from ledgerwork.core.errors import BrokenStream, NewerStream
-from ledgerwork.core.events import (  # noqa: F401  (for their types)
-    catalog,
-    conflicts,
-    control,
-    flow,
-    forks,
-    governance,
-    keys,
-    recovery,
-    runs,
-)
 from ledgerwork.core.events.model import KNOWN, Event, Fact, Reference
 
 SALT_BYTES = 16

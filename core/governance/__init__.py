@@ -12,8 +12,8 @@ from ledgerwork.core.governance.memory import MemoryIndex
 from ledgerwork.core.governance.nodes import MAX_SOURCE_BYTES, SourceTooLarge, check_size
 from ledgerwork.core.governance.profile import Profile, ProfileError
 from ledgerwork.core.governance.reader import Sources, read
-from ledgerwork.core.governance.reading import READER_VERSION, Reading
 from ledgerwork.core.governance.records import Link, ObjectRow, Record, Work
+from ledgerwork.core.governance.result import READER_VERSION, Reading
 from ledgerwork.core.governance.schema import OBJECT_SCHEMA, BadObject
 from ledgerwork.core.governance.signatures import Signer
 

@@ -3,6 +3,7 @@
 Objects are kept for good, so they hold digests of the run's values and never the values.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.governance.canonical import byte_digest
-from ledgerwork.core.runs.state import GATE, RunState
+from ledgerwork.core.runs.state import GATE, RunState, Step
 
 START = "start"
 
@@ -49,3 +50,45 @@ def accounts(before: RunState, after: RunState, events: Sequence[Event]) -> Iter
 
 def digest(value: bytes | None) -> str | None:
     return None if value is None else byte_digest(payloads.canonical(value))
+
+
+# MERGED: The evidence that single steps give in a run that is bound to work: reports, complaints and checks.
+#
+# None of it moves the work. Like the run's own accounts it holds digests, codes and counts, and never the values.
+
+_CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_CHECK_STATUSES = ("PASS", "FAIL", "PARTIAL", "NOT_RUN")
+_CHECK_COUNTS = ("passed", "failed", "not_run", "exit_status")
+
+
+def step_accounts(before: RunState, state: RunState, events: Sequence[Event]) -> Iterator[Account]:
+    """A step that an edge had superseded before it ended gives none: nothing builds on its result."""
+    for event in events:
+        if isinstance(fact := event.data, ev.StepSucceeded | ev.StepFailed) and fact.role == "step":
+            step = state.steps[fact.step_id]
+            if step.policy.evidence and not before.is_superseded(step):
+                yield _account(state, step)
+
+
+def _account(state: RunState, step: Step) -> Account:
+    body: dict[str, Any] = {"run": state.id, "workflow": state.graph.name, "version": state.graph.digest}
+    body |= {"node": step.id.node, "path": step.id.path, "visit": step.id.visit, "attempt": step.runs}
+    body |= {"step": step.policy.step}
+    failed = step.outcome == "failed" or step.degraded
+    if failed:
+        error = payloads.decode(step.error or b"{}")
+        reason = error.get("reason", "")
+        body |= {"reason": reason if _CODE.fullmatch(reason) else None, "error_digest": digest(step.error)}
+    else:
+        body |= {"output_digest": digest(step.output)}
+    if step.policy.evidence == "check":
+        found = error.get("evidence") if failed else payloads.decode(step.output or payloads.NULL)
+        return Account("INSPECTION", body | _findings(found), of_step=True)
+    return Account("ISSUE" if failed else "REPORT", body | {"status": "failed" if failed else "produced"}, of_step=True)
+
+
+def _findings(found: object) -> dict[str, Any]:
+    """A check that does not say how it went has not run, as far as anyone knows."""
+    fields = found if isinstance(found, dict) else {}
+    counts = {name: count for name in _CHECK_COUNTS if type(count := fields.get(name)) is int and abs(count) < 2**31}
+    return counts | {"status": fields["status"] if fields.get("status") in _CHECK_STATUSES else "NOT_RUN"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ledgerwork.core.governance.findings import Standing
 from ledgerwork.core.governance.nodes import Node
-from ledgerwork.core.governance.reading import Reading
+from ledgerwork.core.governance.result import Reading
 
 
 def violations(reading: Reading) -> Iterator[str]:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 
 from ledgerwork.core.governance.findings import Finding
 from ledgerwork.core.governance.index import Changes, Slot, keys_of
-from ledgerwork.core.governance.reading import Reading
 from ledgerwork.core.governance.records import Record, Work
+from ledgerwork.core.governance.result import Reading
 
 
 class MemoryIndex:

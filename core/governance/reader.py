@@ -13,8 +13,8 @@ from ledgerwork.core.governance.graph import Graph
 from ledgerwork.core.governance.nodes import Node, admit
 from ledgerwork.core.governance.order import outline, untangle
 from ledgerwork.core.governance.profile import Profile
-from ledgerwork.core.governance.reading import Reading
 from ledgerwork.core.governance.records import Record
+from ledgerwork.core.governance.result import Reading
 from ledgerwork.core.governance.roles import Roles
 from ledgerwork.core.governance.verdicts import judge
 

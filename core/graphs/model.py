@@ -15,7 +15,7 @@ from ledgerwork.core.graphs.arms import Arms
 from ledgerwork.core.graphs.expressions import INPUT_NODE, NOTHING, Expression, Ref, references
 from ledgerwork.core.graphs.nodes import Call, Choice, Inside, Loop, Map, Node, StepNode, Wait
 from ledgerwork.core.graphs.policy import EffectMode, Model, Quota
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.size_limits import Limits
 from ledgerwork.core.typed import Path
 
 OnDeadEnd = Literal["compensate", "block"]

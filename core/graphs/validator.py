@@ -12,8 +12,8 @@ from ledgerwork.core.graphs.expressions import Ref, references
 from ledgerwork.core.graphs.model import Graph, uses
 from ledgerwork.core.graphs.nodes import Choice, StepNode
 from ledgerwork.core.graphs.problems import Problem as Problem
-from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import shorten
+from ledgerwork.core.size_limits import Limits
 
 _MOST_SPELLED = 50
 

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from ledgerwork.core.events.agent_sessions import SessionFact
 from ledgerwork.core.events.channels import Audience, Received, Verdict
 from ledgerwork.core.events.conflicts import ConflictKind, Ruling
 from ledgerwork.core.events.erasure import Cause
 from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import Outcome, Parent, StepFact, StepId
 from ledgerwork.core.events.schedules import Slot
-from ledgerwork.core.events.sessions import SessionFact
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import Policy
-from ledgerwork.core.limits import Limits
-from ledgerwork.core.runs.sharing import KeyState
+from ledgerwork.core.runs.effects.idempotency import KeyState
+from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
 from ledgerwork.core.runs.state import Message, RunState
-from ledgerwork.core.runs.subscriptions import Subscriptions
+from ledgerwork.core.size_limits import Limits
 
 
 class Start(Value, frozen=True):

@@ -11,39 +11,22 @@ from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.control import SignalReceived
 from ledgerwork.core.events.edges import UpstreamGiven
 from ledgerwork.core.events.erasure import SubjectNamed
-from ledgerwork.core.events.flow import LineJoined
+from ledgerwork.core.events.flow_control import LimitJoined
 from ledgerwork.core.events.forks import SignalKeysInherited
 from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.streams import GRAPH, RUN
 from ledgerwork.core.graphs import secrets
-from ledgerwork.core.runs import (
-    approvals,
-    attempts,
-    children,
-    commands,
-    conflicts,
-    control,
-    corrections,
-    erasing,
-    following,
-    forks,
-    inner,
-    interventions,
-    keyed,
-    receiving,
-    recovery,
-    remediations,
-    resolutions,
-    routing,
-    sessions,
-    turns,
-    waits,
-    work,
-)
+from ledgerwork.core.runs import commands, erasure, interventions
 from ledgerwork.core.runs.commands import Command
+from ledgerwork.core.runs.control import approvals, children, failure_edges, remediations, transitions, waits
 from ledgerwork.core.runs.decision import Decision, own_error
-from ledgerwork.core.runs.settling import settle
+from ledgerwork.core.runs.effects import business_keys, conflicts, corrections, gap_recovery, resolutions
+from ledgerwork.core.runs.limits import permits
+from ledgerwork.core.runs.notifications import inbound, notices
+from ledgerwork.core.runs.retries import forks
 from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.steps import agent_sessions, attempts, inner_steps
+from ledgerwork.core.runs.steps.failure_policy import settle
 
 # A loop or map with no step in it could tick for as long as it likes. Past this many ticks in one
 # decision the rest go through the queue, so that other runs get their turn.
@@ -55,27 +38,27 @@ _TIMED = (commands.Claim, commands.Report, commands.Signal, commands.Answer)
 def decide(state: RunState, command: Command) -> Decision:
     """The events, with the state that `evolve` makes of them. Raises if the command is refused."""
     if state.erased_at:
-        if (request := erasing.without_values(state, command.request)) is None:
+        if (request := erasure.without_values(state, command.request)) is None:
             return Decision(state, command)
         command = replace(command, request=request)
     d, before, request = Decision(state, command), state, command.request
     if upgrades := state.rules < 2 and state.seq > 0 and not state.erased_at:
         d.record(ev.RunUpgraded())
     if state.graph.budget and isinstance(request, _TIMED):
-        control.check_deadline(d)
+        transitions.check_deadline(d)
     seen = len(state.changed)
     if isinstance(request, commands.Signal) and (overdue := waits.overdue(d, request.name)):
         for wait in overdue:
             if (step := d.state.steps[wait]).waiting:
-                control.tick(d, step)
+                transitions.advance(d, step)
         seen = _come_to_rest(d, seen)
-    if not (state.flagged and recovery.intercept(d)):
+    if not (state.flagged and gap_recovery.intercept(d)):
         _HANDLERS[type(request)](d, request)
     if state.gap:
-        recovery.check_claim(d, before)
+        gap_recovery.check_claim(d, before)
     _come_to_rest(d, seen)
     if d.state.gap:
-        recovery.follow(d)
+        gap_recovery.follow(d)
     if upgrades and len(d.events) == 1:
         d.state, d.events = state, []
     if state.parent:
@@ -87,7 +70,7 @@ def decide(state: RunState, command: Command) -> Decision:
     if blocked != state.blocked:
         d.announce(ev.RunBlocked() if blocked else ev.RunResumed())
     if state.following:
-        following.follow(d, before)
+        notices.follow(d, before)
     return d
 
 
@@ -99,7 +82,7 @@ def _come_to_rest(d: Decision, seen: int) -> int:
             seen, ticks = _follow_up(d, seen, ticks)
         events = len(d.events)
         if d.state.epoch and d.state.routes.pending:
-            routing.resume(d)
+            failure_edges.resume(d)
         if not (d.state.open or d.state.routes.pending):
             _advance(d)
         if events == len(d.events) or not d.state.open:
@@ -120,11 +103,11 @@ def _follow_up(d: Decision, seen: int, ticks: int) -> tuple[int, int]:
             if step.awaited_by and step.outcome:
                 conflicts.carry_on(d, d.state.steps[step.awaited_by])
             if step.policy.limit and step.work and not step.turn and key.role in ("step", "gate"):
-                d.about(key, LineJoined, line=turns.line_of(d.state, step))
+                d.about(key, LimitJoined, line=permits.concurrency_key(d.state, step))
             due = step.work and step.work.kind == "tick" and step.work.due <= d.command.at
             if due and key.role != "gate" and ticks < _MOST_TICKS:
                 ticks += 1
-                control.tick(d, step)
+                transitions.advance(d, step)
     return seen, ticks
 
 
@@ -154,7 +137,7 @@ def _start(d: Decision, request: commands.Start) -> None:
         d.record(SubjectNamed(), request.subject)
     audience = request.audience or (None if parent else d.command.subscriptions.audiences.get(graph.name))
     if audience:
-        following.begin(d, audience)
+        notices.begin(d, audience)
     if request.upstream:
         d.record(UpstreamGiven(), request.upstream)
     if request.remediation:
@@ -216,18 +199,18 @@ def _advance(d: Decision) -> None:
 _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Start: _start,
     commands.Claim: attempts.claim,
-    commands.KeyMoved: lambda d, request: keyed.catch_up(d, request.step_id),
+    commands.KeyMoved: lambda d, request: business_keys.catch_up(d, request.step_id),
     commands.TakeOver: attempts.take_over,
     commands.Report: attempts.report,
-    commands.InnerStep: inner.call,
-    commands.Progress: inner.progress,
-    commands.Spend: inner.spend,
-    commands.SessionNote: sessions.note,
+    commands.InnerStep: inner_steps.call,
+    commands.Progress: inner_steps.progress,
+    commands.Spend: inner_steps.spend,
+    commands.SessionNote: agent_sessions.note,
     commands.Signal: waits.signal,
     commands.Answer: approvals.answer,
     commands.Cancel: interventions.cancel,
     commands.Retry: interventions.retry,
-    commands.Resolve: lambda d, request: (receiving.dismiss if d.state.inbound else resolutions.resolve)(d, request),
+    commands.Resolve: lambda d, request: (inbound.dismiss if d.state.inbound else resolutions.resolve)(d, request),
     commands.Correct: corrections.correct,
     commands.UndoneByHand: lambda d, request: conflicts.record_undoing(d, request.step_id),
     commands.Rule: resolutions.rule,
@@ -235,16 +218,16 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.LinkFork: forks.link,
     commands.Reparent: forks.reparent,
     commands.Redeliver: interventions.redeliver,
-    commands.Erase: erasing.erase,
-    commands.CancelWithWork: work.cancel,
-    commands.OpenGap: recovery.open_gap,
-    commands.ReviewDecisions: recovery.review_decisions,
+    commands.Erase: erasure.erase,
+    commands.CancelWithWork: interventions.cancel_with_work,
+    commands.OpenGap: gap_recovery.open_gap,
+    commands.ReviewDecisions: gap_recovery.review_decisions,
     commands.Emit: lambda d, request: d.emit(request.messages),
-    commands.Receive: receiving.receive,
-    commands.Acknowledge: receiving.acknowledge,
-    commands.Handle: receiving.handle,
-    commands.Sweep: following.sweep,
-    commands.Adopt: following.adopt,
+    commands.Receive: inbound.receive,
+    commands.Acknowledge: inbound.acknowledge,
+    commands.Handle: inbound.handle,
+    commands.Sweep: notices.sweep,
+    commands.Adopt: notices.adopt,
     commands.Recall: _recall,
     commands.Undo: children.undo_requested,
     commands.ChildEnded: children.child_ended,

@@ -13,24 +13,24 @@ from ledgerwork.core.graphs.expressions import Expression, evaluate
 from ledgerwork.core.graphs.model import OUTBOX
 from ledgerwork.core.runs.commands import Command, Request
 from ledgerwork.core.runs.evolve import evolve
+from ledgerwork.core.runs.notifications.summaries import summary
+from ledgerwork.core.runs.references import seen_from
 from ledgerwork.core.runs.state import Message, RunState, Step
-from ledgerwork.core.runs.summaries import summary
-from ledgerwork.core.runs.values import seen_from
 
 
 class Decision:
     """Each event is applied as it is recorded, so rules always read the state that replay will see."""
 
-    __slots__ = ("answer", "command", "events", "letters", "state")
+    __slots__ = ("answer", "command", "events", "outgoing", "state")
 
     def __init__(self, state: RunState, command: Command) -> None:
         self.state, self.command = state, command
         self.events: list[Event] = []
-        self.letters: list[tuple[str, Request]] = []  # to other runs, in the same transaction
+        self.outgoing: list[tuple[str, Request]] = []  # to other runs, in the same transaction
         self.answer: Any = None
 
     def send(self, run_id: str, request: Request) -> None:
-        self.letters.append((run_id, request))
+        self.outgoing.append((run_id, request))
 
     def relative(self, run_id: str) -> RunState | None:
         """A parent, child or fork. None if its history cannot be believed."""

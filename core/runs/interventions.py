@@ -5,12 +5,13 @@ from shlex import quote
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.edges import RevisitRequested
+from ledgerwork.core.events.governance import WorkCancelled
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import shown
-from ledgerwork.core.runs import conflicts, footprints, gaps, remediations, routing
-from ledgerwork.core.runs.commands import Cancel, Redeliver, Retry
+from ledgerwork.core.runs.commands import Cancel, CancelWithWork, Redeliver, Retry
+from ledgerwork.core.runs.control import failure_edges, remediations
 from ledgerwork.core.runs.decision import Decision
-from ledgerwork.core.runs.settling import settle, settle_all
+from ledgerwork.core.runs.effects import conflicts, footprints, gaps
 from ledgerwork.core.runs.state import COUNTED, RunState, Step
 from ledgerwork.core.runs.status import (
     delivery_id,
@@ -21,6 +22,7 @@ from ledgerwork.core.runs.status import (
     resolve_arguments,
     status,
 )
+from ledgerwork.core.runs.steps.failure_policy import settle, settle_all
 
 
 def cancel(d: Decision, request: Cancel) -> None:
@@ -160,7 +162,7 @@ def _refuse_if_done_twice_below(state: RunState, relatives: footprints.Relatives
 def _send_back(d: Decision, node: str) -> None:
     state = d.state
     region = frozenset(state.graph.downstream({node}))
-    if doubted := routing.in_doubt(state, region):
+    if doubted := failure_edges.in_doubt(state, region):
         raise _unsettled(state, doubted, "retried")
     steps = (state.steps.get(state.current(name)) for name in region if shown(name) == state.failed_node)
     failed = next((step for step in steps if step and step.outcome == "failed"), None)
@@ -232,3 +234,14 @@ def _unsettled(state: RunState, step: Step, verb: str) -> Refused:
     else:
         why = f"nobody knows whether {node!r} took effect. Check with the provider, then run {resolve_it}"
     return Refused(f"Run {state.id!r} cannot be {verb}: {why}.")
+
+
+# MERGED: What a work item asks of the runs that are bound to it.
+
+
+def cancel_with_work(d: Decision, request: CancelWithWork) -> None:
+    """Effects stay, unless the run was going to undo them already."""
+    state = d.state
+    if not (state.finished or state.undoing or state.ending == "cancelled"):
+        d.record(WorkCancelled(request.state))
+        cancel(d, Cancel(state.compensate))

@@ -28,7 +28,7 @@ class Notice(Value, frozen=True):
     partner: int = 0  # a card's close, or a close's card
 
 
-class Following(Value, frozen=True):
+class Notices(Value, frozen=True):
     """Notices go by the numbers of their deliveries."""
 
     audience: Audience

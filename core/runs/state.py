@@ -11,17 +11,16 @@ from typing import Literal, NamedTuple
 from msgspec import field
 from rpds import HashTrieMap, HashTrieSet, List
 
+from ledgerwork.core.events.agent_sessions import SessionEnded, SessionOpened
 from ledgerwork.core.events.conflicts import ConflictKind, Ruling
 from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.recovery import Gap
 from ledgerwork.core.events.runs import Hold, Kind, Outcome, Parent, Source, StepId
 from ledgerwork.core.events.schedules import Slot
-from ledgerwork.core.events.sessions import SessionEnded, SessionOpened
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import ENGINE, Policy
-from ledgerwork.core.runs.lines import Line
-from ledgerwork.core.runs.maps import growing
-from ledgerwork.core.runs.notices import Following, Inbound
+from ledgerwork.core.runs.containers import Fifo, growing
+from ledgerwork.core.runs.notices import Inbound, Notices
 from ledgerwork.core.runs.routes import Routes
 
 EffectState = Literal["pending", "unknown", "confirmed", "not_done", "compensated", "compensation_failed"]
@@ -82,7 +81,7 @@ class Work(Value, frozen=True):
     kept_by: str | None = None  # what keeps it from starting although it is due
 
 
-class Turn(Value, frozen=True):
+class LimitPlace(Value, frozen=True):
     """A step's place under a limit: its line, and when and by which event it joined."""
 
     line: str
@@ -207,9 +206,9 @@ class Step(Value, frozen=True):
     work: Work | None = None
     attempt: int = 0  # the open attempt
     hold: Hold | None = None
-    turn: Turn | None = None
+    turn: LimitPlace | None = None
     outcome: StepOutcome | None = None
-    in_line: int | None = None  # its place among the deliveries, signals or waits of its name
+    fifo_place: int | None = None  # its place among the deliveries, signals or waits of its name
     waiting: bool = False  # for a signal, a timer, a decision, a child or its validation
 
     runs: int = 0
@@ -295,7 +294,7 @@ class Step(Value, frozen=True):
         return self.inherited and not self.policy.compensate
 
     @property
-    def awaits_turn(self) -> bool:
+    def awaits_permit(self) -> bool:
         """Whether it may start only once its limit has called it. A reconciler is asked regardless."""
         return self.turn is not None and self.work is not None and self.work.kind != "reconcile"
 
@@ -304,7 +303,7 @@ class Step(Value, frozen=True):
         work = self.work
         if work is None or work.delayed or work.kept_by is not None:
             return self.attempt > 0
-        return self.turn is None or not self.awaits_turn
+        return self.turn is None or not self.awaits_permit
 
     @property
     def flags(self) -> tuple[Flag, ...]:
@@ -312,10 +311,10 @@ class Step(Value, frozen=True):
         work, effect = self.work, self.effect
         waits = self.waiting or (work is not None and (work.delayed or work.kept_by is not None))
         if not (waits or self.hold or effect):
-            return ("limited",) if self.turn and self.awaits_turn else ()
+            return ("limited",) if self.turn and self.awaits_permit else ()
         checks: dict[Flag, object] = {
             "waiting": waits,
-            "limited": self.awaits_turn and not waits,
+            "limited": self.awaits_permit and not waits,
             "held": self.hold,
             "parked": self.hold == "parked",
             "partial": effect and (effect.state in ("unknown", "compensation_failed") or effect.is_misreported),
@@ -393,9 +392,9 @@ class RunState(Value, frozen=True):
 
     deliveries: int = 0
     # By role and name: a subscriber's open deliveries, a signal's kept payloads, and the steps that wait for it.
-    lines: HashTrieMap[tuple[str, str], Line] = HashTrieMap()
+    lines: HashTrieMap[tuple[str, str], Fifo] = HashTrieMap()
     signal_keys: HashTrieMap[str, StepId] = HashTrieMap()
-    following: Following | None = None
+    following: Notices | None = None
     inbound: Inbound | None = None
 
     # The steps and attempts that have changed since this was last emptied, newest first.
@@ -427,8 +426,8 @@ class RunState(Value, frozen=True):
     def with_flag(self, flag: Flag) -> HashTrieSet[StepId]:
         return self.flagged.get(flag, _NO_STEPS)
 
-    def line(self, role: str, name: str) -> Line:
-        return self.lines.get((role, name), Line())
+    def line(self, role: str, name: str) -> Fifo:
+        return self.lines.get((role, name), Fifo())
 
     def named(self, role: str) -> list[str]:
         """The subscribers, or the signals, that this run has had."""

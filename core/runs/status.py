@@ -8,8 +8,9 @@ from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import CHOICE_SUFFIX, Choice, Loop, Map, Wait, shown
 from ledgerwork.core.names import shorten
-from ledgerwork.core.runs import gaps, validation
+from ledgerwork.core.runs.effects import gaps
 from ledgerwork.core.runs.state import RunState, Step, target_of
+from ledgerwork.core.runs.steps import validation
 
 # A reason is one line of a table. The whole error is in the `error` column.
 _REASON_LENGTH = 400
@@ -21,7 +22,7 @@ LOST_BY_ERASURE = ("delivery_failed", "late_signal", "messages_missing")
 _SIDE_LENGTH = 300
 
 
-class Trouble(NamedTuple):
+class Incident(NamedTuple):
     """Something that needs a person: an item of the inbox."""
 
     kind: str
@@ -139,61 +140,61 @@ def delivery_id(run_id: str, step_id: StepId) -> str:
     return f"{run_id}:{step_id.path}"
 
 
-def dead_end(state: RunState) -> Trouble:
+def dead_end(state: RunState) -> Incident:
     advice = f"Run `ledgerwork retry {quote(state.id)}`, or cancel it."
     if state.forks:
         advice = f"Its fork {min(state.forks)!r} has gone on with its work, so cancel it."
     sentences = (state.routes.tripped, failure(state.failed_node, state.error), advice)
-    return Trouble("dead_end", " ".join(filter(None, sentences)))
+    return Incident("dead_end", " ".join(filter(None, sentences)))
 
 
-def trouble(state: RunState, step: Step) -> Trouble | None:
+def trouble(state: RunState, step: Step) -> Incident | None:
     """What this step needs a person for. Nothing, while the engine still has a move of its own."""
     effect = step.effect
     if not (effect or step.hold or step.outcome == "failed" or step.late or step.request):
         return None
     if (hole := gaps.trouble(state, step)) or gaps.is_marker(step):
-        return Trouble(*hole) if hole else None
+        return Incident(*hole) if hole else None
     if step.conflict and step.hold:
         said = _in_conflict(state, step)
-        return Trouble("diverged", said) if step.hold == "diverged" else Trouble("inputs_changed", said)
+        return Incident("diverged", said) if step.hold == "diverged" else Incident("inputs_changed", said)
     if step.late and not state.erased_at:
         advice = f"Deal with it, then run `ledgerwork resolve {quote(state.id)} {quote(step.id.node)} --not-done`."
-        return Trouble("late_signal", f"The signal {step.id.node!r} came when nothing could take it. {advice}")
+        return Incident("late_signal", f"The signal {step.id.node!r} came when nothing could take it. {advice}")
     if step.request:
-        return Trouble("approval", _asked(state, step), step.request.role) if step.waiting else None
+        return Incident("approval", _asked(state, step), step.request.role) if step.waiting else None
     node = label(step.id)
     args, again = resolve_arguments(state.id, step.id), f"`ledgerwork retry {quote(state.id)} {quote(step.id.node)}`"
     if effect and effect.disputed:
         advice = f"Check with the provider, then run `ledgerwork resolve {args}`."
-        return Trouble("disputed_effect", f"A late report contradicts what was recorded for {node!r}. {advice}")
+        return Incident("disputed_effect", f"A late report contradicts what was recorded for {node!r}. {advice}")
     if step.id.role == "delivery":
         return _delivery_trouble(state, step, args)
     if step.hold == "parked":
         advice = f"Fix it, then run {again}."
         died = "a worker" if step.crashes == 1 else f"{step.crashes} workers"
-        return Trouble("parked", f"{node!r} is parked: it was running when {died} died. {advice}")
+        return Incident("parked", f"{node!r} is parked: it was running when {died} died. {advice}")
     if effect and effect.state == "compensation_failed":
         error = describe(state.steps[step.id._replace(role="compensation")].error)
         advice = f"Run {again}, or undo it by hand and run `ledgerwork resolve {args} --not-done`."
-        return Trouble("compensation_failed", f"{node!r} could not be undone: {error} {advice}")
+        return Incident("compensation_failed", f"{node!r} could not be undone: {error} {advice}")
     if effect and effect.state == "unknown" and not (step.work or step.attempt):
         if (session := step.sessions and state.attempts[step.last_run].session) and not session.ended:
             doubt = f"The agent of {node!r} may still be running on {session.opened.place.host!r}."
             advice = f"Run {again} to look again, or end it and run `ledgerwork resolve {args} --not-done`."
-            return Trouble("unknown_effect", f"{doubt} {advice}")
+            return Incident("unknown_effect", f"{doubt} {advice}")
         advice = f"Check with the provider, then run `ledgerwork resolve {args}`."
         if gaps.has_lost_its_key(state, step):
             advice = f"Lost events may have given it other inputs, so look by what it is for, and not by key. {advice}"
         blind = " Its compensator was called without a receipt, which settles nothing." if effect.undo_tried else ""
-        return Trouble("unknown_effect", f"Nobody knows whether {node!r} took effect.{blind} {advice}")
+        return Incident("unknown_effect", f"Nobody knows whether {node!r} took effect.{blind} {advice}")
     if step.hold == "no_receipt":
         if effect and effect.refused:
             error = describe(state.steps[validation.step_id_for(step)].error)
             advice = f"Give another with `ledgerwork resolve {args} --receipt ...`, or mend the model and run {again}."
-            return Trouble("no_receipt", f"{node!r} took effect, but its model refuses the receipt: {error} {advice}")
+            return Incident("no_receipt", f"{node!r} took effect, but its model refuses the receipt: {error} {advice}")
         advice = f"Give it one with `ledgerwork resolve {args} --receipt ...`."
-        return Trouble(
+        return Incident(
             "no_receipt", f"{node!r} took effect, but its receipt could not be stored, or was erased. {advice}"
         )
     if effect and effect.passed_over:
@@ -203,19 +204,19 @@ def trouble(state: RunState, step: Step) -> Trouble | None:
         )
         if state.ending == "failed" and not (state.parent or is_done_twice(state, step)):
             advice += f" Or go on from its receipt with `ledgerwork retry {quote(state.id)}`."
-        return Trouble("wrong_receipt", f"{node!r} took effect, and the run has gone on as if it did not. {advice}")
+        return Incident("wrong_receipt", f"{node!r} took effect, and the run has gone on as if it did not. {advice}")
     if effect and effect.misread:
         advice = f"Put right what followed from it, then run `ledgerwork resolve {args} --accept`."
         if state.ending == "failed":
             advice += f" Or have those steps run anew with `ledgerwork retry {quote(state.id)}`."
-        return Trouble("wrong_receipt", f"What was said of {node!r} was corrected after the run had gone on. {advice}")
+        return Incident("wrong_receipt", f"What was said of {node!r} was corrected after the run had gone on. {advice}")
     if step.messages_missing and not state.erased_at:
         dismiss = f"`ledgerwork resolve {args} --accept`"
         if step.id.role == "hook":
             what = f"The success hook of {node!r} failed: {describe(step.error)} Run {again}, or give it up with"
         else:
             what = f"{node!r} took effect, but whatever it gave to ctx.emit was never sent. Deal with that, then run"
-        return Trouble("messages_missing", f"{what} {dismiss}.")
+        return Incident("messages_missing", f"{what} {dismiss}.")
     return None
 
 
@@ -286,15 +287,15 @@ def _dropping(state: RunState, step: Step, asked: object) -> str | None:
     return "leave those items out" if isinstance(node, Map) and asked == [] else None
 
 
-def _delivery_trouble(state: RunState, step: Step, args: str) -> Trouble | None:
+def _delivery_trouble(state: RunState, step: Step, args: str) -> Incident | None:
     assert step.message
     what = f"{step.message.topic!r} to {step.id.node!r}"
     again = f"`ledgerwork redeliver {quote(delivery_id(state.id, step.id))}`"
     if step.hold:
         advice = f"If so, run `ledgerwork resolve {args} --receipt null`; if not, {again}."
-        return Trouble("delivery_unknown", f"Nobody knows whether the delivery of {what} arrived. {advice}")
+        return Incident("delivery_unknown", f"Nobody knows whether the delivery of {what} arrived. {advice}")
     if step.outcome == "failed" and not (state.erased_at or has_arrived(step)):
-        return Trouble("delivery_failed", f"The delivery of {what} failed: {describe(step.error)} Run {again}.")
+        return Incident("delivery_failed", f"The delivery of {what} failed: {describe(step.error)} Run {again}.")
     return None
 
 

@@ -15,7 +15,7 @@ from ledgerwork.core.governance import Work
 from ledgerwork.core.governance.gates import cancelled
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import RunState
-from ledgerwork.projections.governance import queries
+from ledgerwork.projections.read import work as work_queries
 from ledgerwork.store import log
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def cancel_runs(ledger: Ledger, works: Iterable[Work]) -> None:
     tx, states = ledger.tx, {work.id: work.state for work in cancelled(works, ledger.index, ledger.profile)}
-    runs = queries.unfinished_runs(tx.session, states) if states else {}
+    runs = work_queries.unfinished_runs(tx.session, states) if states else {}
     if not runs:
         return
     # The evidence is written by now, so even a worker waits here, for as long as its lock timeout allows.

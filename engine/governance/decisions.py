@@ -7,14 +7,15 @@ from functools import partial
 from ledgerwork.core.errors import NotFound, StreamError
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
-from ledgerwork.core.runs import commands, gaps
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.effects import gaps
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.status import label
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.projections.checking import Finding
-from ledgerwork.projections.governance.decisions import Undecided
-from ledgerwork.store.sessions import Session
+from ledgerwork.projections.verify.decisions import Undecided
+from ledgerwork.projections.verify.runs import Finding
+from ledgerwork.store.connections.session import Session
 
 
 def review(engine: Engine, undecided: Undecided) -> Iterator[Finding]:

@@ -17,12 +17,13 @@ from ledgerwork.core.governance import Changes, Profile, Work, read, update
 from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.governance.dispatch import Dispatchers
 from ledgerwork.core.governance.sources import Source, pack, source_stream
-from ledgerwork.engine.governance import announcing, cancellation, dispatching
-from ledgerwork.engine.staging import Busy
-from ledgerwork.projections.governance import evidence, rows
-from ledgerwork.projections.governance.index import TableIndex, TooManyLookups
+from ledgerwork.engine.governance import cancellation, dispatch, topics
+from ledgerwork.engine.unit_of_work import Busy
+from ledgerwork.projections import evidence
+from ledgerwork.projections.write import governance_rows
+from ledgerwork.projections.write.governance_index import TableIndex, TooManyLookups
 from ledgerwork.store import bulk, log
-from ledgerwork.store import governance_tables as tables
+from ledgerwork.store.schema import governance_tables as tables
 
 if TYPE_CHECKING:
     from ledgerwork.engine.transaction import Transaction
@@ -94,7 +95,7 @@ class Ledger:
         if changes is None:
             self._judge_all()
             return len(new)
-        rows.write(tx.session, rows.of_changes(changes))
+        governance_rows.write(tx.session, governance_rows.of_changes(changes))
         self._mark([each.row for each in stored], self._survey.has_objects or bool(changes.records))
         # Another version of a task may take its place and leave its work item's row as it was.
         tasks = {record.node.work_id for record in changes.records if record.node.recipient}
@@ -152,8 +153,8 @@ class Ledger:
         for loss in losses:
             tx.quarantine(loss.stream, str(loss))
         self._survey = survey._replace(last_source=survey.last_source + survey.cut_short, cut_short=False)
-        rows.empty(tx.session)
-        rows.write(tx.session, rows.of_changes(changes), into_empty=True)
+        governance_rows.empty(tx.session)
+        governance_rows.write(tx.session, governance_rows.of_changes(changes), into_empty=True)
         if survey.on_record or self._survey.last_source:
             self._mark(listed, bool(changes.records))
         return changes, losses
@@ -161,11 +162,11 @@ class Ledger:
     def _mark(self, sources: list[bulk.Row], has_objects: bool) -> None:
         assert self._survey
         self._survey = self._survey._replace(has_objects=has_objects, fresh=True)
-        mark = rows.of_reading(self.profile, self._survey.last_source, has_objects)
-        rows.write(self.tx.session, [{tables.sources: sources, tables.reading: [mark]}])
+        mark = governance_rows.of_reading(self.profile, self._survey.last_source, has_objects)
+        governance_rows.write(self.tx.session, [{tables.sources: sources, tables.reading: [mark]}])
 
     def _changed(self, works: Sequence[tuple[Work | None, Work]], due: Collection[Work]) -> None:
-        announcing.announce(self, works)
-        dispatching.dispatch(self, due)
+        topics.announce(self, works)
+        dispatch.dispatch(self, due)
         # Last, since a cancelled run gives an account of itself, which is ingested in its turn.
         cancellation.cancel_runs(self, [work for _, work in works])

@@ -14,10 +14,10 @@ from ledgerwork.api import codecs
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, LedgerworkError, PayloadError
-from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import check_name
+from ledgerwork.core.runs.notifications.subscriptions import OWN_TOPICS
 from ledgerwork.core.runs.state import Message
-from ledgerwork.core.runs.subscriptions import OWN_TOPICS
+from ledgerwork.core.size_limits import Limits
 
 # An attempt's messages are held in memory, and commit in one transaction.
 MOST_MESSAGES = 10_000

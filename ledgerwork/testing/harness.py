@@ -8,11 +8,11 @@ from collections import deque
 from datetime import datetime
 from typing import Any, NoReturn, cast, get_args
 
-from ledgerwork.api.app import App
-from ledgerwork.api.client import Client
-from ledgerwork.api.functions import CONTEXT, Function
-from ledgerwork.api.steps import Step, check_choice
-from ledgerwork.api.waiting import Watcher
+from ledgerwork.api.authoring.app import App
+from ledgerwork.api.authoring.functions import CONTEXT, Function
+from ledgerwork.api.authoring.steps import Step, check_choice
+from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.watcher import Watcher
 from ledgerwork.core.durations import Duration, to_datetime, to_ms
 from ledgerwork.core.errors import InvalidValue, NotFound, UsageError, suggest
 from ledgerwork.core.events.chain import Head
@@ -24,14 +24,14 @@ from ledgerwork.core.runs import laws
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.times import read_time
 from ledgerwork.engine.engine import Engine
-from ledgerwork.projections.reads import Reads
-from ledgerwork.projections.rows import Rows
+from ledgerwork.projections.read.reads import Reads
+from ledgerwork.projections.write.rows import Rows
 from ledgerwork.testing.memory import TESTER, Memory, MemoryEngine
 from ledgerwork.testing.reads import MemoryReads
 from ledgerwork.testing.runner import LEASE_MS, Runner, When
 from ledgerwork.testing.schedules import Clockwork
-from ledgerwork.workers.jobs import Job
-from ledgerwork.workers.registration import record
+from ledgerwork.workers.runtime.jobs import Job
+from ledgerwork.workers.runtime.registration import record
 
 AnyStep = Step[..., Any]
 

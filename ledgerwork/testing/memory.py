@@ -11,12 +11,12 @@ from ledgerwork.core.errors import InvalidValue, NotFound, UsageError
 from ledgerwork.core.events.chain import Record
 from ledgerwork.core.events.streams import GRAPH, RUN, SUBSCRIPTIONS, WORKFLOW
 from ledgerwork.core.graphs.model import Graph
-from ledgerwork.core.limits import Limits
 from ledgerwork.core.replay import NOTHING, Replayed
 from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
 from ledgerwork.core.runs.state import RunState
-from ledgerwork.core.runs.subscriptions import Subscriptions
-from ledgerwork.engine.staging import Staged, Staging
+from ledgerwork.core.size_limits import Limits
+from ledgerwork.engine.unit_of_work import Staged, UnitOfWork
 
 T = TypeVar("T")
 
@@ -63,7 +63,7 @@ class MemoryEngine:
         raise UsageError(f"{_NO_GOVERNANCE} Nor has it a fleet.")  # what concerns runs is read through `Reads`
 
 
-class _Transaction(Staging):
+class _Transaction(UnitOfWork):
     def __init__(self, memory: Memory, actor: str, limits: Limits) -> None:
         super().__init__(memory.now, actor, limits, memory.state(SUBSCRIPTIONS) or Subscriptions(), memory.installation)
         self._memory = memory

@@ -10,12 +10,13 @@ from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.events.streams import GRAPH, RUN, WORKFLOW
 from ledgerwork.core.filters import Chosen
 from ledgerwork.core.graphs.model import Graph
-from ledgerwork.projections import fleet, queries
-from ledgerwork.projections.queries import V
-from ledgerwork.projections.rows import Rows
-from ledgerwork.projections.schedules import ScheduleInfo, SlotInfo
-from ledgerwork.store import bulk, tables
-from ledgerwork.store.shapes import INSTANT, JSON, JSONB, Table
+from ledgerwork.projections.read import fleet, queries
+from ledgerwork.projections.read.queries import V
+from ledgerwork.projections.read.schedules import ScheduleInfo, SlotInfo
+from ledgerwork.projections.write.rows import Rows
+from ledgerwork.store import bulk
+from ledgerwork.store.schema import tables
+from ledgerwork.store.schema.definitions import INSTANT, JSON, JSONB, Table
 from ledgerwork.testing import schedules
 from ledgerwork.testing.memory import Memory
 

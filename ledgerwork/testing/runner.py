@@ -22,15 +22,15 @@ from ledgerwork.core.events.streams import PAUSES, RUN
 from ledgerwork.core.graphs.expressions import Functions
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision, own_error
-from ledgerwork.core.runs.pauses import Pauses
+from ledgerwork.core.runs.limits.pauses import Pauses
 from ledgerwork.core.runs.state import RunState, Step, Work
-from ledgerwork.engine.staging import Staging
-from ledgerwork.testing.lines import Lines
+from ledgerwork.engine.unit_of_work import UnitOfWork
 from ledgerwork.testing.memory import MemoryEngine
-from ledgerwork.workers.calls import Call, Handlers
-from ledgerwork.workers.forking import reset_signals_in_forks
-from ledgerwork.workers.isolation import Contexts
-from ledgerwork.workers.jobs import Finished, Job
+from ledgerwork.testing.permits import Permits
+from ledgerwork.workers.execution.calls import Call, Handlers
+from ledgerwork.workers.execution.fork_signals import reset_signals_in_forks
+from ledgerwork.workers.execution.isolation import Contexts
+from ledgerwork.workers.runtime.jobs import Finished, Job
 
 When = Literal["before", "after"]
 
@@ -50,7 +50,7 @@ class Runner:
         self._kept: list[tuple[int, int, str, StepId, Work]] = []
         self._ready: list[tuple[int, tuple[int, int, str, StepId, Work]]] = []  # due, by priority
         self._paused: list[tuple[int, int, str, StepId, Work]] = []
-        self._pauses, self._lines = Pauses(), Lines(lambda: self._memory.commits)
+        self._pauses, self._lines = Pauses(), Permits(lambda: self._memory.commits)
         self._order = count()
         self._late: deque[Finished] = deque()
         self._memory.on_change = self._enqueue
@@ -64,7 +64,7 @@ class Runner:
             step = state.steps[key]
             if state.limited:
                 self._lines.follow(state, step)
-            if (work := step.work) and (work.kept_by or not step.awaits_turn):
+            if (work := step.work) and (work.kept_by or not step.awaits_permit):
                 entry = (work.due, next(self._order), state.id, key, work)
                 self._kept.append(entry) if work.kept_by else heapq.heappush(self._due, entry)
 
@@ -124,7 +124,7 @@ class Runner:
         return state
 
     def _apply(self, run_id: str, request: commands.Request) -> Decision:
-        def work(tx: Staging) -> Decision:
+        def work(tx: UnitOfWork) -> Decision:
             tx.open([run_id])
             return tx.apply(run_id, request)
 
@@ -187,7 +187,7 @@ class Runner:
     def _may_lend(self, outer: Job, inner: Step) -> bool:
         if self._pauses.stops_inner(outer.step, inner):
             return False
-        if not inner.awaits_turn:
+        if not inner.awaits_permit:
             return True
         self._gather()
         return any(entry[4] is inner.work for _, entry in self._ready)

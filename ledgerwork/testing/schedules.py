@@ -9,9 +9,9 @@ from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.events.schedules import SlotDismissed, SlotSkipped, SlotStarted
 from ledgerwork.core.events.streams import SCHEDULE
 from ledgerwork.core.schedules import MISSED, ScheduleState, slot_of, slots_of
-from ledgerwork.engine import scheduling
 from ledgerwork.engine.engine import Engine
-from ledgerwork.projections.schedules import ScheduleInfo, SlotInfo
+from ledgerwork.engine.operations import schedules as schedule_ops
+from ledgerwork.projections.read.schedules import ScheduleInfo, SlotInfo
 from ledgerwork.testing.memory import Memory, MemoryEngine
 
 _next_fire = lru_cache(cron.next_fire)  # it is asked again at every timer
@@ -26,7 +26,7 @@ class Clockwork:
         before = len(self._memory.records)
         for name in self._names:
             if (slot := _next_slot(self._memory, name)) and slot <= self._memory.now:
-                scheduling.to_the_end(self._engine, partial(scheduling.fire, name=name))
+                schedule_ops.to_the_end(self._engine, partial(schedule_ops.fire, name=name))
         return len(self._memory.records) > before
 
     def next_slot(self) -> int | None:

@@ -7,11 +7,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ledgerwork.api.runs import Run
+from ledgerwork.api.client.runs import Run
 from ledgerwork.ops.demo.provider import Entry
 from ledgerwork.ops.demo.stage import Stage, expect
-from ledgerwork.projections.governance.queries import ObjectInfo
-from ledgerwork.projections.queries import EventInfo
+from ledgerwork.projections.read.queries import EventInfo
+from ledgerwork.projections.read.work import ObjectInfo
 
 _WIDEST = 96
 _STANDINGS = {"valid": "green", "partial": "yellow", "disputed": "magenta", "quarantined": "red", "rejected": "red"}

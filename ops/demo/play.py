@@ -2,11 +2,11 @@
 
 import time
 
-from ledgerwork.engine.audit import audit
+from ledgerwork.engine.operations.audit import audit
 from ledgerwork.ops.demo.narrator import Narrator
 from ledgerwork.ops.demo.scenes import SCENES
 from ledgerwork.ops.demo.stage import LEASE, Stage, expect, set_stage
-from ledgerwork.store import health
+from ledgerwork.store.diagnostics import health
 
 
 def play() -> None:

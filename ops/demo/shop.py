@@ -4,11 +4,11 @@ import os
 from typing import Any
 from xmlrpc.client import ServerProxy
 
-from ledgerwork.api.app import App
+from ledgerwork.api.authoring.app import App
+from ledgerwork.api.authoring.flow import Flow
+from ledgerwork.api.authoring.nodes import Node
+from ledgerwork.api.authoring.steps import Retry
 from ledgerwork.api.context import NOT_DONE, Context, Fail, NotDone
-from ledgerwork.api.drafts import Node
-from ledgerwork.api.flow import Flow
-from ledgerwork.api.steps import Retry
 
 PROVIDER_VARIABLE = "LEDGERWORK_DEMO_PROVIDER"
 COUNTRIES_SERVED = ("NL", "JP")

@@ -10,17 +10,17 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from ledgerwork.api.client import Client
-from ledgerwork.api.runs import Run
+from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.runs import Run
 from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.migrations.runner import install
 from ledgerwork.ops import signals
-from ledgerwork.ops.cluster import Cluster
 from ledgerwork.ops.demo import shop
 from ledgerwork.ops.demo.provider import Provider
-from ledgerwork.store import health
-from ledgerwork.store.settings import URL_VARIABLE
-from ledgerwork.workers.registration import register
+from ledgerwork.ops.local_database import Cluster
+from ledgerwork.store.connections.settings import URL_VARIABLE
+from ledgerwork.store.diagnostics import health
+from ledgerwork.workers.runtime.registration import register
 
 T = TypeVar("T")
 

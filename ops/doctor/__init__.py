@@ -6,8 +6,8 @@ from functools import partial
 from ledgerwork.core.errors import LedgerworkError, UsageError
 from ledgerwork.ops.doctor import fleet, server, slack, tables
 from ledgerwork.ops.doctor.checks import Check
-from ledgerwork.store.database import Database
-from ledgerwork.store.sessions import Session
+from ledgerwork.store.connections.database import Database
+from ledgerwork.store.connections.session import Session
 
 __all__ = ["Check", "examine"]
 

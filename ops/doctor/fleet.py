@@ -1,9 +1,10 @@
 """Checks of the work itself: whether it moves, and whether it needs a person."""
 
 from ledgerwork.ops.doctor.checks import Check, some
-from ledgerwork.projections.schedules import missed
-from ledgerwork.store import gauges, health, turns
-from ledgerwork.store.sessions import Session
+from ledgerwork.projections.read.schedules import missed
+from ledgerwork.store import permits
+from ledgerwork.store.connections.session import Session
+from ledgerwork.store.diagnostics import gauges, health
 
 
 def workers(name: str, session: Session) -> Check:
@@ -38,7 +39,7 @@ def pauses(name: str, session: Session) -> Check:
 
 
 def limits(name: str, session: Session) -> Check:
-    if runs := turns.stranded(session):
+    if runs := permits.stranded(session):
         detail = f"These wait under a limit for a turn that will not come: {some(runs)}."
         return Check(name, "problem", detail, "Run `ledgerwork rebuild`.")
     return Check(name, "ok", "Whatever waits under a limit will get its turn.")

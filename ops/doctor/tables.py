@@ -1,8 +1,11 @@
 """Checks of our tables: their revision, their guard, and their upkeep."""
 
 from ledgerwork.ops.doctor.checks import Check, some
-from ledgerwork.store import health, installation, roles, schema
-from ledgerwork.store.sessions import Session
+from ledgerwork.store import installation
+from ledgerwork.store.connections.session import Session
+from ledgerwork.store.diagnostics import health
+from ledgerwork.store.schema import revision as schema
+from ledgerwork.store.schema import roles
 
 # Autovacuum starts on the queue at 10,000 dead rows, but looks only once a minute, in which a busy
 # fleet leaves several hundred thousand. So the lower bound holds only if it has not come for a while.

@@ -1,6 +1,6 @@
 import pytest
 
-from ledgerwork.workers.agents.keeper import STOP
+from ledgerwork.workers.agents.supervisor import STOP
 from support.agents import alone, script
 from support.stage import Stage
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ledgerwork.engine.audit import audit
+from ledgerwork.engine.operations.audit import audit
 from support.waiting import PATIENCE, until
 
 LEAVES_TRACES = """

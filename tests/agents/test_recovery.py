@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ledgerwork import RunFailed
 from ledgerwork.workers.agents import liveness
 from ledgerwork.workers.agents.folders import Folder
-from ledgerwork.workers.agents.keeper import look_up
+from ledgerwork.workers.agents.supervisor import look_up
 from support.agents import alone, events, is_alive, script, story
 from support.waiting import PATIENCE, reaches, until
 
@@ -120,7 +120,7 @@ def test_on_another_host_the_run_is_partial_until_someone_can_tell(site, stage, 
     with monkeypatch.context() as patch:
         elsewhere = replace(liveness.here(), host="other", machine="other", boot="other")
         patch.setattr(liveness, "here", lambda: elsewhere)
-        patch.setattr("ledgerwork.core.runs.settling._LONGEST_BETWEEN_ASKS_MS", 1)
+        patch.setattr("ledgerwork.core.runs.steps.failure_policy._LONGEST_BETWEEN_ASKS_MS", 1)
         take_over(site)
         assert [reaches(each, "blocked").standing for each in (run, settled)] == ["partial", "partial"]
     assert is_alive(pid) and len(stage.notes()) == 2

@@ -1,4 +1,4 @@
-from ledgerwork.core.graphs import drawing
+from ledgerwork.core.graphs import diagrams
 from ledgerwork.core.graphs.expressions import NOTHING
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import Compute
@@ -11,11 +11,11 @@ GRAPH = """graph g {
     wait pause = 5m after end
 }"""
 STEPS = {("end", ""): "succeeded", ("send", "0"): "succeeded", ("send", "1"): "failed", ("send", "2"): "succeeded"}
-STATES = drawing.tally(compiled(GRAPH), STEPS)
+STATES = diagrams.tally(compiled(GRAPH), STEPS)
 
 
 def test_mermaid_shows_bodies_arms_and_states():
-    assert drawing.mermaid(compiled(GRAPH), STATES).splitlines() == [
+    assert diagrams.mermaid(compiled(GRAPH), STATES).splitlines() == [
         "flowchart TD",
         '  n0["end<br>Check<br>succeeded"]:::succeeded',
         '  n1{"branch on end.ok"}',
@@ -35,7 +35,7 @@ def test_mermaid_shows_bodies_arms_and_states():
 
 
 def test_dot_shows_bodies_as_clusters():
-    lines = drawing.dot(compiled(GRAPH), STATES).splitlines()
+    lines = diagrams.dot(compiled(GRAPH), STATES).splitlines()
     assert lines[3:8] == [
         "  subgraph cluster_n2 {",
         '    label="each";',
@@ -48,5 +48,5 @@ def test_dot_shows_bodies_as_clusters():
 
 def test_a_name_is_never_read_as_markup():
     graph = Graph(name="g", nodes=(Compute(name='é"]<b>\\N&%%\n', value=NOTHING),))
-    assert drawing.mermaid(graph).splitlines()[1:] == ['  n0["é#34;#93;#60;b#62;#92;N#38;#37;#37;#92;n"]']
-    assert drawing.dot(graph).splitlines()[1] == r'  n0 [label="é\"]<b>\\N&amp;%%\\n", shape=box];'
+    assert diagrams.mermaid(graph).splitlines()[1:] == ['  n0["é#34;#93;#60;b#62;#92;N#38;#37;#37;#92;n"]']
+    assert diagrams.dot(graph).splitlines()[1] == r'  n0 [label="é\"]<b>\\N&amp;%%\\n", shape=box];'

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from ledgerwork import Context, InvalidInput, RunFailed
-from ledgerwork.engine.audit import audit
+from ledgerwork.engine.operations.audit import audit
 from support.waiting import PATIENCE, reaches, until
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.formats.bloge.source import InvalidFile
-from ledgerwork.core.graphs import drawing
+from ledgerwork.core.graphs import diagrams
 from ledgerwork.core.graphs.model import Graph
 from support.bloge import EVERYTHING, compiled, result
 
@@ -28,7 +28,7 @@ def compiles_or_is_refused(data):
         assert all(found.line >= 1 and found.column >= 1 and found.detail for found in error.mistakes)
     else:
         assert Graph.decode(graph.encoded) == graph
-        assert drawing.mermaid(graph) and drawing.dot(graph)
+        assert diagrams.mermaid(graph) and diagrams.dot(graph)
 
 
 def edited(edits):

@@ -1,6 +1,6 @@
 import pytest
 
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.size_limits import Limits
 from support.bloge import EVERYTHING, compiled, mistakes
 
 NODE = "node a : A {}"

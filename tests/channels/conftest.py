@@ -5,7 +5,7 @@ import pytest
 from channels import office as offices
 from console.browsing import Person
 
-from ledgerwork.projections.channels import queries
+from ledgerwork.projections.read import channels
 from support import slack as stand_in
 from support.waiting import PATIENCE, until
 
@@ -19,9 +19,9 @@ def no_proxy(monkeypatch):
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
     """On a loaded machine, a commit may take longer than a sender would wait."""
-    from ledgerwork.ops.server.channels import clerk, slack, webhooks
+    from ledgerwork.interfaces.http.channels import batch_writer, slack, webhooks
 
-    for module in (clerk, slack, webhooks):
+    for module in (batch_writer, slack, webhooks):
         monkeypatch.setattr(module, "PATIENCE_SECONDS", PATIENCE)
 
 
@@ -92,7 +92,7 @@ class Office:
         return message["ts"], bodies[-1]
 
     def facts(self, run_id="r"):
-        return self.site.engine.read(lambda session: queries.facts(session, run_id))
+        return self.site.engine.read(lambda session: channels.facts(session, run_id))
 
     def shows(self, run_id="r", **expected):
         """Wait until each fact named has these states, oldest first."""

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from ledgerwork import Fail, Flake
-from ledgerwork.workers.channels import sweeping
+from ledgerwork.workers.channels import sweeper
 from ledgerwork.workers.channels.adapter import MayHaveSucceeded
 from ledgerwork.workers.channels.slack.api import Api
 from support.slack import TOKEN, buttons, words
@@ -72,8 +72,8 @@ def test_if_the_lookup_fails_nothing_is_sent_and_the_sweep_asks_again(office, sl
     assert slack.count(POST) == 1
 
     slack.scopes.append("channels:history")
-    monkeypatch.setattr(sweeping, "PAUSE_SECONDS", 0)
-    until(lambda: sweeping.sweep(site.engine, "slack", office.app.channels["slack"]) or not site.client.inbox())
+    monkeypatch.setattr(sweeper, "PAUSE_SECONDS", 0)
+    until(lambda: sweeper.sweep(site.engine, "slack", office.app.channels["slack"]) or not site.client.inbox())
     office.shows(card="closed", result="delivered")
     assert len(slack.messages) == 2 and not buttons(slack.messages[0])
 

@@ -5,9 +5,9 @@ from itertools import pairwise
 from channels.office import build
 
 from ledgerwork import NOT_DONE, Context
-from ledgerwork.engine.audit import audit
+from ledgerwork.engine.operations.audit import audit
 from ledgerwork.ops.metrics import FleetCollector
-from ledgerwork.workers.channels import sweeping
+from ledgerwork.workers.channels import sweeper
 from support.scraping import samples
 from support.slack import buttons, words
 from support.waiting import PATIENCE, reaches
@@ -111,7 +111,7 @@ def test_the_sweep_closes_the_cards_of_a_quarantined_run(office, slack, site):
     audit(site.engine)
     assert run.status().standing == "quarantined" and gauges(site)["cards_left_open",] == 2
     for _ in range(2):
-        sweeping.sweep(site.engine, "slack", office.app.channels["slack"])
+        sweeper.sweep(site.engine, "slack", office.app.channels["slack"])
     office.shows(card="closed closed")
     assert len(slack.saying("is quarantined")) == slack.count("chat.update") == 2
     assert not any(map(buttons, slack.messages)) and not gauges(site).get(("cards_left_open",))

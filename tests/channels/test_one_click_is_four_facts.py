@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from starlette.testclient import TestClient
 
 from ledgerwork import Client, RunFailed
-from ledgerwork.engine import inbound
-from ledgerwork.ops.server.app import create_app
-from ledgerwork.ops.server.channels import clerk
-from ledgerwork.workers.channels import sweeping
+from ledgerwork.engine.operations import inbound
+from ledgerwork.interfaces.http.app import create_app
+from ledgerwork.interfaces.http.channels import batch_writer
+from ledgerwork.workers.channels import sweeper
 from support.proxy import Proxy
 from support.slack import buttons, click, signed, words
 from support.waiting import PATIENCE, until
@@ -114,7 +114,7 @@ def test_the_card_fails_alone_and_the_sweep_closes_it(office, slack, site, monke
     office.shows(decision="approved", acknowledgement="acknowledged", card="closed left_open", result="delivered")
     assert (run.status(), run.status().standing) == ("succeeded", "valid") and buttons(slack.messages[1])
 
-    monkeypatch.setattr(sweeping, "PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(sweeper, "PAUSE_SECONDS", 0.05)
     site.worker(office.app)
     office.shows(card="closed closed")
     assert not buttons(slack.messages[1]) and site.client.inbox() == []
@@ -141,7 +141,7 @@ def test_the_result_fails_alone(office, slack, site):
 
 def test_without_the_database_a_click_gets_an_error_and_does_nothing(office, site, monkeypatch):
     run, card = office.work().ask()
-    monkeypatch.setattr(clerk, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(batch_writer, "PATIENCE_SECONDS", 0.2)
     proxy = Proxy(site.url)
     proxy.refuse()
     with Client(proxy.url, "server", schema=site.schema) as cut_off:

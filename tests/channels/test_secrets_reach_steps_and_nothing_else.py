@@ -10,8 +10,8 @@ from console.browsing import Person
 from pydantic import BaseModel, Field, SecretBytes, SecretStr, field_serializer, field_validator
 
 from ledgerwork import App, Fail, IdConflict, InvalidInput, Retry, RunFailed
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
 from support.waiting import PATIENCE, reaches, until
 
 MARK = "zebrafinch"

@@ -5,7 +5,7 @@ from channels.office import build
 from pydantic import BaseModel
 
 from ledgerwork import StartRun
-from ledgerwork.workers.channels.stopping import is_stop
+from ledgerwork.workers.channels.adapter import is_stop
 from support.slack import buttons, event, words
 from support.waiting import PATIENCE, reaches, until
 

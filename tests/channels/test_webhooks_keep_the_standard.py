@@ -16,11 +16,11 @@ from pydantic import BaseModel, SecretStr
 from standardwebhooks import Webhook
 
 from ledgerwork import App, Context, Fail, InvalidValue, Retry, SendSignal, StartRun, UsageError
-from ledgerwork.engine.inbound import record_id
+from ledgerwork.engine.operations.inbound import record_id
 from ledgerwork.workers.channels import webhooks
-from ledgerwork.workers.channels.taking import Request
-from ledgerwork.workers.channels.waits import retry_after
-from ledgerwork.workers.registration import register
+from ledgerwork.workers.channels.inbound import Request
+from ledgerwork.workers.channels.retry_after import retry_after
+from ledgerwork.workers.runtime.registration import register
 from ledgerwork.workers.worker import Worker
 from support.waiting import PATIENCE, reaches, until
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from cli.counter import app as counter
 
-from ledgerwork.workers.registration import register
+from ledgerwork.workers.runtime.registration import register
 
 
 @pytest.fixture

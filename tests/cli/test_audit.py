@@ -5,7 +5,7 @@ import pytest
 
 from ledgerwork import InvalidValue
 from ledgerwork.core.events.chain import Head
-from ledgerwork.ops import heads
+from ledgerwork.interfaces.cli import audit_heads
 from support.waiting import PATIENCE
 
 SAVED = [("run/é", Head(3, b"\xaa" * 32)), ("run/z", Head(5, b"\xbb" * 32))]
@@ -21,14 +21,14 @@ def run(site, client, working):
 
 @pytest.fixture
 def file(tmp_path):
-    with heads.Writer(tmp_path / "saved.jsonl") as writer:
+    with audit_heads.Writer(tmp_path / "saved.jsonl") as writer:
         for stream, head in SAVED:
             writer.add(stream, head)
         return writer.finish(replace=True)
 
 
 def read(path):
-    with heads.reading(path) as found:
+    with audit_heads.reading(path) as found:
         return list(found)
 
 

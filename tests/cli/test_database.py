@@ -3,7 +3,7 @@ from importlib.metadata import version
 
 import pytest
 
-from ledgerwork.store.schema import REVISIONS
+from ledgerwork.store.schema.revision import REVISIONS
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from support.waiting import PATIENCE, until
 
 WRONG_SCENE = """
 import types
-from ledgerwork.ops.cli import main
+from ledgerwork.interfaces.cli import main
 from ledgerwork.ops.demo import play
 
 def scene(stage, tell):

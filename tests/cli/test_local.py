@@ -13,7 +13,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from ledgerwork.ops.cluster import Cluster
+from ledgerwork.ops.local_database import Cluster
 from support.waiting import PATIENCE, until
 
 QUICKSTART = Path(__file__).parents[2] / "examples" / "quickstart.py"

@@ -4,7 +4,7 @@ import pytest
 
 from ledgerwork import InvalidValue
 from ledgerwork.core import payloads
-from ledgerwork.ops.cli.values import read_json
+from ledgerwork.interfaces.cli.json_arguments import read_json
 
 
 def test_start_prints_the_id_and_takes_input_from_an_argument_a_file_or_a_pipe(site, client, cli, registered):

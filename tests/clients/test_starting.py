@@ -5,7 +5,7 @@ import sqlalchemy
 from sqlalchemy import orm
 
 from ledgerwork import AsyncClient, Client, IdConflict, InvalidValue, NotFound, ResultTimeout, RunFailed, SchemaError
-from ledgerwork.workers.registration import register
+from ledgerwork.workers.runtime.registration import register
 from support.callers import KINDS, async_connection, sync_connection
 from support.waiting import PATIENCE
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from compatibility import archive
 
-from ledgerwork.ops.cluster import Cluster, find_programs
+from ledgerwork.ops.local_database import Cluster, find_programs
 from support.site import Site
 
 # psql's own commands, and a setting that older servers lack.

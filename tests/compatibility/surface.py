@@ -22,11 +22,11 @@ import typer
 from compatibility import archive
 
 import ledgerwork.core.events
-from ledgerwork.api.drafts import MapNode
+from ledgerwork.api.authoring.nodes import MapNode
 from ledgerwork.core.events.model import KNOWN
-from ledgerwork.ops.cli import base
-from ledgerwork.ops.mcp import tools
-from ledgerwork.ops.server.agents import add_mcp
+from ledgerwork.interfaces.cli import base
+from ledgerwork.interfaces.http.mcp import add_mcp
+from ledgerwork.interfaces.mcp import tools
 from support.server import server
 from support.site import Site
 from support.web import Web
@@ -41,7 +41,7 @@ _SPECIAL = {"__enter__", "__aenter__", "__await__", "__bool__", "__call__", "__g
 _INTERNAL = {"compile", "link", "wait_ms", "text_bytes", "view_state", "as_changes", "records"}
 _INTERNAL |= {"handlers", "subscriptions", "dispatchers", "channels", "functions"}
 _ONLY = {"Step": ("name", "reconcile", "compensate", "__call__"), "Workflow": ("name",), "MemoryIndex": ()}
-_SOURCES = ("core", "store", "engine", "ledgerwork", "workers", "ops")
+_SOURCES = ("core", "store", "engine", "ledgerwork", "workers", "ops", "interfaces")
 
 
 def thing(has=(), needs=()):

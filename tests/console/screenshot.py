@@ -7,7 +7,7 @@ from pathlib import Path
 from console.chromium import chromium
 from console.shop import Shop
 
-from ledgerwork.ops.console.local import serving
+from ledgerwork.interfaces.console.local import serving
 from support.server import server
 from support.site import Site
 from support.waiting import reaches

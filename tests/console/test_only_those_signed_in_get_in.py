@@ -5,8 +5,8 @@ import httpx
 import pytest
 from console.browsing import Person
 
-from ledgerwork.engine import signins, tokens
-from ledgerwork.ops.console.routing import pages
+from ledgerwork.engine.operations import signins, tokens
+from ledgerwork.interfaces.console.router import pages
 from support import launcher
 from support.waiting import PATIENCE, until
 

@@ -3,8 +3,8 @@ import re
 from itertools import combinations
 
 from ledgerwork import Fail
-from ledgerwork.ops.console import layout, picture, replaying
-from ledgerwork.ops.console.wording import link
+from ledgerwork.interfaces.console import diagram, layout, replay
+from ledgerwork.interfaces.console.labels import link
 from support.waiting import PATIENCE, reaches, until
 from support.work_graphs import Crew, document, save
 
@@ -84,7 +84,7 @@ def test_a_map_is_counted_and_its_items_come_a_few_at_a_time(shop, client, ada, 
     assert seen == {f"event-{event.seq}" for event in run.history()}
 
     plain = [drawn(ada.get("/runs/m", at=at)) for at in (250, 101)]
-    monkeypatch.setattr(replaying, "_STRIDE", 50)
+    monkeypatch.setattr(replay, "_STRIDE", 50)
     assert [drawn(ada.get("/runs/m", at=at)) for at in (250, 101)] == plain
 
 
@@ -108,7 +108,7 @@ def test_failure_edges_and_visits_are_drawn_and_a_large_graph_in_part(site, app,
 
     client.start("long", id="l")
     page = ada.get("/runs/l", node="n300")
-    assert (len(drawn(page)), "n300" in drawn(page), "280 more nodes" in page.text) == (picture.MOST_NODES, True, True)
+    assert (len(drawn(page)), "n300" in drawn(page), "280 more nodes" in page.text) == (diagram.MOST_NODES, True, True)
 
 
 def test_no_box_covers_another_and_no_link_passes_through_one():
@@ -133,7 +133,9 @@ def test_no_box_covers_another_and_no_link_passes_through_one():
 
 
 def test_users_text_stays_text_on_every_page(site, app, client, ada, monkeypatch):
-    monkeypatch.setattr("ledgerwork.engine.starting.check_addressable", lambda *_: None)  # 0.1.0 took the id ".."
+    monkeypatch.setattr(
+        "ledgerwork.engine.operations.start.check_addressable", lambda *_: None
+    )  # 0.1.0 took the id ".."
 
     @app.step(name=HOSTILE, effect="once")
     def hostile(ctx):

@@ -8,7 +8,7 @@ from ledgerwork import InvalidValue
 from ledgerwork.core.formats.workgraph import documents
 from ledgerwork.core.governance import canonical
 from ledgerwork.core.json_text import parse_json
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.size_limits import Limits
 
 READERS = [
     canonical.parse,

@@ -3,7 +3,7 @@
 from docs.test_docs import ROOT, python_blocks
 
 from ledgerwork import App
-from ledgerwork.workers.registration import register
+from ledgerwork.workers.runtime.registration import register
 from support.waiting import PATIENCE
 
 

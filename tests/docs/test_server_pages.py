@@ -14,8 +14,8 @@ import pytest
 from docs.test_docs import ROOT, blocks
 from fastapi import FastAPI
 
-from ledgerwork.ops.mcp import tools
-from ledgerwork.ops.server.api import add_api
+from ledgerwork.interfaces.http.api import add_api
+from ledgerwork.interfaces.mcp import tools
 
 
 def text(page):

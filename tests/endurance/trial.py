@@ -13,9 +13,9 @@ from pathlib import Path
 
 from endurance.customers import run_id
 from endurance.ledger import Ledger
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
-from ledgerwork.ops.cluster import Cluster
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
+from ledgerwork.ops.local_database import Cluster
 from support.site import Site
 
 APP = "endurance.shop:app"

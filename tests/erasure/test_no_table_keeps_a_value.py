@@ -1,8 +1,8 @@
 import pytest
 
 from ledgerwork import Client, Fail, IdConflict, Limit, Retry
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
 from support.agents import script
 from support.waiting import PATIENCE, reaches, until
 
@@ -117,8 +117,8 @@ def planted(site, client, app, tmp_path, monkeypatch):
     client.grant("tester", "planner")
     client.grant("clerk", "executor")
     client.start("child", {"text": "unrelated"}, "bystander", subject="bob").result(PATIENCE)
-    with Client(site.url, "clerk", schema=site.schema) as clerk:
-        return plant(site, clerk, f"the {MARK} sings", SUBJECT)
+    with Client(site.url, "clerk", schema=site.schema) as batch_writer:
+        return plant(site, batch_writer, f"the {MARK} sings", SUBJECT)
 
 
 @pytest.mark.parametrize("how", ["erase", "prune"])

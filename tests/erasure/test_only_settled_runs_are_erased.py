@@ -4,8 +4,8 @@ import threading
 import pytest
 
 from ledgerwork import NOT_DONE, AsyncClient, Fail, IdConflict, InvalidValue, Retry, RunErased, RunFailed
-from ledgerwork.engine import retention
-from ledgerwork.projections.rows import PARTS
+from ledgerwork.engine.operations import retention
+from ledgerwork.projections.write.rows import PARTS
 from support.waiting import PATIENCE, reaches, until
 
 
@@ -120,7 +120,7 @@ def test_a_shared_effect_is_never_repeated_and_its_receipt_goes_with_its_last_ho
 
 
 def test_a_run_with_more_keys_than_a_transaction_takes_is_erased_whole(site, client, app, search, monkeypatch):
-    monkeypatch.setattr("ledgerwork.engine.erasing._KEYS_A_TRANSACTION", 2)
+    monkeypatch.setattr("ledgerwork.engine.operations.erase._KEYS_A_TRANSACTION", 2)
     act = app.step(lambda: "secret", name="act", effect="once")
     app.workflow(lambda flow: [flow.step(act).key(key) for key in "abcde"], name="do")
     site.worker(app)
@@ -142,7 +142,7 @@ def test_prune_goes_by_when_a_run_ended(site, client, calls):
 def test_an_interrupted_erasure_keeps_whole_batches_and_is_finished_by_another(
     site, client, calls, search, monkeypatch
 ):
-    monkeypatch.setattr("ledgerwork.projections.scanning._STREAMS", 3)
+    monkeypatch.setattr("ledgerwork.projections.verify.scan._STREAMS", 3)
     client.start("many", [*range(8)], subject="ada").result(PATIENCE)
     others = client.start_many("do", [{"how": "fine"}] * 30, subject="bob")
     blank, batches = retention.erasure.blank, []

@@ -6,8 +6,8 @@ from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.replay import folder
 from ledgerwork.core.runs import commands
-from ledgerwork.engine.audit import audit
-from ledgerwork.projections.rows import Rows
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.projections.write.rows import Rows
 from simulation.world import World
 from support.waiting import PATIENCE
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ledgerwork import Refused, RunFailed
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
 from ledgerwork.governance import Profile
 from support.waiting import PATIENCE, reaches
 

@@ -7,7 +7,7 @@ import pytest
 from governance.helpers import Log
 from ledgerwork import Context, Fail, Refused, RunCancelled
 from ledgerwork.engine.governance import cancellation
-from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.engine.operations.rebuild import rebuild
 from ledgerwork.governance import Profile
 from support.waiting import PATIENCE, reaches, until
 

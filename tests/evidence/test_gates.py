@@ -9,10 +9,11 @@ from ledgerwork import Context, Fail, IdConflict, RunCancelled, RunFailed
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.runs import laws
-from ledgerwork.engine.audit import audit
 from ledgerwork.engine.governance.ledger import LOCK
-from ledgerwork.engine.rebuild import rebuild
-from ledgerwork.store import governance_tables, log
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
+from ledgerwork.store import log
+from ledgerwork.store.schema import governance_tables
 from support.waiting import PATIENCE, until
 
 
@@ -397,11 +398,11 @@ def test_the_laws_catch_a_start_without_a_pass(agent):
 
 def test_the_audit_catches_a_gate_that_opened_on_nothing(site, client, app, agent, monkeypatch):
     from ledgerwork.core.runs.commands import Gate
-    from ledgerwork.engine.governance import gating
+    from ledgerwork.engine.governance import gates
 
     client.work("t").create(risk="high")
     made_up = Gate(task_digest="sha256:0", profile_digest=client.profile().digest, evidence=("t",))
-    monkeypatch.setattr(gating, "look", lambda tx, state: made_up)
+    monkeypatch.setattr(gates, "look", lambda tx, state: made_up)
     site.worker(app)
     site.audited = False
     client.start("do", id="r", work="t").result(PATIENCE)

@@ -7,9 +7,9 @@ import pytest
 from governance.helpers import BUILTIN, CASES, PLAIN, Log, sources_of
 from governance.worlds import PROFILE, world
 from ledgerwork.core.governance import read
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
-from ledgerwork.store import governance_tables
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
+from ledgerwork.store.schema import governance_tables
 
 NAMES = [table.name for table in governance_tables.ALL]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ledgerwork.store import database
+from ledgerwork.store.connections import database
 from support.fleet import Workload
 from support.provider import Provider
 from support.proxy import Proxy

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from ledgerwork import Client, DatabaseUnavailable
-from ledgerwork.engine.audit import audit
+from ledgerwork.engine.operations.audit import audit
 from support.fleet import let_pass, outcomes, results
 from support.waiting import PATIENCE, until
 

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ledgerwork import AsyncClient, Client, DatabaseUnavailable, LedgerworkError, SchemaError
-from ledgerwork.ops.cluster import Cluster
-from ledgerwork.store import schema
-from ledgerwork.store.settings import find_address
+from ledgerwork.ops.local_database import Cluster
+from ledgerwork.store.connections.settings import find_address
+from ledgerwork.store.schema import revision
 from ledgerwork.workers.worker import Worker
 from support.fleet import let_pass, results
 from support.proxy import Proxy
@@ -38,7 +38,7 @@ def test_eight_processes_migrate_an_empty_database_at_once(site):
     assert [process.stdout.readline() for process in processes] == ["ready\n"] * 8
     for process in processes:
         process.stdin.close()
-    assert sorted(process.stdout.read().strip() for process in processes) == [schema.REVISIONS[-1]] * 7 + ["None"]
+    assert sorted(process.stdout.read().strip() for process in processes) == [revision.REVISIONS[-1]] * 7 + ["None"]
     assert [process.wait() for process in processes] == [0] * 8
 
 

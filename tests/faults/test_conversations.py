@@ -9,9 +9,9 @@ from datetime import timedelta
 import pytest
 
 from ledgerwork import Client, DatabaseUnavailable
-from ledgerwork.store.database import Database
-from ledgerwork.store.sessions import Hot
-from ledgerwork.store.settings import find_address
+from ledgerwork.store.connections.database import Database
+from ledgerwork.store.connections.session import Hot
+from ledgerwork.store.connections.settings import find_address
 from support.fleet import outcomes, results
 from support.proxy import Proxy
 from support.waiting import PATIENCE

@@ -5,11 +5,11 @@ import gc
 import pytest
 
 from ledgerwork import Retry
-from ledgerwork.engine.audit import audit
+from ledgerwork.engine.operations.audit import audit
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.ops.doctor import examine
-from ledgerwork.projections.rows import PARTS
-from ledgerwork.workers.jobs import Job
+from ledgerwork.projections.write.rows import PARTS
+from ledgerwork.workers.runtime.jobs import Job
 from support.fleet import let_pass, results
 from support.waiting import until
 

@@ -7,9 +7,9 @@ import pytest
 
 from ledgerwork import NewerStream, Retry
 from ledgerwork.core.events import chain
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
-from ledgerwork.projections.rows import PARTS
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
+from ledgerwork.projections.write.rows import PARTS
 from support.fleet import let_pass, outcomes, results
 from support.waiting import PATIENCE, until
 

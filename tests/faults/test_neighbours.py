@@ -15,8 +15,8 @@ from contextlib import suppress
 import pytest
 
 from ledgerwork import Context
-from ledgerwork.workers import isolation
-from ledgerwork.workers.agents.keeper import look_up
+from ledgerwork.workers.agents.supervisor import look_up
+from ledgerwork.workers.execution import isolation
 from support.fleet import let_pass, outcomes, results
 from support.waiting import PATIENCE, reaches, until
 
@@ -174,7 +174,7 @@ def test_a_worker_whose_loop_is_held_by_a_step_that_has_timed_out_asks_for_a_res
 
     app.workflow(lambda flow: flow.step(hang), name="hanging")
     worker = site.worker(app, poll="50ms")
-    worker.health._longest_turn = 0.5
+    worker.health._longest_batch = 0.5
     client.start("hanging")
     until(lambda: "'hang' has timed out, and has blocked the event loop" in (worker.health.why_dead() or ""))
     end.set()

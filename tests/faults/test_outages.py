@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ledgerwork import Client, DatabaseUnavailable, Retry
-from ledgerwork.ops.cluster import Cluster
+from ledgerwork.ops.local_database import Cluster
 from support.fleet import let_pass, outcomes, results, waiters
 from support.site import Site
 from support.waiting import PATIENCE, until

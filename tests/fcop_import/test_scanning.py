@@ -9,8 +9,8 @@ import pytest
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.formats.fcop import translate
 from ledgerwork.core.governance import MAX_SOURCE_BYTES
-from ledgerwork.ops import workspace
-from ledgerwork.ops.workspace import find_workspace, scan
+from ledgerwork.interfaces.cli import fcop_workspace
+from ledgerwork.interfaces.cli.fcop_workspace import find_workspace, scan
 
 NAME = "TASK-20270304-00{}-PM-to-DEV.md"
 
@@ -19,7 +19,7 @@ NAME = "TASK-20270304-00{}-PM-to-DEV.md"
 def meanwhile(monkeypatch):
     """What happens during each of the scan's pauses, in place of the pause."""
     acts = []
-    monkeypatch.setattr(workspace, "time", SimpleNamespace(sleep=lambda _: acts and acts.pop(0)()))
+    monkeypatch.setattr(fcop_workspace, "time", SimpleNamespace(sleep=lambda _: acts and acts.pop(0)()))
     return acts
 
 

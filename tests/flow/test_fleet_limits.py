@@ -10,13 +10,13 @@ from flow import apps
 
 from ledgerwork import App, Limit, Retry
 from ledgerwork.core.graphs.policy import ENGINE
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
-from ledgerwork.projections.rows import PARTS
-from ledgerwork.store import turns
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
+from ledgerwork.projections.write.rows import PARTS
+from ledgerwork.store import permits
 from ledgerwork.store.queue import Offer
-from ledgerwork.workers.batch import Batch, Plan, Terms
-from ledgerwork.workers.registration import register
+from ledgerwork.workers.runtime.batch import Batch, Plan, Terms
+from ledgerwork.workers.runtime.registration import register
 from support.fleet import outcomes, results
 from support.stage import Stage
 from support.waiting import PATIENCE, reaches, until
@@ -281,14 +281,14 @@ def test_a_forged_run_that_is_next_in_line_is_quarantined_and_gives_up_its_turn(
 
 def test_a_note_that_commits_while_its_line_is_being_served_is_kept(site, client, app, held, monkeypatch):
     register(site.engine, app, take_back=True)
-    run, survey = client.start("held", 1), turns.survey
+    run, survey = client.start("held", 1), permits.survey
 
     def overtaken(*arguments):
         lines = survey(*arguments)
         site.sql("INSERT INTO line_checks (line, due_at) VALUES (%s, 'epoch')", lines[0].id)
         return lines
 
-    monkeypatch.setattr(turns, "survey", overtaken)
+    monkeypatch.setattr(permits, "survey", overtaken)
     assert turn(site, app)[0] == [run.id]
     assert site.sql("SELECT count(*) FROM line_checks WHERE due_at = 'epoch'") == [(1,)]
 

@@ -5,9 +5,9 @@ import pytest
 
 from ledgerwork import BrokenStream, Fail, Retry
 from ledgerwork.core.events.chain import Head, seal, verify
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
-from ledgerwork.projections.rows import PARTS
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
+from ledgerwork.projections.write.rows import PARTS
 from ledgerwork.store import bulk, log
 from support.waiting import PATIENCE, reaches, until
 

@@ -7,10 +7,13 @@ from alembic.script import ScriptDirectory
 from sqlalchemy.dialects import postgresql
 
 from ledgerwork.migrations import runner
-from ledgerwork.store import governance_tables, schema, shapes, tables
+from ledgerwork.store.schema import definitions, governance_tables, revision, tables
 
 TABLES = [
-    each for module in (tables, governance_tables) for each in vars(module).values() if isinstance(each, shapes.Table)
+    each
+    for module in (tables, governance_tables)
+    for each in vars(module).values()
+    if isinstance(each, definitions.Table)
 ]
 PUBLIC = {
     "events": "stream seq at type version actor refs data payload hash",
@@ -32,9 +35,9 @@ def declared():
     """Our descriptions of the tables, as Alembic compares them."""
     metadata = sqlalchemy.MetaData()
     types = {
-        shapes.ID: sqlalchemy.Text(collation="C"),
-        shapes.TEXTS: postgresql.ARRAY(sqlalchemy.Text),
-        shapes.INSTANT: postgresql.TIMESTAMP(timezone=True),
+        definitions.ID: sqlalchemy.Text(collation="C"),
+        definitions.TEXTS: postgresql.ARRAY(sqlalchemy.Text),
+        definitions.INSTANT: postgresql.TIMESTAMP(timezone=True),
     }
     for table in TABLES:
         columns = [
@@ -68,7 +71,7 @@ def test_the_migrations_produce_the_declared_tables(site):
 
 def test_the_known_revisions_are_alembics():
     scripts = ScriptDirectory(str(Path(runner.__file__).parent))
-    assert tuple(reversed([script.revision for script in scripts.walk_revisions()])) == schema.REVISIONS
+    assert tuple(reversed([script.revision for script in scripts.walk_revisions()])) == revision.REVISIONS
 
 
 def test_the_public_columns_exist(site):

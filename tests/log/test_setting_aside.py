@@ -1,8 +1,8 @@
 """Events that verify are whole evidence. If this release cannot read them, the fault is its own."""
 
 from ledgerwork.core import replay
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
 from support.waiting import PATIENCE
 
 

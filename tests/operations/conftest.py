@@ -1,6 +1,6 @@
 import pytest
 
-from ledgerwork.ops.cluster import Cluster
+from ledgerwork.ops.local_database import Cluster
 from support.site import Site
 from support.waiting import until
 

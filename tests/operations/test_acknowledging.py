@@ -7,8 +7,8 @@ import shlex
 import pytest
 
 from ledgerwork import AsyncClient, BrokenStream, InvalidValue, NotFound
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
 from support.fleet import Workload
 
 RUN = "it's 1"

@@ -6,14 +6,14 @@ from importlib import import_module
 import pytest
 
 from ledgerwork import Limit, Retry
-from ledgerwork.engine import scheduling
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.engine.operations import schedules
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
 from ledgerwork.migrations.runner import migrate
 from ledgerwork.ops.doctor import examine, server
 from ledgerwork.store import log
-from ledgerwork.store.schema import REVISIONS
-from ledgerwork.workers.registration import register
+from ledgerwork.store.schema.revision import REVISIONS
+from ledgerwork.workers.runtime.registration import register
 from support.fleet import Workload
 from support.waiting import PATIENCE, until
 
@@ -201,7 +201,7 @@ def test_a_schedule_that_nobody_fires_unless_it_waits_for_its_last_run(own_site,
         patch.setattr(log, "SURROUNDINGS", query.replace("clock_timestamp()", "(now() - interval '4 hours')"))
         register(own_site.engine, app, take_back=True)
         patch.setattr(log, "SURROUNDINGS", query.replace("clock_timestamp()", "(now() - interval '3 hours')"))
-        own_site.engine.transact(lambda tx: scheduling.fire(tx, name="report"))
+        own_site.engine.transact(lambda tx: schedules.fire(tx, name="report"))
     assert list(problems(own_site)) == found
     own_site.client.schedule("report").pause()
     assert problems(own_site) == {}

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from ledgerwork import NOT_DONE, BrokenStream
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
 from support.waiting import PATIENCE, reaches, until
 
 

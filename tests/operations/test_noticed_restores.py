@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 
 from ledgerwork import NOT_DONE
-from ledgerwork.ops.cluster import Cluster, find_programs
 from ledgerwork.ops.doctor import examine
+from ledgerwork.ops.local_database import Cluster, find_programs
 from support.site import Site
 from support.waiting import PATIENCE, until
 

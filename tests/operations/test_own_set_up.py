@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from ledgerwork.ops.cli.log_setup import LOGGERS
-from ledgerwork.workers.observing.logs import JsonFormatter
+from ledgerwork.interfaces.cli.log_setup import LOGGERS
+from ledgerwork.workers.telemetry.logs import JsonFormatter
 from support.stage import Stage
 from support.waiting import PATIENCE, until
 
@@ -121,7 +121,9 @@ def test_a_level_quiets_our_lines_unless_the_command_line_asks_for_them(site, cl
 def test_every_logger_of_ours_is_among_those_that_stay_enabled():
     root = Path(__file__).parents[2]
     sources = [
-        path for folder in ("engine", "ledgerwork", "ops", "store", "workers") for path in (root / folder).rglob("*.py")
+        path
+        for folder in ("engine", "interfaces", "ledgerwork", "ops", "store", "workers")
+        for path in (root / folder).rglob("*.py")
     ]
     named = {name for path in sources for name in re.findall(r'getLogger\("(ledgerwork.*?)"\)', path.read_text())}
     assert named == {name for name in LOGGERS if name.startswith("ledgerwork")}

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from ledgerwork import NOT_DONE, Fail, Refused
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
-from ledgerwork.projections.rows import PARTS
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
+from ledgerwork.projections.write.rows import PARTS
 from support.waiting import PATIENCE, reaches, until
 
 

@@ -8,8 +8,8 @@ import typer
 import yaml
 from prometheus_client import CollectorRegistry
 
-from ledgerwork.core.runs import gaps
-from ledgerwork.ops.cli.base import cli
+from ledgerwork.core.runs.effects import gaps
+from ledgerwork.interfaces.cli.base import cli
 from ledgerwork.ops.metrics import FleetCollector
 from ledgerwork.workers.worker import Worker
 

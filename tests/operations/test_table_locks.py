@@ -9,8 +9,8 @@ import pytest
 
 from ledgerwork import DatabaseUnavailable
 from ledgerwork.migrations.runner import migrate
-from ledgerwork.store import schema, table_locks
-from ledgerwork.store.schema import REVISIONS
+from ledgerwork.store.schema import revision, table_locks
+from ledgerwork.store.schema.revision import REVISIONS
 from support.fleet import Workload
 from support.waiting import PATIENCE, until
 
@@ -69,7 +69,7 @@ def test_migrate_gives_up_with_nothing_changed_and_names_only_who_is_in_its_way(
         r"\.effects is locked by pid \d+ \(\w+, report, idle in transaction, open for \d+ s\)", done.stderr
     )
     assert (f"pg_terminate_backend({pid})" in done.stderr, "Wilhelmina" in done.stderr) == (True, False)
-    assert outdated.engine.database.read(schema.revision) == BEFORE_FORKS
+    assert outdated.engine.database.read(revision.revision) == BEFORE_FORKS
     assert (
         outdated.sql("SELECT 1 FROM pg_attribute WHERE attrelid = 'run_states'::regclass AND attname = 'fork_of'") == []
     )

@@ -19,7 +19,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from operations.watched import app as watched
 
 from ledgerwork import AsyncClient, IdConflict
-from ledgerwork.workers.registration import register
+from ledgerwork.workers.runtime.registration import register
 from support.fleet import Workload
 from support.waiting import PATIENCE, reaches, until
 from support.web import Web

@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from ledgerwork import Client
-from ledgerwork.store import roles
-from ledgerwork.store.settings import find_address
+from ledgerwork.store.connections.settings import find_address
+from ledgerwork.store.schema import roles
 from support.fleet import Workload
 from support.waiting import PATIENCE, until
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from prometheus_client import CollectorRegistry
 
 from ledgerwork import Retry
-from ledgerwork.workers.observing import health
+from ledgerwork.workers.telemetry import health
 from support.fleet import Workload, results
 from support.proxy import Proxy
 from support.scraping import get, parse, samples, served_at

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from ledgerwork import NOT_DONE, Fail, RunFailed
-from ledgerwork.core.runs import sharing
+from ledgerwork.core.runs.effects import idempotency
 from support.waiting import PATIENCE, reaches, until
 
 
@@ -136,7 +136,7 @@ def test_a_copy_of_the_database_can_be_given_keys_of_its_own(site, bank, client)
 @pytest.mark.parametrize("stored", [11, 11.0, "11"], ids=repr)
 def test_a_key_is_found_however_an_earlier_release_spelled_it(bank, client, monkeypatch, stored):
     with monkeypatch.context() as patch:
-        spellings = sharing.business_key
-        patch.setattr(sharing, "business_key", lambda state, step: spellings(state, step)[:1])
+        spellings = idempotency.business_key
+        patch.setattr(idempotency, "business_key", lambda state, step: spellings(state, step)[:1])
         client.start("order", order(stored)).result(PATIENCE)
     assert [client.start("order", order(again)).result(PATIENCE) for again in (11, 11.0, "11")] == [1, 1, 1]

@@ -5,7 +5,7 @@ import functools
 
 import pytest
 
-from ledgerwork.api.context_uses import may_use
+from ledgerwork.api.authoring.context_uses import may_use
 
 
 def record(ctx, what):

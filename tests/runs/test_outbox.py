@@ -2,7 +2,7 @@ import pytest
 
 from ledgerwork import NOT_DONE, Context, NotFound, Refused, Retry, RunFailed
 from ledgerwork.engine import registry
-from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.engine.operations.rebuild import rebuild
 from support.waiting import PATIENCE, reaches, until
 
 

@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 from ledgerwork import App, Context, InvalidInput, NotFound, RunFailed
-from ledgerwork.workers.registration import register
+from ledgerwork.workers.runtime.registration import register
 from support.waiting import PATIENCE, reaches, until
 
 

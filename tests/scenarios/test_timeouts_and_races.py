@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from ledgerwork import ACCEPT, Retry
-from ledgerwork.workers import inner_steps
+from ledgerwork.workers.execution import inner_steps
 
 
 def serve(world, app, fn, **options):

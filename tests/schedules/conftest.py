@@ -6,10 +6,10 @@ from functools import partial
 import pytest
 
 from ledgerwork.core.durations import from_datetime
-from ledgerwork.engine import scheduling
+from ledgerwork.engine.operations import schedules
 from ledgerwork.store import log
 from ledgerwork.testing import Harness
-from ledgerwork.workers.registration import record, register
+from ledgerwork.workers.runtime.registration import record, register
 
 BEGINNING = datetime.fromisoformat("2026-03-28T00:00:30Z")
 
@@ -25,7 +25,7 @@ class Calendar:
         for time in times:
             self.at(time)
             for each in self.client.schedules():
-                scheduling.to_the_end(self.engine, partial(scheduling.fire, name=each.name))
+                schedules.to_the_end(self.engine, partial(schedules.fire, name=each.name))
 
     def slots(self, name="report"):
         """Oldest first: the time of day, and "started" or why not."""

@@ -1,9 +1,9 @@
 import pytest
 from schedules.apps import reporting
 
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
-from ledgerwork.projections.rows import PARTS
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
+from ledgerwork.projections.write.rows import PARTS
 
 
 def test_new_terms_hold_from_now_and_the_old_ones_decide_their_own_slots(calendar):

@@ -120,7 +120,7 @@ def test_a_backfill_leaves_the_slots_that_the_schedule_has_yet_to_come_to(calend
 
 
 def test_wrong_requests_are_refused_and_start_nothing(calendar, monkeypatch):
-    monkeypatch.setattr("ledgerwork.engine.backfilling.MOST_SLOTS", 24)
+    monkeypatch.setattr("ledgerwork.engine.operations.backfill.MOST_SLOTS", 24)
     calendar.deploy(reporting())
     schedule = calendar.client.schedule("report")
     for times, message in {

@@ -5,7 +5,7 @@ from console.browsing import Person
 from schedules.apps import reporting
 
 from ledgerwork import InvalidValue
-from ledgerwork.engine.audit import audit
+from ledgerwork.engine.operations.audit import audit
 from ledgerwork.ops.doctor import fleet
 
 

@@ -1,7 +1,7 @@
 import pytest
 from server.shop import app as shop
 
-from ledgerwork.workers.registration import register
+from ledgerwork.workers.runtime.registration import register
 
 
 @pytest.fixture

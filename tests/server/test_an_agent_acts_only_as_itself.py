@@ -10,8 +10,8 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 
 from ledgerwork import Refused
-from ledgerwork.ops.mcp.server import create_server
-from ledgerwork.ops.server.agents import add_mcp
+from ledgerwork.interfaces.http.mcp import add_mcp
+from ledgerwork.interfaces.mcp.server import create_server
 
 
 def talk(server, conversation):

@@ -12,9 +12,9 @@ from hypothesis.errors import Unsatisfiable
 from schemathesis.core.control import SkipTest
 
 from ledgerwork import Client
-from ledgerwork.ops.paging import pack
-from ledgerwork.ops.server.app import create_app
-from ledgerwork.ops.server.running import running
+from ledgerwork.interfaces.http.app import create_app
+from ledgerwork.interfaces.http.server import running
+from ledgerwork.interfaces.paging import pack
 from support import launcher
 from support.waiting import until
 

@@ -9,9 +9,9 @@ from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 
 from ledgerwork import Client, Run, WorkItem
-from ledgerwork.api.schedules import Schedule
-from ledgerwork.engine import tokens
-from ledgerwork.ops.server.api import add_api
+from ledgerwork.api.client.schedules import Schedule
+from ledgerwork.engine.operations import tokens
+from ledgerwork.interfaces.http.api import add_api
 
 ALLOWED = {
     "any": {"viewer", "operator", "admin", "worker"},

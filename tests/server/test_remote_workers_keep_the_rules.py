@@ -12,9 +12,9 @@ import pytest
 from pydantic import AfterValidator, BaseModel, SecretStr
 
 from ledgerwork import Fail, InvalidValue, Limit, Retry, RunFailed
-from ledgerwork.ops.paging import pack, unpack
+from ledgerwork.interfaces.paging import pack, unpack
 from ledgerwork.testing import Harness
-from ledgerwork.workers.registration import register
+from ledgerwork.workers.runtime.registration import register
 from support.waiting import reaches, until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

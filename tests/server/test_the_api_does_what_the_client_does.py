@@ -6,8 +6,8 @@ import httpx
 import pytest
 
 from ledgerwork.core import payloads
-from ledgerwork.engine.audit import audit
-from ledgerwork.workers.registration import register
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.workers.runtime.registration import register
 from support.waiting import until
 
 

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from ledgerwork.core.errors import InvalidValue, NotFound
-from ledgerwork.engine import tokens
-from ledgerwork.engine.audit import audit
+from ledgerwork.engine.operations import tokens
+from ledgerwork.engine.operations.audit import audit
 from support.waiting import until
 
 

@@ -9,8 +9,8 @@ from urllib.parse import quote
 import psycopg
 import pytest
 
-from ledgerwork.ops.cluster import Cluster
-from ledgerwork.store.settings import find_address
+from ledgerwork.ops.local_database import Cluster
+from ledgerwork.store.connections.settings import find_address
 from support.site import Site
 from support.waiting import until
 

@@ -17,7 +17,7 @@ import yaml
 from setups.servers import ROOT, as_role, program, run, sql
 
 from ledgerwork.core.durations import to_ms
-from ledgerwork.ops.cluster import find_programs
+from ledgerwork.ops.local_database import find_programs
 from support.scraping import get
 from support.waiting import PATIENCE, until
 

@@ -10,8 +10,8 @@ from ledgerwork import Client, NotFound
 from ledgerwork.core.events.chain import Record
 from ledgerwork.ops.doctor import examine
 from ledgerwork.store import log
-from ledgerwork.store.sessions import ConnectionLost
-from ledgerwork.workers.registration import register
+from ledgerwork.store.connections.session import ConnectionLost
+from ledgerwork.workers.runtime.registration import register
 from support.provider import Provider
 from support.stage import Stage
 from support.waiting import PATIENCE, until

@@ -8,8 +8,8 @@ import pytest
 from setups.servers import ROOT, TOOLS, run
 from setups.shop import APP
 
-from ledgerwork.engine.audit import audit
-from ledgerwork.ops.cluster import Cluster
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.ops.local_database import Cluster
 from support.waiting import PATIENCE
 
 TESTS = [

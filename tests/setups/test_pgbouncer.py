@@ -13,8 +13,8 @@ from setups.shop import APP, app, check_each_was_charged_once, customers, more
 
 from ledgerwork import Client
 from ledgerwork.migrations.runner import migrate
-from ledgerwork.ops.cluster import Cluster
-from ledgerwork.workers.registration import register
+from ledgerwork.ops.local_database import Cluster
+from ledgerwork.workers.runtime.registration import register
 from support.scraping import parse
 from support.stage import Stage
 from support.waiting import PATIENCE, reaches, until

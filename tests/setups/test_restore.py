@@ -4,9 +4,9 @@ import pytest
 from setups.servers import run, sql
 from setups.shop import APP, charges, customers, more
 
-from ledgerwork.engine.audit import audit
-from ledgerwork.ops.cluster import find_programs
+from ledgerwork.engine.operations.audit import audit
 from ledgerwork.ops.doctor import examine
+from ledgerwork.ops.local_database import find_programs
 from support.stage import Stage
 from support.waiting import PATIENCE, until
 

@@ -8,8 +8,8 @@ from setups.servers import as_role, sql
 from setups.shop import APP
 
 from ledgerwork import Client, LedgerworkError
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
 from support.scraping import parse
 from support.stage import Stage
 from support.waiting import PATIENCE, until

@@ -12,13 +12,14 @@ from ledgerwork.core.events.streams import KEY, RUN
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.nodes import Loop, StepNode, Wait
 from ledgerwork.core.replay import replay
-from ledgerwork.core.runs import footprints, laws
-from ledgerwork.core.runs.sharing import derive
+from ledgerwork.core.runs import laws
+from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.effects.idempotency import derive
+from ledgerwork.core.runs.references import seen_from
 from ledgerwork.core.runs.state import GATE
 from ledgerwork.core.runs.status import reason, standing, status
-from ledgerwork.core.runs.values import seen_from
-from ledgerwork.projections.rows import Rows
-from ledgerwork.store import tables
+from ledgerwork.projections.write.rows import Rows
+from ledgerwork.store.schema import tables
 
 _how_far = itemgetter(*map(tables.run_states.names.index, ("id", "status", "standing", "reason", "output", "wake_at")))
 

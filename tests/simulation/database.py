@@ -5,11 +5,11 @@ from collections import defaultdict
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
-from ledgerwork.core.limits import Limits
-from ledgerwork.engine.governance import binding, gating
-from ledgerwork.engine.staging import Busy, Staging
-from ledgerwork.projections.rows import Rows
-from ledgerwork.store import tables
+from ledgerwork.core.size_limits import Limits
+from ledgerwork.engine.governance import gates, run_evidence
+from ledgerwork.engine.unit_of_work import Busy, UnitOfWork
+from ledgerwork.projections.write.rows import Rows
+from ledgerwork.store.schema import tables
 from ledgerwork.testing import memory
 from simulation import limits
 from simulation.clock import START
@@ -104,7 +104,7 @@ class Database(memory.Memory):
 class Transaction(memory._Transaction):
     """The harness's transaction, with locks that may be held, and with production's gates."""
 
-    create = Staging.create
+    create = UnitOfWork.create
     ledger = None
 
     def __init__(self, database, actor, locked):
@@ -124,10 +124,10 @@ class Transaction(memory._Transaction):
         return super()._load_shared(stream)
 
     def _gate(self, state):
-        return gating.look(self, state)
+        return gates.look(self, state)
 
     def _follow_work(self, before, decision):
-        binding.follow(self, before, decision)
+        run_evidence.follow(self, before, decision)
 
     def judge_answer(self, run_id, answer, signer):
-        return binding.judge_answer(self, run_id, answer, signer)
+        return run_evidence.judge_answer(self, run_id, answer, signer)

@@ -2,7 +2,7 @@
 
 from ledgerwork.core.governance import MemoryIndex, builtin_profile, update
 from ledgerwork.core.governance.sources import pack, source_stream
-from ledgerwork.engine.staging import Busy
+from ledgerwork.engine.unit_of_work import Busy
 
 PROFILE = builtin_profile("boss")
 

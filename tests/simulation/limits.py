@@ -3,7 +3,7 @@
 from collections import defaultdict, namedtuple
 
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.store import tables
+from ledgerwork.store.schema import tables
 
 Ticket = namedtuple("Ticket", tables.turns.names)
 

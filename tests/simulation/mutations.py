@@ -10,8 +10,16 @@ class Mutation(NamedTuple):
     wrong: str
 
 
-ATTEMPTS, SETTLING, REUSE = "core/runs/attempts.py", "core/runs/settling.py", "core/runs/evolve/reuse.py"
-KEYED, FORKS, CHECKS = "core/runs/keyed.py", "core/runs/forks.py", "core/runs/checks.py"
+ATTEMPTS, FAILURES, REUSE = (
+    "core/runs/steps/attempts.py",
+    "core/runs/steps/failure_policy.py",
+    "core/runs/evolve/reuse.py",
+)
+KEYED, FORKS, CHECKS = (
+    "core/runs/effects/business_keys.py",
+    "core/runs/retries/forks.py",
+    "core/runs/retries/reuse_checks.py",
+)
 
 MUTATIONS = [
     Mutation(
@@ -29,28 +37,30 @@ MUTATIONS = [
     Mutation(
         "The idempotency key holds the attempt's number",
         KEYED,
-        "sharing.idempotency_key(d.state, step)",
-        "sharing.derive(d.state.id, *step.id, step.runs)",
+        "idempotency.idempotency_key(d.state, step)",
+        "idempotency.derive(d.state.id, *step.id, step.runs)",
     ),
     Mutation(
         "A fallback passes over an unknown once effect",
-        SETTLING,
+        FAILURES,
         "if once or step.id.role",
         "if (once and not (is_exhausted(step) and step.id.role == 'step' and "
         "d.state.graph.by_name[step.id.node].fallback)) or step.id.role",
     ),
-    Mutation("A once step is run again without asking", SETTLING, "if runs_again and not once:", "if runs_again:"),
+    Mutation("A once step is run again without asking", FAILURES, "if runs_again and not once:", "if runs_again:"),
     Mutation(
         "A reconciler is asked with no settling delay",
-        SETTLING,
+        FAILURES,
         "max(settle_ms, backoff_ms, _wait_ms(d, step))",
         "0",
     ),
-    Mutation("An exception is taken to mean no effect", "core/runs/outcomes.py", '{"failed", "aborted"', '{"aborted"'),
+    Mutation(
+        "An exception is taken to mean no effect", "core/runs/steps/outcomes.py", '{"failed", "aborted"', '{"aborted"'
+    ),
     Mutation("A late report that contradicts is ignored", ATTEMPTS, "attempt.seq < effect.cleared_seq", "False"),
     Mutation(
         "A worker that thaws starts what it had claimed",
-        "workers/jobs.py",
+        "workers/runtime/jobs.py",
         "time.monotonic() < self.leased_until",
         "True",
     ),
@@ -67,26 +77,28 @@ MUTATIONS = [
     Mutation("A retry keeps a result whose inputs have changed", REUSE, "or not stale or", "or True or"),
     Mutation(
         "A compensator gets today's inputs",
-        "workers/calls.py",
+        "workers/execution/calls.py",
         "read_by(state, own)",
         "seen_from(state, step.id.path)",
     ),
     Mutation(
         "A revisit passes over an unknown effect",
-        "core/runs/routing.py",
+        "core/runs/control/failure_edges.py",
         " and not in_doubt(d.state, revisit.region)",
         "",
     ),
     Mutation("A fork keeps a result that was in conflict", REUSE, "old.stale and not old.epoch", "False"),
-    Mutation("A signal's key is ignored", "core/runs/waits.py", "state.signal_keys.get(key)", "None"),
-    Mutation("A wait misses a signal that came before it", "core/runs/waits.py", "in firsts if kept]", "in ()]"),
+    Mutation("A signal's key is ignored", "core/runs/control/waits.py", "state.signal_keys.get(key)", "None"),
+    Mutation(
+        "A wait misses a signal that came before it", "core/runs/control/waits.py", "in firsts if kept]", "in ()]"
+    ),
     Mutation(
         "A parent never hears that its child has failed",
-        "core/runs/children.py",
+        "core/runs/control/children.py",
         "state.answers_to and state.finished:",
         "state.answers_to and state.finished in ('succeeded', 'cancelled'):",
     ),
-    Mutation("Whoever asks may approve", "core/runs/approvals.py", "actor == state.started_by", "False"),
+    Mutation("Whoever asks may approve", "core/runs/control/approvals.py", "actor == state.started_by", "False"),
     Mutation(
         "A gate opens before its prerequisite is accepted",
         "core/governance/prerequisites.py",
@@ -94,39 +106,48 @@ MUTATIONS = [
         "False",
     ),
     Mutation("Steps start while their work is disputed", ATTEMPTS, "gate.distrusted", "None"),
-    Mutation("Half of a refused request is written", "engine/staging.py", "del self._records[records:]", "pass"),
+    Mutation("Half of a refused request is written", "engine/unit_of_work.py", "del self._records[records:]", "pass"),
     Mutation(
         "The inbox keeps what has been settled",
-        "projections/rows.py",
+        "projections/write/rows.py",
         "status.trouble(before, old)",
         "False",
     ),
     Mutation(
         "A failure that a step has caught is not recorded",
-        "workers/inner_steps.py",
+        "workers/execution/inner_steps.py",
         "for request in failures:",
         "for request in ():",
     ),
-    Mutation("A replay may pass over a recorded call", "core/runs/journal.py", "if not passed:", "if True:"),
-    Mutation("Equal calls share one record", "core/runs/journal.py", "_call(equals[0]).name is None and", "True and"),
-    Mutation("A fork repeats an effect unasked", "core/runs/repeats.py", "    if names:", "    if False:"),
+    Mutation("A replay may pass over a recorded call", "core/runs/steps/journal.py", "if not passed:", "if True:"),
+    Mutation(
+        "Equal calls share one record", "core/runs/steps/journal.py", "_call(equals[0]).name is None and", "True and"
+    ),
+    Mutation(
+        "A fork repeats an effect unasked", "core/runs/retries/repeated_effects.py", "    if names:", "    if False:"
+    ),
     Mutation("A fork uses an approval again", FORKS, "if top in leads_to_redone and", "if False and"),
     Mutation(
         "A fork leaves no trace in the old run",
-        "engine/forking.py",
+        "engine/operations/fork.py",
         "tx.apply(run_id, commands.Forked(new_id, node, repeat))",
         "pass",
     ),
-    Mutation("Whoever asked first may approve in a fork", "core/runs/approvals.py", "actor in state.askers", "False"),
+    Mutation(
+        "Whoever asked first may approve in a fork", "core/runs/control/approvals.py", "actor in state.askers", "False"
+    ),
     Mutation(
         "An item is known by its position",
-        "core/runs/items.py",
+        "core/runs/control/map_items.py",
         "    if not width:",
         "    if True:",
     ),
     Mutation("A retry passes an old effect off for new inputs", CHECKS, "    if recorded:", "    if False:"),
     Mutation(
-        "A result may deny an effect that stands", "core/runs/made_up.py", "return has_failed and", "return False and"
+        "A result may deny an effect that stands",
+        "core/runs/effects/handled_failures.py",
+        "return has_failed and",
+        "return False and",
     ),
     Mutation("A shorter list drops an effect unasked", CHECKS, "footprints.dropped(d.state, steps))}", "[])}"),
     Mutation("A shorter loop drops an effect unasked", CHECKS, "footprints.dropped(d.state, later)", "[]"),
@@ -134,7 +155,7 @@ MUTATIONS = [
     Mutation("A business key is shared whatever the inputs", KEYED, "if not names:", "if True:"),
     Mutation(
         "7 and '7' are two keys",
-        "core/runs/sharing.py",
+        "core/runs/effects/idempotency.py",
         "_as_numbers(value, int), _as_numbers(value, float), as_text(value))",
         ")",
     ),

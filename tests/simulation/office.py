@@ -6,8 +6,8 @@ from ledgerwork.core.governance import laws, read, seal
 from ledgerwork.core.governance.canonical import parse
 from ledgerwork.core.governance.drafts import Draft
 from ledgerwork.core.governance.sources import Source
-from ledgerwork.engine.governance import verbs
-from ledgerwork.engine.governance.publishing import Author
+from ledgerwork.engine.governance import actions
+from ledgerwork.engine.governance.publisher import Author
 from simulation.database import Database
 from simulation.evidence import PROFILE, Evidence
 
@@ -69,11 +69,11 @@ class Office:
         if self.is_disputed:
             self.is_disputed, history = False, self._world.database.evidence.history
             first = next(r.node for _, changes in history for r in changes.records if r.node.id == WORK)
-            done = self._as("boss", lambda author: verbs.resolve(author, WORK, first.digest, None, None))
+            done = self._as("boss", lambda author: actions.resolve(author, WORK, first.digest, None, None))
         elif hurdle == "risk":
-            done = self._as("boss", lambda author: verbs.approve(author, WORK, WORK, None, None))
+            done = self._as("boss", lambda author: actions.approve(author, WORK, WORK, None, None))
         elif hurdle:
-            done = self._as("judge", lambda author: verbs.move(author, "first", "approve", citing="result"))
+            done = self._as("judge", lambda author: actions.move(author, "first", "approve", citing="result"))
         else:
             return False
         assert done.valid, done.reasons

@@ -9,10 +9,12 @@ from types import SimpleNamespace
 from ledgerwork import IdConflict, Refused
 from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs import commands, footprints
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.status import exact_name, reason, resolve_arguments
-from ledgerwork.engine import forking, starting
-from ledgerwork.store import tables
+from ledgerwork.engine.operations import fork as forking
+from ledgerwork.engine.operations import start
+from ledgerwork.store.schema import tables
 from simulation.clock import MOMENT
 from simulation.office import WORK
 
@@ -29,8 +31,8 @@ class People:
         self.signals = []  # each that was acknowledged: its run, payload and key
 
     def start(self, run_id, input=b'{"to":"order"}'):
-        new = starting.NewRun(run_id, input, True, WORK if self._world.office else None)
-        starting.start(self._asker, "top", [new], None)
+        new = start.NewRun(run_id, input, True, WORK if self._world.office else None)
+        start.start(self._asker, "top", [new], None)
 
     def ask(self, run_id, request, who="operator"):
         """The decision, or None if it was refused."""

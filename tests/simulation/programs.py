@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from ledgerwork import App, Budget, Limit, Reference, Retry
-from ledgerwork.api.drafts import MapNode
+from ledgerwork.api.authoring.nodes import MapNode
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import Ref
 from simulation import steps

@@ -6,12 +6,12 @@ from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands, laws
 from ledgerwork.core.runs.decision import own_error
-from ledgerwork.core.runs.journal import Journal
-from ledgerwork.engine import starting
-from ledgerwork.store import tables
-from ledgerwork.workers import registration
-from ledgerwork.workers.calls import Call
-from ledgerwork.workers.jobs import Job
+from ledgerwork.core.runs.steps.journal import Journal
+from ledgerwork.engine.operations import start
+from ledgerwork.store.schema import tables
+from ledgerwork.workers.execution.calls import Call
+from ledgerwork.workers.runtime import registration
+from ledgerwork.workers.runtime.jobs import Job
 from simulation.database import Database
 
 _ERROR = own_error("error", "It broke.")
@@ -24,7 +24,7 @@ class Script:
         self._app, self.database, self.run_id = app, Database(), "r"
         engine = SimpleNamespace(transact=lambda work, needs=None: self.database.transact("asker", work))
         registration.record(engine, app, take_back=True)
-        starting.start(engine, "flow", [starting.NewRun(run_id, b"{}", True) for run_id in run_ids], None)
+        start.start(engine, "flow", [start.NewRun(run_id, b"{}", True) for run_id in run_ids], None)
 
     @property
     def state(self):

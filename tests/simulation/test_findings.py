@@ -5,8 +5,8 @@ import pytest
 from ledgerwork import Refused, Retry
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.journal import Journal
 from ledgerwork.core.runs.status import delivery_state, status
+from ledgerwork.core.runs.steps.journal import Journal
 from simulation.script import Script
 
 

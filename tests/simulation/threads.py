@@ -4,7 +4,7 @@ from greenlet import getcurrent as current
 from greenlet import greenlet
 
 from ledgerwork.core.runs.commands import Report
-from ledgerwork.workers.calls import Call
+from ledgerwork.workers.execution.calls import Call
 
 
 class Thread(greenlet):

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from ledgerwork.core.errors import NotFound
 from ledgerwork.core.runs import commands
-from ledgerwork.engine.staging import Busy
-from ledgerwork.workers.jobs import Job
-from ledgerwork.workers.replies import Asked
+from ledgerwork.engine.unit_of_work import Busy
+from ledgerwork.workers.runtime.jobs import Job
+from ledgerwork.workers.runtime.replies import Asked
 from simulation.clock import LEASE
 
 
@@ -76,7 +76,7 @@ class Turn:
         step = self._open(run_id).steps[step_id]
         if row.attempt and row.attempt == step.attempt:
             self._tx.apply(run_id, commands.TakeOver(row.attempt, self._world.max_crashes))
-        elif not row.attempt and step.work and step.awaits_turn == (row.kind == "limited"):
+        elif not row.attempt and step.work and step.awaits_permit == (row.kind == "limited"):
             self._start(run_id, step_id)
             if step.work.kept_by and not self._tx.records:
                 row.looked_at = len(self._world.database.log)

@@ -1,8 +1,8 @@
 """A worker: it commits what has finished together with the next starts, and only then runs them."""
 
 from ledgerwork.core.runs import commands
-from ledgerwork.workers.replies import Replies
-from ledgerwork.workers.slots import Slots
+from ledgerwork.workers.runtime.replies import Replies
+from ledgerwork.workers.runtime.slots import Slots
 from simulation.clock import LEASE, MOMENT
 from simulation.threads import Thread
 from simulation.turns import Turn

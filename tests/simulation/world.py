@@ -11,8 +11,8 @@ from hashlib import sha256
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from ledgerwork.engine.governance import publishing
-from ledgerwork.workers import jobs, registration, slots
+from ledgerwork.engine.governance import publisher
+from ledgerwork.workers.runtime import jobs, registration, slots
 from simulation import checks, coverage, steps, threads
 from simulation.chance import Chance
 from simulation.clock import BEAT, LEASE, MOMENT, START, Clock
@@ -90,7 +90,7 @@ class World:
                 (jobs, "time", self.clock),
                 (slots, "time", self.clock),
                 (jobs, "Future", threads.Future),
-                (publishing, "os", SimpleNamespace(urandom=self.chance.randbytes)),
+                (publisher, "os", SimpleNamespace(urandom=self.chance.randbytes)),
                 (log, "disabled", True),
             ):
                 stack.enter_context(patch.object(owner, name, ours))

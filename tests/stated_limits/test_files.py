@@ -9,7 +9,7 @@ from stated_limits.trying import Past, trial
 
 from ledgerwork import App, RunFailed
 from ledgerwork.core.formats.fcop import front_matter
-from ledgerwork.ops import workspace
+from ledgerwork.interfaces.cli import fcop_workspace
 from ledgerwork.testing import Harness
 from support import bloge
 
@@ -221,10 +221,10 @@ def test_front_matter_nesting(n):
 
 @trial("A workspace's folders", "more than 32 folders", far=10)
 def test_folders(n, tmp_path, monkeypatch):
-    monkeypatch.setattr(workspace, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(fcop_workspace, "SETTLE_SECONDS", 0)
     folder = tmp_path.joinpath(str(n), "tasks", *"d" * (n - 1))
     folder.mkdir(parents=True)
     (folder / "TASK-1.md").touch()
-    scan = workspace.scan(tmp_path / str(n))
+    scan = fcop_workspace.scan(tmp_path / str(n))
     if not scan.files:
         raise Past(*scan.skipped.values())

@@ -8,11 +8,11 @@ import pytest
 from stated_limits.trying import EVERYTHING, STATED, TRIED, Past, nested, trial
 
 from ledgerwork import App, Client, Context, Limits, Retry, RunFailed
-from ledgerwork.ops.cli.values import read_json
-from ledgerwork.store import roles
+from ledgerwork.interfaces.cli.json_arguments import read_json
+from ledgerwork.store.schema import roles
 from ledgerwork.testing import Harness
-from ledgerwork.workers import slots
-from ledgerwork.workers.registration import register
+from ledgerwork.workers.runtime import slots
+from ledgerwork.workers.runtime.registration import register
 from ledgerwork.workers.worker import Worker
 from support.waiting import until
 

@@ -10,8 +10,8 @@ from standardwebhooks.webhooks import Webhook
 from stated_limits.trying import Past, trial
 
 from ledgerwork import App
-from ledgerwork.ops.server.agents import add_mcp
-from ledgerwork.workers.registration import register
+from ledgerwork.interfaces.http.mcp import add_mcp
+from ledgerwork.workers.runtime.registration import register
 from support import slack
 from support.web import Web
 

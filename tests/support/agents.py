@@ -4,7 +4,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from ledgerwork.workers.agents.keeper import look_up
+from ledgerwork.workers.agents.supervisor import look_up
 
 PYTHON = [sys.executable, "-I", "-S"]
 _PRELUDE = """

@@ -7,7 +7,7 @@ import pytest
 from ledgerwork.core.formats.bloge.compiler import compile_file
 from ledgerwork.core.formats.bloge.source import InvalidFile
 from ledgerwork.core.graphs.expressions import descend, evaluate
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.size_limits import Limits
 
 EVERYTHING = (Path(__file__).parent.parent / "bloge" / "everything.bloge").read_text(encoding="utf-8")
 

@@ -8,7 +8,7 @@ from psycopg.rows import dict_row
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from ledgerwork.store.settings import find_address
+from ledgerwork.store.connections.settings import find_address
 
 KINDS = ["psycopg", "connection", "session"]
 

@@ -20,7 +20,12 @@ import threading
 
 PRELOADED = (
     *("alembic.command", "pydantic.main", "pydantic.fields", "pydantic.type_adapter", "rich.console", "rich.table"),
-    *("ledgerwork.api.app", "ledgerwork.api.client", "ledgerwork.ops.cli", "ledgerwork.workers.worker"),
+    *(
+        "ledgerwork.api.authoring.app",
+        "ledgerwork.api.client.client",
+        "ledgerwork.interfaces.cli",
+        "ledgerwork.workers.worker",
+    ),
 )
 # Python reads these as it starts, so each setting of them has a server of its own.
 STARTUP_VARIABLES = ("PYTHON", "LC_", "LANG", "TZ")

@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from urllib.parse import quote, urlencode
 
-from ledgerwork.store.settings import find_address
+from ledgerwork.store.connections.settings import find_address
 
 _APPEND, _BEGIN, _COMMIT = b".events AS t", b"BEGIN ISOLATION", b"COMMIT\0"
 _PREPARED = re.compile(rb"(ledgerwork_\d+\0)([A-Z\s][^\0]+\0)")

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
-from ledgerwork.ops.cluster import Cluster
+from ledgerwork.ops.local_database import Cluster
 
 
 def docker_answers():

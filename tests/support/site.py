@@ -9,11 +9,11 @@ from pathlib import Path
 import psycopg
 
 from ledgerwork import Client
-from ledgerwork.engine.audit import audit
-from ledgerwork.engine.rebuild import rebuild
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
 from ledgerwork.migrations.runner import migrate
-from ledgerwork.store.database import connect
-from ledgerwork.store.settings import find_address
+from ledgerwork.store.connections.database import connect
+from ledgerwork.store.connections.settings import find_address
 from ledgerwork.workers.worker import Worker
 from support import launcher
 from support.views import runs_shown_wrongly

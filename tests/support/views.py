@@ -1,8 +1,9 @@
 """Holding the views `steps` and `attempts` to the rows that replay gives, stored or not."""
 
-from ledgerwork.projections import checking
-from ledgerwork.projections.rows import Rows
-from ledgerwork.store import bulk, tables
+from ledgerwork.projections.verify import runs
+from ledgerwork.projections.write.rows import Rows
+from ledgerwork.store import bulk
+from ledgerwork.store.schema import tables
 
 VIEWS = {"steps": tables.steps, "attempts": tables.attempts}
 
@@ -17,7 +18,7 @@ def runs_shown_wrongly(engine):
             (view, run_id)
             for view, table in VIEWS.items()
             for (run_id,) in session.execute(
-                checking.comparison(table, view), rows=bulk.encode(rows.written[table]), texts=bulk.encode(ids)
+                runs.comparison(table, view), rows=bulk.encode(rows.written[table]), texts=bulk.encode(ids)
             )
         ]
 

@@ -4,9 +4,9 @@ from contextlib import ExitStack
 
 from starlette.testclient import TestClient
 
-from ledgerwork.engine import tokens
-from ledgerwork.ops.server.app import create_app
-from ledgerwork.ops.server.running import running
+from ledgerwork.engine.operations import tokens
+from ledgerwork.interfaces.http.app import create_app
+from ledgerwork.interfaces.http.server import running
 
 
 class Web:

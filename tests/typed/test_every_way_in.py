@@ -9,7 +9,7 @@ import pytest
 from console.browsing import Person
 
 from ledgerwork import Client, Fail, InvalidValue
-from ledgerwork.ops.mcp.server import create_server
+from ledgerwork.interfaces.mcp.server import create_server
 from ledgerwork.testing import Harness
 from support.waiting import PATIENCE, reaches, until
 

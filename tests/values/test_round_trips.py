@@ -11,7 +11,7 @@ from values.generating import Generator, structure
 
 from ledgerwork.api.codecs import Codec
 from ledgerwork.core import numerals, payloads
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.size_limits import Limits
 
 
 @pytest.mark.parametrize("first", [0, 1000])

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ledgerwork import Limits
-from ledgerwork.api.work_graphs import WorkFile
+from ledgerwork.api.authoring.work_graphs import WorkFile
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from ledgerwork import App, InvalidWorkflow, Limits
-from ledgerwork.api.work_graphs import WorkFile, templates
+from ledgerwork.api.authoring.work_graphs import WorkFile, templates
 from support.work_graphs import document, save, subgraph
 
 NEEDS, PRODUCES = ({"contracts": [{"name": "spec", "role": role}]} for role in ("needs", "produces"))

@@ -6,14 +6,14 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from ledgerwork.api.authoring.programs import JUNIT, CheckProgram
 from ledgerwork.api.context import Context
-from ledgerwork.api.programs import JUNIT, CheckProgram
 from ledgerwork.core import payloads
 from ledgerwork.core.names import well_formed
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.workers.agents import junit, tasks, verdicts
 from ledgerwork.workers.agents.folders import Exit, Folder
-from ledgerwork.workers.jobs import Job
+from ledgerwork.workers.runtime.jobs import Job
 
 _REASONS = {"FAIL": "check_failed", "PARTIAL": "check_partial", "NOT_RUN": "check_not_run"}
 _TESTS_IN_A_NOTE = 10

@@ -13,15 +13,15 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from ledgerwork.core.events.sessions import Place
-from ledgerwork.workers.agents import keeper, liveness
+from ledgerwork.core.events.agent_sessions import Place
+from ledgerwork.workers.agents import liveness, supervisor
 
 T = TypeVar("T")
 
 # Most programs run for minutes, and tests' for milliseconds, so we look often at first.
 _FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 0.01, 0.2
 # A keeper that has been asked to stop and is still there after this long is stuck.
-_STUCK_SECONDS = keeper.GRACE_SECONDS + 10
+_STUCK_SECONDS = supervisor.GRACE_SECONDS + 10
 
 
 class Exit(msgspec.Struct, frozen=True):
@@ -50,13 +50,13 @@ class Folder:
         tied: bool = False,
     ) -> None:
         """`keep` is the bytes to keep from each end of each stream. If `tied`, all of it goes with this process."""
-        (self.path / keeper.STDIN).write_bytes(stdin)
-        with (self.path / keeper.LOCK).open("ab") as lock, (self.path / keeper.LOG).open("ab") as log:
+        (self.path / supervisor.STDIN).write_bytes(stdin)
+        with (self.path / supervisor.LOCK).open("ab") as lock, (self.path / supervisor.LOG).open("ab") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)  # the keeper inherits it, so there is no moment at which it is free
             order = {"command": command, "cwd": str(cwd), "keep": keep, "seconds": seconds, "lock": lock.fileno()}
-            (self.path / keeper.ORDER).write_text(json.dumps(order | {"tied_to": os.getpid() if tied else None}))
+            (self.path / supervisor.ORDER).write_text(json.dumps(order | {"tied_to": os.getpid() if tied else None}))
             self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", keeper.__file__, self.path],
+                [sys.executable, "-I", "-S", supervisor.__file__, self.path],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=log,
@@ -71,12 +71,12 @@ class Folder:
         while True:
             look()
             is_kept = self._is_locked()
-            if ended := self._load(keeper.EXIT, Exit):
+            if ended := self._load(supervisor.EXIT, Exit):
                 break
             if asked_at is None and (must_stop() or not is_kept):
                 # A keeper takes the lock and then looks for this file. We write it and then look at the lock again.
                 with suppress(OSError):
-                    (self.path / keeper.STOP).touch()
+                    (self.path / supervisor.STOP).touch()
                 pause, asked_at = _FIRST_LOOK_SECONDS, time.monotonic()
             elif not is_kept or (asked_at is not None and time.monotonic() > asked_at + _STUCK_SECONDS):
                 break
@@ -84,7 +84,7 @@ class Folder:
             pause = min(pause * 1.2, _LONGEST_LOOK_SECONDS)
         if self._keeper:
             with suppress(subprocess.TimeoutExpired):
-                self._keeper.wait(keeper.GRACE_SECONDS)
+                self._keeper.wait(supervisor.GRACE_SECONDS)
         return ended
 
     def make_sure(self, place: Place, seconds_ago: float) -> Exit:
@@ -102,12 +102,12 @@ class Folder:
         )
 
     def end_survivors(self) -> Exit:
-        liveness.end_survivors(self.token, self._load(keeper.LEADER, liveness.Leader))
-        return Exit("lost", error=self.read(keeper.LOG).decode(errors="replace").strip().rpartition("\n")[2])
+        liveness.end_survivors(self.token, self._load(supervisor.LEADER, liveness.Leader))
+        return Exit("lost", error=self.read(supervisor.LOG).decode(errors="replace").strip().rpartition("\n")[2])
 
     @property
     def has_begun(self) -> bool:
-        return (self.path / keeper.LEADER).exists()
+        return (self.path / supervisor.LEADER).exists()
 
     def read(self, stream: str, most: int = -1) -> bytes:
         try:
@@ -119,18 +119,19 @@ class Folder:
     def evidence(self, ended: Exit, most: int) -> dict[str, str]:
         """Each stream as text, cut to its first and last bytes."""
         return {
-            name: _excerpt(self.read(name), size, most) for name, size in zip(keeper.STREAMS, ended.sizes, strict=True)
+            name: _excerpt(self.read(name), size, most)
+            for name, size in zip(supervisor.STREAMS, ended.sizes, strict=True)
         }
 
     def tidy(self) -> None:
         """Remove the task and the output, once the log has what it keeps of them."""
-        for name in (keeper.STDIN, *keeper.STREAMS):
+        for name in (supervisor.STDIN, *supervisor.STREAMS):
             with suppress(OSError):
                 (self.path / name).unlink()
 
     def _is_locked(self) -> bool:
         try:
-            with (self.path / keeper.LOCK).open("rb") as lock:
+            with (self.path / supervisor.LOCK).open("rb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True

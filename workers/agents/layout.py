@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from ledgerwork.core.runs.sharing import derive
-from ledgerwork.workers.jobs import Job
+from ledgerwork.core.runs.effects.idempotency import derive
+from ledgerwork.workers.runtime.jobs import Job
 
 FOLDER_VARIABLE = "LEDGERWORK_AGENT_FOLDER"
 _DEFAULT_FOLDER = ".ledgerwork/agents"

@@ -15,9 +15,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from ledgerwork.core.errors import LedgerworkError
-from ledgerwork.core.events.sessions import Place
-from ledgerwork.core.runs.sharing import derive
-from ledgerwork.workers.agents.keeper import Process, look_up, processes, send
+from ledgerwork.core.events.agent_sessions import Place
+from ledgerwork.core.runs.effects.idempotency import derive
+from ledgerwork.workers.agents.supervisor import Process, look_up, processes, send
 
 TOKEN_VARIABLE = "LEDGERWORK_SESSION_ID"
 _PATIENCE_SECONDS = 5.0

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple
 
+from ledgerwork.api.authoring.programs import AgentProgram
 from ledgerwork.api.context import to_millionths
-from ledgerwork.api.programs import AgentProgram
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
-from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import shorten
+from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.agents import verdicts
 from ledgerwork.workers.agents.folders import Folder
 from ledgerwork.workers.agents.verdicts import Answer

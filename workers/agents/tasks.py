@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from ledgerwork.api.authoring.programs import Program
 from ledgerwork.api.context import Context
-from ledgerwork.api.programs import Program
-from ledgerwork.workers.jobs import Job
+from ledgerwork.workers.runtime.jobs import Job
 
 # What a program needs to find its tools and to read text. Any other variable may be a secret.
 _INHERITED = re.compile(

@@ -11,10 +11,10 @@ import msgspec
 from ledgerwork.api.context import to_millionths
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.core.events.sessions import Ending
+from ledgerwork.core.events.agent_sessions import Ending
 from ledgerwork.core.json_text import parse_json, short_integer
-from ledgerwork.core.limits import Limits
 from ledgerwork.core.names import check_name, shorten, well_formed
+from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.agents.folders import Exit
 
 VERDICT_VARIABLE = "LEDGERWORK_VERDICT_FILE"

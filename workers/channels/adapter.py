@@ -1,5 +1,6 @@
 """All that a chat must provide. An adapter keeps no record: deduplication, leases and recovery are the engine's."""
 
+import re
 from datetime import datetime
 from shlex import quote
 from typing import Any, NamedTuple, Protocol
@@ -115,3 +116,15 @@ def approve_elsewhere(run_id: str, node: str, digest: str) -> str:
 
 class MayHaveSucceeded(Exception):
     """A request was sent, and its answer does not say what became of it."""
+
+
+# MERGED: Telling a plea to stop from a request for work.
+
+_BARE = re.compile(r"\W*(please\W+)?(stop|cancel|abort|halt)(\W+(it|this|that|now|please))*\W*", re.IGNORECASE)
+_BEGINNING = re.compile(r"\W*(please\W+)?stop\b", re.IGNORECASE)
+_LONGEST = 100
+
+
+def is_stop(text: str, *, in_thread: bool) -> bool:
+    """Outside a thread, "stop the staging server" is a request like any other."""
+    return bool(_BARE.fullmatch(text[:_LONGEST]) or (in_thread and _BEGINNING.match(text[:_LONGEST])))

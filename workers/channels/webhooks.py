@@ -12,19 +12,19 @@ from http import HTTPStatus
 import httpx
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
-from ledgerwork.api.channels import Endpoint, SendSignal, Source, StartRun
+from ledgerwork.api.authoring.channels import Endpoint, SendSignal, Source, StartRun
 from ledgerwork.api.context import Context, Fail, Flake
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.errors import InvalidValue, PayloadError, Refused, UsageError
 from ledgerwork.core.events.streams import SUBSCRIPTIONS
 from ledgerwork.core.runs.commands import Handle
-from ledgerwork.core.runs.summaries import payload_for
+from ledgerwork.core.runs.notifications.summaries import payload_for
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
-from ledgerwork.workers.channels.subscribing import job_of
-from ledgerwork.workers.channels.taking import Request
-from ledgerwork.workers.channels.waits import retry_after
+from ledgerwork.workers.channels.inbound import Request
+from ledgerwork.workers.channels.retry_after import retry_after
+from ledgerwork.workers.channels.subscribers import job_of
 
 SECRET_PREFIX = "LEDGERWORK_WEBHOOK_SECRET_"
 # For connecting, and for each read and write. The attempt as a whole has twice as long.

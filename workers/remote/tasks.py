@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.context import Context
-from ledgerwork.api.steps import Step
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.events.runs import Kind
 from ledgerwork.core.graphs.policy import handler
-from ledgerwork.core.limits import Limits
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.state import target_of
-from ledgerwork.workers.calls import Call
-from ledgerwork.workers.jobs import Job
+from ledgerwork.core.size_limits import Limits
+from ledgerwork.workers.execution.calls import Call
+from ledgerwork.workers.runtime.jobs import Job
 
 
 class Lease(NamedTuple):

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from ledgerwork.core.formats.bloge import computing, operators, waits
+from ledgerwork.core.formats.bloge import computed_nodes, operators, waits
+from ledgerwork.core.formats.bloge.declared_types import ANYTHING, Shape, exactly
 from ledgerwork.core.formats.bloge.entries import MEMBERS, arms, choice, settings
 from ledgerwork.core.formats.bloge.options import count, dependencies, milliseconds
 from ledgerwork.core.formats.bloge.scopes import Meaning, Scope
-from ledgerwork.core.formats.bloge.shapes import ANYTHING, Shape, exactly
 from ledgerwork.core.formats.bloge.source import ABSENT, InvalidFile, Syntax, Wrong
 from ledgerwork.core.formats.bloge.values import apply, condition, const, fields, is_constant, operand, value
 from ledgerwork.core.graphs.expressions import NOTHING, DictOf, Each, Expression, Ref, Var, When
@@ -81,9 +81,9 @@ def _claim(wanted: str, at: Syntax, scope: Scope) -> str:
 
 def _shape(member: Syntax, scope: Scope) -> Shape:
     if member.kind == "transform":
-        return computing.transform_shape(member, scope)
+        return computed_nodes.transform_shape(member, scope)
     if member.kind == "table":
-        return computing.table_shape(member, scope)
+        return computed_nodes.table_shape(member, scope)
     if member.kind == "loop":
         return exactly({inner.parts[0].text: ANYTHING for inner in members_of(member.parts)})
     declared = [part.parts[0] for part in member.parts if part.kind == "output_type"]
@@ -195,8 +195,8 @@ def _loop(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
 
 _COMPILERS: dict[str, Callable[[str, Syntax, Scope], list[Node]]] = {
     "node": operators.node,
-    "transform": computing.transform,
-    "table": computing.table,
+    "transform": computed_nodes.transform,
+    "table": computed_nodes.table,
     "wait": waits.wait,
     "await": waits.await_,
     "foreach": _foreach,

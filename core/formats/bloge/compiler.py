@@ -7,19 +7,19 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ledgerwork.core.formats.bloge.blocks import compile_block, declare, members_of
+from ledgerwork.core.formats.bloge.declared_types import ANYTHING, Shapes
 from ledgerwork.core.formats.bloge.entries import choice, literal, settings
-from ledgerwork.core.formats.bloge.hoisting import hoist
+from ledgerwork.core.formats.bloge.function_calls import hoist
 from ledgerwork.core.formats.bloge.host import Host, Read
 from ledgerwork.core.formats.bloge.options import count
 from ledgerwork.core.formats.bloge.outputs import with_checks
 from ledgerwork.core.formats.bloge.parser import parse
 from ledgerwork.core.formats.bloge.scopes import Meaning, Scope, Unit
-from ledgerwork.core.formats.bloge.shapes import ANYTHING, Shapes
 from ledgerwork.core.formats.bloge.source import InvalidFile, Source, Syntax, Wrong
 from ledgerwork.core.graphs.expressions import DictOf, Ref
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.validator import validate
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.size_limits import Limits
 
 SUFFIX = ".bloge"
 DEEPEST_IMPORT = 16

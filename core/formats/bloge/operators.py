@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from ledgerwork.core.errors import suggest
 from ledgerwork.core.formats.bloge.entries import choice, literal, settings
-from ledgerwork.core.formats.bloge.hoisting import passing
+from ledgerwork.core.formats.bloge.function_calls import passing
 from ledgerwork.core.formats.bloge.options import backoff, dependencies, milliseconds
 from ledgerwork.core.formats.bloge.scopes import Scope
 from ledgerwork.core.formats.bloge.source import Syntax, Wrong
@@ -100,7 +100,7 @@ def _call(name: str, child: Graph, inputs: dict[str, Expression], given: dict[st
     call = Call(name=name, workflow=child.name, graph=child.digest, input=input, undoes=child.undoes)
     if "retry" not in given:
         return call
-    # Only steps have attempts, so each try at a subgraph is a round of a loop. `core/runs/leftovers.py` says
+    # Only steps have attempts, so each try at a subgraph is a round of a loop. `core/runs/control/children.py` says
     # whether another may follow.
     retry, attempt = backoff(given["retry"], scope), Ref(node=f"{name} (attempt)")
     if retry.strategy != "fixed":

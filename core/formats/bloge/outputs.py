@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from ledgerwork.core.formats.bloge.shapes import Shape
+from ledgerwork.core.formats.bloge.declared_types import Shape
 from ledgerwork.core.formats.bloge.values import apply, const
 from ledgerwork.core.graphs.expressions import NOTHING, Let, Ref
 from ledgerwork.core.graphs.model import Graph

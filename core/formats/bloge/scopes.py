@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ledgerwork.core.errors import suggest
+from ledgerwork.core.formats.bloge.declared_types import ANYTHING, Shape, Shapes
 from ledgerwork.core.formats.bloge.host import Host
-from ledgerwork.core.formats.bloge.shapes import ANYTHING, Shape, Shapes
 from ledgerwork.core.formats.bloge.source import Mistake, Source, Syntax, Wrong
 from ledgerwork.core.graphs.expressions import Expression, Var
 from ledgerwork.core.graphs.model import Graph

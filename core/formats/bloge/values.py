@@ -13,9 +13,17 @@ from msgspec.structs import replace
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import InvalidValue, suggest
+from ledgerwork.core.formats.bloge.declared_types import (
+    AMOUNT,
+    ANYTHING,
+    TEXT,
+    field_of,
+    is_amount,
+    is_optional,
+    is_text,
+)
 from ledgerwork.core.formats.bloge.entries import arms, by_name, literal
 from ledgerwork.core.formats.bloge.scopes import Meaning, Scope
-from ledgerwork.core.formats.bloge.shapes import AMOUNT, ANYTHING, TEXT, field_of, is_amount, is_optional, is_text
 from ledgerwork.core.formats.bloge.source import Syntax, Wrong
 from ledgerwork.core.graphs import expressions as e
 from ledgerwork.core.graphs.builtins import seconds

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from ledgerwork.core.errors import InvalidValue, suggest
-from ledgerwork.core.formats.workgraph import documents, wiring
+from ledgerwork.core.formats.workgraph import documents
+from ledgerwork.core.formats.workgraph import edges as wiring
 from ledgerwork.core.formats.workgraph.documents import Unreadable
+from ledgerwork.core.formats.workgraph.fields import Contract, FileEdge, FileGraph, FileNode, S, convert
 from ledgerwork.core.formats.workgraph.placeholders import Filler, Values
-from ledgerwork.core.formats.workgraph.shapes import Contract, FileEdge, FileGraph, FileNode, S, convert
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import DictOf, Ref
 from ledgerwork.core.graphs.model import Graph, inside_of
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.graphs.validator import Problem, proposals, too_many_nodes, validate
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.size_limits import Limits
 
 DEEPEST_SUBGRAPH = 16
 _LEAST_BYTES = 16  # that a node, an edge or a contract takes to write

@@ -9,9 +9,9 @@ import yaml
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.formats.syntax_errors import describe_json, describe_yaml
-from ledgerwork.core.json_depth import shallow
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.json_text import shallow
 from ledgerwork.core.names import shorten
+from ledgerwork.core.size_limits import Limits
 
 SUFFIXES = (".json", ".yaml", ".yml")
 # A node with its edges and contracts takes a few dozen values and a few hundred bytes.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ledgerwork.core.formats.workgraph.documents import most_bytes, too_large
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.size_limits import Limits
 
 Values = Mapping[str, str | int]
 

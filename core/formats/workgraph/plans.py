@@ -10,7 +10,7 @@ from ledgerwork.core.graphs.model import DEFAULT_MAX_BACKWARD, Graph
 from ledgerwork.core.graphs.nodes import INVALID_PLAN
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.graphs.validator import spell_problems
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.size_limits import Limits
 
 
 class InvalidPlan(InvalidValue):

@@ -9,18 +9,17 @@ from msgspec.structs import replace
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.runs.evolve import (  # noqa: F401  (they add their rules)
+    agent_sessions,
     channels,
     conflicts,
     control,
     edges,
     effects,
     forks,
-    inner,
-    recovery,
+    gaps,
+    inner_steps,
     run,
-    sessions,
     steps,
-    work,
 )
 from ledgerwork.core.runs.evolve.changes import RULES
 from ledgerwork.core.runs.state import RunState

@@ -74,17 +74,17 @@ def change_routes(state: RunState, **changes: Any) -> RunState:
     return replace(state, routes=replace(state.routes, **changes))
 
 
-def remember_pass(state: RunState) -> RunState:
+def remember_epoch(state: RunState) -> RunState:
     """Keep the state as it is, for the reconcilers and compensators of steps that have read from it."""
     return replace(state, passes=(*state.passes, replace(state, passes=(), changed=List())))
 
 
-def join_line(state: RunState, role: str, name: str, member: StepId) -> tuple[RunState, int]:
+def enqueue(state: RunState, role: str, name: str, member: StepId) -> tuple[RunState, int]:
     line = state.line(role, name)
     return replace(state, lines=state.lines.insert((role, name), line.add(member))), line.end
 
 
-def leave_line(state: RunState, role: str, name: str, place: int) -> RunState:
+def dequeue(state: RunState, role: str, name: str, place: int) -> RunState:
     return replace(state, lines=state.lines.insert((role, name), state.line(role, name).remove(place)))
 
 

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from ledgerwork.core.events import channels as ev
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.runs.evolve.changes import on, put
-from ledgerwork.core.runs.notices import WHOLE_RUN, Following, Inbound, Notice
+from ledgerwork.core.runs.notices import WHOLE_RUN, Inbound, Notice, Notices
 from ledgerwork.core.runs.state import RunState
 
 
 @on(ev.Followed)
 def _followed(state: RunState, fact: ev.Followed, event: Event) -> RunState:
     assert state.following is None, "a run has one audience"
-    return replace(state, following=Following(fact.audience))
+    return replace(state, following=Notices(fact.audience))
 
 
 @on(ev.Noticed)
@@ -56,7 +56,7 @@ def _card_ended(state: RunState, fact: ev.CardEnded, event: Event) -> RunState:
     return _keep(state, card, live=following.live.discard(card.about or WHOLE_RUN))
 
 
-def _following(state: RunState) -> Following:
+def _following(state: RunState) -> Notices:
     assert state.following, "nobody follows the run"
     return state.following
 

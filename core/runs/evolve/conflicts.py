@@ -4,14 +4,14 @@ from msgspec.structs import replace
 
 from ledgerwork.core.events import conflicts as ev
 from ledgerwork.core.events.model import Event
-from ledgerwork.core.runs.evolve import passing
+from ledgerwork.core.runs.evolve import readiness
 from ledgerwork.core.runs.evolve.changes import on, put, update
 from ledgerwork.core.runs.state import Conflict, RunState, Step, Work, target_of
 
 
 @on(ev.NodeChecked)
 def _checked(state: RunState, fact: ev.NodeChecked, event: Event) -> RunState:
-    return passing.go_on_checked(state, state.steps[fact.step_id], keep=fact.keep, kept_list=event.payload)
+    return readiness.go_on_checked(state, state.steps[fact.step_id], keep=fact.keep, kept_list=event.payload)
 
 
 @on(ev.ConflictFound)

@@ -8,7 +8,7 @@ from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import Wait
 from ledgerwork.core.graphs.policy import CONTROL
-from ledgerwork.core.runs.evolve import changes, passing
+from ledgerwork.core.runs.evolve import changes, readiness
 from ledgerwork.core.runs.evolve.changes import on, put, update
 from ledgerwork.core.runs.state import Body, Message, Request, RunState, Step, Work
 
@@ -19,7 +19,7 @@ def _map_opened(state: RunState, fact: ev.MapOpened, event: Event) -> RunState:
     body = Body(fact.count, items, fact.concurrency, replaced=frozenset(fact.replaced), paths=fact.paths)
     state = changes.widen(state, fact.step_id, max(fact.paths, default=fact.count - 1) + 1)
     step = state.steps[fact.step_id]
-    return passing.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)
+    return readiness.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)
 
 
 @on(ev.RoundOpened)
@@ -29,7 +29,7 @@ def _round_opened(state: RunState, fact: ev.RoundOpened, event: Event) -> RunSta
     assert fact.index == body.count and not body.open, "rounds follow one another"
     body = replace(body, count=body.count + 1, items=(event.payload or payloads.NULL,))
     state = changes.widen(state, step.id, body.count)
-    return passing.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)
+    return readiness.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)
 
 
 def _timer(event: Event, delay_ms: int | None) -> Work | None:
@@ -41,27 +41,27 @@ def _wait_began(state: RunState, fact: ev.WaitBegan, event: Event) -> RunState:
     node, place = state.graph.by_name[fact.node], None
     assert isinstance(node, Wait)
     if node.signals:
-        state, place = changes.join_line(state, "step", fact.node, fact.step_id)
-    return update(state, state.steps[fact.step_id], waiting=True, in_line=place, work=_timer(event, fact.delay_ms))
+        state, place = changes.enqueue(state, "step", fact.node, fact.step_id)
+    return update(state, state.steps[fact.step_id], waiting=True, fifo_place=place, work=_timer(event, fact.delay_ms))
 
 
 @on(ev.SignalReceived)
 def _signal_received(state: RunState, fact: ev.SignalReceived, event: Event) -> RunState:
     signal_id = StepId(fact.name, str(state.seq), role="signal")
-    state, place = changes.join_line(state, "signal", fact.name, signal_id)
+    state, place = changes.enqueue(state, "signal", fact.name, signal_id)
     if fact.key:
         state = replace(state, signal_keys=state.signal_keys.insert(fact.key, signal_id))
     message = Message(fact.name, event.payload or payloads.NULL)
-    signal = Step(signal_id, CONTROL, event.at, in_line=place, message=message, emitted_at=event.at, late=fact.late)
+    signal = Step(signal_id, CONTROL, event.at, fifo_place=place, message=message, emitted_at=event.at, late=fact.late)
     return put(state, signal)
 
 
 @on(ev.SignalClosed)
 def _signal_closed(state: RunState, fact: ev.SignalClosed, event: Event) -> RunState:
     signal = state.steps[fact.step_id]
-    assert signal.in_line is not None, "a signal counts once"
-    state = changes.leave_line(state, "signal", fact.node, signal.in_line)
-    return passing.finish(state, replace(signal, in_line=None, late=False), "succeeded")
+    assert signal.fifo_place is not None, "a signal counts once"
+    state = changes.dequeue(state, "signal", fact.node, signal.fifo_place)
+    return readiness.finish(state, replace(signal, fifo_place=None, late=False), "succeeded")
 
 
 @on(ev.SignalRepeated, ev.DecisionRefused)

@@ -11,7 +11,7 @@ from rpds import HashTrieMap
 from ledgerwork.core.events import edges as ev
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.graphs.nodes import shown
-from ledgerwork.core.runs.evolve import changes, passing
+from ledgerwork.core.runs.evolve import changes, readiness
 from ledgerwork.core.runs.evolve.changes import change_routes, on, put
 from ledgerwork.core.runs.routes import Revisit
 from ledgerwork.core.runs.state import RunState
@@ -23,7 +23,7 @@ def _taken(state: RunState, fact: ev.EdgeTaken, event: Event) -> RunState:
     assert step.outcome == "failed" and not state.halts(step), "an edge carries a failure that still counts"
     if fact.forward:
         step = replace(step, routed_to=fact.to)
-        return passing.go_on(put(state, step), step)
+        return readiness.go_on(put(state, step), step)
     state, revisit = _supersede(state, fact.to, event.payload)
     routes, edge = state.routes, (fact.node, fact.reason)
     # A target further down is reached when its turn comes, and needs no start of its own.
@@ -41,13 +41,13 @@ def _requested(state: RunState, fact: ev.RevisitRequested, event: Event) -> RunS
 def _supersede(state: RunState, target: str, remediation: bytes | None) -> tuple[RunState, Revisit]:
     graph, remediations = state.graph, state.routes.remediations
     region = frozenset(graph.downstream({target}))
-    state, draining = changes.remember_pass(state), []
+    state, draining = changes.remember_epoch(state), []
     for step_id in sorted(map(state.current, region)):
         step = state.steps.get(step_id)
         if step and step.outcome == "succeeded" and not state.is_superseded(step):
             remediations = remediations.discard(step_id.node)  # it has been answered
         if step and not step.outcome:
-            state = passing.stop(state, step)
+            state = readiness.stop(state, step)
             draining.append(step_id)
     if state.has_inner_steps:  # one may outlive all the steps around it
         inner = (step.id for step in state.steps.values() if step.outer and not step.outcome)
@@ -75,7 +75,7 @@ def _has_passed(state: RunState, node: str) -> bool:
 
 @on(ev.RevisitBegan)
 def _began(state: RunState, fact: ev.RevisitBegan, event: Event) -> RunState:
-    return passing.reach(change_routes(state, pending=state.routes.pending.remove(fact.to)), fact.to)
+    return readiness.reach(change_routes(state, pending=state.routes.pending.remove(fact.to)), fact.to)
 
 
 @on(ev.AttemptCalledOff)

@@ -52,7 +52,7 @@ def _confirmed(state: RunState, fact: ev.EffectConfirmed, event: Event) -> RunSt
 @on(ev.EffectCorrected)
 def _corrected(state: RunState, fact: ev.EffectCorrected, event: Event) -> RunState:
     """The step's output changes with its receipt, so the next pass finds all that has read it stale."""
-    state = changes.remember_pass(state)
+    state = changes.remember_epoch(state)
     step = state.steps[fact.step_id]
     if step.outcome == "succeeded" and not step.degraded:
         changed = {"output": event.payload} if fact.stands else {"output": None, "outcome": "cancelled"}

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.policy import CONTROL, UNDOABLE_CALL
-from ledgerwork.core.runs import footprints
+from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.evolve import changes
 from ledgerwork.core.runs.evolve.changes import put
 from ledgerwork.core.runs.state import RunState, Scope, ScopeId, Step, Work, is_spent
@@ -28,7 +28,7 @@ def blank(state: RunState, name: str, scope_id: ScopeId | None) -> Step:
     return Step(step_id, policy, state.updated_at, scope_id, epoch=state.epoch, made=state.epoch)
 
 
-def meet_last_pass(
+def reuse_earlier_visit(
     state: RunState, node: nodes.Node, scope_id: ScopeId | None, *, reads: int, skipped: bool, keep: bool | None
 ) -> tuple[RunState, Step]:
     """The step to go on with, or its check. It has an outcome if the last pass's is kept."""

@@ -6,11 +6,11 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs import outcomes, validation
-from ledgerwork.core.runs.evolve import changes, passing
+from ledgerwork.core.runs.evolve import changes, readiness
 from ledgerwork.core.runs.evolve.changes import on, put, update
 from ledgerwork.core.runs.evolve.effects import change_effect, effect_of
 from ledgerwork.core.runs.state import Attempt, Message, RunState, Step, StepOutcome, Work, target_of
+from ledgerwork.core.runs.steps import outcomes, validation
 
 
 @on(ev.AttemptStarted)
@@ -174,11 +174,13 @@ def _end(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
         target = state.steps[target_of(step.id)]
         effect = target.effect and replace(target.effect, refused=outcome == "failed")
         state = put(state, replace(target, waiting=False, effect=effect))
-    if step.in_line is None:
-        return passing.finish(state, step, outcome)
+    if step.fifo_place is None:
+        return readiness.finish(state, step, outcome)
     role, name = step.id.role, step.id.node
-    assert role != "delivery" or step.in_line == state.line(role, name).first, "deliveries end in order"
-    state = passing.finish(changes.leave_line(state, role, name, step.in_line), replace(step, in_line=None), outcome)
+    assert role != "delivery" or step.fifo_place == state.line(role, name).first, "deliveries end in order"
+    state = readiness.finish(
+        changes.dequeue(state, role, name, step.fifo_place), replace(step, fifo_place=None), outcome
+    )
     following = next(iter(state.line(role, name)), None) if role == "delivery" else None
     return _open_delivery(state, state.steps[following]) if following else state
 
@@ -209,8 +211,8 @@ def _missing(state: RunState, fact: ev.StepFact, event: Event) -> RunState:
 
 def _post(state: RunState, delivery: Step) -> RunState:
     """Put a delivery at the end of its subscriber's line. Only the first of a line is tried."""
-    state, place = changes.join_line(state, "delivery", delivery.id.node, delivery.id)
-    delivery = replace(delivery, in_line=place, waiting=True)
+    state, place = changes.enqueue(state, "delivery", delivery.id.node, delivery.id)
+    delivery = replace(delivery, fifo_place=place, waiting=True)
     return (
         _open_delivery(state, delivery) if len(state.line("delivery", delivery.id.node)) == 1 else put(state, delivery)
     )

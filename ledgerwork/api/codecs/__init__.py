@@ -10,11 +10,11 @@ from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from ledgerwork.api.codecs import decoding, encoding, shapes, validators
+from ledgerwork.api.codecs import decoder, encoder, shapes, validators
 from ledgerwork.api.codecs.shapes import Shape
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError
-from ledgerwork.core.limits import Limits
+from ledgerwork.core.size_limits import Limits
 
 
 class Codec:
@@ -52,7 +52,7 @@ class Codec:
         return None
 
     def encode(
-        self, value: object, place: str, limits: Limits, marks: encoding.Marks | None = None, *, strict: bool = False
+        self, value: object, place: str, limits: Limits, marks: encoder.Marks | None = None, *, strict: bool = False
     ) -> bytes:
         """For a value that is on its way into this annotation and not out of it, give the `marks` that are known.
 
@@ -63,8 +63,8 @@ class Codec:
                 return payloads.encode(value, place, limits, exact=True)
             except payloads.NotPlain:
                 pass
-        made_by = partial(decoding.argument, place=place) if marks is None else marks
-        stored = encoding.take_apart(value, self.shape, place, limits, made_by)
+        made_by = partial(decoder.argument, place=place) if marks is None else marks
+        stored = encoder.take_apart(value, self.shape, place, limits, made_by)
         encoded = payloads.encode(typed.conceal(stored, self.shape.secrets), place, limits)
         return self.adopt(encoded, place) if strict else encoded
 
@@ -86,10 +86,10 @@ class Codec:
         if type(stored) is self._scalar:
             return stored
         if not typed.is_plain(stored):
-            return decoding.argument(stored, self.shape, place)
+            return decoder.argument(stored, self.shape, place)
         if self.is_any or type(stored) is self._plain:
             return stored
-        return decoding.validate(stored, self.shape, place)
+        return decoder.validate(stored, self.shape, place)
 
     def as_made(self, stored: Any, place: str) -> Any:
         """The value that `encode` was given.
@@ -98,7 +98,7 @@ class Codec:
         """
         is_plain = typed.is_plain(stored)
         if not (is_plain or all(part.kind == "secret" and not part.of for part in typed.typed_parts(stored))):
-            return decoding.original(stored, self.shape, place)
+            return decoder.original(stored, self.shape, place)
         if not self.shape.is_json:
             with suppress(PayloadError):
                 restored = self.restore(stored, place)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ledgerwork.api.codecs import classes, records, shapes
 from ledgerwork.api.codecs.classes import is_subclass
-from ledgerwork.api.codecs.encoding import COLLECTIONS
+from ledgerwork.api.codecs.encoder import COLLECTIONS
 from ledgerwork.api.codecs.shapes import Shape
 from ledgerwork.core.typed import Typed
 

@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 
 from ledgerwork.api.codecs import validators
 from ledgerwork.api.codecs.classes import is_subclass
-from ledgerwork.core.runs.sharing import derive
+from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.typed import Path
 
 # What differs between two processes in the spelling of one annotation.

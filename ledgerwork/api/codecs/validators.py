@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import SchemaValidator, core_schema
 
-from ledgerwork.core.runs.sharing import derive
+from ledgerwork.core.runs.effects.idempotency import derive
 
 Schema = dict[str, Any]
 

@@ -2,7 +2,7 @@
 
 from ledgerwork.core.errors import DatabaseRejected
 from ledgerwork.core.events.streams import RUN
-from ledgerwork.engine.audit import audit
+from ledgerwork.engine.operations.audit import audit
 from ledgerwork.ops.demo.narrator import Narrator, money
 from ledgerwork.ops.demo.stage import Stage, expect
 

@@ -11,13 +11,12 @@ from urllib.parse import parse_qs
 import msgspec
 from msgspec import Meta, Struct
 
-from ledgerwork.api.channels import SLACK
+from ledgerwork.api.authoring.channels import SLACK
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.channels import Received
 from ledgerwork.workers.channels import adapter, buttons
-from ledgerwork.workers.channels.adapter import Arrival, Place
+from ledgerwork.workers.channels.adapter import Arrival, Place, is_stop
 from ledgerwork.workers.channels.slack.cards import ACTIONS
-from ledgerwork.workers.channels.stopping import is_stop
 
 T = TypeVar("T")
 Id = Annotated[str, Meta(pattern=r"\A[\w.:-]{1,64}\Z")]

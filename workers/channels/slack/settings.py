@@ -3,7 +3,7 @@
 import os
 import re
 
-from ledgerwork.api.channels import check_url
+from ledgerwork.api.authoring.channels import check_url
 from ledgerwork.core.errors import UsageError
 
 SIGNING_SECRET = "SLACK_SIGNING_SECRET"

@@ -1,0 +1,106 @@
+"""Approvals. A decision names the digest of the exact parameters, and those are the node's output."""
+
+from hashlib import sha256
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import NotFound, Refused, suggest
+from ledgerwork.core.events import control as ev
+from ledgerwork.core.events.model import Reference
+from ledgerwork.core.graphs.expressions import DictOf
+from ledgerwork.core.graphs.nodes import Approval
+from ledgerwork.core.runs.commands import Answer
+from ledgerwork.core.runs.control.waits import delay_ms
+from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.state import Request, RunState, Step
+from ledgerwork.core.runs.status import is_named
+from ledgerwork.core.runs.steps.failure_policy import give_up, succeed
+
+
+def advance(d: Decision, step: Step, node: Approval) -> None:
+    if step.waiting:
+        give_up(d, step, own_error("timeout", "timeout: nobody decided in time."))
+        return
+    shown = d.encode(DictOf(items={"title": node.title, "params": node.params}), step.id.path, "request")
+    digest = digest_of(shown)
+    delay = delay_ms(d, step, node.timer)
+    d.about(step.id, ev.ApprovalRequested, shown, digest=digest, needs_role=node.role, delay_ms=delay)
+    d.tell(ev.ApprovalRequested.type, node=node.name, path=step.id.path, digest=digest, role=node.role)
+
+
+def digest_of(shown: bytes) -> str:
+    return "sha256:" + sha256(payloads.canonical(_params(shown))).hexdigest()
+
+
+def _params(shown: bytes | None) -> bytes:
+    return payloads.dump(payloads.load(shown)["params"]) if shown else payloads.NULL
+
+
+def addressed(state: RunState, answer: Answer) -> tuple[Step, Request]:
+    """The request that an answer is for. Its digest tells apart the requests of one node."""
+    names = [name for name, node in state.graph.by_name.items() if isinstance(node, Approval)]
+    if not any(str(answer.node).startswith((f"{name}[", f"{name} (")) or answer.node == name for name in names):
+        raise NotFound(f"Run {state.id!r} has no approval {answer.node!r}.{suggest(str(answer.node), names)}")
+    asked = [
+        (step, step.request)
+        for step in state.steps.values()
+        if step.request and is_named(state.id, step.id, answer.node) and answer.path in (None, step.id.path)
+    ]
+    asked = [pair for pair in asked if answer.visit in (None, pair[0].id.visit)]
+    if not asked:
+        raise Refused(
+            f"Run {state.id!r} has not asked for the approval {answer.node!r}, so there is nothing to decide."
+        )
+    asked = [pair for pair in asked if pair[1].digest == answer.digest] or asked
+    still_open = [pair for pair in asked if pair[0].waiting]
+    if len({request.digest for _, request in still_open}) > 1:
+        raise Refused(
+            f"Run {state.id!r} has {len(still_open)} open requests of {answer.node!r}. Give the digest of one."
+        )
+    return (
+        min(still_open, key=lambda pair: (pair[0].since, pair[0].id))
+        if still_open
+        else max(asked, key=lambda pair: pair[0].ended_seq)
+    )
+
+
+def is_repeat(request: Request, answer: Answer) -> bool:
+    return request.approved == answer.approved and answer.digest in (None, request.digest)
+
+
+def objection(state: RunState, step: Step, answer: Answer, actor: str, at: int) -> str | None:
+    """Why the run cannot take this decision, whatever its author's role."""
+    request = step.request
+    assert request
+    if request.decided_by:
+        return f"It came too late: {request.decided_by!r} has {'approved' if request.approved else 'rejected'} it."
+    if not step.waiting or (step.work and step.work.due <= at):
+        return f"It came too late: the request has {'been withdrawn' if step.outcome == 'cancelled' else 'expired'}."
+    if answer.digest not in (None, request.digest):
+        return f"It names other parameters than those of the request, whose digest is {request.digest}."
+    if actor == state.started_by:
+        return f"{actor!r} started the run, and whoever asks cannot also decide."
+    if actor in state.askers:
+        return f"{actor!r} asked for this work before it was forked, or forked it, and whoever asks cannot also decide."
+    return None
+
+
+def answer(d: Decision, given: Answer) -> None:
+    """Answers None if the decision stands, and otherwise why it was refused. Either is on record."""
+    step, request = addressed(d.state, given)
+    if is_repeat(request, given):
+        return
+    refs = (Reference("decision", given.decision),) if given.decision else ()
+    where = step.id._asdict()
+    d.answer = objection(d.state, step, given, d.command.actor, d.command.at) or given.refusal
+    if d.answer:
+        d.record(ev.DecisionRefused(**where, approved=given.approved, reason=d.answer), given.note, refs)
+        return
+    d.record(ev.ApprovalDecided(**where, approved=given.approved, digest=request.digest), given.note, refs)
+    d.tell(ev.ApprovalDecided.type, node=step.id.node, path=step.id.path, approved=given.approved, by=d.command.actor)
+    if given.approved:
+        succeed(d, d.state.steps[step.id], _params(request.shown))
+    else:
+        note = payloads.decode(given.note) if given.note else None
+        said = f"rejected by {d.command.actor}" + (f": {note}" if note else "")
+        error = {"type": "LedgerworkError", "message": said, "reason": "rejected", "note": note}
+        give_up(d, d.state.steps[step.id], payloads.dump(error))

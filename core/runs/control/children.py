@@ -1,0 +1,192 @@
+"""A parent and its child run. Each decides alone, and sends the other requests that commit with its events."""
+
+from ledgerwork.core import payloads, typed
+from ledgerwork.core.events import control as ev
+from ledgerwork.core.events.runs import CancelRequested, Parent, StepCancelled
+from ledgerwork.core.graphs.expressions import evaluate
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.nodes import TRY_AGAIN, Call, Plan, shown
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.control import remediations
+from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.effects.idempotency import derive
+from ledgerwork.core.runs.notifications import notices
+from ledgerwork.core.runs.notifications.summaries import error_codes
+from ledgerwork.core.runs.references import secrets_of, seen_from
+from ledgerwork.core.runs.state import RunState, Step, join, target_of
+from ledgerwork.core.runs.status import standing
+from ledgerwork.core.runs.steps import contracts
+from ledgerwork.core.runs.steps.failure_policy import give_up, settle_all, spend, succeed
+
+# What is left of a run id's 255 characters for a readable beginning.
+_READABLE = 200
+
+
+def call(d: Decision, step: Step, node: Call) -> None:
+    """A retry goes on with the same child, whose own retry keeps what still holds. A new visit gets a new one."""
+    if missing := contracts.unmet(d.state, step):
+        give_up(d, step, missing)
+        return
+    if is_overtaken(d.state, step):
+        give_up(d, step)
+        return
+    state, start = d.state, start_of(d, step.id.path, node)
+    child = step.child or _name_child(state, step, node, start)
+    d.about(step.id, ev.ChildCalled, child=child)
+    d.send(child, commands.Recall(start) if state.epoch else start)
+
+
+def start_of(d: Decision, path: str, node: Call) -> commands.Start:
+    """What the node would start its child with now. Raises `InvalidValue` if that is unusable."""
+    state, input = d.state, d.encode(node.input, path, "input")
+    upstream = d.encode(node.upstream, path, "upstream") if node.upstream else None
+    planned = _planned(d, node.plan, path) if node.plan else ()
+    return commands.Start(
+        input,
+        parent=Parent(state.id, node.name, path),
+        work=state.work_id,
+        graph=planned[0].digest if planned else node.graph,
+        upstream=upstream,
+        remediation=remediations.told(state, node.name),
+        planned=planned,
+        by=state.started_by,
+        askers=state.askers,
+        trace=state.trace,
+        trace_state=state.trace_state,
+        priority=state.priority,
+        place=state.seq,
+        slot=state.slot,
+        subject=state.subject,
+        audience=notices.of_child(state),
+    )
+
+
+def _name_child(state: RunState, step: Step, node: Call, start: commands.Start) -> str:
+    redone = state.routes.redo.get(state.graph.outermost(node.name))
+    upstream = start.upstream and payloads.canonical(start.upstream).decode()
+    apart = filter(
+        None, [redone, upstream, start.planned and start.graph, step.id.visit > 1 and f"visit {step.id.visit}"]
+    )
+    unique = derive(
+        state.id, state.created_at, node.name, step.id.path, payloads.canonical(start.input).decode(), *apart
+    )
+    return "/".join(filter(None, [state.id, node.name, step.id.path]))[:_READABLE] + "/" + unique[:16]
+
+
+def _planned(d: Decision, plan: Plan, path: str) -> tuple[Graph, ...]:
+    from ledgerwork.core.formats.workgraph.plans import compile_plan  # only runs with a plan pay for its parser
+
+    document = typed.shown(evaluate(plan.graph, seen_from(d.state, path)))
+    return tuple(compile_plan(document, plan.steps, d.command.limits, d.state.graph.max_backward))
+
+
+def undo(d: Decision, compensation: Step) -> None:
+    child = d.state.steps[target_of(compensation.id)].child
+    assert child
+    d.about(compensation.id, ev.ChildCalled, child=child)
+    d.send(child, commands.Undo())
+
+
+def report_ending(d: Decision, *, with_cost: bool = True) -> None:
+    """Tell the parent, if there is one, how this run has ended."""
+    state = d.state
+    if state.parent and state.answers_to and state.finished:
+        result = state.output if state.finished == "succeeded" else state.error
+        cost = state.cost_spent - state.cost_before if with_cost else 0
+        d.send(state.answers_to, commands.ChildEnded(state.id, state.parent, state.finished, result, cost))
+
+
+def child_ended(d: Decision, ended: commands.ChildEnded) -> None:
+    step = d.state.steps.get(d.state.current(ended.parent.node, ended.parent.path))
+    if not (step and step.waiting) or step.child != ended.child:
+        return  # a person has retried the child by itself; the parent's own retry will find its result
+    if ended.status == "succeeded":
+        succeed(d, step, ended.result and payloads.conceal(ended.result, secrets_of(d.state, step)))
+    elif ended.status == "failed":
+        fail_call(d, step, payloads.dump({"run_id": ended.child} | payloads.decode(ended.result or b"{}")))
+    elif d.state.halts(step):
+        d.about(step.id, StepCancelled)
+    else:
+        fail_call(d, step, own_error("cancelled", f"The child run {ended.child!r} was cancelled."))
+    if ended.cost:
+        spend(d, step.id.node, ended.cost)
+
+
+def report_standing(d: Decision, before: RunState) -> None:
+    """A parent is `partial` for as long as a child that has ended is not `valid`."""
+    was, now = (not state.finished or standing(state) == "valid" for state in (before, d.state))
+    if d.state.answers_to and was != now:  # first, so that whatever ends the parent already knows
+        d.outgoing.insert(0, (d.state.answers_to, commands.ChildStanding(d.state.id, now)))
+
+
+def child_standing(d: Decision, changed: commands.ChildStanding) -> None:
+    d.record(ev.ChildStandingChanged(changed.child, changed.settled))
+
+
+def undo_requested(d: Decision, request: commands.Undo) -> None:
+    if not d.state.finished and not d.state.undoing:
+        d.record(CancelRequested(compensate=True))
+        settle_all(d)
+    d.record(ev.UndoRequested())
+
+
+def report_undone(d: Decision) -> None:
+    assert d.state.answers_to
+    d.record(ev.RunUndone())
+    d.send(d.state.answers_to, commands.ChildUndone(d.state.id))
+
+
+def child_undone(d: Decision, undone: commands.ChildUndone) -> None:
+    for step_id in d.state.with_flag("waiting"):
+        step = d.state.steps[step_id]
+        if step_id.role == "compensation" and step.child == undone.child:
+            succeed(d, step, None)
+
+
+def unreachable(d: Decision, request: commands.ChildUnreachable) -> None:
+    """The child is quarantined, so it will never answer. Its own record says what it left behind."""
+    for step_id in sorted(d.state.with_flag("waiting")):
+        step = d.state.steps[step_id]
+        if step.child == request.child and step.waiting:
+            if step_id.role == "compensation":
+                d.about(step_id, StepCancelled)
+            else:
+                if d.state.graph.outermost(step_id.node) in d.state.graph.repeated:  # no revisit may pass over it
+                    d.record(ev.ChildStandingChanged(request.child, settled=False))
+                fail_call(d, step, own_error("quarantined", request.reason))
+
+
+# MERGED: Whether a failed child may be tried again as a new run.
+#
+# A new child has new idempotency keys, so it would repeat whatever the last one, or any run below it, has left
+# standing or in doubt.
+
+
+def fail_call(d: Decision, step: Step, error: bytes) -> None:
+    """End a call whose child has failed or was cancelled. If another try could follow, first look at what is left."""
+    may_be_tried_again = d.state.graph.by_name[step.id.node].fallback == TRY_AGAIN
+    if what := may_be_tried_again and _left_by(d, step):
+        said = f"The subgraph failed with {error_codes(error)}, and is not tried again: {what}."
+        refusal = payloads.decode(own_error("effect_stands", said)) | {"run_id": step.child}
+        give_up(d, step, payloads.dump(refusal), may_fall_back=False)
+    else:
+        give_up(d, step, error)
+
+
+def _left_by(d: Decision, call: Step) -> str | None:
+    for run, step in footprints.with_children(d.state, [call], d.relative):
+        if step.stands:
+            return f"run {step.child!r} is quarantined, so nobody knows what it has done"
+        if footprints.would_be_repeated(step) and not step.policy.repeatable:
+            return f"the effect of {shown(step.id.node)!r} in run {run.id!r} stands, or is in doubt"
+    return None
+
+
+def is_overtaken(state: RunState, step: Step) -> bool:
+    """Whether a later try has had a child. A retry of the run goes on with that one, which may hold effects."""
+    if state.graph.by_name[step.id.node].fallback != TRY_AGAIN or not step.id.path:
+        return False
+    around, _, index = step.id.path.rpartition("/")
+    later = state.steps.get(state.current(step.id.node, join(around, int(index) + 1)))
+    return bool(later and later.child)

@@ -1,0 +1,70 @@
+"""Where a node's failure goes: along the edge for its reason, up to the parent, or along its default edge."""
+
+from ledgerwork.core import payloads
+from ledgerwork.core.events import edges as ev
+from ledgerwork.core.events.runs import AttemptEnded
+from ledgerwork.core.graphs.nodes import Edge
+from ledgerwork.core.runs.control import remediations
+from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.state import RunState, Step
+
+# A worker's heartbeat looks for this reason on the attempts that it runs.
+_SUPERSEDED = own_error("superseded", "A failure edge has sent the work back, so this visit no longer counts.")
+
+
+def route(d: Decision, step: Step) -> Edge | None:
+    """The edge that the failed step has taken. With none, it is at a dead end."""
+    state = d.state
+    edges = {edge.reason: edge for edge in state.graph.by_name[step.id.node].edges}
+    if step.scope or not (edges or state.parent):
+        return None
+    error = payloads.decode(step.error or b"{}")
+    edge = edges.get(error.get("reason"))
+    if edge is None and state.parent and "target" in error and error["target"] not in state.graph.held_names:
+        d.about(step.id, ev.Escalated)
+        return None
+    edge = edge or edges.get(None)
+    if edge is None or (not edge.forward and _trips(d, step, edge)):
+        return None
+    d.about(step.id, ev.EdgeTaken, remediations.of(step), to=edge.to, reason=edge.reason, forward=edge.forward)
+    if not edge.forward:
+        _call_off(d)
+    return edge
+
+
+def _trips(d: Decision, step: Step, edge: Edge) -> bool:
+    taken, most = d.state.routes.taken, d.state.graph.max_backward
+    if taken.get((step.id.node, edge.reason), 0) >= edge.max_loops:
+        d.about(step.id, ev.BreakerTripped, to=edge.to, breaker="maxLoops", limit=edge.max_loops)
+    elif sum(taken.values()) >= most:
+        d.about(step.id, ev.BreakerTripped, to=edge.to, breaker="maxBackward", limit=most)
+    return d.state.routes.tripped is not None
+
+
+def _call_off(d: Decision) -> None:
+    """A step with an effect is told to stop, and waited for. Nothing depends on how any other one ends."""
+    state = d.state
+    running = (step for step in state.steps.values() if step.attempt and state.is_superseded(step))
+    for step in sorted(running, key=lambda step: step.id):
+        attempt = state.attempts[step.attempt]
+        if attempt.kind == "run" and not attempt.error:
+            d.about(step.id, ev.AttemptCalledOff, _SUPERSEDED, of=attempt.seq)
+            if not step.policy.effect:
+                d.about(step.id, AttemptEnded, _SUPERSEDED, of=attempt.seq, outcome="cancelled")
+
+
+def resume(d: Decision) -> None:
+    """Begin each revisit that has nothing left to wait for."""
+    for target, revisit in sorted(d.state.routes.pending.items(), key=lambda pair: pair[0]):
+        steps = (d.state.steps[step_id] for step_id in revisit.draining)
+        if all(step.outcome for step in steps) and not in_doubt(d.state, revisit.region):
+            d.record(ev.RevisitBegan(target))
+
+
+def in_doubt(state: RunState, region: frozenset[str]) -> Step | None:
+    """A step of these nodes that no new visit may pass over: its effect, or one of its child's, is unsettled."""
+    steps = [state.steps[step_id] for step_id in (*state.with_flag("partial"), *state.with_flag("disputed"))]
+    if state.unsettled_children:
+        steps += [step for step in state.steps.values() if step.child and step.child in state.unsettled_children]
+    inside = (step for step in steps if step.id.role == "step" and state.graph.outermost(step.id.node) in region)
+    return min(inside, key=lambda step: step.id, default=None)

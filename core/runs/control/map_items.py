@@ -1,0 +1,83 @@
+"""The items of a map, across retries. An item is known by its value and its count among equals, never by position.
+
+So it keeps the path that it first had, and with that its steps, its idempotency keys and its child.
+"""
+
+from collections import defaultdict, deque
+from itertools import count
+from typing import NamedTuple
+
+from ledgerwork.core import payloads, typed
+from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.expressions import evaluate
+from ledgerwork.core.graphs.nodes import Map
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.references import seen_from
+from ledgerwork.core.runs.state import RunState, Step, join
+
+
+class Matching(NamedTuple):
+    numbers: list[int | None]  # for each item of the list: the number in the path that it has had, if any
+    gone: dict[int, bytes]  # the items that have had a path and are not in the list, by number
+
+
+def listed(d: Decision, node: Map, path: str) -> bytes:
+    """The list that the map goes over. Raises `PayloadError` if it is none."""
+    over, limits = evaluate(node.over, seen_from(d.state, path)), d.command.limits
+    items = typed.conceal(typed.opened(over), [(typed.EACH,)] if typed.is_secret(over) else ())
+    if not isinstance(items, list):
+        raise PayloadError(f"A map goes over a list, not over {'null' if items is None else type(items).__name__}.")
+    if len(items) > limits.items:
+        raise PayloadError(f"The list has {len(items):,} items; the limit is {limits.items:,} (LEDGERWORK_MAX_ITEMS).")
+    return payloads.encode(items, "over", limits)
+
+
+def known(state: RunState, owner: StepId) -> dict[int, bytes]:
+    """Every item or round that has begun there, by the number in its path."""
+    numbers = range(state.widths.get((owner.node, owner.path), 0))
+    scopes = ((number, state.scopes.get((owner.node, join(owner.path, number)))) for number in numbers)
+    return {number: scope.item for number, scope in scopes if scope}
+
+
+def match(d: Decision, owner: StepId, items: list[bytes]) -> Matching:
+    gone = known(d.state, owner)
+    equals: defaultdict[bytes, list[int]] = defaultdict(list)
+    for number, item in gone.items():
+        equals[payloads.canonical(item)].append(number)
+    # If fewer equals come back than there were, those that have had their effect are the ones that are left.
+    queues = {
+        item: deque(sorted(numbers, key=lambda number: not standing(d, owner, number)) if numbers[1:] else numbers)
+        for item, numbers in equals.items()
+    }
+    wanted = (queues.get(payloads.canonical(item)) for item in items)
+    numbers = [queue.popleft() if queue else None for queue in wanted]
+    taken = set(numbers)
+    return Matching(numbers, {number: item for number, item in gone.items() if number not in taken})
+
+
+def standing(d: Decision, owner: StepId, number: int) -> list[Step]:
+    """The steps of that item whose effects stand."""
+    steps = footprints.of_scope(d.state, owner.node, join(owner.path, number))
+    return footprints.standing(d.state, steps, d.relative)
+
+
+def place(d: Decision, owner: StepId, items: list[bytes]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The `paths` and the `replaced` of `map.opened`.
+
+    A new item takes the path of its position, unless that is another's, or one that has left an effect there.
+    """
+    width = d.state.widths.get((owner.node, owner.path), 0)
+    if not width:
+        return (), ()
+    numbers, gone = match(d, owner, items)
+    taken, spare = set(numbers), count(max(width, len(items)))
+    paths, replaced = [], []
+    for index, number in enumerate(numbers):
+        if number is None:
+            is_free = index not in taken and not (index in gone and standing(d, owner, index))
+            number = index if is_free else next(spare)
+            replaced += [index] if number in gone else []
+        paths.append(number)
+    return () if paths == list(range(len(items))) else tuple(paths), tuple(replaced)

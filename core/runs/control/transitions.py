@@ -1,0 +1,147 @@
+"""The moves that the state machine makes by itself: every kind of node but the step.
+
+A node that is ready gets a tick. Most end there. A wait, a call, a map or a loop begins there, and
+gets another when its timer fires or its body is over.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ledgerwork.core import payloads, typed
+from ledgerwork.core.errors import InvalidValue, PayloadError
+from ledgerwork.core.events import control as ev
+from ledgerwork.core.events.runs import StepCancelled, StepScheduled, StepSucceeded
+from ledgerwork.core.graphs import comparisons, nodes
+from ledgerwork.core.graphs.expressions import evaluate
+from ledgerwork.core.runs.control import approvals, children, map_items, waits
+from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.references import seen_from
+from ledgerwork.core.runs.retries import reuse_checks
+from ledgerwork.core.runs.state import DEADLINE, Body, Step, join
+from ledgerwork.core.runs.steps.failure_policy import give_up, over_budget, succeed
+from ledgerwork.core.size_limits import positive_int
+
+
+def advance(d: Decision, step: Step) -> None:
+    if step.id.role == "deadline":
+        d.about(step.id, StepSucceeded)
+        over_budget(d, "time")
+    elif step.id.role == "compensation":
+        children.undo(d, step)
+    elif step.id.role == "check":
+        reuse_checks.advance(d, step)
+    else:
+        node = d.state.graph.by_name[step.id.node]
+        try:
+            _MOVES[type(node)](d, step, node)
+        except InvalidValue as unfit:  # raised while evaluating, before anything is recorded
+            give_up(d, step, own_error(getattr(unfit, "reason", "invalid_input"), str(unfit)))
+
+
+def check_deadline(d: Decision) -> None:
+    """A budget of time holds even if no worker has had a turn free to fire its timer."""
+    deadline = d.state.steps.get(DEADLINE)
+    if deadline and deadline.work and deadline.work.due <= d.command.at:
+        advance(d, deadline)
+
+
+def _compute(d: Decision, step: Step, node: nodes.Compute) -> None:
+    succeed(d, step, d.encode(node.value, step.id.path))
+
+
+def _choose(d: Decision, step: Step, node: nodes.Choice) -> None:
+    on, arms = node.choose(seen_from(d.state, step.id.path))
+    d.about(step.id, StepSucceeded, payloads.encode(on, "the value", d.command.limits), arms=arms)
+
+
+def _pick(d: Decision, step: Step, node: nodes.Pick) -> None:
+    choice = d.state.steps[d.state.current(node.guards[0].choice, step.id.path)]
+    if choice.arms[0] < len(node.arms):
+        succeed(d, step, d.encode(node.arms[choice.arms[0]], step.id.path))
+    else:
+        value = payloads.masked(choice.output or payloads.NULL)[:100].decode(errors="ignore")
+        give_up(d, step, own_error("no_match", f"no_match: no arm is for {value}, and there is no otherwise."))
+
+
+def _stop(d: Decision, step: Step, node: nodes.Stop) -> None:
+    reason, note = (typed.shown(evaluate(part, seen_from(d.state, step.id.path))) for part in (node.reason, node.note))
+    error = {"type": "Fail", "message": f"{reason}: {note}" if note else f"{reason}", "reason": f"{reason}"}
+    give_up(d, step, payloads.encode(error | ({} if note is None else {"note": note}), "note", d.command.limits))
+
+
+def _map(d: Decision, step: Step, node: nodes.Map) -> None:
+    if step.body is None:
+        _open_map(d, step, node)
+    elif _went_well(d, step, step.body):
+        outputs = [_item_output(d, node, step.body.path(step.id, index)) for index in range(step.body.count)]
+        try:
+            output = payloads.encode(outputs, "output", d.command.limits)
+        except PayloadError as unfit:
+            give_up(d, step, own_error("invalid_output", str(unfit)))
+        else:
+            succeed(d, step, output)
+
+
+def _open_map(d: Decision, step: Step, node: nodes.Map) -> None:
+    encoded = step.inputs or map_items.listed(d, node, step.id.path)
+    lookup = seen_from(d.state, step.id.path)
+    concurrency = nodes.DEFAULT_CONCURRENCY if node.concurrency is None else evaluate(node.concurrency, lookup)
+    concurrency = positive_int(typed.opened(concurrency), "concurrency")
+    listed = payloads.items(encoded)
+    paths, replaced = map_items.place(d, step.id, listed)
+    d.about(step.id, ev.MapOpened, encoded, count=len(listed), concurrency=concurrency, replaced=replaced, paths=paths)
+
+
+def _item_output(d: Decision, node: nodes.Map, path: str) -> Any:
+    if node.on_failure == "fail":
+        return evaluate(node.body.output, seen_from(d.state, path))
+    if failed := d.state.scopes[node.name, path].failed:
+        # Tracebacks stay in `steps`: ten thousand of them would not fit in one payload.
+        error = payloads.decode(d.state.steps[failed].error or b"{}")
+        return {"ok": False, "output": None, "error": {k: v for k, v in error.items() if k != "traceback"}}
+    return {"ok": True, "output": evaluate(node.body.output, seen_from(d.state, path)), "error": None}
+
+
+def _loop(d: Decision, step: Step, node: nodes.Loop) -> None:
+    if step.body is None:
+        d.about(step.id, ev.RoundOpened, d.encode(node.carry, step.id.path, "carry"), index=0)
+        return
+    if not _went_well(d, step, step.body):
+        return
+    rounds = step.body.count
+    last, rested = join(step.id.path, rounds - 1), step.work is not None and step.work.cause == "delay"
+    if not rested and (
+        rounds == step.rounds if step.rounds else comparisons.natural(evaluate(node.until, seen_from(d.state, last)))
+    ):
+        output = d.encode(node.body.output, last)
+        if not (d.state.epoch and reuse_checks.ends_too_soon(d, step, rounds)):
+            succeed(d, step, output)
+    elif rounds >= node.max_loops:
+        give_up(d, step, own_error("exhausted", f"exhausted: `until` did not hold after any of {rounds:,} rounds."))
+    elif node.delay_ms and not rested:
+        d.about(step.id, StepScheduled, kind="tick", cause="delay", delay_ms=node.delay_ms)
+    else:
+        d.about(step.id, ev.RoundOpened, d.encode(node.next or node.body.output, last, "carry"), index=rounds)
+
+
+def _went_well(d: Decision, step: Step, body: Body) -> bool:
+    """The body is over. If it was cut short, end the node as that demands."""
+    if body.failed:
+        error = payloads.decode(d.state.steps[body.failed].error or b"{}")
+        give_up(d, step, payloads.dump({"node": body.failed.node, "path": body.failed.path} | error))
+    elif body.stopped:
+        d.about(step.id, StepCancelled)
+    return not body.stopped
+
+
+_MOVES: dict[type, Callable[[Decision, Step, Any], None]] = {
+    nodes.Compute: _compute,
+    nodes.Choice: _choose,
+    nodes.Pick: _pick,
+    nodes.Stop: _stop,
+    nodes.Map: _map,
+    nodes.Loop: _loop,
+    nodes.Wait: waits.advance,
+    nodes.Approval: approvals.advance,
+    nodes.Call: children.call,
+}

@@ -1,0 +1,140 @@
+"""A person's ruling on a step that cannot go on without contradicting the record.
+
+    keep     What is on record counts, in place of what is asked now.
+    redo     What stands is undone, and the step goes on as it now asks.
+    accept   What stands is left as it is, and the step goes on as it now asks.
+
+A conflict is no failure: the run is blocked, and nothing is compensated unless the ruling says so.
+"""
+
+from typing import Any
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import Refused
+from ledgerwork.core.events import conflicts as ev
+from ledgerwork.core.events.control import InnerReleased
+from ledgerwork.core.events.runs import EffectCompensated, EffectResolved, StepId, StepReopened, StepScheduled
+from ledgerwork.core.runs.commands import Divergence, UndoneByHand
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.retries import reuse_checks
+from ledgerwork.core.runs.state import RunState, Step, needs_undoing, target_of
+from ledgerwork.core.runs.status import label, may_keep, resolve_arguments
+from ledgerwork.core.runs.steps import journal
+from ledgerwork.core.runs.steps.failure_policy import settle
+
+# The recorded calls that a conflict shows.
+_MOST_SHOWN = 10
+
+
+def diverge(d: Decision, step: Step, found: Divergence) -> None:
+    def shown(inner: Step) -> dict[str, Any]:
+        inputs = inner.inputs or inner.called_with
+        return {"call": journal.name_of(inner)} | ({"inputs": payloads.load(inputs)} if inputs else {})
+
+    recorded = [shown(d.state.steps[step_id]) for step_id in found.steps[:_MOST_SHOWN]]
+    sides = payloads.dump({"recorded": recorded, "asked": payloads.load(found.asked or payloads.NULL)})
+    d.about(step.id, ev.ConflictFound, sides, kind=found.kind, steps=found.steps, digest=found.digest)
+
+
+def rule(d: Decision, step: Step, ruling: ev.Ruling, note: bytes | None) -> None:
+    _refuse_in_doubt(d, step)
+    if ruling == "keep" and not may_keep(d.state, step):
+        raise Refused(
+            f"Nothing on record can stand in for what {label(step.id)!r} of run {d.state.id!r} now asks. "
+            "Mend the code and retry, or accept the new path."
+        )
+    _carry_out(d, step, ruling, note, _to_undo(d, step) if ruling == "redo" else [])
+
+
+def _carry_out(d: Decision, step: Step, ruling: ev.Ruling, note: bytes | None, undo: list[Step]) -> None:
+    assert step.conflict
+    if not step.is_control and ruling != "keep":
+        d.about(step.id, InnerReleased, optional=step.conflict.steps)
+    step = d.about(step.id, ev.ConflictRuled, note, ruling=ruling, undo=tuple(part.id for part in undo))
+    if undo:
+        carry_on(d, step)
+    elif step.id.role == "check":
+        reuse_checks.go_on(d, step, keep=ruling == "keep")
+    else:
+        _resume(d, step)
+
+
+def undone_by_hand(d: Decision, step: Step, note: bytes | None) -> None:
+    """A child is undone as well, with nothing left for it to do, so that no later pass builds on its result."""
+    _refuse_in_doubt(d, step)
+    calls = []
+    for part in _parts(d.state, step):
+        if not part.child:
+            record_undoing(d, part.id)
+            continue
+        inside = list(footprints.with_children(d.state, [part], d.relative))
+        if needs_undoing(part) and not any(each.stands for _, each in inside):
+            calls.append(part)
+            for run, each in inside:
+                if footprints.stands(each):
+                    d.send(run.id, UndoneByHand(each.id))
+    _carry_out(d, d.state.steps[step.id], "accept", note, calls)
+
+
+def record_undoing(d: Decision, step_id: StepId) -> None:
+    if (effect := d.state.steps[step_id].effect) and effect.may_stand:
+        d.about(step_id, EffectResolved, stands=False)
+        d.about(step_id, EffectCompensated, source="person")
+
+
+def carry_on(d: Decision, step: Step) -> None:
+    """Undo the next of what a ruling has named. When none is left, see whether the conflict is."""
+    conflict = step.conflict
+    if conflict is None:
+        return
+    left = (d.state.steps[step_id] for step_id in (conflict.steps if conflict.ruling else ()))
+    if target := next(filter(needs_undoing, left), None):
+        d.about(target.id._replace(role="compensation"), ev.UndoScheduled, before=step.id)
+    else:
+        look_again(d, step)
+
+
+def look_again(d: Decision, step: Step) -> None:
+    step = d.about(step.id, StepReopened)
+    if step.id.role == "check":
+        reuse_checks.advance(d, step)
+    else:
+        _resume(d, step)
+
+
+def _resume(d: Decision, step: Step) -> None:
+    if step.is_control:  # a loop that was about to end
+        d.about(step.id, StepScheduled, kind="tick", cause="requested")
+    else:
+        settle(d, step.id)
+
+
+def _parts(state: RunState, step: Step) -> list[Step]:
+    assert step.conflict
+    named = [state.steps[step_id] for step_id in step.conflict.steps]
+    parts = (part for each in named for part in (footprints.of_call(state, each) if each.outer else [each]))
+    return list({part.id: part for part in parts}.values())
+
+
+def _refuse_in_doubt(d: Decision, step: Step) -> None:
+    for run, part in footprints.with_children(d.state, _parts(d.state, step), d.relative):
+        effect, what = part.effect, f"{label(part.id)!r} of run {run.id!r}"
+        if part.outcome is None:
+            raise Refused(f"{what} has yet to end. Say how {label(step.id)!r} goes on when it has.")
+        if effect and (effect.disputed or effect.state in ("unknown", "compensation_failed")):
+            raise Refused(
+                f"First settle the effect of {what}: `ledgerwork resolve {resolve_arguments(run.id, part.id)}`."
+            )
+
+
+def _to_undo(d: Decision, step: Step) -> list[Step]:
+    """The latest first, as in any compensation."""
+    standing = footprints.standing(d.state, _parts(d.state, step), d.relative)
+    inside = (part for _, part in footprints.with_children(d.state, standing, d.relative) if footprints.stands(part))
+    if fixed := next((part for part in (*standing, *inside) if not needs_undoing(part)), None):
+        raise Refused(
+            f"Run {d.state.id!r} cannot undo {label(fixed.id)!r}: it has no compensator for it. Undo it by hand, and "
+            f"then run `ledgerwork resolve {resolve_arguments(d.state.id, target_of(step.id))} --not-done`."
+        )
+    return sorted(standing, key=lambda part: (part.ended_seq, part.id), reverse=True)

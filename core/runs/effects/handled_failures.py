@@ -1,0 +1,36 @@
+"""Whether a failure has been made up for: by a fallback, a forward edge, a map that continues, or an outer step.
+
+The run's result then rests on the failure. So it is wrong if the step's effect turns out to stand after all.
+"""
+
+from ledgerwork.core.graphs.nodes import Map
+from ledgerwork.core.runs.effects.footprints import Relatives
+from ledgerwork.core.runs.state import RunState, Step
+
+
+def has_gone_on_without(state: RunState, step: Step, relatives: Relatives) -> bool:
+    """Whether the run, or one above it, has gone on from this step's failure, or is bound to."""
+    has_failed = step.id.role == "step" and (step.degraded or step.outcome == "failed")
+    return has_failed and not (state.erased_at or state.superseded_by) and _is_made_up_for(state, step, relatives)
+
+
+def _is_made_up_for(state: RunState, step: Step, relatives: Relatives) -> bool:
+    if state.is_superseded(step):
+        return False
+    if step.outcome == "succeeded" or step.routed_to or (step.outcome is None and _may_go_on(state, step)):
+        return True
+    if step.outer:
+        return _is_made_up_for(state, state.steps[step.outer], relatives)
+    if step.scope:
+        return _is_made_up_for(state, state.steps[state.scopes[step.scope].owner], relatives)
+    if not (state.parent and state.answers_to and (parent := relatives(state.answers_to))):
+        return False
+    call = parent.steps.get(parent.current(state.parent.node, state.parent.path))
+    return call is not None and call.child == state.id and _is_made_up_for(parent, call, relatives)
+
+
+def _may_go_on(state: RunState, around: Step) -> bool:
+    """For a step that is still open, and has the failure within it."""
+    node = state.graph.by_name[around.id.node]
+    continues = isinstance(node, Map) and node.on_failure == "continue"
+    return not around.is_control or continues or bool(node.fallback) or any(edge.forward for edge in node.edges)

@@ -1,0 +1,193 @@
+"""`resolve`: a person's word on an effect, a conflict, missing messages or a late signal."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
+from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.control import SignalClosed
+from ledgerwork.core.graphs.receipts import check_receipt
+from ledgerwork.core.graphs.secrets import refuse_masks
+from ledgerwork.core.runs.commands import Correct, Resolve, Rule
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.effects import conflicts, corrections
+from ledgerwork.core.runs.references import secrets_of
+from ledgerwork.core.runs.state import RunState, Step, target_of
+from ledgerwork.core.runs.status import exact_name, is_named, label
+from ledgerwork.core.runs.steps import validation
+from ledgerwork.core.runs.steps.failure_policy import confirm, differ, settle
+
+
+def resolve(d: Decision, request: Resolve) -> None:
+    state, name = d.state, request.node
+    named = _named(state, name)
+    paths = {path for step in named for path in secrets_of(state, step)}
+    request = replace(request, receipt=(receipt := request.receipt and payloads.conceal(request.receipt, paths)))
+    refuse_masks(receipt or payloads.NULL, "The receipt")
+    if late := [signal for signal in map(state.steps.__getitem__, state.line("signal", name)) if signal.late]:
+        d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path))
+    elif step := _one(state, name, named, _is_unsettled):
+        _settle_effect(d, step, request)
+    elif step := _one(state, name, named, _awaits_ruling):
+        if receipt is not None:
+            raise Refused(f"{name!r} of run {state.id!r} needs a ruling, not a receipt: keep, redo or accept.")
+        conflicts.undone_by_hand(d, step, request.note)
+    elif request.corrects and (step := _one(state, name, named, _rests_on_a_person)) and _contradicts(step, receipt):
+        _correct(d, step, request)
+    else:
+        states = sorted({step.effect.state for step in named if step.effect})
+        now = f"its effect is {' and '.join(states)}" if states else "it has no effect on record"
+        raise Refused(f"There is nothing to resolve for {name!r} of run {state.id!r}: {now}.")
+
+
+def rule(d: Decision, request: Rule) -> None:
+    state, name = d.state, request.node
+    named = _named(state, name)
+    if step := _one(state, name, named, _awaits_ruling):
+        conflicts.rule(d, step, request.ruling, request.note)
+    elif request.ruling == "accept" and (missing := [step for step in named if step.messages_missing]):
+        for step in sorted(missing, key=lambda step: step.id):
+            d.about(step.id, ev.MessagesDismissed, request.note)
+    # Last, so that a word which was meant for a step's messages never settles this.
+    elif request.ruling == "accept" and (step := _one(state, name, named, corrections.is_misreported)):
+        d.about(step.id, ev.MisreadingAccepted, request.note)
+    else:
+        raise Refused(f"There is nothing to {request.ruling} for {name!r} of run {state.id!r}: it is in no conflict.")
+
+
+def _named(state: RunState, name: str) -> list[Step]:
+    """The steps of that node, `node[path]`, subscriber or exact name."""
+    if not isinstance(name, str):
+        raise InvalidValue(f"A node is named by text, not by {name!r}.")
+    named = [step for step in state.steps.values() if is_named(state.id, step.id, name)]
+    if not named and name not in state.graph.by_name:
+        known = {*state.graph.by_name, *state.named("delivery"), *state.named("signal")}
+        raise NotFound(f"Run {state.id!r} has no node {name!r}.{suggest(name, known)}")
+    return named
+
+
+def _one(state: RunState, name: str, named: list[Step], fits: Callable[[Step], object]) -> Step | None:
+    """A word that went to the wrong step would settle it falsely, so the name must fit only one."""
+    found = sorted(filter(fits, named), key=lambda step: step.id)
+    if len(found) > 1:
+        first, *others = (step.id for step in found)
+        is_clear = label(first) not in (name, *map(label, others))
+        example = label(first) if is_clear else exact_name(state.id, first)
+        raise Refused(
+            f"{name!r} of run {state.id!r} has {len(found)} effects to resolve. Name one, such as {example!r}."
+        )
+    return found[0] if found else None
+
+
+def _is_unsettled(step: Step) -> bool:
+    effect = step.effect
+    if effect is None:
+        return False
+    lacks_receipt = effect.state == "confirmed" and (effect.refused or not effect.has_receipt)
+    return effect.disputed or lacks_receipt or effect.state in ("unknown", "compensation_failed")
+
+
+def _awaits_ruling(step: Step) -> bool:
+    return step.conflict is not None and step.conflict.ruling is None
+
+
+def _rests_on_a_person(step: Step) -> bool:
+    effect = step.effect
+    if effect is None or step.id.role != "step" or effect.kept_for in ("shared", "fork"):
+        return False
+    if effect.state == "compensated":
+        return effect.by_hand
+    is_a_word = effect.source == "person" or effect.by_hand or effect.passed_over
+    return is_a_word and effect.state in ("confirmed", "not_done") and not effect.undoing
+
+
+def _contradicts(step: Step, receipt: bytes | None) -> bool:
+    assert step.effect
+    if step.effect.state != "confirmed" or receipt is None:
+        return (receipt is None) == (step.effect.state == "confirmed")
+    return step.effect.source == "person" and differ(receipt, step.effect.receipt)
+
+
+def _check(state: RunState, step: Step, request: Resolve) -> None:
+    if step.attempt and state.attempts[step.attempt].kind == "run":
+        raise Refused(f"{request.node!r} of run {state.id!r} is running. Resolve it when that attempt has ended.")
+    if request.receipt is not None and step.id.role == "step":
+        # Its model may add a field, or take it under another name.
+        is_validated_first = not step.outcome or step.policy.model == "validators"
+        has_other_fields = is_validated_first and validation.is_needed(state, step, request.receipt)
+        node = None if step.outer or step.called_with or has_other_fields else step.id.node
+        check_receipt(state.graph, step.policy, node, request.receipt)
+
+
+def _settle_effect(d: Decision, step: Step, request: Resolve) -> None:
+    effect, receipt = step.effect, request.receipt
+    assert effect
+    if effect.state != "compensation_failed":
+        _check(d.state, step, request)
+    d.about(step.id, ev.EffectResolved, request.note, stands=receipt is not None)
+    if effect.state == "compensation_failed":
+        if effect.source == "person" and receipt not in (None, b"null") and differ(receipt, effect.receipt):
+            _check(d.state, step, request)
+            d.about(step.id, ev.EffectCorrected, receipt, stands=True)
+            d.about(step.id._replace(role="compensation"), ev.StepReopened)
+            settle(d, step.id._replace(role="compensation"))
+            return
+        d.about(step.id, ev.EffectCompensated if receipt is None else ev.EffectKept, source="person")
+    elif _has_given_its_receipt(step) and (receipt is None or differ(receipt, effect.receipt)):
+        _replace_receipt(d, Correct(step.id, receipt))
+    elif receipt is None:
+        if effect.state not in ("not_done", "compensated"):
+            d.about(step.id, ev.EffectNotDone, source="person")
+    elif not effect.has_receipt or differ(receipt, effect.receipt):
+        if effect.refused:
+            corrections.tell_sharers(d, Correct(step.id, receipt))
+        if effect.refused and effect.source == "shared":
+            corrections.correct(d, Correct(step.id, receipt))
+        else:
+            confirm(d, step.id, receipt, "person")
+    settle(d, step.id)
+    _reconsider(d, step)
+
+
+def _correct(d: Decision, step: Step, request: Resolve) -> None:
+    state, effect, receipt = d.state, step.effect, request.receipt
+    assert effect
+    if effect.state != "compensated":
+        _check(state, step, request)
+    elif receipt != payloads.NULL and differ(receipt, effect.receipt):
+        raise Refused(f"{request.node!r} of run {state.id!r} has another receipt on record. Give that one, or null.")
+    if effect.state != "confirmed" and state.superseded_by:
+        raise Refused(f"The fork {state.superseded_by!r} has gone on as if {request.node!r} had no effect.")
+    d.about(step.id, ev.EffectResolved, request.note, stands=receipt is not None)
+    if effect.state == "not_done":
+        confirm(d, step.id, receipt, "person")
+        settle(d, step.id)
+    elif effect.state == "compensated":
+        corrections.reinstate(d, step)
+    else:
+        # If it is only said to have been undone, its key has been used, and another visit must not get that.
+        _replace_receipt(
+            d, Correct(step.id, receipt, undone=receipt is None and (effect.by_hand or effect.passed_over))
+        )
+        _reconsider(d, step)
+
+
+def _has_given_its_receipt(step: Step) -> bool:
+    stands = step.effect is not None and step.effect.state == "confirmed" and not step.effect.undoing
+    return stands and step.id.role == "step" and step.outcome == "succeeded" and not step.degraded
+
+
+def _replace_receipt(d: Decision, correction: Correct) -> None:
+    corrections.tell_sharers(d, correction)
+    corrections.correct(d, correction)
+
+
+def _reconsider(d: Decision, settled: Step) -> None:
+    """A conflict with an effect is over if that has turned out not to stand."""
+    effect = d.state.steps[settled.id].effect
+    for step_id in sorted(d.state.with_flag("held")) if effect and not effect.may_stand else ():
+        step = d.state.steps[step_id]
+        if step.conflict and step.hold and target_of(settled.id) in step.conflict.steps:
+            conflicts.look_again(d, step)

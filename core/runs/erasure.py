@@ -1,0 +1,65 @@
+"""When a run may be erased, and what may still be asked of it afterwards."""
+
+from shlex import quote
+
+from ledgerwork.core.errors import Refused, RunErased
+from ledgerwork.core.events.erasure import Erased
+from ledgerwork.core.runs import commands, status
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.effects import gaps
+from ledgerwork.core.runs.state import COUNTED, RunState
+
+
+def erase(d: Decision, request: commands.Erase) -> None:
+    """Records the tombstone. Blanking the payloads beneath it is the write path's part."""
+    if why := unsettled(d.state, force=request.force):
+        raise Refused(why)
+    d.record(Erased(request.cause))
+
+
+def unsettled(state: RunState, *, force: bool) -> str | None:
+    """Why the run's values are still needed. `force` gives up on failed deliveries and late signals."""
+    if not state.finished:
+        return not_ended(status.status(state))
+    if state.open and not state.compensate:
+        return "A success hook of it is still being tried."
+    if state.open or state.to_undo or (state.compensate and not state.undoing):
+        return "It is being compensated."
+    # A hole in the record can be looked into without the run's values.
+    steps = [step for step in state.steps.values() if not gaps.is_marker(step)]
+    flags = {flag for step in steps if step.id.role in COUNTED for flag in step.flags}
+    if state.unsettled_children or flags & {"parked", "disputed", "partial"}:
+        return f"Its standing is {status.standing(state)}. See `ledgerwork show {quote(state.id)}`."
+    for step in steps:
+        if step.work or step.attempt:
+            return f"{status.label(step.id)!r} is still being tried."
+        if (item := status.trouble(state, step)) and not (force and item.kind in status.LOST_BY_ERASURE):
+            way_out = " Deal with it, or give it up with --force." if item.kind in status.LOST_BY_ERASURE else ""
+            return f"It is in the inbox as {item.kind}.{way_out}"  # not the item's reason, which may quote values
+    return None
+
+
+def not_ended(how_far: str) -> str:
+    return f"It is {how_far}. Wait for it to end, or cancel it."
+
+
+def refuse_if_erased(state: RunState) -> None:
+    if state.erased_at:
+        raise RunErased(f"Run {state.id!r} has been erased, so nothing more can be done with it. Start a new run.")
+
+
+def without_values(state: RunState, request: commands.Request) -> commands.Request | None:
+    """The request as an erased run takes it, or None if it is to do nothing.
+
+    An attempt that was given up may answer at any time. That it did, and how, is still recorded, since it may
+    contradict what is known of an effect. So a person can still resolve one, too. Neither stores a payload.
+    """
+    if isinstance(request, commands.Report):
+        return commands.Report(request.attempt, request.outcome)
+    if isinstance(request, commands.Resolve | commands.Correct | commands.UndoneByHand | commands.ReviewDecisions):
+        return request
+    if isinstance(request, commands.Cancel) and request.compensate is False:
+        return None
+    if isinstance(request, commands.FromPerson):
+        refuse_if_erased(state)
+    return request if isinstance(request, commands.FromChild | commands.Claim | commands.TakeOver) else None

@@ -1,0 +1,93 @@
+"""Limits: which line a step stands in, whether it waits there or holds a slot, and how much room a line has.
+
+A run records only that a step has joined a line. Whose turn it is spans runs, so the store works that out from
+every run's tickets, and offers a step to workers only once it has been called.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+from ledgerwork.core import payloads, typed
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.graphs.expressions import evaluate
+from ledgerwork.core.graphs.nodes import StepNode
+from ledgerwork.core.graphs.policy import Quota
+from ledgerwork.core.runs.effects.idempotency import derive
+from ledgerwork.core.runs.references import seen_from
+from ledgerwork.core.runs.state import RunState, Step
+
+
+class PermitRequest(NamedTuple):
+    """`waiting` tickets are called in order. One that is `resting` keeps nobody back, and is first once it is ready."""
+
+    state: Literal["waiting", "resting", "holding"]
+    ready_at: int = 0
+
+
+def concurrency_key(state: RunState, step: Step) -> str:
+    """A digest, since the key is the user's value. A key that is absent is null, and 7 is the same key as "7"."""
+    quota, whole_run = step.policy.limit, step.id.role == "gate"
+    assert quota
+    name = ("workflow", quota.name or state.graph.name) if whole_run else ("step", quota.name or step.policy.step)
+    if not quota.per:
+        return derive("limit", *name)
+    key = typed.identity(key_in(_inputs(state, step, quota.per[0]), quota.per))
+    text = key if isinstance(key, str) else payloads.spell(key).decode()
+    return derive("limit", *name, text)
+
+
+def _inputs(state: RunState, step: Step, wanted: str) -> Any:
+    if step.id.role == "gate" or step.outer:
+        return payloads.load((step.inputs if step.outer else state.input) or payloads.NULL)
+    node = state.graph.by_name[step.id.node]
+    assert isinstance(node, StepNode)
+    try:
+        return {wanted: evaluate(node.inputs[wanted], seen_from(state, step.id.path))} if wanted in node.inputs else {}
+    except InvalidValue:
+        return {}  # its attempt fails, and says why
+
+
+def key_in(value: Any, per: tuple[str, ...], absent: object = None) -> Any:
+    for field in per:
+        if not isinstance(value := typed.fields(value), dict) or field not in value:
+            return absent
+        value = value[field]
+    return value
+
+
+def permit_request(state: RunState, step: Step) -> PermitRequest | None:
+    """None for a step that neither has a slot nor wants one, such as one that waits for a person."""
+    quota, work = step.policy.limit, step.work
+    if not (quota and step.turn):
+        return None
+    if step.awaits_permit:
+        assert work
+        rests = work.kept_by or (work.delayed and not quota.is_serial)
+        return PermitRequest("resting" if rests else "waiting", work.due)
+    if step.id.role == "gate":
+        holds = state.admission == step.id
+    else:
+        # Until its reconciler has answered, the request of a lost attempt may still be in flight.
+        holds = not step.outcome and bool(step.attempt or work or (quota.is_serial and step.inners))
+    return PermitRequest("holding") if holds and quota.most else None
+
+
+class Usage(NamedTuple):
+    """What a line has given out. `started` counts the starts within the rate's period, from `oldest_start` on."""
+
+    called: int
+    holding: int
+    started: int
+    oldest_start: int | None
+
+
+def room(quota: Quota, used: Usage, now: int) -> tuple[int, int | None]:
+    """How many more may be called, and when to look again if it is the rate that says so.
+
+    One that is called counts against the rate until it starts, so a queue that has stood still sends no burst.
+    """
+    slots = quota.most - used.called - used.holding if quota.most else None
+    if quota.rate:
+        starts = quota.rate - used.called - used.started
+        if slots is None or starts <= slots:
+            return max(starts, 0), (used.oldest_start or now) + quota.every_ms * 1000
+    return max(slots or 0, 0), None

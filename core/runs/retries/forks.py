@@ -1,0 +1,143 @@
+"""Forking: a new run that goes through the graph as a retry would, but runs a given node anew with all that follows.
+
+A run that has not succeeded is superseded by its fork. Its standing effects, its children and its unused signals then
+pass to the fork, and it can be neither retried nor undone. One that has succeeded keeps all that is its own.
+"""
+
+from ledgerwork.core.errors import Refused
+from ledgerwork.core.events import forks as ev
+from ledgerwork.core.events.control import SignalClosed
+from ledgerwork.core.events.model import Reference
+from ledgerwork.core.events.runs import EffectKept, StepId
+from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.effects import corrections, footprints
+from ledgerwork.core.runs.effects.footprints import Relatives
+from ledgerwork.core.runs.erasure import refuse_if_erased
+from ledgerwork.core.runs.interventions import check_node, refuse_if_superseded, refuse_if_unsettled
+from ledgerwork.core.runs.retries import inheritance, repeated_effects
+from ledgerwork.core.runs.state import RunState, Step, is_spent
+from ledgerwork.core.runs.status import label, status
+
+
+def refuse_if_unfit(state: RunState, node: str, relatives: Relatives) -> None:
+    refuse_if_erased(state)
+    check_node(state, node)
+    refuse_if_superseded(state, "forked")
+    if state.forks and state.finished != "succeeded":
+        raise Refused(f"Run {state.id!r} cannot be forked: {min(state.forks)!r} has gone on with its work. Fork that.")
+    above = state
+    while above.parent and above.answers_to and (parent := relatives(above.answers_to)):
+        call = parent.steps.get(parent.current(above.parent.node, above.parent.path))
+        if not call or call.child != above.id:
+            raise Refused(
+                f"Run {state.id!r} cannot be forked: run {parent.id!r} has gone on without it. Fork that one."
+            )
+        above = parent
+        if parent.finished != "succeeded" or parent.undoing:
+            raise Refused(f"Run {state.id!r} is part of run {parent.id!r}, which is {status(parent)}. Fork that one.")
+    family = {state.id: state}
+    for _, step in footprints.with_children(state, footprints.of_run(state), relatives):
+        if step.child and (child := relatives(step.child)):
+            family[child.id] = child
+        elif step.child:
+            raise Refused(f"Run {state.id!r} cannot be forked: its child run {step.child!r} is quarantined.")
+    for run in family.values():
+        refuse_if_unsettled(run, "forked")
+        if run.gap and run.gap.open:
+            why = f"run {run.id!r} may have done more than the log holds. See `ledgerwork inbox`"
+            raise Refused(f"Run {state.id!r} cannot be forked: {why}.")
+        if run is not state and corrections.misreported(run):
+            why = f"it has gone on with a wrong receipt from run {run.id!r}. See `ledgerwork inbox`"
+            raise Refused(f"Run {state.id!r} cannot be forked: {why}.")
+        running = (step.id for step in run.steps.values() if step.attempt and step.id.role != "delivery")
+        if (busy := min(running, default=None)) or (run.compensate and (run.open or not run.finished)):
+            what = f"{label(busy)!r} of run {run.id!r} is running" if busy else f"run {run.id!r} is being compensated"
+            raise Refused(f"Run {state.id!r} cannot be forked while {what}. Wait for that, or cancel the run.")
+
+
+def start_of(state: RunState, node: str, relatives: Relatives, *, repeat: bool) -> commands.Start:
+    """The start of the fork of a run that has ended. Raises `Refused` if it would repeat an effect unasked."""
+    graph, steps = state.graph, footprints.of_run(state)
+    sent_back = (step for step in steps if step.id == state.current(step.id.node) and state.is_superseded(step))
+    anew = graph.downstream({graph.outermost(node)}) | {graph.outermost(step.id.node) for step in sent_back}
+    for top in (graph.outermost(step.id.node) for step in corrections.misreported(state) if not step.is_passed_over):
+        anew |= graph.downstream({top}) - {top}
+    parts = [(graph.outermost(step.id.node), step) for step in steps]
+
+    # An approval is used up by the effect that it led to, whether that stands or has been undone.
+    undone = {top for top, step in parts if _was_undone(state, step, relatives)}
+    redone = undone | (anew if repeat else set())
+    leads_to_redone = {top for top in graph.members[None] if redone & graph.downstream({top})} if redone else set()
+    asked_anew = {
+        step.id for top, step in parts if top in leads_to_redone and footprints.has_approval(state, [step], relatives)
+    }
+    if undone or (repeat and repeated_effects.may_have_effects(state, anew)):
+        repeated_effects.refuse_if_approved_above(state, relatives)
+    if not repeat:
+        dropped = [step for top, step in parts if top in anew or step.id in asked_anew]
+        repeated_effects.refuse(state, node, anew, dropped, relatives)
+    supersedes = state.finished != "succeeded"
+    unused = _unused_signals(state) if supersedes else []
+    return commands.Start(
+        state.input or b"null",
+        work=state.work_id,
+        priority=state.priority,
+        fork_of=RUN + state.id,
+        inherited=tuple(inheritance.facts(state, anew, asked_anew, owned=supersedes)),
+        askers=tuple(dict.fromkeys([*state.askers, state.started_by])),
+        signals=tuple(signal.message for signal in unused if signal.message),
+        signal_keys=tuple(sorted(state.signal_keys)),
+        upstream=state.routes.upstream,
+        slot=state.slot,
+        subject=state.subject,
+    )
+
+
+def _was_undone(state: RunState, step: Step, relatives: Relatives) -> bool:
+    parts = (part for _, part in footprints.with_children(state, [step], relatives))
+    is_current = step.id == state.current(step.id.node, step.id.path)
+    return is_current and any(part.effect and part.effect.confirmed_seq and is_spent(part) for part in parts)
+
+
+def _unused_signals(state: RunState) -> list[Step]:
+    kept = (step_id for name in state.named("signal") for step_id in state.line("signal", name))
+    return [state.steps[step_id] for step_id in sorted(kept, key=_arrival)]
+
+
+def _arrival(signal: StepId) -> int:
+    return int(signal.path)
+
+
+def forked(d: Decision, request: commands.Forked) -> None:
+    """Record the fork in the old run, and hand over what is now the fork's."""
+    state = d.state
+    supersedes = state.finished != "succeeded"
+    fact = ev.RunForked(request.fork, request.node, supersedes, request.repeat)
+    d.record(fact, refs=(Reference("forked_as", RUN + request.fork),))
+    if not supersedes:
+        return
+    for step in footprints.of_run(state):
+        if step.effect and step.effect.state == "confirmed" and not step.effect.kept_for:
+            d.about(step.id, EffectKept, source="fork")
+    for signal in _unused_signals(state):
+        d.about(signal.id, SignalClosed, of=_arrival(signal.id))
+    _hand_children_to(d, request.fork)
+
+
+def link(d: Decision, request: commands.LinkFork) -> None:
+    """Such a fork took nothing over, so the old run still owns its effects."""
+    if request.fork not in d.state.forks and not d.state.superseded_by:
+        d.record(ev.RunForked(request.fork, "", False, False), refs=(Reference("forked_as", RUN + request.fork),))
+
+
+def reparent(d: Decision, request: commands.Reparent) -> None:
+    """The runs further down keep their parents, but learn who has forked, since that person may not approve."""
+    d.record(ev.RunAdopted(request.by))
+    _hand_children_to(d, d.state.id)
+
+
+def _hand_children_to(d: Decision, heir: str) -> None:
+    for child in sorted({step.child for step in footprints.of_run(d.state) if step.child and step.policy.compensate}):
+        d.send(child, commands.Reparent(heir))

@@ -1,0 +1,164 @@
+"""What a fork takes from the old run, as the events that begin its history.
+
+A result with no effect behind it is one event. Where there are effects, every item, round and inner step is taken by
+itself, so that the fork can undo each, or go on between them. An effect that the fork is not to build on, but is to
+undo if it fails, gets a visit below 1.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from ledgerwork.core import payloads
+from ledgerwork.core.events import forks as ev
+from ledgerwork.core.events.runs import EffectPassedOver, StepFact, StepId
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs.expressions import Ref, references
+from ledgerwork.core.runs.control import map_items
+from ledgerwork.core.runs.effects import corrections, footprints
+from ledgerwork.core.runs.references import pin_name, read_by, seen_from, step_id_of
+from ledgerwork.core.runs.state import RunState, Step, is_spent, join
+
+Inherited = tuple[StepFact, bytes | None]
+
+
+def facts(state: RunState, anew: set[str], asked_anew: set[StepId], *, owned: bool) -> Iterator[Inherited]:
+    """`anew` are the nodes at the top that run again, and `asked_anew` the steps that do so for their approvals."""
+    taken: dict[StepId, bool] = {}  # whether its outcome is taken too
+    for name in state.graph.members[None]:
+        if name not in anew and (top := state.steps.get(state.current(name))):
+            taken |= _take(state, top, asked_anew)
+    behind: Counter[tuple[str, str]] = Counter()
+    for step in sorted(footprints.of_run(state), key=lambda step: (step.ended_seq, step.id)):
+        place = step.id[:2]
+        if step.id in taken:
+            yield from _step(state, step, taken, owned=owned)
+        elif owned and (_has_effect(step) or (step.child and step.policy.compensate and not step.undone)):
+            yield from _left_behind(state, step, step.id._replace(visit=-behind[place]))
+            behind[place] += 1
+
+
+def _has_effect(step: Step) -> bool:
+    return step.effect is not None and step.effect.may_stand
+
+
+def _take(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, bool]:
+    """The step and its parts, as far as the fork needs them."""
+    if step.id in asked_anew or (step.effect and is_spent(step)):
+        parts = _parts(state, step, asked_anew)
+        return {step.id: False} | parts if parts else {}
+    inside = [part for part in footprints.of_node(state, *step.id[:2]) if part.id[:2] != step.id[:2]]
+    current = [part for part in inside if part.id == state.current(*part.id[:2])]
+    is_outdated = (
+        is_spent(part) or part.id in asked_anew or part.goes_on_from_receipt or corrections.is_misreported(part)
+        for part in current
+    )
+    is_whole = not (step.undone or step.goes_on_from_receipt or any(is_outdated))
+    has_result = is_whole and (step.outcome == "succeeded" or bool(step.routed_to or step.outer))
+    if has_result and not any(part.effect or part.child or part.stands for part in inside):
+        return {step.id: True}
+    parts = _parts(state, step, asked_anew)
+    return {step.id: has_result} | parts if has_result or parts or step.child or _has_effect(step) else {}
+
+
+def _parts(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, bool]:
+    paths = [join(step.id.path, number) for number in map_items.known(state, step.id)]
+    members = (state.current(name, path) for path in paths for name in state.graph.members[step.id.node])
+    parts = [*filter(None, map(state.steps.get, members)), *state.inner_steps(step.id)]
+    return {step_id: whole for part in parts for step_id, whole in _take(state, part, asked_anew).items()}
+
+
+def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool) -> Iterator[Inherited]:
+    node, path = step.id[:2]
+    fact = ev.StepInherited(node=node, path=path, stands=step.stands, child=step.child, outcome="cancelled")
+    fact, payload = replace(fact, stale=not step.outer and _is_stale(state, step)), None
+    if taken[step.id] and step.outcome:
+        fact = replace(fact, outcome=step.outcome, degraded=step.degraded, arms=step.arms, routed_to=step.routed_to)
+        payload = step.output if step.outcome == "succeeded" else step.error
+    if step.outer and step.call:
+        call = step.call
+        fact = replace(fact, outer=step.outer.path, name=call.name, digest=call.digest, made_with=call.made_with)
+    if (step.outer and not step.is_control) or (step.child and owned and step.policy.compensate):
+        fact = replace(fact, policy=step.policy)
+    yield fact, payload
+    if any(
+        state.current(name, join(path, n)) in taken
+        for n in map_items.known(state, step.id)
+        for name in state.graph.members[node]
+    ):
+        yield from _bodies(state, step)
+    if _has_effect(step):
+        yield _effect(state, step, StepId(node, path), taken, owned=owned)
+    if step.is_passed_over:
+        yield EffectPassedOver(node=node, path=path), None
+
+
+def _is_stale(state: RunState, step: Step) -> bool:
+    """Whether a retry has changed what the step reads, and has not got past it since, as when it is in conflict."""
+    parents = (state.steps.get(state.current(name, step.id.path)) for name in state.graph.parents[step.id.node])
+    changed = [parent.made for parent in parents if parent]
+    scope = step.scope
+    while scope and scope in state.scopes:
+        owner = state.steps[state.scopes[scope].owner]
+        changed.append(owner.reads)
+        scope = owner.scope
+    return step.epoch < max(changed, default=0) or (step.stale and not step.epoch)
+
+
+def _bodies(state: RunState, owner: Step) -> Iterator[Inherited]:
+    """Every item or round that has begun. For a map, then its list, if that is another."""
+    lists = [map_items.known(state, owner.id)]
+    if (body := owner.body) and isinstance(state.graph.by_name[owner.id.node], nodes.Map):
+        lists.append(dict(zip(body.paths or range(body.count), body.items, strict=True)))
+    for listed in lists[-1:] if lists[0].keys() <= lists[-1].keys() else lists:
+        fact = ev.BodyInherited(node=owner.id.node, path=owner.id.path, paths=tuple(listed))
+        yield fact, b"[" + b",".join(listed.values()) + b"]"
+
+
+def _left_behind(state: RunState, step: Step, place: StepId) -> Iterator[Inherited]:
+    policy = step.policy if step.child or step.called_with else None
+    yield ev.StepInherited(**place._asdict(), child=step.child, policy=policy), step.output
+    if step.effect:
+        yield _effect(state, step, place, {}, owned=True)
+
+
+def _effect(state: RunState, step: Step, place: StepId, taken: dict[StepId, bool], *, owned: bool) -> Inherited:
+    effect = step.effect
+    assert effect
+    fact = ev.EffectInherited(
+        **place._asdict(),
+        key=effect.key,
+        shared=effect.shared,
+        generation=effect.generation,
+        owned=owned and not effect.kept_for,
+        has_receipt=effect.has_receipt,
+        inner=step.called_with is not None,
+    )
+    given = {"receipt": payloads.load(effect.receipt)} if effect.receipt else {}
+    if step.called_with:
+        given["inputs"] = payloads.load(step.called_with)
+    elif pinned := _pinned(state, step, taken):
+        given["pinned"] = pinned
+    return fact, payloads.dump(given)
+
+
+def _pinned(state: RunState, step: Step, taken: dict[StepId, bool]) -> dict[str, Any]:
+    """What the step has read, wherever the fork will not find the same value for itself."""
+    node = state.graph.by_name[step.id.node]
+    assert isinstance(node, nodes.StepNode)
+    then, now = read_by(state, step), seen_from(state, step.id.path)
+    is_unchanged = state.as_read_by(step) is state and not step.pinned
+
+    def is_inherited(ref: Ref) -> bool:
+        if ref.part != "output":
+            return step.id in taken and ref.part not in ("now", "upstream")
+        return ref.node is None or (step.id in taken and taken.get(step_id_of(state, ref.node, step.id.path), False))
+
+    pinned = {}
+    for value in (*node.expressions(), *(node.undo_inputs or {}).values()):
+        for ref in (replace(ref, keys=()) for ref in references(value) if ref.node != node.name):
+            if not (is_inherited(ref) and (is_unchanged or then(ref) == now(ref))):
+                pinned[pin_name(ref)] = then(ref)
+    return pinned

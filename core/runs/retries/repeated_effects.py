@@ -1,0 +1,111 @@
+"""Whether a fork would repeat an effect: one of its run, of a child, or of another fork of the same work."""
+
+from collections.abc import Iterator
+from shlex import quote
+
+from ledgerwork.core.errors import Refused
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.effects.footprints import Relatives
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.status import label, status
+
+# The effects that a refusal names.
+_MOST_LISTED = 20
+
+
+def refuse(state: RunState, node: str, anew: set[str], dropped: list[Step], relatives: Relatives) -> None:
+    found = [*_repeats(state, dropped, relatives)]
+    for other, theirs in _same_work(state, anew, dropped, relatives):
+        found += _repeats(other, theirs, relatives)
+        may_go_on = not other.finished or (other.finished == "failed" and not (other.forks or other.erased_at))
+        if not found and may_go_on and may_have_effects(state, anew):
+            raise Refused(
+                f"Run {state.id!r} has a fork that may yet go on, {other.id!r}, and another would repeat its effects. "
+                f"It is {status(other)}: wait for it, retry it or fork it. Or ask for that with repeat=True (--repeat)."
+            )
+    once_each = {step.effect.key if step.effect else (run.id, step.id): (run, step) for run, step in reversed(found)}
+    names = sorted(
+        f"{label(step.id)!r}" + ("" if run.id == state.id else f" of run {run.id!r}")
+        for run, step in once_each.values()
+    )
+    if names:
+        more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+        raise Refused(
+            f"A fork of run {state.id!r} from {node!r} would repeat effects that stand: "
+            f"{', '.join(names[:_MOST_LISTED])}{more}. Fork from a later node, or ask for that with repeat=True "
+            f"(`ledgerwork fork {quote(state.id)} {quote(node)} --repeat`)."
+        )
+
+
+def _repeats(state: RunState, steps: list[Step], relatives: Relatives) -> Iterator[tuple[RunState, Step]]:
+    """A message counts as its step's effect if a subscriber with an effect has had it."""
+    acted_on: dict[str, set[object]] = {}
+    for run, step in footprints.with_children(state, steps, relatives):
+        if step.sent and run.id not in acted_on:
+            acted_on[run.id] = {each.message for each in run.steps.values() if each.message and each.policy.effect}
+        if footprints.would_be_repeated(step) or any(message in acted_on[run.id] for message in step.sent):
+            yield run, step
+
+
+def _same_work(
+    state: RunState, anew: set[str], dropped: list[Step], relatives: Relatives
+) -> Iterator[tuple[RunState, list[Step]]]:
+    """Where other forks have done what this one would: forks of the run, of its children, and of the runs above it."""
+    pending = [(state, dropped)]
+    for other in _other_forks(state, relatives):
+        pending.append((other, [s for s in footprints.of_run(other) if other.graph.outermost(s.id.node) in anew]))
+        yield pending[-1]
+    seen, below = {state.id}, state
+    while below.parent and below.answers_to and (above := relatives(below.answers_to)):
+        for other in _other_forks(above, relatives) if may_have_effects(state, anew) else ():
+            calls = (step for step in footprints.of_run(other) if step.id.node == below.parent.node)
+            yield other, [step for step in calls if step.child != below.id and not step.inherited]
+        below = above
+    while pending:
+        for _, step in footprints.with_children(*pending.pop(), relatives):
+            if step.child and step.child not in seen and (child := relatives(step.child)):
+                for other in _other_forks(child, relatives):
+                    seen.add(other.id)
+                    pending.append((other, footprints.of_run(other)))
+                    yield pending[-1]
+                seen.add(child.id)
+
+
+def _other_forks(state: RunState, relatives: Relatives) -> Iterator[RunState]:
+    """The runs that do the same work: the one that this was forked from, its other forks, and so on."""
+    seen, frontier = {state.id}, [state]
+    while frontier:
+        run = frontier.pop()
+        for run_id in sorted({*run.forks, run.fork_of or run.id} - seen):
+            seen.add(run_id)
+            if other := relatives(run_id):
+                frontier.append(other)
+                yield other
+
+
+def may_have_effects(state: RunState, tops: set[str]) -> bool:
+    """A graph that release 0.1.0 stored does not say which steps call others, so there the run's own record does."""
+    inside = [node for name, node in state.graph.by_name.items() if state.graph.outermost(name) in tops]
+    policies = (node.policy for node in inside if isinstance(node, nodes.StepNode))
+    return (
+        any(isinstance(node, nodes.Call) for node in inside)
+        or any(policy.effect or policy.calls_steps for policy in policies)
+        or any(state.graph.outermost(node) in tops for node, _ in state.calls)
+    )
+
+
+def refuse_if_approved_above(state: RunState, relatives: Relatives) -> None:
+    """A fork of a child could not ask anew for an approval that led to its call."""
+    below = state
+    while True:
+        while below.fork_of and (origin := relatives(below.fork_of)):
+            below = origin
+        if not (below.parent and below.answers_to and (above := relatives(below.answers_to))):
+            return
+        graph, call = above.graph, above.graph.outermost(below.parent.node)
+        before = [step for step in footprints.of_run(above) if step.id.node != below.parent.node]
+        before = [step for step in before if footprints.has_approval(above, [step], relatives)]
+        if any(call in graph.downstream({graph.outermost(step.id.node)}) for step in before):
+            raise Refused(f"Run {state.id!r} acts on an approval of run {above.id!r}. Fork that one, to ask it anew.")
+        below = above

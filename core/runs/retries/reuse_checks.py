@@ -1,0 +1,183 @@
+"""What a new pass finds out about a node before it goes on: whether what the node did before still counts.
+
+It does if it would be done the same way now. If not, and nothing of it stands, the node runs anew. Otherwise the run
+is in conflict with an effect, and a person rules (`conflicts.py`).
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.events.conflicts import ConflictFound, NodeChecked
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs.expressions import Lookup
+from ledgerwork.core.runs.control import children, map_items
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.references import comparable, comparable_inputs, read_by, seen_from, spelled
+from ledgerwork.core.runs.retries import used_approvals
+from ledgerwork.core.runs.state import RunState, Step, is_spent, join, target_of
+from ledgerwork.core.runs.status import label
+
+# The items of a list that a conflict shows on each side.
+_MOST_SHOWN = 10
+
+
+def advance(d: Decision, check: Step) -> None:
+    node, old = d.state.graph.by_name[check.id.node], d.state.steps[target_of(check.id)]
+    try:
+        if check.skips:
+            _skipped(d, check, old)
+        elif d.state.is_superseded(old):
+            _sent_back(d, check, old)
+        else:
+            _CHECKS[type(node)](d, check, old, node)
+    except InvalidValue:  # its values are unusable, which the node is to find for itself, and fail on
+        d.about(check.id, NodeChecked, keep=not isinstance(node, nodes.Choice))
+
+
+def go_on(d: Decision, check: Step, *, keep: bool) -> None:
+    """Go on with what the node did before, or without it."""
+    is_for_another_visit = check.skips or d.state.is_superseded(d.state.steps[target_of(check.id)])
+    if is_for_another_visit or not isinstance(d.state.graph.by_name[check.id.node], nodes.Map):
+        d.about(check.id, NodeChecked, keep=keep)
+    else:  # its items are checked one by one, so all that it can keep is its list
+        d.about(check.id, NodeChecked, _old_list(d.state, target_of(check.id)) if keep else None, keep=True)
+
+
+def ends_too_soon(d: Decision, loop: Step, rounds: int) -> bool:
+    """Whether a loop that is about to end has effects in later rounds. If so, it is now in conflict with them."""
+    node, path = loop.id[:2]
+    numbers = range(rounds, d.state.widths.get((node, path), 0))
+    later = (step for number in numbers for step in footprints.of_scope(d.state, node, join(path, number)))
+    steps = footprints.standing(d.state, footprints.dropped(d.state, later), d.relative)
+    return _conflicts(d, loop, steps, _labels(steps), {"rounds": rounds})
+
+
+def _differs(d: Decision, check: Step, steps: Sequence[Step], recorded: object, asked: object) -> None:
+    if not _conflicts(d, check, footprints.standing(d.state, steps, d.relative), recorded, asked):
+        go_on(d, check, keep=False)
+
+
+def _conflicts(d: Decision, step: Step, standing: Sequence[Step], recorded: object, asked: object) -> bool:
+    if standing:
+        sides = payloads.dump({"recorded": recorded, "asked": asked})
+        d.about(step.id, ConflictFound, sides, kind="inputs_changed", steps=tuple(each.id for each in standing))
+    return bool(standing)
+
+
+def _labels(steps: Iterable[Step]) -> list[str]:
+    return [*dict.fromkeys(label(step.id) for step in steps)][:_MOST_SHOWN]
+
+
+def _skipped(d: Decision, check: Step, old: Step) -> None:
+    steps = footprints.dropped(d.state, footprints.of_node(d.state, *old.id[:2]))
+    _differs(d, check, steps, _labels(steps), "nothing")
+
+
+def _sent_back(d: Decision, check: Step, old: Step) -> None:
+    """An edge leads to a new visit. The validator has seen the "once" nodes of a child, but not their inner steps."""
+    parts = [part for _, part in footprints.with_children(d.state, [old], d.relative)] if old.child else []
+    once = [part for part in parts if part.policy.is_once_only and footprints.would_be_repeated(part)]
+    if once:
+        _differs(d, check, [old], _labels(once), "a new child run")
+    else:
+        steps = [] if old.scope else used_approvals.repeated_on_one_approval(d.state, old.id.node, d.relative)
+        _differs(d, check, steps, _labels(steps), "another visit on the same approval")
+
+
+def _changed(then: dict[str, Any], now: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    names = [name for name in then | now if spelled(then.get(name)) != spelled(now.get(name))]
+    return {name: then.get(name) for name in names}, {name: now.get(name) for name in names}
+
+
+def _step(d: Decision, check: Step, old: Step, node: nodes.StepNode) -> None:
+    def inputs(lookup: Lookup) -> dict[str, Any]:
+        return comparable_inputs(node, lookup) | ({"(key)": comparable(node.key, lookup)} if node.key else {})
+
+    recorded, asked = _changed(inputs(read_by(d.state, old)), inputs(seen_from(d.state, old.id.path)))
+    if recorded:
+        _differs(d, check, [old], recorded, asked)
+    else:
+        go_on(d, check, keep=not is_spent(old))
+
+
+def _call(d: Decision, check: Step, old: Step, node: nodes.Call) -> None:
+    child = d.relative(old.child) if old.child else None
+    if child is None:
+        go_on(d, check, keep=True)  # the call then learns that its child is quarantined
+        return
+    start = children.start_of(d, old.id.path, node)
+    then = _given(child.input, child.routes.upstream, child.graph.digest)
+    recorded, asked = _changed(then, _given(start.input, start.upstream, start.graph))
+    if recorded or (old.is_borrowed and old.outcome != "succeeded"):
+        _differs(d, check, [old], recorded, asked)
+    else:
+        holds_approval = not node.undoes and footprints.has_approval(d.state, [old], d.relative)
+        go_on(d, check, keep=not (holds_approval and _is_used_up(d, old)))
+
+
+def _given(input: bytes | None, upstream: bytes | None, graph: str | None) -> dict[str, Any]:
+    value = payloads.load(input or payloads.NULL)
+    named = value if isinstance(value, dict) else {"input": value}
+    return named | {"(upstream)": payloads.load(upstream or payloads.NULL), "(graph)": graph}
+
+
+def _choice(d: Decision, check: Step, old: Step, node: nodes.Choice) -> None:
+    on, arms = node.choose(seen_from(d.state, old.id.path))
+    left: list[Step] = []
+    if arms != old.arms:
+        left = footprints.of_arms(d.state, old.id, lambda arm: not arm.cases or bool({*arm.cases} & {*arms}))
+    _differs(d, check, left, payloads.load(old.output or payloads.NULL), on)
+
+
+def _map(d: Decision, check: Step, old: Step, node: nodes.Map) -> None:
+    """A list may grow, but not lose an effect. One that was given up counts again if a new item may be that one."""
+    listed = payloads.items(map_items.listed(d, node, old.id.path))
+    lookups = (read_by(d.state, old), seen_from(d.state, old.id.path))
+    if old.inputs and len({spelled(comparable(node.over, lookup)) for lookup in lookups}) == 1:
+        go_on(d, check, keep=True)  # a person has kept the old list in place of this very one
+        return
+    gone = map_items.match(d, old.id, listed).gone
+    left = {number: steps for number in gone if (steps := map_items.standing(d, old.id, number))}
+    if not left:
+        go_on(d, check, keep=False)
+        return
+    before = Counter(map(payloads.canonical, payloads.items(_old_list(d.state, old.id))))
+    new = list((Counter(map(payloads.canonical, listed)) - before).elements())
+    if not new:
+        left = {number: lost for number, steps in left.items() if (lost := footprints.dropped(d.state, steps))}
+    sides = ([payloads.load(item) for item in side[:_MOST_SHOWN]] for side in ([gone[n] for n in left], new))
+    _differs(d, check, [step for steps in left.values() for step in steps], *sides)
+
+
+def _old_list(state: RunState, owner: StepId) -> bytes:
+    """The list that the map last went over."""
+    steps = (then.steps.get(then.current(owner.node, owner.path)) for then in (state, *reversed(state.passes)))
+    return b"[" + b",".join(next((step.body.items for step in steps if step and step.body), ())) + b"]"
+
+
+def _approval(d: Decision, check: Step, old: Step, node: nodes.Approval) -> None:
+    go_on(d, check, keep=not _is_used_up(d, old))
+
+
+def _is_used_up(d: Decision, approval: Step) -> bool:
+    """Whether an effect that followed it has been undone. To perform that again would be to use it twice."""
+    undone = (
+        step.effect.confirmed_seq > approval.ended_seq if run is d.state else step.since >= approval.since
+        for run, step in footprints.followers(d.state, approval.id, d.relative)
+        if step.effect and step.effect.confirmed_seq and is_spent(step)
+    )
+    return any(undone)
+
+
+_CHECKS: dict[type, Callable[[Decision, Step, Step, Any], None]] = {
+    nodes.StepNode: _step,
+    nodes.Call: _call,
+    nodes.Choice: _choice,
+    nodes.Map: _map,
+    nodes.Approval: _approval,
+}

@@ -1,0 +1,191 @@
+"""What workers ask of a run: to start an attempt, to take one over, and to report how one ended."""
+
+from typing import Any
+
+from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.flow_control import RunAdmitted
+from ledgerwork.core.runs.commands import Claim, Gate, Report, TakeOver
+from ledgerwork.core.runs.control import transitions
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.effects import business_keys, conflicts
+from ledgerwork.core.runs.state import Attempt, Step, target_of
+from ledgerwork.core.runs.steps import contracts, inner_steps, outcomes
+from ledgerwork.core.runs.steps.failure_policy import (
+    confirm,
+    differ,
+    dispute,
+    give_up,
+    is_exhausted,
+    keeps_waiting,
+    over_budget,
+    schedule_ask,
+    settle,
+    succeed,
+)
+
+
+def claim(d: Decision, request: Claim) -> None:
+    """Start the attempt that the step is queued for, if it is due and still needed. Otherwise do nothing."""
+    if d.state.graph.has_keys:
+        business_keys.catch_up(d, request.step_id)
+    step = d.state.steps[request.step_id]
+    work = step.work
+    if work is None or work.due > d.command.at:
+        return
+    if step.turn and step.id.role == "gate":
+        d.about(step.id, RunAdmitted)
+        return
+    if (d.state.work_id or d.state.graph.budget) and not _has_pass(d, step, request.gate):
+        return
+    if work.kind == "tick":
+        transitions.advance(d, step)
+        return
+    if (
+        d.state.graph.has_needs
+        and work.kind == "run"
+        and not step.effect
+        and (missing := contracts.unmet(d.state, step))
+    ):
+        give_up(d, step, missing)
+        return
+    key: dict[str, Any] | None = {}
+    if work.kind == "run" and step.policy.effect:
+        key = business_keys.key_to_run_under(d, step)
+    elif work.kind == "compensate" and not business_keys.may_undo(d, step):
+        return
+    if key is not None:
+        d.about(
+            step.id,
+            ev.AttemptStarted,
+            kind=work.kind,
+            number=(step.asks if work.kind == "reconcile" else step.runs) + 1,
+            step=step.policy.step,
+            step_version=step.policy.version,
+            lease_ms=request.lease_ms,
+            cause=work.cause,
+            agent=step.policy.agent and work.kind == "run",
+            **key,
+        )
+
+
+def _has_pass(d: Decision, step: Step, gate: Gate | None) -> bool:
+    """Whether governance and the budget let it start. Finding out, undoing and telling always may."""
+    state = d.state
+    assert step.work
+    if step.id.role == "gate":
+        assert gate
+        if not keeps_waiting(d, step, gate.closed):
+            d.announce(ev.RunOpened(gate.task_digest, gate.profile_digest, gate.evidence))
+        return False
+    if step.id.role != "step" or step.work.kind != "run":
+        return True
+    if gate and keeps_waiting(d, step, gate.distrusted):
+        return False
+    most = state.graph.budget and state.graph.budget.attempts
+    if most and state.attempts_spent >= most and step.work.cause not in outcomes.FREE_CAUSES:
+        over_budget(d, f"{most:,} attempts")
+        return False
+    return True
+
+
+def take_over(d: Decision, request: TakeOver) -> None:
+    attempt = d.state.attempts[request.attempt]
+    if attempt.outcome is None:
+        parks = d.state.steps[attempt.step_id].crashes + 1 >= request.max_crashes
+        d.about(attempt.step_id, ev.AttemptEnded, of=attempt.seq, outcome="lost", parks=parks)
+        settle(d, attempt.step_id)
+
+
+def silence_expected_until(step: Step, attempt: Attempt) -> int:
+    """Until when an expired lease is no sign that the attempt's worker has died.
+
+    A step that has lost a lease and then answered may be one that stops its worker's heartbeats, by holding the
+    interpreter lock. It would lose each lease in the same way, so later attempts get twice as long as that one took.
+    """
+    return attempt.started_at + 2 * step.slowest_answer
+
+
+def report(d: Decision, request: Report) -> None:
+    """The attempt's seq is the fence: only the open attempt can give its step an outcome."""
+    attempt = d.state.attempts[request.attempt]
+    if attempt.outcome is None:
+        _report_in_time(d, attempt, request)
+    elif outcomes.awaits_answer(attempt) and request.outcome not in outcomes.UNANSWERED:
+        _report_late(d, attempt, request)
+
+
+def _report_in_time(d: Decision, attempt: Attempt, request: Report) -> None:
+    step, outcome = d.state.steps[attempt.step_id], request.outcome
+    value = request.payload if outcome == "succeeded" else None
+    asked = attempt.kind == "reconcile"
+    if step.effect and outcome in outcomes.RETURNED:
+        step = _confirm_or_dispute(d, step, value, "reconciler" if asked else "attempt", attempt)
+    diverged = request.divergence and (outcome == "diverged" or outcome in outcomes.RETURNED)
+    if outcome == "succeeded" and not (asked or diverged):
+        succeed(d, step, value, request.messages, fits=request.fits)
+        return
+    error, outcome = None if value else request.payload, "diverged" if diverged else outcome
+    step = d.about(step.id, ev.AttemptEnded, error, of=attempt.seq, outcome=outcome, wait_ms=request.wait_ms)
+    if request.ended_by:
+        inner_steps.release(d, step, request.ended_by)
+    if request.divergence and (diverged or is_exhausted(step)) and not d.state.halts(step):
+        conflicts.diverge(d, step, request.divergence)
+    if step.effect and outcome == "not_done":
+        if step.effect.state == "unknown":
+            step = d.about(step.id, ev.EffectNotDone, of=attempt.seq, source="reconciler")
+        assert step.effect
+        if step.effect.reported or step.effect.state != "not_done":
+            dispute(d, step, step.effect.reported or attempt.seq)
+    settle(d, step.id, request.messages or None)
+
+
+def _confirm_or_dispute(d: Decision, step: Step, receipt: bytes | None, source: ev.Source, by: Attempt) -> Step:
+    """A person may have settled the effect while its reconciler was still being asked."""
+    assert step.effect
+    if step.effect.state in ("pending", "unknown"):
+        return confirm(d, step.id, receipt, source, by.seq)
+    contradicts = step.effect.state == "not_done" or differ(receipt, step.effect.receipt)
+    return dispute(d, step, by.seq) if contradicts else step
+
+
+def _report_late(d: Decision, attempt: Attempt, request: Report) -> None:
+    """A late report never overwrites an outcome. It settles what is open, or disputes what is not."""
+    was, outcome = d.state.steps[attempt.step_id], request.outcome
+    before = was.effect
+    step = d.about(
+        attempt.step_id, ev.LateReport, request.payload, of=attempt.seq, attempt=attempt.seq, outcome=outcome
+    )
+    effect = step.effect
+    if step.id.role == "compensation" and outcome == "succeeded":
+        undone = d.state.steps[target_of(step.id)].effect
+        if undone and undone.state == "compensation_failed":
+            d.about(target_of(step.id), ev.EffectCompensated, request.payload, of=attempt.seq, source="late_report")
+    if effect is None or before is None:
+        if attempt.seq in was.lost and not (step.attempt or step.outcome):
+            if _can_stand(d, step, attempt, request):
+                succeed(d, step, request.payload, request.messages, of=attempt.seq)
+            else:
+                settle(d, step.id)  # it may have been parked for this loss
+        return
+    in_doubt = effect.state in ("pending", "unknown")
+    if outcome in outcomes.RETURNED:
+        receipt = effect.reported_receipt
+        if attempt.seq < effect.cleared_seq or differ(receipt, effect.receipt or before.reported_receipt):
+            dispute(d, step, attempt.seq)
+        elif in_doubt and not step.attempt and attempt.seq >= step.last_run:
+            confirm(d, step.id, receipt, "late_report", attempt.seq)
+    elif outcomes.clears_doubt(attempt, outcome, effect):
+        if effect.confirmed_seq and not in_doubt and step.runs == 1 and not effect.shared:
+            dispute(d, step, attempt.seq)  # the only attempt says that it did nothing
+    elif attempt.kind == "run" and step.work and step.work.kind == "reconcile":
+        schedule_ask(d, step)  # the call has only just ended, so the settling delay starts again
+    settle(d, step.id, request.messages if outcome == "succeeded" else None)
+
+
+def _can_stand(d: Decision, step: Step, attempt: Attempt, request: Report) -> bool:
+    """Whether a lost attempt's result is as good as the one that another attempt would give."""
+    if request.outcome != "succeeded" or request.divergence or step.id.role != "step" or step.policy.effect:
+        return False
+    if step.conflict or step.inners or step.waiting or d.state.halts(step):
+        return False
+    return attempt.seq == step.last_run or not d.state.inner_steps(step.id)  # a later attempt may have called others

@@ -1,0 +1,68 @@
+"""What a running step records on its way: inner steps, progress and cost.
+
+An inner step is named by its outer step's place and its own name, and not by an attempt or a visit, so every later
+call of the outer step finds it. `journal.py` says which of them a call is.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ledgerwork.core.events import control as ev
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.effects.idempotency import derive
+from ledgerwork.core.runs.notifications import notices
+from ledgerwork.core.runs.state import Step
+from ledgerwork.core.runs.steps import failure_policy
+
+
+def call(d: Decision, request: commands.InnerStep) -> None:
+    """Answers with the inner step's id, or None if the attempt that asks may not go on."""
+    state, step_id = d.state, request.step_id
+    outer, old = state.steps[state.attempts[request.attempt].step_id], state.steps.get(step_id)
+    current = outer.attempt == request.attempt
+    fields: dict[str, Any] = {name: getattr(request, name) for name in ("attempt", "name", "digest", "concurrent")}
+    if old and not (old.outcome and old.ended_seq == request.replaces):
+        if not (old.call and old.call.digest == request.digest):
+            return  # an attempt that was given up has recorded another call there since
+    elif request.policy is None:
+        # A result has been paid for, so it is kept even if its attempt has been given up, unless another has begun.
+        if not (current or not (outer.outcome or outer.attempt or outer.conflict or request.failed)):
+            return
+        d.about(step_id, ev.InnerFailed if request.failed else ev.InnerRecorded, request.payload, **fields)
+        d.emit(request.messages)
+    elif current and not state.halts(outer):
+        d.about(step_id, ev.InnerQueued, request.payload, policy=request.policy, **fields)
+    else:
+        return
+    if current and d.state.ending != "cancelled" and not d.state.over_budget:
+        d.answer = step_id
+
+
+def release(d: Decision, outer: Step, ended_by: Sequence[StepId]) -> None:
+    """These failures have ended an attempt, and are tried again with it. What followed them may then not come."""
+    failed = [step for step in map(d.state.steps.get, ended_by) if step and step.outcome == "failed"]
+    if not failed:
+        return
+    since = min(step.ended_seq for step in failed)
+    followed = [step for step in d.state.inner_steps(outer.id) if step.call and step.call.seq > since]
+    if followed:  # the last call needs no mark
+        harmless = (step for step in followed if not any(map(footprints.stands, footprints.of_call(d.state, step))))
+        d.about(outer.id, ev.InnerReleased, again=tuple(s.id for s in failed), optional=tuple(s.id for s in harmless))
+
+
+def progress(d: Decision, request: commands.Progress) -> None:
+    attempt = d.state.attempts[request.attempt]
+    node, path = attempt.step_id.node, attempt.step_id.path
+    digest = derive(node, path, request.payload.decode())
+    if digest not in d.state.progress:
+        d.record(ev.ProgressMade(node, digest), request.payload)
+        d.tell(ev.ProgressMade.type, request.payload, node=node, path=path)
+    elif d.state.following:
+        notices.count_repeat(d)
+
+
+def spend(d: Decision, request: commands.Spend) -> None:
+    failure_policy.spend(d, d.state.attempts[request.attempt].step_id.node, request.cost)

@@ -1,0 +1,218 @@
+"""The calls that a step has made with `ctx.step`, as one of its attempts replays them.
+
+A call is known by its name, its inputs and its count among equals. One that is on record gets the recorded answer. One
+that is not may be performed only if the attempt has passed over nothing that it had to ask for first:
+
+- Within one pass through the graph, that is every recorded call.
+- After a retry or a fork the step may have other inputs, so it is only the calls whose effects stand.
+- After a failure edge the work is meant to be done again, so it is only the "once" steps, and those that a
+  person has kept.
+"""
+
+from collections import Counter, defaultdict, deque
+from itertools import accumulate
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.events.conflicts import ConflictKind
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.policy import ENGINE, Policy
+from ledgerwork.core.runs.commands import Divergence
+from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.state import InnerCall, RunState, Step, is_spent, join
+
+# A path is part of a primary key, and Postgres indexes up to about 2,700 bytes of one.
+_LONGEST_PATH_BYTES = 500
+# In a call's name, it follows the plain function that has made the call.
+NESTED = " > "
+
+
+class Entry(NamedTuple):
+    """The inner step of a call. It is on record already, unless it is `due`."""
+
+    id: StepId
+    due: bool
+    replaces: int = 0  # where the failure that it tries again is on record
+
+
+def name_of(inner: Step) -> str:
+    return _call(inner).name or unquote(inner.id.path.rpartition("/")[2])
+
+
+def _call(inner: Step) -> InnerCall:
+    assert inner.call
+    return inner.call
+
+
+class Journal:
+    def __init__(self, state: RunState, outer: Step) -> None:
+        self._state, self._outer = state, outer
+        records = state.inner_steps(outer.id)
+        self._paths = {record.id.path for record in records}
+        self._counts = Counter(map(name_of, records))
+        self._asked: set[tuple[str, str]] = set()
+        self._equals: defaultdict[tuple[str, str], deque[Step]] = defaultdict(deque)
+        self._nested: defaultdict[str, list[Step]] = defaultdict(list)
+        for record in sorted(records, key=lambda record: (len(record.id.path), record.id.path)):
+            for within in accumulate(part + NESTED for part in name_of(record).split(NESTED)[:-1]):
+                self._nested[within].append(record)
+            self._equals[name_of(record), _call(record).digest].append(record)
+
+        standing = {record.id: record for record in records if self._stands(record)}
+        self._lent = {(name_of(each), _call(each).made_with): each for each in standing.values()}
+        self._last_call = _call(records[-1]).seq if records else 0
+        self._last_effect = max((_call(record).seq for record in standing.values()), default=0)
+        # Of the calls that this attempt has yet to reach:
+        self._effects = {step_id: record for step_id, record in standing.items() if not _call(record).optional}
+        self._left: dict[StepId, Step] = {}
+        self._required = {record.id: record for record in records if self._is_required(record)}
+        self._spare: defaultdict[tuple[str, str], dict[StepId, Step]] = defaultdict(dict)  # by name and step
+        for record in records:
+            if self._is_earlier(record) and record.id not in standing:
+                self._spare[name_of(record), record.policy.step][record.id] = record
+
+    def match(self, name: str, digest: str) -> Entry | None:
+        """The recorded call that this one is, if any. It then counts as reached."""
+        equals = self._equals.get((name, digest))
+        if not equals:
+            return None
+        # Release 0.1.0 answered all equal calls with one record, and a step that it began is not to repeat them.
+        record = equals[0] if _call(equals[0]).name is None and not self._is_void(equals[0]) else equals.popleft()
+        self._reach(record)
+        self._asked.add((name, digest))
+        if self._is_void(record):
+            return Entry(record.id._replace(visit=record.id.visit + 1), due=True)
+        again = self._is_tried_again(record)
+        if again and equals and equals[0] is record:
+            equals.popleft()
+        return Entry(record.id, again, record.ended_seq if again else 0)
+
+    def skip(self, within: str) -> None:
+        """A plain function is answered from the record, so the calls that it made count as reached."""
+        for record in self._nested.pop(within, ()):
+            self._reach(record)
+
+    def leave(self, record: Step) -> None:
+        """The attempt has asked for this call, and then cancelled it without taking its answer."""
+        if self._stands(record) and not _call(record).optional:
+            self._left[record.id] = record
+
+    def obstacle(self, name: str, digest: str, policy: Policy | None, within: str = "") -> Divergence | None:
+        """What the attempt would pass over by performing a call that is not on record.
+
+        `within` begins the names of the calls that a plain function makes in turn, which it has yet to reach.
+        """
+        if self._left and policy and policy.effect:
+            return Divergence("diverged", tuple(self._left))
+        if lent := self._lent.get((name, digest)):
+            return Divergence("diverged", (lent.id,), digest=digest)
+        required = [record for record in self._required.values() if policy or _call(record).name]
+        required = [record for record in required if not (within and name_of(record).startswith(within))]
+        effects = list(self._effects.values()) if policy else []
+        same_step = [record for record in effects if policy and record.policy.step == policy.step]
+        is_once = policy and policy.is_once_only
+        others = [each for each in effects if is_once or _call(each).kept or not self._state.is_superseded(each)]
+        takes_a_place = policy and self._spare.get((name, policy.step))
+        passed = required or same_step or (others if policy and policy.effect and not takes_a_place else [])
+        if not passed:
+            return None
+        first = passed[0]
+        is_changed = name_of(first) == name and (first.policy.step == policy.step if policy else first.is_control)
+        kind: ConflictKind = "inputs_changed" if is_changed and not required else "diverged"
+        steps = tuple(record.id for record in passed)
+        return Divergence(kind, steps, digest=digest if is_changed and first.outcome == "succeeded" else None)
+
+    def obstacle_to_renewing(self, entry: Entry, policy: Policy | None) -> Divergence | None:
+        """A later pass, or a path that a person has ruled for, may have had this call's effect by another."""
+        if not (entry.due and policy):
+            return None
+        record = self._state.steps[self._state.current(entry.id.node, entry.id.path)]
+        # A step without an effect may call one that has. If it had ended for good, other passes may have kept it.
+        may_be_kept = not (policy.effect or entry.replaces)
+        left, since = _call(record).optional, max(record.epoch, self._outer.epoch - 1 if may_be_kept else 0)
+        steps = tuple(
+            step_id
+            for step_id, effect in self._effects.items()
+            if effect.epoch > since or (left and _call(effect).seq > _call(record).seq)
+        )
+        return Divergence("diverged", steps) if steps else None
+
+    def may_yet_be_reached(self, found: Divergence) -> bool:
+        """Whether tasks or threads made these calls, and so may make them in another order."""
+        return all(_call(self._state.steps[step_id]).concurrent for step_id in found.steps)
+
+    def add(self, name: str, digest: str, policy: Policy | None) -> Entry:
+        """A place for a call that is not on record. Raises `PayloadError` if its path would be too long."""
+        spare = self._spare.get((name, policy.step if policy else ENGINE))
+        is_first = (name, digest) not in self._asked
+        self._asked.add((name, digest))
+        if spare and is_first:
+            self._reach(record := next(iter(spare.values())))
+            self._equals[name, _call(record).digest].remove(record)
+            return Entry(record.id._replace(visit=record.id.visit + 1), due=True)
+        path = first = join(self._outer.id.path, name.replace("%", "%25").replace("/", "%2F"))
+        while path in self._paths:
+            self._counts[name] = max(self._counts[name], 1) + 1
+            path = f"{first}_{self._counts[name]}"
+        if (size := len(path.encode())) > _LONGEST_PATH_BYTES:
+            raise PayloadError(f"The inner step's path takes {size} bytes; the limit is {_LONGEST_PATH_BYTES}.")
+        self._paths.add(path)
+        return Entry(StepId(self._outer.id.node, path), due=True)
+
+    def unreached_effects(self, *, left_too: bool = False) -> Divergence | None:
+        """For an attempt that is ending."""
+        effects = self._effects | self._left if left_too else self._effects
+        steps = tuple(step_id for step_id, record in effects.items() if not self._state.is_superseded(record))
+        return Divergence("diverged", steps) if steps else None
+
+    def unreached_after(self, failed_seq: int) -> Divergence | None:
+        """For an attempt that a recorded failure is ending: the effects that the step once went on to from there."""
+        found = self.unreached_effects()
+        calls = ((step_id, _call(self._state.steps[step_id])) for step_id in (found.steps if found else ()))
+        steps = tuple(step_id for step_id, call in calls if call.seq > failed_seq and not call.concurrent)
+        return Divergence("diverged", steps) if steps else None
+
+    def _reach(self, record: Step) -> None:
+        for unreached in (self._required, self._effects, self._spare.get((name_of(record), record.policy.step), {})):
+            unreached.pop(record.id, None)
+
+    def _is_earlier(self, record: Step) -> bool:
+        return record.epoch < self._outer.epoch and record.outcome is not None
+
+    def _is_void(self, record: Step) -> bool:
+        """Whether the same call is now to be made as a new visit: it was undone, or was for other work."""
+        if is_spent(record):
+            return record.outcome is not None
+        if not self._is_earlier(record):
+            return False
+        if self._outer.scope and record.epoch < self._state.scopes[self._outer.scope].begun:
+            return True
+        is_kept = footprints.stands(record) and record.is_once_only
+        led_to_an_effect = record.outcome == "failed" and self._last_effect > record.ended_seq
+        return self._state.is_superseded(record) and not (is_kept or led_to_an_effect)
+
+    def _stands(self, record: Step) -> bool:
+        """Whether an effect is behind it, its own or that of a step within it, which no new call may repeat."""
+        if record.is_control:
+            return False
+        parts = footprints.of_call(self._state, record)
+        if self._outer.scope and record.epoch < self._state.scopes[self._outer.scope].begun:
+            return False
+        if self._state.is_superseded(record):
+            parts = [part for part in parts if part.is_once_only]
+        return any(footprints.stands(part) or (part.outcome is None and part.policy.effect) for part in parts)
+
+    def _is_required(self, record: Step) -> bool:
+        if self._is_earlier(record) or _call(record).optional or self._is_void(record):
+            return False
+        return record.id in self._effects or not self._is_tried_again(record)
+
+    def _is_tried_again(self, record: Step) -> bool:
+        """A failure that the step went on from stays one, since what it did next was done because of it."""
+        if record.outcome in (None, "succeeded"):
+            return False
+        if self._is_earlier(record):
+            return record.outcome != "failed" or _call(record).again or self._last_effect < record.ended_seq
+        ended_it = _call(record).again or self._last_call < record.ended_seq
+        return ended_it and record.ended_seq < self._outer.failed_seq and not record.final

@@ -1,0 +1,162 @@
+"""The audit: verify every chain, replay every stream, compare with the tables, and quarantine what is broken."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+from ledgerwork.core.events.catalog import AuditFinished
+from ledgerwork.core.events.chain import Head
+from ledgerwork.core.events.streams import QUARANTINE, RUN, SOURCE
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.garbage_collection import collect_less_often
+from ledgerwork.engine.governance import decisions
+from ledgerwork.engine.operations.quarantine import reopen
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.projections.loader import Cache, Loader
+from ledgerwork.projections.read import audits
+from ledgerwork.projections.verify import governance as governance
+from ledgerwork.projections.verify import runs, scan
+from ledgerwork.projections.verify.runs import Finding
+from ledgerwork.store import log, permits
+from ledgerwork.store.connections.session import Session
+
+_HEADS_A_QUERY = 2000
+_FINDINGS_ON_RECORD = 50
+_GRAPH_CACHE_BYTES = 16 * 1024 * 1024
+
+
+@dataclass
+class AuditReport:
+    streams: int = 0
+    events: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    acknowledged: list[Finding] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+
+def audit(
+    engine: Engine,
+    *,
+    against: Iterable[tuple[str, Head]] = (),
+    save: Callable[[str, Head], object] | None = None,
+    progress: scan.Progress | None = None,
+) -> AuditReport:
+    """Safe while workers run. `against` are heads saved earlier, and `save` is given today's."""
+    engine.read(lambda session: None)  # refuses a schema of another release
+    report, cache = AuditReport(), Cache(_GRAPH_CACHE_BYTES)
+    saved = _Saved()
+    findings = _compare_with_saved(engine, map(saved.note, against))
+    collect_less_often()
+    for portion, (found, heads) in scan.overlapped(partial(_check, engine, cache), scan.portions(engine.database)):
+        for finding in found:
+            findings.setdefault((finding.stream, finding.detail if finding.kind == "law" else ""), finding)
+        saved.compare(heads)
+        report.streams += len(portion)
+        report.events += sum(portion.values())
+        if save:
+            for stream, head in heads.items():
+                save(stream, head)
+        if progress:
+            progress(sum(portion.values()))
+    for run_id in engine.read(scan.runs_without_history):
+        detail = "The tables have rows for it, and the log has no events: it was deleted, or the rows are forged."
+        findings.setdefault((RUN + run_id, ""), Finding("tables", RUN + run_id, detail))
+    for run_id in engine.read(permits.stranded):
+        detail = "It waits under a limit, and by the tables its turn would never come."
+        findings.setdefault((RUN + run_id, ""), Finding("tables", RUN + run_id, detail))
+    of_governance, undecided = engine.read(lambda session: governance.check(Loader(session, cache)), snapshot=True)
+    for finding in (*of_governance, *decisions.review(engine, undecided)):
+        findings.setdefault((finding.stream, "" if finding.kind in ("broken", "tables") else finding.detail), finding)
+    for each in sorted(findings.values(), key=lambda finding: finding.stream):
+        finding = saved.judge(each)
+        if finding.kind == "changed":
+            engine.transact(partial(reopen, stream=finding.stream, reason=finding.detail))
+        if finding.kind == "broken" and not finding.stream.startswith(QUARANTINE):
+            finding = engine.transact(
+                partial(_quarantine, finding=finding, unless_lifted=saved.predate(finding.stream))
+            )
+        (report.acknowledged if finding.kind == "acknowledged" else report.findings).append(finding)
+    return report
+
+
+class _Saved:
+    """Whoever can forge a stream can forge its acknowledgement. So against saved heads, only those in them count."""
+
+    def __init__(self) -> None:
+        self._given = False
+        self._quarantines: dict[str, Head] = {}
+        self._unsaved: set[str] = set()
+
+    def note(self, saved: tuple[str, Head]) -> tuple[str, Head]:
+        self._given = True
+        if saved[0].startswith(QUARANTINE):
+            self._quarantines[saved[0]] = saved[1]
+        return saved
+
+    def compare(self, heads: dict[str, Head]) -> None:
+        self._unsaved.update(n for n in heads if n.startswith(QUARANTINE) and self._quarantines.get(n) != heads[n])
+
+    def predate(self, stream: str) -> bool:
+        """Whether the stream's quarantine has changed since the heads were saved."""
+        return self._given and QUARANTINE + stream in self._unsaved
+
+    def judge(self, finding: Finding) -> Finding:
+        if finding.kind == "acknowledged" and self.predate(finding.stream):
+            return Finding("quarantined", finding.stream, f"{finding.detail} The saved heads are from before that.")
+        return finding
+
+
+def record(engine: Engine, report: AuditReport, seconds: float, *, against: bool) -> None:
+    """Put an audit's result in the log. It is tried once, since the database may be a standby."""
+    listed = tuple([*report.findings, *report.acknowledged][:_FINDINGS_ON_RECORD])
+    counts = (len(report.findings), len(report.acknowledged))
+    finished = AuditFinished(report.streams, report.events, round(seconds * 1000), *counts, listed, against)
+    engine.try_once(lambda tx: tx.record(audits.stream_at(tx.now), finished), engine.database.patience)
+
+
+def _check(engine: Engine, cache: Cache, portion: dict[str, int]) -> tuple[list[Finding], dict[str, Head]]:
+    return engine.read(lambda session: runs.check(Loader(session, cache), portion), snapshot=True)
+
+
+def _compare_with_saved(engine: Engine, saved: Iterable[tuple[str, Head]]) -> dict[tuple[str, str], Finding]:
+    """A stream may have grown since, but the event that was its head must still be there."""
+
+    def changed(session: Session) -> list[Finding]:
+        hashes = log.hashes_at(session, [(stream, head.seq) for stream, head in heads])
+        lost = [(stream, head) for stream, head in heads if hashes.get(stream) != head.hash]
+        exists = log.read(session, {stream: 0 for stream, _ in lost}, last=1)
+        return [
+            Finding("broken", stream, _loss(stream, head, stream in exists, stream in hashes)) for stream, head in lost
+        ]
+
+    findings: dict[tuple[str, str], Finding] = {}
+    remaining = iter(saved)
+    while heads := list(islice(remaining, _HEADS_A_QUERY)):
+        findings |= {(finding.stream, ""): finding for finding in engine.read(changed)}
+    return findings
+
+
+def _loss(stream: str, saved: Head, stream_exists: bool, event_exists: bool) -> str:
+    if event_exists:
+        return f"{stream} has been rewritten: event {saved.seq} is not the one whose hash was saved."
+    what = "has been cut short" if stream_exists else "has been deleted"
+    return f"{stream} {what}: it had {saved.seq} events when its head was saved."
+
+
+def _quarantine(tx: Transaction, finding: Finding, unless_lifted: bool) -> Finding:
+    """Heads from before a run was resumed still show the loss that it was resumed from."""
+    if unless_lifted and not tx.is_quarantined(finding.stream):
+        return finding._replace(kind="resumed")
+    if finding.stream.startswith(SOURCE):
+        tx.ledger.discard(finding.stream, finding.detail)
+        return finding
+    # The record comes first, so that a run whose stream and rows are both gone is found by it.
+    tx.quarantine(finding.stream, finding.detail)
+    if finding.stream.startswith(RUN):
+        tx.flush()
+        tx.open([finding.stream.removeprefix(RUN)], whole=True)
+    return finding

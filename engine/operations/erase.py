@@ -1,0 +1,151 @@
+"""One transaction of an erasure: tombstones, then blanking, then the runs' rows made again from what is left.
+
+The rows come from a replay of the blanked streams, as they would in a rebuild. So nothing here knows which
+columns hold values, and a table that is added later cannot be forgotten.
+"""
+
+from collections.abc import Collection, Container
+from dataclasses import dataclass, field
+
+from ledgerwork.core.errors import BrokenStream, NotFound, Refused, StreamError
+from ledgerwork.core.events.erasure import Erased, ErasedInQuarantine
+from ledgerwork.core.events.keys import KeyHeld
+from ledgerwork.core.events.streams import KEY, QUARANTINE, REFUSAL, RUN
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs import erasure as erasing
+from ledgerwork.core.runs.effects import idempotency
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.store import erasure
+
+# Each takes an advisory lock, and Postgres has room for a few thousand in all.
+_KEYS_A_TRANSACTION = 500
+
+
+@dataclass(frozen=True)
+class Order:
+    """`before` is the instant by which a run must have ended, if there is one."""
+
+    request: commands.Erase
+    dry_run: bool
+    before: int | None = None
+
+
+@dataclass
+class Outcome:
+    erased: list[str] = field(default_factory=list)
+    left: dict[str, str] = field(default_factory=dict)  # why, by run
+    behind: dict[str, str] = field(default_factory=dict)  # settled, but its parent is not erased: that, by run
+    refusals: list[str] = field(default_factory=list)
+
+
+def erase_batch(tx: Transaction, order: Order, streams: Collection[str], gone: Container[str]) -> Outcome | None:
+    """`streams` are of runs and of refused starts. `gone` are runs to count as erased, which a dry run needs.
+
+    None means that the runs' business keys took the whole transaction, and the batch is to be done again.
+    """
+    outcome = Outcome()
+    run_ids = [name.removeprefix(RUN) for name in streams if name.startswith(RUN)]
+    states, broken = _choose(tx, order, run_ids, gone, outcome)
+    outcome.erased = [*(state.id for state in states), *broken]
+    effects = (step.effect for state in states if state.graph.has_keys for step in state.steps.values())
+    keys = {effect.shared for effect in effects if effect and effect.shared}
+    keys |= erasure.keys_named_in(tx.session, [RUN + run_id for run_id in broken]) if broken else set()
+    if not order.dry_run and _erase_receipts(tx, order, keys, outcome):
+        return None
+    refusals = {name for name in streams if name.startswith(REFUSAL)} | {REFUSAL + RUN + id for id in outcome.erased}
+    outcome.refusals = _hold(
+        tx, [name for name, _, size in erasure.sizes(tx.session, sorted(refusals)) if size], outcome
+    )
+    if order.dry_run:
+        return outcome
+    for state in states:
+        if not state.erased_at:
+            tx.apply(state.id, order.request)
+    for run_id in broken:
+        tx.append_unverified(RUN + run_id, ErasedInQuarantine(order.request.cause))
+    for stream in outcome.refusals:
+        tx.record(stream, Erased(order.request.cause))
+    tx.unload()
+    erasure.blank(tx.session, [*(RUN + run_id for run_id in outcome.erased), *outcome.refusals])
+    tx.open(outcome.erased, whole=True)
+    for state in states:
+        _check_replay(tx, state.id)
+    return outcome
+
+
+def _choose(
+    tx: Transaction, order: Order, run_ids: list[str], gone: Container[str], outcome: Outcome
+) -> tuple[list[RunState], list[str]]:
+    """The settled runs, and the quarantined ones. A parent that is kept may need its children, so it goes first."""
+    tx.open(run_ids)
+    settled, broken = [], []
+    for run_id in run_ids:
+        try:
+            state = tx.run(run_id)
+        except BrokenStream as error:
+            if not erasure.sizes(tx.session, [RUN + run_id])[0][2]:
+                pass  # no value is left in it
+            elif order.before is None or _is_acknowledged(tx, run_id):
+                broken.append(run_id)
+            else:  # its values may yet be needed to find out what happened, and nobody has asked for them to go
+                outcome.left[run_id] = f"{error} It is pruned once that is acknowledged."
+            continue
+        except (StreamError, NotFound) as error:
+            outcome.left[run_id] = str(error)
+            continue
+        if (state.erased_at and state.input is None) or (order.before and (state.finished_at or 0) >= order.before):
+            continue  # since it was found
+        if why := erasing.unsettled(state, force=order.request.force):
+            outcome.left[run_id] = why
+        else:
+            settled.append(state)
+    done = erasure.beyond_acting(tx.session, {state.answers_to for state in settled if state.answers_to})
+    chosen = []
+    for state in settled:
+        if state.answers_to and state.answers_to not in gone and state.answers_to not in done:
+            outcome.behind[state.id] = state.answers_to
+        else:
+            chosen.append(state)
+    return chosen, broken
+
+
+def _is_acknowledged(tx: Transaction, run_id: str) -> bool:
+    quarantine = tx.lock(QUARANTINE + RUN + run_id, broken_too=True).state
+    return bool(quarantine and quarantine.acknowledgement)
+
+
+def _erase_receipts(tx: Transaction, order: Order, digests: set[str], outcome: Outcome) -> bool:
+    """Erase the receipts that business keys have from these runs, and say whether there may be more.
+
+    A key stays taken, so its effect is never repeated. While a run that is kept has the receipt too, the key
+    goes on offering it, now in that run's name.
+    """
+    run_ids, keys = outcome.erased, {KEY + digest for digest in digests}
+    if not keys:
+        return False
+    found = erasure.keys_with_receipts(tx.session, keys, run_ids, _KEYS_A_TRANSACTION)
+    for stream in (held := _hold(tx, found, outcome)):
+        key: idempotency.KeyState = tx.lock(stream).state
+        tx.record(stream, Erased(order.request.cause))
+        heir = key.key and erasure.newest_holder(tx.session, key.key, run_ids)
+        if key.receipt and heir and heir in key.holders and heir != key.undoer:
+            tx.record(stream, KeyHeld(heir), key.receipt, **{"for": RUN + heir[0]})
+    tx.flush()
+    erasure.blank(tx.session, held)
+    return bool(held) and len(found) == _KEYS_A_TRANSACTION
+
+
+def _hold(tx: Transaction, streams: list[str], outcome: Outcome) -> list[str]:
+    """Lock the streams, and give those that can take a tombstone."""
+    errors = {stream: tx.lock(stream, broken_too=True).error for stream in streams}
+    outcome.left |= {stream: str(error) for stream, error in errors.items() if error}
+    return [stream for stream, error in errors.items() if not error]
+
+
+def _check_replay(tx: Transaction, run_id: str) -> None:
+    """Erasing cannot be taken back, so it does not commit unless what is left can be read."""
+    try:
+        tx.run(run_id)
+    except BrokenStream as error:
+        raise Refused(f"Run {run_id!r} was not erased, since it could not be read afterwards. {error}") from None

@@ -1,0 +1,63 @@
+"""Receiving from outside: commit under the deduplication key, so that the sender can be answered before any work."""
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import NotFound
+from ledgerwork.core.events.channels import Audience, Received
+from ledgerwork.core.graphs.model import OUTBOX, Graph
+from ledgerwork.core.graphs.policy import Backoff, Policy
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.effects.idempotency import derive
+from ledgerwork.core.runs.notices import CARRIER
+from ledgerwork.engine import registry
+from ledgerwork.engine.unit_of_work import UnitOfWork
+
+_GRAPH = Graph(name=OUTBOX, nodes=())
+
+
+def taker(channel: str) -> Policy:
+    """The subscriber that acts on what a channel sends. It is fixed, so it needs no worker to have started."""
+    retry = Backoff(max_attempts=8, delay_ms=500, cap_ms=60_000, strategy="jitter")
+    return Policy(step=f"{channel}:inbound", retry=retry, timeout_ms=60_000)
+
+
+def record_id(channel: str, *key: str) -> str:
+    """A digest, since a sender's key may be long, or name a person."""
+    return f"{CARRIER}{channel}/{derive(*map(repr, key))}"
+
+
+def receive(tx: UnitOfWork, id: str, received: Received, body: bytes, priority: int) -> str:
+    """Answers "new", "repeat" or "conflict". Of two that race, one fails as contended, and is a repeat next time.
+
+    For a channel that we send to, it stores nothing and answers "outbound".
+    """
+    if received.channel in tx.subscriptions.current and taker(received.channel).step not in tx.subscriptions.current:
+        return "outbound"
+    _open(tx, id, priority)
+    policy = taker(received.channel)
+    if registered := tx.subscriptions.current.get(policy.step):
+        policy, body = registered.policy, payloads.conceal(body, registered.policy.secrets)
+    answer: str = tx.apply(id, commands.Receive(received, body, policy)).answer or "repeat"  # of one since erased
+    return answer
+
+
+def acknowledge(tx: UnitOfWork, id: str, took_ms: int, heard: bool) -> None:
+    tx.open([id])
+    tx.apply(id, commands.Acknowledge(took_ms, heard))
+
+
+def adopt(tx: UnitOfWork, audience: Audience, ts: str) -> None:
+    """Have a card closed, once, on behalf of a run that is quarantined, erased or gone."""
+    id = record_id(audience.channel, "orphan", audience.conversation, ts)
+    if _open(tx, id):
+        tx.apply(id, commands.Adopt(audience, payloads.dump({"ts": ts})))
+
+
+def _open(tx: UnitOfWork, id: str, priority: int = 0) -> bool:
+    """Whether the carrier is new."""
+    tx.open([id])
+    try:
+        tx.run(id)
+    except NotFound:
+        tx.create(id, registry.store_graphs(tx, [_GRAPH]), commands.Start(payloads.NULL, priority=priority))
+        return True
+    return False

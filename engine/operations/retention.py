@@ -1,0 +1,96 @@
+"""`erase` and `prune`: finding the runs, and erasing them a batch to a transaction.
+
+Nothing is kept between batches but the report, so one that was interrupted is simply run again.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.erasure import not_ended
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.operations.erase import Order, erase_batch
+from ledgerwork.projections.read.queries import View
+from ledgerwork.projections.verify import scan
+from ledgerwork.store import erasure, log
+
+
+@dataclass(frozen=True)
+class Left(View):
+    """A run that keeps its values for now, or a broken stream that belongs with one."""
+
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Erasure(View):
+    """What was erased, or in a dry run would be. `refusals` counts the ids whose refused starts were."""
+
+    dry_run: bool
+    erased: list[str]
+    left: list[Left]
+    refusals: int
+
+
+def erase(engine: Engine, subject: bytes, *, dry_run: bool, force: bool) -> Erasure:
+    sweep = _Sweep(engine, Order(commands.Erase("erase", force), dry_run))
+    seen: set[str] = set()
+    for _ in range(2):  # the second time finds a fork or a child that was made behind the first
+        for page in _pages(lambda after: engine.read(partial(erasure.of_subject, subject=subject, after=after))):
+            sweep.erase([stream for stream in page if stream not in seen])
+            seen.update(page)
+    return sweep.report()
+
+
+def prune(engine: Engine, age_ms: int, *, dry_run: bool, force: bool) -> Erasure:
+    before = engine.read(log.now) - age_ms * 1000
+    sweep = _Sweep(engine, Order(commands.Erase("prune", force), dry_run, before))
+    last = None
+    while runs := engine.read(partial(erasure.old_runs, before=before, after=last)):
+        sweep.left |= {run.id: not_ended(run.unfinished) for run in runs if run.wanted and run.unfinished}
+        sweep.erase([RUN + run.id for run in runs if run.wanted and not run.unfinished])
+        last = runs[-1]
+    for page in _pages(lambda after: engine.read(partial(erasure.old_refusals, before=before, after=after))):
+        sweep.erase(page)
+    return sweep.report()
+
+
+def _pages(find: Callable[[str], list[str]]) -> Iterator[list[str]]:
+    after = ""
+    while page := find(after):
+        yield page
+        after = page[-1]
+
+
+class _Sweep:
+    def __init__(self, engine: Engine, order: Order) -> None:
+        self._engine, self._order = engine, order
+        self._erased: dict[str, None] = {}
+        self._behind: defaultdict[str, list[str]] = defaultdict(list)  # children, by the parent that they wait for
+        self._refusals: set[str] = set()
+        self.left: dict[str, str] = {}
+
+    def erase(self, streams: list[str]) -> None:
+        """These streams, and then the children that only waited for them."""
+        while streams:
+            sizes, streams = self._engine.read(partial(erasure.sizes, streams=streams)), []
+            for batch in scan.cut(sizes):
+                work = partial(erase_batch, order=self._order, streams=batch, gone=self._erased)
+                while (done := self._engine.transact(work)) is None:
+                    pass
+                self._erased |= dict.fromkeys(done.erased)
+                self._refusals.update(done.refusals)
+                self.left |= done.left
+                for child, parent in done.behind.items():
+                    self._behind[parent].append(child)
+                streams += [RUN + child for parent in done.erased for child in self._behind.pop(parent, ())]
+
+    def report(self) -> Erasure:
+        for parent, children in self._behind.items():
+            self.left |= dict.fromkeys(children, f"Its parent {parent!r} is kept, and may still need it.")
+        left = [Left(*each) for each in sorted(self.left.items())]
+        return Erasure(self._order.dry_run, [*self._erased], left, len(self._refusals))

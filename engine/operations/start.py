@@ -1,0 +1,139 @@
+"""Starting runs. An id is never reused: asking again is harmless, and asking with other content is refused."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import BrokenStream, IdConflict, InvalidValue
+from ledgerwork.core.events import catalog
+from ledgerwork.core.events.chain import Head, verify
+from ledgerwork.core.events.channels import Audience
+from ledgerwork.core.events.erasure import SubjectNamed
+from ledgerwork.core.events.runs import RunStarted
+from ledgerwork.core.events.streams import GRAPH, QUARANTINE, REFUSAL, RUN, WORKFLOW
+from ledgerwork.core.governance.dispatch import DISPATCHED
+from ledgerwork.core.graphs import secrets
+from ledgerwork.core.graphs.inputs import check_input
+from ledgerwork.core.graphs.model import OUTBOX, Graph
+from ledgerwork.core.names import check_addressable
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.notices import CARRIER
+from ledgerwork.engine import registry
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.transaction import Needs
+from ledgerwork.engine.unit_of_work import UnitOfWork
+from ledgerwork.store.connections.borrowed import BorrowedSession
+
+# Runs written by one statement. More would only hold more memory.
+_RUNS_A_STATEMENT = 2000
+
+
+class NewRun(NamedTuple):
+    id: str
+    input: bytes
+    id_is_chosen: bool  # by the caller; one that we made up cannot be taken
+    work: str | None = None
+    subject: bytes | None = None
+    priority: int = 0
+    place: int = 0
+    audience: Audience | None = None
+
+
+class _Conflict(Exception):
+    """With no `difference`, the run has been erased: there is nothing to compare with."""
+
+    def __init__(self, run: NewRun, difference: str | None) -> None:
+        self.run, self.difference = run, difference
+
+
+def start(
+    engine: Engine,
+    workflow: str | Sequence[Graph],
+    runs: Sequence[NewRun],
+    session: BorrowedSession | None,
+    along: Callable[[UnitOfWork], None] | None = None,
+) -> None:
+    """Start all of the runs that do not exist yet, or none of them.
+
+    The workflow is a registered name, or a graph followed by all those that it calls. `along` commits with them.
+    """
+    name = workflow if isinstance(workflow, str) else workflow[0].name
+
+    def work(tx: UnitOfWork) -> None:
+        graph = registry.current_graph(tx, name) if isinstance(workflow, str) else registry.store_graphs(tx, workflow)
+        ordered = sorted(runs, key=lambda run: run.id)
+        for first in range(0, len(ordered), _RUNS_A_STATEMENT):
+            if first:
+                tx.unload()
+            _stage(tx, graph, ordered[first : first + _RUNS_A_STATEMENT])
+        if along:
+            along(tx)
+
+    needs = Needs(streams=[WORKFLOW + name] if isinstance(workflow, str) else [GRAPH + g.digest for g in workflow])
+    try:
+        engine.transact_within(session, work) if session else engine.transact(work, needs)
+    except _Conflict as conflict:
+        # On a connection of our own, so that the record outlives the caller's rollback.
+        engine.transact(partial(_record_refusal, workflow=name, conflict=conflict))
+        how = f"with {conflict.difference}" if conflict.difference else "and has been erased"
+        raise IdConflict(
+            f"Run {conflict.run.id!r} exists already, {how}. An id is never reused: choose another. "
+            "The refusal is on record."
+        ) from None
+
+
+def _record_refusal(tx: UnitOfWork, workflow: str, conflict: _Conflict) -> None:
+    """Asking again for an erased run must not bring its values back."""
+    run, stream, with_values = conflict.run, RUN + conflict.run.id, conflict.difference is not None
+    tx.record(
+        REFUSAL + stream, catalog.StartRefused(workflow), run.input if with_values else None, conflicts_with=stream
+    )
+    if run.subject and with_values:
+        tx.record(REFUSAL + stream, SubjectNamed(), run.subject)
+
+
+def _stage(tx: UnitOfWork, graph: Graph, runs: Sequence[NewRun]) -> None:
+    chosen = [prefix + run.id for run in runs if run.id_is_chosen for prefix in (RUN, QUARANTINE + RUN)]
+    first_events = tx.first_records(chosen)
+    taken: dict[str, tuple[str, str | None, bytes | None]] = {}
+    subjects: dict[str, bytes | None] = {}
+    for run in (each._replace(input=secrets.in_input(graph, each.input)) for each in runs) if graph.secrets else runs:
+        if run.id.startswith(f"{OUTBOX}/") or (run.work and run.id.startswith(DISPATCHED)):
+            raise InvalidValue(f"Ids like {run.id!r} are kept for the runs that governance starts. Choose another.")
+        if run.id.startswith(CARRIER):
+            raise InvalidValue(f"Ids like {run.id!r} are kept for what comes in through a channel. Choose another.")
+        if QUARANTINE + RUN + run.id in first_events and tx.is_quarantined(RUN + run.id):
+            raise BrokenStream(f"Run {run.id!r} is quarantined, and its id stays taken.", RUN + run.id)
+        for event in verify(first_events.get(RUN + run.id, ()), Head()):
+            fact = event.data if isinstance(event.data, RunStarted) else RunStarted("", "")
+            taken[run.id] = (fact.workflow, fact.work, event.payload)
+        if run.id not in taken:
+            check_addressable(run.id, "A run's id")
+            check_input(graph, run.input)
+            tx.create(
+                run.id,
+                graph,
+                commands.Start(
+                    run.input,
+                    run.work,
+                    subject=run.subject,
+                    priority=run.priority,
+                    place=run.place,
+                    audience=run.audience,
+                ),
+            )
+            taken[run.id] = (graph.name, run.work, run.input)
+            subjects[run.id] = run.subject
+            continue
+        workflow, work, input = taken[run.id]
+        if input is None:
+            raise _Conflict(run, None)
+        if workflow != graph.name:
+            raise _Conflict(run, f"the workflow {workflow!r}")
+        if work != run.work:
+            raise _Conflict(run, "no work item" if work is None else f"the work item {work!r}")
+        if not payloads.same(input, run.input):
+            raise _Conflict(run, "another input")
+        if run.subject and run.subject != (subjects[run.id] if run.id in subjects else tx.peek(RUN + run.id).subject):
+            raise _Conflict(run, "another subject, or none")

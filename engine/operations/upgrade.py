@@ -1,0 +1,33 @@
+"""What `migrate` does once the tables are upgraded: the parts that need the state machine or the Reader.
+
+Each does nothing the second time, so an upgrade that was interrupted is finished by running it again.
+"""
+
+from contextlib import suppress
+from functools import partial
+
+from ledgerwork.core.errors import NotFound, StreamError
+from ledgerwork.core.runs import commands
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.projections import evidence
+from ledgerwork.projections.read import queries
+
+_RUNS_A_TRANSACTION = 100
+
+
+def finish_upgrade(engine: Engine) -> None:
+    with suppress(StreamError):  # the audit reports it
+        if not engine.read(lambda session: evidence.survey(engine.loader(session)).fresh, snapshot=True):
+            engine.transact(lambda tx: tx.ledger.hold())  # a new Reader judges the evidence again
+    forks = engine.read(queries.unlinked_forks)
+    for start in range(0, len(forks), _RUNS_A_TRANSACTION):
+        engine.transact(partial(_link, forks=forks[start : start + _RUNS_A_TRANSACTION]))
+
+
+def _link(tx: Transaction, forks: list[tuple[str, str]]) -> None:
+    """A run must know of its forks, or a retry of it would repeat what they have done."""
+    tx.open({origin for origin, _ in forks})
+    for origin, fork in forks:
+        with suppress(StreamError, NotFound):
+            tx.apply(origin, commands.LinkFork(fork))

@@ -1,0 +1,348 @@
+"""Staging: deciding requests, and holding their events until they are written.
+
+A request is staged whole or not at all, together with what it asks of other runs and of business keys.
+So one that is refused, or finds a lock taken, leaves all the others as they were. Where streams come
+from is a subclass's business: Postgres for workers and clients, memory for the test harness.
+"""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from ledgerwork.core.errors import BrokenStream, NotFound
+from ledgerwork.core.events.catalog import GraphStored, QuarantineLifted
+from ledgerwork.core.events.chain import SALT_BYTES, Head, Record, seal
+from ledgerwork.core.events.model import Event, Fact, Reference
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.events.streams import GRAPH, KEY, QUARANTINE, RESTORES, RUN
+from ledgerwork.core.governance import Signer
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.quarantine import in_force
+from ledgerwork.core.replay import NOTHING, Replayed, folder
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.decide import decide
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.effects import idempotency
+from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.size_limits import Limits
+from ledgerwork.store.connections.session import Contended
+
+
+class Busy(Contended):
+    """Another transaction holds a lock that we chose not to wait for. Ours is still good."""
+
+
+@dataclass(slots=True)
+class Staged:
+    """A stream that the transaction holds."""
+
+    now: Replayed
+    stored: RunState | None = None  # for a run: what the tables show
+    whole: bool = False  # the tables cannot be relied on, so every row is written
+    quarantined_at: int = 0
+    appended: bool = False
+
+
+class UnitOfWork(ABC):
+    def __init__(self, now: int, actor: str, limits: Limits, subscriptions: Subscriptions, installation: str) -> None:
+        self.now, self.actor, self.installation = now, actor, installation
+        self.cancels = False  # whether running steps are to be told
+        self._limits, self.subscriptions = limits, subscriptions
+        self._runs: dict[str, Staged] = {}
+        self._unwritten: dict[str, Staged] = {}  # those that may have changed since the last write
+        self._shared: dict[str, Staged] = {}
+        self._salts = _salts()
+        self._records: list[Record] = []
+        self._journal: list[tuple[Staged, Replayed]] = []
+        self._afterwards: list[Callable[[], object]] = []
+
+    @abstractmethod
+    def open(self, run_ids: Collection[str]) -> None:
+        """Lock and load runs. `run` then tells of each that was busy, is missing or cannot be used."""
+
+    @abstractmethod
+    def peek(self, stream: str) -> Any:
+        """A stream's state, or None if it has no events, without taking its lock."""
+
+    @abstractmethod
+    def first_records(self, streams: Collection[str]) -> dict[str, list[Record]]:
+        """The first record of each of these streams that exists."""
+
+    @abstractmethod
+    def last_stream(self, prefix: str) -> str | None:
+        """The greatest name among the streams directly under the prefix, leaving out those that are only staged."""
+
+    @abstractmethod
+    def workflow_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def unload(self) -> None:
+        """Write what is staged, and free the memory of runs that will not be touched again."""
+
+    @abstractmethod
+    def _stored_graph(self, digest: str) -> Graph: ...
+
+    def graph(self, digest: str) -> Graph:
+        staged = self._shared.get(GRAPH + digest)
+        graph: Graph = (staged and staged.now.state) or self._stored_graph(digest)
+        return graph
+
+    def store_graphs(self, graphs: Iterable[Graph]) -> None:
+        for graph in sorted(graphs, key=lambda graph: graph.digest):
+            stream = GRAPH + graph.digest
+            if self.peek(stream) is None and self.lock(stream).state is None:
+                self.record(stream, GraphStored(graph.name), graph.encoded)
+
+    @abstractmethod
+    def quarantine(self, stream: str, reason: str) -> None:
+        """Put on record that a stream cannot be believed."""
+
+    @abstractmethod
+    def _load_shared(self, stream: str) -> Replayed:
+        """Lock and load a stream that is not a run's. Raises `Busy`."""
+
+    @abstractmethod
+    def _gate(self, state: RunState) -> commands.Gate:
+        """What governance says, now, about the work that this run is bound to. Raises `Busy`."""
+
+    def _follow_work(self, before: RunState, decision: Decision) -> None:  # noqa: B027
+        """Tell governance what a run that is bound to work has decided. Raises `Busy`."""
+
+    def recover(self, run_id: str) -> bool:
+        """Put a run that has lost events back in use, if its quarantine is acknowledged. Says whether it did."""
+        return False
+
+    def judge_answer(self, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
+        """A decision on an approval, with what governance makes of it. No run may have been opened yet."""
+        return answer
+
+    def afterwards(self, act: Callable[[], object]) -> None:
+        """Do this once the request in hand is staged whole, and not at all if it is refused."""
+        self._afterwards.append(act)
+
+    # Runs
+
+    @property
+    def run_ids(self) -> list[str]:
+        return list(self._runs)
+
+    def run(self, run_id: str) -> RunState:
+        """The state of an opened run, with all that has been staged."""
+        run = self._runs.get(run_id)
+        if run is None:
+            raise Busy(f"Run {run_id!r} is locked by another transaction.")
+        state: RunState | None = run.now.state
+        if error := run.now.error:
+            if isinstance(error, BrokenStream):
+                raise BrokenStream(f"Run {run_id!r} is quarantined, so nothing acts on it. {error}", RUN + run_id)
+            raise error
+        if state is None:
+            raise no_such_run(run_id)
+        return state
+
+    def relative(self, run_id: str) -> RunState | None:
+        """Open a run that a decision has to read. None if its history cannot be believed. Raises `Busy`."""
+        self.open([run_id])
+        try:
+            return self.run(run_id)
+        except (BrokenStream, NotFound):
+            return None
+
+    def changed_runs(self) -> list[str]:
+        """The runs with changes that have not been written."""
+        return [run_id for run_id, run in self._unwritten.items() if run.now.state is not run.stored]
+
+    def ended_runs(self) -> list[RunState]:
+        """The runs that this transaction has brought to an end."""
+        states = (run.now.state for run in self._runs.values() if run.appended)
+        return [state for state in states if state and state.finished and state.finished_at >= self.now]
+
+    def has_changed(self, run_id: str) -> bool:
+        """Whether this transaction has given the run any event, written or not."""
+        return self._runs[run_id].appended
+
+    def clock(self, state: RunState) -> int:
+        """The database's time, which for one run never goes backwards."""
+        return self.now if self.now > state.updated_at else state.updated_at
+
+    def newly_due(self, run_id: str, but: Collection[StepId]) -> list[Step]:
+        """The steps that this transaction has queued for an attempt without delay, oldest first."""
+        state = self.run(run_id)
+        at, due = self.clock(state), []
+        for key in dict.fromkeys(state.changed):
+            if type(key) is StepId and key not in but:
+                step = state.steps[key]
+                if step.work and step.work.due <= at and step.work.kind != "tick":
+                    due.append(step)
+        return due[::-1]
+
+    def create(self, run_id: str, graph: Graph, start: commands.Start) -> None:
+        """Stage a new run. If another transaction makes it first, ours fails as contended."""
+        self.apply(run_id, start, graph)
+        if (start.slot or start.fork_of) and (restored := self.peek(RESTORES)):
+            origin = self.relative(start.fork_of.removeprefix(RUN)) if start.fork_of else None
+            if (origin.created_at if origin else start.slot.at if start.slot else 0) < restored:
+                self.apply(run_id, commands.OpenGap(restored))  # the lost events may have started it already
+
+    def apply(self, run_id: str, request: commands.Request, new: Graph | None = None) -> Decision:
+        """Decide a request to an opened run, and stage its events. If this raises, nothing of it is staged."""
+        records, self._journal, self._afterwards = len(self._records), [], []
+        try:
+            if isinstance(request, commands.Retry) or (isinstance(request, commands.Cancel) and request.compensate):
+                self._doubt_if_restored(run_id)
+            decision = self._decide(run_id, request, new)
+            if decision.outgoing:
+                self._deliver(decision)
+        except Exception as error:
+            del self._records[records:]
+            for staged, before in reversed(self._journal):
+                staged.now = before if staged.now.error is None else staged.now
+            if isinstance(error, BrokenStream) and error.stream != RUN + run_id and not new:
+                self.quarantine(RUN + run_id, str(error))  # what this run may do can no longer be known
+            raise
+        for act in self._afterwards:
+            act()
+        return decision
+
+    def gap_due(self, run_id: str) -> commands.OpenGap | None:
+        """A run from before a restore that has failed or was cancelled may have been taken up again in lost events."""
+        state = self.run(run_id)
+        if state.finished not in ("failed", "cancelled") or state.superseded_by:
+            return None
+        restored = self.peek(RESTORES) or 0
+        is_marked = state.gap and state.gap.since >= restored and (state.gap.open or state.gap.looked_into)
+        return commands.OpenGap(restored) if state.created_at < restored and not is_marked else None
+
+    def _doubt_if_restored(self, run_id: str) -> None:
+        if gap := self.gap_due(run_id):
+            self._deliver(self._decide(run_id, gap))
+
+    def _decide(self, run_id: str, request: commands.Request, new: Graph | None = None) -> Decision:
+        if new:
+            self._runs[run_id] = Staged(NOTHING)
+        state = RunState(run_id, new) if new else self.run(run_id)
+        at = self.clock(state)
+        if state.work_id and isinstance(request, commands.Claim) and request.step_id.role in ("step", "gate"):
+            request = replace(request, gate=self._gate(state))
+        limits = state.graph.limits or self._limits
+        decision = decide(state, commands.Command(request, at, self.actor, self, self.subscriptions, limits))
+        run = self._unwritten[run_id] = self._runs[run_id]
+        self._seal(RUN + run_id, run, decision.events, decision.state)
+        if state.graph.has_keys:
+            self._follow_keys(decision, at)
+        if decision.state.work_id:
+            self._follow_work(state, decision)
+        after = decision.state
+        if (after.ending == "cancelled" and state.ending != "cancelled") or after.routes.redo is not state.routes.redo:
+            self.cancels = True
+        return decision
+
+    def _deliver(self, first: Decision) -> None:
+        """Decide what runs have asked of their parents and children, and what follows from that."""
+        decisions = deque([first])
+        while decisions:
+            sender = decisions.popleft()
+            self.open({run_id for run_id, request in sender.outgoing if not isinstance(request, commands.Start)})
+            for run_id, request in sender.outgoing:
+                if isinstance(request, commands.Recall) and run_id in self._runs and self._runs[run_id].now == NOTHING:
+                    request = request.start
+                if isinstance(request, commands.Start):
+                    assert request.graph
+                    self.store_graphs(request.planned)
+                    if sender.state.gap and self.is_quarantined(RUN + run_id):  # it was lost whole, and is made anew
+                        self.record(QUARANTINE + RUN + run_id, QuarantineLifted(), lifts=RUN + run_id)
+                    decisions.append(self._decide(run_id, request, self.graph(request.graph)))
+                    continue
+                try:
+                    self.run(run_id)
+                except (BrokenStream, NotFound) as error:
+                    if not isinstance(request, commands.FromChild):
+                        unreachable = commands.ChildUnreachable(run_id, str(error))
+                        decisions.append(self._decide(sender.state.id, unreachable))
+                else:
+                    decisions.append(self._decide(run_id, request))
+
+    def key(self, digests: Sequence[str]) -> idempotency.KeyState:
+        """Lock and load a business key. All but the last digest are spellings that only old streams have."""
+        stored = {digest for digest in {*digests} - {digests[-1]} if self.peek(KEY + digest)} | {digests[-1]}
+        return idempotency.choose([self._key(digest) for digest in digests if digest in stored])
+
+    def _key(self, digest: str) -> idempotency.KeyState:
+        key: idempotency.KeyState = self.lock(KEY + digest).state or idempotency.KeyState(digest)
+        return key
+
+    def _follow_keys(self, decision: Decision, at: int) -> None:
+        state = decision.state
+        touched = {getattr(event.data, "step_id", None) for event in decision.events}
+        if isinstance(decision.command.request, commands.Retry):
+            touched |= {*state.with_flag("partial")}
+        steps = [state.steps[StepId(*key[:3])] for key in touched if key and key.role in ("step", "compensation")]
+        for digest, step_id in sorted({(s.effect.shared, s.id) for s in steps if s.effect and s.effect.shared}):
+            before = self._key(digest)
+            self.append(KEY + digest, idempotency.follow(before, state, state.steps[step_id], at, self.actor))
+            if self._key(digest).generation != before.generation:
+                for run_id, outdated in idempotency.confirmed_too_late(before, self.relative):
+                    decision.send(run_id, commands.KeyMoved(outdated))
+            if idempotency.is_outdated(self._key(digest), state, state.steps[step_id]):
+                decision.send(state.id, commands.KeyMoved(step_id))
+
+    # Other streams
+
+    def lock(self, stream: str, *, broken_too: bool = False) -> Replayed:
+        """Lock and load a stream that is not a run's."""
+        if stream not in self._shared:
+            self._shared[stream] = Staged(self._load_shared(stream))
+        found = self._shared[stream].now
+        if found.error and not broken_too:
+            raise found.error
+        return found
+
+    def is_quarantined(self, stream: str) -> bool:
+        found = self.lock(QUARANTINE + stream, broken_too=True)
+        return in_force(found.state, found.error) is not None
+
+    def append(self, stream: str, events: Iterable[Event]) -> None:
+        fold = folder(stream, self.graph)
+        for event in events:
+            state = fold(self.lock(stream).state, event)
+            self._seal(stream, self._shared[stream], [event], state)
+
+    def record(self, stream: str, fact: Fact, payload: bytes | None = None, **references: str) -> None:
+        """Append one event. Each keyword is a relation, and its value the target."""
+        refs = tuple(Reference(relation, target) for relation, target in references.items())
+        self.append(stream, [Event(fact, self.now, self.actor, payload, refs)])
+
+    def originate(self, stream: str, fact: Fact, payload: bytes) -> None:
+        """Make a stream of one event, whose name some other lock guards."""
+        self._seal(stream, Staged(NOTHING), [Event(fact, self.now, self.actor, payload)], None)
+
+    def _seal(self, stream: str, staged: Staged, events: list[Event], state: object) -> None:
+        before = staged.now
+        head, size = before.head, before.payload_bytes
+        for event in events:
+            payload = event.payload
+            record = seal(stream, head, event, b"" if payload is None else next(self._salts))
+            self._records.append(record)
+            head, size, staged.appended = Head(record.seq, record.hash), size + len(payload or b""), True
+        self._journal.append((staged, before))
+        staged.now = Replayed(state, head, size)
+
+
+def _salts() -> Iterator[bytes]:
+    """Drawn many at a time, since each call to the system lets other threads take the interpreter."""
+    while True:
+        drawn = os.urandom(SALT_BYTES * 64)
+        for start in range(0, len(drawn), SALT_BYTES):
+            yield drawn[start : start + SALT_BYTES]
+
+
+def no_such_run(run_id: str) -> NotFound:
+    return NotFound(f"There is no run {run_id!r}. `ledgerwork runs` lists them.")

@@ -1,0 +1,106 @@
+"""Commands about who may do what: roles, the profile, keys, and decisions on a run's approvals."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli.base import AsJson, RunId, cli, command
+from ledgerwork.interfaces.cli.evidence import load_profile
+from ledgerwork.interfaces.cli.interventions import report_run
+from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.work import PANEL, answer
+
+profile = typer.Typer(help="Show or replace the rules that evidence is judged by, or make a signing key.")
+cli.add_typer(profile, name="profile", rich_help_panel=PANEL)
+
+_Who = Annotated[str, typer.Argument(metavar="IDENTITY")]
+_Role = Annotated[str, typer.Argument(metavar="ROLE", help="Such as planner, executor, reviewer or admin.")]
+_Node = Annotated[str, typer.Argument(metavar="NODE", help="The approval that the inbox names.")]
+_Digest = Annotated[
+    str | None, typer.Option("--digest", metavar="DIGEST", help="Decide only if the parameters have this digest.")
+]
+_Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It goes on the run's record.")]
+
+
+@command("Act on runs")
+def approve(
+    site: Site,
+    run: RunId,
+    node: _Node = "approval",
+    digest: _Digest = None,
+    note: _Note = None,
+    as_json: AsJson = False,
+) -> None:
+    """Approve what a run asks to do. `show` gives the exact parameters. Exit 1 if it does not count."""
+    handle = site.client.run(run)
+    handle.approve(node, digest, note=note)
+    report_run(handle, f"{node!r} is approved.", as_json)
+
+
+@command("Act on runs")
+def reject(
+    site: Site,
+    run: RunId,
+    node: _Node = "approval",
+    digest: _Digest = None,
+    note: _Note = None,
+    as_json: AsJson = False,
+) -> None:
+    """Reject what a run asks to do, so that the node fails. Exit 1 if it does not count."""
+    handle = site.client.run(run)
+    handle.reject(node, note, digest=digest)
+    report_run(handle, f"{node!r} is rejected.", as_json)
+
+
+@command(PANEL)
+def grant(
+    site: Site,
+    who: _Who,
+    role: _Role,
+    action: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only for this. Repeatable.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """As an admin, give a role from now on."""
+    answer(site, site.client.grant(who, role, action or None), None, as_json)
+
+
+@command(PANEL)
+def revoke(site: Site, who: _Who, role: _Role, as_json: AsJson = False) -> None:
+    """As an admin, take a role away from now on. What was done in it stands."""
+    answer(site, site.client.revoke(who, role), None, as_json)
+
+
+@command("Commands", profile)
+def show(site: Site) -> None:
+    """Print the profile as JSON, to read, or to edit and set."""
+    output.print_json(site.client.profile().document)
+
+
+@command("Commands", profile)
+def set_(site: Site, file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: AsJson = False) -> None:
+    """Replace the profile, and judge all evidence again."""
+    new = load_profile(file)
+    changed = site.client.set_profile(new)
+    if as_json:
+        output.print_json({"id": new.id, "version": new.version, "digest": new.digest, "changed": changed})
+        return
+    output.say(f"The profile is {new.id} {new.version} ({new.digest}).")
+    more = ", ..." if len(changed) > 10 else ""
+    named = f": {', '.join(changed[:10])}{more}" if changed else ""
+    output.say(f"That changes {output.count(len(changed), 'work item')}{named}.")
+
+
+@command("Commands", profile)
+def key(site: Site, file: Annotated[Path, typer.Argument(metavar="FILE", help="Where the private key goes.")]) -> None:
+    """Make an Ed25519 key for your identity, and print its entry for the profile's `extensions.keys`."""
+    import os
+
+    from ledgerwork.store.connections.settings import find_identity
+    from ledgerwork.store.signing_keys import KEY_VARIABLE, make_key
+
+    identity = find_identity(site.identity)
+    signer = make_key(file, f"{identity}-{os.urandom(4).hex()}")
+    output.print_json({"key_id": signer.key_id, "identity": identity, "public_key": signer.public_key})
+    output.note(f"The private key is in {file}. Set {KEY_VARIABLE} to that path to sign what you publish.")

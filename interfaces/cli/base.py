@@ -1,0 +1,124 @@
+"""What all commands share: how one is declared, the common options, and how the process ends."""
+
+import atexit
+import functools
+import inspect
+import io
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from ledgerwork.core.errors import LedgerworkError, UsageError
+from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.ops import signals
+
+# Time for users' threads and exit hooks once a command has ended. Python itself would wait for ever.
+_EXIT_SECONDS = 2.0
+_COMMON = "Database and identity"
+
+cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+
+
+def _common(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=_COMMON)
+
+
+_Url = Annotated[str | None, _common("URL", "Default: `LEDGERWORK_DATABASE_URL`, else the local database.")]
+_Schema = Annotated[str | None, _common("NAME", "Default: `LEDGERWORK_SCHEMA`, else `ledgerwork`.")]
+_Identity = Annotated[str | None, _common("NAME", "Who acts. Default: `LEDGERWORK_IDENTITY`, else your user name.")]
+_COMMON_OPTIONS = {"database_url": _Url, "schema": _Schema, "identity": _Identity}
+
+
+def command(panel: str, group: typer.Typer = cli) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Declare a command whose first parameter is a `Site`. It takes the common options in that place.
+
+    `panel` is its heading in the help. To fail, it raises a `LedgerworkError` or `typer.Exit(1)`.
+    """
+
+    def declare(fn: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(fn)
+        def call(context: typer.Context, **given: Any) -> None:
+            after, before = {name: given.pop(name) for name in _COMMON_OPTIONS}, context.find_root().params
+            with Site(**{name: before[name] if value is None else value for name, value in after.items()}) as site:
+                fn(site, **given)
+
+        named = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+        own = list(inspect.signature(fn).parameters.values())[1:]
+        parameters = [
+            named("context", annotation=typer.Context),
+            *(named(each.name, default=each.default, annotation=each.annotation) for each in own),
+            *(named(name, default=None, annotation=option) for name, option in _COMMON_OPTIONS.items()),
+        ]
+        vars(call)["__signature__"] = inspect.Signature(parameters)
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        group.command(fn.__name__.rstrip("_").replace("_", "-"), rich_help_panel=panel)(call)
+        return fn
+
+    return declare
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        output.say(f"ledgerwork {version('ledgerwork')}")
+        raise typer.Exit
+
+
+@cli.callback(epilog="New here? Try `ledgerwork demo`. Exit 0: fine. 1: the thing examined is not. 2: wrong use.")
+def _root(
+    database_url: _Url = None,
+    schema: _Schema = None,
+    identity: _Identity = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Durable workflows on Postgres that never guess."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    code = _run(sys.argv[1:] or ["--help"])
+    atexit.register((hooks_begun := threading.Event()).set)  # the last that is registered is called first
+
+    def leave_threads() -> None:
+        """Python calls the exit hooks only once every thread has ended, and they are what flushes buffered logs."""
+        if not hooks_begun.is_set():
+            atexit._run_exitfuncs()
+        os._exit(code)
+
+    for deadline in (
+        threading.Timer(_EXIT_SECONDS, leave_threads),
+        threading.Timer(2 * _EXIT_SECONDS, os._exit, [code]),
+    ):
+        deadline.daemon = True
+        deadline.start()
+    sys.exit(code)
+
+
+def _run(arguments: list[str]) -> int:
+    try:
+        with signals.handling(signals.interrupt):
+            return cli(arguments, prog_name="ledgerwork", standalone_mode=False) or 0
+    except signals.Interrupted as interruption:
+        return interruption.exit_code
+    except LedgerworkError as error:
+        output.note(str(error))
+        return 2 if isinstance(error, UsageError) else 1
+    except typer.TyperException as error:
+        # Printed by us, because the parser quotes arguments, and a misplaced one may be a URL with a password.
+        context = getattr(error, "ctx", None)
+        said = error.format_message()
+        stop = "" if said.endswith((".", "?")) else "."
+        output.note(f"{said}{stop} See `{context.command_path if context else 'ledgerwork'} --help`.")
+        return 2

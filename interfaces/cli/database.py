@@ -1,0 +1,155 @@
+"""Commands about the database itself: its tables, its health, and the local cluster."""
+
+import time
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from ledgerwork.core.durations import to_ms
+from ledgerwork.core.errors import DatabaseUnavailable
+from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli.base import AsJson, cli, command
+from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.ops import signals
+
+_PANEL = "Look after the database"
+
+Wait = Annotated[str, typer.Option(metavar="DURATION", help="How long to keep trying while a table is in use.")]
+
+local = typer.Typer(help="Start or stop the local database in .ledgerwork/, or print its URL.")
+cli.add_typer(local, name="db", rich_help_panel=_PANEL)
+
+
+@command(_PANEL)
+def migrate(site: Site, wait: Wait = "1m", as_json: AsJson = False) -> None:
+    """Create the tables, or upgrade them to this release's."""
+    from ledgerwork.engine.operations.upgrade import finish_upgrade
+    from ledgerwork.migrations import runner
+    from ledgerwork.store.schema.revision import REVISIONS
+
+    wait_seconds = to_ms(wait, "--wait", allow_zero=True) / 1000
+    database = site.bare_engine.database
+    before = runner.migrate(database, identity=site.identity, wait_seconds=wait_seconds)
+    now, schema = REVISIONS[-1], database.address.schema
+    if before is not None:
+        finish_upgrade(site.bare_engine)
+    if as_json:
+        output.print_json({"schema": schema, "before": before, "revision": now, "changed": before != now})
+    elif before == now:
+        output.say(f"The schema {schema!r} is at revision {now} already.")
+    elif before is None:
+        output.say(f"Created the tables in the schema {schema!r}, at revision {now}.")
+    else:
+        output.say(f"Upgraded the schema {schema!r} from revision {before} to {now}.")
+
+
+@command(_PANEL)
+def restored(
+    site: Site,
+    nothing_lost: Annotated[
+        bool, typer.Option("--nothing-lost", help="The log was moved whole, so only let the workers go on.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Say that this database has lost its last commits, as after a restore. Run it before any worker starts.
+
+    Each unfinished run then counts an effect as unknown when it comes to it, in place of performing it again.
+    """
+    from ledgerwork.engine.operations.recovery import after_restore, vouch
+
+    if nothing_lost:
+        site.engine.transact(vouch)
+    count = 0 if nothing_lost else after_restore(site.engine)
+    if as_json:
+        output.print_json({"runs": count})
+    elif nothing_lost:
+        output.say("It is on record that nothing was lost. Workers go on.")
+    else:
+        output.say(f"{output.count(count, 'run')} may have lost events. Go on with the runbook's next step.")
+
+
+@command(_PANEL)
+def installation(
+    site: Site,
+    renew: Annotated[bool, typer.Option("--renew", help="Give a copy, such as for staging, an id of its own.")] = False,
+    wait: Wait = "1m",
+    as_json: AsJson = False,
+) -> None:
+    """Print the id that this database's idempotency keys are derived from."""
+    from ledgerwork.store import installation as stored
+    from ledgerwork.store.schema.table_locks import change_tables
+
+    deadline = time.monotonic() + to_ms(wait, "--wait", allow_zero=True) / 1000
+    engine = site.engine
+    if renew:
+        id = engine.transact(
+            lambda tx: change_tables(engine.database, tx.session, partial(stored.renew, tx.session), deadline)
+        )
+    else:
+        id = engine.read(stored.read)
+    if as_json:
+        output.print_json({"installation": id})
+    else:
+        output.say(id)
+
+
+@command(_PANEL)
+def doctor(
+    site: Site,
+    snapshot_age: Annotated[
+        str, typer.Option(metavar="DURATION", help="A snapshot or transaction this old is a problem.")
+    ] = "1m",
+    lag: Annotated[
+        str, typer.Option(metavar="DURATION", help="A step, a message or a schedule this late is a problem.")
+    ] = "5m",
+    as_json: AsJson = False,
+) -> None:
+    """Check the database and the workers, and say how to fix what is wrong."""
+    from ledgerwork.ops.doctor import examine
+
+    oldest_seconds = to_ms(snapshot_age, "--snapshot-age", allow_zero=True) / 1000
+    lag_seconds = to_ms(lag, "--lag", allow_zero=True) / 1000
+    checks = examine(lambda: site.bare_engine.database, oldest_seconds, lag_seconds)
+    problems = sum(check.status == "problem" for check in checks)
+    if as_json:
+        output.print_json({"ok": not problems, "checks": checks})
+    else:
+        rows = [(c.name, c.status, f"{c.detail} {c.fix or ''}".strip()) for c in checks]
+        output.table(("check", "status", "detail"), rows)
+        output.say()
+        output.say(f"Found {output.count(problems, 'problem')}." if problems else "Found no problems.")
+    raise typer.Exit(1 if problems else 0)
+
+
+@local.command()
+def start() -> None:
+    """Start the local database, making it if need be. It runs until `db stop`."""
+    from ledgerwork.ops.local_database import Cluster
+    from ledgerwork.store.connections.settings import LOCAL_FOLDER
+
+    with signals.deferred():
+        url, started = Cluster(LOCAL_FOLDER).start()
+    output.note(f"The local database in {LOCAL_FOLDER}/ {'has started' if started else 'is running already'}.")
+    output.say(url)
+
+
+@local.command()
+def stop() -> None:
+    """Stop the local database. Its data stays."""
+    from ledgerwork.ops.local_database import Cluster
+    from ledgerwork.store.connections.settings import LOCAL_FOLDER
+
+    with signals.deferred():
+        stopped = Cluster(LOCAL_FOLDER).stop()
+    output.note(f"The local database in {LOCAL_FOLDER}/ {'has stopped' if stopped else 'is not running'}.")
+
+
+@local.command()
+def url() -> None:
+    """Print the local database's URL, as psql takes it."""
+    from ledgerwork.store.connections.settings import LOCAL_FOLDER, running_cluster_url
+
+    if not (found := running_cluster_url(LOCAL_FOLDER)):
+        raise DatabaseUnavailable(f"The local database in {LOCAL_FOLDER}/ is not running. Run `ledgerwork db start`.")
+    output.say(found)

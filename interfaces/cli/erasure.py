@@ -1,0 +1,85 @@
+"""Commands that erase values: by their subject, or by their age."""
+
+from __future__ import annotations
+
+import sys
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ledgerwork.core.durations import to_ms
+from ledgerwork.core.errors import Refused
+from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.interfaces.cli.site import Site
+
+if TYPE_CHECKING:
+    from ledgerwork.engine.operations.retention import Erasure
+
+_PANEL = "Look after the database"
+_MOST_ROWS = 50
+
+_DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
+_Force = Annotated[bool, typer.Option("--force", help="Give up on failed deliveries and late signals, too.")]
+_Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first. Only a terminal is ever asked.")]
+
+
+@command(_PANEL)
+def erase(
+    site: Site,
+    subject: Annotated[str, typer.Option(metavar="TEXT", help="Exactly as it was given to `start`.")],
+    dry_run: _DryRun = False,
+    force: _Force = False,
+    yes: _Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase the values of a subject's settled runs, for good. Exit 1 if any run is left."""
+    _confirm("the settled runs of this subject", skip=yes or dry_run)
+    done = site.client.erase(subject, dry_run=dry_run, force=force)
+    _report(done, as_json)
+    if not (done.erased or done.left or done.refusals):
+        output.note("No run has that subject. It has been erased already, or was spelled another way.")
+    raise typer.Exit(1 if done.left else 0)
+
+
+@command(_PANEL)
+def prune(
+    site: Site,
+    older_than: Annotated[str, typer.Option(metavar="DURATION", help="Such as 90d or '12 weeks'. `m` is minutes.")],
+    dry_run: _DryRun = False,
+    force: _Force = False,
+    yes: _Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase the values of settled runs that ended longer ago than this, for good."""
+    age_ms = to_ms(older_than, "--older-than", allow_zero=True, needs_unit=True)
+    before = datetime.now(UTC) - timedelta(milliseconds=age_ms)
+    _confirm(f"the settled runs that ended before {before:%Y-%m-%d %H:%M} UTC", skip=yes or dry_run)
+    _report(site.client.prune(older_than, dry_run=dry_run, force=force), as_json)
+
+
+def _confirm(what: str, *, skip: bool) -> None:
+    if skip or not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return
+    output.note(f"This erases the values of {what}, and cannot be undone. Go on? [y/N]")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Refused("Nothing was erased.")
+
+
+def _report(done: Erasure, as_json: bool) -> None:
+    if as_json:
+        output.print_json(done)
+        return
+    erased = "would erase" if done.dry_run else "erased"
+    rows = [(run_id, erased, "") for run_id in done.erased[:_MOST_ROWS]]
+    rows += [(each.id, "left", each.reason) for each in done.left[:_MOST_ROWS]]
+    if rows:
+        output.table(("run", "result", "reason"), rows)
+        output.say()
+    if more := len(done.erased) + len(done.left) - len(rows):
+        output.note(f"There are {more:,} more. --json lists them all.")
+    refusals = f", and the refused starts of {output.count(done.refusals, 'id')}" if done.refusals else ""
+    left = f" {len(done.left):,} left for now." if done.left else ""
+    unchanged = " Nothing has changed." if done.dry_run else ""
+    output.say(f"{erased.capitalize()} {output.count(len(done.erased), 'run')}{refusals}.{left}{unchanged}")

@@ -1,0 +1,143 @@
+"""Commands that take evidence in, write it out, and judge it without a database."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.interfaces.cli.json_arguments import read_json
+from ledgerwork.interfaces.cli.output import count
+from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.work import PANEL, Risk, Role, answer
+
+if TYPE_CHECKING:
+    from ledgerwork.core.governance import Profile, Reading
+
+_Folder = Annotated[Path, typer.Argument(metavar="DIR")]
+_MOST_ROWS = 100
+
+
+@command(PANEL)
+def publish(
+    site: Site,
+    type: Annotated[str, typer.Argument(metavar="TYPE", help="Such as TASK, REPORT, ISSUE or TRANSITION.")],
+    body: Annotated[str | None, typer.Argument(metavar="BODY", help="JSON, @FILE, or -. Default: null.")] = None,
+    work: Annotated[str | None, typer.Option("--work", metavar="WORK", help="Default: a new work item.")] = None,
+    action: Annotated[str | None, typer.Option(metavar="NAME", help="Move the work by this action.")] = None,
+    ref: Annotated[list[str] | None, typer.Option(metavar="RELATION=ID", help="A reference. Repeatable.")] = None,
+    risk: Risk = None,
+    role: Role = None,
+    id: Annotated[str | None, typer.Option(metavar="OBJECT", help="Publishing it again changes nothing.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Publish any object, for good. Exit 1 if it is not valid; it is stored all the same."""
+    references = [each.partition("=")[::2] for each in ref or ()]
+    if not all(relation and target for relation, target in references):
+        raise InvalidValue("Write each --ref as RELATION=ID, such as depends_on=task-1.")
+    given = None if body is None else read_json(body, "The body")
+    published = site.client.publish(
+        type, given, work, role=role, action=action, references=references, risk=risk, id=id
+    )
+    answer(site, published, work, as_json)
+
+
+@command(PANEL)
+def ingest(site: Site, folder: _Folder, as_json: AsJson = False) -> None:
+    """Store every file of a folder, or of an export, exactly as it is, and judge it."""
+    from ledgerwork.governance import load_sources
+
+    sources = list(load_sources(folder))
+    done = site.client.ingest(sources)
+    if as_json:
+        output.print_json(done)
+    else:
+        output.say(f"Stored {count(done.stored, 'source')}; {done.known:,} had been stored before.")
+
+
+@command(PANEL)
+def export(site: Site, folder: _Folder, as_json: AsJson = False) -> None:
+    """Write every source and the profile into a new folder, for `read`."""
+    from ledgerwork.interfaces.cli import evidence_export
+
+    done = evidence_export.export(site.client, folder)
+    sources, digest = len(done.reading.sources), _digest(done.reading)
+    if as_json:
+        lost = [str(loss) for loss in done.losses]
+        output.print_json({"folder": str(folder), "sources": sources, "reading_digest": digest, "lost": lost})
+    else:
+        output.say(f"Wrote {count(sources, 'source')} and the profile to {folder}.")
+        output.say(f"Their reading has the digest {digest}.")
+    for loss in done.losses:
+        output.note(f"Left out: {loss} Run `ledgerwork audit`.")
+    raise typer.Exit(1 if done.losses else 0)
+
+
+@command(PANEL)
+def read(
+    site: Site,
+    folder: _Folder,
+    profile: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: DIR/profile.json, else the built-in one.")
+    ] = None,
+    admin: Annotated[str | None, typer.Option(metavar="NAME", help="The built-in one's admin. Default: you.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the canonical result, byte for byte.")] = False,
+) -> None:
+    """Judge a folder of evidence, with no database. Exit 1 unless all of it is valid."""
+    from ledgerwork import governance
+    from ledgerwork.store.connections.settings import find_identity
+
+    if profile is None and any((folder / name).exists() for name in (governance.PROFILE_FILE, governance.MANIFEST)):
+        profile = folder / governance.PROFILE_FILE
+    if profile and admin:
+        raise InvalidValue(f"--admin is for the built-in profile, and {profile} is in use.")
+    rules = load_profile(profile) if profile else governance.Profile.builtin(find_identity(admin or site.identity))
+    reading = governance.read(governance.load_sources(folder, but=profile), rules)
+    if as_json:
+        sys.stdout.buffer.write(reading.to_json())
+        sys.stdout.buffer.flush()
+    else:
+        _tell(reading)
+    raise typer.Exit(0 if reading.standing == "valid" else 1)
+
+
+def load_profile(file: Path) -> Profile:
+    from ledgerwork import governance
+    from ledgerwork.core.governance.lookalikes import lookalikes
+
+    profile = governance.Profile.load(file)
+    for remark in lookalikes(profile):
+        output.note(remark)
+    return profile
+
+
+def _digest(reading: Reading) -> str:
+    from ledgerwork.core.governance.canonical import byte_digest
+
+    return byte_digest(reading.to_json())
+
+
+def _tell(reading: Reading) -> None:
+    from ledgerwork.core.governance.drafts import BOOKKEEPING
+
+    profile, nodes = reading.profile, reading.nodes
+    judged = f"{count(len(reading.sources), 'source')} with {count(len(reading.records), 'object')}"
+    output.say(
+        f"Read {judged}, by the profile {profile.id} {profile.version}. The worst standing is {reading.standing}."
+    )
+    output.say(f"The reading has the digest {_digest(reading)}.")
+    works = [
+        (id, work.state, work.acceptance, work.standing)
+        for id, work in sorted(reading.works.items())
+        if not (work.carrier_id and nodes[work.carrier_id].node.type in BOOKKEEPING)
+    ]
+    findings = [(each.severity, each.code, each.source_id, each.detail) for each in reading.findings]
+    output.table(("id", "state", "acceptance", "standing"), works[:_MOST_ROWS], "Work")
+    output.table(("severity", "code", "source", "detail"), findings[:_MOST_ROWS], "Findings")
+    if max(len(works), len(findings)) > _MOST_ROWS:
+        output.note(f"Each table stops at {_MOST_ROWS} rows. --json has everything.")

@@ -1,0 +1,175 @@
+"""`import`: an FCoP workspace as evidence, once or for as long as it changes."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ledgerwork.core.durations import to_ms
+from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, Refused
+from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.interfaces.cli.output import count
+from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.work import PANEL
+from ledgerwork.ops import signals
+from ledgerwork.store.connections.interrupts import wait_interruptibly
+
+if TYPE_CHECKING:
+    from ledgerwork.interfaces.cli.fcop_workspace import Scan
+    from ledgerwork.projections.read.work import WorkInfo
+
+_IN_CONFLICT = ("disputed", "quarantined")
+# One scan serves a burst of events, so that a busy file cannot keep us scanning without a pause.
+_BURST_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Report:
+    workspace: str
+    files: int
+    added: int  # sources
+    tasks: dict[str, int]  # by standing
+    attention: list[WorkInfo]  # the work items that are not valid
+    unreadable: dict[str, str]  # kept, but not understood
+    skipped: dict[str, str]  # not kept
+    ignored: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not (self.unreadable or self.skipped or any(work.standing in _IN_CONFLICT for work in self.attention))
+
+
+def import_workspace(
+    site: Site,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The workspace, or the project that holds it.")],
+    watch: Annotated[bool, typer.Option("--watch", help="Go on importing changes until Ctrl-C.")] = False,
+    every: Annotated[
+        str, typer.Option(metavar="DURATION", help="With --watch, the longest pause between scans.")
+    ] = "10s",
+    prefix: Annotated[
+        str, typer.Option(metavar="TEXT", help="Put this before every id, to keep several workspaces apart.")
+    ] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Import an FCoP workspace: flat, v3 or 4.0.
+
+    It only reads the folder, and adds only what is new. Exit 1 if a file cannot be read or a task is in conflict.
+    """
+    from ledgerwork.core.formats.fcop import check_prefix
+    from ledgerwork.interfaces.cli.fcop_workspace import find_workspace, scan
+
+    check_prefix(prefix)
+    seconds = to_ms(every, "--every") / 1000
+    root = find_workspace(folder)
+    _check_database(site, root)
+    if watch:
+        with suppress(signals.Interrupted):
+            _watch(site, root, prefix, seconds, as_json)
+        return
+    report = _import(site, root, scan(root), prefix)
+    if as_json:
+        output.print_json({"ok": report.ok, **vars(report)})
+    else:
+        _tell(report, None)
+    raise typer.Exit(0 if report.ok else 1)
+
+
+import_workspace.__name__ = "import"  # the command's name, which no function can have
+command(PANEL)(import_workspace)
+
+
+def _check_database(site: Site, root: Path) -> None:
+    from ledgerwork.core.governance.builtin import FCOP
+    from ledgerwork.store.connections.settings import LOCAL_FOLDER
+
+    if not site._configured_url() and LOCAL_FOLDER.resolve().is_relative_to(root):
+        raise InvalidValue(
+            f"The local database would be inside the workspace {root}, which an import never writes to. "
+            "Run this from another folder, or give --database-url."
+        )
+    if FCOP not in site.client.profile().extensions.lifecycles:
+        raise Refused(
+            f"The profile has no `{FCOP}` lifecycle, so nothing was imported. Copy `extensions.lifecycles` and "
+            "`extensions.superseded_observations` from the built-in profile, and run `ledgerwork profile set`."
+        )
+
+
+def _import(site: Site, root: Path, found: Scan, prefix: str) -> Report:
+    """One transaction stores it all, so no reader sees a transition without the observation that goes with it."""
+    from ledgerwork.core.formats.fcop import SOURCE_PREFIX, translate
+
+    client = site.client
+    translation = translate(found.files, client.sources(SOURCE_PREFIX + prefix), prefix=prefix)
+    added = client.ingest(translation.sources).stored if translation.sources else 0
+    tasks, others = set(translation.tasks), set(translation.others)
+    works = [work for work in client.works() if work.id in tasks or work.id in others]
+    return Report(
+        workspace=output.printable(str(root)),
+        files=len(found.files),
+        added=added,
+        tasks=dict(Counter(work.standing for work in works if work.id in tasks).most_common()),
+        attention=[work for work in works if work.standing != "valid"],
+        unreadable=translation.unreadable,
+        skipped=found.skipped,
+        ignored=found.ignored,
+    )
+
+
+def _watch(site: Site, root: Path, prefix: str, seconds: float, as_json: bool) -> None:
+    from ledgerwork.interfaces.cli.fcop_workspace import hints, scan
+
+    def no_hints(error: OSError) -> None:
+        output.note(f"File events are not available ({error.strerror or error}). The scans will find every change.")
+
+    found = imported = last = None
+    with hints(root, no_hints) as changed:
+        output.note(f"Watching {root}, with a scan at least every {seconds:g} s. Ctrl-C stops it.")
+        while True:
+            changed.clear()
+            found = scan(root, found)
+            try:
+                if found != imported:
+                    report = _import(site, root, found, prefix)
+                    if as_json:
+                        output.say(output.as_json({"ok": report.ok, **vars(report)}))
+                    else:
+                        _tell(report, last)
+                    imported, last = found, report
+            except DatabaseUnavailable as error:
+                output.note(f"{error} The next scan will try again.")
+            if wait_interruptibly(changed.wait, seconds):
+                time.sleep(_BURST_SECONDS)
+
+
+def _tell(report: Report, last: Report | None) -> None:
+    """Its tables leave out the rows that the last report had."""
+    standings = ", ".join(f"{number:,} {standing}" for standing, number in report.tasks.items())
+    added = f"added {count(report.added, 'source')}" if report.added else "found nothing new"
+    tasks = count(sum(report.tasks.values()), "task") + (f": {standings}" if standings else "")
+    output.say(f"Read {count(report.files, 'file')} in {report.workspace} and {added}. It has {tasks}.")
+    told = _tables(last) if last else {}
+    for (title, columns), rows in _tables(report).items():
+        known = set(told.get((title, columns), ()))
+        output.table(columns, [row for row in rows if row not in known], title)
+    if report.attention and not last:
+        output.say()
+        output.say(f"`ledgerwork work show {report.attention[0].id}` says why, and who may act next.")
+
+
+def _tables(report: Report) -> dict[tuple[str, tuple[str, ...]], list[tuple[str, ...]]]:
+    works = [(work.id, work.state, work.acceptance, work.standing) for work in report.attention]
+    return {
+        ("Kept, but unreadable", ("file", "why")): [*report.unreadable.items()],
+        ("Not imported", ("file", "why")): [
+            *report.skipped.items(),
+            *((path, "its name is not that of a task, report, issue or review") for path in report.ignored),
+        ],
+        ("Not valid", ("work", "state", "acceptance", "standing")): [*works],
+    }

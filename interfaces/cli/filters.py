@@ -1,0 +1,49 @@
+"""The options that choose runs, for every command that takes them."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+from ledgerwork.core.filters import Wanted
+from ledgerwork.interfaces.cli.site import Site
+
+if TYPE_CHECKING:
+    from ledgerwork.projections.read.queries import RunInfo
+
+
+def option(metavar: str, help: str) -> Any:
+    """A filter. It may be repeated, or given several values with commas between them."""
+    return typer.Option(metavar=f"{metavar},...", help=help)
+
+
+Workflow = Annotated[list[str] | None, option("NAME", "Only runs of these workflows.")]
+Status = Annotated[list[str] | None, option("WORD", "Such as running, blocked or failed.")]
+Standing = Annotated[list[str] | None, option("WORD", "Such as partial or disputed.")]
+FailedNode = Annotated[list[str] | None, option("NODE", "Only runs that failed here.")]
+Since = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="Started within 2h, say, or since '2030-01-31 9:00' (UTC).")
+]
+
+
+class Filters(NamedTuple):
+    workflow: Wanted
+    status: Wanted
+    standing: Wanted
+    failed_node: Wanted
+    since: str | None
+
+    @property
+    def given(self) -> bool:
+        return any(value is not None for value in self)
+
+    def find(self, site: Site, limit: int | None = None) -> list[RunInfo]:
+        """The runs that match, newest first."""
+        from ledgerwork.core.times import read_since
+
+        since = None if self.since is None else read_since(self.since, "--since", datetime.now(UTC))
+        return site.client.runs(
+            self.workflow, self.status, self.failed_node, since, standing=self.standing, limit=limit
+        )

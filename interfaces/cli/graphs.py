@@ -1,0 +1,198 @@
+"""Checking and drawing workflows. A file or an app needs no database."""
+
+from __future__ import annotations
+
+import re
+import sys
+from contextlib import chdir
+from enum import StrEnum
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ledgerwork.core.errors import InvalidValue, NotFound, UsageError, suggest
+from ledgerwork.interfaces.cli import output, work_graphs
+from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.interfaces.cli.site import Site
+
+if TYPE_CHECKING:
+    from ledgerwork.api.authoring.app import App
+    from ledgerwork.core.formats.bloge.source import Mistake
+    from ledgerwork.core.graphs.diagrams import States
+    from ledgerwork.core.graphs.model import Graph
+    from ledgerwork.engine.transaction import Transaction
+
+_PANEL = "Check workflows"
+_LOCATED = re.compile(r"(?P<file>.+?):(?P<line>\d+): (?P<detail>.*)", re.DOTALL)
+
+
+class Format(StrEnum):
+    mermaid = "mermaid"
+    dot = "dot"
+
+
+@command(_PANEL)
+def validate(
+    site: Site,
+    target: Annotated[str, typer.Argument(help="A work graph, a `.bloge` file, a `.py` file, or MODULE:APP.")],
+    lenient: Annotated[bool, typer.Option("--lenient", help="Let a work graph's nodes do without fail edges.")] = False,
+    fix: Annotated[bool, typer.Option("--fix", help="Print a work graph with the edges that it lacks.")] = False,
+    values: work_graphs.Values = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a file, a template, or every workflow of an app. Exit 1 if there is a mistake."""
+    if work_graphs.names_one(target, or_template=not _is_app(target)):
+        work_graphs.validate(target, values, strict=not lenient, fix=fix, as_json=as_json)
+        return
+    if fix or values:
+        raise InvalidValue(f"--fix and --set are for work graphs, and {target} is not one.")
+    names, mistakes = _examine(target)
+    if as_json:
+        output.print_json({"errors": [mistake._asdict() for mistake in mistakes]})
+    elif not mistakes:
+        output.say(f"{target} is valid: {', '.join(names) or 'it has no workflows'}.")
+    for mistake in () if as_json else mistakes:
+        output.say(str(mistake))
+    if mistakes:
+        raise typer.Exit(1)
+
+
+@command(_PANEL)
+def graph(
+    site: Site,
+    target: Annotated[str, typer.Argument(help="A file, template:NAME, an app, a run's id, or a registered workflow.")],
+    workflow: Annotated[
+        str | None, typer.Argument(help="Which of the app's workflows, or of the file's subgraphs.")
+    ] = None,
+    format: Annotated[Format, typer.Option(help="The language of the drawing.")] = Format.mermaid,
+    values: work_graphs.Values = None,
+) -> None:
+    """Draw a workflow, or a run with the state of each node."""
+    from ledgerwork.core.graphs import diagrams
+
+    states = None
+    if work_graphs.names_one(target):
+        drawn = work_graphs.to_draw(target, values, workflow)
+    elif values:
+        raise InvalidValue(f"--set is for work graphs, and {target} is not one.")
+    elif _is_bloge(target):
+        if workflow is not None:
+            raise InvalidValue(f"A .bloge file holds one workflow. Leave {workflow!r} out.")
+        drawn = _file(target)
+    elif workflow is not None or _is_app(target):
+        drawn = _choose(_app(target), workflow, target)
+    else:
+        drawn, states = site.engine.transact(lambda tx: _recorded(tx, target))
+    text = (diagrams.mermaid if format is Format.mermaid else diagrams.dot)(drawn, states)
+    sys.stdout.buffer.write(f"{text}\n".encode())  # both languages are UTF-8, whatever the locale
+
+
+def _is_bloge(target: str) -> bool:
+    return target.lower().endswith(".bloge")
+
+
+def _is_app(target: str) -> bool:
+    """A run's id may have a colon too, so the module must exist."""
+    module, colon, attribute = target.partition(":")
+    if module.endswith(".py"):
+        return True
+    if not (colon and all(part.isidentifier() for part in (*module.split("."), attribute))):
+        return False
+    return PathFinder.find_spec(module.partition(".")[0], [str(Path.cwd()), *sys.path]) is not None
+
+
+def _file(target: str) -> Graph:
+    from ledgerwork.api.authoring.bloge import File
+    from ledgerwork.store.connections.settings import find_limits
+
+    return File(target, find_limits(None)).compile().graph
+
+
+def _app(target: str) -> App:
+    from ledgerwork.interfaces.cli.apps import load_app
+
+    name, colon, attribute = target.partition(":")
+    path = Path(name)
+    if path.suffix != ".py":
+        if path.is_file():
+            raise InvalidValue(f"{name} is not a .json, .yaml, .yml, .bloge or .py file.")
+        return load_app(target)
+    if not path.is_file():
+        raise NotFound(f"There is no file {name}.{suggest(name, map(str, path.parent.glob('*.py')))}")
+    # As a worker would import it: from here if it can be, else from its own folder.
+    parts = path.with_suffix("").parts
+    sys.path.insert(0, str(path.parent.absolute()))
+    if all(part.isidentifier() for part in parts):
+        return load_app(".".join(parts) + colon + attribute)
+    with chdir(path.parent):
+        return load_app(path.stem + colon + attribute)
+
+
+def _choose(app: App, name: str | None, target: str) -> Graph:
+    if name is None and len(app.workflows) == 1:
+        (name,) = app.workflows
+    if name is None:
+        raise InvalidValue(f"Say which workflow of {target} to draw.{suggest('', app.workflows)}")
+    if name not in app.workflows:
+        raise NotFound(f"{target} has no workflow {name!r}.{suggest(name, app.workflows)}")
+    return app.workflows[name].graph
+
+
+def _recorded(tx: Transaction, target: str) -> tuple[Graph, States | None]:
+    from ledgerwork.core.graphs.diagrams import tally
+    from ledgerwork.core.names import check_name
+    from ledgerwork.engine.registry import current_graph
+    from ledgerwork.projections.read import queries
+
+    if run := queries.run(tx.session, check_name(target, "A run's id or a workflow's name")):
+        drawn = tx.loader.graph(run.version)
+        steps = sorted(queries.steps(tx.session, target), key=lambda step: step.visit)
+        return drawn, tally(drawn, {(step.node, step.path): step.status for step in steps})
+    try:
+        return current_graph(tx, target), None
+    except NotFound as error:
+        raise NotFound(f"There is no run {target!r}. {error}") from None
+
+
+def _examine(target: str) -> tuple[list[str], list[Mistake]]:
+    """The names of the valid workflows, and the mistakes of the others."""
+    from ledgerwork.core.graphs.validator import InvalidWorkflow
+
+    if _is_bloge(target):
+        try:
+            return [_file(target).name], []
+        except InvalidWorkflow as error:
+            return [], _mistakes(error, target)
+    try:
+        app = _app(target)
+    except InvalidValue as error:
+        if error.__context__ is None:
+            raise  # the target is wrong, rather than the module that it names
+        cause = error.__context__
+        return [], _mistakes(cause if isinstance(cause, InvalidWorkflow) else error, target)
+    names, mistakes = [], []
+    for workflow in app.workflows.values():
+        try:
+            names.append(workflow.graph.name)
+        except UsageError as error:
+            mistakes += _mistakes(error, target)
+    try:
+        app.subscriptions()
+    except UsageError as error:
+        mistakes += _mistakes(error, target)
+    return names, list(dict.fromkeys(mistakes))
+
+
+def _mistakes(error: UsageError, target: str) -> list[Mistake]:
+    from ledgerwork.core.formats.bloge.source import InvalidFile, Mistake
+    from ledgerwork.core.graphs.validator import Problem
+
+    if isinstance(error, InvalidFile):
+        return error.mistakes
+    said = str(error).split(" cannot be imported. ", 1)[-1]
+    place = _LOCATED.fullmatch(said)
+    file, line, detail = (place["file"], int(place["line"]), place["detail"]) if place else (target, None, said)
+    problems = getattr(error, "problems", None) or [Problem("invalid-app", None, detail)]
+    return [Mistake(problem.rule, problem.node, problem.detail, file, line, None) for problem in problems]

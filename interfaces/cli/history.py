@@ -1,0 +1,62 @@
+"""Listing a run's events."""
+
+from __future__ import annotations
+
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from ledgerwork.interfaces.cli import output, truncate
+from ledgerwork.interfaces.cli.base import AsJson, RunId, command
+from ledgerwork.interfaces.cli.lists import PANEL
+from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.truncate import Row
+
+if TYPE_CHECKING:
+    from ledgerwork.projections.read.queries import EventInfo
+
+# Events that have no path, and of which a run may yet have any number.
+_COUNTLESS = ("loop.round_opened", "run.progress", "run.spent", "signal.received", "signal.repeated", "message.emitted")
+
+
+@command(PANEL)
+def history(
+    site: Site, run: RunId, only: truncate.Only = None, whole: truncate.Everything = False, as_json: AsJson = False
+) -> None:
+    """List a run's events as they are stored. `audit` is what verifies them."""
+    from ledgerwork.interfaces.dossier import place_of
+
+    events = [(event, place_of(event)) for event in site.client.run(run).history()]
+    if only is not None:
+        names = truncate.names(place for _, place in events)
+        chosen = truncate.chosen(only, names, lambda text: f"Run {run!r} has no event about {text!r}.")
+        events = [(event, place) for event, place in events if truncate.is_under(*place, chosen)]
+    if as_json:
+        output.print_json([event for event, _ in events])
+        return
+    rows = [_row(event, *place) for event, place in events]
+    left_out = set() if whole or only is not None else truncate.hidden(rows)
+    lines: list[Any] = []
+    for is_hidden, stretch in groupby(rows, lambda row: (row.group, row.place) in left_out):
+        if is_hidden:
+            groups = [row.group for row in stretch]
+            lines.append(("...", *[None] * 4, f"{output.count(len(groups), 'event')} of {truncate.some(groups)}"))
+        else:
+            lines += [row.cells for row in stretch]
+    output.table(("seq", "at", "type", "node", "actor", "detail"), lines)
+    truncate.mention(sum((row.group, row.place) in left_out for row in rows))
+
+
+def _row(event: EventInfo, node: str, path: str) -> Row:
+    data = dict(event.data) if isinstance(event.data, dict) else {"data": event.data}  # it may be forged
+    data.pop("node", None)
+    numbered = data.get("role") in ("signal", "delivery")  # their path is a number, and no place in the graph
+    if not numbered:
+        data.pop("path", None)
+    if event.type.startswith(("inner.", "run.progress")):
+        data.pop("digest", None)  # it only tells a repeat
+    details = [f"{key}={value if isinstance(value, str) else output.as_json(value)}" for key, value in data.items()]
+    detail = " ".join([*details, "(erased)" if event.erased else output.preview(event.payload)]).strip()
+    cells = (event.seq, event.at, event.type, node if numbered else truncate.label(node, path), event.actor, detail)
+    if event.type in _COUNTLESS or data.get("cause") == "delay":  # a loop's pause between two rounds
+        return Row(cells, event.type, str(event.seq), "late" if data.get("late") else "")
+    return Row(cells, node, path, str(data.get("outcome") or event.type.rpartition(".")[2]))

@@ -1,0 +1,105 @@
+"""Commands that go through the whole log: checking it, and rebuilding the tables from it."""
+
+import time
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ledgerwork.core.errors import LedgerworkError
+from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.interfaces.cli.output import count
+from ledgerwork.interfaces.cli.site import Site
+
+_PANEL = "Look after the database"
+_ADVICE = {
+    "broken": "Broken streams are now quarantined: they run nothing more, and the rest go on.",
+    "quarantined": "Once you have dealt with a quarantined stream, run `ledgerwork acknowledge STREAM --note TEXT`.",
+    "changed": "A stream that has changed since it was acknowledged is back in the inbox.",
+    "resumed": "A run that was resumed since these heads were saved goes on. Begin a new file of heads with --save.",
+    "tables": "`ledgerwork rebuild` restores the tables from the log.",
+    "newer": "Upgrade Ledgerwork to check the streams that this release cannot read.",
+    "partial": "`ledgerwork inbox` says what to do about each decision that is missing.",
+}
+
+
+@command(_PANEL)
+def audit(
+    site: Site,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each stream's head here, to be kept elsewhere.")
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Check that the heads saved here are still in the log.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Verify every chain, replay every stream, and compare with the tables.
+
+    A broken stream is quarantined. Only --against shows a cut tail, a deleted stream or a recomputed chain.
+    The result goes on record, for the console.
+    """
+    from ledgerwork.engine.operations.audit import audit as run_audit
+    from ledgerwork.engine.operations.audit import record
+    from ledgerwork.interfaces.cli import audit_heads
+    from ledgerwork.store.log import estimated_events
+
+    with ExitStack() as stack:
+        earlier = stack.enter_context(audit_heads.reading(against)) if against else iter(())
+        writer = stack.enter_context(audit_heads.Writer(save)) if save else None
+        engine, began = site.engine, time.monotonic()
+        with output.progress("Auditing events", partial(engine.read, estimated_events)) as advance:
+            ours = audit_heads.of_this_log(engine, earlier)
+            report = run_audit(engine, against=ours, save=writer.add if writer else None, progress=advance)
+        saved = writer.finish(replace=report.ok) if writer else None
+    try:
+        record(engine, report, time.monotonic() - began, against=against is not None)
+    except LedgerworkError as error:  # an auditor may well have no right to write
+        output.note(f"The result could not be put on record, so the console will not show it. {error}")
+    if as_json:
+        lists = {name: [each._asdict() for each in vars(report)[name]] for name in ("findings", "acknowledged")}
+        output.print_json({"ok": report.ok, **vars(report), **lists, "saved": saved and str(saved)})
+    else:
+        if listed := [*report.findings, *report.acknowledged]:
+            output.table(("finding", "stream", "detail"), listed)
+            output.say()
+        verdict = "passed" if report.ok else f"failed with {count(len(report.findings), 'finding')}"
+        compared = f", and the heads in {against}" if against else ""
+        checked = f"{count(report.events, 'event')} in {count(report.streams, 'stream')}{compared}"
+        output.say(f"The audit {verdict}. It checked {checked}.")
+        for kind in sorted({finding.kind for finding in report.findings} & _ADVICE.keys()):
+            output.say(_ADVICE[kind])
+    if saved and saved != save:
+        output.note(f"{save} is left as it was, since the audit failed. The present heads are in {saved}.")
+    elif saved:
+        output.note(f"Saved the heads in {saved}. Keep it where the database's owner cannot write.")
+    raise typer.Exit(0 if report.ok else 1)
+
+
+@command(_PANEL)
+def rebuild(site: Site, as_json: AsJson = False) -> None:
+    """Restore the tables and the queue from the log. Workers may keep running."""
+    from ledgerwork.engine.operations.rebuild import rebuild as run_rebuild
+    from ledgerwork.store.log import estimated_events
+
+    engine = site.engine
+    with output.progress("Replaying events", partial(engine.read, estimated_events)) as advance:
+        report = run_rebuild(engine, advance)
+    if as_json:
+        output.print_json(report)
+    else:
+        judged = f" and {count(report.objects, 'object')}" if report.objects else ""
+        output.say(f"Rebuilt {count(report.runs, 'run')}{judged} from a log of {count(report.events, 'event')}.")
+        exceptions = {
+            "It is quarantined: its history does not verify.": report.quarantined,
+            "It is quarantined, and that has been acknowledged.": report.acknowledged,
+            "It is left as it was: a later release wrote it. Upgrade Ledgerwork.": report.newer,
+            "Its rows were removed: the log has no events for it.": report.removed,
+        }
+        rows = [(run_id, why) for why, run_ids in exceptions.items() for run_id in run_ids]
+        output.table(("run", "detail"), rows, "Not restored")
+        output.table(("detail",), [(loss,) for loss in report.lost_evidence], "Evidence that cannot be believed")
+    raise typer.Exit(1 if report.quarantined or report.newer or report.lost_evidence else 0)

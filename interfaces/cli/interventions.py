@@ -1,0 +1,152 @@
+"""What a person asks of a run. Each command says what the run does next."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from shlex import quote
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ledgerwork.core.errors import InvalidValue, NotFound, Refused, UsageError
+from ledgerwork.core.names import check_name
+from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli.base import AsJson, RunId, command
+from ledgerwork.interfaces.cli.json_arguments import read_json
+from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.truncate import some
+
+if TYPE_CHECKING:
+    from ledgerwork.api.client.runs import Run
+
+PANEL = "Act on runs"
+
+
+@command(PANEL)
+def cancel(
+    site: Site,
+    run: RunId,
+    compensate: Annotated[bool, typer.Option("--compensate", help="Undo the effects that have happened.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel a run. Exit 1 if it had ended another way first."""
+    handle = site.client.run(run)
+    result = handle.cancel(compensate)
+    unsettled = sorted({effect.node for effect in handle.effects() if effect.state in ("pending", "unknown")})
+    if as_json:
+        output.print_json({"id": run, **vars(result), "unsettled": unsettled})
+        raise typer.Exit(0 if result else 1)
+    if not result:
+        ending = result.status if result.status in ("succeeded", "failed") else f"failed, and is {result.status}"
+        output.say(f"Too late to cancel: run {run!r} has {ending}.")
+    elif result.status == "cancelled":
+        output.say(f"Run {run!r} is cancelled.")
+    else:
+        output.say(f"Run {run!r} is being cancelled: it is {result.status}, and starts no further step.")
+    if result.kept:
+        undo = f" `ledgerwork cancel {quote(run)} --compensate` undoes those that have a compensator."
+        output.say(f"These effects stay: {some(result.kept)}.{undo if result and not compensate else ''}")
+    if unsettled:
+        output.say(f"These effects may have happened: {some(unsettled)}. See `ledgerwork show {quote(run)}`.")
+    raise typer.Exit(0 if result else 1)
+
+
+@command(PANEL)
+def resolve(
+    site: Site,
+    run: RunId,
+    node: Annotated[str, typer.Argument(metavar="NODE", help="The node, `node[path]`, subscriber or late signal.")],
+    receipt: Annotated[
+        str | None, typer.Option(metavar="JSON", help="It happened, and this is the step's output. Or @FILE, or -.")
+    ] = None,
+    not_done: Annotated[bool, typer.Option("--not-done", help="It did not happen, so it may run again.")] = False,
+    keep: Annotated[bool, typer.Option("--keep", help="In a conflict: go on with what is on record.")] = False,
+    redo: Annotated[bool, typer.Option("--redo", help="In a conflict: undo what stands, and do it anew.")] = False,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="In a conflict: leave what stands, and take the new path too.")
+    ] = False,
+    note: Annotated[str | None, typer.Option(metavar="TEXT", help="How you know. It goes on record.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether an effect happened, correct that, or rule on a conflict. It also dismisses what was missed."""
+    from ledgerwork.api.context import ACCEPT, KEEP, NOT_DONE, REDO
+
+    flagged = [word for word, given in ((NOT_DONE, not_done), (KEEP, keep), (REDO, redo), (ACCEPT, accept)) if given]
+    if len(flagged) + (receipt is not None) != 1:
+        raise InvalidValue(
+            "Give one of the two: --receipt JSON if the effect happened, or --not-done if it did not. "
+            "For a conflict, give one of --keep, --redo and --accept."
+        )
+    answer = flagged[0] if receipt is None else read_json(receipt, "The receipt")
+    handle = site.client.run(run)
+    kinds = {item.kind for item in site.client.inbox() if (item.run_id, item.node) == (run, node)}
+    handle.resolve(node, answer, note=note)
+    said = f"the effect of {node!r} {'does not stand' if not_done else 'stands'}"
+    if keep or redo:
+        said = f"what {node!r} has done is {'kept' if keep else 'to be undone, and done anew'}"
+    elif accept:
+        dismissed = kinds == {"messages_missing"}
+        said = f"the missing messages of {node!r} are dealt with" if dismissed else f"{node!r} is accepted as it is now"
+    elif "late_signal" in kinds:
+        said = f"the late signal {node!r} is dealt with"
+    elif "unhandled" in kinds:
+        said = "the unhandled message is dismissed"
+    elif kinds & {"lost_events", "missing_decision"}:
+        said = "the hole in the record has been looked into"
+    report_run(handle, f"On record from {site.client.identity}: {said}.", as_json)
+
+
+@command(PANEL)
+def redeliver(
+    site: Site,
+    delivery: Annotated[
+        str | None, typer.Argument(metavar="DELIVERY", help="Its id, as `show` and `inbox` give it.")
+    ] = None,
+    as_json: AsJson = False,
+    subscriber: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Send all of this subscriber's failed deliveries instead.")
+    ] = None,
+) -> None:
+    """Send a failed or unknown delivery again, under the same idempotency key."""
+    if subscriber is not None and delivery is None:
+        _redeliver_all(site, subscriber, as_json)
+        return
+    if delivery is None or subscriber is not None:
+        raise UsageError("Give either a delivery's id, or --subscriber NAME. `ledgerwork inbox` shows both.")
+    site.client.redeliver(delivery)
+    deliveries = site.client.run(delivery.rpartition(":")[0]).deliveries()
+    found = next(each for each in deliveries if each.id == delivery)
+    if as_json:
+        output.print_json(found)
+    else:
+        output.say(f"Delivery {delivery!r} of {found.topic!r} to {found.subscriber!r} will be sent again.")
+
+
+def _redeliver_all(site: Site, subscriber: str, as_json: bool) -> None:
+    from ledgerwork.projections.read.queries import failed_deliveries
+
+    check_name(subscriber, "A subscriber's name")
+    ids = site.engine.read(lambda session: failed_deliveries(session, subscriber))
+    if not ids:
+        raise NotFound(f"No delivery to {subscriber!r} has failed. `ledgerwork inbox` lists those that have.")
+    for each in ids:
+        with suppress(Refused):  # someone else has sent it again meanwhile
+            site.client.redeliver(each)
+    if as_json:
+        output.print_json(ids)
+    else:
+        output.say(f"{output.count(len(ids), 'message')} to {subscriber!r} will be sent again.")
+
+
+def report_run(run: Run, done: str, as_json: bool) -> None:
+    info = run.info()
+    coming = list(dict.fromkeys(step.node for step in run.steps() if step.status in ("queued", "running")))
+    if as_json:
+        output.print_json(info.to_dict() | {"next": coming})
+        return
+    output.say(done)
+    output.say(f"Run {run.id!r} is now {info.status} ({info.standing}). {info.reason or ''}".strip())
+    if coming:
+        output.say(f"Next: {some(coming)}.")
+    elif info.status == "failed":
+        output.say(f"`ledgerwork retry {quote(run.id)}` runs it again.")

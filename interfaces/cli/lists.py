@@ -1,0 +1,49 @@
+"""Commands that list things: runs, and the inbox."""
+
+from typing import Annotated
+
+import typer
+
+from ledgerwork.interfaces.cli import filters, output
+from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.interfaces.cli.site import Site
+
+PANEL = "Look at runs"
+
+
+@command(PANEL)
+def runs(
+    site: Site,
+    workflow: filters.Workflow = None,
+    status: filters.Status = None,
+    standing: filters.Standing = None,
+    failed_node: filters.FailedNode = None,
+    since: filters.Since = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="The most runs to list.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    wanted = filters.Filters(workflow, status, standing, failed_node, since)
+    found = wanted.find(site, limit + 1)
+    if as_json:
+        output.print_json(found[:limit])
+    elif found:
+        rows = [(r.id, r.workflow, r.status, r.standing, r.created_at, r.reason) for r in found[:limit]]
+        output.table(("id", "workflow", "status", "standing", "started", "reason"), rows)
+    if len(found) > limit:
+        output.note(f"There are more than these {limit:,}. Raise --limit to see them.")
+    elif not found and not as_json:
+        output.note("No runs match." if wanted.given else "No runs yet.")
+
+
+@command(PANEL)
+def inbox(site: Site, as_json: AsJson = False) -> None:
+    """List all that needs a person, oldest first."""
+    items = site.client.inbox()
+    if as_json:
+        output.print_json(items)
+    elif items:
+        rows = [(i.kind, i.run_id or i.work_id, i.node, i.who, i.since, i.reason) for i in items]
+        output.table(("kind", "run or work", "node", "who", "since", "reason"), rows)
+    else:
+        output.note("The inbox is empty.")

@@ -1,0 +1,98 @@
+"""Commands for whoever runs a fleet: its metrics, a role for its workers, and acknowledging a quarantine."""
+
+import time
+from contextlib import closing
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from ledgerwork.core.names import check_name
+from ledgerwork.interfaces.cli import output, telemetry
+from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.ops import signals
+
+_PANEL = "Look after the database"
+
+
+@command(_PANEL)
+def metrics(
+    site: Site,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="Serve them at /metrics, until SIGTERM or Ctrl-C.")
+    ] = None,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    log_format: telemetry.LogFormat = telemetry.Format.text,
+) -> None:
+    """Print the fleet's gauges in Prometheus's format, or serve them."""
+    from prometheus_client import CollectorRegistry, generate_latest
+
+    from ledgerwork.ops.metrics import FleetCollector, log
+    from ledgerwork.ops.metrics.server import monitoring
+
+    telemetry.set_up_logs(log_format)
+    with closing(FleetCollector(site.engine.database)) as collector:
+        (registry := CollectorRegistry()).register(collector)
+        if port is None:
+            for line in generate_latest(registry).decode().splitlines():
+                output.say(line)
+            raise typer.Exit(1 if collector.problems else 0)
+        stops: list[int] = []
+        with (
+            signals.handling(stops.append),
+            monitoring(host, port, registry, {"/healthz": lambda: None}) as url,
+        ):
+            log.info("The fleet's metrics are at %s/metrics.", url)
+            while not stops:
+                time.sleep(0.1)
+
+
+@command(_PANEL)
+def db_role(
+    site: Site,
+    name: Annotated[str, typer.Argument(metavar="ROLE", help="A PostgreSQL role. It is made if it is missing.")],
+    read_only: Annotated[bool, typer.Option("--read-only", help="For dashboards and `metrics`.")] = False,
+    sql: Annotated[bool, typer.Option("--sql", help="Print the statements, and run none.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Give a PostgreSQL role what workers and clients need, and no way to change history.
+
+    Run it as the owner of the tables. The rights also cover the tables that later migrations add.
+    """
+    from ledgerwork.store.schema import roles
+
+    role = check_name(name, "A role's name")
+    if sql:
+        script = site.engine.read(partial(roles.statements, role=role, read_only=read_only))
+        if as_json:
+            output.print_json({"role": role, "statements": script})
+        else:
+            print(*(f"{statement};" for statement in script), sep="\n")
+        return
+    created = site.engine.read(partial(roles.provide, role=role, read_only=read_only))
+    if as_json:
+        output.print_json({"role": role, "created": created, "read_only": read_only})
+        return
+    output.say(f"{role!r} may {'only read' if read_only else 'run workers and clients, and cannot change history'}.")
+    if created:
+        output.say("It is new, and has no password. Give it one with `\\password ROLE` in psql.")
+
+
+@command(_PANEL)
+def acknowledge(
+    site: Site,
+    stream: Annotated[str, typer.Argument(metavar="STREAM", help="The quarantined stream, or its run's id.")],
+    note: Annotated[str, typer.Option(metavar="TEXT", help="What happened, and what you did. It goes on record.")],
+    as_json: AsJson = False,
+) -> None:
+    """Say that a quarantined stream has been dealt with.
+
+    It leaves the inbox, and fails no audit unless it changes again. A run that has only lost events can then be
+    cancelled, or resumed with `retry`.
+    """
+    name = site.client.acknowledge(stream, note)
+    if as_json:
+        output.print_json({"acknowledged": name})
+    else:
+        output.say(f"{name} is acknowledged. It stays quarantined, and fails no audit unless it changes again.")

@@ -1,0 +1,148 @@
+"""Starting a run, and waiting for it."""
+
+from __future__ import annotations
+
+import math
+import time
+from shlex import quote
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ledgerwork.core import payloads
+from ledgerwork.core.durations import to_ms
+from ledgerwork.core.errors import BrokenStream, InvalidValue, ResultTimeout, RunFailed
+from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli.base import AsJson, RunId, command
+from ledgerwork.interfaces.cli.interventions import PANEL
+from ledgerwork.interfaces.cli.json_arguments import read_json
+from ledgerwork.interfaces.cli.site import Site
+
+if TYPE_CHECKING:
+    from ledgerwork.api.client.runs import Run
+
+_SECONDS_BETWEEN_REMARKS = 1.0
+
+
+@command("Act on runs")
+def start(
+    site: Site,
+    workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="The name of a registered workflow.")],
+    value: Annotated[
+        str | None, typer.Argument(metavar="INPUT", help="JSON, @FILE, or - for standard input. Default: null.")
+    ] = None,
+    input: Annotated[str | None, typer.Option(metavar="JSON", help="The same as INPUT.")] = None,
+    id: Annotated[str | None, typer.Option(metavar="RUN", help="Starting this id again gives the same run.")] = None,
+    work: Annotated[
+        str | None, typer.Option("--work", metavar="WORK", help="Wait for this work item's gate, and report there.")
+    ] = None,
+    subject: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Whom its values are about, for `erase --subject`.")
+    ] = None,
+    priority: Annotated[int, typer.Option(metavar="N", help="From -1000 to 1000. Higher goes first.")] = 0,
+    wait: Annotated[bool, typer.Option("--wait", help="Print the output too. Exit 1 unless the run succeeds.")] = False,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Wait, for this long at most. The run itself goes on.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run, and print its id."""
+    if value is not None and input is not None:
+        raise InvalidValue("The input is given twice: as an argument, and with --input. Leave one out.")
+    seconds = math.inf if timeout is None else to_ms(timeout, "--timeout", allow_zero=True) / 1000
+    written = input if value is None else value
+    given = None if written is None else read_json(written, "The input")
+    run = site.client.start(workflow, given, id, work=work, subject=subject, priority=priority)
+    if not as_json:
+        output.say(run.id)
+    waits = wait or timeout is not None
+    try:
+        result = _shown(_result(run, seconds)) if waits else None
+    except (RunFailed, BrokenStream, ResultTimeout):
+        if as_json:
+            output.print_json(run.info().to_dict() | {"output": None})
+        raise
+    if as_json:
+        output.print_json(run.info().to_dict() | ({"output": result} if waits else {}))
+    elif waits:
+        output.say(output.as_json(result))
+
+
+def _shown(result: object) -> Any:
+    """With its secrets masked, and its bytes as JSON."""
+    from ledgerwork.api.codecs import ANY
+
+    return payloads.decode(ANY.encode(result, "output", payloads.UNLIMITED))
+
+
+def _result(run: Run, seconds: float) -> Any:
+    """Wait, and say why whenever the run is held up, so that nobody stares at a silent terminal."""
+    deadline, told = time.monotonic() + seconds, None
+    while True:
+        try:
+            return run.result(max(0, min(deadline - time.monotonic(), _SECONDS_BETWEEN_REMARKS)))
+        except ResultTimeout:
+            info = run.info()
+        if info.finished_at:
+            continue
+        if time.monotonic() >= deadline:
+            raise ResultTimeout(
+                f"Run {run.id!r} is still {info.status} after {seconds:g} s. {info.reason or ''}".strip()
+            )
+        if info.reason and info.reason != told:
+            output.note(f"Waiting. {info.reason}")
+        told = info.reason
+
+
+# MERGED: Sending a run a signal, and forking one.
+
+
+@command(PANEL)
+def signal(
+    site: Site,
+    run: RunId,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name that the workflow waits for.")],
+    value: Annotated[
+        str | None, typer.Argument(metavar="PAYLOAD", help="JSON, @FILE, or - for standard input. Default: null.")
+    ] = None,
+    payload: Annotated[str | None, typer.Option(metavar="JSON", help="The same as PAYLOAD.")] = None,
+    key: Annotated[str | None, typer.Option(metavar="TEXT", help="Sent twice with this key, it counts once.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a signal, and print what became of it: delivered, kept, duplicate or late. Exit 1 if late."""
+    if value is not None and payload is not None:
+        raise InvalidValue("The payload is given twice: as an argument, and with --payload. Leave one out.")
+    written = payload if value is None else value
+    given = None if written is None else read_json(written, "The payload")
+    outcome = site.client.run(run).signal(name, given, key)
+    if as_json:
+        output.print_json({"id": run, "signal": name, "outcome": outcome})
+    else:
+        output.say(outcome)
+    if outcome == "late":
+        output.note(f"Run {run!r} has no wait left for {name!r}. The signal is on record, and in `ledgerwork inbox`.")
+        raise typer.Exit(1)
+
+
+@command(PANEL)
+def fork(
+    site: Site,
+    run: RunId,
+    node: Annotated[str, typer.Argument(metavar="NODE", help="It runs anew, with all that follows from it.")],
+    repeat: Annotated[
+        bool, typer.Option("--repeat", help="Perform effects that stand once more, and ask their approvals anew.")
+    ] = False,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Asked again with this id, it forks once.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a new run that inherits a run's results from before a node, and print its id."""
+    old = site.client.run(run)
+    new = old.fork(node, repeat=repeat, id=id)
+    if as_json:
+        output.print_json(new.info())
+    else:
+        output.say(new.id)
+        fate = "is superseded by the fork" if old.info().superseded_by else "stays as it is"
+        output.note(f"Run {run!r} {fate}. `ledgerwork show {quote(new.id)}` follows the fork.")

@@ -1,0 +1,81 @@
+"""Commands that let others in without the database's URL."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from ledgerwork.core.errors import UsageError
+from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli.base import command
+from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.telemetry import Format, LogFormat, LogLevel, set_up_logs
+from ledgerwork.ops import signals
+
+PANEL = "Serve others"
+_POOL_SIZE = 10
+
+Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Beyond loopback, put a proxy with TLS in front.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any that is free.")]
+_WithMcp = Annotated[bool, typer.Option("--mcp", help="Also serve the tools for agents, at /mcp.")]
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the imports of an extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UsageError(f"This needs {error.name}. Install it: pip install 'ledgerwork[{extra}]'") from None
+
+
+@command(PANEL)
+def serve(
+    site: Site,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    mcp: _WithMcp = False,
+    log_format: LogFormat = Format.text,
+    log_level: LogLevel = None,
+) -> None:
+    """Serve the console and the HTTP API, until SIGTERM or Ctrl-C."""
+    with needing("server"):
+        from ledgerwork.interfaces.http.app import create_app
+        from ledgerwork.interfaces.http.server import running
+    from ledgerwork.api.client.client import Client
+    from ledgerwork.migrations.runner import install
+
+    set_up_logs(log_format, log_level)
+    with Client(site.url(), site.identity, schema=site.schema, pool_size=_POOL_SIZE) as client:
+        install(client._engine.database, site.identity)
+        app = create_app(client)
+        if mcp:
+            with needing("mcp"):
+                from ledgerwork.interfaces.http.mcp import add_mcp
+            add_mcp(app)
+        stops: list[int] = []
+        with signals.handling(stops.append), running(app, host, port) as server:
+            output.note(f"Serving on {server.url}. Make a token with `ledgerwork token create NAME --role ROLE`.")
+            while server.alive and not stops:
+                time.sleep(0.1)
+        raise typer.Exit(0 if stops else 1)
+
+
+@command(PANEL)
+def mcp(site: Site) -> None:
+    """Give an agent its tools over standard input and output, under the identity that you name."""
+    from ledgerwork.store.connections.settings import IDENTITY_VARIABLE
+
+    if not (site.identity or os.environ.get(IDENTITY_VARIABLE)):
+        raise UsageError(f"Name the agent with --identity or {IDENTITY_VARIABLE}. It would otherwise act as you.")
+    with needing("mcp"):
+        from ledgerwork.interfaces.mcp.server import create_server
+    from ledgerwork.api.client.client import Client
+
+    # Not `site.client`: that gives a new local database its tables, and whoever does so is its admin.
+    with Client(site.url(), site.identity, schema=site.schema) as client:
+        client._trusted = False
+        create_server(lambda ctx, writes: client).run()

@@ -1,0 +1,69 @@
+"""Commands about API tokens."""
+
+from typing import Annotated
+
+import typer
+
+from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli.base import AsJson, cli, command
+from ledgerwork.interfaces.cli.servers import PANEL
+from ledgerwork.interfaces.cli.site import Site
+
+token = typer.Typer(help="Create, list and revoke the tokens that the server takes.")
+cli.add_typer(token, name="token", rich_help_panel=PANEL)
+
+
+@command("Commands", token)
+def create(
+    site: Site,
+    who: Annotated[str, typer.Argument(metavar="IDENTITY", help="Recorded on all that is done with the token.")],
+    role: Annotated[str, typer.Option("--role", metavar="ROLE", help="viewer, operator, admin or worker.")],
+    queue: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A queue that a worker may serve. Repeatable.")
+    ] = None,
+    expires: Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 30d. Default: never.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a new token. Only its hash is stored, so it cannot be shown again."""
+    from ledgerwork.engine.operations import tokens
+
+    text, info = tokens.create(site.engine, who, role, queues=queue or (), expires=expires)
+    if as_json:
+        output.print_json({"token": text, **vars(info)})
+        return
+    output.say(text)
+    output.note(f"Keep it now: it cannot be shown again. `ledgerwork token revoke {info.id}` ends it.")
+
+
+@command("Commands", token)
+def list_(site: Site, as_json: AsJson = False) -> None:
+    """List every token, oldest first, with who made it and whether it still works."""
+    from ledgerwork.engine.operations import tokens
+
+    found = sorted(tokens.listed(site.engine), key=lambda info: info.created_at)
+    if as_json:
+        output.print_json(found)
+        return
+    output.table(
+        ("id", "identity", "role", "state", "created", "by", "expires", "queues"),
+        [
+            (t.id, t.identity, t.role, t.state, t.created_at, t.created_by, t.expires_at, ", ".join(t.queues))
+            for t in found
+        ],
+    )
+
+
+@command("Commands", token)
+def revoke(
+    site: Site,
+    id: Annotated[str, typer.Argument(metavar="ID", help="The id that `token list` shows, or the token itself.")],
+    as_json: AsJson = False,
+) -> None:
+    """End a token, from the next request on."""
+    from ledgerwork.engine.operations import tokens
+
+    info = tokens.revoke(site.engine, id)
+    if as_json:
+        output.print_json(info)
+    else:
+        output.say(f"The token {info.id} of {info.identity} is revoked.")

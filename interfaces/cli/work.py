@@ -1,0 +1,213 @@
+"""`ledgerwork work`: the everyday things that people do to a work item."""
+
+from __future__ import annotations
+
+from shlex import quote
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.interfaces.cli import filters, output
+from ledgerwork.interfaces.cli.base import AsJson, cli, command
+from ledgerwork.interfaces.cli.json_arguments import read_json
+from ledgerwork.interfaces.cli.site import Site
+
+if TYPE_CHECKING:
+    from ledgerwork.engine.governance.publisher import Published
+
+PANEL = "Govern work"
+
+group = typer.Typer(help="Create, report on, review, accept and look at work. Exit 1 if an attempt does not count.")
+cli.add_typer(group, name="work", rich_help_panel=PANEL)
+verb = command("Commands", group)
+
+WorkId = Annotated[str, typer.Argument(metavar="WORK", help="The work item's id.")]
+Role = Annotated[str | None, typer.Option("--role", metavar="ROLE", help="Default: a suitable one that you hold.")]
+Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is kept for good.")]
+Risk = Annotated[str | None, typer.Option(metavar="LEVEL", help="low, medium, high or irreversible.")]
+Body = Annotated[str | None, typer.Option(metavar="JSON", help="More than a sentence. Or @FILE, or -.")]
+Of = Annotated[str | None, typer.Option(metavar="OBJECT", help="The object, if not the usual one.")]
+
+
+def answer(site: Site, published: Published, work_id: str | None, as_json: bool) -> None:
+    """Say what became of an object and of its work item, and exit."""
+    story = site.client.work(work_id).show() if work_id else None
+    if as_json:
+        now = story and {"work_id": story.id, "state": story.state, "acceptance": story.acceptance}
+        output.print_json(published._asdict() | (now or {}))
+    else:
+        output.say(f"Published {published.id}. It is {published.standing}{':' if published.reasons else '.'}")
+        for reason in published.reasons:
+            output.say(f"  - {reason}")
+        if story:
+            more = f" See `ledgerwork work show {quote(story.id)}`." if story.problems else ""
+            output.say(story.summary + more)
+    raise typer.Exit(0 if published.valid else 1)
+
+
+def _said(field: str, text: str | None, body: str | None) -> Any:
+    given = None if body is None else read_json(body, "The body")
+    if text is None:
+        return given
+    if not isinstance(given, dict | None):
+        raise InvalidValue(f"With a {field}, --body must be a JSON object.")
+    return {field: text} | (given or {})
+
+
+@verb
+def create(
+    site: Site,
+    work: WorkId,
+    title: Annotated[str | None, typer.Argument(metavar="TITLE", help="What is to be done.")] = None,
+    body: Body = None,
+    to: Annotated[str | None, typer.Option(metavar="ROLE", help="Address it to this role, for dispatch.")] = None,
+    depends_on: Annotated[
+        list[str] | None, typer.Option(metavar="WORK", help="No run starts until this is accepted. Repeatable.")
+    ] = None,
+    parent: Annotated[str | None, typer.Option(metavar="WORK", help="It is part of this work.")] = None,
+    risk: Risk = None,
+    role: Role = None,
+    as_json: AsJson = False,
+) -> None:
+    """Publish a task. One of high or irreversible risk waits for `work approve`."""
+    task, item = _said("title", title, body), site.client.work(work)
+    published = item.create(task, to=to, depends_on=depends_on or (), parent=parent, risk=risk, role=role)
+    answer(site, published, work, as_json)
+
+
+@verb
+def start(site: Site, work: WorkId, role: Role = None, as_json: AsJson = False) -> None:
+    """Take up the work."""
+    answer(site, site.client.work(work).start(role=role), work, as_json)
+
+
+@verb
+def report(
+    site: Site,
+    work: WorkId,
+    summary: Annotated[str | None, typer.Argument(metavar="SUMMARY", help="What was done.")] = None,
+    body: Body = None,
+    submit: Annotated[bool, typer.Option(help="Move the work to review.")] = True,
+    role: Role = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what was done, and submit it for review. That does not make it accepted."""
+    result = _said("summary", summary, body)
+    answer(site, site.client.work(work).report(result, submit=submit, role=role), work, as_json)
+
+
+@verb
+def review(
+    site: Site,
+    work: WorkId,
+    decision: Annotated[str, typer.Argument(metavar="DECISION", help="approve or reject.")],
+    note: Note = None,
+    of: Of = None,
+    role: Role = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give an opinion of the latest report. It moves nothing, and two that disagree are a dispute."""
+    answer(site, site.client.work(work).review(decision, note, of=of, role=role), work, as_json)
+
+
+@verb
+def accept(site: Site, work: WorkId, note: Note = None, role: Role = None, as_json: AsJson = False) -> None:
+    """Accept someone else's report, which makes the work done."""
+    answer(site, site.client.work(work).accept(note, role=role), work, as_json)
+
+
+@verb
+def reject(site: Site, work: WorkId, note: Note = None, role: Role = None, as_json: AsJson = False) -> None:
+    """Reject the latest report, and send the work back for another round."""
+    answer(site, site.client.work(work).reject(note, role=role), work, as_json)
+
+
+@verb
+def resolve(
+    site: Site,
+    work: WorkId,
+    choice: Annotated[
+        str, typer.Argument(metavar="CHOICE", help="The object that prevails, or the digest of the version to keep.")
+    ],
+    note: Note = None,
+    role: Role = None,
+    as_json: AsJson = False,
+) -> None:
+    """As an authority, end a dispute or a quarantine. Nothing is deleted."""
+    answer(site, site.client.work(work).resolve(choice, note, role=role), work, as_json)
+
+
+@verb
+def approve(
+    site: Site, work: WorkId, note: Note = None, of: Of = None, role: Role = None, as_json: AsJson = False
+) -> None:
+    """As an authority, give the human approval that a risky task waits for."""
+    answer(site, site.client.work(work).approve(note, of=of, role=role), work, as_json)
+
+
+@verb
+def move(
+    site: Site,
+    work: WorkId,
+    action: Annotated[str, typer.Argument(metavar="ACTION", help="Such as cancel or archive.")],
+    note: Note = None,
+    role: Role = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take any action of the work's lifecycle."""
+    answer(site, site.client.work(work).move(action, note, role=role), work, as_json)
+
+
+@verb
+def show(site: Site, work: WorkId, as_json: AsJson = False) -> None:
+    """Explain its standing: what is missing or in conflict, and who may act next."""
+    story = site.client.work(work).show()
+    if as_json:
+        output.print_json(story)
+        return
+    for line in story.lines():
+        output.say(line)
+    ids = [each.id for each in story.objects]
+    rows = [
+        (
+            each.id if ids.count(each.id) == 1 else f"{each.id} ({each.digest[:19]})",
+            each.type,
+            f"{each.creator} as {each.role}{', signed' if each.authenticated else ''}",
+            each.standing,
+            output.preview(story.bodies.get(each.digest)),
+        )
+        for each in story.objects
+    ]
+    output.table(("id", "type", "by", "standing", "body"), rows, "Objects")
+    output.table(("id", "status", "reason"), [(run.id, run.status, run.reason) for run in story.runs], "Runs")
+
+
+@verb
+def list_(
+    site: Site,
+    state: Annotated[list[str] | None, filters.option("WORD", "Such as open, review or done.")] = None,
+    standing: filters.Standing = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="The most items to list.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List work items, by id."""
+    found = site.client.works(state, standing, limit=limit + 1)
+    if as_json:
+        output.print_json(found[:limit])
+    elif found:
+        rows = [(each.id, each.state, each.acceptance, each.standing, each.responsible) for each in found[:limit]]
+        output.table(("id", "state", "acceptance", "standing", "responsible"), rows)
+    else:
+        output.note("No work matches." if state or standing else "No work yet. `ledgerwork work create` makes some.")
+    if len(found) > limit:
+        output.note(f"There are more than these {limit:,}. Raise --limit to see them.")
+
+
+@verb
+def undispatch(
+    site: Site, role: Annotated[str, typer.Argument(metavar="ROLE", help="As given to `app.dispatch`.")]
+) -> None:
+    """Start no more runs for a role's tasks. Those that have been started go on."""
+    site.client.stop_dispatch(role)
+    output.say(f"Tasks for {role!r} get no more runs, until `ledgerwork register` says so again.")

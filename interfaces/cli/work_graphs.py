@@ -1,0 +1,71 @@
+"""What `validate` and `graph` do with a work-graph file or a template."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ledgerwork.core.errors import InvalidValue, NotFound, suggest
+from ledgerwork.interfaces.cli import output
+
+if TYPE_CHECKING:
+    from ledgerwork.api.authoring.work_graphs import WorkFile
+    from ledgerwork.core.graphs.model import Graph
+
+Values = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Fill a work graph's placeholder. Repeatable.")
+]
+
+
+def names_one(target: str, *, or_template: bool = False) -> bool:
+    """With `or_template`, a template's bare name counts too, unless a module here has that name."""
+    from importlib.machinery import PathFinder
+
+    from ledgerwork.api.authoring.work_graphs import is_work_graph, templates
+
+    if or_template and target in templates():
+        return PathFinder.find_spec(target, ["."]) is None
+    return is_work_graph(target)
+
+
+def validate(target: str, values: list[str] | None, *, strict: bool, fix: bool, as_json: bool) -> None:
+    """With `fix`, standard output is the graph alone, and the mistakes that are left go to standard error."""
+    from ledgerwork.core.formats.workgraph import documents
+
+    file = _open(target, values, strict=strict)
+    graphs, problems, fixed = file.compile(fix=fix)
+    if fix and graphs:
+        text = documents.write(fixed, as_json=as_json or documents.is_json(target)).encode(errors="backslashreplace")
+        sys.stdout.buffer.write(text)
+        problems = file.compile(data=text).problems
+    elif as_json:
+        output.print_json({"errors": [problem._asdict() for problem in problems]})
+    elif not problems:
+        output.say(f"{target} is valid: {graphs[0].name}.")
+    for problem in () if as_json and not (fix and graphs) else problems:
+        (output.note if fix else output.say)(f"{target}: {problem}")
+    if problems:
+        raise typer.Exit(1)
+
+
+def to_draw(target: str, values: list[str] | None, subgraph: str | None) -> Graph:
+    """Leniently, since a drawing is how one finds the edge that is missing."""
+    graphs = _open(target, values, strict=False).graphs()
+    named = {graph.name: graph for graph in reversed(graphs)}
+    if subgraph is not None and subgraph not in named:
+        raise NotFound(f"{target} has no graph {subgraph!r}.{suggest(subgraph, named)}")
+    return graphs[0] if subgraph is None else named[subgraph]
+
+
+def _open(target: str, given: list[str] | None, *, strict: bool) -> WorkFile:
+    from ledgerwork.api.authoring.work_graphs import WorkFile
+    from ledgerwork.store.connections.settings import find_limits
+
+    values = {}
+    for pair in given or ():
+        name, equals, values[name] = pair.partition("=")
+        if not equals:
+            raise InvalidValue(f"--set takes NAME=VALUE, not {pair!r}.")
+    return WorkFile(target, find_limits(None), values, strict=strict)

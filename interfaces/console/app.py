@@ -1,0 +1,31 @@
+"""The console, put together and added to the web app."""
+
+from fastapi import FastAPI, Request, Response
+
+from ledgerwork.interfaces.console import actions, fleet, inbox, operations, run, runs, sign_in, work  # noqa: F401  (pages)
+from ledgerwork.interfaces.console.renderer import ASSETS
+from ledgerwork.interfaces.console.router import HEADERS, answer, pages
+from ledgerwork.interfaces.http.problems import Problem, as_problem
+
+_MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+@pages.router.get("/static/{name}")
+async def asset(name: str) -> Response:
+    """Pages name each with its digest, so a browser may keep it for good."""
+    if name not in ASSETS:
+        raise Problem(404, "There is no such file.")
+    headers = HEADERS | {"Cache-Control": "max-age=31536000, immutable"}
+    return Response(ASSETS[name], headers=headers, media_type=_MEDIA_TYPES[name.rpartition(".")[2]])
+
+
+async def _not_found(request: Request, error: Exception) -> Response:
+    browsing = request.method == "GET" and "text/html" in request.headers.get("accept", "")
+    if browsing and not request.scope["path"].startswith("/api/"):
+        return await answer(request, "viewer", lambda visit: visit.failed(Problem(404, "There is no such page.")))
+    return as_problem(error).response()
+
+
+def add_console(app: FastAPI) -> None:
+    app.include_router(pages.router)
+    app.add_exception_handler(404, _not_found)

@@ -1,0 +1,130 @@
+"""An item of the inbox with all that a person needs to settle it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from ledgerwork.core import payloads
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.nodes import StepNode
+from ledgerwork.core.runs import status
+from ledgerwork.core.runs.effects import gaps
+from ledgerwork.interfaces.console import decisions
+from ledgerwork.projections.loader import Loader
+from ledgerwork.projections.read import glimpses, inbox, queries
+from ledgerwork.projections.read.glimpses import Entry
+from ledgerwork.projections.read.queries import InboxItem, RunInfo
+from ledgerwork.store.connections.session import Session
+
+# A longer request is not shown in part, and so cannot be approved in part: it has a page of its own.
+LONGEST_IN_A_LIST = 4000
+
+TITLES = {
+    "approval": "Approval",
+    "unknown_effect": "Unknown effect",
+    "disputed_effect": "Disputed effect",
+    "compensation_failed": "Not undone",
+    "diverged": "Diverged",
+    "inputs_changed": "Changed inputs",
+    "no_receipt": "No receipt",
+    "wrong_receipt": "Wrong receipt",
+    "messages_missing": "Missing messages",
+    "dead_end": "Dead end",
+    "parked": "Parked step",
+    "late_signal": "Late signal",
+    "unhandled": "Unhandled message",
+    "delivery_failed": "Failed delivery",
+    "delivery_unknown": "Unknown delivery",
+    "disputed": "Disputed work",
+    "pending_human": "Risky work",
+    "quarantined": "Quarantine",
+}
+
+
+def title(kind: str) -> str:
+    return TITLES.get(kind) or kind.replace("_", " ").capitalize()
+
+
+@dataclass(frozen=True)
+class Request:
+    """What an approval asks. `params` is None if they are too long to be shown here, or erased."""
+
+    step: StepId
+    event: Entry
+    title: str | None
+    params: str | None
+    started_by: str | None
+
+
+def request(session: Session, run_id: str, step: StepId, longest: int) -> Request | None:
+    event = glimpses.last(session, run_id, ["approval.requested"], step, longest)
+    if event is None:
+        return None
+    heading = params = None
+    if event.payload and not event.payload.cut:
+        asked = msgspec.json.decode(event.payload.text, type=dict[str, msgspec.Raw])
+        heading, params = str(payloads.decode(bytes(asked["title"]))), bytes(asked["params"]).decode()
+    first = next(iter(glimpses.entries(session, run_id, [1], 0)), None)
+    return Request(step, event, heading, params, (first.data.get("by") or first.actor) if first else None)
+
+
+@dataclass
+class Card:
+    item: InboxItem
+    run: RunInfo | None = None
+    step: StepId | None = None
+    facts: dict[str, Any] = field(default_factory=dict)  # those that its kind's template shows
+
+    @property
+    def title(self) -> str:
+        return title(self.item.kind)
+
+    @property
+    def target(self) -> str:
+        """What `resolve` calls its step."""
+        assert self.step and self.item.run_id
+        is_exact = self.step.role in ("step", "delivery", "check", "hook")
+        return status.exact_name(self.item.run_id, self.step) if is_exact else self.step.node
+
+
+def card(loader: Loader, item: InboxItem) -> Card:
+    session = loader.session
+    run = queries.run(session, item.run_id) if item.run_id else None
+    step = inbox.step_of(session, item) if run else None
+    made = Card(item, run, step)
+    if run and step:
+        made.facts = _of_step(loader, item.kind, run, step)
+    elif item.work_id:
+        made.facts = {"case": decisions.case(session, item.work_id, LONGEST_IN_A_LIST)}
+    elif item.kind == "quarantined":
+        stream = f"run/{item.run_id}" if item.run_id else inbox.quarantined_stream(session, item)
+        made.facts = {"stream": stream}
+    return made
+
+
+def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str, Any]:
+    session = loader.session
+    if kind == "approval":
+        return {"request": request(session, run.id, step, LONGEST_IN_A_LIST)}
+    if kind in ("unhandled", "messages_missing", "wrong_receipt", *gaps.KINDS):
+        return {}
+    if kind in ("diverged", "inputs_changed"):
+        return {"found": glimpses.last(session, run.id, ["conflict.found"], step, LONGEST_IN_A_LIST)}
+    if kind == "late_signal":
+        (signal,) = glimpses.entries(session, run.id, [int(step.path)])
+        return {"signal": signal, "is_first": inbox.first_late_signal(session, run.id, step.node) == step.path}
+    facts: dict[str, Any] = {"key": inbox.effect_key(session, run.id, step)}
+    if kind == "unknown_effect":
+        node = loader.graph(run.version).by_name.get(step.node)
+        facts["reconciles"] = isinstance(node, StepNode) and node.policy.reconcile is not None
+        facts["error"] = inbox.last_error(session, run.id, step)
+    elif kind == "disputed_effect":
+        types = ["effect.confirmed", "effect.not_done", "effect.compensated"]
+        facts["recorded"] = glimpses.last(session, run.id, types, step, LONGEST_IN_A_LIST)
+        facts["reported"] = glimpses.last(session, run.id, ["attempt.reported_late"], step, LONGEST_IN_A_LIST)
+    elif kind == "compensation_failed":
+        facts["recorded"] = glimpses.last(
+            session, run.id, ["effect.confirmed", "effect.corrected"], step, LONGEST_IN_A_LIST
+        )
+    return facts

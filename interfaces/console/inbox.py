@@ -1,0 +1,61 @@
+"""The inbox, which the console opens on, and the page of one approval."""
+
+from fastapi import Response
+
+from ledgerwork.core.errors import NotFound
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.filters import choose
+from ledgerwork.interfaces import paging
+from ledgerwork.interfaces.console import cards
+from ledgerwork.interfaces.console.router import Visit, pages
+from ledgerwork.projections.read import glimpses
+from ledgerwork.projections.read import inbox as troubles
+from ledgerwork.projections.read.filters import choose_ids
+from ledgerwork.projections.read.pages import inbox_key
+from ledgerwork.store.connections.session import Session
+
+_ITEMS_A_PAGE = 25
+_KEY = tuple[paging.Instant, paging.Text, paging.Text, paging.Text, paging.Text, paging.Text, paging.Text]
+
+
+@pages.get("/", "viewer")
+def inbox(visit: Visit) -> Response:
+    after = visit.request.query_params.get("after")
+
+    def read(session: Session) -> dict[str, object]:
+        run_ids = choose_ids(session, "run", visit.wanted("run"), "run")
+        counts = troubles.by_kind(session, run_ids)
+        chosen = choose("kind", visit.wanted("kind"), [*cards.TITLES, *counts])
+        found = paging.page(
+            lambda key, count: troubles.items(session, key, count, kind=chosen, run_id=run_ids),
+            inbox_key,
+            _KEY,
+            after or None,
+            _ITEMS_A_PAGE,
+        )
+        loader = visit.service.engine.loader(session)
+        return {
+            "cards": [cards.card(loader, item) for item in found.items],
+            "next": found.next,
+            "kinds": {name: (cards.title(name), count) for name, count in counts.items()},
+            "chosen": chosen or (),
+            "run_ids": run_ids or (),
+        }
+
+    return visit.page("inbox.html", **visit.read(read))
+
+
+@pages.get("/runs/{id:id}/approval", "viewer")
+def approval(visit: Visit) -> Response:
+    run_id = visit.id
+    step = StepId(visit.asked("node") or "approval", visit.asked("path") or "", visit.number("visit") or 1)
+
+    def read(session: Session) -> dict[str, object]:
+        request = cards.request(session, run_id, step, glimpses.WHOLE)
+        if request is None:
+            raise NotFound(f"Run {run_id!r} has not asked for the approval {step.node!r}.")
+        endings = (["approval.decided"], ["step.failed", "step.falling_back", "step.cancelled"])
+        since = (glimpses.last(session, run_id, types, step, glimpses.SHORT) for types in endings)
+        return {"request": request, "ending": next((e for e in since if e and e.seq > request.event.seq), None)}
+
+    return visit.page("approval.html", run_id=run_id, **visit.read(read))

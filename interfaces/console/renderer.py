@@ -1,0 +1,46 @@
+"""The templates. Whatever they are given is escaped, and a name that they lack is an error."""
+
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from ledgerwork.core.names import shorten, well_formed
+from ledgerwork.interfaces.console import labels, values
+
+_FOLDER = Path(__file__).parent
+ASSETS = {path.name: path.read_bytes() for path in (_FOLDER / "static").iterdir()}
+_VERSIONS = {name: sha256(content).hexdigest()[:12] for name, content in ASSETS.items()}
+
+
+def key(*parts: object) -> str:
+    """An element's id, by which a live update knows it again."""
+    return "k" + sha256(ascii(parts).encode()).hexdigest()[:16]
+
+
+def _asset(name: str) -> str:
+    return f"/static/{name}?v={_VERSIONS[name]}"
+
+
+_templates = Environment(
+    loader=FileSystemLoader(_FOLDER / "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {"asset": _asset, "key": key, "link": labels.link, "label": labels.label}
+_templates.filters |= {
+    fn.__name__: fn
+    for fn in (
+        *(labels.tone, labels.words, labels.span, labels.instant, labels.when, labels.prose, labels.apart),
+        *(values.indented, values.one_line, values.visible, shorten),
+    )
+}
+_templates.filters |= {"counted": labels.count, "number": "{:,}".format}
+
+
+def render(template: str, /, **context: Any) -> str:
+    return well_formed(_templates.get_template(template).render(context))

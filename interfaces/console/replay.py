@@ -1,0 +1,63 @@
+"""A run as it was at any event, for the slider. It is the log's own replay, so the chain is verified on the way."""
+
+import threading
+from collections import Counter, OrderedDict
+
+from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.graphs.nodes import shown
+from ledgerwork.core.replay import NOTHING, Replayed, replay
+from ledgerwork.core.runs import status
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.projections.loader import Loader
+from ledgerwork.projections.read.glimpses import Tally
+from ledgerwork.projections.read.queries import RunInfo
+from ledgerwork.store import log
+
+# A state is kept every so many events, for the last few runs. They share most of their memory, and moving the
+# slider on a long run costs only the events since the nearest.
+_STRIDE = 500
+_RUNS_KEPT = 4
+
+_marks: OrderedDict[tuple[str, str, bool], list[Replayed]] = OrderedDict()
+_lock = threading.Lock()
+
+
+def state_at(loader: Loader, run: RunInfo, seq: int) -> Replayed:
+    """It stops early, with an error, at an event that cannot be believed."""
+    session, stream = loader.session, RUN + run.id
+    name = (session.schema, run.id, run.erased_at is not None)
+    with _lock:
+        marks = list(_marks.get(name, [NOTHING]))
+    newest = marks[-1].head
+    if run.standing == "quarantined" or (
+        newest.seq and log.hashes_at(session, [(stream, newest.seq)]).get(stream) != newest.hash
+    ):
+        marks = [NOTHING]
+    now = marks[min(seq // _STRIDE, len(marks) - 1)]
+    while now.head.seq < seq and not now.error:
+        first, last = now.head.seq + 1, min(seq, now.head.seq + _STRIDE)
+        now = replay(stream, log.read(session, {stream: first}, last).get(stream, ()), loader.graph, now)
+        if now.head.seq < last:
+            break
+        if last == len(marks) * _STRIDE:
+            marks.append(now)
+    if len(marks) > 1:
+        with _lock:
+            _marks[name] = marks
+            _marks.move_to_end(name)
+            while len(_marks) > _RUNS_KEPT:
+                _marks.popitem(last=False)
+    return now
+
+
+def tallies(state: RunState) -> dict[tuple[str, int], Tally]:
+    """What `glimpses.tallies` would have read from the tables."""
+    statuses: dict[tuple[str, int], Counter[str]] = {}
+    visits: Counter[tuple[str, int]] = Counter()
+    for step in state.steps.values():
+        node, path, visit, role = step.id
+        if role == "step" and step.id._replace(visit=visit + 1) not in state.steps:
+            place = (shown(node), path.count("/") + bool(path))
+            statuses.setdefault(place, Counter())["degraded" if step.degraded else status.step_status(step)] += 1
+            visits[place] = max(visits[place], visit)
+    return {place: Tally(counts, visits[place]) for place, counts in statuses.items()}

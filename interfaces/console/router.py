@@ -1,0 +1,197 @@
+"""How a page is declared, and the order in which a request is checked: sign-in, role, then the form's proof.
+
+The first two come before anything is read or looked up, so a visitor who lacks them learns nothing.
+"""
+
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partialmethod
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, urlencode
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse, RedirectResponse
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from ledgerwork.api.client.client import Client
+from ledgerwork.core.errors import InvalidValue, LedgerworkError
+from ledgerwork.core.events.tokens import Role
+from ledgerwork.core.names import check_name
+from ledgerwork.engine.operations import signins
+from ledgerwork.engine.operations.tokens import Principal
+from ledgerwork.interfaces.console import cookies
+from ledgerwork.interfaces.console.renderer import render
+from ledgerwork.interfaces.http.problems import Problem, as_problem
+from ledgerwork.interfaces.http.service import Service, require, service_of
+from ledgerwork.projections.read import inbox
+from ledgerwork.store.connections.session import Session
+
+T = TypeVar("T")
+log = logging.getLogger("ledgerwork.server")
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+# Reading JSON with a long integer takes more than linear time, and holds up every other request meanwhile.
+LONGEST_FIELD = 100_000
+_MOST_FIELDS = 1100  # a batch of runs to retry, and a few more
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
+
+
+@dataclass
+class Visit:
+    """One request, and who makes it."""
+
+    request: Request
+    principal: Principal | None = None
+    form: FormData = field(default_factory=FormData)
+    secret: str = ""
+
+    @property
+    def service(self) -> Service:
+        return service_of(self.request)
+
+    @property
+    def client(self) -> Client:
+        """It acts as the visitor."""
+        assert self.principal
+        return self.service.client_for(self.principal.identity)
+
+    def read(self, query: Callable[[Session], T]) -> T:
+        return self.service.engine.read(query, snapshot=True)
+
+    @property
+    def id(self) -> str:
+        """The id in the path. A browser takes `.` and `..` out of a path, so those come in the query."""
+        return check_name(self.request.query_params.get("id") or self.request.path_params["id"], "An id")
+
+    def asked(self, name: str) -> str | None:
+        text = self.request.query_params.get(name)
+        return check_name(text, f"`{name}`") if text else None
+
+    def wanted(self, name: str) -> list[str] | None:
+        """The values of a filter. A form sends an empty one for a field that was left alone."""
+        return [text for text in self.request.query_params.getlist(name) if text] or None
+
+    def number(self, name: str) -> int | None:
+        text = self.request.query_params.get(name) or self.field(name)
+        if text and not re.fullmatch("[0-9]{1,9}", text):
+            raise InvalidValue(f"`{name}` must be a whole number of at most 9 digits.")
+        return int(text) if text else None
+
+    def field(self, name: str) -> str:
+        text = str(self.form.get(name, "")).replace("\r\n", "\n")
+        if len(text) > LONGEST_FIELD:
+            raise InvalidValue(f"The {name} has {len(text):,} characters; the console takes {LONGEST_FIELD:,}.")
+        return text
+
+    @property
+    def note(self) -> str | None:
+        return self.field("note").strip() or None
+
+    @property
+    def back(self) -> str:
+        """Where the visitor came from, if that is a page of ours."""
+        path = str(self.form.get("back") or self.request.query_params.get("back", ""))
+        return path if _LOCAL_PATH.fullmatch(path) else "/"
+
+    def here(self, **changes: object) -> str:
+        """This page's address, with these parameters replaced, or with None, removed."""
+        query = {name: self.wanted(name) for name in self.request.query_params} | changes
+        kept = urlencode({name: value for name, value in query.items() if value not in (None, "")}, doseq=True)
+        return str(self.request.scope["path"]) + (f"?{kept}" if kept else "")
+
+    def may(self, role: Role) -> bool:
+        return bool(self.principal and self.principal.may(role))
+
+    def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
+        waiting = self.service.engine.read(inbox.total) if self.may("viewer") and status < 500 else None
+        notice = cookies.notice(self.request)
+        text = render(template, visit=self, proof=cookies.proof(self.secret), waiting=waiting, notice=notice, **context)
+        response = HTMLResponse(text, status)
+        if notice:
+            cookies.drop_notice(response)
+        return response
+
+    def done(self, notice: str, to: str | None = None) -> Response:
+        response = RedirectResponse(to or self.back, 303)
+        cookies.leave_notice(self.request, response, notice)
+        return response
+
+    def failed(self, error: Exception) -> Response:
+        """What was typed is shown again, so that it is not lost."""
+        if not isinstance(error, LedgerworkError | HTTPException):
+            log.error("%s %r failed.", self.request.method, self.request.scope["path"], exc_info=error)
+        problem = as_problem(error)
+        try:
+            return self.page("problem.html", problem.status_code, problem=problem)
+        except LedgerworkError as outage:
+            return self.page("problem.html", 503, problem=as_problem(outage))
+
+
+Handler = Callable[[Visit], Response]
+
+
+class Pages:
+    """Each names the role that it needs. Only signing in needs none."""
+
+    def __init__(self) -> None:
+        self.router = APIRouter(include_in_schema=False)
+        self.roles: dict[tuple[str, str], Role | None] = {}
+
+    def _route(self, method: str, path: str, role: Role | None) -> Callable[[Handler], Handler]:
+        def declare(handler: Handler) -> Handler:
+            async def endpoint(request: Request) -> Response:
+                return await answer(request, role, handler)
+
+            self.roles[method, path] = role
+            self.router.add_api_route(path, endpoint, methods=[method], name=f"console {method} {path}")
+            return handler
+
+        return declare
+
+    get = partialmethod(_route, "GET")
+    post = partialmethod(_route, "POST")
+
+
+pages = Pages()
+
+
+async def answer(request: Request, role: Role | None, handler: Handler) -> Response:
+    visit = Visit(request, secret=request.cookies.get(cookies.SECRET, ""))
+    try:
+        if visit.secret:
+            visit.principal = await run_in_threadpool(signins.holder, visit.service.engine, visit.secret)
+        if role and not visit.principal:
+            back = visit.here() if request.method == "GET" else "/"
+            response: Response = RedirectResponse("/sign-in" + f"?{urlencode({'back': back})}" * (back != "/"), 303)
+        else:
+            if role and visit.principal:
+                require(visit.principal, role)
+            if request.method == "POST":
+                form = await _form(request)
+                cookies.check_form(request, str(form.get("proof", "")))
+                visit.form = form
+            response = await run_in_threadpool(handler, visit)
+    except Exception as error:
+        response = await run_in_threadpool(visit.failed, error)
+    response.headers.update(HEADERS)
+    return response
+
+
+async def _form(request: Request) -> FormData:
+    try:
+        text = (await request.body()).decode()
+        fields = await run_in_threadpool(parse_qsl, text, errors="strict", max_num_fields=_MOST_FIELDS)
+    except (ValueError, ClientDisconnect):
+        raise Problem(400, f"The form is not whole UTF-8 text, or has more than {_MOST_FIELDS:,} fields.") from None
+    return FormData([*fields])

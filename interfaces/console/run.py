@@ -1,0 +1,130 @@
+"""A run's page, and the page of one event. However large the run, each part of it reads a bounded number of rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from graphlib import TopologicalSorter
+from typing import Any, Generic, TypeVar
+
+from fastapi import Response
+
+from ledgerwork.core.errors import NotFound, StreamError
+from ledgerwork.core.filters import choose
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.nodes import shown
+from ledgerwork.core.runs import status
+from ledgerwork.engine.unit_of_work import no_such_run
+from ledgerwork.interfaces.console import cards, diagram, replay, timeline
+from ledgerwork.interfaces.console.router import Visit, pages
+from ledgerwork.projections.loader import Loader
+from ledgerwork.projections.read import channels as channels
+from ledgerwork.projections.read import glimpses, inbox, parts, queries
+from ledgerwork.projections.read.glimpses import Focus
+from ledgerwork.store.connections.session import Session
+
+T = TypeVar("T")
+
+_CARDS = 3
+_EVENTS = 40
+_ROWS = 25
+_FACTS_OF_A_KIND = 10  # of a channel
+_STEPS_OF_A_NODE = 5  # until that node is chosen
+
+
+@dataclass(frozen=True)
+class Slice(Generic[T]):
+    """Some rows of a table, and how many to skip for those before and after them."""
+
+    rows: list[T]
+    earlier: int | None
+    later: int | None
+
+
+def _slice(visit: Visit, name: str, read: Callable[[int, int], list[T]]) -> Slice[T]:
+    skip = visit.number(name) or 0
+    rows = read(skip, _ROWS + 1)
+    return Slice(rows[:_ROWS], max(skip - _ROWS, 0) if skip else None, skip + _ROWS if len(rows) > _ROWS else None)
+
+
+@pages.get("/runs/{id:id}", "viewer")
+def run_page(visit: Visit) -> Response:
+    return visit.page("run.html", **visit.read(partial(_read, visit)))
+
+
+def _read(visit: Visit, session: Session) -> dict[str, Any]:
+    if (run := queries.run(session, visit.id)) is None:
+        raise no_such_run(visit.id)
+    loader, focus = visit.service.engine.loader(session), Focus(run.id, visit.asked("node"), visit.asked("path"))
+    graph, length = _graph(loader, run.version), glimpses.length(session, run.id)
+    at = min(visit.number("at") or length, length)
+    past = replay.state_at(loader, run, at) if at < length else None
+    state = past.state if past else None
+    tallies = glimpses.tallies(session, run.id) if past is None else replay.tallies(state) if state else {}
+
+    facts = glimpses.window(session, focus, visit.number("timeline") or at, _EVENTS, timeline.TYPES)
+    history = glimpses.window(session, focus, visit.number("history") or at, _EVENTS)
+    entries = {e.seq: e for e in glimpses.entries(session, run.id, [1, at, *facts.seqs, *history.seqs])}
+    endings = parts.endings(session, run.id, facts.seqs)
+    items = inbox.items(session, None, _CARDS + 1, run_id=run.id)
+    return {
+        "run": run,
+        "forks": [run.superseded_by] if run.superseded_by else queries.forks(session, run.id),
+        "graph": graph,
+        "focus": focus,
+        "length": length,
+        "at": at,
+        "past": past,
+        "then": (status.status(state), status.standing(state)) if state else (run.status, run.standing),
+        "picture": diagram.draw(graph, tallies, focus.node or run.failed_node) if graph and graph.nodes else None,
+        "cards": [cards.card(loader, item) for item in items[:_CARDS]],
+        "more_cards": len(items) > _CARDS,
+        "entries": entries,
+        "subject": timeline.subject,
+        "facts": timeline.facts([entries[seq] for seq in facts.seqs], endings, state),
+        "timeline": facts,
+        "history": history,
+    } | ({} if past else _present(visit, session, run, graph, focus))
+
+
+def _graph(loader: Loader, digest: str) -> Graph | None:
+    """A quarantined run may have lost its graph, and the rest of it is still worth seeing."""
+    try:
+        return loader.graph(digest)
+    except StreamError:
+        return None
+
+
+def _in_order(graph: Graph, owner: str | None) -> Iterator[str]:
+    """Each node after those that it waits for, and a body after its map or loop."""
+    for name in TopologicalSorter({name: graph.parents[name] for name in graph.members[owner]}).static_order():
+        yield name
+        yield from _in_order(graph, name) if name in graph.members else ()
+
+
+def _present(visit: Visit, session: Session, run: queries.RunInfo, graph: Graph | None, focus: Focus) -> dict[str, Any]:
+    """What only the tables say, and so is left out of a replay."""
+    order = [*map(shown, _in_order(graph, None))] if graph else []
+    each = glimpses.WHOLE if focus.node else _STEPS_OF_A_NODE
+    statuses = choose("status", visit.wanted("status"), queries.STEP_STATUSES)
+    steps = partial(parts.steps, session, focus, order, statuses, each=each)
+    succeeded = run.status == "succeeded"
+    return {
+        "steps": _slice(visit, "steps", steps),
+        "effects": _slice(visit, "effects", partial(parts.effects, session, focus)),
+        "deliveries": _slice(visit, "deliveries", partial(parts.deliveries, session, run.id)),
+        "children": _slice(visit, "children", partial(parts.children, session, run.id)),
+        "channel_facts": channels.facts(session, run.id, _FACTS_OF_A_KIND),
+        "facts_of_a_kind": _FACTS_OF_A_KIND,
+        "output": glimpses.last(session, run.id, ["run.succeeded"], None, glimpses.SHORT) if succeeded else None,
+    }
+
+
+@pages.get("/runs/{id:id}/event", "viewer")
+def event_page(visit: Visit) -> Response:
+    run_id, seq = visit.id, visit.number("seq") or 1
+    found, length = visit.read(
+        lambda session: (glimpses.entries(session, run_id, [seq], glimpses.WHOLE), glimpses.length(session, run_id))
+    )
+    if not found:
+        raise NotFound(f"Run {run_id!r} has no event {seq}.")
+    return visit.page("event.html", run_id=run_id, event=found[0], length=length)

@@ -1,0 +1,68 @@
+"""The list of runs, finding one by its id, and retrying many."""
+
+from datetime import UTC, datetime
+
+from fastapi import Response
+from fastapi.responses import RedirectResponse
+
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.times import read_since
+from ledgerwork.interfaces.console.labels import count, link
+from ledgerwork.interfaces.console.router import Visit, pages
+from ledgerwork.interfaces.outlook import run_page
+from ledgerwork.interfaces.paging import Page
+from ledgerwork.projections.read import parts, queries
+
+_RUNS_A_PAGE = 50
+_RUNS_A_RETRY = 1000
+_PERIODS = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
+
+
+def _matching(visit: Visit, limit: int) -> Page[queries.RunInfo]:
+    wanted = {name: visit.wanted(name) for name in ("workflow", "status", "standing", "failed_node")}
+    period = visit.asked("since")
+    since = read_since(period, "since", datetime.now(UTC)) if period else None
+    return run_page(visit.client, visit.request.query_params.get("after") or None, limit, since, None, None, **wanted)
+
+
+@pages.get("/runs", "viewer")
+def runs(visit: Visit) -> Response:
+    choices = {"statuses": queries.STATUSES, "periods": _PERIODS, "workflows": visit.read(queries.workflow_names)}
+    return visit.page("runs.html", found=_matching(visit, _RUNS_A_PAGE), **choices)
+
+
+@pages.get("/find", "viewer")
+def find(visit: Visit) -> Response:
+    text = (visit.asked("q") or "").strip()
+    found = visit.read(lambda session: parts.ids_from(session, text, _RUNS_A_PAGE)) if text else []
+    exact = [each for each in found if each[1] == text] or found
+    if len(exact) == 1:
+        return RedirectResponse(link(exact[0][1], exact[0][0]), 303)
+    return visit.page("found.html", text=text, found=found)
+
+
+@pages.post("/retry", "operator")
+def preview(visit: Visit) -> Response:
+    """It changes nothing: it lists what a retry would do to the chosen runs, or to all that match the filters."""
+    more = None
+    if visit.field("which") == "matching":
+        found = _matching(visit, _RUNS_A_RETRY)
+        ids, more = [run.id for run in found.items], found.next
+    else:
+        ids = _ids(visit)
+    return visit.page("retry.html", results=visit.client.retry_many(ids, dry_run=True), more=more, done=False)
+
+
+@pages.post("/do/retry-many", "operator")
+def retry_many(visit: Visit) -> Response:
+    results = visit.client.retry_many(_ids(visit))
+    if all(result.retried for result in results):
+        return visit.done(f"Retried {count(len(results), 'run')}.")
+    return visit.page("retry.html", results=results, more=None, done=True)
+
+
+def _ids(visit: Visit) -> list[str]:
+    ids = [str(each) for each in visit.form.getlist("run")]
+    if not 1 <= len(ids) <= _RUNS_A_RETRY:
+        raise InvalidValue(f"Tick between 1 and {_RUNS_A_RETRY:,} runs to retry.")
+    return ids

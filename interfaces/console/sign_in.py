@@ -1,0 +1,64 @@
+"""Signing in with a token, or with the link that `ledgerwork dev` prints, and signing out."""
+
+import hmac
+from dataclasses import dataclass
+
+from fastapi import Response
+from fastapi.responses import RedirectResponse
+
+from ledgerwork.engine.operations import signins, tokens
+from ledgerwork.engine.operations.tokens import Principal
+from ledgerwork.interfaces.console import cookies
+from ledgerwork.interfaces.console.router import Visit, pages
+
+
+@dataclass(frozen=True)
+class Invitation:
+    """A code that only this process knows, so the link in a browser's history is useless once it has ended."""
+
+    code: str
+    token_id: str
+
+
+@pages.get("/sign-in", None)
+def form(visit: Visit) -> Response:
+    if code := visit.request.query_params.get("code"):
+        invitation: Invitation | None = getattr(visit.request.app.state, "invitation", None)
+        known = invitation and hmac.compare_digest(code.encode(), invitation.code.encode())
+        principal = tokens.still_active(visit.service.engine, invitation.token_id) if invitation and known else None
+        return _admit(visit, principal, "That link no longer works. `ledgerwork dev` prints a new one when it starts.")
+    return RedirectResponse(visit.back, 303) if visit.principal else _ask(visit)
+
+
+@pages.post("/sign-in", None)
+def sign_in(visit: Visit) -> Response:
+    principal = visit.service.authenticate(visit.field("token").strip())
+    return _admit(visit, principal, "That token is unknown, expired or revoked.")
+
+
+@pages.post("/sign-out", "viewer")
+def sign_out(visit: Visit) -> Response:
+    signins.end(visit.client._engine, visit.secret)
+    response = RedirectResponse("/sign-in", 303)
+    response.delete_cookie(cookies.SECRET)
+    return response
+
+
+def _ask(visit: Visit, status: int = 200, complaint: str | None = None) -> Response:
+    fresh, visit.principal = not visit.secret, None
+    visit.secret = visit.secret or signins.new_secret()
+    response = visit.page("sign_in.html", status, complaint=complaint)
+    if fresh:
+        cookies.keep_secret(visit.request, response, visit.secret)
+    return response
+
+
+def _admit(visit: Visit, principal: Principal | None, complaint: str) -> Response:
+    if principal is None:
+        return _ask(visit, 401, complaint)
+    if not principal.may("viewer"):
+        return _ask(visit, 403, "That is a worker's token. The console needs a viewer's, an operator's or an admin's.")
+    response = RedirectResponse(visit.back, 303)
+    secret = signins.begin(visit.service.client_for(principal.identity)._engine, principal.token_id)
+    cookies.keep_secret(visit.request, response, secret)
+    return response

@@ -1,0 +1,159 @@
+"""A run's facts in the order of the log. An attempt, an effect, a decision and a delivery each get a line of
+their own, since none of them is evidence for another.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from ledgerwork.core import payloads
+from ledgerwork.core.names import shorten
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.interfaces.console.labels import label
+from ledgerwork.projections.read.glimpses import Entry
+from ledgerwork.projections.read.parts import Ending
+
+# By event: the kind of fact, its state in a word, and the rest, with the event's fields in braces.
+_FACTS = {
+    "run.started": ("run", "started", "by {actor}"),
+    "run.retried": ("run", "retried", "by {actor}"),
+    "run.forked": ("run", "forked", "from {node} as {fork}, by {actor}"),
+    "run.gap_opened": ("run", "resumed", "after events were lost, by {actor}"),
+    "run.gap_closed": ("run", "accounted for", "{payload}"),
+    "approval.decision_missing": ("decision", "missing", "from the log"),
+    "run.cancel_requested": ("run", "asked to stop", "by {actor}"),
+    "run.work_cancelled": ("run", "called off", "since its work is {state}"),
+    "run.compensating": ("run", "compensating", ""),
+    "run.blocked": ("run", "blocked", ""),
+    "run.succeeded": ("run", "succeeded", ""),
+    "run.failed": ("run", "failed", ""),
+    "run.cancelled": ("run", "cancelled", ""),
+    "run.progress": ("progress", "", "{payload}"),
+    "payloads.erased": ("run", "erased", "by {actor}"),
+    "attempt.started": ("attempt", "", ""),
+    "attempt.reported_late": ("attempt", "reported late", "that it {outcome}"),
+    "effect.confirmed": ("effect", "confirmed", "{source}"),
+    "effect.unknown": ("effect", "unknown", "whether it happened"),
+    "effect.not_done": ("effect", "not_done", "{source}"),
+    "effect.disputed": ("effect", "disputed", "by a late report"),
+    "effect.resolved": ("decision", "resolved", "by {actor} {payload}"),
+    "effect.kept": ("effect", "kept", "{source}"),
+    "effect.compensated": ("effect", "compensated", "{source}"),
+    "effect.compensation_failed": ("effect", "compensation_failed", ""),
+    "effect.inherited": ("effect", "inherited", "from the run that this is a fork of"),
+    "effect.corrected": ("effect", "corrected", "by {actor}"),
+    "effect.undo_tried": ("effect", "unknown", "still, after a compensation without a receipt"),
+    "conflict.found": ("conflict", "blocked", "{payload}"),
+    "conflict.ruled": ("decision", "ruled", "{ruling}, by {actor} {payload}"),
+    "step.messages_missing": ("message", "missing", ""),
+    "step.messages_dismissed": ("decision", "dismissed", "the missing messages, by {actor} {payload}"),
+    "approval.requested": ("decision", "requested", "of the role {needs_role}"),
+    "approval.decided": ("decision", "", "by {actor} {payload}"),
+    "approval.refused": ("decision", "refused", "from {actor}. {reason}"),
+    "wait.began": ("wait", "began", ""),
+    "signal.received": ("signal", "received", "from {actor}"),
+    "message.emitted": ("message", "emitted", ""),
+    "child.called": ("child", "called", ""),
+    "edge.taken": ("edge", "sent the work", "to {to}"),
+    "edge.revisit_requested": ("edge", "sent back", "to {to} by {actor}"),
+    "edge.breaker_tripped": ("edge", "blocked", "to {to}: {breaker} is {limit}"),
+    "edge.escalated": ("edge", "escalated", "to the parent run"),
+    "session.started": ("session", "opened", "{session_id}"),
+    "session.ended": ("session", "", ""),
+}
+TYPES = tuple(_FACTS)
+_SOURCES = {
+    "attempt": "by the step",
+    "reconciler": "by the reconciler",
+    "late_report": "by a late report",
+    "person": "by {actor}",
+    "shared": "shared with another run",
+    "fork": "for the fork",
+}
+_KINDS = {"reconcile": "reconcile", "compensate": "undo"}
+_NARROWEST = 1.5  # percent
+
+
+@dataclass
+class Fact:
+    seq: int
+    at: datetime
+    kind: str
+    subject: str
+    state: str
+    text: str
+    number: int | None = None  # of an attempt
+    child: str | None = None
+    error: str | None = None
+    until: datetime | None = None  # an attempt lasts, and the rest are instants
+    left: float = 0  # percent of the time that is shown
+    width: float = 0
+
+
+def facts(entries: list[Entry], endings: Mapping[int, Ending], past: RunState | None) -> list[Fact]:
+    """With `past`, an attempt that was open then is shown as open."""
+    found = [_fact(entry, endings.get(entry.seq), past) for entry in entries if not _is_echo(entry)]
+    if found:
+        start = found[0].at
+        whole = max(((fact.until or fact.at) - start).total_seconds() for fact in found) or 1
+        for fact in found:
+            fact.width = max(100 * (fact.until - fact.at).total_seconds() / whole, _NARROWEST) if fact.until else 0
+            fact.left = min(100 * (fact.at - start).total_seconds() / whole, 100 - fact.width)
+    return found
+
+
+def _is_echo(entry: Entry) -> bool:
+    """A delivery that its own attempt confirms is one fact, and not two."""
+    data = entry.data
+    return (entry.type, data.get("role"), data.get("source")) == ("effect.confirmed", "delivery", "attempt")
+
+
+def subject(entry: Entry) -> str:
+    data = entry.data
+    if "node" not in data or not data["node"]:
+        return str(data.get("topic") or data.get("name") or "")
+    if data.get("role") in ("delivery", "signal"):  # their path is a number, and no place in the graph
+        return str(data["node"])
+    visit = data.get("visit")
+    return label(str(data["node"]), str(data.get("path", "")), visit if isinstance(visit, int) else 1)
+
+
+def _fact(entry: Entry, ending: Ending | None, past: RunState | None) -> Fact:
+    data = entry.data
+    kind, state, sentence = _FACTS[entry.type]
+    fields = defaultdict(str, data, actor=entry.actor, payload=entry.payload.text[:200] if entry.payload else "")
+    text = sentence.replace("{source}", _SOURCES.get(str(data.get("source")), "")).format_map(fields)
+    fact = Fact(entry.seq, entry.at, kind, subject(entry), state, text)
+    if entry.type == "approval.decided":
+        fact.state = "approved" if data.get("approved") else "rejected"
+    elif entry.type == "run.progress" and entry.payload and not entry.payload.cut:
+        fact.text = _stage(entry.payload.text) or text
+    elif entry.type == "child.called":
+        fact.child = str(data.get("child"))
+    elif entry.type == "edge.taken" and data.get("reason"):
+        fact.text += f", for {data['reason']}"
+    elif entry.type == "session.ended":
+        cost = data.get("cost")
+        fact.text = f"cost {cost / 1e6:,.4g}" if isinstance(cost, int) else ""
+        fact.state = str(data.get("ending"))
+    elif entry.type == "attempt.started":
+        fact.kind = _KINDS.get(str(data.get("kind")), kind)
+        fact.text, fact.number = f"on {entry.actor}", data.get("number")
+        if ending:
+            was_open = past and entry.seq in past.attempts and not past.attempts[entry.seq].outcome
+            fact.until, fact.state = ending.at or datetime.now(UTC), "running"
+            if ending.outcome and not was_open:
+                fact.state, fact.error = ending.outcome, ending.error
+    if data.get("role") in ("hook", "validation") and entry.type == "attempt.started":
+        fact.kind = str(data["role"])
+    if data.get("role") == "delivery":
+        fact.kind, fact.state = "delivery", "delivered" if fact.state == "succeeded" else fact.state
+    return fact
+
+
+def _stage(payload: str) -> str | None:
+    match payloads.decode(payload):
+        case {"stage": str(stage), "fact": detail}:
+            return shorten(stage if detail is None else f"{stage}: {payloads.show(detail).decode()}", 200)
+    return None

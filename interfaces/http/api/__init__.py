@@ -1,0 +1,12 @@
+"""The JSON API under /api/v1."""
+
+from fastapi import FastAPI
+
+from ledgerwork.interfaces.http.api import actions, authority, fleet, maintenance, remote, run_parts, runs, work
+from ledgerwork.interfaces.http.api.description import describe
+
+
+def add_api(app: FastAPI) -> None:
+    for module in (runs, run_parts, actions, work, authority, fleet, maintenance, remote):
+        app.router.routes += module.routes.router.routes  # they are whole, and including them would build each again
+    describe(app)

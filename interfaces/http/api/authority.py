@@ -1,0 +1,180 @@
+"""Who may do what: tokens, governance roles, the profile, and evidence that speaks for others."""
+
+import binascii
+from base64 import b64decode, b64encode
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ledgerwork.api.client.governance import Ingested
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.events.tokens import Role
+from ledgerwork.core.governance import Profile
+from ledgerwork.core.governance.sources import storable_id
+from ledgerwork.engine.operations import tokens
+from ledgerwork.engine.operations.tokens import Principal, TokenInfo
+from ledgerwork.interfaces.http.api.common import After, Limit
+from ledgerwork.interfaces.http.api.router import Acting, Body, Caller, Routes
+from ledgerwork.interfaces.http.api.work import Judged, judged
+from ledgerwork.interfaces.paging import Number, Page, Text, page
+from ledgerwork.projections import evidence
+from ledgerwork.projections.read import pages
+from ledgerwork.store.connections.session import Session
+
+routes = Routes("authority")
+
+
+class NewToken(Body):
+    identity: str
+    role: Role
+    queues: list[str] = Field([], max_length=1000)
+    """For a worker."""
+    expires: str | None = None
+    """A duration, such as `30d`."""
+
+
+class Holder(Body):
+    identity: str
+    role: str
+
+
+class Grant(Holder):
+    actions: Annotated[list[str], Field(max_length=1000)] | None = None
+
+
+class NewProfile(Body):
+    profile: dict[str, Any]
+
+
+class NewSource(Body):
+    id: str
+    data: Annotated[str, Field(max_length=2**30)]
+    """Its bytes, in base64."""
+
+
+class Ingest(Body):
+    sources: Annotated[list[NewSource], Field(max_length=10_000)]
+
+
+@dataclass(frozen=True)
+class CreatedToken(TokenInfo):
+    token: str
+
+
+@dataclass(frozen=True)
+class CurrentProfile:
+    digest: str
+    profile: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ProfileSet:
+    """`changed` are the work items whose judgment it changed."""
+
+    digest: str
+    changed: list[str]
+
+
+@dataclass(frozen=True)
+class StoredSource:
+    """`data` is its bytes, in base64."""
+
+    number: int
+    id: str
+    data: str
+
+
+@dataclass(frozen=True)
+class Stopped:
+    role: str
+
+
+@routes.get("/me", None)
+def show_caller(caller: Caller) -> Principal:
+    """Whom the token speaks for."""
+    return caller
+
+
+@routes.get("/tokens", "admin")
+def list_tokens(client: Acting, after: After = None, limit: Limit = 100) -> Page[TokenInfo]:
+    """By id, the expired and the revoked too."""
+    return page(lambda key, count: tokens.listed(client._engine, key or "", count), lambda t: t.id, Text, after, limit)
+
+
+@routes.post("/tokens", "admin", 201)
+def create_token(client: Acting, given: NewToken) -> CreatedToken:
+    """Make a token. Only its hash is stored, so it cannot be had again."""
+    text, info = tokens.create(client._engine, **dict(given))
+    return CreatedToken(**vars(info), token=text)
+
+
+@routes.post("/tokens/{token_id:id}/revoke", "admin")
+def revoke_token(client: Acting, token_id: str) -> TokenInfo:
+    """End a token, from the next request on."""
+    return tokens.revoke(client._engine, token_id)
+
+
+@routes.post("/grants", "admin", 201)
+def grant_role(client: Acting, given: Grant) -> Judged:
+    """Give a governance role. It counts only if the profile lets the caller grant."""
+    return judged(client.grant(**dict(given)))
+
+
+@routes.post("/revocations", "admin", 201)
+def revoke_role(client: Acting, given: Holder) -> Judged:
+    """Take a governance role away. It counts only if the profile lets the caller grant."""
+    return judged(client.revoke(**dict(given)))
+
+
+@routes.get("/profile", "viewer")
+def show_profile(client: Acting) -> CurrentProfile:
+    """The rules that evidence is judged by."""
+    profile = client.profile()
+    return CurrentProfile(profile.digest, profile.document)
+
+
+@routes.put("/profile", "admin")
+def set_profile(client: Acting, given: NewProfile) -> ProfileSet:
+    """Replace the profile, and judge all evidence again."""
+    profile = Profile.from_json(payloads.encode(given.profile, "profile", client._engine.limits))
+    return ProfileSet(profile.digest, client.set_profile(profile))
+
+
+@routes.get("/sources", "viewer")
+def list_sources(client: Acting, prefix: str = "", after: After = None, limit: Limit = 100) -> Page[StoredSource]:
+    """The exact bytes of the evidence whose source ids start with `prefix`, oldest first."""
+
+    def read(session: Session, last: int, count: int) -> list[StoredSource]:
+        numbers = pages.source_numbers(session, prefix and storable_id(prefix), last, count)
+        found = evidence.load(session, numbers, [])
+        return [StoredSource(each.number, each.source.id, b64encode(each.source.data).decode()) for each in found]
+
+    return page(
+        lambda key, count: client._look(lambda session, _: read(session, key or 0, count)),
+        lambda source: source.number,
+        Number,
+        after,
+        limit,
+    )
+
+
+@routes.post("/sources", "admin")
+def ingest(client: Acting, given: Ingest) -> Ingested:
+    """Keep the exact bytes of each source, and judge them. They may name any creator."""
+    return client.ingest([(source.id, _bytes(source)) for source in given.sources])
+
+
+def _bytes(source: NewSource) -> bytes:
+    try:
+        return b64decode(source.data, validate=True)
+    except (binascii.Error, ValueError):
+        raise InvalidValue(f"The data of the source {source.id!r} is not base64.") from None
+
+
+@routes.delete("/dispatchers/{role:id}", "admin")
+def stop_dispatch(client: Acting, role: str) -> Stopped:
+    """Start no more runs for this role's tasks, until `ledgerwork register` says so again."""
+    client.stop_dispatch(role)
+    return Stopped(role)

@@ -1,0 +1,143 @@
+"""How a route of the API is declared, and the order in which a request is checked: token, role, query, body.
+
+The token and the role come before anything is read or looked up, so a caller who lacks them learns nothing.
+"""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict, model_validator
+from starlette.requests import ClientDisconnect
+
+from ledgerwork.api.client.client import Client
+from ledgerwork.core.errors import InvalidValue, suggest
+from ledgerwork.core.events.tokens import Role
+from ledgerwork.core.json_text import parse_json, short_integer
+from ledgerwork.engine.operations.tokens import Principal
+from ledgerwork.interfaces.http.problems import Problem
+from ledgerwork.interfaces.http.service import Service, service_of
+from ledgerwork.interfaces.json_output import exact_json
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PREFIX = "/api/v1"
+ROLE = "x-role"
+# Of a name or a note. Having a bound also makes pydantic refuse a lone surrogate.
+LONGEST_FIELD = 65_536
+_TEXTS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+
+
+class Body(BaseModel):
+    """A field that is not known is refused, so a misspelling never passes for a default."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", str_max_length=LONGEST_FIELD, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known(cls, given: object) -> object:
+        """Stop at the first: pydantic would describe each of a million."""
+        for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                raise Problem(422, f"There is no field {name!r}.{suggest(name, cls.model_fields)}")
+        return given
+
+
+class Routes:
+    """The routes under one heading. Each names the role that it needs, and answers with exact JSON."""
+
+    def __init__(self, tag: str) -> None:
+        self.router = APIRouter(prefix=PREFIX, tags=[tag], route_class=_Guarded)
+        self.get, self.post, self.put, self.delete = (
+            functools.partial(self._route, method) for method in ("GET", "POST", "PUT", "DELETE")
+        )
+
+    def _route(self, method: str, path: str, role: Role | None, status: int = 200, **more: Any) -> Callable[[F], F]:
+        """With no role, any token will do."""
+
+        def declare(fn: F) -> F:
+            @functools.wraps(fn)
+            async def endpoint(**given: Any) -> Response:
+                if inspect.iscoroutinefunction(fn):
+                    return await run_in_threadpool(answer, await fn(**given), status)
+                return await run_in_threadpool(lambda: answer(fn(**given), status))
+
+            vars(endpoint)["__signature__"] = inspect.signature(fn)
+            del vars(endpoint)["__wrapped__"]  # or FastAPI would take it for a plain function
+            extra: dict[str, Any] = {ROLE: role or "any", "security": [{"bearer": []}]}
+            options = {"status_code": status, "operation_id": fn.__name__, "openapi_extra": extra, **more}
+            self.router.add_api_route(path, endpoint, methods=[method], **options)
+            return fn
+
+        return declare
+
+
+def answer(value: object, status: int) -> Response:
+    if isinstance(value, Response):
+        return value
+    return Response(exact_json(value), status, {"Cache-Control": "no-store"}, "application/json")
+
+
+class _Guarded(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle, role = super().get_route_handler(), (self.openapi_extra or {})[ROLE]
+        known = {parameter.alias for parameter in self.dependant.query_params}
+
+        async def guarded(request: Request) -> Response:
+            admit, header = service_of(request).admit, request.headers.get("authorization")
+            request.state.principal = await run_in_threadpool(admit, header, None if role == "any" else role)
+            for name in request.query_params.keys() - known:
+                raise Problem(422, f"There is no query parameter {name!r}.{suggest(name, known)}")
+            return await handle(_ExactRequest(request.scope, request.receive))
+
+        return guarded
+
+
+class _ExactRequest(Request):
+    async def body(self) -> bytes:
+        try:
+            body = await super().body()
+        except ClientDisconnect:
+            raise Problem(400, "The connection was closed before the body had arrived.") from None
+        if body and self.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise Problem(415, "Send the body as JSON, with `Content-Type: application/json`.")
+        return body
+
+    async def json(self) -> Any:
+        return await run_in_threadpool(_decode, await self.body(), service_of(self).engine.limits.payload_bytes)
+
+
+def _decode(body: bytes, payload_bytes: int) -> Any:
+    # Only text and spaces make a body longer than its payload. Millions of small values would take seconds to refuse.
+    most = payload_bytes + LONGEST_FIELD
+    if len(body) > most and (size := len(_TEXTS.sub(b'""', body).translate(None, b" \t\r\n"))) > most:
+        raise Problem(413, f"The body has {size:,} bytes apart from text and spaces; the limit is {most:,}.")
+    try:
+        return parse_json(body.decode("utf-8-sig"), "The body", read_int=short_integer)
+    except UnicodeDecodeError as error:
+        raise Problem(400, f"The body is not UTF-8: see byte {error.start}.") from None
+    except InvalidValue as error:
+        raise Problem(400, str(error)) from None
+
+
+async def _principal(request: Request) -> Principal:
+    principal: Principal = request.state.principal
+    return principal
+
+
+async def _client(request: Request) -> Client:
+    return service_of(request).client_for(request.state.principal.identity)
+
+
+async def _service(request: Request) -> Service:
+    return service_of(request)
+
+
+Caller = Annotated[Principal, Depends(_principal)]
+Acting = Annotated[Client, Depends(_client)]  # as the caller
+Shared = Annotated[Service, Depends(_service)]

@@ -1,0 +1,123 @@
+"""Starting runs, and finding them."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import Query, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
+
+from ledgerwork.core.durations import to_ms
+from ledgerwork.core.times import read_since
+from ledgerwork.interfaces import outlook
+from ledgerwork.interfaces.http.api.common import (
+    LONGEST_WAIT_SECONDS,
+    OR_DURATION,
+    After,
+    Ids,
+    Limit,
+    Names,
+    Standings,
+    Statuses,
+    TheRun,
+    looks,
+)
+from ledgerwork.interfaces.http.api.router import PREFIX, Acting, Body, Routes, answer
+from ledgerwork.interfaces.outlook import RunDetail
+from ledgerwork.interfaces.paging import Page
+from ledgerwork.projections.read.queries import RunInfo
+
+routes = Routes("runs")
+
+MOST_RUNS = 10_000
+
+
+class Start(Body):
+    workflow: str
+    input: Any = None
+    id: str | None = None
+    """Give one, and the request is safe to repeat."""
+    work: str | None = None
+    """The work item whose gate the run waits for, and to which it reports."""
+    subject: str | None = None
+    """Whom its values are about, so that they can be erased."""
+    priority: int = 0
+    """The steps of a run with a higher one start first."""
+
+
+class StartMany(Body):
+    workflow: str
+    inputs: Annotated[list[Any], Field(max_length=MOST_RUNS)]
+    ids: Annotated[list[str], Field(max_length=MOST_RUNS)] | None = None
+    subject: str | Annotated[list[str | None], Field(max_length=MOST_RUNS)] | None = None
+    """One for all, or one for each."""
+    priority: int = 0
+
+
+@dataclass(frozen=True)
+class Started:
+    ids: list[str]
+
+
+@routes.post("/runs", "operator", 201, response_model=RunInfo)
+def start_run(client: Acting, given: Start) -> Any:
+    """Start a run. A known id with the same input gives that run again, and with another input is 409."""
+    run = client.start(**dict(given))
+    response = answer(run.info(), 201)
+    response.headers["Location"] = f"{PREFIX}/runs/{quote(run.id, safe='')}"
+    return response
+
+
+@routes.post("/batches/start", "operator", 201)
+def start_runs(client: Acting, given: StartMany) -> Started:
+    """Start a run for each input: all of them, or none."""
+    return Started([run.id for run in client.start_many(**dict(given))])
+
+
+@routes.get("/runs", "viewer")
+def list_runs(
+    client: Acting,
+    workflow: Names = None,
+    status: Statuses = None,
+    standing: Standings = None,
+    failed_node: Names = None,
+    parent_id: Ids = None,
+    work_id: Ids = None,
+    since: Annotated[
+        str | None, Query(description="Only runs started at or after this time, or this recently.")
+    ] = None,
+    within: Annotated[str | None, Query(description="Only runs started this recently, such as `2h`.")] = None,
+    after: After = None,
+    limit: Limit = 100,
+) -> Page[RunInfo]:
+    """The runs that match every filter, newest first."""
+    now = client._now()
+    starts = [] if since is None else [read_since(since, "since", now)]
+    if within is not None:
+        starts.append(now - timedelta(milliseconds=to_ms(within, "within", needs_unit=True)))
+    wanted = {"workflow": workflow, "status": status, "standing": standing, "failed_node": failed_node}
+    return outlook.run_page(client, after, limit, max(starts, default=None), parent_id, work_id, **wanted)
+
+
+@routes.get("/runs/{run_id:id}", "viewer")
+async def show_run(
+    request: Request,
+    client: Acting,
+    run: TheRun,
+    wait: Annotated[
+        float,
+        Query(ge=0, le=LONGEST_WAIT_SECONDS, description="Seconds, or a duration, to wait for it to end."),
+        OR_DURATION,
+    ] = 0,
+) -> RunDetail:
+    """A run with its input, and its output or error. If the wait runs out, the run is given as it then is."""
+    async for _ in looks(request, wait):
+        if not wait or has_ended(await run_in_threadpool(run.info)):
+            break
+    return await run_in_threadpool(outlook.run_detail, client, run.id)
+
+
+def has_ended(run: RunInfo) -> bool:
+    return run.finished_at is not None or run.standing == "quarantined"

@@ -1,0 +1,76 @@
+"""Receiving a verified request: commit it, answer, and then record that we answered. A worker does the rest."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import partial
+
+from fastapi import Request, Response
+from starlette.background import BackgroundTask
+
+from ledgerwork.core.errors import DatabaseUnavailable
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.operations import inbound
+from ledgerwork.interfaces.http.channels.batch_writer import BatchWriter
+from ledgerwork.workers.channels.adapter import Arrival
+
+log = logging.getLogger("ledgerwork.server")
+
+
+class Reception:
+    def __init__(self, engine: Engine) -> None:
+        self.limits = engine.limits
+        self._receipts, self._answers = BatchWriter(engine, "reception"), BatchWriter(engine, "reception")
+
+    async def commit(
+        self, arrivals: Sequence[Arrival], began: float, patience: float, priority: int = 0
+    ) -> dict[str, str]:
+        """For each record's id, what `inbound.receive` answers. All are durable on return.
+
+        After `patience` seconds it raises, and what has not been written yet never will be. The sender then
+        reports an error, and would be wrong to if we went on to act.
+        """
+        futures = {}
+        for key, received, body in arrivals:
+            id = inbound.record_id(received.channel, *key)
+            receive = partial(inbound.receive, id=id, received=received, body=body, priority=priority)
+            futures[id] = self._receipts.submit(id, receive)
+        try:
+            async with asyncio.timeout(began + patience - time.monotonic()):
+                return {id: await asyncio.wrap_future(future) for id, future in futures.items()}
+        except TimeoutError:
+            for id, future in futures.items():
+                if not future.cancel():
+                    future.add_done_callback(partial(self._overran, id, began))
+            raise DatabaseUnavailable(f"A request to a channel was not stored within {patience:g} s.") from None
+
+    async def answer(self, request: Request, response: Response, ids: Sequence[str], began: float) -> Response:
+        """The response, which records that it was sent once it has been."""
+        heard = not await request.is_disconnected()
+
+        async def record() -> None:
+            for id in ids:
+                self._acknowledge(id, began, heard)
+
+        response.background = BackgroundTask(record)
+        return response
+
+    def close(self) -> None:
+        self._receipts.close()
+        self._answers.close()
+
+    def _overran(self, id: str, began: float, stored: Future[str]) -> None:
+        if not stored.exception():
+            self._acknowledge(id, began, heard=False)
+
+    def _acknowledge(self, id: str, began: float, heard: bool) -> None:
+        def check(recorded: Future[None]) -> None:
+            if error := recorded.exception():
+                log.warning("The acknowledgement of %s is not on record. %s", id, error)
+
+        took_ms = round((time.monotonic() - began) * 1000)
+        self._answers.submit(id, partial(inbound.acknowledge, id=id, took_ms=took_ms, heard=heard)).add_done_callback(
+            check
+        )

@@ -1,0 +1,56 @@
+"""`/slack/events` and `/slack/interactivity`. Neither calls Slack, or needs a worker."""
+
+import time
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from slack_sdk.signature import SignatureVerifier
+
+from ledgerwork.api.authoring.limits import MOST_PRIORITY
+from ledgerwork.interfaces.http.channels.receiver import Reception
+from ledgerwork.interfaces.http.problems import Problem
+from ledgerwork.workers.channels.adapter import Arrival
+from ledgerwork.workers.channels.slack import inbound
+
+# Slack waits 3 s, and the network needs some of that.
+PATIENCE_SECONDS = 2.7
+# A message has at most 40,000 characters.
+MOST_BYTES = 1024 * 1024
+
+
+def router(reception: Reception, secret: str) -> APIRouter:
+    routes, verifier = APIRouter(prefix="/slack", include_in_schema=False), SignatureVerifier(secret)
+
+    async def verified(request: Request) -> bytes:
+        body = await request.body()
+        if len(body) > MOST_BYTES:
+            raise Problem(413, f"The body has {len(body):,} bytes; the limit is {MOST_BYTES:,}.")
+        try:
+            valid = verifier.is_valid_request(body, dict(request.headers))
+        except (ValueError, TypeError, OverflowError):  # a timestamp or a signature that is not one at all
+            valid = False
+        if not valid:
+            raise Problem(401, "The signature is wrong, or its timestamp is more than five minutes off.")
+        return body
+
+    async def acknowledge(request: Request, arrivals: list[Arrival], began: float) -> Response:
+        # A click on Stop must not wait behind the work that it is to stop.
+        stored = await reception.commit(arrivals, began, PATIENCE_SECONDS, MOST_PRIORITY)
+        return await reception.answer(request, Response(), [*stored], began)
+
+    @routes.post("/events")
+    async def events(request: Request) -> Response:
+        began = time.monotonic()
+        arrivals, challenge = inbound.parse_event(await verified(request))
+        return (
+            await acknowledge(request, arrivals, began) if challenge is None else JSONResponse({"challenge": challenge})
+        )
+
+    @routes.post("/interactivity")
+    async def interactivity(request: Request) -> Response:
+        began = time.monotonic()
+        if inbound.is_certificate_check(await request.body()):
+            return Response()
+        return await acknowledge(request, inbound.parse_interactivity(await verified(request), secret), began)
+
+    return routes

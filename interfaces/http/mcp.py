@@ -1,0 +1,46 @@
+"""The MCP tools at `/mcp`, for an agent that has a token and not the database's URL."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.concurrency import run_in_threadpool
+from mcp.server.mcpserver import Context
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ledgerwork.api.client.client import Client
+from ledgerwork.core.errors import Refused
+from ledgerwork.interfaces.http.service import Service, service_of
+from ledgerwork.interfaces.mcp.server import create_server
+
+
+def add_mcp(app: FastAPI) -> None:
+    """It is stateless, so each call is made as the holder of the token that it came with."""
+    service: Service = app.state.service
+
+    def acting(ctx: Context[Any, Any], writes: bool) -> Client:
+        request = ctx.request_context.request
+        assert request
+        principal = request.state.principal
+        if writes and not principal.may("operator"):
+            raise Refused(f"This needs the role operator, and the token's role is {principal.role}.")
+        return service.client_for(principal.identity)
+
+    server = create_server(acting)
+    # The check of the Host header guards servers that take no token, and would refuse a proxy's name.
+    unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
+    served = server.streamable_http_app(json_response=True, stateless_http=True, transport_security=unchecked)
+    app.router.routes.append(Route("/mcp", _Admitting(served), methods=["POST"]))
+    app.router.lifespan_context = lambda _: server.session_manager.run()
+
+
+class _Admitting:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        admit, header = service_of(request).admit, request.headers.get("authorization")
+        request.state.principal = await run_in_threadpool(admit, header, "viewer")
+        await self._app(scope, receive, send)

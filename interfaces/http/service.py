@@ -1,0 +1,70 @@
+"""`Service`: what all requests share, and the checks of who is asking."""
+
+import threading
+from copy import copy
+
+from prometheus_client import CollectorRegistry
+from starlette.requests import HTTPConnection
+
+from ledgerwork.api.client.client import Client
+from ledgerwork.core.events.tokens import Role
+from ledgerwork.engine.operations import tokens
+from ledgerwork.engine.operations.tokens import Principal
+from ledgerwork.interfaces.http.problems import Problem
+from ledgerwork.interfaces.paging import pack
+from ledgerwork.ops.metrics import FleetCollector
+from ledgerwork.store.connections.database import Bounds, Database
+from ledgerwork.workers.remote.gateway import Gateway
+
+_PROBE_SECONDS = 2
+
+
+class Service:
+    """Its methods wait for the database, so call them from a thread: a plain `def` route runs on one."""
+
+    def __init__(self, client: Client) -> None:
+        self.client, self.engine = client, client._engine
+        self.probe = Database(self.engine.database.address, 1, Bounds(_PROBE_SECONDS))  # never behind a full pool
+        self.gateway = Gateway(self.engine, pack)
+        self.metrics = CollectorRegistry()
+        self.metrics.register(FleetCollector(self.engine.database))
+        self.stopping = threading.Event()  # requests that wait end early once it is set
+
+    def authenticate(self, token: str) -> Principal | None:
+        return tokens.authenticate(self.engine, token)
+
+    def client_for(self, identity: str) -> Client:
+        """A client that acts as this identity, on the shared pool and cache. It needs no closing.
+
+        It signs nothing: the server's own key does not speak for its callers.
+        """
+        client = copy(self.client)
+        client.identity, client._engine, client._signer = identity, self.engine.acting_as(identity), None
+        client._trusted = False
+        return client
+
+    def admit(self, authorization: str | None, role: Role | None) -> Principal:
+        """Whose bearer token this header holds. Raises 401, or 403 if it lacks the role."""
+        scheme, _, token = (authorization or "").partition(" ")
+        principal = self.authenticate(token.strip()) if scheme.lower() == "bearer" else None
+        if principal is None:
+            raise Problem(
+                401,
+                "Send a token that is neither expired nor revoked, as `Authorization: Bearer TOKEN`. "
+                "`ledgerwork token create IDENTITY --role ROLE` makes one.",
+                headers={"WWW-Authenticate": "Bearer"},
+            )
+        if role:
+            require(principal, role)
+        return principal
+
+
+def require(principal: Principal, role: Role) -> None:
+    """Raise 403 unless the principal has the role. Do so before looking anything up, so that nothing is learned."""
+    if not principal.may(role):
+        raise Problem(403, f"This needs the role {role}, and the token's role is {principal.role}.")
+
+
+def service_of(request: HTTPConnection) -> Service:
+    service: Service = request.app.state.service
+    return service

@@ -1,0 +1,116 @@
+"""What an agent can do. Nothing here accepts work, decides a request, settles an effect or gives a role.
+
+The docstrings are what the agent reads.
+"""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ledgerwork.api.authoring.app import App
+from ledgerwork.api.authoring.flow import Flow
+from ledgerwork.api.client.client import Client
+from ledgerwork.core.errors import NotFound
+from ledgerwork.core.events.streams import RUN, WORKFLOW
+from ledgerwork.interfaces import outlook
+from ledgerwork.interfaces.paging import Number, Text, page
+from ledgerwork.projections.read import pages, queries
+from ledgerwork.projections.read.work import agenda
+from ledgerwork.store.connections.session import Session
+
+# A page has to fit in the agent's context, with room to spare.
+_PAGE = 50
+
+After = Annotated[str | None, Field(description="The `next` of the page before.")]
+Filter = Annotated[str | list[str] | None, Field(description="One value, or a list for any of several.")]
+
+
+# A request is a run of its own, so it is decided like any other approval. It has no step, and needs no worker.
+@App().workflow(name="approval_request")
+def _approval_request(flow: Flow) -> object:
+    return flow.approval(flow.input["title"], params=flow.input["params"])
+
+
+def list_work(client: Client, after: After = None) -> object:
+    """Your unfinished work items, each with its task and why it is yours. `identity` is who you are."""
+    found = page(
+        lambda key, count: client._look(lambda s, survey: agenda(s, survey.profile, client.identity, key or "", count)),
+        lambda work: work.id,
+        Text,
+        after,
+        _PAGE,
+    )
+    return {"identity": client.identity, **vars(found)}
+
+
+def show_work(client: Client, work: str) -> object:
+    """A work item: its state and standing, why, who may do what next, and every task, report and review in it."""
+    return client.work(work).show()
+
+
+def start_work(client: Client, work: str) -> object:
+    """Say that you have begun a work item. It counts only if `standing` is "valid"; `reasons` say why not."""
+    return client.work(work).start()._asdict()
+
+
+def publish_report(
+    client: Client, work: str, summary: str, details: dict[str, Any] | None = None, submit: bool = True
+) -> object:
+    """Say what you did, and submit the work for someone else's review. With `submit` false, only report.
+
+    It counts only if `standing` is "valid"; `reasons` say why not.
+    """
+    body = {"summary": summary} | ({} if details is None else {"details": details})
+    return client.work(work).report(body, submit=submit)._asdict()
+
+
+def request_approval(client: Client, title: str, params: dict[str, Any] | None = None) -> object:
+    """Ask a person to approve an act. Give its exact parameters, and poll check_approval with the answer's `id`."""
+    return check_approval(client, client.start(_approval_request, {"title": title, "params": params or {}}).id)
+
+
+def check_approval(client: Client, id: str) -> object:
+    """Whether your request is "pending", "approved" or "refused". Only the `params` given here are approved."""
+    run = outlook.run_detail(client, id)
+    (first,) = client._engine.read(lambda session: pages.events(session, RUN + id, 0, 1))
+    if (run.workflow, first.actor) != (_approval_request.name, client.identity):
+        raise NotFound(f"You have made no request {id!r}.")
+    decision = "approved" if run.status == "succeeded" else "refused" if run.finished_at else "pending"
+    return {"id": id, "decision": decision, "params": run.output, "reason": run.reason}
+
+
+def list_workflows(client: Client) -> object:
+    """The workflows that can be started, each with the JSON Schema of its input if it declares one."""
+
+    def read(session: Session) -> list[dict[str, Any]]:
+        loader = client._engine.loader(session)
+        graphs = [loader.graph(loader.state(WORKFLOW + name)[-1]) for name in sorted(queries.workflow_names(session))]
+        return [{"name": graph.name, "input_schema": graph.input_schema} for graph in graphs]
+
+    return {"items": client._engine.read(read)}
+
+
+def start_run(
+    client: Client, workflow: str, input: Any = None, id: str | None = None, work: str | None = None
+) -> object:
+    """Start a run. Give an `id`, and calling again starts no second one. With `work`, it reports there as you."""
+    return client.start(workflow, input, id, work=work).info()
+
+
+def show_run(client: Client, run: str) -> object:
+    """A run's status, the reason for it, its input, and its output or error once it has ended."""
+    return outlook.run_detail(client, run)
+
+
+def list_runs(client: Client, workflow: Filter = None, status: Filter = None, after: After = None) -> object:
+    """Newest first. A status is queued, running, waiting, blocked, compensating, succeeded, failed or cancelled."""
+    return outlook.run_page(client, after, _PAGE, workflow=workflow, status=status)
+
+
+def list_attempts(client: Client, run: str, after: After = None) -> object:
+    """Each attempt at a step of a run, oldest first, with how it ended."""
+    return outlook.part_page(client.run(run), pages.Attempt, "attempts", {"seq": Number}, after, _PAGE)
+
+
+READING = (list_work, show_work, check_approval, list_workflows, show_run, list_runs, list_attempts)
+WRITING = (start_work, publish_report, request_approval, start_run)

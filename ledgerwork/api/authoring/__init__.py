@@ -1,0 +1,1 @@
+"""Declaring an app: its steps, workflows, schedules and channels. Nothing here touches the database."""

@@ -1,0 +1,219 @@
+"""`App`: the steps, workflows and subscribers that a worker runs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
+from zoneinfo import ZoneInfo
+
+from ledgerwork.api.authoring.channels import Channels
+from ledgerwork.api.authoring.flow import Flow
+from ledgerwork.api.authoring.functions import ExpressionFunction
+from ledgerwork.api.authoring.programs import Agent, AgentOptions, Check, CheckOptions, Text
+from ledgerwork.api.authoring.remote import RemoteOptions, RemoteStep, named
+from ledgerwork.api.authoring.schedules import ScheduleOptions, declaration
+from ledgerwork.api.authoring.steps import Retry, Step, StepOptions
+from ledgerwork.api.authoring.workflows import Budget, Workflow, WorkflowOptions
+from ledgerwork.core.errors import InvalidValue, suggest
+from ledgerwork.core.events.catalog import Subscribed
+from ledgerwork.core.events.governance import DispatchRegistered
+from ledgerwork.core.graphs.policy import handler
+from ledgerwork.core.names import check_addressable, check_name
+from ledgerwork.core.schedules import Declaration
+from ledgerwork.core.size_limits import Limits, positive_int
+from ledgerwork.store.connections.settings import find_limits
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+TOPIC = "topic"
+_SUBSCRIBER_RETRY = Retry(max_attempts=5, backoff="250ms")
+
+
+class App(Channels):
+    """Declaring things touches no database. A starting worker registers them."""
+
+    def __init__(self, name: str | None = None, *, limits: Limits | None = None) -> None:
+        super().__init__()
+        self.name = name
+        self.limits = find_limits(limits)
+        self.workflows: dict[str, Workflow] = {}
+        self.dispatchers: dict[str, DispatchRegistered] = {}
+        self.schedules: dict[str, Declaration] = {}
+        self.functions: dict[str, ExpressionFunction] = {}
+        self._handlers: dict[str, Step[..., Any]] = {}
+        self._subscribers: dict[str, tuple[Step[..., Any], tuple[str, ...]]] = {}
+
+    @overload
+    def step(self, fn: Callable[P, R], /, **options: Unpack[StepOptions]) -> Step[P, R]: ...
+    @overload
+    def step(self, /, **options: Unpack[StepOptions]) -> Callable[[Callable[P, R]], Step[P, R]]: ...
+    def step(self, fn: Any = None, /, **options: Unpack[StepOptions]) -> Any:
+        """Declare a step. With no `effect=` it must be safe to repeat; with no `retry=` it has one attempt."""
+        if fn is None:
+            Step(lambda: None, **options)  # so that a wrong option is reported on its own line
+            return partial(self.step, **options)
+        return self._add(Step(fn, **options), "step")
+
+    @overload
+    def remote(self, fn: str, /, **options: Unpack[RemoteOptions]) -> Step[..., Any]: ...
+    @overload
+    def remote(self, fn: Callable[P, R], /, **options: Unpack[RemoteOptions]) -> Step[P, R]: ...
+    @overload
+    def remote(self, /, **options: Unpack[RemoteOptions]) -> Callable[[Callable[P, R]], Step[P, R]]: ...
+    def remote(self, fn: Any = None, /, **options: Unpack[RemoteOptions]) -> Any:
+        """Declare a step that a remote worker runs: by a function with no body, or by its name alone.
+
+        With `reconcile=True` and `compensate=True`, that worker is also asked to find out and to undo.
+        """
+        if fn is None:
+            return partial(self.remote, **options)
+        return self._add(RemoteStep(named(fn) if isinstance(fn, str) else fn, **options), "step")
+
+    def agent(self, name: str, command: Sequence[Text] | None = None, **options: Unpack[AgentOptions]) -> Agent:  # type: ignore[misc]
+        """Declare a step that runs a program, with no shell. It reads its task as JSON and writes a verdict.
+
+        No second process starts for the step while the first may live. A preset needs no command.
+        """
+        self._add(agent := Agent(name, command, self.limits, **options), "step")
+        return agent
+
+    def check(self, name: str, command: Sequence[Text], **options: Unpack[CheckOptions]) -> Check:  # type: ignore[misc]
+        """Declare a step that runs tests and reads their JUnit XML. It fails unless they pass, or as `accept` says."""
+        self._add(check := Check(name, command, self.limits, **options), "step")
+        return check
+
+    @overload
+    def workflow(self, fn: Callable[[Flow], object], /, **options: Unpack[WorkflowOptions]) -> Workflow: ...
+    @overload
+    def workflow(self, /, **options: Unpack[WorkflowOptions]) -> Callable[[Callable[[Flow], object]], Workflow]: ...
+    def workflow(self, fn: Any = None, /, **options: Unpack[WorkflowOptions]) -> Any:
+        """Declare a workflow. The function builds its graph, and returns what the run's result is made of."""
+        if fn is None:
+            return partial(self.workflow, **options)
+        return self._add_workflow(Workflow(fn, self.limits, self.workflows, **options))
+
+    def load(
+        self,
+        path: str | Path,
+        values: Mapping[str, str | int] | None = None,
+        *,
+        name: str | None = None,
+        strict: bool = True,
+        budget: Budget | None = None,
+    ) -> Workflow:
+        """Declare the workflow of a JSON, YAML or `.bloge` file, or of a shipped template, given by its name.
+
+        The steps, functions and workflows that it uses come first. The other arguments are for work graphs:
+        `values` fills placeholders, and `strict=False` lets a node do without a default edge.
+        """
+        # Only apps with such a file pay for its parser.
+        steps = [step for key, step in self._handlers.items() if key == handler(step.policy, "step")]
+        if not str(path).lower().endswith(".bloge"):
+            from ledgerwork.api.authoring.work_graphs import WorkFile, WorkGraph
+
+            file = WorkFile(str(path), self.limits, values, strict=strict)
+            return self._add_workflow(WorkGraph(file, steps, self.workflows, name, budget))
+        if values or name or budget:
+            raise InvalidValue("values, name= and budget= are for work graphs. A .bloge file has none of them.")
+        from ledgerwork.api.authoring.bloge import File, FileWorkflow
+
+        return self._add_workflow(FileWorkflow(File(path, self.limits), steps, self.workflows, self.functions))
+
+    @overload
+    def function(self, fn: F, /, *, name: str | None = None) -> F: ...
+    @overload
+    def function(self, /, *, name: str | None = None) -> Callable[[F], F]: ...
+    def function(self, fn: Any = None, /, *, name: str | None = None) -> Any:
+        """Declare a function for the expressions of `.bloge` files. It runs on a worker, perhaps more than once."""
+        if fn is None:
+            return partial(self.function, name=name)
+        function = ExpressionFunction(fn, name, self.limits)
+        if self.functions.setdefault(function.name, function) is not function:
+            raise InvalidValue(f"This app has a function {function.name!r} already. Give one of them another name=.")
+        return fn
+
+    def _add_workflow(self, workflow: Workflow) -> Workflow:
+        if workflow.name in self.workflows:
+            raise InvalidValue(f"This app has a workflow {workflow.name!r} already. Give one of them another name=.")
+        workflow.check()
+        self.workflows[workflow.name] = workflow
+        return workflow
+
+    def subscriber(
+        self, topic: str, *more: str, **options: Unpack[StepOptions]
+    ) -> Callable[[Callable[P, R]], Step[P, R]]:
+        """Declare a receiver of messages. In a topic, `*` stands for any text.
+
+        Besides `ctx` and `topic` it takes one parameter, of any name, for the payload. It gets each run's
+        messages in order. By default it is tried five times, so it must be safe to repeat.
+        """
+        topics = tuple(check_name(each, "A topic") for each in (topic, *more))
+        if options.get("limit") is not None:
+            raise InvalidValue(
+                "limit= is for steps and workflows. Give a subscriber a queue= with few workers instead."
+            )
+        options.setdefault("retry", _SUBSCRIBER_RETRY)
+
+        def declare(fn: Callable[P, R]) -> Step[P, R]:
+            step = Step(fn, **options)
+            if len([name for name in step.function.required if name != TOPIC]) > 1:
+                raise InvalidValue(
+                    f"The subscriber {step.name} may take ctx, topic, and one parameter for the payload."
+                )
+            self._add(step, "delivery")
+            self._subscribers[step.name] = (step, topics)
+            return step
+
+        return declare
+
+    def dispatch(self, role: str, workflow: Workflow | str, *, identity: str | None = None, limit: int = 1) -> None:
+        """Start a run for each task that is addressed to the role: once for each version of it and each round.
+
+        The input is `{"work", "round", "task", "reviews"}`. The runs act as `identity`, by default the role's
+        name, which has at most `limit` of them open at a time.
+        """
+        name = workflow.name if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
+        if name not in self.workflows:
+            raise InvalidValue(f"This app has no workflow {name!r} to dispatch to.{suggest(name, self.workflows)}")
+        if check_addressable(check_name(role, "A role"), "A role") in self.dispatchers:
+            raise InvalidValue(f"This app dispatches the role {role!r} already.")
+        who = role if identity is None else check_name(identity, "An identity")
+        self.dispatchers[role] = DispatchRegistered(role, name, who, positive_int(limit, "limit"))
+
+    def schedule(
+        self, workflow: Workflow | str, cron: str, timezone: str | ZoneInfo = "UTC", **options: Unpack[ScheduleOptions]
+    ) -> None:
+        """Start one run at each time that the cron line names, however many workers there are.
+
+        `missed` is for slots that no worker came to within `tolerance`: start the "latest", "all", or "skip" them.
+        `overlap` is for when the last run goes on: "allow" it, "skip" the slot, "wait", or "replace" that run.
+        With no `input`, the run's is `{"slot": ...}`. A step finds the slot in `ctx.slot`.
+        """
+        name = workflow.name if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
+        if name not in self.workflows:
+            raise InvalidValue(f"This app has no workflow {name!r} to schedule.{suggest(name, self.workflows)}")
+        new = declaration(name, cron, timezone, self.limits, options)
+        if self.schedules.setdefault(new.name, new) is not new:
+            raise InvalidValue(f"This app has a schedule {new.name!r} already. Give one of them another name=.")
+
+    def _add(self, step: Step[P, R], role: str) -> Step[P, R]:
+        step.check_key()
+        name = handler(step.policy, role)
+        if self._handlers.setdefault(name, step) is not step:
+            raise InvalidValue(f"This app has a {name} already. Give one of them another name= or version=.")
+        return step
+
+    def handlers(self) -> dict[str, Step[..., Any]]:
+        """All the code that the app has, including steps of other apps that its workflows use."""
+        for workflow in self.workflows.values():
+            for step in (step for member in workflow.family for step in member.steps):
+                self._add(step, "step")
+        return dict(self._handlers)
+
+    def subscriptions(self) -> list[Subscribed]:
+        for step, _ in self._subscribers.values():
+            step.check()
+            step.check_annotations(step.function.required)
+        return [Subscribed(topics, step.policy) for step, topics in self._subscribers.values()]

@@ -1,0 +1,226 @@
+"""Declaring an app's channels: Slack, and webhooks both ways. Secrets are no part of a declaration."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from ledgerwork.api.authoring.functions import Function
+from ledgerwork.api.authoring.steps import Retry
+from ledgerwork.api.authoring.workflows import Workflow
+from ledgerwork.core.durations import Duration, to_ms
+from ledgerwork.core.errors import InvalidValue, suggest
+from ledgerwork.core.graphs.policy import DEFAULT_QUEUE, Backoff
+from ledgerwork.core.names import check_name
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+SLACK = "slack"
+WEBHOOK_NAME = re.compile("[a-z][a-z0-9_]{0,63}")
+# About three days in all, which is what Standard Webhooks advises.
+_WEBHOOK_RETRY = Retry(max_attempts=20, backoff="5s", strategy="jitter", max_backoff="12h")
+_SLACK_RETRY = Retry(max_attempts=8, backoff="1s", strategy="jitter", max_backoff="2m")
+
+
+@dataclass(frozen=True)
+class StartRun:
+    """What a webhook or a mention leads to. With no `id`, the run's is made from that of the request."""
+
+    workflow: Workflow | str
+    input: object = None
+    id: str | None = None
+    _: KW_ONLY
+    subject: str | None = None
+
+
+@dataclass(frozen=True)
+class SendSignal:
+    """What a webhook leads to. `key` is only needed if different webhooks may say the same thing."""
+
+    run_id: str
+    name: str
+    payload: object = None
+    key: str | None = None
+
+
+@dataclass(frozen=True)
+class Mention:
+    """What someone said to the app, without the app's name. `identity` is whom they are mapped to."""
+
+    text: str
+    identity: str
+    conversation: str
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str
+    url: str = field(repr=False)
+    topics: tuple[str, ...]
+    retry: Backoff
+    queue: str
+    details: bool
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    route: Function
+    identity: str
+    queue: str
+
+
+@dataclass(frozen=True)
+class Chat:
+    conversation: str | None
+    workflows: tuple[str, ...] | None
+    identify: Callable[[str], str | None]
+    mention: Callable[[Mention], StartRun | None] | None
+    settle_ms: int
+    retry: Backoff
+    queue: str
+    details: bool
+
+
+class Channels:
+    """The part of `App` that speaks to the outside. Only workers do, so the test harness sends nothing."""
+
+    workflows: dict[str, Workflow]
+
+    def __init__(self) -> None:
+        self.channels: dict[str, Endpoint | Source | Chat] = {}
+
+    def webhook(
+        self,
+        name: str,
+        url: str,
+        topic: str,
+        *more: str,
+        retry: Retry = _WEBHOOK_RETRY,
+        queue: str = DEFAULT_QUEUE,
+        details: bool = False,
+    ) -> None:
+        """Send the messages of these topics to a URL, signed with LEDGERWORK_WEBHOOK_SECRET_<NAME>.
+
+        With `details`, the `reason` of our own topics quotes errors, which may hold users' values.
+        """
+        topics = tuple(check_name(each, "A topic") for each in (topic, *more))
+        url = check_url(url, f"The URL of the webhook {name!r}")
+        self._connect(_webhook(name), Endpoint(name, url, topics, _backoff(retry), _queue(queue), _details(details)))
+
+    def on_webhook(self, name: str, *, identity: str | None = None, queue: str = DEFAULT_QUEUE) -> Callable[[F], F]:
+        """Declare what a verified POST to /webhooks/NAME leads to.
+
+        The function takes the body, and returns a `StartRun`, a `SendSignal` or None. It may be called more than
+        once for a webhook, and what it returns is done once, as `identity`: by default "webhook:NAME".
+        """
+        channel = _webhook(name)
+        who = channel if identity is None else check_name(identity, "An identity")
+
+        def declare(fn: F) -> F:
+            route = Function(fn)
+            if len(route.parameters) != 1 or route.wants_context or route.is_async:
+                raise InvalidValue(f"{route.name} must be a plain function with one parameter, for the body.")
+            self._connect(channel, Source(name, route, who, _queue(queue)))
+            return fn
+
+        return declare
+
+    def slack(
+        self,
+        channel: str | None = None,
+        *,
+        users: Mapping[str, str] | Callable[[str], str | None],
+        workflows: Iterable[Workflow | str] | None = None,
+        mention: Workflow | str | Callable[[Mention], StartRun | None] | None = None,
+        settle: Duration = "15s",
+        retry: Retry = _SLACK_RETRY,
+        queue: str = DEFAULT_QUEUE,
+        details: bool = True,
+    ) -> None:
+        """Follow runs in Slack: those of `workflows` (by default, all) in `channel`, and a mention's in its thread.
+
+        `users` gives the identity of a Slack user's id. `mention` is the workflow that a mention starts, with the
+        input `{"text": ...}`, or a function that chooses. A post in doubt is looked up after `settle`.
+        Without `details`, runs' outputs and the text of their errors are kept out of the channel.
+        """
+        if channel is not None and not (isinstance(channel, str) and re.fullmatch("[CGD][A-Z0-9]{2,30}", channel)):
+            raise InvalidValue(f"channel={channel!r} must be a channel's id, such as 'C0123ABCD', and not its name.")
+        if channel is None and (workflows is not None or mention is None):
+            raise InvalidValue("Give app.slack a channel to follow runs in. Only mention= works without one.")
+        if isinstance(workflows, str | Workflow):
+            workflows = [workflows]
+        names = None if workflows is None else tuple(map(self._known, workflows))
+        if isinstance(mention, str | Workflow):
+            mention = _starting(self._known(mention))
+        elif not (mention is None or callable(mention)):
+            raise InvalidValue(f"mention={mention!r} must be a workflow, or a function that returns a StartRun.")
+        settle_ms = to_ms(settle, "settle", allow_zero=True)
+        identify, details = _identifying(users), _details(details)
+        chat = Chat(channel, names, identify, mention, settle_ms, _backoff(retry), _queue(queue), details)
+        self._connect(SLACK, chat)
+
+    def _known(self, workflow: Workflow | str) -> str:
+        name = workflow.name if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
+        if name not in self.workflows:
+            raise InvalidValue(f"This app has no workflow {name!r}.{suggest(name, self.workflows)}")
+        return name
+
+    def _connect(self, name: str, declared: Endpoint | Source | Chat) -> None:
+        if self.channels.setdefault(name, declared) is not declared:
+            raise InvalidValue(f"This app has the channel {name!r} already. A webhook's name serves one direction.")
+
+
+def check_url(url: object, what: str) -> str:
+    """The error does not quote it, since a URL may hold a secret."""
+    try:
+        if isinstance(url, str) and re.fullmatch(r"https?://\S+", url) and url.isprintable():
+            parts = urlsplit(url)
+            if parts.hostname and parts.port != 0:
+                return url
+    except ValueError:
+        pass
+    raise InvalidValue(f"{what} must be an http:// or https:// address, with a host and no spaces.")
+
+
+def _details(details: object) -> bool:
+    """Text such as "false", from an environment variable, must not count as true."""
+    if not isinstance(details, bool):
+        raise InvalidValue(f"details is True or False, not {details!r}.")
+    return details
+
+
+def webhook_channel(name: str) -> str:
+    return f"webhook:{name}"
+
+
+def _webhook(name: str) -> str:
+    if not (isinstance(name, str) and WEBHOOK_NAME.fullmatch(name)):
+        raise InvalidValue(f"A webhook's name is a-z, then up to 63 of a-z, 0-9 and _, which {name!r} is not.")
+    return webhook_channel(name)
+
+
+def _identifying(users: Mapping[str, str] | Callable[[str], str | None]) -> Callable[[str], str | None]:
+    if callable(users):
+        return users
+    if not isinstance(users, Mapping):
+        raise InvalidValue("users= maps Slack's user ids to identities: give a dict, or a function.")
+    for user in users:
+        if not (isinstance(user, str) and re.fullmatch("[UW][A-Z0-9]+", user)):
+            raise InvalidValue(f"{user!r} is not a Slack user's id, such as 'U0123ABCD'. Names can be changed.")
+    return {user: check_name(identity, "An identity") for user, identity in users.items()}.get
+
+
+def _starting(workflow: str) -> Callable[[Mention], StartRun]:
+    return lambda mention: StartRun(workflow, {"text": mention.text})
+
+
+def _backoff(retry: Retry) -> Backoff:
+    if not isinstance(retry, Retry):
+        raise InvalidValue(f"retry={retry!r} must be a Retry, such as Retry(max_attempts=3, backoff='200ms').")
+    return retry.compile()
+
+
+def _queue(queue: str) -> str:
+    return check_name(queue, "A queue's name")

@@ -1,0 +1,85 @@
+"""Whether a step may call `ctx.emit` or `ctx.step`, read from its source.
+
+The first decides whether a success which a reconciler has found shows as `messages_missing`, and the second whether two
+forks may run the step side by side. So wherever the context goes out of sight, the answer is yes.
+"""
+
+import ast
+import asyncio
+import inspect
+import linecache
+from collections.abc import Callable, Iterator
+from functools import cache
+from types import CodeType, FunctionType
+
+from ledgerwork.api.authoring.functions import CONTEXT
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+def may_use(fn: Callable[..., object], method: str, seen: frozenset[object] = frozenset()) -> bool:
+    """It follows the context into functions that are called by name, and that call it `ctx` too."""
+    fn = inspect.unwrap(fn)
+    if not isinstance(fn, FunctionType) or CONTEXT not in inspect.signature(fn).parameters:
+        return True
+    if fn in seen:
+        return False
+    uses = _uses(fn.__code__.co_filename, fn.__code__, method)
+    return any(use is None or _hands_to_user(fn, use, method, seen | {fn}) for use in uses)
+
+
+def _hands_to_user(fn: FunctionType, call: ast.Call, method: str, seen: frozenset[object]) -> bool:
+    callee, arguments = _named(fn, call.func), call.args
+    if callee is asyncio.to_thread and arguments:
+        callee, arguments = _named(fn, arguments[0]), arguments[1:]
+    if not isinstance(callee, FunctionType):
+        return True
+    names = [*inspect.signature(callee).parameters, *[None] * len(arguments)]
+    given = [*zip(names, arguments, strict=False), *((keyword.arg, keyword.value) for keyword in call.keywords)]
+    return any(name != CONTEXT for name, value in given if _is_context(value)) or may_use(callee, method, seen)
+
+
+def _named(fn: FunctionType, expression: ast.expr) -> object:
+    """What a global name, or a name in a module, stands for."""
+    if isinstance(expression, ast.Attribute):
+        module = _named(fn, expression.value)
+        return getattr(module, expression.attr, None) if inspect.ismodule(module) else None
+    is_global = isinstance(expression, ast.Name) and expression.id in fn.__code__.co_names
+    return fn.__globals__.get(expression.id) if isinstance(expression, ast.Name) and is_global else None
+
+
+@cache
+def _uses(file: str, code: CodeType, method: str) -> list[ast.Call | None]:
+    """Each call that gets the context, and None for each use that is of the method or cannot be followed."""
+    definitions = _definitions("".join(linecache.getlines(file))).get(code.co_firstlineno)
+    return [use for definition in definitions for use in _uses_in(definition, method)] if definitions else [None]
+
+
+def _uses_in(definition: Definition, method: str) -> Iterator[ast.Call | None]:
+    for node in ast.walk(definition):
+        parts = [each.value if isinstance(each, ast.keyword) else each for each in ast.iter_child_nodes(node)]
+        if isinstance(node, ast.keyword) or not any(map(_is_context, parts)):
+            continue
+        if isinstance(node, ast.Call):
+            yield node
+        elif not isinstance(node, ast.Attribute) or node.attr == method:
+            yield None
+
+
+@cache
+def _definitions(source: str) -> dict[int, list[Definition]]:
+    """By the line on which each begins, with its decorators."""
+    found: dict[int, list[Definition]] = {}
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # the file has been edited since it was imported, or is a notebook's cell
+        return found
+    for node in ast.walk(tree):
+        if isinstance(node, Definition):
+            first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+            found.setdefault(first, []).append(node)
+    return found
+
+
+def _is_context(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and node.id == CONTEXT

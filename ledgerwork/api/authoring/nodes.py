@@ -1,0 +1,147 @@
+"""A node while its workflow function is still running, and the handle by which that function shapes it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self, get_args
+
+from ledgerwork.api.authoring.references import Later, Reference, compile_value
+from ledgerwork.api.authoring.steps import check_choice
+from ledgerwork.api.codecs import ANY, Codec
+from ledgerwork.core.errors import suggest
+from ledgerwork.core.graphs import nodes
+from ledgerwork.core.graphs.expressions import Ref
+from ledgerwork.core.graphs.validator import InvalidWorkflow
+from ledgerwork.core.names import check_name
+from ledgerwork.core.size_limits import Limits, positive_int
+
+
+class Draft:
+    """`fields` gives the node's own fields. It is called last, when every name is final."""
+
+    def __init__(self, kind: type[nodes.Node], name: str, fields: Callable[[], dict[str, Any]], limits: Limits) -> None:
+        self.kind, self.fields, self.limits = kind, fields, limits
+        self.wanted_name, self.is_named = name, False
+        self.named_after: tuple[Draft, str] | None = None  # another's name with a suffix, in place of its own
+        self.guard: tuple[Draft, tuple[int, ...]] | None = None
+        self.after: list[Draft] = []
+        self.edges: list[tuple[Draft, dict[str, Any]]] = []
+        self.options: dict[str, Callable[[], Any]] = {}
+        self.output: Codec = ANY
+        self.parameters: list[str] | None = None  # of its step, unless that takes any
+        self.line: int | None = None  # of the workflow's function
+
+    @property
+    def name(self) -> str:
+        return self.named_after[0].name + self.named_after[1] if self.named_after else self.wanted_name
+
+    def ref(self, keys: tuple[str | int, ...]) -> Ref:
+        return Ref(node=self.name, keys=keys)
+
+    def compile(self) -> nodes.Node:
+        guards = (nodes.Guard(choice=self.guard[0].name, arms=self.guard[1]),) if self.guard else ()
+        fields = self.fields() | {name: value() for name, value in self.options.items()}
+        edges = tuple(nodes.Edge(to=to.name, **terms) for to, terms in self.edges)
+        after = tuple(other.name for other in self.after)
+        return nodes.with_way_back(self.kind(name=self.name, after=after, guards=guards, edges=edges, **fields))
+
+
+class Carry:
+    """The carry of a loop's round, as something to refer to."""
+
+    def __init__(self, loop: Draft) -> None:
+        self.limits, self._loop = loop.limits, loop
+
+    def ref(self, keys: tuple[str | int, ...]) -> Ref:
+        return Ref(node=self._loop.name, part="carry", keys=keys)
+
+
+def settle_names(drafts: Sequence[Draft]) -> None:
+    """A node that was not named gets its step's name, then `name_2`, `name_3` and so on."""
+    taken = {draft.name for draft in drafts if draft.is_named}
+    uses: Counter[str] = Counter()
+    for draft in drafts:
+        base = draft.wanted_name
+        while not (draft.is_named or draft.named_after):
+            uses[base] += 1
+            draft.wanted_name = base if uses[base] == 1 else f"{base}_{uses[base]}"
+            draft.is_named = draft.wanted_name not in taken
+        taken.add(draft.name)
+
+
+class Node(Reference):
+    """A place in a workflow, and a reference to its output. Each method returns the node itself."""
+
+    def __init__(self, draft: Draft, first: Draft | None = None) -> None:
+        super().__init__(draft)
+        self._draft, self._first = draft, first or draft
+
+    def named(self, name: str) -> Self:
+        """Without this, a node has its step's name, then `name_2`, `name_3` and so on."""
+        if check_name(name, "A node's name").startswith("(") or name.endswith(nodes.MAP_SUFFIX):
+            raise InvalidWorkflow(f"Names that begin with ( or end with {nodes.MAP_SUFFIX} are Ledgerwork's own.")
+        draft = self._draft.named_after[0] if self._draft.named_after else self._draft
+        draft.wanted_name, draft.is_named = name, True
+        return self
+
+    def after(self, *nodes: "Node") -> Self:
+        """Wait for these nodes, besides those whose outputs this one uses."""
+        for node in nodes:
+            if not isinstance(node, Node):
+                raise InvalidWorkflow(f".after() takes nodes, as flow.step returns them, not {node!r}.")
+            self._first.after.append(node._draft)
+        return self
+
+    def fallback(self, value: object) -> Self:
+        """If the node fails for good, succeed with this value, marked as degraded."""
+        self._draft.options["fallback"] = compile_value(
+            value, "fallback", self._draft.limits, self._draft.output, is_made=True
+        )
+        return self
+
+    def on_failure(
+        self, to: "Node", reason: str | None = None, max_loops: int = nodes.DEFAULT_MAX_LOOPS, *, forward: bool = False
+    ) -> Self:
+        """If the node fails for this reason, send the work back to `to`, which finds out why in `ctx.remediation`.
+
+        With no reason this is the default edge, which a node with any edge must have. With `forward`, the run
+        goes on at `to` instead, and skips what would have followed a success.
+        """
+        if not isinstance(to, Node):
+            raise InvalidWorkflow(f".on_failure() takes a node, as flow.step returns them, not {to!r}.")
+        terms = {"max_loops": positive_int(max_loops, "max_loops"), "forward": bool(forward)}
+        self._draft.edges.append(
+            (to._first, terms | {"reason": None if reason is None else check_name(reason, "A reason")})
+        )
+        return self
+
+    def key(self, value: object, *, ignore: Iterable[str] = ()) -> Self:
+        """Derive the idempotency key from business data. Runs with the same key share one effect.
+
+        If the key comes again with other inputs, the step fails with `key_conflict`.
+        `ignore` names the inputs that may differ.
+        """
+        if self._draft.kind is not nodes.StepNode:
+            raise InvalidWorkflow(".key() is for flow.step. For the items of a map, map a workflow whose step has one.")
+        names = [ignore] if isinstance(ignore, str) else list(ignore)
+        for name in names:
+            if not isinstance(name, str) or (self._draft.parameters is not None and name not in self._draft.parameters):
+                hint = suggest(str(name), self._draft.parameters or ())
+                raise InvalidWorkflow(f".key(ignore=) takes names of the step's inputs, and {name!r} is none.{hint}")
+        self._draft.options["key"] = compile_value(value, "key", self._draft.limits)
+        self._draft.options["key_ignores"] = lambda: tuple(sorted(names))
+        return self
+
+
+class MapNode(Node):
+    def each(self, concurrency: int | Reference | None = None, on_failure: nodes.OnFailure = "fail") -> Self:
+        """How many items run at once (1,000 by default), and whether one's failure fails the map.
+
+        With "continue", each output is `{ok, output, error}`.
+        """
+        check_choice("on_failure", on_failure, get_args(nodes.OnFailure))
+        self._draft.options["on_failure"] = lambda: on_failure
+        if concurrency is not None:
+            most = concurrency if isinstance(concurrency, Reference) else positive_int(concurrency, "concurrency")
+            later: Later = compile_value(most, "concurrency", self._draft.limits)
+            self._draft.options["concurrency"] = later
+        return self

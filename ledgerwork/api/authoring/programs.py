@@ -1,0 +1,192 @@
+"""Declaring the steps that run a program: agents and checks. Workers run them, by way of `ctx`."""
+
+import json
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any, Literal, Unpack, cast, get_args
+
+from msgspec.structs import replace
+
+from ledgerwork.api.authoring.steps import Step, StepOptions, check_choice, check_options
+from ledgerwork.api.context import Context
+from ledgerwork.core.durations import to_ms
+from ledgerwork.core.errors import InvalidValue, UsageError
+from ledgerwork.core.graphs.policy import Reconciling
+from ledgerwork.core.size_limits import Limits, positive_int
+
+Preset = Literal["claude-code", "codex"]
+Status = Literal["PASS", "FAIL", "PARTIAL", "NOT_RUN"]
+Text = str | os.PathLike[str]
+Cwd = Callable[[dict[str, Any]], Text]
+
+JUNIT = "{junit}"
+_COMMANDS = {"claude-code": ["claude"], "codex": ["codex"]}
+# A program that hangs must end some time.
+_TIMEOUT = "1h"
+_OUTPUT_BYTES = 64 * 1024
+# Nothing is in flight that a delay would settle. The asks double their pauses, and give a worker on the
+# agent's own host about 13 seconds to be the one that is asked.
+_RECOVERY = Reconciling(max_asks=8, settle_ms=100)
+
+
+class ProgramOptions(StepOptions, total=False):
+    cwd: Text | Cwd | None
+    env: Mapping[str, Text]
+    pass_env: Collection[str]
+    max_output: int
+
+
+class AgentOptions(ProgramOptions, total=False):
+    require_verdict: bool
+    preset: Preset | None
+    prompt: str
+    flags: Sequence[Text]
+    output_schema: dict[str, Any] | None
+
+
+class CheckOptions(ProgramOptions, total=False):
+    accept: Collection[Status]
+    reports: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    command: tuple[str, ...]
+    cwd: Path | Cwd | None
+    env: dict[str, str]
+    pass_env: tuple[str, ...]
+    max_output: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentProgram(Program):
+    require_verdict: bool
+    preset: Preset | None
+    prompt: str
+    flags: tuple[str, ...]
+    output_schema: dict[str, Any] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckProgram(Program):
+    accept: tuple[str, ...]
+    reports: str | None
+    seconds: float | None
+
+
+class Agent(Step[..., Any]):
+    """A program that answers with a verdict. Its attempt is a "once" effect, and recovery is its reconciler."""
+
+    def __init__(self, name: str, command: Sequence[Text] | None, limits: Limits, /, **options: Unpack[AgentOptions]):
+        check_options(options, AgentOptions)
+        preset, prompt, schema = options.get("preset"), options.get("prompt", ""), options.get("output_schema")
+        if preset is not None:
+            check_choice("preset", preset, get_args(Preset))
+        elif stray := options.keys() & {"prompt", "flags", "output_schema"}:
+            raise InvalidValue(f"{min(stray)}= is for a preset. Give the agent preset='claude-code' or 'codex'.")
+        if not isinstance(prompt, str):
+            raise InvalidValue(f"prompt= must be text, not {type(prompt).__name__}.")
+        required = options.get("require_verdict", preset is not None)
+        if not isinstance(required, bool):
+            raise InvalidValue(f"require_verdict is True or False, not {required!r}.")
+        self.program = AgentProgram(
+            require_verdict=required,
+            preset=preset,
+            prompt=prompt,
+            flags=_texts(options.get("flags", ()), "flags"),
+            output_schema=None if schema is None else _schema(schema),
+            **_common(_COMMANDS[preset] if preset and command is None else command, options, limits),
+        )
+        given = {"timeout": _TIMEOUT, "repeatable": True, "evidence": "report"} | _step_options(options)
+        super().__init__(_function(self.program), **cast(StepOptions, given | {"name": name, "effect": "once"}))
+        self.function.takes_json = True
+        self.reconcile(lambda ctx: _reach(ctx, self.program, None))
+        self.policy = replace(self.policy, reconcile=_RECOVERY, agent=True)
+
+
+class Check(Step[..., Any]):
+    """A test command, judged by its JUnit XML."""
+
+    def __init__(self, name: str, command: Sequence[Text], limits: Limits, /, **options: Unpack[CheckOptions]):
+        check_options(options, CheckOptions)
+        accept, reports = ("PASS", *_texts(options.get("accept", ()), "accept")), options.get("reports")
+        for status in accept:
+            check_choice("accept", status, get_args(Status))
+        if reports is not None and not (isinstance(reports, str) and reports and not PurePath(reports).is_absolute()):
+            raise InvalidValue(f"reports={reports!r} must be a pattern below cwd, such as 'build/TEST-*.xml'.")
+        # The timeout is the program's and not the step's, so that a suite that hangs is NOT_RUN, with its output.
+        given = {"evidence": "check"} | _step_options(options)
+        timeout = given.pop("timeout", _TIMEOUT)
+        seconds = None if timeout is None else to_ms(timeout, "timeout") / 1000
+        self.program = CheckProgram(
+            accept=accept, reports=reports, seconds=seconds, **_common(command, options, limits)
+        )
+        super().__init__(_function(self.program), **cast(StepOptions, given | {"name": name}))
+        self.function.takes_json = True
+
+
+def _function(program: Program) -> Callable[..., Any]:
+    def run(ctx: Context | None = None, input: Any = None, upstream: Any = None, **params: Any) -> Any:
+        return _reach(ctx, program, {"input": input, "upstream": upstream, **params})
+
+    return run
+
+
+def _reach(ctx: Context | None, program: Program, inputs: dict[str, Any] | None) -> Any:
+    if not (isinstance(ctx, Context) and ctx.link):
+        raise UsageError("An agent or a check runs only as a step of a run. In a test, use a Harness.")
+    return ctx.link.program(program, inputs)
+
+
+def _step_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    if "effect" in options:
+        raise InvalidValue('effect= cannot be chosen: an agent is a "once" effect, and a check has none.')
+    return {name: value for name, value in options.items() if name in StepOptions.__annotations__}
+
+
+def _common(command: object, options: Mapping[str, Any], limits: Limits) -> dict[str, Any]:
+    words, cwd, env = _texts(command, "command"), options.get("cwd"), options.get("env", {})
+    if not words or not words[0]:
+        raise InvalidValue("command= needs a program to run, as in command=['python', '/srv/agent.py'].")
+    if cwd is None and "/" in words[0]:  # the user means it from here, and it will run somewhere else
+        words = (str(Path(words[0]).absolute()), *words[1:])
+    if not isinstance(env, Mapping):
+        raise InvalidValue("env= maps names to values. To hand on the worker's own variables, name them in pass_env=.")
+    names, passed = _texts(list(env), "env"), _texts(options.get("pass_env", ()), "pass_env")
+    if wrong := [name for name in (*names, *passed) if not name or "=" in name]:
+        raise InvalidValue(f"{wrong[0]!r} cannot be the name of an environment variable.")
+    # Two streams must fit in one payload, and JSON takes up to six bytes for one.
+    most = max(limits.payload_bytes // 16, 1)
+    max_output = positive_int(options.get("max_output", min(_OUTPUT_BYTES, most)), "max_output")
+    if max_output > most:
+        raise InvalidValue(f"max_output={max_output:,} is too much for a payload; the limit is {most:,}.")
+    return {
+        "command": words,
+        "cwd": cwd if cwd is None or callable(cwd) else Path(_texts([cwd], "cwd")[0]).absolute(),
+        "env": dict(zip(names, _texts(list(env.values()), "env"), strict=True)),
+        "pass_env": passed,
+        "max_output": max_output,
+    }
+
+
+def _texts(given: object, option: str) -> tuple[str, ...]:
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Collection):
+        no_shell = " No shell is there to split it." if option in ("command", "flags") and given else ""
+        raise InvalidValue(f"{option}={given!r} must be a list of strings.{no_shell}")
+    texts = tuple(os.fspath(part) if isinstance(part, os.PathLike) else part for part in given)
+    for text in texts:
+        if not isinstance(text, str) or "\0" in text:
+            raise InvalidValue(f"{option}= holds {text!r}, and takes only text without NUL.")
+    return texts
+
+
+def _schema(schema: object) -> dict[str, Any]:
+    try:
+        copied = json.loads(json.dumps(schema, allow_nan=False))
+    except (TypeError, ValueError):
+        copied = None
+    if not isinstance(copied, dict):
+        raise InvalidValue("output_schema= must be a JSON Schema as a dict, such as Model.model_json_schema().")
+    return copied

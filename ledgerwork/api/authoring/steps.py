@@ -1,0 +1,281 @@
+"""Steps and subscribers: a user's function, and the policy under which it runs."""
+
+import functools
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
+
+from msgspec.structs import replace
+
+from ledgerwork.api.authoring.context_uses import may_use
+from ledgerwork.api.authoring.functions import Function
+from ledgerwork.api.authoring.limits import Limit, compile_limit
+from ledgerwork.api.codecs import compatibility
+from ledgerwork.api.context import call_in_test
+from ledgerwork.core.durations import Duration, to_ms
+from ledgerwork.core.errors import InvalidValue, PayloadError, suggest
+from ledgerwork.core.graphs.policy import (
+    DEFAULT_MAX_FLAKES,
+    DEFAULT_QUEUE,
+    Backoff,
+    EffectMode,
+    Evidence,
+    Policy,
+    Reconciling,
+    Strategy,
+)
+from ledgerwork.core.names import check_name
+from ledgerwork.core.size_limits import positive_int
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+F = TypeVar("F", bound=Callable[..., Any])
+
+RECEIPT = "receipt"
+_DEFAULT_CAP_MS = 3_600_000
+
+
+@dataclass(frozen=True)
+class Retry:
+    """How often a step is tried, counting the first time, and how long it waits in between.
+
+    "fixed" always waits `backoff`. "exponential" doubles it each time, up to `max_backoff` (an hour, or
+    `backoff` if that is longer). "jitter" waits between half and all of what "exponential" would.
+    """
+
+    max_attempts: int = 3
+    backoff: Duration = "200ms"
+    strategy: Strategy = "exponential"
+    max_backoff: Duration | None = None
+
+    def __post_init__(self) -> None:
+        self.compile()
+
+    def compile(self) -> Backoff:
+        delay_ms = to_ms(self.backoff, "backoff", allow_zero=True)
+        cap_ms = max(delay_ms, _DEFAULT_CAP_MS) if self.max_backoff is None else to_ms(self.max_backoff, "max_backoff")
+        check_choice("strategy", self.strategy, get_args(Strategy))
+        attempts = positive_int(self.max_attempts, "max_attempts")
+        return Backoff(max_attempts=attempts, delay_ms=delay_ms, cap_ms=cap_ms, strategy=self.strategy)
+
+
+class StepOptions(TypedDict, total=False):
+    name: str | None
+    version: str | int
+    retry: Retry | None
+    timeout: Duration | None
+    effect: EffectMode | None
+    queue: str
+    limit: Limit | None
+    max_flakes: int
+    repeatable: bool
+    evidence: Evidence | None
+
+
+class Step(Generic[P, R]):
+    """A declared step. Calling it calls the plain function, as a unit test would."""
+
+    def __init__(self, fn: Callable[P, R], **options: Unpack[StepOptions]) -> None:
+        check_options(options, StepOptions)
+        self.function = Function(fn, options.get("name"))
+        self.reconciler: Function | None = None
+        self.compensator: Function | None = None
+        self.hook: Function | None = None
+        effect = options.get("effect")
+        if effect is not None:
+            check_choice("effect", effect, get_args(EffectMode))
+        evidence, flakes = options.get("evidence"), options.get("max_flakes", DEFAULT_MAX_FLAKES)
+        if evidence is not None:
+            check_choice("evidence", evidence, get_args(Evidence))
+        if not isinstance(repeatable := options.get("repeatable", False), bool):
+            raise InvalidValue(f"repeatable is True or False, not {repeatable!r}.")
+        self.policy = Policy(
+            step=check_name(self.function.name, "A step's name"),
+            version=check_name(str(options.get("version", 1)), "A step's version"),
+            queue=check_name(options.get("queue", DEFAULT_QUEUE), "A queue's name"),
+            retry=_backoff(options.get("retry")) or Backoff(),
+            timeout_ms=_timeout_ms(options.get("timeout")),
+            effect=effect,
+            limit=compile_limit(options.get("limit")),
+            max_flakes=0 if flakes == 0 else positive_int(flakes, "max_flakes, unless it is 0,"),
+            repeatable=repeatable,
+            evidence=evidence,
+        )
+        functools.update_wrapper(self, fn, updated=())
+
+    @property
+    def full_policy(self) -> Policy:
+        """The policy, with what is read from the function itself. A return type may be declared after its step."""
+        returns = self.function.returns
+        policy = replace(self.policy, secrets=returns.shape.secrets)
+        if (policy.effect or policy.remote) and (returns.shape.has_records or returns.shape.has_validators):
+            policy = replace(policy, model="validators" if returns.may_change_values else "fields")
+        if not policy.effect:
+            return replace(policy, calls_steps=self._may_use("step"))
+        return replace(policy, receipt_schema=returns.schema, emits=self._may_use("emit"))
+
+    @property
+    def functions(self) -> list[Function]:
+        """All that may be called with its inputs."""
+        return [each for each in (self.function, self.reconciler, self.compensator, self.hook) if each]
+
+    def check_annotations(self, given: Collection[str]) -> None:
+        """Raises `PayloadError` now, before there is an effect that could not be stored, asked after or undone."""
+        for function in self.functions:
+            takes_receipt = function in (self.compensator, self.hook) and RECEIPT in function.parameters
+            function.check_annotations([*given, *[RECEIPT] * takes_receipt], returns=function is self.function)
+            returned = self.function.returns.shape
+            if takes_receipt and (problem := compatibility.misfit(returned, function.codec(RECEIPT).shape)):
+                raise PayloadError(f"{function.name} cannot take the receipt of {self.name}: it{problem}.")
+
+    def _may_use(self, method: str) -> bool:
+        is_ours = self.policy.agent or self.policy.remote
+        return self.function.wants_context and not is_ours and may_use(self.function.fn, method)
+
+    @property
+    def name(self) -> str:
+        return self.policy.step
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = call_in_test(functools.partial(self.function.fn, *args, **kwargs), is_async=self.function.is_async)
+        return result
+
+    def __repr__(self) -> str:
+        return f"<step {self.name}@{self.policy.version}>"
+
+    @overload
+    def reconcile(self, fn: F, /) -> F: ...
+    @overload
+    def reconcile(
+        self, /, *, settle: Duration | None = None, max_asks: int = 3, timeout: Duration | None = None
+    ) -> Callable[[F], F]: ...
+    def reconcile(
+        self,
+        fn: Any = None,
+        /,
+        *,
+        settle: Duration | None = None,
+        max_asks: int = 3,
+        timeout: Duration | None = None,
+    ) -> Any:
+        """Declare the function that finds out whether the effect happened.
+
+        It returns the receipt, returns `NOT_DONE`, or raises to be asked again, up to `max_asks` times.
+        It is first asked `settle` after the doubt arose: by default, one lease.
+        """
+        if fn is None:
+            return functools.partial(self.reconcile, settle=settle, max_asks=max_asks, timeout=timeout)
+        reconciling = Reconciling(
+            max_asks=positive_int(max_asks, "max_asks"),
+            settle_ms=None if settle is None else to_ms(settle, "settle", allow_zero=True),
+            timeout_ms=_timeout_ms(timeout) or self.policy.timeout_ms,
+        )
+        self.reconciler = self._helper(fn, "reconciler", self.reconciler)
+        self.policy = replace(self.policy, reconcile=reconciling)
+        return fn
+
+    @overload
+    def compensate(self, fn: F, /) -> F: ...
+    @overload
+    def compensate(
+        self, /, *, retry: Retry | None = None, timeout: Duration | None = None, effect: EffectMode | None = None
+    ) -> Callable[[F], F]: ...
+    def compensate(
+        self,
+        fn: Any = None,
+        /,
+        *,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        effect: EffectMode | None = None,
+    ) -> Any:
+        """Declare the function that undoes the effect, under a key of its own. What it returns is kept as a receipt.
+
+        By default it has the step's timeout, and the step's retry policy or else `Retry()`. That of a "once" step
+        is "once" too, unless it is given `retry` or `effect="idempotent"`: after an ending that leaves doubt,
+        it waits for a person.
+        """
+        if fn is None:
+            return functools.partial(self.compensate, retry=retry, timeout=timeout, effect=effect)
+        if effect is not None:
+            check_choice("effect", effect, get_args(EffectMode))
+        own = self.policy
+        self.compensator = self._helper(fn, "compensator", self.compensator, RECEIPT)
+        once = effect == "once" if effect else own.effect == "once" and not retry
+        undo = replace(self._helper_policy(retry, timeout), effect="once" if once else None, repeatable=not once)
+        self.policy = replace(own, compensate=undo, effect=own.effect or "idempotent")
+        return fn
+
+    @overload
+    def on_success(self, fn: F, /) -> F: ...
+    @overload
+    def on_success(self, /, *, retry: Retry | None = None, timeout: Duration | None = None) -> Callable[[F], F]: ...
+    def on_success(self, fn: Any = None, /, *, retry: Retry | None = None, timeout: Duration | None = None) -> Any:
+        """Declare a function that gets the `receipt` and may `ctx.emit`, however the step's success was learned.
+
+        It may be called more than once, and its messages commit once. Its defaults are those of a compensator.
+        """
+        if fn is None:
+            return functools.partial(self.on_success, retry=retry, timeout=timeout)
+        self.hook = self._helper(fn, "success hook", self.hook, RECEIPT)
+        self.policy = replace(self.policy, on_success=self._helper_policy(retry, timeout))
+        return fn
+
+    def _helper_policy(self, retry: Retry | None, timeout: Duration | None) -> Policy:
+        own = self.policy
+        return Policy(
+            step=own.step,
+            version=own.version,
+            queue=own.queue,
+            retry=_backoff(retry) or (own.retry if own.retry.max_attempts > 1 else Retry().compile()),
+            timeout_ms=_timeout_ms(timeout) or own.timeout_ms,
+        )
+
+    def check_key(self) -> None:
+        limit, inputs = self.policy.limit, self.function.parameters
+        if limit and limit.per and limit.per[0] not in inputs and not self.function.takes_any:
+            hint = suggest(limit.per[0], inputs)
+            raise InvalidValue(f"The limit of {self.name} is per {limit.per[0]!r}, which it does not take.{hint}")
+
+    def check(self) -> None:
+        """Refuse what could only be seen once the module had declared everything."""
+        if self.reconciler and not self.policy.effect:
+            raise InvalidValue(f'{self.name} has a reconciler but no effect. Give it effect="once" or "idempotent".')
+
+    def unfit_as_node(self) -> str | None:
+        """Why a work graph cannot call it, if it cannot."""
+        others = ", ".join(name for name in self.function.required if name not in ("input", "upstream"))
+        return f"{self.name} needs {others}, and a work graph gives only input and upstream." if others else None
+
+    def _helper(self, fn: Callable[..., Any], role: str, existing: Function | None, *extra: str) -> Function:
+        helper, offered = Function(fn), [*self.function.parameters, *extra]
+        if existing:
+            raise InvalidValue(f"{self.name} has a {role} already: {existing.name}.")
+        for name in helper.required:
+            if name not in offered and not self.function.takes_any:
+                raise InvalidValue(
+                    f"The {role} {helper.name} asks for {name!r}, which {self.name} does not have."
+                    + suggest(name, offered)
+                )
+        return helper
+
+
+def _backoff(retry: object) -> Backoff | None:
+    if retry is not None and not isinstance(retry, Retry):
+        raise InvalidValue(f"retry={retry!r} must be a Retry, such as Retry(max_attempts=3, backoff='200ms').")
+    return retry.compile() if retry else None
+
+
+def _timeout_ms(timeout: Duration | None) -> int | None:
+    return None if timeout is None else to_ms(timeout, "timeout")
+
+
+def check_options(given: Iterable[str], known: type) -> None:
+    for option in given:
+        if option not in known.__annotations__:
+            raise InvalidValue(f"There is no option {option}=.{suggest(option, known.__annotations__)}")
+
+
+def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InvalidValue(f"{option}={value!r} is not known.{suggest(str(value), choices)}")

@@ -1,0 +1,207 @@
+"""Holding a compiled graph against the annotations of its steps, and writing into it what they say.
+
+A mistake is only what could never work. The graph learns by which type each comparison goes, and where secrets enter.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ledgerwork.api.authoring.functions import UnreadableAnnotation
+from ledgerwork.api.authoring.inference import Inference
+from ledgerwork.api.authoring.steps import Step
+from ledgerwork.api.codecs import compatibility, decoder
+from ledgerwork.api.codecs.classes import is_subclass
+from ledgerwork.api.codecs.shapes import ANY, Shape
+from ledgerwork.core import payloads, typed
+from ledgerwork.core.errors import PayloadError, suggest
+from ledgerwork.core.graphs import comparisons, nodes, secrets
+from ledgerwork.core.graphs.expressions import Const, DictOf, Expression, ListOf, Operation, Ref, spell, walk
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.policy import Policy
+from ledgerwork.core.typed import Path
+
+T = TypeVar("T")
+
+
+class Child(Struct):
+    """What a call knows of its workflow."""
+
+    input: Shape = ANY
+    output: Shape = ANY
+    secrets: tuple[Path, ...] = ()
+
+
+class Mistake(Exception):
+    def __init__(self, message: str, node: str | None) -> None:
+        super().__init__(message)
+        self.node = node
+
+
+class TypeCheck:
+    def __init__(self, graph: Graph, steps: Collection[Step[..., Any]], children: Mapping[str, Child]) -> None:
+        self._graph, self._children = graph, children
+        self._steps = {(step.name, step.policy.version): step for step in steps}
+        self.inference = Inference(graph, self._output_of, combines=True)
+
+    def typed_graph(self) -> Graph:
+        """Raises `Mistake`."""
+        for node in self._graph.by_name.values():
+            self._blame(node.name, self._check_node, node)
+        self._blame(None, self._check_references, self._graph.output)
+        declared, output = self._declare((self._graph.nodes, self._graph.output))
+        graph = replace(self._graph, nodes=declared, output=output)
+        return replace(graph, secrets=secrets.origins(graph, self._secrets(graph)))
+
+    def _blame(self, node: str | None, check: Callable[[T], None], part: T) -> None:
+        try:
+            check(part)
+        except PayloadError as error:
+            # It may name a class further down its module.
+            cause = NameError(str(error)) if isinstance(error, UnreadableAnnotation) else None
+            raise Mistake(str(error), node) from cause
+
+    def _step(self, node: nodes.Node) -> Step[..., Any] | None:
+        return self._steps.get((node.policy.step, node.policy.version)) if isinstance(node, nodes.StepNode) else None
+
+    def _output_of(self, node: nodes.Node) -> Shape | None:
+        if isinstance(node, nodes.Call):
+            found = self._children.get(node.workflow, Child()).output
+        else:
+            found = step.function.returns.shape if (step := self._step(node)) else ANY
+        if isinstance(node, nodes.Approval):
+            return None
+        is_other = node.fallback is not None and node.fallback != Const(json="null")
+        return ANY if is_other and _misfit_of_fallback(node.fallback, found) else found
+
+    def _takers(self, node: nodes.Node) -> Iterator[tuple[str, Expression, Shape]]:
+        """Each input, with the annotation of each function that takes it, and what to call that."""
+        if isinstance(node, nodes.Call):
+            yield f"the input of {node.workflow}", node.input, self._children.get(node.workflow, Child()).input
+        elif isinstance(node, nodes.StepNode) and (step := self._step(node)):
+            for function in step.functions:
+                names = (name for name in node.inputs if name in function.parameters)
+                yield from (
+                    (f"{function.name}({name}=)", node.inputs[name], function.codec(name).shape) for name in names
+                )
+
+    def _check_node(self, node: nodes.Node) -> None:
+        for expression in (*node.expressions(), *node.inner_expressions(), node.fallback):
+            self._check_references(expression)
+        if (step := self._step(node)) and isinstance(node, nodes.StepNode):
+            if step.policy.remote:
+                return
+            step.check_annotations(node.inputs)
+            undo = node.policy.compensate
+            if node.undo_inputs is not None and undo and (undoer := self._steps.get((undo.step, undo.version))):
+                undoer.function.check_annotations(node.undo_inputs)
+        for place, expression, wanted in self._takers(node):
+            self._check_fit(place, expression, wanted)
+
+    def _check_references(self, expression: Expression | None) -> None:
+        for part in walk(expression):
+            if isinstance(part, Ref):
+                self._check_keys(part)
+            elif isinstance(part, Operation) and part.op in comparisons.ORDERINGS:
+                self._check_order(part)
+
+    def _check_keys(self, ref: Ref) -> None:
+        shape = ANY if ref.part == "carry" else self.inference.source_of(ref)  # the first round's may be of any type
+        for depth, key in enumerate(ref.keys):
+            if (member := shape.member(key)) is None:
+                place, hint = spell(replace(ref, keys=ref.keys[:depth])), suggest(str(key), shape.field_names)
+                raise PayloadError(f"{place} is {compatibility.spell(shape)}, which has no field {key!r}.{hint}")
+            shape = member
+
+    def _check_order(self, operation: Operation) -> None:
+        """A constant that the other side's type cannot be compared with."""
+        kind = self._declared(operation.items)
+        for item in operation.items if kind not in ("any", "text") else ():
+            if isinstance(item, Const):
+                value = payloads.load(item.json)
+                if not comparisons.is_of(value, kind):
+                    raise PayloadError(f"{operation.op} compares a {kind} with {payloads.show(value).decode()}.")
+
+    def _check_fit(self, place: str, expression: Expression, wanted: Shape) -> None:
+        if wanted.is_any:
+            return
+        if isinstance(expression, Const):
+            decoder.argument(payloads.load(expression.json), wanted, place, dry=True)
+        elif isinstance(expression, Ref) and expression.part == "carry":
+            return
+        elif problem := compatibility.misfit(self.inference.of(expression), wanted):
+            source = spell(expression) if isinstance(expression, Ref) else "it"
+            raise PayloadError(f"{place} cannot take its value: {source}{problem}.")
+        elif isinstance(expression, DictOf | ListOf) and len(wanted.options) == 1:
+            [option] = wanted.options
+            if compatibility.is_data(option) and not option.takes_anything:
+                items = expression.items.items() if isinstance(expression, DictOf) else enumerate(expression.items)
+                for key, item in items:
+                    self._check_fit(place + payloads.spell_key(key), item, wanted.taker(key))
+
+    def _secrets(self, graph: Graph) -> Iterator[tuple[Expression, Path]]:
+        for node in graph.by_name.values():
+            yield from ((value, path) for _, value, shape in self._takers(node) for path in shape.secrets)
+            if isinstance(node, nodes.Call):
+                yield from ((node.input, path) for path in self._children.get(node.workflow, Child()).secrets)
+
+    def _declare(self, part: Any) -> Any:
+        """The same part of the graph, in which each comparison says by which type it goes."""
+        if isinstance(part, tuple):
+            changed = tuple(map(self._declare, part))
+            return part if all(one is other for one, other in zip(part, changed, strict=True)) else changed
+        if isinstance(part, dict):
+            values = self._declare(whole := tuple(part.values()))
+            return part if values is whole else dict(zip(part, values, strict=True))
+        if isinstance(part, Ref):
+            return self._by_alias(part)
+        if not isinstance(part, Struct) or isinstance(part, Const | Policy):
+            return part
+        fields = {name: getattr(part, name) for name in part.__struct_fields__}
+        changes = {name: new for name, old in fields.items() if (new := self._declare(old)) is not old}
+        if isinstance(part, Operation | nodes.Choice) and part.of in (None, "any"):
+            op = part.op if isinstance(part, Operation) else "=="
+            kind = self._declared(part.items if isinstance(part, Operation) else (part.on, *part.cases))
+            if op in comparisons.ORDERINGS or (op in ("==", "!=") and kind not in ("any", "text")):
+                changes["of"] = kind
+        return replace(part, **changes) if changes else part
+
+    def _by_alias(self, ref: Ref) -> Ref:
+        """A model that a remote worker or a person gives as JSON has its fields only under their aliases."""
+        shape, keys = ANY if ref.part == "carry" else self.inference.source_of(ref), []
+        for key in ref.keys:
+            keys.append(shape.key_in_json(key))
+            shape = shape.member(key) or ANY
+        return ref if tuple(keys) == ref.keys else replace(ref, keys=tuple(keys))
+
+    def _declared(self, sides: tuple[Expression, ...]) -> comparisons.Declared:
+        kinds = {_kind(self.inference.of(side)) for side in sides} - {"any"}
+        return min(kinds, key=lambda kind: (kind == "text", kind)) if kinds else "any"
+
+
+def _kind(shape: Shape) -> comparisons.Declared:
+    classes = [option.cls for option in shape.options if option.cls is not type(None)]
+    kinds: set[comparisons.Declared] = {
+        next((kind for base, kind in _KINDS.items() if is_subclass(cls, base)), "any") for cls in classes
+    }
+    if "decimal" in kinds and all(is_subclass(cls, (int, float, *comparisons.CLASSES)) for cls in classes):
+        kinds -= {"any"}
+    return kinds.pop() if len(kinds) == 1 else "any"
+
+
+_KINDS: dict[type, comparisons.Declared] = comparisons.CLASSES | {str: "text"}
+
+
+def _misfit_of_fallback(fallback: Expression | None, output: Shape) -> bool:
+    """A fallback may be of another type than the output, which then says nothing of what follows."""
+    if not isinstance(fallback, Const) or output.is_any:
+        return True
+    value = payloads.load(fallback.json)
+    try:
+        decoder.argument(value, output, "fallback", dry=True)
+    except PayloadError:
+        return True
+    given = typed.shown(value)
+    return isinstance(given, dict) and not all(map(output.member, given))

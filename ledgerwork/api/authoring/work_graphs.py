@@ -1,0 +1,134 @@
+"""A workflow written as a work graph, in a JSON or YAML file or a shipped template, bound to an app's steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from functools import cache, cached_property, partial
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from ledgerwork.api.authoring.bloge import ReadyWorkflow, read_file, read_past
+from ledgerwork.api.authoring.steps import Step
+from ledgerwork.api.authoring.workflows import Budget, Workflow
+from ledgerwork.core.errors import InvalidValue, NotFound, suggest
+from ledgerwork.core.formats.workgraph.compiler import Compiled, Compiler, Host
+from ledgerwork.core.formats.workgraph.documents import SUFFIXES, most_bytes
+from ledgerwork.core.formats.workgraph.placeholders import Values
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.validator import InvalidWorkflow, spell_problems
+from ledgerwork.core.names import check_name
+from ledgerwork.core.size_limits import Limits
+
+TEMPLATE = "template:"
+
+
+@cache
+def templates() -> dict[str, bytes]:
+    """The shipped templates, by name."""
+    files = resources.files("ledgerwork.core.formats.workgraph.templates").iterdir()
+    return dict(sorted((f.name.removesuffix(".yaml"), f.read_bytes()) for f in files if f.name.endswith(".yaml")))
+
+
+def is_work_graph(target: str) -> bool:
+    return target.lower().endswith(SUFFIXES) or target.startswith(TEMPLATE)
+
+
+class WorkFile:
+    """A file and those of its subgraphs. Each is read once, so compiling it again cannot meet another version."""
+
+    def __init__(self, target: str, limits: Limits, values: Values | None = None, *, strict: bool = True) -> None:
+        values = {} if values is None else values
+        if not isinstance(values, Mapping) or not all(type(each) in (str, int) for each in values.values()):
+            raise InvalidValue(f"Give values as a mapping from placeholders to text or whole numbers, not {values!r}.")
+        self._limits, self._values, self._strict = limits, dict(values), strict
+        self._read = cache(self._read_subgraph)
+        if target.lower().endswith(SUFFIXES):
+            self.name, self._data = target, read_file(target, most_bytes(limits), SUFFIXES)
+        elif template := _template(target):
+            self.name, self._data = template
+        else:
+            name = target.removeprefix(TEMPLATE)
+            raise NotFound(
+                f"{target!r} is not a .json, .yaml, .yml or .bloge file, and there is no template of that name."
+                + suggest(name, templates())
+            )
+
+    def compile(self, host: Host | None = None, data: bytes | None = None, *, fix: bool = False) -> Compiled:
+        """`data` stands in for what the file holds."""
+        host = Host(read=self._read) if host is None else Host(host.steps, host.unfit, host.workflows, self._read)
+        return Compiler(host, self._limits, strict=self._strict, fix=fix).compile(
+            self.name, data or self._data, self._values
+        )
+
+    def graphs(self, host: Host | None = None) -> list[Graph]:
+        """Its graph, then all that it calls. Raises `InvalidWorkflow`."""
+        graphs, problems, _ = self.compile(host)
+        if problems:
+            raise InvalidWorkflow(f"{self.name} is not a valid work graph.\n{spell_problems(problems)}", problems)
+        return graphs
+
+    def _read_subgraph(self, holder: str, name: str) -> tuple[str, bytes] | None:
+        if name.startswith(TEMPLATE) or not name.lower().endswith(SUFFIXES):
+            return _template(name)
+        path = (Path(holder).parent / name).resolve()
+        return str(path), read_past(path, most_bytes(self._limits))
+
+
+def _template(name: str) -> tuple[str, bytes] | None:
+    name = name.removeprefix(TEMPLATE)
+    return (TEMPLATE + name, templates()[name]) if name in templates() else None
+
+
+class WorkGraph(ReadyWorkflow):
+    """Compiled at once, for its mistakes, and again on first use, for the reconcilers declared since."""
+
+    def __init__(
+        self,
+        file: WorkFile,
+        steps: Collection[Step[..., Any]],
+        workflows: Mapping[str, Workflow],
+        name: str | None,
+        budget: Budget | None,
+    ) -> None:
+        if budget is not None and not isinstance(budget, Budget):
+            raise InvalidValue(f"budget={budget!r} must be a Budget, such as Budget(attempts=50, cost=5, time='1h').")
+        self._file, self._workflows, self._allowance = file, dict(workflows), budget.compile() if budget else None
+        self._steps = {step.name: step for step in steps}
+        self._subgraphs: dict[str, Workflow] = {}
+        super().__init__(self._bind(self._note_subgraph)[0])
+        self.name = self.name if name is None else check_name(name, "A workflow's name")
+
+    def _note_subgraph(self, name: str) -> list[Graph]:
+        """Asking for its graph now would fix that before its module has declared everything."""
+        self._subgraphs[name] = self._workflows[name]
+        return []
+
+    def _bind(self, family: Callable[[str], list[Graph]]) -> list[Graph]:
+        policies = {name: step.full_policy for name, step in self._steps.items()}
+        unfit = {name: why for name, step in self._steps.items() if (why := step.unfit_as_node())}
+        return self._file.graphs(Host(policies, unfit, {name: partial(family, name) for name in self._workflows}))
+
+    @cached_property
+    def _graphs(self) -> list[Graph]:
+        if self._building:
+            raise InvalidWorkflow(f"{self.name!r} would call itself through a subgraph, and a graph is finite.")
+        for step in self._steps.values():
+            step.check()
+        self._building = True
+        try:
+            return self._bind(lambda name: [member.graph for member in self._workflows[name].family])
+        finally:
+            self._building = False
+
+    @cached_property
+    def graph(self) -> Graph:
+        return self._checked(replace(self._graphs[0], name=self.name, budget=self._allowance), self._steps.values())
+
+    @cached_property
+    def called(self) -> list[Workflow]:
+        named = {member.graph.digest for workflow in self._subgraphs.values() for member in workflow.family}
+        own = {graph.digest: graph for graph in self._graphs[1:] if graph.digest not in named}
+        return [*self._subgraphs.values(), *map(ReadyWorkflow, own.values())]

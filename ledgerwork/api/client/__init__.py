@@ -1,0 +1,1 @@
+"""`Client`, `AsyncClient` and the handles that they return."""

@@ -1,0 +1,238 @@
+"""`AsyncClient`: the same calls as `Client`, awaited. They run on threads, so the event loop never blocks."""
+
+import asyncio
+import os
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from ledgerwork.api.authoring.workflows import Workflow
+from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.runs import Run
+from ledgerwork.api.client.schedules import Schedule
+from ledgerwork.api.client.work import WorkItem
+from ledgerwork.core.durations import Duration
+from ledgerwork.core.governance import Signer
+from ledgerwork.core.size_limits import Limits
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# More than the pool has connections, because a call on a caller's connection may wait for a lock that
+# another call's transaction holds, and must not keep that one from getting a thread.
+_THREADS = 64
+
+
+def _awaited(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = await self._owner._call(partial(method, self._sync, *args, **kwargs))
+        return result
+
+    call.__name__, call.__doc__ = method.__name__, method.__doc__
+    return call
+
+
+class AsyncRun:
+    """See `Run`. Awaiting the handle itself checks that the run exists."""
+
+    def __init__(self, owner: "AsyncClient", run: Run) -> None:
+        self.id, self._owner, self._sync = run.id, owner, run
+
+    def __repr__(self) -> str:
+        return repr(self._sync)
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self._owner._call(partial(self._owner._sync.run, self.id)).__await__()
+        return self
+
+    async def result(self, timeout: Duration | None = None) -> Any:
+        """See `Run.result`. Waiting holds neither a thread nor a connection."""
+        seconds = Run._seconds(timeout)
+        future = self._owner._sync._watcher.watch(self.id)
+        try:
+            await self  # nobody should wait for ever on a mistyped id
+            return await asyncio.wait_for(asyncio.wrap_future(future), seconds)
+        except TimeoutError:
+            return await self._owner._call(partial(self._sync._last_look, seconds))
+        finally:
+            future.cancel()
+
+    async def signal(
+        self, name: str, payload: object = None, key: str | None = None, *, connection: object = None
+    ) -> str:
+        """See `Run.signal`."""
+        return await self._owner._call_on(connection, partial(self._sync._signal, name, payload, key))
+
+    async def fork(self, node: str, *, repeat: bool = False, id: str | None = None) -> "AsyncRun":
+        """See `Run.fork`."""
+        return AsyncRun(self._owner, await self._owner._call(partial(self._sync.fork, node, repeat=repeat, id=id)))
+
+    approve = _awaited(Run.approve)
+    reject = _awaited(Run.reject)
+    status = _awaited(Run.status)
+    info = _awaited(Run.info)
+    history = _awaited(Run.history)
+    refusals = _awaited(Run.refusals)
+    steps = _awaited(Run.steps)
+    attempts = _awaited(Run.attempts)
+    effects = _awaited(Run.effects)
+    deliveries = _awaited(Run.deliveries)
+    cancel = _awaited(Run.cancel)
+    retry = _awaited(Run.retry)
+    resolve = _awaited(Run.resolve)
+
+
+class AsyncWorkItem:
+    """See `WorkItem`."""
+
+    def __init__(self, owner: "AsyncClient", item: WorkItem) -> None:
+        self.id, self._owner, self._sync = item.id, owner, item
+
+    def __repr__(self) -> str:
+        return repr(self._sync)
+
+    create = _awaited(WorkItem.create)
+    start = _awaited(WorkItem.start)
+    report = _awaited(WorkItem.report)
+    review = _awaited(WorkItem.review)
+    accept = _awaited(WorkItem.accept)
+    reject = _awaited(WorkItem.reject)
+    resolve = _awaited(WorkItem.resolve)
+    approve = _awaited(WorkItem.approve)
+    move = _awaited(WorkItem.move)
+    show = _awaited(WorkItem.show)
+
+
+class AsyncSchedule:
+    """See `Schedule`."""
+
+    def __init__(self, owner: "AsyncClient", schedule: Schedule) -> None:
+        self.name, self._owner, self._sync = schedule.name, owner, schedule
+
+    def __repr__(self) -> str:
+        return repr(self._sync)
+
+    info = _awaited(Schedule.info)
+    slots = _awaited(Schedule.slots)
+    pause = _awaited(Schedule.pause)
+    resume = _awaited(Schedule.resume)
+    remove = _awaited(Schedule.remove)
+    missed = _awaited(Schedule.missed)
+    backfill = _awaited(Schedule.backfill)
+    dismiss = _awaited(Schedule.dismiss)
+
+
+class AsyncClient:
+    """See `Client`. `connection=` takes SQLAlchemy's `AsyncConnection` or `AsyncSession`, or psycopg's."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        identity: str | None = None,
+        *,
+        schema: str | None = None,
+        pool_size: int = 4,
+        limits: Limits | None = None,
+        signer: Signer | None = None,
+    ) -> None:
+        self._sync = Client(url, identity, schema=schema, pool_size=pool_size, limits=limits, signer=signer)
+        self.identity, self._owner = self._sync.identity, self
+        self._threads: dict[int, ThreadPoolExecutor] = {}
+
+    async def start(
+        self,
+        workflow: str | Workflow,
+        input: object = None,
+        id: str | None = None,
+        *,
+        work: str | None = None,
+        subject: str | None = None,
+        priority: int = 0,
+        connection: object = None,
+    ) -> AsyncRun:
+        return (await self._start(workflow, [input], [id], connection, work, subject=[subject], priority=priority))[0]
+
+    async def start_many(
+        self,
+        workflow: str | Workflow,
+        inputs: Iterable[object],
+        ids: Iterable[str] | None = None,
+        *,
+        subject: str | Iterable[str | None] | None = None,
+        priority: int = 0,
+        connection: object = None,
+    ) -> list[AsyncRun]:
+        return await self._start(workflow, inputs, ids, connection, subject=subject, priority=priority)
+
+    async def _start(
+        self,
+        workflow: str | Workflow,
+        inputs: Iterable[object],
+        ids: Iterable[str | None] | None,
+        connection: object,
+        work: str | None = None,
+        subject: str | Iterable[str | None] | None = None,
+        priority: int = 0,
+    ) -> list[AsyncRun]:
+        runs = await self._call_on(
+            connection, partial(self._sync._start, workflow, inputs, ids, work=work, subject=subject, priority=priority)
+        )
+        return [AsyncRun(self, run) for run in runs]
+
+    async def _call_on(self, connection: object, method: Callable[[object, asyncio.AbstractEventLoop], T]) -> T:
+        call = asyncio.ensure_future(self._call(partial(method, connection, asyncio.get_running_loop())))
+        try:
+            return await asyncio.shield(call)
+        finally:
+            if connection is not None and not call.done():
+                await asyncio.wait([call])  # a cancelled caller gets its connection back only when we are off it
+
+    def run(self, id: str) -> AsyncRun:
+        return AsyncRun(self, Run(self._sync, id))
+
+    def work(self, id: str) -> AsyncWorkItem:
+        return AsyncWorkItem(self, self._sync.work(id))
+
+    def schedule(self, name: str) -> AsyncSchedule:
+        return AsyncSchedule(self, self._sync.schedule(name))
+
+    works = _awaited(Client.works)
+    publish = _awaited(Client.publish)
+    grant = _awaited(Client.grant)
+    revoke = _awaited(Client.revoke)
+    ingest = _awaited(Client.ingest)
+    sources = _awaited(Client.sources)
+    profile = _awaited(Client.profile)
+    set_profile = _awaited(Client.set_profile)
+    stop_dispatch = _awaited(Client.stop_dispatch)
+    runs = _awaited(Client.runs)
+    retry_many = _awaited(Client.retry_many)
+    inbox = _awaited(Client.inbox)
+    redeliver = _awaited(Client.redeliver)
+    acknowledge = _awaited(Client.acknowledge)
+    schedules = _awaited(Client.schedules)
+    erase = _awaited(Client.erase)
+    prune = _awaited(Client.prune)
+    pause = _awaited(Client.pause)
+    resume = _awaited(Client.resume)
+    pauses = _awaited(Client.pauses)
+    queues = _awaited(Client.queues)
+    workers = _awaited(Client.workers)
+    versions = _awaited(Client.versions)
+    close = _awaited(Client.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _call(self, call: Callable[[], T]) -> T:
+        pid = os.getpid()  # threads do not survive a fork
+        if pid not in self._threads:
+            self._threads = {pid: ThreadPoolExecutor(_THREADS, "ledgerwork-client")}
+        return await asyncio.get_running_loop().run_in_executor(self._threads[pid], copy_context().run, call)

@@ -1,0 +1,210 @@
+"""`Client`: starting runs, and acting on them."""
+
+from asyncio import AbstractEventLoop
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Self
+
+from ledgerwork.api import codecs
+from ledgerwork.api.authoring.limits import check_priority
+from ledgerwork.api.authoring.workflows import Workflow
+from ledgerwork.api.client.arguments import optional_name
+from ledgerwork.api.client.filters import Workflows, run_filters
+from ledgerwork.api.client.fleet import FleetClient
+from ledgerwork.api.client.governance import GovernanceClient
+from ledgerwork.api.client.maintenance import MaintenanceClient, encode_subject
+from ledgerwork.api.client.runs import Run, new_ids
+from ledgerwork.api.client.watcher import Watcher
+from ledgerwork.core.errors import InvalidValue, NotFound
+from ledgerwork.core.filters import Wanted
+from ledgerwork.core.governance import Signer
+from ledgerwork.core.names import check_name
+from ledgerwork.core.runs import commands
+from ledgerwork.core.size_limits import Limits, positive_int
+from ledgerwork.core.times import Time, read_since
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.operations import quarantine, retry
+from ledgerwork.engine.operations import start as starting
+from ledgerwork.engine.operations.retry import Retried
+from ledgerwork.engine.operations.start import NewRun
+from ledgerwork.engine.unit_of_work import no_such_run
+from ledgerwork.projections.read import queries
+from ledgerwork.projections.read.reads import Reads
+from ledgerwork.store.connections.borrowed import BorrowedSession
+from ledgerwork.store.connections.database import Database
+from ledgerwork.store.connections.settings import find_address, find_identity, find_limits
+from ledgerwork.store.signing_keys import find_signer
+
+
+class Client(FleetClient, GovernanceClient, MaintenanceClient):
+    """Safe to share between threads, and to use on both sides of a `fork`. It connects on first use.
+
+    `url` defaults to LEDGERWORK_DATABASE_URL, then to the local database if that is running. `identity`
+    is recorded on all that the client does, and defaults to LEDGERWORK_IDENTITY, then to the user's name.
+    `signer` signs what it publishes, and defaults to the key in the file that LEDGERWORK_SIGNING_KEY names.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        identity: str | None = None,
+        *,
+        schema: str | None = None,
+        pool_size: int = 4,
+        limits: Limits | None = None,
+        signer: Signer | None = None,
+    ) -> None:
+        self.identity, self._signer = find_identity(identity), find_signer(signer)
+        database = Database(find_address(url, schema), positive_int(pool_size, "pool_size"))
+        self._engine = Engine(database, self.identity, find_limits(limits))
+        self._reads = Reads(self._engine.read)
+        self._watcher = Watcher(self._reads)
+
+    def __repr__(self) -> str:
+        return f"<client of {self._engine.database.address} as {self.identity}>"
+
+    def start(
+        self,
+        workflow: str | Workflow,
+        input: object = None,
+        id: str | None = None,
+        *,
+        work: str | None = None,
+        subject: str | None = None,
+        priority: int = 0,
+        connection: object = None,
+    ) -> Run:
+        """Start a run, which is durable on return.
+
+        With a known `id` and the same input this returns that run; with another input it raises
+        `IdConflict`. With `connection`, the start commits or rolls back with the caller's transaction.
+        With `work`, the run waits for that work item's gate, and reports there as this client's identity.
+        `subject` says whom its values are about, so that `erase` can find them.
+        The steps of a run with a higher `priority` start first.
+        """
+        return self._start(workflow, [input], [id], connection, None, work, subject=[subject], priority=priority)[0]
+
+    def start_many(
+        self,
+        workflow: str | Workflow,
+        inputs: Iterable[object],
+        ids: Iterable[str] | None = None,
+        *,
+        subject: str | Iterable[str | None] | None = None,
+        priority: int = 0,
+        connection: object = None,
+    ) -> list[Run]:
+        """Start a run for each input, in one transaction: all of them, or none. `subject` is one, or one for each."""
+        return self._start(workflow, inputs, ids, connection, None, subject=subject, priority=priority)
+
+    def _start(
+        self,
+        workflow: str | Workflow,
+        inputs: Iterable[object],
+        ids: Iterable[str | None] | None,
+        connection: object,
+        loop: AbstractEventLoop | None,
+        work: str | None = None,
+        subject: str | Iterable[str | None] | None = None,
+        priority: int = 0,
+    ) -> list[Run]:
+        if isinstance(inputs, str | bytes | dict) or isinstance(ids, str):
+            raise InvalidValue("start_many takes a list of inputs, and of ids. For one run, use start.")
+        check_priority(priority)
+        engine, values = self._engine, list(inputs)
+        chosen = [None] * len(values) if ids is None else list(ids)
+        if len(chosen) != len(values):
+            raise InvalidValue(f"There are {len(values):,} inputs and {len(chosen):,} ids.")
+        subjects = (
+            [subject] * len(values) if isinstance(subject, str) or not isinstance(subject, Iterable) else [*subject]
+        )
+        if len(subjects) != len(values):
+            raise InvalidValue(f"There are {len(values):,} inputs and {len(subjects):,} subjects.")
+        fresh = iter(new_ids(chosen.count(None)))
+        runs = [Run(self, next(fresh) if run_id is None else run_id) for run_id in chosen]
+        new = [
+            NewRun(
+                run.id,
+                codecs.ANY.encode(value, "input" if len(runs) == 1 else f"inputs[{i}]", engine.limits),
+                given is not None,
+                optional_name(work, "A work item's id"),
+                subject=None if subjects[i] is None else encode_subject(subjects[i]),
+                priority=priority,
+                place=i,
+            )
+            for i, (run, value, given) in enumerate(zip(runs, values, chosen, strict=True))
+        ]
+        graphs = [member.graph for member in workflow.family] if isinstance(workflow, Workflow) else None
+        starting.start(engine, graphs or check_name(workflow, "A workflow's name"), new, self._borrow(connection, loop))
+        return runs
+
+    def _borrow(self, connection: object, loop: AbstractEventLoop | None) -> BorrowedSession | None:
+        return None if connection is None else BorrowedSession(connection, self._engine.database.address.schema, loop)
+
+    def run(self, id: str) -> Run:
+        """A handle on a run that exists. Raises `NotFound` otherwise."""
+        run = Run(self, id)
+        if not self._reads.exists(run.id):
+            raise no_such_run(run.id)
+        return run
+
+    def runs(
+        self,
+        workflow: Workflows = None,
+        status: Wanted = None,
+        failed_node: Wanted = None,
+        since: Time | None = None,
+        *,
+        standing: Wanted = None,
+        limit: int | None = None,
+    ) -> list[queries.RunInfo]:
+        """The runs that match every filter, newest first. `since` is a time, or how long ago.
+
+        A filter takes one value or a list, in any letter case. A value that is not known raises `InvalidValue`.
+        """
+        start = None if since is None else read_since(since, "since", self._now())
+        most = None if limit is None else positive_int(limit, "limit")
+        return self._reads.runs(most, start, **run_filters(self._reads, workflow, status, standing, failed_node))
+
+    def _now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def retry_many(self, ids: Iterable[str | Run | queries.RunInfo], dry_run: bool = False) -> list[Retried]:
+        """Retry each run that can be, and say for each whether it was. With `dry_run`, change nothing."""
+        if isinstance(ids, str):
+            raise InvalidValue("retry_many takes a list of run ids. For one run, use run.retry().")
+        wanted = list(dict.fromkeys(check_name(getattr(given, "id", given), "A run's id") for given in ids))
+        return retry.retry_many(self._engine, wanted, dry_run=dry_run)
+
+    def inbox(self) -> list[queries.InboxItem]:
+        """All that needs a person, oldest first."""
+        return self._reads.inbox()
+
+    def redeliver(self, delivery_id: str) -> None:
+        """Send a failed or unknown delivery again, under the same idempotency key."""
+        run_id, _, number = str(delivery_id).rpartition(":")
+        if not (run_id and number.isascii() and number.isdigit()):
+            raise NotFound(f"There is no delivery {delivery_id!r}. An id is its run's, a colon and a number.")
+        Run(self, run_id)._ask(commands.Redeliver(number))
+
+    def acknowledge(self, stream: str, note: str) -> str:
+        """Say that a quarantined stream, or run, has been dealt with. Gives the stream's name.
+
+        It leaves the inbox, and fails no audit unless it changes again. It stays quarantined, but a run whose
+        remaining events verify can then be cancelled, or resumed with `retry`.
+        """
+        if not (isinstance(note, str) and note.strip()):
+            raise InvalidValue("An acknowledgement needs a note: what happened, and what was done about it.")
+        if not (isinstance(stream, str) and stream.isprintable()):
+            check_name(stream, "A stream's name")
+        encoded = codecs.ANY.encode(note, "note", self._engine.limits)
+        return self._engine.transact(lambda tx: quarantine.acknowledge(tx, stream, encoded))
+
+    def close(self) -> None:
+        self._engine.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

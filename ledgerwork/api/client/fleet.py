@@ -1,0 +1,55 @@
+"""The part of a client that runs the fleet: pausing, and looking at queues, workers and versions."""
+
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.events.flow_control import Pausable, Paused, Resumed
+from ledgerwork.core.events.streams import PAUSES
+from ledgerwork.core.names import check_name
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.operations import pause
+from ledgerwork.projections.read import fleet
+from ledgerwork.projections.read.reads import Reads
+from ledgerwork.projections.read.versions import Versions, versions
+
+
+class FleetClient:
+    _engine: Engine
+    _reads: Reads
+
+    def pause(self, *, queue: str | None = None, workflow: str | None = None, note: str | None = None) -> bool:
+        """Start no more steps of that queue or workflow. Running steps finish, and runs can still be started.
+
+        False if it was paused already. The pause is on record with this client's identity and the note.
+        """
+        return self._change(Paused(*_target(queue, workflow), None if note is None else check_name(note, "A note")))
+
+    def resume(self, *, queue: str | None = None, workflow: str | None = None) -> bool:
+        """False if it was not paused."""
+        return self._change(Resumed(*_target(queue, workflow)))
+
+    def _change(self, fact: Paused | Resumed) -> bool:
+        in_use = [queue.name for queue in self._reads.queues()] if fact.kind == "queue" else []
+        return self._engine.transact(lambda tx: pause.change(tx, fact, in_use))
+
+    def pauses(self) -> list[fleet.PauseInfo]:
+        """What is paused now, by whom, and since when."""
+        return fleet.pauses(self._reads.history(PAUSES))
+
+    def queues(self) -> list[fleet.QueueInfo]:
+        """Each queue's depth and age, and whether it is paused."""
+        return self._reads.queues()
+
+    def workers(self) -> list[fleet.WorkerInfo]:
+        """The workers that are alive, and those that died within the last hour."""
+        return self._reads.workers()
+
+    def versions(self) -> Versions:
+        """Which versions have runs in flight. Its `missing` are the steps that no live worker has."""
+        return self._engine.read(lambda session: versions(self._engine.loader(session)), snapshot=True)
+
+
+def _target(queue: object, workflow: object) -> tuple[Pausable, str]:
+    if (queue is None) == (workflow is None):
+        raise InvalidValue("Name either a queue or a workflow.")
+    if queue is not None:
+        return "queue", check_name(queue, "A queue's name")
+    return "workflow", check_name(getattr(workflow, "name", workflow), "A workflow's name")

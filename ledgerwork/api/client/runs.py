@@ -1,0 +1,258 @@
+"""`Run`: a handle on one run."""
+
+from __future__ import annotations
+
+import secrets
+import string
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ledgerwork.api import codecs
+from ledgerwork.api.context import NOT_DONE, Ruling
+from ledgerwork.core.durations import Duration, to_ms
+from ledgerwork.core.errors import Refused, ResultTimeout
+from ledgerwork.core.events.streams import REFUSAL, RUN
+from ledgerwork.core.names import check_name
+from ledgerwork.core.runs import commands, status
+from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.state import needs_undoing
+from ledgerwork.engine.operations import fork
+from ledgerwork.engine.unit_of_work import UnitOfWork, no_such_run
+from ledgerwork.projections.read import queries
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from ledgerwork.api.client.client import Client
+    from ledgerwork.store.connections.borrowed import BorrowedSession
+
+# A caller who gave a timeout must not then be held for as long as we would wait for a database.
+_LAST_LOOK_SECONDS = 5.0
+_DIGITS = string.digits + string.ascii_uppercase + string.ascii_lowercase
+_POWERS = [62**place for place in reversed(range(15))]
+
+
+@dataclass(frozen=True)
+class Cancellation:
+    """What `cancel` achieved. It is true if the run is, or will be, cancelled."""
+
+    cancelled: bool
+    status: str
+    kept: list[str]
+    """Nodes whose finished effects stay."""
+
+    def __bool__(self) -> bool:
+        return self.cancelled
+
+
+class Status(str):
+    """A run's status, such as "running". The rest of the run's row is there as attributes."""
+
+    _info: queries.RunInfo
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._info, name)
+
+
+class Run:
+    """Methods that change the run have committed when they return, and record the client's identity."""
+
+    def __init__(self, client: Client, run_id: str) -> None:
+        self.id = check_name(run_id, "A run's id")
+        self._client = client
+
+    def __repr__(self) -> str:
+        return f"<run {self.id}>"
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the output. A blocked run is waited for, since a person may yet settle it.
+
+        Raises `RunFailed`, `RunCancelled`, `BrokenStream`, or after `timeout`, `ResultTimeout`.
+        """
+        seconds = self._seconds(timeout)
+        with suppress(TimeoutError):
+            return self._client._watcher.wait(self.id, seconds)
+        return self._last_look(seconds)
+
+    @staticmethod
+    def _seconds(timeout: Duration | None) -> float | None:
+        return None if timeout is None else to_ms(timeout, "timeout", allow_zero=True) / 1000
+
+    def _last_look(self, waited: float | None) -> Any:
+        """The result if it is there after all, so that `timeout=0` works. Otherwise, what the run waits for."""
+        ended, info = Future[Any](), Future[queries.RunInfo]()
+
+        def look() -> None:
+            self._client._watcher.look({ended: self.id})
+            try:
+                info.set_result(self.info())
+            except Exception as error:
+                info.set_exception(error)
+
+        threading.Thread(target=look, name="ledgerwork-last-look", daemon=True).start()
+        after = "" if waited is None else f" after {waited:g} s"
+        try:
+            found = info.result(_LAST_LOOK_SECONDS)
+        except TimeoutError:
+            raise ResultTimeout(f"Run {self.id!r} has no result{after}, and the database does not answer.") from None
+        if ended.done():
+            return ended.result()
+        raise ResultTimeout(f"Run {self.id!r} is {found.status}{after}. {found.reason or ''}".strip())
+
+    def status(self) -> Status:
+        """How far the run has got. It compares as text, and also has `.standing`, `.reason` and so on."""
+        info = self.info()
+        found = Status(info.status)
+        found._info = info
+        return found
+
+    def info(self) -> queries.RunInfo:
+        info = self._client._reads.run(self.id)
+        if info is None:
+            raise no_such_run(self.id)
+        return info
+
+    def history(self) -> list[queries.EventInfo]:
+        """The run's events as they are stored. `ledgerwork audit` is what verifies them."""
+        return self._client._reads.history(RUN + self.id)
+
+    def refusals(self) -> list[queries.EventInfo]:
+        """Each time that this id was asked for with another workflow or input."""
+        return queries.refused_starts(self._client._reads.history(REFUSAL + RUN + self.id))
+
+    def steps(self) -> list[queries.StepInfo]:
+        return self._client._reads.steps(self.id)
+
+    def attempts(self) -> list[queries.AttemptInfo]:
+        return self._client._reads.attempts(self.id)
+
+    def effects(self) -> list[queries.EffectInfo]:
+        return self._client._reads.effects(self.id)
+
+    def deliveries(self) -> list[queries.DeliveryInfo]:
+        return self._client._reads.deliveries(self.id)
+
+    def cancel(self, compensate: bool = False) -> Cancellation:
+        """Start nothing more, and tell running steps. Finished effects stay, unless `compensate` is set."""
+
+        def work(tx: UnitOfWork) -> Cancellation:
+            tx.open([self.id])
+            tx.recover(self.id)
+            tx.apply(self.id, commands.Cancel(compensate))
+            state = tx.run(self.id)
+            steps = [step for step in footprints.of_run(state) if not (state.compensate and needs_undoing(step))]
+            done = [step for step in steps if step.child or (step.effect and step.effect.state == "confirmed")]
+            tx.open({step.child for step in done if step.child})  # in one statement, however wide a map is
+            kept = {status.label(step.id) for step in footprints.standing(state, done, tx.relative)}
+            return Cancellation(state.ending == "cancelled", status.status(state), sorted(kept))
+
+        return self._client._engine.transact(work)
+
+    def retry(self, node: str | None = None) -> None:
+        """Reopen a failed run, or give a parked or diverged step, a reconciler, a hook or a compensation another go.
+
+        It also resumes a run that has lost events, once its quarantine is acknowledged.
+        Raises `Refused` rather than pass over an effect that may have happened.
+        """
+
+        def work(tx: UnitOfWork) -> None:
+            tx.open([self.id])
+            if (
+                not tx.recover(self.id)
+                or node is not None
+                or (tx.run(self.id).ending == "failed" and not tx.run(self.id).open)
+            ):
+                tx.apply(self.id, commands.Retry(node))
+
+        self._client._engine.transact(work)
+
+    def resolve(self, node: str, receipt: object, *, note: str | None = None) -> None:
+        """Say whether an unknown or disputed effect stands: give its receipt, or `NOT_DONE`.
+
+        Saying it again otherwise corrects it. For a step that has diverged, or whose inputs have changed, give `KEEP`,
+        `REDO` or `ACCEPT`. For an item, a round or an inner step, write `node[path]`, and for one of several visits
+        `node (visit 2)`. A late signal is dismissed by its name, and missing messages with `ACCEPT`.
+        """
+        self._resolve(node, receipt, note, corrects=True)
+
+    def _resolve(self, node: str, receipt: object, note: str | None, *, corrects: bool) -> None:
+        if isinstance(receipt, Ruling):
+            self._ask(commands.Rule(node, receipt.value, self._note(note)))
+        else:
+            encoded = None if receipt is NOT_DONE else self._encode(receipt, "receipt")
+            self._ask(commands.Resolve(node, encoded, self._note(note), corrects))
+
+    def signal(self, name: str, payload: object = None, key: str | None = None, *, connection: object = None) -> str:
+        """Send a signal, and say what became of it: "delivered", "kept", "duplicate" or "late".
+
+        One that is sent twice under one `key` counts once. With `connection`, it commits or rolls back
+        with the caller's transaction, which holds the run still until then.
+        """
+        return self._signal(name, payload, key, connection, None)
+
+    def _signal(
+        self, name: str, payload: object, key: str | None, connection: object, loop: AbstractEventLoop | None
+    ) -> str:
+        key = None if key is None else check_name(key, "A signal's key")
+        request = commands.Signal(check_name(name, "A signal's name"), self._encode(payload, "payload"), key)
+        answer: str = self._ask(request, self._client._borrow(connection, loop)).answer
+        return answer
+
+    def approve(self, node: str, digest: str | None = None, *, note: str | None = None) -> None:
+        """Approve a request. With `digest`, only if its parameters are the ones that the digest names."""
+        self._answer(commands.Answer(node, True, digest, self._note(note)))
+
+    def reject(self, node: str, note: str | None = None, *, digest: str | None = None) -> None:
+        """Reject a request, so that its node fails with the reason `rejected`."""
+        self._answer(commands.Answer(node, False, digest, self._note(note)))
+
+    def _answer(self, answer: commands.Answer) -> None:
+        def work(tx: UnitOfWork) -> Decision:
+            judged = tx.judge_answer(self.id, answer, self._client._signer)
+            tx.open([self.id])
+            return tx.apply(self.id, judged)
+
+        if refusal := self._client._engine.transact(work).answer:
+            raise Refused(f"The decision on {answer.node!r} of run {self.id!r} changes nothing. {refusal}")
+
+    def fork(self, node: str, *, repeat: bool = False, id: str | None = None) -> Run:
+        """Start a new run that inherits every result which does not follow from this node.
+
+        Raises `Refused` if that would repeat an effect which stands, unless `repeat` asks for it. A run that has not
+        succeeded is superseded by its fork. With `id`, asking again gives the same fork.
+        """
+        new = Run(self._client, new_ids(1)[0] if id is None else id)
+        self._client._engine.transact(lambda tx: fork.mark_if_restored(tx, self.id))
+        self._client._engine.transact(lambda tx: fork.fork(tx, self.id, node, new.id, repeat=repeat))
+        return new
+
+    def _encode(self, value: object, place: str) -> bytes:
+        return codecs.ANY.encode(value, place, self._client._engine.limits)
+
+    def _note(self, note: str | None) -> bytes | None:
+        return None if note is None else self._encode(note, "note")
+
+    def _ask(self, request: commands.Request, session: BorrowedSession | None = None) -> Decision:
+        def work(tx: UnitOfWork) -> Decision:
+            tx.open([self.id])
+            return tx.apply(self.id, request)
+
+        engine = self._client._engine
+        return engine.transact_within(session, work) if session else engine.transact(work)
+
+
+def new_ids(count: int) -> list[str]:
+    """The time in milliseconds, then numbers that count up from 47 random bits.
+
+    Ids that ascend keep the indexes' writes on a few pages. They have fifteen characters, since every event and
+    index entry of the run holds them, and one more would cost eight bytes.
+    """
+    first = time.time_ns() // 1_000_000 * 62**8 + secrets.randbelow(62**8)
+    return ["".join([_DIGITS[n // power % 62] for power in _POWERS]) for n in range(first, first + count)]

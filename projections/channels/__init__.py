@@ -1,1 +1,0 @@
-"""The facts of channels: their rows, and reading them."""

@@ -1,0 +1,1 @@
+"""Checking the log, and checking the tables against a full replay of it."""

@@ -1,0 +1,127 @@
+"""Checking a portion of the log: its chains, the laws, and the tables against a full replay."""
+
+from collections.abc import Collection, Iterator
+from typing import Literal, NamedTuple
+
+from ledgerwork.core.errors import NewerStream
+from ledgerwork.core.events.chain import Head, Record
+from ledgerwork.core.events.erasure import Erased
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.streams import QUARANTINE, RUN
+from ledgerwork.core.quarantine import Quarantine, covers, in_force
+from ledgerwork.core.replay import NOTHING, lost_history, replay
+from ledgerwork.core.runs import laws
+from ledgerwork.projections.loader import Loader
+from ledgerwork.projections.write.rows import PARTS, Rows
+from ledgerwork.store import bulk, log
+from ledgerwork.store.connections.session import Session
+from ledgerwork.store.schema import tables
+from ledgerwork.store.schema.definitions import Table
+
+Kind = Literal["resumed", "broken", "quarantined", "acknowledged", "changed", "law", "tables", "newer", "partial"]
+
+
+class Finding(NamedTuple):
+    """`broken` is news; `quarantined` is a break that is on record already.
+
+    An `acknowledged` one fails no audit, until it has `changed`. A `resumed` one has left its quarantine since the
+    heads were saved.
+    """
+
+    kind: Kind
+    stream: str
+    detail: str
+
+
+# Heartbeats, limits and pauses move these without an event, so they are left out of the comparison.
+_MOVING = {
+    "lease_until": "CASE WHEN outcome IS NOT NULL THEN lease_until END",
+    "due_at": "CASE WHEN attempt IS NULL AND kind IN ('run', 'compensate', 'tick') THEN due_at END",
+    "paused": "NULL::text",
+    "ready_at": "NULL::text",
+}
+_MOVING_IN = {tables.turns: _MOVING | {"state": "state = 'holding'"}}
+
+
+def comparison(table: Table, relation: str) -> str:
+    """A query for the runs whose rows in a table or view are not the given ones."""
+    run_id = table.names[0]
+    columns = ", ".join(_MOVING_IN.get(table, _MOVING).get(column.name, f'"{column.name}"') for column in table.columns)
+    return bulk.bind(f"""
+        WITH expected AS (SELECT {columns} FROM ({bulk.select(table.columns)}) rows),
+             found AS (
+                 SELECT {columns} FROM unnest({bulk.TEXTS}) wanted,
+                 LATERAL (SELECT * FROM {{s}}.{relation} WHERE {run_id} = wanted OFFSET 0) rows)
+        SELECT {run_id} FROM (TABLE expected EXCEPT TABLE found) missing
+        UNION SELECT {run_id} FROM (TABLE found EXCEPT TABLE expected) extra
+    """)
+
+
+_COMPARISONS = {table: comparison(table, table.name) for table in (tables.run_states, *PARTS)}
+_SHOWN_AS = {tables.run_states: "runs", tables.steps: "steps", tables.attempts: "attempts", tables.run_inbox: "inbox"}
+
+
+def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[str, Head]]:
+    """The findings about these streams, and their heads. The session must be in a snapshot."""
+    session = loader.session
+    session.execute("SET LOCAL enable_bitmapscan = off")  # the index has each stream in order already
+    # A deleted stream has no events to be found by, only its quarantine.
+    gone = {name.removeprefix(QUARANTINE) for name in names if name.startswith(QUARANTINE)}
+    gone -= log.read(session, dict.fromkeys(gone, 0), last=1).keys()
+    records = log.read(session, {prefix + name: 0 for name in {*names, *gone} for prefix in ("", QUARANTINE)})
+    run_ids = [name.removeprefix(RUN) for name in (*names, *gone) if name.startswith(RUN)]
+    remembered = log.run_heads(session, run_ids)
+    findings, expected, comparable = [], Rows(), []
+    for name in sorted({*names, *gone}):
+        events: list[Event] = []
+        found = replay(name, records.get(name, ()), loader.graph, believed=events)
+        run_id = name.removeprefix(RUN) if name.startswith(RUN) else None
+        on_record = records.get(QUARANTINE + name)
+        said = replay(QUARANTINE + name, on_record, loader.graph) if on_record else NOTHING
+        if on_record and (quarantine := in_force(said.state, said.error)):
+            findings.append(_quarantined(name, quarantine, records.get(name, []), verifies=not found.error))
+            if run_id is not None:
+                expected.add_quarantined(
+                    run_id, found.state, found.head, quarantine.reason, quarantine.since or on_record[0].at
+                )
+                comparable.append(run_id)
+        elif found.error:
+            findings.append(
+                Finding("newer" if isinstance(found.error, NewerStream) else "broken", name, str(found.error))
+            )
+        elif run_id is not None and (loss := lost_history(name, remembered.get(run_id, Head()), found.head)):
+            findings.append(Finding("broken", name, loss))
+        elif run_id is not None:
+            findings += [Finding("law", name, breach) for breach in laws.violations(found.state.graph, events)]
+            expected.add_whole(found.state, found.head)
+            comparable.append(run_id)
+    findings += [finding for name in names for finding in _unerased(name, records.get(name, []))]
+    findings += _differences(session, comparable, expected)
+    return findings, {name: records[name][-1].head for name in names if name in records}
+
+
+def _quarantined(name: str, quarantine: Quarantine, records: list[Record], *, verifies: bool) -> Finding:
+    if not (acknowledgement := quarantine.acknowledgement):
+        return Finding("quarantined", name, quarantine.reason)
+    if covers(acknowledgement, records, verifies):
+        return Finding("acknowledged", name, f"{quarantine.reason} Acknowledged by {acknowledgement.actor}.")
+    return Finding("changed", name, f"{name} has changed since {acknowledgement.actor} acknowledged its quarantine.")
+
+
+def _unerased(name: str, records: list[Record]) -> Iterator[Finding]:
+    tombstone = max([record.seq for record in records if record.type == Erased.type], default=0)
+    if not tombstone:
+        return
+    if kept := next((record.seq for record in records if 0 < record.seq < tombstone and record.payload), None):
+        yield Finding(
+            "law", name, f"Event {kept} still has its payload, though event {tombstone} says that it is erased."
+        )
+
+
+def _differences(session: Session, run_ids: list[str], expected: Rows) -> Iterator[Finding]:
+    differing: dict[str, list[str]] = {}
+    for table, query in _COMPARISONS.items() if run_ids else ():
+        for (run_id,) in session.execute(query, rows=bulk.encode(expected.written[table]), texts=bulk.encode(run_ids)):
+            differing.setdefault(run_id, []).append(_SHOWN_AS.get(table, table.name))
+    for run_id, table_names in sorted(differing.items()):
+        yield Finding("tables", RUN + run_id, f"Its rows in {', '.join(table_names)} differ from a replay.")

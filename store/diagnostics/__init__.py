@@ -1,0 +1,1 @@
+"""Read-only questions about the database, for `doctor` and the metrics."""

@@ -1,0 +1,87 @@
+"""Acting on what came in, exactly once: the act and the record of it commit together."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from ledgerwork.api import codecs
+from ledgerwork.api.authoring.channels import SendSignal, StartRun
+from ledgerwork.api.authoring.workflows import Workflow
+from ledgerwork.api.context import Context
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import StreamError
+from ledgerwork.core.events.channels import Audience
+from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.names import check_name
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.notices import CARRIER
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.operations import start
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.engine.unit_of_work import UnitOfWork
+from ledgerwork.workers.channels.subscribers import job_of
+
+
+class _Overtaken(Exception):
+    """Another attempt has acted on it since this one began."""
+
+
+class Request:
+    """One attempt at something that came in. If it is `handled`, an earlier attempt died after acting."""
+
+    def __init__(self, ctx: Context, engine: Engine) -> None:
+        state = job_of(ctx).state
+        assert state.inbound
+        self.id, self.engine = state.id, engine
+        self.body, self.handled = state.inbound.body or payloads.NULL, state.inbound.handled is not None
+
+    def act_as(self, identity: str) -> None:
+        self.engine = self.engine.acting_as(check_name(identity, "An identity"))
+
+    def act(self, work: Callable[[Transaction], commands.Handle]) -> None:
+        def once(tx: Transaction) -> None:
+            self._record(tx, work(tx))
+
+        with suppress(_Overtaken):
+            self.engine.transact(once)
+
+    def start(self, wanted: StartRun, audience: Audience | None = None) -> None:
+        workflow = wanted.workflow
+        name = workflow.name if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
+        run_id = self.id.removeprefix(CARRIER).replace(":", "-").replace("/", "-") if wanted.id is None else wanted.id
+        subject = None if wanted.subject is None else payloads.dump(check_name(wanted.subject, "A subject"))
+        input = codecs.ANY.encode(wanted.input, "input", self.engine.limits)
+        run = start.NewRun(check_name(run_id, "A run's id"), input, True, subject=subject, audience=audience)
+        started = commands.Handle("started", run_id, subject=subject)
+        with suppress(_Overtaken):
+            start.start(self.engine, name, [run], None, along=lambda tx: self._record(tx, started))
+
+    def signal(self, wanted: SendSignal) -> None:
+        run_id = check_name(wanted.run_id, "A run's id")
+        key = None if wanted.key is None else check_name(wanted.key, "A signal's key")
+        payload = codecs.ANY.encode(wanted.payload, "payload", self.engine.limits)
+        signal = commands.Signal(check_name(wanted.name, "A signal's name"), payload, key)
+
+        def send(tx: Transaction) -> commands.Handle:
+            tx.open([self.id, run_id])
+            sent = tx.apply(run_id, signal)
+            return commands.Handle("signalled", run_id, f"{signal.name}: {sent.answer}")
+
+        self.act(send)
+
+    def _record(self, tx: UnitOfWork, handle: commands.Handle) -> None:
+        tx.open([self.id])
+        inbound = tx.run(self.id).inbound
+        if inbound and inbound.handled:
+            raise _Overtaken  # which rolls the act back
+        tx.apply(self.id, replace(handle, subject=handle.subject or _subject_of(tx, handle.run)))
+
+
+def _subject_of(tx: UnitOfWork, run_id: str | None) -> bytes | None:
+    """Whatever came in about a run is erased with it, even if it changed nothing."""
+    with suppress(StreamError):
+        if run_id and (state := tx.peek(RUN + run_id)):
+            subject: bytes | None = state.subject
+            return subject
+    return None

@@ -1,0 +1,133 @@
+"""Delivering a run's notices through an adapter: posting, looking up a post in doubt, and closing a card."""
+
+from datetime import datetime
+from functools import partial
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from ledgerwork.api.context import NOT_DONE, Context, Flake, NotDone
+from ledgerwork.core import payloads
+from ledgerwork.core.durations import to_datetime
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.nodes import shown
+from ledgerwork.core.runs.control.approvals import digest_of
+from ledgerwork.core.runs.effects.idempotency import idempotency_key
+from ledgerwork.core.runs.notices import Notice, Notices
+from ledgerwork.core.runs.notifications.summaries import redacted
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.engine.engine import Engine
+from ledgerwork.projections.read import channels
+from ledgerwork.projections.write.channel_rows import posted_as
+from ledgerwork.workers.channels import adapter
+from ledgerwork.workers.channels.adapter import Adapter, Place
+from ledgerwork.workers.channels.buttons import Action, Button
+from ledgerwork.workers.channels.subscribers import job_of
+
+
+class NoticeSender:
+    def __init__(self, chat: Adapter, engine: Engine, console_url: str | None, *, details: bool) -> None:
+        self._chat, self._engine, self._console_url = chat, engine, console_url
+        self._details = details
+
+    def post(self, ctx: Context) -> dict[str, Any]:
+        state, notice = _in_hand(ctx)
+        place = self._place(state, notice)
+        return _receipt(place, self._chat.post(place, self._content(state, notice), ctx.idempotency_key))
+
+    def find(self, ctx: Context) -> dict[str, Any] | NotDone:
+        return self._find(*_in_hand(ctx)) or NOT_DONE
+
+    def close(self, ctx: Context) -> None:
+        state, notice = _in_hand(ctx)
+        conversation = _following(state).audience.conversation
+        if not notice.partner:
+            self._chat.close(conversation, _message(state, notice)["ts"], None, adapter.Ending("orphaned"))
+            return
+        card = _following(state).notices[notice.partner]
+        # A person who said that it had arrived need not have said where.
+        posted = posted_as(state.steps[card.delivery].output)
+        if ts := posted.get("ts") or (self._find(state, card) or {}).get("ts"):
+            content, ending = self._content(state, card), payloads.decode(card.ending or b"{}")
+            assert isinstance(content, adapter.Card)
+            at = datetime.fromisoformat(ending["at"])
+            self._chat.close(conversation, ts, content, adapter.Ending(ending["outcome"], ending.get("by"), at))
+
+    def _find(self, state: RunState, notice: Notice) -> dict[str, Any] | None:
+        step, places = state.steps[notice.delivery], [self._place(state, notice)]
+        audience = _following(state).audience
+        if places[0].thread != audience.thread and (audience.root or step.outcome):
+            places.append(Place(audience.conversation, None))  # the control card may have come after this post
+        for place in places:
+            if ts := self._chat.find(place, idempotency_key(state, step), to_datetime(step.emitted_at)):
+                return _receipt(place, ts)
+        return None
+
+    def _place(self, state: RunState, notice: Notice) -> Place:
+        """Under the first control card, unless the run has a thread of its own or that card could not be posted."""
+        following = _following(state)
+        audience = following.audience
+        if audience.thread or int(notice.delivery.path) == following.control:
+            return Place(audience.conversation, audience.thread)
+        if audience.root is None:
+            receipt = state.steps[following.notices[following.control].delivery].output
+            return Place(audience.conversation, posted_as(receipt).get("ts"))
+        control = self._engine.read(partial(channels.control_of, run_id=audience.root))
+        if control and control.state in ("pending", "unknown"):
+            raise Flake(f"It waits for the control card of run {audience.root!r}.")
+        return Place(audience.conversation, control.ts if control else None)
+
+    def _content(self, state: RunState, notice: Notice) -> adapter.Content:
+        said, run_id, workflow = _message(state, notice), state.id, state.graph.name
+        if notice.kind == "control":
+            stop = Button("stop", run_id, workflow, state.started_by)
+            return adapter.ControlCard(run_id, workflow, state.started_by, stop)
+        if notice.kind == "approval":
+            request = state.steps[notice.about].request if notice.about else None
+            assert request
+            digest = digest_of(payloads.dump(said))  # of what the card shows, whatever the node asks by now
+            approve, reject = (Button(act, run_id, about=notice.about, digest=digest) for act in _ANSWERS)
+            asked = (said["title"], said["params"], request.role, digest, self._page(run_id, notice.about))
+            return adapter.ApprovalCard(run_id, workflow, *asked, approve, reject)
+        if notice.kind == "progress":
+            stages = [said, *(payloads.decode(stage) for stage in notice.stages if stage)]
+            fact = "details" if self._details else "fact"
+            return adapter.Stages([(each["stage"], each.get(fact, each["fact"])) for each in stages])
+        if notice.kind == "result":
+            is_answer = _following(state).audience.thread is not None  # to a mention, which asked for the output
+            output = said["output"] if self._details or is_answer else None
+            ending = (said["status"], said["standing"], redacted(said, details=self._details)["reason"], output)
+            return adapter.Result(run_id, workflow, *ending, self._page(run_id))
+        return adapter.Reply(said["text"], said["card"])
+
+    def _page(self, run_id: str, approval: StepId | None = None) -> str | None:
+        if not self._console_url:
+            return None
+        page = f"{self._console_url.rstrip('/')}/runs/{quote(run_id, safe='')}"
+        if approval is None:
+            return page
+        return f"{page}/approval?" + urlencode(
+            {"node": shown(approval.node), "path": approval.path, "visit": approval.visit}
+        )
+
+
+_ANSWERS: tuple[Action, Action] = ("approve", "reject")
+
+
+def _in_hand(ctx: Context) -> tuple[RunState, Notice]:
+    job = job_of(ctx)
+    return job.state, _following(job.state).notices[int(job.step.id.path)]
+
+
+def _following(state: RunState) -> Notices:
+    assert state.following
+    return state.following
+
+
+def _message(state: RunState, notice: Notice) -> Any:
+    message = state.steps[notice.delivery].message
+    assert message
+    return payloads.decode(message.payload)
+
+
+def _receipt(place: Place, ts: str) -> dict[str, Any]:
+    return {"conversation": place.conversation, "thread": place.thread, "ts": ts}

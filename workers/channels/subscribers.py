@@ -1,0 +1,62 @@
+"""The subscribers that an app's channels amount to. Registering them needs no secret, and no extra."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from ledgerwork.api.authoring.app import App
+from ledgerwork.api.authoring.channels import Chat, Endpoint, Source
+from ledgerwork.api.context import Context
+from ledgerwork.core.events.catalog import Subscribed
+from ledgerwork.core.events.channels import Audience, AudienceDeclared
+from ledgerwork.core.graphs.policy import Policy, Reconciling
+from ledgerwork.engine.operations import inbound
+from ledgerwork.workers.execution.link import Link
+from ledgerwork.workers.runtime.jobs import Job
+
+# Being told to wait is no failure, so it has a count of its own.
+_MOST_WAITS = 100
+# Each bounds a whole attempt. A chat's may make several calls, and a lookup reads many pages.
+_WEBHOOK_TIMEOUT_MS = 30_000
+_CHAT_TIMEOUT_MS = 120_000
+_MOST_LOOKUPS = 6
+
+
+def subscriptions(app: App) -> Iterator[Subscribed]:
+    for name, declared in app.channels.items():
+        if isinstance(declared, Endpoint):
+            yield Subscribed(declared.topics, sender(name, declared))
+            continue
+        yield Subscribed((), taker(name, declared))
+        if isinstance(declared, Chat):
+            followed = audience(name, declared, declared.conversation or "")
+            workflows = app.workflows if declared.workflows is None else declared.workflows
+            names = tuple(sorted(workflows)) if declared.conversation else ()
+            yield AudienceDeclared((), followed.posts, audience=followed, workflows=names)
+
+
+def sender(name: str, endpoint: Endpoint) -> Policy:
+    return Policy(
+        step=name, queue=endpoint.queue, retry=endpoint.retry, timeout_ms=_WEBHOOK_TIMEOUT_MS, max_flakes=_MOST_WAITS
+    )
+
+
+def taker(name: str, declared: Source | Chat) -> Policy:
+    route = declared.route if isinstance(declared, Source) else None
+    secrets = route.codec(route.parameters[0]).shape.secrets if route else ()
+    return replace(inbound.taker(name), queue=declared.queue, secrets=secrets)
+
+
+def audience(name: str, chat: Chat, conversation: str, thread: str | None = None, root: str | None = None) -> Audience:
+    closes = Policy(
+        step=f"{name}:close", queue=chat.queue, retry=chat.retry, timeout_ms=_CHAT_TIMEOUT_MS, max_flakes=_MOST_WAITS
+    )
+    lookup = Reconciling(max_asks=_MOST_LOOKUPS, settle_ms=chat.settle_ms, timeout_ms=_CHAT_TIMEOUT_MS)
+    posts = replace(closes, step=f"{name}:post", effect="once", reconcile=lookup)
+    return Audience(name, posts, closes, conversation, thread, root)
+
+
+def job_of(ctx: Context) -> Job:
+    """Our subscribers read their run's state, which a user's may not."""
+    assert isinstance(ctx.link, Link)
+    return ctx.link.job

@@ -1,0 +1,1 @@
+"""Calling users' code, and turning what it returns or raises into a report."""

@@ -1,0 +1,86 @@
+"""An exception as a payload. This never fails, whatever the exception holds."""
+
+import traceback
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import BrokenExecutor
+from pathlib import Path
+from signal import SIGHUP, SIGINT, SIGTERM
+from subprocess import CalledProcessError
+
+from ledgerwork.api.authoring import programs
+from ledgerwork.api.context import Fail, Flake
+from ledgerwork.core import payloads
+from ledgerwork.core.names import shorten, well_formed
+
+# Enough for any message that a person would read. Both ends are kept, since causes are at the end.
+LONGEST_TEXT = 16_000
+_MOST_MEMBERS = 4
+# How a process that is asked to stop ends, as Python and as a shell tell it, and what a pool of such processes raises.
+_STOPPED = [status for number in (SIGHUP, SIGINT, SIGTERM) for status in (-number, 128 + number)]
+_OF_A_POOL = (BrokenExecutor, KeyboardInterrupt)
+_OUR_CODE = (str(Path(__file__).parents[1]), programs.__file__)
+
+
+def record(error: BaseException, reason: str = "error", *, with_traceback: bool = True) -> bytes:
+    """A group is known by what it holds. If that is of several kinds, the first that is no verdict comes first."""
+    first, *others = held = sorted(members(error), key=lambda member: isinstance(member, Fail | Flake))
+    also = "".join(f"; {_said(other)}" for other in others[:_MOST_MEMBERS])
+    fields = {"type": _text(lambda: type(first).__name__), "message": text_of(first) + also, "reason": reason}
+    if all(isinstance(member, Fail) for member in held):
+        given = {name: getattr(first, name, None) for name in ("reason", "note", "target")}
+        fields |= {name: text_of(value) for name, value in given.items() if value is not None}
+    if with_traceback:
+        fields["traceback"] = _text(lambda: _traceback(error))
+    return payloads.dump(fields)
+
+
+def _said(error: BaseException) -> str:
+    return f"{_text(lambda: type(error).__name__)}: {text_of(error)}"
+
+
+def members(error: BaseException) -> list[BaseException]:
+    """The exception itself, or all that a group holds, however deep."""
+    if not isinstance(error, BaseExceptionGroup):
+        return [error]
+    return [member for each in error.exceptions for member in members(each)]
+
+
+def causes(error: BaseException | None, passed: Collection[int] = ()) -> Iterator[BaseException]:
+    """An exception, those that it was raised from or while handling, and a group's members.
+
+    One whose id is among the `passed` is no cause just because its handler has not ended.
+    """
+    seen: set[int] = set()
+    pending = [error]
+    while pending:
+        if (each := pending.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            pending += [each.__cause__, None if id(each.__context__) in passed else each.__context__]
+            pending += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+
+
+def is_from_a_stopped_child(error: BaseException) -> bool:
+    return any(
+        each.returncode in _STOPPED if isinstance(each, CalledProcessError) else isinstance(each, _OF_A_POOL)
+        for each in causes(error)
+    )
+
+
+def _traceback(error: BaseException) -> str:
+    """From the user's first frame. With none, our last is kept, unless all it did was pass on an agent's verdict."""
+    frames, is_verdict = error.__traceback__, isinstance(error, Fail | Flake)
+    while frames and (frames.tb_next or is_verdict) and frames.tb_frame.f_code.co_filename.startswith(_OUR_CODE):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def text_of(value: object) -> str:
+    return _text(lambda: value)
+
+
+def _text(source: Callable[[], object]) -> str:
+    try:
+        return well_formed(shorten(str(source()), LONGEST_TEXT))
+    except BaseException as failure:
+        return f"<unprintable: reading it raised {type(failure).__name__}>"

@@ -1,0 +1,149 @@
+"""Running calls: sync steps on threads, async ones on one event loop. No transaction is open meanwhile.
+
+Every call ends in exactly one report, whatever it raises and whatever it does to the loop.
+"""
+
+import asyncio
+import inspect
+import math
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent import futures
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+from ledgerwork.core.runs.commands import Report
+from ledgerwork.workers.execution.calls import Call
+from ledgerwork.workers.execution.fork_signals import reset_signals_in_forks
+from ledgerwork.workers.execution.isolation import ThreadState, blocked_signals
+from ledgerwork.workers.execution.loop_watchdog import LoopWatch
+from ledgerwork.workers.execution.threads import OFFLOADED, Threads
+from ledgerwork.workers.runtime.jobs import Finished, Job
+
+_PLAIN = frozenset({type(None), bool, int, float, str, list, dict})
+
+
+class Executor:
+    """If a step blocks the loop for `patience` seconds, the calls that wait for it are handed back.
+
+    `on_free` is called when such a loop turns again.
+    """
+
+    def __init__(self, finished: Callable[[Finished], object], patience: float, on_free: Callable[[], object]) -> None:
+        self._finished, self._on_free = finished, on_free
+        self.watch = LoopWatch(patience, self._on_stuck)
+        self._threads = Threads()
+        self._tasks: dict[asyncio.Task[Any], bool] = {}  # whether each has reached its first line
+        self._waiting: dict[Job, Call] = {}  # for the loop. Whoever takes one out is to report it
+        self._on_the_loop = 0  # calls that have begun there, and not ended
+        self._loop_state: ThreadState | None = None
+        self._closing = False
+
+    def start(self) -> None:
+        reset_signals_in_forks()
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(self._threads)
+        thread = threading.Thread(target=self._run_loop, name="ledgerwork-async", daemon=True)
+        thread.start()
+        self.watch.start(self._loop, thread)
+
+    def submit(self, call: Call, scope: Context) -> None:
+        """`scope` is the call's own, so what one step sets in a context variable never reaches another."""
+        job = call.job
+        job.post, job.called_at = self._finished, math.inf
+        if call.function and call.function.is_async:
+            self._waiting[job] = call
+            scope.run(self._on_loop, self._begin_task, call)
+        else:
+            self._threads.run(partial(scope.run, self._run_sync, call))
+
+    def hand_back(self) -> None:
+        """Report the calls that wait for the loop as not started, so that any worker may make them."""
+        for job in list(self._waiting):
+            if call := self._waiting.pop(job, None):
+                self._finish(call, Report(job.attempt.seq, "not_started"))
+
+    def _on_stuck(self) -> None:
+        self.hand_back() if self.watch.is_stuck else self._on_free()
+
+    def close(self) -> None:
+        self._closing = True
+        self.watch.stop()
+        self._on_loop(self._loop.stop)
+        self._threads.shutdown()
+
+    def _run_sync(self, call: Call) -> None:
+        call.job.called_at = time.monotonic()
+        answer = call.begin()
+        # An async function behind a sync decorator. Most answers are known to be none without the slower test.
+        if type(answer) not in _PLAIN and inspect.isawaitable(answer):
+            call.job.called_at = math.inf
+            self._on_loop(self._begin_task, call, answer)
+        else:
+            self._finish(call, answer)
+
+    def _begin_task(self, call: Call, begun: Awaitable[Any] | None = None) -> None:
+        task = self._loop.create_task(self._run_async(call, begun))
+        self._tasks.setdefault(task, False)  # under an eager task factory, it has begun already
+        task.add_done_callback(partial(self._task_ended, call, begun))
+
+    def _task_ended(self, call: Call, begun: Awaitable[Any] | None, task: asyncio.Task[Any]) -> None:
+        if not self._tasks.pop(task):  # another step has cancelled it
+            self._begin_task(call, begun)
+
+    async def _run_async(self, call: Call, begun: Awaitable[Any] | None) -> None:
+        job, task = call.job, asyncio.current_task()
+        assert task
+        self._tasks[task] = True
+        if begun is None and not self._waiting.pop(job, None):
+            return
+        self._enter_loop()
+        job.called_at = time.monotonic()
+        OFFLOADED.set(offloaded := set[futures.Future[Any]]())
+        answer = call.begin() if begun is None else begun
+        if inspect.isawaitable(answer):
+            job.task, job.interrupt = task, partial(self._on_loop, task.cancel)
+            if job.cancelled or job.abandoned:
+                job.stop(tell=False)
+            try:
+                answer = await answer
+            except BaseException as error:
+                answer = call.raised(error)
+            job.task = job.interrupt = None  # the task refers back, by its context
+        self._on_the_loop -= 1
+        if offloaded and job.step.effect and isinstance(answer, Report):
+            # Cancelling a task does not stop its threads, and they may yet have the effect.
+            self._threads.run(partial(self._finish_after, offloaded.copy(), call, answer))
+        else:
+            self._finish(call, answer)
+
+    def _enter_loop(self) -> None:
+        """The loop keeps its thread, since clients are tied to both. So that is cleaned, when no call is using it."""
+        if self._loop_state is None:
+            self._loop_state = ThreadState(blocked_signals())
+        elif not self._on_the_loop and self._loop_state.has_changed():
+            self._loop_state.restore()
+        self._on_the_loop += 1
+
+    def _finish_after(self, offloaded: set[futures.Future[Any]], call: Call, report: Report) -> None:
+        futures.wait(offloaded)
+        self._finish(call, report)
+
+    def _finish(self, call: Call, answer: Any) -> None:
+        report = answer if isinstance(answer, Report) else call.returned(answer)
+        call.job.in_call = False
+        self._finished((call.job, report))
+
+    def _on_loop(self, function: Callable[..., object], *arguments: object) -> None:
+        with suppress(RuntimeError):  # the worker has stopped, and its loop is closed
+            self._loop.call_soon_threadsafe(function, *arguments)
+
+    def _run_loop(self) -> None:
+        while not self._closing:
+            # A task that a step has spawned can raise these, and asyncio lets them out of the loop.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+        self._loop.close()

@@ -1,0 +1,142 @@
+"""Keeping what one call leaves in its context, or on its thread, from the next.
+
+A new thread for each call would do it, and would make a quick step a third dearer. Few calls leave anything, so we
+look instead. Python has no public way to list the `threading.local` objects that a thread has used. Two private ones
+are tried on a probe, and if neither works, every call counts as having left something.
+"""
+
+import ctypes
+import decimal
+import gc
+import os
+import signal
+import sys
+import threading
+import weakref
+from asyncio import _get_running_loop
+from collections.abc import Callable, Iterable
+from contextvars import Context, copy_context
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+
+from ledgerwork.workers.execution.garbage import collect_soon
+
+# The public one only turns the numbers into an enum, which doubles its cost.
+from _signal import pthread_sigmask  # type: ignore[import-not-found]  # isort: skip
+
+_BLOCK = int(signal.SIG_BLOCK)
+# On Linux each thread has its own.
+_niceness = partial(os.getpriority, os.PRIO_PROCESS, 0)
+_processors: Callable[[], object] = partial(os.sched_getaffinity, 0) if sys.platform == "linux" else tuple
+
+
+class Contexts:
+    """Each call starts with the context variables as they were when this was made, and so as the app set them up."""
+
+    def __init__(self) -> None:
+        self._first = copy_context()
+        # The decimal context is changed in place, so to copy its variable is not enough.
+        self._decimals = [(key, each.copy()) for key, each in self._first.items() if isinstance(each, decimal.Context)]
+
+    def new(self) -> Context:
+        context = self._first.copy()
+        for key, each in self._decimals:
+            context.run(key.set, each.copy())
+        return context
+
+
+class ThreadState:
+    """The state of the thread that makes this, for that thread to use. It begins by blocking just these signals."""
+
+    def __init__(self, blocked: Iterable[int]) -> None:
+        self._blocked, self._locals = blocked, _locals_by_sentinel() or _locals_by_key() or _Locals(count().__next__)
+        self._trace, self._profile, self._hooks = sys.gettrace(), sys.getprofile(), sys.get_asyncgen_hooks()
+        self._attributes = vars(threading.current_thread())
+        self._first_attributes = self._attributes.copy()
+        self._reset()
+
+    def has_changed(self) -> bool:
+        return self._look() != self._seen or self._attributes != self._first_attributes
+
+    def restore(self) -> None:
+        """As far as a thread can. It cannot take its niceness back, for one."""
+        has_locals = self._locals.used() != self._seen[0]
+        self._reset()
+        if has_locals:
+            collect_soon()
+
+    def _reset(self) -> None:
+        self._locals.clear()
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
+        if (sys.gettrace(), sys.getprofile()) != (self._trace, self._profile):
+            sys.settrace(self._trace)
+            sys.setprofile(self._profile)
+        sys.set_asyncgen_hooks(*self._hooks)
+        for name in self._attributes.keys() - self._first_attributes.keys():
+            del self._attributes[name]
+        self._attributes.update(self._first_attributes)
+        self._seen: tuple[object, ...] = self._look()
+
+    def _look(self) -> tuple[object, ...]:
+        return (
+            self._locals.used(),
+            pthread_sigmask(_BLOCK, ()),
+            _get_running_loop(),
+            sys.gettrace(),
+            sys.getprofile(),
+            sys.get_asyncgen_hooks(),
+            _niceness(),
+            _processors(),
+        )
+
+
+def blocked_signals() -> Iterable[int]:
+    return signal.pthread_sigmask(signal.SIG_BLOCK, ())
+
+
+class _Locals(NamedTuple):
+    """This thread's part of every `threading.local`. `used` goes up when it first uses one."""
+
+    used: Callable[[], int]
+    clear: Callable[[], object] = tuple
+
+
+def _locals_by_sentinel() -> _Locals | None:
+    """From Python 3.13, a local has a weak reference to each thread's sentinel, whose callback drops their values."""
+    probe = threading.local()
+    watchers = [each for part in gc.get_referents(probe) if isinstance(part, set) for each in part]
+    if len(watchers) != 1 or not isinstance(watchers[0], weakref.ref):
+        return None
+    sentinel = watchers.pop()()
+
+    def clear() -> None:
+        for watcher in weakref.getweakrefs(sentinel):
+            if watcher.__callback__:
+                watcher.__callback__(watcher)
+
+    return _if_it_works(_Locals(partial(weakref.getweakrefcount, sentinel), clear))
+
+
+def _locals_by_key() -> _Locals | None:
+    """Before that, each local has a key in the dictionary of the thread's state."""
+    if sys.implementation.name != "cpython":
+        return None
+    address = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_GetDict", ctypes.pythonapi))()
+    state: dict[Any, Any] = ctypes.cast(address, ctypes.py_object).value
+    repr([state])  # the first `repr` of a container adds a key too
+
+    def clear() -> None:
+        for key in list(state):
+            if isinstance(key, str) and key.startswith(("thread.local.", "_thread._local.")):
+                state.pop(key, None)
+
+    return _if_it_works(_Locals(state.__len__, clear))
+
+
+def _if_it_works(found: _Locals) -> _Locals | None:
+    before, probe = found.used(), threading.local()
+    probe.mark = True
+    is_counted = found.used() > before
+    found.clear()
+    return found if is_counted and not hasattr(probe, "mark") else None

@@ -1,0 +1,102 @@
+"""The threads that run users' blocking code."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import Context, ContextVar
+from queue import Empty, SimpleQueue
+from typing import Any, ParamSpec, TypeVar
+
+from ledgerwork.workers.execution.isolation import ThreadState, blocked_signals
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# The calls that the current async step has passed to a thread, and that have not returned.
+OFFLOADED: ContextVar[set[Future[Any]]] = ContextVar("offloaded")
+
+
+class Threads(ThreadPoolExecutor):
+    """Threads cannot be killed, so one that has timed out is left to finish, and another takes its place.
+
+    They are daemons, so that such a thread never keeps a worker alive. The standard pool is neither
+    unbounded nor that; it is the base only because `asyncio.to_thread` accepts no other.
+
+    A thread on which a call has left state of its own, such as in a `threading.local`, gets no other call.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._free = 0  # threads that are in no call
+        self._counting = threading.Lock()
+        self._blocked = blocked_signals()
+
+    def run(self, call: Callable[[], object]) -> None:
+        """`call` must not raise."""
+        self._calls.put(call)
+        self._keep_one_free(0)
+
+    def _keep_one_free(self, taken: int) -> None:
+        """While calls wait, a thread is free for the next. So quick calls share a few, and none waits for another."""
+        with self._counting:
+            self._free -= taken
+            if self._free or self._calls.empty():
+                return
+            self._free = 1
+        try:
+            threading.Thread(target=self._serve, name="ledgerwork-step", daemon=True).start()
+        except RuntimeError:
+            with self._counting:
+                self._free -= 1
+            raise
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+
+        def call() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    # `run_in_executor` brings no context, and the thread's own would outlast the call.
+                    future.set_result(Context().run(fn, *args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        self.run(call)
+        offloaded = OFFLOADED.get(set())
+        offloaded.add(future)
+        future.add_done_callback(offloaded.discard)
+        return future
+
+    def shutdown(self, wait: bool = False, *, cancel_futures: bool = False) -> None:
+        """Each thread ends when it is next idle. None is waited for."""
+        self._calls.put(None)
+
+    def _try_to_keep_one_free(self, taken: int) -> bool:
+        try:
+            self._keep_one_free(taken)
+        except RuntimeError:  # the system has no thread to spare, which the next `run` finds too
+            return False
+        return True
+
+    def _serve(self) -> None:
+        state = ThreadState(self._blocked)
+        call = self._wait_for_call()
+        while call:
+            call()
+            if state.has_changed():
+                state.restore()
+                if self._try_to_keep_one_free(0):
+                    return
+            try:
+                call = self._calls.get_nowait()  # this thread was never free, so the count stands
+            except Empty:
+                with self._counting:
+                    self._free += 1
+                call = self._wait_for_call()
+        self._calls.put(None)
+
+    def _wait_for_call(self) -> Callable[[], object] | None:
+        if call := self._calls.get():
+            self._try_to_keep_one_free(1)
+        return call

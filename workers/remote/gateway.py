@@ -1,0 +1,211 @@
+"""`Desk`: where remote workers claim, renew and report. Leases are in the database, so any server takes any."""
+
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Literal
+
+from ledgerwork.core.durations import spell
+from ledgerwork.core.errors import DatabaseUnavailable, NotFound, StreamError
+from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.graphs.policy import Policy, handler
+from ledgerwork.core.runs.commands import Report
+from ledgerwork.core.runs.decision import own_error
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.steps import outcomes
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.operations.tokens import Principal
+from ledgerwork.engine.transaction import Transaction
+from ledgerwork.store import log, permits, queue
+from ledgerwork.store.connections.session import Session
+from ledgerwork.workers.remote import tasks
+from ledgerwork.workers.remote.tasks import Lease, Task
+from ledgerwork.workers.runtime.batch import Batch, Plan, Terms
+from ledgerwork.workers.runtime.jobs import Job
+
+_MAX_CRASHES = 3
+# A request that takes longer has met an outage or a locked table, and so may the heartbeats.
+_STALL_SECONDS = 2.0
+# After that, heartbeats get half a lease to arrive in. The lease is the claimer's, and may be far longer than theirs.
+_LONGEST_GRACE_SECONDS = 60.0
+# A run that cannot be advanced, or is from a later release, must not be all that a claim ever finds.
+_ASIDE_SECONDS = 5.0
+# A turn may go to takeovers, or to setting paused steps aside. A claim takes more, rather than say that nothing is due.
+_TURNS_A_CLAIM = 5
+
+Recorded = Literal["in_time", "late", "already"]
+
+
+@dataclass(frozen=True)
+class Beat:
+    """Go on while `state` is `held`. In any other, stop if that is safe, and still report how the call ended."""
+
+    state: Literal["held", "cancelled", "timed_out", "lost", "reported"]
+    renewed: bool
+
+
+class Gateway:
+    def __init__(self, engine: Engine, spell_lease: Callable[[Lease], str]) -> None:
+        self._engine, self._spell = engine, spell_lease
+        self._reachable_since = time.monotonic()
+        self._aside: dict[str, float] = {}
+
+    def announce(self, who: Principal, offer: queue.Offer, alive_ms: int) -> str:
+        """Count a worker among the live ones for that long. Heartbeats keep up the presence that this names."""
+        presence = sha256(repr((sorted(offer.queues), sorted(offer.handlers))).encode()).hexdigest()[:12]
+        with self._watching():
+            self._engine.read(lambda s: queue.announce(s, f"{who.token_id}-{presence}", who.identity, offer, alive_ms))
+        return presence
+
+    def claim(self, who: Principal, offer: queue.Offer, count: int, lease_ms: int, presence: str) -> list[Task]:
+        """Start up to `count` attempts, and take over expired leases. The offer must be within the token's queues."""
+        assert offer.queues <= {*who.queues}
+        for _ in range(_TURNS_A_CLAIM):
+            found, more = self._turn(who, offer, count, lease_ms, presence)
+            if found or not more:
+                break
+        return found
+
+    def _turn(
+        self, who: Principal, offer: queue.Offer, count: int, lease_ms: int, presence: str
+    ) -> tuple[list[Task], bool]:
+        self._aside = aside = {run_id: until for run_id, until in self._aside.items() if until > time.monotonic()}
+
+        def work(tx: Transaction) -> tuple[list[Task], Batch]:
+            grace = min(lease_ms / 2000, _LONGEST_GRACE_SECONDS)
+            takeovers = tx.began >= self._reachable_since + grace and tx.began - asked < _STALL_SECONDS
+            plan = Plan((), count, True, True, False, list, list(aside), takeovers=takeovers)
+            batch, found = Batch(tx, Terms(offer, lease_ms, _MAX_CRASHES), plan).run(), []
+            for job in batch.started:
+                lease = Lease(job.state.id, job.attempt.seq, job.attempt.started_at, presence)
+                if isinstance(task := tasks.task(job, self._spell(lease), self._engine.limits), Report):
+                    tx.apply(job.state.id, task)
+                else:
+                    found.append(task)
+            return found, batch
+
+        with self._watching() as asked:
+            found, batch = self._engine.acting_as(who.identity, wait=False).transact(work)
+        self._aside = aside | dict.fromkeys(batch.troubled, time.monotonic() + _ASIDE_SECONDS)
+        return found, batch.more_work
+
+    def renew(self, who: Principal, lease: Lease) -> Beat:
+        """It takes no lock on the run. Only a heartbeat that finds its step past the timeout writes an event."""
+
+        def beat(session: Session) -> tuple[Job, queue.Beat, bool]:
+            with _as_unknown():
+                job = _own(who, lease, self._engine.loader(session).state(RUN + lease.run_id))
+            attempt, policy = job.attempt, job.step.policy
+            in_call = attempt.outcome is None or outcomes.awaits_answer(attempt)
+            held = [(lease.run_id, attempt.step_id, attempt.seq, in_call and attempt.kind == "run")]
+            (renewal,) = queue.renew(session, held, attempt.lease_ms)
+            offer = queue.Offer(frozenset([policy.queue]), frozenset([handler(policy, attempt.step_id.role)]))
+            queue.announce(session, f"{who.token_id}-{lease.presence}", who.identity, offer, attempt.lease_ms)
+            if in_call and attempt.outcome == "timed_out" and _fills_a_slot(job):
+                _announce_overrun(session, job)
+            return job, renewal, bool(job.timeout_ms) and _is_overdue(job, log.now(session))
+
+        with self._watching():
+            job, renewal, overdue = self._engine.read(beat)
+        if overdue:
+            job = self._engine.acting_as(who.identity).transact(lambda tx: _held(tx, who, lease, in_call=True))
+        attempt = job.attempt
+        if attempt.outcome is None:
+            told = renewal.cancelling and attempt.kind == "run" and attempt.step_id.role == "step"
+            return Beat("cancelled" if told else "held", renewal.renewed)
+        if not outcomes.awaits_answer(attempt):
+            return Beat("reported", False)
+        return Beat("timed_out" if attempt.outcome == "timed_out" else "lost", False)
+
+    def report(self, who: Principal, lease: Lease, ending: Callable[[Job], Report]) -> Recorded:
+        """Only the open attempt gives its step an outcome. Any other's answer is a late report, or a repeat."""
+
+        def work(tx: Transaction) -> Recorded:
+            job = _held(tx, who, lease)
+            tx.apply(lease.run_id, ending(job))
+            if job.attempt.outcome == "timed_out" and _fills_a_slot(job):
+                permits.end_overruns_of(tx.session, _overrunner(job))
+                queue.withdraw(tx.session, _overrunner(job))
+                tx.hints.add("work")
+            if job.attempt.outcome is None:
+                return "in_time"
+            return "late" if outcomes.awaits_answer(job.attempt) else "already"
+
+        return self._engine.acting_as(who.identity).transact(work)
+
+    @contextmanager
+    def _watching(self) -> Iterator[float]:
+        began = time.monotonic()
+        try:
+            yield began
+        except DatabaseUnavailable:
+            self._reachable_since = time.monotonic()
+            raise
+        if time.monotonic() - began > _STALL_SECONDS:
+            self._reachable_since = time.monotonic()
+
+
+def _held(tx: Transaction, who: Principal, lease: Lease, *, in_call: bool = False) -> Job:
+    """The caller's attempt, with its run locked. If it is past its timeout, it is first ended as that."""
+    tx.open([lease.run_id])
+    with _as_unknown():
+        job = _own(who, lease, tx.run(lease.run_id))
+    if not _is_overdue(job, tx.now):
+        return job
+    if in_call and job.step.turn and _fills_a_slot(job):
+        _announce_overrun(tx.session, job)
+        permits.begin_overrun(tx.session, job.step.turn.line, _overrunner(job), lease.run_id, lease.seq)
+    error = own_error("timeout", f"It timed out after {spell(job.timeout_ms or 0)}.")
+    return _own(who, lease, tx.apply(lease.run_id, Report(lease.seq, "timed_out", error)).state)
+
+
+def _fills_a_slot(job: Job) -> bool:
+    limit = job.step.policy.limit
+    return bool(limit and limit.most and job.attempt.kind == "run")
+
+
+def _overrunner(job: Job) -> str:
+    """A call that has timed out keeps its slot while its worker lives. Many processes may share a token, so such a
+    call stands as a worker of its own, which only its heartbeats keep alive.
+    """
+    return f"overrun-{job.attempt.seq}-{job.state.id}"
+
+
+def _announce_overrun(session: Session, job: Job) -> None:
+    nothing = queue.Offer(frozenset(), frozenset())
+    queue.announce(session, _overrunner(job), job.attempt.worker, nothing, job.attempt.lease_ms)
+
+
+def _is_overdue(job: Job, at: int) -> bool:
+    attempt, timeout_ms = job.attempt, job.timeout_ms
+    return attempt.outcome is None and timeout_ms is not None and at >= attempt.started_at + timeout_ms * 1000
+
+
+def _own(who: Principal, lease: Lease, state: RunState | None) -> Job:
+    attempt = state.attempts.get(lease.seq) if state else None
+    if state and attempt and (attempt.worker, attempt.started_at) == (who.identity, lease.started_at):
+        step = state.steps[attempt.step_id]
+        if step.policy.remote and step.policy.queue in who.queues:
+            return Job(state, step, attempt, leased_until=0)
+    raise _unknown()
+
+
+def _unknown() -> NotFound:
+    return NotFound("This token's identity holds no such lease on its queues.")
+
+
+@contextmanager
+def _as_unknown() -> Iterator[None]:
+    """A run that is missing, one that is broken and one that is another's all get the same answer."""
+    try:
+        yield
+    except (NotFound, StreamError):
+        raise _unknown() from None
+
+
+def offer_of(queues: Collection[str], steps: Collection[tuple[str, str]]) -> queue.Offer:
+    """For steps by name and version. No step that has a body in Python is ever among its handlers."""
+    policies = (Policy(step=name, version=version, remote=True) for name, version in steps)
+    return queue.Offer(frozenset(queues), frozenset(handler(policy, "step") for policy in policies))

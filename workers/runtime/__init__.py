@@ -1,0 +1,1 @@
+"""The main loop's parts: batches, commits, leases, permits and schedules."""

@@ -1,0 +1,58 @@
+"""Listening for wake-ups. They only save waiting for the next poll, so this never has to work."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import closing
+
+from ledgerwork.core.errors import LedgerworkError
+from ledgerwork.store import wakeups
+from ledgerwork.store.connections.database import Bounds, OwnSession
+from ledgerwork.store.connections.settings import Address
+
+log = logging.getLogger("ledgerwork.worker")
+
+_RECONNECT_SECONDS = 0.5
+_LISTEN_SECONDS = 1.0
+# Saying LISTEN again changes nothing, and finds a connection that has died without a word. It also tells the server
+# that we are alive, so it is said three times within the patience.
+_MOST_ROUNDS_BETWEEN_CHECKS = 10
+
+
+class Listener:
+    """If the worker freezes for `patience_ms`, the server ends its backend, which would otherwise hold others up."""
+
+    def __init__(self, address: Address, on_hint: Callable[[str], object], patience_ms: int) -> None:
+        self._address, self._on_hint, self._patience_ms = address, on_hint, patience_ms
+        self._rounds_between_checks = min(
+            max(int(patience_ms / 3000 / _LISTEN_SECONDS), 1), _MOST_ROUNDS_BETWEEN_CHECKS
+        )
+        self._stopped = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="ledgerwork-listener", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        while not self._stopped.is_set():
+            try:
+                with closing(OwnSession(self._address, Bounds(timeout_seconds=5))) as session:
+                    self._listen(session)
+            except LedgerworkError as error:
+                log.debug("Not listening for wake-ups. %s", error)
+                self._stopped.wait(_RECONNECT_SECONDS)
+
+    def _listen(self, session: OwnSession) -> None:
+        wakeups.end_when_silent(session, self._patience_ms)
+        wakeups.listen(session)
+        for missed in ("work", "cancel"):
+            self._on_hint(missed)
+        rounds = 0
+        while not self._stopped.is_set():
+            for hint in wakeups.hints(session, _LISTEN_SECONDS):
+                self._on_hint(hint)
+            rounds += 1
+            if rounds % self._rounds_between_checks == 0:
+                wakeups.listen(session)

@@ -1,0 +1,40 @@
+"""Answering `ctx.step`: the outer step's thread waits here while its inner step runs on this worker."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.runs.commands import InnerStep, SessionNote
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.workers.runtime.jobs import Job
+
+
+class Asked(NamedTuple):
+    """A request that has committed. With no `inner`, the attempt that made it may not go on."""
+
+    job: Job
+    request: InnerStep | SessionNote
+    inner: StepId | None
+
+
+class Replies:
+    def __init__(self, held: Callable[[], list[Job]]) -> None:
+        self._held = held
+        self._waiting: list[Asked] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def update(self, asked: Iterable[Asked], states: Mapping[str, RunState | None]) -> None:
+        """After a commit: answer all whose inner step has ended, or can only go on without them."""
+        here = {(job.state.id, job.attempt.seq) for job in self._held()}
+        waiting, self._waiting = [*self._waiting, *asked], []
+        for entry in waiting:
+            job, request, inner = entry
+            run_id = job.state.id
+            state = states.get(run_id)
+            is_running = state and inner and (run_id, state.steps[inner].attempt) in here
+            if run_id not in states or (is_running and isinstance(request, InnerStep)):
+                self._waiting.append(entry)
+            else:
+                job.asks.pop(id(request)).set_result((state, inner) if state and inner else None)

@@ -1,0 +1,141 @@
+"""The jobs that a worker has in hand: which are running, which have timed out, and which await a commit."""
+
+import heapq
+import logging
+import time
+from collections.abc import Collection
+from itertools import count
+from shlex import quote
+
+from ledgerwork.core.durations import spell
+from ledgerwork.core.events.runs import Outcome
+from ledgerwork.core.runs.commands import Report
+from ledgerwork.core.runs.decision import own_error
+from ledgerwork.core.runs.notifications.summaries import error_codes
+from ledgerwork.core.runs.status import describe, label
+from ledgerwork.workers.runtime.jobs import Finished, Job
+from ledgerwork.workers.telemetry.logs import about_job
+
+log = logging.getLogger("ledgerwork.worker")
+
+# Threads that have timed out and never returned. Past this many, claiming more would only add to them.
+MOST_ABANDONED = 1000
+# A transaction's memory and its time under locks grow with the payloads that it carries.
+_BYTES_A_BATCH = 8 * 1024 * 1024
+
+
+class Slots:
+    """Used by the coordinator alone, except for `held`."""
+
+    def __init__(self, concurrency: int) -> None:
+        self.concurrency = concurrency
+        self._held: dict[Job, int] = {}  # with the number of reports that it has yet to make or commit
+        self._deadlines: list[tuple[float, int, Job]] = []
+        self._order = count()
+        self.abandoned = 0
+        self._alone: Job | None = None
+        self.running: set[Job] = set()
+        self.finished: list[Finished] = []
+
+    def held(self) -> list[Job]:
+        """Every job whose lease is to be renewed."""
+        return [job for job in list(self._held) if not job.lapsing]
+
+    @property
+    def free(self) -> int:
+        if self._alone in self.running or self.abandoned >= MOST_ABANDONED:
+            return 0
+        return max(self.concurrency - len(self.running), 0)  # an inner step runs on its outer step's slot
+
+    @property
+    def next_deadline(self) -> float | None:
+        return self._deadlines[0][0] if self._deadlines else None
+
+    def start(self, job: Job) -> None:
+        self._held[job] = 1
+        self.running.add(job)
+        if job.alone:
+            self._alone = job
+        if timeout_ms := job.timeout_ms:
+            heapq.heappush(self._deadlines, (time.monotonic() + timeout_ms / 1000, next(self._order), job))
+
+    def finish(self, finished: Finished) -> None:
+        job, report = finished
+        if not isinstance(report, Report):  # the step is still running
+            self._held[job] = self._held.get(job, 0) + 1
+            self.finished.append(finished)
+            return
+        self.abandoned -= job.abandoned
+        self.running.discard(job)
+        self.finished.append(finished)
+        if report.payload and report.outcome != "succeeded":
+            _log_failure(job, report)
+        if len(self._deadlines) > 2 * self.concurrency:  # most are of jobs that finished in time
+            self._deadlines = sorted(entry for entry in self._deadlines if entry[2] in self.running)
+
+    def expire(self, now: float) -> None:
+        """A timeout counts from the call, so a job that had to wait for its call gets a later deadline."""
+        while self._deadlines and self._deadlines[0][0] <= now:
+            job = heapq.heappop(self._deadlines)[2]
+            if job not in self.running or not job.in_call:
+                continue
+            if (deadline := min(job.called_at, now) + (job.timeout_ms or 0) / 1000) > now:
+                heapq.heappush(self._deadlines, (deadline, next(self._order), job))
+            else:
+                message = f"It timed out after {spell(job.timeout_ms or 0)}."
+                self.abandon(job, "timed_out", own_error("timeout", message))
+
+    def abandon(self, job: Job, outcome: Outcome, error: bytes | None = None) -> None:
+        """Stop waiting for a job. Whatever it answers later is a late report."""
+        if job.has_program and outcome == "released":
+            job.leaving = True  # another host could not tell whether a program that we left behind still runs
+            return
+        report = Report(job.attempt.seq, outcome, error)
+        job.abandoned = True
+        self.abandoned += 1
+        self._held[job] += 1
+        self.running.remove(job)
+        self.finished.append((job, report))
+        # A step with an effect is not told: if it then returned early, that would pass for its receipt.
+        job.stop(tell=job.step.policy.effect is None and job.attempt.kind == "run")
+        if error:
+            _log_failure(job, report)
+        if self.abandoned == MOST_ABANDONED:
+            log.error("%s steps have timed out and not returned. No more start until some do.", MOST_ABANDONED)
+
+    def to_commit(self, avoid: Collection[str], only: str | None = None) -> list[Finished]:
+        batch, size = [], 0
+        for finished in self.finished:
+            job, report = finished
+            if job.state.id not in avoid and only in (None, job.state.id):
+                batch.append(finished)
+                size += len(getattr(report, "payload", None) or b"")
+                for message in getattr(report, "messages", ()):
+                    size += len(message.payload)
+                if size > _BYTES_A_BATCH:
+                    break
+        return batch
+
+    def committed(self, finished: Collection[Finished], deferred: Collection[Finished]) -> None:
+        done = {id(report) for _, report in finished} - {id(report) for _, report in deferred}
+        remaining = []
+        for job, report in self.finished:
+            if id(report) not in done:
+                remaining.append((job, report))
+            elif self._held[job] > 1:
+                self._held[job] -= 1
+            else:
+                del self._held[job]
+                job.context = None  # it refers back, which would keep the run's values until a garbage collection
+        self.finished = remaining
+
+
+def _log_failure(job: Job, report: Report) -> None:
+    attempt = job.attempt
+    kind = "validation" if job.step.id.role == "validation" else attempt.kind
+    what = f"{kind} attempt {attempt.number} of {label(job.step.id)!r}"
+    if log.isEnabledFor(logging.DEBUG):
+        error = describe(report.payload)
+    else:  # its text may quote a user's value, and erasure does not reach logs
+        error = f"{error_codes(report.payload)}. `ledgerwork show {quote(job.state.id)}` has its text."
+    log.warning("Run %r: %s: %s", job.state.id, what, error, extra=about_job(job))
