@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ledgerwork.core.events.catalog import QuarantineAcknowledged, QuarantineLifted, StreamQuarantined
 from ledgerwork.core.events.chain import Record
 from ledgerwork.core.events.erasure import ErasedInQuarantine
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent
 
 
 class Quarantine(NamedTuple):
@@ -28,10 +28,12 @@ def fold_quarantine(state: Quarantine | None, event: Event) -> Quarantine:
         if state and not state.lifted:
             return state._replace(acknowledgement=None)
         return Quarantine(event.data.reason, event.at)
-    assert state and not state.lifted, "only a quarantine is acknowledged or lifted"
+    if not (state and not state.lifted):
+        raise ImpossibleEvent("only a quarantine is acknowledged or lifted")
     if isinstance(event.data, QuarantineLifted):
         return state._replace(lifted=True)
-    assert isinstance(event.data, QuarantineAcknowledged)
+    if not isinstance(event.data, QuarantineAcknowledged):
+        raise ImpossibleEvent
     return state._replace(acknowledgement=event)
 
 
@@ -61,5 +63,6 @@ def acknowledging(records: Sequence[Record]) -> QuarantineAcknowledged:
 def covers(acknowledgement: Event, records: Sequence[Record], verifies: bool) -> bool:
     """A stream that has been restored may be in use again, so one that verifies may have grown."""
     seen = acknowledgement.data
-    assert isinstance(seen, QuarantineAcknowledged)
+    if not isinstance(seen, QuarantineAcknowledged):
+        raise ImpossibleEvent
     return acknowledging(records[: seen.events] if verifies else records) == seen

@@ -10,7 +10,7 @@ from ledgerwork.core.errors import BrokenStream, DatabaseRejected, DatabaseUnava
 from ledgerwork.core.events import catalog, streams
 from ledgerwork.core.events.chain import Head, Record, broken, unreadable, verify
 from ledgerwork.core.events.erasure import Erased
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent, require
 from ledgerwork.core.events.recovery import DatabaseRestored
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.events.tokens import fold_token
@@ -79,9 +79,9 @@ def _blame(record: Record, error: Exception) -> StreamError:
 
 
 def fault(error: Exception) -> str:
-    """Names an exception of ours. Only an assertion's text is given, since any other may quote a user's value."""
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    said = f" ({error})" if isinstance(error, AssertionError) and error.args else ""
+    """Names an exception of ours. Only the text of a broken rule is given, since any other may quote a user's value."""
+    place = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name != require.__name__][-1]
+    said = f" ({error})" if isinstance(error, ImpossibleEvent) and error.args else ""
     return f"{type(error).__name__} in {place.name}{said}"
 
 
@@ -102,7 +102,8 @@ def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
 
     def run(state: RunState | None, event: Event) -> RunState:
         if state is None:
-            assert isinstance(event.data, RunStarted), "a run begins by starting"
+            if not isinstance(event.data, RunStarted):
+                raise ImpossibleEvent("a run begins by starting")
             state = RunState(name, find_graph(event.data.graph))
         return evolve(state, event)
 
@@ -148,7 +149,8 @@ def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
 
 def _versions(digests: tuple[str, ...] | None, event: Event) -> tuple[str, ...]:
     """Every version in the order of registration: the last is what the name means."""
-    assert isinstance(event.data, catalog.WorkflowRegistered)
+    if not isinstance(event.data, catalog.WorkflowRegistered):
+        raise ImpossibleEvent
     return (*(digests or ()), event.data.graph)
 
 

@@ -18,7 +18,7 @@ from ledgerwork.core import cron, payloads
 from ledgerwork.core.durations import from_datetime, to_datetime
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events import schedules as ev
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent, require
 from ledgerwork.core.events.streams import SCHEDULE, SLOT
 from ledgerwork.core.names import check_name
 
@@ -53,23 +53,27 @@ class ScheduleState(Struct, frozen=True):
 def fold_schedule(state: ScheduleState | None, event: Event) -> ScheduleState:
     fact = event.data
     if isinstance(fact, ev.ScheduleDeclared):
-        assert fact.paused == bool(state and state.status == "paused"), "a pause outlasts a change"
+        require(fact.paused == bool(state and state.status == "paused"), "a pause outlasts a change")
         ever = (state.ever if state else frozenset()) | {fact.terms}
         former = (*(state.former if state else ()), *(ref.target.removeprefix(SCHEDULE) for ref in event.refs))
         return ScheduleState(fact.terms, event.payload, event.at, "paused" if fact.paused else "active", ever, former)
-    assert state and state.status != "removed", "a schedule is declared first"
+    if not (state and state.status != "removed"):
+        raise ImpossibleEvent("a schedule is declared first")
     if isinstance(fact, ev.ScheduleResumed):
-        assert state.status == "paused", "only a paused schedule is resumed"
+        if not (state.status == "paused"):
+            raise ImpossibleEvent("only a paused schedule is resumed")
         return replace(state, status="active", since=event.at)
-    assert isinstance(fact, ev.SchedulePaused | ev.ScheduleRemoved)
+    if not isinstance(fact, ev.SchedulePaused | ev.ScheduleRemoved):
+        raise ImpossibleEvent
     return replace(state, status="paused" if isinstance(fact, ev.SchedulePaused) else "removed")
 
 
 def fold_slot(before: ev.SlotFact | None, event: Event) -> ev.SlotFact:
     fact = event.data
-    assert isinstance(fact, ev.SlotFact)
+    if not isinstance(fact, ev.SlotFact):
+        raise ImpossibleEvent
     amends = isinstance(fact, ev.SlotDismissed) or (isinstance(fact, ev.SlotStarted) and fact.backfill)
-    assert before is None or (amends and not isinstance(before, ev.SlotStarted)), "a slot has one run"
+    require(before is None or (amends and not isinstance(before, ev.SlotStarted)), "a slot has one run")
     return fact
 
 

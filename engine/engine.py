@@ -8,7 +8,8 @@ from typing import Self, TypeVar
 from ledgerwork.core.errors import DatabaseUnavailable, LedgerworkError
 from ledgerwork.core.events.chain import Record
 from ledgerwork.core.size_limits import Limits
-from ledgerwork.engine.transaction import NO_NEEDS, Needs, Transaction
+from ledgerwork.engine.postgres_unit import NO_NEEDS, Needs
+from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections.loader import Cache, Loader
 from ledgerwork.store import log
 from ledgerwork.store.connections.borrowed import BorrowedSession
@@ -85,11 +86,11 @@ class Engine:
         needs: Needs = NO_NEEDS,
     ) -> T:
         """After `ConnectionLost` or `Contended`, no event was written. `patience` is for finding that out."""
-        committing, ticket = False, secrets.randbits(63)
+        committing, commit_token = False, secrets.randbits(63)
         try:
             with self.database.session() as session:
                 self._checked(session)
-                session.begin(lock_timeout_ms, self._idle_timeout_ms, ticket)
+                session.begin(lock_timeout_ms, self._idle_timeout_ms, commit_token)
                 tx = Transaction(session, self._cache, self.actor, self.limits, wait=self._wait, needs=needs)
                 try:
                     result = work(tx)
@@ -102,18 +103,21 @@ class Engine:
                     tx.failed()  # the log may hold an event that the run's row does not know of
                     raise
         except ConnectionLost:
-            if not (committing and tx.witness and self._has_landed(ticket, tx.witness, lock_timeout_ms, patience)):
+            if not (
+                committing and tx.witness and self._has_landed(commit_token, tx.witness, lock_timeout_ms, patience)
+            ):
                 raise
         tx.committed()
+        tx.end_spans()
         return result
 
-    def _has_landed(self, ticket: int, witness: Record, lock_timeout_ms: int, patience: Patience) -> bool:
+    def _has_landed(self, commit_token: int, witness: Record, lock_timeout_ms: int, patience: Patience) -> bool:
         """The answer to COMMIT was lost. Look it up rather than guess."""
 
         def look() -> bool:
             with self.database.session() as session:
                 session.begin(lock_timeout_ms, self._idle_timeout_ms)
-                landed = log.has_landed(session, ticket, witness)
+                landed = log.has_landed(session, commit_token, witness)
                 session.commit()
                 return landed
 

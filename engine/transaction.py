@@ -1,109 +1,37 @@
-"""One transaction of the write path: lock, load, decide, and write everything in one statement.
+"""One transaction of the write path: the unit of work on Postgres, joined to governance, recovery and tracing.
 
-It serves any number of runs. Locks come in one order: governance, runs by id, their queue rows, then the streams
-that runs share, by name, and the lines of limits. A parent or child is locked when a decision turns out to need
-it. A worker never waits for any lock, so it is never part of a deadlock.
+Those parts build on `PostgresUnit`, and it knows none of them. This module alone knows both sides.
 """
 
-import time
-from collections.abc import Callable, Collection, Mapping, Set
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
-from rpds import List
 
-from ledgerwork.core.errors import BrokenStream, NewerStream
-from ledgerwork.core.events import catalog
-from ledgerwork.core.events.chain import Head, Record, seal
-from ledgerwork.core.events.model import Event, Fact
-from ledgerwork.core.events.streams import PAUSES, QUARANTINE, RUN, SUBSCRIPTIONS
-from ledgerwork.core.governance import Signer
+from ledgerwork.core.governance import Signer, Work
 from ledgerwork.core.graphs.model import Graph
-from ledgerwork.core.quarantine import in_force
-from ledgerwork.core.replay import NOTHING, Replayed, lost_history
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
-from ledgerwork.core.runs.limits.pauses import Pauses
-from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
 from ledgerwork.core.runs.state import RunState
-from ledgerwork.core.size_limits import Limits
-from ledgerwork.engine import tracing
-from ledgerwork.engine.governance import gates, run_evidence
+from ledgerwork.engine import recovery, tracing
+from ledgerwork.engine.governance import cancellation, dispatch, gates, run_evidence, topics
 from ledgerwork.engine.governance.ledger import Ledger
-from ledgerwork.engine.operations import recovery
-from ledgerwork.engine.unit_of_work import Busy, Staged, UnitOfWork
-from ledgerwork.projections.loader import Cache, Loader, believed
-from ledgerwork.projections.read import queries
-from ledgerwork.projections.write import statements
-from ledgerwork.projections.write.rows import Rows
-from ledgerwork.store import bulk, log, queue, wakeups
-from ledgerwork.store.connections.session import Session
+from ledgerwork.engine.postgres_unit import PostgresUnit
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
-_UNCHANGED = List()  # type: ignore[var-annotated]
-_HOMES = (RUN, QUARANTINE + RUN)
 
-
-class Needs(NamedTuple):
-    """What the work is known to ask for. The first round trip fetches it, which saves one for each kind."""
-
-    runs: Set[str] = frozenset()  # to open
-    streams: Collection[str] = ()  # to peek at
-    offer: queue.Offer | None = None  # to claim for
-
-
-NO_NEEDS = Needs()
-
-
-class Transaction(UnitOfWork):
-    def __init__(
-        self, session: Session, cache: Cache, actor: str, limits: Limits, *, wait: bool, needs: Needs = NO_NEEDS
-    ) -> None:
-        self.session, self.loader = session, Loader(session, cache)
-        self.hints: set[wakeups.Hint] = set()
-        self.witness: Record | None = None
-        self._cache, self._wait = cache, wait
-        self._starts: list[Span] = []
-        self.began = time.monotonic()  # just before `now`, on this machine's own clock
-        glance = needs.offer and queue.prefetch_state(session, needs.offer)
-        peeked = self.loader.load_later(needs.streams)
-        surroundings = (session.defer if needs.runs else session.execute)(log.SURROUNDINGS)
-        self._locked_first = needs.runs, log.lock_runs(session, needs.runs, wait=wait) if needs.runs else {}
-        self._glance, self._peeked = (needs.offer, glance), peeked()
-        self.permits_changed = False  # what has been written may have given a limit room
-        now, subscriptions_hash, pauses_hash, installation, self._circumstances = surroundings[0]
-        self.pauses: Pauses = self._as_of(PAUSES, pauses_hash) or Pauses()
-        subscriptions = self._as_of(SUBSCRIPTIONS, subscriptions_hash) or Subscriptions()
-        super().__init__(now, actor, limits, subscriptions, installation)
-
+class Transaction(PostgresUnit):
     @cached_property
     def ledger(self) -> Ledger:
         """Made on demand, since it refers back to us: only the garbage collector could then free our runs."""
-        return Ledger(self)
+        return Ledger(self, _work_changed)
 
-    def _as_of(self, stream: str, head_hash: bytes | None) -> Any:
-        """If such a stream breaks, runs go on with the part that verifies, and the audit reports the rest."""
-        known = self._cache.get(stream)
-        return (known if known.head.hash == (head_hash or b"") else self.loader.load([stream])[stream]).state
-
-    def peek(self, stream: str) -> Any:
-        return believed(self._peeked.pop(stream)) if stream in self._peeked else self.loader.state(stream)
-
-    def outlook(self, offer: queue.Offer) -> queue.QueueState:
-        (asked, glance), self._glance = self._glance, (None, None)
-        return queue.read_state(self.session, offer, self.now, glance if asked == offer else None)
-
-    def first_records(self, streams: Collection[str]) -> dict[str, list[Record]]:
-        return log.read(self.session, dict.fromkeys(streams, 0), last=1)
-
-    def last_stream(self, prefix: str) -> str | None:
-        return log.last_stream(self.session, prefix)
-
-    def workflow_names(self) -> list[str]:
-        return queries.workflow_names(self.session)
+    @cached_property
+    def _starts(self) -> "list[Span]":
+        return []
 
     @cached_property
     def _tracer(self) -> "Tracer | None":
@@ -121,14 +49,11 @@ class Transaction(UnitOfWork):
         for span in self._starts:
             span.end()
 
-    def _stored_graph(self, digest: str) -> Graph:
-        return self.loader.graph(digest)
-
     def _gate(self, state: RunState) -> commands.Gate:
-        return gates.look(self, state)
+        return gates.look(self.ledger, state)
 
     def _follow_work(self, before: RunState, decision: Decision) -> None:
-        run_evidence.follow(self, before, decision)
+        run_evidence.follow(self.ledger, before, decision)
 
     def recover(self, run_id: str) -> bool:
         return recovery.recover(self, run_id)
@@ -140,169 +65,11 @@ class Transaction(UnitOfWork):
         return found
 
     def judge_answer(self, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
-        return run_evidence.judge_answer(self, run_id, answer, signer)
+        return run_evidence.judge_answer(self.ledger, run_id, answer, signer)
 
-    @property
-    def may_wait_for_governance(self) -> bool:
-        """Its lock comes first, so it is waited for only by a client that holds no other."""
-        return self._wait and not (self._runs or self._shared)
 
-    def _load_shared(self, stream: str) -> Replayed:
-        if not log.lock_stream(self.session, stream, wait=self._wait):
-            raise Busy(f"The stream {stream} is locked by another transaction.")
-        return self.loader.load([stream])[stream]
-
-    def open(self, run_ids: Collection[str], *, whole: bool = False) -> None:
-        wanted = [run_id for run_id in run_ids if run_id not in self._runs]
-        if not wanted:
-            return
-        (asked, heads), self._locked_first = self._locked_first, (frozenset(), {})
-        if asked != {*wanted}:
-            heads = log.lock_runs(self.session, wanted, wait=self._wait)
-        lost: list[str] = []
-        if absent := [run_id for run_id in wanted if run_id not in heads]:
-            # Rows are disposable, so a run without one is brought back from the log.
-            absent = sorted({*absent} - log.run_heads(self.session, absent).keys())
-            logged = self.first_records([prefix + run_id for run_id in absent for prefix in _HOMES])
-            lost = [run_id for run_id in absent if any(prefix + run_id in logged for prefix in _HOMES)]
-            if lost:
-                statements.add_placeholders(self.session, lost)
-                heads |= log.lock_runs(self.session, lost, wait=self._wait)
-            self._runs |= {run_id: Staged(NOTHING) for run_id in {*absent} - {*lost}}
-        self.adopt(heads, whole=whole)
-        if unreadable := [r for r in lost if r in heads and isinstance(self._runs[r].now.error, NewerStream)]:
-            statements.remove(self.session, unreadable)
-
-    def adopt(self, heads: Mapping[str, Head], *, whole: bool = False) -> None:
-        """Load runs whose rows are locked already, and have these heads. `whole` rewrites all of their rows."""
-        stale = {}
-        for run_id, head in heads.items():
-            if run_id not in self._runs:
-                if whole:
-                    self._cache.drop(RUN + run_id)
-                cached = self._cache.get(RUN + run_id)
-                if head.hash and cached.head == head:
-                    self._runs[run_id] = Staged(cached, cached.state)
-                else:
-                    stale[run_id] = head
-        suspects = [QUARANTINE + RUN + run_id for run_id, head in stale.items() if whole or not head.hash]
-        quarantines = self.first_records(suspects)
-        loaded = self.loader.load([RUN + run_id for run_id in stale] + list(quarantines))
-        for run_id, head in stale.items():
-            stream = RUN + run_id
-            found = loaded[stream]
-            state, error = found.state and replace(found.state, changed=_UNCHANGED), found.error
-            run = Staged(replace(found, state=state), state, whole or found.head != head)
-            self._runs[run_id] = self._unwritten[run_id] = run
-            on_record = loaded.get(QUARANTINE + stream, NOTHING)
-            if quarantine := in_force(on_record.state, on_record.error):
-                run.now = replace(run.now, error=BrokenStream(quarantine.reason, stream))
-                run.quarantined_at = quarantine.since or quarantines[QUARANTINE + stream][0].at
-            elif isinstance(error, NewerStream):
-                run.whole = False
-            elif problem := error or lost_history(stream, head, found.head):
-                self.quarantine(stream, str(problem))
-
-    def foresee(self, run_ids: Collection[str]) -> Callable[[], None]:
-        """Read runs that are about to be claimed. The function replays them into the cache, which needs no lock."""
-        replay = self.loader.fetch({RUN + run_id for run_id in run_ids if run_id not in self._runs})
-
-        def keep() -> None:
-            for stream, found in replay().items():
-                if found.state and not found.error:
-                    self._cache.put(stream, replace(found, state=replace(found.state, changed=_UNCHANGED)))
-
-        return keep
-
-    def repair(self, run_id: str) -> None:
-        """Write all of a run's rows afresh."""
-        run = self._unwritten[run_id] = self._runs[run_id]
-        run.whole = True
-
-    def quarantine(self, stream: str, reason: str) -> None:
-        """The rows of a run that has been opened are replaced too. No rollback of a request undoes this."""
-        journal, self._journal = self._journal, []
-        staged, self._records = self._records, []
-        try:
-            on_record = self.lock(QUARANTINE + stream, broken_too=True)
-            if not in_force(on_record.state, on_record.error):
-                self.record(QUARANTINE + stream, catalog.StreamQuarantined(reason), quarantines=stream)
-                bulk.write(self.session, {log.APPEND: self._records})
-        finally:
-            self._journal, self._records = journal, staged
-        run = self._runs.get(stream.removeprefix(RUN)) if stream.startswith(RUN) else None
-        if run and not run.quarantined_at:
-            run.now = replace(run.now, error=BrokenStream(reason, stream))
-            run.quarantined_at = self.now
-            self.repair(stream.removeprefix(RUN))
-
-    def flush(self, *, wait: bool = True) -> None:
-        """Write what is staged. It is durable once the transaction commits.
-
-        Without `wait`, it is sent with the next statement, or when the session is pushed.
-        """
-        changed, whole, replaced = Rows(), Rows(), []
-        unwritten, self._unwritten = self._unwritten, {}
-        for run_id, run in unwritten.items():
-            if run.now.state is run.stored and not run.whole:
-                continue
-            state, head, error = run.now.state, run.now.head, run.now.error
-            if run.whole:
-                replaced.append(run_id)
-                run.whole = False
-                if error:
-                    whole.add_quarantined(run_id, state, head, str(error), run.quarantined_at)
-                elif state:
-                    whole.add_whole(state, head, self.now)
-            else:
-                changed.add_changes(run.stored, state, head)
-            if state is not run.stored:
-                run.stored = replace(state, changed=_UNCHANGED)
-                run.now = replace(run.now, state=run.stored)
-        if changed.queues_work or whole.queues_work:
-            self.hints.add("work")
-        self.permits_changed |= bool(changed.checks)
-        if changed.checks or PAUSES in self._shared:
-            self.hints.add("work")
-        if self.cancels:
-            self.hints.add("cancel")
-        finale = [wakeups.notify(self.session.schema, hint) for hint in sorted(self.hints)]
-        if self._records:
-            # Sorted, so that two transactions that make the same runs meet at the first and never deadlock.
-            records, self._records = sorted(self._records), []
-            self.witness = records[0]
-            changes: bulk.Changes = {log.APPEND: records, **statements.changes(changed)}
-            bulk.write(self.session, changes, f"SELECT {', '.join(finale) or 1}", wait=wait)
-        elif finale:
-            self.session.execute(f"SELECT {', '.join(finale)}")
-        if replaced:
-            statements.replace(self.session, replaced, whole)
-
-    def lift_quarantine(self, run_id: str) -> None:
-        """Put a quarantined run whose stream verifies back in use, with fresh rows."""
-        self.record(QUARANTINE + RUN + run_id, catalog.QuarantineLifted(), lifts=RUN + run_id)
-        self.flush()
-        del self._runs[run_id]
-        self.open([run_id], whole=True)
-
-    def append_unverified(self, stream: str, fact: Fact) -> None:
-        """Add an event after the last one that is stored, though the stream may not verify. The caller has its lock."""
-        last = log.read(self.session, {stream: 0})[stream][-1]
-        self._records.append(seal(stream, last.head, Event(fact, self.now, self.actor), b""))
-
-    def unload(self) -> None:
-        self.flush()
-        self._runs.clear()
-
-    def committed(self) -> None:
-        """Keep the states that are now durable, for the next transaction that needs them."""
-        for run_id, run in self._runs.items():
-            state = run.now.state
-            done = state is None or run.now.error or (state.finished and not state.deliveries)
-            self._cache.put(RUN + run_id, NOTHING if done else run.now)
-        self._cache.last_commit = self.witness or self._cache.last_commit
-        self.end_spans()
-
-    def failed(self) -> None:
-        for run_id in self._runs:
-            self._cache.drop(RUN + run_id)
+def _work_changed(ledger: Ledger, changes: Sequence[tuple[Work | None, Work]], due: Collection[Work]) -> None:
+    topics.announce(ledger, changes)
+    dispatch.dispatch(ledger, due)
+    # This comes last, since a cancelled run reports on itself, and that report is new evidence.
+    cancellation.cancel_runs(ledger, [work for _, work in changes])

@@ -1,4 +1,4 @@
-"""Staging: deciding requests, and holding their events until they are written.
+"""The unit of work: it decides requests, and stages their events until they are written.
 
 A request is staged whole or not at all, together with what it asks of other runs and of business keys.
 So one that is refused, or finds a lock taken, leaves all the others as they were. Where streams come
@@ -28,11 +28,13 @@ from ledgerwork.core.quarantine import in_force
 from ledgerwork.core.replay import NOTHING, Replayed, folder
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decide import decide
-from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.decision import Command, Decision, Notifier, Wording
 from ledgerwork.core.runs.effects import idempotency
 from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.size_limits import Limits
+from ledgerwork.engine import notifications
+from ledgerwork.projections.write import reasons
 from ledgerwork.store.connections.session import Contended
 
 
@@ -52,6 +54,9 @@ class Staged:
 
 
 class UnitOfWork(ABC):
+    wording: Wording = reasons
+    notifier: Notifier = notifications
+
     def __init__(self, now: int, actor: str, limits: Limits, subscriptions: Subscriptions, installation: str) -> None:
         self.now, self.actor, self.installation = now, actor, installation
         self.cancels = False  # whether running steps are to be told
@@ -189,7 +194,7 @@ class UnitOfWork(ABC):
         self.apply(run_id, start, graph)
         if (start.slot or start.fork_of) and (restored := self.peek(RESTORES)):
             origin = self.relative(start.fork_of.removeprefix(RUN)) if start.fork_of else None
-            if (origin.created_at if origin else start.slot.at if start.slot else 0) < restored:
+            if (origin.origin.created_at if origin else start.slot.at if start.slot else 0) < restored:
                 self.apply(run_id, commands.OpenGap(restored))  # the lost events may have started it already
 
     def apply(self, run_id: str, request: commands.Request, new: Graph | None = None) -> Decision:
@@ -215,11 +220,11 @@ class UnitOfWork(ABC):
     def gap_due(self, run_id: str) -> commands.OpenGap | None:
         """A run from before a restore that has failed or was cancelled may have been taken up again in lost events."""
         state = self.run(run_id)
-        if state.finished not in ("failed", "cancelled") or state.superseded_by:
+        if state.finished not in ("failed", "cancelled") or state.family.superseded_by:
             return None
         restored = self.peek(RESTORES) or 0
         is_marked = state.gap and state.gap.since >= restored and (state.gap.open or state.gap.looked_into)
-        return commands.OpenGap(restored) if state.created_at < restored and not is_marked else None
+        return commands.OpenGap(restored) if state.origin.created_at < restored and not is_marked else None
 
     def _doubt_if_restored(self, run_id: str) -> None:
         if gap := self.gap_due(run_id):
@@ -233,7 +238,7 @@ class UnitOfWork(ABC):
         if state.work_id and isinstance(request, commands.Claim) and request.step_id.role in ("step", "gate"):
             request = replace(request, gate=self._gate(state))
         limits = state.graph.limits or self._limits
-        decision = decide(state, commands.Command(request, at, self.actor, self, self.subscriptions, limits))
+        decision = decide(state, Command(request, at, self.actor, self, self.subscriptions, limits))
         run = self._unwritten[run_id] = self._runs[run_id]
         self._seal(RUN + run_id, run, decision.events, decision.state)
         if state.graph.has_keys:

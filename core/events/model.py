@@ -11,6 +11,16 @@ from msgspec import Struct
 KNOWN: dict[tuple[str, int], type["Fact"]] = {}
 
 
+class ImpossibleEvent(Exception):
+    """An event cannot follow the state before it. The message is our own text, and quotes no value of a user's."""
+
+
+def require(condition: object, rule: str) -> None:
+    """Check an event while it is folded, on writing and on replay alike. Unlike `assert`, this survives `python -O`."""
+    if not condition:
+        raise ImpossibleEvent(rule)
+
+
 class Value(Struct, frozen=True, gc=False):
     """Immutable, and so never part of a cycle: the garbage collector need not walk the many that we make."""
 
@@ -24,8 +34,7 @@ class Fact(Value, frozen=True, omit_defaults=True, forbid_unknown_fields=True, k
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "type" in vars(cls):
-            assert (cls.type, cls.version) not in KNOWN
-            KNOWN[cls.type, cls.version] = cls
+            require(KNOWN.setdefault((cls.type, cls.version), cls) is cls, "a type and version name one class")
 
 
 class Reference(Value, frozen=True, forbid_unknown_fields=True):

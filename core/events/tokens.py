@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from ledgerwork.core.events.model import Event, Fact, Value
+from ledgerwork.core.events.model import Event, Fact, ImpossibleEvent, Value, require
 
 Role = Literal["viewer", "operator", "admin", "worker"]
 
@@ -51,7 +51,8 @@ class Token(Value, frozen=True):
 
 def fold_token(token: Token | None, event: Event) -> Token:
     if token is None:
-        assert isinstance(event.data, TokenCreated), "a token begins by being created"
+        if not isinstance(event.data, TokenCreated):
+            raise ImpossibleEvent("a token begins by being created")
         return Token(event.data, event.at, event.actor)
-    assert isinstance(event.data, TokenRevoked), "a token's terms never change"
+    require(isinstance(event.data, TokenRevoked), "a token's terms never change")
     return replace(token, revoked_at=event.at, revoked_by=event.actor)

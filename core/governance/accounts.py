@@ -28,7 +28,7 @@ def accounts(before: RunState, after: RunState, events: Sequence[Event]) -> Iter
     if gate is None or gate.outcome != "succeeded":
         return
     run = {"run": after.id, "workflow": after.graph.name, "version": after.graph.digest}
-    failure = run | {"node": after.failed_node, "error_digest": digest(after.error)}
+    failure = run | {"node": after.result.failed_node, "error_digest": digest(after.result.error)}
     for event in events:
         match event.data:
             case ev.RunOpened(task_digest=task):

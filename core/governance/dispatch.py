@@ -8,7 +8,7 @@ from msgspec import Struct
 from rpds import HashTrieMap
 
 from ledgerwork.core.events.governance import DispatchRegistered, DispatchRemoved, SeatFreed, SeatTaken
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent, require
 from ledgerwork.core.governance.canonical import digest
 from ledgerwork.core.governance.drafts import awaits_doing
 from ledgerwork.core.governance.nodes import Node
@@ -29,7 +29,8 @@ class Dispatchers(Struct, frozen=True):
         fact = event.data
         if isinstance(fact, DispatchRemoved):
             return Dispatchers(self.by_role.discard(fact.role), self.ever)
-        assert isinstance(fact, DispatchRegistered)
+        if not isinstance(fact, DispatchRegistered):
+            raise ImpossibleEvent
         return Dispatchers(self.by_role.insert(fact.role, fact), self.ever | {fact})
 
     def limit(self, identity: str) -> int:
@@ -40,8 +41,9 @@ class Dispatchers(Struct, frozen=True):
 def fold_seats(seated: frozenset[str] | None, event: Event) -> frozenset[str]:
     """The runs that an identity has open."""
     fact, seated = event.data, seated or frozenset()
-    assert isinstance(fact, SeatTaken | SeatFreed)
-    assert (fact.run in seated) == isinstance(fact, SeatFreed), "a seat is taken once, and freed once"
+    if not isinstance(fact, SeatTaken | SeatFreed):
+        raise ImpossibleEvent
+    require((fact.run in seated) == isinstance(fact, SeatFreed), "a seat is taken once, and freed once")
     return seated ^ {fact.run}
 
 

@@ -13,7 +13,7 @@ import msgspec
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.governance import ProfileSet, SourceStored
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent
 from ledgerwork.core.events.streams import SOURCE
 from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.governance.profile import Profile, ProfileError
@@ -58,19 +58,22 @@ def pack(source: Source) -> tuple[SourceStored, bytes]:
 
 def fold_source(before: Source | None, event: Event) -> Source:
     fact = event.data
-    assert before is None and isinstance(fact, SourceStored) and event.payload, "a source is stored once"
+    if not (before is None and isinstance(fact, SourceStored) and event.payload):
+        raise ImpossibleEvent("a source is stored once")
     text = msgspec.json.decode(event.payload, type=str)
     try:
         data = text.encode() if fact.encoding == "utf-8" else b64decode(text)
     except ValueError:
         data = None
-    assert data is not None and byte_digest(data) == fact.digest, "a source has the digest that it is stored with"
+    if not (data is not None and byte_digest(data) == fact.digest):
+        raise ImpossibleEvent("a source has the digest that it is stored with")
     return Source(fact.source_id, data)
 
 
 def fold_profile(_: Profile | None, event: Event) -> Profile:
-    assert isinstance(event.data, ProfileSet) and event.payload
+    if not (isinstance(event.data, ProfileSet) and event.payload):
+        raise ImpossibleEvent
     try:
         return Profile.from_json(event.payload)
     except ProfileError as error:
-        raise AssertionError(str(error)) from None
+        raise ImpossibleEvent(str(error)) from None

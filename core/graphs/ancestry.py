@@ -4,21 +4,17 @@ A set of nodes is an integer with one bit for each, in topological order. So a q
 costs one machine operation for each 30 nodes, and the highest bit of a set is the nearest node in it.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ledgerwork.core.graphs.model import Graph
+Links = Mapping[str, Sequence[str]]
 
 
 class Ancestry:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, parents: Links, children: Links) -> None:
+        self._parents = parents
         # The nodes of a cycle are one component, and every other node is one by itself. Upstream comes first.
-        self.components = _components(graph)
+        self.components = _components(parents, children)
 
     def is_upstream(self, name: str, of: str) -> bool:
         return bool(self._above[of] & 1 << self._place[name])
@@ -45,7 +41,7 @@ class Ancestry:
 
     def _earlier_parents(self, name: str) -> list[str]:
         place = self._place
-        return [parent for parent in self._graph.parents[name] if place.get(parent, len(place)) < place[name]]
+        return [parent for parent in self._parents[name] if place.get(parent, len(place)) < place[name]]
 
     @cached_property
     def _order(self) -> list[str]:
@@ -58,7 +54,7 @@ class Ancestry:
     @cached_property
     def _above(self) -> dict[str, int]:
         above: dict[str, int] = {}
-        place, parents = self._place, self._graph.parents
+        place, parents = self._place, self._parents
         for component in self.components:
             found = 0
             for parent in (parent for name in component for parent in parents[name] if parent in place):
@@ -78,17 +74,17 @@ class Ancestry:
         return gates
 
 
-def _components(graph: Graph) -> list[list[str]]:
+def _components(parents: Links, children: Links) -> list[list[str]]:
     """Kosaraju's two walks, as loops, since a chain may be far longer than the stack is deep."""
     finished: list[str] = []
     unplaced: set[str] = set()
-    walk = list(reversed(graph.by_name))
+    walk = list(parents)[::-1]
     left: set[str] = set()
     while walk:
         name = walk[-1]
         if name not in unplaced:
             unplaced.add(name)
-            walk += [child for child in graph.children[name] if child not in unplaced]
+            walk += [child for child in children[name] if child not in unplaced]
         elif walk.pop() not in left:
             left.add(name)
             finished.append(name)
@@ -98,7 +94,7 @@ def _components(graph: Graph) -> list[list[str]]:
             unplaced.remove(root)
             components.append(component := [root])
             for name in component:
-                fresh = [parent for parent in graph.parents[name] if parent in unplaced]
+                fresh = [parent for parent in parents[name] if parent in unplaced]
                 unplaced.difference_update(fresh)
                 component += fresh
     return components

@@ -3,13 +3,11 @@
 A set of arms is an integer with one bit for each, so the whole graph is worked out in one walk.
 """
 
-from __future__ import annotations
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.ancestry import Links
+from ledgerwork.core.graphs.nodes import Node
 
 
 class Arm(NamedTuple):
@@ -21,19 +19,20 @@ class Arm(NamedTuple):
 
 
 class Arms:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, nodes: Sequence[Node], sources: Links, rescues: Links) -> None:
+        """`nodes` has those that are upstream first. The others are the maps of `Graph` with those names."""
         self._bits: dict[Arm, int] = {}
         self._of: dict[str, int] = {}  # by the node that they part at
         self._followed: dict[str, int] = {}
         self._handed_on: dict[str, int] = {}  # those, and the node's own success if that is an arm
-        bypassed = {name for names in graph.rescues.values() for name in names}
-        for name in (name for component in graph.ancestry.components for name in component):
-            found = 0
-            for source in graph.sources[name]:
+        bypassed = {name for names in rescues.values() for name in names}
+        for node in nodes:
+            name, found = node.name, 0
+            for source in sources[name]:
                 found |= self._handed_on[source]
-            for guard in graph.by_name[name].guards:
+            for guard in node.guards:
                 found |= self._followed[guard.choice] | self._bit(Arm(guard.choice, guard.arms))
-            for failing in graph.rescues.get(name, ()):
+            for failing in rescues.get(name, ()):
                 found |= self._followed[failing] | self._bit(Arm(failing, to=name))
             self._followed[name] = found
             self._handed_on[name] = found | self._bit(Arm(name)) if name in bypassed else found

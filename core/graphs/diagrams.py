@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from ledgerwork.core import payloads
 from ledgerwork.core.graphs import nodes
@@ -185,4 +185,6 @@ def _describe(node: nodes.Node) -> tuple[str, str]:
             return "box3d", f"at most {node.max_loops:,} rounds"
         case nodes.Stop():
             return "box", f"fails {_glimpse(node.reason)}".strip()
-    return "box", ""
+        case nodes.Compute() | nodes.Pick():
+            return "box", ""
+    assert_never(node)

@@ -136,11 +136,13 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
 
     @cached_property
     def ancestry(self) -> Ancestry:
-        return Ancestry(self)
+        return Ancestry(self.parents, self.children)
 
     @cached_property
     def arms(self) -> Arms:
-        return Arms(self)
+        return Arms(
+            [self.by_name[name] for part in self.ancestry.components for name in part], self.sources, self.rescues
+        )
 
     @cached_property
     def children(self) -> dict[str, list[str]]:

@@ -6,6 +6,7 @@ a receipt or another step's output. They are marked as they are stored, so no pr
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import assert_never
 
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import InvalidValue
@@ -72,7 +73,9 @@ def _handed_on(graph: Graph, ref: Ref, path: Path) -> list[tuple[Expression, Pat
             return [(node.params, path)]
         case nodes.Compute():
             return [(node.value, path)]
-    return []
+        case nodes.StepNode() | nodes.Choice() | nodes.Stop() | nodes.Wait() | nodes.Call() | None:
+            return []
+    assert_never(node)
 
 
 def in_input(graph: Graph, input: bytes) -> bytes:

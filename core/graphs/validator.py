@@ -43,14 +43,14 @@ def validate(
     found = [*_duplicates(graph), *_unknown_nodes(graph, strays)]
     if len(graph.by_name) < len(graph.placed) and not graph.is_work:
         return found  # what waits for what cannot be told, unless edges say so by name
-    ancestry = Ancestry(graph)
+    ancestry = graph.ancestry
     found += [*_scopes(graph), *_cycles(graph, ancestry), *_keys(graph)]
     return [*found, *edge_rules.check(graph, ancestry, strict=strict, repeated=repeated)]
 
 
 def proposals(graph: Graph, *, strict: bool) -> list[tuple[str, str]]:
     """The backward default edges that would mend `fail-fallback-edge`, as pairs of from and to."""
-    return [(name, to) for name, to in edge_rules.missing_defaults(graph, Ancestry(graph), strict=strict) if to]
+    return [(name, to) for name, to in edge_rules.missing_defaults(graph, graph.ancestry, strict=strict) if to]
 
 
 def spell_problems(problems: Sequence[Problem]) -> str:

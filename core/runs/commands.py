@@ -1,8 +1,5 @@
 """What can be asked of a run, and what it answers."""
 
-from collections.abc import Sequence
-from typing import Protocol
-
 from ledgerwork.core.events.agent_sessions import SessionFact
 from ledgerwork.core.events.channels import Audience, Received, Verdict
 from ledgerwork.core.events.conflicts import ConflictKind, Ruling
@@ -12,10 +9,7 @@ from ledgerwork.core.events.runs import Outcome, Parent, StepFact, StepId
 from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import Policy
-from ledgerwork.core.runs.effects.idempotency import KeyState
-from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
-from ledgerwork.core.runs.state import Message, RunState
-from ledgerwork.core.size_limits import Limits
+from ledgerwork.core.runs.state.step import Message
 
 
 class Start(Value, frozen=True):
@@ -312,26 +306,5 @@ FromRun = Start | Recall | Undo | Correct | UndoneByHand | Reparent | FromChild 
 FromChannel = Receive | Acknowledge | Handle | Sweep | Adopt
 FromEngine = Claim | KeyMoved | TakeOver | Emit | CancelWithWork | OpenGap | ReviewDecisions | LinkFork
 Request = FromEngine | FromChannel | FromAttempt | FromPerson | FromRun
-
-
-class Others(Protocol):
-    """What a decision may read of other streams. Each stays as it is until the decision has committed."""
-
-    installation: str
-
-    def relative(self, run_id: str) -> RunState | None:
-        """A parent, child or fork. None if its history cannot be believed."""
-
-    def key(self, digests: Sequence[str]) -> KeyState:
-        """A business key, under whichever of these spellings it has been stored. The last is for a new one."""
-
-
-class Command(Value, frozen=True):
-    """A request, with all that deciding needs from outside the run."""
-
-    request: Request
-    at: int
-    actor: str
-    others: Others
-    subscriptions: Subscriptions = Subscriptions()
-    limits: Limits = Limits()
+# The requests that the engine's `Notifier` decides.
+ChannelRequest = Receive | Acknowledge | Handle | Sweep | Adopt

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import islice
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
@@ -17,20 +17,18 @@ from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.streams import GRAPH, RUN
 from ledgerwork.core.graphs import secrets
 from ledgerwork.core.runs import commands, erasure, interventions
-from ledgerwork.core.runs.commands import Command
 from ledgerwork.core.runs.control import approvals, children, failure_edges, remediations, transitions, waits
-from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.decision import Command, Decision, own_error
 from ledgerwork.core.runs.effects import business_keys, conflicts, corrections, gap_recovery, resolutions
 from ledgerwork.core.runs.limits import permits
-from ledgerwork.core.runs.notifications import inbound, notices
 from ledgerwork.core.runs.retries import forks
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.steps import agent_sessions, attempts, inner_steps
 from ledgerwork.core.runs.steps.failure_policy import settle
 
-# A loop or map with no step in it could tick for as long as it likes. Past this many ticks in one
-# decision the rest go through the queue, so that other runs get their turn.
-_MOST_TICKS = 2000
+# A loop or map with no step in it could make internal transitions for as long as it likes. Past this many in one
+# decision the rest go through the queue, so that other runs are not held up.
+_MOST_TRANSITIONS = 2000
 # The requests that must not get past a budget of time which has run out.
 _TIMED = (commands.Claim, commands.Report, commands.Signal, commands.Answer)
 
@@ -61,7 +59,7 @@ def decide(state: RunState, command: Command) -> Decision:
         gap_recovery.follow(d)
     if upgrades and len(d.events) == 1:
         d.state, d.events = state, []
-    if state.parent:
+    if state.family.parent:
         children.report_standing(d, state)
     state = d.state
     may_be_blocked = not state.finished and (state.ending or state.flagged)
@@ -69,17 +67,17 @@ def decide(state: RunState, command: Command) -> Decision:
     blocked |= not state.open and bool(state.routes.pending)  # a revisit waits for a person's word on an effect
     if blocked != state.blocked:
         d.announce(ev.RunBlocked() if blocked else ev.RunResumed())
-    if state.following:
-        notices.follow(d, before)
+    if state.notices:
+        command.others.notifier.follow(d, before)
     return d
 
 
 def _come_to_rest(d: Decision, seen: int) -> int:
     """Make every move that is due. `seen` counts the changes that have been followed up, before and after."""
-    ticks = 0
+    made = 0
     while True:
         if d.state.graph.has_control or d.state.has_inner_steps or d.state.graph.has_limits or d.state.epoch:
-            seen, ticks = _follow_up(d, seen, ticks)
+            seen, made = _follow_up(d, seen, made)
         events = len(d.events)
         if d.state.epoch and d.state.routes.pending:
             failure_edges.resume(d)
@@ -89,7 +87,7 @@ def _come_to_rest(d: Decision, seen: int) -> int:
             return seen
 
 
-def _follow_up(d: Decision, seen: int, ticks: int) -> tuple[int, int]:
+def _follow_up(d: Decision, seen: int, made: int) -> tuple[int, int]:
     """Make the moves that the changes so far have made due, and those that follow from them."""
     while fresh := list(islice(d.state.changed, len(d.state.changed) - seen)):
         seen += len(fresh)
@@ -100,15 +98,15 @@ def _follow_up(d: Decision, seen: int, ticks: int) -> tuple[int, int]:
             if step.outer and step.outcome:
                 for outer in d.state.around(step):
                     settle(d, outer)
-            if step.awaited_by and step.outcome:
-                conflicts.carry_on(d, d.state.steps[step.awaited_by])
-            if step.policy.limit and step.work and not step.turn and key.role in ("step", "gate"):
+            if step.reuse.awaited_by and step.outcome:
+                conflicts.carry_on(d, d.state.steps[step.reuse.awaited_by])
+            if step.policy.limit and step.work and not step.limit_place and key.role in ("step", "gate"):
                 d.about(key, LimitJoined, line=permits.concurrency_key(d.state, step))
             due = step.work and step.work.kind == "tick" and step.work.due <= d.command.at
-            if due and key.role != "gate" and ticks < _MOST_TICKS:
-                ticks += 1
+            if due and key.role != "gate" and made < _MOST_TRANSITIONS:
+                made += 1
                 transitions.advance(d, step)
-    return seen, ticks
+    return seen, made
 
 
 def _start(d: Decision, request: commands.Start) -> None:
@@ -137,7 +135,7 @@ def _start(d: Decision, request: commands.Start) -> None:
         d.record(SubjectNamed(), request.subject)
     audience = request.audience or (None if parent else d.command.subscriptions.audiences.get(graph.name))
     if audience:
-        notices.begin(d, audience)
+        d.command.others.notifier.begin(d, audience)
     if request.upstream:
         d.record(UpstreamGiven(), request.upstream)
     if request.remediation:
@@ -155,16 +153,16 @@ def _start(d: Decision, request: commands.Start) -> None:
 def _recall(d: Decision, request: commands.Recall) -> None:
     """The parent has been retried, and needs this run's result again."""
     state = d.state
-    if state.finished == "succeeded" and not state.undoing:
+    if state.finished == "succeeded" and not state.compensation.begun:
         children.report_ending(d, with_cost=False)
     elif state.finished:
         try:
             interventions.reopen_run(d, None)
         except Refused as refusal:
-            assert state.parent and state.answers_to
+            assert state.family.parent and state.answers_to
             d.send(
                 state.answers_to,
-                commands.ChildEnded(state.id, state.parent, "failed", own_error("refused", str(refusal))),
+                commands.ChildEnded(state.id, state.family.parent, "failed", own_error("refused", str(refusal))),
             )
 
 
@@ -178,21 +176,21 @@ def _advance(d: Decision) -> None:
         else:
             d.announce(ev.RunSucceeded(), output)
             children.report_ending(d)
-    if d.state.compensate and not d.state.undoing:
+    if d.state.compensation.wanted and not d.state.compensation.begun:
         if interventions.blind_spot(d.state):
             return  # a cancelled run that is now to be undone: first a person must say what happened
         if d.state.finished or d.state.undoable():
             d.announce(ev.RunCompensating())
     state = d.state
-    if state.to_undo:
-        undone = state.steps[next(iter(state.to_undo))]
-        kind = "tick" if undone.child else "compensate"
+    if state.compensation.to_undo:
+        undone = state.steps[next(iter(state.compensation.to_undo))]
+        kind = "tick" if undone.control.child else "compensate"
         d.about(undone.id._replace(role="compensation"), ev.StepScheduled, kind=kind, cause="compensation")
         return
     if not state.finished and not state.at_dead_end:
         d.announce(ev.RunCancelled() if state.ending == "cancelled" else ev.RunFailed())
         children.report_ending(d)
-    if state.undo_awaited:
+    if state.compensation.awaited:
         children.report_undone(d)
 
 
@@ -210,7 +208,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Answer: approvals.answer,
     commands.Cancel: interventions.cancel,
     commands.Retry: interventions.retry,
-    commands.Resolve: lambda d, request: (inbound.dismiss if d.state.inbound else resolutions.resolve)(d, request),
+    commands.Resolve: resolutions.resolve,
     commands.Correct: corrections.correct,
     commands.UndoneByHand: lambda d, request: conflicts.record_undoing(d, request.step_id),
     commands.Rule: resolutions.rule,
@@ -223,11 +221,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.OpenGap: gap_recovery.open_gap,
     commands.ReviewDecisions: gap_recovery.review_decisions,
     commands.Emit: lambda d, request: d.emit(request.messages),
-    commands.Receive: inbound.receive,
-    commands.Acknowledge: inbound.acknowledge,
-    commands.Handle: inbound.handle,
-    commands.Sweep: notices.sweep,
-    commands.Adopt: notices.adopt,
+    **dict.fromkeys(get_args(commands.ChannelRequest), lambda d, request: d.command.others.notifier.handle(d, request)),
     commands.Recall: _recall,
     commands.Undo: children.undo_requested,
     commands.ChildEnded: children.child_ended,

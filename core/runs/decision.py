@@ -1,21 +1,69 @@
-"""A decision in the making: the events so far, and the state that they lead to."""
+"""What `decide` takes and gives: a `Command`, with all that it may ask of the outside, and a `Decision`."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events import runs as ev
-from ledgerwork.core.events.model import Event, Fact, Reference
+from ledgerwork.core.events.channels import Audience
+from ledgerwork.core.events.model import Event, Fact, Reference, Value
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.expressions import Expression, evaluate
 from ledgerwork.core.graphs.model import OUTBOX
-from ledgerwork.core.runs.commands import Command, Request
+from ledgerwork.core.runs.commands import ChannelRequest, Request
+from ledgerwork.core.runs.effects.idempotency import KeyState
 from ledgerwork.core.runs.evolve import evolve
-from ledgerwork.core.runs.notifications.summaries import summary
+from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
 from ledgerwork.core.runs.references import seen_from
-from ledgerwork.core.runs.state import Message, RunState, Step
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Message
+from ledgerwork.core.size_limits import Limits
+
+
+class Wording(Protocol):
+    """Sentences for people, which name commands. The engine gives `projections/write/reasons.py`."""
+
+    def reason(self, state: RunState) -> str | None: ...
+    def summary(self, state: RunState) -> dict[str, Any]: ...
+    def unsettled(self, state: RunState, step: Step) -> str: ...
+    def command(self, verb: str, *arguments: str, step: StepId | None = None, flag: str = "") -> str: ...
+    def option(self, name: str) -> str: ...
+
+
+class Notifier(Protocol):
+    """Records what a run owes its channel, such as a chat's cards. The engine gives `engine/notifications.py`."""
+
+    def begin(self, d: "Decision", audience: Audience) -> None: ...
+    def follow(self, d: "Decision", before: RunState) -> None: ...
+    def count_repeat(self, d: "Decision") -> None: ...
+    def handle(self, d: "Decision", request: ChannelRequest) -> None: ...
+
+
+class Others(Protocol):
+    """What a decision may read of other streams. Each stays as it is until the decision has committed."""
+
+    installation: str
+    wording: Wording
+    notifier: Notifier
+
+    def relative(self, run_id: str) -> RunState | None:
+        """A parent, child or fork. None if its history cannot be believed."""
+
+    def key(self, digests: Sequence[str]) -> KeyState:
+        """A business key, under whichever of these spellings it has been stored. The last is for a new one."""
+
+
+class Command(Value, frozen=True):
+    """A request, with all that deciding needs from outside the run."""
+
+    request: Request
+    at: int
+    actor: str
+    others: Others
+    subscriptions: Subscriptions = Subscriptions()
+    limits: Limits = Limits()
 
 
 class Decision:
@@ -26,8 +74,12 @@ class Decision:
     def __init__(self, state: RunState, command: Command) -> None:
         self.state, self.command = state, command
         self.events: list[Event] = []
-        self.outgoing: list[tuple[str, Request]] = []  # to other runs, in the same transaction
+        self.outgoing: list[tuple[str, Request]] = []  # commands to other runs, decided in the same transaction
         self.answer: Any = None
+
+    @property
+    def wording(self) -> Wording:
+        return self.command.others.wording
 
     def send(self, run_id: str, request: Request) -> None:
         self.outgoing.append((run_id, request))
@@ -75,7 +127,7 @@ class Decision:
     def tell(self, topic: str, fields: bytes = b"{}", **more: object) -> None:
         """Send the run's summary and these fields to whoever subscribes to one of our own topics."""
         if recipients := self.command.subscriptions.recipients(topic):
-            message = summary(self.state) | payloads.decode(fields) | more
+            message = self.wording.summary(self.state) | payloads.decode(fields) | more
             self.record(ev.MessageEmitted(topic, recipients), payloads.dump(message))
 
 

@@ -1,41 +1,41 @@
 """When a run may be erased, and what may still be asked of it afterwards."""
 
-from shlex import quote
-
 from ledgerwork.core.errors import Refused, RunErased
 from ledgerwork.core.events.erasure import Erased
-from ledgerwork.core.runs import commands, status
-from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs import commands, incidents, status
+from ledgerwork.core.runs.decision import Decision, Wording
 from ledgerwork.core.runs.effects import gaps
 from ledgerwork.core.runs.state import COUNTED, RunState
 
 
 def erase(d: Decision, request: commands.Erase) -> None:
     """Records the tombstone. Blanking the payloads beneath it is the write path's part."""
-    if why := unsettled(d.state, force=request.force):
+    if why := unsettled(d.state, d.wording, force=request.force):
         raise Refused(why)
     d.record(Erased(request.cause))
 
 
-def unsettled(state: RunState, *, force: bool) -> str | None:
+def unsettled(state: RunState, wording: Wording, *, force: bool) -> str | None:
     """Why the run's values are still needed. `force` gives up on failed deliveries and late signals."""
     if not state.finished:
         return not_ended(status.status(state))
-    if state.open and not state.compensate:
+    if state.open and not state.compensation.wanted:
         return "A success hook of it is still being tried."
-    if state.open or state.to_undo or (state.compensate and not state.undoing):
+    if state.open or state.compensation.to_undo or (state.compensation.wanted and not state.compensation.begun):
         return "It is being compensated."
     # A hole in the record can be looked into without the run's values.
     steps = [step for step in state.steps.values() if not gaps.is_marker(step)]
     flags = {flag for step in steps if step.id.role in COUNTED for flag in step.flags}
-    if state.unsettled_children or flags & {"parked", "disputed", "partial"}:
-        return f"Its standing is {status.standing(state)}. See `ledgerwork show {quote(state.id)}`."
+    if state.family.unsettled_children or flags & {"parked", "disputed", "partial"}:
+        return f"Its standing is {status.standing(state)}. See {wording.command('show', state.id)}."
     for step in steps:
         if step.work or step.attempt:
             return f"{status.label(step.id)!r} is still being tried."
-        if (item := status.trouble(state, step)) and not (force and item.kind in status.LOST_BY_ERASURE):
-            way_out = " Deal with it, or give it up with --force." if item.kind in status.LOST_BY_ERASURE else ""
-            return f"It is in the inbox as {item.kind}.{way_out}"  # not the item's reason, which may quote values
+        if kind := incidents.of_step(state, step):  # its reason is not given, since that may quote values
+            if not incidents.TRAITS[kind].lost_by_erasure:
+                return f"It is in the inbox as {kind}."
+            if not force:
+                return f"It is in the inbox as {kind}. Deal with it, or give it up with {wording.option('force')}."
     return None
 
 

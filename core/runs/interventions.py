@@ -1,7 +1,5 @@
 """What people ask of a run: cancel, retry and redeliver."""
 
-from shlex import quote
-
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.edges import RevisitRequested
@@ -10,7 +8,7 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.runs.commands import Cancel, CancelWithWork, Redeliver, Retry
 from ledgerwork.core.runs.control import failure_edges, remediations
-from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.decision import Decision, Wording
 from ledgerwork.core.runs.effects import conflicts, footprints, gaps
 from ledgerwork.core.runs.state import COUNTED, RunState, Step
 from ledgerwork.core.runs.status import (
@@ -18,8 +16,6 @@ from ledgerwork.core.runs.status import (
     has_arrived,
     is_done_twice,
     label,
-    reason,
-    resolve_arguments,
     status,
 )
 from ledgerwork.core.runs.steps.failure_policy import settle, settle_all
@@ -34,8 +30,8 @@ def cancel(d: Decision, request: Cancel) -> None:
         refuse_if_superseded(state, "undone")
         if state.finished != "succeeded" and (heir := _relied_on_by(state, d.relative)):
             raise Refused(f"Run {state.id!r} cannot be undone: its fork {heir!r} has built on its effects.")
-    repeated = state.ending == "cancelled" and request.compensate == state.compensate
-    if repeated or state.undoing or state.finished not in (None, "cancelled"):
+    repeated = state.ending == "cancelled" and request.compensate == state.compensation.wanted
+    if repeated or state.compensation.begun or state.finished not in (None, "cancelled"):
         return
     d.record(ev.CancelRequested(request.compensate))
     settle_all(d)
@@ -43,7 +39,7 @@ def cancel(d: Decision, request: Cancel) -> None:
 
 def _relied_on_by(state: RunState, relatives: footprints.Relatives) -> str | None:
     """A fork that release 0.1.0 made has taken nothing over, and counts on the old run's effects to stay."""
-    for fork in filter(None, map(relatives, sorted(state.forks))):
+    for fork in filter(None, map(relatives, sorted(state.family.forks))):
         if heir := fork.id if fork.finished != "cancelled" else _relied_on_by(fork, relatives):
             return heir
     return None
@@ -59,31 +55,31 @@ def retry(d: Decision, request: Retry) -> None:
         if step.id.role in COUNTED and node in (None, step.id.node, label(step.id))
     ]
     chosen.sort(key=lambda step: step.id)
-    hooks = [step for step in chosen if step.id.role == "hook" and step.messages_missing]
-    if hooks and (node is not None or state.ending != "failed" or state.superseded_by):
+    hooks = [step for step in chosen if step.id.role == "hook" and step.outbox.missing]
+    if hooks and (node is not None or state.ending != "failed" or state.family.superseded_by):
         for step in hooks:
             _reopen(d, step.id)
         return
     refuse_if_superseded(state, "retried")
     if node is not None and (failed := [step for step in chosen if _is(step, "compensation_failed")]):
-        if state.undoing and state.open:
+        if state.compensation.begun and state.open:
             raise Refused(f"Run {state.id!r} is undoing other effects. Try {node!r} again when it has finished.")
         for step in failed:
             _reopen(d, step.id._replace(role="compensation"))
     elif held := [step for step in chosen if step.hold]:
         resumable = [step for step in held if step.conflict or step.hold == "parked" or _may_ask_again(state, step)]
         if not resumable:
-            raise _unsettled(state, held[0], "retried")
+            raise _unsettled(state, held[0], "retried", d.wording)
         for step in resumable:
             if not d.state.steps[step.id].outcome:
                 conflicts.look_again(d, step)
     elif state.ending == "failed" and not state.open:
         _refuse_unless_awaited(d)
         reopen_run(d, node)
-    elif node is not None and len(children := [s.child for s in chosen if s.child and s.waiting]) == 1:
+    elif node is not None and len(children := [s.control.child for s in chosen if s.control.child and s.waiting]) == 1:
         d.send(children[0], Retry())  # a subgraph that is blocked is retried by its node's name
     else:
-        why = reason(state)
+        why = d.wording.reason(state)
         which = "nothing in it can" if node is None else f"{node!r} cannot"
         raise Refused(f"Run {state.id!r} is {status(state)}, and {which} be retried{f': {why}' if why else '.'}")
 
@@ -97,32 +93,38 @@ def _may_ask_again(state: RunState, step: Step) -> bool:
 def _refuse_unless_awaited(d: Decision) -> None:
     """A child is retried by itself only if that cannot contradict what the runs above it have made of its failure."""
     child = d.state
-    while child.parent and child.answers_to and (parent := d.relative(child.answers_to)):
-        call = parent.steps.get(parent.current(child.parent.node, child.parent.path))
-        if call and call.child == child.id and call.waiting:
+    while child.family.parent and child.answers_to and (parent := d.relative(child.answers_to)):
+        call = parent.steps.get(parent.current(child.family.parent.node, child.family.parent.path))
+        if call and call.control.child == child.id and call.waiting:
             return
-        if parent.forks:
-            raise Refused(f"Run {d.state.id!r} is part of run {parent.id!r}, whose fork {min(parent.forks)!r} went on.")
-        if parent.ending or parent.undoing:
+        if parent.family.forks:
+            raise Refused(
+                f"Run {d.state.id!r} is part of run {parent.id!r}, whose fork {min(parent.family.forks)!r} went on."
+            )
+        if parent.ending or parent.compensation.begun:
             top = top_of(parent, d.relative)
-            how = f"Retry that one: `ledgerwork retry {quote(top.id)}`." if top.ending == "failed" else ""
+            how = f"Retry that one: {d.wording.command('retry', top.id)}." if top.ending == "failed" else ""
             raise Refused(f"Run {d.state.id!r} is part of run {top.id!r}, which is {status(top)}. {how}".strip())
         # A map may have gone on from the failure. A retry would then hide that an effect stands behind it.
-        went_on = not call or call.child != child.id or call.degraded or call.routed_to or parent.is_superseded(call)
+        went_on = (
+            not call or call.control.child != child.id or call.degraded or call.routed_to or parent.is_superseded(call)
+        )
         if went_on or d.state.with_flag("partial"):
             raise Refused(f"Run {d.state.id!r} is not retried: its parent {parent.id!r} has gone on another way.")
         child = parent
 
 
 def top_of(state: RunState, relatives: footprints.Relatives) -> RunState:
-    """The highest run above this one that its trouble has reached."""
+    """The highest run above this one that has ended, or is being undone, along with it."""
     parent = relatives(state.answers_to) if state.answers_to else None
-    return top_of(parent, relatives) if parent and (parent.ending or parent.undoing) else state
+    return top_of(parent, relatives) if parent and (parent.ending or parent.compensation.begun) else state
 
 
 def refuse_if_superseded(state: RunState, verb: str) -> None:
-    if state.superseded_by:
-        raise Refused(f"Run {state.id!r} cannot be {verb}: its fork {state.superseded_by!r} has taken its work over.")
+    if state.family.superseded_by:
+        raise Refused(
+            f"Run {state.id!r} cannot be {verb}: its fork {state.family.superseded_by!r} has taken its work over."
+        )
 
 
 def _reopen(d: Decision, step_id: StepId) -> None:
@@ -133,12 +135,12 @@ def _reopen(d: Decision, step_id: StepId) -> None:
 def reopen_run(d: Decision, node: str | None) -> None:
     """Go through the graph again. What failed or was undone runs anew, with all that follows from it."""
     refuse_if_superseded(d.state, "retried")
-    if d.state.forks:
+    if d.state.family.forks:
         raise Refused(
-            f"Run {d.state.id!r} cannot be retried: its fork {min(d.state.forks)!r} has gone on with its work."
+            f"Run {d.state.id!r} cannot be retried: its fork {min(d.state.family.forks)!r} has gone on with its work."
         )
-    refuse_if_unsettled(d.state, "retried")
-    _refuse_if_done_twice_below(d.state, d.relative)
+    refuse_if_unsettled(d.state, "retried", d.wording)
+    _refuse_if_done_twice_below(d, d.state)
     if d.state.open:
         raise Refused(f"Run {d.state.id!r} is still being compensated. Retry it when that has finished.")
     # Naming the node that failed changes nothing. One that succeeded is run again, unless its effect stands.
@@ -151,20 +153,20 @@ def reopen_run(d: Decision, node: str | None) -> None:
     d.announce(ev.RunRetried(forced))
 
 
-def _refuse_if_done_twice_below(state: RunState, relatives: footprints.Relatives) -> None:
-    for child in filter(None, map(relatives, sorted(state.unsettled_children))):
+def _refuse_if_done_twice_below(d: Decision, state: RunState) -> None:
+    for child in filter(None, map(d.relative, sorted(state.family.unsettled_children))):
         for step in map(child.steps.__getitem__, sorted(child.with_flag("partial"))):
             if is_done_twice(child, step):
-                raise _unsettled(child, step, "retried")
-        _refuse_if_done_twice_below(child, relatives)
+                raise _unsettled(child, step, "retried", d.wording)
+        _refuse_if_done_twice_below(d, child)
 
 
 def _send_back(d: Decision, node: str) -> None:
     state = d.state
     region = frozenset(state.graph.downstream({node}))
     if doubted := failure_edges.in_doubt(state, region):
-        raise _unsettled(state, doubted, "retried")
-    steps = (state.steps.get(state.current(name)) for name in region if shown(name) == state.failed_node)
+        raise _unsettled(state, doubted, "retried", d.wording)
+    steps = (state.steps.get(state.current(name)) for name in region if shown(name) == state.result.failed_node)
     failed = next((step for step in steps if step and step.outcome == "failed"), None)
     d.record(RevisitRequested(node), remediations.of(failed) if failed else None)
 
@@ -180,11 +182,11 @@ def blind_spot(state: RunState) -> Step | None:
     return min((s for s in steps if _is(s, "unknown") and s.policy.effect == "once"), key=lambda s: s.id, default=None)
 
 
-def refuse_if_unsettled(state: RunState, verb: str) -> None:
+def refuse_if_unsettled(state: RunState, verb: str, wording: Wording) -> None:
     """A retry keeps the key of an unknown idempotent effect, and so is safe. A fork or a revisit has its own."""
     for step in footprints.of_run(state):
-        if step.child and step.child in state.unsettled_children and state.is_superseded(step):
-            raise _unsettled(state, step, verb)
+        if step.control.child and step.control.child in state.family.unsettled_children and state.is_superseded(step):
+            raise _unsettled(state, step, verb, wording)
         if effect := step.effect:
             new_key = verb == "forked" or state.is_superseded(step) or effect.undo_tried
             unknown = effect.state == "unknown" and (new_key or step.policy.effect == "once" or step.attempt)
@@ -192,14 +194,14 @@ def refuse_if_unsettled(state: RunState, verb: str) -> None:
             lacks_receipt = lacks_receipt and not state.is_superseded(step)
             is_contradicted = effect.disputed or is_done_twice(state, step)
             if unknown or lacks_receipt or is_contradicted or effect.state == "compensation_failed":
-                raise _unsettled(state, step, verb)
+                raise _unsettled(state, step, verb, wording)
 
 
 def redeliver(d: Decision, request: Redeliver) -> None:
     candidates = (StepId(name, request.number, role="delivery") for name in d.state.named("delivery"))
     step = next((d.state.steps[step_id] for step_id in candidates if step_id in d.state.steps), None)
     if step is None:
-        raise NotFound(f"Run {d.state.id!r} has no delivery {request.number}. `ledgerwork show` lists them.")
+        raise NotFound(f"Run {d.state.id!r} has no delivery {request.number}. {d.wording.command('show')} lists them.")
     if has_arrived(step) or (step.outcome != "failed" and not step.hold):
         now = "has been delivered" if step.outcome else "is still being tried"
         raise Refused(f"Delivery {delivery_id(d.state.id, step.id)!r} {now}, so it is not sent again.")
@@ -214,34 +216,13 @@ def _is(step: Step, effect_state: str) -> bool:
     return step.effect is not None and step.effect.state == effect_state
 
 
-def _unsettled(state: RunState, step: Step, verb: str) -> Refused:
-    if step.effect is None:
-        return Refused(f"Run {state.id!r} cannot be {verb}: its child run {step.child!r} has something unsettled.")
-    node = label(step.id)
-    args = resolve_arguments(state.id, step.id)
-    resolve_it = f"`ledgerwork resolve {args}`"
-    if step.effect.disputed:
-        why = f"the effect of {node!r} is disputed. Check with the provider, then run {resolve_it}"
-    elif step.effect.state == "compensation_failed":
-        again = f"`ledgerwork retry {quote(state.id)} {quote(step.id.node)}`"
-        why = f"{node!r} could not be undone. Try that again with {again}, or use {resolve_it}"
-    elif step.effect.passed_over:
-        why = f"{node!r} took effect, and the run has gone on as if it did not. Settle that with {resolve_it}"
-    elif step.effect.misread:
-        why = f"it has gone on with a wrong receipt of {node!r}. Put that right, then run {resolve_it} with --accept"
-    elif step.effect.state == "confirmed":
-        why = f"{node!r} took effect but has no receipt. Give it one with {resolve_it}"
-    else:
-        why = f"nobody knows whether {node!r} took effect. Check with the provider, then run {resolve_it}"
-    return Refused(f"Run {state.id!r} cannot be {verb}: {why}.")
-
-
-# MERGED: What a work item asks of the runs that are bound to it.
+def _unsettled(state: RunState, step: Step, verb: str, wording: Wording) -> Refused:
+    return Refused(f"Run {state.id!r} cannot be {verb}: {wording.unsettled(state, step)}.")
 
 
 def cancel_with_work(d: Decision, request: CancelWithWork) -> None:
-    """Effects stay, unless the run was going to undo them already."""
+    """Cancel a run because its work item was cancelled. Effects stay, unless the run was going to undo them already."""
     state = d.state
-    if not (state.finished or state.undoing or state.ending == "cancelled"):
+    if not (state.finished or state.compensation.begun or state.ending == "cancelled"):
         d.record(WorkCancelled(request.state))
-        cancel(d, Cancel(state.compensate))
+        cancel(d, Cancel(state.compensation.wanted))

@@ -27,7 +27,7 @@ def read_by(state: RunState, step: Step) -> Lookup:
     Its own output is its receipt, even if it fell back before that was known.
     """
     then = seen_from(state.as_read_by(step), step.id.path)
-    pinned = payloads.load(step.pinned) if step.pinned else {}
+    pinned = payloads.load(step.reuse.pinned) if step.reuse.pinned else {}
     own = (step.effect and step.effect.receipt) or step.output
 
     def look_up(ref: Ref) -> Any:
@@ -111,7 +111,7 @@ def _look_up(state: RunState, path: str, ref: Ref) -> Any:
             return None
         encoded = step.output
     else:
-        scope = state.scopes[ref.node, "/".join(path.split("/")[: len(state.graph.owners[ref.node]) + 1])]
+        scope = state.walk.scopes[ref.node, "/".join(path.split("/")[: len(state.graph.owners[ref.node]) + 1])]
         if ref.part == "index":
             return scope.index
         encoded = scope.item

@@ -4,23 +4,18 @@ It happens in the transaction that stores the evidence, whichever way that came 
 as one that is started later, is cancelled by its gate before it starts a step.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from ledgerwork.core.errors import NotFound, StreamError
 from ledgerwork.core.governance import Work
 from ledgerwork.core.governance.gates import cancelled
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import RunState
+from ledgerwork.engine.governance.ledger import Ledger
+from ledgerwork.engine.postgres_unit import PostgresUnit
 from ledgerwork.projections.read import work as work_queries
 from ledgerwork.store import log
-
-if TYPE_CHECKING:
-    from ledgerwork.engine.governance.ledger import Ledger
-    from ledgerwork.engine.transaction import Transaction
 
 
 def cancel_runs(ledger: Ledger, works: Iterable[Work]) -> None:
@@ -36,7 +31,7 @@ def cancel_runs(ledger: Ledger, works: Iterable[Work]) -> None:
             tx.apply(run_id, commands.CancelWithWork(states[work_id]))
 
 
-def cancel_family(tx: Transaction, state: RunState, work: Work) -> None:
+def cancel_family(tx: PostgresUnit, state: RunState, work: Work) -> None:
     """Cancel a run from its topmost live ancestor, which would otherwise take a cancelled child for a failure."""
     family = [state]
     with suppress(StreamError, NotFound):

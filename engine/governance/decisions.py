@@ -27,7 +27,7 @@ def review(engine: Engine, undecided: Undecided) -> Iterator[Finding]:
                 state = engine.transact(partial(_mark, run_id=run_id, missing=tuple(missing)))
             for marker in gaps.missing_decisions(state):
                 detail = f"The decision on the approval {label(marker.id)!r} is not in the log, so the run is partial."
-                yield Finding("acknowledged" if marker.final else "partial", RUN + run_id, detail)
+                yield Finding("acknowledged" if marker.retries.final else "partial", RUN + run_id, detail)
 
 
 def _load(session: Session, engine: Engine, run_id: str) -> RunState:

@@ -1,10 +1,8 @@
 """Starting a run for each task, in the transaction that makes the task due. No notification is involved."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import NotFound, PayloadError, StreamError, suggest
@@ -15,12 +13,10 @@ from ledgerwork.core.governance.dispatch import Dispatchers, owed_run
 from ledgerwork.core.governance.index import key
 from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.runs import commands
+from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.projections import evidence
 from ledgerwork.projections.read import work as work_queries
 from ledgerwork.store import log
-
-if TYPE_CHECKING:
-    from ledgerwork.engine.governance.ledger import Ledger
 
 _log = logging.getLogger("ledgerwork.dispatch")
 

@@ -1,9 +1,6 @@
 """The gate of a run that is bound to work. It is read under the governance lock, and never from stale tables."""
 
-from __future__ import annotations
-
 from shlex import quote
-from typing import TYPE_CHECKING
 
 from ledgerwork.core.errors import BrokenStream, Refused
 from ledgerwork.core.events.governance import SeatFreed, SeatTaken
@@ -18,56 +15,60 @@ from ledgerwork.core.quarantine import in_force
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import GATE, RunState
 from ledgerwork.engine.governance import cancellation, dispatch
+from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.engine.governance.publisher import holds
-
-if TYPE_CHECKING:
-    from ledgerwork.engine.transaction import Transaction
 
 _REASON_LENGTH = 600
 _STALE = "The governance tables are behind the log. Run `ledgerwork rebuild`."
 
 
-def look(tx: Transaction, state: RunState) -> commands.Gate:
+def look(ledger: Ledger, state: RunState) -> commands.Gate:
     """What governance says now. A dispatched run that may go on takes one of its identity's seats."""
     assert state.work_id
     waiting = state.steps.get(GATE)
     at_gate = waiting is not None and waiting.outcome is None
     needs_seat = is_dispatched(state) and not state.finished
     # Many runs may be queueing for one identity. While it stays busy, looking again costs them no more than this.
-    if needs_seat and waiting and waiting.work and waiting.work.kept_by and waiting.work.kept_by == _busy(tx, state):
+    if (
+        needs_seat
+        and waiting
+        and waiting.work
+        and waiting.work.kept_by
+        and waiting.work.kept_by == _busy(ledger, state)
+    ):
         return _shut(waiting.work.kept_by)
     try:
-        if not tx.ledger.share():
+        if not ledger.share():
             return _shut(_STALE)
     except BrokenStream as error:
         return _shut(f"The profile cannot be believed. {error}")
-    work = next(iter(tx.ledger.index.works([state.work_id])), None)
-    if work and cancelled([work], tx.ledger.index, tx.ledger.profile):
-        cancellation.cancel_family(tx, state, work)
+    work = next(iter(ledger.index.works([state.work_id])), None)
+    if work and cancelled([work], ledger.index, ledger.profile):
+        cancellation.cancel_family(ledger.tx, state, work)
         return _shut(f"The work {work.id} is {work.state}.")
-    answer = _before_start(tx, state, work) if at_gate else _before_step(tx, work)
+    answer = _before_start(ledger, state, work) if at_gate else _before_step(ledger, work)
     if needs_seat and not (answer.closed or answer.distrusted):
-        if busy := _busy(tx, state):
+        if busy := _busy(ledger, state):
             return _shut(busy)
-        if state.id not in _seated(tx, state):
-            tx.record(AGENT + state.started_by, SeatTaken(state.id))
+        if state.id not in _seated(ledger, state):
+            ledger.tx.record(AGENT + state.origin.started_by, SeatTaken(state.id))
     return answer
 
 
 def is_dispatched(state: RunState) -> bool:
-    return state.id.startswith(DISPATCHED) and state.parent is None and state.work_id is not None
+    return state.id.startswith(DISPATCHED) and state.family.parent is None and state.work_id is not None
 
 
-def free_seat(tx: Transaction, state: RunState) -> None:
-    if state.id in _seated(tx, state):
-        tx.record(AGENT + state.started_by, SeatFreed(state.id))
+def free_seat(ledger: Ledger, state: RunState) -> None:
+    if state.id in _seated(ledger, state):
+        ledger.tx.record(AGENT + state.origin.started_by, SeatFreed(state.id))
 
 
-def check_retry(tx: Transaction, state: RunState) -> None:
+def check_retry(ledger: Ledger, state: RunState) -> None:
     """Raises `Refused` if the run's work is cancelled."""
     assert state.work_id
-    if tx.ledger.share():
-        for work in cancelled(tx.ledger.index.works([state.work_id]), tx.ledger.index, tx.ledger.profile):
+    if ledger.share():
+        for work in cancelled(ledger.index.works([state.work_id]), ledger.index, ledger.profile):
             raise Refused(f"Run {state.id!r} cannot be retried: the work {work.id} is {work.state}. Create another.")
 
 
@@ -76,11 +77,11 @@ def _shut(reason: str) -> commands.Gate:
     return commands.Gate(closed=reason, distrusted=reason)
 
 
-def _before_start(tx: Transaction, state: RunState, work: Work | None) -> commands.Gate:
+def _before_start(ledger: Ledger, state: RunState, work: Work | None) -> commands.Gate:
     assert state.work_id
-    work_id, index, profile = state.work_id, tx.ledger.index, tx.ledger.profile
+    work_id, index, profile = state.work_id, ledger.index, ledger.profile
     found = gate(work_id, index, profile)
-    task = dispatch.carriers(tx.ledger, [work]).get(work_id) if work else None
+    task = dispatch.carriers(ledger, [work]).get(work_id) if work else None
     if (
         work
         and task
@@ -88,23 +89,23 @@ def _before_start(tx: Transaction, state: RunState, work: Work | None) -> comman
         and (found.open or work.finished)
         and owed_run(work, task, profile) != state.id
     ):
-        tx.afterwards(lambda: tx.apply(state.id, commands.Cancel()))
+        ledger.tx.afterwards(lambda: ledger.tx.apply(state.id, commands.Cancel()))
         return _shut(f"The work {work_id} has moved on since this run was dispatched.")
     if work and work.finished:
         return _shut(f"The work {work_id} is {work.state}, so there is nothing left to do.")
     if found.reason:
         return _shut(f"It waits at its gate: {found.reason}.")
     assert work and task
-    if lacking := _lacking_role(tx, state.started_by, work, profile.lifecycle(task.lifecycle)):
+    if lacking := _lacking_role(ledger, state.origin.started_by, work, profile.lifecycle(task.lifecycle)):
         return _shut(f"It waits at its gate: {lacking}")
     return commands.Gate(task_digest=found.task_digest, profile_digest=profile.digest, evidence=found.evidence)
 
 
-def _lacking_role(tx: Transaction, identity: str, work: Work, lifecycle: Lifecycle) -> str | None:
+def _lacking_role(ledger: Ledger, identity: str, work: Work, lifecycle: Lifecycle) -> str | None:
     """The identity must be allowed each move that the run will make. If it makes none, any role in the work will do."""
     if lifecycle.declared_roles:
         return None
-    profile = tx.ledger.profile
+    profile = ledger.profile
 
     def roles(rule: Rule) -> list[str]:
         return likely_roles(Draft("TRANSITION"), rule, profile)
@@ -116,30 +117,30 @@ def _lacking_role(tx: Transaction, identity: str, work: Work, lifecycle: Lifecyc
         rules = sorted(lifecycle.transitions, key=lambda rule: rule.source != work.state)
         needs[None] = [*dict.fromkeys(role for rule in rules for role in roles(rule))]
     for action, allowed in needs.items():
-        if allowed and not any(holds(tx.ledger, identity, role, work.id, action) for role in allowed):
+        if allowed and not any(holds(ledger, identity, role, work.id, action) for role in allowed):
             grant = f"`ledgerwork grant {quote(identity)} {quote(allowed[0])}`"
             return f"{identity} holds no role that may {action or 'act on'} {work.id}. An admin can run {grant}."
     return None
 
 
-def _before_step(tx: Transaction, work: Work | None) -> commands.Gate:
+def _before_step(ledger: Ledger, work: Work | None) -> commands.Gate:
     if work and work.standing in (Standing.DISPUTED, Standing.QUARANTINED):
-        return _shut(f"No further step starts: {gate(work.id, tx.ledger.index, tx.ledger.profile).reason}.")
+        return _shut(f"No further step starts: {gate(work.id, ledger.index, ledger.profile).reason}.")
     return commands.Gate()
 
 
-def _seated(tx: Transaction, state: RunState) -> frozenset[str]:
-    return tx.lock(AGENT + state.started_by).state or frozenset()
+def _seated(ledger: Ledger, state: RunState) -> frozenset[str]:
+    return ledger.tx.lock(AGENT + state.origin.started_by).state or frozenset()
 
 
-def _busy(tx: Transaction, state: RunState) -> str | None:
+def _busy(ledger: Ledger, state: RunState) -> str | None:
     """The reason names no other run, or every waiting run would record a new one whenever a seat changed hands."""
-    seated, limit = _seated(tx, state), tx.ledger.dispatchers.limit(state.started_by)
+    seated, limit = _seated(ledger, state), ledger.dispatchers.limit(state.origin.started_by)
     if state.id in seated or len(seated) < limit:
         return None
     # A quarantined run never ends, and starts nothing either.
-    on_record = tx.loader.load([QUARANTINE + RUN + run_id for run_id in seated]).values()
+    on_record = ledger.tx.loader.load([QUARANTINE + RUN + run_id for run_id in seated]).values()
     broken = [found for found in on_record if in_force(found.state, found.error)]
     if len(seated) - len(broken) < limit:
         return None
-    return f"It waits at its gate: {state.started_by} is busy, and may have {limit} open at a time."
+    return f"It waits at its gate: {state.origin.started_by} is busy, and may have {limit} open at a time."

@@ -4,11 +4,8 @@ Writers share one lock, so no two of them can miss each other, and gates take it
 all other locks. A transaction that already holds one of those only tries it, and so cannot deadlock.
 """
 
-from __future__ import annotations
-
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events.governance import ProfileSet
@@ -17,16 +14,13 @@ from ledgerwork.core.governance import Changes, Profile, Work, read, update
 from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.governance.dispatch import Dispatchers
 from ledgerwork.core.governance.sources import Source, pack, source_stream
-from ledgerwork.engine.governance import cancellation, dispatch, topics
+from ledgerwork.engine.postgres_unit import PostgresUnit
 from ledgerwork.engine.unit_of_work import Busy
 from ledgerwork.projections import evidence
 from ledgerwork.projections.write import governance_rows
 from ledgerwork.projections.write.governance_index import TableIndex, TooManyLookups
 from ledgerwork.store import bulk, log
 from ledgerwork.store.schema import governance_tables as tables
-
-if TYPE_CHECKING:
-    from ledgerwork.engine.transaction import Transaction
 
 LOCK = "governance"
 # An update asks the tables about each step of a chain. Past this many sources or lookups, if they are also
@@ -35,10 +29,13 @@ _BULK, _BULK_SHARE = 1000, 0.2
 # The Reader computes for longer than an ordinary transaction may idle.
 _WHILE_READING = "SET LOCAL idle_in_transaction_session_timeout = '30min'"
 
+# Called with each work item that has changed, before and after, and with those whose tasks may have become due.
+OnChange = Callable[["Ledger", Sequence[tuple[Work | None, Work]], Collection[Work]], None]
+
 
 class Ledger:
-    def __init__(self, tx: Transaction) -> None:
-        self.tx, self.index = tx, TableIndex(tx.session)
+    def __init__(self, tx: PostgresUnit, on_change: OnChange) -> None:
+        self.tx, self.index, self._on_change = tx, TableIndex(tx.session), on_change
         self._survey: evidence.Survey | None = None
         self._exclusive = self._staged = False
         self.dispatched: set[str] = set()  # the runs that this transaction has started
@@ -100,7 +97,7 @@ class Ledger:
         # Another version of a task may take its place and leave its work item's row as it was.
         tasks = {record.node.work_id for record in changes.records if record.node.recipient}
         moved = {work.id: work for _, work in changes.works}
-        self._changed(changes.works, [*moved.values(), *self.index.works(tasks - moved.keys())])
+        self._on_change(self, changes.works, [*moved.values(), *self.index.works(tasks - moved.keys())])
         return len(new)
 
     def _update(self, new: list[Source], most: float) -> Changes | None:
@@ -133,7 +130,7 @@ class Ledger:
         before = self.index.all_works()
         changes, _ = self.read_again()
         moved = [(before.get(work.id), work) for _, work in changes.works if before.get(work.id) != work]
-        self._changed(moved, [work for _, work in changes.works if not work.finished])
+        self._on_change(self, moved, [work for _, work in changes.works if not work.finished])
         return moved
 
     def discard(self, stream: str, reason: str) -> None:
@@ -164,9 +161,3 @@ class Ledger:
         self._survey = self._survey._replace(has_objects=has_objects, fresh=True)
         mark = governance_rows.of_reading(self.profile, self._survey.last_source, has_objects)
         governance_rows.write(self.tx.session, [{tables.sources: sources, tables.reading: [mark]}])
-
-    def _changed(self, works: Sequence[tuple[Work | None, Work]], due: Collection[Work]) -> None:
-        topics.announce(self, works)
-        dispatch.dispatch(self, due)
-        # Last, since a cancelled run gives an account of itself, which is ingested in its turn.
-        cancellation.cancel_runs(self, [work for _, work in works])

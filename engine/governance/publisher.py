@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events.governance import PublishRefused
@@ -23,10 +23,8 @@ from ledgerwork.core.governance.prerequisites import must_wait, prerequisites, u
 from ledgerwork.core.governance.profile import ANY, Lifecycle
 from ledgerwork.core.governance.sources import Source, fitted
 from ledgerwork.core.names import check_addressable
+from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.projections import evidence
-
-if TYPE_CHECKING:
-    from ledgerwork.engine.governance.ledger import Ledger
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _CARRIERS = ("TASK", "GRANT", "REVOCATION")

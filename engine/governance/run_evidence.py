@@ -3,10 +3,7 @@
 Each is published in the transaction that records the run's own event, so there is never one without the other.
 """
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -21,39 +18,37 @@ from ledgerwork.core.runs.control import approvals
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.engine.governance import actions, dispatch, gates
+from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.engine.governance.publisher import Author
 from ledgerwork.engine.unit_of_work import Busy
 from ledgerwork.store.connections.session import Contended
 
-if TYPE_CHECKING:
-    from ledgerwork.engine.transaction import Transaction
 
-
-def follow(tx: Transaction, before: RunState, decision: Decision) -> None:
+def follow(ledger: Ledger, before: RunState, decision: Decision) -> None:
     """Take the locks now, while the request can still be put off whole. Publish once it is staged."""
     state = decision.state
     if any(isinstance(event.data, RunRetried) for event in decision.events):
-        gates.check_retry(tx, state)
-    if state.finished and not (before.finished or state.parent) and gates.is_dispatched(state):
-        gates.free_seat(tx, state)
+        gates.check_retry(ledger, state)
+    if state.finished and not (before.finished or state.family.parent) and gates.is_dispatched(state):
+        gates.free_seat(ledger, state)
     for account in (*step_accounts(before, state, decision.events), *accounts(before, state, decision.events)):
-        tx.ledger.hold(refresh=False)
-        tx.afterwards(partial(_give_or_fail, tx, state, account))
+        ledger.hold(refresh=False)
+        ledger.tx.afterwards(partial(_give_or_fail, ledger, state, account))
 
 
-def _give_or_fail(tx: Transaction, state: RunState, account: Account) -> None:
+def _give_or_fail(ledger: Ledger, state: RunState, account: Account) -> None:
     """The run's event is staged by now. Were only this run put off, that would commit without its account."""
     try:
-        _give(tx, state, account)
+        _give(ledger, state, account)
     except Busy as error:
         raise Contended(str(error)) from None
     except (UsageError, StreamError) as error:
         raise DatabaseRejected(f"Run {state.id!r} cannot publish its {account.type}. {error}") from None
 
 
-def _give(tx: Transaction, state: RunState, account: Account) -> None:
+def _give(ledger: Ledger, state: RunState, account: Account) -> None:
     assert state.work_id
-    author, work_id = Author(tx.ledger, state.started_by), state.work_id
+    author, work_id = Author(ledger, state.origin.started_by), state.work_id
     types, item = author.profile.extensions.document_types, author.find(work_id)
     if item is None:
         return  # a later profile has no place for the task
@@ -63,7 +58,7 @@ def _give(tx: Transaction, state: RunState, account: Account) -> None:
 
     def is_outdated() -> bool:
         """Whether it was dispatched for another version of the task, or for an earlier round."""
-        task = gates.is_dispatched(state) and dispatch.carriers(tx.ledger, [item.work]).get(work_id)
+        task = gates.is_dispatched(state) and dispatch.carriers(ledger, [item.work]).get(work_id)
         return owed_run(item.work, task, author.profile) != state.id if task else False
 
     if account.type == START and may("start"):
@@ -79,13 +74,15 @@ def _give(tx: Transaction, state: RunState, account: Account) -> None:
         author.publish(Draft(account.type, account.body, work_id))
 
 
-def judge_answer(tx: Transaction, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
+def judge_answer(ledger: Ledger, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
     """Publish a decision that the run could take, and give the answer with what the Reader made of it."""
-    author = Author(tx.ledger, tx.actor, signer)
-    tx.open([run_id])
-    state = tx.run(run_id)
+    author = Author(ledger, ledger.tx.actor, signer)
+    ledger.tx.open([run_id])
+    state = ledger.tx.run(run_id)
     step, request = approvals.addressed(state, answer)
-    if approvals.is_repeat(request, answer) or approvals.objection(state, step, answer, tx.actor, tx.clock(state)):
+    if approvals.is_repeat(request, answer) or approvals.objection(
+        state, step, answer, ledger.tx.actor, ledger.tx.clock(state)
+    ):
         return answer
     place = {"run": run_id, "node": step.id.node, "path": step.id.path, "visit": step.id.visit}
     body = place | {"decision": "approve" if answer.approved else "reject", "params_digest": request.digest}
@@ -93,6 +90,6 @@ def judge_answer(tx: Transaction, run_id: str, answer: commands.Answer, signer: 
     # A profile need not check who writes a decision, but a request always asks for a role.
     holds_role = author.holds(request.role, work_id or "")
     decision = author.publish(Draft(actions.decision_type(author), body, work_id, request.role))
-    reasons = decision.reasons or [f"{tx.actor} has not been given the role {request.role}"]
+    reasons = decision.reasons or [f"{ledger.tx.actor} has not been given the role {request.role}"]
     refusal = None if decision.valid and holds_role else f"It does not count: {'; '.join(reasons)}."
     return replace(answer, decision=decision.id, refusal=refusal)

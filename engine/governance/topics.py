@@ -4,11 +4,8 @@ A work item's messages go through a run of its own, which has no steps and which
 So they are ordered, retried, reconciled and redelivered by the same machine as every other message.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import NotFound, StreamError
@@ -21,12 +18,11 @@ from ledgerwork.core.governance.drafts import BOOKKEEPING
 from ledgerwork.core.governance.index import key
 from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.state import Message, RunState
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.state.step import Message
 from ledgerwork.engine.governance import dispatch
+from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.store import log
-
-if TYPE_CHECKING:
-    from ledgerwork.engine.governance.ledger import Ledger
 
 _ACCEPTED = "work.accepted"
 _GRAPH = Graph(name=OUTBOX, nodes=())
@@ -85,7 +81,11 @@ def _repeats_acceptance(outbox: RunState, message: Message) -> bool:
     def reopened(told: Message) -> int:
         return int(payloads.decode(told.payload).get("reopened", 0))
 
-    sent = (step.message for step in outbox.steps.values() if step.message and step.message.topic == _ACCEPTED)
+    sent = (
+        step.delivery.message
+        for step in outbox.steps.values()
+        if step.delivery.message and step.delivery.message.topic == _ACCEPTED
+    )
     return message.topic == _ACCEPTED and reopened(message) in map(reopened, sent)
 
 

@@ -94,9 +94,11 @@ def _choose(
         except (StreamError, NotFound) as error:
             outcome.left[run_id] = str(error)
             continue
-        if (state.erased_at and state.input is None) or (order.before and (state.finished_at or 0) >= order.before):
+        if (state.erased_at and state.input is None) or (
+            order.before and (state.result.finished_at or 0) >= order.before
+        ):
             continue  # since it was found
-        if why := erasing.unsettled(state, force=order.request.force):
+        if why := erasing.unsettled(state, tx.wording, force=order.request.force):
             outcome.left[run_id] = why
         else:
             settled.append(state)

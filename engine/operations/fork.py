@@ -20,7 +20,7 @@ def fork(tx: UnitOfWork, run_id: str, node: str, new_id: str, *, repeat: bool = 
         raise InvalidValue(f"repeat is True or False, not {repeat!r}.")
     tx.open([run_id, new_id])
     old = tx.run(run_id)
-    if old.forks.get(new_id) == node:
+    if old.family.forks.get(new_id) == node:
         return
     try:
         tx.run(new_id)
@@ -28,15 +28,15 @@ def fork(tx: UnitOfWork, run_id: str, node: str, new_id: str, *, repeat: bool = 
         check_addressable(new_id, "A run's id")
     else:
         raise IdConflict(f"The id {new_id!r} belongs to a run that is no fork of {run_id!r} from {node!r}.")
-    forks.refuse_if_unfit(old, node, tx.relative)
+    forks.refuse_if_unfit(old, node, tx.relative, tx.wording)
     if not old.finished:
         tx.apply(run_id, commands.Cancel())
         old = tx.run(run_id)
-        forks.refuse_if_unfit(old, node, tx.relative)  # a step that waited to be tried again may be in doubt now
+        forks.refuse_if_unfit(old, node, tx.relative, tx.wording)  # a step that awaited a retry may be in doubt now
     if old.open or not old.finished:
         raise Refused(
             f"Run {run_id!r} cannot be forked until its success hooks have run and its receipts are validated."
         )
-    start = forks.start_of(old, node, tx.relative, repeat=repeat)
+    start = forks.start_of(old, node, tx.relative, tx.wording, repeat=repeat)
     tx.apply(run_id, commands.Forked(new_id, node, repeat))  # first, since a child may answer the fork at once
     tx.create(new_id, old.graph, start)

@@ -7,7 +7,7 @@ from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.graphs.policy import Backoff, Policy
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.effects.idempotency import derive
-from ledgerwork.core.runs.notices import CARRIER
+from ledgerwork.core.runs.state.channels import CARRIER
 from ledgerwork.engine import registry
 from ledgerwork.engine.unit_of_work import UnitOfWork
 

@@ -7,6 +7,7 @@ from functools import partial
 from ledgerwork.core.errors import NotFound, Refused, StreamError
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decide import decide
+from ledgerwork.core.runs.decision import Command
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.unit_of_work import UnitOfWork
 from ledgerwork.projections.read.queries import View
@@ -36,7 +37,7 @@ def _retry(tx: UnitOfWork, run_ids: Sequence[str], dry_run: bool) -> list[Retrie
         try:
             if dry_run:
                 state = tx.run(run_id)
-                decide(state, commands.Command(commands.Retry(), tx.clock(state), tx.actor, tx))
+                decide(state, Command(commands.Retry(), tx.clock(state), tx.actor, tx))
             else:
                 tx.apply(run_id, commands.Retry())
         except (Refused, NotFound, StreamError) as refusal:

@@ -18,10 +18,10 @@ from ledgerwork.core.graphs.inputs import check_input
 from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.names import check_addressable
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.notices import CARRIER
+from ledgerwork.core.runs.state.channels import CARRIER
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
-from ledgerwork.engine.transaction import Needs
+from ledgerwork.engine.postgres_unit import Needs
 from ledgerwork.engine.unit_of_work import UnitOfWork
 from ledgerwork.store.connections.borrowed import BorrowedSession
 

@@ -16,7 +16,7 @@ from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, LedgerworkError, PayloadError
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs.notifications.subscriptions import OWN_TOPICS
-from ledgerwork.core.runs.state import Message
+from ledgerwork.core.runs.state.step import Message
 from ledgerwork.core.size_limits import Limits
 
 # An attempt's messages are held in memory, and commit in one transaction.

@@ -107,11 +107,12 @@ class Harness:
         for stream, records in self._memory.records.items():
             events: list[Event] = []
             found = replay(stream, records, self._memory.graph, believed=events)
-            assert found.error is None, found.error
-            if stream.startswith(RUN):
-                breaches = laws.violations(found.state.graph, events)
-                assert not breaches, f"{stream}: {breaches}"
-                assert _rows(found.state) == _rows(self._memory.state(stream)), f"{stream} replays differently"
+            if found.error:
+                raise AssertionError(found.error)
+            if stream.startswith(RUN) and (breaches := laws.violations(found.state.graph, events)):
+                raise AssertionError(f"{stream}: {breaches}")
+            if stream.startswith(RUN) and _rows(found.state) != _rows(self._memory.state(stream)):
+                raise AssertionError(f"{stream} replays differently")
 
     def _run_until(self, end: int | None, awaited: str | None = None) -> None:
         memory = self._memory
@@ -136,7 +137,9 @@ class Harness:
     def _has_timer(self, run_id: str | None) -> bool:
         state: RunState | None = self._memory.state(RUN + run_id) if run_id else None
         steps = state.steps.values() if state else ()
-        return any((step.work and step.work.due > self._memory.now) or self._has_timer(step.child) for step in steps)
+        return any(
+            (step.work and step.work.due > self._memory.now) or self._has_timer(step.control.child) for step in steps
+        )
 
     def _use(self, name: str, function: Function) -> Function:
         calls, original = self._calls[name], self._originals[name].function

@@ -38,20 +38,22 @@ class Permits:
 
     def follow(self, state: RunState, step: Step) -> None:
         """Bring a step's ticket up to date."""
-        place, turn, old = (state.id, step.id), step.turn, None
+        place, turn, old = (state.id, step.id), step.limit_place, None
         if line := self._line_of.pop(place, None):
             old, self._looks[line] = self._lines[line].pop(place), 0
         if not turn:
             return
         if step.attempt and (attempt := state.attempts[step.attempt]).rated:
-            self._starts[turn.line][state.id, attempt.seq] = attempt.started_at
-        elif state.admission == step.id:
-            self._starts[turn.line][state.id, step.ended_seq] = step.since
+            self._starts[turn.key][state.id, attempt.seq] = attempt.started_at
+        elif state.flow.admission == step.id:
+            self._starts[turn.key][state.id, step.ended_seq] = step.since
         if (ticket := permits.permit_request(state, step)) and not (step.work and step.work.kept_by):
-            same = old and old.step.turn == turn
-            order = old.order if old and same else (-state.priority, self._commits(), state.place, turn.seq)
-            self._lines[turn.line][place] = _Entry(order, state, step, ticket)
-            self._line_of[place], self._looks[turn.line] = turn.line, 0
+            same = old and old.step.limit_place == turn
+            order = (
+                old.order if old and same else (-state.origin.priority, self._commits(), state.origin.place, turn.seq)
+            )
+            self._lines[turn.key][place] = _Entry(order, state, step, ticket)
+            self._line_of[place], self._looks[turn.key] = turn.key, 0
 
     def call(self, now: int, pauses: Pauses) -> Iterator[tuple[RunState, Step]]:
         """The steps whose turn has come. Each then counts as holding its slot."""

@@ -23,7 +23,8 @@ from ledgerwork.core.graphs.expressions import Functions
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.limits.pauses import Pauses
-from ledgerwork.core.runs.state import RunState, Step, Work
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Work
 from ledgerwork.engine.unit_of_work import UnitOfWork
 from ledgerwork.testing.memory import MemoryEngine
 from ledgerwork.testing.permits import Permits
@@ -62,7 +63,7 @@ class Runner:
             if not isinstance(key, StepId):
                 continue
             step = state.steps[key]
-            if state.limited:
+            if state.flow.limited:
                 self._lines.follow(state, step)
             if (work := step.work) and (work.kept_by or not step.awaits_permit):
                 entry = (work.due, next(self._order), state.id, key, work)
@@ -104,7 +105,7 @@ class Runner:
             assert step.work
             due.append((now, next(self._order), state.id, step.id, step.work))
         for entry in due:
-            heapq.heappush(self._ready, (-self._state(entry[2]).priority, entry))
+            heapq.heappush(self._ready, (-self._state(entry[2]).origin.priority, entry))
 
     def _look_at_kept(self) -> bool:
         """Whether any step that another run kept from starting has moved on."""

@@ -7,8 +7,8 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.runs import status
-from ledgerwork.core.runs.notices import Inbound, Notice, Notices
 from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.channels import Inbound, Notice, Notices
 from ledgerwork.store.bulk import Row
 from ledgerwork.store.schema import tables
 
@@ -18,7 +18,7 @@ _CLOSING = {"pending": "closing", "delivered": "closed", "failed": "left_open"}
 
 def rows(state: RunState, changed: Iterable[StepId | int]) -> Iterator[Row]:
     facts = list(_of_inbound(state, state.inbound)) if state.inbound else []
-    if following := state.following:
+    if following := state.notices:
         numbers = (int(key.path) for key in changed if isinstance(key, StepId) and key.role == "delivery")
         notices = (following.notices[number] for number in numbers if number in following.notices)
         # A close is told on the row of its card.
@@ -33,17 +33,21 @@ def rows(state: RunState, changed: Iterable[StepId | int]) -> Iterator[Row]:
 
 def _of_inbound(state: RunState, inbound: Inbound) -> Iterator[dict[str, Any]]:
     received, handled, answer = inbound.received, inbound.handled, inbound.acknowledged
-    both = {"about": (handled and handled.run) or received.run, "channel": received.channel, "since": state.created_at}
+    both = {
+        "about": (handled and handled.run) or received.run,
+        "channel": received.channel,
+        "since": state.origin.created_at,
+    }
     both |= _place(received.about)
     yield both | {
         "fact": "acknowledgement",
         "state": "unknown" if answer is None else "acknowledged" if answer.heard else "late",
-        "at": inbound.acknowledged_at or state.created_at,
+        "at": inbound.acknowledged_at or state.origin.created_at,
         "took_ms": answer and answer.took_ms,
         "repeats": inbound.repeats,
         "detail": f"{inbound.conflicts:,} of its repeats had other content." if inbound.conflicts else None,
     }
-    decision = both | {"fact": "decision", "at": inbound.handled_at or state.created_at}
+    decision = both | {"fact": "decision", "at": inbound.handled_at or state.origin.created_at}
     if handled:
         detail = inbound.detail and str(payloads.decode(inbound.detail))
         yield decision | {"state": handled.verdict, "actor": inbound.handled_by, "detail": detail}
@@ -56,16 +60,16 @@ def _of_inbound(state: RunState, inbound: Inbound) -> Iterator[dict[str, Any]]:
 
 def _of_notice(state: RunState, following: Notices, notice: Notice) -> dict[str, Any]:
     audience, step = following.audience, state.steps[notice.delivery]
-    assert step.message
+    assert step.delivery.message
     sent = step.outcome == "succeeded"
-    posted = posted_as(step.message.payload if notice.kind == "close" else step.output)
+    posted = posted_as(step.delivery.message.payload if notice.kind == "close" else step.output)
     row = _how_far(state, step) | _place(notice.about)
     row |= {
         "fact": "card" if notice.kind in ("control", "approval", "close") else notice.kind,
         "number": int(step.id.path),
         "about": audience.root if notice.kind in ("reply", "close") else state.id,
         "channel": audience.channel,
-        "since": step.emitted_at,
+        "since": step.delivery.emitted_at,
         "sent_at": step.since if sent and notice.kind != "close" else None,
         "conversation": audience.conversation,
         "thread": audience.thread or posted.get("thread") or posted.get("ts"),

@@ -11,13 +11,14 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.expressions import INPUT_NODE
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.graphs.policy import handler
-from ledgerwork.core.runs import status
+from ledgerwork.core.runs import incidents, status
 from ledgerwork.core.runs.effects.idempotency import idempotency_key
+from ledgerwork.core.runs.incidents import IncidentKind
 from ledgerwork.core.runs.limits import permits
-from ledgerwork.core.runs.notices import INBOUND, WHOLE_RUN
-from ledgerwork.core.runs.notifications import inbound
-from ledgerwork.core.runs.state import Attempt, LimitPlace, RunState, Step
-from ledgerwork.projections.write import channel_rows as channel_rows
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.channels import INBOUND, WHOLE_RUN
+from ledgerwork.core.runs.state.step import Attempt, LimitPlace
+from ledgerwork.projections.write import channel_rows, inbox_reasons, reasons
 from ledgerwork.store.bulk import Row
 from ledgerwork.store.schema import tables
 from ledgerwork.store.schema.definitions import Table
@@ -41,6 +42,7 @@ _ATTEMPT = tables.queue.names.index("attempt")
 _NUMERIC_DIGITS = 131_072  # the longest integer that jsonb holds
 _STRING_OR_LONG_INT = re.compile(rf'"(?:[^"\\]++|\\.)*+"|(-?(?<!\d)\d{{{_NUMERIC_DIGITS + 1},}})')
 _ESCAPE = re.compile(r"\\u0000|\\\\")
+_OPERATOR = "operator"  # the role that settles every incident but an approval
 
 
 class Rows:
@@ -118,14 +120,17 @@ class Rows:
         if arrivals:
             self.written[tables.queue] += arrivals
         if state.ending and state.at_dead_end:
-            self._add_trouble(state.id, WHOLE_RUN, status.dead_end(state), state.ending_at)
+            self._add_incident(
+                state.id, WHOLE_RUN, IncidentKind.DEAD_END, inbox_reasons.dead_end(state), state.result.ending_at
+            )
         elif before and before.ending and before.at_dead_end:
             self.deleted[tables.run_inbox].append((state.id, *WHOLE_RUN))
-        if state.following or state.inbound:
+        if state.notices or state.inbound:
             self.written[tables.channel_rows] += channel_rows.rows(state, keys)
-            if unhandled := inbound.trouble(state):
-                self._add_trouble(state.id, INBOUND, unhandled, state.created_at)
-            elif before and inbound.trouble(before):
+            if incidents.is_unhandled(state):
+                reason = inbox_reasons.unhandled(state)
+                self._add_incident(state.id, INBOUND, IncidentKind.UNHANDLED, reason, state.origin.created_at)
+            elif before and incidents.is_unhandled(before):
                 self.deleted[tables.run_inbox].append((state.id, *INBOUND))
 
     def _add_step(self, before: RunState | None, state: RunState, step: Step, now: int, arrivals: list[Row]) -> None:
@@ -159,40 +164,43 @@ class Rows:
             self.written[tables.queue].append(_queued(state, step, now))
         else:
             arrivals.append(_queued(state, step, now))
-        if state.limited:
-            self._add_turn(state, step, old.turn if before and old and permits.permit_request(before, old) else None)
-        if trouble := status.trouble(state, step):
-            self._add_trouble(run_id, step.id, trouble, step.since)
-        elif before and old and status.trouble(before, old):
+        if state.flow.limited:
+            self._add_turn(
+                state, step, old.limit_place if before and old and permits.permit_request(before, old) else None
+            )
+        if kind := incidents.of_step(state, step):
+            who = step.control.request.role if kind == IncidentKind.APPROVAL and step.control.request else _OPERATOR
+            self._add_incident(run_id, step.id, kind, inbox_reasons.of_step(kind, state, step), step.since, who)
+        elif before and old and incidents.of_step(before, old):
             self.deleted[tables.run_inbox].append((run_id, *step.id))
 
     def _add_turn(self, state: RunState, step: Step, old: LimitPlace | None) -> None:
         """`old` is given if the step had a ticket. One that is written again is no longer called."""
-        turn, quota, ticket = step.turn, step.policy.limit, permits.permit_request(state, step)
+        turn, quota, ticket = step.limit_place, step.policy.limit, permits.permit_request(state, step)
         if turn and quota and ticket:
-            order = (state.priority, turn.since, state.created_at + state.place, turn.seq)
+            order = (state.origin.priority, turn.since, state.origin.created_at + state.origin.place, turn.seq)
             terms = (quota.most, quota.rate, quota.every_ms, quota.is_serial)
-            row = (state.id, *step.id, turn.line, ticket.state, ticket.ready_at or None, *order, *terms)
+            row = (state.id, *step.id, turn.key, ticket.state, ticket.ready_at or None, *order, *terms)
             self.written[tables.turns].append(row)
             if ticket.ready_at:
-                self.checks[turn.line, ticket.ready_at] = None
+                self.checks[turn.key, ticket.ready_at] = None
         elif old:
             self.deleted[tables.turns].append((state.id, *step.id))
         if old and not (ticket and ticket.state == "holding" and turn == old):
-            self.checks[old.line, state.updated_at] = None
+            self.checks[old.key, state.updated_at] = None
         if turn and quota and quota.rate and step.id.role == "gate" and step.outcome == "succeeded":
-            self.written[tables.rated_starts].append((state.id, step.ended_seq, turn.line, step.since))
+            self.written[tables.rated_starts].append((state.id, step.ended_seq, turn.key, step.since))
 
-    def _add_trouble(self, run_id: str, step_id: StepId, trouble: status.Incident, since: int) -> None:
-        self.written[tables.run_inbox].append(
-            (run_id, *step_id, trouble.kind, _text(trouble.reason), trouble.who, since)
-        )
+    def _add_incident(
+        self, run_id: str, step_id: StepId, kind: IncidentKind, reason: str, since: int, who: str = _OPERATOR
+    ) -> None:
+        self.written[tables.run_inbox].append((run_id, *step_id, kind.value, _text(reason), who, since))
 
 
 def _is_getting_on(state: RunState) -> bool:
     """Running, with nothing else to say: so that its row depends on its head alone."""
-    remarkable = state.flagged or state.ending or state.finished or state.blocked or state.undoing
-    return state.attempted and state.active > 0 and not (remarkable or state.unsettled_children)
+    remarkable = state.flagged or state.ending or state.finished or state.blocked or state.compensation.begun
+    return state.attempted and state.active > 0 and not (remarkable or state.family.unsettled_children)
 
 
 def _run(state: RunState, head: Head, *, with_input: bool) -> Row:
@@ -202,24 +210,24 @@ def _run(state: RunState, head: Head, *, with_input: bool) -> Row:
         head.hash,
         status.status(state),
         status.standing(state),
-        _text(status.reason(state)),
+        _text(reasons.reason(state)),
         state.ending == "cancelled",
-        jsonb(state.output),
-        jsonb(state.error),
-        state.failed_node,
+        jsonb(state.result.output),
+        jsonb(state.result.error),
+        state.result.failed_node,
         status.wake_at(state) if state.flagged else None,
         state.updated_at,
-        state.finished_at,
+        state.result.finished_at,
         state.graph.name,
         state.graph.digest,
         jsonb(state.input) if with_input else None,
-        state.parent.run if state.parent else None,
+        state.family.parent.run if state.family.parent else None,
         state.work_id,
-        state.created_at,
+        state.origin.created_at,
         state.subject and payloads.decode(state.subject),
         state.erased_at,
-        state.fork_of,
-        state.superseded_by,
+        state.family.fork_of,
+        state.family.superseded_by,
     )
 
 
@@ -253,20 +261,20 @@ def _lease_until(attempt: Attempt, since: int) -> int:
 
 
 def _delivery(state: RunState, step: Step) -> Row:
-    assert step.message
+    assert step.delivery.message
     named = (
         state.id,
         int(step.id.path),
         status.delivery_id(state.id, step.id),
-        step.message.topic,
+        step.delivery.message.topic,
         step.id.node,
     )
     how_far = (status.delivery_state(step), step.runs, jsonb(step.error))
-    return (*named, *how_far, idempotency_key(state, step), step.emitted_at)
+    return (*named, *how_far, idempotency_key(state, step), step.delivery.emitted_at)
 
 
 def _queued(state: RunState, step: Step, now: int) -> Row:
-    place = (state.id, *step.id, step.policy.queue, handler(step.policy, step.id.role), state.priority, None)
+    place = (state.id, *step.id, step.policy.queue, handler(step.policy, step.id.role), state.origin.priority, None)
     if step.attempt:
         attempt = state.attempts[step.attempt]
         return (*place, attempt.kind, attempt.seq, _lease_until(attempt, now))
@@ -277,7 +285,7 @@ def _queued(state: RunState, step: Step, now: int) -> Row:
     due = work.due
     if work.kind == "reconcile":
         last = state.attempts[step.last_run]
-        if last.ended_at and step.calls_out:
+        if last.ended_at and step.retries.calls_out:
             # Its thread may still be in the call. Heartbeats keep the reconciler away from here on.
             due = max(due, _lease_until(last, max(last.ended_at, now)))
     return (*place, "kept" if work.kept_by else work.kind, None, due)
@@ -319,7 +327,7 @@ def is_plain_attempt(attempt: Attempt) -> bool:
 
 
 def is_plain_step(state: RunState, step: Step) -> bool:
-    if step.error or step.degraded or step.asks or step.runs > 1 or step.body:
+    if step.error or step.degraded or step.retries.asks or step.runs > 1 or step.control.body:
         return False
     if step.outcome is None:
         if step.attempt:

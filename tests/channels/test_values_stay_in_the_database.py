@@ -8,7 +8,7 @@ from channels import office as offices
 
 from ledgerwork import App, Fail, InvalidValue, RunFailed
 from ledgerwork.core.runs.notifications.summaries import payload_for
-from ledgerwork.core.runs.state import Message
+from ledgerwork.core.runs.state.step import Message
 from support.slack import words
 from support.waiting import PATIENCE, until
 

@@ -4,7 +4,7 @@ import pytest
 
 from ledgerwork import Retry
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.state import Message
+from ledgerwork.core.runs.state.step import Message
 from simulation.script import Script
 
 

@@ -1,6 +1,5 @@
 """The runbook has an entry for each alert and each kind of inbox item, and all name what really exists."""
 
-import ast
 import re
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import typer
 import yaml
 from prometheus_client import CollectorRegistry
 
-from ledgerwork.core.runs.effects import gaps
+from ledgerwork.core.runs.incidents import TRAITS, IncidentKind
 from ledgerwork.interfaces.cli.base import cli
 from ledgerwork.ops.metrics import FleetCollector
 from ledgerwork.workers.worker import Worker
@@ -33,18 +32,15 @@ def test_each_alert_has_an_entry_and_leads_to_it():
 
 
 def test_each_kind_of_inbox_item_has_an_entry(site):
-    """A run's kinds are those that the code makes a `Trouble` of. The rest are spelled out in the views."""
-    sources = [text for path in (ROOT / "core").rglob("*.py") if "Trouble(" in (text := path.read_text())]
-    calls = [node for text in sources for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
-    firsts = [call.args[0] for call in calls if ast.unparse(call.func).endswith("Trouble")]
-    kinds = {first.value for first in firsts if isinstance(first, ast.Constant)} | {*gaps.KINDS}
+    """The views spell out some kinds themselves."""
+    kinds = set(IncidentKind)
     site.migrate()
     views = site.sql("SELECT definition FROM pg_views WHERE schemaname = %s AND viewname ~ 'inbox'", site.schema)
     for (view,) in views:
         kinds.update(re.findall(r"SELECT '(\w+)'::text AS kind", view))
         for standings in re.findall(r"WHERE \(w\.standing = ANY \(ARRAY\[(.*?)]", view):
             kinds.update(re.findall(r"'(\w+)'", standings))
-    assert entries("Inbox items") == kinds
+    assert entries("Inbox items") == kinds == TRAITS.keys()
 
 
 def test_alerts_and_pages_name_only_metrics_that_are_exported(site, app):

@@ -17,7 +17,8 @@ from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.references import seen_from
 from ledgerwork.core.runs.state import GATE
-from ledgerwork.core.runs.status import reason, standing, status
+from ledgerwork.core.runs.status import standing, status
+from ledgerwork.projections.write.reasons import reason
 from ledgerwork.projections.write.rows import Rows
 from ledgerwork.store.schema import tables
 
@@ -30,9 +31,9 @@ def each_run_names_its_wait(world):
         if not state.finished:
             assert status(state) not in ("queued", "running"), f"{state.id} is {status(state)}, and nothing runs"
             assert reason(state), f"{state.id} has stopped, and does not say why"
-        if state.line("signal", "go"):
+        if state.fifo("signal", "go"):
             waits = state.graph.waits_for.get("go", ())
-            assert not any(state.line("step", node) for node in waits), f"{state.id} waits for a signal that has come"
+            assert not any(state.fifo("step", node) for node in waits), f"{state.id} waits for a signal that has come"
 
 
 def all_is_well(world):
@@ -86,9 +87,14 @@ def _the_record_agrees_with_the_provider(world):
     for state in world.database.runs():
         for step in state.steps.values():
             effect = step.effect
-            if step.child and state.compensate and step.policy.compensate and not state.superseded_by:
-                child = world.database.run(step.child)  # unless a person has since retried it by itself
-                assert child.compensate or child.epoch, f"{state.id} has been undone, and its child has not"
+            if (
+                step.control.child
+                and state.compensation.wanted
+                and step.policy.compensate
+                and not state.family.superseded_by
+            ):
+                child = world.database.run(step.control.child)  # unless a person has since retried it by itself
+                assert child.compensation.wanted or child.epoch, f"{state.id} has been undone, and its child has not"
             if not effect or effect.key in provider.stragglers or effect.kept_for in ("fork", "origin"):
                 continue
             what, receipt = f"{state.id} {step.id} is {effect.state}", provider.standing.get(effect.key)
@@ -96,7 +102,7 @@ def _the_record_agrees_with_the_provider(world):
                 accounted_for.add(effect.key)
                 assert receipt, f"{what}, and the provider has no such effect"
                 assert not effect.has_receipt or payloads.decode(effect.receipt) == receipt, f"{what}: wrong receipt"
-                is_left = state.compensate and step.policy.compensate and not effect.kept_for
+                is_left = state.compensation.wanted and step.policy.compensate and not effect.kept_for
                 assert not is_left, f"{what}, in a run that has been undone"
             elif not effect.shared or effect.state == "compensated":
                 assert not receipt, f"{what}, and the provider has its effect"
@@ -118,23 +124,25 @@ def _stragglers_are_seen(world, key, jobs):
 def _each_signal_counts_once(world):
     sent = {}
     for run_id, payload, key in world.people.signals:
-        if not (key and world.database.run(run_id).signal_keys.get(derive("go", key)) == GATE):  # its old run had it
+        if not (key and world.database.run(run_id).messages.signal_keys.get(derive("go", key)) == GATE):  # its old run had it
             sent.setdefault((run_id, key or payload), payload)
     kept, taken, moved = Counter(), Counter(), set()
     for state in world.database.runs() if sent else ():
-        if state.fork_of:  # it has the signals that the old run had not used
-            old = world.database.run(state.fork_of).steps.values()
-            used = {step.output for step in old if step.id.role == "step" and not step.inherited}
+        if state.family.fork_of:  # it has the signals that the old run had not used
+            old = world.database.run(state.family.fork_of).steps.values()
+            used = {step.output for step in old if step.id.role == "step" and not step.reuse.inherited}
             moved |= {
-                (state.id, s.message.payload) for s in old if s.id.role == "signal" and s.message.payload not in used
+                (state.id, s.delivery.message.payload)
+                for s in old
+                if s.id.role == "signal" and s.delivery.message.payload not in used
             }
     for state in world.database.runs() if sent else ():
         for step in state.steps.values():
-            if step.id.role == "signal" and (state.id, step.message.payload) in moved:
-                taken[state.id, step.message.payload] -= 1
+            if step.id.role == "signal" and (state.id, step.delivery.message.payload) in moved:
+                taken[state.id, step.delivery.message.payload] -= 1
             elif step.id.role == "signal":
-                kept[state.id, step.message.payload] += 1
-            elif step.id.role == "step" and isinstance(state.graph.by_name[step.id.node], Wait) and not step.inherited:
+                kept[state.id, step.delivery.message.payload] += 1
+            elif step.id.role == "step" and isinstance(state.node_of(step.id), Wait) and not step.reuse.inherited:
                 taken[state.id, step.output] += b"signal" in (step.output or b"")
     assert kept == Counter((run_id, payload) for (run_id, _), payload in sent.items()), "a signal is lost or repeated"
     assert +taken <= kept, "one signal has ended two waits"
@@ -177,15 +185,15 @@ def _not_revisited(world, run, steps):
     for step in steps:
         if not run.is_superseded(step):
             yield run, step
-            if child := step.child and world.database.run(step.child):
+            if child := step.control.child and world.database.run(step.control.child):
                 yield from _not_revisited(world, child, footprints.of_run(child))
 
 
 def _was_left_by_an_edge(world, fork, step):
     """In the run that this one has inherited it from."""
-    if not (step.inherited and step.effect and fork.fork_of):
+    if not (step.reuse.inherited and step.effect and fork.family.fork_of):
         return False
-    origin = world.database.run(fork.fork_of)
+    origin = world.database.run(fork.family.fork_of)
     same = (each for each in footprints.of_run(origin) if each.effect and each.effect.key == step.effect.key)
     return any(origin.is_superseded(each) or _was_left_by_an_edge(world, origin, each) for each in same)
 
@@ -197,8 +205,8 @@ def _is_dropped(state, step):
         around = state.steps.get(state.current(name, "/".join(path[:depth])))
         if around is None or around.degraded or around.outcome != "succeeded":
             return around is not None and around.outcome == "skipped"
-        if around.body and name != step.id.node:
-            paths = {around.body.path(around.id, index) for index in range(around.body.count)}
+        if around.control.body and name != step.id.node:
+            paths = {around.control.body.path(around.id, index) for index in range(around.control.body.count)}
             if "/".join(path[: depth + 1]) not in paths:
                 return True
     return False
@@ -219,7 +227,9 @@ def _effects_had_these_inputs(world, state, owner=None, path=""):
         if isinstance(node, StepNode) and step.effect and step.effect.key not in world.provider.stragglers:
             inputs = {key: evaluate(value, seen_from(state, path)) for key, value in node.inputs.items()}
             world.customer.check_receipt(state.id, payloads.decode(step.output), inputs, node.key_ignores)
-        is_taken_whole = step.inherited and isinstance(node, Loop)  # with rounds that an earlier visit has left behind
-        for index in range(step.body.count) if step.body and not is_taken_whole else ():
-            if not state.scopes[name, step.body.path(step.id, index)].failed:
-                _effects_had_these_inputs(world, state, name, step.body.path(step.id, index))
+        is_taken_whole = step.reuse.inherited and isinstance(
+            node, Loop
+        )  # with rounds that an earlier visit has left behind
+        for index in range(step.control.body.count) if step.control.body and not is_taken_whole else ():
+            if not state.walk.scopes[name, step.control.body.path(step.id, index)].failed:
+                _effects_had_these_inputs(world, state, name, step.control.body.path(step.id, index))

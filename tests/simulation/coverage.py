@@ -12,8 +12,8 @@ CONSTRUCTS = {
     "plain step": lambda node, step: isinstance(node, nodes.StepNode) and not step.effect,
     "once effect": lambda node, step: step.effect and step.policy.effect == "once",
     "idempotent effect": lambda node, step: step.effect and step.policy.effect == "idempotent",
-    "retry": lambda node, step: step.failures and step.runs > 1,
-    "reconciler": lambda node, step: step.asks,
+    "retry": lambda node, step: step.retries.failures and step.runs > 1,
+    "reconciler": lambda node, step: step.retries.asks,
     "business key": lambda node, step: step.effect and step.effect.shared and not step.runs,
     "compensation": lambda node, step: step.effect and step.effect.state == "compensated",
     "fallback": lambda node, step: step.degraded,
@@ -22,20 +22,20 @@ CONSTRUCTS = {
     "branch": lambda node, step: isinstance(node, nodes.Pick),
     "loop": lambda node, step: isinstance(node, nodes.Loop),
     "fail": lambda node, step: isinstance(node, nodes.Stop),
-    "call": lambda node, step: step.child,
-    "planned graph": lambda node, step: step.child and node.plan,
+    "call": lambda node, step: step.control.child,
+    "planned graph": lambda node, step: step.control.child and node.plan,
     "sleep": lambda node, step: isinstance(node, nodes.Wait) and not node.signals,
     "wait": lambda node, step: isinstance(node, nodes.Wait) and node.signals,
-    "approval": lambda node, step: step.request,
+    "approval": lambda node, step: step.control.request,
     "forward edge": lambda node, step: step.routed_to,
     "backward edge": lambda node, step: step.id.visit > 1 and node.edges,
 }
 OF_RUNS = {
     "gated work": lambda state: state.work_id and state.attempted,
     "validation": lambda state: any(step_id.role == "validation" for step_id in state.steps),
-    "limit": lambda state: state.limited,
-    "budget": lambda state: state.over_budget,
-    "subscriber": lambda state: state.deliveries,
+    "limit": lambda state: state.flow.limited,
+    "budget": lambda state: state.spent.over_budget,
+    "subscriber": lambda state: state.messages.deliveries,
 }
 _MODULES = {module.__name__ for module in (runs, control, edges, keys, conflicts, forks)}
 # Simulated runs begin under today's rules, their people make no mistakes, and only .bloge files undo blindly.
@@ -60,7 +60,7 @@ def count(world):
         found.update(name for name, holds in OF_RUNS.items() if holds(state))
         for step in state.steps.values():
             if step.id.role == "step" and step.outcome in ("succeeded", "failed"):
-                node = state.graph.by_name[step.id.node]
+                node = state.node_of(step.id)
                 found.update([name for name, holds in CONSTRUCTS.items() if holds(node, step)])
     reached.update(("construct", name) for name in found)
     return reached

@@ -32,7 +32,7 @@ class Customer:
     def order_of(self, run_id):
         """The run that someone started, of which this one is a child or a fork, however far down."""
         state = self._world.database.run(run_id)
-        above = state.parent.run if state.parent else state.fork_of
+        above = state.family.parent.run if state.family.parent else state.family.fork_of
         return self.order_of(above) if above else run_id
 
     def approves(self, run_id, params):
@@ -63,7 +63,7 @@ class Customer:
         self._side_by_side.update(frozenset((fork, other)) for other in under_way if other != fork)
 
     def _payer(self, run_id):
-        parent = self._world.database.run(run_id).parent
+        parent = self._world.database.run(run_id).family.parent
         return self._payer(parent.run) if parent else run_id
 
     def keeps(self, run_id):

@@ -124,10 +124,10 @@ class Transaction(memory._Transaction):
         return super()._load_shared(stream)
 
     def _gate(self, state):
-        return gates.look(self, state)
+        return gates.look(self.ledger, state)
 
     def _follow_work(self, before, decision):
-        run_evidence.follow(self, before, decision)
+        run_evidence.follow(self.ledger, before, decision)
 
     def judge_answer(self, run_id, answer, signer):
-        return run_evidence.judge_answer(self, run_id, answer, signer)
+        return run_evidence.judge_answer(self.ledger, run_id, answer, signer)

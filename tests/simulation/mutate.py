@@ -44,7 +44,7 @@ def judge(mutation):
     if planted(mutation) is None:
         return None, f"It no longer applies: {mutation.file} must hold {mutation.right!r} exactly once."
     failure = simulate(mutation)
-    found = re.match(r"seed (\d+): AssertionError", failure)
+    found = re.match(r"seed (\d+): (AssertionError|ImpossibleEvent)", failure)
     return found and int(found[1]), failure or f"{_MOST_SEEDS:,} seeds found nothing."
 
 

@@ -45,7 +45,7 @@ MUTATIONS = [
         FAILURES,
         "if once or step.id.role",
         "if (once and not (is_exhausted(step) and step.id.role == 'step' and "
-        "d.state.graph.by_name[step.id.node].fallback)) or step.id.role",
+        "d.state.node_of(step.id).fallback)) or step.id.role",
     ),
     Mutation("A once step is run again without asking", FAILURES, "if runs_again and not once:", "if runs_again:"),
     Mutation(
@@ -65,7 +65,7 @@ MUTATIONS = [
         "True",
     ),
     Mutation("A stale wake-up starts a step early", ATTEMPTS, " or work.due > d.command.at", ""),
-    Mutation("A cancel lets steps start", "core/runs/state.py", "self.ending is not None", "self.ending == 'failed'"),
+    Mutation("A cancel lets steps start", "core/runs/state/__init__.py", "self.ending is not None", "self.ending == 'failed'"),
     Mutation(
         "Two runs perform one business key at once",
         KEYED,
@@ -87,8 +87,8 @@ MUTATIONS = [
         " and not in_doubt(d.state, revisit.region)",
         "",
     ),
-    Mutation("A fork keeps a result that was in conflict", REUSE, "old.stale and not old.epoch", "False"),
-    Mutation("A signal's key is ignored", "core/runs/control/waits.py", "state.signal_keys.get(key)", "None"),
+    Mutation("A fork keeps a result that was in conflict", REUSE, "old.reuse.stale and not old.epoch", "False"),
+    Mutation("A signal's key is ignored", "core/runs/control/waits.py", "state.messages.signal_keys.get(key)", "None"),
     Mutation(
         "A wait misses a signal that came before it", "core/runs/control/waits.py", "in firsts if kept]", "in ()]"
     ),
@@ -98,7 +98,7 @@ MUTATIONS = [
         "state.answers_to and state.finished:",
         "state.answers_to and state.finished in ('succeeded', 'cancelled'):",
     ),
-    Mutation("Whoever asks may approve", "core/runs/control/approvals.py", "actor == state.started_by", "False"),
+    Mutation("Whoever asks may approve", "core/runs/control/approvals.py", "actor == state.origin.started_by", "False"),
     Mutation(
         "A gate opens before its prerequisite is accepted",
         "core/governance/prerequisites.py",
@@ -110,7 +110,7 @@ MUTATIONS = [
     Mutation(
         "The inbox keeps what has been settled",
         "projections/write/rows.py",
-        "status.trouble(before, old)",
+        "incidents.of_step(before, old)",
         "False",
     ),
     Mutation(
@@ -134,7 +134,10 @@ MUTATIONS = [
         "pass",
     ),
     Mutation(
-        "Whoever asked first may approve in a fork", "core/runs/control/approvals.py", "actor in state.askers", "False"
+        "Whoever asked first may approve in a fork",
+        "core/runs/control/approvals.py",
+        "actor in state.family.askers",
+        "False",
     ),
     Mutation(
         "An item is known by its position",
@@ -146,8 +149,8 @@ MUTATIONS = [
     Mutation(
         "A result may deny an effect that stands",
         "core/runs/effects/handled_failures.py",
-        "return has_failed and",
-        "return False and",
+        "has_failed and not",
+        "False and not",
     ),
     Mutation("A shorter list drops an effect unasked", CHECKS, "footprints.dropped(d.state, steps))}", "[])}"),
     Mutation("A shorter loop drops an effect unasked", CHECKS, "footprints.dropped(d.state, later)", "[]"),

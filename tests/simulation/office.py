@@ -94,5 +94,5 @@ class Office:
         assert not [*laws.violations(reading)]
         assert reading.works[WORK].acceptance != "accepted", "a run's success has passed for acceptance"
         runs = self._world.database.runs()
-        if any(state.finished == "succeeded" and not state.parent for state in runs):
+        if any(state.finished == "succeeded" and not state.family.parent for state in runs):
             assert any(each.node.type == "REPORT" and each.node.work_id == WORK for each in tables.records.values())

@@ -11,9 +11,11 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.effects import footprints
-from ledgerwork.core.runs.status import exact_name, reason, resolve_arguments
+from ledgerwork.core.runs.status import exact_name
 from ledgerwork.engine.operations import fork as forking
 from ledgerwork.engine.operations import start
+from ledgerwork.projections.write.inbox_reasons import resolve_arguments
+from ledgerwork.projections.write.reasons import reason
 from ledgerwork.store.schema import tables
 from simulation.clock import MOMENT
 from simulation.office import WORK
@@ -82,7 +84,7 @@ class People:
     def _untimely(self, run_id):
         state = self._database.run(run_id)
         node = self._chance.choice(state.graph.members[None])
-        asking = sorted(step.id for step in state.steps.values() if step.request)
+        asking = sorted(step.id for step in state.steps.values() if step.control.request)
         if asking:
             self._answer(state, self._chance.choice(asking), self._chance.choice(["asker", "forker", "boss"]))
         elif self._chance.random() < 0.2:
@@ -103,7 +105,7 @@ class People:
     def second_thoughts(self):
         """Retry, fork or undo a run that has ended. Whether that came to anything."""
         chance = self._chance
-        ended = [s for s in self._database.runs() if s.finished and (not s.parent or chance.random() < 0.2)]
+        ended = [s for s in self._database.runs() if s.finished and (not s.family.parent or chance.random() < 0.2)]
         if not ended:
             return False
         state = chance.choice(ended)
@@ -162,8 +164,8 @@ class People:
         self._retries[run_id, step_id] += 1
         again = self._retries[run_id, step_id] == 1 and chance.random() < 0.5
         match kind:
-            case "approval" if state.askers and self._retries[run_id, step_id] == 1:
-                return self._answer(state, step_id, state.askers[-1]) or True
+            case "approval" if state.family.askers and self._retries[run_id, step_id] == 1:
+                return self._answer(state, step_id, state.family.askers[-1]) or True
             case "approval":
                 return self._answer(state, step_id, "boss")
             case "dead_end" if again:
@@ -213,13 +215,13 @@ class People:
         return decision
 
     def _answer(self, state, step_id, who):
-        request, approved = state.steps[step_id].request, self._chance.random() < 0.8
+        request, approved = state.steps[step_id].control.request, self._chance.random() < 0.8
         decision = self.ask(state.id, commands.Answer(exact_name(state.id, step_id), approved, request.digest), who)
-        if decision and decision.state.steps[step_id].request.decided_by and not request.decided_by:
+        if decision and decision.state.steps[step_id].control.request.decided_by and not request.decided_by:
             top = state
             while top.answers_to:
                 top = self._database.run(top.answers_to)
-            assert who != "asker" and not (who == "forker" and top.fork_of), "whoever asked has decided"
+            assert who != "asker" and not (who == "forker" and top.family.fork_of), "whoever asked has decided"
             if approved:
                 self._world.customer.approves(state.id, payloads.decode(request.shown)["params"])
         return decision

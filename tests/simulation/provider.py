@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
-from ledgerwork.core.runs.state import target_of
+from ledgerwork.core.runs.state.step import target_of
 from simulation.customer import TWIN
 
 

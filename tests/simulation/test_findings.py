@@ -44,7 +44,7 @@ def test_an_effect_without_a_receipt_is_not_taken_for_a_failure_that_an_edge_mak
     run.end(run.start("pay"), "unstorable")
     assert (status(run.state), [kind for kind, _ in run.inbox]) == ("blocked", ["no_receipt"])
     run.ask(commands.Resolve("pay", b"7"))
-    assert (run.state.finished, run.state.output) == ("succeeded", b"7")
+    assert (run.state.finished, run.state.result.output) == ("succeeded", b"7")
 
 
 def failed_delivery(app):
@@ -99,7 +99,7 @@ def test_no_fallback_passes_over_an_inner_once_step_that_may_yet_have_its_effect
         run.end(attempt, "timed_out")
     assert (run.step("outer").outcome, status(run.state)) == (None, "blocked")
     run.ask(commands.Resolve("outer", None))
-    assert (run.state.finished, run.state.output) == ("succeeded", b'"by cheque"')
+    assert (run.state.finished, run.state.result.output) == ("succeeded", b'"by cheque"')
 
 
 def test_an_inner_steps_compensator_gets_the_inputs_of_the_call_that_had_the_effect(app):

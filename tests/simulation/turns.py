@@ -102,4 +102,4 @@ class Turn:
 
 def _needs_its_row(step):
     """Only the queue knows whether a limit has room, or whether a worker is still in a reconciler's call."""
-    return step.turn or (step.work and step.work.kind == "reconcile")
+    return step.limit_place or (step.work and step.work.kind == "reconcile")

@@ -21,7 +21,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events import agent_sessions as ev
 from ledgerwork.core.runs.commands import Report, SessionNote
 from ledgerwork.core.runs.decision import own_error
-from ledgerwork.core.runs.state import Attempt, Session
+from ledgerwork.core.runs.state.step import AgentSession, Attempt
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.agents import layout, liveness, tasks, verdicts
 from ledgerwork.workers.agents.folders import Exit, Folder
@@ -97,7 +97,7 @@ class AgentCall:
         is_near = session and session.opened.place.host == place.host and Path(session.opened.folder).is_dir()
         return session.id if session and is_near else None
 
-    def _see_out(self, attempt: Attempt, session: Session, folder: Folder, ended: Exit | None = None) -> Answer:
+    def _see_out(self, attempt: Attempt, session: AgentSession, folder: Folder, ended: Exit | None = None) -> Answer:
         """Follow the session to its end, and record that."""
         job, dialect, known_id = self._job, self._dialect(folder), session.id
 
@@ -146,7 +146,7 @@ class AgentCall:
     def _is_overdue(self, attempt: Attempt) -> bool:
         return self._seconds is not None and self._age(attempt) > self._seconds
 
-    def _since_resuming(self, session: Session, totals: dict[str, int]) -> dict[str, int]:
+    def _since_resuming(self, session: AgentSession, totals: dict[str, int]) -> dict[str, int]:
         """A resumed session counts on from its last total, unless its program is one that starts again at zero."""
         before: dict[str, int] = {}
         for _, earlier in self._earlier:
@@ -171,7 +171,7 @@ class AgentCall:
     def _dialect(self, folder: Folder) -> Plain:
         return DIALECTS[self._program.preset](self._program, folder, self._limits)
 
-    def _record(self, fact: ev.SessionFact, payload: bytes | None = None) -> Session | None:
+    def _record(self, fact: ev.SessionFact, payload: bytes | None = None) -> AgentSession | None:
         """The session as it is once the fact has been committed, or refused."""
         reply = self._job.ask(SessionNote(self._job.attempt.seq, fact, payload)).result()
         return reply[0].attempts[fact.attempt].session if reply else None
@@ -185,7 +185,7 @@ def _verdict_file(folder: Folder, attempt: Attempt) -> Path:
     return folder.path / f"attempt-{attempt.number}.json"
 
 
-def _answer_of(session: Session) -> Answer:
+def _answer_of(session: AgentSession) -> Answer:
     assert session.report
     return msgspec.convert(payloads.decode(session.report), Answer)
 

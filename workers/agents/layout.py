@@ -26,7 +26,7 @@ def node_folder(job: Job) -> Path:
         top.mkdir(mode=0o700, parents=True)
         (top / ".gitignore").write_text("*\n")
     state, step = job.state, job.step.id
-    (folder := top / run_folder_name(state.id, state.created_at)).mkdir(exist_ok=True)
+    (folder := top / run_folder_name(state.id, state.origin.created_at)).mkdir(exist_ok=True)
     if run_of(folder) is None:
         mark(folder, state.id)
     return folder / _name(step.node, step.path)

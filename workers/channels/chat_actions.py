@@ -123,7 +123,7 @@ def _decide(tx: Transaction, button: Button, chat: Adapter) -> Handle:
 
 def _stop(tx: Transaction, button: Button) -> Handle:
     state = tx.run(button.run_id)
-    if (state.graph.name, state.started_by) != (button.workflow, button.requester):
+    if (state.graph.name, state.origin.started_by) != (button.workflow, button.requester):
         raise Refused("The button belongs to another run with the same id.")
     if tx.actor != button.requester and not Author(tx.ledger, tx.actor).holds(_ADMIN, state.work_id or ""):
         raise Refused(f"Only {button.requester}, who started the run, or an admin can stop it.")

@@ -15,7 +15,7 @@ from ledgerwork.core.events.channels import Audience
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.notices import CARRIER
+from ledgerwork.core.runs.state.channels import CARRIER
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import start
 from ledgerwork.engine.transaction import Transaction

@@ -12,9 +12,9 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.runs.control.approvals import digest_of
 from ledgerwork.core.runs.effects.idempotency import idempotency_key
-from ledgerwork.core.runs.notices import Notice, Notices
 from ledgerwork.core.runs.notifications.summaries import redacted
 from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.state.channels import Notice, Notices
 from ledgerwork.engine.engine import Engine
 from ledgerwork.projections.read import channels
 from ledgerwork.projections.write.channel_rows import posted_as
@@ -58,7 +58,7 @@ class NoticeSender:
         if places[0].thread != audience.thread and (audience.root or step.outcome):
             places.append(Place(audience.conversation, None))  # the control card may have come after this post
         for place in places:
-            if ts := self._chat.find(place, idempotency_key(state, step), to_datetime(step.emitted_at)):
+            if ts := self._chat.find(place, idempotency_key(state, step), to_datetime(step.delivery.emitted_at)):
                 return _receipt(place, ts)
         return None
 
@@ -79,10 +79,10 @@ class NoticeSender:
     def _content(self, state: RunState, notice: Notice) -> adapter.Content:
         said, run_id, workflow = _message(state, notice), state.id, state.graph.name
         if notice.kind == "control":
-            stop = Button("stop", run_id, workflow, state.started_by)
-            return adapter.ControlCard(run_id, workflow, state.started_by, stop)
+            stop = Button("stop", run_id, workflow, state.origin.started_by)
+            return adapter.ControlCard(run_id, workflow, state.origin.started_by, stop)
         if notice.kind == "approval":
-            request = state.steps[notice.about].request if notice.about else None
+            request = state.steps[notice.about].control.request if notice.about else None
             assert request
             digest = digest_of(payloads.dump(said))  # of what the card shows, whatever the node asks by now
             approve, reject = (Button(act, run_id, about=notice.about, digest=digest) for act in _ANSWERS)
@@ -119,12 +119,12 @@ def _in_hand(ctx: Context) -> tuple[RunState, Notice]:
 
 
 def _following(state: RunState) -> Notices:
-    assert state.following
-    return state.following
+    assert state.notices
+    return state.notices
 
 
 def _message(state: RunState, notice: Notice) -> Any:
-    message = state.steps[notice.delivery].message
+    message = state.steps[notice.delivery].delivery.message
     assert message
     return payloads.decode(message.payload)
 

@@ -92,13 +92,13 @@ class Sender:
 
     def _post(self, ctx: Context) -> tuple[int, float | None]:
         step, id, now = job_of(ctx).step, f"msg_{ctx.idempotency_key}", datetime.now(UTC)
-        assert step.message
+        assert step.delivery.message
         about = {
-            "type": step.message.topic,
-            "timestamp": to_datetime(step.emitted_at).isoformat(),
+            "type": step.delivery.message.topic,
+            "timestamp": to_datetime(step.delivery.emitted_at).isoformat(),
             "run_id": ctx.run_id,
         }
-        body = payloads.show(about | {"data": payload_for(step.message, details=self._details)})
+        body = payloads.show(about | {"data": payload_for(step.delivery.message, details=self._details)})
         headers = {
             "content-type": "application/json",
             "webhook-id": id,

@@ -37,8 +37,8 @@ from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.effects.idempotency import idempotency_key
 from ledgerwork.core.runs.notifications import summaries
 from ledgerwork.core.runs.references import read_by, secrets_of, seen_from
-from ledgerwork.core.runs.state import Message, target_of
 from ledgerwork.core.runs.state import Step as StepState
+from ledgerwork.core.runs.state.step import Message, target_of
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.execution import errors, redaction
@@ -72,9 +72,9 @@ class Call:
     def _undo_inputs(self) -> dict[str, Expression] | None:
         """For a compensation that is a step of its own: its inputs."""
         state, step_id = self.job.state, self.job.step.id
-        if step_id.role != "compensation" or state.steps[target_of(step_id)].called_with:
+        if step_id.role != "compensation" or state.steps[target_of(step_id)].inner.called_with:
             return None
-        node = state.graph.by_name[step_id.node]
+        node = state.node_of(step_id)
         return node.undo_inputs if isinstance(node, StepNode) else None
 
     def begin(self) -> Any:
@@ -129,7 +129,7 @@ class Call:
     def _check_defaults(self, function: Function, values: dict[str, Any]) -> None:
         """Every attempt, the reconciler and the compensator must get the same inputs. A run of 0.1.0 is left to end."""
         job, step = self.job, self._step
-        if job.attempt.kind != "run" or function is not step.function or not job.state.installation:
+        if job.attempt.kind != "run" or function is not step.function or not job.state.origin.installation:
             return
         for name, value in values.items():
             if not (shape := function.codec(name).shape).has_records:
@@ -163,7 +163,7 @@ class Call:
             value = None  # nothing reads what a hook or a plain subscriber returns
         try:
             # The receipt of an effect is kept whatever it is, for the compensator. A run of 0.1.0 is left to end.
-            is_strict = bool(job.state.installation) and not job.step.effect
+            is_strict = bool(job.state.origin.installation) and not job.step.effect
             output = codec.encode(value, "output", self._limits, strict=is_strict)
             if job.step.policy.secrets or job.state.graph.secrets:
                 output = payloads.conceal(output, secrets_of(job.state, job.step))
@@ -236,7 +236,7 @@ class Call:
     def _context(self, function: Function) -> Context | None:
         job, step = self.job, self.job.step
         if function.wants_context:
-            self._link, slot = Link(job, self._limits, self._given, function.is_async), job.state.slot
+            self._link, slot = Link(job, self._limits, self._given, function.is_async), job.state.origin.slot
             job.context = Context(
                 run_id=job.state.id,
                 node=step.id.node,
@@ -245,7 +245,7 @@ class Call:
                 idempotency_key=idempotency_key(job.state, step),
                 degraded=sorted(step.degraded_before),
                 remediation=self._remediation(),
-                topic=step.message.topic if step.message else None,
+                topic=step.delivery.message.topic if step.delivery.message else None,
                 schedule=slot.schedule if slot else None,
                 slot=cron.local(slot.at, slot.timezone) if slot else None,
                 limits=self._limits,
@@ -264,22 +264,22 @@ class Call:
 
     def _values(self, function: Function) -> dict[str, Any]:
         state, step = self.job.state, self.job.step
-        if step.message:
+        if step.delivery.message:
             names = [name for name in self._step.function.parameters if name != TOPIC]
-            self._given.stored.append(payload := summaries.value_for(step.message))
+            self._given.stored.append(payload := summaries.value_for(step.delivery.message))
             self._given.stored.append(state.inbound and payloads.load(state.inbound.body or payloads.NULL))
-            return {TOPIC: step.message.topic} | dict.fromkeys(names[:1], payload)
+            return {TOPIC: step.delivery.message.topic} | dict.fromkeys(names[:1], payload)
         own = state.steps[target_of(step.id)]
         if step.id.role != "step":
             own = self._with_validated_receipt(own)
         values = {} if function is self._step.function else self._step.function.defaults()
-        if own.outer or own.called_with:
-            self._given.stored.append(inputs := payloads.load(own.called_with or b"{}"))
+        if own.outer or own.inner.called_with:
+            self._given.stored.append(inputs := payloads.load(own.inner.called_with or b"{}"))
             values |= inputs
         else:
             is_first_call = self.job.attempt.kind == "run" and own.id == step.id
             lookup = seen_from(state, step.id.path) if is_first_call else read_by(state, own)
-            node = state.graph.by_name[step.id.node]
+            node = state.node_of(step.id)
             assert isinstance(node, StepNode)
             undo_inputs = self._undo_inputs()
             for name, expression in (node.inputs if undo_inputs is None else undo_inputs).items():

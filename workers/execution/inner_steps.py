@@ -30,8 +30,8 @@ from ledgerwork.core.events.runs import Outcome, StepId
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.runs.commands import Divergence, InnerStep, Report
 from ledgerwork.core.runs.effects.idempotency import derive
-from ledgerwork.core.runs.state import Message
 from ledgerwork.core.runs.state import Step as StepState
+from ledgerwork.core.runs.state.step import Message
 from ledgerwork.core.runs.status import describe
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.runs.steps.journal import NESTED, Entry, Journal
@@ -251,10 +251,10 @@ class Replay:
         if (step_id := self._in_doubt.pop((name, digest), None)) is None:
             return None
         failed = self._state.steps[step_id]
-        others = (step for step in self._state.inner_steps(self._job.step.id) if step.policy.effect and step.call)
-        went_on = any(step.call and step.call.seq > failed.ended_seq for step in others)
+        others = (step for step in self._state.inner_steps(self._job.step.id) if step.policy.effect and step.inner.call)
+        went_on = any(step.inner.call and step.inner.call.seq > failed.ended_seq for step in others)
         self._repeats[step_id] += 1
-        is_new = failed.call is not None and self._repeats[step_id] >= failed.call.tries
+        is_new = failed.inner.call is not None and self._repeats[step_id] >= failed.inner.call.tries
         return Entry(step_id, is_new and not went_on, failed.ended_seq)
 
     @property
@@ -306,7 +306,7 @@ class Replay:
 
     def _encode_result(self, call: _Call, value: object) -> bytes:
         return call.codec.encode(
-            value, f"the result of {call.name!r}", self._limits, strict=bool(self._state.installation)
+            value, f"the result of {call.name!r}", self._limits, strict=bool(self._state.origin.installation)
         )
 
     def hold_back(self, call: _Call, error: BaseException) -> None:
@@ -343,7 +343,7 @@ class Replay:
         is_receipt = step.effect and step.effect.receipt == output
         if is_receipt and validation.is_needed(self._state, step, output):
             return call.codec.validate(output, place)
-        return call.codec.adopt(output, place) if self._state.installation else output
+        return call.codec.adopt(output, place) if self._state.origin.installation else output
 
     def _result(self, call: _Call) -> Any:
         """Always from the record, so that the first attempt sees just what a later one will."""

@@ -6,7 +6,7 @@ from typing import Any
 from ledgerwork.api.authoring.programs import AgentProgram, CheckProgram
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.state import Message
+from ledgerwork.core.runs.state.step import Message
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.agents.attempts import AgentCall
 from ledgerwork.workers.agents.checks import run_check
@@ -17,7 +17,7 @@ from ledgerwork.workers.runtime.jobs import Job
 class Link:
     def __init__(self, job: Job, limits: Limits, given: Given, is_async: bool) -> None:
         self._job, self._limits, self.step_is_async = job, limits, is_async
-        self._spent = job.state.cost_spent - job.state.cost_before
+        self._spent = job.state.spent.cost - job.state.spent.cost_before
         self._calls = Replay(job, limits, given) if job.step.id.role == "step" and job.attempt.kind == "run" else None
 
     @property

@@ -154,9 +154,9 @@ def _held(tx: Transaction, who: Principal, lease: Lease, *, in_call: bool = Fals
         job = _own(who, lease, tx.run(lease.run_id))
     if not _is_overdue(job, tx.now):
         return job
-    if in_call and job.step.turn and _fills_a_slot(job):
+    if in_call and job.step.limit_place and _fills_a_slot(job):
         _announce_overrun(tx.session, job)
-        permits.begin_overrun(tx.session, job.step.turn.line, _overrunner(job), lease.run_id, lease.seq)
+        permits.begin_overrun(tx.session, job.step.limit_place.key, _overrunner(job), lease.run_id, lease.seq)
     error = own_error("timeout", f"It timed out after {spell(job.timeout_ms or 0)}.")
     return _own(who, lease, tx.apply(lease.run_id, Report(lease.seq, "timed_out", error)).state)
 

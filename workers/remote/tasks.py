@@ -16,7 +16,7 @@ from ledgerwork.core import payloads, typed
 from ledgerwork.core.events.runs import Kind
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs.commands import Report
-from ledgerwork.core.runs.state import target_of
+from ledgerwork.core.runs.state.step import target_of
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.execution.calls import Call
 from ledgerwork.workers.runtime.jobs import Job

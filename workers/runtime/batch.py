@@ -22,7 +22,8 @@ from ledgerwork.core.errors import (
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.state import Attempt, RunState, Step
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Attempt
 from ledgerwork.core.runs.steps import attempts
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.engine.unit_of_work import Busy
@@ -96,7 +97,7 @@ class Batch:
     def run(self) -> "Batch":
         tx, plan = self._tx, self._plan
         tx.open({job.state.id for job, _ in plan.finished})
-        outlook = tx.outlook(self._offer) if plan.claim and self._slots else None
+        outlook = tx.queue_state(self._offer) if plan.claim and self._slots else None
         self._first = max(outlook.priorities, default=None) if outlook and outlook.unusual else None
         for portion in self._portions(plan.finished):
             for finished in portion:
@@ -141,7 +142,7 @@ class Batch:
             moved += len(served.called)
         stale = (outlook is None and moved) or (outlook and outlook.unusual)
         if stale and self._slots and not plan.making_room:
-            return tx.outlook(self._offer)
+            return tx.queue_state(self._offer)
         return outlook
 
     def _portions(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -220,8 +221,8 @@ class Batch:
                 continue
             try:
                 state = self._tx.run(run_id)
-                self._limited |= state.limited
-                if self._first is not None and state.priority < self._first:
+                self._limited |= state.flow.limited
+                if self._first is not None and state.origin.priority < self._first:
                     continue
                 tried: set[StepId] = set()
                 while self._slots and (fresh := self._tx.newly_due(run_id, tried)):
@@ -234,7 +235,9 @@ class Batch:
                         by_queue = (
                             work.kind == "reconcile" or work.kept_by or (work.cause == "start" and not beginnings)
                         )
-                        if not (by_queue or step.turn or self._tx.pauses.stops(state, step)) and self._offers(step):
+                        if not (by_queue or step.limit_place or self._tx.pauses.stops(state, step)) and self._offers(
+                            step
+                        ):
                             self._start(run_id, step.id)
                     # One that needed no call, as when it joins a shared effect, may have readied another.
                     if len(self.started) - started == len(fresh):

@@ -12,7 +12,8 @@ from itertools import islice
 
 from ledgerwork.core.errors import DatabaseUnavailable, LedgerworkError
 from ledgerwork.engine.engine import Engine
-from ledgerwork.engine.transaction import Needs, Transaction
+from ledgerwork.engine.postgres_unit import Needs
+from ledgerwork.engine.transaction import Transaction
 from ledgerwork.store import installation
 from ledgerwork.store.connections.session import ConnectionLost, Contended
 from ledgerwork.workers.runtime.batch import Batch, Plan, Terms

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from ledgerwork.api.context import Context
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.commands import FromAttempt, InnerStep, SessionNote
-from ledgerwork.core.runs.state import Attempt, RunState, Step
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Attempt
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span

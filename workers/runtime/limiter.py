@@ -52,11 +52,11 @@ def grant_permits(tx: Transaction, count: int, offer: Offer, slots: int) -> Serv
 def follow_overrun(tx: Transaction, worker_id: str, finished: Finished) -> None:
     """For a report of a job that we stopped waiting for. Its thread is in the call from the timeout to its answer."""
     job, report = finished
-    turn, quota = job.step.turn, job.step.policy.limit
+    turn, quota = job.step.limit_place, job.step.policy.limit
     if not (turn and quota and quota.most and job.attempt.kind == "run" and isinstance(report, Report)):
         return
     if report.outcome == "timed_out" and job.in_call:
-        permits.begin_overrun(tx.session, turn.line, worker_id, job.state.id, job.attempt.seq)
+        permits.begin_overrun(tx.session, turn.key, worker_id, job.state.id, job.attempt.seq)
     else:
-        permits.end_overrun(tx.session, turn.line, job.state.id, job.attempt.seq)
+        permits.end_overrun(tx.session, turn.key, job.state.id, job.attempt.seq)
         tx.hints.add("work")

@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 
 from ledgerwork.core.graphs.nodes import shown
-from ledgerwork.core.runs.state import Attempt, RunState
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.state.step import Attempt
 from ledgerwork.workers.runtime.jobs import Job
 
 # Set for a call, and so for the tasks that it makes and what it gives to `asyncio.to_thread`.

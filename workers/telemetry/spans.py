@@ -5,7 +5,8 @@ from opentelemetry import context, trace
 from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.graphs.nodes import shown
-from ledgerwork.core.runs.state import Attempt, RunState
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.state.step import Attempt
 from ledgerwork.engine import tracing
 
 _NO_FAULT = ("succeeded", "not_done", "suspended", "released", "cancelled", "not_started")
@@ -25,10 +26,10 @@ def begin(tracer: trace.Tracer, state: RunState, attempt: Attempt, *, since_ns: 
         "ledgerwork.attempt.cause": attempt.cause,
         "ledgerwork.worker": attempt.worker,
     }
-    if state.parent:
-        attributes["ledgerwork.parent.id"] = state.parent.run
+    if state.family.parent:
+        attributes["ledgerwork.parent.id"] = state.family.parent.run
     verb = _VERBS.get(role, "run") if attempt.kind == "run" else attempt.kind
-    parent = tracing.resume(state.trace, state.trace_state)
+    parent = tracing.resume(state.origin.trace, state.origin.trace_state)
     return tracer.start_span(f"{verb} {shown(node)}", parent, trace.SpanKind.CONSUMER, attributes, start_time=since_ns)
 
 

@@ -11,7 +11,8 @@ from ledgerwork.core.graphs.nodes import Approval
 from ledgerwork.core.runs.commands import Answer
 from ledgerwork.core.runs.control.waits import delay_ms
 from ledgerwork.core.runs.decision import Decision, own_error
-from ledgerwork.core.runs.state import Request, RunState, Step
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Request
 from ledgerwork.core.runs.status import is_named
 from ledgerwork.core.runs.steps.failure_policy import give_up, succeed
 
@@ -41,9 +42,9 @@ def addressed(state: RunState, answer: Answer) -> tuple[Step, Request]:
     if not any(str(answer.node).startswith((f"{name}[", f"{name} (")) or answer.node == name for name in names):
         raise NotFound(f"Run {state.id!r} has no approval {answer.node!r}.{suggest(str(answer.node), names)}")
     asked = [
-        (step, step.request)
+        (step, step.control.request)
         for step in state.steps.values()
-        if step.request and is_named(state.id, step.id, answer.node) and answer.path in (None, step.id.path)
+        if step.control.request and is_named(state.id, step.id, answer.node) and answer.path in (None, step.id.path)
     ]
     asked = [pair for pair in asked if answer.visit in (None, pair[0].id.visit)]
     if not asked:
@@ -69,7 +70,7 @@ def is_repeat(request: Request, answer: Answer) -> bool:
 
 def objection(state: RunState, step: Step, answer: Answer, actor: str, at: int) -> str | None:
     """Why the run cannot take this decision, whatever its author's role."""
-    request = step.request
+    request = step.control.request
     assert request
     if request.decided_by:
         return f"It came too late: {request.decided_by!r} has {'approved' if request.approved else 'rejected'} it."
@@ -77,9 +78,9 @@ def objection(state: RunState, step: Step, answer: Answer, actor: str, at: int) 
         return f"It came too late: the request has {'been withdrawn' if step.outcome == 'cancelled' else 'expired'}."
     if answer.digest not in (None, request.digest):
         return f"It names other parameters than those of the request, whose digest is {request.digest}."
-    if actor == state.started_by:
+    if actor == state.origin.started_by:
         return f"{actor!r} started the run, and whoever asks cannot also decide."
-    if actor in state.askers:
+    if actor in state.family.askers:
         return f"{actor!r} asked for this work before it was forked, or forked it, and whoever asks cannot also decide."
     return None
 

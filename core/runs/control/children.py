@@ -1,7 +1,10 @@
 """A parent and its child run. Each decides alone, and sends the other requests that commit with its events."""
 
+from msgspec.structs import replace
+
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.events import control as ev
+from ledgerwork.core.events.channels import Audience
 from ledgerwork.core.events.runs import CancelRequested, Parent, StepCancelled
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.model import Graph
@@ -11,10 +14,10 @@ from ledgerwork.core.runs.control import remediations
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.idempotency import derive
-from ledgerwork.core.runs.notifications import notices
 from ledgerwork.core.runs.notifications.summaries import error_codes
 from ledgerwork.core.runs.references import secrets_of, seen_from
-from ledgerwork.core.runs.state import RunState, Step, join, target_of
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import join, target_of
 from ledgerwork.core.runs.status import standing
 from ledgerwork.core.runs.steps import contracts
 from ledgerwork.core.runs.steps.failure_policy import give_up, settle_all, spend, succeed
@@ -32,7 +35,7 @@ def call(d: Decision, step: Step, node: Call) -> None:
         give_up(d, step)
         return
     state, start = d.state, start_of(d, step.id.path, node)
-    child = step.child or _name_child(state, step, node, start)
+    child = step.control.child or _name_child(state, step, node, start)
     d.about(step.id, ev.ChildCalled, child=child)
     d.send(child, commands.Recall(start) if state.epoch else start)
 
@@ -50,15 +53,15 @@ def start_of(d: Decision, path: str, node: Call) -> commands.Start:
         upstream=upstream,
         remediation=remediations.told(state, node.name),
         planned=planned,
-        by=state.started_by,
-        askers=state.askers,
-        trace=state.trace,
-        trace_state=state.trace_state,
-        priority=state.priority,
+        by=state.origin.started_by,
+        askers=state.family.askers,
+        trace=state.origin.trace,
+        trace_state=state.origin.trace_state,
+        priority=state.origin.priority,
         place=state.seq,
-        slot=state.slot,
+        slot=state.origin.slot,
         subject=state.subject,
-        audience=notices.of_child(state),
+        audience=_audience_of_child(state),
     )
 
 
@@ -69,7 +72,7 @@ def _name_child(state: RunState, step: Step, node: Call, start: commands.Start) 
         None, [redone, upstream, start.planned and start.graph, step.id.visit > 1 and f"visit {step.id.visit}"]
     )
     unique = derive(
-        state.id, state.created_at, node.name, step.id.path, payloads.canonical(start.input).decode(), *apart
+        state.id, state.origin.created_at, node.name, step.id.path, payloads.canonical(start.input).decode(), *apart
     )
     return "/".join(filter(None, [state.id, node.name, step.id.path]))[:_READABLE] + "/" + unique[:16]
 
@@ -82,7 +85,7 @@ def _planned(d: Decision, plan: Plan, path: str) -> tuple[Graph, ...]:
 
 
 def undo(d: Decision, compensation: Step) -> None:
-    child = d.state.steps[target_of(compensation.id)].child
+    child = d.state.steps[target_of(compensation.id)].control.child
     assert child
     d.about(compensation.id, ev.ChildCalled, child=child)
     d.send(child, commands.Undo())
@@ -91,15 +94,15 @@ def undo(d: Decision, compensation: Step) -> None:
 def report_ending(d: Decision, *, with_cost: bool = True) -> None:
     """Tell the parent, if there is one, how this run has ended."""
     state = d.state
-    if state.parent and state.answers_to and state.finished:
-        result = state.output if state.finished == "succeeded" else state.error
-        cost = state.cost_spent - state.cost_before if with_cost else 0
-        d.send(state.answers_to, commands.ChildEnded(state.id, state.parent, state.finished, result, cost))
+    if state.family.parent and state.answers_to and state.finished:
+        result = state.result.output if state.finished == "succeeded" else state.result.error
+        cost = state.spent.cost - state.spent.cost_before if with_cost else 0
+        d.send(state.answers_to, commands.ChildEnded(state.id, state.family.parent, state.finished, result, cost))
 
 
 def child_ended(d: Decision, ended: commands.ChildEnded) -> None:
     step = d.state.steps.get(d.state.current(ended.parent.node, ended.parent.path))
-    if not (step and step.waiting) or step.child != ended.child:
+    if not (step and step.waiting) or step.control.child != ended.child:
         return  # a person has retried the child by itself; the parent's own retry will find its result
     if ended.status == "succeeded":
         succeed(d, step, ended.result and payloads.conceal(ended.result, secrets_of(d.state, step)))
@@ -125,7 +128,7 @@ def child_standing(d: Decision, changed: commands.ChildStanding) -> None:
 
 
 def undo_requested(d: Decision, request: commands.Undo) -> None:
-    if not d.state.finished and not d.state.undoing:
+    if not d.state.finished and not d.state.compensation.begun:
         d.record(CancelRequested(compensate=True))
         settle_all(d)
     d.record(ev.UndoRequested())
@@ -140,7 +143,7 @@ def report_undone(d: Decision) -> None:
 def child_undone(d: Decision, undone: commands.ChildUndone) -> None:
     for step_id in d.state.with_flag("waiting"):
         step = d.state.steps[step_id]
-        if step_id.role == "compensation" and step.child == undone.child:
+        if step_id.role == "compensation" and step.control.child == undone.child:
             succeed(d, step, None)
 
 
@@ -148,7 +151,7 @@ def unreachable(d: Decision, request: commands.ChildUnreachable) -> None:
     """The child is quarantined, so it will never answer. Its own record says what it left behind."""
     for step_id in sorted(d.state.with_flag("waiting")):
         step = d.state.steps[step_id]
-        if step.child == request.child and step.waiting:
+        if step.control.child == request.child and step.waiting:
             if step_id.role == "compensation":
                 d.about(step_id, StepCancelled)
             else:
@@ -157,18 +160,22 @@ def unreachable(d: Decision, request: commands.ChildUnreachable) -> None:
                 fail_call(d, step, own_error("quarantined", request.reason))
 
 
-# MERGED: Whether a failed child may be tried again as a new run.
-#
-# A new child has new idempotency keys, so it would repeat whatever the last one, or any run below it, has left
-# standing or in doubt.
+def _audience_of_child(state: RunState) -> Audience | None:
+    """A child speaks in the thread of the run at the top."""
+    audience = state.notices and state.notices.audience
+    return replace(audience, root=audience.root or state.id) if audience else None
 
 
 def fail_call(d: Decision, step: Step, error: bytes) -> None:
-    """End a call whose child has failed or was cancelled. If another try could follow, first look at what is left."""
-    may_be_tried_again = d.state.graph.by_name[step.id.node].fallback == TRY_AGAIN
+    """End a call whose child has failed or was cancelled.
+
+    Another try would be a new child with new idempotency keys. So none follows if the last child, or any run below
+    it, has left an effect standing or in doubt.
+    """
+    may_be_tried_again = d.state.node_of(step.id).fallback == TRY_AGAIN
     if what := may_be_tried_again and _left_by(d, step):
         said = f"The subgraph failed with {error_codes(error)}, and is not tried again: {what}."
-        refusal = payloads.decode(own_error("effect_stands", said)) | {"run_id": step.child}
+        refusal = payloads.decode(own_error("effect_stands", said)) | {"run_id": step.control.child}
         give_up(d, step, payloads.dump(refusal), may_fall_back=False)
     else:
         give_up(d, step, error)
@@ -176,8 +183,8 @@ def fail_call(d: Decision, step: Step, error: bytes) -> None:
 
 def _left_by(d: Decision, call: Step) -> str | None:
     for run, step in footprints.with_children(d.state, [call], d.relative):
-        if step.stands:
-            return f"run {step.child!r} is quarantined, so nobody knows what it has done"
+        if step.reuse.stands:
+            return f"run {step.control.child!r} is quarantined, so nobody knows what it has done"
         if footprints.would_be_repeated(step) and not step.policy.repeatable:
             return f"the effect of {shown(step.id.node)!r} in run {run.id!r} stands, or is in doubt"
     return None
@@ -185,8 +192,8 @@ def _left_by(d: Decision, call: Step) -> str | None:
 
 def is_overtaken(state: RunState, step: Step) -> bool:
     """Whether a later try has had a child. A retry of the run goes on with that one, which may hold effects."""
-    if state.graph.by_name[step.id.node].fallback != TRY_AGAIN or not step.id.path:
+    if state.node_of(step.id).fallback != TRY_AGAIN or not step.id.path:
         return False
     around, _, index = step.id.path.rpartition("/")
     later = state.steps.get(state.current(step.id.node, join(around, int(index) + 1)))
-    return bool(later and later.child)
+    return bool(later and later.control.child)

@@ -15,12 +15,12 @@ _SUPERSEDED = own_error("superseded", "A failure edge has sent the work back, so
 def route(d: Decision, step: Step) -> Edge | None:
     """The edge that the failed step has taken. With none, it is at a dead end."""
     state = d.state
-    edges = {edge.reason: edge for edge in state.graph.by_name[step.id.node].edges}
-    if step.scope or not (edges or state.parent):
+    edges = {edge.reason: edge for edge in state.node_of(step.id).edges}
+    if step.scope or not (edges or state.family.parent):
         return None
     error = payloads.decode(step.error or b"{}")
     edge = edges.get(error.get("reason"))
-    if edge is None and state.parent and "target" in error and error["target"] not in state.graph.held_names:
+    if edge is None and state.family.parent and "target" in error and error["target"] not in state.graph.held_names:
         d.about(step.id, ev.Escalated)
         return None
     edge = edge or edges.get(None)
@@ -64,7 +64,11 @@ def resume(d: Decision) -> None:
 def in_doubt(state: RunState, region: frozenset[str]) -> Step | None:
     """A step of these nodes that no new visit may pass over: its effect, or one of its child's, is unsettled."""
     steps = [state.steps[step_id] for step_id in (*state.with_flag("partial"), *state.with_flag("disputed"))]
-    if state.unsettled_children:
-        steps += [step for step in state.steps.values() if step.child and step.child in state.unsettled_children]
+    if state.family.unsettled_children:
+        steps += [
+            step
+            for step in state.steps.values()
+            if step.control.child and step.control.child in state.family.unsettled_children
+        ]
     inside = (step for step in steps if step.id.role == "step" and state.graph.outermost(step.id.node) in region)
     return min(inside, key=lambda step: step.id, default=None)

@@ -15,7 +15,8 @@ from ledgerwork.core.graphs.nodes import Map
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.references import seen_from
-from ledgerwork.core.runs.state import RunState, Step, join
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import join
 
 
 class Matching(NamedTuple):
@@ -36,8 +37,8 @@ def listed(d: Decision, node: Map, path: str) -> bytes:
 
 def known(state: RunState, owner: StepId) -> dict[int, bytes]:
     """Every item or round that has begun there, by the number in its path."""
-    numbers = range(state.widths.get((owner.node, owner.path), 0))
-    scopes = ((number, state.scopes.get((owner.node, join(owner.path, number)))) for number in numbers)
+    numbers = range(state.walk.widths.get((owner.node, owner.path), 0))
+    scopes = ((number, state.walk.scopes.get((owner.node, join(owner.path, number)))) for number in numbers)
     return {number: scope.item for number, scope in scopes if scope}
 
 
@@ -68,7 +69,7 @@ def place(d: Decision, owner: StepId, items: list[bytes]) -> tuple[tuple[int, ..
 
     A new item takes the path of its position, unless that is another's, or one that has left an effect there.
     """
-    width = d.state.widths.get((owner.node, owner.path), 0)
+    width = d.state.walk.widths.get((owner.node, owner.path), 0)
     if not width:
         return (), ()
     numbers, gone = match(d, owner, items)

@@ -1,11 +1,10 @@
-"""The moves that the state machine makes by itself: every kind of node but the step.
+"""Internal transitions: what the state machine does by itself, for every kind of node but the step.
 
-A node that is ready gets a tick. Most end there. A wait, a call, a map or a loop begins there, and
-gets another when its timer fires or its body is over.
+A node that is ready makes one transition, and most end with it. A wait, a call, a map or a loop only begins then, and
+makes another when its timer fires or its body is over. The queue and the log call such a transition a "tick".
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, assert_never
 
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import InvalidValue, PayloadError
@@ -17,7 +16,8 @@ from ledgerwork.core.runs.control import approvals, children, map_items, waits
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.references import seen_from
 from ledgerwork.core.runs.retries import reuse_checks
-from ledgerwork.core.runs.state import DEADLINE, Body, Step, join
+from ledgerwork.core.runs.state import DEADLINE, Step
+from ledgerwork.core.runs.state.step import Body, join
 from ledgerwork.core.runs.steps.failure_policy import give_up, over_budget, succeed
 from ledgerwork.core.size_limits import positive_int
 
@@ -31,15 +31,40 @@ def advance(d: Decision, step: Step) -> None:
     elif step.id.role == "check":
         reuse_checks.advance(d, step)
     else:
-        node = d.state.graph.by_name[step.id.node]
         try:
-            _MOVES[type(node)](d, step, node)
+            _advance_node(d, step)
         except InvalidValue as unfit:  # raised while evaluating, before anything is recorded
             give_up(d, step, own_error(getattr(unfit, "reason", "invalid_input"), str(unfit)))
 
 
+def _advance_node(d: Decision, step: Step) -> None:
+    match node := d.state.node_of(step.id):
+        case nodes.Compute():
+            _compute(d, step, node)
+        case nodes.Choice():
+            _choose(d, step, node)
+        case nodes.Pick():
+            _pick(d, step, node)
+        case nodes.Stop():
+            _stop(d, step, node)
+        case nodes.Map():
+            _map(d, step, node)
+        case nodes.Loop():
+            _loop(d, step, node)
+        case nodes.Wait():
+            waits.advance(d, step, node)
+        case nodes.Approval():
+            approvals.advance(d, step, node)
+        case nodes.Call():
+            children.call(d, step, node)
+        case nodes.StepNode():
+            raise TypeError(f"{node.name!r} is run by a worker.")
+        case _:
+            assert_never(node)
+
+
 def check_deadline(d: Decision) -> None:
-    """A budget of time holds even if no worker has had a turn free to fire its timer."""
+    """A budget of time holds even if no worker has been free to fire its timer."""
     deadline = d.state.steps.get(DEADLINE)
     if deadline and deadline.work and deadline.work.due <= d.command.at:
         advance(d, deadline)
@@ -56,8 +81,8 @@ def _choose(d: Decision, step: Step, node: nodes.Choice) -> None:
 
 def _pick(d: Decision, step: Step, node: nodes.Pick) -> None:
     choice = d.state.steps[d.state.current(node.guards[0].choice, step.id.path)]
-    if choice.arms[0] < len(node.arms):
-        succeed(d, step, d.encode(node.arms[choice.arms[0]], step.id.path))
+    if choice.control.arms[0] < len(node.arms):
+        succeed(d, step, d.encode(node.arms[choice.control.arms[0]], step.id.path))
     else:
         value = payloads.masked(choice.output or payloads.NULL)[:100].decode(errors="ignore")
         give_up(d, step, own_error("no_match", f"no_match: no arm is for {value}, and there is no otherwise."))
@@ -70,10 +95,12 @@ def _stop(d: Decision, step: Step, node: nodes.Stop) -> None:
 
 
 def _map(d: Decision, step: Step, node: nodes.Map) -> None:
-    if step.body is None:
+    if step.control.body is None:
         _open_map(d, step, node)
-    elif _went_well(d, step, step.body):
-        outputs = [_item_output(d, node, step.body.path(step.id, index)) for index in range(step.body.count)]
+    elif _went_well(d, step, step.control.body):
+        outputs = [
+            _item_output(d, node, step.control.body.path(step.id, index)) for index in range(step.control.body.count)
+        ]
         try:
             output = payloads.encode(outputs, "output", d.command.limits)
         except PayloadError as unfit:
@@ -95,7 +122,7 @@ def _open_map(d: Decision, step: Step, node: nodes.Map) -> None:
 def _item_output(d: Decision, node: nodes.Map, path: str) -> Any:
     if node.on_failure == "fail":
         return evaluate(node.body.output, seen_from(d.state, path))
-    if failed := d.state.scopes[node.name, path].failed:
+    if failed := d.state.walk.scopes[node.name, path].failed:
         # Tracebacks stay in `steps`: ten thousand of them would not fit in one payload.
         error = payloads.decode(d.state.steps[failed].error or b"{}")
         return {"ok": False, "output": None, "error": {k: v for k, v in error.items() if k != "traceback"}}
@@ -103,15 +130,17 @@ def _item_output(d: Decision, node: nodes.Map, path: str) -> Any:
 
 
 def _loop(d: Decision, step: Step, node: nodes.Loop) -> None:
-    if step.body is None:
+    if step.control.body is None:
         d.about(step.id, ev.RoundOpened, d.encode(node.carry, step.id.path, "carry"), index=0)
         return
-    if not _went_well(d, step, step.body):
+    if not _went_well(d, step, step.control.body):
         return
-    rounds = step.body.count
+    rounds = step.control.body.count
     last, rested = join(step.id.path, rounds - 1), step.work is not None and step.work.cause == "delay"
     if not rested and (
-        rounds == step.rounds if step.rounds else comparisons.natural(evaluate(node.until, seen_from(d.state, last)))
+        rounds == step.reuse.rounds
+        if step.reuse.rounds
+        else comparisons.natural(evaluate(node.until, seen_from(d.state, last)))
     ):
         output = d.encode(node.body.output, last)
         if not (d.state.epoch and reuse_checks.ends_too_soon(d, step, rounds)):
@@ -132,16 +161,3 @@ def _went_well(d: Decision, step: Step, body: Body) -> bool:
     elif body.stopped:
         d.about(step.id, StepCancelled)
     return not body.stopped
-
-
-_MOVES: dict[type, Callable[[Decision, Step, Any], None]] = {
-    nodes.Compute: _compute,
-    nodes.Choice: _choose,
-    nodes.Pick: _pick,
-    nodes.Stop: _stop,
-    nodes.Map: _map,
-    nodes.Loop: _loop,
-    nodes.Wait: waits.advance,
-    nodes.Approval: approvals.advance,
-    nodes.Call: children.call,
-}

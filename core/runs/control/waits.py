@@ -31,14 +31,14 @@ def _begin(d: Decision, step: Step, node: Wait) -> None:
     for expected in node.signals:  # so that a value which cannot be had fails the wait, and not its sender
         evaluate(expected.value, seen_from(d.state, step.id.path))
     step = d.about(step.id, ev.WaitBegan, delay_ms=delay_ms(d, step, node.timer))
-    lines = (d.state.line("signal", expected.signal) for expected in node.signals)
+    lines = (d.state.fifo("signal", expected.signal) for expected in node.signals)
     firsts = (next((kept for kept in line if _takes(d.state, step, d.state.steps[kept])), None) for line in lines)
     found = [kept for kept in firsts if kept]
     if node.timer and node.timer.kind == "deadline":  # it may have passed before the wait began
         deadline = read_time(
             typed.opened(evaluate(node.timer.value, seen_from(d.state, step.id.path))), "deadline", None
         )
-        found = [kept for kept in found if d.state.steps[kept].emitted_at < deadline]
+        found = [kept for kept in found if d.state.steps[kept].delivery.emitted_at < deadline]
     if found:
         _hand_over(d, min(found, key=lambda kept: int(kept.path)), step)
 
@@ -62,7 +62,7 @@ def overdue(d: Decision, name: str) -> list[StepId]:
     """The waits for this signal whose deadlines have passed, although no worker has recorded that."""
     state = d.state
     waiters = (
-        state.steps[waiter] for node in state.graph.waits_for.get(name, ()) for waiter in state.line("step", node)
+        state.steps[waiter] for node in state.graph.waits_for.get(name, ()) for waiter in state.fifo("step", node)
     )
     return [step.id for step in waiters if step.work and step.work.due <= d.command.at]
 
@@ -73,8 +73,8 @@ def signal(d: Decision, request: Signal) -> None:
     payload = secrets.in_signal(state.graph, name, request.payload)
     secrets.refuse_masks(payload, "The payload")
     key = None if request.key is None else derive(name, request.key)
-    if key and (first := state.signal_keys.get(key)):
-        message = state.steps[first].message
+    if key and (first := state.messages.signal_keys.get(key)):
+        message = state.steps[first].delivery.message
         if message and not payloads.same(message.payload, payload):
             d.record(ev.SignalRepeated(name, key), payload)
         d.answer = "duplicate"
@@ -83,7 +83,7 @@ def signal(d: Decision, request: Signal) -> None:
     late = bool(state.ending or state.finished) or not any(_may_yet_wait(state, node) for node in nodes)
     d.record(ev.SignalReceived(name, key, late), payload)
     received = d.state.steps[StepId(name, str(d.state.seq), role="signal")]
-    waiting = (state.steps[waiter] for node in nodes for waiter in state.line("step", node))
+    waiting = (state.steps[waiter] for node in nodes for waiter in state.fifo("step", node))
     if taker := next((step for step in waiting if _takes(state, step, received)), None):
         _hand_over(d, received.id, taker)
     d.answer = "delivered" if taker else "late" if late else "kept"
@@ -100,13 +100,13 @@ def _may_yet_wait(state: RunState, node: str) -> bool:
 
 
 def _takes(state: RunState, waiter: Step, signal: Step) -> bool:
-    node = state.graph.by_name[waiter.id.node]
-    assert isinstance(node, Wait) and signal.message
+    node = state.node_of(waiter.id)
+    assert isinstance(node, Wait) and signal.delivery.message
     for expected in node.signals:
         if expected.signal == signal.id.node:
             if expected.field is None:
                 return True
-            body = typed.fields(payloads.load(signal.message.payload))
+            body = typed.fields(payloads.load(signal.delivery.message.payload))
             try:
                 wanted = evaluate(expected.value, seen_from(state, waiter.id.path))
             except PayloadError:
@@ -117,6 +117,6 @@ def _takes(state: RunState, waiter: Step, signal: Step) -> bool:
 
 
 def _hand_over(d: Decision, signal_id: StepId, waiter: Step) -> None:
-    message = d.about(signal_id, ev.SignalClosed, of=int(signal_id.path)).message
+    message = d.about(signal_id, ev.SignalClosed, of=int(signal_id.path)).delivery.message
     assert message
     succeed(d, waiter, message.payload)

@@ -12,7 +12,7 @@ from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.effects import idempotency
 from ledgerwork.core.runs.effects.idempotency import Holder, KeyState
 from ledgerwork.core.runs.references import read_by, seen_from
-from ledgerwork.core.runs.state import Effect, Step, needs_undoing, target_of
+from ledgerwork.core.runs.state.step import Effect, Step, target_of
 from ledgerwork.core.runs.steps.failure_policy import give_up, keeps_waiting, settle
 
 
@@ -62,7 +62,7 @@ def _conflict(d: Decision, step: Step, shared: KeyState) -> str | None:
     users = shared.holders.discard(me) or shared.doubters.discard(me)
     if not users or (bound := _bound_inputs(d, shared, users)) is None:
         return None
-    node = d.state.graph.by_name[step.id.node]
+    node = d.state.node_of(step.id)
     assert isinstance(node, StepNode)
     mine = idempotency.input_digests(d.state, step, seen_from(d.state, step.id.path))
     names = sorted(name for name in {*mine, *bound} - {*node.key_ignores} if mine.get(name) != bound.get(name))
@@ -92,7 +92,7 @@ def may_undo(d: Decision, step: Step) -> bool:
     effect, me = d.state.steps[target].effect, idempotency.holder_of(d.state.id, step.id)
     assert effect
     shared = _key_of(d, effect)
-    if not needs_undoing(d.state.steps[target]):
+    if not d.state.steps[target].needs_undoing:
         pass  # a person has since found that there is nothing to undo
     elif shared is None or effect.state != "confirmed":
         return True

@@ -18,8 +18,9 @@ from ledgerwork.core.runs.commands import Divergence, UndoneByHand
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.retries import reuse_checks
-from ledgerwork.core.runs.state import RunState, Step, needs_undoing, target_of
-from ledgerwork.core.runs.status import label, may_keep, resolve_arguments
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import target_of
+from ledgerwork.core.runs.status import label, may_keep
 from ledgerwork.core.runs.steps import journal
 from ledgerwork.core.runs.steps.failure_policy import settle
 
@@ -29,7 +30,7 @@ _MOST_SHOWN = 10
 
 def diverge(d: Decision, step: Step, found: Divergence) -> None:
     def shown(inner: Step) -> dict[str, Any]:
-        inputs = inner.inputs or inner.called_with
+        inputs = inner.inputs or inner.inner.called_with
         return {"call": journal.name_of(inner)} | ({"inputs": payloads.load(inputs)} if inputs else {})
 
     recorded = [shown(d.state.steps[step_id]) for step_id in found.steps[:_MOST_SHOWN]]
@@ -65,11 +66,11 @@ def undone_by_hand(d: Decision, step: Step, note: bytes | None) -> None:
     _refuse_in_doubt(d, step)
     calls = []
     for part in _parts(d.state, step):
-        if not part.child:
+        if not part.control.child:
             record_undoing(d, part.id)
             continue
         inside = list(footprints.with_children(d.state, [part], d.relative))
-        if needs_undoing(part) and not any(each.stands for _, each in inside):
+        if part.needs_undoing and not any(each.reuse.stands for _, each in inside):
             calls.append(part)
             for run, each in inside:
                 if footprints.stands(each):
@@ -89,7 +90,7 @@ def carry_on(d: Decision, step: Step) -> None:
     if conflict is None:
         return
     left = (d.state.steps[step_id] for step_id in (conflict.steps if conflict.ruling else ()))
-    if target := next(filter(needs_undoing, left), None):
+    if target := next((part for part in left if part.needs_undoing), None):
         d.about(target.id._replace(role="compensation"), ev.UndoScheduled, before=step.id)
     else:
         look_again(d, step)
@@ -123,18 +124,16 @@ def _refuse_in_doubt(d: Decision, step: Step) -> None:
         if part.outcome is None:
             raise Refused(f"{what} has yet to end. Say how {label(step.id)!r} goes on when it has.")
         if effect and (effect.disputed or effect.state in ("unknown", "compensation_failed")):
-            raise Refused(
-                f"First settle the effect of {what}: `ledgerwork resolve {resolve_arguments(run.id, part.id)}`."
-            )
+            raise Refused(f"First settle the effect of {what}: {d.wording.command('resolve', run.id, step=part.id)}.")
 
 
 def _to_undo(d: Decision, step: Step) -> list[Step]:
     """The latest first, as in any compensation."""
     standing = footprints.standing(d.state, _parts(d.state, step), d.relative)
     inside = (part for _, part in footprints.with_children(d.state, standing, d.relative) if footprints.stands(part))
-    if fixed := next((part for part in (*standing, *inside) if not needs_undoing(part)), None):
+    if fixed := next((part for part in (*standing, *inside) if not part.needs_undoing), None):
         raise Refused(
             f"Run {d.state.id!r} cannot undo {label(fixed.id)!r}: it has no compensator for it. Undo it by hand, and "
-            f"then run `ledgerwork resolve {resolve_arguments(d.state.id, target_of(step.id))} --not-done`."
+            f"then run {d.wording.command('resolve', d.state.id, step=target_of(step.id), flag='not-done')}."
         )
     return sorted(standing, key=lambda part: (part.ended_seq, part.id), reverse=True)

@@ -73,7 +73,7 @@ def reinstate(d: Decision, step: Step) -> None:
         key = d.command.others.key([effect.shared])
         is_replaced = key.generation != generation and key.is_in_use  # it has been performed anew under its key
         generation = generation if is_replaced else key.generation
-    d.about(step.id, ev.EffectReinstated, kept=d.state.undoing or is_replaced, generation=generation)
+    d.about(step.id, ev.EffectReinstated, kept=d.state.compensation.begun or is_replaced, generation=generation)
     if (has_gone_on or is_replaced) and not d.state.erased_at:
         d.about(step.id, ev.EffectPassedOver)
 
@@ -90,11 +90,13 @@ def _is_built_on(d: Decision, step: Step) -> bool:
 def _is_as_compensation_left_it(d: Decision, step: Step) -> bool:
     """Whether the run has failed to undo the effect, and neither it nor a run above it has been taken up since."""
     run, tried = d.state, d.state.steps.get(step.id._replace(role="compensation"))
-    if not (run.undoing and tried and not tried.awaited_by) or (run.passes and run.passes[-1].seq >= tried.ended_seq):
+    if not (run.compensation.begun and tried and not tried.reuse.awaited_by) or (
+        run.walk.snapshots and run.walk.snapshots[-1].seq >= tried.ended_seq
+    ):
         return False
-    while run.parent and run.answers_to and (parent := d.relative(run.answers_to)):
-        call = parent.steps.get(parent.current(run.parent.node, run.parent.path))
-        if not (call and call.child == run.id and (parent.ending or parent.undoing)):
+    while run.family.parent and run.answers_to and (parent := d.relative(run.answers_to)):
+        call = parent.steps.get(parent.current(run.family.parent.node, run.family.parent.path))
+        if not (call and call.control.child == run.id and (parent.ending or parent.compensation.begun)):
             return False
         run = parent
     return True
@@ -110,20 +112,22 @@ def _under_way(d: Decision) -> RunState | None:
 
 def _was_read(d: Decision, step: Step) -> bool:
     state = d.state
-    if step.outcome != "succeeded" or step.degraded or state.superseded_by or state.erased_at:
+    if step.outcome != "succeeded" or step.degraded or state.family.superseded_by or state.erased_at:
         return False
     if step.outer or state.finished == "succeeded":
         return True
     scope = step.scope
     while scope:
-        owner = state.steps[state.scopes[scope].owner]
-        if owner.outcome == "succeeded" or isinstance(state.graph.by_name[owner.id.node], nodes.Loop):
+        owner = state.steps[state.walk.scopes[scope].owner]
+        if owner.outcome == "succeeded" or isinstance(state.node_of(owner.id), nodes.Loop):
             return True
         scope = owner.scope
     return any(_has_acted(run, later) for run, later in footprints.followers(state, step.id, d.relative))
 
 
 def _has_acted(run: RunState, step: Step) -> bool:
-    if isinstance(run.graph.by_name[step.id.node], nodes.Wait):
+    if isinstance(run.node_of(step.id), nodes.Wait):
         return False
-    return bool(step.outcome == "succeeded" or step.attempt or step.waiting or step.body or footprints.stands(step))
+    return bool(
+        step.outcome == "succeeded" or step.attempt or step.waiting or step.control.body or footprints.stands(step)
+    )

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from msgspec.structs import replace
+
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.arms import Arm
 from ledgerwork.core.graphs.nodes import Approval
-from ledgerwork.core.runs.state import RunState, Step, join
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Control, Reuse, join
 
 # Gives another run's state, or None if its history cannot be believed.
 Relatives = Callable[[str], RunState | None]
@@ -13,20 +16,20 @@ Relatives = Callable[[str], RunState | None]
 
 def stands(step: Step) -> bool:
     """Whether the step's own effect has happened and not been undone, for all that we know."""
-    return step.stands or (step.effect is not None and step.effect.may_stand)
+    return step.reuse.stands or (step.effect is not None and step.effect.may_stand)
 
 
 def would_be_repeated(step: Step) -> bool:
     """Whether a new run would perform the step's effect a second time. Under a business key it would share it."""
     effect = step.effect
-    return step.stands if effect is None else (effect.may_stand or effect.disputed) and not effect.shared
+    return step.reuse.stands if effect is None else (effect.may_stand or effect.disputed) and not effect.shared
 
 
 def is_left(state: RunState, step: Step) -> bool:
     """Whether a person has ruled that its effect stays as it is, and no pass has come back to its node since."""
     node, path, *_ = [step.id, *state.around(step)][-1]
     reached = state.steps.get(state.current(node, path), step)
-    return step.left_in >= max(reached.epoch, 1)
+    return step.reuse.left_in >= max(reached.epoch, 1)
 
 
 def dropped(state: RunState, steps: Iterable[Step]) -> list[Step]:
@@ -34,14 +37,14 @@ def dropped(state: RunState, steps: Iterable[Step]) -> list[Step]:
 
     A child that has been compensated counts too, since it may have had an effect that nothing can undo.
     """
-    acted = (step for step in steps if stands(step) or step.child)
+    acted = (step for step in steps if stands(step) or step.control.child)
     return [step for step in acted if not (is_left(state, step) or state.is_superseded(step))]
 
 
 def takes(step: Step, arm: Arm) -> bool:
     if arm.to:
         return step.routed_to == arm.to
-    return step.outcome == "succeeded" and (not arm.cases or any(case in step.arms for case in arm.cases))
+    return step.outcome == "succeeded" and (not arm.cases or any(case in step.control.arms for case in arm.cases))
 
 
 def of_run(state: RunState) -> list[Step]:
@@ -53,9 +56,9 @@ def of_node(state: RunState, node: str, path: str) -> Iterator[Step]:
     for visit in range(1, state.current(node, path).visit + 1):
         if step := state.steps.get(StepId(node, path, visit)):
             yield step
-    for inner in sorted(state.calls.get((node, path), ())):
+    for inner in sorted(state.walk.calls.get((node, path), ())):
         yield from of_node(state, node, inner)
-    for number in range(state.widths.get((node, path), 0)):
+    for number in range(state.walk.widths.get((node, path), 0)):
         yield from of_scope(state, node, join(path, number))
 
 
@@ -70,19 +73,20 @@ def of_arms(state: RunState, parting: StepId, is_taken: Callable[[Arm], bool]) -
     followed = ((name, graph.arms.only_through(name, parting.node)) for name in graph.downstream({parting.node}))
     left = sorted(name for name, arms in followed if arms and not any(map(is_taken, arms)))
     steps = (step for name in left for step in of_node(state, name, parting.path))
-    return [step for step in steps if stands(step) or step.child]
+    return [step for step in steps if stands(step) or step.control.child]
 
 
 def with_children(state: RunState, steps: Iterable[Step], relatives: Relatives) -> Iterator[tuple[RunState, Step]]:
     """The steps, and all those of their child runs. A child that cannot be read counts as an effect of its call."""
     for step in steps:
-        if not step.child:
+        if not step.control.child:
             yield state, step
-        elif child := relatives(step.child):
+        elif child := relatives(step.control.child):
             yield state, step
             yield from with_children(child, of_run(child), relatives)
         else:
-            yield state, Step(step.id, step.policy, step.since, outcome="failed", stands=True, child=step.child)
+            unknown = Step(step.id, step.policy, step.since, outcome="failed", reuse=Reuse(stands=True))
+            yield state, replace(unknown, control=Control(child=step.control.child))
 
 
 def followers(state: RunState, place: StepId, relatives: Relatives) -> Iterator[tuple[RunState, Step]]:
@@ -92,8 +96,8 @@ def followers(state: RunState, place: StepId, relatives: Relatives) -> Iterator[
         later = sorted(state.graph.downstream({name}) - {name})
         steps = (step for node in later for step in of_node(state, node, "/".join(path[:depth])))
         yield from with_children(state, steps, relatives)
-    if state.parent and state.answers_to and (parent := relatives(state.answers_to)):
-        yield from followers(parent, StepId(state.parent.node, state.parent.path), relatives)
+    if state.family.parent and state.answers_to and (parent := relatives(state.answers_to)):
+        yield from followers(parent, StepId(state.family.parent.node, state.family.parent.path), relatives)
 
 
 def standing(state: RunState, steps: Iterable[Step], relatives: Relatives) -> list[Step]:
@@ -104,10 +108,10 @@ def standing(state: RunState, steps: Iterable[Step], relatives: Relatives) -> li
 def has_approval(state: RunState, steps: Iterable[Step], relatives: Relatives) -> bool:
     """Whether an approval was given at one of the steps, or in one of their child runs."""
     parts = with_children(state, steps, relatives)
-    return any(isinstance(run.graph.by_name[s.id.node], Approval) and s.outcome == "succeeded" for run, s in parts)
+    return any(isinstance(run.node_of(s.id), Approval) and s.outcome == "succeeded" for run, s in parts)
 
 
 def of_call(state: RunState, step: Step) -> list[Step]:
     """An inner step, with those that it has called in turn."""
-    paths = state.calls.get((step.id.node, step.id.path), ())
+    paths = state.walk.calls.get((step.id.node, step.id.path), ())
     return [step, *(part for path in sorted(paths) for part in of_node(state, step.id.node, path))]

@@ -19,7 +19,8 @@ from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.effects import gaps
 from ledgerwork.core.runs.effects.idempotency import derive, idempotency_key
 from ledgerwork.core.runs.references import step_of
-from ledgerwork.core.runs.state import RunState, Step, needs_undoing, target_of
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import target_of
 from ledgerwork.core.runs.steps.failure_policy import give_up, settle
 
 
@@ -30,8 +31,8 @@ def open_gap(d: Decision, request: commands.OpenGap) -> None:
     d.record(ev.GapOpened(request.since, request.other_input))
     for step_id in sorted(d.state.with_flag("waiting")):
         step = d.state.steps[step_id]
-        if step.child and step.waiting:
-            d.send(step.child, commands.Undo() if step_id.role == "compensation" else request)
+        if step.control.child and step.waiting:
+            d.send(step.control.child, commands.Undo() if step_id.role == "compensation" else request)
     children.report_ending(d, with_cost=False)
 
 
@@ -53,7 +54,7 @@ def _resolve(d: Decision, request: commands.Resolve) -> bool:
         return True
     markers = [step for step in gaps.missing_decisions(d.state) if step.id.node == request.node]
     for marker in markers:
-        if not marker.final:
+        if not marker.retries.final:
             d.about(marker.id, ev.DecisionExcused, request.note)
     return bool(markers)
 
@@ -113,7 +114,7 @@ def _may_have_run(state: RunState, gap: ev.Gap, step: Step) -> bool:
 
 def _is_renumbered(gap: ev.Gap, step: Step) -> bool:
     """A delivery's key comes from its number, and the lost events may have numbered the messages otherwise."""
-    return step.id.role == "delivery" and step.emitted_at >= gap.at
+    return step.id.role == "delivery" and step.delivery.emitted_at >= gap.at
 
 
 def _presume(d: Decision, step: Step, *, findable: bool, new_key: str | None = None) -> None:
@@ -141,8 +142,8 @@ def follow(d: Decision) -> None:
             d.send(child, commands.OpenGap(gap.since, _reads_new_values(state, gap, call)))
         elif isinstance(asked, commands.Recall | commands.Undo):
             d.send(child, commands.OpenGap(gap.since))
-    at_rest = state.finished and not (state.open or state.to_undo)
-    if not at_rest or any(state.line("delivery", name) for name in state.named("delivery")):
+    at_rest = state.finished and not (state.open or state.compensation.to_undo)
+    if not at_rest or any(state.fifo("delivery", name) for name in state.named("delivery")):
         if gap.left and not at_rest:
             d.record(ev.GapNarrowed())
     elif not (left := _unaccounted(state, gap)):
@@ -161,18 +162,18 @@ def _unaccounted(state: RunState, gap: ev.Gap) -> tuple[str, ...]:
 
 
 def _was_done_anew(state: RunState, gap: ev.Gap, step: Step) -> bool:
-    if step.child:
+    if step.control.child:
         return step.ended_seq > gap.seq
     return step.last_run > gap.seq and state.attempts[step.last_run].cause not in gaps.PRESUMED_CAUSES
 
 
 def _may_be_undone(gap: ev.Gap, step: Step) -> bool:
-    return needs_undoing(step) and not (step.effect and step.effect.cleared_seq > gap.seq)
+    return step.needs_undoing and not (step.effect and step.effect.cleared_seq > gap.seq)
 
 
 def _is_unchecked(state: RunState, gap: ev.Gap, step: Step) -> bool:
     """A step that declares no effect counts too, since it may call an inner step that has one."""
-    node, effect = state.graph.by_name[step.id.node], step.effect
+    node, effect = state.node_of(step.id), step.effect
     if not isinstance(node, nodes.StepNode | nodes.Call | nodes.Map | nodes.Loop):
         return False
     if step.since >= gap.at and state.graph.outermost(node.name) in state.graph.repeated:
@@ -184,7 +185,7 @@ def _is_unchecked(state: RunState, gap: ev.Gap, step: Step) -> bool:
         return not (step.outcome == "succeeded" or step.last_run > gap.seq or looked_into)
     if step.ended_seq < gap.seq:
         return step.outcome != "succeeded"
-    if isinstance(node, nodes.Loop) or not (step.child or step.outcome == "succeeded"):
+    if isinstance(node, nodes.Loop) or not (step.control.child or step.outcome == "succeeded"):
         return True
     # With another list or input, the items or the child had other keys.
     sources = (state.steps.get(state.current(name, step.id.path)) for name in state.graph.sources[node.name])

@@ -11,7 +11,9 @@ from ledgerwork.core.runs.state import RunState, Step
 def has_gone_on_without(state: RunState, step: Step, relatives: Relatives) -> bool:
     """Whether the run, or one above it, has gone on from this step's failure, or is bound to."""
     has_failed = step.id.role == "step" and (step.degraded or step.outcome == "failed")
-    return has_failed and not (state.erased_at or state.superseded_by) and _is_made_up_for(state, step, relatives)
+    return (
+        has_failed and not (state.erased_at or state.family.superseded_by) and _is_made_up_for(state, step, relatives)
+    )
 
 
 def _is_made_up_for(state: RunState, step: Step, relatives: Relatives) -> bool:
@@ -22,15 +24,15 @@ def _is_made_up_for(state: RunState, step: Step, relatives: Relatives) -> bool:
     if step.outer:
         return _is_made_up_for(state, state.steps[step.outer], relatives)
     if step.scope:
-        return _is_made_up_for(state, state.steps[state.scopes[step.scope].owner], relatives)
-    if not (state.parent and state.answers_to and (parent := relatives(state.answers_to))):
+        return _is_made_up_for(state, state.steps[state.walk.scopes[step.scope].owner], relatives)
+    if not (state.family.parent and state.answers_to and (parent := relatives(state.answers_to))):
         return False
-    call = parent.steps.get(parent.current(state.parent.node, state.parent.path))
-    return call is not None and call.child == state.id and _is_made_up_for(parent, call, relatives)
+    call = parent.steps.get(parent.current(state.family.parent.node, state.family.parent.path))
+    return call is not None and call.control.child == state.id and _is_made_up_for(parent, call, relatives)
 
 
 def _may_go_on(state: RunState, around: Step) -> bool:
     """For a step that is still open, and has the failure within it."""
-    node = state.graph.by_name[around.id.node]
+    node = state.node_of(around.id)
     continues = isinstance(node, Map) and node.on_failure == "continue"
     return not around.is_control or continues or bool(node.fallback) or any(edge.forward for edge in node.edges)

@@ -19,14 +19,15 @@ from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import keys as ev
 from ledgerwork.core.events.erasure import Erased
-from ledgerwork.core.events.model import Event, Reference
+from ledgerwork.core.events.model import Event, ImpossibleEvent, Reference, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.expressions import Lookup, evaluate
 from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.runs.effects.footprints import Relatives
 from ledgerwork.core.runs.references import as_text, comparable_inputs, read_by, seen_from, spelled
-from ledgerwork.core.runs.state import RunState, Step, needs_undoing, target_of
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import target_of
 
 Holder = tuple[str, str, str, int]
 
@@ -52,10 +53,11 @@ class KeyState(Struct, frozen=True):
         fact = event.data
         if isinstance(fact, Erased):
             return replace(self, receipt=None, inputs=None)
-        assert isinstance(fact, ev.KeyFact)
+        if not isinstance(fact, ev.KeyFact):
+            raise ImpossibleEvent
         who = fact.holder
         if isinstance(fact, ev.KeyTaken):
-            assert self.performer is None, "one run at a time performs a shared effect"
+            require(self.performer is None, "one run at a time performs a shared effect")
             key = fact.key or derive(self.digest, self.generation)
             return replace(self, performer=who, key=key, doubters=self.doubters.discard(who))
         if isinstance(fact, ev.KeyBound):
@@ -96,10 +98,11 @@ def idempotency_key(state: RunState, step: Step) -> str:
         return step.effect.key
     if step.id.role == "compensation":
         undone = state.steps[target_of(step.id)].effect
-        assert undone
+        if not undone:
+            raise ImpossibleEvent
         return derive("compensate", undone.key, undone.confirmed_seq)
     place = (step.id.role, state.id, step.id.node, step.id.path, step.id.visit)
-    return derive(state.installation, *place) if state.installation else derive(*place)
+    return derive(state.origin.installation, *place) if state.origin.installation else derive(*place)
 
 
 def business_key(state: RunState, step: Step) -> list[str]:
@@ -107,7 +110,7 @@ def business_key(state: RunState, step: Step) -> list[str]:
 
     Raises `PayloadError` if it is unusable.
     """
-    node = state.graph.by_name[step.id.node] if step.id.role == "step" and not step.outer else None
+    node = state.node_of(step.id) if step.id.role == "step" and not step.outer else None
     expression = node.key if isinstance(node, StepNode) else None
     if expression is None:
         return []
@@ -133,8 +136,9 @@ def _as_numbers(value: Any, kind: type[int] | type[float]) -> Any:
 
 
 def input_digests(state: RunState, step: Step, lookup: Lookup) -> dict[str, str]:
-    node = state.graph.by_name[step.id.node]
-    assert isinstance(node, StepNode)
+    node = state.node_of(step.id)
+    if not isinstance(node, StepNode):
+        raise ImpossibleEvent
     inputs = comparable_inputs(replace(node, key_ignores=()), lookup)
     return {name: derive(spelled(value).decode()) for name, value in inputs.items()}
 
@@ -142,7 +146,8 @@ def input_digests(state: RunState, step: Step, lookup: Lookup) -> dict[str, str]
 def follow(key: KeyState, state: RunState, step: Step, at: int, actor: str) -> list[Event]:
     """The events that make the key's stream agree with what the step's run has recorded."""
     effect, who = step.effect, holder_of(state.id, step.id)
-    assert effect
+    if not effect:
+        raise ImpossibleEvent
     holds, doubts = who in key.holders, effect.state == "unknown"
     facts: list[tuple[ev.KeyFact, bytes | None]] = []
     if effect.generation != key.generation or effect.kept_for == "origin":
@@ -171,7 +176,7 @@ def is_outdated(key: KeyState, state: RunState, step: Step) -> bool:
     effect = step.effect
     if not effect or effect.generation == key.generation or effect.state not in ("unknown", "confirmed"):
         return False
-    return not (step.attempt or effect.disputed or effect.kept_for or (state.undoing and needs_undoing(step)))
+    return not (step.attempt or effect.disputed or effect.kept_for or (state.compensation.begun and step.needs_undoing))
 
 
 def confirmed_too_late(key: KeyState, relatives: Relatives) -> Iterator[tuple[str, StepId]]:

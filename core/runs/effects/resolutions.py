@@ -7,14 +7,18 @@ from msgspec.structs import replace
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
+from ledgerwork.core.events.channels import Handled
 from ledgerwork.core.events.control import SignalClosed
 from ledgerwork.core.graphs.receipts import check_receipt
 from ledgerwork.core.graphs.secrets import refuse_masks
+from ledgerwork.core.runs import incidents
 from ledgerwork.core.runs.commands import Correct, Resolve, Rule
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import conflicts, corrections
 from ledgerwork.core.runs.references import secrets_of
-from ledgerwork.core.runs.state import RunState, Step, target_of
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.channels import INBOUND
+from ledgerwork.core.runs.state.step import target_of
 from ledgerwork.core.runs.status import exact_name, is_named, label
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.runs.steps.failure_policy import confirm, differ, settle
@@ -22,11 +26,14 @@ from ledgerwork.core.runs.steps.failure_policy import confirm, differ, settle
 
 def resolve(d: Decision, request: Resolve) -> None:
     state, name = d.state, request.node
+    if name == INBOUND.node and incidents.is_unhandled(state):
+        d.record(Handled("dismissed"), request.note)
+        return
     named = _named(state, name)
     paths = {path for step in named for path in secrets_of(state, step)}
     request = replace(request, receipt=(receipt := request.receipt and payloads.conceal(request.receipt, paths)))
     refuse_masks(receipt or payloads.NULL, "The receipt")
-    if late := [signal for signal in map(state.steps.__getitem__, state.line("signal", name)) if signal.late]:
+    if late := [signal for signal in map(state.steps.__getitem__, state.fifo("signal", name)) if signal.delivery.late]:
         d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path))
     elif step := _one(state, name, named, _is_unsettled):
         _settle_effect(d, step, request)
@@ -47,7 +54,7 @@ def rule(d: Decision, request: Rule) -> None:
     named = _named(state, name)
     if step := _one(state, name, named, _awaits_ruling):
         conflicts.rule(d, step, request.ruling, request.note)
-    elif request.ruling == "accept" and (missing := [step for step in named if step.messages_missing]):
+    elif request.ruling == "accept" and (missing := [step for step in named if step.outbox.missing]):
         for step in sorted(missing, key=lambda step: step.id):
             d.about(step.id, ev.MessagesDismissed, request.note)
     # Last, so that a word which was meant for a step's messages never settles this.
@@ -117,7 +124,7 @@ def _check(state: RunState, step: Step, request: Resolve) -> None:
         # Its model may add a field, or take it under another name.
         is_validated_first = not step.outcome or step.policy.model == "validators"
         has_other_fields = is_validated_first and validation.is_needed(state, step, request.receipt)
-        node = None if step.outer or step.called_with or has_other_fields else step.id.node
+        node = None if step.outer or step.inner.called_with or has_other_fields else step.id.node
         check_receipt(state.graph, step.policy, node, request.receipt)
 
 
@@ -158,8 +165,8 @@ def _correct(d: Decision, step: Step, request: Resolve) -> None:
         _check(state, step, request)
     elif receipt != payloads.NULL and differ(receipt, effect.receipt):
         raise Refused(f"{request.node!r} of run {state.id!r} has another receipt on record. Give that one, or null.")
-    if effect.state != "confirmed" and state.superseded_by:
-        raise Refused(f"The fork {state.superseded_by!r} has gone on as if {request.node!r} had no effect.")
+    if effect.state != "confirmed" and state.family.superseded_by:
+        raise Refused(f"The fork {state.family.superseded_by!r} has gone on as if {request.node!r} had no effect.")
     d.about(step.id, ev.EffectResolved, request.note, stands=receipt is not None)
     if effect.state == "not_done":
         confirm(d, step.id, receipt, "person")

@@ -1,12 +1,12 @@
 """`evolve(state, event) -> state`: what each event means. It decides nothing, and never branches on a payload.
 
 Which nodes are ready follows from the graph and is not recorded, so a plain step costs two events.
-An event that cannot follow the state fails an assertion, on writing and on replay alike.
+An event that cannot follow the state raises `ImpossibleEvent`, on writing and on replay alike.
 """
 
 from msgspec.structs import replace
 
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, require
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.runs.evolve import (  # noqa: F401  (they add their rules)
     agent_sessions,
@@ -27,5 +27,5 @@ from ledgerwork.core.runs.state import RunState
 
 def evolve(state: RunState, event: Event) -> RunState:
     fact = event.data
-    assert (state.seq == 0) == isinstance(fact, RunStarted), "a run starts once, first"
+    require((state.seq == 0) == isinstance(fact, RunStarted), "a run starts once, first")
     return RULES[type(fact)](replace(state, seq=state.seq + 1, updated_at=event.at), fact, event)

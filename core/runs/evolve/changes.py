@@ -6,11 +6,13 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 from rpds import HashTrieSet, List
 
-from ledgerwork.core.events.model import Event, Fact
+from ledgerwork.core.events.model import Event, Fact, ImpossibleEvent
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs.state import COUNTED, Attempt, Flag, Message, RunState, Scope, ScopeId, Step
+from ledgerwork.core.runs.state import COUNTED, RunState, Scope, Step
+from ledgerwork.core.runs.state.step import Attempt, Flag, Outbox, ScopeId
 
 F = TypeVar("F", bound=Fact)
+V = TypeVar("V", RunState, Step)
 Rule = Callable[[RunState, F, Event], RunState]
 _NO_FLAGS: tuple[Flag, ...] = ()
 RULES: dict[type[Fact], Rule[Any]] = {}
@@ -18,6 +20,11 @@ RULES: dict[type[Fact], Rule[Any]] = {}
 
 def on(*kinds: type[F]) -> Callable[[Rule[F]], None]:
     return lambda rule: RULES.update(dict.fromkeys(kinds, rule))
+
+
+def amend(value: V, group: str, /, **changes: Any) -> V:
+    """The run or step with some fields of one of its groups changed."""
+    return replace(value, **{group: replace(getattr(value, group), **changes)})
 
 
 def put(state: RunState, step: Step) -> RunState:
@@ -39,11 +46,11 @@ def put(state: RunState, step: Step) -> RunState:
             flagged = flagged.insert(flag, members) if members else flagged.remove(flag)
         state = replace(state, flagged=flagged)
     if opened and step.scope:
-        members = state.scopes[step.scope].open
+        members = state.walk.scopes[step.scope].open
         state = change_scope(state, step.scope, open=members.insert(step_id) if opened > 0 else members.remove(step_id))
     if opened and step.outer:
         outer = state.steps[step.outer]
-        state = put(state, replace(outer, inners=outer.inners + opened))
+        state = put(state, amend(outer, "inner", open=outer.inner.open + opened))
     return state
 
 
@@ -57,62 +64,64 @@ def put_attempt(state: RunState, attempt: Attempt) -> RunState:
 
 
 def put_scope(state: RunState, scope_id: ScopeId, scope: Scope) -> RunState:
-    return replace(state, scopes=state.scopes.insert(scope_id, scope))
+    return amend(state, "walk", scopes=state.walk.scopes.insert(scope_id, scope))
 
 
 def change_scope(state: RunState, scope_id: ScopeId, **changes: Any) -> RunState:
-    return put_scope(state, scope_id, replace(state.scopes[scope_id], **changes))
+    return put_scope(state, scope_id, replace(state.walk.scopes[scope_id], **changes))
 
 
 def change_body(state: RunState, owner_id: StepId, **changes: Any) -> RunState:
     owner = state.steps[owner_id]
-    assert owner.body
-    return put(state, replace(owner, body=replace(owner.body, **changes)))
-
-
-def change_routes(state: RunState, **changes: Any) -> RunState:
-    return replace(state, routes=replace(state.routes, **changes))
+    if not owner.control.body:
+        raise ImpossibleEvent
+    return put(state, amend(owner, "control", body=replace(owner.control.body, **changes)))
 
 
 def remember_epoch(state: RunState) -> RunState:
     """Keep the state as it is, for the reconcilers and compensators of steps that have read from it."""
-    return replace(state, passes=(*state.passes, replace(state, passes=(), changed=List())))
+    snapshot = replace(amend(state, "walk", snapshots=()), changed=List())
+    return amend(state, "walk", snapshots=(*state.walk.snapshots, snapshot))
 
 
 def enqueue(state: RunState, role: str, name: str, member: StepId) -> tuple[RunState, int]:
-    line = state.line(role, name)
-    return replace(state, lines=state.lines.insert((role, name), line.add(member))), line.end
+    fifo = state.fifo(role, name)
+    return amend(state, "messages", fifos=state.messages.fifos.insert((role, name), fifo.add(member))), fifo.end
 
 
 def dequeue(state: RunState, role: str, name: str, place: int) -> RunState:
-    return replace(state, lines=state.lines.insert((role, name), state.line(role, name).remove(place)))
+    return amend(
+        state, "messages", fifos=state.messages.fifos.insert((role, name), state.fifo(role, name).remove(place))
+    )
 
 
 def next_visit(state: RunState, step_id: StepId) -> RunState:
-    return replace(state, visits=state.visits.insert((step_id.node, step_id.path), step_id.visit))
+    return amend(state, "walk", visits=state.walk.visits.insert((step_id.node, step_id.path), step_id.visit))
 
 
 def widen(state: RunState, owner: StepId, width: int) -> RunState:
     place = (owner.node, owner.path)
-    return replace(state, widths=state.widths.insert(place, max(width, state.widths.get(place, 0))))
+    return amend(state, "walk", widths=state.walk.widths.insert(place, max(width, state.walk.widths.get(place, 0))))
 
 
 def add_call(state: RunState, outer: StepId, inner: StepId) -> RunState:
     place = (outer.node, outer.path)
-    paths = state.calls.get(place, HashTrieSet()).insert(inner.path)
-    return replace(state, has_inner_steps=True, calls=state.calls.insert(place, paths))
+    paths = state.walk.calls.get(place, HashTrieSet()).insert(inner.path)
+    return amend(replace(state, has_inner_steps=True), "walk", calls=state.walk.calls.insert(place, paths))
 
 
-def already_sent(state: RunState, before: Step | None) -> tuple[Message, ...]:
+def already_sent(state: RunState, before: Step | None) -> Outbox:
     """The messages that a new visit is not to send again. After an undoing or an edge, they are news once more."""
-    return () if before is None or before.effect or before.undone or state.is_superseded(before) else before.sent
+    if before is None or before.effect or before.reuse.undone or state.is_superseded(before):
+        return Outbox()
+    return Outbox(before.outbox.sent)
 
 
-def reopened(step: Step, **changes: Any) -> Step:
+def reopened(step: Step, **retries: int) -> Step:
     """The step with no outcome and fresh counts. It keeps its effect, and so its idempotency key."""
-    counts = {"failures": 0, "flakes": 0, "failed_asks": 0, "lost": (), "parked": False, "final": False, "hold": None}
+    step = amend(step, "retries", failures=0, flakes=0, failed_asks=0, lost=(), parked=False, final=False, **retries)
     if step.outcome:
-        counts |= {"outcome": None, "output": None, "error": None, "degraded": False, "routed_to": None}
+        step = replace(step, outcome=None, output=None, error=None, degraded=False, routed_to=None)
     if step.effect and step.goes_on_from_receipt:
         step = replace(step, effect=replace(step.effect, passed_over=False, unvalidated=False))
-    return replace(step, turn=None, conflict=None, **counts | changes)
+    return replace(step, limit_place=None, conflict=None, hold=None)

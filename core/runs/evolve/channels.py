@@ -5,16 +5,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from ledgerwork.core.events import channels as ev
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent, require
 from ledgerwork.core.runs.evolve.changes import on, put
-from ledgerwork.core.runs.notices import WHOLE_RUN, Inbound, Notice, Notices
 from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.state.channels import WHOLE_RUN, Inbound, Notice, Notices
 
 
 @on(ev.Followed)
 def _followed(state: RunState, fact: ev.Followed, event: Event) -> RunState:
-    assert state.following is None, "a run has one audience"
-    return replace(state, following=Notices(fact.audience))
+    require(state.notices is None, "a run has one audience")
+    return replace(state, notices=Notices(fact.audience))
 
 
 @on(ev.Noticed)
@@ -38,7 +38,7 @@ def _noticed(state: RunState, fact: ev.Noticed, event: Event) -> RunState:
 @on(ev.StageJoined)
 def _stage_joined(state: RunState, fact: ev.StageJoined, event: Event) -> RunState:
     notice = _following(state).notices[int(fact.path)]
-    assert not state.steps[fact.step_id].runs, "a message does not change once it has been tried"
+    require(not state.steps[fact.step_id].runs, "a message does not change once it has been tried")
     return _keep(state, replace(notice, stages=(*notice.stages, event.payload)))
 
 
@@ -57,39 +57,43 @@ def _card_ended(state: RunState, fact: ev.CardEnded, event: Event) -> RunState:
 
 
 def _following(state: RunState) -> Notices:
-    assert state.following, "nobody follows the run"
-    return state.following
+    if not state.notices:
+        raise ImpossibleEvent("nobody follows the run")
+    return state.notices
 
 
 def _keep(state: RunState, notice: Notice, **changes: Any) -> RunState:
     """Its delivery counts as changed, so that its row is written."""
     following = _following(state)
     notices = following.notices.insert(int(notice.delivery.path), notice)
-    return put(replace(state, following=replace(following, notices=notices, **changes)), state.steps[notice.delivery])
+    return put(replace(state, notices=replace(following, notices=notices, **changes)), state.steps[notice.delivery])
 
 
 @on(ev.Received)
 def _received(state: RunState, fact: ev.Received, event: Event) -> RunState:
-    assert state.inbound is None, "a deduplication key is taken once"
+    require(state.inbound is None, "a deduplication key is taken once")
     return replace(state, inbound=Inbound(fact, event.payload))
 
 
 @on(ev.ReceivedAgain)
 def _received_again(state: RunState, fact: ev.ReceivedAgain, event: Event) -> RunState:
     inbound = state.inbound
-    assert inbound
+    if not inbound:
+        raise ImpossibleEvent
     counted = replace(inbound, repeats=inbound.repeats + 1, conflicts=inbound.conflicts + fact.differs)
     return replace(state, inbound=counted)
 
 
 @on(ev.Acknowledged)
 def _acknowledged(state: RunState, fact: ev.Acknowledged, event: Event) -> RunState:
-    assert state.inbound
+    if not state.inbound:
+        raise ImpossibleEvent
     return replace(state, inbound=replace(state.inbound, acknowledged=fact, acknowledged_at=event.at))
 
 
 @on(ev.Handled)
 def _handled(state: RunState, fact: ev.Handled, event: Event) -> RunState:
-    assert state.inbound and not state.inbound.handled, "what came in is acted on once"
+    if not (state.inbound and not state.inbound.handled):
+        raise ImpossibleEvent("what came in is acted on once")
     done = replace(state.inbound, handled=fact, handled_at=event.at, handled_by=event.actor, detail=event.payload)
     return replace(state, inbound=done)

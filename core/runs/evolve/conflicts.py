@@ -3,10 +3,11 @@
 from msgspec.structs import replace
 
 from ledgerwork.core.events import conflicts as ev
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent
 from ledgerwork.core.runs.evolve import readiness
-from ledgerwork.core.runs.evolve.changes import on, put, update
-from ledgerwork.core.runs.state import Conflict, RunState, Step, Work, target_of
+from ledgerwork.core.runs.evolve.changes import amend, on, put, update
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Conflict, Work, target_of
 
 
 @on(ev.NodeChecked)
@@ -23,15 +24,21 @@ def _found(state: RunState, fact: ev.ConflictFound, event: Event) -> RunState:
 @on(ev.ConflictRuled)
 def _ruled(state: RunState, fact: ev.ConflictRuled, event: Event) -> RunState:
     conflict = state.steps[fact.step_id].conflict
-    assert conflict and not conflict.ruling, "a conflict is ruled on once"
+    if not (conflict and not conflict.ruling):
+        raise ImpossibleEvent("a conflict is ruled on once")
     if conflict.digest:
         kept = state.steps[conflict.steps[0]]
-        assert kept.call
-        if conflict.digest == kept.call.made_with:  # it is asked for after all, so it answers its own call again
-            state = put(state, replace(kept, call=replace(kept.call, digest=conflict.digest, made_with=None)))
+        if not kept.inner.call:
+            raise ImpossibleEvent
+        if conflict.digest == kept.inner.call.made_with:  # it is asked for after all, so it answers its own call again
+            state = put(
+                state, amend(kept, "inner", call=replace(kept.inner.call, digest=conflict.digest, made_with=None))
+            )
         elif fact.ruling == "keep":  # it now answers the call that was asked
-            call = replace(kept.call, digest=conflict.digest, made_with=kept.call.made_with or kept.call.digest)
-            state = put(state, replace(kept, call=call))
+            call = replace(
+                kept.inner.call, digest=conflict.digest, made_with=kept.inner.call.made_with or kept.inner.call.digest
+            )
+            state = put(state, amend(kept, "inner", call=call))
     elif (step := state.steps[fact.step_id]).is_control and fact.ruling != "redo":
         state = (_keep if fact.ruling == "keep" else _leave)(state, step, [state.steps[id] for id in conflict.steps])
     left = replace(conflict, ruling=fact.ruling, steps=fact.undo) if fact.undo else None
@@ -40,28 +47,29 @@ def _ruled(state: RunState, fact: ev.ConflictRuled, event: Event) -> RunState:
 
 def _keep(state: RunState, ruled: Step, steps: list[Step]) -> RunState:
     """A loop keeps its rounds up to the last of the steps. A node that an edge has led back to keeps its calls."""
-    if ruled.body:
+    if ruled.control.body:
         depth = len(state.graph.owners[ruled.id.node])
-        return put(state, replace(ruled, rounds=1 + max(int(step.id.path.split("/")[depth]) for step in steps)))
+        return put(state, amend(ruled, "reuse", rounds=1 + max(int(step.id.path.split("/")[depth]) for step in steps)))
     for step in steps:
-        if step.call and state.is_superseded(state.steps[target_of(ruled.id)]):
-            state = put(state, replace(step, call=replace(step.call, kept=True)))
+        if step.inner.call and state.is_superseded(state.steps[target_of(ruled.id)]):
+            state = put(state, amend(step, "inner", call=replace(step.inner.call, kept=True)))
     return state
 
 
 def _leave(state: RunState, ruled: Step, steps: list[Step]) -> RunState:
     for step in steps:
         effect = step.effect and replace(step.effect, passed_over=False)
-        state = put(state, replace(step, left_in=state.epoch, effect=effect))
+        state = put(state, amend(replace(step, effect=effect), "reuse", left_in=state.epoch))
     return state
 
 
 @on(ev.UndoScheduled)
 def _undo_scheduled(state: RunState, fact: ev.UndoScheduled, event: Event) -> RunState:
     waiter, target = state.steps[fact.before], state.steps[target_of(fact.step_id)]
-    assert waiter.conflict and target.policy.compensate and target.id in waiter.conflict.steps, "a ruling asks for it"
+    if not (waiter.conflict and target.policy.compensate and target.id in waiter.conflict.steps):
+        raise ImpossibleEvent("a ruling asks for it")
     left = waiter.conflict.steps[waiter.conflict.steps.index(target.id) + 1 :]
     state = put(state, replace(waiter, conflict=replace(waiter.conflict, steps=left)))
-    old, work = state.steps.get(fact.step_id), Work("tick" if target.child else "compensate", "redo", event.at)
+    old, work = state.steps.get(fact.step_id), Work("tick" if target.control.child else "compensate", "redo", event.at)
     step = Step(fact.step_id, target.policy.compensate, event.at, work=work, runs=old.runs if old else 0)
-    return put(state, replace(step, awaited_by=waiter.id))
+    return put(state, amend(step, "reuse", awaited_by=waiter.id))

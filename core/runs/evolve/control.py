@@ -4,13 +4,14 @@ from msgspec.structs import replace
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events import control as ev
-from ledgerwork.core.events.model import Event, Fact
+from ledgerwork.core.events.model import Event, Fact, ImpossibleEvent, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import Wait
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.evolve import changes, readiness
-from ledgerwork.core.runs.evolve.changes import on, put, update
-from ledgerwork.core.runs.state import Body, Message, Request, RunState, Step, Work
+from ledgerwork.core.runs.evolve.changes import amend, on, put, update
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Body, Delivery, Message, Request, Work
 
 
 @on(ev.MapOpened)
@@ -18,18 +19,21 @@ def _map_opened(state: RunState, fact: ev.MapOpened, event: Event) -> RunState:
     items = tuple(payloads.items(event.payload)) if event.payload else (payloads.NULL,) * fact.count
     body = Body(fact.count, items, fact.concurrency, replaced=frozenset(fact.replaced), paths=fact.paths)
     state = changes.widen(state, fact.step_id, max(fact.paths, default=fact.count - 1) + 1)
-    step = state.steps[fact.step_id]
-    return readiness.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)
+    return _open(state, state.steps[fact.step_id], body)
 
 
 @on(ev.RoundOpened)
 def _round_opened(state: RunState, fact: ev.RoundOpened, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    body = step.body or Body(0)
-    assert fact.index == body.count and not body.open, "rounds follow one another"
+    body = step.control.body or Body(0)
+    require(fact.index == body.count and not body.open, "rounds follow one another")
     body = replace(body, count=body.count + 1, items=(event.payload or payloads.NULL,))
-    state = changes.widen(state, step.id, body.count)
-    return readiness.open_items(update(state, step, body=body, work=None, made=max(step.made, step.reads)), step.id)
+    return _open(changes.widen(state, step.id, body.count), step, body)
+
+
+def _open(state: RunState, step: Step, body: Body) -> RunState:
+    step = amend(amend(step, "control", body=body), "reuse", made=max(step.reuse.made, step.reuse.reads))
+    return readiness.open_items(update(state, step, work=None), step.id)
 
 
 def _timer(event: Event, delay_ms: int | None) -> Work | None:
@@ -38,8 +42,9 @@ def _timer(event: Event, delay_ms: int | None) -> Work | None:
 
 @on(ev.WaitBegan)
 def _wait_began(state: RunState, fact: ev.WaitBegan, event: Event) -> RunState:
-    node, place = state.graph.by_name[fact.node], None
-    assert isinstance(node, Wait)
+    node, place = state.node_of(fact.step_id), None
+    if not isinstance(node, Wait):
+        raise ImpossibleEvent
     if node.signals:
         state, place = changes.enqueue(state, "step", fact.node, fact.step_id)
     return update(state, state.steps[fact.step_id], waiting=True, fifo_place=place, work=_timer(event, fact.delay_ms))
@@ -50,18 +55,18 @@ def _signal_received(state: RunState, fact: ev.SignalReceived, event: Event) -> 
     signal_id = StepId(fact.name, str(state.seq), role="signal")
     state, place = changes.enqueue(state, "signal", fact.name, signal_id)
     if fact.key:
-        state = replace(state, signal_keys=state.signal_keys.insert(fact.key, signal_id))
-    message = Message(fact.name, event.payload or payloads.NULL)
-    signal = Step(signal_id, CONTROL, event.at, fifo_place=place, message=message, emitted_at=event.at, late=fact.late)
-    return put(state, signal)
+        state = amend(state, "messages", signal_keys=state.messages.signal_keys.insert(fact.key, signal_id))
+    delivery = Delivery(Message(fact.name, event.payload or payloads.NULL), event.at, fact.late)
+    return put(state, Step(signal_id, CONTROL, event.at, fifo_place=place, delivery=delivery))
 
 
 @on(ev.SignalClosed)
 def _signal_closed(state: RunState, fact: ev.SignalClosed, event: Event) -> RunState:
     signal = state.steps[fact.step_id]
-    assert signal.fifo_place is not None, "a signal counts once"
+    if signal.fifo_place is None:
+        raise ImpossibleEvent("a signal counts once")
     state = changes.dequeue(state, "signal", fact.node, signal.fifo_place)
-    return readiness.finish(state, replace(signal, fifo_place=None, late=False), "succeeded")
+    return readiness.finish(state, amend(replace(signal, fifo_place=None), "delivery", late=False), "succeeded")
 
 
 @on(ev.SignalRepeated, ev.DecisionRefused)
@@ -71,15 +76,18 @@ def _only_on_record(state: RunState, fact: Fact, event: Event) -> RunState:
 
 @on(ev.ApprovalRequested)
 def _approval_requested(state: RunState, fact: ev.ApprovalRequested, event: Event) -> RunState:
-    request = Request(fact.digest, fact.needs_role, event.payload)
-    return update(state, state.steps[fact.step_id], waiting=True, request=request, work=_timer(event, fact.delay_ms))
+    step = amend(state.steps[fact.step_id], "control", request=Request(fact.digest, fact.needs_role, event.payload))
+    return update(state, step, waiting=True, work=_timer(event, fact.delay_ms))
 
 
 @on(ev.ApprovalDecided)
 def _approval_decided(state: RunState, fact: ev.ApprovalDecided, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    assert step.waiting and step.request and step.request.digest == fact.digest, "what is decided is what was shown"
-    return update(state, step, request=replace(step.request, approved=fact.approved, decided_by=event.actor))
+    if not (step.waiting and step.control.request and step.control.request.digest == fact.digest):
+        raise ImpossibleEvent("what is decided is what was shown")
+
+    request = replace(step.control.request, approved=fact.approved, decided_by=event.actor)
+    return update(state, amend(step, "control", request=request))
 
 
 @on(ev.ChildCalled)
@@ -87,10 +95,12 @@ def _child_called(state: RunState, fact: ev.ChildCalled, event: Event) -> RunSta
     step = state.steps[fact.step_id if fact.role == "compensation" else state.current(fact.node, fact.path)]
     if step.id != fact.step_id:
         state = changes.next_visit(update(state, step, outcome="cancelled", work=None), fact.step_id)
-    return update(state, step, id=fact.step_id, waiting=True, child=fact.child, undone=False, work=None)
+    step = amend(amend(step, "control", child=fact.child), "reuse", undone=False)
+    return update(state, step, id=fact.step_id, waiting=True, work=None)
 
 
 @on(ev.ChildStandingChanged)
 def _child_standing(state: RunState, fact: ev.ChildStandingChanged, event: Event) -> RunState:
-    known = state.unsettled_children
-    return replace(state, unsettled_children=known.discard(fact.child) if fact.settled else known.insert(fact.child))
+    known = state.family.unsettled_children
+    unsettled = known.discard(fact.child) if fact.settled else known.insert(fact.child)
+    return amend(state, "family", unsettled_children=unsettled)

@@ -9,18 +9,17 @@ from msgspec.structs import replace
 from rpds import HashTrieMap
 
 from ledgerwork.core.events import edges as ev
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, require
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.runs.evolve import changes, readiness
-from ledgerwork.core.runs.evolve.changes import change_routes, on, put
-from ledgerwork.core.runs.routes import Revisit
-from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.evolve.changes import amend, on, put
+from ledgerwork.core.runs.state import Revisit, RunState
 
 
 @on(ev.EdgeTaken)
 def _taken(state: RunState, fact: ev.EdgeTaken, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    assert step.outcome == "failed" and not state.halts(step), "an edge carries a failure that still counts"
+    require(step.outcome == "failed" and not state.halts(step), "an edge carries a failure that still counts")
     if fact.forward:
         step = replace(step, routed_to=fact.to)
         return readiness.go_on(put(state, step), step)
@@ -29,12 +28,12 @@ def _taken(state: RunState, fact: ev.EdgeTaken, event: Event) -> RunState:
     # A target further down is reached when its turn comes, and needs no start of its own.
     pending = HashTrieMap({to: other for to, other in routes.pending.items() if to not in revisit.region})
     taken = routes.taken.insert(edge, routes.taken.get(edge, 0) + 1)
-    return change_routes(state, pending=pending.insert(fact.to, revisit), taken=taken)
+    return amend(state, "routes", pending=pending.insert(fact.to, revisit), taken=taken)
 
 
 @on(ev.RevisitRequested)
 def _requested(state: RunState, fact: ev.RevisitRequested, event: Event) -> RunState:
-    assert state.ending and not state.open, "only a run that has come to rest is sent back by hand"
+    require(state.ending and not state.open, "only a run that has come to rest is sent back by hand")
     return _supersede(state, fact.to, event.payload)[0]
 
 
@@ -56,13 +55,13 @@ def _supersede(state: RunState, target: str, remediation: bytes | None) -> tuple
         remediations = remediations.update(dict.fromkeys(graph.addressees(target), remediation))
     state = replace(state, epoch=state.epoch + 1)
     redo = state.routes.redo.update(dict.fromkeys(region, state.epoch))
-    state = change_routes(state, redo=redo, remediations=remediations)
+    state = amend(state, "routes", redo=redo, remediations=remediations)
 
-    awaited = {place: count for place, count in state.awaited.items() if graph.outermost(place[0]) not in region}
+    awaited = {place: count for place, count in state.walk.awaited.items() if graph.outermost(place[0]) not in region}
     for name in region - {target}:
         if len(parents := graph.parents[name]) > 1:
             awaited[name, ""] = sum(not _has_passed(state, parent) for parent in parents)
-    return replace(state, awaited=HashTrieMap(awaited)), Revisit(region, tuple(draining))
+    return amend(state, "walk", awaited=HashTrieMap(awaited)), Revisit(region, tuple(draining))
 
 
 def _has_passed(state: RunState, node: str) -> bool:
@@ -75,7 +74,7 @@ def _has_passed(state: RunState, node: str) -> bool:
 
 @on(ev.RevisitBegan)
 def _began(state: RunState, fact: ev.RevisitBegan, event: Event) -> RunState:
-    return readiness.reach(change_routes(state, pending=state.routes.pending.remove(fact.to)), fact.to)
+    return readiness.reach(amend(state, "routes", pending=state.routes.pending.remove(fact.to)), fact.to)
 
 
 @on(ev.AttemptCalledOff)
@@ -88,21 +87,21 @@ def _called_off(state: RunState, fact: ev.AttemptCalledOff, event: Event) -> Run
 def _tripped(state: RunState, fact: ev.BreakerTripped, event: Event) -> RunState:
     what = f"its edge to {shown(fact.to)!r} has" if fact.breaker == "maxLoops" else "backward edges have"
     times = "once" if fact.limit == 1 else f"{fact.limit:,} times"
-    return change_routes(state, tripped=f"The breaker {fact.breaker} has tripped: {what} been taken {times}.")
+    return amend(state, "routes", tripped=f"The breaker {fact.breaker} has tripped: {what} been taken {times}.")
 
 
 @on(ev.Escalated)
 def _escalated(state: RunState, fact: ev.Escalated, event: Event) -> RunState:
-    assert state.parent, "only a child has a parent to turn to"
-    return change_routes(state, escalated=True)
+    require(state.family.parent, "only a child has a parent to turn to")
+    return amend(state, "routes", escalated=True)
 
 
 @on(ev.UpstreamGiven)
 def _upstream(state: RunState, fact: ev.UpstreamGiven, event: Event) -> RunState:
-    return change_routes(state, upstream=event.payload)
+    return amend(state, "routes", upstream=event.payload)
 
 
 @on(ev.RemediationGiven)
 def _remediation(state: RunState, fact: ev.RemediationGiven, event: Event) -> RunState:
     told = dict.fromkeys(fact.nodes, event.payload or b"")
-    return change_routes(state, remediations=state.routes.remediations.update(told))
+    return amend(state, "routes", remediations=state.routes.remediations.update(told))

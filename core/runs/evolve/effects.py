@@ -6,11 +6,12 @@ from msgspec.structs import replace
 from rpds import List
 
 from ledgerwork.core.events import runs as ev
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.evolve import changes
-from ledgerwork.core.runs.evolve.changes import on, put, update
-from ledgerwork.core.runs.state import Effect, RunState, Step, is_spent, needs_undoing
+from ledgerwork.core.runs.evolve.changes import amend, on, put, update
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Effect
 
 
 def effect_of(step: Step, fact: ev.Keyed) -> Effect | None:
@@ -21,7 +22,8 @@ def effect_of(step: Step, fact: ev.Keyed) -> Effect | None:
 
 def change_effect(state: RunState, step_id: StepId, /, **changed: Any) -> RunState:
     step = state.steps[step_id]
-    assert step.effect
+    if not step.effect:
+        raise ImpossibleEvent
     effect = replace(step.effect, **changed)
     if effect.passed_over and not effect.may_stand:
         effect = replace(effect, passed_over=False)
@@ -29,8 +31,8 @@ def change_effect(state: RunState, step_id: StepId, /, **changed: Any) -> RunSta
     moot = step.work and step.work.kind == "reconcile" and effect.state != "unknown"
     state = update(state, step, effect=effect, work=None if moot else step.work)
     step = state.steps[step_id]
-    while step.outer and is_spent(state.steps[step_id]):
-        step = replace(state.steps[step.outer], undone=True)
+    while step.outer and state.steps[step_id].is_spent:
+        step = amend(state.steps[step.outer], "reuse", undone=True)
         state = put(state, step)
     return state
 
@@ -38,14 +40,14 @@ def change_effect(state: RunState, step_id: StepId, /, **changed: Any) -> RunSta
 @on(ev.EffectConfirmed)
 def _confirmed(state: RunState, fact: ev.EffectConfirmed, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    listed = needs_undoing(step)
+    listed = step.needs_undoing
     if (effect := effect_of(step, fact)) is not step.effect:
         state = put(state, replace(step, effect=effect))
     receipt = {"has_receipt": fact.has_receipt, "receipt": event.payload, "confirmed_seq": state.seq}
     settled = {"state": "confirmed", "source": fact.source, "doubts": 0, "undoing": False, "kept_for": None}
     state = change_effect(state, step.id, by_hand=False, refused=False, **settled, **receipt)
-    if state.undoing and not listed and needs_undoing(state.steps[step.id]):
-        return replace(state, to_undo=state.to_undo.push_front(step.id))
+    if state.compensation.begun and not listed and state.steps[step.id].needs_undoing:
+        return amend(state, "compensation", to_undo=state.compensation.to_undo.push_front(step.id))
     return state
 
 
@@ -56,10 +58,8 @@ def _corrected(state: RunState, fact: ev.EffectCorrected, event: Event) -> RunSt
     step = state.steps[fact.step_id]
     if step.outcome == "succeeded" and not step.degraded:
         changed = {"output": event.payload} if fact.stands else {"output": None, "outcome": "cancelled"}
-        state = put(
-            state,
-            replace(step, made=state.epoch + 1, messages_missing=step.messages_missing and fact.stands, **changed),
-        )
+        corrected = amend(replace(step, **changed), "outbox", missing=step.outbox.missing and fact.stands)
+        state = put(state, amend(corrected, "reuse", made=state.epoch + 1))
         state = _outdate_around(state, step)
     state = change_effect(state, step.id, misread=fact.misread, unvalidated=fact.unvalidated, refused=False)
     return change_effect(state, step.id, receipt=event.payload) if fact.stands else state
@@ -68,7 +68,8 @@ def _corrected(state: RunState, fact: ev.EffectCorrected, event: Event) -> RunSt
 @on(ev.EffectReinstated)
 def _reinstated(state: RunState, fact: ev.EffectReinstated, event: Event) -> RunState:
     effect = state.steps[fact.step_id].effect
-    assert effect and effect.state == "compensated" and effect.by_hand, "only a person's word is taken back"
+    if not (effect and effect.state == "compensated" and effect.by_hand):
+        raise ImpossibleEvent("only a person's word is taken back")
     kept_for = effect.kept_for or ("person" if fact.kept else None)
     return change_effect(state, fact.step_id, state="confirmed", kept_for=kept_for, generation=fact.generation)
 
@@ -93,10 +94,10 @@ def forget_misreadings(state: RunState) -> RunState:
 
 def _outdate_around(state: RunState, step: Step) -> RunState:
     for outer in state.around(step):
-        state = put(state, replace(state.steps[outer], undone=True))
+        state = put(state, amend(state.steps[outer], "reuse", undone=True))
     while step.scope:
-        step = state.steps[state.scopes[step.scope].owner]
-        state = put(state, replace(step, made=state.epoch + 1))
+        step = state.steps[state.walk.scopes[step.scope].owner]
+        state = put(state, amend(step, "reuse", made=state.epoch + 1))
     return state
 
 
@@ -107,7 +108,7 @@ def _unknown(state: RunState, fact: ev.EffectUnknown, event: Event) -> RunState:
 
 @on(ev.EffectNotDone)
 def _not_done(state: RunState, fact: ev.EffectNotDone, event: Event) -> RunState:
-    state = put(_unlist(state, fact.step_id), replace(state.steps[fact.step_id], failed_asks=0))
+    state = put(_unlist(state, fact.step_id), amend(state.steps[fact.step_id], "retries", failed_asks=0))
     cleared = {"doubts": 0, "has_receipt": False, "receipt": None, "cleared_seq": state.seq, "source": fact.source}
     return change_effect(state, fact.step_id, state="not_done", **cleared)
 
@@ -140,8 +141,12 @@ def _compensated(state: RunState, fact: ev.EffectCompensated, event: Event) -> R
 @on(ev.EffectUndoTried)
 def _undo_tried(state: RunState, fact: ev.EffectUndoTried, event: Event) -> RunState:
     state = change_effect(state, fact.step_id, undoing=False, undo_tried=True)
-    confirmed_since = state.undoing and needs_undoing(state.steps[fact.step_id])
-    return replace(state, to_undo=state.to_undo.push_front(fact.step_id)) if confirmed_since else state
+    confirmed_since = state.compensation.begun and state.steps[fact.step_id].needs_undoing
+    return (
+        amend(state, "compensation", to_undo=state.compensation.to_undo.push_front(fact.step_id))
+        if confirmed_since
+        else state
+    )
 
 
 @on(ev.EffectCompensationFailed)
@@ -150,6 +155,8 @@ def _compensation_failed(state: RunState, fact: ev.EffectCompensationFailed, eve
 
 
 def _unlist(state: RunState, step_id: StepId) -> RunState:
-    if not state.to_undo or not needs_undoing(state.steps[step_id]):
+    if not state.compensation.to_undo or not state.steps[step_id].needs_undoing:
         return state
-    return replace(state, to_undo=List([other for other in state.to_undo if other != step_id]))
+    return amend(
+        state, "compensation", to_undo=List([other for other in state.compensation.to_undo if other != step_id])
+    )

@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from ledgerwork.core.events import recovery as ev
 from ledgerwork.core.events.erasure import ErasedInQuarantine
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.effects import gaps
-from ledgerwork.core.runs.evolve.changes import on, put, put_attempt, update
-from ledgerwork.core.runs.state import Effect, EffectState, RunState, Step
+from ledgerwork.core.runs.evolve.changes import amend, on, put, put_attempt, update
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Effect, EffectState
 
 
 def _mark(state: RunState, marker: StepId, effect: EffectState) -> RunState:
@@ -19,7 +20,8 @@ def _mark(state: RunState, marker: StepId, effect: EffectState) -> RunState:
 
 
 def _change_gap(state: RunState, **changes: Any) -> RunState:
-    assert state.gap and state.gap.open, "only an open gap changes"
+    if not (state.gap and state.gap.open):
+        raise ImpossibleEvent("only an open gap changes")
     gap = replace(state.gap, **changes)
     return _mark(replace(state, gap=gap), gaps.GAP, "unknown" if gap.open else "not_done")
 
@@ -45,13 +47,13 @@ def _presumed(state: RunState, fact: ev.AttemptPresumed, event: Event) -> RunSta
     """No worker died and nothing was called, so it counts neither as a crash nor against the budget."""
     step = state.steps[fact.step_id]
     attempt = state.attempts[step.last_run]
-    assert attempt.outcome == "lost", "a presumed attempt has no answer"
+    require(attempt.outcome == "lost", "a presumed attempt has no answer")
     state = put_attempt(state, replace(attempt, cause=gaps.PRESUMED if fact.findable else gaps.PRESUMED_UNFINDABLE))
     if fact.role == "step":
-        state = replace(state, attempts_spent=max(state.attempts_spent - 1, 0))
+        state = amend(state, "spent", attempts=max(state.spent.attempts - 1, 0))
     if not fact.findable and step.policy.reconcile:
-        step = replace(step, failed_asks=step.policy.reconcile.max_asks)
-    return update(state, step, lost=step.lost[:-1])
+        step = amend(step, "retries", failed_asks=step.policy.reconcile.max_asks)
+    return update(state, amend(step, "retries", lost=step.retries.lost[:-1]))
 
 
 @on(ev.EffectRekeyed)
@@ -71,7 +73,7 @@ def _decision_found(state: RunState, fact: ev.DecisionFound, event: Event) -> Ru
 
 @on(ev.DecisionExcused)
 def _decision_excused(state: RunState, fact: ev.DecisionExcused, event: Event) -> RunState:
-    return update(state, state.steps[fact.step_id], final=True)
+    return update(state, amend(state.steps[fact.step_id], "retries", final=True))
 
 
 @on(ErasedInQuarantine)

@@ -3,11 +3,12 @@
 from msgspec.structs import replace
 
 from ledgerwork.core.events import control as ev
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent, require
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.evolve import changes
-from ledgerwork.core.runs.evolve.changes import on, put, update
-from ledgerwork.core.runs.state import InnerCall, RunState, Step, Work
+from ledgerwork.core.runs.evolve.changes import amend, on, put, update
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import InnerCall, Work
 
 
 @on(ev.InnerRecorded)
@@ -31,15 +32,22 @@ def _queued(state: RunState, fact: ev.InnerQueued, event: Event) -> RunState:
 def _called(state: RunState, fact: ev.Inner) -> tuple[RunState, Step]:
     outer = state.steps[state.attempts[fact.attempt].step_id]
     old = state.steps.get(fact.step_id)
-    assert old is None or old.outcome, "an inner step has one call at a time"
+    require(old is None or old.outcome, "an inner step has one call at a time")
     step = changes.reopened(old) if old else Step(fact.step_id, CONTROL, state.updated_at, outer.scope)
     if fact.visit > 1:
         before = state.steps.get(step.id._replace(visit=fact.visit - 1))
-        state, step = changes.next_visit(state, step.id), replace(step, sent=changes.already_sent(state, before))
-    is_same_go = old and old.epoch == outer.epoch and old.ended_seq > max(outer.failed_seq, outer.reopened_seq)
-    tries = old.call.tries + 1 if old and old.call and is_same_go else 1
+        state, step = (
+            changes.next_visit(state, step.id),
+            amend(step, "outbox", sent=changes.already_sent(state, before).sent),
+        )
+    is_same_go = (
+        old and old.epoch == outer.epoch and old.ended_seq > max(outer.retries.failed_seq, outer.retries.reopened_seq)
+    )
+    tries = old.inner.call.tries + 1 if old and old.inner.call and is_same_go else 1
     call = InnerCall(fact.name, fact.digest, state.seq, fact.concurrent, tries)
-    step = replace(step, call=call, outer=outer.id, epoch=outer.epoch, degraded_before=outer.degraded_before)
+    step = replace(
+        amend(step, "inner", call=call), outer=outer.id, epoch=outer.epoch, degraded_before=outer.degraded_before
+    )
     return changes.add_call(state, outer.id, step.id), step
 
 
@@ -47,6 +55,7 @@ def _called(state: RunState, fact: ev.Inner) -> tuple[RunState, Step]:
 def _released(state: RunState, fact: ev.InnerReleased, event: Event) -> RunState:
     for flag, step_ids in (("again", fact.again), ("optional", fact.optional)):
         for step in map(state.steps.get, step_ids):
-            assert step and step.call, "only an inner step is released"
-            state = put(state, replace(step, call=replace(step.call, **{flag: True})))
+            if not (step and step.inner.call):
+                raise ImpossibleEvent("only an inner step is released")
+            state = put(state, amend(step, "inner", call=replace(step.inner.call, **{flag: True})))
     return state

@@ -6,23 +6,16 @@ A retry or a fork walks the graph again from the start, and `reuse.py` says whic
 from msgspec.structs import replace
 from rpds import HashTrieMap
 
+from ledgerwork.core.events.model import ImpossibleEvent, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.arms import Arm
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.effects.footprints import takes
 from ledgerwork.core.runs.evolve import changes, reuse
-from ledgerwork.core.runs.evolve.changes import change_body, change_scope, put, update
-from ledgerwork.core.runs.state import (
-    ADMISSION,
-    DEADLINE,
-    RunState,
-    Scope,
-    ScopeId,
-    Step,
-    StepOutcome,
-    Work,
-)
+from ledgerwork.core.runs.evolve.changes import amend, change_body, change_scope, put, update
+from ledgerwork.core.runs.state import ADMISSION, DEADLINE, RunState, Scope, Step
+from ledgerwork.core.runs.state.step import ScopeId, StepOutcome, Work
 
 # What is left to look at: a node that may be ready in a scope, or with no node, whether the scope is over.
 Todo = list[tuple[str | None, ScopeId | None]]
@@ -30,8 +23,8 @@ Todo = list[tuple[str | None, ScopeId | None]]
 
 def begin(state: RunState) -> RunState:
     if state.epoch:
-        state = changes.change_routes(replace(state, awaited=HashTrieMap()), began=state.epoch)
-    if state.graph.limit and not state.admission:
+        state = amend(amend(state, "walk", awaited=HashTrieMap()), "routes", began=state.epoch)
+    if state.graph.limit and not state.flow.admission:
         gate, policy = StepId(ADMISSION, "", state.epoch + 1, "gate"), replace(CONTROL, limit=state.graph.limit)
         return put(state, Step(gate, policy, state.updated_at, work=Work("tick", "start", state.updated_at)))
     if state.graph.budget and (time_ms := state.graph.budget.time_ms):
@@ -42,7 +35,7 @@ def begin(state: RunState) -> RunState:
 
 def finish(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
     """Give a step its outcome, and go on from there. Its reconciler may still be asked afterwards."""
-    assert step.outcome is None, "a step has one outcome"
+    require(step.outcome is None, "a step has one outcome")
     work = step.work if step.work and step.work.kind == "reconcile" else None
     state = update(
         state, step, work=work, outcome=outcome, hold=None, waiting=False, conflict=None, ended_seq=state.seq
@@ -87,7 +80,7 @@ def halt(state: RunState, scope_id: ScopeId | None) -> RunState:
     if scope_id:
         state = change_scope(state, scope_id, halted=True)
     elif state.routes.pending:
-        state = changes.change_routes(state, pending=HashTrieMap())
+        state = amend(state, "routes", pending=HashTrieMap())
     for name in state.graph.members[scope_id and scope_id[0]]:
         step = state.steps.get(state.current(name, scope_id[1] if scope_id else "")) or reuse.blank(
             state, name, scope_id
@@ -98,7 +91,7 @@ def halt(state: RunState, scope_id: ScopeId | None) -> RunState:
 
 def stop(state: RunState, step: Step) -> RunState:
     """One that has begun is left to be settled."""
-    if step.body and not step.outcome:
+    if step.control.body and not step.outcome:
         return stop_body(state, step.id)
     if step.outcome or step.runs or step.effect or step.waiting:
         return state
@@ -108,9 +101,10 @@ def stop(state: RunState, step: Step) -> RunState:
 def stop_body(state: RunState, owner_id: StepId) -> RunState:
     state = change_body(state, owner_id, stopped=True)
     owner = state.steps[owner_id]
-    assert owner.body
-    for index in sorted(owner.body.open):
-        state = halt(state, (owner_id.node, owner.body.path(owner_id, index)))
+    if not owner.control.body:
+        raise ImpossibleEvent
+    for index in sorted(owner.control.body.open):
+        state = halt(state, (owner_id.node, owner.control.body.path(owner_id, index)))
     return open_items(state, owner_id)
 
 
@@ -120,8 +114,8 @@ def _proceed(state: RunState, todo: Todo) -> RunState:
         node, scope_id = todo.pop()
         if node is not None:
             state = _reach(state, node, scope_id, todo)
-        elif scope_id and not (scope := state.scopes[scope_id]).open:
-            body = state.steps[scope.owner].body
+        elif scope_id and not (scope := state.walk.scopes[scope_id]).open:
+            body = state.steps[scope.owner].control.body
             if body and scope.index in body.open:
                 state = _fill(change_body(state, scope.owner, open=body.open.remove(scope.index)), scope.owner, todo)
     return state
@@ -130,19 +124,20 @@ def _proceed(state: RunState, todo: Todo) -> RunState:
 def _fill(state: RunState, owner_id: StepId, todo: Todo) -> RunState:
     """Open as many items as the map allows. When none is left, the map or loop has a move to make."""
     owner = state.steps[owner_id]
-    body = owner.body
-    assert body
+    body = owner.control.body
+    if not body:
+        raise ImpossibleEvent
     first = body.next
     last = first if body.stopped else min(body.count, first + body.concurrency - len(body.open))
     if first == last:
         return state if body.open else update(state, owner, work=Work("tick", "body", state.updated_at))
-    around = state.scopes[owner.scope].begun if owner.scope else 0
+    around = state.walk.scopes[owner.scope].begun if owner.scope else 0
     for index in reversed(range(first, last)):
         scope_id = (owner_id.node, body.path(owner_id, index))
-        old = state.scopes.get(scope_id)
+        old = state.walk.scopes.get(scope_id)
         begun = state.epoch if index in body.replaced else max(around, old.begun if old else 0)
         item = body.items[index - (body.count - len(body.items))]  # a loop holds only its latest carry
-        state = changes.put_scope(state, scope_id, Scope(owner_id, index, item, reads=owner.reads, begun=begun))
+        state = changes.put_scope(state, scope_id, Scope(owner_id, index, item, reads=owner.reuse.reads, begun=begun))
         todo.append((None, scope_id))
         todo += [(name, scope_id) for name in reversed(state.graph.entries[owner_id.node])]
     return change_body(state, owner_id, next=last, open=body.open.update(range(first, last)))
@@ -151,17 +146,20 @@ def _fill(state: RunState, owner_id: StepId, todo: Todo) -> RunState:
 def _release(state: RunState, step: Step, todo: Todo) -> RunState:
     graph, path = state.graph, step.id.path
     if step.scope and (step.degraded or step.degraded_before):
-        owner = state.steps[state.scopes[step.scope].owner]
-        assert owner.body
-        state = change_body(state, owner.id, degraded=owner.body.degraded | _degraded(step))
+        owner = state.steps[state.walk.scopes[step.scope].owner]
+        if not owner.control.body:
+            raise ImpossibleEvent
+        state = change_body(state, owner.id, degraded=owner.control.body.degraded | _degraded(step))
     for child in reversed(graph.children[step.id.node]):
         awaited = len(graph.parents[child])
         if awaited > 1:
-            awaited = state.awaited.get((child, path), awaited)
+            awaited = state.walk.awaited.get((child, path), awaited)
             left = (
-                state.awaited.insert((child, path), awaited - 1) if awaited > 1 else state.awaited.remove((child, path))
+                state.walk.awaited.insert((child, path), awaited - 1)
+                if awaited > 1
+                else state.walk.awaited.remove((child, path))
             )
-            state = replace(state, awaited=left)
+            state = amend(state, "walk", awaited=left)
         if awaited == 1:
             todo.append((child, step.scope))
     return state
@@ -174,7 +172,7 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo, kee
     """
     node, path = state.graph.by_name[name], scope_id[1] if scope_id else ""
     parents = {parent: state.steps[state.current(parent, path)] for parent in state.graph.parents[name]}
-    degraded = state.steps[state.scopes[scope_id].owner].degraded_before if scope_id else frozenset()
+    degraded = state.steps[state.walk.scopes[scope_id].owner].degraded_before if scope_id else frozenset()
     skipped = False
     for parent in parents.values():
         if parent.degraded or parent.degraded_before:
@@ -182,7 +180,11 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo, kee
         skipped = skipped or parent.outcome != "succeeded"
     skipped = (skipped or bool(node.guards) or name in state.graph.rescues) and _is_skipped(state, node, path, parents)
     if state.epoch:
-        reads = state.epoch if name == state.forced else max((parent.made for parent in parents.values()), default=0)
+        reads = (
+            state.epoch
+            if name == state.walk.forced
+            else max((parent.reuse.made for parent in parents.values()), default=0)
+        )
         state, step = reuse.reuse_earlier_visit(state, node, scope_id, reads=reads, skipped=skipped, keep=keep)
         if step.id.role == "check":
             return put(state, step)
@@ -199,7 +201,9 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo, kee
 
 def _is_skipped(state: RunState, node: nodes.Node, path: str, parents: dict[str, Step]) -> bool:
     choices = [(guard.arms, parents[guard.choice]) for guard in node.guards]
-    if choices and not any(c.outcome == "succeeded" and (not arms or {*arms} & {*c.arms}) for arms, c in choices):
+    if choices and not any(
+        c.outcome == "succeeded" and (not arms or {*arms} & {*c.control.arms}) for arms, c in choices
+    ):
         return True
     if rescued := state.graph.rescues.get(node.name):
         led_here = any(parents[name].routed_to == node.name for name in rescued)

@@ -8,86 +8,100 @@ Whether a standing effect would now get other inputs depends on values, and repl
 node first gets a step of the role "check", and `checks.py` records the answer.
 """
 
+from typing import assert_never
+
 from msgspec.structs import replace
 
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.policy import CONTROL, UNDOABLE_CALL
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.evolve import changes
-from ledgerwork.core.runs.evolve.changes import put
-from ledgerwork.core.runs.state import RunState, Scope, ScopeId, Step, Work, is_spent
+from ledgerwork.core.runs.evolve.changes import amend, put
+from ledgerwork.core.runs.state import RunState, Scope, Step
+from ledgerwork.core.runs.state.step import Retries, ScopeId, Work
 
 
 def blank(state: RunState, name: str, scope_id: ScopeId | None) -> Step:
-    node = state.graph.by_name[name]
+    step_id = state.current(name, scope_id[1] if scope_id else "")
+    node = state.node_of(step_id)
     if isinstance(node, nodes.StepNode):
         policy = node.policy
     else:
         policy = UNDOABLE_CALL if isinstance(node, nodes.Call) and node.undoes else CONTROL
-    step_id = state.current(name, scope_id[1] if scope_id else "")
-    return Step(step_id, policy, state.updated_at, scope_id, epoch=state.epoch, made=state.epoch)
+    step = Step(step_id, policy, state.updated_at, scope_id, epoch=state.epoch)
+    return amend(step, "reuse", made=state.epoch) if state.epoch else step
 
 
 def reuse_earlier_visit(
     state: RunState, node: nodes.Node, scope_id: ScopeId | None, *, reads: int, skipped: bool, keep: bool | None
 ) -> tuple[RunState, Step]:
     """The step to go on with, or its check. It has an outcome if the last pass's is kept."""
-    scope = state.scopes[scope_id] if scope_id else None
+    scope = state.walk.scopes[scope_id] if scope_id else None
     reads = max(reads, scope.reads) if scope else reads
     fresh = blank(state, node.name, scope_id)
     old = state.steps.get(fresh.id)
     if old is None:
         return _mark_fresh(state, scope), fresh
-    if old.stale and not old.epoch:
+    if old.reuse.stale and not old.epoch:
         reads = state.epoch
     if old.outcome == "skipped" and not skipped and old.id.visit > 1:
         before = state.steps[old.id._replace(visit=old.id.visit - 1)]
-        if before.effect or before.child or before.stands:  # what it did before it was skipped may still stand
-            old, fresh = replace(before, made=state.epoch), replace(fresh, id=before.id)
+        if (
+            before.effect or before.control.child or before.reuse.stands
+        ):  # what it did before it was skipped may still stand
+            old, fresh = amend(before, "reuse", made=state.epoch), replace(fresh, id=before.id)
             state = put(changes.next_visit(_mark_fresh(state, scope), old.id), old)
     if state.is_superseded(old):
-        if keep is None and state.rules > 1 and not skipped and (old.child or _may_reuse_an_approval(state, old)):
+        if (
+            keep is None
+            and state.rules > 1
+            and not skipped
+            and (old.control.child or _may_reuse_an_approval(state, old))
+        ):
             return state, _check_of(state, old, fresh)
-        unused = old.outcome in ("skipped", "not_reached") and not old.child
+        unused = old.outcome in ("skipped", "not_reached") and not old.control.child
         return (_mark_fresh(state, scope), fresh) if unused else _revisit(_mark_fresh(state, scope), old, fresh)
     replaced, stale = bool(scope and old.epoch < scope.begun), old.epoch < reads
-    settled = old.outcome == ("skipped" if skipped else "succeeded") and not (is_spent(old) or replaced)
+    settled = old.outcome == ("skipped" if skipped else "succeeded") and not (old.is_spent or replaced)
     settled = settled and not (old.goes_on_from_receipt or _rests_on_passing_over(state, old))
-    if isinstance(node, nodes.Map | nodes.Loop) and old.inherited and old.body:
+    if isinstance(node, nodes.Map | nodes.Loop) and old.reuse.inherited and old.control.body:
         # The fork takes it whole, unless it has reason to go through its items as a retry would.
-        old = replace(old, inherited=state.routes.began == 1 and not stale)
+        old = amend(old, "reuse", inherited=state.routes.began == 1 and not stale)
     is_newly_skipped = state.rules > 1 and skipped and old.outcome != "skipped" and not replaced
     if is_newly_skipped and keep is None and footprints.dropped(state, footprints.of_node(state, *old.id[:2])):
-        return state, replace(_check_of(state, old, fresh), skips=True)
+        return state, amend(_check_of(state, old, fresh), "reuse", skips=True)
     if state.rules > 1 and not (skipped or replaced):
         instead = footprints.of_arms(state, old.id, lambda arm: arm.to is None) if old.routed_to else []
-        if not old.is_passed_over and any(footprints.stands(step) or not step.undone for step in instead):
+        if not old.is_passed_over and any(footprints.stands(step) or not step.reuse.undone for step in instead):
             return state, replace(old, epoch=state.epoch)  # its failure has been made up for, as by a fallback
         if keep is None and _needs_check(state, node, old, stale=stale):
             return state, _check_of(state, old, fresh)
         if keep is False:
             return _revisit(_mark_fresh(state, scope), old, fresh)
-    standing = old.stands or bool(old.effect and old.effect.state == "confirmed" and not is_spent(old))
+    standing = old.reuse.stands or bool(old.effect and old.effect.state == "confirmed" and not old.is_spent)
     standing = standing and not old.policy.repeatable
     if keep and not isinstance(node, nodes.StepNode):
         standing = not isinstance(node, nodes.Call) or old.is_borrowed
-    if isinstance(node, nodes.Map | nodes.Loop) and not (skipped or old.inherited):
+    if isinstance(node, nodes.Map | nodes.Loop) and not (skipped or old.reuse.inherited):
         # Its items decide for themselves what to keep, so it goes through them again.
-        made = old.made if settled and not old.degraded else state.epoch
-        return state, replace(fresh, made=made, reads=max(reads, old.reads), rounds=0 if stale else old.rounds)
+        made = old.reuse.made if settled and not old.degraded else state.epoch
+        rounds = 0 if stale else old.reuse.rounds
+        return state, amend(fresh, "reuse", made=made, reads=max(reads, old.reuse.reads), rounds=rounds)
     # Time that has passed, and a signal that has come, stay so.
     if settled and (skipped or standing or not stale or isinstance(node, nodes.Wait)):
         return state, replace(old, epoch=state.epoch)
     state = _mark_fresh(state, scope)
     if isinstance(node, nodes.Call) and not skipped and (state.rules < 2 or not (replaced or old.is_borrowed)):
         # The child has passes of its own.
-        return state, replace(fresh, child=old.child, undone=old.undone, ended_seq=old.ended_seq)
-    if not (old.outcome == "succeeded" or old.runs or old.effect or old.request or old.child):
+        fresh = amend(amend(fresh, "control", child=old.control.child), "reuse", undone=old.reuse.undone)
+        return state, replace(fresh, ended_seq=old.ended_seq)
+    if not (old.outcome == "succeeded" or old.runs or old.effect or old.control.request or old.control.child):
         return state, fresh
     in_doubt = old.effect is not None and old.effect.state == "unknown" and not replaced
-    unfinished = old.outcome != "succeeded" and not (old.is_control or is_spent(old) or replaced)
+    unfinished = old.outcome != "succeeded" and not (old.is_control or old.is_spent or replaced)
     if (in_doubt or unfinished or old.goes_on_from_receipt) and not skipped:
-        return state, changes.reopened(old, epoch=state.epoch, made=state.epoch, failed_seq=state.seq)
+        again = changes.reopened(replace(old, epoch=state.epoch), failed_seq=state.seq)
+        return state, amend(again, "reuse", made=state.epoch)
     return _revisit(state, old, fresh)
 
 
@@ -103,10 +117,12 @@ def _may_reuse_an_approval(state: RunState, old: Step) -> bool:
     if old.scope:
         return False
     parts = footprints.of_node(state, *old.id[:2])
-    if not any(part.child or (footprints.would_be_repeated(part) and not part.policy.repeatable) for part in parts):
+    if not any(
+        part.control.child or (footprints.would_be_repeated(part) and not part.policy.repeatable) for part in parts
+    ):
         return False
     asking = (isinstance(node, nodes.Approval | nodes.Call) for node in state.graph.by_name.values())
-    return state.parent is not None or any(asking)
+    return state.family.parent is not None or any(asking)
 
 
 def _check_of(state: RunState, old: Step, fresh: Step) -> Step:
@@ -120,22 +136,26 @@ def _needs_check(state: RunState, node: nodes.Node, old: Step, *, stale: bool) -
         case nodes.StepNode():
             runs_anyway = old.policy.repeatable and old.outcome == "succeeded"
             fell_back = old.degraded and not footprints.stands(old)
-            return stale and old.effect is not None and not (is_spent(old) or runs_anyway or fell_back)
+            return stale and old.effect is not None and not (old.is_spent or runs_anyway or fell_back)
         case nodes.Call():
             only_asks = not node.undoes and old.outcome == "succeeded"  # it may hold an approval, and no effect
-            return old.child is not None and (stale or only_asks or (old.is_borrowed and old.outcome != "succeeded"))
+            return old.control.child is not None and (
+                stale or only_asks or (old.is_borrowed and old.outcome != "succeeded")
+            )
         case nodes.Choice():
             return stale and old.outcome == "succeeded"
         case nodes.Approval():
             return not stale and old.outcome == "succeeded" and not old.degraded
         case nodes.Map():
-            return not old.inherited and (old.id.node, old.id.path) in state.widths
-    return False
+            return not old.reuse.inherited and (old.id.node, old.id.path) in state.walk.widths
+        case nodes.Compute() | nodes.Pick() | nodes.Stop() | nodes.Wait() | nodes.Loop():
+            return False
+    assert_never(node)
 
 
 def _revisit(state: RunState, old: Step, fresh: Step) -> tuple[RunState, Step]:
     revisit = old.id._replace(visit=old.id.visit + 1)
-    step = replace(fresh, id=revisit, failed_seq=state.seq, sent=changes.already_sent(state, old))
+    step = replace(fresh, id=revisit, retries=Retries(failed_seq=state.seq), outbox=changes.already_sent(state, old))
     return changes.next_visit(state, revisit), step
 
 
@@ -143,8 +163,8 @@ def _mark_fresh(state: RunState, scope: Scope | None) -> RunState:
     """Something inside runs anew: so the maps and loops around it have new outputs, and later rounds are stale."""
     while scope:
         owner = state.steps[scope.owner]
-        reads = owner.epoch if isinstance(state.graph.by_name[owner.id.node], nodes.Loop) else owner.reads
-        if (owner.made, owner.reads) != (owner.epoch, reads):
-            state = put(state, replace(owner, made=owner.epoch, reads=reads))
-        scope = state.scopes[owner.scope] if owner.scope else None
+        reads = owner.epoch if isinstance(state.node_of(owner.id), nodes.Loop) else owner.reuse.reads
+        if (owner.reuse.made, owner.reuse.reads) != (owner.epoch, reads):
+            state = put(state, amend(owner, "reuse", made=owner.epoch, reads=reads))
+        scope = state.walk.scopes[owner.scope] if owner.scope else None
     return state

@@ -4,37 +4,45 @@ from msgspec.structs import replace
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events import runs as ev
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.evolve import changes, readiness
-from ledgerwork.core.runs.evolve.changes import on, put, update
+from ledgerwork.core.runs.evolve.changes import amend, on, put, update
 from ledgerwork.core.runs.evolve.effects import change_effect, effect_of
-from ledgerwork.core.runs.state import Attempt, Message, RunState, Step, StepOutcome, Work, target_of
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import (
+    Attempt,
+    Delivery,
+    Message,
+    StepOutcome,
+    Work,
+    target_of,
+)
 from ledgerwork.core.runs.steps import outcomes, validation
 
 
 @on(ev.AttemptStarted)
 def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    assert step.work and step.work.kind == fact.kind and step.work.due <= event.at, "no start without a pass"
+    require(step.work and step.work.kind == fact.kind and step.work.due <= event.at, "no start without a pass")
     attempt = Attempt(state.seq, step.id, fact.kind, fact.number, event.actor, fact.cause, event.at, fact.lease_ms)
     if step.policy.limit and fact.kind == "run" and fact.role == "step":
-        assert step.turn, "a step under a limit joins its line before it starts"
-        attempt = replace(attempt, rated=step.turn.line if step.policy.limit.rate else None)
+        if not step.limit_place:
+            raise ImpossibleEvent("a step under a limit joins its line before it starts")
+        attempt = replace(attempt, rated=step.limit_place.key if step.policy.limit.rate else None)
     state = changes.put_attempt(state, attempt)
     if fact.kind == "reconcile":
-        return update(state, step, work=None, attempt=state.seq, asks=fact.number, last_ask=state.seq)
+        return update(state, amend(step, "retries", asks=fact.number, last_ask=state.seq), work=None, attempt=state.seq)
     if fact.kind == "compensate":
         state = change_effect(state, target_of(step.id), undoing=True)
     elif fact.role == "step":
-        state = replace(
-            state, attempted=True, attempts_spent=state.attempts_spent + (fact.cause not in outcomes.FREE_CAUSES)
-        )
+        spent = replace(state.spent, attempts=state.spent.attempts + (fact.cause not in outcomes.FREE_CAUSES))
+        state = replace(state, attempted=True, spent=spent)
     effect = effect_of(step, fact)
     if effect:
         effect = replace(effect, state="pending")
-    if step.outer or step.undone:
-        step = replace(step, called_with=step.inputs, undone=False)
+    if step.outer or step.reuse.undone:
+        step = amend(amend(step, "inner", called_with=step.inputs), "reuse", undone=False)
     return update(state, step, work=None, attempt=state.seq, runs=fact.number, last_run=state.seq, effect=effect)
 
 
@@ -44,33 +52,32 @@ def _attempt_ended(state: RunState, fact: ev.AttemptEnded, event: Event) -> RunS
     ending = {"outcome": fact.outcome, "ended_at": event.at, "error": event.payload, "wait_ms": fact.wait_ms}
     attempt = replace(state.attempts[step.attempt], **ending)
     state = changes.put_attempt(state, attempt)
-    lost = (*step.lost, attempt.seq) if fact.outcome == "lost" else step.lost
-    step = replace(step, attempt=0, lost=lost, parked=step.parked or fact.parks)
+    lost = (*step.retries.lost, attempt.seq) if fact.outcome == "lost" else step.retries.lost
+    step = amend(replace(step, attempt=0), "retries", lost=lost, parked=step.retries.parked or fact.parks)
     failed = fact.outcome in outcomes.FAILURES
     if attempt.kind == "reconcile":
-        return update(state, step, failed_asks=step.failed_asks + (failed or fact.parks))
+        return update(state, amend(step, "retries", failed_asks=step.retries.failed_asks + (failed or fact.parks)))
     if step.effect and fact.outcome in outcomes.DOUBTFUL and not outcomes.came_to_nothing(attempt):
         step = replace(step, effect=replace(step.effect, doubts=step.effect.doubts + 1))
     if fact.outcome == "timed_out":
-        step = replace(step, calls_out=step.calls_out + 1)
-    if failed:
-        final = fact.outcome in outcomes.FINAL
-        step = replace(step, failures=step.failures + 1, failed_seq=state.seq, final=final, error=event.payload)
-    elif fact.outcome == "flaked":
-        final = step.flakes >= step.policy.max_flakes
-        step = replace(step, flakes=step.flakes + 1, failed_seq=state.seq, final=final, error=event.payload)
+        step = amend(step, "retries", calls_out=step.retries.calls_out + 1)
+    if failed or fact.outcome == "flaked":
+        failures, flakes = step.retries.failures + failed, step.retries.flakes + (not failed)
+        final = fact.outcome in outcomes.FINAL if failed else flakes > step.policy.max_flakes
+        step = amend(step, "retries", failures=failures, flakes=flakes, failed_seq=state.seq, final=final)
+        step = replace(step, error=event.payload)
     return update(state, step)
 
 
 @on(ev.LateReport)
 def _late_report(state: RunState, fact: ev.LateReport, event: Event) -> RunState:
     attempt, effect = state.attempts[fact.attempt], state.steps[fact.step_id].effect
-    assert outcomes.awaits_answer(attempt), "an attempt answers once"
+    require(outcomes.awaits_answer(attempt), "an attempt answers once")
     state = changes.put_attempt(state, replace(attempt, late_outcome=fact.outcome))
     if attempt.outcome == "timed_out" and attempt.kind != "reconcile":
         step = state.steps[fact.step_id]
-        state = put(state, replace(step, calls_out=step.calls_out - 1))
-    if attempt.seq in state.steps[fact.step_id].lost and state.rules > 1:
+        state = put(state, amend(step, "retries", calls_out=step.retries.calls_out - 1))
+    if attempt.seq in state.steps[fact.step_id].retries.lost and state.rules > 1:
         state = _acquit(state, attempt, fact, event)
     if effect and fact.outcome in outcomes.RETURNED:
         receipt = event.payload if fact.outcome == "succeeded" else None
@@ -83,10 +90,11 @@ def _late_report(state: RunState, fact: ev.LateReport, event: Event) -> RunState
 def _acquit(state: RunState, attempt: Attempt, fact: ev.LateReport, event: Event) -> RunState:
     """The attempt's worker did not die. A step whose effect it has had still needs no other attempt."""
     step = state.steps[fact.step_id]
-    parked = step.parked and step.effect is not None and fact.outcome in outcomes.RETURNED
+    parked = step.retries.parked and step.effect is not None and fact.outcome in outcomes.RETURNED
     took = 0 if fact.outcome == "not_started" else event.at - attempt.started_at
-    lost = tuple(seq for seq in step.lost if seq != attempt.seq)
-    return put(state, replace(step, lost=lost, parked=parked, slowest_answer=max(step.slowest_answer, took)))
+    lost = tuple(seq for seq in step.retries.lost if seq != attempt.seq)
+    slowest = max(step.retries.slowest_answer, took)
+    return put(state, amend(step, "retries", lost=lost, parked=parked, slowest_answer=slowest))
 
 
 @on(ev.StepScheduled)
@@ -94,19 +102,23 @@ def _scheduled(state: RunState, fact: ev.StepScheduled, event: Event) -> RunStat
     step = state.steps.get(fact.step_id)
     if fact.role == "compensation" and (step is None or step.outcome):
         policy = state.steps[target_of(fact.step_id)].policy.compensate
-        assert policy and next(iter(state.to_undo)) == target_of(fact.step_id), "effects are undone in order"
+        if not (policy and next(iter(state.compensation.to_undo)) == target_of(fact.step_id)):
+            raise ImpossibleEvent("effects are undone in order")
+
         step = Step(fact.step_id, policy, event.at, runs=step.runs if step else 0)
-        state = replace(state, to_undo=state.to_undo.drop_first())
+        state = amend(state, "compensation", to_undo=state.compensation.to_undo.drop_first())
     elif fact.role == "hook" and step is None:
         policy = state.steps[target_of(fact.step_id)].policy.on_success
-        assert policy, "only a step with a hook has one run"
+        if not policy:
+            raise ImpossibleEvent("only a step with a hook has one run")
         step = Step(fact.step_id, policy, event.at)
     elif fact.role == "validation" and (step is None or step.outcome):
         target = state.steps[target_of(fact.step_id)]
         state = update(state, target, waiting=True, work=None, hold=None)
         policy = validation.policy_for(target.policy)
         step = Step(fact.step_id, policy, event.at, runs=step.runs if step else 0, inputs=event.payload)
-    assert step and not step.attempt, "a step has one attempt at a time"
+    if not (step and not step.attempt):
+        raise ImpossibleEvent("a step has one attempt at a time")
     work = Work(fact.kind, fact.cause, event.at + fact.delay_ms * 1000, fact.delay_ms > 0)
     return update(state, step, work=work, hold=None)
 
@@ -114,7 +126,8 @@ def _scheduled(state: RunState, fact: ev.StepScheduled, event: Event) -> RunStat
 @on(ev.StepWaiting)
 def _waiting(state: RunState, fact: ev.StepWaiting, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    assert step.work
+    if not step.work:
+        raise ImpossibleEvent
     return update(state, step, work=replace(step.work, kept_by=fact.reason))
 
 
@@ -129,9 +142,9 @@ def _reopened(state: RunState, fact: ev.StepReopened, event: Event) -> RunState:
     if step.outcome and fact.role == "delivery":
         return _post(state, changes.reopened(step))
     if fact.role == "hook":
-        return update(state, changes.reopened(step, messages_missing=False))
+        return update(state, amend(changes.reopened(step), "outbox", missing=False))
     if step.outcome:
-        assert fact.role == "compensation", "a step that has ended is reopened with its run"
+        require(fact.role == "compensation", "a step that has ended is reopened with its run")
         state = change_effect(state, target_of(step.id), state="confirmed")
     return update(state, changes.reopened(step, reopened_seq=state.seq))
 
@@ -142,14 +155,14 @@ def _succeeded(state: RunState, fact: ev.StepSucceeded, event: Event) -> RunStat
     if step.attempt:
         attempt = replace(state.attempts[step.attempt], outcome="succeeded", ended_at=event.at, ended_seq=state.seq)
         state = changes.put_attempt(state, attempt)
-    elif step.body:
-        step = replace(step, degraded_before=step.degraded_before | step.body.degraded)
-    elif step.child and fact.role == "compensation":
-        state = update(state, state.steps[target_of(step.id)], undone=True)
+    elif step.control.body:
+        step = replace(step, degraded_before=step.degraded_before | step.control.body.degraded)
+    elif step.control.child and fact.role == "compensation":
+        state = update(state, amend(state.steps[target_of(step.id)], "reuse", undone=True))
     error = step.error if fact.degraded else None
-    step = replace(
-        step, output=event.payload, error=error, degraded=fact.degraded, arms=fact.arms, work=None, attempt=0
-    )
+    if fact.arms != step.control.arms:
+        step = amend(step, "control", arms=fact.arms)
+    step = replace(step, output=event.payload, error=error, degraded=fact.degraded, work=None, attempt=0)
     return _end(state, step, "succeeded")
 
 
@@ -177,11 +190,11 @@ def _end(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
     if step.fifo_place is None:
         return readiness.finish(state, step, outcome)
     role, name = step.id.role, step.id.node
-    assert role != "delivery" or step.fifo_place == state.line(role, name).first, "deliveries end in order"
+    require(role != "delivery" or step.fifo_place == state.fifo(role, name).first, "deliveries end in order")
     state = readiness.finish(
         changes.dequeue(state, role, name, step.fifo_place), replace(step, fifo_place=None), outcome
     )
-    following = next(iter(state.line(role, name)), None) if role == "delivery" else None
+    following = next(iter(state.fifo(role, name)), None) if role == "delivery" else None
     return _open_delivery(state, state.steps[following]) if following else state
 
 
@@ -190,23 +203,23 @@ def _emitted(state: RunState, fact: ev.MessageEmitted, event: Event) -> RunState
     message = Message(fact.topic, event.payload or payloads.NULL)
     for ref in event.refs:  # the attempt of a step that a retry may run again
         sender = state.steps[state.attempts[int(ref.target[1:])].step_id]
-        state = put(state, replace(sender, sent=(*sender.sent, message)))
+        state = put(state, amend(sender, "outbox", sent=(*sender.outbox.sent, message)))
     for policy in fact.recipients:
-        state = replace(state, deliveries=state.deliveries + 1)
-        step_id = StepId(policy.step, str(state.deliveries), role="delivery")
-        state = _post(state, Step(step_id, policy, event.at, message=message, emitted_at=event.at))
+        state = amend(state, "messages", deliveries=state.messages.deliveries + 1)
+        step_id = StepId(policy.step, str(state.messages.deliveries), role="delivery")
+        state = _post(state, Step(step_id, policy, event.at, delivery=Delivery(message, event.at)))
     return state
 
 
 @on(ev.MessageHeld)
 def _message_held(state: RunState, fact: ev.MessageHeld, event: Event) -> RunState:
     step, message = state.steps[fact.step_id], Message(fact.topic, event.payload or payloads.NULL)
-    return put(state, replace(step, held_messages=(*step.held_messages, message)))
+    return put(state, amend(step, "outbox", held=(*step.outbox.held, message)))
 
 
 @on(ev.MessagesMissing, ev.MessagesDismissed)
 def _missing(state: RunState, fact: ev.StepFact, event: Event) -> RunState:
-    return update(state, state.steps[fact.step_id], messages_missing=isinstance(fact, ev.MessagesMissing))
+    return update(state, amend(state.steps[fact.step_id], "outbox", missing=isinstance(fact, ev.MessagesMissing)))
 
 
 def _post(state: RunState, delivery: Step) -> RunState:
@@ -214,7 +227,7 @@ def _post(state: RunState, delivery: Step) -> RunState:
     state, place = changes.enqueue(state, "delivery", delivery.id.node, delivery.id)
     delivery = replace(delivery, fifo_place=place, waiting=True)
     return (
-        _open_delivery(state, delivery) if len(state.line("delivery", delivery.id.node)) == 1 else put(state, delivery)
+        _open_delivery(state, delivery) if len(state.fifo("delivery", delivery.id.node)) == 1 else put(state, delivery)
     )
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ledgerwork.core.events.flow_control import Pausable, Paused, Resumed
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent
 from ledgerwork.core.runs.state import RunState, Step
 
 
@@ -17,7 +17,8 @@ class Pauses(Struct, frozen=True):
 
     def evolve(self, event: Event) -> Pauses:
         fact = event.data
-        assert isinstance(fact, Paused | Resumed)
+        if not isinstance(fact, Paused | Resumed):
+            raise ImpossibleEvent
         name, pausing = {fact.name}, isinstance(fact, Paused)
         if fact.kind == "queue":
             return replace(self, queues=self.queues | name if pausing else self.queues - name)

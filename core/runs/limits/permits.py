@@ -38,7 +38,7 @@ def concurrency_key(state: RunState, step: Step) -> str:
 def _inputs(state: RunState, step: Step, wanted: str) -> Any:
     if step.id.role == "gate" or step.outer:
         return payloads.load((step.inputs if step.outer else state.input) or payloads.NULL)
-    node = state.graph.by_name[step.id.node]
+    node = state.node_of(step.id)
     assert isinstance(node, StepNode)
     try:
         return {wanted: evaluate(node.inputs[wanted], seen_from(state, step.id.path))} if wanted in node.inputs else {}
@@ -57,17 +57,17 @@ def key_in(value: Any, per: tuple[str, ...], absent: object = None) -> Any:
 def permit_request(state: RunState, step: Step) -> PermitRequest | None:
     """None for a step that neither has a slot nor wants one, such as one that waits for a person."""
     quota, work = step.policy.limit, step.work
-    if not (quota and step.turn):
+    if not (quota and step.limit_place):
         return None
     if step.awaits_permit:
         assert work
         rests = work.kept_by or (work.delayed and not quota.is_serial)
         return PermitRequest("resting" if rests else "waiting", work.due)
     if step.id.role == "gate":
-        holds = state.admission == step.id
+        holds = state.flow.admission == step.id
     else:
         # Until its reconciler has answered, the request of a lost attempt may still be in flight.
-        holds = not step.outcome and bool(step.attempt or work or (quota.is_serial and step.inners))
+        holds = not step.outcome and bool(step.attempt or work or (quota.is_serial and step.inner.open))
     return PermitRequest("holding") if holds and quota.most else None
 
 

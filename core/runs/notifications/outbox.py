@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.runs.decision import Decision
-from ledgerwork.core.runs.state import Message, Step
+from ledgerwork.core.runs.state.step import Message, Step
 
 
 def send(d: Decision, step: Step, messages: Sequence[Message] | None, *, of: int = 0) -> None:
     """`step` is as it was before its success. None means that the call which had the effect never gave its messages."""
     if messages is None:
         own = step.effect is not None and step.effect.is_own
-        if own and step.policy.emits and d.command.subscriptions.hears_steps and not step.messages_missing:
+        if own and step.policy.emits and d.command.subscriptions.hears_steps and not step.outbox.missing:
             d.about(step.id, ev.MessagesMissing)
     elif step.effect or step.id.role != "step":
         d.emit(messages)
@@ -22,7 +22,7 @@ def send(d: Decision, step: Step, messages: Sequence[Message] | None, *, of: int
 
 def _unsent(step: Step, messages: Sequence[Message]) -> list[Message]:
     """A retry may run a step without an effect again. What it said the last time has been heard."""
-    sent, unsent = Counter(step.sent), []
+    sent, unsent = Counter(step.outbox.sent), []
     for message in messages:
         sent[message] -= 1
         if sent[message] < 0:

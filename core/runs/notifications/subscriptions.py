@@ -10,7 +10,7 @@ from rpds import HashTrieMap
 
 from ledgerwork.core.events.catalog import Subscribed, SubscriberDisabled, Unsubscribed
 from ledgerwork.core.events.channels import Audience, AudienceDeclared
-from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.model import Event, ImpossibleEvent
 from ledgerwork.core.graphs.policy import Policy
 
 # The beginnings of the topics that only Ledgerwork sends.
@@ -31,7 +31,8 @@ class Subscriptions(Struct, frozen=True):
             name = fact.subscriber
             current, ever = self.current.discard(name), self.ever
         else:
-            assert isinstance(fact, Subscribed)
+            if not isinstance(fact, Subscribed):
+                raise ImpossibleEvent
             name = fact.policy.step
             current, ever = self.current.insert(name, fact), self.ever | {fact}
         declared = [each for _, each in sorted(current.items()) if isinstance(each, AudienceDeclared)]

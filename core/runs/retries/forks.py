@@ -11,53 +11,55 @@ from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.runs import EffectKept, StepId
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.decision import Decision, Wording
 from ledgerwork.core.runs.effects import corrections, footprints
 from ledgerwork.core.runs.effects.footprints import Relatives
 from ledgerwork.core.runs.erasure import refuse_if_erased
 from ledgerwork.core.runs.interventions import check_node, refuse_if_superseded, refuse_if_unsettled
 from ledgerwork.core.runs.retries import inheritance, repeated_effects
-from ledgerwork.core.runs.state import RunState, Step, is_spent
+from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.status import label, status
 
 
-def refuse_if_unfit(state: RunState, node: str, relatives: Relatives) -> None:
+def refuse_if_unfit(state: RunState, node: str, relatives: Relatives, wording: Wording) -> None:
     refuse_if_erased(state)
     check_node(state, node)
     refuse_if_superseded(state, "forked")
-    if state.forks and state.finished != "succeeded":
-        raise Refused(f"Run {state.id!r} cannot be forked: {min(state.forks)!r} has gone on with its work. Fork that.")
+    if state.family.forks and state.finished != "succeeded":
+        raise Refused(
+            f"Run {state.id!r} cannot be forked: {min(state.family.forks)!r} has gone on with its work. Fork that."
+        )
     above = state
-    while above.parent and above.answers_to and (parent := relatives(above.answers_to)):
-        call = parent.steps.get(parent.current(above.parent.node, above.parent.path))
-        if not call or call.child != above.id:
+    while above.family.parent and above.answers_to and (parent := relatives(above.answers_to)):
+        call = parent.steps.get(parent.current(above.family.parent.node, above.family.parent.path))
+        if not call or call.control.child != above.id:
             raise Refused(
                 f"Run {state.id!r} cannot be forked: run {parent.id!r} has gone on without it. Fork that one."
             )
         above = parent
-        if parent.finished != "succeeded" or parent.undoing:
+        if parent.finished != "succeeded" or parent.compensation.begun:
             raise Refused(f"Run {state.id!r} is part of run {parent.id!r}, which is {status(parent)}. Fork that one.")
     family = {state.id: state}
     for _, step in footprints.with_children(state, footprints.of_run(state), relatives):
-        if step.child and (child := relatives(step.child)):
+        if step.control.child and (child := relatives(step.control.child)):
             family[child.id] = child
-        elif step.child:
-            raise Refused(f"Run {state.id!r} cannot be forked: its child run {step.child!r} is quarantined.")
+        elif step.control.child:
+            raise Refused(f"Run {state.id!r} cannot be forked: its child run {step.control.child!r} is quarantined.")
     for run in family.values():
-        refuse_if_unsettled(run, "forked")
+        refuse_if_unsettled(run, "forked", wording)
         if run.gap and run.gap.open:
-            why = f"run {run.id!r} may have done more than the log holds. See `ledgerwork inbox`"
+            why = f"run {run.id!r} may have done more than the log holds. See {wording.command('inbox')}"
             raise Refused(f"Run {state.id!r} cannot be forked: {why}.")
         if run is not state and corrections.misreported(run):
-            why = f"it has gone on with a wrong receipt from run {run.id!r}. See `ledgerwork inbox`"
+            why = f"it has gone on with a wrong receipt from run {run.id!r}. See {wording.command('inbox')}"
             raise Refused(f"Run {state.id!r} cannot be forked: {why}.")
         running = (step.id for step in run.steps.values() if step.attempt and step.id.role != "delivery")
-        if (busy := min(running, default=None)) or (run.compensate and (run.open or not run.finished)):
+        if (busy := min(running, default=None)) or (run.compensation.wanted and (run.open or not run.finished)):
             what = f"{label(busy)!r} of run {run.id!r} is running" if busy else f"run {run.id!r} is being compensated"
             raise Refused(f"Run {state.id!r} cannot be forked while {what}. Wait for that, or cancel the run.")
 
 
-def start_of(state: RunState, node: str, relatives: Relatives, *, repeat: bool) -> commands.Start:
+def start_of(state: RunState, node: str, relatives: Relatives, wording: Wording, *, repeat: bool) -> commands.Start:
     """The start of the fork of a run that has ended. Raises `Refused` if it would repeat an effect unasked."""
     graph, steps = state.graph, footprints.of_run(state)
     sent_back = (step for step in steps if step.id == state.current(step.id.node) and state.is_superseded(step))
@@ -77,20 +79,20 @@ def start_of(state: RunState, node: str, relatives: Relatives, *, repeat: bool) 
         repeated_effects.refuse_if_approved_above(state, relatives)
     if not repeat:
         dropped = [step for top, step in parts if top in anew or step.id in asked_anew]
-        repeated_effects.refuse(state, node, anew, dropped, relatives)
+        repeated_effects.refuse(state, node, anew, dropped, relatives, wording)
     supersedes = state.finished != "succeeded"
     unused = _unused_signals(state) if supersedes else []
     return commands.Start(
         state.input or b"null",
         work=state.work_id,
-        priority=state.priority,
+        priority=state.origin.priority,
         fork_of=RUN + state.id,
         inherited=tuple(inheritance.facts(state, anew, asked_anew, owned=supersedes)),
-        askers=tuple(dict.fromkeys([*state.askers, state.started_by])),
-        signals=tuple(signal.message for signal in unused if signal.message),
-        signal_keys=tuple(sorted(state.signal_keys)),
+        askers=tuple(dict.fromkeys([*state.family.askers, state.origin.started_by])),
+        signals=tuple(signal.delivery.message for signal in unused if signal.delivery.message),
+        signal_keys=tuple(sorted(state.messages.signal_keys)),
         upstream=state.routes.upstream,
-        slot=state.slot,
+        slot=state.origin.slot,
         subject=state.subject,
     )
 
@@ -98,11 +100,11 @@ def start_of(state: RunState, node: str, relatives: Relatives, *, repeat: bool) 
 def _was_undone(state: RunState, step: Step, relatives: Relatives) -> bool:
     parts = (part for _, part in footprints.with_children(state, [step], relatives))
     is_current = step.id == state.current(step.id.node, step.id.path)
-    return is_current and any(part.effect and part.effect.confirmed_seq and is_spent(part) for part in parts)
+    return is_current and any(part.effect and part.effect.confirmed_seq and part.is_spent for part in parts)
 
 
 def _unused_signals(state: RunState) -> list[Step]:
-    kept = (step_id for name in state.named("signal") for step_id in state.line("signal", name))
+    kept = (step_id for name in state.named("signal") for step_id in state.fifo("signal", name))
     return [state.steps[step_id] for step_id in sorted(kept, key=_arrival)]
 
 
@@ -128,7 +130,7 @@ def forked(d: Decision, request: commands.Forked) -> None:
 
 def link(d: Decision, request: commands.LinkFork) -> None:
     """Such a fork took nothing over, so the old run still owns its effects."""
-    if request.fork not in d.state.forks and not d.state.superseded_by:
+    if request.fork not in d.state.family.forks and not d.state.family.superseded_by:
         d.record(ev.RunForked(request.fork, "", False, False), refs=(Reference("forked_as", RUN + request.fork),))
 
 
@@ -139,5 +141,7 @@ def reparent(d: Decision, request: commands.Reparent) -> None:
 
 
 def _hand_children_to(d: Decision, heir: str) -> None:
-    for child in sorted({step.child for step in footprints.of_run(d.state) if step.child and step.policy.compensate}):
+    for child in sorted(
+        {step.control.child for step in footprints.of_run(d.state) if step.control.child and step.policy.compensate}
+    ):
         d.send(child, commands.Reparent(heir))

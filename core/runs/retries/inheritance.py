@@ -19,7 +19,8 @@ from ledgerwork.core.graphs.expressions import Ref, references
 from ledgerwork.core.runs.control import map_items
 from ledgerwork.core.runs.effects import corrections, footprints
 from ledgerwork.core.runs.references import pin_name, read_by, seen_from, step_id_of
-from ledgerwork.core.runs.state import RunState, Step, is_spent, join
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import join
 
 Inherited = tuple[StepFact, bytes | None]
 
@@ -35,7 +36,7 @@ def facts(state: RunState, anew: set[str], asked_anew: set[StepId], *, owned: bo
         place = step.id[:2]
         if step.id in taken:
             yield from _step(state, step, taken, owned=owned)
-        elif owned and (_has_effect(step) or (step.child and step.policy.compensate and not step.undone)):
+        elif owned and (_has_effect(step) or (step.control.child and step.policy.compensate and not step.reuse.undone)):
             yield from _left_behind(state, step, step.id._replace(visit=-behind[place]))
             behind[place] += 1
 
@@ -46,21 +47,21 @@ def _has_effect(step: Step) -> bool:
 
 def _take(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, bool]:
     """The step and its parts, as far as the fork needs them."""
-    if step.id in asked_anew or (step.effect and is_spent(step)):
+    if step.id in asked_anew or (step.effect and step.is_spent):
         parts = _parts(state, step, asked_anew)
         return {step.id: False} | parts if parts else {}
     inside = [part for part in footprints.of_node(state, *step.id[:2]) if part.id[:2] != step.id[:2]]
     current = [part for part in inside if part.id == state.current(*part.id[:2])]
     is_outdated = (
-        is_spent(part) or part.id in asked_anew or part.goes_on_from_receipt or corrections.is_misreported(part)
+        part.is_spent or part.id in asked_anew or part.goes_on_from_receipt or corrections.is_misreported(part)
         for part in current
     )
-    is_whole = not (step.undone or step.goes_on_from_receipt or any(is_outdated))
+    is_whole = not (step.reuse.undone or step.goes_on_from_receipt or any(is_outdated))
     has_result = is_whole and (step.outcome == "succeeded" or bool(step.routed_to or step.outer))
-    if has_result and not any(part.effect or part.child or part.stands for part in inside):
+    if has_result and not any(part.effect or part.control.child or part.reuse.stands for part in inside):
         return {step.id: True}
     parts = _parts(state, step, asked_anew)
-    return {step.id: has_result} | parts if has_result or parts or step.child or _has_effect(step) else {}
+    return {step.id: has_result} | parts if has_result or parts or step.control.child or _has_effect(step) else {}
 
 
 def _parts(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, bool]:
@@ -72,15 +73,19 @@ def _parts(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId,
 
 def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool) -> Iterator[Inherited]:
     node, path = step.id[:2]
-    fact = ev.StepInherited(node=node, path=path, stands=step.stands, child=step.child, outcome="cancelled")
+    fact = ev.StepInherited(
+        node=node, path=path, stands=step.reuse.stands, child=step.control.child, outcome="cancelled"
+    )
     fact, payload = replace(fact, stale=not step.outer and _is_stale(state, step)), None
     if taken[step.id] and step.outcome:
-        fact = replace(fact, outcome=step.outcome, degraded=step.degraded, arms=step.arms, routed_to=step.routed_to)
+        fact = replace(
+            fact, outcome=step.outcome, degraded=step.degraded, arms=step.control.arms, routed_to=step.routed_to
+        )
         payload = step.output if step.outcome == "succeeded" else step.error
-    if step.outer and step.call:
-        call = step.call
+    if step.outer and step.inner.call:
+        call = step.inner.call
         fact = replace(fact, outer=step.outer.path, name=call.name, digest=call.digest, made_with=call.made_with)
-    if (step.outer and not step.is_control) or (step.child and owned and step.policy.compensate):
+    if (step.outer and not step.is_control) or (step.control.child and owned and step.policy.compensate):
         fact = replace(fact, policy=step.policy)
     yield fact, payload
     if any(
@@ -98,19 +103,19 @@ def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool
 def _is_stale(state: RunState, step: Step) -> bool:
     """Whether a retry has changed what the step reads, and has not got past it since, as when it is in conflict."""
     parents = (state.steps.get(state.current(name, step.id.path)) for name in state.graph.parents[step.id.node])
-    changed = [parent.made for parent in parents if parent]
+    changed = [parent.reuse.made for parent in parents if parent]
     scope = step.scope
-    while scope and scope in state.scopes:
-        owner = state.steps[state.scopes[scope].owner]
-        changed.append(owner.reads)
+    while scope and scope in state.walk.scopes:
+        owner = state.steps[state.walk.scopes[scope].owner]
+        changed.append(owner.reuse.reads)
         scope = owner.scope
-    return step.epoch < max(changed, default=0) or (step.stale and not step.epoch)
+    return step.epoch < max(changed, default=0) or (step.reuse.stale and not step.epoch)
 
 
 def _bodies(state: RunState, owner: Step) -> Iterator[Inherited]:
     """Every item or round that has begun. For a map, then its list, if that is another."""
     lists = [map_items.known(state, owner.id)]
-    if (body := owner.body) and isinstance(state.graph.by_name[owner.id.node], nodes.Map):
+    if (body := owner.control.body) and isinstance(state.node_of(owner.id), nodes.Map):
         lists.append(dict(zip(body.paths or range(body.count), body.items, strict=True)))
     for listed in lists[-1:] if lists[0].keys() <= lists[-1].keys() else lists:
         fact = ev.BodyInherited(node=owner.id.node, path=owner.id.path, paths=tuple(listed))
@@ -118,8 +123,8 @@ def _bodies(state: RunState, owner: Step) -> Iterator[Inherited]:
 
 
 def _left_behind(state: RunState, step: Step, place: StepId) -> Iterator[Inherited]:
-    policy = step.policy if step.child or step.called_with else None
-    yield ev.StepInherited(**place._asdict(), child=step.child, policy=policy), step.output
+    policy = step.policy if step.control.child or step.inner.called_with else None
+    yield ev.StepInherited(**place._asdict(), child=step.control.child, policy=policy), step.output
     if step.effect:
         yield _effect(state, step, place, {}, owned=True)
 
@@ -134,11 +139,11 @@ def _effect(state: RunState, step: Step, place: StepId, taken: dict[StepId, bool
         generation=effect.generation,
         owned=owned and not effect.kept_for,
         has_receipt=effect.has_receipt,
-        inner=step.called_with is not None,
+        inner=step.inner.called_with is not None,
     )
     given = {"receipt": payloads.load(effect.receipt)} if effect.receipt else {}
-    if step.called_with:
-        given["inputs"] = payloads.load(step.called_with)
+    if step.inner.called_with:
+        given["inputs"] = payloads.load(step.inner.called_with)
     elif pinned := _pinned(state, step, taken):
         given["pinned"] = pinned
     return fact, payloads.dump(given)
@@ -146,10 +151,10 @@ def _effect(state: RunState, step: Step, place: StepId, taken: dict[StepId, bool
 
 def _pinned(state: RunState, step: Step, taken: dict[StepId, bool]) -> dict[str, Any]:
     """What the step has read, wherever the fork will not find the same value for itself."""
-    node = state.graph.by_name[step.id.node]
+    node = state.node_of(step.id)
     assert isinstance(node, nodes.StepNode)
     then, now = read_by(state, step), seen_from(state, step.id.path)
-    is_unchanged = state.as_read_by(step) is state and not step.pinned
+    is_unchanged = state.as_read_by(step) is state and not step.reuse.pinned
 
     def is_inherited(ref: Ref) -> bool:
         if ref.part != "output":

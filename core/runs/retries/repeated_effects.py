@@ -1,10 +1,10 @@
 """Whether a fork would repeat an effect: one of its run, of a child, or of another fork of the same work."""
 
 from collections.abc import Iterator
-from shlex import quote
 
 from ledgerwork.core.errors import Refused
 from ledgerwork.core.graphs import nodes
+from ledgerwork.core.runs.decision import Wording
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.footprints import Relatives
 from ledgerwork.core.runs.state import RunState, Step
@@ -14,15 +14,18 @@ from ledgerwork.core.runs.status import label, status
 _MOST_LISTED = 20
 
 
-def refuse(state: RunState, node: str, anew: set[str], dropped: list[Step], relatives: Relatives) -> None:
+def refuse(
+    state: RunState, node: str, anew: set[str], dropped: list[Step], relatives: Relatives, wording: Wording
+) -> None:
     found = [*_repeats(state, dropped, relatives)]
     for other, theirs in _same_work(state, anew, dropped, relatives):
         found += _repeats(other, theirs, relatives)
-        may_go_on = not other.finished or (other.finished == "failed" and not (other.forks or other.erased_at))
+        may_go_on = not other.finished or (other.finished == "failed" and not (other.family.forks or other.erased_at))
         if not found and may_go_on and may_have_effects(state, anew):
             raise Refused(
                 f"Run {state.id!r} has a fork that may yet go on, {other.id!r}, and another would repeat its effects. "
-                f"It is {status(other)}: wait for it, retry it or fork it. Or ask for that with repeat=True (--repeat)."
+                f"It is {status(other)}: wait for it, retry it or fork it. "
+                f"Or ask for that with repeat=True ({wording.option('repeat')})."
             )
     once_each = {step.effect.key if step.effect else (run.id, step.id): (run, step) for run, step in reversed(found)}
     names = sorted(
@@ -34,7 +37,7 @@ def refuse(state: RunState, node: str, anew: set[str], dropped: list[Step], rela
         raise Refused(
             f"A fork of run {state.id!r} from {node!r} would repeat effects that stand: "
             f"{', '.join(names[:_MOST_LISTED])}{more}. Fork from a later node, or ask for that with repeat=True "
-            f"(`ledgerwork fork {quote(state.id)} {quote(node)} --repeat`)."
+            f"({wording.command('fork', state.id, node, flag='repeat')})."
         )
 
 
@@ -42,9 +45,11 @@ def _repeats(state: RunState, steps: list[Step], relatives: Relatives) -> Iterat
     """A message counts as its step's effect if a subscriber with an effect has had it."""
     acted_on: dict[str, set[object]] = {}
     for run, step in footprints.with_children(state, steps, relatives):
-        if step.sent and run.id not in acted_on:
-            acted_on[run.id] = {each.message for each in run.steps.values() if each.message and each.policy.effect}
-        if footprints.would_be_repeated(step) or any(message in acted_on[run.id] for message in step.sent):
+        if step.outbox.sent and run.id not in acted_on:
+            acted_on[run.id] = {
+                each.delivery.message for each in run.steps.values() if each.delivery.message and each.policy.effect
+            }
+        if footprints.would_be_repeated(step) or any(message in acted_on[run.id] for message in step.outbox.sent):
             yield run, step
 
 
@@ -57,14 +62,14 @@ def _same_work(
         pending.append((other, [s for s in footprints.of_run(other) if other.graph.outermost(s.id.node) in anew]))
         yield pending[-1]
     seen, below = {state.id}, state
-    while below.parent and below.answers_to and (above := relatives(below.answers_to)):
+    while below.family.parent and below.answers_to and (above := relatives(below.answers_to)):
         for other in _other_forks(above, relatives) if may_have_effects(state, anew) else ():
-            calls = (step for step in footprints.of_run(other) if step.id.node == below.parent.node)
-            yield other, [step for step in calls if step.child != below.id and not step.inherited]
+            calls = (step for step in footprints.of_run(other) if step.id.node == below.family.parent.node)
+            yield other, [step for step in calls if step.control.child != below.id and not step.reuse.inherited]
         below = above
     while pending:
         for _, step in footprints.with_children(*pending.pop(), relatives):
-            if step.child and step.child not in seen and (child := relatives(step.child)):
+            if step.control.child and step.control.child not in seen and (child := relatives(step.control.child)):
                 for other in _other_forks(child, relatives):
                     seen.add(other.id)
                     pending.append((other, footprints.of_run(other)))
@@ -77,7 +82,7 @@ def _other_forks(state: RunState, relatives: Relatives) -> Iterator[RunState]:
     seen, frontier = {state.id}, [state]
     while frontier:
         run = frontier.pop()
-        for run_id in sorted({*run.forks, run.fork_of or run.id} - seen):
+        for run_id in sorted({*run.family.forks, run.family.fork_of or run.id} - seen):
             seen.add(run_id)
             if other := relatives(run_id):
                 frontier.append(other)
@@ -91,7 +96,7 @@ def may_have_effects(state: RunState, tops: set[str]) -> bool:
     return (
         any(isinstance(node, nodes.Call) for node in inside)
         or any(policy.effect or policy.calls_steps for policy in policies)
-        or any(state.graph.outermost(node) in tops for node, _ in state.calls)
+        or any(state.graph.outermost(node) in tops for node, _ in state.walk.calls)
     )
 
 
@@ -99,12 +104,12 @@ def refuse_if_approved_above(state: RunState, relatives: Relatives) -> None:
     """A fork of a child could not ask anew for an approval that led to its call."""
     below = state
     while True:
-        while below.fork_of and (origin := relatives(below.fork_of)):
+        while below.family.fork_of and (origin := relatives(below.family.fork_of)):
             below = origin
-        if not (below.parent and below.answers_to and (above := relatives(below.answers_to))):
+        if not (below.family.parent and below.answers_to and (above := relatives(below.answers_to))):
             return
-        graph, call = above.graph, above.graph.outermost(below.parent.node)
-        before = [step for step in footprints.of_run(above) if step.id.node != below.parent.node]
+        graph, call = above.graph, above.graph.outermost(below.family.parent.node)
+        before = [step for step in footprints.of_run(above) if step.id.node != below.family.parent.node]
         before = [step for step in before if footprints.has_approval(above, [step], relatives)]
         if any(call in graph.downstream({graph.outermost(step.id.node)}) for step in before):
             raise Refused(f"Run {state.id!r} acts on an approval of run {above.id!r}. Fork that one, to ask it anew.")

@@ -19,7 +19,8 @@ from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.references import comparable, comparable_inputs, read_by, seen_from, spelled
 from ledgerwork.core.runs.retries import used_approvals
-from ledgerwork.core.runs.state import RunState, Step, is_spent, join, target_of
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import join, target_of
 from ledgerwork.core.runs.status import label
 
 # The items of a list that a conflict shows on each side.
@@ -27,9 +28,9 @@ _MOST_SHOWN = 10
 
 
 def advance(d: Decision, check: Step) -> None:
-    node, old = d.state.graph.by_name[check.id.node], d.state.steps[target_of(check.id)]
+    node, old = d.state.node_of(check.id), d.state.steps[target_of(check.id)]
     try:
-        if check.skips:
+        if check.reuse.skips:
             _skipped(d, check, old)
         elif d.state.is_superseded(old):
             _sent_back(d, check, old)
@@ -41,8 +42,8 @@ def advance(d: Decision, check: Step) -> None:
 
 def go_on(d: Decision, check: Step, *, keep: bool) -> None:
     """Go on with what the node did before, or without it."""
-    is_for_another_visit = check.skips or d.state.is_superseded(d.state.steps[target_of(check.id)])
-    if is_for_another_visit or not isinstance(d.state.graph.by_name[check.id.node], nodes.Map):
+    is_for_another_visit = check.reuse.skips or d.state.is_superseded(d.state.steps[target_of(check.id)])
+    if is_for_another_visit or not isinstance(d.state.node_of(check.id), nodes.Map):
         d.about(check.id, NodeChecked, keep=keep)
     else:  # its items are checked one by one, so all that it can keep is its list
         d.about(check.id, NodeChecked, _old_list(d.state, target_of(check.id)) if keep else None, keep=True)
@@ -51,7 +52,7 @@ def go_on(d: Decision, check: Step, *, keep: bool) -> None:
 def ends_too_soon(d: Decision, loop: Step, rounds: int) -> bool:
     """Whether a loop that is about to end has effects in later rounds. If so, it is now in conflict with them."""
     node, path = loop.id[:2]
-    numbers = range(rounds, d.state.widths.get((node, path), 0))
+    numbers = range(rounds, d.state.walk.widths.get((node, path), 0))
     later = (step for number in numbers for step in footprints.of_scope(d.state, node, join(path, number)))
     steps = footprints.standing(d.state, footprints.dropped(d.state, later), d.relative)
     return _conflicts(d, loop, steps, _labels(steps), {"rounds": rounds})
@@ -80,7 +81,7 @@ def _skipped(d: Decision, check: Step, old: Step) -> None:
 
 def _sent_back(d: Decision, check: Step, old: Step) -> None:
     """An edge leads to a new visit. The validator has seen the "once" nodes of a child, but not their inner steps."""
-    parts = [part for _, part in footprints.with_children(d.state, [old], d.relative)] if old.child else []
+    parts = [part for _, part in footprints.with_children(d.state, [old], d.relative)] if old.control.child else []
     once = [part for part in parts if part.policy.is_once_only and footprints.would_be_repeated(part)]
     if once:
         _differs(d, check, [old], _labels(once), "a new child run")
@@ -102,11 +103,11 @@ def _step(d: Decision, check: Step, old: Step, node: nodes.StepNode) -> None:
     if recorded:
         _differs(d, check, [old], recorded, asked)
     else:
-        go_on(d, check, keep=not is_spent(old))
+        go_on(d, check, keep=not old.is_spent)
 
 
 def _call(d: Decision, check: Step, old: Step, node: nodes.Call) -> None:
-    child = d.relative(old.child) if old.child else None
+    child = d.relative(old.control.child) if old.control.child else None
     if child is None:
         go_on(d, check, keep=True)  # the call then learns that its child is quarantined
         return
@@ -129,7 +130,7 @@ def _given(input: bytes | None, upstream: bytes | None, graph: str | None) -> di
 def _choice(d: Decision, check: Step, old: Step, node: nodes.Choice) -> None:
     on, arms = node.choose(seen_from(d.state, old.id.path))
     left: list[Step] = []
-    if arms != old.arms:
+    if arms != old.control.arms:
         left = footprints.of_arms(d.state, old.id, lambda arm: not arm.cases or bool({*arm.cases} & {*arms}))
     _differs(d, check, left, payloads.load(old.output or payloads.NULL), on)
 
@@ -156,8 +157,8 @@ def _map(d: Decision, check: Step, old: Step, node: nodes.Map) -> None:
 
 def _old_list(state: RunState, owner: StepId) -> bytes:
     """The list that the map last went over."""
-    steps = (then.steps.get(then.current(owner.node, owner.path)) for then in (state, *reversed(state.passes)))
-    return b"[" + b",".join(next((step.body.items for step in steps if step and step.body), ())) + b"]"
+    steps = (then.steps.get(then.current(owner.node, owner.path)) for then in (state, *reversed(state.walk.snapshots)))
+    return b"[" + b",".join(next((step.control.body.items for step in steps if step and step.control.body), ())) + b"]"
 
 
 def _approval(d: Decision, check: Step, old: Step, node: nodes.Approval) -> None:
@@ -169,7 +170,7 @@ def _is_used_up(d: Decision, approval: Step) -> bool:
     undone = (
         step.effect.confirmed_seq > approval.ended_seq if run is d.state else step.since >= approval.since
         for run, step in footprints.followers(d.state, approval.id, d.relative)
-        if step.effect and step.effect.confirmed_seq and is_spent(step)
+        if step.effect and step.effect.confirmed_seq and step.is_spent
     )
     return any(undone)
 

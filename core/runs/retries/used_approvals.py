@@ -38,9 +38,12 @@ def _last_approvals(state: RunState, node: str, relatives: Relatives) -> list[st
 
 
 def _is_approved_above(state: RunState, relatives: Relatives) -> bool:
-    if not (state.parent and state.answers_to and (parent := relatives(state.answers_to))):
+    if not (state.family.parent and state.answers_to and (parent := relatives(state.answers_to))):
         return False
-    names, path = (*parent.graph.owners[state.parent.node], state.parent.node), state.parent.path.split("/")
+    names, path = (
+        (*parent.graph.owners[state.family.parent.node], state.family.parent.node),
+        state.family.parent.path.split("/"),
+    )
     before = (
         step
         for depth, name in enumerate(names)

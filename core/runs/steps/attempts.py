@@ -8,7 +8,7 @@ from ledgerwork.core.runs.commands import Claim, Gate, Report, TakeOver
 from ledgerwork.core.runs.control import transitions
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import business_keys, conflicts
-from ledgerwork.core.runs.state import Attempt, Step, target_of
+from ledgerwork.core.runs.state.step import Attempt, Step, target_of
 from ledgerwork.core.runs.steps import contracts, inner_steps, outcomes
 from ledgerwork.core.runs.steps.failure_policy import (
     confirm,
@@ -32,7 +32,7 @@ def claim(d: Decision, request: Claim) -> None:
     work = step.work
     if work is None or work.due > d.command.at:
         return
-    if step.turn and step.id.role == "gate":
+    if step.limit_place and step.id.role == "gate":
         d.about(step.id, RunAdmitted)
         return
     if (d.state.work_id or d.state.graph.budget) and not _has_pass(d, step, request.gate):
@@ -58,7 +58,7 @@ def claim(d: Decision, request: Claim) -> None:
             step.id,
             ev.AttemptStarted,
             kind=work.kind,
-            number=(step.asks if work.kind == "reconcile" else step.runs) + 1,
+            number=(step.retries.asks if work.kind == "reconcile" else step.runs) + 1,
             step=step.policy.step,
             step_version=step.policy.version,
             lease_ms=request.lease_ms,
@@ -82,7 +82,7 @@ def _has_pass(d: Decision, step: Step, gate: Gate | None) -> bool:
     if gate and keeps_waiting(d, step, gate.distrusted):
         return False
     most = state.graph.budget and state.graph.budget.attempts
-    if most and state.attempts_spent >= most and step.work.cause not in outcomes.FREE_CAUSES:
+    if most and state.spent.attempts >= most and step.work.cause not in outcomes.FREE_CAUSES:
         over_budget(d, f"{most:,} attempts")
         return False
     return True
@@ -102,7 +102,7 @@ def silence_expected_until(step: Step, attempt: Attempt) -> int:
     A step that has lost a lease and then answered may be one that stops its worker's heartbeats, by holding the
     interpreter lock. It would lose each lease in the same way, so later attempts get twice as long as that one took.
     """
-    return attempt.started_at + 2 * step.slowest_answer
+    return attempt.started_at + 2 * step.retries.slowest_answer
 
 
 def report(d: Decision, request: Report) -> None:
@@ -161,7 +161,7 @@ def _report_late(d: Decision, attempt: Attempt, request: Report) -> None:
         if undone and undone.state == "compensation_failed":
             d.about(target_of(step.id), ev.EffectCompensated, request.payload, of=attempt.seq, source="late_report")
     if effect is None or before is None:
-        if attempt.seq in was.lost and not (step.attempt or step.outcome):
+        if attempt.seq in was.retries.lost and not (step.attempt or step.outcome):
             if _can_stand(d, step, attempt, request):
                 succeed(d, step, request.payload, request.messages, of=attempt.seq)
             else:
@@ -186,6 +186,6 @@ def _can_stand(d: Decision, step: Step, attempt: Attempt, request: Report) -> bo
     """Whether a lost attempt's result is as good as the one that another attempt would give."""
     if request.outcome != "succeeded" or request.divergence or step.id.role != "step" or step.policy.effect:
         return False
-    if step.conflict or step.inners or step.waiting or d.state.halts(step):
+    if step.conflict or step.inner.open or step.waiting or d.state.halts(step):
         return False
     return attempt.seq == step.last_run or not d.state.inner_steps(step.id)  # a later attempt may have called others

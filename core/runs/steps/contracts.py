@@ -8,7 +8,7 @@ from ledgerwork.core.runs.state import RunState, Step
 
 def unmet(state: RunState, step: Step) -> bytes | None:
     """The error with which the step fails in place of starting, if something that it needs is missing."""
-    needs = state.graph.by_name[step.id.node].needs if step.id.role == "step" and not step.outer else ()
+    needs = state.node_of(step.id).needs if step.id.role == "step" and not step.outer else ()
     if not needs:
         return None
     missing = [need for need in needs if not _is_given(state, need, step.id.node)]

@@ -25,7 +25,8 @@ from ledgerwork.core.runs.effects import handled_failures
 from ledgerwork.core.runs.effects.idempotency import derive, holder_of
 from ledgerwork.core.runs.notifications import outbox
 from ledgerwork.core.runs.references import secrets_of
-from ledgerwork.core.runs.state import DEADLINE, Message, RunState, ScopeId, Step, target_of
+from ledgerwork.core.runs.state import DEADLINE, RunState, Step
+from ledgerwork.core.runs.state.step import Message, ScopeId, target_of
 from ledgerwork.core.runs.status import label
 from ledgerwork.core.runs.steps import outcomes, validation
 
@@ -61,7 +62,7 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] | None = No
         d.about(step_id, ev.StepCancelled)
         if step_id.role == "validation":
             settle(d, target_of(step_id))
-    elif not step.parked:
+    elif not step.retries.parked:
         _schedule_again(d, step)
     elif step_id.role == "step":
         _hold(d, step, "parked")
@@ -112,14 +113,14 @@ def _may_have_undone(state: RunState, step: Step) -> bool:
     # An attempt that release 0.1.0 began was promised another.
     is_undeclared = undoes_once and not step.policy.repeatable and last.seq > state.upgraded_seq
     is_unsafe = step.policy.effect == "once" or is_undeclared
-    return is_unsafe and last.outcome in outcomes.DOUBTFUL and step.reopened_seq < last.seq
+    return is_unsafe and last.outcome in outcomes.DOUBTFUL and step.retries.reopened_seq < last.seq
 
 
 def _has_open_once(state: RunState, outer: Step) -> bool:
     """Whether a "once" step within it, however far down, has yet to end. Giving up would pass over its effect."""
     if not (state.has_inner_steps and outer.id.role == "step"):
         return False
-    beside = map(state.steps.__getitem__, state.scopes[outer.scope].open) if outer.scope else state.steps.values()
+    beside = map(state.steps.__getitem__, state.walk.scopes[outer.scope].open) if outer.scope else state.steps.values()
     once = (step for step in beside if step.outer and not step.outcome and step.policy.effect == "once")
     return any(outer.id in state.around(step) for step in once)
 
@@ -127,12 +128,12 @@ def _has_open_once(state: RunState, outer: Step) -> bool:
 def _settle_control(d: Decision, step: Step) -> None:
     """A map or loop ends when its body has. A child is left to finish, unless it is called off or superseded."""
     state = d.state
-    if step.outcome or step.body or not state.halts(step):
+    if step.outcome or step.control.body or not state.halts(step):
         return
-    if not (step.child and step.waiting):
+    if not (step.control.child and step.waiting):
         d.about(step.id, ev.StepCancelled)
-    elif state.ending == "cancelled" or state.over_budget or _out_of_time(state) or state.is_superseded(step):
-        d.send(step.child, Cancel(state.compensate))
+    elif state.ending == "cancelled" or state.spent.over_budget or _out_of_time(state) or state.is_superseded(step):
+        d.send(step.control.child, Cancel(state.compensation.wanted))
 
 
 def succeed(
@@ -193,7 +194,7 @@ def _after_validation(d: Decision, helper: Step) -> None:
         settle(d, step.id)
     elif helper.outcome == "succeeded":
         _succeed(d, step, helper.output, (), of=0)
-        outbox.send(d, step, helper.held_messages, of=step.last_run)
+        outbox.send(d, step, helper.outbox.held, of=step.last_run)
     elif effect and not d.state.halts(step) and (not effect.is_reported or _would_be_made_up_for(d.state, step)):
         _hold(d, step, "no_receipt")
     else:
@@ -212,7 +213,7 @@ def _was_blind(state: RunState, compensation: Step) -> bool:
 def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_back: bool = True) -> None:
     """No further attempt will be made: fall back, or fail."""
     is_node = step.id.role == "step" and not step.outer
-    fallback = d.state.graph.by_name[step.id.node].fallback if is_node and may_fall_back else None
+    fallback = d.state.node_of(step.id).fallback if is_node and may_fall_back else None
     if fallback is not None and d.state.ending != "cancelled":
         try:
             output = payloads.conceal(d.encode(fallback, step.id.path, "fallback"), secrets_of(d.state, step))
@@ -252,19 +253,21 @@ def settle_all(d: Decision, scope_id: ScopeId | None = None) -> None:
     if scope_id is None:
         steps = sorted(step.id for step in state.steps.values() if not step.outcome and state.halts(step))
     else:
-        owner = state.steps[state.scopes[scope_id].owner]
-        steps = _open_below(state, _scopes_of(owner) if owner.body and owner.body.stopped else [scope_id])
+        owner = state.steps[state.walk.scopes[scope_id].owner]
+        steps = _open_below(
+            state, _scopes_of(owner) if owner.control.body and owner.control.body.stopped else [scope_id]
+        )
     for step_id in steps:
         settle(d, step_id)
 
 
 def _open_below(state: RunState, scopes: list[ScopeId]) -> list[StepId]:
-    steps = [state.steps[step_id] for scope_id in scopes for step_id in sorted(state.scopes[scope_id].open)]
+    steps = [state.steps[step_id] for scope_id in scopes for step_id in sorted(state.walk.scopes[scope_id].open)]
     return [found for step in steps for found in (*_open_below(state, _scopes_of(step)), step.id)]
 
 
 def _scopes_of(owner: Step) -> list[ScopeId]:
-    body = owner.body
+    body = owner.control.body
     return [(owner.id.node, body.path(owner.id, index)) for index in sorted(body.open)] if body else []
 
 
@@ -279,7 +282,7 @@ def keeps_waiting(d: Decision, step: Step, reason: str | None) -> bool:
 def spend(d: Decision, node: str, cost: int) -> None:
     d.record(CostSpent(node, cost))
     budget = d.state.graph.budget
-    if budget and budget.cost is not None and d.state.cost_spent - d.state.cost_before > budget.cost:
+    if budget and budget.cost is not None and d.state.spent.cost - d.state.spent.cost_before > budget.cost:
         over_budget(d, "cost")
 
 
@@ -331,7 +334,7 @@ def _effect_allows_progress(d: Decision, step: Step) -> bool:
     if not effect.doubts:
         d.about(step.id, ev.EffectNotDone, source="attempt")
         return True
-    runs_again = not (step.outcome or step.parked or is_exhausted(step) or d.state.halts(step))
+    runs_again = not (step.outcome or step.retries.parked or is_exhausted(step) or d.state.halts(step))
     if runs_again and not once:
         return True
     if effect.reported:
@@ -339,7 +342,7 @@ def _effect_allows_progress(d: Decision, step: Step) -> bool:
         return True
     if effect.state == "pending":
         step = d.about(step.id, ev.EffectUnknown, of=step.last_run)
-    if step.policy.reconcile and step.failed_asks < step.policy.reconcile.max_asks:
+    if step.policy.reconcile and step.retries.failed_asks < step.policy.reconcile.max_asks:
         if not (step.work and step.work.kind == "reconcile"):
             schedule_ask(d, step)
         return False
@@ -355,7 +358,7 @@ def schedule_ask(d: Decision, step: Step) -> None:
     settle_ms = step.policy.reconcile.settle_ms
     if settle_ms is None:
         settle_ms = d.state.attempts[step.last_run].lease_ms
-    backoff_ms = min(settle_ms << min(max(step.failed_asks - 1, 0), 32), _LONGEST_BETWEEN_ASKS_MS)
+    backoff_ms = min(settle_ms << min(max(step.retries.failed_asks - 1, 0), 32), _LONGEST_BETWEEN_ASKS_MS)
     d.about(
         step.id,
         ev.StepScheduled,
@@ -366,16 +369,16 @@ def schedule_ask(d: Decision, step: Step) -> None:
 
 
 def _schedule_again(d: Decision, step: Step) -> None:
-    if step.work or step.inners:  # it could only wait for its inner steps again
+    if step.work or step.inner.open:  # it could only wait for its inner steps again
         return
     kind: Kind = "compensate" if step.id.role == "compensation" else "run"
     last = d.state.attempts[step.last_run].outcome if step.last_run else None
-    if last in outcomes.FAILURES and step.failures:
-        delay_ms = step.policy.retry.after(step.failures, _chance(d.state, step))
+    if last in outcomes.FAILURES and step.retries.failures:
+        delay_ms = step.policy.retry.after(step.retries.failures, _chance(d.state, step))
         d.about(step.id, ev.StepScheduled, kind=kind, cause="retry", delay_ms=delay_ms)
-    elif last == "flaked" and step.flakes:
+    elif last == "flaked" and step.retries.flakes:
         backoff = _FLAKE_BACKOFF if step.policy.retry == Backoff() else step.policy.retry
-        delay_ms = backoff.after(step.flakes, _chance(d.state, step))
+        delay_ms = backoff.after(step.retries.flakes, _chance(d.state, step))
         d.about(step.id, ev.StepScheduled, kind=kind, cause="flake", delay_ms=max(delay_ms, _wait_ms(d, step)))
     else:
         asked = isinstance(d.events[-1].data, ev.StepReopened) if d.events else False
@@ -385,7 +388,7 @@ def _schedule_again(d: Decision, step: Step) -> None:
 
 def _wait_ms(d: Decision, step: Step) -> int:
     """What is left of the wait that the step's last attempt asked for."""
-    last = d.state.attempts[max(step.last_run, step.last_ask)]
+    last = d.state.attempts[max(step.last_run, step.retries.last_ask)]
     return max(last.wait_ms - (d.command.at - (last.ended_at or 0)) // 1000, 0)
 
 
@@ -399,7 +402,7 @@ def _hold(d: Decision, step: Step, why: Hold) -> None:
 
 
 def is_exhausted(step: Step) -> bool:
-    return step.final or step.failures >= step.policy.retry.max_attempts
+    return step.retries.final or step.retries.failures >= step.policy.retry.max_attempts
 
 
 def _abandoned(state: RunState, step: Step) -> bool:

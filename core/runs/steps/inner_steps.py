@@ -13,7 +13,6 @@ from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.idempotency import derive
-from ledgerwork.core.runs.notifications import notices
 from ledgerwork.core.runs.state import Step
 from ledgerwork.core.runs.steps import failure_policy
 
@@ -25,7 +24,7 @@ def call(d: Decision, request: commands.InnerStep) -> None:
     current = outer.attempt == request.attempt
     fields: dict[str, Any] = {name: getattr(request, name) for name in ("attempt", "name", "digest", "concurrent")}
     if old and not (old.outcome and old.ended_seq == request.replaces):
-        if not (old.call and old.call.digest == request.digest):
+        if not (old.inner.call and old.inner.call.digest == request.digest):
             return  # an attempt that was given up has recorded another call there since
     elif request.policy is None:
         # A result has been paid for, so it is kept even if its attempt has been given up, unless another has begun.
@@ -37,7 +36,7 @@ def call(d: Decision, request: commands.InnerStep) -> None:
         d.about(step_id, ev.InnerQueued, request.payload, policy=request.policy, **fields)
     else:
         return
-    if current and d.state.ending != "cancelled" and not d.state.over_budget:
+    if current and d.state.ending != "cancelled" and not d.state.spent.over_budget:
         d.answer = step_id
 
 
@@ -47,7 +46,7 @@ def release(d: Decision, outer: Step, ended_by: Sequence[StepId]) -> None:
     if not failed:
         return
     since = min(step.ended_seq for step in failed)
-    followed = [step for step in d.state.inner_steps(outer.id) if step.call and step.call.seq > since]
+    followed = [step for step in d.state.inner_steps(outer.id) if step.inner.call and step.inner.call.seq > since]
     if followed:  # the last call needs no mark
         harmless = (step for step in followed if not any(map(footprints.stands, footprints.of_call(d.state, step))))
         d.about(outer.id, ev.InnerReleased, again=tuple(s.id for s in failed), optional=tuple(s.id for s in harmless))
@@ -57,11 +56,11 @@ def progress(d: Decision, request: commands.Progress) -> None:
     attempt = d.state.attempts[request.attempt]
     node, path = attempt.step_id.node, attempt.step_id.path
     digest = derive(node, path, request.payload.decode())
-    if digest not in d.state.progress:
+    if digest not in d.state.messages.progress:
         d.record(ev.ProgressMade(node, digest), request.payload)
         d.tell(ev.ProgressMade.type, request.payload, node=node, path=path)
-    elif d.state.following:
-        notices.count_repeat(d)
+    elif d.state.notices:
+        d.command.others.notifier.count_repeat(d)
 
 
 def spend(d: Decision, request: commands.Spend) -> None:

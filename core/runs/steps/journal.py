@@ -20,7 +20,8 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import ENGINE, Policy
 from ledgerwork.core.runs.commands import Divergence
 from ledgerwork.core.runs.effects import footprints
-from ledgerwork.core.runs.state import InnerCall, RunState, Step, is_spent, join
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import InnerCall, join
 
 # A path is part of a primary key, and Postgres indexes up to about 2,700 bytes of one.
 _LONGEST_PATH_BYTES = 500
@@ -41,8 +42,8 @@ def name_of(inner: Step) -> str:
 
 
 def _call(inner: Step) -> InnerCall:
-    assert inner.call
-    return inner.call
+    assert inner.inner.call
+    return inner.inner.call
 
 
 class Journal:
@@ -182,11 +183,11 @@ class Journal:
 
     def _is_void(self, record: Step) -> bool:
         """Whether the same call is now to be made as a new visit: it was undone, or was for other work."""
-        if is_spent(record):
+        if record.is_spent:
             return record.outcome is not None
         if not self._is_earlier(record):
             return False
-        if self._outer.scope and record.epoch < self._state.scopes[self._outer.scope].begun:
+        if self._outer.scope and record.epoch < self._state.walk.scopes[self._outer.scope].begun:
             return True
         is_kept = footprints.stands(record) and record.is_once_only
         led_to_an_effect = record.outcome == "failed" and self._last_effect > record.ended_seq
@@ -197,7 +198,7 @@ class Journal:
         if record.is_control:
             return False
         parts = footprints.of_call(self._state, record)
-        if self._outer.scope and record.epoch < self._state.scopes[self._outer.scope].begun:
+        if self._outer.scope and record.epoch < self._state.walk.scopes[self._outer.scope].begun:
             return False
         if self._state.is_superseded(record):
             parts = [part for part in parts if part.is_once_only]
@@ -215,4 +216,4 @@ class Journal:
         if self._is_earlier(record):
             return record.outcome != "failed" or _call(record).again or self._last_effect < record.ended_seq
         ended_it = _call(record).again or self._last_call < record.ended_seq
-        return ended_it and record.ended_seq < self._outer.failed_seq and not record.final
+        return ended_it and record.ended_seq < self._outer.retries.failed_seq and not record.retries.final

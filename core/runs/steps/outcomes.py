@@ -1,7 +1,7 @@
 """What each way of ending says about an attempt. `Outcome` describes the ways themselves."""
 
 from ledgerwork.core.events.runs import Outcome
-from ledgerwork.core.runs.state import Attempt, Effect
+from ledgerwork.core.runs.state.step import Attempt, Effect
 
 # The call came back, so its effect happened.
 RETURNED: frozenset[Outcome] = frozenset({"succeeded", "unstorable"})

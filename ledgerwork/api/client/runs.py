@@ -20,7 +20,6 @@ from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands, status
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
-from ledgerwork.core.runs.state import needs_undoing
 from ledgerwork.engine.operations import fork
 from ledgerwork.engine.unit_of_work import UnitOfWork, no_such_run
 from ledgerwork.projections.read import queries
@@ -147,9 +146,13 @@ class Run:
             tx.recover(self.id)
             tx.apply(self.id, commands.Cancel(compensate))
             state = tx.run(self.id)
-            steps = [step for step in footprints.of_run(state) if not (state.compensate and needs_undoing(step))]
-            done = [step for step in steps if step.child or (step.effect and step.effect.state == "confirmed")]
-            tx.open({step.child for step in done if step.child})  # in one statement, however wide a map is
+            steps = [
+                step for step in footprints.of_run(state) if not (state.compensation.wanted and step.needs_undoing)
+            ]
+            done = [step for step in steps if step.control.child or (step.effect and step.effect.state == "confirmed")]
+            tx.open(
+                {step.control.child for step in done if step.control.child}
+            )  # in one statement, however wide a map is
             kept = {status.label(step.id) for step in footprints.standing(state, done, tx.relative)}
             return Cancellation(state.ending == "cancelled", status.status(state), sorted(kept))
 

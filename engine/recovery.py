@@ -1,0 +1,56 @@
+"""Putting a quarantined run back in use, and noticing that the log may have lost commits.
+
+`core/runs/effects/gap_recovery.py` has the rules for a run that may have lost events.
+"""
+
+from shlex import quote
+
+from ledgerwork.core.errors import BrokenStream
+from ledgerwork.core.events.chain import Record
+from ledgerwork.core.events.recovery import LossNoticed
+from ledgerwork.core.events.streams import QUARANTINE, RESTORES, RUN
+from ledgerwork.core.quarantine import covers, in_force
+from ledgerwork.core.replay import replay
+from ledgerwork.core.runs import commands
+from ledgerwork.engine.postgres_unit import PostgresUnit
+from ledgerwork.store import installation, log
+
+
+def recover(tx: PostgresUnit, run_id: str) -> bool:
+    """False if the opened run is not quarantined. Raises `BrokenStream` if it is, and must stay so."""
+    stream = RUN + run_id
+    try:
+        tx.run(run_id)
+    except BrokenStream as error:
+        refusal = error
+    else:
+        return False
+    records = log.read(tx.session, {stream: 0}).get(stream, [])
+    found, on_record = replay(stream, records, tx.graph), tx.lock(QUARANTINE + stream, broken_too=True)
+    quarantine = in_force(on_record.state, on_record.error)
+    if found.error or on_record.error or not (quarantine and found.state) or found.state.erased_at:
+        raise refusal
+    if not (quarantine.acknowledgement and covers(quarantine.acknowledgement, records, verifies=True)):
+        advice = (
+            f"What is left of it verifies, so it can go on after `ledgerwork acknowledge {quote(run_id)} --note TEXT`."
+        )
+        raise BrokenStream(f"{refusal} {advice}", stream)
+    tx.lift_quarantine(run_id)
+    tx.apply(run_id, commands.OpenGap(tx.now))
+    return True
+
+
+def doubt(tx: PostgresUnit, last_commit: Record | None) -> str | None:
+    """Why no step may start: the log may have lost the attempts that have made it already. None if all is well.
+
+    A failover and a restored data directory look alike, whatever they have lost. Only someone who has made a commit
+    before can tell. Since others cannot, finding it gone goes on record.
+    """
+    trust = installation.trust(tx.session)
+    if trust.doubt or last_commit is None or last_commit.at < trust.vouched_at:
+        return trust.doubt
+    stream, seq = last_commit.stream, last_commit.seq
+    if log.hashes_at(tx.session, [(stream, seq)]).get(stream) == last_commit.hash:
+        return None
+    tx.record(RESTORES, LossNoticed(stream, seq))
+    return f"This database has lost commits: event {seq} of {stream} is gone."

@@ -1,0 +1,193 @@
+"""The sentence for each item of the inbox: what has happened, and the command that settles it."""
+
+from shlex import quote
+from typing import Any
+
+from ledgerwork.core import payloads, typed
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.nodes import Choice, Loop, Map
+from ledgerwork.core.names import shorten
+from ledgerwork.core.runs.effects import gaps
+from ledgerwork.core.runs.incidents import IncidentKind
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.channels import INBOUND
+from ledgerwork.core.runs.state.step import target_of
+from ledgerwork.core.runs.status import delivery_id, describe, exact_name, failure, is_done_twice, label, may_keep
+from ledgerwork.core.runs.steps import validation
+
+# Each side of a conflict, in its reason. Both are whole in the run's history.
+_SIDE_LENGTH = 300
+_MOST_NAMED = 10
+
+
+def resolve_arguments(run_id: str, step_id: StepId) -> str:
+    return f"{quote(run_id)} {quote(exact_name(run_id, step_id) if step_id.visit != 1 else label(step_id))}"
+
+
+def dead_end(state: RunState) -> str:
+    advice = f"Run `ledgerwork retry {quote(state.id)}`, or cancel it."
+    if state.family.forks:
+        advice = f"Its fork {min(state.family.forks)!r} has gone on with its work, so cancel it."
+    return " ".join(filter(None, (state.routes.tripped, failure(state.result.failed_node, state.result.error), advice)))
+
+
+def unhandled(state: RunState) -> str:
+    assert state.inbound
+    received = state.inbound.received
+    advice = f"To dismiss it, run `ledgerwork resolve {quote(state.id)} {INBOUND.node} --not-done`."
+    return f"{received.channel} sent {received.unhandled}, which nothing here handles. {advice}"
+
+
+def of_step(kind: IncidentKind, state: RunState, step: Step) -> str:
+    """`kind` is what `incidents.of_step` gives for the step."""
+    effect, node, run = step.effect, label(step.id), quote(state.id)
+    resolve = f"ledgerwork resolve {resolve_arguments(state.id, step.id)}"
+    dismiss = f"`ledgerwork resolve {run} {quote(step.id.node)} --not-done`"
+    again = f"`ledgerwork retry {run} {quote(step.id.node)}`"
+    match kind:
+        case IncidentKind.APPROVAL:
+            return approval(state, step)
+        case IncidentKind.DIVERGED | IncidentKind.INPUTS_CHANGED:
+            return _in_conflict(state, step)
+        case IncidentKind.DELIVERY_FAILED | IncidentKind.DELIVERY_UNKNOWN:
+            return _of_delivery(state, step, resolve)
+        case IncidentKind.LOST_EVENTS:
+            return _lost_events(state, dismiss)
+        case IncidentKind.MISSING_DECISION:
+            what = f"The decision on the approval {step.id.node!r} is not in the log."
+            return f"{what} Ingest it from a backup, or find out who decided and run {dismiss}."
+        case IncidentKind.LATE_SIGNAL:
+            return f"The signal {step.id.node!r} came when nothing could take it. Deal with it, then run {dismiss}."
+        case IncidentKind.DISPUTED_EFFECT:
+            what = f"A late report contradicts what was recorded for {node!r}."
+            return f"{what} Check with the provider, then run `{resolve}`."
+        case IncidentKind.PARKED:
+            died = "a worker" if step.crashes == 1 else f"{step.crashes} workers"
+            return f"{node!r} is parked: it was running when {died} died. Fix it, then run {again}."
+        case IncidentKind.COMPENSATION_FAILED:
+            what = f"{node!r} could not be undone: {describe(state.steps[step.id._replace(role='compensation')].error)}"
+            return f"{what} Run {again}, or undo it by hand and run `{resolve} --not-done`."
+        case IncidentKind.UNKNOWN_EFFECT:
+            if (session := step.sessions and state.attempts[step.last_run].session) and not session.ended:
+                what = f"The agent of {node!r} may still be running on {session.opened.place.host!r}."
+                return f"{what} Run {again} to look again, or end it and run `{resolve} --not-done`."
+            what = f"Nobody knows whether {node!r} took effect."
+            if effect and effect.undo_tried:
+                what += " Its compensator was called without a receipt, which settles nothing."
+            if gaps.has_lost_its_key(state, step):
+                what += " Lost events may have given it other inputs, so look by what it is for, and not by key."
+            return f"{what} Check with the provider, then run `{resolve}`."
+        case IncidentKind.NO_RECEIPT if effect and effect.refused:
+            error = describe(state.steps[validation.step_id_for(step)].error)
+            advice = f"Give another with `{resolve} --receipt ...`, or mend the model and run {again}."
+            return f"{node!r} took effect, but its model refuses the receipt: {error} {advice}"
+        case IncidentKind.NO_RECEIPT:
+            what = f"{node!r} took effect, but its receipt could not be stored, or was erased."
+            return f"{what} Give it one with `{resolve} --receipt ...`."
+        case IncidentKind.WRONG_RECEIPT if step.is_passed_over:
+            advice = f"Put right what followed and run `{resolve} --accept`, or undo it by hand and pass --not-done."
+            if state.ending == "failed" and not (state.family.parent or is_done_twice(state, step)):
+                advice += f" Or go on from its receipt with `ledgerwork retry {run}`."
+            return f"{node!r} took effect, and the run has gone on as if it did not. {advice}"
+        case IncidentKind.WRONG_RECEIPT:
+            advice = f"Put right what followed from it, then run `{resolve} --accept`."
+            if state.ending == "failed":
+                advice += f" Or have those steps run anew with `ledgerwork retry {run}`."
+            return f"What was said of {node!r} was corrected after the run had gone on. {advice}"
+        case IncidentKind.MESSAGES_MISSING if step.id.role == "hook":
+            what = f"The success hook of {node!r} failed: {describe(step.error)}"
+            return f"{what} Run {again}, or give it up with `{resolve} --accept`."
+        case IncidentKind.MESSAGES_MISSING:
+            what = f"{node!r} took effect, but whatever it gave to ctx.emit was never sent."
+            return f"{what} Deal with that, then run `{resolve} --accept`."
+    raise ValueError(f"No step has an incident of the kind {kind}.")
+
+
+def approval(state: RunState, step: Step) -> str:
+    request = step.control.request
+    assert request
+    title = " ".join(shorten(str(payloads.decode(request.shown)["title"]), 200).split()) if request.shown else ""
+    # Naming the round and the visit keeps a command that is run twice from answering the next request as well.
+    arguments = (
+        resolve_arguments(state.id, step.id)
+        if state.origin.installation
+        else f"{quote(state.id)} {quote(step.id.node)}"
+    )
+    command = f"ledgerwork approve {arguments} --digest {request.digest}"
+    return f"{label(step.id)!r} waits for approval by the role {request.role!r}: {title} (`{command}`, or reject)."
+
+
+def _of_delivery(state: RunState, step: Step, resolve: str) -> str:
+    assert step.delivery.message
+    topic, subscriber = step.delivery.message.topic, step.id.node
+    again = f"`ledgerwork redeliver {quote(delivery_id(state.id, step.id))}`"
+    if not step.hold:
+        return f"The delivery of {topic!r} to {subscriber!r} failed: {describe(step.error)} Run {again}."
+    if gaps.has_lost_its_key(state, step):
+        return (
+            f"{topic!r} may have reached {subscriber!r} under another key, in events that the log has lost. Look for "
+            f"it by its content. If it is there, run `ledgerwork resolve {quote(state.id)} "
+            f"{quote(delivery_id(state.id, step.id))} --receipt null`; if not, {again}."
+        )
+    advice = f"If so, run `{resolve} --receipt null`; if not, {again}."
+    return f"Nobody knows whether the delivery of {topic!r} to {subscriber!r} arrived. {advice}"
+
+
+def _lost_events(state: RunState, dismiss: str) -> str:
+    if left := state.gap.left if state.gap else ():
+        more = f" and {len(left) - _MOST_NAMED:,} more" if len(left) > _MOST_NAMED else ""
+        names = ", ".join(map(repr, left[:_MOST_NAMED])) + more
+        what = f"In events that the log has lost, {names} may have been performed or undone, here or in a fork."
+        return f"{what} Check with the providers and put right what you find, then run {dismiss}."
+    what = "The log may have lost events of this run, so each effect counts as unknown when the run comes to it."
+    return f"{what} Once you know that nothing more was done in them, run {dismiss}."
+
+
+def _in_conflict(state: RunState, step: Step) -> str:
+    conflict, node = step.conflict, label(step.id)
+    assert conflict
+    sides = payloads.decode(conflict.sides or b"{}")
+    recorded, asked = (shorten(payloads.show(sides.get(side)).decode(), _SIDE_LENGTH) for side in ("recorded", "asked"))
+    asked += _unseen_difference(payloads.load(conflict.sides or b"{}"))
+    resolve = f"ledgerwork resolve {resolve_arguments(state.id, step.id)}"
+    if conflict.kind == "diverged":
+        now = f"asks for {asked}" if sides.get("asked") else "has ended without asking for that"
+        return (
+            f"{node!r} has left its recorded path. On record is {recorded}, and it {now}. Mend the code and run "
+            f"`ledgerwork retry {quote(state.id)}`, or take the new path with `{resolve} --accept`."
+        )
+    kind = state.node_of(step.id) if step.is_control else None
+    keep = "--keep to go on with what stands, " if may_keep(state, step) else ""
+    if dropping := _dropping(state, step, sides.get("asked")):
+        what = f"Effects stand for {recorded}, and {node!r} would now {dropping}."
+        return f"{what} Run `{resolve}` with {keep}--redo to undo them, or --accept to leave them as they are."
+    if step.id.role == "check" and state.is_superseded(state.steps[target_of(step.id)]):
+        what = f"Effects stand for {recorded}, and an edge back to {node!r} would repeat them in {sides.get('asked')}."
+    elif isinstance(kind, Choice):
+        what = f"{node!r} took its arm for {recorded}, where an effect stands, and would now take that for {asked}."
+    elif isinstance(kind, Map):
+        what = f"Effects of {node!r} stand for the items {recorded}, which have left its list, and it now has {asked}."
+    else:
+        what = f"An effect of {node!r} stands for {recorded}, and it would now get {asked}."
+    return f"{what} Run `{resolve}` with {keep}--redo to undo that and do it anew, or --accept to have both."
+
+
+def _unseen_difference(sides: dict[str, Any]) -> str:
+    """Where two sides that look alike differ, as they do in a secret or an excluded field."""
+    recorded, asked = sides.get("recorded"), sides.get("asked")
+    recorded = recorded[0] if isinstance(recorded, list) and recorded and isinstance(asked, dict) else recorded
+    if typed.shown(recorded) != typed.shown(asked):
+        return ""
+    if (keys := typed.difference(recorded, asked)) is None:  # of a plain function's inputs there is only a digest
+        return " with other inputs" if isinstance(asked, dict) and "call" in asked else ""
+    return f", with another {''.join(map(payloads.spell_key, keys)).lstrip('.') or 'value'} behind what is shown"
+
+
+def _dropping(state: RunState, step: Step, asked: object) -> str | None:
+    """How the node would leave effects out, if nothing is to take their place."""
+    node = state.node_of(step.id)
+    if step.reuse.skips:
+        return "be skipped"
+    if isinstance(node, Loop) and step.control.body:
+        return "end before those rounds"
+    return "leave those items out" if isinstance(node, Map) and asked == [] else None
