@@ -111,3 +111,37 @@ def test_no_annotation_uses_a_name_that_a_member_of_its_class_hides():
     sources = [path for folder in ("ledgerwork", *LAYERS) for path in (ROOT / folder).rglob("*.py")]
     classes = [each for path in sources for each in ast.walk(ast.parse(path.read_text())) if type(each) is ast.ClassDef]
     assert [(each.name, names) for each in classes if (names := hidden_names(each.body))] == []
+
+
+EXTRAS = {"fastapi", "starlette", "uvicorn", "jinja2", "slack_sdk", "mcp", "opentelemetry"}
+COMMAND_LINE = "import sys; from ledgerwork.interfaces.cli import base\n"
+WITHOUT_EXTRAS = f"import sys; sys.modules.update(dict.fromkeys({EXTRAS}))\n" + COMMAND_LINE
+
+
+@pytest.mark.parametrize("argument", ["--help", "wroker"])
+def test_the_help_and_a_mistyped_command_load_no_command(tmp_path, argument):
+    script = COMMAND_LINE + f"base._run([{argument!r}]); print(*sys.modules)"
+    loaded = run(sys.executable, "-c", script, cwd=tmp_path).split()
+    assert {"psycopg", "ledgerwork.interfaces.cli.site"}.intersection(loaded) == set()
+
+
+def test_the_worker_command_loads_only_what_a_worker_needs(tmp_path):
+    (tmp_path / "shop.py").write_text("from ledgerwork import App\napp = App()")
+    script = f"""{COMMAND_LINE}
+from ledgerwork.workers.worker import Worker
+Worker.run = lambda self: print(*sys.modules) or True
+sys.exit(base._run(["worker", "shop", "--database-url", "postgresql:///unused?host={tmp_path}"]))"""
+    loaded = run(sys.executable, "-c", script, cwd=tmp_path).split()
+    assert "shop" in loaded
+    assert {"sqlalchemy", "alembic", "rich", "ledgerwork.api.client.client", *EXTRAS}.intersection(loaded) == set()
+
+
+def test_every_command_loads_without_the_extras_and_a_server_names_the_one_that_it_needs(tmp_path):
+    script = f"""{WITHOUT_EXTRAS}
+import typer
+sys.stderr = sys.stdout
+assert all(command.help for command in typer.main.get_command(base.cli).commands.values())
+assert base._run(["serve"]) == base._run(["mcp", "--identity", "agent"]) == 2"""
+    serve, mcp = run(sys.executable, "-c", script, cwd=tmp_path).splitlines()
+    assert serve.endswith("pip install 'ledgerwork[server]'")
+    assert mcp.endswith("pip install 'ledgerwork[mcp]'")

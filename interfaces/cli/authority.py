@@ -1,19 +1,21 @@
 """Commands about who may do what: roles, the profile, keys, and decisions on a run's approvals."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.base import AsJson, RunId, cli, command
+from ledgerwork.interfaces.cli.command import AsJson, RunId, command, subcommand
 from ledgerwork.interfaces.cli.evidence import load_profile
 from ledgerwork.interfaces.cli.interventions import report_run
 from ledgerwork.interfaces.cli.site import Site
-from ledgerwork.interfaces.cli.work import PANEL, answer
+from ledgerwork.interfaces.cli.work import answer
+from ledgerwork.store.connections.settings import find_identity
+from ledgerwork.store.signing_keys import KEY_VARIABLE, make_key
 
-profile = typer.Typer(help="Show or replace the rules that evidence is judged by, or make a signing key.")
-cli.add_typer(profile, name="profile", rich_help_panel=PANEL)
+profile = typer.Typer()
 
 _Who = Annotated[str, typer.Argument(metavar="IDENTITY")]
 _Role = Annotated[str, typer.Argument(metavar="ROLE", help="Such as planner, executor, reviewer or admin.")]
@@ -24,7 +26,7 @@ _Digest = Annotated[
 _Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It goes on the run's record.")]
 
 
-@command("Act on runs")
+@command
 def approve(
     site: Site,
     run: RunId,
@@ -33,13 +35,12 @@ def approve(
     note: _Note = None,
     as_json: AsJson = False,
 ) -> None:
-    """Approve what a run asks to do. `show` gives the exact parameters. Exit 1 if it does not count."""
     handle = site.client.run(run)
     handle.approve(node, digest, note=note)
     report_run(handle, f"{node!r} is approved.", as_json)
 
 
-@command("Act on runs")
+@command
 def reject(
     site: Site,
     run: RunId,
@@ -48,13 +49,12 @@ def reject(
     note: _Note = None,
     as_json: AsJson = False,
 ) -> None:
-    """Reject what a run asks to do, so that the node fails. Exit 1 if it does not count."""
     handle = site.client.run(run)
     handle.reject(node, note, digest=digest)
     report_run(handle, f"{node!r} is rejected.", as_json)
 
 
-@command(PANEL)
+@command
 def grant(
     site: Site,
     who: _Who,
@@ -62,23 +62,21 @@ def grant(
     action: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only for this. Repeatable.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """As an admin, give a role from now on."""
     answer(site, site.client.grant(who, role, action or None), None, as_json)
 
 
-@command(PANEL)
+@command
 def revoke(site: Site, who: _Who, role: _Role, as_json: AsJson = False) -> None:
-    """As an admin, take a role away from now on. What was done in it stands."""
     answer(site, site.client.revoke(who, role), None, as_json)
 
 
-@command("Commands", profile)
+@subcommand(profile)
 def show(site: Site) -> None:
     """Print the profile as JSON, to read, or to edit and set."""
     output.print_json(site.client.profile().document)
 
 
-@command("Commands", profile)
+@subcommand(profile)
 def set_(site: Site, file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: AsJson = False) -> None:
     """Replace the profile, and judge all evidence again."""
     new = load_profile(file)
@@ -92,13 +90,9 @@ def set_(site: Site, file: Annotated[Path, typer.Argument(metavar="FILE")], as_j
     output.say(f"That changes {output.count(len(changed), 'work item')}{named}.")
 
 
-@command("Commands", profile)
+@subcommand(profile)
 def key(site: Site, file: Annotated[Path, typer.Argument(metavar="FILE", help="Where the private key goes.")]) -> None:
     """Make an Ed25519 key for your identity, and print its entry for the profile's `extensions.keys`."""
-    import os
-
-    from ledgerwork.store.connections.settings import find_identity
-    from ledgerwork.store.signing_keys import KEY_VARIABLE, make_key
 
     identity = find_identity(site.identity)
     signer = make_key(file, f"{identity}-{os.urandom(4).hex()}")

@@ -1,30 +1,24 @@
-"""What all commands share: how one is declared, the common options, and how the process ends."""
+"""The root of the command line: the common options, and how the process starts and ends."""
 
 import atexit
-import functools
-import inspect
 import io
 import os
 import sys
 import threading
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from ledgerwork.core.errors import LedgerworkError, UsageError
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.catalog import LazyGroup
 from ledgerwork.ops import signals
 
 # Time for users' threads and exit hooks once a command has ended. Python itself would wait for ever.
 _EXIT_SECONDS = 2.0
 _COMMON = "Database and identity"
 
-cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+cli = typer.Typer(cls=LazyGroup, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 
 def _common(metavar: str, help: str) -> Any:
@@ -34,40 +28,12 @@ def _common(metavar: str, help: str) -> Any:
 _Url = Annotated[str | None, _common("URL", "Default: `LEDGERWORK_DATABASE_URL`, else the local database.")]
 _Schema = Annotated[str | None, _common("NAME", "Default: `LEDGERWORK_SCHEMA`, else `ledgerwork`.")]
 _Identity = Annotated[str | None, _common("NAME", "Who acts. Default: `LEDGERWORK_IDENTITY`, else your user name.")]
-_COMMON_OPTIONS = {"database_url": _Url, "schema": _Schema, "identity": _Identity}
-
-
-def command(panel: str, group: typer.Typer = cli) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Declare a command whose first parameter is a `Site`. It takes the common options in that place.
-
-    `panel` is its heading in the help. To fail, it raises a `LedgerworkError` or `typer.Exit(1)`.
-    """
-
-    def declare(fn: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(fn)
-        def call(context: typer.Context, **given: Any) -> None:
-            after, before = {name: given.pop(name) for name in _COMMON_OPTIONS}, context.find_root().params
-            with Site(**{name: before[name] if value is None else value for name, value in after.items()}) as site:
-                fn(site, **given)
-
-        named = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-        own = list(inspect.signature(fn).parameters.values())[1:]
-        parameters = [
-            named("context", annotation=typer.Context),
-            *(named(each.name, default=each.default, annotation=each.annotation) for each in own),
-            *(named(name, default=None, annotation=option) for name, option in _COMMON_OPTIONS.items()),
-        ]
-        vars(call)["__signature__"] = inspect.Signature(parameters)
-        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        group.command(fn.__name__.rstrip("_").replace("_", "-"), rich_help_panel=panel)(call)
-        return fn
-
-    return declare
+COMMON_OPTIONS = {"database_url": _Url, "schema": _Schema, "identity": _Identity}
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
+        from importlib.metadata import version  # slow to import, and only this option needs it
 
         output.say(f"ledgerwork {version('ledgerwork')}")
         raise typer.Exit

@@ -1,4 +1,4 @@
-"""Commands about the database itself: its tables, its health, and the local cluster."""
+"""Commands about the database itself: its tables, its id and its health."""
 
 import time
 from functools import partial
@@ -7,27 +7,22 @@ from typing import Annotated
 import typer
 
 from ledgerwork.core.durations import to_ms
-from ledgerwork.core.errors import DatabaseUnavailable
-from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.base import AsJson, cli, command
+from ledgerwork.engine.operations.recovery import after_restore, vouch
+from ledgerwork.engine.operations.upgrade import finish_upgrade
+from ledgerwork.interfaces.cli import output, tables
+from ledgerwork.interfaces.cli.command import AsJson, command
 from ledgerwork.interfaces.cli.site import Site
-from ledgerwork.ops import signals
-
-_PANEL = "Look after the database"
+from ledgerwork.migrations import runner
+from ledgerwork.ops.doctor import examine
+from ledgerwork.store import installation as stored
+from ledgerwork.store.schema.revision import REVISIONS
+from ledgerwork.store.schema.table_locks import change_tables
 
 Wait = Annotated[str, typer.Option(metavar="DURATION", help="How long to keep trying while a table is in use.")]
 
-local = typer.Typer(help="Start or stop the local database in .ledgerwork/, or print its URL.")
-cli.add_typer(local, name="db", rich_help_panel=_PANEL)
 
-
-@command(_PANEL)
+@command
 def migrate(site: Site, wait: Wait = "1m", as_json: AsJson = False) -> None:
-    """Create the tables, or upgrade them to this release's."""
-    from ledgerwork.engine.operations.upgrade import finish_upgrade
-    from ledgerwork.migrations import runner
-    from ledgerwork.store.schema.revision import REVISIONS
-
     wait_seconds = to_ms(wait, "--wait", allow_zero=True) / 1000
     database = site.bare_engine.database
     before = runner.migrate(database, identity=site.identity, wait_seconds=wait_seconds)
@@ -44,7 +39,7 @@ def migrate(site: Site, wait: Wait = "1m", as_json: AsJson = False) -> None:
         output.say(f"Upgraded the schema {schema!r} from revision {before} to {now}.")
 
 
-@command(_PANEL)
+@command
 def restored(
     site: Site,
     nothing_lost: Annotated[
@@ -52,12 +47,7 @@ def restored(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Say that this database has lost its last commits, as after a restore. Run it before any worker starts.
-
-    Each unfinished run then counts an effect as unknown when it comes to it, in place of performing it again.
-    """
-    from ledgerwork.engine.operations.recovery import after_restore, vouch
-
+    """Each unfinished run then counts an effect as unknown when it comes to it, in place of performing it again."""
     if nothing_lost:
         site.engine.transact(vouch)
     count = 0 if nothing_lost else after_restore(site.engine)
@@ -69,17 +59,13 @@ def restored(
         output.say(f"{output.count(count, 'run')} may have lost events. Go on with the runbook's next step.")
 
 
-@command(_PANEL)
+@command
 def installation(
     site: Site,
     renew: Annotated[bool, typer.Option("--renew", help="Give a copy, such as for staging, an id of its own.")] = False,
     wait: Wait = "1m",
     as_json: AsJson = False,
 ) -> None:
-    """Print the id that this database's idempotency keys are derived from."""
-    from ledgerwork.store import installation as stored
-    from ledgerwork.store.schema.table_locks import change_tables
-
     deadline = time.monotonic() + to_ms(wait, "--wait", allow_zero=True) / 1000
     engine = site.engine
     if renew:
@@ -94,7 +80,7 @@ def installation(
         output.say(id)
 
 
-@command(_PANEL)
+@command
 def doctor(
     site: Site,
     snapshot_age: Annotated[
@@ -105,9 +91,6 @@ def doctor(
     ] = "5m",
     as_json: AsJson = False,
 ) -> None:
-    """Check the database and the workers, and say how to fix what is wrong."""
-    from ledgerwork.ops.doctor import examine
-
     oldest_seconds = to_ms(snapshot_age, "--snapshot-age", allow_zero=True) / 1000
     lag_seconds = to_ms(lag, "--lag", allow_zero=True) / 1000
     checks = examine(lambda: site.bare_engine.database, oldest_seconds, lag_seconds)
@@ -116,40 +99,7 @@ def doctor(
         output.print_json({"ok": not problems, "checks": checks})
     else:
         rows = [(c.name, c.status, f"{c.detail} {c.fix or ''}".strip()) for c in checks]
-        output.table(("check", "status", "detail"), rows)
+        tables.table(("check", "status", "detail"), rows)
         output.say()
         output.say(f"Found {output.count(problems, 'problem')}." if problems else "Found no problems.")
     raise typer.Exit(1 if problems else 0)
-
-
-@local.command()
-def start() -> None:
-    """Start the local database, making it if need be. It runs until `db stop`."""
-    from ledgerwork.ops.local_database import Cluster
-    from ledgerwork.store.connections.settings import LOCAL_FOLDER
-
-    with signals.deferred():
-        url, started = Cluster(LOCAL_FOLDER).start()
-    output.note(f"The local database in {LOCAL_FOLDER}/ {'has started' if started else 'is running already'}.")
-    output.say(url)
-
-
-@local.command()
-def stop() -> None:
-    """Stop the local database. Its data stays."""
-    from ledgerwork.ops.local_database import Cluster
-    from ledgerwork.store.connections.settings import LOCAL_FOLDER
-
-    with signals.deferred():
-        stopped = Cluster(LOCAL_FOLDER).stop()
-    output.note(f"The local database in {LOCAL_FOLDER}/ {'has stopped' if stopped else 'is not running'}.")
-
-
-@local.command()
-def url() -> None:
-    """Print the local database's URL, as psql takes it."""
-    from ledgerwork.store.connections.settings import LOCAL_FOLDER, running_cluster_url
-
-    if not (found := running_cluster_url(LOCAL_FOLDER)):
-        raise DatabaseUnavailable(f"The local database in {LOCAL_FOLDER}/ is not running. Run `ledgerwork db start`.")
-    output.say(found)

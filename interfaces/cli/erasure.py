@@ -1,23 +1,18 @@
 """Commands that erase values: by their subject, or by their age."""
 
-from __future__ import annotations
-
 import sys
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import Refused
-from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.engine.operations.retention import Erasure
+from ledgerwork.interfaces.cli import output, tables
+from ledgerwork.interfaces.cli.command import AsJson, command
 from ledgerwork.interfaces.cli.site import Site
 
-if TYPE_CHECKING:
-    from ledgerwork.engine.operations.retention import Erasure
-
-_PANEL = "Look after the database"
 _MOST_ROWS = 50
 
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
@@ -25,7 +20,7 @@ _Force = Annotated[bool, typer.Option("--force", help="Give up on failed deliver
 _Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first. Only a terminal is ever asked.")]
 
 
-@command(_PANEL)
+@command
 def erase(
     site: Site,
     subject: Annotated[str, typer.Option(metavar="TEXT", help="Exactly as it was given to `start`.")],
@@ -34,7 +29,6 @@ def erase(
     yes: _Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Erase the values of a subject's settled runs, for good. Exit 1 if any run is left."""
     _confirm("the settled runs of this subject", skip=yes or dry_run)
     done = site.client.erase(subject, dry_run=dry_run, force=force)
     _report(done, as_json)
@@ -43,7 +37,7 @@ def erase(
     raise typer.Exit(1 if done.left else 0)
 
 
-@command(_PANEL)
+@command
 def prune(
     site: Site,
     older_than: Annotated[str, typer.Option(metavar="DURATION", help="Such as 90d or '12 weeks'. `m` is minutes.")],
@@ -52,7 +46,6 @@ def prune(
     yes: _Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Erase the values of settled runs that ended longer ago than this, for good."""
     age_ms = to_ms(older_than, "--older-than", allow_zero=True, needs_unit=True)
     before = datetime.now(UTC) - timedelta(milliseconds=age_ms)
     _confirm(f"the settled runs that ended before {before:%Y-%m-%d %H:%M} UTC", skip=yes or dry_run)
@@ -75,7 +68,7 @@ def _report(done: Erasure, as_json: bool) -> None:
     rows = [(run_id, erased, "") for run_id in done.erased[:_MOST_ROWS]]
     rows += [(each.id, "left", each.reason) for each in done.left[:_MOST_ROWS]]
     if rows:
-        output.table(("run", "result", "reason"), rows)
+        tables.table(("run", "result", "reason"), rows)
         output.say()
     if more := len(done.erased) + len(done.left) - len(rows):
         output.note(f"There are {more:,} more. --json lists them all.")

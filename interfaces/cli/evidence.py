@@ -1,29 +1,31 @@
 """Commands that take evidence in, write it out, and judge it without a database."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from ledgerwork import governance
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.core.governance import Profile, Reading
+from ledgerwork.core.governance.canonical import byte_digest
+from ledgerwork.core.governance.drafts import BOOKKEEPING
+from ledgerwork.core.governance.lookalikes import lookalikes
+from ledgerwork.governance import load_sources
+from ledgerwork.interfaces.cli import evidence_export, output, tables
+from ledgerwork.interfaces.cli.command import AsJson, command
 from ledgerwork.interfaces.cli.json_arguments import read_json
 from ledgerwork.interfaces.cli.output import count
 from ledgerwork.interfaces.cli.site import Site
-from ledgerwork.interfaces.cli.work import PANEL, Risk, Role, answer
-
-if TYPE_CHECKING:
-    from ledgerwork.core.governance import Profile, Reading
+from ledgerwork.interfaces.cli.work import Risk, Role, answer
+from ledgerwork.store.connections.settings import find_identity
 
 _Folder = Annotated[Path, typer.Argument(metavar="DIR")]
 _MOST_ROWS = 100
 
 
-@command(PANEL)
+@command
 def publish(
     site: Site,
     type: Annotated[str, typer.Argument(metavar="TYPE", help="Such as TASK, REPORT, ISSUE or TRANSITION.")],
@@ -36,7 +38,6 @@ def publish(
     id: Annotated[str | None, typer.Option(metavar="OBJECT", help="Publishing it again changes nothing.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Publish any object, for good. Exit 1 if it is not valid; it is stored all the same."""
     references = [each.partition("=")[::2] for each in ref or ()]
     if not all(relation and target for relation, target in references):
         raise InvalidValue("Write each --ref as RELATION=ID, such as depends_on=task-1.")
@@ -47,11 +48,8 @@ def publish(
     answer(site, published, work, as_json)
 
 
-@command(PANEL)
+@command
 def ingest(site: Site, folder: _Folder, as_json: AsJson = False) -> None:
-    """Store every file of a folder, or of an export, exactly as it is, and judge it."""
-    from ledgerwork.governance import load_sources
-
     sources = list(load_sources(folder))
     done = site.client.ingest(sources)
     if as_json:
@@ -60,11 +58,8 @@ def ingest(site: Site, folder: _Folder, as_json: AsJson = False) -> None:
         output.say(f"Stored {count(done.stored, 'source')}; {done.known:,} had been stored before.")
 
 
-@command(PANEL)
+@command
 def export(site: Site, folder: _Folder, as_json: AsJson = False) -> None:
-    """Write every source and the profile into a new folder, for `read`."""
-    from ledgerwork.interfaces.cli import evidence_export
-
     done = evidence_export.export(site.client, folder)
     sources, digest = len(done.reading.sources), _digest(done.reading)
     if as_json:
@@ -78,7 +73,7 @@ def export(site: Site, folder: _Folder, as_json: AsJson = False) -> None:
     raise typer.Exit(1 if done.losses else 0)
 
 
-@command(PANEL)
+@command
 def read(
     site: Site,
     folder: _Folder,
@@ -88,10 +83,6 @@ def read(
     admin: Annotated[str | None, typer.Option(metavar="NAME", help="The built-in one's admin. Default: you.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the canonical result, byte for byte.")] = False,
 ) -> None:
-    """Judge a folder of evidence, with no database. Exit 1 unless all of it is valid."""
-    from ledgerwork import governance
-    from ledgerwork.store.connections.settings import find_identity
-
     if profile is None and any((folder / name).exists() for name in (governance.PROFILE_FILE, governance.MANIFEST)):
         profile = folder / governance.PROFILE_FILE
     if profile and admin:
@@ -107,8 +98,6 @@ def read(
 
 
 def load_profile(file: Path) -> Profile:
-    from ledgerwork import governance
-    from ledgerwork.core.governance.lookalikes import lookalikes
 
     profile = governance.Profile.load(file)
     for remark in lookalikes(profile):
@@ -117,14 +106,11 @@ def load_profile(file: Path) -> Profile:
 
 
 def _digest(reading: Reading) -> str:
-    from ledgerwork.core.governance.canonical import byte_digest
 
     return byte_digest(reading.to_json())
 
 
 def _tell(reading: Reading) -> None:
-    from ledgerwork.core.governance.drafts import BOOKKEEPING
-
     profile, nodes = reading.profile, reading.nodes
     judged = f"{count(len(reading.sources), 'source')} with {count(len(reading.records), 'object')}"
     output.say(
@@ -137,7 +123,7 @@ def _tell(reading: Reading) -> None:
         if not (work.carrier_id and nodes[work.carrier_id].node.type in BOOKKEEPING)
     ]
     findings = [(each.severity, each.code, each.source_id, each.detail) for each in reading.findings]
-    output.table(("id", "state", "acceptance", "standing"), works[:_MOST_ROWS], "Work")
-    output.table(("severity", "code", "source", "detail"), findings[:_MOST_ROWS], "Findings")
+    tables.table(("id", "state", "acceptance", "standing"), works[:_MOST_ROWS], "Work")
+    tables.table(("severity", "code", "source", "detail"), findings[:_MOST_ROWS], "Findings")
     if max(len(works), len(findings)) > _MOST_ROWS:
         output.note(f"Each table stops at {_MOST_ROWS} rows. --json has everything.")

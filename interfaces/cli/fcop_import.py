@@ -1,29 +1,27 @@
 """`import`: an FCoP workspace as evidence, once or for as long as it changes."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, Refused
-from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.core.formats.fcop import SOURCE_PREFIX, check_prefix, translate
+from ledgerwork.core.governance.builtin import FCOP
+from ledgerwork.interfaces.cli import output, tables
+from ledgerwork.interfaces.cli.command import AsJson, command
+from ledgerwork.interfaces.cli.fcop_workspace import Scan, find_workspace, hints, scan
 from ledgerwork.interfaces.cli.output import count
 from ledgerwork.interfaces.cli.site import Site
-from ledgerwork.interfaces.cli.work import PANEL
 from ledgerwork.ops import signals
+from ledgerwork.projections.read.work import WorkInfo
 from ledgerwork.store.connections.interrupts import wait_interruptibly
-
-if TYPE_CHECKING:
-    from ledgerwork.interfaces.cli.fcop_workspace import Scan
-    from ledgerwork.projections.read.work import WorkInfo
+from ledgerwork.store.connections.settings import LOCAL_FOLDER
 
 _IN_CONFLICT = ("disputed", "quarantined")
 # One scan serves a burst of events, so that a busy file cannot keep us scanning without a pause.
@@ -46,7 +44,8 @@ class Report:
         return not (self.unreadable or self.skipped or any(work.standing in _IN_CONFLICT for work in self.attention))
 
 
-def import_workspace(
+@command
+def import_(
     site: Site,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The workspace, or the project that holds it.")],
     watch: Annotated[bool, typer.Option("--watch", help="Go on importing changes until Ctrl-C.")] = False,
@@ -58,13 +57,7 @@ def import_workspace(
     ] = "",
     as_json: AsJson = False,
 ) -> None:
-    """Import an FCoP workspace: flat, v3 or 4.0.
-
-    It only reads the folder, and adds only what is new. Exit 1 if a file cannot be read or a task is in conflict.
-    """
-    from ledgerwork.core.formats.fcop import check_prefix
-    from ledgerwork.interfaces.cli.fcop_workspace import find_workspace, scan
-
+    """It only reads the folder, and adds only what is new. Exit 1 if a file cannot be read or a task is in conflict."""
     check_prefix(prefix)
     seconds = to_ms(every, "--every") / 1000
     root = find_workspace(folder)
@@ -81,13 +74,7 @@ def import_workspace(
     raise typer.Exit(0 if report.ok else 1)
 
 
-import_workspace.__name__ = "import"  # the command's name, which no function can have
-command(PANEL)(import_workspace)
-
-
 def _check_database(site: Site, root: Path) -> None:
-    from ledgerwork.core.governance.builtin import FCOP
-    from ledgerwork.store.connections.settings import LOCAL_FOLDER
 
     if not site._configured_url() and LOCAL_FOLDER.resolve().is_relative_to(root):
         raise InvalidValue(
@@ -103,8 +90,6 @@ def _check_database(site: Site, root: Path) -> None:
 
 def _import(site: Site, root: Path, found: Scan, prefix: str) -> Report:
     """One transaction stores it all, so no reader sees a transition without the observation that goes with it."""
-    from ledgerwork.core.formats.fcop import SOURCE_PREFIX, translate
-
     client = site.client
     translation = translate(found.files, client.sources(SOURCE_PREFIX + prefix), prefix=prefix)
     added = client.ingest(translation.sources).stored if translation.sources else 0
@@ -123,7 +108,6 @@ def _import(site: Site, root: Path, found: Scan, prefix: str) -> Report:
 
 
 def _watch(site: Site, root: Path, prefix: str, seconds: float, as_json: bool) -> None:
-    from ledgerwork.interfaces.cli.fcop_workspace import hints, scan
 
     def no_hints(error: OSError) -> None:
         output.note(f"File events are not available ({error.strerror or error}). The scans will find every change.")
@@ -157,7 +141,7 @@ def _tell(report: Report, last: Report | None) -> None:
     told = _tables(last) if last else {}
     for (title, columns), rows in _tables(report).items():
         known = set(told.get((title, columns), ()))
-        output.table(columns, [row for row in rows if row not in known], title)
+        tables.table(columns, [row for row in rows if row not in known], title)
     if report.attention and not last:
         output.say()
         output.say(f"`ledgerwork work show {report.attention[0].id}` says why, and who may act next.")

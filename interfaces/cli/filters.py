@@ -1,17 +1,14 @@
 """The options that choose runs, for every command that takes them."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from ledgerwork.core.filters import Wanted
+from ledgerwork.core.times import read_since
 from ledgerwork.interfaces.cli.site import Site
-
-if TYPE_CHECKING:
-    from ledgerwork.projections.read.queries import RunInfo
+from ledgerwork.projections.read.queries import RunInfo
 
 
 def option(metavar: str, help: str) -> Any:
@@ -41,8 +38,6 @@ class Filters(NamedTuple):
 
     def find(self, site: Site, limit: int | None = None) -> list[RunInfo]:
         """The runs that match, newest first."""
-        from ledgerwork.core.times import read_since
-
         since = None if self.since is None else read_since(self.since, "--since", datetime.now(UTC))
         return site.client.runs(
             self.workflow, self.status, self.failed_node, since, standing=self.standing, limit=limit

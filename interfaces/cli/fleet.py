@@ -4,17 +4,15 @@ from typing import Annotated
 
 import typer
 
-from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.interfaces.cli import output, tables
+from ledgerwork.interfaces.cli.command import AsJson, command
 from ledgerwork.interfaces.cli.site import Site
-
-PANEL = "Run the fleet"
 
 _Queue = Annotated[str | None, typer.Option(metavar="NAME", help="The queue.")]
 _Workflow = Annotated[str | None, typer.Option(metavar="NAME", help="The workflow, in all of its versions.")]
 
 
-@command(PANEL)
+@command
 def pause(
     site: Site,
     queue: _Queue = None,
@@ -22,14 +20,12 @@ def pause(
     note: Annotated[str | None, typer.Option(metavar="TEXT", help="Why. Waiting runs show it.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start no more steps of a queue or a workflow. Running steps finish, and new runs wait."""
     changed = site.client.pause(queue=queue, workflow=workflow, note=note)
     _report(queue, workflow, "is paused." if changed else "was paused already.", True, changed, as_json)
 
 
-@command(PANEL)
+@command
 def resume(site: Site, queue: _Queue = None, workflow: _Workflow = None, as_json: AsJson = False) -> None:
-    """Let a paused queue or workflow go on."""
     changed = site.client.resume(queue=queue, workflow=workflow)
     _report(queue, workflow, "is resumed." if changed else "was not paused.", False, changed, as_json)
 
@@ -42,9 +38,8 @@ def _report(queue: str | None, workflow: str | None, said: str, paused: bool, ch
         output.say(f"The {kind} {name!r} {said}")
 
 
-@command(PANEL)
+@command
 def queues(site: Site, as_json: AsJson = False) -> None:
-    """List queues with their depth and age, and all that is paused."""
     found, pauses = site.client.queues(), site.client.pauses()
     if as_json:
         output.print_json({"queues": found, "pauses": pauses})
@@ -53,40 +48,38 @@ def queues(site: Site, as_json: AsJson = False) -> None:
         (q.name, q.depth, f"{q.age_seconds:.0f}s", q.running, q.scheduled, q.limited, q.held, q.workers) for q in found
     ]
     if rows:
-        output.table(("queue", "depth", "age", "running", "scheduled", "limited", "held", "workers"), rows)
+        tables.table(("queue", "depth", "age", "running", "scheduled", "limited", "held", "workers"), rows)
     else:
         output.note("Nothing is queued, and no worker is alive.")
     paused = [(each.kind, each.name, each.paused_by, each.paused_at, each.note) for each in pauses]
-    output.table(("kind", "name", "by", "since", "note"), paused, "Paused")
+    tables.table(("kind", "name", "by", "since", "note"), paused, "Paused")
 
 
-@command(PANEL)
+@command
 def workers(site: Site, as_json: AsJson = False) -> None:
-    """List the workers that are alive, and those that died within the last hour."""
     found = site.client.workers()
     if as_json:
         output.print_json(found)
     elif found:
         rows = [(w.name, "alive" if w.alive else "dead", w.running, w.started_at, ", ".join(w.queues)) for w in found]
-        output.table(("worker", "state", "running", "started", "queues"), rows)
+        tables.table(("worker", "state", "running", "started", "queues"), rows)
     else:
         output.note("No worker is alive.")
 
 
-@command(PANEL)
+@command
 def versions(site: Site, as_json: AsJson = False) -> None:
-    """List the versions that still have runs in flight. Exit 1 if no live worker has a step that is needed."""
     found = site.client.versions()
     if as_json:
         output.print_json({"workflows": found.workflows, "steps": found.steps, "missing": found.missing})
     elif found.workflows or found.steps:
         flows = [(w.name, w.version, "yes" if w.current else "no", w.in_flight, w.oldest) for w in found.workflows]
-        output.table(("workflow", "version", "current", "in flight", "oldest"), flows)
+        tables.table(("workflow", "version", "current", "in flight", "oldest"), flows)
         steps = [
             (s.kind, s.name, s.version, s.queue, "yes" if s.current else "no", s.in_flight, s.queued, len(s.workers))
             for s in found.steps
         ]
-        output.table(("kind", "name", "version", "queue", "current", "in flight", "queued", "workers"), steps, "Code")
+        tables.table(("kind", "name", "version", "queue", "current", "in flight", "queued", "workers"), steps, "Code")
         for step in found.missing:
             who = f"{output.count(step.in_flight, 'run')} in flight" if step.in_flight else "new runs"
             output.note(

@@ -1,30 +1,33 @@
 """Checking and drawing workflows. A file or an app needs no database."""
 
-from __future__ import annotations
-
 import re
 import sys
 from contextlib import chdir
 from enum import StrEnum
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from ledgerwork.api.authoring.app import App
+from ledgerwork.api.authoring.bloge import File
 from ledgerwork.core.errors import InvalidValue, NotFound, UsageError, suggest
+from ledgerwork.core.formats.bloge.source import InvalidFile, Mistake
+from ledgerwork.core.graphs import diagrams
+from ledgerwork.core.graphs.diagrams import States, tally
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.validator import InvalidWorkflow, Problem
+from ledgerwork.core.names import check_name
+from ledgerwork.engine.registry import current_graph
+from ledgerwork.engine.transaction import Transaction
 from ledgerwork.interfaces.cli import output, work_graphs
-from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.interfaces.cli.apps import load_app
+from ledgerwork.interfaces.cli.command import AsJson, command
 from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.projections.read import queries
+from ledgerwork.store.connections.settings import find_limits
 
-if TYPE_CHECKING:
-    from ledgerwork.api.authoring.app import App
-    from ledgerwork.core.formats.bloge.source import Mistake
-    from ledgerwork.core.graphs.diagrams import States
-    from ledgerwork.core.graphs.model import Graph
-    from ledgerwork.engine.transaction import Transaction
-
-_PANEL = "Check workflows"
 _LOCATED = re.compile(r"(?P<file>.+?):(?P<line>\d+): (?P<detail>.*)", re.DOTALL)
 
 
@@ -33,7 +36,7 @@ class Format(StrEnum):
     dot = "dot"
 
 
-@command(_PANEL)
+@command
 def validate(
     site: Site,
     target: Annotated[str, typer.Argument(help="A work graph, a `.bloge` file, a `.py` file, or MODULE:APP.")],
@@ -42,7 +45,6 @@ def validate(
     values: work_graphs.Values = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a file, a template, or every workflow of an app. Exit 1 if there is a mistake."""
     if work_graphs.names_one(target, or_template=not _is_app(target)):
         work_graphs.validate(target, values, strict=not lenient, fix=fix, as_json=as_json)
         return
@@ -59,7 +61,7 @@ def validate(
         raise typer.Exit(1)
 
 
-@command(_PANEL)
+@command
 def graph(
     site: Site,
     target: Annotated[str, typer.Argument(help="A file, template:NAME, an app, a run's id, or a registered workflow.")],
@@ -69,9 +71,6 @@ def graph(
     format: Annotated[Format, typer.Option(help="The language of the drawing.")] = Format.mermaid,
     values: work_graphs.Values = None,
 ) -> None:
-    """Draw a workflow, or a run with the state of each node."""
-    from ledgerwork.core.graphs import diagrams
-
     states = None
     if work_graphs.names_one(target):
         drawn = work_graphs.to_draw(target, values, workflow)
@@ -104,14 +103,11 @@ def _is_app(target: str) -> bool:
 
 
 def _file(target: str) -> Graph:
-    from ledgerwork.api.authoring.bloge import File
-    from ledgerwork.store.connections.settings import find_limits
 
     return File(target, find_limits(None)).compile().graph
 
 
 def _app(target: str) -> App:
-    from ledgerwork.interfaces.cli.apps import load_app
 
     name, colon, attribute = target.partition(":")
     path = Path(name)
@@ -141,10 +137,6 @@ def _choose(app: App, name: str | None, target: str) -> Graph:
 
 
 def _recorded(tx: Transaction, target: str) -> tuple[Graph, States | None]:
-    from ledgerwork.core.graphs.diagrams import tally
-    from ledgerwork.core.names import check_name
-    from ledgerwork.engine.registry import current_graph
-    from ledgerwork.projections.read import queries
 
     if run := queries.run(tx.session, check_name(target, "A run's id or a workflow's name")):
         drawn = tx.loader.graph(run.version)
@@ -158,8 +150,6 @@ def _recorded(tx: Transaction, target: str) -> tuple[Graph, States | None]:
 
 def _examine(target: str) -> tuple[list[str], list[Mistake]]:
     """The names of the valid workflows, and the mistakes of the others."""
-    from ledgerwork.core.graphs.validator import InvalidWorkflow
-
     if _is_bloge(target):
         try:
             return [_file(target).name], []
@@ -186,8 +176,6 @@ def _examine(target: str) -> tuple[list[str], list[Mistake]]:
 
 
 def _mistakes(error: UsageError, target: str) -> list[Mistake]:
-    from ledgerwork.core.formats.bloge.source import InvalidFile, Mistake
-    from ledgerwork.core.graphs.validator import Problem
 
     if isinstance(error, InvalidFile):
         return error.mistakes

@@ -1,30 +1,23 @@
 """Listing a run's events."""
 
-from __future__ import annotations
-
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ledgerwork.interfaces.cli import output, truncate
-from ledgerwork.interfaces.cli.base import AsJson, RunId, command
-from ledgerwork.interfaces.cli.lists import PANEL
+from ledgerwork.interfaces.cli import output, tables, truncate
+from ledgerwork.interfaces.cli.command import AsJson, RunId, command
 from ledgerwork.interfaces.cli.site import Site
 from ledgerwork.interfaces.cli.truncate import Row
-
-if TYPE_CHECKING:
-    from ledgerwork.projections.read.queries import EventInfo
+from ledgerwork.interfaces.dossier import place_of
+from ledgerwork.projections.read.queries import EventInfo
 
 # Events that have no path, and of which a run may yet have any number.
 _COUNTLESS = ("loop.round_opened", "run.progress", "run.spent", "signal.received", "signal.repeated", "message.emitted")
 
 
-@command(PANEL)
+@command
 def history(
     site: Site, run: RunId, only: truncate.Only = None, whole: truncate.Everything = False, as_json: AsJson = False
 ) -> None:
-    """List a run's events as they are stored. `audit` is what verifies them."""
-    from ledgerwork.interfaces.dossier import place_of
-
     events = [(event, place_of(event)) for event in site.client.run(run).history()]
     if only is not None:
         names = truncate.names(place for _, place in events)
@@ -42,7 +35,7 @@ def history(
             lines.append(("...", *[None] * 4, f"{output.count(len(groups), 'event')} of {truncate.some(groups)}"))
         else:
             lines += [row.cells for row in stretch]
-    output.table(("seq", "at", "type", "node", "actor", "detail"), lines)
+    tables.table(("seq", "at", "type", "node", "actor", "detail"), lines)
     truncate.mention(sum((row.group, row.place) in left_out for row in rows))
 
 

@@ -9,12 +9,15 @@ from typing import Annotated
 import typer
 
 from ledgerwork.core.errors import LedgerworkError
-from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.engine.operations.audit import audit as run_audit
+from ledgerwork.engine.operations.audit import record
+from ledgerwork.engine.operations.rebuild import rebuild as run_rebuild
+from ledgerwork.interfaces.cli import audit_heads, output, tables
+from ledgerwork.interfaces.cli.command import AsJson, command
 from ledgerwork.interfaces.cli.output import count
 from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.store.log import estimated_events
 
-_PANEL = "Look after the database"
 _ADVICE = {
     "broken": "Broken streams are now quarantined: they run nothing more, and the rest go on.",
     "quarantined": "Once you have dealt with a quarantined stream, run `ledgerwork acknowledge STREAM --note TEXT`.",
@@ -26,7 +29,7 @@ _ADVICE = {
 }
 
 
-@command(_PANEL)
+@command
 def audit(
     site: Site,
     save: Annotated[
@@ -37,21 +40,14 @@ def audit(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Verify every chain, replay every stream, and compare with the tables.
-
-    A broken stream is quarantined. Only --against shows a cut tail, a deleted stream or a recomputed chain.
+    """A broken stream is quarantined. Only --against shows a cut tail, a deleted stream or a recomputed chain.
     The result goes on record, for the console.
     """
-    from ledgerwork.engine.operations.audit import audit as run_audit
-    from ledgerwork.engine.operations.audit import record
-    from ledgerwork.interfaces.cli import audit_heads
-    from ledgerwork.store.log import estimated_events
-
     with ExitStack() as stack:
         earlier = stack.enter_context(audit_heads.reading(against)) if against else iter(())
         writer = stack.enter_context(audit_heads.Writer(save)) if save else None
         engine, began = site.engine, time.monotonic()
-        with output.progress("Auditing events", partial(engine.read, estimated_events)) as advance:
+        with tables.progress("Auditing events", partial(engine.read, estimated_events)) as advance:
             ours = audit_heads.of_this_log(engine, earlier)
             report = run_audit(engine, against=ours, save=writer.add if writer else None, progress=advance)
         saved = writer.finish(replace=report.ok) if writer else None
@@ -64,7 +60,7 @@ def audit(
         output.print_json({"ok": report.ok, **vars(report), **lists, "saved": saved and str(saved)})
     else:
         if listed := [*report.findings, *report.acknowledged]:
-            output.table(("finding", "stream", "detail"), listed)
+            tables.table(("finding", "stream", "detail"), listed)
             output.say()
         verdict = "passed" if report.ok else f"failed with {count(len(report.findings), 'finding')}"
         compared = f", and the heads in {against}" if against else ""
@@ -79,14 +75,10 @@ def audit(
     raise typer.Exit(0 if report.ok else 1)
 
 
-@command(_PANEL)
+@command
 def rebuild(site: Site, as_json: AsJson = False) -> None:
-    """Restore the tables and the queue from the log. Workers may keep running."""
-    from ledgerwork.engine.operations.rebuild import rebuild as run_rebuild
-    from ledgerwork.store.log import estimated_events
-
     engine = site.engine
-    with output.progress("Replaying events", partial(engine.read, estimated_events)) as advance:
+    with tables.progress("Replaying events", partial(engine.read, estimated_events)) as advance:
         report = run_rebuild(engine, advance)
     if as_json:
         output.print_json(report)
@@ -100,6 +92,6 @@ def rebuild(site: Site, as_json: AsJson = False) -> None:
             "Its rows were removed: the log has no events for it.": report.removed,
         }
         rows = [(run_id, why) for why, run_ids in exceptions.items() for run_id in run_ids]
-        output.table(("run", "detail"), rows, "Not restored")
-        output.table(("detail",), [(loss,) for loss in report.lost_evidence], "Evidence that cannot be believed")
+        tables.table(("run", "detail"), rows, "Not restored")
+        tables.table(("detail",), [(loss,) for loss in report.lost_evidence], "Evidence that cannot be believed")
     raise typer.Exit(1 if report.quarantined or report.newer or report.lost_evidence else 0)

@@ -1,35 +1,30 @@
 """What a person asks of a run. Each command says what the run does next."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from shlex import quote
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from ledgerwork.api.client.runs import Run
+from ledgerwork.api.context import ACCEPT, KEEP, NOT_DONE, REDO
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, UsageError
 from ledgerwork.core.names import check_name
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.base import AsJson, RunId, command
+from ledgerwork.interfaces.cli.command import AsJson, RunId, command
 from ledgerwork.interfaces.cli.json_arguments import read_json
 from ledgerwork.interfaces.cli.site import Site
 from ledgerwork.interfaces.cli.truncate import some
-
-if TYPE_CHECKING:
-    from ledgerwork.api.client.runs import Run
-
-PANEL = "Act on runs"
+from ledgerwork.projections.read.queries import failed_deliveries
 
 
-@command(PANEL)
+@command
 def cancel(
     site: Site,
     run: RunId,
     compensate: Annotated[bool, typer.Option("--compensate", help="Undo the effects that have happened.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Cancel a run. Exit 1 if it had ended another way first."""
     handle = site.client.run(run)
     result = handle.cancel(compensate)
     unsettled = sorted({effect.node for effect in handle.effects() if effect.state in ("pending", "unknown")})
@@ -51,7 +46,7 @@ def cancel(
     raise typer.Exit(0 if result else 1)
 
 
-@command(PANEL)
+@command
 def resolve(
     site: Site,
     run: RunId,
@@ -68,9 +63,6 @@ def resolve(
     note: Annotated[str | None, typer.Option(metavar="TEXT", help="How you know. It goes on record.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether an effect happened, correct that, or rule on a conflict. It also dismisses what was missed."""
-    from ledgerwork.api.context import ACCEPT, KEEP, NOT_DONE, REDO
-
     flagged = [word for word, given in ((NOT_DONE, not_done), (KEEP, keep), (REDO, redo), (ACCEPT, accept)) if given]
     if len(flagged) + (receipt is not None) != 1:
         raise InvalidValue(
@@ -96,7 +88,7 @@ def resolve(
     report_run(handle, f"On record from {site.client.identity}: {said}.", as_json)
 
 
-@command(PANEL)
+@command
 def redeliver(
     site: Site,
     delivery: Annotated[
@@ -107,7 +99,6 @@ def redeliver(
         str | None, typer.Option(metavar="NAME", help="Send all of this subscriber's failed deliveries instead.")
     ] = None,
 ) -> None:
-    """Send a failed or unknown delivery again, under the same idempotency key."""
     if subscriber is not None and delivery is None:
         _redeliver_all(site, subscriber, as_json)
         return
@@ -123,8 +114,6 @@ def redeliver(
 
 
 def _redeliver_all(site: Site, subscriber: str, as_json: bool) -> None:
-    from ledgerwork.projections.read.queries import failed_deliveries
-
     check_name(subscriber, "A subscriber's name")
     ids = site.engine.read(lambda session: failed_deliveries(session, subscriber))
     if not ids:

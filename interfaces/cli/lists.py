@@ -4,14 +4,12 @@ from typing import Annotated
 
 import typer
 
-from ledgerwork.interfaces.cli import filters, output
-from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.interfaces.cli import filters, output, tables
+from ledgerwork.interfaces.cli.command import AsJson, command
 from ledgerwork.interfaces.cli.site import Site
 
-PANEL = "Look at runs"
 
-
-@command(PANEL)
+@command
 def runs(
     site: Site,
     workflow: filters.Workflow = None,
@@ -22,28 +20,26 @@ def runs(
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="The most runs to list.")] = 50,
     as_json: AsJson = False,
 ) -> None:
-    """List runs, newest first."""
     wanted = filters.Filters(workflow, status, standing, failed_node, since)
     found = wanted.find(site, limit + 1)
     if as_json:
         output.print_json(found[:limit])
     elif found:
         rows = [(r.id, r.workflow, r.status, r.standing, r.created_at, r.reason) for r in found[:limit]]
-        output.table(("id", "workflow", "status", "standing", "started", "reason"), rows)
+        tables.table(("id", "workflow", "status", "standing", "started", "reason"), rows)
     if len(found) > limit:
         output.note(f"There are more than these {limit:,}. Raise --limit to see them.")
     elif not found and not as_json:
         output.note("No runs match." if wanted.given else "No runs yet.")
 
 
-@command(PANEL)
+@command
 def inbox(site: Site, as_json: AsJson = False) -> None:
-    """List all that needs a person, oldest first."""
     items = site.client.inbox()
     if as_json:
         output.print_json(items)
     elif items:
         rows = [(i.kind, i.run_id or i.work_id, i.node, i.who, i.since, i.reason) for i in items]
-        output.table(("kind", "run or work", "node", "who", "since", "reason"), rows)
+        tables.table(("kind", "run or work", "node", "who", "since", "reason"), rows)
     else:
         output.note("The inbox is empty.")

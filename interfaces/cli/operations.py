@@ -6,17 +6,19 @@ from functools import partial
 from typing import Annotated
 
 import typer
+from prometheus_client import CollectorRegistry, generate_latest
 
 from ledgerwork.core.names import check_name
 from ledgerwork.interfaces.cli import output, telemetry
-from ledgerwork.interfaces.cli.base import AsJson, command
+from ledgerwork.interfaces.cli.command import AsJson, command
 from ledgerwork.interfaces.cli.site import Site
 from ledgerwork.ops import signals
+from ledgerwork.ops.metrics import FleetCollector, log
+from ledgerwork.ops.metrics.server import monitoring
+from ledgerwork.store.schema import roles
 
-_PANEL = "Look after the database"
 
-
-@command(_PANEL)
+@command
 def metrics(
     site: Site,
     port: Annotated[
@@ -25,11 +27,6 @@ def metrics(
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     log_format: telemetry.LogFormat = telemetry.Format.text,
 ) -> None:
-    """Print the fleet's gauges in Prometheus's format, or serve them."""
-    from prometheus_client import CollectorRegistry, generate_latest
-
-    from ledgerwork.ops.metrics import FleetCollector, log
-    from ledgerwork.ops.metrics.server import monitoring
 
     telemetry.set_up_logs(log_format)
     with closing(FleetCollector(site.engine.database)) as collector:
@@ -48,7 +45,7 @@ def metrics(
                 time.sleep(0.1)
 
 
-@command(_PANEL)
+@command
 def db_role(
     site: Site,
     name: Annotated[str, typer.Argument(metavar="ROLE", help="A PostgreSQL role. It is made if it is missing.")],
@@ -56,12 +53,7 @@ def db_role(
     sql: Annotated[bool, typer.Option("--sql", help="Print the statements, and run none.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Give a PostgreSQL role what workers and clients need, and no way to change history.
-
-    Run it as the owner of the tables. The rights also cover the tables that later migrations add.
-    """
-    from ledgerwork.store.schema import roles
-
+    """Run it as the owner of the tables. The rights also cover the tables that later migrations add."""
     role = check_name(name, "A role's name")
     if sql:
         script = site.engine.read(partial(roles.statements, role=role, read_only=read_only))
@@ -79,16 +71,14 @@ def db_role(
         output.say("It is new, and has no password. Give it one with `\\password ROLE` in psql.")
 
 
-@command(_PANEL)
+@command
 def acknowledge(
     site: Site,
     stream: Annotated[str, typer.Argument(metavar="STREAM", help="The quarantined stream, or its run's id.")],
     note: Annotated[str, typer.Option(metavar="TEXT", help="What happened, and what you did. It goes on record.")],
     as_json: AsJson = False,
 ) -> None:
-    """Say that a quarantined stream has been dealt with.
-
-    It leaves the inbox, and fails no audit unless it changes again. A run that has only lost events can then be
+    """It leaves the inbox, and fails no audit unless it changes again. A run that has only lost events can then be
     cancelled, or resumed with `retry`.
     """
     name = site.client.acknowledge(stream, note)

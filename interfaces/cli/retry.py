@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.interfaces.cli import filters, output
-from ledgerwork.interfaces.cli.base import AsJson, command
-from ledgerwork.interfaces.cli.interventions import PANEL, report_run
+from ledgerwork.interfaces.cli import filters, output, tables
+from ledgerwork.interfaces.cli.command import AsJson, command
+from ledgerwork.interfaces.cli.interventions import report_run
 from ledgerwork.interfaces.cli.site import Site
 
 
-@command(PANEL)
+@command
 def retry(
     site: Site,
     names: Annotated[
@@ -34,7 +34,6 @@ def retry(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Reopen failed runs, or give a parked step, a reconciler or a compensation another go."""
     names, wanted = names or [], filters.Filters(workflow, status, standing, failed_node, since)
     if everything and (names or many):
         raise InvalidValue("--all chooses the runs by its filters, so it takes no ids and no --many.")
@@ -84,7 +83,7 @@ def _retry_many(site: Site, ids: list[str], dry_run: bool, as_json: bool) -> Non
         output.print_json(results)
     elif results:
         done = "would retry" if dry_run else "retried"
-        output.table(("id", "result", "reason"), [(r.id, done if r.retried else "refused", r.reason) for r in results])
+        tables.table(("id", "result", "reason"), [(r.id, done if r.retried else "refused", r.reason) for r in results])
     tally = f"{retried:,} of {output.count(len(results), 'run')}"
     output.note(f"Would retry {tally}. Nothing has changed." if dry_run else f"Retried {tally}.")
     raise typer.Exit(0 if retried == len(results) else 1)

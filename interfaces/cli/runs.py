@@ -1,30 +1,26 @@
-"""Starting a run, and waiting for it."""
-
-from __future__ import annotations
+"""Commands that start a run and wait for it, send it a signal, or fork it."""
 
 import math
 import time
 from shlex import quote
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from ledgerwork.api.client.runs import Run
+from ledgerwork.api.codecs import ANY
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import BrokenStream, InvalidValue, ResultTimeout, RunFailed
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.base import AsJson, RunId, command
-from ledgerwork.interfaces.cli.interventions import PANEL
+from ledgerwork.interfaces.cli.command import AsJson, RunId, command
 from ledgerwork.interfaces.cli.json_arguments import read_json
 from ledgerwork.interfaces.cli.site import Site
-
-if TYPE_CHECKING:
-    from ledgerwork.api.client.runs import Run
 
 _SECONDS_BETWEEN_REMARKS = 1.0
 
 
-@command("Act on runs")
+@command
 def start(
     site: Site,
     workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="The name of a registered workflow.")],
@@ -46,7 +42,6 @@ def start(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start a run, and print its id."""
     if value is not None and input is not None:
         raise InvalidValue("The input is given twice: as an argument, and with --input. Leave one out.")
     seconds = math.inf if timeout is None else to_ms(timeout, "--timeout", allow_zero=True) / 1000
@@ -70,8 +65,6 @@ def start(
 
 def _shown(result: object) -> Any:
     """With its secrets masked, and its bytes as JSON."""
-    from ledgerwork.api.codecs import ANY
-
     return payloads.decode(ANY.encode(result, "output", payloads.UNLIMITED))
 
 
@@ -94,10 +87,7 @@ def _result(run: Run, seconds: float) -> Any:
         told = info.reason
 
 
-# MERGED: Sending a run a signal, and forking one.
-
-
-@command(PANEL)
+@command
 def signal(
     site: Site,
     run: RunId,
@@ -109,7 +99,6 @@ def signal(
     key: Annotated[str | None, typer.Option(metavar="TEXT", help="Sent twice with this key, it counts once.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Send a signal, and print what became of it: delivered, kept, duplicate or late. Exit 1 if late."""
     if value is not None and payload is not None:
         raise InvalidValue("The payload is given twice: as an argument, and with --payload. Leave one out.")
     written = payload if value is None else value
@@ -124,7 +113,7 @@ def signal(
         raise typer.Exit(1)
 
 
-@command(PANEL)
+@command
 def fork(
     site: Site,
     run: RunId,
@@ -137,7 +126,6 @@ def fork(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start a new run that inherits a run's results from before a node, and print its id."""
     old = site.client.run(run)
     new = old.fork(node, repeat=repeat, id=id)
     if as_json:

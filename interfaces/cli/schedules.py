@@ -1,31 +1,27 @@
 """Commands about schedules."""
 
-from __future__ import annotations
-
 from collections import Counter
 from datetime import UTC, datetime
 from itertools import islice
 from shlex import quote
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from ledgerwork.core.durations import from_datetime
-from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.base import AsJson, cli, command
+from ledgerwork.core import cron
+from ledgerwork.core.durations import from_datetime, spell
+from ledgerwork.core.times import read_time
+from ledgerwork.interfaces.cli import output, tables
+from ledgerwork.interfaces.cli.command import AsJson, subcommand
 from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.projections.read.schedules import ScheduleInfo
 
-if TYPE_CHECKING:
-    from ledgerwork.projections.read.schedules import ScheduleInfo
+schedule = typer.Typer()
 
-schedule = typer.Typer(help="List, pause, resume, backfill or remove schedules, or try out a cron line.")
-cli.add_typer(schedule, name="schedule", rich_help_panel="Act on runs")
-
-_PANEL = "Commands"
 _Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name: by default, its workflow's.")]
 
 
-@command(_PANEL, schedule)
+@subcommand(schedule)
 def list_(site: Site, as_json: AsJson = False) -> None:
     """List the schedules, with each one's next slot in its own zone."""
     found = site.client.schedules()
@@ -33,14 +29,14 @@ def list_(site: Site, as_json: AsJson = False) -> None:
         output.print_json([_plain(each) for each in found])
     elif found:
         rows = [(s.name, s.workflow, s.cron, s.timezone, s.state, _local(s.next_at, s), s.last_run_id) for s in found]
-        output.table(("name", "workflow", "cron", "timezone", "state", "next", "last run"), rows)
+        tables.table(("name", "workflow", "cron", "timezone", "state", "next", "last run"), rows)
     else:
         output.note("No schedules yet. An app declares one with app.schedule, and its worker registers it.")
     _mention_overdue(found)
     _mention_missed(site, found)
 
 
-@command(_PANEL, schedule)
+@subcommand(schedule)
 def show(
     site: Site,
     name: _Name,
@@ -48,8 +44,6 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a schedule, and what became of its latest slots."""
-    from ledgerwork.core.durations import spell
-
     handle = site.client.schedule(name)
     info, slots = handle.info(), handle.slots(limit)
     if as_json:
@@ -58,32 +52,32 @@ def show(
         terms = {key: info[key] for key in ("name", "workflow", "cron", "timezone", "missed", "overlap")}
         terms |= {"tolerance": spell(round(info.tolerance.total_seconds() * 1000)), "input": output.preview(info.input)}
         changed = f"{_local(info.changed_at, info)} by {info.changed_by}"
-        output.fields(terms | {"state": info.state, "next": _local(info.next_at, info), "changed": changed})
+        tables.fields(terms | {"state": info.state, "next": _local(info.next_at, info), "changed": changed})
         rows = [(_local(s.slot, info), "backfilled" if s.backfill else s.outcome, s.run_id or s.reason) for s in slots]
-        output.table(("slot", "outcome", "run or reason"), rows, "Slots")
+        tables.table(("slot", "outcome", "run or reason"), rows, "Slots")
     _mention_overdue([info])
     _mention_missed(site, [info])
 
 
-@command(_PANEL, schedule)
+@subcommand(schedule)
 def pause(site: Site, name: _Name, as_json: AsJson = False) -> None:
     """Start no more runs until `resume`. A deploy does not end the pause."""
     _report(site.client.schedule(name).pause(), as_json)
 
 
-@command(_PANEL, schedule)
+@subcommand(schedule)
 def resume(site: Site, name: _Name, as_json: AsJson = False) -> None:
     """Go on from the next slot. `backfill` starts those that passed meanwhile."""
     _report(site.client.schedule(name).resume(), as_json)
 
 
-@command(_PANEL, schedule)
+@subcommand(schedule)
 def remove(site: Site, name: _Name, as_json: AsJson = False) -> None:
     """End a schedule, even for workers that still declare it. Its runs and its record stay."""
     _report(site.client.schedule(name).remove(), as_json)
 
 
-@command(_PANEL, schedule)
+@subcommand(schedule)
 def backfill(
     site: Site,
     name: _Name,
@@ -102,7 +96,7 @@ def backfill(
     elif results:
         info, words = handle.info(), {"started": "would start"} if dry_run else {}
         rows = [(_local(r.slot, info), words.get(r.outcome, r.outcome), r.run_id) for r in results]
-        output.table(("slot", "outcome", "run"), rows)
+        tables.table(("slot", "outcome", "run"), rows)
     counts = Counter(result.outcome for result in results)
     tally = f"{output.count(counts['started'], 'run')} for {output.count(len(results), 'slot')}"
     output.note(f"Would start {tally}. Nothing has changed." if dry_run else f"Started {tally}.")
@@ -110,7 +104,7 @@ def backfill(
         output.note("The schedule has yet to come to the pending slots. Its policies decide them once a worker does.")
 
 
-@command(_PANEL, schedule)
+@subcommand(schedule)
 def dismiss(site: Site, name: _Name, as_json: AsJson = False) -> None:
     """Record that a schedule's missed slots need no run."""
     slots = site.client.schedule(name).dismiss()
@@ -120,7 +114,7 @@ def dismiss(site: Site, name: _Name, as_json: AsJson = False) -> None:
         output.say(f"Dismissed {output.count(len(slots), 'missed slot')}.")
 
 
-@schedule.command(rich_help_panel=_PANEL)
+@schedule.command()
 def preview(
     line: Annotated[str, typer.Argument(metavar="EXPR", help="A cron line, in quotes, such as '0 9 * * mon-fri'.")],
     timezone: Annotated[str, typer.Option(metavar="ZONE", help="Such as Europe/Berlin.")] = "UTC",
@@ -132,9 +126,6 @@ def preview(
     as_json: AsJson = False,
 ) -> None:
     """Print the times at which a cron line fires, at or after --from. It needs no database."""
-    from ledgerwork.core import cron
-    from ledgerwork.core.times import read_time
-
     cron.check(line, timezone)
     first = read_time("now" if start is None else start, "--from", timezone, from_datetime(datetime.now(UTC)))
     times = [cron.local(slot, timezone) for slot in islice(cron.fires(line, timezone, first - 1), count)]
@@ -150,7 +141,6 @@ def _plain(info: ScheduleInfo) -> dict[str, object]:
 
 
 def _local(moment: datetime | None, info: ScheduleInfo) -> str | None:
-    from ledgerwork.core import cron
 
     return cron.local(from_datetime(moment), info.timezone).isoformat(timespec="seconds") if moment else None
 

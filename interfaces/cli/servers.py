@@ -8,14 +8,16 @@ from typing import Annotated
 
 import typer
 
+from ledgerwork.api.client.client import Client
 from ledgerwork.core.errors import UsageError
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.base import command
+from ledgerwork.interfaces.cli.command import command
 from ledgerwork.interfaces.cli.site import Site
 from ledgerwork.interfaces.cli.telemetry import Format, LogFormat, LogLevel, set_up_logs
+from ledgerwork.migrations.runner import install
 from ledgerwork.ops import signals
+from ledgerwork.store.connections.settings import IDENTITY_VARIABLE
 
-PANEL = "Serve others"
 _POOL_SIZE = 10
 
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Beyond loopback, put a proxy with TLS in front.")]
@@ -32,7 +34,7 @@ def needing(extra: str) -> Iterator[None]:
         raise UsageError(f"This needs {error.name}. Install it: pip install 'ledgerwork[{extra}]'") from None
 
 
-@command(PANEL)
+@command
 def serve(
     site: Site,
     host: Host = "127.0.0.1",
@@ -41,12 +43,9 @@ def serve(
     log_format: LogFormat = Format.text,
     log_level: LogLevel = None,
 ) -> None:
-    """Serve the console and the HTTP API, until SIGTERM or Ctrl-C."""
     with needing("server"):
         from ledgerwork.interfaces.http.app import create_app
         from ledgerwork.interfaces.http.server import running
-    from ledgerwork.api.client.client import Client
-    from ledgerwork.migrations.runner import install
 
     set_up_logs(log_format, log_level)
     with Client(site.url(), site.identity, schema=site.schema, pool_size=_POOL_SIZE) as client:
@@ -64,16 +63,12 @@ def serve(
         raise typer.Exit(0 if stops else 1)
 
 
-@command(PANEL)
+@command
 def mcp(site: Site) -> None:
-    """Give an agent its tools over standard input and output, under the identity that you name."""
-    from ledgerwork.store.connections.settings import IDENTITY_VARIABLE
-
     if not (site.identity or os.environ.get(IDENTITY_VARIABLE)):
         raise UsageError(f"Name the agent with --identity or {IDENTITY_VARIABLE}. It would otherwise act as you.")
     with needing("mcp"):
         from ledgerwork.interfaces.mcp.server import create_server
-    from ledgerwork.api.client.client import Client
 
     # Not `site.client`: that gives a new local database its tables, and whoever does so is its admin.
     with Client(site.url(), site.identity, schema=site.schema) as client:

@@ -1,22 +1,19 @@
 """Showing one run in full."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ledgerwork.core import payloads
 from ledgerwork.core.names import check_name
-from ledgerwork.interfaces.cli import output, truncate
-from ledgerwork.interfaces.cli.base import AsJson, RunId, command
-from ledgerwork.interfaces.cli.lists import PANEL
+from ledgerwork.core.runs.status import describe
+from ledgerwork.interfaces.agent_sessions import AgentSession
+from ledgerwork.interfaces.cli import output, tables, truncate
+from ledgerwork.interfaces.cli.command import AsJson, RunId, command
 from ledgerwork.interfaces.cli.site import Site
 from ledgerwork.interfaces.cli.truncate import Row, is_under, label
-
-if TYPE_CHECKING:
-    from ledgerwork.interfaces.agent_sessions import AgentSession
-    from ledgerwork.interfaces.dossier import Dossier, OpenApproval
-    from ledgerwork.projections.read.channels import ChannelFact
-    from ledgerwork.projections.read.queries import AttemptInfo, EffectInfo, StepInfo
+from ledgerwork.interfaces.dossier import Dossier, OpenApproval, read_dossier
+from ledgerwork.projections.read.channels import ChannelFact
+from ledgerwork.projections.read.queries import AttemptInfo, EffectInfo, StepInfo
 
 # The parts of a report that have a node and a path, and for the others, the fields by which `--node` finds a row.
 _PLACED = ("steps", "attempts", "sessions", "effects", "children", "approvals")
@@ -28,13 +25,10 @@ _NAMED_BY = {
 }
 
 
-@command(PANEL)
+@command
 def show(
     site: Site, run: RunId, only: truncate.Only = None, whole: truncate.Everything = False, as_json: AsJson = False
 ) -> None:
-    """Show a run: why it is where it is, its steps, attempts, effects, children, signals and deliveries."""
-    from ledgerwork.interfaces.dossier import read_dossier
-
     run_id = check_name(run, "A run's id")
     dossier = site.engine.read(lambda session: read_dossier(session, run_id), snapshot=True)
     if only is not None:
@@ -66,8 +60,8 @@ def _narrowed(dossier: Dossier, wanted: list[str]) -> Dossier:
 
 
 def _print_run(dossier: Dossier) -> None:
-    run, glimpse = dossier.run, output.preview
-    output.fields(
+    run = dossier.run
+    tables.fields(
         {
             "run": run.id,
             "workflow": f"{run.workflow} (version {run.version[:12]})",
@@ -84,36 +78,35 @@ def _print_run(dossier: Dossier) -> None:
             "finished": run.finished_at,
             "erased": run.erased_at,
             "cost": f"{dossier.cost:,.6f}".rstrip("0").rstrip(".") if dossier.cost else None,
-            "input": glimpse(dossier.values.input),
-            "output": glimpse(dossier.values.output),
+            "input": output.preview(dossier.values.input),
+            "output": output.preview(dossier.values.output),
         }
     )
     for asked in dossier.approvals:
         output.say()
         output.say("Waiting for approval")
         terms = {"node": _node(asked), "title": asked.title, "role": asked.role, "digest": asked.digest}
-        output.fields(terms | {"params": output.as_json(asked.params)})
+        tables.fields(terms | {"params": output.as_json(asked.params)})
 
 
 def _sections(dossier: Dossier) -> dict[str, tuple[tuple[str, ...], list[Row]]]:
-    glimpse = output.preview
     children = [
         Row((label(c.node, c.path), c.run.id, c.run.status, c.run.reason), c.node, c.path, c.run.status)
         for c in dossier.children
     ]
     signals = [
-        Row((s.name, s.at, s.by, s.state, glimpse(s.payload)), s.name, str(number), s.state)
+        Row((s.name, s.at, s.by, s.state, output.preview(s.payload)), s.name, str(number), s.state)
         for number, s in enumerate(dossier.signals)
     ]
     progress = [
-        Row((p.node, p.at, p.stage, glimpse(p.fact)), p.node, str(number), "more")
+        Row((p.node, p.at, p.stage, output.preview(p.fact)), p.node, str(number), "more")
         for number, p in enumerate(dossier.progress)
     ]
     deliveries = [
         Row((d.id, d.topic, d.subscriber, d.state, d.attempts, _error(d.error)), d.subscriber, d.id, d.state)
         for d in dossier.deliveries
     ]
-    refusals = [Row((e.at, e.actor, glimpse(e.data), glimpse(e.payload)), "", "", "") for e in dossier.refusals]
+    refusals = [Row((e.at, e.actor, output.preview(e.data), output.preview(e.payload)), "", "", "") for e in dossier.refusals]
     return {
         "Steps": (("node", "status", "attempts", "result"), [*map(_step, dossier.steps)]),
         "Attempts": (
@@ -191,8 +184,6 @@ def _ending(attempt: AttemptInfo) -> str:
 
 
 def _error(error: Any) -> str:
-    from ledgerwork.core import payloads
-    from ledgerwork.core.runs.status import describe
 
     if isinstance(error, dict) and {"type", "message"} <= error.keys():
         return describe(payloads.dump(error))

@@ -8,12 +8,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from ledgerwork.core.errors import InvalidValue
+from ledgerwork.engine.engine import Engine
 from ledgerwork.interfaces.cli import output, telemetry
+from ledgerwork.migrations.runner import install
 from ledgerwork.ops import signals
+from ledgerwork.ops.local_database import Cluster
+from ledgerwork.store.connections.settings import LOCAL_FOLDER, URL_VARIABLE
 
 if TYPE_CHECKING:
     from ledgerwork.api.client.client import Client
-    from ledgerwork.engine.engine import Engine
 
 
 class Site:
@@ -29,9 +32,6 @@ class Site:
 
         With `stop_on_exit`, a local database that this call starts is stopped when the command ends.
         """
-        from ledgerwork.ops.local_database import Cluster
-        from ledgerwork.store.connections.settings import LOCAL_FOLDER
-
         telemetry.set_up_traces()  # here, since a command has loaded its app by now, and has yet to start a run
         if configured := self._configured_url():
             return configured
@@ -51,7 +51,6 @@ class Site:
         return url
 
     def _configured_url(self) -> str | None:
-        from ledgerwork.store.connections.settings import URL_VARIABLE
 
         return self.given_url or os.environ.get(URL_VARIABLE)
 
@@ -63,8 +62,6 @@ class Site:
     @cached_property
     def client(self) -> Client:
         """The local database is ours, so it gets its tables on first use. Any other is left to `migrate`."""
-        from ledgerwork.migrations.runner import install
-
         if not self._configured_url():
             install(self.bare_engine.database, self.identity)
         return self._client
@@ -75,7 +72,7 @@ class Site:
 
     @cached_property
     def _client(self) -> Client:
-        from ledgerwork.api.client.client import Client
+        from ledgerwork.api.client.client import Client  # only here, since a worker needs no client
 
         return self._ending.enter_context(Client(self.url(), self.identity, schema=self.schema))
 

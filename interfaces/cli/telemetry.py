@@ -9,6 +9,9 @@ from typing import Annotated
 
 import typer
 
+from ledgerwork.engine.tracing import find_tracer
+from ledgerwork.interfaces.cli import log_setup
+
 _log = logging.getLogger("ledgerwork")
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
@@ -40,7 +43,6 @@ LogLevel = Annotated[
 
 
 def set_up_logs(format: Format = Format.text, level: Level | None = None, **constant: str) -> None:
-    from ledgerwork.interfaces.cli import log_setup
 
     log_setup.set_up(format is Format.json, level and level.upper(), constant)
 
@@ -50,11 +52,10 @@ def set_up_traces() -> None:
     """Export by OTLP, if OpenTelemetry's own variables say where to and no provider has been set."""
     if not any(map(os.environ.get, _ENDPOINTS)) or _choice("OTEL_TRACES_EXPORTER") == "none":
         return
-    from ledgerwork.engine.tracing import find_tracer
 
     if find_tracer():
         return
-    try:
+    try:  # these come with the extra `otel`
         from opentelemetry import trace
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
         from opentelemetry.sdk.trace import TracerProvider

@@ -4,16 +4,15 @@ from typing import Annotated
 
 import typer
 
-from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.base import AsJson, cli, command
-from ledgerwork.interfaces.cli.servers import PANEL
+from ledgerwork.engine.operations import tokens
+from ledgerwork.interfaces.cli import output, tables
+from ledgerwork.interfaces.cli.command import AsJson, subcommand
 from ledgerwork.interfaces.cli.site import Site
 
-token = typer.Typer(help="Create, list and revoke the tokens that the server takes.")
-cli.add_typer(token, name="token", rich_help_panel=PANEL)
+token = typer.Typer()
 
 
-@command("Commands", token)
+@subcommand(token)
 def create(
     site: Site,
     who: Annotated[str, typer.Argument(metavar="IDENTITY", help="Recorded on all that is done with the token.")],
@@ -25,8 +24,6 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Print a new token. Only its hash is stored, so it cannot be shown again."""
-    from ledgerwork.engine.operations import tokens
-
     text, info = tokens.create(site.engine, who, role, queues=queue or (), expires=expires)
     if as_json:
         output.print_json({"token": text, **vars(info)})
@@ -35,16 +32,14 @@ def create(
     output.note(f"Keep it now: it cannot be shown again. `ledgerwork token revoke {info.id}` ends it.")
 
 
-@command("Commands", token)
+@subcommand(token)
 def list_(site: Site, as_json: AsJson = False) -> None:
     """List every token, oldest first, with who made it and whether it still works."""
-    from ledgerwork.engine.operations import tokens
-
     found = sorted(tokens.listed(site.engine), key=lambda info: info.created_at)
     if as_json:
         output.print_json(found)
         return
-    output.table(
+    tables.table(
         ("id", "identity", "role", "state", "created", "by", "expires", "queues"),
         [
             (t.id, t.identity, t.role, t.state, t.created_at, t.created_by, t.expires_at, ", ".join(t.queues))
@@ -53,15 +48,13 @@ def list_(site: Site, as_json: AsJson = False) -> None:
     )
 
 
-@command("Commands", token)
+@subcommand(token)
 def revoke(
     site: Site,
     id: Annotated[str, typer.Argument(metavar="ID", help="The id that `token list` shows, or the token itself.")],
     as_json: AsJson = False,
 ) -> None:
     """End a token, from the next request on."""
-    from ledgerwork.engine.operations import tokens
-
     info = tokens.revoke(site.engine, id)
     if as_json:
         output.print_json(info)

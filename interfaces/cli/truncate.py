@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 from ledgerwork.core.filters import choose
-from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli import output, tables
 
 Everything = Annotated[bool, typer.Option("--all", help="List every item, round and inner step.")]
 Only = Annotated[
@@ -81,7 +81,7 @@ def table(columns: Sequence[str], rows: Sequence[Row], title: str, *, whole: boo
         tally = ", ".join(f"{number:,} {state}" for state, number in states[group].most_common())
         return [label(group, "..."), *[None] * (len(columns) - 2), f"and {tally}"]
 
-    output.table(columns, [summary(line) if isinstance(line, str) else line for line in lines], title)
+    tables.table(columns, [summary(line) if isinstance(line, str) else line for line in lines], title)
     return sum(counts.total() for counts in states.values())
 
 

@@ -1,26 +1,19 @@
 """`ledgerwork work`: the everyday things that people do to a work item."""
 
-from __future__ import annotations
-
 from shlex import quote
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.interfaces.cli import filters, output
-from ledgerwork.interfaces.cli.base import AsJson, cli, command
+from ledgerwork.engine.governance.publisher import Published
+from ledgerwork.interfaces.cli import filters, output, tables
+from ledgerwork.interfaces.cli.command import AsJson, subcommand
 from ledgerwork.interfaces.cli.json_arguments import read_json
 from ledgerwork.interfaces.cli.site import Site
 
-if TYPE_CHECKING:
-    from ledgerwork.engine.governance.publisher import Published
-
-PANEL = "Govern work"
-
-group = typer.Typer(help="Create, report on, review, accept and look at work. Exit 1 if an attempt does not count.")
-cli.add_typer(group, name="work", rich_help_panel=PANEL)
-verb = command("Commands", group)
+work_ = typer.Typer()
+verb = subcommand(work_)
 
 WorkId = Annotated[str, typer.Argument(metavar="WORK", help="The work item's id.")]
 Role = Annotated[str | None, typer.Option("--role", metavar="ROLE", help="Default: a suitable one that you hold.")]
@@ -179,8 +172,8 @@ def show(site: Site, work: WorkId, as_json: AsJson = False) -> None:
         )
         for each in story.objects
     ]
-    output.table(("id", "type", "by", "standing", "body"), rows, "Objects")
-    output.table(("id", "status", "reason"), [(run.id, run.status, run.reason) for run in story.runs], "Runs")
+    tables.table(("id", "type", "by", "standing", "body"), rows, "Objects")
+    tables.table(("id", "status", "reason"), [(run.id, run.status, run.reason) for run in story.runs], "Runs")
 
 
 @verb
@@ -197,7 +190,7 @@ def list_(
         output.print_json(found[:limit])
     elif found:
         rows = [(each.id, each.state, each.acceptance, each.standing, each.responsible) for each in found[:limit]]
-        output.table(("id", "state", "acceptance", "standing", "responsible"), rows)
+        tables.table(("id", "state", "acceptance", "standing", "responsible"), rows)
     else:
         output.note("No work matches." if state or standing else "No work yet. `ledgerwork work create` makes some.")
     if len(found) > limit:

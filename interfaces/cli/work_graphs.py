@@ -1,18 +1,17 @@
 """What `validate` and `graph` do with a work-graph file or a template."""
 
-from __future__ import annotations
-
 import sys
-from typing import TYPE_CHECKING, Annotated
+from importlib.machinery import PathFinder
+from typing import Annotated
 
 import typer
 
+from ledgerwork.api.authoring.work_graphs import WorkFile, is_work_graph, templates
 from ledgerwork.core.errors import InvalidValue, NotFound, suggest
+from ledgerwork.core.formats.workgraph import documents
+from ledgerwork.core.graphs.model import Graph
 from ledgerwork.interfaces.cli import output
-
-if TYPE_CHECKING:
-    from ledgerwork.api.authoring.work_graphs import WorkFile
-    from ledgerwork.core.graphs.model import Graph
+from ledgerwork.store.connections.settings import find_limits
 
 Values = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Fill a work graph's placeholder. Repeatable.")
@@ -21,9 +20,6 @@ Values = Annotated[
 
 def names_one(target: str, *, or_template: bool = False) -> bool:
     """With `or_template`, a template's bare name counts too, unless a module here has that name."""
-    from importlib.machinery import PathFinder
-
-    from ledgerwork.api.authoring.work_graphs import is_work_graph, templates
 
     if or_template and target in templates():
         return PathFinder.find_spec(target, ["."]) is None
@@ -32,8 +28,6 @@ def names_one(target: str, *, or_template: bool = False) -> bool:
 
 def validate(target: str, values: list[str] | None, *, strict: bool, fix: bool, as_json: bool) -> None:
     """With `fix`, standard output is the graph alone, and the mistakes that are left go to standard error."""
-    from ledgerwork.core.formats.workgraph import documents
-
     file = _open(target, values, strict=strict)
     graphs, problems, fixed = file.compile(fix=fix)
     if fix and graphs:
@@ -60,8 +54,6 @@ def to_draw(target: str, values: list[str] | None, subgraph: str | None) -> Grap
 
 
 def _open(target: str, given: list[str] | None, *, strict: bool) -> WorkFile:
-    from ledgerwork.api.authoring.work_graphs import WorkFile
-    from ledgerwork.store.connections.settings import find_limits
 
     values = {}
     for pair in given or ():

@@ -9,7 +9,7 @@ from ledgerwork.interfaces import paging
 from ledgerwork.interfaces.console import cards
 from ledgerwork.interfaces.console.router import Visit, pages
 from ledgerwork.projections.read import glimpses
-from ledgerwork.projections.read import inbox as troubles
+from ledgerwork.projections.read import inbox as incidents
 from ledgerwork.projections.read.filters import choose_ids
 from ledgerwork.projections.read.pages import inbox_key
 from ledgerwork.store.connections.session import Session
@@ -24,10 +24,10 @@ def inbox(visit: Visit) -> Response:
 
     def read(session: Session) -> dict[str, object]:
         run_ids = choose_ids(session, "run", visit.wanted("run"), "run")
-        counts = troubles.by_kind(session, run_ids)
+        counts = incidents.by_kind(session, run_ids)
         chosen = choose("kind", visit.wanted("kind"), [*cards.TITLES, *counts])
         found = paging.page(
-            lambda key, count: troubles.items(session, key, count, kind=chosen, run_id=run_ids),
+            lambda key, count: incidents.items(session, key, count, kind=chosen, run_id=run_ids),
             inbox_key,
             _KEY,
             after or None,

@@ -17,8 +17,7 @@ from ledgerwork.engine.unit_of_work import no_such_run
 from ledgerwork.interfaces.console import cards, diagram, replay, timeline
 from ledgerwork.interfaces.console.router import Visit, pages
 from ledgerwork.projections.loader import Loader
-from ledgerwork.projections.read import channels as channels
-from ledgerwork.projections.read import glimpses, inbox, parts, queries
+from ledgerwork.projections.read import channels, glimpses, inbox, parts, queries
 from ledgerwork.projections.read.glimpses import Focus
 from ledgerwork.store.connections.session import Session
 

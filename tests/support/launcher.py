@@ -23,7 +23,7 @@ PRELOADED = (
     *(
         "ledgerwork.api.authoring.app",
         "ledgerwork.api.client.client",
-        "ledgerwork.interfaces.cli",
+        *(f"ledgerwork.interfaces.cli.{name}" for name in ("tables", "worker")),
         "ledgerwork.workers.worker",
     ),
 )

@@ -1,0 +1,119 @@
+"""`worker`: running an app's steps. A worker loads whatever this module imports, so it imports little."""
+
+import logging
+from contextlib import AbstractContextManager, nullcontext
+from typing import Annotated
+
+import typer
+from prometheus_client import REGISTRY
+
+from ledgerwork.core.durations import to_ms
+from ledgerwork.core.errors import LedgerworkError, UsageError
+from ledgerwork.interfaces.cli.apps import load_app
+from ledgerwork.interfaces.cli.command import command
+from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.telemetry import Format, Level, LogFormat, LogLevel, set_up_logs
+from ledgerwork.ops import signals
+from ledgerwork.ops.metrics.server import monitoring
+from ledgerwork.workers.runtime import process_reaper
+from ledgerwork.workers.worker import Worker
+
+log = logging.getLogger("ledgerwork.worker")
+
+
+def _duration(option: typer.CallbackParam, text: str) -> str:
+    to_ms(text, f"--{option.name}", allow_zero=option.name == "grace")
+    return text
+
+
+Target = Annotated[str, typer.Argument(metavar="MODULE:APP", help="For `app = App()` in shop.py: `shop:app`.")]
+Concurrency = Annotated[int, typer.Option(min=1, metavar="N", help="The most steps to run at once.")]
+Lease = Annotated[
+    str, typer.Option(metavar="DURATION", callback=_duration, help="How long a dead worker keeps its steps.")
+]
+Grace = Annotated[
+    str, typer.Option(metavar="DURATION", callback=_duration, help="How long running steps get after SIGTERM.")
+]
+
+
+@command
+def worker(
+    site: Site,
+    target: Target,
+    concurrency: Concurrency = 100,
+    lease: Lease = "30s",
+    grace: Grace = "25s",
+    queue: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Serve this queue; repeat for more. Default: all.")
+    ] = None,
+    max_crashes: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Park a step that was running when this many workers died.")
+    ] = 3,
+    poll: Annotated[
+        str, typer.Option(metavar="DURATION", callback=_duration, help="The longest pause between looks for work.")
+    ] = "1s",
+    name: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Recorded on attempts. Default: --identity, else host:pid.")
+    ] = None,
+    listen: Annotated[bool, typer.Option(help="Wake on NOTIFY. Without it, polling finds the work.")] = True,
+    listen_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar="LEDGERWORK_LISTEN_URL", help="A way past a pooler, for wake-ups alone."),
+    ] = None,
+    metrics_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="Serve /metrics, /healthz and /readyz.")
+    ] = None,
+    metrics_host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to serve them.")] = "127.0.0.1",
+    log_format: LogFormat = Format.text,
+    log_level: LogLevel = None,
+) -> None:
+    """Running steps then get the grace period, and the rest are handed over. A second signal ends that period."""
+
+    # The default registry, so that what steps count is served too.
+    registry = None if metrics_port is None else REGISTRY
+    running = Worker(
+        load_app(target),
+        site.url(),
+        schema=site.schema,
+        concurrency=concurrency,
+        lease=lease,
+        grace=grace,
+        queues=queue or (),
+        max_crashes=max_crashes,
+        poll=poll,
+        name=name or site.identity,
+        listen=listen,
+        listen_url=listen_url,
+        metrics=registry,
+    )
+    monitor = None
+    if metrics_port is not None:
+        probes = {"/healthz": running.health.why_dead, "/readyz": running.health.why_unready}
+        monitor = monitoring(metrics_host, metrics_port, REGISTRY, probes)
+    run_worker(running, log_format, log_level, monitor)
+
+
+def run_worker(
+    running: Worker,
+    log_format: Format = Format.text,
+    log_level: Level | None = None,
+    monitor: AbstractContextManager[str] | None = None,
+) -> None:
+
+    set_up_logs(log_format, log_level, worker=running.name)
+    try:
+        process_reaper.start()  # only now, since the local database is not ours to end
+    except OSError as error:
+        log.warning("Processes that steps start may outlive this worker: %s.", error)
+    try:
+        with signals.handling(lambda _: running.stop(), shared=True), monitor or nullcontext() as url:
+            if url:
+                log.info("Metrics and health checks are at %s.", url)
+            clean = running.run()
+    except LedgerworkError as error:
+        if log_format is Format.text:
+            raise
+        log.error("%s", error)
+        raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
+    log.info("Worker %s has stopped.", running.name)
+    raise typer.Exit(0 if clean else 1)
