@@ -10,6 +10,7 @@ from ledgerwork.api.client.filters import run_filters
 from ledgerwork.api.client.runs import Run
 from ledgerwork.core import payloads
 from ledgerwork.core.filters import Wanted
+from ledgerwork.core.json_output import Stored
 from ledgerwork.core.names import check_name
 from ledgerwork.engine.unit_of_work import no_such_run
 from ledgerwork.interfaces import paging
@@ -34,7 +35,7 @@ def run_detail(client: Client, run_id: str) -> RunDetail:
         if (info := queries.run(session, run_id)) is None:
             raise no_such_run(run_id)
         *_, error, output = next(iter(queries.endings(session, [run_id])), (None, None))
-        output, error = (payloads.decode(text or payloads.NULL) for text in (output, error))
+        output, error = (Stored(text or payloads.NULL) for text in (output, error))
         return RunDetail(**vars(info), input=pages.run_input(session, run_id), output=output, error=error)
 
     check_name(run_id, "A run's id")

@@ -1,6 +1,5 @@
 """Exporting the evidence, as a folder that `load_sources` reads back under the same source ids."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from ledgerwork.api.client.client import Client
 from ledgerwork.core.errors import InvalidValue, StreamError
 from ledgerwork.core.governance import Reading, read
 from ledgerwork.core.governance.sources import Source
+from ledgerwork.core.json_output import as_ascii, exact_json, spaced
 from ledgerwork.governance import MANIFEST, PROFILE_FILE
 from ledgerwork.projections import evidence
 from ledgerwork.store.connections.session import Session
@@ -39,7 +39,7 @@ def export(client: Client, folder: Path) -> Export:
         (folder / MANIFEST).write_bytes(b"")  # until it is written, the export cannot pass for a whole one
         (folder / PROFILE_FILE).write_bytes(survey.profile.to_json())
         reading = read(map(written, evidence.scan(session, survey, losses)), survey.profile)
-        (folder / MANIFEST).write_text(json.dumps({"source_ids": names}, indent=1) + "\n", "ascii")
+        (folder / MANIFEST).write_text(as_ascii(spaced(exact_json({"source_ids": names}), 1)) + "\n", "ascii")
         return Export(reading, losses)
 
     try:

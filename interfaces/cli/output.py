@@ -6,10 +6,8 @@ Any text may be a user's, so it passes through `printable` and is never read as 
 import re
 import sys
 
-import msgspec
-
+from ledgerwork.core.json_output import exact_json, spaced
 from ledgerwork.core.names import shorten
-from ledgerwork.interfaces.json_output import exact_json
 
 # What a terminal would act on: controls, line separators, and the marks that reorder text.
 _ACTIVE = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
@@ -42,14 +40,14 @@ def count(number: int, noun: str) -> str:
 
 def print_json(value: object) -> None:
     """UTF-8 whatever the locale. It takes plain data, dataclasses and datetimes."""
-    text = msgspec.json.format(exact_json(value)).decode()
+    text = spaced(exact_json(value), 2).decode()
     sys.stdout.buffer.write(_escape_json(text).encode() + b"\n")
     sys.stdout.buffer.flush()
 
 
 def as_json(value: object) -> str:
     """A whole value as one line of JSON."""
-    return _escape_json(msgspec.json.format(exact_json(value), indent=0).decode())
+    return _escape_json(spaced(exact_json(value), 0).decode())
 
 
 def preview(value: object) -> str:

@@ -106,7 +106,9 @@ def _sections(dossier: Dossier) -> dict[str, tuple[tuple[str, ...], list[Row]]]:
         Row((d.id, d.topic, d.subscriber, d.state, d.attempts, _error(d.error)), d.subscriber, d.id, d.state)
         for d in dossier.deliveries
     ]
-    refusals = [Row((e.at, e.actor, output.preview(e.data), output.preview(e.payload)), "", "", "") for e in dossier.refusals]
+    refusals = [
+        Row((e.at, e.actor, output.preview(e.data), output.preview(e.payload)), "", "", "") for e in dossier.refusals
+    ]
     return {
         "Steps": (("node", "status", "attempts", "result"), [*map(_step, dossier.steps)]),
         "Attempts": (

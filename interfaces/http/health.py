@@ -5,13 +5,14 @@ import asyncio
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from ledgerwork.interfaces.http.problems import ExactResponse
 from ledgerwork.interfaces.http.service import service_of
 from ledgerwork.store.schema import revision
 
 router = APIRouter(tags=["server"])
 
 
-@router.get("/healthz", operation_id="health")
+@router.get("/healthz", operation_id="health", response_class=ExactResponse)
 async def health(request: Request) -> dict[str, str]:
     """Whether the database answers, with the tables of this release. It is tried once."""
 

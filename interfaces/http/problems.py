@@ -1,16 +1,17 @@
-"""Errors as RFC 9457 problems."""
+"""JSON responses, and errors as RFC 9457 problems."""
 
 import logging
 import re
 from collections.abc import Mapping
 from http import HTTPStatus
 
-import msgspec
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from ledgerwork.core import errors
+from ledgerwork.core.json_output import exact_json
 from ledgerwork.core.names import shorten, well_formed
 
 log = logging.getLogger("ledgerwork.server")
@@ -32,6 +33,11 @@ _UNAVAILABLE = "The database is not available. A change that was asked for may o
 _UNEXPECTED = "The server failed. Its log says why."
 
 
+class ExactResponse(JSONResponse):
+    def render(self, content: object) -> bytes:
+        return exact_json(content)
+
+
 class Problem(HTTPException):
     """Raise it to answer with this status. `code` is for programs, and defaults to the status's name."""
 
@@ -44,8 +50,7 @@ class Problem(HTTPException):
     def response(self) -> Response:
         status = self.status_code
         fields = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
-        body = msgspec.json.encode(fields | {"code": self.code, "detail": self.detail})
-        return Response(body, status, self.headers, MEDIA_TYPE)
+        return ExactResponse(fields | {"code": self.code, "detail": self.detail}, status, self.headers, MEDIA_TYPE)
 
 
 # Python has renamed these, and a code must not change with its version.

@@ -15,7 +15,7 @@ from mcp.types import ToolAnnotations
 from ledgerwork.api.client.client import Client
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import LedgerworkError, Refused, StreamError, UsageError
-from ledgerwork.interfaces.json_output import exact_json
+from ledgerwork.core.json_output import exact_json
 from ledgerwork.interfaces.mcp import tools
 
 log = logging.getLogger("ledgerwork.mcp")

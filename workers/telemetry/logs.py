@@ -1,11 +1,12 @@
 """Log lines that name their run and node, whether we wrote them or a step did."""
 
-import json
 import logging
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
 from ledgerwork.core.graphs.nodes import shown
+from ledgerwork.core.json_output import Stored, as_ascii, exact_json
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.state.step import Attempt
 from ledgerwork.workers.runtime.jobs import Job
@@ -60,13 +61,19 @@ class JsonFormatter(logging.Formatter):
             line["stack"] = record.stack_info
         given = {name: value for name, value in vars(record).items() if name not in _OF_EVERY_RECORD} | (event or {})
         extra = {name: value for name, value in given.items() if name not in line and not str(name).startswith("_")}
-        return json.dumps(line | {name: _plain(value) for name, value in extra.items()}, default=str)
+        return as_ascii(exact_json(line | {name: _field(value) for name, value in extra.items()}, str))
 
 
-def _plain(value: object) -> object:
+def _field(value: object) -> Stored:
     """A field that JSON cannot hold, such as NaN or a list that contains itself, must not lose the line."""
-    try:
-        json.dumps(value, default=str, allow_nan=False)
-    except (TypeError, ValueError):
-        return repr(value)
-    return value
+    with suppress(Exception):
+        return Stored(exact_json(value, _text))
+    with suppress(Exception):
+        return Stored(exact_json(repr(value)))
+    return Stored(exact_json(object.__repr__(value)))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        raise ValueError(value)
+    return str(value)

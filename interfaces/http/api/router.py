@@ -20,9 +20,8 @@ from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.events.tokens import Role
 from ledgerwork.core.json_text import parse_json, short_integer
 from ledgerwork.engine.operations.tokens import Principal
-from ledgerwork.interfaces.http.problems import Problem
+from ledgerwork.interfaces.http.problems import ExactResponse, Problem
 from ledgerwork.interfaces.http.service import Service, service_of
-from ledgerwork.interfaces.json_output import exact_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -80,7 +79,7 @@ class Routes:
 def answer(value: object, status: int) -> Response:
     if isinstance(value, Response):
         return value
-    return Response(exact_json(value), status, {"Cache-Control": "no-store"}, "application/json")
+    return ExactResponse(value, status, {"Cache-Control": "no-store"})
 
 
 class _Guarded(APIRoute):

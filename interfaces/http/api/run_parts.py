@@ -10,11 +10,11 @@ from fastapi.responses import StreamingResponse
 from ledgerwork.api.client.runs import Run
 from ledgerwork.core.events.catalog import StartRefused
 from ledgerwork.core.events.streams import REFUSAL, RUN
+from ledgerwork.core.json_output import exact_json
 from ledgerwork.interfaces.dossier import OpenApproval, read_dossier
 from ledgerwork.interfaces.http.api.common import OR_DURATION, After, Limit, TheRun, looks
 from ledgerwork.interfaces.http.api.router import Routes
 from ledgerwork.interfaces.http.api.runs import has_ended
-from ledgerwork.interfaces.json_output import exact_json
 from ledgerwork.interfaces.outlook import part_page
 from ledgerwork.interfaces.paging import Number, Page, Text, page_of
 from ledgerwork.projections.read import pages

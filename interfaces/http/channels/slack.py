@@ -3,12 +3,11 @@
 import time
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
 from slack_sdk.signature import SignatureVerifier
 
 from ledgerwork.api.authoring.limits import MOST_PRIORITY
 from ledgerwork.interfaces.http.channels.receiver import Reception
-from ledgerwork.interfaces.http.problems import Problem
+from ledgerwork.interfaces.http.problems import ExactResponse, Problem
 from ledgerwork.workers.channels.adapter import Arrival
 from ledgerwork.workers.channels.slack import inbound
 
@@ -43,7 +42,9 @@ def router(reception: Reception, secret: str) -> APIRouter:
         began = time.monotonic()
         arrivals, challenge = inbound.parse_event(await verified(request))
         return (
-            await acknowledge(request, arrivals, began) if challenge is None else JSONResponse({"challenge": challenge})
+            await acknowledge(request, arrivals, began)
+            if challenge is None
+            else ExactResponse({"challenge": challenge})
         )
 
     @routes.post("/interactivity")

@@ -5,7 +5,6 @@ import time
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import JSONResponse
 
 from ledgerwork.api.authoring.channels import WEBHOOK_NAME, webhook_channel
 from ledgerwork.core import payloads
@@ -13,7 +12,7 @@ from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.channels import Received
 from ledgerwork.core.json_text import parse_json, short_integer
 from ledgerwork.interfaces.http.channels.receiver import Reception
-from ledgerwork.interfaces.http.problems import Problem
+from ledgerwork.interfaces.http.problems import ExactResponse, Problem
 from ledgerwork.workers.channels import webhooks
 from ledgerwork.workers.channels.adapter import Arrival
 
@@ -50,6 +49,6 @@ def router(reception: Reception) -> APIRouter:
             raise Problem(401, _UNSIGNED)
         if fate == "conflict":
             raise Problem(422, "That webhook-id has come before with another body. Both are kept; the first counts.")
-        return await reception.answer(request, JSONResponse({"id": id}, 202), [id], began)
+        return await reception.answer(request, ExactResponse({"id": id}, 202), [id], began)
 
     return routes
