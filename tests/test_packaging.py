@@ -122,7 +122,7 @@ WITHOUT_EXTRAS = f"import sys; sys.modules.update(dict.fromkeys({EXTRAS}))\n" + 
 def test_the_help_and_a_mistyped_command_load_no_command(tmp_path, argument):
     script = COMMAND_LINE + f"base._run([{argument!r}]); print(*sys.modules)"
     loaded = run(sys.executable, "-c", script, cwd=tmp_path).split()
-    assert {"psycopg", "ledgerwork.interfaces.cli.site"}.intersection(loaded) == set()
+    assert {"psycopg", "ledgerwork.interfaces.cli.command"}.intersection(loaded) == set()
 
 
 def test_the_worker_command_loads_only_what_a_worker_needs(tmp_path):

@@ -7,10 +7,9 @@ from typing import Annotated
 import typer
 
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.command import AsJson, RunId, command, subcommand
+from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command, subcommand
 from ledgerwork.interfaces.cli.evidence import load_profile
 from ledgerwork.interfaces.cli.interventions import report_run
-from ledgerwork.interfaces.cli.site import Site
 from ledgerwork.interfaces.cli.work import answer
 from ledgerwork.store.connections.settings import find_identity
 from ledgerwork.store.signing_keys import KEY_VARIABLE, make_key

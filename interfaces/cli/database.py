@@ -10,8 +10,7 @@ from ledgerwork.core.durations import to_ms
 from ledgerwork.engine.operations.recovery import after_restore, vouch
 from ledgerwork.engine.operations.upgrade import finish_upgrade
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, command
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import AsJson, Site, command
 from ledgerwork.migrations import runner
 from ledgerwork.ops.doctor import examine
 from ledgerwork.store import installation as stored
@@ -74,10 +73,7 @@ def installation(
         )
     else:
         id = engine.read(stored.read)
-    if as_json:
-        output.print_json({"installation": id})
-    else:
-        output.say(id)
+    output.report(as_json, {"installation": id}, id)
 
 
 @command

@@ -13,9 +13,8 @@ from ledgerwork.api.client.client import Client
 from ledgerwork.core.errors import UsageError
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.apps import load_app
-from ledgerwork.interfaces.cli.command import command
+from ledgerwork.interfaces.cli.command import Site, command
 from ledgerwork.interfaces.cli.servers import needing
-from ledgerwork.interfaces.cli.site import Site
 from ledgerwork.interfaces.cli.worker import Concurrency, Grace, Lease, Target, run_worker
 from ledgerwork.workers.runtime import registration
 from ledgerwork.workers.worker import Worker

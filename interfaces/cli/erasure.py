@@ -10,8 +10,7 @@ from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import Refused
 from ledgerwork.engine.operations.retention import Erasure
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, command
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import AsJson, Site, command
 
 _MOST_ROWS = 50
 

@@ -14,10 +14,9 @@ from ledgerwork.core.governance.drafts import BOOKKEEPING
 from ledgerwork.core.governance.lookalikes import lookalikes
 from ledgerwork.governance import load_sources
 from ledgerwork.interfaces.cli import evidence_export, output, tables
-from ledgerwork.interfaces.cli.command import AsJson, command
+from ledgerwork.interfaces.cli.command import AsJson, Site, command
 from ledgerwork.interfaces.cli.json_arguments import read_json
 from ledgerwork.interfaces.cli.output import count
-from ledgerwork.interfaces.cli.site import Site
 from ledgerwork.interfaces.cli.work import Risk, Role, answer
 from ledgerwork.store.connections.settings import find_identity
 
@@ -52,10 +51,7 @@ def publish(
 def ingest(site: Site, folder: _Folder, as_json: AsJson = False) -> None:
     sources = list(load_sources(folder))
     done = site.client.ingest(sources)
-    if as_json:
-        output.print_json(done)
-    else:
-        output.say(f"Stored {count(done.stored, 'source')}; {done.known:,} had been stored before.")
+    output.report(as_json, done, f"Stored {count(done.stored, 'source')}; {done.known:,} had been stored before.")
 
 
 @command

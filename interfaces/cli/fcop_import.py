@@ -14,10 +14,9 @@ from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, Refused
 from ledgerwork.core.formats.fcop import SOURCE_PREFIX, check_prefix, translate
 from ledgerwork.core.governance.builtin import FCOP
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, command
+from ledgerwork.interfaces.cli.command import AsJson, Site, command
 from ledgerwork.interfaces.cli.fcop_workspace import Scan, find_workspace, hints, scan
 from ledgerwork.interfaces.cli.output import count
-from ledgerwork.interfaces.cli.site import Site
 from ledgerwork.ops import signals
 from ledgerwork.projections.read.work import WorkInfo
 from ledgerwork.store.connections.interrupts import wait_interruptibly

@@ -7,7 +7,7 @@ import typer
 
 from ledgerwork.core.filters import Wanted
 from ledgerwork.core.times import read_since
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import Site
 from ledgerwork.projections.read.queries import RunInfo
 
 

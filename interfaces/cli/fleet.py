@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, command
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import AsJson, Site, command
 
 _Queue = Annotated[str | None, typer.Option(metavar="NAME", help="The queue.")]
 _Workflow = Annotated[str | None, typer.Option(metavar="NAME", help="The workflow, in all of its versions.")]
@@ -32,10 +31,9 @@ def resume(site: Site, queue: _Queue = None, workflow: _Workflow = None, as_json
 
 def _report(queue: str | None, workflow: str | None, said: str, paused: bool, changed: bool, as_json: bool) -> None:
     kind, name = ("workflow", workflow) if queue is None else ("queue", queue)
-    if as_json:
-        output.print_json({"kind": kind, "name": name, "paused": paused, "changed": changed})
-    else:
-        output.say(f"The {kind} {name!r} {said}")
+    output.report(
+        as_json, {"kind": kind, "name": name, "paused": paused, "changed": changed}, f"The {kind} {name!r} {said}"
+    )
 
 
 @command

@@ -23,8 +23,7 @@ from ledgerwork.engine.registry import current_graph
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.interfaces.cli import output, work_graphs
 from ledgerwork.interfaces.cli.apps import load_app
-from ledgerwork.interfaces.cli.command import AsJson, command
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import AsJson, Site, command
 from ledgerwork.projections.read import queries
 from ledgerwork.store.connections.settings import find_limits
 

@@ -4,8 +4,7 @@ from itertools import groupby
 from typing import Any
 
 from ledgerwork.interfaces.cli import output, tables, truncate
-from ledgerwork.interfaces.cli.command import AsJson, RunId, command
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
 from ledgerwork.interfaces.cli.truncate import Row
 from ledgerwork.interfaces.dossier import place_of
 from ledgerwork.projections.read.queries import EventInfo

@@ -13,9 +13,8 @@ from ledgerwork.engine.operations.audit import audit as run_audit
 from ledgerwork.engine.operations.audit import record
 from ledgerwork.engine.operations.rebuild import rebuild as run_rebuild
 from ledgerwork.interfaces.cli import audit_heads, output, tables
-from ledgerwork.interfaces.cli.command import AsJson, command
+from ledgerwork.interfaces.cli.command import AsJson, Site, command
 from ledgerwork.interfaces.cli.output import count
-from ledgerwork.interfaces.cli.site import Site
 from ledgerwork.store.log import estimated_events
 
 _ADVICE = {

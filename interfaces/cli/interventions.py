@@ -11,9 +11,8 @@ from ledgerwork.api.context import ACCEPT, KEEP, NOT_DONE, REDO
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, UsageError
 from ledgerwork.core.names import check_name
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.command import AsJson, RunId, command
+from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
 from ledgerwork.interfaces.cli.json_arguments import read_json
-from ledgerwork.interfaces.cli.site import Site
 from ledgerwork.interfaces.cli.truncate import some
 from ledgerwork.projections.read.queries import failed_deliveries
 
@@ -107,10 +106,9 @@ def redeliver(
     site.client.redeliver(delivery)
     deliveries = site.client.run(delivery.rpartition(":")[0]).deliveries()
     found = next(each for each in deliveries if each.id == delivery)
-    if as_json:
-        output.print_json(found)
-    else:
-        output.say(f"Delivery {delivery!r} of {found.topic!r} to {found.subscriber!r} will be sent again.")
+    output.report(
+        as_json, found, f"Delivery {delivery!r} of {found.topic!r} to {found.subscriber!r} will be sent again."
+    )
 
 
 def _redeliver_all(site: Site, subscriber: str, as_json: bool) -> None:
@@ -121,10 +119,7 @@ def _redeliver_all(site: Site, subscriber: str, as_json: bool) -> None:
     for each in ids:
         with suppress(Refused):  # someone else has sent it again meanwhile
             site.client.redeliver(each)
-    if as_json:
-        output.print_json(ids)
-    else:
-        output.say(f"{output.count(len(ids), 'message')} to {subscriber!r} will be sent again.")
+    output.report(as_json, ids, f"{output.count(len(ids), 'message')} to {subscriber!r} will be sent again.")
 
 
 def report_run(run: Run, done: str, as_json: bool) -> None:

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from ledgerwork.interfaces.cli import filters, output, tables
-from ledgerwork.interfaces.cli.command import AsJson, command
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import AsJson, Site, command
 
 
 @command

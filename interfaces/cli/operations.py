@@ -10,8 +10,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from ledgerwork.core.names import check_name
 from ledgerwork.interfaces.cli import output, telemetry
-from ledgerwork.interfaces.cli.command import AsJson, command
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import AsJson, Site, command
 from ledgerwork.ops import signals
 from ledgerwork.ops.metrics import FleetCollector, log
 from ledgerwork.ops.metrics.server import monitoring
@@ -82,7 +81,8 @@ def acknowledge(
     cancelled, or resumed with `retry`.
     """
     name = site.client.acknowledge(stream, note)
-    if as_json:
-        output.print_json({"acknowledged": name})
-    else:
-        output.say(f"{name} is acknowledged. It stays quarantined, and fails no audit unless it changes again.")
+    output.report(
+        as_json,
+        {"acknowledged": name},
+        f"{name} is acknowledged. It stays quarantined, and fails no audit unless it changes again.",
+    )

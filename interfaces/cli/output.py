@@ -45,6 +45,14 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.flush()
 
 
+def report(as_json: bool, value: object, text: str) -> None:
+    """Print the value for `--json`, and otherwise the text."""
+    if as_json:
+        print_json(value)
+    else:
+        say(text)
+
+
 def as_json(value: object) -> str:
     """A whole value as one line of JSON."""
     return _escape_json(spaced(exact_json(value), 0).decode())

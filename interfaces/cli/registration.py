@@ -9,8 +9,7 @@ import typer
 from ledgerwork.engine import registry
 from ledgerwork.interfaces.cli import output, tables
 from ledgerwork.interfaces.cli.apps import load_app
-from ledgerwork.interfaces.cli.command import AsJson, command
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import AsJson, Site, command
 from ledgerwork.interfaces.cli.worker import Target
 from ledgerwork.workers.channels.subscribers import subscriptions
 from ledgerwork.workers.runtime import registration

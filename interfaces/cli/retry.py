@@ -7,9 +7,8 @@ import typer
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.interfaces.cli import filters, output, tables
-from ledgerwork.interfaces.cli.command import AsJson, command
+from ledgerwork.interfaces.cli.command import AsJson, Site, command
 from ledgerwork.interfaces.cli.interventions import report_run
-from ledgerwork.interfaces.cli.site import Site
 
 
 @command

@@ -13,9 +13,8 @@ from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import BrokenStream, InvalidValue, ResultTimeout, RunFailed
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.command import AsJson, RunId, command
+from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
 from ledgerwork.interfaces.cli.json_arguments import read_json
-from ledgerwork.interfaces.cli.site import Site
 
 _SECONDS_BETWEEN_REMARKS = 1.0
 
@@ -104,10 +103,7 @@ def signal(
     written = payload if value is None else value
     given = None if written is None else read_json(written, "The payload")
     outcome = site.client.run(run).signal(name, given, key)
-    if as_json:
-        output.print_json({"id": run, "signal": name, "outcome": outcome})
-    else:
-        output.say(outcome)
+    output.report(as_json, {"id": run, "signal": name, "outcome": outcome}, outcome)
     if outcome == "late":
         output.note(f"Run {run!r} has no wait left for {name!r}. The signal is on record, and in `ledgerwork inbox`.")
         raise typer.Exit(1)

@@ -12,8 +12,7 @@ from ledgerwork.core import cron
 from ledgerwork.core.durations import from_datetime, spell
 from ledgerwork.core.times import read_time
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, subcommand
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import AsJson, Site, subcommand
 from ledgerwork.projections.read.schedules import ScheduleInfo
 
 schedule = typer.Typer()
@@ -108,10 +107,7 @@ def backfill(
 def dismiss(site: Site, name: _Name, as_json: AsJson = False) -> None:
     """Record that a schedule's missed slots need no run."""
     slots = site.client.schedule(name).dismiss()
-    if as_json:
-        output.print_json(slots)
-    else:
-        output.say(f"Dismissed {output.count(len(slots), 'missed slot')}.")
+    output.report(as_json, slots, f"Dismissed {output.count(len(slots), 'missed slot')}.")
 
 
 @schedule.command()

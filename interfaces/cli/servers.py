@@ -11,8 +11,7 @@ import typer
 from ledgerwork.api.client.client import Client
 from ledgerwork.core.errors import UsageError
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.command import command
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import Site, command
 from ledgerwork.interfaces.cli.telemetry import Format, LogFormat, LogLevel, set_up_logs
 from ledgerwork.migrations.runner import install
 from ledgerwork.ops import signals

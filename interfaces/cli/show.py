@@ -8,8 +8,7 @@ from ledgerwork.core.names import check_name
 from ledgerwork.core.runs.status import describe
 from ledgerwork.interfaces.agent_sessions import AgentSession
 from ledgerwork.interfaces.cli import output, tables, truncate
-from ledgerwork.interfaces.cli.command import AsJson, RunId, command
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
 from ledgerwork.interfaces.cli.truncate import Row, is_under, label
 from ledgerwork.interfaces.dossier import Dossier, OpenApproval, read_dossier
 from ledgerwork.projections.read.channels import ChannelFact

@@ -6,8 +6,7 @@ import typer
 
 from ledgerwork.engine.operations import tokens
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, subcommand
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import AsJson, Site, subcommand
 
 token = typer.Typer()
 
@@ -56,7 +55,4 @@ def revoke(
 ) -> None:
     """End a token, from the next request on."""
     info = tokens.revoke(site.engine, id)
-    if as_json:
-        output.print_json(info)
-    else:
-        output.say(f"The token {info.id} of {info.identity} is revoked.")
+    output.report(as_json, info, f"The token {info.id} of {info.identity} is revoked.")

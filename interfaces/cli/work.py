@@ -8,9 +8,8 @@ import typer
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.engine.governance.publisher import Published
 from ledgerwork.interfaces.cli import filters, output, tables
-from ledgerwork.interfaces.cli.command import AsJson, subcommand
+from ledgerwork.interfaces.cli.command import AsJson, Site, subcommand
 from ledgerwork.interfaces.cli.json_arguments import read_json
-from ledgerwork.interfaces.cli.site import Site
 
 work_ = typer.Typer()
 verb = subcommand(work_)

@@ -10,8 +10,7 @@ from prometheus_client import REGISTRY
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import LedgerworkError, UsageError
 from ledgerwork.interfaces.cli.apps import load_app
-from ledgerwork.interfaces.cli.command import command
-from ledgerwork.interfaces.cli.site import Site
+from ledgerwork.interfaces.cli.command import Site, command
 from ledgerwork.interfaces.cli.telemetry import Format, Level, LogFormat, LogLevel, set_up_logs
 from ledgerwork.ops import signals
 from ledgerwork.ops.metrics.server import monitoring
