@@ -69,6 +69,11 @@ TRAITS = {
 }
 
 
+def traits_of(kind: str) -> Traits:
+    """A newer release may have written a kind that this one does not know."""
+    return TRAITS[IncidentKind(kind)] if kind in TRAITS else Traits(kind.replace("_", " ").capitalize())
+
+
 def is_unhandled(state: RunState) -> bool:
     """Whether the run stands for an inbound request that nothing handles, and that nobody has dismissed."""
     return bool(state.inbound and state.inbound.received.unhandled and not state.inbound.handled)

@@ -10,6 +10,7 @@ from ledgerwork.api.client.runs import Run
 from ledgerwork.api.context import ACCEPT, KEEP, NOT_DONE, REDO
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, UsageError
 from ledgerwork.core.names import check_name
+from ledgerwork.core.runs.incidents import IncidentKind
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
 from ledgerwork.interfaces.cli.json_arguments import read_json
@@ -76,13 +77,13 @@ def resolve(
     if keep or redo:
         said = f"what {node!r} has done is {'kept' if keep else 'to be undone, and done anew'}"
     elif accept:
-        dismissed = kinds == {"messages_missing"}
+        dismissed = kinds == {IncidentKind.MESSAGES_MISSING}
         said = f"the missing messages of {node!r} are dealt with" if dismissed else f"{node!r} is accepted as it is now"
-    elif "late_signal" in kinds:
+    elif IncidentKind.LATE_SIGNAL in kinds:
         said = f"the late signal {node!r} is dealt with"
-    elif "unhandled" in kinds:
+    elif IncidentKind.UNHANDLED in kinds:
         said = "the unhandled message is dismissed"
-    elif kinds & {"lost_events", "missing_decision"}:
+    elif kinds & {IncidentKind.LOST_EVENTS, IncidentKind.MISSING_DECISION}:
         said = "the hole in the record has been looked into"
     report_run(handle, f"On record from {site.client.identity}: {said}.", as_json)
 

@@ -9,8 +9,8 @@ from ledgerwork.core.errors import InvalidValue, Refused
 from ledgerwork.core.json_text import parse_json
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.effects import gaps
 from ledgerwork.core.runs.effects.idempotency import derive
+from ledgerwork.core.runs.incidents import traits_of
 from ledgerwork.interfaces.console.labels import label, link
 from ledgerwork.interfaces.console.router import Visit, pages
 from ledgerwork.projections.read import glimpses, inbox
@@ -60,7 +60,7 @@ def _receipt(visit: Visit, run: Run) -> object:
 def resolve(visit: Visit) -> Response:
     run, node, stands = _run(visit), visit.field("node"), _chosen(visit, "outcome", "done", "not_done")
     run._resolve(node, _receipt(visit, run) if stands else NOT_DONE, visit.note, corrects=not visit.field("since"))
-    if visit.field("kind") in ("late_signal", "unhandled", *gaps.KINDS):
+    if traits_of(visit.field("kind")).only_dismissed:
         return visit.done("On record: it has been dealt with.")
     node = node.removesuffix(" (visit 1)")
     return visit.done(f"On record: the effect of {node} in {run.id} {'stands' if stands else 'does not stand'}.")
@@ -71,7 +71,7 @@ def rule(visit: Visit) -> Response:
     run, node, ruling = _run(visit), visit.field("node"), visit.field("ruling")
     check_choice("ruling", ruling, tuple(_RULED))
     run.resolve(node, Ruling(ruling), note=visit.note)
-    if visit.field("kind") in ("messages_missing", "wrong_receipt"):
+    if traits_of(visit.field("kind")).only_dismissed:
         return visit.done("On record: it has been dealt with.")
     return visit.done(f"On record: {node.removesuffix(' (visit 1)')} in {run.id} {_RULED[ruling]}.")
 

@@ -9,7 +9,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.runs import status
-from ledgerwork.core.runs.effects import gaps
+from ledgerwork.core.runs.incidents import IncidentKind, traits_of
 from ledgerwork.interfaces.console import decisions
 from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.read import glimpses, inbox, queries
@@ -20,30 +20,8 @@ from ledgerwork.store.connections.session import Session
 # A longer request is not shown in part, and so cannot be approved in part: it has a page of its own.
 LONGEST_IN_A_LIST = 4000
 
-TITLES = {
-    "approval": "Approval",
-    "unknown_effect": "Unknown effect",
-    "disputed_effect": "Disputed effect",
-    "compensation_failed": "Not undone",
-    "diverged": "Diverged",
-    "inputs_changed": "Changed inputs",
-    "no_receipt": "No receipt",
-    "wrong_receipt": "Wrong receipt",
-    "messages_missing": "Missing messages",
-    "dead_end": "Dead end",
-    "parked": "Parked step",
-    "late_signal": "Late signal",
-    "unhandled": "Unhandled message",
-    "delivery_failed": "Failed delivery",
-    "delivery_unknown": "Unknown delivery",
-    "disputed": "Disputed work",
-    "pending_human": "Risky work",
-    "quarantined": "Quarantine",
-}
 
-
-def title(kind: str) -> str:
-    return TITLES.get(kind) or kind.replace("_", " ").capitalize()
+_COLOURS = {"request": "busy", "doubt": "alert", "failure": "bad"}
 
 
 @dataclass(frozen=True)
@@ -78,7 +56,11 @@ class Card:
 
     @property
     def title(self) -> str:
-        return title(self.item.kind)
+        return traits_of(self.item.kind).title
+
+    @property
+    def colour(self) -> str:
+        return _COLOURS[traits_of(self.item.kind).nature]
 
     @property
     def target(self) -> str:
@@ -97,7 +79,7 @@ def card(loader: Loader, item: InboxItem) -> Card:
         made.facts = _of_step(loader, item.kind, run, step)
     elif item.work_id:
         made.facts = {"case": decisions.case(session, item.work_id, LONGEST_IN_A_LIST)}
-    elif item.kind == "quarantined":
+    elif item.kind == IncidentKind.QUARANTINED:
         stream = f"run/{item.run_id}" if item.run_id else inbox.quarantined_stream(session, item)
         made.facts = {"stream": stream}
     return made
@@ -105,25 +87,25 @@ def card(loader: Loader, item: InboxItem) -> Card:
 
 def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str, Any]:
     session = loader.session
-    if kind == "approval":
+    if kind == IncidentKind.APPROVAL:
         return {"request": request(session, run.id, step, LONGEST_IN_A_LIST)}
-    if kind in ("unhandled", "messages_missing", "wrong_receipt", *gaps.KINDS):
-        return {}
-    if kind in ("diverged", "inputs_changed"):
+    if kind in (IncidentKind.DIVERGED, IncidentKind.INPUTS_CHANGED):
         return {"found": glimpses.last(session, run.id, ["conflict.found"], step, LONGEST_IN_A_LIST)}
-    if kind == "late_signal":
+    if kind == IncidentKind.LATE_SIGNAL:
         (signal,) = glimpses.entries(session, run.id, [int(step.path)])
         return {"signal": signal, "is_first": inbox.first_late_signal(session, run.id, step.node) == step.path}
+    if traits_of(kind).only_dismissed:
+        return {}
     facts: dict[str, Any] = {"key": inbox.effect_key(session, run.id, step)}
-    if kind == "unknown_effect":
+    if kind == IncidentKind.UNKNOWN_EFFECT:
         node = loader.graph(run.version).by_name.get(step.node)
         facts["reconciles"] = isinstance(node, StepNode) and node.policy.reconcile is not None
         facts["error"] = inbox.last_error(session, run.id, step)
-    elif kind == "disputed_effect":
+    elif kind == IncidentKind.DISPUTED_EFFECT:
         types = ["effect.confirmed", "effect.not_done", "effect.compensated"]
         facts["recorded"] = glimpses.last(session, run.id, types, step, LONGEST_IN_A_LIST)
         facts["reported"] = glimpses.last(session, run.id, ["attempt.reported_late"], step, LONGEST_IN_A_LIST)
-    elif kind == "compensation_failed":
+    elif kind == IncidentKind.COMPENSATION_FAILED:
         facts["recorded"] = glimpses.last(
             session, run.id, ["effect.confirmed", "effect.corrected"], step, LONGEST_IN_A_LIST
         )

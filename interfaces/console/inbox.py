@@ -5,6 +5,7 @@ from fastapi import Response
 from ledgerwork.core.errors import NotFound
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.filters import choose
+from ledgerwork.core.runs.incidents import IncidentKind, traits_of
 from ledgerwork.interfaces import paging
 from ledgerwork.interfaces.console import cards
 from ledgerwork.interfaces.console.router import Visit, pages
@@ -25,7 +26,7 @@ def inbox(visit: Visit) -> Response:
     def read(session: Session) -> dict[str, object]:
         run_ids = choose_ids(session, "run", visit.wanted("run"), "run")
         counts = incidents.by_kind(session, run_ids)
-        chosen = choose("kind", visit.wanted("kind"), [*cards.TITLES, *counts])
+        chosen = choose("kind", visit.wanted("kind"), [*IncidentKind, *counts])
         found = paging.page(
             lambda key, count: incidents.items(session, key, count, kind=chosen, run_id=run_ids),
             inbox_key,
@@ -37,7 +38,7 @@ def inbox(visit: Visit) -> Response:
         return {
             "cards": [cards.card(loader, item) for item in found.items],
             "next": found.next,
-            "kinds": {name: (cards.title(name), count) for name, count in counts.items()},
+            "kinds": {name: (traits_of(name).title, count) for name, count in counts.items()},
             "chosen": chosen or (),
             "run_ids": run_ids or (),
         }

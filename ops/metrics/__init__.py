@@ -11,6 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from ledgerwork.core.errors import LedgerworkError
+from ledgerwork.core.runs.incidents import traits_of
 from ledgerwork.ops.metrics import channels
 from ledgerwork.store.connections.database import Bounds, Database, by_key
 from ledgerwork.store.connections.session import ConnectionLost, Session
@@ -66,7 +67,7 @@ def _outbox(session: Session) -> list[Metric]:
 def _inbox(session: Session) -> Iterator[Metric]:
     kinds, age = gauges.inbox(session), ("inbox_age_seconds", "How long the oldest has waited.")
     yield from _by("kind", kinds, ("inbox_items", "What needs a person."), age)
-    unknown = sum(kind.size for kind in kinds if kind.name in ("unknown_effect", "delivery_unknown"))
+    unknown = sum(kind.size for kind in kinds if traits_of(kind.name).unknown_effect)
     yield _gauge("unknown_effects", "Effects and deliveries of which only a person can find the outcome.", unknown)
 
 

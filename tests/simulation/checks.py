@@ -124,7 +124,9 @@ def _stragglers_are_seen(world, key, jobs):
 def _each_signal_counts_once(world):
     sent = {}
     for run_id, payload, key in world.people.signals:
-        if not (key and world.database.run(run_id).messages.signal_keys.get(derive("go", key)) == GATE):  # its old run had it
+        if not (
+            key and world.database.run(run_id).messages.signal_keys.get(derive("go", key)) == GATE
+        ):  # its old run had it
             sent.setdefault((run_id, key or payload), payload)
     kept, taken, moved = Counter(), Counter(), set()
     for state in world.database.runs() if sent else ():

@@ -65,7 +65,9 @@ MUTATIONS = [
         "True",
     ),
     Mutation("A stale wake-up starts a step early", ATTEMPTS, " or work.due > d.command.at", ""),
-    Mutation("A cancel lets steps start", "core/runs/state/__init__.py", "self.ending is not None", "self.ending == 'failed'"),
+    Mutation(
+        "A cancel lets steps start", "core/runs/state/__init__.py", "self.ending is not None", "self.ending == 'failed'"
+    ),
     Mutation(
         "Two runs perform one business key at once",
         KEYED,
