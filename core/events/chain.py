@@ -64,7 +64,7 @@ def seal(stream: str, after: Head, event: Event, salt: bytes) -> Record:
 
 
 def verify(records: Iterable[Record], after: Head) -> Iterator[Event]:
-    """The event of each record, up to the first that cannot be believed."""
+    """The event of each record, up to the first that cannot be trusted."""
     seq, previous = after
     for record in records:
         if record.seq != (seq := seq + 1):
@@ -86,7 +86,7 @@ def broken(stream: str, seq: int, problem: str) -> BrokenStream:
 
 
 def unreadable(record: Record, problem: str) -> NewerStream:
-    """The record matches its hash, so the evidence is whole, and the fault is taken to be this release's."""
+    """The record matches its hash, so the log is intact, and the fault must lie in this release."""
     return NewerStream(
         f"Event {record.seq} of {record.stream} verifies, and this release cannot read it: {problem}. "
         "It is set aside, with nothing lost. Upgrade Ledgerwork, or report this as a bug.",

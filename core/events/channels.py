@@ -1,4 +1,4 @@
-"""Events about channels: what a run owes the people who follow it, and what has come in from outside.
+"""Events about channels: the notices that a run sends to people, and inbound requests.
 
 A conversation, a thread and a message are named by the channel's own ids. What people wrote is in payloads.
 """
@@ -79,7 +79,7 @@ class Received(Fact, frozen=True):
 
 
 class ReceivedAgain(Fact, frozen=True):
-    """Its deduplication key came again. If the content differs, that is the payload, and counts for nothing."""
+    """Its deduplication key came again. If the content differs, that is the payload, and is ignored."""
 
     type = "inbound.repeated"
     differs: bool = False
@@ -94,7 +94,7 @@ class Acknowledged(Fact, frozen=True):
 
 
 class Handled(Fact, frozen=True):
-    """What came of it. The actor is the identity that it acted as, and the payload a sentence for people."""
+    """The request's outcome. The actor is the identity that it acted as, and the payload a sentence for people."""
 
     type = "inbound.handled"
     verdict: Verdict

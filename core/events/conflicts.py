@@ -9,7 +9,7 @@ Ruling = Literal["keep", "redo", "accept"]
 
 
 class NodeChecked(StepFact, frozen=True):
-    """A new pass has compared the node with what it did before. With `keep`, that still counts."""
+    """A new epoch has compared the node with what it did before. With `keep`, that still counts."""
 
     type = "node.checked"
     keep: bool

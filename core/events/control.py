@@ -41,7 +41,7 @@ class SignalReceived(Fact, frozen=True):
 
 
 class SignalRepeated(Fact, frozen=True):
-    """A key was sent again with another payload, which is kept here and counts for nothing."""
+    """A key was sent again with another payload, which is kept here but ignored."""
 
     type = "signal.repeated"
     name: str
@@ -144,7 +144,7 @@ class InnerQueued(Inner, frozen=True):
 
 
 class ProgressMade(Fact, frozen=True):
-    """The payload is `{stage, fact}`, and `digest` tells a repeat of it."""
+    """The payload is `{stage, fact}`, and `digest` identifies a repeat."""
 
     type = "run.progress"
     node: str

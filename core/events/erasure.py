@@ -14,7 +14,7 @@ class SubjectNamed(Fact, frozen=True):
 
 
 class Erased(Fact, frozen=True):
-    """The tombstone: every payload before it in its stream is gone. The database allows that only beneath one."""
+    """The tombstone: every payload before it in its stream is gone. Only then may a payload be blanked."""
 
     type = "payloads.erased"
     cause: Cause

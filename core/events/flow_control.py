@@ -9,14 +9,14 @@ Pausable = Literal["queue", "workflow"]
 
 
 class LimitJoined(StepFact, frozen=True):
-    """The step takes its turns in this line: the digest of its limit's name and its key."""
+    """The step requests a permit. `line` is its concurrency key: the digest of its limit's name and its key."""
 
     type = "limit.joined"
     line: str
 
 
 class RunAdmitted(StepFact, frozen=True):
-    """The run's turn under its workflow's limit has come. It holds the slot until it finishes."""
+    """The run is granted a permit of its workflow's limit, and holds it until it finishes."""
 
     type = "limit.admitted"
 

@@ -4,10 +4,11 @@ A payload can be erased, so replay never branches on one: whatever a decision co
 is written in `data`.
 """
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from msgspec import Struct
 
+T = TypeVar("T")
 KNOWN: dict[tuple[str, int], type["Fact"]] = {}
 
 
@@ -15,10 +16,11 @@ class ImpossibleEvent(Exception):
     """An event cannot follow the state before it. The message is our own text, and quotes no value of a user's."""
 
 
-def require(condition: object, rule: str) -> None:
-    """Check an event while it is folded, on writing and on replay alike. Unlike `assert`, this survives `python -O`."""
-    if not condition:
+def require(value: T | None, rule: str) -> T:
+    """Return the value if it is true, and otherwise refuse the event. Unlike `assert`, it survives `python -O`."""
+    if not value:
         raise ImpossibleEvent(rule)
+    return value
 
 
 class Value(Struct, frozen=True, gc=False):

@@ -1,4 +1,4 @@
-"""Events of a run whose record has a hole: events that the log has lost, or a decision that it lacks."""
+"""Events of a run whose record has a gap: events that the log has lost, or a decision that it lacks."""
 
 from ledgerwork.core.events.model import Fact, Value
 from ledgerwork.core.events.runs import StepFact
@@ -49,14 +49,14 @@ class GapOpened(Fact, frozen=True):
 
 
 class GapNarrowed(Fact, frozen=True):
-    """The run has come to rest, and only these nodes are unaccounted for. With none, it is under way again."""
+    """The run has stopped, and only these nodes are unaccounted for. With none, it is under way again."""
 
     type = "run.gap_narrowed"
     left: tuple[str, ...] = ()
 
 
 class GapClosed(Fact, frozen=True):
-    """Nothing more was done in the lost events. If that is a person's word, the payload is their note."""
+    """Nothing more was done in the lost events. If a person says so, the payload is their note."""
 
     type = "run.gap_closed"
     by_person: bool = False

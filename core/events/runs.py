@@ -14,7 +14,7 @@ from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.graphs.policy import Policy
 
 Role = Literal["step", "compensation", "delivery", "signal", "gate", "deadline", "check", "hook", "validation"]
-# A tick is a move that the state machine makes by itself: it needs no attempt, and no slot.
+# A "tick" is an internal transition, which needs no attempt and no worker's slot.
 Kind = Literal["run", "reconcile", "compensate", "tick"]
 Hold = Literal["unknown", "disputed", "parked", "no_receipt", "diverged", "inputs_changed"]
 Source = Literal["attempt", "reconciler", "late_report", "person", "shared", "fork"]
@@ -73,7 +73,7 @@ class RunStarted(Fact, frozen=True):
     held: bool = False
     by: str | None = None  # for a child: who started the run at the top
     trace: str | None = None  # the W3C traceparent of the span that started it, or the run at the top
-    slot: Slot | None = None  # that it was scheduled for; children and forks have it too
+    slot: Slot | None = None  # the schedule's slot that started it; children and forks have it too
     priority: int = 0
     place: int = 0  # among the runs that were started together, if a limit may have to put them in order
 
@@ -331,7 +331,7 @@ class EffectCorrected(StepFact, frozen=True):
 
 
 class EffectReinstated(StepFact, frozen=True):
-    """A person takes back their word that the effect was undone by hand.
+    """A person retracts their statement that the effect was undone by hand.
 
     It is `kept` if the run is not to undo it. `generation` is that of its business key, which it holds again.
     """

@@ -19,7 +19,7 @@ class Start(Value, frozen=True):
     parent: Parent | None = None
     graph: str | None = None
     by: str | None = None
-    # For a subgraph: what leads up to it, the failure that it is to mend, and its graphs if a step has planned it.
+    # For a subgraph: its upstream outputs, the failure that it is to fix, and its graphs if a step has planned it.
     upstream: bytes | None = None
     remediation: bytes | None = None
     planned: tuple[Graph, ...] = ()
@@ -187,7 +187,7 @@ class Correct(Value, frozen=True):
 
 
 class UndoneByHand(Value, frozen=True):
-    """From a run above, in whose conflict a person has said so of this step's effect."""
+    """From an ancestor run: a person who resolved a conflict there has undone this step's effect by hand."""
 
     step_id: StepId
 
@@ -246,7 +246,7 @@ class Acknowledge(Value, frozen=True):
 
 
 class Handle(Value, frozen=True):
-    """What came of it. With `reply_to`, the detail is said there too, pointing to the message `card`."""
+    """An inbound request's outcome. With `reply_to`, the detail is posted there and points to `card`."""
 
     verdict: Verdict
     run: str | None = None
@@ -303,8 +303,6 @@ FromAttempt = Report | InnerStep | Progress | Spend | SessionNote
 FromPerson = Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeliver | Erase
 FromChild = ChildEnded | ChildStanding | ChildUndone
 FromRun = Start | Recall | Undo | Correct | UndoneByHand | Reparent | FromChild | ChildUnreachable
-FromChannel = Receive | Acknowledge | Handle | Sweep | Adopt
+ChannelRequest = Receive | Acknowledge | Handle | Sweep | Adopt  # the engine's `Notifier` decides these
 FromEngine = Claim | KeyMoved | TakeOver | Emit | CancelWithWork | OpenGap | ReviewDecisions | LinkFork
-Request = FromEngine | FromChannel | FromAttempt | FromPerson | FromRun
-# The requests that the engine's `Notifier` decides.
-ChannelRequest = Receive | Acknowledge | Handle | Sweep | Adopt
+Request = FromEngine | ChannelRequest | FromAttempt | FromPerson | FromRun

@@ -34,7 +34,7 @@ _TIMED = (commands.Claim, commands.Report, commands.Signal, commands.Answer)
 
 
 def decide(state: RunState, command: Command) -> Decision:
-    """The events, with the state that `evolve` makes of them. Raises if the command is refused."""
+    """Return the events and the state after them. Raises if the command is refused."""
     if state.erased_at:
         if (request := erasure.without_values(state, command.request)) is None:
             return Decision(state, command)
@@ -49,12 +49,12 @@ def decide(state: RunState, command: Command) -> Decision:
         for wait in overdue:
             if (step := d.state.steps[wait]).waiting:
                 transitions.advance(d, step)
-        seen = _come_to_rest(d, seen)
+        seen = _run_transitions(d, seen)
     if not (state.flagged and gap_recovery.intercept(d)):
         _HANDLERS[type(request)](d, request)
     if state.gap:
         gap_recovery.check_claim(d, before)
-    _come_to_rest(d, seen)
+    _run_transitions(d, seen)
     if d.state.gap:
         gap_recovery.follow(d)
     if upgrades and len(d.events) == 1:
@@ -64,7 +64,7 @@ def decide(state: RunState, command: Command) -> Decision:
     state = d.state
     may_be_blocked = not state.finished and (state.ending or state.flagged)
     blocked = bool(may_be_blocked and (state.with_flag("held") or state.at_dead_end))
-    blocked |= not state.open and bool(state.routes.pending)  # a revisit waits for a person's word on an effect
+    blocked |= not state.open and bool(state.routes.pending)  # a revisit waits for a person to resolve an effect
     if blocked != state.blocked:
         d.announce(ev.RunBlocked() if blocked else ev.RunResumed())
     if state.notices:
@@ -72,8 +72,8 @@ def decide(state: RunState, command: Command) -> Decision:
     return d
 
 
-def _come_to_rest(d: Decision, seen: int) -> int:
-    """Make every move that is due. `seen` counts the changes that have been followed up, before and after."""
+def _run_transitions(d: Decision, seen: int) -> int:
+    """Make every due transition. `seen` and the result count the entries of `state.changed` that are dealt with."""
     made = 0
     while True:
         if d.state.graph.has_control or d.state.has_inner_steps or d.state.graph.has_limits or d.state.epoch:
@@ -88,7 +88,7 @@ def _come_to_rest(d: Decision, seen: int) -> int:
 
 
 def _follow_up(d: Decision, seen: int, made: int) -> tuple[int, int]:
-    """Make the moves that the changes so far have made due, and those that follow from them."""
+    """React to each step that has changed, including those that change as a result."""
     while fresh := list(islice(d.state.changed, len(d.state.changed) - seen)):
         seen += len(fresh)
         for key in dict.fromkeys(reversed(fresh)):
@@ -160,10 +160,8 @@ def _recall(d: Decision, request: commands.Recall) -> None:
             interventions.reopen_run(d, None)
         except Refused as refusal:
             assert state.family.parent and state.answers_to
-            d.send(
-                state.answers_to,
-                commands.ChildEnded(state.id, state.family.parent, "failed", own_error("refused", str(refusal))),
-            )
+            error = own_error("refused", str(refusal))
+            d.send(state.answers_to, commands.ChildEnded(state.id, state.family.parent, "failed", error))
 
 
 def _advance(d: Decision) -> None:
@@ -177,7 +175,7 @@ def _advance(d: Decision) -> None:
             d.announce(ev.RunSucceeded(), output)
             children.report_ending(d)
     if d.state.compensation.wanted and not d.state.compensation.begun:
-        if interventions.blind_spot(d.state):
+        if interventions.has_unknown_once_effect(d.state):
             return  # a cancelled run that is now to be undone: first a person must say what happened
         if d.state.finished or d.state.undoable():
             d.announce(ev.RunCompensating())

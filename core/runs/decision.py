@@ -18,7 +18,7 @@ from ledgerwork.core.runs.evolve import evolve
 from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
 from ledgerwork.core.runs.references import seen_from
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.state.step import Message
+from ledgerwork.core.runs.state.step import Effect, Message
 from ledgerwork.core.size_limits import Limits
 
 
@@ -33,7 +33,7 @@ class Wording(Protocol):
 
 
 class Notifier(Protocol):
-    """Records what a run owes its channel, such as a chat's cards. The engine gives `engine/notifications.py`."""
+    """Records a run's notices, such as a chat's cards. The engine gives `engine/notifications.py`."""
 
     def begin(self, d: "Decision", audience: Audience) -> None: ...
     def follow(self, d: "Decision", before: RunState) -> None: ...
@@ -42,14 +42,14 @@ class Notifier(Protocol):
 
 
 class Others(Protocol):
-    """What a decision may read of other streams. Each stays as it is until the decision has committed."""
+    """What a decision may read from other streams. What it reads cannot change until the decision has committed."""
 
     installation: str
     wording: Wording
     notifier: Notifier
 
     def relative(self, run_id: str) -> RunState | None:
-        """A parent, child or fork. None if its history cannot be believed."""
+        """A parent, child or fork. None if its history cannot be trusted."""
 
     def key(self, digests: Sequence[str]) -> KeyState:
         """A business key, under whichever of these spellings it has been stored. The last is for a new one."""
@@ -85,8 +85,14 @@ class Decision:
         self.outgoing.append((run_id, request))
 
     def relative(self, run_id: str) -> RunState | None:
-        """A parent, child or fork. None if its history cannot be believed."""
         return self.state if run_id == self.state.id else self.command.others.relative(run_id)
+
+    def key_of(self, effect: Effect | None) -> KeyState | None:
+        """The state of the effect's business key, if it has one."""
+        return self.command.others.key([effect.shared]) if effect and effect.shared else None
+
+    def evaluate(self, expression: Expression, path: str) -> Any:
+        return evaluate(expression, seen_from(self.state, path))
 
     def encode(self, expression: Expression, path: str, place: str = "output") -> bytes:
         """The expression's value in that item or round. Raises `PayloadError` if it has none."""

@@ -9,7 +9,7 @@ from ledgerwork.core.runs.state import COUNTED, RunState
 
 
 def erase(d: Decision, request: commands.Erase) -> None:
-    """Records the tombstone. Blanking the payloads beneath it is the write path's part."""
+    """Record the tombstone. The write path blanks the payloads before it."""
     if why := unsettled(d.state, d.wording, force=request.force):
         raise Refused(why)
     d.record(Erased(request.cause))
@@ -23,7 +23,7 @@ def unsettled(state: RunState, wording: Wording, *, force: bool) -> str | None:
         return "A success hook of it is still being tried."
     if state.open or state.compensation.to_undo or (state.compensation.wanted and not state.compensation.begun):
         return "It is being compensated."
-    # A hole in the record can be looked into without the run's values.
+    # A gap in the record can be resolved without the run's values.
     steps = [step for step in state.steps.values() if not gaps.is_marker(step)]
     flags = {flag for step in steps if step.id.role in COUNTED for flag in step.flags}
     if state.family.unsettled_children or flags & {"parked", "disputed", "partial"}:
@@ -51,8 +51,8 @@ def refuse_if_erased(state: RunState) -> None:
 def without_values(state: RunState, request: commands.Request) -> commands.Request | None:
     """The request as an erased run takes it, or None if it is to do nothing.
 
-    An attempt that was given up may answer at any time. That it did, and how, is still recorded, since it may
-    contradict what is known of an effect. So a person can still resolve one, too. Neither stores a payload.
+    An abandoned attempt may report at any time. Its outcome is still recorded, since it may contradict what is known
+    of an effect, and a person can still resolve that effect. Neither stores a payload.
     """
     if isinstance(request, commands.Report):
         return commands.Report(request.attempt, request.outcome)

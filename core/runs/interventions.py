@@ -11,13 +11,7 @@ from ledgerwork.core.runs.control import failure_edges, remediations
 from ledgerwork.core.runs.decision import Decision, Wording
 from ledgerwork.core.runs.effects import conflicts, footprints, gaps
 from ledgerwork.core.runs.state import COUNTED, RunState, Step
-from ledgerwork.core.runs.status import (
-    delivery_id,
-    has_arrived,
-    is_done_twice,
-    label,
-    status,
-)
+from ledgerwork.core.runs.status import delivery_id, has_arrived, is_done_twice, label, status
 from ledgerwork.core.runs.steps.failure_policy import settle, settle_all
 
 
@@ -49,19 +43,15 @@ def retry(d: Decision, request: Retry) -> None:
     state, node = d.state, request.node
     if node is not None:
         check_node(state, node)
-    chosen = [
-        step
-        for step in state.steps.values()
-        if step.id.role in COUNTED and node in (None, step.id.node, label(step.id))
-    ]
-    chosen.sort(key=lambda step: step.id)
+    counted = (step for step in state.steps.values() if step.id.role in COUNTED)
+    chosen = sorted((step for step in counted if node in (None, step.id.node, label(step.id))), key=lambda s: s.id)
     hooks = [step for step in chosen if step.id.role == "hook" and step.outbox.missing]
     if hooks and (node is not None or state.ending != "failed" or state.family.superseded_by):
         for step in hooks:
             _reopen(d, step.id)
         return
     refuse_if_superseded(state, "retried")
-    if node is not None and (failed := [step for step in chosen if _is(step, "compensation_failed")]):
+    if node is not None and (failed := [step for step in chosen if step.effect_state == "compensation_failed"]):
         if state.compensation.begun and state.open:
             raise Refused(f"Run {state.id!r} is undoing other effects. Try {node!r} again when it has finished.")
         for step in failed:
@@ -85,46 +75,37 @@ def retry(d: Decision, request: Retry) -> None:
 
 
 def _may_ask_again(state: RunState, step: Step) -> bool:
-    if step.hold == "no_receipt":  # its model may have been mended
+    if step.hold == "no_receipt":  # its model may have been fixed
         return step.effect is not None and step.effect.refused
     return step.hold == "unknown" and bool(step.policy.reconcile) and not gaps.has_lost_its_key(state, step)
 
 
 def _refuse_unless_awaited(d: Decision) -> None:
-    """A child is retried by itself only if that cannot contradict what the runs above it have made of its failure."""
-    child = d.state
-    while child.family.parent and child.answers_to and (parent := d.relative(child.answers_to)):
-        call = parent.steps.get(parent.current(child.family.parent.node, child.family.parent.path))
-        if call and call.control.child == child.id and call.waiting:
+    """A child may be retried alone only if that cannot contradict what its ancestors did about its failure."""
+    for parent, call in footprints.callers(d.state, d.relative):
+        if call and call.waiting:
             return
-        if parent.family.forks:
-            raise Refused(
-                f"Run {d.state.id!r} is part of run {parent.id!r}, whose fork {min(parent.family.forks)!r} went on."
-            )
+        if forks := parent.family.forks:
+            raise Refused(f"Run {d.state.id!r} is part of run {parent.id!r}, whose fork {min(forks)!r} went on.")
         if parent.ending or parent.compensation.begun:
-            top = top_of(parent, d.relative)
+            top = _top_of(parent, d.relative)
             how = f"Retry that one: {d.wording.command('retry', top.id)}." if top.ending == "failed" else ""
             raise Refused(f"Run {d.state.id!r} is part of run {top.id!r}, which is {status(top)}. {how}".strip())
         # A map may have gone on from the failure. A retry would then hide that an effect stands behind it.
-        went_on = (
-            not call or call.control.child != child.id or call.degraded or call.routed_to or parent.is_superseded(call)
-        )
+        went_on = not call or call.degraded or call.routed_to or parent.is_superseded(call)
         if went_on or d.state.with_flag("partial"):
             raise Refused(f"Run {d.state.id!r} is not retried: its parent {parent.id!r} has gone on another way.")
-        child = parent
 
 
-def top_of(state: RunState, relatives: footprints.Relatives) -> RunState:
+def _top_of(state: RunState, relatives: footprints.Relatives) -> RunState:
     """The highest run above this one that has ended, or is being undone, along with it."""
     parent = relatives(state.answers_to) if state.answers_to else None
-    return top_of(parent, relatives) if parent and (parent.ending or parent.compensation.begun) else state
+    return _top_of(parent, relatives) if parent and (parent.ending or parent.compensation.begun) else state
 
 
 def refuse_if_superseded(state: RunState, verb: str) -> None:
-    if state.family.superseded_by:
-        raise Refused(
-            f"Run {state.id!r} cannot be {verb}: its fork {state.family.superseded_by!r} has taken its work over."
-        )
+    if fork := state.family.superseded_by:
+        raise Refused(f"Run {state.id!r} cannot be {verb}: its fork {fork!r} has taken its work over.")
 
 
 def _reopen(d: Decision, step_id: StepId) -> None:
@@ -135,18 +116,16 @@ def _reopen(d: Decision, step_id: StepId) -> None:
 def reopen_run(d: Decision, node: str | None) -> None:
     """Go through the graph again. What failed or was undone runs anew, with all that follows from it."""
     refuse_if_superseded(d.state, "retried")
-    if d.state.family.forks:
-        raise Refused(
-            f"Run {d.state.id!r} cannot be retried: its fork {min(d.state.family.forks)!r} has gone on with its work."
-        )
+    if forks := d.state.family.forks:
+        raise Refused(f"Run {d.state.id!r} cannot be retried: its fork {min(forks)!r} has gone on with its work.")
     refuse_if_unsettled(d.state, "retried", d.wording)
     _refuse_if_done_twice_below(d, d.state)
     if d.state.open:
         raise Refused(f"Run {d.state.id!r} is still being compensated. Retry it when that has finished.")
     # Naming the node that failed changes nothing. One that succeeded is run again, unless its effect stands.
-    # Where an edge could repeat it, the person takes that way back by hand.
+    # If a backward edge could repeat the node, the retry acts as if that edge had been taken.
     names = [name for name in d.state.graph.members[None] if shown(name) == node]
-    step = d.state.steps.get(d.state.current(names[0])) if names else None
+    step = d.state.latest(names[0]) if names else None
     forced = step.id.node if step and step.outcome == "succeeded" else None
     if forced in d.state.graph.repeated:
         _send_back(d, forced)
@@ -155,7 +134,7 @@ def reopen_run(d: Decision, node: str | None) -> None:
 
 def _refuse_if_done_twice_below(d: Decision, state: RunState) -> None:
     for child in filter(None, map(d.relative, sorted(state.family.unsettled_children))):
-        for step in map(child.steps.__getitem__, sorted(child.with_flag("partial"))):
+        for step in child.flagged_steps("partial"):
             if is_done_twice(child, step):
                 raise _unsettled(child, step, "retried", d.wording)
         _refuse_if_done_twice_below(d, child)
@@ -166,7 +145,7 @@ def _send_back(d: Decision, node: str) -> None:
     region = frozenset(state.graph.downstream({node}))
     if doubted := failure_edges.in_doubt(state, region):
         raise _unsettled(state, doubted, "retried", d.wording)
-    steps = (state.steps.get(state.current(name)) for name in region if shown(name) == state.result.failed_node)
+    steps = (state.latest(name) for name in region if shown(name) == state.result.failed_node)
     failed = next((step for step in steps if step and step.outcome == "failed"), None)
     d.record(RevisitRequested(node), remediations.of(failed) if failed else None)
 
@@ -176,16 +155,15 @@ def check_node(state: RunState, node: str) -> None:
         raise NotFound(f"Run {state.id!r} has no node {node!r}.{suggest(str(node), state.graph.by_name)}")
 
 
-def blind_spot(state: RunState) -> Step | None:
-    """A step whose effect must not be repeated or built upon until a person has said what happened."""
-    steps = (state.steps[step_id] for step_id in state.with_flag("partial"))
-    return min((s for s in steps if _is(s, "unknown") and s.policy.effect == "once"), key=lambda s: s.id, default=None)
+def has_unknown_once_effect(state: RunState) -> bool:
+    """Such an effect must not be repeated or built upon until a person has said what happened."""
+    return any(s.effect_state == "unknown" and s.policy.effect == "once" for s in state.flagged_steps("partial"))
 
 
 def refuse_if_unsettled(state: RunState, verb: str, wording: Wording) -> None:
     """A retry keeps the key of an unknown idempotent effect, and so is safe. A fork or a revisit has its own."""
     for step in footprints.of_run(state):
-        if step.control.child and step.control.child in state.family.unsettled_children and state.is_superseded(step):
+        if (child := step.control.child) and child in state.family.unsettled_children and state.is_superseded(step):
             raise _unsettled(state, step, verb, wording)
         if effect := step.effect:
             new_key = verb == "forked" or state.is_superseded(step) or effect.undo_tried
@@ -206,14 +184,10 @@ def redeliver(d: Decision, request: Redeliver) -> None:
         now = "has been delivered" if step.outcome else "is still being tried"
         raise Refused(f"Delivery {delivery_id(d.state.id, step.id)!r} {now}, so it is not sent again.")
     if step.effect and (step.effect.state != "not_done" or step.effect.disputed):
-        # Asking for it again is the person's word that it did not arrive.
+        # By asking for it again, the person states that it did not arrive.
         d.about(step.id, ev.EffectResolved, stands=False)
         d.about(step.id, ev.EffectNotDone, source="person")
     _reopen(d, step.id)
-
-
-def _is(step: Step, effect_state: str) -> bool:
-    return step.effect is not None and step.effect.state == effect_state
 
 
 def _unsettled(state: RunState, step: Step, verb: str, wording: Wording) -> Refused:

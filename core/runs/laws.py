@@ -1,8 +1,8 @@
 """The design's laws, as checks over a run's events.
 
 They share no code with the state machine, so that a fault in it cannot hide itself. The audit runs them
-on every run. Law 3, that history only grows, is the hash chain's and the database's to keep. Of law 9 only a
-provider's ledger can be the judge, as it is in the simulator.
+on every run. Law 3 (history only grows) is kept by the hash chain and the database. Law 9 (valid means right) can
+be checked only against a provider's own ledger, as the simulator does.
 """
 
 from collections import Counter
@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ledgerwork.core.events import conflicts, control, edges, forks, recovery
-from ledgerwork.core.events import edges as edge_ev
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.runs import StepId
@@ -59,7 +58,7 @@ def violations(graph: Graph, events: Sequence[Event]) -> list[str]:
 class _Watcher:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.edges = EdgeWatcher(graph)
+        self.edges = _EdgeWatcher(graph)
         guarded = {name for name, node in graph.by_name.items() if node.guards}
         self.skippable = graph.downstream(guarded | self.edges.bypassed)
         self.askers: set[str] = set()
@@ -70,7 +69,7 @@ class _Watcher:
         self.succeeded: set[tuple[str, str]] = set()
         self.numbers: set[tuple[object, ...]] = set()
         self.gated = self.held = self.halted = self.ended = False
-        self.breaches: list[tuple[int, str]] = []  # of the event in hand
+        self.breaches: list[tuple[int, str]] = []  # of the current event
 
     def breach(self, law: int, what: str) -> None:
         self.breaches.append((law, what))
@@ -129,9 +128,7 @@ class _Watcher:
             self.breach(6, "the run passes over an effect that nobody knows about")
 
     def _revisit(self, region: set[str] | None) -> None:
-        there = [
-            seen for step_id, seen in self.steps.items() if step_id.role == "step" and step_id.node in (region or ())
-        ]
+        there = [seen for key, seen in self.steps.items() if key.role == "step" and key.node in (region or ())]
         if region is None or any(seen.running == "run" for seen in there):
             self.breach(5, "no edge has led there, or the last visit is still running")
         if any(seen.in_doubt or seen.disputed for seen in there):
@@ -268,10 +265,9 @@ class _Watcher:
         seen.ended, seen.in_conflict = True, False
 
 
-# MERGED: The part of the laws' checker that follows failure edges. Like the rest, it shares no code with the machine.
+class _EdgeWatcher:
+    """The part of the checker that follows failure edges."""
 
-
-class EdgeWatcher:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._taken: Counter[tuple[str, str | None]] = Counter()
@@ -291,7 +287,7 @@ class EdgeWatcher:
     def withholds(self, node: str) -> bool:
         return bool(self._withheld) and any(node in region for region in self._withheld.values())
 
-    def take(self, fact: edge_ev.EdgeTaken) -> Iterator[tuple[int, str]]:
+    def take(self, fact: edges.EdgeTaken) -> Iterator[tuple[int, str]]:
         wanted = (fact.to, fact.reason, fact.forward)
         edge = next((e for e in self._graph.by_name[fact.node].edges if (e.to, e.reason, e.forward) == wanted), None)
         if edge is None or self.withholds(fact.node):
@@ -303,7 +299,7 @@ class EdgeWatcher:
             region = self.region(fact.to)
             self._withheld = {to: nodes for to, nodes in self._withheld.items() if to not in region} | {fact.to: region}
 
-    def begin(self, fact: edge_ev.RevisitBegan) -> set[str] | None:
+    def begin(self, fact: edges.RevisitBegan) -> set[str] | None:
         """The nodes that may start again. None if no edge has led there."""
         return self._withheld.pop(fact.to, None)
 

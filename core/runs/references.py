@@ -1,4 +1,4 @@
-"""What a reference means where a step stands."""
+"""Looking up a graph's references in a run's state, and comparing the inputs that they give."""
 
 from functools import partial
 from typing import Any
@@ -50,7 +50,7 @@ def comparable_inputs(node: StepNode, lookup: Lookup) -> dict[str, Any]:
 
 
 def comparable(expression: Expression, lookup: Lookup) -> Any:
-    """The value, but for the time of asking. Only workers have the app's functions, so their arguments stand in."""
+    """The value with the clock fixed. Only workers have the app's functions, so a call is replaced by its arguments."""
     parts = list(walk(expression))
     if any(isinstance(part, Invoke) for part in parts):
         return [comparable(part, lookup) for part in parts if isinstance(part, Const | Ref)]
@@ -77,7 +77,7 @@ def spelled(value: Any) -> bytes:
 
 
 def step_id_of(state: RunState, node: str, path: str) -> StepId:
-    """Of the node's step in the item or round that `path` lies in. A fork may not have that step yet."""
+    """The id of the node's step in the item or round that `path` lies in. A fork may not have that step yet."""
     depth = len(state.graph.owners[node])
     return state.current(node, "/".join(path.split("/", depth)[:depth]) if depth else "")
 
@@ -86,14 +86,18 @@ def step_of(state: RunState, node: str, path: str) -> Step:
     return state.steps[step_id_of(state, node, path)]
 
 
-def succeeded_before(state: RunState, node: str) -> list[Step]:
-    """The steps upstream of a node at the top of the graph, in the order in which they succeeded."""
+def upstream(state: RunState, node: str) -> list[str]:
     found, frontier = {node}, [node]
     while frontier:
         fresh = [parent for parent in state.graph.parents[frontier.pop()] if parent not in found]
         found.update(fresh)
         frontier += fresh
-    steps = (state.steps[state.current(name)] for name in found - {node})
+    return sorted(found - {node})
+
+
+def succeeded_before(state: RunState, node: str) -> list[Step]:
+    """The steps upstream of a node at the top of the graph, in the order in which they succeeded."""
+    steps = (state.steps[state.current(name)] for name in upstream(state, node))
     return sorted((step for step in steps if step.outcome == "succeeded"), key=lambda step: (step.ended_seq, step.id))
 
 
@@ -121,5 +125,4 @@ def _look_up(state: RunState, path: str, ref: Ref) -> Any:
 
 def secrets_of(state: RunState, step: Step) -> tuple[Path, ...]:
     """Where a step's output has secrets: by its own return type, and by the parameters of the steps that take it."""
-    is_node = step.id.role == "step" and not step.outer
-    return (*step.policy.secrets, *(state.graph.secrets.get(step.id.node, ()) if is_node else ()))
+    return (*step.policy.secrets, *(state.graph.secrets.get(step.id.node, ()) if step.is_node else ()))

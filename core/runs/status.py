@@ -23,7 +23,7 @@ def exact_name(run_id: str, step_id: StepId) -> str:
 
 
 def is_named(run_id: str, step_id: StepId, name: str) -> bool:
-    """By its node, which names all of its items and visits, by its label, which names all visits, or exactly."""
+    """A node's name matches all its items and visits, a label all visits of one item, and an exact name one step."""
     return name in (step_id.node, label(step_id), exact_name(run_id, step_id))
 
 
@@ -66,7 +66,7 @@ def step_status(step: Step) -> str:
 
 
 def has_arrived(delivery: Step) -> bool:
-    """One that was given up may turn out to have arrived after all."""
+    """A failed delivery may turn out to have arrived after all."""
     effect = delivery.effect
     found = delivery.outcome == "failed" and effect is not None and effect.state == "confirmed" and not effect.disputed
     return delivery.outcome == "succeeded" or found
@@ -75,7 +75,7 @@ def has_arrived(delivery: Step) -> bool:
 def delivery_state(step: Step) -> str:
     if step.outcome:
         return "delivered" if has_arrived(step) else "failed"
-    return "unknown" if step.hold or (step.effect and step.effect.state == "unknown") else "pending"
+    return "unknown" if step.hold or step.effect_state == "unknown" else "pending"
 
 
 def delivery_id(run_id: str, step_id: StepId) -> str:
@@ -84,8 +84,7 @@ def delivery_id(run_id: str, step_id: StepId) -> str:
 
 def is_done_twice(state: RunState, step: Step) -> bool:
     """Whether the run has passed over an effect in order to perform it anew, so that a retry might still do that."""
-    is_current = step.id == state.current(step.id.node, step.id.path)
-    return step.effect is not None and step.effect.passed_over and (step.effect.by_hand or not is_current)
+    return step.effect is not None and step.effect.passed_over and (step.effect.by_hand or not state.is_current(step))
 
 
 def may_keep(state: RunState, step: Step) -> bool:

@@ -42,26 +42,21 @@ def addressed(state: RunState, answer: Answer) -> tuple[Step, Request]:
     if not any(str(answer.node).startswith((f"{name}[", f"{name} (")) or answer.node == name for name in names):
         raise NotFound(f"Run {state.id!r} has no approval {answer.node!r}.{suggest(str(answer.node), names)}")
     asked = [
-        (step, step.control.request)
+        (step, request)
         for step in state.steps.values()
-        if step.control.request and is_named(state.id, step.id, answer.node) and answer.path in (None, step.id.path)
+        if (request := step.control.request) and is_named(state.id, step.id, answer.node)
+        if answer.path in (None, step.id.path) and answer.visit in (None, step.id.visit)
     ]
-    asked = [pair for pair in asked if answer.visit in (None, pair[0].id.visit)]
+    run = f"Run {state.id!r}"
     if not asked:
-        raise Refused(
-            f"Run {state.id!r} has not asked for the approval {answer.node!r}, so there is nothing to decide."
-        )
+        raise Refused(f"{run} has not asked for the approval {answer.node!r}, so there is nothing to decide.")
     asked = [pair for pair in asked if pair[1].digest == answer.digest] or asked
     still_open = [pair for pair in asked if pair[0].waiting]
     if len({request.digest for _, request in still_open}) > 1:
-        raise Refused(
-            f"Run {state.id!r} has {len(still_open)} open requests of {answer.node!r}. Give the digest of one."
-        )
-    return (
-        min(still_open, key=lambda pair: (pair[0].since, pair[0].id))
-        if still_open
-        else max(asked, key=lambda pair: pair[0].ended_seq)
-    )
+        raise Refused(f"{run} has {len(still_open)} open requests of {answer.node!r}. Give the digest of one.")
+    if still_open:
+        return min(still_open, key=lambda pair: (pair[0].since, pair[0].id))
+    return max(asked, key=lambda pair: pair[0].ended_seq)
 
 
 def is_repeat(request: Request, answer: Answer) -> bool:

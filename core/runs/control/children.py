@@ -6,7 +6,6 @@ from ledgerwork.core import payloads, typed
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.channels import Audience
 from ledgerwork.core.events.runs import CancelRequested, Parent, StepCancelled
-from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import TRY_AGAIN, Call, Plan, shown
 from ledgerwork.core.runs import commands
@@ -15,7 +14,7 @@ from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.notifications.summaries import error_codes
-from ledgerwork.core.runs.references import secrets_of, seen_from
+from ledgerwork.core.runs.references import secrets_of
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import join, target_of
 from ledgerwork.core.runs.status import standing
@@ -68,19 +67,17 @@ def start_of(d: Decision, path: str, node: Call) -> commands.Start:
 def _name_child(state: RunState, step: Step, node: Call, start: commands.Start) -> str:
     redone = state.routes.redo.get(state.graph.outermost(node.name))
     upstream = start.upstream and payloads.canonical(start.upstream).decode()
-    apart = filter(
-        None, [redone, upstream, start.planned and start.graph, step.id.visit > 1 and f"visit {step.id.visit}"]
-    )
-    unique = derive(
-        state.id, state.origin.created_at, node.name, step.id.path, payloads.canonical(start.input).decode(), *apart
-    )
+    visit = step.id.visit > 1 and f"visit {step.id.visit}"
+    apart = filter(None, [redone, upstream, start.planned and start.graph, visit])
+    input = payloads.canonical(start.input).decode()
+    unique = derive(state.id, state.origin.created_at, node.name, step.id.path, input, *apart)
     return "/".join(filter(None, [state.id, node.name, step.id.path]))[:_READABLE] + "/" + unique[:16]
 
 
 def _planned(d: Decision, plan: Plan, path: str) -> tuple[Graph, ...]:
     from ledgerwork.core.formats.workgraph.plans import compile_plan  # only runs with a plan pay for its parser
 
-    document = typed.shown(evaluate(plan.graph, seen_from(d.state, path)))
+    document = typed.shown(d.evaluate(plan.graph, path))
     return tuple(compile_plan(document, plan.steps, d.command.limits, d.state.graph.max_backward))
 
 
@@ -101,7 +98,7 @@ def report_ending(d: Decision, *, with_cost: bool = True) -> None:
 
 
 def child_ended(d: Decision, ended: commands.ChildEnded) -> None:
-    step = d.state.steps.get(d.state.current(ended.parent.node, ended.parent.path))
+    step = d.state.latest(ended.parent.node, ended.parent.path)
     if not (step and step.waiting) or step.control.child != ended.child:
         return  # a person has retried the child by itself; the parent's own retry will find its result
     if ended.status == "succeeded":
@@ -161,7 +158,7 @@ def unreachable(d: Decision, request: commands.ChildUnreachable) -> None:
 
 
 def _audience_of_child(state: RunState) -> Audience | None:
-    """A child speaks in the thread of the run at the top."""
+    """A child posts its notices in the root run's thread."""
     audience = state.notices and state.notices.audience
     return replace(audience, root=audience.root or state.id) if audience else None
 
@@ -185,7 +182,7 @@ def _left_by(d: Decision, call: Step) -> str | None:
     for run, step in footprints.with_children(d.state, [call], d.relative):
         if step.reuse.stands:
             return f"run {step.control.child!r} is quarantined, so nobody knows what it has done"
-        if footprints.would_be_repeated(step) and not step.policy.repeatable:
+        if footprints.is_unsafe_to_repeat(step):
             return f"the effect of {shown(step.id.node)!r} in run {run.id!r} stands, or is in doubt"
     return None
 

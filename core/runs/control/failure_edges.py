@@ -64,11 +64,7 @@ def resume(d: Decision) -> None:
 def in_doubt(state: RunState, region: frozenset[str]) -> Step | None:
     """A step of these nodes that no new visit may pass over: its effect, or one of its child's, is unsettled."""
     steps = [state.steps[step_id] for step_id in (*state.with_flag("partial"), *state.with_flag("disputed"))]
-    if state.family.unsettled_children:
-        steps += [
-            step
-            for step in state.steps.values()
-            if step.control.child and step.control.child in state.family.unsettled_children
-        ]
+    if unsettled := state.family.unsettled_children:
+        steps += [step for step in state.steps.values() if step.control.child and step.control.child in unsettled]
     inside = (step for step in steps if step.id.role == "step" and state.graph.outermost(step.id.node) in region)
     return min(inside, key=lambda step: step.id, default=None)

@@ -1,6 +1,6 @@
-"""The items of a map, across retries. An item is known by its value and its count among equals, never by position.
+"""The items of a map, across retries. An item is identified by its value and its rank among equal items.
 
-So it keeps the path that it first had, and with that its steps, its idempotency keys and its child.
+So wherever it moves in the list, it keeps its first path, and with that its steps, its idempotency keys and its child.
 """
 
 from collections import defaultdict, deque
@@ -10,11 +10,9 @@ from typing import NamedTuple
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.nodes import Map
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
-from ledgerwork.core.runs.references import seen_from
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import join
 
@@ -26,7 +24,7 @@ class Matching(NamedTuple):
 
 def listed(d: Decision, node: Map, path: str) -> bytes:
     """The list that the map goes over. Raises `PayloadError` if it is none."""
-    over, limits = evaluate(node.over, seen_from(d.state, path)), d.command.limits
+    over, limits = d.evaluate(node.over, path), d.command.limits
     items = typed.conceal(typed.opened(over), [(typed.EACH,)] if typed.is_secret(over) else ())
     if not isinstance(items, list):
         raise PayloadError(f"A map goes over a list, not over {'null' if items is None else type(items).__name__}.")
@@ -47,7 +45,7 @@ def match(d: Decision, owner: StepId, items: list[bytes]) -> Matching:
     equals: defaultdict[bytes, list[int]] = defaultdict(list)
     for number, item in gone.items():
         equals[payloads.canonical(item)].append(number)
-    # If fewer equals come back than there were, those that have had their effect are the ones that are left.
+    # If the list has fewer equal items than before, match those with a standing effect first.
     queues = {
         item: deque(sorted(numbers, key=lambda number: not standing(d, owner, number)) if numbers[1:] else numbers)
         for item, numbers in equals.items()
@@ -67,7 +65,7 @@ def standing(d: Decision, owner: StepId, number: int) -> list[Step]:
 def place(d: Decision, owner: StepId, items: list[bytes]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The `paths` and the `replaced` of `map.opened`.
 
-    A new item takes the path of its position, unless that is another's, or one that has left an effect there.
+    A new item takes the path of its position, unless another item has that path or has left an effect there.
     """
     width = d.state.walk.widths.get((owner.node, owner.path), 0)
     if not width:

@@ -16,7 +16,7 @@ def of(failed: Step) -> bytes:
 
 
 def told(state: RunState, node: str) -> bytes | None:
-    """The remediation of the node's current visit. All that lies in a map or loop shares that node's."""
+    """The remediation of the node's current visit. The nodes inside a map or loop share its remediation."""
     graph = state.graph
     if not (state.routes.remediations or graph.rescues):
         return None
@@ -26,7 +26,7 @@ def told(state: RunState, node: str) -> bytes | None:
     # The arms of a branch share that of its choice.
     for handler in (node, *(guard.choice for guard in graph.by_name[node].guards)):
         for source in graph.rescues.get(handler, ()):
-            if (failed := state.steps.get(state.current(source))) and failed.routed_to == handler:
+            if (failed := state.latest(source)) and failed.routed_to == handler:
                 return of(failed)
     return None
 

@@ -11,7 +11,6 @@ from ledgerwork.core.errors import InvalidValue, PayloadError
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.runs import StepCancelled, StepScheduled, StepSucceeded
 from ledgerwork.core.graphs import comparisons, nodes
-from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.runs.control import approvals, children, map_items, waits
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.references import seen_from
@@ -40,7 +39,7 @@ def advance(d: Decision, step: Step) -> None:
 def _advance_node(d: Decision, step: Step) -> None:
     match node := d.state.node_of(step.id):
         case nodes.Compute():
-            _compute(d, step, node)
+            succeed(d, step, d.encode(node.value, step.id.path))
         case nodes.Choice():
             _choose(d, step, node)
         case nodes.Pick():
@@ -70,10 +69,6 @@ def check_deadline(d: Decision) -> None:
         advance(d, deadline)
 
 
-def _compute(d: Decision, step: Step, node: nodes.Compute) -> None:
-    succeed(d, step, d.encode(node.value, step.id.path))
-
-
 def _choose(d: Decision, step: Step, node: nodes.Choice) -> None:
     on, arms = node.choose(seen_from(d.state, step.id.path))
     d.about(step.id, StepSucceeded, payloads.encode(on, "the value", d.command.limits), arms=arms)
@@ -89,18 +84,16 @@ def _pick(d: Decision, step: Step, node: nodes.Pick) -> None:
 
 
 def _stop(d: Decision, step: Step, node: nodes.Stop) -> None:
-    reason, note = (typed.shown(evaluate(part, seen_from(d.state, step.id.path))) for part in (node.reason, node.note))
+    reason, note = (typed.shown(d.evaluate(part, step.id.path)) for part in (node.reason, node.note))
     error = {"type": "Fail", "message": f"{reason}: {note}" if note else f"{reason}", "reason": f"{reason}"}
     give_up(d, step, payloads.encode(error | ({} if note is None else {"note": note}), "note", d.command.limits))
 
 
 def _map(d: Decision, step: Step, node: nodes.Map) -> None:
-    if step.control.body is None:
+    if (body := step.control.body) is None:
         _open_map(d, step, node)
-    elif _went_well(d, step, step.control.body):
-        outputs = [
-            _item_output(d, node, step.control.body.path(step.id, index)) for index in range(step.control.body.count)
-        ]
+    elif _went_well(d, step, body):
+        outputs = [_item_output(d, node, body.path(step.id, index)) for index in range(body.count)]
         try:
             output = payloads.encode(outputs, "output", d.command.limits)
         except PayloadError as unfit:
@@ -111,8 +104,7 @@ def _map(d: Decision, step: Step, node: nodes.Map) -> None:
 
 def _open_map(d: Decision, step: Step, node: nodes.Map) -> None:
     encoded = step.inputs or map_items.listed(d, node, step.id.path)
-    lookup = seen_from(d.state, step.id.path)
-    concurrency = nodes.DEFAULT_CONCURRENCY if node.concurrency is None else evaluate(node.concurrency, lookup)
+    concurrency = nodes.DEFAULT_CONCURRENCY if node.concurrency is None else d.evaluate(node.concurrency, step.id.path)
     concurrency = positive_int(typed.opened(concurrency), "concurrency")
     listed = payloads.items(encoded)
     paths, replaced = map_items.place(d, step.id, listed)
@@ -121,12 +113,12 @@ def _open_map(d: Decision, step: Step, node: nodes.Map) -> None:
 
 def _item_output(d: Decision, node: nodes.Map, path: str) -> Any:
     if node.on_failure == "fail":
-        return evaluate(node.body.output, seen_from(d.state, path))
+        return d.evaluate(node.body.output, path)
     if failed := d.state.walk.scopes[node.name, path].failed:
         # Tracebacks stay in `steps`: ten thousand of them would not fit in one payload.
         error = payloads.decode(d.state.steps[failed].error or b"{}")
         return {"ok": False, "output": None, "error": {k: v for k, v in error.items() if k != "traceback"}}
-    return {"ok": True, "output": evaluate(node.body.output, seen_from(d.state, path)), "error": None}
+    return {"ok": True, "output": d.evaluate(node.body.output, path), "error": None}
 
 
 def _loop(d: Decision, step: Step, node: nodes.Loop) -> None:
@@ -137,11 +129,8 @@ def _loop(d: Decision, step: Step, node: nodes.Loop) -> None:
         return
     rounds = step.control.body.count
     last, rested = join(step.id.path, rounds - 1), step.work is not None and step.work.cause == "delay"
-    if not rested and (
-        rounds == step.reuse.rounds
-        if step.reuse.rounds
-        else comparisons.natural(evaluate(node.until, seen_from(d.state, last)))
-    ):
+    kept = step.reuse.rounds
+    if not rested and (rounds == kept if kept else comparisons.natural(d.evaluate(node.until, last))):
         output = d.encode(node.body.output, last)
         if not (d.state.epoch and reuse_checks.ends_too_soon(d, step, rounds)):
             succeed(d, step, output)

@@ -1,5 +1,7 @@
 """Timers and signals. A signal is kept until a wait takes it, so it does not matter which comes first."""
 
+from collections.abc import Iterator
+
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.durations import LONGEST_MS, to_ms
 from ledgerwork.core.errors import PayloadError
@@ -28,16 +30,15 @@ def advance(d: Decision, step: Step, node: Wait) -> None:
 
 
 def _begin(d: Decision, step: Step, node: Wait) -> None:
-    for expected in node.signals:  # so that a value which cannot be had fails the wait, and not its sender
-        evaluate(expected.value, seen_from(d.state, step.id.path))
+    for expected in node.signals:  # an unusable value must fail the wait, and not the signal's sender
+        d.evaluate(expected.value, step.id.path)
     step = d.about(step.id, ev.WaitBegan, delay_ms=delay_ms(d, step, node.timer))
-    lines = (d.state.fifo("signal", expected.signal) for expected in node.signals)
-    firsts = (next((kept for kept in line if _takes(d.state, step, d.state.steps[kept])), None) for line in lines)
+    fifos = (d.state.fifo("signal", expected.signal) for expected in node.signals)
+    firsts = (next((kept for kept in fifo if _takes(d.state, step, d.state.steps[kept])), None) for fifo in fifos)
     found = [kept for kept in firsts if kept]
     if node.timer and node.timer.kind == "deadline":  # it may have passed before the wait began
-        deadline = read_time(
-            typed.opened(evaluate(node.timer.value, seen_from(d.state, step.id.path))), "deadline", None
-        )
+        value = d.evaluate(node.timer.value, step.id.path)
+        deadline = read_time(typed.opened(value), "deadline", None)
         found = [kept for kept in found if d.state.steps[kept].delivery.emitted_at < deadline]
     if found:
         _hand_over(d, min(found, key=lambda kept: int(kept.path)), step)
@@ -46,7 +47,7 @@ def _begin(d: Decision, step: Step, node: Wait) -> None:
 def delay_ms(d: Decision, step: Step, timer: Timer | None) -> int | None:
     if timer is None:
         return None
-    value, now = evaluate(timer.value, seen_from(d.state, step.id.path)), d.command.at
+    value, now = d.evaluate(timer.value, step.id.path), d.command.at
     if timer.kind == "duration":
         return to_ms(comparisons.natural(value), "duration", allow_zero=True)
     value = typed.opened(value)
@@ -60,11 +61,11 @@ def delay_ms(d: Decision, step: Step, timer: Timer | None) -> int | None:
 
 def overdue(d: Decision, name: str) -> list[StepId]:
     """The waits for this signal whose deadlines have passed, although no worker has recorded that."""
-    state = d.state
-    waiters = (
-        state.steps[waiter] for node in state.graph.waits_for.get(name, ()) for waiter in state.fifo("step", node)
-    )
-    return [step.id for step in waiters if step.work and step.work.due <= d.command.at]
+    return [step.id for step in _waiters(d.state, name) if step.work and step.work.due <= d.command.at]
+
+
+def _waiters(state: RunState, name: str) -> Iterator[Step]:
+    return (state.steps[waiter] for node in state.graph.waits_for.get(name, ()) for waiter in state.fifo("step", node))
 
 
 def signal(d: Decision, request: Signal) -> None:
@@ -83,20 +84,16 @@ def signal(d: Decision, request: Signal) -> None:
     late = bool(state.ending or state.finished) or not any(_may_yet_wait(state, node) for node in nodes)
     d.record(ev.SignalReceived(name, key, late), payload)
     received = d.state.steps[StepId(name, str(d.state.seq), role="signal")]
-    waiting = (state.steps[waiter] for node in nodes for waiter in state.fifo("step", node))
-    if taker := next((step for step in waiting if _takes(state, step, received)), None):
+    if taker := next((step for step in _waiters(state, name) if _takes(state, step, received)), None):
         _hand_over(d, received.id, taker)
     d.answer = "delivered" if taker else "late" if late else "kept"
 
 
 def _may_yet_wait(state: RunState, node: str) -> bool:
-    outermost = state.steps.get(state.current(state.graph.outermost(node)))
-    return (
-        outermost is None
-        or outermost.outcome is None
-        or state.is_superseded(outermost)
-        or (outermost.epoch < state.routes.began and outermost.outcome != "succeeded")
-    )
+    outermost = state.latest(state.graph.outermost(node))
+    if outermost is None or outermost.outcome is None or state.is_superseded(outermost):
+        return True
+    return outermost.epoch < state.routes.began and outermost.outcome != "succeeded"
 
 
 def _takes(state: RunState, waiter: Step, signal: Step) -> bool:

@@ -12,14 +12,14 @@ from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.effects import idempotency
 from ledgerwork.core.runs.effects.idempotency import Holder, KeyState
 from ledgerwork.core.runs.references import read_by, seen_from
-from ledgerwork.core.runs.state.step import Effect, Step, target_of
+from ledgerwork.core.runs.state.step import Step, target_of
 from ledgerwork.core.runs.steps.failure_policy import give_up, keeps_waiting, settle
 
 
 def catch_up(d: Decision, step_id: StepId) -> None:
     """Record it if another run has undone the effect that this step shares with it."""
     step = d.state.steps[step_id]
-    if (key := _key_of(d, step.effect)) and idempotency.is_outdated(key, d.state, step):
+    if (key := d.key_of(step.effect)) and idempotency.is_outdated(key, d.state, step):
         d.about(step_id, ev.EffectCompensated, source="shared")
         settle(d, step_id)
 
@@ -27,7 +27,7 @@ def catch_up(d: Decision, step_id: StepId) -> None:
 def key_to_run_under(d: Decision, step: Step) -> dict[str, Any] | None:
     """The effect's key, as fields of the attempt. None if the step must not be called after all."""
     if step.effect and (step.effect.state == "confirmed" or step.effect.disputed):
-        known = _key_of(d, step.effect)
+        known = d.key_of(step.effect)
         if not _waits_for_run(d, step, known.undoer if known else None):
             settle(d, step.id)  # a retried run has come back to an effect that it already had
         return None
@@ -57,7 +57,7 @@ def key_to_run_under(d: Decision, step: Step) -> dict[str, Any] | None:
 
 
 def _conflict(d: Decision, step: Step, shared: KeyState) -> str | None:
-    """It names inputs and not their values, which are another run's."""
+    """The error if the key was used with other inputs. It omits their values, which belong to another run."""
     me = idempotency.holder_of(d.state.id, step.id)
     users = shared.holders.discard(me) or shared.doubters.discard(me)
     if not users or (bound := _bound_inputs(d, shared, users)) is None:
@@ -75,7 +75,7 @@ def _conflict(d: Decision, step: Step, shared: KeyState) -> str | None:
 
 
 def _bound_inputs(d: Decision, shared: KeyState, users: Iterable[Holder]) -> dict[str, str] | None:
-    """A key that release 0.1.0 wrote, or whose first run has been erased, has none. A run that uses it then tells."""
+    """A key has no input digests if release 0.1.0 wrote it or its first run was erased. Then ask a run that uses it."""
     if shared.inputs:
         bound: dict[str, str] = payloads.decode(shared.inputs)
         return bound
@@ -91,7 +91,7 @@ def may_undo(d: Decision, step: Step) -> bool:
     target = target_of(step.id)
     effect, me = d.state.steps[target].effect, idempotency.holder_of(d.state.id, step.id)
     assert effect
-    shared = _key_of(d, effect)
+    shared = d.key_of(effect)
     if not d.state.steps[target].needs_undoing:
         pass  # a person has since found that there is nothing to undo
     elif shared is None or effect.state != "confirmed":
@@ -106,10 +106,6 @@ def may_undo(d: Decision, step: Step) -> bool:
         d.about(target, ev.EffectKept, source="shared")
     d.about(step.id, ev.StepCancelled)
     return False
-
-
-def _key_of(d: Decision, effect: Effect | None) -> KeyState | None:
-    return d.command.others.key([effect.shared]) if effect and effect.shared else None
 
 
 def _waits_for_run(d: Decision, step: Step, holder: Holder | None) -> bool:

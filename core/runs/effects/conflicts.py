@@ -24,7 +24,7 @@ from ledgerwork.core.runs.status import label, may_keep
 from ledgerwork.core.runs.steps import journal
 from ledgerwork.core.runs.steps.failure_policy import settle
 
-# The recorded calls that a conflict shows.
+# How many recorded calls a conflict shows.
 _MOST_SHOWN = 10
 
 
@@ -62,7 +62,7 @@ def _carry_out(d: Decision, step: Step, ruling: ev.Ruling, note: bytes | None, u
 
 
 def undone_by_hand(d: Decision, step: Step, note: bytes | None) -> None:
-    """A child is undone as well, with nothing left for it to do, so that no later pass builds on its result."""
+    """A child run is compensated too, although nothing is left to undo, so that no later epoch reuses its result."""
     _refuse_in_doubt(d, step)
     calls = []
     for part in _parts(d.state, step):
@@ -85,7 +85,7 @@ def record_undoing(d: Decision, step_id: StepId) -> None:
 
 
 def carry_on(d: Decision, step: Step) -> None:
-    """Undo the next of what a ruling has named. When none is left, see whether the conflict is."""
+    """Undo the next step that a ruling has named. When none is left, check whether the conflict remains."""
     conflict = step.conflict
     if conflict is None:
         return

@@ -1,4 +1,4 @@
-"""What a part of a run has done to the world: its steps however far down, and the effects among them that stand."""
+"""Finding the steps in a part of a run, with its inner steps and child runs, and those whose effects stand."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -10,7 +10,7 @@ from ledgerwork.core.graphs.nodes import Approval
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Control, Reuse, join
 
-# Gives another run's state, or None if its history cannot be believed.
+# Gives another run's state, or None if its history cannot be trusted.
 Relatives = Callable[[str], RunState | None]
 
 
@@ -25,15 +25,19 @@ def would_be_repeated(step: Step) -> bool:
     return step.reuse.stands if effect is None else (effect.may_stand or effect.disputed) and not effect.shared
 
 
+def is_unsafe_to_repeat(step: Step) -> bool:
+    return would_be_repeated(step) and not step.policy.repeatable
+
+
 def is_left(state: RunState, step: Step) -> bool:
-    """Whether a person has ruled that its effect stays as it is, and no pass has come back to its node since."""
+    """Whether a person has ruled that its effect stays as it is, and no epoch has come back to its node since."""
     node, path, *_ = [step.id, *state.around(step)][-1]
     reached = state.steps.get(state.current(node, path), step)
     return step.reuse.left_in >= max(reached.epoch, 1)
 
 
 def dropped(state: RunState, steps: Iterable[Step]) -> list[Step]:
-    """Of steps that a pass leaves out: the effects and child runs that neither a person nor an edge has given up.
+    """Of steps that an epoch leaves out: the effects and child runs that neither a person nor an edge has given up.
 
     A child that has been compensated counts too, since it may have had an effect that nothing can undo.
     """
@@ -89,8 +93,20 @@ def with_children(state: RunState, steps: Iterable[Step], relatives: Relatives) 
             yield state, replace(unknown, control=Control(child=step.control.child))
 
 
+def parts_of(state: RunState, step: Step, relatives: Relatives) -> Iterator[Step]:
+    return (part for _, part in with_children(state, [step], relatives))
+
+
+def callers(state: RunState, relatives: Relatives) -> Iterator[tuple[RunState, Step | None]]:
+    """Each ancestor, nearest first, with its call of the run below it, or None if it has moved on from that run."""
+    while (place := state.family.parent) and state.answers_to and (parent := relatives(state.answers_to)):
+        call = parent.latest(place.node, place.path)
+        yield parent, call if call and call.control.child == state.id else None
+        state = parent
+
+
 def followers(state: RunState, place: StepId, relatives: Relatives) -> Iterator[tuple[RunState, Step]]:
-    """All that comes after a node: beside it, after the maps and loops around it, and after the call of its run."""
+    """The steps after a node: in its own scope, after the maps and loops around it, and after the call of its run."""
     names, path = (*state.graph.owners[place.node], place.node), place.path.split("/")
     for depth, name in enumerate(names):
         later = sorted(state.graph.downstream({name}) - {name})
@@ -102,7 +118,7 @@ def followers(state: RunState, place: StepId, relatives: Relatives) -> Iterator[
 
 def standing(state: RunState, steps: Iterable[Step], relatives: Relatives) -> list[Step]:
     """Those of the steps that have a standing effect, of their own or in their child run."""
-    return [step for step in steps if any(stands(part) for _, part in with_children(state, [step], relatives))]
+    return [step for step in steps if any(map(stands, parts_of(state, step, relatives)))]
 
 
 def has_approval(state: RunState, steps: Iterable[Step], relatives: Relatives) -> bool:

@@ -5,8 +5,8 @@ each effect is presumed to have been made already: it is recorded as lost, and n
 rules for an effect in doubt apply. If its inputs have been worked out anew, its key says nothing, and a person is
 asked. The gap passes to each child that the run starts, retries or undoes.
 
-That covers what the run comes to. The lost events may also have gone another way, or have undone an effect. So a gap
-closes by itself only if the run ends with no such node left, and otherwise on a person's word.
+That covers the nodes that the run reaches. The lost events may also have taken another path, or undone an effect. So
+a gap closes by itself only if the run ends with no such node left. Otherwise a person must close it.
 """
 
 from ledgerwork.core.events import recovery as ev
@@ -25,14 +25,13 @@ from ledgerwork.core.runs.steps.failure_policy import give_up, settle
 
 
 def open_gap(d: Decision, request: commands.OpenGap) -> None:
-    """What the run's parent or children told it while it was quarantined never arrived, so they say it again."""
+    """Commands between a quarantined run and its parent or children never arrived, so they are sent again."""
     if (gap := d.state.gap) and gap.open and gap.since >= request.since:
         return
     d.record(ev.GapOpened(request.since, request.other_input))
-    for step_id in sorted(d.state.with_flag("waiting")):
-        step = d.state.steps[step_id]
+    for step in d.state.flagged_steps("waiting"):
         if step.control.child and step.waiting:
-            d.send(step.control.child, commands.Undo() if step_id.role == "compensation" else request)
+            d.send(step.control.child, commands.Undo() if step.id.role == "compensation" else request)
     children.report_ending(d, with_cost=False)
 
 
@@ -60,7 +59,7 @@ def _resolve(d: Decision, request: commands.Resolve) -> bool:
 
 
 def check_claim(d: Decision, before: RunState) -> None:
-    """If a claim has just started an attempt that the lost events may hold already, take it for that one."""
+    """If a claim has just started an attempt that the lost events may hold already, record it as lost."""
     request, gap = d.command.request, d.state.gap
     if not (gap and gap.open and isinstance(request, commands.Claim)):
         return
@@ -74,30 +73,30 @@ def check_claim(d: Decision, before: RunState) -> None:
 
 
 def _new_key(state: RunState, gap: ev.Gap, step: Step) -> str:
-    """Its own may have been used for something else, so neither a reconciler nor the provider can go by that."""
+    """The step's own key may have been used for other inputs, so no reconciler or provider can rely on it."""
     return derive(idempotency_key(state, step), gap.since)
 
 
 def _reads_new_values(state: RunState, gap: ev.Gap, step: Step) -> bool:
-    """Whether its inputs rest on what has been worked out anew since the gap, and so may have been others before."""
+    """Whether its inputs depend on values computed since the gap, which may differ from the lost ones."""
     if gap.other_input:
         return True
     if step.outer:
         results = (each for each in state.inner_steps(step.outer) if not each.policy.effect and each.outcome)
         is_new = any(each.ended_seq > gap.seq for each in results)
         return is_new or _reads_new_values(state, gap, state.steps[step.outer])
-    graph, seen = state.graph, {step.id.node, *state.graph.owners[step.id.node]}
-    pending = [*seen]
+    owners = state.graph.owners[step.id.node]
+    seen, pending = {step.id.node, *owners}, [state.node_of(step.id), *(state.graph.by_name[name] for name in owners)]
     while pending:
-        for ref in (ref for each in graph.by_name[pending.pop()].expressions() for ref in references(each)):
+        for ref in (ref for each in pending.pop().expressions() for ref in references(each)):
             if ref.of or (ref.part == "carry" and step.since >= gap.at):
                 return True
             if ref.node is None or ref.node in seen or ref.node == INPUT_NODE:
                 continue
             seen.add(ref.node)
-            node, source = graph.by_name[ref.node], step_of(state, ref.node, step.id.path)
-            if not isinstance(node, nodes.StepNode | nodes.Call | nodes.Map | nodes.Loop):
-                pending.append(ref.node)
+            source = step_of(state, ref.node, step.id.path)
+            if not isinstance(node := state.node_of(source.id), nodes.StepNode | nodes.Call | nodes.Map | nodes.Loop):
+                pending.append(node)
             elif source.ended_seq > gap.seq and not source.effect:
                 return True
     return False
@@ -188,7 +187,7 @@ def _is_unchecked(state: RunState, gap: ev.Gap, step: Step) -> bool:
     if isinstance(node, nodes.Loop) or not (step.control.child or step.outcome == "succeeded"):
         return True
     # With another list or input, the items or the child had other keys.
-    sources = (state.steps.get(state.current(name, step.id.path)) for name in state.graph.sources[node.name])
+    sources = (state.latest(name, step.id.path) for name in state.graph.sources[node.name])
     return any(source and source.ended_seq > gap.seq and not source.effect for source in sources)
 
 

@@ -1,4 +1,4 @@
-"""How a hole in a run's record shows: as a marker step with an unknown effect.
+"""How a gap in a run's record shows: as a marker step with an unknown effect.
 
 The marker has the role of a gate, so it makes the run `partial` and is no node's step.
 """
@@ -17,8 +17,7 @@ def is_marker(step: Step) -> bool:
 
 def missing_decisions(state: RunState) -> list[Step]:
     """A marker for each approval whose decision is not in the log. It is `final` once a person has looked into it."""
-    steps = (state.steps[step_id] for step_id in sorted(state.with_flag("partial")) if step_id != GAP)
-    return [step for step in steps if is_marker(step)]
+    return [step for step in state.flagged_steps("partial") if is_marker(step) and step.id != GAP]
 
 
 def has_lost_its_key(state: RunState, step: Step) -> bool:

@@ -1,34 +1,30 @@
-"""Whether a failure has been made up for: by a fallback, a forward edge, a map that continues, or an outer step.
+"""Whether a failure has been handled: by a fallback, a forward edge, a map that continues, or an outer step.
 
-The run's result then rests on the failure. So it is wrong if the step's effect turns out to stand after all.
+The run's result then depends on the failure. So it is wrong if the step's effect turns out to stand after all.
 """
 
 from ledgerwork.core.graphs.nodes import Map
-from ledgerwork.core.runs.effects.footprints import Relatives
+from ledgerwork.core.runs.effects.footprints import Relatives, callers
 from ledgerwork.core.runs.state import RunState, Step
 
 
 def has_gone_on_without(state: RunState, step: Step, relatives: Relatives) -> bool:
     """Whether the run, or one above it, has gone on from this step's failure, or is bound to."""
     has_failed = step.id.role == "step" and (step.degraded or step.outcome == "failed")
-    return (
-        has_failed and not (state.erased_at or state.family.superseded_by) and _is_made_up_for(state, step, relatives)
-    )
+    return has_failed and not (state.erased_at or state.family.superseded_by) and _is_handled(state, step, relatives)
 
 
-def _is_made_up_for(state: RunState, step: Step, relatives: Relatives) -> bool:
+def _is_handled(state: RunState, step: Step, relatives: Relatives) -> bool:
     if state.is_superseded(step):
         return False
     if step.outcome == "succeeded" or step.routed_to or (step.outcome is None and _may_go_on(state, step)):
         return True
     if step.outer:
-        return _is_made_up_for(state, state.steps[step.outer], relatives)
+        return _is_handled(state, state.steps[step.outer], relatives)
     if step.scope:
-        return _is_made_up_for(state, state.steps[state.walk.scopes[step.scope].owner], relatives)
-    if not (state.family.parent and state.answers_to and (parent := relatives(state.answers_to))):
-        return False
-    call = parent.steps.get(parent.current(state.family.parent.node, state.family.parent.path))
-    return call is not None and call.control.child == state.id and _is_made_up_for(parent, call, relatives)
+        return _is_handled(state, state.owner_of(step.scope), relatives)
+    parent, call = next(callers(state, relatives), (state, None))
+    return call is not None and _is_handled(parent, call, relatives)
 
 
 def _may_go_on(state: RunState, around: Step) -> bool:

@@ -1,7 +1,7 @@
 """Idempotency keys, and the one effect that runs with the same business key share.
 
 A business key has a stream of its own, which says who is performing the effect and who needs it. A
-claim reads that state, and `follow` then brings it into line with the step, in the same transaction.
+claim reads that state, and `follow` then updates it to match the step, in the same transaction.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ class KeyState(Struct, frozen=True):
     holders: HashTrieSet[Holder] = HashTrieSet()
     receipt: bytes | None = None
     undoer: Holder | None = None
-    doubters: HashTrieSet[Holder] = HashTrieSet()  # they have given up on it, and may have performed it
+    doubters: HashTrieSet[Holder] = HashTrieSet()  # steps that gave up on the effect, and may have performed it
     key: str | None = None  # the idempotency key of this generation, once it has been handed out
     inputs: bytes | None = None  # a digest of each input with which it was last performed
 
@@ -54,7 +54,7 @@ class KeyState(Struct, frozen=True):
         if isinstance(fact, Erased):
             return replace(self, receipt=None, inputs=None)
         if not isinstance(fact, ev.KeyFact):
-            raise ImpossibleEvent
+            raise ImpossibleEvent("a key's stream holds only events about keys")
         who = fact.holder
         if isinstance(fact, ev.KeyTaken):
             require(self.performer is None, "one run at a time performs a shared effect")
@@ -97,9 +97,7 @@ def idempotency_key(state: RunState, step: Step) -> str:
     if step.effect:
         return step.effect.key
     if step.id.role == "compensation":
-        undone = state.steps[target_of(step.id)].effect
-        if not undone:
-            raise ImpossibleEvent
+        undone = require(state.steps[target_of(step.id)].effect, "only an effect is compensated")
         return derive("compensate", undone.key, undone.confirmed_seq)
     place = (step.id.role, state.id, step.id.node, step.id.path, step.id.visit)
     return derive(state.origin.installation, *place) if state.origin.installation else derive(*place)
@@ -110,7 +108,7 @@ def business_key(state: RunState, step: Step) -> list[str]:
 
     Raises `PayloadError` if it is unusable.
     """
-    node = state.node_of(step.id) if step.id.role == "step" and not step.outer else None
+    node = state.node_of(step.id) if step.is_node else None
     expression = node.key if isinstance(node, StepNode) else None
     if expression is None:
         return []
@@ -138,16 +136,14 @@ def _as_numbers(value: Any, kind: type[int] | type[float]) -> Any:
 def input_digests(state: RunState, step: Step, lookup: Lookup) -> dict[str, str]:
     node = state.node_of(step.id)
     if not isinstance(node, StepNode):
-        raise ImpossibleEvent
+        raise ImpossibleEvent("only a step node has inputs")
     inputs = comparable_inputs(replace(node, key_ignores=()), lookup)
     return {name: derive(spelled(value).decode()) for name, value in inputs.items()}
 
 
 def follow(key: KeyState, state: RunState, step: Step, at: int, actor: str) -> list[Event]:
     """The events that make the key's stream agree with what the step's run has recorded."""
-    effect, who = step.effect, holder_of(state.id, step.id)
-    if not effect:
-        raise ImpossibleEvent
+    effect, who = require(step.effect, "only an effect has a business key"), holder_of(state.id, step.id)
     holds, doubts = who in key.holders, effect.state == "unknown"
     facts: list[tuple[ev.KeyFact, bytes | None]] = []
     if effect.generation != key.generation or effect.kept_for == "origin":
@@ -183,7 +179,7 @@ def confirmed_too_late(key: KeyState, relatives: Relatives) -> Iterator[tuple[st
     """The steps that learned of their effect while another run was undoing it, and so never came to hold it."""
     for run_id, node, path, visit in sorted(key.doubters):
         step = run.steps[StepId(node, path, visit)] if (run := relatives(run_id)) else None
-        if step and step.effect and step.effect.state == "confirmed":
+        if step and step.effect_state == "confirmed":
             yield run_id, step.id
 
 

@@ -1,4 +1,4 @@
-"""`resolve`: a person's word on an effect, a conflict, missing messages or a late signal."""
+"""`resolve`: how a person settles an effect, a conflict, missing messages or a late signal."""
 
 from collections.abc import Callable
 
@@ -57,7 +57,7 @@ def rule(d: Decision, request: Rule) -> None:
     elif request.ruling == "accept" and (missing := [step for step in named if step.outbox.missing]):
         for step in sorted(missing, key=lambda step: step.id):
             d.about(step.id, ev.MessagesDismissed, request.note)
-    # Last, so that a word which was meant for a step's messages never settles this.
+    # Last, so that an "accept" that was meant for a step's messages never settles this.
     elif request.ruling == "accept" and (step := _one(state, name, named, corrections.is_misreported)):
         d.about(step.id, ev.MisreadingAccepted, request.note)
     else:
@@ -76,21 +76,19 @@ def _named(state: RunState, name: str) -> list[Step]:
 
 
 def _one(state: RunState, name: str, named: list[Step], fits: Callable[[Step], object]) -> Step | None:
-    """A word that went to the wrong step would settle it falsely, so the name must fit only one."""
+    """The name must match only one step, since a resolution of the wrong step would record something false."""
     found = sorted(filter(fits, named), key=lambda step: step.id)
     if len(found) > 1:
         first, *others = (step.id for step in found)
         is_clear = label(first) not in (name, *map(label, others))
         example = label(first) if is_clear else exact_name(state.id, first)
-        raise Refused(
-            f"{name!r} of run {state.id!r} has {len(found)} effects to resolve. Name one, such as {example!r}."
-        )
+        count = len(found)
+        raise Refused(f"{name!r} of run {state.id!r} has {count} effects to resolve. Name one, such as {example!r}.")
     return found[0] if found else None
 
 
 def _is_unsettled(step: Step) -> bool:
-    effect = step.effect
-    if effect is None:
+    if (effect := step.effect) is None:
         return False
     lacks_receipt = effect.state == "confirmed" and (effect.refused or not effect.has_receipt)
     return effect.disputed or lacks_receipt or effect.state in ("unknown", "compensation_failed")
@@ -106,8 +104,8 @@ def _rests_on_a_person(step: Step) -> bool:
         return False
     if effect.state == "compensated":
         return effect.by_hand
-    is_a_word = effect.source == "person" or effect.by_hand or effect.passed_over
-    return is_a_word and effect.state in ("confirmed", "not_done") and not effect.undoing
+    is_from_person = effect.source == "person" or effect.by_hand or effect.passed_over
+    return is_from_person and effect.state in ("confirmed", "not_done") and not effect.undoing
 
 
 def _contradicts(step: Step, receipt: bytes | None) -> bool:
@@ -175,9 +173,8 @@ def _correct(d: Decision, step: Step, request: Resolve) -> None:
         corrections.reinstate(d, step)
     else:
         # If it is only said to have been undone, its key has been used, and another visit must not get that.
-        _replace_receipt(
-            d, Correct(step.id, receipt, undone=receipt is None and (effect.by_hand or effect.passed_over))
-        )
+        undone = receipt is None and (effect.by_hand or effect.passed_over)
+        _replace_receipt(d, Correct(step.id, receipt, undone=undone))
         _reconsider(d, step)
 
 

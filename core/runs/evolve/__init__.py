@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ledgerwork.core.events.model import Event, require
 from ledgerwork.core.events.runs import RunStarted
-from ledgerwork.core.runs.evolve import (  # noqa: F401  (they add their rules)
+from ledgerwork.core.runs.evolve import (  # noqa: F401  (importing them registers their rules)
     agent_sessions,
     channels,
     conflicts,

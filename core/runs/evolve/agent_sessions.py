@@ -20,7 +20,7 @@ def _opened(state: RunState, fact: ev.SessionOpened, event: Event) -> RunState:
 @on(ev.SessionStarted)
 def _started(state: RunState, fact: ev.SessionStarted, event: Event) -> RunState:
     attempt = state.attempts[fact.attempt]
-    if not (attempt.session and not attempt.session.id):
+    if not attempt.session or attempt.session.id:
         raise ImpossibleEvent("a session has one id")
     return put_attempt(state, replace(attempt, session=replace(attempt.session, id=fact.session_id)))
 
@@ -28,6 +28,6 @@ def _started(state: RunState, fact: ev.SessionStarted, event: Event) -> RunState
 @on(ev.SessionEnded)
 def _ended(state: RunState, fact: ev.SessionEnded, event: Event) -> RunState:
     attempt = state.attempts[fact.attempt]
-    if not (attempt.session and not attempt.session.ended):
+    if not attempt.session or attempt.session.ended:
         raise ImpossibleEvent("a session ends once")
     return put_attempt(state, replace(attempt, session=replace(attempt.session, ended=fact, report=event.payload)))

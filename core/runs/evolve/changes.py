@@ -1,4 +1,4 @@
-"""The few ways in which a rule changes a run's state, with the counts and indexes kept in step."""
+"""The helpers by which a rule changes a run's state. They keep its counts and indexes up to date."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 from rpds import HashTrieSet, List
 
-from ledgerwork.core.events.model import Event, Fact, ImpossibleEvent
+from ledgerwork.core.events.model import Event, Fact, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.state import COUNTED, RunState, Scope, Step
-from ledgerwork.core.runs.state.step import Attempt, Flag, Outbox, ScopeId
+from ledgerwork.core.runs.state.step import Attempt, Body, Flag, Outbox, ScopeId
 
 F = TypeVar("F", bound=Fact)
 V = TypeVar("V", RunState, Step)
@@ -71,11 +71,18 @@ def change_scope(state: RunState, scope_id: ScopeId, **changes: Any) -> RunState
     return put_scope(state, scope_id, replace(state.walk.scopes[scope_id], **changes))
 
 
+def body_of(step: Step) -> Body:
+    return require(step.control.body, "only an open map or loop has a body")
+
+
 def change_body(state: RunState, owner_id: StepId, **changes: Any) -> RunState:
     owner = state.steps[owner_id]
-    if not owner.control.body:
-        raise ImpossibleEvent
-    return put(state, amend(owner, "control", body=replace(owner.control.body, **changes)))
+    return put(state, amend(owner, "control", body=replace(body_of(owner), **changes)))
+
+
+def change_call(state: RunState, step: Step, **changes: Any) -> RunState:
+    call = require(step.inner.call, "only an inner step has a call")
+    return put(state, amend(step, "inner", call=replace(call, **changes)))
 
 
 def remember_epoch(state: RunState) -> RunState:
@@ -90,9 +97,8 @@ def enqueue(state: RunState, role: str, name: str, member: StepId) -> tuple[RunS
 
 
 def dequeue(state: RunState, role: str, name: str, place: int) -> RunState:
-    return amend(
-        state, "messages", fifos=state.messages.fifos.insert((role, name), state.fifo(role, name).remove(place))
-    )
+    fifo = state.fifo(role, name).remove(place)
+    return amend(state, "messages", fifos=state.messages.fifos.insert((role, name), fifo))
 
 
 def next_visit(state: RunState, step_id: StepId) -> RunState:
@@ -111,7 +117,7 @@ def add_call(state: RunState, outer: StepId, inner: StepId) -> RunState:
 
 
 def already_sent(state: RunState, before: Step | None) -> Outbox:
-    """The messages that a new visit is not to send again. After an undoing or an edge, they are news once more."""
+    """The messages that a new visit must not repeat. After an undo or a backward edge, it sends them all again."""
     if before is None or before.effect or before.reuse.undone or state.is_superseded(before):
         return Outbox()
     return Outbox(before.outbox.sent)

@@ -19,7 +19,7 @@ def _followed(state: RunState, fact: ev.Followed, event: Event) -> RunState:
 
 @on(ev.Noticed)
 def _noticed(state: RunState, fact: ev.Noticed, event: Event) -> RunState:
-    following, number = _following(state), int(fact.path)
+    following, number = _notices_of(state), int(fact.path)
     notice = Notice(fact.kind, fact.step_id, fact.about, partner=fact.card)
     if fact.kind == "close":
         if fact.card:
@@ -37,34 +37,32 @@ def _noticed(state: RunState, fact: ev.Noticed, event: Event) -> RunState:
 
 @on(ev.StageJoined)
 def _stage_joined(state: RunState, fact: ev.StageJoined, event: Event) -> RunState:
-    notice = _following(state).notices[int(fact.path)]
+    notice = _notices_of(state).notices[int(fact.path)]
     require(not state.steps[fact.step_id].runs, "a message does not change once it has been tried")
     return _keep(state, replace(notice, stages=(*notice.stages, event.payload)))
 
 
 @on(ev.StageRepeated)
 def _stage_repeated(state: RunState, fact: ev.StageRepeated, event: Event) -> RunState:
-    following = _following(state)
+    following = _notices_of(state)
     notice = following.notices[int(fact.path)]
     return _keep(state, replace(notice, repeats=notice.repeats + 1), repeats=following.repeats + 1)
 
 
 @on(ev.CardEnded)
 def _card_ended(state: RunState, fact: ev.CardEnded, event: Event) -> RunState:
-    following = _following(state)
+    following = _notices_of(state)
     card = replace(following.notices[int(fact.path)], ended=True, ending=event.payload)
     return _keep(state, card, live=following.live.discard(card.about or WHOLE_RUN))
 
 
-def _following(state: RunState) -> Notices:
-    if not state.notices:
-        raise ImpossibleEvent("nobody follows the run")
-    return state.notices
+def _notices_of(state: RunState) -> Notices:
+    return require(state.notices, "only a run with an audience has notices")
 
 
 def _keep(state: RunState, notice: Notice, **changes: Any) -> RunState:
-    """Its delivery counts as changed, so that its row is written."""
-    following = _following(state)
+    """Store the notice, and mark its delivery as changed so that the delivery's row is written."""
+    following = _notices_of(state)
     notices = following.notices.insert(int(notice.delivery.path), notice)
     return put(replace(state, notices=replace(following, notices=notices, **changes)), state.steps[notice.delivery])
 
@@ -77,23 +75,20 @@ def _received(state: RunState, fact: ev.Received, event: Event) -> RunState:
 
 @on(ev.ReceivedAgain)
 def _received_again(state: RunState, fact: ev.ReceivedAgain, event: Event) -> RunState:
-    inbound = state.inbound
-    if not inbound:
-        raise ImpossibleEvent
+    inbound = require(state.inbound, "a request is received before it is repeated")
     counted = replace(inbound, repeats=inbound.repeats + 1, conflicts=inbound.conflicts + fact.differs)
     return replace(state, inbound=counted)
 
 
 @on(ev.Acknowledged)
 def _acknowledged(state: RunState, fact: ev.Acknowledged, event: Event) -> RunState:
-    if not state.inbound:
-        raise ImpossibleEvent
-    return replace(state, inbound=replace(state.inbound, acknowledged=fact, acknowledged_at=event.at))
+    inbound = require(state.inbound, "a request is received before it is acknowledged")
+    return replace(state, inbound=replace(inbound, acknowledged=fact, acknowledged_at=event.at))
 
 
 @on(ev.Handled)
 def _handled(state: RunState, fact: ev.Handled, event: Event) -> RunState:
-    if not (state.inbound and not state.inbound.handled):
-        raise ImpossibleEvent("what came in is acted on once")
+    if not state.inbound or state.inbound.handled:
+        raise ImpossibleEvent("an inbound request is handled once")
     done = replace(state.inbound, handled=fact, handled_at=event.at, handled_by=event.actor, detail=event.payload)
     return replace(state, inbound=done)

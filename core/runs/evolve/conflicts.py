@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from ledgerwork.core.events import conflicts as ev
-from ledgerwork.core.events.model import Event, ImpossibleEvent
+from ledgerwork.core.events.model import Event, ImpossibleEvent, require
 from ledgerwork.core.runs.evolve import readiness
-from ledgerwork.core.runs.evolve.changes import amend, on, put, update
+from ledgerwork.core.runs.evolve.changes import amend, change_call, on, put, update
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Conflict, Work, target_of
 
@@ -24,21 +24,15 @@ def _found(state: RunState, fact: ev.ConflictFound, event: Event) -> RunState:
 @on(ev.ConflictRuled)
 def _ruled(state: RunState, fact: ev.ConflictRuled, event: Event) -> RunState:
     conflict = state.steps[fact.step_id].conflict
-    if not (conflict and not conflict.ruling):
+    if not conflict or conflict.ruling:
         raise ImpossibleEvent("a conflict is ruled on once")
     if conflict.digest:
         kept = state.steps[conflict.steps[0]]
-        if not kept.inner.call:
-            raise ImpossibleEvent
-        if conflict.digest == kept.inner.call.made_with:  # it is asked for after all, so it answers its own call again
-            state = put(
-                state, amend(kept, "inner", call=replace(kept.inner.call, digest=conflict.digest, made_with=None))
-            )
-        elif fact.ruling == "keep":  # it now answers the call that was asked
-            call = replace(
-                kept.inner.call, digest=conflict.digest, made_with=kept.inner.call.made_with or kept.inner.call.digest
-            )
-            state = put(state, amend(kept, "inner", call=call))
+        call = require(kept.inner.call, "a conflict with a digest is about an inner step")
+        if conflict.digest == call.made_with:  # its original call is made after all, so it answers that one again
+            state = change_call(state, kept, digest=conflict.digest, made_with=None)
+        elif fact.ruling == "keep":  # the record now answers the new call
+            state = change_call(state, kept, digest=conflict.digest, made_with=call.made_with or call.digest)
     elif (step := state.steps[fact.step_id]).is_control and fact.ruling != "redo":
         state = (_keep if fact.ruling == "keep" else _leave)(state, step, [state.steps[id] for id in conflict.steps])
     left = replace(conflict, ruling=fact.ruling, steps=fact.undo) if fact.undo else None
@@ -52,7 +46,7 @@ def _keep(state: RunState, ruled: Step, steps: list[Step]) -> RunState:
         return put(state, amend(ruled, "reuse", rounds=1 + max(int(step.id.path.split("/")[depth]) for step in steps)))
     for step in steps:
         if step.inner.call and state.is_superseded(state.steps[target_of(ruled.id)]):
-            state = put(state, amend(step, "inner", call=replace(step.inner.call, kept=True)))
+            state = change_call(state, step, kept=True)
     return state
 
 
@@ -67,7 +61,7 @@ def _leave(state: RunState, ruled: Step, steps: list[Step]) -> RunState:
 def _undo_scheduled(state: RunState, fact: ev.UndoScheduled, event: Event) -> RunState:
     waiter, target = state.steps[fact.before], state.steps[target_of(fact.step_id)]
     if not (waiter.conflict and target.policy.compensate and target.id in waiter.conflict.steps):
-        raise ImpossibleEvent("a ruling asks for it")
+        raise ImpossibleEvent("only a ruling schedules an undo")
     left = waiter.conflict.steps[waiter.conflict.steps.index(target.id) + 1 :]
     state = put(state, replace(waiter, conflict=replace(waiter.conflict, steps=left)))
     old, work = state.steps.get(fact.step_id), Work("tick" if target.control.child else "compensate", "redo", event.at)

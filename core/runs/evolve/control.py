@@ -44,7 +44,7 @@ def _timer(event: Event, delay_ms: int | None) -> Work | None:
 def _wait_began(state: RunState, fact: ev.WaitBegan, event: Event) -> RunState:
     node, place = state.node_of(fact.step_id), None
     if not isinstance(node, Wait):
-        raise ImpossibleEvent
+        raise ImpossibleEvent("only a wait node waits")
     if node.signals:
         state, place = changes.enqueue(state, "step", fact.node, fact.step_id)
     return update(state, state.steps[fact.step_id], waiting=True, fifo_place=place, work=_timer(event, fact.delay_ms))
@@ -64,7 +64,7 @@ def _signal_received(state: RunState, fact: ev.SignalReceived, event: Event) -> 
 def _signal_closed(state: RunState, fact: ev.SignalClosed, event: Event) -> RunState:
     signal = state.steps[fact.step_id]
     if signal.fifo_place is None:
-        raise ImpossibleEvent("a signal counts once")
+        raise ImpossibleEvent("a signal is closed once")
     state = changes.dequeue(state, "signal", fact.node, signal.fifo_place)
     return readiness.finish(state, amend(replace(signal, fifo_place=None), "delivery", late=False), "succeeded")
 
@@ -83,10 +83,9 @@ def _approval_requested(state: RunState, fact: ev.ApprovalRequested, event: Even
 @on(ev.ApprovalDecided)
 def _approval_decided(state: RunState, fact: ev.ApprovalDecided, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    if not (step.waiting and step.control.request and step.control.request.digest == fact.digest):
-        raise ImpossibleEvent("what is decided is what was shown")
-
-    request = replace(step.control.request, approved=fact.approved, decided_by=event.actor)
+    request = require(step.control.request, "an approval is requested before it is decided")
+    require(step.waiting and request.digest == fact.digest, "a decision names the open request's digest")
+    request = replace(request, approved=fact.approved, decided_by=event.actor)
     return update(state, amend(step, "control", request=request))
 
 

@@ -1,8 +1,8 @@
 """What the events of failure edges mean.
 
-A backward edge begins a new pass over one region of the graph: its target, and all downstream. The steps that
-are there already belong to an earlier pass, so they start nothing and release no join. The rest of the graph
-carries on in the pass that it was in.
+A backward edge begins a new epoch for one region of the graph: its target and everything downstream. The region's
+existing steps belong to an earlier epoch, so they start nothing and release no join. The rest of the graph stays in
+its epoch.
 """
 
 from msgspec.structs import replace
@@ -25,7 +25,7 @@ def _taken(state: RunState, fact: ev.EdgeTaken, event: Event) -> RunState:
         return readiness.go_on(put(state, step), step)
     state, revisit = _supersede(state, fact.to, event.payload)
     routes, edge = state.routes, (fact.node, fact.reason)
-    # A target further down is reached when its turn comes, and needs no start of its own.
+    # The walk will reach a pending target inside this region, so that target needs no start of its own.
     pending = HashTrieMap({to: other for to, other in routes.pending.items() if to not in revisit.region})
     taken = routes.taken.insert(edge, routes.taken.get(edge, 0) + 1)
     return amend(state, "routes", pending=pending.insert(fact.to, revisit), taken=taken)
@@ -33,7 +33,7 @@ def _taken(state: RunState, fact: ev.EdgeTaken, event: Event) -> RunState:
 
 @on(ev.RevisitRequested)
 def _requested(state: RunState, fact: ev.RevisitRequested, event: Event) -> RunState:
-    require(state.ending and not state.open, "only a run that has come to rest is sent back by hand")
+    require(state.ending and not state.open, "only a run that has stopped is sent back by hand")
     return _supersede(state, fact.to, event.payload)[0]
 
 
@@ -44,11 +44,11 @@ def _supersede(state: RunState, target: str, remediation: bytes | None) -> tuple
     for step_id in sorted(map(state.current, region)):
         step = state.steps.get(step_id)
         if step and step.outcome == "succeeded" and not state.is_superseded(step):
-            remediations = remediations.discard(step_id.node)  # it has been answered
+            remediations = remediations.discard(step_id.node)  # the step has acted on its remediation
         if step and not step.outcome:
             state = readiness.stop(state, step)
             draining.append(step_id)
-    if state.has_inner_steps:  # one may outlive all the steps around it
+    if state.has_inner_steps:  # an inner step may outlive all the steps around it
         inner = (step.id for step in state.steps.values() if step.outer and not step.outcome)
         draining += sorted(step_id for step_id in inner if graph.outermost(step_id.node) in region)
     if remediation:
@@ -65,8 +65,8 @@ def _supersede(state: RunState, target: str, remediation: bytes | None) -> tuple
 
 
 def _has_passed(state: RunState, node: str) -> bool:
-    """Whether the node has let those after it go on, in a pass that still counts."""
-    step = state.steps.get(state.current(node))
+    """Whether the node has released the nodes after it, in an epoch that still counts."""
+    step = state.latest(node)
     if step is None or step.epoch < state.routes.began or state.is_superseded(step):
         return False
     return step.outcome in ("succeeded", "skipped") or step.routed_to is not None
@@ -92,7 +92,7 @@ def _tripped(state: RunState, fact: ev.BreakerTripped, event: Event) -> RunState
 
 @on(ev.Escalated)
 def _escalated(state: RunState, fact: ev.Escalated, event: Event) -> RunState:
-    require(state.family.parent, "only a child has a parent to turn to")
+    require(state.family.parent, "only a child escalates")
     return amend(state, "routes", escalated=True)
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from rpds import List
 
 from ledgerwork.core.events import runs as ev
-from ledgerwork.core.events.model import Event, ImpossibleEvent
+from ledgerwork.core.events.model import Event, ImpossibleEvent, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.evolve import changes
 from ledgerwork.core.runs.evolve.changes import amend, on, put, update
@@ -22,9 +22,7 @@ def effect_of(step: Step, fact: ev.Keyed) -> Effect | None:
 
 def change_effect(state: RunState, step_id: StepId, /, **changed: Any) -> RunState:
     step = state.steps[step_id]
-    if not step.effect:
-        raise ImpossibleEvent
-    effect = replace(step.effect, **changed)
+    effect = replace(require(step.effect, "an effect is opened before it changes"), **changed)
     if effect.passed_over and not effect.may_stand:
         effect = replace(effect, passed_over=False)
     # Once the effect is settled, there is nothing left to ask a reconciler.
@@ -47,13 +45,13 @@ def _confirmed(state: RunState, fact: ev.EffectConfirmed, event: Event) -> RunSt
     settled = {"state": "confirmed", "source": fact.source, "doubts": 0, "undoing": False, "kept_for": None}
     state = change_effect(state, step.id, by_hand=False, refused=False, **settled, **receipt)
     if state.compensation.begun and not listed and state.steps[step.id].needs_undoing:
-        return amend(state, "compensation", to_undo=state.compensation.to_undo.push_front(step.id))
+        return _undo_next(state, step.id)
     return state
 
 
 @on(ev.EffectCorrected)
 def _corrected(state: RunState, fact: ev.EffectCorrected, event: Event) -> RunState:
-    """The step's output changes with its receipt, so the next pass finds all that has read it stale."""
+    """The step's output changes with its receipt, so the next epoch treats every step that read it as stale."""
     state = changes.remember_epoch(state)
     step = state.steps[fact.step_id]
     if step.outcome == "succeeded" and not step.degraded:
@@ -69,7 +67,7 @@ def _corrected(state: RunState, fact: ev.EffectCorrected, event: Event) -> RunSt
 def _reinstated(state: RunState, fact: ev.EffectReinstated, event: Event) -> RunState:
     effect = state.steps[fact.step_id].effect
     if not (effect and effect.state == "compensated" and effect.by_hand):
-        raise ImpossibleEvent("only a person's word is taken back")
+        raise ImpossibleEvent("only an effect that was undone by hand is reinstated")
     kept_for = effect.kept_for or ("person" if fact.kept else None)
     return change_effect(state, fact.step_id, state="confirmed", kept_for=kept_for, generation=fact.generation)
 
@@ -85,7 +83,7 @@ def _misreading_accepted(state: RunState, fact: ev.MisreadingAccepted, event: Ev
 
 
 def forget_misreadings(state: RunState) -> RunState:
-    """A retry or a fork runs anew all that has read a wrong receipt."""
+    """A retry or a fork reruns every step that has read a wrong receipt."""
     for step_id in sorted(state.with_flag("partial")):
         if (effect := state.steps[step_id].effect) and effect.misread:
             state = change_effect(state, step_id, misread=False)
@@ -96,7 +94,7 @@ def _outdate_around(state: RunState, step: Step) -> RunState:
     for outer in state.around(step):
         state = put(state, amend(state.steps[outer], "reuse", undone=True))
     while step.scope:
-        step = state.steps[state.walk.scopes[step.scope].owner]
+        step = state.owner_of(step.scope)
         state = put(state, amend(step, "reuse", made=state.epoch + 1))
     return state
 
@@ -142,11 +140,7 @@ def _compensated(state: RunState, fact: ev.EffectCompensated, event: Event) -> R
 def _undo_tried(state: RunState, fact: ev.EffectUndoTried, event: Event) -> RunState:
     state = change_effect(state, fact.step_id, undoing=False, undo_tried=True)
     confirmed_since = state.compensation.begun and state.steps[fact.step_id].needs_undoing
-    return (
-        amend(state, "compensation", to_undo=state.compensation.to_undo.push_front(fact.step_id))
-        if confirmed_since
-        else state
-    )
+    return _undo_next(state, fact.step_id) if confirmed_since else state
 
 
 @on(ev.EffectCompensationFailed)
@@ -154,9 +148,12 @@ def _compensation_failed(state: RunState, fact: ev.EffectCompensationFailed, eve
     return change_effect(state, fact.step_id, state="compensation_failed")
 
 
+def _undo_next(state: RunState, step_id: StepId) -> RunState:
+    return amend(state, "compensation", to_undo=state.compensation.to_undo.push_front(step_id))
+
+
 def _unlist(state: RunState, step_id: StepId) -> RunState:
-    if not state.compensation.to_undo or not state.steps[step_id].needs_undoing:
+    to_undo = state.compensation.to_undo
+    if not to_undo or not state.steps[step_id].needs_undoing:
         return state
-    return amend(
-        state, "compensation", to_undo=List([other for other in state.compensation.to_undo if other != step_id])
-    )
+    return amend(state, "compensation", to_undo=List([other for other in to_undo if other != step_id]))

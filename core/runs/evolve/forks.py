@@ -17,17 +17,15 @@ from ledgerwork.core.runs.state.step import Body, Control, Effect, Inner, InnerC
 
 @on(ev.RunForked)
 def _forked(state: RunState, fact: ev.RunForked, event: Event) -> RunState:
-    require(
-        not state.family.superseded_by and (state.finished or not fact.supersedes), "a run that has ended has one heir"
-    )
-
+    require(not state.family.superseded_by, "a run that a fork has superseded is not forked again")
+    require(state.finished or not fact.supersedes, "only a run that has ended is superseded")
     state = amend(state, "family", forks=state.family.forks.insert(fact.fork, fact.node))
     return amend(forget_misreadings(state), "family", superseded_by=fact.fork) if fact.supersedes else state
 
 
 @on(ev.SignalKeysInherited)
 def _signal_keys(state: RunState, fact: ev.SignalKeysInherited, event: Event) -> RunState:
-    """They have no signal here, so they point to the fork's gate."""
+    """The fork does not hold these keys' signals, so they point to the fork's gate."""
     return amend(state, "messages", signal_keys=state.messages.signal_keys.update(dict.fromkeys(fact.keys, GATE)))
 
 
@@ -69,7 +67,7 @@ def _body(state: RunState, fact: ev.BodyInherited, event: Event) -> RunState:
 def _effect(state: RunState, fact: ev.EffectInherited, event: Event) -> RunState:
     step, node = state.steps[fact.step_id], state.node_of(fact.step_id)
     if not (fact.key and isinstance(node, StepNode)):
-        raise ImpossibleEvent
+        raise ImpossibleEvent("an inherited effect has a key and a step node")
     given = {name: payloads.dump(value) for name, value in payloads.load(event.payload or b"{}").items()}
     effect = Effect(fact.key, fact.shared, fact.generation, "confirmed", confirmed_seq=state.seq, source="fork")
     effect = replace(effect, has_receipt=fact.has_receipt, receipt=given.get("receipt"))

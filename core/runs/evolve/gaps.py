@@ -1,4 +1,4 @@
-"""What the events about a hole in a run's record mean."""
+"""What the events about a gap in a run's record mean."""
 
 from typing import Any
 

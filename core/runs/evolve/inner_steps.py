@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from ledgerwork.core.events import control as ev
-from ledgerwork.core.events.model import Event, ImpossibleEvent, require
+from ledgerwork.core.events.model import Event, require
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.evolve import changes
 from ledgerwork.core.runs.evolve.changes import amend, on, put, update
@@ -35,27 +35,20 @@ def _called(state: RunState, fact: ev.Inner) -> tuple[RunState, Step]:
     require(old is None or old.outcome, "an inner step has one call at a time")
     step = changes.reopened(old) if old else Step(fact.step_id, CONTROL, state.updated_at, outer.scope)
     if fact.visit > 1:
-        before = state.steps.get(step.id._replace(visit=fact.visit - 1))
-        state, step = (
-            changes.next_visit(state, step.id),
-            amend(step, "outbox", sent=changes.already_sent(state, before).sent),
-        )
-    is_same_go = (
-        old and old.epoch == outer.epoch and old.ended_seq > max(outer.retries.failed_seq, outer.retries.reopened_seq)
-    )
-    tries = old.inner.call.tries + 1 if old and old.inner.call and is_same_go else 1
+        sent = changes.already_sent(state, state.steps.get(step.id._replace(visit=fact.visit - 1))).sent
+        state = changes.next_visit(state, step.id)
+        step = amend(step, "outbox", sent=sent)
+    counted_from = max(outer.retries.failed_seq, outer.retries.reopened_seq)
+    earlier = old.inner.call if old and old.epoch == outer.epoch and old.ended_seq > counted_from else None
+    tries = earlier.tries + 1 if earlier else 1
     call = InnerCall(fact.name, fact.digest, state.seq, fact.concurrent, tries)
-    step = replace(
-        amend(step, "inner", call=call), outer=outer.id, epoch=outer.epoch, degraded_before=outer.degraded_before
-    )
-    return changes.add_call(state, outer.id, step.id), step
+    step = replace(step, outer=outer.id, epoch=outer.epoch, degraded_before=outer.degraded_before)
+    return changes.add_call(state, outer.id, step.id), amend(step, "inner", call=call)
 
 
 @on(ev.InnerReleased)
 def _released(state: RunState, fact: ev.InnerReleased, event: Event) -> RunState:
     for flag, step_ids in (("again", fact.again), ("optional", fact.optional)):
         for step in map(state.steps.get, step_ids):
-            if not (step and step.inner.call):
-                raise ImpossibleEvent("only an inner step is released")
-            state = put(state, amend(step, "inner", call=replace(step.inner.call, **{flag: True})))
+            state = changes.change_call(state, require(step, "only a recorded call is released"), **{flag: True})
     return state

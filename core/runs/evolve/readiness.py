@@ -1,4 +1,4 @@
-"""A pass through the graph: which nodes become ready, which are skipped, and when an item or round is over.
+"""The walk through the graph: which nodes become ready, which are skipped, and when an item or round is over.
 
 A retry or a fork walks the graph again from the start, and `reuse.py` says which earlier results are still good.
 """
@@ -6,18 +6,18 @@ A retry or a fork walks the graph again from the start, and `reuse.py` says whic
 from msgspec.structs import replace
 from rpds import HashTrieMap
 
-from ledgerwork.core.events.model import ImpossibleEvent, require
+from ledgerwork.core.events.model import require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.arms import Arm
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.effects.footprints import takes
 from ledgerwork.core.runs.evolve import changes, reuse
-from ledgerwork.core.runs.evolve.changes import amend, change_body, change_scope, put, update
+from ledgerwork.core.runs.evolve.changes import amend, body_of, change_body, change_scope, put, update
 from ledgerwork.core.runs.state import ADMISSION, DEADLINE, RunState, Scope, Step
 from ledgerwork.core.runs.state.step import ScopeId, StepOutcome, Work
 
-# What is left to look at: a node that may be ready in a scope, or with no node, whether the scope is over.
+# The walk's stack. An entry is a node that is ready in a scope or, with no node, a scope that may be over.
 Todo = list[tuple[str | None, ScopeId | None]]
 
 
@@ -37,16 +37,14 @@ def finish(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
     """Give a step its outcome, and go on from there. Its reconciler may still be asked afterwards."""
     require(step.outcome is None, "a step has one outcome")
     work = step.work if step.work and step.work.kind == "reconcile" else None
-    state = update(
-        state, step, work=work, outcome=outcome, hold=None, waiting=False, conflict=None, ended_seq=state.seq
-    )
-    if step.id.role != "step":
-        return _proceed(state, [(None, step.scope)]) if step.scope else state
+    seq = state.seq
+    state = update(state, step, work=work, outcome=outcome, hold=None, waiting=False, conflict=None, ended_seq=seq)
     todo: Todo = [(None, step.scope)] if step.scope else []
-    if outcome == "succeeded" and not step.outer and not state.halts(step):
-        state = _release(state, state.steps[step.id], todo)
-    elif outcome == "failed" and not step.outer and not state.halts(step):
-        return state  # the edge or dead end that follows decides what comes next
+    if step.is_node and not state.halts(step):
+        if outcome == "failed":
+            return state  # the edge or dead end that follows decides what comes next
+        if outcome == "succeeded":
+            state = _release(state, state.steps[step.id], todo)
     return _proceed(state, todo)
 
 
@@ -82,15 +80,13 @@ def halt(state: RunState, scope_id: ScopeId | None) -> RunState:
     elif state.routes.pending:
         state = amend(state, "routes", pending=HashTrieMap())
     for name in state.graph.members[scope_id and scope_id[0]]:
-        step = state.steps.get(state.current(name, scope_id[1] if scope_id else "")) or reuse.blank(
-            state, name, scope_id
-        )
-        state = stop(state, step)
+        step = state.latest(name, scope_id[1] if scope_id else "")
+        state = stop(state, step or reuse.blank(state, name, scope_id))
     return _proceed(state, [(None, scope_id)]) if scope_id else state
 
 
 def stop(state: RunState, step: Step) -> RunState:
-    """One that has begun is left to be settled."""
+    """Mark a step as not reached. A step that has begun is left to the failure policy."""
     if step.control.body and not step.outcome:
         return stop_body(state, step.id)
     if step.outcome or step.runs or step.effect or step.waiting:
@@ -100,11 +96,9 @@ def stop(state: RunState, step: Step) -> RunState:
 
 def stop_body(state: RunState, owner_id: StepId) -> RunState:
     state = change_body(state, owner_id, stopped=True)
-    owner = state.steps[owner_id]
-    if not owner.control.body:
-        raise ImpossibleEvent
-    for index in sorted(owner.control.body.open):
-        state = halt(state, (owner_id.node, owner.control.body.path(owner_id, index)))
+    body = body_of(state.steps[owner_id])
+    for index in sorted(body.open):
+        state = halt(state, (owner_id.node, body.path(owner_id, index)))
     return open_items(state, owner_id)
 
 
@@ -122,11 +116,9 @@ def _proceed(state: RunState, todo: Todo) -> RunState:
 
 
 def _fill(state: RunState, owner_id: StepId, todo: Todo) -> RunState:
-    """Open as many items as the map allows. When none is left, the map or loop has a move to make."""
+    """Open as many items as the map allows. When none is left, the map or loop is due for a transition."""
     owner = state.steps[owner_id]
-    body = owner.control.body
-    if not body:
-        raise ImpossibleEvent
+    body = body_of(owner)
     first = body.next
     last = first if body.stopped else min(body.count, first + body.concurrency - len(body.open))
     if first == last:
@@ -146,19 +138,14 @@ def _fill(state: RunState, owner_id: StepId, todo: Todo) -> RunState:
 def _release(state: RunState, step: Step, todo: Todo) -> RunState:
     graph, path = state.graph, step.id.path
     if step.scope and (step.degraded or step.degraded_before):
-        owner = state.steps[state.walk.scopes[step.scope].owner]
-        if not owner.control.body:
-            raise ImpossibleEvent
-        state = change_body(state, owner.id, degraded=owner.control.body.degraded | _degraded(step))
+        owner = state.owner_of(step.scope)
+        state = change_body(state, owner.id, degraded=body_of(owner).degraded | _degraded(step))
     for child in reversed(graph.children[step.id.node]):
         awaited = len(graph.parents[child])
         if awaited > 1:
-            awaited = state.walk.awaited.get((child, path), awaited)
-            left = (
-                state.walk.awaited.insert((child, path), awaited - 1)
-                if awaited > 1
-                else state.walk.awaited.remove((child, path))
-            )
+            joins, place = state.walk.awaited, (child, path)
+            awaited = joins.get(place, awaited)
+            left = joins.insert(place, awaited - 1) if awaited > 1 else joins.remove(place)
             state = amend(state, "walk", awaited=left)
         if awaited == 1:
             todo.append((child, step.scope))
@@ -172,7 +159,7 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo, kee
     """
     node, path = state.graph.by_name[name], scope_id[1] if scope_id else ""
     parents = {parent: state.steps[state.current(parent, path)] for parent in state.graph.parents[name]}
-    degraded = state.steps[state.walk.scopes[scope_id].owner].degraded_before if scope_id else frozenset()
+    degraded = state.owner_of(scope_id).degraded_before if scope_id else frozenset()
     skipped = False
     for parent in parents.values():
         if parent.degraded or parent.degraded_before:
@@ -180,11 +167,8 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo, kee
         skipped = skipped or parent.outcome != "succeeded"
     skipped = (skipped or bool(node.guards) or name in state.graph.rescues) and _is_skipped(state, node, path, parents)
     if state.epoch:
-        reads = (
-            state.epoch
-            if name == state.walk.forced
-            else max((parent.reuse.made for parent in parents.values()), default=0)
-        )
+        changed = (parent.reuse.made for parent in parents.values())
+        reads = state.epoch if name == state.walk.forced else max(changed, default=0)
         state, step = reuse.reuse_earlier_visit(state, node, scope_id, reads=reads, skipped=skipped, keep=keep)
         if step.id.role == "check":
             return put(state, step)
@@ -201,9 +185,8 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo, kee
 
 def _is_skipped(state: RunState, node: nodes.Node, path: str, parents: dict[str, Step]) -> bool:
     choices = [(guard.arms, parents[guard.choice]) for guard in node.guards]
-    if choices and not any(
-        c.outcome == "succeeded" and (not arms or {*arms} & {*c.control.arms}) for arms, c in choices
-    ):
+    taken = (c.outcome == "succeeded" and (not arms or {*arms} & {*c.control.arms}) for arms, c in choices)
+    if choices and not any(taken):
         return True
     if rescued := state.graph.rescues.get(node.name):
         led_here = any(parents[name].routed_to == node.name for name in rescued)

@@ -46,18 +46,14 @@ def _opened(state: RunState, fact: ev.RunOpened, event: Event) -> RunState:
 @on(flow_control.LimitJoined)
 def _joined(state: RunState, fact: flow_control.LimitJoined, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    require(
-        step.policy.limit and step.work and not step.limit_place,
-        "only a step that is queued under a limit joins a line",
-    )
-
+    require(step.policy.limit and step.work and not step.limit_place, "only a queued step requests a permit, once")
     return update(amend(state, "flow", limited=True), step, limit_place=LimitPlace(fact.line, event.at, state.seq))
 
 
 @on(flow_control.RunAdmitted)
 def _admitted(state: RunState, fact: flow_control.RunAdmitted, event: Event) -> RunState:
     gate = state.steps[fact.step_id]
-    require(gate.awaits_permit and fact.role == "gate", "a run is admitted from its workflow's line")
+    require(gate.awaits_permit and fact.role == "gate", "a run is admitted only if it awaits a permit")
     return readiness.begin(readiness.finish(amend(state, "flow", admission=gate.id), gate, "succeeded"))
 
 
@@ -121,9 +117,7 @@ def _finished(state: RunState, fact: Fact, event: Event) -> RunState:
 
 @on(ev.RunRetried)
 def _retried(state: RunState, fact: ev.RunRetried, event: Event) -> RunState:
-    require(
-        (state.ending or state.compensation.begun) and not state.open, "only a run that has come to rest is reopened"
-    )
+    require((state.ending or state.compensation.begun) and not state.open, "only a run that has stopped is retried")
     state = amend(changes.remember_epoch(state), "routes", taken=HashTrieMap(), tripped=None, escalated=False)
     spent, compensation = Spent(0, state.spent.cost, state.spent.cost), Compensation(awaited=state.compensation.awaited)
     state = replace(state, ending=None, finished=None, result=Result(), spent=spent, compensation=compensation)

@@ -10,26 +10,18 @@ from ledgerwork.core.runs.evolve import changes, readiness
 from ledgerwork.core.runs.evolve.changes import amend, on, put, update
 from ledgerwork.core.runs.evolve.effects import change_effect, effect_of
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.state.step import (
-    Attempt,
-    Delivery,
-    Message,
-    StepOutcome,
-    Work,
-    target_of,
-)
+from ledgerwork.core.runs.state.step import Attempt, Delivery, Message, StepOutcome, Work, target_of
 from ledgerwork.core.runs.steps import outcomes, validation
 
 
 @on(ev.AttemptStarted)
 def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    require(step.work and step.work.kind == fact.kind and step.work.due <= event.at, "no start without a pass")
+    require(step.work and step.work.kind == fact.kind and step.work.due <= event.at, "only due work starts")
     attempt = Attempt(state.seq, step.id, fact.kind, fact.number, event.actor, fact.cause, event.at, fact.lease_ms)
     if step.policy.limit and fact.kind == "run" and fact.role == "step":
-        if not step.limit_place:
-            raise ImpossibleEvent("a step under a limit joins its line before it starts")
-        attempt = replace(attempt, rated=step.limit_place.key if step.policy.limit.rate else None)
+        place = require(step.limit_place, "a step under a limit requests a permit before it starts")
+        attempt = replace(attempt, rated=place.key if step.policy.limit.rate else None)
     state = changes.put_attempt(state, attempt)
     if fact.kind == "reconcile":
         return update(state, amend(step, "retries", asks=fact.number, last_ask=state.seq), work=None, attempt=state.seq)
@@ -78,7 +70,7 @@ def _late_report(state: RunState, fact: ev.LateReport, event: Event) -> RunState
         step = state.steps[fact.step_id]
         state = put(state, amend(step, "retries", calls_out=step.retries.calls_out - 1))
     if attempt.seq in state.steps[fact.step_id].retries.lost and state.rules > 1:
-        state = _acquit(state, attempt, fact, event)
+        state = _forget_crash(state, attempt, fact, event)
     if effect and fact.outcome in outcomes.RETURNED:
         receipt = event.payload if fact.outcome == "succeeded" else None
         return change_effect(state, fact.step_id, reported=attempt.seq, reported_receipt=receipt)
@@ -87,8 +79,8 @@ def _late_report(state: RunState, fact: ev.LateReport, event: Event) -> RunState
     return state
 
 
-def _acquit(state: RunState, attempt: Attempt, fact: ev.LateReport, event: Event) -> RunState:
-    """The attempt's worker did not die. A step whose effect it has had still needs no other attempt."""
+def _forget_crash(state: RunState, attempt: Attempt, fact: ev.LateReport, event: Event) -> RunState:
+    """The attempt's worker did not die. A parked step stays parked only if this attempt had its effect."""
     step = state.steps[fact.step_id]
     parked = step.retries.parked and step.effect is not None and fact.outcome in outcomes.RETURNED
     took = 0 if fact.outcome == "not_started" else event.at - attempt.started_at
@@ -104,20 +96,17 @@ def _scheduled(state: RunState, fact: ev.StepScheduled, event: Event) -> RunStat
         policy = state.steps[target_of(fact.step_id)].policy.compensate
         if not (policy and next(iter(state.compensation.to_undo)) == target_of(fact.step_id)):
             raise ImpossibleEvent("effects are undone in order")
-
         step = Step(fact.step_id, policy, event.at, runs=step.runs if step else 0)
         state = amend(state, "compensation", to_undo=state.compensation.to_undo.drop_first())
     elif fact.role == "hook" and step is None:
-        policy = state.steps[target_of(fact.step_id)].policy.on_success
-        if not policy:
-            raise ImpossibleEvent("only a step with a hook has one run")
+        policy = require(state.steps[target_of(fact.step_id)].policy.on_success, "only a declared hook is scheduled")
         step = Step(fact.step_id, policy, event.at)
     elif fact.role == "validation" and (step is None or step.outcome):
         target = state.steps[target_of(fact.step_id)]
         state = update(state, target, waiting=True, work=None, hold=None)
         policy = validation.policy_for(target.policy)
         step = Step(fact.step_id, policy, event.at, runs=step.runs if step else 0, inputs=event.payload)
-    if not (step and not step.attempt):
+    if not step or step.attempt:
         raise ImpossibleEvent("a step has one attempt at a time")
     work = Work(fact.kind, fact.cause, event.at + fact.delay_ms * 1000, fact.delay_ms > 0)
     return update(state, step, work=work, hold=None)
@@ -126,9 +115,7 @@ def _scheduled(state: RunState, fact: ev.StepScheduled, event: Event) -> RunStat
 @on(ev.StepWaiting)
 def _waiting(state: RunState, fact: ev.StepWaiting, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    if not step.work:
-        raise ImpossibleEvent
-    return update(state, step, work=replace(step.work, kept_by=fact.reason))
+    return update(state, step, work=replace(require(step.work, "only a queued step waits"), kept_by=fact.reason))
 
 
 @on(ev.StepHeld)
@@ -140,7 +127,7 @@ def _held(state: RunState, fact: ev.StepHeld, event: Event) -> RunState:
 def _reopened(state: RunState, fact: ev.StepReopened, event: Event) -> RunState:
     step = state.steps[fact.step_id]
     if step.outcome and fact.role == "delivery":
-        return _post(state, changes.reopened(step))
+        return _queue_delivery(state, changes.reopened(step))
     if fact.role == "hook":
         return update(state, amend(changes.reopened(step), "outbox", missing=False))
     if step.outcome:
@@ -191,9 +178,8 @@ def _end(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
         return readiness.finish(state, step, outcome)
     role, name = step.id.role, step.id.node
     require(role != "delivery" or step.fifo_place == state.fifo(role, name).first, "deliveries end in order")
-    state = readiness.finish(
-        changes.dequeue(state, role, name, step.fifo_place), replace(step, fifo_place=None), outcome
-    )
+    state = changes.dequeue(state, role, name, step.fifo_place)
+    state = readiness.finish(state, replace(step, fifo_place=None), outcome)
     following = next(iter(state.fifo(role, name)), None) if role == "delivery" else None
     return _open_delivery(state, state.steps[following]) if following else state
 
@@ -207,7 +193,7 @@ def _emitted(state: RunState, fact: ev.MessageEmitted, event: Event) -> RunState
     for policy in fact.recipients:
         state = amend(state, "messages", deliveries=state.messages.deliveries + 1)
         step_id = StepId(policy.step, str(state.messages.deliveries), role="delivery")
-        state = _post(state, Step(step_id, policy, event.at, delivery=Delivery(message, event.at)))
+        state = _queue_delivery(state, Step(step_id, policy, event.at, delivery=Delivery(message, event.at)))
     return state
 
 
@@ -222,13 +208,12 @@ def _missing(state: RunState, fact: ev.StepFact, event: Event) -> RunState:
     return update(state, amend(state.steps[fact.step_id], "outbox", missing=isinstance(fact, ev.MessagesMissing)))
 
 
-def _post(state: RunState, delivery: Step) -> RunState:
-    """Put a delivery at the end of its subscriber's line. Only the first of a line is tried."""
+def _queue_delivery(state: RunState, delivery: Step) -> RunState:
+    """Put a delivery at the end of its subscriber's FIFO. Only the first in a FIFO is tried."""
     state, place = changes.enqueue(state, "delivery", delivery.id.node, delivery.id)
     delivery = replace(delivery, fifo_place=place, waiting=True)
-    return (
-        _open_delivery(state, delivery) if len(state.fifo("delivery", delivery.id.node)) == 1 else put(state, delivery)
-    )
+    is_first = len(state.fifo("delivery", delivery.id.node)) == 1
+    return _open_delivery(state, delivery) if is_first else put(state, delivery)
 
 
 def _open_delivery(state: RunState, delivery: Step) -> RunState:

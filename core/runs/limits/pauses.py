@@ -18,7 +18,7 @@ class Pauses(Struct, frozen=True):
     def evolve(self, event: Event) -> Pauses:
         fact = event.data
         if not isinstance(fact, Paused | Resumed):
-            raise ImpossibleEvent
+            raise ImpossibleEvent("the stream holds only pauses and resumptions")
         name, pausing = {fact.name}, isinstance(fact, Paused)
         if fact.kind == "queue":
             return replace(self, queues=self.queues | name if pausing else self.queues - name)

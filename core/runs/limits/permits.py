@@ -1,7 +1,7 @@
-"""Limits: which line a step stands in, whether it waits there or holds a slot, and how much room a line has.
+"""Limits: a step's concurrency key, its permit request, and how many permits a key has free.
 
-A run records only that a step has joined a line. Whose turn it is spans runs, so the store works that out from
-every run's tickets, and offers a step to workers only once it has been called.
+A run records only that a step has requested a permit. A key spans runs, so the store grants permits from the requests
+of all runs, and offers a step to workers only once its permit is granted.
 """
 
 from typing import Any, Literal, NamedTuple
@@ -17,7 +17,7 @@ from ledgerwork.core.runs.state import RunState, Step
 
 
 class PermitRequest(NamedTuple):
-    """`waiting` tickets are called in order. One that is `resting` keeps nobody back, and is first once it is ready."""
+    """`waiting` requests are granted in order. A `resting` one blocks no other, and keeps its place for later."""
 
     state: Literal["waiting", "resting", "holding"]
     ready_at: int = 0
@@ -55,7 +55,7 @@ def key_in(value: Any, per: tuple[str, ...], absent: object = None) -> Any:
 
 
 def permit_request(state: RunState, step: Step) -> PermitRequest | None:
-    """None for a step that neither has a slot nor wants one, such as one that waits for a person."""
+    """None for a step that neither holds a permit nor wants one, such as one that waits for a person."""
     quota, work = step.policy.limit, step.work
     if not (quota and step.limit_place):
         return None
@@ -72,22 +72,22 @@ def permit_request(state: RunState, step: Step) -> PermitRequest | None:
 
 
 class Usage(NamedTuple):
-    """What a line has given out. `started` counts the starts within the rate's period, from `oldest_start` on."""
+    """A key's permits in use. `started` counts the starts within the rate's period, from `oldest_start` on."""
 
-    called: int
+    granted: int
     holding: int
     started: int
     oldest_start: int | None
 
 
 def room(quota: Quota, used: Usage, now: int) -> tuple[int, int | None]:
-    """How many more may be called, and when to look again if it is the rate that says so.
+    """How many more permits may be granted, and when to look again if the rate is what limits them.
 
-    One that is called counts against the rate until it starts, so a queue that has stood still sends no burst.
+    A granted permit counts against the rate until its step starts, so a queue that has stalled sends no burst.
     """
-    slots = quota.most - used.called - used.holding if quota.most else None
+    slots = quota.most - used.granted - used.holding if quota.most else None
     if quota.rate:
-        starts = quota.rate - used.called - used.started
+        starts = quota.rate - used.granted - used.started
         if slots is None or starts <= slots:
             return max(starts, 0), (used.oldest_start or now) + quota.every_ms * 1000
     return max(slots or 0, 0), None

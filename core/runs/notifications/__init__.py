@@ -1,1 +1,1 @@
-"""Messages into and out of a run: the outbox, subscriptions, summaries and inbound requests."""
+"""Messages out of a run: the outbox, subscriptions and summaries."""

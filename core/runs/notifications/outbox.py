@@ -21,7 +21,7 @@ def send(d: Decision, step: Step, messages: Sequence[Message] | None, *, of: int
 
 
 def _unsent(step: Step, messages: Sequence[Message]) -> list[Message]:
-    """A retry may run a step without an effect again. What it said the last time has been heard."""
+    """A retry may run a step without an effect again. The messages that it sent before are not repeated."""
     sent, unsent = Counter(step.outbox.sent), []
     for message in messages:
         sent[message] -= 1

@@ -30,11 +30,11 @@ class Subscriptions(Struct, frozen=True):
         if isinstance(fact, Unsubscribed):
             name = fact.subscriber
             current, ever = self.current.discard(name), self.ever
-        else:
-            if not isinstance(fact, Subscribed):
-                raise ImpossibleEvent
+        elif isinstance(fact, Subscribed):
             name = fact.policy.step
             current, ever = self.current.insert(name, fact), self.ever | {fact}
+        else:
+            raise ImpossibleEvent("the stream holds only events about subscribers")
         declared = [each for _, each in sorted(current.items()) if isinstance(each, AudienceDeclared)]
         audiences = {workflow: each.audience for each in declared for workflow in each.workflows}
         return Subscriptions(current, ever, HashTrieMap(audiences), self.disabled - {name})

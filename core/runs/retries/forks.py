@@ -25,18 +25,12 @@ def refuse_if_unfit(state: RunState, node: str, relatives: Relatives, wording: W
     refuse_if_erased(state)
     check_node(state, node)
     refuse_if_superseded(state, "forked")
-    if state.family.forks and state.finished != "succeeded":
-        raise Refused(
-            f"Run {state.id!r} cannot be forked: {min(state.family.forks)!r} has gone on with its work. Fork that."
-        )
-    above = state
-    while above.family.parent and above.answers_to and (parent := relatives(above.answers_to)):
-        call = parent.steps.get(parent.current(above.family.parent.node, above.family.parent.path))
-        if not call or call.control.child != above.id:
-            raise Refused(
-                f"Run {state.id!r} cannot be forked: run {parent.id!r} has gone on without it. Fork that one."
-            )
-        above = parent
+    if (forks := state.family.forks) and state.finished != "succeeded":
+        raise Refused(f"Run {state.id!r} cannot be forked: {min(forks)!r} has gone on with its work. Fork that.")
+    for parent, call in footprints.callers(state, relatives):
+        if not call:
+            why = f"run {parent.id!r} has gone on without it"
+            raise Refused(f"Run {state.id!r} cannot be forked: {why}. Fork that one.")
         if parent.finished != "succeeded" or parent.compensation.begun:
             raise Refused(f"Run {state.id!r} is part of run {parent.id!r}, which is {status(parent)}. Fork that one.")
     family = {state.id: state}
@@ -98,9 +92,8 @@ def start_of(state: RunState, node: str, relatives: Relatives, wording: Wording,
 
 
 def _was_undone(state: RunState, step: Step, relatives: Relatives) -> bool:
-    parts = (part for _, part in footprints.with_children(state, [step], relatives))
-    is_current = step.id == state.current(step.id.node, step.id.path)
-    return is_current and any(part.effect and part.effect.confirmed_seq and part.is_spent for part in parts)
+    parts = footprints.parts_of(state, step, relatives)
+    return state.is_current(step) and any(part.effect and part.effect.confirmed_seq and part.is_spent for part in parts)
 
 
 def _unused_signals(state: RunState) -> list[Step]:
@@ -129,7 +122,7 @@ def forked(d: Decision, request: commands.Forked) -> None:
 
 
 def link(d: Decision, request: commands.LinkFork) -> None:
-    """Such a fork took nothing over, so the old run still owns its effects."""
+    """A fork that release 0.1.0 made took nothing over, so the old run still owns its effects."""
     if request.fork not in d.state.family.forks and not d.state.family.superseded_by:
         d.record(ev.RunForked(request.fork, "", False, False), refs=(Reference("forked_as", RUN + request.fork),))
 
@@ -141,7 +134,6 @@ def reparent(d: Decision, request: commands.Reparent) -> None:
 
 
 def _hand_children_to(d: Decision, heir: str) -> None:
-    for child in sorted(
-        {step.control.child for step in footprints.of_run(d.state) if step.control.child and step.policy.compensate}
-    ):
+    calls = (step for step in footprints.of_run(d.state) if step.policy.compensate)
+    for child in sorted({step.control.child for step in calls if step.control.child}):
         d.send(child, commands.Reparent(heir))

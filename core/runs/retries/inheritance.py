@@ -29,7 +29,7 @@ def facts(state: RunState, anew: set[str], asked_anew: set[StepId], *, owned: bo
     """`anew` are the nodes at the top that run again, and `asked_anew` the steps that do so for their approvals."""
     taken: dict[StepId, bool] = {}  # whether its outcome is taken too
     for name in state.graph.members[None]:
-        if name not in anew and (top := state.steps.get(state.current(name))):
+        if name not in anew and (top := state.latest(name)):
             taken |= _take(state, top, asked_anew)
     behind: Counter[tuple[str, str]] = Counter()
     for step in sorted(footprints.of_run(state), key=lambda step: (step.ended_seq, step.id)):
@@ -51,7 +51,7 @@ def _take(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, 
         parts = _parts(state, step, asked_anew)
         return {step.id: False} | parts if parts else {}
     inside = [part for part in footprints.of_node(state, *step.id[:2]) if part.id[:2] != step.id[:2]]
-    current = [part for part in inside if part.id == state.current(*part.id[:2])]
+    current = [part for part in inside if state.is_current(part)]
     is_outdated = (
         part.is_spent or part.id in asked_anew or part.goes_on_from_receipt or corrections.is_misreported(part)
         for part in current
@@ -73,14 +73,11 @@ def _parts(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId,
 
 def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool) -> Iterator[Inherited]:
     node, path = step.id[:2]
-    fact = ev.StepInherited(
-        node=node, path=path, stands=step.reuse.stands, child=step.control.child, outcome="cancelled"
-    )
-    fact, payload = replace(fact, stale=not step.outer and _is_stale(state, step)), None
+    control, stale = step.control, not step.outer and _is_stale(state, step)
+    fact = ev.StepInherited(node=node, path=path, stands=step.reuse.stands, child=control.child, outcome="cancelled")
+    fact, payload = replace(fact, stale=stale), None
     if taken[step.id] and step.outcome:
-        fact = replace(
-            fact, outcome=step.outcome, degraded=step.degraded, arms=step.control.arms, routed_to=step.routed_to
-        )
+        fact = replace(fact, outcome=step.outcome, degraded=step.degraded, arms=control.arms, routed_to=step.routed_to)
         payload = step.output if step.outcome == "succeeded" else step.error
     if step.outer and step.inner.call:
         call = step.inner.call
@@ -88,11 +85,8 @@ def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool
     if (step.outer and not step.is_control) or (step.control.child and owned and step.policy.compensate):
         fact = replace(fact, policy=step.policy)
     yield fact, payload
-    if any(
-        state.current(name, join(path, n)) in taken
-        for n in map_items.known(state, step.id)
-        for name in state.graph.members[node]
-    ):
+    paths = (join(path, number) for number in map_items.known(state, step.id))
+    if any(state.current(name, item) in taken for item in paths for name in state.graph.members[node]):
         yield from _bodies(state, step)
     if _has_effect(step):
         yield _effect(state, step, StepId(node, path), taken, owned=owned)
@@ -102,18 +96,18 @@ def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool
 
 def _is_stale(state: RunState, step: Step) -> bool:
     """Whether a retry has changed what the step reads, and has not got past it since, as when it is in conflict."""
-    parents = (state.steps.get(state.current(name, step.id.path)) for name in state.graph.parents[step.id.node])
+    parents = (state.latest(name, step.id.path) for name in state.graph.parents[step.id.node])
     changed = [parent.reuse.made for parent in parents if parent]
     scope = step.scope
     while scope and scope in state.walk.scopes:
-        owner = state.steps[state.walk.scopes[scope].owner]
+        owner = state.owner_of(scope)
         changed.append(owner.reuse.reads)
         scope = owner.scope
     return step.epoch < max(changed, default=0) or (step.reuse.stale and not step.epoch)
 
 
 def _bodies(state: RunState, owner: Step) -> Iterator[Inherited]:
-    """Every item or round that has begun. For a map, then its list, if that is another."""
+    """Every item or round that has begun. For a map, its current list follows if that differs."""
     lists = [map_items.known(state, owner.id)]
     if (body := owner.control.body) and isinstance(state.node_of(owner.id), nodes.Map):
         lists.append(dict(zip(body.paths or range(body.count), body.items, strict=True)))

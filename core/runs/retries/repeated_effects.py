@@ -10,7 +10,7 @@ from ledgerwork.core.runs.effects.footprints import Relatives
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.status import label, status
 
-# The effects that a refusal names.
+# How many effects a refusal names.
 _MOST_LISTED = 20
 
 
@@ -46,9 +46,7 @@ def _repeats(state: RunState, steps: list[Step], relatives: Relatives) -> Iterat
     acted_on: dict[str, set[object]] = {}
     for run, step in footprints.with_children(state, steps, relatives):
         if step.outbox.sent and run.id not in acted_on:
-            acted_on[run.id] = {
-                each.delivery.message for each in run.steps.values() if each.delivery.message and each.policy.effect
-            }
+            acted_on[run.id] = {each.delivery.message for each in run.steps.values() if each.policy.effect}
         if footprints.would_be_repeated(step) or any(message in acted_on[run.id] for message in step.outbox.sent):
             yield run, step
 

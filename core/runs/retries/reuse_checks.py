@@ -1,4 +1,4 @@
-"""What a new pass finds out about a node before it goes on: whether what the node did before still counts.
+"""The check that a new epoch makes before it runs a node: whether the node's earlier result still counts.
 
 It does if it would be done the same way now. If not, and nothing of it stands, the node runs anew. Otherwise the run
 is in conflict with an effect, and a person rules (`conflicts.py`).
@@ -23,7 +23,7 @@ from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import join, target_of
 from ledgerwork.core.runs.status import label
 
-# The items of a list that a conflict shows on each side.
+# How many items of a list a conflict shows on each side.
 _MOST_SHOWN = 10
 
 
@@ -36,7 +36,7 @@ def advance(d: Decision, check: Step) -> None:
             _sent_back(d, check, old)
         else:
             _CHECKS[type(node)](d, check, old, node)
-    except InvalidValue:  # its values are unusable, which the node is to find for itself, and fail on
+    except InvalidValue:  # its values are unusable, so let the node run and fail on them
         d.about(check.id, NodeChecked, keep=not isinstance(node, nodes.Choice))
 
 
@@ -81,7 +81,7 @@ def _skipped(d: Decision, check: Step, old: Step) -> None:
 
 def _sent_back(d: Decision, check: Step, old: Step) -> None:
     """An edge leads to a new visit. The validator has seen the "once" nodes of a child, but not their inner steps."""
-    parts = [part for _, part in footprints.with_children(d.state, [old], d.relative)] if old.control.child else []
+    parts = footprints.parts_of(d.state, old, d.relative) if old.control.child else []
     once = [part for part in parts if part.policy.is_once_only and footprints.would_be_repeated(part)]
     if once:
         _differs(d, check, [old], _labels(once), "a new child run")
@@ -136,7 +136,7 @@ def _choice(d: Decision, check: Step, old: Step, node: nodes.Choice) -> None:
 
 
 def _map(d: Decision, check: Step, old: Step, node: nodes.Map) -> None:
-    """A list may grow, but not lose an effect. One that was given up counts again if a new item may be that one."""
+    """A list may grow, but not lose an effect. One that was given up counts again if a new item may repeat it."""
     listed = payloads.items(map_items.listed(d, node, old.id.path))
     lookups = (read_by(d.state, old), seen_from(d.state, old.id.path))
     if old.inputs and len({spelled(comparable(node.over, lookup)) for lookup in lookups}) == 1:
@@ -157,7 +157,7 @@ def _map(d: Decision, check: Step, old: Step, node: nodes.Map) -> None:
 
 def _old_list(state: RunState, owner: StepId) -> bytes:
     """The list that the map last went over."""
-    steps = (then.steps.get(then.current(owner.node, owner.path)) for then in (state, *reversed(state.walk.snapshots)))
+    steps = (then.latest(owner.node, owner.path) for then in (state, *reversed(state.walk.snapshots)))
     return b"[" + b",".join(next((step.control.body.items for step in steps if step and step.control.body), ())) + b"]"
 
 

@@ -188,6 +188,17 @@ class RunState(Value, frozen=True):
         """The latest visit to a node."""
         return StepId(node, path, self.walk.visits.get((node, path), 1) if self.epoch or self.has_inner_steps else 1)
 
+    def latest(self, node: str, path: str = "") -> Step | None:
+        """The step of that visit, if the run has reached the node."""
+        return self.steps.get(self.current(node, path))
+
+    def is_current(self, step: Step) -> bool:
+        return step.id == self.current(step.id.node, step.id.path)
+
+    def owner_of(self, scope: ScopeId) -> Step:
+        """The map or loop that an item or round belongs to."""
+        return self.steps[self.walk.scopes[scope].owner]
+
     @property
     def answers_to(self) -> str | None:
         """The run that may retry or undo this one, and is told how it ends."""
@@ -210,6 +221,9 @@ class RunState(Value, frozen=True):
 
     def with_flag(self, flag: Flag) -> HashTrieSet[StepId]:
         return self.flagged.get(flag, _NO_STEPS)
+
+    def flagged_steps(self, flag: Flag) -> list[Step]:
+        return [self.steps[step_id] for step_id in sorted(self.with_flag(flag))]
 
     def fifo(self, role: str, name: str) -> Fifo:
         return self.messages.fifos.get((role, name), Fifo())

@@ -8,20 +8,20 @@ from ledgerwork.core.events.channels import Acknowledged, Audience, Handled, Not
 from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import StepId
 
-# A run with an id that begins so has no steps. It carries what came in, or a card of a run that can do nothing.
+# A run whose id has this prefix has no steps. It holds an inbound request, or a card for a run that cannot act.
 CARRIER = "(channel)/"
-# What the inbox and `resolve` call something that came in, and what the control card is about.
+# The step ids that stand for an inbound request (in the inbox and in `resolve`), and for the control card's subject.
 INBOUND = StepId("inbound", role="signal")
 WHOLE_RUN = StepId("")
 
 
 class Notice(Value, frozen=True):
-    """Something to tell people. Its content, and how far it has got, are those of its delivery."""
+    """Something to tell people. Its delivery holds its content and its progress."""
 
     kind: NoticeKind
     delivery: StepId
     about: StepId | None = None
-    stages: tuple[bytes | None, ...] = ()  # those that joined the first
+    stages: tuple[bytes | None, ...] = ()  # later stages that share its message
     repeats: int = 0
     ended: bool = False
     ending: bytes | None = None
@@ -29,7 +29,7 @@ class Notice(Value, frozen=True):
 
 
 class Notices(Value, frozen=True):
-    """Notices go by the numbers of their deliveries."""
+    """Notices are keyed by the numbers of their deliveries."""
 
     audience: Audience
     notices: HashTrieMap[int, Notice] = HashTrieMap()

@@ -1,4 +1,4 @@
-"""A persistent waiting line, which any member may leave at constant cost."""
+"""Two persistent containers of a run's state: a FIFO, and a map that is a plain dict while it is small."""
 
 from __future__ import annotations
 
@@ -10,11 +10,19 @@ from rpds import HashTrieMap
 
 from ledgerwork.core.events.runs import StepId
 
+K = TypeVar("K")
+V = TypeVar("V")
+
+# Up to this size, copying a dict costs less than an insert into a trie, and a look-up costs a fifth as much.
+_SMALL = 24
+
 
 class Fifo(Struct, frozen=True):
+    """Any member may leave at constant cost."""
+
     members: HashTrieMap[int, StepId] = HashTrieMap()
     first: int = 0
-    end: int = 0  # the place that the next to join gets
+    end: int = 0  # the next member's place
 
     def __len__(self) -> int:
         return len(self.members)
@@ -30,15 +38,6 @@ class Fifo(Struct, frozen=True):
         while first < self.end and first not in members:
             first += 1
         return Fifo(members, first, self.end)
-
-
-# MERGED: A persistent map that is a plain dict while it is small, which for most runs is always.
-
-K = TypeVar("K")
-V = TypeVar("V")
-
-# Up to here, copying a dict costs less than an insert into a trie, and every look-up a fifth.
-_SMALL = 24
 
 
 class _Small(dict[K, V]):

@@ -282,6 +282,15 @@ class Step(Value, frozen=True):
         return self.policy.step == ENGINE
 
     @property
+    def is_node(self) -> bool:
+        """Whether it is a visit to a node, and not a helper or an inner step."""
+        return self.id.role == "step" and not self.outer
+
+    @property
+    def effect_state(self) -> EffectState | None:
+        return self.effect.state if self.effect else None
+
+    @property
     def is_once_only(self) -> bool:
         """Whether not even a failure edge may have its effect performed again."""
         return self.policy.is_once_only or (self.inner.call is not None and self.inner.call.kept)

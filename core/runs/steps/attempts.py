@@ -35,17 +35,13 @@ def claim(d: Decision, request: Claim) -> None:
     if step.limit_place and step.id.role == "gate":
         d.about(step.id, RunAdmitted)
         return
-    if (d.state.work_id or d.state.graph.budget) and not _has_pass(d, step, request.gate):
+    if (d.state.work_id or d.state.graph.budget) and not _is_admitted(d, step, request.gate):
         return
     if work.kind == "tick":
         transitions.advance(d, step)
         return
-    if (
-        d.state.graph.has_needs
-        and work.kind == "run"
-        and not step.effect
-        and (missing := contracts.unmet(d.state, step))
-    ):
+    checks_needs = d.state.graph.has_needs and work.kind == "run" and not step.effect
+    if checks_needs and (missing := contracts.unmet(d.state, step)):
         give_up(d, step, missing)
         return
     key: dict[str, Any] | None = {}
@@ -68,8 +64,8 @@ def claim(d: Decision, request: Claim) -> None:
         )
 
 
-def _has_pass(d: Decision, step: Step, gate: Gate | None) -> bool:
-    """Whether governance and the budget let it start. Finding out, undoing and telling always may."""
+def _is_admitted(d: Decision, step: Step, gate: Gate | None) -> bool:
+    """Whether governance and the budget let the step start. They never stop a reconciler, an undo or a delivery."""
     state = d.state
     assert step.work
     if step.id.role == "gate":
@@ -152,14 +148,11 @@ def _report_late(d: Decision, attempt: Attempt, request: Report) -> None:
     """A late report never overwrites an outcome. It settles what is open, or disputes what is not."""
     was, outcome = d.state.steps[attempt.step_id], request.outcome
     before = was.effect
-    step = d.about(
-        attempt.step_id, ev.LateReport, request.payload, of=attempt.seq, attempt=attempt.seq, outcome=outcome
-    )
+    step = d.about(was.id, ev.LateReport, request.payload, of=attempt.seq, attempt=attempt.seq, outcome=outcome)
     effect = step.effect
-    if step.id.role == "compensation" and outcome == "succeeded":
-        undone = d.state.steps[target_of(step.id)].effect
-        if undone and undone.state == "compensation_failed":
-            d.about(target_of(step.id), ev.EffectCompensated, request.payload, of=attempt.seq, source="late_report")
+    has_undone = step.id.role == "compensation" and outcome == "succeeded"
+    if has_undone and d.state.steps[target_of(step.id)].effect_state == "compensation_failed":
+        d.about(target_of(step.id), ev.EffectCompensated, request.payload, of=attempt.seq, source="late_report")
     if effect is None or before is None:
         if attempt.seq in was.retries.lost and not (step.attempt or step.outcome):
             if _can_stand(d, step, attempt, request):

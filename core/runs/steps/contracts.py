@@ -8,28 +8,29 @@ from ledgerwork.core.runs.state import RunState, Step
 
 def unmet(state: RunState, step: Step) -> bytes | None:
     """The error with which the step fails in place of starting, if something that it needs is missing."""
-    needs = state.node_of(step.id).needs if step.id.role == "step" and not step.outer else ()
-    if not needs:
-        return None
+    needs = state.node_of(step.id).needs if step.is_node else ()
     missing = [need for need in needs if not _is_given(state, need, step.id.node)]
+    if not missing:
+        return None
     what = ", ".join(map(repr, missing))
     message = f"missing_required_input: {step.id.node!r} needs {what}, which no output upstream holds."
-    return own_error("missing_required_input", message) if missing else None
+    return own_error("missing_required_input", message)
 
 
 def _is_given(state: RunState, need: str, to: str) -> bool:
     graph = state.graph
     for name in (name for name in graph.producers.get(need, ()) if graph.ancestry.is_upstream(name, to)):
-        step, nested = state.steps[state.current(name)], isinstance(graph.by_name[name], Call)
+        step = state.steps[state.current(name)]
+        nested = isinstance(state.node_of(step.id), Call)
         if step.outcome == "succeeded" and _holds(payloads.decode(step.output or payloads.NULL), need, nested=nested):
             return True
     return False
 
 
 def _holds(output: object, need: str, *, nested: bool) -> bool:
-    """An object holds what it has a field for, and any other value but null is the thing itself.
+    """An object meets a need if it has that field. Any other value meets it unless it is null.
 
-    A subgraph's output is those of its nodes, so it is searched all the way down.
+    A subgraph's output holds the outputs of its nodes, so it is searched recursively.
     """
     if not isinstance(output, dict):
         return output is not None

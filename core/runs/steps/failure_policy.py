@@ -3,7 +3,7 @@
     1. An effect in doubt is reconciled, or waits for a person.
     2. The step is retried, if its policy allows and the run is not ending.
     3. It falls back.
-    4. It fails, and an edge takes the failure (`routing.py`).
+    4. It fails, and an edge takes the failure (`control/failure_edges.py`).
     5. The run is at a dead end.
 
 `settle` looks only at the step as it is now, so it is safe to call after any change.
@@ -50,7 +50,7 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] | None = No
     step = d.state.steps[step_id]
     if step.outcome:
         return
-    if step.effect and step.effect.state == "confirmed":
+    if step.effect_state == "confirmed":
         _go_on_from_effect(d, step, messages)
     elif _may_have_undone(d.state, step):
         unknown = "Nobody knows whether its compensator took effect, and it is not safe to repeat."
@@ -81,7 +81,7 @@ def _go_on_from_effect(d: Decision, step: Step, messages: Sequence[Message] | No
         d.about(step.id, ev.StepCancelled)
     elif step.effect.has_receipt:
         succeed(d, step, step.effect.receipt, messages)
-    elif _would_be_made_up_for(d.state, step):
+    elif _would_be_handled(d.state, step):
         _hold(d, step, "no_receipt")
     elif not _has_open_once(d.state, step):
         lost = f"{label(step.id)!r} took effect, but its receipt could not be stored, or was erased."
@@ -90,17 +90,16 @@ def _go_on_from_effect(d: Decision, step: Step, messages: Sequence[Message] | No
 
 def _is_being_undone(d: Decision, step: Step) -> bool:
     """Whether another run with the same business key is undoing the effect, or has undone it."""
-    if not (step.effect and step.effect.shared):
+    if not (step.effect and (key := d.key_of(step.effect))):
         return False
-    key = d.command.others.key([step.effect.shared])
     return key.generation != step.effect.generation or key.undoer not in (None, holder_of(d.state.id, step.id))
 
 
-def _would_be_made_up_for(state: RunState, step: Step) -> bool:
+def _would_be_handled(state: RunState, step: Step) -> bool:
     """Whether the run would go on from this step's failure, as if its effect had not happened."""
     if step.id.role != "step" or state.halts(step):
         return False
-    around = (state.graph.by_name[name] for name in (*state.graph.owners[step.id.node], step.id.node))
+    around = (*(state.graph.by_name[name] for name in state.graph.owners[step.id.node]), state.node_of(step.id))
     goes_on = (n.fallback or n.edges or (isinstance(n, Map) and n.on_failure == "continue") for n in around)
     return bool(step.outer) or any(goes_on)
 
@@ -110,7 +109,7 @@ def _may_have_undone(state: RunState, step: Step) -> bool:
     if step.id.role != "compensation" or not step.last_run or step.work:
         return False
     last, undoes_once = state.attempts[step.last_run], state.steps[target_of(step.id)].policy.effect == "once"
-    # An attempt that release 0.1.0 began was promised another.
+    # Release 0.1.0 always retried a compensator, so an attempt that it began is still retried.
     is_undeclared = undoes_once and not step.policy.repeatable and last.seq > state.upgraded_seq
     is_unsafe = step.policy.effect == "once" or is_undeclared
     return is_unsafe and last.outcome in outcomes.DOUBTFUL and step.retries.reopened_seq < last.seq
@@ -157,7 +156,7 @@ def succeed(
 
 def _succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[Message] | None, *, of: int) -> None:
     if step.id.role == "compensation" and not step.is_control:
-        if _was_blind(d.state, step):
+        if _undid_unknown(d.state, step):
             d.about(target_of(step.id), ev.EffectUndoTried, output, of=step.attempt)
         else:
             d.about(target_of(step.id), ev.EffectCompensated, output, of=step.attempt, source="attempt")
@@ -172,7 +171,7 @@ def _succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[M
 
 
 def _validate(d: Decision, step: Step, output: bytes | None, messages: Sequence[Message] | None, *, of: int) -> None:
-    """The step waits for its model. So do its messages, unless it has had an effect, which stands either way."""
+    """The step waits for its validation. So do its messages, unless it has had an effect, which stands either way."""
     if step.attempt:
         d.about(step.id, ev.AttemptEnded, of=step.attempt, outcome="succeeded")
     helper = validation.step_id_for(step)
@@ -195,14 +194,14 @@ def _after_validation(d: Decision, helper: Step) -> None:
     elif helper.outcome == "succeeded":
         _succeed(d, step, helper.output, (), of=0)
         outbox.send(d, step, helper.outbox.held, of=step.last_run)
-    elif effect and not d.state.halts(step) and (not effect.is_reported or _would_be_made_up_for(d.state, step)):
+    elif effect and not d.state.halts(step) and (not effect.is_reported or _would_be_handled(d.state, step)):
         _hold(d, step, "no_receipt")
     else:
         give_up(d, step, helper.error)
 
 
-def _was_blind(state: RunState, compensation: Step) -> bool:
-    """Whether it was begun for a node that fell back, while nobody knew what there was to undo."""
+def _undid_unknown(state: RunState, compensation: Step) -> bool:
+    """Whether the compensation began for a node that fell back, while that node's effect was unknown."""
     target = state.steps[target_of(compensation.id)]
     if not (target.effect and target.degraded and target.policy.undoes_fallback):
         return False
@@ -212,8 +211,7 @@ def _was_blind(state: RunState, compensation: Step) -> bool:
 
 def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_back: bool = True) -> None:
     """No further attempt will be made: fall back, or fail."""
-    is_node = step.id.role == "step" and not step.outer
-    fallback = d.state.node_of(step.id).fallback if is_node and may_fall_back else None
+    fallback = d.state.node_of(step.id).fallback if step.is_node and may_fall_back else None
     if fallback is not None and d.state.ending != "cancelled":
         try:
             output = payloads.conceal(d.encode(fallback, step.id.path, "fallback"), secrets_of(d.state, step))
@@ -222,17 +220,19 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
         else:
             if error:
                 d.about(step.id, ev.StepFallingBack, error)
-            _own_up(d, d.about(step.id, ev.StepSucceeded, output, degraded=True))
+            _note_passed_over(d, d.about(step.id, ev.StepSucceeded, output, degraded=True))
             return
     step = d.about(step.id, ev.StepFailed, error)
-    _own_up(d, step)
+    _note_passed_over(d, step)
     if step.id.role == "compensation":
-        d.about(target_of(step.id), ev.EffectUndoTried if _was_blind(d.state, step) else ev.EffectCompensationFailed)
+        d.about(
+            target_of(step.id), ev.EffectUndoTried if _undid_unknown(d.state, step) else ev.EffectCompensationFailed
+        )
     elif step.id.role == "hook":
         d.about(step.id, ev.MessagesMissing)
     elif step.id.role == "validation":
         _after_validation(d, step)
-    elif is_node and not d.state.halts(step):
+    elif step.is_node and not d.state.halts(step):
         edge = failure_edges.route(d, step)
         if edge is None:
             d.record(ev.DeadEndReached(step.id.node, step.id.path))
@@ -240,10 +240,10 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
             settle_all(d, step.scope)
 
 
-def _own_up(d: Decision, step: Step) -> None:
+def _note_passed_over(d: Decision, step: Step) -> None:
     """Record it if the step's effect stands, and a result rests on the step's failure."""
-    is_news = step.outcome and step.effect and step.effect.state == "confirmed" and not step.effect.passed_over
-    if is_news and handled_failures.has_gone_on_without(d.state, step, d.relative):
+    is_new = step.outcome and step.effect_state == "confirmed" and not step.is_passed_over
+    if is_new and handled_failures.has_gone_on_without(d.state, step, d.relative):
         d.about(step.id, ev.EffectPassedOver)
 
 
@@ -253,10 +253,9 @@ def settle_all(d: Decision, scope_id: ScopeId | None = None) -> None:
     if scope_id is None:
         steps = sorted(step.id for step in state.steps.values() if not step.outcome and state.halts(step))
     else:
-        owner = state.steps[state.walk.scopes[scope_id].owner]
-        steps = _open_below(
-            state, _scopes_of(owner) if owner.control.body and owner.control.body.stopped else [scope_id]
-        )
+        owner = state.owner_of(scope_id)
+        body = owner.control.body
+        steps = _open_below(state, _scopes_of(owner) if body and body.stopped else [scope_id])
     for step_id in steps:
         settle(d, step_id)
 
@@ -299,10 +298,10 @@ def _out_of_time(state: RunState) -> bool:
 
 
 def confirm(d: Decision, step_id: StepId, receipt: bytes | None, source: Source, of: int = 0) -> Step:
-    """Record that the effect happened, and that this is disputed if a late report had another receipt."""
+    """Record that the effect happened. Dispute it if a late report had another receipt."""
     step = d.about(step_id, ev.EffectConfirmed, receipt, of=of, source=source, has_receipt=receipt is not None)
     assert step.effect
-    _own_up(d, step)
+    _note_passed_over(d, step)
     if differ(receipt, step.effect.reported_receipt):
         return dispute(d, step, step.effect.reported)
     awaits_model = not step.outcome and validation.is_needed(d.state, step, receipt)
@@ -359,13 +358,8 @@ def schedule_ask(d: Decision, step: Step) -> None:
     if settle_ms is None:
         settle_ms = d.state.attempts[step.last_run].lease_ms
     backoff_ms = min(settle_ms << min(max(step.retries.failed_asks - 1, 0), 32), _LONGEST_BETWEEN_ASKS_MS)
-    d.about(
-        step.id,
-        ev.StepScheduled,
-        kind="reconcile",
-        cause="unknown_effect",
-        delay_ms=max(settle_ms, backoff_ms, _wait_ms(d, step)),
-    )
+    delay_ms = max(settle_ms, backoff_ms, _wait_ms(d, step))
+    d.about(step.id, ev.StepScheduled, kind="reconcile", cause="unknown_effect", delay_ms=delay_ms)
 
 
 def _schedule_again(d: Decision, step: Step) -> None:
@@ -374,11 +368,11 @@ def _schedule_again(d: Decision, step: Step) -> None:
     kind: Kind = "compensate" if step.id.role == "compensation" else "run"
     last = d.state.attempts[step.last_run].outcome if step.last_run else None
     if last in outcomes.FAILURES and step.retries.failures:
-        delay_ms = step.policy.retry.after(step.retries.failures, _chance(d.state, step))
+        delay_ms = step.policy.retry.after(step.retries.failures, _jitter(d.state, step))
         d.about(step.id, ev.StepScheduled, kind=kind, cause="retry", delay_ms=delay_ms)
     elif last == "flaked" and step.retries.flakes:
         backoff = _FLAKE_BACKOFF if step.policy.retry == Backoff() else step.policy.retry
-        delay_ms = backoff.after(step.retries.flakes, _chance(d.state, step))
+        delay_ms = backoff.after(step.retries.flakes, _jitter(d.state, step))
         d.about(step.id, ev.StepScheduled, kind=kind, cause="flake", delay_ms=max(delay_ms, _wait_ms(d, step)))
     else:
         asked = isinstance(d.events[-1].data, ev.StepReopened) if d.events else False
@@ -392,7 +386,7 @@ def _wait_ms(d: Decision, step: Step) -> int:
     return max(last.wait_ms - (d.command.at - (last.ended_at or 0)) // 1000, 0)
 
 
-def _chance(state: RunState, step: Step) -> float:
+def _jitter(state: RunState, step: Step) -> float:
     return int(derive(state.id, *step.id, step.runs)[:8], 16) / 2**32
 
 

@@ -1,7 +1,7 @@
-"""What a running step records on its way: inner steps, progress and cost.
+"""What a running step records: inner steps, progress and cost.
 
 An inner step is named by its outer step's place and its own name, and not by an attempt or a visit, so every later
-call of the outer step finds it. `journal.py` says which of them a call is.
+call of the outer step finds it. `journal.py` matches a call to its record.
 """
 
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def call(d: Decision, request: commands.InnerStep) -> None:
 
 
 def release(d: Decision, outer: Step, ended_by: Sequence[StepId]) -> None:
-    """These failures have ended an attempt, and are tried again with it. What followed them may then not come."""
+    """These failed calls ended an attempt, so the next one makes them again, and may skip the calls after them."""
     failed = [step for step in map(d.state.steps.get, ended_by) if step and step.outcome == "failed"]
     if not failed:
         return

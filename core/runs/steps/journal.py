@@ -1,12 +1,11 @@
 """The calls that a step has made with `ctx.step`, as one of its attempts replays them.
 
-A call is known by its name, its inputs and its count among equals. One that is on record gets the recorded answer. One
-that is not may be performed only if the attempt has passed over nothing that it had to ask for first:
+A call is identified by its name, its inputs and its position among equal calls. A recorded call gets the recorded
+answer. A new call may be performed only if the attempt has not skipped a recorded call that it had to make first:
 
-- Within one pass through the graph, that is every recorded call.
-- After a retry or a fork the step may have other inputs, so it is only the calls whose effects stand.
-- After a failure edge the work is meant to be done again, so it is only the "once" steps, and those that a
-  person has kept.
+- Within one epoch, it has to make every recorded call.
+- After a retry or a fork the step may have other inputs, so only the calls whose effects stand.
+- After a failure edge the work is meant to be redone, so only the "once" steps and those that a person has kept.
 """
 
 from collections import Counter, defaultdict, deque
@@ -25,7 +24,7 @@ from ledgerwork.core.runs.state.step import InnerCall, join
 
 # A path is part of a primary key, and Postgres indexes up to about 2,700 bytes of one.
 _LONGEST_PATH_BYTES = 500
-# In a call's name, it follows the plain function that has made the call.
+# In a nested call's name, this follows the name of the plain function that made the call.
 NESTED = " > "
 
 
@@ -49,6 +48,7 @@ def _call(inner: Step) -> InnerCall:
 class Journal:
     def __init__(self, state: RunState, outer: Step) -> None:
         self._state, self._outer = state, outer
+        self._item_begun = state.walk.scopes[outer.scope].begun if outer.scope else 0
         records = state.inner_steps(outer.id)
         self._paths = {record.id.path for record in records}
         self._counts = Counter(map(name_of, records))
@@ -74,7 +74,7 @@ class Journal:
                 self._spare[name_of(record), record.policy.step][record.id] = record
 
     def match(self, name: str, digest: str) -> Entry | None:
-        """The recorded call that this one is, if any. It then counts as reached."""
+        """The record of this call, if any. It then counts as reached."""
         equals = self._equals.get((name, digest))
         if not equals:
             return None
@@ -125,11 +125,11 @@ class Journal:
         return Divergence(kind, steps, digest=digest if is_changed and first.outcome == "succeeded" else None)
 
     def obstacle_to_renewing(self, entry: Entry, policy: Policy | None) -> Divergence | None:
-        """A later pass, or a path that a person has ruled for, may have had this call's effect by another."""
+        """Another call may have had this call's effect, in a later epoch or on a path that a person has accepted."""
         if not (entry.due and policy):
             return None
         record = self._state.steps[self._state.current(entry.id.node, entry.id.path)]
-        # A step without an effect may call one that has. If it had ended for good, other passes may have kept it.
+        # A step without an effect may call one that has. If it had ended for good, other epochs may have kept it.
         may_be_kept = not (policy.effect or entry.replaces)
         left, since = _call(record).optional, max(record.epoch, self._outer.epoch - 1 if may_be_kept else 0)
         steps = tuple(
@@ -162,13 +162,13 @@ class Journal:
         return Entry(StepId(self._outer.id.node, path), due=True)
 
     def unreached_effects(self, *, left_too: bool = False) -> Divergence | None:
-        """For an attempt that is ending."""
+        """The standing effects that an attempt has not reached by its end."""
         effects = self._effects | self._left if left_too else self._effects
         steps = tuple(step_id for step_id, record in effects.items() if not self._state.is_superseded(record))
         return Divergence("diverged", steps) if steps else None
 
     def unreached_after(self, failed_seq: int) -> Divergence | None:
-        """For an attempt that a recorded failure is ending: the effects that the step once went on to from there."""
+        """For an attempt that a recorded failure is ending: the effects that once followed that failure."""
         found = self.unreached_effects()
         calls = ((step_id, _call(self._state.steps[step_id])) for step_id in (found.steps if found else ()))
         steps = tuple(step_id for step_id, call in calls if call.seq > failed_seq and not call.concurrent)
@@ -187,7 +187,7 @@ class Journal:
             return record.outcome is not None
         if not self._is_earlier(record):
             return False
-        if self._outer.scope and record.epoch < self._state.walk.scopes[self._outer.scope].begun:
+        if record.epoch < self._item_begun:
             return True
         is_kept = footprints.stands(record) and record.is_once_only
         led_to_an_effect = record.outcome == "failed" and self._last_effect > record.ended_seq
@@ -195,11 +195,9 @@ class Journal:
 
     def _stands(self, record: Step) -> bool:
         """Whether an effect is behind it, its own or that of a step within it, which no new call may repeat."""
-        if record.is_control:
+        if record.is_control or record.epoch < self._item_begun:
             return False
         parts = footprints.of_call(self._state, record)
-        if self._outer.scope and record.epoch < self._state.walk.scopes[self._outer.scope].begun:
-            return False
         if self._state.is_superseded(record):
             parts = [part for part in parts if part.is_once_only]
         return any(footprints.stands(part) or (part.outcome is None and part.policy.effect) for part in parts)
@@ -210,7 +208,7 @@ class Journal:
         return record.id in self._effects or not self._is_tried_again(record)
 
     def _is_tried_again(self, record: Step) -> bool:
-        """A failure that the step went on from stays one, since what it did next was done because of it."""
+        """A failure that the step caught stays a failure, since the step's later calls depend on it."""
         if record.outcome in (None, "succeeded"):
             return False
         if self._is_earlier(record):

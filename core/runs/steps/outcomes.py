@@ -1,4 +1,4 @@
-"""What each way of ending says about an attempt. `Outcome` describes the ways themselves."""
+"""The outcomes of an attempt, grouped by what they imply. `Outcome` describes each one."""
 
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.runs.state.step import Attempt, Effect

@@ -1,4 +1,4 @@
-"""JSON that stands for a model goes through that model before anything reads it.
+"""A JSON output is validated by its step's model before anything reads it.
 
 A person or a remote worker can give only JSON, and only a Python worker has the model. So a step that is about to
 succeed with such an output first waits for a step of the role "validation", whose output then becomes its own.
