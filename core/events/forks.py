@@ -66,7 +66,7 @@ class EffectInherited(Keyed, frozen=True):
 
 
 class SignalKeysInherited(Fact, frozen=True):
-    """The old run has had signals with these keys, so each is a duplicate here too."""
+    """The old run has had signals with these keys, so they count as duplicates here."""
 
     type = "run.signal_keys_inherited"
     keys: tuple[str, ...]

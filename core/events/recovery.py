@@ -17,7 +17,7 @@ class Gap(Value, frozen=True):
 
 
 class DatabaseRestored(Fact, frozen=True):
-    """The actor says that the database has lost its last commits. Its stream's state is when that was last said."""
+    """The actor says that the database has lost its last commits. Its stream folds to the time of the last one."""
 
     type = "database.restored"
 

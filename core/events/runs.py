@@ -365,7 +365,7 @@ class MessageHeld(StepFact, frozen=True):
 
 
 class MessagesMissing(StepFact, frozen=True):
-    """The step may emit, and its success was learned without the messages of the call that had the effect."""
+    """The step may emit, but the call that had its effect never reported its messages."""
 
     type = "step.messages_missing"
 

@@ -53,7 +53,7 @@ class ScheduleRemoved(Fact, frozen=True):
 
 
 class SlotFact(Fact, frozen=True, kw_only=True):
-    """Each also says where the schedule stands, so that its last slot is all that a scheduler reads.
+    """Each slot's event also holds the schedule's position, so a scheduler reads only the last slot.
 
     `next` is the slot that the schedule comes to next, and `last_run` the latest that it has started by itself.
     """

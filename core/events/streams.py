@@ -18,7 +18,7 @@ SCHEDULE = "schedule/"
 SLOT = "slot/"
 OBJECT = "object/"  # only after REFUSAL
 
-# These two are followed by the name of the stream that they are about. They stand apart from it
+# These two are followed by the name of the stream that they are about. They are kept apart from it
 # because a broken stream cannot be appended to, and a refusal must outlive its caller's rollback.
 QUARANTINE = "quarantine/"
 REFUSAL = "refusal/"

@@ -17,8 +17,13 @@ def label(step_id: StepId) -> str:
     return f"{node}[{step_id.path}]" if step_id.path and step_id.role != "delivery" else node
 
 
+def label_from(reader: RunState, run: RunState, step: Step) -> str:
+    """The quoted label for a message about `reader`. It names the step's run if that is another."""
+    return repr(label(step.id)) + ("" if run.id == reader.id else f" of run {run.id!r}")
+
+
 def exact_name(run_id: str, step_id: StepId) -> str:
-    """What `resolve` takes for this step and for no other, whatever else the run holds by then."""
+    """A name for `resolve` that matches only this step, whatever steps the run gains later."""
     return delivery_id(run_id, step_id) if step_id.role == "delivery" else f"{label(step_id)} (visit {step_id.visit})"
 
 

@@ -1,4 +1,4 @@
-"""A parent and its child run. Each decides alone, and sends the other requests that commit with its events."""
+"""A parent and its child run. Each decides alone, and sends the other commands in the same transaction."""
 
 from msgspec.structs import replace
 
@@ -21,7 +21,7 @@ from ledgerwork.core.runs.status import standing
 from ledgerwork.core.runs.steps import contracts
 from ledgerwork.core.runs.steps.failure_policy import give_up, settle_all, spend, succeed
 
-# What is left of a run id's 255 characters for a readable beginning.
+# How much of a child's id, which may have 255 characters, is a readable prefix.
 _READABLE = 200
 
 
@@ -89,7 +89,6 @@ def undo(d: Decision, compensation: Step) -> None:
 
 
 def report_ending(d: Decision, *, with_cost: bool = True) -> None:
-    """Tell the parent, if there is one, how this run has ended."""
     state = d.state
     if state.family.parent and state.answers_to and state.finished:
         result = state.result.output if state.finished == "succeeded" else state.result.error

@@ -143,7 +143,7 @@ def _loop(d: Decision, step: Step, node: nodes.Loop) -> None:
 
 
 def _went_well(d: Decision, step: Step, body: Body) -> bool:
-    """The body is over. If it was cut short, end the node as that demands."""
+    """Whether the body ran to its end. If it was cut short, fail or cancel the node."""
     if body.failed:
         error = payloads.decode(d.state.steps[body.failed].error or b"{}")
         give_up(d, step, payloads.dump({"node": body.failed.node, "path": body.failed.path} | error))

@@ -25,7 +25,7 @@ def catch_up(d: Decision, step_id: StepId) -> None:
 
 
 def key_to_run_under(d: Decision, step: Step) -> dict[str, Any] | None:
-    """The effect's key, as fields of the attempt. None if the step must not be called after all."""
+    """The fields of `attempt.started` that give the effect's key. None if the step must not be called."""
     if step.effect and (step.effect.state == "confirmed" or step.effect.disputed):
         known = d.key_of(step.effect)
         if not _waits_for_run(d, step, known.undoer if known else None):

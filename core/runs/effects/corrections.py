@@ -1,7 +1,7 @@
 """Correcting what a person has said about an effect.
 
-A receipt that nothing has read is simply replaced. Once a run has gone on with it, the run must have stopped, and it
-is then `partial` until a retry, a fork or a person has put that right. Runs that share the effect are corrected too.
+A receipt that nothing has read is simply replaced. If the run has used the receipt, it must be stopped first, and is
+then `partial` until a retry, a fork or a person has put that right. Runs that share the effect are corrected too.
 
 The same holds for a statement that an effect was undone by hand. It is simply replaced if the run has not moved since
 its compensation.
@@ -17,17 +17,13 @@ from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.status import label
+from ledgerwork.core.runs.status import label_from
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.runs.steps.failure_policy import settle
 
 
-def is_misreported(step: Step) -> bool:
-    return step.effect is not None and step.effect.is_misreported
-
-
 def misreported(state: RunState) -> list[Step]:
-    return [step for step in state.flagged_steps("partial") if is_misreported(step)]
+    return [step for step in state.flagged_steps("partial") if step.is_misreported]
 
 
 def tell_sharers(d: Decision, request: commands.Correct) -> None:
@@ -48,7 +44,7 @@ def correct(d: Decision, request: commands.Correct) -> None:
     # The nodes after it have been released, and would read the new receipt before a validator had changed it.
     would_be_misread = unvalidated and step.policy.model == "validators"
     if (was_read or would_be_misread or not stands) and (live := _under_way(d)):
-        what = f"{label(step.id)!r}" + f" of run {d.state.id!r}" * (live.id != d.state.id)
+        what = label_from(live, d.state, step)
         if stands:
             advice = "Cancel it, correct that, and fork it."
             raise Refused(f"Run {live.id!r} is going on with the receipt of {what}. {advice}")
@@ -64,7 +60,7 @@ def reinstate(d: Decision, step: Step) -> None:
     effect, has_gone_on = step.effect, not _is_as_compensation_left_it(d, step)
     assert effect
     if has_gone_on and (live := _under_way(d)):
-        what = f"{label(step.id)!r}" + f" of run {d.state.id!r}" * (live.id != d.state.id)
+        what = label_from(live, d.state, step)
         raise Refused(f"Run {live.id!r} is going on as if {what} had been undone. Cancel it, then say that it stands.")
     generation, is_replaced = effect.generation, False
     if key := d.key_of(effect):

@@ -41,7 +41,7 @@ def resolve(d: Decision, request: Resolve) -> None:
         if receipt is not None:
             raise Refused(f"{name!r} of run {state.id!r} needs a ruling, not a receipt: keep, redo or accept.")
         conflicts.undone_by_hand(d, step, request.note)
-    elif request.corrects and (step := _one(state, name, named, _rests_on_a_person)) and _contradicts(step, receipt):
+    elif request.corrects and (step := _one(state, name, named, _was_set_by_a_person)) and _contradicts(step, receipt):
         _correct(d, step, request)
     else:
         states = sorted({step.effect.state for step in named if step.effect})
@@ -58,7 +58,7 @@ def rule(d: Decision, request: Rule) -> None:
         for step in sorted(missing, key=lambda step: step.id):
             d.about(step.id, ev.MessagesDismissed, request.note)
     # Last, so that an "accept" that was meant for a step's messages never settles this.
-    elif request.ruling == "accept" and (step := _one(state, name, named, corrections.is_misreported)):
+    elif request.ruling == "accept" and (step := _one(state, name, named, lambda s: s.is_misreported)):
         d.about(step.id, ev.MisreadingAccepted, request.note)
     else:
         raise Refused(f"There is nothing to {request.ruling} for {name!r} of run {state.id!r}: it is in no conflict.")
@@ -98,7 +98,7 @@ def _awaits_ruling(step: Step) -> bool:
     return step.conflict is not None and step.conflict.ruling is None
 
 
-def _rests_on_a_person(step: Step) -> bool:
+def _was_set_by_a_person(step: Step) -> bool:
     effect = step.effect
     if effect is None or step.id.role != "step" or effect.kept_for in ("shared", "fork"):
         return False
@@ -172,7 +172,7 @@ def _correct(d: Decision, step: Step, request: Resolve) -> None:
     elif effect.state == "compensated":
         corrections.reinstate(d, step)
     else:
-        # If it is only said to have been undone, its key has been used, and another visit must not get that.
+        # If the effect happened and was undone by hand, its key is used up, and a new attempt must not get it.
         undone = receipt is None and (effect.by_hand or effect.passed_over)
         _replace_receipt(d, Correct(step.id, receipt, undone=undone))
         _reconsider(d, step)

@@ -86,7 +86,7 @@ def change_call(state: RunState, step: Step, **changes: Any) -> RunState:
 
 
 def remember_epoch(state: RunState) -> RunState:
-    """Keep the state as it is, for the reconcilers and compensators of steps that have read from it."""
+    """Keep a snapshot of the state, for the reconcilers and compensators of steps that have read from it."""
     snapshot = replace(amend(state, "walk", snapshots=()), changed=List())
     return amend(state, "walk", snapshots=(*state.walk.snapshots, snapshot))
 

@@ -19,17 +19,17 @@ def _followed(state: RunState, fact: ev.Followed, event: Event) -> RunState:
 
 @on(ev.Noticed)
 def _noticed(state: RunState, fact: ev.Noticed, event: Event) -> RunState:
-    following, number = _notices_of(state), int(fact.path)
+    known, number = _notices_of(state), int(fact.path)
     notice = Notice(fact.kind, fact.step_id, fact.about, partner=fact.card)
     if fact.kind == "close":
         if fact.card:
-            state = _keep(state, replace(following.notices[fact.card], partner=number))
+            state = _keep(state, replace(known.notices[fact.card], partner=number))
         return _keep(state, notice)
     changes: dict[str, Any] = {"last_post": number}
     if fact.kind in ("control", "approval"):
-        changes["live"] = following.live.insert(fact.about or WHOLE_RUN, number)
+        changes["live"] = known.live.insert(fact.about or WHOLE_RUN, number)
     if fact.kind == "control":
-        changes["control"] = following.control or number
+        changes["control"] = known.control or number
     if fact.kind == "progress":
         changes["last_progress"] = number
     return _keep(state, notice, **changes)
@@ -44,16 +44,16 @@ def _stage_joined(state: RunState, fact: ev.StageJoined, event: Event) -> RunSta
 
 @on(ev.StageRepeated)
 def _stage_repeated(state: RunState, fact: ev.StageRepeated, event: Event) -> RunState:
-    following = _notices_of(state)
-    notice = following.notices[int(fact.path)]
-    return _keep(state, replace(notice, repeats=notice.repeats + 1), repeats=following.repeats + 1)
+    known = _notices_of(state)
+    notice = known.notices[int(fact.path)]
+    return _keep(state, replace(notice, repeats=notice.repeats + 1), repeats=known.repeats + 1)
 
 
 @on(ev.CardEnded)
 def _card_ended(state: RunState, fact: ev.CardEnded, event: Event) -> RunState:
-    following = _notices_of(state)
-    card = replace(following.notices[int(fact.path)], ended=True, ending=event.payload)
-    return _keep(state, card, live=following.live.discard(card.about or WHOLE_RUN))
+    known = _notices_of(state)
+    card = replace(known.notices[int(fact.path)], ended=True, ending=event.payload)
+    return _keep(state, card, live=known.live.discard(card.about or WHOLE_RUN))
 
 
 def _notices_of(state: RunState) -> Notices:
@@ -62,9 +62,9 @@ def _notices_of(state: RunState) -> Notices:
 
 def _keep(state: RunState, notice: Notice, **changes: Any) -> RunState:
     """Store the notice, and mark its delivery as changed so that the delivery's row is written."""
-    following = _notices_of(state)
-    notices = following.notices.insert(int(notice.delivery.path), notice)
-    return put(replace(state, notices=replace(following, notices=notices, **changes)), state.steps[notice.delivery])
+    known = _notices_of(state)
+    notices = known.notices.insert(int(notice.delivery.path), notice)
+    return put(replace(state, notices=replace(known, notices=notices, **changes)), state.steps[notice.delivery])
 
 
 @on(ev.Received)

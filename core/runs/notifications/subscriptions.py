@@ -45,11 +45,8 @@ class Subscriptions(Struct, frozen=True):
         return any(not topic.startswith(OWN_TOPICS) for each in self.current.values() for topic in each.topics)
 
     def recipients(self, topic: str) -> tuple[Policy, ...]:
-        return tuple(
-            self.current[name].policy
-            for name in sorted(self.current)
-            if any(_matches(topic, pattern) for pattern in self.current[name].topics)
-        )
+        subscribers = (self.current[name] for name in sorted(self.current))
+        return tuple(each.policy for each in subscribers if any(_matches(topic, pattern) for pattern in each.topics))
 
 
 def _matches(topic: str, pattern: str) -> bool:

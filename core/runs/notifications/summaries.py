@@ -13,12 +13,11 @@ from ledgerwork.core.runs.state.step import Message
 
 # The topics that carry a summary. `ctx.emit` refuses them, so no user's payload is taken for one.
 _TOPICS = ("run.", "approval.")
-# An error's type and its reason are meant to be codes, but nothing else bounds them.
+# An error's type and reason should be short codes, but nothing else limits their length.
 _CODE_LENGTH = 100
 
 
 def payload_for(message: Message, *, details: bool) -> Any:
-    """A message's payload as its receiver gets it."""
     payload = payloads.decode(message.payload)
     return redacted(payload, details=details) if message.topic.startswith(_TOPICS) else payload
 

@@ -1,14 +1,14 @@
 """Forking: a new run that goes through the graph as a retry would, but runs a given node anew with all that follows.
 
 A run that has not succeeded is superseded by its fork. Its standing effects, its children and its unused signals then
-pass to the fork, and it can be neither retried nor undone. One that has succeeded keeps all that is its own.
+pass to the fork, and it can be neither retried nor undone. A run that has succeeded keeps all of those.
 """
 
 from ledgerwork.core.errors import Refused
 from ledgerwork.core.events import forks as ev
 from ledgerwork.core.events.control import SignalClosed
 from ledgerwork.core.events.model import Reference
-from ledgerwork.core.events.runs import EffectKept, StepId
+from ledgerwork.core.events.runs import EffectKept
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision, Wording
@@ -98,11 +98,7 @@ def _was_undone(state: RunState, step: Step, relatives: Relatives) -> bool:
 
 def _unused_signals(state: RunState) -> list[Step]:
     kept = (step_id for name in state.named("signal") for step_id in state.fifo("signal", name))
-    return [state.steps[step_id] for step_id in sorted(kept, key=_arrival)]
-
-
-def _arrival(signal: StepId) -> int:
-    return int(signal.path)
+    return [state.steps[step_id] for step_id in sorted(kept, key=lambda signal: int(signal.path))]
 
 
 def forked(d: Decision, request: commands.Forked) -> None:
@@ -117,7 +113,7 @@ def forked(d: Decision, request: commands.Forked) -> None:
         if step.effect and step.effect.state == "confirmed" and not step.effect.kept_for:
             d.about(step.id, EffectKept, source="fork")
     for signal in _unused_signals(state):
-        d.about(signal.id, SignalClosed, of=_arrival(signal.id))
+        d.about(signal.id, SignalClosed, of=int(signal.id.path))
     _hand_children_to(d, request.fork)
 
 

@@ -1,8 +1,8 @@
 """What a fork takes from the old run, as the events that begin its history.
 
 A result with no effect behind it is one event. Where there are effects, every item, round and inner step is taken by
-itself, so that the fork can undo each, or go on between them. An effect that the fork is not to build on, but is to
-undo if it fails, gets a visit below 1.
+itself, so that the fork can undo each, or go on between them. An effect that the fork must not build on, but must
+undo if it fails, gets a visit number below 1.
 """
 
 from collections import Counter
@@ -17,7 +17,7 @@ from ledgerwork.core.events.runs import EffectPassedOver, StepFact, StepId
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import Ref, references
 from ledgerwork.core.runs.control import map_items
-from ledgerwork.core.runs.effects import corrections, footprints
+from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.references import pin_name, read_by, seen_from, step_id_of
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import join
@@ -52,10 +52,7 @@ def _take(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, 
         return {step.id: False} | parts if parts else {}
     inside = [part for part in footprints.of_node(state, *step.id[:2]) if part.id[:2] != step.id[:2]]
     current = [part for part in inside if state.is_current(part)]
-    is_outdated = (
-        part.is_spent or part.id in asked_anew or part.goes_on_from_receipt or corrections.is_misreported(part)
-        for part in current
-    )
+    is_outdated = (p.is_spent or p.id in asked_anew or p.goes_on_from_receipt or p.is_misreported for p in current)
     is_whole = not (step.reuse.undone or step.goes_on_from_receipt or any(is_outdated))
     has_result = is_whole and (step.outcome == "succeeded" or bool(step.routed_to or step.outer))
     if has_result and not any(part.effect or part.control.child or part.reuse.stands for part in inside):

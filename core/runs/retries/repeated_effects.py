@@ -8,7 +8,7 @@ from ledgerwork.core.runs.decision import Wording
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.footprints import Relatives
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.status import label, status
+from ledgerwork.core.runs.status import label_from, status
 
 # How many effects a refusal names.
 _MOST_LISTED = 20
@@ -28,10 +28,7 @@ def refuse(
                 f"Or ask for that with repeat=True ({wording.option('repeat')})."
             )
     once_each = {step.effect.key if step.effect else (run.id, step.id): (run, step) for run, step in reversed(found)}
-    names = sorted(
-        f"{label(step.id)!r}" + ("" if run.id == state.id else f" of run {run.id!r}")
-        for run, step in once_each.values()
-    )
+    names = sorted(label_from(state, run, step) for run, step in once_each.values())
     if names:
         more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
         raise Refused(
@@ -88,7 +85,7 @@ def _other_forks(state: RunState, relatives: Relatives) -> Iterator[RunState]:
 
 
 def may_have_effects(state: RunState, tops: set[str]) -> bool:
-    """A graph that release 0.1.0 stored does not say which steps call others, so there the run's own record does."""
+    """A graph that release 0.1.0 stored does not say which steps call others, so the run's record is checked too."""
     inside = [node for name, node in state.graph.by_name.items() if state.graph.outermost(name) in tops]
     policies = (node.policy for node in inside if isinstance(node, nodes.StepNode))
     return (

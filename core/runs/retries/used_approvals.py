@@ -14,7 +14,7 @@ def repeated_on_one_approval(state: RunState, node: str, relatives: Relatives) -
     """The steps of a node at the top of the graph whose effects stand, with no approval asked anew since."""
     steps = list(footprints.of_node(state, node, ""))
     if footprints.has_approval(state, steps, relatives):
-        return []  # its new visit asks for itself
+        return []  # its new visit asks for a new approval
     asked_anew = (state.routes.redo.get(name, 0) for name in _last_approvals(state, node, relatives))
     since = min(asked_anew, default=None)
     if since is None and not _is_approved_above(state, relatives):

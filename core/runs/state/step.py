@@ -300,6 +300,10 @@ class Step(Value, frozen=True):
         return self.effect is not None and self.effect.passed_over
 
     @property
+    def is_misreported(self) -> bool:
+        return self.effect is not None and self.effect.is_misreported
+
+    @property
     def goes_on_from_receipt(self) -> bool:
         """Whether a retry or a fork is to make its result anew from its effect's receipt."""
         return self.effect is not None and (self.effect.passed_over or self.effect.unvalidated)

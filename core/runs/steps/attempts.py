@@ -93,10 +93,10 @@ def take_over(d: Decision, request: TakeOver) -> None:
 
 
 def silence_expected_until(step: Step, attempt: Attempt) -> int:
-    """Until when an expired lease is no sign that the attempt's worker has died.
+    """Until when an expired lease does not mean that the attempt's worker has died.
 
-    A step that has lost a lease and then answered may be one that stops its worker's heartbeats, by holding the
-    interpreter lock. It would lose each lease in the same way, so later attempts get twice as long as that one took.
+    A step that lost a lease and then answered may be blocking its worker's heartbeats by holding the interpreter lock.
+    It would lose every lease that way, so later attempts get twice as long as its slowest answer took.
     """
     return attempt.started_at + 2 * step.retries.slowest_answer
 

@@ -105,7 +105,7 @@ def _would_be_handled(state: RunState, step: Step) -> bool:
 
 
 def _may_have_undone(state: RunState, step: Step) -> bool:
-    """For a compensation that is not safe to repeat: whether an attempt has left doubt, which no person has lifted."""
+    """Whether a compensator that is unsafe to repeat may have worked, and no person has retried it since."""
     if step.id.role != "compensation" or not step.last_run or step.work:
         return False
     last, undoes_once = state.attempts[step.last_run], state.steps[target_of(step.id)].policy.effect == "once"
@@ -144,9 +144,9 @@ def succeed(
     of: int = 0,
     fits: bool = False,
 ) -> None:
-    """With None for `messages`, the success was learned without those of the call that had the effect.
+    """`messages` is None if the call that had the effect never reported its messages.
 
-    `of` is the attempt whose result it is, if that is no longer open. The output `fits` if a worker has validated it.
+    `of` is the attempt that gave the result, if it is no longer open. The output `fits` if a worker has validated it.
     """
     if step.policy.model and not fits and validation.is_needed(d.state, step, output):
         _validate(d, step, output, messages, of=of)
@@ -225,9 +225,8 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
     step = d.about(step.id, ev.StepFailed, error)
     _note_passed_over(d, step)
     if step.id.role == "compensation":
-        d.about(
-            target_of(step.id), ev.EffectUndoTried if _undid_unknown(d.state, step) else ev.EffectCompensationFailed
-        )
+        fact = ev.EffectUndoTried if _undid_unknown(d.state, step) else ev.EffectCompensationFailed
+        d.about(target_of(step.id), fact)
     elif step.id.role == "hook":
         d.about(step.id, ev.MessagesMissing)
     elif step.id.role == "validation":
@@ -241,7 +240,7 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
 
 
 def _note_passed_over(d: Decision, step: Step) -> None:
-    """Record it if the step's effect stands, and a result rests on the step's failure."""
+    """Record it if the step's effect stands although the run has gone on from its failure."""
     is_new = step.outcome and step.effect_state == "confirmed" and not step.is_passed_over
     if is_new and handled_failures.has_gone_on_without(d.state, step, d.relative):
         d.about(step.id, ev.EffectPassedOver)
@@ -363,7 +362,7 @@ def schedule_ask(d: Decision, step: Step) -> None:
 
 
 def _schedule_again(d: Decision, step: Step) -> None:
-    if step.work or step.inner.open:  # it could only wait for its inner steps again
+    if step.work or step.inner.open:  # a new attempt would only wait for its inner steps
         return
     kind: Kind = "compensate" if step.id.role == "compensation" else "run"
     last = d.state.attempts[step.last_run].outcome if step.last_run else None

@@ -1,7 +1,7 @@
 """What a running step records: inner steps, progress and cost.
 
-An inner step is named by its outer step's place and its own name, and not by an attempt or a visit, so every later
-call of the outer step finds it. `journal.py` matches a call to its record.
+An inner step's id comes from its own name and its outer step's node and path, so every later attempt or visit of the
+outer step finds it. `journal.py` matches a call to its record.
 """
 
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ def release(d: Decision, outer: Step, ended_by: Sequence[StepId]) -> None:
         return
     since = min(step.ended_seq for step in failed)
     followed = [step for step in d.state.inner_steps(outer.id) if step.inner.call and step.inner.call.seq > since]
-    if followed:  # the last call needs no mark
+    if followed:  # if the failed call was the last, the journal retries it anyway
         harmless = (step for step in followed if not any(map(footprints.stands, footprints.of_call(d.state, step))))
         d.about(outer.id, ev.InnerReleased, again=tuple(s.id for s in failed), optional=tuple(s.id for s in harmless))
 

@@ -100,9 +100,9 @@ class Journal:
             self._left[record.id] = record
 
     def obstacle(self, name: str, digest: str, policy: Policy | None, within: str = "") -> Divergence | None:
-        """What the attempt would pass over by performing a call that is not on record.
+        """The recorded calls that the attempt would skip by performing this new call.
 
-        `within` begins the names of the calls that a plain function makes in turn, which it has yet to reach.
+        For a plain function, `within` is the prefix of its nested calls' names. It has yet to reach those.
         """
         if self._left and policy and policy.effect:
             return Divergence("diverged", tuple(self._left))
@@ -132,11 +132,8 @@ class Journal:
         # A step without an effect may call one that has. If it had ended for good, other epochs may have kept it.
         may_be_kept = not (policy.effect or entry.replaces)
         left, since = _call(record).optional, max(record.epoch, self._outer.epoch - 1 if may_be_kept else 0)
-        steps = tuple(
-            step_id
-            for step_id, effect in self._effects.items()
-            if effect.epoch > since or (left and _call(effect).seq > _call(record).seq)
-        )
+        later = (e for e in self._effects.values() if e.epoch > since or (left and _call(e).seq > _call(record).seq))
+        steps = tuple(effect.id for effect in later)
         return Divergence("diverged", steps) if steps else None
 
     def may_yet_be_reached(self, found: Divergence) -> bool:

@@ -15,7 +15,7 @@ DOUBTFUL: frozenset[Outcome] = UNANSWERED | {"failed", "aborted", "suspended", "
 FINAL: frozenset[Outcome] = frozenset({"verdict", "invalid", "unstorable", "aborted"})
 # These use up an attempt of the retry policy. Flakes, crashes and shutdowns do not.
 FAILURES: frozenset[Outcome] = FINAL | {"failed", "timed_out"}
-# An attempt with one of these causes only carries on where the last was stopped, so no budget pays for it.
+# An attempt with one of these causes continues an interrupted one, so it is not counted in the budget.
 FREE_CAUSES = ("handover", "resumed")
 
 
