@@ -33,20 +33,9 @@ PROFILE_FILE = "profile.json"
 MANIFEST = "ledgerwork-export.json"
 
 __all__ = [
-    "MAX_SOURCE_BYTES",
-    "OBJECT_SCHEMA",
-    "MemoryIndex",
-    "Profile",
-    "ProfileError",
-    "Reading",
-    "Signer",
-    "Standing",
-    "build_object",
-    "explain",
-    "gate",
-    "load_sources",
-    "read",
-]
+    "MAX_SOURCE_BYTES", "OBJECT_SCHEMA", "MemoryIndex", "Profile", "ProfileError", "Reading", "Signer", "Standing",
+    "build_object", "explain", "gate", "load_sources", "read",
+]  # fmt: skip
 
 
 class Profile(core.Profile):

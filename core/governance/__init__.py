@@ -3,51 +3,23 @@
 from ledgerwork.core.governance.builder import build_object, seal
 from ledgerwork.core.governance.builtin import builtin_profile
 from ledgerwork.core.governance.canonical import BadJson
-from ledgerwork.core.governance.explain import Explanation, explain
+from ledgerwork.core.governance.explain import explain
 from ledgerwork.core.governance.findings import Finding, Standing
-from ledgerwork.core.governance.gates import Gate, gate, head_references
+from ledgerwork.core.governance.gates import gate, head_references
 from ledgerwork.core.governance.incremental import update
-from ledgerwork.core.governance.index import Changes, Index, keys_of
+from ledgerwork.core.governance.index import Changes, keys_of
 from ledgerwork.core.governance.memory import MemoryIndex
 from ledgerwork.core.governance.nodes import MAX_SOURCE_BYTES, SourceTooLarge, check_size
 from ledgerwork.core.governance.profile import Profile, ProfileError
 from ledgerwork.core.governance.reader import Sources, read
-from ledgerwork.core.governance.records import Link, ObjectRow, Record, Work
+from ledgerwork.core.governance.records import Record, Work
 from ledgerwork.core.governance.result import READER_VERSION, Reading
 from ledgerwork.core.governance.schema import OBJECT_SCHEMA, BadObject
 from ledgerwork.core.governance.signatures import Signer
 
 __all__ = [
-    "MAX_SOURCE_BYTES",
-    "OBJECT_SCHEMA",
-    "READER_VERSION",
-    "BadJson",
-    "BadObject",
-    "Changes",
-    "Explanation",
-    "Finding",
-    "Gate",
-    "Index",
-    "Link",
-    "MemoryIndex",
-    "ObjectRow",
-    "Profile",
-    "ProfileError",
-    "Reading",
-    "Record",
-    "Signer",
-    "SourceTooLarge",
-    "Sources",
-    "Standing",
-    "Work",
-    "build_object",
-    "builtin_profile",
-    "check_size",
-    "explain",
-    "gate",
-    "head_references",
-    "keys_of",
-    "read",
-    "seal",
+    "MAX_SOURCE_BYTES", "OBJECT_SCHEMA", "READER_VERSION", "BadJson", "BadObject", "Changes", "Finding", "MemoryIndex",
+    "Profile", "ProfileError", "Reading", "Record", "Signer", "SourceTooLarge", "Sources", "Standing", "Work",
+    "build_object", "builtin_profile", "check_size", "explain", "gate", "head_references", "keys_of", "read", "seal",
     "update",
-]
+]  # fmt: skip

@@ -14,6 +14,9 @@ from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.runs.state import GATE, RunState, Step
 
 START = "start"
+_CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_CHECK_STATUSES = ("PASS", "FAIL", "PARTIAL", "NOT_RUN")
+_CHECK_COUNTS = ("passed", "failed", "not_run", "exit_status")
 
 
 class Account(NamedTuple):
@@ -52,25 +55,16 @@ def digest(value: bytes | None) -> str | None:
     return None if value is None else byte_digest(payloads.canonical(value))
 
 
-# MERGED: The evidence that single steps give in a run that is bound to work: reports, complaints and checks.
-#
-# None of it moves the work. Like the run's own accounts it holds digests, codes and counts, and never the values.
-
-_CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
-_CHECK_STATUSES = ("PASS", "FAIL", "PARTIAL", "NOT_RUN")
-_CHECK_COUNTS = ("passed", "failed", "not_run", "exit_status")
-
-
 def step_accounts(before: RunState, state: RunState, events: Sequence[Event]) -> Iterator[Account]:
     """A step that an edge had superseded before it ended gives none: nothing builds on its result."""
     for event in events:
         if isinstance(fact := event.data, ev.StepSucceeded | ev.StepFailed) and fact.role == "step":
             step = state.steps[fact.step_id]
             if step.policy.evidence and not before.is_superseded(step):
-                yield _account(state, step)
+                yield _step_account(state, step)
 
 
-def _account(state: RunState, step: Step) -> Account:
+def _step_account(state: RunState, step: Step) -> Account:
     body: dict[str, Any] = {"run": state.id, "workflow": state.graph.name, "version": state.graph.digest}
     body |= {"node": step.id.node, "path": step.id.path, "visit": step.id.visit, "attempt": step.runs}
     body |= {"step": step.policy.step}
@@ -83,11 +77,11 @@ def _account(state: RunState, step: Step) -> Account:
         body |= {"output_digest": digest(step.output)}
     if step.policy.evidence == "check":
         found = error.get("evidence") if failed else payloads.decode(step.output or payloads.NULL)
-        return Account("INSPECTION", body | _findings(found), of_step=True)
+        return Account("INSPECTION", body | _check_result(found), of_step=True)
     return Account("ISSUE" if failed else "REPORT", body | {"status": "failed" if failed else "produced"}, of_step=True)
 
 
-def _findings(found: object) -> dict[str, Any]:
+def _check_result(found: object) -> dict[str, Any]:
     """A check that does not say how it went has not run, as far as anyone knows."""
     fields = found if isinstance(found, dict) else {}
     counts = {name: count for name in _CHECK_COUNTS if type(count := fields.get(name)) is int and abs(count) < 2**31}

@@ -15,13 +15,7 @@ RELOCATE = "relocate"
 
 
 def _rule(source: str, action: str, to: str, roles: list[str], *relations: str) -> dict[str, Any]:
-    return {
-        "from": source,
-        "action": action,
-        "to": to,
-        "allowed_roles": roles,
-        "required_relations": relations,
-    }
+    return {"from": source, "action": action, "to": to, "allowed_roles": roles, "required_relations": relations}
 
 
 def _acceptance(states: list[str], roles: list[str]) -> dict[str, Any]:
@@ -97,16 +91,8 @@ def builtin_profile(admin: str) -> Profile:
             },
             "extensions": {
                 "document_types": [
-                    *("ALERT", "CORRECTION", "DECISION", "FAILURE", "GRANT", "INSPECTION", "ISSUE"),
-                    *(
-                        "RECOVERY",
-                        "REPORT",
-                        "REVIEW",
-                        "REVOCATION",
-                        "STATE_OBSERVATION",
-                        "TASK",
-                        "TRANSITION",
-                    ),
+                    *("ALERT", "CORRECTION", "DECISION", "FAILURE", "GRANT", "INSPECTION", "ISSUE", "RECOVERY"),
+                    *("REPORT", "REVIEW", "REVOCATION", "STATE_OBSERVATION", "TASK", "TRANSITION"),
                 ],
                 "assignments": [{"identity": admin, "role": "admin", "actions": [ANY]}],
                 "ordering_relations": [

@@ -50,7 +50,7 @@ def close(
     finished = {id for id in members if progress[id].state in graph.lifecycle(id).child_terminal_states}
     undetermined = {id for id in members if progress[id].acceptance_failed}
     for id in gated:
-        marks[id] += _shortfalls(id, progress[id], graph, standings)
+        marks[id] += _unmet_conditions(id, progress[id], graph, standings)
         marks[id] += [
             Note("PREREQUISITE_OPEN", f"it depends on {other}, which is not accepted", target_id=other)
             for other in depended_on(id, graph)
@@ -90,7 +90,7 @@ def _mark(record: Record, marks: tuple[Note, ...]) -> Record:
     return record if record.marks == marks else replace(record, marks=marks)
 
 
-def _shortfalls(id: str, progress: Progress, graph: Graph, standings: Mapping[str, Standing]) -> Iterator[Note]:
+def _unmet_conditions(id: str, progress: Progress, graph: Graph, standings: Mapping[str, Standing]) -> Iterator[Note]:
     lifecycle, carrier = graph.lifecycle(id), graph.carriers.get(id)
     valid = [node for node in graph.works.get(id, ()) if standings[node.id] is Standing.VALID]
     responses = graph.referrers(carrier.id, graph.profile.work_graph.response_relations) if carrier else []

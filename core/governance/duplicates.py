@@ -5,7 +5,8 @@ stand alone: it may not wait for approval, depend on anything but the id it sett
 that no intact source has.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -15,10 +16,20 @@ from ledgerwork.core.governance.records import EXCLUDED, Record
 from ledgerwork.core.governance.roles import Roles
 
 
-def choose(
-    id: str, candidates: Mapping[str, Sequence[Record]], decisions: Iterable[Node], roles: Roles
-) -> list[Record]:
-    """The records of `id`, with at most one admitted. `decisions` are those whose `keeps` names it."""
+def choose(ids: Iterable[str], records: Iterable[Record], decisions: Iterable[Node], roles: Roles) -> Iterator[Record]:
+    """The records of these ids, with at most one admitted per id. `records` also covers what the decisions cite."""
+    candidates, choices = defaultdict(list), defaultdict(list)
+    for record in records:
+        candidates[record.node.id].append(record)
+    for decision in decisions:
+        if decision.keeps:
+            choices[decision.keeps.id].append(decision)
+    for id in ids:
+        if candidates[id]:
+            yield from _choose(id, candidates, choices[id], roles)
+
+
+def _choose(id: str, candidates: Mapping[str, list[Record]], decisions: list[Node], roles: Roles) -> list[Record]:
     versions = {record.node.digest: record for record in candidates[id]}
     if len(versions) == 1:
         return [replace(record, admitted=True) for record in versions.values()]

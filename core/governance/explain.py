@@ -15,10 +15,7 @@ from ledgerwork.core.governance.records import Record, Work
 _ACCEPTANCE = {"accepted": " and accepted", "undetermined": " and not accepted", "not_required": ""}
 # What ends a finding, and whether that takes an authority.
 _REMEDIES = {
-    "UNRESOLVED_CONFLICT": (
-        True,
-        "settle the conflict with a decision that resolves all sides and selects one",
-    ),
+    "UNRESOLVED_CONFLICT": (True, "settle the conflict with a decision that resolves all sides and selects one"),
     "HUMAN_APPROVAL_REQUIRED": (True, "approve {id}"),
     "DUPLICATE_ID_CONFLICT": (True, "name the version of {id} to keep"),
     "MISSING_REFERENCE": (False, "supply {target}"),

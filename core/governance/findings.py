@@ -104,27 +104,11 @@ class Finding(msgspec.Struct, frozen=True, gc=False):
 
     @classmethod
     def of(cls, note: Note, work_id: str | None, object_id: str | None, source_id: str) -> "Finding":
-        return cls(
-            note.code,
-            note.severity,
-            work_id,
-            object_id,
-            source_id,
-            note.detail,
-            note.relation,
-            note.target_id,
-        )
+        return cls(note.code, note.severity, work_id, object_id, source_id, note.detail, note.relation, note.target_id)
 
     def issue_id(self, profile_digest: str) -> str:
-        return digest(
-            {
-                "code": self.code,
-                "object_id": self.object_id or "",
-                "relation": self.relation,
-                "target_id": self.target_id,
-                "profile_digest": profile_digest,
-            }
-        )
+        subject = {"object_id": self.object_id or "", "relation": self.relation, "target_id": self.target_id}
+        return digest({"code": self.code, **subject, "profile_digest": profile_digest})
 
 
 def listing(names: Iterable[str], most: int = 5) -> str:

@@ -5,7 +5,6 @@ what surrounds it, and runs the full Reader's own rules there. Applying its chan
 equal to a `read` of every source so far.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
@@ -22,7 +21,7 @@ from ledgerwork.core.governance.profile import Profile
 from ledgerwork.core.governance.reader import Intake, Sources
 from ledgerwork.core.governance.records import Record, Work
 from ledgerwork.core.governance.region import Region
-from ledgerwork.core.governance.verdicts import judge
+from ledgerwork.core.governance.verdicts import Judge
 
 
 def update(sources: Sources, index: Index, profile: Profile) -> Changes:
@@ -39,18 +38,14 @@ def update(sources: Sources, index: Index, profile: Profile) -> Changes:
     disturbed = overlay.descendants(moved) if moved and index.any_tangled() else {}
     reordered = {node.id for node in disturbed.values()}
     suspects = overlay.works({node.work_id for node in disturbed.values() if node.move})
+    rechecked = [node for node in reassigned if overlay.records[node.digest].admitted and _needs_role(node, profile)]
+    tangled = {id for id, work in suspects.items() if work.tangled}
+    work_ids = {node.work_id for node in new}
 
-    region = Region(overlay, profile)
-    region.grow(
-        moved,
-        also=[node for node in reassigned if overlay.records[node.digest].admitted and _checked(node, profile)],
-        walks=[
-            *(id for id, work in suspects.items() if work.tangled),
-            *({node.work_id for node in new} - overlay.works({node.work_id for node in new}).keys()),
-        ],
-    )
-    progress = _judge(region, reordered, overlay, profile)
-    works = _close([*region.nodes.values(), *readmitted], progress, overlay, index, profile)
+    region = Region(overlay)
+    region.grow(moved, also=rechecked, walks=tangled | (work_ids - overlay.works(work_ids).keys()))
+    progress = _judge(region, reordered, overlay)
+    works = _close([*region.nodes.values(), *readmitted], progress, overlay)
     before = overlay.works(works)
     return Changes(
         records=[record for digest, record in overlay.records.items() if record != overlay.stored.get(digest)],
@@ -60,7 +55,7 @@ def update(sources: Sources, index: Index, profile: Profile) -> Changes:
     )
 
 
-def _checked(node: Node, profile: Profile) -> bool:
+def _needs_role(node: Node, profile: Profile) -> bool:
     """Whether any rule asks if its creator holds its role."""
     types = (*profile.extensions.creator_roles, *profile.risk.approval_object_types)
     return bool(node.move or node.holder or node.type in types)
@@ -69,11 +64,11 @@ def _checked(node: Node, profile: Profile) -> bool:
 def _reassigned(new: Collection[Node], overlay: Overlay) -> list[Node]:
     """The objects written in a role that these grant or revoke, directly or through further grants."""
     found: list[Node] = []
-    frontier = [record.node for record in overlay.find(key("id", node.id) for node in new)]
+    frontier = overlay.nodes(key("id", node.id) for node in new)
     seen: set[tuple[str, str]] = set()
     while holders := {node.holder for node in frontier if node.holder} - seen:
         seen |= holders
-        frontier = [record.node for record in overlay.find(key("actor", *holder) for holder in holders)]
+        frontier = overlay.nodes(key("actor", *holder) for holder in holders)
         found += frontier
     return found
 
@@ -83,57 +78,43 @@ def _admit(new: Collection[Node], reassigned: Collection[Node], overlay: Overlay
 
     Returns the objects that entered or left the graph, and all whose record changed.
     """
-    nearby = [record.node for record in overlay.find(key(k, node.id) for node in new for k in ("id", "cites"))]
+    nearby = overlay.nodes(key(k, node.id) for node in new for k in ("id", "cites"))
     ids = {node.id for node in new} | {node.keeps.id for node in (*nearby, *reassigned) if node.keeps}
-    decisions = [record.node for record in overlay.find(key("keeps", id) for id in ids)]
-    choices: dict[str, list[Node]] = defaultdict(list)
-    for decision in decisions:
-        choices[decision.keeps.id if decision.keeps else ""].append(decision)
-    candidates: dict[str, list[Record]] = defaultdict(list)
-    for record in overlay.find(key("id", id) for id in ids.union(*({d.id, *d.named} for d in decisions))):
-        candidates[record.node.id].append(record)
-    roles, moved, changed = overlay.roles(decisions), [], []
-    for id in ids & candidates.keys():
-        for record in choose(id, candidates, choices[id], roles):
-            if record.admitted != overlay.records[record.node.digest].admitted:
-                moved.append(record.node)
-            if record != overlay.stored.get(record.node.digest):
-                changed.append(record.node)
-            overlay.put(record)
+    decisions = overlay.nodes(key("keeps", id) for id in ids)
+    records = overlay.find(key("id", id) for id in ids.union(*({d.id, *d.named} for d in decisions)))
+    moved, changed = [], []
+    for record in choose(ids, records, decisions, overlay.roles(decisions)):
+        if record.admitted != overlay.records[record.node.digest].admitted:
+            moved.append(record.node)
+        if record != overlay.stored.get(record.node.digest):
+            changed.append(record.node)
+        overlay.put(record)
     return moved, changed
 
 
-def _judge(region: Region, reordered: set[str], overlay: Overlay, profile: Profile) -> dict[str, Progress]:
-    nodes = list(region.nodes.values())
+def _judge(region: Region, reordered: set[str], overlay: Overlay) -> dict[str, Progress]:
+    nodes, profile = list(region.nodes.values()), overlay.profile
     deciding = {"resolves", *profile.risk.approval_relations}
     overlay.surround(nodes)
-    overlay.find(
-        [
-            *(key("work", id) for id in region.walks.union(node.work_id for node in nodes)),
-            *(key("id", id) for node in nodes for id in node.named),
-        ]
-    )
-    witnesses = overlay.admitted(key("cites", node.id) for node in nodes)
-    witnesses = [node for node in witnesses if node.targets(deciding)]
-    witnesses += overlay.admitted(key("id", id) for node in nodes for id in node.targets(deciding))
-    roles = overlay.roles(node for node in (*nodes, *witnesses) if _checked(node, profile))
+    works = [key("work", id) for id in region.walks.union(node.work_id for node in nodes)]
+    overlay.find(works + [key("id", id) for node in nodes for id in node.named])
+    decisions = [each for each in overlay.admitted(key("cites", node.id) for node in nodes) if each.targets(deciding)]
+    decisions += overlay.admitted(key("id", id) for node in nodes for id in node.targets(deciding))
+    roles = overlay.roles(node for node in (*nodes, *decisions) if _needs_role(node, profile))
 
-    graph = _graph(overlay, profile)
-    given = {
-        record.node.id: record.verdict.standing
-        for record in overlay.records.values()
-        if record.admitted and record.node.id not in region.nodes
-    }
+    graph = _graph(overlay)
+    outside = (node for node in graph.nodes.values() if node.id not in region.nodes)
+    given = {node.id: overlay.records[node.digest].verdict.standing for node in outside}
     outlines = {id: outline(graph.works.get(id, ()), profile) for id in region.walks}
     tangles = _tangles(outlines, reordered, graph, overlay)
-    verdicts, progress = judge(nodes, graph, roles, outlines, tangles, given)
+    verdicts, progress = Judge(nodes, graph, roles, outlines, tangles).run(given)
     for node in nodes:
         overlay.put(replace(overlay.records[node.digest], verdict=verdicts[node.id]))
     return progress
 
 
-def _graph(overlay: Overlay, profile: Profile) -> Graph:
-    return Graph((record.node for record in overlay.records.values() if record.admitted), profile)
+def _graph(overlay: Overlay) -> Graph:
+    return Graph((record.node for record in overlay.records.values() if record.admitted), overlay.profile)
 
 
 def _tangles(
@@ -151,22 +132,20 @@ def _tangles(
     return known | untangle(unknown, between.values(), graph.profile)
 
 
-def _linked(done: set[str], turned: set[str], graph: Graph, overlay: Overlay) -> tuple[set[str], set[str]]:
+def _linked(done: set[str], changed: set[str], graph: Graph, overlay: Overlay) -> tuple[set[str], set[str]]:
     """The work items that the `done` ones depend on, and those that depend on the `turned` ones."""
     if not graph.profile.extensions.prerequisites:
         return set(), set()
     targets = {target for id in done & graph.carriers.keys() for target in graph.carriers[id].targets({"depends_on"})}
     forwards = [key("id", id) for id in targets]
-    backwards = [key("link", "depends_on", node.id) for id in turned for node in graph.works.get(id, ())]
+    backwards = [key("link", "depends_on", node.id) for id in changed for node in graph.works.get(id, ())]
     overlay.find([*forwards, *backwards])
     return {node.work_id for node in overlay.admitted(forwards)}, {node.work_id for node in overlay.admitted(backwards)}
 
 
-def _close(
-    touched: Collection[Node], progress: dict[str, Progress], overlay: Overlay, index: Index, profile: Profile
-) -> dict[str, Work]:
+def _close(touched: Collection[Node], progress: dict[str, Progress], overlay: Overlay) -> dict[str, Work]:
     """Sum up the work items of these objects, those they respond to, and all work that waits on them."""
-    responding = profile.work_graph.response_relations
+    responding = overlay.profile.work_graph.response_relations
     answered = {id for node in touched if node.type in RESPONSES for id in node.targets(responding)}
     frontier = {node.work_id for node in (*touched, *overlay.admitted(key("id", id) for id in answered))}
     frontier.update(progress)
@@ -179,7 +158,7 @@ def _close(
             members[record.node.work_id].append(record)
         stored = overlay.works(frontier)
         progress |= {id: work.progress for id, work in stored.items() if id not in progress}
-        own = Graph((record.node for record in records if record.admitted), profile)
+        own = Graph((record.node for record in records if record.admitted), overlay.profile)
         parents = {parent_of(id, own, members[id]) for id in frontier}
         parents.update(work.parent_id for work in stored.values())
         done = {id for id in frontier if is_gated(id, progress[id], own)}
@@ -192,16 +171,17 @@ def _close(
         # Only work in a gated state looks at other work, and that work is never `not_required`.
         frontier = {id for id, work in above.items() if work.acceptance != "not_required"}
 
-    own = _graph(overlay, profile)
+    own = _graph(overlay)
     gated = [id for id in members if is_gated(id, progress[id], own)]
     carriers = [own.carriers[id].id for id in gated if id in own.carriers]
     responses = (key("link", relation, id) for id in carriers for relation in responding)
     overlay.find([*responses, *(key("work", id) for id in needed)])
     progress |= {id: work.progress for id, work in overlay.works(needed - progress.keys()).items()}
-    children = {work.id: work for work in (index.open_children(gated) if gated else ()) if work.id not in members}
+    opened = overlay.index.open_children(gated) if gated else ()
+    children = {work.id: work for work in opened if work.id not in members}
     standings = {each.node.id: each.verdict.standing for each in overlay.records.values() if each.admitted}
     works = {}
-    for work, marked in close(members, progress, _graph(overlay, profile), standings, children.values()):
+    for work, marked in close(members, progress, _graph(overlay), standings, children.values()):
         works[work.id] = work
         for record in marked:
             overlay.put(record)

@@ -18,8 +18,8 @@ from ledgerwork.core.governance.graph import Graph
 from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.governance.order import Outline, Stage, Tangle
 from ledgerwork.core.governance.profile import Acceptance, allows
-from ledgerwork.core.governance.questions import Asking, Firmness
 from ledgerwork.core.governance.roles import Roles
+from ledgerwork.core.governance.solver import Deferred, Firmness
 
 _NO_CARRIER = "its carrier is missing or not valid"
 
@@ -53,7 +53,7 @@ class Walk:
         work_id: str,
         graph: Graph,
         roles: Roles,
-        settle: Callable[[Sequence[Node]], Asking[str | None]],
+        settle: Callable[[Sequence[Node]], Deferred[str | None]],
         decide: Callable[[str, Note | None], None],
     ) -> None:
         """`settle` finds the branch that an authority selects. `decide` hears each transition's outcome."""
@@ -70,10 +70,10 @@ class Walk:
         self._accepted_by: str | None = None
         self._acceptance_failed = False
         self._halt: str | None = None
-        self._only_out = False  # its task awaits approval or evidence, so it can only be given up
-        self._passed_over: dict[str, str] = {}  # for an attempt, the cancellation that overrules it
+        self._withdraw_only = False  # its task awaits approval or evidence, so it can only be given up
+        self._overruled: dict[str, str] = {}  # for an attempt, the cancellation that overrules it
 
-    def run(self, outline: Outline, tangles: Mapping[Stage, Tangle]) -> Asking[Progress]:
+    def run(self, outline: Outline, tangles: Mapping[Stage, Tangle]) -> Deferred[Progress]:
         if outline.stages:
             standing = self._carrier and (yield ("standing", self._carrier.id), Firmness.TRANSITION)
             # A history that was made elsewhere did not wait for our approval. The work stays `pending_human`.
@@ -82,8 +82,8 @@ class Walk:
                 # If doubt reached the task after the work had got further, a withdrawal would not outlast it.
                 unbegun = all(node.move.source == self._state for node in self._members if node.move)
                 waits = unapproved or (standing is Standing.PARTIAL and unbegun)
-                self._only_out = waits and self._graph.profile.extensions.withdrawals
-                self._halt = None if self._only_out else _NO_CARRIER
+                self._withdraw_only = waits and self._graph.profile.extensions.withdrawals
+                self._halt = None if self._withdraw_only else _NO_CARRIER
         for stage in outline.stages:
             before = [int(mask, 16) for mask in tangles[stage].before] if len(stage) > 1 else [0]
             yield from self._stage([self._graph.nodes[id] for id in stage], before)
@@ -99,10 +99,10 @@ class Walk:
             waiting=tuple(sorted(self._partial.union(self._waiting))),
             heads=outline.heads,
             tangles=tuple(tangles[stage] for stage in outline.stages if len(stage) > 1),
-            withdrawn=self._only_out and bool(self._applied),
+            withdrawn=self._withdraw_only and bool(self._applied),
         )
 
-    def _stage(self, members: Sequence[Node], before: Sequence[int]) -> Asking[None]:
+    def _stage(self, members: Sequence[Node], before: Sequence[int]) -> Deferred[None]:
         undecided = (1 << len(members)) - 1
         entered = 0  # the members that began the current visit; none if it began before this stage
         ready = list(reversed(range(len(members))))
@@ -124,11 +124,11 @@ class Walk:
                 undecided ^= 1 << index
                 ready += parked.pop(index, ())
 
-    def _may_leave(self, node: Node, stranded: bool) -> Asking[bool]:
+    def _may_leave(self, node: Node, unselected: bool) -> Deferred[bool]:
         """Whether the transition is valid, forks apart. If it is not, its outcome is decided here."""
-        note = self._refusal(node, stranded)
+        note = self._refusal(node, unselected)
         if note is None:
-            note = self._shortfall(node)
+            note = self._lack(node)
             basis = yield ("basis", node.id), Firmness.TRANSITION
             if basis is None:
                 note = note or Note("LIFECYCLE_UNDETERMINED", "its evidence rests on its own outcome")
@@ -143,13 +143,13 @@ class Walk:
         self._decide(node.id, note)
         return False
 
-    def _refusal(self, node: Node, stranded: bool) -> Note | None:
+    def _refusal(self, node: Node, unselected: bool) -> Note | None:
         """What is wrong with the attempt itself, as opposed to the evidence behind it."""
         move = node.move
         assert move is not None
-        if self._halt or stranded:
+        if self._halt or unselected:
             return Note("LIFECYCLE_UNDETERMINED", self._halt or "it follows a branch that was not selected")
-        if self._only_out and move.to not in self._lifecycle.abandoned_states:
+        if self._withdraw_only and move.to not in self._lifecycle.abandoned_states:
             return Note("LIFECYCLE_UNDETERMINED", _NO_CARRIER)
         if move.source != self._state:
             return Note("LIFECYCLE_UNDETERMINED", f"it leaves {move.source}, but the state was {self._state}")
@@ -165,7 +165,7 @@ class Walk:
                 return Note("LIFECYCLE_UNDETERMINED", f"{move.action} needs a `{relation}` reference", relation)
         return None
 
-    def _shortfall(self, node: Node) -> Note | None:
+    def _lack(self, node: Node) -> Note | None:
         rule, policy = self._lifecycle.rule(node.move), self._lifecycle.acceptance
         assert rule is not None
         for relation in sorted(rule.required_relations):
@@ -177,7 +177,7 @@ class Walk:
             return Note("ACCEPTANCE_UNDETERMINED", detail)
         return None
 
-    def _leave(self, leaving: Iterable[Node]) -> Asking[set[str]]:
+    def _leave(self, leaving: Iterable[Node]) -> Deferred[set[str]]:
         """Decide the valid transitions out of this visit, and return those that apply."""
         branches = applied = sorted(leaving, key=lambda node: node.id)
         note = None
@@ -197,26 +197,26 @@ class Walk:
             self._decide(node.id, note)
         return {node.id for node in applied}
 
-    def _overruled_by(self, attempts: Sequence[Node]) -> Asking[str | None]:
+    def _overruled_by(self, attempts: Sequence[Node]) -> Deferred[str | None]:
         """A sound cancellation that follows all of these attempts, and still leaves the state that they leave."""
         graph, first, cancelled = self._graph, attempts[0], self._lifecycle.cancelled_states
         assert first.move
         if not graph.profile.extensions.withdrawals or first.move.to in (self._state, *cancelled):
             return None
         ids, ordering = {node.id for node in attempts}, graph.profile.extensions.ordering_relations
-        if ids <= self._passed_over.keys():
-            return self._passed_over[first.id]
-        for later in self._same_state(first, lambda node: graph.referrers(node.id, ordering)):
+        if ids <= self._overruled.keys():
+            return self._overruled[first.id]
+        for later in self._reachable(first, lambda node: graph.referrers(node.id, ordering)):
             assert later.move
-            if later.move.to not in cancelled or self._refusal(later, False) or self._shortfall(later):
+            if later.move.to not in cancelled or self._refusal(later, False) or self._lack(later):
                 continue
-            seen = {node.id for node in self._same_state(later, lambda node: graph.targets(node, ordering))}
+            seen = {node.id for node in self._reachable(later, lambda node: graph.targets(node, ordering))}
             if ids <= seen and (yield ("basis", later.id), Firmness.TRANSITION) in self._sufficient:
-                self._passed_over |= dict.fromkeys(seen, later.id)
+                self._overruled |= dict.fromkeys(seen, later.id)
                 return later.id
         return None
 
-    def _same_state(self, start: Node, neighbours: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    def _reachable(self, start: Node, neighbours: Callable[[Node], Iterable[Node]]) -> list[Node]:
         """The transitions that can be reached from `start` by way of others that leave the current state."""
         found, frontier = {start.id: start}, [start]
         while frontier:

@@ -10,16 +10,7 @@ from ledgerwork.core.governance import signatures
 from ledgerwork.core.governance.canonical import BadJson, object_digests, parse, token
 from ledgerwork.core.governance.findings import Finding, Note
 from ledgerwork.core.governance.profile import ANY, Profile
-from ledgerwork.core.governance.schema import (
-    BadObject,
-    Closed,
-    Envelope,
-    Move,
-    Name,
-    Reference,
-    check_shape,
-    is_name,
-)
+from ledgerwork.core.governance.schema import BadObject, Closed, Envelope, Move, Name, Reference, check_shape, is_name
 
 # An object describes work and points to artefacts; a source is parsed whole, in memory.
 MAX_SOURCE_BYTES = 4 * 1024 * 1024

@@ -14,14 +14,14 @@ class Overlay:
     """Asks the index each question once, in batches."""
 
     def __init__(self, index: Index, profile: Profile) -> None:
-        self._index, self._profile = index, profile
+        self.index, self.profile = index, profile
         self.stored: dict[str, Record] = {}
         self.records: dict[str, Record] = {}
         self._keys: dict[bytes, set[str]] = defaultdict(set)
         self._streams: dict[str, set[str]] = defaultdict(set)
         self._asked: set[bytes] = set()
         self._surrounded: set[Slot] = set()
-        self._tails: dict[str, int] = {}
+        self._loaded_after: dict[str, int] = {}
         self._works: dict[str, Work | None] = {}
 
     def put(self, record: Record) -> None:
@@ -42,8 +42,11 @@ class Overlay:
         wanted = set(keys)
         if fresh := wanted - self._asked:
             self._asked |= fresh
-            self._load(self._index.find(fresh))
+            self._load(self.index.find(fresh))
         return [self.records[digest] for digest in {d for each in wanted for d in self._keys.get(each, ())}]
+
+    def nodes(self, keys: Iterable[bytes]) -> list[Node]:
+        return [record.node for record in self.find(keys)]
 
     def admitted(self, keys: Iterable[bytes]) -> list[Node]:
         return [record.node for record in self.find(keys) if record.admitted]
@@ -52,30 +55,30 @@ class Overlay:
         """Load their neighbours in their streams."""
         if fresh := {(node.stream, node.sequence) for node in nodes} - self._surrounded:
             self._surrounded |= fresh
-            self._load(self._index.around(fresh))
+            self._load(self.index.around(fresh))
 
     def works(self, ids: Collection[str]) -> dict[str, Work]:
         """As they were stored."""
         if fresh := {id for id in ids if id not in self._works}:
             self._works |= dict.fromkeys(fresh)
-            self._works |= {work.id: work for work in self._index.works(fresh)}
+            self._works |= {work.id: work for work in self.index.works(fresh)}
         return {id: work for id in ids if (work := self._works[id])}
 
     def roles(self, nodes: Iterable[Node]) -> Roles:
         """Enough of the grants and revocations to judge these objects, traced back to the profile."""
-        granting = self._profile.extensions.granting_roles
+        granting = self.profile.extensions.granting_roles
         holders = {(node.creator, node.role) for node in nodes} if granting else set()
         seen, ids = set(holders), set[str]()
         while holders:
-            charters = [record.node for record in self.find(key("holder", *holder) for holder in holders)]
-            ids.update(charter.id for charter in charters)
-            holders = {(charter.creator, charter.role) for charter in charters if charter.role in granting} - seen
+            found = self.nodes(key("holder", *holder) for holder in holders)
+            ids.update(node.id for node in found)
+            holders = {(node.creator, node.role) for node in found if node.role in granting} - seen
             seen |= holders
-        return Roles([record.node for record in self.find(key("id", id) for id in ids)], self._profile)
+        return Roles(self.nodes(key("id", id) for id in ids), self.profile)
 
     def descendants(self, nodes: Iterable[Node]) -> dict[str, Node]:
         """These objects and all that come after them, by stream or by an ordering relation, by digest."""
-        ordering = self._profile.extensions.ordering_relations
+        ordering = self.profile.extensions.ordering_relations
         found = frontier = {node.digest: node for node in nodes}
         walked: dict[str, int] = {}
         while frontier:
@@ -92,8 +95,8 @@ class Overlay:
         return found
 
     def _later_in_streams(self, starts: dict[str, int]) -> list[Node]:
-        if fresh := {name: start for name, start in starts.items() if start < self._tails.get(name, start + 1)}:
-            self._tails |= fresh
-            self._load(self._index.after(list(fresh.items())))
+        if fresh := {name: start for name, start in starts.items() if start < self._loaded_after.get(name, start + 1)}:
+            self._loaded_after |= fresh
+            self._load(self.index.after(list(fresh.items())))
         loaded = (self.records[digest] for stream in starts for digest in self._streams[stream])
         return [each.node for each in loaded if each.admitted and each.node.sequence > starts[each.node.stream]]

@@ -1,6 +1,5 @@
 """A profile: every state, action, role and relation that the Reader knows, checked when it is read."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
@@ -139,20 +138,14 @@ class Profile:
             rules.initial_state, rules.transitions, rules.acceptance, rules.work_graph.child_terminal_states
         )
         self.keys = {key.key_id: key for key in rules.extensions.keys}
-        self.assignments: dict[tuple[str, str], list[Names]] = defaultdict(list)
+        self.assignments: dict[tuple[str, str], list[Names]] = {}
         for assignment in rules.extensions.assignments:
-            self.assignments[assignment.identity, assignment.role].append(assignment.actions)
-        self.assignments = dict(self.assignments)
+            self.assignments.setdefault((assignment.identity, assignment.role), []).append(assignment.actions)
         #: Relations along which a transition can inherit doubt, in any lifecycle.
-        self.transition_relations = frozenset(
-            relation
-            for lifecycle in (self._main, *rules.extensions.lifecycles.values())
-            for relations in (
-                lifecycle.acceptance.acceptance_relations,
-                *(rule.required_relations for rule in lifecycle.transitions),
-            )
-            for relation in relations
-        )
+        self.transition_relations = frozenset[str]()
+        for lifecycle in (self._main, *rules.extensions.lifecycles.values()):
+            required = (rule.required_relations for rule in lifecycle.transitions)
+            self.transition_relations |= lifecycle.acceptance.acceptance_relations.union(*required)
 
     @classmethod
     def from_json(cls, data: bytes, *, name: str = "The profile") -> Self:

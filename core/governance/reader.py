@@ -10,13 +10,13 @@ from ledgerwork.core.governance.closure import close
 from ledgerwork.core.governance.duplicates import choose
 from ledgerwork.core.governance.findings import Finding
 from ledgerwork.core.governance.graph import Graph
-from ledgerwork.core.governance.nodes import Node, admit
+from ledgerwork.core.governance.nodes import admit
 from ledgerwork.core.governance.order import outline, untangle
 from ledgerwork.core.governance.profile import Profile
 from ledgerwork.core.governance.records import Record
 from ledgerwork.core.governance.result import Reading
 from ledgerwork.core.governance.roles import Roles
-from ledgerwork.core.governance.verdicts import judge
+from ledgerwork.core.governance.verdicts import Judge
 
 Sources = Mapping[str, bytes] | Iterable[tuple[str, bytes]]
 
@@ -45,21 +45,16 @@ class Intake:
 def read(sources: Sources, profile: Profile) -> Reading:
     """Judge the sources. The same set gives the same result in any order, and no bytes make it raise."""
     intake = Intake(sources, profile)
-    roles = Roles([record.node for record in intake.records.values()], profile)
-    candidates: dict[str, list[Record]] = defaultdict(list)
-    choices: dict[str, list[Node]] = defaultdict(list)
-    for record in intake.records.values():
-        candidates[record.node.id].append(record)
-        if record.node.keeps:
-            choices[record.node.keeps.id].append(record.node)
-    records = [record for id in candidates for record in choose(id, candidates, choices.get(id, ()), roles)]
+    nodes = [record.node for record in intake.records.values()]
+    roles = Roles(nodes, profile)
+    records = list(choose(dict.fromkeys(node.id for node in nodes), intake.records.values(), nodes, roles))
 
     graph = Graph((record.node for record in records if record.admitted), profile)
     members: dict[str, list[Record]] = {record.node.work_id: [] for record in records}
     outlines = {id: outline(graph.works.get(id, ()), profile) for id in members}
     stages = [stage for each in outlines.values() for stage in each.stages if len(stage) > 1]
     tangles = untangle(stages, graph.nodes.values(), profile)
-    verdicts, progress = judge(graph.nodes.values(), graph, roles, outlines, tangles, given={})
+    verdicts, progress = Judge(graph.nodes.values(), graph, roles, outlines, tangles).run(given={})
 
     for record in records:
         judged = replace(record, verdict=verdicts[record.node.id]) if record.admitted else record

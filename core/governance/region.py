@@ -12,12 +12,11 @@ from ledgerwork.core.governance.index import key
 from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.governance.order import outline
 from ledgerwork.core.governance.overlay import Overlay
-from ledgerwork.core.governance.profile import Profile
 
 
 class Region:
-    def __init__(self, overlay: Overlay, profile: Profile) -> None:
-        self._overlay, self._profile = overlay, profile
+    def __init__(self, overlay: Overlay) -> None:
+        self._overlay, self._profile = overlay, overlay.profile
         self.nodes: dict[str, Node] = {}
         self.walks: set[str] = set()  # the work items whose transitions are walked again
 
@@ -26,7 +25,7 @@ class Region:
         overlay = self._overlay
         seeds = [*also, *overlay.admitted(key(kind, node.id) for node in moved for kind in ("id", "cites"))]
         seeds += self._next_in_stream(moved)
-        seeds += self._reshaped(moved)
+        seeds += self._changed_work(moved)
         seeds += self._walk(walks)
         seeds += self._readers(moved)
         while frontier := {node.id: node for node in seeds if node.id not in self.nodes}:
@@ -53,7 +52,7 @@ class Region:
             slots.update((node.stream, sequence) for sequence in (node.sequence, *sequences[start : start + 1]))
         return [node for stream, sequence in slots for node in streams[stream][sequence]]
 
-    def _reshaped(self, moved: Collection[Node]) -> list[Node]:
+    def _changed_work(self, moved: Collection[Node]) -> list[Node]:
         """All of a work item whose carriers changed, and the transitions of one whose order did."""
         before: dict[str, list[Node]] = defaultdict(list)
         after: dict[str, list[Node]] = defaultdict(list)
@@ -77,12 +76,12 @@ class Region:
     def _readers(self, nodes: Collection[Node]) -> list[Node]:
         profile, ids = self._profile, {node.id for node in nodes}
         approving = profile.risk.approval_relations
-        carrying = {"depends_on", *profile.extensions.acyclic_relations, *approving}
-        for_transitions = carrying | profile.transition_relations
+        inherited = {"depends_on", *profile.extensions.acyclic_relations, *approving}
+        for_transitions = inherited | profile.transition_relations
         readers = [
             node
             for node in self._overlay.admitted(key("cites", id) for id in ids)
-            if not ids.isdisjoint((*node.evidence, *node.targets(for_transitions if node.move else carrying)))
+            if not ids.isdisjoint((*node.evidence, *node.targets(for_transitions if node.move else inherited)))
         ]
         decisions = [node for node in nodes if node.type in profile.risk.approval_object_types]
         resolved = {id for node in decisions for id in node.targets({"resolves"})}
@@ -93,8 +92,8 @@ class Region:
             if node.risky or (node.id in resolved and (node.move or node.type == "REVIEW"))
         ]
         reviewed = {id for node in nodes if node.type == "REVIEW" for id in node.targets({"reviews"})}
-        panels = self._overlay.admitted(key("link", "reviews", id) for id in reviewed)
-        readers += [node for node in panels if node.type == "REVIEW"]
+        reviews = self._overlay.admitted(key("link", "reviews", id) for id in reviewed)
+        readers += [node for node in reviews if node.type == "REVIEW"]
         # A carrier that names another as carrier is in conflict, whatever else changes about it.
-        steered = {node.work_id for node in nodes if node.move or node.id == node.carrier_id}
-        return readers + self._walk(steered)
+        work_ids = {node.work_id for node in nodes if node.move or node.id == node.carrier_id}
+        return readers + self._walk(work_ids)

@@ -41,14 +41,10 @@ class Reading:
     @property
     def findings(self) -> list[Finding]:
         """Most severe first."""
-        found = [
-            *self.refusals,
-            *(finding for record in self.records.values() for finding in record.findings),
-        ]
+        found = [*self.refusals, *(finding for record in self.records.values() for finding in record.findings)]
         rank = get_args(Severity).index
         return sorted(
-            found,
-            key=lambda f: (rank(f.severity), f.code, f.object_id or "", f.relation, f.target_id, f.detail),
+            found, key=lambda f: (rank(f.severity), f.code, f.object_id or "", f.relation, f.target_id, f.detail)
         )
 
     @cached_property
@@ -71,6 +67,7 @@ class Reading:
 
     def to_dict(self) -> dict[str, Any]:
         works = [self.works[id] for id in sorted({record.node.work_id for record in self.nodes.values()})]
+        authenticated = [id for id, record in self.nodes.items() if record.node.authenticated]
         return {
             "core_version": VERSION,
             "output_version": "1",
@@ -88,14 +85,9 @@ class Reading:
                     "responsibility": {work.id: work.responsible for work in works},
                     "acceptance_state": {work.id: work.acceptance for work in works},
                 },
-                **self._authenticated(),
+                **({"authenticated": authenticated} if self.profile.keys else {}),
             },
         }
-
-    def _authenticated(self) -> dict[str, list[str]]:
-        if not self.profile.keys:
-            return {}
-        return {"authenticated": [id for id, record in self.nodes.items() if record.node.authenticated]}
 
     def _edge(self, link: Link) -> dict[str, Any]:
         edge = {"source_id": link.from_id, "relation": link.relation, "target_id": link.to_id}
@@ -103,11 +95,7 @@ class Reading:
         return {**edge, "id": digest(edge), "source_object_id": link.from_id, "ordering": ordering}
 
     def _issue(self, finding: Finding) -> dict[str, Any]:
-        optional = {
-            "source_object_id": finding.object_id,
-            "relation": finding.relation,
-            "target_id": finding.target_id,
-        }
+        optional = {"source_object_id": finding.object_id, "relation": finding.relation, "target_id": finding.target_id}
         return {
             "issue_id": finding.issue_id(self.profile.digest),
             "code": finding.code,
@@ -140,11 +128,7 @@ def _rules(profile: Profile) -> dict[str, dict[str, str]]:
     return {
         "conformance_profile": ours,
         **{f"{kind}_registry": ours for kind in ("type", "lifecycle", "role", "relation")},
-        "object_schema": {
-            "id": OBJECT_SCHEMA["$id"],
-            "version": SCHEMA_VERSION,
-            "digest": digest(OBJECT_SCHEMA),
-        },
+        "object_schema": {"id": OBJECT_SCHEMA["$id"], "version": SCHEMA_VERSION, "digest": digest(OBJECT_SCHEMA)},
         "integrity_profile": spelling,
         "canonicalization_profile": spelling,
     }

@@ -16,11 +16,11 @@ from ledgerwork.core.governance.profile import Names, Profile, allows
 _ByHolder = dict[tuple[str, str], list[Node]]
 
 
-def _by_holder(charters: Iterable[Node]) -> _ByHolder:
+def _by_holder(nodes: Iterable[Node]) -> _ByHolder:
     grouped: _ByHolder = {}
-    for charter in charters:
-        if charter.holder:
-            grouped.setdefault(charter.holder, []).append(charter)
+    for node in nodes:
+        if node.holder:
+            grouped.setdefault(node.holder, []).append(node)
     return grouped
 
 

@@ -140,12 +140,7 @@ def check_shape(document: Any) -> Envelope:
 
 def _closed(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
     properties = required | optional
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": [*required],
-        "additionalProperties": False,
-    }
+    return {"type": "object", "properties": properties, "required": [*required], "additionalProperties": False}
 
 
 def _names(*fields: str) -> dict[str, Any]:

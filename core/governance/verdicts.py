@@ -13,8 +13,7 @@ that the new evidence can affect, and the standings around it are given.
 | place, progress | one transition's outcome, and all of a work item's |
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 from ledgerwork.core.governance.canonical import token
 from ledgerwork.core.governance.checks import structural_notes
@@ -23,9 +22,9 @@ from ledgerwork.core.governance.graph import Graph, cycles
 from ledgerwork.core.governance.lifecycle import Progress, Walk
 from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.governance.order import Outline, Stage, Tangle
-from ledgerwork.core.governance.questions import Asking, Firmness, Question, Solver
 from ledgerwork.core.governance.records import Verdict
 from ledgerwork.core.governance.roles import Roles
+from ledgerwork.core.governance.solver import Deferred, Firmness, Question, Solver
 
 APPROVE = token("approve")
 _INHERITED = {"valid": Standing.VALID, "undetermined": Standing.PARTIAL, "invalid": Standing.REJECTED}
@@ -33,24 +32,7 @@ _CLEAN = Verdict(Standing.VALID)
 FIRM, WITNESS = Firmness.FIRM, Firmness.WITNESS
 
 
-def judge(
-    region: Collection[Node],
-    graph: Graph,
-    roles: Roles,
-    outlines: Mapping[str, Outline],
-    tangles: Mapping[Stage, Tangle],
-    given: Mapping[str, Standing],
-) -> tuple[dict[str, Verdict], dict[str, Progress]]:
-    """Verdicts for the region's objects, and progress for the work items in `outlines`."""
-    rules = _Rules(region, graph, roles, outlines, tangles)
-    rules.answers.update((("standing", id), standing) for id, standing in given.items())
-    solver = Solver(rules.answers, rules.owner, rules.start)
-    progress = {work_id: solver.solve(("progress", work_id)) for work_id in outlines}
-    standings = {node.id: solver.solve(("standing", node.id)) for node in region}
-    return {id: rules.verdict(id, standings, given) for id in standings}, progress
-
-
-class _Rules:
+class Judge(Solver):
     def __init__(
         self,
         region: Collection[Node],
@@ -59,35 +41,43 @@ class _Rules:
         outlines: Mapping[str, Outline],
         tangles: Mapping[Stage, Tangle],
     ) -> None:
-        self.answers: dict[Question, Any] = {}
+        super().__init__()
         self._graph, self._roles, self._outlines, self._tangles = graph, roles, outlines, tangles
         self._notes = structural_notes(region, graph, roles)
         self._approvals: dict[str, str] = {}
         self._dependencies = {node.id: tuple(graph.dependencies(node)) for node in region}
-        self._rings = {min(members): sorted(members) for members in cycles(self._dependencies)}
-        self._ring_of = {id: name for name, members in self._rings.items() for id in members}
+        self._cycles = {min(members): sorted(members) for members in cycles(self._dependencies)}
+        self._cycle_of = {id: name for name, members in self._cycles.items() for id in members}
         for node in region:
             if not node.risky:
                 self.answers["own", node.id] = self._noted(node.id)
 
-    def verdict(self, id: str, standings: Mapping[str, Standing], given: Mapping[str, Standing]) -> Verdict:
-        if standings[id] is Standing.VALID and id not in self._notes and id not in self._approvals:
+    def run(self, given: Mapping[str, Standing]) -> tuple[dict[str, Verdict], dict[str, Progress]]:
+        """The verdicts of the region's objects, and the progress of the work items in `outlines`."""
+        self.answers.update((("standing", id), standing) for id, standing in given.items())
+        progress = {work_id: self.solve(("progress", work_id)) for work_id in self._outlines}
+        for id in self._dependencies:
+            self.solve(("standing", id))
+        return {id: self._verdict(id) for id in self._dependencies}, progress
+
+    def _verdict(self, id: str) -> Verdict:
+        standing = self.answers["standing", id]
+        if standing is Standing.VALID and id not in self._notes and id not in self._approvals:
             return _CLEAN
-        doubted = [each for each in self._dependencies[id] if (standings.get(each) or given[each]) != "valid"]
-        notes = tuple(sorted(self._notes.get(id, ())))
-        return Verdict(standings[id], notes, tuple(doubted), self._approvals.get(id))
+        doubted = tuple(each for each in self._dependencies[id] if self.answers["standing", each] != "valid")
+        return Verdict(standing, tuple(sorted(self._notes.get(id, ()))), doubted, self._approvals.get(id))
 
     def owner(self, question: Question) -> Question:
-        return ("progress", self._graph.nodes[question[1]].work_id) if question[0] == "place" else question
+        return ("progress", self._graph.nodes[question[1]].work_id) if question[0] == "outcome" else question
 
-    def start(self, question: Question) -> Asking[None]:
+    def start(self, question: Question) -> Deferred[None]:
         kind, subject = question
         self.answers[question] = yield from getattr(self, f"_{kind}")(subject)
 
     def _noted(self, id: str) -> Standing:
         return worst(note.standing for note in self._notes[id]) if id in self._notes else Standing.VALID
 
-    def _own(self, id: str) -> Asking[Standing]:
+    def _own(self, id: str) -> Deferred[Standing]:
         node, profile = self._graph.nodes[id], self._graph.profile
         policy = profile.risk
         decisions = self._graph.targets(node, policy.approval_relations)
@@ -106,45 +96,45 @@ class _Rules:
             self._notes[id].append(Note("HUMAN_APPROVAL_REQUIRED", detail))
         return self._noted(id)
 
-    def _inherited(self, id: str) -> Asking[Standing]:
+    def _inherited(self, id: str) -> Deferred[Standing]:
         """The doubt that reaches an object from outside its ring, if it is on one."""
-        ring, standings = self._ring_of.get(id), []
+        cycle, standings = self._cycle_of.get(id), []
         for dependency in self._dependencies[id]:
-            if ring is None or self._ring_of.get(dependency) != ring:
+            if cycle is None or self._cycle_of.get(dependency) != cycle:
                 standings.append((yield ("standing", dependency), FIRM))
         return _INHERITED[worst(standings).judgment]
 
-    def _basis(self, id: str) -> Asking[Standing]:
+    def _basis(self, id: str) -> Deferred[Standing]:
         own = yield ("own", id), FIRM
-        if id in self._ring_of:
-            return worst((own, (yield ("ring", self._ring_of[id]), FIRM)))
+        if id in self._cycle_of:
+            return worst((own, (yield ("cycle", self._cycle_of[id]), FIRM)))
         return worst((own, (yield from self._inherited(id))))
 
-    def _ring(self, name: str) -> Asking[Standing]:
+    def _cycle(self, name: str) -> Deferred[Standing]:
         standings = []
-        for id in self._rings[name]:
+        for id in self._cycles[name]:
             standings.append((yield ("own", id), FIRM))
             standings.append((yield from self._inherited(id)))
-            standings += [note.standing for note in (yield from self._contest(id))]
+            standings += [note.standing for note in (yield from self._disputes(id))]
         return _INHERITED[worst(standings).judgment]
 
-    def _standing(self, id: str) -> Asking[Standing]:
+    def _standing(self, id: str) -> Deferred[Standing]:
         basis: Standing = yield ("basis", id), FIRM
-        if notes := (yield from self._contest(id)):
+        if notes := (yield from self._disputes(id)):
             self._notes[id] += notes
             return worst((basis, *(note.standing for note in notes)))
         return basis
 
-    def _contest(self, id: str) -> Asking[list[Note]]:
+    def _disputes(self, id: str) -> Deferred[list[Note]]:
         node, notes = self._graph.nodes[id], []
         if node.move:
-            notes.append((yield ("place", id), FIRM))
+            notes.append((yield ("outcome", id), FIRM))
         elif node.type == "REVIEW":
             for target in node.targets({"reviews"}):
-                notes.append((yield ("panel", target), FIRM).get(id))
+                notes.append((yield ("reviews", target), FIRM).get(id))
         return [note for note in notes if note]
 
-    def _panel(self, target: str) -> Asking[dict[str, Note]]:
+    def _reviews(self, target: str) -> Deferred[dict[str, Note]]:
         reviews = [n for n in self._graph.referrers(target, {"reviews"}) if n.type == "REVIEW" and n.decision]
         if len({review.decision for review in reviews}) < 2:
             return {}
@@ -161,14 +151,14 @@ class _Rules:
         detail = f"the reviews {listing(ids)} disagree about {target}"
         return dict.fromkeys(ids, Note("UNRESOLVED_CONFLICT", detail, "reviews", target))
 
-    def _progress(self, work_id: str) -> Asking[Progress]:
+    def _progress(self, work_id: str) -> Deferred[Progress]:
         def decide(id: str, note: Note | None) -> None:
-            self.answers["place", id] = note
+            self.answers["outcome", id] = note
 
         walk = Walk(work_id, self._graph, self._roles, self._settle, decide)
         return walk.run(self._outlines[work_id], self._tangles)
 
-    def _settle(self, members: Sequence[Node]) -> Asking[str | None]:
+    def _settle(self, members: Sequence[Node]) -> Deferred[str | None]:
         """The member that the authorities select, if they agree."""
         ids, selected = {member.id for member in members}, set()
         for decision in self._graph.referrers(members[0].id, {"resolves"}):
@@ -177,17 +167,14 @@ class _Rules:
                 selected.add(decision.selects)
         return selected.pop() if len(selected) == 1 else None
 
-    def _is_authority(self, decision: Node, subjects: set[str]) -> Asking[bool]:
+    def _is_authority(self, decision: Node, subjects: set[str]) -> Deferred[bool]:
         """A decision may depend on the very objects that it decides; their doubt is not held against it."""
         if not self._roles.empowers(decision):
             return False
         dependencies = self._dependencies.get(decision.id, ())
-        questions: Iterable[Question] = [("standing", decision.id)]
+        questions = [("standing", decision.id)]
         if not subjects.isdisjoint(dependencies):
-            questions = [
-                ("own", decision.id),
-                *(("standing", id) for id in dependencies if id not in subjects),
-            ]
+            questions = [("own", decision.id), *(("standing", id) for id in dependencies if id not in subjects)]
         for question in questions:
             if (yield question, WITNESS) is not Standing.VALID:
                 return False

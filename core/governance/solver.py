@@ -6,7 +6,8 @@ answered with `None`. A waiting rule waits for exactly one other, so the circle,
 outcome, is the same wherever evaluation entered it.
 """
 
-from collections.abc import Callable, Generator
+from abc import ABC, abstractmethod
+from collections.abc import Generator
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, TypeVar
@@ -22,31 +23,32 @@ class Firmness(IntEnum):
 
 
 Ask = tuple[Question, Firmness]
-Asking = Generator[Ask, Any, T]
+Deferred = Generator[Ask, Any, T]
 
 
 @dataclass(slots=True)
 class _Rule:
-    steps: Asking[None]
+    steps: Deferred[None]
     ask: Ask | None = None
     cut: bool = False
     depth: int | None = None  # its place on the stack
 
 
-class Solver:
-    def __init__(
-        self,
-        answers: dict[Question, Any],
-        owner: Callable[[Question], Question],
-        start: Callable[[Question], Asking[None]],
-    ) -> None:
-        """`owner` names the rule that answers a question, as one may answer many. `start` begins it."""
-        self._answers, self._owner, self._start = answers, owner, start
+class Solver(ABC):
+    def __init__(self) -> None:
+        self.answers: dict[Question, Any] = {}
         self._rules: dict[Question, _Rule] = {}
         self._stack: list[tuple[Question, Question, _Rule]] = []
 
+    @abstractmethod
+    def owner(self, question: Question) -> Question:
+        """The name of the rule that answers the question. One rule may answer several."""
+
+    @abstractmethod
+    def start(self, question: Question) -> Deferred[None]: ...
+
     def solve(self, question: Question) -> Any:
-        answers, stack = self._answers, self._stack
+        answers, stack = self.answers, self._stack
         if question not in answers:
             self._pursue(question)
         while stack:
@@ -67,18 +69,18 @@ class Solver:
         return answers[question]
 
     def _pursue(self, question: Question) -> None:
-        name = self._owner(question)
+        name = self.owner(question)
         if (rule := self._rules.get(name)) is None:
-            rule = self._rules[name] = _Rule(self._start(name))
+            rule = self._rules[name] = _Rule(self.start(name))
         if rule.depth is None:
             rule.depth = len(self._stack)
             self._stack.append((question, name, rule))
             return
-        circle = [waiting for _, _, waiting in self._stack[rule.depth :]]
+        cycle = [waiting for _, _, waiting in self._stack[rule.depth :]]
         del self._stack[rule.depth + 1 :]
-        weakest = min(waiting.ask[1] for waiting in circle if waiting.ask)
+        weakest = min(waiting.ask[1] for waiting in cycle if waiting.ask)
         assert weakest < Firmness.FIRM, f"{question} rests on itself"
-        for waiting in circle:
+        for waiting in cycle:
             waiting.cut = waiting.ask is not None and waiting.ask[1] == weakest
-        for waiting in circle[1:]:
+        for waiting in cycle[1:]:
             waiting.depth = None
