@@ -56,7 +56,7 @@ class Profile(core.Profile):
 def load_sources(folder: str | PathLike[str], but: str | PathLike[str] | None = None) -> Iterator[tuple[str, bytes]]:
     """Every file under `folder`, one at a time, apart from its `profile.json` and the file `but`.
 
-    A file's source id is its relative path, or in an export, the one that it was stored under.
+    A file's source id is its relative path, or in an export, the id that it was stored under.
     """
     root = Path(folder)
     if not root.is_dir():

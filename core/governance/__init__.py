@@ -1,4 +1,19 @@
-"""Governance objects and the Reader that judges them, as pure functions."""
+"""Governance objects, and the Reader that judges them. Everything here is pure.
+
+The Reader turns sources (raw bytes) and a profile (the rules) into a standing for each object and a state for each work
+item. `reader.read` runs these stages, and `incremental.update` reruns them where new sources have an effect:
+
+1. `nodes` parses each source and checks its shape, digest and signature.
+2. `roles` works out who holds which role, and `duplicates` admits at most one object per id to the `graph`.
+3. `order` sorts each work item's transitions, and `checks` finds structural faults.
+4. `verdicts` gives each object its standing, while `lifecycle` applies the transitions.
+5. `closure` judges each work item as a whole, and `result` presents the outcome.
+
+`explain`, `gates` and `dispatch` use the outcome. `drafts`, `accounts` and `builder` make new objects.
+
+A *carrier* is the task object that defines a work item. A *gated* state requires acceptance. An *authority* is a valid
+decision by someone in an approving role. *Doubt* is any standing but `valid`.
+"""
 
 from ledgerwork.core.governance.builder import build_object, seal
 from ledgerwork.core.governance.builtin import builtin_profile

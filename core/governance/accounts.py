@@ -1,6 +1,7 @@
-"""What a run that is bound to work says of itself there: its start, and its report, failure or recovery.
+"""The evidence that a run bound to a work item publishes about itself and its steps.
 
-Objects are kept for good, so they hold digests of the run's values and never the values.
+Objects are kept forever, so they hold digests, codes and counts, and never the run's values. Only the run's own
+accounts can move the work item.
 """
 
 import re
@@ -22,15 +23,15 @@ _CHECK_COUNTS = ("passed", "failed", "not_run", "exit_status")
 class Account(NamedTuple):
     type: str  # START, or the type of an object
     body: dict[str, Any]
-    of_step: bool = False  # it is about one step, and says nothing of the work as a whole
+    of_step: bool = False  # it is about one step, not the work as a whole
 
 
 def accounts(before: RunState, after: RunState, events: Sequence[Event]) -> Iterator[Account]:
-    """The accounts that these events call for. A run that never passed its gate gives none."""
+    """The accounts that these events call for. There are none until the run's gate has opened."""
     gate = after.steps.get(GATE)
     if gate is None or gate.outcome != "succeeded":
         return
-    run = {"run": after.id, "workflow": after.graph.name, "version": after.graph.digest}
+    run = _about(after)
     failure = run | {"node": after.result.failed_node, "error_digest": digest(after.result.error)}
     for event in events:
         match event.data:
@@ -51,12 +52,16 @@ def accounts(before: RunState, after: RunState, events: Sequence[Event]) -> Iter
         yield Account("FAILURE", failure | {"status": "blocked"})
 
 
+def _about(state: RunState) -> dict[str, Any]:
+    return {"run": state.id, "workflow": state.graph.name, "version": state.graph.digest}
+
+
 def digest(value: bytes | None) -> str | None:
     return None if value is None else byte_digest(payloads.canonical(value))
 
 
 def step_accounts(before: RunState, state: RunState, events: Sequence[Event]) -> Iterator[Account]:
-    """A step that an edge had superseded before it ended gives none: nothing builds on its result."""
+    """A step that was superseded before it ended gives no account, since nothing uses its result."""
     for event in events:
         if isinstance(fact := event.data, ev.StepSucceeded | ev.StepFailed) and fact.role == "step":
             step = state.steps[fact.step_id]
@@ -65,9 +70,8 @@ def step_accounts(before: RunState, state: RunState, events: Sequence[Event]) ->
 
 
 def _step_account(state: RunState, step: Step) -> Account:
-    body: dict[str, Any] = {"run": state.id, "workflow": state.graph.name, "version": state.graph.digest}
-    body |= {"node": step.id.node, "path": step.id.path, "visit": step.id.visit, "attempt": step.runs}
-    body |= {"step": step.policy.step}
+    body = _about(state) | {"node": step.id.node, "path": step.id.path, "visit": step.id.visit}
+    body |= {"attempt": step.runs, "step": step.policy.step}
     failed = step.outcome == "failed" or step.degraded
     if failed:
         error = payloads.decode(step.error or b"{}")
@@ -82,7 +86,7 @@ def _step_account(state: RunState, step: Step) -> Account:
 
 
 def _check_result(found: object) -> dict[str, Any]:
-    """A check that does not say how it went has not run, as far as anyone knows."""
+    """A check that reports no known status counts as NOT_RUN."""
     fields = found if isinstance(found, dict) else {}
     counts = {name: count for name in _CHECK_COUNTS if type(count := fields.get(name)) is int and abs(count) < 2**31}
     return counts | {"status": fields["status"] if fields.get("status") in _CHECK_STATUSES else "NOT_RUN"}

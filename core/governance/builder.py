@@ -1,4 +1,4 @@
-"""Make a sealed object from its fields."""
+"""Builds an object from its fields, and seals it with a digest and an optional signature."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime

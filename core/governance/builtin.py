@@ -8,7 +8,7 @@ DELIVERY = "delivery"
 FCOP = "fcop"
 FCOP_UNBORN = "new"
 FCOP_STAGES = ("inbox", "active", "review", "done", "archive")
-# Where a task records no transitions, as in the flat format, the importer records that it changed folders.
+# If a task records no transitions, as in FCoP's flat format, the importer records its change of folder.
 # One lifecycle serves every format, so that a task stays the same object when its workspace is migrated.
 IMPORTER = "importer"
 RELOCATE = "relocate"

@@ -59,12 +59,12 @@ def parse(data: bytes) -> Any:
 
 
 def _as_on_every_python(error: json.JSONDecodeError) -> json.JSONDecodeError:
-    """The words go into a finding, which the audit compares. Pythons word these two mistakes differently."""
+    """Python versions word these two errors differently, but the audit compares the text of findings."""
     if error.msg.startswith("Illegal trailing comma"):
         rest = error.doc[error.pos + 1 :].lstrip()
         words = "Expecting value" if rest.startswith("]") else "Expecting property name enclosed in double quotes"
         return json.JSONDecodeError(words, error.doc, len(error.doc) - len(rest))
-    if error.msg.startswith("Invalid \\uXXXX"):  # an early one also says this of a good escape that ends the text
+    if error.msg.startswith("Invalid \\uXXXX"):  # older Pythons also say this of a good escape at the very end
         try:
             _DECODER.decode(error.doc + " ")
         except json.JSONDecodeError as padded:
@@ -115,7 +115,7 @@ def _spell(value: Any, depth: int) -> str:
 
 
 def _encode(text: str) -> bytes:
-    # Lone surrogates are all that UTF-8 refuses, and this handler writes them as JSON escapes them.
+    # UTF-8 refuses only lone surrogates, and this handler writes them as JSON escapes.
     return (text + "\n").encode("utf-8", "backslashreplace")
 
 

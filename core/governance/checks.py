@@ -67,7 +67,7 @@ def _authorship(node: Node, graph: Graph, roles: Roles) -> Iterator[Note]:
     allowed = extensions.granting_roles if node.holder else extensions.creator_roles.get(node.type)
     if allowed is None:
         return
-    # A declared role is good for reviews within its own work item, and gives no power beyond it.
+    # With `declared_roles`, a claimed role is trusted only for reviews within the same work item.
     declared = (
         node.type == "REVIEW"
         and graph.lifecycle(node.work_id).declared_roles

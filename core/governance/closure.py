@@ -1,4 +1,4 @@
-"""The last rules, about a work item as a whole: observations, responses, children, prerequisites and standing."""
+"""The last stage: judges a whole work item by its observations, responses, children and prerequisites."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ def is_gated(work_id: str, progress: Progress, graph: Graph) -> bool:
     return progress.state in graph.lifecycle(work_id).acceptance.states_requiring_acceptance
 
 
-def depended_on(work_id: str, graph: Graph) -> set[str]:
+def _depended_on(work_id: str, graph: Graph) -> set[str]:
     """The other work items that must be done before this one counts as accepted."""
     carrier = graph.carriers.get(work_id)
     if not (carrier and graph.profile.extensions.prerequisites):
@@ -40,9 +40,9 @@ def close(
     standings: Mapping[str, Standing],
     other_open_children: Iterable[Work] = (),
 ) -> Iterator[tuple[Work, list[Record]]]:
-    """Each work item in `members`, with its records freshly marked.
+    """Each work item in `members`, and its records with new `marks`.
 
-    `progress` and `graph` also cover the work that those in a gated state depend on.
+    `progress` and `graph` must also cover the prerequisites of the items that are in a gated state.
     """
     marks: dict[str, list[Note]] = defaultdict(list)
     parents = {id: parent_of(id, graph, records) for id, records in members.items()}
@@ -53,7 +53,7 @@ def close(
         marks[id] += _unmet_conditions(id, progress[id], graph, standings)
         marks[id] += [
             Note("PREREQUISITE_OPEN", f"it depends on {other}, which is not accepted", target_id=other)
-            for other in depended_on(id, graph)
+            for other in _depended_on(id, graph)
             if not is_gated(other, progress[other], graph)
         ]
         if marks[id]:

@@ -1,4 +1,4 @@
-"""Dispatch as data: who takes the tasks of which role, which run a task is owed, and who is busy."""
+"""The state behind dispatch: which identity takes a role's tasks, and which runs it has open or is owed."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Dispatchers(Struct, frozen=True):
 
 
 def fold_seats(seated: frozenset[str] | None, event: Event) -> frozenset[str]:
-    """The runs that an identity has open."""
+    """The runs that an identity has open. Each takes one seat under its limit."""
     fact, seated = event.data, seated or frozenset()
     if not isinstance(fact, SeatTaken | SeatFreed):
         raise ImpossibleEvent
@@ -48,9 +48,9 @@ def fold_seats(seated: frozenset[str] | None, event: Event) -> frozenset[str]:
 
 
 def owed_run(work: Work, task: Node, profile: Profile) -> str | None:
-    """The id of the one run that this version of the task gets in this round, if it is to be done now.
+    """The id of the run that should do this version of the task in this round, or None if no run is due.
 
-    The log never lets an id be taken twice, so that is all the record that a dispatch needs.
+    A run id can never be reused, so the id alone prevents a second dispatch.
     """
     if not (task.recipient and awaits_doing(work, profile.lifecycle(task.lifecycle))):
         return None

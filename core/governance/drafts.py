@@ -1,4 +1,4 @@
-"""What an author says of a new object, and the rules by which the rest is filled in."""
+"""A `Draft` holds the fields that an author gives for a new object. The functions here choose the rest."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from ledgerwork.core.governance.profile import ANY, Lifecycle, Names, Profile, R
 from ledgerwork.core.governance.records import Work
 from ledgerwork.core.governance.sources import fitted
 
-# An object of one of these types that stands alone is the carrier of a work item that nobody is to do.
+# Published without a work item, these types become the carrier of a new one that needs no work.
 BOOKKEEPING = ("GRANT", "REVOCATION", "DECISION")
 # What FCoP's lifecycle calls the everyday actions.
 _ALIASES = {"start": "claim_task"} | {verb: f"{verb}_task" for verb in ("submit", "approve", "reject", "archive")}
@@ -55,13 +55,13 @@ def rule_from(state: str, action: str, lifecycle: Lifecycle) -> Rule | None:
 
 
 def nearest_rule(state: str, action: str, lifecycle: Lifecycle) -> Rule | None:
-    """The rule for the action from this state, or else from any: what an untimely attempt was aiming at."""
+    """The rule for the action from this state, or else from any state, so that the attempt can be recorded."""
     elsewhere = (rule for rule in lifecycle.transitions if rule.action == action)
     return rule_from(state, action, lifecycle) or next(elsewhere, None)
 
 
 def run_move(state: str, verb: str, lifecycle: Lifecycle, profile: Profile) -> Rule | None:
-    """A run makes only the move that is next, and never one into a state that means acceptance."""
+    """The rule for a run's move from this state. A run may never move work into a gated state."""
     rule = rule_from(state, verb, lifecycle) if "TRANSITION" in profile.extensions.document_types else None
     return None if rule and rule.to in lifecycle.acceptance.states_requiring_acceptance else rule
 
@@ -85,5 +85,5 @@ def likely_roles(draft: Draft, rule: Rule | None, profile: Profile) -> list[str]
 
 
 def probe(identity: str, role: str, stream: str, sequence: int) -> Node:
-    """Stands for the object that would be written there, to ask whether its author holds the role."""
+    """A dummy object at this place in a stream, for asking whether its author would hold the role."""
     return Node("", "", "", identity, role, "", "", stream, sequence, "")

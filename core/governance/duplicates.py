@@ -1,8 +1,7 @@
-"""Which of the candidates under one id, if any, is the object.
+"""Chooses which version counts when several objects have the same id.
 
-The choice shapes the graph that everything else is judged in, so a decision that makes it has to
-stand alone: it may not wait for approval, depend on anything but the id it settles, or cite an id
-that no intact source has.
+This happens before any standing is known. So a decision that keeps a version counts only if it needs no approval,
+depends on nothing but that id, and cites no missing object.
 """
 
 from collections import defaultdict

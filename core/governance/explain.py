@@ -13,7 +13,7 @@ from ledgerwork.core.governance.profile import ANY, Lifecycle, Names, Profile, R
 from ledgerwork.core.governance.records import Record, Work
 
 _ACCEPTANCE = {"accepted": " and accepted", "undetermined": " and not accepted", "not_required": ""}
-# What ends a finding, and whether that takes an authority.
+# For each code: whether the remedy needs an authority, and the remedy.
 _REMEDIES = {
     "UNRESOLVED_CONFLICT": (True, "settle the conflict with a decision that resolves all sides and selects one"),
     "HUMAN_APPROVAL_REQUIRED": (True, "approve {id}"),
@@ -50,7 +50,7 @@ def explain(work_id: str, index: Index, profile: Profile) -> Explanation:
     records = [found[name] for name in sorted(found)]
     causes = decisive(records, work.carrier_id, work.progress)
     carrier = next((each for each in records if each.admitted and each.node.id == work.carrier_id), None)
-    reported = {each.node.id for each in causes if each.duplicate}  # one version speaks for all of an id
+    reported = {each.node.id for each in causes if each.duplicate}  # report a duplicated id only once
     problems = [*_sentences(each for each in causes if each.duplicate or each.node.id not in reported)]
     if carrier is None and not any(each.contested for each in causes):
         problems.insert(0, f"its carrier {listing({each.node.carrier_id for each in records})} is missing")

@@ -91,7 +91,7 @@ class Note(msgspec.Struct, frozen=True, order=True, omit_defaults=True, gc=False
 
 
 class Finding(msgspec.Struct, frozen=True, gc=False):
-    """A row of `findings`. A refused source has no `work_id`, and an `object_id` only if one was legible."""
+    """A row of `findings`. A refused source has no `work_id`, and an `object_id` only if that could be read."""
 
     code: str
     severity: Severity

@@ -13,12 +13,12 @@ from ledgerwork.core.governance.records import Work
 
 @dataclass(frozen=True)
 class Gate:
-    """`reason` says why it is shut. `task_digest` and `evidence` say what opened it."""
+    """`reason` says why the gate is shut. `task_digest` and `evidence` say what opened it."""
 
     reason: str | None = None
     task_digest: str | None = None
     evidence: tuple[str, ...] = ()
-    #: The work items that it looked at. The answer changes only with one of them, or one of their objects.
+    #: The answer can change only if one of these work items, or one of their objects, changes.
     watches: tuple[str, ...] = ()
 
     @property
@@ -49,7 +49,6 @@ def gate(work_id: str, index: Index, profile: Profile) -> Gate:
 
 
 def cancelled(works: Iterable[Work], index: Index, profile: Profile) -> list[Work]:
-    """Those of these work items that have been given up."""
     ended = {work.carrier_id: work for work in works if work.finished and work.acceptance != "accepted"}
     keys = [key("id", id) for id in ended if id]
     tasks = {record.node.id: record.node for record in (index.find(keys) if keys else ()) if record.admitted}

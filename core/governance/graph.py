@@ -11,7 +11,7 @@ V = TypeVar("V", bound=Hashable)
 
 
 class Graph:
-    """Every admitted object, or as many as surround the ones being judged. All lists are in id order."""
+    """The admitted objects, or in an update, those near the ones being judged. All lists are in id order."""
 
     def __init__(self, nodes: Iterable[Node], profile: Profile) -> None:
         self.profile = profile
@@ -56,7 +56,7 @@ class Graph:
 def components(edges: Mapping[V, Collection[V]]) -> Iterator[list[V]]:
     """Strongly connected components, each after all that it points to. Edges to non-keys are ignored.
 
-    This is Tarjan's algorithm with a stack of its own, as chains are deeper than Python's.
+    This is Tarjan's algorithm without recursion, since a chain can exceed Python's limit.
     """
     done = len(edges)
     low: dict[V, int] = {}

@@ -1,8 +1,7 @@
-"""Judge new sources against an index, touching only what they can affect.
+"""Judges new sources against an `Index`, loading only what they can affect.
 
-An update settles which objects enter or leave the graph, grows the region that this can affect, loads
-what surrounds it, and runs the full Reader's own rules there. Applying its changes leaves the index
-equal to a `read` of every source so far.
+An update decides which objects enter or leave the graph, finds the `Region` that this affects, and runs the Reader's
+rules there. Applying its changes leaves the index equal to a `read` of every source so far.
 """
 
 from collections.abc import Collection, Mapping
@@ -34,7 +33,7 @@ def update(sources: Sources, index: Index, profile: Profile) -> Changes:
 
     reassigned = _reassigned(new, overlay)
     moved, readmitted = _admit(new, reassigned, overlay)
-    # Only a tangle depends on order outside its work item, and only if a path into it has changed.
+    # Order outside a work item matters only to a tangle, and only one that descends from a moved object.
     disturbed = overlay.descendants(moved) if moved and index.any_tangled() else {}
     reordered = {node.id for node in disturbed.values()}
     suspects = overlay.works({node.work_id for node in disturbed.values() if node.move})
@@ -56,7 +55,7 @@ def update(sources: Sources, index: Index, profile: Profile) -> Changes:
 
 
 def _needs_role(node: Node, profile: Profile) -> bool:
-    """Whether any rule asks if its creator holds its role."""
+    """Whether any rule checks that the object's creator holds its role."""
     types = (*profile.extensions.creator_roles, *profile.risk.approval_object_types)
     return bool(node.move or node.holder or node.type in types)
 
@@ -74,10 +73,7 @@ def _reassigned(new: Collection[Node], overlay: Overlay) -> list[Node]:
 
 
 def _admit(new: Collection[Node], reassigned: Collection[Node], overlay: Overlay) -> tuple[list[Node], list[Node]]:
-    """Choose again under each id where the choice can differ.
-
-    Returns the objects that entered or left the graph, and all whose record changed.
-    """
+    """Choose among duplicates again. Returns the objects that entered or left the graph, and all that changed."""
     nearby = overlay.nodes(key(k, node.id) for node in new for k in ("id", "cites"))
     ids = {node.id for node in new} | {node.keeps.id for node in (*nearby, *reassigned) if node.keeps}
     decisions = overlay.nodes(key("keeps", id) for id in ids)
@@ -133,7 +129,7 @@ def _tangles(
 
 
 def _linked(done: set[str], changed: set[str], graph: Graph, overlay: Overlay) -> tuple[set[str], set[str]]:
-    """The work items that the `done` ones depend on, and those that depend on the `turned` ones."""
+    """The work items that the `done` ones depend on, and those that depend on the `changed` ones."""
     if not graph.profile.extensions.prerequisites:
         return set(), set()
     targets = {target for id in done & graph.carriers.keys() for target in graph.carriers[id].targets({"depends_on"})}
@@ -144,7 +140,7 @@ def _linked(done: set[str], changed: set[str], graph: Graph, overlay: Overlay) -
 
 
 def _close(touched: Collection[Node], progress: dict[str, Progress], overlay: Overlay) -> dict[str, Work]:
-    """Sum up the work items of these objects, those they respond to, and all work that waits on them."""
+    """Judge the work items of these objects, those that they respond to, and all work that waits on them."""
     responding = overlay.profile.work_graph.response_relations
     answered = {id for node in touched if node.type in RESPONSES for id in node.targets(responding)}
     frontier = {node.work_id for node in (*touched, *overlay.admitted(key("id", id) for id in answered))}

@@ -1,4 +1,4 @@
-"""What an incremental update asks of storage, and what it hands back."""
+"""The storage interface of an incremental update: the `Index` that it reads and the `Changes` that it returns."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,12 +14,12 @@ KeyKind = Literal["id", "work", "cites", "link", "actor", "holder", "keeps"]
 
 
 def key(kind: KeyKind, *names: str) -> bytes:
-    """Sixteen bytes, whatever the length of the names."""
+    """A lookup key of 16 bytes, however long the names are."""
     return blake2b("\0".join((kind, *names)).encode("utf-8", "surrogatepass"), digest_size=16).digest()
 
 
 def keys_of(node: Node) -> set[bytes]:
-    """The keys that `Index.find` must know an object by. They never change."""
+    """The keys under which `Index.find` must return the object. They never change."""
     keys = {key("id", node.id), key("work", node.work_id), key("actor", node.creator, node.role)}
     keys.update(key("cites", id) for id in node.named)
     keys.update(key("link", reference.relation, reference.target) for reference in node.references)
@@ -31,18 +31,10 @@ def keys_of(node: Node) -> set[bytes]:
 
 
 class Index(Protocol):
-    """The records and work items that earlier `Changes` stored, all under one profile.
+    """What earlier `Changes` stored under one profile: in a `MemoryIndex`, or in Postgres by `projections`.
 
-    Answers must come from one snapshot, with no other update between them and storing the result.
-    They may be in any order and may repeat. Arguments are never empty. In SQL:
-
-        records(digest primary key, stream, sequence, admitted, record)   -- msgspec.json of the Record
-            index on (stream, sequence) where admitted
-        record_keys(key bytea, digest), primary key (key, digest)         -- keys_of(record.node)
-        work(id primary key, parent_id, open, tangled, work)              -- msgspec.json of the Work
-            index on (parent_id) where open;  index on (id) where tangled
-
-    After a change of profile or of `READER_VERSION`, empty them and store a full `read` instead.
+    Answers must come from one snapshot, with no other update until the result is stored. They may be in any order and
+    may repeat. Arguments are never empty. When the profile or `READER_VERSION` changes, replace all with a full `read`.
     """
 
     def find(self, keys: Collection[bytes]) -> Iterable[Record]:

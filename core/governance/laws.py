@@ -1,4 +1,4 @@
-"""The law on acceptance, checked on a finished reading and apart from the rules that produced it."""
+"""Checks the law on acceptance against a finished reading, independently of the Reader's rules."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from ledgerwork.core.governance.result import Reading
 
 
 def violations(reading: Reading) -> Iterator[str]:
-    """Each success stands alone: accepted work has a valid object of its own that accepts another's result."""
+    """Accepted work must contain a valid object that accepts someone else's result."""
     nodes, valid = reading.nodes, defaultdict[str, list[Node]](list)
     for record in nodes.values():
         if record.verdict.standing is Standing.VALID:

@@ -1,15 +1,15 @@
-"""Walk a work item's transitions, one visit to a state at a time.
+"""Applies a work item's transitions, one visit to a state at a time.
 
-The transitions that leave a visit are the valid ones with no undecided ancestor. If they agree on the
-next state they all apply. If they do not, that is a fork, and nothing more applies until an authority
-selects a branch.
+The candidates to leave a state are the valid transitions whose ancestors are all decided. If they agree on the next
+state, they all apply. Otherwise nothing more applies until an authority selects one.
 
-Later evidence, such as an approval or a grant, can make an attempt valid that had no effect at the time. With the
-`withdrawals` extension, that never undoes a cancellation which was written after the attempt.
+A late approval or grant can make an earlier, failed transition valid. With the `withdrawals` extension, that never
+undoes a cancellation that was written after the transition.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
@@ -19,7 +19,7 @@ from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.governance.order import Outline, Stage, Tangle
 from ledgerwork.core.governance.profile import Acceptance, allows
 from ledgerwork.core.governance.roles import Roles
-from ledgerwork.core.governance.solver import Deferred, Firmness
+from ledgerwork.core.governance.solver import Deferred, Firmness, Question
 
 _NO_CARRIER = "its carrier is missing or not valid"
 
@@ -32,12 +32,12 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     visit: int = 0  # how many times the state has moved
     round: int = 1  # how many times it has been in this state
     last_applied: tuple[str, ...] = ()
-    accepted_by: str | None = None  # the transition that accepted it, while it stays in a gated state
-    acceptance_failed: bool = False  # an entry to a gated state lacked acceptance, and none has had it since
-    waiting: tuple[str, ...] = ()  # allowed transitions that lack something: from this visit, or applied all the same
+    accepted_by: str | None = None  # the accepting transition, while the work stays in a gated state
+    acceptance_failed: bool = False  # a move to a gated state lacked acceptance, and none has succeeded since
+    waiting: tuple[str, ...] = ()  # transitions that lack evidence: held back in this visit, or applied anyway
     heads: tuple[str, ...] = ()
     tangles: tuple[Tangle, ...] = ()
-    withdrawn: bool = False  # it was given up while its task awaited approval or evidence, and so needs neither
+    withdrawn: bool = False  # cancelled while its task awaited approval or evidence, so it needs neither
 
 
 def accepts(node: Node, graph: Graph, policy: Acceptance) -> bool:
@@ -54,10 +54,10 @@ class Walk:
         graph: Graph,
         roles: Roles,
         settle: Callable[[Sequence[Node]], Deferred[str | None]],
-        decide: Callable[[str, Note | None], None],
+        answers: dict[Question, Any],
     ) -> None:
-        """`settle` finds the branch that an authority selects. `decide` hears each transition's outcome."""
-        self._graph, self._roles, self._settle, self._decide = graph, roles, settle, decide
+        """`settle` finds the branch that an authority selects. `answers` gets each transition's outcome."""
+        self._graph, self._roles, self._settle, self._answers = graph, roles, settle, answers
         self._lifecycle, self._members = graph.lifecycle(work_id), graph.works.get(work_id, ())
         self._gated = self._lifecycle.acceptance.states_requiring_acceptance
         self._carrier = graph.carriers.get(work_id)
@@ -66,20 +66,20 @@ class Walk:
         self._applied: list[Node] = []
         self._waiting: list[str] = []
         self._sufficient = {Standing.VALID, Standing.PARTIAL} if self._lifecycle.applies_partial else {Standing.VALID}
-        self._partial: set[str] = set()  # they apply without all their evidence
+        self._partial: set[str] = set()  # transitions that apply despite missing evidence
         self._accepted_by: str | None = None
         self._acceptance_failed = False
-        self._halt: str | None = None
-        self._withdraw_only = False  # its task awaits approval or evidence, so it can only be given up
-        self._overruled: dict[str, str] = {}  # for an attempt, the cancellation that overrules it
+        self._halt: str | None = None  # why no further transition can apply
+        self._withdraw_only = False  # the task awaits approval or evidence, so the work can only be cancelled
+        self._overruled: dict[str, str] = {}  # transition id -> id of the cancellation
 
     def run(self, outline: Outline, tangles: Mapping[Stage, Tangle]) -> Deferred[Progress]:
         if outline.stages:
             standing = self._carrier and (yield ("standing", self._carrier.id), Firmness.TRANSITION)
-            # A history that was made elsewhere did not wait for our approval. The work stays `pending_human`.
+            # An imported history did not wait for our approval. The work stays `pending_human`.
             unapproved = standing is Standing.PENDING_HUMAN
             if standing not in self._sufficient and not (unapproved and self._lifecycle.applies_partial):
-                # If doubt reached the task after the work had got further, a withdrawal would not outlast it.
+                # If a partial task's work has moved on, a withdrawal would be undone once the task is valid again.
                 unbegun = all(node.move.source == self._state for node in self._members if node.move)
                 waits = unapproved or (standing is Standing.PARTIAL and unbegun)
                 self._withdraw_only = waits and self._graph.profile.extensions.withdrawals
@@ -125,10 +125,10 @@ class Walk:
                 ready += parked.pop(index, ())
 
     def _may_leave(self, node: Node, unselected: bool) -> Deferred[bool]:
-        """Whether the transition is valid, forks apart. If it is not, its outcome is decided here."""
+        """Whether the transition is valid, ignoring rival ones. If not, this records its outcome."""
         note = self._refusal(node, unselected)
         if note is None:
-            note = self._lack(node)
+            note = self._missing_evidence(node)
             basis = yield ("basis", node.id), Firmness.TRANSITION
             if basis is None:
                 note = note or Note("LIFECYCLE_UNDETERMINED", "its evidence rests on its own outcome")
@@ -140,7 +140,7 @@ class Walk:
                 self._waiting.append(node.id)
             if note and note.code == "ACCEPTANCE_UNDETERMINED":
                 self._acceptance_failed = True
-        self._decide(node.id, note)
+        self._answers["outcome", node.id] = note
         return False
 
     def _refusal(self, node: Node, unselected: bool) -> Note | None:
@@ -165,7 +165,7 @@ class Walk:
                 return Note("LIFECYCLE_UNDETERMINED", f"{move.action} needs a `{relation}` reference", relation)
         return None
 
-    def _lack(self, node: Node) -> Note | None:
+    def _missing_evidence(self, node: Node) -> Note | None:
         rule, policy = self._lifecycle.rule(node.move), self._lifecycle.acceptance
         assert rule is not None
         for relation in sorted(rule.required_relations):
@@ -194,11 +194,11 @@ class Walk:
         if applied:
             self._apply(applied)
         for node in branches:
-            self._decide(node.id, note)
+            self._answers["outcome", node.id] = note
         return {node.id for node in applied}
 
     def _overruled_by(self, attempts: Sequence[Node]) -> Deferred[str | None]:
-        """A sound cancellation that follows all of these attempts, and still leaves the state that they leave."""
+        """The id of a valid cancellation that follows all of these transitions and leaves the same state."""
         graph, first, cancelled = self._graph, attempts[0], self._lifecycle.cancelled_states
         assert first.move
         if not graph.profile.extensions.withdrawals or first.move.to in (self._state, *cancelled):
@@ -208,7 +208,7 @@ class Walk:
             return self._overruled[first.id]
         for later in self._reachable(first, lambda node: graph.referrers(node.id, ordering)):
             assert later.move
-            if later.move.to not in cancelled or self._refusal(later, False) or self._lack(later):
+            if later.move.to not in cancelled or self._refusal(later, False) or self._missing_evidence(later):
                 continue
             seen = {node.id for node in self._reachable(later, lambda node: graph.targets(node, ordering))}
             if ids <= seen and (yield ("basis", later.id), Firmness.TRANSITION) in self._sufficient:

@@ -1,4 +1,4 @@
-"""Names in a profile that were probably meant to be one. To the Reader they are two, and it would not say so."""
+"""Warns of names in a profile that look alike, such as `Done` and `done`, but differ for the Reader."""
 
 import unicodedata
 from collections import defaultdict
@@ -8,7 +8,6 @@ from ledgerwork.core.governance.profile import Profile
 
 
 def lookalikes(profile: Profile) -> Iterator[str]:
-    """A sentence for each group of states, actions or roles that differ only in how they are typed."""
     roles = {*profile.risk.approval_roles, *(role for _, role in profile.assignments)}
     for name in (None, *profile.extensions.lifecycles):
         lifecycle = profile.lifecycle(name)

@@ -1,4 +1,4 @@
-"""Admission: one source's bytes become a `Node`, the few facts that the rules read, or a finding."""
+"""Turns a source's bytes into a `Node`, the few facts that the rules read, or a finding that refuses it."""
 
 from collections.abc import Container
 from typing import Annotated, Any, TypeVar

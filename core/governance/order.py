@@ -1,9 +1,9 @@
-"""Which transitions of a work item come before which.
+"""Works out the order of a work item's transitions.
 
-Ancestry follows streams and ordering relations through any object, in any work item. To keep that
-cheap, a work item's own objects first cut its transitions into *stages*, each wholly before the next.
-A transition that references the heads is a stage by itself. Only within a stage of several does the
-rest of the log have a say. Objects on an ordering cycle are not ordered among themselves.
+An object follows those earlier in its stream and those that it cites by an ordering relation, even through other work
+items. To keep this cheap, the work item's own objects first split its transitions into *stages*, each wholly before the
+next. A transition that cites all *heads* (the latest transitions) is a stage by itself. Other work items matter only
+within a stage of several, a *tangle*. Objects on a cycle are not ordered among themselves.
 """
 
 from collections import Counter, defaultdict
@@ -72,7 +72,7 @@ def _ancestors(
 
 
 def outline(work: Collection[Node], profile: Profile) -> Outline:
-    """The stages of a work item's transitions, and those that no other follows, from its own objects."""
+    """A work item's stages and heads, from its own objects alone."""
     transitions = {node.id for node in work if node.move}
     if len(transitions) < 2:
         return Outline(tuple((id,) for id in transitions), tuple(transitions))
@@ -82,7 +82,7 @@ def outline(work: Collection[Node], profile: Profile) -> Outline:
     followed, unbroken, depth = 0, [], {}
     for id, mask in _ancestors(parents, order, {id: bit for bit, id in enumerate(ids)}):
         followed |= mask
-        unbroken.append((mask ^ (mask + 1)).bit_length() - 1)  # it follows this many, counted from the first
+        unbroken.append((mask ^ (mask + 1)).bit_length() - 1)  # it follows all of the first N in `ids`
         depth[id] = mask.bit_count()
     stages, end, reach = [], len(ids), len(ids)
     for start in reversed(range(len(ids))):

@@ -11,7 +11,7 @@ from ledgerwork.core.governance.roles import Roles
 
 
 class Overlay:
-    """Asks the index each question once, in batches."""
+    """Batches and caches the index's answers. `stored` has the records as loaded, and `records` as updated."""
 
     def __init__(self, index: Index, profile: Profile) -> None:
         self.index, self.profile = index, profile
@@ -58,7 +58,7 @@ class Overlay:
             self._load(self.index.around(fresh))
 
     def works(self, ids: Collection[str]) -> dict[str, Work]:
-        """As they were stored."""
+        """The work items as stored, before this update."""
         if fresh := {id for id in ids if id not in self._works}:
             self._works |= dict.fromkeys(fresh)
             self._works |= {work.id: work for work in self.index.works(fresh)}

@@ -12,7 +12,7 @@ from ledgerwork.core.governance.schema import Move
 
 
 def prerequisites(tasks: Iterable[Node], index: Index) -> dict[str, Work | None]:
-    """The other work that these versions of a task depend on, by id. None stands for what has not arrived."""
+    """The other work items that these tasks depend on, by id. A missing dependency maps to None."""
     own = {target: task.work_id for task in tasks for target in task.targets({"depends_on"})}
     found = [record.node for record in index.find([key("id", id) for id in own])] if own else []
     needed = {node.work_id for node in found if node.work_id != own[node.id]}
@@ -22,7 +22,7 @@ def prerequisites(tasks: Iterable[Node], index: Index) -> dict[str, Work | None]
 
 
 def unmet(work_id: str, needed: dict[str, Work | None]) -> str | None:
-    """Why the work may be neither started nor accepted yet."""
+    """Why the work may not be started or accepted yet, or None if it may."""
     for id, other in needed.items():
         if other is None:
             return f"{work_id} depends on {id}, which is missing"

@@ -79,12 +79,12 @@ class Lifecycle(Closed, frozen=True):
 
     @property
     def abandoned_states(self) -> Names:
-        """Those in which work is finished, with no result to accept."""
+        """The states in which work is finished with no result to accept."""
         return self.child_terminal_states - self.acceptance.states_requiring_acceptance
 
     @property
     def cancelled_states(self) -> Names:
-        """Where no state needs acceptance, only the action `cancel` tells work that was given up from work done."""
+        """The states of work that was given up. If no state is gated, those that `cancel` leads to."""
         if self.acceptance.states_requiring_acceptance:
             return self.abandoned_states
         return self.abandoned_states & {rule.to for rule in self.transitions if rule.action == "cancel"}

@@ -1,4 +1,4 @@
-"""The Reader over a whole set of sources."""
+"""Runs every stage of the Reader over a whole set of sources."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -22,7 +22,7 @@ Sources = Mapping[str, bytes] | Iterable[tuple[str, bytes]]
 
 
 class Intake:
-    """Sources sorted into intact objects, by canonical digest, and refusals. Each is read once."""
+    """Parses sources into `records` of intact objects, by canonical digest, and `refusals` of the rest."""
 
     def __init__(self, sources: Sources, profile: Profile) -> None:
         self.sources: set[tuple[str, str]] = set()
@@ -43,7 +43,7 @@ class Intake:
 
 
 def read(sources: Sources, profile: Profile) -> Reading:
-    """Judge the sources. The same set gives the same result in any order, and no bytes make it raise."""
+    """Judge the sources. Their order does not matter, and bad bytes give a finding, never an exception."""
     intake = Intake(sources, profile)
     nodes = [record.node for record in intake.records.values()]
     roles = Roles(nodes, profile)

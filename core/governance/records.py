@@ -1,7 +1,7 @@
-"""The Reader's typed results. They hold the rows of the SQL tables, and what an update needs to resume.
+"""The Reader's results for one object (`Record`) and one work item (`Work`).
 
-Both `Record` and `Work` round-trip through `msgspec.json`. Apart from source ids, which are the
-caller's, their text never holds a NUL or a lone surrogate.
+Both are stored as `msgspec.json`, and give the rows of the SQL tables. Apart from source ids, which the caller chooses,
+their text never holds a NUL or a lone surrogate.
 """
 
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ AcceptanceState = Literal["accepted", "not_required", "undetermined"]
 
 
 class Verdict(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """An object's standing as the objects that depend on it see it."""
+    """The part of an object's standing that its dependents inherit."""
 
     standing: Standing
     notes: tuple[Note, ...] = ()
@@ -54,7 +54,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     admitted: bool
     contested: bool = False  # its id has several versions and none was kept
     verdict: Verdict = EXCLUDED
-    duplicate: Note | None = None  # on one record of the id: the admitted one, or else the first by digest
+    duplicate: Note | None = None  # set on the admitted version, or else the first by digest
     marks: tuple[Note, ...] = ()  # findings about its work item's outcome, which nothing inherits
 
     def also_from(self, source_ids: Iterable[str]) -> "Record":
@@ -84,7 +84,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def reasons(self) -> list[str]:
-        """Why it is not valid, in words. Doubt that it inherits has no finding, but has a reason."""
+        """Why the object is not valid, including inherited doubt, which has no finding."""
         own = [finding.detail for finding in self.findings if finding.severity != "info"]
         if not self.admitted and not own:
             return [f"another object also uses the id {self.node.id}"]
@@ -92,8 +92,6 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Work(msgspec.Struct, frozen=True, gc=False):
-    """A row of `work`."""
-
     id: str
     parent_id: str | None
     carrier_id: str | None  # None while the carrier is missing or its id is contested

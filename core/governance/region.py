@@ -1,7 +1,7 @@
-"""The objects whose verdict can change when some objects enter or leave the graph.
+"""Finds the objects whose verdict can change when some objects enter or leave the graph.
 
-Every rule that reads another object has its mirror image here. The region is closed under "is read
-by", so nothing outside it can change, and no circle of rules crosses its border.
+Wherever a rule reads another object, this module follows that link backwards, so a new rule needs a counterpart here.
+No verdict outside the region can change, and no cycle of rules crosses its border.
 """
 
 from bisect import bisect_right
@@ -38,7 +38,7 @@ class Region:
         return [node for node in self._overlay.admitted(key("work", id) for id in fresh) if node.move]
 
     def _next_in_stream(self, moved: Collection[Node]) -> list[Node]:
-        """A place that is taken or vacated can open or close a clash there, and a gap just after it."""
+        """The objects at the same and the next sequence number, which may gain or lose a clash or a gap."""
         self._overlay.surround(moved)
         streams: dict[str, dict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
         for record in self._overlay.records.values():
@@ -74,6 +74,7 @@ class Region:
         return seeds + self._walk(walks)
 
     def _readers(self, nodes: Collection[Node]) -> list[Node]:
+        """The objects whose verdicts read these objects."""
         profile, ids = self._profile, {node.id for node in nodes}
         approving = profile.risk.approval_relations
         inherited = {"depends_on", *profile.extensions.acyclic_relations, *approving}
@@ -94,6 +95,6 @@ class Region:
         reviewed = {id for node in nodes if node.type == "REVIEW" for id in node.targets({"reviews"})}
         reviews = self._overlay.admitted(key("link", "reviews", id) for id in reviewed)
         readers += [node for node in reviews if node.type == "REVIEW"]
-        # A carrier that names another as carrier is in conflict, whatever else changes about it.
+        # A carrier that names a different carrier is always in conflict, so it needs no new walk.
         work_ids = {node.work_id for node in nodes if node.move or node.id == node.carrier_id}
         return readers + self._walk(work_ids)

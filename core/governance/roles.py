@@ -1,9 +1,8 @@
 """Who holds a role, from the profile's assignments and from grants and revocations.
 
-Roles are settled before anything else is judged. A grant or revocation counts when its creator holds
-a granting role at that place in their stream; nothing that others write near it can void it. Where
-revocations undercut each other in a circle, every one of them counts and no grant that they put in
-doubt does.
+Roles are settled before anything else is judged, so findings about nearby objects cannot void them. A grant or
+revocation counts if its creator holds a granting role at that place in their stream. If revocations cancel each other
+in a cycle, all of them count, and the grants that they put in doubt do not.
 """
 
 from collections import Counter, defaultdict
@@ -26,7 +25,7 @@ def _by_holder(nodes: Iterable[Node]) -> _ByHolder:
 
 class Roles:
     def __init__(self, candidates: Collection[Node], profile: Profile) -> None:
-        """`candidates` must hold the grants and revocations that matter, and any others under their ids."""
+        """`candidates` must include the relevant grants and revocations, and any duplicates of their ids."""
         self._profile = profile
         versions = Counter(node.id for node in candidates)
         self._issued: _ByHolder = defaultdict(list)
@@ -68,7 +67,7 @@ class Roles:
         ]
 
     def doubt(self, node: Node, allowed_roles: Names, action: str | None = None) -> Note | None:
-        """Why the creator may not write this object in the role it claims, if they may not."""
+        """Why the creator may not write this object in the role that it claims, or None if they may."""
         who, role = holder = (node.creator, node.role)
         if not (actions := self._actions(node)):
             if not _covers(None, node, self._revocations.get(holder, ())):

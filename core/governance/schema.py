@@ -1,6 +1,6 @@
 """The shape of an object: as typed structs, which the Reader checks, and as a JSON Schema to publish.
 
-A test holds the two to the same answers.
+A test checks that the two agree.
 """
 
 import re
@@ -16,7 +16,7 @@ VERSION = "S1.0"
 # Names become keys in Postgres, whose text holds no NUL or lone surrogate and whose index rows are small.
 MAX_NAME_LENGTH = 512
 _NAME_PATTERN = r"^[^\u0000\ud800-\udfff]+$"
-# One pattern for both forms, calendar included, since most validators do not assert `format`.
+# The pattern checks the calendar too, since most JSON Schema validators ignore `format`.
 _DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
 _LEAP_YEAR = r"[0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00"
 _CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9]"
@@ -113,10 +113,6 @@ def is_name(value: object) -> bool:
     return isinstance(value, str) and len(value) <= MAX_NAME_LENGTH and bool(re.match(_NAME_PATTERN, value))
 
 
-def is_date_time(text: str) -> bool:
-    return bool(_DATE_TIME.match(text))
-
-
 def check_shape(document: Any) -> Envelope:
     """The typed form of a parsed object. Raises `BadObject`, naming the first field at fault."""
     try:
@@ -125,7 +121,7 @@ def check_shape(document: Any) -> Envelope:
         raise BadObject(str(error)) from None
     except UnicodeEncodeError:
         raise BadObject("a field's name or value holds a lone surrogate") from None
-    if not is_date_time(envelope.created_at):
+    if not _DATE_TIME.match(envelope.created_at):
         raise BadObject("`created_at` is not an RFC 3339 date and time, such as 2027-03-01T08:00:00Z")
     for field, items in (("references", envelope.references), ("claims", envelope.claims)):
         if len(set(items)) < len(items):

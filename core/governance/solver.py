@@ -1,9 +1,8 @@
-"""Evaluate rules that ask each other questions, without recursion and whatever the order of asking.
+"""Evaluates rules that ask each other questions, without recursion.
 
-A rule is a generator: it yields an `Ask`, is sent the answer, and writes its own answers into the
-shared table. When rules wait for each other in a circle, the least firm questions on that circle are
-answered with `None`. A waiting rule waits for exactly one other, so the circle, and hence the
-outcome, is the same wherever evaluation entered it.
+A rule is a generator: it yields an `Ask`, is sent the answer, and writes its own answers to `answers`. When rules wait
+for each other in a cycle, the least firm questions on it are answered with `None`. A rule waits for only one other at a
+time, so the cycle and the result are the same wherever evaluation starts.
 """
 
 from abc import ABC, abstractmethod
@@ -19,7 +18,7 @@ Question = tuple[str, str]
 class Firmness(IntEnum):
     WITNESS = 1  # does this decision or review count?
     TRANSITION = 2  # may this transition apply?
-    FIRM = 3  # every circle has a question of the kinds above
+    FIRM = 3  # never answered with None: every cycle has a less firm question
 
 
 Ask = tuple[Question, Firmness]
@@ -30,7 +29,7 @@ Deferred = Generator[Ask, Any, T]
 class _Rule:
     steps: Deferred[None]
     ask: Ask | None = None
-    cut: bool = False
+    cut: bool = False  # its question is to be answered with None
     depth: int | None = None  # its place on the stack
 
 

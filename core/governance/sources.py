@@ -1,7 +1,7 @@
-"""Sources and profiles as the log holds them.
+"""How sources and profiles are stored in the event log.
 
-Each source is a stream of one event, numbered without gaps. So a new one is stored without loading the
-others, a deleted one leaves a hole, and the last number says whether the tables have seen them all.
+Each source is a stream of one event, numbered without gaps. So storing a source loads no others, a deletion shows as a
+gap, and the last number tells whether the tables are up to date.
 """
 
 import re
@@ -37,7 +37,7 @@ def source_number(stream: str) -> int | None:
 
 
 def storable_id(source_id: object) -> str:
-    """A source id that Postgres can hold and index. A file's name may be anything, so none is refused."""
+    """The id in a form that Postgres can index. Any text is accepted, since it may be a file's name."""
     if not isinstance(source_id, str):
         raise InvalidValue(f"A source's id must be text, not {type(source_id).__name__}.")
     return fitted(_UNSTORABLE.sub(lambda found: ascii(found[0])[1:-1], source_id))

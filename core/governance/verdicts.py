@@ -1,16 +1,14 @@
-"""The rules whose answers depend on each other: inherited doubt, approvals, conflicts and transitions.
+"""Gives each object its standing, by rules that depend on each other and so run in a `Solver`.
 
-They judge a *region* of the graph. The full Reader's region is everything. For an update it is all
-that the new evidence can affect, and the standings around it are given.
+The rules judge a *region*: every object in a full read, or those that an update can affect. The standings of the
+objects around it are `given`. The question `(kind, id)` is answered by the method `_kind`:
 
-| Question | Answer |
-|---|---|
-| own | the object's standing by its structural findings and any approval that it needs |
-| basis | that, and what it inherits |
-| standing | that, and its conflicts or its place in the lifecycle |
-| ring | the doubt shared by objects that depend on each other |
-| panel | the reviews of one target that are in an unsettled conflict |
-| place, progress | one transition's outcome, and all of a work item's |
+own       the standing from structural findings and any approval that the object needs
+basis     `own`, plus the doubt inherited from dependencies
+standing  `basis`, plus review conflicts or the transition's outcome
+cycle     the doubt shared by objects that depend on each other
+reviews   the unsettled conflict among the reviews of one target
+progress  where a work item's transitions lead; this also answers each transition's `outcome`
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -97,7 +95,7 @@ class Judge(Solver):
         return self._noted(id)
 
     def _inherited(self, id: str) -> Deferred[Standing]:
-        """The doubt that reaches an object from outside its ring, if it is on one."""
+        """The doubt from the object's dependencies, except those on a cycle with it."""
         cycle, standings = self._cycle_of.get(id), []
         for dependency in self._dependencies[id]:
             if cycle is None or self._cycle_of.get(dependency) != cycle:
@@ -142,7 +140,7 @@ class Judge(Solver):
         for review in reviews:
             if (yield ("own", review.id), WITNESS) not in (Standing.VALID, None):
                 continue
-            # A review that rests on this very conflict counts, or citing the other side would end it.
+            # None means that the review depends on this conflict. It counts, or citing a rival would end the conflict.
             if (yield ("basis", review.id), WITNESS) in (Standing.VALID, None):
                 members.append(review)
         if len({review.decision for review in members}) < 2 or (yield from self._settle(members)):
@@ -152,10 +150,7 @@ class Judge(Solver):
         return dict.fromkeys(ids, Note("UNRESOLVED_CONFLICT", detail, "reviews", target))
 
     def _progress(self, work_id: str) -> Deferred[Progress]:
-        def decide(id: str, note: Note | None) -> None:
-            self.answers["outcome", id] = note
-
-        walk = Walk(work_id, self._graph, self._roles, self._settle, decide)
+        walk = Walk(work_id, self._graph, self._roles, self._settle, self.answers)
         return walk.run(self._outlines[work_id], self._tangles)
 
     def _settle(self, members: Sequence[Node]) -> Deferred[str | None]:
@@ -168,7 +163,7 @@ class Judge(Solver):
         return selected.pop() if len(selected) == 1 else None
 
     def _is_authority(self, decision: Node, subjects: set[str]) -> Deferred[bool]:
-        """A decision may depend on the very objects that it decides; their doubt is not held against it."""
+        """Whether the decision counts. It does not inherit doubt from the `subjects` that it decides."""
         if not self._roles.empowers(decision):
             return False
         dependencies = self._dependencies.get(decision.id, ())
