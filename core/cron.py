@@ -17,7 +17,7 @@ from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.names import shorten
 from ledgerwork.core.zones import check_zone, find_zone, instants
 
-_TICK = timedelta(microseconds=1)
+_MICROSECOND = timedelta(microseconds=1)
 _LEAP_YEAR = 2000
 # The rarest date, 29 February on a given weekday, comes every 28 years, or 40 across the turn of a century.
 _LONGEST_GAP_YEARS = 41
@@ -52,11 +52,11 @@ _FIELDS = (
 
 class _Schedule(NamedTuple):
     trigger: Any
-    names_times: bool  # it names times of day, as "30 2" does, rather than a rhythm, as "*/15 *" does
+    fixed_times: bool  # true for times of day, such as "30 2", and false for intervals, such as "*/15 *"
 
 
 def check(line: str, zone: str) -> None:
-    """Raise `InvalidValue` if the line is malformed or can never fire, or the zone will not do."""
+    """Raise `InvalidValue` if the line is malformed or can never fire, or the zone is invalid."""
     _schedule(line)
     check_zone(zone)
 
@@ -91,10 +91,10 @@ def _next(schedule: _Schedule, zone: tzinfo, after: datetime) -> datetime | None
     # If the clock is about to go back, wall times that have just passed will come again.
     wall = after + (local.replace(fold=1).utcoffset() or timedelta())
     found: list[datetime] = []
-    while wall := schedule.trigger.get_next_fire_time(None, wall + _TICK):
+    while wall := schedule.trigger.get_next_fire_time(None, wall + _MICROSECOND):
         if wall.year > after.year + _LONGEST_GAP_YEARS:
             return None
-        moments = instants(wall, zone, schedule.names_times)
+        moments = instants(wall, zone, schedule.fixed_times)
         found += [moment for moment in moments if moment > after]
         if moments and moments[0] > after:
             return min(found)

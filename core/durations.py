@@ -1,4 +1,4 @@
-"""Durations as people write them, and instants as the log keeps them.
+"""Parsing durations, and converting instants to and from `datetime`.
 
 Inside Ledgerwork a duration is whole milliseconds, and an instant is microseconds since 1970 (UTC).
 
@@ -53,7 +53,7 @@ def is_bare(value: object) -> bool:
 
 
 def read_ms(value: object, what: str) -> float | None:
-    """The length as it is written, with no bounds, or None. One that could have several lengths is refused."""
+    """Milliseconds with no range check, or None if it is no duration. An ambiguous one is refused."""
     if isinstance(value, timedelta):
         return value / timedelta(milliseconds=1)
     if isinstance(value, int | float) and not isinstance(value, bool):

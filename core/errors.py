@@ -31,7 +31,7 @@ class Refused(LedgerworkError):
 
 
 class IdConflict(Refused):
-    """The id belongs to a run with another workflow or input. The refusal is on record."""
+    """The id belongs to a run with another workflow or input. The refusal is recorded."""
 
 
 class RunErased(Refused):
@@ -63,7 +63,7 @@ class BrokenStream(StreamError):
 
 
 class NewerStream(StreamError):
-    """A stream verifies, and this release cannot read it. It is set aside until one can."""
+    """A stream verifies, and this release cannot read it. It waits for a newer release."""
 
 
 class RunFailed(LedgerworkError):

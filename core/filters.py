@@ -1,4 +1,4 @@
-"""What someone asks a listing for, matched with the values that there are."""
+"""Matching the filters of a listing against the values that exist."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -20,10 +20,10 @@ def choose(
     *,
     unknown: Callable[[str], str] | None = None,
 ) -> Chosen:
-    """The known values that are meant, whatever their letter case. Any other is refused, with a suggestion.
+    """The known values that `wanted` names, ignoring case. Any other is refused, with a suggestion.
 
-    A value that is spelled exactly as a known one means only that one, commas and all. `more` gives further known
-    values that cost more to find, and is called only if they are needed. `unknown` words the refusal.
+    An exact match is never split at its commas. `more` gives further known values that are costly to find, and is
+    called only if needed. `unknown` builds the error message.
     """
     if wanted is None:
         return None

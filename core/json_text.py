@@ -1,4 +1,8 @@
-"""JSON that a person or a program wrote. It is taken as written, or refused."""
+"""Strict parsing of JSON from outside. Text that cannot be read exactly as it was written is refused.
+
+Nesting is measured before parsing, so that every Python accepts the same texts. From 3.14 on, the parser alone would
+go as deep as the stack allows, which is too deep for the code that reads its result.
+"""
 
 import decimal
 import json
@@ -14,10 +18,15 @@ from ledgerwork.core.names import shorten
 
 # Converting an integer takes more than linear time, and holds up every other thread meanwhile.
 MOST_DIGITS = 100_000
+# Far above each of our limits on nesting, and within the reach of Python 3.11.
+_DEEPEST = 800
+# A string that never ends runs to the end of the text, so nothing is scanned twice.
+_NO_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
+_STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
 def short_integer(text: str) -> int:
-    """For `read_int`, where a server or a worker reads what another program wrote."""
+    """A `read_int` that limits the digits, for what other programs send to a server or worker."""
     if len(text) > MOST_DIGITS and (digits := len(text.lstrip("-"))) > MOST_DIGITS:
         raise InvalidValue(f"has an integer of {digits:,} digits; the limit is {MOST_DIGITS:,}.")
     return numerals.read_int(text)
@@ -28,11 +37,7 @@ def parse_json(
 ) -> Any:
     try:
         return json.loads(
-            shallow(content),
-            object_pairs_hook=_object,
-            parse_constant=_constant,
-            parse_float=_float,
-            parse_int=read_int,
+            shallow(content), object_pairs_hook=_object, parse_constant=_refuse, parse_float=_float, parse_int=read_int
         )
     except json.JSONDecodeError as error:
         problem = f"is not JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
@@ -54,7 +59,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _constant(name: str) -> NoReturn:
+def _refuse(name: str) -> NoReturn:
     raise InvalidValue(f"holds {name}, which is not JSON. Write null, or put it in quotes.")
 
 
@@ -73,20 +78,8 @@ def _float(text: str) -> float:
     raise InvalidValue(f"holds the number {shorten(text, 80)}, which would become {number!r}. Put it in quotes.")
 
 
-# MERGED: How deep Python's JSON parser goes depends on its version: from 3.14 on, as deep as the stack allows.
-#
-# What reads the parsed value does not go that far, and a verdict on a text must be the same on every Python. So the
-# depth is measured first.
-
-# Far above each of our limits on nesting, and within the reach of Python 3.11.
-_DEEPEST = 800
-# A string that never ends runs to the end of the text, so nothing is scanned twice.
-_NO_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
-_STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
-
-
 def shallow(content: bytes | str) -> str:
-    """The text, decoded as `json.loads` would. If it is nested too deeply, raises `RecursionError` as that would."""
+    """Decode as `json.loads` does, and raise `RecursionError` if the text is nested too deeply."""
     text = content if isinstance(content, str) else content.decode(json.detect_encoding(content), "surrogatepass")
     if text.count("[") + text.count("{") > _DEEPEST:
         depths = accumulate(map(_STEPS.__getitem__, _NO_BRACKETS.sub("", text)))

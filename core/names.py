@@ -24,7 +24,7 @@ def is_name(text: str) -> bool:
 
 
 def check_addressable(name: str, what: str) -> str:
-    """For a new id that will be part of a URL's path. What is on record under such an id stays in use."""
+    """Check a new id that will be part of a URL's path. Ids that are already stored are not checked."""
     if name in (".", ".."):
         raise InvalidValue(f"{what} cannot be {name!r}, which HTTP clients take out of a URL's path. Choose another.")
     return name
@@ -36,7 +36,7 @@ def well_formed(text: str) -> str:
 
 
 def shorten(text: str, length: int) -> str:
-    """At most about `length` characters: both ends, and a note of how much lay between."""
+    """Cut the text to about `length` characters, keeping both ends."""
     if len(text) <= length:
         return text
     half = length // 2

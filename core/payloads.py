@@ -1,8 +1,8 @@
-"""Users' values as JSON bytes. A value comes back equal, or is refused with the place that is wrong.
+"""Users' values as JSON bytes. A value decodes to an equal one, or encoding fails and names the part at fault.
 
 A `Typed` is stored as an object whose first key is `$lw`, with a space before it: `{ "$lw":"decimal","value":"1.50"}`.
 No plain payload has a space there, so none is mistaken for it. A user's own object with that key is wrapped in one of
-the kind `dict`. `load` gives the value whole, to hand on. `decode` gives its JSON form with secrets masked, to look at.
+the kind `dict`. `load` keeps types and secrets, for passing a value on. `decode` gives masked JSON data, for display.
 """
 
 import json
@@ -48,7 +48,7 @@ def encode(value: object, place: str, limits: Limits, *, exact: bool = False) ->
     """
     if _needs_no_walk(value) and len(encoded := msgspec.json.encode(value)) <= limits.payload_bytes:
         return encoded
-    walk = _Walk(limits, exact=exact)
+    walk = _Copier(limits, exact=exact)
     try:
         plain = walk.copy(value)
     except Unfit as unfit:
@@ -59,7 +59,7 @@ def encode(value: object, place: str, limits: Limits, *, exact: bool = False) ->
     if walk.has_tags:
         encoded = encoded.replace(_TAGGED.replace(b" ", b""), _TAGGED)
     if (size := len(encoded)) > limits.payload_bytes:
-        size = len(_flat(typed.identity(value))) if walk.has_tags else size  # what we add is not the user's
+        size = len(_flat(typed.identity(value))) if walk.has_tags else size  # our tags do not count
         if size > limits.payload_bytes:
             raise too_large(place, f"{size:,}", limits)
     return encoded
@@ -72,7 +72,7 @@ def _needs_no_walk(value: Any) -> bool:
 
 
 def dump(value: object) -> bytes:
-    """Encode what was loaded before, or what we made ourselves, to store it: no limit applies."""
+    """Encode with no size limit, for values that were already stored or that we made."""
     return encode(value, "value", UNLIMITED)
 
 
@@ -94,12 +94,12 @@ def holds(encoded: bytes, kinds: Collection[typed.Kind]) -> bool:
 
 
 def holds_objects(encoded: bytes) -> bool:
-    """Whether some part was stored from an instance of a class of the user's, and not from JSON that stands for one."""
+    """Whether any part was stored from an instance of a user's class, rather than from plain JSON."""
     return holds(encoded, _OBJECTS)
 
 
 def is_object(encoded: bytes) -> bool:
-    """Whether the whole was."""
+    """Whether the value itself was stored from an instance of a user's class."""
     return encoded.startswith(tuple(f'{TAGGED}"{kind}"'.encode() for kind in _OBJECTS))
 
 
@@ -109,7 +109,7 @@ def show(value: object) -> bytes:
 
 
 def masked(encoded: bytes) -> bytes:
-    """The same for a stored value."""
+    """`show` for an encoded value."""
     return _flat(decode(encoded)) if is_typed(encoded) else encoded
 
 
@@ -118,7 +118,7 @@ def conceal(encoded: bytes, paths: Collection[typed.Path]) -> bytes:
 
 
 def spell(value: object) -> bytes:
-    """One spelling for each value: keys in order, no spaces. 1, 1.0 and true stay different."""
+    """The canonical JSON of a value: sorted keys, no spaces. 1, 1.0 and true stay different."""
     return _flat(typed.identity(value), order="sorted")
 
 
@@ -127,7 +127,7 @@ def canonical(encoded: bytes) -> bytes:
 
 
 def same(one: bytes, other: bytes) -> bool:
-    """A value is also the same as its JSON form, which is all that a person, a remote worker or 0.1.0 gives."""
+    """A typed value also equals its JSON form, which is all that people, remote workers and 0.1.0 give."""
     if one == other or canonical(one) == canonical(other):
         return True
     is_one_flat = not (is_typed(one) and is_typed(other))
@@ -189,7 +189,7 @@ def _lift(data: Any) -> Any:
 
 def _flat(plain: object, order: Any = None) -> bytes:
     try:
-        return msgspec.json.encode(_Walk(UNLIMITED, flat=True).copy(plain), order=order)
+        return msgspec.json.encode(_Copier(UNLIMITED, flat=True).copy(plain), order=order)
     except Unfit as unfit:
         raise unfit.at("value") from None
 
@@ -218,7 +218,7 @@ class Unfit(Exception):
 
 
 class Bounds:
-    """Keeps a walk through a user's value from going round, too deep or too far. `size` is a lower bound in bytes."""
+    """Stops a walk through a value that is cyclic, too deep or too large. `size` is a lower bound in bytes."""
 
     __slots__ = ("budget", "deepest", "size", "trail")
 
@@ -234,7 +234,7 @@ class Bounds:
             raise TooLarge
 
     def enter(self, container: object, length: int) -> None:
-        """To leave it again, pop the trail."""
+        """The caller pops `trail` to leave the container."""
         if id(container) in self.trail:
             raise Unfit("contains itself.")
         self.trail.append(id(container))
@@ -243,8 +243,8 @@ class Bounds:
         self.spend(2 * length + 1)
 
 
-class _Walk(Bounds):
-    """Copies a value into exact JSON types. What is `flat` is for keys and for readers, and is never loaded again."""
+class _Copier(Bounds):
+    """Copies a value into exact JSON types. A `flat` copy is for keys and display, and is never loaded again."""
 
     __slots__ = ("exact", "flat", "has_tags")
 

@@ -1,6 +1,6 @@
-"""A stream's quarantine, a person's acknowledgement of it, and its end.
+"""The state of a quarantine: imposed on a damaged stream, acknowledged by a person, or lifted.
 
-An acknowledgement covers the damage that the person saw, and no other.
+An acknowledgement has a fingerprint of the stream, so it covers only the damage that the person saw.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def fold_quarantine(state: Quarantine | None, event: Event) -> Quarantine:
         if state and not state.lifted:
             return state._replace(acknowledgement=None)
         return Quarantine(event.data.reason, event.at)
-    if not (state and not state.lifted):
+    if not state or state.lifted:
         raise ImpossibleEvent("only a quarantine is acknowledged or lifted")
     if isinstance(event.data, QuarantineLifted):
         return state._replace(lifted=True)
@@ -38,7 +38,7 @@ def fold_quarantine(state: Quarantine | None, event: Event) -> Quarantine:
 
 
 def in_force(state: Quarantine | None, error: Exception | None) -> Quarantine | None:
-    """The quarantine that a `quarantine/` stream puts in force. One that is itself broken is never taken as lifted."""
+    """The active quarantine, if any. A `quarantine/` stream that is itself broken never counts as lifted."""
     if error:
         return state._replace(lifted=False) if state else Quarantine("It is quarantined.", 0)
     return None if state is None or state.lifted else state
@@ -49,7 +49,7 @@ def is_tombstone_in_quarantine(record: Record) -> bool:
 
 
 def acknowledging(records: Sequence[Record]) -> QuarantineAcknowledged:
-    """The records need not verify. Like the chain, the fingerprint outlives the erasure of a payload."""
+    """Fingerprint records, which need not verify. Erasing a payload does not change the result."""
     fingerprint, records = sha256(), list(filterfalse(is_tombstone_in_quarantine, records))
     for record in records:
         digest = record.erased_digest or b""
@@ -61,7 +61,7 @@ def acknowledging(records: Sequence[Record]) -> QuarantineAcknowledged:
 
 
 def covers(acknowledgement: Event, records: Sequence[Record], verifies: bool) -> bool:
-    """A stream that has been restored may be in use again, so one that verifies may have grown."""
+    """A stream that `verifies` may be in use again after a restore, so its newer events are ignored."""
     seen = acknowledgement.data
     if not isinstance(seen, QuarantineAcknowledged):
         raise ImpossibleEvent

@@ -29,7 +29,7 @@ GraphFinder = Callable[[str], Graph]
 
 
 class Replayed(msgspec.Struct, frozen=True):
-    """A stream's state as far as it can be believed. `error` says why that is not to its end."""
+    """A stream's state after its last good event. If replay stopped early, `error` says why."""
 
     state: Any = None
     head: Head = Head()
@@ -47,10 +47,10 @@ def replay(
     start: Replayed = NOTHING,
     believed: list[Event] | None = None,
 ) -> Replayed:
-    """The events that the state is made of are added to `believed`."""
+    """Each event that is folded into the state is appended to `believed`."""
     state, size, last = start.state, start.payload_bytes, None
     fold = folder(stream, find_graph)
-    blanked = _blanked_off_the_record(records)
+    blanked = _first_unrecorded_erasure(records)
     try:
         for event, record in zip(verify(records, start.head), records, strict=True):
             if record.seq == blanked:
@@ -72,21 +72,21 @@ def replay(
 
 
 def _blame(record: Record, error: Exception) -> StreamError:
-    """A source is one event that carries its own digest, so whatever is wrong with one is wrong with the evidence."""
+    """A source stream is one event with its own digest, so any error in folding it means damage."""
     if record.stream.startswith(streams.SOURCE):
         return broken(record.stream, record.seq, "is not a source with the digest that it is stored with")
-    return unreadable(record, fault(error))
+    return unreadable(record, _describe(error))
 
 
-def fault(error: Exception) -> str:
-    """Names an exception of ours. Only the text of a broken rule is given, since any other may quote a user's value."""
+def _describe(error: Exception) -> str:
+    """Name the error and its function. Only an `ImpossibleEvent` is quoted: others may hold users' values."""
     place = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name != require.__name__][-1]
     said = f" ({error})" if isinstance(error, ImpossibleEvent) and error.args else ""
     return f"{type(error).__name__} in {place.name}{said}"
 
 
-def _blanked_off_the_record(records: Sequence[Record]) -> int | None:
-    """The first event whose payload is erased with no tombstone after it. The chain alone would let that pass."""
+def _first_unrecorded_erasure(records: Sequence[Record]) -> int | None:
+    """The first erased event with no tombstone after it. The hash chain alone would accept it."""
     first = None
     for record in reversed(records):
         if record.type == Erased.type:
@@ -97,7 +97,7 @@ def _blanked_off_the_record(records: Sequence[Record]) -> int | None:
 
 
 def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
-    """How a stream of this kind takes an event. The state of an empty stream is None."""
+    """The fold function for this kind of stream. The state of an empty stream is None."""
     kind, slash, name = stream.partition("/")
 
     def run(state: RunState | None, event: Event) -> RunState:
@@ -119,39 +119,30 @@ def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
             return graph
         case streams.KEY:
             return lambda state, event: (state or KeyState(name)).evolve(event)
-        case streams.SUBSCRIPTIONS:
-            return lambda state, event: (state or Subscriptions()).evolve(event)
-        case streams.PAUSES:
-            return lambda state, event: (state or Pauses()).evolve(event)
-        case streams.RESTORES:
-            return lambda state, event: event.at if isinstance(event.data, DatabaseRestored) else state or 0
-        case streams.WORKFLOW:
-            return _versions
-        case streams.SOURCE:
-            return fold_source
-        case streams.PROFILE:
-            return fold_profile
-        case streams.DISPATCHERS:
-            return lambda state, event: (state or Dispatchers()).evolve(event)
-        case streams.AGENT:
-            return fold_seats
-        case streams.TOKEN:
-            return fold_token
-        case streams.SCHEDULE:
-            return fold_schedule
-        case streams.SLOT:
-            return fold_slot
-        case streams.QUARANTINE:
-            return fold_quarantine
-        case _:
-            return lambda state, event: None
+    return _FOLDS.get(kind + slash, lambda state, event: None)
 
 
 def _versions(digests: tuple[str, ...] | None, event: Event) -> tuple[str, ...]:
-    """Every version in the order of registration: the last is what the name means."""
+    """A workflow's graph digests in order of registration. The last is current."""
     if not isinstance(event.data, catalog.WorkflowRegistered):
         raise ImpossibleEvent
     return (*(digests or ()), event.data.graph)
+
+
+_FOLDS: dict[str, Callable[[Any, Event], Any]] = {
+    streams.SUBSCRIPTIONS: lambda state, event: (state or Subscriptions()).evolve(event),
+    streams.PAUSES: lambda state, event: (state or Pauses()).evolve(event),
+    streams.RESTORES: lambda state, event: event.at if isinstance(event.data, DatabaseRestored) else state or 0,
+    streams.WORKFLOW: _versions,
+    streams.SOURCE: fold_source,
+    streams.PROFILE: fold_profile,
+    streams.DISPATCHERS: lambda state, event: (state or Dispatchers()).evolve(event),
+    streams.AGENT: fold_seats,
+    streams.TOKEN: fold_token,
+    streams.SCHEDULE: fold_schedule,
+    streams.SLOT: fold_slot,
+    streams.QUARANTINE: fold_quarantine,
+}
 
 
 def missing_graph(digest: str) -> BrokenStream:
@@ -159,7 +150,7 @@ def missing_graph(digest: str) -> BrokenStream:
 
 
 def lost_history(stream: str, remembered: Head, found: Head) -> str | None:
-    """Whether a head that a table remembers shows that the log has been cut short or rewritten."""
+    """An error message if the head kept in a table shows that the log was truncated or rewritten."""
     if remembered.hash and remembered.seq >= found.seq and remembered != found:
         return f"The log no longer holds event {remembered.seq} of {stream} as it was written."
     return None

@@ -1,10 +1,8 @@
-"""Schedules as data: what their streams fold to, and what becomes of the slots that are due.
+"""The state of schedules, and which of their slots (the times at which they fire) are due.
 
-A schedule's own stream holds only its versions and its pauses. Each slot is a stream named by its time, so a
-slot is taken once whoever comes to it, and the last name tells how far the schedule has got, however old it is.
+A schedule's stream holds only its versions and pauses. Each slot has a stream named by its time, so only one worker
+can take a slot, and the last name shows the schedule's progress without reading its history.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -37,9 +35,9 @@ class Declaration(NamedTuple):
 
 
 class ScheduleState(Struct, frozen=True):
-    """`since` is when it was last declared or resumed. Only slots after that are its own to start.
+    """`since` is when it was last declared or resumed. It starts only later slots.
 
-    `former` holds the names that it had before it was renamed. Their slots count as its own.
+    `former` holds its names before any renames. Their slots count as its own.
     """
 
     terms: ev.Terms
@@ -57,11 +55,10 @@ def fold_schedule(state: ScheduleState | None, event: Event) -> ScheduleState:
         ever = (state.ever if state else frozenset()) | {fact.terms}
         former = (*(state.former if state else ()), *(ref.target.removeprefix(SCHEDULE) for ref in event.refs))
         return ScheduleState(fact.terms, event.payload, event.at, "paused" if fact.paused else "active", ever, former)
-    if not (state and state.status != "removed"):
+    if not state or state.status == "removed":
         raise ImpossibleEvent("a schedule is declared first")
     if isinstance(fact, ev.ScheduleResumed):
-        if not (state.status == "paused"):
-            raise ImpossibleEvent("only a paused schedule is resumed")
+        require(state.status == "paused", "only a paused schedule is resumed")
         return replace(state, status="active", since=event.at)
     if not isinstance(fact, ev.SchedulePaused | ev.ScheduleRemoved):
         raise ImpossibleEvent
@@ -78,9 +75,9 @@ def fold_slot(before: ev.SlotFact | None, event: Event) -> ev.SlotFact:
 
 
 def renames(new: Iterable[Declaration], dropped: Mapping[str, ev.Terms]) -> dict[str, str]:
-    """For each name that an app brings, the schedule that it no longer declares and that did the same work.
+    """Map each new schedule to the dropped one that it renames: one with the same workflow and input.
 
-    That is one with the same workflow and input. Among several, those with the same times are paired first.
+    Among several candidates, those with the same times are paired first.
     """
     pairs = sorted(
         ((terms.cron, terms.timezone) != (old.cron, old.timezone), name, old_name)
@@ -111,7 +108,7 @@ def input_for(declared: bytes | None, terms: ev.Terms, slot: int) -> bytes:
 
 
 def slots_of(name: str) -> str:
-    """What the names of the schedule's slots begin with."""
+    """The prefix of the schedule's slot streams."""
     return f"{SLOT}{name}/"
 
 

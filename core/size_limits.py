@@ -1,4 +1,4 @@
-"""The sizes past which we refuse."""
+"""Size limits."""
 
 from dataclasses import dataclass, fields
 
@@ -25,7 +25,7 @@ class Limits:
 
     @property
     def text_bytes(self) -> int:
-        """For JSON that holds a payload, which may spell it at greater length: \\u0436 for two bytes, or indented."""
+        """The limit on JSON text around a payload, which escapes and indentation can make longer."""
         return 4 * self.payload_bytes
 
 

@@ -1,4 +1,4 @@
-"""Times as people write them.
+"""Parsing dates and times.
 
 Python reads ISO 8601, and dateutil the other spellings. Left alone, dateutil would guess the order of 01/02/2030,
 fill in what is missing, drop a zone that it does not know, and take UTC+2 for two hours west. So it is shown only a
@@ -17,6 +17,7 @@ from ledgerwork.core.names import shorten
 Time = str | date | timedelta
 
 _LONGEST = 100
+_BARE_NUMBER = "A bare number could be a year, days or seconds. Write a whole date, or a unit, as in 30d."
 _DAY, _MONTH = r"\d\d?(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})"
 _DATES = (
     r"\d{4}(?P<between>[-/.])(?:0?\d|1[0-2])(?P=between)\d\d?",
@@ -68,7 +69,7 @@ def read_since(value: object, what: str, now: datetime) -> datetime:
 
 
 class _NotATime(Exception):
-    """Its text, if it has any, says why."""
+    """The message, if any, says why."""
 
 
 def _ago(value: object, what: str) -> int | None:
@@ -83,14 +84,14 @@ def _ago(value: object, what: str) -> int | None:
 
 
 def _moment(value: object) -> tuple[datetime, str | None]:
-    """The time, and the name of the place that it is in, if it gives one."""
+    """The time, and its zone's name if the text gives one."""
     if isinstance(value, date):
         return value if isinstance(value, datetime) else datetime(value.year, value.month, value.day), None
     text = " ".join(value.split()) if isinstance(value, str) else ""
     # Python would take the first eight of any digits for a date, an offset after a date for its time of day, and
     # 09.30 for three tenths of a second after nine.
     if is_bare(value) and not (len(text) == len("20300131") and text.isdigit()):
-        raise _bare()
+        raise _NotATime(_BARE_NUMBER)
     if re.fullmatch(r"\d{4}-\d\d-\d\d(?:[+-][\d:]+|.\d\d[.,]\d+)", text):
         raise _NotATime("Write the time of day after the date and before any offset, as in 2030-01-31 09:30+01:00.")
     with suppress(ValueError):
@@ -100,11 +101,7 @@ def _moment(value: object) -> tuple[datetime, str | None]:
             return _in_zone(_wall_time(found), found["zone"])
     if re.match(r"\d\d?[-/.]\d\d?[-/.]\d", text):
         raise _NotATime("Its day and its month could be in either order. Begin with the year, as in 2030-01-31.")
-    raise _bare() if is_bare(value) else _NotATime()
-
-
-def _bare() -> _NotATime:
-    return _NotATime("A bare number could be a year, days or seconds. Write a whole date, or a unit, as in 30d.")
+    raise _NotATime(_BARE_NUMBER if is_bare(value) else "")
 
 
 def _wall_time(found: re.Match[str]) -> datetime:

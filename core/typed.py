@@ -1,7 +1,7 @@
 """Values that JSON cannot hold by itself, as the state machine carries them.
 
 A stored value is JSON data in which any part may be a `Typed`: a decimal, a time in its zone, a model, a secret. The
-machine hands those on whole, and never needs the user's classes. It looks at a value in one of two flat forms:
+machine passes those on unchanged, and never needs the user's classes. It looks at a value in one of two flat forms:
 
 - `shown` is the JSON form, for people and for other programs. Secrets are masked in it.
 - `identity` is what tells one value from another, in keys and digests.
@@ -20,8 +20,8 @@ EACH = None
 Path = tuple[str | int | None, ...]
 
 Scalar = Literal["decimal", "datetime", "date", "time", "timedelta", "uuid", "bytes"]
-# An "object" is what its class's own pydantic schema makes of it, and a "custom" what its annotation's does.
-# A "plain" is JSON data of which there is something more to say, and a "root" is a pydantic `RootModel`.
+# An "object" is serialized by its class's pydantic schema, and a "custom" by its annotation's.
+# A "plain" is JSON data with `checked` or `shown` set, and a "root" is a pydantic `RootModel`.
 Kind = Literal[Scalar, "items", "mapping", "record", "object", "custom", "plain", "enum", "root", "secret"]
 _WRAPPERS = ("plain", "enum", "root", "secret")
 _BRANCHES = (dict, list)
@@ -31,10 +31,10 @@ class Typed(Struct, frozen=True):
     kind: Kind
     value: Any  # a record's fields go by their names, and a mapping's values by their keys as text
     of: str = ""  # its class, as "module:name"; for a time, its zone
-    bare: bool = False  # no annotation spoke for it, so it needs none to come back as itself
-    checked: list[str] = []
+    bare: bool = False  # stored without an annotation, so it needs none to be restored
+    checked: list[str] = []  # the validators that it has passed
     shown: Any = UNSET  # what the user's serializer makes of it
-    keys: dict[str, str | None] = {}
+    keys: dict[str, str | None] = {}  # fields' aliases; None for an excluded field
     unset: list[str] = []
     more: dict[str, Any] = {}
 
@@ -65,7 +65,7 @@ def opened(value: Any) -> Any:
 
 
 def fields(value: Any) -> Any:
-    """As `opened`, and with all else that a reference may ask of a record: any field by its name, computed or not."""
+    """Like `opened`, but a record also gives its computed fields, and each field under its own name."""
     record = unwrapped(value)
     if type(record) is not Typed or record.kind != "record":
         return opened(record)
@@ -86,7 +86,7 @@ def shown(value: Any, *, reveal: bool = False) -> Any:
 
 
 def identity(value: Any) -> Any:
-    """With secrets, with the excluded fields that were set, and without what serializers make of it."""
+    """The form for keys and digests: it has secrets and the excluded fields that were set, and ignores serializers."""
     if type(value := unwrapped(value)) is Typed:
         excluded = [name for name, key in value.keys.items() if key is None and name not in value.unset]
         value = opened(value) | {name: value.value[name] for name in excluded} if excluded else opened(value)
@@ -96,7 +96,7 @@ def identity(value: Any) -> Any:
 
 
 def difference(one: Any, other: Any) -> tuple[str | int, ...] | None:
-    """The way to the first part in which two values differ. It does not lead into a secret."""
+    """The path to the first difference between two values. It stops at a secret."""
     if identity(one) == identity(other):
         return None
     ours, theirs = (None if is_secret(each) else fields(each) for each in (one, other))
@@ -127,7 +127,7 @@ def secrets_in(value: Any) -> list[Any]:
 
 
 def conceal(value: Any, paths: Iterable[Path]) -> Any:
-    """Mark what lies at these paths as secret, since it is on its way to a `SecretStr` or the like."""
+    """Mark the parts at these paths as secret."""
     for path in paths:
         value = _conceal(value, path)
     return value

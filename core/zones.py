@@ -1,4 +1,4 @@
-"""Time zones by their names, and where a wall time lies in one."""
+"""Looking up time zones, and converting wall-clock times to instants."""
 
 import re
 from bisect import bisect_left
@@ -28,7 +28,7 @@ def find_zone(name: str) -> tzinfo:
 
 
 def check_zone(name: str) -> None:
-    """For a zone that someone has just chosen. One that is on record only has to be found."""
+    """Check a newly chosen zone. A stored zone only has to pass `find_zone`."""
     if name in _WINTER_ALL_YEAR:
         raise abbreviation(name)
     find_zone(name)
@@ -39,10 +39,8 @@ def is_abbreviation(name: str) -> bool:
 
 
 def abbreviation(name: str) -> InvalidValue:
-    return InvalidValue(
-        f"{name!r} is an abbreviation, which may mean several time zones, and does not follow summer time. "
-        + _NAME_A_PLACE
-    )
+    problem = "is an abbreviation, which may mean several time zones, and does not follow summer time."
+    return InvalidValue(f"{name!r} {problem} {_NAME_A_PLACE}")
 
 
 def _unknown(name: str) -> InvalidValue:

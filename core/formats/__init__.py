@@ -1,1 +1,1 @@
-"""Outside formats that we read."""
+"""The file formats that we read."""

@@ -1,4 +1,4 @@
-"""Why text is not YAML or JSON. The parsers say what they expected, which seldom names what the writer must change."""
+"""Explaining YAML and JSON syntax errors. The parsers' own messages seldom say what to change."""
 
 import json
 import re

@@ -1,1 +1,1 @@
-"""Workflows as data: the model, its expressions and the one validator."""
+"""Workflows as data: the model, its expressions and the validator."""

@@ -1,4 +1,4 @@
-"""What lies upstream of what, for a whole graph at once. The graph may still have cycles and unknown names.
+"""Which nodes are upstream of which. The graph may still have cycles and unknown names.
 
 A set of nodes is an integer with one bit for each, in topological order. So a question about any two nodes
 costs one machine operation for each 30 nodes, and the highest bit of a set is the nearest node in it.
@@ -13,11 +13,11 @@ Links = Mapping[str, Sequence[str]]
 class Ancestry:
     def __init__(self, parents: Links, children: Links) -> None:
         self._parents = parents
-        # The nodes of a cycle are one component, and every other node is one by itself. Upstream comes first.
+        # The strongly connected components, in topological order.
         self.components = _components(parents, children)
 
     def is_upstream(self, name: str, of: str) -> bool:
-        return bool(self._above[of] & 1 << self._place[name])
+        return bool(self._upstream[of] & 1 << self._place[name])
 
     def among(self, names: Iterable[str]) -> int:
         found = 0
@@ -26,15 +26,12 @@ class Ancestry:
         return found
 
     def nearest(self, among: int, to: str) -> str | None:
-        """The last of these nodes that lies upstream of that one."""
-        return self._last(self._above[to] & among)
+        """The last node of `among` that is upstream of `to`."""
+        return self._last(self._upstream[to] & among)
 
     def before(self, name: str) -> str | None:
-        """The nearest node that every path to this one passes: its parent or, for a join, the node before the fork.
-
-        Where paths have no node in common, it is the last of its parents.
-        """
-        return self._last(self._gates[name] or self.among(self._earlier_parents(name)))
+        """The node's immediate dominator (for a join, the node before the fork), or else its last parent."""
+        return self._last(self._dominators[name] or self.among(self._earlier_parents(name)))
 
     def _last(self, nodes: int) -> str | None:
         return self._order[nodes.bit_length() - 1] if nodes else None
@@ -52,30 +49,29 @@ class Ancestry:
         return {name: place for place, name in enumerate(self._order)}
 
     @cached_property
-    def _above(self) -> dict[str, int]:
-        above: dict[str, int] = {}
+    def _upstream(self) -> dict[str, int]:
+        upstream: dict[str, int] = {}
         place, parents = self._place, self._parents
         for component in self.components:
             found = 0
             for parent in (parent for name in component for parent in parents[name] if parent in place):
-                found |= above.get(parent, 0) | 1 << place[parent]
-            above.update(dict.fromkeys(component, found))
-        return above
+                found |= upstream.get(parent, 0) | 1 << place[parent]
+            upstream.update(dict.fromkeys(component, found))
+        return upstream
 
     @cached_property
-    def _gates(self) -> dict[str, int]:
-        """For each node, its dominators."""
-        gates: dict[str, int] = {}
+    def _dominators(self) -> dict[str, int]:
+        found: dict[str, int] = {}
         for name in self._order:
             common = -1
             for parent in self._earlier_parents(name):
-                common &= gates[parent] | 1 << self._place[parent]
-            gates[name] = max(common, 0)
-        return gates
+                common &= found[parent] | 1 << self._place[parent]
+            found[name] = max(common, 0)
+        return found
 
 
 def _components(parents: Links, children: Links) -> list[list[str]]:
-    """Kosaraju's two walks, as loops, since a chain may be far longer than the stack is deep."""
+    """Kosaraju's algorithm, without recursion, since a chain may be longer than the stack is deep."""
     finished: list[str] = []
     unplaced: set[str] = set()
     walk = list(parents)[::-1]

@@ -1,6 +1,7 @@
-"""Which arms each node follows. A choice has arms, and so has a node with a forward edge: its success, and each edge.
+"""Which branch arms each node is downstream of ("follows"). This decides whether a join runs or is skipped.
 
-A set of arms is an integer with one bit for each, so the whole graph is worked out in one walk.
+A choice has arms. So does a node with forward failure edges: one for its success, and one for each edge.
+A set of arms is an integer with one bit for each, so one walk covers the whole graph.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,11 +21,11 @@ class Arm(NamedTuple):
 
 class Arms:
     def __init__(self, nodes: Sequence[Node], sources: Links, rescues: Links) -> None:
-        """`nodes` has those that are upstream first. The others are the maps of `Graph` with those names."""
+        """`nodes` is in topological order. `sources` and `rescues` are those of `Graph`."""
         self._bits: dict[Arm, int] = {}
-        self._of: dict[str, int] = {}  # by the node that they part at
+        self._of: dict[str, int] = {}  # the arms of each branching node
         self._followed: dict[str, int] = {}
-        self._handed_on: dict[str, int] = {}  # those, and the node's own success if that is an arm
+        self._handed_on: dict[str, int] = {}  # the arms followed, and the node's success if that is one
         bypassed = {name for names in rescues.values() for name in names}
         for node in nodes:
             name, found = node.name, 0
@@ -39,9 +40,9 @@ class Arms:
         self._arms = list(self._bits)
 
     def joins(self, succeeded: str, skipped: str, is_taken: Callable[[Arm], bool]) -> bool:
-        """Whether the first follows an arm that was taken in place of the second's, or that of an unrelated branch.
+        """Whether `succeeded` follows a taken arm that replaced one of `skipped`, or one of an unrelated branch.
 
-        What comes before a branch does neither, and nor does what has joined the arms of another.
+        This is false for a node that comes before the branch, or that has joined the arms of another branch.
         """
         own, other = self._handed_on[succeeded], self._handed_on[skipped]
         for arm in filter(is_taken, self._each(own & ~other)):

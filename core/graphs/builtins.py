@@ -1,4 +1,4 @@
-"""The functions that expressions are made of. Each pays for its work from a `Budget`."""
+"""The built-in functions of expressions. Each charges its work to a `Budget`."""
 
 import math
 import operator
@@ -24,7 +24,7 @@ _JSON_TYPES = {type(None): "null", bool: "boolean", str: "string", list: "array"
 
 
 class Verdict(PayloadError):
-    """An expression chose to fail. `reason` is a short code, such as "no_match"."""
+    """An expression called `fail`. `reason` is a short code, such as "no_match"."""
 
     def __init__(self, message: str, reason: str = "") -> None:
         super().__init__(message)
@@ -43,13 +43,13 @@ class Budget:
             raise PayloadError(f"The expression takes more than {MOST_WORK:,} operations. Move the work into a step.")
 
     def look_at(self, value: Any) -> None:
-        """Pay for one part of a value, without what is in it."""
+        """Charge for a value, but not for its elements."""
         self.spend(1)
         if isinstance(value, str | int):
             self.weigh(value)
 
     def weigh(self, value: Any, characters: int = _CHARACTERS_READ) -> None:
-        """Pay for going through all of a value."""
+        """Charge for a value and everything in it."""
         pending = [value]
         while pending:
             value = typed.opened(pending.pop())
@@ -138,12 +138,9 @@ def _arithmetic(symbol: str, compute: Callable[[Any, Any], Any], budget: Budget,
 
 
 def _calculate(budget: Budget, left: Any, right: Any, symbol: str, amount: str | None) -> Any:
-    """Decimal arithmetic. `amount` is what to call the result, if it is one."""
-    if (
-        symbol == "+"
-        and (isinstance(left, str) or isinstance(right, str))
-        and all(map(decimals.is_numeral, (left, right)))
-    ):
+    """Decimal arithmetic. If the result is an amount, `amount` names it in errors."""
+    has_text = isinstance(left, str) or isinstance(right, str)
+    if symbol == "+" and has_text and decimals.is_numeral(left) and decimals.is_numeral(right):
         raise PayloadError(
             "+ meets text that spells a number, which it could add or join. "
             'Declare it as Decimal to add it, or write "${a}${b}" to join it.'
@@ -157,7 +154,7 @@ def _divide(left: Any, right: Any) -> Any:
 
 
 def _remainder(left: Any, right: Any) -> Any:
-    """It has the sign of `left`."""
+    """The result has the sign of `left`."""
     return abs(left) % abs(right) * (-1 if left < 0 else 1)
 
 
@@ -217,7 +214,7 @@ _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": ope
 BUILTINS: dict[str, Callable[..., Any]] = {
     "calculate": _calculate,
     "amount": lambda _, value, place: decimals.number_of(value, place),
-    # Binary arithmetic. Stored graphs have it, and each attempt of their steps must get the same inputs.
+    # Floating-point arithmetic, kept for stored graphs: each attempt of a step must get the same inputs.
     "+": partial(_arithmetic, "+", operator.add),
     "-": partial(_arithmetic, "-", operator.sub),
     "*": partial(_arithmetic, "*", operator.mul),
@@ -237,12 +234,12 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "fail": _fail,
 }
 
-# Those that look into a typed value for themselves. The others get its outermost level.
+# These take typed values as they are. The others get them through `typed.opened`.
 _TAKE_TYPED = {"equal", "in", "get", "text", "conform", "fail"}
 
 
 def call(name: str, budget: Budget, *values: Any) -> Any:
-    """What is made from a secret is one, unless it is only an answer about it."""
+    """A result computed from a secret is a secret too, unless it is a boolean."""
     opened = [value if name in _TAKE_TYPED else typed.opened(value) for value in values]
     if name == "get":
         opened[1] = typed.opened(values[1])

@@ -18,15 +18,10 @@ from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import InvalidValue, PayloadError
 from ledgerwork.core.graphs import decimals
 
-# What annotations say of the two sides. With "any" they say nothing.
+# The type that annotations declare for both sides, or "any" if they declare none.
 Declared = Literal["decimal", "datetime", "date", "time", "timedelta", "uuid", "text", "any"]
 
-ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 CLASSES: dict[type, Declared] = {
     Decimal: "decimal",
     datetime: "datetime",
@@ -44,7 +39,7 @@ _ANNOTATE = (
 
 
 def natural(value: Any) -> Any:
-    """The Python value of an amount, a time or a duration. Anything else is opened."""
+    """The Python value of an amount, a time or a duration. Anything else goes through `typed.opened`."""
     value = typed.unwrapped(value)
     if isinstance(value, typed.Typed) and value.kind in _READERS:
         return Decimal(value.value) if value.kind == "decimal" else _READERS[value.kind](value.value)
@@ -52,7 +47,7 @@ def natural(value: Any) -> Any:
 
 
 def equal(one: Any, other: Any, declared: Declared | None = None, each: Callable[[Any], None] | None = None) -> bool:
-    """1 equals 1.0, as it does in JSON, and does not equal true. `each` is told of every part that is looked at."""
+    """1 equals 1.0, as it does in JSON, and does not equal true. `each` is called on every part compared."""
     one, other = _alike(one, other, declared)
     if each:
         each(one)
@@ -83,12 +78,12 @@ def order(op: str, left: Any, right: Any, declared: Declared | None = None) -> b
 
 
 def is_of(value: Any, kind: Declared) -> bool:
-    """Whether it is of that kind, or spells one."""
+    """Whether the value has that type, or can be parsed as it."""
     return CLASSES.get(type(_read(natural(value), kind))) == kind
 
 
 def _orders_as_text(op: str, left: str, right: str, declared: Declared | None) -> bool:
-    """A graph that 0.1.0 stored declares nothing. Its runs go on unless some type would give the other answer."""
+    """Graphs from 0.1.0 declare no types. They order by text unless parsing would change the answer."""
     if declared is not None:
         return declared == "text"
     for kind in _READERS:
@@ -105,7 +100,7 @@ def _alike(left: Any, right: Any, declared: Declared | None) -> tuple[Any, Any]:
 
 
 def _read(value: Any, kind: str) -> Any:
-    """As that kind, if it spells one."""
+    """The value parsed as `kind`, or unchanged if that fails."""
     if type(value) is str or (type(value) in (int, float) and kind in ("decimal", "timedelta")):
         with suppress(ValueError, OverflowError, InvalidValue):
             return _READERS[kind](value)
@@ -129,7 +124,7 @@ def _duration(value: str | float) -> timedelta:
 
 @cache
 def _iso_durations() -> Any:
-    from pydantic_core import SchemaValidator  # it has written them
+    from pydantic_core import SchemaValidator  # pydantic wrote these durations
 
     return SchemaValidator({"type": "timedelta"})
 

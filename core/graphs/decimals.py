@@ -1,4 +1,4 @@
-"""Arithmetic as people do it on paper, in which 0.1 + 0.2 is 0.3.
+"""Decimal arithmetic, in which 0.1 + 0.2 is 0.3.
 
 A fraction is stored as a JSON number, and stands for the decimal that it is spelled as. One of up to 15 significant
 digits always survives that. An amount, which is a value declared as `Decimal`, may also be text, as Python's
@@ -40,7 +40,7 @@ def number_of(amount: Any, place: str) -> Any:
 
 
 def calculate(operation: Callable[[Any, Any], Any], left: float, right: float, amount: str | None) -> float:
-    """`amount` is what to call the result, if it is one."""
+    """If the result is an amount, `amount` names it in errors."""
     result: Fraction = operation(_exact(left), _exact(right))
     whole = type(left) is type(right) is int and result.denominator == 1
     return int(result) if whole else float(result) if amount is None else _stored(result, amount)

@@ -52,7 +52,7 @@ class Edge(NamedTuple):
 
 
 def tally(graph: Graph, statuses: Mapping[tuple[str, str], str]) -> States:
-    """From the status of each step, by the node and the path that people see."""
+    """Count each node's steps by status. `statuses` is keyed by displayed node name and path."""
     # A node's steps have a number in their path for each map or loop around it. Inner steps have more.
     names = {(nodes.shown(name), len(owners)): name for name, owners in graph.owners.items()}
     states: States = {}
@@ -119,7 +119,7 @@ def _printable(text: str) -> str:
 
 
 def outline(graph: Graph, states: States | None) -> tuple[list[Box], list[Edge]]:
-    """What there is to draw, in whatever form."""
+    """The boxes and edges to draw, in any format."""
     ids = {name: f"n{number}" for number, name in enumerate(graph.by_name)}
 
     def box(name: str) -> Box:
@@ -136,9 +136,8 @@ def outline(graph: Graph, states: States | None) -> tuple[list[Box], list[Edge]]
         parents = dict.fromkeys([*graph.sources[name], *labels])
         edges += [Edge(ids[parent], ids[name], labels.get(parent, "")) for parent in parents]
         edges += [Edge(ids[name], ids[entry], enters_body=True) for entry in graph.entries.get(name, ())]
-        edges += [
-            Edge(ids[name], ids[edge.to], _failure(edge), fails=True, backward=not edge.forward) for edge in node.edges
-        ]
+        for edge in node.edges:
+            edges.append(Edge(ids[name], ids[edge.to], _failure(edge), fails=True, backward=not edge.forward))
     return [box(name) for name in graph.members[None]], edges
 
 
@@ -149,31 +148,26 @@ def _failure(edge: nodes.Edge) -> str:
 
 def _arms(choice: nodes.Node, guard: nodes.Guard) -> str:
     cases = choice.cases if isinstance(choice, nodes.Choice) else ()
-    return ", ".join(
-        (_glimpse(cases[arm]) or f"case {arm + 1}") if arm < len(cases) else "otherwise" for arm in guard.arms
-    )
+    labels = ((_preview(cases[arm]) or f"case {arm + 1}") if arm < len(cases) else "otherwise" for arm in guard.arms)
+    return ", ".join(labels)
 
 
-def _glimpse(expression: Expression) -> str:
+def _preview(expression: Expression) -> str:
     if isinstance(expression, Const):
         return shorten(payloads.masked(expression.json.encode()).decode(), _LONGEST_VALUE)
     return shorten(spell(expression), _LONGEST_VALUE) if isinstance(expression, Ref) else ""
 
 
 def _describe(node: nodes.Node) -> tuple[str, str]:
-    """Its shape, and what it does, where its name does not say."""
+    """The node's shape, and a caption for what its name does not say."""
     match node:
         case nodes.StepNode(policy=policy):
-            facts = (
-                policy.step != node.name and policy.step,
-                policy.effect,
-                policy.compensate and "compensated on failure",
-            )
-            return "box", ", ".join(fact for fact in facts if fact)
+            step, undo = policy.step != node.name and policy.step, policy.compensate and "compensated on failure"
+            return "box", ", ".join(fact for fact in (step, policy.effect, undo) if fact)
         case nodes.Choice():
             return "diamond", ""
         case nodes.Wait():
-            timer = [f"{node.timer.kind} {_glimpse(node.timer.value)}".strip()] if node.timer else []
+            timer = [f"{node.timer.kind} {_preview(node.timer.value)}".strip()] if node.timer else []
             return "ellipse", " or ".join([*(f"signal {expected.signal}" for expected in node.signals), *timer])
         case nodes.Approval():
             return "ellipse", f"approval by {node.role}"
@@ -184,7 +178,7 @@ def _describe(node: nodes.Node) -> tuple[str, str]:
         case nodes.Loop():
             return "box3d", f"at most {node.max_loops:,} rounds"
         case nodes.Stop():
-            return "box", f"fails {_glimpse(node.reason)}".strip()
+            return "box", f"fails {_preview(node.reason)}".strip()
         case nodes.Compute() | nodes.Pick():
             return "box", ""
     assert_never(node)

@@ -4,35 +4,33 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from ledgerwork.core.graphs.ancestry import Ancestry
 from ledgerwork.core.graphs.expressions import INPUT_NODE
-from ledgerwork.core.graphs.model import Graph, unrepeatable
+from ledgerwork.core.graphs.model import Graph, Problem, unrepeatable
 from ledgerwork.core.graphs.nodes import Approval, Node, StepNode, shown
-from ledgerwork.core.graphs.problems import Problem
 from ledgerwork.core.names import shorten
 
 
-def check(graph: Graph, ancestry: Ancestry, *, strict: bool, repeated: bool) -> Iterator[Problem]:
+def check(graph: Graph, *, strict: bool, repeated: bool) -> Iterator[Problem]:
     yield from _single_entry(graph)
     for node in graph.by_name.values():
         if node.edges:
-            yield from dict.fromkeys(_edges(graph, ancestry, node))
-    for name, to in missing_defaults(graph, ancestry, strict=strict):
+            yield from dict.fromkeys(_edges(graph, node))
+    for name, to in missing_defaults(graph, strict=strict):
         lack = "has fail edges but no default" if graph.by_name[name].edges else "has no fail edge"
         detail = f"{shown(name)!r} {lack}, so a failure may have nowhere to go. {_advice(graph, name, to)}"
         yield Problem("fail-fallback-edge", name, detail)
-    yield from _needs(graph, ancestry)
-    yield from _repeats(graph, ancestry, repeated)
+    yield from _needs(graph)
+    yield from _repeats(graph, repeated)
 
 
-def missing_defaults(graph: Graph, ancestry: Ancestry, *, strict: bool) -> Iterator[tuple[str, str | None]]:
+def missing_defaults(graph: Graph, *, strict: bool) -> Iterator[tuple[str, str | None]]:
     """Each node that lacks its default edge, and where that edge could lead."""
     exempt = entries if len(entries := _entries(graph)) == 1 else ()
     for name in dict.fromkeys(graph.members[None]):
         node = graph.by_name[name]
         needs_one = node.edges or (strict and isinstance(node, StepNode) and name not in exempt)
         if needs_one and all(edge.reason is not None for edge in node.edges):
-            before = ancestry.before(name)
+            before = graph.ancestry.before(name)
             yield name, None if before == INPUT_NODE else before
 
 
@@ -46,10 +44,7 @@ def _advice(graph: Graph, name: str, to: str | None) -> str:
         return "Nothing lies upstream of it: put a node before it, or add a forward fail edge without a reason."
     if not graph.is_work:
         return f"Add .on_failure(to=...) without a reason, such as back to {shown(to)!r}."
-    return f"Add a default edge back to {to!r}: {_spell(as_written(name, to))}"
-
-
-_spell = json.JSONEncoder(ensure_ascii=False).encode
+    return f"Add a default edge back to {to!r}: {json.dumps(as_written(name, to), ensure_ascii=False)}"
 
 
 def _entries(graph: Graph) -> tuple[str, ...]:
@@ -63,13 +58,13 @@ def _single_entry(graph: Graph) -> Iterator[Problem]:
         yield Problem("single-entry", None, f"Exactly one node must have no incoming forward edge, and {found}.")
 
 
-def _edges(graph: Graph, ancestry: Ancestry, node: Node) -> Iterator[Problem]:
+def _edges(graph: Graph, node: Node) -> Iterator[Problem]:
     name = node.name
     for edge in (edge for edge in node.edges if edge.to in graph.by_name):
         if around := graph.owners[name] or graph.owners[edge.to]:
             detail = f"A fail edge cannot start or end inside {shown(around[0])!r}. Use that node itself."
             yield Problem("out-of-scope", name, detail)
-        elif not edge.forward and not ancestry.is_upstream(edge.to, name):
+        elif not edge.forward and not graph.ancestry.is_upstream(edge.to, name):
             detail = f"The backward edge from {shown(name)!r} leads to {shown(edge.to)!r}, which is not upstream of it."
             yield Problem("backward-edge", name, detail)
     for reason, count in Counter(edge.reason for edge in node.edges).items() if len(node.edges) > 1 else ():
@@ -78,8 +73,8 @@ def _edges(graph: Graph, ancestry: Ancestry, node: Node) -> Iterator[Problem]:
             yield Problem("ambiguous-edge", name, f"{shown(name)!r} has {count} {which}. Keep one.")
 
 
-def _needs(graph: Graph, ancestry: Ancestry) -> Iterator[Problem]:
-    producers = graph.producers
+def _needs(graph: Graph) -> Iterator[Problem]:
+    ancestry, producers = graph.ancestry, graph.producers
     # Few names have several producers, and a set of nodes takes a bit for each node of the graph.
     several = {product: ancestry.among(names) for product, names in producers.items() if len(names) > 1}
     for node in graph.by_name.values():
@@ -90,17 +85,14 @@ def _needs(graph: Graph, ancestry: Ancestry) -> Iterator[Problem]:
                 yield Problem("unmet-need", node.name, detail)
 
 
-def _repeats(graph: Graph, ancestry: Ancestry, repeated: bool) -> Iterator[Problem]:
+def _repeats(graph: Graph, repeated: bool) -> Iterator[Problem]:
     once = [(node.name, step) for node in graph.by_name.values() for step in unrepeatable(node)]
     approvals = {graph.outermost(name) for name, node in graph.by_name.items() if isinstance(node, Approval)}
     if not (once or approvals):
         return
-    targets = {
-        edge.to
-        for node in graph.by_name.values()
-        for edge in node.edges
-        if not edge.forward and edge.to in graph.by_name and ancestry.is_upstream(edge.to, node.name)
-    }
+    ancestry = graph.ancestry
+    backward = ((name, edge.to) for name, node in graph.by_name.items() for edge in node.edges if not edge.forward)
+    targets = {to for name, to in backward if to in graph.by_name and ancestry.is_upstream(to, name)}
     among = ancestry.among(targets)
     for name, step in once:
         top = graph.outermost(name)

@@ -17,11 +17,11 @@ class Const(Model, frozen=True, kw_only=True, tag="const"):
 
 
 class Ref(Model, frozen=True, kw_only=True, tag="ref"):
-    """A value of the run, and the keys that lead into it.
+    """A reference to a value of the run, with the keys that lead into it.
 
-    That is a node's output, or with no node the run's input. Inside a map or loop it can be that node's
-    `item` or `carry`, and the `index` of the item or round, from 0. `now` is the time of the decision.
-    `upstream` is the outputs, by node, of all that has succeeded upstream `of` a node.
+    The value is a node's output, or with no node the run's input. Inside a map or loop it can be that node's `item`
+    or `carry`, or the `index` of the item or round, from 0. `now` is the time of the decision. `upstream` is the
+    outputs, by node, of every node that succeeded upstream of the node `of`.
     """
 
     node: str | None = None
@@ -53,14 +53,14 @@ class Apply(Model, frozen=True, kw_only=True, tag="apply"):
 
 
 class Invoke(Model, frozen=True, kw_only=True, tag="invoke"):
-    """A function of the app. That is the user's code, so it may stand only in the inputs of a step."""
+    """A function of the app. That is the user's code, so it may appear only in the inputs of a step."""
 
     function: str
     items: "tuple[Expression, ...]"
 
 
 class When(Model, frozen=True, kw_only=True, tag="when"):
-    """Conditions and their values in turn, then the value if none holds. Only what is needed is evaluated."""
+    """Pairs of a condition and a value, then a default. Only what is needed is evaluated."""
 
     items: "tuple[Expression, ...]"
 
@@ -95,6 +95,8 @@ Expression = Const | Ref | Var | ListOf | DictOf | Operation | Apply | Invoke | 
 Lookup = Callable[[Ref], Any]
 Functions = Mapping[str, Callable[..., Any]]
 NOTHING = Const(json="null")
+# The node that checks a run's input against its model. Users' nodes cannot take the name.
+INPUT_NODE = "(input)"
 
 
 def evaluate(expression: Expression, lookup: Lookup, functions: Functions | None = None) -> Any:
@@ -120,7 +122,7 @@ class _Evaluation:
         if isinstance(expression, Var):
             return names[expression.name]
         if isinstance(expression, Const | Ref):
-            # Under a name it may be reached once for each element of a list, so it is decoded only once.
+            # Inside `Each` a leaf is reached once for each element, so it is cached.
             if not names or expression not in self.leaves:
                 found = self.lookup(expression) if isinstance(expression, Ref) else payloads.load(expression.json)
                 self.leaves[expression] = found
@@ -169,7 +171,7 @@ class _Evaluation:
         for name, item in zip(let.names, let.items, strict=False):
             names[name] = self.value(item, names)
             if not isinstance(item, Const | Ref | Var):
-                self.budget.weigh(names[name])  # or each name could double the last one's size for nothing
+                self.budget.weigh(names[name])  # or each name could double a value's size at no cost
         return self.value(let.items[-1], names)
 
     def _each(self, each: Each, over: Any, names: dict[str, Any]) -> list[Any] | None:
@@ -217,10 +219,6 @@ def references(expression: Expression | None) -> Iterator[Ref]:
 def spell(ref: Ref) -> str:
     root = ref.part if ref.part != "output" else "input" if ref.node is None or ref.node == INPUT_NODE else ref.node
     return root + "".join(map(payloads.spell_key, ref.keys))
-
-
-# The node that checks a run's input against its model. Users' nodes cannot take the name.
-INPUT_NODE = "(input)"
 
 
 def descend(value: Any, ref: Ref, start: int = 0) -> Any:

@@ -33,23 +33,20 @@ def check_input(graph: Graph, input: bytes) -> None:
 
 
 def misfits(schema: bytes, value: bytes, place: str | None = None, *, has_secrets: bool = False) -> str:
-    """A sentence for each way in which the value does not fit. `place` is what to call it, if not the input.
+    """A sentence for each way in which the value breaks the schema. `place` names the value, if not the input.
 
-    A value of the wrong shape has its secrets where nothing has marked them, so say whether its type `has_secrets`.
+    Pass `has_secrets` if the type has any: in a value of the wrong shape they may not have been marked.
     """
     validator, given = _validator(schema), payloads.load(value)
     errors = validator.iter_errors(typed.shown(given, reveal=True))
-    classes = {
-        validator.schema.get("title"),
-        *(each.get("title") for each in validator.schema.get("$defs", {}).values()),
-    }
-    errors = (error for error in errors if not _is_made_already(given, error, classes))
+    classes = {each.get("title") for each in (validator.schema, *validator.schema.get("$defs", {}).values())}
+    errors = (error for error in errors if not _is_in_instance(given, error, classes))
     has_secrets = has_secrets or bool(typed.secrets_in(given))
     return " ".join(_spell_problem(error, place, has_secrets) for error in islice(errors, _MOST_PROBLEMS))
 
 
-def _is_made_already(value: Any, error: Any, classes: set[str | None]) -> bool:
-    """A schema is of what a model takes, and not of what it makes. The worker judges an instance, and bytes."""
+def _is_in_instance(value: Any, error: Any, classes: set[str | None]) -> bool:
+    """Whether the error is in a model instance or bytes. The worker checks those: a schema describes only JSON."""
     keys = tuple(error.absolute_path)
     for depth in range(len(keys) + 1):
         part = descend(value, Ref(keys=keys[:depth]))
@@ -58,11 +55,11 @@ def _is_made_already(value: Any, error: Any, classes: set[str | None]) -> bool:
                 return True
             if part.shown is not UNSET:
                 return False
-    return bool(error.context) and any(_is_made_already(value, each, classes) for each in error.context)
+    return bool(error.context) and any(_is_in_instance(value, each, classes) for each in error.context)
 
 
 def _check_key(graph: Graph, per: tuple[str, ...], input: bytes) -> None:
-    """With no model, only this shows a misspelt key, under which all runs would share one limit."""
+    """With no model, only this catches a misspelt key, which would put all runs under one limit."""
     try:
         descend(payloads.load(input), Ref(keys=per))
     except PayloadError as error:

@@ -3,10 +3,10 @@
 Names are unique across a graph, the bodies of its maps and loops included.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -25,6 +25,17 @@ OUTBOX = "(work)"
 DEFAULT_MAX_BACKWARD = 10
 
 
+class Problem(NamedTuple):
+    """A mistake that the validator found."""
+
+    rule: str
+    node: str | None
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.rule} ({self.node}): {self.detail}" if self.node else f"{self.rule}: {self.detail}"
+
+
 class Allowance(Model, frozen=True, kw_only=True):
     """A run's budget. Cost is in millionths of the user's unit, so that sums are exact."""
 
@@ -41,7 +52,7 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
     input_schema: dict[str, Any] | None = None
     budget: Allowance | None = None
     limit: Quota | None = None
-    limits: Limits | None = None  # its app's, if not the defaults: clients make moves in a run too
+    limits: Limits | None = None  # the app's, if not the defaults, since clients also advance runs
     max_backward: int = DEFAULT_MAX_BACKWARD
     is_work: bool = False  # it was written as a work graph
     secrets: dict[str, tuple[Path, ...]] = {}  # noqa: RUF012  (by the node whose output has them: see secrets.py)
@@ -76,13 +87,13 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
 
     @cached_property
     def members(self) -> dict[str | None, tuple[str, ...]]:
-        """The nodes that stand directly in each body. None is the graph itself."""
+        """The nodes directly in each body. None is the graph itself."""
         bodies = {node.name: node.body.nodes for node, _ in self.placed if isinstance(node, Map | Loop)}
         return {owner: tuple(node.name for node in nodes) for owner, nodes in ({None: self.nodes} | bodies).items()}
 
     @cached_property
     def sources(self) -> dict[str, tuple[str, ...]]:
-        """For each node, those beside it that it, or anything in its body, refers to or comes after."""
+        """For each node, the siblings that it, or anything in its body, refers to or comes after."""
         found: dict[str, dict[str, None]] = {name: {} for name in self.by_name}
         for node, _ in self.placed:
             for place, name in needs(node, self.owners[node.name]):
@@ -93,7 +104,7 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
 
     @cached_property
     def parents(self) -> dict[str, tuple[str, ...]]:
-        """For each node, all that must have ended, and let the run go on, before it is looked at."""
+        """For each node, all that it waits for: its sources, its guards' choices and its `rescues`."""
         found = {}
         for name, sources in self.sources.items():
             more = [*(guard.choice for guard in self.by_name[name].guards), *self.rescues.get(name, ())]
@@ -103,16 +114,12 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
     @cached_property
     def rescues(self) -> dict[str, list[str]]:
         """For each node that forward fail edges lead to, the nodes that they come from."""
-        found: dict[str, list[str]] = {}
-        for node in self.nodes:
-            for edge in node.edges:
-                if edge.forward and self.owners.get(edge.to) == ():
-                    found.setdefault(edge.to, []).append(node.name)
-        return found
+        forward = ((edge.to, node.name) for node in self.nodes for edge in node.edges if edge.forward)
+        return _grouped((to, name) for to, name in forward if self.owners.get(to) == ())
 
     @cached_property
     def repeated(self) -> set[str]:
-        """The nodes that some backward edge sends round again."""
+        """The nodes that a backward edge runs again."""
         return self.downstream({edge.to for node in self.nodes for edge in node.edges if not edge.forward})
 
     @cached_property
@@ -128,11 +135,7 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
     @cached_property
     def producers(self) -> dict[str, list[str]]:
         """For each name in a contract, the nodes that produce it."""
-        found: dict[str, list[str]] = {}
-        for node in self.by_name.values():
-            for product in node.produces:
-                found.setdefault(product, []).append(node.name)
-        return found
+        return _grouped((product, node.name) for node in self.by_name.values() for product in node.produces)
 
     @cached_property
     def ancestry(self) -> Ancestry:
@@ -140,17 +143,13 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
 
     @cached_property
     def arms(self) -> Arms:
-        return Arms(
-            [self.by_name[name] for part in self.ancestry.components for name in part], self.sources, self.rescues
-        )
+        in_order = [self.by_name[name] for part in self.ancestry.components for name in part]
+        return Arms(in_order, self.sources, self.rescues)
 
     @cached_property
     def children(self) -> dict[str, list[str]]:
-        children: dict[str, list[str]] = {name: [] for name in self.by_name}
-        for name, parents in self.parents.items():
-            for parent in parents:
-                children.setdefault(parent, []).append(name)
-        return children
+        links = ((parent, name) for name, parents in self.parents.items() for parent in parents)
+        return {name: [] for name in self.by_name} | _grouped(links)
 
     @cached_property
     def entries(self) -> dict[str | None, tuple[str, ...]]:
@@ -175,25 +174,21 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
     @cached_property
     def waits_for(self) -> dict[str, list[str]]:
         """For each signal, the nodes that wait for it."""
-        found: dict[str, list[str]] = {}
-        for node in self.by_name.values():
-            for expected in node.signals if isinstance(node, Wait) else ():
-                found.setdefault(expected.signal, []).append(node.name)
-        return found
+        waits = (node for node in self.by_name.values() if isinstance(node, Wait))
+        return _grouped((expected.signal, node.name) for node in waits for expected in node.signals)
 
     @cached_property
     def undoes(self) -> bool:
-        """Whether a run of it may have something to compensate. Any step may call one that has, with ctx.step."""
-        return any(
-            isinstance(node, StepNode) or (isinstance(node, Call) and node.undoes) for node in self.by_name.values()
-        )
+        """Whether a run may have something to compensate. Any step may, through an inner step."""
+        nodes = self.by_name.values()
+        return any(isinstance(node, StepNode) or (isinstance(node, Call) and node.undoes) for node in nodes)
 
     def outermost(self, name: str) -> str:
         """The node itself, or the map or loop at the top of the graph that it lies in."""
         return (*self.owners[name], name)[0]
 
     def addressees(self, name: str) -> list[str]:
-        """Those that are told in a node's place: the arms of a branch, and what follows the check of the input."""
+        """The nodes that get a remediation meant for `name`. A choice and the input check pass it to their children."""
         passes_on = name == INPUT_NODE or isinstance(self.by_name[name], Choice)
         return self.children[name] if passes_on else [name]
 
@@ -218,7 +213,7 @@ def uses(node: Node, owners: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...],
 
 
 def needs(node: Node, owners: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each node that must have ended first, with the place that needs it: its owners, then itself."""
+    """Each node that this one depends on, paired with this one's path: its owners, then its name."""
     place = (*owners, node.name)
     yield from ((place, ref.node) for _, ref in uses(node, owners) if ref.node and ref.part == "output")
     yield from ((place, name) for name in node.after)
@@ -243,6 +238,13 @@ def inside_of(family: Sequence[Graph]) -> Inside:
 
     names = tuple(sorted({node.name for node in everything} - {INPUT_NODE}))
     return Inside(names=names, once=steps("once"), idempotent=steps("idempotent"))
+
+
+def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for key, name in pairs:
+        found.setdefault(key, []).append(name)
+    return found
 
 
 def _walk(nodes: tuple[Node, ...], owners: tuple[str, ...]) -> Iterator[tuple[Node, tuple[str, ...]]]:

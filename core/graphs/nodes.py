@@ -1,6 +1,6 @@
 """The kinds of node. Only a `StepNode` calls the user's code; the state machine works the rest out itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -10,17 +10,18 @@ from ledgerwork.core.graphs.expressions import NOTHING, Const, Expression, Looku
 from ledgerwork.core.graphs.policy import Model, Policy
 
 OnFailure = Literal["fail", "continue"]
+Expressions = Iterable[Expression | None]
 
 # How many items of a map are open at once, unless it says otherwise. Each is a few rows of the queue.
 DEFAULT_CONCURRENCY = 1000
-# A map of one step is named after that step, with this. People see one name for both, told apart by path.
+# A map of one step has the step's name plus this suffix. Users see one name for both, told apart by path.
 MAP_SUFFIX = ":map"
-# The choice of a branch is named after the node that gives the branch's value, with this.
+# A branch's `Choice` has the name of the node that gives the branch's value, plus this suffix.
 CHOICE_SUFFIX = ":choice"
 DEFAULT_MAX_LOOPS = 3
 # The reason with which a call fails when the graph that a step has planned does not pass the validator.
 INVALID_PLAN = "invalid_graph"
-# The fallback of a call that is one try at a subgraph. The loop around it answers this with another round.
+# A retried subgraph is a call in a loop. A failed call falls back to this, which starts another round.
 TRY_AGAIN = Const(json='{"(failed)":true}')
 
 
@@ -52,7 +53,7 @@ class BaseNode(Model, frozen=True, kw_only=True):
     """A node waits for all that it refers to, for `after`, and for its guards' choices.
 
     It is then skipped if it has guards and none holds, or if it follows only arms that were not taken (`arms.py`).
-    A node that forward edges lead to runs if one of them is taken, or if one that it comes `after` succeeds.
+    A node that forward edges lead to runs if one of them is taken, or if a node in `after` succeeds.
     A reference to a skipped or failed node is null.
     """
 
@@ -64,13 +65,13 @@ class BaseNode(Model, frozen=True, kw_only=True):
     needs: tuple[str, ...] = ()
     produces: tuple[str, ...] = ()
 
-    def expressions(self) -> Iterator[Expression | None]:
-        """Those that are evaluated where the node stands."""
-        yield from ()
+    def expressions(self) -> Expressions:
+        """The expressions evaluated in the node's own scope."""
+        return ()
 
-    def inner_expressions(self) -> Iterator[Expression | None]:
-        """Those that are evaluated inside its body."""
-        yield from ()
+    def inner_expressions(self) -> Expressions:
+        """The expressions evaluated inside its body."""
+        return ()
 
 
 class StepNode(BaseNode, frozen=True, kw_only=True, tag="step"):
@@ -82,15 +83,15 @@ class StepNode(BaseNode, frozen=True, kw_only=True, tag="step"):
     undo_inputs: dict[str, Expression] | None = None
     key_ignores: tuple[str, ...] = ()  # the inputs that may differ under one key
 
-    def expressions(self) -> Iterator[Expression | None]:
-        yield from (*self.inputs.values(), self.key)
+    def expressions(self) -> Expressions:
+        return *self.inputs.values(), self.key
 
 
 class Compute(BaseNode, frozen=True, kw_only=True, tag="compute"):
     value: Expression
 
-    def expressions(self) -> Iterator[Expression | None]:
-        yield self.value
+    def expressions(self) -> Expressions:
+        return (self.value,)
 
 
 class Choice(BaseNode, frozen=True, kw_only=True, tag="choice"):
@@ -101,8 +102,8 @@ class Choice(BaseNode, frozen=True, kw_only=True, tag="choice"):
     inclusive: bool = False
     of: comparisons.Declared | None = None
 
-    def expressions(self) -> Iterator[Expression | None]:
-        yield from (self.on, *self.cases)
+    def expressions(self) -> Expressions:
+        return self.on, *self.cases
 
     def choose(self, lookup: Lookup) -> tuple[Any, tuple[int, ...]]:
         """The value of `on`, and the arms that it takes."""
@@ -117,20 +118,20 @@ class Pick(BaseNode, frozen=True, kw_only=True, tag="pick"):
 
     arms: tuple[Expression, ...]
 
-    def expressions(self) -> Iterator[Expression | None]:
-        yield from self.arms
+    def expressions(self) -> Expressions:
+        return self.arms
 
 
 class Stop(BaseNode, frozen=True, kw_only=True, tag="fail"):
     reason: Expression
     note: Expression = NOTHING
 
-    def expressions(self) -> Iterator[Expression | None]:
-        yield from (self.reason, self.note)
+    def expressions(self) -> Expressions:
+        return self.reason, self.note
 
 
 class Expected(Model, frozen=True, kw_only=True):
-    """A signal of this name. With `field`, only one whose payload has `value` there."""
+    """A signal to wait for. With `field`, its payload must have `value` in that field."""
 
     signal: str
     field: str | None = None
@@ -151,12 +152,9 @@ class Wait(BaseNode, frozen=True, kw_only=True, tag="wait"):
     timer: Timer | None = None
     on_timeout: Expression | None = None
 
-    def expressions(self) -> Iterator[Expression | None]:
-        yield from (
-            *(expected.value for expected in self.signals),
-            self.timer.value if self.timer else None,
-            self.on_timeout,
-        )
+    def expressions(self) -> Expressions:
+        timer = self.timer.value if self.timer else None
+        return *(expected.value for expected in self.signals), timer, self.on_timeout
 
 
 class Approval(BaseNode, frozen=True, kw_only=True, tag="approval"):
@@ -167,12 +165,12 @@ class Approval(BaseNode, frozen=True, kw_only=True, tag="approval"):
     role: str
     timer: Timer | None = None
 
-    def expressions(self) -> Iterator[Expression | None]:
-        yield from (self.title, self.params, self.timer.value if self.timer else None)
+    def expressions(self) -> Expressions:
+        return self.title, self.params, self.timer.value if self.timer else None
 
 
 class Inside(Model, frozen=True, kw_only=True):
-    """What edges need to know of a child and its own children: their nodes, and the steps not to be repeated."""
+    """For failure edges: the nodes of a subgraph and its descendants, and their unrepeatable steps."""
 
     names: tuple[str, ...] = ()
     once: tuple[str, ...] = ()
@@ -187,7 +185,7 @@ class Plan(Model, frozen=True, kw_only=True):
 
 
 class Call(BaseNode, frozen=True, kw_only=True, tag="call"):
-    """Runs the graph with this digest as a child, or else its `plan`. `undoes`: it has something to compensate."""
+    """Runs the graph with this digest as a child, or else its `plan`. With `undoes`, it may need compensating."""
 
     workflow: str
     graph: str
@@ -197,12 +195,12 @@ class Call(BaseNode, frozen=True, kw_only=True, tag="call"):
     inside: Inside | None = None
     plan: Plan | None = None
 
-    def expressions(self) -> Iterator[Expression | None]:
-        yield from (self.input, self.upstream, self.plan.graph if self.plan else None)
+    def expressions(self) -> Expressions:
+        return self.input, self.upstream, self.plan.graph if self.plan else None
 
 
 class Block(Model, frozen=True, kw_only=True):
-    """Nodes that run once for each item or round. They may refer to nodes outside; none outside to them."""
+    """Nodes that run once for each item or round. They may refer to outer nodes, but not the reverse."""
 
     nodes: "tuple[Node, ...]"
     output: Expression = NOTHING
@@ -214,11 +212,11 @@ class Map(BaseNode, frozen=True, kw_only=True, tag="map"):
     concurrency: Expression | None = None
     on_failure: OnFailure = "fail"
 
-    def expressions(self) -> Iterator[Expression | None]:
-        yield from (self.over, self.concurrency)
+    def expressions(self) -> Expressions:
+        return self.over, self.concurrency
 
-    def inner_expressions(self) -> Iterator[Expression | None]:
-        yield self.body.output
+    def inner_expressions(self) -> Expressions:
+        return (self.body.output,)
 
 
 class Loop(BaseNode, frozen=True, kw_only=True, tag="loop"):
@@ -231,18 +229,18 @@ class Loop(BaseNode, frozen=True, kw_only=True, tag="loop"):
     next: Expression | None = None
     delay_ms: int = 0
 
-    def expressions(self) -> Iterator[Expression | None]:
-        yield self.carry
+    def expressions(self) -> Expressions:
+        return (self.carry,)
 
-    def inner_expressions(self) -> Iterator[Expression | None]:
-        yield from (self.body.output, self.until, self.next)
+    def inner_expressions(self) -> Expressions:
+        return self.body.output, self.until, self.next
 
 
 Node = StepNode | Compute | Choice | Pick | Stop | Wait | Approval | Call | Map | Loop
 
 
 def with_way_back(node: Node) -> Node:
-    """A call of a plan gets an edge to its planner: its default edge, or else one for an invalid plan."""
+    """Give a call of a plan an edge back to its planner: the default edge, or else one for an invalid plan."""
     reasons = {edge.reason for edge in node.edges}
     if not (isinstance(node, Call) and node.plan and node.plan.graph.node) or {None, INVALID_PLAN} <= reasons:
         return node

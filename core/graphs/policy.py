@@ -12,12 +12,12 @@ Evidence = Literal["report", "check"]
 
 DEFAULT_QUEUE = "default"
 DEFAULT_MAX_FLAKES = 3
-# The step, and the queue, of the moves that the state machine makes by itself. Every worker serves it.
+# The step and queue name of internal transitions, which run no user code. Every worker serves it.
 ENGINE = "(engine)"
 
 
 class Model(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, kw_only=True, gc=False):
-    """The base of everything that is stored as part of a graph. It forms no cycles for the collector to look for."""
+    """The base of all structs stored in a graph. They form no cycles, so garbage collection skips them."""
 
 
 class Backoff(Model, frozen=True, kw_only=True):
@@ -30,7 +30,7 @@ class Backoff(Model, frozen=True, kw_only=True):
         """The wait after that many failures. `chance` lies in [0, 1), and only jitter uses it."""
         doublings = 0 if self.strategy == "fixed" else min(failures - 1, self.cap_ms.bit_length())
         delay = min(self.delay_ms << doublings, self.cap_ms)
-        # Jitter keeps half of the delay, so that it spreads retries out and never hammers.
+        # Jitter keeps half of the delay, so that it spreads retries out but never removes the wait.
         return round(delay * (1 + chance) / 2) if self.strategy == "jitter" else delay
 
 
@@ -51,7 +51,7 @@ class Quota(Model, frozen=True, kw_only=True):
 
     @property
     def is_serial(self) -> bool:
-        """One at a time for each key: there the order matters, so a step keeps its place between retries."""
+        """One at a time for each concurrency key. Order then matters, so a step keeps its place between retries."""
         return self.most == 1 and bool(self.per)
 
 
@@ -64,19 +64,19 @@ class Policy(Model, frozen=True, kw_only=True):
     effect: EffectMode | None = None
     reconcile: Reconciling | None = None
     compensate: "Policy | None" = None
-    agent: bool = False  # each attempt is to have a session
+    agent: bool = False  # each attempt gets an agent session
     undoes_fallback: bool = False  # compensate the node even if it fell back
     max_flakes: int = DEFAULT_MAX_FLAKES
     repeatable: bool = False  # a new visit may perform its effect again; a compensation may be called again
-    evidence: Evidence | None = None  # in a run that is bound to work: what its ending is published as
+    evidence: Evidence | None = None  # how its outcome is published, if the run is bound to a work item
     remote: bool = False  # its worker claims it over HTTP, and no Python worker does
     limit: Quota | None = None
     receipt_schema: str | None = None  # the JSON Schema of its return type, for a receipt that a person gives
     emits: bool = False  # a call that has its effect may also emit
     calls_steps: bool = False  # it declares no effect, and may call an inner step that has one
     on_success: "Policy | None" = None
-    secrets: tuple[Path, ...] = ()  # where its return type has them, or the body of the webhook that it takes
-    # It may be given JSON for a return type that has models or validators. With "validators", a value may change.
+    secrets: tuple[Path, ...] = ()  # the secrets in its return type, or in its webhook's body
+    # Set if an output given as JSON needs validating against the return type. "validators" may change the value.
     model: Literal["fields", "validators"] | None = None
 
     @property

@@ -15,7 +15,7 @@ Keys = tuple[str | int, ...]
 
 
 def check_receipt(graph: Graph, policy: Policy, node: str | None, receipt: bytes) -> None:
-    """`node` is None where only the user's code reads the receipt: that of an inner step, or one for a model."""
+    """`node` is None if only user code reads the receipt, as for an inner step or a model's validators."""
     schema = policy.receipt_schema
     if schema and (problems := misfits(schema.encode(), receipt, _RECEIPT, has_secrets=bool(policy.secrets))):
         raise InvalidValue(f"The receipt does not fit what {policy.step} returns. {problems}")
@@ -36,7 +36,7 @@ def _is_null(value: object, keys: Keys) -> bool:
 
 
 def _read_from(graph: Graph, source: Ref) -> Iterator[Keys]:
-    """The keys that lead into the value, here and wherever a branch, loop or map hands it on whole."""
+    """The key paths that the graph reads from `source`, also through branches, loops and maps."""
     for ref in (ref for expression in _expressions(graph) for ref in references(expression)):
         if (ref.node, ref.part) == (source.node, source.part) and ref.keys:
             yield ref.keys
@@ -45,9 +45,9 @@ def _read_from(graph: Graph, source: Ref) -> Iterator[Keys]:
             yield from _read_from(graph, Ref(node=name))
         elif isinstance(node, Map) and node.body.output == source and node.on_failure == "fail":
             yield from (keys[1:] for keys in _read_from(graph, Ref(node=name)) if keys[1:])
-            readers = (other for other in graph.by_name.values() if isinstance(other, Map))
-            for reader in (other for other in readers if other.over == Ref(node=name)):
-                yield from _read_from(graph, Ref(node=reader.name, part="item"))
+            for reader in graph.by_name.values():
+                if isinstance(reader, Map) and reader.over == Ref(node=name):
+                    yield from _read_from(graph, Ref(node=reader.name, part="item"))
 
 
 def _expressions(graph: Graph) -> Iterator[Expression | None]:

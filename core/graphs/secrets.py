@@ -1,7 +1,7 @@
 """Which parts of a run's values are secret, although they come in as plain JSON.
 
-A step that takes a `SecretStr` says so. Its inputs are followed back to where they enter the run: its input, a signal,
-a receipt or another step's output. They are marked as they are stored, so no projection ever holds them.
+Each `SecretStr` that a step takes is traced back to where it enters the run: the input, a signal, a receipt or
+another step's output. It is marked there as it is stored, so no projection ever holds it.
 """
 
 from collections import defaultdict
@@ -10,20 +10,9 @@ from typing import assert_never
 
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.graphs import expressions as e
 from ledgerwork.core.graphs import nodes
-from ledgerwork.core.graphs.expressions import (
-    INPUT_NODE,
-    Apply,
-    Coalesce,
-    DictOf,
-    Each,
-    Expression,
-    Invoke,
-    Let,
-    ListOf,
-    Ref,
-    When,
-)
+from ledgerwork.core.graphs.expressions import INPUT_NODE, Expression, Ref
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.typed import EACH, Path
 
@@ -37,16 +26,16 @@ def origins(graph: Graph, wanted: Iterable[tuple[Expression, Path]]) -> dict[str
     pending = list(wanted)
     while pending:
         expression, path = pending.pop()
-        if isinstance(expression, DictOf | ListOf):
-            items = expression.items.items() if isinstance(expression, DictOf) else enumerate(expression.items)
+        if isinstance(expression, e.DictOf | e.ListOf):
+            items = expression.items.items() if isinstance(expression, e.DictOf) else enumerate(expression.items)
             pending += [(item, path[1:]) for key, item in items if not path or path[0] in (EACH, key)]
-        elif isinstance(expression, Coalesce):
+        elif isinstance(expression, e.Coalesce):
             pending += [(item, path) for item in expression.items]
-        elif isinstance(expression, Apply) and expression.function == "conform":
+        elif isinstance(expression, e.Apply) and expression.function == "conform":
             pending.append((expression.items[0], path))
-        elif isinstance(expression, When):  # its conditions only choose
+        elif isinstance(expression, e.When):  # its conditions only choose
             pending += [(item, path) for item in (*expression.items[1::2], expression.items[-1])]
-        elif isinstance(expression, Apply | Invoke | Let | Each):  # all that a secret is made from is one
+        elif isinstance(expression, e.Apply | e.Invoke | e.Let | e.Each):  # every operand is secret
             pending += [(item, ()) for item in expression.items]
         elif isinstance(expression, Ref) and expression.part in ("output", "item", "carry"):
             path = (*expression.keys, *path)[: payloads.UNLIMITED.depth]
@@ -59,7 +48,7 @@ def origins(graph: Graph, wanted: Iterable[tuple[Expression, Path]]) -> dict[str
 
 
 def _handed_on(graph: Graph, ref: Ref, path: Path) -> list[tuple[Expression, Path]]:
-    """Where a node that only passes a value on has it from."""
+    """For a node that only passes a value on, the expressions that the value comes from."""
     match node := graph.by_name.get(ref.node or INPUT):
         case nodes.StepNode() if node.name == INPUT_NODE:
             return [(Ref(), path)]
@@ -88,7 +77,7 @@ def in_signal(graph: Graph, name: str, payload: bytes) -> bytes:
 
 
 def refuse_masks(encoded: bytes, place: str) -> None:
-    """For what a person gives, which may have been copied from a page that masks it."""
+    """Refuse a masked secret, which a person may have copied from a page."""
     parts = typed.typed_parts(payloads.load(encoded)) if payloads.holds(encoded, ["secret"]) else ()
     if any(typed.is_secret(part) and not part.of and part.value == typed.MASK for part in parts):
         raise InvalidValue(f"{place} has {typed.MASK} for a secret. That is only its mask, so give the secret itself.")

@@ -1,4 +1,4 @@
-"""The one validator. It reports every mistake in a graph at once, whatever the graph was written in."""
+"""The validator. It reports every mistake in a graph at once, whatever format the graph was written in."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,15 +7,16 @@ from itertools import chain, pairwise
 
 from ledgerwork.core.errors import UsageError, suggest
 from ledgerwork.core.graphs import edge_rules
-from ledgerwork.core.graphs.ancestry import Ancestry
 from ledgerwork.core.graphs.expressions import Ref, references
 from ledgerwork.core.graphs.model import Graph, uses
+from ledgerwork.core.graphs.model import Problem as Problem
 from ledgerwork.core.graphs.nodes import Choice, StepNode
-from ledgerwork.core.graphs.problems import Problem as Problem
 from ledgerwork.core.names import shorten
 from ledgerwork.core.size_limits import Limits
 
 _MOST_SPELLED = 50
+# Edges of a file that belong to no node, each as its other end and the unknown name.
+Strays = Sequence[tuple[str, str]]
 
 
 class InvalidWorkflow(UsageError):
@@ -27,34 +28,24 @@ class InvalidWorkflow(UsageError):
 
 
 def validate(
-    graph: Graph,
-    limits: Limits,
-    *,
-    strict: bool = False,
-    strays: Sequence[tuple[str, str]] = (),
-    repeated: bool = False,
+    graph: Graph, limits: Limits, *, strict: bool = False, strays: Strays = (), repeated: bool = False
 ) -> list[Problem]:
-    """`strict` asks for a default edge on every step but the entry. `repeated`: all of it may be run again.
-
-    `strays` are unknown names that the graph has no place for, each after the name that it was joined to.
-    """
+    """`strict` requires a default edge on every step but the entry. Set `repeated` if the graph may run again."""
     if len(graph.placed) > limits.nodes:
         return [too_many_nodes(len(graph.placed), limits)]
     found = [*_duplicates(graph), *_unknown_nodes(graph, strays)]
     if len(graph.by_name) < len(graph.placed) and not graph.is_work:
-        return found  # what waits for what cannot be told, unless edges say so by name
-    ancestry = graph.ancestry
-    found += [*_scopes(graph), *_cycles(graph, ancestry), *_keys(graph)]
-    return [*found, *edge_rules.check(graph, ancestry, strict=strict, repeated=repeated)]
+        return found  # duplicate names make dependencies ambiguous, except in a work graph
+    found += [*dict.fromkeys(_scopes(graph)), *_cycles(graph), *_keys(graph)]
+    return [*found, *edge_rules.check(graph, strict=strict, repeated=repeated)]
 
 
 def proposals(graph: Graph, *, strict: bool) -> list[tuple[str, str]]:
     """The backward default edges that would mend `fail-fallback-edge`, as pairs of from and to."""
-    return [(name, to) for name, to in edge_rules.missing_defaults(graph, graph.ancestry, strict=strict) if to]
+    return [(name, to) for name, to in edge_rules.missing_defaults(graph, strict=strict) if to]
 
 
 def spell_problems(problems: Sequence[Problem]) -> str:
-    """One to a line."""
     lines = [str(problem) for problem in problems[:_MOST_SPELLED]]
     return "\n".join(lines + [f"... and {len(problems) - len(lines):,} more."] * (len(problems) > len(lines)))
 
@@ -71,7 +62,7 @@ def _duplicates(graph: Graph) -> Iterator[Problem]:
 
 
 def _mentions(graph: Graph) -> Iterator[tuple[str | None, tuple[str, ...], Ref]]:
-    """Everything that names a node: who does, inside which maps and loops, and how."""
+    """Each mention of a node: the node that makes it, the maps and loops around it, and the reference."""
     yield from ((None, (), ref) for ref in references(graph.output))
     for node, owners in graph.placed:
         yield from ((node.name, place, ref) for place, ref in uses(node, owners))
@@ -80,23 +71,20 @@ def _mentions(graph: Graph) -> Iterator[tuple[str | None, tuple[str, ...], Ref]]
 
 
 def _scopes(graph: Graph) -> Iterator[Problem]:
-    found: dict[Problem, None] = {}
     for user, place, ref in _mentions(graph):
-        if ref.node in graph.by_name:
-            assert ref.node
+        if ref.node is not None and ref.node in graph.by_name:
             around = graph.owners[ref.node] + (() if ref.part == "output" else (ref.node,))
             if place[: len(around)] != around:
                 what = repr(ref.node) if ref.part == "output" else f"The {ref.part}"
                 detail = f"{what} exists only inside {around[-1]!r}. Outside, use the output of {around[-1]!r}."
-                found[Problem("out-of-scope", user, detail)] = None
+                yield Problem("out-of-scope", user, detail)
     for node, owners in graph.placed:
         for name in (guard.choice for guard in node.guards if guard.choice in graph.by_name):
             if not isinstance(graph.by_name[name], Choice) or graph.owners[name] != owners:
-                found[Problem("out-of-scope", node.name, f"{name!r} is not a branch beside {node.name!r}.")] = None
-    yield from found
+                yield Problem("out-of-scope", node.name, f"{name!r} is not a branch beside {node.name!r}.")
 
 
-def _unknown_nodes(graph: Graph, strays: Sequence[tuple[str, str]]) -> Iterator[Problem]:
+def _unknown_nodes(graph: Graph, strays: Strays) -> Iterator[Problem]:
     mentioned = ((user, ref.node) for user, _, ref in _mentions(graph) if ref.node)
     led_to = ((node.name, edge.to) for node, _ in graph.placed for edge in node.edges)
     missing: dict[str, str | None] = {}  # each with the first node that names it
@@ -108,11 +96,11 @@ def _unknown_nodes(graph: Graph, strays: Sequence[tuple[str, str]]) -> Iterator[
         yield Problem("unknown-node", user, f"There is no node {name!r}.{hint}")
 
 
-def _cycles(graph: Graph, ancestry: Ancestry) -> Iterator[Problem]:
-    """One for each knot, however many ways lead round it."""
-    for knot in (each for each in ancestry.components if len(each) > 1 or each[0] in graph.parents[each[0]]):
+def _cycles(graph: Graph) -> Iterator[Problem]:
+    """One problem for each strongly connected component, however many cycles it has."""
+    for component in (each for each in graph.ancestry.components if len(each) > 1 or each[0] in graph.parents[each[0]]):
         try:
-            TopologicalSorter({name: graph.parents[name] for name in knot}).prepare()
+            TopologicalSorter({name: graph.parents[name] for name in component}).prepare()
         except CycleError as error:
             cycle = error.args[1]
             detail = f"These wait for each other: {shorten(' -> '.join(cycle), 400)}."

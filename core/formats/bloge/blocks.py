@@ -1,4 +1,4 @@
-"""The members of a graph or of a body, and those that shape it: `branch`, `foreach` and `loop`."""
+"""Compiling the members of a graph or a body, and the control flow: `branch`, `foreach` and `loop`."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
@@ -24,12 +24,12 @@ _LONGEST_PREFIX = 100
 
 
 def members_of(entries: Iterable[Syntax]) -> list[Syntax]:
-    """Those that have a name, which a branch does not."""
+    """The named members: all but branches."""
     return [entry for entry in entries if entry.kind in MEMBERS and entry.kind != "branch"]
 
 
 def declare(entries: Iterable[Syntax], scope: Scope) -> dict[str, Meaning]:
-    """What the members' names mean. They are known before any is compiled, since their order means nothing."""
+    """Bind the members' names before compiling any, since a member may refer to a later one."""
     found: dict[str, Meaning] = {}
     for member in members_of(entries):
         own = member.parts[0]
@@ -37,7 +37,7 @@ def declare(entries: Iterable[Syntax], scope: Scope) -> dict[str, Meaning]:
             raise Wrong(own, "duplicate-node", f"The name {own.text!r} is taken. Give this node another.")
         # The graph has one namespace, while each body of the file has its own.
         qualified = scope.owner and own.text in scope.unit.repeated
-        name = _claim(f"{str(scope.owner)[-_LONGEST_PREFIX:]}.{own.text}" if qualified else own.text, own, scope)
+        name = _unique_name(f"{str(scope.owner)[-_LONGEST_PREFIX:]}.{own.text}" if qualified else own.text, own, scope)
         found[own.text] = Meaning(_output(name, member), _shape(member, scope), name)
         for inner in members_of(member.parts):
             detail = f"{inner.parts[0].text!r} exists only inside {own.text!r}. Outside, use {own.text}.output."
@@ -46,13 +46,13 @@ def declare(entries: Iterable[Syntax], scope: Scope) -> dict[str, Meaning]:
 
 
 def compile_block(entries: Iterable[Syntax], own: dict[str, Meaning], scope: Scope) -> tuple[Node, ...]:
-    """A member with a mistake is left out, and the mistake is kept, so that one pass finds them all."""
+    """A member with a mistake is reported and left out, so that one compilation finds every mistake."""
     nodes: list[Node] = []
     first: dict[str, str] = {}  # a member may become several nodes, and a branch must hold back the first
     guards: dict[str, list[Guard]] = {}
     for entry in (entry for entry in entries if entry.kind in MEMBERS):
         name = None if entry.kind == "branch" else own[entry.parts[0].text].node
-        with _noting(scope, name):
+        with _collect_mistakes(scope, name):
             if name is None:
                 nodes.append(_branch(entry, own, scope, guards))
                 continue
@@ -63,7 +63,7 @@ def compile_block(entries: Iterable[Syntax], own: dict[str, Meaning], scope: Sco
 
 
 @contextmanager
-def _noting(scope: Scope, node: str | None) -> Iterator[None]:
+def _collect_mistakes(scope: Scope, node: str | None) -> Iterator[None]:
     try:
         yield
     except Wrong as wrong:
@@ -72,7 +72,7 @@ def _noting(scope: Scope, node: str | None) -> Iterator[None]:
             raise InvalidFile(scope.unit.mistakes) from None
 
 
-def _claim(wanted: str, at: Syntax, scope: Scope) -> str:
+def _unique_name(wanted: str, at: Syntax, scope: Scope) -> str:
     places = scope.unit.places
     name = f"{wanted} #{len(places)}" if wanted in places else wanted
     places[name] = at
@@ -107,7 +107,7 @@ def _word(syntax: Syntax) -> str:
 def _branch(syntax: Syntax, own: dict[str, Meaning], scope: Scope, guards: dict[str, list[Guard]]) -> Choice:
     mode, subject, *entries = syntax.parts
     inclusive = mode is not ABSENT and choice({"mode": mode.parts[0]}, "mode", "exclusive", "inclusive") == "inclusive"
-    name = _claim(f"branch on {scope.unit.source.quote(subject)}", syntax, scope)
+    name = _unique_name(f"branch on {scope.unit.source.quote(subject)}", syntax, scope)
     cases, otherwise = arms(entries)
     taken: dict[str, list[int]] = {}
     for arm, target in enumerate([*(case.parts[1] for case in cases), *([otherwise] if otherwise else [])]):
@@ -138,9 +138,8 @@ def _foreach(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
     inner = _enter(name, given, scope)
     own = declare(entries, inner)
     names = dict(own)
-    for variable, ref in zip(
-        variables.parts, (Ref(node=name, part="item"), Ref(node=name, part="index")), strict=False
-    ):
+    item, index = Ref(node=name, part="item"), Ref(node=name, part="index")
+    for variable, ref in zip(variables.parts, (item, index), strict=False):
         if variable.text in names or variable.text == "ctx":
             raise Wrong(variable, "duplicate", f"The name {variable.text!r} is taken. Give this variable another.")
         names[variable.text] = Meaning(ref)
@@ -148,16 +147,15 @@ def _foreach(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
     for option in (option for option in ("max_concurrency", "batch_size") if option in given):
         width = value(given[option], scope)
         widths.append(const(count(given[option], scope, option, 1)) if is_constant(width) else width)
-    return [
-        Map(
-            name=name,
-            after=dependencies(given, scope),
-            over=value(over, scope),
-            body=_body(syntax, own, inner.having(names)),
-            concurrency=apply("min", *widths) if len(widths) > 1 else widths[0] if widths else None,
-            on_failure=choice(given, "on_item_failure", "fail", "continue"),
-        )
-    ]
+    node = Map(
+        name=name,
+        after=dependencies(given, scope),
+        over=value(over, scope),
+        body=_body(syntax, own, inner.having(names)),
+        concurrency=apply("min", *widths) if len(widths) > 1 else widths[0] if widths else None,
+        on_failure=choice(given, "on_item_failure", "fail", "continue"),
+    )
+    return [node]
 
 
 def _loop(name: str, syntax: Syntax, scope: Scope) -> list[Node]:

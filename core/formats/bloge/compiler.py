@@ -1,4 +1,4 @@
-"""A file and its imports, compiled to graphs that the validator has passed."""
+"""Compiling a file and its imports to validated graphs."""
 
 from collections import ChainMap, Counter
 from collections.abc import Iterator
@@ -112,7 +112,7 @@ def _entries(block: Syntax) -> Iterator[Syntax]:
 
 
 def _saga(syntax: Syntax, scope: Scope) -> int | None:
-    """How often a compensation is tried again, if the saga says. All else that it may say is what we do anyway."""
+    """The saga's retry count for compensations, if set. Its other options allow only our defaults."""
     given = settings(syntax.parts, "a saga", ("mode", "order", "on_failure", "max_compensation_retries"))
     choice(given, "mode", "backward")
     choice(given, "order", "backward")

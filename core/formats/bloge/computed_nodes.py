@@ -6,18 +6,7 @@ from ledgerwork.core.formats.bloge.entries import arms, by_name, choice
 from ledgerwork.core.formats.bloge.scopes import Meaning, Scope
 from ledgerwork.core.formats.bloge.source import Syntax, Wrong
 from ledgerwork.core.formats.bloge.values import apply, condition, const, is_constant, meaning, operand, value, work_out
-from ledgerwork.core.graphs.expressions import (
-    Apply,
-    DictOf,
-    Each,
-    Expression,
-    Let,
-    ListOf,
-    Operation,
-    Var,
-    When,
-    walk,
-)
+from ledgerwork.core.graphs.expressions import DictOf, Each, Expression, Let, ListOf, Operation, Var, When, walk
 from ledgerwork.core.graphs.nodes import Compute, Node
 
 _HITS = Var(name="(hits)")
@@ -56,7 +45,7 @@ def table(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
     shape = scope.unit.shapes.of(declared)
     given = {parameter: entry.parts[1] for parameter, entry in by_name(header.parts).items()}
     parameters = {parameter: operand(each, scope) for parameter, each in given.items()}
-    # Under names of their own, since a parameter's value cannot see the parameters before it.
+    # Renamed, so that a parameter's value cannot refer to earlier parameters.
     variables = {parameter: Var(name=f"(parameter {parameter})") for parameter in parameters}
     inner = scope.having({key: Meaning(variables[key], meaning(each, scope).shape) for key, each in given.items()})
     rules, otherwise = arms(entries)
@@ -69,7 +58,7 @@ def table(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
     if policy == "first":
         found = _first(tests, results, default or no_match)
     else:
-        is_rule = [apply("equal", _RULE, const(number + 1)) for number in range(len(rules))]
+        is_rule: list[Expression] = [apply("equal", _RULE, const(n + 1)) for n in range(len(rules))]
         holding = ListOf(items=tuple(When(items=(test, const(n + 1), const(0))) for n, test in enumerate(tests)))
         hits = Each(method="filter", name=_RULE.name, items=(holding, Operation(op=">", items=(_RULE, const(0)))))
         picked = Each(method="map", name=_RULE.name, items=(_HITS, _first(is_rule, results, no_match)))
@@ -93,28 +82,29 @@ def _test(conditions: Syntax, variables: dict[str, Var], scope: Scope) -> Expres
             detail = f"The table has no parameter {parameter!r}.{suggest(parameter, variables)}"
             raise Wrong(entry, "unknown-field", detail)
         test = value(entry.parts[1], scope)
-        is_plain_value = _stands_alone(test)
-        tests.append(apply("equal", variables[parameter], test) if is_plain_value else condition(entry.parts[1], scope))
+        tests.append(
+            apply("equal", variables[parameter], test) if _is_fixed(test) else condition(entry.parts[1], scope)
+        )
     return Operation(op="and", items=tuple(tests))
 
 
-def _first(tests: list[Expression] | list[Apply], results: list[Expression], otherwise: Expression) -> When:
+def _first(tests: list[Expression], results: list[Expression], otherwise: Expression) -> When:
     return When(items=(*(item for pair in zip(tests, results, strict=True) for item in pair), otherwise))
 
 
 def _typed(syntax: Syntax, scope: Scope, shape: Shape, place: str) -> Expression:
-    """The value, held to its declared type: now if it is a constant, else in the run."""
+    """The value with a check of its type: at compile time for a constant, else in the run."""
     found = value(syntax, scope, is_optional(shape))
     if not shape:
         return found
     checked = apply("conform", found, const(shape), const(place))
-    if not _stands_alone(found):
+    if not _is_fixed(found):
         return checked
     work_out(checked, syntax)
     return found
 
 
-def _stands_alone(expression: Expression) -> bool:
+def _is_fixed(expression: Expression) -> bool:
     return is_constant(expression) and not any(isinstance(part, Var) for part in walk(expression))
 
 

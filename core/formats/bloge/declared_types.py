@@ -79,7 +79,7 @@ def is_text(shape: Shape) -> bool:
 
 
 def field_of(shape: Shape, name: str, at: Syntax, place: str) -> Shape:
-    """The shape of a field. A declaration may be incomplete, so under one only a near miss is refused."""
+    """A declared type may omit fields, so an unknown field of one is refused only if it looks like a typo."""
     fields: dict[str, Shape] = shape.get("properties", {})
     if name in fields:
         return fields[name]

@@ -1,4 +1,4 @@
-"""The entries of a block. Whatever is unknown there, or said twice, is refused."""
+"""Reading the entries of a block. Unknown and duplicate entries are refused."""
 
 from collections.abc import Collection, Iterable
 from typing import TypeVar
@@ -22,7 +22,6 @@ def literal(syntax: Syntax) -> str:
 
 
 def by_name(entries: Iterable[Syntax]) -> dict[str, Syntax]:
-    """Entries that begin with their name."""
     found: dict[str, Syntax] = {}
     for entry in entries:
         name = literal(entry.parts[0])

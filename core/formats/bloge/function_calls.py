@@ -1,7 +1,7 @@
 """Calls of the app's functions, moved into steps.
 
 The state machine evaluates most expressions itself, and never runs the user's code. So an expression that
-calls a function of the app becomes the input of a step that only returns it, and is on record from then on.
+calls a function of the app becomes the input of a step that only returns it, which records the result.
 """
 
 from collections.abc import Callable
@@ -46,7 +46,7 @@ def _hoist(node: Node, graph: Graph) -> list[Node]:
             beside.append(replace(step, after=graph.sources[node.name], guards=node.guards))
         return Ref(node=step.name)
 
-    # A step's inputs are evaluated on a worker as it is. But every attempt at an effect must get the same ones.
+    # A worker evaluates a step's inputs anyway, but each attempt at an effect must get the same ones.
     kept = ("undo_inputs",) if isinstance(node, StepNode) and node.policy.effect else ("undo_inputs", "inputs")
     changes = {
         field: _rewrite(getattr(node, field), lift, field in ("until", "next"))

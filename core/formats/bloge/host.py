@@ -19,7 +19,7 @@ class Operator(NamedTuple):
 
 
 class Host(NamedTuple):
-    """An app, as a file sees it. A function is known by a check of how many arguments it is given."""
+    """What a file can use of an app. Each function maps an argument count to an error, or None."""
 
     operators: Mapping[str, Operator]
     workflows: Mapping[str, Callable[[], Graph]]

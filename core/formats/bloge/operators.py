@@ -100,8 +100,7 @@ def _call(name: str, child: Graph, inputs: dict[str, Expression], given: dict[st
     call = Call(name=name, workflow=child.name, graph=child.digest, input=input, undoes=child.undoes)
     if "retry" not in given:
         return call
-    # Only steps have attempts, so each try at a subgraph is a round of a loop. `core/runs/control/children.py` says
-    # whether another may follow.
+    # Only steps have attempts, so a retried subgraph becomes a loop. See `core/runs/control/children.py`.
     retry, attempt = backoff(given["retry"], scope), Ref(node=f"{name} (attempt)")
     if retry.strategy != "fixed":
         detail = f"`strategy: {retry.strategy}` is not supported on a subgraph. Use fixed, or retry its nodes."

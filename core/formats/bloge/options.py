@@ -1,10 +1,9 @@
 """The values of options that must be known before any run."""
 
 from ledgerwork.core.durations import to_ms
-from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.formats.bloge.entries import choice, settings
 from ledgerwork.core.formats.bloge.scopes import Scope
-from ledgerwork.core.formats.bloge.source import Syntax, Wrong
+from ledgerwork.core.formats.bloge.source import Syntax, Wrong, checked_at
 from ledgerwork.core.formats.bloge.values import value, work_out
 from ledgerwork.core.graphs.policy import Backoff
 
@@ -25,10 +24,8 @@ def milliseconds(syntax: Syntax, scope: Scope, option: str, *, allow_zero: bool 
     length = work_out(value(syntax, scope), syntax)
     if not isinstance(length, str | int | float):
         raise Wrong(syntax, "invalid-value", f"{option} must be a duration, such as 5s.")
-    try:
+    with checked_at(syntax):
         return to_ms(length, option, allow_zero=allow_zero)
-    except InvalidValue as error:
-        raise Wrong(syntax, "invalid-value", str(error)) from None
 
 
 def backoff(syntax: Syntax, scope: Scope) -> Backoff:

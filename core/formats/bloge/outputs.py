@@ -1,4 +1,4 @@
-"""Nodes' outputs, held to their declared types.
+"""Checking nodes' outputs against their declared types.
 
 The check is a node of its own, `name (output)`. So a step whose output does not fit keeps its receipt and can still
 be compensated, and it makes no difference whether a worker, a reconciler or a person gave that output.

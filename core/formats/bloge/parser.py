@@ -60,7 +60,7 @@ def _parse(text: str, start: str, offset: int, depth: int) -> Syntax:
     try:
         for token in parser.iter_parse():
             recent.append(token)
-            # What a script holds is another language, so this cannot wait for the compiler.
+            # A script's body is another language and would not parse, so it is refused here.
             if token == "{" and len(recent) == 5 and (recent[0], recent[2], recent[3]) == ("node", ":", "script"):
                 raise _unsupported(recent[3], offset)
         tree = parser.feed_eof()
@@ -90,7 +90,7 @@ def _unsupported(word: Token, offset: int) -> Wrong:
 
 
 def _loose_unit(tokens: list[Token], offset: int) -> Wrong | None:
-    """A unit that stands apart from its number passes for the name of the next entry."""
+    """Detect `5 s`, where the unit is parsed as the name of the next entry."""
     for number, word in pairwise(tokens):
         if (number.type, word.type) == ("NUMBER", "NAME") and number.line == word.line:
             with suppress(InvalidValue):
@@ -101,7 +101,7 @@ def _loose_unit(tokens: list[Token], offset: int) -> Wrong | None:
 
 
 def _unexpected(token: Token, before: list[Token], accepted: set[str], offset: int) -> Wrong:
-    # Where an option may begin, any word passes for its name, and the error shows only at the next token.
+    # Where an option may begin, any word parses as its name, and the error shows only at the next token.
     suspects = [*before, token] if "EQUALS" in accepted else [token]
     for word in suspects:
         if word in _UNSUPPORTED:

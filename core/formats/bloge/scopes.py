@@ -1,4 +1,4 @@
-"""What a name means where it stands."""
+"""Name resolution."""
 
 from collections import ChainMap
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ class Meaning(NamedTuple):
 
 @dataclass
 class Unit:
-    """One file while it is compiled. With no `host`, operators and subgraphs are taken on trust."""
+    """One file while it is compiled. With no `host`, operators and subgraphs are not checked."""
 
     source: Source
     host: Host | None
@@ -51,9 +51,8 @@ class Scope:
             return self.names[name.text]
         if name.text in self.hidden:
             raise Wrong(name, "out-of-scope", self.hidden[name.text])
-        raise Wrong(
-            name, "unknown-node", f"There is no node or variable {name.text!r}.{suggest(name.text, self.names)}"
-        )
+        hint = suggest(name.text, self.names)
+        raise Wrong(name, "unknown-node", f"There is no node or variable {name.text!r}.{hint}")
 
     def node(self, name: Syntax) -> str:
         if name.kind not in ("name", "variable"):
@@ -69,7 +68,7 @@ class Scope:
         return self.having({name: Meaning(Var(name=name)) for name in names})
 
     def isolated(self) -> "Scope":
-        """The same, without the nodes."""
+        """This scope with its nodes hidden."""
         detail = "{!r} is outside this block, which has `scope = isolated`."
         nodes = {name: detail.format(name) for name, meaning in self.names.items() if meaning.node}
         rest = {name: meaning for name, meaning in self.names.items() if not meaning.node}

@@ -1,10 +1,12 @@
-"""A file's text, its parts once parsed, and mistakes with their places."""
+"""A file's text, its syntax tree, and compile errors with their positions."""
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.graphs.validator import InvalidWorkflow, Problem
 
 # Ample for the most nodes that a graph may have, and parsed within seconds.
@@ -30,6 +32,15 @@ class Wrong(Exception):
 
     def __init__(self, at: Syntax | int, rule: str, detail: str) -> None:
         self.at, self.rule, self.detail = at if isinstance(at, int) else at.at, rule, detail
+
+
+@contextmanager
+def checked_at(at: Syntax) -> Iterator[None]:
+    """Report an `InvalidValue` as a mistake at this place."""
+    try:
+        yield
+    except InvalidValue as error:
+        raise Wrong(at, "invalid-value", str(error)) from None
 
 
 class Mistake(NamedTuple):

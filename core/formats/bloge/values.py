@@ -1,4 +1,4 @@
-"""The file's expressions, compiled to the graph's.
+"""Compiling a file's expressions to graph expressions.
 
 A field that is missing is an error, except where the file says what null means: before `??` or `?.`, in
 `ifNull`, in a comparison with `null`, and under a type with `?`. There it is read leniently.
@@ -12,19 +12,11 @@ from msgspec.structs import replace
 
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_ms
-from ledgerwork.core.errors import InvalidValue, suggest
-from ledgerwork.core.formats.bloge.declared_types import (
-    AMOUNT,
-    ANYTHING,
-    TEXT,
-    field_of,
-    is_amount,
-    is_optional,
-    is_text,
-)
+from ledgerwork.core.errors import suggest
+from ledgerwork.core.formats.bloge import declared_types as types
 from ledgerwork.core.formats.bloge.entries import arms, by_name, literal
 from ledgerwork.core.formats.bloge.scopes import Meaning, Scope
-from ledgerwork.core.formats.bloge.source import Syntax, Wrong
+from ledgerwork.core.formats.bloge.source import Syntax, Wrong, checked_at
 from ledgerwork.core.graphs import expressions as e
 from ledgerwork.core.graphs.builtins import seconds
 from ledgerwork.core.graphs.comparisons import Declared
@@ -91,24 +83,15 @@ def value(syntax: Syntax, scope: Scope, lenient: bool = False) -> Expression:
 
 def _number(syntax: Syntax) -> int | float:
     if syntax.kind == "duration":
-        try:
+        with checked_at(syntax):
             return seconds(to_ms(syntax.text, "duration", allow_zero=True))
-        except InvalidValue as error:
-            raise Wrong(syntax, "invalid-value", str(error)) from None
     number = int(syntax.text) if syntax.text.isdigit() else float(syntax.text)
     if math.isinf(number):
         raise Wrong(syntax, "invalid-value", f"The number {syntax.text} is too large.")
-    if (
-        isinstance(number, float)
-        and (not number or Decimal(repr(number)) != Decimal(syntax.text))
-        and _has_digits(syntax)
-    ):
+    is_zero = not syntax.text.lower().partition("e")[0].strip("0.")
+    if isinstance(number, float) and not is_zero and (not number or Decimal(repr(number)) != Decimal(syntax.text)):
         raise Wrong(syntax, "invalid-value", f"The number {syntax.text} would lose digits. Write it as text.")
     return number
-
-
-def _has_digits(number: Syntax) -> bool:
-    return bool(number.text.lower().partition("e")[0].strip("0."))
 
 
 def _string(syntax: Syntax, scope: Scope) -> Expression:
@@ -125,7 +108,7 @@ def _binary(syntax: Syntax, scope: Scope) -> Expression:
     left, symbol, right = syntax.parts
     if symbol.text not in ("==", "!="):
         one, other = meaning(left, scope), meaning(right, scope)
-        if symbol.text == "+" and (is_text(one.shape) or is_text(other.shape)):
+        if symbol.text == "+" and (types.is_text(one.shape) or types.is_text(other.shape)):
             return apply("text", one.value, other.value)
         return _calculate(syntax, symbol.text, _as_number(one, left, scope), _as_number(other, right, scope), scope)
     equal = apply("equal", operand(left, scope, right.kind == "null"), operand(right, scope, left.kind == "null"))
@@ -133,11 +116,10 @@ def _binary(syntax: Syntax, scope: Scope) -> Expression:
 
 
 def _calculate(syntax: Syntax, symbol: str, left: Expression, right: Expression, scope: Scope) -> Expression:
-    """A quotient seldom ends, so it is a plain number even if it is one of amounts."""
+    """Division is seldom exact, so it gives a plain number even for amounts."""
     exact = symbol != "/" and (_gives_amount(left) or _gives_amount(right))
-    return apply(
-        "calculate", left, right, const(symbol), const(scope.unit.source.quote(syntax)) if exact else e.NOTHING
-    )
+    amount = const(scope.unit.source.quote(syntax)) if exact else e.NOTHING
+    return apply("calculate", left, right, const(symbol), amount)
 
 
 def _gives_amount(found: Expression) -> bool:
@@ -154,16 +136,15 @@ def meaning(syntax: Syntax, scope: Scope, lenient: bool = False) -> Meaning:
         return meaning(syntax.parts[0], scope, lenient)
     if syntax.kind == "coalesce":
         parts = [meaning(part, scope, lenient or part is not syntax.parts[-1]) for part in syntax.parts]
-        shape = (
-            TEXT if all(is_text(part.shape) for part in parts) else AMOUNT if is_amount(parts[0].shape) else ANYTHING
-        )
+        all_text = all(types.is_text(part.shape) for part in parts)
+        shape = types.TEXT if all_text else types.AMOUNT if types.is_amount(parts[0].shape) else types.ANYTHING
         return Meaning(e.Coalesce(items=tuple(part.value for part in parts)), shape)
     found = _path(syntax, scope, lenient)
     if syntax.kind == "string" or (isinstance(found.value, e.Apply) and found.value.function == "text"):
-        return Meaning(found.value, TEXT)
-    if is_text(found.shape) or is_amount(found.shape):
+        return Meaning(found.value, types.TEXT)
+    if types.is_text(found.shape) or types.is_amount(found.shape):
         return Meaning(found.value, found.shape)
-    return Meaning(found.value, AMOUNT if _gives_amount(found.value) else ANYTHING)
+    return Meaning(found.value, types.AMOUNT if _gives_amount(found.value) else types.ANYTHING)
 
 
 def operand(syntax: Syntax, scope: Scope, lenient: bool = False) -> Expression:
@@ -172,7 +153,7 @@ def operand(syntax: Syntax, scope: Scope, lenient: bool = False) -> Expression:
 
 
 def _as_number(found: Meaning, syntax: Syntax, scope: Scope) -> Expression:
-    if is_amount(found.shape) and not _gives_amount(found.value):
+    if types.is_amount(found.shape) and not _gives_amount(found.value):
         return apply("amount", found.value, const(scope.unit.source.quote(syntax)))
     return found.value
 
@@ -182,7 +163,7 @@ def _order(parts: tuple[Syntax, ...], scope: Scope) -> Expression:
     operands = [operand(part, scope) for part in parts[::2]]
     names = tuple(f"({position})" for position in range(len(operands)))
     sides = operands if len(operands) == 2 else [e.Var(name=name) for name in names]
-    is_declared = any(part.kind != "string" and is_text(meaning(part, scope).shape) for part in parts[::2])
+    is_declared = any(part.kind != "string" and types.is_text(meaning(part, scope).shape) for part in parts[::2])
     of: Declared = "text" if is_declared or all(map(is_constant, operands)) else "any"
     tests = tuple(
         apply("in", left, right) if symbol.text == "in" else e.Operation(op=symbol.text, items=(left, right), of=of)  # type: ignore[arg-type]
@@ -218,21 +199,18 @@ def _path(syntax: Syntax, scope: Scope, lenient: bool) -> Meaning:
     lenient = lenient or mark.text.startswith("?")
     found = _path(holder, scope, lenient)
     lenient = lenient or found.lenient
-    place, shape = scope.unit.source.quote(holder), ANYTHING
+    place, shape = scope.unit.source.quote(holder), types.ANYTHING
     if syntax.kind == "member":
         if found.node and key.text == "output":
             return found._replace(node=None, lenient=lenient)
         if key.text == "size" and "size" not in found.shape.get("properties", ()):
             return Meaning(apply("size", found.value, lenient=lenient), lenient=lenient)
-        shape = field_of(found.shape, key.text, key, place)
-        lenient = lenient or is_optional(shape)
+        shape = types.field_of(found.shape, key.text, key, place)
+        lenient = lenient or types.is_optional(shape)
     index = const(key.text) if syntax.kind == "member" else value(key, scope)
     plain = payloads.decode(index.json) if isinstance(index, e.Const) else None
-    if (
-        isinstance(found.value, e.Ref)
-        and not lenient
-        and (type(plain) is str or (type(plain) is int and plain < 2**31))
-    ):
+    is_key = type(plain) is str or (type(plain) is int and plain < 2**31)
+    if isinstance(found.value, e.Ref) and is_key and not lenient:
         return Meaning(replace(found.value, keys=(*found.value.keys, plain)), shape)
     read = apply("get", found.value, index, const(place), const(lenient), lenient=lenient)
     return Meaning(read, shape, shape.get("node"), lenient)
@@ -299,7 +277,5 @@ def work_out(expression: Expression, at: Syntax) -> object:
     """The value of an expression that must be known before any run."""
     if not is_constant(expression):
         raise Wrong(at, "invalid-value", "This must be a constant. It cannot depend on the run.")
-    try:
+    with checked_at(at):
         return e.evaluate(expression, lambda _: None)
-    except InvalidValue as error:
-        raise Wrong(at, "invalid-value", str(error)) from None

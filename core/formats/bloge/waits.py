@@ -2,11 +2,11 @@
 
 from ledgerwork.core import cron
 from ledgerwork.core.durations import spell
-from ledgerwork.core.errors import InvalidValue, suggest
+from ledgerwork.core.errors import suggest
 from ledgerwork.core.formats.bloge.entries import choice, literal, settings
 from ledgerwork.core.formats.bloge.options import dependencies, milliseconds
 from ledgerwork.core.formats.bloge.scopes import Scope
-from ledgerwork.core.formats.bloge.source import ABSENT, Syntax, Wrong
+from ledgerwork.core.formats.bloge.source import ABSENT, Syntax, Wrong, checked_at
 from ledgerwork.core.formats.bloge.values import const, fields, is_constant, value, work_out
 from ledgerwork.core.graphs.expressions import DictOf, Ref
 from ledgerwork.core.graphs.nodes import Expected, Node, Timer, Wait
@@ -22,15 +22,14 @@ def wait(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
     if "on_timeout" in given and "on_fire" in given:
         raise Wrong(given["on_fire"], "duplicate", "on_fire and on_timeout mean the same. Keep one of them.")
     expiry = given.get("on_timeout") or given.get("on_fire")
-    return [
-        Wait(
-            name=name,
-            after=(scope.node(after), *dependencies(given, scope)),
-            signals=(_keyed(own.text, given["signal_key"], scope),) if "signal_key" in given else (),
-            timer=_timer(timer, scope),
-            on_timeout=DictOf(items=fields(expiry.parts[0], scope)) if expiry else _FIRED,
-        )
-    ]
+    node = Wait(
+        name=name,
+        after=(scope.node(after), *dependencies(given, scope)),
+        signals=(_keyed(own.text, given["signal_key"], scope),) if "signal_key" in given else (),
+        timer=_timer(timer, scope),
+        on_timeout=DictOf(items=fields(expiry.parts[0], scope)) if expiry else _FIRED,
+    )
+    return [node]
 
 
 def await_(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
@@ -42,15 +41,14 @@ def await_(name: str, syntax: Syntax, scope: Scope) -> list[Node]:
         raise Wrong(syntax, "incomplete", 'An await needs at least one `event "name"`.')
     if (expiry := given.get("on_timeout")) and "timeout" not in given:
         raise Wrong(expiry, "incomplete", "on_timeout needs a timeout.")
-    return [
-        Wait(
-            name=name,
-            after=dependencies(given, scope),
-            signals=signals,
-            timer=_duration(given["timeout"], scope, "timeout") if "timeout" in given else None,
-            on_timeout=DictOf(items=fields(expiry.parts[0], scope)) if expiry else None,
-        )
-    ]
+    node = Wait(
+        name=name,
+        after=dependencies(given, scope),
+        signals=signals,
+        timer=_duration(given["timeout"], scope, "timeout") if "timeout" in given else None,
+        on_timeout=DictOf(items=fields(expiry.parts[0], scope)) if expiry else None,
+    )
+    return [node]
 
 
 def _keyed(node: str, syntax: Syntax, scope: Scope) -> Expected:
@@ -70,17 +68,14 @@ def _event(syntax: Syntax, scope: Scope) -> Expected:
 
 
 def _signal(name: object, at: Syntax) -> str:
-    try:
+    with checked_at(at):
         return check_name(name, "A signal's name")
-    except InvalidValue as error:
-        raise Wrong(at, "invalid-value", str(error)) from None
 
 
 def _duration(syntax: Syntax, scope: Scope, what: str) -> Timer:
-    length = value(syntax, scope)
-    return Timer(
-        value=const(spell(milliseconds(syntax, scope, what, allow_zero=True))) if is_constant(length) else length
-    )
+    if is_constant(length := value(syntax, scope)):
+        length = const(spell(milliseconds(syntax, scope, what, allow_zero=True)))
+    return Timer(value=length)
 
 
 def _timer(syntax: Syntax, scope: Scope) -> Timer:
@@ -93,19 +88,10 @@ def _timer(syntax: Syntax, scope: Scope) -> Timer:
         raise Wrong(syntax, "invalid-value", f"{kind} takes one string.")
     argument = syntax.parts[1]
     if is_constant(when := value(argument, scope)):
-        (_check_cron if kind == "cron" else _check_deadline)(str(work_out(when, argument)), argument)
+        text = str(work_out(when, argument))
+        with checked_at(argument):
+            if kind == "cron":
+                cron.check(text, "UTC")
+            else:
+                read_time(text, "deadline", None)
     return Timer(kind="cron" if kind == "cron" else "deadline", value=when)
-
-
-def _check_cron(line: str, at: Syntax) -> None:
-    try:
-        cron.check(line, "UTC")
-    except InvalidValue as error:
-        raise Wrong(at, "invalid-value", str(error)) from None
-
-
-def _check_deadline(text: str, at: Syntax) -> None:
-    try:
-        read_time(text, "deadline", None)
-    except InvalidValue as error:
-        raise Wrong(at, "invalid-value", str(error)) from None

@@ -22,7 +22,7 @@ class Document:
     writer: str
     fields: dict[str, Any]
     text: str
-    #: What a 4.0 transition may have pinned it by: the digest of its bytes, as they are or as FCoP writes them.
+    # The digests that a 4.0 transition may record for it: of its bytes, raw or as FCoP writes them.
     digests: frozenset[str]
 
     @property
@@ -52,7 +52,7 @@ class Document:
         return [id for id in ids if id != self.id and type in (None, layout.type_of(id))]
 
     def time(self, given: object = None) -> str:
-        """The best time that the file gives. A time without a zone is taken as UTC; no time orders anything."""
+        """The best time that the file gives. With no zone it is UTC. Times are never used for ordering."""
         for value in (given, self.fields.get("created_at"), self.fields.get("decided_at"), layout.day_of(self.id)):
             try:
                 moment = datetime.fromisoformat(str(value))
@@ -75,7 +75,7 @@ def read_document(path: str, data: bytes) -> Document:
     whole = front_matter.decode(data)
     fields, text = front_matter.split(whole)
     type = layout.type_of(layout.file_name(path))
-    # A 4.0 file says who it is, so a renamed copy is still a claim on that id.
+    # A 4.0 file holds its own id, so a renamed copy keeps that id.
     id = layout.id_in(fields.get(f"{type.lower()}_id")) if str(fields.get("version")) == "4" else layout.id_at(path)
     if id is None or layout.type_of(id) != type:
         raise Unreadable(f"it has no id, such as a name that begins {type}-20270304-001 or a 4.0 `{type.lower()}_id`")
@@ -83,10 +83,8 @@ def read_document(path: str, data: bytes) -> Document:
     writer = next((each for each in (*map(fields.get, names), layout.writer_in(path)) if is_name(each)), None)
     if writer is None:
         raise Unreadable(f"it has no `{names[0]}`")
-    digests = frozenset(
-        sha256(each).hexdigest() for each in (data, (whole.rstrip("\n") + "\n").encode(), whole.encode())
-    )
-    document = Document(path, id, writer, fields, text, digests)
+    forms = (data, (whole.rstrip("\n") + "\n").encode(), whole.encode())
+    document = Document(path, id, writer, fields, text, frozenset(sha256(each).hexdigest() for each in forms))
     if type == "TASK":
         _check_entries(document)
     return document

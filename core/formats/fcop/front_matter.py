@@ -24,7 +24,7 @@ _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 
 
 class Unreadable(InvalidValue):
-    """A file cannot be translated. The message says why, and the caller says which."""
+    """A file cannot be translated. The message says why, and the caller names the file."""
 
 
 def decode(data: bytes) -> str:
@@ -95,7 +95,7 @@ def _check_depth(depth: int) -> None:
 
 
 def _refuse_repeats(node: yaml.Node | None, depth: int = 0) -> None:
-    """PyYAML would keep the last of two values without a word."""
+    """PyYAML would silently keep the last of two values."""
     _check_depth(depth)
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:

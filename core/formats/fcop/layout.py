@@ -1,8 +1,8 @@
-"""What a path in a workspace says. Each file is read by itself, so a half-migrated workspace needs no detection."""
+"""Parsing workspace paths and ids. Each file is read by itself, so a half-migrated workspace needs no detection."""
 
 import re
 
-#: Where documents live. `operations/` and `cold/` hold only receipts and copies of them.
+# Where documents live. `operations/` and `cold/` hold only receipts and copies of them.
 FOLDERS = ("_lifecycle", "history", "issues", "log", "reports", "reviews", "tasks")
 
 _STATES = {"tasks": "inbox", "log": "archive", "history": "archive"}
@@ -31,9 +31,7 @@ def is_document(path: str) -> bool:
 
 def id_in(reference: object) -> str | None:
     """The id in a reference, which people write as an id, a file name or a path."""
-    if not isinstance(reference, str):
-        return None
-    return id_at(reference.strip().replace("\\", "/"))
+    return id_at(reference.strip().replace("\\", "/")) if isinstance(reference, str) else None
 
 
 def id_at(path: str) -> str | None:

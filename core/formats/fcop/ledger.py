@@ -64,7 +64,7 @@ class Ledger:
         thread: str | None = None,
         risk: str | None = None,
     ) -> Source:
-        """The document's own object, or one of its parts. The source id has no folder, as a move is no news."""
+        """The document's own object, or one of its parts. The source id omits the folder, so a move adds nothing."""
         id = self._prefix + document.id + (f".{part}" if part else "")
         data = build_object(
             id=id,

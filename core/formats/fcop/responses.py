@@ -16,10 +16,7 @@ from ledgerwork.core.governance.schema import is_name
 
 # The last three are not in the specification, but agents who write their reports by hand use them.
 _SUBJECT_FIELDS = ("subject_ref", "references", "task_id", "ref_task", "in_reply_to")
-_VERDICTS = {
-    **dict.fromkeys(("approved", "approve"), "approve"),
-    **dict.fromkeys(("rejected", "reject", "needs_changes"), "reject"),
-}
+_APPROVALS, _REJECTIONS = ("approved", "approve"), ("rejected", "reject", "needs_changes")
 _UNFINISHED = ("blocked", "in_progress", "aborted")
 
 
@@ -31,7 +28,8 @@ def _tasks(document: Document) -> list[str]:
 
 
 def _verdict(fields: dict[str, Any]) -> str | None:
-    return _VERDICTS.get(str(fields.get("decision")).lower())
+    decision = str(fields.get("decision")).lower()
+    return "approve" if decision in _APPROVALS else "reject" if decision in _REJECTIONS else None
 
 
 class Responses:
@@ -109,7 +107,7 @@ class Responses:
             each.id > review.id and each.writer == review.writer and _verdict(each.fields)
             for each in self._about[task, "REVIEW"]
         )
-        # Its writer has judged again since, and there was rework: it was about a round that is over.
+        # If there was rework and its writer reviewed again later, it was about an earlier report.
         return [] if revised and len(reports) > 1 else reports[-1:]
 
     def _is_unfinished(self, id: str) -> bool:

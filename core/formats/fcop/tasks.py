@@ -2,7 +2,7 @@
 
 Where a legacy task's entries do not reach back to its creation (the flat format has none at all), the
 importer covers the unrecorded part with `relocate` transitions of its own. Once a task has recorded
-anything, it adds no more: from then on a folder that differs is a contradiction.
+a transition, the importer adds no more: a folder that differs is then a contradiction.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from ledgerwork.core.governance.canonical import digest
 from ledgerwork.core.governance.schema import RiskLevel, is_name
 
 _MIGRATION = "fcop_migrate_v3"
-# Archiving a v3 task writes whatever entries it lacks under this name, an approval included. Nobody made them.
+# Archiving a v3 task invents its missing entries, even an approval, under this name.
 _PLACEHOLDER = "archiver"
 
 
@@ -66,7 +66,7 @@ def _unrecorded(copies: Sequence[Document], ledger: Ledger) -> tuple[str | None,
     recording = [task for task in copies if task.entries]
     states = {_begins_in(task) for task in recording or copies}
     known = [stage for stage in FCOP_STAGES if stage in states]
-    # Copies that disagree move nothing, but the task still has to begin somewhere.
+    # Copies that disagree cause no relocation, unless the task needs a first state.
     if len(moves) > count or state in states or not known or (len(states) > 1 and (last or FCOP_UNBORN in states)):
         return last, None
     part = f"found-{count + 1}"
@@ -124,7 +124,7 @@ def _evidence(entry: dict[str, Any]) -> References:
 
 
 def _observations(copies: Sequence[Document], ledger: Ledger) -> Iterator[Source]:
-    """One for each state that the folders show, unless the standing observations say just that."""
+    """An observation of each state that the folders show, unless the current ones already agree."""
     task = copies[0]
     earlier = ledger.members(task.id, "STATE_OBSERVATION")
     superseded = {ref.target for each in earlier for ref in each.references if ref.relation == "supersedes"}
@@ -134,14 +134,9 @@ def _observations(copies: Sequence[Document], ledger: Ledger) -> Iterator[Source
         return
     for state in sorted(states):
         body = {"state": state, "paths": [copy.path for copy in copies if state_at(copy.path) == state]}
-        # Named by all that it holds, so that two importers who race never put two contents under one id.
+        # Named by a digest, so that racing importers never store two contents under one id.
         name = digest([body, sorted(standing), task.time()])[-12:]
+        part, replaced = f"seen-{name}", [("supersedes", id) for id in standing]
         yield ledger.build(
-            task,
-            work=task.id,
-            part=f"seen-{name}",
-            type="STATE_OBSERVATION",
-            by=IMPORTER,
-            body=body,
-            references=[("supersedes", id) for id in standing],
+            task, work=task.id, part=part, type="STATE_OBSERVATION", by=IMPORTER, body=body, references=replaced
         )

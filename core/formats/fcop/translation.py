@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ledgerwork.core.errors import InvalidValue
@@ -33,7 +33,7 @@ def check_prefix(prefix: str) -> None:
 
 
 def translate(files: Mapping[str, bytes], stored: Iterable[Source] = (), *, prefix: str = "") -> Translation:
-    """The sources that `files` add. No content makes it raise.
+    """The sources that `files` add. It never raises for bad content.
 
     `files` maps paths, relative to the workspace and with forward slashes, to bytes. `stored` holds the
     sources whose ids begin with `SOURCE_PREFIX` and `prefix`. `prefix` also goes before every object's id.
@@ -69,7 +69,7 @@ def translate(files: Mapping[str, bytes], stored: Iterable[Source] = (), *, pref
     return Translation(new, dict(sorted(unreadable.items())), sorted(tasks), sorted(others))
 
 
-def _grouped(documents: Iterable[Document]) -> Iterator[Sequence[Document]]:
+def _grouped(documents: Iterable[Document]) -> list[list[Document]]:
     """The copies of each task together, and then every other document alone."""
     tasks: dict[str, list[Document]] = defaultdict(list)
     others = []
@@ -78,8 +78,7 @@ def _grouped(documents: Iterable[Document]) -> Iterator[Sequence[Document]]:
             tasks[document.id].append(document)
         else:
             others.append([document])
-    yield from tasks.values()
-    yield from others
+    return [*tasks.values(), *others]
 
 
 def _inert(data: bytes) -> bytes:

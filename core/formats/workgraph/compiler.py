@@ -1,4 +1,4 @@
-"""A work-graph document, with its subgraphs, as `Graph`s. Every problem of all of them is reported at once."""
+"""Compiling a work-graph file and its subgraphs to `Graph`s, reporting every problem at once."""
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping
@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.formats.workgraph import documents
-from ledgerwork.core.formats.workgraph import edges as wiring
 from ledgerwork.core.formats.workgraph.documents import Unreadable
+from ledgerwork.core.formats.workgraph.edges import wire, with_edges
 from ledgerwork.core.formats.workgraph.fields import Contract, FileEdge, FileGraph, FileNode, S, convert
 from ledgerwork.core.formats.workgraph.placeholders import Filler, Values
 from ledgerwork.core.graphs import nodes
@@ -23,12 +23,12 @@ from ledgerwork.core.size_limits import Limits
 
 DEEPEST_SUBGRAPH = 16
 _LEAST_BYTES = 16  # that a node, an edge or a contract takes to write
-_MOST_HINTS = 10  # each reads every name
+_MOST_HINTS = 10  # each suggestion reads every name
 
 
 @dataclass(frozen=True)
 class Host:
-    """What a file's names can mean. With no `steps` there is no app, and any name is taken on trust."""
+    """What a file's names can mean. With no `steps` there is no app, and names are not checked."""
 
     steps: Mapping[str, Policy] | None = None
     unfit: Mapping[str, str] = field(default_factory=dict)  # why a step cannot be a node
@@ -44,13 +44,13 @@ class Compiled(NamedTuple):
 
 
 class _Place(NamedTuple):
-    files: tuple[str, ...]  # from the outermost to the one in hand
+    files: tuple[str, ...]  # from the outermost to the current one
     nodes: tuple[str, ...]  # the subgraph nodes around it
     values: ChainMap[str, str | int]  # never copied, since every subgraph would pay for all of them
 
 
 class Compiler:
-    """For one file. A `planned` graph comes from a step, so it may be run again, and cannot plan in its turn."""
+    """For one file. A `planned` graph comes from a step, so it may be run again and may not use graphFrom."""
 
     def __init__(self, host: Host, limits: Limits, *, strict: bool, planned: bool = False, fix: bool = False) -> None:
         self._host, self._limits, self._strict, self._planned, self._fix = host, limits, strict, planned, fix
@@ -120,7 +120,7 @@ class Compiler:
         if None in built or None in edges:
             return [], document  # the rules would only report what follows from the parts that are missing
 
-        wired = wiring.wire([node for node in built if node], [edge for edge in edges if edge])
+        wired = wire([node for node in built if node], [edge for edge in edges if edge])
         graph = Graph(
             name=head.name or name,
             nodes=wired.nodes,
@@ -135,7 +135,7 @@ class Compiler:
         for problem in (*wired.problems, *found):
             self._report(place, *problem)
         wanted = proposals(graph, strict=self._strict) if found and self._fix else []
-        return [graph, *called], wiring.with_edges(document | {"nodes": written}, graph, wanted)
+        return [graph, *called], with_edges(document | {"nodes": written}, graph, wanted)
 
     def _node(
         self, given: FileNode, place: _Place, called: list[Graph], written: list[Any], at: int

@@ -70,7 +70,7 @@ def write(document: object, *, as_json: bool) -> str:
 
 
 def _object(pairs: list[tuple[str, Any]], where: str = "An object") -> dict[str, Any]:
-    """Both parsers would keep the last of two values without a word."""
+    """Both parsers would silently keep the last of two values."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:

@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from ledgerwork.core.formats.workgraph.fields import FileEdge
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.edge_rules import as_written
-from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.model import Graph, Problem
 from ledgerwork.core.graphs.nodes import Node
-from ledgerwork.core.graphs.problems import Problem
 
 
 class Wired(NamedTuple):
     nodes: tuple[Node, ...]
-    strays: list[tuple[str, str]]  # for edges that no node can keep: one end, and the other, which is unknown
+    strays: list[tuple[str, str]]  # see `validator.Strays`
     problems: list[Problem]
 
 
@@ -26,24 +25,24 @@ def wire(bare: Sequence[Node], edges: Sequence[FileEdge]) -> Wired:
     strays, problems = [], []
     for edge in edges:
         forward = edge.edge_kind == "forward"
-        keeper, other = (edge.source, edge.to) if edge.condition == "fail" else (edge.to, edge.source)
-        if keeper not in names:
-            strays += [(other, keeper)] if other in names else [(other, keeper), (keeper, other)]
+        owner, other = (edge.source, edge.to) if edge.condition == "fail" else (edge.to, edge.source)
+        if owner not in names:
+            strays += [(other, owner)] if other in names else [(other, owner), (owner, other)]
         elif edge.condition == "fail":
             most = edge.max_loops or nodes.DEFAULT_MAX_LOOPS
             made = nodes.Edge(to=edge.to, reason=edge.fail_reason, max_loops=most, forward=forward)
-            failing.setdefault(keeper, []).append(made)
+            failing.setdefault(owner, []).append(made)
         elif forward:
-            after.setdefault(keeper, {})[other] = None
+            after.setdefault(owner, {})[other] = None
         else:
-            detail = f'The backward edge from {other!r} to {keeper!r} needs "condition": "fail".'
+            detail = f'The backward edge from {other!r} to {owner!r} needs "condition": "fail".'
             problems.append(Problem("backward-edge", other, detail))
     wired = (replace(node, after=(*after.get(node.name, ()),), edges=(*failing.get(node.name, ()),)) for node in bare)
     return Wired(tuple(map(nodes.with_way_back, wired)), strays, problems)
 
 
 def with_edges(document: dict[str, Any], graph: Graph, wanted: Sequence[tuple[str, str]]) -> dict[str, Any]:
-    """The document with these default edges. They name nodes as it does, so a template stays one."""
+    """Add these default edges, using the document's unfilled names so that a template stays a template."""
     if not wanted:
         return document
     spelled = {node.name: given["nodeName"] for node, given in zip(graph.nodes, document["nodes"], strict=True)}

@@ -102,7 +102,7 @@ def _fields(shape: type[Shape]) -> dict[str, Any]:
 
 
 def convert(given: object, shape: type[S], filler: Filler, values: Values) -> S:
-    """Raises `InvalidValue`. A description, and any field that begins with `x-`, is the writer's own."""
+    """Raises `InvalidValue`. A description, and any field that begins with `x-`, is ignored."""
     if not isinstance(given, dict):
         raise InvalidValue(f"Expected an object with fields, not {shorten(repr(given), 60)}.")
     known = _fields(shape)

@@ -13,7 +13,7 @@ _PLACEHOLDER = re.compile(r"\{\{ *([\w.-]{1,255}) *\}\}")
 
 
 class Filler:
-    """For a file and its subgraphs, which share one allowance of text."""
+    """Fills a file and its subgraphs, which share one limit on the text added."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits, self._room = limits, most_bytes(limits)

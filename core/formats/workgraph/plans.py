@@ -25,7 +25,7 @@ def compile_plan(plan: object, steps: Mapping[str, Policy], limits: Limits, max_
     graphs, problems, _ = Compiler(Host(steps), limits, strict=True, planned=True).compile(file, text, {})
     if problems:
         raise InvalidPlan(f"The planned graph is not valid.\n{spell_problems(problems)}")
-    most = max(max_backward, DEFAULT_MAX_BACKWARD)  # or a planner could switch its own breaker off
+    most = max(max_backward, DEFAULT_MAX_BACKWARD)  # or a planner could lift its own limit on backward edges
     if any(graph.max_backward > most for graph in graphs):
         raise InvalidPlan(f"The planned graph is not valid: maxBackward may be at most {most:,}.")
     return graphs
