@@ -1,1 +1,1 @@
-"""The command line, the local database and the demo."""
+"""Tools for operators: the doctor, metrics, deployment files, the local database and the demo."""

@@ -51,11 +51,10 @@ def find_programs(major: int | None = None) -> Path:
             if found and (int(found[0]) == major if major else int(found[0]) >= OLDEST_POSTGRES):
                 return folder
     command = next((text for tool, text in _INSTALL_COMMANDS.items() if shutil.which(tool)), _INSTALL_COMMANDS["brew"])
-    wanted = (
-        f"PostgreSQL {major}, which made the local database," if major else f"PostgreSQL {OLDEST_POSTGRES} or later"
-    )
+    wanted = f"{major}, which made the local database," if major else f"{OLDEST_POSTGRES} or later"
     raise DatabaseUnavailable(
-        f"{wanted} is not installed. Install it with `{command}`, or set {URL_VARIABLE} to a server that you have."
+        f"PostgreSQL {wanted} is not installed. Install it with `{command}`, "
+        f"or set {URL_VARIABLE} to a server that you have."
     )
 
 
@@ -97,15 +96,13 @@ class Cluster:
         return True
 
     def _sockets(self) -> Path:
-        """The folder that was used last, if it is still ours alone, so that clients find their way back."""
+        """The socket's folder. The last one is reused if it is still private, so clients can reconnect."""
         note = self.folder / "sockets"
         with suppress(OSError):
             last = Path(note.read_text())
             status = last.lstat()
-            if last.name.startswith(_SOCKETS_PREFIX) and (status.st_uid, status.st_mode) == (
-                self._owner()[0],
-                0o40700,
-            ):
+            is_private = (status.st_uid, status.st_mode) == (self._owner()[0], 0o40700)
+            if last.name.startswith(_SOCKETS_PREFIX) and is_private:
                 return last
         made = Path(tempfile.mkdtemp(prefix=_SOCKETS_PREFIX, dir="/tmp"))
         os.chown(made, *self._owner())
@@ -144,7 +141,7 @@ class Cluster:
             user, group = self._owner()
             options = {"user": user, "group": group, "extra_groups": [], "pass_fds": [descriptor]}
             if sys.platform == "linux":
-                # That account may be barred from the folders above ours. An open descriptor goes past them.
+                # That account may lack access to the parent folders, which an open descriptor bypasses.
                 folder = f"/proc/self/fd/{descriptor}"
         try:
             done = subprocess.run(

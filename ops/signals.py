@@ -1,4 +1,4 @@
-"""Being asked to stop, in a way that lets `finally` blocks clean up. For the main thread only."""
+"""Handles stop signals so that `finally` blocks can clean up. For the main thread only."""
 
 import logging
 import signal
@@ -33,7 +33,7 @@ class _Handler:
         try:
             if self.of_app:
                 self.of_app(number, frame)
-        except (SystemExit, KeyboardInterrupt, Interrupted):  # it asks for the end, which `stop` brings in good order
+        except (SystemExit, KeyboardInterrupt, Interrupted):  # the app wants to exit, and `stop` does that cleanly
             if not stops:
                 self.stop(number)
         except Exception:

@@ -1,4 +1,4 @@
-"""Finding a user's `App` from MODULE:APP, and saying what is wrong when that fails."""
+"""Imports a user's `App` from MODULE:APP, and explains what is wrong when that fails."""
 
 import importlib
 import pkgutil
@@ -17,7 +17,7 @@ def load_app(target: str) -> App:
     """Import from the current folder or the Python path. `:APP` may be left out if the module has one app."""
     name, _, attribute = target.partition(":")
     if name.endswith(".py") or "/" in name or "\\" in name:
-        raise InvalidValue(f"{name!r} is a path, and MODULE:APP needs a module. {_instead_of(name, attribute)}")
+        raise InvalidValue(f"{name!r} is a path, and MODULE:APP needs a module. {_module_hint(name, attribute)}")
     if not all(name.split(".")) or ":" in attribute:
         raise InvalidValue(f"{target!r} is not MODULE:APP. For `app = App()` in shop.py, write shop:app.")
     log_setup.keep_enabled()
@@ -39,7 +39,7 @@ def load_app(target: str) -> App:
     raise InvalidValue(f"{target} is of type {type(found).__name__}, not a Ledgerwork App.{hint}")
 
 
-def _instead_of(path: str, attribute: str) -> str:
+def _module_hint(path: str, attribute: str) -> str:
     file = Path(path.replace("\\", "/").removesuffix(".py")).resolve()
     parts = file.relative_to(Path.cwd()).parts if file.is_relative_to(Path.cwd()) else ()
     if parts and all(part.isidentifier() for part in parts):
@@ -68,7 +68,7 @@ def _missing(name: str) -> str:
 
 
 def _failure(error: BaseException) -> str:
-    """The error, at the last line of the user's own code that led to it."""
+    """Describe the error, with the last line of the user's own code in its traceback."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}"
     libraries = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
@@ -78,11 +78,11 @@ def _failure(error: BaseException) -> str:
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("ledgerwork", "importlib")
     ]
     places = [place for place in places if not place[0].startswith(libraries)] or places
-    said = " ".join("".join(traceback.format_exception_only(error)).split())
+    message = " ".join("".join(traceback.format_exception_only(error)).split())
     if isinstance(error, LedgerworkError):
-        said = str(error)
+        message = str(error)
     elif isinstance(error, ModuleNotFoundError):
-        said += f". Install it for {sys.executable}."
-    if not places or said.startswith(places[-1][0]):
-        return said
-    return f"{places[-1][0]}:{places[-1][1]}: {said}"
+        message += f". Install it for {sys.executable}."
+    if not places or message.startswith(places[-1][0]):
+        return message
+    return f"{places[-1][0]}:{places[-1][1]}: {message}"

@@ -4,8 +4,8 @@
     {"stream":"run/order-42","seq":9,"hash":"..."}
     {"streams":1,"sha256":"..."}
 
-A mismatch quarantines a stream for good, so damage to the file must not pass for damage to the log. The
-last line counts the heads and digests their values; it guards against accidents, and is no signature.
+A mismatch quarantines a stream for good, so a damaged file must not be mistaken for a damaged log. The last
+line has a count and a digest of the heads. It detects accidents, and is not a signature.
 """
 
 import os
@@ -26,7 +26,7 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.store import log
 
 FORMAT, VERSION = "ledgerwork-heads", 1
-_HEADS_A_QUERY = 2000
+_HEADS_PER_QUERY = 2000
 
 Heads = Iterator[tuple[str, Head]]
 S = TypeVar("S", bound=msgspec.Struct)
@@ -49,7 +49,7 @@ class _Trailer(msgspec.Struct):
     sha256: str
 
 
-class _Tally:
+class _Checksum:
     def __init__(self) -> None:
         self._count, self._digest = 0, sha256()
 
@@ -62,7 +62,7 @@ class _Tally:
 
 
 @contextmanager
-def _explained(doing: str) -> Iterator[None]:
+def _file_errors(doing: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -72,11 +72,11 @@ def _explained(doing: str) -> Iterator[None]:
 
 
 class Writer:
-    """Writes beside the path, which changes only in `finish`, and then all at once."""
+    """Writes to a temporary file beside `path`, which `finish` renames atomically."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._tally, self._doing = path, _Tally(), f"saved in {path}"
-        with _explained(self._doing):
+        self._path, self._checksum, self._doing = path, _Checksum(), f"saved in {path}"
+        with _file_errors(self._doing):
             if path.exists() and not path.is_file():
                 raise InvalidValue(f"The heads cannot be saved in {path}: it is not a regular file.")
             self._draft = path.resolve().with_name(f".heads-{os.urandom(6).hex()}.tmp")
@@ -85,21 +85,21 @@ class Writer:
 
     def add(self, stream: str, head: Head) -> None:
         line = _Line(stream, head.seq, head.hash.hex())
-        self._tally.add(line)
+        self._checksum.add(line)
         self._write(line)
 
     def finish(self, *, replace: bool) -> Path:
-        """Give the file its name, and return that. Unless `replace`, a file that is there stays as evidence."""
+        """Rename the file and return its path. Unless `replace`, an existing file is kept as evidence."""
         path = self._path if replace or not self._path.exists() else Path(f"{self._path}.failed")
-        self._write(self._tally.trailer())
-        with _explained(self._doing):
+        self._write(self._checksum.trailer())
+        with _file_errors(self._doing):
             self._file.flush()
             os.fsync(self._file.fileno())
             self._draft.replace(path.resolve())
         return path
 
     def _write(self, line: msgspec.Struct) -> None:
-        with _explained(self._doing):
+        with _file_errors(self._doing):
             self._file.write(msgspec.json.encode(line) + b"\n")
 
     def __enter__(self) -> Self:
@@ -113,8 +113,8 @@ class Writer:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Heads]:
-    """The heads, one at a time. A damaged file raises by the end, so act on none of them before then."""
-    with _explained(f"read from {path}"):
+    """Yield the heads. Damage may raise only at the end of the file, so act on no head before then."""
+    with _file_errors(f"read from {path}"):
         file = path.open(encoding="utf-8-sig")
     with file:
         yield _heads(path, file)
@@ -126,8 +126,8 @@ def _heads(path: Path, file: TextIO) -> Heads:
             f"{path} {problem}. Nothing was audited. Use an intact file from `ledgerwork audit --save`."
         )
 
-    tally, lines = _Tally(), ((number, text) for number, text in enumerate(file, 1) if text.strip())
-    with _explained(f"read from {path}"):
+    checksum, lines = _Checksum(), ((number, text) for number, text in enumerate(file, 1) if text.strip())
+    with _file_errors(f"read from {path}"):
         header = _decode(next(lines, (0, ""))[1], _Header)
         if header is None or header.format != FORMAT:
             raise damaged("does not begin as a file of heads does")
@@ -135,11 +135,11 @@ def _heads(path: Path, file: TextIO) -> Heads:
             raise InvalidValue(f"{path} has version {header.version}, and this release reads {VERSION}. Upgrade.")
         for number, text in lines:
             if line := _decode(text, _Line):
-                tally.add(line)
+                checksum.add(line)
                 yield line.stream, Head(line.seq, bytes.fromhex(line.hash))
             elif not (trailer := _decode(text, _Trailer)):
                 raise damaged(f"is malformed or cut short at line {number}")
-            elif trailer != tally.trailer():
+            elif trailer != checksum.trailer():
                 raise damaged("has been changed: its heads do not match the count and digest in its last line")
             elif extra := next(lines, None):
                 raise damaged(f"goes on after its end, at line {extra[0]}")
@@ -156,12 +156,12 @@ def _decode(text: str, kind: type[S]) -> S | None:
 
 
 def of_this_log(engine: Engine, saved: Iterable[tuple[str, Head]]) -> Heads:
-    """Pass the heads on, and raise at the end if the log has none of them.
+    """Yield the saved heads, and raise at the end if the log has none of them.
 
     Another database's file would otherwise quarantine every stream that it names.
     """
     remaining, total, recognised = iter(saved), 0, False
-    while heads := list(islice(remaining, _HEADS_A_QUERY)):
+    while heads := list(islice(remaining, _HEADS_PER_QUERY)):
         total += len(heads)
         if not recognised:
             hashes = engine.read(partial(log.hashes_at, places=[(stream, head.seq) for stream, head in heads]))

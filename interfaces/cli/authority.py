@@ -10,7 +10,7 @@ from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command, subcommand
 from ledgerwork.interfaces.cli.evidence import load_profile
 from ledgerwork.interfaces.cli.interventions import report_run
-from ledgerwork.interfaces.cli.work import answer
+from ledgerwork.interfaces.cli.work import conclude
 from ledgerwork.store.connections.settings import find_identity
 from ledgerwork.store.signing_keys import KEY_VARIABLE, make_key
 
@@ -61,12 +61,12 @@ def grant(
     action: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only for this. Repeatable.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    answer(site, site.client.grant(who, role, action or None), None, as_json)
+    conclude(site, site.client.grant(who, role, action or None), None, as_json)
 
 
 @command
 def revoke(site: Site, who: _Who, role: _Role, as_json: AsJson = False) -> None:
-    answer(site, site.client.revoke(who, role), None, as_json)
+    conclude(site, site.client.revoke(who, role), None, as_json)
 
 
 @subcommand(profile)
@@ -92,7 +92,6 @@ def set_(site: Site, file: Annotated[Path, typer.Argument(metavar="FILE")], as_j
 @subcommand(profile)
 def key(site: Site, file: Annotated[Path, typer.Argument(metavar="FILE", help="Where the private key goes.")]) -> None:
     """Make an Ed25519 key for your identity, and print its entry for the profile's `extensions.keys`."""
-
     identity = find_identity(site.identity)
     signer = make_key(file, f"{identity}-{os.urandom(4).hex()}")
     output.print_json({"key_id": signer.key_id, "identity": identity, "public_key": signer.public_key})

@@ -57,14 +57,14 @@ def main() -> None:
     code = _run(sys.argv[1:] or ["--help"])
     atexit.register((hooks_begun := threading.Event()).set)  # the last that is registered is called first
 
-    def leave_threads() -> None:
-        """Python calls the exit hooks only once every thread has ended, and they are what flushes buffered logs."""
+    def force_exit() -> None:
+        """Exit despite live threads. Run the exit hooks, which flush logs, if Python has not begun them."""
         if not hooks_begun.is_set():
             atexit._run_exitfuncs()
         os._exit(code)
 
     for deadline in (
-        threading.Timer(_EXIT_SECONDS, leave_threads),
+        threading.Timer(_EXIT_SECONDS, force_exit),
         threading.Timer(2 * _EXIT_SECONDS, os._exit, [code]),
     ):
         deadline.daemon = True

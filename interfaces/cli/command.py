@@ -27,25 +27,26 @@ if TYPE_CHECKING:
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 
 
 class Site:
-    """The database that a command works on, and who is acting. Nothing connects before it is asked for."""
+    """The database that a command works on, and who is acting. It connects on first use."""
 
     def __init__(self, database_url: str | None, schema: str | None, identity: str | None) -> None:
         for option, value in {"--database-url": database_url, "--schema": schema, "--identity": identity}.items():
             if value == "":  # most likely a shell variable that is not set, so the default would be a surprise
                 raise InvalidValue(f"{option} is empty. Give it a value, or leave it out.")
         self.given_url, self.schema, self.identity = database_url, schema, identity
-        self._ending = ExitStack()
+        self._cleanup = ExitStack()
 
     def url(self, *, stop_on_exit: bool = False) -> str:
         """The URL that was configured, else the local database's, which is started if need be.
 
         With `stop_on_exit`, a local database that this call starts is stopped when the command ends.
         """
-        telemetry.set_up_traces()  # here, since a command has loaded its app by now, and has yet to start a run
+        telemetry.set_up_traces()  # by now the command has loaded its app, but has started no run
         if configured := self._configured_url():
             return configured
         cluster = Cluster(LOCAL_FOLDER)
@@ -58,13 +59,12 @@ class Site:
         with signals.deferred():
             url, started = cluster.start()
             if started and stop_on_exit:
-                self._ending.callback(stop)
+                self._cleanup.callback(stop)
         hint = " `ledgerwork db stop` stops it." if started and not stop_on_exit else ""
         output.note(f"{'Started' if started else 'Using'} the local database in {LOCAL_FOLDER}/.{hint}")
         return url
 
     def _configured_url(self) -> str | None:
-
         return self.given_url or os.environ.get(URL_VARIABLE)
 
     @cached_property
@@ -74,7 +74,7 @@ class Site:
 
     @cached_property
     def client(self) -> Client:
-        """The local database is ours, so it gets its tables on first use. Any other is left to `migrate`."""
+        """The local database gets its tables on first use. Any other database needs `migrate`."""
         if not self._configured_url():
             install(self.bare_engine.database, self.identity)
         return self._client
@@ -87,17 +87,17 @@ class Site:
     def _client(self) -> Client:
         from ledgerwork.api.client.client import Client  # only here, since a worker needs no client
 
-        return self._ending.enter_context(Client(self.url(), self.identity, schema=self.schema))
+        return self._cleanup.enter_context(Client(self.url(), self.identity, schema=self.schema))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._ending.close()
+        self._cleanup.close()
 
 
 def command(fn: Callable[..., None]) -> Callable[..., None]:
-    """Declare a command whose first parameter is a `Site`. It takes the common options in that place.
+    """Declare a command whose first parameter is a `Site`. The common options replace that parameter.
 
     To fail, it raises a `LedgerworkError` or `typer.Exit(1)`.
     """
@@ -121,5 +121,5 @@ def command(fn: Callable[..., None]) -> Callable[..., None]:
 
 
 def subcommand(group: typer.Typer) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """The same, for a command of a group such as `token`."""
+    """Like `command`, for a command of a group such as `token`."""
     return lambda fn: group.command(command_name(fn.__name__))(command(fn))

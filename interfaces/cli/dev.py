@@ -14,7 +14,7 @@ from ledgerwork.core.errors import UsageError
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.apps import load_app
 from ledgerwork.interfaces.cli.command import Site, command
-from ledgerwork.interfaces.cli.servers import needing
+from ledgerwork.interfaces.cli.servers import needs_extra
 from ledgerwork.interfaces.cli.worker import Concurrency, Grace, Lease, Target, run_worker
 from ledgerwork.workers.runtime import registration
 from ledgerwork.workers.worker import Worker
@@ -36,7 +36,9 @@ def dev(
     app = load_app(target)
     url = site.url(stop_on_exit=True)
     running = Worker(app, url, schema=site.schema, concurrency=concurrency, lease=lease, grace=grace)
-    _register(site, app, url)
+    with Client(url, site.identity, schema=site.schema, limits=app.limits) as client:
+        # The code on disk becomes current even if it is an older version, as after undoing an edit.
+        registration.register(client._engine, app, take_back=True)
     flags = (" --database-url URL" if site.given_url else "") + (f" --schema {site.schema}" if site.schema else "")
     if app.workflows:
         output.note("Start a run from another terminal, in this folder:")
@@ -48,23 +50,16 @@ def dev(
 
 @contextmanager
 def _console(site: Site, app: App, url: str, port: int | None) -> Iterator[None]:
-
     with ExitStack() as stack:
         try:
-            with needing("server"):
+            with needs_extra("server"):
                 from ledgerwork.interfaces.console.local import serving
-        except UsageError as lack:
-            output.note(f"The console is not served. {lack}")
+        except UsageError as error:
+            output.note(f"The console is not served. {error}")
         else:
             client = stack.enter_context(Client(url, site.identity, schema=site.schema, limits=app.limits))
             output.note(f"Open the console, as {client.identity}: {stack.enter_context(serving(client, port))}")
         yield
-
-
-def _register(site: Site, app: App, url: str) -> None:
-    """In development the code on disk is what is meant, even after an edit has been undone."""
-    with Client(url, site.identity, schema=site.schema, limits=app.limits) as client:
-        registration.register(client._engine, app, take_back=True)
 
 
 def _sample_input(workflow: Workflow) -> str:

@@ -10,11 +10,10 @@ from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import Refused
 from ledgerwork.engine.operations.retention import Erasure
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, DryRun, Site, command
 
 _MOST_ROWS = 50
 
-_DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 _Force = Annotated[bool, typer.Option("--force", help="Give up on failed deliveries and late signals, too.")]
 _Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first. Only a terminal is ever asked.")]
 
@@ -23,7 +22,7 @@ _Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first. Only a term
 def erase(
     site: Site,
     subject: Annotated[str, typer.Option(metavar="TEXT", help="Exactly as it was given to `start`.")],
-    dry_run: _DryRun = False,
+    dry_run: DryRun = False,
     force: _Force = False,
     yes: _Yes = False,
     as_json: AsJson = False,
@@ -40,7 +39,7 @@ def erase(
 def prune(
     site: Site,
     older_than: Annotated[str, typer.Option(metavar="DURATION", help="Such as 90d or '12 weeks'. `m` is minutes.")],
-    dry_run: _DryRun = False,
+    dry_run: DryRun = False,
     force: _Force = False,
     yes: _Yes = False,
     as_json: AsJson = False,

@@ -12,12 +12,11 @@ from ledgerwork.core.governance import Profile, Reading
 from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.governance.drafts import BOOKKEEPING
 from ledgerwork.core.governance.lookalikes import lookalikes
-from ledgerwork.governance import load_sources
 from ledgerwork.interfaces.cli import evidence_export, output, tables
 from ledgerwork.interfaces.cli.command import AsJson, Site, command
 from ledgerwork.interfaces.cli.json_arguments import read_json
 from ledgerwork.interfaces.cli.output import count
-from ledgerwork.interfaces.cli.work import Risk, Role, answer
+from ledgerwork.interfaces.cli.work import Risk, Role, conclude
 from ledgerwork.store.connections.settings import find_identity
 
 _Folder = Annotated[Path, typer.Argument(metavar="DIR")]
@@ -44,12 +43,12 @@ def publish(
     published = site.client.publish(
         type, given, work, role=role, action=action, references=references, risk=risk, id=id
     )
-    answer(site, published, work, as_json)
+    conclude(site, published, work, as_json)
 
 
 @command
 def ingest(site: Site, folder: _Folder, as_json: AsJson = False) -> None:
-    sources = list(load_sources(folder))
+    sources = list(governance.load_sources(folder))
     done = site.client.ingest(sources)
     output.report(as_json, done, f"Stored {count(done.stored, 'source')}; {done.known:,} had been stored before.")
 
@@ -89,12 +88,11 @@ def read(
         sys.stdout.buffer.write(reading.to_json())
         sys.stdout.buffer.flush()
     else:
-        _tell(reading)
+        _print_reading(reading)
     raise typer.Exit(0 if reading.standing == "valid" else 1)
 
 
 def load_profile(file: Path) -> Profile:
-
     profile = governance.Profile.load(file)
     for remark in lookalikes(profile):
         output.note(remark)
@@ -102,11 +100,10 @@ def load_profile(file: Path) -> Profile:
 
 
 def _digest(reading: Reading) -> str:
-
     return byte_digest(reading.to_json())
 
 
-def _tell(reading: Reading) -> None:
+def _print_reading(reading: Reading) -> None:
     profile, nodes = reading.profile, reading.nodes
     judged = f"{count(len(reading.sources), 'source')} with {count(len(reading.records), 'object')}"
     output.say(

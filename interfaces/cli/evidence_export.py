@@ -1,4 +1,4 @@
-"""Exporting the evidence, as a folder that `load_sources` reads back under the same source ids."""
+"""Exports the evidence as a folder that `load_sources` reads back under the same source ids."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +36,7 @@ def export(client: Client, folder: Path) -> Export:
             return stored.source
 
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / MANIFEST).write_bytes(b"")  # until it is written, the export cannot pass for a whole one
+        (folder / MANIFEST).write_bytes(b"")  # an empty manifest marks the export as incomplete
         (folder / PROFILE_FILE).write_bytes(survey.profile.to_json())
         reading = read(map(written, evidence.scan(session, survey, losses)), survey.profile)
         (folder / MANIFEST).write_text(as_ascii(spaced(exact_json({"source_ids": names}), 1)) + "\n", "ascii")

@@ -1,4 +1,4 @@
-"""`import`: an FCoP workspace as evidence, once or for as long as it changes."""
+"""`import`: stores an FCoP workspace as evidence, once or each time it changes."""
 
 import time
 from collections import Counter
@@ -15,7 +15,7 @@ from ledgerwork.core.formats.fcop import SOURCE_PREFIX, check_prefix, translate
 from ledgerwork.core.governance.builtin import FCOP
 from ledgerwork.interfaces.cli import output, tables
 from ledgerwork.interfaces.cli.command import AsJson, Site, command
-from ledgerwork.interfaces.cli.fcop_workspace import Scan, find_workspace, hints, scan
+from ledgerwork.interfaces.cli.fcop_workspace import Scan, file_events, find_workspace, scan
 from ledgerwork.interfaces.cli.output import count
 from ledgerwork.ops import signals
 from ledgerwork.projections.read.work import WorkInfo
@@ -69,12 +69,11 @@ def import_(
     if as_json:
         output.print_json({"ok": report.ok, **vars(report)})
     else:
-        _tell(report, None)
+        _print_report(report, None)
     raise typer.Exit(0 if report.ok else 1)
 
 
 def _check_database(site: Site, root: Path) -> None:
-
     if not site._configured_url() and LOCAL_FOLDER.resolve().is_relative_to(root):
         raise InvalidValue(
             f"The local database would be inside the workspace {root}, which an import never writes to. "
@@ -108,11 +107,11 @@ def _import(site: Site, root: Path, found: Scan, prefix: str) -> Report:
 
 def _watch(site: Site, root: Path, prefix: str, seconds: float, as_json: bool) -> None:
 
-    def no_hints(error: OSError) -> None:
+    def no_events(error: OSError) -> None:
         output.note(f"File events are not available ({error.strerror or error}). The scans will find every change.")
 
     found = imported = last = None
-    with hints(root, no_hints) as changed:
+    with file_events(root, no_events) as changed:
         output.note(f"Watching {root}, with a scan at least every {seconds:g} s. Ctrl-C stops it.")
         while True:
             changed.clear()
@@ -123,7 +122,7 @@ def _watch(site: Site, root: Path, prefix: str, seconds: float, as_json: bool) -
                     if as_json:
                         output.say(output.as_json({"ok": report.ok, **vars(report)}))
                     else:
-                        _tell(report, last)
+                        _print_report(report, last)
                     imported, last = found, report
             except DatabaseUnavailable as error:
                 output.note(f"{error} The next scan will try again.")
@@ -131,15 +130,15 @@ def _watch(site: Site, root: Path, prefix: str, seconds: float, as_json: bool) -
                 time.sleep(_BURST_SECONDS)
 
 
-def _tell(report: Report, last: Report | None) -> None:
-    """Its tables leave out the rows that the last report had."""
+def _print_report(report: Report, last: Report | None) -> None:
+    """Print the report, without the table rows that `last` already had."""
     standings = ", ".join(f"{number:,} {standing}" for standing, number in report.tasks.items())
     added = f"added {count(report.added, 'source')}" if report.added else "found nothing new"
     tasks = count(sum(report.tasks.values()), "task") + (f": {standings}" if standings else "")
     output.say(f"Read {count(report.files, 'file')} in {report.workspace} and {added}. It has {tasks}.")
-    told = _tables(last) if last else {}
+    printed = _tables(last) if last else {}
     for (title, columns), rows in _tables(report).items():
-        known = set(told.get((title, columns), ()))
+        known = set(printed.get((title, columns), ()))
         tables.table(columns, [row for row in rows if row not in known], title)
     if report.attention and not last:
         output.say()

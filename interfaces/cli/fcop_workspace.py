@@ -1,4 +1,4 @@
-"""Reading an FCoP workspace from the disk. Nothing is written, and no link is followed."""
+"""Reads an FCoP workspace from the disk. It writes nothing and follows no link."""
 
 import os
 import stat
@@ -16,9 +16,9 @@ from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.formats.fcop import FOLDERS, is_document
 from ledgerwork.core.governance import MAX_SOURCE_BYTES
 
-# Half a file would be stored for good as a version of its id, so a file is read once it has been still this long.
+# A half-written file would be stored for good, so a file counts only once it is unchanged for this long.
 SETTLE_SECONDS = 0.5
-# How often to wait for the whole folder to be still. After that, the files that keep changing are left out.
+# How many times to wait for the folder to stop changing. After that, the files that keep changing are left out.
 _MAX_WAITS = 6
 _MAX_DEPTH = 32
 _PLACES = ("fcop", "docs/agents", ".")
@@ -26,7 +26,7 @@ _MARKS = ("fcop.json", "_lifecycle", "tasks", "log/tasks")
 _LINK = "it is a link, and links are not followed"
 _NO_FOLLOW = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
-_Stamp = tuple[int, int, int]  # inode, size, and when either it or its content last changed
+_Stamp = tuple[int, int, int]  # inode, size, ctime
 
 
 @dataclass
@@ -57,13 +57,13 @@ def find_workspace(folder: Path) -> Path:
 
 
 def scan(root: Path, last: Scan | None = None) -> Scan:
-    """The workspace at rest. Files that are as they were in `last` are not read again."""
-    found = _look(root, last or Scan())
+    """Read the workspace once it has stopped changing. Files unchanged since `last` are not read again."""
+    found = _scan_once(root, last or Scan())
     if last and found.stamps == last.stamps:
         return found
     for _ in range(_MAX_WAITS):
         time.sleep(SETTLE_SECONDS)
-        before, found = found, _look(root, found)
+        before, found = found, _scan_once(root, found)
         if found.stamps == before.stamps:
             return found
     for path in [path for path, stamp in found.stamps.items() if before.stamps.get(path) != stamp]:
@@ -72,8 +72,8 @@ def scan(root: Path, last: Scan | None = None) -> Scan:
     return found
 
 
-def _look(root: Path, last: Scan) -> Scan:
-    """Every name is opened relative to its open folder, so a folder swapped for a link leads nowhere."""
+def _scan_once(root: Path, last: Scan) -> Scan:
+    """Each name is opened relative to its folder's descriptor, so swapping a folder for a link has no effect."""
     found = Scan()
 
     def visit(name: str, folder: int, path: str) -> None:
@@ -131,7 +131,7 @@ def _read(name: str, folder: int) -> bytes:
 
 
 @contextmanager
-def hints(root: Path, on_failure: Callable[[OSError], None]) -> Iterator[threading.Event]:
+def file_events(root: Path, on_failure: Callable[[OSError], None]) -> Iterator[threading.Event]:
     """An event that is set when something under `root` may have changed. It can miss changes."""
     changed = threading.Event()
 

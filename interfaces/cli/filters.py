@@ -1,4 +1,4 @@
-"""The options that choose runs, for every command that takes them."""
+"""The options that filter runs."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, NamedTuple

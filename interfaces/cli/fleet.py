@@ -1,4 +1,4 @@
-"""Commands that run the fleet: pausing, and looking at queues, workers and versions."""
+"""Commands that pause and resume, and that list queues, workers and versions."""
 
 from typing import Annotated
 
@@ -31,9 +31,8 @@ def resume(site: Site, queue: _Queue = None, workflow: _Workflow = None, as_json
 
 def _report(queue: str | None, workflow: str | None, said: str, paused: bool, changed: bool, as_json: bool) -> None:
     kind, name = ("workflow", workflow) if queue is None else ("queue", queue)
-    output.report(
-        as_json, {"kind": kind, "name": name, "paused": paused, "changed": changed}, f"The {kind} {name!r} {said}"
-    )
+    result = {"kind": kind, "name": name, "paused": paused, "changed": changed}
+    output.report(as_json, result, f"The {kind} {name!r} {said}")
 
 
 @command

@@ -1,4 +1,4 @@
-"""Checking and drawing workflows. A file or an app needs no database."""
+"""Commands that check and draw workflows. For a file or an app they need no database."""
 
 import re
 import sys
@@ -54,8 +54,9 @@ def validate(
         output.print_json({"errors": [mistake._asdict() for mistake in mistakes]})
     elif not mistakes:
         output.say(f"{target} is valid: {', '.join(names) or 'it has no workflows'}.")
-    for mistake in () if as_json else mistakes:
-        output.say(str(mistake))
+    else:
+        for mistake in mistakes:
+            output.say(str(mistake))
     if mistakes:
         raise typer.Exit(1)
 
@@ -102,12 +103,10 @@ def _is_app(target: str) -> bool:
 
 
 def _file(target: str) -> Graph:
-
     return File(target, find_limits(None)).compile().graph
 
 
 def _app(target: str) -> App:
-
     name, colon, attribute = target.partition(":")
     path = Path(name)
     if path.suffix != ".py":
@@ -116,7 +115,7 @@ def _app(target: str) -> App:
         return load_app(target)
     if not path.is_file():
         raise NotFound(f"There is no file {name}.{suggest(name, map(str, path.parent.glob('*.py')))}")
-    # As a worker would import it: from here if it can be, else from its own folder.
+    # Import it as a worker would: from the current folder if possible, else from its own folder.
     parts = path.with_suffix("").parts
     sys.path.insert(0, str(path.parent.absolute()))
     if all(part.isidentifier() for part in parts):
@@ -136,7 +135,6 @@ def _choose(app: App, name: str | None, target: str) -> Graph:
 
 
 def _recorded(tx: Transaction, target: str) -> tuple[Graph, States | None]:
-
     if run := queries.run(tx.session, check_name(target, "A run's id or a workflow's name")):
         drawn = tx.loader.graph(run.version)
         steps = sorted(queries.steps(tx.session, target), key=lambda step: step.visit)
@@ -175,7 +173,6 @@ def _examine(target: str) -> tuple[list[str], list[Mistake]]:
 
 
 def _mistakes(error: UsageError, target: str) -> list[Mistake]:
-
     if isinstance(error, InvalidFile):
         return error.mistakes
     said = str(error).split(" cannot be imported. ", 1)[-1]

@@ -1,4 +1,4 @@
-"""Listing a run's events."""
+"""`history`: lists a run's events."""
 
 from itertools import groupby
 from typing import Any
@@ -9,8 +9,8 @@ from ledgerwork.interfaces.cli.truncate import Row
 from ledgerwork.interfaces.dossier import place_of
 from ledgerwork.projections.read.queries import EventInfo
 
-# Events that have no path, and of which a run may yet have any number.
-_COUNTLESS = ("loop.round_opened", "run.progress", "run.spent", "signal.received", "signal.repeated", "message.emitted")
+# Events without a path that a run can have any number of.
+_UNBOUNDED = ("loop.round_opened", "run.progress", "run.spent", "signal.received", "signal.repeated", "message.emitted")
 
 
 @command
@@ -41,14 +41,14 @@ def history(
 def _row(event: EventInfo, node: str, path: str) -> Row:
     data = dict(event.data) if isinstance(event.data, dict) else {"data": event.data}  # it may be forged
     data.pop("node", None)
-    numbered = data.get("role") in ("signal", "delivery")  # their path is a number, and no place in the graph
+    numbered = data.get("role") in ("signal", "delivery")  # their path is a counter, not a place in the graph
     if not numbered:
         data.pop("path", None)
     if event.type.startswith(("inner.", "run.progress")):
-        data.pop("digest", None)  # it only tells a repeat
+        data.pop("digest", None)  # it only serves to detect repeats
     details = [f"{key}={value if isinstance(value, str) else output.as_json(value)}" for key, value in data.items()]
     detail = " ".join([*details, "(erased)" if event.erased else output.preview(event.payload)]).strip()
     cells = (event.seq, event.at, event.type, node if numbered else truncate.label(node, path), event.actor, detail)
-    if event.type in _COUNTLESS or data.get("cause") == "delay":  # a loop's pause between two rounds
+    if event.type in _UNBOUNDED or data.get("cause") == "delay":  # a loop's pause between two rounds
         return Row(cells, event.type, str(event.seq), "late" if data.get("late") else "")
     return Row(cells, node, path, str(data.get("outcome") or event.type.rpartition(".")[2]))

@@ -1,4 +1,4 @@
-"""What a person asks of a run. Each command says what the run does next."""
+"""Commands that cancel, resolve and redeliver. Each prints what the run does next."""
 
 from contextlib import suppress
 from shlex import quote
@@ -107,9 +107,8 @@ def redeliver(
     site.client.redeliver(delivery)
     deliveries = site.client.run(delivery.rpartition(":")[0]).deliveries()
     found = next(each for each in deliveries if each.id == delivery)
-    output.report(
-        as_json, found, f"Delivery {delivery!r} of {found.topic!r} to {found.subscriber!r} will be sent again."
-    )
+    text = f"Delivery {delivery!r} of {found.topic!r} to {found.subscriber!r} will be sent again."
+    output.report(as_json, found, text)
 
 
 def _redeliver_all(site: Site, subscriber: str, as_json: bool) -> None:

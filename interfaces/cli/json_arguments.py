@@ -1,4 +1,4 @@
-"""JSON that a person hands to a command. It is taken as written, or refused."""
+"""Reads a command's JSON argument exactly as written, or refuses it."""
 
 import os
 import sys

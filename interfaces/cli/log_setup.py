@@ -1,7 +1,7 @@
-"""A command's logs, fitted around whatever logging the app sets up, on import or later.
+"""Sets up a command's logging so that it works with any logging that the app sets up, on import or later.
 
-The app's handlers and levels stand. Ours is added only while the root logger has none, and leaves out the loggers that
-the app has given a terminal of its own. Nothing tells us when the set-up changes, so we look as each record is made.
+The app's handlers and levels are kept. Our handler is added only while the root logger has none, and skips loggers for
+which the app has a terminal handler. `logging` reports no changes, so we check each time a record is made.
 """
 
 import logging
@@ -17,8 +17,8 @@ LOGGERS = (
     *("ledgerwork", "ledgerwork.database", "ledgerwork.dispatch", "ledgerwork.mcp", "ledgerwork.metrics"),
     *("ledgerwork.server", "ledgerwork.worker", "uvicorn.error"),
 )
-# At `info` one narrates its own set-up, and the other prints URLs, which may hold secrets.
-_TALKATIVE = ("alembic", "httpx")
+# At `info`, alembic logs its own set-up and httpx logs URLs, which may hold secrets.
+_NOISY = ("alembic", "httpx")
 
 
 def keep_enabled() -> None:
@@ -29,7 +29,7 @@ def keep_enabled() -> None:
 
 
 def set_up(as_json: bool, level: str | None, constant: Mapping[str, str]) -> None:
-    """`as_json` and `level` were asked for on the command line, and so go before the app's own choices."""
+    """`as_json` and `level` come from the command line, so they override the app's settings."""
     keep_enabled()
     _set_levels(level)
     if as_json:
@@ -71,14 +71,13 @@ def _set_levels(level: str | None) -> None:
     root, ours = logging.root, logging.getLogger("ledgerwork")
     if level or (not root.handlers and root.level == logging.WARNING):
         root.setLevel(level or logging.INFO)
-        for library in map(logging.getLogger, _TALKATIVE):
+        for library in map(logging.getLogger, _NOISY):
             library.setLevel(library.level or max(root.level, logging.WARNING))
-    # The root's `warning` is only Python's default, and its `debug` is no request to have users' values in our lines.
+    # The root's `warning` is only Python's default. Its `debug` is not inherited, since ours logs users' values.
     ours.setLevel(level or ours.level or (logging.INFO if root.level <= logging.WARNING else logging.NOTSET))
 
 
 def _handlers_of(name: str | None) -> Iterator[logging.Handler]:
-    """Those that a record of this logger is given to."""
     found = logging.root.manager.loggerDict.get(name or "")
     logger: logging.Logger | None = found if isinstance(found, logging.Logger) else logging.root
     while logger:

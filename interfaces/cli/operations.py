@@ -1,4 +1,4 @@
-"""Commands for whoever runs a fleet: its metrics, a role for its workers, and acknowledging a quarantine."""
+"""Commands for operators: metrics, a database role for workers, and acknowledging a quarantine."""
 
 import time
 from contextlib import closing
@@ -26,7 +26,6 @@ def metrics(
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     log_format: telemetry.LogFormat = telemetry.Format.text,
 ) -> None:
-
     telemetry.set_up_logs(log_format)
     with closing(FleetCollector(site.engine.database)) as collector:
         (registry := CollectorRegistry()).register(collector)
@@ -35,10 +34,7 @@ def metrics(
                 output.say(line)
             raise typer.Exit(1 if collector.problems else 0)
         stops: list[int] = []
-        with (
-            signals.handling(stops.append),
-            monitoring(host, port, registry, {"/healthz": lambda: None}) as url,
-        ):
+        with signals.handling(stops.append), monitoring(host, port, registry, {"/healthz": lambda: None}) as url:
             log.info("The fleet's metrics are at %s/metrics.", url)
             while not stops:
                 time.sleep(0.1)
@@ -81,8 +77,5 @@ def acknowledge(
     cancelled, or resumed with `retry`.
     """
     name = site.client.acknowledge(stream, note)
-    output.report(
-        as_json,
-        {"acknowledged": name},
-        f"{name} is acknowledged. It stays quarantined, and fails no audit unless it changes again.",
-    )
+    text = f"{name} is acknowledged. It stays quarantined, and fails no audit unless it changes again."
+    output.report(as_json, {"acknowledged": name}, text)

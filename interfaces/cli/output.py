@@ -1,4 +1,4 @@
-"""All that commands print. Reports go to standard output; remarks and progress go to standard error.
+"""Prints for commands: reports on standard output, and remarks on standard error.
 
 Any text may be a user's, so it passes through `printable` and is never read as markup.
 """
@@ -46,7 +46,6 @@ def print_json(value: object) -> None:
 
 
 def report(as_json: bool, value: object, text: str) -> None:
-    """Print the value for `--json`, and otherwise the text."""
     if as_json:
         print_json(value)
     else:

@@ -1,4 +1,4 @@
-"""Commands that put an app's workflows and subscribers on record, or take a subscriber off it."""
+"""Commands that register an app's workflows and subscribers, or remove a subscriber."""
 
 import sys
 from contextlib import redirect_stdout
@@ -43,10 +43,8 @@ def unsubscribe(
     as_json: AsJson = False,
 ) -> None:
     site.engine.transact(lambda tx: registry.unsubscribe(tx, name))
-    if as_json:
-        output.print_json({"unsubscribed": name})
-    else:
-        output.say(
-            f"{name!r} gets no new messages. Those already addressed to it are still delivered. "
-            "`ledgerwork register MODULE:APP` subscribes it again."
-        )
+    text = (
+        f"{name!r} gets no new messages. Those already addressed to it are still delivered. "
+        "`ledgerwork register MODULE:APP` subscribes it again."
+    )
+    output.report(as_json, {"unsubscribed": name}, text)

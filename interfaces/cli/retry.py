@@ -1,4 +1,4 @@
-"""Retrying one run, a list of runs, or all that match some filters."""
+"""`retry`: retries one run, a list of runs, or all that match some filters."""
 
 import sys
 from typing import Annotated
@@ -7,7 +7,7 @@ import typer
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.interfaces.cli import filters, output, tables
-from ledgerwork.interfaces.cli.command import AsJson, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, DryRun, Site, command
 from ledgerwork.interfaces.cli.interventions import report_run
 
 
@@ -30,7 +30,7 @@ def retry(
     standing: filters.Standing = None,
     failed_node: filters.FailedNode = None,
     since: filters.Since = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     names, wanted = names or [], filters.Filters(workflow, status, standing, failed_node, since)
@@ -57,7 +57,7 @@ def retry(
 
 
 def _matching(site: Site, wanted: filters.Filters) -> list[str]:
-    """Oldest first. A child is its parent's to retry: alone, it would do work that nothing waits for."""
+    """Oldest first. Child runs are left to their parents: retried alone, nothing would wait for their result."""
     found = wanted._replace(status="failed" if wanted.status is None else wanted.status).find(site)
     ids = [run.id for run in reversed(found) if run.parent_id is None or wanted.workflow]
     if left := len(found) - len(ids):

@@ -41,10 +41,8 @@ def start(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    if value is not None and input is not None:
-        raise InvalidValue("The input is given twice: as an argument, and with --input. Leave one out.")
+    written = _one_of(value, input, "input")
     seconds = math.inf if timeout is None else to_ms(timeout, "--timeout", allow_zero=True) / 1000
-    written = input if value is None else value
     given = None if written is None else read_json(written, "The input")
     run = site.client.start(workflow, given, id, work=work, subject=subject, priority=priority)
     if not as_json:
@@ -62,14 +60,20 @@ def start(
         output.say(output.as_json(result))
 
 
+def _one_of(argument: str | None, option: str | None, name: str) -> str | None:
+    if argument is not None and option is not None:
+        raise InvalidValue(f"The {name} is given twice: as an argument, and with --{name}. Leave one out.")
+    return option if argument is None else argument
+
+
 def _shown(result: object) -> Any:
-    """With its secrets masked, and its bytes as JSON."""
+    """The result with its secrets masked, and its bytes as JSON."""
     return payloads.decode(ANY.encode(result, "output", payloads.UNLIMITED))
 
 
 def _result(run: Run, seconds: float) -> Any:
-    """Wait, and say why whenever the run is held up, so that nobody stares at a silent terminal."""
-    deadline, told = time.monotonic() + seconds, None
+    """Wait for the result, and print each new reason why the run is held up."""
+    deadline, last_reason = time.monotonic() + seconds, None
     while True:
         try:
             return run.result(max(0, min(deadline - time.monotonic(), _SECONDS_BETWEEN_REMARKS)))
@@ -81,9 +85,9 @@ def _result(run: Run, seconds: float) -> Any:
             raise ResultTimeout(
                 f"Run {run.id!r} is still {info.status} after {seconds:g} s. {info.reason or ''}".strip()
             )
-        if info.reason and info.reason != told:
+        if info.reason and info.reason != last_reason:
             output.note(f"Waiting. {info.reason}")
-        told = info.reason
+        last_reason = info.reason
 
 
 @command
@@ -98,9 +102,7 @@ def signal(
     key: Annotated[str | None, typer.Option(metavar="TEXT", help="Sent twice with this key, it counts once.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    if value is not None and payload is not None:
-        raise InvalidValue("The payload is given twice: as an argument, and with --payload. Leave one out.")
-    written = payload if value is None else value
+    written = _one_of(value, payload, "payload")
     given = None if written is None else read_json(written, "The payload")
     outcome = site.client.run(run).signal(name, given, key)
     output.report(as_json, {"id": run, "signal": name, "outcome": outcome}, outcome)

@@ -12,7 +12,7 @@ from ledgerwork.core import cron
 from ledgerwork.core.durations import from_datetime, spell
 from ledgerwork.core.times import read_time
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, Site, subcommand
+from ledgerwork.interfaces.cli.command import AsJson, DryRun, Site, subcommand
 from ledgerwork.projections.read.schedules import ScheduleInfo
 
 schedule = typer.Typer()
@@ -84,7 +84,7 @@ def backfill(
         str | None, typer.Option("--from", metavar="TIME", help="A time, by default in its zone, or how long ago.")
     ] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Both ends count. Default: now.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Start a run for each missed slot, or with --from, for each past slot that has none."""
@@ -137,7 +137,6 @@ def _plain(info: ScheduleInfo) -> dict[str, object]:
 
 
 def _local(moment: datetime | None, info: ScheduleInfo) -> str | None:
-
     return cron.local(from_datetime(moment), info.timezone).isoformat(timespec="seconds") if moment else None
 
 

@@ -1,4 +1,4 @@
-"""Commands that let others in without the database's URL."""
+"""`serve` and `mcp`: the servers for callers who do not have the database's URL."""
 
 import os
 import time
@@ -18,15 +18,12 @@ from ledgerwork.ops import signals
 from ledgerwork.store.connections.settings import IDENTITY_VARIABLE
 
 _POOL_SIZE = 10
-
-Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Beyond loopback, put a proxy with TLS in front.")]
-Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any that is free.")]
-_WithMcp = Annotated[bool, typer.Option("--mcp", help="Also serve the tools for agents, at /mcp.")]
+_Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Beyond loopback, put a proxy with TLS in front.")]
 
 
 @contextmanager
-def needing(extra: str) -> Iterator[None]:
-    """Around the imports of an extra."""
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import into advice to install the extra."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -36,13 +33,13 @@ def needing(extra: str) -> Iterator[None]:
 @command
 def serve(
     site: Site,
-    host: Host = "127.0.0.1",
-    port: Port = 8000,
-    mcp: _WithMcp = False,
+    host: _Host = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any that is free.")] = 8000,
+    mcp: Annotated[bool, typer.Option("--mcp", help="Also serve the tools for agents, at /mcp.")] = False,
     log_format: LogFormat = Format.text,
     log_level: LogLevel = None,
 ) -> None:
-    with needing("server"):
+    with needs_extra("server"):
         from ledgerwork.interfaces.http.app import create_app
         from ledgerwork.interfaces.http.server import running
 
@@ -51,7 +48,7 @@ def serve(
         install(client._engine.database, site.identity)
         app = create_app(client)
         if mcp:
-            with needing("mcp"):
+            with needs_extra("mcp"):
                 from ledgerwork.interfaces.http.mcp import add_mcp
             add_mcp(app)
         stops: list[int] = []
@@ -66,10 +63,10 @@ def serve(
 def mcp(site: Site) -> None:
     if not (site.identity or os.environ.get(IDENTITY_VARIABLE)):
         raise UsageError(f"Name the agent with --identity or {IDENTITY_VARIABLE}. It would otherwise act as you.")
-    with needing("mcp"):
+    with needs_extra("mcp"):
         from ledgerwork.interfaces.mcp.server import create_server
 
-    # Not `site.client`: that gives a new local database its tables, and whoever does so is its admin.
+    # Not `site.client`: it would install a new local database's tables, making the agent its admin.
     with Client(site.url(), site.identity, schema=site.schema) as client:
         client._trusted = False
         create_server(lambda ctx, writes: client).run()

@@ -1,4 +1,4 @@
-"""Showing one run in full."""
+"""`show`: prints one run in full."""
 
 from dataclasses import replace
 from typing import Any
@@ -108,22 +108,17 @@ def _sections(dossier: Dossier) -> dict[str, tuple[tuple[str, ...], list[Row]]]:
     refusals = [
         Row((e.at, e.actor, output.preview(e.data), output.preview(e.payload)), "", "", "") for e in dossier.refusals
     ]
+    attempts, facts = [*map(_attempt, dossier.attempts)], [*map(_channel_fact, dossier.channel_facts)]
     return {
         "Steps": (("node", "status", "attempts", "result"), [*map(_step, dossier.steps)]),
-        "Attempts": (
-            ("node", "kind", "no", "cause", "worker", "outcome", "detail"),
-            [*map(_attempt, dossier.attempts)],
-        ),
+        "Attempts": (("node", "kind", "no", "cause", "worker", "outcome", "detail"), attempts),
         "Sessions": (("node", "no", "state", "id", "host", "detail"), [*map(_session, dossier.sessions)]),
         "Effects": (("node", "state", "key", "receipt"), [*map(_effect, dossier.effects)]),
         "Children": (("node", "run", "status", "reason"), children),
         "Signals": (("name", "at", "by", "state", "payload"), signals),
         "Progress": (("node", "at", "stage", "fact"), progress),
         "Deliveries": (("id", "topic", "subscriber", "state", "attempts", "error"), deliveries),
-        "Channels": (
-            ("channel", "fact", "about", "state", "by", "detail"),
-            [*map(_channel_fact, dossier.channel_facts)],
-        ),
+        "Channels": (("channel", "fact", "about", "state", "by", "detail"), facts),
         "Refused starts": (("at", "by", "asked for", "input"), refusals),
     }
 
@@ -185,7 +180,6 @@ def _ending(attempt: AttemptInfo) -> str:
 
 
 def _error(error: Any) -> str:
-
     if isinstance(error, dict) and {"type", "message"} <= error.keys():
         return describe(payloads.dump(error))
     return output.preview(error)

@@ -1,4 +1,4 @@
-"""Tables and progress bars. They are apart from `output` because they need Rich, which is slow to import."""
+"""Tables and progress bars. They are kept out of `output` because Rich is slow to import."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

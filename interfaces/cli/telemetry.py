@@ -1,4 +1,4 @@
-"""Setting up a command's logs and traces, where the app has not done that itself."""
+"""Sets up a command's logs and traces, unless the app has done that itself."""
 
 import logging
 import os
@@ -37,23 +37,18 @@ class Level(StrEnum):
 
 LogFormat = Annotated[Format, typer.Option(envvar="LEDGERWORK_LOG_FORMAT", help="With json, a line is an object.")]
 LogLevel = Annotated[
-    Level | None,
-    typer.Option(envvar="LEDGERWORK_LOG_LEVEL", help="For our lines and your steps'. Default: info."),
+    Level | None, typer.Option(envvar="LEDGERWORK_LOG_LEVEL", help="For our lines and your steps'. Default: info.")
 ]
 
 
 def set_up_logs(format: Format = Format.text, level: Level | None = None, **constant: str) -> None:
-
     log_setup.set_up(format is Format.json, level and level.upper(), constant)
 
 
 @cache
 def set_up_traces() -> None:
     """Export by OTLP, if OpenTelemetry's own variables say where to and no provider has been set."""
-    if not any(map(os.environ.get, _ENDPOINTS)) or _choice("OTEL_TRACES_EXPORTER") == "none":
-        return
-
-    if find_tracer():
+    if not any(map(os.environ.get, _ENDPOINTS)) or _choice("OTEL_TRACES_EXPORTER") == "none" or find_tracer():
         return
     try:  # these come with the extra `otel`
         from opentelemetry import trace
@@ -72,7 +67,7 @@ def set_up_traces() -> None:
 
 
 def _protocol() -> str:
-    """As OpenTelemetry's specification has it, a value that is not known gets a warning and is ignored."""
+    """An unknown value is ignored with a warning, as OpenTelemetry's specification requires."""
     for variable in _PROTOCOLS:
         chosen = _choice(variable)
         if chosen in _EXPORTERS:
@@ -86,5 +81,4 @@ def _protocol() -> str:
 
 
 def _choice(variable: str) -> str:
-    """Letter case makes no difference, and an empty variable is one that is not set."""
     return os.environ.get(variable, "").strip().lower()

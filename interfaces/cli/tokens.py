@@ -38,13 +38,11 @@ def list_(site: Site, as_json: AsJson = False) -> None:
     if as_json:
         output.print_json(found)
         return
-    tables.table(
-        ("id", "identity", "role", "state", "created", "by", "expires", "queues"),
-        [
-            (t.id, t.identity, t.role, t.state, t.created_at, t.created_by, t.expires_at, ", ".join(t.queues))
-            for t in found
-        ],
-    )
+    rows = [
+        (t.id, t.identity, t.role, t.state, t.created_at, t.created_by, t.expires_at, ", ".join(t.queues))
+        for t in found
+    ]
+    tables.table(("id", "identity", "role", "state", "created", "by", "expires", "queues"), rows)
 
 
 @subcommand(token)

@@ -1,4 +1,4 @@
-"""Keeping a run's report short, however many items, rounds, inner steps or signals the run has."""
+"""Shortens a run's report when the run has many items, rounds, inner steps or signals."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -15,14 +15,14 @@ Only = Annotated[
     typer.Option("--node", metavar="NODE,...", help="Only this node, or `node[path]`, and all of its rows."),
 ]
 
-# A group with more places than these three make is cut down to its ends and its most notable places.
+# A group with more places than their sum keeps only its first, last and most notable places.
 _FIRST, _LAST, _NOTABLE = 3, 3, 10
 _BAD = {"failed", "blocked", "unknown", "disputed", "compensation_failed", "timed_out", "lost", "late", "verdict"}
 _UNSETTLED = {"running", "waiting", "open", "pending", "degraded"}
 
 
 class Row(NamedTuple):
-    """A line of a report. Lines of one `place` in a `group`, as of one item of a map, stay or go together."""
+    """A row of a report. Rows of one `place` in a `group`, such as one item of a map, are hidden together."""
 
     cells: Sequence[object]
     group: str
@@ -35,7 +35,7 @@ def label(node: str, path: str) -> str:
 
 
 def names(places: Iterable[tuple[str, str]]) -> set[str]:
-    """The labels of these nodes, of these places in them, and of the places that hold those."""
+    """The label of each (node, path), and of every prefix of its path."""
     split = ((node, path.split("/") if path else []) for node, path in places)
     return {label(node, "/".join(parts[:depth])) for node, parts in split for depth in range(len(parts) + 1)}
 
@@ -65,7 +65,7 @@ def hidden(rows: Iterable[Row]) -> set[tuple[str, str]]:
 
 
 def table(columns: Sequence[str], rows: Sequence[Row], title: str, *, whole: bool) -> int:
-    """Print a section, with one line that counts what is left out of each group. Gives how many rows that is."""
+    """Print a section, with a summary row for each shortened group. Return how many rows were hidden."""
     left_out = set() if whole else hidden(rows)
     states: defaultdict[str, Counter[str]] = defaultdict(Counter)
     lines: list[Sequence[object] | str] = []

@@ -22,7 +22,7 @@ Body = Annotated[str | None, typer.Option(metavar="JSON", help="More than a sent
 Of = Annotated[str | None, typer.Option(metavar="OBJECT", help="The object, if not the usual one.")]
 
 
-def answer(site: Site, published: Published, work_id: str | None, as_json: bool) -> None:
+def conclude(site: Site, published: Published, work_id: str | None, as_json: bool) -> None:
     """Say what became of an object and of its work item, and exit."""
     story = site.client.work(work_id).show() if work_id else None
     if as_json:
@@ -38,7 +38,7 @@ def answer(site: Site, published: Published, work_id: str | None, as_json: bool)
     raise typer.Exit(0 if published.valid else 1)
 
 
-def _said(field: str, text: str | None, body: str | None) -> Any:
+def _body(field: str, text: str | None, body: str | None) -> Any:
     given = None if body is None else read_json(body, "The body")
     if text is None:
         return given
@@ -63,15 +63,15 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Publish a task. One of high or irreversible risk waits for `work approve`."""
-    task, item = _said("title", title, body), site.client.work(work)
+    task, item = _body("title", title, body), site.client.work(work)
     published = item.create(task, to=to, depends_on=depends_on or (), parent=parent, risk=risk, role=role)
-    answer(site, published, work, as_json)
+    conclude(site, published, work, as_json)
 
 
 @verb
 def start(site: Site, work: WorkId, role: Role = None, as_json: AsJson = False) -> None:
     """Take up the work."""
-    answer(site, site.client.work(work).start(role=role), work, as_json)
+    conclude(site, site.client.work(work).start(role=role), work, as_json)
 
 
 @verb
@@ -85,8 +85,8 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Say what was done, and submit it for review. That does not make it accepted."""
-    result = _said("summary", summary, body)
-    answer(site, site.client.work(work).report(result, submit=submit, role=role), work, as_json)
+    result = _body("summary", summary, body)
+    conclude(site, site.client.work(work).report(result, submit=submit, role=role), work, as_json)
 
 
 @verb
@@ -100,19 +100,19 @@ def review(
     as_json: AsJson = False,
 ) -> None:
     """Give an opinion of the latest report. It moves nothing, and two that disagree are a dispute."""
-    answer(site, site.client.work(work).review(decision, note, of=of, role=role), work, as_json)
+    conclude(site, site.client.work(work).review(decision, note, of=of, role=role), work, as_json)
 
 
 @verb
 def accept(site: Site, work: WorkId, note: Note = None, role: Role = None, as_json: AsJson = False) -> None:
     """Accept someone else's report, which makes the work done."""
-    answer(site, site.client.work(work).accept(note, role=role), work, as_json)
+    conclude(site, site.client.work(work).accept(note, role=role), work, as_json)
 
 
 @verb
 def reject(site: Site, work: WorkId, note: Note = None, role: Role = None, as_json: AsJson = False) -> None:
     """Reject the latest report, and send the work back for another round."""
-    answer(site, site.client.work(work).reject(note, role=role), work, as_json)
+    conclude(site, site.client.work(work).reject(note, role=role), work, as_json)
 
 
 @verb
@@ -127,7 +127,7 @@ def resolve(
     as_json: AsJson = False,
 ) -> None:
     """As an authority, end a dispute or a quarantine. Nothing is deleted."""
-    answer(site, site.client.work(work).resolve(choice, note, role=role), work, as_json)
+    conclude(site, site.client.work(work).resolve(choice, note, role=role), work, as_json)
 
 
 @verb
@@ -135,7 +135,7 @@ def approve(
     site: Site, work: WorkId, note: Note = None, of: Of = None, role: Role = None, as_json: AsJson = False
 ) -> None:
     """As an authority, give the human approval that a risky task waits for."""
-    answer(site, site.client.work(work).approve(note, of=of, role=role), work, as_json)
+    conclude(site, site.client.work(work).approve(note, of=of, role=role), work, as_json)
 
 
 @verb
@@ -148,7 +148,7 @@ def move(
     as_json: AsJson = False,
 ) -> None:
     """Take any action of the work's lifecycle."""
-    answer(site, site.client.work(work).move(action, note, role=role), work, as_json)
+    conclude(site, site.client.work(work).move(action, note, role=role), work, as_json)
 
 
 @verb

@@ -19,8 +19,7 @@ Values = Annotated[
 
 
 def names_one(target: str, *, or_template: bool = False) -> bool:
-    """With `or_template`, a template's bare name counts too, unless a module here has that name."""
-
+    """Whether `target` is a work graph. With `or_template`, a template's bare name is too, unless a module has it."""
     if or_template and target in templates():
         return PathFinder.find_spec(target, ["."]) is None
     return is_work_graph(target)
@@ -45,7 +44,7 @@ def validate(target: str, values: list[str] | None, *, strict: bool, fix: bool, 
 
 
 def to_draw(target: str, values: list[str] | None, subgraph: str | None) -> Graph:
-    """Leniently, since a drawing is how one finds the edge that is missing."""
+    """Missing edges are allowed, since a drawing helps to find them."""
     graphs = _open(target, values, strict=False).graphs()
     named = {graph.name: graph for graph in reversed(graphs)}
     if subgraph is not None and subgraph not in named:
@@ -54,7 +53,6 @@ def to_draw(target: str, values: list[str] | None, subgraph: str | None) -> Grap
 
 
 def _open(target: str, given: list[str] | None, *, strict: bool) -> WorkFile:
-
     values = {}
     for pair in given or ():
         name, equals, values[name] = pair.partition("=")

@@ -67,8 +67,7 @@ def worker(
     log_level: LogLevel = None,
 ) -> None:
     """Running steps then get the grace period, and the rest are handed over. A second signal ends that period."""
-
-    # The default registry, so that what steps count is served too.
+    # The default registry also holds the metrics that steps define.
     registry = None if metrics_port is None else REGISTRY
     running = Worker(
         load_app(target),
@@ -98,10 +97,9 @@ def run_worker(
     log_level: Level | None = None,
     monitor: AbstractContextManager[str] | None = None,
 ) -> None:
-
     set_up_logs(log_format, log_level, worker=running.name)
     try:
-        process_reaper.start()  # only now, since the local database is not ours to end
+        process_reaper.start()  # after the local database has started, so that it is not killed
     except OSError as error:
         log.warning("Processes that steps start may outlive this worker: %s.", error)
     try:

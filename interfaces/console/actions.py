@@ -1,8 +1,7 @@
-"""What the buttons do to a run. Each acts as the visitor, through the client, and then says what came of it."""
+"""Handles the buttons that act on a run. Each acts as the visitor, and leaves a notice of the result."""
 
 from fastapi import Response
 
-from ledgerwork.api.authoring.steps import check_choice
 from ledgerwork.api.client.runs import Run
 from ledgerwork.api.context import NOT_DONE, Ruling
 from ledgerwork.core.errors import InvalidValue, Refused
@@ -29,7 +28,7 @@ _RULED = {
 
 
 def _run(visit: Visit) -> Run:
-    """A form on an item of the inbox counts only for that item: the same step may have come into doubt again."""
+    """The form's run. A form from an inbox item is refused unless that same item is still open."""
     run = visit.client.run(visit.field("run"))
     if since := visit.field("since"):
         node = visit.field("step") and check_name(visit.field("step"), "A node")
@@ -51,7 +50,7 @@ def _json(visit: Visit, name: str) -> object:
 
 
 def _receipt(visit: Visit, run: Run) -> object:
-    """As typed, or that of an event. A page shows only the JSON form of that, with secrets masked."""
+    """The typed receipt, or the stored value of an event, since the page shows that with secrets masked."""
     seq = visit.number("event")
     return _json(visit, "receipt") if seq is None else visit.read(lambda session: glimpses.value(session, run.id, seq))
 
@@ -68,8 +67,7 @@ def resolve(visit: Visit) -> Response:
 
 @pages.post("/do/rule", "operator")
 def rule(visit: Visit) -> Response:
-    run, node, ruling = _run(visit), visit.field("node"), visit.field("ruling")
-    check_choice("ruling", ruling, tuple(_RULED))
+    run, node, ruling = _run(visit), visit.field("node"), visit.choice("ruling", *_RULED)
     run.resolve(node, Ruling(ruling), note=visit.note)
     if traits_of(visit.field("kind")).only_dismissed:
         return visit.done("On record: it has been dealt with.")
@@ -110,7 +108,7 @@ def signal(visit: Visit) -> Response:
 
 @pages.post("/do/fork", "operator")
 def fork(visit: Visit) -> Response:
-    """The fork's id comes from the form as it was shown, so a second click finds the first one's fork."""
+    """The fork's id is derived from the form, so a second click finds the same fork."""
     run, node, repeat = _run(visit), visit.field("node").strip(), bool(visit.field("repeat"))
     new = run.fork(node, repeat=repeat, id=f"fork-{derive(run.id, visit.field('shown'), node, repeat)[:16]}")
     return visit.done(f"This is a new run, forked from {run.id}.", link(new.id))

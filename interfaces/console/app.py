@@ -1,4 +1,4 @@
-"""The console, put together and added to the web app."""
+"""Adds the console's pages and static files to the web app."""
 
 from fastapi import FastAPI, Request, Response
 
@@ -12,7 +12,7 @@ _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xm
 
 @pages.router.get("/static/{name}")
 async def asset(name: str) -> Response:
-    """Pages name each with its digest, so a browser may keep it for good."""
+    """A file's URL includes its digest, so a browser may cache it for ever."""
     if name not in ASSETS:
         raise Problem(404, "There is no such file.")
     headers = HEADERS | {"Cache-Control": "max-age=31536000, immutable"}

@@ -1,4 +1,4 @@
-"""An item of the inbox with all that a person needs to settle it."""
+"""A card is an inbox item, with the facts that a person needs to settle it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,10 +17,8 @@ from ledgerwork.projections.read.glimpses import Entry
 from ledgerwork.projections.read.queries import InboxItem, RunInfo
 from ledgerwork.store.connections.session import Session
 
-# A longer request is not shown in part, and so cannot be approved in part: it has a page of its own.
+# A longer approval request gets its own page, so that nobody approves what they saw only part of.
 LONGEST_IN_A_LIST = 4000
-
-
 _COLOURS = {"request": "busy", "doubt": "alert", "failure": "bad"}
 
 
@@ -64,7 +62,7 @@ class Card:
 
     @property
     def target(self) -> str:
-        """What `resolve` calls its step."""
+        """The step's name, as `resolve` takes it."""
         assert self.step and self.item.run_id
         is_exact = self.step.role in ("step", "delivery", "check", "hook")
         return status.exact_name(self.item.run_id, self.step) if is_exact else self.step.node

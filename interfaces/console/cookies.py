@@ -1,7 +1,7 @@
-"""What the browser keeps: a secret, and for one page, a notice of what has just been done.
+"""The console's cookies: the session secret, and a one-time notice of what has just been done.
 
-Each form carries a proof that it was made for the browser with that secret, which another site cannot read.
-Before signing in the secret stands for nobody, and serves only that purpose.
+Against cross-site request forgery, each form carries a proof: an HMAC of the secret, which another site cannot read.
+Before sign-in the secret identifies nobody, and serves only for that proof.
 """
 
 import hmac
@@ -26,14 +26,14 @@ def _proves(given: str, secret: str, of: str = "form") -> bool:
 
 
 def check_form(request: Request, given: str) -> None:
-    """A neighbouring host or port can plant a cookie, so the browser's word on where the form was counts too."""
+    """A neighbouring host or port can plant a cookie, so `Sec-Fetch-Site` is checked too."""
     ours = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
     if not (ours and _proves(given, request.cookies.get(SECRET, ""))):
         raise Problem(403, "This form is from another site or an earlier sign-in. Reload the page, and send it again.")
 
 
 def _set(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
-    # Behind a proxy that ends TLS, only the browser may know that it is used. Lax lets a link from elsewhere in.
+    # Behind a proxy that ends TLS, only the browser may know that it is used. Lax keeps inbound links working.
     secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(name, value, seconds, secure=secure, httponly=True, samesite="lax")
 

@@ -1,4 +1,4 @@
-"""What a person has to decide about a work item: the sides of its disputes, and what waits for approval."""
+"""Collects a work item's open decisions: the sides of its disputes, and what waits for approval."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,25 +15,25 @@ from ledgerwork.store.connections.session import Session
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class Evidence:
     record: Record
-    body: Excerpt | None  # None if its source can no longer be believed
+    body: Excerpt | None  # None if its source does not verify
     remark: str | None  # a review's note, if it says nothing else
 
 
 @dataclass(frozen=True)
 class Dispute:
     kind: str  # reviews, moves or versions
-    about: list[Exhibit]  # what the reviews are of
-    sides: list[Exhibit]
+    about: list[Evidence]  # what the reviews are of
+    sides: list[Evidence]
 
 
 @dataclass(frozen=True)
 class Case:
     work_id: str
     disputes: list[Dispute]
-    risky: list[Exhibit]
-    unbegun: str | None  # its task, if that can be declined
+    risky: list[Evidence]
+    open_task: str | None  # the task's id while the work is open, and so can be declined
 
 
 def body_of(body: object, longest: int) -> Excerpt:
@@ -64,7 +64,7 @@ def case(session: Session, work_id: str, longest: int) -> Case:
     }
     documents = evidence.documents(session, [*risky, *chain(*groups.values(), *reviewed.values())])
 
-    def exhibits(shown: Iterable[Record]) -> list[Exhibit]:
+    def with_bodies(shown: Iterable[Record]) -> list[Evidence]:
         found = []
         for record in shown:
             document = documents.get(record.node.digest)
@@ -72,14 +72,14 @@ def case(session: Session, work_id: str, longest: int) -> Case:
             plain = record.node.decision and isinstance(body, dict) and body.keys() <= {"decision", "note"}
             note = body.get("note", "") if plain and body else None
             remark = note if isinstance(note, str) and len(note) <= longest else None
-            found.append(Exhibit(record, body_of(body, longest) if document else None, remark))
+            found.append(Evidence(record, body_of(body, longest) if document else None, remark))
         return found
 
     disputes = [
-        Dispute(group[0], exhibits(reviewed.get(group, ())), exhibits(sides)) for group, sides in groups.items()
+        Dispute(group[0], with_bodies(reviewed.get(group, ())), with_bodies(sides)) for group, sides in groups.items()
     ]
-    unbegun = next((work.carrier_id for work in works if work.state == "open"), None)
-    return Case(work_id, disputes, exhibits(risky), unbegun)
+    open_task = next((work.carrier_id for work in works if work.state == "open"), None)
+    return Case(work_id, disputes, with_bodies(risky), open_task)
 
 
 def _has(record: Record, code: str) -> bool:

@@ -1,4 +1,4 @@
-"""A run's graph as shapes for an SVG. The template escapes the text; where things stand depends on no state."""
+"""Turns a run's graph into shapes for an SVG. The template escapes the text. Positions depend on no state."""
 
 import unicodedata
 from collections import Counter, defaultdict, deque
@@ -15,7 +15,7 @@ from ledgerwork.interfaces.console.layout import Link, Point, Route, arrange
 from ledgerwork.interfaces.console.values import visible
 from ledgerwork.projections.read.glimpses import Tally
 
-# Nobody can read more at once. Of a larger graph, the part around one node is drawn.
+# A larger drawing is unreadable, so only the part around one node is drawn.
 MOST_NODES, _MOST_EDGES = 120, 500
 _HEIGHT, _PADDING, _INSET = 46, 14, 40
 # Pixels for a letter: exact for the names, which are set in a fixed width, and generous for the rest.
@@ -33,7 +33,7 @@ class Shape:
     height: float = _HEIGHT
     name: str = ""
     caption: str = ""
-    told: str = ""  # all of it, for a tooltip and a screen reader
+    title: str = ""  # the full text, for a tooltip and a screen reader
     status: str | None = None
     shares: list[tuple[str, float, float]] = field(default_factory=list)  # of its items: tone, left, width
     inside: "Picture | None" = None
@@ -45,7 +45,7 @@ class Arrow:
     fails: bool
     label: str
     label_width: float
-    told: str
+    title: str
     at: Point
 
 
@@ -79,7 +79,7 @@ def _flat(boxes: list[Box]) -> Iterator[Box]:
 
 
 def _near(starts: list[str], boxes: list[Box], edges: list[Edge]) -> set[str]:
-    """As many as can be drawn, spreading from the first of `starts`, each with the maps and loops around it."""
+    """Choose the nodes to draw: breadth first from `starts` up to the limits, with their enclosing maps and loops."""
     owner = {member.id: box.id for box in boxes for member in box.body or ()}
     beside = defaultdict(list)
     for edge in edges:
@@ -100,7 +100,7 @@ def _near(starts: list[str], boxes: list[Box], edges: list[Edge]) -> set[str]:
 
 
 def _needed(edges: list[Edge]) -> list[Edge]:
-    """Without those that say nothing: an unlabelled edge from a node that comes earlier by another way too."""
+    """Drop each unlabelled edge that a longer path already implies."""
     parents: dict[str, list[str]] = defaultdict(list)
     for edge in edges:
         parents[edge.end] += [] if edge.fails else [edge.start]
@@ -139,20 +139,20 @@ class _Drawer:
         elif any(member.id in self.drawn for member in body):
             shape.inside = self.level(body)
             shape.width, shape.height = shape.inside.width + 2 * _PADDING, shape.inside.height + _HEIGHT + _PADDING
-        said = what
+        summary = what
         if tally and counted:
             shape.status = _in_order(tally.statuses)[0][0]
             total, parts = counted.statuses.total(), _in_order(counted.statuses)
-            said = ", ".join(f"{n:,} {words(s)}" if total > 1 else words(s) for s, n in parts)
-            said += f", visit {counted.visits}" * (counted.visits > 1)
+            summary = ", ".join(f"{n:,} {words(s)}" if total > 1 else words(s) for s, n in parts)
+            summary += f", visit {counted.visits}" * (counted.visits > 1)
             left = 0.0
             for status, n in reversed(parts) if total > 1 else ():
                 shape.shares.append((tone(status), round(left, 2), round(100 * n / total, 2)))
                 left += 100 * n / total
-        whole, letters = " · ".join(dict.fromkeys(filter(None, (said, what)))), (shape.width - _INSET) / _SMALL
+        whole, letters = " · ".join(dict.fromkeys(filter(None, (summary, what)))), (shape.width - _INSET) / _SMALL
         shape.name = _fit(name, (shape.width - _INSET) / _NAME)
-        shape.caption = _fit(whole if len(whole) <= letters else said, letters) or "not reached"
-        shape.told = visible(f"{name}: {whole or 'not reached'}")
+        shape.caption = _fit(whole if len(whole) <= letters else summary, letters) or "not reached"
+        shape.title = visible(f"{name}: {whole or 'not reached'}")
         return shape
 
 

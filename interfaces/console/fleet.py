@@ -2,7 +2,6 @@
 
 from fastapi import Response
 
-from ledgerwork.api.authoring.steps import check_choice
 from ledgerwork.core.graphs.policy import ENGINE
 from ledgerwork.interfaces.console.router import Visit, pages
 
@@ -26,18 +25,13 @@ def workers(visit: Visit) -> Response:
 
 @pages.post("/do/pause", "operator")
 def pause(visit: Visit) -> Response:
-    kind, name = _target(visit)
+    kind, name = visit.choice("kind", "queue", "workflow"), visit.field("name")
     changed = visit.client.pause(**{kind: name}, note=visit.note)
     return visit.done(f"The {kind} {name} {'is paused. Running steps finish' if changed else 'was paused already'}.")
 
 
 @pages.post("/do/resume", "operator")
 def resume(visit: Visit) -> Response:
-    kind, name = _target(visit)
+    kind, name = visit.choice("kind", "queue", "workflow"), visit.field("name")
     changed = visit.client.resume(**{kind: name})
     return visit.done(f"The {kind} {name} {'is resumed' if changed else 'was not paused'}.")
-
-
-def _target(visit: Visit) -> tuple[str, str]:
-    check_choice("kind", visit.field("kind"), ("queue", "workflow"))
-    return visit.field("kind"), visit.field("name")

@@ -15,7 +15,7 @@ from ledgerwork.projections.read.filters import choose_ids
 from ledgerwork.projections.read.pages import inbox_key
 from ledgerwork.store.connections.session import Session
 
-_ITEMS_A_PAGE = 25
+_PAGE_SIZE = 25
 _KEY = tuple[paging.Instant, paging.Text, paging.Text, paging.Text, paging.Text, paging.Text, paging.Text]
 
 
@@ -32,7 +32,7 @@ def inbox(visit: Visit) -> Response:
             inbox_key,
             _KEY,
             after or None,
-            _ITEMS_A_PAGE,
+            _PAGE_SIZE,
         )
         loader = visit.service.engine.loader(session)
         return {

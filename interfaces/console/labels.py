@@ -30,7 +30,7 @@ _COMMAND = "`ledgerwork "
 
 
 def tone(word: str | None) -> str:
-    """One of a few colours. It is never the user's text, so it is safe as a class."""
+    """The CSS class that colours a state. It is never the user's text, so it is safe in HTML."""
     return _TONE_OF.get(word or "", "plain")
 
 
@@ -79,7 +79,7 @@ def prose(text: str) -> Markup:
 
 
 def apart(reason: str) -> tuple[str, str]:
-    """What a reason says, and its advice for a terminal, which a button makes needless."""
+    """Split a reason into its explanation and its command-line advice, which a button replaces."""
     before, found, _ = reason.partition(_COMMAND)
     ends = [end.end() for end in re.finditer(r"[.?!] | (?=\($)", before)] if found else []
     return (reason[: ends[-1]].rstrip(), reason[ends[-1] :]) if ends else (reason, "")

@@ -1,7 +1,7 @@
 """A layered layout, from the top down, for boxes of any size. It knows nothing of workflows.
 
-Boxes stand in the even layers. A link has a cell in each layer that it crosses, so that it passes between boxes
-and its label has room. Each layer is put in order, then moved as near to its neighbours as that order allows.
+Boxes go in the even layers. A link gets a cell in each layer that it crosses, so it passes between boxes and
+its label has room. Each layer is sorted, then its cells move as near to their neighbours as that order allows.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -108,14 +108,14 @@ def _chain(start: _Cell, end: _Cell, link: Link) -> list[_Cell]:
 
 
 def _sweeps(layers: list[list[_Cell]]) -> Iterable[tuple[list[_Cell], int]]:
-    """Each layer in turn, down and up again, with the side that has just been seen to."""
+    """Yield the layers down and up again, each with the side (0 above, 1 below) that was just processed."""
     for sweep in range(_SWEEPS):
         for layer in reversed(layers) if sweep % 2 else layers:
             yield layer, sweep % 2
 
 
 def _pull(cell: _Cell, side: int, measure: str) -> float:
-    """The mean of its neighbours on that side. A loose link moves only what nothing else holds."""
+    """The mean `measure` of a cell's neighbours on one side. Loose links count only if it has no others."""
     near = [other for other in cell.near[side] if other.weight == 1]
     if not near and not (cell.height and any(other.weight == 1 for other in cell.near[1 - side])):
         near = cell.near[side]

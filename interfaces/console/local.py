@@ -17,8 +17,8 @@ _USUAL_PORT = 8000
 def serving(client: Client, port: int | None) -> Iterator[str]:
     """Serve on loopback, and give a link that signs its visitor in as the client's identity, as an admin.
 
-    With no port it takes the usual one, or if that is taken, any. Its token is revoked at the end. Nobody
-    ever sees that token, so one that a crash leaves behind opens nothing new.
+    With no port it takes 8000, or any if that is in use. The link's token is revoked at the end. The token
+    is never shown, so one that a crash leaves behind grants no new access.
     """
     app = create_app(client)
     with ExitStack() as stack:

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 from fastapi import Response
 
-from ledgerwork.api.authoring.steps import check_choice
 from ledgerwork.interfaces.console.router import Visit, pages
 from ledgerwork.projections.read import audits
 from ledgerwork.projections.read.schedules import ScheduleInfo, SlotInfo
@@ -29,15 +28,10 @@ def _schedules_page(visit: Visit, found: list[ScheduleInfo], slots: list[SlotInf
 
 
 @pages.post("/do/schedule", "operator")
-def steer_schedule(visit: Visit) -> Response:
+def switch_schedule(visit: Visit) -> Response:
     found = visit.client.schedule(visit.field("name"))
-    info = found.pause() if _action(visit) == "pause" else found.resume()
+    info = found.pause() if visit.choice("action", "pause", "resume") == "pause" else found.resume()
     return visit.done(f"The schedule {info.name} is {info.state}.")
-
-
-def _action(visit: Visit) -> str:
-    check_choice("action", visit.field("action"), ("pause", "resume"))
-    return visit.field("action")
 
 
 @pages.get("/audit", "viewer")

@@ -1,4 +1,4 @@
-"""The templates. Whatever they are given is escaped, and a name that they lack is an error."""
+"""Renders the templates. Every value is escaped, and an undefined name is an error."""
 
 from hashlib import sha256
 from pathlib import Path
@@ -15,7 +15,7 @@ _VERSIONS = {name: sha256(content).hexdigest()[:12] for name, content in ASSETS.
 
 
 def key(*parts: object) -> str:
-    """An element's id, by which a live update knows it again."""
+    """A stable element id, which `live.js` uses to match elements between updates."""
     return "k" + sha256(ascii(parts).encode()).hexdigest()[:16]
 
 

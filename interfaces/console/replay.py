@@ -1,4 +1,4 @@
-"""A run as it was at any event, for the slider. It is the log's own replay, so the chain is verified on the way."""
+"""Replays a run up to any event, for the slider. The replay verifies the hash chain as it goes."""
 
 import threading
 from collections import Counter, OrderedDict
@@ -13,8 +13,8 @@ from ledgerwork.projections.read.glimpses import Tally
 from ledgerwork.projections.read.queries import RunInfo
 from ledgerwork.store import log
 
-# A state is kept every so many events, for the last few runs. They share most of their memory, and moving the
-# slider on a long run costs only the events since the nearest.
+# For the last few runs, a checkpoint is kept every `_STRIDE` events, so moving the slider replays only the events
+# since the nearest one. Checkpoints share most of their memory.
 _STRIDE = 500
 _RUNS_KEPT = 4
 
@@ -23,7 +23,7 @@ _lock = threading.Lock()
 
 
 def state_at(loader: Loader, run: RunInfo, seq: int) -> Replayed:
-    """It stops early, with an error, at an event that cannot be believed."""
+    """The replay stops early, with an error, at an event that does not verify."""
     session, stream = loader.session, RUN + run.id
     name = (session.schema, run.id, run.erased_at is not None)
     with _lock:

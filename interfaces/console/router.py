@@ -1,6 +1,6 @@
-"""How a page is declared, and the order in which a request is checked: sign-in, role, then the form's proof.
+"""Declares the console's pages, and checks each request: sign-in, role, then the form's proof (see `cookies`).
 
-The first two come before anything is read or looked up, so a visitor who lacks them learns nothing.
+Sign-in and role are checked before anything is read, so a visitor who fails them learns nothing.
 """
 
 import logging
@@ -18,6 +18,7 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from ledgerwork.api.authoring.steps import check_choice
 from ledgerwork.api.client.client import Client
 from ledgerwork.core.errors import InvalidValue, LedgerworkError
 from ledgerwork.core.events.tokens import Role
@@ -62,7 +63,6 @@ class Visit:
 
     @property
     def client(self) -> Client:
-        """It acts as the visitor."""
         assert self.principal
         return self.service.client_for(self.principal.identity)
 
@@ -93,6 +93,10 @@ class Visit:
         if len(text) > LONGEST_FIELD:
             raise InvalidValue(f"The {name} has {len(text):,} characters; the console takes {LONGEST_FIELD:,}.")
         return text
+
+    def choice(self, name: str, *choices: str) -> str:
+        check_choice(name, self.field(name), choices)
+        return self.field(name)
 
     @property
     def note(self) -> str | None:
@@ -128,7 +132,7 @@ class Visit:
         return response
 
     def failed(self, error: Exception) -> Response:
-        """What was typed is shown again, so that it is not lost."""
+        """The error page. It shows what was typed again, so that it is not lost."""
         if not isinstance(error, LedgerworkError | HTTPException):
             log.error("%s %r failed.", self.request.method, self.request.scope["path"], exc_info=error)
         problem = as_problem(error)
@@ -142,7 +146,7 @@ Handler = Callable[[Visit], Response]
 
 
 class Pages:
-    """Each names the role that it needs. Only signing in needs none."""
+    """The console's routes. Each names the role that it needs; only signing in needs none."""
 
     def __init__(self) -> None:
         self.router = APIRouter(include_in_schema=False)

@@ -101,7 +101,7 @@ def _in_order(graph: Graph, owner: str | None) -> Iterator[str]:
 
 
 def _present(visit: Visit, session: Session, run: queries.RunInfo, graph: Graph | None, focus: Focus) -> dict[str, Any]:
-    """What only the tables say, and so is left out of a replay."""
+    """The parts that come from the current tables, which a replay leaves out."""
     order = [*map(shown, _in_order(graph, None))] if graph else []
     each = glimpses.WHOLE if focus.node else _STEPS_OF_A_NODE
     statuses = choose("status", visit.wanted("status"), queries.STEP_STATUSES)

@@ -13,8 +13,8 @@ from ledgerwork.interfaces.outlook import run_page
 from ledgerwork.interfaces.paging import Page
 from ledgerwork.projections.read import parts, queries
 
-_RUNS_A_PAGE = 50
-_RUNS_A_RETRY = 1000
+_PAGE_SIZE = 50
+_MOST_RETRIED = 1000
 _PERIODS = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
 
 
@@ -28,13 +28,13 @@ def _matching(visit: Visit, limit: int) -> Page[queries.RunInfo]:
 @pages.get("/runs", "viewer")
 def runs(visit: Visit) -> Response:
     choices = {"statuses": queries.STATUSES, "periods": _PERIODS, "workflows": visit.read(queries.workflow_names)}
-    return visit.page("runs.html", found=_matching(visit, _RUNS_A_PAGE), **choices)
+    return visit.page("runs.html", found=_matching(visit, _PAGE_SIZE), **choices)
 
 
 @pages.get("/find", "viewer")
 def find(visit: Visit) -> Response:
     text = (visit.asked("q") or "").strip()
-    found = visit.read(lambda session: parts.ids_from(session, text, _RUNS_A_PAGE)) if text else []
+    found = visit.read(lambda session: parts.ids_from(session, text, _PAGE_SIZE)) if text else []
     exact = [each for each in found if each[1] == text] or found
     if len(exact) == 1:
         return RedirectResponse(link(exact[0][1], exact[0][0]), 303)
@@ -46,7 +46,7 @@ def preview(visit: Visit) -> Response:
     """It changes nothing: it lists what a retry would do to the chosen runs, or to all that match the filters."""
     more = None
     if visit.field("which") == "matching":
-        found = _matching(visit, _RUNS_A_RETRY)
+        found = _matching(visit, _MOST_RETRIED)
         ids, more = [run.id for run in found.items], found.next
     else:
         ids = _ids(visit)
@@ -63,6 +63,6 @@ def retry_many(visit: Visit) -> Response:
 
 def _ids(visit: Visit) -> list[str]:
     ids = [str(each) for each in visit.form.getlist("run")]
-    if not 1 <= len(ids) <= _RUNS_A_RETRY:
-        raise InvalidValue(f"Tick between 1 and {_RUNS_A_RETRY:,} runs to retry.")
+    if not 1 <= len(ids) <= _MOST_RETRIED:
+        raise InvalidValue(f"Tick between 1 and {_MOST_RETRIED:,} runs to retry.")
     return ids

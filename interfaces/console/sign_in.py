@@ -14,7 +14,7 @@ from ledgerwork.interfaces.console.router import Visit, pages
 
 @dataclass(frozen=True)
 class Invitation:
-    """A code that only this process knows, so the link in a browser's history is useless once it has ended."""
+    """A sign-in code held only in memory, so the link in a browser's history dies with the process."""
 
     code: str
     token_id: str

@@ -1,5 +1,5 @@
-"""A run's facts in the order of the log. An attempt, an effect, a decision and a delivery each get a line of
-their own, since none of them is evidence for another.
+"""A run's timeline, in the order of the log. Attempts, effects, decisions and deliveries get separate rows, since none
+of them is evidence for another.
 """
 
 from collections import defaultdict
@@ -14,7 +14,7 @@ from ledgerwork.interfaces.console.labels import label
 from ledgerwork.projections.read.glimpses import Entry
 from ledgerwork.projections.read.parts import Ending
 
-# By event: the kind of fact, its state in a word, and the rest, with the event's fields in braces.
+# By event type: the row's kind, its state, and a format string over the event's fields.
 _FACTS = {
     "run.started": ("run", "started", "by {actor}"),
     "run.retried": ("run", "retried", "by {actor}"),
@@ -104,16 +104,16 @@ def facts(entries: list[Entry], endings: Mapping[int, Ending], past: RunState | 
 
 
 def _is_echo(entry: Entry) -> bool:
-    """A delivery that its own attempt confirms is one fact, and not two."""
+    """A delivery that its own attempt confirms needs no second row."""
     data = entry.data
     return (entry.type, data.get("role"), data.get("source")) == ("effect.confirmed", "delivery", "attempt")
 
 
 def subject(entry: Entry) -> str:
     data = entry.data
-    if "node" not in data or not data["node"]:
+    if not data.get("node"):
         return str(data.get("topic") or data.get("name") or "")
-    if data.get("role") in ("delivery", "signal"):  # their path is a number, and no place in the graph
+    if data.get("role") in ("delivery", "signal"):  # their path is a counter, not a place in the graph
         return str(data["node"])
     visit = data.get("visit")
     return label(str(data["node"]), str(data.get("path", "")), visit if isinstance(visit, int) else 1)
@@ -138,15 +138,14 @@ def _fact(entry: Entry, ending: Ending | None, past: RunState | None) -> Fact:
         fact.text = f"cost {cost / 1e6:,.4g}" if isinstance(cost, int) else ""
         fact.state = str(data.get("ending"))
     elif entry.type == "attempt.started":
-        fact.kind = _KINDS.get(str(data.get("kind")), kind)
+        role = data.get("role")
+        fact.kind = str(role) if role in ("hook", "validation") else _KINDS.get(str(data.get("kind")), kind)
         fact.text, fact.number = f"on {entry.actor}", data.get("number")
         if ending:
             was_open = past and entry.seq in past.attempts and not past.attempts[entry.seq].outcome
             fact.until, fact.state = ending.at or datetime.now(UTC), "running"
             if ending.outcome and not was_open:
                 fact.state, fact.error = ending.outcome, ending.error
-    if data.get("role") in ("hook", "validation") and entry.type == "attempt.started":
-        fact.kind = str(data["role"])
     if data.get("role") == "delivery":
         fact.kind, fact.state = "delivery", "delivered" if fact.state == "succeeded" else fact.state
     return fact

@@ -1,4 +1,4 @@
-"""Users' JSON on a page: as it is stored, indented, and with nothing in it that cannot be seen."""
+"""Formats users' JSON for a page: indented, and with invisible characters escaped."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _NOT_PLAIN = re.compile(r"[^ -~\n]")
 
 
 def visible(text: str) -> str:
-    """Characters that are invisible, or that turn the text around, as JSON's escapes. The value is the same."""
+    """Write invisible and bidirectional control characters as JSON escapes, which mean the same value."""
 
     def spell(found: re.Match[str]) -> str:
         letter = found[0]
@@ -32,7 +32,7 @@ def one_line(text: str) -> str:
 
 
 def indented(text: str) -> Markup:
-    """Each line is an element, so that what wraps hangs under it, and cannot pass for another field."""
+    """Each line is an element, so a wrapped line is indented and cannot look like another field."""
     try:
         if len(text) > _LONGEST_TO_INDENT:
             return escape(visible(text))

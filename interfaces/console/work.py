@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from fastapi import Response
 
-from ledgerwork.api.authoring.steps import check_choice
 from ledgerwork.core.errors import NotFound, Refused
 from ledgerwork.core.governance import Record
 from ledgerwork.core.governance.index import key
@@ -63,10 +62,10 @@ def work(visit: Visit) -> Response:
 
 
 def _once(problems: list[str], records: Iterable[Record]) -> list[str]:
-    """Each side of a conflict has the same reason, which names them all. It is said once, and of none of them."""
+    """Every side of a conflict has the same reason, so list it once, without any side's prefix."""
     bare = {f"{each.node.type} {each.node.id}: {reason}": reason for each in records for reason in each.reasons}
-    told = Counter(bare.get(problem) for problem in problems)
-    return [*dict.fromkeys(bare[each] if each in bare and told[bare[each]] > 1 else each for each in problems)]
+    counts = Counter(bare.get(problem) for problem in problems)
+    return [*dict.fromkeys(bare[each] if each in bare and counts[bare[each]] > 1 else each for each in problems)]
 
 
 @pages.get("/work/{id:id}/object", "viewer")
@@ -108,8 +107,7 @@ def decline(visit: Visit) -> Response:
 
 @pages.post("/do/work/conclude", "operator")
 def conclude(visit: Visit) -> Response:
-    item, decision = visit.client.work(visit.field("work")), visit.field("decision")
-    check_choice("decision", decision, ("accept", "reject"))
+    item, decision = visit.client.work(visit.field("work")), visit.choice("decision", "accept", "reject")
     if visit.number("objects") != len(item.show().objects):
         raise Refused(f"The work {item.id!r} has new evidence since the page was shown. Nothing was done.")
     if decision == "accept":

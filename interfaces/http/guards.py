@@ -1,4 +1,4 @@
-"""What happens to every request before it is routed: a bound on its body, and slashes in ids kept as text."""
+"""Middleware that runs before routing: it limits the body's size, and keeps slashes in ids encoded."""
 
 from urllib.parse import quote, unquote
 

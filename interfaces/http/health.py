@@ -1,4 +1,4 @@
-"""For machines that watch the server: `/healthz`, which needs no token, and `/metrics`, which needs a viewer's."""
+"""Routes for monitoring: `/healthz` needs no token, and `/metrics` needs a viewer's."""
 
 import asyncio
 

@@ -31,11 +31,11 @@ def add_mcp(app: FastAPI) -> None:
     # The check of the Host header guards servers that take no token, and would refuse a proxy's name.
     unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
     served = server.streamable_http_app(json_response=True, stateless_http=True, transport_security=unchecked)
-    app.router.routes.append(Route("/mcp", _Admitting(served), methods=["POST"]))
+    app.router.routes.append(Route("/mcp", _TokenCheck(served), methods=["POST"]))
     app.router.lifespan_context = lambda _: server.session_manager.run()
 
 
-class _Admitting:
+class _TokenCheck:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

@@ -17,6 +17,8 @@ from ledgerwork.core.names import shorten, well_formed
 log = logging.getLogger("ledgerwork.server")
 
 MEDIA_TYPE = "application/problem+json"
+# Python has renamed these statuses, and a code must not change with its version.
+_CODES = {413: "too_large", 422: "invalid_value"}
 _LONGEST_DETAIL = 2000
 _MISTAKES_LISTED = 5
 # The first class that matches decides.
@@ -28,7 +30,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.DatabaseUnavailable: 503,
     errors.SchemaError: 503,
 }
-# Our own messages name the database's address, which is no caller's business.
+# Our own messages name the database's address, which callers must not see.
 _UNAVAILABLE = "The database is not available. A change that was asked for may or may not have been made."
 _UNEXPECTED = "The server failed. Its log says why."
 
@@ -51,10 +53,6 @@ class Problem(HTTPException):
         status = self.status_code
         fields = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
         return ExactResponse(fields | {"code": self.code, "detail": self.detail}, status, self.headers, MEDIA_TYPE)
-
-
-# Python has renamed these, and a code must not change with its version.
-_CODES = {413: "too_large", 422: "invalid_value"}
 
 
 def as_problem(error: Exception) -> Problem:

@@ -1,4 +1,4 @@
-"""Serving an app on a thread of its own, which leaves signals to the main thread."""
+"""Serves an app on its own thread, which leaves signals to the main thread."""
 
 import socket
 import threading
@@ -26,7 +26,7 @@ class Running:
 
 @contextmanager
 def running(app: FastAPI, host: str = "127.0.0.1", port: int = 0) -> Iterator[Running]:
-    """Connections are taken from the start of the block. At its end, requests in hand get time to finish."""
+    """Serve during the block. At its end, requests in progress get time to finish."""
     # No access log: a sign-in link has its secret in the URL.
     # No loop of uvicorn's choosing: under `dev`, that would replace the app's event loop policy.
     config = uvicorn.Config(
@@ -56,6 +56,6 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError) as error:
         raise InvalidValue(f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port.") from None
-    # Connections inherit it. Without it, a body waits for its headers to be acknowledged.
+    # Connections inherit TCP_NODELAY. Without it, a body waits for its headers' ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -36,7 +36,7 @@ class Service:
     def client_for(self, identity: str) -> Client:
         """A client that acts as this identity, on the shared pool and cache. It needs no closing.
 
-        It signs nothing: the server's own key does not speak for its callers.
+        It signs nothing: the server's own key must not sign for its callers.
         """
         client = copy(self.client)
         client.identity, client._engine, client._signer = identity, self.engine.acting_as(identity), None
@@ -44,7 +44,7 @@ class Service:
         return client
 
     def admit(self, authorization: str | None, role: Role | None) -> Principal:
-        """Whose bearer token this header holds. Raises 401, or 403 if it lacks the role."""
+        """The holder of the header's bearer token. Raises 401, or 403 if it lacks the role."""
         scheme, _, token = (authorization or "").partition(" ")
         principal = self.authenticate(token.strip()) if scheme.lower() == "bearer" else None
         if principal is None:
@@ -60,7 +60,7 @@ class Service:
 
 
 def require(principal: Principal, role: Role) -> None:
-    """Raise 403 unless the principal has the role. Do so before looking anything up, so that nothing is learned."""
+    """Raise 403 unless the principal has the role. Call it before any lookup, so that nothing leaks."""
     if not principal.may(role):
         raise Problem(403, f"This needs the role {role}, and the token's role is {principal.role}.")
 

@@ -1,4 +1,4 @@
-"""The MCP server. Whoever starts or admits the agent says who it is: no tool takes an identity or a role."""
+"""The MCP server. The agent's identity comes from the command line or its token, never from a tool's arguments."""
 
 import functools
 import inspect

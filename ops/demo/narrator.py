@@ -1,4 +1,4 @@
-"""Telling the story. Events, statuses and balances are read from the tables and the provider as they are told."""
+"""Prints the demo. Events, statuses and balances are read from the tables and the provider."""
 
 from collections.abc import Callable
 
@@ -74,8 +74,8 @@ class Narrator:
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False)
         self._console.width = min(self._console.width, _WIDEST)
-        self._told: dict[str, int] = {}
-        self._told_objects: set[str] = set()
+        self._printed: dict[str, int] = {}
+        self._printed_objects: set[str] = set()
         self.verdicts: dict[str, tuple[str, str]] = {}
 
     def heading(self, title: str) -> None:
@@ -96,9 +96,9 @@ class Narrator:
         self._labelled(Text(label, "bold"), Text(text))
 
     def events(self, run: Run) -> None:
-        """Tell the events that the run's history has gained since it was last told."""
+        """Print the run's events since the last call."""
         history = run.history()
-        for event in history[self._told.get(run.id, 0) :]:
+        for event in history[self._printed.get(run.id, 0) :]:
             colour, meaning = _MEANINGS.get(event.type, ("", lambda _: None))
             if text := meaning(event):
                 seconds = (event.at - history[0].at).total_seconds()
@@ -106,7 +106,7 @@ class Narrator:
                     (f"{event.actor:<10}", "cyan"), f"{event.data.get('node', 'run'):<8}", (text, colour)
                 )
                 self._labelled(Text(f"{seconds:5.2f} s", "dim"), line)
-        self._told[run.id] = len(history)
+        self._printed[run.id] = len(history)
 
     def verdict(self, stage: Stage, run: Run, status: str, standing: str, ledger: list[int]) -> None:
         """Show how the run and the provider's ledger stand, and fail the demo unless that is as given."""
@@ -122,11 +122,11 @@ class Narrator:
         self.verdicts[run.id] = (status, standing)
 
     def objects(self, stage: Stage, work_id: str) -> None:
-        """Tell the objects that the work item has gained since it was last told, as they stand now."""
+        """Print the work item's objects since the last call, with their current standing."""
         story = stage.client.work(work_id).show()
         for each in story.objects:
-            if each.digest not in self._told_objects:
-                self._told_objects.add(each.digest)
+            if each.digest not in self._printed_objects:
+                self._printed_objects.add(each.digest)
                 line = Text.assemble(f"{each.type:<12}", _gist(each, story.bodies[each.digest]))
                 if each.standing != "valid":
                     line += Text.assemble("  ", _standing(each.standing))

@@ -10,7 +10,7 @@ from ledgerwork.store.diagnostics import health
 
 
 def play() -> None:
-    """Raises `NotAsTold` if anything turns out otherwise than a scene says."""
+    """Raises `DemoFailed` if a scene does not go as expected."""
     started, tell = time.monotonic(), Narrator()
     tell.heading("Ledgerwork: durable workflows that never guess")
     tell.say(

@@ -1,4 +1,4 @@
-"""A payment provider with a ledger of its own, on the loopback interface, and with faults to order.
+"""A payment provider with a ledger of its own, on the loopback interface, and with faults on demand.
 
 It does not deduplicate charges: if Ledgerwork asked twice, the ledger would show it.
 """
@@ -32,7 +32,7 @@ class _Server(ThreadingMixIn, SimpleXMLRPCServer):
     daemon_threads = True
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """The demo kills callers on purpose, so an answer that cannot be sent is no news."""
+        """The demo kills callers on purpose, so an answer that cannot be sent is expected."""
 
 
 class Provider:
@@ -49,10 +49,10 @@ class Provider:
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     def charge(self, order: str, cents: int, key: str) -> str:
-        self._pass(order, "before_charging")
+        self._hold(order, "before_charging")
         with self._lock:
             entry = self._book("ch", order, key, cents)
-        self._pass(order, "after_charging")
+        self._hold(order, "after_charging")
         self._answer(order)
         return entry.id
 
@@ -84,7 +84,7 @@ class Provider:
         self._ledger[order].append(entry)
         return entry
 
-    def _pass(self, order: str, moment: Moment) -> None:
+    def _hold(self, order: str, moment: Moment) -> None:
         if stall := self._stalls.pop((order, moment), None):
             stall.reached.set()
             stall.released.wait()

@@ -1,4 +1,4 @@
-"""What scenes play on: a throwaway database, the provider, and worker processes. All of it ends with the demo."""
+"""The demo's throwaway database, payment provider and worker processes."""
 
 import os
 import subprocess
@@ -30,40 +30,40 @@ _WORKERS = 2
 _PATIENCE_SECONDS = 60
 
 
-class NotAsTold(LedgerworkError):
-    """What happened is not what the demo says."""
+class DemoFailed(LedgerworkError):
+    """A scene did not go as expected."""
 
 
-def expect(what: str, found: object, told: object) -> None:
-    if found != told:
-        raise NotAsTold(f"The demo failed: {what} should be {told!r}, and is {found!r}.")
+def expect(what: str, found: object, expected: object) -> None:
+    if found != expected:
+        raise DemoFailed(f"The demo failed: {what} should be {expected!r}, and is {found!r}.")
 
 
 class Stage:
     def __init__(self, folder: Path, url: str, client: Client, provider: Provider) -> None:
         self.client, self.engine, self.provider = client, client._engine, provider
         self.workers: dict[str, subprocess.Popen[bytes]] = {}
-        self._folder, self._url, self._hired = folder, url, 0
-        self._cast: dict[str, Client] = {}
+        self._folder, self._url, self._spawned = folder, url, 0
+        self._clients: dict[str, Client] = {}
         self._environment = os.environ | {URL_VARIABLE: url, shop.PROVIDER_VARIABLE: provider.url}
 
     def order(self, number: int, cents: int, country: str = "NL") -> Run:
         return self.client.start("order", {"cents": cents, "country": country}, id=f"order-{number}")
 
     def client_as(self, identity: str) -> Client:
-        if identity not in self._cast:
-            self._cast[identity] = Client(self._url, identity)
-        return self._cast[identity]
+        if identity not in self._clients:
+            self._clients[identity] = Client(self._url, identity)
+        return self._clients[identity]
 
     def staff(self) -> None:
         """Replace the workers that were killed, and wait until all are alive."""
         while len(self.workers) < _WORKERS:
-            self._hire()
+            self._spawn()
         self.until("the workers to start", lambda: self.workers.keys() <= {*self.engine.read(health.live_workers)})
 
-    def _hire(self) -> None:
-        self._hired += 1
-        name = f"worker-{self._hired}"
+    def _spawn(self) -> None:
+        self._spawned += 1
+        name = f"worker-{self._spawned}"
         command = [sys.executable, "-m", "ledgerwork", "worker", f"{shop.__name__}:app"]
         with signals.deferred(), (self._folder / f"{name}.log").open("w") as log:
             self.workers[name] = subprocess.Popen(
@@ -84,10 +84,10 @@ class Stage:
         self.workers[name].wait()
         del self.workers[name]
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         for name in list(self.workers):
             self.kill(name)
-        for client in self._cast.values():
+        for client in self._clients.values():
             client.close()
 
     def until(self, what: str, check: Callable[[], T | None]) -> T:
@@ -97,9 +97,9 @@ class Stage:
             for name, process in self.workers.items():
                 if process.poll() is not None:
                     said = (self._folder / f"{name}.log").read_text(errors="replace").strip().rpartition("\n")[2]
-                    raise NotAsTold(f"The demo failed: {name} ended by itself, with code {process.returncode}. {said}")
+                    raise DemoFailed(f"The demo failed: {name} ended by itself, with code {process.returncode}. {said}")
             if time.monotonic() > deadline:
-                raise NotAsTold(f"The demo failed: it waited {_PATIENCE_SECONDS} s for {what}.")
+                raise DemoFailed(f"The demo failed: it waited {_PATIENCE_SECONDS} s for {what}.")
             time.sleep(0.05)
         return found
 
@@ -123,7 +123,7 @@ def set_stage() -> Iterator[Stage]:
             provider = Provider()
             stack.callback(provider.close)
             stage = Stage(folder, url, stack.enter_context(Client(url, "demo")), provider)
-            stack.callback(stage.dismiss)
+            stack.callback(stage.close)
         install(stage.engine.database, stage.client.identity)
         register(stage.engine, shop.app, take_back=True)
         yield stage

@@ -1,4 +1,4 @@
-"""What a check gives. A problem puts runs at risk or holds them up; a note is worth knowing."""
+"""The result of a check. A problem puts runs at risk or holds them up; a note is worth knowing."""
 
 from dataclasses import dataclass
 from typing import Literal

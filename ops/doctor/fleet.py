@@ -40,9 +40,9 @@ def pauses(name: str, session: Session) -> Check:
 
 def limits(name: str, session: Session) -> Check:
     if runs := permits.stranded(session):
-        detail = f"These wait under a limit for a turn that will not come: {some(runs)}."
+        detail = f"These wait for a permit that will never be granted: {some(runs)}."
         return Check(name, "problem", detail, "Run `ledgerwork rebuild`.")
-    return Check(name, "ok", "Whatever waits under a limit will get its turn.")
+    return Check(name, "ok", "No request for a permit is stranded.")
 
 
 def outbox(lag_seconds: float, name: str, session: Session) -> Check:

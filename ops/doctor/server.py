@@ -1,4 +1,4 @@
-"""Checks of the server and the way to it, which need none of our tables."""
+"""Checks of the server and the connection. They need none of our tables."""
 
 from ledgerwork.migrations.runner import OLDEST_POSTGRES
 from ledgerwork.ops.doctor.checks import MOST_NAMED, Check, some
@@ -6,7 +6,7 @@ from ledgerwork.store.connections.database import OwnSession
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.diagnostics import health, server
 
-# For a holder whose age in seconds cannot be seen.
+# The age limit for what holds vacuum back, if its age in seconds is unknown.
 _MOST_TRANSACTIONS = 100_000
 _FULLEST = 0.9
 _DURABILITY = {
@@ -79,7 +79,7 @@ def connections(name: str, session: Session) -> Check:
 
 
 def transactions(oldest_seconds: float, name: str, session: Session) -> Check:
-    """Those that hold vacuum back are left to `vacuum`."""
+    """Idle transactions with a snapshot are left to `vacuum`."""
     idle = server.idle_transactions(session, oldest_seconds)
     if not idle:
         return Check(name, "ok", "None has been left open without a snapshot.")

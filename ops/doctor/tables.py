@@ -8,7 +8,7 @@ from ledgerwork.store.schema import revision as schema
 from ledgerwork.store.schema import roles
 
 # Autovacuum starts on the queue at 10,000 dead rows, but looks only once a minute, in which a busy
-# fleet leaves several hundred thousand. So the lower bound holds only if it has not come for a while.
+# fleet leaves several hundred thousand. So the lower limit applies only if it has not run lately.
 _MOST_DEAD_ROWS = 1_000_000
 _MOST_NEGLECTED_ROWS = 100_000
 _NEGLECT_SECONDS = 300

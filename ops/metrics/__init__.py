@@ -28,7 +28,7 @@ _RETRY_SECONDS = 0.2  # enough to replace a connection that has died since the l
 
 
 def settings() -> str:
-    """For each statement, which is a transaction of its own, so that none holds vacuum back."""
+    """Each statement runs in its own short transaction with these settings, so none holds vacuum back."""
     timeout_ms = _TIMEOUT_SECONDS * 1000
     return f"{by_key(timeout_ms)} SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {timeout_ms};"
 
@@ -52,7 +52,7 @@ def _queues(session: Session) -> Iterator[Metric]:
 
 
 def _flow(session: Session) -> Iterator[Metric]:
-    yield _gauge("limited_steps", "Steps and runs that wait for their turn under a limit.", gauges.limited(session))
+    yield _gauge("limited_steps", "Steps and runs that wait for a permit.", gauges.limited(session))
     paused = GaugeMetricFamily("ledgerwork_paused_seconds", "Since it was paused.")
     for pause in gauges.pauses(session):
         paused.add_sample(paused.name, {pause.kind: pause.name}, pause.seconds)
@@ -87,7 +87,7 @@ MEASURES: list[Measure] = [_installation, _queues, _flow, _outbox, _inbox, _sche
 
 
 class FleetCollector(Collector):
-    """However many scrape it, it reads once in five seconds at most, on one connection of its own. It never raises."""
+    """Reads the gauges at most once in five seconds, on its own connection. It never raises."""
 
     def __init__(self, database: Database, more: Iterable[Measure] = ()) -> None:
         self._database = Database(database.address, 1, Bounds(_TIMEOUT_SECONDS + 1, settings=settings()))

@@ -40,7 +40,7 @@ def _gauge(name: str, help: str, rows: channel_metrics.Rows, column: int) -> Met
 
 
 def _percentiles(name: str, help: str, rows: channel_metrics.Rows) -> Metric:
-    """Prometheus keeps the label `quantile` for summaries. These are none: they have no count that only grows."""
+    """Prometheus reserves the label `quantile` for summaries, and these are gauges."""
     family = _family(name, help, "percentile")
     for row in rows:
         values: Sequence[float] = row[1] or ()

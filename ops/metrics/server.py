@@ -46,10 +46,10 @@ def monitoring(host: str, port: int, metrics: CollectorRegistry, probes: Mapping
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        server_bind = TCPServer.server_bind  # which looks no name up
+        server_bind = TCPServer.server_bind  # skips the host name lookup
 
         def handle_error(self, request: object, client_address: object) -> None:
-            if not isinstance(sys.exception(), OSError):  # a caller that hangs up is no news
+            if not isinstance(sys.exception(), OSError):  # a caller that hangs up is no error
                 log.exception("A request for metrics or health failed.")
 
     if not host:  # most likely a shell variable that is not set, and it would mean every interface

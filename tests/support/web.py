@@ -34,5 +34,5 @@ class Web:
 
     def close(self):
         self._ending.close()
-        self.app.state.reception.close()
+        self.app.state.receiver.close()
         self.service.probe.close()

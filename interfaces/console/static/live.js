@@ -44,7 +44,7 @@ function detach(node) {
   return next;
 }
 
-// Things to decide never move or change under the reader: new ones come last, and settled ones are dimmed.
+// Cards never move or change while someone reads them: new ones come last, and settled ones are dimmed.
 function append(old, fresh) {
   const open = new Set([...fresh.children].map((card) => card.id));
   for (const card of old.children) card.inert = !open.delete(card.id);

@@ -8,5 +8,5 @@ from ledgerwork.interfaces.http.api.description import describe
 
 def add_api(app: FastAPI) -> None:
     for module in (runs, run_parts, actions, work, authority, fleet, maintenance, remote):
-        app.router.routes += module.routes.router.routes  # they are whole, and including them would build each again
+        app.router.routes += module.routes.router.routes  # `include_router` would build each route again
     describe(app)

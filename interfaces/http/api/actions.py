@@ -1,4 +1,4 @@
-"""Acting on runs, and the inbox that says which need it. Each action has committed when it is answered."""
+"""Routes that act on runs, and the inbox. Each action commits before its response is sent."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -10,7 +10,7 @@ from ledgerwork.api.context import NOT_DONE, Ruling
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.engine.operations.retry import Retried
 from ledgerwork.interfaces.http.api.common import After, Limit, TheRun
-from ledgerwork.interfaces.http.api.router import Acting, Body, Routes
+from ledgerwork.interfaces.http.api.router import AsCaller, Body, Routes
 from ledgerwork.interfaces.http.api.runs import MOST_RUNS
 from ledgerwork.interfaces.paging import Instant, Page, Text, page
 from ledgerwork.projections.read import pages
@@ -18,7 +18,7 @@ from ledgerwork.projections.read.queries import InboxItem, RunInfo
 
 routes = Routes("acting on runs")
 
-# A node, with the path of an item, a round or an inner step. Bounded, since a near miss is searched for.
+# A node, with the path of an item, a round or an inner step. Bounded, since errors search for similar names.
 Node = Annotated[str, Field(max_length=2000)]
 
 
@@ -98,7 +98,7 @@ class Redelivered:
 
 
 @routes.get("/inbox", "viewer")
-def list_inbox(client: Acting, after: After = None, limit: Limit = 100) -> Page[InboxItem]:
+def list_inbox(client: AsCaller, after: After = None, limit: Limit = 100) -> Page[InboxItem]:
     """All that needs a person, oldest first."""
     return page(
         lambda key, count: client._engine.read(lambda session: pages.inbox(session, key, count)),
@@ -123,7 +123,7 @@ def retry_run(run: TheRun, given: Retry | None = None) -> RunInfo:
 
 
 @routes.post("/batches/retry", "operator")
-def retry_runs(client: Acting, given: RetryMany) -> RetriedMany:
+def retry_runs(client: AsCaller, given: RetryMany) -> RetriedMany:
     """Retry each run that can be, and say for each whether it was."""
     return RetriedMany(client.retry_many(**dict(given)))
 
@@ -165,13 +165,13 @@ def reject_request(run: TheRun, given: Decide | None = None) -> RunInfo:
 
 
 @routes.post("/deliveries/{delivery_id:id}/redeliver", "operator")
-def redeliver(client: Acting, delivery_id: str) -> Redelivered:
+def redeliver(client: AsCaller, delivery_id: str) -> Redelivered:
     """Send a failed or unknown delivery again, under the same idempotency key."""
     client.redeliver(delivery_id)
     return Redelivered(delivery_id)
 
 
 @routes.post("/acknowledgements", "admin")
-def acknowledge(client: Acting, given: Acknowledge) -> Acknowledged:
+def acknowledge(client: AsCaller, given: Acknowledge) -> Acknowledged:
     """Say that a quarantined stream has been dealt with. It leaves the inbox, and stays quarantined."""
     return Acknowledged(client.acknowledge(**dict(given)))

@@ -1,6 +1,5 @@
-"""Who may do what: tokens, governance roles, the profile, and evidence that speaks for others."""
+"""Routes for tokens, governance roles, the profile, and ingested evidence."""
 
-import binascii
 from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -16,7 +15,7 @@ from ledgerwork.core.governance.sources import storable_id
 from ledgerwork.engine.operations import tokens
 from ledgerwork.engine.operations.tokens import Principal, TokenInfo
 from ledgerwork.interfaces.http.api.common import After, Limit
-from ledgerwork.interfaces.http.api.router import Acting, Body, Caller, Routes
+from ledgerwork.interfaces.http.api.router import AsCaller, Body, Caller, Routes
 from ledgerwork.interfaces.http.api.work import Judged, judged
 from ledgerwork.interfaces.paging import Number, Page, Text, page
 from ledgerwork.projections import evidence
@@ -98,52 +97,52 @@ def show_caller(caller: Caller) -> Principal:
 
 
 @routes.get("/tokens", "admin")
-def list_tokens(client: Acting, after: After = None, limit: Limit = 100) -> Page[TokenInfo]:
+def list_tokens(client: AsCaller, after: After = None, limit: Limit = 100) -> Page[TokenInfo]:
     """By id, the expired and the revoked too."""
     return page(lambda key, count: tokens.listed(client._engine, key or "", count), lambda t: t.id, Text, after, limit)
 
 
 @routes.post("/tokens", "admin", 201)
-def create_token(client: Acting, given: NewToken) -> CreatedToken:
+def create_token(client: AsCaller, given: NewToken) -> CreatedToken:
     """Make a token. Only its hash is stored, so it cannot be had again."""
     text, info = tokens.create(client._engine, **dict(given))
     return CreatedToken(**vars(info), token=text)
 
 
 @routes.post("/tokens/{token_id:id}/revoke", "admin")
-def revoke_token(client: Acting, token_id: str) -> TokenInfo:
+def revoke_token(client: AsCaller, token_id: str) -> TokenInfo:
     """End a token, from the next request on."""
     return tokens.revoke(client._engine, token_id)
 
 
 @routes.post("/grants", "admin", 201)
-def grant_role(client: Acting, given: Grant) -> Judged:
+def grant_role(client: AsCaller, given: Grant) -> Judged:
     """Give a governance role. It counts only if the profile lets the caller grant."""
     return judged(client.grant(**dict(given)))
 
 
 @routes.post("/revocations", "admin", 201)
-def revoke_role(client: Acting, given: Holder) -> Judged:
+def revoke_role(client: AsCaller, given: Holder) -> Judged:
     """Take a governance role away. It counts only if the profile lets the caller grant."""
     return judged(client.revoke(**dict(given)))
 
 
 @routes.get("/profile", "viewer")
-def show_profile(client: Acting) -> CurrentProfile:
+def show_profile(client: AsCaller) -> CurrentProfile:
     """The rules that evidence is judged by."""
     profile = client.profile()
     return CurrentProfile(profile.digest, profile.document)
 
 
 @routes.put("/profile", "admin")
-def set_profile(client: Acting, given: NewProfile) -> ProfileSet:
+def set_profile(client: AsCaller, given: NewProfile) -> ProfileSet:
     """Replace the profile, and judge all evidence again."""
     profile = Profile.from_json(payloads.encode(given.profile, "profile", client._engine.limits))
     return ProfileSet(profile.digest, client.set_profile(profile))
 
 
 @routes.get("/sources", "viewer")
-def list_sources(client: Acting, prefix: str = "", after: After = None, limit: Limit = 100) -> Page[StoredSource]:
+def list_sources(client: AsCaller, prefix: str = "", after: After = None, limit: Limit = 100) -> Page[StoredSource]:
     """The exact bytes of the evidence whose source ids start with `prefix`, oldest first."""
 
     def read(session: Session, last: int, count: int) -> list[StoredSource]:
@@ -161,7 +160,7 @@ def list_sources(client: Acting, prefix: str = "", after: After = None, limit: L
 
 
 @routes.post("/sources", "admin")
-def ingest(client: Acting, given: Ingest) -> Ingested:
+def ingest(client: AsCaller, given: Ingest) -> Ingested:
     """Keep the exact bytes of each source, and judge them. They may name any creator."""
     return client.ingest([(source.id, _bytes(source)) for source in given.sources])
 
@@ -169,12 +168,12 @@ def ingest(client: Acting, given: Ingest) -> Ingested:
 def _bytes(source: NewSource) -> bytes:
     try:
         return b64decode(source.data, validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise InvalidValue(f"The data of the source {source.id!r} is not base64.") from None
 
 
 @routes.delete("/dispatchers/{role:id}", "admin")
-def stop_dispatch(client: Acting, role: str) -> Stopped:
+def stop_dispatch(client: AsCaller, role: str) -> Stopped:
     """Start no more runs for this role's tasks, until `ledgerwork register` says so again."""
     client.stop_dispatch(role)
     return Stopped(role)

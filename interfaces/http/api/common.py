@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, WithJsonSchema
 from ledgerwork.api.client.runs import Run
 from ledgerwork.core.durations import read_ms
 from ledgerwork.engine.operations import tokens
-from ledgerwork.interfaces.http.api.router import Acting
+from ledgerwork.interfaces.http.api.router import AsCaller
 from ledgerwork.interfaces.http.service import service_of
 from ledgerwork.projections.read.queries import STANDINGS, STATUSES
 
@@ -25,7 +25,7 @@ Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on the p
 
 
 def _filter(usual: tuple[str, ...] = ()) -> WithJsonSchema:
-    """A filter takes one value or several, and the route itself says which it does not know."""
+    """The schema of a filter, which takes one value or several. The route itself rejects unknown ones."""
     one: list[dict[str, Any]] = [{"type": "string", "enum": list(usual)}] if usual else []
     one += [{"type": "string"}]
     return WithJsonSchema({"anyOf": [*one, {"type": "array", "items": {"anyOf": one}}, {"type": "null"}]})
@@ -47,15 +47,15 @@ def _in_seconds(value: object) -> object:
 OR_DURATION = BeforeValidator(_in_seconds)
 
 
-def _run(client: Acting, run_id: str) -> Run:
+def _run(client: AsCaller, run_id: str) -> Run:
     return client.run(run_id)
 
 
 TheRun = Annotated[Run, Depends(_run)]
 
 
-async def looks(request: Request, seconds: float) -> AsyncIterator[None]:
-    """Yield at once, and then after each pause, which holds no thread and no connection.
+async def polls(request: Request, seconds: float) -> AsyncIterator[None]:
+    """Drive a long poll: yield at once, and after each pause. A pause holds no thread or connection.
 
     It ends when the time is up, the server stops, the caller hangs up or the token stops working.
     """

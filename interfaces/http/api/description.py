@@ -1,4 +1,4 @@
-"""The OpenAPI document: what FastAPI derives from the routes, with our tokens and problems in place of its own."""
+"""The OpenAPI document: FastAPI's, with our bearer tokens and RFC 9457 errors added."""
 
 from functools import cache
 from typing import Any

@@ -1,9 +1,9 @@
-"""Queues, workers and versions, and pausing."""
+"""Routes for queues, workers, versions and pauses."""
 
 from dataclasses import dataclass
 
 from ledgerwork.interfaces.http.api.common import After, Limit
-from ledgerwork.interfaces.http.api.router import Acting, Body, Routes
+from ledgerwork.interfaces.http.api.router import AsCaller, Body, Routes
 from ledgerwork.interfaces.paging import Page, Text, page_of
 from ledgerwork.projections.read.fleet import PauseInfo, QueueInfo, WorkerInfo
 from ledgerwork.projections.read.versions import StepVersion, WorkflowVersion
@@ -41,37 +41,37 @@ class VersionsInUse:
 
 
 @routes.get("/queues", "viewer")
-def list_queues(client: Acting, after: After = None, limit: Limit = 100) -> Page[QueueInfo]:
+def list_queues(client: AsCaller, after: After = None, limit: Limit = 100) -> Page[QueueInfo]:
     """By name, each with its depth and age, and whether it is paused."""
     return page_of(client.queues(), lambda queue: queue.name, Text, after, limit)
 
 
 @routes.get("/workers", "viewer")
-def list_workers(client: Acting, after: After = None, limit: Limit = 100) -> Page[WorkerInfo]:
+def list_workers(client: AsCaller, after: After = None, limit: Limit = 100) -> Page[WorkerInfo]:
     """By name: those that are alive, and those that died within the last hour."""
     return page_of(client.workers(), lambda worker: (worker.name, worker.id), tuple[Text, Text], after, limit)
 
 
 @routes.get("/versions", "viewer")
-def show_versions(client: Acting) -> VersionsInUse:
+def show_versions(client: AsCaller) -> VersionsInUse:
     """Which versions of workflows and steps have runs in flight, and which workers have them."""
     found = client.versions()
     return VersionsInUse(found.workflows, found.steps, found.missing)
 
 
 @routes.get("/pauses", "viewer")
-def list_pauses(client: Acting, after: After = None, limit: Limit = 100) -> Page[PauseInfo]:
+def list_pauses(client: AsCaller, after: After = None, limit: Limit = 100) -> Page[PauseInfo]:
     """What is paused now, by whom, and since when."""
     return page_of(client.pauses(), lambda pause: (pause.kind, pause.name), tuple[Text, Text], after, limit)
 
 
 @routes.post("/pause", "operator")
-def pause(client: Acting, given: Pause) -> Changed:
+def pause(client: AsCaller, given: Pause) -> Changed:
     """Start no more steps of a queue or a workflow. Running steps finish, and runs can still be started."""
     return Changed(client.pause(**dict(given)))
 
 
 @routes.post("/resume", "operator")
-def resume(client: Acting, given: Resume) -> Changed:
+def resume(client: AsCaller, given: Resume) -> Changed:
     """Let its steps start again."""
     return Changed(client.resume(**dict(given)))

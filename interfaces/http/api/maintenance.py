@@ -1,4 +1,4 @@
-"""Schedules, and erasing values."""
+"""Routes for schedules and erasure."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -6,7 +6,7 @@ from datetime import datetime
 from ledgerwork.engine.operations.backfill import Backfilled
 from ledgerwork.engine.operations.retention import Erasure
 from ledgerwork.interfaces.http.api.common import After, Limit
-from ledgerwork.interfaces.http.api.router import Acting, Body, Routes
+from ledgerwork.interfaces.http.api.router import AsCaller, Body, Routes
 from ledgerwork.interfaces.paging import Instant, Page, Text, page, page_of
 from ledgerwork.projections.read import pages
 from ledgerwork.projections.read.schedules import ScheduleInfo, SlotInfo
@@ -21,17 +21,17 @@ class Backfill(Body):
     dry_run: bool = False
 
 
-class Erasing(Body):
+class _Options(Body):
     dry_run: bool = False
     force: bool = False
     """Give up on failed deliveries and late signals, which otherwise keep a run's values."""
 
 
-class Erase(Erasing):
+class Erase(_Options):
     subject: str
 
 
-class Prune(Erasing):
+class Prune(_Options):
     older_than: str
     """A duration, such as `90d`. It needs its unit."""
 
@@ -47,19 +47,19 @@ class Slots:
 
 
 @routes.get("/schedules", "viewer")
-def list_schedules(client: Acting, after: After = None, limit: Limit = 100) -> Page[ScheduleInfo]:
+def list_schedules(client: AsCaller, after: After = None, limit: Limit = 100) -> Page[ScheduleInfo]:
     """By name, the paused and the removed too."""
     return page_of(client.schedules(), lambda schedule: schedule.name, Text, after, limit)
 
 
 @routes.get("/schedules/{name:id}", "viewer")
-def show_schedule(client: Acting, name: str) -> ScheduleInfo:
+def show_schedule(client: AsCaller, name: str) -> ScheduleInfo:
     """Its terms, its state, and its last and next slots."""
     return client.schedule(name).info()
 
 
 @routes.get("/schedules/{name:id}/slots", "viewer")
-def list_slots(client: Acting, name: str, after: After = None, limit: Limit = 100) -> Page[SlotInfo]:
+def list_slots(client: AsCaller, name: str, after: After = None, limit: Limit = 100) -> Page[SlotInfo]:
     """What became of its slots, newest first."""
     name = client.schedule(name).info().name
     return page(
@@ -72,48 +72,48 @@ def list_slots(client: Acting, name: str, after: After = None, limit: Limit = 10
 
 
 @routes.get("/schedules/{name:id}/missed", "viewer")
-def list_missed_slots(client: Acting, name: str, after: After = None, limit: Limit = 100) -> Page[datetime]:
+def list_missed_slots(client: AsCaller, name: str, after: After = None, limit: Limit = 100) -> Page[datetime]:
     """The slots that were missed and still have no run, oldest first."""
     return page_of(client.schedule(name).missed(), lambda slot: slot, Instant, after, limit)
 
 
 @routes.post("/schedules/{name:id}/dismiss", "operator")
-def dismiss_missed_slots(client: Acting, name: str) -> Dismissed:
+def dismiss_missed_slots(client: AsCaller, name: str) -> Dismissed:
     """Record that the missed slots need no run."""
     return Dismissed(client.schedule(name).dismiss())
 
 
 @routes.post("/schedules/{name:id}/pause", "operator")
-def pause_schedule(client: Acting, name: str) -> ScheduleInfo:
+def pause_schedule(client: AsCaller, name: str) -> ScheduleInfo:
     """Start no more runs. Those that it has started go on."""
     return client.schedule(name).pause()
 
 
 @routes.post("/schedules/{name:id}/resume", "operator")
-def resume_schedule(client: Acting, name: str) -> ScheduleInfo:
+def resume_schedule(client: AsCaller, name: str) -> ScheduleInfo:
     """Go on from the next slot."""
     return client.schedule(name).resume()
 
 
 @routes.post("/schedules/{name:id}/backfill", "operator")
-def backfill_schedule(client: Acting, name: str, given: Backfill) -> Slots:
+def backfill_schedule(client: AsCaller, name: str, given: Backfill) -> Slots:
     """Start a run for each slot in the period that has none. With no period, it takes the missed slots."""
     return Slots(client.schedule(name).backfill(**dict(given)))
 
 
 @routes.delete("/schedules/{name:id}", "admin")
-def remove_schedule(client: Acting, name: str) -> ScheduleInfo:
+def remove_schedule(client: AsCaller, name: str) -> ScheduleInfo:
     """End it, even for workers that still declare it."""
     return client.schedule(name).remove()
 
 
 @routes.post("/erase", "admin")
-def erase(client: Acting, given: Erase) -> Erasure:
+def erase(client: AsCaller, given: Erase) -> Erasure:
     """Erase the values of a subject's settled runs, for good."""
     return client.erase(**dict(given))
 
 
 @routes.post("/prune", "admin")
-def prune(client: Acting, given: Prune) -> Erasure:
+def prune(client: AsCaller, given: Prune) -> Erasure:
     """Erase the values of the settled runs that ended long enough ago, for good."""
     return client.prune(**dict(given))

@@ -12,8 +12,8 @@ from ledgerwork.core.durations import LONGEST_MS
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.names import check_name, shorten, well_formed
 from ledgerwork.core.runs.commands import Report
-from ledgerwork.interfaces.http.api.common import LONGEST_WAIT_SECONDS, looks
-from ledgerwork.interfaces.http.api.router import Body, Caller, Routes, Shared
+from ledgerwork.interfaces.http.api.common import LONGEST_WAIT_SECONDS, polls
+from ledgerwork.interfaces.http.api.router import Body, Caller, Routes, TheService
 from ledgerwork.interfaces.http.problems import Problem
 from ledgerwork.interfaces.paging import Number, Text, unpack
 from ledgerwork.workers.execution.errors import LONGEST_TEXT
@@ -29,8 +29,8 @@ def _storable(text: object) -> object:
     return well_formed(shorten(text, LONGEST_TEXT)) if isinstance(text, str) else text
 
 
-# What an error says is mended and never refused, or the report would be lost with it.
-Told = Annotated[str, BeforeValidator(_storable)]
+# An error's text is repaired rather than refused, or the report would be lost with it.
+ErrorText = Annotated[str, BeforeValidator(_storable)]
 
 
 class Claim(Body):
@@ -64,16 +64,16 @@ class Complete(Held):
 
 class Verdict(Body):
     reason: str
-    note: Told | None = None
+    note: ErrorText | None = None
     target: str | None = None
 
 
 class Failure(Held):
     """With neither `verdict` nor `flake`, the step's effect may have happened, and its retry policy applies."""
 
-    message: Told = ""
-    type: Told = "Error"
-    traceback: Told | None = None
+    message: ErrorText = ""
+    type: ErrorText = "Error"
+    traceback: ErrorText | None = None
     verdict: Verdict | None = None
     """Do not retry. It also says that the attempt had no effect."""
     flake: bool = False
@@ -95,13 +95,13 @@ class Reported:
 
 
 @routes.post("/worker/claim", "worker")
-async def claim_tasks(request: Request, service: Shared, caller: Caller, given: Claim) -> Tasks:
+async def claim_tasks(request: Request, service: TheService, caller: Caller, given: Claim) -> Tasks:
     """Start attempts of steps that are due. They have committed when they are handed out."""
     if not {*(queues := given.queues or caller.queues)} <= {*caller.queues}:
         raise Problem(403, f"The token is for these queues only: {', '.join(caller.queues)}.")
     offer = offer_of(queues, [_versioned(step) for step in given.steps])
     presence = await run_in_threadpool(service.gateway.announce, caller, offer, given.lease_ms + int(given.wait * 1000))
-    async for _ in looks(request, given.wait):
+    async for _ in polls(request, given.wait):
         if found := await run_in_threadpool(service.gateway.claim, caller, offer, given.max, given.lease_ms, presence):
             return Tasks(found)
     return Tasks([])
@@ -113,13 +113,13 @@ def _versioned(step: str) -> tuple[str, str]:
 
 
 @routes.post("/worker/heartbeat", "worker")
-def renew_lease(service: Shared, caller: Caller, given: Held) -> Beat:
+def renew_lease(service: TheService, caller: Caller, given: Held) -> Beat:
     """Renew a lease, and learn whether the attempt is still wanted."""
     return service.gateway.renew(caller, _lease(given))
 
 
 @routes.post("/worker/complete", "worker")
-def complete_task(service: Shared, caller: Caller, given: Complete) -> Reported:
+def complete_task(service: TheService, caller: Caller, given: Complete) -> Reported:
     """Report that the call returned. It is safe to repeat."""
 
     def ending(job: Job) -> Report:
@@ -132,7 +132,7 @@ def complete_task(service: Shared, caller: Caller, given: Complete) -> Reported:
 
 
 @routes.post("/worker/fail", "worker")
-def fail_task(service: Shared, caller: Caller, given: Failure) -> Reported:
+def fail_task(service: TheService, caller: Caller, given: Failure) -> Reported:
     """Report that the call raised. It is safe to repeat."""
     if given.verdict and given.flake:
         raise InvalidValue("Give `verdict` or `flake`, not both.")
@@ -142,10 +142,10 @@ def fail_task(service: Shared, caller: Caller, given: Failure) -> Reported:
         )
     flake = Flake(retry_after=given.retry_after_ms / 1000)
     error = Fail(**dict(given.verdict)) if given.verdict else flake if given.flake else Exception()
-    said = {"type": given.type, "message": given.message, "traceback": given.traceback}
-    told = {name: text for name, text in said.items() if text}
+    fields = {"type": given.type, "message": given.message, "traceback": given.traceback}
+    details = {name: text for name, text in fields.items() if text}
     lease, limits = _lease(given), service.engine.limits
-    return Reported(service.gateway.report(caller, lease, lambda job: tasks.raised(job, error, told, limits)))
+    return Reported(service.gateway.report(caller, lease, lambda job: tasks.raised(job, error, details, limits)))
 
 
 def _lease(given: Held) -> Lease:

@@ -1,13 +1,13 @@
-"""How a route of the API is declared, and the order in which a request is checked: token, role, query, body.
+"""Declares the API's routes, and checks each request: token, role, query, then body.
 
-The token and the role come before anything is read or looked up, so a caller who lacks them learns nothing.
+The token and the role are checked before anything is read, so a caller who fails them learns nothing.
 """
 
 import functools
 import inspect
 import re
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -27,7 +27,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 PREFIX = "/api/v1"
 ROLE = "x-role"
-# Of a name or a note. Having a bound also makes pydantic refuse a lone surrogate.
+# For names and notes. Having a bound also makes pydantic refuse a lone surrogate.
 LONGEST_FIELD = 65_536
 _TEXTS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
@@ -40,7 +40,7 @@ class Body(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known(cls, given: object) -> object:
-        """Stop at the first: pydantic would describe each of a million."""
+        """Stop at the first unknown field. Pydantic would list them all, even a million."""
         for name in given if isinstance(given, dict) else ():
             if name not in cls.model_fields:
                 raise Problem(422, f"There is no field {name!r}.{suggest(name, cls.model_fields)}")
@@ -125,8 +125,7 @@ def _decode(body: bytes, payload_bytes: int) -> Any:
 
 
 async def _principal(request: Request) -> Principal:
-    principal: Principal = request.state.principal
-    return principal
+    return cast(Principal, request.state.principal)
 
 
 async def _client(request: Request) -> Client:
@@ -138,5 +137,5 @@ async def _service(request: Request) -> Service:
 
 
 Caller = Annotated[Principal, Depends(_principal)]
-Acting = Annotated[Client, Depends(_client)]  # as the caller
-Shared = Annotated[Service, Depends(_service)]
+AsCaller = Annotated[Client, Depends(_client)]
+TheService = Annotated[Service, Depends(_service)]

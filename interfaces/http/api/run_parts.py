@@ -12,7 +12,7 @@ from ledgerwork.core.events.catalog import StartRefused
 from ledgerwork.core.events.streams import REFUSAL, RUN
 from ledgerwork.core.json_output import exact_json
 from ledgerwork.interfaces.dossier import OpenApproval, read_dossier
-from ledgerwork.interfaces.http.api.common import OR_DURATION, After, Limit, TheRun, looks
+from ledgerwork.interfaces.http.api.common import OR_DURATION, After, Limit, TheRun, polls
 from ledgerwork.interfaces.http.api.router import Routes
 from ledgerwork.interfaces.http.api.runs import has_ended
 from ledgerwork.interfaces.outlook import part_page
@@ -23,8 +23,8 @@ from ledgerwork.projections.read.queries import EffectInfo, EventInfo, StepInfo
 routes = Routes("runs")
 
 _BY_STEP = {"node": Text, "path": Text, "visit": Number}
-_EVENTS_A_READ = 100
-_LOOKS_A_COMMENT = 30  # some 15 s, so that a proxy does not take a quiet stream for a dead one
+_EVENTS_PER_READ = 100
+_POLLS_PER_PING = 30  # some 15 s, so that a proxy does not take a quiet stream for a dead one
 _STREAM = "text/event-stream"
 
 
@@ -97,10 +97,10 @@ def follow_events(
 
 async def _follow(request: Request, run: Run, seq: int, seconds: float) -> AsyncIterator[bytes]:
     def unseen() -> list[EventInfo]:
-        return run._client._engine.read(lambda session: pages.events(session, RUN + run.id, seq, _EVENTS_A_READ))
+        return run._client._engine.read(lambda session: pages.events(session, RUN + run.id, seq, _EVENTS_PER_READ))
 
     count = 0
-    async for _ in looks(request, seconds):
+    async for _ in polls(request, seconds):
         info = await run_in_threadpool(run.info)  # first, so that no event before its end is missed
         while events := await run_in_threadpool(unseen):
             yield b"".join(b"id: %d\ndata: %b\n\n" % (event.seq, exact_json(event)) for event in events)
@@ -108,5 +108,5 @@ async def _follow(request: Request, run: Run, seq: int, seconds: float) -> Async
         if has_ended(info):
             yield b"event: end\ndata: %b\n\n" % exact_json(info)
             return
-        if (count := count + 1) % _LOOKS_A_COMMENT == 0:
+        if (count := count + 1) % _POLLS_PER_PING == 0:
             yield b":\n\n"

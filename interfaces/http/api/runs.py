@@ -1,4 +1,4 @@
-"""Starting runs, and finding them."""
+"""Routes that start and find runs."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -22,9 +22,9 @@ from ledgerwork.interfaces.http.api.common import (
     Standings,
     Statuses,
     TheRun,
-    looks,
+    polls,
 )
-from ledgerwork.interfaces.http.api.router import PREFIX, Acting, Body, Routes, answer
+from ledgerwork.interfaces.http.api.router import PREFIX, AsCaller, Body, Routes, answer
 from ledgerwork.interfaces.outlook import RunDetail
 from ledgerwork.interfaces.paging import Page
 from ledgerwork.projections.read.queries import RunInfo
@@ -62,7 +62,7 @@ class Started:
 
 
 @routes.post("/runs", "operator", 201, response_model=RunInfo)
-def start_run(client: Acting, given: Start) -> Any:
+def start_run(client: AsCaller, given: Start) -> Any:
     """Start a run. A known id with the same input gives that run again, and with another input is 409."""
     run = client.start(**dict(given))
     response = answer(run.info(), 201)
@@ -71,14 +71,14 @@ def start_run(client: Acting, given: Start) -> Any:
 
 
 @routes.post("/batches/start", "operator", 201)
-def start_runs(client: Acting, given: StartMany) -> Started:
+def start_runs(client: AsCaller, given: StartMany) -> Started:
     """Start a run for each input: all of them, or none."""
     return Started([run.id for run in client.start_many(**dict(given))])
 
 
 @routes.get("/runs", "viewer")
 def list_runs(
-    client: Acting,
+    client: AsCaller,
     workflow: Names = None,
     status: Statuses = None,
     standing: Standings = None,
@@ -104,7 +104,7 @@ def list_runs(
 @routes.get("/runs/{run_id:id}", "viewer")
 async def show_run(
     request: Request,
-    client: Acting,
+    client: AsCaller,
     run: TheRun,
     wait: Annotated[
         float,
@@ -113,7 +113,7 @@ async def show_run(
     ] = 0,
 ) -> RunDetail:
     """A run with its input, and its output or error. If the wait runs out, the run is given as it then is."""
-    async for _ in looks(request, wait):
+    async for _ in polls(request, wait):
         if not wait or has_ended(await run_in_threadpool(run.info)):
             break
     return await run_in_threadpool(outlook.run_detail, client, run.id)

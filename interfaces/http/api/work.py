@@ -1,6 +1,6 @@
 """Work items and their evidence.
 
-The creator of an object is always the token's identity, and its id is ours to assign. A `role` in a body only says
+The creator of an object is always the token's identity, and the server assigns its id. A `role` in a body only says
 in which of the caller's roles it acts: the profile judges whether the caller holds it.
 """
 
@@ -13,7 +13,7 @@ from pydantic import Field
 from ledgerwork.api.client.work import WorkItem
 from ledgerwork.engine.governance.publisher import Published
 from ledgerwork.interfaces.http.api.common import After, Limit, Names, Standings
-from ledgerwork.interfaces.http.api.router import Acting, Body, Caller, Routes
+from ledgerwork.interfaces.http.api.router import AsCaller, Body, Caller, Routes
 from ledgerwork.interfaces.http.service import require
 from ledgerwork.interfaces.paging import Page, Text, page
 from ledgerwork.projections.read import work as work_queries
@@ -21,11 +21,11 @@ from ledgerwork.projections.read.work import WorkInfo, WorkStory
 
 routes = Routes("work")
 
-_CHARTERS = ("GRANT", "REVOCATION")
+_ADMIN_ONLY = ("GRANT", "REVOCATION")
 _MOST_LISTED = 10_000
 
 
-async def _work(client: Acting, work_id: str) -> WorkItem:
+async def _work(client: AsCaller, work_id: str) -> WorkItem:
     return client.work(work_id)
 
 
@@ -107,7 +107,7 @@ class Publish(InRole):
 
 @routes.get("/work", "viewer")
 def list_work(
-    client: Acting, state: Names = None, standing: Standings = None, after: After = None, limit: Limit = 100
+    client: AsCaller, state: Names = None, standing: Standings = None, after: After = None, limit: Limit = 100
 ) -> Page[WorkInfo]:
     """The work items that match every filter, by id."""
     return page(
@@ -122,7 +122,7 @@ def list_work(
 
 
 @routes.post("/work", "operator", 201)
-def create_work(client: Acting, caller: Caller, given: Create) -> Judged:
+def create_work(client: AsCaller, caller: Caller, given: Create) -> Judged:
     """Publish a work item's task. The same task again changes nothing, and another under its id is 409.
 
     A lifecycle that takes roles as they are declared is for admins.
@@ -188,9 +188,9 @@ def move_work(work: TheWork, given: Move) -> Judged:
 
 
 @routes.post("/objects", "operator", 201)
-def publish(client: Acting, caller: Caller, given: Publish) -> Judged:
+def publish(client: AsCaller, caller: Caller, given: Publish) -> Judged:
     """Publish an object of any type, for good. A grant or a revocation is for admins."""
-    if given.type in _CHARTERS:
+    if given.type in _ADMIN_ONLY:
         require(caller, "admin")
     terms = dict(given)
     references = [(each.relation, each.target) for each in terms.pop("references")]

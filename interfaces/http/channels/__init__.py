@@ -1,4 +1,4 @@
-"""The routes on which channels call us. A signature admits a request, and no token does."""
+"""The routes that Slack and webhook senders call. They check a signature instead of a token."""
 
 import logging
 from importlib.util import find_spec
@@ -7,15 +7,15 @@ from fastapi import FastAPI
 
 from ledgerwork.engine.engine import Engine
 from ledgerwork.interfaces.http.channels import webhooks
-from ledgerwork.interfaces.http.channels.receiver import Reception
+from ledgerwork.interfaces.http.channels.receiver import Receiver
 from ledgerwork.workers.channels.slack import settings
 
 log = logging.getLogger("ledgerwork.server")
 
 
 def add_channels(app: FastAPI, engine: Engine) -> None:
-    reception = app.state.reception = Reception(engine)
-    app.include_router(webhooks.router(reception))
+    receiver = app.state.receiver = Receiver(engine)
+    app.include_router(webhooks.router(receiver))
     if not settings.is_set(settings.SIGNING_SECRET):
         return
     if find_spec("slack_sdk") is None:
@@ -23,4 +23,4 @@ def add_channels(app: FastAPI, engine: Engine) -> None:
         return
     from ledgerwork.interfaces.http.channels import slack
 
-    app.include_router(slack.router(reception, settings.secret(settings.SIGNING_SECRET)))
+    app.include_router(slack.router(receiver, settings.secret(settings.SIGNING_SECRET)))

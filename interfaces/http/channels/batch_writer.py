@@ -1,4 +1,4 @@
-"""Committing many small requests together, on a thread and a connection that nothing else can hold up."""
+"""Commits many small writes in one transaction, on a dedicated thread and connection."""
 
 import time
 from collections import deque
@@ -17,7 +17,7 @@ _MOST_IN_A_TRANSACTION = 100
 _PAUSE_SECONDS = 0.02
 
 
-class _Errand(NamedTuple):
+class _Write(NamedTuple):
     run_id: str
     work: Callable[[UnitOfWork], object]
     future: Future[Any]
@@ -25,48 +25,48 @@ class _Errand(NamedTuple):
 
 
 class BatchWriter:
-    """It never waits to fill a batch, nor for a lock: an errand whose run is held is put off, and the rest commit."""
+    """It waits neither for a full batch nor for locks. A write to a locked run is retried, and the rest commit."""
 
     def __init__(self, engine: Engine, name: str) -> None:
         database = Database(engine.database.address, 1, Bounds(PATIENCE_SECONDS))
         self._engine = Engine(database, name, engine.limits, wait=False, idle_timeout_ms=10_000)
-        self._errands: deque[_Errand] = deque()
+        self._pending: deque[_Write] = deque()
         self._thread = ThreadPoolExecutor(1, f"ledgerwork-{name}")
 
     def submit(self, run_id: str, work: Callable[[UnitOfWork], object]) -> Future[Any]:
         """The future has a result once the work has committed. If it can still be cancelled, nothing is written."""
-        errand = _Errand(run_id, work, Future(), time.monotonic())
-        self._errands.append(errand)
+        write = _Write(run_id, work, Future(), time.monotonic())
+        self._pending.append(write)
         self._thread.submit(self._serve)
-        return errand.future
+        return write.future
 
     def close(self) -> None:
         self._thread.shutdown()
         self._engine.database.close()
 
     def _serve(self) -> None:
-        while self._errands:
-            taken = [self._errands.popleft() for _ in range(min(len(self._errands), _MOST_IN_A_TRANSACTION))]
+        while self._pending:
+            taken = [self._pending.popleft() for _ in range(min(len(self._pending), _MOST_IN_A_TRANSACTION))]
             if batch := [each for each in taken if each.future.running() or each.future.set_running_or_notify_cancel()]:
                 self._settle(batch)
 
-    def _settle(self, batch: list[_Errand]) -> None:
-        put_off = []
-        for errand, outcome in zip(batch, self._commit(batch), strict=True):
-            if isinstance(outcome, Busy) and time.monotonic() - errand.since < PATIENCE_SECONDS:
-                put_off.append(errand)
+    def _settle(self, batch: list[_Write]) -> None:
+        postponed = []
+        for write, outcome in zip(batch, self._commit(batch), strict=True):
+            if isinstance(outcome, Busy) and time.monotonic() - write.since < PATIENCE_SECONDS:
+                postponed.append(write)
             elif isinstance(outcome, Exception):
-                errand.future.set_exception(outcome)
+                write.future.set_exception(outcome)
             else:
-                errand.future.set_result(outcome)
-        if put_off:
+                write.future.set_result(outcome)
+        if postponed:
             time.sleep(_PAUSE_SECONDS)
-            self._errands.extend(put_off)
+            self._pending.extend(postponed)
 
-    def _commit(self, batch: list[_Errand]) -> list[object]:
+    def _commit(self, batch: list[_Write]) -> list[object]:
         def work(tx: Transaction) -> list[object]:
-            tx.open({errand.run_id for errand in batch})
-            return [_attempt(tx, errand) for errand in batch]
+            tx.open({write.run_id for write in batch})
+            return [_attempt(tx, write) for write in batch]
 
         def patient(_: object, seconds: float) -> bool:
             return seconds < PATIENCE_SECONDS / 2
@@ -77,8 +77,8 @@ class BatchWriter:
             return [error] * len(batch)
 
 
-def _attempt(tx: Transaction, errand: _Errand) -> object:
+def _attempt(tx: Transaction, write: _Write) -> object:
     try:
-        return errand.work(tx)
+        return write.work(tx)
     except (Busy, StreamError) as error:
         return error

@@ -1,4 +1,4 @@
-"""Receiving a verified request: commit it, answer, and then record that we answered. A worker does the rest."""
+"""Commits a verified request, answers it, and then records that we answered. A worker does the rest."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ from ledgerwork.workers.channels.adapter import Arrival
 log = logging.getLogger("ledgerwork.server")
 
 
-class Reception:
+class Receiver:
     def __init__(self, engine: Engine) -> None:
         self.limits = engine.limits
         self._receipts, self._answers = BatchWriter(engine, "reception"), BatchWriter(engine, "reception")
@@ -27,10 +27,10 @@ class Reception:
     async def commit(
         self, arrivals: Sequence[Arrival], began: float, patience: float, priority: int = 0
     ) -> dict[str, str]:
-        """For each record's id, what `inbound.receive` answers. All are durable on return.
+        """Store the arrivals durably, and map each record's id to the result of `inbound.receive`.
 
-        After `patience` seconds it raises, and what has not been written yet never will be. The sender then
-        reports an error, and would be wrong to if we went on to act.
+        After `patience` seconds it raises and cancels the writes that have not begun: the sender will report an
+        error, so we must not act on them.
         """
         futures = {}
         for key, received, body in arrivals:
@@ -47,7 +47,7 @@ class Reception:
             raise DatabaseUnavailable(f"A request to a channel was not stored within {patience:g} s.") from None
 
     async def answer(self, request: Request, response: Response, ids: Sequence[str], began: float) -> Response:
-        """The response, which records that it was sent once it has been."""
+        """Give the response a background task that records the acknowledgement once it is sent."""
         heard = not await request.is_disconnected()
 
         async def record() -> None:
@@ -71,6 +71,5 @@ class Reception:
                 log.warning("The acknowledgement of %s is not on record. %s", id, error)
 
         took_ms = round((time.monotonic() - began) * 1000)
-        self._answers.submit(id, partial(inbound.acknowledge, id=id, took_ms=took_ms, heard=heard)).add_done_callback(
-            check
-        )
+        acknowledge = partial(inbound.acknowledge, id=id, took_ms=took_ms, heard=heard)
+        self._answers.submit(id, acknowledge).add_done_callback(check)

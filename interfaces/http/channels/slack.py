@@ -6,18 +6,18 @@ from fastapi import APIRouter, Request, Response
 from slack_sdk.signature import SignatureVerifier
 
 from ledgerwork.api.authoring.limits import MOST_PRIORITY
-from ledgerwork.interfaces.http.channels.receiver import Reception
+from ledgerwork.interfaces.http.channels.receiver import Receiver
 from ledgerwork.interfaces.http.problems import ExactResponse, Problem
 from ledgerwork.workers.channels.adapter import Arrival
 from ledgerwork.workers.channels.slack import inbound
 
 # Slack waits 3 s, and the network needs some of that.
 PATIENCE_SECONDS = 2.7
-# A message has at most 40,000 characters.
+# A Slack message has at most 40,000 characters.
 MOST_BYTES = 1024 * 1024
 
 
-def router(reception: Reception, secret: str) -> APIRouter:
+def router(receiver: Receiver, secret: str) -> APIRouter:
     routes, verifier = APIRouter(prefix="/slack", include_in_schema=False), SignatureVerifier(secret)
 
     async def verified(request: Request) -> bytes:
@@ -34,18 +34,16 @@ def router(reception: Reception, secret: str) -> APIRouter:
 
     async def acknowledge(request: Request, arrivals: list[Arrival], began: float) -> Response:
         # A click on Stop must not wait behind the work that it is to stop.
-        stored = await reception.commit(arrivals, began, PATIENCE_SECONDS, MOST_PRIORITY)
-        return await reception.answer(request, Response(), [*stored], began)
+        stored = await receiver.commit(arrivals, began, PATIENCE_SECONDS, MOST_PRIORITY)
+        return await receiver.answer(request, Response(), [*stored], began)
 
     @routes.post("/events")
     async def events(request: Request) -> Response:
         began = time.monotonic()
         arrivals, challenge = inbound.parse_event(await verified(request))
-        return (
-            await acknowledge(request, arrivals, began)
-            if challenge is None
-            else ExactResponse({"challenge": challenge})
-        )
+        if challenge is not None:
+            return ExactResponse({"challenge": challenge})
+        return await acknowledge(request, arrivals, began)
 
     @routes.post("/interactivity")
     async def interactivity(request: Request) -> Response:

@@ -1,4 +1,4 @@
-"""valid: the worker dies between the charge and the record of it."""
+"""The worker dies between the charge and its record. The run stays valid."""
 
 from ledgerwork.ops.demo.narrator import Narrator
 from ledgerwork.ops.demo.stage import Stage, expect

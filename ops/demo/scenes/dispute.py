@@ -1,4 +1,4 @@
-"""disputed: two reviews of one report disagree, and neither order nor time settles it."""
+"""Two reviews of one report disagree. The work is disputed until an authority decides."""
 
 from ledgerwork.ops.demo.narrator import Narrator
 from ledgerwork.ops.demo.stage import Stage, expect

@@ -1,4 +1,4 @@
-"""quarantined: someone with the owner's rights rewrites history."""
+"""Someone with the owner's rights rewrites history. The run is quarantined."""
 
 from ledgerwork.core.errors import DatabaseRejected
 from ledgerwork.core.events.streams import RUN

@@ -1,4 +1,4 @@
-"""disputed: a request that was thought lost goes through after all."""
+"""A request that was thought lost goes through. The run is disputed."""
 
 import signal
 

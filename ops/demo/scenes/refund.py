@@ -1,4 +1,4 @@
-"""A run that fails, and is still valid: what it had done is undone."""
+"""A run fails and its charge is undone, so it stays valid."""
 
 from ledgerwork.ops.demo.narrator import Narrator
 from ledgerwork.ops.demo.stage import Stage, expect

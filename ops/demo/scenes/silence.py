@@ -1,4 +1,4 @@
-"""partial: nobody can tell whether the charge happened."""
+"""The charge's outcome is unknown, so the run is partial."""
 
 from ledgerwork.ops.demo.narrator import Narrator
 from ledgerwork.ops.demo.stage import Stage, expect

@@ -1,4 +1,4 @@
-"""The agent says that it is done. That is a fact about the agent, and nothing builds on it yet."""
+"""An agent reports its task as done. Dependent work waits until someone else accepts it."""
 
 from ledgerwork.ops.demo import shop
 from ledgerwork.ops.demo.narrator import Narrator
