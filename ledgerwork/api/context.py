@@ -142,13 +142,11 @@ class _Unrecorded:
 
 def to_millionths(cost: object) -> int:
     """Costs are summed as whole millionths, so that ten times 0.1 is exactly 1."""
-    if isinstance(cost, bool) or not isinstance(cost, int | float | Decimal) or not _is_in_range(Decimal(cost)):
-        raise PayloadError(f"A cost is a number from 0 to a trillion, not {cost!r}.")
-    return round(cost * 1_000_000)
-
-
-def _is_in_range(cost: Decimal) -> bool:
-    return cost.is_finite() and 0 <= cost < 10**12
+    if isinstance(cost, int | float | Decimal) and not isinstance(cost, bool):
+        exact = Decimal(cost)
+        if exact.is_finite() and 0 <= exact < 10**12:
+            return round(cost * 1_000_000)
+    raise PayloadError(f"A cost is a number from 0 to a trillion, not {cost!r}.")
 
 
 @dataclass(kw_only=True, slots=True)

@@ -10,11 +10,12 @@ from ledgerwork.api.authoring.channels import Channels
 from ledgerwork.api.authoring.flow import Flow
 from ledgerwork.api.authoring.functions import ExpressionFunction
 from ledgerwork.api.authoring.programs import Agent, AgentOptions, Check, CheckOptions, Text
+from ledgerwork.api.authoring.python_workflows import PythonWorkflow, WorkflowOptions
 from ledgerwork.api.authoring.remote import RemoteOptions, RemoteStep, named
 from ledgerwork.api.authoring.schedules import ScheduleOptions, declaration
 from ledgerwork.api.authoring.steps import Retry, Step, StepOptions
-from ledgerwork.api.authoring.workflows import Budget, Workflow, WorkflowOptions
-from ledgerwork.core.errors import InvalidValue, suggest
+from ledgerwork.api.authoring.workflows import Budget, Workflow
+from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.catalog import Subscribed
 from ledgerwork.core.events.governance import DispatchRegistered
 from ledgerwork.core.graphs.policy import handler
@@ -92,7 +93,7 @@ class App(Channels):
         """Declare a workflow. The function builds its graph, and returns what the run's result is made of."""
         if fn is None:
             return partial(self.workflow, **options)
-        return self._add_workflow(Workflow(fn, self.limits, self.workflows, **options))
+        return self._add_workflow(PythonWorkflow(fn, self.limits, self.workflows, **options))
 
     def load(
         self,
@@ -117,9 +118,9 @@ class App(Channels):
             return self._add_workflow(WorkGraph(file, steps, self.workflows, name, budget))
         if values or name or budget:
             raise InvalidValue("values, name= and budget= are for work graphs. A .bloge file has none of them.")
-        from ledgerwork.api.authoring.bloge import File, FileWorkflow
+        from ledgerwork.api.authoring.bloge import BlogeWorkflow, File
 
-        return self._add_workflow(FileWorkflow(File(path, self.limits), steps, self.workflows, self.functions))
+        return self._add_workflow(BlogeWorkflow(File(path, self.limits), steps, self.workflows, self.functions))
 
     @overload
     def function(self, fn: F, /, *, name: str | None = None) -> F: ...
@@ -174,9 +175,7 @@ class App(Channels):
         The input is `{"work", "round", "task", "reviews"}`. The runs act as `identity`, by default the role's
         name, which has at most `limit` of them open at a time.
         """
-        name = workflow.name if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
-        if name not in self.workflows:
-            raise InvalidValue(f"This app has no workflow {name!r} to dispatch to.{suggest(name, self.workflows)}")
+        name = self._known(workflow, " to dispatch to")
         if check_addressable(check_name(role, "A role"), "A role") in self.dispatchers:
             raise InvalidValue(f"This app dispatches the role {role!r} already.")
         who = role if identity is None else check_name(identity, "An identity")
@@ -191,10 +190,7 @@ class App(Channels):
         `overlap` is for when the last run goes on: "allow" it, "skip" the slot, "wait", or "replace" that run.
         With no `input`, the run's is `{"slot": ...}`. A step finds the slot in `ctx.slot`.
         """
-        name = workflow.name if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
-        if name not in self.workflows:
-            raise InvalidValue(f"This app has no workflow {name!r} to schedule.{suggest(name, self.workflows)}")
-        new = declaration(name, cron, timezone, self.limits, options)
+        new = declaration(self._known(workflow, " to schedule"), cron, timezone, self.limits, options)
         if self.schedules.setdefault(new.name, new) is not new:
             raise InvalidValue(f"This app has a schedule {new.name!r} already. Give one of them another name=.")
 

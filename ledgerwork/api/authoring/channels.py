@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from ledgerwork.api.authoring.functions import Function
-from ledgerwork.api.authoring.steps import Retry
+from ledgerwork.api.authoring.steps import Retry, check_bool, compile_retry
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, suggest
@@ -107,7 +107,8 @@ class Channels:
         """
         topics = tuple(check_name(each, "A topic") for each in (topic, *more))
         url = check_url(url, f"The URL of the webhook {name!r}")
-        self._connect(_webhook(name), Endpoint(name, url, topics, _backoff(retry), _queue(queue), _details(details)))
+        channel, backoff = _webhook(name), compile_retry(retry)
+        self._connect(channel, Endpoint(name, url, topics, backoff, _queue(queue), check_bool("details", details)))
 
     def on_webhook(self, name: str, *, identity: str | None = None, queue: str = DEFAULT_QUEUE) -> Callable[[F], F]:
         """Declare what a verified POST to /webhooks/NAME leads to.
@@ -157,14 +158,14 @@ class Channels:
         elif not (mention is None or callable(mention)):
             raise InvalidValue(f"mention={mention!r} must be a workflow, or a function that returns a StartRun.")
         settle_ms = to_ms(settle, "settle", allow_zero=True)
-        identify, details = _identifying(users), _details(details)
-        chat = Chat(channel, names, identify, mention, settle_ms, _backoff(retry), _queue(queue), details)
+        identify, details = _identifying(users), check_bool("details", details)
+        chat = Chat(channel, names, identify, mention, settle_ms, compile_retry(retry), _queue(queue), details)
         self._connect(SLACK, chat)
 
-    def _known(self, workflow: Workflow | str) -> str:
+    def _known(self, workflow: Workflow | str, purpose: str = "") -> str:
         name = workflow.name if isinstance(workflow, Workflow) else check_name(workflow, "A workflow's name")
         if name not in self.workflows:
-            raise InvalidValue(f"This app has no workflow {name!r}.{suggest(name, self.workflows)}")
+            raise InvalidValue(f"This app has no workflow {name!r}{purpose}.{suggest(name, self.workflows)}")
         return name
 
     def _connect(self, name: str, declared: Endpoint | Source | Chat) -> None:
@@ -182,13 +183,6 @@ def check_url(url: object, what: str) -> str:
     except ValueError:
         pass
     raise InvalidValue(f"{what} must be an http:// or https:// address, with a host and no spaces.")
-
-
-def _details(details: object) -> bool:
-    """Text such as "false", from an environment variable, must not count as true."""
-    if not isinstance(details, bool):
-        raise InvalidValue(f"details is True or False, not {details!r}.")
-    return details
 
 
 def webhook_channel(name: str) -> str:
@@ -214,12 +208,6 @@ def _identifying(users: Mapping[str, str] | Callable[[str], str | None]) -> Call
 
 def _starting(workflow: str) -> Callable[[Mention], StartRun]:
     return lambda mention: StartRun(workflow, {"text": mention.text})
-
-
-def _backoff(retry: Retry) -> Backoff:
-    if not isinstance(retry, Retry):
-        raise InvalidValue(f"retry={retry!r} must be a Retry, such as Retry(max_attempts=3, backoff='200ms').")
-    return retry.compile()
 
 
 def _queue(queue: str) -> str:

@@ -44,8 +44,8 @@ def _named(fn: FunctionType, expression: ast.expr) -> object:
     if isinstance(expression, ast.Attribute):
         module = _named(fn, expression.value)
         return getattr(module, expression.attr, None) if inspect.ismodule(module) else None
-    is_global = isinstance(expression, ast.Name) and expression.id in fn.__code__.co_names
-    return fn.__globals__.get(expression.id) if isinstance(expression, ast.Name) and is_global else None
+    name = expression.id if isinstance(expression, ast.Name) else ""
+    return fn.__globals__.get(name) if name in fn.__code__.co_names else None
 
 
 @cache

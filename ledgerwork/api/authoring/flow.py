@@ -1,17 +1,16 @@
 """`Flow`: what a workflow function builds its graph with."""
 
-from __future__ import annotations
-
 import sys
 import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ledgerwork.api.authoring.functions import UnreadableAnnotation
-from ledgerwork.api.authoring.nodes import Carry, Draft, MapNode, Node, settle_names
-from ledgerwork.api.authoring.references import Later, Reference, compile_value
+from ledgerwork.api.authoring.nodes import Draft, MapNode, Node, settle_names
+from ledgerwork.api.authoring.references import Later, Reference, Source, compile_value
 from ledgerwork.api.authoring.steps import Step
+from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.core.durations import Duration, spell, to_ms
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import INPUT_NODE, NOTHING, DictOf, Ref
@@ -19,17 +18,6 @@ from ledgerwork.core.graphs.model import inside_of
 from ledgerwork.core.graphs.validator import InvalidWorkflow, too_many_nodes
 from ledgerwork.core.names import check_name
 from ledgerwork.core.size_limits import Limits, positive_int
-
-if TYPE_CHECKING:
-    from ledgerwork.api.authoring.workflows import Workflow
-
-
-class _Input:
-    def __init__(self, limits: Limits, typed: bool) -> None:
-        self.limits, self._node = limits, INPUT_NODE if typed else None
-
-    def ref(self, keys: tuple[str | int, ...]) -> Ref:
-        return Ref(node=self._node, keys=keys)
 
 
 class Flow:
@@ -39,7 +27,7 @@ class Flow:
     """
 
     def __init__(self, limits: Limits, find: Callable[[object], Workflow], file: str, *, typed: bool = False) -> None:
-        self.input = Reference(_Input(limits, typed))
+        self.input = Reference(Source(limits, lambda keys: Ref(node=INPUT_NODE if typed else None, keys=keys)))
         self._limits, self._find, self._file = limits, find, file
         self._all: list[Draft] = []
         self._block: list[Draft] = []
@@ -72,16 +60,9 @@ class Flow:
         self._has_edges = True  # the one back to the planner
 
         def fields() -> dict[str, Any]:
-            offered = nodes.Plan(
-                graph=plan._source.ref(plan._keys), steps={step.name: step.full_policy for step in steps}
-            )
-            return {
-                "workflow": "plan",
-                "graph": "",
-                "input": DictOf(items=_now(values)),
-                "undoes": True,
-                "plan": offered,
-            }
+            policies = {step.name: step.full_policy for step in steps}
+            offer = nodes.Plan(graph=plan._source.ref(plan._keys), steps=policies)
+            return {"workflow": "plan", "graph": "", "input": DictOf(items=_now(values)), "undoes": True, "plan": offer}
 
         return Node(self._add(nodes.Call, "run_plan", fields))
 
@@ -146,7 +127,8 @@ class Flow:
 
         draft, inside = self._add(nodes.Loop, "loop", fields), list[Draft]()
         with self._within(inside, None):
-            result = body(Reference(Carry(draft)))
+            carried = Source(self._limits, lambda keys: Ref(node=draft.name, part="carry", keys=keys))
+            result = body(Reference(carried))
             output, done = self._value(result, "a round's output"), self._value(until(result), "until")
         return Node(draft)
 

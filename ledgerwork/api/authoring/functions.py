@@ -45,9 +45,7 @@ class Function:
         self.wants_context = CONTEXT in self._signature.parameters
         self.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.parameters = [p.name for p in parameters if p.kind not in _VARIADIC and p.name != CONTEXT]
-        self.required = [
-            name for name in self.parameters if self._signature.parameters[name].default is inspect.Parameter.empty
-        ]
+        self.required = [p.name for p in parameters if p.name in self.parameters and p.default is p.empty]
         self.takes_json = False  # it hands its inputs to another program
         self._scope = _declaring_scope()
         self.codecs: dict[str, Codec] = {}
@@ -165,9 +163,6 @@ def _declaring_scope() -> dict[str, Any]:
     if frame.f_locals is frame.f_globals:
         return {}
     return {name: value for name, value in frame.f_locals.items() if isinstance(value, type)}
-
-
-# MERGED: A user's function that expressions call, with its arguments by position.
 
 
 class ExpressionFunction:

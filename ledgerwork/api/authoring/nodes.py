@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, get_args
 
-from ledgerwork.api.authoring.references import Later, Reference, compile_value
+from ledgerwork.api.authoring.references import Reference, Source, compile_value
 from ledgerwork.api.authoring.steps import check_choice
 from ledgerwork.api.codecs import ANY, Codec
 from ledgerwork.core.errors import suggest
@@ -15,11 +15,12 @@ from ledgerwork.core.names import check_name
 from ledgerwork.core.size_limits import Limits, positive_int
 
 
-class Draft:
+class Draft(Source):
     """`fields` gives the node's own fields. It is called last, when every name is final."""
 
     def __init__(self, kind: type[nodes.Node], name: str, fields: Callable[[], dict[str, Any]], limits: Limits) -> None:
-        self.kind, self.fields, self.limits = kind, fields, limits
+        super().__init__(limits, lambda keys: Ref(node=self.name, keys=keys))
+        self.kind, self.fields = kind, fields
         self.wanted_name, self.is_named = name, False
         self.named_after: tuple[Draft, str] | None = None  # another's name with a suffix, in place of its own
         self.guard: tuple[Draft, tuple[int, ...]] | None = None
@@ -34,25 +35,12 @@ class Draft:
     def name(self) -> str:
         return self.named_after[0].name + self.named_after[1] if self.named_after else self.wanted_name
 
-    def ref(self, keys: tuple[str | int, ...]) -> Ref:
-        return Ref(node=self.name, keys=keys)
-
     def compile(self) -> nodes.Node:
         guards = (nodes.Guard(choice=self.guard[0].name, arms=self.guard[1]),) if self.guard else ()
         fields = self.fields() | {name: value() for name, value in self.options.items()}
         edges = tuple(nodes.Edge(to=to.name, **terms) for to, terms in self.edges)
         after = tuple(other.name for other in self.after)
         return nodes.with_way_back(self.kind(name=self.name, after=after, guards=guards, edges=edges, **fields))
-
-
-class Carry:
-    """The carry of a loop's round, as something to refer to."""
-
-    def __init__(self, loop: Draft) -> None:
-        self.limits, self._loop = loop.limits, loop
-
-    def ref(self, keys: tuple[str | int, ...]) -> Ref:
-        return Ref(node=self._loop.name, part="carry", keys=keys)
 
 
 def settle_names(drafts: Sequence[Draft]) -> None:
@@ -93,9 +81,8 @@ class Node(Reference):
 
     def fallback(self, value: object) -> Self:
         """If the node fails for good, succeed with this value, marked as degraded."""
-        self._draft.options["fallback"] = compile_value(
-            value, "fallback", self._draft.limits, self._draft.output, is_made=True
-        )
+        draft = self._draft
+        draft.options["fallback"] = compile_value(value, "fallback", draft.limits, draft.output, is_output=True)
         return self
 
     def on_failure(
@@ -109,9 +96,8 @@ class Node(Reference):
         if not isinstance(to, Node):
             raise InvalidWorkflow(f".on_failure() takes a node, as flow.step returns them, not {to!r}.")
         terms = {"max_loops": positive_int(max_loops, "max_loops"), "forward": bool(forward)}
-        self._draft.edges.append(
-            (to._first, terms | {"reason": None if reason is None else check_name(reason, "A reason")})
-        )
+        reason = None if reason is None else check_name(reason, "A reason")
+        self._draft.edges.append((to._first, terms | {"reason": reason}))
         return self
 
     def key(self, value: object, *, ignore: Iterable[str] = ()) -> Self:
@@ -142,6 +128,5 @@ class MapNode(Node):
         self._draft.options["on_failure"] = lambda: on_failure
         if concurrency is not None:
             most = concurrency if isinstance(concurrency, Reference) else positive_int(concurrency, "concurrency")
-            later: Later = compile_value(most, "concurrency", self._draft.limits)
-            self._draft.options["concurrency"] = later
+            self._draft.options["concurrency"] = compile_value(most, "concurrency", self._draft.limits)
         return self

@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack, cast, get_args
 
 from msgspec.structs import replace
 
-from ledgerwork.api.authoring.steps import Step, StepOptions, check_choice, check_options
+from ledgerwork.api.authoring.steps import Step, StepOptions, check_bool, check_choice, check_options
 from ledgerwork.api.context import Context
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import InvalidValue, UsageError
@@ -88,11 +88,8 @@ class Agent(Step[..., Any]):
             raise InvalidValue(f"{min(stray)}= is for a preset. Give the agent preset='claude-code' or 'codex'.")
         if not isinstance(prompt, str):
             raise InvalidValue(f"prompt= must be text, not {type(prompt).__name__}.")
-        required = options.get("require_verdict", preset is not None)
-        if not isinstance(required, bool):
-            raise InvalidValue(f"require_verdict is True or False, not {required!r}.")
         self.program = AgentProgram(
-            require_verdict=required,
+            require_verdict=check_bool("require_verdict", options.get("require_verdict", preset is not None)),
             preset=preset,
             prompt=prompt,
             flags=_texts(options.get("flags", ()), "flags"),
@@ -120,9 +117,8 @@ class Check(Step[..., Any]):
         given = {"evidence": "check"} | _step_options(options)
         timeout = given.pop("timeout", _TIMEOUT)
         seconds = None if timeout is None else to_ms(timeout, "timeout") / 1000
-        self.program = CheckProgram(
-            accept=accept, reports=reports, seconds=seconds, **_common(command, options, limits)
-        )
+        common = _common(command, options, limits)
+        self.program = CheckProgram(accept=accept, reports=reports, seconds=seconds, **common)
         super().__init__(_function(self.program), **cast(StepOptions, given | {"name": name}))
         self.function.takes_json = True
 

@@ -1,7 +1,7 @@
 """References: stand-ins for values that will exist only when a run gets there."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 from ledgerwork.api.codecs import ANY, Codec
 from ledgerwork.core.errors import InvalidValue
@@ -13,12 +13,11 @@ from ledgerwork.core.size_limits import Limits
 Later = Callable[[], Expression]
 
 
-class Source(Protocol):
-    """What a reference leads into: a node, or the run's input."""
+class Source:
+    """What a reference points into: a node's output, a loop's carry, or the run's input."""
 
-    limits: Limits
-
-    def ref(self, keys: tuple[str | int, ...]) -> Ref: ...
+    def __init__(self, limits: Limits, ref: Callable[[tuple[str | int, ...]], Ref]) -> None:
+        self.limits, self.ref = limits, ref
 
 
 class Reference:
@@ -99,26 +98,24 @@ def _too_early(what: str, instead: str) -> InvalidWorkflow:
     return InvalidWorkflow(f"A reference has no value while the graph is being built, so it cannot {what}. {instead}")
 
 
-def compile_value(value: object, place: str, limits: Limits, codec: Codec = ANY, *, is_made: bool = False) -> Later:
+def compile_value(value: object, place: str, limits: Limits, codec: Codec = ANY, *, is_output: bool = False) -> Later:
     """A value as the workflow function wrote it: a reference, a constant, or a dict or list of those."""
     if isinstance(value, Reference):
         return value._expression
     if not _holds_reference(value, limits.depth, set()):
-        constant = Const(json=codec.encode(value, place, limits, None if is_made else {}).decode())
+        constant = Const(json=codec.encode(value, place, limits, None if is_output else {}).decode())
         return lambda: constant
+
+    def part(key: str | int, item: object, where: str) -> Later:
+        return compile_value(item, where, limits, Codec(codec.shape.taker(key)), is_output=is_output)
+
     if isinstance(value, dict):
         if not all(isinstance(key, str) for key in value):
             raise InvalidValue(f"{place} holds references, so its keys must be strings.")
-        fields = {
-            key: compile_value(item, f"{place}.{key}", limits, Codec(codec.shape.taker(key)), is_made=is_made)
-            for key, item in value.items()
-        }
+        fields = {key: part(key, item, f"{place}.{key}") for key, item in value.items()}
         return lambda: DictOf(items={key: item() for key, item in fields.items()})
     assert isinstance(value, list | tuple)
-    items = [
-        compile_value(item, f"{place}[{index}]", limits, Codec(codec.shape.taker(index)), is_made=is_made)
-        for index, item in enumerate(value)
-    ]
+    items = [part(index, item, f"{place}[{index}]") for index, item in enumerate(value)]
     return lambda: ListOf(items=tuple(item() for item in items))
 
 
@@ -126,6 +123,5 @@ def _holds_reference(value: object, depth: int, seen: set[int]) -> bool:
     if not isinstance(value, dict | list | tuple) or id(value) in seen or not depth:
         return isinstance(value, Reference)
     seen.add(id(value))
-    return any(
-        _holds_reference(item, depth - 1, seen) for item in (value.values() if isinstance(value, dict) else value)
-    )
+    items = value.values() if isinstance(value, dict) else value
+    return any(_holds_reference(item, depth - 1, seen) for item in items)

@@ -87,13 +87,12 @@ class Step(Generic[P, R]):
         evidence, flakes = options.get("evidence"), options.get("max_flakes", DEFAULT_MAX_FLAKES)
         if evidence is not None:
             check_choice("evidence", evidence, get_args(Evidence))
-        if not isinstance(repeatable := options.get("repeatable", False), bool):
-            raise InvalidValue(f"repeatable is True or False, not {repeatable!r}.")
+        repeatable = check_bool("repeatable", options.get("repeatable", False))
         self.policy = Policy(
             step=check_name(self.function.name, "A step's name"),
             version=check_name(str(options.get("version", 1)), "A step's version"),
             queue=check_name(options.get("queue", DEFAULT_QUEUE), "A queue's name"),
-            retry=_backoff(options.get("retry")) or Backoff(),
+            retry=Backoff() if (retry := options.get("retry")) is None else compile_retry(retry),
             timeout_ms=_timeout_ms(options.get("timeout")),
             effect=effect,
             limit=compile_limit(options.get("limit")),
@@ -150,13 +149,7 @@ class Step(Generic[P, R]):
         self, /, *, settle: Duration | None = None, max_asks: int = 3, timeout: Duration | None = None
     ) -> Callable[[F], F]: ...
     def reconcile(
-        self,
-        fn: Any = None,
-        /,
-        *,
-        settle: Duration | None = None,
-        max_asks: int = 3,
-        timeout: Duration | None = None,
+        self, fn: Any = None, /, *, settle: Duration | None = None, max_asks: int = 3, timeout: Duration | None = None
     ) -> Any:
         """Declare the function that finds out whether the effect happened.
 
@@ -223,13 +216,10 @@ class Step(Generic[P, R]):
 
     def _helper_policy(self, retry: Retry | None, timeout: Duration | None) -> Policy:
         own = self.policy
-        return Policy(
-            step=own.step,
-            version=own.version,
-            queue=own.queue,
-            retry=_backoff(retry) or (own.retry if own.retry.max_attempts > 1 else Retry().compile()),
-            timeout_ms=_timeout_ms(timeout) or own.timeout_ms,
-        )
+        inherited = own.retry if own.retry.max_attempts > 1 else Retry().compile()
+        backoff = inherited if retry is None else compile_retry(retry)
+        timeout_ms = _timeout_ms(timeout) or own.timeout_ms
+        return Policy(step=own.step, version=own.version, queue=own.queue, retry=backoff, timeout_ms=timeout_ms)
 
     def check_key(self) -> None:
         limit, inputs = self.policy.limit, self.function.parameters
@@ -253,17 +243,17 @@ class Step(Generic[P, R]):
             raise InvalidValue(f"{self.name} has a {role} already: {existing.name}.")
         for name in helper.required:
             if name not in offered and not self.function.takes_any:
+                hint = suggest(name, offered)
                 raise InvalidValue(
-                    f"The {role} {helper.name} asks for {name!r}, which {self.name} does not have."
-                    + suggest(name, offered)
+                    f"The {role} {helper.name} asks for {name!r}, which {self.name} does not have.{hint}"
                 )
         return helper
 
 
-def _backoff(retry: object) -> Backoff | None:
-    if retry is not None and not isinstance(retry, Retry):
+def compile_retry(retry: object) -> Backoff:
+    if not isinstance(retry, Retry):
         raise InvalidValue(f"retry={retry!r} must be a Retry, such as Retry(max_attempts=3, backoff='200ms').")
-    return retry.compile() if retry else None
+    return retry.compile()
 
 
 def _timeout_ms(timeout: Duration | None) -> int | None:
@@ -274,6 +264,13 @@ def check_options(given: Iterable[str], known: type) -> None:
     for option in given:
         if option not in known.__annotations__:
             raise InvalidValue(f"There is no option {option}=.{suggest(option, known.__annotations__)}")
+
+
+def check_bool(option: str, value: object) -> bool:
+    """Text such as "false", from an environment variable, must not count as true."""
+    if not isinstance(value, bool):
+        raise InvalidValue(f"{option} is True or False, not {value!r}.")
+    return value
 
 
 def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:

@@ -3,8 +3,8 @@
 A mistake is only what could never work. The graph learns by which type each comparison goes, and where secrets enter.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,7 +23,7 @@ from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.typed import Path
 
-T = TypeVar("T")
+_KINDS: dict[type, comparisons.Declared] = comparisons.CLASSES | {str: "text"}
 
 
 class Child(Struct):
@@ -48,31 +48,31 @@ class TypeCheck:
 
     def typed_graph(self) -> Graph:
         """Raises `Mistake`."""
-        for node in self._graph.by_name.values():
-            self._blame(node.name, self._check_node, node)
-        self._blame(None, self._check_references, self._graph.output)
+        where = None
+        try:
+            for node in self._graph.by_name.values():
+                where = node.name
+                self._check_node(node)
+            where = None
+            self._check_references(self._graph.output)
+        except PayloadError as error:
+            # A `NameError` tells the caller to try again later: the class may be defined further down its module.
+            cause = NameError(str(error)) if isinstance(error, UnreadableAnnotation) else None
+            raise Mistake(str(error), where) from cause
         declared, output = self._declare((self._graph.nodes, self._graph.output))
         graph = replace(self._graph, nodes=declared, output=output)
         return replace(graph, secrets=secrets.origins(graph, self._secrets(graph)))
-
-    def _blame(self, node: str | None, check: Callable[[T], None], part: T) -> None:
-        try:
-            check(part)
-        except PayloadError as error:
-            # It may name a class further down its module.
-            cause = NameError(str(error)) if isinstance(error, UnreadableAnnotation) else None
-            raise Mistake(str(error), node) from cause
 
     def _step(self, node: nodes.Node) -> Step[..., Any] | None:
         return self._steps.get((node.policy.step, node.policy.version)) if isinstance(node, nodes.StepNode) else None
 
     def _output_of(self, node: nodes.Node) -> Shape | None:
+        if isinstance(node, nodes.Approval):
+            return None
         if isinstance(node, nodes.Call):
             found = self._children.get(node.workflow, Child()).output
         else:
             found = step.function.returns.shape if (step := self._step(node)) else ANY
-        if isinstance(node, nodes.Approval):
-            return None
         is_other = node.fallback is not None and node.fallback != Const(json="null")
         return ANY if is_other and _misfit_of_fallback(node.fallback, found) else found
 
@@ -82,10 +82,9 @@ class TypeCheck:
             yield f"the input of {node.workflow}", node.input, self._children.get(node.workflow, Child()).input
         elif isinstance(node, nodes.StepNode) and (step := self._step(node)):
             for function in step.functions:
-                names = (name for name in node.inputs if name in function.parameters)
-                yield from (
-                    (f"{function.name}({name}=)", node.inputs[name], function.codec(name).shape) for name in names
-                )
+                for name, value in node.inputs.items():
+                    if name in function.parameters:
+                        yield f"{function.name}({name}=)", value, function.codec(name).shape
 
     def _check_node(self, node: nodes.Node) -> None:
         for expression in (*node.expressions(), *node.inner_expressions(), node.fallback):
@@ -189,9 +188,6 @@ def _kind(shape: Shape) -> comparisons.Declared:
     if "decimal" in kinds and all(is_subclass(cls, (int, float, *comparisons.CLASSES)) for cls in classes):
         kinds -= {"any"}
     return kinds.pop() if len(kinds) == 1 else "any"
-
-
-_KINDS: dict[type, comparisons.Declared] = comparisons.CLASSES | {str: "text"}
 
 
 def _misfit_of_fallback(fallback: Expression | None, output: Shape) -> bool:

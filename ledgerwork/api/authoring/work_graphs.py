@@ -1,7 +1,5 @@
 """A workflow written as a work graph, in a JSON or YAML file or a shipped template, bound to an app's steps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from functools import cache, cached_property, partial
 from importlib import resources
@@ -10,9 +8,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ledgerwork.api.authoring.bloge import ReadyWorkflow, read_file, read_past
+from ledgerwork.api.authoring.files import CompiledWorkflow, FileWorkflow, read_file, read_past
 from ledgerwork.api.authoring.steps import Step
-from ledgerwork.api.authoring.workflows import Budget, Workflow
+from ledgerwork.api.authoring.workflows import Budget, Workflow, compile_budget
 from ledgerwork.core.errors import InvalidValue, NotFound, suggest
 from ledgerwork.core.formats.workgraph.compiler import Compiled, Compiler, Host
 from ledgerwork.core.formats.workgraph.documents import SUFFIXES, most_bytes
@@ -50,18 +48,16 @@ class WorkFile:
         elif template := _template(target):
             self.name, self._data = template
         else:
-            name = target.removeprefix(TEMPLATE)
             raise NotFound(
                 f"{target!r} is not a .json, .yaml, .yml or .bloge file, and there is no template of that name."
-                + suggest(name, templates())
+                + suggest(target.removeprefix(TEMPLATE), templates())
             )
 
     def compile(self, host: Host | None = None, data: bytes | None = None, *, fix: bool = False) -> Compiled:
         """`data` stands in for what the file holds."""
         host = Host(read=self._read) if host is None else Host(host.steps, host.unfit, host.workflows, self._read)
-        return Compiler(host, self._limits, strict=self._strict, fix=fix).compile(
-            self.name, data or self._data, self._values
-        )
+        compiler = Compiler(host, self._limits, strict=self._strict, fix=fix)
+        return compiler.compile(self.name, data or self._data, self._values)
 
     def graphs(self, host: Host | None = None) -> list[Graph]:
         """Its graph, then all that it calls. Raises `InvalidWorkflow`."""
@@ -82,9 +78,7 @@ def _template(name: str) -> tuple[str, bytes] | None:
     return (TEMPLATE + name, templates()[name]) if name in templates() else None
 
 
-class WorkGraph(ReadyWorkflow):
-    """Compiled at once, for its mistakes, and again on first use, for the reconcilers declared since."""
-
+class WorkGraph(FileWorkflow):
     def __init__(
         self,
         file: WorkFile,
@@ -93,42 +87,24 @@ class WorkGraph(ReadyWorkflow):
         name: str | None,
         budget: Budget | None,
     ) -> None:
-        if budget is not None and not isinstance(budget, Budget):
-            raise InvalidValue(f"budget={budget!r} must be a Budget, such as Budget(attempts=50, cost=5, time='1h').")
-        self._file, self._workflows, self._allowance = file, dict(workflows), budget.compile() if budget else None
-        self._steps = {step.name: step for step in steps}
-        self._subgraphs: dict[str, Workflow] = {}
-        super().__init__(self._bind(self._note_subgraph)[0])
+        self._file, self._allowance = file, compile_budget(budget)
+        super().__init__(steps, workflows)
         self.name = self.name if name is None else check_name(name, "A workflow's name")
 
-    def _note_subgraph(self, name: str) -> list[Graph]:
-        """Asking for its graph now would fix that before its module has declared everything."""
-        self._subgraphs[name] = self._workflows[name]
-        return []
+    def _compile(self, find: Callable[[str], Workflow | None]) -> list[Graph]:
+        def family(name: str) -> list[Graph]:
+            return [member.graph for member in found.family] if (found := find(name)) else []
 
-    def _bind(self, family: Callable[[str], list[Graph]]) -> list[Graph]:
         policies = {name: step.full_policy for name, step in self._steps.items()}
         unfit = {name: why for name, step in self._steps.items() if (why := step.unfit_as_node())}
         return self._file.graphs(Host(policies, unfit, {name: partial(family, name) for name in self._workflows}))
 
     @cached_property
-    def _graphs(self) -> list[Graph]:
-        if self._building:
-            raise InvalidWorkflow(f"{self.name!r} would call itself through a subgraph, and a graph is finite.")
-        for step in self._steps.values():
-            step.check()
-        self._building = True
-        try:
-            return self._bind(lambda name: [member.graph for member in self._workflows[name].family])
-        finally:
-            self._building = False
-
-    @cached_property
     def graph(self) -> Graph:
-        return self._checked(replace(self._graphs[0], name=self.name, budget=self._allowance), self._steps.values())
+        return self._checked(replace(self._graphs[0], name=self.name, budget=self._allowance))
 
     @cached_property
     def called(self) -> list[Workflow]:
         named = {member.graph.digest for workflow in self._subgraphs.values() for member in workflow.family}
         own = {graph.digest: graph for graph in self._graphs[1:] if graph.digest not in named}
-        return [*self._subgraphs.values(), *map(ReadyWorkflow, own.values())]
+        return [*self._subgraphs.values(), *map(CompiledWorkflow, own.values())]

@@ -51,9 +51,8 @@ def _misfit(given: Option, wanted: Option, depth: int) -> str | None:
     if given.literals and wanted.literals and not {*given.literals} & {*wanted.literals}:
         return f" is one of {[*given.literals]}, and can never be one of {[*wanted.literals]}"
     source = given.shape
-    if all(each.cls is tuple and each.args and ... not in each.args for each in (given, wanted)) and len(
-        given.args
-    ) != len(wanted.args):
+    are_fixed_tuples = all(each.cls is tuple and each.args and ... not in each.args for each in (given, wanted))
+    if are_fixed_tuples and len(given.args) != len(wanted.args):
         return ""
     if one[0] == "list" or (one[0] == "object" and given.cls is wanted.cls is dict):
         found = misfit(source.member(EACH) or shapes.ANY, wanted.shape.member(EACH) or shapes.ANY, depth + 1)
@@ -73,13 +72,9 @@ def wanted_fields(option: Option) -> list[tuple[str, list[str | int | None], boo
         return [(name, [name], name in option.cls.__required_keys__) for name in shapes.fields_of(option.cls)]  # type: ignore[attr-defined]
     fields = records.describe(option.cls).fields if records.is_record(option.cls) else {}
     return [
-        (
-            name,
-            [*(path[0] for path in field.taken_from), name],
-            field.info.is_required() and field.info.init is not False,
-        )
-        for name, field in fields.items()
-        if all(len(path) == 1 for path in field.taken_from)
+        (name, [*(path[0] for path in each.taken_from), name], each.info.is_required() and each.info.init is not False)
+        for name, each in fields.items()
+        if all(len(path) == 1 for path in each.taken_from)
     ]
 
 
@@ -94,9 +89,8 @@ def _family(option: Option) -> tuple[str, set[str]] | None:
         record = records.describe(cls)
         is_free = record.presents or record.validators or is_subclass(cls, pydantic.RootModel)
         return None if is_free or any(field.validators for field in record.fields.values()) else ("object", {"object"})
-    if is_subclass(cls, Enum) or (
-        hasattr(cls, "__get_pydantic_core_schema__") and not is_subclass(cls, shapes.SECRETS)
-    ):
+    has_own_schema = hasattr(cls, "__get_pydantic_core_schema__") and not is_subclass(cls, shapes.SECRETS)
+    if has_own_schema or is_subclass(cls, Enum):
         return None
     return next(((name, takes) for classes, name, takes in _FAMILIES if is_subclass(cls, classes)), None)
 

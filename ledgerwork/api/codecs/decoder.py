@@ -191,9 +191,8 @@ class _Assembly:
         cls = lookup.record_class(stored, shape) if kind in ("record", "root") else lookup.among(stored, shape)
         cls = cls or classes.find(stored.of)
         if cls is None or not lookup.is_of_family(cls, kind):
-            raise Unfit(
-                f"is a {classes.short(stored.of)}, and this worker has not imported {stored.of.partition(':')[0]}."
-            )
+            module = stored.of.partition(":")[0]
+            raise Unfit(f"is a {classes.short(stored.of)}, and this worker has not imported {module}.")
         if kind in ("record", "root"):
             return self._record(stored, cls)
         if kind == "object":

@@ -33,13 +33,12 @@ def _changing(cls: type) -> list[str]:
     factories: dict[str, Any] = {
         name: field.info.default_factory
         for name, field in records.describe(cls).fields.items()
-        if field.info.default_factory and not getattr(field.info, "default_factory_takes_validated_data", False)
+        if field.info.default_factory and not field.info.default_factory_takes_validated_data
     }
     return [name for name, factory in factories.items() if _differs(factory)]
 
 
 def _differs(factory: Any) -> bool:
     first = factory()
-    return isinstance(first, date | time) or (
-        isinstance(first, str | int | float | UUID | BaseModel) and first != factory()
-    )
+    is_comparable = isinstance(first, str | int | float | UUID | BaseModel)
+    return isinstance(first, date | time) or (is_comparable and first != factory())

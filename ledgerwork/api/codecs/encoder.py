@@ -23,7 +23,6 @@ MAPPINGS = (OrderedDict, Counter, defaultdict)
 FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str)}
 _JSON_BASES = (str, int, float, dict, list)
 
-
 Validate = Callable[[Any, Shape], Any]
 # For the id of an object, the marks of the validators that it has been through.
 Marks = dict[int, list[str]]
@@ -175,20 +174,16 @@ class _Walk(payloads.Bounds):
         self.enter(value, len(value))
         keys = [key if type(key) is str else self.part(key, shape.key) for key in value]
         names = [key if type(key) is str else _key_text(key) for key in keys]
-        parts = {
-            name: self._at(name, item, shape.member(name)) for name, item in zip(names, value.values(), strict=True)
-        }
+        items = zip(names, value.values(), strict=True)
+        parts = {name: self._at(name, item, shape.member(name)) for name, item in items}
         self.trail.pop()
         if len(parts) < len(names):
             raise Unfit(f"has two keys that are both {Counter(names).most_common(1)[0][0]!r} in JSON.")
         more: dict[str, Any] = {} if all(type(key) is str for key in keys) else {"keys": keys}
         if factory := getattr(value, "default_factory", None):
             more["factory"] = factory.__name__
-        return (
-            Typed("mapping", parts, classes.name_of(type(value)), more=more)
-            if more or type(value) is not dict
-            else parts
-        )
+        is_plain = type(value) is dict and not more
+        return parts if is_plain else Typed("mapping", parts, classes.name_of(type(value)), more=more)
 
     def _record_or_whole(self, value: Any, shape: Shape) -> Typed:
         """A field of an arbitrary type may have its serializer and its validator on the model."""
@@ -212,9 +207,7 @@ class _Walk(payloads.Bounds):
         record, state, declared = records.describe(cls), records.state_of(value), shapes.fields_of(cls)
         self.enter(value, len(state.fields))
         checks = {name: field.validators for name, field in record.fields.items()}
-        parts = {
-            name: self._at(name, part, declared.get(name), checks.get(name)) for name, part in state.fields.items()
-        }
+        parts = {key: self._at(key, part, declared.get(key), checks.get(key)) for key, part in state.fields.items()}
         more: dict[str, Any] = {"digest": record.digest}
         for group, held in (("private", state.private), ("attributes", state.attributes)):
             more |= {group: {name: self._at(name, part, ANY) for name, part in held.items()}} if held else {}
@@ -253,11 +246,9 @@ def _may_stand_for(value: Any, shape: Shape) -> bool:
 def _with_checks(stored: Any, names: list[str]) -> Any:
     if not names:
         return stored
-    return (
-        replace(stored, checked=stored.checked + names)
-        if type(stored) is Typed
-        else Typed("plain", stored, checked=names)
-    )
+    if type(stored) is Typed:
+        return replace(stored, checked=stored.checked + names)
+    return Typed("plain", stored, checked=names)
 
 
 def _with_form(stored: Any, form: Any) -> Any:

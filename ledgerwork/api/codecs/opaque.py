@@ -59,9 +59,8 @@ def _parts(value: Any) -> dict[Any, Any] | None:
 
 def _is_alike(value: Any, restored: Any) -> bool:
     if isinstance(value, scalars.BASES):
-        one, other = (
-            replace(each, of=each.of.replace(scalars.PARSED, "")) for each in map(scalars.store, (value, restored))
-        )
+        stored = map(scalars.store, (value, restored))
+        one, other = (replace(each, of=each.of.replace(scalars.PARSED, "")) for each in stored)
         return one == other
     with suppress(Exception):
         return not any("__eq__" in vars(cls) for cls in type(value).__mro__[:-1]) or (value == restored) is not False

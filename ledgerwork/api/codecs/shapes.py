@@ -169,15 +169,9 @@ class Shape:
         record = records.describe(classes[0])
         field = record.fields.get(str(key))
         is_alias = any(each.shown_as == key for each in record.fields.values())
-        if (
-            not field
-            or is_alias
-            or field.info.exclude
-            or record.takes_names
-            or (field.shown_as,) not in field.taken_from
-        ):
+        if not field or is_alias or field.info.exclude or record.takes_names:
             return key
-        return field.shown_as
+        return field.shown_as if (field.shown_as,) in field.taken_from else key
 
     def taker(self, key: str | int) -> Shape:
         """Of the part that data has under this key, which may be a validation alias."""
@@ -208,9 +202,8 @@ class Shape:
     @cached_property
     def takes_as_it_is(self) -> bool:
         """Whether it makes nothing else of any JSON data that it takes."""
-        return all(
-            each.cls in (object, dict, list, str, type(None)) and not each.metadata for each in self._reached(set())
-        )
+        kept = (object, dict, list, str, type(None))
+        return all(each.cls in kept and not each.metadata for each in self._reached(set()))
 
     @cached_property
     def has_validators(self) -> bool:
@@ -249,12 +242,9 @@ class Shape:
             elif (option.cls, option.args) in around:  # it contains itself, so all that lies deeper is kept secret
                 yield from [()] if self._holds_secret else []
             else:
-                parts = [(keys, part) for keys, part in _inputs(option) if part._holds_secret]
-                yield from (
-                    (*keys, *path)
-                    for keys, part in parts
-                    for path in part._secrets((*around, (option.cls, option.args)))
-                )
+                for keys, part in _inputs(option):
+                    if part._holds_secret:
+                        yield from ((*keys, *path) for path in part._secrets((*around, (option.cls, option.args))))
 
 
 ANY = Shape(Any)

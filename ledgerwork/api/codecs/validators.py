@@ -94,7 +94,7 @@ def _rewritten(part: Any, change: Callable[[Schema], Any]) -> Any:
 
 def _once(schema: Schema) -> Any:
     if schema["type"] in _RECORDS:
-        return _unless(lambda value: isinstance(value, schema["cls"]), _afresh(schema)) | {"metadata": {"record": True}}
+        return _unless_instance(schema) | {"metadata": {"record": True}}
     if schema["type"] not in _FUNCTIONS:
         return schema
     function, inner = schema["function"], schema.get("schema", {})
@@ -116,9 +116,8 @@ def _once(schema: Schema) -> Any:
 
     guarded = partial(_guarded, function["function"], schema["type"] == "function-wrap", sees_more)
     metadata = {"chain": chain, "sees_more": not may_skip_all, "record": is_of_record}
-    return core_schema.no_info_wrap_validator_function(
-        once, schema | {"function": function | {"function": guarded}}, metadata=metadata
-    )
+    wrapped = schema | {"function": function | {"function": guarded}}
+    return core_schema.no_info_wrap_validator_function(once, wrapped, metadata=metadata)
 
 
 def _guarded(function: Callable[..., Any], wraps: bool, sees_more: bool, value: Any, *rest: Any) -> Any:
@@ -141,18 +140,21 @@ def _sees_more(function: Mapping[str, Any]) -> bool:
     parameters = code.co_varnames[: code.co_argcount]
     watched = {*parameters[: hasattr(called, "__self__")], *parameters[-1:] * (function["type"] == "with-info")}
     loads = (each.argval for each in dis.get_instructions(code) if each.opname.startswith("LOAD_"))
-    return any(
-        watched.intersection(name if isinstance(name, tuple) else [name])
-        for name in loads
-        if isinstance(name, str | tuple)
-    )
+    names = (each if isinstance(each, tuple) else [each] for each in loads if isinstance(each, str | tuple))
+    return any(map(watched.intersection, names))
 
 
-def _unless(is_done: Callable[[Any], bool], schema: Schema) -> Any:
+def _unless_instance(schema: Schema) -> Any:
+    """Wrap the schema of a model or a dataclass so that an instance passes without being validated again."""
+    cls = schema["cls"]
+
     def once(value: Any, validate: Callable[[Any], Any]) -> Any:
-        return value if is_done(value) else validate(value)
+        return value if isinstance(value, cls) else validate(value)
 
-    return core_schema.no_info_wrap_validator_function(once, schema)
+    # Given the class itself, pydantic would use the validator that it has already built, and ignore our copy.
+    stand_in = type(cls.__name__, (), {"__new__": lambda _: cls.__new__(cls)})
+    inner = schema if schema.get("custom_init") else schema | {"cls": stand_in}
+    return core_schema.no_info_wrap_validator_function(once, inner)
 
 
 def _never(schema: Schema) -> Any:
@@ -167,11 +169,4 @@ def _never(schema: Schema) -> Any:
         return schema
     if schema["schema"]["type"] == "any" or schema.get("custom_init") or schema.get("post_init"):
         return core_schema.any_schema()
-    return _unless(lambda value: isinstance(value, schema["cls"]), _afresh(schema))
-
-
-def _afresh(schema: Schema) -> Schema:
-    """Given the class itself, pydantic would use the validator that it has built for that, and ignore our copy."""
-    cls = schema["cls"]
-    stand_in = type(cls.__name__, (), {"__new__": lambda _: cls.__new__(cls)})
-    return schema if schema.get("custom_init") else schema | {"cls": stand_in}
+    return _unless_instance(schema)
