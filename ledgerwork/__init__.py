@@ -1,6 +1,7 @@
 """Durable workflows on Postgres that never guess.
 
-Names are imported on first use, so a module that only declares steps never loads a database driver.
+Names are imported on first use, so a module that only declares steps never loads a database driver. Add a new name both
+to the imports, which type checkers read, and to `_NAMES`.
 """
 
 from importlib import import_module

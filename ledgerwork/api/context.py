@@ -1,4 +1,8 @@
-"""What a running step is given, and the special ways in which it can answer."""
+"""`Context`, which a running step is given, and the exceptions and values with which a step can answer.
+
+This module must not move, nor its classes be renamed: `Fail`, `Flake` and the others are stored under the module's
+name, and are looked up by that name when a run is resumed.
+"""
 
 import asyncio
 import inspect
@@ -24,7 +28,7 @@ MOST_MESSAGES = 10_000
 
 
 class NotDone(Enum):
-    """The type of `NOT_DONE`, by which a reconciler or a person says that an effect did not happen."""
+    """The type of `NOT_DONE`, with which a reconciler or a person says that an effect did not happen."""
 
     NOT_DONE = "NOT_DONE"
 
@@ -36,14 +40,14 @@ NOT_DONE = NotDone.NOT_DONE
 
 
 class Ruling(Enum):
-    """What a person may say to `resolve`, of a step that cannot go on without contradicting the record."""
+    """A person's answer to `resolve` when a step conflicts with what the run has already recorded."""
 
     KEEP = "keep"
-    """What is on record counts, in place of what the step now asks for."""
+    """Use the recorded effect in place of the new one."""
     REDO = "redo"
-    """What stands is undone, and the step goes on as it now asks."""
+    """Undo the recorded effect, then perform the new one."""
     ACCEPT = "accept"
-    """What stands is left as it is, and the step goes on as it now asks."""
+    """Leave the recorded effect in place, and perform the new one too."""
 
     def __repr__(self) -> str:
         return self.name
@@ -53,7 +57,7 @@ KEEP, REDO, ACCEPT = Ruling.KEEP, Ruling.REDO, Ruling.ACCEPT
 
 
 class Fail(LedgerworkError):
-    """A step's verdict: do not retry. It also says that this attempt had no effect."""
+    """Raise it to fail a step without a retry. It also declares that this attempt had no effect."""
 
     def __init__(self, reason: str, note: str | None = None, target: str | None = None) -> None:
         super().__init__(reason, note, target)
@@ -64,10 +68,10 @@ class Fail(LedgerworkError):
 
 
 class Flake(LedgerworkError):
-    """The step's surroundings let it down, and this attempt had no effect: try it again in place.
+    """Raise it when the infrastructure failed and this attempt had no effect. The step is tried again.
 
-    Flakes have a count of their own, `max_flakes`. Past it, the step fails with the reason `blocked_infra`.
-    `retry_after` is the least that it then waits, as when a server has sent `Retry-After`.
+    Flakes do not use up retries. After `max_flakes` of them, the step fails with the reason `blocked_infra`.
+    `retry_after` is the shortest wait before the next try, such as a server's `Retry-After`.
     """
 
     wait_ms = 0
@@ -78,7 +82,7 @@ class Flake(LedgerworkError):
 
 
 class Remediation(NamedTuple):
-    """The complaint that a failure edge has brought: which node failed, why, and whom it blamed."""
+    """The failure that led here along a failure edge: which node failed, why, and which target it blamed."""
 
     node: str
     reason: str
@@ -91,21 +95,21 @@ class Link(Protocol):
 
     @property
     def outbox(self) -> list[Message] | None:
-        """Where messages go while the plain function of an inner step is being performed."""
+        """The messages of the inner step that is running, if that step is a plain function."""
 
     @property
     def is_async(self) -> bool:
-        """Whether the step is, or the plain function of an inner step while that is being performed."""
+        """Whether the running function is async: that of the step, or of a plain inner step."""
 
     def step(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any: ...
     def step_async(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Awaitable[Any]: ...
     def progress(self, payload: bytes) -> None: ...
     def spend(self, cost: int) -> None: ...
     def program(self, program: object, inputs: dict[str, Any] | None) -> Any:
-        """Run an agent or a check. With no inputs, find out what became of the agent's last attempt."""
+        """Run an agent or a check. If `inputs` is None, find out how the agent's last attempt ended."""
 
 
-# In a unit test: whether the step that is being called is sync. An async one runs only after its call has returned.
+# True while a unit test calls a sync step. The body of an async step runs only after this has been reset.
 _IS_SYNC = ContextVar("is_sync", default=False)
 
 
@@ -151,7 +155,7 @@ def to_millionths(cost: object) -> int:
 
 @dataclass(kw_only=True, slots=True)
 class Context:
-    """About the current attempt. In a unit test, make one with whichever fields the step reads."""
+    """The current attempt of a step. In a unit test, make one with whichever fields the step reads."""
 
     run_id: str = "test"
     node: str = "test"
@@ -161,27 +165,27 @@ class Context:
     idempotency_key: str = "test"
     """The same for every attempt, on every worker. A compensator has one of its own."""
     cancelled: bool = False
-    """Becomes true when the run or this visit is called off, or a step without an effect has timed out."""
+    """Becomes true if the run is cancelled, this visit is superseded, or a step without an effect times out."""
     degraded: list[str] = field(default_factory=list)
-    """The nodes before this one that fell back."""
+    """The upstream nodes that used their fallback value."""
     remediation: Remediation | None = None
     """Why a failure edge has led to this visit, if one has."""
     topic: str | None = None
     """For a subscriber: the topic of the message."""
     schedule: str | None = None
     slot: datetime | None = None
-    """For a scheduled run, its children and its forks: the time that it is for, in the schedule's zone."""
+    """For a scheduled run, its children and its forks: the scheduled time, in the schedule's zone."""
     messages: list[Message] = field(default_factory=list)
-    """What `emit` has been given so far."""
+    """The messages emitted so far."""
     limits: Limits = field(default_factory=Limits, repr=False)
     link: Link | None = field(default=None, repr=False)
 
     def step(self, name: str, fn: Callable[..., Any], /, **inputs: Any) -> Any:
         """Run an inner step and record its result, which later attempts get back. In an async step, await it.
 
-        `fn` is any callable, or one of the app's steps, which then has its own key, retries, effect,
-        reconciler and compensator. Every call counts, whatever its name. A later attempt that asks for other
-        calls than those on record performs nothing, and waits for a person.
+        `fn` is any callable, or one of the app's steps, which then has its own key, retries, effect, reconciler and
+        compensator. Every call is a separate step, even under a repeated name. If a later attempt makes different calls
+        from the recorded ones, it performs nothing and waits for a person.
         """
         try:
             name = check_name(name, "An inner step's name")
@@ -191,14 +195,14 @@ class Context:
         return (link.step_async if link.is_async and is_on_loop() else link.step)(name, fn, inputs)
 
     def progress(self, stage: str, fact: object = None) -> None:
-        """Record that something new is known, and send it on the topic `run.progress`. A repeat is dropped."""
+        """Record a progress report, and send it on the topic `run.progress`. A repeated report is dropped."""
         fields = {"stage": stage, "fact": payloads.decode(codecs.ANY.encode(fact, "fact", self.limits))}
         encoded = payloads.canonical(payloads.encode(fields, "progress", self.limits))
         if self.link:
             self.link.progress(encoded)
 
     def spend(self, cost: float | Decimal) -> None:
-        """Record a cost against the run's budget. Going past it ends a step that has no effect at once."""
+        """Record a cost against the run's budget. If that exceeds it, a step without an effect ends at once."""
         millionths = to_millionths(cost)
         if self.link and millionths:
             self.link.spend(millionths)

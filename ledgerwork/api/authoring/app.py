@@ -33,7 +33,7 @@ _SUBSCRIBER_RETRY = Retry(max_attempts=5, backoff="250ms")
 
 
 class App(Channels):
-    """Declaring things touches no database. A starting worker registers them."""
+    """Declares steps, workflows and subscribers. It touches no database: a worker registers them when it starts."""
 
     def __init__(self, name: str | None = None, *, limits: Limits | None = None) -> None:
         super().__init__()
@@ -64,9 +64,9 @@ class App(Channels):
     @overload
     def remote(self, /, **options: Unpack[RemoteOptions]) -> Callable[[Callable[P, R]], Step[P, R]]: ...
     def remote(self, fn: Any = None, /, **options: Unpack[RemoteOptions]) -> Any:
-        """Declare a step that a remote worker runs: by a function with no body, or by its name alone.
+        """Declare a step that a remote worker runs. Give a function with no body, or only the step's name.
 
-        With `reconcile=True` and `compensate=True`, that worker is also asked to find out and to undo.
+        With `reconcile=True` and `compensate=True`, that worker is also asked to reconcile and to undo the effect.
         """
         if fn is None:
             return partial(self.remote, **options)
@@ -75,13 +75,13 @@ class App(Channels):
     def agent(self, name: str, command: Sequence[Text] | None = None, **options: Unpack[AgentOptions]) -> Agent:  # type: ignore[misc]
         """Declare a step that runs a program, with no shell. It reads its task as JSON and writes a verdict.
 
-        No second process starts for the step while the first may live. A preset needs no command.
+        No second process starts for the step while the first may still be running. A preset needs no command.
         """
         self._add(agent := Agent(name, command, self.limits, **options), "step")
         return agent
 
     def check(self, name: str, command: Sequence[Text], **options: Unpack[CheckOptions]) -> Check:  # type: ignore[misc]
-        """Declare a step that runs tests and reads their JUnit XML. It fails unless they pass, or as `accept` says."""
+        """Declare a step that runs tests and reads their JUnit XML. It fails unless they pass or `accept` allows."""
         self._add(check := Check(name, command, self.limits, **options), "step")
         return check
 
@@ -90,7 +90,7 @@ class App(Channels):
     @overload
     def workflow(self, /, **options: Unpack[WorkflowOptions]) -> Callable[[Callable[[Flow], object]], Workflow]: ...
     def workflow(self, fn: Any = None, /, **options: Unpack[WorkflowOptions]) -> Any:
-        """Declare a workflow. The function builds its graph, and returns what the run's result is made of."""
+        """Declare a workflow. The function builds the graph, and returns the references that form the result."""
         if fn is None:
             return partial(self.workflow, **options)
         return self._add_workflow(PythonWorkflow(fn, self.limits, self.workflows, **options))
@@ -106,10 +106,10 @@ class App(Channels):
     ) -> Workflow:
         """Declare the workflow of a JSON, YAML or `.bloge` file, or of a shipped template, given by its name.
 
-        The steps, functions and workflows that it uses come first. The other arguments are for work graphs:
+        First declare the steps, functions and workflows that it uses. The other arguments are for work graphs:
         `values` fills placeholders, and `strict=False` lets a node do without a default edge.
         """
-        # Only apps with such a file pay for its parser.
+        # The imports are here so that only apps with such a file load its parser.
         steps = [step for key, step in self._handlers.items() if key == handler(step.policy, "step")]
         if not str(path).lower().endswith(".bloge"):
             from ledgerwork.api.authoring.work_graphs import WorkFile, WorkGraph
@@ -170,10 +170,10 @@ class App(Channels):
         return declare
 
     def dispatch(self, role: str, workflow: Workflow | str, *, identity: str | None = None, limit: int = 1) -> None:
-        """Start a run for each task that is addressed to the role: once for each version of it and each round.
+        """Start a run for each task that is addressed to the role: one for each task version and round.
 
         The input is `{"work", "round", "task", "reviews"}`. The runs act as `identity`, by default the role's
-        name, which has at most `limit` of them open at a time.
+        name. That identity has at most `limit` of these runs open at a time.
         """
         name = self._known(workflow, " to dispatch to")
         if check_addressable(check_name(role, "A role"), "A role") in self.dispatchers:
@@ -186,9 +186,9 @@ class App(Channels):
     ) -> None:
         """Start one run at each time that the cron line names, however many workers there are.
 
-        `missed` is for slots that no worker came to within `tolerance`: start the "latest", "all", or "skip" them.
-        `overlap` is for when the last run goes on: "allow" it, "skip" the slot, "wait", or "replace" that run.
-        With no `input`, the run's is `{"slot": ...}`. A step finds the slot in `ctx.slot`.
+        Each such time is a slot, which steps find in `ctx.slot`. The default `input` is `{"slot": ...}`.
+        `missed` handles slots that no worker reached within `tolerance`: start the "latest", "all", or "skip" them.
+        `overlap` applies if the last run is unfinished: "allow" both, "skip" the slot, "wait", or "replace" that run.
         """
         new = declaration(self._known(workflow, " to schedule"), cron, timezone, self.limits, options)
         if self.schedules.setdefault(new.name, new) is not new:
@@ -202,7 +202,7 @@ class App(Channels):
         return step
 
     def handlers(self) -> dict[str, Step[..., Any]]:
-        """All the code that the app has, including steps of other apps that its workflows use."""
+        """Every step and subscriber by handler name, including other apps' steps that the workflows use."""
         for workflow in self.workflows.values():
             for step in (step for member in workflow.family for step in member.steps):
                 self._add(step, "step")

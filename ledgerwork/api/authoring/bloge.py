@@ -5,7 +5,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ledgerwork.api.authoring.files import CompiledWorkflow, FileWorkflow, read_file, read_past
+from ledgerwork.api.authoring.files import CompiledWorkflow, FileWorkflow, read_capped, read_file
 from ledgerwork.api.authoring.functions import ExpressionFunction
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.authoring.workflows import Workflow
@@ -17,7 +17,7 @@ from ledgerwork.core.size_limits import Limits
 
 
 class File:
-    """A file and its imports. Each is read once, so compiling it again cannot meet another version."""
+    """A file and its imports. Each is read once, so that both compilations see the same text."""
 
     def __init__(self, path: str | Path, limits: Limits) -> None:
         self._name, self._limits, self._read = str(path), limits, cache(_read_import)
@@ -29,7 +29,7 @@ class File:
 
 def _read_import(importer: str, relative: str) -> tuple[str, bytes]:
     path = Path(importer).parent / relative
-    data = read_past(path, MOST_BYTES)
+    data = read_capped(path, MOST_BYTES)
     return str(path.resolve()), data
 
 

@@ -1,4 +1,4 @@
-"""Declaring an app's channels: Slack, and webhooks both ways. Secrets are no part of a declaration."""
+"""Declaring an app's channels: Slack, and inbound and outbound webhooks. A declaration holds no secrets."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -25,7 +25,7 @@ _SLACK_RETRY = Retry(max_attempts=8, backoff="1s", strategy="jitter", max_backof
 
 @dataclass(frozen=True)
 class StartRun:
-    """What a webhook or a mention leads to. With no `id`, the run's is made from that of the request."""
+    """Return it from a webhook or mention handler to start a run. The default `id` derives from the request's."""
 
     workflow: Workflow | str
     input: object = None
@@ -36,7 +36,7 @@ class StartRun:
 
 @dataclass(frozen=True)
 class SendSignal:
-    """What a webhook leads to. `key` is only needed if different webhooks may say the same thing."""
+    """Return it from a webhook handler to send a signal. Give `key` if different webhooks may report one event."""
 
     run_id: str
     name: str
@@ -46,7 +46,7 @@ class SendSignal:
 
 @dataclass(frozen=True)
 class Mention:
-    """What someone said to the app, without the app's name. `identity` is whom they are mapped to."""
+    """A Slack message to the app. `text` omits the app's name, and `identity` is the sender's mapped identity."""
 
     text: str
     identity: str
@@ -84,7 +84,7 @@ class Chat:
 
 
 class Channels:
-    """The part of `App` that speaks to the outside. Only workers do, so the test harness sends nothing."""
+    """The part of `App` that declares channels. Only workers use them, so the test harness sends nothing."""
 
     workflows: dict[str, Workflow]
 
@@ -103,7 +103,7 @@ class Channels:
     ) -> None:
         """Send the messages of these topics to a URL, signed with LEDGERWORK_WEBHOOK_SECRET_<NAME>.
 
-        With `details`, the `reason` of our own topics quotes errors, which may hold users' values.
+        With `details`, the `reason` in built-in topics quotes errors, which may hold users' values.
         """
         topics = tuple(check_name(each, "A topic") for each in (topic, *more))
         url = check_url(url, f"The URL of the webhook {name!r}")
@@ -111,7 +111,7 @@ class Channels:
         self._connect(channel, Endpoint(name, url, topics, backoff, _queue(queue), check_bool("details", details)))
 
     def on_webhook(self, name: str, *, identity: str | None = None, queue: str = DEFAULT_QUEUE) -> Callable[[F], F]:
-        """Declare what a verified POST to /webhooks/NAME leads to.
+        """Declare the handler of verified POSTs to /webhooks/NAME.
 
         The function takes the body, and returns a `StartRun`, a `SendSignal` or None. It may be called more than
         once for a webhook, and what it returns is done once, as `identity`: by default "webhook:NAME".
@@ -140,11 +140,11 @@ class Channels:
         queue: str = DEFAULT_QUEUE,
         details: bool = True,
     ) -> None:
-        """Follow runs in Slack: those of `workflows` (by default, all) in `channel`, and a mention's in its thread.
+        """Post the runs of `workflows` (by default, all) in `channel`, and a run that a mention starts in its thread.
 
-        `users` gives the identity of a Slack user's id. `mention` is the workflow that a mention starts, with the
-        input `{"text": ...}`, or a function that chooses. A post in doubt is looked up after `settle`.
-        Without `details`, runs' outputs and the text of their errors are kept out of the channel.
+        `users` maps Slack user ids to identities. `mention` is the workflow that a mention starts, with the input
+        `{"text": ...}`, or a function that chooses one. If a post may or may not have arrived, it is looked up after
+        `settle`. Without `details`, runs' outputs and error text are kept out of the channel.
         """
         if channel is not None and not (isinstance(channel, str) and re.fullmatch("[CGD][A-Z0-9]{2,30}", channel)):
             raise InvalidValue(f"channel={channel!r} must be a channel's id, such as 'C0123ABCD', and not its name.")
@@ -154,11 +154,12 @@ class Channels:
             workflows = [workflows]
         names = None if workflows is None else tuple(map(self._known, workflows))
         if isinstance(mention, str | Workflow):
-            mention = _starting(self._known(mention))
+            started = self._known(mention)
+            mention = lambda said: StartRun(started, {"text": said.text})  # noqa: E731
         elif not (mention is None or callable(mention)):
             raise InvalidValue(f"mention={mention!r} must be a workflow, or a function that returns a StartRun.")
         settle_ms = to_ms(settle, "settle", allow_zero=True)
-        identify, details = _identifying(users), check_bool("details", details)
+        identify, details = _identity_lookup(users), check_bool("details", details)
         chat = Chat(channel, names, identify, mention, settle_ms, compile_retry(retry), _queue(queue), details)
         self._connect(SLACK, chat)
 
@@ -174,7 +175,7 @@ class Channels:
 
 
 def check_url(url: object, what: str) -> str:
-    """The error does not quote it, since a URL may hold a secret."""
+    """The error does not quote the URL, which may hold a secret."""
     try:
         if isinstance(url, str) and re.fullmatch(r"https?://\S+", url) and url.isprintable():
             parts = urlsplit(url)
@@ -195,7 +196,7 @@ def _webhook(name: str) -> str:
     return webhook_channel(name)
 
 
-def _identifying(users: Mapping[str, str] | Callable[[str], str | None]) -> Callable[[str], str | None]:
+def _identity_lookup(users: Mapping[str, str] | Callable[[str], str | None]) -> Callable[[str], str | None]:
     if callable(users):
         return users
     if not isinstance(users, Mapping):
@@ -204,10 +205,6 @@ def _identifying(users: Mapping[str, str] | Callable[[str], str | None]) -> Call
         if not (isinstance(user, str) and re.fullmatch("[UW][A-Z0-9]+", user)):
             raise InvalidValue(f"{user!r} is not a Slack user's id, such as 'U0123ABCD'. Names can be changed.")
     return {user: check_name(identity, "An identity") for user, identity in users.items()}.get
-
-
-def _starting(workflow: str) -> Callable[[Mention], StartRun]:
-    return lambda mention: StartRun(workflow, {"text": mention.text})
 
 
 def _queue(queue: str) -> str:

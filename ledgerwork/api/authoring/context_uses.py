@@ -1,7 +1,7 @@
-"""Whether a step may call `ctx.emit` or `ctx.step`, read from its source.
+"""Reads a step's source to find out whether it may call `ctx.emit` or `ctx.step`.
 
-The first decides whether a success which a reconciler has found shows as `messages_missing`, and the second whether two
-forks may run the step side by side. So wherever the context goes out of sight, the answer is yes.
+The first decides whether a success that a reconciler found shows as `messages_missing`. The second decides whether two
+forks may run the step at once. So if `ctx` is passed to code that cannot be inspected, the answer is yes.
 """
 
 import ast
@@ -18,17 +18,17 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 def may_use(fn: Callable[..., object], method: str, seen: frozenset[object] = frozenset()) -> bool:
-    """It follows the context into functions that are called by name, and that call it `ctx` too."""
+    """Follows `ctx` into functions that are called by name and whose parameter is also named `ctx`."""
     fn = inspect.unwrap(fn)
     if not isinstance(fn, FunctionType) or CONTEXT not in inspect.signature(fn).parameters:
         return True
     if fn in seen:
         return False
     uses = _uses(fn.__code__.co_filename, fn.__code__, method)
-    return any(use is None or _hands_to_user(fn, use, method, seen | {fn}) for use in uses)
+    return any(use is None or _callee_may_use(fn, use, method, seen | {fn}) for use in uses)
 
 
-def _hands_to_user(fn: FunctionType, call: ast.Call, method: str, seen: frozenset[object]) -> bool:
+def _callee_may_use(fn: FunctionType, call: ast.Call, method: str, seen: frozenset[object]) -> bool:
     callee, arguments = _named(fn, call.func), call.args
     if callee is asyncio.to_thread and arguments:
         callee, arguments = _named(fn, arguments[0]), arguments[1:]
@@ -40,7 +40,7 @@ def _hands_to_user(fn: FunctionType, call: ast.Call, method: str, seen: frozense
 
 
 def _named(fn: FunctionType, expression: ast.expr) -> object:
-    """What a global name, or a name in a module, stands for."""
+    """The object that a global name, or an attribute of a module, refers to."""
     if isinstance(expression, ast.Attribute):
         module = _named(fn, expression.value)
         return getattr(module, expression.attr, None) if inspect.ismodule(module) else None
@@ -50,7 +50,7 @@ def _named(fn: FunctionType, expression: ast.expr) -> object:
 
 @cache
 def _uses(file: str, code: CodeType, method: str) -> list[ast.Call | None]:
-    """Each call that gets the context, and None for each use that is of the method or cannot be followed."""
+    """Each call that is passed `ctx`, and None for each use that is of `method` or cannot be followed."""
     definitions = _definitions("".join(linecache.getlines(file))).get(code.co_firstlineno)
     return [use for definition in definitions for use in _uses_in(definition, method)] if definitions else [None]
 
@@ -68,7 +68,7 @@ def _uses_in(definition: Definition, method: str) -> Iterator[ast.Call | None]:
 
 @cache
 def _definitions(source: str) -> dict[int, list[Definition]]:
-    """By the line on which each begins, with its decorators."""
+    """The functions in the source, by their first line, counting decorators."""
     found: dict[int, list[Definition]] = {}
     try:
         tree = ast.parse(source)

@@ -25,7 +25,7 @@ _PASSING: Step[..., Any] = Step(_pass, name=PASSING_STEP)
 
 def read_file(path: str, most: int, suffixes: Collection[str]) -> bytes:
     try:
-        return read_past(Path(path), most)
+        return read_capped(Path(path), most)
     except FileNotFoundError:
         beside = (str(other) for suffix in suffixes for other in Path(path).parent.glob(f"*{suffix}"))
         raise NotFound(f"There is no file {path}.{suggest(path, beside)}") from None
@@ -33,7 +33,7 @@ def read_file(path: str, most: int, suffixes: Collection[str]) -> bytes:
         raise InvalidValue(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def read_past(path: Path, most: int) -> bytes:
+def read_capped(path: Path, most: int) -> bytes:
     """Read at most one byte past the limit, so that the caller can tell that the file is too large."""
     with path.open("rb") as file:
         return file.read(most + 1)

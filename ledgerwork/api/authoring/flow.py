@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from ledgerwork.api.authoring.functions import UnreadableAnnotation
-from ledgerwork.api.authoring.nodes import Draft, MapNode, Node, settle_names
-from ledgerwork.api.authoring.references import Later, Reference, Source, compile_value
+from ledgerwork.api.authoring.nodes import Draft, MapNode, Node, assign_names
+from ledgerwork.api.authoring.references import Lazy, Reference, Source, compile_value
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.core.durations import Duration, spell, to_ms
@@ -21,7 +21,7 @@ from ledgerwork.core.size_limits import Limits, positive_int
 
 
 class Flow:
-    """Nodes run as soon as what they refer to has succeeded, so independent ones run side by side.
+    """Builds a workflow's graph. A node runs once the nodes it refers to succeed, so independent ones run at once.
 
     An input is a reference, a constant, or a dict or list of those.
     """
@@ -41,13 +41,13 @@ class Flow:
         return Node(self._step(fn, inputs, {}))
 
     def call(self, workflow: Workflow | str, /, **inputs: object) -> Node:
-        """Run another workflow as a child, with these fields as its input. Awaiting it holds no slot."""
+        """Run another workflow as a child, with these fields as its input. Waiting takes no worker slot."""
         return Node(self._call(workflow, inputs, {}))
 
     def run_plan(self, plan: Reference, /, steps: Collection[Step[..., Any]], **inputs: object) -> Node:
         """Run the work graph that a step has returned, as a child with these fields as its input.
 
-        It may use these steps. If it is not strictly valid, the errors go back to its planner as a remediation.
+        The graph may use `steps`. If it is not strictly valid, that step gets the errors in `ctx.remediation`.
         """
         if not isinstance(plan, Reference) or plan._operation or not isinstance(plan._source, Draft):
             raise InvalidWorkflow("flow.run_plan takes the node that returns the graph, or a field of that.")
@@ -57,17 +57,23 @@ class Flow:
             raise InvalidWorkflow(" ".join(unfit))
         values = {name: self._value(value, name) for name, value in inputs.items()}
         self._steps += steps
-        self._has_edges = True  # the one back to the planner
+        self._has_edges = True  # a failure edge leads back to the planner
 
         def fields() -> dict[str, Any]:
             policies = {step.name: step.full_policy for step in steps}
             offer = nodes.Plan(graph=plan._source.ref(plan._keys), steps=policies)
-            return {"workflow": "plan", "graph": "", "input": DictOf(items=_now(values)), "undoes": True, "plan": offer}
+            return {
+                "workflow": "plan",
+                "graph": "",
+                "input": DictOf(items=_build_all(values)),
+                "undoes": True,
+                "plan": offer,
+            }
 
         return Node(self._add(nodes.Call, "run_plan", fields))
 
     def map(self, each: Step[..., Any] | Workflow | str, /, over: object, **inputs: object) -> MapNode:
-        """Call a step, or a workflow, for each element, which it gets as `item`. Gives the outputs in order."""
+        """Call a step, or a workflow, for each element, which it gets as `item`. The outputs keep their order."""
         if "item" in inputs:
             raise InvalidWorkflow("flow.map passes each element as item=, so that cannot be given too.")
         items = self._value(list(over) if isinstance(over, range | tuple) else over, "over")
@@ -76,7 +82,7 @@ class Flow:
             return {"over": items(), "body": nodes.Block(nodes=(body.compile(),), output=body.ref(()))}
 
         draft = self._add(nodes.Map, "", fields)
-        item: dict[str, Later] = {"item": lambda: Ref(node=draft.name, part="item")}
+        item: dict[str, Lazy] = {"item": lambda: Ref(node=draft.name, part="item")}
         with self._within([], None):
             body = self._step(each, inputs, item) if callable(each) else self._call(each, inputs, item)
         draft.named_after = (body, nodes.MAP_SUFFIX)
@@ -85,9 +91,9 @@ class Flow:
     def branch(
         self, on: object, arms: Mapping[Any, Callable[[], object]], otherwise: Callable[[], object] | None = None
     ) -> Node:
-        """Run the arm whose key equals `on`, skip the others, and give what that arm returns.
+        """Run the arm whose key equals `on`, and skip the others. The output is what that arm returns.
 
-        Each arm is a function that adds its nodes. It is called once, now.
+        Each arm is a function that adds its nodes. It is called once, while the graph is built.
         """
         if not isinstance(arms, Mapping):
             raise InvalidWorkflow("flow.branch takes its arms as {value: lambda: node, ...}.")
@@ -113,9 +119,9 @@ class Flow:
         until: Callable[[Any], object],
         max_loops: int = 100,
     ) -> Node:
-        """Run `body` in rounds, each given the last one's output, until `until` holds for that output.
+        """Repeat `body` until `until` holds for its output. It gets `carry` first, then its previous output.
 
-        Both functions are called once, now. After `max_loops` rounds the node fails with `exhausted`.
+        Both functions are called once, to build the graph. After `max_loops` rounds the node fails with `exhausted`.
         """
         if not (callable(body) and callable(until)) or isinstance(body, Step):
             raise InvalidWorkflow("Write flow.loop(lambda carry: flow.step(...), until=lambda output: ...).")
@@ -133,30 +139,30 @@ class Flow:
         return Node(draft)
 
     def sleep(self, duration: Duration | Reference) -> Node:
-        """Wait, holding no slot. Order it among other nodes with `.after()`."""
+        """Wait without taking a worker slot. Order it among other nodes with `.after()`."""
         timer = self._timer(duration, "duration")
         return Node(self._add(nodes.Wait, "sleep", lambda: {"timer": timer(), "on_timeout": NOTHING}))
 
     def wait_for(self, signal: str, timeout: Duration | Reference | None = None) -> Node:
-        """Give the payload of a signal, whether it is sent before or after. Fails with `timeout`."""
+        """Wait for a signal, which may have been sent earlier, and output its payload. Fails with `timeout`."""
         expected, timer = nodes.Expected(signal=check_name(signal, "A signal's name")), self._timer(timeout, "timeout")
         return Node(self._add(nodes.Wait, signal, lambda: {"signals": (expected,), "timer": timer()}))
 
     def approval(
         self, title: object, params: object = None, role: str = "admin", timeout: Duration | Reference | None = None
     ) -> Node:
-        """Give `params` once someone with the role has approved exactly those. Fails with `rejected` or `timeout`."""
+        """Wait for someone with the role to approve `params`, and output them. Fails with `rejected` or `timeout`."""
         check_name(role, "A role")
-        said, shown, timer = self._value(title, "title"), self._value(params, "params"), self._timer(timeout, "timeout")
-        fields = lambda: {"title": said(), "params": shown(), "role": role, "timer": timer()}  # noqa: E731
+        text, shown, timer = self._value(title, "title"), self._value(params, "params"), self._timer(timeout, "timeout")
+        fields = lambda: {"title": text(), "params": shown(), "role": role, "timer": timer()}  # noqa: E731
         return Node(self._add(nodes.Approval, "approval", fields))
 
     def fail(self, reason: object, note: object = None) -> Node:
         """Fail here, as a step that raises `Fail` would. It belongs in an arm of a branch."""
-        why, said = self._value(reason, "reason"), self._value(note, "note")
-        return Node(self._add(nodes.Stop, "fail", lambda: {"reason": why(), "note": said()}))
+        why, text = self._value(reason, "reason"), self._value(note, "note")
+        return Node(self._add(nodes.Stop, "fail", lambda: {"reason": why(), "note": text()}))
 
-    def _step(self, fn: object, inputs: dict[str, object], given: dict[str, Later]) -> Draft:
+    def _step(self, fn: object, inputs: dict[str, object], given: dict[str, Lazy]) -> Draft:
         if not isinstance(fn, Step):
             what = getattr(fn, "__name__", None) or repr(fn)
             raise InvalidWorkflow(f"Expected a function that is decorated with @app.step, and {what} is not.")
@@ -168,12 +174,12 @@ class Flow:
             raise NameError(str(error)) from None  # an annotation may name a class further down the module
         values = given | {name: compile_value(v, name, self._limits, codecs[name]) for name, v in inputs.items()}
         self._steps.append(fn)
-        draft = self._add(nodes.StepNode, fn.name, lambda: {"policy": fn.full_policy, "inputs": _now(values)})
+        draft = self._add(nodes.StepNode, fn.name, lambda: {"policy": fn.full_policy, "inputs": _build_all(values)})
         draft.parameters = None if fn.function.takes_any else fn.function.parameters
         draft.output = fn.function.returns
         return draft
 
-    def _call(self, workflow: object, inputs: dict[str, object], given: dict[str, Later]) -> Draft:
+    def _call(self, workflow: object, inputs: dict[str, object], given: dict[str, Lazy]) -> Draft:
         child = self._find(workflow)
         values = given | {name: self._value(value, name) for name, value in inputs.items()}
         if problem := child.check_inputs(values):
@@ -181,13 +187,13 @@ class Flow:
         self._called.append(child)
 
         def fields() -> dict[str, Any]:
-            # Until the end, the child's steps may yet get compensators, which would change its digest.
+            # Before the final compilation, the child's steps may still get compensators, which change its digest.
             pinned: dict[str, Any] = {"graph": ""}
             if self._final:
                 pinned = {"graph": child.graph.digest, "undoes": child.graph.undoes}
             if self._final and self._has_edges:
                 pinned["inside"] = inside_of([member.graph for member in child.family])
-            return {"workflow": child.name, "input": DictOf(items=_now(values)), **pinned}
+            return {"workflow": child.name, "input": DictOf(items=_build_all(values)), **pinned}
 
         return self._add(nodes.Call, child.name, fields)
 
@@ -198,7 +204,7 @@ class Flow:
         value = self._value(known, what)
         return lambda: nodes.Timer(value=value())
 
-    def _value(self, value: object, place: str) -> Later:
+    def _value(self, value: object, place: str) -> Lazy:
         return compile_value(value, place, self._limits)
 
     def _add(self, kind: type[nodes.Node], name: str, fields: Callable[[], dict[str, Any]]) -> Draft:
@@ -225,9 +231,9 @@ class Flow:
     def _nodes(self, *, final: bool) -> list[nodes.Node]:
         self._final = final
         self._has_edges |= any(draft.edges for draft in self._all)
-        settle_names(self._all)
+        assign_names(self._all)
         return [draft.compile() for draft in self._block]
 
 
-def _now(values: Mapping[str, Later]) -> dict[str, Any]:
+def _build_all(values: Mapping[str, Lazy]) -> dict[str, Any]:
     return {name: value() for name, value in values.items()}

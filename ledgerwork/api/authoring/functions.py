@@ -1,4 +1,4 @@
-"""A user's function, with its parameters bound by name and validated from their annotations."""
+"""Users' functions, with their arguments bound from stored values and validated against their annotations."""
 
 import functools
 import inspect
@@ -20,11 +20,11 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 class UnreadableAnnotation(PayloadError):
-    """It names what is not defined, or not yet."""
+    """An annotation names something that is not defined, or not yet."""
 
 
 class Ready(NamedTuple):
-    """A value that is Python's own already, and needs no restoring."""
+    """An argument that is already a Python value, and needs no decoding."""
 
     value: Any
 
@@ -73,10 +73,11 @@ class Function:
 
     @returns.setter
     def returns(self, codec: Codec) -> None:
+        """`ANY` while the annotation cannot be read. That is safe, because a stored value records its own type."""
         self._returns = codec
 
     def check_annotations(self, given: Iterable[str], *, returns: bool = False) -> None:
-        """Raises `PayloadError` if pydantic can make nothing of the annotation of one of these inputs."""
+        """Raises `PayloadError` if pydantic cannot use the annotation of one of these inputs."""
         places = {f"The parameter {name!r} of {self.name}": self.codec(name) for name in given}
         # A subclass of one of JSON's types is stored as that type.
         if returns and not all(is_subclass(each.cls, (*payloads.JSON_TYPES,)) for each in self.returns.shape.options):
@@ -91,7 +92,7 @@ class Function:
         return {name: Ready(self._signature.parameters[name].default) for name in optional}
 
     def check_inputs(self, given: Collection[str]) -> str | None:
-        """What is wrong with calling it with inputs of these names, if anything."""
+        """Say what is wrong with calling it with inputs of these names, if anything."""
         for name in given:
             if name not in self.parameters and not (self.takes_any and name != CONTEXT):
                 return f"{self.name} has no parameter {name!r}.{suggest(name, self.parameters)}"
@@ -99,7 +100,7 @@ class Function:
         return f"{self.name} needs {', '.join(f'{name}=' for name in missing)}." if missing else None
 
     def bind(self, context: Context | None, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments for a call, from those of the stored values that it asks for."""
+        """Build the arguments for a call from the stored values that the function takes."""
         arguments = {
             name: self._argument(name, value)
             for name, value in values.items()
@@ -122,7 +123,7 @@ def is_async(fn: Callable[..., Any]) -> bool:
 
 
 def result_codec(fn: Callable[..., Any]) -> Codec:
-    """For any callable at all: its return annotation, if it has one that can be read."""
+    """The codec of any callable's return annotation, or `ANY` if it has none that can be read."""
     try:
         hint = typing.get_type_hints(inspect.unwrap(_called(fn)), include_extras=True).get("return", Any)
         return codec_of(_awaited(hint))
@@ -150,7 +151,7 @@ def _codec(fn: Callable[..., Any], annotation: Any, scope: dict[str, Any], name:
 
 
 def _awaited(annotation: Any) -> Any:
-    """What a function gives in the end, if it returns something to await."""
+    """Unwrap `Awaitable[T]` or `Coroutine[..., T]` to `T`."""
     arguments = typing.get_args(annotation)
     return arguments[-1] if arguments and typing.get_origin(annotation) in (Awaitable, Coroutine) else annotation
 
@@ -166,7 +167,7 @@ def _declaring_scope() -> dict[str, Any]:
 
 
 class ExpressionFunction:
-    """Calling it takes and gives stored values."""
+    """A user's function for `.bloge` expressions. It takes stored values by position, and returns one."""
 
     def __init__(self, fn: Callable[..., Any], name: str | None, limits: Limits) -> None:
         self._function, self._limits = Function(fn, name), limits
@@ -178,7 +179,7 @@ class ExpressionFunction:
             raise InvalidValue(f"The function {self.name} must be a plain `def` without ctx. For more, use a step.")
 
     def check(self, arguments: int) -> str | None:
-        """What is wrong with calling it with that many arguments, if anything."""
+        """Say what is wrong with calling it with that many arguments, if anything."""
         try:
             self._signature.bind(*range(arguments))
         except TypeError as error:

@@ -14,9 +14,9 @@ _BOOLEAN = Shape(bool)
 
 
 class Inference:
-    """`output_of` gives the type of a node that does not just hand a value on, or None to look through an approval.
+    """`output_of` returns a node's output type, or None for an approval, whose type is then that of its `params`.
 
-    Unless it `combines`, it knows nothing of a dict that the workflow builds, or of a branch whose arms differ.
+    Without `combines`, a dict or list that the workflow builds, or a branch whose arms differ, has the type `ANY`.
     """
 
     def __init__(self, graph: Graph, output_of: Callable[[nodes.Node], Shape | None], *, combines: bool) -> None:
@@ -38,11 +38,11 @@ class Inference:
         return _BOOLEAN if isinstance(expression, Operation) else ANY
 
     def source_of(self, ref: Ref) -> Shape:
-        """Of the value that the reference's keys lead into."""
+        """The type of the referenced value, before the reference's keys are applied."""
         if ref.node is None or ref.part not in ("output", "item", "carry"):
             return ANY
         if (key := (ref.node, ref.part)) not in self._known:
-            self._known[key] = ANY  # a round may hand its carry on
+            self._known[key] = ANY  # ends the recursion if a loop's output is its own carry
             self._known[key] = self._infer(self._graph.by_name[ref.node], ref.part)
         return self._known[key]
 

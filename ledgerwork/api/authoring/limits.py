@@ -8,7 +8,7 @@ from ledgerwork.core.graphs.policy import Quota
 from ledgerwork.core.names import check_name
 from ledgerwork.core.size_limits import positive_int
 
-# A claim asks once for each priority that is in use, so they are classes of work and not sort keys.
+# Claiming work takes one query for each priority in use, so priorities are classes of work and not sort keys.
 MOST_PRIORITY = 1000
 
 
@@ -16,8 +16,8 @@ MOST_PRIORITY = 1000
 class Limit:
     """At most `n` at a time, and at most `rate` starts in any period of `every` (a second), across the fleet.
 
-    With `per`, each value of that input has the limit to itself; "order.customer" reaches into a field.
-    Steps that give their limits one `name` share them, and so do workflows.
+    With `per`, the limit applies to each value of that input separately; "order.customer" names a nested field.
+    Steps whose limits have the same `name` share one limit, and so do workflows.
     """
 
     n: int | None = None

@@ -1,4 +1,4 @@
-"""A node while its workflow function is still running, and the handle by which that function shapes it."""
+"""`Draft`, a node that is still being built, and `Node`, with which a workflow function configures it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -16,20 +16,20 @@ from ledgerwork.core.size_limits import Limits, positive_int
 
 
 class Draft(Source):
-    """`fields` gives the node's own fields. It is called last, when every name is final."""
+    """`fields` returns the fields of this kind of node. It is called last, when every node's name is final."""
 
     def __init__(self, kind: type[nodes.Node], name: str, fields: Callable[[], dict[str, Any]], limits: Limits) -> None:
         super().__init__(limits, lambda keys: Ref(node=self.name, keys=keys))
         self.kind, self.fields = kind, fields
         self.wanted_name, self.is_named = name, False
-        self.named_after: tuple[Draft, str] | None = None  # another's name with a suffix, in place of its own
+        self.named_after: tuple[Draft, str] | None = None  # use that node's name plus this suffix
         self.guard: tuple[Draft, tuple[int, ...]] | None = None
         self.after: list[Draft] = []
         self.edges: list[tuple[Draft, dict[str, Any]]] = []
         self.options: dict[str, Callable[[], Any]] = {}
         self.output: Codec = ANY
-        self.parameters: list[str] | None = None  # of its step, unless that takes any
-        self.line: int | None = None  # of the workflow's function
+        self.parameters: list[str] | None = None  # of its step; None if that takes **kwargs
+        self.line: int | None = None  # where the workflow function added it
 
     @property
     def name(self) -> str:
@@ -43,8 +43,7 @@ class Draft(Source):
         return nodes.with_way_back(self.kind(name=self.name, after=after, guards=guards, edges=edges, **fields))
 
 
-def settle_names(drafts: Sequence[Draft]) -> None:
-    """A node that was not named gets its step's name, then `name_2`, `name_3` and so on."""
+def assign_names(drafts: Sequence[Draft]) -> None:
     taken = {draft.name for draft in drafts if draft.is_named}
     uses: Counter[str] = Counter()
     for draft in drafts:
@@ -57,14 +56,14 @@ def settle_names(drafts: Sequence[Draft]) -> None:
 
 
 class Node(Reference):
-    """A place in a workflow, and a reference to its output. Each method returns the node itself."""
+    """A node of a workflow, and a reference to its output. Each method returns the node itself."""
 
     def __init__(self, draft: Draft, first: Draft | None = None) -> None:
         super().__init__(draft)
         self._draft, self._first = draft, first or draft
 
     def named(self, name: str) -> Self:
-        """Without this, a node has its step's name, then `name_2`, `name_3` and so on."""
+        """Name the node. By default it has its step's name, then `name_2`, `name_3` and so on."""
         if check_name(name, "A node's name").startswith("(") or name.endswith(nodes.MAP_SUFFIX):
             raise InvalidWorkflow(f"Names that begin with ( or end with {nodes.MAP_SUFFIX} are Ledgerwork's own.")
         draft = self._draft.named_after[0] if self._draft.named_after else self._draft
@@ -88,10 +87,10 @@ class Node(Reference):
     def on_failure(
         self, to: "Node", reason: str | None = None, max_loops: int = nodes.DEFAULT_MAX_LOOPS, *, forward: bool = False
     ) -> Self:
-        """If the node fails for this reason, send the work back to `to`, which finds out why in `ctx.remediation`.
+        """If the node fails for this reason, go back to `to`, which finds out why in `ctx.remediation`.
 
-        With no reason this is the default edge, which a node with any edge must have. With `forward`, the run
-        goes on at `to` instead, and skips what would have followed a success.
+        With no reason this is the default edge, which a node with any edge must have. With `forward`, the run continues
+        at `to` instead, and skips what would have followed a success.
         """
         if not isinstance(to, Node):
             raise InvalidWorkflow(f".on_failure() takes a node, as flow.step returns them, not {to!r}.")
@@ -120,7 +119,7 @@ class Node(Reference):
 
 class MapNode(Node):
     def each(self, concurrency: int | Reference | None = None, on_failure: nodes.OnFailure = "fail") -> Self:
-        """How many items run at once (1,000 by default), and whether one's failure fails the map.
+        """Set how many items run at once (1,000 by default), and whether a failed item fails the map.
 
         With "continue", each output is `{ok, output, error}`.
         """

@@ -1,4 +1,4 @@
-"""Declaring the steps that run a program: agents and checks. Workers run them, by way of `ctx`."""
+"""Declaring the steps that run a program: agents and checks. A worker runs them through `ctx.link`."""
 
 import json
 import os
@@ -23,11 +23,11 @@ Cwd = Callable[[dict[str, Any]], Text]
 
 JUNIT = "{junit}"
 _COMMANDS = {"claude-code": ["claude"], "codex": ["codex"]}
-# A program that hangs must end some time.
+# The default, so that a program that hangs does not run for ever.
 _TIMEOUT = "1h"
 _OUTPUT_BYTES = 64 * 1024
-# Nothing is in flight that a delay would settle. The asks double their pauses, and give a worker on the
-# agent's own host about 13 seconds to be the one that is asked.
+# No request is in flight, so the reconciler starts almost at once. Its pauses double, which gives a worker on the
+# agent's own host about 13 seconds to pick it up.
 _RECOVERY = Reconciling(max_asks=8, settle_ms=100)
 
 
@@ -77,7 +77,7 @@ class CheckProgram(Program):
 
 
 class Agent(Step[..., Any]):
-    """A program that answers with a verdict. Its attempt is a "once" effect, and recovery is its reconciler."""
+    """A program that writes a verdict. It is a "once" effect, whose reconciler recovers the last attempt."""
 
     def __init__(self, name: str, command: Sequence[Text] | None, limits: Limits, /, **options: Unpack[AgentOptions]):
         check_options(options, AgentOptions)
@@ -99,7 +99,7 @@ class Agent(Step[..., Any]):
         given = {"timeout": _TIMEOUT, "repeatable": True, "evidence": "report"} | _step_options(options)
         super().__init__(_function(self.program), **cast(StepOptions, given | {"name": name, "effect": "once"}))
         self.function.takes_json = True
-        self.reconcile(lambda ctx: _reach(ctx, self.program, None))
+        self.reconcile(lambda ctx: _run_program(ctx, self.program, None))
         self.policy = replace(self.policy, reconcile=_RECOVERY, agent=True)
 
 
@@ -125,12 +125,12 @@ class Check(Step[..., Any]):
 
 def _function(program: Program) -> Callable[..., Any]:
     def run(ctx: Context | None = None, input: Any = None, upstream: Any = None, **params: Any) -> Any:
-        return _reach(ctx, program, {"input": input, "upstream": upstream, **params})
+        return _run_program(ctx, program, {"input": input, "upstream": upstream, **params})
 
     return run
 
 
-def _reach(ctx: Context | None, program: Program, inputs: dict[str, Any] | None) -> Any:
+def _run_program(ctx: Context | None, program: Program, inputs: dict[str, Any] | None) -> Any:
     if not (isinstance(ctx, Context) and ctx.link):
         raise UsageError("An agent or a check runs only as a step of a run. In a test, use a Harness.")
     return ctx.link.program(program, inputs)
@@ -146,14 +146,14 @@ def _common(command: object, options: Mapping[str, Any], limits: Limits) -> dict
     words, cwd, env = _texts(command, "command"), options.get("cwd"), options.get("env", {})
     if not words or not words[0]:
         raise InvalidValue("command= needs a program to run, as in command=['python', '/srv/agent.py'].")
-    if cwd is None and "/" in words[0]:  # the user means it from here, and it will run somewhere else
+    if cwd is None and "/" in words[0]:  # the program will run in another directory
         words = (str(Path(words[0]).absolute()), *words[1:])
     if not isinstance(env, Mapping):
         raise InvalidValue("env= maps names to values. To hand on the worker's own variables, name them in pass_env=.")
     names, passed = _texts(list(env), "env"), _texts(options.get("pass_env", ()), "pass_env")
     if wrong := [name for name in (*names, *passed) if not name or "=" in name]:
         raise InvalidValue(f"{wrong[0]!r} cannot be the name of an environment variable.")
-    # Two streams must fit in one payload, and JSON takes up to six bytes for one.
+    # stdout and stderr must fit in one payload, and JSON may escape one byte as six.
     most = max(limits.payload_bytes // 16, 1)
     max_output = positive_int(options.get("max_output", min(_OUTPUT_BYTES, most)), "max_output")
     if max_output > most:

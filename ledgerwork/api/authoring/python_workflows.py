@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ledgerwork.api.authoring.flow import Flow
 from ledgerwork.api.authoring.limits import Limit, compile_limit
-from ledgerwork.api.authoring.references import Later, compile_value
+from ledgerwork.api.authoring.references import Lazy, compile_value
 from ledgerwork.api.authoring.steps import Step, check_choice, check_options
 from ledgerwork.api.authoring.type_checks import Mistake
 from ledgerwork.api.authoring.workflows import Budget, Workflow, compile_budget
@@ -55,7 +55,7 @@ class PythonWorkflow(Workflow):
         self._limit = compile_limit(options.get("limit"))
         self._input = None if model is None else Codec(model)
         self._input_step = None if self._input is None else _input_step(self.name, self._input)
-        self._built: tuple[Flow, Later] | None = None
+        self._built: tuple[Flow, Lazy] | None = None
 
     def check(self) -> None:
         """Report mistakes now, unless the function uses names that its module has yet to define."""
@@ -93,7 +93,7 @@ class PythonWorkflow(Workflow):
             raise error.__cause__ if isinstance(error.__cause__, NameError) else error from None
         return found
 
-    def _build(self) -> tuple[Flow, Later]:
+    def _build(self) -> tuple[Flow, Lazy]:
         if self._built is None:
             flow = Flow(self._limits, self._find, self._fn.__code__.co_filename, typed=bool(self._input))
             self._building = True

@@ -10,7 +10,7 @@ from ledgerwork.core.graphs.validator import InvalidWorkflow
 from ledgerwork.core.size_limits import Limits
 
 # Nodes can be renamed until the graph is complete, so an expression is built only then.
-Later = Callable[[], Expression]
+Lazy = Callable[[], Expression]
 
 
 class Source:
@@ -21,9 +21,9 @@ class Source:
 
 
 class Reference:
-    """Index it, compare it, or combine it with & | ~. Its value cannot be looked at while building."""
+    """A value that exists only at run time. You can index it, compare it, and combine it with & | ~."""
 
-    def __init__(self, source: Source, keys: tuple[str | int, ...] = (), operation: Later | None = None) -> None:
+    def __init__(self, source: Source, keys: tuple[str | int, ...] = (), operation: Lazy | None = None) -> None:
         self._source, self._keys, self._operation = source, keys, operation
 
     def _expression(self) -> Expression:
@@ -98,16 +98,16 @@ def _too_early(what: str, instead: str) -> InvalidWorkflow:
     return InvalidWorkflow(f"A reference has no value while the graph is being built, so it cannot {what}. {instead}")
 
 
-def compile_value(value: object, place: str, limits: Limits, codec: Codec = ANY, *, is_output: bool = False) -> Later:
-    """A value as the workflow function wrote it: a reference, a constant, or a dict or list of those."""
+def compile_value(value: object, place: str, limits: Limits, codec: Codec = ANY, *, is_output: bool = False) -> Lazy:
+    """Compile a reference, a constant, or a dict or list of those. A fallback `is_output` of `codec`."""
     if isinstance(value, Reference):
         return value._expression
     if not _holds_reference(value, limits.depth, set()):
         constant = Const(json=codec.encode(value, place, limits, None if is_output else {}).decode())
         return lambda: constant
 
-    def part(key: str | int, item: object, where: str) -> Later:
-        return compile_value(item, where, limits, Codec(codec.shape.taker(key)), is_output=is_output)
+    def part(key: str | int, item: object, where: str) -> Lazy:
+        return compile_value(item, where, limits, Codec(codec.shape.input_at(key)), is_output=is_output)
 
     if isinstance(value, dict):
         if not all(isinstance(key, str) for key in value):

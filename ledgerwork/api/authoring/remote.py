@@ -60,7 +60,7 @@ class RemoteStep(Step[P, R]):
 
     @property
     def full_policy(self) -> Policy:
-        """Its worker may send messages with any result."""
+        """A remote worker may send messages with any result."""
         return replace(super().full_policy, emits=bool(self.policy.effect))
 
     def _helper(self, fn: Callable[..., Any], role: str, existing: Any, *extra: str) -> Any:

@@ -49,9 +49,9 @@ def declaration(
 
 
 def fitted(declared: Declaration, workflow: Workflow) -> Declaration:
-    """With the secrets in its input marked.
+    """Check the schedule's input against its workflow, and mark the secrets in it.
 
-    Apart from `declaration`, because a workflow's graph is final only once its module has been read.
+    This is separate from `declaration` because a graph is final only once its module has been imported.
     """
     name, terms, input = declared
     try:

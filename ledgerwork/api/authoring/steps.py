@@ -104,7 +104,7 @@ class Step(Generic[P, R]):
 
     @property
     def full_policy(self) -> Policy:
-        """The policy, with what is read from the function itself. A return type may be declared after its step."""
+        """The policy, plus facts read from the function. Not cached: a return type may be defined after its step."""
         returns = self.function.returns
         policy = replace(self.policy, secrets=returns.shape.secrets)
         if (policy.effect or policy.remote) and (returns.shape.has_records or returns.shape.has_validators):
@@ -115,11 +115,11 @@ class Step(Generic[P, R]):
 
     @property
     def functions(self) -> list[Function]:
-        """All that may be called with its inputs."""
+        """Every function that may be called with the step's inputs."""
         return [each for each in (self.function, self.reconciler, self.compensator, self.hook) if each]
 
     def check_annotations(self, given: Collection[str]) -> None:
-        """Raises `PayloadError` now, before there is an effect that could not be stored, asked after or undone."""
+        """Raise `PayloadError` now, before an effect happens that could not be stored, reconciled or undone."""
         for function in self.functions:
             takes_receipt = function in (self.compensator, self.hook) and RECEIPT in function.parameters
             function.check_annotations([*given, *[RECEIPT] * takes_receipt], returns=function is self.function)
@@ -154,7 +154,7 @@ class Step(Generic[P, R]):
         """Declare the function that finds out whether the effect happened.
 
         It returns the receipt, returns `NOT_DONE`, or raises to be asked again, up to `max_asks` times.
-        It is first asked `settle` after the doubt arose: by default, one lease.
+        It is first called `settle` (by default, one lease) after the outcome became unknown.
         """
         if fn is None:
             return functools.partial(self.reconcile, settle=settle, max_asks=max_asks, timeout=timeout)
@@ -182,11 +182,11 @@ class Step(Generic[P, R]):
         timeout: Duration | None = None,
         effect: EffectMode | None = None,
     ) -> Any:
-        """Declare the function that undoes the effect, under a key of its own. What it returns is kept as a receipt.
+        """Declare the function that undoes the effect. It has its own idempotency key, and its result is recorded.
 
-        By default it has the step's timeout, and the step's retry policy or else `Retry()`. That of a "once" step
-        is "once" too, unless it is given `retry` or `effect="idempotent"`: after an ending that leaves doubt,
-        it waits for a person.
+        By default it has the step's timeout, and the step's retry policy or else `Retry()`. The compensator of a "once"
+        step is "once" too, so it waits for a person if its outcome is unknown. To let it repeat, give `retry` or
+        `effect="idempotent"`.
         """
         if fn is None:
             return functools.partial(self.compensate, retry=retry, timeout=timeout, effect=effect)
@@ -204,7 +204,7 @@ class Step(Generic[P, R]):
     @overload
     def on_success(self, /, *, retry: Retry | None = None, timeout: Duration | None = None) -> Callable[[F], F]: ...
     def on_success(self, fn: Any = None, /, *, retry: Retry | None = None, timeout: Duration | None = None) -> Any:
-        """Declare a function that gets the `receipt` and may `ctx.emit`, however the step's success was learned.
+        """Declare a function that gets the `receipt` and may `ctx.emit` after any success, even a reconciled one.
 
         It may be called more than once, and its messages commit once. Its defaults are those of a compensator.
         """
@@ -228,12 +228,12 @@ class Step(Generic[P, R]):
             raise InvalidValue(f"The limit of {self.name} is per {limit.per[0]!r}, which it does not take.{hint}")
 
     def check(self) -> None:
-        """Refuse what could only be seen once the module had declared everything."""
+        """Make the checks that must wait until the module has declared everything."""
         if self.reconciler and not self.policy.effect:
             raise InvalidValue(f'{self.name} has a reconciler but no effect. Give it effect="once" or "idempotent".')
 
     def unfit_as_node(self) -> str | None:
-        """Why a work graph cannot call it, if it cannot."""
+        """Say why a work graph cannot call this step, if it cannot."""
         others = ", ".join(name for name in self.function.required if name not in ("input", "upstream"))
         return f"{self.name} needs {others}, and a work graph gives only input and upstream." if others else None
 

@@ -1,6 +1,6 @@
-"""Holding a compiled graph against the annotations of its steps, and writing into it what they say.
+"""Checks a compiled graph against the annotations of its steps, and adds what they say to the graph.
 
-A mistake is only what could never work. The graph learns by which type each comparison goes, and where secrets enter.
+Only what could never work is reported. The graph gains the type of each comparison, and the places where secrets enter.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -27,7 +27,7 @@ _KINDS: dict[type, comparisons.Declared] = comparisons.CLASSES | {str: "text"}
 
 
 class Child(Struct):
-    """What a call knows of its workflow."""
+    """What a calling workflow needs to know about the workflow that it calls."""
 
     input: Shape = ANY
     output: Shape = ANY
@@ -59,7 +59,7 @@ class TypeCheck:
             # A `NameError` tells the caller to try again later: the class may be defined further down its module.
             cause = NameError(str(error)) if isinstance(error, UnreadableAnnotation) else None
             raise Mistake(str(error), where) from cause
-        declared, output = self._declare((self._graph.nodes, self._graph.output))
+        declared, output = self._annotate((self._graph.nodes, self._graph.output))
         graph = replace(self._graph, nodes=declared, output=output)
         return replace(graph, secrets=secrets.origins(graph, self._secrets(graph)))
 
@@ -74,10 +74,10 @@ class TypeCheck:
         else:
             found = step.function.returns.shape if (step := self._step(node)) else ANY
         is_other = node.fallback is not None and node.fallback != Const(json="null")
-        return ANY if is_other and _misfit_of_fallback(node.fallback, found) else found
+        return ANY if is_other and _fallback_differs(node.fallback, found) else found
 
-    def _takers(self, node: nodes.Node) -> Iterator[tuple[str, Expression, Shape]]:
-        """Each input, with the annotation of each function that takes it, and what to call that."""
+    def _typed_inputs(self, node: nodes.Node) -> Iterator[tuple[str, Expression, Shape]]:
+        """For each input and each function that takes it: a label for errors, the expression and the annotation."""
         if isinstance(node, nodes.Call):
             yield f"the input of {node.workflow}", node.input, self._children.get(node.workflow, Child()).input
         elif isinstance(node, nodes.StepNode) and (step := self._step(node)):
@@ -96,7 +96,7 @@ class TypeCheck:
             undo = node.policy.compensate
             if node.undo_inputs is not None and undo and (undoer := self._steps.get((undo.step, undo.version))):
                 undoer.function.check_annotations(node.undo_inputs)
-        for place, expression, wanted in self._takers(node):
+        for place, expression, wanted in self._typed_inputs(node):
             self._check_fit(place, expression, wanted)
 
     def _check_references(self, expression: Expression | None) -> None:
@@ -107,7 +107,7 @@ class TypeCheck:
                 self._check_order(part)
 
     def _check_keys(self, ref: Ref) -> None:
-        shape = ANY if ref.part == "carry" else self.inference.source_of(ref)  # the first round's may be of any type
+        shape = ANY if ref.part == "carry" else self.inference.source_of(ref)  # the first carry may be of any type
         for depth, key in enumerate(ref.keys):
             if (member := shape.member(key)) is None:
                 place, hint = spell(replace(ref, keys=ref.keys[:depth])), suggest(str(key), shape.field_names)
@@ -115,8 +115,8 @@ class TypeCheck:
             shape = member
 
     def _check_order(self, operation: Operation) -> None:
-        """A constant that the other side's type cannot be compared with."""
-        kind = self._declared(operation.items)
+        """Refuse a constant that cannot be compared with the other side's type."""
+        kind = self._comparison_type(operation.items)
         for item in operation.items if kind not in ("any", "text") else ():
             if isinstance(item, Const):
                 value = payloads.load(item.json)
@@ -138,31 +138,31 @@ class TypeCheck:
             if compatibility.is_data(option) and not option.takes_anything:
                 items = expression.items.items() if isinstance(expression, DictOf) else enumerate(expression.items)
                 for key, item in items:
-                    self._check_fit(place + payloads.spell_key(key), item, wanted.taker(key))
+                    self._check_fit(place + payloads.spell_key(key), item, wanted.input_at(key))
 
     def _secrets(self, graph: Graph) -> Iterator[tuple[Expression, Path]]:
         for node in graph.by_name.values():
-            yield from ((value, path) for _, value, shape in self._takers(node) for path in shape.secrets)
+            yield from ((value, path) for _, value, shape in self._typed_inputs(node) for path in shape.secrets)
             if isinstance(node, nodes.Call):
                 yield from ((node.input, path) for path in self._children.get(node.workflow, Child()).secrets)
 
-    def _declare(self, part: Any) -> Any:
-        """The same part of the graph, in which each comparison says by which type it goes."""
+    def _annotate(self, part: Any) -> Any:
+        """Copy this part of the graph, giving each comparison its type and each reference its JSON keys."""
         if isinstance(part, tuple):
-            changed = tuple(map(self._declare, part))
+            changed = tuple(map(self._annotate, part))
             return part if all(one is other for one, other in zip(part, changed, strict=True)) else changed
         if isinstance(part, dict):
-            values = self._declare(whole := tuple(part.values()))
+            values = self._annotate(whole := tuple(part.values()))
             return part if values is whole else dict(zip(part, values, strict=True))
         if isinstance(part, Ref):
             return self._by_alias(part)
         if not isinstance(part, Struct) or isinstance(part, Const | Policy):
             return part
         fields = {name: getattr(part, name) for name in part.__struct_fields__}
-        changes = {name: new for name, old in fields.items() if (new := self._declare(old)) is not old}
+        changes = {name: new for name, old in fields.items() if (new := self._annotate(old)) is not old}
         if isinstance(part, Operation | nodes.Choice) and part.of in (None, "any"):
             op = part.op if isinstance(part, Operation) else "=="
-            kind = self._declared(part.items if isinstance(part, Operation) else (part.on, *part.cases))
+            kind = self._comparison_type(part.items if isinstance(part, Operation) else (part.on, *part.cases))
             if op in comparisons.ORDERINGS or (op in ("==", "!=") and kind not in ("any", "text")):
                 changes["of"] = kind
         return replace(part, **changes) if changes else part
@@ -175,7 +175,7 @@ class TypeCheck:
             shape = shape.member(key) or ANY
         return ref if tuple(keys) == ref.keys else replace(ref, keys=tuple(keys))
 
-    def _declared(self, sides: tuple[Expression, ...]) -> comparisons.Declared:
+    def _comparison_type(self, sides: tuple[Expression, ...]) -> comparisons.Declared:
         kinds = {_kind(self.inference.of(side)) for side in sides} - {"any"}
         return min(kinds, key=lambda kind: (kind == "text", kind)) if kinds else "any"
 
@@ -190,8 +190,8 @@ def _kind(shape: Shape) -> comparisons.Declared:
     return kinds.pop() if len(kinds) == 1 else "any"
 
 
-def _misfit_of_fallback(fallback: Expression | None, output: Shape) -> bool:
-    """A fallback may be of another type than the output, which then says nothing of what follows."""
+def _fallback_differs(fallback: Expression | None, output: Shape) -> bool:
+    """Whether the fallback may be of another type than the output. If so, the node's type is unknown."""
     if not isinstance(fallback, Const) or output.is_any:
         return True
     value = payloads.load(fallback.json)

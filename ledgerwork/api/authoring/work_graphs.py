@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ledgerwork.api.authoring.files import CompiledWorkflow, FileWorkflow, read_file, read_past
+from ledgerwork.api.authoring.files import CompiledWorkflow, FileWorkflow, read_capped, read_file
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.authoring.workflows import Budget, Workflow, compile_budget
 from ledgerwork.core.errors import InvalidValue, NotFound, suggest
@@ -25,7 +25,6 @@ TEMPLATE = "template:"
 
 @cache
 def templates() -> dict[str, bytes]:
-    """The shipped templates, by name."""
     files = resources.files("ledgerwork.core.formats.workgraph.templates").iterdir()
     return dict(sorted((f.name.removesuffix(".yaml"), f.read_bytes()) for f in files if f.name.endswith(".yaml")))
 
@@ -35,7 +34,7 @@ def is_work_graph(target: str) -> bool:
 
 
 class WorkFile:
-    """A file and those of its subgraphs. Each is read once, so compiling it again cannot meet another version."""
+    """A file and the files of its subgraphs. Each is read once, so that both compilations see the same text."""
 
     def __init__(self, target: str, limits: Limits, values: Values | None = None, *, strict: bool = True) -> None:
         values = {} if values is None else values
@@ -54,7 +53,7 @@ class WorkFile:
             )
 
     def compile(self, host: Host | None = None, data: bytes | None = None, *, fix: bool = False) -> Compiled:
-        """`data` stands in for what the file holds."""
+        """If `data` is given, it is compiled in place of the file's contents."""
         host = Host(read=self._read) if host is None else Host(host.steps, host.unfit, host.workflows, self._read)
         compiler = Compiler(host, self._limits, strict=self._strict, fix=fix)
         return compiler.compile(self.name, data or self._data, self._values)
@@ -70,7 +69,7 @@ class WorkFile:
         if name.startswith(TEMPLATE) or not name.lower().endswith(SUFFIXES):
             return _template(name)
         path = (Path(holder).parent / name).resolve()
-        return str(path), read_past(path, most_bytes(self._limits))
+        return str(path), read_capped(path, most_bytes(self._limits))
 
 
 def _template(name: str) -> tuple[str, bytes] | None:

@@ -24,7 +24,7 @@ from ledgerwork.core.size_limits import positive_int
 class Budget:
     """What one run may use: attempts of its steps, cost (as `ctx.spend` counts it) and time.
 
-    Past any of them the run is at a dead end, with the reason `budget`. `retry` grants the budget anew.
+    A run that exceeds any of them reaches a dead end, with the reason `budget`. `retry` renews the budget.
     """
 
     attempts: int | None = None
@@ -49,7 +49,7 @@ def compile_budget(budget: object) -> Allowance | None:
 
 
 class Workflow:
-    """Pass it to `client.start` in place of its name to start exactly this version."""
+    """A declared workflow. Pass it to `client.start`, in place of its name, to start exactly this version."""
 
     name: str
     _input: Codec | None = None
@@ -64,7 +64,7 @@ class Workflow:
         """Raise `InvalidWorkflow` for any mistake that can be found before the rest of the module has run."""
 
     def check_inputs(self, given: Collection[str]) -> str | None:
-        """What is wrong with calling it with an input that has these fields, as far as its model tells."""
+        """Say what is wrong with an input that has these fields, if the input model shows a problem."""
         schema = self._schema or {}
         if "properties" in schema and not schema.get("additionalProperties"):
             for name in given:
@@ -88,7 +88,7 @@ class Workflow:
 
     @property
     def family(self) -> list[Workflow]:
-        """Itself, and every workflow that it calls, however far down."""
+        """This workflow and every workflow that it calls, directly or not."""
         found: dict[Workflow, None] = {self: None}
         frontier: list[Workflow] = [self]
         while frontier:
@@ -98,7 +98,7 @@ class Workflow:
         return list(found)
 
     def _typed(self, graph: Graph, steps: Collection[Step[..., Any]], *, final: bool) -> Graph:
-        """Raises `Mistake`."""
+        """Check the graph's types, and note what callers need to know. Raises `Mistake`."""
         check = TypeCheck(graph, steps, {child.name: child._as_child(final=final) for child in self.called})
         graph = check.typed_graph()
         takes = self._input.shape if self._input else ANY
@@ -107,7 +107,7 @@ class Workflow:
 
     def _as_child(self, *, final: bool) -> Child:
         if final:
-            self.graph  # noqa: B018  (compiling it tells)
+            self.graph  # noqa: B018  (compiling it sets `_child`)
         return self._child
 
     @property

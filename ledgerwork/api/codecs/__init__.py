@@ -1,8 +1,8 @@
-"""Between Python values and payloads. Inputs, outputs, signals, receipts, messages and inner steps all pass here.
+"""Converts between Python values and payloads: inputs, outputs, signals, receipts, messages and inner steps.
 
-What is stored is the value, and not what a serializer makes of it. JSON data is stored as it is, and anything else as a
-`Typed`, or it is refused with its place. A value that is of its parameter's type arrives as it was, and no validator
-sees it twice. Any other value is validated by pydantic, from its JSON form.
+The value itself is stored, not its serialized form. JSON data is stored as it is. Anything else becomes a `Typed`, or
+is refused with an error that says where it is (its `place`). A value that already has its parameter's type arrives
+unchanged, and no validator runs on it twice. Pydantic validates any other value from its JSON form.
 """
 
 from collections.abc import Callable
@@ -34,14 +34,14 @@ class Codec:
 
     @cached_property
     def may_change_values(self) -> bool:
-        """Whether validation may make another value of JSON that fits the schema."""
+        """Whether validation may change a JSON value that fits the schema."""
         with suppress(*shapes.UNUSABLE):
             return validators.may_change_values(self.shape.adapter)
         return True
 
     @cached_property
     def problem(self) -> str | None:
-        """The rest of a sentence about the annotation, if pydantic can make nothing of it."""
+        """Why pydantic cannot use the annotation, as the end of a sentence. None if it can."""
         try:
             if not (self.is_any or self._plain):
                 self.shape.checker  # noqa: B018  (an adapter that is incomplete says so only when it is used)
@@ -54,9 +54,9 @@ class Codec:
     def encode(
         self, value: object, place: str, limits: Limits, marks: encoder.Marks | None = None, *, strict: bool = False
     ) -> bytes:
-        """For a value that is on its way into this annotation and not out of it, give the `marks` that are known.
+        """Encode a result with this annotation. For an argument, pass the `marks` of the validators already applied.
 
-        Data that does not fit the model in whose place it stands is stored as it is, unless `strict` is set.
+        JSON data that stands for a model but does not fit it is stored as it is, unless `strict` is set.
         """
         if type(value) is self._plain or (type(value) in payloads.JSON_TYPES and self.shape.takes_as_it_is):
             try:
@@ -69,7 +69,7 @@ class Codec:
         return self.adopt(encoded, place) if strict else encoded
 
     def adopt(self, encoded: bytes, place: str) -> bytes:
-        """What a step has returned, with a model made of any JSON data that stands for one."""
+        """Re-encode a step's result, turning JSON data into a model where the annotation asks for one."""
         if not self.shape.has_records or payloads.holds_objects(encoded):
             return encoded
         if not isinstance(typed.opened(payloads.load(encoded)), dict | list):
@@ -78,11 +78,11 @@ class Codec:
         return made if payloads.holds(made, ("record", "root")) else encoded
 
     def validate(self, encoded: bytes, place: str) -> bytes:
-        """What a person or a remote worker has given, as if a step had returned what the annotation makes of it."""
+        """Validate JSON from a person or a remote worker, and encode it as if a step had returned it."""
         return self.encode(self.restore(payloads.load(encoded), place), place, payloads.UNLIMITED)
 
     def restore(self, stored: Any, place: str) -> Any:
-        """The argument for a parameter with this annotation."""
+        """Decode the argument for a parameter with this annotation."""
         if type(stored) is self._scalar:
             return stored
         if not typed.is_plain(stored):
@@ -92,9 +92,9 @@ class Codec:
         return decoder.validate(stored, self.shape, place)
 
     def as_made(self, stored: Any, place: str) -> Any:
-        """The value that `encode` was given.
+        """Decode the value that `encode` was given.
 
-        A remote worker, a person and release 0.1.0 give only its JSON form. That is restored if it loses nothing.
+        A remote worker, a person and release 0.1.0 give only its JSON form, which is converted if that loses nothing.
         """
         is_plain = typed.is_plain(stored)
         if not (is_plain or all(part.kind == "secret" and not part.of for part in typed.typed_parts(stored))):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-# The class that was last stored or found under each name. One that is local to a function has no other address.
+# The class that was last stored or found under each name. A function's local class cannot be imported.
 _KNOWN: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
@@ -21,7 +21,7 @@ def short(name: str) -> str:
 
 
 def find(name: str) -> type | None:
-    """No package is imported by a stored name. A module of one that is loaded is, since SDKs load theirs late."""
+    """A stored name never imports a new package, only a module of a loaded one, since SDKs load theirs lazily."""
     if found := _KNOWN.get(name):
         return found
     module, _, qualified = name.partition(":")

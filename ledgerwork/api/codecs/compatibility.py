@@ -1,4 +1,4 @@
-"""Whether any value of one annotation could pass for another. Where that cannot be told, the answer is yes."""
+"""Whether any value of one annotation could fit another. When that is not known, the answer is yes."""
 
 from collections import abc
 from datetime import date, time, timedelta
@@ -14,7 +14,7 @@ from ledgerwork.api.codecs.shapes import Option, Shape
 from ledgerwork.core.payloads import spell_key
 from ledgerwork.core.typed import EACH
 
-# For each family of classes: what its values are in JSON, and what pydantic makes one from. The first match counts.
+# Each row: some classes, their family, and the families that pydantic converts to them. The first match counts.
 _FAMILIES: list[tuple[type | tuple[type, ...], str, set[str]]] = [
     (type(None), "null", {"null"}),
     (bool, "boolean", {"boolean", "number", "text", "amount"}),
@@ -31,7 +31,7 @@ _DEEPEST = 6
 
 
 def misfit(given: Shape, wanted: Shape, depth: int = 0) -> str | None:
-    """The rest of a sentence about the value, if none can fit."""
+    """Why no value can fit, as the end of a sentence about the value. None if some value can."""
     options = [each for each in given.options if each.cls is not type(None)] or given.options
     reasons = [_misfit(one, other, depth) for one in options for other in wanted.options]
     if depth > _DEEPEST or None in reasons or (given.option_for(type(None)) and wanted.option_for(type(None))):
@@ -40,7 +40,7 @@ def misfit(given: Shape, wanted: Shape, depth: int = 0) -> str | None:
 
 
 def _misfit(given: Option, wanted: Option, depth: int) -> str | None:
-    """Empty if they are not even of one family."""
+    """As `misfit`, but the empty string if the types differ outright."""
     one, other = _family(given), _family(wanted)
     if not (one and other) or given.has_serializer or wanted.takes_anything or depth > _DEEPEST:
         return None
@@ -57,7 +57,7 @@ def _misfit(given: Option, wanted: Option, depth: int) -> str | None:
     if one[0] == "list" or (one[0] == "object" and given.cls is wanted.cls is dict):
         found = misfit(source.member(EACH) or shapes.ANY, wanted.shape.member(EACH) or shapes.ANY, depth + 1)
         return found and f"[…]{found}"
-    for name, keys, is_required in wanted_fields(wanted) if one[0] == "object" else ():
+    for name, keys, is_required in _wanted_fields(wanted) if one[0] == "object" else ():
         part = next(filter(None, map(source.member, keys)), None)
         if part is None and is_required:
             return f" is {spell(source)}, which lacks the field {name!r} that {wanted.cls.__name__} needs"
@@ -66,7 +66,7 @@ def _misfit(given: Option, wanted: Option, depth: int) -> str | None:
     return None
 
 
-def wanted_fields(option: Option) -> list[tuple[str, list[str | int | None], bool]]:
+def _wanted_fields(option: Option) -> list[tuple[str, list[str | int | None], bool]]:
     """Each field's name, the keys that it may be given under, and whether it must be."""
     if option.is_typed_dict:
         return [(name, [name], name in option.cls.__required_keys__) for name in shapes.fields_of(option.cls)]  # type: ignore[attr-defined]
@@ -79,7 +79,7 @@ def wanted_fields(option: Option) -> list[tuple[str, list[str | int | None], boo
 
 
 def is_data(option: Option) -> bool:
-    """Whether it is known what it is in JSON."""
+    """Whether the type's JSON form is known."""
     return _family(option) is not None
 
 
@@ -87,7 +87,7 @@ def _family(option: Option) -> tuple[str, set[str]] | None:
     cls = option.cls
     if records.is_record(cls):
         record = records.describe(cls)
-        is_free = record.presents or record.validators or is_subclass(cls, pydantic.RootModel)
+        is_free = record.has_custom_json or record.validators or is_subclass(cls, pydantic.RootModel)
         return None if is_free or any(field.validators for field in record.fields.values()) else ("object", {"object"})
     has_own_schema = hasattr(cls, "__get_pydantic_core_schema__") and not is_subclass(cls, shapes.SECRETS)
     if has_own_schema or is_subclass(cls, Enum):

@@ -1,4 +1,4 @@
-"""Putting a Python value together from what was stored."""
+"""Builds a Python value from a stored one."""
 
 import copy
 from collections import defaultdict, deque
@@ -12,28 +12,28 @@ from pydantic_core import ErrorDetails, PydanticUndefined
 from ledgerwork.api.codecs import classes, lookup, records, scalars, shapes, validators
 from ledgerwork.api.codecs.classes import is_subclass
 from ledgerwork.api.codecs.encoder import FACTORIES, MAPPINGS
-from ledgerwork.api.codecs.opaque import glimpse
+from ledgerwork.api.codecs.opaque import short_repr
 from ledgerwork.api.codecs.shapes import ANY, Shape
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.payloads import Unfit
 from ledgerwork.core.typed import Typed
 
-Assemble = Callable[[Any, Shape], Any]
+Decode = Callable[[Any, Shape], Any]
 
 _MOST_PROBLEMS = 5
 
 
 def original(stored: Any, shape: Shape, place: str) -> Any:
-    """The value as it was, whatever the annotation says. That only helps to find classes and codecs."""
+    """Rebuild the value as it was stored. The annotation only helps to find classes and codecs."""
     try:
-        return _Assembly().whole(stored, shape)
+        return _Decoder().original(stored, shape)
     except Unfit as unfit:
         raise unfit.at(place) from None
 
 
 def result(stored: Any) -> Any:
-    """The JSON form, for a client that may have none of the classes. Secrets and bytes, which it lacks, are intact."""
+    """The JSON form, for a client that may lack the classes. Secrets and bytes keep their Python types."""
     if type(stored) is not Typed:
         return stored if typed.is_plain(stored) else _each(stored, ANY, lambda part, _: result(part))
     if stored.kind == "secret":
@@ -48,20 +48,20 @@ def result(stored: Any) -> Any:
 
 
 def argument(stored: Any, shape: Shape, place: str, *, dry: bool = False) -> Any:
-    """The parts that the annotation asks for as they were, the rest in their JSON form, and then all validated.
+    """Rebuild the parts that have the annotated types, leave the rest as JSON, and validate the whole.
 
-    With `dry`, none of the user's validators runs, and the answer is good for nothing.
+    With `dry`, this only checks: no user validator runs, and the result must not be used.
     """
-    assembly = _Assembly()
+    decoder = _Decoder()
     try:
-        value = assembly.for_shape(stored, shape)
+        value = decoder.for_shape(stored, shape)
     except Unfit as unfit:
         raise unfit.at(place) from None
     if shape.annotation in (Any, object):
         return value
-    token = validators.APPLIED.set(assembly.applied)
+    token = validators.APPLIED.set(decoder.applied)
     try:
-        return validate(value, shape, place, is_json=assembly.is_json, dry=dry, quotes=not assembly.has_secret)
+        return validate(value, shape, place, is_json=decoder.is_json, dry=dry, quotes=not decoder.has_secret)
     finally:
         validators.APPLIED.reset(token)
 
@@ -82,24 +82,24 @@ def validate(
 
 def _spell(problem: ErrorDetails, place: str, quotes: bool) -> str:
     keys = (key for key in problem["loc"] if not str(key).startswith("function-"))  # a union names its wrapped arms
-    given = f", not {glimpse(problem['input'])}" if quotes and problem["type"] != "missing" else ""
+    given = f", not {short_repr(problem['input'])}" if quotes and problem["type"] != "missing" else ""
     return f"{place}{''.join(map(payloads.spell_key, keys))}: {problem['msg']}{given}."
 
 
-class _Assembly:
+class _Decoder:
     def __init__(self) -> None:
         self.applied: dict[int, list[str]] = {}
-        self.is_json = True  # nothing has been made that JSON cannot hold, or that a validator has seen
+        self.is_json = True  # so far, every part is JSON data that no validator has seen
         self.has_secret = False
-        self._kept: list[object] = []  # so that no id is used again
+        self._kept: list[object] = []  # kept alive, so that the ids in `applied` stay unique
 
     def for_shape(self, stored: Any, shape: Shape) -> Any:
         if type(stored) is not Typed:
             return _each(stored, shape, self.for_shape)
         self.has_secret |= stored.kind == "secret"
         names = stored.checked
-        if self._is_asked_for(stored, shape):
-            value, self.is_json = self.whole(stored, shape), False
+        if self._keeps_type(stored, shape):
+            value, self.is_json = self.original(stored, shape), False
             if stored.kind in ("record", "root"):
                 names = [*names, *records.describe(type(value)).validators, validators.MADE]
         elif stored.kind == "record":
@@ -119,14 +119,16 @@ class _Assembly:
         return value
 
     def _container(self, stored: Typed, shape: Shape) -> Any:
-        """Its parts are for the annotation to choose, so it is made here, if that names its class."""
+        """Build a collection from parts decoded for the annotation, if the annotation allows its class."""
         parts = self.for_shape(stored.value, shape)
         cls = lookup.among(stored, shape) or classes.find(stored.of)
         if not (cls and lookup.is_of_family(cls, stored.kind) and (option := shape.option_for(cls))):
             return parts
         keys = stored.more.get("keys")
         if keys and any(each.cls is not str for each in shape.key.options) and not option.is_typed_dict:
-            keys = [self.whole(key, shape.key) if shape.key.is_any else self.for_shape(key, shape.key) for key in keys]
+            keys = [
+                self.original(key, shape.key) if shape.key.is_any else self.for_shape(key, shape.key) for key in keys
+            ]
         else:
             keys = None
         try:
@@ -136,8 +138,8 @@ class _Assembly:
         self.is_json = False
         return made
 
-    def _is_asked_for(self, stored: Typed, shape: Shape) -> bool:
-        """Whether it is to arrive as the object that it was."""
+    def _keeps_type(self, stored: Typed, shape: Shape) -> bool:
+        """Whether the value is to arrive as the original object, and not as JSON."""
         kind = stored.kind
         if kind in ("plain", "custom") or (kind == "secret" and not stored.of):
             return False
@@ -154,7 +156,7 @@ class _Assembly:
         return lookup.among(stored, shape) is not None
 
     def _converted(self, stored: Typed, shape: Shape) -> Any:
-        """A record for a parameter of another type: a dict, or another model, whose own validators then run."""
+        """Convert a record for a parameter of another type: a dict, or another model, whose validators then run."""
         targets = [option.cls for option in shape.options if records.is_record(option.cls)]
         if len(targets) != 1 or is_subclass(targets[0], pydantic.RootModel):
             return stored.shown if stored.shown is not UNSET else _each(typed.opened(stored), shape, self._as_data)
@@ -173,19 +175,19 @@ class _Assembly:
         return _each(given, ANY, self._as_data) | found
 
     def _as_data(self, stored: Any, shape: Shape) -> Any:
-        """As pydantic would dump it, but for secrets and bytes, and for parts that the annotation asks for."""
+        """The JSON form, except for secrets, bytes, and parts whose types the annotation names."""
         if type(stored) is not Typed:
             return _each(stored, shape, self._as_data)
         return stored.shown if stored.shown is not UNSET and shape.is_any else self.for_shape(stored, shape)
 
-    def whole(self, stored: Any, shape: Shape) -> Any:
+    def original(self, stored: Any, shape: Shape) -> Any:
         if type(stored) is not Typed:
-            return _each(stored, shape, self.whole)
+            return _each(stored, shape, self.original)
         kind = stored.kind
         if kind in scalars.CLASSES:
             return scalars.restore(stored)
         if kind == "plain" or (kind == "secret" and not stored.of):
-            return self.whole(stored.value, shape)
+            return self.original(stored.value, shape)
         if kind == "custom":
             return stored.value if shape.annotation is Any else validate(stored.value, shape, "it")
         cls = lookup.record_class(stored, shape) if kind in ("record", "root") else lookup.among(stored, shape)
@@ -198,10 +200,10 @@ class _Assembly:
         if kind == "object":
             return validate(stored.value, shapes.of_class(cls), "it")
         if kind in ("items", "mapping"):
-            keys = [self.whole(key, shape.key) for key in stored.more.get("keys", ())]
-            return _contain(cls, stored, self.whole(stored.value, shape), keys)
+            keys = [self.original(key, shape.key) for key in stored.more.get("keys", ())]
+            return _contain(cls, stored, self.original(stored.value, shape), keys)
         try:
-            return cls(self.whole(stored.value, ANY))
+            return cls(self.original(stored.value, ANY))
         except ValueError:
             raise Unfit(f"is a {cls.__name__} that the class no longer has.") from None
 
@@ -209,13 +211,13 @@ class _Assembly:
         record, declared = records.describe(cls), shapes.fields_of(cls)
         given = {"root": stored.value} if stored.kind == "root" else stored.value
         has_changed = stored.more.get("digest") != record.digest
-        assemble = self._changed if has_changed else self.whole
+        decode = self._changed if has_changed else self.original
         fields = {
-            name: _at(name, part, declared.get(name, ANY), assemble)
+            name: _at(name, part, declared.get(name, ANY), decode)
             for name, part in given.items()
             if name in declared or record.is_open
         }
-        private, attributes = (self.whole(stored.more.get(group, {}), ANY) for group in ("private", "attributes"))
+        private, attributes = (self.original(stored.more.get(group, {}), ANY) for group in ("private", "attributes"))
         added = [name for name in record.fields if name not in fields] if has_changed else []
         for name in added:
             if (info := record.fields[name].info).is_required():
@@ -227,10 +229,10 @@ class _Assembly:
         return records.make(cls, records.State(fields, stored.unset + added, private, attributes))
 
     def _changed(self, stored: Any, shape: Shape) -> Any:
-        """A field of a class that new code has changed. It is validated only if it is no longer of its type."""
+        """Decode a field of a class that has changed since. It is validated only if it does not fit its new type."""
         try:
             argument(stored, shape, "it", dry=True)
-            value = self.whole(stored, shape)
+            value = self.original(stored, shape)
             if shape.is_any or shape.option_for(type(value)):
                 return value
         except (PayloadError, Unfit):
@@ -241,19 +243,19 @@ class _Assembly:
             raise Unfit(f"was stored before its type changed, and {error}") from None
 
 
-def _at(key: str | int, stored: Any, shape: Shape, assemble: Assemble) -> Any:
+def _at(key: str | int, stored: Any, shape: Shape, decode: Decode) -> Any:
     try:
-        return assemble(stored, shape)
+        return decode(stored, shape)
     except Unfit as unfit:
         unfit.keys.append(key)
         raise
 
 
-def _each(data: Any, shape: Shape, assemble: Assemble) -> Any:
+def _each(data: Any, shape: Shape, decode: Decode) -> Any:
     if type(data) is dict:
-        return {key: _at(key, part, shape.taker(key), assemble) for key, part in data.items()}
+        return {key: _at(key, part, shape.input_at(key), decode) for key, part in data.items()}
     if type(data) is list:
-        return [_at(at, part, shape.taker(at), assemble) for at, part in enumerate(data)]
+        return [_at(at, part, shape.input_at(at), decode) for at, part in enumerate(data)]
     return data
 
 
@@ -267,7 +269,7 @@ def _contain(cls: Any, stored: Typed, parts: Any, keys: list[Any] | None) -> Any
 
 
 def _default(declared: Any, fields: dict[str, Any]) -> Any:
-    """Of a field or a private attribute. Since pydantic 2.10, a factory may take the other fields."""
+    """The default of a field or a private attribute. A factory may take the other fields."""
     if declared.default_factory is None:
         return copy.deepcopy(declared.default)
     return declared.default_factory(*[fields] * getattr(declared, "default_factory_takes_validated_data", False))

@@ -1,4 +1,4 @@
-"""Defaults that come out otherwise each time, such as a new UUID or the present time."""
+"""Finds field defaults that differ each time, such as a new UUID or the current time."""
 
 from datetime import date, time
 from functools import cache
@@ -14,7 +14,7 @@ from ledgerwork.core.typed import Typed
 
 
 def fresh_default(stored: Any, shape: Shape) -> str | None:
-    """The field that would get one if this value were validated, as `Model.field`."""
+    """The first field that validating this value would give such a default, as `Model.field`."""
     if shape.is_json or (type(stored) is Typed and lookup.record_class(stored, shape)):
         return None
     data = typed.fields(stored)
@@ -25,7 +25,7 @@ def fresh_default(stored: Any, shape: Shape) -> str | None:
             if not any(path[0] in data for path in (*fields[name].taken_from, (name,))):
                 return f"{targets[0].__name__}.{name}"
     parts = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
-    return next(filter(None, (fresh_default(part, shape.taker(key)) for key, part in parts)), None)
+    return next(filter(None, (fresh_default(part, shape.input_at(key)) for key, part in parts)), None)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Taking a Python value apart into JSON data and `Typed` parts."""
+"""Takes a Python value apart into JSON data and `Typed` parts."""
 
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
@@ -24,45 +24,45 @@ FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str)}
 _JSON_BASES = (str, int, float, dict, list)
 
 Validate = Callable[[Any, Shape], Any]
-# For the id of an object, the marks of the validators that it has been through.
+# For the id of an object, the names of the validators that have been applied to it.
 Marks = dict[int, list[str]]
 
 
 def take_apart(value: object, shape: Shape, place: str, limits: Limits, made_by: Validate | Marks) -> Any:
-    """A value that comes out of the annotation counts as validated, and JSON data in its place is validated now.
+    """For a result, `made_by` validates JSON data that stands for another type. Other parts count as validated.
 
-    For one that is on its way in, give what is known of its parts instead.
+    For an argument, `made_by` is the marks of its parts.
     """
-    walk = _Walk(limits, made_by)
+    encoder = _Encoder(limits, made_by)
     try:
-        return walk.part(value, shape)
+        return encoder.part(value, shape)
     except Unfit as unfit:
         raise PayloadError(*unfit.at(place).args) from None
     except payloads.TooLarge:
-        raise payloads.too_large(place, f"at least {walk.size:,}", limits) from None
+        raise payloads.too_large(place, f"at least {encoder.size:,}", limits) from None
     except RecursionError:
         raise PayloadError(f"{place} is nested too deeply to be stored.") from None
 
 
 def marks_of(value: object, shape: Shape) -> Marks:
-    """What is known of the parts of a value that has come out of this annotation."""
-    walk = _Walk(payloads.UNLIMITED, lambda stored, _: stored)
-    walk.marks = {}
+    """The marks of the parts of a result that has this annotation."""
+    encoder = _Encoder(payloads.UNLIMITED, lambda stored, _: stored)
+    encoder.marks = {}
     with suppress(Unfit):
-        walk.part(value, shape)
-    return walk.marks
+        encoder.part(value, shape)
+    return encoder.marks
 
 
-class _Walk(payloads.Bounds):
+class _Encoder(payloads.Bounds):
     def __init__(self, limits: Limits, made_by: Validate | Marks) -> None:
         super().__init__(limits)
         self._made_by = made_by
-        self._records = 0  # how many are around the part that we are at
-        self._for_models = 0  # how many of the parts around it are data that stands for a model
+        self._records = 0  # how many records enclose the current part
+        self._for_models = 0  # how many enclosing parts are JSON data that stands for a model
         self.marks: Marks | None = None
 
     def part(self, value: Any, shape: Shape, validators: list[str] | None = None) -> Any:
-        """`validators` are those that its model has for it."""
+        """`validators` are the enclosing model's validators for this field."""
         option = shape.option_for(type(value))
         if option is None and not self._records and callable(self._made_by) and _may_stand_for(value, shape):
             for_a_model = any(records.is_record(each.cls) for each in shape.options)
@@ -82,7 +82,7 @@ class _Walk(payloads.Bounds):
         if validators or (option and (option.metadata or shape.is_ambiguous)):
             stored = _with_checks(stored, self._checks(value, shape, option, validators or []))
         if option and option.has_serializer:
-            with suppress(Exception):  # the value is stored whatever its presentation does
+            with suppress(Exception):  # the value is stored even if its serializer fails
                 stored = _with_form(stored, shape.adapter.dump_python(value, mode="json", by_alias=True))
         return stored
 
@@ -186,7 +186,7 @@ class _Walk(payloads.Bounds):
         return parts if is_plain else Typed("mapping", parts, classes.name_of(type(value)), more=more)
 
     def _record_or_whole(self, value: Any, shape: Shape) -> Typed:
-        """A field of an arbitrary type may have its serializer and its validator on the model."""
+        """Encode a record by field, or else whole: the model may be what serializes a field of an arbitrary type."""
         trail = len(self.trail)
         self._records += 1
         try:
@@ -222,11 +222,11 @@ class _Walk(payloads.Bounds):
         if isinstance(value, pydantic.RootModel):
             stored = replace(stored, kind="root", value=parts["root"])
         with suppress(Exception):
-            return _presented(stored, value, record) if record.presents else stored
+            return _with_serializers(stored, value, record) if record.has_custom_json else stored
         return stored
 
     def _computed(self, value: Any, record: records.Record) -> dict[str, Any]:
-        """For references to read. The model that arrives works them out for itself."""
+        """Computed fields are stored for references to read. A decoded model computes them again."""
         found, trail = {}, len(self.trail)
         copy = records.make(type(value), records.state_of(value))  # a cached property would change the original
         for name, declared in value.__pydantic_decorators__.computed_fields.items():
@@ -238,7 +238,7 @@ class _Walk(payloads.Bounds):
 
 
 def _may_stand_for(value: Any, shape: Shape) -> bool:
-    """Whether it is JSON data in the place of something else, as a dict is for a model."""
+    """Whether the value is JSON data in place of another type, such as a dict for a model."""
     is_number = type(value) is int and shape.option_for(float)
     return type(value) in payloads.JSON_TYPES and value is not None and not (shape.is_open or is_number)
 
@@ -252,13 +252,13 @@ def _with_checks(stored: Any, names: list[str]) -> Any:
 
 
 def _with_form(stored: Any, form: Any) -> Any:
-    """A serializer may reveal a secret, so what holds one is shown without it."""
+    """Attach the serializer's output, unless the value holds a secret, which that output could reveal."""
     if typed.secrets_in(stored) or payloads.show(form) == payloads.show(stored):
         return stored
     return replace(stored, shown=form) if type(stored) is Typed else Typed("plain", stored, shown=form)
 
 
-def _presented(stored: Typed, value: Any, record: records.Record) -> Typed:
+def _with_serializers(stored: Typed, value: Any, record: records.Record) -> Typed:
     form = value.__pydantic_serializer__.to_python(value, mode="json", by_alias=True, round_trip=True, warnings=False)
     if record.has_serializer or stored.kind == "root":
         return _with_form(stored, form)  # type: ignore[no-any-return]

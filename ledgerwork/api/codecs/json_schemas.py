@@ -1,4 +1,4 @@
-"""The JSON Schema by which a client refuses an input or a receipt early. It refuses nothing that the model may take."""
+"""The JSON Schema with which a client refuses an input or a receipt early. It allows all that the model might."""
 
 from typing import Any
 

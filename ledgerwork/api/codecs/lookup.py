@@ -1,4 +1,4 @@
-"""Which of the classes that an annotation allows a stored value is of."""
+"""Finds the class of a stored value among those that an annotation allows."""
 
 from enum import Enum
 from typing import Any
@@ -9,12 +9,12 @@ from ledgerwork.api.codecs.encoder import COLLECTIONS
 from ledgerwork.api.codecs.shapes import Shape
 from ledgerwork.core.typed import Typed
 
-# What the class of each kind must be, since its name comes from the database.
+# The base classes that each kind may have. A class's name comes from the database, so it is checked.
 _FAMILIES: dict[str, Any] = {"enum": Enum, "secret": shapes.SECRETS, "items": COLLECTIONS, "mapping": dict}
 
 
 def among(stored: Typed, shape: Shape) -> type | None:
-    """The class of that name which the annotation names, or which derives from one that it does."""
+    """The class with the stored name, among the annotation's classes and their subclasses."""
     module, name = stored.of.partition(":")[0], classes.short(stored.of)
     if (key := (stored.kind, stored.of)) not in shape.found:
         bases = [each.cls for each in shape.options if is_of_family(each.cls, stored.kind)]
@@ -36,7 +36,7 @@ def is_of_family(cls: type, kind: str) -> bool:
 
 
 def record_class(stored: Typed, shape: Shape) -> type | None:
-    """A class of another module is the same one if it declares the same, as when a script is also imported."""
+    """A class from another module matches if its digest does, as when a script is also imported as a module."""
     cls = among(stored, shape)
     if cls is None or cls.__module__ == stored.of.partition(":")[0]:
         return cls

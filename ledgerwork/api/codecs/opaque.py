@@ -1,4 +1,4 @@
-"""Objects that only pydantic can take apart. Each is put together again on the spot, to see that it loses nothing."""
+"""Stores objects that only pydantic can serialize. Each is decoded again at once, to check that nothing is lost."""
 
 from contextlib import suppress
 from typing import Any
@@ -14,7 +14,7 @@ from ledgerwork.core.typed import Typed
 
 
 def store(value: Any, shape: Shape) -> Typed:
-    """With its class's own schema, or else with the validator and serializer of its annotation."""
+    """Try the class's own schema, then the annotation's validator and serializer."""
     cls, refusal = type(value), None
     own = shapes.of_class(cls)
     for kind, codec in (("object", own), ("custom", shape)):
@@ -36,14 +36,14 @@ def store(value: Any, shape: Shape) -> Typed:
 
 
 def _difference(value: Any, restored: Any, trail: list[str | int]) -> Unfit | None:
-    """Where a value would come back otherwise. An object with no plain answer to `==`, such as an array, is trusted."""
+    """Where the restored value differs. An object whose `==` gives no bool, such as an array, is trusted."""
     parts, others = _parts(value), _parts(restored)
     if type(value) is type(restored) and parts is not None and others is not None and parts.keys() == others.keys():
         found = (_difference(part, others[key], [*trail, key]) for key, part in parts.items())
         return next(filter(None, found), None)
     if type(value) is type(restored) and parts is None and _is_alike(value, restored):
         return None
-    change = Unfit(f"is {glimpse(value)}, and would come back as {glimpse(restored)}. Convert it.")
+    change = Unfit(f"is {short_repr(value)}, and would come back as {short_repr(restored)}. Convert it.")
     change.keys = trail[::-1]
     return change
 
@@ -67,7 +67,7 @@ def _is_alike(value: Any, restored: Any) -> bool:
     return True
 
 
-def glimpse(value: object) -> str:
+def short_repr(value: object) -> str:
     try:
         return shorten(repr(value), 80)
     except ValueError:  # an integer too long to print

@@ -1,4 +1,4 @@
-"""Pydantic models and dataclasses: what their classes declare, and their state, read and set past their own code."""
+"""Records (pydantic models and dataclasses): describing their classes, and copying state without running their code."""
 
 import dataclasses
 import re
@@ -17,7 +17,7 @@ from ledgerwork.api.codecs.classes import is_subclass
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.typed import Path
 
-# What differs between two processes in the spelling of one annotation.
+# The parts of an annotation's repr that may differ between processes.
 _ADDRESSES = re.compile(r" at 0x\w+|(\w+\.|<locals>\.)+(?=[A-Za-z_])")
 
 
@@ -32,12 +32,12 @@ class Field(NamedTuple):
 class Record(NamedTuple):
     fields: dict[str, Field]
     computed: dict[str, Any]  # their annotations
-    validators: list[str]  # of the whole
-    is_open: bool  # it may have other fields than these
+    validators: list[str]  # model validators
+    is_open: bool  # it may have extra fields
     takes_names: bool  # as well as aliases
-    presents: bool  # its JSON form is not simply that of its fields
-    has_serializer: bool  # for the whole
-    digest: str  # the same for two classes that declare the same
+    has_custom_json: bool  # its JSON form is not simply that of its fields
+    has_serializer: bool  # a model serializer
+    digest: str  # equal for classes with the same fields and validators
 
 
 class State(NamedTuple):
@@ -56,7 +56,7 @@ def digest_of(declared: object) -> str:
 
 
 def hints(cls: type) -> dict[str, Any]:
-    """One that cannot be read at run time says nothing."""
+    """The type hints of a class. If they cannot be resolved, each that is written as a string becomes `Any`."""
     try:
         return typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
     except NameError:
@@ -78,7 +78,7 @@ def _describe(cls: Any) -> Record:
     own = [validators.name_of(each.func) for each in declared.model_validators.values()] if declared else []
     computed = declared.computed_fields if declared else {}
     has_serializer = bool(declared and declared.model_serializers)
-    presents = (
+    has_custom_json = (
         has_serializer
         or bool(declared and declared.field_serializers)
         or any(key.startswith("ser_json") or key == "json_encoders" for key in config)
@@ -90,7 +90,7 @@ def _describe(cls: Any) -> Record:
         own,
         has_serializer or config.get("extra") == "allow",
         bool(config.get("populate_by_name") or config.get("validate_by_name")),
-        presents,
+        has_custom_json,
         has_serializer,
         digest_of([own, *((name, field.annotation, field.validators) for name, field in fields.items())]),
     )
@@ -126,7 +126,7 @@ def _computed_type(declared: Any) -> Any:
 def state_of(value: Any) -> State:
     cls = type(value)
     names, held = describe(cls).fields, getattr(value, "__dict__", {})
-    # What a cached property has kept is worked out again.
+    # Cached properties are left out, and computed again.
     others = {k: v for k, v in held.items() if k not in names and not isinstance(getattr(cls, k, 0), cached_property)}
     if not isinstance(value, pydantic.BaseModel):
         others.pop("__orig_class__", None)
@@ -137,7 +137,7 @@ def state_of(value: Any) -> State:
 
 
 def make(cls: Any, state: State) -> Any:
-    """No `__init__`, validator or post-init method runs, since they all have."""
+    """Build an instance without running `__init__`, validators or post-init methods, which have already run."""
     value = cls.__new__(cls)
     if not isinstance(value, pydantic.BaseModel):
         for name, part in (state.fields | state.attributes).items():

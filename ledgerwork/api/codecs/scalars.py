@@ -1,4 +1,4 @@
-"""Amounts, times, durations, ids and bytes: each is the text that pydantic would write, and what that lacks."""
+"""Stores decimals, times, durations, UUIDs and bytes as pydantic's text, plus what that loses, such as a zone."""
 
 import base64
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
@@ -20,7 +20,7 @@ _PARSERS = {kind: SchemaValidator({"type": kind}) for kind in ("datetime", "time
 
 
 def store(value: Any) -> Typed:
-    """A subclass is stored as its base, if that equals it."""
+    """An instance of a subclass is stored as its base class, if the two are equal."""
     stored = _store(value)
     if type(value) not in BASES and not _equal(restore(stored), value):
         raise Unfit(f"is of type {type(value).__name__}, and holds more than a {stored.kind} does. Convert it.")
@@ -58,7 +58,7 @@ def _moment(value: datetime | time) -> Typed:
     name, fold = _zone_name(value, zone), value.fold
     if isinstance(zone, timezone) and zone.tzname(None) != timezone(zone.utcoffset(None)).tzname(None):
         more["name"] = zone.tzname(None)
-    if name and name != PARSED and not isinstance(zone, ZoneInfo):  # pytz tells the two readings apart in its own way
+    if name and name != PARSED and not isinstance(zone, ZoneInfo):  # pytz does not use `fold` for a repeated hour
         fold = int(value.replace(tzinfo=ZoneInfo(name), fold=0).utcoffset() != value.utcoffset())
         if value.replace(tzinfo=ZoneInfo(name), fold=fold).utcoffset() != value.utcoffset():
             raise Unfit(f"has an offset that its zone {name} does not have at that time. Normalize it.")
@@ -67,7 +67,7 @@ def _moment(value: datetime | time) -> Typed:
 
 
 def _zone_name(value: datetime | time, zone: tzinfo | None) -> str:
-    """Nothing for a fixed offset, which the text has."""
+    """Empty for a fixed offset, which the text already holds."""
     if zone is None or isinstance(zone, timezone | TzInfo):
         return PARSED if isinstance(zone, TzInfo) else ""
     if isinstance(name := getattr(zone, "key", None) or getattr(zone, "zone", None), str):

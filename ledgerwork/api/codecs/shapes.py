@@ -1,4 +1,4 @@
-"""What an annotation says of a value, and of its parts."""
+"""`Shape`: what an annotation says about a value and its parts. A shape has one `Option` for each union member."""
 
 from __future__ import annotations
 
@@ -24,14 +24,15 @@ from ledgerwork.api.codecs.scalars import CLASSES
 from ledgerwork.core.payloads import JSON_TYPES
 from ledgerwork.core.typed import EACH, Path
 
-# What pydantic raises for an annotation that it can make nothing of.
+# What pydantic raises for an annotation that it cannot use.
 UNUSABLE = (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation, SchemaError, TypeError)
 SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 
+_TWINS: dict[type, Any] = {}  # the `typing_extensions` copy of each TypedDict
 _QUALIFIERS = {getattr(typing_extensions, name) for name in ("Required", "NotRequired", "ReadOnly", "Final")}
 _VALIDATORS = (pydantic.AfterValidator, pydantic.BeforeValidator, pydantic.PlainValidator, pydantic.WrapValidator)
 _SERIALIZERS = (pydantic.PlainSerializer, pydantic.WrapSerializer)
-# These are not the class that they stand for, but at type checking.
+# Type checkers see these as `datetime`, `date` or `str`, but at run time they are unrelated classes.
 _MARKERS = {
     getattr(pydantic, f"{prefix}{name}"): CLASSES[name.lower()]
     for name, prefixes in (("Datetime", ("Aware", "Naive", "Past", "Future")), ("Date", ("Past", "Future")))
@@ -41,8 +42,6 @@ _MARKERS = {
 
 @dataclass(frozen=True, eq=False)
 class Option:
-    """One of a union's alternatives."""
-
     cls: type  # `object` if nothing is known
     args: tuple[Any, ...]
     metadata: tuple[Any, ...]
@@ -54,7 +53,7 @@ class Option:
 
     @cached_property
     def digest(self) -> str:
-        """Of its type and its constraints."""
+        """A digest of the type and its constraints."""
         constraints = [each for each in self.metadata if not isinstance(each, (*_VALIDATORS, *_SERIALIZERS))]
         return records.digest_of((self.cls, self.args, self.literals, constraints))
 
@@ -64,7 +63,7 @@ class Option:
 
     @cached_property
     def takes_anything(self) -> bool:
-        """Whether the user's code may make one of any input."""
+        """Whether user code could turn any input into this type."""
         own = (each for each in self.metadata if hasattr(each, "__get_pydantic_core_schema__"))
         return self.cls is object or any(not isinstance(each, (pydantic.AfterValidator, *_SERIALIZERS)) for each in own)
 
@@ -82,11 +81,11 @@ class Option:
 
 class Shape:
     def __init__(self, *annotations: Any) -> None:
-        """With several, it is any one of them."""
+        """Several annotations mean their union."""
         self._annotations = annotations
         self._members: dict[object, Shape | None] = {}
         self._options: dict[type, Option | None] = {}
-        self.found: dict[tuple[str, str], type] = {}  # the classes that stored kinds and names have led to
+        self.found: dict[tuple[str, str], type] = {}  # the cache of `lookup.among`
 
     @staticmethod
     def union(shapes: list[Shape]) -> Shape:
@@ -141,7 +140,7 @@ class Shape:
         return self.adapter.json_schema(schema_generator=Lenient)
 
     def option_for(self, cls: type) -> Option | None:
-        """The alternative that an instance of the class is of, if one names it or a base of it."""
+        """The option that names this class or one of its bases."""
         if cls not in self._options:
             found = [each for each in self.options if each.cls is not object and each.admits(cls)]
             self._options[cls] = next((each for each in found if each.cls is cls), found[0] if found else None)
@@ -152,7 +151,7 @@ class Shape:
         return {key for option in self.options for key in _named_parts(option)}
 
     def member(self, key: str | int | None) -> Shape | None:
-        """Of a field or an element. None if no value of this shape has such a part."""
+        """The shape of a field or an element. None if no value of this shape has such a part."""
         slot = key if key in self._keys or key is EACH else type(key)
         if slot not in self._members:
             found = [part for option in self.options if (part := _member(option, key))]
@@ -160,7 +159,7 @@ class Shape:
         return self._members[slot]
 
     def key_in_json(self, key: str | int) -> str | int:
-        """The alias of the field of that name, if JSON can have it under no other key, or its position."""
+        """A field's key in JSON: its alias if only that is accepted, or its position in a named tuple."""
         classes = [option.cls for option in self.options if option.cls is not type(None)]
         if len(classes) == 1 and key in (names := getattr(classes[0], "_fields", ())):
             return int(names.index(key))
@@ -173,8 +172,8 @@ class Shape:
             return key
         return field.shown_as if (field.shown_as,) in field.taken_from else key
 
-    def taker(self, key: str | int) -> Shape:
-        """Of the part that data has under this key, which may be a validation alias."""
+    def input_at(self, key: str | int) -> Shape:
+        """As `member`, for input data, where the key may be a validation alias."""
         return self._aliased.get(key) or self.member(key) or ANY
 
     @cached_property
@@ -184,14 +183,14 @@ class Shape:
 
     @cached_property
     def listed(self) -> Shape:
-        """Of a list of such values."""
+        """The shape of a list of such values."""
         found = Shape(types.GenericAlias(list, self.annotation))
         found._members = {EACH: self, int: self}
         return found
 
     @cached_property
     def key(self) -> Shape:
-        """Of a dict's keys."""
+        """The shape of a dict's keys."""
         found = [each.args[0] for each in self.options if is_subclass(each.cls, abc.Mapping) and each.args]
         return Shape(*found) if found else ANY
 
@@ -201,7 +200,7 @@ class Shape:
 
     @cached_property
     def takes_as_it_is(self) -> bool:
-        """Whether it makes nothing else of any JSON data that it takes."""
+        """Whether validation leaves accepted JSON data exactly as it is."""
         kept = (object, dict, list, str, type(None))
         return all(each.cls in kept and not each.metadata for each in self._reached(set()))
 
@@ -215,7 +214,7 @@ class Shape:
 
     @cached_property
     def is_json(self) -> bool:
-        """Whether it makes nothing else of JSON data."""
+        """Whether it names only JSON types, with no validators or constraints."""
         return all(each.cls in (object, *JSON_TYPES) and not each.metadata for each in self._reached(set()))
 
     def _reached(self, seen: set[object]) -> Iterator[Option]:
@@ -228,7 +227,7 @@ class Shape:
 
     @cached_property
     def secrets(self) -> tuple[Path, ...]:
-        """Where JSON data that is to be of this shape has secrets."""
+        """The paths at which JSON data of this shape holds secrets."""
         return tuple(dict.fromkeys(self._secrets(()))) if self._holds_secret else ()
 
     @cached_property
@@ -272,7 +271,7 @@ def _options(annotation: Any, metadata: tuple[Any, ...]) -> Iterator[Option]:
 
 @cache
 def fields_of(cls: type) -> dict[str, Shape]:
-    """Of a model, a dataclass, a TypedDict or a named tuple, by name."""
+    """The fields of a model, a dataclass, a TypedDict or a named tuple."""
     if records.is_record(cls):
         return {name: Shape(field.annotation) for name, field in records.describe(cls).fields.items()}
     return {name: Shape(hint) for name, hint in records.hints(cls).items()}
@@ -340,11 +339,8 @@ def _for_pydantic(annotation: Any) -> Any:
     return generic[changed if changed[1:] else changed[0]]
 
 
-_TWINS: dict[type, Any] = {}
-
-
 def _twin(cls: Any) -> Any:
-    if cls not in _TWINS:  # it is entered before it is filled, since it may contain itself
+    if cls not in _TWINS:  # it is cached before it is filled, since it may contain itself
         twin = _TWINS[cls] = typing_extensions.TypedDict(cls.__name__, {})  # type: ignore[operator]
         twin.__annotations__ = {name: _for_pydantic(hint) for name, hint in records.hints(cls).items()}
         twin.__required_keys__, twin.__optional_keys__ = cls.__required_keys__, cls.__optional_keys__

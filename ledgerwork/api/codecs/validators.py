@@ -1,6 +1,6 @@
-"""Pydantic's validation, with a say over which of the user's functions run.
+"""Pydantic validation that can skip the user's validator functions.
 
-Pydantic has no way to tell it that a validator has been applied already. So these are built from a copy of an
+Pydantic cannot be told that a validator has already been applied. So these validators are built from a copy of an
 annotation's core schema, in which each function and each model is wrapped.
 """
 
@@ -19,7 +19,7 @@ Schema = dict[str, Any]
 
 # While a value is validated: for the id of each part, the names of the validators that it has been through.
 APPLIED: ContextVar[Mapping[int, list[str]]] = ContextVar("applied")
-# Beside those names: the part is an instance of its model, or it was validated as this very type.
+# Two extra marks in those lists: the part is an instance of its model, or it was validated as this same type.
 MADE, SAME_TYPE = "(made)", "(same type)"
 # Whether the function that is about to be called has been applied to its value.
 _IS_APPLIED = ContextVar("is_applied", default=False)
@@ -31,7 +31,7 @@ _NOT_SCHEMAS = {"metadata", "serialization", "default", "config", "function", "e
 
 
 def name_of(function: Any) -> str:
-    """The same in every process. Two lambdas differ in it, and so do two functions that one factory has made."""
+    """A digest that is the same in every process. It tells apart two lambdas, or two closures of one factory."""
     bound = (*function.args, *function.keywords.values()) if isinstance(function, partial) else ()
     function = function.func if isinstance(function, partial) else function
     function = getattr(function, "__func__", function)
@@ -46,7 +46,7 @@ def name_of(function: Any) -> str:
 
 
 def for_json(adapter: TypeAdapter[Any]) -> Any:
-    """Pydantic's own, unless that would make an iterator of a list."""
+    """Pydantic's own validator, unless that would turn a list into an iterator."""
     schema = _rewritten(dict(adapter.core_schema), _eager)
     return adapter if "'type': 'generator'" not in repr(dict(adapter.core_schema)) else SchemaValidator(schema)
 
@@ -56,12 +56,12 @@ def applying_each_once(adapter: TypeAdapter[Any]) -> SchemaValidator:
 
 
 def applying_none(adapter: TypeAdapter[Any]) -> SchemaValidator:
-    """It refuses only what the whole validation would, whatever the user's functions do."""
-    return SchemaValidator(_rewritten(dict(adapter.core_schema), _never))
+    """Runs no user function, and refuses only what full validation is certain to refuse."""
+    return SchemaValidator(_rewritten(dict(adapter.core_schema), _without_user_code))
 
 
 def may_change_values(adapter: TypeAdapter[Any]) -> bool:
-    """Whether it runs a function, rewrites text, or takes a field under another name than it shows."""
+    """Whether validation runs a function, rewrites text, or reads a field under another name than it writes."""
     found = False
 
     def note(schema: Schema) -> Schema:
@@ -100,7 +100,7 @@ def _once(schema: Schema) -> Any:
     function, inner = schema["function"], schema.get("schema", {})
     below = inner.get("metadata", {})
     is_of_record = below.get("record") or inner.get("type") in ("model-fields", "dataclass-args")
-    sees_more = bool(is_of_record or _sees_more(function))
+    sees_more = bool(is_of_record or _reads_context(function))
     name = name_of(function["function"])
     chain, may_skip_all = {name, *below.get("chain", ())}, not (sees_more or below.get("sees_more"))
 
@@ -121,7 +121,7 @@ def _once(schema: Schema) -> Any:
 
 
 def _guarded(function: Callable[..., Any], wraps: bool, sees_more: bool, value: Any, *rest: Any) -> Any:
-    """One that has been applied is left out. If it also judges by other fields it runs, and must change nothing."""
+    """Skip a validator that has been applied. If it can read other fields, run it, but refuse any change."""
     if not _IS_APPLIED.get():
         return function(value, *rest)
     unchanged = rest[0](value) if wraps else value
@@ -131,7 +131,7 @@ def _guarded(function: Callable[..., Any], wraps: bool, sees_more: bool, value: 
     return unchanged
 
 
-def _sees_more(function: Mapping[str, Any]) -> bool:
+def _reads_context(function: Mapping[str, Any]) -> bool:
     """Whether a validator reads its `cls` or its `info`."""
     called = function["function"]
     code = getattr(getattr(called, "__func__", called), "__code__", None)
@@ -157,7 +157,7 @@ def _unless_instance(schema: Schema) -> Any:
     return core_schema.no_info_wrap_validator_function(once, inner)
 
 
-def _never(schema: Schema) -> Any:
+def _without_user_code(schema: Schema) -> Any:
     kind = schema["type"]
     if kind == "function-after":
         return {key: part for key, part in schema["schema"].items() if key != "ref"}
