@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from ledgerwork.api.authoring.channels import Channels
@@ -13,7 +13,7 @@ from ledgerwork.api.authoring.programs import Agent, AgentOptions, Check, CheckO
 from ledgerwork.api.authoring.python_workflows import PythonWorkflow, WorkflowOptions
 from ledgerwork.api.authoring.remote import RemoteOptions, RemoteStep, named
 from ledgerwork.api.authoring.schedules import ScheduleOptions, declaration
-from ledgerwork.api.authoring.steps import Retry, Step, StepOptions
+from ledgerwork.api.authoring.steps import F, P, Retry, Step, StepOptions
 from ledgerwork.api.authoring.workflows import Budget, Workflow
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.catalog import Subscribed
@@ -24,9 +24,7 @@ from ledgerwork.core.schedules import Declaration
 from ledgerwork.core.size_limits import Limits, positive_int
 from ledgerwork.store.connections.settings import find_limits
 
-P = ParamSpec("P")
 R = TypeVar("R")
-F = TypeVar("F", bound=Callable[..., Any])
 
 TOPIC = "topic"
 _SUBSCRIBER_RETRY = Retry(max_attempts=5, backoff="250ms")

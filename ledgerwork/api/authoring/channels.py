@@ -3,18 +3,15 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from ledgerwork.api.authoring.functions import Function
-from ledgerwork.api.authoring.steps import Retry, check_bool, compile_retry
+from ledgerwork.api.authoring.steps import F, Retry, check_bool, compile_retry
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.graphs.policy import DEFAULT_QUEUE, Backoff
 from ledgerwork.core.names import check_name
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 SLACK = "slack"
 WEBHOOK_NAME = re.compile("[a-z][a-z0-9_]{0,63}")

@@ -151,7 +151,6 @@ def _codec(fn: Callable[..., Any], annotation: Any, scope: dict[str, Any], name:
 
 
 def _awaited(annotation: Any) -> Any:
-    """Unwrap `Awaitable[T]` or `Coroutine[..., T]` to `T`."""
     arguments = typing.get_args(annotation)
     return arguments[-1] if arguments and typing.get_origin(annotation) in (Awaitable, Coroutine) else annotation
 
@@ -179,7 +178,6 @@ class ExpressionFunction:
             raise InvalidValue(f"The function {self.name} must be a plain `def` without ctx. For more, use a step.")
 
     def check(self, arguments: int) -> str | None:
-        """Say what is wrong with calling it with that many arguments, if anything."""
         try:
             self._signature.bind(*range(arguments))
         except TypeError as error:

@@ -154,7 +154,7 @@ class PythonWorkflow(Workflow):
     def _invalid(self, message: str, line: int | None = None, problems: Sequence[Problem] = ()) -> InvalidWorkflow:
         code = self._fn.__code__
         place = f"{code.co_filename}:{line or code.co_firstlineno}"
-        return InvalidWorkflow(f"{place}: workflow {self.name!r}: {message}", list(problems))
+        return InvalidWorkflow(f"{place}: workflow {self.name!r}: {message}", problems)
 
 
 def _input_step(workflow: str, codec: Codec) -> Step[..., Any]:

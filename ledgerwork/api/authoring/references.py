@@ -20,6 +20,10 @@ class Source:
         self.limits, self.ref = limits, ref
 
 
+def _binary(op: Operator) -> Callable[["Reference", object], "Reference"]:
+    return lambda self, other: self._combine(op, self, other)
+
+
 class Reference:
     """A value that exists only at run time. You can index it, compare it, and combine it with & | ~."""
 
@@ -34,37 +38,16 @@ class Reference:
             raise InvalidWorkflow(f"A reference is indexed by a field's name or a position, not by {key!r}.")
         return Reference(self._source, (*self._keys, key))
 
+    def __invert__(self) -> "Reference":
+        return self._combine("not", self)
+
     def _combine(self, op: Operator, *operands: object) -> "Reference":
         items = [compile_value(operand, "operand", self._source.limits) for operand in operands]
         return Reference(self._source, operation=lambda: Operation(op=op, items=tuple(item() for item in items)))
 
-    def __eq__(self, other: object) -> "Reference":  # type: ignore[override]
-        return self._combine("==", self, other)
-
-    def __ne__(self, other: object) -> "Reference":  # type: ignore[override]
-        return self._combine("!=", self, other)
-
-    def __lt__(self, other: object) -> "Reference":
-        return self._combine("<", self, other)
-
-    def __le__(self, other: object) -> "Reference":
-        return self._combine("<=", self, other)
-
-    def __gt__(self, other: object) -> "Reference":
-        return self._combine(">", self, other)
-
-    def __ge__(self, other: object) -> "Reference":
-        return self._combine(">=", self, other)
-
-    def __and__(self, other: object) -> "Reference":
-        return self._combine("and", self, other)
-
-    def __or__(self, other: object) -> "Reference":
-        return self._combine("or", self, other)
-
-    def __invert__(self) -> "Reference":
-        return self._combine("not", self)
-
+    __eq__, __ne__ = _binary("=="), _binary("!=")  # type: ignore[assignment]
+    __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
+    __and__, __or__ = _binary("and"), _binary("or")
     __rand__, __ror__ = __and__, __or__
     __hash__ = object.__hash__
 

@@ -3,17 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, NoReturn, ParamSpec, TypeVar, Unpack
+from typing import Any, NoReturn, Unpack
 
 from msgspec.structs import replace
 
-from ledgerwork.api.authoring.steps import Retry, Step, StepOptions, check_options
+from ledgerwork.api.authoring.steps import P, R, Retry, Step, StepOptions, check_options
 from ledgerwork.core.durations import Duration
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.graphs.policy import Policy
-
-P = ParamSpec("P")
-R = TypeVar("R", covariant=True)
 
 
 class RemoteOptions(StepOptions, total=False):

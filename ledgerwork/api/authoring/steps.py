@@ -81,8 +81,7 @@ class Step(Generic[P, R]):
         self.reconciler: Function | None = None
         self.compensator: Function | None = None
         self.hook: Function | None = None
-        effect = options.get("effect")
-        if effect is not None:
+        if (effect := options.get("effect")) is not None:
             check_choice("effect", effect, get_args(EffectMode))
         evidence, flakes = options.get("evidence"), options.get("max_flakes", DEFAULT_MAX_FLAKES)
         if evidence is not None:

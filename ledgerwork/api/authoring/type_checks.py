@@ -3,6 +3,7 @@
 Only what could never work is reported. The graph gains the type of each comparison, and the places where secrets enter.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -42,7 +43,7 @@ class Mistake(Exception):
 
 class TypeCheck:
     def __init__(self, graph: Graph, steps: Collection[Step[..., Any]], children: Mapping[str, Child]) -> None:
-        self._graph, self._children = graph, children
+        self._graph, self._children = graph, defaultdict(Child, children)
         self._steps = {(step.name, step.policy.version): step for step in steps}
         self.inference = Inference(graph, self._output_of, combines=True)
 
@@ -70,7 +71,7 @@ class TypeCheck:
         if isinstance(node, nodes.Approval):
             return None
         if isinstance(node, nodes.Call):
-            found = self._children.get(node.workflow, Child()).output
+            found = self._children[node.workflow].output
         else:
             found = step.function.returns.shape if (step := self._step(node)) else ANY
         is_other = node.fallback is not None and node.fallback != Const(json="null")
@@ -79,7 +80,7 @@ class TypeCheck:
     def _typed_inputs(self, node: nodes.Node) -> Iterator[tuple[str, Expression, Shape]]:
         """For each input and each function that takes it: a label for errors, the expression and the annotation."""
         if isinstance(node, nodes.Call):
-            yield f"the input of {node.workflow}", node.input, self._children.get(node.workflow, Child()).input
+            yield f"the input of {node.workflow}", node.input, self._children[node.workflow].input
         elif isinstance(node, nodes.StepNode) and (step := self._step(node)):
             for function in step.functions:
                 for name, value in node.inputs.items():
@@ -135,7 +136,7 @@ class TypeCheck:
             raise PayloadError(f"{place} cannot take its value: {source}{problem}.")
         elif isinstance(expression, DictOf | ListOf) and len(wanted.options) == 1:
             [option] = wanted.options
-            if compatibility.is_data(option) and not option.takes_anything:
+            if compatibility.family(option) and not option.takes_anything:
                 items = expression.items.items() if isinstance(expression, DictOf) else enumerate(expression.items)
                 for key, item in items:
                     self._check_fit(place + payloads.spell_key(key), item, wanted.input_at(key))
@@ -144,7 +145,7 @@ class TypeCheck:
         for node in graph.by_name.values():
             yield from ((value, path) for _, value, shape in self._typed_inputs(node) for path in shape.secrets)
             if isinstance(node, nodes.Call):
-                yield from ((node.input, path) for path in self._children.get(node.workflow, Child()).secrets)
+                yield from ((node.input, path) for path in self._children[node.workflow].secrets)
 
     def _annotate(self, part: Any) -> Any:
         """Copy this part of the graph, giving each comparison its type and each reference its JSON keys."""

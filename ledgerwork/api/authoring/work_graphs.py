@@ -53,7 +53,6 @@ class WorkFile:
             )
 
     def compile(self, host: Host | None = None, data: bytes | None = None, *, fix: bool = False) -> Compiled:
-        """If `data` is given, it is compiled in place of the file's contents."""
         host = Host(read=self._read) if host is None else Host(host.steps, host.unfit, host.workflows, self._read)
         compiler = Compiler(host, self._limits, strict=self._strict, fix=fix)
         return compiler.compile(self.name, data or self._data, self._values)

@@ -41,7 +41,7 @@ def misfit(given: Shape, wanted: Shape, depth: int = 0) -> str | None:
 
 def _misfit(given: Option, wanted: Option, depth: int) -> str | None:
     """As `misfit`, but the empty string if the types differ outright."""
-    one, other = _family(given), _family(wanted)
+    one, other = family(given), family(wanted)
     if not (one and other) or given.has_serializer or wanted.takes_anything or depth > _DEEPEST:
         return None
     if one[0] not in other[1]:
@@ -78,12 +78,8 @@ def _wanted_fields(option: Option) -> list[tuple[str, list[str | int | None], bo
     ]
 
 
-def is_data(option: Option) -> bool:
-    """Whether the type's JSON form is known."""
-    return _family(option) is not None
-
-
-def _family(option: Option) -> tuple[str, set[str]] | None:
+def family(option: Option) -> tuple[str, set[str]] | None:
+    """None if the JSON form of the type is not known."""
     cls = option.cls
     if records.is_record(cls):
         record = records.describe(cls)

@@ -60,11 +60,8 @@ def hints(cls: type) -> dict[str, Any]:
     try:
         return typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
     except NameError:
-        return {name: hint for base in reversed(cls.__mro__) for name, hint in _own_hints(base).items()}
-
-
-def _own_hints(cls: type) -> dict[str, Any]:
-    return {name: Any if isinstance(hint, str) else hint for name, hint in getattr(cls, "__annotations__", {}).items()}
+        found = (each for base in reversed(cls.__mro__) for each in getattr(base, "__annotations__", {}).items())
+        return {name: Any if isinstance(hint, str) else hint for name, hint in found}
 
 
 def _describe(cls: Any) -> Record:

@@ -53,7 +53,6 @@ class Option:
 
     @cached_property
     def digest(self) -> str:
-        """A digest of the type and its constraints."""
         constraints = [each for each in self.metadata if not isinstance(each, (*_VALIDATORS, *_SERIALIZERS))]
         return records.digest_of((self.cls, self.args, self.literals, constraints))
 

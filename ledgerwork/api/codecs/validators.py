@@ -47,8 +47,8 @@ def name_of(function: Any) -> str:
 
 def for_json(adapter: TypeAdapter[Any]) -> Any:
     """Pydantic's own validator, unless that would turn a list into an iterator."""
-    schema = _rewritten(dict(adapter.core_schema), _eager)
-    return adapter if "'type': 'generator'" not in repr(dict(adapter.core_schema)) else SchemaValidator(schema)
+    schema = dict(adapter.core_schema)
+    return SchemaValidator(_rewritten(schema, _eager)) if "'type': 'generator'" in repr(schema) else adapter
 
 
 def applying_each_once(adapter: TypeAdapter[Any]) -> SchemaValidator:
