@@ -237,7 +237,7 @@ class Program:
 
     def _a_loop(self, flow, depth, visible, inputs):
         def body(carry):
-            with self._paying(_Part(carry._source._loop, "index")):
+            with self._paying(_Part(flow._all[-1], "index")):  # the loop was added last
                 return flow.step(self._plain, x=self._block(flow, depth - 1, 1, visible), carry=carry)
 
         return flow.loop(body, until=lambda output: output["pick"], max_loops=2)
