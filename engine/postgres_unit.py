@@ -1,8 +1,8 @@
 """The unit of work on Postgres: lock, load, decide, and write everything in one statement.
 
 It serves any number of runs. Locks come in one order: governance, runs by id, their queue rows, then the streams
-that runs share, by name, and the concurrency keys of limits. A parent or child is locked when a decision turns out to need
-it. A worker never waits for any lock, so it is never part of a deadlock.
+that runs share, by name, and the concurrency keys of limits. A parent or child is locked when a decision turns out to
+need it. A worker never waits for any lock, so it is never part of a deadlock.
 """
 
 import time
@@ -22,6 +22,7 @@ from ledgerwork.core.quarantine import in_force
 from ledgerwork.core.replay import NOTHING, Replayed, lost_history
 from ledgerwork.core.runs.limits.pauses import Pauses
 from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
+from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.engine.unit_of_work import Busy, Staged, UnitOfWork
 from ledgerwork.projections.loader import Cache, Loader, believed
@@ -245,8 +246,8 @@ class PostgresUnit(UnitOfWork):
     def committed(self) -> None:
         """Keep the states that are now durable, for the next transaction that needs them."""
         for run_id, run in self._runs.items():
-            state = run.now.state
-            done = state is None or run.now.error or (state.finished and not state.deliveries)
+            state: RunState | None = run.now.state
+            done = state is None or run.now.error or (state.finished and not state.messages.deliveries)
             self._cache.put(RUN + run_id, NOTHING if done else run.now)
         self._cache.last_commit = self.witness or self._cache.last_commit
 

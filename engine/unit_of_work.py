@@ -167,8 +167,8 @@ class UnitOfWork(ABC):
 
     def ended_runs(self) -> list[RunState]:
         """The runs that this transaction has brought to an end."""
-        states = (run.now.state for run in self._runs.values() if run.appended)
-        return [state for state in states if state and state.finished and state.finished_at >= self.now]
+        states: list[RunState | None] = [run.now.state for run in self._runs.values() if run.appended]
+        return [state for state in states if state and state.finished and (state.result.finished_at or 0) >= self.now]
 
     def has_changed(self, run_id: str) -> bool:
         """Whether this transaction has given the run any event, written or not."""

@@ -32,7 +32,11 @@ def test_a_result_that_comes_before_the_next_attempt_stands_and_its_messages_are
     for attempt in lose(run, 2):
         run.ask(commands.Report(attempt, "succeeded", b"%d" % attempt, (Message("news", b"1"),)))
     first = min(run.state.attempts)
-    assert (run.state.finished, run.step("work").output, run.state.deliveries) == ("succeeded", b"%d" % first, 1)
+    assert (run.state.finished, run.step("work").output, run.state.messages.deliveries) == (
+        "succeeded",
+        b"%d" % first,
+        1,
+    )
 
 
 def test_one_that_comes_while_another_attempt_is_open_changes_no_outcome_and_clears_the_blame(script):
