@@ -15,6 +15,7 @@ from ledgerwork.core.replay import missing_graph, replay
 from ledgerwork.projections.loader import Loader
 from ledgerwork.store import bulk, log
 from ledgerwork.store.connections.session import Session
+from ledgerwork.store.schema.rows import SourceRow
 
 # Sources are read a page at a time. Most are under a kilobyte; a page of large ones is cut short.
 _PAGE_SOURCES = 2000
@@ -68,9 +69,9 @@ class Stored(NamedTuple):
     source: Source
 
     @property
-    def row(self) -> bulk.Row:
+    def row(self) -> SourceRow:
         id, data = self.source
-        return (self.number, id, byte_digest(data), len(data), self.at)
+        return SourceRow(number=self.number, id=id, digest=byte_digest(data), size=len(data), at=self.at)
 
 
 def scan(session: Session, survey: Survey, losses: list[StreamError]) -> Iterator[Stored]:
@@ -93,7 +94,7 @@ def scan(session: Session, survey: Survey, losses: list[StreamError]) -> Iterato
     losses += [loss for loss in found if loss.stream not in on_record]
 
 
-def listing(stored: Iterable[Stored], rows: list[bulk.Row]) -> Iterator[Source]:
+def listing(stored: Iterable[Stored], rows: list[SourceRow]) -> Iterator[Source]:
     """The sources, one at a time, while their rows for `sources` are gathered."""
     for each in stored:
         rows.append(each.row)

@@ -1,22 +1,23 @@
-"""Many rows for many tables in one statement.
+"""Statements that write many rows to many tables at once, generated from the row classes in schema/rows.py.
 
-Rows travel as one JSON document for each table, because encoding that is a single call into C, and every
-driver can send text. A row is a tuple in the table's column order, with an instant as microseconds and
-a JSON value as text.
+The rows of each table travel as one JSON array of arrays, because encoding that is a single call into C, and every
+driver can send text. A generated statement has `$rows` where that document goes.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 import msgspec
+from msgspec.structs import astuple
 
 from ledgerwork.store.connections.session import STATEMENTS_KEPT, Hot, Session
-from ledgerwork.store.schema.definitions import BYTES, ID, INSTANT, TEXT, Column, Table
+from ledgerwork.store.schema.rows import Row
 
-Row = tuple[Any, ...]
-# A statement with `$rows` where its rows go, and those rows.
-Changes = Mapping[str, Sequence[Row]]
+# The values of a primary key, in order.
+Key = tuple[Any, ...]
+# The rows for each statement.
+Changes = Mapping[str, Sequence[object]]
 
 # Postgres holds a jsonb document of up to 256 MB. Well below that, memory stays modest on both sides.
 _STATEMENT_BYTES = 16 * 1024 * 1024
@@ -24,6 +25,32 @@ _encode = msgspec.json.Encoder().encode
 
 # The parameter `texts`, an encoded list, as an array.
 TEXTS = "ARRAY(SELECT jsonb_array_elements_text(%(texts)s::text::jsonb))"
+
+_SQL_TYPES = {str: "text", int: "integer", bool: "boolean", bytes: "bytea"}
+
+
+class Column(NamedTuple):
+    name: str
+    type: str  # in SQL
+    nullable: bool
+
+
+@cache
+def columns_of(row_type: type, **annotations: Any) -> tuple[Column, ...]:
+    """A column for each field of a Struct or NamedTuple. `annotations` take the place of the class's own."""
+    hints = get_type_hints(row_type, include_extras=True) | annotations
+    fields = row_type.__struct_fields__ if issubclass(row_type, Row) else hints
+    return tuple(_column(name, hints[name]) for name in fields)
+
+
+def _column(name: str, hint: Any) -> Column:
+    if nullable := type(None) in get_args(hint):
+        hint = get_args(hint)[0]
+    return Column(name, _SQL_TYPES.get(hint) or hint.__metadata__[0], nullable)
+
+
+def key_of(row_type: type[Row]) -> list[Column]:
+    return [column for column in columns_of(row_type) if column.name in row_type.primary_key]
 
 
 def to_instant(microseconds: str) -> str:
@@ -41,11 +68,11 @@ def select(columns: Sequence[Column]) -> str:
 
 
 def _field(column: Column, text: str) -> str:
-    if column.type == INSTANT:
+    if column.type == "timestamptz":
         return to_instant(text)
-    if column.type == BYTES:
+    if column.type == "bytea":
         return f"decode({text}, 'base64')"
-    return text if column.type in (TEXT, ID) else f"({text})::{column.type}"
+    return text if column.type == "text" else f"({text})::{column.type}"
 
 
 def names(columns: Sequence[Column], prefix: str = "") -> str:
@@ -66,37 +93,49 @@ def _same(key: Sequence[Column]) -> str:
     return by_key([f't."{c.name}"' for c in key], [f'k."{c.name}"' for c in key])
 
 
-def insert(table: Table) -> str:
-    return f"INSERT INTO {{s}}.{table.name} AS t ({names(table.columns)}) {select(table.columns)}"
+def insert_into(table: str, columns: Sequence[Column]) -> str:
+    return f"INSERT INTO {{s}}.{table} AS t ({names(columns)}) {select(columns)}"
 
 
-def upsert(table: Table, **assignments: str | None) -> str:
-    """Insert or overwrite. An assignment gives a column another new value, or with None leaves it be."""
-    values = {c.name: f'excluded."{c.name}"' for c in table.columns if not c.is_key} | assignments
-    changes = ", ".join(f'"{name}" = {value}' for name, value in values.items() if value)
-    return f"{insert(table)} ON CONFLICT ({names(table.key)}) DO UPDATE SET {changes}"
+def insert(row_type: type[Row]) -> str:
+    return insert_into(row_type.table, columns_of(row_type))
 
 
-def update(table: Table, columns: Sequence[str]) -> str:
-    """Set these columns, among which is the primary key, of rows that exist."""
-    key, given = table.key, [table.columns[table.names.index(name)] for name in columns]
-    changes = ", ".join(f'"{c.name}" = k."{c.name}"' for c in given if not c.is_key)
-    return f"UPDATE {{s}}.{table.name} t SET {changes} FROM ({select(given)}) k WHERE {_same(key)}"
+def _assignments(row_type: type[Row], source: str, **others: str | None) -> str:
+    values = {name: f'{source}."{name}"' for name in row_type.__struct_fields__ if name not in row_type.primary_key}
+    return ", ".join(f'"{name}" = {value}' for name, value in (values | others).items() if value)
 
 
-def move(table: Table) -> str:
-    """Overwrite rows, key and all. Each is followed by its old key, without the first column, which stays."""
-    first, *rest = table.key
-    changes = ", ".join(f'"{c.name}" = {_field(c, f"r->>{i}")}' for i, c in enumerate(table.columns) if c is not first)
-    old = [_field(c, f"r->>{i}") for i, c in enumerate(rest, len(table.columns))]
-    same = by_key([f't."{c.name}"' for c in table.key], ["r->>0", *old])
-    return f"UPDATE {{s}}.{table.name} t SET {changes} FROM jsonb_array_elements($rows) r WHERE {same}"
+def upsert(row_type: type[Row], **assignments: str | None) -> str:
+    """Insert or overwrite. An assignment gives the SQL for a column's new value, or None to keep the old value."""
+    changes = _assignments(row_type, "excluded", **assignments)
+    return f"{insert(row_type)} ON CONFLICT ({names(key_of(row_type))}) DO UPDATE SET {changes}"
 
 
-def delete(table: Table, key_columns: int | None = None) -> str:
+def update(row_type: type[Row]) -> str:
+    """Overwrite rows that exist. The class need not have all the columns of its table."""
+    changes, given = _assignments(row_type, "k"), select(columns_of(row_type))
+    return f"UPDATE {{s}}.{row_type.table} t SET {changes} FROM ({given}) k WHERE {_same(key_of(row_type))}"
+
+
+def move(row_type: type[Row]) -> str:
+    """Overwrite rows together with their keys, except for the first column. It takes what `moved` gives."""
+    columns, key = columns_of(row_type), key_of(row_type)
+    changes = ", ".join(f'"{c.name}" = {_field(c, f"r->>{i}")}' for i, c in enumerate(columns[1:], 1))
+    old = [_field(c, f"r->>{i}") for i, c in enumerate(key[1:], len(columns))]
+    same = by_key([f't."{c.name}"' for c in key], ["r->>0", *old])
+    return f"UPDATE {{s}}.{row_type.table} t SET {changes} FROM jsonb_array_elements($rows) r WHERE {same}"
+
+
+def moved(moves: Sequence[tuple[Row, Key]]) -> list[tuple[Any, ...]]:
+    """The input of `move`, from pairs of a new row and the key of the row that it replaces."""
+    return [astuple(row) + old_key[1:] for row, old_key in moves]
+
+
+def delete(row_type: type[Row], key_columns: int | None = None) -> str:
     """Delete by primary key, or by the first few columns of it."""
-    key = table.key[:key_columns]
-    return f"DELETE FROM {{s}}.{table.name} t USING ({select(key)}) k WHERE {_same(key)}"
+    key = key_of(row_type)[:key_columns]
+    return f"DELETE FROM {{s}}.{row_type.table} t USING ({select(key)}) k WHERE {_same(key)}"
 
 
 def bind(statement: str, name: str = "rows") -> str:

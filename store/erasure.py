@@ -52,7 +52,7 @@ FROM (
 
 def old_runs(session: Session, before: int, after: OldRun | None) -> list[OldRun]:
     """The next runs that ended before that instant, or began before it and go on. Index: run_states_newest."""
-    at, run_id = after[:2] if after else (0, "")
+    at, run_id = (after.created_at, after.id) if after else (0, "")
     return [OldRun(*row) for row in session.execute(_OLD_RUNS, before=before, at=at, id=run_id)]
 
 

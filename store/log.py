@@ -9,9 +9,10 @@ from ledgerwork.core.events import streams
 from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.store import bulk
 from ledgerwork.store.connections.session import Hot, Rows, Session
-from ledgerwork.store.schema import tables
+from ledgerwork.store.schema.rows import Instant, Json, SmallInt
 
-APPEND = bulk.insert(tables.events)
+COLUMNS = bulk.columns_of(Record, at=Instant, version=SmallInt, refs=Json, data=Json, payload=Json | None)
+APPEND = bulk.insert_into("events", COLUMNS)
 
 # The clock, the heads of the two streams that every decision depends on, and the installation. The last column changes
 # whenever the log may have lost commits, and whenever someone has had a word on that.
@@ -94,7 +95,7 @@ def hashes_at(session: Session, places: Sequence[tuple[str, int]]) -> dict[str, 
     """For each stream, the hash of its event with that seq, if there is one."""
     query = "SELECT stream, hash FROM jsonb_array_elements($rows) r JOIN {s}.events"
     rows = session.execute(bulk.bind(query + " ON stream = r->>0 AND seq = (r->>1)::int"), rows=bulk.encode(places))
-    return {row[0]: row[1] for row in rows}
+    return {stream: hash_ for stream, hash_ in rows}  # noqa: C416 (the rows are not typed as pairs)
 
 
 def lock_runs(session: Session, run_ids: Collection[str], *, wait: bool) -> dict[str, Head]:

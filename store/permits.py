@@ -150,7 +150,7 @@ def grant(
     """Call that many of each line. Gives the steps called, and the lines in which a step's run was locked."""
     rows = session.overlap(_CALL, meanwhile, rows=bulk.encode(rooms), now=now) if rooms else ()
     called = {(run_id, StepId(*step)) for _, done, run_id, *step in rows if done}
-    return called, {row[0] for row in rows if not row[1]}
+    return called, {line for line, done, *_ in rows if not done}
 
 
 _CHECK_AGAIN = f"""

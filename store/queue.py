@@ -65,7 +65,10 @@ def claim(
         takeovers=takeovers,
         priority=priority,
     )
-    return [Due(row[0], StepId(*row[1:5]), row[5], Head(row[6], row[7] or b""), row[8]) for row in rows]
+    return [
+        Due(run_id, StepId(node, path, visit, role), attempt, Head(seq, hash_ or b""), kind)
+        for run_id, node, path, visit, role, attempt, seq, hash_, kind in rows
+    ]
 
 
 def as_set(names: Collection[str]) -> str:

@@ -19,8 +19,8 @@ from ledgerwork.engine.unit_of_work import Busy
 from ledgerwork.projections import evidence
 from ledgerwork.projections.write import governance_rows
 from ledgerwork.projections.write.governance_index import TableIndex, TooManyLookups
-from ledgerwork.store import bulk, log
-from ledgerwork.store.schema import governance_tables as tables
+from ledgerwork.store import log
+from ledgerwork.store.schema.rows import ReadingRow, SourceRow
 
 LOCK = "governance"
 # An update asks the tables about each step of a chain. Past this many sources or lookups, if they are also
@@ -143,7 +143,7 @@ class Ledger:
         """Make the tables from the log alone. Sources that do not verify are quarantined, and left out."""
         self.hold(refresh=False)
         assert self._survey
-        tx, survey, listed, losses = self.tx, self._survey, list[bulk.Row](), list[StreamError]()
+        tx, survey, listed, losses = self.tx, self._survey, list[SourceRow](), list[StreamError]()
         tx.flush()
         tx.session.execute(_WHILE_READING)
         changes = read(evidence.listing(evidence.scan(tx.session, survey, losses), listed), self.profile).as_changes()
@@ -156,8 +156,8 @@ class Ledger:
             self._mark(listed, bool(changes.records))
         return changes, losses
 
-    def _mark(self, sources: list[bulk.Row], has_objects: bool) -> None:
+    def _mark(self, sources: list[SourceRow], has_objects: bool) -> None:
         assert self._survey
         self._survey = self._survey._replace(has_objects=has_objects, fresh=True)
         mark = governance_rows.of_reading(self.profile, self._survey.last_source, has_objects)
-        governance_rows.write(self.tx.session, [{tables.sources: sources, tables.reading: [mark]}])
+        governance_rows.write(self.tx.session, [{SourceRow: sources, ReadingRow: [mark]}])

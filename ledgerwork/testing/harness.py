@@ -171,7 +171,7 @@ class Harness:
 def _rows(state: Any) -> dict[str, list[str]]:
     rows = Rows()
     rows.add_whole(state, Head())
-    return {table.name: sorted(map(repr, found)) for table, found in rows.written.items()}
+    return {row_type.table: sorted(map(repr, found)) for row_type, found in rows.written.items()}
 
 
 class _Client(Client):

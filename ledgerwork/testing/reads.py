@@ -14,9 +14,8 @@ from ledgerwork.projections.read import fleet, queries
 from ledgerwork.projections.read.queries import V
 from ledgerwork.projections.read.schedules import ScheduleInfo, SlotInfo
 from ledgerwork.projections.write.rows import Rows
-from ledgerwork.store import bulk
-from ledgerwork.store.schema import tables
-from ledgerwork.store.schema.definitions import INSTANT, JSON, JSONB, Table
+from ledgerwork.store import bulk, log
+from ledgerwork.store.schema.rows import AttemptRow, DeliveryRow, EffectRow, InboxRow, Row, RunRow, StepRow
 from ledgerwork.testing import schedules
 from ledgerwork.testing.memory import Memory
 
@@ -31,10 +30,10 @@ class MemoryReads:
         return RUN + run_id in self._memory.streams
 
     def run(self, run_id: str) -> queries.RunInfo | None:
-        return next(iter(_views(queries.RunInfo, self._rows(tables.run_states, [run_id]))), None)
+        return next(iter(_views(queries.RunInfo, self._rows(RunRow, [run_id]))), None)
 
     def runs(self, limit: int | None, since: datetime | None = None, **equal: Chosen) -> list[queries.RunInfo]:
-        rows = reversed(self._rows(tables.run_states, [state.id for state in self._memory.runs()]))
+        rows = reversed(self._rows(RunRow, [state.id for state in self._memory.runs()]))
         recent = (row for row in rows if since is None or row["created_at"] >= since)
         found = (row for row in recent if all(among is None or row[name] in among for name, among in equal.items()))
         return _views(queries.RunInfo, found)[:limit]
@@ -49,20 +48,20 @@ class MemoryReads:
         return [found.state for stream, found in self._memory.streams.items() if stream.startswith(GRAPH)]
 
     def steps(self, run_id: str) -> list[queries.StepInfo]:
-        return _views(queries.StepInfo, self._in_order_of_starting(tables.steps, run_id))
+        return _views(queries.StepInfo, self._in_order_of_starting(StepRow, run_id))
 
     def effects(self, run_id: str) -> list[queries.EffectInfo]:
-        return _views(queries.EffectInfo, self._in_order_of_starting(tables.effects, run_id))
+        return _views(queries.EffectInfo, self._in_order_of_starting(EffectRow, run_id))
 
     def attempts(self, run_id: str) -> list[queries.AttemptInfo]:
-        return _views(queries.AttemptInfo, sorted(self._rows(tables.attempts, [run_id]), key=lambda row: row["seq"]))
+        return _views(queries.AttemptInfo, sorted(self._rows(AttemptRow, [run_id]), key=lambda row: row["seq"]))
 
     def deliveries(self, run_id: str) -> list[queries.DeliveryInfo]:
-        rows = self._rows(tables.deliveries, [run_id])
+        rows = self._rows(DeliveryRow, [run_id])
         return _views(queries.DeliveryInfo, sorted(rows, key=lambda row: row["number"]))
 
     def inbox(self) -> list[queries.InboxItem]:
-        rows = self._rows(tables.run_inbox, [state.id for state in self._memory.runs()])
+        rows = self._rows(InboxRow, [state.id for state in self._memory.runs()])
         rows.sort(key=lambda row: (row["since"], row["run_id"], row["node"]))
         return _views(queries.InboxItem, (row | {"node": row["node"] or None} for row in rows))
 
@@ -74,11 +73,11 @@ class MemoryReads:
         return []
 
     def history(self, stream: str) -> list[queries.EventInfo]:
-        rows = (_named(tables.events, record) for record in self._memory.records.get(stream, ()))
+        rows = (_named(log.COLUMNS, record) for record in self._memory.records.get(stream, ()))
         return _views(queries.EventInfo, (row | {"hash": row["hash"].hex(), "erased": False} for row in rows))
 
     def endings(self, run_ids: Collection[str]) -> Sequence[Sequence[Any]]:
-        states = {run_id: self._memory.state(RUN + run_id) for run_id in run_ids}
+        results = {run_id: state.result for run_id in run_ids if (state := self._memory.state(RUN + run_id))}
         ended = (info for run_id in run_ids if (info := self.run(run_id)) and info.finished_at)
         return [
             (
@@ -86,8 +85,8 @@ class MemoryReads:
                 info.status,
                 info.reason,
                 info.failed_node,
-                _text(states[info.id].error),
-                _text(states[info.id].output),
+                _text(results[info.id].error),
+                _text(results[info.id].output),
             )
             for info in ended
         ]
@@ -101,14 +100,14 @@ class MemoryReads:
     def missed(self, name: str) -> dict[str, list[datetime]]:
         return {name: schedules.missed(self._memory, name)}
 
-    def _rows(self, table: Table, run_ids: Iterable[str]) -> list[Named]:
+    def _rows(self, row_type: type[Row], run_ids: Iterable[str]) -> list[Named]:
         rows = Rows(plain_too=True)
         for run_id in run_ids:
             if found := self._memory.streams.get(RUN + run_id):
                 rows.add_whole(found.state, found.head)
-        return [_named(table, row) for row in rows.written[table]]
+        return [_named(bulk.columns_of(row_type), row) for row in rows.written[row_type]]
 
-    def _in_order_of_starting(self, table: Table, run_id: str) -> list[Named]:
+    def _in_order_of_starting(self, row_type: type[Row], run_id: str) -> list[Named]:
         first: dict[tuple[str, str, int], int] = {}
         for place, attempt in enumerate(self.attempts(run_id)):
             if attempt.role == "step":
@@ -118,14 +117,14 @@ class MemoryReads:
             key = (row["node"], row["path"], row["visit"])
             return first.get(key, float("inf")), key
 
-        return sorted(self._rows(table, [run_id]), key=order)
+        return sorted(self._rows(row_type, [run_id]), key=order)
 
 
-def _named(table: Table, row: bulk.Row) -> Named:
-    named = dict(zip(table.names, row, strict=True))
-    for column in table.columns:
-        if (value := named[column.name]) is not None and column.type in (INSTANT, JSON, JSONB):
-            named[column.name] = to_datetime(value) if column.type == INSTANT else payloads.decode(value)
+def _named(columns: Sequence[bulk.Column], row: object) -> Named:
+    named = {column.name: getattr(row, column.name) for column in columns}
+    for column in columns:
+        if (value := named[column.name]) is not None and column.type in ("timestamptz", "json", "jsonb"):
+            named[column.name] = to_datetime(value) if column.type == "timestamptz" else payloads.decode(value)
     return named
 
 

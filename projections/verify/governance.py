@@ -14,10 +14,10 @@ from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.verify.decisions import Undecided, undecided
 from ledgerwork.projections.verify.runs import Finding
 from ledgerwork.projections.write import governance_rows
+from ledgerwork.projections.write.governance_rows import ALL
 from ledgerwork.store import bulk
 from ledgerwork.store.connections.session import Session
-from ledgerwork.store.schema import governance_tables as tables
-from ledgerwork.store.schema.definitions import Table
+from ledgerwork.store.schema.rows import ReadingRow, Row, SourceRow
 
 SUBJECT = "governance"
 _SOURCES_A_STATEMENT = 20_000
@@ -32,7 +32,7 @@ _OPENINGS = f"""SELECT r.id, r.work_id, e.data::text
 
 def check(loader: Loader) -> tuple[list[Finding], Undecided]:
     """The findings, and the approvals whose decisions are missing. The session must be in a snapshot."""
-    session, losses, listed = loader.session, list[StreamError](), list[bulk.Row]()
+    session, losses, listed = loader.session, list[StreamError](), list[SourceRow]()
     try:
         survey = evidence.survey(loader)
         reading = read(evidence.listing(evidence.scan(session, survey, losses), listed), survey.profile)
@@ -43,12 +43,12 @@ def check(loader: Loader) -> tuple[list[Finding], Undecided]:
     if not (losses or session.execute(_ANY_QUARANTINED_SOURCE)):
         findings += _ungrounded_openings(session, reading)
     expected: list[governance_rows.Rows] = [
-        {tables.sources: listed[first : first + _SOURCES_A_STATEMENT]}
+        {SourceRow: listed[first : first + _SOURCES_A_STATEMENT]}
         for first in range(0, len(listed), _SOURCES_A_STATEMENT)
     ]
     if survey.on_record:
         expected.append(
-            {tables.reading: [governance_rows.of_reading(survey.profile, survey.last_source, bool(reading.records))]}
+            {ReadingRow: [governance_rows.of_reading(survey.profile, survey.last_source, bool(reading.records))]}
         )
     differing = _differing(session, chain(expected, governance_rows.of_changes(reading.as_changes())))
     if differing and not losses:
@@ -74,19 +74,19 @@ def _ungrounded_openings(session: Session, reading: Reading) -> Iterator[Finding
 
 def _differing(session: Session, batches: Iterable[governance_rows.Rows]) -> list[str]:
     """A table is right if it has every expected row, and no more rows than that."""
-    expected, present = Counter[Table](), Counter[Table]()
+    expected, present = Counter[type[Row]](), Counter[type[Row]]()
     for batch in batches:
-        for table, found in batch.items():
-            expected[table] += len(found)
-            present[table] += session.execute(_count_present(table), rows=bulk.encode(found))[0][0]
-    totals = {table: session.execute(f"SELECT count(*) FROM {{s}}.{table.name}")[0][0] for table in tables.ALL}
-    return [table.name for table in tables.ALL if not expected[table] == present[table] == totals[table]]
+        for row_type, found in batch.items():
+            expected[row_type] += len(found)
+            present[row_type] += session.execute(_count_present(row_type), rows=bulk.encode(found))[0][0]
+    totals = {row_type: session.execute(f"SELECT count(*) FROM {{s}}.{row_type.table}")[0][0] for row_type in ALL}
+    return [row_type.table for row_type in ALL if not expected[row_type] == present[row_type] == totals[row_type]]
 
 
-def _count_present(table: Table) -> str:
-    key, columns = table.key, table.columns
+def _count_present(row_type: type[Row]) -> str:
+    table, key, columns = row_type.table, bulk.key_of(row_type), bulk.columns_of(row_type)
     return bulk.bind(f"""
         SELECT count(*) FROM ({bulk.select(columns)}) e, LATERAL (
-            SELECT * FROM {{s}}.{table.name} t WHERE ({bulk.names(key, "t.")}) = ({bulk.names(key, "e.")}) OFFSET 0) t
+            SELECT * FROM {{s}}.{table} t WHERE ({bulk.names(key, "t.")}) = ({bulk.names(key, "e.")}) OFFSET 0) t
         WHERE ({bulk.names(columns, "t.")}) IS NOT DISTINCT FROM ({bulk.names(columns, "e.")})
     """)

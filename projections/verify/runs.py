@@ -15,8 +15,7 @@ from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.write.rows import PARTS, Rows
 from ledgerwork.store import bulk, log
 from ledgerwork.store.connections.session import Session
-from ledgerwork.store.schema import tables
-from ledgerwork.store.schema.definitions import Table
+from ledgerwork.store.schema.rows import AttemptRow, InboxRow, PermitRow, Row, RunRow, StepRow
 
 Kind = Literal["resumed", "broken", "quarantined", "acknowledged", "changed", "law", "tables", "newer", "partial"]
 
@@ -40,15 +39,15 @@ _MOVING = {
     "paused": "NULL::text",
     "ready_at": "NULL::text",
 }
-_MOVING_IN = {tables.turns: _MOVING | {"state": "state = 'holding'"}}
+_MOVING_IN: dict[type[Row], dict[str, str]] = {PermitRow: _MOVING | {"state": "state = 'holding'"}}
 
 
-def comparison(table: Table, relation: str) -> str:
+def comparison(row_type: type[Row], relation: str) -> str:
     """A query for the runs whose rows in a table or view are not the given ones."""
-    run_id = table.names[0]
-    columns = ", ".join(_MOVING_IN.get(table, _MOVING).get(column.name, f'"{column.name}"') for column in table.columns)
+    run_id = row_type.primary_key[0]
+    columns = ", ".join(_MOVING_IN.get(row_type, _MOVING).get(name, f'"{name}"') for name in row_type.__struct_fields__)
     return bulk.bind(f"""
-        WITH expected AS (SELECT {columns} FROM ({bulk.select(table.columns)}) rows),
+        WITH expected AS (SELECT {columns} FROM ({bulk.select(bulk.columns_of(row_type))}) rows),
              found AS (
                  SELECT {columns} FROM unnest({bulk.TEXTS}) wanted,
                  LATERAL (SELECT * FROM {{s}}.{relation} WHERE {run_id} = wanted OFFSET 0) rows)
@@ -57,8 +56,8 @@ def comparison(table: Table, relation: str) -> str:
     """)
 
 
-_COMPARISONS = {table: comparison(table, table.name) for table in (tables.run_states, *PARTS)}
-_SHOWN_AS = {tables.run_states: "runs", tables.steps: "steps", tables.attempts: "attempts", tables.run_inbox: "inbox"}
+_COMPARISONS = {row_type: comparison(row_type, row_type.table) for row_type in (RunRow, *PARTS)}
+_SHOWN_AS = {RunRow: "runs", StepRow: "steps", AttemptRow: "attempts", InboxRow: "inbox"}
 
 
 def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[str, Head]]:
@@ -120,8 +119,10 @@ def _unerased(name: str, records: list[Record]) -> Iterator[Finding]:
 
 def _differences(session: Session, run_ids: list[str], expected: Rows) -> Iterator[Finding]:
     differing: dict[str, list[str]] = {}
-    for table, query in _COMPARISONS.items() if run_ids else ():
-        for (run_id,) in session.execute(query, rows=bulk.encode(expected.written[table]), texts=bulk.encode(run_ids)):
-            differing.setdefault(run_id, []).append(_SHOWN_AS.get(table, table.name))
+    for row_type, query in _COMPARISONS.items() if run_ids else ():
+        for (run_id,) in session.execute(
+            query, rows=bulk.encode(expected.written[row_type]), texts=bulk.encode(run_ids)
+        ):
+            differing.setdefault(run_id, []).append(_SHOWN_AS.get(row_type, row_type.table))
     for run_id, table_names in sorted(differing.items()):
         yield Finding("tables", RUN + run_id, f"Its rows in {', '.join(table_names)} differ from a replay.")

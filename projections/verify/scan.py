@@ -61,7 +61,7 @@ def cut(sizes: Iterable[tuple[str, int, int]]) -> Iterator[dict[str, int]]:
 def runs_without_history(session: Session) -> list[str]:
     """Runs that the tables have rows for, and the log knows nothing of."""
     projected = " UNION ".join(
-        ["SELECT id FROM {s}.run_states", *(f"SELECT run_id FROM {{s}}.{t.name}" for t in PARTS)]
+        ["SELECT id FROM {s}.run_states", *(f"SELECT run_id FROM {{s}}.{part.table}" for part in PARTS)]
     )
     unknown = " AND ".join(
         f"NOT EXISTS (SELECT FROM {{s}}.events WHERE stream = '{prefix}' || p.id)" for prefix in (RUN, QUARANTINE + RUN)
@@ -74,7 +74,8 @@ def runs_without_history(session: Session) -> list[str]:
 
 def acknowledged(session: Session) -> set[str]:
     """The quarantined streams that a person has dealt with."""
-    return {row[0] for row in session.execute("SELECT stream FROM {s}.quarantines WHERE acknowledged_at IS NOT NULL")}
+    query = "SELECT stream FROM {s}.quarantines WHERE acknowledged_at IS NOT NULL"
+    return {stream for (stream,) in session.execute(query)}
 
 
 def runs_with_work(session: Session, after: str) -> list[str]:

@@ -9,14 +9,12 @@ from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.runs import status
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.channels import Inbound, Notice, Notices
-from ledgerwork.store.bulk import Row
-from ledgerwork.store.schema import tables
+from ledgerwork.store.schema.rows import ChannelRow
 
-_BLANK: dict[str, Any] = dict.fromkeys(tables.channel_rows.names) | {"number": 0, "stages": 0, "repeats": 0}
 _CLOSING = {"pending": "closing", "delivered": "closed", "failed": "left_open"}
 
 
-def rows(state: RunState, changed: Iterable[StepId | int]) -> Iterator[Row]:
+def rows(state: RunState, changed: Iterable[StepId | int]) -> Iterator[ChannelRow]:
     facts = list(_of_inbound(state, state.inbound)) if state.inbound else []
     if following := state.notices:
         numbers = (int(key.path) for key in changed if isinstance(key, StepId) and key.role == "delivery")
@@ -25,10 +23,9 @@ def rows(state: RunState, changed: Iterable[StepId | int]) -> Iterator[Row]:
         own = {following.notices[n.partner] if n.kind == "close" and n.partner else n: None for n in notices}
         facts += [_of_notice(state, following, notice) for notice in own]
     for fact in facts:
-        detail = fact.get("detail")
-        yield tuple(
-            (_BLANK | fact | {"run_id": state.id, "detail": detail and detail.replace("\0", "\ufffd")}).values()
-        )
+        row = ChannelRow(run_id=state.id, **fact)
+        row.detail = row.detail and row.detail.replace("\0", "\ufffd")
+        yield row
 
 
 def _of_inbound(state: RunState, inbound: Inbound) -> Iterator[dict[str, Any]]:

@@ -2,73 +2,111 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import Any
 
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from ledgerwork.core.governance import READER_VERSION, Changes, Finding, Profile, Record, Work, keys_of
 from ledgerwork.core.governance.canonical import digest
 from ledgerwork.store import bulk
-from ledgerwork.store.bulk import Row
 from ledgerwork.store.connections.session import Session
-from ledgerwork.store.schema import governance_tables as tables
-from ledgerwork.store.schema.definitions import Table
+from ledgerwork.store.schema.rows import (
+    FindingRow,
+    LinkRow,
+    ObjectKeyRow,
+    ObjectRow,
+    ReadingRow,
+    Row,
+    SourceRow,
+    WorkRow,
+)
 
-Rows = dict[Table, list[Row]]
+Rows = dict[type[Row], list[Any]]
+
+ALL = (ReadingRow, SourceRow, ObjectRow, ObjectKeyRow, LinkRow, FindingRow, WorkRow)
 
 # Rows are made and sent for this many objects at a time, so that a large reading is not held twice.
 _OBJECTS_A_STATEMENT = 5000
 
-_WRITE = {table: bulk.insert(table) + " ON CONFLICT DO NOTHING" for table in tables.ALL} | {
-    table: bulk.upsert(table) for table in (tables.reading, tables.objects, tables.work)
+_WRITE: dict[type[Row], str] = {row_type: bulk.insert(row_type) + " ON CONFLICT DO NOTHING" for row_type in ALL} | {
+    row_type: bulk.upsert(row_type) for row_type in (ReadingRow, ObjectRow, WorkRow)
 }
-_FORGET_PARTS = [bulk.delete(table, key_columns=1) for table in (tables.links, tables.findings)]
+_FORGET_PARTS = [bulk.delete(row_type, key_columns=1) for row_type in (LinkRow, FindingRow)]
 
 
 def of_changes(changes: Changes) -> Iterator[Rows]:
     records, works, refusals = iter(changes.records), iter(changes.works), iter(changes.refusals)
     while True:
         rows = _of_records(list(islice(records, _OBJECTS_A_STATEMENT)))
-        rows[tables.work] = [_work(work) for _, work in islice(works, _OBJECTS_A_STATEMENT)]
-        rows[tables.findings] += map(_refusal, islice(refusals, _OBJECTS_A_STATEMENT))
+        rows[WorkRow] = [_work(work) for _, work in islice(works, _OBJECTS_A_STATEMENT)]
+        rows[FindingRow] += map(_refusal, islice(refusals, _OBJECTS_A_STATEMENT))
         if not any(rows.values()):
             return
         yield rows
 
 
-def of_reading(profile: Profile, last_source: int, has_objects: bool) -> Row:
-    return (profile.digest, READER_VERSION, last_source, has_objects, " or ".join(sorted(profile.risk.approval_roles)))
+def of_reading(profile: Profile, last_source: int, has_objects: bool) -> ReadingRow:
+    return ReadingRow(
+        profile_digest=profile.digest,
+        reader_version=READER_VERSION,
+        last_source=last_source,
+        has_objects=has_objects,
+        authority=" or ".join(sorted(profile.risk.approval_roles)),
+    )
 
 
 def _of_records(records: Sequence[Record]) -> Rows:
-    rows: Rows = {table: [] for table in (tables.objects, tables.object_keys, tables.links, tables.findings)}
+    rows: Rows = {ObjectRow: [], ObjectKeyRow: [], LinkRow: [], FindingRow: []}
     for record in records:
-        node = record.node
-        id, name, *judged = astuple(record.row)
-        place = (node.stream, node.sequence, record.source_ids[0])
-        rows[tables.objects].append((name, id, *judged, record.admitted, *place, bulk.encode(record)))
-        rows[tables.object_keys] += [(key, name) for key in keys_of(node)]
-        rows[tables.links] += [(name, n, *astuple(link)) for n, link in enumerate(record.links)]
-        rows[tables.findings] += [(name, n, *astuple(finding)) for n, finding in enumerate(record.findings)]
+        name = record.node.digest
+        rows[ObjectRow].append(_object(record))
+        rows[ObjectKeyRow] += [ObjectKeyRow(key=key, digest=name) for key in keys_of(record.node)]
+        rows[LinkRow] += [LinkRow(digest=name, number=n, **asdict(each)) for n, each in enumerate(record.links)]
+        rows[FindingRow] += [FindingRow(digest=name, number=n, **asdict(f)) for n, f in enumerate(record.findings)]
     return rows
 
 
-def _refusal(finding: Finding) -> Row:
-    return (digest(list(astuple(finding))), 0, *astuple(finding))
+def _object(record: Record) -> ObjectRow:
+    return ObjectRow(
+        **asdict(record.row),
+        admitted=record.admitted,
+        stream=record.node.stream,
+        sequence=record.node.sequence,
+        source_id=record.source_ids[0],
+        record=bulk.encode(record),
+    )
 
 
-def _work(work: Work) -> Row:
-    public = (work.id, work.parent_id, work.state, work.acceptance, work.responsible, work.judgment, work.standing)
-    return (*public, work.carrier_id, work.progress.round, work.finished, work.open, work.tangled, bulk.encode(work))
+def _refusal(finding: Finding) -> FindingRow:
+    return FindingRow(digest=digest(list(astuple(finding))), number=0, **asdict(finding))
+
+
+def _work(work: Work) -> WorkRow:
+    return WorkRow(
+        id=work.id,
+        parent_id=work.parent_id,
+        state=work.state,
+        acceptance=work.acceptance,
+        responsible=work.responsible,
+        judgment=work.judgment,
+        standing=work.standing,
+        carrier_id=work.carrier_id,
+        round=work.progress.round,
+        finished=work.finished,
+        open=work.open,
+        tangled=work.tangled,
+        record=bulk.encode(work),
+    )
 
 
 def write(session: Session, batches: Iterable[Rows], *, into_empty: bool = False) -> None:
     for rows in batches:
-        if not into_empty and (digests := [row[:1] for row in rows.get(tables.objects, ())]):
+        if not into_empty and (digests := [(row.digest,) for row in rows.get(ObjectRow, ())]):
             bulk.write(session, dict.fromkeys(_FORGET_PARTS, digests))
-        bulk.write(session, {_WRITE[table]: found for table, found in rows.items()})
+        bulk.write(session, {_WRITE[row_type]: found for row_type, found in rows.items()})
 
 
 def empty(session: Session) -> None:
     """DELETE and not TRUNCATE, so that readers keep the old reading until the new one commits."""
-    for table in tables.ALL:
-        session.execute(f"DELETE FROM {{s}}.{table.name}")
+    for row_type in ALL:
+        session.execute(f"DELETE FROM {{s}}.{row_type.table}")

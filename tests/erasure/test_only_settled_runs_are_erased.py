@@ -164,7 +164,7 @@ def test_an_interrupted_erasure_keeps_whole_batches_and_is_finished_by_another(
 
 def test_a_subject_is_found_in_the_log_when_the_tables_are_empty(site, client, calls, search):
     client.start("many", [1, 2], subject='Zoë "%" \\ 山').result(PATIENCE)
-    site.sql(f"TRUNCATE run_states, {', '.join(table.name for table in PARTS)}")
+    site.sql(f"TRUNCATE run_states, {', '.join(part.table for part in PARTS)}")
     assert client.erase("%").erased == []
     assert (len(client.erase('Zoë "%" \\ 山').erased), search("secret")) == (3, set())
 

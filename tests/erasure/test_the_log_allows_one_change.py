@@ -1,6 +1,6 @@
 import psycopg
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.core.events.erasure import Erased
@@ -74,10 +74,7 @@ def test_any_history_replays_to_the_same_outcomes_without_its_payloads():
         rows = Rows(plain_too=True)
         rows.add_whole(state, Head())
         return {
-            table.name: sorted(
-                repr([cell for cell, column in zip(row, table.columns, strict=True) if column.name not in VALUES])
-                for row in found
-            )
+            table: sorted(repr([cell for name, cell in asdict(row).items() if name not in VALUES]) for row in found)
             for table, found in rows.written.items()
         }
 

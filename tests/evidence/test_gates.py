@@ -12,8 +12,8 @@ from ledgerwork.core.runs import laws
 from ledgerwork.engine.governance.ledger import LOCK
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.engine.operations.rebuild import rebuild
+from ledgerwork.projections.write import governance_rows
 from ledgerwork.store import log
-from ledgerwork.store.schema import governance_tables
 from support.waiting import PATIENCE, until
 
 
@@ -194,11 +194,11 @@ def test_a_dispatched_run_waits_for_its_role_and_takes_no_seat(site, client, app
 
 def test_a_gate_never_opens_on_stale_tables(site, client, app, agent, eve):
     client.work("t").create()
-    for table in governance_tables.ALL:
-        site.sql(f"CREATE TABLE old_{table.name} AS TABLE {table.name}")
+    for row_type in governance_rows.ALL:
+        site.sql(f"CREATE TABLE old_{row_type.table} AS TABLE {row_type.table}")
     client.ingest({"twin": Log().task("t")})
-    for table in governance_tables.ALL:
-        site.sql(f"TRUNCATE {table.name}; INSERT INTO {table.name} TABLE old_{table.name}")
+    for row_type in governance_rows.ALL:
+        site.sql(f"TRUNCATE {row_type.table}; INSERT INTO {row_type.table} TABLE old_{row_type.table}")
     site.worker(app, poll="50ms")
     run = eve.start("do", work="t")
     waits(run, "The governance tables are behind the log")
@@ -278,7 +278,7 @@ def test_a_task_is_dispatched_once_for_each_round(site, client, app, agent, eve,
         {"work": "t", "round": 1, "task": task, "reviews": []},
         {"work": "t", "round": 2, "task": task, "reviews": [{"decision": "reject", "note": "Too short"}]},
     ]
-    site.sql(f"TRUNCATE {', '.join(table.name for table in governance_tables.ALL)}")
+    site.sql(f"TRUNCATE {', '.join(row_type.table for row_type in governance_rows.ALL)}")
     rebuild(site.engine)
     client.stop_dispatch("writer")
     site.worker(app)

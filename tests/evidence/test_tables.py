@@ -9,9 +9,9 @@ from governance.worlds import PROFILE, world
 from ledgerwork.core.governance import read
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.engine.operations.rebuild import rebuild
-from ledgerwork.store.schema import governance_tables
+from ledgerwork.projections.write import governance_rows
 
-NAMES = [table.name for table in governance_tables.ALL]
+NAMES = [row_type.table for row_type in governance_rows.ALL]
 
 
 def assert_tables_show(site, reading):

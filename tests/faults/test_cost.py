@@ -90,7 +90,7 @@ def test_one_huge_run_does_not_make_each_small_one_cost_as_much_to_read(site, cl
 
 def test_no_table_of_runs_parts_leaves_the_planner_to_guess_how_many_runs_it_has(site):
     told = "SELECT attrelid::regclass::text FROM pg_attribute WHERE attoptions::text ~ 'n_distinct' AND attnum > 0"
-    assert {"events", *(table.name for table in PARTS)} <= {name for (name,) in site.sql(told)}
+    assert {"events", *(part.table for part in PARTS)} <= {name for (name,) in site.sql(told)}
 
 
 @pytest.mark.fresh

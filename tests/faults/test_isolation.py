@@ -168,7 +168,7 @@ def test_tables_can_be_emptied_and_rebuilt_while_workers_run(site, client, app, 
     for done in (75, 150, 225):
         turns.release(75)
         until(lambda: len(calls) > done - 60)  # noqa: B023
-        for table in ("run_states", *(table.name for table in PARTS)):
+        for table in ("run_states", *(part.table for part in PARTS)):
             site.sql(emptying.format(table))
         assert rebuild(site.engine).quarantined == []
     turns.release(75)

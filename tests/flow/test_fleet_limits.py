@@ -204,7 +204,7 @@ def test_emptied_tables_let_nobody_past_a_holder_and_rebuild_restores_the_order(
     site.worker(app)
     runs = client.start_many("held", range(4))
     until(lambda: held.order)
-    site.sql(f"TRUNCATE run_states, line_checks, {', '.join(table.name for table in PARTS)}")
+    site.sql(f"TRUNCATE run_states, line_checks, {', '.join(part.table for part in PARTS)}")
     runs.append(client.start("held", 4))
     lines_are_served(site)
     assert rebuild(site.engine).quarantined == []

@@ -46,7 +46,7 @@ def standings(site):
 
 
 def empty_tables(site):
-    site.sql(f"TRUNCATE run_states, {', '.join(table.name for table in PARTS)}")
+    site.sql(f"TRUNCATE run_states, {', '.join(part.table for part in PARTS)}")
 
 
 @pytest.mark.parametrize("change", ["UPDATE events SET actor = 'x'", "DELETE FROM events", "TRUNCATE events"])

@@ -1,20 +1,17 @@
+import subprocess
+import sys
 from pathlib import Path
 
+import pytest
 import sqlalchemy
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy.dialects import postgresql
 
 from ledgerwork.migrations import runner
-from ledgerwork.store.schema import definitions, governance_tables, revision, tables
+from ledgerwork.store import bulk, log
+from ledgerwork.store.schema import revision, rows, tables, views
 
-TABLES = [
-    each
-    for module in (tables, governance_tables)
-    for each in vars(module).values()
-    if isinstance(each, definitions.Table)
-]
+ROW_TYPES = [each for each in vars(rows).values() if isinstance(each, type) and hasattr(each, "table")]
 PUBLIC = {
     "events": "stream seq at type version actor refs data payload hash",
     "runs": "id workflow version status standing reason input output error failed_node wake_at parent_id work_id "
@@ -31,42 +28,91 @@ PUBLIC = {
 }
 
 
-def declared():
-    """Our descriptions of the tables, as Alembic compares them."""
-    metadata = sqlalchemy.MetaData()
-    types = {
-        definitions.ID: sqlalchemy.Text(collation="C"),
-        definitions.TEXTS: postgresql.ARRAY(sqlalchemy.Text),
-        definitions.INSTANT: postgresql.TIMESTAMP(timezone=True),
-    }
-    for table in TABLES:
-        columns = [
-            sqlalchemy.Column(
-                c.name,
-                types.get(c.type) or getattr(postgresql, c.type.upper()),
-                *([sqlalchemy.Identity()] if (table.name, c.name) == ("line_checks", "id") else []),
-                nullable=c.nullable,
-                primary_key=c.is_key,
-            )
-            for c in table.columns
-        ]
-        indexes = [
-            sqlalchemy.Index(
-                index.name,
-                *(part if part.isidentifier() else sqlalchemy.text(part) for part in index.parts),
-                postgresql_where=sqlalchemy.text(index.where) if index.where else None,
-            )
-            for index in table.indexes
-        ]
-        sqlalchemy.Table(table.name, metadata, *columns, *indexes)
-    return metadata
+COLUMNS = """
+SELECT relname, attname, format_type(atttypid, atttypmod), attcollation::regcollation::text, attnotnull, attidentity
+FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+WHERE relnamespace = %s::regnamespace AND relkind = %s AND relname <> 'alembic_version' ORDER BY relname, attnum"""
+INDEXES = """
+SELECT replace(indexdef, schemaname || '.', '') FROM pg_indexes
+WHERE schemaname = %s AND tablename <> 'alembic_version'"""
+
+WORKER = """
+import sys, threading
+from ledgerwork import App, Client, Limit
+from ledgerwork.workers.worker import Worker
+
+app = App()
+
+@app.step(limit=Limit(1))
+def double(number):
+    return 2 * number
+
+doubling = app.workflow(lambda flow: flow.step(double, number=flow.input), name="doubling")
+worker = Worker(app, grace=0)
+thread = threading.Thread(target=worker.run, daemon=True)
+with Client() as client:
+    runs = client.start_many(doubling, [1, 2, 3])
+    thread.start()
+    assert [run.result(timeout=60) for run in runs] == [2, 4, 6]
+worker.stop()
+thread.join()
+print(*sys.modules)
+"""
 
 
-def test_the_migrations_produce_the_declared_tables(site):
-    site.migrate()
-    engine = sqlalchemy.create_engine("postgresql+psycopg://", creator=site.connect, poolclass=sqlalchemy.NullPool)
-    with engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), declared()) == []
+@pytest.fixture
+def create(site):
+    """Creates the tables of some metadata in a schema of their own, and gives its name."""
+    schema = f"declared_{site.schema}"
+
+    def create(metadata):
+        engine = sqlalchemy.create_engine("postgresql+psycopg://", creator=site.connect, poolclass=sqlalchemy.NullPool)
+        with engine.begin() as connection:
+            metadata.create_all(connection.execution_options(schema_translate_map={None: schema}))
+        return schema
+
+    site.sql(f"CREATE SCHEMA {schema}")
+    yield create
+    site.sql(f"DROP SCHEMA {schema} CASCADE")
+
+
+def test_the_migrations_produce_the_declared_tables(site, create):
+    declared = create(tables.metadata)
+    assert set(site.sql(COLUMNS, declared, "r")) == set(site.sql(COLUMNS, site.schema, "r"))
+    assert set(site.sql(INDEXES, declared)) == set(site.sql(INDEXES, site.schema))
+
+
+def test_the_migrations_produce_the_declared_views(site, create):
+    declared, migrated = site.sql(COLUMNS, create(views.metadata), "r"), site.sql(COLUMNS, site.schema, "v")
+    assert [(view, name, type_) for view, name, type_, *_ in declared] == [
+        (view, name, type_) for view, name, type_, *_ in migrated
+    ]
+
+
+def columns_of(table):
+    def sql_type(column):
+        name = column.type.compile(postgresql.dialect()).lower()
+        return name.removesuffix(' collate "c"').replace("timestamp with time zone", "timestamptz")
+
+    return {bulk.Column(column.name, sql_type(column), column.nullable) for column in table.columns}
+
+
+@pytest.mark.parametrize("row_type", ROW_TYPES)
+def test_each_row_type_matches_its_table(row_type):
+    table, columns = tables.metadata.tables[row_type.table], set(bulk.columns_of(row_type))
+    assert columns < columns_of(table) if row_type is rows.RunHeadRow else columns == columns_of(table)
+    key = tuple(table.primary_key.columns.keys())
+    assert row_type.primary_key == key == row_type.__struct_fields__[: len(key)]
+
+
+def test_a_record_matches_the_table_of_events():
+    assert set(log.COLUMNS) == columns_of(tables.events)
+
+
+def test_a_worker_runs_a_limited_step_without_importing_sqlalchemy(site):
+    done = subprocess.run([sys.executable, "-c", WORKER], env=site.environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert {"sqlalchemy", "alembic"}.intersection(done.stdout.split()) == set()
 
 
 def test_the_known_revisions_are_alembics():

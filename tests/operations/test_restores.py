@@ -61,7 +61,7 @@ def losing(site, app, bank):
         audit(site.engine, save=(heads := {}).__setitem__)
         site.forge("DELETE FROM events WHERE (stream, seq) NOT IN (SELECT * FROM backup)")
         site.sql("DROP TABLE backup")
-        site.sql(f"TRUNCATE run_states, {', '.join(table.name for table in PARTS)}")
+        site.sql(f"TRUNCATE run_states, {', '.join(part.table for part in PARTS)}")
         rebuild(site.engine)
         assert site.cli("restored").returncode == 0
         for finding in audit(site.engine, against=heads.items()).findings if against else ():

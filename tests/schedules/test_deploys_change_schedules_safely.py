@@ -71,7 +71,7 @@ def test_emptied_tables_lose_no_schedule_and_repeat_no_slot(site, postgres):
     postgres.deploy(reporting(overlap="skip"))
     postgres.tick("01:00")
     before = site.sql("SELECT * FROM schedules"), site.sql("SELECT * FROM schedule_slots")
-    site.sql(f"TRUNCATE run_states, {', '.join(table.name for table in PARTS)}")
+    site.sql(f"TRUNCATE run_states, {', '.join(part.table for part in PARTS)}")
     assert (site.sql("SELECT * FROM schedules"), site.sql("SELECT * FROM schedule_slots")) == before
     postgres.tick("01:00:10", "02:00")
     rebuild(site.engine)

@@ -1,9 +1,9 @@
 """What must hold once a world has come to rest. The provider has been making its own checks all along."""
 
 from collections import Counter
-from operator import itemgetter
+from operator import attrgetter
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 from rpds import List
 
 from ledgerwork.core import payloads
@@ -20,9 +20,9 @@ from ledgerwork.core.runs.state import GATE
 from ledgerwork.core.runs.status import standing, status
 from ledgerwork.projections.write.reasons import reason
 from ledgerwork.projections.write.rows import Rows
-from ledgerwork.store.schema import tables
+from ledgerwork.store.schema.rows import InboxRow, RunRow
 
-_how_far = itemgetter(*map(tables.run_states.names.index, ("id", "status", "standing", "reason", "output", "wake_at")))
+_how_far = attrgetter("id", "status", "standing", "reason", "output", "wake_at")
 
 
 def each_run_names_its_wait(world):
@@ -42,7 +42,7 @@ def all_is_well(world):
     for state in database.runs():
         assert state.finished and not state.open, f"{state.id} never ends. It is {status(state)}: {reason(state)}"
         assert standing(state) == "valid", f"{state.id} cannot be settled: {reason(state)}"
-    left = [*database.queue, *database.tables[tables.run_inbox].values()]
+    left = [*database.queue, *database.tables[InboxRow].values()]
     assert not left, f"nobody can settle {left[0]}"
     _the_log_keeps_the_laws(database)
     tables_equal_a_rebuild(database)
@@ -75,11 +75,10 @@ def tables_equal_a_rebuild(database):
     rebuilt = Rows()
     for state in database.runs():
         rebuilt.add_whole(state, Head())
-    for table in {*rebuilt.written, *database.tables}:
-        live, whole = database.tables[table].values(), rebuilt.written[table]
-        if table is tables.run_states:
-            live, whole = map(_how_far, live), map(_how_far, whole)
-        assert {*live} == {*whole}, f"{table.name} differs from a rebuild"
+    for row_type in {*rebuilt.written, *database.tables}:
+        live, whole = database.tables[row_type].values(), rebuilt.written[row_type]
+        values = _how_far if row_type is RunRow else astuple
+        assert {*map(values, live)} == {*map(values, whole)}, f"{row_type.table} differs from a rebuild"
 
 
 def _the_record_agrees_with_the_provider(world):

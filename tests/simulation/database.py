@@ -1,6 +1,7 @@
 """Postgres, in memory: the log, transactions that can fail, and tables that are kept by their changes alone."""
 
 from collections import defaultdict
+from operator import attrgetter
 
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.runs import StepId
@@ -9,13 +10,12 @@ from ledgerwork.core.size_limits import Limits
 from ledgerwork.engine.governance import gates, run_evidence
 from ledgerwork.engine.unit_of_work import Busy, UnitOfWork
 from ledgerwork.projections.write.rows import Rows
-from ledgerwork.store.schema import tables
+from ledgerwork.store.schema.rows import PermitRow, QueueRow
 from ledgerwork.testing import memory
 from simulation import limits
 from simulation.clock import START
 from simulation.evidence import Evidence, Ledger
 
-_KIND, _ATTEMPT, _DUE = map(tables.queue.names.index, ("kind", "attempt", "due_at"))
 _LIMITS = Limits()
 
 
@@ -25,7 +25,7 @@ class Queued:
     __slots__ = ("attempt", "due", "kind", "looked_at")
 
     def __init__(self, row):
-        self.kind, self.attempt, self.due, self.looked_at = row[_KIND], row[_ATTEMPT], row[_DUE], None
+        self.kind, self.attempt, self.due, self.looked_at = row.kind, row.attempt, row.due_at, None
 
 
 class Database(memory.Memory):
@@ -63,7 +63,7 @@ class Database(memory.Memory):
         """When each row of the queue is worth a worker's look, and its place."""
         version = len(self.log)
         found = [(row.due, place) for place, row in self.queue.items() if row.due and row.looked_at != version]
-        return [*found, *limits.called(self)] if self.tables[tables.turns] else found
+        return [*found, *limits.called(self)] if self.tables[PermitRow] else found
 
     def rebuild(self):
         self.tables, self.queue = defaultdict(dict), {}
@@ -80,25 +80,24 @@ class Database(memory.Memory):
             self._write(rows)
 
     def _write(self, rows):
-        for row in rows.moved:  # the new row, and then the rest of the key of the one that it replaces
-            rows.written[tables.queue].append(row[:-4])
-            rows.deleted[tables.queue].append((row[0], *row[-4:]))
-        for table, written in rows.written.items():
-            held, width = self.tables[table], len(table.key)
-            for row in written:
-                held[row[:width]] = row
-        for row in rows.written.get(tables.queue, ()):
-            place, new = (row[0], StepId(*row[1:5])), Queued(row)
+        for row, old_key in rows.moved:
+            rows.written[QueueRow].append(row)
+            rows.deleted[QueueRow].append(old_key)
+        for row_type, written in rows.written.items():
+            key = attrgetter(*row_type.primary_key)
+            self.tables[row_type].update((key(row), row) for row in written)
+        for row in rows.written.get(QueueRow, ()):
+            place, new = (row.run_id, StepId(row.node, row.path, row.visit, row.role)), Queued(row)
             old = self.queue.get(place)
             if old and (old.kind, old.attempt) == (new.kind, new.attempt) and (new.attempt or new.kind == "reconcile"):
                 new.due = max(old.due, new.due)  # as the upsert does: the same lease is never pulled back
             self.queue[place] = new
-        for table, keys in rows.deleted.items():
+        for row_type, keys in rows.deleted.items():
             for key in keys:
-                gone = self.tables[table].pop(key, None)
-                assert gone not in rows.written.get(table, ()), "a row is written and deleted"
-        for key in rows.deleted.get(tables.queue, ()):
-            del self.queue[key[0], StepId(*key[1:])]
+                gone = self.tables[row_type].pop(key, None)
+                assert gone not in rows.written.get(row_type, ()), "a row is written and deleted"
+        for run_id, *step_id in rows.deleted.get(QueueRow, ()):
+            del self.queue[run_id, StepId(*step_id)]
 
 
 class Transaction(memory._Transaction):

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 
 from ledgerwork import IdConflict, Refused
@@ -16,12 +17,11 @@ from ledgerwork.engine.operations import fork as forking
 from ledgerwork.engine.operations import start
 from ledgerwork.projections.write.inbox_reasons import resolve_arguments
 from ledgerwork.projections.write.reasons import reason
-from ledgerwork.store.schema import tables
+from ledgerwork.store.schema.rows import InboxRow
 from simulation.clock import MOMENT
 from simulation.office import WORK
 
 _RULINGS = ("keep", "redo", "accept")
-_KIND = tables.run_inbox.names.index("kind")
 
 
 class People:
@@ -146,8 +146,8 @@ class People:
 
     def help(self):
         """Deal with one thing that a run waits for. False if there is none, or if all that was tried was refused."""
-        inbox = sorted(self._database.tables[tables.run_inbox].values())
-        wishes = [lambda row=row: self._deal_with(row[0], StepId(*row[1:5]), row[_KIND]) for row in inbox]
+        inbox = sorted(self._database.tables[InboxRow].items())
+        wishes = [partial(self._deal_with, run_id, StepId(*step_id), row.kind) for (run_id, *step_id), row in inbox]
         for state in self._database.runs():
             why = "" if state.finished else reason(state) or ""
             if "waits for the signal" in why:

@@ -8,7 +8,7 @@ from ledgerwork.core.runs import commands, laws
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.steps.journal import Journal
 from ledgerwork.engine.operations import start
-from ledgerwork.store.schema import tables
+from ledgerwork.store.schema.rows import InboxRow
 from ledgerwork.workers.execution.calls import Call
 from ledgerwork.workers.runtime import registration
 from ledgerwork.workers.runtime.jobs import Job
@@ -32,7 +32,7 @@ class Script:
 
     @property
     def inbox(self):
-        return sorted(row[5:7] for row in self.database.tables[tables.run_inbox].values())
+        return sorted((row.kind, row.reason) for row in self.database.tables[InboxRow].values())
 
     def step(self, *place, **more):
         return self.state.steps[StepId(*place, **more)]

@@ -3,9 +3,9 @@
 from ledgerwork.projections.verify import runs
 from ledgerwork.projections.write.rows import Rows
 from ledgerwork.store import bulk
-from ledgerwork.store.schema import tables
+from ledgerwork.store.schema.rows import AttemptRow, StepRow
 
-VIEWS = {"steps": tables.steps, "attempts": tables.attempts}
+VIEWS = {"steps": StepRow, "attempts": AttemptRow}
 
 
 def runs_shown_wrongly(engine):
@@ -16,9 +16,9 @@ def runs_shown_wrongly(engine):
             rows.add_whole(run.state, run.head)
         return [
             (view, run_id)
-            for view, table in VIEWS.items()
+            for view, row_type in VIEWS.items()
             for (run_id,) in session.execute(
-                runs.comparison(table, view), rows=bulk.encode(rows.written[table]), texts=bulk.encode(ids)
+                runs.comparison(row_type, view), rows=bulk.encode(rows.written[row_type]), texts=bulk.encode(ids)
             )
         ]
 
