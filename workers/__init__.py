@@ -1,1 +1,1 @@
-"""The fleet: leases, execution and timers."""
+"""Workers, which claim steps, run them and record their results."""

@@ -1,6 +1,8 @@
-"""A worker. One coordinator thread collects whatever has finished, commits it together with the start of
-the next attempts, and only then runs those. It never waits to fill a batch: under load, batches grow by
-themselves, because results gather while the last commit is in flight.
+"""A worker and its main loop.
+
+One thread, the coordinator, collects finished attempts, commits them with the start of the next attempts in one
+transaction (a batch), and only then runs those. It never waits to fill a batch: under load, results gather while the
+previous commit is in flight.
 """
 
 import logging
@@ -58,8 +60,8 @@ _SHORTEST_PATIENCE_MS = 3000
 _CACHE_BYTES = 128 * 1024 * 1024
 # After the grace period, how long the handover may keep trying.
 _HANDOVER_SECONDS = 4.0
-# On top of a turn's bounded waits: for connecting to several hosts, and for a machine that is starved.
-_TURN_SLACK_SECONDS = 120.0
+# Added to a batch's timeouts, to allow for connecting to several hosts and for an overloaded machine.
+_BATCH_SLACK_SECONDS = 120.0
 
 
 def _remote_models(app: App) -> list[Policy]:
@@ -71,7 +73,7 @@ def _remote_models(app: App) -> list[Policy]:
 class Worker:
     """`queues` defaults to all that the app uses. `run` blocks until `stop` is called.
 
-    It counts only if it has a registry for its `metrics`. `listen_url` is for wake-ups, where `url` is a pooler's.
+    Metrics are kept only if `metrics` is given. If `url` is a pooler's, `listen_url` is a direct one for wake-ups.
     """
 
     def __init__(
@@ -111,12 +113,7 @@ class Worker:
         patience_ms = max(lease_ms, _SHORTEST_PATIENCE_MS)
         self._database = Database(address, 1, Bounds(patience_ms / 1000, self._deadline))
         engine = Engine(
-            self._database,
-            self.name,
-            app.limits,
-            wait=False,
-            idle_timeout_ms=patience_ms,
-            cache_bytes=_CACHE_BYTES,
+            self._database, self.name, app.limits, wait=False, idle_timeout_ms=patience_ms, cache_bytes=_CACHE_BYTES
         )
         self._inbox: SimpleQueue[Finished | None] = SimpleQueue()
         self._executor = Executor(self._inbox.put, patience_ms / 1000, partial(self._hint, "work"))
@@ -129,7 +126,7 @@ class Worker:
         if listen:
             direct = find_address(listen_url, schema) if listen_url else address
             self._listener = Listener(direct, self._hint, patience_ms)
-        longest_batch = self._poll + 2 * patience_ms / 1000 + _TURN_SLACK_SECONDS
+        longest_batch = self._poll + 2 * patience_ms / 1000 + _BATCH_SLACK_SECONDS
         self.health = Health(self._slots, self._heartbeat, self._executor.watch, longest_batch)
         self._meter = None
         if metrics is not None:
@@ -148,11 +145,12 @@ class Worker:
         self._stop_at: float | None = None  # the end of the grace period
 
     def _queues(self, chosen: Collection[str]) -> frozenset[str]:
-        used = {step.policy.queue for step in self._handlers.values() if not step.name.startswith(INPUT_NODE)}
+        steps = self._handlers.values()
+        used = {step.policy.queue for step in steps if not step.name.startswith(INPUT_NODE)}
         for queue in chosen:
             if queue not in used:
                 raise InvalidValue(f"No step of this app is on the queue {queue!r}.{suggest(queue, used)}")
-        return frozenset(chosen or used | {step.policy.queue for step in self._handlers.values()})
+        return frozenset(chosen or {step.policy.queue for step in steps})
 
     def run(self) -> bool:
         """Register the app, and work until stopped. False if results could not be saved before the end."""
@@ -171,7 +169,7 @@ class Worker:
         log.info("Worker %s is ready: queues %s, %s slots, lease %s.", self.name, queues, self._slots.free, lease)
         try:
             while self._stop_at is None or ((self._slots.running or self._slots.finished) and self._keep_trying()):
-                self._turn()
+                self._run_batch()
         except DatabaseUnavailable as error:
             log.error("%s", error)
         finally:
@@ -185,10 +183,7 @@ class Worker:
             self._executor.close()
             self._database.close()
         if unsaved := len(self._slots.running) + len(self._slots.finished):
-            log.error(
-                "Stopped with %s attempts not on record. They are taken over when their leases expire.",
-                unsaved,
-            )
+            log.error("Stopped with %s attempts not on record. They are taken over when their leases expire.", unsaved)
         return not unsaved and self._stop_at is not None
 
     def stop(self) -> None:
@@ -208,7 +203,7 @@ class Worker:
         return (draining or self._told_to_stop_at) + _HANDOVER_SECONDS
 
     def _keep_trying(self) -> bool:
-        self.health.seen_at = now = time.monotonic()  # to wait for the database is to be alive
+        self.health.seen_at = now = time.monotonic()  # waiting for the database counts as alive
         return now < self._deadline()
 
     def _hint(self, hint: str) -> None:
@@ -218,9 +213,9 @@ class Worker:
             self._hinted = True
             self._inbox.put(None)
 
-    def _turn(self) -> None:
+    def _run_batch(self) -> None:
         slots, now = self._slots, time.monotonic()
-        wait_interruptibly(self._collect, self._rest(now, self._committer.set_aside(now)))
+        wait_interruptibly(self._collect, self._idle_for(now, self._committer.set_aside(now)))
         self.health.seen_at = now = time.monotonic()
         slots.expire(now)
         if self._stop_at is not None and now >= self._stop_at:
@@ -229,12 +224,12 @@ class Worker:
                 slots.abandon(job, "released")
         if self._hinted:
             self._hinted, self._look_at = False, 0.0
-        self._committer.try_suspects(lambda run_id: self._plan((), run_id))  # first, or a batch takes every slot
+        self._committer.try_suspects(lambda run_id: self._plan((), run_id))  # before a batch takes every slot
         plan = self._plan(self._committer.set_aside(now))
         if (plan.finished or (plan.claim and plan.slots)) and now >= self._committer.paused_until:
             self._committer.commit(plan)
 
-    def _rest(self, now: float, aside: dict[str, float]) -> float:
+    def _idle_for(self, now: float, aside: dict[str, float]) -> float:
         """How long there is nothing to do, unless a step finishes or a hint arrives."""
         slots = self._slots
         times = [now + self._poll, slots.next_deadline]
@@ -248,7 +243,7 @@ class Worker:
         return max(min(at for at in times if at is not None) - now, 0)
 
     def _collect(self, seconds: float) -> bool:
-        """Take in all that has finished. False means that nothing came within `seconds`, not even a hint."""
+        """Collect finished jobs. False if nothing, not even a hint, came within `seconds`."""
         try:
             item = self._inbox.get(timeout=seconds) if seconds else self._inbox.get_nowait()
         except Empty:
@@ -267,29 +262,20 @@ class Worker:
     def _plan(self, avoid: Collection[str], only: str | None = None) -> Plan:
         slots = self._slots
         claim = only is not None or self._making_room or time.monotonic() >= self._look_at
-        return Plan(
-            slots.to_commit(avoid, only),
-            self._free(),
-            claim,
-            not slots.running,
-            self._making_room,
-            slots.held,
-            avoid,
-            only,
-            withheld=self._need_the_loop if self._executor.watch.is_stuck else frozenset(),
-        )
+        withheld = self._need_the_loop if self._executor.watch.is_stuck else frozenset()
+        finished, free, idle = slots.to_commit(avoid, only), self._free(), not slots.running
+        return Plan(finished, free, claim, idle, self._making_room, slots.held, avoid, only, withheld=withheld)
 
     def _committed(self, plan: Plan, batch: Batch) -> None:
         slots, now = self._slots, time.monotonic()
         slots.committed(plan.finished, batch.deferred)
         self._observer.committed(plan.finished, batch)
         for job, _ in batch.deferred:
-            job.lapsing = job.state.id in batch.troubled
+            job.lapsing = job.state.id in batch.failed
         for job in batch.started:
             slots.start(job)
-            self._executor.submit(
-                Call(job, self._known, self._app.limits, self._app.functions), self._observer.scope(job, now)
-            )
+            call = Call(job, self._known, self._app.limits, self._app.functions)
+            self._executor.submit(call, self._observer.scope(job, now))
         if batch.asked or self._replies:
             self._replies.update(batch.asked, batch.states())
         self._making_room = batch.making_room
@@ -299,9 +285,8 @@ class Worker:
             self._look_at = 0.0
         elif plan.claim:
             takeovers_in = self._heartbeat.takeovers_from() - now
-            self._look_at = now + min(
-                self._poll, batch.wake_in or self._poll, takeovers_in if takeovers_in > 0 else self._poll
-            )
+            wake_in = min(self._poll, batch.wake_in or self._poll)
+            self._look_at = now + (min(wake_in, takeovers_in) if takeovers_in > 0 else wake_in)
 
 
 def _is_async(step: Step[..., Any]) -> bool:
@@ -309,7 +294,7 @@ def _is_async(step: Step[..., Any]) -> bool:
 
 
 def _while_stopping(finished: Finished) -> Finished:
-    """Ctrl-C reaches a step's processes along with its worker. If that has failed the step, it is handed over."""
+    """Ctrl-C also reaches a step's subprocesses. A step that failed for that reason is handed over instead."""
     job, report = finished
     if job.child_was_stopped and not job.abandoned and isinstance(report, Report) and report.outcome == "failed":
         return job, Report(report.attempt, "released")

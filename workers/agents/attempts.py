@@ -1,10 +1,10 @@
 """An agent's attempt, and its reconciler.
 
-    attempt.started -> session.opened -> the keeper starts -> session.started -> session.ended -> the report
+    attempt.started -> session.opened -> the supervisor starts -> session.started -> session.ended -> the report
 
-`session.opened` commits before any process exists, and is refused for an attempt that has been taken over. So
-an attempt without it has no process, on any host. `session.ended` is recorded only when no process is left.
-Between the two, only the session's folder can tell, and where it cannot the effect stays unknown.
+`session.opened` commits before any process exists, and is refused for an attempt that has been taken over. So an
+attempt without it has no process, on any host. `session.ended` is recorded only when no process is left. Between the
+two, only the session's folder can tell, and where it cannot the effect stays unknown.
 """
 
 import time
@@ -29,7 +29,7 @@ from ledgerwork.workers.agents.presets import COST, DIALECTS, Plain
 from ledgerwork.workers.agents.verdicts import Answer
 from ledgerwork.workers.runtime.jobs import Job
 
-# The worker's own timer goes first. The keeper's is for when no worker is there.
+# The worker's timer fires first. The supervisor's is for when no worker is there.
 _BACKSTOP_SECONDS = 1.0
 
 
@@ -57,9 +57,8 @@ class AgentCall:
         environment = tasks.environment(self._program, *dialect.variables)
         environment[verdicts.VERDICT_VARIABLE] = str(_verdict_file(folder, job.attempt))
 
-        opened = ev.SessionOpened(
-            token=token, place=place, folder=str(folder.path), resumes=resumes, **_about(job.attempt)
-        )
+        about = _about(job.attempt)
+        opened = ev.SessionOpened(token=token, place=place, folder=str(folder.path), resumes=resumes, **about)
         session = self._record(opened)
         if session is None:
             return Report(job.attempt.seq, "not_started")
@@ -71,19 +70,19 @@ class AgentCall:
                 folder.start(command, stdin, cwd, environment, keep=keep, seconds=self._seconds)
             except OSError as error:
                 ended = Exit("not_started", error=str(error))
-        return self._deliver(self._see_out(job.attempt, session, folder, ended))
+        return self._deliver(self._await_end(job.attempt, session, folder, ended))
 
     def recover(self) -> Any:
-        """The output if the last attempt produced one, and `NOT_DONE` if it is over without. Raises `CannotTell`."""
+        """The last attempt's output, or `NOT_DONE` if it ended without any. Raises `CannotTell`."""
         attempt = self._job.state.attempts[self._job.step.last_run]
         if (session := attempt.session) is None:
             return NOT_DONE
         folder = Folder(Path(session.opened.folder), session.opened.token)
-        answer = _answer_of(session) if session.ended else self._see_out(attempt, session, folder)
+        answer = _answer_of(session) if session.ended else self._await_end(attempt, session, folder)
         return answer.output if answer.verdict == "produced" else NOT_DONE
 
     def _undelivered(self) -> Answer | None:
-        """A failure that a reconciler found. It can only say "not done", so the next attempt passes that on."""
+        """A failure that a reconciler found. A reconciler can only say "not done", so the next attempt reports it."""
         if self._earlier:
             attempt, session = self._earlier[-1]
             unheard = attempt.number == self._job.attempt.number - 1 and attempt.outcome in ("lost", "released")
@@ -97,8 +96,8 @@ class AgentCall:
         is_near = session and session.opened.place.host == place.host and Path(session.opened.folder).is_dir()
         return session.id if session and is_near else None
 
-    def _see_out(self, attempt: Attempt, session: AgentSession, folder: Folder, ended: Exit | None = None) -> Answer:
-        """Follow the session to its end, and record that."""
+    def _await_end(self, attempt: Attempt, session: AgentSession, folder: Folder, ended: Exit | None = None) -> Answer:
+        """Wait for the session to end, and record how it did."""
         job, dialect, known_id = self._job, self._dialect(folder), session.id
 
         def note_id() -> None:
@@ -186,7 +185,8 @@ def _verdict_file(folder: Folder, attempt: Attempt) -> Path:
 
 
 def _answer_of(session: AgentSession) -> Answer:
-    assert session.report
+    if not session.report:
+        raise liveness.CannotTell("The agent has ended, but its answer is not on record.")
     return msgspec.convert(payloads.decode(session.report), Answer)
 
 

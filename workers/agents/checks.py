@@ -1,4 +1,4 @@
-"""A check: run a test command, and say from its JUnit XML what it showed. It is safe to repeat."""
+"""A check: runs a test command and judges its JUnit XML. It is safe to repeat."""
 
 import shlex
 import tempfile
@@ -20,7 +20,7 @@ _TESTS_IN_A_NOTE = 10
 
 
 def run_check(job: Job, program: CheckProgram, ctx: Context, inputs: dict[str, Any]) -> Any:
-    """The evidence, if its status is accepted. Otherwise a report of a verdict that holds it."""
+    """The evidence, if its status is accepted. Otherwise a failing verdict that includes the evidence."""
     task = tasks.task_of(job, ctx, inputs)
     cwd = tasks.chosen_cwd(program, task) or Path.cwd()
     with tempfile.TemporaryDirectory(prefix="ledgerwork-check-", ignore_cleanup_errors=True) as scratch:

@@ -1,8 +1,7 @@
-"""Removing the folders of runs that have been erased, on a thread of its own.
+"""Removes the folders of erased runs, on its own thread.
 
-Folders are on the workers' disks, out of reach of whoever erases. So each worker goes through those that it can see. A
-folder goes only if the log has the tombstone of the very run that it is named for, since another database's workers
-may keep theirs in the same place.
+An erasure cannot reach the workers' disks, so each worker checks the folders that it can see. It removes one only if
+the log has the tombstone of that exact run, since another database's workers may share the same root.
 """
 
 import logging
@@ -36,7 +35,7 @@ class FolderSweeper:
         self._thread = threading.Thread(target=self._run, name="ledgerwork-folders", daemon=True)
 
     def start(self) -> None:
-        if self._has_agents or os.access(self._root, os.R_OK):  # its app may have had some before
+        if self._has_agents or os.access(self._root, os.R_OK):  # the app may have had agents before
             self._thread.start()
 
     def stop(self) -> None:
@@ -61,14 +60,14 @@ class FolderSweeper:
         self._run_ids, wanted = run_ids, sorted({*filter(None, run_ids.values())})
         for start in range(0, len(wanted), _RUNS_A_QUERY):
             for run in database.read(partial(erasure.erased_among, run_ids=wanted[start : start + _RUNS_A_QUERY])):
-                if (name := layout.run_folder_name(*run)) in run_ids:
+                if (name := layout.folder_name(*run)) in run_ids:
                     _remove(self._root / name, run.id)
 
     def _find_runs(self, database: Database, names: set[str]) -> dict[str, str]:
-        """Folders that release 0.1.0 made do not say whose they are, and a name cannot be read backwards."""
+        """Folders made by release 0.1.0 do not hold their run's id, and it cannot be read from their names."""
         found, after = dict[str, str](), ""
         while len(found) < len(names) and (runs := database.read(partial(erasure.page_of_erased, after=after))):
-            found |= {name: run.id for run in runs if (name := layout.run_folder_name(*run)) in names}
+            found |= {name: run.id for run in runs if (name := layout.folder_name(*run)) in names}
             after = runs[-1].id
         for name, run_id in found.items():
             with suppress(OSError):
@@ -82,7 +81,7 @@ def _remove(folder: Path, run_id: str) -> None:
         _unlock(folder)
         shutil.rmtree(folder)
     except FileNotFoundError:
-        pass  # another worker is at it too
+        pass  # another worker is removing it
     except OSError as error:
         log.warning("The folder %s of the erased run %r could not be removed: %s", folder, run_id, error.strerror)
 

@@ -1,4 +1,4 @@
-"""A session's folder, as a worker uses it: to start a keeper, to follow one, and to read what it kept."""
+"""A session's folder, through which a worker starts a supervisor, waits for it and reads its output."""
 
 import fcntl
 import json
@@ -18,14 +18,14 @@ from ledgerwork.workers.agents import liveness, supervisor
 
 T = TypeVar("T")
 
-# Most programs run for minutes, and tests' for milliseconds, so we look often at first.
+# Most programs run for minutes, but those in tests take milliseconds, so we poll often at first.
 _FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 0.01, 0.2
-# A keeper that has been asked to stop and is still there after this long is stuck.
+# A supervisor that is still there this long after being told to stop is stuck.
 _STUCK_SECONDS = supervisor.GRACE_SECONDS + 10
 
 
 class Exit(msgspec.Struct, frozen=True):
-    """How a program ended. No process of it is left. `lost`: its keeper did not live to say."""
+    """How a program ended, once no process of it is left. `lost` means that its supervisor died first."""
 
     why: Literal["exited", "timeout", "stopped", "not_started", "lost"]
     status: int | None = None  # negative for a signal
@@ -36,7 +36,7 @@ class Exit(msgspec.Struct, frozen=True):
 class Folder:
     def __init__(self, path: Path, token: str) -> None:
         self.path, self.token = path, token
-        self._keeper: subprocess.Popen[bytes] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
 
     def start(
         self,
@@ -49,13 +49,13 @@ class Folder:
         seconds: float | None,
         tied: bool = False,
     ) -> None:
-        """`keep` is the bytes to keep from each end of each stream. If `tied`, all of it goes with this process."""
+        """`keep` is the bytes to keep from each end of each stream. If `tied`, the program ends with this process."""
         (self.path / supervisor.STDIN).write_bytes(stdin)
         with (self.path / supervisor.LOCK).open("ab") as lock, (self.path / supervisor.LOG).open("ab") as log:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # the keeper inherits it, so there is no moment at which it is free
+            fcntl.flock(lock, fcntl.LOCK_EX)  # the supervisor inherits the lock, so it is never free
             order = {"command": command, "cwd": str(cwd), "keep": keep, "seconds": seconds, "lock": lock.fileno()}
             (self.path / supervisor.ORDER).write_text(json.dumps(order | {"tied_to": os.getpid() if tied else None}))
-            self._keeper = subprocess.Popen(
+            self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", supervisor.__file__, self.path],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -66,32 +66,32 @@ class Folder:
             )
 
     def follow(self, must_stop: Callable[[], object], look: Callable[[], object] = lambda: None) -> Exit | None:
-        """Wait until the program is over. None if no keeper is there to say so: then none can start it any more."""
+        """Wait for the program to end. None if the supervisor is gone or stuck; none can then start the program."""
         pause, asked_at = _FIRST_LOOK_SECONDS, None
         while True:
             look()
-            is_kept = self._is_locked()
+            is_locked = self._is_locked()
             if ended := self._load(supervisor.EXIT, Exit):
                 break
-            if asked_at is None and (must_stop() or not is_kept):
-                # A keeper takes the lock and then looks for this file. We write it and then look at the lock again.
+            if asked_at is None and (must_stop() or not is_locked):
+                # A supervisor takes the lock, then looks for this file. We write it, then check the lock again.
                 with suppress(OSError):
                     (self.path / supervisor.STOP).touch()
                 pause, asked_at = _FIRST_LOOK_SECONDS, time.monotonic()
-            elif not is_kept or (asked_at is not None and time.monotonic() > asked_at + _STUCK_SECONDS):
+            elif not is_locked or (asked_at is not None and time.monotonic() > asked_at + _STUCK_SECONDS):
                 break
             time.sleep(pause)
             pause = min(pause * 1.2, _LONGEST_LOOK_SECONDS)
-        if self._keeper:
+        if self._process:
             with suppress(subprocess.TimeoutExpired):
-                self._keeper.wait(supervisor.GRACE_SECONDS)
+                self._process.wait(supervisor.GRACE_SECONDS)
         return ended
 
     def make_sure(self, place: Place, seconds_ago: float) -> Exit:
-        """No keeper answers for a program that was started there and then. Raises unless it is certainly over."""
+        """For a program whose supervisor is gone. Raises `CannotTell` unless the program has certainly ended."""
         is_here = os.access(self.path, os.R_OK)
-        # Machines that were restored from one snapshot agree in all but what they have written since.
-        if liveness.can_see(place) and (is_here or self._keeper):
+        # Machines restored from one snapshot differ only in the files they have written since.
+        if liveness.can_see(place) and (is_here or self._process):
             return self.end_survivors()
         if is_here and liveness.has_rebooted(place, seconds_ago):
             return Exit("lost")
@@ -118,10 +118,8 @@ class Folder:
 
     def evidence(self, ended: Exit, most: int) -> dict[str, str]:
         """Each stream as text, cut to its first and last bytes."""
-        return {
-            name: _excerpt(self.read(name), size, most)
-            for name, size in zip(supervisor.STREAMS, ended.sizes, strict=True)
-        }
+        sizes = zip(supervisor.STREAMS, ended.sizes, strict=True)
+        return {name: _excerpt(self.read(name), size, most) for name, size in sizes}
 
     def tidy(self) -> None:
         """Remove the task and the output, once the log has what it keeps of them."""
@@ -136,7 +134,7 @@ class Folder:
         except BlockingIOError:
             return True
         except OSError:
-            return self._keeper is not None and self._keeper.poll() is None
+            return self._process is not None and self._process.poll() is None
         return False
 
     def _load(self, name: str, kind: type[T]) -> T | None:

@@ -26,14 +26,10 @@ def node_folder(job: Job) -> Path:
         top.mkdir(mode=0o700, parents=True)
         (top / ".gitignore").write_text("*\n")
     state, step = job.state, job.step.id
-    (folder := top / run_folder_name(state.id, state.origin.created_at)).mkdir(exist_ok=True)
+    (folder := top / folder_name(state.id, state.origin.created_at)).mkdir(exist_ok=True)
     if run_of(folder) is None:
         mark(folder, state.id)
-    return folder / _name(step.node, step.path)
-
-
-def run_folder_name(run_id: str, created_at: int) -> str:
-    return _name(run_id, created_at)
+    return folder / folder_name(step.node, step.path)
 
 
 def run_folders(top: Path) -> list[str]:
@@ -49,7 +45,7 @@ def mark(folder: Path, run_id: str) -> None:
 
 
 def run_of(folder: Path) -> str | None:
-    """None unless the folder says so, in a whole line."""
+    """The run's id, or None if its file is missing or incomplete."""
     try:
         line = (folder / _RUN_ID).read_bytes().decode()
     except (OSError, UnicodeError):
@@ -57,5 +53,6 @@ def run_of(folder: Path) -> str | None:
     return line[:-1] if line.endswith("\n") and "\0" not in line else None
 
 
-def _name(text: str, distinction: str | int) -> str:
+def folder_name(text: str, distinction: str | int) -> str:
+    """Takes a run's id and creation time, or a node's name and path."""
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', text[:40])}-{derive(text, distinction)[:16]}"

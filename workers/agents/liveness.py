@@ -1,8 +1,8 @@
-"""When a keeper has died without a word: whether its program can still be alive, and ending it if so.
+"""Finds out whether a program has outlived its supervisor, and ends it if so.
 
-A pid alone proves nothing, since it is reused, and means another process after a reboot or in another
-container. A process is the session's if its environment has the session's token, or if it is in the group of a
-leader whose pid and time of birth both match.
+A pid alone proves nothing: it is reused, and means another process after a reboot or in another container. A process
+belongs to the session if its environment has the session's token, or if its group leader's pid and start time both
+match.
 """
 
 import os
@@ -37,9 +37,8 @@ def here() -> Place:
     with suppress(OSError):
         space = f"{Path('/proc/self/ns/pid').readlink()} uid:{os.geteuid()}"
     machine = _read("/etc/machine-id")  # it is confidential, so only a digest goes on record
-    return Place(
-        socket.gethostname(), machine and derive("machine", machine), _read("/proc/sys/kernel/random/boot_id"), space
-    )
+    boot = _read("/proc/sys/kernel/random/boot_id")
+    return Place(socket.gethostname(), machine and derive("machine", machine), boot, space)
 
 
 def can_see(place: Place) -> bool:
@@ -49,7 +48,7 @@ def can_see(place: Place) -> bool:
 
 
 def has_rebooted(place: Place, seconds_ago: float) -> bool:
-    """Whether this is that machine, and it has started anew since then. A clone that ran all along has not."""
+    """Whether this is the same machine and has rebooted since. A clone that ran all along has not."""
     ours = here()
     same = ours.machine and (ours.host, ours.machine) == (place.host, place.machine)
     rebooted = same and ours.boot and place.boot and ours.boot != place.boot
@@ -61,7 +60,7 @@ def end_survivors(token: str, leader: Leader | None) -> None:
     mark, deadline = f"{TOKEN_VARIABLE}={token}".encode(), time.monotonic() + _PATIENCE_SECONDS
     now = look_up(leader.pid) if leader else None
     group_is_ours = bool(leader and now and now.born == leader.born)
-    # A number is not given out again while a group has it. So if a stranger has it now, our group is gone.
+    # A pid is not reused while a group has it. So if another process has it now, our group is gone.
     group = leader.pid if leader and (group_is_ours or not now) else None
     while True:
         alive = [process for process in processes() if not process.is_zombie]

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from ledgerwork.api.authoring.programs import AgentProgram
 from ledgerwork.api.context import to_millionths
@@ -31,9 +31,8 @@ the upstream node that can change it, if you know one. Use `blocked_infra` if a 
 trying again may help."""
 
 
-class Said(NamedTuple):
-    answer: Answer | None
-    totals: dict[str, int]
+# The answer that an agent printed, and its totals of cost and tokens.
+Said = tuple[Answer | None, dict[str, int]]
 
 
 class Plain:
@@ -56,7 +55,7 @@ class Plain:
         return self.folder.token if self.folder.has_begun else None
 
     def said(self) -> Said:
-        return Said(None, {})
+        return None, {}
 
 
 class _Cli(Plain):
@@ -108,7 +107,7 @@ class ClaudeCode(_Cli):
     def said(self) -> Said:
         results = [event for event in self._events() if event.get("type") == "result"]
         if not results:
-            return Said(None, {})
+            return None, {}
         result, totals = results[-1], {}
         with suppress(PayloadError):  # the cost is optional
             totals[COST] = to_millionths(result.get("total_cost_usd"))
@@ -116,10 +115,10 @@ class ClaudeCode(_Cli):
         if result.get("is_error") or subtype != "success":  # either can come without the other
             reason = subtype if re.fullmatch(r"error_[a-z_]{1,60}", subtype) else "agent_failed"
             detail = shorten(str(result.get("result") or result.get("errors") or subtype), 2000)
-            return Said(verdicts.failure(reason, f"Claude Code reported an error: {detail}"), totals)
+            return verdicts.failure(reason, f"Claude Code reported an error: {detail}"), totals
         if (structured := result.get("structured_output")) is None:
-            return Said(None, totals)
-        return Said(verdicts.check(structured, "Claude Code's structured output", self.limits), totals)
+            return None, totals
+        return verdicts.check(structured, "Claude Code's structured output", self.limits), totals
 
 
 class Codex(_Cli):
@@ -142,15 +141,15 @@ class Codex(_Cli):
             elif kind in ("turn.completed", "turn.failed", "error"):
                 last = event
         if not last:
-            return Said(None, {})
+            return None, {}
         if last["type"] != "turn.completed":
             error = last.get("error", last)
             detail = shorten(str(error.get("message") if isinstance(error, dict) else error), 2000)
-            return Said(verdicts.failure("agent_failed", f"Codex reported an error: {detail}"), {})
+            return verdicts.failure("agent_failed", f"Codex reported an error: {detail}"), {}
         usage = last["usage"] if isinstance(last.get("usage"), dict) else {}
         totals = {name: count for name in _TOKENS if type(count := usage.get(name)) is int and 0 <= count < 2**63}
         answer = verdicts.parse(message, "Codex's last message", self.limits) if isinstance(message, str) else None
-        return Said(answer, totals)
+        return answer, totals
 
 
 DIALECTS: dict[str | None, type[Plain]] = {None: Plain, "claude-code": ClaudeCode, "codex": Codex}

@@ -1,9 +1,8 @@
-"""The process that stands between a worker and a program, and outlives the worker.
+"""The supervisor: a process that runs an agent's program and outlives the worker.
 
-It starts the program in a process group of its own, keeps both ends of its output, ends it when asked to or
-when time is up, ends whatever it left behind, and only then writes the exit file. It holds the folder's lock
-for as long as it lives. All that it hears and says goes through that folder, so a worker that comes after a
-crash needs no pid to find it, to stop it or to learn the result.
+It starts the program in its own process group, keeps both ends of its output, ends it on request or timeout, ends
+whatever it left behind, and only then writes the exit file. It holds the folder's lock while it lives. It communicates
+only through that folder, so after a crash a worker needs no pid to stop it or read the result.
 
 It runs as a script, once for each attempt, and so imports only the standard library.
 """
@@ -49,7 +48,7 @@ def look_up(pid: int) -> Process | None:
 
 
 def processes() -> Iterator[Process]:
-    """None, on a system without /proc."""
+    """Empty on a system without /proc."""
     return filter(None, (look_up(int(entry.name)) for entry in Path("/proc").glob("[0-9]*")))
 
 
@@ -154,7 +153,7 @@ class Supervisor:
         return self._order["tied_to"] not in (None, os.getppid())
 
     def _wait(self, seconds: float) -> bool:
-        """Read what has come, and bury who has died. False if we have no child left."""
+        """Read any output and reap dead children. False if no child is left."""
         for ready in select.select([self._alarm, *self._open], [], [], seconds)[0]:
             if ready == self._alarm:
                 os.read(ready, 4096)
@@ -172,7 +171,7 @@ class Supervisor:
         kill_at, look_at, asked = time.monotonic() + GRACE_SECONDS, 0.0, set[int]()
         while True:
             has_children = self._wait(_LOOK_SECONDS if look_at else 0)
-            # Once the group has been seen empty, its number may be given to a stranger.
+            # Once the group has been empty, its id may be reused.
             self._has_group = self._has_group and send(-self._pid, 0)
             if not (has_children or self._has_group):
                 return
@@ -192,8 +191,6 @@ class Supervisor:
 
 
 if __name__ == "__main__":
-    if (
-        sys.platform == "linux"
-    ):  # by this limit the worker's reaper knows what to end (`workers/runtime/process_reaper.py`)
+    if sys.platform == "linux":  # clear the mark that would have `runtime/process_reaper.py` end this process
         resource.setrlimit(_RLIMIT_LOCKS, (resource.getrlimit(_RLIMIT_LOCKS)[1],) * 2)
     Supervisor(Path(sys.argv[1])).run()

@@ -1,4 +1,4 @@
-"""An agent's answer: reading a verdict file, and what a program's ending amounts to without one."""
+"""An agent's answer: read from its verdict file, or inferred from how its program ended."""
 
 import os
 import signal
@@ -23,7 +23,7 @@ _ENVELOPE_BYTES = 64 * 1024
 
 
 class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a session came to. It is the first part of the payload of `session.ended`."""
+    """A session's result. It is the first part of the payload of `session.ended`."""
 
     verdict: Ending
     output: Any = None
@@ -33,12 +33,8 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
     cost: float | None = None
 
 
-class _Written(msgspec.Struct):
+class _Written(Answer, frozen=True):
     verdict: Literal["produced", "attributed", "blocked_infra"]
-    output: Any = None
-    fail_reason: str | None = None
-    note: str | None = None
-    target_node: str | None = None
     cost: Annotated[float, msgspec.Meta(ge=0)] | None = None
 
 
@@ -89,7 +85,7 @@ def _unusable(source: str, why: str) -> Answer:
 
 
 def conclude(said: Answer | None, ended: Exit, evidence: dict[str, str], *, required: bool) -> Answer:
-    """A whole verdict stands however the program ended. Half of one counts against a program only if it exited."""
+    """A valid verdict stands however the program ended. A `failed` one counts only if the program exited by itself."""
     if said and (said.verdict != "failed" or ended.why == "exited"):
         return said
     if ended.why in ("stopped", "lost"):

@@ -1,1 +1,1 @@
-"""Channels: webhooks, and chats behind the interface in `adapter.py`. All are subscribers of the one outbox."""
+"""Channels: webhooks, and chats behind the interface in `adapter.py`. All are subscribers of the outbox."""

@@ -1,4 +1,4 @@
-"""All that a chat must provide. An adapter keeps no record: deduplication, leases and recovery are the engine's."""
+"""The interface of a chat adapter. An adapter keeps no record: the engine deduplicates, leases and recovers."""
 
 import re
 from datetime import datetime
@@ -7,6 +7,10 @@ from typing import Any, NamedTuple, Protocol
 
 from ledgerwork.core.events.channels import Received
 from ledgerwork.workers.channels.buttons import Button
+
+_BARE_STOP = re.compile(r"\W*(please\W+)?(stop|cancel|abort|halt)(\W+(it|this|that|now|please))*\W*", re.IGNORECASE)
+_LEADING_STOP = re.compile(r"\W*(please\W+)?stop\b", re.IGNORECASE)
+_LONGEST = 100
 
 
 class Place(NamedTuple):
@@ -118,13 +122,6 @@ class MayHaveSucceeded(Exception):
     """A request was sent, and its answer does not say what became of it."""
 
 
-# MERGED: Telling a plea to stop from a request for work.
-
-_BARE = re.compile(r"\W*(please\W+)?(stop|cancel|abort|halt)(\W+(it|this|that|now|please))*\W*", re.IGNORECASE)
-_BEGINNING = re.compile(r"\W*(please\W+)?stop\b", re.IGNORECASE)
-_LONGEST = 100
-
-
 def is_stop(text: str, *, in_thread: bool) -> bool:
-    """Outside a thread, "stop the staging server" is a request like any other."""
-    return bool(_BARE.fullmatch(text[:_LONGEST]) or (in_thread and _BEGINNING.match(text[:_LONGEST])))
+    """Whether a message asks to stop a run. Outside a thread, "stop the staging server" is an ordinary request."""
+    return bool(_BARE_STOP.fullmatch(text[:_LONGEST]) or (in_thread and _LEADING_STOP.match(text[:_LONGEST])))

@@ -28,11 +28,8 @@ def seal(secret: str, button: Button) -> str:
 
 def unseal(secret: str, value: str) -> Button | None:
     mac, fields = value[:64], value[64:]
-    return (
-        msgspec.json.decode(fields, type=Button)
-        if hmac.compare_digest(mac.encode(), _mac(secret, fields).encode())
-        else None
-    )
+    is_ours = hmac.compare_digest(mac.encode(), _mac(secret, fields).encode())
+    return msgspec.json.decode(fields, type=Button) if is_ours else None
 
 
 def _mac(secret: str, fields: str) -> str:

@@ -1,4 +1,4 @@
-"""What a click or a message in a chat leads to. Whatever is refused is on record, and its author is told."""
+"""Acts on a click or a message in a chat. Each refusal is recorded, and the user is told."""
 
 from functools import partial
 from shlex import quote
@@ -75,10 +75,8 @@ class ChatActions:
         stop = is_stop(said.text, in_thread=said.in_thread)
         if control and control.live:
             # Whatever the words, a thread has one run at a time.
-            how = f"press Stop on its card, or run `ledgerwork cancel {quote(control.run_id)}`"
-            text = (
-                f"Run {control.run_id} goes on, and a message neither stops it nor starts another. To stop it, {how}."
-            )
+            how = f"press Stop on its card, or run `ledgerwork cancel {quote(control.run_id)}`."
+            text = f"Run {control.run_id} goes on, and a message neither stops it nor starts another. To stop it, {how}"
             handle = replace(self._tell("ignored", said.place, control.run_id, text), card=control.ts)
         elif stop and (control or said.addressed):
             text = "No run goes on in this thread, and none was started."
@@ -107,8 +105,7 @@ class ChatActions:
 
 
 def _decide(tx: Transaction, button: Button, chat: Adapter) -> Handle:
-    assert button.about
-    node, path, visit, _ = button.about
+    node, path, visit, _ = subscribers.required(button.about, "the button's step")
     answer = commands.Answer(node, button.action == "approve", button.digest, path=path, visit=visit)
     step, request = approvals.addressed(tx.run(button.run_id), answer)
     if answer.approved and step.waiting and request.shown and not chat.shows_whole(**payloads.decode(request.shown)):

@@ -1,4 +1,4 @@
-"""Acting on what came in, exactly once: the act and the record of it commit together."""
+"""Acts on an inbound request exactly once: the action and its record commit together."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +20,7 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import start
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.engine.unit_of_work import UnitOfWork
-from ledgerwork.workers.channels.subscribers import job_of
+from ledgerwork.workers.channels.subscribers import job_of, required
 
 
 class _Overtaken(Exception):
@@ -28,23 +28,20 @@ class _Overtaken(Exception):
 
 
 class Request:
-    """One attempt at something that came in. If it is `handled`, an earlier attempt died after acting."""
+    """One attempt to handle a request. If it is `handled`, an earlier attempt died after acting."""
 
     def __init__(self, ctx: Context, engine: Engine) -> None:
         state = job_of(ctx).state
-        assert state.inbound
+        inbound = required(state.inbound, "the request")
         self.id, self.engine = state.id, engine
-        self.body, self.handled = state.inbound.body or payloads.NULL, state.inbound.handled is not None
+        self.body, self.handled = inbound.body or payloads.NULL, inbound.handled is not None
 
     def act_as(self, identity: str) -> None:
         self.engine = self.engine.acting_as(check_name(identity, "An identity"))
 
     def act(self, work: Callable[[Transaction], commands.Handle]) -> None:
-        def once(tx: Transaction) -> None:
-            self._record(tx, work(tx))
-
         with suppress(_Overtaken):
-            self.engine.transact(once)
+            self.engine.transact(lambda tx: self._record(tx, work(tx)))
 
     def start(self, wanted: StartRun, audience: Audience | None = None) -> None:
         workflow = wanted.workflow
@@ -79,7 +76,7 @@ class Request:
 
 
 def _subject_of(tx: UnitOfWork, run_id: str | None) -> bytes | None:
-    """Whatever came in about a run is erased with it, even if it changed nothing."""
+    """A request about a run is erased with that run, even if it changed nothing."""
     with suppress(StreamError):
         if run_id and (state := tx.peek(RUN + run_id)):
             subject: bytes | None = state.subject

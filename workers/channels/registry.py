@@ -1,4 +1,4 @@
-"""Fitting an app's channels to a worker: their subscribers, the connections that those act on, and the sweep."""
+"""Sets up an app's channels in a worker: their subscribers, their connections, and the sweep of cards."""
 
 import logging
 import os
@@ -23,7 +23,7 @@ _CONNECTIONS = 2
 
 
 class ChannelRegistry:
-    """A setting that is missing is refused here, at once. A worker that is kept to other `queues` needs none."""
+    """A missing setting raises at once, unless its channel is outside the worker's `queues`."""
 
     def __init__(self, app: App, address: Address, actor: str, queues: Collection[str]) -> None:
         channels = {name: each for name, each in app.channels.items() if not queues or each.queue in queues}
@@ -34,28 +34,28 @@ class ChannelRegistry:
         self._thread = threading.Thread(target=self._sweep, name="ledgerwork-sweep", daemon=True)
         for name, declared in channels.items():
             if isinstance(declared, Chat):
-                self._fit_chat(name, declared)
+                self._add_chat(name, declared)
                 continue
             from ledgerwork.workers.channels import webhooks
 
             if isinstance(declared, Endpoint):
-                self._offer(subscribers.sender(name, declared), webhooks.Sender(name, declared, self._engine).send)
+                send = webhooks.Sender(name, declared, self._engine).send
+                self._offer(subscribers.webhook_policy(name, declared), send)
             else:
-                self._offer(subscribers.taker(name, declared), webhooks.Router(declared, self._engine).take)
+                self._offer(subscribers.inbound_policy(name, declared), webhooks.Router(declared, self._engine).take)
 
-    def _fit_chat(self, name: str, declared: Chat) -> None:
+    def _add_chat(self, name: str, declared: Chat) -> None:
         from ledgerwork.workers.channels.chat_actions import ChatActions
         from ledgerwork.workers.channels.sender import NoticeSender
         from ledgerwork.workers.channels.slack.chat import from_environment
 
         chat, console_url = from_environment(), os.environ.get(CONSOLE_URL)
-        teller = NoticeSender(
-            chat, self._engine, console_url and check_url(console_url, CONSOLE_URL), details=declared.details
-        )
+        console_url = console_url and check_url(console_url, CONSOLE_URL)
+        sender = NoticeSender(chat, self._engine, console_url, details=declared.details)
         audience = subscribers.audience(name, declared, "")
-        self._offer(audience.posts, teller.post, teller.find)
-        self._offer(audience.closes, teller.close)
-        self._offer(subscribers.taker(name, declared), ChatActions(name, declared, chat, self._engine).take)
+        self._offer(audience.posts, sender.post, sender.find)
+        self._offer(audience.closes, sender.close)
+        self._offer(subscribers.inbound_policy(name, declared), ChatActions(name, declared, chat, self._engine).take)
 
     def _offer(self, policy: Policy, fn: Callable[..., Any], reconciler: Callable[..., Any] | None = None) -> None:
         step = self.handlers[handler(policy, "delivery")] = Step(fn, name=policy.step)

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-# A receiver's mistake must not hold a run's messages up for good.
+# A receiver's mistake must not delay a run's messages for ever.
 _LONGEST_SECONDS = 86_400.0
 
 

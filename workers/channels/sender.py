@@ -21,40 +21,41 @@ from ledgerwork.projections.write.channel_rows import posted_as
 from ledgerwork.workers.channels import adapter
 from ledgerwork.workers.channels.adapter import Adapter, Place
 from ledgerwork.workers.channels.buttons import Action, Button
-from ledgerwork.workers.channels.subscribers import job_of
+from ledgerwork.workers.channels.subscribers import job_of, required
+
+_ANSWERS: tuple[Action, Action] = ("approve", "reject")
 
 
 class NoticeSender:
     def __init__(self, chat: Adapter, engine: Engine, console_url: str | None, *, details: bool) -> None:
-        self._chat, self._engine, self._console_url = chat, engine, console_url
-        self._details = details
+        self._chat, self._engine, self._console_url, self._details = chat, engine, console_url, details
 
     def post(self, ctx: Context) -> dict[str, Any]:
-        state, notice = _in_hand(ctx)
+        state, notice = _notice_of(ctx)
         place = self._place(state, notice)
         return _receipt(place, self._chat.post(place, self._content(state, notice), ctx.idempotency_key))
 
     def find(self, ctx: Context) -> dict[str, Any] | NotDone:
-        return self._find(*_in_hand(ctx)) or NOT_DONE
+        return self._find(*_notice_of(ctx)) or NOT_DONE
 
     def close(self, ctx: Context) -> None:
-        state, notice = _in_hand(ctx)
-        conversation = _following(state).audience.conversation
+        state, notice = _notice_of(ctx)
+        conversation = _notices(state).audience.conversation
         if not notice.partner:
             self._chat.close(conversation, _message(state, notice)["ts"], None, adapter.Ending("orphaned"))
             return
-        card = _following(state).notices[notice.partner]
-        # A person who said that it had arrived need not have said where.
+        card = _notices(state).notices[notice.partner]
+        # A person who confirmed the post may not have given its id.
         posted = posted_as(state.steps[card.delivery].output)
         if ts := posted.get("ts") or (self._find(state, card) or {}).get("ts"):
             content, ending = self._content(state, card), payloads.decode(card.ending or b"{}")
-            assert isinstance(content, adapter.Card)
+            content = required(content if isinstance(content, adapter.Card) else None, "the card")
             at = datetime.fromisoformat(ending["at"])
             self._chat.close(conversation, ts, content, adapter.Ending(ending["outcome"], ending.get("by"), at))
 
     def _find(self, state: RunState, notice: Notice) -> dict[str, Any] | None:
         step, places = state.steps[notice.delivery], [self._place(state, notice)]
-        audience = _following(state).audience
+        audience = _notices(state).audience
         if places[0].thread != audience.thread and (audience.root or step.outcome):
             places.append(Place(audience.conversation, None))  # the control card may have come after this post
         for place in places:
@@ -64,12 +65,12 @@ class NoticeSender:
 
     def _place(self, state: RunState, notice: Notice) -> Place:
         """Under the first control card, unless the run has a thread of its own or that card could not be posted."""
-        following = _following(state)
-        audience = following.audience
-        if audience.thread or int(notice.delivery.path) == following.control:
+        notices = _notices(state)
+        audience = notices.audience
+        if audience.thread or int(notice.delivery.path) == notices.control:
             return Place(audience.conversation, audience.thread)
         if audience.root is None:
-            receipt = state.steps[following.notices[following.control].delivery].output
+            receipt = state.steps[notices.notices[notices.control].delivery].output
             return Place(audience.conversation, posted_as(receipt).get("ts"))
         control = self._engine.read(partial(channels.control_of, run_id=audience.root))
         if control and control.state in ("pending", "unknown"):
@@ -82,8 +83,7 @@ class NoticeSender:
             stop = Button("stop", run_id, workflow, state.origin.started_by)
             return adapter.ControlCard(run_id, workflow, state.origin.started_by, stop)
         if notice.kind == "approval":
-            request = state.steps[notice.about].control.request if notice.about else None
-            assert request
+            request = required(notice.about and state.steps[notice.about].control.request, "the approval request")
             digest = digest_of(payloads.dump(said))  # of what the card shows, whatever the node asks by now
             approve, reject = (Button(act, run_id, about=notice.about, digest=digest) for act in _ANSWERS)
             asked = (said["title"], said["params"], request.role, digest, self._page(run_id, notice.about))
@@ -93,7 +93,7 @@ class NoticeSender:
             fact = "details" if self._details else "fact"
             return adapter.Stages([(each["stage"], each.get(fact, each["fact"])) for each in stages])
         if notice.kind == "result":
-            is_answer = _following(state).audience.thread is not None  # to a mention, which asked for the output
+            is_answer = _notices(state).audience.thread is not None  # to a mention, which asked for the output
             output = said["output"] if self._details or is_answer else None
             ending = (said["status"], said["standing"], redacted(said, details=self._details)["reason"], output)
             return adapter.Result(run_id, workflow, *ending, self._page(run_id))
@@ -105,28 +105,21 @@ class NoticeSender:
         page = f"{self._console_url.rstrip('/')}/runs/{quote(run_id, safe='')}"
         if approval is None:
             return page
-        return f"{page}/approval?" + urlencode(
-            {"node": shown(approval.node), "path": approval.path, "visit": approval.visit}
-        )
+        query = {"node": shown(approval.node), "path": approval.path, "visit": approval.visit}
+        return f"{page}/approval?{urlencode(query)}"
 
 
-_ANSWERS: tuple[Action, Action] = ("approve", "reject")
-
-
-def _in_hand(ctx: Context) -> tuple[RunState, Notice]:
+def _notice_of(ctx: Context) -> tuple[RunState, Notice]:
     job = job_of(ctx)
-    return job.state, _following(job.state).notices[int(job.step.id.path)]
+    return job.state, _notices(job.state).notices[int(job.step.id.path)]
 
 
-def _following(state: RunState) -> Notices:
-    assert state.notices
-    return state.notices
+def _notices(state: RunState) -> Notices:
+    return required(state.notices, "the run's notices")
 
 
 def _message(state: RunState, notice: Notice) -> Any:
-    message = state.steps[notice.delivery].delivery.message
-    assert message
-    return payloads.decode(message.payload)
+    return payloads.decode(required(state.steps[notice.delivery].delivery.message, "the message").payload)
 
 
 def _receipt(place: Place, ts: str) -> dict[str, Any]:

@@ -1,12 +1,14 @@
-"""The subscribers that an app's channels amount to. Registering them needs no secret, and no extra."""
+"""The subscribers behind an app's channels. Registering them needs no secret and no extra."""
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from ledgerwork.api.authoring.app import App
 from ledgerwork.api.authoring.channels import Chat, Endpoint, Source
 from ledgerwork.api.context import Context
+from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.core.events.catalog import Subscribed
 from ledgerwork.core.events.channels import Audience, AudienceDeclared
 from ledgerwork.core.graphs.policy import Policy, Reconciling
@@ -14,20 +16,22 @@ from ledgerwork.engine.operations import inbound
 from ledgerwork.workers.execution.link import Link
 from ledgerwork.workers.runtime.jobs import Job
 
-# Being told to wait is no failure, so it has a count of its own.
+# A request to wait is not a failure, so waits are counted separately.
 _MOST_WAITS = 100
 # Each bounds a whole attempt. A chat's may make several calls, and a lookup reads many pages.
 _WEBHOOK_TIMEOUT_MS = 30_000
 _CHAT_TIMEOUT_MS = 120_000
 _MOST_LOOKUPS = 6
 
+T = TypeVar("T")
+
 
 def subscriptions(app: App) -> Iterator[Subscribed]:
     for name, declared in app.channels.items():
         if isinstance(declared, Endpoint):
-            yield Subscribed(declared.topics, sender(name, declared))
+            yield Subscribed(declared.topics, webhook_policy(name, declared))
             continue
-        yield Subscribed((), taker(name, declared))
+        yield Subscribed((), inbound_policy(name, declared))
         if isinstance(declared, Chat):
             followed = audience(name, declared, declared.conversation or "")
             workflows = app.workflows if declared.workflows is None else declared.workflows
@@ -35,13 +39,13 @@ def subscriptions(app: App) -> Iterator[Subscribed]:
             yield AudienceDeclared((), followed.posts, audience=followed, workflows=names)
 
 
-def sender(name: str, endpoint: Endpoint) -> Policy:
+def webhook_policy(name: str, endpoint: Endpoint) -> Policy:
     return Policy(
         step=name, queue=endpoint.queue, retry=endpoint.retry, timeout_ms=_WEBHOOK_TIMEOUT_MS, max_flakes=_MOST_WAITS
     )
 
 
-def taker(name: str, declared: Source | Chat) -> Policy:
+def inbound_policy(name: str, declared: Source | Chat) -> Policy:
     route = declared.route if isinstance(declared, Source) else None
     secrets = route.codec(route.parameters[0]).shape.secrets if route else ()
     return replace(inbound.taker(name), queue=declared.queue, secrets=secrets)
@@ -60,3 +64,9 @@ def job_of(ctx: Context) -> Job:
     """Our subscribers read their run's state, which a user's may not."""
     assert isinstance(ctx.link, Link)
     return ctx.link.job
+
+
+def required(value: T | None, what: str) -> T:
+    if value is None:
+        raise LedgerworkError(f"The stored data lacks {what}.")
+    return value

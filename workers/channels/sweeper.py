@@ -1,7 +1,7 @@
-"""The sweep: cards that may still have their buttons, and that nothing is working on.
+"""Closes chat cards that may still show buttons and that nothing is working on.
 
-An ending records its cards' closes itself, so these are only cards whose close was given up, whose post is in doubt,
-or whose run is quarantined. Every worker may sweep: each step is decided under the run's lock, and only once.
+A run that ends closes its own cards. That leaves cards whose close was given up, whose post is in doubt, or whose run
+is quarantined. Any worker may sweep, since each card is decided once, under its run's lock.
 """
 
 import logging
@@ -26,8 +26,8 @@ _CARDS_A_SWEEP = 25
 def sweep(engine: Engine, name: str, chat: Chat) -> None:
     def close(tx: Transaction, card: channels.Orphan) -> None:
         if card.quarantined:
-            assert card.ts
-            inbound.adopt(tx, subscribers.audience(name, chat, card.conversation, root=card.record_id), card.ts)
+            audience = subscribers.audience(name, chat, card.conversation, root=card.record_id)
+            inbound.adopt(tx, audience, subscribers.required(card.ts, "the card's id"))
         else:
             tx.open([card.record_id])
             tx.apply(card.record_id, commands.Sweep(card.number))

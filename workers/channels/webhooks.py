@@ -24,7 +24,7 @@ from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
 from ledgerwork.workers.channels.inbound import Request
 from ledgerwork.workers.channels.retry_after import retry_after
-from ledgerwork.workers.channels.subscribers import job_of
+from ledgerwork.workers.channels.subscribers import job_of, required
 
 SECRET_PREFIX = "LEDGERWORK_WEBHOOK_SECRET_"
 # For connecting, and for each read and write. The attempt as a whole has twice as long.
@@ -92,13 +92,9 @@ class Sender:
 
     def _post(self, ctx: Context) -> tuple[int, float | None]:
         step, id, now = job_of(ctx).step, f"msg_{ctx.idempotency_key}", datetime.now(UTC)
-        assert step.delivery.message
-        about = {
-            "type": step.delivery.message.topic,
-            "timestamp": to_datetime(step.delivery.emitted_at).isoformat(),
-            "run_id": ctx.run_id,
-        }
-        body = payloads.show(about | {"data": payload_for(step.delivery.message, details=self._details)})
+        message, at = required(step.delivery.message, "the message"), to_datetime(step.delivery.emitted_at)
+        data = payload_for(message, details=self._details)
+        body = payloads.show({"type": message.topic, "timestamp": at.isoformat(), "run_id": ctx.run_id, "data": data})
         headers = {
             "content-type": "application/json",
             "webhook-id": id,

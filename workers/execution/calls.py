@@ -1,4 +1,4 @@
-"""One call of a user's function: its arguments from the run's state, and its ending as a report."""
+"""One call of a user's function: builds its arguments from the run's state, and reports how it ended."""
 
 import asyncio
 import inspect
@@ -16,19 +16,10 @@ from ledgerwork.api.codecs import ANY, Codec, shapes
 from ledgerwork.api.codecs.defaults import fresh_default
 from ledgerwork.api.context import NOT_DONE, Context, Fail, Flake, Remediation
 from ledgerwork.core import cron, payloads
-from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.errors import LedgerworkError, PayloadError
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.graphs.builtins import Verdict
-from ledgerwork.core.graphs.expressions import (
-    INPUT_NODE,
-    DictOf,
-    Expression,
-    Functions,
-    ListOf,
-    Lookup,
-    Ref,
-    evaluate,
-)
+from ledgerwork.core.graphs.expressions import INPUT_NODE, DictOf, Expression, Functions, ListOf, Lookup, Ref, evaluate
 from ledgerwork.core.graphs.nodes import Node, StepNode
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs.commands import Report
@@ -42,7 +33,7 @@ from ledgerwork.core.runs.state.step import Message, target_of
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.execution import errors, redaction
-from ledgerwork.workers.execution.inner_steps import Given
+from ledgerwork.workers.execution.inner_steps import Given, Replay
 from ledgerwork.workers.execution.link import Link
 from ledgerwork.workers.runtime.jobs import Job
 
@@ -50,7 +41,7 @@ Handlers = Mapping[str, Step[..., Any]]
 
 
 class Call:
-    __slots__ = ("_functions", "_given", "_handlers", "_limits", "_link", "_step", "function", "job")
+    __slots__ = ("_functions", "_given", "_handlers", "_limits", "_link", "_replay", "_step", "function", "job")
 
     def __init__(self, job: Job, handlers: Handlers, limits: Limits, functions: Functions) -> None:
         self.job, self._handlers, self._limits, self._functions = job, handlers, limits, functions
@@ -58,6 +49,7 @@ class Call:
         own = job.state.steps[target_of(job.step.id)] if is_validation else job.step
         step = self._step = handlers[handler(own.policy, own.id.role)]
         self._link: Link | None = None
+        self._replay: Replay | None = None
         self._given = Given([], [])
         kind = job.attempt.kind
         if is_validation:
@@ -78,27 +70,22 @@ class Call:
         return node.undo_inputs if isinstance(node, StepNode) else None
 
     def begin(self) -> Any:
-        """Call the function. The answer is a report, or what it returned: perhaps something to await."""
+        """Call the function. Returns a report, or the function's result, which may be awaitable."""
         job, function = self.job, self.function
         if job.step.id.role == "validation":
             return self._validate()
         try:
             if function is None:
-                what = (
-                    "its success hook" if job.step.id.role == "hook" else f"the function to {job.attempt.kind} it with"
-                )
+                is_hook = job.step.id.role == "hook"
+                what = "its success hook" if is_hook else f"the function to {job.attempt.kind} it with"
                 raise PayloadError(f"{self._step.name} no longer has {what}.")
             arguments = function.bind(self._context(function), values := self._values(function))
             if job.step.policy.effect:
                 self._check_defaults(function, values)
             if self._link:
-                self._given.made.extend(
-                    (value, function.codec(name)) for name, value in arguments.items() if name in values
-                )
+                self._given.made.extend((v, function.codec(name)) for name, v in arguments.items() if name in values)
         except BaseException as error:  # a validator of the user's may raise anything
-            ours = isinstance(error, PayloadError)
-            reason = error.reason if isinstance(error, Verdict) else "invalid_input"
-            return self._report("invalid", errors.record(error, reason, with_traceback=not ours))
+            return self._bad_value("invalid", error, error.reason if isinstance(error, Verdict) else "invalid_input")
         if not job.may_start:
             return self._report("not_started")
         try:
@@ -116,27 +103,24 @@ class Call:
         self._given.stored.append(stored := payloads.load(given))
         returns = self._step.function.returns
         try:
-            # Its compensator, its hook and each run that shares it would get another.
+            # The compensator, the hook and each run that shares the effect would get a different default.
             if target.effect and not target.policy.remote and (field := fresh_default(stored, returns.shape)):
                 raise PayloadError(f"{field} is missing, and its default would be made up anew each time.")
             made = returns.validate(given, RECEIPT if target.effect else "output")
             output = payloads.conceal(made, secrets_of(job.state, target))
         except BaseException as error:  # a validator of the user's may raise anything
-            ours = isinstance(error, PayloadError)
-            return self._report("invalid", errors.record(error, "invalid_output", with_traceback=not ours))
+            return self._bad_value("invalid", error, "invalid_output")
         return Report(job.attempt.seq, "succeeded", output)
 
     def _check_defaults(self, function: Function, values: dict[str, Any]) -> None:
-        """Every attempt, the reconciler and the compensator must get the same inputs. A run of 0.1.0 is left to end."""
+        """Every attempt, the reconciler and the compensator must get the same inputs. Runs of 0.1.0 are exempt."""
         job, step = self.job, self._step
         if job.attempt.kind != "run" or function is not step.function or not job.state.origin.installation:
             return
         for name, value in values.items():
             if not (shape := function.codec(name).shape).has_records:
                 continue
-            is_read_again = step.policy.effect == "idempotent" or any(
-                name in each.parameters for each in step.functions[1:]
-            )
+            is_read_again = step.policy.effect == "idempotent" or any(name in f.parameters for f in step.functions[1:])
             if is_read_again and (field := fresh_default(value, shape)):
                 raise PayloadError(
                     f"{field} would get a new default on each attempt of {step.name}, which has an effect. "
@@ -144,10 +128,9 @@ class Call:
                 )
 
     def returned(self, value: object) -> Report:
-        if self._link and self._link.interruption:
-            return self._link.interruption
-        report = self._with_value(value)
-        return self._link.ended(report, None) if self._link else report
+        if replay := self._replay:
+            return replay.interruption or replay.ended(self._with_value(value), None)
+        return self._with_value(value)
 
     def _with_value(self, value: object) -> Report:
         job, codec = self.job, self._step.function.returns
@@ -162,14 +145,13 @@ class Call:
         elif job.step.id.role != "step" and not job.step.effect:
             value = None  # nothing reads what a hook or a plain subscriber returns
         try:
-            # The receipt of an effect is kept whatever it is, for the compensator. A run of 0.1.0 is left to end.
+            # An effect's receipt is always kept, for the compensator. Runs of 0.1.0 are not checked either.
             is_strict = bool(job.state.origin.installation) and not job.step.effect
             output = codec.encode(value, "output", self._limits, strict=is_strict)
             if job.step.policy.secrets or job.state.graph.secrets:
                 output = payloads.conceal(output, secrets_of(job.state, job.step))
-        except BaseException as error:  # so may a serialiser of the user's
-            ours = isinstance(error, PayloadError)
-            return self._report("unstorable", errors.record(error, "invalid_output", with_traceback=not ours))
+        except BaseException as error:  # a user's serialiser may raise anything
+            return self._bad_value("unstorable", error, "invalid_output")
         return Report(job.attempt.seq, "succeeded", output, self._messages(), fits=self._fits(output))
 
     def _fits(self, output: bytes) -> bool:
@@ -191,16 +173,16 @@ class Call:
             return errors.record(error, "invalid_output", with_traceback=False)
 
     def raised(self, error: BaseException) -> Report:
-        if self._link and self._link.interruption:
-            return self._link.interruption
-        report = self._with_error(error)
-        return self._link.ended(report, error) if self._link else report
+        if replay := self._replay:
+            return replay.interruption or replay.ended(self._with_error(error), error)
+        return self._with_error(error)
 
     def _with_error(self, error: BaseException) -> Report:
-        """A group counts as what it holds, if that is all of one kind."""
+        """An exception group counts as its members, if they are all of one kind."""
         members = errors.members(error)
         if all(isinstance(member, Fail) for member in members):
-            passed_on = self.job.step.effect and self._link and any(map(self._link.has_passed_on, members))
+            # An inner step's verdict says nothing about this step's own effect.
+            passed_on = self.job.step.effect and self._replay and any(map(self._replay.has_raised, members))
             return self._report("aborted" if passed_on else "verdict", errors.record(error))
         if len(flakes := [member for member in members if isinstance(member, Flake)]) == len(members):
             outcome: Outcome = "failed" if self.job.attempt.kind == "reconcile" else "flaked"
@@ -212,15 +194,14 @@ class Call:
         return self._report("aborted" if is_ours else "failed", errors.record(error))
 
     def _report(self, outcome: Outcome, error: bytes | None = None, wait_ms: int = 0) -> Report:
-        return Report(
-            self.job.attempt.seq,
-            outcome,
-            error and redaction.without_secrets(error, self._given.stored),
-            wait_ms=wait_ms,
-        )
+        error = error and redaction.without_secrets(error, self._given.stored)
+        return Report(self.job.attempt.seq, outcome, error, wait_ms=wait_ms)
+
+    def _bad_value(self, outcome: Outcome, error: BaseException, reason: str) -> Report:
+        return self._report(outcome, errors.record(error, reason, with_traceback=not isinstance(error, PayloadError)))
 
     def masked(self, record: bytes) -> bytes:
-        """What was reported from elsewhere, without the secrets of this call's inputs and receipt."""
+        """Mask the secrets of this call's inputs and receipt in a remote worker's report."""
         with suppress(PayloadError):
             self._values(self.function or self._step.function)
         effect = self.job.state.steps[target_of(self.job.step.id)].effect
@@ -236,7 +217,9 @@ class Call:
     def _context(self, function: Function) -> Context | None:
         job, step = self.job, self.job.step
         if function.wants_context:
-            self._link, slot = Link(job, self._limits, self._given, function.is_async), job.state.origin.slot
+            if step.id.role == "step" and job.attempt.kind == "run":
+                self._replay = Replay(job, self._limits, self._given)
+            self._link, slot = Link(job, self._limits, self._replay, function.is_async), job.state.origin.slot
             job.context = Context(
                 run_id=job.state.id,
                 node=step.id.node,
@@ -280,7 +263,8 @@ class Call:
             is_first_call = self.job.attempt.kind == "run" and own.id == step.id
             lookup = seen_from(state, step.id.path) if is_first_call else read_by(state, own)
             node = state.node_of(step.id)
-            assert isinstance(node, StepNode)
+            if not isinstance(node, StepNode):
+                raise LedgerworkError(f"{node.name!r} is not a step in the run's stored graph.")
             undo_inputs = self._undo_inputs()
             for name, expression in (node.inputs if undo_inputs is None else undo_inputs).items():
                 if name in function.parameters or function.takes_any:
@@ -296,7 +280,7 @@ class Call:
         return values
 
     def _with_validated_receipt(self, step: StepState) -> StepState:
-        """For its compensator and its hook. A receipt that does not fit is still the receipt."""
+        """For the compensator and the hook. A receipt that fails validation is passed as it is."""
         effect, producer = step.effect, self._handlers.get(handler(step.policy, "step"))
         if not (effect and effect.receipt and producer and validation.is_needed(self.job.state, step, effect.receipt)):
             return step
@@ -307,7 +291,7 @@ class Call:
         return step
 
     def _as_returned(self, lookup: Lookup, expression: Expression, value: Any, name: str) -> Any:
-        """For a parameter with no annotation: an earlier step's output as that step's annotation has it."""
+        """A parameter with no annotation gets an earlier step's output as that step's return type."""
         if isinstance(expression, ListOf):
             return [self._as_returned(lookup, *pair, name) for pair in zip(expression.items, value, strict=True)]
         if isinstance(expression, DictOf):

@@ -1,4 +1,4 @@
-"""An exception as a payload. This never fails, whatever the exception holds."""
+"""Turns an exception into a payload. This never fails, whatever the exception holds."""
 
 import traceback
 from collections.abc import Callable, Collection, Iterator
@@ -15,14 +15,14 @@ from ledgerwork.core.names import shorten, well_formed
 # Enough for any message that a person would read. Both ends are kept, since causes are at the end.
 LONGEST_TEXT = 16_000
 _MOST_MEMBERS = 4
-# How a process that is asked to stop ends, as Python and as a shell tell it, and what a pool of such processes raises.
+# The exit statuses of a process that was told to stop, from Python or a shell, and what a process pool raises then.
 _STOPPED = [status for number in (SIGHUP, SIGINT, SIGTERM) for status in (-number, 128 + number)]
 _OF_A_POOL = (BrokenExecutor, KeyboardInterrupt)
 _OUR_CODE = (str(Path(__file__).parents[1]), programs.__file__)
 
 
 def record(error: BaseException, reason: str = "error", *, with_traceback: bool = True) -> bytes:
-    """A group is known by what it holds. If that is of several kinds, the first that is no verdict comes first."""
+    """A group is recorded as its members, led by the first that is not a `Fail` or a `Flake`."""
     first, *others = held = sorted(members(error), key=lambda member: isinstance(member, Fail | Flake))
     also = "".join(f"; {_said(other)}" for other in others[:_MOST_MEMBERS])
     fields = {"type": _text(lambda: type(first).__name__), "message": text_of(first) + also, "reason": reason}
@@ -48,7 +48,7 @@ def members(error: BaseException) -> list[BaseException]:
 def causes(error: BaseException | None, passed: Collection[int] = ()) -> Iterator[BaseException]:
     """An exception, those that it was raised from or while handling, and a group's members.
 
-    One whose id is among the `passed` is no cause just because its handler has not ended.
+    An exception whose id is in `passed` is not followed as a `__context__`.
     """
     seen: set[int] = set()
     pending = [error]
@@ -68,7 +68,7 @@ def is_from_a_stopped_child(error: BaseException) -> bool:
 
 
 def _traceback(error: BaseException) -> str:
-    """From the user's first frame. With none, our last is kept, unless all it did was pass on an agent's verdict."""
+    """Starts at the user's first frame. Without one, our last frame is kept, except for an agent's verdict."""
     frames, is_verdict = error.__traceback__, isinstance(error, Fail | Flake)
     while frames and (frames.tb_next or is_verdict) and frames.tb_frame.f_code.co_filename.startswith(_OUR_CODE):
         frames = frames.tb_next

@@ -27,17 +27,14 @@ _PLAIN = frozenset({type(None), bool, int, float, str, list, dict})
 
 
 class Executor:
-    """If a step blocks the loop for `patience` seconds, the calls that wait for it are handed back.
-
-    `on_free` is called when such a loop turns again.
-    """
+    """If a step blocks the loop for `patience` seconds, waiting calls are handed back. `on_free` says it is over."""
 
     def __init__(self, finished: Callable[[Finished], object], patience: float, on_free: Callable[[], object]) -> None:
         self._finished, self._on_free = finished, on_free
         self.watch = LoopWatch(patience, self._on_stuck)
         self._threads = Threads()
         self._tasks: dict[asyncio.Task[Any], bool] = {}  # whether each has reached its first line
-        self._waiting: dict[Job, Call] = {}  # for the loop. Whoever takes one out is to report it
+        self._waiting: dict[Job, Call] = {}  # for the loop; the thread that removes a call must report it
         self._on_the_loop = 0  # calls that have begun there, and not ended
         self._loop_state: ThreadState | None = None
         self._closing = False
@@ -78,7 +75,7 @@ class Executor:
     def _run_sync(self, call: Call) -> None:
         call.job.called_at = time.monotonic()
         answer = call.begin()
-        # An async function behind a sync decorator. Most answers are known to be none without the slower test.
+        # An async function behind a sync decorator. `_PLAIN` spares most results the slower test.
         if type(answer) not in _PLAIN and inspect.isawaitable(answer):
             call.job.called_at = math.inf
             self._on_loop(self._begin_task, call, answer)
@@ -121,7 +118,7 @@ class Executor:
             self._finish(call, answer)
 
     def _enter_loop(self) -> None:
-        """The loop keeps its thread, since clients are tied to both. So that is cleaned, when no call is using it."""
+        """The loop's thread cannot be replaced, since clients are tied to it. Reset it when no call is using it."""
         if self._loop_state is None:
             self._loop_state = ThreadState(blocked_signals())
         elif not self._on_the_loop and self._loop_state.has_changed():

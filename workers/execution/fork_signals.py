@@ -1,7 +1,7 @@
 """Default signal handling for a process that a step forks.
 
-A fork keeps the worker's handlers, so SIGTERM would ask it to stop a worker that it does not have, and whoever sent
-that would wait for ever. `multiprocessing.Pool` does so as its block ends. An `exec` drops them by itself.
+A fork inherits the worker's handlers, so SIGTERM would not end it, and the sender would wait for ever, as
+`multiprocessing.Pool` does at the end of its block. An `exec` resets the handlers by itself.
 """
 
 import os
@@ -16,7 +16,7 @@ _masks: dict[int, Iterable[int]] = {}
 
 @cache
 def reset_signals_in_forks() -> None:
-    """For the rest of the process, and for each thread but the main one, on which no step runs."""
+    """Applies to all later forks, except from the main thread, which runs no step."""
     os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_reset)
 
 

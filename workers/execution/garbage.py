@@ -1,7 +1,7 @@
-"""Collecting what steps have left in thread-locals, once that has been dropped.
+"""Runs a garbage collection after the values that steps left in thread-locals have been dropped.
 
-Django's connection and SQLAlchemy's session refer to themselves, so only a full garbage collection frees them, and
-until then each holds a connection to the user's database. A worker collects seldom by itself.
+Django's connection and SQLAlchemy's session are in reference cycles, so each holds a connection to the user's database
+until a full collection. A worker seldom runs one otherwise.
 """
 
 import gc
@@ -10,7 +10,7 @@ import threading
 import time
 from contextlib import suppress
 
-# After a collection, the next waits this many times as long as that took. So they cost a twentieth of the time.
+# The next collection waits this many times as long as the last took, which bounds their cost.
 _PAUSE_MULTIPLE = 20
 # It does not wait if this many more files and sockets are open, which bounds the connections that pile up.
 _MOST_NEW_FILES = 8

@@ -12,9 +12,9 @@ from ledgerwork.api.context import is_on_loop
 
 T = TypeVar("T")
 
-# Turns of the event loop between two recorded answers. They let the first reach whoever waits for it through some
-# layers of `gather`, `wait` or `as_completed`, and let that task make its next call.
-_TURNS_BETWEEN = 12
+# Event loop iterations between two recorded answers: enough for the first to pass through some layers of `gather`,
+# `wait` or `as_completed`, and for its task to make its next call.
+_ITERATIONS_BETWEEN = 12
 
 
 class Order:
@@ -30,21 +30,21 @@ class Order:
     async def wait(self, position: tuple[int, int]) -> None:
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._turn, _TURNS_BETWEEN)
+            loop.call_soon(self._advance, _ITERATIONS_BETWEEN)
         heapq.heappush(self._waiting, (position, next(self._arrivals), released := loop.create_future()))
         await released
 
-    def _turn(self, left: int) -> None:
+    def _advance(self, left: int) -> None:
         if not left and not (released := heapq.heappop(self._waiting)[2]).done():
             released.set_result(None)
         if self._waiting:
-            asyncio.get_running_loop().call_soon(self._turn, left - 1 if left else _TURNS_BETWEEN)
+            asyncio.get_running_loop().call_soon(self._advance, left - 1 if left else _ITERATIONS_BETWEEN)
 
 
 async def answer(future: Future[T], may_leave: Callable[[], bool]) -> T:
-    """Unless it `may_leave`, a task that is cancelled gets its answer first, and the cancellation at its next wait.
+    """Await `future`. Unless `may_leave()`, a cancellation is put off until the task's next wait.
 
-    By then it may have left the block that `asyncio.timeout` guards, and then there is no cancellation.
+    If the task has left its `asyncio.timeout` block by then, the cancellation is dropped.
     """
     waiting, is_put_off = asyncio.wrap_future(future), False
     while not waiting.done():
@@ -72,13 +72,13 @@ def end_quietly() -> None:
 
 
 async def take_cancellation() -> None:
-    """One that was put off comes before the next call."""
+    """Deliver a cancellation that `answer` put off."""
     if (task := asyncio.current_task()) and task.cancelling():
         await asyncio.sleep(0)
 
 
 class _Ending(NamedTuple):
-    """Carries a call's end out of a thread. A future would hang on `StopIteration`, and change or drop some others."""
+    """Carries a result out of a thread. A future would hang on `StopIteration`, and alter some other exceptions."""
 
     value: Any
     error: BaseException | None = None
@@ -97,7 +97,7 @@ class _Ending(NamedTuple):
 
 
 def run_to_end(awaitable: Awaitable[Any]) -> Any:
-    """For a sync step. If a loop is running on its thread already, another thread has one of its own."""
+    """Await from a sync step, on another thread if this one already runs a loop."""
 
     async def wait() -> Any:
         return await awaitable

@@ -1,7 +1,10 @@
-"""`ctx.step` within one attempt: each call is answered from the record, or performed and recorded.
+"""`ctx.step` within one attempt: each call is answered from the journal, or performed and recorded.
 
-A plain function's failure is held back at first. It is recorded once the step shows that it has gone on from it, by
-making another call or by returning. If it ends the attempt instead, the next attempt makes the call again.
+A call names an app step, which runs as an inner step, or a plain function, which runs right here. `_look_up` matches
+the call to the journal, `_find_place` adds it if it is new, and `_result` reads the recorded answer.
+
+A plain function's failure is recorded only when the step goes on, by making another call or returning. If the failure
+ends the attempt instead, the next attempt makes the call again.
 """
 
 import asyncio
@@ -65,10 +68,10 @@ class _Call:
     policy: Policy | None  # None for a plain function
     codec: Codec
     entry: Entry | None
-    within: str  # what the names of the calls that it makes in turn begin with
-    cancelling: "_Call | None" = None  # if it is an app step that its caller may stop waiting for
+    within: str  # the prefix for the names of nested calls
+    cancelling: "_Call | None" = None  # the marker, for an app step that its caller may stop waiting for
     concurrent: bool = False
-    is_async: bool = False  # its plain function has given something to await
+    is_async: bool = False  # its plain function returned an awaitable
     messages: list[Message] = field(default_factory=list)
 
 
@@ -81,13 +84,13 @@ class _Failure(NamedTuple):
     step_id: StepId
     calls: int  # how many the attempt had made by then
     is_of_app_step: bool = False
-    seq: int = 0  # where it is on record
+    seq: int = 0  # of the event that recorded it
 
 
 class Replay:
     def __init__(self, job: Job, limits: Limits, given: Given) -> None:
         self._job, self._limits, self._state, self._given = job, limits, job.state, given
-        self.interruption: Report | None = None
+        self.interruption: Report | None = None  # how the attempt ends, even if the step swallows `Interrupted`
         self._lock = threading.Lock()
         self._thread = threading.get_ident()
         self._began = time.monotonic()
@@ -98,7 +101,7 @@ class Replay:
         self._held: list[object] = []  # the values that have marks, so that their ids are not used again
         self._unrecorded: list[InnerStep] = []  # failures of plain functions
         self._raised: list[_Failure] = []
-        self._policies: dict[Step[..., Any], Policy] = {}  # each takes a reading of the step's source
+        self._policies: dict[Step[..., Any], Policy] = {}  # cached, since each reads the step's source
         self._equals: Counter[tuple[str, str]] = Counter()
         self._repeats: Counter[StepId] = Counter()
         self._in_doubt: dict[tuple[str, str], StepId] = {}  # calls that have failed, and may have had their effect
@@ -125,16 +128,16 @@ class Replay:
         return self._result(call)
 
     def call_async(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Awaitable[Any]:
-        """It is looked up at once, so the calls of one `gather` are all reached before any is performed."""
+        """The lookup is immediate, so all calls of one `gather` are matched before any is performed."""
         return self._finish_async(self._look_up(name, fn, inputs), name, fn, inputs)
 
     async def _finish_async(self, call: _Call, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
         call.concurrent = asyncio.current_task() is not self._job.task
         if self._awaited:
-            await asyncio.sleep(0)  # the step may just have cancelled one of those, which is to be known first
+            await asyncio.sleep(0)  # if the step has just cancelled one of those, handle that first
         for seconds in self._find_place(call):
             await asyncio.sleep(seconds)
-        if await self._outlasts_its_cancelling(call.cancelling or call) and call.policy is None:
+        if await self._outlasts_cancel(call.cancelling or call) and call.policy is None:
             return await self.call_async(name, fn, inputs)
         if ended := self._ended(call):
             if call.concurrent or self._order:
@@ -162,16 +165,16 @@ class Replay:
             return await answer
         except asyncio.CancelledError as error:
             if call.policy and not self._job.must_end:
-                self._leave(call, error)
+                self._stop_waiting(call, error)
             raise
         finally:
             del self._awaited[task]
 
-    def _leave(self, call: _Call, error: asyncio.CancelledError) -> None:
-        """The step has stopped waiting for an app step, which goes on all the same.
+    def _stop_waiting(self, call: _Call, error: asyncio.CancelledError) -> None:
+        """The step has stopped waiting for an app step, which keeps running.
 
-        If that may have an effect, the step is not to go on as if it had none. It starts again once the answer is on
-        record, and then no timeout comes first. If it leaves even that answer, it may only fail.
+        If the app step may have an effect, the step must not go on as if it had none. The step is suspended until the
+        answer is recorded, so no timeout can come first. If it cancels that wait too, it may only fail.
         """
         if mark := call.cancelling:
             if not self._ended(mark):
@@ -184,13 +187,12 @@ class Replay:
         else:
             self.interrupt("suspended")
 
-    async def _outlasts_its_cancelling(self, call: _Call) -> bool:
-        """A call that the step once cancelled waits to be cancelled again. True if that has not come."""
+    async def _outlasts_cancel(self, call: _Call) -> bool:
+        """If an earlier attempt cancelled this call, wait to be cancelled again. True if that does not happen."""
         step = self._ended(call)
-        seconds = (
-            stored_exceptions.timing(step.error).cancelled_after if step and step.is_control and step.error else None
-        )
-        if step is None or seconds is None:
+        if not (step and step.is_control and step.error):
+            return False
+        if (seconds := stored_exceptions.timing(step.error).cancelled_after) is None:
             return False
         try:
             await asyncio.sleep(seconds + GRACE_SECONDS)
@@ -211,10 +213,10 @@ class Replay:
         encoded = payloads.encode(stored, "the inputs", self._limits)
         self._given.stored.append(stored)
         digest = derive(step and step.name, payloads.canonical(encoded).decode())
-        name = around.within + name if (around := self._around) else name
+        name = around.within + name if (around := self.current) else name
         with self._lock:
-            entry = self._again(name, digest) or self._journal.match(name, digest)
-            if entry is None and payloads.is_typed(encoded):  # release 0.1.0 took it of what serializers presented
+            entry = self._retry_entry(name, digest) or self._journal.match(name, digest)
+            if entry is None and payloads.is_typed(encoded):  # 0.1.0 hashed the serializers' output
                 presented = derive(step and step.name, payloads.spell(typed.shown(stored, reveal=True)).decode())
                 if presented != digest and (entry := self._journal.match(name, presented)):
                     digest = presented
@@ -226,12 +228,12 @@ class Replay:
                 self._journal.skip(within)
         if step:
             policy = self._policies.get(step) or self._policies.setdefault(step, step.full_policy)
-            mark = None if policy.effect or policy.calls_steps else self._mark_of_cancelling(name, within)
+            mark = None if policy.effect or policy.calls_steps else self._cancel_marker(name, within)
             return _Call(name, digest, encoded, policy, step.function.returns, entry, "", mark)
         return _Call(name, digest, encoded, None, result_codec(fn), entry, within)
 
-    def _mark_of_cancelling(self, name: str, digest: str) -> _Call:
-        """An app step goes on when its caller stops waiting for it, so that is recorded as a call of its own."""
+    def _cancel_marker(self, name: str, digest: str) -> _Call:
+        """An app step keeps running when its caller stops waiting, so the cancellation is recorded as its own call."""
         with self._lock:
             entry = self._journal.match(name := f"{name} (cancelled)", digest := derive(digest))
         return _Call(name, digest, payloads.NULL, None, ANY, entry, "")
@@ -242,11 +244,11 @@ class Replay:
             self._marks |= marks_of(made[0], made[1].shape)
         return payloads.load(codec.encode(value, name, self._limits, self._marks))
 
-    def _again(self, name: str, digest: str) -> Entry | None:
-        """To make a call again whose effect is in doubt is to try that one again, under its key.
+    def _retry_entry(self, name: str, digest: str) -> Entry | None:
+        """Repeating a call whose effect is in doubt retries that inner step, under the same idempotency key.
 
-        If the step has had another effect in its place, it stays the failure that led there. So does a try that an
-        earlier attempt has made, or a step that is started again between tries would never run out of them.
+        The recorded failure is replayed instead if the step has since had another effect, or if an earlier attempt
+        already made this try. Otherwise a step that restarts between tries would never run out of them.
         """
         if (step_id := self._in_doubt.pop((name, digest), None)) is None:
             return None
@@ -258,22 +260,13 @@ class Replay:
         return Entry(step_id, is_new and not went_on, failed.ended_seq)
 
     @property
-    def _around(self) -> _Call | None:
+    def current(self) -> _Call | None:
+        """The call whose plain function is running in this context."""
         replay, call = _PERFORMING.get() or (None, None)
         return call if replay is self else None
 
-    @property
-    def outbox(self) -> list[Message] | None:
-        """What a plain function emits commits with its result, since no replay calls it again."""
-        return around.messages if (around := self._around) else None
-
-    @property
-    def is_within_async(self) -> bool | None:
-        """None outside of any plain function."""
-        return around.is_async if (around := self._around) else None
-
     def _find_place(self, call: _Call) -> Iterator[float]:
-        """Give a call that is not on record its entry. It yields the seconds to wait before it looks again."""
+        """Give a new call its journal entry. Yields the seconds to wait before each further try."""
         reached, deadline = -1, 0.0
         while True:
             self._stop_if_over()
@@ -294,7 +287,7 @@ class Replay:
             yield _LOOK_SECONDS
 
     def _ended(self, call: _Call) -> StepState | None:
-        """Its record, if that has its answer."""
+        """The call's inner step, if it has ended."""
         step = self._state.steps[call.entry.id] if call.entry and not call.entry.due else None
         return step if step and step.outcome else None
 
@@ -305,9 +298,8 @@ class Replay:
         return replace(request, failed=failed, concurrent=call.concurrent, messages=() if failed else (*call.messages,))
 
     def _encode_result(self, call: _Call, value: object) -> bytes:
-        return call.codec.encode(
-            value, f"the result of {call.name!r}", self._limits, strict=bool(self._state.origin.installation)
-        )
+        strict = bool(self._state.origin.installation)
+        return call.codec.encode(value, f"the result of {call.name!r}", self._limits, strict=strict)
 
     def hold_back(self, call: _Call, error: BaseException) -> None:
         is_ours = any(isinstance(member, Interrupted | GeneratorExit) for member in errors.members(error))
@@ -315,16 +307,15 @@ class Replay:
             return
         task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) and is_on_loop() else None
         after = time.monotonic() - self._began if task and task.cancelling() else None
-        stored = stored_exceptions.store(
-            error, self._given.stored, self._limits, stored_exceptions.Timing(self._state.seq, after)
-        )
+        timing = stored_exceptions.Timing(self._state.seq, after)
+        stored = stored_exceptions.store(error, self._given.stored, self._limits, timing)
         request = self._request(call, stored, failed=True)
         with self._lock:
             self._unrecorded.append(request)
             self._raised.append(_Failure(error, request.step_id, self._calls))
 
     def _record_failures(self) -> None:
-        """Nothing waits for these: they commit before whatever the attempt asks next, or with it."""
+        """No reply is awaited: these commit before the attempt's next request, or with it."""
         failures, self._unrecorded = self._unrecorded, []
         for request in failures:
             self._job.ask(request)
@@ -339,14 +330,14 @@ class Replay:
             self.interrupt("suspended")  # it waits for a timer, a person or another worker, and we hold a slot
 
     def _validated(self, call: _Call, step: StepState, output: bytes, place: str) -> bytes:
-        """A corrected receipt has had no validation of its own."""
+        """A receipt that was corrected has not been validated yet."""
         is_receipt = step.effect and step.effect.receipt == output
         if is_receipt and validation.is_needed(self._state, step, output):
             return call.codec.validate(output, place)
         return call.codec.adopt(output, place) if self._state.origin.installation else output
 
     def _result(self, call: _Call) -> Any:
-        """Always from the record, so that the first attempt sees just what a later one will."""
+        """Always read from the record, so that the first attempt sees exactly what a replay will."""
         assert call.entry
         step = self._state.steps[call.entry.id]
         if step.outcome == "succeeded":
@@ -377,7 +368,7 @@ class Replay:
         for task, call in list(self._awaited.items()):
             if task.cancelling() and call.policy and error is None and not (call.cancelling or self._job.must_end):
                 with suppress(Interrupted):  # the step has returned before that task could hear of it
-                    self._leave(call, asyncio.CancelledError())
+                    self._stop_waiting(call, asyncio.CancelledError())
         if self.interruption or not (self._raised or self._job.state.has_inner_steps):
             return self.interruption or report
         with self._lock:
@@ -388,26 +379,22 @@ class Replay:
                 return replace(report, ended_by=tuple(raised.step_id for raised in ended_by))
             if error is None:
                 self._record_failures()
-            is_own_ending = report.outcome != "cancelled" and not self._job.cancelled
-            return (
-                replace(report, divergence=self._journal.unreached_effects(left_too=error is None))
-                if is_own_ending
-                else report
-            )
+            if report.outcome == "cancelled" or self._job.cancelled:
+                return report
+            return replace(report, divergence=self._journal.unreached_effects(left_too=error is None))
 
     def _ending(self, error: BaseException | None) -> list[_Failure]:
-        """The failures that the attempt ends with, and the calls that were cancelled because of them.
+        """The failures that end the attempt, and the calls that were cancelled because of them.
 
-        To make another call is to go on from a failure, even within its handler.
+        A failure counts as handled once the step makes another call, even inside the `except` block.
         """
         passed = {id(raised.error) for raised in self._raised if raised.calls < self._calls}
         causes = set(map(id, errors.causes(error, passed)))
         moments = {raised.calls for raised in self._raised if id(raised.error) in causes}
         return [
-            raised
-            for raised in self._raised
-            if id(raised.error) in causes
-            or (isinstance(raised.error, asyncio.CancelledError) and raised.calls in moments)
+            each
+            for each in self._raised
+            if id(each.error) in causes or (isinstance(each.error, asyncio.CancelledError) and each.calls in moments)
         ]
 
     def _stop_if_over(self) -> None:
@@ -427,7 +414,7 @@ def _position(ended: StepState) -> tuple[int, int]:
 
 
 class _Performing:
-    """While a plain function runs. It leaves an exception untouched, which `contextmanager` does not."""
+    """Wraps a plain function's call. Unlike `contextmanager`, it leaves an exception untouched."""
 
     def __init__(self, replay: Replay, call: _Call) -> None:
         self._replay, self._call = replay, call

@@ -1,8 +1,8 @@
-"""Keeping what one call leaves in its context, or on its thread, from the next.
+"""Keeps what one call leaves in its context, or on its thread, from reaching the next call.
 
-A new thread for each call would do it, and would make a quick step a third dearer. Few calls leave anything, so we
-look instead. Python has no public way to list the `threading.local` objects that a thread has used. Two private ones
-are tried on a probe, and if neither works, every call counts as having left something.
+A new thread per call would make a quick step cost a third more. Few calls leave anything, so we check instead. Python
+has no public way to list a thread's `threading.local` objects. We test two private ways on a probe, and if neither
+works, every call counts as having left something.
 """
 
 import ctypes
@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 from ledgerwork.workers.execution.garbage import collect_soon
 
-# The public one only turns the numbers into an enum, which doubles its cost.
+# The public function only adds a conversion to enums, which doubles the cost.
 from _signal import pthread_sigmask  # type: ignore[import-not-found]  # isort: skip
 
 _BLOCK = int(signal.SIG_BLOCK)
@@ -47,7 +47,7 @@ class Contexts:
 
 
 class ThreadState:
-    """The state of the thread that makes this, for that thread to use. It begins by blocking just these signals."""
+    """A snapshot of the current thread's state, for that thread's use. It first sets the signal mask to `blocked`."""
 
     def __init__(self, blocked: Iterable[int]) -> None:
         self._blocked, self._locals = blocked, _locals_by_sentinel() or _locals_by_key() or _Locals(count().__next__)
@@ -60,7 +60,7 @@ class ThreadState:
         return self._look() != self._seen or self._attributes != self._first_attributes
 
     def restore(self) -> None:
-        """As far as a thread can. It cannot take its niceness back, for one."""
+        """Some changes cannot be undone, such as a raised niceness."""
         has_locals = self._locals.used() != self._seen[0]
         self._reset()
         if has_locals:
@@ -119,7 +119,7 @@ def _locals_by_sentinel() -> _Locals | None:
 
 
 def _locals_by_key() -> _Locals | None:
-    """Before that, each local has a key in the dictionary of the thread's state."""
+    """Before 3.13, each local has a key in the thread state's dictionary."""
     if sys.implementation.name != "cpython":
         return None
     address = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_GetDict", ctypes.pythonapi))()

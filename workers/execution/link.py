@@ -1,4 +1,4 @@
-"""The line from a running step back to its run: `ctx.step`, `ctx.progress` and `ctx.spend`."""
+"""Connects a running step to its run, for `ctx.step`, `ctx.progress` and `ctx.spend`."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -10,43 +10,31 @@ from ledgerwork.core.runs.state.step import Message
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.agents.attempts import AgentCall
 from ledgerwork.workers.agents.checks import run_check
-from ledgerwork.workers.execution.inner_steps import Given, Replay
+from ledgerwork.workers.execution.inner_steps import Replay
 from ledgerwork.workers.runtime.jobs import Job
 
 
 class Link:
-    def __init__(self, job: Job, limits: Limits, given: Given, is_async: bool) -> None:
-        self._job, self._limits, self.step_is_async = job, limits, is_async
+    def __init__(self, job: Job, limits: Limits, replay: Replay | None, is_async: bool) -> None:
+        self.job, self._limits, self._calls, self.step_is_async = job, limits, replay, is_async
         self._spent = job.state.spent.cost - job.state.spent.cost_before
-        self._calls = Replay(job, limits, given) if job.step.id.role == "step" and job.attempt.kind == "run" else None
-
-    @property
-    def interruption(self) -> commands.Report | None:
-        """How the attempt ends, even if the step has swallowed the exception that was to end it."""
-        return self._calls.interruption if self._calls else None
 
     @property
     def is_async(self) -> bool:
-        within = self._calls.is_within_async if self._calls else None
-        return self.step_is_async if within is None else within
-
-    def has_passed_on(self, verdict: BaseException) -> bool:
-        """Whether it is an inner step's, and so silent on this step's own effect."""
-        return self._calls is not None and self._calls.has_raised(verdict)
-
-    @property
-    def job(self) -> Job:
-        return self._job
+        call = self._calls and self._calls.current
+        return call.is_async if call else self.step_is_async
 
     @property
     def outbox(self) -> list[Message] | None:
-        return self._calls.outbox if self._calls else None
+        """Messages that a plain function emits commit with its result, since a replay does not call it again."""
+        call = self._calls and self._calls.current
+        return call.messages if call else None
 
     def progress(self, payload: bytes) -> None:
-        self._job.send(commands.Progress(self._job.attempt.seq, payload))
+        self.job.send(commands.Progress(self.job.attempt.seq, payload))
 
     def spend(self, cost: int) -> None:
-        job = self._job
+        job = self.job
         job.send(commands.Spend(job.attempt.seq, cost))
         self._spent += cost
         budget = job.state.graph.budget
@@ -56,7 +44,7 @@ class Link:
             self._calls.interrupt("cancelled")
 
     def program(self, program: object, inputs: dict[str, Any] | None) -> Any:
-        job = self._job
+        job = self.job
         assert job.context
         job.has_program = True
         if isinstance(program, CheckProgram):
@@ -75,7 +63,3 @@ class Link:
         if self._calls is None:
             raise PayloadError("ctx.step is for steps. A reconciler, compensator, hook or subscriber is one call.")
         return self._calls
-
-    def ended(self, report: commands.Report, error: BaseException | None) -> commands.Report:
-        """The report, with what the attempt's inner steps add to it."""
-        return self._calls.ended(report, error) if self._calls else report

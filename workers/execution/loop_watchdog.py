@@ -22,14 +22,14 @@ _LIBRARIES = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", 
 
 
 class LoopWatch:
-    """Once the loop has not turned for `patience` seconds it is stuck, and `on_stuck` is called at each look.
+    """After `patience` seconds without a response, calls `on_stuck` at each check, and once more on recovery.
 
-    It is called once more when the loop turns again. Time is counted in looks, so a pause of the whole process is none.
+    Time is counted in checks, so a pause of the whole process does not count.
     """
 
     def __init__(self, patience: float, on_stuck: Callable[[], object]) -> None:
         self._patience, self._on_stuck = patience, on_stuck
-        self._turned, self._stopped = threading.Event(), threading.Event()
+        self._responded, self._stopped = threading.Event(), threading.Event()
         self.blocked_seconds = 0.0
         self.blocker: Job | None = None
 
@@ -46,29 +46,29 @@ class LoopWatch:
 
     def _run(self) -> None:
         while not self._stopped.is_set():
-            self._turned.clear()
+            self._responded.clear()
             with suppress(RuntimeError):  # the worker has stopped, and its loop is closed
-                self._loop.call_soon_threadsafe(self._turned.set)
-            self._wait_for_turn()
+                self._loop.call_soon_threadsafe(self._responded.set)
+            self._wait_for_loop()
             was_stuck, self.blocked_seconds, self.blocker = self.is_stuck, 0.0, None
             if was_stuck:
                 self._on_stuck()
 
-    def _wait_for_turn(self) -> None:
+    def _wait_for_loop(self) -> None:
         named = None
-        while not (self._stopped.wait(_LOOK_SECONDS) or self._turned.is_set()):
+        while not (self._stopped.wait(_LOOK_SECONDS) or self._responded.is_set()):
             self.blocked_seconds += _LOOK_SECONDS
             top = sys._current_frames().get(self._thread.ident or 0)
             stack = list(traceback.walk_stack(top)) if top else []
             before, self.blocker = self.blocker, self._running(stack)
-            if (job := self.blocker) and job is before and job is not named:  # at one look, it may only be passing
+            if (job := self.blocker) and job is before and job is not named:  # seen only once, it may not be blocking
                 named = job
-                _name(job, stack)
+                _warn(job, stack)
             if self.is_stuck:
                 self._on_stuck()
 
     def _running(self, stack: list[tuple[FrameType, int]]) -> Job | None:
-        """Whose code the loop is in, be it the step's own task, or a task or callback that the step has made."""
+        """The job whose code the loop is running, in the step's own task or in a task or callback that it made."""
         for frame, _ in reversed(stack):
             if frame.f_code is asyncio.Handle._run.__code__:
                 context: Context = frame.f_locals["self"]._context
@@ -80,7 +80,7 @@ class LoopWatch:
         return next((job for job in jobs if isinstance(job, Job)), None)
 
 
-def _name(job: Job, stack: list[tuple[FrameType, int]]) -> None:
+def _warn(job: Job, stack: list[tuple[FrameType, int]]) -> None:
     places = [f"{frame.f_code.co_filename}:{line}" for frame, line in stack]
     log.warning(
         "Run %r: %r is blocking the event loop at %s, so no other async step can run. "

@@ -10,15 +10,15 @@ from urllib.parse import quote, quote_plus
 
 from ledgerwork.core import payloads, typed
 
-# To mask anything shorter would garble a message, and show by that what the secret is.
+# Masking anything shorter would garble a message, and so reveal the secret.
 _SHORTEST = 4
-# With nothing to show that it was cut short, either end of a secret is known by this many characters.
+# Without an ellipsis, it takes this many characters to recognise either end of a secret.
 _SHORTEST_END = 16
 _ELLIPSES = ("...", "…")
 
 
 def without_secrets(record: bytes, given: list[Any]) -> bytes:
-    """An error, or other JSON that only people read, in which nothing quotes a secret among the `given` values."""
+    """Mask each secret among the `given` values in an error, or in other JSON that only people read."""
     texts = [text for secret in typed.secrets_in(given) for text in _texts(secret) if len(text) >= _SHORTEST]
     if not texts:
         return record

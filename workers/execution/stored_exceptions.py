@@ -4,7 +4,7 @@ No class is ever imported by a stored name: only those that the process has load
 its cause, and each argument and attribute that is a value or another exception. Of any other object in it, such as an
 HTTP response, only the numbers are kept, so that `error.response.status_code` works and no header is stored.
 
-All that may quote a secret, so it is an excluded field of the error's record, which no reader shows.
+Any of this may quote a secret, so it goes in an excluded field of the error's record, which no reader shows.
 """
 
 from collections.abc import Iterator
@@ -25,9 +25,9 @@ from ledgerwork.core.size_limits import Limits
 from ledgerwork.core.typed import Typed
 from ledgerwork.workers.execution import errors, redaction
 
-# Of a group, and of exceptions within exceptions.
+# The most members of a group, and the deepest nesting of exceptions.
 _MOST_MEMBERS, _MOST_LEVELS = 100, 4
-# Python's own, and the whole object that an `AttributeError` is about.
+# Python's own flag, and the object that an `AttributeError` is about.
 _NOT_KEPT = {(BaseException, "__suppress_context__"), (AttributeError, "obj")}
 
 _SOURCES: tuple[Literal["python", "json"], ...] = ("python", "json")
@@ -37,18 +37,18 @@ State = dict[str, Any]
 
 class Timing(NamedTuple):
     after_seq: int  # the last event of the run that the attempt had heard of
-    cancelled_after: float | None  # if its step cancelled the call: how many seconds into the attempt that was
+    cancelled_after: float | None  # if the step cancelled the call, how many seconds into the attempt
 
 
 def store(error: BaseException, given: list[Any], limits: Limits, timing: Timing) -> bytes:
-    """`given` is what the step was handed, for its secrets."""
+    """The secrets in `given`, the step's inputs, are masked in the text."""
     fields = payloads.decode(redaction.without_secrets(errors.record(error), given))
     state = _Store(limits).state(error, _MOST_LEVELS) | timing._asdict()
     return payloads.dump(Typed("record", fields | {"exception": state}, keys={"exception": None}))
 
 
 def restore(stored: bytes) -> BaseException:
-    """Of the class that was raised, or else of the nearest of its bases that this process has and can make."""
+    """Rebuild the exception as its own class, or else as the nearest base that this process can make."""
     return _restore(_state_in(stored))
 
 
@@ -61,7 +61,7 @@ def _state_in(stored: bytes) -> State:
 
 
 class _Store:
-    """All of its values together may take as much as one payload."""
+    """All the stored values share the size limit of one payload."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -74,24 +74,21 @@ class _Store:
             found["members"] = [self.state(member, levels - 1) for member in held[:_MOST_MEMBERS]]
         with suppress(Exception):  # reading an attribute may run the user's code
             args = (error.message,) if isinstance(error, BaseExceptionGroup) else error.args
-            found["args"] = [self._part(arg, levels) or {"value": errors.text_of(arg)} for arg in args]
+            found["args"] = [self._part_or_text(arg, levels) for arg in args]
             parts = ((name, self._part(value, levels) or _numbers(value)) for name, value in _attributes(error).items())
             found["attributes"] = {name: part for name, part in parts if part}
             if isinstance(error, pydantic.ValidationError):
-                found |= {
-                    "text": errors.text_of(error),
-                    "title": error.title,
-                    "problems": [self._problem(each) for each in error.errors()],
-                }
+                problems = [self._problem(each) for each in error.errors()]
+                found |= {"text": errors.text_of(error), "title": error.title, "problems": problems}
         return found
 
     def _problem(self, problem: ErrorDetails) -> State:
-        parts = {
-            name: self._part(part, 1) or {"value": errors.text_of(part)}
-            for name, part in problem.get("ctx", {}).items()
-        }
-        given = self._part(problem["input"], 0) or {"value": errors.text_of(problem["input"])}
+        parts = {name: self._part_or_text(part, 1) for name, part in problem.get("ctx", {}).items()}
+        given = self._part_or_text(problem["input"], 0)
         return {"type": problem["type"], "msg": problem["msg"], "loc": [*problem["loc"]], "input": given, "ctx": parts}
+
+    def _part_or_text(self, value: object, levels: int) -> State:
+        return self._part(value, levels) or {"value": errors.text_of(value)}
 
     def _part(self, value: object, levels: int) -> State | None:
         if isinstance(value, BaseException):
@@ -104,7 +101,7 @@ class _Store:
 
 
 def _attributes(error: BaseException) -> dict[str, Any]:
-    """Slots too, in which the built-in exceptions keep such things as `errno`. One that is None was never set."""
+    """Includes slots, where built-in exceptions keep fields such as `errno`. Theirs are None if never set."""
     slots = {
         name: getattr(error, name)
         for kind in type(error).__mro__
@@ -140,7 +137,7 @@ def _restore(state: State) -> BaseException:
 
 
 def _validation_error(state: State) -> pydantic.ValidationError:
-    """It does not tell whether it was of JSON, or hides its input. The one with the same text is the right one."""
+    """Pydantic does not expose the error's input mode or `hide_input`, so try each and compare the text."""
     made = [
         pydantic.ValidationError.from_exception_data(
             state["title"], [_restore_problem(each, source) for each in state["problems"]], source, hides

@@ -17,12 +17,10 @@ OFFLOADED: ContextVar[set[Future[Any]]] = ContextVar("offloaded")
 
 
 class Threads(ThreadPoolExecutor):
-    """Threads cannot be killed, so one that has timed out is left to finish, and another takes its place.
+    """An unbounded pool of daemon threads. It extends the standard pool only because asyncio accepts no other.
 
-    They are daemons, so that such a thread never keeps a worker alive. The standard pool is neither
-    unbounded nor that; it is the base only because `asyncio.to_thread` accepts no other.
-
-    A thread on which a call has left state of its own, such as in a `threading.local`, gets no other call.
+    A thread cannot be killed, so one that times out is left to finish, and must not keep the worker alive. A thread on
+    which a call has left state, such as in a `threading.local`, gets no other call.
     """
 
     def __init__(self) -> None:
@@ -38,7 +36,7 @@ class Threads(ThreadPoolExecutor):
         self._keep_one_free(0)
 
     def _keep_one_free(self, taken: int) -> None:
-        """While calls wait, a thread is free for the next. So quick calls share a few, and none waits for another."""
+        """Keep one thread free while calls wait, so quick calls share a few threads and none waits for another."""
         with self._counting:
             self._free -= taken
             if self._free or self._calls.empty():

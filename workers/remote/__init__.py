@@ -1,1 +1,1 @@
-"""Workers that are not ours: the server takes their turns for them, through the same batches and reports."""
+"""Remote workers. The server runs their batches for them."""

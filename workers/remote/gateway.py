@@ -1,4 +1,4 @@
-"""`Desk`: where remote workers claim, renew and report. Leases are in the database, so any server takes any."""
+"""Where remote workers claim, renew and report. Leases are in the database, so any server can take any request."""
 
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Literal
 
-from ledgerwork.core.durations import spell
 from ledgerwork.core.errors import DatabaseUnavailable, NotFound, StreamError
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.policy import Policy, handler
 from ledgerwork.core.runs.commands import Report
-from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.steps import outcomes
 from ledgerwork.engine.engine import Engine
@@ -28,12 +26,13 @@ from ledgerwork.workers.runtime.jobs import Job
 _MAX_CRASHES = 3
 # A request that takes longer has met an outage or a locked table, and so may the heartbeats.
 _STALL_SECONDS = 2.0
-# After that, heartbeats get half a lease to arrive in. The lease is the claimer's, and may be far longer than theirs.
+# After a stall, heartbeats get half a lease to arrive. That is the claimer's lease, which may be long, hence a cap.
 _LONGEST_GRACE_SECONDS = 60.0
 # A run that cannot be advanced, or is from a later release, must not be all that a claim ever finds.
 _ASIDE_SECONDS = 5.0
-# A turn may go to takeovers, or to setting paused steps aside. A claim takes more, rather than say that nothing is due.
-_TURNS_A_CLAIM = 5
+# A batch may only take over leases or set paused steps aside, so a claim tries several before it returns nothing.
+_BATCHES_A_CLAIM = 5
+_NO_SUCH_LEASE = "This token's identity holds no such lease on its queues."
 
 Recorded = Literal["in_time", "late", "already"]
 
@@ -53,7 +52,7 @@ class Gateway:
         self._aside: dict[str, float] = {}
 
     def announce(self, who: Principal, offer: queue.Offer, alive_ms: int) -> str:
-        """Count a worker among the live ones for that long. Heartbeats keep up the presence that this names."""
+        """Count a worker as alive for `alive_ms`. Returns the id under which its heartbeats renew that."""
         presence = sha256(repr((sorted(offer.queues), sorted(offer.handlers))).encode()).hexdigest()[:12]
         with self._watching():
             self._engine.read(lambda s: queue.announce(s, f"{who.token_id}-{presence}", who.identity, offer, alive_ms))
@@ -62,13 +61,13 @@ class Gateway:
     def claim(self, who: Principal, offer: queue.Offer, count: int, lease_ms: int, presence: str) -> list[Task]:
         """Start up to `count` attempts, and take over expired leases. The offer must be within the token's queues."""
         assert offer.queues <= {*who.queues}
-        for _ in range(_TURNS_A_CLAIM):
-            found, more = self._turn(who, offer, count, lease_ms, presence)
+        for _ in range(_BATCHES_A_CLAIM):
+            found, more = self._run_batch(who, offer, count, lease_ms, presence)
             if found or not more:
                 break
         return found
 
-    def _turn(
+    def _run_batch(
         self, who: Principal, offer: queue.Offer, count: int, lease_ms: int, presence: str
     ) -> tuple[list[Task], bool]:
         self._aside = aside = {run_id: until for run_id, until in self._aside.items() if until > time.monotonic()}
@@ -88,7 +87,7 @@ class Gateway:
 
         with self._watching() as asked:
             found, batch = self._engine.acting_as(who.identity, wait=False).transact(work)
-        self._aside = aside | dict.fromkeys(batch.troubled, time.monotonic() + _ASIDE_SECONDS)
+        self._aside = aside | dict.fromkeys(batch.failed, time.monotonic() + _ASIDE_SECONDS)
         return found, batch.more_work
 
     def renew(self, who: Principal, lease: Lease) -> Beat:
@@ -103,7 +102,7 @@ class Gateway:
             (renewal,) = queue.renew(session, held, attempt.lease_ms)
             offer = queue.Offer(frozenset([policy.queue]), frozenset([handler(policy, attempt.step_id.role)]))
             queue.announce(session, f"{who.token_id}-{lease.presence}", who.identity, offer, attempt.lease_ms)
-            if in_call and attempt.outcome == "timed_out" and _fills_a_slot(job):
+            if in_call and attempt.outcome == "timed_out" and job.is_capped:
                 _announce_overrun(session, job)
             return job, renewal, bool(job.timeout_ms) and _is_overdue(job, log.now(session))
 
@@ -125,7 +124,7 @@ class Gateway:
         def work(tx: Transaction) -> Recorded:
             job = _held(tx, who, lease)
             tx.apply(lease.run_id, ending(job))
-            if job.attempt.outcome == "timed_out" and _fills_a_slot(job):
+            if job.attempt.outcome == "timed_out" and job.is_capped:
                 permits.end_overruns_of(tx.session, _overrunner(job))
                 queue.withdraw(tx.session, _overrunner(job))
                 tx.hints.add("work")
@@ -148,27 +147,21 @@ class Gateway:
 
 
 def _held(tx: Transaction, who: Principal, lease: Lease, *, in_call: bool = False) -> Job:
-    """The caller's attempt, with its run locked. If it is past its timeout, it is first ended as that."""
+    """The caller's attempt, with its run locked. If it is past its timeout, the timeout is recorded first."""
     tx.open([lease.run_id])
     with _as_unknown():
         job = _own(who, lease, tx.run(lease.run_id))
     if not _is_overdue(job, tx.now):
         return job
-    if in_call and job.step.limit_place and _fills_a_slot(job):
+    if in_call and job.step.limit_place and job.is_capped:
         _announce_overrun(tx.session, job)
         permits.begin_overrun(tx.session, job.step.limit_place.key, _overrunner(job), lease.run_id, lease.seq)
-    error = own_error("timeout", f"It timed out after {spell(job.timeout_ms or 0)}.")
-    return _own(who, lease, tx.apply(lease.run_id, Report(lease.seq, "timed_out", error)).state)
-
-
-def _fills_a_slot(job: Job) -> bool:
-    limit = job.step.policy.limit
-    return bool(limit and limit.most and job.attempt.kind == "run")
+    return _own(who, lease, tx.apply(lease.run_id, Report(lease.seq, "timed_out", job.timeout_error)).state)
 
 
 def _overrunner(job: Job) -> str:
-    """A call that has timed out keeps its slot while its worker lives. Many processes may share a token, so such a
-    call stands as a worker of its own, which only its heartbeats keep alive.
+    """A timed-out call counts against its limit while its worker lives. Many processes may share a token, so the call
+    is listed as a worker of its own, which only its heartbeats keep alive.
     """
     return f"overrun-{job.attempt.seq}-{job.state.id}"
 
@@ -189,11 +182,7 @@ def _own(who: Principal, lease: Lease, state: RunState | None) -> Job:
         step = state.steps[attempt.step_id]
         if step.policy.remote and step.policy.queue in who.queues:
             return Job(state, step, attempt, leased_until=0)
-    raise _unknown()
-
-
-def _unknown() -> NotFound:
-    return NotFound("This token's identity holds no such lease on its queues.")
+    raise NotFound(_NO_SUCH_LEASE)
 
 
 @contextmanager
@@ -202,7 +191,7 @@ def _as_unknown() -> Iterator[None]:
     try:
         yield
     except (NotFound, StreamError):
-        raise _unknown() from None
+        raise NotFound(_NO_SUCH_LEASE) from None
 
 
 def offer_of(queues: Collection[str], steps: Collection[tuple[str, str]]) -> queue.Offer:

@@ -1,6 +1,6 @@
-"""What a remote worker is handed, and what its answers mean.
+"""Builds a remote worker's tasks, and turns its answers into reports.
 
-Both are worked out by the `Call` that a local worker uses, of a step that only hands back what it is given.
+Both use the same `Call` as a local worker, with a stand-in step that returns its arguments.
 """
 
 from collections.abc import Iterable
@@ -70,7 +70,7 @@ def _call(job: Job, limits: Limits) -> Call:
 
 
 def task(job: Job, lease: str, limits: Limits) -> Task | Report:
-    """Or the report of an attempt that cannot be made, as when its inputs cannot be worked out."""
+    """The job's task, or a report if it cannot start, as when its inputs cannot be evaluated."""
     if isinstance(handed := _call(job, limits).begin(), Report):
         return handed
     ctx, inputs = handed
@@ -100,7 +100,7 @@ def task(job: Job, lease: str, limits: Limits) -> Task | Report:
 
 
 def returned(job: Job, value: object, messages: Iterable[tuple[str, object]], limits: Limits) -> Report:
-    """A value that cannot be stored still says that the effect happened. A message that cannot be, raises."""
+    """A value that cannot be stored still shows that the effect happened. A message that cannot be stored raises."""
     ctx = Context(limits=job.state.graph.limits or limits)
     for topic, payload in messages:
         ctx.emit(topic, payload)
@@ -112,7 +112,7 @@ def returned(job: Job, value: object, messages: Iterable[tuple[str, object]], li
 
 
 def raised(job: Job, error: BaseException, told: dict[str, str], limits: Limits) -> Report:
-    """`error` stands for the way in which it failed, and `told` is what the worker said of it."""
+    """`error` stands for the kind of failure, and `told` holds the details that the worker sent."""
     call = _call(job, limits)
     report = call.raised(error)
     recorded = payloads.decode(report.payload or b"{}")

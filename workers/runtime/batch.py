@@ -1,8 +1,8 @@
-"""One turn of a worker, inside one transaction: record what has finished, and start what comes next.
+"""A batch: the transaction in which a worker records finished attempts and starts the next ones.
 
-The next steps of the runs in hand start first, since their states are loaded and their rows locked.
-Slots that are left over are filled from the queue, and a step under a limit always goes by way of it, as does
-one that a higher priority waits ahead of. Nothing here runs until the transaction has committed.
+The next steps of the runs it has just changed start first, since those runs are loaded and locked. Spare slots are
+filled from the queue. A step always goes through the queue if it is under a limit or a higher priority is waiting. No
+step runs until the transaction has committed.
 """
 
 import logging
@@ -11,14 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ledgerwork.core.errors import (
-    BrokenStream,
-    DatabaseRejected,
-    DatabaseUnavailable,
-    NewerStream,
-    NotFound,
-    StreamError,
-)
+from ledgerwork.core import errors
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs import commands
@@ -38,17 +31,17 @@ log = logging.getLogger("ledgerwork.worker")
 # A step that waits for a business key or a gate looks again after a quarter of the time that it has
 # waited so far, within these bounds.
 _KEPT_WAIT_MICROSECONDS = (50_000, 2_000_000)
-# Steps to a statement. Fewer would have both sides spend more on statements than on rows.
-_PORTION = 50
-# Lines under limits that a turn serves, unless it has more slots than that.
-_LINES_A_TURN = 100
+# Steps per statement. With fewer, the cost of the statements would outweigh that of the rows.
+_CHUNK = 50
+# How many concurrency keys a batch checks for free permits. A worker with more free slots checks that many.
+_KEYS_A_BATCH = 100
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Terms:
-    """What stays the same for all of a worker's turns."""
+    """The settings that all of a worker's batches share."""
 
     offer: queue.Offer
     lease_ms: int
@@ -62,7 +55,7 @@ class Plan:
     slots: int
     claim: bool
     idle: bool  # no step is running, so one that must run alone may start
-    making_room: bool
+    making_room: bool  # running steps are draining, for one that must run alone
     held: Callable[[], list[Job]]
     avoid: Collection[str] = ()
     only: str | None = None
@@ -76,40 +69,40 @@ class Batch:
         self._slots = plan.slots
         self._met_paused = False
         self._postponed: list[tuple[str, StepId, int]] = []
-        self._rested: list[tuple[str, StepId, int]] = []  # the same, of steps under a limit
+        self._rested: list[tuple[str, StepId, int]] = []  # the same, for steps that give a permit back
         self._loans: list[permits.Place] = []  # inner steps under a limit, whose outer steps wait for them
-        self._limited = False  # some run in hand has steps under a limit
-        self._first: int | None = None  # the highest priority that waits in the queue, if any are in use
+        self._limited = False  # some loaded run has steps under a limit
+        self._top_priority: int | None = None  # the highest priority that waits in the queue, if any are in use
         handlers = terms.offer.handlers - plan.withheld if plan.withheld else terms.offer.handlers
-        self.doubt = tx.doubt()  # with one, nothing is claimed or started
+        self.doubt = tx.doubt()  # why the log may have lost attempts; if set, nothing starts
         self._offer = queue.Offer(frozenset() if self.doubt else terms.offer.queues - tx.pauses.queues, handlers)
         self.started: list[Job] = []
-        self.deferred: list[Finished] = []  # to be recorded in a later turn
+        self.deferred: list[Finished] = []  # left for a later batch
         self.asked: list[Asked] = []
         self.lost: list[tuple[RunState, Attempt]] = []  # taken over
         self.began = tx.began
         self.busy: set[str] = set()
-        self.troubled: set[str] = set()
-        self.more_work = False
+        self.failed: set[str] = set()
+        self.more_work = False  # run another batch at once, if only to find out when to wake
         self.wake_in: float | None = None
         self.making_room = plan.making_room
 
     def run(self) -> "Batch":
         tx, plan = self._tx, self._plan
         tx.open({job.state.id for job, _ in plan.finished})
-        outlook = tx.queue_state(self._offer) if plan.claim and self._slots else None
-        self._first = max(outlook.priorities, default=None) if outlook and outlook.unusual else None
-        for portion in self._portions(plan.finished):
-            for finished in portion:
+        backlog = tx.queue_state(self._offer) if plan.claim and self._slots else None
+        self._top_priority = max(backlog.priorities, default=None) if backlog and backlog.unusual else None
+        for chunk in self._chunks(plan.finished):
+            for finished in chunk:
                 self._record(finished)
             if not plan.making_room:
-                # While others wait in the queue, a new item, round or child takes its turn behind them. If
-                # it did not, one large map would have all of the worker's slots for as long as it lasts.
+                # While others wait in the queue, a new item, round or child queues behind them. Otherwise one large map
+                # would take all the worker's slots until it ends.
                 self._continue(tx.changed_runs(), beginnings=not plan.claim)
-        if self._limited or (outlook and (outlook.unusual or outlook.next_check)):
-            outlook = self._regulate(outlook)
-        if outlook and self._slots:
-            self._claim(outlook)
+        if self._limited or (backlog and (backlog.unusual or backlog.next_check)):
+            backlog = self._apply_limits(backlog)
+        if backlog and self._slots:
+            self._claim(backlog)
         else:
             self.more_work |= plan.claim
         for steps, put_off in ((self._postponed, queue.postpone), (self._rested, permits.rest)):
@@ -118,36 +111,29 @@ class Batch:
                 put_off(tx.session, steps)
         return self
 
-    def _regulate(self, outlook: queue.QueueState | None) -> queue.QueueState | None:
-        """Bring the queue up to date with limits and pauses. Gives what a claim then has to know, if one is due."""
+    def _apply_limits(self, backlog: queue.QueueState | None) -> queue.QueueState | None:
+        """Grant permits and requeue resumed workflows. Returns the queue's state if a claim should follow."""
         tx, plan = self._tx, self._plan
         tx.flush()
         moved = 0
-        if (
-            outlook
-            and outlook.unusual
-            and tx.pauses.resumed
-            and (moved := pauses.bring_back(tx.session, tx.pauses.resumed))
-        ):
+        resumed = backlog and backlog.unusual and tx.pauses.resumed
+        if resumed and (moved := pauses.bring_back(tx.session, resumed)):
             tx.hints.add("work")
-        overdue = outlook and outlook.next_check and outlook.next_check <= tx.now
+        overdue = backlog and backlog.next_check and backlog.next_check <= tx.now
         if (tx.permits_changed or overdue) and plan.only is None:  # a suspect's commit is for its own run alone
-            served = limiter.grant_permits(tx, max(plan.slots, _LINES_A_TURN), self._offer, self._slots)
-            self.more_work |= served.lines > 0  # the next turn finds out when to wake
-            for run_id, step_id in served.called.intersection(self._loans):
-                try:
-                    self._start(run_id, step_id, on_loan=True)
-                except Exception as error:
-                    self._blame(run_id, error)
-            moved += len(served.called)
-        stale = (outlook is None and moved) or (outlook and outlook.unusual)
+            checked, granted = limiter.grant_permits(tx, max(plan.slots, _KEYS_A_BATCH), self._offer, self._slots)
+            self.more_work |= checked
+            for run_id, step_id in granted.intersection(self._loans):
+                self._start_inner(run_id, step_id)
+            moved += len(granted)
+        stale = (backlog is None and moved) or (backlog and backlog.unusual)
         if stale and self._slots and not plan.making_room:
             return tx.queue_state(self._offer)
-        return outlook
+        return backlog
 
-    def _portions(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
-        """Each portion but the last is written while the next is being decided, so both sides keep working."""
-        count = -(-len(items) // _PORTION)
+    def _chunks(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
+        """Postgres writes each chunk but the last while Python decides the next."""
+        count = -(-len(items) // _CHUNK)
         for index in range(count):
             if index:
                 self._send_ahead()
@@ -163,10 +149,10 @@ class Batch:
         return "work" in self._tx.hints
 
     def states(self) -> dict[str, RunState | None]:
-        """The runs of this turn as they now are. None for one that nothing may act on."""
+        """The current state of the batch's runs, or None for a run that is broken or missing."""
         states: dict[str, RunState | None] = dict.fromkeys(self._tx.run_ids)
         for run_id in states:
-            with suppress(StreamError, NotFound):
+            with suppress(errors.StreamError, errors.NotFound):
                 states[run_id] = self._tx.run(run_id)
         return states
 
@@ -176,7 +162,7 @@ class Batch:
     def _record(self, finished: Finished) -> None:
         job, request = finished
         run_id, answer = job.state.id, None
-        if run_id not in self.busy and run_id not in self.troubled:
+        if run_id not in self.busy and run_id not in self.failed:
             try:
                 known = self._tx.run(run_id).attempts.get(request.attempt)
                 if known and (known.worker, known.started_at) == (job.attempt.worker, job.attempt.started_at):
@@ -186,8 +172,8 @@ class Batch:
                         "The log no longer holds attempt %s of run %r.", request.attempt, run_id, extra=about_job(job)
                     )
             except Exception as error:
-                self._blame(run_id, error)
-        if run_id in self.busy or run_id in self.troubled:
+                self._isolate(run_id, error)
+        if run_id in self.busy or run_id in self.failed:
             self.deferred.append(finished)
             return
         if job.abandoned:
@@ -206,10 +192,13 @@ class Batch:
             self._loans.append((outer.state.id, inner.id))
             self._limited = True
         else:
-            try:
-                self._start(outer.state.id, inner.id, on_loan=True)
-            except Exception as error:
-                self._blame(outer.state.id, error)
+            self._start_inner(outer.state.id, inner.id)
+
+    def _start_inner(self, run_id: str, step_id: StepId) -> None:
+        try:
+            self._start(run_id, step_id, on_loan=True)
+        except Exception as error:
+            self._isolate(run_id, error)
 
     def _offers(self, step: Step) -> bool:
         queues = self._terms.offer.queues
@@ -217,12 +206,12 @@ class Batch:
 
     def _continue(self, run_ids: Collection[str], *, beginnings: bool = True) -> None:
         for run_id in run_ids:
-            if run_id in self.busy or run_id in self.troubled:
+            if run_id in self.busy or run_id in self.failed:
                 continue
             try:
                 state = self._tx.run(run_id)
                 self._limited |= state.flow.limited
-                if self._first is not None and state.origin.priority < self._first:
+                if self._top_priority is not None and state.origin.priority < self._top_priority:
                     continue
                 tried: set[StepId] = set()
                 while self._slots and (fresh := self._tx.newly_due(run_id, tried)):
@@ -231,66 +220,55 @@ class Batch:
                         tried.add(step.id)
                         work = step.work
                         assert work
-                        # Only a reconciler's queue row knows whether a worker is still in the call.
-                        by_queue = (
-                            work.kind == "reconcile" or work.kept_by or (work.cause == "start" and not beginnings)
-                        )
-                        if not (by_queue or step.limit_place or self._tx.pauses.stops(state, step)) and self._offers(
-                            step
-                        ):
+                        must_wait = work.cause == "start" and not beginnings
+                        # Only a reconciler's queue row shows whether a worker is still in the call.
+                        by_queue = work.kind == "reconcile" or work.kept_by or must_wait or step.limit_place
+                        if not (by_queue or self._tx.pauses.stops(state, step)) and self._offers(step):
                             self._start(run_id, step.id)
-                    # One that needed no call, as when it joins a shared effect, may have readied another.
+                    # A step that needed no call, as when it joins a shared effect, may have readied another.
                     if len(self.started) - started == len(fresh):
                         break
             except Exception as error:
-                self._blame(run_id, error, quietly=True)
+                self._isolate(run_id, error, quietly=True)
 
-    def _claim(self, outlook: queue.QueueState) -> None:
+    def _claim(self, backlog: queue.QueueState) -> None:
         tx = self._tx
         self.making_room = False
-        for priority in outlook.priorities:
+        for priority in backlog.priorities:
             if self._slots:
                 self._claim_at(priority)
         self.more_work |= not self._slots
         if self._slots:
-            self._first = None
+            self._top_priority = None
             self._continue(tx.changed_runs())
-        # A line that is overdue and was not served is in another worker's hands.
-        check = outlook.next_check and (
-            outlook.next_check if outlook.next_check > tx.now else tx.now + limiter.SOON_MICROSECONDS
-        )
-        if not self.more_work and (instants := [at for at in (outlook.next_due, check) if at]):
+        # If a key's check is still overdue, another worker has locked that key.
+        if (check := backlog.next_check) and check <= tx.now:
+            check = tx.now + limiter.SOON_MICROSECONDS
+        if not self.more_work and (instants := [at for at in (backlog.next_due, check) if at]):
             self.wake_in = max(min(instants) - tx.now, 1) / 1e6
 
     def _claim_at(self, priority: int) -> None:
-        tx, plan, count = self._tx, self._plan, self._slots
-        avoid = {*plan.avoid, *self.busy, *self.troubled}
+        tx, plan, count, offer = self._tx, self._plan, self._slots, self._offer
+        avoid = {*plan.avoid, *self.busy, *self.failed}
         due = queue.claim(
-            tx.session,
-            self._offer,
-            tx.now,
-            count,
-            avoid=avoid,
-            only=plan.only,
-            takeovers=plan.takeovers,
-            priority=priority,
+            tx.session, offer, tx.now, count, avoid=avoid, only=plan.only, takeovers=plan.takeovers, priority=priority
         )
         self.more_work |= len(due) == count
         tx.adopt({row.run_id: row.head for row in due})
-        if len(due) == count and len(plan.finished) >= _PORTION // 2:  # no slot will be left for the runs in hand
+        if len(due) == count and len(plan.finished) >= _CHUNK // 2:  # no slot will be left for the loaded runs
             self._send_ahead()
         may_be_ours = any(row.attempt or row.kind == "reconcile" for row in due)
         in_call = {(job.state.id, job.step.id): job for job in plan.held()} if may_be_ours else {}
         self._met_paused = False
-        for portion in self._portions(due):
-            for row in portion:
+        for chunk in self._chunks(due):
+            for row in chunk:
                 try:
                     self._take(row, in_call.get((row.run_id, row.step_id)))
                 except Exception as error:
-                    self._blame(row.run_id, error)
+                    self._isolate(row.run_id, error)
         if self._met_paused:
             tx.flush()
-            pauses.set_aside(tx.session, self._offer, priority, tx.pauses.workflows, tx.now)
+            pauses.set_aside(tx.session, offer, priority, tx.pauses.workflows, tx.now)
             self.more_work = True
 
     def _take(self, row: queue.Due, mine: Job | None) -> None:
@@ -299,15 +277,15 @@ class Batch:
         step = state.steps.get(row.step_id)
         reconciles = step and step.work and step.work.kind == "reconcile"
         if mine and (mine.attempt.seq == row.attempt or (reconciles and mine.attempt.kind == "run")):
-            self.busy.add(row.run_id)  # we are still in that call ourselves, and a heartbeat is overdue
+            self.busy.add(row.run_id)  # we are still in that call, and our heartbeat is late
         elif step and row.attempt and step.attempt == row.attempt:
             lost = state.attempts[step.attempt]
             believed_from = attempts.silence_expected_until(step, lost)
-            if mine and not mine.abandoned:  # we lost it ourselves, and our answer will show how long it takes
+            if mine and not mine.abandoned:  # we lost the lease ourselves; our answer will show how long it takes
                 believed_from = max(believed_from, tx.now + self._terms.lease_ms * 1000 // 2)
             if believed_from > tx.now:
                 self._postponed.append((row.run_id, row.step_id, believed_from))
-                self.more_work = True  # the next turn finds out when to wake
+                self.more_work = True
                 return
             log.warning(
                 "Taking over %r of run %r: its lease has expired.", step.id.node, row.run_id, extra=about(state, lost)
@@ -317,7 +295,7 @@ class Batch:
         elif step and not row.attempt and step.work and step.work.due <= tx.clock(state):
             if tx.pauses.stops(state, step):
                 self._met_paused = True
-            elif row.kind == "limited" or not step.awaits_permit:  # only such a row says that it has been called
+            elif row.kind == "limited" or not step.awaits_permit:  # only a "limited" row shows a granted permit
                 self._start(row.run_id, row.step_id)
             elif not tx.has_changed(row.run_id):
                 tx.repair(row.run_id)
@@ -325,12 +303,12 @@ class Batch:
             tx.repair(row.run_id)
 
     def _start(self, run_id: str, step_id: StepId, *, on_loan: bool = False) -> None:
-        """A tick needs no slot, and an inner step has that of the step which waits for it."""
+        """An internal transition needs no slot, and an inner step borrows its outer step's (`on_loan`)."""
         tx, terms = self._tx, self._terms
         step = tx.run(run_id).steps[step_id]
         if self.doubt or not (step.work and (self._slots or on_loan or step.work.kind == "tick")):
             return
-        # Only a step that has died alone is known to be the killer, so it gets that last chance.
+        # A step is only known to crash its worker if it does so alone, so its last try runs alone.
         alone = step.crashes >= max(terms.max_crashes - 1, 1)
         if alone and (self.started or not self._plan.idle):
             if not on_loan:
@@ -347,20 +325,20 @@ class Batch:
             least, most = _KEPT_WAIT_MICROSECONDS
             later = self._rested if step.awaits_permit else self._postponed
             later.append((run_id, step_id, tx.now + min(max((tx.now - step.work.due) // 4, least), most)))
-            self.more_work = True  # the next turn finds out when to wake
+            self.more_work = True
 
-    def _blame(self, run_id: str, error: Exception, *, quietly: bool = False) -> None:
-        """Keep one run's trouble from the others."""
+    def _isolate(self, run_id: str, error: Exception, *, quietly: bool = False) -> None:
+        """Keep one run's error from failing the batch."""
         if isinstance(error, Busy):
             self.busy.add(run_id)
-        elif isinstance(error, DatabaseUnavailable | DatabaseRejected):
+        elif isinstance(error, errors.DatabaseUnavailable | errors.DatabaseRejected):
             raise error  # the transaction itself has failed
-        elif isinstance(error, BrokenStream | NotFound):
+        elif isinstance(error, errors.BrokenStream | errors.NotFound):
             if not quietly:
                 log.error("%s", error, extra={"run_id": run_id})
-        elif isinstance(error, NewerStream):
+        elif isinstance(error, errors.NewerStream):
             log.warning("Leaving run %r alone. %s", run_id, error, extra={"run_id": run_id})
-            self.troubled.add(run_id)
+            self.failed.add(run_id)
         else:
             log.exception("Run %r cannot be advanced, and is set aside for a while.", run_id, extra={"run_id": run_id})
-            self.troubled.add(run_id)
+            self.failed.add(run_id)

@@ -1,7 +1,7 @@
-"""Committing a worker's turns so that no run's trouble, and no outage, loses a result or stalls the rest.
+"""Commits batches so that neither a failing run nor an outage loses a result or stalls other runs.
 
-A batch that fails does not say which run was to blame, so all of its runs become suspects. A suspect is
-kept out of batches until it has had a commit of its own.
+A failed batch does not show which run caused it, so all its runs become suspects. A suspect stays out of batches until
+it has committed alone.
 """
 
 import logging
@@ -20,21 +20,21 @@ from ledgerwork.workers.runtime.batch import Batch, Plan, Terms
 
 log = logging.getLogger("ledgerwork.worker")
 
-# A worker skips the runs that are locked, so these are only met on some other row or table. A batch waits
-# long enough for a heartbeat to commit. A suspect is expected to fail, and should do so cheaply.
+# A worker skips locked runs, so these apply only to other rows and tables. A batch waits long enough for a heartbeat to
+# commit. A suspect is expected to fail, and should do so quickly.
 _BATCH_LOCK_TIMEOUT_MS = 200
 _SUSPECT_LOCK_TIMEOUT_MS = 10
 # The first and the longest pause, in seconds. Each is twice the one before.
 _BUSY_PAUSES = (0.005, 0.25)
 _SUSPECT_PAUSES = (0.05, 2.0)
-_TROUBLE_PAUSES = (0.5, 30.0)
+_FAILURE_PAUSES = (0.5, 30.0)
 _OUTAGE_PAUSES = (0.01, 1.0)
 # However many suspects keep failing, the other runs get this many times as much of the worker's time.
 _TIME_FOR_OTHERS = 4
-_SUSPECT_SECONDS_A_TURN = 0.05
-# Every claim names the suspects. Past this many the database is to blame, and the oldest are forgotten.
+_SUSPECT_SECONDS_A_BATCH = 0.05
+# Every claim lists the suspects. With more than this, the database is at fault, and the oldest are dropped.
 _MOST_SUSPECTS = 5000
-_COMPLAIN_EVERY_SECONDS = 10.0
+_WARN_EVERY_SECONDS = 10.0
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ class _Pause:
 
 
 class Committer:
-    """`done` is told of each commit. `keep_trying` bounds the search for one whose answer was lost."""
+    """`done` is called after each commit. `keep_trying` bounds the lookup of a commit whose answer was lost."""
 
     def __init__(
         self,
@@ -79,45 +79,44 @@ class Committer:
         # A pause is remembered for a while after its end, so that the next one can be longer.
         self._aside = {run_id: p for run_id, p in self._aside.items() if p.until + p.seconds + 1 > now}
         aside = {run_id: pause.until for run_id, pause in self._aside.items() if pause.until > now}
-        return aside | {run_id: self._turn_of(pause) for run_id, pause in self._suspects.items()}
+        return aside | {run_id: self._due_at(pause) for run_id, pause in self._suspects.items()}
 
     def commit(self, plan: Plan) -> None:
-        """One try. What it could not record stays in the worker's hands."""
+        """Try once. The worker keeps any result that was not recorded."""
         touched = [job.state.id for job, _ in plan.finished]
         if failure := self._try(plan, _BATCH_LOCK_TIMEOUT_MS, touched):
             self._suspects |= {run_id: _Pause() for run_id in touched}
             for run_id in list(islice(self._suspects, max(len(self._suspects) - _MOST_SUSPECTS, 0))):
                 del self._suspects[run_id]
             if not touched:
-                self._complain(f"Nothing can be written for now. {failure}")
+                self._warn(f"Nothing can be written for now. {failure}")
                 self._pause.lengthen(*_OUTAGE_PAUSES)
 
     def try_suspects(self, plan_for: Callable[[str], Plan]) -> None:
-        """Give the suspects whose turn has come a commit each."""
+        """Commit each suspect that is due, alone."""
         if not self._suspects:
             return
-        end = time.monotonic() + _SUSPECT_SECONDS_A_TURN
+        end = time.monotonic() + _SUSPECT_SECONDS_A_BATCH
         for run_id, pause in sorted(self._suspects.items(), key=lambda entry: entry[1].until):
-            if not self._turn_of(pause) <= (began := time.monotonic()) < end:
+            if not self._due_at(pause) <= (began := time.monotonic()) < end:
                 return
             plan = plan_for(run_id)
             if not (plan.finished or plan.slots):
                 continue  # a commit of nothing would not clear it
             if failure := self._try(plan, _SUSPECT_LOCK_TIMEOUT_MS, []):
-                self._complain(
-                    f"Run {run_id!r} could not be written, and will be tried again. {failure}", run_id=run_id
-                )
+                message = f"Run {run_id!r} could not be written, and will be tried again. {failure}"
+                self._warn(message, run_id=run_id)
                 pause.lengthen(*_SUSPECT_PAUSES)
                 self._suspects_from = (now := time.monotonic()) + (now - began) * _TIME_FOR_OTHERS
             elif not self._outage:
                 del self._suspects[run_id]
 
-    def _turn_of(self, suspect: _Pause) -> float:
-        """One that has yet to fail alone is most likely innocent, and does not wait for the guilty."""
+    def _due_at(self, suspect: _Pause) -> float:
+        """A suspect that has not failed alone is probably sound, so it does not wait for those that have."""
         return max(self._pause.until, suspect.until, self._suspects_from if suspect.seconds else 0)
 
     def _try(self, plan: Plan, lock_timeout_ms: int, touched: list[str]) -> str | None:
-        """What went wrong, if one of the runs may be to blame. They are added to `touched`."""
+        """Returns the error if a run may have caused it. Adds the batch's runs to `touched`."""
 
         def work(tx: Transaction) -> Batch:
             takeovers = tx.began >= self._takeovers_from()
@@ -138,14 +137,14 @@ class Committer:
         except Exception as error:
             self.failures += 1
             if isinstance(error, DatabaseUnavailable) and not isinstance(error, Contended):
-                raise  # we are no longer let in, or have stopped trying
+                raise  # access is denied, or we have given up
             return str(error) if isinstance(error, LedgerworkError) else repr(error)
         if self._outage:
             log.info("The database is back.")
         self._outage, self._pause.seconds = False, 0.0
         if batch.doubt:
-            self._complain(f"No step is started. {batch.doubt} {installation.ADVICE}")
-        for run_ids, pauses in ((batch.busy, _BUSY_PAUSES), (batch.troubled, _TROUBLE_PAUSES)):
+            self._warn(f"No step is started. {batch.doubt} {installation.ADVICE}")
+        for run_ids, pauses in ((batch.busy, _BUSY_PAUSES), (batch.failed, _FAILURE_PAUSES)):
             for run_id in run_ids:
                 self._aside.setdefault(run_id, _Pause()).lengthen(*pauses)
         self._done(plan, batch)
@@ -158,9 +157,9 @@ class Committer:
     def _note_outage(self, error: DatabaseUnavailable) -> None:
         if not self._outage:
             self._outage, self._quiet_until = True, 0.0
-        self._complain(f"{error} Trying again; results are kept meanwhile.")
+        self._warn(f"{error} Trying again; results are kept meanwhile.")
 
-    def _complain(self, message: str, **fields: str) -> None:
+    def _warn(self, message: str, **fields: str) -> None:
         if time.monotonic() >= self._quiet_until:
             log.warning("%s", message, extra=fields)
-            self._quiet_until = time.monotonic() + _COMPLAIN_EVERY_SECONDS
+            self._quiet_until = time.monotonic() + _WARN_EVERY_SECONDS

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ledgerwork.api.context import Context
+from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.commands import FromAttempt, InnerStep, SessionNote
+from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Attempt
 
@@ -25,13 +27,13 @@ class Job:
     state: RunState
     step: Step
     attempt: Attempt
-    leased_until: float  # on this machine's monotonic clock, and never later than the database's word
+    leased_until: float  # on the monotonic clock, and never later than the database's expiry
     alone: bool = False
     post: Callable[["Finished"], object] | None = None  # to the coordinator
     asks: dict[int, "Future[Reply]"] = field(default_factory=dict)  # by the id of the request
 
     begun: float | None = None
-    called_at: float = -math.inf  # from when its timeout counts. Infinity while it waits for a thread or the loop
+    called_at: float = -math.inf  # when its timeout starts; infinity while it waits for a thread or the loop
     span: "Span | None" = None
     context: Context | None = None
     interrupt: Callable[[], object] | None = None  # set while an async step can be cancelled
@@ -39,10 +41,10 @@ class Job:
     in_call: bool = True
     cancelled: bool = False
     abandoned: bool = False  # it timed out or was handed over, so it holds no slot
-    lapsing: bool = False  # we cannot record its result, so its lease is left to expire for a worker that can
-    child_was_stopped: bool = False  # it has failed because a process of its own was asked to stop
+    lapsing: bool = False  # we cannot record its result, so we let its lease expire for another worker
+    child_was_stopped: bool = False  # it failed because its subprocess was told to stop
     has_program: bool = False  # it watches a subprocess, which it ends before it reports
-    leaving: bool = False  # such a job is to do that now, and hand its step over
+    leaving: bool = False  # it must end that subprocess now and hand the step over
     agent_folder: Path | None = None  # in place of the usual one
 
     @property
@@ -51,18 +53,26 @@ class Job:
 
     @property
     def timeout_ms(self) -> int | None:
-        policy = self.step.policy
-        return (
-            policy.reconcile.timeout_ms if self.attempt.kind == "reconcile" and policy.reconcile else policy.timeout_ms
-        )
+        reconcile = self.step.policy.reconcile
+        return reconcile.timeout_ms if reconcile and self.attempt.kind == "reconcile" else self.step.policy.timeout_ms
+
+    @property
+    def timeout_error(self) -> bytes:
+        return own_error("timeout", f"It timed out after {spell(self.timeout_ms or 0)}.")
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether it counts against a limit on concurrent calls."""
+        limit = self.step.policy.limit
+        return bool(limit and limit.most and self.attempt.kind == "run")
 
     @property
     def may_start(self) -> bool:
-        """False for a worker that was frozen between the commit and the call: another may have the step."""
+        """False if the worker froze between the commit and the call, since another may have taken the step over."""
         return time.monotonic() < self.leased_until and not (self.cancelled or self.abandoned)
 
     def send(self, request: FromAttempt) -> None:
-        """It commits before the attempt's own report does, or with it."""
+        """The request commits before the attempt's report, or with it."""
         assert self.post
         self.post((self, request))
 

@@ -16,11 +16,11 @@ from ledgerwork.workers.runtime.jobs import Job
 
 log = logging.getLogger("ledgerwork.worker")
 
-# Four beats a lease, each given a third of it to answer: two in a row can fail with no lease lost.
+# Four beats per lease, each with a third of the lease to answer, so two in a row can fail harmlessly.
 _BEATS_A_LEASE = 4
 _SHORTEST_TIMEOUT_SECONDS = 0.5
 _LOCK_TIMEOUT_MS = 100
-# A long lease must not slow the news that a run was cancelled, should its notification be lost.
+# A long lease must not delay a cancellation whose notification was lost.
 _LONGEST_PAUSE_SECONDS = 5.0
 _SWEEP_EVERY_SECONDS = 2.0
 
@@ -50,7 +50,7 @@ class Heartbeat:
         self._thread = threading.Thread(target=self._run, name="ledgerwork-heartbeat", daemon=True)
 
     def start(self) -> None:
-        """The first beat is the caller's, so that the worker is known to be alive before it says so."""
+        """The first beat is synchronous, so the worker is on record before it says that it is ready."""
         self._database.persist(self._beat)
         self._thread.start()
 
@@ -64,10 +64,10 @@ class Heartbeat:
         return time.monotonic() - self._announced_at < self._lease
 
     def takeovers_from(self) -> float:
-        """When an expired lease can next be believed.
+        """The time from which this worker may take over expired leases.
 
-        Whatever has kept us from renewing, be it an outage, a locked table or a paused machine, may have
-        kept the others too. So they get half a lease to catch up, from when we first could again.
+        Whatever kept us from renewing (an outage, a locked table, a paused machine) may have kept other workers too.
+        They get half a lease to catch up, counted from when we could renew again.
         """
         now = time.monotonic()
         return now + self._lease / 2 if now - self._renewed_at > self._long_gap else self._takeovers_from
@@ -100,7 +100,7 @@ class Heartbeat:
         self._database.close()
 
     def _sweep(self) -> None:
-        """It is done here because the coordinator may be waiting for one of them: its own, whose answer was lost."""
+        """End stranded backends. The coordinator cannot, since it may be waiting for a lost one of its own."""
         if time.monotonic() < self._swept_at + _SWEEP_EVERY_SECONDS:
             return
         self._swept_at = time.monotonic()
@@ -115,7 +115,7 @@ class Heartbeat:
         jobs, started = self._held(), time.monotonic()
         held = [(j.state.id, j.step.id, j.attempt.seq, j.attempt.kind == "run") for j in jobs]
         with self._database.session() as session:
-            beats = queue.renew(session, held, self._lease_ms)  # even of nothing, to learn whether we could
+            beats = queue.renew(session, held, self._lease_ms)  # even with no leases, to learn whether we can
             self._takeovers_from = self.takeovers_from()
             self._renewed_at = time.monotonic()
             for job, beat in zip(jobs, beats, strict=True):

@@ -1,4 +1,4 @@
-"""Listening for wake-ups. They only save waiting for the next poll, so this never has to work."""
+"""Listens for wake-ups. They only save waiting for the next poll, so failure is harmless."""
 
 import logging
 import threading
@@ -14,8 +14,8 @@ log = logging.getLogger("ledgerwork.worker")
 
 _RECONNECT_SECONDS = 0.5
 _LISTEN_SECONDS = 1.0
-# Saying LISTEN again changes nothing, and finds a connection that has died without a word. It also tells the server
-# that we are alive, so it is said three times within the patience.
+# Repeating LISTEN detects a dead connection. It also shows the server that we are alive, so it is sent three times
+# within `patience_ms`.
 _MOST_ROUNDS_BETWEEN_CHECKS = 10
 
 
@@ -24,9 +24,7 @@ class Listener:
 
     def __init__(self, address: Address, on_hint: Callable[[str], object], patience_ms: int) -> None:
         self._address, self._on_hint, self._patience_ms = address, on_hint, patience_ms
-        self._rounds_between_checks = min(
-            max(int(patience_ms / 3000 / _LISTEN_SECONDS), 1), _MOST_ROUNDS_BETWEEN_CHECKS
-        )
+        self._check_every = min(max(int(patience_ms / 3000 / _LISTEN_SECONDS), 1), _MOST_ROUNDS_BETWEEN_CHECKS)
         self._stopped = threading.Event()
 
     def start(self) -> None:
@@ -54,5 +52,5 @@ class Listener:
             for hint in wakeups.hints(session, _LISTEN_SECONDS):
                 self._on_hint(hint)
             rounds += 1
-            if rounds % self._rounds_between_checks == 0:
+            if rounds % self._check_every == 0:
                 wakeups.listen(session)

@@ -1,10 +1,10 @@
-"""The process that ends whatever a worker's steps have started, once the worker is gone, however it went.
+"""A process that ends whatever a worker's steps have started, once the worker has exited or died.
 
-By then those processes have another parent, and they may have their own session and environment. What they do keep is
-their resource limits. So the worker sets one that Linux no longer enforces, on file locks, to a random number, and
-the reaper ends every process that has that number. An agent's keeper, which is meant to survive, puts the limit back.
+By then those processes have a new parent, and perhaps their own session and environment, but they keep their resource
+limits. So the worker sets the limit on file locks, which Linux ignores, to a random number, and the reaper ends every
+process with that number. An agent's supervisor must survive, so it resets the limit.
 
-It runs as a script, and so imports only the standard library. On other systems there is none.
+It runs as a script, on Linux only, and imports only the standard library.
 """
 
 import fcntl
@@ -21,7 +21,7 @@ _LOOK_SECONDS = 0.05
 
 
 def start() -> None:
-    """It applies to each process that this one starts from now on. Raises OSError if the system does not allow it."""
+    """Covers each process that this one starts from now on. Raises OSError if the system does not allow it."""
     if sys.platform != "linux":
         return
     import subprocess  # the reaper itself starts faster without
@@ -55,7 +55,7 @@ def _nameless_file() -> int:
 def _run(lock: int, mark: int, worker: int) -> None:
     _, most = resource.getrlimit(_RLIMIT_LOCKS)
     resource.setrlimit(_RLIMIT_LOCKS, (most, most))  # its worker may have been started by a step of another
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a supervisor may send it to all of a service's processes
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager may send it to every process
     if os.fork():  # so that a step which waits for all of its children does not wait for this one
         return
     fcntl.lockf(lock, fcntl.LOCK_EX)

@@ -1,15 +1,15 @@
-"""Putting an app's workflows, subscribers and schedules on record."""
+"""Registers an app's workflows, subscribers and schedules."""
 
 import logging
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from ledgerwork.api.authoring.app import App
 from ledgerwork.api.authoring.schedules import fitted
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events.catalog import Subscribed
-from ledgerwork.core.schedules import renames
+from ledgerwork.core.schedules import Declaration, renames
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.governance import dispatch
@@ -22,13 +22,13 @@ log = logging.getLogger("ledgerwork.worker")
 
 
 def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
-    """`record`, in a database that is first given its tables if it has none."""
+    """Create the tables if there are none, then call `record`."""
     for workflow in app.workflows.values():
         workflow.graph  # noqa: B018  (a mistake in the app is reported before anything is changed)
     install(engine.database)
     renamed = _renamed_schedules(engine, app) if app.schedules else {}
     changed = record(engine, app, subscribers.subscriptions(app), renamed, take_back=take_back)
-    # A worker that lacks a schedule may only be an old one. A person who registers an app says that it is complete.
+    # A worker that lacks a schedule may just be old, so only a person's request removes schedules.
     for each in engine.read(schedules) if take_back else ():
         if each.workflow in app.workflows and each.name not in app.schedules:
             schedule_ops.to_the_end(engine, partial(schedule_ops.remove, name=each.name))
@@ -43,31 +43,37 @@ def record(
     *,
     take_back: bool,
 ) -> dict[str, bool]:
-    """For each workflow, whether its name now means another version.
+    """Returns, for each workflow, whether its current version changed.
 
-    `take_back` is a person's request. Without it, a name that is broken or from a later release is
-    skipped, so that a worker can still run everything else.
+    `take_back` means that a person asked. Without it, a name whose stream is broken or from a later release is skipped,
+    so that a worker can still run everything else.
     """
     families = {name: [member.graph for member in flow.family] for name, flow in app.workflows.items()}
     subscriptions = [*app.subscriptions(), *channels]
     app.schedules |= {name: fitted(each, app.workflows[each.terms.workflow]) for name, each in app.schedules.items()}
     changed = {}
-    # Subscribers first: whoever sees a workflow registered may start it, and its messages must find them.
-    for name in (None, *families):
-        try:
-            if name is None:
-                engine.transact(partial(registry.register_subscribers, wanted=subscriptions, take_back=take_back))
-            else:
-                work = partial(registry.register_workflow, graphs=families[name], take_back=take_back)
-                changed[name] = engine.transact(work)
-        except StreamError as error:
-            if take_back:
-                raise
-            log.error("%s was not registered. %s", repr(name) if name else "A subscriber", error)
+    # Subscribers go first: a workflow can be started once it is registered, and its messages need them.
+    with _skip_if_unreadable("A subscriber", take_back):
+        engine.transact(partial(registry.register_subscribers, wanted=subscriptions, take_back=take_back))
+    for name, graphs in families.items():
+        with _skip_if_unreadable(repr(name), take_back):
+            changed[name] = engine.transact(partial(registry.register_workflow, graphs=graphs, take_back=take_back))
     if app.dispatchers:
         engine.transact(lambda tx: dispatch.register(tx.ledger, app.dispatchers.values(), take_back=take_back))
-    _declare_schedules(engine, app, renamed or {}, take_back)
+    for name, wanted in app.schedules.items():
+        with _skip_if_unreadable(f"The schedule {name!r}", take_back):
+            _declare_schedule(engine, name, wanted, (renamed or {}).get(name), take_back)
     return changed
+
+
+@contextmanager
+def _skip_if_unreadable(what: str, take_back: bool) -> Iterator[None]:
+    try:
+        yield
+    except StreamError as error:
+        if take_back:
+            raise
+        log.error("%s was not registered. %s", what, error)
 
 
 def _renamed_schedules(engine: Engine, app: App) -> dict[str, str]:
@@ -82,19 +88,12 @@ def _renamed_schedules(engine: Engine, app: App) -> dict[str, str]:
     return renames(new, dropped)
 
 
-def _declare_schedules(engine: Engine, app: App, renamed: Mapping[str, str], take_back: bool) -> None:
-    for name, wanted in app.schedules.items():
-        try:
-            declare = partial(schedule_ops.declare, wanted=wanted, take_back=take_back, replaces=renamed.get(name))
-            schedule_ops.to_the_end(engine, declare)
-            state = engine.transact(partial(schedule_ops.hold, name=name))
-        except StreamError as error:
-            if take_back:
-                raise
-            log.error("The schedule %r was not registered. %s", name, error)
-            continue
-        if not schedule_ops.is_current(state, wanted):
-            how = "removed" if state.status == "removed" else "changed"
-            log.warning("The schedule %r has been %s, and stays so. `ledgerwork register` takes that back.", name, how)
-        elif name in renamed:
-            log.warning("The schedule %r takes the place of %r, which is removed.", name, renamed[name])
+def _declare_schedule(engine: Engine, name: str, wanted: Declaration, replaces: str | None, take_back: bool) -> None:
+    declare = partial(schedule_ops.declare, wanted=wanted, take_back=take_back, replaces=replaces)
+    schedule_ops.to_the_end(engine, declare)
+    state = engine.transact(partial(schedule_ops.hold, name=name))
+    if not schedule_ops.is_current(state, wanted):
+        how = "removed" if state.status == "removed" else "changed"
+        log.warning("The schedule %r has been %s, and stays so. `ledgerwork register` takes that back.", name, how)
+    elif replaces:
+        log.warning("The schedule %r takes the place of %r, which is removed.", name, replaces)

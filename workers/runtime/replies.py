@@ -1,4 +1,4 @@
-"""Answering `ctx.step`: the outer step's thread waits here while its inner step runs on this worker."""
+"""Answers `ctx.step`. The outer step waits for the reply while its inner step runs on this worker."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Replies:
         return bool(self._waiting)
 
     def update(self, asked: Iterable[Asked], states: Mapping[str, RunState | None]) -> None:
-        """After a commit: answer all whose inner step has ended, or can only go on without them."""
+        """After a commit, answer each request unless its inner step is still running on this worker."""
         here = {(job.state.id, job.attempt.seq) for job in self._held()}
         waiting, self._waiting = [*self._waiting, *asked], []
         for entry in waiting:

@@ -1,7 +1,7 @@
-"""Firing an app's schedules, on a thread and a connection of their own, so that a busy worker is still on time.
+"""Fires an app's schedules, on its own thread and connection, so that a busy worker is still on time.
 
-There is no leader. Every worker whose app declares a schedule comes to each slot, and all but the first find it
-taken. They go by the terms on record, which may be newer than their own.
+There is no leader. Every worker that declares a schedule tries to fire each slot, and only the first succeeds. Workers
+use the stored schedule, which may be newer than their own.
 """
 
 import logging
@@ -21,10 +21,10 @@ from ledgerwork.store.connections.settings import Address
 
 log = logging.getLogger("ledgerwork.worker")
 
-# A slot is slept for exactly. Looking in between only finds a schedule that was resumed or changed a moment
-# before its slot, or one that waits for its last run to end.
+# The thread sleeps until the next slot. It polls meanwhile only to find a schedule that was just resumed or changed, or
+# that waits for its last run to end.
 _POLLS_A_LOOK = 2
-# How long a statement, or a frozen holder of a schedule's lock, may keep us.
+# How long we wait for a statement, or for a frozen holder of a schedule's lock.
 _PATIENCE_SECONDS = 10
 _LOCK_TIMEOUT_MS = 1000
 
@@ -34,7 +34,7 @@ class Scheduler:
         self._database = Database(address, 1, Bounds(_PATIENCE_SECONDS))
         self._engine = Engine(self._database, actor, limits, idle_timeout_ms=_PATIENCE_SECONDS * 1000)
         self._names, self._longest_pause = names, poll * _POLLS_A_LOOK
-        self._complaints: dict[str, str] = {}
+        self._warned: dict[str, str] = {}
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="ledgerwork-scheduler", daemon=True)
 
@@ -52,11 +52,11 @@ class Scheduler:
         while not self._stopping.wait(pause):
             pause = self._longest_pause
             with self._guard("The schedules could not be read"):
-                pause = self._look()
+                pause = self._fire_due()
         self._database.close()
 
-    def _look(self) -> float:
-        """Fire what is due, and say how long to rest."""
+    def _fire_due(self) -> float:
+        """Returns the seconds to sleep."""
         read = partial(self._engine.read, partial(schedules.waits, names=self._names))
         waits = read()
         due = [name for name, seconds in waits.items() if seconds <= 0]
@@ -75,13 +75,13 @@ class Scheduler:
 
     @contextmanager
     def _guard(self, what: str) -> Iterator[None]:
-        """Keep one schedule's trouble from the others, and tell of it once."""
+        """Keep one schedule's error from stopping the others, and log it once."""
         try:
             yield
         except Exception as error:
-            if self._complaints.get(what) != str(error):
+            if self._warned.get(what) != str(error):
                 unexpected = not isinstance(error, LedgerworkError)
                 log.warning("%s. We will try again. %s", what, error, exc_info=unexpected)
-            self._complaints[what] = str(error)
+            self._warned[what] = str(error)
         else:
-            self._complaints.pop(what, None)
+            self._warned.pop(what, None)

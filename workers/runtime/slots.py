@@ -1,4 +1,4 @@
-"""The jobs that a worker has in hand: which are running, which have timed out, and which await a commit."""
+"""A worker's jobs: which are running, which have timed out, and which await a commit."""
 
 import heapq
 import logging
@@ -7,10 +7,8 @@ from collections.abc import Collection
 from itertools import count
 from shlex import quote
 
-from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.runs.commands import Report
-from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.notifications.summaries import error_codes
 from ledgerwork.core.runs.status import describe, label
 from ledgerwork.workers.runtime.jobs import Finished, Job
@@ -29,7 +27,7 @@ class Slots:
 
     def __init__(self, concurrency: int) -> None:
         self.concurrency = concurrency
-        self._held: dict[Job, int] = {}  # with the number of reports that it has yet to make or commit
+        self._held: dict[Job, int] = {}  # each with its count of reports still to be committed
         self._deadlines: list[tuple[float, int, Job]] = []
         self._order = count()
         self.abandoned = 0
@@ -74,7 +72,7 @@ class Slots:
             self._deadlines = sorted(entry for entry in self._deadlines if entry[2] in self.running)
 
     def expire(self, now: float) -> None:
-        """A timeout counts from the call, so a job that had to wait for its call gets a later deadline."""
+        """A timeout counts from the call, so a job that waited for a thread gets a later deadline."""
         while self._deadlines and self._deadlines[0][0] <= now:
             job = heapq.heappop(self._deadlines)[2]
             if job not in self.running or not job.in_call:
@@ -82,8 +80,7 @@ class Slots:
             if (deadline := min(job.called_at, now) + (job.timeout_ms or 0) / 1000) > now:
                 heapq.heappush(self._deadlines, (deadline, next(self._order), job))
             else:
-                message = f"It timed out after {spell(job.timeout_ms or 0)}."
-                self.abandon(job, "timed_out", own_error("timeout", message))
+                self.abandon(job, "timed_out", job.timeout_error)
 
     def abandon(self, job: Job, outcome: Outcome, error: bytes | None = None) -> None:
         """Stop waiting for a job. Whatever it answers later is a late report."""
@@ -96,7 +93,7 @@ class Slots:
         self._held[job] += 1
         self.running.remove(job)
         self.finished.append((job, report))
-        # A step with an effect is not told: if it then returned early, that would pass for its receipt.
+        # A step with an effect is not told, since an early return would be taken for its receipt.
         job.stop(tell=job.step.policy.effect is None and job.attempt.kind == "run")
         if error:
             _log_failure(job, report)
@@ -126,7 +123,7 @@ class Slots:
                 self._held[job] -= 1
             else:
                 del self._held[job]
-                job.context = None  # it refers back, which would keep the run's values until a garbage collection
+                job.context = None  # break the cycle, which would keep the run's values until a garbage collection
         self.finished = remaining
 
 

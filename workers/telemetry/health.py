@@ -9,7 +9,7 @@ from ledgerwork.workers.runtime.slots import MOST_ABANDONED, Slots
 
 
 class Health:
-    """`longest_turn` is the most seconds that the coordinator can rightly spend between two signs of life."""
+    """`longest_batch` is the most seconds that a healthy coordinator spends between two signs of life."""
 
     def __init__(self, slots: Slots, heartbeat: Heartbeat, loop: LoopWatch, longest_batch: float) -> None:
         self._slots, self._heartbeat, self._loop, self._longest_batch = slots, heartbeat, loop, longest_batch
@@ -17,7 +17,7 @@ class Health:
         self.stopping = False
 
     def why_dead(self) -> str | None:
-        """What only a restart can cure. An outage is not that: a worker that waits still holds its results."""
+        """Why the worker needs a restart. An outage is no reason, since a waiting worker still holds its results."""
         if (silence := time.monotonic() - self.seen_at) > self._longest_batch:
             return f"Its coordinator has not turned for {silence:,.0f} s."
         if self._heartbeat.has_died:

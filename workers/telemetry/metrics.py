@@ -53,9 +53,8 @@ class Meter(Collector):
         yield GaugeMetricFamily(_PREFIX + "abandoned_steps", "Timed out, and still in their call.", slots.abandoned)
         yield GaugeMetricFamily(_PREFIX + "unsaved_reports", "Results that await a commit.", len(slots.finished))
         yield _counter("attempts", "Attempts whose end is on record.", ["step", "kind", "outcome"], self.attempts)
-        yield _counter(
-            "runs_ended", "Runs that this worker brought to an end.", ["workflow", "status"], self.runs_ended
-        )
+        ended = self.runs_ended
+        yield _counter("runs_ended", "Runs that this worker brought to an end.", ["workflow", "status"], ended)
         yield CounterMetricFamily(_PREFIX + "leases_lost", "Expired leases that it took over.", self.leases_lost)
         yield CounterMetricFamily(_PREFIX + "late_reports", "Answers that came after a timeout.", self.late_reports)
         yield CounterMetricFamily(_PREFIX + "failed_commits", "Transactions that failed.", self._committer.failures)

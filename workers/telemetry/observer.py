@@ -1,4 +1,4 @@
-"""Telling logs, metrics and traces of what has committed. A turn that is rolled back is never counted."""
+"""Feeds committed batches to metrics and traces. A batch that is rolled back is never counted."""
 
 from __future__ import annotations
 

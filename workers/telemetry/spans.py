@@ -34,7 +34,7 @@ def begin(tracer: trace.Tracer, state: RunState, attempt: Attempt, *, since_ns: 
 
 
 def make_current(span: trace.Span) -> None:
-    """For good: the caller's context is the call's own, and ends with it."""
+    """It is never detached, since the context ends with the call."""
     context.attach(trace.set_span_in_context(span))
 
 

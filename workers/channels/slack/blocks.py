@@ -1,4 +1,4 @@
-"""Block Kit, in which no text can mention anyone or pass a limit. All of it is plain text, escaped, then measured."""
+"""Builds Block Kit blocks. Text is plain, escaped and then measured, so it cannot mention anyone or pass a limit."""
 
 import json
 import os
@@ -50,10 +50,8 @@ def section(text: str, most: int = _SECTION) -> Block:
 
 def whole(text: str) -> list[Block]:
     """Nothing is left out. Escaping may make it need several sections."""
-    return [
-        {"type": "section", "text": _plain(piece)}
-        for piece in _pieces(text if text.strip() else json.dumps(text), _SECTION)
-    ]
+    pieces = _pieces(text if text.strip() else json.dumps(text), _SECTION)
+    return [{"type": "section", "text": _plain(piece)} for piece in pieces]
 
 
 def header(text: str) -> Block:
@@ -73,8 +71,8 @@ def actions(*buttons: Block) -> Block:
 
 
 def link(url: str | None, label: str) -> list[Block]:
-    """Both are ours. It is text and not a button, so that a card which has been closed can keep it."""
-    markup = f"<{_escape(url or '').replace('|', '%7C')}|{label}>"
+    """Both arguments are trusted. The link is text and not a button, so that a closed card can keep it."""
+    markup = f"<{''.join(_spelled(url or '')).replace('|', '%7C')}|{label}>"
     fits = url and len(markup) <= _LONGEST_URL
     return [{"type": "section", "text": {"type": "mrkdwn", "text": markup, "verbatim": True}}] if fits else []
 
@@ -82,17 +80,13 @@ def link(url: str | None, label: str) -> list[Block]:
 def message(summary: str, blocks: list[Block]) -> dict[str, Any]:
     """Always both text and blocks, since an update with text alone may drop the blocks. Each id is fresh."""
     version = os.urandom(6).hex()
-    # A notification is not plain text, so there an @ is kept from beginning a name.
+    # A notification is not plain text, so an @ there could mention someone.
     text = clip(summary.replace("@", "\N{FULLWIDTH COMMERCIAL AT}"), 300)
     return {"text": text, "blocks": [block | {"block_id": f"{version}-{n}"} for n, block in enumerate(blocks)]}
 
 
 def _plain(escaped: str) -> Block:
     return {"type": "plain_text", "text": escaped, "emoji": False}
-
-
-def _escape(text: str) -> str:
-    return "".join(_spelled(text))
 
 
 def _spelled(text: str) -> Iterator[str]:

@@ -55,9 +55,8 @@ class Slack:
         return str(answer["ts"] or _unreadable())
 
     def find(self, place: Place, key: str, since: datetime) -> str | None:
-        method, where = (
-            ("conversations_replies", {"ts": place.thread}) if place.thread else ("conversations_history", {})
-        )
+        method = "conversations_replies" if place.thread else "conversations_history"
+        where = {"ts": place.thread} if place.thread else {}
         terms = {"oldest": f"{since.timestamp() - _SKEW_SECONDS:.6f}", "include_all_metadata": True, "limit": _PAGE}
         cursor = None
         while True:
@@ -90,9 +89,8 @@ class Slack:
         """A reply is worth sending without its link."""
         if message:
             with suppress(Fail, Flake, MayHaveSucceeded):
-                link: str | None = self._api.call("chat_getPermalink", channel=conversation, message_ts=message)[
-                    "permalink"
-                ]
+                answer = self._api.call("chat_getPermalink", channel=conversation, message_ts=message)
+                link: str | None = answer["permalink"]
                 return link
         return None
 

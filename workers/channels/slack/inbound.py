@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ledgerwork.api.authoring.channels import SLACK
-from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.errors import InvalidValue, LedgerworkError
 from ledgerwork.core.events.channels import Received
 from ledgerwork.workers.channels import adapter, buttons
 from ledgerwork.workers.channels.adapter import Arrival, Place, is_stop
@@ -126,7 +126,7 @@ def _click(clicked: _Actions, action: _Action, secret: str) -> Arrival:
 
 
 def parse_event(body: bytes) -> tuple[list[Arrival], str | None]:
-    """What there is to store, and the challenge to echo. Talk that is not for us is never stored."""
+    """Returns what to store, and the challenge to echo. Messages that are not for us are never stored."""
     kind = _decode(body, _Typed).type
     if kind == "url_verification":
         return [], _decode(body, _Challenge).challenge
@@ -144,16 +144,16 @@ def parse_event(body: bytes) -> tuple[list[Arrival], str | None]:
     # A message that mentions us comes a second time, as a mention.
     if not (addressed or (thread and not _MENTION.search(text) and is_stop(text, in_thread=True))):
         return [], None
-    kept = KeptMessage(
-        callback.team_id, said.user, said.channel, said.ts, thread, text if addressed else "stop", addressed
-    )
+    text = text if addressed else "stop"
+    kept = KeptMessage(callback.team_id, said.user, said.channel, said.ts, thread, text, addressed)
     return [Arrival(key, Received(SLACK), msgspec.json.encode(kept))], None
 
 
 def read(body: bytes, secret: str) -> adapter.Click | adapter.Said:
     kept: KeptClick | KeptMessage = msgspec.json.decode(body, type=KeptClick | KeptMessage)
     if isinstance(kept, KeptClick):
-        assert kept.channel and kept.message_ts
+        if not (kept.channel and kept.message_ts):
+            raise LedgerworkError("The stored click names no message.")
         place = Place(kept.channel, kept.thread_ts or kept.message_ts)
         return adapter.Click(kept.user, place, kept.message_ts, _button(kept.action, secret))
     text = _ADDRESS.sub(" ", kept.text, count=1).strip().replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")

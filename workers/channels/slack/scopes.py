@@ -14,6 +14,6 @@ def missing_scopes() -> list[str] | None:
     if (listed := header(answer, "x-oauth-scopes")) is None:
         return None
     granted = {scope.strip() for scope in listed.split(",")}
-    if "groups:history" in granted:  # it is to private channels what the other is to public ones
+    if "groups:history" in granted:  # the equivalent for private channels
         granted.add("channels:history")
     return [scope for scope in settings.SCOPES if scope not in granted]
