@@ -3,12 +3,10 @@
 import re
 import textwrap
 from datetime import datetime
-from types import SimpleNamespace
 
 import pydantic
 import pytest
 from docs.test_docs import ROOT, blocks, python_blocks
-from pydantic import BaseModel
 
 import ledgerwork
 from support.waiting import PATIENCE, reaches, until
@@ -26,31 +24,9 @@ def names(app):
         "revise": lambda text: {"text": f"{text}!", "score": len(text) / 3},
         "remind": lambda: "reminded",
         "refund": lambda cents: cents,
-        "ship": lambda charge_id: f"shipped for {charge_id}",
     }
     public = {name: getattr(ledgerwork, name) for name in ledgerwork.__all__}
     return public | {name: app.step(fn, name=name) for name, fn in steps.items()} | {"app": app}
-
-
-class Receipt(BaseModel):
-    id: str
-
-
-@pytest.mark.parametrize("when", ["before", "after"])
-def test_the_readmes_order_charges_once_and_refunds_if_shipping_fails(names, harness, when):
-    charges, refunds = {}, []
-    provider = SimpleNamespace(find=charges.get, refund=refunds.append)
-    provider.charge = lambda cents, key: charges.setdefault(key, Receipt(id=f"ch_{len(charges)}"))
-    names |= {"provider": provider, "Receipt": Receipt, "App": lambda: names["app"]}
-    exec(*python_blocks(ROOT / "README.md"), names)
-    h = harness(names["app"])
-    h.crash("charge", when=when)
-    assert h.client.start("order", {"cents": 5}).result() == "shipped for ch_0"
-    assert len(h.calls("charge")) == 1
-    h.stub("ship", lambda: 1 / 0)
-    with pytest.raises(ledgerwork.RunFailed):
-        h.client.start("order", {"cents": 5}).result()
-    assert refunds == ["ch_1"]
 
 
 @pytest.mark.parametrize(
