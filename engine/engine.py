@@ -1,4 +1,4 @@
-"""Running a transaction of the write path to its end: again if it was rolled back, and never twice."""
+"""Running a transaction of the write path to its end. It is retried if it rolled back, and never commits twice."""
 
 import secrets
 from collections.abc import Callable
@@ -27,7 +27,7 @@ _LOCK_TIMEOUT_MS = 5000
 
 
 class Engine:
-    """`wait` is how a client differs from a worker, which passes over whatever is locked."""
+    """With `wait`, as for a client, it waits for locks. Without, as for a worker, it skips whatever is locked."""
 
     def __init__(
         self,
@@ -85,7 +85,10 @@ class Engine:
         lock_timeout_ms: int = _LOCK_TIMEOUT_MS,
         needs: Needs = NO_NEEDS,
     ) -> T:
-        """After `ConnectionLost` or `Contended`, no event was written. `patience` is for finding that out."""
+        """If this raises `ConnectionLost` or `Contended`, no event was written.
+
+        `patience` says how long to keep asking whether a commit went through, if its answer was lost.
+        """
         committing, commit_token = False, secrets.randbits(63)
         try:
             with self.database.session() as session:
@@ -96,16 +99,15 @@ class Engine:
                     result = work(tx)
                     tx.flush(wait=False)
                     if self._wait and not tx.witness:
-                        log.vouch(session)  # "it is there already" is a promise too
+                        log.vouch(session)  # the caller may be told "it exists already", which must be durable too
                     committing = True
                     session.commit(notifies=bool(tx.hints))
                 except Contended:
                     tx.failed()  # the log may hold an event that the run's row does not know of
                     raise
         except ConnectionLost:
-            if not (
-                committing and tx.witness and self._has_landed(commit_token, tx.witness, lock_timeout_ms, patience)
-            ):
+            witness = tx.witness if committing else None
+            if not (witness and self._has_landed(commit_token, witness, lock_timeout_ms, patience)):
                 raise
         tx.committed()
         tx.end_spans()

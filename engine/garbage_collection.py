@@ -2,7 +2,7 @@
 
 import gc
 
-# More than a turn or a portion makes, so that the collector does not walk what is about to be freed anyway.
+# More objects than a batch or a portion makes, so that the collector does not walk what is about to be freed anyway.
 _OBJECTS_A_COLLECTION = 50_000
 
 

@@ -43,13 +43,12 @@ def begin(d: Decision, audience: ev.Audience) -> None:
 def follow(d: Decision, before: RunState) -> None:
     """Record the notices that the decision's events so far call for."""
     events = list(d.events)
-    changed = [
-        key for key in islice(d.state.changed, len(d.state.changed) - len(before.changed)) if type(key) is not int
-    ]
+    changed = list(islice(d.state.changed, len(d.state.changed) - len(before.changed)))
     for event in events:
-        _tell(d, event)
+        _notify(d, event)
     for step_id in dict.fromkeys(reversed(changed)):
-        assert isinstance(step_id, StepId)
+        if not isinstance(step_id, StepId):
+            continue
         step = d.state.steps[step_id]
         if step.control.request and not step.waiting:
             _end(d, step_id, _outcome(step))
@@ -57,12 +56,12 @@ def follow(d: Decision, before: RunState) -> None:
             _close_if_due(d, int(step_id.path))
 
 
-def _tell(d: Decision, event: Event) -> None:
+def _notify(d: Decision, event: Event) -> None:
     fact, state = event.data, d.state
     at_top = _notices(d).audience.root is None
     if isinstance(fact, control.ApprovalRequested):
         _end(d, fact.step_id, {"outcome": "withdrawn"})
-        _post(d, "approval", event.payload, fact.step_id)
+        _post(d, "approval", event.payload, about=fact.step_id)
     elif isinstance(fact, control.ProgressMade):
         _stage(d, event.payload)
     elif isinstance(fact, run_ev.RunBlocked):
@@ -86,17 +85,12 @@ def _outcome(approval: Step) -> dict[str, Any]:
     return {"outcome": "withdrawn" if approval.outcome == "cancelled" else "expired"}
 
 
-def _post(d: Decision, kind: ev.NoticeKind, content: bytes | None = None, about: StepId | None = None) -> Step:
-    return _deliver(d, kind, content, about=about)
-
-
-def _deliver(d: Decision, kind: ev.NoticeKind, content: bytes | None, **fields: Any) -> Step:
+def _post(d: Decision, kind: ev.NoticeKind, content: bytes | None = None, **fields: Any) -> Step:
     audience = _notices(d).audience
     policy = audience.closes if kind == "close" else audience.posts
     d.record(run_ev.MessageEmitted(f"channel.{kind}", (policy,)), content)
-    return d.about(
-        StepId(policy.step, str(d.state.messages.deliveries), role="delivery"), ev.Noticed, kind=kind, **fields
-    )
+    delivery = StepId(policy.step, str(d.state.messages.deliveries), role="delivery")
+    return d.about(delivery, ev.Noticed, kind=kind, **fields)
 
 
 def _stage(d: Decision, stage: bytes | None) -> None:
@@ -104,7 +98,7 @@ def _stage(d: Decision, stage: bytes | None) -> None:
     last = owed.notices.get(owed.last_post)
     if last and last.kind == "progress" and len(last.stages) + 1 < MOST_STAGES and not _delivery(d, last).runs:
         d.about(last.delivery, ev.StageJoined, stage)
-    elif (step := _post(d, "progress", stage)).work:  # one that waits in line gathers meanwhile
+    elif (step := _post(d, "progress", stage)).work:  # a post that waits in its FIFO needs no delay to gather stages
         d.about(step.id, run_ev.StepScheduled, kind="run", cause="message", delay_ms=GATHER_MS)
 
 
@@ -126,7 +120,7 @@ def _close_if_due(d: Decision, number: int) -> None:
     """A card is closed once it has both been posted and ended, in whichever order."""
     card = _notices(d).notices[number]
     if card.ended and not card.partner and _delivery(d, card).outcome == "succeeded":
-        _deliver(d, "close", None, card=number)
+        _post(d, "close", card=number)
 
 
 def handle(d: Decision, request: commands.ChannelRequest) -> None:
@@ -187,7 +181,7 @@ def _sweep(d: Decision, request: commands.Sweep) -> None:
 def _adopt(d: Decision, request: commands.Adopt) -> None:
     """Close the card of a run that can record nothing itself."""
     d.record(ev.Followed(request.audience))
-    _deliver(d, "close", request.posted)
+    _post(d, "close", request.posted)
 
 
 def _notices(d: Decision) -> Notices:

@@ -33,11 +33,11 @@ from ledgerwork.store import bulk, log, queue, wakeups
 from ledgerwork.store.connections.session import Session
 
 _UNCHANGED = List()  # type: ignore[var-annotated]
-_HOMES = (RUN, QUARANTINE + RUN)
+_RUN_PREFIXES = (RUN, QUARANTINE + RUN)
 
 
 class Needs(NamedTuple):
-    """What the work is known to ask for. The first round trip fetches it, which saves one for each kind."""
+    """What a transaction is known to need. It is all fetched in the first round trip, which saves later ones."""
 
     runs: Set[str] = frozenset()  # to open
     streams: Collection[str] = ()  # to peek at
@@ -53,7 +53,7 @@ class PostgresUnit(UnitOfWork):
     ) -> None:
         self.session, self.loader = session, Loader(session, cache)
         self.hints: set[wakeups.Hint] = set()
-        self.witness: Record | None = None
+        self.witness: Record | None = None  # a written event, to look for if the answer to COMMIT is lost
         self._cache, self._wait = cache, wait
         self.began = time.monotonic()  # just before `now`, on this machine's own clock
         prefetched = needs.offer and queue.prefetch_state(session, needs.offer)
@@ -61,14 +61,14 @@ class PostgresUnit(UnitOfWork):
         surroundings = (session.defer if needs.runs else session.execute)(log.SURROUNDINGS)
         self._locked_first = needs.runs, log.lock_runs(session, needs.runs, wait=wait) if needs.runs else {}
         self._prefetched, self._peeked = (needs.offer, prefetched), peeked()
-        self.permits_changed = False  # what has been written may have given a limit room
-        now, subscriptions_hash, pauses_hash, installation, self._circumstances = surroundings[0]
+        self.permits_changed = False  # what has been written may have freed a permit
+        now, subscriptions_hash, pauses_hash, installation, self._fingerprint = surroundings[0]
         self.pauses: Pauses = self._as_of(PAUSES, pauses_hash) or Pauses()
         subscriptions = self._as_of(SUBSCRIPTIONS, subscriptions_hash) or Subscriptions()
         super().__init__(now, actor, limits, subscriptions, installation)
 
     def _as_of(self, stream: str, head_hash: bytes | None) -> Any:
-        """If such a stream breaks, runs go on with the part that verifies, and the audit reports the rest."""
+        """The state of the pauses or subscriptions. If the stream breaks, runs go on with the part that verifies."""
         known = self._cache.get(stream)
         return (known if known.head.hash == (head_hash or b"") else self.loader.load([stream])[stream]).state
 
@@ -93,7 +93,7 @@ class PostgresUnit(UnitOfWork):
 
     @property
     def may_wait_for_governance(self) -> bool:
-        """Its lock comes first, so it is waited for only by a client that holds no other."""
+        """The governance lock comes first in the order, so only a client that holds no other lock may wait for it."""
         return self._wait and not (self._runs or self._shared)
 
     def _load_shared(self, stream: str) -> Replayed:
@@ -112,8 +112,8 @@ class PostgresUnit(UnitOfWork):
         if absent := [run_id for run_id in wanted if run_id not in heads]:
             # Rows are disposable, so a run without one is brought back from the log.
             absent = sorted({*absent} - log.run_heads(self.session, absent).keys())
-            logged = self.first_records([prefix + run_id for run_id in absent for prefix in _HOMES])
-            lost = [run_id for run_id in absent if any(prefix + run_id in logged for prefix in _HOMES)]
+            logged = self.first_records([prefix + run_id for run_id in absent for prefix in _RUN_PREFIXES])
+            lost = [run_id for run_id in absent if any(prefix + run_id in logged for prefix in _RUN_PREFIXES)]
             if lost:
                 statements.add_placeholders(self.session, lost)
                 heads |= log.lock_runs(self.session, lost, wait=self._wait)
@@ -153,7 +153,7 @@ class PostgresUnit(UnitOfWork):
                 self.quarantine(stream, str(problem))
 
     def foresee(self, run_ids: Collection[str]) -> Callable[[], None]:
-        """Read runs that are about to be claimed. The function replays them into the cache, which needs no lock."""
+        """Read runs that are about to be claimed. The returned function replays them into the cache, without a lock."""
         replay = self.loader.fetch({RUN + run_id for run_id in run_ids if run_id not in self._runs})
 
         def keep() -> None:

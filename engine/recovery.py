@@ -17,7 +17,7 @@ from ledgerwork.store import installation, log
 
 
 def recover(tx: PostgresUnit, run_id: str) -> bool:
-    """False if the opened run is not quarantined. Raises `BrokenStream` if it is, and must stay so."""
+    """Lift an opened run's quarantine. False if it has none. Raises `BrokenStream` if it must stay quarantined."""
     stream = RUN + run_id
     try:
         tx.run(run_id)
@@ -41,10 +41,10 @@ def recover(tx: PostgresUnit, run_id: str) -> bool:
 
 
 def doubt(tx: PostgresUnit, last_commit: Record | None) -> str | None:
-    """Why no step may start: the log may have lost the attempts that have made it already. None if all is well.
+    """Why no step may start: the log may have lost attempts that were already made. None if all is well.
 
-    A failover and a restored data directory look alike, whatever they have lost. Only someone who has made a commit
-    before can tell. Since others cannot, finding it gone goes on record.
+    A failover or a restored data directory looks the same whether or not it lost commits. Only a process that committed
+    earlier can tell, by looking for its last commit. If that is gone, it records the loss for the others.
     """
     trust = installation.trust(tx.session)
     if trust.doubt or last_commit is None or last_commit.at < trust.vouched_at:

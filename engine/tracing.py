@@ -1,7 +1,7 @@
-"""OpenTelemetry, for a process that has set up a tracer provider. Any other imports nothing and stores nothing.
+"""OpenTelemetry, for a process that has set up a tracer provider. Without one, nothing is imported or stored.
 
 A run's first event keeps the W3C `traceparent` and `tracestate` of the span that started it, and its children inherit
-them. So whichever worker makes an attempt, however much later, puts its span in the same trace.
+them. So the span of every attempt is in the same trace, on any worker and however much later.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _LONG_ENTRY = 128
 
 
 def find_tracer() -> Tracer | None:
-    """Whoever has set a provider has imported the API, so we need not try to."""
+    """The tracer, if a provider is set. Setting one imports the API, so without that module there is none."""
     if "opentelemetry.trace" not in sys.modules:
         return None
     from opentelemetry import trace

@@ -59,9 +59,9 @@ class Transaction(PostgresUnit):
         return recovery.recover(self, run_id)
 
     def doubt(self) -> str | None:
-        """Why the log cannot be relied on to know of every attempt. It costs nothing until the server has changed."""
-        found = None if self._cache.trusted == self._circumstances else recovery.doubt(self, self._cache.last_commit)
-        self._cache.trusted = None if found else self._circumstances
+        """Why the log may have lost attempts, or None. It runs no query until the server's fingerprint has changed."""
+        found = None if self._cache.trusted == self._fingerprint else recovery.doubt(self, self._cache.last_commit)
+        self._cache.trusted = None if found else self._fingerprint
         return found
 
     def judge_answer(self, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:

@@ -1,8 +1,8 @@
 """The unit of work: it decides requests, and stages their events until they are written.
 
 A request is staged whole or not at all, together with what it asks of other runs and of business keys.
-So one that is refused, or finds a lock taken, leaves all the others as they were. Where streams come
-from is a subclass's business: Postgres for workers and clients, memory for the test harness.
+So a request that is refused, or finds a lock taken, leaves the others as they were. A subclass says where
+streams come from: Postgres for workers and clients, memory for the test harness.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ from ledgerwork.store.connections.session import Contended
 
 
 class Busy(Contended):
-    """Another transaction holds a lock that we chose not to wait for. Ours is still good."""
+    """Another transaction holds a lock that we chose not to wait for. Our transaction is still usable."""
 
 
 @dataclass(slots=True)
@@ -71,7 +71,7 @@ class UnitOfWork(ABC):
 
     @abstractmethod
     def open(self, run_ids: Collection[str]) -> None:
-        """Lock and load runs. `run` then tells of each that was busy, is missing or cannot be used."""
+        """Lock and load runs. `run` then raises for each that was locked, is missing or cannot be used."""
 
     @abstractmethod
     def peek(self, stream: str) -> Any:
@@ -130,7 +130,7 @@ class UnitOfWork(ABC):
         return answer
 
     def afterwards(self, act: Callable[[], object]) -> None:
-        """Do this once the request in hand is staged whole, and not at all if it is refused."""
+        """Do this once the current request is fully staged, and not at all if it is refused."""
         self._afterwards.append(act)
 
     # Runs
@@ -218,7 +218,7 @@ class UnitOfWork(ABC):
         return decision
 
     def gap_due(self, run_id: str) -> commands.OpenGap | None:
-        """A run from before a restore that has failed or was cancelled may have been taken up again in lost events."""
+        """The gap to open in a run that failed or was cancelled before a restore. Lost events may have retried it."""
         state = self.run(run_id)
         if state.finished not in ("failed", "cancelled") or state.family.superseded_by:
             return None
@@ -251,7 +251,7 @@ class UnitOfWork(ABC):
         return decision
 
     def _deliver(self, first: Decision) -> None:
-        """Decide what runs have asked of their parents and children, and what follows from that."""
+        """Decide the outgoing commands that runs have for their parents and children, and any that follow from those."""
         decisions = deque([first])
         while decisions:
             sender = decisions.popleft()
@@ -326,7 +326,7 @@ class UnitOfWork(ABC):
         self.append(stream, [Event(fact, self.now, self.actor, payload, refs)])
 
     def originate(self, stream: str, fact: Fact, payload: bytes) -> None:
-        """Make a stream of one event, whose name some other lock guards."""
+        """Stage a new stream of one event. The caller holds some other lock that guards its name."""
         self._seal(stream, Staged(NOTHING), [Event(fact, self.now, self.actor, payload)], None)
 
     def _seal(self, stream: str, staged: Staged, events: list[Event], state: object) -> None:
@@ -342,7 +342,7 @@ class UnitOfWork(ABC):
 
 
 def _salts() -> Iterator[bytes]:
-    """Drawn many at a time, since each call to the system lets other threads take the interpreter."""
+    """Salts are drawn many at a time, since each system call releases the GIL."""
     while True:
         drawn = os.urandom(SALT_BYTES * 64)
         for start in range(0, len(drawn), SALT_BYTES):

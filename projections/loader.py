@@ -22,7 +22,7 @@ _BYTES_A_SECOND = 10 * _BYTES_AN_EVENT
 
 
 class Cache:
-    """Verified states by stream, the least recently used going first. It is never trusted unchecked."""
+    """Verified states by stream, evicted least recently used first. Users check an entry against the log."""
 
     def __init__(self, budget_bytes: int) -> None:
         self._budget = budget_bytes
@@ -31,8 +31,8 @@ class Cache:
         self._used_at: dict[str, float] = {}
         self._swept_at = time.monotonic()
         self._lock = threading.Lock()
-        self.last_commit: Record | None = None  # one of its events
-        self.trusted: str | None = None  # the circumstances in which the log was last found to have lost nothing
+        self.last_commit: Record | None = None  # an event of this process's last commit
+        self.trusted: str | None = None  # the server's fingerprint when the log was last found to be complete
 
     def get(self, stream: str) -> Replayed:
         return self._entries.get(stream, NOTHING)
@@ -77,7 +77,7 @@ class Loader:
         return self.fetch(names)()
 
     def fetch(self, names: Collection[str]) -> Callable[[], dict[str, Replayed]]:
-        """Read them now. The function replays them, and gives what `load` would have."""
+        """Read the streams now. The returned function replays them, and gives what `load` would have."""
         return self._begin_load(names, self.session.execute)
 
     def load_later(self, names: Collection[str]) -> Callable[[], dict[str, Replayed]]:

@@ -1,4 +1,4 @@
-"""Finding what is to be erased, and the one statement that changes the log."""
+"""Finding what is to be erased and what has been, and the one statement that changes the log."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from ledgerwork.store.connections.session import Session
 _STREAMS_A_PAGE = 200
 # Most old runs have been erased before. They are passed over in the database, this many to a statement.
 _ROWS_A_PAGE = 5000
+_RUNS_A_PAGE = 10_000
 
 
 def of_subject(session: Session, subject: bytes, after: str) -> list[str]:
@@ -35,7 +36,7 @@ class OldRun(NamedTuple):
     unfinished: str | None  # its status, if it has not ended
 
 
-# The run that carries a work item's messages has always ended, and is never done.
+# The run that carries a work item's messages always counts as ended, but may still get more, so it is never erased.
 _OLD_RUNS = f"""
 SELECT {bulk.from_instant("created_at")}, id, wanted, CASE WHEN finished_at IS NULL AND hash IS NOT NULL THEN status END
 FROM (
@@ -69,7 +70,7 @@ def old_refusals(session: Session, before: int, after: str) -> list[str]:
 
 
 def sizes(session: Session, streams: Collection[str]) -> list[tuple[str, int, int]]:
-    """For each stream in turn, its number of events and the stored size of its payloads."""
+    """For each stream, in the given order, its number of events and the stored size of its payloads."""
     rows = session.execute(
         f"""SELECT wanted, events, size FROM unnest({bulk.TEXTS}) WITH ORDINALITY given(wanted, place), LATERAL (
             SELECT count(*) AS events, coalesce(sum(pg_column_size(payload)), 0)::bigint AS size
@@ -134,11 +135,6 @@ FROM tombstones WHERE stream = wanted AND seq < place AND payload IS NOT NULL
 def blank(session: Session, streams: Collection[str]) -> None:
     """Replace each payload beneath these streams' tombstones by its digest. The caller holds their locks."""
     session.execute(_BLANK, texts=bulk.encode(list(streams)))
-
-
-# MERGED: Which runs have been erased, for those who keep copies of their values outside the database.
-
-_RUNS_A_PAGE = 10_000
 
 
 class ErasedRun(NamedTuple):

@@ -1,7 +1,8 @@
-"""The installation's id, which enters every idempotency key so that no two databases derive the same one, and its home.
+"""The installation's id and its home.
 
-A home is the cluster, the database and the table that hold the log. A dump is restored into another. A standby and a
-copy of the data directory have the same one.
+The id is part of every idempotency key, so that no two databases derive the same key. The home identifies the cluster,
+database and table that hold the log. A restored dump has another home. A standby, or a copy of the data directory, has
+the same one.
 """
 
 import secrets
@@ -20,8 +21,8 @@ def read(session: Session) -> str:
 
 
 def renew(session: Session) -> str:
-    """Only the tables' owner may."""
-    session.execute("LOCK TABLE {s}.installation")  # which is how every reader comes to the sequence
+    """Give the installation a new id. Only the tables' owner may do this."""
+    session.execute("LOCK TABLE {s}.installation")  # every reader reaches the sequence through this view
     session.execute(f"ALTER SEQUENCE {{s}}.installation_number START {1 + secrets.randbelow(2**63 - 1)} RESTART")
     return read(session)
 
@@ -44,7 +45,7 @@ class Trust(NamedTuple):
 
 
 # Index: events_pkey.
-_LAST_WORD = f"""
+_LAST_RESTORE_EVENT = f"""
 SELECT coalesce(e.type, '{DatabaseVouchedFor.type}'), coalesce(e.data->>'home', f.home), {bulk.from_instant("e.at")}
 FROM {{s}}.first_home f
 LEFT JOIN (SELECT * FROM {{s}}.events WHERE stream = '{RESTORES}' ORDER BY seq DESC LIMIT 1) e ON true
@@ -52,7 +53,7 @@ LEFT JOIN (SELECT * FROM {{s}}.events WHERE stream = '{RESTORES}' ORDER BY seq D
 
 
 def trust(session: Session) -> Trust:
-    kind, recorded, at = session.execute(_LAST_WORD)[0]
+    kind, recorded, at = session.execute(_LAST_RESTORE_EVENT)[0]
     if kind != DatabaseVouchedFor.type:
         return Trust("This database has lost commits, and `ledgerwork restored` has not finished since.")
     parts = zip(recorded.split("/"), home(session).split("/"), strict=False)

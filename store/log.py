@@ -15,7 +15,7 @@ COLUMNS = bulk.columns_of(Record, at=Instant, version=SmallInt, refs=Json, data=
 APPEND = bulk.insert_into("events", COLUMNS)
 
 # The clock, the heads of the two streams that every decision depends on, and the installation. The last column changes
-# whenever the log may have lost commits, and whenever someone has had a word on that.
+# whenever the log may have lost commits, and whenever a restore or a loss is recorded.
 SURROUNDINGS = Hot(f"""
 SELECT {bulk.from_instant("clock_timestamp()")},
        (SELECT hash FROM {{s}}.events WHERE stream = '{streams.SUBSCRIPTIONS}' ORDER BY seq DESC LIMIT 1),
@@ -86,7 +86,7 @@ def stream_sizes(session: Session, after: str, count: int) -> list[tuple[str, in
 
 
 def estimated_events(session: Session) -> int:
-    """Enough for a progress bar, without reading the table."""
+    """An estimate that is good enough for a progress bar, and does not read the table."""
     rows = session.execute("SELECT pg_stat_get_live_tuples('{s}.events'::regclass)")
     return int(rows[0][0])
 
@@ -104,7 +104,7 @@ def lock_runs(session: Session, run_ids: Collection[str], *, wait: bool) -> dict
 
 
 def run_heads(session: Session, run_ids: Collection[str], query: str = _HEADS) -> dict[str, Head]:
-    """The heads that the runs' rows remember. That of a quarantined run has no hash."""
+    """The heads stored in the runs' rows. The head of a quarantined run has no hash."""
     rows = session.execute(query, texts=bulk.encode(list(run_ids)))
     return {run_id: Head(seq, hash_ or b"") for run_id, seq, hash_ in rows}
 
@@ -121,14 +121,14 @@ def lock_number(*parts: object) -> int:
     return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
 
 
-def has_landed(session: Session, ticket: int, witness: Record) -> bool:
-    """Whether the transaction that held this ticket has committed this record. Waits while it is still open.
+def has_landed(session: Session, commit_token: int, witness: Record) -> bool:
+    """Whether the transaction that held this commit token has committed this record. Waits while it is still open.
 
-    Believe the answer only once this transaction has committed too. A standby, which may have yet to replay
-    the record, gives none: it refuses us a transaction id.
+    Trust the answer only once the current transaction has committed too. A standby may not have replayed the record
+    yet, so it must not answer: asking for a transaction id makes it fail.
     """
     session.execute("SELECT pg_current_xact_id()")
-    session.execute("SELECT pg_advisory_xact_lock(%(ticket)s::bigint)::text", ticket=ticket)
+    session.execute("SELECT pg_advisory_xact_lock(%(ticket)s::bigint)::text", ticket=commit_token)
     landed = hashes_at(session, [(witness.stream, witness.seq)]).get(witness.stream) == witness.hash
     vouch(session)
     return landed
@@ -137,7 +137,7 @@ def has_landed(session: Session, ticket: int, witness: Record) -> bool:
 def vouch(session: Session) -> None:
     """Make this transaction's commit wait until the synchronous standbys have all that it has read.
 
-    A commit that is waiting for them becomes visible without them if its backend is ended or the primary
+    Another commit that is waiting for the standbys becomes visible without them if its backend is ended or the primary
     restarts. Only a transaction that writes to the WAL waits, so this writes an empty message there.
     """
     session.execute(

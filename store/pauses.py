@@ -1,7 +1,7 @@
 """Setting aside the queue rows of paused workflows, so that claims do not have to read past them.
 
-The log says what is paused, and no step starts against it. These rows only follow: a worker sets them aside
-when a claim meets one, and brings them back when it finds some of a workflow that has been resumed.
+The log decides what is paused, and no step of a paused workflow starts, whatever these rows say. A worker sets rows
+aside when a claim meets one, and brings them back when it finds that their workflow has been resumed.
 """
 
 from collections.abc import Collection
@@ -11,9 +11,9 @@ from ledgerwork.store.connections.session import Session
 from ledgerwork.store.permits import KEY, first_waiting, same_step
 from ledgerwork.store.queue import Offer
 
-# Rows that one turn moves. Their runs are locked meanwhile, and the worker's results wait.
-ROWS_A_TURN = 2000
-_LEAST_OF_A_LINE = 10
+# How many rows one batch moves. Their runs are locked meanwhile, and the worker's results wait.
+_ROWS_A_BATCH = 2000
+_LEAST_ROWS_A_KEY = 10
 
 _OF_PAUSED_RUNS = f"""
 SELECT {KEY}, workflow FROM front, LATERAL (
@@ -36,8 +36,8 @@ SELECT DISTINCT line FROM aside a, LATERAL (
     SELECT line FROM {{s}}.turns t WHERE a.kind = 'limited' AND {same_step("t", "a")} AND NOT serial OFFSET 0) t
 """
 
-# Other workflows may share a line, and must not wait behind those that are paused.
-_LEAVE_LINES = f"""
+# Other workflows may share a concurrency key, and must not wait behind those that are paused.
+_PAUSE_REQUESTS = f"""
 WITH front AS MATERIALIZED (
     SELECT t.* FROM unnest({bulk.TEXTS}) l, LATERAL (
         SELECT * FROM {{s}}.turns WHERE line = l AND state = 'called' UNION ALL ({first_waiting("l", "%(count)s")})) t
@@ -54,18 +54,18 @@ INSERT INTO {{s}}.line_checks (line, due_at) SELECT DISTINCT line, now() FROM as
 
 def set_aside(session: Session, offer: Offer, priority: int, workflows: Collection[str], now: int) -> None:
     paused = sorted(workflows)
-    lines = session.execute(
+    keys = session.execute(
         _SET_ASIDE,
         queues=sorted(offer.queues),
         handlers=sorted(offer.handlers),
         priority=priority,
         workflows=paused,
         now=now,
-        count=ROWS_A_TURN,
+        count=_ROWS_A_BATCH,
     )
-    if lines:
-        count = max(ROWS_A_TURN // len(lines), _LEAST_OF_A_LINE)
-        session.execute(_LEAVE_LINES, texts=bulk.encode([line for (line,) in lines]), workflows=paused, count=count)
+    if keys:
+        count = max(_ROWS_A_BATCH // len(keys), _LEAST_ROWS_A_KEY)
+        session.execute(_PAUSE_REQUESTS, texts=bulk.encode([key for (key,) in keys]), workflows=paused, count=count)
 
 
 # Index: queue_unusual.
@@ -88,4 +88,4 @@ SELECT count(*) FROM locked
 
 def bring_back(session: Session, workflows: Collection[str]) -> int:
     """Return some rows of these workflows to the queue, with the places that they had, and say how many."""
-    return int(session.execute(_BRING_BACK, workflows=sorted(workflows), count=ROWS_A_TURN)[0][0])
+    return int(session.execute(_BRING_BACK, workflows=sorted(workflows), count=_ROWS_A_BATCH)[0][0])

@@ -1,12 +1,15 @@
-"""Calling the steps whose turn under a limit has come.
+"""Granting permits to the steps that wait under a limit.
 
-A step that waits for a limit has a ticket in `turns`, and a queue row with no `due_at`, which no claim reads.
-Whatever may give a line room leaves a note in `line_checks`, in the same transaction. Notes are only ever added,
-so starting a run takes no shared lock. A worker takes some notes with their lines' locks, counts what each line
-has given out, and calls the next tickets by making their queue rows due. So the cost follows the changes, and
-not the backlog or the number of keys.
+A waiting step has a permit request in the table `turns`, and a queue row with no `due_at`, which no claim reads. The
+column `line` is the request's concurrency key. Its `state` is `waiting`, `resting` (not before `ready_at`), `paused`,
+`called` (granted, and not yet started) or `holding`.
 
-Nothing here waits for a lock. A ticket is changed only under its run's lock, like every other row of the run.
+A transaction that may free a permit also adds a check for that key to `line_checks`. It only inserts, so starting a run
+takes no shared lock. A worker takes some checks and locks their keys, counts the permits in use, and grants the next
+requests by making their queue rows due. So the cost follows the number of changes, and not the backlog or the number of
+keys.
+
+Nothing here waits for a lock. A request is changed only under its run's lock, like every other row of the run.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -23,41 +26,42 @@ Place = tuple[str, StepId]
 
 _NOW = bulk.to_instant("%(now)s")
 KEY = "run_id, node, path, visit, role"
-# Lines share this many advisory locks, so that no fleet can fill Postgres's table of locks.
+# Concurrency keys share this many advisory locks, so that no fleet can fill Postgres's table of locks.
 _STRIPES = 1024
-# A table that was emptied would show every line as free. This row goes with the rest, and `rebuild` restores it last.
-IS_WHOLE = "EXISTS (SELECT FROM {s}.turns WHERE run_id = '')"
+# If `turns` were emptied, every permit would look free. So nothing is granted without this marker row, which is lost
+# with the others, and which `rebuild` restores last.
+_HAS_MARKER = "EXISTS (SELECT FROM {s}.turns WHERE run_id = '')"
 
-_NOTE = "INSERT INTO {s}.line_checks (line, due_at)"
-# Rows are a line and an instant.
-CHECK = f"{_NOTE} SELECT DISTINCT r->>0, {bulk.to_instant('r->>1')} FROM jsonb_array_elements($rows) r"
-# Rows are the runs whose tickets the same statement deletes.
+_ADD_CHECK = "INSERT INTO {s}.line_checks (line, due_at)"
+# Each row is a concurrency key and an instant.
+CHECK = f"{_ADD_CHECK} SELECT DISTINCT r->>0, {bulk.to_instant('r->>1')} FROM jsonb_array_elements($rows) r"
+# The rows are the ids of runs whose permit requests the same statement deletes.
 CHECK_KEYS_OF_RUNS = f"""
-{_NOTE} SELECT DISTINCT line, now() FROM jsonb_array_elements($rows) r,
+{_ADD_CHECK} SELECT DISTINCT line, now() FROM jsonb_array_elements($rows) r,
 LATERAL (SELECT line FROM {{s}}.turns WHERE run_id = r->>0 OFFSET 0) t
 """
 
 
 def same_step(one: str, other: str) -> str:
-    """A condition that looks `one` up by the key of `other`."""
+    """A join condition that looks up the row `one` by the step key of the row `other`."""
     columns = KEY.split(", ")
     return bulk.by_key([f"{one}.{column}" for column in columns], [f"{other}.{column}" for column in columns])
 
 
-def first_waiting(line: str, count: str) -> str:
+def first_waiting(key: str, count: str) -> str:
     """Index: turns_in_order."""
-    return f"""SELECT * FROM {{s}}.turns WHERE line = {line} AND state = 'waiting'
+    return f"""SELECT * FROM {{s}}.turns WHERE line = {key} AND state = 'waiting'
         ORDER BY priority DESC, since, born, run_id, seq LIMIT {count}"""
 
 
-def _next(line: str, count: str) -> str:
+def _next(key: str, count: str) -> str:
     return f"""
-        (SELECT * FROM {{s}}.turns WHERE line = {line} AND state = 'resting' AND ready_at <= {_NOW}
+        (SELECT * FROM {{s}}.turns WHERE line = {key} AND state = 'resting' AND ready_at <= {_NOW}
          ORDER BY ready_at LIMIT {count})
-        UNION ALL ({first_waiting(line, count)}) LIMIT {count}"""
+        UNION ALL ({first_waiting(key, count)}) LIMIT {count}"""
 
 
-# Indexes: line_checks_due, then line_checks_by_line, to take all the notes of a line at once.
+# Indexes: line_checks_due, then line_checks_by_line, to take all the checks of a key at once.
 _TAKE = Hot(f"""
 SELECT array_agg(line), string_agg((
     SELECT string_agg(id::text, ',') FROM {{s}}.line_checks WHERE line = l.line AND due_at <= {_NOW}), ',')
@@ -72,25 +76,25 @@ _DISCARD = Hot("DELETE FROM {s}.line_checks WHERE id = ANY(string_to_array(%(not
 
 
 def lock_keys(session: Session, now: int, count: int) -> tuple[list[str], str]:
-    """Lock the lines with the oldest notes that are due. Gives them, and their notes for `discard`."""
+    """Lock the concurrency keys with the oldest due checks. Returns the keys, and the checks' ids for `discard`."""
     locks = log.lock_number(session.schema, "lines") % 2**31
-    lines, notes = session.execute(_TAKE, now=now, count=count, locks=locks)[0]
-    return lines or [], notes
+    keys, checks = session.execute(_TAKE, now=now, count=count, locks=locks)[0]
+    return keys or [], checks
 
 
-def discard(session: Session, notes: str) -> None:
-    """Only those that were taken: one that has come since may tell of room that the survey did not see."""
-    session.defer(_DISCARD, notes=notes)
+def discard(session: Session, checks: str) -> None:
+    """Delete only the checks that were taken. A newer one may be for a permit that `survey` did not see as free."""
+    session.defer(_DISCARD, notes=checks)
 
 
 class KeyUsage(NamedTuple):
-    """`quota` is that of the ticket which is next. `overrun_until` is when a hung call's worker may be dead."""
+    """`quota` is that of the next request. `overrun_until` is when the worker of a hung call may count as dead."""
 
     id: str
     quota: Quota
     used: Usage
     overrun_until: int | None
-    next_run: str | None  # that ticket's run, if its step is one that was offered
+    next_run: str | None  # the run of the next request, if this worker can run its step
 
 
 _SURVEY = Hot(f"""
@@ -109,21 +113,24 @@ FROM unnest({bulk.TEXTS}) l, LATERAL ({_next("l", "1")}) head, LATERAL (
     SELECT count(*) AS calls, min(w.alive_until) AS until
     FROM {{s}}.overruns o JOIN {{s}}.workers w ON w.id = o.worker WHERE o.line = l AND w.alive_until > {_NOW}
 ) hung
-WHERE head.ready_at <= {_NOW} AND {IS_WHOLE}
+WHERE head.ready_at <= {_NOW} AND {_HAS_MARKER}
 """)
 
 
-def survey(session: Session, lines: Collection[str], now: int, offer: Offer) -> list[KeyUsage]:
-    """Those of the lines that have someone to call. A statement of its own, so that it sees all before the locks."""
+def survey(session: Session, keys: Collection[str], now: int, offer: Offer) -> list[KeyUsage]:
+    """The usage of each key that has a request ready.
+
+    It is a statement of its own, so that it sees all that was committed before the keys were locked.
+    """
     offered = {"queues": as_set(offer.queues), "handlers": as_set(offer.handlers)}
-    rows = session.execute(_SURVEY, texts=bulk.encode(lines), now=now, **offered)
+    rows = session.execute(_SURVEY, texts=bulk.encode(keys), now=now, **offered)
     return [
-        KeyUsage(line, Quota(most=most, rate=rate, every_ms=every_ms), Usage(*used), until, next_run)
-        for line, most, rate, every_ms, next_run, *used, until in rows
+        KeyUsage(key, Quota(most=most, rate=rate, every_ms=every_ms), Usage(*used), until, next_run)
+        for key, most, rate, every_ms, next_run, *used, until in rows
     ]
 
 
-_CALL = Hot(
+_GRANT = Hot(
     bulk.bind(f"""
 WITH chosen AS MATERIALIZED (
     SELECT n.* FROM jsonb_array_elements($rows) r, LATERAL ({_next("r->>0", "(r->>1)::int")}) n
@@ -145,24 +152,27 @@ SELECT line, false, {KEY} FROM (SELECT line, {KEY} FROM chosen EXCEPT SELECT lin
 
 
 def grant(
-    session: Session, rooms: Sequence[tuple[str, int]], now: int, meanwhile: Callable[[], object]
+    session: Session, counts: Sequence[tuple[str, int]], now: int, meanwhile: Callable[[], object]
 ) -> tuple[set[Place], set[str]]:
-    """Call that many of each line. Gives the steps called, and the lines in which a step's run was locked."""
-    rows = session.overlap(_CALL, meanwhile, rows=bulk.encode(rooms), now=now) if rooms else ()
-    called = {(run_id, StepId(*step)) for _, done, run_id, *step in rows if done}
-    return called, {line for line, done, *_ in rows if not done}
+    """Grant the given number of permits for each key.
+
+    Returns the steps that got one, and the keys for which a step was skipped because its run was locked.
+    """
+    rows = session.overlap(_GRANT, meanwhile, rows=bulk.encode(counts), now=now) if counts else ()
+    granted = {(run_id, StepId(*step)) for _, done, run_id, *step in rows if done}
+    return granted, {key for key, done, *_ in rows if not done}
 
 
 _CHECK_AGAIN = f"""
-{_NOTE} SELECT r->>0, {bulk.to_instant("r->>1")} FROM jsonb_array_elements($rows) r WHERE (
+{_ADD_CHECK} SELECT r->>0, {bulk.to_instant("r->>1")} FROM jsonb_array_elements($rows) r WHERE (
     SELECT true FROM {{s}}.line_checks WHERE line = r->>0 AND due_at = {bulk.to_instant("r->>1")} LIMIT 1) IS NULL
 """
 
 
-def check_again(session: Session, notes: Collection[tuple[str, int]]) -> None:
-    """For lines that the caller has locked. A note that is there already is not repeated."""
-    if notes:
-        bulk.write(session, {_CHECK_AGAIN: list(notes)}, wait=False)
+def check_again(session: Session, checks: Collection[tuple[str, int]]) -> None:
+    """Schedule checks of keys that the caller has locked, unless the same check exists already."""
+    if checks:
+        bulk.write(session, {_CHECK_AGAIN: list(checks)}, wait=False)
 
 
 _REST = bulk.bind(f"""
@@ -172,17 +182,17 @@ WITH rested AS (
 ), withdrawn AS (
     UPDATE {{s}}.queue q SET due_at = NULL FROM rested t WHERE {same_step("q", "t")}
 )
-{_NOTE} SELECT line, ready_at FROM rested UNION SELECT line, now() FROM rested
+{_ADD_CHECK} SELECT line, ready_at FROM rested UNION SELECT line, now() FROM rested
 """)
 
 
 def rest(session: Session, steps: Sequence[tuple[str, StepId, int]]) -> None:
-    """These steps were called and cannot start. They give their slots back until the given instants."""
+    """Take back the permits of steps that cannot start yet. Each asks again at the given instant."""
     session.execute(_REST, rows=bulk.encode([(run_id, *step_id, due) for run_id, step_id, due in steps]))
 
 
-def begin_overrun(session: Session, line: str, worker_id: str, run_id: str, attempt: int) -> None:
-    """A call that has timed out keeps its slot for as long as its worker lives. Those of forgotten workers go."""
+def begin_overrun(session: Session, key: str, worker_id: str, run_id: str, attempt: int) -> None:
+    """Let a timed-out call keep its permit while its worker lives, and delete the overruns of forgotten workers."""
     session.execute(
         """
         WITH forgotten AS (
@@ -193,18 +203,18 @@ def begin_overrun(session: Session, line: str, worker_id: str, run_id: str, atte
         INSERT INTO {s}.overruns (line, run_id, attempt, worker) VALUES (%(line)s, %(run)s, %(attempt)s, %(worker)s)
         ON CONFLICT DO NOTHING
         """,
-        line=line,
+        line=key,
         run=run_id,
         attempt=attempt,
         worker=worker_id,
     )
 
 
-def end_overrun(session: Session, line: str, run_id: str, attempt: int) -> None:
+def end_overrun(session: Session, key: str, run_id: str, attempt: int) -> None:
     session.execute(
         f"""WITH ended AS (DELETE FROM {{s}}.overruns WHERE (line, run_id, attempt) = (%(line)s, %(run)s, %(attempt)s))
-        {_NOTE} VALUES (%(line)s, now())""",
-        line=line,
+        {_ADD_CHECK} VALUES (%(line)s, now())""",
+        line=key,
         run=run_id,
         attempt=attempt,
     )
@@ -213,28 +223,28 @@ def end_overrun(session: Session, line: str, run_id: str, attempt: int) -> None:
 def end_overruns_of(session: Session, worker_id: str) -> None:
     session.execute(
         f"""WITH ended AS (DELETE FROM {{s}}.overruns WHERE worker = %(worker)s RETURNING line)
-        {_NOTE} SELECT line, now() FROM ended""",
+        {_ADD_CHECK} SELECT line, now() FROM ended""",
         worker=worker_id,
     )
 
 
 def declare_whole(session: Session) -> None:
-    """Every run's tickets are in the table, so lines can be believed again."""
+    """After a rebuild, restore the marker row that allows permits to be granted, and check each key with waiters."""
     session.execute(
         f"""
         WITH marked AS (
             INSERT INTO {{s}}.turns ({KEY}, line, state, priority, since, born, seq, every_ms, serial)
             VALUES ('', '', '', 0, '', '', 'whole', 0, 'epoch', 'epoch', 0, 0, false) ON CONFLICT DO NOTHING
         )
-        {_NOTE} SELECT DISTINCT line, now() FROM {{s}}.turns WHERE state IN ('waiting', 'resting')
+        {_ADD_CHECK} SELECT DISTINCT line, now() FROM {{s}}.turns WHERE state IN ('waiting', 'resting')
         """
     )
 
 
-# A line in which nobody has a slot needs a note, and a ticket is called exactly if its queue row is due.
+# A key with waiters and no permit in use must have a check. A request is granted exactly if its queue row is due.
 _STRANDED = f"""
 SELECT min(run_id) FROM {{s}}.turns t WHERE state <> 'paused' GROUP BY line
-HAVING bool_or(state IN ('waiting', 'resting')) AND (NOT {IS_WHOLE} OR (
+HAVING bool_or(state IN ('waiting', 'resting')) AND (NOT {_HAS_MARKER} OR (
     NOT bool_or(state IN ('called', 'holding')) AND NOT EXISTS (SELECT FROM {{s}}.line_checks WHERE line = t.line)))
 UNION
 SELECT t.run_id FROM {{s}}.turns t JOIN {{s}}.queue q ON {same_step("t", "q")}
@@ -244,5 +254,5 @@ WHERE q.kind = 'limited'
 
 
 def stranded(session: Session) -> list[str]:
-    """For the audit: runs whose tickets a replay agrees with, and which no worker would ever call."""
+    """For the audit: runs whose permit requests match a replay, but would never be granted."""
     return [run_id for (run_id,) in session.execute(_STRANDED)]

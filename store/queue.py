@@ -72,16 +72,16 @@ def claim(
 
 
 def as_set(names: Collection[str]) -> str:
-    """An object, whose keys `?` finds by bisection."""
+    """The names as the keys of a JSON object, which the operator `?` searches by bisection."""
     return bulk.encode(dict.fromkeys(names, True))
 
 
 class QueueState(NamedTuple):
-    """What a claim has to know beforehand."""
+    """What a worker needs to know before it claims."""
 
     priorities: list[int]  # those that may have something due, highest first
     next_due: int | None  # of the rows that are not due yet
-    next_check: int | None  # when a line under a limit is to be looked at, which may be overdue
+    next_check: int | None  # when a concurrency key is next to be checked for free permits, perhaps in the past
     unusual: bool  # some row has a priority, or has been set aside
 
 
@@ -89,7 +89,7 @@ _NOW = bulk.to_instant("%(now)s")
 _OF_LEVEL = "FROM {s}.queue WHERE queue = wanted AND paused IS NULL AND priority"
 
 # Indexes: queue_due, line_checks_due and queue_unusual, for one entry of each.
-_OUTLOOK = Hot(f"""
+_STATE = Hot(f"""
 SELECT {bulk.from_instant("min(q.due_at)")}, (SELECT {bulk.from_instant("min(due_at)")} FROM {{s}}.line_checks),
        (SELECT true FROM {{s}}.queue WHERE paused IS NOT NULL OR priority <> 0 ORDER BY paused, due_at LIMIT 1)
 FROM jsonb_array_elements_text(%(queues)s::jsonb) wanted, LATERAL (
@@ -111,14 +111,14 @@ FROM levels GROUP BY level ORDER BY level DESC
 
 
 def prefetch_state(session: Session, offer: Offer) -> Rows:
-    """Ask ahead for what `outlook` needs. It is as of the transaction's start, so `next_due` may have come since."""
-    return session.defer(_OUTLOOK, queues=bulk.encode(offer.queues), now=None)
+    """Send the query of `read_state` early. It is as of the transaction's start, so `next_due` may have passed."""
+    return session.defer(_STATE, queues=bulk.encode(offer.queues), now=None)
 
 
-def read_state(session: Session, offer: Offer, now: int, glanced: Rows | None = None) -> QueueState:
+def read_state(session: Session, offer: Offer, now: int, prefetched: Rows | None = None) -> QueueState:
     """At most one statement, unless priorities or pauses are in use."""
     queues = bulk.encode(offer.queues)
-    next_due, next_check, unusual = (glanced or session.execute(_OUTLOOK, queues=queues, now=now))[0]
+    next_due, next_check, unusual = (prefetched or session.execute(_STATE, queues=queues, now=now))[0]
     if not unusual:
         return QueueState([0], next_due, next_check, False)
     levels = session.execute(_LEVELS, queues=queues, now=now)

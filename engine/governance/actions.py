@@ -1,4 +1,4 @@
-"""The everyday things that people do to a work item, each as the objects that it takes."""
+"""The everyday actions on a work item. Each publishes the objects that the action needs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -53,7 +53,7 @@ def move(
 def then_move(
     author: Author, first: Published, work_id: str, verb: str, role: str | None, citing: str | None
 ) -> Published:
-    """Follow a valid object with a transition. The answer is about the first of the two that is not valid."""
+    """Follow a valid object with a transition. Returns the first of the two that is not valid, or else the object."""
     if not first.valid:
         return first
     moved = move(author, work_id, verb, role=role, citing=citing)
@@ -69,7 +69,7 @@ def report(author: Author, work_id: str, body: Any, role: str | None) -> Publish
 def review(
     author: Author, work_id: str, decision: str, note: str | None, role: str | None, of: str | None
 ) -> Published:
-    """An opinion, which moves nothing."""
+    """Publish a review, which does not change the work's state."""
     target = of or latest_report(author, author.item(work_id))
     if target is None:
         raise Refused(f"The work {work_id!r} has no valid report to review.")
@@ -172,7 +172,7 @@ def decision_type(author: Author) -> str:
 
 
 def grant(author: Author, identity: str, role: str, actions: Sequence[str] | None) -> Published:
-    """From now on: what the holder attempted in that role without having it stays unauthorised."""
+    """Grant a role from now on. What the holder attempted earlier in that role stays unauthorised."""
     charters = [each.node for each in author.index.find([key("holder", identity, role)]) if each.admitted]
     body: dict[str, Any] = {"identity": identity, "role": role} | ({} if actions is None else {"actions": actions})
     if after := _written(author, identity, role):
@@ -182,7 +182,7 @@ def grant(author: Author, identity: str, role: str, actions: Sequence[str] | Non
 
 
 def revoke(author: Author, identity: str, role: str) -> Published:
-    """From now on: all that the holder has written in that role stays as it is."""
+    """Revoke a role from now on. What the holder has already written in that role keeps its standing."""
     body = {"identity": identity, "role": role, "streams": _written(author, identity, role)}
     return author.publish(Draft("REVOCATION", body))
 

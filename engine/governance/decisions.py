@@ -15,14 +15,13 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections.verify.decisions import Undecided
 from ledgerwork.projections.verify.runs import Finding
-from ledgerwork.store.connections.session import Session
 
 
 def review(engine: Engine, undecided: Undecided) -> Iterator[Finding]:
     """Nothing is written unless a run's marks are wrong, so that a standby can be audited."""
     for run_id, missing in sorted(undecided.items()):
         with suppress(StreamError, NotFound):  # the check of its stream reports it
-            state = engine.read(partial(_load, engine=engine, run_id=run_id))
+            state = _load(engine, run_id)
             if {marker.id[:3] for marker in gaps.missing_decisions(state)} != {step_id[:3] for step_id in missing}:
                 state = engine.transact(partial(_mark, run_id=run_id, missing=tuple(missing)))
             for marker in gaps.missing_decisions(state):
@@ -30,8 +29,8 @@ def review(engine: Engine, undecided: Undecided) -> Iterator[Finding]:
                 yield Finding("acknowledged" if marker.retries.final else "partial", RUN + run_id, detail)
 
 
-def _load(session: Session, engine: Engine, run_id: str) -> RunState:
-    state: RunState = engine.loader(session).state(RUN + run_id)
+def _load(engine: Engine, run_id: str) -> RunState:
+    state: RunState = engine.read(lambda session: engine.loader(session).state(RUN + run_id))
     return state
 
 

@@ -40,7 +40,7 @@ def remove(ledger: Ledger, role: str) -> None:
 
 
 def carriers(ledger: Ledger, works: Collection[Work]) -> dict[str, Node]:
-    """By work item."""
+    """The object that carries each work item, by work id."""
     found = ledger.index.find([key("id", work.carrier_id) for work in works if work.carrier_id])
     return {record.node.work_id: record.node for record in found if record.admitted}
 
@@ -71,7 +71,7 @@ def dispatch(ledger: Ledger, works: Collection[Work]) -> None:
 
 
 def _input(ledger: Ledger, work: Work) -> bytes:
-    """The task's body, and for rework those of the valid reviews so far, oldest first."""
+    """A dispatched run's input: the task's body, and for rework the bodies of the valid reviews, oldest first."""
     session = ledger.tx.session
     ledger.write_sources()
     records = {each.node.digest: each for each in ledger.index.find([key("work", work.id)]) if each.admitted}

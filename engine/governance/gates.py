@@ -23,20 +23,15 @@ _STALE = "The governance tables are behind the log. Run `ledgerwork rebuild`."
 
 
 def look(ledger: Ledger, state: RunState) -> commands.Gate:
-    """What governance says now. A dispatched run that may go on takes one of its identity's seats."""
+    """Whether governance lets the run go on. If so, a dispatched run takes one of its identity's seats."""
     assert state.work_id
     waiting = state.steps.get(GATE)
     at_gate = waiting is not None and waiting.outcome is None
     needs_seat = is_dispatched(state) and not state.finished
     # Many runs may be queueing for one identity. While it stays busy, looking again costs them no more than this.
-    if (
-        needs_seat
-        and waiting
-        and waiting.work
-        and waiting.work.kept_by
-        and waiting.work.kept_by == _busy(ledger, state)
-    ):
-        return _shut(waiting.work.kept_by)
+    kept_by = waiting.work.kept_by if waiting and waiting.work else None
+    if needs_seat and kept_by and kept_by == _busy(ledger, state):
+        return _shut(kept_by)
     try:
         if not ledger.share():
             return _shut(_STALE)
@@ -82,13 +77,8 @@ def _before_start(ledger: Ledger, state: RunState, work: Work | None) -> command
     work_id, index, profile = state.work_id, ledger.index, ledger.profile
     found = gate(work_id, index, profile)
     task = dispatch.carriers(ledger, [work]).get(work_id) if work else None
-    if (
-        work
-        and task
-        and is_dispatched(state)
-        and (found.open or work.finished)
-        and owed_run(work, task, profile) != state.id
-    ):
+    can_be_outdated = is_dispatched(state) and work and (found.open or work.finished)
+    if can_be_outdated and work and task and owed_run(work, task, profile) != state.id:
         ledger.tx.afterwards(lambda: ledger.tx.apply(state.id, commands.Cancel()))
         return _shut(f"The work {work_id} has moved on since this run was dispatched.")
     if work and work.finished:
@@ -134,7 +124,7 @@ def _seated(ledger: Ledger, state: RunState) -> frozenset[str]:
 
 
 def _busy(ledger: Ledger, state: RunState) -> str | None:
-    """The reason names no other run, or every waiting run would record a new one whenever a seat changed hands."""
+    """Why the identity has no free seat. It names no run, or each waiting run would record every change of seats."""
     seated, limit = _seated(ledger, state), ledger.dispatchers.limit(state.origin.started_by)
     if state.id in seated or len(seated) < limit:
         return None

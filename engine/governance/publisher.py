@@ -1,15 +1,13 @@
-"""Publishing: making a whole object of a draft, under the governance lock.
+"""Publishing: turning a draft into a complete object and storing it, under the governance lock.
 
-The lock is why two honest callers never make a dispute. The second one's object is built on the first
-one's, so it follows it, and is told if the state has moved.
+The lock keeps two honest callers from causing a dispute. The second caller's object is built on the first caller's, and
+the second caller is told if the state has moved.
 """
 
-from __future__ import annotations
-
 import os
-from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events.governance import PublishRefused
 from ledgerwork.core.events.streams import OBJECT, REFUSAL
@@ -26,10 +24,9 @@ from ledgerwork.core.names import check_addressable
 from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.projections import evidence
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _CARRIERS = ("TASK", "GRANT", "REVOCATION")
-# What makes a second publication under one id the same request: all but its place in time.
-_SAID = ("type", "creator", "governed_work", "references", "claims", "risk", "content")
+# A second publication under one id is the same request if these fields are equal.
+_COMPARED = ("type", "creator", "governed_work", "references", "claims", "risk", "content")
 _READABLE = 100
 
 
@@ -46,7 +43,7 @@ class Published(NamedTuple):
 
 
 class Taken(NamedTuple):
-    """Nothing was published, and the refusal is on record."""
+    """The id belongs to another object. Nothing was published, and the refusal is on record."""
 
     id: str
 
@@ -69,7 +66,11 @@ def holds(ledger: Ledger, identity: str, role: str, work_id: str, action: str | 
 
 
 class Author:
-    """One who is not `trusted` has no database URL, and is not taken at their word even where roles are declared."""
+    """An identity that publishes.
+
+    An author who is not `trusted` has no database URL, and must hold a role even where roles are otherwise only
+    declared.
+    """
 
     def __init__(self, ledger: Ledger, identity: str, signer: Signer | None = None, trusted: bool = True) -> None:
         ledger.hold()
@@ -165,7 +166,7 @@ class Author:
             parent_id=follows.work.parent_id if follows else draft.parent,
             stream=stream,
             sequence=self.index.last_sequence(stream) + 1,
-            created_at=_EPOCH + timedelta(microseconds=self.ledger.tx.now),
+            created_at=to_datetime(self.ledger.tx.now),
             lifecycle=name,
             state=transition[2] if transition else state,
             transition=transition,
@@ -177,15 +178,15 @@ class Author:
         )
 
     def _again(self, id: str, data: bytes, earlier: list[Record]) -> Published | Taken:
-        def said(document: dict[str, object]) -> bytes:
+        def compared(document: dict[str, object]) -> bytes:
             references = document["references"]
             assert isinstance(references, list)
             document["references"] = [each for each in references if each["relation"] != "follows"]
-            return canonical([document.get(name) for name in _SAID])
+            return canonical([document.get(name) for name in _COMPARED])
 
         stored = evidence.documents(self.ledger.tx.session, earlier)
         for record in earlier:
-            if record.node.digest in stored and said(stored[record.node.digest]) == said(parse(data)):
+            if record.node.digest in stored and compared(stored[record.node.digest]) == compared(parse(data)):
                 return Published(id, record.standing.value, record.reasons)
         self.ledger.tx.record(REFUSAL + OBJECT + id, PublishRefused(), data)
         return Taken(id)

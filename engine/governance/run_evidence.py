@@ -25,7 +25,7 @@ from ledgerwork.store.connections.session import Contended
 
 
 def follow(ledger: Ledger, before: RunState, decision: Decision) -> None:
-    """Take the locks now, while the request can still be put off whole. Publish once it is staged."""
+    """Take the locks now, while the whole request can still be postponed. Publish once it is staged."""
     state = decision.state
     if any(isinstance(event.data, RunRetried) for event in decision.events):
         gates.check_retry(ledger, state)
@@ -37,7 +37,7 @@ def follow(ledger: Ledger, before: RunState, decision: Decision) -> None:
 
 
 def _give_or_fail(ledger: Ledger, state: RunState, account: Account) -> None:
-    """The run's event is staged by now. Were only this run put off, that would commit without its account."""
+    """Publish the account, or fail the whole transaction: the run's event is staged, and must not commit alone."""
     try:
         _give(ledger, state, account)
     except Busy as error:

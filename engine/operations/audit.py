@@ -15,8 +15,7 @@ from ledgerwork.engine.operations.quarantine import reopen
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections.loader import Cache, Loader
 from ledgerwork.projections.read import audits
-from ledgerwork.projections.verify import governance as governance
-from ledgerwork.projections.verify import runs, scan
+from ledgerwork.projections.verify import governance, runs, scan
 from ledgerwork.projections.verify.runs import Finding
 from ledgerwork.store import log, permits
 from ledgerwork.store.connections.session import Session
@@ -76,15 +75,14 @@ def audit(
         if finding.kind == "changed":
             engine.transact(partial(reopen, stream=finding.stream, reason=finding.detail))
         if finding.kind == "broken" and not finding.stream.startswith(QUARANTINE):
-            finding = engine.transact(
-                partial(_quarantine, finding=finding, unless_lifted=saved.predate(finding.stream))
-            )
+            unless_lifted = saved.predate(finding.stream)
+            finding = engine.transact(partial(_quarantine, finding=finding, unless_lifted=unless_lifted))
         (report.acknowledged if finding.kind == "acknowledged" else report.findings).append(finding)
     return report
 
 
 class _Saved:
-    """Whoever can forge a stream can forge its acknowledgement. So against saved heads, only those in them count."""
+    """The saved heads. An acknowledgement can be forged like any stream, so it counts only if it is among them."""
 
     def __init__(self) -> None:
         self._given = False

@@ -12,8 +12,8 @@ from ledgerwork.core.events.erasure import Erased, ErasedInQuarantine
 from ledgerwork.core.events.keys import KeyHeld
 from ledgerwork.core.events.streams import KEY, QUARANTINE, REFUSAL, RUN
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs import erasure as erasing
 from ledgerwork.core.runs.effects import idempotency
+from ledgerwork.core.runs.erasure import unsettled
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.store import erasure
@@ -34,8 +34,8 @@ class Order:
 @dataclass
 class Outcome:
     erased: list[str] = field(default_factory=list)
-    left: dict[str, str] = field(default_factory=dict)  # why, by run
-    behind: dict[str, str] = field(default_factory=dict)  # settled, but its parent is not erased: that, by run
+    left: dict[str, str] = field(default_factory=dict)  # why each run was not erased
+    behind: dict[str, str] = field(default_factory=dict)  # the unerased parent of each run that waits for it
     refusals: list[str] = field(default_factory=list)
 
 
@@ -54,9 +54,8 @@ def erase_batch(tx: Transaction, order: Order, streams: Collection[str], gone: C
     if not order.dry_run and _erase_receipts(tx, order, keys, outcome):
         return None
     refusals = {name for name in streams if name.startswith(REFUSAL)} | {REFUSAL + RUN + id for id in outcome.erased}
-    outcome.refusals = _hold(
-        tx, [name for name, _, size in erasure.sizes(tx.session, sorted(refusals)) if size], outcome
-    )
+    with_values = [name for name, _, size in erasure.sizes(tx.session, sorted(refusals)) if size]
+    outcome.refusals = _hold(tx, with_values, outcome)
     if order.dry_run:
         return outcome
     for state in states:
@@ -94,11 +93,10 @@ def _choose(
         except (StreamError, NotFound) as error:
             outcome.left[run_id] = str(error)
             continue
-        if (state.erased_at and state.input is None) or (
-            order.before and (state.result.finished_at or 0) >= order.before
-        ):
-            continue  # since it was found
-        if why := erasing.unsettled(state, tx.wording, force=order.request.force):
+        too_recent = order.before and (state.result.finished_at or 0) >= order.before
+        if too_recent or (state.erased_at and state.input is None):
+            continue  # it has changed since it was found
+        if why := unsettled(state, tx.wording, force=order.request.force):
             outcome.left[run_id] = why
         else:
             settled.append(state)

@@ -8,7 +8,7 @@ from ledgerwork.engine.unit_of_work import UnitOfWork
 
 
 def mark_if_restored(tx: UnitOfWork, run_id: str) -> None:
-    """It needs a transaction of its own, since the fork is then refused until a person has closed the gap."""
+    """Open the run's gap if one is due. Use a separate transaction, since the fork is refused while it is open."""
     tx.open([run_id])
     if gap := tx.gap_due(run_id):
         tx.apply(run_id, gap)

@@ -53,7 +53,7 @@ def adopt(tx: UnitOfWork, audience: Audience, ts: str) -> None:
 
 
 def _open(tx: UnitOfWork, id: str, priority: int = 0) -> bool:
-    """Whether the carrier is new."""
+    """Open the run that carries a request, creating it if need be. Returns whether it is new."""
     tx.open([id])
     try:
         tx.run(id)

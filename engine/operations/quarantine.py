@@ -1,4 +1,4 @@
-"""Acknowledging a quarantine: it leaves the inbox and stops failing the audit. Nothing is believed again."""
+"""Acknowledging a quarantine: it leaves the inbox and stops failing the audit. The stream stays quarantined."""
 
 from ledgerwork.core.errors import NotFound
 from ledgerwork.core.events.catalog import StreamQuarantined
@@ -9,7 +9,7 @@ from ledgerwork.store import log
 
 
 def acknowledge(tx: Transaction, name: str, note: bytes) -> str:
-    """`name` is a stream's, or a run's id. Gives the stream. Saying it twice records it once."""
+    """`name` is a stream's name or a run's id. Returns the stream's name. A repeat records nothing."""
     known = tx.first_records([QUARANTINE + name, QUARANTINE + RUN + name])
     stream = next((each for each in (name, RUN + name) if QUARANTINE + each in known), None)
     if stream is None:

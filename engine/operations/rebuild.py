@@ -45,12 +45,11 @@ def rebuild(engine: Engine, progress: scan.Progress | None = None) -> RebuildRep
         report.events += portion.events
         if progress:
             progress(portion.events)
-    engine.transact(_reopen_lines)
+    engine.transact(_allow_permits)
     if has_evidence:
         missing = engine.read(lambda session: undecided(session, object_ids(session)), snapshot=True)
-        report.lost_evidence += [
-            f"{f.stream}: {f.detail}" for f in decisions.review(engine, missing) if f.kind == "partial"
-        ]
+        findings = decisions.review(engine, missing)
+        report.lost_evidence += [f"{each.stream}: {each.detail}" for each in findings if each.kind == "partial"]
     return report
 
 
@@ -72,7 +71,7 @@ def _rebuild_portion(engine: Engine, portion: _Portion) -> tuple[list[str], list
     return engine.transact(partial(_rebuild_runs, run_ids=portion.run_ids)) if portion.run_ids else ([], [])
 
 
-def _reopen_lines(tx: Transaction) -> None:
+def _allow_permits(tx: Transaction) -> None:
     permits.declare_whole(tx.session)
     tx.hints.add("work")
 

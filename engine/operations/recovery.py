@@ -15,7 +15,7 @@ from ledgerwork.store import installation
 
 
 def after_restore(engine: Engine) -> int:
-    """Have every run that has work left assume that it may have done some of it already. Gives how many there were."""
+    """Mark each run with work left as perhaps having done some of it already. Returns how many there were."""
     since, count, after = engine.transact(_record_restore), 0, ""
     while run_ids := engine.read(partial(scan.runs_with_work, after=after)):
         count += engine.transact(partial(_open_gaps, run_ids=run_ids, since=since))
@@ -25,12 +25,12 @@ def after_restore(engine: Engine) -> int:
 
 
 def vouch(tx: Transaction) -> None:
-    """Put on record that nothing is unaccounted for, wherever the log now is."""
+    """Record that the log, in its present database, has no loss that is unaccounted for."""
     tx.record(RESTORES, DatabaseVouchedFor(installation.home(tx.session)))
 
 
 def _record_restore(tx: Transaction) -> int:
-    """Runs that had ended, their forks and schedules' slots get their gaps from this, when they are taken up."""
+    """Ended runs, their forks and schedules' slots get a gap from this event, when they are next acted on."""
     tx.record(RESTORES, DatabaseRestored())
     return tx.now
 

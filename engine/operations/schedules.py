@@ -1,6 +1,6 @@
-"""What is done to a schedule. Its stream's lock guards its slots too, so any number of workers may try at once.
+"""Operations on a schedule. Its stream's lock guards its slots too, so any number of workers may try at once.
 
-Each function that returns a bool does one transaction's share, and says whether to call it again.
+A function that returns a bool does as much as fits in one transaction, and says whether to call it again.
 """
 
 from collections.abc import Callable, Sequence
@@ -67,7 +67,7 @@ def place(tx: UnitOfWork, names: Sequence[str], since: int) -> Place:
 
 def fire(tx: UnitOfWork, name: str) -> bool:
     """Start or skip the slots whose time has come."""
-    return _come_to_slots(tx, name, hold(tx, name))
+    return _handle_due_slots(tx, name, hold(tx, name))
 
 
 def declare(tx: UnitOfWork, wanted: Declaration, *, take_back: bool, replaces: str | None = None) -> bool:
@@ -82,11 +82,11 @@ def declare(tx: UnitOfWork, wanted: Declaration, *, take_back: bool, replaces: s
     state: ScheduleState | None = tx.lock(SCHEDULE + name).state
     if state and (is_current(state, wanted) or (terms in state.ever and not take_back)):
         return False
-    if state and _come_to_slots(tx, name, state, last_chance=True):  # the old terms still decide their own slots
+    if state and _handle_due_slots(tx, name, state, last_chance=True):  # the old terms still decide their own slots
         return True
     known, inherited, was_paused = (name, *(state.former if state else ())), [], False
     if replaces and (old := hold(tx, replaces)).status != "removed":
-        if _come_to_slots(tx, replaces, old, last_chance=True):
+        if _handle_due_slots(tx, replaces, old, last_chance=True):
             return True
         tx.record(SCHEDULE + replaces, ev.ScheduleRemoved())
         inherited, was_paused = [each for each in (replaces, *old.former) if each not in known], old.status == "paused"
@@ -107,7 +107,7 @@ def is_current(state: ScheduleState, wanted: Declaration) -> bool:
 def pause(tx: UnitOfWork, name: str) -> bool:
     state = hold_declared(tx, name)
     if state.status == "active":
-        if _come_to_slots(tx, name, state, instead="paused"):
+        if _handle_due_slots(tx, name, state, instead="paused"):
             return True
         tx.record(SCHEDULE + name, ev.SchedulePaused())
     return False
@@ -123,7 +123,7 @@ def resume(tx: UnitOfWork, name: str) -> bool:
 def remove(tx: UnitOfWork, name: str) -> bool:
     state = hold(tx, name)
     if state.status != "removed":
-        if _come_to_slots(tx, name, state, instead="removed"):
+        if _handle_due_slots(tx, name, state, instead="removed"):
             return True
         tx.record(SCHEDULE + name, ev.ScheduleRemoved())
     return False
@@ -134,10 +134,13 @@ def _first_slot(tx: UnitOfWork, names: Sequence[str], terms: ev.Terms) -> int:
     return cron.next_fire(terms.cron, terms.timezone, place(tx, names, tx.now).after)
 
 
-def _come_to_slots(
+def _handle_due_slots(
     tx: UnitOfWork, name: str, state: ScheduleState, *, instead: ev.SkipReason | None = None, last_chance: bool = False
 ) -> bool:
-    """With `instead`, all are skipped for that reason. With `last_chance`, none is left waiting for a run to end."""
+    """Start or skip the due slots, and say whether there may be more.
+
+    With `instead`, all are skipped for that reason. With `last_chance`, none is left waiting for a run to end.
+    """
     if state.status != "active":
         return False
     after, last_run = place(tx, (name, *state.former), state.since)
@@ -145,24 +148,24 @@ def _come_to_slots(
     due = list(islice(schedules.due(state.terms, after, tx.now), SLOTS_A_TRANSACTION))
     for slot, following, missed in due:
         reason = instead or ("missed" if missed else None)
-        going = last_run if not reason and overlap != "allow" and _goes_on(tx, last_run) else None
-        if going and overlap == "wait" and not last_chance:
+        running = last_run if not reason and overlap != "allow" and _is_unfinished(tx, last_run) else None
+        if running and overlap == "wait" and not last_chance:
             return False
-        if going and overlap != "replace":
+        if running and overlap != "replace":
             reason = "missed" if overlap == "wait" else "overlap"  # one that waited was still owed its run
         if not reason and is_taken(tx, schedules.run_id(name, slot)):
             reason = "id_taken"
         if reason:
             tx.record(schedules.slot_stream(name, slot), ev.SlotSkipped(reason, next=following, last_run=last_run))
             continue
-        if going:
-            tx.apply(going, commands.Cancel())
+        if running:
+            tx.apply(running, commands.Cancel())
         last_run = schedules.run_id(name, slot)
         start(tx, name, state, slot, ev.SlotStarted(last_run, next=following, last_run=last_run))
     return len(due) == SLOTS_A_TRANSACTION
 
 
-def _goes_on(tx: UnitOfWork, run_id: str | None) -> bool:
+def _is_unfinished(tx: UnitOfWork, run_id: str | None) -> bool:
     if run_id is None:
         return False
     tx.open([run_id])

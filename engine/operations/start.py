@@ -111,18 +111,10 @@ def _stage(tx: UnitOfWork, graph: Graph, runs: Sequence[NewRun]) -> None:
         if run.id not in taken:
             check_addressable(run.id, "A run's id")
             check_input(graph, run.input)
-            tx.create(
-                run.id,
-                graph,
-                commands.Start(
-                    run.input,
-                    run.work,
-                    subject=run.subject,
-                    priority=run.priority,
-                    place=run.place,
-                    audience=run.audience,
-                ),
+            start = commands.Start(
+                run.input, run.work, subject=run.subject, priority=run.priority, place=run.place, audience=run.audience
             )
+            tx.create(run.id, graph, start)
             taken[run.id] = (graph.name, run.work, run.input)
             subjects[run.id] = run.subject
             continue

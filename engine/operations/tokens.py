@@ -66,7 +66,7 @@ class TokenInfo:
 def create(
     engine: Engine, identity: str, role: str, *, queues: Iterable[str] = (), expires: Duration | None = None
 ) -> tuple[str, TokenInfo]:
-    """The token, which cannot be had again, and what is on record about it."""
+    """Make a token. Returns its text, which cannot be retrieved later, and what is on record about it."""
     identity = check_name(identity, "An identity")
     if role not in ROLES:
         raise InvalidValue(f"There is no token role {role!r}.{suggest(role, ROLES)}")

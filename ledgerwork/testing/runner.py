@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
@@ -40,6 +40,14 @@ LEASE_MS = 1
 _MAX_CRASHES = 3
 
 
+class _Entry(NamedTuple):
+    due: int
+    order: int
+    run_id: str
+    step_id: StepId
+    work: Work
+
+
 class Runner:
     def __init__(
         self, engine: MemoryEngine, handlers: Handlers, crash: Callable[[Job], When | None], functions: Functions
@@ -47,11 +55,11 @@ class Runner:
         reset_signals_in_forks()
         self._functions, self._contexts = functions, Contexts()
         self._engine, self._memory, self._handlers, self._crash = engine, engine.memory, handlers, crash
-        self._due: list[tuple[int, int, str, StepId, Work]] = []
-        self._kept: list[tuple[int, int, str, StepId, Work]] = []
-        self._ready: list[tuple[int, tuple[int, int, str, StepId, Work]]] = []  # due, by priority
-        self._paused: list[tuple[int, int, str, StepId, Work]] = []
-        self._pauses, self._lines = Pauses(), Permits(lambda: self._memory.commits)
+        self._due: list[_Entry] = []
+        self._kept: list[_Entry] = []
+        self._ready: list[tuple[int, _Entry]] = []  # due, by priority
+        self._paused: list[_Entry] = []
+        self._pauses, self._permits = Pauses(), Permits(lambda: self._memory.commits)
         self._order = count()
         self._late: deque[Finished] = deque()
         self._memory.on_change = self._enqueue
@@ -64,17 +72,17 @@ class Runner:
                 continue
             step = state.steps[key]
             if state.flow.limited:
-                self._lines.follow(state, step)
+                self._permits.follow(state, step)
             if (work := step.work) and (work.kept_by or not step.awaits_permit):
-                entry = (work.due, next(self._order), state.id, key, work)
+                entry = _Entry(work.due, next(self._order), state.id, key, work)
                 self._kept.append(entry) if work.kept_by else heapq.heappush(self._due, entry)
 
     def next_work(self) -> Work | None:
         """The earliest timer, or work that is due already."""
-        while self._due and self._state(self._due[0][2]).steps[self._due[0][3]].work is not self._due[0][4]:
+        while self._due and not self._is_current(self._due[0]):
             heapq.heappop(self._due)
-        works = [self._due[0][4]] if self._due else []
-        works += [] if (look := self._lines.next_look) is None else [Work("tick", "limit", look)]
+        works = [self._due[0].work] if self._due else []
+        works += [] if (check := self._permits.next_check) is None else [Work("tick", "limit", check)]
         return min(works, key=lambda work: work.due, default=None)
 
     def run_due(self) -> None:
@@ -84,41 +92,45 @@ class Runner:
                 self._apply_for(*self._late.popleft())
             self._gather()
             if self._ready:
-                _, _, run_id, step_id, work = entry = heapq.heappop(self._ready)[1]
-                state = self._state(run_id)
-                if self._pauses.stops(state, state.steps[step_id]):
+                _, entry = heapq.heappop(self._ready)
+                if self._is_paused(entry):
                     self._paused.append(entry)
-                elif state.steps[step_id].work is work:
-                    self._claim(run_id, step_id)
+                elif self._is_current(entry):
+                    self._claim(entry.run_id, entry.step_id)
             elif not self._look_at_kept():
                 return
 
     def _gather(self) -> None:
-        """Make ready what has fallen due, been resumed, or been called by its limit."""
+        """Make ready what has fallen due, been resumed, or been granted a permit."""
         now, due = self._memory.now, []
         if (pauses := self._memory.state(PAUSES) or self._pauses) is not self._pauses:
             self._pauses, due, self._paused = pauses, self._paused, []
-            self._lines.look_at_all()
-        while self._due and self._due[0][0] <= now:
+            self._permits.check_all()
+        while self._due and self._due[0].due <= now:
             due.append(heapq.heappop(self._due))
-        for state, step in self._lines.call(now, pauses):
+        for state, step in self._permits.grant(now, pauses):
             assert step.work
-            due.append((now, next(self._order), state.id, step.id, step.work))
+            due.append(_Entry(now, next(self._order), state.id, step.id, step.work))
         for entry in due:
-            heapq.heappush(self._ready, (-self._state(entry[2]).origin.priority, entry))
+            heapq.heappush(self._ready, (-self._state(entry.run_id).origin.priority, entry))
 
     def _look_at_kept(self) -> bool:
         """Whether any step that another run kept from starting has moved on."""
         kept, self._kept, moved = self._kept, [], False
         for entry in kept:
-            _, _, run_id, step_id, work = entry
-            if self._state(run_id).steps[step_id].work is work:
-                state = self._state(run_id)
-                if not self._pauses.stops(state, state.steps[step_id]) and self._claim(run_id, step_id):
+            if self._is_current(entry):
+                if not self._is_paused(entry) and self._claim(entry.run_id, entry.step_id):
                     moved = True
                 else:
                     self._kept.append(entry)
         return moved
+
+    def _is_current(self, entry: _Entry) -> bool:
+        return self._state(entry.run_id).steps[entry.step_id].work is entry.work
+
+    def _is_paused(self, entry: _Entry) -> bool:
+        state = self._state(entry.run_id)
+        return self._pauses.stops(state, state.steps[entry.step_id])
 
     def _state(self, run_id: str) -> RunState:
         state: RunState = self._memory.state(RUN + run_id)
@@ -148,7 +160,7 @@ class Runner:
             self._apply(job.state.id, report)
 
     def _call(self, job: Job) -> commands.Report:
-        """On a new thread: so it has no event loop of ours and no other call's state, and can be left if it hangs."""
+        """Call the step on a new thread, which shares no event loop or state, and can be abandoned if it hangs."""
         posted: deque[Finished] = deque()
         arrived, has_ended = threading.Semaphore(0), threading.Event()
 
@@ -191,7 +203,7 @@ class Runner:
         if not inner.awaits_permit:
             return True
         self._gather()
-        return any(entry[4] is inner.work for _, entry in self._ready)
+        return any(entry.work is inner.work for _, entry in self._ready)
 
 
 def _finish(call: Call) -> commands.Report:

@@ -8,7 +8,7 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.store.connections.session import Session
 
-# By run. One that is listed with none has had a decision go missing before, and may have it back.
+# The approvals that lack their decision, by run. An empty list means that one was missing before, and may be back.
 Undecided = dict[str, list[StepId]]
 
 # It reads the whole log, as an audit or a rebuild does anyway. A broken run has a finding already.

@@ -14,7 +14,6 @@ from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.verify.decisions import Undecided, undecided
 from ledgerwork.projections.verify.runs import Finding
 from ledgerwork.projections.write import governance_rows
-from ledgerwork.projections.write.governance_rows import ALL
 from ledgerwork.store import bulk
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema.rows import ReadingRow, Row, SourceRow
@@ -58,7 +57,7 @@ def check(loader: Loader) -> tuple[list[Finding], Undecided]:
 
 
 def _ungrounded_openings(session: Session, reading: Reading) -> Iterator[Finding]:
-    """No start without a pass: the task, profile and evidence that a run names were all in the log."""
+    """Law 5, no start without admission: the task, profile and evidence that a run names must all be in the log."""
     profiles = {digest for (digest,) in session.execute(_PROFILES)}
     ids = {record.node.id for record in reading.records.values()}
     for run_id, work_id, data in session.execute(_OPENINGS):
@@ -79,8 +78,8 @@ def _differing(session: Session, batches: Iterable[governance_rows.Rows]) -> lis
         for row_type, found in batch.items():
             expected[row_type] += len(found)
             present[row_type] += session.execute(_count_present(row_type), rows=bulk.encode(found))[0][0]
-    totals = {row_type: session.execute(f"SELECT count(*) FROM {{s}}.{row_type.table}")[0][0] for row_type in ALL}
-    return [row_type.table for row_type in ALL if not expected[row_type] == present[row_type] == totals[row_type]]
+    totals = {each: session.execute(f"SELECT count(*) FROM {{s}}.{each.table}")[0][0] for each in governance_rows.ALL}
+    return [each.table for each, total in totals.items() if not expected[each] == present[each] == total]
 
 
 def _count_present(row_type: type[Row]) -> str:

@@ -21,10 +21,10 @@ Kind = Literal["resumed", "broken", "quarantined", "acknowledged", "changed", "l
 
 
 class Finding(NamedTuple):
-    """`broken` is news; `quarantined` is a break that is on record already.
+    """Something that the audit found.
 
-    An `acknowledged` one fails no audit, until it has `changed`. A `resumed` one has left its quarantine since the
-    heads were saved.
+    `broken` is a new break, and `quarantined` is one that is already on record. An `acknowledged` break fails no audit
+    until its stream has `changed`. A `resumed` stream has left its quarantine since the heads were saved.
     """
 
     kind: Kind

@@ -33,7 +33,7 @@ def portions(database: Database) -> Iterator[dict[str, int]]:
 
 
 def overlapped(work: Callable[[P], T], items: Iterable[P]) -> Iterator[tuple[P, T]]:
-    """Each item with its result, in order. Two are in hand at a time, so that Postgres works on one while we do."""
+    """Each item with its result, in order. Two run at a time, so that Postgres and Python work in parallel."""
     pending: deque[tuple[P, Future[T]]] = deque()
     with ThreadPoolExecutor(_AT_A_TIME, "ledgerwork-scan") as threads:
         for item in items:

@@ -16,12 +16,12 @@ _CLOSING = {"pending": "closing", "delivered": "closed", "failed": "left_open"}
 
 def rows(state: RunState, changed: Iterable[StepId | int]) -> Iterator[ChannelRow]:
     facts = list(_of_inbound(state, state.inbound)) if state.inbound else []
-    if following := state.notices:
+    if owed := state.notices:
         numbers = (int(key.path) for key in changed if isinstance(key, StepId) and key.role == "delivery")
-        notices = (following.notices[number] for number in numbers if number in following.notices)
-        # A close is told on the row of its card.
-        own = {following.notices[n.partner] if n.kind == "close" and n.partner else n: None for n in notices}
-        facts += [_of_notice(state, following, notice) for notice in own]
+        notices = (owed.notices[number] for number in numbers if number in owed.notices)
+        # The closing of a card is shown on that card's row.
+        own = {owed.notices[n.partner] if n.kind == "close" and n.partner else n: None for n in notices}
+        facts += [_of_notice(state, owed, notice) for notice in own]
     for fact in facts:
         row = ChannelRow(run_id=state.id, **fact)
         row.detail = row.detail and row.detail.replace("\0", "\ufffd")
@@ -52,15 +52,15 @@ def _of_inbound(state: RunState, inbound: Inbound) -> Iterator[dict[str, Any]]:
         yield decision | {"state": "unhandled", "detail": received.unhandled}
     else:
         (step,) = state.steps.values()
-        yield decision | _how_far(state, step) | {"state": "failed" if step.outcome == "failed" else "pending"}
+        yield decision | _progress(state, step) | {"state": "failed" if step.outcome == "failed" else "pending"}
 
 
-def _of_notice(state: RunState, following: Notices, notice: Notice) -> dict[str, Any]:
-    audience, step = following.audience, state.steps[notice.delivery]
+def _of_notice(state: RunState, owed: Notices, notice: Notice) -> dict[str, Any]:
+    audience, step = owed.audience, state.steps[notice.delivery]
     assert step.delivery.message
     sent = step.outcome == "succeeded"
     posted = posted_as(step.delivery.message.payload if notice.kind == "close" else step.output)
-    row = _how_far(state, step) | _place(notice.about)
+    row = _progress(state, step) | _place(notice.about)
     row |= {
         "fact": "card" if notice.kind in ("control", "approval", "close") else notice.kind,
         "number": int(step.id.path),
@@ -77,7 +77,7 @@ def _of_notice(state: RunState, following: Notices, notice: Notice) -> dict[str,
     if notice.kind == "close":
         row["state"] = _CLOSING[row["state"]]
     elif row["fact"] == "card" and notice.partner:
-        close = _how_far(state, state.steps[following.notices[notice.partner].delivery])
+        close = _progress(state, state.steps[owed.notices[notice.partner].delivery])
         ending = payloads.decode(notice.ending or b"{}")
         row |= close | {"state": _CLOSING[close["state"]], "actor": ending.get("by")}
         row["detail"] = close["detail"] or ending.get("outcome")
@@ -93,7 +93,7 @@ def posted_as(receipt: bytes | None) -> dict[str, str]:
     return {key: value for key, value in found if isinstance(value, str) and value.isprintable() and len(value) < 256}
 
 
-def _how_far(state: RunState, step: Step) -> dict[str, Any]:
+def _progress(state: RunState, step: Step) -> dict[str, Any]:
     return {
         "state": status.delivery_state(step),
         "at": step.since,

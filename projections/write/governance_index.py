@@ -38,7 +38,7 @@ _BY_ID, _OPEN_CHILDREN = bulk.bind(_WORKS.format("id")), bulk.bind(_WORKS.format
 
 
 class TooManyLookups(Exception):
-    """The index has been asked more often than it was made for."""
+    """The index has used up its `most_lookups`."""
 
 
 class TableIndex:

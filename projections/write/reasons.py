@@ -21,7 +21,7 @@ _MOST_TO_CHOOSE_FROM = 100
 
 
 def reason(state: RunState) -> str | None:
-    """Why the run is not simply getting on, or why it ended badly."""
+    """Why the run is not simply running, or why it ended badly."""
     if not (state.flagged or state.ending or state.family.unsettled_children or state.erased_at):
         return None
     if state.family.superseded_by and not (state.flagged or state.erased_at):
@@ -116,7 +116,7 @@ def unsettled(state: RunState, step: Step) -> str:
 
 
 def _limited(state: RunState, step_id: StepId) -> str:
-    """It names the input that is the key and not its value, which is the user's."""
+    """The sentence names the input that is the concurrency key, but not its value, which is the user's data."""
     quota = state.steps[step_id].policy.limit
     assert quota
     terms = [f"{quota.most:,} at a time"] if quota.most else []

@@ -97,7 +97,7 @@ class BorrowedSession(Session):
 
 
 def _is_a(value: object, module: str, *names: str) -> bool:
-    """Whoever holds an instance has imported its module, so we need not pay for that."""
+    """An `isinstance` that imports nothing: if the module has not been loaded, there can be no instance."""
     return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names))
 
 

@@ -35,7 +35,7 @@ Patience = Callable[[DatabaseUnavailable, float], bool]
 PATIENCE_SECONDS = 20.0
 FIRST_PATIENCE_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS = 1.0
-# Commits that notify queue up for one lock, each for as long as its disk write takes. That is no run's fault.
+# Commits that notify queue up for one lock, each for as long as its disk write takes. That wait must not time out.
 _BEFORE_NOTIFYING = Hot("SELECT set_config('lock_timeout', '0', true)")
 _COMMIT = Hot("COMMIT")
 _BEGIN = Hot("BEGIN ISOLATION LEVEL READ COMMITTED")
@@ -47,13 +47,13 @@ SELECT pg_backend_pid(), concat({", ".join(f"set_config('{name}', 'off', true)" 
     set_config('lock_timeout', %(lock_ms)s, true), set_config('idle_in_transaction_session_timeout', %(idle_ms)s, true),
     {reaper.mark("%(idle_ms)s::int")}, pg_advisory_xact_lock(%(ticket)s::bigint))
 """)
-# Only hot statements are written to need no look at their parameters.
+# Only `Hot` statements are written so that a generic plan suits them.
 _PLAN_EACH = Hot("SELECT set_config('plan_cache_mode', 'auto', true)")
 # A plan that was made for a small table may be wrong for a large one, and the table may not have been analysed.
 # Starting afresh also frees the server of statements that were needed once.
 _TRANSACTIONS_A_PLAN = 100
 
-# libpq gives no SQLSTATE for a failed connection, so these are known by their words.
+# libpq gives no SQLSTATE for a failed connection, so these are recognised by their text.
 _WRONG_SETTINGS = (
     "authentication failed",
     "does not exist",
@@ -126,22 +126,22 @@ class OwnSession(Session):
         if not (setting("DateStyle") or "ISO").startswith("ISO") or setting("IntervalStyle") not in (None, "postgres"):
             self.execute("SET DateStyle = ISO; SET IntervalStyle = postgres")
 
-    def begin(self, lock_timeout_ms: int, idle_timeout_ms: int, ticket: int | None = None) -> None:
+    def begin(self, lock_timeout_ms: int, idle_timeout_ms: int, commit_token: int | None = None) -> None:
         """Open a transaction of the write path, together with its first statement. Everything in it goes by key.
 
-        It holds the `ticket`, an advisory lock, so that `log.has_landed` can wait for its end.
+        It holds `commit_token` as an advisory lock, so that `log.has_landed` can wait for its end.
         """
         self._writing = self._plans_once = True
         self.defer(_BEGIN)
-        self._go_by_key(lock_timeout_ms, idle_timeout_ms, ticket)
+        self._go_by_key(lock_timeout_ms, idle_timeout_ms, commit_token)
 
-    def _go_by_key(self, lock_ms: int, idle_ms: int, ticket: int | None = None) -> None:
+    def _go_by_key(self, lock_ms: int, idle_ms: int, commit_token: int | None = None) -> None:
         if self._backend:  # a pooler makes up the process id that it tells its clients
             self._pipeline.prepares = self._backend[0][0] == self._told_pid
         self._transactions += 1
         if self._pipeline.prepares and self._transactions % _TRANSACTIONS_A_PLAN == 0:
             self._pipeline.add(FORGET_PREPARED, {})
-        self._backend = self._pipeline.add(_SETTINGS, {"lock_ms": lock_ms, "idle_ms": idle_ms, "ticket": ticket})
+        self._backend = self._pipeline.add(_SETTINGS, {"lock_ms": lock_ms, "idle_ms": idle_ms, "ticket": commit_token})
 
     def execute(self, sql: str, **parameters: object) -> Rows:
         if not isinstance(sql, Hot) or not (self._writing or (self._is_idle and not self._bounds.settings)):
@@ -179,7 +179,7 @@ class OwnSession(Session):
         return cursor.fetchall() if result is not None and result.ntuples else ()
 
     def commit(self, *, notifies: bool = False) -> None:
-        """A commit whose wait for a standby is cancelled succeeds with a warning. That is no answer either."""
+        """Commit. If its wait for a standby is cancelled, Postgres only warns, and we treat the outcome as unknown."""
         self._notices.clear()
         if notifies:
             self.defer(_BEFORE_NOTIFYING)
@@ -281,7 +281,7 @@ class Database:
             self._idle.append(session)
 
     def read(self, query: Callable[[Session], T], *, snapshot: bool = False) -> T:
-        """Run a function that only reads, again if need be. With `snapshot`, all that it reads is of one moment."""
+        """Run a function that only reads, and retry it if need be. With `snapshot`, all its reads see one snapshot."""
 
         def attempt() -> T:
             with self.session() as session:

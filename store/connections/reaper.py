@@ -1,14 +1,13 @@
-"""Backends of ours whose process froze, or was cut off, in the middle of a statement or while it listened.
+"""Ending our backends whose client froze or was cut off, in the middle of a statement or while it listened.
 
-`idle_in_transaction_session_timeout` covers the time between statements. A backend that waits for the rest of one, or
-for room to send its rows, counts as active, and `statement_timeout` does not interrupt it either. It would keep its
-runs locked until TCP gave up, which takes hours, and never happens if the other end is only frozen.
+`idle_in_transaction_session_timeout` covers only the time between statements. A backend that waits for the rest of a
+statement, or for room to send its rows, counts as active, and `statement_timeout` does not interrupt it either. It
+would keep its runs locked until TCP gave up, which takes hours, and never happens if the client is only frozen. So each
+writing transaction publishes its client's timeout as an advisory lock, and workers end backends that exceed it.
 
-So each writing transaction says how long its own side waits for a statement, and workers end those that are past that.
-
-A listener's backend that has no room to send a notification waits in the same way, where no timeout reaches it. It
-holds vacuum back, and keeps every later notification in the server's queue, until that is full and nothing can notify.
-Workers end it at once, since a listener that lives only connects again.
+A listener's backend that has no room to send a notification is stuck in the same way. It holds vacuum back, and keeps
+every later notification in the server's queue, until that is full and nothing can notify. Workers end it at once, since
+a live listener just connects again.
 """
 
 from ledgerwork.store.connections.session import Session
@@ -19,7 +18,7 @@ LISTENER = "/* ledgerwork listener */"
 
 
 def mark(patience_ms: str) -> str:
-    """An expression that says so until the transaction ends. The lock is shared, so nobody ever waits for it."""
+    """An expression that publishes the timeout until the transaction ends. The lock is shared, so nobody waits."""
     return f"pg_advisory_xact_lock_shared({_OURS}, {patience_ms})"
 
 

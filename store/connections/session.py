@@ -14,7 +14,7 @@ from ledgerwork.core.errors import DatabaseRejected, DatabaseUnavailable, Ledger
 
 Rows = Sequence[Sequence[Any]]
 
-# Of the texts that are made from a statement. A write has one for each set of tables, and most sets are rare.
+# The size of each cache of statement texts. A write has one for each set of tables, and most sets are rare.
 STATEMENTS_KEPT = 64
 
 # Too many connections, idle in a transaction for too long, and a primary that has become a standby.
@@ -34,13 +34,13 @@ class Contended(DatabaseUnavailable):
 
 
 class LockRefused(Contended):
-    """It was a lock that stood in the way."""
+    """A wait for a lock timed out or deadlocked."""
 
 
 class Hot(str):
-    """A lone statement that is run all the time, and goes by key. No parameter of it is a list.
+    """A single statement that runs very often and finds its rows by key. None of its parameters is a list.
 
-    On a connection of our own its plan is kept, and in a transaction it can share a round trip with others.
+    On our own connections its plan is cached, and in a transaction it can share a round trip with others.
     """
 
 
@@ -52,7 +52,7 @@ class Session(ABC):
         return self.send(in_schema(sql, self.schema), parameters)
 
     def defer(self, sql: Hot, **parameters: object) -> Rows:
-        """Execute a statement, perhaps only with the next. That one then raises its error, or fills in its rows."""
+        """Execute a statement, perhaps only along with the next one, which then raises its error or fills in its rows."""
         return self.execute(sql, **parameters)
 
     def push(self) -> None:  # noqa: B027

@@ -1,4 +1,4 @@
-"""Finding the database, and who is using it."""
+"""Finding the database's address, the caller's identity and the size limits, in arguments or the environment."""
 
 import getpass
 import os
@@ -18,6 +18,12 @@ from ledgerwork.core.size_limits import Limits
 URL_VARIABLE = "LEDGERWORK_DATABASE_URL"
 SCHEMA_VARIABLE = "LEDGERWORK_SCHEMA"
 IDENTITY_VARIABLE = "LEDGERWORK_IDENTITY"
+_LIMIT_VARIABLES = {
+    "payload_bytes": "LEDGERWORK_MAX_PAYLOAD_BYTES",
+    "depth": "LEDGERWORK_MAX_DEPTH",
+    "nodes": "LEDGERWORK_MAX_NODES",
+    "items": "LEDGERWORK_MAX_ITEMS",
+}
 LOCAL_FOLDER = Path(".ledgerwork")
 LOCAL_USER = "ledgerwork"
 
@@ -132,16 +138,6 @@ def _user_name() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # a container may run under a uid that has no name
         return f"uid-{os.getuid()}"
-
-
-# MERGED: The limits on what is stored, as the environment sets them.
-
-_LIMIT_VARIABLES = {
-    "payload_bytes": "LEDGERWORK_MAX_PAYLOAD_BYTES",
-    "depth": "LEDGERWORK_MAX_DEPTH",
-    "nodes": "LEDGERWORK_MAX_NODES",
-    "items": "LEDGERWORK_MAX_ITEMS",
-}
 
 
 def find_limits(given: Limits | None = None) -> Limits:

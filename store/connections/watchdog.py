@@ -23,7 +23,7 @@ class Watchdog:
         self._running = False
 
     def watch(self, connection: socket.socket, deadline: Callable[[], float]) -> None:
-        """`deadline` is on the monotonic clock. It is asked again and again, so it can be brought forward."""
+        """`deadline` gives a time on the monotonic clock. It is called repeatedly, so it can be brought forward."""
         with self._lock:
             self._deadlines[connection] = deadline
             if not self._running:

@@ -54,7 +54,7 @@ def queues(session: Session) -> list[Backlog]:
 
 
 def limited(session: Session) -> int:
-    """Steps and runs that wait for their turn under a limit. Index: turns_in_order."""
+    """Steps and runs that wait for a permit. Index: turns_in_order."""
     waiting = "SELECT FROM {s}.turns WHERE state = 'waiting' ORDER BY line LIMIT %(most)s"
     return int(session.execute(f"SELECT count(*) FROM ({waiting}) capped", most=MOST_COUNTED)[0][0])
 

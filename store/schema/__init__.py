@@ -1,1 +1,1 @@
-"""The tables as they are today, their revision, and the roles and locks that guard them."""
+"""The tables, views and row types, the schema's revision, and the roles and locks that guard it."""

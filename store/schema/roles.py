@@ -53,7 +53,7 @@ def lacking_rights(session: Session) -> list[str]:
 
 
 def statements(session: Session, role: str, *, read_only: bool) -> list[str]:
-    """What makes the role if it is missing, and leaves it with these rights in our schema and no others."""
+    """The SQL that creates the role if it is missing, and leaves it with exactly these rights in our schema."""
     if not 0 < len(role.encode()) <= _LONGEST_NAME_BYTES or role.startswith("pg_") or role in ("public", "none"):
         raise InvalidValue(f"{role!r} cannot name a role. Use up to 63 bytes, and none of Postgres's own names.")
     name, schema = '"' + role.replace('"', '""') + '"', f'"{session.schema}"'

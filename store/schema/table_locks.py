@@ -68,7 +68,7 @@ def change_tables(database: Database, session: Session, change: Callable[[], T],
     session.execute("SAVEPOINT change")
     holders, pause, tries = list[Holder](), _FIRST_PAUSE_SECONDS, 1
     while True:
-        # Autovacuum gives way, but only to one who has waited for as long as it takes to look for a deadlock.
+        # Autovacuum gives way, but only to a session that has waited for `deadlock_timeout`.
         only_vacuum = holders and all(holder.is_autovacuum for holder in holders)
         session.execute(f"SET LOCAL lock_timeout = {_WAIT_MS + (deadlock_ms if only_vacuum else 0)}")
         began = time.monotonic()
