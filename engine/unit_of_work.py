@@ -251,7 +251,7 @@ class UnitOfWork(ABC):
         return decision
 
     def _deliver(self, first: Decision) -> None:
-        """Decide the outgoing commands that runs have for their parents and children, and any that follow from those."""
+        """Decide the outgoing commands that runs have for their parents and children, and all that follow."""
         decisions = deque([first])
         while decisions:
             sender = decisions.popleft()

@@ -52,7 +52,7 @@ class Session(ABC):
         return self.send(in_schema(sql, self.schema), parameters)
 
     def defer(self, sql: Hot, **parameters: object) -> Rows:
-        """Execute a statement, perhaps only along with the next one, which then raises its error or fills in its rows."""
+        """Execute a statement, perhaps only with the next one, which then raises its error or fills in its rows."""
         return self.execute(sql, **parameters)
 
     def push(self) -> None:  # noqa: B027
