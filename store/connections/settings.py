@@ -8,9 +8,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-import psycopg
-from psycopg.conninfo import conninfo_to_dict
-
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue
 from ledgerwork.core.names import check_name
 from ledgerwork.core.size_limits import Limits
@@ -80,8 +77,10 @@ def _parse(url: object) -> dict[str, str]:
 
 
 def _read(url: str) -> dict[str, str] | None:
+    import psycopg.conninfo  # declaring an App uses this module, and must not load the driver
+
     try:
-        return {name: str(value) for name, value in conninfo_to_dict(url).items()}
+        return {name: str(value) for name, value in psycopg.conninfo.conninfo_to_dict(url).items()}
     except (psycopg.Error, UnicodeError):
         return None
 
@@ -93,6 +92,8 @@ def _is_garbled(parameters: dict[str, str]) -> bool:
 
 def _unknown_option(url: str) -> str | None:
     """Says which option libpq does not know, unless that could be part of a password which was not escaped."""
+    import psycopg
+
     known = [option.keyword.decode() for option in psycopg.pq.Conninfo.parse(b"")]
     for option in _OPTION.finditer(url):
         name, before, rest = option[2], url[: option.start()], url[option.start() :]
