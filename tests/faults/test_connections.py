@@ -23,8 +23,8 @@ APP = "faults.apps:app"
 MIGRATE = """
 import sys, alembic.command
 from ledgerwork.migrations.runner import migrate
-from ledgerwork.store.database import Database
-from ledgerwork.store.settings import find_address
+from ledgerwork.store.connections.database import Database
+from ledgerwork.store.connections.settings import find_address
 print("ready", flush=True)
 sys.stdin.read()
 print(migrate(Database(find_address())))
