@@ -24,6 +24,7 @@ def names(app):
         "revise": lambda text: {"text": f"{text}!", "score": len(text) / 3},
         "remind": lambda: "reminded",
         "refund": lambda cents: cents,
+        "ship": lambda charge_id: f"shipped for {charge_id}",
     }
     public = {name: getattr(ledgerwork, name) for name in ledgerwork.__all__}
     return public | {name: app.step(fn, name=name) for name, fn in steps.items()} | {"app": app}
