@@ -26,7 +26,7 @@ from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.engine.unit_of_work import Busy, Staged, UnitOfWork
 from ledgerwork.projections.loader import Cache, Loader, believed
-from ledgerwork.projections.read import queries
+from ledgerwork.projections.read import raw
 from ledgerwork.projections.write import statements
 from ledgerwork.projections.write.rows import Rows
 from ledgerwork.store import bulk, log, queue, wakeups
@@ -86,7 +86,7 @@ class PostgresUnit(UnitOfWork):
         return log.last_stream(self.session, prefix)
 
     def workflow_names(self) -> list[str]:
-        return queries.workflow_names(self.session)
+        return raw.workflow_names(self.session)
 
     def _stored_graph(self, digest: str) -> Graph:
         return self.loader.graph(digest)

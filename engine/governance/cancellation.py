@@ -14,13 +14,13 @@ from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.engine.postgres_unit import PostgresUnit
-from ledgerwork.projections.read import work as work_queries
+from ledgerwork.projections.read import raw
 from ledgerwork.store import log
 
 
 def cancel_runs(ledger: Ledger, works: Iterable[Work]) -> None:
     tx, states = ledger.tx, {work.id: work.state for work in cancelled(works, ledger.index, ledger.profile)}
-    runs = work_queries.unfinished_runs(tx.session, states) if states else {}
+    runs = raw.unfinished_runs(tx.session, states) if states else {}
     if not runs:
         return
     # The evidence is written by now, so even a worker waits here, for as long as its lock timeout allows.

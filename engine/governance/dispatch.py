@@ -15,7 +15,7 @@ from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.runs import commands
 from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.projections import evidence
-from ledgerwork.projections.read import work as work_queries
+from ledgerwork.projections.read import raw
 from ledgerwork.store import log
 
 _log = logging.getLogger("ledgerwork.dispatch")
@@ -78,7 +78,7 @@ def _input(ledger: Ledger, work: Work) -> bytes:
     (task,) = (each for each in records.values() if each.node.id == work.carrier_id)
     reviews: list[Record] = []
     if work.progress.round > 1:
-        arrived = (records.get(each.digest) for each in work_queries.objects(session, work.id))
+        arrived = (records.get(each.digest) for each in raw.objects(session, work.id))
         reviews = [r for r in arrived if r and r.node.type == "REVIEW" and r.standing is Standing.VALID]
     documents = evidence.documents(session, [task, *reviews])
     task_body, *notes = (documents.get(r.node.digest, {}).get("content", {}).get("body") for r in (task, *reviews))

@@ -15,7 +15,7 @@ from ledgerwork.core.times import read_time
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import schedules as schedule_ops
 from ledgerwork.engine.unit_of_work import UnitOfWork
-from ledgerwork.projections.read.queries import View
+from ledgerwork.projections.read.rows import View
 
 # A mistyped year should not start half a million runs.
 MOST_SLOTS = 10_000

@@ -13,7 +13,7 @@ from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.erasure import not_ended
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations.erase import Order, erase_batch
-from ledgerwork.projections.read.queries import View
+from ledgerwork.projections.read.rows import View
 from ledgerwork.projections.verify import scan
 from ledgerwork.store import erasure, log
 

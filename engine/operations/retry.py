@@ -10,7 +10,7 @@ from ledgerwork.core.runs.decide import decide
 from ledgerwork.core.runs.decision import Command
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.unit_of_work import UnitOfWork
-from ledgerwork.projections.read.queries import View
+from ledgerwork.projections.read.rows import View
 
 # All of a batch's runs are locked and in memory at once.
 _RUNS_A_BATCH = 100

@@ -60,7 +60,7 @@ def main() -> None:
     def force_exit() -> None:
         """Exit despite live threads. Run the exit hooks, which flush logs, if Python has not begun them."""
         if not hooks_begun.is_set():
-            atexit._run_exitfuncs()
+            atexit._run_exitfuncs()  # noqa: SLF001
         os._exit(code)
 
     for deadline in (

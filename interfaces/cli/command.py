@@ -47,7 +47,7 @@ class Site:
         With `stop_on_exit`, a local database that this call starts is stopped when the command ends.
         """
         telemetry.set_up_traces()  # by now the command has loaded its app, but has started no run
-        if configured := self._configured_url():
+        if configured := self.configured_url:
             return configured
         cluster = Cluster(LOCAL_FOLDER)
 
@@ -64,24 +64,28 @@ class Site:
         output.note(f"{'Started' if started else 'Using'} the local database in {LOCAL_FOLDER}/.{hint}")
         return url
 
-    def _configured_url(self) -> str | None:
+    @property
+    def configured_url(self) -> str | None:
         return self.given_url or os.environ.get(URL_VARIABLE)
 
     @cached_property
     def bare_engine(self) -> Engine:
         """The engine, with the schema left exactly as it is found."""
-        return self._client._engine
+        from ledgerwork.api.client.internal import engine_of  # only here, since a worker needs no client
+
+        return engine_of(self._client)
 
     @cached_property
     def client(self) -> Client:
         """The local database gets its tables on first use. Any other database needs `migrate`."""
-        if not self._configured_url():
+        if not self.configured_url:
             install(self.bare_engine.database, self.identity)
         return self._client
 
     @property
     def engine(self) -> Engine:
-        return self.client._engine
+        self.client  # noqa: B018  (a new local database gets its tables)
+        return self.bare_engine
 
     @cached_property
     def _client(self) -> Client:

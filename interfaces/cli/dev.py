@@ -10,6 +10,7 @@ import typer
 from ledgerwork.api.authoring.app import App
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.internal import engine_of
 from ledgerwork.core.errors import UsageError
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.apps import load_app
@@ -38,7 +39,7 @@ def dev(
     running = Worker(app, url, schema=site.schema, concurrency=concurrency, lease=lease, grace=grace)
     with Client(url, site.identity, schema=site.schema, limits=app.limits) as client:
         # The code on disk becomes current even if it is an older version, as after undoing an edit.
-        registration.register(client._engine, app, take_back=True)
+        registration.register(engine_of(client), app, take_back=True)
     flags = (" --database-url URL" if site.given_url else "") + (f" --schema {site.schema}" if site.schema else "")
     if app.workflows:
         output.note("Start a run from another terminal, in this folder:")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.internal import engine_of
 from ledgerwork.core.errors import InvalidValue, StreamError
 from ledgerwork.core.governance import Reading, read
 from ledgerwork.core.governance.sources import Source
@@ -26,7 +27,7 @@ def export(client: Client, folder: Path) -> Export:
     """
 
     def write(session: Session) -> Export:
-        survey, names, losses = evidence.survey(client._engine.loader(session)), {}, list[StreamError]()
+        survey, names, losses = evidence.survey(engine_of(client).loader(session)), {}, list[StreamError]()
 
         def written(stored: evidence.Stored) -> Source:
             name = f"sources/{stored.number // 1000:04d}/{stored.number:07d}.json"
@@ -45,6 +46,6 @@ def export(client: Client, folder: Path) -> Export:
     try:
         if folder.exists() and any(folder.iterdir()):
             raise InvalidValue(f"{folder} is not empty. Export into a new folder.")
-        return client._engine.read(write, snapshot=True)
+        return engine_of(client).read(write, snapshot=True)
     except OSError as error:
         raise InvalidValue(f"The export cannot be written to {folder}: {error.strerror}.") from None

@@ -18,7 +18,7 @@ from ledgerwork.interfaces.cli.command import AsJson, Site, command
 from ledgerwork.interfaces.cli.fcop_workspace import Scan, file_events, find_workspace, scan
 from ledgerwork.interfaces.cli.output import count
 from ledgerwork.ops import signals
-from ledgerwork.projections.read.work import WorkInfo
+from ledgerwork.projections.read.rows import WorkInfo
 from ledgerwork.store.connections.interrupts import wait_interruptibly
 from ledgerwork.store.connections.settings import LOCAL_FOLDER
 
@@ -74,7 +74,7 @@ def import_(
 
 
 def _check_database(site: Site, root: Path) -> None:
-    if not site._configured_url() and LOCAL_FOLDER.resolve().is_relative_to(root):
+    if not site.configured_url and LOCAL_FOLDER.resolve().is_relative_to(root):
         raise InvalidValue(
             f"The local database would be inside the workspace {root}, which an import never writes to. "
             "Run this from another folder, or give --database-url."

@@ -8,7 +8,7 @@ import typer
 from ledgerwork.core.filters import Wanted
 from ledgerwork.core.times import read_since
 from ledgerwork.interfaces.cli.command import Site
-from ledgerwork.projections.read.queries import RunInfo
+from ledgerwork.projections.read.rows import RunInfo
 
 
 def option(metavar: str, help: str) -> Any:

@@ -24,7 +24,8 @@ from ledgerwork.engine.transaction import Transaction
 from ledgerwork.interfaces.cli import output, work_graphs
 from ledgerwork.interfaces.cli.apps import load_app
 from ledgerwork.interfaces.cli.command import AsJson, Site, command
-from ledgerwork.projections.read import queries
+from ledgerwork.projections import read
+from ledgerwork.projections.read import raw
 from ledgerwork.store.connections.settings import find_limits
 
 _LOCATED = re.compile(r"(?P<file>.+?):(?P<line>\d+): (?P<detail>.*)", re.DOTALL)
@@ -135,9 +136,9 @@ def _choose(app: App, name: str | None, target: str) -> Graph:
 
 
 def _recorded(tx: Transaction, target: str) -> tuple[Graph, States | None]:
-    if run := queries.run(tx.session, check_name(target, "A run's id or a workflow's name")):
+    if run := raw.run(tx.session, check_name(target, "A run's id or a workflow's name")):
         drawn = tx.loader.graph(run.version)
-        steps = sorted(queries.steps(tx.session, target), key=lambda step: step.visit)
+        steps = sorted(read.steps.steps_as_started(run_id=target).all(tx.session), key=lambda step: step.visit)
         return drawn, tally(drawn, {(step.node, step.path): step.status for step in steps})
     try:
         return current_graph(tx, target), None

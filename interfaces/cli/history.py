@@ -3,11 +3,13 @@
 from itertools import groupby
 from typing import Any
 
+from ledgerwork.core.events.streams import RUN
 from ledgerwork.interfaces.cli import output, tables, truncate
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
 from ledgerwork.interfaces.cli.truncate import Row
-from ledgerwork.interfaces.dossier import place_of
-from ledgerwork.projections.read.queries import EventInfo
+from ledgerwork.projections.read.details import place_of
+from ledgerwork.projections.read.events import history as events_of
+from ledgerwork.projections.read.rows import EventInfo
 
 # Events without a path that a run can have any number of.
 _UNBOUNDED = ("loop.round_opened", "run.progress", "run.spent", "signal.received", "signal.repeated", "message.emitted")
@@ -17,7 +19,8 @@ _UNBOUNDED = ("loop.round_opened", "run.progress", "run.spent", "signal.received
 def history(
     site: Site, run: RunId, only: truncate.Only = None, whole: truncate.Everything = False, as_json: AsJson = False
 ) -> None:
-    events = [(event, place_of(event)) for event in site.client.run(run).history()]
+    query = events_of(stream=RUN + site.client.run(run).id)
+    events = [(event, place_of(event)) for event in site.engine.read(lambda session: query.all(session, stored=True))]
     if only is not None:
         names = truncate.names(place for _, place in events)
         chosen = truncate.chosen(only, names, lambda text: f"Run {run!r} has no event about {text!r}.")

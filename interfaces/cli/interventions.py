@@ -15,7 +15,7 @@ from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
 from ledgerwork.interfaces.cli.json_arguments import read_json
 from ledgerwork.interfaces.cli.truncate import some
-from ledgerwork.projections.read.queries import failed_deliveries
+from ledgerwork.projections import read
 
 
 @command
@@ -113,7 +113,7 @@ def redeliver(
 
 def _redeliver_all(site: Site, subscriber: str, as_json: bool) -> None:
     check_name(subscriber, "A subscriber's name")
-    ids = site.engine.read(lambda session: failed_deliveries(session, subscriber))
+    ids = site.engine.read(lambda session: read.steps.failed_deliveries(session, subscriber))
     if not ids:
         raise NotFound(f"No delivery to {subscriber!r} has failed. `ledgerwork inbox` lists those that have.")
     for each in ids:

@@ -13,7 +13,7 @@ from ledgerwork.core.durations import from_datetime, spell
 from ledgerwork.core.times import read_time
 from ledgerwork.interfaces.cli import output, tables
 from ledgerwork.interfaces.cli.command import AsJson, DryRun, Site, subcommand
-from ledgerwork.projections.read.schedules import ScheduleInfo
+from ledgerwork.projections.read.rows import ScheduleInfo
 
 schedule = typer.Typer()
 

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.internal import engine_of, untrusted
 from ledgerwork.core.errors import UsageError
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.command import Site, command
@@ -45,7 +46,7 @@ def serve(
 
     set_up_logs(log_format, log_level)
     with Client(site.url(), site.identity, schema=site.schema, pool_size=_POOL_SIZE) as client:
-        install(client._engine.database, site.identity)
+        install(engine_of(client).database, site.identity)
         app = create_app(client)
         if mcp:
             with needs_extra("mcp"):
@@ -68,5 +69,5 @@ def mcp(site: Site) -> None:
 
     # Not `site.client`: it would install a new local database's tables, making the agent its admin.
     with Client(site.url(), site.identity, schema=site.schema) as client:
-        client._trusted = False
-        create_server(lambda ctx, writes: client).run()
+        agent = untrusted(client)
+        create_server(lambda ctx, writes: agent).run()

@@ -4,15 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 from ledgerwork.core import payloads
-from ledgerwork.core.names import check_name
 from ledgerwork.core.runs.status import describe
-from ledgerwork.interfaces.agent_sessions import AgentSession
 from ledgerwork.interfaces.cli import output, tables, truncate
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
 from ledgerwork.interfaces.cli.truncate import Row, is_under, label
-from ledgerwork.interfaces.dossier import Dossier, OpenApproval, read_dossier
+from ledgerwork.interfaces.reads import read_run
+from ledgerwork.projections.read import details
 from ledgerwork.projections.read.channels import ChannelFact
-from ledgerwork.projections.read.queries import AttemptInfo, EffectInfo, StepInfo
+from ledgerwork.projections.read.details import AgentSession, RunReport
+from ledgerwork.projections.read.rows import AttemptInfo, EffectInfo, OfStep, StepInfo
 
 # The parts of a report that have a node and a path, and for the others, the fields by which `--node` finds a row.
 _PLACED = ("steps", "attempts", "sessions", "effects", "children", "approvals")
@@ -28,45 +28,42 @@ _NAMED_BY = {
 def show(
     site: Site, run: RunId, only: truncate.Only = None, whole: truncate.Everything = False, as_json: AsJson = False
 ) -> None:
-    run_id = check_name(run, "A run's id")
-    dossier = site.engine.read(lambda session: read_dossier(session, run_id), snapshot=True)
+    report = read_run(site.client, details.report, run)
     if only is not None:
-        dossier = _narrowed(dossier, only)
+        report = _narrowed(report, only)
     if as_json:
-        parts = dict(vars(dossier))
-        output.print_json(vars(parts.pop("run")) | vars(parts.pop("values")) | parts)
+        output.print_json(report)
     else:
-        _print_run(dossier)
-        sections = _sections(dossier).items()
+        _print_run(report)
+        sections = _sections(report).items()
         whole = whole or only is not None
         truncate.mention(sum(truncate.table(*section, title, whole=whole) for title, section in sections))
 
 
-def _narrowed(dossier: Dossier, wanted: list[str]) -> Dossier:
+def _narrowed(report: RunReport, wanted: list[str]) -> RunReport:
     def places(part: str, row: Any) -> list[tuple[str, str]]:
         if part in _NAMED_BY:
             return [(name, "") for field in _NAMED_BY[part] if (name := getattr(row, field))]
         return [(row.node, row.path)]
 
-    parts = {part: getattr(dossier, part) for part in (*_PLACED, *_NAMED_BY)}
+    parts = {part: getattr(report, part) for part in (*_PLACED, *_NAMED_BY)}
     known = truncate.names(place for part, rows in parts.items() for row in rows for place in places(part, row))
-    only = truncate.chosen(wanted, known, lambda text: f"Run {dossier.run.id!r} has not come to a node {text!r}.")
+    only = truncate.chosen(wanted, known, lambda text: f"Run {report.id!r} has not come to a node {text!r}.")
     kept: dict[str, Any] = {
         part: [row for row in rows if any(is_under(*place, only) for place in places(part, row))]
         for part, rows in parts.items()
     }
-    return replace(dossier, refusals=[], **kept)
+    return replace(report, refusals=[], **kept)
 
 
-def _print_run(dossier: Dossier) -> None:
-    run = dossier.run
+def _print_run(run: RunReport) -> None:
     tables.fields(
         {
             "run": run.id,
             "workflow": f"{run.workflow} (version {run.version[:12]})",
             "parent": run.parent_id,
-            "fork of": dossier.fork_of,
-            "forks": ", ".join(dossier.forks) or None,
+            "fork of": run.fork_of,
+            "forks": ", ".join(run.forks) or None,
             "work": run.work_id,
             "subject": run.subject,
             "status": run.status,
@@ -76,44 +73,44 @@ def _print_run(dossier: Dossier) -> None:
             "wakes": run.wake_at,
             "finished": run.finished_at,
             "erased": run.erased_at,
-            "cost": f"{dossier.cost:,.6f}".rstrip("0").rstrip(".") if dossier.cost else None,
-            "input": output.preview(dossier.values.input),
-            "output": output.preview(dossier.values.output),
+            "cost": f"{run.cost:,.6f}".rstrip("0").rstrip(".") if run.cost else None,
+            "input": output.preview(run.input),
+            "output": output.preview(run.output),
         }
     )
-    for asked in dossier.approvals:
+    for asked in run.approvals:
         output.say()
         output.say("Waiting for approval")
         terms = {"node": _node(asked), "title": asked.title, "role": asked.role, "digest": asked.digest}
         tables.fields(terms | {"params": output.as_json(asked.params)})
 
 
-def _sections(dossier: Dossier) -> dict[str, tuple[tuple[str, ...], list[Row]]]:
+def _sections(report: RunReport) -> dict[str, tuple[tuple[str, ...], list[Row]]]:
     children = [
         Row((label(c.node, c.path), c.run.id, c.run.status, c.run.reason), c.node, c.path, c.run.status)
-        for c in dossier.children
+        for c in report.children
     ]
     signals = [
         Row((s.name, s.at, s.by, s.state, output.preview(s.payload)), s.name, str(number), s.state)
-        for number, s in enumerate(dossier.signals)
+        for number, s in enumerate(report.signals)
     ]
     progress = [
         Row((p.node, p.at, p.stage, output.preview(p.fact)), p.node, str(number), "more")
-        for number, p in enumerate(dossier.progress)
+        for number, p in enumerate(report.progress)
     ]
     deliveries = [
         Row((d.id, d.topic, d.subscriber, d.state, d.attempts, _error(d.error)), d.subscriber, d.id, d.state)
-        for d in dossier.deliveries
+        for d in report.deliveries
     ]
     refusals = [
-        Row((e.at, e.actor, output.preview(e.data), output.preview(e.payload)), "", "", "") for e in dossier.refusals
+        Row((e.at, e.actor, output.preview(e.data), output.preview(e.payload)), "", "", "") for e in report.refusals
     ]
-    attempts, facts = [*map(_attempt, dossier.attempts)], [*map(_channel_fact, dossier.channel_facts)]
+    attempts, facts = [*map(_attempt, report.attempts)], [*map(_channel_fact, report.channel_facts)]
     return {
-        "Steps": (("node", "status", "attempts", "result"), [*map(_step, dossier.steps)]),
+        "Steps": (("node", "status", "attempts", "result"), [*map(_step, report.steps)]),
         "Attempts": (("node", "kind", "no", "cause", "worker", "outcome", "detail"), attempts),
-        "Sessions": (("node", "no", "state", "id", "host", "detail"), [*map(_session, dossier.sessions)]),
-        "Effects": (("node", "state", "key", "receipt"), [*map(_effect, dossier.effects)]),
+        "Sessions": (("node", "no", "state", "id", "host", "detail"), [*map(_session, report.sessions)]),
+        "Effects": (("node", "state", "key", "receipt"), [*map(_effect, report.effects)]),
         "Children": (("node", "run", "status", "reason"), children),
         "Signals": (("name", "at", "by", "state", "payload"), signals),
         "Progress": (("node", "at", "stage", "fact"), progress),
@@ -136,8 +133,8 @@ def _attempt(attempt: AttemptInfo) -> Row:
 
 def _session(session: AgentSession) -> Row:
     tokens = session.tokens if isinstance(session.tokens, dict) else {}
-    details = {"exit status": session.exit_status, "cost": session.cost, **tokens}
-    said = [f"{name} {value}" for name, value in details.items() if value is not None]
+    numbers = {"exit status": session.exit_status, "cost": session.cost, **tokens}
+    said = [f"{name} {value}" for name, value in numbers.items() if value is not None]
     detail = ", ".join(["resumed"] * bool(session.resumes) + (said or [session.folder or ""]))
     state = session.state.removeprefix("reported: ")
     return _placed(session, state, session.attempt, session.state, session.session_id, session.host, detail)
@@ -157,11 +154,11 @@ def _channel_fact(fact: ChannelFact) -> Row:
     return Row(cells, fact.channel, f"{fact.record_id} {fact.fact} {fact.delivery_id}", fact.state)
 
 
-def _placed(row: StepInfo | AttemptInfo | EffectInfo | AgentSession, state: str, *cells: object) -> Row:
+def _placed(row: OfStep, state: str, *cells: object) -> Row:
     return Row((_node(row), *cells), row.node, row.path, state)
 
 
-def _node(row: StepInfo | AttemptInfo | EffectInfo | OpenApproval | AgentSession) -> str:
+def _node(row: OfStep) -> str:
     return label(row.node, row.path) + (f" (visit {row.visit})" if row.visit > 1 else "")
 
 

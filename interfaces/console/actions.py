@@ -2,17 +2,18 @@
 
 from fastapi import Response
 
+from ledgerwork.api.client import internal
 from ledgerwork.api.client.runs import Run
 from ledgerwork.api.context import NOT_DONE, Ruling
 from ledgerwork.core.errors import InvalidValue, Refused
+from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.json_text import parse_json
 from ledgerwork.core.names import check_name
-from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.incidents import traits_of
 from ledgerwork.interfaces.console.labels import label, link
 from ledgerwork.interfaces.console.router import Visit, pages
-from ledgerwork.projections.read import glimpses, inbox
+from ledgerwork.projections.read import events, inbox
 
 _SIGNALLED = {
     "delivered": "The run took the signal.",
@@ -52,13 +53,14 @@ def _json(visit: Visit, name: str) -> object:
 def _receipt(visit: Visit, run: Run) -> object:
     """The typed receipt, or the stored value of an event, since the page shows that with secrets masked."""
     seq = visit.number("event")
-    return _json(visit, "receipt") if seq is None else visit.read(lambda session: glimpses.value(session, run.id, seq))
+    return _json(visit, "receipt") if seq is None else visit.read(lambda session: events.value(session, run.id, seq))
 
 
 @pages.post("/do/resolve", "operator")
 def resolve(visit: Visit) -> Response:
     run, node, stands = _run(visit), visit.field("node"), _chosen(visit, "outcome", "done", "not_done")
-    run._resolve(node, _receipt(visit, run) if stands else NOT_DONE, visit.note, corrects=not visit.field("since"))
+    receipt = _receipt(visit, run) if stands else NOT_DONE
+    internal.resolve(run, node, receipt, visit.note, corrects=not visit.field("since"))
     if traits_of(visit.field("kind")).only_dismissed:
         return visit.done("On record: it has been dealt with.")
     node = node.removesuffix(" (visit 1)")
@@ -79,7 +81,7 @@ def decide(visit: Visit) -> Response:
     run, approved = _run(visit), _chosen(visit, "decision", "approve", "reject")
     digest = check_name(visit.field("digest"), "The digest of the parameters")
     node, path, number = visit.field("node"), visit.field("path"), visit.number("visit") or 1
-    run._answer(commands.Answer(node, approved, digest, run._note(visit.note), path, number))
+    internal.decide(run, StepId(node, path, number), approved, digest, visit.note)
     return visit.done(f"{'Approved' if approved else 'Rejected'}: {label(node, path)} of {run.id}.")
 
 

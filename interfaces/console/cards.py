@@ -12,9 +12,9 @@ from ledgerwork.core.runs import status
 from ledgerwork.core.runs.incidents import IncidentKind, traits_of
 from ledgerwork.interfaces.console import decisions
 from ledgerwork.projections.loader import Loader
-from ledgerwork.projections.read import glimpses, inbox, queries
-from ledgerwork.projections.read.glimpses import Entry
-from ledgerwork.projections.read.queries import InboxItem, RunInfo
+from ledgerwork.projections.read import events, inbox, raw
+from ledgerwork.projections.read.events import Entry
+from ledgerwork.projections.read.rows import InboxItem, RunInfo
 from ledgerwork.store.connections.session import Session
 
 # A longer approval request gets its own page, so that nobody approves what they saw only part of.
@@ -34,14 +34,14 @@ class Request:
 
 
 def request(session: Session, run_id: str, step: StepId, longest: int) -> Request | None:
-    event = glimpses.last(session, run_id, ["approval.requested"], step, longest)
+    event = events.last(session, run_id, ["approval.requested"], step, longest)
     if event is None:
         return None
     heading = params = None
     if event.payload and not event.payload.cut:
         asked = msgspec.json.decode(event.payload.text, type=dict[str, msgspec.Raw])
         heading, params = str(payloads.decode(bytes(asked["title"]))), bytes(asked["params"]).decode()
-    first = next(iter(glimpses.entries(session, run_id, [1], 0)), None)
+    first = next(iter(events.entries(session, run_id, [1], 0)), None)
     return Request(step, event, heading, params, (first.data.get("by") or first.actor) if first else None)
 
 
@@ -70,7 +70,7 @@ class Card:
 
 def card(loader: Loader, item: InboxItem) -> Card:
     session = loader.session
-    run = queries.run(session, item.run_id) if item.run_id else None
+    run = raw.run(session, item.run_id) if item.run_id else None
     step = inbox.step_of(session, item) if run else None
     made = Card(item, run, step)
     if run and step:
@@ -88,9 +88,9 @@ def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str,
     if kind == IncidentKind.APPROVAL:
         return {"request": request(session, run.id, step, LONGEST_IN_A_LIST)}
     if kind in (IncidentKind.DIVERGED, IncidentKind.INPUTS_CHANGED):
-        return {"found": glimpses.last(session, run.id, ["conflict.found"], step, LONGEST_IN_A_LIST)}
+        return {"found": events.last(session, run.id, ["conflict.found"], step, LONGEST_IN_A_LIST)}
     if kind == IncidentKind.LATE_SIGNAL:
-        (signal,) = glimpses.entries(session, run.id, [int(step.path)])
+        (signal,) = events.entries(session, run.id, [int(step.path)])
         return {"signal": signal, "is_first": inbox.first_late_signal(session, run.id, step.node) == step.path}
     if traits_of(kind).only_dismissed:
         return {}
@@ -101,10 +101,10 @@ def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str,
         facts["error"] = inbox.last_error(session, run.id, step)
     elif kind == IncidentKind.DISPUTED_EFFECT:
         types = ["effect.confirmed", "effect.not_done", "effect.compensated"]
-        facts["recorded"] = glimpses.last(session, run.id, types, step, LONGEST_IN_A_LIST)
-        facts["reported"] = glimpses.last(session, run.id, ["attempt.reported_late"], step, LONGEST_IN_A_LIST)
+        facts["recorded"] = events.last(session, run.id, types, step, LONGEST_IN_A_LIST)
+        facts["reported"] = events.last(session, run.id, ["attempt.reported_late"], step, LONGEST_IN_A_LIST)
     elif kind == IncidentKind.COMPENSATION_FAILED:
-        facts["recorded"] = glimpses.last(
+        facts["recorded"] = events.last(
             session, run.id, ["effect.confirmed", "effect.corrected"], step, LONGEST_IN_A_LIST
         )
     return facts

@@ -9,7 +9,7 @@ from ledgerwork.core.governance import Record
 from ledgerwork.core.governance.closure import decisive
 from ledgerwork.core.governance.index import key
 from ledgerwork.projections import evidence
-from ledgerwork.projections.read.glimpses import Excerpt
+from ledgerwork.projections.read.rows import Excerpt
 from ledgerwork.projections.write.governance_index import TableIndex
 from ledgerwork.store.connections.session import Session
 

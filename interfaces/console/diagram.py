@@ -13,7 +13,7 @@ from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.interfaces.console.labels import tone, words
 from ledgerwork.interfaces.console.layout import Link, Point, Route, arrange
 from ledgerwork.interfaces.console.values import visible
-from ledgerwork.projections.read.glimpses import Tally
+from ledgerwork.projections.read.steps import Tally
 
 # A larger drawing is unreadable, so only the part around one node is drawn.
 MOST_NODES, _MOST_EDGES = 120, 500

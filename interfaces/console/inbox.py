@@ -6,17 +6,15 @@ from ledgerwork.core.errors import NotFound
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.filters import choose
 from ledgerwork.core.runs.incidents import IncidentKind, traits_of
-from ledgerwork.interfaces import paging
 from ledgerwork.interfaces.console import cards
 from ledgerwork.interfaces.console.router import Visit, pages
-from ledgerwork.projections.read import glimpses
+from ledgerwork.projections.read import events
 from ledgerwork.projections.read import inbox as incidents
-from ledgerwork.projections.read.filters import choose_ids
-from ledgerwork.projections.read.pages import inbox_key
+from ledgerwork.projections.read.rows import SHORT, WHOLE
+from ledgerwork.projections.read.runs import choose_ids
 from ledgerwork.store.connections.session import Session
 
 _PAGE_SIZE = 25
-_KEY = tuple[paging.Instant, paging.Text, paging.Text, paging.Text, paging.Text, paging.Text, paging.Text]
 
 
 @pages.get("/", "viewer")
@@ -26,14 +24,8 @@ def inbox(visit: Visit) -> Response:
     def read(session: Session) -> dict[str, object]:
         run_ids = choose_ids(session, "run", visit.wanted("run"), "run")
         counts = incidents.by_kind(session, run_ids)
-        chosen = choose("kind", visit.wanted("kind"), [*IncidentKind, *counts])
-        found = paging.page(
-            lambda key, count: incidents.items(session, key, count, kind=chosen, run_id=run_ids),
-            inbox_key,
-            _KEY,
-            after or None,
-            _PAGE_SIZE,
-        )
+        chosen = choose("kind", visit.wanted("kind"), [*map(str, IncidentKind), *counts])
+        found = incidents.items(kind=chosen, run_id=run_ids).page(session, after or None, _PAGE_SIZE)
         loader = visit.service.engine.loader(session)
         return {
             "cards": [cards.card(loader, item) for item in found.items],
@@ -52,11 +44,11 @@ def approval(visit: Visit) -> Response:
     step = StepId(visit.asked("node") or "approval", visit.asked("path") or "", visit.number("visit") or 1)
 
     def read(session: Session) -> dict[str, object]:
-        request = cards.request(session, run_id, step, glimpses.WHOLE)
+        request = cards.request(session, run_id, step, WHOLE)
         if request is None:
             raise NotFound(f"Run {run_id!r} has not asked for the approval {step.node!r}.")
         endings = (["approval.decided"], ["step.failed", "step.falling_back", "step.cancelled"])
-        since = (glimpses.last(session, run_id, types, step, glimpses.SHORT) for types in endings)
+        since = (events.last(session, run_id, types, step, SHORT) for types in endings)
         return {"request": request, "ending": next((e for e in since if e and e.seq > request.event.seq), None)}
 
     return visit.page("approval.html", run_id=run_id, **visit.read(read))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.internal import engine_of
 from ledgerwork.core.errors import InvalidValue, LedgerworkError
 from ledgerwork.engine.operations import signins, tokens
 from ledgerwork.interfaces.console.sign_in import Invitation
@@ -29,10 +30,10 @@ def serving(client: Client, port: int | None) -> Iterator[str]:
             if port is not None:
                 raise InvalidValue(f"Cannot listen on port {port}. Choose another --port, or leave it out.") from None
             server = stack.enter_context(running(app))
-        _, token = tokens.create(client._engine, client.identity, "admin", expires=f"{signins.LIFETIME_SECONDS}s")
+        _, token = tokens.create(engine_of(client), client.identity, "admin", expires=f"{signins.LIFETIME_SECONDS}s")
         app.state.invitation = Invitation(signins.new_secret(), token.id)
         try:
             yield f"{server.url}/sign-in?code={app.state.invitation.code}"
         finally:
             with suppress(LedgerworkError):  # the database has gone first
-                tokens.revoke(client._engine, token.id)
+                tokens.revoke(engine_of(client), token.id)

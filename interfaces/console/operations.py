@@ -6,7 +6,7 @@ from fastapi import Response
 
 from ledgerwork.interfaces.console.router import Visit, pages
 from ledgerwork.projections.read import audits
-from ledgerwork.projections.read.schedules import ScheduleInfo, SlotInfo
+from ledgerwork.projections.read.rows import ScheduleInfo, SlotInfo
 
 _SLOTS, _AUDITS = 50, 20
 

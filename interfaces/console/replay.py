@@ -9,8 +9,8 @@ from ledgerwork.core.replay import NOTHING, Replayed, replay
 from ledgerwork.core.runs import status
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.projections.loader import Loader
-from ledgerwork.projections.read.glimpses import Tally
-from ledgerwork.projections.read.queries import RunInfo
+from ledgerwork.projections.read.rows import RunInfo
+from ledgerwork.projections.read.steps import Tally
 from ledgerwork.store import log
 
 # For the last few runs, a checkpoint is kept every `_STRIDE` events, so moving the slider replays only the events
@@ -51,7 +51,7 @@ def state_at(loader: Loader, run: RunInfo, seq: int) -> Replayed:
 
 
 def tallies(state: RunState) -> dict[tuple[str, int], Tally]:
-    """What `glimpses.tallies` would have read from the tables."""
+    """What `steps.tallies` would have read from the tables."""
     statuses: dict[tuple[str, int], Counter[str]] = {}
     visits: Counter[tuple[str, int]] = Counter()
     for step in state.steps.values():

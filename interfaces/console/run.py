@@ -17,8 +17,9 @@ from ledgerwork.engine.unit_of_work import no_such_run
 from ledgerwork.interfaces.console import cards, diagram, replay, timeline
 from ledgerwork.interfaces.console.router import Visit, pages
 from ledgerwork.projections.loader import Loader
-from ledgerwork.projections.read import channels, glimpses, inbox, parts, queries
-from ledgerwork.projections.read.glimpses import Focus
+from ledgerwork.projections.read import channels, events, inbox, raw, runs, steps
+from ledgerwork.projections.read.rows import SHORT, STEP_STATUSES, WHOLE, RunInfo
+from ledgerwork.projections.read.steps import Focus
 from ledgerwork.store.connections.session import Session
 
 T = TypeVar("T")
@@ -51,23 +52,23 @@ def run_page(visit: Visit) -> Response:
 
 
 def _read(visit: Visit, session: Session) -> dict[str, Any]:
-    if (run := queries.run(session, visit.id)) is None:
+    if (run := raw.run(session, visit.id)) is None:
         raise no_such_run(visit.id)
     loader, focus = visit.service.engine.loader(session), Focus(run.id, visit.asked("node"), visit.asked("path"))
-    graph, length = _graph(loader, run.version), glimpses.length(session, run.id)
+    graph, length = _graph(loader, run.version), events.length(session, run.id)
     at = min(visit.number("at") or length, length)
     past = replay.state_at(loader, run, at) if at < length else None
     state = past.state if past else None
-    tallies = glimpses.tallies(session, run.id) if past is None else replay.tallies(state) if state else {}
+    tallies = steps.tallies(session, run.id) if past is None else replay.tallies(state) if state else {}
 
-    facts = glimpses.window(session, focus, visit.number("timeline") or at, _EVENTS, timeline.TYPES)
-    history = glimpses.window(session, focus, visit.number("history") or at, _EVENTS)
-    entries = {e.seq: e for e in glimpses.entries(session, run.id, [1, at, *facts.seqs, *history.seqs])}
-    endings = parts.endings(session, run.id, facts.seqs)
-    items = inbox.items(session, None, _CARDS + 1, run_id=run.id)
+    facts = events.window(session, focus, visit.number("timeline") or at, _EVENTS, timeline.TYPES)
+    history = events.window(session, focus, visit.number("history") or at, _EVENTS)
+    entries = {e.seq: e for e in events.entries(session, run.id, [1, at, *facts.seqs, *history.seqs])}
+    attempts = steps.preview_attempts(session, run.id, facts.seqs)
+    items = inbox.items(run_id=run.id).all(session, _CARDS + 1)
     return {
         "run": run,
-        "forks": [run.superseded_by] if run.superseded_by else queries.forks(session, run.id),
+        "forks": [run.superseded_by] if run.superseded_by else runs.forks(session, run.id),
         "graph": graph,
         "focus": focus,
         "length": length,
@@ -79,7 +80,7 @@ def _read(visit: Visit, session: Session) -> dict[str, Any]:
         "more_cards": len(items) > _CARDS,
         "entries": entries,
         "subject": timeline.subject,
-        "facts": timeline.facts([entries[seq] for seq in facts.seqs], endings, state),
+        "facts": timeline.facts([entries[seq] for seq in facts.seqs], attempts, state),
         "timeline": facts,
         "history": history,
     } | ({} if past else _present(visit, session, run, graph, focus))
@@ -100,21 +101,20 @@ def _in_order(graph: Graph, owner: str | None) -> Iterator[str]:
         yield from _in_order(graph, name) if name in graph.members else ()
 
 
-def _present(visit: Visit, session: Session, run: queries.RunInfo, graph: Graph | None, focus: Focus) -> dict[str, Any]:
+def _present(visit: Visit, session: Session, run: RunInfo, graph: Graph | None, focus: Focus) -> dict[str, Any]:
     """The parts that come from the current tables, which a replay leaves out."""
     order = [*map(shown, _in_order(graph, None))] if graph else []
-    each = glimpses.WHOLE if focus.node else _STEPS_OF_A_NODE
-    statuses = choose("status", visit.wanted("status"), queries.STEP_STATUSES)
-    steps = partial(parts.steps, session, focus, order, statuses, each=each)
+    each = WHOLE if focus.node else _STEPS_OF_A_NODE
+    statuses = choose("status", visit.wanted("status"), STEP_STATUSES)
     succeeded = run.status == "succeeded"
     return {
-        "steps": _slice(visit, "steps", steps),
-        "effects": _slice(visit, "effects", partial(parts.effects, session, focus)),
-        "deliveries": _slice(visit, "deliveries", partial(parts.deliveries, session, run.id)),
-        "children": _slice(visit, "children", partial(parts.children, session, run.id)),
+        "steps": _slice(visit, "steps", partial(steps.preview_steps, session, focus, order, statuses, each=each)),
+        "effects": _slice(visit, "effects", partial(steps.preview_effects, session, focus)),
+        "deliveries": _slice(visit, "deliveries", partial(steps.preview_deliveries, session, run.id)),
+        "children": _slice(visit, "children", partial(runs.children, session, run.id)),
         "channel_facts": channels.facts(session, run.id, _FACTS_OF_A_KIND),
         "facts_of_a_kind": _FACTS_OF_A_KIND,
-        "output": glimpses.last(session, run.id, ["run.succeeded"], None, glimpses.SHORT) if succeeded else None,
+        "output": events.last(session, run.id, ["run.succeeded"], None, SHORT) if succeeded else None,
     }
 
 
@@ -122,7 +122,7 @@ def _present(visit: Visit, session: Session, run: queries.RunInfo, graph: Graph 
 def event_page(visit: Visit) -> Response:
     run_id, seq = visit.id, visit.number("seq") or 1
     found, length = visit.read(
-        lambda session: (glimpses.entries(session, run_id, [seq], glimpses.WHOLE), glimpses.length(session, run_id))
+        lambda session: (events.entries(session, run_id, [seq], WHOLE), events.length(session, run_id))
     )
     if not found:
         raise NotFound(f"Run {run_id!r} has no event {seq}.")

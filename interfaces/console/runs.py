@@ -9,16 +9,18 @@ from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.times import read_since
 from ledgerwork.interfaces.console.labels import count, link
 from ledgerwork.interfaces.console.router import Visit, pages
-from ledgerwork.interfaces.outlook import run_page
-from ledgerwork.interfaces.paging import Page
-from ledgerwork.projections.read import parts, queries
+from ledgerwork.interfaces.reads import run_page
+from ledgerwork.projections.read import raw
+from ledgerwork.projections.read.paging import Page
+from ledgerwork.projections.read.rows import STATUSES, RunInfo
+from ledgerwork.projections.read.runs import ids_from
 
 _PAGE_SIZE = 50
 _MOST_RETRIED = 1000
 _PERIODS = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
 
 
-def _matching(visit: Visit, limit: int) -> Page[queries.RunInfo]:
+def _matching(visit: Visit, limit: int) -> Page[RunInfo]:
     wanted = {name: visit.wanted(name) for name in ("workflow", "status", "standing", "failed_node")}
     period = visit.asked("since")
     since = read_since(period, "since", datetime.now(UTC)) if period else None
@@ -27,14 +29,14 @@ def _matching(visit: Visit, limit: int) -> Page[queries.RunInfo]:
 
 @pages.get("/runs", "viewer")
 def runs(visit: Visit) -> Response:
-    choices = {"statuses": queries.STATUSES, "periods": _PERIODS, "workflows": visit.read(queries.workflow_names)}
+    choices = {"statuses": STATUSES, "periods": _PERIODS, "workflows": visit.read(raw.workflow_names)}
     return visit.page("runs.html", found=_matching(visit, _PAGE_SIZE), **choices)
 
 
 @pages.get("/find", "viewer")
 def find(visit: Visit) -> Response:
     text = (visit.asked("q") or "").strip()
-    found = visit.read(lambda session: parts.ids_from(session, text, _PAGE_SIZE)) if text else []
+    found = visit.read(lambda session: ids_from(session, text, _PAGE_SIZE)) if text else []
     exact = [each for each in found if each[1] == text] or found
     if len(exact) == 1:
         return RedirectResponse(link(exact[0][1], exact[0][0]), 303)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fastapi import Response
 from fastapi.responses import RedirectResponse
 
+from ledgerwork.api.client.internal import engine_of
 from ledgerwork.engine.operations import signins, tokens
 from ledgerwork.engine.operations.tokens import Principal
 from ledgerwork.interfaces.console import cookies
@@ -38,7 +39,7 @@ def sign_in(visit: Visit) -> Response:
 
 @pages.post("/sign-out", "viewer")
 def sign_out(visit: Visit) -> Response:
-    signins.end(visit.client._engine, visit.secret)
+    signins.end(engine_of(visit.client), visit.secret)
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(cookies.SECRET)
     return response
@@ -59,6 +60,6 @@ def _admit(visit: Visit, principal: Principal | None, complaint: str) -> Respons
     if not principal.may("viewer"):
         return _ask(visit, 403, "That is a worker's token. The console needs a viewer's, an operator's or an admin's.")
     response = RedirectResponse(visit.back, 303)
-    secret = signins.begin(visit.service.client_for(principal.identity)._engine, principal.token_id)
+    secret = signins.begin(visit.service.engine.acting_as(principal.identity), principal.token_id)
     cookies.keep_secret(visit.request, response, secret)
     return response

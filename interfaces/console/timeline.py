@@ -11,8 +11,8 @@ from ledgerwork.core import payloads
 from ledgerwork.core.names import shorten
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.interfaces.console.labels import label
-from ledgerwork.projections.read.glimpses import Entry
-from ledgerwork.projections.read.parts import Ending
+from ledgerwork.projections.read.events import Entry
+from ledgerwork.projections.read.rows import Attempt
 
 # By event type: the row's kind, its state, and a format string over the event's fields.
 _FACTS = {
@@ -91,9 +91,9 @@ class Fact:
     width: float = 0
 
 
-def facts(entries: list[Entry], endings: Mapping[int, Ending], past: RunState | None) -> list[Fact]:
+def facts(entries: list[Entry], attempts: Mapping[int, Attempt], past: RunState | None) -> list[Fact]:
     """With `past`, an attempt that was open then is shown as open."""
-    found = [_fact(entry, endings.get(entry.seq), past) for entry in entries if not _is_echo(entry)]
+    found = [_fact(entry, attempts.get(entry.seq), past) for entry in entries if not _is_echo(entry)]
     if found:
         start = found[0].at
         whole = max(((fact.until or fact.at) - start).total_seconds() for fact in found) or 1
@@ -119,7 +119,7 @@ def subject(entry: Entry) -> str:
     return label(str(data["node"]), str(data.get("path", "")), visit if isinstance(visit, int) else 1)
 
 
-def _fact(entry: Entry, ending: Ending | None, past: RunState | None) -> Fact:
+def _fact(entry: Entry, attempt: Attempt | None, past: RunState | None) -> Fact:
     data = entry.data
     kind, state, sentence = _FACTS[entry.type]
     fields = defaultdict(str, data, actor=entry.actor, payload=entry.payload.text[:200] if entry.payload else "")
@@ -141,11 +141,11 @@ def _fact(entry: Entry, ending: Ending | None, past: RunState | None) -> Fact:
         role = data.get("role")
         fact.kind = str(role) if role in ("hook", "validation") else _KINDS.get(str(data.get("kind")), kind)
         fact.text, fact.number = f"on {entry.actor}", data.get("number")
-        if ending:
+        if attempt:
             was_open = past and entry.seq in past.attempts and not past.attempts[entry.seq].outcome
-            fact.until, fact.state = ending.at or datetime.now(UTC), "running"
-            if ending.outcome and not was_open:
-                fact.state, fact.error = ending.outcome, ending.error
+            fact.until, fact.state = attempt.ended_at or datetime.now(UTC), "running"
+            if attempt.outcome and not was_open:
+                fact.state, fact.error = attempt.outcome, attempt.error
     if data.get("role") == "delivery":
         fact.kind, fact.state = "delivery", "delivered" if fact.state == "succeeded" else fact.state
     return fact

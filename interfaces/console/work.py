@@ -5,17 +5,17 @@ from collections.abc import Iterable
 
 from fastapi import Response
 
+from ledgerwork.api.client.internal import read_governance
 from ledgerwork.core.errors import NotFound, Refused
 from ledgerwork.core.governance import Record
 from ledgerwork.core.governance.index import key
 from ledgerwork.engine.governance.publisher import Published
-from ledgerwork.interfaces import paging
 from ledgerwork.interfaces.console import decisions
 from ledgerwork.interfaces.console.router import Visit, pages
+from ledgerwork.interfaces.reads import work_page
 from ledgerwork.projections.evidence import Survey
 from ledgerwork.projections.read import work as work_queries
-from ledgerwork.projections.read.glimpses import SHORT, WHOLE
-from ledgerwork.projections.read.queries import STANDINGS
+from ledgerwork.projections.read.rows import SHORT, STANDINGS, WHOLE
 from ledgerwork.projections.write.governance_index import TableIndex
 from ledgerwork.store.connections.session import Session
 
@@ -24,16 +24,8 @@ _ROWS = 50
 
 @pages.get("/work", "viewer")
 def works(visit: Visit) -> Response:
-    state, standing = visit.wanted("state"), visit.wanted("standing")
-    found = paging.page(
-        lambda after, count: visit.client._look(
-            lambda session, survey: work_queries.works(session, survey.profile, count, after or "", state, standing)
-        ),
-        lambda work: work.id,
-        paging.Text,
-        visit.request.query_params.get("after") or None,
-        _ROWS,
-    )
+    after = visit.request.query_params.get("after") or None
+    found = work_page(visit.client, visit.wanted("state"), visit.wanted("standing"), after, _ROWS)
     return visit.page("works.html", found=found, standings=STANDINGS)
 
 
@@ -58,7 +50,7 @@ def work(visit: Visit) -> Response:
             "case": decisions.case(session, work_id, WHOLE),
         }
 
-    return visit.page("work.html", skip=skip, size=_ROWS, **visit.client._look(read))
+    return visit.page("work.html", skip=skip, size=_ROWS, **read_governance(visit.client, read))
 
 
 def _once(problems: list[str], records: Iterable[Record]) -> list[str]:

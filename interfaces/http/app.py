@@ -5,6 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.internal import engine_of
 from ledgerwork.interfaces.console.app import add_console
 from ledgerwork.interfaces.http import health
 from ledgerwork.interfaces.http.api import add_api
@@ -28,11 +29,11 @@ def create_app(client: Client) -> FastAPI:
         telemetry={"exclude": lambda scope: bool(scope.get("query_string"))},
     )
     app.state.service = Service(client)
-    app.add_middleware(BodyLimit, most_bytes=client._engine.limits.text_bytes)
+    app.add_middleware(BodyLimit, most_bytes=engine_of(client).limits.text_bytes)
     app.add_middleware(WholeSegments)
     answer_with_problems(app)
     add_api(app)
     app.include_router(health.router)
-    add_channels(app, client._engine)
+    add_channels(app, engine_of(client))
     add_console(app)
     return app

@@ -1,18 +1,18 @@
 """`Service`: what all requests share, and the checks of who is asking."""
 
 import threading
-from copy import copy
 
 from prometheus_client import CollectorRegistry
 from starlette.requests import HTTPConnection
 
 from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.internal import acting_as, engine_of
 from ledgerwork.core.events.tokens import Role
 from ledgerwork.engine.operations import tokens
 from ledgerwork.engine.operations.tokens import Principal
 from ledgerwork.interfaces.http.problems import Problem
-from ledgerwork.interfaces.paging import pack
 from ledgerwork.ops.metrics import FleetCollector
+from ledgerwork.projections.read.paging import pack
 from ledgerwork.store.connections.database import Bounds, Database
 from ledgerwork.workers.remote.gateway import Gateway
 
@@ -23,7 +23,7 @@ class Service:
     """Its methods wait for the database, so call them from a thread: a plain `def` route runs on one."""
 
     def __init__(self, client: Client) -> None:
-        self.client, self.engine = client, client._engine
+        self.client, self.engine = client, engine_of(client)
         self.probe = Database(self.engine.database.address, 1, Bounds(_PROBE_SECONDS))  # never behind a full pool
         self.gateway = Gateway(self.engine, pack)
         self.metrics = CollectorRegistry()
@@ -34,14 +34,8 @@ class Service:
         return tokens.authenticate(self.engine, token)
 
     def client_for(self, identity: str) -> Client:
-        """A client that acts as this identity, on the shared pool and cache. It needs no closing.
-
-        It signs nothing: the server's own key must not sign for its callers.
-        """
-        client = copy(self.client)
-        client.identity, client._engine, client._signer = identity, self.engine.acting_as(identity), None
-        client._trusted = False
-        return client
+        """A client that acts as this identity, on the shared pool and cache. It needs no closing."""
+        return acting_as(self.client, identity)
 
     def admit(self, authorization: str | None, role: Role | None) -> Principal:
         """The holder of the header's bearer token. Raises 401, or 403 if it lacks the role."""

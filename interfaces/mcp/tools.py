@@ -10,12 +10,14 @@ from pydantic import Field
 from ledgerwork.api.authoring.app import App
 from ledgerwork.api.authoring.flow import Flow
 from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.internal import engine_of, read_governance
 from ledgerwork.core.errors import NotFound
 from ledgerwork.core.events.streams import RUN, WORKFLOW
-from ledgerwork.interfaces import outlook
-from ledgerwork.interfaces.paging import Number, Text, page
-from ledgerwork.projections.read import pages, queries
-from ledgerwork.projections.read.work import agenda
+from ledgerwork.interfaces.reads import read_page, read_run, run_page
+from ledgerwork.projections.read import events, raw, steps
+from ledgerwork.projections.read.details import detail
+from ledgerwork.projections.read.paging import Text, page
+from ledgerwork.projections.read.work import Assignment, agenda
 from ledgerwork.store.connections.session import Session
 
 # A page has to fit in the agent's context, with room to spare.
@@ -33,13 +35,11 @@ def _approval_request(flow: Flow) -> object:
 
 def list_work(client: Client, after: After = None) -> object:
     """Your unfinished work items, each with its task and why it is yours. `identity` is who you are."""
-    found = page(
-        lambda key, count: client._look(lambda s, survey: agenda(s, survey.profile, client.identity, key or "", count)),
-        lambda work: work.id,
-        Text,
-        after,
-        _PAGE,
-    )
+
+    def fetch(last: str | None, count: int) -> list[Assignment]:
+        return read_governance(client, lambda s, survey: agenda(s, survey.profile, client.identity, last or "", count))
+
+    found = page(fetch, lambda work: work.id, Text, after, _PAGE)
     return {"identity": client.identity, **vars(found)}
 
 
@@ -71,8 +71,8 @@ def request_approval(client: Client, title: str, params: dict[str, Any] | None =
 
 def check_approval(client: Client, id: str) -> object:
     """Whether your request is "pending", "approved" or "refused". Only the `params` given here are approved."""
-    run = outlook.run_detail(client, id)
-    (first,) = client._engine.read(lambda session: pages.events(session, RUN + id, 0, 1))
+    run = read_run(client, detail, id)
+    (first,) = engine_of(client).read(lambda session: events.history(stream=RUN + id).all(session, 1, stored=True))
     if (run.workflow, first.actor) != (_approval_request.name, client.identity):
         raise NotFound(f"You have made no request {id!r}.")
     decision = "approved" if run.status == "succeeded" else "refused" if run.finished_at else "pending"
@@ -83,11 +83,11 @@ def list_workflows(client: Client) -> object:
     """The workflows that can be started, each with the JSON Schema of its input if it declares one."""
 
     def read(session: Session) -> list[dict[str, Any]]:
-        loader = client._engine.loader(session)
-        graphs = [loader.graph(loader.state(WORKFLOW + name)[-1]) for name in sorted(queries.workflow_names(session))]
+        loader = engine_of(client).loader(session)
+        graphs = [loader.graph(loader.state(WORKFLOW + name)[-1]) for name in sorted(raw.workflow_names(session))]
         return [{"name": graph.name, "input_schema": graph.input_schema} for graph in graphs]
 
-    return {"items": client._engine.read(read)}
+    return {"items": engine_of(client).read(read)}
 
 
 def start_run(
@@ -99,17 +99,17 @@ def start_run(
 
 def show_run(client: Client, run: str) -> object:
     """A run's status, the reason for it, its input, and its output or error once it has ended."""
-    return outlook.run_detail(client, run)
+    return read_run(client, detail, run)
 
 
 def list_runs(client: Client, workflow: Filter = None, status: Filter = None, after: After = None) -> object:
     """Newest first. A status is queued, running, waiting, blocked, compensating, succeeded, failed or cancelled."""
-    return outlook.run_page(client, after, _PAGE, workflow=workflow, status=status)
+    return run_page(client, after, _PAGE, workflow=workflow, status=status)
 
 
 def list_attempts(client: Client, run: str, after: After = None) -> object:
     """Each attempt at a step of a run, oldest first, with how it ended."""
-    return outlook.part_page(client.run(run), pages.Attempt, "attempts", {"seq": Number}, after, _PAGE)
+    return read_page(client, steps.numbered_attempts(run_id=client.run(run).id), after, _PAGE)
 
 
 READING = (list_work, show_work, check_approval, list_workflows, show_run, list_runs, list_attempts)

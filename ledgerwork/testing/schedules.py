@@ -11,7 +11,7 @@ from ledgerwork.core.events.streams import SCHEDULE
 from ledgerwork.core.schedules import MISSED, ScheduleState, slot_of, slots_of
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import schedules as schedule_ops
-from ledgerwork.projections.read.schedules import ScheduleInfo, SlotInfo
+from ledgerwork.projections.read.rows import ScheduleInfo, SlotInfo
 from ledgerwork.testing.memory import Memory, MemoryEngine
 
 _next_fire = lru_cache(cron.next_fire)  # it is asked again at every timer

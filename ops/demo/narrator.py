@@ -10,8 +10,7 @@ from rich.text import Text
 from ledgerwork.api.client.runs import Run
 from ledgerwork.ops.demo.provider import Entry
 from ledgerwork.ops.demo.stage import Stage, expect
-from ledgerwork.projections.read.queries import EventInfo
-from ledgerwork.projections.read.work import ObjectInfo
+from ledgerwork.projections.read.rows import EventInfo, ObjectInfo
 
 _WIDEST = 96
 _STANDINGS = {"valid": "green", "partial": "yellow", "disputed": "magenta", "quarantined": "red", "rejected": "red"}

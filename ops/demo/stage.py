@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.internal import engine_of
 from ledgerwork.api.client.runs import Run
 from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.migrations.runner import install
@@ -41,7 +42,7 @@ def expect(what: str, found: object, expected: object) -> None:
 
 class Stage:
     def __init__(self, folder: Path, url: str, client: Client, provider: Provider) -> None:
-        self.client, self.engine, self.provider = client, client._engine, provider
+        self.client, self.engine, self.provider = client, engine_of(client), provider
         self.workers: dict[str, subprocess.Popen[bytes]] = {}
         self._folder, self._url, self._spawned = folder, url, 0
         self._clients: dict[str, Client] = {}

@@ -9,6 +9,7 @@ from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events.catalog import AuditFinished
 from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.core.events.streams import AUDIT
+from ledgerwork.projections.read import raw
 from ledgerwork.store import log
 from ledgerwork.store.connections.session import Session
 
@@ -26,15 +27,9 @@ def stream_at(instant: int) -> str:
 
 def latest(session: Session, count: int) -> list[AuditRecord]:
     """Newest first."""
-    rows = session.execute(
-        "SELECT stream FROM {s}.events WHERE stream > %(start)s AND stream < %(end)s AND seq = 1"
-        " ORDER BY stream DESC LIMIT %(count)s",
-        start=AUDIT,
-        end=AUDIT + "~",
-        count=count,
-    )
+    streams = raw.streams(session, AUDIT, "", count, descending=True)
     found = []
-    for _, (record,) in sorted(log.read(session, {stream: 0 for (stream,) in rows}, last=1).items(), reverse=True):
+    for _, (record,) in sorted(log.read(session, dict.fromkeys(streams, 0), last=1).items(), reverse=True):
         result = None
         with suppress(StreamError):
             (event,) = verify([record], Head())

@@ -1,51 +1,12 @@
-"""The fleet as its operator sees it: queues, workers, and what is paused."""
+"""Queues and workers, as their operator sees them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import datetime
+from sqlalchemy import func, select
 
-from ledgerwork.core.events.flow_control import Paused
-from ledgerwork.projections.read.queries import EventInfo, View, fetch
+from ledgerwork.core.events.streams import RUN
+from ledgerwork.projections.read import raw, sql
+from ledgerwork.projections.read.rows import QueueInfo, WorkerInfo
 from ledgerwork.store.connections.session import Session
-
-
-@dataclass(frozen=True)
-class QueueInfo(View):
-    """Each step is counted once. The queue `(engine)` has the timers, and the runs that wait at a gate or a limit."""
-
-    name: str
-    depth: int  # due, and waiting only for a worker (or for the queue to be resumed)
-    age_seconds: float  # how long the oldest of those has been due, or 0
-    running: int
-    scheduled: int  # due later, as after a backoff
-    limited: int  # waiting for their turn under a limit
-    held: int  # set aside, because their workflow is paused
-    paused: bool
-    workers: int  # that are alive, and serve it
-
-
-@dataclass(frozen=True)
-class WorkerInfo(View):
-    """One that has died is listed for an hour. `running` counts the open attempts under its name."""
-
-    id: str
-    name: str
-    queues: list[str]
-    handlers: list[str]
-    running: int
-    started_at: datetime
-    alive_until: datetime
-    alive: bool
-
-
-@dataclass(frozen=True)
-class PauseInfo(View):
-    kind: str  # "queue" or "workflow"
-    name: str
-    paused_by: str
-    paused_at: datetime
-    note: str | None
-
+from ledgerwork.store.schema import tables
 
 _QUEUES = """(
 WITH counted AS (
@@ -73,26 +34,17 @@ FROM counted FULL JOIN served USING (name) FULL JOIN stopped USING (name)
 
 def queues(session: Session) -> list[QueueInfo]:
     """Every queue that has steps, a live worker or a pause. It reads the whole queue table."""
-    return fetch(session, QueueInfo, _QUEUES)
+    return raw.fetch(session, QueueInfo, _QUEUES)
 
 
-_WORKERS = """(
-SELECT w.*, alive_until > now() AS alive, coalesce(running, 0) AS running FROM {s}.workers w LEFT JOIN (
-    SELECT (SELECT actor FROM {s}.events WHERE (stream, seq) = ('run/' || q.run_id, q.attempt)) AS name,
-           count(*) AS running
-    FROM {s}.queue q WHERE q.attempt IS NOT NULL GROUP BY 1
-) busy USING (name)) t ORDER BY name, started_at"""
+_worker, _call, _event = tables.workers.c, tables.queue.c, tables.events.c
+_CALLER = select(_event.actor).where(_event.stream == RUN + _call.run_id, _event.seq == _call.attempt).scalar_subquery()
+_calls = select(_CALLER.label("name")).where(_call.attempt.is_not(None)).subquery().c
+_BUSY = select(_calls.name, func.count().label("running")).group_by(_calls.name).subquery()
+_STATE = ((_worker.alive_until > func.now()).label("alive"), func.coalesce(_BUSY.c.running, 0).label("running"))
+_WORKERS = select(tables.workers, *_STATE).outerjoin(_BUSY, _BUSY.c.name == _worker.name)
+_WORKERS = _WORKERS.order_by(_worker.name, _worker.started_at)
 
 
 def workers(session: Session) -> list[WorkerInfo]:
-    return fetch(session, WorkerInfo, _WORKERS)
-
-
-def pauses(history: Iterable[EventInfo]) -> list[PauseInfo]:
-    """What is paused now, by the events of the stream of pauses. The view `pauses` gives the same."""
-    last = {(event.data["kind"], event.data["name"]): event for event in history}
-    return [
-        PauseInfo(*what, event.actor, event.at, event.data.get("note"))
-        for what, event in sorted(last.items())
-        if event.type == Paused.type
-    ]
+    return sql.fetch(session, WorkerInfo, _WORKERS)

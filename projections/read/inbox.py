@@ -1,71 +1,101 @@
-"""What the console needs to know of the inbox, besides its items."""
+"""The inbox, and the facts that the console shows beside an item."""
+
+from dataclasses import replace
+
+from sqlalchemy import FromClause, any_, cast, func, select
 
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.filters import Chosen
-from ledgerwork.projections.read import pages
-from ledgerwork.projections.read.filters import conditions
-from ledgerwork.projections.read.glimpses import gist
-from ledgerwork.projections.read.queries import InboxItem
+from ledgerwork.projections.read import sql
+from ledgerwork.projections.read.paging import Listing
+from ledgerwork.projections.read.rows import InboxItem
+from ledgerwork.projections.read.sql import RUN_ID, Column, param
 from ledgerwork.store.connections.session import Session
+from ledgerwork.store.schema import tables, views
+from ledgerwork.store.schema.tables import INTEGER, TEXTS
 
-COUNTED = 1000  # every page shows the number, so it must not cost more when thousands of runs have failed
+_COUNTED = 1000  # every page shows the total, so counting must not cost more when thousands of runs have failed
+_item, _attempt = views.inbox.c, views.attempts.c
 
+# Oldest first. An item has no id, so all of its fields make its key.
+_TEXTS = (
+    func.coalesce(_item[name], "").collate("C") for name in ("run_id", "work_id", "node", "kind", "reason", "who")
+)
+items = Listing(InboxItem, views.inbox, ("since", *_TEXTS))
+# The Python client's order. Among the items of one instant, it puts a null last.
+items_by_run = replace(items, order=("since", "run_id", "work_id", "node"))
 
-def items(session: Session, after: pages.Key, limit: int, **equal: str | Chosen) -> list[InboxItem]:
-    """In the order of `pages.inbox_key`."""
-    texts = (f"coalesce({name}, '') COLLATE \"C\"" for name in ("run_id", "work_id", "node", "kind", "reason", "who"))
-    return pages.rows(session, InboxItem, "inbox", ["since", *texts], after, limit, **equal)
+_TOTAL = select(func.count()).select_from(select(_item.kind).limit(_COUNTED).subquery())
+_RUN_IDS = param("run_ids", TEXTS)
+_BY_KIND = select(_item.kind, func.count().label("total")).group_by(_item.kind).order_by(_item.kind)
+_BY_KIND = _BY_KIND.where(_RUN_IDS.is_(None) | (_item.run_id == any_(_RUN_IDS)))
 
 
 def total(session: Session) -> int:
-    return int(session.execute(f"SELECT count(*) FROM (SELECT FROM {{s}}.inbox LIMIT {COUNTED}) few")[0][0])
+    return int(sql.first(session, _TOTAL) or 0)
 
 
 def by_kind(session: Session, run_ids: Chosen) -> dict[str, int]:
-    filters, values = conditions({"run_id": run_ids})
-    query = f"SELECT kind, count(*) FROM {{s}}.inbox WHERE {' AND '.join(filters) or 'true'} GROUP BY 1 ORDER BY 1"
-    return {row[0]: row[1] for row in session.execute(query, **values)}
+    return {row["kind"]: row["total"] for row in sql.named(session, _BY_KIND, run_ids=run_ids and list(run_ids))}
+
+
+def _matching(source: FromClause, *names: str) -> list[Column]:
+    """Conditions that each of these columns equals the parameter of the same name."""
+    return [source.c[name] == param(name, source.c[name].type) for name in names]
+
+
+_incident = tables.run_inbox.c
+_OF_NODE = _matching(tables.run_inbox, "run_id", "node", "kind")
+_FIRST_STEP = (
+    select(*_incident[StepId._fields]).where(*_OF_NODE).order_by(func.length(_incident.path), _incident.path).limit(1)
+)
+_STEP_OF_ITEM = _FIRST_STEP.where(*_matching(tables.run_inbox, "reason", "since"))
+_OPEN_SINCE = select(_incident.since).where(*_OF_NODE).distinct()
 
 
 def step_of(session: Session, item: InboxItem) -> StepId | None:
     """The step that an item is about. Index: the primary key of run_inbox."""
-    rows = session.execute(
-        """SELECT node, path, visit, role FROM {s}.run_inbox WHERE (run_id, node) = (%(run_id)s, %(node)s)
-        AND (kind, reason, since) = (%(kind)s, %(reason)s, %(since)s) ORDER BY length(path), path LIMIT 1""",
-        **vars(item),
-    )
-    return StepId(*rows[0]) if rows else None
+    return next(iter(sql.fetch(session, StepId, _STEP_OF_ITEM, **vars(item))), None)
 
 
 def is_open(session: Session, run_id: str, node: str, kind: str, since: str) -> bool:
-    """Whether the very item that a person saw is still there. `since` is in ISO 8601."""
-    query = "SELECT DISTINCT since FROM {s}.run_inbox WHERE (run_id, node, kind) = (%(id)s, %(node)s, %(kind)s)"
-    return any(at.isoformat() == since for (at,) in session.execute(query, id=run_id, node=node, kind=kind))
+    """Whether the same item that a person saw is still in the inbox. `since` is in ISO 8601."""
+    return any(at.isoformat() == since for at in sql.values(session, _OPEN_SINCE, run_id=run_id, node=node, kind=kind))
 
 
 def first_late_signal(session: Session, run_id: str, name: str) -> str | None:
-    query = """SELECT path FROM {s}.run_inbox WHERE (run_id, node, kind) = (%(id)s, %(name)s, 'late_signal')
-        ORDER BY length(path), path LIMIT 1"""
-    return next((path for (path,) in session.execute(query, id=run_id, name=name)), None)
+    """The path of the oldest late signal of this name that is still in the inbox."""
+    found = sql.fetch(session, StepId, _FIRST_STEP, run_id=run_id, node=name, kind="late_signal")
+    return found[0].path if found else None
+
+
+_EFFECT_KEY = select(tables.effects.c.key).where(*_matching(tables.effects, "run_id", "node", "path", "visit"))
+_delivery = tables.deliveries.c
+_DELIVERY_KEY = select(_delivery.key).where(
+    _delivery.run_id == RUN_ID, _delivery.number == cast(param("path"), INTEGER)
+)
+_LAST_ERROR = (
+    select(func.coalesce(sql.error_line(_attempt.error), func.replace(_attempt.outcome, "_", " ")))
+    .where(*_matching(views.attempts, "run_id", "node", "path", "visit"), _attempt.kind == "run")
+    .order_by(_attempt.seq.desc())
+    .limit(1)
+)
+_QUARANTINED = select(views.quarantines.c.stream).where(
+    *_matching(views.quarantines, "since"), func.starts_with(param("reason"), views.quarantines.c.reason)
+)
 
 
 def effect_key(session: Session, run_id: str, step: StepId) -> str | None:
     """The idempotency key, by which the provider or the subscriber knows the effect."""
-    if step.role == "delivery":
-        place = "deliveries WHERE (run_id, number) = (%(id)s, %(path)s::int)"
-    else:
-        place = "effects WHERE (run_id, node, path, visit) = (%(id)s, %(node)s, %(path)s, %(visit)s)"
-    return next((key for (key,) in session.execute("SELECT key FROM {s}." + place, id=run_id, **step._asdict())), None)
+    return sql.first(
+        session, _DELIVERY_KEY if step.role == "delivery" else _EFFECT_KEY, run_id=run_id, **step._asdict()
+    )
 
 
 def last_error(session: Session, run_id: str, step: StepId) -> str | None:
-    """How the step's own last attempt ended, in a line."""
-    query = f"""SELECT coalesce({gist("error")}, replace(outcome, '_', ' ')) FROM {{s}}.attempts
-        WHERE (run_id, node, path, visit, kind) = (%(id)s, %(node)s, %(path)s, %(visit)s, 'run')
-        ORDER BY seq DESC LIMIT 1"""
-    return next((error for (error,) in session.execute(query, id=run_id, **step._asdict())), None)
+    """How the step's own last attempt ended, in one line."""
+    return sql.first(session, _LAST_ERROR, run_id=run_id, **step._asdict())
 
 
 def quarantined_stream(session: Session, item: InboxItem) -> str | None:
-    query = "SELECT stream FROM {s}.quarantines WHERE since = %(since)s AND starts_with(%(reason)s, reason)"
-    return next((stream for (stream,) in session.execute(query, since=item.since, reason=item.reason)), None)
+    return sql.first(session, _QUARANTINED, since=item.since, reason=item.reason)

@@ -1,43 +1,27 @@
-"""All that a client reads about runs, as one object, which the test harness replaces with its own."""
+"""`Reads` runs a client's queries. The test harness replaces it with `MemoryReads`, which needs no database."""
 
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-from ledgerwork.projections.read import filters, fleet, queries
-from ledgerwork.projections.read import schedules as scheduled
 from ledgerwork.store.connections.session import Session
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _query(query: Callable[Concatenate[Session, P], T]) -> Callable[Concatenate["Reads", P], T]:
-    def method(self: "Reads", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        result: T = self._read(lambda session: query(session, *args, **kwargs))
-        return result
+class _Query(Protocol[T]):
+    """A `paging.Query`, which cannot be named here without importing SQLAlchemy."""
 
-    return method
+    def all(self, session: Session, limit: int | None = None) -> list[T]: ...
 
 
 class Reads:
     def __init__(self, read: Callable[[Callable[[Session], Any]], Any]) -> None:
         self._read = read
 
-    exists = _query(queries.exists)
-    run = _query(queries.run)
-    runs = _query(queries.runs)
-    workflow_names = _query(queries.workflow_names)
-    values_in_use = _query(filters.values_in_use)
-    graphs = _query(filters.graphs)
-    steps = _query(queries.steps)
-    attempts = _query(queries.attempts)
-    effects = _query(queries.effects)
-    deliveries = _query(queries.deliveries)
-    inbox = _query(queries.inbox)
-    history = _query(queries.history)
-    endings = _query(queries.endings)
-    schedules = _query(scheduled.schedules)
-    slots = _query(scheduled.slots)
-    missed = _query(scheduled.missed)
-    queues = _query(fleet.queues)
-    workers = _query(fleet.workers)
+    def call(self, query: Callable[Concatenate[Session, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = self._read(lambda session: query(session, *args, **kwargs))
+        return result
+
+    def all(self, query: _Query[T], limit: int | None = None) -> list[T]:
+        return self.call(query.all, limit)

@@ -1,61 +1,34 @@
-"""What is read about schedules. Their views are of the log itself, so there is no table to go stale."""
+"""Schedules and their slots. Their views read the log itself, so there is no table that could be stale."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import Any
+from datetime import UTC, datetime
 
 from ledgerwork.core.schedules import MISSED, slots_of
-from ledgerwork.projections.read.queries import View, fetch
-from ledgerwork.store import bulk, log
+from ledgerwork.projections.read import raw
+from ledgerwork.projections.read.paging import Listing, Query
+from ledgerwork.projections.read.rows import ScheduleInfo, SlotInfo
+from ledgerwork.projections.read.sql import param
+from ledgerwork.store import bulk
 from ledgerwork.store.connections.session import Session
+from ledgerwork.store.schema import views
+
+schedules = Listing(ScheduleInfo, views.schedules, "name")
+
+_stream = views.schedule_slots.c.stream
+_OF_SCHEDULE = (_stream > param("prefix"), _stream < param("prefix") + "~")
+_SLOTS = Listing(SlotInfo, views.schedule_slots, "slot", _OF_SCHEDULE, order=("stream",), descending=True)
 
 
-@dataclass(frozen=True)
-class ScheduleInfo(View):
-    name: str
-    workflow: str
-    cron: str
-    timezone: str
-    missed: str
-    overlap: str
-    tolerance: timedelta
-    input: Any
-    state: str
-    next_at: datetime | None
-    last_slot: datetime | None
-    last_run_id: str | None
-    changed_at: datetime
-    changed_by: str
-
-
-@dataclass(frozen=True)
-class SlotInfo(View):
-    slot: datetime
-    outcome: str
-    reason: str | None
-    run_id: str | None
-    backfill: bool
-    recorded_at: datetime
-    recorded_by: str
-
-
-def schedules(session: Session) -> list[ScheduleInfo]:
-    return fetch(session, ScheduleInfo, "{s}.schedules t ORDER BY name")
-
-
-def slots(session: Session, name: str, limit: int | None) -> list[SlotInfo]:
-    """Newest first. Index: the log's primary key."""
-    rest = "{s}.schedule_slots t WHERE stream > %(first)s AND stream < %(last)s ORDER BY stream DESC LIMIT %(limit)s"
-    return fetch(session, SlotInfo, rest, first=slots_of(name), last=slots_of(name) + "~", limit=limit)
+def slots(name: str) -> Query[SlotInfo]:
+    """Newest first. A slot's stream is named after its time, so the log's primary key gives this order."""
+    return _SLOTS(prefix=slots_of(name), name=name)  # the harness finds the slots by `name`
 
 
 def missed(session: Session, name: str | None = None) -> dict[str, list[datetime]]:
-    """For this schedule, or each that has any: the slots that were owed a run and have none, oldest first.
+    """The slots that should have a run and have none, oldest first, by schedule. `name` chooses one schedule.
 
-    Those under its former names count. Index: the log's primary key, over all of each schedule's slots.
+    Slots under a schedule's former names count. Index: the log's primary key, over all of a schedule's slots.
     """
-    query = f"""
+    source = f"""(
         WITH wanted AS (
             SELECT name FROM {{s}}.schedules
             WHERE state <> 'removed' AND missed <> 'skip' AND name = coalesce(%(name)s::text, name)
@@ -76,17 +49,8 @@ def missed(session: Session, name: str | None = None) -> dict[str, list[datetime
             SELECT FROM names o JOIN {{s}}.events later ON later.stream = o.prefix || '/' || e.slot
             WHERE o.name = n.name AND later.type <> 'slot.skipped'
             OFFSET 0
-        )
-        ORDER BY 1, 2"""
+        )) missed ORDER BY name, slot"""
     found: dict[str, list[datetime]] = {}
-    for schedule, slot in session.execute(query, name=name, texts=bulk.encode(list(MISSED))):
-        found.setdefault(schedule, []).append(slot.astimezone(UTC))
+    for row in raw.named(session, ("name", "slot"), source, name=name, texts=bulk.encode(list(MISSED))):
+        found.setdefault(row["name"], []).append(row["slot"].astimezone(UTC))
     return found
-
-
-def waits(session: Session, names: Collection[str]) -> dict[str, float]:
-    """For each of these schedules that is active, the seconds until its next slot, by the database's clock."""
-    query = f"""SELECT name, {bulk.from_instant("next_at")} FROM {{s}}.schedules
-        WHERE state = 'active' AND name = ANY({bulk.TEXTS})"""
-    rows, now = session.execute(query, texts=bulk.encode(list(names))), log.now(session)
-    return {name: (instant - now) / 1e6 for name, instant in rows}

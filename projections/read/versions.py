@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import datetime
+
+from sqlalchemy import func, select
 
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events.channels import AudienceDeclared
@@ -13,63 +13,33 @@ from ledgerwork.core.graphs.nodes import Call, StepNode
 from ledgerwork.core.graphs.policy import ENGINE, handler
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.projections.loader import Loader
-from ledgerwork.projections.read import fleet
-from ledgerwork.projections.read.queries import STATUSES, View
+from ledgerwork.projections.read import fleet, sql
+from ledgerwork.projections.read.rows import STATUSES, StepVersion, Versions, WorkflowVersion
+from ledgerwork.store.schema import tables, views
 
-# A handler, and its queue.
+# A handler's name, and the queue on which a worker must offer it.
 Need = tuple[str, str]
 
-
-@dataclass(frozen=True)
-class WorkflowVersion(View):
-    name: str
-    version: str
-    current: bool  # new runs get it
-    in_flight: int
-    oldest: datetime | None  # when the first of those was started
-
-
-@dataclass(frozen=True)
-class StepVersion(View):
-    kind: str  # "step" or "subscriber"
-    name: str
-    version: str
-    queue: str
-    current: bool  # new runs need it
-    in_flight: int  # unfinished runs that have it in their graph, or in one that they call, or have it queued
-    queued: int  # of its calls, those that are waiting or running now
-    workers: list[str]  # the live ones that have it
-
-    @property
-    def missing(self) -> bool:
-        return not self.workers and bool(self.current or self.in_flight)
-
-
-@dataclass(frozen=True)
-class Versions(View):
-    workflows: list[WorkflowVersion]
-    steps: list[StepVersion]
-
-    @property
-    def missing(self) -> list[StepVersion]:
-        """What is needed, and no live worker has."""
-        return [step for step in self.steps if step.missing]
-
-
+_run, _call, _workflow = tables.run_states.c, tables.queue.c, views.workflows.c
 _UNFINISHED = [status for status in STATUSES if status not in ("succeeded", "failed", "cancelled")]
+_CURRENT = select(_workflow.name, _workflow.version).where(_workflow.is_current)
 # Index: run_states_unusual. A run that has finished may be compensated later, and is then found by its queue rows.
-_IN_FLIGHT = """
-SELECT workflow, version, count(*), min(created_at) FROM {s}.run_states
-WHERE status <> 'succeeded' AND status = ANY(%(statuses)s::text[]) AND hash IS NOT NULL GROUP BY 1, 2
-"""
-_QUEUED = "SELECT handler, queue, count(*), count(DISTINCT run_id) FROM {s}.queue WHERE queue <> %(own)s GROUP BY 1, 2"
+_IN_FLIGHT = (
+    select(_run.workflow, _run.version, func.count().label("runs"), func.min(_run.created_at).label("oldest"))
+    .where(_run.status != "succeeded", sql.among(_run.status, *_UNFINISHED), _run.hash.is_not(None))
+    .group_by(_run.workflow, _run.version)
+)
+_QUEUED = select(
+    _call.handler, _call.queue, func.count().label("calls"), func.count(_call.run_id.distinct()).label("runs")
+)
+_QUEUED = _QUEUED.where(_call.queue != ENGINE).group_by(_call.handler, _call.queue)
 
 
 def versions(loader: Loader) -> Versions:
     """Every version that is current, has runs in flight, or is on a live worker."""
     session = loader.session
-    current = {tuple(row) for row in session.execute("SELECT name, version FROM {s}.workflows WHERE is_current")}
-    flying = {(row[0], row[1]): (row[2], row[3]) for row in session.execute(_IN_FLIGHT, statuses=_UNFINISHED)}
+    current = {(row["name"], row["version"]) for row in sql.named(session, _CURRENT)}
+    flying = {(row["workflow"], row["version"]): (row["runs"], row["oldest"]) for row in sql.named(session, _IN_FLIGHT)}
     workflows = [
         WorkflowVersion(name, version, (name, version) in current, *flying.get((name, version), (0, None)))
         for name, version in sorted({*current, *flying}, key=lambda key: (key[0], key not in current, key[1]))
@@ -80,7 +50,7 @@ def versions(loader: Loader) -> Versions:
         needs = set(_needs(loader, workflow.version))
         runs.update(dict.fromkeys(needs, workflow.in_flight))
         wanted |= needs if workflow.current else set()
-    queued = {(row[0], row[1]): (row[2], row[3]) for row in session.execute(_QUEUED, own=ENGINE)}
+    queued = {(row["handler"], row["queue"]): (row["calls"], row["runs"]) for row in sql.named(session, _QUEUED)}
     alive = [worker for worker in fleet.workers(session) if worker.alive]
     needed = {*runs, *wanted, *queued}
     spare = {name for worker in alive for name in worker.handlers} - {name for name, _ in needed}

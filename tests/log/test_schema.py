@@ -37,8 +37,9 @@ SELECT replace(indexdef, schemaname || '.', '') FROM pg_indexes
 WHERE schemaname = %s AND tablename <> 'alembic_version'"""
 
 WORKER = """
-import sys, threading
-from ledgerwork import App, Client, Limit
+import asyncio, contextlib, importlib, pkgutil, sys, threading
+import ledgerwork.engine, ledgerwork.workers
+from ledgerwork import App, AsyncClient, Client, Limit, ResultTimeout
 from ledgerwork.workers.worker import Worker
 
 app = App()
@@ -48,14 +49,25 @@ def double(number):
     return 2 * number
 
 doubling = app.workflow(lambda flow: flow.step(double, number=flow.input), name="doubling")
+app.schedule("doubling", cron="0 6 1 1 *", input=1, name="yearly")
 worker = Worker(app, grace=0)
 thread = threading.Thread(target=worker.run, daemon=True)
-with Client() as client:
+with Client(identity="tester") as client:
     runs = client.start_many(doubling, [1, 2, 3])
+    with contextlib.suppress(ResultTimeout):
+        client.run(runs[0].id).result(timeout=0)
     thread.start()
     assert [run.result(timeout=60) for run in runs] == [2, 4, 6]
+    client.grant(client.identity, "executor")
+    client.work("job").create("Double it")
+    assert client.start(doubling, 4, work="job").result(timeout=60) == 8
+    assert asyncio.run(AsyncClient().run(runs[0].id).result(timeout=60)) == 2
 worker.stop()
 thread.join()
+# Channels, agents and the rest are imported only by a worker whose app uses them.
+for package in (ledgerwork.engine, ledgerwork.workers):
+    for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
+        importlib.import_module(module.name)
 print(*sys.modules)
 """
 
@@ -109,7 +121,7 @@ def test_a_record_matches_the_table_of_events():
     assert set(log.COLUMNS) == columns_of(tables.events)
 
 
-def test_a_worker_runs_a_limited_step_without_importing_sqlalchemy(site):
+def test_neither_a_worker_nor_a_client_that_waits_for_results_imports_sqlalchemy(site):
     done = subprocess.run([sys.executable, "-c", WORKER], env=site.environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert {"sqlalchemy", "alembic"}.intersection(done.stdout.split()) == set()

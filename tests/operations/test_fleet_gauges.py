@@ -145,8 +145,8 @@ def test_the_command_prints_or_serves_them(site):
 
 
 def test_no_gauge_has_a_name_or_a_label_that_prometheus_keeps_for_another_type(site, monkeypatch):
-    monkeypatch.setattr(channel_metrics, "acknowledgements", lambda session: [("slack", [0.1, 0.2, 0.3], 0, 0)])
-    monkeypatch.setattr(channel_metrics, "waits", lambda session: [("slack", [1, 2, 3], 4)])
+    measured = channel_metrics.Measures("slack", [0.1, 0.2, 0.3], 0, 0, None, None, [1, 2, 3], 4, 0, 0)
+    monkeypatch.setattr(channel_metrics, "measures", lambda session: [measured])
     with closing(FleetCollector(site.engine.database)) as collector:
         families, found = collector.collect(), samples(collector)
     assert [each.name for each in families if each.name.endswith(("_total", "_count", "_sum", "_bucket"))] == []

@@ -14,7 +14,7 @@ from schemathesis.core.control import SkipTest
 from ledgerwork import Client
 from ledgerwork.interfaces.http.app import create_app
 from ledgerwork.interfaces.http.server import running
-from ledgerwork.interfaces.paging import pack
+from ledgerwork.projections.read.paging import pack
 from support import launcher
 from support.waiting import until
 

@@ -12,7 +12,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, SecretStr
 
 from ledgerwork import Fail, InvalidValue, Limit, Retry, RunFailed
-from ledgerwork.interfaces.paging import pack, unpack
+from ledgerwork.projections.read.paging import pack, unpack
 from ledgerwork.testing import Harness
 from ledgerwork.workers.runtime.registration import register
 from support.waiting import reaches, until

@@ -119,8 +119,8 @@ def test_prometheus_finds_no_fault_with_any_metric(promtool, site, monkeypatch):
     site.client.start("child").result(PATIENCE)
     site.client.pause(queue="default")
     site.client.pause(workflow="child")
-    monkeypatch.setattr(channel_metrics, "acknowledgements", lambda session: [("slack", [0.1, 0.2, 0.3], 0, 0)])
-    monkeypatch.setattr(channel_metrics, "waits", lambda session: [("slack", [1, 2, 3], 4)])
+    measured = channel_metrics.Measures("slack", [0.1, 0.2, 0.3], 0, 0, None, None, [1, 2, 3], 4, 0, 0)
+    monkeypatch.setattr(channel_metrics, "measures", lambda session: [measured])
     with closing(FleetCollector(site.engine.database)) as collector:
         text = generate_latest(collector).decode() + get(f"{served_at(worker.log)}/metrics")[1]
     assert "ledgerwork_worker_attempts_total{" in text and "ledgerwork_channel_acknowledge_seconds{" in text

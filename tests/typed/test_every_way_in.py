@@ -221,7 +221,7 @@ def test_an_id_that_no_url_can_hold_is_refused(site, web, shop, id):
 def test_what_was_stored_under_such_an_id_or_zone_stays_in_use(site, web, shop, monkeypatch):
     client = site.client
     with monkeypatch.context() as earlier:
-        for module in ("engine.starting", "engine.governance.publishing", "api.declaring"):
+        for module in ("engine.operations.start", "engine.governance.publisher", "api.authoring.schedules"):
             earlier.setattr(f"ledgerwork.{module}.check_addressable", lambda name, what: name)
         earlier.setattr("ledgerwork.core.cron.check_zone", lambda zone: None)
         shop.schedule("unused", "@yearly", timezone="EST", name="..")

@@ -18,7 +18,7 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.governance.publisher import Author
 from ledgerwork.engine.operations import inbound
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.projections.read import channels
+from ledgerwork.projections.read import raw
 from ledgerwork.workers.channels import subscribers
 from ledgerwork.workers.channels.adapter import Adapter, Click, Place, Said, approve_elsewhere, is_stop
 from ledgerwork.workers.channels.buttons import Button
@@ -68,7 +68,7 @@ class ChatActions:
 
     def _message(self, ctx: Context, request: Request, said: Said, identity: str | None) -> None:
         conversation, thread = said.place
-        find = partial(channels.control_in, channel=self._name, conversation=conversation, thread=thread or "")
+        find = partial(raw.control_in, channel=self._name, conversation=conversation, thread=thread or "")
         control = self._engine.read(find) if said.in_thread else None
         if said.in_thread and not control and ctx.attempt == 1:
             raise Flake("The message before it may be about to start a run.", retry_after="1s")

@@ -16,7 +16,7 @@ from ledgerwork.core.runs.notifications.summaries import redacted
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.state.channels import Notice, Notices
 from ledgerwork.engine.engine import Engine
-from ledgerwork.projections.read import channels
+from ledgerwork.projections.read import raw
 from ledgerwork.projections.write.channel_rows import posted_as
 from ledgerwork.workers.channels import adapter
 from ledgerwork.workers.channels.adapter import Adapter, Place
@@ -72,7 +72,7 @@ class NoticeSender:
         if audience.root is None:
             receipt = state.steps[notices.notices[notices.control].delivery].output
             return Place(audience.conversation, posted_as(receipt).get("ts"))
-        control = self._engine.read(partial(channels.control_of, run_id=audience.root))
+        control = self._engine.read(partial(raw.control_of, run_id=audience.root))
         if control and control.state in ("pending", "unknown"):
             raise Flake(f"It waits for the control card of run {audience.root!r}.")
         return Place(audience.conversation, control.ts if control else None)

@@ -13,7 +13,7 @@ from ledgerwork.core.runs import commands
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import inbound
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.projections.read import channels
+from ledgerwork.projections.read import raw
 from ledgerwork.workers.channels import subscribers
 
 log = logging.getLogger("ledgerwork.worker")
@@ -24,7 +24,7 @@ _CARDS_A_SWEEP = 25
 
 
 def sweep(engine: Engine, name: str, chat: Chat) -> None:
-    def close(tx: Transaction, card: channels.Orphan) -> None:
+    def close(tx: Transaction, card: raw.Orphan) -> None:
         if card.quarantined:
             audience = subscribers.audience(name, chat, card.conversation, root=card.record_id)
             inbound.adopt(tx, audience, subscribers.required(card.ts, "the card's id"))
@@ -33,7 +33,7 @@ def sweep(engine: Engine, name: str, chat: Chat) -> None:
             tx.apply(card.record_id, commands.Sweep(card.number))
 
     pause_ms = round(PAUSE_SECONDS * 1000)
-    for card in engine.read(partial(channels.orphans, channel=name, pause_ms=pause_ms, limit=_CARDS_A_SWEEP)):
+    for card in engine.read(partial(raw.orphans, channel=name, pause_ms=pause_ms, limit=_CARDS_A_SWEEP)):
         try:
             engine.transact(partial(close, card=card))
         except (StreamError, NotFound) as error:

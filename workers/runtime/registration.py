@@ -15,7 +15,7 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.governance import dispatch
 from ledgerwork.engine.operations import schedules as schedule_ops
 from ledgerwork.migrations.runner import install
-from ledgerwork.projections.read.schedules import schedules
+from ledgerwork.projections.read import raw
 from ledgerwork.workers.channels import subscribers
 
 log = logging.getLogger("ledgerwork.worker")
@@ -29,9 +29,9 @@ def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
     renamed = _renamed_schedules(engine, app) if app.schedules else {}
     changed = record(engine, app, subscribers.subscriptions(app), renamed, take_back=take_back)
     # A worker that lacks a schedule may just be old, so only a person's request removes schedules.
-    for each in engine.read(schedules) if take_back else ():
-        if each.workflow in app.workflows and each.name not in app.schedules:
-            schedule_ops.to_the_end(engine, partial(schedule_ops.remove, name=each.name))
+    for name, scheduled in engine.read(raw.scheduled_workflows).items() if take_back else ():
+        if scheduled in app.workflows and name not in app.schedules:
+            schedule_ops.to_the_end(engine, partial(schedule_ops.remove, name=name))
     return changed
 
 
@@ -78,7 +78,7 @@ def _skip_if_unreadable(what: str, take_back: bool) -> Iterator[None]:
 
 def _renamed_schedules(engine: Engine, app: App) -> dict[str, str]:
     """The old name of each schedule that the app brings under a new one."""
-    live = {each.name: each.workflow for each in engine.read(schedules) if each.state != "removed"}
+    live = engine.read(raw.scheduled_workflows)
     new = [declared for name, declared in app.schedules.items() if name not in live]
     dropped = {}
     for name, workflow in live.items() if new else ():

@@ -15,7 +15,7 @@ from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import schedules as schedule_ops
-from ledgerwork.projections.read import schedules
+from ledgerwork.projections.read import raw
 from ledgerwork.store.connections.database import Bounds, Database
 from ledgerwork.store.connections.settings import Address
 
@@ -57,7 +57,7 @@ class Scheduler:
 
     def _fire_due(self) -> float:
         """Returns the seconds to sleep."""
-        read = partial(self._engine.read, partial(schedules.waits, names=self._names))
+        read = partial(self._engine.read, partial(raw.seconds_to_next_slot, names=self._names))
         waits = read()
         due = [name for name, seconds in waits.items() if seconds <= 0]
         random.shuffle(due)  # so that workers share them, and do not queue up for each

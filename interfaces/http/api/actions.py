@@ -12,9 +12,10 @@ from ledgerwork.engine.operations.retry import Retried
 from ledgerwork.interfaces.http.api.common import After, Limit, TheRun
 from ledgerwork.interfaces.http.api.router import AsCaller, Body, Routes
 from ledgerwork.interfaces.http.api.runs import MOST_RUNS
-from ledgerwork.interfaces.paging import Instant, Page, Text, page
-from ledgerwork.projections.read import pages
-from ledgerwork.projections.read.queries import InboxItem, RunInfo
+from ledgerwork.interfaces.reads import read_page
+from ledgerwork.projections.read import inbox
+from ledgerwork.projections.read.paging import Page
+from ledgerwork.projections.read.rows import InboxItem, RunInfo
 
 routes = Routes("acting on runs")
 
@@ -100,13 +101,7 @@ class Redelivered:
 @routes.get("/inbox", "viewer")
 def list_inbox(client: AsCaller, after: After = None, limit: Limit = 100) -> Page[InboxItem]:
     """All that needs a person, oldest first."""
-    return page(
-        lambda key, count: client._engine.read(lambda session: pages.inbox(session, key, count)),
-        pages.inbox_key,
-        tuple[Instant, Text, Text, Text, Text, Text, Text],
-        after,
-        limit,
-    )
+    return read_page(client, inbox.items(), after, limit)
 
 
 @routes.post("/runs/{run_id:id}/cancel", "operator")

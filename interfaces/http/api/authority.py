@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ledgerwork.api.client.governance import Ingested
+from ledgerwork.api.client.internal import engine_of, read_governance
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.tokens import Role
@@ -17,9 +18,9 @@ from ledgerwork.engine.operations.tokens import Principal, TokenInfo
 from ledgerwork.interfaces.http.api.common import After, Limit
 from ledgerwork.interfaces.http.api.router import AsCaller, Body, Caller, Routes
 from ledgerwork.interfaces.http.api.work import Judged, judged
-from ledgerwork.interfaces.paging import Number, Page, Text, page
 from ledgerwork.projections import evidence
-from ledgerwork.projections.read import pages
+from ledgerwork.projections.read.paging import Number, Page, Text, page
+from ledgerwork.projections.read.work import source_numbers
 from ledgerwork.store.connections.session import Session
 
 routes = Routes("authority")
@@ -99,20 +100,21 @@ def show_caller(caller: Caller) -> Principal:
 @routes.get("/tokens", "admin")
 def list_tokens(client: AsCaller, after: After = None, limit: Limit = 100) -> Page[TokenInfo]:
     """By id, the expired and the revoked too."""
-    return page(lambda key, count: tokens.listed(client._engine, key or "", count), lambda t: t.id, Text, after, limit)
+    engine = engine_of(client)
+    return page(lambda key, count: tokens.listed(engine, key or "", count), lambda t: t.id, Text, after, limit)
 
 
 @routes.post("/tokens", "admin", 201)
 def create_token(client: AsCaller, given: NewToken) -> CreatedToken:
     """Make a token. Only its hash is stored, so it cannot be had again."""
-    text, info = tokens.create(client._engine, **dict(given))
+    text, info = tokens.create(engine_of(client), **dict(given))
     return CreatedToken(**vars(info), token=text)
 
 
 @routes.post("/tokens/{token_id:id}/revoke", "admin")
 def revoke_token(client: AsCaller, token_id: str) -> TokenInfo:
     """End a token, from the next request on."""
-    return tokens.revoke(client._engine, token_id)
+    return tokens.revoke(engine_of(client), token_id)
 
 
 @routes.post("/grants", "admin", 201)
@@ -137,7 +139,7 @@ def show_profile(client: AsCaller) -> CurrentProfile:
 @routes.put("/profile", "admin")
 def set_profile(client: AsCaller, given: NewProfile) -> ProfileSet:
     """Replace the profile, and judge all evidence again."""
-    profile = Profile.from_json(payloads.encode(given.profile, "profile", client._engine.limits))
+    profile = Profile.from_json(payloads.encode(given.profile, "profile", engine_of(client).limits))
     return ProfileSet(profile.digest, client.set_profile(profile))
 
 
@@ -146,12 +148,12 @@ def list_sources(client: AsCaller, prefix: str = "", after: After = None, limit:
     """The exact bytes of the evidence whose source ids start with `prefix`, oldest first."""
 
     def read(session: Session, last: int, count: int) -> list[StoredSource]:
-        numbers = pages.source_numbers(session, prefix and storable_id(prefix), last, count)
+        numbers = source_numbers(session, prefix and storable_id(prefix), last, count)
         found = evidence.load(session, numbers, [])
         return [StoredSource(each.number, each.source.id, b64encode(each.source.data).decode()) for each in found]
 
     return page(
-        lambda key, count: client._look(lambda session, _: read(session, key or 0, count)),
+        lambda key, count: read_governance(client, lambda session, _: read(session, key or 0, count)),
         lambda source: source.number,
         Number,
         after,

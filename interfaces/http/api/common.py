@@ -14,7 +14,7 @@ from ledgerwork.core.durations import read_ms
 from ledgerwork.engine.operations import tokens
 from ledgerwork.interfaces.http.api.router import AsCaller
 from ledgerwork.interfaces.http.service import service_of
-from ledgerwork.projections.read.queries import STANDINGS, STATUSES
+from ledgerwork.projections.read.rows import STANDINGS, STATUSES
 
 LONGEST_WAIT_SECONDS = 60
 # As for `Run.result`: a tenth of the time waited so far, within these bounds.

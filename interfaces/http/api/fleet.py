@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from ledgerwork.interfaces.http.api.common import After, Limit
 from ledgerwork.interfaces.http.api.router import AsCaller, Body, Routes
-from ledgerwork.interfaces.paging import Page, Text, page_of
-from ledgerwork.projections.read.fleet import PauseInfo, QueueInfo, WorkerInfo
-from ledgerwork.projections.read.versions import StepVersion, WorkflowVersion
+from ledgerwork.projections.read.paging import Page, Text, page_of
+from ledgerwork.projections.read.rows import PauseInfo, QueueInfo, StepVersion, WorkerInfo, WorkflowVersion
 
 routes = Routes("the fleet")
 

@@ -7,9 +7,10 @@ from ledgerwork.engine.operations.backfill import Backfilled
 from ledgerwork.engine.operations.retention import Erasure
 from ledgerwork.interfaces.http.api.common import After, Limit
 from ledgerwork.interfaces.http.api.router import AsCaller, Body, Routes
-from ledgerwork.interfaces.paging import Instant, Page, Text, page, page_of
-from ledgerwork.projections.read import pages
-from ledgerwork.projections.read.schedules import ScheduleInfo, SlotInfo
+from ledgerwork.interfaces.reads import read_page
+from ledgerwork.projections.read.paging import Instant, Page, Text, page_of
+from ledgerwork.projections.read.rows import ScheduleInfo, SlotInfo
+from ledgerwork.projections.read.schedules import slots
 
 routes = Routes("schedules and erasure")
 
@@ -61,14 +62,7 @@ def show_schedule(client: AsCaller, name: str) -> ScheduleInfo:
 @routes.get("/schedules/{name:id}/slots", "viewer")
 def list_slots(client: AsCaller, name: str, after: After = None, limit: Limit = 100) -> Page[SlotInfo]:
     """What became of its slots, newest first."""
-    name = client.schedule(name).info().name
-    return page(
-        lambda key, count: client._engine.read(lambda session: pages.slots(session, name, key, count)),
-        lambda slot: slot.slot,
-        Instant,
-        after,
-        limit,
-    )
+    return read_page(client, slots(client.schedule(name).info().name), after, limit)
 
 
 @routes.get("/schedules/{name:id}/missed", "viewer")

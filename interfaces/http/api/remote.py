@@ -15,7 +15,7 @@ from ledgerwork.core.runs.commands import Report
 from ledgerwork.interfaces.http.api.common import LONGEST_WAIT_SECONDS, polls
 from ledgerwork.interfaces.http.api.router import Body, Caller, Routes, TheService
 from ledgerwork.interfaces.http.problems import Problem
-from ledgerwork.interfaces.paging import Number, Text, unpack
+from ledgerwork.projections.read.paging import Number, Text, unpack
 from ledgerwork.workers.execution.errors import LONGEST_TEXT
 from ledgerwork.workers.remote import tasks
 from ledgerwork.workers.remote.gateway import Beat, Recorded, offer_of

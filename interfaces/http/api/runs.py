@@ -1,7 +1,7 @@
 """Routes that start and find runs."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -11,7 +11,6 @@ from pydantic import Field
 
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.times import read_since
-from ledgerwork.interfaces import outlook
 from ledgerwork.interfaces.http.api.common import (
     LONGEST_WAIT_SECONDS,
     OR_DURATION,
@@ -25,9 +24,10 @@ from ledgerwork.interfaces.http.api.common import (
     polls,
 )
 from ledgerwork.interfaces.http.api.router import PREFIX, AsCaller, Body, Routes, answer
-from ledgerwork.interfaces.outlook import RunDetail
-from ledgerwork.interfaces.paging import Page
-from ledgerwork.projections.read.queries import RunInfo
+from ledgerwork.interfaces.reads import read_run, run_page
+from ledgerwork.projections.read.details import RunDetail, detail
+from ledgerwork.projections.read.paging import Page
+from ledgerwork.projections.read.rows import RunInfo
 
 routes = Routes("runs")
 
@@ -93,12 +93,12 @@ def list_runs(
     limit: Limit = 100,
 ) -> Page[RunInfo]:
     """The runs that match every filter, newest first."""
-    now = client._now()
+    now = datetime.now(UTC)
     starts = [] if since is None else [read_since(since, "since", now)]
     if within is not None:
         starts.append(now - timedelta(milliseconds=to_ms(within, "within", needs_unit=True)))
     wanted = {"workflow": workflow, "status": status, "standing": standing, "failed_node": failed_node}
-    return outlook.run_page(client, after, limit, max(starts, default=None), parent_id, work_id, **wanted)
+    return run_page(client, after, limit, max(starts, default=None), parent_id, work_id, **wanted)
 
 
 @routes.get("/runs/{run_id:id}", "viewer")
@@ -116,7 +116,7 @@ async def show_run(
     async for _ in polls(request, wait):
         if not wait or has_ended(await run_in_threadpool(run.info)):
             break
-    return await run_in_threadpool(outlook.run_detail, client, run.id)
+    return await run_in_threadpool(read_run, client, detail, run.id)
 
 
 def has_ended(run: RunInfo) -> bool:

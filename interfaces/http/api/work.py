@@ -15,9 +15,9 @@ from ledgerwork.engine.governance.publisher import Published
 from ledgerwork.interfaces.http.api.common import After, Limit, Names, Standings
 from ledgerwork.interfaces.http.api.router import AsCaller, Body, Caller, Routes
 from ledgerwork.interfaces.http.service import require
-from ledgerwork.interfaces.paging import Page, Text, page
-from ledgerwork.projections.read import work as work_queries
-from ledgerwork.projections.read.work import WorkInfo, WorkStory
+from ledgerwork.interfaces.reads import work_page
+from ledgerwork.projections.read.paging import Page
+from ledgerwork.projections.read.rows import WorkInfo, WorkStory
 
 routes = Routes("work")
 
@@ -110,15 +110,7 @@ def list_work(
     client: AsCaller, state: Names = None, standing: Standings = None, after: After = None, limit: Limit = 100
 ) -> Page[WorkInfo]:
     """The work items that match every filter, by id."""
-    return page(
-        lambda key, count: client._look(
-            lambda session, survey: work_queries.works(session, survey.profile, count, key or "", state, standing)
-        ),
-        lambda work: work.id,
-        Text,
-        after,
-        limit,
-    )
+    return work_page(client, state, standing, after, limit)
 
 
 @routes.post("/work", "operator", 201)

@@ -43,7 +43,7 @@ def risk(level: str | None) -> str | None:
 
 
 def body(value: object) -> Any:
-    """Plain JSON that an object holds unchanged."""
+    """The value as plain JSON. It is refused if a governance object could not hold it exactly."""
     plain = payloads.decode(codecs.ANY.encode(value, "body", _LIMITS))
     if parse(canonical(plain)) != plain:
         raise InvalidValue(f"The body holds an integer past {MAX_EXACT_INTEGER:,}, which would be rounded. Quote it.")

@@ -154,7 +154,8 @@ class AsyncClient:
         priority: int = 0,
         connection: object = None,
     ) -> AsyncRun:
-        return (await self._start(workflow, [input], [id], connection, work, subject=[subject], priority=priority))[0]
+        start = partial(self._sync._start, workflow, [input], [id], work=work, subject=[subject], priority=priority)
+        return AsyncRun(self, (await self._call_on(connection, start))[0])
 
     async def start_many(
         self,
@@ -166,22 +167,8 @@ class AsyncClient:
         priority: int = 0,
         connection: object = None,
     ) -> list[AsyncRun]:
-        return await self._start(workflow, inputs, ids, connection, subject=subject, priority=priority)
-
-    async def _start(
-        self,
-        workflow: str | Workflow,
-        inputs: Iterable[object],
-        ids: Iterable[str | None] | None,
-        connection: object,
-        work: str | None = None,
-        subject: str | Iterable[str | None] | None = None,
-        priority: int = 0,
-    ) -> list[AsyncRun]:
-        runs = await self._call_on(
-            connection, partial(self._sync._start, workflow, inputs, ids, work=work, subject=subject, priority=priority)
-        )
-        return [AsyncRun(self, run) for run in runs]
+        start = partial(self._sync._start, workflow, inputs, ids, subject=subject, priority=priority)
+        return [AsyncRun(self, run) for run in await self._call_on(connection, start)]
 
     async def _call_on(self, connection: object, method: Callable[[object, asyncio.AbstractEventLoop], T]) -> T:
         call = asyncio.ensure_future(self._call(partial(method, connection, asyncio.get_running_loop())))
@@ -189,7 +176,7 @@ class AsyncClient:
             return await asyncio.shield(call)
         finally:
             if connection is not None and not call.done():
-                await asyncio.wait([call])  # a cancelled caller gets its connection back only when we are off it
+                await asyncio.wait([call])  # a cancelled caller must not use its connection while our thread does
 
     def run(self, id: str) -> AsyncRun:
         return AsyncRun(self, Run(self._sync, id))

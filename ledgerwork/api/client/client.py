@@ -2,38 +2,40 @@
 
 from asyncio import AbstractEventLoop
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Self
 
 from ledgerwork.api import codecs
 from ledgerwork.api.authoring.limits import check_priority
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.api.client.arguments import optional_name
-from ledgerwork.api.client.filters import Workflows, run_filters
 from ledgerwork.api.client.fleet import FleetClient
 from ledgerwork.api.client.governance import GovernanceClient
 from ledgerwork.api.client.maintenance import MaintenanceClient, encode_subject
 from ledgerwork.api.client.runs import Run, new_ids
 from ledgerwork.api.client.watcher import Watcher
 from ledgerwork.core.errors import InvalidValue, NotFound
-from ledgerwork.core.filters import Wanted
+from ledgerwork.core.filters import Chosen, Wanted, choose
 from ledgerwork.core.governance import Signer
+from ledgerwork.core.graphs.model import OUTBOX
+from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands
 from ledgerwork.core.size_limits import Limits, positive_int
 from ledgerwork.core.times import Time, read_since
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import quarantine, retry
-from ledgerwork.engine.operations import start as starting
 from ledgerwork.engine.operations.retry import Retried
-from ledgerwork.engine.operations.start import NewRun
+from ledgerwork.engine.operations.start import NewRun, start
 from ledgerwork.engine.unit_of_work import no_such_run
-from ledgerwork.projections.read import queries
+from ledgerwork.projections import read
+from ledgerwork.projections.read import raw
 from ledgerwork.projections.read.reads import Reads
-from ledgerwork.store.connections.borrowed import BorrowedSession
+from ledgerwork.projections.read.rows import STANDINGS, STATUSES, InboxItem, RunInfo
 from ledgerwork.store.connections.database import Database
 from ledgerwork.store.connections.settings import find_address, find_identity, find_limits
 from ledgerwork.store.signing_keys import find_signer
+
+Workflows = str | Workflow | Iterable[str | Workflow] | None
 
 
 class Client(FleetClient, GovernanceClient, MaintenanceClient):
@@ -79,7 +81,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         With a known `id` and the same input this returns that run; with another input it raises
         `IdConflict`. With `connection`, the start commits or rolls back with the caller's transaction.
         With `work`, the run waits for that work item's gate, and reports there as this client's identity.
-        `subject` says whom its values are about, so that `erase` can find them.
+        `subject` names the person whom the run's values are about, so that `erase` can find them.
         The steps of a run with a higher `priority` start first.
         """
         return self._start(workflow, [input], [id], connection, None, work, subject=[subject], priority=priority)[0]
@@ -94,7 +96,10 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         priority: int = 0,
         connection: object = None,
     ) -> list[Run]:
-        """Start a run for each input, in one transaction: all of them, or none. `subject` is one, or one for each."""
+        """Start a run for each input, in one transaction: all of them, or none.
+
+        `subject` is one subject for all the runs, or a list with one for each.
+        """
         return self._start(workflow, inputs, ids, connection, None, subject=subject, priority=priority)
 
     def _start(
@@ -135,16 +140,13 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
             for i, (run, value, given) in enumerate(zip(runs, values, chosen, strict=True))
         ]
         graphs = [member.graph for member in workflow.family] if isinstance(workflow, Workflow) else None
-        starting.start(engine, graphs or check_name(workflow, "A workflow's name"), new, self._borrow(connection, loop))
+        start(engine, graphs or check_name(workflow, "A workflow's name"), new, self._borrow(connection, loop))
         return runs
-
-    def _borrow(self, connection: object, loop: AbstractEventLoop | None) -> BorrowedSession | None:
-        return None if connection is None else BorrowedSession(connection, self._engine.database.address.schema, loop)
 
     def run(self, id: str) -> Run:
         """A handle on a run that exists. Raises `NotFound` otherwise."""
         run = Run(self, id)
-        if not self._reads.exists(run.id):
+        if not self._reads.call(raw.exists, run.id):
             raise no_such_run(run.id)
         return run
 
@@ -157,28 +159,47 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         *,
         standing: Wanted = None,
         limit: int | None = None,
-    ) -> list[queries.RunInfo]:
+    ) -> list[RunInfo]:
         """The runs that match every filter, newest first. `since` is a time, or how long ago.
 
         A filter takes one value or a list, in any letter case. A value that is not known raises `InvalidValue`.
         """
         start = None if since is None else read_since(since, "since", self._now())
         most = None if limit is None else positive_int(limit, "limit")
-        return self._reads.runs(most, start, **run_filters(self._reads, workflow, status, standing, failed_node))
+        filters = self._run_filters(workflow, status, standing, failed_node)
+        return self._reads.all(read.runs.newest(since=start, **filters), most)
 
-    def _now(self) -> datetime:
-        return datetime.now(UTC)
+    def _run_filters(
+        self, workflow: Workflows = None, status: Wanted = None, standing: Wanted = None, failed_node: Wanted = None
+    ) -> dict[str, Chosen]:
+        """The chosen values by column. A workflow or a node is known if a run has it or a stored graph does."""
+        call, runs = self._reads.call, read.runs
+        chosen = {"status": choose("status", status, STATUSES), "standing": choose("standing", standing, STANDINGS)}
+        if workflow is not None:
+            given = list(workflow) if isinstance(workflow, Iterable) and not isinstance(workflow, str) else [workflow]
+            known = [*call(raw.workflow_names), *call(runs.values_in_use, "workflow")]
+            known += [each.name for each in given if isinstance(each, Workflow)]
+            names = [each.name if isinstance(each, Workflow) else each for each in given]
+            chosen["workflow"] = choose(
+                "workflow", names, known, lambda: {g.name for g in call(runs.graphs)} - {OUTBOX}
+            )
+        if failed_node is not None:
+            known = call(runs.values_in_use, "failed_node")
+            chosen["failed_node"] = choose(
+                "failed_node", failed_node, known, lambda: (shown(n.name) for g in call(runs.graphs) for n in g.nodes)
+            )
+        return chosen
 
-    def retry_many(self, ids: Iterable[str | Run | queries.RunInfo], dry_run: bool = False) -> list[Retried]:
+    def retry_many(self, ids: Iterable[str | Run | RunInfo], dry_run: bool = False) -> list[Retried]:
         """Retry each run that can be, and say for each whether it was. With `dry_run`, change nothing."""
         if isinstance(ids, str):
             raise InvalidValue("retry_many takes a list of run ids. For one run, use run.retry().")
         wanted = list(dict.fromkeys(check_name(getattr(given, "id", given), "A run's id") for given in ids))
         return retry.retry_many(self._engine, wanted, dry_run=dry_run)
 
-    def inbox(self) -> list[queries.InboxItem]:
-        """All that needs a person, oldest first."""
-        return self._reads.inbox()
+    def inbox(self) -> list[InboxItem]:
+        """Everything that needs a person's attention, oldest first."""
+        return self._reads.all(read.inbox.items_by_run())
 
     def redeliver(self, delivery_id: str) -> None:
         """Send a failed or unknown delivery again, under the same idempotency key."""
@@ -188,10 +209,10 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         Run(self, run_id)._ask(commands.Redeliver(number))
 
     def acknowledge(self, stream: str, note: str) -> str:
-        """Say that a quarantined stream, or run, has been dealt with. Gives the stream's name.
+        """Record that a quarantined stream, or run, has been dealt with. Returns the stream's name.
 
-        It leaves the inbox, and fails no audit unless it changes again. It stays quarantined, but a run whose
-        remaining events verify can then be cancelled, or resumed with `retry`.
+        The stream leaves the inbox, and fails no audit unless it changes again. It stays quarantined, but a run
+        whose remaining events verify can then be cancelled, or resumed with `retry`.
         """
         if not (isinstance(note, str) and note.strip()):
             raise InvalidValue("An acknowledgement needs a note: what happened, and what was done about it.")

@@ -1,50 +1,49 @@
 """The part of a client that runs the fleet: pausing, and looking at queues, workers and versions."""
 
+from ledgerwork.api.client.base import BaseClient
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.flow_control import Pausable, Paused, Resumed
 from ledgerwork.core.events.streams import PAUSES
 from ledgerwork.core.names import check_name
-from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import pause
-from ledgerwork.projections.read import fleet
-from ledgerwork.projections.read.reads import Reads
-from ledgerwork.projections.read.versions import Versions, versions
+from ledgerwork.projections import read
+from ledgerwork.projections.read.rows import PauseInfo, QueueInfo, Versions, WorkerInfo
 
 
-class FleetClient:
-    _engine: Engine
-    _reads: Reads
-
+class FleetClient(BaseClient):
     def pause(self, *, queue: str | None = None, workflow: str | None = None, note: str | None = None) -> bool:
         """Start no more steps of that queue or workflow. Running steps finish, and runs can still be started.
 
-        False if it was paused already. The pause is on record with this client's identity and the note.
+        Returns False if it was paused already. The pause is recorded with this client's identity and the note.
         """
         return self._change(Paused(*_target(queue, workflow), None if note is None else check_name(note, "A note")))
 
     def resume(self, *, queue: str | None = None, workflow: str | None = None) -> bool:
-        """False if it was not paused."""
+        """Let that queue's or workflow's steps start again. Returns False if it was not paused."""
         return self._change(Resumed(*_target(queue, workflow)))
 
     def _change(self, fact: Paused | Resumed) -> bool:
-        in_use = [queue.name for queue in self._reads.queues()] if fact.kind == "queue" else []
+        in_use = [queue.name for queue in self.queues()] if fact.kind == "queue" else []
         return self._engine.transact(lambda tx: pause.change(tx, fact, in_use))
 
-    def pauses(self) -> list[fleet.PauseInfo]:
+    def pauses(self) -> list[PauseInfo]:
         """What is paused now, by whom, and since when."""
-        return fleet.pauses(self._reads.history(PAUSES))
+        history = self._reads.all(read.events.history(stream=PAUSES))
+        last = {(event.data["kind"], event.data["name"]): event for event in history}
+        paused = {what: event for what, event in sorted(last.items()) if event.type == Paused.type}
+        return [PauseInfo(*what, event.actor, event.at, event.data.get("note")) for what, event in paused.items()]
 
-    def queues(self) -> list[fleet.QueueInfo]:
+    def queues(self) -> list[QueueInfo]:
         """Each queue's depth and age, and whether it is paused."""
-        return self._reads.queues()
+        return self._reads.call(read.fleet.queues)
 
-    def workers(self) -> list[fleet.WorkerInfo]:
+    def workers(self) -> list[WorkerInfo]:
         """The workers that are alive, and those that died within the last hour."""
-        return self._reads.workers()
+        return self._reads.call(read.fleet.workers)
 
     def versions(self) -> Versions:
-        """Which versions have runs in flight. Its `missing` are the steps that no live worker has."""
-        return self._engine.read(lambda session: versions(self._engine.loader(session)), snapshot=True)
+        """Which versions have runs in flight. The result's `missing` lists the steps that no live worker has."""
+        return self._engine.read(lambda session: read.versions.versions(self._engine.loader(session)), snapshot=True)
 
 
 def _target(queue: object, workflow: object) -> tuple[Pausable, str]:

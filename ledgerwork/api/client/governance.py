@@ -1,27 +1,25 @@
-"""The half of `Client` that deals with evidence, roles and the profile."""
+"""The part of `Client` that deals with evidence, roles and the profile."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from ledgerwork.api.client import arguments
 from ledgerwork.api.client.arguments import name, optional_name
+from ledgerwork.api.client.base import BaseClient
 from ledgerwork.api.client.work import WorkItem
-from ledgerwork.core.errors import IdConflict, InvalidValue, StreamError
+from ledgerwork.core.errors import InvalidValue, StreamError
 from ledgerwork.core.filters import Wanted
-from ledgerwork.core.governance import MAX_SOURCE_BYTES, Profile, Signer, Sources, check_size
+from ledgerwork.core.governance import MAX_SOURCE_BYTES, Profile, Sources, check_size
 from ledgerwork.core.governance.drafts import Draft
 from ledgerwork.core.governance.sources import Source, storable_id
 from ledgerwork.core.size_limits import positive_int
-from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.governance import actions as verbs
 from ledgerwork.engine.governance import dispatch
 from ledgerwork.engine.governance.publisher import Author, Published, Taken
-from ledgerwork.projections import evidence
-from ledgerwork.projections.read import work as work_queries
+from ledgerwork.projections import evidence, read
+from ledgerwork.projections.read.rows import WorkInfo
 from ledgerwork.store.connections.session import Session
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,25 +28,18 @@ class Ingested:
     known: int  # stored before, with the same id and the same bytes
 
 
-class GovernanceClient:
+class GovernanceClient(BaseClient):
     """Methods that write have committed when they return, with every table up to date."""
-
-    identity: str
-    _engine: Engine
-    _signer: Signer | None = None
-    _trusted = True  # to say in which role it acts
 
     def work(self, id: str) -> WorkItem:
         """A handle on a work item, which need not exist yet."""
         return WorkItem(self, id)
 
-    def works(
-        self, state: Wanted = None, standing: Wanted = None, *, limit: int | None = None
-    ) -> list[work_queries.WorkInfo]:
-        """The work items that match every filter, by id. The filters are read as those of `runs` are."""
+    def works(self, state: Wanted = None, standing: Wanted = None, *, limit: int | None = None) -> list[WorkInfo]:
+        """The work items that match every filter, in order of id. The filters work like those of `runs`."""
         most = None if limit is None else positive_int(limit, "limit")
-        return self._look(
-            lambda session, survey: work_queries.works(session, survey.profile, most, "", state, standing)
+        return self._read_governance(
+            lambda session, survey: read.work.works(session, survey.profile, state, standing).all(session, most)
         )
 
     def publish(
@@ -64,12 +55,12 @@ class GovernanceClient:
         risk: str | None = None,
         id: str | None = None,
     ) -> Published:
-        """Publish an object for good. Its id, stream, sequence, digest and place in the history are filled in.
+        """Publish an object permanently. Its id, stream, sequence, digest and place in the history are filled in.
 
         A TASK, or an object with no `work`, begins a work item. `action` makes a TRANSITION's move; with
         any other type, a transition that cites the object follows it. An attempt that is not allowed is
-        stored too, and its standing says so. With a taken `id`, the same content changes nothing, and
-        other content raises `IdConflict`.
+        stored too, and its standing says so. If `id` exists already, the same content changes nothing, and
+        different content raises `IdConflict`.
         """
         is_move = name(type, "A type") == "TRANSITION"
         if (is_move and action is None) or (action is not None and work is None):
@@ -95,22 +86,22 @@ class GovernanceClient:
             citing = next(iter(reviewed), None) if type == "REVIEW" else first.id
             return verbs.then_move(author, first, work, action, role, citing)
 
-        return self._write(publish)
+        return self._publish(publish)
 
     def grant(self, identity: str, role: str, actions: Iterable[str] | None = None) -> Published:
         """As an admin, give a role from now on, for all actions or only these. It also lifts a revocation."""
         holder = (name(identity, "An identity"), name(role, "A role"))
         listed = [actions] if isinstance(actions, str) else actions
         named = None if listed is None else [name(action, "An action") for action in listed]
-        return self._write(lambda author: verbs.grant(author, *holder, named))
+        return self._publish(lambda author: verbs.grant(author, *holder, named))
 
     def revoke(self, identity: str, role: str) -> Published:
         """As an admin, take a role away from now on. What was done in it stays authorised."""
         holder = (name(identity, "An identity"), name(role, "A role"))
-        return self._write(lambda author: verbs.revoke(author, *holder))
+        return self._publish(lambda author: verbs.revoke(author, *holder))
 
     def stop_dispatch(self, role: str) -> None:
-        """Start no more runs for this role's tasks, until `ledgerwork register` says so again."""
+        """Start no more runs for this role's tasks, until `ledgerwork register` is run again."""
         role = name(role, "A role")
         self._engine.transact(lambda tx: dispatch.remove(tx.ledger, role))
 
@@ -136,7 +127,7 @@ class GovernanceClient:
             losses: list[StreamError] = []
             return [stored.source for stored in evidence.scan(session, survey, losses)]
 
-        return self._look(listed)
+        return self._read_governance(listed)
 
     def set_profile(self, profile: Profile) -> list[str]:
         """Judge everything by this profile from now on. Returns the work items whose judgment it changed."""
@@ -147,26 +138,6 @@ class GovernanceClient:
     def profile(self) -> Profile:
         """The profile that evidence is judged by now."""
         return self._engine.read(lambda session: evidence.survey(self._engine.loader(session)).profile)
-
-    def _write(self, act: Callable[[Author], Published | Taken]) -> Published:
-        outcome = self._engine.transact(lambda tx: act(Author(tx.ledger, self.identity, self._signer, self._trusted)))
-        if isinstance(outcome, Taken):
-            raise IdConflict(
-                f"{outcome.id!r} exists already, with other content. An id is never reused: choose another. "
-                "The refusal is on record."
-            )
-        return outcome
-
-    def _look(self, query: Callable[[Session, evidence.Survey], T]) -> T:
-        """Read the tables at one moment, at which they are not stale."""
-
-        def look(session: Session) -> list[T]:
-            survey = evidence.survey(self._engine.loader(session))
-            return [query(session, survey)] if survey.fresh else []
-
-        while not (found := self._engine.read(look, snapshot=True)):
-            self._engine.transact(lambda tx: tx.ledger.hold())
-        return found[0]
 
 
 def _claims(claims: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

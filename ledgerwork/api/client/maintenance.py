@@ -1,38 +1,35 @@
 """The part of `Client` that deals with schedules, and with how long values are kept."""
 
+from ledgerwork.api.client.base import BaseClient
 from ledgerwork.api.client.schedules import Schedule
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.names import check_name
-from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import retention
 from ledgerwork.engine.operations.retention import Erasure
-from ledgerwork.projections.read.reads import Reads
-from ledgerwork.projections.read.schedules import ScheduleInfo
+from ledgerwork.projections import read
+from ledgerwork.projections.read.rows import ScheduleInfo
 
 
-class MaintenanceClient:
-    _engine: Engine
-    _reads: Reads
-
+class MaintenanceClient(BaseClient):
     def schedules(self) -> list[ScheduleInfo]:
-        """Every schedule by name, the paused and the removed too."""
-        return self._reads.schedules()
+        """Every schedule in order of name, including paused and removed ones."""
+        return self._reads.all(read.schedules.schedules())
 
     def schedule(self, name: str) -> Schedule:
         """A handle on a schedule. An app declares one, with `app.schedule`."""
         return Schedule(self._engine, self._reads, name)
 
     def erase(self, subject: str, *, dry_run: bool = False, force: bool = False) -> Erasure:
-        """Erase the values of the subject's settled runs, for good. The rest are in the answer's `left`.
+        """Permanently erase the values of the subject's settled runs. The result's `left` lists the other runs.
 
         `force` gives up on failed deliveries and late signals, which otherwise keep a run from being settled.
         """
         return retention.erase(self._engine, encode_subject(subject), **_flags(dry_run=dry_run, force=force))
 
     def prune(self, older_than: Duration, *, dry_run: bool = False, force: bool = False) -> Erasure:
-        """As `erase`, for the runs that ended longer ago than this. A number with no unit is refused."""
+        """Like `erase`, for the runs that ended longer ago than this. A number with no unit is refused."""
         age_ms = to_ms(older_than, "older_than", allow_zero=True, needs_unit=True)
         return retention.prune(self._engine, age_ms, **_flags(dry_run=dry_run, force=force))
 

@@ -1,36 +1,32 @@
 """`Run`: a handle on one run."""
 
-from __future__ import annotations
-
 import secrets
 import string
 import threading
 import time
+from asyncio import AbstractEventLoop
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ledgerwork.api import codecs
+from ledgerwork.api.client.base import BaseClient
 from ledgerwork.api.context import NOT_DONE, Ruling
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import Refused, ResultTimeout
-from ledgerwork.core.events.streams import REFUSAL, RUN
+from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands, status
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.engine.operations import fork
 from ledgerwork.engine.unit_of_work import UnitOfWork, no_such_run
-from ledgerwork.projections.read import queries
+from ledgerwork.projections import read
+from ledgerwork.projections.read import raw, rows
+from ledgerwork.store.connections.borrowed import BorrowedSession
 
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
-
-    from ledgerwork.api.client.client import Client
-    from ledgerwork.store.connections.borrowed import BorrowedSession
-
-# A caller who gave a timeout must not then be held for as long as we would wait for a database.
+# After a caller's timeout, this is how long we wait for the database to say what became of the run.
 _LAST_LOOK_SECONDS = 5.0
 _DIGITS = string.digits + string.ascii_uppercase + string.ascii_lowercase
 _POWERS = [62**place for place in reversed(range(15))]
@@ -52,7 +48,7 @@ class Cancellation:
 class Status(str):
     """A run's status, such as "running". The rest of the run's row is there as attributes."""
 
-    _info: queries.RunInfo
+    _info: rows.RunInfo
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -63,7 +59,7 @@ class Status(str):
 class Run:
     """Methods that change the run have committed when they return, and record the client's identity."""
 
-    def __init__(self, client: Client, run_id: str) -> None:
+    def __init__(self, client: BaseClient, run_id: str) -> None:
         self.id = check_name(run_id, "A run's id")
         self._client = client
 
@@ -85,8 +81,8 @@ class Run:
         return None if timeout is None else to_ms(timeout, "timeout", allow_zero=True) / 1000
 
     def _last_look(self, waited: float | None) -> Any:
-        """The result if it is there after all, so that `timeout=0` works. Otherwise, what the run waits for."""
-        ended, info = Future[Any](), Future[queries.RunInfo]()
+        """Check once more, so that `timeout=0` finds a finished run. Otherwise raise, saying what the run waits for."""
+        ended, info = Future[Any](), Future[rows.RunInfo]()
 
         def look() -> None:
             self._client._watcher.look({ended: self.id})
@@ -112,34 +108,34 @@ class Run:
         found._info = info
         return found
 
-    def info(self) -> queries.RunInfo:
-        info = self._client._reads.run(self.id)
+    def info(self) -> rows.RunInfo:
+        info = self._client._reads.call(raw.run, self.id)
         if info is None:
             raise no_such_run(self.id)
         return info
 
-    def history(self) -> list[queries.EventInfo]:
+    def history(self) -> list[rows.EventInfo]:
         """The run's events as they are stored. `ledgerwork audit` is what verifies them."""
-        return self._client._reads.history(RUN + self.id)
+        return self._client._reads.all(read.events.history(stream=RUN + self.id))
 
-    def refusals(self) -> list[queries.EventInfo]:
-        """Each time that this id was asked for with another workflow or input."""
-        return queries.refused_starts(self._client._reads.history(REFUSAL + RUN + self.id))
+    def refusals(self) -> list[rows.EventInfo]:
+        """An event for each start that was refused because it gave this id with another workflow or input."""
+        return self._client._reads.all(read.events.refusals(self.id))
 
-    def steps(self) -> list[queries.StepInfo]:
-        return self._client._reads.steps(self.id)
+    def steps(self) -> list[rows.StepInfo]:
+        return self._client._reads.all(read.steps.steps_as_started(run_id=self.id))
 
-    def attempts(self) -> list[queries.AttemptInfo]:
-        return self._client._reads.attempts(self.id)
+    def attempts(self) -> list[rows.AttemptInfo]:
+        return self._client._reads.all(read.steps.attempts(run_id=self.id))
 
-    def effects(self) -> list[queries.EffectInfo]:
-        return self._client._reads.effects(self.id)
+    def effects(self) -> list[rows.EffectInfo]:
+        return self._client._reads.all(read.steps.effects_as_started(run_id=self.id))
 
-    def deliveries(self) -> list[queries.DeliveryInfo]:
-        return self._client._reads.deliveries(self.id)
+    def deliveries(self) -> list[rows.DeliveryInfo]:
+        return self._client._reads.all(read.steps.deliveries(run_id=self.id))
 
     def cancel(self, compensate: bool = False) -> Cancellation:
-        """Start nothing more, and tell running steps. Finished effects stay, unless `compensate` is set."""
+        """Start no more steps, and ask running ones to stop. Finished effects stay, unless `compensate` is set."""
 
         def work(tx: UnitOfWork) -> Cancellation:
             tx.open([self.id])
@@ -150,19 +146,18 @@ class Run:
                 step for step in footprints.of_run(state) if not (state.compensation.wanted and step.needs_undoing)
             ]
             done = [step for step in steps if step.control.child or (step.effect and step.effect.state == "confirmed")]
-            tx.open(
-                {step.control.child for step in done if step.control.child}
-            )  # in one statement, however wide a map is
+            children = {step.control.child for step in done if step.control.child}
+            tx.open(children)  # in one statement, however wide a map is
             kept = {status.label(step.id) for step in footprints.standing(state, done, tx.relative)}
             return Cancellation(state.ending == "cancelled", status.status(state), sorted(kept))
 
         return self._client._engine.transact(work)
 
     def retry(self, node: str | None = None) -> None:
-        """Reopen a failed run, or give a parked or diverged step, a reconciler, a hook or a compensation another go.
+        """Reopen a failed run, or try a parked or diverged step, a reconciler, a hook or a compensation again.
 
         It also resumes a run that has lost events, once its quarantine is acknowledged.
-        Raises `Refused` rather than pass over an effect that may have happened.
+        Raises `Refused` if retrying would ignore an effect that may have happened.
         """
 
         def work(tx: UnitOfWork) -> None:
@@ -179,9 +174,9 @@ class Run:
     def resolve(self, node: str, receipt: object, *, note: str | None = None) -> None:
         """Say whether an unknown or disputed effect stands: give its receipt, or `NOT_DONE`.
 
-        Saying it again otherwise corrects it. For a step that has diverged, or whose inputs have changed, give `KEEP`,
-        `REDO` or `ACCEPT`. For an item, a round or an inner step, write `node[path]`, and for one of several visits
-        `node (visit 2)`. A late signal is dismissed by its name, and missing messages with `ACCEPT`.
+        A different answer later corrects the first. For a step that has diverged, or whose inputs have changed, give
+        `KEEP`, `REDO` or `ACCEPT`. For an item, a round or an inner step, write `node[path]`, and for one of several
+        visits `node (visit 2)`. A late signal is dismissed by its name, and missing messages with `ACCEPT`.
         """
         self._resolve(node, receipt, note, corrects=True)
 
@@ -195,8 +190,8 @@ class Run:
     def signal(self, name: str, payload: object = None, key: str | None = None, *, connection: object = None) -> str:
         """Send a signal, and say what became of it: "delivered", "kept", "duplicate" or "late".
 
-        One that is sent twice under one `key` counts once. With `connection`, it commits or rolls back
-        with the caller's transaction, which holds the run still until then.
+        A signal that is sent twice with one `key` counts once. With `connection`, it commits or rolls back
+        with the caller's transaction, and the run is locked until then.
         """
         return self._signal(name, payload, key, connection, None)
 
@@ -225,8 +220,8 @@ class Run:
         if refusal := self._client._engine.transact(work).answer:
             raise Refused(f"The decision on {answer.node!r} of run {self.id!r} changes nothing. {refusal}")
 
-    def fork(self, node: str, *, repeat: bool = False, id: str | None = None) -> Run:
-        """Start a new run that inherits every result which does not follow from this node.
+    def fork(self, node: str, *, repeat: bool = False, id: str | None = None) -> "Run":
+        """Start a new run that inherits every result which does not depend on this node.
 
         Raises `Refused` if that would repeat an effect which stands, unless `repeat` asks for it. A run that has not
         succeeded is superseded by its fork. With `id`, asking again gives the same fork.
@@ -252,7 +247,7 @@ class Run:
 
 
 def new_ids(count: int) -> list[str]:
-    """The time in milliseconds, then numbers that count up from 47 random bits.
+    """New run ids: the time in milliseconds, then a number that counts up from 47 random bits.
 
     Ids that ascend keep the indexes' writes on a few pages. They have fifteen characters, since every event and
     index entry of the run holds them, and one more would cost eight bytes.

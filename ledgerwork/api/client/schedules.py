@@ -12,8 +12,9 @@ from ledgerwork.core.times import Time
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import backfill, schedules
 from ledgerwork.engine.operations.backfill import Backfilled
+from ledgerwork.projections import read
 from ledgerwork.projections.read.reads import Reads
-from ledgerwork.projections.read.schedules import ScheduleInfo, SlotInfo
+from ledgerwork.projections.read.rows import ScheduleInfo, SlotInfo
 
 
 class Schedule:
@@ -26,34 +27,35 @@ class Schedule:
         return f"<schedule {self.name}>"
 
     def info(self) -> ScheduleInfo:
-        known = {each.name: each for each in self._reads.schedules()}
+        known = {each.name: each for each in self._reads.all(read.schedules.schedules())}
         if self.name not in known:
             raise schedules.no_such_schedule(self.name, suggest(self.name, known))
         return known[self.name]
 
     def slots(self, limit: int | None = 50) -> list[SlotInfo]:
-        """What became of its slots, newest first."""
-        found = self._reads.slots(self.name, None if limit is None else positive_int(limit, "limit"))
+        """What became of the schedule's slots, newest first."""
+        most = None if limit is None else positive_int(limit, "limit")
+        found = self._reads.all(read.schedules.slots(self.name), most)
         if not found:
             self.info()
         return found
 
     def pause(self) -> ScheduleInfo:
-        """Start no more runs. Those that it has started go on."""
+        """Start no more runs. Runs that have started continue."""
         return self._change(schedules.pause)
 
     def resume(self) -> ScheduleInfo:
-        """Go on from the next slot. Those that passed during the pause are left to `backfill`."""
+        """Continue from the next slot. Slots that passed during the pause get a run only through `backfill`."""
         return self._change(schedules.resume)
 
     def remove(self) -> ScheduleInfo:
-        """End it, even for workers that still declare it. Only `ledgerwork register`, or new terms, bring it back."""
+        """End the schedule, even if workers still declare it. Only `ledgerwork register` or new terms restore it."""
         return self._change(schedules.remove)
 
     def missed(self) -> list[datetime]:
         """The slots that were missed and still have no run, oldest first, until they are backfilled or dismissed."""
         self.info()
-        return self._reads.missed(self.name).get(self.name, [])
+        return self._reads.call(read.schedules.missed, self.name).get(self.name, [])
 
     def backfill(
         self, start: Time | None = None, end: Time | None = None, *, dry_run: bool = False
@@ -72,12 +74,12 @@ class Schedule:
         return backfill.backfill(self._engine, self.name, start, end, dry_run=dry_run)
 
     def dismiss(self) -> list[datetime]:
-        """Record that the `missed` slots need no run, and give them. A backfill by time can still start them."""
+        """Record that the `missed` slots need no run, and return them. A backfill by time can still start them."""
         slots = self.missed()
         backfill.dismiss(self._engine, self.name, [from_datetime(slot) for slot in slots])
         return slots
 
-    def _change(self, share: Callable[..., bool]) -> ScheduleInfo:
+    def _change(self, change: Callable[..., bool]) -> ScheduleInfo:
         self.info()
-        schedules.to_the_end(self._engine, partial(share, name=self.name))
+        schedules.to_the_end(self._engine, partial(change, name=self.name))
         return self.info()

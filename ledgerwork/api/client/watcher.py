@@ -12,6 +12,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.errors import BrokenStream, RunCancelled, RunErased, RunFailed
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.runs.status import failure
+from ledgerwork.projections.read.raw import Ending, endings
 from ledgerwork.projections.read.reads import Reads
 from ledgerwork.store.connections.interrupts import wait_interruptibly
 
@@ -68,18 +69,17 @@ class Watcher:
             self.look(waiting)
 
     def look(self, waiting: dict[Future[Any], str]) -> None:
-        """Settle the futures of those runs that have ended. An error goes to the callers, who have no other news."""
+        """Settle the futures of those runs that have ended. If the query fails, every caller gets its error."""
         try:
-            rows = self._reads.endings({*waiting.values()})
+            ended = {ending.id: ending for ending in self._reads.call(endings, {*waiting.values()})}
         except Exception as error:
             for future in waiting:
                 _fail(future, error)
             return
-        ended = {row[0]: row for row in rows}
         for future, run_id in waiting.items():
             if run_id in ended:
                 try:
-                    _settle(future, *ended[run_id])
+                    _settle(future, ended[run_id])
                 except Exception as error:
                     _fail(future, error)
 
@@ -89,17 +89,10 @@ def _fail(future: Future[Any], error: Exception) -> None:
         future.set_exception(error)
 
 
-def _settle(
-    future: Future[Any],
-    run_id: str,
-    status: str,
-    reason: str | None,
-    node: str | None,
-    error: str | None,
-    output: str | None,
-) -> None:
+def _settle(future: Future[Any], ending: Ending) -> None:
+    run_id, status, reason, node = ending.id, ending.status, ending.reason, ending.failed_node
     if status == "succeeded":
-        future.set_result(decoder.result(payloads.load(output or payloads.NULL)))
+        future.set_result(decoder.result(payloads.load(ending.output or payloads.NULL)))
     elif status == "erased":
         future.set_exception(RunErased(f"Run {run_id!r} succeeded, and its result has since been erased."))
     elif status == "quarantined":
@@ -107,7 +100,7 @@ def _settle(
     elif status == "cancelled":
         future.set_exception(RunCancelled(f"Run {run_id!r} was cancelled. {reason or ''}".strip(), run_id))
     else:
-        cause = error.encode() if error else None
+        cause = ending.error.encode() if ending.error else None
         said = failure(node, cause) if cause else reason
         message = f"Run {run_id!r} failed. {said}" + ("" if reason == said else f" {reason}")
         future.set_exception(RunFailed(message, run_id, node, cause and payloads.decode(cause)))

@@ -1,4 +1,4 @@
-"""What a run is made of: its steps, attempts, effects, deliveries, approvals and events."""
+"""Routes that list a run's steps, attempts, effects, deliveries, approvals and events."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -8,68 +8,66 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from ledgerwork.api.client.runs import Run
-from ledgerwork.core.events.catalog import StartRefused
-from ledgerwork.core.events.streams import REFUSAL, RUN
+from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.json_output import exact_json
-from ledgerwork.interfaces.dossier import OpenApproval, read_dossier
 from ledgerwork.interfaces.http.api.common import OR_DURATION, After, Limit, TheRun, polls
-from ledgerwork.interfaces.http.api.router import Routes
+from ledgerwork.interfaces.http.api.router import AsCaller, Routes
 from ledgerwork.interfaces.http.api.runs import has_ended
-from ledgerwork.interfaces.outlook import part_page
-from ledgerwork.interfaces.paging import Number, Page, Text, page_of
-from ledgerwork.projections.read import pages
-from ledgerwork.projections.read.queries import EffectInfo, EventInfo, StepInfo
+from ledgerwork.interfaces.http.service import service_of
+from ledgerwork.interfaces.reads import read_page, read_run
+from ledgerwork.projections.read import events, steps
+from ledgerwork.projections.read.details import OpenApproval, report
+from ledgerwork.projections.read.paging import Number, Page, Text, page_of
+from ledgerwork.projections.read.rows import Attempt, Delivery, EffectInfo, EventInfo, StepInfo
 
 routes = Routes("runs")
 
-_BY_STEP = {"node": Text, "path": Text, "visit": Number}
 _EVENTS_PER_READ = 100
 _POLLS_PER_PING = 30  # some 15 s, so that a proxy does not take a quiet stream for a dead one
 _STREAM = "text/event-stream"
 
 
 @routes.get("/runs/{run_id:id}/steps", "viewer")
-def list_steps(run: TheRun, after: After = None, limit: Limit = 100) -> Page[StepInfo]:
+def list_steps(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[StepInfo]:
     """By node, path and visit."""
-    return part_page(run, StepInfo, "steps", _BY_STEP, after, limit)
+    return read_page(client, steps.steps(run_id=run.id), after, limit)
 
 
 @routes.get("/runs/{run_id:id}/attempts", "viewer")
-def list_attempts(run: TheRun, after: After = None, limit: Limit = 100) -> Page[pages.Attempt]:
+def list_attempts(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[Attempt]:
     """Oldest first."""
-    return part_page(run, pages.Attempt, "attempts", {"seq": Number}, after, limit)
+    return read_page(client, steps.numbered_attempts(run_id=run.id), after, limit)
 
 
 @routes.get("/runs/{run_id:id}/effects", "viewer")
-def list_effects(run: TheRun, after: After = None, limit: Limit = 100) -> Page[EffectInfo]:
+def list_effects(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[EffectInfo]:
     """By node, path and visit."""
-    return part_page(run, EffectInfo, "effects", _BY_STEP, after, limit)
+    return read_page(client, steps.effects(run_id=run.id), after, limit)
 
 
 @routes.get("/runs/{run_id:id}/deliveries", "viewer")
-def list_deliveries(run: TheRun, after: After = None, limit: Limit = 100) -> Page[pages.Delivery]:
+def list_deliveries(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[Delivery]:
     """Oldest first."""
-    return part_page(run, pages.Delivery, "deliveries", {"number": Number}, after, limit)
+    return read_page(client, steps.numbered_deliveries(run_id=run.id), after, limit)
 
 
 @routes.get("/runs/{run_id:id}/refusals", "viewer")
-def list_refusals(run: TheRun, after: After = None, limit: Limit = 100) -> Page[EventInfo]:
+def list_refusals(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[EventInfo]:
     """Each time that the run's id was asked for with another workflow or input."""
-    refused = {"stream": REFUSAL + RUN + run.id, "type": StartRefused.type}
-    return part_page(run, EventInfo, "events", {"seq": Number}, after, limit, **refused)
+    return read_page(client, events.refusals(run.id), after, limit)
 
 
 @routes.get("/runs/{run_id:id}/approvals", "viewer")
-def list_approvals(run: TheRun, after: After = None, limit: Limit = 100) -> Page[OpenApproval]:
+def list_approvals(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[OpenApproval]:
     """The requests that wait for a decision, each with its exact parameters and their digest."""
-    asked = run._client._engine.read(lambda session: read_dossier(session, run.id), snapshot=True).approvals
+    asked = read_run(client, report, run.id).approvals
     return page_of(asked, lambda each: (each.node, each.path, each.visit), tuple[Text, Text, Number], after, limit)
 
 
 @routes.get("/runs/{run_id:id}/events", "viewer")
-def list_events(run: TheRun, after: After = None, limit: Limit = 100) -> Page[EventInfo]:
+def list_events(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[EventInfo]:
     """The run's history, oldest first, exactly as it is stored."""
-    return part_page(run, EventInfo, "events", {"seq": Number}, after, limit, stream=RUN + run.id)
+    return read_page(client, events.history(stream=RUN + run.id), after, limit)
 
 
 @routes.get(
@@ -96,15 +94,17 @@ def follow_events(
 
 
 async def _follow(request: Request, run: Run, seq: int, seconds: float) -> AsyncIterator[bytes]:
+    engine, history = service_of(request).engine, events.history(stream=RUN + run.id)
+
     def unseen() -> list[EventInfo]:
-        return run._client._engine.read(lambda session: pages.events(session, RUN + run.id, seq, _EVENTS_PER_READ))
+        return engine.read(lambda session: history.all(session, _EVENTS_PER_READ, after=seq, stored=True))
 
     count = 0
     async for _ in polls(request, seconds):
         info = await run_in_threadpool(run.info)  # first, so that no event before its end is missed
-        while events := await run_in_threadpool(unseen):
-            yield b"".join(b"id: %d\ndata: %b\n\n" % (event.seq, exact_json(event)) for event in events)
-            seq = events[-1].seq
+        while found := await run_in_threadpool(unseen):
+            yield b"".join(b"id: %d\ndata: %b\n\n" % (event.seq, exact_json(event)) for event in found)
+            seq = found[-1].seq
         if has_ended(info):
             yield b"event: end\ndata: %b\n\n" % exact_json(info)
             return

@@ -1,0 +1,54 @@
+"""The reads that more than one of the interfaces makes through a client."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import TypeVar
+
+from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.internal import engine_of, read_governance, run_filters
+from ledgerwork.core.filters import Wanted
+from ledgerwork.core.names import check_name
+from ledgerwork.engine.unit_of_work import no_such_run
+from ledgerwork.projections.read import runs, work
+from ledgerwork.projections.read.paging import Page, Query
+from ledgerwork.projections.read.rows import RunInfo, WorkInfo
+from ledgerwork.store.connections.session import Session
+
+T = TypeVar("T")
+
+
+def read_page(client: Client, query: Query[T], after: str | None, limit: int) -> Page[T]:
+    return engine_of(client).read(lambda session: query.page(session, after, limit))
+
+
+def read_run(client: Client, query: Callable[[Session, str], T | None], run_id: str) -> T:
+    """Run a query of `details` on one snapshot. Raises `NotFound`."""
+    check_name(run_id, "A run's id")
+    if (found := engine_of(client).read(lambda session: query(session, run_id), snapshot=True)) is None:
+        raise no_such_run(run_id)
+    return found
+
+
+def run_page(
+    client: Client,
+    after: str | None,
+    limit: int,
+    since: datetime | None = None,
+    parent_id: Wanted = None,
+    work_id: Wanted = None,
+    **wanted: Wanted,
+) -> Page[RunInfo]:
+    filters = run_filters(client, **wanted)
+
+    def read(session: Session) -> Page[RunInfo]:
+        parents = runs.choose_ids(session, "parent_id", parent_id, "run")
+        works = runs.choose_ids(session, "work_id", work_id, "work item")
+        return runs.newest(since=since, parent_id=parents, work_id=works, **filters).page(session, after, limit)
+
+    return engine_of(client).read(read)
+
+
+def work_page(client: Client, state: Wanted, standing: Wanted, after: str | None, limit: int) -> Page[WorkInfo]:
+    return read_governance(
+        client, lambda s, survey: work.works(s, survey.profile, state, standing).page(s, after, limit)
+    )

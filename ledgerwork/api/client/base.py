@@ -1,0 +1,53 @@
+"""`BaseClient`: what the parts of `Client`, and the handles that it returns, need from it."""
+
+from asyncio import AbstractEventLoop
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from ledgerwork.api.client.watcher import Watcher
+from ledgerwork.core.errors import IdConflict
+from ledgerwork.core.governance import Signer
+from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.governance.publisher import Author, Published, Taken
+from ledgerwork.projections import evidence
+from ledgerwork.projections.read.reads import Reads
+from ledgerwork.store.connections.borrowed import BorrowedSession
+from ledgerwork.store.connections.session import Session
+
+T = TypeVar("T")
+
+
+class BaseClient:
+    identity: str
+    _engine: Engine
+    _reads: Reads
+    _watcher: Watcher
+    _signer: Signer | None = None
+    _trusted = True  # whether it is believed when it says in which role it acts
+
+    def _now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def _borrow(self, connection: object, loop: AbstractEventLoop | None) -> BorrowedSession | None:
+        return None if connection is None else BorrowedSession(connection, self._engine.database.address.schema, loop)
+
+    def _publish(self, act: Callable[[Author], Published | Taken]) -> Published:
+        outcome = self._engine.transact(lambda tx: act(Author(tx.ledger, self.identity, self._signer, self._trusted)))
+        if isinstance(outcome, Taken):
+            raise IdConflict(
+                f"{outcome.id!r} exists already, with other content. An id is never reused: choose another. "
+                "The refusal is on record."
+            )
+        return outcome
+
+    def _read_governance(self, query: Callable[[Session, evidence.Survey], T]) -> T:
+        """Run a query on one snapshot of the governance tables. If they are stale, bring them up to date first."""
+
+        def look(session: Session) -> list[T]:
+            survey = evidence.survey(self._engine.loader(session))
+            return [query(session, survey)] if survey.fresh else []
+
+        while not (found := self._engine.read(look, snapshot=True)):
+            self._engine.transact(lambda tx: tx.ledger.hold())
+        return found[0]

@@ -1,0 +1,231 @@
+"""One run in detail: `detail` is of bounded size, and `report` has all that is known about the run.
+
+Inputs, outputs and receipts are taken from the log, since the tables' `jsonb` respells NUL and some numbers. They are
+left unparsed, as `Stored`. Events are not verified, so a forged event's fields may be anything.
+"""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import takewhile, zip_longest
+from typing import Any
+
+from ledgerwork.core import payloads
+from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.graphs.nodes import shown
+from ledgerwork.core.json_output import Stored
+from ledgerwork.projections.read import channels, events, raw, runs, steps
+from ledgerwork.projections.read.paging import Listing
+from ledgerwork.projections.read.rows import AttemptInfo, DeliveryInfo, EffectInfo, EventInfo, OfStep, RunInfo, StepInfo
+from ledgerwork.store.connections.session import Session
+from ledgerwork.store.schema import views
+
+
+@dataclass(frozen=True)
+class RunDetail(RunInfo):
+    """`output` is null unless the run has succeeded, and `error` unless it has failed."""
+
+    input: Any
+    output: Any
+    error: Any
+
+
+@dataclass(frozen=True)
+class Child:
+    node: str
+    path: str
+    run: RunInfo
+
+
+@dataclass(frozen=True)
+class Signal:
+    """`state` is kept, taken, late or dismissed."""
+
+    name: str
+    at: datetime
+    by: str
+    state: str
+    payload: Any
+
+
+@dataclass(frozen=True)
+class Progress:
+    node: str
+    at: datetime
+    stage: Any
+    fact: Any
+
+
+@dataclass(frozen=True)
+class OpenApproval(OfStep):
+    role: str
+    digest: str
+    title: Any
+    params: Any  # exactly as the node will give them
+
+
+@dataclass(frozen=True)
+class AgentSession(OfStep):
+    """`state` is "attempt, no session", "session, no report", or "reported: " and how it ended."""
+
+    attempt: int
+    state: str = "attempt, no session"
+    session_id: str | None = None
+    resumes: str | None = None
+    host: str | None = None
+    folder: str | None = None
+    exit_status: int | None = None
+    cost: float | None = None
+    tokens: dict[str, int] | None = None
+    report: Any = None  # the verdict's fields, `stdout` and `stderr`
+
+
+@dataclass(frozen=True)
+class RunReport(RunDetail):
+    steps: list[StepInfo]
+    attempts: list[AttemptInfo]
+    effects: list[EffectInfo]
+    deliveries: list[DeliveryInfo]
+    channel_facts: list[channels.ChannelFact]
+    refusals: list[EventInfo]
+    approvals: list[OpenApproval]
+    children: list[Child]
+    signals: list[Signal]
+    progress: list[Progress]
+    sessions: list[AgentSession]
+    forks: list[str]
+    cost: float
+
+
+_WITH_VALUES = Listing(RunDetail, views.all_runs, "id")
+
+
+def detail(session: Session, run_id: str) -> RunDetail | None:
+    if (run := raw.run(session, run_id)) is None:
+        return None
+    ending = next(iter(raw.endings(session, [run_id])), None)
+    texts = (events.payload_text(session, run_id, 1), ending and ending.output, ending and ending.error)
+    input, output, error = (Stored(text or payloads.NULL) for text in texts)
+    return RunDetail(**vars(run), input=input, output=output, error=error)
+
+
+def report(session: Session, run_id: str) -> RunReport | None:
+    if (run := next(iter(_WITH_VALUES(id=run_id).all(session)), None)) is None:
+        return None
+    history = [e for e in events.history(stream=RUN + run_id).all(session, stored=True) if isinstance(e.data, dict)]
+    own = [event for event in history if event.data.get("role", "step") == "step"]
+    by_place = {repr((event.type, *place_of(event), event.data.get("visit", 1))): event for event in own}
+
+    def latest(event_type: str, row: OfStep | None) -> EventInfo | None:
+        return by_place.get(repr((event_type, row.node, row.path, row.visit) if row else (event_type, "", "", 1)))
+
+    def exact(projected: Any, event_type: str, row: OfStep | None = None) -> Any:
+        """The value from the event that recorded it, or from a person's later correction."""
+        given, corrected = latest(event_type, row), latest("effect.corrected", row) if row else None
+        if given is None or projected is None:
+            return projected
+        return (corrected if corrected and corrected.seq > given.seq else given).payload
+
+    ordered = _in_reading_order(steps.steps_as_started(run_id=run_id).all(session), own)
+    effects = steps.effects_as_started(run_id=run_id).all(session)
+    return RunReport(
+        **vars(replace(run, input=exact(run.input, "run.started"), output=exact(run.output, "run.succeeded"))),
+        steps=[replace(step, output=exact(step.output, "step.succeeded", step)) for step in ordered],
+        attempts=steps.attempts(run_id=run_id).all(session),
+        effects=[replace(effect, receipt=exact(effect.receipt, "effect.confirmed", effect)) for effect in effects],
+        deliveries=steps.deliveries(run_id=run_id).all(session),
+        channel_facts=channels.facts(session, run_id),
+        refusals=events.refusals(run_id).all(session, stored=True),
+        approvals=[
+            _approval(s, e) for s in ordered if s.status == "waiting" and (e := latest("approval.requested", s))
+        ],
+        children=_children(session, own),
+        signals=_signals(history, run),
+        progress=[
+            Progress(place_of(event)[0], event.at, said.get("stage"), said.get("fact"))
+            for event in history
+            if event.type == "run.progress" and (said := _fields(event)) is not None
+        ],
+        sessions=_sessions(history),
+        forks=runs.forks(session, run_id),
+        cost=sum(cost for e in history if e.type == "run.spent" and isinstance(cost := e.data.get("cost"), int)) / 1e6,
+    )
+
+
+def _fields(event: EventInfo) -> dict[str, Any] | None:
+    """The event's payload parsed, if it is a JSON object."""
+    parsed = event.payload and payloads.decode(event.payload.text)
+    return parsed if isinstance(parsed, dict) else None
+
+
+def place_of(event: EventInfo) -> tuple[str, str]:
+    """The node and the path that an event is about."""
+    data = event.data if isinstance(event.data, dict) else {}
+    return shown(str(data.get("node") or "")), str(data.get("path", ""))
+
+
+def _in_reading_order(steps: list[StepInfo], events: list[EventInfo]) -> list[StepInfo]:
+    """In the order of their first events. The items of a map begin in any order, so they are sorted by number."""
+    began = {place_of(event): event.seq for event in reversed(events)}
+    steps = sorted(steps, key=lambda step: began.get((step.node, step.path), float("inf")))
+    by_node: defaultdict[str, deque[StepInfo]] = defaultdict(deque)
+    for step in sorted(steps, key=lambda step: [*map(int, takewhile(str.isdecimal, step.path.split("/")))]):
+        by_node[step.node].append(step)
+    return [by_node[step.node].popleft() for step in steps]
+
+
+def _children(session: Session, events: list[EventInfo]) -> list[Child]:
+    called = {
+        str(event.data.get("child")): place_of(event)
+        for event in events
+        if event.data.get("child") and event.data.get("node")
+    }
+    found = {run.id: run for run in runs.oldest(id=tuple(called)).all(session)}
+    return [Child(*place, found[child]) for child, place in called.items() if child in found]
+
+
+def _signals(events: list[EventInfo], run: RunInfo) -> list[Signal]:
+    signals: dict[str, Signal] = {}
+    for event, following in zip_longest(events, events[1:]):
+        if event.type == "signal.received":
+            state = "late" if event.data.get("late") or run.finished_at else "kept"
+            signals[str(event.seq)] = Signal(str(event.data.get("name")), event.at, event.actor, state, event.payload)
+        elif event.type == "signal.closed" and (number := place_of(event)[1]) in signals:
+            # The wait that takes a signal succeeds in the same decision.
+            taken = following and (following.type, following.at) == ("step.succeeded", event.at)
+            signals[number] = replace(signals[number], state="taken" if taken else "dismissed")
+    return list(signals.values())
+
+
+def _approval(step: StepInfo, event: EventInfo) -> OpenApproval:
+    shown = _fields(event) or {}
+    terms = (event.data.get("needs_role"), event.data.get("digest"), shown.get("title"), shown.get("params"))
+    return OpenApproval(step.node, step.path, step.visit, *terms)
+
+
+def _sessions(events: list[EventInfo]) -> list[AgentSession]:
+    """How far each attempt of an agent got."""
+    found: dict[str, AgentSession] = {}
+    for event in events:
+        data = event.data
+        if event.type == "attempt.started" and data.get("agent"):
+            visit = data["visit"] if isinstance(data.get("visit"), int) else 1
+            place = str(data.get("node")), str(data.get("path", "")), visit
+            found[str(event.seq)] = AgentSession(*place, data.get("number", 1))
+        elif event.type.startswith("session.") and (key := str(data.get("attempt"))) in found:
+            found[key] = replace(found[key], **_session_fields(event, data))
+    return list(found.values())
+
+
+def _session_fields(event: EventInfo, data: dict[str, Any]) -> dict[str, Any]:
+    if event.type == "session.opened":
+        host = data["place"].get("host") if isinstance(data.get("place"), dict) else None
+        return {"state": "session, no report", "host": host, **{key: data.get(key) for key in ("folder", "resumes")}}
+    if event.type == "session.started":
+        return {"session_id": data.get("session_id")}
+    return {
+        "state": f"reported: {data.get('ending')}",
+        "cost": data["cost"] / 1e6 if isinstance(data.get("cost"), int) else None,
+        "report": event.payload,
+        **{key: data.get(key) for key in ("exit_status", "tokens")},
+    }

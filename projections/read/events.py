@@ -1,0 +1,146 @@
+"""A stream's events as they are stored, without verifying them.
+
+`history` gives whole events. The other functions are for the console: they read a bounded part of a run of any size,
+within the run's own range of the log's primary key, and the database cuts the payloads.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import and_, any_, case, cast, func, select
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import NotFound
+from ledgerwork.core.events.catalog import StartRefused
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.events.streams import REFUSAL, RUN
+from ledgerwork.projections.read import sql
+from ledgerwork.projections.read.paging import Listing, Query
+from ledgerwork.projections.read.rows import SHORT, EventInfo, Excerpt
+from ledgerwork.projections.read.sql import INTEGERS, LIMIT, RUN_ID, param
+from ledgerwork.projections.read.steps import Focus, in_focus
+from ledgerwork.store.connections.session import Session
+from ledgerwork.store.schema import tables
+from ledgerwork.store.schema.tables import INTEGER, TEXT, TEXTS
+
+_log = tables.events.c
+_EVENTS = select(
+    *(column for column in _log if column is not _log.hash),
+    func.encode(_log.hash, "hex").label("hash"),
+    _log.erased_digest.is_not(None).label("erased"),
+).subquery()
+_event = _EVENTS.c
+_OF_RUN, _PAYLOAD, _SEQ = _event.stream == RUN + RUN_ID, cast(_event.payload, TEXT), param("seq", INTEGER)
+
+history = Listing(EventInfo, _EVENTS, ("seq",))  # takes `stream`
+
+
+def refusals(run_id: str) -> Query[EventInfo]:
+    """The refused starts under a run's id. Their stream also has events about subjects and erasure."""
+    return history(stream=REFUSAL + RUN + run_id, type=StartRefused.type)
+
+
+_LENGTH = select(func.max(_event.seq)).where(_OF_RUN)
+
+
+def length(session: Session, run_id: str) -> int:
+    return int(sql.first(session, _LENGTH, run_id=run_id) or 0)
+
+
+_ONE_PAYLOAD = select(_PAYLOAD).where(_OF_RUN, _event.seq == _SEQ)
+
+
+def payload_text(session: Session, run_id: str, seq: int) -> str | None:
+    """An event's whole payload as it is stored, with its secrets unmasked. None if it has none, or it was erased."""
+    return sql.first(session, _ONE_PAYLOAD, run_id=run_id, seq=seq)
+
+
+def value(session: Session, run_id: str, seq: int) -> Any:
+    """An event's payload with its secrets unmasked. It is for passing on to the engine, and must never be shown."""
+    if (text := payload_text(session, run_id, seq)) is None:
+        raise NotFound(f"Run {run_id!r} has no event {seq} with a value. It may have been erased.")
+    return payloads.load(text)
+
+
+class Window(NamedTuple):
+    """The `seq` of some of a run's events, and the `seq` at which the previous and the next window end."""
+
+    seqs: list[int]
+    earlier: int | None
+    later: int | None
+
+
+_TYPES = param("types", TEXTS)
+_SEQS = select(_event.seq).where(_OF_RUN, _TYPES.is_(None) | (_event.type == any_(_TYPES))).limit(LIMIT)
+_IN_FOCUS = _SEQS.where(in_focus(_event.data["node"].astext, _event.data["path"].astext))
+_BEFORE = _IN_FOCUS.where(_event.seq <= _SEQ).order_by(_event.seq.desc())
+_AFTER = _IN_FOCUS.where(_event.seq > _SEQ).order_by(_event.seq)
+
+
+def window(session: Session, focus: Focus, end: int, size: int, types: Collection[str] | None = None) -> Window:
+    """The `size` events that lead up to `end`. If there are fewer, the following events make up the number."""
+    given = {"seq": end, "limit": 2 * size, "types": list(types) if types else None, **vars(focus)}
+    before, after = sql.values(session, _BEFORE, **given), sql.values(session, _AFTER, **given)
+    near = [*reversed(before[:size]), *after]
+    return Window(near[:size], next(iter(before[size:]), None), max(near[size : 2 * size], default=None))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An event with its payload cut. The event may be forged, so its fields may be anything."""
+
+    seq: int
+    at: datetime
+    type: str
+    actor: str
+    stored_data: str
+    refs: str
+    hash: str
+    erased: bool
+    payload: Excerpt | None
+
+    @property
+    def data(self) -> dict[str, Any]:
+        data = payloads.decode(self.stored_data)
+        return data if isinstance(data, dict) else {}
+
+
+_LONGEST = param("longest", INTEGER)
+_ENTRIES = select(
+    *_event["seq", "at", "type", "actor", "hash", "erased"],
+    cast(_event.data, TEXT).label("stored_data"),
+    cast(_event.refs, TEXT).label("refs"),
+    func.left(_PAYLOAD, _LONGEST).label("beginning"),
+    func.length(_PAYLOAD).label("length"),
+    case(((_LONGEST > 0) & (func.strpos(_PAYLOAD, payloads.TAGGED) > 0), _PAYLOAD)).label("typed"),
+)
+_ENTRIES = _ENTRIES.where(_OF_RUN, _event.seq == any_(param("seqs", INTEGERS))).order_by(_event.seq)
+
+
+def entries(session: Session, run_id: str, seqs: Sequence[int], longest: int = SHORT) -> list[Entry]:
+    """A payload with typed values is read whole, so that its secrets can be masked before it is cut."""
+
+    def payload(row: dict[str, Any]) -> Excerpt | None:
+        if row["typed"] is None:
+            return None if row["beginning"] is None else Excerpt(row["beginning"], row["length"])
+        shown = payloads.masked(row["typed"].encode()).decode()
+        return Excerpt(shown[:longest], len(shown))
+
+    rows = sql.named(session, _ENTRIES, run_id=run_id, seqs=list(seqs), longest=longest)
+    return [sql.build(Entry, row | {"payload": payload(row)}) for row in rows]
+
+
+# An event leaves out the fields that have their default.
+_DEFAULTS = {"node": None, "path": "", "visit": "1", "role": "step"}
+_ABOUT = and_(*(func.coalesce(_event.data[name].astext, _DEFAULTS[name]) == param(name) for name in StepId._fields))
+_LAST = _SEQS.order_by(_event.seq.desc())
+_LAST_OF_STEP = _LAST.where(_ABOUT)
+
+
+def last(session: Session, run_id: str, types: Collection[str], step: StepId | None, longest: int) -> Entry | None:
+    """The latest event of these types, about this step if one is given."""
+    about = {name: str(part) for name, part in step._asdict().items()} if step else {}
+    seqs = sql.values(session, _LAST_OF_STEP if step else _LAST, run_id=run_id, types=list(types), limit=1, **about)
+    return entries(session, run_id, seqs, longest)[0] if seqs else None

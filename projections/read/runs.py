@@ -1,0 +1,112 @@
+"""Lists of runs, and the values that they can be filtered by."""
+
+from contextlib import suppress
+from functools import cache
+from typing import Literal
+
+import msgspec
+from sqlalchemy import SelectBase, any_, cast, exists, func, select, union
+
+from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.events.streams import GRAPH, QUARANTINE, RUN
+from ledgerwork.core.filters import Chosen, Wanted, parts, texts
+from ledgerwork.core.graphs.model import OUTBOX, Graph
+from ledgerwork.core.names import check_name, is_name
+from ledgerwork.projections.read import sql
+from ledgerwork.projections.read.paging import Listing
+from ledgerwork.projections.read.rows import RunInfo
+from ledgerwork.projections.read.sql import LIMIT, RUN_ID, SKIP, among, param
+from ledgerwork.store.connections.session import Session
+from ledgerwork.store.schema import tables, views
+from ledgerwork.store.schema.tables import INSTANT, TEXT, TEXTS
+
+_run, _state, _event = views.runs.c, tables.run_states.c, tables.events.c
+
+_SINCE = param("since", INSTANT)
+_RECENT = _SINCE.is_(None) | (_run.created_at >= _SINCE)
+# Takes `since`, which may be None. Index: run_states_newest, or run_states_unusual for a status other than succeeded.
+newest = Listing(RunInfo, views.runs, ("created_at", "id"), (_RECENT,), descending=True)
+oldest = Listing(RunInfo, views.runs, ("created_at", "id"))
+
+_FORKS = select(_state.id).where(_state.fork_of == RUN_ID).order_by(_state.created_at, _state.id)
+
+
+def forks(session: Session, run_id: str) -> list[str]:
+    """The ids of the run's forks, oldest first. Index: run_states_forks."""
+    return sql.values(session, _FORKS, run_id=run_id)
+
+
+_URGENT_FIRST = [(~among(c.status, "blocked", "failed"), c.created_at, c.id) for c in (_state, _run)]
+_CHILD_IDS = select(_state.id).where(_state.parent_id == RUN_ID).order_by(*_URGENT_FIRST[0]).offset(SKIP).limit(LIMIT)
+_CHILDREN = select(*sql.columns(RunInfo, views.runs)).where(_run.id == any_(func.array(_CHILD_IDS.scalar_subquery())))
+_CHILDREN = _CHILDREN.order_by(*_URGENT_FIRST[1])
+
+
+def children(session: Session, run_id: str, skip: int, limit: int) -> list[RunInfo]:
+    """Some of the run's children, the blocked and failed ones first. Index: run_states_children."""
+    return sql.fetch(session, RunInfo, _CHILDREN, run_id=run_id, skip=skip, limit=limit)
+
+
+_STARTING_WITH = {
+    kind: select(id).where(id >= param("start"), id < param("start") + chr(0x10FFFF)).order_by(id).limit(LIMIT)
+    for kind, id in {"runs": _run.id, "work": tables.work.c.id}.items()
+}
+
+
+def ids_from(session: Session, start: str, limit: int) -> list[tuple[str, str]]:
+    """("runs", id) or ("work", id) for the ids that begin with `start`. Indexes: the primary keys."""
+    found = {kind: sql.values(session, each, start=start, limit=limit) for kind, each in _STARTING_WITH.items()}
+    return [(kind, id) for kind, ids in found.items() for id in ids]
+
+
+@cache
+def _distinct(name: str) -> SelectBase:
+    found = select(func.min(_state[name]).label("value")).cte("found", recursive=True)
+    following = select(func.min(_state[name])).where(_state[name] > found.c.value).scalar_subquery()
+    found = found.union_all(select(following).where(found.c.value.is_not(None)))
+    return select(found.c.value).where(found.c.value != OUTBOX)
+
+
+def values_in_use(session: Session, column: str) -> list[str]:
+    """A column's distinct values, with one index probe for each. Index: run_states_of_workflow or _failed_at."""
+    return sql.values(session, _distinct(column))
+
+
+# A planner stores a graph for each run, so there may be any number. Graphs are read only to tell a typing error from
+# a value that no run has yet, and the latest 200 are enough for that.
+_CURRENT = select(GRAPH + views.workflows.c.version).where(views.workflows.c.is_current)
+_STORED = select(_event.stream).where(_event.stream > GRAPH, _event.stream < GRAPH + "~").correlate(None)
+_GRAPH_STREAMS = union(_CURRENT, _STORED.order_by(_event.at.desc()).limit(200))
+_GRAPHS = select(cast(_event.payload, TEXT)).where(
+    _event.seq == 1, _event.payload.is_not(None), _event.stream == any_(func.array(_GRAPH_STREAMS.scalar_subquery()))
+)
+
+
+def graphs(session: Session) -> list[Graph]:
+    """Each workflow's current graph, and the graphs that were stored last. A damaged one is left out."""
+    found = []
+    for encoded in sql.values(session, _GRAPHS):
+        with suppress(msgspec.DecodeError):
+            found.append(Graph.decode(encoded.encode()))
+    return found
+
+
+_asked = func.unnest(param("ids", TEXTS), type_=TEXT).column_valued("asked")
+_IN_THE_LOG = exists().where(_event.stream.in_([RUN + _asked, QUARANTINE + RUN + _asked]))
+_IS_RUN = exists().where(_state.id == _asked) | _IN_THE_LOG
+_IS_WORK = exists().where(tables.work.c.id == _asked) | exists().where(_state.work_id == _asked)
+_KNOWN_IDS = {"run": select(_asked).where(_IS_RUN), "work item": select(_asked).where(_IS_WORK)}
+
+
+def choose_ids(session: Session, what: str, wanted: Wanted, kind: Literal["run", "work item"]) -> Chosen:
+    """The ids that a filter names. There are too many ids to ignore letter case. Indexes: the primary keys."""
+    if wanted is None:
+        return None
+    given = texts(what, wanted)
+    asked = {check_name(part, what) for text in given for part in parts(text)} | set(filter(is_name, given))
+    known = set(sql.values(session, _KNOWN_IDS[kind], ids=list(asked)))
+    chosen = tuple(id for text in given for id in ([text] if text in known else parts(text)))
+    for id in chosen:
+        if id not in known:
+            raise InvalidValue(f"{what}={id!r} is not known: there is no such {kind}. Letter case counts in an id.")
+    return chosen

@@ -1,0 +1,177 @@
+"""A run's steps, attempts, effects and deliveries.
+
+The `preview_` functions are for the console. They give a few rows, those that need attention first, and the database
+shortens their values: an error is one line, and an output or a receipt is an `Excerpt`.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from sqlalchemy import FromClause, SelectBase, and_, any_, case, cast, func, select, true
+
+from ledgerwork.core.filters import Chosen
+from ledgerwork.core.graphs.nodes import MAP_SUFFIX
+from ledgerwork.projections.read import sql
+from ledgerwork.projections.read.paging import Listing
+from ledgerwork.projections.read.rows import Attempt, AttemptInfo, Delivery, DeliveryInfo, EffectInfo, StepInfo, V
+from ledgerwork.projections.read.sql import INTEGERS, LIMIT, RUN_ID, SKIP, Column, among, param
+from ledgerwork.store.connections.session import Session
+from ledgerwork.store.schema import tables, views
+from ledgerwork.store.schema.tables import INTEGER, TEXT, TEXTS
+
+_step, _attempt, _effect, _delivery = views.steps.c, views.attempts.c, tables.effects.c, tables.deliveries.c
+_PLACE = ("node", "path", "visit")
+
+
+def _same_step(one: FromClause, other: FromClause) -> Column:
+    return and_(*(one.c[name] == other.c[name] for name in _PLACE))
+
+
+def _in_start_order(listing: Listing[V]) -> Listing[V]:
+    """The same rows in the order of their steps' first attempts. Steps that have had no attempt come last."""
+    place = [_attempt[name] for name in _PLACE]
+    own = select(*place, func.min(_attempt.seq).label("first")).where(
+        _attempt.run_id == RUN_ID, _attempt.role == "step"
+    )
+    started = own.group_by(*place).subquery()
+    joined = select(listing.source, started.c.first).outerjoin(started, _same_step(listing.source, started))
+    return replace(listing, source=joined.subquery(), order=("first", *_PLACE))
+
+
+# Each of these takes `run_id`.
+steps = Listing(StepInfo, views.steps, _PLACE)
+effects = Listing(EffectInfo, tables.effects, _PLACE)
+steps_as_started, effects_as_started = _in_start_order(steps), _in_start_order(effects)
+attempts = Listing(AttemptInfo, views.attempts, ("seq",))
+deliveries = Listing(DeliveryInfo, tables.deliveries, ("number",))
+# HTTP and MCP also give each row's key.
+numbered_attempts, numbered_deliveries = (
+    Listing(Attempt, views.attempts, ("seq",)),
+    Listing(Delivery, tables.deliveries, ("number",)),
+)
+
+_item = tables.run_inbox.c
+_FAILED_DELIVERIES = (
+    select(_delivery.id)
+    .where(_item.run_id == _delivery.run_id, _item.path == cast(_delivery.number, TEXT))
+    .where(_item.kind == "delivery_failed", _delivery.subscriber == param("subscriber"))
+    .order_by(_delivery.emitted_at, _delivery.run_id, _delivery.number)
+)
+
+
+def failed_deliveries(session: Session, subscriber: str) -> list[str]:
+    """The ids of the subscriber's failed deliveries that are in the inbox, in the order of their messages."""
+    return sql.values(session, _FAILED_DELIVERIES, subscriber=subscriber)
+
+
+@dataclass(frozen=True)
+class Focus:
+    """The part of a run to show: optionally one node, and optionally one item or round with all that is within it."""
+
+    run_id: str
+    node: str | None = None
+    path: str | None = None
+
+
+def in_focus(node: Column, path: Column) -> Column:
+    """The condition for a `Focus`, whose fields are its parameters."""
+    of_node = param("node").is_(None) | node.in_([param("node"), param("node") + MAP_SUFFIX])
+    return of_node & (param("path").is_(None) | func.starts_with(path + "/", param("path") + "/"))
+
+
+@dataclass(frozen=True)
+class StepPreview(StepInfo):
+    left_out: int  # on the last row that is shown of a node: how many more steps the node has
+
+
+def _step_previews() -> SelectBase:
+    """The steps are ranked and chosen by their keys alone, and only the chosen ones have their values read."""
+    each, statuses, is_item = param("each", INTEGER), param("statuses", TEXTS), _step.path != ""
+    urgency = (is_item, is_item & ~among(_step.status, "blocked", "failed"), is_item & (_step.status != "running"))
+    rank = func.row_number().over(
+        partition_by=_step.node, order_by=(*urgency, func.length(_step.path), _step.path, _step.visit)
+    )
+    ranked = (
+        select(*_step[_PLACE], rank.label("rank"), func.count().over(partition_by=_step.node).label("total"))
+        .where(_step.run_id == RUN_ID, in_focus(_step.node, _step.path))
+        .where(statuses.is_(None) | (_step.status == any_(statuses)))
+        .subquery()
+    )
+    nodes = func.unnest(param("order", TEXTS)).table_valued("node", with_ordinality="place").render_derived()
+    placed = select(ranked, nodes.c.place).outerjoin(nodes, nodes.c.node == ranked.c.node).where(ranked.c.rank <= each)
+    chosen = placed.order_by(nodes.c.place, ranked.c.node, ranked.c.rank).offset(SKIP).limit(LIMIT).subquery()
+    # OFFSET 0 makes the planner look up each step by its key.
+    step = select(views.steps).where(_step.run_id == RUN_ID, _same_step(views.steps, chosen)).offset(0).lateral()
+    left_out = case((chosen.c.rank == each, chosen.c.total - chosen.c.rank), else_=0).label("left_out")
+    shown = select(*sql.columns(StepInfo, step, cut=True), left_out).join_from(chosen, step, true())
+    return shown.order_by(chosen.c.place, chosen.c.node, chosen.c.rank)
+
+
+def _previews(listing: Listing[V], where: Column, *order: Column) -> SelectBase:
+    rows = select(listing.source).where(listing.source.c.run_id == RUN_ID, where).order_by(*order)
+    return select(*sql.columns(listing.row, rows.offset(SKIP).limit(LIMIT).subquery(), cut=True))
+
+
+_STEPS = _step_previews()
+_IN_DOUBT = _effect.disputed | among(_effect.state, "unknown", "compensation_failed")
+_EFFECT_ORDER = (~_IN_DOUBT, _effect.node, func.length(_effect.path), _effect.path, _effect.visit)
+_EFFECTS = _previews(effects, in_focus(_effect.node, _effect.path), *_EFFECT_ORDER)
+_DELIVERIES = _previews(deliveries, true(), ~among(_delivery.state, "failed", "unknown"), _delivery.number)
+_ATTEMPTS = _previews(numbered_attempts, _attempt.seq == any_(param("seqs", INTEGERS)))
+
+
+def preview_steps(
+    session: Session, focus: Focus, order: Sequence[str], statuses: Chosen, skip: int, limit: int, each: int
+) -> list[StepPreview]:
+    """The nodes come in the given order, with at most `each` steps of one node."""
+    given = {"order": list(dict.fromkeys(order)), "statuses": statuses and list(statuses), **vars(focus)}
+    return sql.fetch(session, StepPreview, _STEPS, skip=skip, limit=limit, each=each, **given)
+
+
+def preview_effects(session: Session, focus: Focus, skip: int, limit: int) -> list[EffectInfo]:
+    return sql.fetch(session, EffectInfo, _EFFECTS, skip=skip, limit=limit, **vars(focus))
+
+
+def preview_deliveries(session: Session, run_id: str, skip: int, limit: int) -> list[DeliveryInfo]:
+    return sql.fetch(session, DeliveryInfo, _DELIVERIES, run_id=run_id, skip=skip, limit=limit)
+
+
+def preview_attempts(session: Session, run_id: str, seqs: list[int]) -> dict[int, Attempt]:
+    """The attempts that these events started, by the event's `seq`."""
+    found = sql.fetch(session, Attempt, _ATTEMPTS, run_id=run_id, seqs=seqs, skip=0, limit=None)
+    return {attempt.seq: attempt for attempt in found}
+
+
+class Tally(NamedTuple):
+    """For a node's steps at one depth of nesting: how many have each status at their latest visit."""
+
+    statuses: Counter[str]
+    visits: int
+
+
+_visit = (
+    select(
+        _step.node,
+        func.cardinality(func.string_to_array(_step.path, "/")).label("depth"),
+        case((_step.degraded, "degraded"), else_=_step.status).label("status"),
+        _step.visit,
+        func.max(_step.visit).over(partition_by=(_step.node, _step.path)).label("latest"),
+    )
+    .where(_step.run_id == RUN_ID)
+    .subquery()
+    .c
+)
+_GROUP = (_visit.node, _visit.depth, _visit.status)
+_TALLIES = select(*_GROUP, func.count().label("steps"), func.max(_visit.visit).label("visits"))
+_TALLIES = _TALLIES.where(_visit.visit == _visit.latest).group_by(*_GROUP)
+
+
+def tallies(session: Session, run_id: str) -> dict[tuple[str, int], Tally]:
+    """The tally of each (node, depth)."""
+    found: dict[tuple[str, int], Tally] = {}
+    for row in sql.named(session, _TALLIES, run_id=run_id):
+        known = found.get(place := (row["node"], row["depth"]), Tally(Counter(), 1))
+        found[place] = Tally(known.statuses + Counter({row["status"]: row["steps"]}), max(row["visits"], known.visits))
+    return found
