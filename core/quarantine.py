@@ -48,7 +48,7 @@ def is_tombstone_in_quarantine(record: Record) -> bool:
     return (record.type, record.version) == (ErasedInQuarantine.type, ErasedInQuarantine.version)
 
 
-def acknowledging(records: Sequence[Record]) -> QuarantineAcknowledged:
+def acknowledgement_of(records: Sequence[Record]) -> QuarantineAcknowledged:
     """Fingerprint records, which need not verify. Erasing a payload does not change the result."""
     fingerprint, records = sha256(), list(filterfalse(is_tombstone_in_quarantine, records))
     for record in records:
@@ -65,4 +65,4 @@ def covers(acknowledgement: Event, records: Sequence[Record], verifies: bool) ->
     seen = acknowledgement.data
     if not isinstance(seen, QuarantineAcknowledged):
         raise ImpossibleEvent
-    return acknowledging(records[: seen.events] if verifies else records) == seen
+    return acknowledgement_of(records[: seen.events] if verifies else records) == seen

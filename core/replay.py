@@ -49,7 +49,7 @@ def replay(
 ) -> Replayed:
     """Each event that is folded into the state is appended to `believed`."""
     state, size, last = start.state, start.payload_bytes, None
-    fold = folder(stream, find_graph)
+    fold = fold_for(stream, find_graph)
     blanked = _first_unrecorded_erasure(records)
     try:
         for event, record in zip(verify(records, start.head), records, strict=True):
@@ -96,7 +96,7 @@ def _first_unrecorded_erasure(records: Sequence[Record]) -> int | None:
     return first
 
 
-def folder(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
+def fold_for(stream: str, find_graph: GraphFinder) -> Callable[[Any, Event], Any]:
     """The fold function for this kind of stream. The state of an empty stream is None."""
     kind, slash, name = stream.partition("/")
 

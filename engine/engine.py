@@ -1,5 +1,6 @@
 """Running a transaction of the write path to its end. It is retried if it rolled back, and never commits twice."""
 
+import gc
 import secrets
 from collections.abc import Callable
 from copy import copy
@@ -24,6 +25,9 @@ _CLIENT_CACHE_BYTES = 16 * 1024 * 1024
 # only help under an isolation level that it cannot help with.
 _TRIES_IN_A_SAVEPOINT = 2
 _LOCK_TIMEOUT_MS = 5000
+
+# More objects than a batch or a portion makes, so that the collector does not walk what is about to be freed anyway.
+_OBJECTS_A_COLLECTION = 50_000
 
 
 class Engine:
@@ -71,7 +75,7 @@ class Engine:
                     result = work(tx)
                     tx.flush()
                     if not tx.witness:
-                        log.vouch(session)
+                        log.wait_for_standbys(session)
                 tx.end_spans()
                 return result
             except Contended:
@@ -99,7 +103,9 @@ class Engine:
                     result = work(tx)
                     tx.flush(wait=False)
                     if self._wait and not tx.witness:
-                        log.vouch(session)  # the caller may be told "it exists already", which must be durable too
+                        log.wait_for_standbys(
+                            session
+                        )  # the caller may be told "it exists already", which must be durable too
                     committing = True
                     session.commit(notifies=bool(tx.hints))
                 except Contended:
@@ -136,3 +142,9 @@ class Engine:
             revision.require_current(session)
             self._schema_checked = True
         return session
+
+
+def collect_less_often() -> None:
+    """Make Python's garbage collector run less often for the rest of the process, unless it is switched off."""
+    if threshold := gc.get_threshold()[0]:
+        gc.set_threshold(max(threshold, _OBJECTS_A_COLLECTION))

@@ -58,7 +58,7 @@ class PostgresUnit(UnitOfWork):
         self.began = time.monotonic()  # just before `now`, on this machine's own clock
         prefetched = needs.offer and queue.prefetch_state(session, needs.offer)
         peeked = self.loader.load_later(needs.streams)
-        surroundings = (session.defer if needs.runs else session.execute)(log.SURROUNDINGS)
+        surroundings = (session.defer if needs.runs else session.execute)(log.TRANSACTION_CONTEXT)
         self._locked_first = needs.runs, log.lock_runs(session, needs.runs, wait=wait) if needs.runs else {}
         self._prefetched, self._peeked = (needs.offer, prefetched), peeked()
         self.permits_changed = False  # what has been written may have freed a permit
@@ -152,7 +152,7 @@ class PostgresUnit(UnitOfWork):
             elif problem := error or lost_history(stream, head, found.head):
                 self.quarantine(stream, str(problem))
 
-    def foresee(self, run_ids: Collection[str]) -> Callable[[], None]:
+    def prefetch_runs(self, run_ids: Collection[str]) -> Callable[[], None]:
         """Read runs that are about to be claimed. The returned function replays them into the cache, without a lock."""
         replay = self.loader.fetch({RUN + run_id for run_id in run_ids if run_id not in self._runs})
 

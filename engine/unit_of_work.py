@@ -25,7 +25,7 @@ from ledgerwork.core.events.streams import GRAPH, KEY, QUARANTINE, RESTORES, RUN
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.quarantine import in_force
-from ledgerwork.core.replay import NOTHING, Replayed, folder
+from ledgerwork.core.replay import NOTHING, Replayed, fold_for
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decide import decide
 from ledgerwork.core.runs.decision import Command, Decision, Notifier, Wording
@@ -315,7 +315,7 @@ class UnitOfWork(ABC):
         return in_force(found.state, found.error) is not None
 
     def append(self, stream: str, events: Iterable[Event]) -> None:
-        fold = folder(stream, self.graph)
+        fold = fold_for(stream, self.graph)
         for event in events:
             state = fold(self.lock(stream).state, event)
             self._seal(stream, self._shared[stream], [event], state)

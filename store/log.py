@@ -16,7 +16,7 @@ APPEND = bulk.insert_into("events", COLUMNS)
 
 # The clock, the heads of the two streams that every decision depends on, and the installation. The last column changes
 # whenever the log may have lost commits, and whenever a restore or a loss is recorded.
-SURROUNDINGS = Hot(f"""
+TRANSACTION_CONTEXT = Hot(f"""
 SELECT {bulk.from_instant("clock_timestamp()")},
        (SELECT hash FROM {{s}}.events WHERE stream = '{streams.SUBSCRIPTIONS}' ORDER BY seq DESC LIMIT 1),
        (SELECT hash FROM {{s}}.events WHERE stream = '{streams.PAUSES}' ORDER BY seq DESC LIMIT 1),
@@ -46,7 +46,7 @@ _FIRST_SEQ, _LAST_SEQ = -(2**31), 2**31 - 1
 
 
 def now(session: Session) -> int:
-    return int(session.execute(SURROUNDINGS)[0][0])
+    return int(session.execute(TRANSACTION_CONTEXT)[0][0])
 
 
 def last_stream(session: Session, prefix: str) -> str | None:
@@ -130,11 +130,11 @@ def has_landed(session: Session, commit_token: int, witness: Record) -> bool:
     session.execute("SELECT pg_current_xact_id()")
     session.execute("SELECT pg_advisory_xact_lock(%(ticket)s::bigint)::text", ticket=commit_token)
     landed = hashes_at(session, [(witness.stream, witness.seq)]).get(witness.stream) == witness.hash
-    vouch(session)
+    wait_for_standbys(session)
     return landed
 
 
-def vouch(session: Session) -> None:
+def wait_for_standbys(session: Session) -> None:
     """Make this transaction's commit wait until the synchronous standbys have all that it has read.
 
     Another commit that is waiting for the standbys becomes visible without them if its backend is ended or the primary

@@ -82,7 +82,7 @@ def lock_keys(session: Session, now: int, count: int) -> tuple[list[str], str]:
     return keys or [], checks
 
 
-def discard(session: Session, checks: str) -> None:
+def delete_checks(session: Session, checks: str) -> None:
     """Delete only the checks that were taken. A newer one may be for a permit that `survey` did not see as free."""
     session.defer(_DISCARD, notes=checks)
 
@@ -117,7 +117,7 @@ WHERE head.ready_at <= {_NOW} AND {_HAS_MARKER}
 """)
 
 
-def survey(session: Session, keys: Collection[str], now: int, offer: Offer) -> list[KeyUsage]:
+def read_usage(session: Session, keys: Collection[str], now: int, offer: Offer) -> list[KeyUsage]:
     """The usage of each key that has a request ready.
 
     It is a statement of its own, so that it sees all that was committed before the keys were locked.
@@ -186,7 +186,7 @@ WITH rested AS (
 """)
 
 
-def rest(session: Session, steps: Sequence[tuple[str, StepId, int]]) -> None:
+def defer_requests(session: Session, steps: Sequence[tuple[str, StepId, int]]) -> None:
     """Take back the permits of steps that cannot start yet. Each asks again at the given instant."""
     session.execute(_REST, rows=bulk.encode([(run_id, *step_id, due) for run_id, step_id, due in steps]))
 
@@ -228,7 +228,7 @@ def end_overruns_of(session: Session, worker_id: str) -> None:
     )
 
 
-def declare_whole(session: Session) -> None:
+def restore_marker(session: Session) -> None:
     """After a rebuild, restore the marker row that allows permits to be granted, and check each key with waiters."""
     session.execute(
         f"""

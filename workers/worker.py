@@ -26,8 +26,7 @@ from ledgerwork.core.names import check_name
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.size_limits import positive_int
-from ledgerwork.engine.engine import Engine
-from ledgerwork.engine.garbage_collection import collect_less_often
+from ledgerwork.engine.engine import Engine, collect_less_often
 from ledgerwork.store.connections.database import Bounds, Database
 from ledgerwork.store.connections.interrupts import wait_interruptibly
 from ledgerwork.store.connections.settings import find_address

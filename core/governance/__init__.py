@@ -4,12 +4,12 @@ The Reader turns sources (raw bytes) and a profile (the rules) into a standing f
 item. `reader.read` runs these stages, and `incremental.update` reruns them where new sources have an effect:
 
 1. `nodes` parses each source and checks its shape, digest and signature.
-2. `roles` works out who holds which role, and `duplicates` admits at most one object per id to the `graph`.
+2. `roles` works out who holds which role, and `reader.choose` admits at most one object per id to the `graph`.
 3. `order` sorts each work item's transitions, and `checks` finds structural faults.
 4. `verdicts` gives each object its standing, while `lifecycle` applies the transitions.
-5. `closure` judges each work item as a whole, and `result` presents the outcome.
+5. `work_items` judges each work item as a whole, and `result` presents the outcome.
 
-`explain`, `gates` and `dispatch` use the outcome. `drafts`, `accounts` and `builder` make new objects.
+`explain`, `gates` and `dispatch` use the outcome. `drafts`, `run_reports` and `builder` make new objects.
 
 A *carrier* is the task object that defines a work item. A *gated* state requires acceptance. An *authority* is a valid
 decision by someone in an approving role. *Doubt* is any standing but `valid`.

@@ -10,7 +10,7 @@ from rpds import HashTrieMap
 from ledgerwork.core.events.governance import DispatchRegistered, DispatchRemoved, SeatFreed, SeatTaken
 from ledgerwork.core.events.model import Event, ImpossibleEvent, require
 from ledgerwork.core.governance.canonical import digest
-from ledgerwork.core.governance.drafts import awaits_doing
+from ledgerwork.core.governance.drafts import awaits_executor
 from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.governance.profile import Profile
 from ledgerwork.core.governance.records import Work
@@ -52,7 +52,7 @@ def owed_run(work: Work, task: Node, profile: Profile) -> str | None:
 
     A run id can never be reused, so the id alone prevents a second dispatch.
     """
-    if not (task.recipient and awaits_doing(work, profile.lifecycle(task.lifecycle))):
+    if not (task.recipient and awaits_executor(work, profile.lifecycle(task.lifecycle))):
         return None
     unique = digest([work.id, task.digest, work.progress.round]).removeprefix("sha256:")[:12]
     return f"{DISPATCHED}{readable(work.id)}/{work.progress.round}/{unique}"

@@ -7,7 +7,7 @@ from typing import Any
 from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.governance.profile import ANY, Lifecycle, Names, Profile, Rule
 from ledgerwork.core.governance.records import Work
-from ledgerwork.core.governance.sources import fitted
+from ledgerwork.core.governance.sources import shortened
 
 # Published without a work item, these types become the carrier of a new one that needs no work.
 BOOKKEEPING = ("GRANT", "REVOCATION", "DECISION")
@@ -42,7 +42,7 @@ class Draft:
 
 def stream_of(identity: str, work_id: str) -> str:
     """An author has a stream for each work item, so that a hole in one casts no doubt on other work."""
-    return fitted(f"{identity}@{work_id}")
+    return shortened(f"{identity}@{work_id}")
 
 
 def action_named(verb: str, lifecycle: Lifecycle) -> str:
@@ -66,7 +66,7 @@ def run_move(state: str, verb: str, lifecycle: Lifecycle, profile: Profile) -> R
     return None if rule and rule.to in lifecycle.acceptance.states_requiring_acceptance else rule
 
 
-def awaits_doing(work: Work, lifecycle: Lifecycle) -> bool:
+def awaits_executor(work: Work, lifecycle: Lifecycle) -> bool:
     """Whether the next move is its executor's: it is neither finished nor under review."""
     approving = action_named("approve", lifecycle)
     leaving = (rule for rule in lifecycle.transitions if rule.source == work.state)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ledgerwork.core.errors import NotFound
-from ledgerwork.core.governance.closure import decisive
 from ledgerwork.core.governance.findings import Standing, listing
 from ledgerwork.core.governance.index import Index, key
 from ledgerwork.core.governance.prerequisites import prerequisites, starts_or_accepts, unmet
 from ledgerwork.core.governance.profile import ANY, Lifecycle, Names, Profile, Rule
 from ledgerwork.core.governance.records import Record, Work
+from ledgerwork.core.governance.work_items import decisive
 
 _ACCEPTANCE = {"accepted": " and accepted", "undetermined": " and not accepted", "not_required": ""}
 # For each code: whether the remedy needs an authority, and the remedy.

@@ -8,8 +8,6 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from ledgerwork.core.governance.closure import RESPONSES, close, is_gated, parent_of
-from ledgerwork.core.governance.duplicates import choose
 from ledgerwork.core.governance.graph import Graph
 from ledgerwork.core.governance.index import Changes, Index, key
 from ledgerwork.core.governance.lifecycle import Progress
@@ -17,10 +15,11 @@ from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.governance.order import Outline, Stage, Tangle, outline, untangle
 from ledgerwork.core.governance.overlay import Overlay
 from ledgerwork.core.governance.profile import Profile
-from ledgerwork.core.governance.reader import Intake, Sources
+from ledgerwork.core.governance.reader import Intake, Sources, choose
 from ledgerwork.core.governance.records import Record, Work
 from ledgerwork.core.governance.region import Region
 from ledgerwork.core.governance.verdicts import Judge
+from ledgerwork.core.governance.work_items import RESPONSES, close, is_gated, parent_of
 
 
 def update(sources: Sources, index: Index, profile: Profile) -> Changes:

@@ -40,10 +40,10 @@ def storable_id(source_id: object) -> str:
     """The id in a form that Postgres can index. Any text is accepted, since it may be a file's name."""
     if not isinstance(source_id, str):
         raise InvalidValue(f"A source's id must be text, not {type(source_id).__name__}.")
-    return fitted(_UNSTORABLE.sub(lambda found: ascii(found[0])[1:-1], source_id))
+    return shortened(_UNSTORABLE.sub(lambda found: ascii(found[0])[1:-1], source_id))
 
 
-def fitted(name: str, longest: int = MAX_NAME_LENGTH) -> str:
+def shortened(name: str, longest: int = MAX_NAME_LENGTH) -> str:
     """The name, or if it is too long, its start and a digest of all of it."""
     return name if len(name) <= longest else f"{name[: longest - 33]}~{sha256(name.encode()).hexdigest()[:32]}"
 

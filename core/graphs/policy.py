@@ -34,7 +34,7 @@ class Backoff(Model, frozen=True, kw_only=True):
         return round(delay * (1 + chance) / 2) if self.strategy == "jitter" else delay
 
 
-class Reconciling(Model, frozen=True, kw_only=True):
+class ReconcilePolicy(Model, frozen=True, kw_only=True):
     max_asks: int = 3
     settle_ms: int | None = None  # None: the lease of the attempt that is in doubt
     timeout_ms: int | None = None
@@ -62,7 +62,7 @@ class Policy(Model, frozen=True, kw_only=True):
     retry: Backoff = Backoff()
     timeout_ms: int | None = None
     effect: EffectMode | None = None
-    reconcile: Reconciling | None = None
+    reconcile: ReconcilePolicy | None = None
     compensate: "Policy | None" = None
     agent: bool = False  # each attempt gets an agent session
     undoes_fallback: bool = False  # compensate the node even if it fell back

@@ -6,9 +6,9 @@ from typing import Any
 from ledgerwork.core.errors import NotFound, Refused, suggest
 from ledgerwork.core.governance import Record, Standing
 from ledgerwork.core.governance.canonical import token
-from ledgerwork.core.governance.closure import decisive
 from ledgerwork.core.governance.drafts import Draft, action_named, nearest_rule, rule_from
 from ledgerwork.core.governance.index import key
+from ledgerwork.core.governance.work_items import decisive
 from ledgerwork.engine.governance.publisher import Author, Item, Published
 from ledgerwork.projections.read import raw
 

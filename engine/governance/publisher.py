@@ -19,7 +19,7 @@ from ledgerwork.core.governance.nodes import admit
 from ledgerwork.core.governance.overlay import Overlay
 from ledgerwork.core.governance.prerequisites import must_wait, prerequisites, unmet
 from ledgerwork.core.governance.profile import ANY, Lifecycle
-from ledgerwork.core.governance.sources import Source, fitted
+from ledgerwork.core.governance.sources import Source, shortened
 from ledgerwork.core.names import check_addressable
 from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.projections import evidence
@@ -122,7 +122,7 @@ class Author:
             return self._again(id, data, earlier)
         if not item:
             check_addressable(draft.work or id, "A work item's id")
-        source = Source(fitted(f"published/{id}"), data)
+        source = Source(shortened(f"published/{id}"), data)
         if isinstance(node := admit(*source, self.profile), Finding):
             raise InvalidValue(f"The {draft.type} cannot be published: {node.detail}.")
         relations = {reference.relation for reference in node.references}

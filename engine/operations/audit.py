@@ -8,8 +8,7 @@ from itertools import islice
 from ledgerwork.core.events.catalog import AuditFinished
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.streams import QUARANTINE, RUN, SOURCE
-from ledgerwork.engine.engine import Engine
-from ledgerwork.engine.garbage_collection import collect_less_often
+from ledgerwork.engine.engine import Engine, collect_less_often
 from ledgerwork.engine.governance import decisions
 from ledgerwork.engine.operations.quarantine import reopen
 from ledgerwork.engine.transaction import Transaction

@@ -14,7 +14,7 @@ from ledgerwork.engine.unit_of_work import UnitOfWork
 _GRAPH = Graph(name=OUTBOX, nodes=())
 
 
-def taker(channel: str) -> Policy:
+def inbound_policy(channel: str) -> Policy:
     """The subscriber that acts on what a channel sends. It is fixed, so it needs no worker to have started."""
     retry = Backoff(max_attempts=8, delay_ms=500, cap_ms=60_000, strategy="jitter")
     return Policy(step=f"{channel}:inbound", retry=retry, timeout_ms=60_000)
@@ -30,10 +30,13 @@ def receive(tx: UnitOfWork, id: str, received: Received, body: bytes, priority: 
 
     For a channel that we send to, it stores nothing and answers "outbound".
     """
-    if received.channel in tx.subscriptions.current and taker(received.channel).step not in tx.subscriptions.current:
+    if (
+        received.channel in tx.subscriptions.current
+        and inbound_policy(received.channel).step not in tx.subscriptions.current
+    ):
         return "outbound"
     _open(tx, id, priority)
-    policy = taker(received.channel)
+    policy = inbound_policy(received.channel)
     if registered := tx.subscriptions.current.get(policy.step):
         policy, body = registered.policy, payloads.conceal(body, registered.policy.secrets)
     answer: str = tx.apply(id, commands.Receive(received, body, policy)).answer or "repeat"  # of one since erased

@@ -3,7 +3,7 @@
 from ledgerwork.core.errors import NotFound
 from ledgerwork.core.events.catalog import StreamQuarantined
 from ledgerwork.core.events.streams import QUARANTINE, RUN
-from ledgerwork.core.quarantine import acknowledging, covers
+from ledgerwork.core.quarantine import acknowledgement_of, covers
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.store import log
 
@@ -19,7 +19,7 @@ def acknowledge(tx: Transaction, name: str, note: bytes) -> str:
     earlier = quarantine.acknowledgement
     records = log.read(tx.session, {stream: 0}).get(stream, [])
     if not (earlier and covers(earlier, records, verifies=False)):
-        tx.record(QUARANTINE + stream, acknowledging(records), note, acknowledges=stream)
+        tx.record(QUARANTINE + stream, acknowledgement_of(records), note, acknowledges=stream)
     return stream
 
 

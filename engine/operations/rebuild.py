@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from ledgerwork.core.errors import BrokenStream, NewerStream, StreamError
 from ledgerwork.core.events.streams import QUARANTINE, RUN
-from ledgerwork.engine.engine import Engine
-from ledgerwork.engine.garbage_collection import collect_less_often
+from ledgerwork.engine.engine import Engine, collect_less_often
 from ledgerwork.engine.governance import decisions
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections.verify import scan
@@ -72,7 +71,7 @@ def _rebuild_portion(engine: Engine, portion: _Portion) -> tuple[list[str], list
 
 
 def _allow_permits(tx: Transaction) -> None:
-    permits.declare_whole(tx.session)
+    permits.restore_marker(tx.session)
     tx.hints.add("work")
 
 

@@ -22,7 +22,7 @@ from ledgerwork.engine.unit_of_work import UnitOfWork
 SLOTS_A_TRANSACTION = 50
 
 
-def to_the_end(engine: Engine, share: Callable[[UnitOfWork], bool]) -> None:
+def repeat_until_done(engine: Engine, share: Callable[[UnitOfWork], bool]) -> None:
     while engine.transact(share):
         pass
 

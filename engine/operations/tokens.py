@@ -20,7 +20,7 @@ from ledgerwork.core.events.tokens import Role, Token, TokenCreated, TokenRevoke
 from ledgerwork.core.names import check_name
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.projections.read import tokens as stored
+from ledgerwork.projections.read import raw
 from ledgerwork.store import log
 from ledgerwork.store.connections.session import Session
 
@@ -106,7 +106,7 @@ def listed(engine: Engine, after: str = "", limit: int | None = None) -> list[To
     """In order of id, the expired and the revoked too."""
 
     def read(session: Session) -> list[TokenInfo]:
-        found, now = stored.load(engine.loader(session), stored.ids(session, after, limit)), log.now(session)
+        found, now = raw.load_tokens(engine.loader(session), raw.token_ids(session, after, limit)), log.now(session)
         return [_info(token_id, token, now, sound) for token_id, (token, sound) in found.items()]
 
     return engine.read(read)
@@ -129,7 +129,7 @@ def still_active(engine: Engine, token_id: str) -> Principal | None:
 
 def _active(engine: Engine, token_id: str) -> Token | None:
     def read(session: Session) -> Token | None:
-        token, sound = stored.load(engine.loader(session), [token_id]).get(token_id, (None, False))
+        token, sound = raw.load_tokens(engine.loader(session), [token_id]).get(token_id, (None, False))
         if not (token and sound):
             return None
         now = log.now(session) if token.terms.expires_at else token.created_at

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ledgerwork.core.durations import to_ms
-from ledgerwork.engine.operations.recovery import after_restore, vouch
+from ledgerwork.engine.operations.restore import after_restore, vouch
 from ledgerwork.engine.operations.upgrade import finish_upgrade
 from ledgerwork.interfaces.cli import output, tables
 from ledgerwork.interfaces.cli.command import AsJson, Site, command

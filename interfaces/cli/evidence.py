@@ -11,7 +11,7 @@ from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.governance import Profile, Reading
 from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.governance.drafts import BOOKKEEPING
-from ledgerwork.core.governance.lookalikes import lookalikes
+from ledgerwork.core.governance.profile import lookalikes
 from ledgerwork.interfaces.cli import evidence_export, output, tables
 from ledgerwork.interfaces.cli.command import AsJson, Site, command
 from ledgerwork.interfaces.cli.json_arguments import read_json

@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI, Request, Response
 
-from ledgerwork.interfaces.console import actions, fleet, inbox, operations, run, runs, sign_in, work  # noqa: F401  (pages)
+from ledgerwork.interfaces.console import actions, inbox, operations, run, runs, sign_in, work  # noqa: F401  (pages)
 from ledgerwork.interfaces.console.renderer import ASSETS
 from ledgerwork.interfaces.console.router import HEADERS, answer, pages
 from ledgerwork.interfaces.http.problems import Problem, as_problem

@@ -6,8 +6,8 @@ from itertools import chain
 
 from ledgerwork.core import payloads
 from ledgerwork.core.governance import Record
-from ledgerwork.core.governance.closure import decisive
 from ledgerwork.core.governance.index import key
+from ledgerwork.core.governance.work_items import decisive
 from ledgerwork.projections import evidence
 from ledgerwork.projections.read.rows import Excerpt
 from ledgerwork.projections.write.governance_index import TableIndex

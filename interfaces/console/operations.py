@@ -1,9 +1,10 @@
-"""The installation as a whole: its schedules, and the audits on record."""
+"""The pages about the installation as a whole: queues, workers, schedules and audits."""
 
 from datetime import UTC, datetime
 
 from fastapi import Response
 
+from ledgerwork.core.graphs.policy import ENGINE
 from ledgerwork.interfaces.console.router import Visit, pages
 from ledgerwork.projections.read import audits
 from ledgerwork.projections.read.rows import ScheduleInfo, SlotInfo
@@ -37,3 +38,34 @@ def switch_schedule(visit: Visit) -> Response:
 @pages.get("/audit", "viewer")
 def audit(visit: Visit) -> Response:
     return visit.page("audit.html", audits=visit.read(lambda session: audits.latest(session, _AUDITS)))
+
+
+@pages.get("/queues", "viewer")
+def queues(visit: Visit) -> Response:
+    client = visit.client
+    return visit.page(
+        "queues.html",
+        queues=sorted(client.queues(), key=lambda queue: queue.name == ENGINE),
+        workflows=client.versions().workflows,
+        pauses={(pause.kind, pause.name): pause for pause in client.pauses()},
+        engine=ENGINE,
+    )
+
+
+@pages.get("/workers", "viewer")
+def workers(visit: Visit) -> Response:
+    return visit.page("workers.html", workers=visit.client.workers(), versions=visit.client.versions(), engine=ENGINE)
+
+
+@pages.post("/do/pause", "operator")
+def pause(visit: Visit) -> Response:
+    kind, name = visit.choice("kind", "queue", "workflow"), visit.field("name")
+    changed = visit.client.pause(**{kind: name}, note=visit.note)
+    return visit.done(f"The {kind} {name} {'is paused. Running steps finish' if changed else 'was paused already'}.")
+
+
+@pages.post("/do/resume", "operator")
+def resume(visit: Visit) -> Response:
+    kind, name = visit.choice("kind", "queue", "workflow"), visit.field("name")
+    changed = visit.client.resume(**{kind: name})
+    return visit.done(f"The {kind} {name} {'is resumed' if changed else 'was not paused'}.")

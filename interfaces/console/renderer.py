@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ledgerwork.core.names import shorten, well_formed
-from ledgerwork.interfaces.console import labels, values
+from ledgerwork.interfaces.console import labels
 
 _FOLDER = Path(__file__).parent
 ASSETS = {path.name: path.read_bytes() for path in (_FOLDER / "static").iterdir()}
@@ -36,7 +36,7 @@ _templates.filters |= {
     fn.__name__: fn
     for fn in (
         *(labels.tone, labels.words, labels.span, labels.instant, labels.when, labels.prose, labels.apart),
-        *(values.indented, values.one_line, values.visible, shorten),
+        *(labels.indented, labels.one_line, labels.visible, shorten),
     )
 }
 _templates.filters |= {"counted": labels.count, "number": "{:,}".format}

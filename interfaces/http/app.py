@@ -1,18 +1,34 @@
-"""Builds the web app."""
+"""Builds the web app. Of its own two routes, `/healthz` needs no token and `/metrics` needs a viewer's."""
 
+import asyncio
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.internal import engine_of
 from ledgerwork.interfaces.console.app import add_console
-from ledgerwork.interfaces.http import health
 from ledgerwork.interfaces.http.api import add_api
 from ledgerwork.interfaces.http.channels import add_channels
 from ledgerwork.interfaces.http.guards import BodyLimit, WholeSegments
-from ledgerwork.interfaces.http.problems import answer_with_problems
-from ledgerwork.interfaces.http.service import Service
+from ledgerwork.interfaces.http.problems import ExactResponse, answer_with_problems
+from ledgerwork.interfaces.http.service import Service, service_of
+from ledgerwork.store.schema import revision
+
+_monitoring = APIRouter(tags=["server"])
+
+
+@_monitoring.get("/healthz", operation_id="health", response_class=ExactResponse)
+async def health(request: Request) -> dict[str, str]:
+    """Whether the database answers, with the tables of this release. It is tried once."""
+
+    def probe() -> None:
+        with service_of(request).probe.session() as session:
+            revision.require_current(session)
+
+    await asyncio.to_thread(probe)  # not on the routes' threads, which an outage keeps waiting
+    return {"status": "ok"}
 
 
 def create_app(client: Client) -> FastAPI:
@@ -33,7 +49,14 @@ def create_app(client: Client) -> FastAPI:
     app.add_middleware(WholeSegments)
     answer_with_problems(app)
     add_api(app)
-    app.include_router(health.router)
+    app.include_router(_monitoring)
     add_channels(app, engine_of(client))
     add_console(app)
     return app
+
+
+@_monitoring.get("/metrics", include_in_schema=False)
+def metrics(request: Request) -> Response:
+    service = service_of(request)
+    service.admit(request.headers.get("authorization"), "viewer")
+    return Response(generate_latest(service.metrics), media_type=CONTENT_TYPE_LATEST)

@@ -26,7 +26,7 @@ class Clockwork:
         before = len(self._memory.records)
         for name in self._names:
             if (slot := _next_slot(self._memory, name)) and slot <= self._memory.now:
-                schedule_ops.to_the_end(self._engine, partial(schedule_ops.fire, name=name))
+                schedule_ops.repeat_until_done(self._engine, partial(schedule_ops.fire, name=name))
         return len(self._memory.records) > before
 
     def next_slot(self) -> int | None:

@@ -25,10 +25,10 @@ def play() -> None:
         tell.fact("provider", stage.provider.url)
         pids = ", ".join(f"{name} (pid {process.pid})" for name, process in stage.workers.items())
         tell.fact("workers", f"{pids}; leases of {LEASE}")
-        for number, scene in enumerate(SCENES, 1):
+        for number, (title, scene) in enumerate(SCENES.items(), 1):
             stage.staff()
-            tell.heading(f"{number}. {scene.TITLE}")
-            scene.play(stage, tell)
+            tell.heading(f"{number}. {title}")
+            scene(stage, tell)
         _finale(stage, tell)
     tell.gap()
     tell.say(f"All as told, in {time.monotonic() - started:.0f} s. The database and the workers are gone.")

@@ -2,7 +2,7 @@
 
 The subject modules build their statements with SQLAlchemy, which is slow to import, so a worker must never load them.
 Code that loads them only when it needs them writes `from ledgerwork.projections import read`, and then
-`read.steps.attempts(...)`: the module is imported on first use. `rows`, `raw`, `reads`, `tokens` and `audits` do not
+`read.steps.attempts(...)`: the module is imported on first use. `rows`, `raw`, `reads` and `audits` do not
 import SQLAlchemy.
 """
 
@@ -10,10 +10,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["events", "fleet", "inbox", "runs", "schedules", "steps", "versions", "work"]
+__all__ = ["events", "fleet", "inbox", "runs", "schedules", "steps", "work"]
 
 if TYPE_CHECKING:
-    from . import events, fleet, inbox, runs, schedules, steps, versions, work
+    from . import events, fleet, inbox, runs, schedules, steps, work
 else:
 
     def __getattr__(name: str) -> ModuleType:

@@ -7,7 +7,9 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ledgerwork.core.durations import from_datetime
-from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.events.streams import QUARANTINE, RUN, TOKEN
+from ledgerwork.core.events.tokens import Token
+from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.read.rows import ObjectInfo, RunInfo
 from ledgerwork.store import bulk, log
 from ledgerwork.store.connections.session import Hot, Session
@@ -174,3 +176,18 @@ UNION ALL
 def orphans(session: Session, channel: str, pause_ms: int, limit: int) -> list[Orphan]:
     """Index: channel_rows_unsettled, and for quarantined runs, the primary key."""
     return fetch(session, Orphan, _ORPHANS, channel=channel, pause_ms=pause_ms, limit=limit)
+
+
+def token_ids(session: Session, after: str, limit: int | None) -> list[str]:
+    """The ids after `after`, in order. Tokens are read from the log itself, so no rebuild can lose a revocation."""
+    return [stream.removeprefix(TOKEN) for stream in streams(session, TOKEN, after, limit)]
+
+
+def load_tokens(loader: Loader, ids: list[str]) -> dict[str, tuple[Token, bool]]:
+    """Each of these tokens that exists, and whether its whole stream verifies and is not quarantined."""
+    found = loader.load([prefix + id for id in ids for prefix in (TOKEN, QUARANTINE + TOKEN)])
+    return {
+        id: (own.state, not (own.error or found[QUARANTINE + TOKEN + id].head.seq))
+        for id in ids
+        if (own := found[TOKEN + id]).state
+    }

@@ -18,8 +18,8 @@ from standardwebhooks import Webhook
 from ledgerwork import App, Context, Fail, InvalidValue, Retry, SendSignal, StartRun, UsageError
 from ledgerwork.engine.operations.inbound import record_id
 from ledgerwork.workers.channels import webhooks
+from ledgerwork.workers.channels.adapter import retry_after
 from ledgerwork.workers.channels.inbound import Request
-from ledgerwork.workers.channels.retry_after import retry_after
 from ledgerwork.workers.runtime.registration import register
 from ledgerwork.workers.worker import Worker
 from support.waiting import PATIENCE, reaches, until

@@ -11,7 +11,6 @@ import pytest
 from support.waiting import PATIENCE, until
 
 WRONG_SCENE = """
-import types
 from ledgerwork.interfaces.cli import main
 from ledgerwork.ops.demo import play
 
@@ -20,7 +19,7 @@ def scene(stage, tell):
     stage.settle(run)
     tell.verdict(stage, run, "succeeded", "valid", ledger=[100, 100])
 
-play.SCENES = [types.SimpleNamespace(TITLE="Charged twice", play=scene)]
+play.SCENES = {"Charged twice": scene}
 main()
 """
 

@@ -4,7 +4,7 @@ from msgspec.structs import asdict, replace
 
 from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.core.events.erasure import Erased
-from ledgerwork.core.replay import folder
+from ledgerwork.core.replay import fold_for
 from ledgerwork.core.runs import commands
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.projections.write.rows import Rows
@@ -81,7 +81,7 @@ def test_any_history_replays_to_the_same_outcomes_without_its_payloads():
     for seed in range(60):
         (world := World(seed)).run()
         for state in world.database.runs():
-            fold, bare = folder(f"run/{state.id}", world.database.graph), None
+            fold, bare = fold_for(f"run/{state.id}", world.database.graph), None
             for event in verify(world.database.records[f"run/{state.id}"], Head()):
                 bare = fold(bare, replace(event, payload=None))
             assert outcomes(bare) == outcomes(state), seed

@@ -281,7 +281,7 @@ def test_a_forged_run_that_is_next_in_line_is_quarantined_and_gives_up_its_turn(
 
 def test_a_note_that_commits_while_its_line_is_being_served_is_kept(site, client, app, held, monkeypatch):
     register(site.engine, app, take_back=True)
-    run, survey = client.start("held", 1), permits.survey
+    run, survey = client.start("held", 1), permits.read_usage
 
     def overtaken(*arguments):
         lines = survey(*arguments)

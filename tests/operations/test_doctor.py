@@ -196,7 +196,7 @@ def test_a_quarantine_that_nobody_has_acknowledged(own_site):
 @pytest.mark.parametrize(("overlap", "found"), [("allow", ["schedules"]), ("wait", [])])
 def test_a_schedule_that_nobody_fires_unless_it_waits_for_its_last_run(own_site, app, monkeypatch, overlap, found):
     app.schedule(app.workflow(lambda flow: flow.wait_for("go"), name="report"), "0 * * * *", overlap=overlap)
-    query = log.SURROUNDINGS
+    query = log.TRANSACTION_CONTEXT
     with monkeypatch.context() as patch:
         patch.setattr(log, "SURROUNDINGS", query.replace("clock_timestamp()", "(now() - interval '4 hours')"))
         register(own_site.engine, app, take_back=True)

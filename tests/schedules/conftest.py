@@ -25,7 +25,7 @@ class Calendar:
         for time in times:
             self.at(time)
             for each in self.client.schedules():
-                schedules.to_the_end(self.engine, partial(schedules.fire, name=each.name))
+                schedules.repeat_until_done(self.engine, partial(schedules.fire, name=each.name))
 
     def slots(self, name="report"):
         """Oldest first: the time of day, and "started" or why not."""
@@ -48,7 +48,7 @@ class InMemory(Calendar):
 
 class OnPostgres(Calendar):
     def __init__(self, site, patch):
-        self.client, self.engine, self._patch, self._query = site.client, site.engine, patch, log.SURROUNDINGS
+        self.client, self.engine, self._patch, self._query = site.client, site.engine, patch, log.TRANSACTION_CONTEXT
         self.set(BEGINNING)
 
     def set(self, moment):

@@ -3,7 +3,9 @@
 from ledgerwork import App
 from ledgerwork.store import log
 
-log.SURROUNDINGS = log.SURROUNDINGS.replace("clock_timestamp()", "clock_timestamp() + (SELECT ahead FROM {s}.shift)")
+log.TRANSACTION_CONTEXT = log.TRANSACTION_CONTEXT.replace(
+    "clock_timestamp()", "clock_timestamp() + (SELECT ahead FROM {s}.shift)"
+)
 
 app = App()
 

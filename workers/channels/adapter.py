@@ -1,7 +1,8 @@
 """The interface of a chat adapter. An adapter keeps no record: the engine deduplicates, leases and recovers."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from shlex import quote
 from typing import Any, NamedTuple, Protocol
 
@@ -11,6 +12,9 @@ from ledgerwork.workers.channels.buttons import Button
 _BARE_STOP = re.compile(r"\W*(please\W+)?(stop|cancel|abort|halt)(\W+(it|this|that|now|please))*\W*", re.IGNORECASE)
 _LEADING_STOP = re.compile(r"\W*(please\W+)?stop\b", re.IGNORECASE)
 _LONGEST = 100
+
+# A receiver's mistake must not delay a run's messages for ever.
+_LONGEST_SECONDS = 86_400.0
 
 
 class Place(NamedTuple):
@@ -125,3 +129,17 @@ class MayHaveSucceeded(Exception):
 def is_stop(text: str, *, in_thread: bool) -> bool:
     """Whether a message asks to stop a run. Outside a thread, "stop the staging server" is an ordinary request."""
     return bool(_BARE_STOP.fullmatch(text[:_LONGEST]) or (in_thread and _LEADING_STOP.match(text[:_LONGEST])))
+
+
+def retry_after(header: str | None) -> float | None:
+    """The seconds that a `Retry-After` header asks for, as a number or a date. None if it is absent or unreadable."""
+    text = (header or "").strip()
+    try:
+        if text.isdecimal():
+            seconds = float(text)
+        else:
+            moment = parsedate_to_datetime(text)
+            seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+    except (ValueError, OverflowError):
+        return None
+    return min(max(seconds, 0), _LONGEST_SECONDS)

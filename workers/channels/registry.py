@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from ledgerwork.api.authoring.app import App
-from ledgerwork.api.authoring.channels import Chat, Endpoint, check_url
+from ledgerwork.api.authoring.channels import Chat, OutboundWebhook, check_url
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.core.graphs.policy import Policy, handler
@@ -38,7 +38,7 @@ class ChannelRegistry:
                 continue
             from ledgerwork.workers.channels import webhooks
 
-            if isinstance(declared, Endpoint):
+            if isinstance(declared, OutboundWebhook):
                 send = webhooks.Sender(name, declared, self._engine).send
                 self._offer(subscribers.webhook_policy(name, declared), send)
             else:

@@ -6,12 +6,12 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ledgerwork.api.authoring.app import App
-from ledgerwork.api.authoring.channels import Chat, Endpoint, Source
+from ledgerwork.api.authoring.channels import Chat, InboundWebhook, OutboundWebhook
 from ledgerwork.api.context import Context
 from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.core.events.catalog import Subscribed
 from ledgerwork.core.events.channels import Audience, AudienceDeclared
-from ledgerwork.core.graphs.policy import Policy, Reconciling
+from ledgerwork.core.graphs.policy import Policy, ReconcilePolicy
 from ledgerwork.engine.operations import inbound
 from ledgerwork.workers.execution.link import Link
 from ledgerwork.workers.runtime.jobs import Job
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 def subscriptions(app: App) -> Iterator[Subscribed]:
     for name, declared in app.channels.items():
-        if isinstance(declared, Endpoint):
+        if isinstance(declared, OutboundWebhook):
             yield Subscribed(declared.topics, webhook_policy(name, declared))
             continue
         yield Subscribed((), inbound_policy(name, declared))
@@ -39,23 +39,23 @@ def subscriptions(app: App) -> Iterator[Subscribed]:
             yield AudienceDeclared((), followed.posts, audience=followed, workflows=names)
 
 
-def webhook_policy(name: str, endpoint: Endpoint) -> Policy:
+def webhook_policy(name: str, endpoint: OutboundWebhook) -> Policy:
     return Policy(
         step=name, queue=endpoint.queue, retry=endpoint.retry, timeout_ms=_WEBHOOK_TIMEOUT_MS, max_flakes=_MOST_WAITS
     )
 
 
-def inbound_policy(name: str, declared: Source | Chat) -> Policy:
-    route = declared.route if isinstance(declared, Source) else None
+def inbound_policy(name: str, declared: InboundWebhook | Chat) -> Policy:
+    route = declared.route if isinstance(declared, InboundWebhook) else None
     secrets = route.codec(route.parameters[0]).shape.secrets if route else ()
-    return replace(inbound.taker(name), queue=declared.queue, secrets=secrets)
+    return replace(inbound.inbound_policy(name), queue=declared.queue, secrets=secrets)
 
 
 def audience(name: str, chat: Chat, conversation: str, thread: str | None = None, root: str | None = None) -> Audience:
     closes = Policy(
         step=f"{name}:close", queue=chat.queue, retry=chat.retry, timeout_ms=_CHAT_TIMEOUT_MS, max_flakes=_MOST_WAITS
     )
-    lookup = Reconciling(max_asks=_MOST_LOOKUPS, settle_ms=chat.settle_ms, timeout_ms=_CHAT_TIMEOUT_MS)
+    lookup = ReconcilePolicy(max_asks=_MOST_LOOKUPS, settle_ms=chat.settle_ms, timeout_ms=_CHAT_TIMEOUT_MS)
     posts = replace(closes, step=f"{name}:post", effect="once", reconcile=lookup)
     return Audience(name, posts, closes, conversation, thread, root)
 

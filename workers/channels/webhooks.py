@@ -12,7 +12,7 @@ from http import HTTPStatus
 import httpx
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
-from ledgerwork.api.authoring.channels import Endpoint, SendSignal, Source, StartRun
+from ledgerwork.api.authoring.channels import InboundWebhook, OutboundWebhook, SendSignal, StartRun
 from ledgerwork.api.context import Context, Fail, Flake
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
@@ -22,8 +22,8 @@ from ledgerwork.core.runs.commands import Handle
 from ledgerwork.core.runs.notifications.summaries import payload_for
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
+from ledgerwork.workers.channels.adapter import retry_after
 from ledgerwork.workers.channels.inbound import Request
-from ledgerwork.workers.channels.retry_after import retry_after
 from ledgerwork.workers.channels.subscribers import job_of, required
 
 SECRET_PREFIX = "LEDGERWORK_WEBHOOK_SECRET_"
@@ -61,7 +61,7 @@ def is_signed(keys: list[Webhook], body: bytes, headers: Mapping[str, str]) -> b
 
 
 class Sender:
-    def __init__(self, subscriber: str, endpoint: Endpoint, engine: Engine) -> None:
+    def __init__(self, subscriber: str, endpoint: OutboundWebhook, engine: Engine) -> None:
         self._subscriber, self._engine, self._keys = subscriber, engine, keys_of(endpoint.name)
         self._details = endpoint.details
         try:
@@ -110,7 +110,7 @@ class Sender:
 
 
 class Router:
-    def __init__(self, source: Source, engine: Engine) -> None:
+    def __init__(self, source: InboundWebhook, engine: Engine) -> None:
         self._source, self._engine = source, engine
 
     def take(self, ctx: Context) -> None:

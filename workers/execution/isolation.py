@@ -20,15 +20,20 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
-from ledgerwork.workers.execution.garbage import collect_soon
-
 # The public function only adds a conversion to enums, which doubles the cost.
 from _signal import pthread_sigmask  # type: ignore[import-not-found]  # isort: skip
+import time
+from contextlib import suppress
 
 _BLOCK = int(signal.SIG_BLOCK)
 # On Linux each thread has its own.
 _niceness = partial(os.getpriority, os.PRIO_PROCESS, 0)
 _processors: Callable[[], object] = partial(os.sched_getaffinity, 0) if sys.platform == "linux" else tuple
+
+# The next collection waits this many times as long as the last took, which bounds their cost.
+_PAUSE_MULTIPLE = 20
+# It does not wait if this many more files and sockets are open, which bounds the connections that pile up.
+_MOST_NEW_FILES = 8
 
 
 class Contexts:
@@ -140,3 +145,47 @@ def _if_it_works(found: _Locals) -> _Locals | None:
     is_counted = found.used() > before
     found.clear()
     return found if is_counted and not hasattr(probe, "mark") else None
+
+
+class _Collector:
+    """Runs a garbage collection after the values that steps left in thread-locals have been dropped.
+
+    Django's connection and SQLAlchemy's session are in reference cycles, so each holds a connection to the user's
+    database until a full collection, which a worker seldom runs otherwise.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._not_before, self._files = 0.0, 0
+        self._timer: threading.Timer | None = None
+
+    def request(self) -> None:
+        if _open_files() >= self._files + _MOST_NEW_FILES:
+            self._collect()
+            return
+        with self._lock, suppress(RuntimeError):  # the system has no thread to spare
+            if self._timer is None:
+                timer = threading.Timer(self._not_before - time.monotonic(), self._collect_late)
+                timer.daemon = True
+                timer.start()
+                self._timer = timer
+
+    def _collect_late(self) -> None:
+        with self._lock:
+            self._timer = None
+        self._collect()
+
+    def _collect(self) -> None:
+        began = time.monotonic()
+        gc.collect()
+        ended = time.monotonic()
+        self._not_before, self._files = ended + _PAUSE_MULTIPLE * (ended - began), _open_files()
+
+
+def _open_files() -> int:
+    with suppress(OSError):
+        return len(os.listdir("/dev/fd"))  # noqa: PTH208
+    return 0
+
+
+collect_soon = _Collector().request

@@ -105,7 +105,7 @@ class Batch:
             self._claim(backlog)
         else:
             self.more_work |= plan.claim
-        for steps, put_off in ((self._postponed, queue.postpone), (self._rested, permits.rest)):
+        for steps, put_off in ((self._postponed, queue.postpone), (self._rested, permits.defer_requests)):
             if steps:
                 tx.flush()
                 put_off(tx.session, steps)

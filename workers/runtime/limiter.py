@@ -25,7 +25,7 @@ def grant_permits(tx: Transaction, count: int, offer: Offer, slots: int) -> tupl
         return False, set()
     most = max(_GRANTS_A_BATCH // len(keys), _LEAST_GRANTS_A_KEY)
     rooms, again, likely = [], set(), list[str]()
-    for key in permits.survey(session, keys, now, offer):
+    for key in permits.read_usage(session, keys, now, offer):
         free, rate_allows_at = room(key.quota, key.used, now)
         if free:
             rooms.append((key.id, min(free, most)))
@@ -33,8 +33,8 @@ def grant_permits(tx: Transaction, count: int, offer: Offer, slots: int) -> tupl
                 likely.append(key.next_run)
         if instants := [at for at in (rate_allows_at, key.overrun_until, free > most and now) if at]:
             again.add((key.id, min(instants)))
-    replay = tx.foresee(likely)
-    permits.discard(session, checks)
+    replay = tx.prefetch_runs(likely)
+    permits.delete_checks(session, checks)
     granted, locked = permits.grant(session, rooms, now, meanwhile=replay)
     permits.check_again(session, again | {(key, now + SOON_MICROSECONDS) for key in locked})
     if granted:

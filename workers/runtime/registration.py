@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from ledgerwork.api.authoring.app import App
-from ledgerwork.api.authoring.schedules import fitted
+from ledgerwork.api.authoring.schedules import checked
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events.catalog import Subscribed
 from ledgerwork.core.schedules import Declaration, renames
@@ -31,7 +31,7 @@ def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
     # A worker that lacks a schedule may just be old, so only a person's request removes schedules.
     for name, scheduled in engine.read(raw.scheduled_workflows).items() if take_back else ():
         if scheduled in app.workflows and name not in app.schedules:
-            schedule_ops.to_the_end(engine, partial(schedule_ops.remove, name=name))
+            schedule_ops.repeat_until_done(engine, partial(schedule_ops.remove, name=name))
     return changed
 
 
@@ -50,7 +50,7 @@ def record(
     """
     families = {name: [member.graph for member in flow.family] for name, flow in app.workflows.items()}
     subscriptions = [*app.subscriptions(), *channels]
-    app.schedules |= {name: fitted(each, app.workflows[each.terms.workflow]) for name, each in app.schedules.items()}
+    app.schedules |= {name: checked(each, app.workflows[each.terms.workflow]) for name, each in app.schedules.items()}
     changed = {}
     # Subscribers go first: a workflow can be started once it is registered, and its messages need them.
     with _skip_if_unreadable("A subscriber", take_back):
@@ -90,7 +90,7 @@ def _renamed_schedules(engine: Engine, app: App) -> dict[str, str]:
 
 def _declare_schedule(engine: Engine, name: str, wanted: Declaration, replaces: str | None, take_back: bool) -> None:
     declare = partial(schedule_ops.declare, wanted=wanted, take_back=take_back, replaces=replaces)
-    schedule_ops.to_the_end(engine, declare)
+    schedule_ops.repeat_until_done(engine, declare)
     state = engine.transact(partial(schedule_ops.hold, name=name))
     if not schedule_ops.is_current(state, wanted):
         how = "removed" if state.status == "removed" else "changed"

@@ -1,23 +1,24 @@
 """Compiling a file and its imports to validated graphs."""
 
 from collections import ChainMap, Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ledgerwork.core.formats.bloge.blocks import compile_block, declare, members_of
-from ledgerwork.core.formats.bloge.declared_types import ANYTHING, Shapes
+from ledgerwork.core.formats.bloge.declared_types import ANYTHING, Shape, Shapes
 from ledgerwork.core.formats.bloge.entries import choice, literal, settings
 from ledgerwork.core.formats.bloge.function_calls import hoist
 from ledgerwork.core.formats.bloge.host import Host, Read
 from ledgerwork.core.formats.bloge.options import count
-from ledgerwork.core.formats.bloge.outputs import with_checks
 from ledgerwork.core.formats.bloge.parser import parse
 from ledgerwork.core.formats.bloge.scopes import Meaning, Scope, Unit
 from ledgerwork.core.formats.bloge.source import InvalidFile, Source, Syntax, Wrong
-from ledgerwork.core.graphs.expressions import DictOf, Ref
+from ledgerwork.core.formats.bloge.values import apply, const
+from ledgerwork.core.graphs.expressions import NOTHING, DictOf, Let, Ref
 from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.nodes import Compute, Loop, Map, Node
 from ledgerwork.core.graphs.validator import validate
 from ledgerwork.core.size_limits import Limits
 
@@ -119,3 +120,27 @@ def _saga(syntax: Syntax, scope: Scope) -> int | None:
     choice(given, "on_failure", "compensate")
     retries = given.get("max_compensation_retries")
     return count(retries, scope, "max_compensation_retries", 0) if retries else None
+
+
+def with_checks(graph: Graph, declared: Mapping[str, Shape]) -> Graph:
+    """Add a node `name (output)` that checks each declared output. Whatever follows the node waits for that too.
+
+    Since the check is a node of its own, a step whose output does not fit keeps its receipt and can be compensated.
+    """
+
+    def checked(nodes: tuple[Node, ...]) -> Iterator[Node]:
+        for node in nodes:
+            if checks := [_check_of(source) for source in graph.sources[node.name] if source in declared]:
+                node = replace(node, after=(*node.after, *checks))
+            if isinstance(node, Map | Loop):
+                node = replace(node, body=replace(node.body, nodes=tuple(checked(node.body.nodes))))
+            yield node
+            if shape := declared.get(node.name):
+                fits = apply("conform", Ref(node=node.name), const(shape), const(f"{node.name}.output"))
+                yield Compute(name=_check_of(node.name), value=Let(names=("(checked)",), items=(fits, NOTHING)))
+
+    return replace(graph, nodes=tuple(checked(graph.nodes)))
+
+
+def _check_of(name: str) -> str:
+    return f"{name} (output)"

@@ -1,5 +1,6 @@
 """Compiling a work-graph file and its subgraphs to `Graph`s, reporting every problem at once."""
 
+import re
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.formats.workgraph import documents
 from ledgerwork.core.formats.workgraph.documents import Unreadable
@@ -16,9 +18,10 @@ from ledgerwork.core.formats.workgraph.fields import Contract, FileEdge, FileGra
 from ledgerwork.core.formats.workgraph.placeholders import Filler, Values
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import DictOf, Ref
-from ledgerwork.core.graphs.model import Graph, inside_of
+from ledgerwork.core.graphs.model import DEFAULT_MAX_BACKWARD, Graph, inside_of
+from ledgerwork.core.graphs.nodes import INVALID_PLAN
 from ledgerwork.core.graphs.policy import Policy
-from ledgerwork.core.graphs.validator import Problem, proposals, too_many_nodes, validate
+from ledgerwork.core.graphs.validator import Problem, proposals, spell_problems, too_many_nodes, validate
 from ledgerwork.core.size_limits import Limits
 
 DEEPEST_SUBGRAPH = 16
@@ -218,3 +221,21 @@ class Compiler:
             self._report(inner, error.rule, None, str(error))
             return [], None
         return self._graph(document, PurePath(file).stem, inner)
+
+
+class InvalidPlan(InvalidValue):
+    reason = INVALID_PLAN
+
+
+def compile_plan(plan: object, steps: Mapping[str, Policy], limits: Limits, max_backward: int) -> list[Graph]:
+    """Compile the work graph that a step has returned, as data or as text. It can use these steps, and no file."""
+    text = plan.encode() if isinstance(plan, str) else payloads.show(plan)
+    # Not all JSON is YAML: an escaped pair of surrogates, as json.dumps writes an emoji, is not.
+    file = "plan.yaml" if isinstance(plan, str) and not re.match(r'\s*\{\s*"', plan) else "plan.json"
+    graphs, problems, _ = Compiler(Host(steps), limits, strict=True, planned=True).compile(file, text, {})
+    if problems:
+        raise InvalidPlan(f"The planned graph is not valid.\n{spell_problems(problems)}")
+    most = max(max_backward, DEFAULT_MAX_BACKWARD)  # or a planner could lift its own limit on backward edges
+    if any(graph.max_backward > most for graph in graphs):
+        raise InvalidPlan(f"The planned graph is not valid: maxBackward may be at most {most:,}.")
+    return graphs

@@ -75,7 +75,7 @@ def _name_child(state: RunState, step: Step, node: Call, start: commands.Start) 
 
 
 def _planned(d: Decision, plan: Plan, path: str) -> tuple[Graph, ...]:
-    from ledgerwork.core.formats.workgraph.plans import compile_plan  # only runs with a plan pay for its parser
+    from ledgerwork.core.formats.workgraph.compiler import compile_plan  # only runs with a plan pay for its parser
 
     document = typed.shown(d.evaluate(plan.graph, path))
     return tuple(compile_plan(document, plan.steps, d.command.limits, d.state.graph.max_backward))

@@ -17,8 +17,8 @@ from ledgerwork.core.graphs.expressions import Lookup
 from ledgerwork.core.runs.control import children, map_items
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
-from ledgerwork.core.runs.references import comparable, comparable_inputs, read_by, seen_from, spelled
-from ledgerwork.core.runs.retries import used_approvals
+from ledgerwork.core.runs.effects.footprints import Relatives
+from ledgerwork.core.runs.references import comparable, comparable_inputs, read_by, seen_from, spelled, upstream
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import join, target_of
 from ledgerwork.core.runs.status import label
@@ -86,7 +86,7 @@ def _sent_back(d: Decision, check: Step, old: Step) -> None:
     if once:
         _differs(d, check, [old], _labels(once), "a new child run")
     else:
-        steps = [] if old.scope else used_approvals.repeated_on_one_approval(d.state, old.id.node, d.relative)
+        steps = [] if old.scope else repeated_on_one_approval(d.state, old.id.node, d.relative)
         _differs(d, check, steps, _labels(steps), "another visit on the same approval")
 
 
@@ -182,3 +182,44 @@ _CHECKS: dict[type, Callable[[Decision, Step, Step, Any], None]] = {
     nodes.Map: _map,
     nodes.Approval: _approval,
 }
+
+
+def repeated_on_one_approval(state: RunState, node: str, relatives: Relatives) -> list[Step]:
+    """The steps of a node at the top of the graph whose effects stand, with no approval asked anew since.
+
+    The validator refuses a backward edge that would repeat these, but it cannot see inner steps or other runs.
+    """
+    steps = list(footprints.of_node(state, node, ""))
+    if footprints.has_approval(state, steps, relatives):
+        return []  # its new visit asks for a new approval
+    asked_anew = (state.routes.redo.get(name, 0) for name in _last_approvals(state, node, relatives))
+    since = min(asked_anew, default=None)
+    if since is None and not _is_approved_above(state, relatives):
+        return []
+
+    def would_repeat(step: Step) -> bool:
+        return any(map(footprints.is_unsafe_to_repeat, footprints.parts_of(state, step, relatives)))
+
+    # The journal keeps an inner step that is once-only.
+    return [step for step in steps if step.epoch >= (since or 0) and not step.is_once_only and would_repeat(step)]
+
+
+def _last_approvals(state: RunState, node: str, relatives: Relatives) -> list[str]:
+    """The nodes upstream that hold an approval, and that no other such node follows on the way here."""
+    before = upstream(state, node)
+    approvals = [n for n in before if footprints.has_approval(state, footprints.of_node(state, n, ""), relatives)]
+    earlier = {name for approval in approvals for name in upstream(state, approval)}
+    return [name for name in approvals if name not in earlier]
+
+
+def _is_approved_above(state: RunState, relatives: Relatives) -> bool:
+    if not ((call := state.family.parent) and state.answers_to and (parent := relatives(state.answers_to))):
+        return False
+    names, path = (*parent.graph.owners[call.node], call.node), call.path.split("/")
+    before = (
+        step
+        for depth, name in enumerate(names)
+        for earlier in upstream(parent, name)
+        for step in footprints.of_node(parent, earlier, "/".join(path[:depth]))
+    )
+    return footprints.has_approval(parent, before, relatives) or _is_approved_above(parent, relatives)

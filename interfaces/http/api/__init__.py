@@ -1,12 +1,48 @@
-"""The JSON API under /api/v1."""
+"""The JSON API under /api/v1, and its OpenAPI document: FastAPI's, with our tokens and RFC 9457 errors added."""
+
+from functools import cache
+from typing import Any
 
 from fastapi import FastAPI
 
 from ledgerwork.interfaces.http.api import actions, authority, fleet, maintenance, remote, run_lists, runs, work
-from ledgerwork.interfaces.http.api.description import describe
+from ledgerwork.interfaces.http.api.router import ROLE
+from ledgerwork.interfaces.http.problems import MEDIA_TYPE
+
+_TEXT = {"type": "string"}
+_PROBLEM = {
+    "type": "object",
+    "description": "An RFC 9457 problem. `code` is for programs, and `detail` for people.",
+    "required": ["type", "title", "status", "code", "detail"],
+    "properties": {"type": _TEXT, "title": _TEXT, "status": {"type": "integer"}, "code": _TEXT, "detail": _TEXT},
+}
+_CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+_REFUSED = {"description": "The request is refused.", "content": _CONTENT}
+_UNAVAILABLE = {"description": "The database is not available.", "content": _CONTENT}
 
 
 def add_api(app: FastAPI) -> None:
     for module in (runs, run_lists, actions, work, authority, fleet, maintenance, remote):
         app.router.routes += module.routes.router.routes  # `include_router` would build each route again
     describe(app)
+
+
+def describe(app: FastAPI) -> None:
+    derive = app.openapi
+
+    @cache
+    def document() -> dict[str, Any]:
+        found = derive()
+        components = found["components"]
+        components["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+        components["schemas"]["Problem"] = _PROBLEM
+        for name in ("HTTPValidationError", "ValidationError"):
+            components["schemas"].pop(name, None)
+        for operation in (operation for path in found["paths"].values() for operation in path.values()):
+            operation["responses"].pop("422", None)
+            operation["responses"] |= {"4XX": _REFUSED, "503": _UNAVAILABLE}
+            if role := operation.get(ROLE):
+                operation["description"] = f"{operation.get('description', '')}\n\nToken role: {role}."
+        return found
+
+    vars(app)["openapi"] = document

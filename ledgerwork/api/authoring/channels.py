@@ -51,7 +51,7 @@ class Mention:
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class OutboundWebhook:
     name: str
     url: str = field(repr=False)
     topics: tuple[str, ...]
@@ -61,7 +61,7 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class Source:
+class InboundWebhook:
     name: str
     route: Function
     identity: str
@@ -86,7 +86,7 @@ class Channels:
     workflows: dict[str, Workflow]
 
     def __init__(self) -> None:
-        self.channels: dict[str, Endpoint | Source | Chat] = {}
+        self.channels: dict[str, OutboundWebhook | InboundWebhook | Chat] = {}
 
     def webhook(
         self,
@@ -105,7 +105,9 @@ class Channels:
         topics = tuple(check_name(each, "A topic") for each in (topic, *more))
         url = check_url(url, f"The URL of the webhook {name!r}")
         channel, backoff = _webhook(name), compile_retry(retry)
-        self._connect(channel, Endpoint(name, url, topics, backoff, _queue(queue), check_bool("details", details)))
+        self._connect(
+            channel, OutboundWebhook(name, url, topics, backoff, _queue(queue), check_bool("details", details))
+        )
 
     def on_webhook(self, name: str, *, identity: str | None = None, queue: str = DEFAULT_QUEUE) -> Callable[[F], F]:
         """Declare the handler of verified POSTs to /webhooks/NAME.
@@ -120,7 +122,7 @@ class Channels:
             route = Function(fn)
             if len(route.parameters) != 1 or route.wants_context or route.is_async:
                 raise InvalidValue(f"{route.name} must be a plain function with one parameter, for the body.")
-            self._connect(channel, Source(name, route, who, _queue(queue)))
+            self._connect(channel, InboundWebhook(name, route, who, _queue(queue)))
             return fn
 
         return declare
@@ -166,7 +168,7 @@ class Channels:
             raise InvalidValue(f"This app has no workflow {name!r}{purpose}.{suggest(name, self.workflows)}")
         return name
 
-    def _connect(self, name: str, declared: Endpoint | Source | Chat) -> None:
+    def _connect(self, name: str, declared: OutboundWebhook | InboundWebhook | Chat) -> None:
         if self.channels.setdefault(name, declared) is not declared:
             raise InvalidValue(f"This app has the channel {name!r} already. A webhook's name serves one direction.")
 

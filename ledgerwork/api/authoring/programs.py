@@ -13,7 +13,7 @@ from ledgerwork.api.authoring.steps import Step, StepOptions, check_bool, check_
 from ledgerwork.api.context import Context
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import InvalidValue, UsageError
-from ledgerwork.core.graphs.policy import Reconciling
+from ledgerwork.core.graphs.policy import ReconcilePolicy
 from ledgerwork.core.size_limits import Limits, positive_int
 
 Preset = Literal["claude-code", "codex"]
@@ -28,7 +28,7 @@ _TIMEOUT = "1h"
 _OUTPUT_BYTES = 64 * 1024
 # No request is in flight, so the reconciler starts almost at once. Its pauses double, which gives a worker on the
 # agent's own host about 13 seconds to pick it up.
-_RECOVERY = Reconciling(max_asks=8, settle_ms=100)
+_RECOVERY = ReconcilePolicy(max_asks=8, settle_ms=100)
 
 
 class ProgramOptions(StepOptions, total=False):

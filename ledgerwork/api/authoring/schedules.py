@@ -48,7 +48,7 @@ def declaration(
     return Declaration(name, terms, input)
 
 
-def fitted(declared: Declaration, workflow: Workflow) -> Declaration:
+def checked(declared: Declaration, workflow: Workflow) -> Declaration:
     """Check the schedule's input against its workflow, and mark the secrets in it.
 
     This is separate from `declaration` because a graph is final only once its module has been imported.

@@ -21,7 +21,7 @@ from ledgerwork.core.graphs.policy import (
     EffectMode,
     Evidence,
     Policy,
-    Reconciling,
+    ReconcilePolicy,
     Strategy,
 )
 from ledgerwork.core.names import check_name
@@ -157,7 +157,7 @@ class Step(Generic[P, R]):
         """
         if fn is None:
             return functools.partial(self.reconcile, settle=settle, max_asks=max_asks, timeout=timeout)
-        reconciling = Reconciling(
+        reconciling = ReconcilePolicy(
             max_asks=positive_int(max_asks, "max_asks"),
             settle_ms=None if settle is None else to_ms(settle, "settle", allow_zero=True),
             timeout_ms=_timeout_ms(timeout) or self.policy.timeout_ms,

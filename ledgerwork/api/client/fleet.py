@@ -43,7 +43,7 @@ class FleetClient(BaseClient):
 
     def versions(self) -> Versions:
         """Which versions have runs in flight. The result's `missing` lists the steps that no live worker has."""
-        return self._engine.read(lambda session: read.versions.versions(self._engine.loader(session)), snapshot=True)
+        return self._engine.read(lambda session: read.fleet.versions(self._engine.loader(session)), snapshot=True)
 
 
 def _target(queue: object, workflow: object) -> tuple[Pausable, str]:

@@ -81,5 +81,5 @@ class Schedule:
 
     def _change(self, change: Callable[..., bool]) -> ScheduleInfo:
         self.info()
-        schedules.to_the_end(self._engine, partial(change, name=self.name))
+        schedules.repeat_until_done(self._engine, partial(change, name=self.name))
         return self.info()

@@ -3,15 +3,16 @@
 import copy
 from collections import defaultdict, deque
 from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 import pydantic
 from msgspec import UNSET
 from pydantic_core import ErrorDetails, PydanticUndefined
 
-from ledgerwork.api.codecs import classes, lookup, records, scalars, shapes, validators
+from ledgerwork.api.codecs import classes, records, scalars, shapes, validators
 from ledgerwork.api.codecs.classes import is_subclass
-from ledgerwork.api.codecs.encoder import FACTORIES, MAPPINGS
+from ledgerwork.api.codecs.encoder import COLLECTIONS, FACTORIES, MAPPINGS
 from ledgerwork.api.codecs.opaque import short_repr
 from ledgerwork.api.codecs.shapes import ANY, Shape
 from ledgerwork.core import payloads, typed
@@ -22,6 +23,9 @@ from ledgerwork.core.typed import Typed
 Decode = Callable[[Any, Shape], Any]
 
 _MOST_PROBLEMS = 5
+
+# The base classes that each kind may have. A class's name comes from the database, so it is checked.
+_FAMILIES: dict[str, Any] = {"enum": Enum, "secret": shapes.SECRETS, "items": COLLECTIONS, "mapping": dict}
 
 
 def original(stored: Any, shape: Shape, place: str) -> Any:
@@ -121,8 +125,8 @@ class _Decoder:
     def _container(self, stored: Typed, shape: Shape) -> Any:
         """Build a collection from parts decoded for the annotation, if the annotation allows its class."""
         parts = self.for_shape(stored.value, shape)
-        cls = lookup.among(stored, shape) or classes.find(stored.of)
-        if not (cls and lookup.is_of_family(cls, stored.kind) and (option := shape.option_for(cls))):
+        cls = among(stored, shape) or classes.find(stored.of)
+        if not (cls and is_of_family(cls, stored.kind) and (option := shape.option_for(cls))):
             return parts
         keys = stored.more.get("keys")
         if keys and any(each.cls is not str for each in shape.key.options) and not option.is_typed_dict:
@@ -145,7 +149,7 @@ class _Decoder:
             return False
         if kind in ("record", "root"):
             is_kept = shape.is_open and stored.bare and classes.find(stored.of)
-            return bool(is_kept or lookup.record_class(stored, shape))
+            return bool(is_kept or record_class(stored, shape))
         if shape.is_open and (stored.bare or kind in ("secret", "bytes")):
             return True
         if kind in scalars.CLASSES:
@@ -153,7 +157,7 @@ class _Decoder:
             return bool(shape.option_for(cls)) or isinstance(stored.value, dict)  # bytes that are no text
         if kind in ("items", "mapping") or (kind == "object" and not (stored.checked or shape.is_ambiguous)):
             return False
-        return lookup.among(stored, shape) is not None
+        return among(stored, shape) is not None
 
     def _converted(self, stored: Typed, shape: Shape) -> Any:
         """Convert a record for a parameter of another type: a dict, or another model, whose validators then run."""
@@ -190,9 +194,9 @@ class _Decoder:
             return self.original(stored.value, shape)
         if kind == "custom":
             return stored.value if shape.annotation is Any else validate(stored.value, shape, "it")
-        cls = lookup.record_class(stored, shape) if kind in ("record", "root") else lookup.among(stored, shape)
+        cls = record_class(stored, shape) if kind in ("record", "root") else among(stored, shape)
         cls = cls or classes.find(stored.of)
-        if cls is None or not lookup.is_of_family(cls, kind):
+        if cls is None or not is_of_family(cls, kind):
             module = stored.of.partition(":")[0]
             raise Unfit(f"is a {classes.short(stored.of)}, and this worker has not imported {module}.")
         if kind in ("record", "root"):
@@ -273,3 +277,33 @@ def _default(declared: Any, fields: dict[str, Any]) -> Any:
     if declared.default_factory is None:
         return copy.deepcopy(declared.default)
     return declared.default_factory(*[fields] * getattr(declared, "default_factory_takes_validated_data", False))
+
+
+def among(stored: Typed, shape: Shape) -> type | None:
+    """The class with the stored name, among the annotation's classes and their subclasses."""
+    module, name = stored.of.partition(":")[0], classes.short(stored.of)
+    if (key := (stored.kind, stored.of)) not in shape.found:
+        bases = [each.cls for each in shape.options if is_of_family(each.cls, stored.kind)]
+        named = [cls for cls in bases if classes.short(f":{cls.__qualname__}") == name]
+        if not named and bases:
+            classes.find(stored.of)
+            derived = (cls for base in bases for cls in classes.with_subclasses(base))
+            named = [cls for cls in derived if classes.short(f":{cls.__qualname__}") == name][::-1]
+        if not named:
+            return None
+        shape.found[key] = next((cls for cls in named if cls.__module__ == module), named[0])
+    return shape.found[key]
+
+
+def is_of_family(cls: type, kind: str) -> bool:
+    if kind in ("record", "root"):
+        return records.is_record(cls)
+    return cls is not object and is_subclass(cls, _FAMILIES.get(kind, object))
+
+
+def record_class(stored: Typed, shape: Shape) -> type | None:
+    """A class from another module matches if its digest does, as when a script is also imported as a module."""
+    cls = among(stored, shape)
+    if cls is None or cls.__module__ == stored.of.partition(":")[0]:
+        return cls
+    return cls if records.describe(cls).digest == stored.more.get("digest") else None

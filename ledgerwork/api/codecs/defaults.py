@@ -7,7 +7,7 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from ledgerwork.api.codecs import lookup, records
+from ledgerwork.api.codecs import decoder, records
 from ledgerwork.api.codecs.shapes import Shape
 from ledgerwork.core import typed
 from ledgerwork.core.typed import Typed
@@ -15,7 +15,7 @@ from ledgerwork.core.typed import Typed
 
 def fresh_default(stored: Any, shape: Shape) -> str | None:
     """The first field that validating this value would give such a default, as `Model.field`."""
-    if shape.is_json or (type(stored) is Typed and lookup.record_class(stored, shape)):
+    if shape.is_json or (type(stored) is Typed and decoder.record_class(stored, shape)):
         return None
     data = typed.fields(stored)
     targets = [option.cls for option in shape.options if records.is_record(option.cls)]

@@ -14,8 +14,7 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web import SlackResponse
 
 from ledgerwork.api.context import Fail, Flake
-from ledgerwork.workers.channels.adapter import MayHaveSucceeded
-from ledgerwork.workers.channels.retry_after import retry_after
+from ledgerwork.workers.channels.adapter import MayHaveSucceeded, retry_after
 
 TIMEOUT_SECONDS = 15
 _PERMANENT = {
