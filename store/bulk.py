@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from ledgerwork.store.connections.session import STATEMENTS_KEPT, Hot, Session
-from ledgerwork.store.schema.rows import Row
+from ledgerwork.store.schema.rows import Id, Row
 
 # The values of a primary key, in order.
 Key = tuple[Any, ...]
@@ -33,6 +33,7 @@ class Column(NamedTuple):
     name: str
     type: str  # in SQL
     nullable: bool
+    is_id: bool
 
 
 @cache
@@ -46,7 +47,7 @@ def columns_of(row_type: type, **annotations: Any) -> tuple[Column, ...]:
 def _column(name: str, hint: Any) -> Column:
     if nullable := type(None) in get_args(hint):
         hint = get_args(hint)[0]
-    return Column(name, _SQL_TYPES.get(hint) or hint.__metadata__[0], nullable)
+    return Column(name, _SQL_TYPES.get(hint) or hint.__metadata__[0], nullable, hint == Id)
 
 
 def key_of(row_type: type[Row]) -> list[Column]:

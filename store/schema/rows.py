@@ -1,11 +1,7 @@
-"""A typed row for each table that projections write in bulk.
+"""The columns of each table that projections write, as a typed row.
 
-store/bulk.py generates its statements from these classes: the fields give the columns, and their annotations give the
-casts. They stand in for tables.py on the write path, because importing SQLAlchemy would add a third to the time that a
-worker takes to start. A test checks each class against its table.
-
-To add a column, write a migration, add the column to tables.py, add a field here, and give the field its value
-where the row is built, in projections/write.
+This is the one place that lists them. `tables.py` makes the SQLAlchemy tables from these classes, and `store/bulk.py`
+makes the write path's raw statements from them, since importing SQLAlchemy would add a third to a worker's start.
 """
 
 from typing import Annotated, ClassVar
@@ -13,6 +9,7 @@ from typing import Annotated, ClassVar
 import msgspec
 
 # A plain str, int, bool or bytes is stored as text, integer, boolean or bytea. These name the other SQL types.
+Id = Annotated[str, "text", "C"]  # compared as bytes, which is faster and gives the same order as in Python
 SmallInt = Annotated[int, "smallint"]
 BigInt = Annotated[int, "bigint"]
 Instant = Annotated[int, "timestamptz"]  # microseconds since the Unix epoch
@@ -26,9 +23,9 @@ class Row(msgspec.Struct, array_like=True, gc=False):
 
 
 class _RowOfStep(Row):
-    run_id: str
-    node: str
-    path: str
+    run_id: Id
+    node: Id
+    path: Id
     visit: int
 
 
@@ -38,9 +35,9 @@ _STEP = _RowOfStep.__struct_fields__
 class RunRow(Row, kw_only=True):
     table, primary_key = "run_states", ("id",)
 
-    id: str
+    id: Id
     seq: int
-    hash: bytes | None
+    hash: bytes | None  # null while the stream is quarantined
     status: str
     standing: str
     reason: str | None
@@ -54,13 +51,13 @@ class RunRow(Row, kw_only=True):
     workflow: str
     version: str
     input: Jsonb | None = None
-    parent_id: str | None = None
-    work_id: str | None = None
+    parent_id: Id | None = None
+    work_id: Id | None = None
     created_at: Instant
     subject: str | None = None
     erased_at: Instant | None = None
-    fork_of: str | None = None
-    superseded_by: str | None = None
+    fork_of: Id | None = None
+    superseded_by: Id | None = None
 
 
 class RunHeadRow(Row):
@@ -68,7 +65,7 @@ class RunHeadRow(Row):
 
     table, primary_key = RunRow.table, RunRow.primary_key
 
-    id: str
+    id: Id
     seq: int
     hash: bytes | None
     updated_at: Instant
@@ -87,10 +84,10 @@ class StepRow(_RowOfStep):
 class AttemptRow(Row):
     table, primary_key = "attempt_states", ("run_id", "seq")
 
-    run_id: str
+    run_id: Id
     seq: int
-    node: str
-    path: str
+    node: Id
+    path: Id
     visit: int
     role: str
     number: int
@@ -121,9 +118,9 @@ class EffectRow(_RowOfStep):
 class DeliveryRow(Row):
     table, primary_key = "deliveries", ("run_id", "number")
 
-    run_id: str
+    run_id: Id
     number: int
-    id: str
+    id: Id
     topic: str
     subscriber: str
     state: str
@@ -136,7 +133,7 @@ class DeliveryRow(Row):
 class InboxRow(_RowOfStep):
     table, primary_key = "run_inbox", (*_STEP, "role")
 
-    role: str
+    role: Id
     kind: str
     reason: str
     who: str
@@ -146,10 +143,10 @@ class InboxRow(_RowOfStep):
 class ChannelRow(Row, kw_only=True):
     table, primary_key = "channel_rows", ("run_id", "fact", "number")
 
-    run_id: str
-    fact: str
-    number: int = 0
-    about: str | None
+    run_id: Id
+    fact: Id
+    number: int = 0  # of its delivery, or 0
+    about: Id | None
     channel: str
     node: str | None = None
     path: str | None = None
@@ -172,11 +169,11 @@ class ChannelRow(Row, kw_only=True):
 class QueueRow(_RowOfStep):
     table, primary_key = "queue", (*_STEP, "role")
 
-    role: str
-    queue: str
-    handler: str
+    role: Id
+    queue: Id
+    handler: Id
     priority: SmallInt
-    paused: str | None
+    paused: Id | None
     kind: str
     attempt: int | None
     due_at: Instant | None
@@ -185,13 +182,13 @@ class QueueRow(_RowOfStep):
 class PermitRow(_RowOfStep):
     table, primary_key = "turns", (*_STEP, "role")
 
-    role: str
-    line: str
+    role: Id
+    line: Id
     state: str
     ready_at: Instant | None
     priority: SmallInt
     since: Instant
-    born: Instant
+    born: Instant  # the run's start, plus its position among the runs started with it, in microseconds
     seq: int
     most: int | None
     rate: int | None
@@ -202,28 +199,28 @@ class PermitRow(_RowOfStep):
 class RatedStartRow(Row):
     table, primary_key = "rated_starts", ("run_id", "seq")
 
-    run_id: str
+    run_id: Id
     seq: int
-    line: str
+    line: Id
     started_at: Instant
 
 
 class ReadingRow(Row):
     table, primary_key = "reading", ("profile_digest",)
 
-    profile_digest: str
+    profile_digest: Id
     reader_version: str
     last_source: BigInt
     has_objects: bool
-    authority: str
+    authority: str  # who settles disputes, for the inbox
 
 
 class SourceRow(Row):
     table, primary_key = "sources", ("number",)
 
     number: BigInt
-    id: str
-    digest: str
+    id: Id
+    digest: Id
     size: int
     at: Instant
 
@@ -231,9 +228,9 @@ class SourceRow(Row):
 class ObjectRow(Row):
     table, primary_key = "objects", ("digest",)
 
-    digest: str
-    id: str
-    work_id: str
+    digest: Id
+    id: Id
+    work_id: Id
     type: str
     creator: str
     role: str
@@ -241,9 +238,9 @@ class ObjectRow(Row):
     standing: str
     authenticated: bool
     admitted: bool
-    stream: str
+    stream: Id
     sequence: BigInt
-    source_id: str
+    source_id: Id
     record: str
 
 
@@ -251,29 +248,29 @@ class ObjectKeyRow(Row):
     table, primary_key = "object_keys", ("key", "digest")
 
     key: bytes
-    digest: str
+    digest: Id
 
 
 class LinkRow(Row):
     table, primary_key = "links", ("digest", "number")
 
-    digest: str
+    digest: Id
     number: int
-    from_id: str
+    from_id: Id
     relation: str
-    to_id: str
+    to_id: Id
 
 
 class FindingRow(Row):
     table, primary_key = "findings", ("digest", "number")
 
-    digest: str
+    digest: Id
     number: int
     code: str
     severity: str
-    work_id: str | None
-    object_id: str | None
-    source_id: str
+    work_id: Id | None
+    object_id: Id | None
+    source_id: Id
     detail: str
     relation: str
     target_id: str
@@ -282,14 +279,14 @@ class FindingRow(Row):
 class WorkRow(Row):
     table, primary_key = "work", ("id",)
 
-    id: str
-    parent_id: str | None
+    id: Id
+    parent_id: Id | None
     state: str
     acceptance: str
     responsible: str | None
     judgment: str
     standing: str
-    carrier_id: str | None
+    carrier_id: Id | None
     round: int
     finished: bool
     open: bool

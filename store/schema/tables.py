@@ -1,9 +1,9 @@
 """The tables, as SQLAlchemy metadata. A test checks that the migrations produce exactly these.
 
 `events` is the log, and the only source of truth. `workers` and `overruns` say what is alive at the moment. Every other
-table is a projection of the log. The views are in views.py.
+table is a projection of the log, and most take their columns from a row in rows.py. The views are in views.py.
 
-A worker must never import this module, since SQLAlchemy would add a third to its start. It writes through rows.py.
+A worker must never import this module, since SQLAlchemy would add a third to its start.
 """
 
 from typing import Any
@@ -11,13 +11,17 @@ from typing import Any
 from sqlalchemy import Column, Identity, Index, MetaData, Table, text, types
 from sqlalchemy.dialects import postgresql
 
+from ledgerwork.store import bulk
+from ledgerwork.store.schema import rows
+
 metadata = MetaData()
 
-# Ids compare as bytes: it is faster, and the order is the same in Postgres and in Python.
 ID = types.Text(collation="C")
 TEXT, TEXTS, BYTES, BOOLEAN = types.Text(), postgresql.ARRAY(types.Text()), types.LargeBinary(), types.Boolean()
 SMALLINT, INTEGER, BIGINT = types.SmallInteger(), types.Integer(), types.BigInteger()
 INSTANT, JSON, JSONB = types.DateTime(timezone=True), postgresql.JSON(), postgresql.JSONB()
+_BY_NAME: dict[str, types.TypeEngine[Any]] = {"text": TEXT, "bytea": BYTES, "boolean": BOOLEAN, "timestamptz": INSTANT}
+_BY_NAME |= {"smallint": SMALLINT, "integer": INTEGER, "bigint": BIGINT, "json": JSON, "jsonb": JSONB}
 
 
 def _table(name: str, *parts: Column[Any] | Index) -> Table:
@@ -28,8 +32,13 @@ def _key(name: str, type_: types.TypeEngine[Any] = ID) -> Column[Any]:
     return Column(name, type_, primary_key=True, autoincrement=False)
 
 
-def _step_key() -> list[Column[Any]]:
-    return [_key("run_id"), _key("node"), _key("path"), _key("visit", INTEGER)]
+def _table_of(row: type[rows.Row], *indexes: Index) -> Table:
+    key = row.primary_key
+    columns = (
+        Column(name, ID if is_id else _BY_NAME[type_], nullable=nullable, primary_key=name in key, autoincrement=False)
+        for name, type_, nullable, is_id in bulk.columns_of(row)
+    )
+    return Table(row.table, metadata, *columns, *indexes)
 
 
 def _required(name: str, type_: types.TypeEngine[Any] = TEXT) -> Column[Any]:
@@ -59,31 +68,8 @@ events = _table(
 )
 
 # Behind the view `runs`. A run's row is also the lock on its stream, and holds the stream's head.
-run_states = _table(
-    "run_states",
-    _key("id"),
-    _required("seq", INTEGER),
-    Column("hash", BYTES),  # null while the stream is quarantined
-    _required("status"),
-    _required("standing"),
-    Column("reason", TEXT),
-    _required("cancelling", BOOLEAN),
-    Column("output", JSONB),
-    Column("error", JSONB),
-    Column("failed_node", TEXT),
-    Column("wake_at", INSTANT),
-    _required("updated_at", INSTANT),
-    Column("finished_at", INSTANT),
-    _required("workflow"),
-    _required("version"),
-    Column("input", JSONB),
-    Column("parent_id", ID),
-    Column("work_id", ID),
-    _required("created_at", INSTANT),
-    Column("subject", TEXT),
-    Column("erased_at", INSTANT),
-    Column("fork_of", ID),
-    Column("superseded_by", ID),
+run_states = _table_of(
+    rows.RunRow,
     _index("run_states_forks", "fork_of", where="fork_of IS NOT NULL"),
     _index("run_states_children", "parent_id", where="parent_id IS NOT NULL"),
     _index("run_states_of_work", "work_id", where="work_id IS NOT NULL"),
@@ -95,102 +81,24 @@ run_states = _table(
 )
 
 # Behind the views `steps` and `attempts`, for those that the views cannot derive. See projections/write/rows.py.
-step_states = _table(
-    "step_states",
-    *_step_key(),
-    _required("status"),
-    _required("attempts", INTEGER),
-    _required("degraded", BOOLEAN),
-    Column("output", JSONB),
-    Column("error", JSONB),
-)
+step_states = _table_of(rows.StepRow)
 
-attempt_states = _table(
-    "attempt_states",
-    _key("run_id"),
-    _key("seq", INTEGER),
-    _required("node", ID),
-    _required("path", ID),
-    _required("visit", INTEGER),
-    _required("role"),
-    _required("number", INTEGER),
-    _required("kind"),
-    _required("worker"),
-    _required("cause"),
-    _required("started_at", INSTANT),
-    _required("lease_until", INSTANT),
-    Column("ended_at", INSTANT),
-    Column("outcome", TEXT),
-    Column("late_outcome", TEXT),
-    Column("error", JSONB),
-    Column("session_id", TEXT),
-)
+attempt_states = _table_of(rows.AttemptRow)
 
-effects = _table(
-    "effects",
-    *_step_key(),
-    _required("key"),
-    _required("state"),
-    Column("receipt", JSONB),
-    _required("disputed", BOOLEAN),
-    Column("shared_key", TEXT),
-    Column("kept_for", TEXT),
-    Column("undo_receipt", JSONB),
-    _index("effects_by_key", "key"),
-)
+effects = _table_of(rows.EffectRow, _index("effects_by_key", "key"))
 
-deliveries = _table(
-    "deliveries",
-    _key("run_id"),
-    _key("number", INTEGER),
-    _required("id", ID),
-    _required("topic"),
-    _required("subscriber"),
-    _required("state"),
-    _required("attempts", INTEGER),
-    Column("error", JSONB),
-    _required("key"),
-    _required("emitted_at", INSTANT),
+deliveries = _table_of(
+    rows.DeliveryRow,
     _index("deliveries_by_id", "id"),
     _index("deliveries_pending", "subscriber", "emitted_at", where="state = 'pending'"),
 )
 
 # Behind the view `inbox`. An item about the run as a whole has the node ''.
-run_inbox = _table(
-    "run_inbox",
-    *_step_key(),
-    _key("role"),
-    _required("kind"),
-    _required("reason"),
-    _required("who"),
-    _required("since", INSTANT),
-    _index("run_inbox_by_kind", "kind", "since"),
-)
+run_inbox = _table_of(rows.InboxRow, _index("run_inbox_by_kind", "kind", "since"))
 
 # Behind the view `channel_facts`. `run_id` is the stream that holds the fact, and `about` the run that it concerns.
-channel_rows = _table(
-    "channel_rows",
-    _key("run_id"),
-    _key("fact"),
-    _key("number", INTEGER),  # of its delivery, or 0
-    Column("about", ID),
-    _required("channel"),
-    Column("node", TEXT),
-    Column("path", TEXT),
-    Column("visit", INTEGER),
-    _required("state"),
-    Column("actor", TEXT),
-    Column("detail", TEXT),
-    _required("since", INSTANT),
-    _required("at", INSTANT),
-    Column("sent_at", INSTANT),
-    Column("took_ms", INTEGER),
-    _required("stages", INTEGER),
-    _required("repeats", INTEGER),
-    Column("conversation", TEXT),
-    Column("thread", TEXT),
-    Column("ts", TEXT),
-    Column("delivery_id", TEXT),
+channel_rows = _table_of(
+    rows.ChannelRow,
     _index("channel_rows_about", "about"),
     _index("channel_rows_recent", "since"),
     _index("channel_rows_thread", "conversation", "thread", where="fact = 'card'"),
@@ -205,50 +113,21 @@ channel_rows = _table(
 # One row for each step that is queued or running. For a running one, `attempt` is set and `due_at` is
 # the end of its lease: so one index finds new work, timers and expired leases alike. It is null while the
 # step waits for a permit. `paused` names the workflow of a row that has been set aside because of a pause.
-queue = _table(
-    "queue",
-    *_step_key(),
-    _key("role"),
-    _required("queue", ID),
-    _required("handler", ID),
-    _required("priority", SMALLINT),
-    Column("paused", ID),
-    _required("kind"),
-    Column("attempt", INTEGER),
-    Column("due_at", INSTANT),
+queue = _table_of(
+    rows.QueueRow,
     _index("queue_due", "queue", "priority", "due_at", where="paused IS NULL AND due_at IS NOT NULL"),
     _index("queue_unusual", "paused", "due_at", where="paused IS NOT NULL OR priority <> 0"),
 )
 
 # A permit request for each step or run that holds a permit or wants one. `line` is its concurrency key.
 # See store/permits.py.
-turns = _table(
-    "turns",
-    *_step_key(),
-    _key("role"),
-    _required("line", ID),
-    _required("state"),
-    Column("ready_at", INSTANT),
-    _required("priority", SMALLINT),
-    _required("since", INSTANT),
-    _required("born", INSTANT),  # the run's start, plus its position among the runs started with it, in microseconds
-    _required("seq", INTEGER),
-    Column("most", INTEGER),
-    Column("rate", INTEGER),
-    _required("every_ms", BIGINT),
-    _required("serial", BOOLEAN),
+turns = _table_of(
+    rows.PermitRow,
     _index("turns_by_state", "line", "state", "ready_at", where="state <> 'waiting'"),
     _index("turns_in_order", "line", "priority DESC", "since", "born", "run_id", "seq", where="state = 'waiting'"),
 )
 
-rated_starts = _table(
-    "rated_starts",
-    _key("run_id"),
-    _key("seq", INTEGER),
-    _required("line", ID),
-    _required("started_at", INSTANT),
-    _index("rated_starts_recent", "line", "started_at"),
-)
+rated_starts = _table_of(rows.RatedStartRow, _index("rated_starts_recent", "line", "started_at"))
 
 # Requests to check a concurrency key for free permits. A rebuild writes them anew.
 line_checks = _table(
@@ -276,91 +155,27 @@ workers = _table(
 # The remaining tables are the projections of governance. They are written only under the governance lock.
 
 # One row, which says which profile and sources the other tables reflect. If the log has more, they are stale.
-reading = _table(
-    "reading",
-    _key("profile_digest"),
-    _required("reader_version"),
-    _required("last_source", BIGINT),
-    _required("has_objects", BOOLEAN),
-    _required("authority"),  # who settles disputes, for the inbox
-)
+reading = _table_of(rows.ReadingRow)
 
-sources = _table(
-    "sources",
-    _key("number", BIGINT),
-    _required("id", ID),
-    _required("digest", ID),
-    _required("size", INTEGER),
-    _required("at", INSTANT),
-    _index("sources_by_id", "id", "digest"),
-)
+sources = _table_of(rows.SourceRow, _index("sources_by_id", "id", "digest"))
 
 # `record`, here and in `work`, is what the Reader resumes from.
-objects = _table(
-    "objects",
-    _key("digest"),
-    _required("id", ID),
-    _required("work_id", ID),
-    _required("type"),
-    _required("creator"),
-    _required("role"),
-    _required("judgment"),
-    _required("standing"),
-    _required("authenticated", BOOLEAN),
-    _required("admitted", BOOLEAN),
-    _required("stream", ID),
-    _required("sequence", BIGINT),
-    _required("source_id", ID),
-    _required("record"),
+objects = _table_of(
+    rows.ObjectRow,
     _index("objects_by_id", "id"),
     _index("objects_by_work", "work_id"),
     _index("objects_by_place", "stream", "sequence"),
 )
 
-object_keys = _table("object_keys", _key("key", BYTES), _key("digest"))
+object_keys = _table_of(rows.ObjectKeyRow)
 
-links = _table(
-    "links",
-    _key("digest"),
-    _key("number", INTEGER),
-    _required("from_id", ID),
-    _required("relation"),
-    _required("to_id", ID),
-    _index("links_from", "from_id"),
-    _index("links_to", "to_id"),
-)
+links = _table_of(rows.LinkRow, _index("links_from", "from_id"), _index("links_to", "to_id"))
 
 # `digest` is the object's, or for a source that holds none, the finding's own.
-findings = _table(
-    "findings",
-    _key("digest"),
-    _key("number", INTEGER),
-    _required("code"),
-    _required("severity"),
-    Column("work_id", ID),
-    Column("object_id", ID),
-    _required("source_id", ID),
-    _required("detail"),
-    _required("relation"),
-    _required("target_id"),
-    _index("findings_by_work", "work_id"),
-)
+findings = _table_of(rows.FindingRow, _index("findings_by_work", "work_id"))
 
-work = _table(
-    "work",
-    _key("id"),
-    Column("parent_id", ID),
-    _required("state"),
-    _required("acceptance"),
-    Column("responsible", TEXT),
-    _required("judgment"),
-    _required("standing"),
-    Column("carrier_id", ID),
-    _required("round", INTEGER),
-    _required("finished", BOOLEAN),
-    _required("open", BOOLEAN),
-    _required("tangled", BOOLEAN),
-    _required("record"),
+work = _table_of(
+    rows.WorkRow,
     _index("work_open_children", "parent_id", where="open"),
     _index("work_tangled", "id", where="tangled"),
     _index("work_in_doubt", "standing", where="standing <> 'valid'"),

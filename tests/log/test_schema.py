@@ -106,19 +106,19 @@ def columns_of(table):
         name = column.type.compile(postgresql.dialect()).lower()
         return name.removesuffix(' collate "c"').replace("timestamp with time zone", "timestamptz")
 
-    return {bulk.Column(column.name, sql_type(column), column.nullable) for column in table.columns}
+    return {(column.name, sql_type(column), column.nullable) for column in table.columns}
 
 
 @pytest.mark.parametrize("row_type", ROW_TYPES)
 def test_each_row_type_matches_its_table(row_type):
-    table, columns = tables.metadata.tables[row_type.table], set(bulk.columns_of(row_type))
+    table, columns = tables.metadata.tables[row_type.table], {column[:3] for column in bulk.columns_of(row_type)}
     assert columns < columns_of(table) if row_type is rows.RunHeadRow else columns == columns_of(table)
     key = tuple(table.primary_key.columns.keys())
     assert row_type.primary_key == key == row_type.__struct_fields__[: len(key)]
 
 
 def test_a_record_matches_the_table_of_events():
-    assert set(log.COLUMNS) == columns_of(tables.events)
+    assert {column[:3] for column in log.COLUMNS} == columns_of(tables.events)
 
 
 def test_neither_a_worker_nor_a_client_that_waits_for_results_imports_sqlalchemy(site):
