@@ -6,14 +6,14 @@ from typing import Any
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from ledgerwork.projections.read import channels
+from ledgerwork.projections.read import channel_metrics
 from ledgerwork.store.connections.session import Session
 
-_PERCENTILES = [f"{quantile * 100:g}" for quantile in channels.QUANTILES]
+_PERCENTILES = [f"{quantile * 100:g}" for quantile in channel_metrics.QUANTILES]
 
 
 def measure(session: Session) -> Iterator[Metric]:
-    rows = channels.measures(session)
+    rows = channel_metrics.measures(session)
 
     def gauge(name: str, help: str) -> Metric:
         return _family(name, help, {(row.channel,): getattr(row, name) for row in rows})
