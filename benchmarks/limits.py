@@ -41,7 +41,7 @@ class Side:
         for first in range(0, steps, _STARTS_A_BATCH):
             client.start_many(workflow, [n % keys for n in range(steps)[first : first + _STARTS_A_BATCH]])
 
-    def turn(self, finished: Sequence[Finished]) -> float:
+    def batch(self, finished: Sequence[Finished]) -> float:
         """The seconds that it takes to record these results and fill every slot."""
         plan = Plan(finished, _SLOTS, claim=True, idle=True, making_room=False, held=list)
         began = time.perf_counter()
@@ -63,7 +63,7 @@ class Side:
                 tx.apply(job.state.id, report)
 
         self._engine.transact(record)
-        return {"claim": self.turn(()), "record and claim": self.turn(self._finished)}
+        return {"claim": self.batch(()), "record and claim": self.batch(self._finished)}
 
 
 def measure(server: str, steps: int, keys: int, rounds: int) -> list[Check]:
@@ -93,7 +93,7 @@ def main() -> None:
         parser.error(f"it takes at least {_SLOTS} keys, and for these keys and rounds, {needed:,} steps")
     with harness.server() as server, harness.deadline(options.timeout, "limits"):
         checks = measure(server, options.steps, options.keys, options.rounds)
-    text = f"{_SLOTS} steps a turn, of {options.steps:,} that wait under {options.keys:,} keys"
+    text = f"{_SLOTS} steps a batch, of {options.steps:,} that wait under {options.keys:,} keys"
     reporting.conclude(checks, as_json=options.json, text=text)
 
 

@@ -128,7 +128,7 @@ def has_landed(session: Session, commit_token: int, witness: Record) -> bool:
     yet, so it must not answer: asking for a transaction id makes it fail.
     """
     session.execute("SELECT pg_current_xact_id()")
-    session.execute("SELECT pg_advisory_xact_lock(%(ticket)s::bigint)::text", ticket=commit_token)
+    session.execute("SELECT pg_advisory_xact_lock(%(token)s::bigint)::text", token=commit_token)
     landed = hashes_at(session, [(witness.stream, witness.seq)]).get(witness.stream) == witness.hash
     wait_for_standbys(session)
     return landed

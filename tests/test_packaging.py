@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import tomllib
 import zipfile
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -145,3 +146,22 @@ assert base._run(["serve"]) == base._run(["mcp", "--identity", "agent"]) == 2"""
     serve, mcp = run(sys.executable, "-c", script, cwd=tmp_path).splitlines()
     assert serve.endswith("pip install 'ledgerwork[server]'")
     assert mcp.endswith("pip install 'ledgerwork[mcp]'")
+
+
+def test_no_modules_import_each_other():
+    """Not in a function or for a type checker either. import-linter only checks the layers."""
+    paths = {
+        ".".join(("ledgerwork", *path.relative_to(ROOT).with_suffix("").parts))
+        .replace("ledgerwork.ledgerwork", "ledgerwork")
+        .removesuffix(".__init__"): path
+        for folder in ("ledgerwork", *LAYERS)
+        for path in (ROOT / folder).rglob("*.py")
+    }
+
+    def imported(path):
+        for node in ast.walk(ast.parse(path.read_text())):
+            for alias in node.names if isinstance(node, ast.ImportFrom) else ():
+                yield name if (name := f"{node.module}.{alias.name}") in paths else node.module
+
+    order = list(TopologicalSorter({name: set(imported(path)) for name, path in paths.items()}).static_order())
+    assert order.index("ledgerwork.engine.postgres_unit") < order.index("ledgerwork.engine.governance.ledger")

@@ -45,7 +45,7 @@ _SETTINGS = Hot(f"""
 SELECT pg_backend_pid(), concat({", ".join(f"set_config('{name}', 'off', true)" for name in _BY_KEY)},
     set_config('plan_cache_mode', 'force_generic_plan', true), set_config('client_min_messages', 'warning', true),
     set_config('lock_timeout', %(lock_ms)s, true), set_config('idle_in_transaction_session_timeout', %(idle_ms)s, true),
-    {reaper.mark("%(idle_ms)s::int")}, pg_advisory_xact_lock(%(ticket)s::bigint))
+    {reaper.mark("%(idle_ms)s::int")}, pg_advisory_xact_lock(%(token)s::bigint))
 """)
 # Only `Hot` statements are written so that a generic plan suits them.
 _PLAN_EACH = Hot("SELECT set_config('plan_cache_mode', 'auto', true)")
@@ -141,7 +141,7 @@ class OwnSession(Session):
         self._transactions += 1
         if self._pipeline.prepares and self._transactions % _TRANSACTIONS_A_PLAN == 0:
             self._pipeline.add(FORGET_PREPARED, {})
-        self._backend = self._pipeline.add(_SETTINGS, {"lock_ms": lock_ms, "idle_ms": idle_ms, "ticket": commit_token})
+        self._backend = self._pipeline.add(_SETTINGS, {"lock_ms": lock_ms, "idle_ms": idle_ms, "token": commit_token})
 
     def execute(self, sql: str, **parameters: object) -> Rows:
         if not isinstance(sql, Hot) or not (self._writing or (self._is_idle and not self._bounds.settings)):

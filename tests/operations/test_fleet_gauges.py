@@ -7,7 +7,7 @@ import pytest
 from ledgerwork import Limit, Retry
 from ledgerwork.ops import metrics
 from ledgerwork.ops.metrics import FleetCollector
-from ledgerwork.projections.read import channels
+from ledgerwork.projections.read import channel_metrics
 from ledgerwork.store.connections.database import Database
 from ledgerwork.store.connections.settings import find_address
 from ledgerwork.store.diagnostics import gauges
@@ -145,8 +145,8 @@ def test_the_command_prints_or_serves_them(site):
 
 
 def test_no_gauge_has_a_name_or_a_label_that_prometheus_keeps_for_another_type(site, monkeypatch):
-    measured = channels.Measures("slack", [0.1, 0.2, 0.3], 0, 0, None, None, [1, 2, 3], 4, 0, 0)
-    monkeypatch.setattr(channels, "measures", lambda session: [measured])
+    measured = channel_metrics.Measures("slack", [0.1, 0.2, 0.3], 0, 0, None, None, [1, 2, 3], 4, 0, 0)
+    monkeypatch.setattr(channel_metrics, "measures", lambda session: [measured])
     with closing(FleetCollector(site.engine.database)) as collector:
         families, found = collector.collect(), samples(collector)
     assert [each.name for each in families if each.name.endswith(("_total", "_count", "_sum", "_bucket"))] == []

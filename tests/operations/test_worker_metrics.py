@@ -84,7 +84,7 @@ def test_a_worker_is_dead_when_only_a_restart_helps(site, client, app, monkeypat
 
     monkeypatch.setattr(worker.health, "_longest_batch", 0.05)
     monkeypatch.setattr(worker._slots, "expire", lambda now: gate.wait(PATIENCE))
-    until(lambda: worker.health.why_dead().startswith("Its coordinator has not turned"))
+    until(lambda: worker.health.why_dead().startswith("Its coordinator has begun no batch"))
     gate.set()
 
 

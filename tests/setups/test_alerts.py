@@ -9,7 +9,7 @@ from prometheus_client import generate_latest
 from setups.servers import ROOT, program, run
 
 from ledgerwork.ops.metrics import FleetCollector
-from ledgerwork.projections.read import channels
+from ledgerwork.projections.read import channel_metrics
 from support.scraping import get, served_at
 from support.waiting import PATIENCE
 
@@ -119,8 +119,8 @@ def test_prometheus_finds_no_fault_with_any_metric(promtool, site, monkeypatch):
     site.client.start("child").result(PATIENCE)
     site.client.pause(queue="default")
     site.client.pause(workflow="child")
-    measured = channels.Measures("slack", [0.1, 0.2, 0.3], 0, 0, None, None, [1, 2, 3], 4, 0, 0)
-    monkeypatch.setattr(channels, "measures", lambda session: [measured])
+    measured = channel_metrics.Measures("slack", [0.1, 0.2, 0.3], 0, 0, None, None, [1, 2, 3], 4, 0, 0)
+    monkeypatch.setattr(channel_metrics, "measures", lambda session: [measured])
     with closing(FleetCollector(site.engine.database)) as collector:
         text = generate_latest(collector).decode() + get(f"{served_at(worker.log)}/metrics")[1]
     assert "ledgerwork_worker_attempts_total{" in text and "ledgerwork_channel_acknowledge_seconds{" in text

@@ -19,7 +19,7 @@ class Health:
     def why_dead(self) -> str | None:
         """Why the worker needs a restart. An outage is no reason, since a waiting worker still holds its results."""
         if (silence := time.monotonic() - self.seen_at) > self._longest_batch:
-            return f"Its coordinator has not turned for {silence:,.0f} s."
+            return f"Its coordinator has begun no batch for {silence:,.0f} s."
         if self._heartbeat.has_died:
             return "Its heartbeat has died."
         if self._slots.abandoned >= MOST_ABANDONED:

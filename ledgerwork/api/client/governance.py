@@ -14,7 +14,7 @@ from ledgerwork.core.governance import MAX_SOURCE_BYTES, Profile, Sources, check
 from ledgerwork.core.governance.drafts import Draft
 from ledgerwork.core.governance.sources import Source, storable_id
 from ledgerwork.core.size_limits import positive_int
-from ledgerwork.engine.governance import actions as verbs
+from ledgerwork.engine.governance import actions as work_actions
 from ledgerwork.engine.governance import dispatch
 from ledgerwork.engine.governance.publisher import Author, Published, Taken
 from ledgerwork.projections import evidence, read
@@ -84,7 +84,7 @@ class GovernanceClient(BaseClient):
                 return first
             reviewed = [target for relation, target in draft.references if relation == "reviews"]
             citing = next(iter(reviewed), None) if type == "REVIEW" else first.id
-            return verbs.then_move(author, first, work, action, role, citing)
+            return work_actions.then_move(author, first, work, action, role, citing)
 
         return self._publish(publish)
 
@@ -93,12 +93,12 @@ class GovernanceClient(BaseClient):
         holder = (name(identity, "An identity"), name(role, "A role"))
         listed = [actions] if isinstance(actions, str) else actions
         named = None if listed is None else [name(action, "An action") for action in listed]
-        return self._publish(lambda author: verbs.grant(author, *holder, named))
+        return self._publish(lambda author: work_actions.grant(author, *holder, named))
 
     def revoke(self, identity: str, role: str) -> Published:
         """As an admin, take a role away from now on. What was done in it stays authorised."""
         holder = (name(identity, "An identity"), name(role, "A role"))
-        return self._publish(lambda author: verbs.revoke(author, *holder))
+        return self._publish(lambda author: work_actions.revoke(author, *holder))
 
     def stop_dispatch(self, role: str) -> None:
         """Start no more runs for this role's tasks, until `ledgerwork register` is run again."""
