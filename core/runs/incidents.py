@@ -1,6 +1,6 @@
 """Incidents: what needs a person, and so stands in the inbox. This module says which kind a run or a step has.
 
-The sentence that explains an incident, with the command that settles it, is in `projections/write/reasons.py`.
+The sentence that explains an incident, and names the command to settle it, is in `projections/write/inbox_reasons.py`.
 """
 
 from enum import StrEnum

@@ -1,7 +1,7 @@
 """The sentence for each item of the inbox: what has happened, and the command that settles it."""
 
 from shlex import quote
-from typing import Any
+from typing import Any, assert_never
 
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.events.runs import StepId
@@ -100,7 +100,11 @@ def of_step(kind: IncidentKind, state: RunState, step: Step) -> str:
         case IncidentKind.MESSAGES_MISSING:
             what = f"{node!r} took effect, but whatever it gave to ctx.emit was never sent."
             return f"{what} Deal with that, then run `{resolve} --accept`."
-    raise ValueError(f"No step has an incident of the kind {kind}.")
+        case IncidentKind.DEAD_END | IncidentKind.UNHANDLED:
+            raise ValueError(f"An incident of the kind {kind} is about a whole run.")
+        case IncidentKind.DISPUTED | IncidentKind.PENDING_HUMAN | IncidentKind.QUARANTINED:
+            raise ValueError(f"An incident of the kind {kind} comes from a view.")
+    assert_never(kind)
 
 
 def approval(state: RunState, step: Step) -> str:
