@@ -32,17 +32,17 @@ _PANELS = {
         "registration.unsubscribe": "Address no new messages to a subscriber.",
     },
     "Act on runs": {
+        "runs.start": "Start a run, and print its id.",
         "interventions.cancel": "Cancel a run. Exit 1 if it had ended another way first.",
         "interventions.resolve": (
             "Say whether an effect happened, correct that, or rule on a conflict. It also dismisses what was missed."
         ),
         "interventions.redeliver": "Send a failed or unknown delivery again, under the same idempotency key.",
-        "runs.start": "Start a run, and print its id.",
+        "retry.retry": "Reopen failed runs, or give a parked step, a reconciler or a compensation another go.",
         "runs.signal": (
             "Send a signal, and print what became of it: delivered, kept, duplicate or late. Exit 1 if late."
         ),
         "runs.fork": "Start a new run that inherits a run's results from before a node, and print its id.",
-        "retry.retry": "Reopen failed runs, or give a parked step, a reconciler or a compensation another go.",
         "authority.approve": (
             "Approve what a run asks to do. `show` gives the exact parameters. Exit 1 if it does not count."
         ),

@@ -57,7 +57,7 @@ def listed(heading):
 
 def fold(records, find_graph):
     """Each event of one run, with the states before and after it."""
-    evolve, before = folder(records[0].stream, find_graph), None
+    evolve, before = fold_for(records[0].stream, find_graph), None
     for event in verify(records, Head()):
         after = evolve(before, event)
         yield before, event, after
