@@ -44,7 +44,7 @@ chaos soak: $(VENV)/.dev postgres
 	@PYTHONPATH=tests $(BIN)/python -m endurance.$@ $(ARGS)
 
 fuzz: $(VENV)/.dev postgres
-	LEDGERWORK_TEST_REQUESTS=50 $(BIN)/pytest -q -s --timeout 0 tests/server -k schemathesis
+	LEDGERWORK_TEST_REQUESTS=50 $(BIN)/pytest -q -s --timeout 0 tests/interfaces/http -k schemathesis
 
 # Real poolers, standbys and dumps, and the files in ops/deploy. TOOLS is where their programs are put.
 TOOLS ?= build/setups
@@ -54,7 +54,7 @@ setups: $(VENV)/.setups postgres
 
 # Every row of docs/reference/limits.md, with the large ones at their full size.
 limits: $(VENV)/.dev postgres
-	LEDGERWORK_TEST_ALL_LIMITS=1 $(BIN)/pytest -q -s --timeout 1200 tests/stated_limits tests/governance/test_hostile.py $(ARGS)
+	LEDGERWORK_TEST_ALL_LIMITS=1 $(BIN)/pytest -q -s --timeout 1200 tests/stated_limits tests/core/governance/test_reader_bad_input.py $(ARGS)
 
 # What this version promises to later ones. See docs/operations/compatibility.md.
 dump: $(VENV)/.dev postgres
@@ -81,7 +81,7 @@ bench: $(VENV)/.bench postgres
 		[ -z "$$failed" ] || { echo "Missed a target, or failed:$$failed" >&2; exit 1; }
 
 screenshot: $(VENV)/.dev postgres chromium
-	PYTHONPATH=tests $(BIN)/python -m console.screenshot
+	PYTHONPATH=tests $(BIN)/python -m support.screenshot
 
 # Static tools do not follow setuptools' package-dir, so they get the package as the wheel lays it out.
 types:

@@ -1,12 +1,19 @@
+"""Fixtures that tests in more than one folder use."""
+
 import os
 import uuid
 
 import pytest
 
 from ledgerwork import App
+from ledgerwork.ops.local_database import Cluster
+from support import calendars
 from support.schemas import Spare
 from support.server import server
 from support.site import Site
+from support.slack import Slack
+from support.stage import Stage
+from support.waiting import PATIENCE, until
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -59,3 +66,118 @@ def web(site):
     web = Web(site)
     yield web
     web.close()
+
+
+@pytest.fixture
+def stage(tmp_path):
+    return Stage(tmp_path)
+
+
+@pytest.fixture
+def api(web):
+    """`api(identity, role)(method, path, body, expect)` checks the status, and gives the JSON."""
+
+    def caller(identity="ada", role="operator", **terms):
+        http = web.http(identity, role, **terms)
+
+        def call(method, path, body=None, expect=None, **params):
+            answer = http.request(method, f"/api/v1{path}", json=body, params=params)
+            assert answer.status_code in ([expect] if expect else [200, 201]), answer.text
+            return answer.json()
+
+        call.http = http
+        return call
+
+    return caller
+
+
+@pytest.fixture(scope="session")
+def own_server(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("own"))
+    yield cluster.start(max_connections=20)[0]
+    cluster.stop("immediate")
+
+
+@pytest.fixture
+def own_site(own_server, tmp_path):
+    """A site on a server that no other tests use meanwhile. `configure` changes a setting until the test ends."""
+    site, changed = Site(own_server, "ledgerwork", tmp_path), set()
+
+    def configure(name, value=None):
+        changed.add(name)
+        before = site.sql("SELECT pg_conf_load_time()")
+        site.sql(f"ALTER SYSTEM SET {name} = '{value}'" if value else f"ALTER SYSTEM RESET {name}")
+        site.sql("SELECT pg_reload_conf()")
+        until(lambda: site.sql("SELECT pg_conf_load_time()") != before)
+        site.client.close()  # so that its next session is a new one
+
+    site.configure = configure
+    site.migrate()
+    yield site
+    for name in list(changed):
+        configure(name)
+    site.close()
+
+
+@pytest.fixture
+def postgres_calendar(site, monkeypatch):
+    return calendars.OnPostgres(site, monkeypatch)
+
+
+@pytest.fixture
+def no_proxy(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """On a loaded machine, a commit may take longer than a sender would wait."""
+    from ledgerwork.interfaces.http.channels import batch_writer, slack, webhooks
+
+    for module in (batch_writer, slack, webhooks):
+        monkeypatch.setattr(module, "PATIENCE_SECONDS", PATIENCE)
+
+
+@pytest.fixture
+def slack(monkeypatch, no_proxy):
+    """Every test ends by showing that no message passed a limit, or mentioned anyone."""
+    slack = Slack()
+    for name, value in (slack.environment | {"LEDGERWORK_CONSOLE_URL": "http://127.0.0.1:8000"}).items():
+        monkeypatch.setenv(name, value)
+    yield slack
+    slack.close()
+    assert slack.broken_limits == []
+
+
+def fcop_workspace(format, folder):
+    from support.fcop_workspaces import FORMATS  # only the tests of FCoP pay for its library
+
+    return FORMATS[format](folder / "project")
+
+
+@pytest.fixture(params=["flat", "v3", "v4"])
+def any_format(request, tmp_path):
+    """An FCoP workspace, in each of its formats."""
+    return fcop_workspace(request.param, tmp_path)
+
+
+@pytest.fixture(params=["v3", "v4"])
+def staged(request, tmp_path):
+    """An FCoP workspace whose tasks record their transitions."""
+    return fcop_workspace(request.param, tmp_path)
+
+
+@pytest.fixture
+def flat(tmp_path):
+    return fcop_workspace("flat", tmp_path)
+
+
+@pytest.fixture
+def v3(tmp_path):
+    return fcop_workspace("v3", tmp_path)
+
+
+@pytest.fixture
+def v4(tmp_path):
+    return fcop_workspace("v4", tmp_path)

@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-ROOT = Path(__file__).parent.parent
+from support.paths import ROOT
+
 LAYERS = ("core", "store", "migrations", "projections", "engine", "workers", "ops", "interfaces")
 
 

@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from docs.test_docs import ROOT, blocks
 
 from ledgerwork import Context
 from support.agents import alone, stand_in
+from support.pages import blocks
+from support.paths import ROOT
 from support.waiting import PATIENCE, reaches
 
 

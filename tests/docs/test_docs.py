@@ -1,22 +1,13 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from support.pages import python_blocks
+from support.paths import ROOT
+
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
-
-
-def blocks(page, language):
-    """`page` is a name under docs/, or a whole path."""
-    fenced = re.findall(r"```(\w*)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    return [code for named, code in fenced if named == language]
-
-
-def python_blocks(page):
-    return blocks(page, "python")
 
 
 def anchors(page):

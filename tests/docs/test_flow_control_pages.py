@@ -1,9 +1,9 @@
 """The code on the pages about flow control and deploying runs as it is written."""
 
-from docs.test_docs import ROOT, python_blocks
-
 from ledgerwork import App
 from ledgerwork.workers.runtime.registration import register
+from support.pages import python_blocks
+from support.paths import ROOT
 from support.waiting import PATIENCE
 
 

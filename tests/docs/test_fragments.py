@@ -6,9 +6,10 @@ from datetime import datetime
 
 import pydantic
 import pytest
-from docs.test_docs import ROOT, blocks, python_blocks
 
 import ledgerwork
+from support.pages import blocks, python_blocks
+from support.paths import ROOT
 from support.waiting import PATIENCE, reaches, until
 
 DOCS = ROOT / "docs"

@@ -11,11 +11,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from docs.test_docs import ROOT, blocks
 from fastapi import FastAPI
 
 from ledgerwork.interfaces.http.api import add_api
 from ledgerwork.interfaces.mcp import tools
+from support.pages import blocks
+from support.paths import ROOT
 
 
 def text(page):

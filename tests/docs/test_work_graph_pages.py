@@ -3,9 +3,9 @@
 import runpy
 from pathlib import Path
 
-from docs.test_docs import ROOT, blocks
-
 from ledgerwork import App
+from support.pages import blocks
+from support.paths import ROOT
 
 
 def test_the_first_example_mends_itself(harness, tmp_path, monkeypatch):

@@ -2,11 +2,10 @@
 
 import runpy
 import shutil
-from pathlib import Path
 
 import pytest
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+from support.paths import EXAMPLES
 
 
 @pytest.fixture

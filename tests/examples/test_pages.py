@@ -4,7 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from docs.test_docs import ROOT, python_blocks
+
+from support.pages import python_blocks
+from support.paths import ROOT
 
 
 def words(code):

@@ -1,11 +1,9 @@
 """With a real worker, real agent processes and real pytest, the team mends its own work and nobody retries."""
 
 import runpy
-from pathlib import Path
 
+from support.paths import EXAMPLES
 from support.waiting import PATIENCE
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_the_team_mends_failures_within_and_across_its_subgraphs_unaided(site):

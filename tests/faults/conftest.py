@@ -4,7 +4,6 @@ from ledgerwork.store.connections import database
 from support.fleet import Workload
 from support.provider import Provider
 from support.proxy import Proxy
-from support.stage import Stage
 
 
 @pytest.fixture
@@ -12,11 +11,6 @@ def proxy(site):
     proxy = Proxy(site.url)
     yield proxy
     proxy.close()
-
-
-@pytest.fixture
-def stage(site):
-    return Stage(site.folder)
 
 
 @pytest.fixture

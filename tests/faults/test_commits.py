@@ -9,7 +9,7 @@ from ledgerwork.engine.operations.audit import audit
 from support.fleet import let_pass, outcomes, results
 from support.waiting import PATIENCE, until
 
-APP = "faults.apps:app"
+APP = "support.apps.faults:app"
 either_way = pytest.mark.parametrize("delivered", [False, True], ids=["commit lost", "answer lost"])
 
 

@@ -18,7 +18,7 @@ from support.proxy import Proxy
 from support.site import Site
 from support.waiting import PATIENCE, until
 
-APP = "faults.apps:app"
+APP = "support.apps.faults:app"
 
 MIGRATE = """
 import sys, alembic.command

@@ -8,12 +8,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from faults import constructs
 
+from support.apps import constructs
 from support.fleet import let_pass, results
 from support.waiting import PATIENCE, reaches, until
 
-APP = "faults.constructs:app"
+APP = "support.apps.constructs:app"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""One run's trouble is its own."""
+"""A fault in one run does not affect the others."""
 
 import asyncio
 import threading
@@ -147,11 +147,11 @@ def test_a_reconciler_is_not_asked_while_our_own_thread_is_in_the_call(site, cli
 
 @pytest.mark.parametrize("emptying", ["TRUNCATE {}", "DELETE FROM {}"])
 def test_tables_can_be_emptied_and_rebuilt_while_workers_run(site, client, app, emptying):
-    calls, turns = [], threading.Semaphore(0)
+    calls, gate = [], threading.Semaphore(0)
 
     @app.step
     def add(ctx, n):
-        turns.acquire(timeout=PATIENCE)
+        gate.acquire(timeout=PATIENCE)
         calls.append((ctx.run_id, ctx.node))
         return n + 1
 
@@ -166,12 +166,12 @@ def test_tables_can_be_emptied_and_rebuilt_while_workers_run(site, client, app, 
         site.worker(app, concurrency=10, poll="100ms")
     runs = client.start_many("count", range(60))
     for done in (75, 150, 225):
-        turns.release(75)
+        gate.release(75)
         until(lambda: len(calls) > done - 60)  # noqa: B023
         for table in ("run_states", *(part.table for part in PARTS)):
             site.sql(emptying.format(table))
         assert rebuild(site.engine).quarantined == []
-    turns.release(75)
+    gate.release(75)
     assert results(runs) == list(range(5, 65))
     assert len(calls) == len(set(calls)) == 300
     assert audit(site.engine).findings == []

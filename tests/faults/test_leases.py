@@ -5,18 +5,13 @@ import signal
 import threading
 
 import pytest
-from faults import apps
 
 from ledgerwork import App
-from support.fleet import let_pass, outcomes, results
+from support.apps import faults
+from support.fleet import kill, let_pass, outcomes, results
 from support.waiting import PATIENCE, reaches, until
 
-APP = "faults.apps:app"
-
-
-def kill(worker):
-    worker.kill()
-    worker.wait()
+APP = "support.apps.faults:app"
 
 
 def test_an_async_step_that_blocks_its_loop_for_three_leases_has_one_attempt(site, client, app):
@@ -47,7 +42,7 @@ def test_a_step_of_five_leases_survives_a_failed_heartbeat(site, client, proxy, 
 
 def test_a_frozen_worker_that_wakes_changes_no_outcome_and_starts_nothing(site, client, stage):
     site.migrate()
-    runs = client.start_many(apps.hogging, range(4))
+    runs = client.start_many(faults.hogging, range(4))
     frozen = site.spawn(APP, "--lease", "1s")
     until(stage.notes)
     frozen.send_signal(signal.SIGSTOP)
@@ -134,8 +129,8 @@ def test_a_clock_an_hour_off_takes_no_live_lease_and_fires_no_timer_early(site, 
 
 def test_a_step_that_kills_workers_is_run_alone_then_parked_and_its_company_finishes(site, client, stage):
     site.migrate()
-    bystanders = client.start_many(apps.bystanding, range(3))
-    killer = client.start(apps.crashing, 3)
+    bystanders = client.start_many(faults.bystanding, range(3))
+    killer = client.start(faults.crashing, 3)
     for _ in range(3):
         assert site.spawn(APP, "--lease", "1s", wait=False).wait(PATIENCE) == -signal.SIGKILL
     survivor = site.spawn(APP, "--lease", "2s")

@@ -20,7 +20,7 @@ from ledgerwork.workers.execution import isolation
 from support.fleet import let_pass, outcomes, results
 from support.waiting import PATIENCE, reaches, until
 
-APP = "faults.neighbours:app"
+APP = "support.apps.neighbours:app"
 WAYS = ("sync", "inner", "on_the_loop", "to_thread", "in_executor")
 AS_SET_UP = {"local": None, "attribute": None, "variable": "as set up", "precision": 12}
 AS_SET_UP |= {"blocked": False, "profiled": False}
@@ -45,7 +45,7 @@ def test_no_step_finds_what_another_left_on_its_thread_or_in_its_context(site, c
 def test_nor_does_one_on_the_harness(site):
     code = f"""
 import json
-from faults.neighbours import app
+from support.apps.neighbours import app
 from ledgerwork.testing import Harness
 print(json.dumps([Harness(app).client.start(way).result() for way in {WAYS}]))
 """

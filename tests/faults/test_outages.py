@@ -13,7 +13,7 @@ from support.fleet import let_pass, outcomes, results, waiters
 from support.site import Site
 from support.waiting import PATIENCE, until
 
-APP = "faults.apps:app"
+APP = "support.apps.faults:app"
 
 
 @pytest.mark.parametrize("table", ["events", "queue", "attempts", "workers"])

@@ -12,7 +12,7 @@ from support import launcher
 from support.fleet import let_pass, outcomes
 from support.waiting import PATIENCE, until
 
-APP = "faults.apps:app"
+APP = "support.apps.faults:app"
 
 
 def test_a_draining_worker_keeps_its_leases_and_claims_nothing(site, client, stage):

@@ -77,7 +77,7 @@ def flood(site, channel):
 
 
 def test_the_backend_of_a_frozen_listener_that_is_full_is_ended_and_an_applications_is_not(site, client, load):
-    frozen = site.spawn("faults.apps:app", "--lease", "1h", "--poll", "1h")
+    frozen = site.spawn("support.apps.faults:app", "--lease", "1h", "--poll", "1h")
     (backend,) = until(lambda: listeners(site))
     frozen.send_signal(signal.SIGSTOP)
     waits = "SELECT pid, wait_event FROM pg_stat_activity WHERE pid = ANY(%s)"
@@ -95,7 +95,7 @@ def test_the_backend_of_a_frozen_listener_that_is_full_is_ended_and_an_applicati
 
 
 def test_with_no_other_worker_the_server_ends_a_frozen_listener_by_itself(site):
-    frozen = site.spawn("faults.apps:app", "--lease", "1s")
+    frozen = site.spawn("support.apps.faults:app", "--lease", "1s")
     until(lambda: listeners(site))
     frozen.send_signal(signal.SIGSTOP)
     until(lambda: not listeners(site))

@@ -1,4 +1,4 @@
-"""Every scenario here runs twice: on the harness, and on Postgres with a worker. So the two cannot drift."""
+"""A test that takes `world` runs on the harness, and again on Postgres with a worker, so the two cannot drift apart."""
 
 from types import SimpleNamespace
 

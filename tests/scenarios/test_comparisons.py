@@ -3,11 +3,11 @@ from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
-from values.generating import Colour
 
 from ledgerwork import InvalidWorkflow, RunFailed
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.graphs import comparisons
+from support.values import Colour
 from support.waiting import PATIENCE
 
 

@@ -4,9 +4,9 @@ import random
 
 import pydantic
 import pytest
-from values.generating import Generator, structure
 
 from ledgerwork import Fail, Retry
+from support.values import Generator, structure
 from support.waiting import PATIENCE
 
 ROUTES = {

@@ -14,16 +14,11 @@ from pydantic import AfterValidator, BaseModel, Field, SecretStr, ValidationErro
 from pydantic_core import PydanticCustomError
 
 from ledgerwork import Context, Fail, Flake, Retry, RunFailed
+from support.fleet import serve
 
 
 def group(*errors):
     return ExceptionGroup("unhandled errors in a TaskGroup", [ExceptionGroup("inner", errors[:1]), *errors[1:]])
-
-
-def serve(world, app, fn, **options):
-    step = app.step(fn, name="pay", **options)
-    app.workflow(lambda flow: flow.step(step), name="job")
-    return world.serve(app).start("job")
 
 
 def test_a_group_of_verdicts_is_a_verdict(world, app):

@@ -4,15 +4,12 @@ import pytest
 from pydantic import BaseModel
 
 from ledgerwork import KEEP, Context, Fail, InnerStepFailed, Retry
+from support.fleet import single
 from support.waiting import PATIENCE
 
 
 class Answer(BaseModel):
     text: str
-
-
-def single(app, step):
-    app.workflow(lambda flow: flow.step(step), name="flow")
 
 
 def test_a_later_attempt_gets_recorded_results_back(world, app):

@@ -68,7 +68,7 @@ def test_a_retried_run_waits_for_a_slot_again(world, app):
     assert results([failed, holder]) == [1, 2]
 
 
-def test_the_items_and_children_of_a_map_take_their_turns_in_order(world, app):
+def test_the_items_and_children_of_a_map_get_their_permits_in_order(world, app):
     seen = []
     note = app.step(lambda item: seen.append(item), name="note", limit=Limit(1))
     plain = app.step(lambda item: seen.append(item), name="plain")
@@ -133,7 +133,7 @@ def test_a_higher_priority_goes_first_and_children_inherit_it(world, app, limit)
     runs = [client.start("parent", n, priority=n) for n in (0, -5, 3, 1000, 2)]
     client.resume(queue="default")
     results(runs)
-    if limit:  # whichever was called while the queue stood still keeps its slot
+    if limit:  # the step that was granted a permit while the queue stood still keeps its slot
         seen.pop(0)
     assert seen == sorted(seen, reverse=True)
 

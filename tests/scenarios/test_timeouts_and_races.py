@@ -8,12 +8,7 @@ import pytest
 
 from ledgerwork import ACCEPT, Retry
 from ledgerwork.workers.execution import inner_steps
-
-
-def serve(world, app, fn, **options):
-    step = app.step(fn, name="pay", **options)
-    app.workflow(lambda flow: flow.step(step), name="job")
-    return world.serve(app).start("job")
+from support.fleet import serve
 
 
 async def by_timeout(call, timeout=0.05):

@@ -17,9 +17,9 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from values.generating import Array
 
 from ledgerwork import App, IdConflict, InvalidInput, RunFailed
+from support.values import Array
 from support.waiting import PATIENCE, reaches
 
 Cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]

@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import ExitStack
 
 import pytest
+
 from setups.servers import Servers
 
 

@@ -11,10 +11,10 @@ import pytest
 
 from ledgerwork.ops.local_database import Cluster
 from ledgerwork.store.connections.settings import find_address
+from support.paths import ROOT
 from support.site import Site
 from support.waiting import until
 
-ROOT = Path(__file__).parents[2]
 TOOLS = Path(os.environ.get("LEDGERWORK_TEST_TOOLS", ROOT / "build" / "setups")).resolve()
 
 

@@ -1,4 +1,4 @@
-"""`promtool test rules`: each alert fires on its trouble and not before, and none fires on a healthy fleet."""
+"""`promtool test rules`: each alert fires on its fault and not before, and none fires on a healthy fleet."""
 
 import re
 from contextlib import closing
@@ -6,11 +6,12 @@ from contextlib import closing
 import pytest
 import yaml
 from prometheus_client import generate_latest
-from setups.servers import ROOT, program, run
 
 from ledgerwork.ops.metrics import FleetCollector
 from ledgerwork.projections.read import channel_metrics
-from support.scraping import get, served_at
+from setups.servers import program, run
+from support.paths import ROOT
+from support.prometheus import get, served_at
 from support.waiting import PATIENCE
 
 RULES = ROOT / "ops" / "deploy" / "alerts.yaml"
@@ -43,7 +44,7 @@ HEALTHY = {
     ENDED("failed"): "0+5x60",
 }
 # The series that differ, the minute at which it fires, its labels, and the value as its summary spells it.
-TROUBLES = [
+FAULTS = [
     ("MetricsMissing", {"database_up": None}, 10, {"job": None}),
     ("MetricsMissing", {"failed_measures": "1x60", "database_up": "1x60"}, 10, {"instance": "a"}),
     ("DatabaseDown", {"database_up": "0x60"}, 1, {}),
@@ -102,10 +103,10 @@ def promtool(record_property):
 
 
 def test_the_rules(promtool, tmp_path):
-    assert {f"Ledgerwork{trouble[0]}" for trouble in TROUBLES} == ALERTS.keys()
+    assert {f"Ledgerwork{fault[0]}" for fault in FAULTS} == ALERTS.keys()
     silence = [at(minute, alert) for alert in ALERTS for minute in range(60)]
     healthy = {"name": "healthy", "interval": "1m", "input_series": series(HEALTHY), "alert_rule_test": silence}
-    tests = {"rule_files": [str(RULES)], "tests": [healthy, *(case(*trouble) for trouble in TROUBLES)]}
+    tests = {"rule_files": [str(RULES)], "tests": [healthy, *(case(*fault) for fault in FAULTS)]}
     (tmp_path / "tests.yaml").write_text(yaml.safe_dump(tests))
     assert "SUCCESS" in run(promtool, "test", "rules", tmp_path / "tests.yaml")
 
@@ -115,7 +116,7 @@ def test_the_configuration(promtool):
 
 
 def test_prometheus_finds_no_fault_with_any_metric(promtool, site, monkeypatch):
-    worker = site.spawn("operations.watched:app", "--metrics-port", 0)
+    worker = site.spawn("support.apps.watched:app", "--metrics-port", 0)
     site.client.start("child").result(PATIENCE)
     site.client.pause(queue="default")
     site.client.pause(workflow="child")

@@ -14,11 +14,12 @@ from pathlib import Path
 
 import pytest
 import yaml
-from setups.servers import ROOT, as_role, program, run, sql
 
 from ledgerwork.core.durations import to_ms
 from ledgerwork.ops.local_database import find_programs
-from support.scraping import get
+from setups.servers import as_role, program, run, sql
+from support.paths import ROOT
+from support.prometheus import get
 from support.waiting import PATIENCE, until
 
 DEPLOY = ROOT / "ops" / "deploy"

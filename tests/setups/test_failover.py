@@ -3,8 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from setups.servers import Pair, sql
-from setups.shop import APP, app, charges, check_each_was_charged_once, customers, more
 
 from ledgerwork import Client, NotFound
 from ledgerwork.core.events.chain import Record
@@ -12,6 +10,8 @@ from ledgerwork.ops.doctor import examine
 from ledgerwork.store import log
 from ledgerwork.store.connections.session import ConnectionLost
 from ledgerwork.workers.runtime.registration import register
+from setups.servers import Pair, sql
+from setups.shop import APP, app, charges, check_each_was_charged_once, customers, more
 from support.provider import Provider
 from support.stage import Stage
 from support.waiting import PATIENCE, until

@@ -5,17 +5,29 @@ import subprocess
 import sys
 
 import pytest
-from setups.servers import ROOT, TOOLS, run
-from setups.shop import APP
 
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.ops.local_database import Cluster
+from setups.servers import TOOLS, run
+from setups.shop import APP
+from support.paths import ROOT
 from support.waiting import PATIENCE
 
 TESTS = [
-    *("log", "runs/test_effects.py", "runs/test_payloads.py", "evidence/test_tables.py", "faults/test_commits.py"),
-    *("faults/test_cost.py", "operations/test_fleet_gauges.py", "operations/test_doctor.py"),
-    *("flow/test_fleet_limits.py", "setups/test_failover.py", "setups/test_roles.py"),
+    "engine/operations/test_audit.py",
+    "engine/operations/test_quarantine_unreadable.py",
+    "projections/test_loader.py",
+    "projections/test_governance_index.py",
+    "store/test_schema.py",
+    "core/runs/test_decide_effects.py",
+    "core/test_payloads.py",
+    "faults/test_commits.py",
+    "faults/test_cost.py",
+    "ops/test_metrics.py",
+    "ops/test_doctor.py",
+    "workers/runtime/test_limiter.py",
+    "setups/test_failover.py",
+    "setups/test_roles.py",
 ]
 
 

@@ -8,14 +8,14 @@ from contextlib import ExitStack
 
 import psycopg
 import pytest
-from setups.servers import program, run, socket_folder, sql
-from setups.shop import APP, app, check_each_was_charged_once, customers, more
 
 from ledgerwork import Client
 from ledgerwork.migrations.runner import migrate
 from ledgerwork.ops.local_database import Cluster
 from ledgerwork.workers.runtime.registration import register
-from support.scraping import parse
+from setups.servers import program, run, socket_folder, sql
+from setups.shop import APP, app, check_each_was_charged_once, customers, more
+from support.prometheus import parse
 from support.stage import Stage
 from support.waiting import PATIENCE, reaches, until
 

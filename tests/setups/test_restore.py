@@ -1,12 +1,12 @@
 """A dump that is taken under load restores to a log that passes the audit, and its runs go on."""
 
 import pytest
-from setups.servers import run, sql
-from setups.shop import APP, charges, customers, more
 
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.ops.doctor import examine
 from ledgerwork.ops.local_database import find_programs
+from setups.servers import run, sql
+from setups.shop import APP, charges, customers, more
 from support.stage import Stage
 from support.waiting import PATIENCE, until
 

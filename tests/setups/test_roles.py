@@ -4,13 +4,13 @@ import json
 
 import psycopg
 import pytest
-from setups.servers import as_role, sql
-from setups.shop import APP
 
 from ledgerwork import Client, LedgerworkError
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.engine.operations.rebuild import rebuild
-from support.scraping import parse
+from setups.servers import as_role, sql
+from setups.shop import APP
+from support.prometheus import parse
 from support.stage import Stage
 from support.waiting import PATIENCE, until
 

@@ -2,7 +2,6 @@
 
 from setups.servers import sql
 from setups.shop import APP
-
 from support.waiting import PATIENCE
 
 OBJECTS = """SELECT DISTINCT nspname FROM pg_namespace n

@@ -63,7 +63,7 @@ class Database(memory.Memory):
         """When each row of the queue is worth a worker's look, and its place."""
         version = len(self.log)
         found = [(row.due, place) for place, row in self.queue.items() if row.due and row.looked_at != version]
-        return [*found, *limits.called(self)] if self.tables[PermitRow] else found
+        return [*found, *limits.granted(self)] if self.tables[PermitRow] else found
 
     def rebuild(self):
         self.tables, self.queue = defaultdict(dict), {}

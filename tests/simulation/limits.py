@@ -6,7 +6,7 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.store.schema.rows import PermitRow
 
 
-def called(database):
+def granted(database):
     """The places that their concurrency keys have a permit for, each with the time from which it may start."""
     by_key = defaultdict(list)
     for row in database.tables[PermitRow].values():

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from simulation.__main__ import run
 from simulation.mutations import MUTATIONS
+from support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 _MOST_SEEDS = 30_000
 
 

@@ -3,9 +3,9 @@
 from ledgerwork.core.runs import commands
 from ledgerwork.workers.runtime.replies import Replies
 from ledgerwork.workers.runtime.slots import Slots
+from simulation.batch import Batch
 from simulation.clock import LEASE, MOMENT
 from simulation.threads import Thread
-from simulation.turns import Turn
 
 
 class Worker:
@@ -50,7 +50,7 @@ class Worker:
     def wake(self):
         if not self._is_woken:
             self._is_woken = True
-            self.later(self.world.chance.up_to(3 * MOMENT), self._turn)
+            self.later(self.world.chance.up_to(3 * MOMENT), self._run_batch)
 
     def beat(self):
         """Renew leases, hold off reconcilers, learn of cancels, and stop waiting for what has timed out."""
@@ -68,34 +68,34 @@ class Worker:
         if self.slots.finished:
             self.wake()
 
-    def _turn(self):
+    def _run_batch(self):
         world, slots, chance = self.world, self.slots, self.world.chance
         self._is_woken = False
         if slots.running and chance.strikes("shutdown"):
             self._stopping = True
         for job in [job for job in slots.held() if job in slots.running] if self._stopping else ():
             slots.abandon(job, "released")
-        turn = Turn(world, slots, 0 if self._stopping else slots.free, self._stale_requests())
-        if not turn.has_work:
+        batch = Batch(world, slots, 0 if self._stopping else slots.free, self._stale_requests())
+        if not batch.has_work:
             return
-        committed = world.transact(self.name, turn.run, locked=world.is_locked, fails=self._commit_fails)
+        committed = world.transact(self.name, batch.run, locked=world.is_locked, fails=self._commit_fails)
         if not committed:
             self.wake()
             return
         # Where the answer is lost, a remote worker sends its reports again.
-        again = [f for f in turn.finished if isinstance(f[1], commands.Report)] if not self._stopping else []
+        again = [f for f in batch.finished if isinstance(f[1], commands.Report)] if not self._stopping else []
         again = again if again and chance.strikes("lost commit answer") else []
-        slots.committed(turn.finished, [*turn.deferred, *again])
-        self._remembered += turn.worth_remembering
+        slots.committed(batch.finished, [*batch.deferred, *again])
+        self._remembered += batch.worth_remembering
         self.is_struck("after a commit")
-        for job in turn.started:
+        for job in batch.started:
             slots.start(job)
             job.post = self.post
             self.threads.append(thread := Thread(self, job))
             world.threads.append(thread)
             self.later(chance.up_to(MOMENT), thread.switch)
-        if turn.asked or self._replies:
-            self._replies.update(turn.asked, {run_id: world.database.run(run_id) for run_id in turn.run_ids})
+        if batch.asked or self._replies:
+            self._replies.update(batch.asked, {run_id: world.database.run(run_id) for run_id in batch.run_ids})
         if slots.finished:
             self.wake()
         elif self._stopping and self.alive:

@@ -5,13 +5,13 @@ import sys
 from functools import reduce
 
 import pytest
-from stated_limits.trying import Past, trial
 
 from ledgerwork import App, RunFailed
 from ledgerwork.core.formats.fcop import front_matter
 from ledgerwork.interfaces.cli import fcop_workspace
 from ledgerwork.testing import Harness
 from support import bloge
+from support.trials import Past, trial
 
 
 def loaded(folder, name, text, size=None, **options):

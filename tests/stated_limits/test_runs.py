@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 from functools import reduce
 
 import pytest
-from stated_limits.trying import EVERYTHING, STATED, TRIED, Past, nested, trial
 
 from ledgerwork import App, Client, Context, Limits, Retry, RunFailed
 from ledgerwork.interfaces.cli.json_arguments import read_json
@@ -14,6 +13,7 @@ from ledgerwork.testing import Harness
 from ledgerwork.workers.runtime import slots
 from ledgerwork.workers.runtime.registration import register
 from ledgerwork.workers.worker import Worker
+from support.trials import EVERYTHING, STATED, TRIED, Past, nested, trial
 from support.waiting import until
 
 app = App()

@@ -5,14 +5,14 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from console.browsing import Person
 from standardwebhooks.webhooks import Webhook
-from stated_limits.trying import Past, trial
 
 from ledgerwork import App
 from ledgerwork.interfaces.http.mcp import add_mcp
 from ledgerwork.workers.runtime.registration import register
 from support import slack
+from support.browser import Person
+from support.trials import Past, trial
 from support.web import Web
 
 SECRET = "whsec_" + base64.b64encode(bytes(32)).decode()

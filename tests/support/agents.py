@@ -2,9 +2,9 @@
 
 import sys
 import textwrap
-from pathlib import Path
 
 from ledgerwork.workers.agents.supervisor import look_up
+from support.paths import SUPPORT
 
 PYTHON = [sys.executable, "-I", "-S"]
 _PRELUDE = """
@@ -27,7 +27,7 @@ def script(code):
 
 
 def stand_in(name):
-    return [*PYTHON, str(Path(__file__).parent.parent / "agents" / "stand_ins.py"), name]
+    return [*PYTHON, str(SUPPORT / "programs" / "agent_stand_ins.py"), name]
 
 
 def alone(app, step, **options):

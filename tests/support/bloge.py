@@ -1,15 +1,14 @@
 """Compiling `.bloge` text with no app and no files."""
 
-from pathlib import Path
-
 import pytest
 
 from ledgerwork.core.formats.bloge.compiler import compile_file
 from ledgerwork.core.formats.bloge.source import InvalidFile
 from ledgerwork.core.graphs.expressions import descend, evaluate
 from ledgerwork.core.size_limits import Limits
+from support.paths import SUPPORT
 
-EVERYTHING = (Path(__file__).parent.parent / "bloge" / "everything.bloge").read_text(encoding="utf-8")
+EVERYTHING = (SUPPORT / "data" / "everything.bloge").read_text(encoding="utf-8")
 
 
 def compiled(text, limits=None, **others):

@@ -1,8 +1,10 @@
-"""Ways to look at attempts and leases, and a small workload for tests of faults."""
+"""Ways to run a step, to look at runs, attempts and leases, and a small workload for tests of faults."""
 
 import threading
 
-from ledgerwork import App, Context
+import pytest
+
+from ledgerwork import App, Context, RunFailed
 from support.waiting import PATIENCE, until
 
 
@@ -12,6 +14,31 @@ def outcomes(run):
 
 def results(runs):
     return [run.result(PATIENCE) for run in runs]
+
+
+def statuses(run):
+    return {step.node: step.status for step in run.steps()}
+
+
+def failure(run):
+    with pytest.raises(RunFailed) as raised:
+        run.result(PATIENCE)
+    return raised.value
+
+
+def single(app, step, **options):
+    app.workflow(lambda flow: flow.step(step), name="flow", **options)
+
+
+def kill(worker):
+    worker.kill()
+    worker.wait()
+
+
+def serve(world, app, fn, **options):
+    step = app.step(fn, name="pay", **options)
+    app.workflow(lambda flow: flow.step(step), name="job")
+    return world.serve(app).start("job")
 
 
 def let_pass(site, seconds):

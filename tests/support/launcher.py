@@ -37,19 +37,19 @@ class Process:
 
     def __init__(self, arguments, *, env, cwd, stdin=None, stdout, stderr):
         self.args, self.returncode = ["ledgerwork", *arguments], None
-        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         server = _server(frozenset(item for item in env.items() if item[0].startswith(STARTUP_VARIABLES)))
         with theirs, tempfile.TemporaryFile("w+") as request, open(os.devnull) as nothing, _sending:  # noqa: PTH123
             json.dump([arguments, dict(env), str(cwd)], request)
             request.seek(0)
             files = (theirs, request, stdin or nothing, stdout, stderr)
             socket.send_fds(server, [b"!"], [file.fileno() for file in files])
-        self.pid = int(self._line.recv(32))
+        self.pid = int(self._socket.recv(32))
 
     def poll(self, timeout=0):
-        if self.returncode is None and select.select([self._line], [], [], timeout)[0]:
-            with self._line:
-                self.returncode = int(self._line.recv(32))
+        if self.returncode is None and select.select([self._socket], [], [], timeout)[0]:
+            with self._socket:
+                self.returncode = int(self._socket.recv(32))
         return self.returncode
 
     def wait(self, timeout=None):
@@ -86,7 +86,7 @@ def run(arguments, *, env, cwd, input="", timeout=100):
 
 @functools.cache
 def _server(startup):
-    """The line to a server, which ends when the line is closed."""
+    """A socket to a fork server, which exits when the socket is closed."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     env = {name: value for name, value in os.environ.items() if not name.startswith(STARTUP_VARIABLES)}
     with theirs:
@@ -114,14 +114,14 @@ def _serve():
     if not descriptors:
         os._exit(0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    line, *files = descriptors
+    status, *files = descriptors
     if pid := os.fork():
         try:
-            os.write(line, b"%d" % pid)
-            os.write(line, b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            os.write(status, b"%d" % pid)
+            os.write(status, b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
         finally:
             os._exit(0)
-    os.close(line)
+    os.close(status)
     return files
 
 

@@ -1,0 +1,70 @@
+import pytest
+
+from support.chromium import chromium
+from support.waiting import PATIENCE
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=PATIENCE * 1000)
+    with chromium() as browser:
+        page, complaints = browser.new_page(reduced_motion="reduce"), []
+        page.on("pageerror", complaints.append)
+        page.on("console", lambda said: said.type == "error" and complaints.append(said.text))  # the CSP's too
+        yield page
+    assert complaints == []
+
+
+def test_a_person_signs_in_resolves_an_effect_approves_from_a_phone_and_settles_a_dispute(shop, client, web, page):
+    from playwright.sync_api import expect
+
+    for role in ("admin", "finance"):
+        client.grant("ada", role)
+    order, refund, policy, invoice = map(shop.stage, ("unknown_effect", "approval", "disputed", "late_signal"))
+    page.goto(web.serve())
+    page.get_by_label("Token").fill(web.token("ada", "operator"))
+    page.keyboard.press("Enter")
+
+    card = page.get_by_role("article", name=order)
+    card.get_by_label("its receipt").fill('{"id": "ch_found"}')
+    client.run(invoice).resolve("paid", None)  # someone else settles another item, and what is typed stays
+    expect(page.locator("article[inert]")).to_contain_text(invoice)
+    page.keyboard.press("Tab")
+    page.keyboard.type("Seen at the provider\n")  # Enter in a note chooses nothing
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text(f"the effect of charge in {order} stands")).to_be_visible()
+    client.run(order).result(PATIENCE)
+    assert client.run(order).effects()[0].receipt == {"id": "ch_found"}
+
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.locator("html").evaluate("all => all.scrollWidth") == 360
+    page.get_by_role("article", name=refund).get_by_role("button", name="Approve").click()
+    assert client.run(refund).result(PATIENCE) == {"id": "re_77Ka02"}
+
+    page.set_viewport_size({"width": 1200, "height": 800})
+    page.get_by_role("link", name=policy, exact=True).click()
+    sides = [page.get_by_role("region", name=f"The side of {name}") for name in ("rae", "rob")]
+    assert sides[0].bounding_box()["y"] == sides[1].bounding_box()["y"]
+    sides[1].get_by_role("button", name="This side prevails").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("valid")
+    assert client.inbox() == []
+
+    waiting = shop.start("live", workflow="invoice", status="waiting")
+    page.get_by_role("searchbox").fill("live")
+    page.keyboard.press("Enter")
+    node, slider = page.locator(".node .caption"), page.get_by_role("slider")
+    expect(node).to_contain_text("waiting")
+    page.get_by_text("Cancel…").press("Enter")
+    page.get_by_role("button", name="Cancel, and undo them").press("Escape")
+    expect(page.locator("#cancel")).not_to_have_attribute("open", "")
+    waiting.signal("paid")
+    expect(node).to_contain_text("succeeded")
+    slider.focus()
+    for key in ("Home", "ArrowRight"):
+        page.keyboard.press(key)
+    expect(page.locator("output")).to_contain_text("wait.began")
+    expect(node).to_contain_text("waiting")
+    expect(slider).to_be_focused()

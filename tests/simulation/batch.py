@@ -1,0 +1,105 @@
+"""What one transaction of a worker does: record reports, take over leases, and start what is due."""
+
+from contextlib import suppress
+
+from ledgerwork.core.errors import NotFound
+from ledgerwork.core.runs import commands
+from ledgerwork.engine.unit_of_work import Busy
+from ledgerwork.workers.runtime.jobs import Job
+from ledgerwork.workers.runtime.replies import Asked
+from simulation.clock import LEASE
+
+
+class Batch:
+    def __init__(self, world, slots, free, stale):
+        self._world, self._free, self._stale = world, free, stale
+        self._mine = {(job.state.id, job.step.id): job for job in slots.held()}
+        self._due = world.due() if free else []
+        self.finished, self.has_work = list(slots.finished), bool(slots.finished or self._due or stale)
+        self.started, self.deferred, self.asked, self.worth_remembering = [], [], [], []
+
+    def run(self, tx):
+        self._tx, busy = tx, set()
+        for finished in self.finished:
+            run_id = finished[0].state.id
+            try:
+                if run_id in busy:
+                    raise Busy("A run's reports commit in order.")
+                self._record(*finished)
+            except Busy:
+                busy.add(run_id)
+                self.deferred.append(finished)
+        for run_id, request in self._stale:
+            with suppress(Busy):
+                self._act_on_old_news(run_id, request)
+        self._continue()
+        for _, place in self._due:
+            with suppress(Busy):
+                self._take(*place)
+        self._continue()
+        self.run_ids = tx.run_ids
+        return True
+
+    def _open(self, run_id):
+        self._tx.open([run_id])
+        return self._tx.run(run_id)
+
+    def _record(self, job, request):
+        self._open(job.state.id)
+        answer = self._tx.apply(job.state.id, request).answer
+        if isinstance(request, commands.InnerStep):
+            self.asked.append(Asked(job, request, answer))
+            with suppress(Busy):
+                if answer and not _needs_its_row(self._tx.run(job.state.id).steps[answer]):
+                    self._start(job.state.id, answer, on_loan=True)
+
+    def _act_on_old_news(self, run_id, request):
+        """The state machine must refuse what no longer holds, with no help from the queue."""
+        state = self._open(run_id)
+        if isinstance(request, commands.TakeOver):
+            if state.attempts[request.attempt].outcome:
+                assert not self._tx.apply(run_id, request).events, "an attempt that has ended is taken over"
+        elif self._free and not _needs_its_row(state.steps[request.step_id]):
+            self._claim(run_id, request.step_id)
+
+    def _continue(self):
+        for run_id in self._tx.run_ids:
+            with suppress(Busy, NotFound):
+                for step in self._tx.newly_due(run_id, ()) if self._free else ():
+                    if not (_needs_its_row(step) or step.work.kept_by):
+                        self._start(run_id, step.id)
+
+    def _take(self, run_id, step_id):
+        row, mine = self._world.database.queue[run_id, step_id], self._mine.get((run_id, step_id))
+        if not self._free or (mine and (mine.attempt.seq == row.attempt or row.kind == "reconcile")):
+            return
+        step = self._open(run_id).steps[step_id]
+        if row.attempt and row.attempt == step.attempt:
+            self._tx.apply(run_id, commands.TakeOver(row.attempt, self._world.max_crashes))
+        elif not row.attempt and step.work and step.awaits_permit == (row.kind == "limited"):
+            self._start(run_id, step_id)
+            if step.work.kept_by and not self._tx.records:
+                row.looked_at = len(self._world.database.log)
+
+    def _start(self, run_id, step_id, *, on_loan=False):
+        if self._tx.run(run_id).steps[step_id].work and (self._free or on_loan):
+            self._free += self._claim(run_id, step_id) and on_loan
+
+    def _claim(self, run_id, step_id):
+        request, before = commands.Claim(step_id, LEASE // 1000), self._tx.run(run_id).steps[step_id].attempt
+        state = self._tx.apply(run_id, request).state
+        step = state.steps[step_id]
+        if step.attempt in (0, before):
+            return False
+        self.started.append(Job(state, step, state.attempts[step.attempt], (self._tx.now + LEASE) / 1e6))
+        self.worth_remembering += [
+            (run_id, request),
+            (run_id, commands.TakeOver(step.attempt, self._world.max_crashes)),
+        ]
+        self._free -= 1
+        return True
+
+
+def _needs_its_row(step):
+    """Only the queue knows whether a limit has room, or whether a worker is still in a reconciler's call."""
+    return step.limit_place or (step.work and step.work.kind == "reconcile")

@@ -1,0 +1,36 @@
+import shlex
+
+import pytest
+
+from ledgerwork.workers.channels.slack import cards
+from support.apps import office as offices
+from support.slack import buttons, words
+from support.waiting import PATIENCE
+
+LONG = {"memo": "x" * 1500, "to": "Mallory"}
+
+
+@pytest.mark.parametrize("request_", [{"title": "Pay?", "params": LONG}, {"title": "x" * 1501, "params": 5}])
+def test_a_card_that_shows_a_part_says_where_to_approve(office, site, request_):
+    app = offices.build()
+    app.workflow(lambda flow: flow.approval(flow.input["title"], params=flow.input["params"], role="finance"), name="a")
+    office.work(app)
+    run = office.sam.start("a", request_, "r")
+    card = office.card("Reject")
+    assert list(buttons(card)) == ["Reject"]
+    (said,) = (block["text"]["text"] for block in card["blocks"] if "ledgerwork approve" in str(block))
+    site.cli(*shlex.split(said.partition("run: ledgerwork ")[2]), "--identity", "fay")
+    assert run.result(PATIENCE) == request_["params"]
+
+
+def test_the_approve_button_of_an_older_preview_is_refused_and_reject_works(office, monkeypatch):
+    office.work()
+    with monkeypatch.context() as older:
+        older.setattr(cards, "shows_whole", lambda title, params: True)
+        _, card = office.ask(LONG)
+    assert "Mallory" not in words(card)
+    office.press(card, "Approve", "U0FAY")
+    office.hears("cannot be approved here")
+    office.press(card, "Reject", "U0FAY")
+    office.shows(decision="refused rejected")
+    assert office.app.paid == []
