@@ -41,7 +41,7 @@ MISTAKES = {
 def test_a_mistake_in_a_workflow_is_reported_with_its_file_and_line(message):
     app = App(limits=Limits(nodes=5))
     step = app.step(lambda cents: cents, name="charge")
-    with pytest.raises(InvalidWorkflow, match=rf"(?s)test_building\.py:\d+: workflow 'order': .*{re.escape(message)}"):
+    with pytest.raises(InvalidWorkflow, match=rf"(?s)test_app\.py:\d+: workflow 'order': .*{re.escape(message)}"):
         app.workflow(lambda flow: MISTAKES[message](flow, step), name="order", input=Order)
     assert app.workflows == {}
 

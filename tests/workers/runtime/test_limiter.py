@@ -281,14 +281,14 @@ def test_a_forged_run_that_is_next_for_a_permit_is_quarantined_and_gives_it_up(s
 
 def test_a_request_to_check_a_key_that_commits_during_its_check_is_kept(site, client, app, held, monkeypatch):
     register(site.engine, app, take_back=True)
-    run, survey = client.start("held", 1), permits.read_usage
+    run, read_usage = client.start("held", 1), permits.read_usage
 
     def overtaken(*arguments):
-        keys = survey(*arguments)
+        keys = read_usage(*arguments)
         site.sql("INSERT INTO line_checks (line, due_at) VALUES (%s, 'epoch')", keys[0].id)
         return keys
 
-    monkeypatch.setattr(permits, "survey", overtaken)
+    monkeypatch.setattr(permits, "read_usage", overtaken)
     assert run_batch(site, app)[0] == [run.id]
     assert site.sql("SELECT count(*) FROM line_checks WHERE due_at = 'epoch'") == [(1,)]
 
