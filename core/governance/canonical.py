@@ -13,7 +13,7 @@ from json.encoder import encode_basestring
 from typing import Any
 
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.core.json_text import shallow
+from ledgerwork.core.json_input import shallow
 
 # Far below Python's recursion limit, so that the verdict never depends on the caller's stack.
 MAX_DEPTH = 128

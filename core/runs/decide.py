@@ -21,7 +21,7 @@ from ledgerwork.core.runs.control import approvals, children, failure_edges, rem
 from ledgerwork.core.runs.decision import Command, Decision, own_error
 from ledgerwork.core.runs.effects import business_keys, conflicts, corrections, gap_recovery, resolutions
 from ledgerwork.core.runs.limits import permits
-from ledgerwork.core.runs.retries import forks
+from ledgerwork.core.runs.reuse import forks
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.steps import agent_sessions, attempts, inner_steps
 from ledgerwork.core.runs.steps.failure_policy import settle

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from ledgerwork.core.errors import DatabaseRejected, StreamError, UsageError
 from ledgerwork.core.events.runs import RunRetried
 from ledgerwork.core.governance import Signer
+from ledgerwork.core.governance.accounts import START, Account, accounts, step_accounts
 from ledgerwork.core.governance.dispatch import owed_run
 from ledgerwork.core.governance.drafts import Draft, run_move
-from ledgerwork.core.governance.run_reports import START, Account, accounts, step_accounts
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.control import approvals
 from ledgerwork.core.runs.decision import Decision

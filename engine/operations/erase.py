@@ -8,8 +8,8 @@ from collections.abc import Collection, Container
 from dataclasses import dataclass, field
 
 from ledgerwork.core.errors import BrokenStream, NotFound, Refused, StreamError
+from ledgerwork.core.events.business_keys import KeyHeld
 from ledgerwork.core.events.erasure import Erased, ErasedInQuarantine
-from ledgerwork.core.events.keys import KeyHeld
 from ledgerwork.core.events.streams import KEY, QUARANTINE, REFUSAL, RUN
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.effects import idempotency

@@ -3,7 +3,7 @@
 from ledgerwork.core.errors import IdConflict, InvalidValue, NotFound, Refused
 from ledgerwork.core.names import check_addressable
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.retries import forks
+from ledgerwork.core.runs.reuse import forks
 from ledgerwork.engine.unit_of_work import UnitOfWork
 
 

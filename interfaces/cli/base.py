@@ -12,7 +12,7 @@ import typer
 from ledgerwork.core.errors import LedgerworkError, UsageError
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.catalog import LazyGroup
-from ledgerwork.ops import signals
+from ledgerwork.ops import os_signals
 
 # Time for users' threads and exit hooks once a command has ended. Python itself would wait for ever.
 _EXIT_SECONDS = 2.0
@@ -74,9 +74,9 @@ def main() -> None:
 
 def _run(arguments: list[str]) -> int:
     try:
-        with signals.handling(signals.interrupt):
+        with os_signals.handling(os_signals.interrupt):
             return cli(arguments, prog_name="ledgerwork", standalone_mode=False) or 0
-    except signals.Interrupted as interruption:
+    except os_signals.Interrupted as interruption:
         return interruption.exit_code
     except LedgerworkError as error:
         output.note(str(error))

@@ -18,7 +18,7 @@ from ledgerwork.interfaces.cli import output, telemetry
 from ledgerwork.interfaces.cli.base import COMMON_OPTIONS
 from ledgerwork.interfaces.cli.catalog import command_name
 from ledgerwork.migrations.runner import install
-from ledgerwork.ops import signals
+from ledgerwork.ops import os_signals
 from ledgerwork.ops.local_database import Cluster
 from ledgerwork.store.connections.settings import LOCAL_FOLDER, URL_VARIABLE
 
@@ -52,11 +52,11 @@ class Site:
         cluster = Cluster(LOCAL_FOLDER)
 
         def stop() -> None:
-            with signals.deferred():
+            with os_signals.deferred():
                 if cluster.stop():
                     output.note("Stopped the local database. Its data stays.")
 
-        with signals.deferred():
+        with os_signals.deferred():
             url, started = cluster.start()
             if started and stop_on_exit:
                 self._cleanup.callback(stop)

@@ -17,7 +17,7 @@ from ledgerwork.interfaces.cli import output, tables
 from ledgerwork.interfaces.cli.command import AsJson, Site, command
 from ledgerwork.interfaces.cli.fcop_workspace import Scan, file_events, find_workspace, scan
 from ledgerwork.interfaces.cli.output import count
-from ledgerwork.ops import signals
+from ledgerwork.ops import os_signals
 from ledgerwork.projections.read.rows import WorkInfo
 from ledgerwork.store.connections.interrupts import wait_interruptibly
 from ledgerwork.store.connections.settings import LOCAL_FOLDER
@@ -62,7 +62,7 @@ def import_(
     root = find_workspace(folder)
     _check_database(site, root)
     if watch:
-        with suppress(signals.Interrupted):
+        with suppress(os_signals.Interrupted):
             _watch(site, root, prefix, seconds, as_json)
         return
     report = _import(site, root, scan(root), prefix)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.core.json_text import parse_json
+from ledgerwork.core.json_input import parse_json
 from ledgerwork.store.connections.settings import find_limits
 
 

@@ -4,7 +4,7 @@ import typer
 
 from ledgerwork.core.errors import DatabaseUnavailable
 from ledgerwork.interfaces.cli import output
-from ledgerwork.ops import signals
+from ledgerwork.ops import os_signals
 from ledgerwork.ops.local_database import Cluster
 from ledgerwork.store.connections.settings import LOCAL_FOLDER, running_cluster_url
 
@@ -14,7 +14,7 @@ db = typer.Typer()
 @db.command()
 def start() -> None:
     """Start the local database, making it if need be. It runs until `db stop`."""
-    with signals.deferred():
+    with os_signals.deferred():
         url, started = Cluster(LOCAL_FOLDER).start()
     output.note(f"The local database in {LOCAL_FOLDER}/ {'has started' if started else 'is running already'}.")
     output.say(url)
@@ -23,7 +23,7 @@ def start() -> None:
 @db.command()
 def stop() -> None:
     """Stop the local database. Its data stays."""
-    with signals.deferred():
+    with os_signals.deferred():
         stopped = Cluster(LOCAL_FOLDER).stop()
     output.note(f"The local database in {LOCAL_FOLDER}/ {'has stopped' if stopped else 'is not running'}.")
 

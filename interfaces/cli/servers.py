@@ -15,7 +15,7 @@ from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.command import Site, command
 from ledgerwork.interfaces.cli.telemetry import Format, LogFormat, LogLevel, set_up_logs
 from ledgerwork.migrations.runner import install
-from ledgerwork.ops import signals
+from ledgerwork.ops import os_signals
 from ledgerwork.store.connections.settings import IDENTITY_VARIABLE
 
 _POOL_SIZE = 10
@@ -53,7 +53,7 @@ def serve(
                 from ledgerwork.interfaces.http.mcp import add_mcp
             add_mcp(app)
         stops: list[int] = []
-        with signals.handling(stops.append), running(app, host, port) as server:
+        with os_signals.handling(stops.append), running(app, host, port) as server:
             output.note(f"Serving on {server.url}. Make a token with `ledgerwork token create NAME --role ROLE`.")
             while server.alive and not stops:
                 time.sleep(0.1)

@@ -12,7 +12,7 @@ from ledgerwork.core.errors import LedgerworkError, UsageError
 from ledgerwork.interfaces.cli.apps import load_app
 from ledgerwork.interfaces.cli.command import Site, command
 from ledgerwork.interfaces.cli.telemetry import Format, Level, LogFormat, LogLevel, set_up_logs
-from ledgerwork.ops import signals
+from ledgerwork.ops import os_signals
 from ledgerwork.ops.metrics.server import monitoring
 from ledgerwork.workers.runtime import process_reaper
 from ledgerwork.workers.worker import Worker
@@ -103,7 +103,7 @@ def run_worker(
     except OSError as error:
         log.warning("Processes that steps start may outlive this worker: %s.", error)
     try:
-        with signals.handling(lambda _: running.stop(), shared=True), monitor or nullcontext() as url:
+        with os_signals.handling(lambda _: running.stop(), shared=True), monitor or nullcontext() as url:
             if url:
                 log.info("Metrics and health checks are at %s.", url)
             clean = running.run()

@@ -7,7 +7,7 @@ from ledgerwork.api.client.runs import Run
 from ledgerwork.api.context import NOT_DONE, Ruling
 from ledgerwork.core.errors import InvalidValue, Refused
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.json_text import parse_json
+from ledgerwork.core.json_input import parse_json
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.incidents import traits_of

@@ -29,8 +29,8 @@ from ledgerwork.engine.unit_of_work import UnitOfWork
 from ledgerwork.testing.memory import MemoryEngine
 from ledgerwork.testing.permits import Permits
 from ledgerwork.workers.execution.calls import Call, Handlers
-from ledgerwork.workers.execution.fork_signals import reset_signals_in_forks
 from ledgerwork.workers.execution.isolation import Contexts
+from ledgerwork.workers.execution.os_signals import reset_signals_in_forks
 from ledgerwork.workers.runtime.jobs import Finished, Job
 
 When = Literal["before", "after"]

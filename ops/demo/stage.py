@@ -15,7 +15,7 @@ from ledgerwork.api.client.internal import engine_of
 from ledgerwork.api.client.runs import Run
 from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.migrations.runner import install
-from ledgerwork.ops import signals
+from ledgerwork.ops import os_signals
 from ledgerwork.ops.demo import shop
 from ledgerwork.ops.demo.provider import Provider
 from ledgerwork.ops.local_database import Cluster
@@ -66,7 +66,7 @@ class Stage:
         self._spawned += 1
         name = f"worker-{self._spawned}"
         command = [sys.executable, "-m", "ledgerwork", "worker", f"{shop.__name__}:app"]
-        with signals.deferred(), (self._folder / f"{name}.log").open("w") as log:
+        with os_signals.deferred(), (self._folder / f"{name}.log").open("w") as log:
             self.workers[name] = subprocess.Popen(
                 [*command, "--name", name, "--lease", LEASE, "--poll", "200ms"],
                 cwd=self._folder,
@@ -116,7 +116,7 @@ def set_stage() -> Iterator[Stage]:
         del os.environ[name]  # any of them could point us, or a worker, at the user's own database
     stack = ExitStack()
     try:
-        with signals.deferred():
+        with os_signals.deferred():
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ledgerwork-demo-")))
             cluster = Cluster(folder / "database")
             stack.callback(cluster.stop, "immediate")
@@ -129,5 +129,5 @@ def set_stage() -> Iterator[Stage]:
         register(stage.engine, shop.app, take_back=True)
         yield stage
     finally:
-        with signals.deferred():
+        with os_signals.deferred():
             stack.close()

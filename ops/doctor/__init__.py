@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ledgerwork.core.errors import LedgerworkError, UsageError
-from ledgerwork.ops.doctor import fleet, server, slack, tables
+from ledgerwork.ops.doctor import fleet, postgres, slack, tables
 from ledgerwork.ops.doctor.checks import Check
 from ledgerwork.store.connections.database import Database
 from ledgerwork.store.connections.session import Session
@@ -16,7 +16,7 @@ def examine(find_database: Callable[[], Database], oldest_seconds: float = 60, l
     """Every check that can be made. One that cannot is itself a problem, and does not stop the others."""
     try:
         database = find_database()
-        checks = [Check("connection", "ok", f"Connected to {database.address}."), *database.read(server.settings)]
+        checks = [Check("connection", "ok", f"Connected to {database.address}."), *database.read(postgres.settings)]
     except UsageError:
         raise
     except LedgerworkError as error:
@@ -29,8 +29,8 @@ def examine(find_database: Callable[[], Database], oldest_seconds: float = 60, l
             except LedgerworkError as error:
                 checks.append(Check(name, "problem", str(error)))
 
-    make(standby=server.standby, pooler=server.pooler, connections=server.connections)
-    make(vacuum=partial(server.vacuum, oldest_seconds), transactions=partial(server.transactions, oldest_seconds))
+    make(standby=postgres.standby, pooler=postgres.pooler, connections=postgres.connections)
+    make(vacuum=partial(postgres.vacuum, oldest_seconds), transactions=partial(postgres.transactions, oldest_seconds))
     make(schema=tables.revision)
     if checks[-1].status == "ok":
         make(guard=tables.guard, restore=tables.restore, role=tables.role, dead_rows=tables.dead_rows)

@@ -10,7 +10,7 @@ from ledgerwork.engine.operations import schedules
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.engine.operations.rebuild import rebuild
 from ledgerwork.migrations.runner import migrate
-from ledgerwork.ops.doctor import examine, server
+from ledgerwork.ops.doctor import examine, postgres
 from ledgerwork.store import log
 from ledgerwork.store.schema.revision import REVISIONS
 from ledgerwork.workers.runtime.registration import register
@@ -85,7 +85,7 @@ def test_an_ordinary_server_with_neons_settings_is_not_taken_for_it(own_site, mo
 
 
 def test_a_server_that_is_too_old(own_site, monkeypatch):
-    monkeypatch.setattr(server, "OLDEST_POSTGRES", 99)
+    monkeypatch.setattr(postgres, "OLDEST_POSTGRES", 99)
     assert problems(own_site)["server"].fix == "Upgrade to PostgreSQL 99 or later."
 
 

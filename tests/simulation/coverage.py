@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from ledgerwork.core.events import conflicts, control, edges, forks, keys, runs
+from ledgerwork.core.events import business_keys, conflicts, control, edges, forks, runs
 from ledgerwork.core.events.model import KNOWN
 from ledgerwork.core.graphs import nodes
 from simulation.chance import FAULTS
@@ -37,7 +37,7 @@ OF_RUNS = {
     "budget": lambda state: state.spent.over_budget,
     "subscriber": lambda state: state.messages.deliveries,
 }
-_MODULES = {module.__name__ for module in (runs, control, edges, keys, conflicts, forks)}
+_MODULES = {module.__name__ for module in (runs, control, edges, business_keys, conflicts, forks)}
 # Simulated runs begin under today's rules, their people make no mistakes, and only .bloge files undo blindly.
 _BY_HAND = {runs.RunUpgraded.type, runs.EffectCorrected.type, runs.EffectReinstated.type, runs.EffectUndoTried.type}
 _BY_HAND.add(runs.MessageHeld.type)  # only a remote step holds its messages

@@ -17,8 +17,8 @@ ATTEMPTS, FAILURES, REUSE = (
 )
 KEYED, FORKS, CHECKS = (
     "core/runs/effects/business_keys.py",
-    "core/runs/retries/forks.py",
-    "core/runs/retries/reuse_checks.py",
+    "core/runs/reuse/forks.py",
+    "core/runs/reuse/checks.py",
 )
 
 MUTATIONS = [
@@ -126,7 +126,7 @@ MUTATIONS = [
         "Equal calls share one record", "core/runs/steps/journal.py", "_call(equals[0]).name is None and", "True and"
     ),
     Mutation(
-        "A fork repeats an effect unasked", "core/runs/retries/repeated_effects.py", "    if names:", "    if False:"
+        "A fork repeats an effect unasked", "core/runs/reuse/repeated_effects.py", "    if names:", "    if False:"
     ),
     Mutation("A fork uses an approval again", FORKS, "if top in leads_to_redone and", "if False and"),
     Mutation(
@@ -150,7 +150,7 @@ MUTATIONS = [
     Mutation("A retry passes an old effect off for new inputs", CHECKS, "    if recorded:", "    if False:"),
     Mutation(
         "A result may deny an effect that stands",
-        "core/runs/effects/handled_failures.py",
+        "core/runs/effects/passed_over.py",
         "has_failed and not",
         "False and not",
     ),

@@ -12,7 +12,7 @@ from ledgerwork.api.context import to_millionths
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.agent_sessions import Ending
-from ledgerwork.core.json_text import parse_json, short_integer
+from ledgerwork.core.json_input import parse_json, short_integer
 from ledgerwork.core.names import check_name, shorten, well_formed
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.agents.folders import Exit

@@ -13,7 +13,7 @@ from ledgerwork.core.events.catalog import Subscribed
 from ledgerwork.core.events.channels import Audience, AudienceDeclared
 from ledgerwork.core.graphs.policy import Policy, ReconcilePolicy
 from ledgerwork.engine.operations import inbound
-from ledgerwork.workers.execution.link import Link
+from ledgerwork.workers.execution.context_link import Link
 from ledgerwork.workers.runtime.jobs import Job
 
 # A request to wait is not a failure, so waits are counted separately.

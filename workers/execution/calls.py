@@ -33,8 +33,8 @@ from ledgerwork.core.runs.state.step import Message, target_of
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.execution import errors, redaction
+from ledgerwork.workers.execution.context_link import Link
 from ledgerwork.workers.execution.inner_steps import Given, Replay
-from ledgerwork.workers.execution.link import Link
 from ledgerwork.workers.runtime.jobs import Job
 
 Handlers = Mapping[str, Step[..., Any]]

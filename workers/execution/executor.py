@@ -17,9 +17,9 @@ from typing import Any
 
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.workers.execution.calls import Call
-from ledgerwork.workers.execution.fork_signals import reset_signals_in_forks
 from ledgerwork.workers.execution.isolation import ThreadState, blocked_signals
 from ledgerwork.workers.execution.loop_watchdog import LoopWatch
+from ledgerwork.workers.execution.os_signals import reset_signals_in_forks
 from ledgerwork.workers.execution.threads import OFFLOADED, Threads
 from ledgerwork.workers.runtime.jobs import Finished, Job
 

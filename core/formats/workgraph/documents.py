@@ -9,7 +9,7 @@ import yaml
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.formats.syntax_errors import describe_json, describe_yaml
-from ledgerwork.core.json_text import shallow
+from ledgerwork.core.json_input import shallow
 from ledgerwork.core.names import shorten
 from ledgerwork.core.size_limits import Limits
 

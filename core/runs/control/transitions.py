@@ -14,7 +14,7 @@ from ledgerwork.core.graphs import comparisons, nodes
 from ledgerwork.core.runs.control import approvals, children, map_items, waits
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.references import seen_from
-from ledgerwork.core.runs.retries import reuse_checks
+from ledgerwork.core.runs.reuse import checks
 from ledgerwork.core.runs.state import DEADLINE, Step
 from ledgerwork.core.runs.state.step import Body, join
 from ledgerwork.core.runs.steps.failure_policy import give_up, over_budget, succeed
@@ -28,7 +28,7 @@ def advance(d: Decision, step: Step) -> None:
     elif step.id.role == "compensation":
         children.undo(d, step)
     elif step.id.role == "check":
-        reuse_checks.advance(d, step)
+        checks.advance(d, step)
     else:
         try:
             _advance_node(d, step)
@@ -132,7 +132,7 @@ def _loop(d: Decision, step: Step, node: nodes.Loop) -> None:
     kept = step.reuse.rounds
     if not rested and (rounds == kept if kept else comparisons.natural(d.evaluate(node.until, last))):
         output = d.encode(node.body.output, last)
-        if not (d.state.epoch and reuse_checks.ends_too_soon(d, step, rounds)):
+        if not (d.state.epoch and checks.ends_too_soon(d, step, rounds)):
             succeed(d, step, output)
     elif rounds >= node.max_loops:
         give_up(d, step, own_error("exhausted", f"exhausted: `until` did not hold after any of {rounds:,} rounds."))

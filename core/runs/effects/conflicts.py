@@ -17,7 +17,7 @@ from ledgerwork.core.events.runs import EffectCompensated, EffectResolved, StepI
 from ledgerwork.core.runs.commands import Divergence, UndoneByHand
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
-from ledgerwork.core.runs.retries import reuse_checks
+from ledgerwork.core.runs.reuse import checks
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import target_of
 from ledgerwork.core.runs.status import label, may_keep
@@ -56,7 +56,7 @@ def _carry_out(d: Decision, step: Step, ruling: ev.Ruling, note: bytes | None, u
     if undo:
         carry_on(d, step)
     elif step.id.role == "check":
-        reuse_checks.go_on(d, step, keep=ruling == "keep")
+        checks.go_on(d, step, keep=ruling == "keep")
     else:
         _resume(d, step)
 
@@ -99,7 +99,7 @@ def carry_on(d: Decision, step: Step) -> None:
 def look_again(d: Decision, step: Step) -> None:
     step = d.about(step.id, StepReopened)
     if step.id.role == "check":
-        reuse_checks.advance(d, step)
+        checks.advance(d, step)
     else:
         _resume(d, step)
 

@@ -17,7 +17,7 @@ from rpds import HashTrieSet
 
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import PayloadError
-from ledgerwork.core.events import keys as ev
+from ledgerwork.core.events import business_keys as ev
 from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.events.model import Event, ImpossibleEvent, Reference, require
 from ledgerwork.core.events.runs import StepId

@@ -5,7 +5,7 @@ whose effect may still stand gets no new visit unless a person asks, so it keeps
 is work that a backward edge has superseded (`edges.py`), of which nothing is kept.
 
 Whether a standing effect would now get other inputs depends on values, and replay never looks at those. So such a
-node first gets a step of the role "check", and `retries/reuse_checks.py` records the answer.
+node first gets a step of the role "check", and `reuse/checks.py` records the answer.
 """
 
 from typing import assert_never

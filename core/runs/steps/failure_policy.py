@@ -21,7 +21,7 @@ from ledgerwork.core.graphs.policy import Backoff
 from ledgerwork.core.runs.commands import Cancel
 from ledgerwork.core.runs.control import failure_edges
 from ledgerwork.core.runs.decision import Decision, own_error
-from ledgerwork.core.runs.effects import handled_failures
+from ledgerwork.core.runs.effects import passed_over
 from ledgerwork.core.runs.effects.idempotency import derive, holder_of
 from ledgerwork.core.runs.notifications import outbox
 from ledgerwork.core.runs.references import secrets_of
@@ -242,7 +242,7 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
 def _note_passed_over(d: Decision, step: Step) -> None:
     """Record it if the step's effect stands although the run has gone on from its failure."""
     is_new = step.outcome and step.effect_state == "confirmed" and not step.is_passed_over
-    if is_new and handled_failures.has_gone_on_without(d.state, step, d.relative):
+    if is_new and passed_over.has_gone_on_without(d.state, step, d.relative):
         d.about(step.id, ev.EffectPassedOver)
 
 

@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 from ledgerwork.api.client.client import Client
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.events.tokens import Role
-from ledgerwork.core.json_text import parse_json, short_integer
+from ledgerwork.core.json_input import parse_json, short_integer
 from ledgerwork.engine.operations.tokens import Principal
 from ledgerwork.interfaces.http.problems import ExactResponse, Problem
 from ledgerwork.interfaces.http.service import Service, service_of

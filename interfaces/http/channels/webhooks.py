@@ -10,7 +10,7 @@ from ledgerwork.api.authoring.channels import WEBHOOK_NAME, webhook_channel
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.channels import Received
-from ledgerwork.core.json_text import parse_json, short_integer
+from ledgerwork.core.json_input import parse_json, short_integer
 from ledgerwork.interfaces.http.channels.receiver import Receiver
 from ledgerwork.interfaces.http.problems import ExactResponse, Problem
 from ledgerwork.workers.channels import webhooks

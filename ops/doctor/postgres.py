@@ -4,7 +4,7 @@ from ledgerwork.migrations.runner import OLDEST_POSTGRES
 from ledgerwork.ops.doctor.checks import MOST_NAMED, Check, some
 from ledgerwork.store.connections.database import OwnSession
 from ledgerwork.store.connections.session import Session
-from ledgerwork.store.diagnostics import health, server
+from ledgerwork.store.diagnostics import health, postgres
 
 # The age limit for what holds vacuum back, if its age in seconds is unknown.
 _MOST_TRANSACTIONS = 100_000
@@ -28,7 +28,7 @@ def settings(session: Session) -> list[Check]:
     else:
         checks = [Check("server", "ok", version)]
     for name, risk in _DURABILITY.items():
-        if found[name] == "off" and name in _OF_THE_DISK and server.is_neon(session):
+        if found[name] == "off" and name in _OF_THE_DISK and postgres.is_neon(session):
             checks.append(Check(name, "ok", "It is off by design: Neon keeps commits on its safekeepers."))
         elif found[name] == "off":
             fix = f"Set {name} = on for the server, and remove any override for the database, the role or the URL."
@@ -39,11 +39,11 @@ def settings(session: Session) -> list[Check]:
 
 
 def standby(name: str, session: Session) -> Check:
-    found = server.replication(session)
+    found = postgres.replication(session)
     if found.in_recovery:
         fix = "Point the URL at the primary, or name both hosts in it."
         return Check(name, "problem", "This server is a standby, so nothing can be written.", fix)
-    on_neon = server.is_neon(session)
+    on_neon = postgres.is_neon(session)
     if on_neon and found.awaited != _NEON_STANDBY:
         detail = "Commits do not wait for Neon's safekeepers, so a crash can lose starts and repeat effects."
         return Check(name, "problem", detail, f"Set synchronous_standby_names = {_NEON_STANDBY}.")
@@ -63,14 +63,14 @@ def standby(name: str, session: Session) -> Check:
 
 def pooler(name: str, session: Session) -> Check:
     assert isinstance(session, OwnSession)
-    if not server.is_pooled(session):
+    if not postgres.is_pooled(session):
         return Check(name, "ok", "The connection is direct.")
     fix = "If it pools transactions, give workers a direct `--listen-url`, or `--no-listen`."
     return Check(name, "note", "The connection goes through a pooler, which may pass on no wake-ups.", fix)
 
 
 def connections(name: str, session: Session) -> Check:
-    used, allowed = server.connections(session)
+    used, allowed = postgres.connections(session)
     detail = f"{used:,} of {allowed:,} are in use."
     if used >= allowed * _FULLEST:
         fix = "Raise max_connections, or use a pooler. A worker that cannot connect loses its leases."
@@ -80,7 +80,7 @@ def connections(name: str, session: Session) -> Check:
 
 def transactions(oldest_seconds: float, name: str, session: Session) -> Check:
     """Idle transactions with a snapshot are left to `vacuum`."""
-    idle = server.idle_transactions(session, oldest_seconds)
+    idle = postgres.idle_transactions(session, oldest_seconds)
     if not idle:
         return Check(name, "ok", "None has been left open without a snapshot.")
     which = some([f"pid {pid} ({seconds:,.0f} s)" for pid, seconds in idle])

@@ -16,7 +16,7 @@ from ledgerwork.core.runs.effects import corrections, footprints
 from ledgerwork.core.runs.effects.footprints import Relatives
 from ledgerwork.core.runs.erasure import refuse_if_erased
 from ledgerwork.core.runs.interventions import check_node, refuse_if_superseded, refuse_if_unsettled
-from ledgerwork.core.runs.retries import inheritance, repeated_effects
+from ledgerwork.core.runs.reuse import inheritance, repeated_effects
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.status import label, status
 

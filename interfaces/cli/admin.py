@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from ledgerwork.core.names import check_name
 from ledgerwork.interfaces.cli import output, telemetry
 from ledgerwork.interfaces.cli.command import AsJson, Site, command
-from ledgerwork.ops import signals
+from ledgerwork.ops import os_signals
 from ledgerwork.ops.metrics import FleetCollector, log
 from ledgerwork.ops.metrics.server import monitoring
 from ledgerwork.store.schema import roles
@@ -34,7 +34,7 @@ def metrics(
                 output.say(line)
             raise typer.Exit(1 if collector.problems else 0)
         stops: list[int] = []
-        with signals.handling(stops.append), monitoring(host, port, registry, {"/healthz": lambda: None}) as url:
+        with os_signals.handling(stops.append), monitoring(host, port, registry, {"/healthz": lambda: None}) as url:
             log.info("The fleet's metrics are at %s/metrics.", url)
             while not stops:
                 time.sleep(0.1)

@@ -7,7 +7,7 @@ import pytest
 from ledgerwork import InvalidValue
 from ledgerwork.core.formats.workgraph import documents
 from ledgerwork.core.governance import canonical
-from ledgerwork.core.json_text import parse_json
+from ledgerwork.core.json_input import parse_json
 from ledgerwork.core.size_limits import Limits
 
 READERS = [
