@@ -27,7 +27,7 @@ def runs(
         rows = [(r.id, r.workflow, r.status, r.standing, r.created_at, r.reason) for r in found[:limit]]
         tables.table(("id", "workflow", "status", "standing", "started", "reason"), rows)
     if len(found) > limit:
-        output.note(f"There are more than these {limit:,}. Raise --limit to see them.")
+        output.note(f"There are more than the {limit:,} shown. Raise --limit to see them.")
     elif not found and not as_json:
         output.note("No runs match." if wanted.given else "No runs yet.")
 

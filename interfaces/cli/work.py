@@ -193,7 +193,7 @@ def list_(
     else:
         output.note("No work matches." if state or standing else "No work yet. `ledgerwork work create` makes some.")
     if len(found) > limit:
-        output.note(f"There are more than these {limit:,}. Raise --limit to see them.")
+        output.note(f"There are more than the {limit:,} shown. Raise --limit to see them.")
 
 
 @verb

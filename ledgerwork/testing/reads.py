@@ -8,6 +8,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.events.streams import GRAPH, RUN, WORKFLOW
 from ledgerwork.core.graphs.model import Graph
+from ledgerwork.projections import read as queries
 from ledgerwork.projections.read import rows as read
 from ledgerwork.projections.read.raw import Ending, fields_of
 from ledgerwork.projections.write.rows import Rows
@@ -59,6 +60,8 @@ class MemoryReads:
             return attempts
         first = {_place(row): row["seq"] for row in reversed(attempts) if row["role"] == "step"}
         rows = self._rows(StepRow if row_class is read.StepInfo else EffectRow, given["run_id"])
+        records = self._memory.records.get(RUN + given["run_id"], ())
+        queries.exact.restore(rows, lambda paths: (each._asdict() for each in records if each.payload))
         return sorted(rows, key=lambda row: (first.get(_place(row), float("inf")), _place(row)))
 
     def exists(self, run_id: str) -> bool:

@@ -17,7 +17,7 @@ import msgspec
 from sqlalchemy import FromClause, SelectBase, any_, select, tuple_
 
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.projections.read import sql
+from ledgerwork.projections.read import exact, sql
 from ledgerwork.projections.read.sql import LIMIT, Column, param
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema.tables import INSTANT, INTEGER, TEXT, TEXTS
@@ -78,6 +78,7 @@ class Listing(Generic[T]):
     where: tuple[Column, ...] = ()
     order: tuple[str, ...] = ()  # replaces the order of the key. If the two disagree, the list cannot be paged
     descending: bool = False
+    has_values: bool = False  # of steps, which `exact.py` corrects
 
     def __call__(self, **given: object) -> "Query[T]":
         """A value that is named after a column filters by it: None allows anything, and a tuple any of its values.
@@ -139,4 +140,7 @@ class Query(Generic[T]):
         given = self.given | self.filters
         if after is not None:
             given |= zip(self.listing.key_columns, after if isinstance(after, tuple) else [after], strict=True)
-        return sql.named(session, _statement(self.listing, shape, after is not None), stored, limit=limit, **given)
+        rows = sql.named(session, _statement(self.listing, shape, after is not None), stored, limit=limit, **given)
+        if self.listing.has_values:
+            exact.restore(rows, lambda paths: sql.named(session, exact.AT_PATHS, run_id=given["run_id"], paths=paths))
+        return rows

@@ -41,8 +41,8 @@ def _in_start_order(listing: Listing[V]) -> Listing[V]:
 
 
 # Each of these takes `run_id`.
-steps = Listing(StepInfo, views.steps, _PLACE)
-effects = Listing(EffectInfo, tables.effects, _PLACE)
+steps = Listing(StepInfo, views.steps, _PLACE, has_values=True)
+effects = Listing(EffectInfo, tables.effects, _PLACE, has_values=True)
 steps_as_started, effects_as_started = _in_start_order(steps), _in_start_order(effects)
 attempts = Listing(AttemptInfo, views.attempts, ("seq",))
 deliveries = Listing(DeliveryInfo, tables.deliveries, ("number",))

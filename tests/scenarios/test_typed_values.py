@@ -303,3 +303,16 @@ def test_partials_and_callable_objects_are_steps_with_their_annotations(world, a
 
     world.serve(app)
     assert (world.result("job"), day_of.function.is_async) == (["datetime.date(2027, 1, 2)", 2], True)
+
+
+@pytest.mark.parametrize(
+    "value", ["a\0b", {"x": [1e23]}, -(10**140_000), "\ufffd"], ids=["nul", "float", "long", "mark"]
+)
+def test_steps_and_effects_give_the_values_that_the_tables_respell(app, world, value):
+    pay = app.step(lambda: value, name="pay", effect="once")
+    pay.compensate(lambda: [value])
+    app.workflow(lambda flow: flow.fail("no").after(flow.step(pay)), name="order")
+    run = world.serve(app).start("order")
+    world.reaches(run, "failed")
+    (effect,) = run.effects()
+    assert (run.steps()[0].output, effect.receipt, effect.undo_receipt) == (value, value, [value])

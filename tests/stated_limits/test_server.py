@@ -59,7 +59,7 @@ def test_a_body(n, api):
     api("/runs", '{"workflow": "done"}'.ljust(n))
 
 
-@trial("Of that, numbers and punctuation", "the limit is 4,259,840", far=3, margin=0.02, large=True)
+@trial("A body without its strings", "the limit is 4,259,840", far=3, margin=0.02, large=True)
 def test_a_body_of_many_small_values(n, api):
     api("/runs", f'{{"workflow": "done", "input": [{"{}," * (n // 3)}0]}}')
 
