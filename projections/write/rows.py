@@ -10,8 +10,6 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from msgspec.structs import replace
-
 from ledgerwork.core import payloads
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.runs import StepId
@@ -94,24 +92,28 @@ class Rows:
 
     def add_quarantined(self, run_id: str, state: RunState | None, head: Head, reason: str, since: int) -> None:
         """The rows of a broken run: as far as its history can be believed, and with nothing to do."""
-        broken: dict[str, Any] = {
-            "id": run_id,
-            "seq": head.seq,
-            "hash": None,
-            "status": (state and state.finished) or "blocked",
-            "standing": "quarantined",
-            "reason": reason,
-            "cancelling": False,
-            "wake_at": None,
-        }
         if state:
             believed = Rows(plain_too=True)  # the views read nothing from a broken stream
             believed.add_whole(state, head)
             for part in (StepRow, AttemptRow, EffectRow, DeliveryRow, ChannelRow):
                 self.written[part] += believed.written[part]
-            row = replace(believed.written[RunRow][0], **broken)
+            row: RunRow = believed.written[RunRow][0]
+            row.status, row.standing, row.reason = state.finished or "blocked", "quarantined", reason
+            row.hash, row.cancelling, row.wake_at = None, False, None
         else:
-            row = RunRow(workflow="", version="", created_at=since, updated_at=since, **broken)
+            row = RunRow(
+                id=run_id,
+                seq=head.seq,
+                hash=None,
+                status="blocked",
+                standing="quarantined",
+                reason=reason,
+                cancelling=False,
+                updated_at=since,
+                workflow="",
+                version="",
+                created_at=since,
+            )
         self.written[RunRow].append(row)
 
     def _add_parts(
@@ -136,9 +138,8 @@ class Rows:
         if arrivals:
             self.written[QueueRow] += arrivals
         if state.ending and state.at_dead_end:
-            self._add_incident(
-                state.id, WHOLE_RUN, IncidentKind.DEAD_END, inbox_reasons.dead_end(state), state.result.ending_at
-            )
+            reason = inbox_reasons.dead_end(state)
+            self._add_incident(state.id, WHOLE_RUN, IncidentKind.DEAD_END, reason, state.result.ending_at)
         elif before and before.ending and before.at_dead_end:
             self.deleted[InboxRow].append((state.id, *WHOLE_RUN))
         if state.notices or state.inbound:
@@ -240,25 +241,15 @@ def _run(state: RunState, head: Head, *, with_input: bool) -> RunRow:
 
 
 def _step(run_id: str, step: Step) -> StepRow:
-    return StepRow(
-        run_id=run_id,
-        node=shown(step.id.node),
-        path=step.id.path,
-        visit=step.id.visit,
-        status=status.step_status(step),
-        attempts=step.runs,
-        degraded=step.degraded,
-        output=jsonb(step.output),
-        error=jsonb(step.error),
-    )
+    key = run_id, shown(step.id.node), step.id.path, step.id.visit
+    step_status, output, error = status.step_status(step), jsonb(step.output), jsonb(step.error)
+    return StepRow(*key, status=step_status, attempts=step.runs, degraded=step.degraded, output=output, error=error)
 
 
 def _effect(run_id: str, step_id: StepId, effect: Effect) -> EffectRow:
     return EffectRow(
-        run_id=run_id,
-        node=step_id.node,
-        path=step_id.path,
-        visit=step_id.visit,
+        run_id,
+        *step_id[:3],  # without its role
         key=effect.key,
         state=effect.state,
         receipt=jsonb(effect.receipt),
@@ -329,16 +320,12 @@ def _permit(
 
 
 def _queued(state: RunState, step: Step, now: int) -> QueueRow:
-    node, path, visit, role = step.id
     kind, due_at = _next_due(state, step, now)
     return QueueRow(
-        run_id=state.id,
-        node=node,
-        path=path,
-        visit=visit,
-        role=role,
+        state.id,
+        *step.id,
         queue=step.policy.queue,
-        handler=handler(step.policy, role),
+        handler=handler(step.policy, step.id.role),
         priority=state.origin.priority,
         paused=None,
         kind=kind,
