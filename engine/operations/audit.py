@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 
 from ledgerwork.core.events.catalog import AuditFinished
 from ledgerwork.core.events.chain import Head
@@ -69,8 +68,7 @@ def audit(
     of_governance, undecided = engine.read(lambda session: governance.check(Loader(session, cache)), snapshot=True)
     for finding in (*of_governance, *decisions.review(engine, undecided)):
         findings.setdefault((finding.stream, "" if finding.kind in ("broken", "tables") else finding.detail), finding)
-    for each in sorted(findings.values(), key=lambda finding: finding.stream):
-        finding = saved.judge(each)
+    for finding in map(saved.judge, sorted(findings.values(), key=lambda finding: finding.stream)):
         if finding.kind == "changed":
             engine.transact(partial(reopen, stream=finding.stream, reason=finding.detail))
         if finding.kind == "broken" and not finding.stream.startswith(QUARANTINE):
@@ -121,20 +119,15 @@ def _check(engine: Engine, cache: Cache, portion: dict[str, int]) -> tuple[list[
 
 def _compare_with_saved(engine: Engine, saved: Iterable[tuple[str, Head]]) -> dict[tuple[str, str], Finding]:
     """A stream may have grown since, but the event that was its head must still be there."""
+    batches = scan.batched(saved, _HEADS_A_QUERY)
+    return {(found.stream, ""): found for heads in batches for found in engine.read(partial(_lost, heads=heads))}
 
-    def changed(session: Session) -> list[Finding]:
-        hashes = log.hashes_at(session, [(stream, head.seq) for stream, head in heads])
-        lost = [(stream, head) for stream, head in heads if hashes.get(stream) != head.hash]
-        exists = log.read(session, {stream: 0 for stream, _ in lost}, last=1)
-        return [
-            Finding("broken", stream, _loss(stream, head, stream in exists, stream in hashes)) for stream, head in lost
-        ]
 
-    findings: dict[tuple[str, str], Finding] = {}
-    remaining = iter(saved)
-    while heads := list(islice(remaining, _HEADS_A_QUERY)):
-        findings |= {(finding.stream, ""): finding for finding in engine.read(changed)}
-    return findings
+def _lost(session: Session, heads: list[tuple[str, Head]]) -> list[Finding]:
+    hashes = log.hashes_at(session, [(stream, head.seq) for stream, head in heads])
+    lost = [(stream, head) for stream, head in heads if hashes.get(stream) != head.hash]
+    exists = log.read(session, {stream: 0 for stream, _ in lost}, last=1)
+    return [Finding("broken", stream, _loss(stream, head, stream in exists, stream in hashes)) for stream, head in lost]
 
 
 def _loss(stream: str, saved: Head, stream_exists: bool, event_exists: bool) -> str:

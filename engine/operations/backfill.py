@@ -16,6 +16,7 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import schedules as schedule_ops
 from ledgerwork.engine.unit_of_work import UnitOfWork
 from ledgerwork.projections.read.rows import View
+from ledgerwork.projections.verify.scan import batched
 
 # A mistyped year should not start half a million runs.
 MOST_SLOTS = 10_000
@@ -50,18 +51,13 @@ def backfill(engine: Engine, name: str, start: object, end: object, *, dry_run: 
 
 
 def fill(engine: Engine, name: str, slots: list[int], *, dry_run: bool) -> list[Backfilled]:
-    batches = (partial(_fill, name=name, slots=batch, dry_run=dry_run) for batch in _batches(slots))
-    return [result for batch in batches for result in engine.transact(batch)]
+    work, batches = partial(_fill, name=name, dry_run=dry_run), batched(slots, schedule_ops.SLOTS_A_TRANSACTION)
+    return [result for batch in batches for result in engine.transact(partial(work, slots=batch))]
 
 
 def dismiss(engine: Engine, name: str, slots: list[int]) -> None:
-    for batch in _batches(slots):
+    for batch in batched(slots, schedule_ops.SLOTS_A_TRANSACTION):
         engine.transact(partial(_dismiss, name=name, slots=batch))
-
-
-def _batches(slots: list[int]) -> list[list[int]]:
-    size = schedule_ops.SLOTS_A_TRANSACTION
-    return [slots[at : at + size] for at in range(0, len(slots), size)]
 
 
 def _fill(tx: UnitOfWork, name: str, slots: list[int], dry_run: bool) -> list[Backfilled]:

@@ -11,6 +11,7 @@ from ledgerwork.core.runs.decision import Command
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.unit_of_work import UnitOfWork
 from ledgerwork.projections.read.rows import View
+from ledgerwork.projections.verify.scan import batched
 
 # All of a batch's runs are locked and in memory at once.
 _RUNS_A_BATCH = 100
@@ -26,7 +27,7 @@ class Retried(View):
 
 
 def retry_many(engine: Engine, run_ids: Sequence[str], *, dry_run: bool) -> list[Retried]:
-    batches = (run_ids[first : first + _RUNS_A_BATCH] for first in range(0, len(run_ids), _RUNS_A_BATCH))
+    batches = batched(run_ids, _RUNS_A_BATCH)
     return [result for batch in batches for result in engine.transact(partial(_retry, run_ids=batch, dry_run=dry_run))]
 
 

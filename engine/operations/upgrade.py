@@ -12,6 +12,7 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import evidence
 from ledgerwork.projections.read import raw
+from ledgerwork.projections.verify.scan import batched
 
 _RUNS_A_TRANSACTION = 100
 
@@ -20,9 +21,8 @@ def finish_upgrade(engine: Engine) -> None:
     with suppress(StreamError):  # the audit reports it
         if not engine.read(lambda session: evidence.survey(engine.loader(session)).fresh, snapshot=True):
             engine.transact(lambda tx: tx.ledger.hold())  # a new Reader judges the evidence again
-    forks = engine.read(raw.unlinked_forks)
-    for start in range(0, len(forks), _RUNS_A_TRANSACTION):
-        engine.transact(partial(_link, forks=forks[start : start + _RUNS_A_TRANSACTION]))
+    for forks in batched(engine.read(raw.unlinked_forks), _RUNS_A_TRANSACTION):
+        engine.transact(partial(_link, forks=forks))
 
 
 def _link(tx: Transaction, forks: list[tuple[str, str]]) -> None:

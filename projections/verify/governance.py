@@ -13,6 +13,7 @@ from ledgerwork.projections import evidence
 from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.verify.decisions import Undecided, undecided
 from ledgerwork.projections.verify.runs import Finding
+from ledgerwork.projections.verify.scan import batched
 from ledgerwork.projections.write import governance_rows
 from ledgerwork.store import bulk
 from ledgerwork.store.connections.session import Session
@@ -39,27 +40,23 @@ def check(loader: Loader) -> tuple[list[Finding], Undecided]:
         return [], {}  # the check of each stream reports it
     findings = [Finding("broken", loss.stream, str(loss)) for loss in losses]
     findings += [Finding("law", SUBJECT, breach) for breach in laws.violations(reading)]
+    ids = {record.node.id for record in reading.records.values()}
     if not (losses or session.execute(_ANY_QUARANTINED_SOURCE)):
-        findings += _ungrounded_openings(session, reading)
-    expected: list[governance_rows.Rows] = [
-        {SourceRow: listed[first : first + _SOURCES_A_STATEMENT]}
-        for first in range(0, len(listed), _SOURCES_A_STATEMENT)
-    ]
+        findings += _ungrounded_openings(session, reading, ids)
+    expected: list[governance_rows.Rows] = [{SourceRow: batch} for batch in batched(listed, _SOURCES_A_STATEMENT)]
     if survey.on_record:
-        expected.append(
-            {ReadingRow: [governance_rows.of_reading(survey.profile, survey.last_source, bool(reading.records))]}
-        )
+        row = governance_rows.of_reading(survey.profile, survey.last_source, bool(reading.records))
+        expected.append({ReadingRow: [row]})
     differing = _differing(session, chain(expected, governance_rows.of_changes(reading.as_changes())))
     if differing and not losses:
         detail = f"The rows in {', '.join(differing)} differ from a full reading of the evidence."
         findings.append(Finding("tables", SUBJECT, detail))
-    return findings, undecided(session, {record.node.id for record in reading.records.values()})
+    return findings, undecided(session, ids)
 
 
-def _ungrounded_openings(session: Session, reading: Reading) -> Iterator[Finding]:
+def _ungrounded_openings(session: Session, reading: Reading, ids: set[str]) -> Iterator[Finding]:
     """Law 5, no start without admission: the task, profile and evidence that a run names must all be in the log."""
     profiles = {digest for (digest,) in session.execute(_PROFILES)}
-    ids = {record.node.id for record in reading.records.values()}
     for run_id, work_id, data in session.execute(_OPENINGS):
         opened = msgspec.json.decode(data)
         task = reading.records.get(str(opened.get("task_digest")))

@@ -80,14 +80,12 @@ def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[s
         if on_record and (quarantine := in_force(said.state, said.error)):
             findings.append(_quarantined(name, quarantine, records.get(name, []), verifies=not found.error))
             if run_id is not None:
-                expected.add_quarantined(
-                    run_id, found.state, found.head, quarantine.reason, quarantine.since or on_record[0].at
-                )
+                since = quarantine.since or on_record[0].at
+                expected.add_quarantined(run_id, found.state, found.head, quarantine.reason, since)
                 comparable.append(run_id)
         elif found.error:
-            findings.append(
-                Finding("newer" if isinstance(found.error, NewerStream) else "broken", name, str(found.error))
-            )
+            kind: Kind = "newer" if isinstance(found.error, NewerStream) else "broken"
+            findings.append(Finding(kind, name, str(found.error)))
         elif run_id is not None and (loss := lost_history(name, remembered.get(run_id, Head()), found.head)):
             findings.append(Finding("broken", name, loss))
         elif run_id is not None:
@@ -112,17 +110,15 @@ def _unerased(name: str, records: list[Record]) -> Iterator[Finding]:
     if not tombstone:
         return
     if kept := next((record.seq for record in records if 0 < record.seq < tombstone and record.payload), None):
-        yield Finding(
-            "law", name, f"Event {kept} still has its payload, though event {tombstone} says that it is erased."
-        )
+        detail = f"Event {kept} still has its payload, though event {tombstone} says that it is erased."
+        yield Finding("law", name, detail)
 
 
 def _differences(session: Session, run_ids: list[str], expected: Rows) -> Iterator[Finding]:
     differing: dict[str, list[str]] = {}
     for row_type, query in _COMPARISONS.items() if run_ids else ():
-        for (run_id,) in session.execute(
-            query, rows=bulk.encode(expected.written[row_type]), texts=bulk.encode(run_ids)
-        ):
+        rows = bulk.encode(expected.written[row_type])
+        for (run_id,) in session.execute(query, rows=rows, texts=bulk.encode(run_ids)):
             differing.setdefault(run_id, []).append(_SHOWN_AS.get(row_type, row_type.table))
     for run_id, table_names in sorted(differing.items()):
         yield Finding("tables", RUN + run_id, f"Its rows in {', '.join(table_names)} differ from a replay.")

@@ -1,8 +1,9 @@
-"""Walking the whole log by stream, in portions of bounded size."""
+"""Walking the whole log by stream, or any long list, in portions of bounded size."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 from ledgerwork.core.events.streams import QUARANTINE, RUN
@@ -10,6 +11,7 @@ from ledgerwork.projections.write.rows import PARTS
 from ledgerwork.store import log
 from ledgerwork.store.connections.database import Database
 from ledgerwork.store.connections.session import Session
+from ledgerwork.store.schema.rows import RunRow
 
 # Called with the number of events just done.
 Progress = Callable[[int], object]
@@ -58,18 +60,21 @@ def cut(sizes: Iterable[tuple[str, int, int]]) -> Iterator[dict[str, int]]:
         yield portion
 
 
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Like `itertools.batched`, which Python 3.11 lacks."""
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
 def runs_without_history(session: Session) -> list[str]:
     """Runs that the tables have rows for, and the log knows nothing of."""
-    projected = " UNION ".join(
-        ["SELECT id FROM {s}.run_states", *(f"SELECT run_id FROM {{s}}.{part.table}" for part in PARTS)]
-    )
+    projected = " UNION ".join(f"SELECT {each.primary_key[0]} FROM {{s}}.{each.table}" for each in (RunRow, *PARTS))
     unknown = " AND ".join(
         f"NOT EXISTS (SELECT FROM {{s}}.events WHERE stream = '{prefix}' || p.id)" for prefix in (RUN, QUARANTINE + RUN)
     )
-    return [
-        run_id
-        for (run_id,) in session.execute(f"SELECT id FROM ({projected}) p WHERE id <> '' AND {unknown} ORDER BY id")
-    ]
+    query = f"SELECT id FROM ({projected}) p WHERE id <> '' AND {unknown} ORDER BY id"
+    return [run_id for (run_id,) in session.execute(query)]
 
 
 def acknowledged(session: Session) -> set[str]:
