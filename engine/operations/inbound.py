@@ -30,13 +30,10 @@ def receive(tx: UnitOfWork, id: str, received: Received, body: bytes, priority: 
 
     For a channel that we send to, it stores nothing and answers "outbound".
     """
-    if (
-        received.channel in tx.subscriptions.current
-        and inbound_policy(received.channel).step not in tx.subscriptions.current
-    ):
+    policy, subscribers = inbound_policy(received.channel), tx.subscriptions.current
+    if received.channel in subscribers and policy.step not in subscribers:
         return "outbound"
     _open(tx, id, priority)
-    policy = inbound_policy(received.channel)
     if registered := tx.subscriptions.current.get(policy.step):
         policy, body = registered.policy, payloads.conceal(body, registered.policy.secrets)
     answer: str = tx.apply(id, commands.Receive(received, body, policy)).answer or "repeat"  # of one since erased

@@ -86,9 +86,8 @@ def start(
 def _record_refusal(tx: UnitOfWork, workflow: str, conflict: _Conflict) -> None:
     """Asking again for an erased run must not bring its values back."""
     run, stream, with_values = conflict.run, RUN + conflict.run.id, conflict.difference is not None
-    tx.record(
-        REFUSAL + stream, catalog.StartRefused(workflow), run.input if with_values else None, conflicts_with=stream
-    )
+    input = run.input if with_values else None
+    tx.record(REFUSAL + stream, catalog.StartRefused(workflow), input, conflicts_with=stream)
     if run.subject and with_values:
         tx.record(REFUSAL + stream, SubjectNamed(), run.subject)
 

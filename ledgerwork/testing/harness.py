@@ -148,9 +148,8 @@ class Harness:
         @functools.wraps(original.fn)
         def recorded(**arguments: Any) -> Any:
             calls.append({key: value for key, value in arguments.items() if key != CONTEXT})
-            return function.fn(
-                **{key: value for key, value in arguments.items() if function.takes_any or key in wanted}
-            )
+            given = {key: value for key, value in arguments.items() if function.takes_any or key in wanted}
+            return function.fn(**given)
 
         bound = self._handlers[name].function = copy.copy(original)
         bound.fn, bound.is_async, bound.wants_context = recorded, function.is_async, function.wants_context

@@ -30,12 +30,8 @@ def rows(state: RunState, changed: Iterable[StepId | int]) -> Iterator[ChannelRo
 
 def _of_inbound(state: RunState, inbound: Inbound) -> Iterator[dict[str, Any]]:
     received, handled, answer = inbound.received, inbound.handled, inbound.acknowledged
-    both = {
-        "about": (handled and handled.run) or received.run,
-        "channel": received.channel,
-        "since": state.origin.created_at,
-    }
-    both |= _place(received.about)
+    about = (handled and handled.run) or received.run
+    both = {"about": about, "channel": received.channel, "since": state.origin.created_at} | _place(received.about)
     yield both | {
         "fact": "acknowledgement",
         "state": "unknown" if answer is None else "acknowledged" if answer.heard else "late",

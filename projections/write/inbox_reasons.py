@@ -48,7 +48,7 @@ def of_step(kind: IncidentKind, state: RunState, step: Step) -> str:
         case IncidentKind.APPROVAL:
             return approval(state, step)
         case IncidentKind.DIVERGED | IncidentKind.INPUTS_CHANGED:
-            return _in_conflict(state, step)
+            return _in_conflict(state, step, resolve)
         case IncidentKind.DELIVERY_FAILED | IncidentKind.DELIVERY_UNKNOWN:
             return _of_delivery(state, step, resolve)
         case IncidentKind.LOST_EVENTS:
@@ -112,27 +112,22 @@ def approval(state: RunState, step: Step) -> str:
     assert request
     title = " ".join(shorten(str(payloads.decode(request.shown)["title"]), 200).split()) if request.shown else ""
     # Naming the round and the visit keeps a command that is run twice from answering the next request as well.
-    arguments = (
-        resolve_arguments(state.id, step.id)
-        if state.origin.installation
-        else f"{quote(state.id)} {quote(step.id.node)}"
-    )
+    by_node = f"{quote(state.id)} {quote(step.id.node)}"
+    arguments = resolve_arguments(state.id, step.id) if state.origin.installation else by_node
     command = f"ledgerwork approve {arguments} --digest {request.digest}"
     return f"{label(step.id)!r} waits for approval by the role {request.role!r}: {title} (`{command}`, or reject)."
 
 
 def _of_delivery(state: RunState, step: Step, resolve: str) -> str:
     assert step.delivery.message
-    topic, subscriber = step.delivery.message.topic, step.id.node
-    again = f"`ledgerwork redeliver {quote(delivery_id(state.id, step.id))}`"
+    topic, subscriber, delivery = step.delivery.message.topic, step.id.node, quote(delivery_id(state.id, step.id))
+    again = f"`ledgerwork redeliver {delivery}`"
     if not step.hold:
         return f"The delivery of {topic!r} to {subscriber!r} failed: {describe(step.error)} Run {again}."
     if gaps.has_lost_its_key(state, step):
-        return (
-            f"{topic!r} may have reached {subscriber!r} under another key, in events that the log has lost. Look for "
-            f"it by its content. If it is there, run `ledgerwork resolve {quote(state.id)} "
-            f"{quote(delivery_id(state.id, step.id))} --receipt null`; if not, {again}."
-        )
+        what = f"{topic!r} may have reached {subscriber!r} under another key, in events that the log has lost."
+        settle = f"`ledgerwork resolve {quote(state.id)} {delivery} --receipt null`"
+        return f"{what} Look for it by its content. If it is there, run {settle}; if not, {again}."
     advice = f"If so, run `{resolve} --receipt null`; if not, {again}."
     return f"Nobody knows whether the delivery of {topic!r} to {subscriber!r} arrived. {advice}"
 
@@ -147,13 +142,12 @@ def _lost_events(state: RunState, dismiss: str) -> str:
     return f"{what} Once you know that nothing more was done in them, run {dismiss}."
 
 
-def _in_conflict(state: RunState, step: Step) -> str:
+def _in_conflict(state: RunState, step: Step, resolve: str) -> str:
     conflict, node = step.conflict, label(step.id)
     assert conflict
     sides = payloads.decode(conflict.sides or b"{}")
     recorded, asked = (shorten(payloads.show(sides.get(side)).decode(), _SIDE_LENGTH) for side in ("recorded", "asked"))
     asked += _unseen_difference(payloads.load(conflict.sides or b"{}"))
-    resolve = f"ledgerwork resolve {resolve_arguments(state.id, step.id)}"
     if conflict.kind == "diverged":
         now = f"asks for {asked}" if sides.get("asked") else "has ended without asking for that"
         return (

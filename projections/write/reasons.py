@@ -43,9 +43,8 @@ def reason(state: RunState) -> str | None:
         which = f"{len(children):,} child runs have" if len(children) > 1 else f"The child run {min(children)!r} has"
         return f"{which} something unsettled. See `ledgerwork inbox`."
     if state.erased_at:
-        return (
-            f"{state.result.failed_node!r} failed. " if state.result.failed_node else ""
-        ) + "Its values have been erased."
+        failed = f"{state.result.failed_node!r} failed. " if state.result.failed_node else ""
+        return f"{failed}Its values have been erased."
     if state.at_dead_end:
         return inbox_reasons.dead_end(state)
     if state.ending == "failed":
@@ -143,7 +142,5 @@ def _waiting(state: RunState, step: Step) -> str:
         return f"{node!r} waits for a Python worker to pass its output through its model."
     if work.kind == "reconcile":
         return f"Nobody knows yet whether {node!r} took effect. Its reconciler will be asked."
-    what = {"compensation": f"The compensation of {node!r}", "hook": f"The success hook of {node!r}"}.get(
-        step.id.role, repr(node)
-    )
-    return f"{what} will be tried again after attempt {step.runs}: {describe(step.error)}"
+    owner = {"compensation": "The compensation of ", "hook": "The success hook of "}.get(step.id.role, "")
+    return f"{owner}{node!r} will be tried again after attempt {step.runs}: {describe(step.error)}"

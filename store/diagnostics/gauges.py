@@ -25,13 +25,11 @@ def _names(table: str, column: str, where: str = "true") -> str:
 
 
 def _backlogs(session: Session, names: str, instants: str) -> list[Backlog]:
-    rows = session.execute(
-        f"""{names} SELECT name, size, coalesce(greatest(extract(epoch FROM now() - oldest), 0), 0)::float
+    query = f"""{names} SELECT name, size, coalesce(greatest(extract(epoch FROM now() - oldest), 0), 0)::float
         FROM names, LATERAL (
             SELECT count(*) AS size, min(at) AS oldest FROM ({instants} LIMIT {MOST_COUNTED}) capped(at)
         ) counted WHERE name IS NOT NULL ORDER BY name"""
-    )
-    return [Backlog(*row) for row in rows]
+    return [Backlog(*row) for row in session.execute(query)]
 
 
 _LEVEL = "SELECT queue, priority FROM {s}.queue WHERE paused IS NULL AND due_at IS NOT NULL"
@@ -90,12 +88,10 @@ def inbox(session: Session) -> list[Backlog]:
 
 def schedules(session: Session) -> list[tuple[str, float]]:
     """Each active schedule, with the seconds for which its next slot has been due, unless it is meant to wait."""
-    rows = session.execute(
-        """
+    query = """
         SELECT name, CASE WHEN overlap = 'wait' AND EXISTS (
                 SELECT FROM {s}.run_states WHERE id = last_run_id AND finished_at IS NULL) THEN 0
             ELSE greatest(extract(epoch FROM now() - next_at), 0) END::float
         FROM {s}.schedules WHERE state = 'active' ORDER BY name
         """
-    )
-    return [(name, seconds) for name, seconds in rows]
+    return [(name, seconds) for name, seconds in session.execute(query)]

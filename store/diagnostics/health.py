@@ -45,8 +45,7 @@ class Unserved(NamedTuple):
 
 def unserved(session: Session) -> list[Unserved]:
     """Steps that are due and that no live worker offers, longest waiting first. It reads the whole queue."""
-    rows = session.execute(
-        """
+    query = """
         SELECT handler, queue, steps, extract(epoch FROM now() - oldest)::float FROM (
             SELECT handler, queue, count(*) AS steps, min(due_at) AS oldest FROM {s}.queue
             WHERE due_at <= now() GROUP BY handler, queue
@@ -55,8 +54,7 @@ def unserved(session: Session) -> list[Unserved]:
             WHERE w.alive_until > now() AND q.queue = ANY (w.queues) AND q.handler = ANY (w.handlers))
         ORDER BY oldest
         """
-    )
-    return [Unserved(*row) for row in rows]
+    return [Unserved(*row) for row in session.execute(query)]
 
 
 class Holder(NamedTuple):
@@ -71,8 +69,7 @@ class Holder(NamedTuple):
 
 def vacuum_holders(session: Session) -> list[Holder]:
     """Oldest first. A snapshot matters in this database or from a standby; a transaction that wrote, anywhere."""
-    rows = session.execute(
-        """
+    query = """
         SELECT 'session', pid::text, concat_ws(', ', usename, nullif(application_name, ''), state),
                greatest(age(backend_xmin), age(backend_xid)), extract(epoch FROM clock_timestamp() - xact_start)::float
         FROM pg_stat_activity
@@ -88,8 +85,7 @@ def vacuum_holders(session: Session) -> list[Holder]:
         FROM pg_prepared_xacts
         ORDER BY 4 DESC, 5 DESC NULLS LAST
         """
-    )
-    return [Holder(*row) for row in rows]
+    return [Holder(*row) for row in session.execute(query)]
 
 
 # The tables in which every row is soon replaced or deleted.
@@ -112,16 +108,14 @@ def inbox_size(session: Session) -> int:
 
 def vacuuming(session: Session, table: str) -> tuple[bool, float | None]:
     """Whether the table allows autovacuum, and how many seconds ago it was last vacuumed."""
-    enabled, seconds = session.execute(
-        """
+    query = """
         SELECT coalesce((SELECT option_value::bool FROM pg_options_to_table(reloptions)
                          WHERE option_name = 'autovacuum_enabled'), true),
                extract(epoch FROM now() - greatest(pg_stat_get_last_vacuum_time(oid),
                                                    pg_stat_get_last_autovacuum_time(oid)))::float
         FROM pg_class WHERE relnamespace = '{s}'::regnamespace AND relname = %(table)s
-        """,
-        table=table,
-    )[0]
+        """
+    enabled, seconds = session.execute(query, table=table)[0]
     return enabled, seconds
 
 

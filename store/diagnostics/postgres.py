@@ -15,14 +15,12 @@ class Replication(NamedTuple):
 
 
 def replication(session: Session) -> Replication:
-    rows = session.execute(
-        """
+    query = """
         SELECT pg_is_in_recovery(), current_setting('synchronous_standby_names'), current_setting('synchronous_commit'),
                count(*), count(*) FILTER (WHERE coalesce(sync_state IN ('sync', 'quorum'), true))
         FROM pg_stat_replication
         """
-    )
-    return Replication(*rows[0])
+    return Replication(*session.execute(query)[0])
 
 
 def is_neon(session: Session) -> bool:
@@ -41,26 +39,22 @@ def is_pooled(session: OwnSession) -> bool:
 
 def connections(session: Session) -> tuple[int, int]:
     """How many the server has, and how many it allows to ordinary roles."""
-    used, allowed = session.execute(
-        """
+    query = """
         SELECT count(*),
                current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
         FROM pg_stat_activity WHERE datname IS NOT NULL AND usename IS NOT NULL
         """
-    )[0]
+    used, allowed = session.execute(query)[0]
     return used, allowed
 
 
 def idle_transactions(session: Session, seconds: float) -> list[tuple[int, float]]:
     """The pid and age of each that is this old, has no snapshot and has written nothing. Oldest first."""
-    rows = session.execute(
-        """
+    query = """
         SELECT pid, extract(epoch FROM clock_timestamp() - xact_start)::float FROM pg_stat_activity
         WHERE datname = current_database() AND state = 'idle in transaction'
           AND backend_xid IS NULL AND backend_xmin IS NULL
           AND xact_start <= clock_timestamp() - %(seconds)s * interval '1 second'
         ORDER BY xact_start
-        """,
-        seconds=seconds,
-    )
-    return [(pid, age) for pid, age in rows]
+        """
+    return [(pid, age) for pid, age in session.execute(query, seconds=seconds)]

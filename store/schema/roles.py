@@ -66,6 +66,7 @@ def statements(session: Session, role: str, *, read_only: bool) -> list[str]:
     relations = session.execute(_RELATIONS, version=VERSION_TABLE)
     projections = ", ".join(f"{schema}.{table}" for table, fixed, is_log in relations if not (fixed or is_log))
     later, writes = f"ALTER DEFAULT PRIVILEGES FOR ROLE {owner} IN SCHEMA {schema}", "INSERT, UPDATE, DELETE"
+    may_write = [f"GRANT INSERT ON {schema}.events TO {name}", f"GRANT {writes} ON {projections} TO {name}"]
     return [
         *([] if exists else [f"CREATE ROLE {name} LOGIN"]),
         f"REVOKE ALL ON SCHEMA {schema} FROM {name}",
@@ -73,11 +74,7 @@ def statements(session: Session, role: str, *, read_only: bool) -> list[str]:
         f"{later} REVOKE ALL ON TABLES FROM {name}",
         f"GRANT USAGE ON SCHEMA {schema} TO {name}",
         f"GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {name}",
-        *(
-            []
-            if read_only
-            else [f"GRANT INSERT ON {schema}.events TO {name}", f"GRANT {writes} ON {projections} TO {name}"]
-        ),
+        *([] if read_only else may_write),
         f"{later} GRANT {'SELECT' if read_only else f'SELECT, {writes}'} ON TABLES TO {name}",
     ]
 

@@ -96,18 +96,15 @@ deliveries = _table_of(
 # Behind the view `inbox`. An item about the run as a whole has the node ''.
 run_inbox = _table_of(rows.InboxRow, _index("run_inbox_by_kind", "kind", "since"))
 
+_UNSETTLED = "state IN ('pending', 'unknown', 'failed', 'closing', 'left_open')"
+
 # Behind the view `channel_facts`. `run_id` is the stream that holds the fact, and `about` the run that it concerns.
 channel_rows = _table_of(
     rows.ChannelRow,
     _index("channel_rows_about", "about"),
     _index("channel_rows_recent", "since"),
     _index("channel_rows_thread", "conversation", "thread", where="fact = 'card'"),
-    _index(
-        "channel_rows_unsettled",
-        "fact",
-        "at",
-        where="state IN ('pending', 'unknown', 'failed', 'closing', 'left_open')",
-    ),
+    _index("channel_rows_unsettled", "fact", "at", where=_UNSETTLED),
 )
 
 # One row for each step that is queued or running. For a running one, `attempt` is set and `due_at` is
