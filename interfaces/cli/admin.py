@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from ledgerwork.core.names import check_name
 from ledgerwork.interfaces.cli import output, telemetry
-from ledgerwork.interfaces.cli.command import AsJson, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, Site, argument, command, flag, option, port_option
 from ledgerwork.ops import os_signals
 from ledgerwork.ops.metrics import FleetCollector, log
 from ledgerwork.ops.metrics.server import monitoring
@@ -20,10 +20,8 @@ from ledgerwork.store.schema import roles
 @command
 def metrics(
     site: Site,
-    port: Annotated[
-        int | None, typer.Option(min=0, max=65535, metavar="N", help="Serve them at /metrics, until SIGTERM or Ctrl-C.")
-    ] = None,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[int | None, port_option("Serve them at /metrics, until SIGTERM or Ctrl-C.")] = None,
+    host: Annotated[str, option("ADDRESS", "Where to listen.")] = "127.0.0.1",
     log_format: telemetry.LogFormat = telemetry.Format.text,
 ) -> None:
     telemetry.set_up_logs(log_format)
@@ -43,9 +41,9 @@ def metrics(
 @command
 def db_role(
     site: Site,
-    name: Annotated[str, typer.Argument(metavar="ROLE", help="A PostgreSQL role. It is made if it is missing.")],
-    read_only: Annotated[bool, typer.Option("--read-only", help="For dashboards and `metrics`.")] = False,
-    sql: Annotated[bool, typer.Option("--sql", help="Print the statements, and run none.")] = False,
+    name: Annotated[str, argument("ROLE", "A PostgreSQL role. It is made if it is missing.")],
+    read_only: Annotated[bool, flag("--read-only", "For dashboards and `metrics`.")] = False,
+    sql: Annotated[bool, flag("--sql", "Print the statements, and run none.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run it as the owner of the tables. The rights also cover the tables that later migrations add."""
@@ -58,19 +56,17 @@ def db_role(
             print(*(f"{statement};" for statement in script), sep="\n")
         return
     created = site.engine.read(partial(roles.provide, role=role, read_only=read_only))
-    if as_json:
-        output.print_json({"role": role, "created": created, "read_only": read_only})
-        return
-    output.say(f"{role!r} may {'only read' if read_only else 'run workers and clients, and cannot change history'}.")
+    lines = [f"{role!r} may {'only read' if read_only else 'run workers and clients, and cannot change history'}."]
     if created:
-        output.say("It is new, and has no password. Give it one with `\\password ROLE` in psql.")
+        lines.append("It is new, and has no password. Give it one with `\\password ROLE` in psql.")
+    output.report(as_json, {"role": role, "created": created, "read_only": read_only}, *lines)
 
 
 @command
 def acknowledge(
     site: Site,
-    stream: Annotated[str, typer.Argument(metavar="STREAM", help="The quarantined stream, or its run's id.")],
-    note: Annotated[str, typer.Option(metavar="TEXT", help="What happened, and what you did. It goes on record.")],
+    stream: Annotated[str, argument("STREAM", "The quarantined stream, or its run's id.")],
+    note: Annotated[str, option("TEXT", "What happened, and what you did. It goes on record.")],
     as_json: AsJson = False,
 ) -> None:
     """It leaves the inbox, and fails no audit unless it changes again. A run that has only lost events can then be

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command, subcommand
+from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, argument, command, option, subcommand
 from ledgerwork.interfaces.cli.evidence import load_profile
 from ledgerwork.interfaces.cli.interventions import report_run
 from ledgerwork.interfaces.cli.work import conclude
@@ -17,12 +17,10 @@ from ledgerwork.store.signing_keys import KEY_VARIABLE, make_key
 profile = typer.Typer()
 
 _Who = Annotated[str, typer.Argument(metavar="IDENTITY")]
-_Role = Annotated[str, typer.Argument(metavar="ROLE", help="Such as planner, executor, reviewer or admin.")]
-_Node = Annotated[str, typer.Argument(metavar="NODE", help="The approval that the inbox names.")]
-_Digest = Annotated[
-    str | None, typer.Option("--digest", metavar="DIGEST", help="Decide only if the parameters have this digest.")
-]
-_Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It goes on the run's record.")]
+_Role = Annotated[str, argument("ROLE", "Such as planner, executor, reviewer or admin.")]
+_Node = Annotated[str, argument("NODE", "The approval that the inbox names.")]
+_Digest = Annotated[str | None, option("DIGEST", "Decide only if the parameters have this digest.", "--digest")]
+_Note = Annotated[str | None, option("TEXT", "Why. It goes on the run's record.")]
 
 
 @command
@@ -58,7 +56,7 @@ def grant(
     site: Site,
     who: _Who,
     role: _Role,
-    action: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only for this. Repeatable.")] = None,
+    action: Annotated[list[str] | None, option("NAME", "Only for this. Repeatable.")] = None,
     as_json: AsJson = False,
 ) -> None:
     conclude(site, site.client.grant(who, role, action or None), None, as_json)
@@ -80,17 +78,15 @@ def set_(site: Site, file: Annotated[Path, typer.Argument(metavar="FILE")], as_j
     """Replace the profile, and judge all evidence again."""
     new = load_profile(file)
     changed = site.client.set_profile(new)
-    if as_json:
-        output.print_json({"id": new.id, "version": new.version, "digest": new.digest, "changed": changed})
-        return
-    output.say(f"The profile is {new.id} {new.version} ({new.digest}).")
     more = ", ..." if len(changed) > 10 else ""
     named = f": {', '.join(changed[:10])}{more}" if changed else ""
-    output.say(f"That changes {output.count(len(changed), 'work item')}{named}.")
+    result = {"id": new.id, "version": new.version, "digest": new.digest, "changed": changed}
+    effect = f"That changes {output.count(len(changed), 'work item')}{named}."
+    output.report(as_json, result, f"The profile is {new.id} {new.version} ({new.digest}).", effect)
 
 
 @subcommand(profile)
-def key(site: Site, file: Annotated[Path, typer.Argument(metavar="FILE", help="Where the private key goes.")]) -> None:
+def key(site: Site, file: Annotated[Path, argument("FILE", "Where the private key goes.")]) -> None:
     """Make an Ed25519 key for your identity, and print its entry for the profile's `extensions.keys`."""
     identity = find_identity(site.identity)
     signer = make_key(file, f"{identity}-{os.urandom(4).hex()}")

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -26,20 +26,35 @@ if TYPE_CHECKING:
     from ledgerwork.api.client.client import Client
 
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help)
 
 
-class Site:
-    """The database that a command works on, and who is acting. It connects on first use."""
+def option(metavar: str, help: str, *names: str, **settings: Any) -> Any:
+    """Without `names`, the option is named after its parameter."""
+    return typer.Option(*names, metavar=metavar, help=help, **settings)
+
+
+def flag(name: str, help: str) -> Any:
+    """An option that takes no value, and has no `--no-` form."""
+    return typer.Option(name, help=help)
+
+
+port_option = functools.partial(option, "N", min=0, max=65535)
+AsJson = Annotated[bool, flag("--json", "Print JSON, and nothing else, on standard output.")]
+DryRun = Annotated[bool, flag("--dry-run", "Say what would happen, and change nothing.")]
+RunId = Annotated[str, argument("RUN", "The run's id.")]
+
+
+class Site(ExitStack):
+    """The database that a command works on, and who is acting. It connects on first use, and closes on exit."""
 
     def __init__(self, database_url: str | None, schema: str | None, identity: str | None) -> None:
-        for option, value in {"--database-url": database_url, "--schema": schema, "--identity": identity}.items():
+        for name, value in {"--database-url": database_url, "--schema": schema, "--identity": identity}.items():
             if value == "":  # most likely a shell variable that is not set, so the default would be a surprise
-                raise InvalidValue(f"{option} is empty. Give it a value, or leave it out.")
+                raise InvalidValue(f"{name} is empty. Give it a value, or leave it out.")
         self.given_url, self.schema, self.identity = database_url, schema, identity
-        self._cleanup = ExitStack()
+        super().__init__()
 
     def url(self, *, stop_on_exit: bool = False) -> str:
         """The URL that was configured, else the local database's, which is started if need be.
@@ -59,7 +74,7 @@ class Site:
         with os_signals.deferred():
             url, started = cluster.start()
             if started and stop_on_exit:
-                self._cleanup.callback(stop)
+                self.callback(stop)
         hint = " `ledgerwork db stop` stops it." if started and not stop_on_exit else ""
         output.note(f"{'Started' if started else 'Using'} the local database in {LOCAL_FOLDER}/.{hint}")
         return url
@@ -91,13 +106,7 @@ class Site:
     def _client(self) -> Client:
         from ledgerwork.api.client.client import Client  # only here, since a worker needs no client
 
-        return self._cleanup.enter_context(Client(self.url(), self.identity, schema=self.schema))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+        return self.enter_context(Client(self.url(), self.identity, schema=self.schema))
 
 
 def command(fn: Callable[..., None]) -> Callable[..., None]:
@@ -117,7 +126,7 @@ def command(fn: Callable[..., None]) -> Callable[..., None]:
     parameters = [
         named("context", annotation=typer.Context),
         *(named(each.name, default=each.default, annotation=each.annotation) for each in own),
-        *(named(name, default=None, annotation=option) for name, option in COMMON_OPTIONS.items()),
+        *(named(name, default=None, annotation=common) for name, common in COMMON_OPTIONS.items()),
     ]
     vars(call)["__signature__"] = inspect.Signature(parameters)
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -10,14 +10,14 @@ from ledgerwork.core.durations import to_ms
 from ledgerwork.engine.operations.restore import after_restore, vouch
 from ledgerwork.engine.operations.upgrade import finish_upgrade
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, Site, command, flag, option
 from ledgerwork.migrations import runner
 from ledgerwork.ops.doctor import examine
 from ledgerwork.store import installation as stored
 from ledgerwork.store.schema.revision import REVISIONS
 from ledgerwork.store.schema.table_locks import change_tables
 
-Wait = Annotated[str, typer.Option(metavar="DURATION", help="How long to keep trying while a table is in use.")]
+Wait = Annotated[str, option("DURATION", "How long to keep trying while a table is in use.")]
 
 
 @command
@@ -28,40 +28,37 @@ def migrate(site: Site, wait: Wait = "1m", as_json: AsJson = False) -> None:
     now, schema = REVISIONS[-1], database.address.schema
     if before is not None:
         finish_upgrade(site.bare_engine)
-    if as_json:
-        output.print_json({"schema": schema, "before": before, "revision": now, "changed": before != now})
-    elif before == now:
-        output.say(f"The schema {schema!r} is at revision {now} already.")
+    if before == now:
+        text = f"The schema {schema!r} is at revision {now} already."
     elif before is None:
-        output.say(f"Created the tables in the schema {schema!r}, at revision {now}.")
+        text = f"Created the tables in the schema {schema!r}, at revision {now}."
     else:
-        output.say(f"Upgraded the schema {schema!r} from revision {before} to {now}.")
+        text = f"Upgraded the schema {schema!r} from revision {before} to {now}."
+    output.report(as_json, {"schema": schema, "before": before, "revision": now, "changed": before != now}, text)
 
 
 @command
 def restored(
     site: Site,
     nothing_lost: Annotated[
-        bool, typer.Option("--nothing-lost", help="The log was moved whole, so only let the workers go on.")
+        bool, flag("--nothing-lost", "The log was moved whole, so only let the workers go on.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Each unfinished run then counts an effect as unknown when it comes to it, in place of performing it again."""
     if nothing_lost:
         site.engine.transact(vouch)
-    count = 0 if nothing_lost else after_restore(site.engine)
-    if as_json:
-        output.print_json({"runs": count})
-    elif nothing_lost:
-        output.say("It is on record that nothing was lost. Workers go on.")
+        count, text = 0, "It is on record that nothing was lost. Workers go on."
     else:
-        output.say(f"{output.count(count, 'run')} may have lost events. Go on with the runbook's next step.")
+        count = after_restore(site.engine)
+        text = f"{output.count(count, 'run')} may have lost events. Go on with the runbook's next step."
+    output.report(as_json, {"runs": count}, text)
 
 
 @command
 def installation(
     site: Site,
-    renew: Annotated[bool, typer.Option("--renew", help="Give a copy, such as for staging, an id of its own.")] = False,
+    renew: Annotated[bool, flag("--renew", "Give a copy, such as for staging, an id of its own.")] = False,
     wait: Wait = "1m",
     as_json: AsJson = False,
 ) -> None:
@@ -79,12 +76,8 @@ def installation(
 @command
 def doctor(
     site: Site,
-    snapshot_age: Annotated[
-        str, typer.Option(metavar="DURATION", help="A snapshot or transaction this old is a problem.")
-    ] = "1m",
-    lag: Annotated[
-        str, typer.Option(metavar="DURATION", help="A step, a message or a schedule this late is a problem.")
-    ] = "5m",
+    snapshot_age: Annotated[str, option("DURATION", "A snapshot or transaction this old is a problem.")] = "1m",
+    lag: Annotated[str, option("DURATION", "A step, a message or a schedule this late is a problem.")] = "5m",
     as_json: AsJson = False,
 ) -> None:
     oldest_seconds = to_ms(snapshot_age, "--snapshot-age", allow_zero=True) / 1000

@@ -14,7 +14,7 @@ from ledgerwork.api.client.internal import engine_of
 from ledgerwork.core.errors import UsageError
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.apps import load_app
-from ledgerwork.interfaces.cli.command import Site, command
+from ledgerwork.interfaces.cli.command import Site, command, port_option
 from ledgerwork.interfaces.cli.servers import needs_extra
 from ledgerwork.interfaces.cli.worker import Concurrency, Grace, Lease, Target, run_worker
 from ledgerwork.workers.runtime import registration
@@ -29,9 +29,7 @@ def dev(
     lease: Lease = "5s",
     grace: Grace = "5s",
     console: Annotated[bool, typer.Option(help="Serve the console and the HTTP API, on loopback.")] = True,
-    port: Annotated[
-        int | None, typer.Option(min=0, max=65535, metavar="N", help="Default: 8000, or if that is taken, any.")
-    ] = None,
+    port: Annotated[int | None, port_option("Default: 8000, or if that is taken, any.")] = None,
 ) -> None:
     """The database is stopped at the end if this command started it. A configured URL is used in its place."""
     app = load_app(target)

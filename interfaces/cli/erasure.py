@@ -10,18 +10,18 @@ from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import Refused
 from ledgerwork.engine.operations.retention import Erasure
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, DryRun, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, DryRun, Site, command, flag, option
 
 _MOST_ROWS = 50
 
-_Force = Annotated[bool, typer.Option("--force", help="Give up on failed deliveries and late signals, too.")]
-_Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first. Only a terminal is ever asked.")]
+_Force = Annotated[bool, flag("--force", "Give up on failed deliveries and late signals, too.")]
+_Yes = Annotated[bool, flag("--yes", "Do not ask first. Only a terminal is ever asked.")]
 
 
 @command
 def erase(
     site: Site,
-    subject: Annotated[str, typer.Option(metavar="TEXT", help="Exactly as it was given to `start`.")],
+    subject: Annotated[str, option("TEXT", "Exactly as it was given to `start`.")],
     dry_run: DryRun = False,
     force: _Force = False,
     yes: _Yes = False,
@@ -38,7 +38,7 @@ def erase(
 @command
 def prune(
     site: Site,
-    older_than: Annotated[str, typer.Option(metavar="DURATION", help="Such as 90d or '12 weeks'. `m` is minutes.")],
+    older_than: Annotated[str, option("DURATION", "Such as 90d or '12 weeks'. `m` is minutes.")],
     dry_run: DryRun = False,
     force: _Force = False,
     yes: _Yes = False,

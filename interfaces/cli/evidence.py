@@ -13,7 +13,7 @@ from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.governance.drafts import BOOKKEEPING
 from ledgerwork.core.governance.profile import lookalikes
 from ledgerwork.interfaces.cli import evidence_export, output, tables
-from ledgerwork.interfaces.cli.command import AsJson, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, Site, argument, command, flag, option
 from ledgerwork.interfaces.cli.json_arguments import read_json
 from ledgerwork.interfaces.cli.output import count
 from ledgerwork.interfaces.cli.work import Risk, Role, conclude
@@ -26,20 +26,20 @@ _MOST_ROWS = 100
 @command
 def publish(
     site: Site,
-    type: Annotated[str, typer.Argument(metavar="TYPE", help="Such as TASK, REPORT, ISSUE or TRANSITION.")],
-    body: Annotated[str | None, typer.Argument(metavar="BODY", help="JSON, @FILE, or -. Default: null.")] = None,
-    work: Annotated[str | None, typer.Option("--work", metavar="WORK", help="Default: a new work item.")] = None,
-    action: Annotated[str | None, typer.Option(metavar="NAME", help="Move the work by this action.")] = None,
-    ref: Annotated[list[str] | None, typer.Option(metavar="RELATION=ID", help="A reference. Repeatable.")] = None,
+    type: Annotated[str, argument("TYPE", "Such as TASK, REPORT, ISSUE or TRANSITION.")],
+    body: Annotated[str | None, argument("BODY", "JSON, @FILE, or -. Default: null.")] = None,
+    work: Annotated[str | None, option("WORK", "Default: a new work item.", "--work")] = None,
+    action: Annotated[str | None, option("NAME", "Move the work by this action.")] = None,
+    ref: Annotated[list[str] | None, option("RELATION=ID", "A reference. Repeatable.")] = None,
     risk: Risk = None,
     role: Role = None,
-    id: Annotated[str | None, typer.Option(metavar="OBJECT", help="Publishing it again changes nothing.")] = None,
+    id: Annotated[str | None, option("OBJECT", "Publishing it again changes nothing.")] = None,
     as_json: AsJson = False,
 ) -> None:
     references = [each.partition("=")[::2] for each in ref or ()]
     if not all(relation and target for relation, target in references):
         raise InvalidValue("Write each --ref as RELATION=ID, such as depends_on=task-1.")
-    given = None if body is None else read_json(body, "The body")
+    given = read_json(body, "The body")
     published = site.client.publish(
         type, given, work, role=role, action=action, references=references, risk=risk, id=id
     )
@@ -72,11 +72,9 @@ def export(site: Site, folder: _Folder, as_json: AsJson = False) -> None:
 def read(
     site: Site,
     folder: _Folder,
-    profile: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: DIR/profile.json, else the built-in one.")
-    ] = None,
-    admin: Annotated[str | None, typer.Option(metavar="NAME", help="The built-in one's admin. Default: you.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the canonical result, byte for byte.")] = False,
+    profile: Annotated[Path | None, option("FILE", "Default: DIR/profile.json, else the built-in one.")] = None,
+    admin: Annotated[str | None, option("NAME", "The built-in one's admin. Default: you.")] = None,
+    as_json: Annotated[bool, flag("--json", "Print the canonical result, byte for byte.")] = False,
 ) -> None:
     if profile is None and any((folder / name).exists() for name in (governance.PROFILE_FILE, governance.MANIFEST)):
         profile = folder / governance.PROFILE_FILE

@@ -14,7 +14,7 @@ from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, Refused
 from ledgerwork.core.formats.fcop import SOURCE_PREFIX, check_prefix, translate
 from ledgerwork.core.governance.builtin import FCOP
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, Site, argument, command, flag, option
 from ledgerwork.interfaces.cli.fcop_workspace import Scan, file_events, find_workspace, scan
 from ledgerwork.interfaces.cli.output import count
 from ledgerwork.ops import os_signals
@@ -46,14 +46,10 @@ class Report:
 @command
 def import_(
     site: Site,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The workspace, or the project that holds it.")],
-    watch: Annotated[bool, typer.Option("--watch", help="Go on importing changes until Ctrl-C.")] = False,
-    every: Annotated[
-        str, typer.Option(metavar="DURATION", help="With --watch, the longest pause between scans.")
-    ] = "10s",
-    prefix: Annotated[
-        str, typer.Option(metavar="TEXT", help="Put this before every id, to keep several workspaces apart.")
-    ] = "",
+    folder: Annotated[Path, argument("DIR", "The workspace, or the project that holds it.")],
+    watch: Annotated[bool, flag("--watch", "Go on importing changes until Ctrl-C.")] = False,
+    every: Annotated[str, option("DURATION", "With --watch, the longest pause between scans.")] = "10s",
+    prefix: Annotated[str, option("TEXT", "Put this before every id, to keep several workspaces apart.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """It only reads the folder, and adds only what is new. Exit 1 if a file cannot be read or a task is in conflict."""

@@ -3,26 +3,22 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, NamedTuple
 
-import typer
-
 from ledgerwork.core.filters import Wanted
 from ledgerwork.core.times import read_since
-from ledgerwork.interfaces.cli.command import Site
+from ledgerwork.interfaces.cli.command import Site, option
 from ledgerwork.projections.read.rows import RunInfo
 
 
-def option(metavar: str, help: str) -> Any:
+def several(metavar: str, help: str) -> Any:
     """A filter. It may be repeated, or given several values with commas between them."""
-    return typer.Option(metavar=f"{metavar},...", help=help)
+    return option(f"{metavar},...", help)
 
 
-Workflow = Annotated[list[str] | None, option("NAME", "Only runs of these workflows.")]
-Status = Annotated[list[str] | None, option("WORD", "Such as running, blocked or failed.")]
-Standing = Annotated[list[str] | None, option("WORD", "Such as partial or disputed.")]
-FailedNode = Annotated[list[str] | None, option("NODE", "Only runs that failed here.")]
-Since = Annotated[
-    str | None, typer.Option(metavar="WHEN", help="Started within 2h, say, or since '2030-01-31 9:00' (UTC).")
-]
+Workflow = Annotated[list[str] | None, several("NAME", "Only runs of these workflows.")]
+Status = Annotated[list[str] | None, several("WORD", "Such as running, blocked or failed.")]
+Standing = Annotated[list[str] | None, several("WORD", "Such as partial or disputed.")]
+FailedNode = Annotated[list[str] | None, several("NODE", "Only runs that failed here.")]
+Since = Annotated[str | None, option("WHEN", "Started within 2h, say, or since '2030-01-31 9:00' (UTC).")]
 
 
 class Filters(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, Site, command, option
 
-_Queue = Annotated[str | None, typer.Option(metavar="NAME", help="The queue.")]
-_Workflow = Annotated[str | None, typer.Option(metavar="NAME", help="The workflow, in all of its versions.")]
+_Queue = Annotated[str | None, option("NAME", "The queue.")]
+_Workflow = Annotated[str | None, option("NAME", "The workflow, in all of its versions.")]
 
 
 @command
@@ -16,7 +16,7 @@ def pause(
     site: Site,
     queue: _Queue = None,
     workflow: _Workflow = None,
-    note: Annotated[str | None, typer.Option(metavar="TEXT", help="Why. Waiting runs show it.")] = None,
+    note: Annotated[str | None, option("TEXT", "Why. Waiting runs show it.")] = None,
     as_json: AsJson = False,
 ) -> None:
     changed = site.client.pause(queue=queue, workflow=workflow, note=note)
@@ -38,30 +38,22 @@ def _report(queue: str | None, workflow: str | None, said: str, paused: bool, ch
 @command
 def queues(site: Site, as_json: AsJson = False) -> None:
     found, pauses = site.client.queues(), site.client.pauses()
-    if as_json:
-        output.print_json({"queues": found, "pauses": pauses})
-        return
     rows = [
         (q.name, q.depth, f"{q.age_seconds:.0f}s", q.running, q.scheduled, q.limited, q.held, q.workers) for q in found
     ]
-    if rows:
-        tables.table(("queue", "depth", "age", "running", "scheduled", "limited", "held", "workers"), rows)
-    else:
-        output.note("Nothing is queued, and no worker is alive.")
-    paused = [(each.kind, each.name, each.paused_by, each.paused_at, each.note) for each in pauses]
-    tables.table(("kind", "name", "by", "since", "note"), paused, "Paused")
+    columns = ("queue", "depth", "age", "running", "scheduled", "limited", "held", "workers")
+    empty = "Nothing is queued, and no worker is alive."
+    tables.listing(as_json, {"queues": found, "pauses": pauses}, columns, rows, empty)
+    if not as_json:
+        paused = [(each.kind, each.name, each.paused_by, each.paused_at, each.note) for each in pauses]
+        tables.table(("kind", "name", "by", "since", "note"), paused, "Paused")
 
 
 @command
 def workers(site: Site, as_json: AsJson = False) -> None:
     found = site.client.workers()
-    if as_json:
-        output.print_json(found)
-    elif found:
-        rows = [(w.name, "alive" if w.alive else "dead", w.running, w.started_at, ", ".join(w.queues)) for w in found]
-        tables.table(("worker", "state", "running", "started", "queues"), rows)
-    else:
-        output.note("No worker is alive.")
+    rows = [(w.name, "alive" if w.alive else "dead", w.running, w.started_at, ", ".join(w.queues)) for w in found]
+    tables.listing(as_json, found, ("worker", "state", "running", "started", "queues"), rows, "No worker is alive.")
 
 
 @command

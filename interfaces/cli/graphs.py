@@ -23,7 +23,7 @@ from ledgerwork.engine.registry import current_graph
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.interfaces.cli import output, work_graphs
 from ledgerwork.interfaces.cli.apps import load_app
-from ledgerwork.interfaces.cli.command import AsJson, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, Site, command, flag
 from ledgerwork.projections import read
 from ledgerwork.projections.read import raw
 from ledgerwork.store.connections.settings import find_limits
@@ -40,8 +40,8 @@ class Format(StrEnum):
 def validate(
     site: Site,
     target: Annotated[str, typer.Argument(help="A work graph, a `.bloge` file, a `.py` file, or MODULE:APP.")],
-    lenient: Annotated[bool, typer.Option("--lenient", help="Let a work graph's nodes do without fail edges.")] = False,
-    fix: Annotated[bool, typer.Option("--fix", help="Print a work graph with the edges that it lacks.")] = False,
+    lenient: Annotated[bool, flag("--lenient", "Let a work graph's nodes do without fail edges.")] = False,
+    fix: Annotated[bool, flag("--fix", "Print a work graph with the edges that it lacks.")] = False,
     values: work_graphs.Values = None,
     as_json: AsJson = False,
 ) -> None:
@@ -51,15 +51,9 @@ def validate(
     if fix or values:
         raise InvalidValue(f"--fix and --set are for work graphs, and {target} is not one.")
     names, mistakes = _examine(target)
-    if as_json:
-        output.print_json({"errors": [mistake._asdict() for mistake in mistakes]})
-    elif not mistakes:
-        output.say(f"{target} is valid: {', '.join(names) or 'it has no workflows'}.")
-    else:
-        for mistake in mistakes:
-            output.say(str(mistake))
-    if mistakes:
-        raise typer.Exit(1)
+    lines = [*map(str, mistakes)] or [f"{target} is valid: {', '.join(names) or 'it has no workflows'}."]
+    output.report(as_json, {"errors": [mistake._asdict() for mistake in mistakes]}, *lines)
+    raise typer.Exit(1 if mistakes else 0)
 
 
 @command

@@ -13,7 +13,7 @@ from ledgerwork.engine.operations.audit import audit as run_audit
 from ledgerwork.engine.operations.audit import record
 from ledgerwork.engine.operations.rebuild import rebuild as run_rebuild
 from ledgerwork.interfaces.cli import audit_heads, output, tables
-from ledgerwork.interfaces.cli.command import AsJson, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, Site, command, option
 from ledgerwork.interfaces.cli.output import count
 from ledgerwork.store.log import estimated_events
 
@@ -31,12 +31,8 @@ _ADVICE = {
 @command
 def audit(
     site: Site,
-    save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write each stream's head here, to be kept elsewhere.")
-    ] = None,
-    against: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Check that the heads saved here are still in the log.")
-    ] = None,
+    save: Annotated[Path | None, option("FILE", "Write each stream's head here, to be kept elsewhere.")] = None,
+    against: Annotated[Path | None, option("FILE", "Check that the heads saved here are still in the log.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """A broken stream is quarantined. Only --against shows a cut tail, a deleted stream or a recomputed chain.

@@ -12,7 +12,7 @@ from ledgerwork.core.errors import InvalidValue, NotFound, Refused, UsageError
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs.incidents import IncidentKind
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, argument, command, flag, option
 from ledgerwork.interfaces.cli.json_arguments import read_json
 from ledgerwork.interfaces.cli.truncate import some
 from ledgerwork.projections import read
@@ -22,27 +22,25 @@ from ledgerwork.projections import read
 def cancel(
     site: Site,
     run: RunId,
-    compensate: Annotated[bool, typer.Option("--compensate", help="Undo the effects that have happened.")] = False,
+    compensate: Annotated[bool, flag("--compensate", "Undo the effects that have happened.")] = False,
     as_json: AsJson = False,
 ) -> None:
     handle = site.client.run(run)
     result = handle.cancel(compensate)
     unsettled = sorted({effect.node for effect in handle.effects() if effect.state in ("pending", "unknown")})
-    if as_json:
-        output.print_json({"id": run, **vars(result), "unsettled": unsettled})
-        raise typer.Exit(0 if result else 1)
     if not result:
         ending = result.status if result.status in ("succeeded", "failed") else f"failed, and is {result.status}"
-        output.say(f"Too late to cancel: run {run!r} has {ending}.")
+        lines = [f"Too late to cancel: run {run!r} has {ending}."]
     elif result.status == "cancelled":
-        output.say(f"Run {run!r} is cancelled.")
+        lines = [f"Run {run!r} is cancelled."]
     else:
-        output.say(f"Run {run!r} is being cancelled: it is {result.status}, and starts no further step.")
+        lines = [f"Run {run!r} is being cancelled: it is {result.status}, and starts no further step."]
     if result.kept:
         undo = f" `ledgerwork cancel {quote(run)} --compensate` undoes those that have a compensator."
-        output.say(f"These effects stay: {some(result.kept)}.{undo if result and not compensate else ''}")
+        lines.append(f"These effects stay: {some(result.kept)}.{undo if result and not compensate else ''}")
     if unsettled:
-        output.say(f"These effects may have happened: {some(unsettled)}. See `ledgerwork show {quote(run)}`.")
+        lines.append(f"These effects may have happened: {some(unsettled)}. See `ledgerwork show {quote(run)}`.")
+    output.report(as_json, {"id": run, **vars(result), "unsettled": unsettled}, *lines)
     raise typer.Exit(0 if result else 1)
 
 
@@ -50,17 +48,15 @@ def cancel(
 def resolve(
     site: Site,
     run: RunId,
-    node: Annotated[str, typer.Argument(metavar="NODE", help="The node, `node[path]`, subscriber or late signal.")],
+    node: Annotated[str, argument("NODE", "The node, `node[path]`, subscriber or late signal.")],
     receipt: Annotated[
-        str | None, typer.Option(metavar="JSON", help="It happened, and this is the step's output. Or @FILE, or -.")
+        str | None, option("JSON", "It happened, and this is the step's output. Or @FILE, or -.")
     ] = None,
-    not_done: Annotated[bool, typer.Option("--not-done", help="It did not happen, so it may run again.")] = False,
-    keep: Annotated[bool, typer.Option("--keep", help="In a conflict: go on with what is on record.")] = False,
-    redo: Annotated[bool, typer.Option("--redo", help="In a conflict: undo what stands, and do it anew.")] = False,
-    accept: Annotated[
-        bool, typer.Option("--accept", help="In a conflict: leave what stands, and take the new path too.")
-    ] = False,
-    note: Annotated[str | None, typer.Option(metavar="TEXT", help="How you know. It goes on record.")] = None,
+    not_done: Annotated[bool, flag("--not-done", "It did not happen, so it may run again.")] = False,
+    keep: Annotated[bool, flag("--keep", "In a conflict: go on with what is on record.")] = False,
+    redo: Annotated[bool, flag("--redo", "In a conflict: undo what stands, and do it anew.")] = False,
+    accept: Annotated[bool, flag("--accept", "In a conflict: leave what stands, and take the new path too.")] = False,
+    note: Annotated[str | None, option("TEXT", "How you know. It goes on record.")] = None,
     as_json: AsJson = False,
 ) -> None:
     flagged = [word for word, given in ((NOT_DONE, not_done), (KEEP, keep), (REDO, redo), (ACCEPT, accept)) if given]
@@ -91,12 +87,10 @@ def resolve(
 @command
 def redeliver(
     site: Site,
-    delivery: Annotated[
-        str | None, typer.Argument(metavar="DELIVERY", help="Its id, as `show` and `inbox` give it.")
-    ] = None,
+    delivery: Annotated[str | None, argument("DELIVERY", "Its id, as `show` and `inbox` give it.")] = None,
     as_json: AsJson = False,
     subscriber: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Send all of this subscriber's failed deliveries instead.")
+        str | None, option("NAME", "Send all of this subscriber's failed deliveries instead.")
     ] = None,
 ) -> None:
     if subscriber is not None and delivery is None:
@@ -125,12 +119,9 @@ def _redeliver_all(site: Site, subscriber: str, as_json: bool) -> None:
 def report_run(run: Run, done: str, as_json: bool) -> None:
     info = run.info()
     coming = list(dict.fromkeys(step.node for step in run.steps() if step.status in ("queued", "running")))
-    if as_json:
-        output.print_json(info.to_dict() | {"next": coming})
-        return
-    output.say(done)
-    output.say(f"Run {run.id!r} is now {info.status} ({info.standing}). {info.reason or ''}".strip())
+    lines = [done, f"Run {run.id!r} is now {info.status} ({info.standing}). {info.reason or ''}".strip()]
     if coming:
-        output.say(f"Next: {some(coming)}.")
+        lines.append(f"Next: {some(coming)}.")
     elif info.status == "failed":
-        output.say(f"`ledgerwork retry {quote(run.id)}` runs it again.")
+        lines.append(f"`ledgerwork retry {quote(run.id)}` runs it again.")
+    output.report(as_json, info.to_dict() | {"next": coming}, *lines)

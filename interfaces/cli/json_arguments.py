@@ -10,8 +10,10 @@ from ledgerwork.core.json_input import parse_json
 from ledgerwork.store.connections.settings import find_limits
 
 
-def read_json(argument: str, what: str) -> Any:
+def read_json(argument: str | None, what: str) -> Any:
     """`argument` is JSON, `@file`, or `-` for standard input. `what` names it in errors, as in "The input"."""
+    if argument is None:
+        return None
     if argument in ("-", "@-"):
         return _read(sys.stdin.buffer, f"{what} on standard input")
     if argument.startswith("@"):

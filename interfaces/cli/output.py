@@ -45,11 +45,13 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def report(as_json: bool, value: object, text: str) -> None:
+def report(as_json: bool, value: object, *lines: str) -> None:
+    """Print the value for `--json`, and otherwise the lines."""
     if as_json:
         print_json(value)
     else:
-        say(text)
+        for line in lines:
+            say(line)
 
 
 def as_json(value: object) -> str:

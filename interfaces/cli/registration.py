@@ -4,12 +4,10 @@ import sys
 from contextlib import redirect_stdout
 from typing import Annotated
 
-import typer
-
 from ledgerwork.engine import registry
 from ledgerwork.interfaces.cli import output, tables
 from ledgerwork.interfaces.cli.apps import load_app
-from ledgerwork.interfaces.cli.command import AsJson, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, Site, argument, command
 from ledgerwork.interfaces.cli.worker import Target
 from ledgerwork.workers.channels.subscribers import subscriptions
 from ledgerwork.workers.runtime import registration
@@ -39,7 +37,7 @@ def register(site: Site, target: Target, as_json: AsJson = False) -> None:
 @command
 def unsubscribe(
     site: Site,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The subscriber's name.")],
+    name: Annotated[str, argument("NAME", "The subscriber's name.")],
     as_json: AsJson = False,
 ) -> None:
     site.engine.transact(lambda tx: registry.unsubscribe(tx, name))

@@ -7,7 +7,7 @@ import typer
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.interfaces.cli import filters, output, tables
-from ledgerwork.interfaces.cli.command import AsJson, DryRun, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, DryRun, Site, argument, command, flag, option
 from ledgerwork.interfaces.cli.interventions import report_run
 
 
@@ -15,15 +15,14 @@ from ledgerwork.interfaces.cli.interventions import report_run
 def retry(
     site: Site,
     names: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="RUN [NODE]", help="The run, and a node of it. Default: whatever failed or is held."),
+        list[str] | None, argument("RUN [NODE]", "The run, and a node of it. Default: whatever failed or is held.")
     ] = None,
-    node: Annotated[str | None, typer.Option("--node", metavar="NODE", help="The same as NODE.")] = None,
+    node: Annotated[str | None, option("NODE", "The same as NODE.", "--node")] = None,
     many: Annotated[
-        bool, typer.Option("--many", help="Every argument is a run. With none, read an id a line from standard input.")
+        bool, flag("--many", "Every argument is a run. With none, read an id a line from standard input.")
     ] = False,
     everything: Annotated[
-        bool, typer.Option("--all", help="Every run that matches the filters. The status defaults to failed.")
+        bool, flag("--all", "Every run that matches the filters. The status defaults to failed.")
     ] = False,
     workflow: filters.Workflow = None,
     status: filters.Status = None,

@@ -13,7 +13,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import BrokenStream, InvalidValue, ResultTimeout, RunFailed
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, argument, command, flag, option
 from ledgerwork.interfaces.cli.json_arguments import read_json
 
 _SECONDS_BETWEEN_REMARKS = 1.0
@@ -22,28 +22,20 @@ _SECONDS_BETWEEN_REMARKS = 1.0
 @command
 def start(
     site: Site,
-    workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="The name of a registered workflow.")],
-    value: Annotated[
-        str | None, typer.Argument(metavar="INPUT", help="JSON, @FILE, or - for standard input. Default: null.")
-    ] = None,
-    input: Annotated[str | None, typer.Option(metavar="JSON", help="The same as INPUT.")] = None,
-    id: Annotated[str | None, typer.Option(metavar="RUN", help="Starting this id again gives the same run.")] = None,
-    work: Annotated[
-        str | None, typer.Option("--work", metavar="WORK", help="Wait for this work item's gate, and report there.")
-    ] = None,
-    subject: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Whom its values are about, for `erase --subject`.")
-    ] = None,
-    priority: Annotated[int, typer.Option(metavar="N", help="From -1000 to 1000. Higher goes first.")] = 0,
-    wait: Annotated[bool, typer.Option("--wait", help="Print the output too. Exit 1 unless the run succeeds.")] = False,
-    timeout: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Wait, for this long at most. The run itself goes on.")
-    ] = None,
+    workflow: Annotated[str, argument("WORKFLOW", "The name of a registered workflow.")],
+    value: Annotated[str | None, argument("INPUT", "JSON, @FILE, or - for standard input. Default: null.")] = None,
+    input: Annotated[str | None, option("JSON", "The same as INPUT.")] = None,
+    id: Annotated[str | None, option("RUN", "Starting this id again gives the same run.")] = None,
+    work: Annotated[str | None, option("WORK", "Wait for this work item's gate, and report there.", "--work")] = None,
+    subject: Annotated[str | None, option("TEXT", "Whom its values are about, for `erase --subject`.")] = None,
+    priority: Annotated[int, option("N", "From -1000 to 1000. Higher goes first.")] = 0,
+    wait: Annotated[bool, flag("--wait", "Print the output too. Exit 1 unless the run succeeds.")] = False,
+    timeout: Annotated[str | None, option("DURATION", "Wait, for this long at most. The run itself goes on.")] = None,
     as_json: AsJson = False,
 ) -> None:
     written = _one_of(value, input, "input")
     seconds = math.inf if timeout is None else to_ms(timeout, "--timeout", allow_zero=True) / 1000
-    given = None if written is None else read_json(written, "The input")
+    given = read_json(written, "The input")
     run = site.client.start(workflow, given, id, work=work, subject=subject, priority=priority)
     if not as_json:
         output.say(run.id)
@@ -60,10 +52,10 @@ def start(
         output.say(output.as_json(result))
 
 
-def _one_of(argument: str | None, option: str | None, name: str) -> str | None:
-    if argument is not None and option is not None:
+def _one_of(positional: str | None, named: str | None, name: str) -> str | None:
+    if positional is not None and named is not None:
         raise InvalidValue(f"The {name} is given twice: as an argument, and with --{name}. Leave one out.")
-    return option if argument is None else argument
+    return named if positional is None else positional
 
 
 def _shown(result: object) -> Any:
@@ -94,16 +86,13 @@ def _result(run: Run, seconds: float) -> Any:
 def signal(
     site: Site,
     run: RunId,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The name that the workflow waits for.")],
-    value: Annotated[
-        str | None, typer.Argument(metavar="PAYLOAD", help="JSON, @FILE, or - for standard input. Default: null.")
-    ] = None,
-    payload: Annotated[str | None, typer.Option(metavar="JSON", help="The same as PAYLOAD.")] = None,
-    key: Annotated[str | None, typer.Option(metavar="TEXT", help="Sent twice with this key, it counts once.")] = None,
+    name: Annotated[str, argument("NAME", "The name that the workflow waits for.")],
+    value: Annotated[str | None, argument("PAYLOAD", "JSON, @FILE, or - for standard input. Default: null.")] = None,
+    payload: Annotated[str | None, option("JSON", "The same as PAYLOAD.")] = None,
+    key: Annotated[str | None, option("TEXT", "Sent twice with this key, it counts once.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    written = _one_of(value, payload, "payload")
-    given = None if written is None else read_json(written, "The payload")
+    given = read_json(_one_of(value, payload, "payload"), "The payload")
     outcome = site.client.run(run).signal(name, given, key)
     output.report(as_json, {"id": run, "signal": name, "outcome": outcome}, outcome)
     if outcome == "late":
@@ -115,13 +104,11 @@ def signal(
 def fork(
     site: Site,
     run: RunId,
-    node: Annotated[str, typer.Argument(metavar="NODE", help="It runs anew, with all that follows from it.")],
+    node: Annotated[str, argument("NODE", "It runs anew, with all that follows from it.")],
     repeat: Annotated[
-        bool, typer.Option("--repeat", help="Perform effects that stand once more, and ask their approvals anew.")
+        bool, flag("--repeat", "Perform effects that stand once more, and ask their approvals anew.")
     ] = False,
-    id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="Asked again with this id, it forks once.")
-    ] = None,
+    id: Annotated[str | None, option("ID", "Asked again with this id, it forks once.", "--id")] = None,
     as_json: AsJson = False,
 ) -> None:
     old = site.client.run(run)

@@ -12,25 +12,22 @@ from ledgerwork.core import cron
 from ledgerwork.core.durations import from_datetime, spell
 from ledgerwork.core.times import read_time
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, DryRun, Site, subcommand
+from ledgerwork.interfaces.cli.command import AsJson, DryRun, Site, argument, option, subcommand
 from ledgerwork.projections.read.rows import ScheduleInfo
 
 schedule = typer.Typer()
 
-_Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name: by default, its workflow's.")]
+_Name = Annotated[str, argument("NAME", "The schedule's name: by default, its workflow's.")]
 
 
 @subcommand(schedule)
 def list_(site: Site, as_json: AsJson = False) -> None:
     """List the schedules, with each one's next slot in its own zone."""
     found = site.client.schedules()
-    if as_json:
-        output.print_json([_plain(each) for each in found])
-    elif found:
-        rows = [(s.name, s.workflow, s.cron, s.timezone, s.state, _local(s.next_at, s), s.last_run_id) for s in found]
-        tables.table(("name", "workflow", "cron", "timezone", "state", "next", "last run"), rows)
-    else:
-        output.note("No schedules yet. An app declares one with app.schedule, and its worker registers it.")
+    rows = [(s.name, s.workflow, s.cron, s.timezone, s.state, _local(s.next_at, s), s.last_run_id) for s in found]
+    columns = ("name", "workflow", "cron", "timezone", "state", "next", "last run")
+    empty = "No schedules yet. An app declares one with app.schedule, and its worker registers it."
+    tables.listing(as_json, [_plain(each) for each in found], columns, rows, empty)
     _mention_overdue(found)
     _mention_missed(site, found)
 
@@ -39,7 +36,7 @@ def list_(site: Site, as_json: AsJson = False) -> None:
 def show(
     site: Site,
     name: _Name,
-    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="The most slots to list.")] = 20,
+    limit: Annotated[int, option("N", "The most slots to list.", min=1, max=10**9)] = 20,
     as_json: AsJson = False,
 ) -> None:
     """Show a schedule, and what became of its latest slots."""
@@ -80,10 +77,8 @@ def remove(site: Site, name: _Name, as_json: AsJson = False) -> None:
 def backfill(
     site: Site,
     name: _Name,
-    start: Annotated[
-        str | None, typer.Option("--from", metavar="TIME", help="A time, by default in its zone, or how long ago.")
-    ] = None,
-    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Both ends count. Default: now.")] = None,
+    start: Annotated[str | None, option("TIME", "A time, by default in its zone, or how long ago.", "--from")] = None,
+    end: Annotated[str | None, option("TIME", "Both ends count. Default: now.", "--to")] = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
@@ -112,24 +107,19 @@ def dismiss(site: Site, name: _Name, as_json: AsJson = False) -> None:
 
 @schedule.command()
 def preview(
-    line: Annotated[str, typer.Argument(metavar="EXPR", help="A cron line, in quotes, such as '0 9 * * mon-fri'.")],
-    timezone: Annotated[str, typer.Option(metavar="ZONE", help="Such as Europe/Berlin.")] = "UTC",
+    line: Annotated[str, argument("EXPR", "A cron line, in quotes, such as '0 9 * * mon-fri'.")],
+    timezone: Annotated[str, option("ZONE", "Such as Europe/Berlin.")] = "UTC",
     start: Annotated[
-        str | None,
-        typer.Option("--from", metavar="TIME", help="A time, by default in the zone, or how long ago. Default: now."),
+        str | None, option("TIME", "A time, by default in the zone, or how long ago. Default: now.", "--from")
     ] = None,
-    count: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many times to print.")] = 5,
+    count: Annotated[int, option("N", "How many times to print.", min=1, max=10_000)] = 5,
     as_json: AsJson = False,
 ) -> None:
     """Print the times at which a cron line fires, at or after --from. It needs no database."""
     cron.check(line, timezone)
     first = read_time("now" if start is None else start, "--from", timezone, from_datetime(datetime.now(UTC)))
     times = [cron.local(slot, timezone) for slot in islice(cron.fires(line, timezone, first - 1), count)]
-    if as_json:
-        output.print_json([time.isoformat() for time in times])
-    else:
-        for time in times:
-            output.say(f"{time.isoformat()}  {time:%A}")
+    output.report(as_json, [time.isoformat() for time in times], *(f"{time.isoformat()}  {time:%A}" for time in times))
 
 
 def _plain(info: ScheduleInfo) -> dict[str, object]:
@@ -141,11 +131,8 @@ def _local(moment: datetime | None, info: ScheduleInfo) -> str | None:
 
 
 def _report(info: ScheduleInfo, as_json: bool) -> None:
-    if as_json:
-        output.print_json(_plain(info))
-    else:
-        upcoming = f" Its next slot is {_local(info.next_at, info)}." if info.next_at else ""
-        output.say(f"The schedule {info.name!r} is {info.state}.{upcoming}")
+    upcoming = f" Its next slot is {_local(info.next_at, info)}." if info.next_at else ""
+    output.report(as_json, _plain(info), f"The schedule {info.name!r} is {info.state}.{upcoming}")
 
 
 def _mention_overdue(schedules: list[ScheduleInfo]) -> None:

@@ -12,14 +12,14 @@ from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.internal import engine_of, untrusted
 from ledgerwork.core.errors import UsageError
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.command import Site, command
+from ledgerwork.interfaces.cli.command import Site, command, flag, option, port_option
 from ledgerwork.interfaces.cli.telemetry import Format, LogFormat, LogLevel, set_up_logs
 from ledgerwork.migrations.runner import install
 from ledgerwork.ops import os_signals
 from ledgerwork.store.connections.settings import IDENTITY_VARIABLE
 
 _POOL_SIZE = 10
-_Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Beyond loopback, put a proxy with TLS in front.")]
+_Host = Annotated[str, option("ADDRESS", "Beyond loopback, put a proxy with TLS in front.")]
 
 
 @contextmanager
@@ -35,8 +35,8 @@ def needs_extra(extra: str) -> Iterator[None]:
 def serve(
     site: Site,
     host: _Host = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any that is free.")] = 8000,
-    mcp: Annotated[bool, typer.Option("--mcp", help="Also serve the tools for agents, at /mcp.")] = False,
+    port: Annotated[int, port_option("0 takes any that is free.")] = 8000,
+    mcp: Annotated[bool, flag("--mcp", "Also serve the tools for agents, at /mcp.")] = False,
     log_format: LogFormat = Format.text,
     log_level: LogLevel = None,
 ) -> None:

@@ -11,7 +11,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from ledgerwork.interfaces.cli.output import printable, say
+from ledgerwork.interfaces.cli.output import note, print_json, printable, say
 
 _NARROWEST_PROSE = 20
 _GAP = "  "
@@ -45,6 +45,16 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str |
         say()
         say(title)
     _grid([[column.upper() for column in columns], *cells], lambda row, column: columns[column] if row else None)
+
+
+def listing(as_json: bool, value: object, columns: Sequence[str], rows: Sequence[Sequence[object]], empty: str) -> None:
+    """Print the value for `--json`. Otherwise print the table, or the remark `empty` if it has no rows."""
+    if as_json:
+        print_json(value)
+    elif rows:
+        table(columns, rows)
+    else:
+        note(empty)
 
 
 def fields(values: Mapping[str, object]) -> None:

@@ -6,7 +6,7 @@ import typer
 
 from ledgerwork.engine.operations import tokens
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, Site, subcommand
+from ledgerwork.interfaces.cli.command import AsJson, Site, argument, option, subcommand
 
 token = typer.Typer()
 
@@ -14,21 +14,17 @@ token = typer.Typer()
 @subcommand(token)
 def create(
     site: Site,
-    who: Annotated[str, typer.Argument(metavar="IDENTITY", help="Recorded on all that is done with the token.")],
-    role: Annotated[str, typer.Option("--role", metavar="ROLE", help="viewer, operator, admin or worker.")],
-    queue: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A queue that a worker may serve. Repeatable.")
-    ] = None,
-    expires: Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 30d. Default: never.")] = None,
+    who: Annotated[str, argument("IDENTITY", "Recorded on all that is done with the token.")],
+    role: Annotated[str, option("ROLE", "viewer, operator, admin or worker.", "--role")],
+    queue: Annotated[list[str] | None, option("NAME", "A queue that a worker may serve. Repeatable.")] = None,
+    expires: Annotated[str | None, option("DURATION", "Such as 30d. Default: never.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a new token. Only its hash is stored, so it cannot be shown again."""
     text, info = tokens.create(site.engine, who, role, queues=queue or (), expires=expires)
-    if as_json:
-        output.print_json({"token": text, **vars(info)})
-        return
-    output.say(text)
-    output.note(f"Keep it now: it cannot be shown again. `ledgerwork token revoke {info.id}` ends it.")
+    output.report(as_json, {"token": text, **vars(info)}, text)
+    if not as_json:
+        output.note(f"Keep it now: it cannot be shown again. `ledgerwork token revoke {info.id}` ends it.")
 
 
 @subcommand(token)
@@ -48,7 +44,7 @@ def list_(site: Site, as_json: AsJson = False) -> None:
 @subcommand(token)
 def revoke(
     site: Site,
-    id: Annotated[str, typer.Argument(metavar="ID", help="The id that `token list` shows, or the token itself.")],
+    id: Annotated[str, argument("ID", "The id that `token list` shows, or the token itself.")],
     as_json: AsJson = False,
 ) -> None:
     """End a token, from the next request on."""

@@ -4,15 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Annotated, NamedTuple
 
-import typer
-
 from ledgerwork.core.filters import choose
 from ledgerwork.interfaces.cli import output, tables
+from ledgerwork.interfaces.cli.command import flag, option
 
-Everything = Annotated[bool, typer.Option("--all", help="List every item, round and inner step.")]
+Everything = Annotated[bool, flag("--all", "List every item, round and inner step.")]
 Only = Annotated[
-    list[str] | None,
-    typer.Option("--node", metavar="NODE,...", help="Only this node, or `node[path]`, and all of its rows."),
+    list[str] | None, option("NODE,...", "Only this node, or `node[path]`, and all of its rows.", "--node")
 ]
 
 # A group with more places than their sum keeps only its first, last and most notable places.

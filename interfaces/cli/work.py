@@ -8,38 +8,35 @@ import typer
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.engine.governance.publisher import Published
 from ledgerwork.interfaces.cli import filters, output, tables
-from ledgerwork.interfaces.cli.command import AsJson, Site, subcommand
+from ledgerwork.interfaces.cli.command import AsJson, Site, argument, option, subcommand
 from ledgerwork.interfaces.cli.json_arguments import read_json
 
 work_ = typer.Typer()
 verb = subcommand(work_)
 
-WorkId = Annotated[str, typer.Argument(metavar="WORK", help="The work item's id.")]
-Role = Annotated[str | None, typer.Option("--role", metavar="ROLE", help="Default: a suitable one that you hold.")]
-Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is kept for good.")]
-Risk = Annotated[str | None, typer.Option(metavar="LEVEL", help="low, medium, high or irreversible.")]
-Body = Annotated[str | None, typer.Option(metavar="JSON", help="More than a sentence. Or @FILE, or -.")]
-Of = Annotated[str | None, typer.Option(metavar="OBJECT", help="The object, if not the usual one.")]
+WorkId = Annotated[str, argument("WORK", "The work item's id.")]
+Role = Annotated[str | None, option("ROLE", "Default: a suitable one that you hold.", "--role")]
+Note = Annotated[str | None, option("TEXT", "Why. It is kept for good.")]
+Risk = Annotated[str | None, option("LEVEL", "low, medium, high or irreversible.")]
+Body = Annotated[str | None, option("JSON", "More than a sentence. Or @FILE, or -.")]
+Of = Annotated[str | None, option("OBJECT", "The object, if not the usual one.")]
 
 
 def conclude(site: Site, published: Published, work_id: str | None, as_json: bool) -> None:
     """Say what became of an object and of its work item, and exit."""
-    story = site.client.work(work_id).show() if work_id else None
-    if as_json:
-        now = story and {"work_id": story.id, "state": story.state, "acceptance": story.acceptance}
-        output.print_json(published._asdict() | (now or {}))
-    else:
-        output.say(f"Published {published.id}. It is {published.standing}{':' if published.reasons else '.'}")
-        for reason in published.reasons:
-            output.say(f"  - {reason}")
-        if story:
-            more = f" See `ledgerwork work show {quote(story.id)}`." if story.problems else ""
-            output.say(story.summary + more)
+    result = published._asdict()
+    lines = [f"Published {published.id}. It is {published.standing}{':' if published.reasons else '.'}"]
+    lines += [f"  - {reason}" for reason in published.reasons]
+    if work_id:
+        story = site.client.work(work_id).show()
+        result |= {"work_id": story.id, "state": story.state, "acceptance": story.acceptance}
+        lines.append(story.summary + (f" See `ledgerwork work show {quote(story.id)}`." if story.problems else ""))
+    output.report(as_json, result, *lines)
     raise typer.Exit(0 if published.valid else 1)
 
 
 def _body(field: str, text: str | None, body: str | None) -> Any:
-    given = None if body is None else read_json(body, "The body")
+    given = read_json(body, "The body")
     if text is None:
         return given
     if not isinstance(given, dict | None):
@@ -51,13 +48,11 @@ def _body(field: str, text: str | None, body: str | None) -> Any:
 def create(
     site: Site,
     work: WorkId,
-    title: Annotated[str | None, typer.Argument(metavar="TITLE", help="What is to be done.")] = None,
+    title: Annotated[str | None, argument("TITLE", "What is to be done.")] = None,
     body: Body = None,
-    to: Annotated[str | None, typer.Option(metavar="ROLE", help="Address it to this role, for dispatch.")] = None,
-    depends_on: Annotated[
-        list[str] | None, typer.Option(metavar="WORK", help="No run starts until this is accepted. Repeatable.")
-    ] = None,
-    parent: Annotated[str | None, typer.Option(metavar="WORK", help="It is part of this work.")] = None,
+    to: Annotated[str | None, option("ROLE", "Address it to this role, for dispatch.")] = None,
+    depends_on: Annotated[list[str] | None, option("WORK", "No run starts until this is accepted. Repeatable.")] = None,
+    parent: Annotated[str | None, option("WORK", "It is part of this work.")] = None,
     risk: Risk = None,
     role: Role = None,
     as_json: AsJson = False,
@@ -78,7 +73,7 @@ def start(site: Site, work: WorkId, role: Role = None, as_json: AsJson = False) 
 def report(
     site: Site,
     work: WorkId,
-    summary: Annotated[str | None, typer.Argument(metavar="SUMMARY", help="What was done.")] = None,
+    summary: Annotated[str | None, argument("SUMMARY", "What was done.")] = None,
     body: Body = None,
     submit: Annotated[bool, typer.Option(help="Move the work to review.")] = True,
     role: Role = None,
@@ -93,7 +88,7 @@ def report(
 def review(
     site: Site,
     work: WorkId,
-    decision: Annotated[str, typer.Argument(metavar="DECISION", help="approve or reject.")],
+    decision: Annotated[str, argument("DECISION", "approve or reject.")],
     note: Note = None,
     of: Of = None,
     role: Role = None,
@@ -119,9 +114,7 @@ def reject(site: Site, work: WorkId, note: Note = None, role: Role = None, as_js
 def resolve(
     site: Site,
     work: WorkId,
-    choice: Annotated[
-        str, typer.Argument(metavar="CHOICE", help="The object that prevails, or the digest of the version to keep.")
-    ],
+    choice: Annotated[str, argument("CHOICE", "The object that prevails, or the digest of the version to keep.")],
     note: Note = None,
     role: Role = None,
     as_json: AsJson = False,
@@ -142,7 +135,7 @@ def approve(
 def move(
     site: Site,
     work: WorkId,
-    action: Annotated[str, typer.Argument(metavar="ACTION", help="Such as cancel or archive.")],
+    action: Annotated[str, argument("ACTION", "Such as cancel or archive.")],
     note: Note = None,
     role: Role = None,
     as_json: AsJson = False,
@@ -155,11 +148,9 @@ def move(
 def show(site: Site, work: WorkId, as_json: AsJson = False) -> None:
     """Explain its standing: what is missing or in conflict, and who may act next."""
     story = site.client.work(work).show()
+    output.report(as_json, story, *story.lines())
     if as_json:
-        output.print_json(story)
         return
-    for line in story.lines():
-        output.say(line)
     ids = [each.id for each in story.objects]
     rows = [
         (
@@ -178,28 +169,22 @@ def show(site: Site, work: WorkId, as_json: AsJson = False) -> None:
 @verb
 def list_(
     site: Site,
-    state: Annotated[list[str] | None, filters.option("WORD", "Such as open, review or done.")] = None,
+    state: Annotated[list[str] | None, filters.several("WORD", "Such as open, review or done.")] = None,
     standing: filters.Standing = None,
-    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="The most items to list.")] = 50,
+    limit: Annotated[int, option("N", "The most items to list.", min=1, max=10**9)] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List work items, by id."""
     found = site.client.works(state, standing, limit=limit + 1)
-    if as_json:
-        output.print_json(found[:limit])
-    elif found:
-        rows = [(each.id, each.state, each.acceptance, each.standing, each.responsible) for each in found[:limit]]
-        tables.table(("id", "state", "acceptance", "standing", "responsible"), rows)
-    else:
-        output.note("No work matches." if state or standing else "No work yet. `ledgerwork work create` makes some.")
+    rows = [(each.id, each.state, each.acceptance, each.standing, each.responsible) for each in found[:limit]]
+    empty = "No work matches." if state or standing else "No work yet. `ledgerwork work create` makes some."
+    tables.listing(as_json, found[:limit], ("id", "state", "acceptance", "standing", "responsible"), rows, empty)
     if len(found) > limit:
         output.note(f"There are more than the {limit:,} shown. Raise --limit to see them.")
 
 
 @verb
-def undispatch(
-    site: Site, role: Annotated[str, typer.Argument(metavar="ROLE", help="As given to `app.dispatch`.")]
-) -> None:
+def undispatch(site: Site, role: Annotated[str, argument("ROLE", "As given to `app.dispatch`.")]) -> None:
     """Start no more runs for a role's tasks. Those that have been started go on."""
     site.client.stop_dispatch(role)
     output.say(f"Tasks for {role!r} get no more runs, until `ledgerwork register` says so again.")

@@ -11,11 +11,10 @@ from ledgerwork.core.errors import InvalidValue, NotFound, suggest
 from ledgerwork.core.formats.workgraph import documents
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.interfaces.cli import output
+from ledgerwork.interfaces.cli.command import option
 from ledgerwork.store.connections.settings import find_limits
 
-Values = Annotated[
-    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Fill a work graph's placeholder. Repeatable.")
-]
+Values = Annotated[list[str] | None, option("NAME=VALUE", "Fill a work graph's placeholder. Repeatable.", "--set")]
 
 
 def names_one(target: str, *, or_template: bool = False) -> bool:

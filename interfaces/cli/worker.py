@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -10,7 +11,7 @@ from prometheus_client import REGISTRY
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import LedgerworkError, UsageError
 from ledgerwork.interfaces.cli.apps import load_app
-from ledgerwork.interfaces.cli.command import Site, command
+from ledgerwork.interfaces.cli.command import Site, argument, command, option, port_option
 from ledgerwork.interfaces.cli.telemetry import Format, Level, LogFormat, LogLevel, set_up_logs
 from ledgerwork.ops import os_signals
 from ledgerwork.ops.metrics.server import monitoring
@@ -20,19 +21,16 @@ from ledgerwork.workers.worker import Worker
 log = logging.getLogger("ledgerwork.worker")
 
 
-def _duration(option: typer.CallbackParam, text: str) -> str:
-    to_ms(text, f"--{option.name}", allow_zero=option.name == "grace")
+def _check_duration(parameter: typer.CallbackParam, text: str) -> str:
+    to_ms(text, f"--{parameter.name}", allow_zero=parameter.name == "grace")
     return text
 
 
-Target = Annotated[str, typer.Argument(metavar="MODULE:APP", help="For `app = App()` in shop.py: `shop:app`.")]
-Concurrency = Annotated[int, typer.Option(min=1, metavar="N", help="The most steps to run at once.")]
-Lease = Annotated[
-    str, typer.Option(metavar="DURATION", callback=_duration, help="How long a dead worker keeps its steps.")
-]
-Grace = Annotated[
-    str, typer.Option(metavar="DURATION", callback=_duration, help="How long running steps get after SIGTERM.")
-]
+_duration = partial(option, "DURATION", callback=_check_duration)
+Target = Annotated[str, argument("MODULE:APP", "For `app = App()` in shop.py: `shop:app`.")]
+Concurrency = Annotated[int, option("N", "The most steps to run at once.", min=1)]
+Lease = Annotated[str, _duration("How long a dead worker keeps its steps.")]
+Grace = Annotated[str, _duration("How long running steps get after SIGTERM.")]
 
 
 @command
@@ -42,27 +40,16 @@ def worker(
     concurrency: Concurrency = 100,
     lease: Lease = "30s",
     grace: Grace = "25s",
-    queue: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Serve this queue; repeat for more. Default: all.")
-    ] = None,
-    max_crashes: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Park a step that was running when this many workers died.")
-    ] = 3,
-    poll: Annotated[
-        str, typer.Option(metavar="DURATION", callback=_duration, help="The longest pause between looks for work.")
-    ] = "1s",
-    name: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Recorded on attempts. Default: --identity, else host:pid.")
-    ] = None,
+    queue: Annotated[list[str] | None, option("NAME", "Serve this queue; repeat for more. Default: all.")] = None,
+    max_crashes: Annotated[int, option("N", "Park a step that was running when this many workers died.", min=1)] = 3,
+    poll: Annotated[str, _duration("The longest pause between looks for work.")] = "1s",
+    name: Annotated[str | None, option("TEXT", "Recorded on attempts. Default: --identity, else host:pid.")] = None,
     listen: Annotated[bool, typer.Option(help="Wake on NOTIFY. Without it, polling finds the work.")] = True,
     listen_url: Annotated[
-        str | None,
-        typer.Option(metavar="URL", envvar="LEDGERWORK_LISTEN_URL", help="A way past a pooler, for wake-ups alone."),
+        str | None, option("URL", "A way past a pooler, for wake-ups alone.", envvar="LEDGERWORK_LISTEN_URL")
     ] = None,
-    metrics_port: Annotated[
-        int | None, typer.Option(min=0, max=65535, metavar="N", help="Serve /metrics, /healthz and /readyz.")
-    ] = None,
-    metrics_host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to serve them.")] = "127.0.0.1",
+    metrics_port: Annotated[int | None, port_option("Serve /metrics, /healthz and /readyz.")] = None,
+    metrics_host: Annotated[str, option("ADDRESS", "Where to serve them.")] = "127.0.0.1",
     log_format: LogFormat = Format.text,
     log_level: LogLevel = None,
 ) -> None:

@@ -1,6 +1,7 @@
 """A card is an inbox item, with the facts that a person needs to settle it."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -78,17 +79,17 @@ def card(loader: Loader, item: InboxItem) -> Card:
     elif item.work_id:
         made.facts = {"case": decisions.case(session, item.work_id, LONGEST_IN_A_LIST)}
     elif item.kind == IncidentKind.QUARANTINED:
-        stream = f"run/{item.run_id}" if item.run_id else inbox.quarantined_stream(session, item)
-        made.facts = {"stream": stream}
+        made.facts = {"stream": f"run/{item.run_id}" if item.run_id else inbox.quarantined_stream(session, item)}
     return made
 
 
 def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str, Any]:
     session = loader.session
+    last = partial(events.last, session, run.id, step=step, longest=LONGEST_IN_A_LIST)
     if kind == IncidentKind.APPROVAL:
         return {"request": request(session, run.id, step, LONGEST_IN_A_LIST)}
     if kind in (IncidentKind.DIVERGED, IncidentKind.INPUTS_CHANGED):
-        return {"found": events.last(session, run.id, ["conflict.found"], step, LONGEST_IN_A_LIST)}
+        return {"found": last(["conflict.found"])}
     if kind == IncidentKind.LATE_SIGNAL:
         (signal,) = events.entries(session, run.id, [int(step.path)])
         return {"signal": signal, "is_first": inbox.first_late_signal(session, run.id, step.node) == step.path}
@@ -100,11 +101,8 @@ def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str,
         facts["reconciles"] = isinstance(node, StepNode) and node.policy.reconcile is not None
         facts["error"] = inbox.last_error(session, run.id, step)
     elif kind == IncidentKind.DISPUTED_EFFECT:
-        types = ["effect.confirmed", "effect.not_done", "effect.compensated"]
-        facts["recorded"] = events.last(session, run.id, types, step, LONGEST_IN_A_LIST)
-        facts["reported"] = events.last(session, run.id, ["attempt.reported_late"], step, LONGEST_IN_A_LIST)
+        facts["recorded"] = last(["effect.confirmed", "effect.not_done", "effect.compensated"])
+        facts["reported"] = last(["attempt.reported_late"])
     elif kind == IncidentKind.COMPENSATION_FAILED:
-        facts["recorded"] = events.last(
-            session, run.id, ["effect.confirmed", "effect.corrected"], step, LONGEST_IN_A_LIST
-        )
+        facts["recorded"] = last(["effect.confirmed", "effect.corrected"])
     return facts

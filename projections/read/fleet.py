@@ -64,7 +64,7 @@ def queues(session: Session) -> list[QueueInfo]:
     return raw.fetch(session, QueueInfo, _QUEUES)
 
 
-_worker, _call, _event = tables.workers.c, tables.queue.c, tables.events.c
+_worker, _event = tables.workers.c, tables.events.c
 _CALLER = select(_event.actor).where(_event.stream == RUN + _call.run_id, _event.seq == _call.attempt).scalar_subquery()
 _calls = select(_CALLER.label("name")).where(_call.attempt.is_not(None)).subquery().c
 _BUSY = select(_calls.name, func.count().label("running")).group_by(_calls.name).subquery()

@@ -45,6 +45,8 @@ def _in_seconds(value: object) -> object:
 
 # Lets a number of seconds be written as any other duration.
 OR_DURATION = BeforeValidator(_in_seconds)
+_TO_END = "Seconds, or a duration, to wait for it to end."
+Wait = Annotated[float, Query(ge=0, le=LONGEST_WAIT_SECONDS, description=_TO_END), OR_DURATION]
 
 
 def _run(client: AsCaller, run_id: str) -> Run:

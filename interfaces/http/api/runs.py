@@ -11,18 +11,7 @@ from pydantic import Field
 
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.times import read_since
-from ledgerwork.interfaces.http.api.common import (
-    LONGEST_WAIT_SECONDS,
-    OR_DURATION,
-    After,
-    Ids,
-    Limit,
-    Names,
-    Standings,
-    Statuses,
-    TheRun,
-    polls,
-)
+from ledgerwork.interfaces.http.api.common import After, Ids, Limit, Names, Standings, Statuses, TheRun, Wait, polls
 from ledgerwork.interfaces.http.api.router import PREFIX, AsCaller, Body, Routes, answer
 from ledgerwork.interfaces.reads import read_run, run_page
 from ledgerwork.projections.read.details import RunDetail, detail
@@ -102,16 +91,7 @@ def list_runs(
 
 
 @routes.get("/runs/{run_id:id}", "viewer")
-async def show_run(
-    request: Request,
-    client: AsCaller,
-    run: TheRun,
-    wait: Annotated[
-        float,
-        Query(ge=0, le=LONGEST_WAIT_SECONDS, description="Seconds, or a duration, to wait for it to end."),
-        OR_DURATION,
-    ] = 0,
-) -> RunDetail:
+async def show_run(request: Request, client: AsCaller, run: TheRun, wait: Wait = 0) -> RunDetail:
     """A run with its input, and its output or error. If the wait runs out, the run is given as it then is."""
     async for _ in polls(request, wait):
         if not wait or has_ended(await run_in_threadpool(run.info)):
