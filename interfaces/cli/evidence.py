@@ -7,16 +7,21 @@ from typing import Annotated
 import typer
 
 from ledgerwork import governance
-from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.errors import InvalidValue, StreamError
 from ledgerwork.core.governance import Profile, Reading
 from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.governance.drafts import BOOKKEEPING
 from ledgerwork.core.governance.profile import lookalikes
-from ledgerwork.interfaces.cli import evidence_export, output, tables
+from ledgerwork.core.governance.sources import Source
+from ledgerwork.core.json_output import as_ascii, exact_json, spaced
+from ledgerwork.governance import MANIFEST, PROFILE_FILE
+from ledgerwork.interfaces.cli import output, tables
 from ledgerwork.interfaces.cli.command import AsJson, Site, argument, command, flag, option
 from ledgerwork.interfaces.cli.json_arguments import read_json
 from ledgerwork.interfaces.cli.output import count
 from ledgerwork.interfaces.cli.work import Risk, Role, conclude
+from ledgerwork.projections import evidence
+from ledgerwork.store.connections.session import Session
 from ledgerwork.store.connections.settings import find_identity
 
 _Folder = Annotated[Path, typer.Argument(metavar="DIR")]
@@ -55,17 +60,47 @@ def ingest(site: Site, folder: _Folder, as_json: AsJson = False) -> None:
 
 @command
 def export(site: Site, folder: _Folder, as_json: AsJson = False) -> None:
-    done = evidence_export.export(site.client, folder)
-    sources, digest = len(done.reading.sources), _digest(done.reading)
-    if as_json:
-        lost = [str(loss) for loss in done.losses]
-        output.print_json({"folder": str(folder), "sources": sources, "reading_digest": digest, "lost": lost})
-    else:
-        output.say(f"Wrote {count(sources, 'source')} and the profile to {folder}.")
-        output.say(f"Their reading has the digest {digest}.")
-    for loss in done.losses:
+    reading, losses = _export(site, folder)
+    sources, digest = len(reading.sources), _digest(reading)
+    result = {"folder": str(folder), "sources": sources, "reading_digest": digest, "lost": [*map(str, losses)]}
+    wrote = f"Wrote {count(sources, 'source')} and the profile to {folder}."
+    output.report(as_json, result, wrote, f"Their reading has the digest {digest}.")
+    for loss in losses:
         output.note(f"Left out: {loss} Run `ledgerwork audit`.")
-    raise typer.Exit(1 if done.losses else 0)
+    raise typer.Exit(1 if losses else 0)
+
+
+def _export(site: Site, folder: Path) -> tuple[Reading, list[StreamError]]:
+    """Write every source and the profile as they are at one moment, for `load_sources` to read under the same ids.
+
+    It gives the reading of what was written, and the sources that the log no longer holds as they were stored.
+    A source id may be anything, and may have several versions, so files are named by number.
+    """
+    engine = site.engine
+
+    def write(session: Session) -> tuple[Reading, list[StreamError]]:
+        survey, names, losses = evidence.survey(engine.loader(session)), {}, list[StreamError]()
+
+        def written(stored: evidence.Stored) -> Source:
+            name = f"sources/{stored.number // 1000:04d}/{stored.number:07d}.json"
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(stored.source.data)
+            names[name] = stored.source.id
+            return stored.source
+
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / MANIFEST).write_bytes(b"")  # an empty manifest marks the export as incomplete
+        (folder / PROFILE_FILE).write_bytes(survey.profile.to_json())
+        reading = governance.read(map(written, evidence.scan(session, survey, losses)), survey.profile)
+        (folder / MANIFEST).write_text(as_ascii(spaced(exact_json({"source_ids": names}), 1)) + "\n", "ascii")
+        return reading, losses
+
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise InvalidValue(f"{folder} is not empty. Export into a new folder.")
+        return engine.read(write, snapshot=True)
+    except OSError as error:
+        raise InvalidValue(f"The export cannot be written to {folder}: {error.strerror}.") from None
 
 
 @command
@@ -76,8 +111,8 @@ def read(
     admin: Annotated[str | None, option("NAME", "The built-in one's admin. Default: you.")] = None,
     as_json: Annotated[bool, flag("--json", "Print the canonical result, byte for byte.")] = False,
 ) -> None:
-    if profile is None and any((folder / name).exists() for name in (governance.PROFILE_FILE, governance.MANIFEST)):
-        profile = folder / governance.PROFILE_FILE
+    if profile is None and any((folder / name).exists() for name in (PROFILE_FILE, MANIFEST)):
+        profile = folder / PROFILE_FILE
     if profile and admin:
         raise InvalidValue(f"--admin is for the built-in profile, and {profile} is in use.")
     rules = load_profile(profile) if profile else governance.Profile.builtin(find_identity(admin or site.identity))

@@ -102,7 +102,6 @@ def _import(site: Site, root: Path, found: Scan, prefix: str) -> Report:
 
 
 def _watch(site: Site, root: Path, prefix: str, seconds: float, as_json: bool) -> None:
-
     def no_events(error: OSError) -> None:
         output.note(f"File events are not available ({error.strerror or error}). The scans will find every change.")
 

@@ -24,10 +24,13 @@ _Name = Annotated[str, argument("NAME", "The schedule's name: by default, its wo
 def list_(site: Site, as_json: AsJson = False) -> None:
     """List the schedules, with each one's next slot in its own zone."""
     found = site.client.schedules()
-    rows = [(s.name, s.workflow, s.cron, s.timezone, s.state, _local(s.next_at, s), s.last_run_id) for s in found]
-    columns = ("name", "workflow", "cron", "timezone", "state", "next", "last run")
-    empty = "No schedules yet. An app declares one with app.schedule, and its worker registers it."
-    tables.listing(as_json, [_plain(each) for each in found], columns, rows, empty)
+    if as_json:
+        output.print_json([_plain(each) for each in found])
+    elif found:
+        rows = [(s.name, s.workflow, s.cron, s.timezone, s.state, _local(s.next_at, s), s.last_run_id) for s in found]
+        tables.table(("name", "workflow", "cron", "timezone", "state", "next", "last run"), rows)
+    else:
+        output.note("No schedules yet. An app declares one with app.schedule, and its worker registers it.")
     _mention_overdue(found)
     _mention_missed(site, found)
 
@@ -131,8 +134,11 @@ def _local(moment: datetime | None, info: ScheduleInfo) -> str | None:
 
 
 def _report(info: ScheduleInfo, as_json: bool) -> None:
-    upcoming = f" Its next slot is {_local(info.next_at, info)}." if info.next_at else ""
-    output.report(as_json, _plain(info), f"The schedule {info.name!r} is {info.state}.{upcoming}")
+    if as_json:
+        output.print_json(_plain(info))
+    else:
+        upcoming = f" Its next slot is {_local(info.next_at, info)}." if info.next_at else ""
+        output.say(f"The schedule {info.name!r} is {info.state}.{upcoming}")
 
 
 def _mention_overdue(schedules: list[ScheduleInfo]) -> None:

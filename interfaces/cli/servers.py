@@ -55,7 +55,7 @@ def serve(
         stops: list[int] = []
         with os_signals.handling(stops.append), running(app, host, port) as server:
             output.note(f"Serving on {server.url}. Make a token with `ledgerwork token create NAME --role ROLE`.")
-            while server.alive and not stops:
+            while server.thread.is_alive() and not stops:
                 time.sleep(0.1)
         raise typer.Exit(0 if stops else 1)
 

@@ -56,9 +56,7 @@ def case(session: Session, work_id: str, longest: int) -> Case:
     needed = [each for work in works for each in decisive(records, work.carrier_id, work.progress)]
     risky = [record for record in needed if _has(record, "HUMAN_APPROVAL_REQUIRED")]
     reviewed = {
-        group: [
-            record for record in records if record.admitted and record.node.id in sides[0].node.targets({"reviews"})
-        ]
+        group: [each for each in records if each.admitted and each.node.id in sides[0].node.targets({"reviews"})]
         for group, sides in groups.items()
         if group[0] == "reviews"
     }

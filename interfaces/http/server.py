@@ -4,7 +4,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import uvicorn
 from fastapi import FastAPI
@@ -14,14 +14,9 @@ from ledgerwork.core.errors import InvalidValue
 _GRACE_SECONDS = 10
 
 
-@dataclass(frozen=True)
-class Running:
+class Running(NamedTuple):
     url: str
-    _thread: threading.Thread
-
-    @property
-    def alive(self) -> bool:
-        return self._thread.is_alive()
+    thread: threading.Thread
 
 
 @contextmanager

@@ -1,18 +1,15 @@
 """`Reads` runs a client's queries. The test harness replaces it with `MemoryReads`, which needs no database."""
 
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from ledgerwork.store.connections.session import Session
 
+if TYPE_CHECKING:  # it imports SQLAlchemy
+    from ledgerwork.projections.read.paging import Query
+
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class _Query(Protocol[T]):
-    """A `paging.Query`, which cannot be named here without importing SQLAlchemy."""
-
-    def all(self, session: Session, limit: int | None = None) -> list[T]: ...
 
 
 class Reads:
@@ -23,5 +20,5 @@ class Reads:
         result: T = self._read(lambda session: query(session, *args, **kwargs))
         return result
 
-    def all(self, query: _Query[T], limit: int | None = None) -> list[T]:
+    def all(self, query: "Query[T]", limit: int | None = None) -> list[T]:
         return self.call(query.all, limit)

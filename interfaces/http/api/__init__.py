@@ -24,10 +24,6 @@ _UNAVAILABLE = {"description": "The database is not available.", "content": _CON
 def add_api(app: FastAPI) -> None:
     for module in (runs, run_lists, actions, work, authority, fleet, maintenance, remote):
         app.router.routes += module.routes.router.routes  # `include_router` would build each route again
-    describe(app)
-
-
-def describe(app: FastAPI) -> None:
     derive = app.openapi
 
     @cache

@@ -142,9 +142,8 @@ class Run:
             tx.recover(self.id)
             tx.apply(self.id, commands.Cancel(compensate))
             state = tx.run(self.id)
-            steps = [
-                step for step in footprints.of_run(state) if not (state.compensation.wanted and step.needs_undoing)
-            ]
+            undoing = state.compensation.wanted
+            steps = [step for step in footprints.of_run(state) if not (undoing and step.needs_undoing)]
             done = [step for step in steps if step.control.child or (step.effect and step.effect.state == "confirmed")]
             children = {step.control.child for step in done if step.control.child}
             tx.open(children)  # in one statement, however wide a map is
