@@ -66,7 +66,7 @@ def instant(at: datetime) -> str:
 def when(at: datetime) -> Markup:
     seconds = (datetime.now(UTC) - at).total_seconds()
     said = "just now" if abs(seconds) < 10 else f"{span(seconds)} ago" if seconds > 0 else f"in {span(-seconds)}"
-    return Markup('<time datetime="{}" title="{}">{}</time>').format(at.isoformat(), instant(at), said)
+    return Markup(f'<time datetime="{at.isoformat()}" title="{instant(at)}">{said}</time>')  # none is a user's text
 
 
 def label(node: str, path: str = "", visit: int = 1) -> str:
@@ -119,8 +119,8 @@ def indented(text: str) -> Markup:
         parts = _TOKEN.split(visible(msgspec.json.format(text, indent=2)))
     except (msgspec.DecodeError, RecursionError):
         return escape(visible(text))
-    pieces = [escape(parts[0])]
+    pieces: list[str] = [escape(parts[0])]  # each is escaped already; `Markup.format` would cost a tenth of a page
     for string, colon, rest in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
         lines = _ESCAPE.sub(lambda found: "<i>\\n</i>" if found[0] == "\\n" else found[0], escape(string))
-        pieces.append(Markup("<b>{}</b>:{}" if colon else "{}{}").format(Markup(lines), rest))
-    return Markup().join(map(Markup("<span>{}\n</span>").format, Markup().join(pieces).split("\n")))
+        pieces.append(f"<b>{lines}</b>:{escape(rest)}" if colon else f"{lines}{escape(rest)}")
+    return Markup("".join(f"<span>{line}\n</span>" for line in "".join(pieces).split("\n")))

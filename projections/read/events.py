@@ -25,13 +25,9 @@ from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema import tables
 from ledgerwork.store.schema.tables import INTEGER, TEXT, TEXTS
 
-_log = tables.events.c
-_EVENTS = select(
-    *(column for column in _log if column is not _log.hash),
-    func.encode(_log.hash, "hex").label("hash"),
-    _log.erased_digest.is_not(None).label("erased"),
-).subquery()
-_event = _EVENTS.c
+_event = tables.events.c
+_DERIVED = func.encode(_event.hash, "hex").label("hash"), _event.erased_digest.is_not(None).label("erased")
+_EVENTS = select(*(column for column in _event if column is not _event.hash), *_DERIVED).subquery()
 _OF_RUN, _PAYLOAD, _SEQ = _event.stream == RUN + RUN_ID, cast(_event.payload, TEXT), param("seq", INTEGER)
 
 history = Listing(EventInfo, _EVENTS, ("seq",))  # takes `stream`
@@ -109,7 +105,8 @@ class Entry:
 
 _LONGEST = param("longest", INTEGER)
 _ENTRIES = select(
-    *_event["seq", "at", "type", "actor", "hash", "erased"],
+    *_event["seq", "at", "type", "actor"],
+    *_DERIVED,
     cast(_event.data, TEXT).label("stored_data"),
     cast(_event.refs, TEXT).label("refs"),
     func.left(_PAYLOAD, _LONGEST).label("beginning"),
