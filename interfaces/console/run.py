@@ -61,8 +61,8 @@ def _read(visit: Visit, session: Session) -> dict[str, Any]:
     state = past.state if past else None
     tallies = steps.tallies(session, run.id) if past is None else replay.tallies(state) if state else {}
 
-    facts = events.window(session, focus, visit.number("timeline") or at, _EVENTS, timeline.TYPES)
-    history = events.window(session, focus, visit.number("history") or at, _EVENTS)
+    facts = events.window(session, focus, length, visit.number("timeline") or at, _EVENTS, timeline.TYPES)
+    history = events.window(session, focus, length, visit.number("history") or at, _EVENTS)
     entries = {e.seq: e for e in events.entries(session, run.id, [1, at, *facts.seqs, *history.seqs])}
     attempts = steps.preview_attempts(session, run.id, facts.seqs)
     items = inbox.items(run_id=run.id).all(session, _CARDS + 1)

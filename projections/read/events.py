@@ -75,10 +75,10 @@ _BEFORE = _IN_FOCUS.where(_event.seq <= _SEQ).order_by(_event.seq.desc())
 _AFTER = _IN_FOCUS.where(_event.seq > _SEQ).order_by(_event.seq)
 
 
-def window(session: Session, focus: Focus, end: int, size: int, types: Collection[str] | None = None) -> Window:
+def window(session: Session, focus: Focus, length: int, end: int, size: int, types: Collection[str] = ()) -> Window:
     """The `size` events that lead up to `end`. If there are fewer, the following events make up the number."""
     given = {"seq": end, "limit": 2 * size, "types": list(types) if types else None, **vars(focus)}
-    before, after = sql.values(session, _BEFORE, **given), sql.values(session, _AFTER, **given)
+    before, after = sql.values(session, _BEFORE, **given), sql.values(session, _AFTER, **given) if end < length else []
     near = [*reversed(before[:size]), *after]
     return Window(near[:size], next(iter(before[size:]), None), max(near[size : 2 * size], default=None))
 
