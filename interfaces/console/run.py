@@ -83,7 +83,7 @@ def _read(visit: Visit, session: Session) -> dict[str, Any]:
         "facts": timeline.facts([entries[seq] for seq in facts.seqs], attempts, state),
         "timeline": facts,
         "history": history,
-    } | ({} if past else _present(visit, session, run, graph, focus))
+    } | ({} if past else _present(visit, session, run, graph, focus, entries.get(length)))
 
 
 def _graph(loader: Loader, digest: str) -> Graph | None:
@@ -101,12 +101,20 @@ def _in_order(graph: Graph, owner: str | None) -> Iterator[str]:
         yield from _in_order(graph, name) if name in graph.members else ()
 
 
-def _present(visit: Visit, session: Session, run: RunInfo, graph: Graph | None, focus: Focus) -> dict[str, Any]:
-    """The parts that come from the current tables, which a replay leaves out."""
+def _present(
+    visit: Visit, session: Session, run: RunInfo, graph: Graph | None, focus: Focus, last: events.Entry | None
+) -> dict[str, Any]:
+    """The parts that come from the current tables, which a replay leaves out. `last` is the run's last event."""
     order = [*map(shown, _in_order(graph, None))] if graph else []
     each = WHOLE if focus.node else _STEPS_OF_A_NODE
     statuses = choose("status", visit.wanted("status"), STEP_STATUSES)
-    succeeded = run.status == "succeeded"
+    output = None
+    if run.status == "succeeded":
+        output = (
+            last
+            if last and last.type == "run.succeeded"
+            else events.last(session, run.id, ["run.succeeded"], None, SHORT)
+        )
     return {
         "steps": _slice(visit, "steps", partial(steps.preview_steps, session, focus, order, statuses, each=each)),
         "effects": _slice(visit, "effects", partial(steps.preview_effects, session, focus)),
@@ -114,7 +122,7 @@ def _present(visit: Visit, session: Session, run: RunInfo, graph: Graph | None, 
         "children": _slice(visit, "children", partial(runs.children, session, run.id)),
         "channel_facts": channels.facts(session, run.id, _FACTS_OF_A_KIND),
         "facts_of_a_kind": _FACTS_OF_A_KIND,
-        "output": events.last(session, run.id, ["run.succeeded"], None, SHORT) if succeeded else None,
+        "output": output,
     }
 
 

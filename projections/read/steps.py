@@ -157,15 +157,16 @@ _visit = (
         func.cardinality(func.string_to_array(_step.path, "/")).label("depth"),
         case((_step.degraded, "degraded"), else_=_step.status).label("status"),
         _step.visit,
-        func.max(_step.visit).over(partition_by=(_step.node, _step.path)).label("latest"),
     )
+    .prefix_with("DISTINCT ON (node, path)")  # SQLAlchemy 2.0 and 2.1 have no common way to say this
     .where(_step.run_id == RUN_ID)
+    .order_by(_step.node.desc(), _step.path.desc(), _step.visit.desc())
     .subquery()
     .c
 )
 _GROUP = (_visit.node, _visit.depth, _visit.status)
 _TALLIES = select(*_GROUP, func.count().label("steps"), func.max(_visit.visit).label("visits"))
-_TALLIES = _TALLIES.where(_visit.visit == _visit.latest).group_by(*_GROUP)
+_TALLIES = _TALLIES.group_by(*_GROUP)
 
 
 def tallies(session: Session, run_id: str) -> dict[tuple[str, int], Tally]:
