@@ -86,6 +86,18 @@ class InnerStepFailed(LedgerworkError):
         self.name, self.error = name, error
 
 
+class WaitTimeout(LedgerworkError, TimeoutError):
+    """Raised in a durable function when no signal or decision came within a wait's `timeout`."""
+
+
+class Rejected(LedgerworkError):
+    """Raised by `ctx.approval` when the request is rejected. `by` says who rejected it, and `note` why."""
+
+    def __init__(self, message: str, by: str = "", note: str | None = None) -> None:
+        super().__init__(message)
+        self.by, self.note = by, note
+
+
 class ResultTimeout(LedgerworkError, TimeoutError):
     """We stopped waiting for a result. The run itself goes on."""
 

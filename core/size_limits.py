@@ -10,12 +10,13 @@ DEEPEST = 200
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Upper bounds on a payload's encoded size and nesting, a graph's nodes and a map's items."""
+    """Upper bounds on a payload's encoded size and nesting, a graph's nodes, a map's items and a function's calls."""
 
     payload_bytes: int = 4 * 1024 * 1024
     depth: int = 100
     nodes: int = 10_000
     items: int = 100_000
+    calls: int = 100_000
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -11,6 +11,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from msgspec.structs import replace
 from ledgerwork.core.errors import BrokenStream, NotFound
 from ledgerwork.core.events.catalog import GraphStored, QuarantineLifted
 from ledgerwork.core.events.chain import SALT_BYTES, Head, Record, seal
+from ledgerwork.core.events.edges import AttemptCalledOff
 from ledgerwork.core.events.model import Event, Fact, Reference
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import GRAPH, KEY, QUARANTINE, RESTORES, RUN
@@ -237,6 +239,8 @@ class UnitOfWork(ABC):
         at = self.clock(state)
         if state.work_id and isinstance(request, commands.Claim) and request.step_id.role in ("step", "gate"):
             request = replace(request, gate=self._gate(state))
+        if type(request) is commands.Calls:
+            self._store_called_graphs(request)
         limits = state.graph.limits or self._limits
         decision = decide(state, Command(request, at, self.actor, self, self.subscriptions, limits))
         run = self._unwritten[run_id] = self._runs[run_id]
@@ -248,7 +252,17 @@ class UnitOfWork(ABC):
         after = decision.state
         if (after.ending == "cancelled" and state.ending != "cancelled") or after.routes.redo is not state.routes.redo:
             self.cancels = True
+        elif state.graph.is_function or state.graph.races:
+            self.cancels |= any(type(event.data) is AttemptCalledOff for event in decision.events)
         return decision
+
+    def _store_called_graphs(self, request: commands.Calls) -> None:
+        """Most have been registered, and are found in the cache."""
+        for graph in (each for call in request.requests if type(call) is commands.InnerStep for each in call.graphs):
+            with suppress(BrokenStream):
+                if self.graph(graph.digest):
+                    continue
+            self.store_graphs([graph])
 
     def _deliver(self, first: Decision) -> None:
         """Decide the outgoing commands that runs have for their parents and children, and all that follow."""

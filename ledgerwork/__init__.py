@@ -12,14 +12,16 @@ if TYPE_CHECKING:
     from ledgerwork.api.authoring.channels import Mention as Mention
     from ledgerwork.api.authoring.channels import SendSignal as SendSignal
     from ledgerwork.api.authoring.channels import StartRun as StartRun
+    from ledgerwork.api.authoring.durable import DurableFunction as DurableFunction
     from ledgerwork.api.authoring.flow import Flow as Flow
     from ledgerwork.api.authoring.limits import Limit as Limit
     from ledgerwork.api.authoring.nodes import Node as Node
+    from ledgerwork.api.authoring.options import Retry as Retry
     from ledgerwork.api.authoring.references import Reference as Reference
-    from ledgerwork.api.authoring.steps import Retry as Retry
     from ledgerwork.api.authoring.steps import Step as Step
     from ledgerwork.api.authoring.workflows import Budget as Budget
     from ledgerwork.api.authoring.workflows import Workflow as Workflow
+    from ledgerwork.api.calls import Approved as Approved
     from ledgerwork.api.client.async_client import AsyncClient as AsyncClient
     from ledgerwork.api.client.async_client import AsyncRun as AsyncRun
     from ledgerwork.api.client.async_client import AsyncSchedule as AsyncSchedule
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from ledgerwork.api.context import NotDone as NotDone
     from ledgerwork.api.context import Remediation as Remediation
     from ledgerwork.api.context import Ruling as Ruling
+    from ledgerwork.api.sync_context import SyncContext as SyncContext
     from ledgerwork.core.errors import BrokenStream as BrokenStream
     from ledgerwork.core.errors import DatabaseRejected as DatabaseRejected
     from ledgerwork.core.errors import DatabaseUnavailable as DatabaseUnavailable
@@ -50,12 +53,14 @@ if TYPE_CHECKING:
     from ledgerwork.core.errors import NotFound as NotFound
     from ledgerwork.core.errors import PayloadError as PayloadError
     from ledgerwork.core.errors import Refused as Refused
+    from ledgerwork.core.errors import Rejected as Rejected
     from ledgerwork.core.errors import ResultTimeout as ResultTimeout
     from ledgerwork.core.errors import RunCancelled as RunCancelled
     from ledgerwork.core.errors import RunErased as RunErased
     from ledgerwork.core.errors import RunFailed as RunFailed
     from ledgerwork.core.errors import SchemaError as SchemaError
     from ledgerwork.core.errors import UsageError as UsageError
+    from ledgerwork.core.errors import WaitTimeout as WaitTimeout
     from ledgerwork.core.governance import SourceTooLarge as SourceTooLarge
     from ledgerwork.core.graphs.inputs import InvalidInput as InvalidInput
     from ledgerwork.core.graphs.validator import InvalidWorkflow as InvalidWorkflow
@@ -65,21 +70,25 @@ if TYPE_CHECKING:
 _NAMES = {
     "api.authoring.app": "App",
     "api.authoring.channels": "Mention SendSignal StartRun",
+    "api.authoring.durable": "DurableFunction",
     "api.authoring.flow": "Flow",
     "api.authoring.limits": "Limit",
     "api.authoring.nodes": "Node",
+    "api.authoring.options": "Retry",
     "api.authoring.references": "Reference",
-    "api.authoring.steps": "Retry Step",
+    "api.authoring.steps": "Step",
     "api.authoring.workflows": "Budget Workflow",
+    "api.calls": "Approved",
     "api.client.async_client": "AsyncClient AsyncRun AsyncSchedule AsyncWorkItem",
     "api.client.client": "Client",
     "api.client.runs": "Cancellation Run",
     "api.client.schedules": "Schedule",
     "api.client.work": "WorkItem",
     "api.context": "ACCEPT KEEP NOT_DONE REDO Context Fail Flake NotDone Remediation Ruling",
+    "api.sync_context": "SyncContext",
     "core.errors": "BrokenStream DatabaseRejected DatabaseUnavailable IdConflict InnerStepFailed InvalidValue "
-    "LedgerworkError NewerStream NotFound PayloadError Refused ResultTimeout RunCancelled RunErased "
-    "RunFailed SchemaError UsageError",
+    "LedgerworkError NewerStream NotFound PayloadError Refused Rejected ResultTimeout RunCancelled RunErased "
+    "RunFailed SchemaError UsageError WaitTimeout",
     "core.governance": "SourceTooLarge",
     "core.graphs.inputs": "InvalidInput",
     "core.graphs.validator": "InvalidWorkflow",

@@ -12,11 +12,13 @@ import socket
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from ledgerwork.api.authoring.app import App
+from ledgerwork.api.authoring.durable import FunctionStep
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.core.durations import Duration, spell, to_ms
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, suggest
@@ -35,9 +37,11 @@ from ledgerwork.workers.agents.cleanup import FolderSweeper
 from ledgerwork.workers.channels.registry import ChannelRegistry
 from ledgerwork.workers.execution.calls import Call
 from ledgerwork.workers.execution.executor import Executor
+from ledgerwork.workers.functions.host import POLL_SECONDS, Host
+from ledgerwork.workers.functions.plain_calls import Runners
 from ledgerwork.workers.runtime.batch import Batch, Plan, Terms
 from ledgerwork.workers.runtime.committer import Committer
-from ledgerwork.workers.runtime.jobs import Finished
+from ledgerwork.workers.runtime.jobs import Finished, Job
 from ledgerwork.workers.runtime.leases import Heartbeat
 from ledgerwork.workers.runtime.listener import Listener
 from ledgerwork.workers.runtime.registration import register
@@ -116,6 +120,7 @@ class Worker:
         )
         self._inbox: SimpleQueue[Finished | None] = SimpleQueue()
         self._executor = Executor(self._inbox.put, patience_ms / 1000, partial(self._hint, "work"))
+        self._functions = Host(Runners(self._executor.spawn, self._executor.run_async), app.limits)
         self._need_the_loop = frozenset(name for name, step in self._handlers.items() if _is_async(step))
         self._heartbeat = Heartbeat(address, self._terms.worker_id, self.name, offer, lease_ms, self._slots.held)
         self._committer = Committer(
@@ -179,6 +184,7 @@ class Worker:
             self._sweeper.stop()
             self._channels.stop()
             self._heartbeat.stop()
+            self._functions.close()
             self._executor.close()
             self._database.close()
         if unsaved := len(self._slots.running) + len(self._slots.finished):
@@ -217,6 +223,7 @@ class Worker:
         wait_interruptibly(self._collect, self._idle_for(now, self._committer.set_aside(now)))
         self.health.seen_at = now = time.monotonic()
         slots.expire(now)
+        self._functions.poll(now)
         if self._stop_at is not None and now >= self._stop_at:
             self._executor.hand_back()
             for job in [job for job in slots.running if job.in_call]:
@@ -231,7 +238,7 @@ class Worker:
     def _idle_for(self, now: float, aside: dict[str, float]) -> float:
         """How long there is nothing to do, unless a step finishes or a hint arrives."""
         slots = self._slots
-        times = [now + self._poll, slots.next_deadline]
+        times = [now + self._poll, slots.next_deadline, now + POLL_SECONDS if self._functions.running else None]
         if self._stop_at is not None and now < self._stop_at:
             times.append(self._stop_at)
         if aside:
@@ -263,7 +270,19 @@ class Worker:
         claim = only is not None or self._making_room or time.monotonic() >= self._look_at
         withheld = self._need_the_loop if self._executor.watch.is_stuck else frozenset()
         finished, free, idle = slots.to_commit(avoid, only), self._free(), not slots.running
-        return Plan(finished, free, claim, idle, self._making_room, slots.held, avoid, only, withheld=withheld)
+        draining = self._stop_at is not None
+        return Plan(
+            finished,
+            free,
+            claim,
+            idle,
+            self._making_room,
+            slots.held,
+            avoid,
+            only,
+            draining=draining,
+            withheld=withheld,
+        )
 
     def _committed(self, plan: Plan, batch: Batch) -> None:
         slots, now = self._slots, time.monotonic()
@@ -273,8 +292,12 @@ class Worker:
             job.lapsing = job.state.id in batch.failed
         for job in batch.started:
             slots.start(job)
-            call = Call(job, self._known, self._app.limits, self._app.functions)
-            self._executor.submit(call, self._observer.scope(job, now))
+        if self._functions:
+            deferred = {id(request) for _, request in batch.deferred}
+            finished = [each for each in plan.finished if id(each[1]) not in deferred] if deferred else plan.finished
+            self._functions.committed(finished, batch.states(self._functions.running), batch.yields)
+        for job in batch.started:
+            self._submit(job, self._observer.scope(job, now))
         if batch.asked or self._replies:
             self._replies.update(batch.asked, batch.states())
         self._making_room = batch.making_room
@@ -287,9 +310,18 @@ class Worker:
             wake_in = min(self._poll, batch.wake_in or self._poll)
             self._look_at = now + (min(wake_in, takeovers_in) if takeovers_in > 0 else wake_in)
 
+    def _submit(self, job: Job, scope: Context) -> None:
+        if job.step.policy.durable and isinstance(step := self._known[handler(job.step.policy, "step")], FunctionStep):
+            job.post = self._inbox.put
+            self._functions.start(job, step, scope)
+        else:
+            self._executor.submit(Call(job, self._known, self._app.limits, self._app.functions), scope)
+
 
 def _is_async(step: Step[..., Any]) -> bool:
-    return any(each and each.is_async for each in (step.function, step.reconciler, step.compensator, step.hook))
+    return not step.policy.durable and any(
+        each and each.is_async for each in (step.function, step.reconciler, step.compensator, step.hook)
+    )
 
 
 def _while_stopping(finished: Finished) -> Finished:

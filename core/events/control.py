@@ -1,5 +1,6 @@
 """Events of a run's control flow: maps, loops, waits, signals, approvals, children and inner steps."""
 
+from ledgerwork.core.events.functions import Awaited
 from ledgerwork.core.events.model import Fact
 from ledgerwork.core.events.runs import StepFact, StepId
 from ledgerwork.core.graphs.policy import Policy
@@ -108,18 +109,21 @@ class Inner(StepFact, frozen=True, kw_only=True):
     """About a step that `ctx.step` made. `attempt` is the one that called it, and `digest` is of its inputs.
 
     `name` is the one that the call gave. `concurrent`: it came from a task or thread that the step had started.
+    The calls of a durable function that have the same `race` are the entrants of one `ctx.first`.
     """
 
     attempt: int
     digest: str
     name: str | None = None
     concurrent: bool = False
+    race: int = 0
 
 
 class InnerRecorded(Inner, frozen=True):
-    """A plain function has returned. The payload is its result."""
+    """A plain function has returned. The payload is its result. It `stands` if its messages have effects."""
 
     type = "inner.recorded"
+    stands: bool = False
 
 
 class InnerFailed(Inner, frozen=True):
@@ -129,18 +133,30 @@ class InnerFailed(Inner, frozen=True):
 
 
 class InnerReleased(StepFact, frozen=True):
-    """The step's next replay tries the failed calls in `again` once more, and need not ask for those in `optional`."""
+    """The step's next replay makes the calls in `again` once more, and need not ask for those in `optional`.
+
+    The child runs of the calls in `vacant` have left no effect that stands.
+    """
 
     type = "inner.released"
     again: tuple[StepId, ...] = ()
     optional: tuple[StepId, ...] = ()
+    vacant: tuple[StepId, ...] = ()
 
 
 class InnerQueued(Inner, frozen=True):
-    """One of the app's steps is to run. The payload is its inputs."""
+    """One of the app's steps is to run. The payload is its inputs, which later calls may refer to if `large`."""
 
     type = "inner.queued"
     policy: Policy
+    large: bool = False
+
+
+class InnerAwaited(Inner, frozen=True):
+    """A durable function waits, or calls a workflow. The payload is the call's arguments."""
+
+    type = "inner.awaited"
+    awaited: Awaited
 
 
 class ProgressMade(Fact, frozen=True):

@@ -21,7 +21,7 @@ class EdgeTaken(StepFact, frozen=True):
 
 
 class AttemptCalledOff(StepFact, frozen=True):
-    """The step's visit is superseded while its attempt runs. The payload says so, as an error, to its worker."""
+    """The step is superseded or called off while its attempt runs. The payload tells its worker, as an error."""
 
     type = "attempt.called_off"
 

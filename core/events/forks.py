@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from ledgerwork.core.events.functions import Awaited
 from ledgerwork.core.events.model import Fact
 from ledgerwork.core.events.runs import Keyed, StepFact
 from ledgerwork.core.graphs.policy import Policy
@@ -44,6 +45,7 @@ class StepInherited(StepFact, frozen=True):
     child: str | None = None
     routed_to: str | None = None
     stale: bool = False
+    awaited: Awaited | None = None
 
 
 class BodyInherited(StepFact, frozen=True):

@@ -86,6 +86,8 @@ class RunStartedV2(RunStarted, frozen=True):
     installation: str = ""
     askers: tuple[str, ...] = ()  # who started the runs that it was forked from
     trace_state: str | None = None  # the W3C tracestate that goes with `trace`
+    started_from: str | None = None  # the run whose `ctx.start` began it
+    budgeted: bool = False  # a run above it has a budget of attempts
 
 
 class RunUpgraded(Fact, frozen=True):
@@ -113,6 +115,7 @@ class DeadEndReached(Fact, frozen=True):
     node: str | None = None
     path: str = ""
     over_budget: bool = False
+    blocks: bool = False  # nothing is compensated, whatever the workflow says
 
 
 class CancelRequested(Fact, frozen=True):

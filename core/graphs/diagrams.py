@@ -161,6 +161,8 @@ def _preview(expression: Expression) -> str:
 def _describe(node: nodes.Node) -> tuple[str, str]:
     """The node's shape, and a caption for what its name does not say."""
     match node:
+        case nodes.StepNode(policy=policy) if policy.durable:
+            return "box3d", "durable function"
         case nodes.StepNode(policy=policy):
             step, undo = policy.step != node.name and policy.step, policy.compensate and "compensated on failure"
             return "box", ", ".join(fact for fact in (step, policy.effect, undo) if fact)
@@ -173,6 +175,8 @@ def _describe(node: nodes.Node) -> tuple[str, str]:
             return "ellipse", f"approval by {node.role}"
         case nodes.Call():
             return "box3d", f"runs the plan of {node.plan.graph.node}" if node.plan else f"calls {node.workflow}"
+        case nodes.First():
+            return "diamond", f"first of {', '.join(node.entrants)}"
         case nodes.Map():
             return "box3d", "for each item"
         case nodes.Loop():

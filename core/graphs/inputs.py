@@ -24,6 +24,8 @@ class InvalidInput(InvalidValue):
 
 def check_input(graph: Graph, input: bytes) -> None:
     secrets.refuse_masks(input := secrets.in_input(graph, input), "The input")
+    if graph.is_function and input == payloads.NULL:
+        input = b"{}"
     if graph.input_schema is None:
         if graph.limit and graph.limit.per:
             _check_key(graph, graph.limit.per, input)
@@ -69,6 +71,9 @@ def _check_key(graph: Graph, per: tuple[str, ...], input: bytes) -> None:
 def _spell_problem(error: Any, place: str | None, has_secrets: bool) -> str:
     said = error.message.replace(repr(error.instance), "the value") if has_secrets else error.message
     problem = f"{spell(Ref(node=place, keys=tuple(error.absolute_path)))}: {shorten(said, 200)}."
+    if error.validator == "additionalProperties":
+        fields = error.schema.get("properties", {})
+        return problem + next((suggest(key, fields) for key in error.instance if key not in fields), "")
     if error.validator != "required":
         return problem
     fields = error.schema.get("properties", {})

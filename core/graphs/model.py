@@ -13,7 +13,7 @@ import msgspec
 from ledgerwork.core.graphs.ancestry import Ancestry
 from ledgerwork.core.graphs.arms import Arms
 from ledgerwork.core.graphs.expressions import INPUT_NODE, NOTHING, Expression, Ref, references
-from ledgerwork.core.graphs.nodes import Call, Choice, Inside, Loop, Map, Node, StepNode, Wait
+from ledgerwork.core.graphs.nodes import Call, Choice, First, Inside, Loop, Map, Node, StepNode, Wait
 from ledgerwork.core.graphs.policy import EffectMode, Model, Quota
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.core.typed import Path
@@ -44,6 +44,11 @@ class Allowance(Model, frozen=True, kw_only=True):
     time_ms: int | None = None
 
 
+class _Unowned(dict[str, tuple[str, ...]]):
+    def __missing__(self, name: str) -> tuple[str, ...]:
+        return ()
+
+
 class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
     name: str
     nodes: tuple[Node, ...]
@@ -55,6 +60,7 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
     limits: Limits | None = None  # the app's, if not the defaults, since clients also advance runs
     max_backward: int = DEFAULT_MAX_BACKWARD
     is_work: bool = False  # it was written as a work graph
+    is_function: bool = False  # its one node is a durable function, and has the graph's name
     secrets: dict[str, tuple[Path, ...]] = {}  # noqa: RUF012  (by the node whose output has them: see secrets.py)
 
     @classmethod
@@ -83,7 +89,9 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
 
     @cached_property
     def owners(self) -> dict[str, tuple[str, ...]]:
-        return {node.name: owners for node, owners in self.placed}
+        """A function's calls are in no map or loop."""
+        found = {node.name: owners for node, owners in self.placed}
+        return _Unowned(found) if self.is_function else found
 
     @cached_property
     def members(self) -> dict[str | None, tuple[str, ...]]:
@@ -178,14 +186,21 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
         return _grouped((expected.signal, node.name) for node in waits for expected in node.signals)
 
     @cached_property
+    def races(self) -> dict[str, list[str]]:
+        """For each entrant of a `First`, all the entrants of that race."""
+        firsts = (node for node in self.by_name.values() if isinstance(node, First))
+        entered = ([ref.node for ref in node.entrants.values() if ref.node] for node in firsts)
+        return {name: names for names in entered for name in names}
+
+    @cached_property
     def undoes(self) -> bool:
         """Whether a run may have something to compensate. Any step may, through an inner step."""
         nodes = self.by_name.values()
         return any(isinstance(node, StepNode) or (isinstance(node, Call) and node.undoes) for node in nodes)
 
     def outermost(self, name: str) -> str:
-        """The node itself, or the map or loop at the top of the graph that it lies in."""
-        return (*self.owners[name], name)[0]
+        """The node itself, or the map, loop or function at the top of the graph that it lies in."""
+        return self.name if self.is_function else (*self.owners[name], name)[0]
 
     def addressees(self, name: str) -> list[str]:
         """The nodes that get a remediation meant for `name`. A choice and the input check pass it to their children."""

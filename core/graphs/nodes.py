@@ -19,6 +19,7 @@ MAP_SUFFIX = ":map"
 # A branch's `Choice` has the name of the node that gives the branch's value, plus this suffix.
 CHOICE_SUFFIX = ":choice"
 DEFAULT_MAX_LOOPS = 3
+ONE_OFF_TIMERS: tuple[Literal["duration", "deadline"], ...] = ("duration", "deadline")
 # The reason with which a call fails when the graph that a step has planned does not pass the validator.
 INVALID_PLAN = "invalid_graph"
 # A retried subgraph is a call in a loop. A failed call falls back to this, which starts another round.
@@ -131,11 +132,12 @@ class Stop(BaseNode, frozen=True, kw_only=True, tag="fail"):
 
 
 class Expected(Model, frozen=True, kw_only=True):
-    """A signal to wait for. With `field`, its payload must have `value` in that field."""
+    """A signal to wait for. With `field`, its payload must have `value` in that field. With `schema`, it must fit."""
 
     signal: str
     field: str | None = None
     value: Expression = NOTHING
+    schema: str | None = None
 
 
 class Timer(Model, frozen=True, kw_only=True):
@@ -185,7 +187,10 @@ class Plan(Model, frozen=True, kw_only=True):
 
 
 class Call(BaseNode, frozen=True, kw_only=True, tag="call"):
-    """Runs the graph with this digest as a child, or else its `plan`. With `undoes`, it may need compensating."""
+    """Runs the graph with this digest as a child, or else its `plan`. With `undoes`, it may need compensating.
+
+    A run that is `detached` is only started. The node gives its id, and it answers to nobody.
+    """
 
     workflow: str
     graph: str
@@ -194,9 +199,19 @@ class Call(BaseNode, frozen=True, kw_only=True, tag="call"):
     upstream: Expression | None = None
     inside: Inside | None = None
     plan: Plan | None = None
+    detached: bool = False
 
     def expressions(self) -> Expressions:
         return self.input, self.upstream, self.plan.graph if self.plan else None
+
+
+class First(BaseNode, frozen=True, kw_only=True, tag="first"):
+    """Gives the name and the output of the first of its entrants to end. The others are called off."""
+
+    entrants: dict[str, Ref]
+
+    def expressions(self) -> Expressions:
+        return self.entrants.values()
 
 
 class Block(Model, frozen=True, kw_only=True):
@@ -236,7 +251,7 @@ class Loop(BaseNode, frozen=True, kw_only=True, tag="loop"):
         return self.body.output, self.until, self.next
 
 
-Node = StepNode | Compute | Choice | Pick | Stop | Wait | Approval | Call | Map | Loop
+Node = StepNode | Compute | Choice | Pick | Stop | Wait | Approval | Call | First | Map | Loop
 
 
 def with_way_back(node: Node) -> Node:

@@ -70,6 +70,7 @@ class Policy(Model, frozen=True, kw_only=True):
     repeatable: bool = False  # a new visit may perform its effect again; a compensation may be called again
     evidence: Evidence | None = None  # how its outcome is published, if the run is bound to a work item
     remote: bool = False  # its worker claims it over HTTP, and no Python worker does
+    durable: bool = False  # it is a durable function
     limit: Quota | None = None
     receipt_schema: str | None = None  # the JSON Schema of its return type, for a receipt that a person gives
     emits: bool = False  # a call that has its effect may also emit
@@ -92,4 +93,7 @@ UNDOABLE_CALL = Policy(step=ENGINE, queue=ENGINE, compensate=CONTROL)
 def handler(policy: Policy, role: str) -> str:
     """The name under which workers offer the code. A subscriber may be named like a step."""
     name = f"{policy.step}@{policy.version}"
-    return f"subscriber {name}" if role == "delivery" else f"{'remote' if policy.remote else 'step'} {name}"
+    kind = (
+        "subscriber" if role == "delivery" else "remote" if policy.remote else "function" if policy.durable else "step"
+    )
+    return f"{kind} {name}"

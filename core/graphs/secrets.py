@@ -18,6 +18,8 @@ from ledgerwork.core.typed import EACH, Path
 
 # The run's input, in place of a node's name.
 INPUT = ""
+# Before the name of a signal that a durable function has declared.
+SIGNAL = "(signal) "
 
 
 def origins(graph: Graph, wanted: Iterable[tuple[Expression, Path]]) -> dict[str, tuple[Path, ...]]:
@@ -62,6 +64,8 @@ def _handed_on(graph: Graph, ref: Ref, path: Path) -> list[tuple[Expression, Pat
             return [(node.params, path)]
         case nodes.Compute():
             return [(node.value, path)]
+        case nodes.First():
+            return [(entrant, path[1:]) for entrant in node.entrants.values() if path[:1] != (0,)]
         case nodes.StepNode() | nodes.Choice() | nodes.Stop() | nodes.Wait() | nodes.Call() | None:
             return []
     assert_never(node)
@@ -72,7 +76,8 @@ def in_input(graph: Graph, input: bytes) -> bytes:
 
 
 def in_signal(graph: Graph, name: str, payload: bytes) -> bytes:
-    paths = [path for node in graph.waits_for.get(name, ()) for path in graph.secrets.get(node, ())]
+    takers = [SIGNAL + name] if graph.is_function else graph.waits_for.get(name, ())
+    paths = [path for taker in takers for path in graph.secrets.get(taker, ())]
     return payloads.conceal(payload, paths)
 
 

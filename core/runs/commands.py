@@ -4,6 +4,7 @@ from ledgerwork.core.events.agent_sessions import SessionFact
 from ledgerwork.core.events.channels import Audience, Received, Verdict
 from ledgerwork.core.events.conflicts import ConflictKind, Ruling
 from ledgerwork.core.events.erasure import Cause
+from ledgerwork.core.events.functions import Awaited
 from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import Outcome, Parent, StepFact, StepId
 from ledgerwork.core.events.schedules import Slot
@@ -19,6 +20,8 @@ class Start(Value, frozen=True):
     parent: Parent | None = None
     graph: str | None = None
     by: str | None = None
+    budgeted: bool = False
+    started_from: str | None = None  # in place of a parent, for `ctx.start`
     # For a subgraph: its upstream outputs, the failure that it is to fix, and its graphs if a step has planned it.
     upstream: bytes | None = None
     remediation: bytes | None = None
@@ -89,6 +92,8 @@ class Report(Value, frozen=True):
     divergence: Divergence | None = None
     ended_by: tuple[StepId, ...] = ()  # the inner steps whose failures it raised
     fits: bool = False  # its value is known to fit the step's model
+    seen: int = 0  # for a durable function that is put aside: the last event that it has acted on
+    continues: bool = False  # for a durable function: the payload is its next input
 
 
 class InnerStep(Value, frozen=True):
@@ -104,6 +109,9 @@ class InnerStep(Value, frozen=True):
     failed: bool = False
     concurrent: bool = False
     messages: tuple[Message, ...] = ()  # that a function has emitted
+    awaited: Awaited | None = None  # in place of a policy, for a durable function's wait or child
+    race: int = 0
+    graphs: tuple[Graph, ...] = ()  # of that child, and of the workflows that it calls
 
 
 class Progress(Value, frozen=True):
@@ -114,6 +122,17 @@ class Progress(Value, frozen=True):
 class Spend(Value, frozen=True):
     attempt: int
     cost: int
+
+
+class CallOff(Value, frozen=True):
+    node: str
+
+
+class Calls(Value, frozen=True):
+    """What a durable function has asked for since it last ran."""
+
+    attempt: int
+    requests: tuple[InnerStep | CallOff | Progress | Spend, ...] = ()
 
 
 class SessionNote(Value, frozen=True):
@@ -290,6 +309,13 @@ class ChildStanding(Value, frozen=True):
     settled: bool
 
 
+class ChildAttempt(Value, frozen=True):
+    """A run below has started an attempt, or was `refused` one by this run's budget."""
+
+    child: str
+    refused: bool = False
+
+
 class ChildUndone(Value, frozen=True):
     child: str
 
@@ -299,9 +325,9 @@ class ChildUnreachable(Value, frozen=True):
     reason: str
 
 
-FromAttempt = Report | InnerStep | Progress | Spend | SessionNote
+FromAttempt = Report | InnerStep | Calls | Progress | Spend | SessionNote
 FromPerson = Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeliver | Erase
-FromChild = ChildEnded | ChildStanding | ChildUndone
+FromChild = ChildEnded | ChildStanding | ChildAttempt | ChildUndone
 FromRun = Start | Recall | Undo | Correct | UndoneByHand | Reparent | FromChild | ChildUnreachable
 ChannelRequest = Receive | Acknowledge | Handle | Sweep | Adopt  # the engine's `Notifier` decides these
 FromEngine = Claim | KeyMoved | TakeOver | Emit | CancelWithWork | OpenGap | ReviewDecisions | LinkFork

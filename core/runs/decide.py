@@ -17,12 +17,13 @@ from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.streams import GRAPH, RUN
 from ledgerwork.core.graphs import secrets
 from ledgerwork.core.runs import commands, erasure, interventions
-from ledgerwork.core.runs.control import approvals, children, failure_edges, remediations, transitions, waits
+from ledgerwork.core.runs.control import approvals, children, failure_edges, races, remediations, transitions, waits
 from ledgerwork.core.runs.decision import Command, Decision, own_error
 from ledgerwork.core.runs.effects import business_keys, conflicts, corrections, gap_recovery, resolutions
-from ledgerwork.core.runs.limits import permits
+from ledgerwork.core.runs.functions import calls
+from ledgerwork.core.runs.limits import budgets, permits
 from ledgerwork.core.runs.reuse import forks
-from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.steps import agent_sessions, attempts, inner_steps
 from ledgerwork.core.runs.steps.failure_policy import settle
 
@@ -45,11 +46,10 @@ def decide(state: RunState, command: Command) -> Decision:
     if state.graph.budget and isinstance(request, _TIMED):
         transitions.check_deadline(d)
     seen = len(state.changed)
-    if isinstance(request, commands.Signal) and (overdue := waits.overdue(d, request.name)):
-        for wait in overdue:
-            if (step := d.state.steps[wait]).waiting:
-                transitions.advance(d, step)
-        seen = _run_transitions(d, seen)
+    for timer in waits.overdue(d, request) if isinstance(request, commands.Signal | commands.Answer) else ():
+        if (step := d.state.steps[timer]).waiting:
+            transitions.advance(d, step)
+            seen = _run_transitions(d, seen)
     if not (state.flagged and gap_recovery.intercept(d)):
         _HANDLERS[type(request)](d, request)
     if state.gap:
@@ -95,6 +95,8 @@ def _follow_up(d: Decision, seen: int, made: int) -> tuple[int, int]:
             if isinstance(key, int):
                 continue
             step = d.state.steps[key]
+            if d.state.calls.races or d.state.graph.races:
+                step = _follow_race(d, step)
             if step.outer and step.outcome:
                 for outer in d.state.around(step):
                     settle(d, outer)
@@ -109,9 +111,22 @@ def _follow_up(d: Decision, seen: int, made: int) -> tuple[int, int]:
     return seen, made
 
 
+def _follow_race(d: Decision, step: Step) -> Step:
+    """A new epoch may keep the earlier winner, so its check comes before any other entrant begins."""
+    if step.is_node and d.state.epoch:
+        for name in d.state.graph.races.get(step.id.node, ()):
+            check = d.state.steps.get(d.state.current(name, step.id.path)._replace(role="check"))
+            if check and check.work:
+                transitions.advance(d, check)
+    races.follow(d, step)
+    return d.state.steps[step.id]
+
+
 def _start(d: Decision, request: commands.Start) -> None:
     graph, parent = d.state.graph, request.parent
     links = {"runs": GRAPH + graph.digest, "child_of": parent and RUN + parent.run, "fork_of": request.fork_of}
+    if request.started_from:
+        links["started_from"] = RUN + request.started_from
     refs = tuple(Reference(relation, target) for relation, target in links.items() if target)
     gated = request.work is not None and parent is None
     held = gated or request.fork_of is not None
@@ -127,6 +142,8 @@ def _start(d: Decision, request: commands.Start) -> None:
         slot=request.slot,
         installation=d.command.others.installation,
         askers=request.askers,
+        started_from=request.started_from,
+        budgeted=request.budgeted,
     )
     if request.priority or graph.has_limits:
         started = replace(started, priority=request.priority, place=request.place if graph.has_limits else 0)
@@ -199,6 +216,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.TakeOver: attempts.take_over,
     commands.Report: attempts.report,
     commands.InnerStep: inner_steps.call,
+    commands.Calls: calls.make,
     commands.Progress: inner_steps.progress,
     commands.Spend: inner_steps.spend,
     commands.SessionNote: agent_sessions.note,
@@ -224,6 +242,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Undo: children.undo_requested,
     commands.ChildEnded: children.child_ended,
     commands.ChildStanding: children.child_standing,
+    commands.ChildAttempt: budgets.child_attempt,
     commands.ChildUndone: children.child_undone,
     commands.ChildUnreachable: children.unreachable,
 }

@@ -10,6 +10,7 @@ from ledgerwork.core.runs.commands import Cancel, CancelWithWork, Redeliver, Ret
 from ledgerwork.core.runs.control import failure_edges, remediations
 from ledgerwork.core.runs.decision import Decision, Wording
 from ledgerwork.core.runs.effects import conflicts, footprints, gaps
+from ledgerwork.core.runs.functions import rewind
 from ledgerwork.core.runs.state import COUNTED, RunState, Step
 from ledgerwork.core.runs.status import delivery_id, has_arrived, is_done_twice, label, status
 from ledgerwork.core.runs.steps.failure_policy import settle, settle_all
@@ -129,6 +130,10 @@ def reopen_run(d: Decision, node: str | None) -> None:
     forced = step.id.node if step and step.outcome == "succeeded" else None
     if forced in d.state.graph.repeated:
         _send_back(d, forced)
+    if d.state.graph.is_function and any(
+        (released := rewind.release(d.state, d.relative, node)).again or released.vacant
+    ):
+        d.record(released)
     d.announce(ev.RunRetried(forced))
 
 
@@ -151,8 +156,8 @@ def _send_back(d: Decision, node: str) -> None:
 
 
 def check_node(state: RunState, node: str) -> None:
-    if not isinstance(node, str) or node not in state.graph.by_name:
-        raise NotFound(f"Run {state.id!r} has no node {node!r}.{suggest(str(node), state.graph.by_name)}")
+    if not isinstance(node, str) or not state.has_node(node):
+        raise NotFound(f"Run {state.id!r} has no node {node!r}.{suggest(str(node), state.node_names())}")
 
 
 def has_unknown_once_effect(state: RunState) -> bool:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ledgerwork.core.events import conflicts, control, edges, forks, recovery
+from ledgerwork.core.events import conflicts, control, edges, forks, functions, recovery
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.runs import StepId
@@ -28,6 +28,7 @@ _STEP_OUTCOMES = (ev.StepSucceeded, ev.StepFailed, ev.StepCancelled)
 class _Seen:
     policy: Policy | None  # None: no code of the user's is behind it
     is_inner: bool = False
+    is_approval: bool = False
     running: str | None = None
     answered: bool = False  # an attempt that is no longer open has returned a result
     ended: bool = False
@@ -60,9 +61,10 @@ class _Watcher:
         self.graph = graph
         self.edges = _EdgeWatcher(graph)
         guarded = {name for name, node in graph.by_name.items() if node.guards}
-        self.skippable = graph.downstream(guarded | self.edges.bypassed)
+        self.skippable = graph.downstream(guarded | self.edges.bypassed | {*graph.races})
         self.askers: set[str] = set()
         self.superseded = False
+        self.function = _Seen(None)  # the current visit, if the run is of a durable function
         self.steps: dict[StepId, _Seen] = {}
         self.subscribers: list[Policy] = []
         self.open_once: dict[str, set[StepId]] = {}  # by node: its inner "once" steps that have not ended
@@ -143,15 +145,17 @@ class _Watcher:
 
     def _seen(self, step_id: StepId) -> _Seen:
         if step_id not in self.steps:
-            policy = None
+            policy, node = None, self.graph.by_name.get(step_id.node) if step_id.role == "step" else None
             if step_id.role == "delivery":
                 policy = self.subscribers[int(step_id.path) - 1]
-            elif step_id.role == "step" and isinstance(node := self.graph.by_name[step_id.node], StepNode):
+            elif isinstance(node, StepNode):
                 policy = node.policy
-            self.steps[step_id] = _Seen(policy)
+            self.steps[step_id] = _Seen(policy, is_approval=isinstance(node, Approval))
         return self.steps[step_id]
 
     def _step(self, seen: _Seen, fact: ev.StepFact, event: Event) -> None:
+        if self.graph.is_function:
+            self._function(seen, fact)
         if isinstance(fact, ev.AttemptStarted):
             self._start(seen, fact, event)
         elif isinstance(fact, _STEP_OUTCOMES):
@@ -200,6 +204,21 @@ class _Watcher:
             seen.key = fact.key
         elif isinstance(fact, ev.EffectDisputed | ev.EffectResolved):
             seen.disputed = isinstance(fact, ev.EffectDisputed)
+
+    def _function(self, seen: _Seen, fact: ev.StepFact) -> None:
+        if isinstance(fact, ev.AttemptStarted) and fact.node == self.graph.name:
+            self.function = seen
+        elif isinstance(fact, functions.FunctionContinued):
+            if not (self.held or self.function.running):
+                self.breach(4, "no attempt of the function is open")
+            self.function.running, self.function.ended = None, True
+        elif isinstance(fact, control.Inner) and not fact.path:
+            if not self.function.running:
+                self.breach(4, "no attempt of the function is open")
+            if isinstance(fact, control.InnerAwaited):
+                if self.halted:
+                    self.breach(5, "its run is not open")
+                seen.ended, seen.confirmed, seen.is_approval = False, False, fact.awaited.kind == "approval"
 
     def _conflict(self, seen: _Seen, fact: ev.StepFact) -> None:
         if isinstance(fact, conflicts.NodeChecked):
@@ -257,7 +276,7 @@ class _Watcher:
                 pass
             elif seen.policy and not (seen.confirmed if seen.policy.effect else seen.running or seen.answered):
                 self.breach(7, "neither a return nor an effect is on record for this success")
-            elif fact.role == "step" and isinstance(self.graph.by_name[fact.node], Approval) and not seen.confirmed:
+            elif seen.is_approval and not seen.confirmed:
                 self.breach(5, "nobody has approved it")
             if fact.role == "step" and not self.edges.withholds(fact.node):
                 self.succeeded.add((fact.node, fact.path))

@@ -111,7 +111,7 @@ def _look_up(state: RunState, path: str, ref: Ref) -> Any:
         encoded = state.input
     elif ref.part == "output":
         step = step_of(state, ref.node, path)
-        if step.outcome == "skipped" or step.routed_to:
+        if step.outcome in ("skipped", "cancelled") or step.routed_to:
             return None
         encoded = step.output
     else:

@@ -62,7 +62,7 @@ def wake_at(state: RunState) -> int | None:
 
 def step_status(step: Step) -> str:
     if step.outcome:
-        return step.outcome
+        return "cancelled" if step.control.returned else step.outcome
     if step.attempt or (step.control.body and step.control.body.open):
         return "running"
     if step.hold:

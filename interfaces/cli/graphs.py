@@ -132,7 +132,7 @@ def _choose(app: App, name: str | None, target: str) -> Graph:
 def _recorded(tx: Transaction, target: str) -> tuple[Graph, States | None]:
     if run := raw.run(tx.session, check_name(target, "A run's id or a workflow's name")):
         drawn = tx.loader.graph(run.version)
-        steps = sorted(read.steps.steps_as_started(run_id=target).all(tx.session), key=lambda step: step.visit)
+        steps = sorted(read.steps.projected_steps(run_id=target).all(tx.session), key=lambda step: step.visit)
         return drawn, tally(drawn, {(step.node, step.path): step.status for step in steps})
     try:
         return current_graph(tx, target), None

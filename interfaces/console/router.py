@@ -18,7 +18,7 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from ledgerwork.api.authoring.steps import check_choice
+from ledgerwork.api.authoring.options import check_choice
 from ledgerwork.api.client.client import Client
 from ledgerwork.core.errors import InvalidValue, LedgerworkError
 from ledgerwork.core.events.tokens import Role

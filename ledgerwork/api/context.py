@@ -1,4 +1,4 @@
-"""`Context`, which a running step is given, and the exceptions and values with which a step can answer.
+"""`Context`, which a step or a durable function is given, and the exceptions and values with which a step can answer.
 
 This module must not move, nor its classes be renamed: `Fail`, `Flake` and the others are stored under the module's
 name, and are looked up by that name when a run is resumed.
@@ -12,12 +12,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from enum import Enum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from ledgerwork.api import codecs
+from ledgerwork.api.calls import Calls, Durable
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import Duration, to_ms
-from ledgerwork.core.errors import InvalidValue, LedgerworkError, PayloadError
+from ledgerwork.core.errors import LedgerworkError, PayloadError
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs.notifications.subscriptions import OWN_TOPICS
 from ledgerwork.core.runs.state.step import Message
@@ -93,9 +94,11 @@ class Remediation(NamedTuple):
 class Link(Protocol):
     """How a context reaches its run."""
 
-    @property
-    def outbox(self) -> list[Message] | None:
-        """The messages of the inner step that is running, if that step is a plain function."""
+    def outbox(self, topic: str) -> list[Message] | None:
+        """Where a message goes, if it is to commit with an inner step and not with the step's own success."""
+
+    def pause(self, seconds: float) -> float | None:
+        """How long to wait before a plain function's next try. None if nothing waits for its result any more."""
 
     @property
     def is_async(self) -> bool:
@@ -109,6 +112,8 @@ class Link(Protocol):
         """Run an agent or a check. If `inputs` is None, find out how the agent's last attempt ended."""
 
 
+# Which app steps may be called directly: none in a durable function, and none with an effect in its plain calls.
+DIRECT_CALLS: ContextVar[Literal["any", "harmless", "none"]] = ContextVar("direct_calls", default="any")
 # True while a unit test calls a sync step. The body of an async step runs only after this has been reset.
 _IS_SYNC = ContextVar("is_sync", default=False)
 
@@ -154,8 +159,8 @@ def to_millionths(cost: object) -> int:
 
 
 @dataclass(kw_only=True, slots=True)
-class Context:
-    """The current attempt of a step. In a unit test, make one with whichever fields the step reads."""
+class Context(Calls):
+    """The current attempt of a step, or a durable function. In a unit test, make one with whichever fields the step reads."""
 
     run_id: str = "test"
     node: str = "test"
@@ -179,20 +184,25 @@ class Context:
     """The messages emitted so far."""
     limits: Limits = field(default_factory=Limits, repr=False)
     link: Link | None = field(default=None, repr=False)
+    durable: Durable | None = field(default=None, repr=False)
 
-    def step(self, name: str, fn: Callable[..., Any], /, **inputs: Any) -> Any:
-        """Run an inner step and record its result, which later attempts get back. In an async step, await it.
-
-        `fn` is any callable, or one of the app's steps, which then has its own key, retries, effect, reconciler and
-        compensator. Every call is a separate step, even under a repeated name. If a later attempt makes different calls
-        from the recorded ones, it performs nothing and waits for a person.
-        """
-        try:
-            name = check_name(name, "An inner step's name")
-        except InvalidValue as error:
-            raise PayloadError(str(error)) from None
+    def _step(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
         link = self.link or _Unrecorded(self)
         return (link.step_async if link.is_async and is_on_loop() else link.step)(name, fn, inputs)
+
+    def _durable(self, call: str) -> Durable:
+        if self.durable is None:
+            instead = "This is a step, so move the call to the function that calls the step."
+            if self.link is None:
+                instead = "To test one, start it in ledgerwork.testing's Harness."
+            raise PayloadError(f"ctx.{call} is for a running function that is declared with @app.durable. {instead}")
+        return self.durable
+
+    def _pause(self, error: Exception, seconds: float) -> float | None:
+        if self.cancelled or isinstance(error, Fail):
+            return None
+        seconds = max(seconds, error.wait_ms / 1000) if isinstance(error, Flake) else seconds
+        return self.link.pause(seconds) if self.link else 0
 
     def progress(self, stage: str, fact: object = None) -> None:
         """Record a progress report, and send it on the topic `run.progress`. A repeated report is dropped."""
@@ -212,7 +222,7 @@ class Context:
         topic = check_name(topic, "A topic")
         if topic.startswith(OWN_TOPICS):
             raise PayloadError(f"Only Ledgerwork sends topics that begin with {', '.join(OWN_TOPICS)}")
-        messages = inner if self.link and (inner := self.link.outbox) is not None else self.messages
+        messages = inner if self.link and (inner := self.link.outbox(topic)) is not None else self.messages
         if len(messages) >= MOST_MESSAGES:
             raise PayloadError(f"That is message {len(messages) + 1:,}; the limit is {MOST_MESSAGES:,} a step.")
         messages.append(Message(topic, codecs.ANY.encode(payload, "payload", self.limits)))

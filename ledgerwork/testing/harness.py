@@ -9,8 +9,10 @@ from datetime import datetime
 from typing import Any, NoReturn, cast, get_args
 
 from ledgerwork.api.authoring.app import App
+from ledgerwork.api.authoring.durable import AnyDurable
 from ledgerwork.api.authoring.functions import CONTEXT, Function
-from ledgerwork.api.authoring.steps import Step, check_choice
+from ledgerwork.api.authoring.options import check_choice
+from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.watcher import Watcher
 from ledgerwork.core.durations import Duration, to_datetime, to_ms
@@ -33,7 +35,7 @@ from ledgerwork.testing.schedules import Clockwork
 from ledgerwork.workers.runtime.jobs import Job
 from ledgerwork.workers.runtime.registration import record
 
-AnyStep = Step[..., Any]
+AnyStep = Step[..., Any] | AnyDurable
 
 # Timers this close are those of our own short leases, and pass by themselves.
 _INSTANT_MICROSECONDS = 100 * LEASE_MS * 1000
@@ -161,7 +163,7 @@ class Harness:
 
     def _name(self, step: AnyStep | str) -> str:
         for name, known in self._originals.items():
-            if known is step or known.name == step:
+            if known is getattr(step, "step", step) or known.name == step:
                 return name
         names = [known.name for known in self._originals.values()]
         raise NotFound(f"The app has no step {step!r}.{suggest(str(getattr(step, '__name__', step)), names)}")

@@ -10,16 +10,20 @@ import time
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from ledgerwork.api.authoring.durable import FunctionStep
 from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import PAUSES, RUN
 from ledgerwork.core.graphs.expressions import Functions
+from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.limits.pauses import Pauses
@@ -31,6 +35,8 @@ from ledgerwork.testing.permits import Permits
 from ledgerwork.workers.execution.calls import Call, Handlers
 from ledgerwork.workers.execution.isolation import Contexts
 from ledgerwork.workers.execution.os_signals import reset_signals_in_forks
+from ledgerwork.workers.functions.host import Host
+from ledgerwork.workers.functions.plain_calls import Runners
 from ledgerwork.workers.runtime.jobs import Finished, Job
 
 When = Literal["before", "after"]
@@ -62,6 +68,8 @@ class Runner:
         self._pauses, self._permits = Pauses(), Permits(lambda: self._memory.commits)
         self._order = count()
         self._late: deque[Finished] = deque()
+        self._host = Host(Runners(_spawn, _run_async, pauses=False), engine.limits)
+        weakref.finalize(self, self._host.close).atexit = False
         self._memory.on_change = self._enqueue
         self._agent_folder = Path(tempfile.gettempdir(), f"ledgerwork-agents-{uuid.uuid4()}")  # made by the first agent
         weakref.finalize(self, shutil.rmtree, self._agent_folder, ignore_errors=True)
@@ -148,7 +156,7 @@ class Runner:
         state = decision.state
         step = state.steps[step_id]
         if step.attempt:
-            self._perform(Job(state, step, state.attempts[step.attempt], float("inf")))
+            self._perform(Job(state, step, state.attempts[step.attempt], float("inf"), pauses=False))
         return bool(decision.events)
 
     def _perform(self, job: Job) -> None:
@@ -158,6 +166,8 @@ class Runner:
             self._apply(job.state.id, commands.TakeOver(job.attempt.seq, _MAX_CRASHES))
         elif report:
             self._apply(job.state.id, report)
+        if report:
+            self._host.committed([(job, report)], {}, lambda state: False)
 
     def _call(self, job: Job) -> commands.Report:
         """Call the step on a new thread, which shares no event loop or state, and can be abandoned if it hangs."""
@@ -171,9 +181,14 @@ class Runner:
             arrived.release()
 
         job.post, job.agent_folder = post, self._agent_folder
-        call = Call(job, self._handlers, self._engine.limits, self._functions)
         scope, timeout_ms = self._contexts.new(), job.timeout_ms
-        threading.Thread(target=lambda: post((job, scope.run(_finish, call))), daemon=True).start()
+        if job.step.policy.durable and isinstance(
+            step := self._handlers[handler(job.step.policy, "step")], FunctionStep
+        ):
+            self._host.start(job, step, scope)
+        else:
+            call = Call(job, self._handlers, self._engine.limits, self._functions)
+            _spawn(lambda: post((job, scope.run(_finish, call))))
         deadline = time.monotonic() + timeout_ms / 1000 if timeout_ms else None
         while arrived.acquire(timeout=deadline and max(deadline - time.monotonic(), 0)):
             _, request = posted.popleft()
@@ -194,6 +209,8 @@ class Runner:
         inner = self._apply(run_id, request).answer
         if inner and isinstance(request, commands.InnerStep) and self._may_lend(job, self._state(run_id).steps[inner]):
             self._claim(run_id, inner)
+        if isinstance(request, commands.Calls):
+            self._host.committed([(job, request)], {run_id: self._state(run_id)}, lambda state: False)
         if asked := job.asks.pop(id(request), None):
             asked.set_result((self._state(run_id), inner) if inner else None)
 
@@ -204,6 +221,14 @@ class Runner:
             return True
         self._gather()
         return any(entry.work is inner.work for _, entry in self._ready)
+
+
+def _spawn(call: Callable[[], object]) -> None:
+    threading.Thread(target=call, daemon=True).start()
+
+
+def _run_async(coroutine: Coroutine[Any, Any, None]) -> None:
+    _spawn(partial(copy_context().run, asyncio.run, coroutine))
 
 
 def _finish(call: Call) -> commands.Report:

@@ -7,7 +7,7 @@ from xmlrpc.client import ServerProxy
 from ledgerwork.api.authoring.app import App
 from ledgerwork.api.authoring.flow import Flow
 from ledgerwork.api.authoring.nodes import Node
-from ledgerwork.api.authoring.steps import Retry
+from ledgerwork.api.authoring.options import Retry
 from ledgerwork.api.context import NOT_DONE, Context, Fail, NotDone
 
 PROVIDER_VARIABLE = "LEDGERWORK_DEMO_PROVIDER"

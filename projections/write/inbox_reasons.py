@@ -150,6 +150,8 @@ def _in_conflict(state: RunState, step: Step, resolve: str) -> str:
     asked += _unseen_difference(payloads.load(conflict.sides or b"{}"))
     if conflict.kind == "diverged":
         now = f"asks for {asked}" if sides.get("asked") else "has ended without asking for that"
+        if isinstance(sides.get("asked"), str):  # a durable function's own account
+            now = shorten(sides["asked"], _SIDE_LENGTH).rstrip(".")
         return (
             f"{node!r} has left its recorded path. On record is {recorded}, and it {now}. Mend the code and run "
             f"`ledgerwork retry {quote(state.id)}`, or take the new path with `{resolve} --accept`."

@@ -38,7 +38,7 @@ def reason(state: RunState) -> str | None:
         return f"{len(limited):,} steps wait for their turn under a limit." if many else _limited(state, min(limited))
     if waiting := state.with_flag("waiting"):
         many = len(waiting) > _MOST_TO_CHOOSE_FROM
-        return f"{len(waiting):,} steps are waiting." if many else _waiting(state, state.steps[min(waiting)])
+        return f"{len(waiting):,} steps are waiting." if many else _waiting(state, _most_telling(state))
     if (children := state.family.unsettled_children) and not state.at_dead_end:
         which = f"{len(children):,} child runs have" if len(children) > 1 else f"The child run {min(children)!r} has"
         return f"{which} something unsettled. See `ledgerwork inbox`."
@@ -124,6 +124,14 @@ def _limited(state: RunState, step_id: StepId) -> str:
     which = f"the limit {quota.name!r}" if quota.name else f"{whose} limit"
     each = f" for each {'.'.join(quota.per)}" if quota.per else ""
     return f"{who} waits for its turn under {which} of {' and '.join(terms)}{each}."
+
+
+def _most_telling(state: RunState) -> Step:
+    """In a race, the timer says least about what the run is waiting for."""
+    steps = state.flagged_steps("waiting")
+    timers = (step for step in steps if step.is_control and step.fifo_place is None and not step.control.request)
+    racing = {step.id for step in timers if not step.control.child and state.entrants(step)}
+    return min(steps, key=lambda step: step.id in racing)
 
 
 def _waiting(state: RunState, step: Step) -> str:

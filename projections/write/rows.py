@@ -22,7 +22,7 @@ from ledgerwork.core.runs.incidents import IncidentKind
 from ledgerwork.core.runs.limits import permits
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.channels import INBOUND, WHOLE_RUN
-from ledgerwork.core.runs.state.step import Attempt, Effect, LimitPlace
+from ledgerwork.core.runs.state.step import Attempt, Effect, LimitPlace, is_recorded_value
 from ledgerwork.projections.write import channel_rows, inbox_reasons, reasons
 from ledgerwork.store.bulk import Key
 from ledgerwork.store.schema.rows import (
@@ -158,7 +158,7 @@ class Rows:
         old = before.steps.get(step.id) if before else None
         if role == "delivery":
             self.written[DeliveryRow].append(_delivery(state, step))
-        elif role == "step" and node != INPUT_NODE:
+        elif role == "step" and node != INPUT_NODE and not (step.is_call and is_recorded_value(node)):
             if self._plain_too or not is_plain_step(state, step):
                 self.written[StepRow].append(_step(run_id, step))
             elif before and old and not is_plain_step(before, old):
@@ -230,7 +230,7 @@ def _run(state: RunState, head: Head, *, with_input: bool) -> RunRow:
         workflow=state.graph.name,
         version=state.graph.digest,
         input=jsonb(state.input) if with_input else None,
-        parent_id=state.family.parent.run if state.family.parent else None,
+        parent_id=state.family.parent.run if state.family.parent else state.family.started_from,
         work_id=state.work_id,
         created_at=state.origin.created_at,
         subject=payloads.decode(state.subject) if state.subject else None,

@@ -20,6 +20,7 @@ _LIMIT_VARIABLES = {
     "depth": "LEDGERWORK_MAX_DEPTH",
     "nodes": "LEDGERWORK_MAX_NODES",
     "items": "LEDGERWORK_MAX_ITEMS",
+    "calls": "LEDGERWORK_MAX_CALLS",
 }
 LOCAL_FOLDER = Path(".ledgerwork")
 LOCAL_USER = "ledgerwork"

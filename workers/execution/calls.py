@@ -30,11 +30,12 @@ from ledgerwork.core.runs.notifications import summaries
 from ledgerwork.core.runs.references import read_by, secrets_of, seen_from
 from ledgerwork.core.runs.state import Step as StepState
 from ledgerwork.core.runs.state.step import Message, target_of
-from ledgerwork.core.runs.steps import validation
+from ledgerwork.core.runs.steps import stored_inputs, validation
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.execution import errors, redaction
 from ledgerwork.workers.execution.context_link import Link
-from ledgerwork.workers.execution.inner_steps import Given, Replay
+from ledgerwork.workers.execution.inner_steps import Replay
+from ledgerwork.workers.execution.inner_values import Given
 from ledgerwork.workers.runtime.jobs import Job
 
 Handlers = Mapping[str, Step[..., Any]]
@@ -257,7 +258,7 @@ class Call:
             own = self._with_validated_receipt(own)
         values = {} if function is self._step.function else self._step.function.defaults()
         if own.outer or own.inner.called_with:
-            self._given.stored.append(inputs := payloads.load(own.inner.called_with or b"{}"))
+            self._given.stored.append(inputs := stored_inputs.load(state, own.inner.called_with))
             values |= inputs
         else:
             is_first_call = self.job.attempt.kind == "run" and own.id == step.id

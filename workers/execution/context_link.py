@@ -24,8 +24,10 @@ class Link:
         call = self._calls and self._calls.current
         return call.is_async if call else self.step_is_async
 
-    @property
-    def outbox(self) -> list[Message] | None:
+    def pause(self, seconds: float) -> float | None:
+        return None if self.job.must_end else seconds * self.job.pauses
+
+    def outbox(self, topic: str) -> list[Message] | None:
         """Messages that a plain function emits commit with its result, since a replay does not call it again."""
         call = self._calls and self._calls.current
         return call.messages if call else None

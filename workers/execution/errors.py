@@ -7,6 +7,7 @@ from pathlib import Path
 from signal import SIGHUP, SIGINT, SIGTERM
 from subprocess import CalledProcessError
 
+from ledgerwork.api import plain_calls
 from ledgerwork.api.authoring import programs
 from ledgerwork.api.context import Fail, Flake
 from ledgerwork.core import payloads
@@ -18,7 +19,7 @@ _MOST_MEMBERS = 4
 # The exit statuses of a process that was told to stop, from Python or a shell, and what a process pool raises then.
 _STOPPED = [status for number in (SIGHUP, SIGINT, SIGTERM) for status in (-number, 128 + number)]
 _OF_A_POOL = (BrokenExecutor, KeyboardInterrupt)
-_OUR_CODE = (str(Path(__file__).parents[1]), programs.__file__)
+_OUR_CODE = (str(Path(__file__).parents[1]), programs.__file__, plain_calls.__file__)
 
 
 def record(error: BaseException, reason: str = "error", *, with_traceback: bool = True) -> bytes:

@@ -8,7 +8,7 @@ import inspect
 import math
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
 from contextlib import suppress
 from contextvars import Context
@@ -34,6 +34,7 @@ class Executor:
         self.watch = LoopWatch(patience, self._on_stuck)
         self._threads = Threads()
         self._tasks: dict[asyncio.Task[Any], bool] = {}  # whether each has reached its first line
+        self._plain_tasks: set[asyncio.Task[None]] = set()
         self._waiting: dict[Job, Call] = {}  # for the loop; the thread that removes a call must report it
         self._on_the_loop = 0  # calls that have begun there, and not ended
         self._loop_state: ThreadState | None = None
@@ -56,6 +57,25 @@ class Executor:
             scope.run(self._on_loop, self._begin_task, call)
         else:
             self._threads.run(partial(scope.run, self._run_sync, call))
+
+    def spawn(self, call: Callable[[], object]) -> None:
+        self._threads.run(call)
+
+    def run_async(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        """For a durable function's plain call. It gets a copy of the caller's context."""
+
+        async def run() -> None:
+            self._enter_loop()
+            try:
+                await coroutine
+            finally:
+                self._on_the_loop -= 1
+
+        def begin() -> None:
+            self._plain_tasks.add(task := self._loop.create_task(run()))
+            task.add_done_callback(self._plain_tasks.discard)
+
+        self._on_loop(begin)
 
     def hand_back(self) -> None:
         """Report the calls that wait for the loop as not started, so that any worker may make them."""

@@ -55,11 +55,11 @@ async def answer(future: Future[T], may_leave: Callable[[], bool]) -> T:
                 raise
             is_put_off = True
     if is_put_off and (task := asyncio.current_task()):
-        task.get_loop().call_soon(_cancel_again, task)
+        task.get_loop().call_soon(cancel_again, task)
     return waiting.result()
 
 
-def _cancel_again(task: asyncio.Task[Any]) -> None:
+def cancel_again(task: asyncio.Task[Any]) -> None:
     if task.cancelling() and not task.done():
         task.uncancel()  # it is the same request
         task.cancel()
@@ -77,18 +77,18 @@ async def take_cancellation() -> None:
         await asyncio.sleep(0)
 
 
-class _Ending(NamedTuple):
+class Ending(NamedTuple):
     """Carries a result out of a thread. A future would hang on `StopIteration`, and alter some other exceptions."""
 
     value: Any
     error: BaseException | None = None
 
     @staticmethod
-    def of(call: Callable[[], Any]) -> "_Ending":
+    def of(call: Callable[[], Any]) -> "Ending":
         try:
-            return _Ending(call())
+            return Ending(call())
         except BaseException as error:
-            return _Ending(None, error)
+            return Ending(None, error)
 
     def result(self) -> Any:
         if self.error is not None:
@@ -105,8 +105,8 @@ def run_to_end(awaitable: Awaitable[Any]) -> Any:
     if not is_on_loop():
         return asyncio.run(wait())
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(copy_context().run, _Ending.of, lambda: asyncio.run(wait())).result().result()
+        return thread.submit(copy_context().run, Ending.of, lambda: asyncio.run(wait())).result().result()
 
 
 async def call_in_thread(call: Callable[[], Any]) -> Any:
-    return (await asyncio.to_thread(_Ending.of, call)).result()
+    return (await asyncio.to_thread(Ending.of, call)).result()

@@ -22,24 +22,22 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from msgspec.structs import replace
 
-from ledgerwork.api.authoring.functions import is_async, result_codec
+from ledgerwork.api.authoring.functions import result_codec
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.codecs import ANY, Codec
-from ledgerwork.api.codecs.encoder import Marks, marks_of
-from ledgerwork.api.context import Fail, is_on_loop
+from ledgerwork.api.context import is_on_loop
+from ledgerwork.api.plain_calls import is_async
 from ledgerwork.core import payloads, typed
-from ledgerwork.core.errors import InnerStepFailed, PayloadError
 from ledgerwork.core.events.runs import Outcome, StepId
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.runs.commands import Divergence, InnerStep, Report
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.state import Step as StepState
 from ledgerwork.core.runs.state.step import Message
-from ledgerwork.core.runs.status import describe
-from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.runs.steps.journal import NESTED, Entry, Journal
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.execution import errors, inner_futures, stored_exceptions
+from ledgerwork.workers.execution.inner_values import Given, Values, failure_of, policy_for
 from ledgerwork.workers.runtime.jobs import Job, Reply
 
 # How long a new call waits for other tasks or threads to reach a recorded one, before the replay counts as diverged.
@@ -51,13 +49,6 @@ T = TypeVar("T")
 
 class Interrupted(BaseException):
     """Ends an attempt from inside `ctx`. Like a cancellation, it passes `except Exception`."""
-
-
-class Given(NamedTuple):
-    """What an attempt has been handed: its inputs, and the results of its inner steps."""
-
-    stored: list[Any]  # for the secrets that an error must not quote
-    made: list[tuple[Any, Codec]]  # so that none is validated again when it is passed on
 
 
 @dataclass(slots=True)
@@ -97,11 +88,9 @@ class Replay:
         self._calls = self._reached = 0
         self._order = inner_futures.Order()
         self._awaited: dict[asyncio.Task[Any], _Call] = {}
-        self._marks: Marks = {}
-        self._held: list[object] = []  # the values that have marks, so that their ids are not used again
+        self._values = Values(limits, given)
         self._unrecorded: list[InnerStep] = []  # failures of plain functions
         self._raised: list[_Failure] = []
-        self._policies: dict[Step[..., Any], Policy] = {}  # cached, since each reads the step's source
         self._equals: Counter[tuple[str, str]] = Counter()
         self._repeats: Counter[StepId] = Counter()
         self._in_doubt: dict[tuple[str, str], StepId] = {}  # calls that have failed, and may have had their effect
@@ -204,14 +193,8 @@ class Replay:
     def _look_up(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> _Call:
         self._stop_if_over()
         step = fn if isinstance(fn, Step) else None
-        if step and (problem := step.function.check_inputs(inputs)):
-            raise PayloadError(problem)
-        if step and step not in self._policies:
-            step.check()
-            step.check_annotations(inputs)
-        stored = {key: self._stored(step.function.codec(key) if step else ANY, key, v) for key, v in inputs.items()}
-        encoded = payloads.encode(stored, "the inputs", self._limits)
-        self._given.stored.append(stored)
+        policy = step and policy_for(step, inputs)
+        stored, encoded = self._values.inputs(step, inputs)
         digest = derive(step and step.name, payloads.canonical(encoded).decode())
         name = around.within + name if (around := self.current) else name
         with self._lock:
@@ -226,8 +209,7 @@ class Replay:
             within = f"{name} {derive(digest, self._equals[name, digest])[:6]}{NESTED}"
             if entry and not entry.due:
                 self._journal.skip(within)
-        if step:
-            policy = self._policies.get(step) or self._policies.setdefault(step, step.full_policy)
+        if step and policy:
             mark = None if policy.effect or policy.calls_steps else self._cancel_marker(name, within)
             return _Call(name, digest, encoded, policy, step.function.returns, entry, "", mark)
         return _Call(name, digest, encoded, None, result_codec(fn), entry, within)
@@ -237,12 +219,6 @@ class Replay:
         with self._lock:
             entry = self._journal.match(name := f"{name} (cancelled)", digest := derive(digest))
         return _Call(name, digest, payloads.NULL, None, ANY, entry, "")
-
-    def _stored(self, codec: Codec, name: str, value: object) -> Any:
-        while codec.shape.has_validators and self._given.made:
-            self._held.append(made := self._given.made.pop())
-            self._marks |= marks_of(made[0], made[1].shape)
-        return payloads.load(codec.encode(value, name, self._limits, self._marks))
 
     def _retry_entry(self, name: str, digest: str) -> Entry | None:
         """Repeating a call whose effect is in doubt retries that inner step, under the same idempotency key.
@@ -329,32 +305,17 @@ class Replay:
         if state.steps[step_id].outcome is None:
             self.interrupt("suspended")  # it waits for a timer, a person or another worker, and we hold a slot
 
-    def _validated(self, call: _Call, step: StepState, output: bytes, place: str) -> bytes:
-        """A receipt that was corrected has not been validated yet."""
-        is_receipt = step.effect and step.effect.receipt == output
-        if is_receipt and validation.is_needed(self._state, step, output):
-            return call.codec.validate(output, place)
-        return call.codec.adopt(output, place) if self._state.origin.installation else output
-
     def _result(self, call: _Call) -> Any:
-        """Always read from the record, so that the first attempt sees exactly what a replay will."""
         assert call.entry
         step = self._state.steps[call.entry.id]
         if step.outcome == "succeeded":
-            output, place = step.output or payloads.NULL, f"the result of {call.name!r}"
-            stored = payloads.load(self._validated(call, step, output, place))
-            self._given.stored.append(stored)
-            self._given.made.append((value := call.codec.as_made(stored, place), call.codec))
-            return value
+            return self._values.result(self._state, step, call.codec, call.name)
         if step.outcome != "failed" or step.error is None:
             self.interrupt("cancelled")
-        fields = payloads.decode(step.error)
         if call.policy is None:
             error = stored_exceptions.restore(step.error)
-        elif self._state.attempts[step.last_run].outcome == "verdict" if step.last_run else fields["type"] == "Fail":
-            error = Fail(fields["reason"], fields.get("note"), fields.get("target"))
         else:
-            error = InnerStepFailed(f"The inner step {call.name!r} failed: {describe(step.error)}", call.name, fields)
+            error = failure_of(self._state, call.name, step.error, step.last_run)
         if step.effect and step.effect.may_stand:
             self._in_doubt[call.name, call.digest] = step.id
         self._raised.append(_Failure(error, step.id, self._calls, call.policy is not None, step.ended_seq))

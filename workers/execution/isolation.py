@@ -13,7 +13,7 @@ import signal
 import sys
 import threading
 import weakref
-from asyncio import _get_running_loop
+from asyncio import _get_running_loop, _set_running_loop
 from collections.abc import Callable, Iterable
 from contextvars import Context, copy_context
 from functools import partial
@@ -55,6 +55,7 @@ class ThreadState:
     """A snapshot of the current thread's state, for that thread's use. It first sets the signal mask to `blocked`."""
 
     def __init__(self, blocked: Iterable[int]) -> None:
+        _set_running_loop(_get_running_loop())  # its first use leaves a key, which would count as a change
         self._blocked, self._locals = blocked, _locals_by_sentinel() or _locals_by_key() or _Locals(count().__next__)
         self._trace, self._profile, self._hooks = sys.gettrace(), sys.getprofile(), sys.get_asyncgen_hooks()
         self._attributes = vars(threading.current_thread())

@@ -6,12 +6,13 @@ step runs until the transaction has committed.
 """
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ledgerwork.core import errors
+from ledgerwork.core.events.control import InnerQueued
+from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs import commands
@@ -60,6 +61,7 @@ class Plan:
     avoid: Collection[str] = ()
     only: str | None = None
     takeovers: bool = True
+    draining: bool = False  # the worker is stopping
     withheld: frozenset[str] = frozenset()  # handlers that the worker has, and cannot run for now
 
 
@@ -148,25 +150,38 @@ class Batch:
         """Whether the commit left steps or timers in the queue. Their hint may never reach us."""
         return "work" in self._tx.hints
 
-    def states(self) -> dict[str, RunState | None]:
+    def states(self, wanted: Container[str] | None = None) -> dict[str, RunState | None]:
         """The current state of the batch's runs, or None for a run that is broken or missing."""
-        states: dict[str, RunState | None] = dict.fromkeys(self._tx.run_ids)
-        for run_id in states:
-            with suppress(errors.StreamError, errors.NotFound):
-                states[run_id] = self._tx.run(run_id)
-        return states
+        return {run_id: self._state(run_id) for run_id in self._tx.run_ids if wanted is None or run_id in wanted}
+
+    def _state(self, run_id: str) -> RunState | None:
+        try:
+            return self._tx.run(run_id)
+        except (errors.StreamError, errors.NotFound):
+            return None
+
+    def yields(self, state: RunState) -> bool:
+        """Whether the run's durable function is to give up its slot, and make no more calls for now."""
+        pauses, top = self._tx.pauses, self._top_priority
+        is_paused = (pauses.queues or pauses.workflows) and pauses.stops(
+            state, state.steps[state.current(state.graph.name)]
+        )
+        is_outranked = top is not None and state.origin.priority < top
+        return bool(self._plan.draining or self.making_room or self.doubt or is_paused or is_outranked)
 
     def ended_runs(self) -> list[RunState]:
         return self._tx.ended_runs()
 
     def _record(self, finished: Finished) -> None:
         job, request = finished
-        run_id, answer = job.state.id, None
+        run_id = job.state.id
+        answer: Any = None
         if run_id not in self.busy and run_id not in self.failed:
             try:
                 known = self._tx.run(run_id).attempts.get(request.attempt)
                 if known and (known.worker, known.started_at) == (job.attempt.worker, job.attempt.started_at):
-                    answer = self._tx.apply(run_id, request).answer
+                    decision = self._tx.apply(run_id, request)
+                    answer = decision.events if type(request) is commands.Calls else decision.answer
                 else:
                     log.error(
                         "The log no longer holds attempt %s of run %r.", request.attempt, run_id, extra=about_job(job)
@@ -184,6 +199,22 @@ class Batch:
             self.asked.append(Asked(job, request, answer))
             if answer:
                 self._lend_slot(job, self._tx.run(run_id).steps[answer])
+        elif type(request) is commands.Calls and answer and not job.borrower:
+            self._lend_to_call(job, answer)
+
+    def _lend_to_call(self, function: Job, events: list[Event]) -> None:
+        """A durable function's first new step runs on its slot. Any others need their own."""
+        state, started = self._tx.run(function.state.id), len(self.started)
+        step = next((state.steps[event.data.step_id] for event in events if type(event.data) is InnerQueued), None)
+        if (
+            step
+            and not step.limit_place
+            and self._offers(step)
+            and not (self._tx.pauses.stops(state, step) or self.yields(state))
+        ):
+            self._start_inner(state.id, step.id)
+            for job in self.started[started:]:
+                job.lender = function
 
     def _lend_slot(self, outer: Job, inner: Step) -> None:
         if not self._offers(inner) or self._tx.pauses.stops_inner(outer.step, inner):

@@ -45,6 +45,9 @@ class Job:
     child_was_stopped: bool = False  # it failed because its subprocess was told to stop
     has_program: bool = False  # it watches a subprocess, which it ends before it reports
     leaving: bool = False  # it must end that subprocess now and hand the step over
+    pauses: bool = True  # whether a plain function's backoff is waited for
+    lender: "Job | None" = None  # the durable function whose slot it runs on
+    borrower: "Job | None" = None
     agent_folder: Path | None = None  # in place of the usual one
 
     @property

@@ -31,6 +31,7 @@ class Slots:
         self._deadlines: list[tuple[float, int, Job]] = []
         self._order = count()
         self.abandoned = 0
+        self._loans = 0  # steps that run on the slot of the durable function that called them
         self._alone: Job | None = None
         self.running: set[Job] = set()
         self.finished: list[Finished] = []
@@ -43,7 +44,7 @@ class Slots:
     def free(self) -> int:
         if self._alone in self.running or self.abandoned >= MOST_ABANDONED:
             return 0
-        return max(self.concurrency - len(self.running), 0)  # an inner step runs on its outer step's slot
+        return max(self.concurrency - len(self.running) + self._loans, 0)
 
     @property
     def next_deadline(self) -> float | None:
@@ -52,6 +53,11 @@ class Slots:
     def start(self, job: Job) -> None:
         self._held[job] = 1
         self.running.add(job)
+        if job.lender in self.running and job.lender and not job.lender.borrower:
+            job.lender.borrower = job
+            self._loans += 1
+        else:
+            job.lender = None
         if job.alone:
             self._alone = job
         if timeout_ms := job.timeout_ms:
@@ -64,12 +70,19 @@ class Slots:
             self.finished.append(finished)
             return
         self.abandoned -= job.abandoned
-        self.running.discard(job)
+        self._stop_counting(job)
         self.finished.append(finished)
         if report.payload and report.outcome != "succeeded":
             _log_failure(job, report)
         if len(self._deadlines) > 2 * self.concurrency:  # most are of jobs that finished in time
             self._deadlines = sorted(entry for entry in self._deadlines if entry[2] in self.running)
+
+    def _stop_counting(self, job: Job) -> None:
+        self.running.discard(job)
+        borrower = job.borrower or job
+        if lender := borrower.lender:
+            lender.borrower = borrower.lender = None
+            self._loans -= 1
 
     def expire(self, now: float) -> None:
         """A timeout counts from the call, so a job that waited for a thread gets a later deadline."""
@@ -91,7 +104,7 @@ class Slots:
         job.abandoned = True
         self.abandoned += 1
         self._held[job] += 1
-        self.running.remove(job)
+        self._stop_counting(job)
         self.finished.append((job, report))
         # A step with an effect is not told, since an early return would be taken for its receipt.
         job.stop(tell=job.step.policy.effect is None and job.attempt.kind == "run")
@@ -106,9 +119,10 @@ class Slots:
             job, report = finished
             if job.state.id not in avoid and only in (None, job.state.id):
                 batch.append(finished)
-                size += len(getattr(report, "payload", None) or b"")
-                for message in getattr(report, "messages", ()):
-                    size += len(message.payload)
+                for part in getattr(report, "requests", (report,)):
+                    size += len(getattr(part, "payload", None) or b"")
+                    for message in getattr(part, "messages", ()):
+                        size += len(message.payload)
                 if size > _BYTES_A_BATCH:
                     break
         return batch

@@ -1,5 +1,6 @@
 """Approvals. A decision names the digest of the exact parameters, and those are the node's output."""
 
+from collections.abc import Iterable
 from hashlib import sha256
 
 from ledgerwork.core import payloads
@@ -9,7 +10,7 @@ from ledgerwork.core.events.model import Reference
 from ledgerwork.core.graphs.expressions import DictOf
 from ledgerwork.core.graphs.nodes import Approval
 from ledgerwork.core.runs.commands import Answer
-from ledgerwork.core.runs.control.waits import delay_ms
+from ledgerwork.core.runs.control.waits import delay_ms, open_approvals
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Request
@@ -39,17 +40,18 @@ def _params(shown: bytes | None) -> bytes:
 def addressed(state: RunState, answer: Answer) -> tuple[Step, Request]:
     """The request that an answer is for. Its digest tells apart the requests of one node."""
     names = [name for name, node in state.graph.by_name.items() if isinstance(node, Approval)]
-    if not any(str(answer.node).startswith((f"{name}[", f"{name} (")) or answer.node == name for name in names):
+    is_named_ahead = not state.graph.is_function  # a function's approvals get their names when it asks for them
+    if is_named_ahead and not any(
+        str(answer.node).startswith((f"{name}[", f"{name} (")) or answer.node == name for name in names
+    ):
         raise NotFound(f"Run {state.id!r} has no approval {answer.node!r}.{suggest(str(answer.node), names)}")
-    asked = [
-        (step, request)
-        for step in state.steps.values()
-        if (request := step.control.request) and is_named(state.id, step.id, answer.node)
-        if answer.path in (None, step.id.path) and answer.visit in (None, step.id.visit)
-    ]
-    run = f"Run {state.id!r}"
+    waiting, run = open_approvals(state), f"Run {state.id!r}"
+    asked = _named(state, waiting, answer)
+    if not any(answer.digest in (None, request.digest) for _, request in asked):  # only then is its history read
+        asked = _named(state, state.steps.values(), answer)
     if not asked:
-        raise Refused(f"{run} has not asked for the approval {answer.node!r}, so there is nothing to decide.")
+        hint = suggest(str(answer.node), {step.id.node for step in waiting})
+        raise Refused(f"{run} has not asked for the approval {answer.node!r}, so there is nothing to decide.{hint}")
     asked = [pair for pair in asked if pair[1].digest == answer.digest] or asked
     still_open = [pair for pair in asked if pair[0].waiting]
     if len({request.digest for _, request in still_open}) > 1:
@@ -57,6 +59,15 @@ def addressed(state: RunState, answer: Answer) -> tuple[Step, Request]:
     if still_open:
         return min(still_open, key=lambda pair: (pair[0].since, pair[0].id))
     return max(asked, key=lambda pair: pair[0].ended_seq)
+
+
+def _named(state: RunState, steps: Iterable[Step], answer: Answer) -> list[tuple[Step, Request]]:
+    return [
+        (step, request)
+        for step in steps
+        if (request := step.control.request) and is_named(state.id, step.id, answer.node)
+        if answer.path in (None, step.id.path) and answer.visit in (None, step.id.visit)
+    ]
 
 
 def is_repeat(request: Request, answer: Answer) -> bool:
@@ -71,6 +82,8 @@ def objection(state: RunState, step: Step, answer: Answer, actor: str, at: int) 
         return f"It came too late: {request.decided_by!r} has {'approved' if request.approved else 'rejected'} it."
     if not step.waiting or (step.work and step.work.due <= at):
         return f"It came too late: the request has {'been withdrawn' if step.outcome == 'cancelled' else 'expired'}."
+    if any(each.is_control and each.work and each.work.due <= at for each in state.entrants(step)):
+        return "It came too late: the request has lost a race."
     if answer.digest not in (None, request.digest):
         return f"It names other parameters than those of the request, whose digest is {request.digest}."
     if actor == state.origin.started_by:
@@ -93,10 +106,14 @@ def answer(d: Decision, given: Answer) -> None:
         return
     d.record(ev.ApprovalDecided(**where, approved=given.approved, digest=request.digest), given.note, refs)
     d.tell(ev.ApprovalDecided.type, node=step.id.node, path=step.id.path, approved=given.approved, by=d.command.actor)
+    note = payloads.decode(given.note) if given.note else None
     if given.approved:
-        succeed(d, d.state.steps[step.id], _params(request.shown))
+        output = _params(request.shown)
+        if step.is_call:
+            output = payloads.dump({"params": payloads.load(output), "by": d.command.actor, "note": note})
+        succeed(d, d.state.steps[step.id], output)
     else:
-        note = payloads.decode(given.note) if given.note else None
         said = f"rejected by {d.command.actor}" + (f": {note}" if note else "")
         error = {"type": "LedgerworkError", "message": said, "reason": "rejected", "note": note}
+        error |= {"by": d.command.actor} if step.is_call else {}
         give_up(d, d.state.steps[step.id], payloads.dump(error))

@@ -13,6 +13,7 @@ from ledgerwork.core.runs.control import remediations
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.idempotency import derive
+from ledgerwork.core.runs.limits import budgets
 from ledgerwork.core.runs.notifications.summaries import error_codes
 from ledgerwork.core.runs.references import secrets_of
 from ledgerwork.core.runs.state import RunState, Step
@@ -35,8 +36,13 @@ def call(d: Decision, step: Step, node: Call) -> None:
         return
     state, start = d.state, start_of(d, step.id.path, node)
     child = step.control.child or _name_child(state, step, node, start)
-    d.about(step.id, ev.ChildCalled, child=child)
-    d.send(child, commands.Recall(start) if state.epoch else start)
+    if node.detached:
+        start = replace(start, parent=None, started_from=state.id, work=None, audience=None, budgeted=False)
+        succeed(d, step, payloads.dump(child))
+        d.send(child, start)
+    else:
+        d.about(step.id, ev.ChildCalled, child=child)
+        d.send(child, commands.Recall(start) if state.epoch or step.control.child else start)
 
 
 def start_of(d: Decision, path: str, node: Call) -> commands.Start:
@@ -53,6 +59,7 @@ def start_of(d: Decision, path: str, node: Call) -> commands.Start:
         remediation=remediations.told(state, node.name),
         planned=planned,
         by=state.origin.started_by,
+        budgeted=budgets.reaches_children(state),
         askers=state.family.askers,
         trace=state.origin.trace,
         trace_state=state.origin.trace_state,
@@ -102,7 +109,7 @@ def child_ended(d: Decision, ended: commands.ChildEnded) -> None:
         return  # a person has retried the child by itself; the parent's own retry will find its result
     if ended.status == "succeeded":
         succeed(d, step, ended.result and payloads.conceal(ended.result, secrets_of(d.state, step)))
-    elif ended.status == "failed":
+    elif ended.status == "failed" and not step.called_off:
         fail_call(d, step, payloads.dump({"run_id": ended.child} | payloads.decode(ended.result or b"{}")))
     elif d.state.halts(step):
         d.about(step.id, StepCancelled)

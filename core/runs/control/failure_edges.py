@@ -42,15 +42,19 @@ def _trips(d: Decision, step: Step, edge: Edge) -> bool:
 
 
 def _call_off(d: Decision) -> None:
-    """A step with an effect is told to stop, and waited for. Nothing depends on how any other one ends."""
     state = d.state
     running = (step for step in state.steps.values() if step.attempt and state.is_superseded(step))
     for step in sorted(running, key=lambda step: step.id):
-        attempt = state.attempts[step.attempt]
-        if attempt.kind == "run" and not attempt.error:
-            d.about(step.id, ev.AttemptCalledOff, _SUPERSEDED, of=attempt.seq)
-            if not step.policy.effect:
-                d.about(step.id, AttemptEnded, _SUPERSEDED, of=attempt.seq, outcome="cancelled")
+        interrupt(d, step, _SUPERSEDED)
+
+
+def interrupt(d: Decision, step: Step, why: bytes) -> None:
+    """A step with an effect is told to stop, and waited for. Nothing depends on how any other one ends."""
+    attempt = d.state.attempts[step.attempt]
+    if attempt.kind == "run" and not attempt.error:
+        d.about(step.id, ev.AttemptCalledOff, why, of=attempt.seq)
+        if not step.policy.effect:
+            d.about(step.id, AttemptEnded, why, of=attempt.seq, outcome="cancelled")
 
 
 def resume(d: Decision) -> None:

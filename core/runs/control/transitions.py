@@ -11,7 +11,7 @@ from ledgerwork.core.errors import InvalidValue, PayloadError
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.runs import StepCancelled, StepScheduled, StepSucceeded
 from ledgerwork.core.graphs import comparisons, nodes
-from ledgerwork.core.runs.control import approvals, children, map_items, waits
+from ledgerwork.core.runs.control import approvals, children, map_items, races, waits
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.references import seen_from
 from ledgerwork.core.runs.reuse import checks
@@ -56,6 +56,8 @@ def _advance_node(d: Decision, step: Step) -> None:
             approvals.advance(d, step, node)
         case nodes.Call():
             children.call(d, step, node)
+        case nodes.First():
+            races.conclude(d, step, node)
         case nodes.StepNode():
             raise TypeError(f"{node.name!r} is run by a worker.")
         case _:

@@ -1,16 +1,19 @@
 """Timers and signals. A signal is kept until a wait takes it, so it does not matter which comes first."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.durations import LONGEST_MS, to_ms
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events import control as ev
+from ledgerwork.core.events.functions import SignalReturned, SignalUnfit
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs import comparisons, secrets
 from ledgerwork.core.graphs.expressions import evaluate
-from ledgerwork.core.graphs.nodes import Timer, Wait
-from ledgerwork.core.runs.commands import Signal
+from ledgerwork.core.graphs.inputs import misfits
+from ledgerwork.core.graphs.nodes import Expected, Timer, Wait
+from ledgerwork.core.runs.commands import Answer, Signal
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.references import seen_from
@@ -33,15 +36,38 @@ def _begin(d: Decision, step: Step, node: Wait) -> None:
     for expected in node.signals:  # an unusable value must fail the wait, and not the signal's sender
         d.evaluate(expected.value, step.id.path)
     step = d.about(step.id, ev.WaitBegan, delay_ms=delay_ms(d, step, node.timer))
-    fifos = (d.state.fifo("signal", expected.signal) for expected in node.signals)
-    firsts = (next((kept for kept in fifo if _takes(d.state, step, d.state.steps[kept])), None) for fifo in fifos)
-    found = [kept for kept in firsts if kept]
+    found = _first_kept(d, step, node)
     if node.timer and node.timer.kind == "deadline":  # it may have passed before the wait began
         value = d.evaluate(node.timer.value, step.id.path)
         deadline = read_time(typed.opened(value), "deadline", None)
         found = [kept for kept in found if d.state.steps[kept].delivery.emitted_at < deadline]
-    if found:
-        _hand_over(d, min(found, key=lambda kept: int(kept.path)), step)
+    # In a race, the signal that was sent first wins. The rival that takes it is about to begin.
+    rivals = (each for each in d.state.entrants(step) if each.work and not each.waiting) if found else ()
+    theirs = [
+        kept
+        for each in rivals
+        if isinstance(wait := d.state.node_of(each.id), Wait)
+        for kept in _first_kept(d, each, wait)
+    ]
+    if found and (first := min(*found, *theirs, found[0], key=partial(_sent, d.state))) in found:
+        _hand_over(d, first, step)
+
+
+def _sent(state: RunState, signal: StepId) -> tuple[int, int]:
+    return state.steps[signal].delivery.emitted_at, int(signal.path)
+
+
+def _first_kept(d: Decision, step: Step, node: Wait) -> list[StepId]:
+    """For each signal that the wait expects, the first kept one that it would take."""
+    found = []
+    for expected in node.signals:
+        for kept in map(d.state.steps.__getitem__, d.state.fifo("signal", expected.signal)):
+            if _takes(d.state, step, kept):
+                found.append(kept.id)
+                break
+            if expected.schema and not kept.delivery.late:
+                d.about(kept.id, SignalUnfit)
+    return found
 
 
 def delay_ms(d: Decision, step: Step, timer: Timer | None) -> int | None:
@@ -59,13 +85,24 @@ def delay_ms(d: Decision, step: Step, timer: Timer | None) -> int | None:
     return min(to_ms(min(max(seconds, 0), LONGEST_MS / 1000), "deadline", allow_zero=True), LONGEST_MS)
 
 
-def overdue(d: Decision, name: str) -> list[StepId]:
-    """The waits for this signal whose deadlines have passed, although no worker has recorded that."""
-    return [step.id for step in _waiters(d.state, name) if step.work and step.work.due <= d.command.at]
+def overdue(d: Decision, request: Signal | Answer) -> list[StepId]:
+    """The timers that have come before this signal or decision, although no worker has recorded that."""
+    state = d.state
+    if isinstance(request, Signal):
+        steps = [each for step in _waiters(state, request.name) for each in state.entrants(step) or [step]]
+    else:
+        steps = [each for step in open_approvals(state) for each in state.entrants(step) if each.id != step.id]
+    due = {(step.work.due, step.id) for step in steps if step.is_control and step.work}
+    return [step_id for at, step_id in sorted(due) if at <= d.command.at]
+
+
+def open_approvals(state: RunState) -> list[Step]:
+    return [step for step in state.flagged_steps("waiting") if step.control.request and step.waiting]
 
 
 def _waiters(state: RunState, name: str) -> Iterator[Step]:
-    return (state.steps[waiter] for node in state.graph.waits_for.get(name, ()) for waiter in state.fifo("step", node))
+    fifos = [name] if state.graph.is_function else state.graph.waits_for.get(name, ())
+    return (state.steps[waiter] for fifo in fifos for waiter in state.fifo("step", fifo))
 
 
 def signal(d: Decision, request: Signal) -> None:
@@ -81,12 +118,38 @@ def signal(d: Decision, request: Signal) -> None:
         d.answer = "duplicate"
         return
     nodes = state.graph.waits_for.get(name, ())
-    late = bool(state.ending or state.finished) or not any(_may_yet_wait(state, node) for node in nodes)
+    is_awaited = state.graph.is_function or any(_may_yet_wait(state, node) for node in nodes)
+    late = bool(state.ending or state.finished) or not is_awaited
     d.record(ev.SignalReceived(name, key, late), payload)
+    if not (taken := _offer(d, name)) and state.graph.is_function and (waiter := next(_waiters(state, name), None)):
+        problems = _misfits(_expected(state, waiter)[0], payload)
+        raise PayloadError(f"The signal {name!r} does not have the type that run {state.id!r} waits for. {problems}")
+    d.answer = "delivered" if taken else "late" if late else "kept"
+
+
+def _offer(d: Decision, name: str) -> bool:
+    """Hand the signal that the last event has added to the first wait that takes it, if any."""
     received = d.state.steps[StepId(name, str(d.state.seq), role="signal")]
-    if taker := next((step for step in _waiters(state, name) if _takes(state, step, received)), None):
+    if taker := next((step for step in _waiters(d.state, name) if _takes(d.state, step, received)), None):
         _hand_over(d, received.id, taker)
-    d.answer = "delivered" if taker else "late" if late else "kept"
+    return taker is not None
+
+
+def give_back(d: Decision, step: Step) -> None:
+    """Keep the signal that a wait has taken for a later wait. Does nothing for any other step."""
+    has_signal = step.is_control and step.outcome == "succeeded" and not (step.degraded or step.control.returned)
+    for expected in _expected(d.state, step)[:1] if has_signal else ():
+        d.about(step.id, SignalReturned, name=expected.signal)
+        _offer(d, expected.signal)
+
+
+def _expected(state: RunState, step: Step) -> tuple[Expected, ...]:
+    node = state.node_of(step.id)
+    return node.signals if isinstance(node, Wait) else ()
+
+
+def _misfits(expected: Expected, payload: bytes) -> str:
+    return misfits(expected.schema.encode(), payload, "payload") if expected.schema else ""
 
 
 def _may_yet_wait(state: RunState, node: str) -> bool:
@@ -97,12 +160,11 @@ def _may_yet_wait(state: RunState, node: str) -> bool:
 
 
 def _takes(state: RunState, waiter: Step, signal: Step) -> bool:
-    node = state.node_of(waiter.id)
-    assert isinstance(node, Wait) and signal.delivery.message
-    for expected in node.signals:
+    assert signal.delivery.message
+    for expected in _expected(state, waiter):
         if expected.signal == signal.id.node:
             if expected.field is None:
-                return True
+                return not _misfits(expected, signal.delivery.message.payload)
             body = typed.fields(payloads.load(signal.delivery.message.payload))
             try:
                 wanted = evaluate(expected.value, seen_from(state, waiter.id.path))

@@ -15,13 +15,14 @@ from ledgerwork.core.events import conflicts as ev
 from ledgerwork.core.events.control import InnerReleased
 from ledgerwork.core.events.runs import EffectCompensated, EffectResolved, StepId, StepReopened, StepScheduled
 from ledgerwork.core.runs.commands import Divergence, UndoneByHand
+from ledgerwork.core.runs.control import races
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.reuse import checks
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import target_of
 from ledgerwork.core.runs.status import label, may_keep
-from ledgerwork.core.runs.steps import journal
+from ledgerwork.core.runs.steps import journal, stored_inputs
 from ledgerwork.core.runs.steps.failure_policy import settle
 
 # How many recorded calls a conflict shows.
@@ -31,7 +32,7 @@ _MOST_SHOWN = 10
 def diverge(d: Decision, step: Step, found: Divergence) -> None:
     def shown(inner: Step) -> dict[str, Any]:
         inputs = inner.inputs or inner.inner.called_with
-        return {"call": journal.name_of(inner)} | ({"inputs": payloads.load(inputs)} if inputs else {})
+        return {"call": journal.name_of(inner)} | ({"inputs": stored_inputs.load(d.state, inputs)} if inputs else {})
 
     recorded = [shown(d.state.steps[step_id]) for step_id in found.steps[:_MOST_SHOWN]]
     sides = payloads.dump({"recorded": recorded, "asked": payloads.load(found.asked or payloads.NULL)})
@@ -52,6 +53,8 @@ def _carry_out(d: Decision, step: Step, ruling: ev.Ruling, note: bytes | None, u
     assert step.conflict
     if not step.is_control and ruling != "keep":
         d.about(step.id, InnerReleased, optional=step.conflict.steps)
+        for wait in filter(_is_open_wait, _parts(d.state, step)):  # it would take a signal that nothing may read
+            races.call_off(d, wait)
     step = d.about(step.id, ev.ConflictRuled, note, ruling=ruling, undo=tuple(part.id for part in undo))
     if undo:
         carry_on(d, step)
@@ -111,6 +114,10 @@ def _resume(d: Decision, step: Step) -> None:
         settle(d, step.id)
 
 
+def _is_open_wait(step: Step) -> bool:
+    return step.is_call and step.is_control and not (step.outcome or step.control.child)
+
+
 def _parts(state: RunState, step: Step) -> list[Step]:
     assert step.conflict
     named = [state.steps[step_id] for step_id in step.conflict.steps]
@@ -121,7 +128,7 @@ def _parts(state: RunState, step: Step) -> list[Step]:
 def _refuse_in_doubt(d: Decision, step: Step) -> None:
     for run, part in footprints.with_children(d.state, _parts(d.state, step), d.relative):
         effect, what = part.effect, f"{label(part.id)!r} of run {run.id!r}"
-        if part.outcome is None:
+        if part.outcome is None and not (run is d.state and _is_open_wait(part)):
             raise Refused(f"{what} has yet to end. Say how {label(step.id)!r} goes on when it has.")
         if effect and (effect.disputed or effect.state in ("unknown", "compensation_failed")):
             raise Refused(f"First settle the effect of {what}: {d.wording.command('resolve', run.id, step=part.id)}.")

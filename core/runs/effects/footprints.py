@@ -107,13 +107,34 @@ def callers(state: RunState, relatives: Relatives) -> Iterator[tuple[RunState, S
 
 def followers(state: RunState, place: StepId, relatives: Relatives) -> Iterator[tuple[RunState, Step]]:
     """The steps after a node: in its own scope, after the maps and loops around it, and after the call of its run."""
-    names, path = (*state.graph.owners[place.node], place.node), place.path.split("/")
-    for depth, name in enumerate(names):
-        later = sorted(state.graph.downstream({name}) - {name})
-        steps = (step for node in later for step in of_node(state, node, "/".join(path[:depth])))
-        yield from with_children(state, steps, relatives)
+    yield from with_children(state, _after(state, place), relatives)
     if state.family.parent and state.answers_to and (parent := relatives(state.answers_to)):
         yield from followers(parent, StepId(state.family.parent.node, state.family.parent.path), relatives)
+
+
+def _after(state: RunState, place: StepId) -> Iterator[Step]:
+    if state.graph.is_function:
+        since = call.ended_seq if (call := state.latest(place.node)) else 0
+        calls = state.inner_steps(state.current(state.graph.name))
+        later = (
+            call for call in calls if call.inner.call and call.inner.call.seq > since and call.id.node != place.node
+        )
+        yield from (part for call in later for part in of_call(state, call))
+        return
+    names, path = (*state.graph.owners[place.node], place.node), place.path.split("/")
+    for depth, name in enumerate(names):
+        for node in sorted(state.graph.downstream({name}) - {name}):
+            yield from of_node(state, node, "/".join(path[:depth]))
+
+
+def is_used_up(state: RunState, approval: Step, relatives: Relatives) -> bool:
+    """Whether an effect that followed it has been undone. To perform that again would be to use it twice."""
+    undone = (
+        step.effect.confirmed_seq > approval.ended_seq if run is state else step.since >= approval.since
+        for run, step in followers(state, approval.id, relatives)
+        if step.effect and step.effect.confirmed_seq and step.is_spent
+    )
+    return any(undone)
 
 
 def standing(state: RunState, steps: Iterable[Step], relatives: Relatives) -> list[Step]:

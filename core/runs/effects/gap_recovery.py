@@ -81,6 +81,8 @@ def _reads_new_values(state: RunState, gap: ev.Gap, step: Step) -> bool:
     """Whether its inputs depend on values computed since the gap, which may differ from the lost ones."""
     if gap.other_input:
         return True
+    if step.policy.durable:
+        return step.id.visit > 1 and _began_since(state, gap, step)
     if step.outer:
         results = (each for each in state.inner_steps(step.outer) if not each.policy.effect and each.outcome)
         is_new = any(each.ended_seq > gap.seq for each in results)
@@ -100,6 +102,11 @@ def _reads_new_values(state: RunState, gap: ev.Gap, step: Step) -> bool:
             elif source.ended_seq > gap.seq and not source.effect:
                 return True
     return False
+
+
+def _began_since(state: RunState, gap: ev.Gap, function: Step) -> bool:
+    earlier = state.steps.get(function.id._replace(visit=function.id.visit - 1))
+    return earlier is not None and earlier.ended_seq > gap.seq
 
 
 def _may_have_run(state: RunState, gap: ev.Gap, step: Step) -> bool:
@@ -136,7 +143,9 @@ def follow(d: Decision) -> None:
     if not (gap and gap.open):
         return
     for child, asked in [*d.outgoing]:
-        if isinstance(asked, commands.Start) and asked.parent:
+        if isinstance(asked, commands.Start) and asked.started_from:
+            d.send(child, commands.OpenGap(gap.since, other_input=True))
+        elif isinstance(asked, commands.Start) and asked.parent:
             call = state.steps[state.current(asked.parent.node, asked.parent.path)]
             d.send(child, commands.OpenGap(gap.since, _reads_new_values(state, gap, call)))
         elif isinstance(asked, commands.Recall | commands.Undo):
@@ -173,6 +182,12 @@ def _may_be_undone(gap: ev.Gap, step: Step) -> bool:
 def _is_unchecked(state: RunState, gap: ev.Gap, step: Step) -> bool:
     """A step that declares no effect counts too, since it may call an inner step that has one."""
     node, effect = state.node_of(step.id), step.effect
+    if step.policy.durable:  # with other results, it may have taken another path in the lost events
+        calls = state.inner_steps(step.id) if state.is_current(step) else []
+        is_new = any(call.ended_seq > gap.seq and not call.policy.effect for call in calls)
+        return is_new or _reads_new_values(state, gap, step) or step.outcome != "succeeded"
+    if step.is_call and step.is_control:
+        return False
     if not isinstance(node, nodes.StepNode | nodes.Call | nodes.Map | nodes.Loop):
         return False
     if step.since >= gap.at and state.graph.outermost(node.name) in state.graph.repeated:

@@ -70,7 +70,7 @@ def _named(state: RunState, name: str) -> list[Step]:
         raise InvalidValue(f"A node is named by text, not by {name!r}.")
     named = [step for step in state.steps.values() if is_named(state.id, step.id, name)]
     if not named and name not in state.graph.by_name:
-        known = {*state.graph.by_name, *state.named("delivery"), *state.named("signal")}
+        known = {*state.node_names(), *state.named("delivery"), *state.named("signal")}
         raise NotFound(f"Run {state.id!r} has no node {name!r}.{suggest(name, known)}")
     return named
 

@@ -16,6 +16,7 @@ from ledgerwork.core.runs.evolve import (  # noqa: F401  (importing them registe
     edges,
     effects,
     forks,
+    functions,
     gaps,
     inner_steps,
     run,

@@ -48,7 +48,7 @@ def put(state: RunState, step: Step) -> RunState:
     if opened and step.scope:
         members = state.walk.scopes[step.scope].open
         state = change_scope(state, step.scope, open=members.insert(step_id) if opened > 0 else members.remove(step_id))
-    if opened and step.outer:
+    if opened and step.outer and not step.is_call:
         outer = state.steps[step.outer]
         state = put(state, amend(outer, "inner", open=outer.inner.open + opened))
     return state
@@ -96,6 +96,17 @@ def enqueue(state: RunState, role: str, name: str, member: StepId) -> tuple[RunS
     return amend(state, "messages", fifos=state.messages.fifos.insert((role, name), fifo.add(member))), fifo.end
 
 
+def enqueue_first(state: RunState, name: str, signal: StepId) -> tuple[RunState, int]:
+    fifo = state.fifo("signal", name)
+    fifo = replace(fifo, members=fifo.members.insert(fifo.first - 1, signal), first=fifo.first - 1)
+    return amend(state, "messages", fifos=state.messages.fifos.insert(("signal", name), fifo)), fifo.first
+
+
+def fifo_name(step: Step) -> str:
+    """The waits of a graph have a FIFO for each node. Each call of a function is a node, so they have one a signal."""
+    return step.inner.call.awaited.name if step.inner.call and step.inner.call.awaited else step.id.node
+
+
 def dequeue(state: RunState, role: str, name: str, place: int) -> RunState:
     fifo = state.fifo(role, name).remove(place)
     return amend(state, "messages", fifos=state.messages.fifos.insert((role, name), fifo))
@@ -116,6 +127,12 @@ def add_call(state: RunState, outer: StepId, inner: StepId) -> RunState:
     return amend(replace(state, has_inner_steps=True), "walk", calls=state.walk.calls.insert(place, paths))
 
 
+def log_call(state: RunState, call: StepId, *, ended: bool) -> RunState:
+    calls = state.calls
+    log, last_end = calls.log.insert(calls.count, call), state.seq if ended else calls.last_end
+    return replace(state, calls=replace(calls, log=log, count=calls.count + 1, last_end=last_end))
+
+
 def already_sent(state: RunState, before: Step | None) -> Outbox:
     """The messages that a new visit must not repeat. After an undo or a backward edge, it sends them all again."""
     if before is None or before.effect or before.reuse.undone or state.is_superseded(before):
@@ -130,4 +147,4 @@ def reopened(step: Step, **retries: int) -> Step:
         step = replace(step, outcome=None, output=None, error=None, degraded=False, routed_to=None)
     if step.effect and step.goes_on_from_receipt:
         step = replace(step, effect=replace(step.effect, passed_over=False, unvalidated=False))
-    return replace(step, limit_place=None, conflict=None, hold=None)
+    return replace(step, limit_place=None, conflict=None, hold=None, called_off=False)

@@ -46,7 +46,7 @@ def _wait_began(state: RunState, fact: ev.WaitBegan, event: Event) -> RunState:
     if not isinstance(node, Wait):
         raise ImpossibleEvent("only a wait node waits")
     if node.signals:
-        state, place = changes.enqueue(state, "step", fact.node, fact.step_id)
+        state, place = changes.enqueue(state, "step", changes.fifo_name(state.steps[fact.step_id]), fact.step_id)
     return update(state, state.steps[fact.step_id], waiting=True, fifo_place=place, work=_timer(event, fact.delay_ms))
 
 

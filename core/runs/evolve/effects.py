@@ -29,7 +29,7 @@ def change_effect(state: RunState, step_id: StepId, /, **changed: Any) -> RunSta
     moot = step.work and step.work.kind == "reconcile" and effect.state != "unknown"
     state = update(state, step, effect=effect, work=None if moot else step.work)
     step = state.steps[step_id]
-    while step.outer and state.steps[step_id].is_spent:
+    while step.outer and not step.is_call and state.steps[step_id].is_spent:
         step = amend(state.steps[step.outer], "reuse", undone=True)
         state = put(state, step)
     return state

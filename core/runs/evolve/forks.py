@@ -47,10 +47,13 @@ def _step(state: RunState, fact: ev.StepInherited, event: Event) -> RunState:
     if owners and fact.visit > 0:
         step = replace(step, scope=(owners[-1], "/".join(fact.path.split("/")[: len(owners)])))
     if fact.outer is not None and fact.digest:
-        outer = StepId(fact.node, fact.outer)
-        call = InnerCall(fact.name, fact.digest, state.seq, made_with=fact.made_with)
+        is_call = state.graph.is_function and not fact.path
+        outer = state.current(state.graph.name) if is_call else StepId(fact.node, fact.outer)
+        call = InnerCall(fact.name, fact.digest, state.seq, made_with=fact.made_with, awaited=fact.awaited)
+        if old := state.steps.get(step.id):
+            call = replace(call, failures=old.failures_so_far)
         step = replace(step, outer=outer, inner=Inner(call))
-        state = changes.add_call(state, outer, step.id)
+        state = changes.log_call(state, step.id, ended=True) if is_call else changes.add_call(state, outer, step.id)
     return put(state, step)
 
 

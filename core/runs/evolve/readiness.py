@@ -39,11 +39,13 @@ def finish(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
     work = step.work if step.work and step.work.kind == "reconcile" else None
     seq = state.seq
     state = update(state, step, work=work, outcome=outcome, hold=None, waiting=False, conflict=None, ended_seq=seq)
+    if step.outer and step.is_call:
+        return changes.log_call(state, step.id, ended=True)
     todo: Todo = [(None, step.scope)] if step.scope else []
-    if step.is_node and not state.halts(step):
+    if step.is_node and not state.is_halted(step):
         if outcome == "failed":
             return state  # the edge or dead end that follows decides what comes next
-        if outcome == "succeeded":
+        if outcome == "succeeded" or step.called_off:
             state = _release(state, state.steps[step.id], todo)
     return _proceed(state, todo)
 
@@ -167,7 +169,7 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo, kee
         skipped = skipped or parent.outcome != "succeeded"
     skipped = (skipped or bool(node.guards) or name in state.graph.rescues) and _is_skipped(state, node, path, parents)
     if state.epoch:
-        changed = (parent.reuse.made for parent in parents.values())
+        changed = (parent.reuse.made for parent in parents.values() if parent.outcome != "cancelled")
         reads = state.epoch if name == state.walk.forced else max(changed, default=0)
         state, step = reuse.reuse_earlier_visit(state, node, scope_id, reads=reads, skipped=skipped, keep=keep)
         if step.id.role == "check":
@@ -195,7 +197,7 @@ def _is_skipped(state: RunState, node: nodes.Node, path: str, parents: dict[str,
     if not sources or isinstance(node, nodes.Pick):
         return False
     succeeded = [source for source in sources if parents[source].outcome == "succeeded"]
-    if not succeeded or len(succeeded) == len(sources) or state.rules < 2:
+    if not succeeded or len(succeeded) == len(sources) or state.rules < 2 or isinstance(node, nodes.First):
         return not succeeded
 
     def is_taken(arm: Arm) -> bool:

@@ -42,6 +42,8 @@ def reuse_earlier_visit(
     old = state.steps.get(fresh.id)
     if old is None:
         return _mark_fresh(state, scope), fresh
+    if old.policy.durable:  # its journal says what is kept
+        return state, amend(changes.reopened(replace(old, epoch=state.epoch)), "reuse", undone=False)
     if old.reuse.stale and not old.epoch:
         reads = state.epoch
     if old.outcome == "skipped" and not skipped and old.id.visit > 1:
@@ -138,7 +140,7 @@ def _needs_check(state: RunState, node: nodes.Node, old: Step, *, stale: bool) -
             return not stale and old.outcome == "succeeded" and not old.degraded
         case nodes.Map():
             return not old.reuse.inherited and (old.id.node, old.id.path) in state.walk.widths
-        case nodes.Compute() | nodes.Pick() | nodes.Stop() | nodes.Wait() | nodes.Loop():
+        case nodes.Compute() | nodes.Pick() | nodes.Stop() | nodes.Wait() | nodes.First() | nodes.Loop():
             return False
     assert_never(node)
 

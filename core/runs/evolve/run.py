@@ -23,8 +23,9 @@ def _started(state: RunState, fact: ev.RunStarted, event: Event) -> RunState:
     if fork_of := next((ref.target.removeprefix(RUN) for ref in event.refs if ref.relation == "fork_of"), None):
         state = amend(state, "family", fork_of=fork_of)
     if isinstance(fact, ev.RunStartedV2):
-        origin = replace(origin, installation=fact.installation, trace_state=fact.trace_state)
-        state = amend(replace(state, rules=2), "family", askers=fact.askers)
+        origin = replace(origin, installation=fact.installation, trace_state=fact.trace_state, budgeted=fact.budgeted)
+        state = replace(state, rules=2, has_inner_steps=state.graph.is_function)
+        state = amend(state, "family", askers=fact.askers, started_from=fact.started_from)
     state = amend(replace(state, input=event.payload, work_id=fact.work, origin=origin), "family", parent=fact.parent)
     if fact.held:
         return put(state, Step(GATE, CONTROL, event.at, work=Work("tick", "start", event.at)))
@@ -68,7 +69,7 @@ def _dead_end(state: RunState, fact: ev.DeadEndReached, event: Event) -> RunStat
         if isinstance(node, Map) and node.on_failure == "continue":
             return readiness.halt(state, step.scope)
         return readiness.stop_body(changes.change_body(state, owner, failed=step.id), owner)
-    compensate = state.graph.on_dead_end == "compensate" and not state.routes.tripped
+    compensate = state.graph.on_dead_end == "compensate" and not (state.routes.tripped or fact.blocks)
     state = amend(replace(state, ending="failed"), "compensation", wanted=compensate)
     error = step.error if step else event.payload
     state = amend(state, "result", ending_at=event.at, failed_node=fact.node and shown(fact.node), error=error)

@@ -28,7 +28,7 @@ def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> 
     if fact.kind == "compensate":
         state = change_effect(state, target_of(step.id), undoing=True)
     elif fact.role == "step":
-        spent = replace(state.spent, attempts=state.spent.attempts + (fact.cause not in outcomes.FREE_CAUSES))
+        spent = replace(state.spent, attempts=state.spent.attempts + outcomes.is_budgeted(step, fact.cause))
         state = replace(state, attempted=True, spent=spent)
     effect = effect_of(step, fact)
     if effect:
@@ -46,6 +46,8 @@ def _attempt_ended(state: RunState, fact: ev.AttemptEnded, event: Event) -> RunS
     state = changes.put_attempt(state, attempt)
     lost = (*step.retries.lost, attempt.seq) if fact.outcome == "lost" else step.retries.lost
     step = amend(replace(step, attempt=0), "retries", lost=lost, parked=step.retries.parked or fact.parks)
+    if step.policy.durable and fact.outcome == "suspended":  # it has got somewhere, so it does not crash its workers
+        state, step = amend(state, "calls", aside_seq=state.seq), amend(step, "retries", lost=())
     failed = fact.outcome in outcomes.FAILURES
     if attempt.kind == "reconcile":
         return update(state, amend(step, "retries", failed_asks=step.retries.failed_asks + (failed or fact.parks)))
@@ -146,6 +148,8 @@ def _succeeded(state: RunState, fact: ev.StepSucceeded, event: Event) -> RunStat
         step = replace(step, degraded_before=step.degraded_before | step.control.body.degraded)
     elif step.control.child and fact.role == "compensation":
         state = update(state, amend(state.steps[target_of(step.id)], "reuse", undone=True))
+    elif step.inner.call and step.inner.call.awaited and step.inner.call.awaited.kind == "start":
+        step = amend(step, "reuse", stands=True)  # nothing undoes the run that it has started
     error = step.error if fact.degraded else None
     if fact.arms != step.control.arms:
         step = amend(step, "control", arms=fact.arms)
@@ -176,7 +180,7 @@ def _end(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
         state = put(state, replace(target, waiting=False, effect=effect))
     if step.fifo_place is None:
         return readiness.finish(state, step, outcome)
-    role, name = step.id.role, step.id.node
+    role, name = step.id.role, changes.fifo_name(step)
     require(role != "delivery" or step.fifo_place == state.fifo(role, name).first, "deliveries end in order")
     state = changes.dequeue(state, role, name, step.fifo_place)
     state = readiness.finish(state, replace(step, fifo_place=None), outcome)

@@ -14,6 +14,7 @@ from ledgerwork.core.graphs.policy import Quota
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.references import seen_from
 from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.steps import stored_inputs
 
 
 class PermitRequest(NamedTuple):
@@ -36,8 +37,10 @@ def concurrency_key(state: RunState, step: Step) -> str:
 
 
 def _inputs(state: RunState, step: Step, wanted: str) -> Any:
-    if step.id.role == "gate" or step.outer:
-        return payloads.load((step.inputs if step.outer else state.input) or payloads.NULL)
+    if step.id.role == "gate":
+        return payloads.load(state.input or payloads.NULL)
+    if step.outer:
+        return stored_inputs.load(state, step.inputs)
     node = state.node_of(step.id)
     assert isinstance(node, StepNode)
     try:

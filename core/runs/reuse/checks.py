@@ -118,7 +118,7 @@ def _call(d: Decision, check: Step, old: Step, node: nodes.Call) -> None:
         _differs(d, check, [old], recorded, asked)
     else:
         holds_approval = not node.undoes and footprints.has_approval(d.state, [old], d.relative)
-        go_on(d, check, keep=not (holds_approval and _is_used_up(d, old)))
+        go_on(d, check, keep=not (holds_approval and footprints.is_used_up(d.state, old, d.relative)))
 
 
 def _given(input: bytes | None, upstream: bytes | None, graph: str | None) -> dict[str, Any]:
@@ -162,17 +162,7 @@ def _old_list(state: RunState, owner: StepId) -> bytes:
 
 
 def _approval(d: Decision, check: Step, old: Step, node: nodes.Approval) -> None:
-    go_on(d, check, keep=not _is_used_up(d, old))
-
-
-def _is_used_up(d: Decision, approval: Step) -> bool:
-    """Whether an effect that followed it has been undone. To perform that again would be to use it twice."""
-    undone = (
-        step.effect.confirmed_seq > approval.ended_seq if run is d.state else step.since >= approval.since
-        for run, step in footprints.followers(d.state, approval.id, d.relative)
-        if step.effect and step.effect.confirmed_seq and step.is_spent
-    )
-    return any(undone)
+    go_on(d, check, keep=not footprints.is_used_up(d.state, old, d.relative))
 
 
 _CHECKS: dict[type, Callable[[Decision, Step, Step, Any], None]] = {
@@ -216,10 +206,12 @@ def _is_approved_above(state: RunState, relatives: Relatives) -> bool:
     if not ((call := state.family.parent) and state.answers_to and (parent := relatives(state.answers_to))):
         return False
     names, path = (*parent.graph.owners[call.node], call.node), call.path.split("/")
-    before = (
+    before: Iterable[Step] = (
         step
         for depth, name in enumerate(names)
         for earlier in upstream(parent, name)
         for step in footprints.of_node(parent, earlier, "/".join(path[:depth]))
     )
+    if parent.graph.is_function:
+        before = (step for step in parent.inner_steps(parent.current(parent.graph.name)) if step.id.node != call.node)
     return footprints.has_approval(parent, before, relatives) or _is_approved_above(parent, relatives)

@@ -4,6 +4,8 @@ A run that has not succeeded is superseded by its fork. Its standing effects, it
 pass to the fork, and it can be neither retried nor undone. A run that has succeeded keeps all of those.
 """
 
+from collections.abc import Iterator
+
 from ledgerwork.core.errors import Refused
 from ledgerwork.core.events import forks as ev
 from ledgerwork.core.events.control import SignalClosed
@@ -15,6 +17,7 @@ from ledgerwork.core.runs.decision import Decision, Wording
 from ledgerwork.core.runs.effects import corrections, footprints
 from ledgerwork.core.runs.effects.footprints import Relatives
 from ledgerwork.core.runs.erasure import refuse_if_erased
+from ledgerwork.core.runs.functions import rewind
 from ledgerwork.core.runs.interventions import check_node, refuse_if_superseded, refuse_if_unsettled
 from ledgerwork.core.runs.reuse import inheritance, repeated_effects
 from ledgerwork.core.runs.state import RunState, Step
@@ -53,27 +56,43 @@ def refuse_if_unfit(state: RunState, node: str, relatives: Relatives, wording: W
             raise Refused(f"Run {state.id!r} cannot be forked while {what}. Wait for that, or cancel the run.")
 
 
+class _GraphFork:
+    """What a fork of a graph runs again, and what it inherits. `rewind.Fork` is the same for a durable function."""
+
+    def __init__(self, state: RunState, node: str, relatives: Relatives, *, repeat: bool) -> None:
+        graph, steps = state.graph, footprints.of_run(state)
+        sent_back = (step for step in steps if step.id == state.current(step.id.node) and state.is_superseded(step))
+        anew = graph.downstream({graph.outermost(node)}) | {graph.outermost(step.id.node) for step in sent_back}
+        misread = (step for step in corrections.misreported(state) if not step.is_passed_over)
+        for top in (graph.outermost(step.id.node) for step in misread):
+            anew |= graph.downstream({top}) - {top}
+        parts = [(graph.outermost(step.id.node), step) for step in steps]
+
+        # An approval is used up by the effect that it led to, whether that stands or has been undone.
+        redone = {top for top, step in parts if _was_undone(state, step, relatives)} | (anew if repeat else set())
+        leading = {top for top in graph.members[None] if redone & graph.downstream({top})} if redone else set()
+        self._asked_anew = {
+            step.id for top, step in parts if top in leading and footprints.has_approval(state, [step], relatives)
+        }
+        self._state, self.anew = state, anew
+        self.dropped = [step for top, step in parts if top in anew or step.id in self._asked_anew]
+
+    def same_work(self, run: RunState) -> list[Step]:
+        return [step for step in footprints.of_run(run) if run.graph.outermost(step.id.node) in self.anew]
+
+    def facts(self, *, owned: bool) -> Iterator[inheritance.Inherited]:
+        kept = (self._state.latest(name) for name in self._state.graph.members[None] if name not in self.anew)
+        return inheritance.facts(self._state, filter(None, kept), self._asked_anew, owned=owned)
+
+
 def start_of(state: RunState, node: str, relatives: Relatives, wording: Wording, *, repeat: bool) -> commands.Start:
     """The start of the fork of a run that has ended. Raises `Refused` if it would repeat an effect unasked."""
-    graph, steps = state.graph, footprints.of_run(state)
-    sent_back = (step for step in steps if step.id == state.current(step.id.node) and state.is_superseded(step))
-    anew = graph.downstream({graph.outermost(node)}) | {graph.outermost(step.id.node) for step in sent_back}
-    for top in (graph.outermost(step.id.node) for step in corrections.misreported(state) if not step.is_passed_over):
-        anew |= graph.downstream({top}) - {top}
-    parts = [(graph.outermost(step.id.node), step) for step in steps]
-
-    # An approval is used up by the effect that it led to, whether that stands or has been undone.
-    undone = {top for top, step in parts if _was_undone(state, step, relatives)}
-    redone = undone | (anew if repeat else set())
-    leads_to_redone = {top for top in graph.members[None] if redone & graph.downstream({top})} if redone else set()
-    asked_anew = {
-        step.id for top, step in parts if top in leads_to_redone and footprints.has_approval(state, [step], relatives)
-    }
-    if undone or (repeat and repeated_effects.may_have_effects(state, anew)):
+    fork = (rewind.Fork if state.graph.is_function else _GraphFork)(state, node, relatives, repeat=repeat)
+    has_undone = any(_was_undone(state, step, relatives) for step in footprints.of_run(state))
+    if has_undone or (repeat and repeated_effects.may_have_effects(state, fork.anew)):
         repeated_effects.refuse_if_approved_above(state, relatives)
     if not repeat:
-        dropped = [step for top, step in parts if top in anew or step.id in asked_anew]
-        repeated_effects.refuse(state, node, anew, dropped, relatives, wording)
+        repeated_effects.refuse(state, node, fork.anew, fork.dropped, fork.same_work, relatives, wording)
     supersedes = state.finished != "succeeded"
     unused = _unused_signals(state) if supersedes else []
     return commands.Start(
@@ -81,7 +100,7 @@ def start_of(state: RunState, node: str, relatives: Relatives, wording: Wording,
         work=state.work_id,
         priority=state.origin.priority,
         fork_of=RUN + state.id,
-        inherited=tuple(inheritance.facts(state, anew, asked_anew, owned=supersedes)),
+        inherited=tuple(fork.facts(owned=supersedes)),
         askers=tuple(dict.fromkeys([*state.family.askers, state.origin.started_by])),
         signals=tuple(signal.delivery.message for signal in unused if signal.delivery.message),
         signal_keys=tuple(sorted(state.messages.signal_keys)),

@@ -6,7 +6,7 @@ undo if it fails, gets a visit number below 1.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,19 +20,20 @@ from ledgerwork.core.runs.control import map_items
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.references import pin_name, read_by, seen_from, step_id_of
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.state.step import join
+from ledgerwork.core.runs.state.step import CONTINUED, join
+from ledgerwork.core.runs.steps import stored_inputs
 
 Inherited = tuple[StepFact, bytes | None]
 
 
-def facts(state: RunState, anew: set[str], asked_anew: set[StepId], *, owned: bool) -> Iterator[Inherited]:
-    """`anew` are the nodes at the top that run again, and `asked_anew` the steps that do so for their approvals."""
+def facts(state: RunState, kept: Iterable[Step], asked_anew: set[StepId], *, owned: bool) -> Iterator[Inherited]:
+    """`kept` are the steps at the top that do not run again, unless they are `asked_anew` for their approvals."""
     taken: dict[StepId, bool] = {}  # whether its outcome is taken too
-    for name in state.graph.members[None]:
-        if name not in anew and (top := state.latest(name)):
-            taken |= _take(state, top, asked_anew)
+    for top in kept:
+        taken |= _take(state, top, asked_anew)
     behind: Counter[tuple[str, str]] = Counter()
-    for step in sorted(footprints.of_run(state), key=lambda step: (step.ended_seq, step.id)):
+    steps = footprints.of_run(state)
+    for step in sorted([*steps, *_as_they_failed(steps, taken)], key=lambda step: (step.ended_seq, step.id)):
         place = step.id[:2]
         if step.id in taken:
             yield from _step(state, step, taken, owned=owned)
@@ -41,8 +42,15 @@ def facts(state: RunState, anew: set[str], asked_anew: set[StepId], *, owned: bo
             behind[place] += 1
 
 
+def _as_they_failed(steps: list[Step], taken: dict[StepId, bool]) -> Iterator[Step]:
+    """A function may have repeated a call that had failed. Its replay in the fork must meet those failures too."""
+    for step in steps:
+        for failure in step.inner.call.failures if step.inner.call and taken.get(step.id) else ():
+            yield replace(step, outcome="failed", error=failure.error, ended_seq=failure.ended_seq, effect=None)
+
+
 def _has_effect(step: Step) -> bool:
-    return step.effect is not None and step.effect.may_stand
+    return step.effect is not None and step.effect.may_stand and step.effect.kept_for != CONTINUED
 
 
 def _take(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, bool]:
@@ -53,7 +61,7 @@ def _take(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, 
     inside = [part for part in footprints.of_node(state, *step.id[:2]) if part.id[:2] != step.id[:2]]
     current = [part for part in inside if state.is_current(part)]
     is_outdated = (p.is_spent or p.id in asked_anew or p.goes_on_from_receipt or p.is_misreported for p in current)
-    is_whole = not (step.reuse.undone or step.goes_on_from_receipt or any(is_outdated))
+    is_whole = not (step.reuse.undone or step.control.returned or step.goes_on_from_receipt or any(is_outdated))
     has_result = is_whole and (step.outcome == "succeeded" or bool(step.routed_to or step.outer))
     if has_result and not any(part.effect or part.control.child or part.reuse.stands for part in inside):
         return {step.id: True}
@@ -79,6 +87,7 @@ def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool
     if step.outer and step.inner.call:
         call = step.inner.call
         fact = replace(fact, outer=step.outer.path, name=call.name, digest=call.digest, made_with=call.made_with)
+        fact = replace(fact, awaited=call.awaited)
     if (step.outer and not step.is_control) or (step.control.child and owned and step.policy.compensate):
         fact = replace(fact, policy=step.policy)
     yield fact, payload
@@ -134,7 +143,7 @@ def _effect(state: RunState, step: Step, place: StepId, taken: dict[StepId, bool
     )
     given = {"receipt": payloads.load(effect.receipt)} if effect.receipt else {}
     if step.inner.called_with:
-        given["inputs"] = payloads.load(step.inner.called_with)
+        given["inputs"] = stored_inputs.load(state, step.inner.called_with)
     elif pinned := _pinned(state, step, taken):
         given["pinned"] = pinned
     return fact, payloads.dump(given)

@@ -1,6 +1,6 @@
 """Whether a fork would repeat an effect: one of its run, of a child, or of another fork of the same work."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ledgerwork.core.errors import Refused
 from ledgerwork.core.graphs import nodes
@@ -12,13 +12,21 @@ from ledgerwork.core.runs.status import label_from, status
 
 # How many effects a refusal names.
 _MOST_LISTED = 20
+# For the forked run or another fork of the same work: the steps that the new fork would make again.
+SameWork = Callable[[RunState], list[Step]]
 
 
 def refuse(
-    state: RunState, node: str, anew: set[str], dropped: list[Step], relatives: Relatives, wording: Wording
+    state: RunState,
+    node: str,
+    anew: set[str],
+    dropped: list[Step],
+    same: SameWork,
+    relatives: Relatives,
+    wording: Wording,
 ) -> None:
     found = [*_repeats(state, dropped, relatives)]
-    for other, theirs in _same_work(state, anew, dropped, relatives):
+    for other, theirs in _same_work(state, anew, dropped, same, relatives):
         found += _repeats(other, theirs, relatives)
         may_go_on = not other.finished or (other.finished == "failed" and not (other.family.forks or other.erased_at))
         if not found and may_go_on and may_have_effects(state, anew):
@@ -49,12 +57,12 @@ def _repeats(state: RunState, steps: list[Step], relatives: Relatives) -> Iterat
 
 
 def _same_work(
-    state: RunState, anew: set[str], dropped: list[Step], relatives: Relatives
+    state: RunState, anew: set[str], dropped: list[Step], same: SameWork, relatives: Relatives
 ) -> Iterator[tuple[RunState, list[Step]]]:
     """Where other forks have done what this one would: forks of the run, of its children, and of the runs above it."""
     pending = [(state, dropped)]
     for other in _other_forks(state, relatives):
-        pending.append((other, [s for s in footprints.of_run(other) if other.graph.outermost(s.id.node) in anew]))
+        pending.append((other, same(other)))
         yield pending[-1]
     seen, below = {state.id}, state
     while below.family.parent and below.answers_to and (above := relatives(below.answers_to)):

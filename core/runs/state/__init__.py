@@ -19,9 +19,10 @@ from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import Node
 from ledgerwork.core.graphs.policy import ENGINE
+from ledgerwork.core.runs.state.calls import Calls, LargeInputs, node_of_call
 from ledgerwork.core.runs.state.channels import Inbound, Notices
 from ledgerwork.core.runs.state.containers import Fifo, growing
-from ledgerwork.core.runs.state.step import Attempt, Flag, ScopeId
+from ledgerwork.core.runs.state.step import Attempt, Flag, ScopeId, is_recorded_value, target_of
 from ledgerwork.core.runs.state.step import Step as Step
 
 _NO_STEPS: HashTrieSet[StepId] = HashTrieSet()
@@ -43,6 +44,7 @@ class Origin(Value, frozen=True):
     trace: str | None = None
     trace_state: str | None = None
     slot: Slot | None = None
+    budgeted: bool = False  # a run above it has a budget of attempts
 
 
 class Family(Value, frozen=True):
@@ -50,6 +52,7 @@ class Family(Value, frozen=True):
 
     parent: Parent | None = None
     adopted_by: str | None = None  # the fork of its parent that it answers to
+    started_from: str | None = None  # the run whose `ctx.start` began it
     unsettled_children: HashTrieSet[str] = HashTrieSet()
     fork_of: str | None = None
     askers: tuple[str, ...] = ()  # who started the runs that it was forked from
@@ -176,13 +179,37 @@ class RunState(Value, frozen=True):
     result: Result = Result()
     compensation: Compensation = Compensation()
     messages: Messages = Messages()
+    calls: Calls = Calls()
+    large_inputs: LargeInputs = LargeInputs()
     notices: Notices | None = None
     inbound: Inbound | None = None
     gap: Gap | None = None
 
     def node_of(self, step_id: StepId) -> Node:
         """The node that a step belongs to. This is the only way from a step to its node."""
+        if self.graph.is_function and step_id.node != self.graph.name:
+            return node_of_call(self.steps[target_of(step_id)])
         return self.graph.by_name[step_id.node]
+
+    def has_node(self, name: str) -> bool:
+        return name in self.graph.by_name or (self.graph.is_function and self.latest(name) is not None)
+
+    def node_names(self) -> list[str]:
+        """For suggestions. Those of a function are its own, and those of the calls of its current visit."""
+        calls = (step_id.node for step_id in self.calls_since(self.calls.first) if not is_recorded_value(step_id.node))
+        return [*dict.fromkeys([*self.graph.by_name, *calls])]
+
+    def calls_since(self, place: int) -> list[StepId]:
+        """The function's calls that were made, or have ended, from this place in its log on."""
+        return [*dict.fromkeys(map(self.calls.log.__getitem__, range(place, self.calls.count)))]
+
+    def entrants(self, step: Step) -> list[Step]:
+        """The steps that have entered the same race as this one, in its epoch. It is one of them."""
+        if step.inner.call:
+            return [self.steps[step_id] for step_id in self.calls.races.get(step.inner.call.race, ())]
+        names = self.graph.races.get(step.id.node, ()) if step.is_node else ()
+        steps = filter(None, (self.latest(name, step.id.path) for name in names))
+        return [each for each in steps if each.epoch >= self.routes.began and not self.is_superseded(each)]
 
     def current(self, node: str, path: str = "") -> StepId:
         """The latest visit to a node."""
@@ -205,9 +232,15 @@ class RunState(Value, frozen=True):
         return self.family.adopted_by or (self.family.parent.run if self.family.parent else None)
 
     def inner_steps(self, outer: StepId) -> list[Step]:
-        """The latest visit of each call that any visit of the step has made, oldest first."""
-        paths = self.walk.calls.get((outer.node, outer.path), ())
-        steps = (self.steps[self.current(outer.node, path)] for path in paths)
+        """The latest visit of each call that any visit of the step has made, oldest first.
+
+        For a durable function, these are the calls of its current visit only.
+        """
+        if self.graph.is_function and outer.node == self.graph.name:
+            places = {step_id[:2] for step_id in self.calls_since(self.calls.first)}
+        else:
+            places = {(outer.node, path) for path in self.walk.calls.get((outer.node, outer.path), ())}
+        steps = (self.steps[self.current(*place)] for place in places)
         return sorted(steps, key=lambda step: step.inner.call.seq if step.inner.call else 0)
 
     def as_read_by(self, step: Step) -> RunState:
@@ -233,6 +266,10 @@ class RunState(Value, frozen=True):
         return sorted(name for kind, name in self.messages.fifos if kind == role)
 
     def halts(self, step: Step) -> bool:
+        """Whether nothing new may start for this step."""
+        return (step.called_off and step.is_stopped) or self.is_halted(step)
+
+    def is_halted(self, step: Step) -> bool:
         """Whether nothing new may start where this step stands."""
         if step.id.role not in ("step", "gate", "check"):
             # The validation of a remote step's output may have no Python worker to take it.

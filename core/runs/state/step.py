@@ -12,6 +12,7 @@ from rpds import HashTrieSet
 
 from ledgerwork.core.events.agent_sessions import SessionEnded, SessionOpened
 from ledgerwork.core.events.conflicts import ConflictKind, Ruling
+from ledgerwork.core.events.functions import Awaited
 from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import Hold, Kind, Outcome, Source, StepId
 from ledgerwork.core.graphs.policy import ENGINE, Policy
@@ -22,6 +23,8 @@ Flag = Literal["waiting", "limited", "held", "parked", "partial", "disputed"]
 
 # One item of a map or one round of a loop: the name of that node, and the path.
 ScopeId = tuple[str, str]
+# The cause of a function's visit after `continue_as_new`, and why the effects of its earlier visits are kept.
+CONTINUED = "continued"
 
 
 class Message(NamedTuple):
@@ -147,6 +150,14 @@ class Request(Value, frozen=True):
     decided_by: str | None = None
 
 
+class Failure(Value, frozen=True):
+    """An earlier outcome of a call that its function has repeated."""
+
+    ended_seq: int
+    error: bytes | None
+    last_run: int = 0
+
+
 class InnerCall(Value, frozen=True):
     """The `ctx.step` call behind an inner step."""
 
@@ -159,6 +170,11 @@ class InnerCall(Value, frozen=True):
     optional: bool = False  # a replay need not make this call
     made_with: str | None = None  # its original digest, if a person has let it answer another call
     kept: bool = False  # a person has ruled that no edge may have it performed again
+    # For a call of a durable function:
+    awaited: Awaited | None = None
+    race: int = 0
+    vacant: bool = False  # its child run has left no effect that stands
+    failures: tuple[Failure, ...] = ()
 
 
 class Conflict(Value, frozen=True):
@@ -227,6 +243,7 @@ class Control(Value, frozen=True):
     body: Body | None = None
     request: Request | None = None
     child: str | None = None
+    returned: bool = False  # for a wait: its result was not used, and its signal is kept again
 
 
 class Inner(Value, frozen=True):
@@ -251,6 +268,7 @@ class Step(Value, frozen=True):
     last_run: int = 0
     hold: Hold | None = None  # why it waits for a person
     waiting: bool = False  # for a signal, a timer, a decision, a child or its validation
+    called_off: bool = False
     inputs: bytes | None = None  # of an inner step or a validation; for a map, the list that it was told to keep
 
     outcome: StepOutcome | None = None
@@ -285,6 +303,28 @@ class Step(Value, frozen=True):
     def is_node(self) -> bool:
         """Whether it is a visit to a node, and not a helper or an inner step."""
         return self.id.role == "step" and not self.outer
+
+    @property
+    def is_call(self) -> bool:
+        """Whether a durable function has made it. Other inner steps have the node of the step that made them."""
+        return self.outer is not None and self.outer.node != self.id.node
+
+    @property
+    def failures_so_far(self) -> tuple[Failure, ...]:
+        """For a call of a durable function: its earlier failures, and its present one if it has failed."""
+        earlier = self.inner.call.failures if self.inner.call else ()
+        return (*earlier, Failure(self.ended_seq, self.error, self.last_run)) if self.outcome == "failed" else earlier
+
+    @property
+    def may_have_effects(self) -> bool:
+        return bool(self.policy.effect or self.policy.calls_steps or self.control.child)
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether it has been called off, and no effect of it, or of a step within it, has to be waited for."""
+        if not self.called_off:
+            return False
+        return not ((self.effect and self.effect.may_stand) or (self.policy.calls_steps and self.runs))
 
     @property
     def effect_state(self) -> EffectState | None:
@@ -358,7 +398,14 @@ class Step(Value, frozen=True):
     def is_spent(self) -> bool:
         """Whether the run no longer has what this step did: it was undone, or left to the other runs that share it."""
         effect = self.effect
-        return self.reuse.undone if effect is None else effect.state == "compensated" or effect.kept_for == "shared"
+        if effect is None:
+            return self.reuse.undone or self.control.returned
+        return effect.state == "compensated" or effect.kept_for == "shared"
+
+
+def is_recorded_value(name: str) -> bool:
+    """Whether a function's call only records a value, such as the time. Those are not listed among its steps."""
+    return name.startswith("(")
 
 
 def target_of(helper: StepId) -> StepId:

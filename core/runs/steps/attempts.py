@@ -8,6 +8,8 @@ from ledgerwork.core.runs.commands import Claim, Gate, Report, TakeOver
 from ledgerwork.core.runs.control import transitions
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import business_keys, conflicts
+from ledgerwork.core.runs.functions import calls
+from ledgerwork.core.runs.limits import budgets
 from ledgerwork.core.runs.state.step import Attempt, Step, target_of
 from ledgerwork.core.runs.steps import contracts, inner_steps, outcomes
 from ledgerwork.core.runs.steps.failure_policy import (
@@ -17,7 +19,6 @@ from ledgerwork.core.runs.steps.failure_policy import (
     give_up,
     is_exhausted,
     keeps_waiting,
-    over_budget,
     schedule_ask,
     settle,
     succeed,
@@ -35,7 +36,7 @@ def claim(d: Decision, request: Claim) -> None:
     if step.limit_place and step.id.role == "gate":
         d.about(step.id, RunAdmitted)
         return
-    if (d.state.work_id or d.state.graph.budget) and not _is_admitted(d, step, request.gate):
+    if (d.state.work_id or d.state.graph.budget or d.state.origin.budgeted) and not _is_admitted(d, step, request.gate):
         return
     if work.kind == "tick":
         transitions.advance(d, step)
@@ -62,11 +63,17 @@ def claim(d: Decision, request: Claim) -> None:
             agent=step.policy.agent and work.kind == "run",
             **key,
         )
+        if d.state.origin.budgeted and _is_budgeted(step):
+            budgets.count_above(d)
+
+
+def _is_budgeted(step: Step) -> bool:
+    work = step.work
+    return bool(work and step.id.role == "step" and work.kind == "run" and outcomes.is_budgeted(step, work.cause))
 
 
 def _is_admitted(d: Decision, step: Step, gate: Gate | None) -> bool:
     """Whether governance and the budget let the step start. They never stop a reconciler, an undo or a delivery."""
-    state = d.state
     assert step.work
     if step.id.role == "gate":
         assert gate
@@ -77,11 +84,7 @@ def _is_admitted(d: Decision, step: Step, gate: Gate | None) -> bool:
         return True
     if gate and keeps_waiting(d, step, gate.distrusted):
         return False
-    most = state.graph.budget and state.graph.budget.attempts
-    if most and state.spent.attempts >= most and step.work.cause not in outcomes.FREE_CAUSES:
-        over_budget(d, f"{most:,} attempts")
-        return False
-    return True
+    return not _is_budgeted(step) or budgets.allows_attempt(d)
 
 
 def take_over(d: Decision, request: TakeOver) -> None:
@@ -112,6 +115,11 @@ def report(d: Decision, request: Report) -> None:
 
 def _report_in_time(d: Decision, attempt: Attempt, request: Report) -> None:
     step, outcome = d.state.steps[attempt.step_id], request.outcome
+    if step.policy.durable and (outcome == "suspended" or request.continues):
+        if not d.state.halts(step):
+            (calls.continue_as_new if request.continues else calls.put_aside)(d, step, request)
+            return
+        request, outcome = Report(attempt.seq, "cancelled"), "cancelled"
     value = request.payload if outcome == "succeeded" else None
     asked = attempt.kind == "reconcile"
     if step.effect and outcome in outcomes.RETURNED:
@@ -179,6 +187,6 @@ def _can_stand(d: Decision, step: Step, attempt: Attempt, request: Report) -> bo
     """Whether a lost attempt's result is as good as the one that another attempt would give."""
     if request.outcome != "succeeded" or request.divergence or step.id.role != "step" or step.policy.effect:
         return False
-    if step.conflict or step.inner.open or step.waiting or d.state.halts(step):
+    if step.conflict or step.policy.durable or step.inner.open or step.waiting or d.state.halts(step):
         return False
     return attempt.seq == step.last_run or not d.state.inner_steps(step.id)  # a later attempt may have called others

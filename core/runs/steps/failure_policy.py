@@ -32,6 +32,7 @@ from ledgerwork.core.runs.steps import outcomes, validation
 
 _LONGEST_BETWEEN_ASKS_MS = 3_600_000
 _FLAKE_BACKOFF = Backoff(delay_ms=200, cap_ms=60_000)  # for a step with no retry policy to take its delays from
+TOO_MANY_CALLS = "too_many_calls"
 _CAUSES = {"lost": "takeover", "released": "handover", "not_started": "handover", "suspended": "resumed"}
 
 
@@ -55,7 +56,7 @@ def settle(d: Decision, step_id: StepId, messages: Sequence[Message] | None = No
     elif _may_have_undone(d.state, step):
         unknown = "Nobody knows whether its compensator took effect, and it is not safe to repeat."
         give_up(d, step, None if step.error else own_error("unknown", unknown))
-    elif is_exhausted(step):
+    elif is_exhausted(step) and not step.is_stopped:
         if not _has_open_once(d.state, step):
             give_up(d, step)
     elif d.state.halts(step):
@@ -117,7 +118,7 @@ def _may_have_undone(state: RunState, step: Step) -> bool:
 
 def _has_open_once(state: RunState, outer: Step) -> bool:
     """Whether a "once" step within it, however far down, has yet to end. Giving up would pass over its effect."""
-    if not (state.has_inner_steps and outer.id.role == "step"):
+    if not (state.has_inner_steps and outer.id.role == "step") or outer.policy.durable:
         return False
     beside = map(state.steps.__getitem__, state.walk.scopes[outer.scope].open) if outer.scope else state.steps.values()
     once = (step for step in beside if step.outer and not step.outcome and step.policy.effect == "once")
@@ -131,6 +132,8 @@ def _settle_control(d: Decision, step: Step) -> None:
         return
     if not (step.control.child and step.waiting):
         d.about(step.id, ev.StepCancelled)
+    elif step.called_off:  # the run goes on as if the child had done nothing
+        d.send(step.control.child, Cancel(compensate=True))
     elif state.ending == "cancelled" or state.spent.over_budget or _out_of_time(state) or state.is_superseded(step):
         d.send(step.control.child, Cancel(state.compensation.wanted))
 
@@ -231,12 +234,20 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
         d.about(step.id, ev.MessagesMissing)
     elif step.id.role == "validation":
         _after_validation(d, step)
-    elif step.is_node and not d.state.halts(step):
+    elif step.is_node and not d.state.is_halted(step):
         edge = failure_edges.route(d, step)
         if edge is None:
-            d.record(ev.DeadEndReached(step.id.node, step.id.path))
+            d.record(_dead_end(step))
         if not (edge and edge.forward):
             settle_all(d, step.scope)
+
+
+def _dead_end(step: Step) -> ev.DeadEndReached:
+    """A function that lets a call's failure escape fails at that call. One with too long a history undoes nothing."""
+    if not step.policy.durable:
+        return ev.DeadEndReached(step.id.node, step.id.path)
+    error = payloads.decode(step.error or b"{}")
+    return ev.DeadEndReached(error.get("call", step.id.node), blocks=error.get("reason") == TOO_MANY_CALLS)
 
 
 def _note_passed_over(d: Decision, step: Step) -> None:
@@ -366,6 +377,8 @@ def _schedule_again(d: Decision, step: Step) -> None:
         return
     kind: Kind = "compensate" if step.id.role == "compensation" else "run"
     last = d.state.attempts[step.last_run].outcome if step.last_run else None
+    if step.policy.durable and last == "suspended" and d.state.calls.last_end < d.state.calls.aside_seq:
+        return  # none of its calls has ended since it was put aside
     if last in outcomes.FAILURES and step.retries.failures:
         delay_ms = step.policy.retry.after(step.retries.failures, _jitter(d.state, step))
         d.about(step.id, ev.StepScheduled, kind=kind, cause="retry", delay_ms=delay_ms)

@@ -14,7 +14,7 @@ from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.state import Step
-from ledgerwork.core.runs.steps import failure_policy
+from ledgerwork.core.runs.steps import failure_policy, stored_inputs
 
 
 def call(d: Decision, request: commands.InnerStep) -> None:
@@ -33,17 +33,27 @@ def call(d: Decision, request: commands.InnerStep) -> None:
         d.about(step_id, ev.InnerFailed if request.failed else ev.InnerRecorded, request.payload, **fields)
         d.emit(request.messages)
     elif current and not state.halts(outer):
-        d.about(step_id, ev.InnerQueued, request.payload, policy=request.policy, **fields)
+        queue(d, request, **fields)
     else:
         return
     if current and d.state.ending != "cancelled" and not d.state.spent.over_budget:
         d.answer = step_id
 
 
+def queue(d: Decision, request: commands.InnerStep, **fields: Any) -> None:
+    assert request.policy
+    large = len(request.payload) >= stored_inputs.LARGE_BYTES
+    inputs = stored_inputs.shorten(d.state, request.policy.step, request.payload) if large else request.payload
+    d.about(request.step_id, ev.InnerQueued, inputs, policy=request.policy, large=large, **fields)
+
+
 def release(d: Decision, outer: Step, ended_by: Sequence[StepId]) -> None:
     """These failed calls ended an attempt, so the next one makes them again, and may skip the calls after them."""
     failed = [step for step in map(d.state.steps.get, ended_by) if step and step.outcome == "failed"]
     if not failed:
+        return
+    if outer.policy.durable:
+        d.about(outer.id, ev.InnerReleased, again=tuple(step.id for step in failed))
         return
     since = min(step.ended_seq for step in failed)
     followed = [step for step in d.state.inner_steps(outer.id) if step.inner.call and step.inner.call.seq > since]

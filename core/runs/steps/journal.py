@@ -8,7 +8,7 @@ answer. A new call may be performed only if the attempt has not skipped a record
 - After a failure edge the work is meant to be redone, so only the "once" steps and those that a person has kept.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -37,10 +37,10 @@ class Entry(NamedTuple):
 
 
 def name_of(inner: Step) -> str:
-    return _call(inner).name or unquote(inner.id.path.rpartition("/")[2])
+    return call_of(inner).name or unquote(inner.id.path.rpartition("/")[2])
 
 
-def _call(inner: Step) -> InnerCall:
+def call_of(inner: Step) -> InnerCall:
     assert inner.inner.call
     return inner.inner.call
 
@@ -49,26 +49,36 @@ class Journal:
     def __init__(self, state: RunState, outer: Step) -> None:
         self._state, self._outer = state, outer
         self._item_begun = state.walk.scopes[outer.scope].begun if outer.scope else 0
-        records = state.inner_steps(outer.id)
-        self._paths = {record.id.path for record in records}
-        self._counts = Counter(map(name_of, records))
+        self._places: set[str] = set()
+        self._counts: Counter[str] = Counter()
         self._asked: set[tuple[str, str]] = set()
         self._equals: defaultdict[tuple[str, str], deque[Step]] = defaultdict(deque)
         self._nested: defaultdict[str, list[Step]] = defaultdict(list)
+        self._lent: dict[tuple[str, str | None], Step] = {}
+        self._last_call = self._last_effect = 0
+        # Of the calls that this attempt has yet to reach:
+        self._effects: OrderedDict[StepId, Step] = OrderedDict()
+        self._left: dict[StepId, Step] = {}
+        self._required: OrderedDict[StepId, Step] = OrderedDict()
+        self._spare: defaultdict[tuple[str, str], dict[StepId, Step]] = defaultdict(dict)  # by name and step
+        if records := state.inner_steps(outer.id):
+            self._learn(records)
+
+    def _learn(self, records: list[Step]) -> None:
+        """`records` are in the order in which they were called."""
+        self._places.update(map(self._place_of, records))
+        self._counts.update(map(name_of, records))
         for record in sorted(records, key=lambda record: (len(record.id.path), record.id.path)):
             for within in accumulate(part + NESTED for part in name_of(record).split(NESTED)[:-1]):
                 self._nested[within].append(record)
-            self._equals[name_of(record), _call(record).digest].append(record)
+            self._equals[name_of(record), call_of(record).digest].append(record)
 
         standing = {record.id: record for record in records if self._stands(record)}
-        self._lent = {(name_of(each), _call(each).made_with): each for each in standing.values()}
-        self._last_call = _call(records[-1]).seq if records else 0
-        self._last_effect = max((_call(record).seq for record in standing.values()), default=0)
-        # Of the calls that this attempt has yet to reach:
-        self._effects = {step_id: record for step_id, record in standing.items() if not _call(record).optional}
-        self._left: dict[StepId, Step] = {}
-        self._required = {record.id: record for record in records if self._is_required(record)}
-        self._spare: defaultdict[tuple[str, str], dict[StepId, Step]] = defaultdict(dict)  # by name and step
+        self._lent |= {(name_of(each), lent): each for each in standing.values() if (lent := call_of(each).made_with)}
+        self._last_call = call_of(records[-1]).seq
+        self._last_effect = max((call_of(record).seq for record in standing.values()), default=0)
+        self._effects |= {step_id: record for step_id, record in standing.items() if not call_of(record).optional}
+        self._required |= {record.id: record for record in records if self._is_required(record)}
         for record in records:
             if self._is_earlier(record) and record.id not in standing:
                 self._spare[name_of(record), record.policy.step][record.id] = record
@@ -79,7 +89,7 @@ class Journal:
         if not equals:
             return None
         # Release 0.1.0 answered all equal calls with one record, and a step that it began is not to repeat them.
-        record = equals[0] if _call(equals[0]).name is None and not self._is_void(equals[0]) else equals.popleft()
+        record = equals[0] if call_of(equals[0]).name is None and not self._is_void(equals[0]) else equals.popleft()
         self._reach(record)
         self._asked.add((name, digest))
         if self._is_void(record):
@@ -96,7 +106,7 @@ class Journal:
 
     def leave(self, record: Step) -> None:
         """The attempt has asked for this call, and then cancelled it without taking its answer."""
-        if self._stands(record) and not _call(record).optional:
+        if self._stands(record) and not call_of(record).optional:
             self._left[record.id] = record
 
     def obstacle(self, name: str, digest: str, policy: Policy | None, within: str = "") -> Divergence | None:
@@ -108,12 +118,14 @@ class Journal:
             return Divergence("diverged", tuple(self._left))
         if lent := self._lent.get((name, digest)):
             return Divergence("diverged", (lent.id,), digest=digest)
-        required = [record for record in self._required.values() if policy or _call(record).name]
+        if not (self._required or self._effects):
+            return None
+        required = [record for record in self._required.values() if policy or call_of(record).name]
         required = [record for record in required if not (within and name_of(record).startswith(within))]
         effects = list(self._effects.values()) if policy else []
         same_step = [record for record in effects if policy and record.policy.step == policy.step]
         is_once = policy and policy.is_once_only
-        others = [each for each in effects if is_once or _call(each).kept or not self._state.is_superseded(each)]
+        others = [each for each in effects if is_once or call_of(each).kept or not self._state.is_superseded(each)]
         takes_a_place = policy and self._spare.get((name, policy.step))
         passed = required or same_step or (others if policy and policy.effect and not takes_a_place else [])
         if not passed:
@@ -131,14 +143,16 @@ class Journal:
         record = self._state.steps[self._state.current(entry.id.node, entry.id.path)]
         # A step without an effect may call one that has. If it had ended for good, other epochs may have kept it.
         may_be_kept = not (policy.effect or entry.replaces)
-        left, since = _call(record).optional, max(record.epoch, self._outer.epoch - 1 if may_be_kept else 0)
-        later = (e for e in self._effects.values() if e.epoch > since or (left and _call(e).seq > _call(record).seq))
+        left, since = call_of(record).optional, max(record.epoch, self._outer.epoch - 1 if may_be_kept else 0)
+        later = (
+            e for e in self._effects.values() if e.epoch > since or (left and call_of(e).seq > call_of(record).seq)
+        )
         steps = tuple(effect.id for effect in later)
         return Divergence("diverged", steps) if steps else None
 
     def may_yet_be_reached(self, found: Divergence) -> bool:
         """Whether tasks or threads made these calls, and so may make them in another order."""
-        return all(_call(self._state.steps[step_id]).concurrent for step_id in found.steps)
+        return all(call_of(self._state.steps[step_id]).concurrent for step_id in found.steps)
 
     def add(self, name: str, digest: str, policy: Policy | None) -> Entry:
         """A place for a call that is not on record. Raises `PayloadError` if its path would be too long."""
@@ -147,16 +161,25 @@ class Journal:
         self._asked.add((name, digest))
         if spare and is_first:
             self._reach(record := next(iter(spare.values())))
-            self._equals[name, _call(record).digest].remove(record)
+            self._equals[name, call_of(record).digest].remove(record)
             return Entry(record.id._replace(visit=record.id.visit + 1), due=True)
-        path = first = join(self._outer.id.path, name.replace("%", "%25").replace("/", "%2F"))
-        while path in self._paths:
+        place = first = self._first_place(name)
+        while place in self._places:
             self._counts[name] = max(self._counts[name], 1) + 1
-            path = f"{first}_{self._counts[name]}"
-        if (size := len(path.encode())) > _LONGEST_PATH_BYTES:
+            place = f"{first}_{self._counts[name]}"
+        if (size := len(place.encode())) > _LONGEST_PATH_BYTES:
             raise PayloadError(f"The inner step's path takes {size} bytes; the limit is {_LONGEST_PATH_BYTES}.")
-        self._paths.add(path)
-        return Entry(StepId(self._outer.id.node, path), due=True)
+        self._places.add(place)
+        return Entry(self._id_at(place), due=True)
+
+    def _place_of(self, record: Step) -> str:
+        return record.id.path
+
+    def _first_place(self, name: str) -> str:
+        return join(self._outer.id.path, name.replace("%", "%25").replace("/", "%2F"))
+
+    def _id_at(self, place: str) -> StepId:
+        return StepId(self._outer.id.node, place)
 
     def unreached_effects(self, *, left_too: bool = False) -> Divergence | None:
         """The standing effects that an attempt has not reached by its end."""
@@ -167,7 +190,7 @@ class Journal:
     def unreached_after(self, failed_seq: int) -> Divergence | None:
         """For an attempt that a recorded failure is ending: the effects that once followed that failure."""
         found = self.unreached_effects()
-        calls = ((step_id, _call(self._state.steps[step_id])) for step_id in (found.steps if found else ()))
+        calls = ((step_id, call_of(self._state.steps[step_id])) for step_id in (found.steps if found else ()))
         steps = tuple(step_id for step_id, call in calls if call.seq > failed_seq and not call.concurrent)
         return Divergence("diverged", steps) if steps else None
 
@@ -200,7 +223,7 @@ class Journal:
         return any(footprints.stands(part) or (part.outcome is None and part.policy.effect) for part in parts)
 
     def _is_required(self, record: Step) -> bool:
-        if self._is_earlier(record) or _call(record).optional or self._is_void(record):
+        if self._is_earlier(record) or call_of(record).optional or self._is_void(record):
             return False
         return record.id in self._effects or not self._is_tried_again(record)
 
@@ -209,6 +232,6 @@ class Journal:
         if record.outcome in (None, "succeeded"):
             return False
         if self._is_earlier(record):
-            return record.outcome != "failed" or _call(record).again or self._last_effect < record.ended_seq
-        ended_it = _call(record).again or self._last_call < record.ended_seq
+            return record.outcome != "failed" or call_of(record).again or self._last_effect < record.ended_seq
+        ended_it = call_of(record).again or self._last_call < record.ended_seq
         return ended_it and record.ended_seq < self._outer.retries.failed_seq and not record.retries.final

@@ -1,7 +1,7 @@
 """The outcomes of an attempt, grouped by what they imply. `Outcome` describes each one."""
 
 from ledgerwork.core.events.runs import Outcome
-from ledgerwork.core.runs.state.step import Attempt, Effect
+from ledgerwork.core.runs.state.step import Attempt, Effect, Step
 
 # The call came back, so its effect happened.
 RETURNED: frozenset[Outcome] = frozenset({"succeeded", "unstorable"})
@@ -16,7 +16,12 @@ FINAL: frozenset[Outcome] = frozenset({"verdict", "invalid", "unstorable", "abor
 # These use up an attempt of the retry policy. Flakes, crashes and shutdowns do not.
 FAILURES: frozenset[Outcome] = FINAL | {"failed", "timed_out"}
 # An attempt with one of these causes continues an interrupted one, so it is not counted in the budget.
-FREE_CAUSES = ("handover", "resumed")
+_FREE_CAUSES = ("handover", "resumed")
+
+
+def is_budgeted(step: Step, cause: str) -> bool:
+    """Whether an attempt of the step counts against a budget. A durable function counts only by its calls."""
+    return cause not in _FREE_CAUSES and not step.policy.durable
 
 
 def awaits_answer(attempt: Attempt) -> bool:

@@ -1,19 +1,21 @@
 """`App`: the steps, workflows and subscribers that a worker runs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from ledgerwork.api.authoring.channels import Channels
+from ledgerwork.api.authoring.durable import Declare, DurableFunction, DurableOptions
 from ledgerwork.api.authoring.flow import Flow
 from ledgerwork.api.authoring.functions import ExpressionFunction
+from ledgerwork.api.authoring.options import Retry
 from ledgerwork.api.authoring.programs import Agent, AgentOptions, Check, CheckOptions, Text
 from ledgerwork.api.authoring.python_workflows import PythonWorkflow, WorkflowOptions
 from ledgerwork.api.authoring.remote import RemoteOptions, RemoteStep, named
 from ledgerwork.api.authoring.schedules import ScheduleOptions, declaration
-from ledgerwork.api.authoring.steps import F, P, Retry, Step, StepOptions
+from ledgerwork.api.authoring.steps import F, P, Step, StepOptions
 from ledgerwork.api.authoring.workflows import Budget, Workflow
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.catalog import Subscribed
@@ -84,6 +86,23 @@ class App(Channels):
         return check
 
     @overload
+    def durable(
+        self, fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[DurableOptions]
+    ) -> DurableFunction[P, Coroutine[Any, Any, R], R]: ...
+    @overload
+    def durable(self, fn: Callable[P, R], /, **options: Unpack[DurableOptions]) -> DurableFunction[P, R, R]: ...
+    @overload
+    def durable(self, /, **options: Unpack[DurableOptions]) -> Declare: ...
+    def durable(self, fn: Any = None, /, **options: Unpack[DurableOptions]) -> Any:
+        """Declare a workflow as a plain function, async or sync. The keys of a run's input are its parameters.
+
+        The function may be replayed from its first line, so it must reach the world only through `ctx`.
+        """
+        if fn is None:
+            return partial(self.durable, **options)
+        return self._add_workflow(DurableFunction(fn, self.limits, self.workflows, **options))
+
+    @overload
     def workflow(self, fn: Callable[[Flow], object], /, **options: Unpack[WorkflowOptions]) -> Workflow: ...
     @overload
     def workflow(self, /, **options: Unpack[WorkflowOptions]) -> Callable[[Callable[[Flow], object]], Workflow]: ...
@@ -108,7 +127,11 @@ class App(Channels):
         `values` fills placeholders, and `strict=False` lets a node do without a default edge.
         """
         # The imports are here so that only apps with such a file load its parser.
-        steps = [step for key, step in self._handlers.items() if key == handler(step.policy, "step")]
+        steps = [
+            step
+            for key, step in self._handlers.items()
+            if key == handler(step.policy, "step") and not step.policy.durable
+        ]
         if not str(path).lower().endswith(".bloge"):
             from ledgerwork.api.authoring.work_graphs import WorkFile, WorkGraph
 

@@ -6,7 +6,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from urllib.parse import urlsplit
 
 from ledgerwork.api.authoring.functions import Function
-from ledgerwork.api.authoring.steps import F, Retry, check_bool, compile_retry
+from ledgerwork.api.authoring.options import Retry, check_bool, compile_retry
+from ledgerwork.api.authoring.steps import F
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, suggest

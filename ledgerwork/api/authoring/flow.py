@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ledgerwork.api.authoring.functions import UnreadableAnnotation
-from ledgerwork.api.authoring.nodes import Draft, MapNode, Node, assign_names
+from ledgerwork.api.authoring.nodes import Draft, FirstNode, MapNode, Node, assign_names
 from ledgerwork.api.authoring.references import Lazy, Reference, Source, compile_value
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.authoring.workflows import Workflow
@@ -18,6 +18,8 @@ from ledgerwork.core.graphs.model import inside_of
 from ledgerwork.core.graphs.validator import InvalidWorkflow, too_many_nodes
 from ledgerwork.core.names import check_name
 from ledgerwork.core.size_limits import Limits, positive_int
+
+_ENTRANTS = (nodes.StepNode, nodes.Call, nodes.Wait, nodes.Approval)
 
 
 class Flow:
@@ -84,7 +86,11 @@ class Flow:
         draft = self._add(nodes.Map, "", fields)
         item: dict[str, Lazy] = {"item": lambda: Ref(node=draft.name, part="item")}
         with self._within([], None):
-            body = self._step(each, inputs, item) if callable(each) else self._call(each, inputs, item)
+            body = (
+                self._step(each, inputs, item)
+                if callable(each) and not isinstance(each, Workflow)
+                else self._call(each, inputs, item)
+            )
         draft.named_after = (body, nodes.MAP_SUFFIX)
         return MapNode(draft)
 
@@ -156,6 +162,22 @@ class Flow:
         text, shown, timer = self._value(title, "title"), self._value(params, "params"), self._timer(timeout, "timeout")
         fields = lambda: {"title": text(), "params": shown(), "role": role, "timer": timer()}  # noqa: E731
         return Node(self._add(nodes.Approval, "approval", fields))
+
+    def first(self, /, **entrants: Node) -> FirstNode:
+        """Output `[name, output]` of the first of these nodes to end, and call off the others."""
+        drafts = {name: node._draft if isinstance(node, Node) else None for name, node in entrants.items()}
+        for name, draft in drafts.items():
+            if not (draft and draft.kind in _ENTRANTS and draft in self._block and draft.guard == self._guard):
+                raise InvalidWorkflow(
+                    f"{name}= of flow.first must be a step, call, sleep, wait_for or approval beside it."
+                )
+            if draft.is_entrant:
+                raise InvalidWorkflow(f"{name}= of flow.first has entered a race already.")
+            draft.is_entrant = True
+        if not (entered := {name: draft for name, draft in drafts.items() if draft}):
+            raise InvalidWorkflow('flow.first takes its entrants by keyword, as in paid=flow.wait_for("paid").')
+        fields = lambda: {"entrants": {name: draft.ref(()) for name, draft in entered.items()}}  # noqa: E731
+        return FirstNode(self._add(nodes.First, "first", fields), [*entered.values()])
 
     def fail(self, reason: object, note: object = None) -> Node:
         """Fail here, as a step that raises `Fail` would. It belongs in an arm of a branch."""

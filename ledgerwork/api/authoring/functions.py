@@ -1,6 +1,5 @@
 """Users' functions, with their arguments bound from stored values and validated against their annotations."""
 
-import functools
 import inspect
 import sys
 import typing
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from ledgerwork.api.codecs import ANY, Codec, codec_of, compatibility
 from ledgerwork.api.codecs.classes import is_subclass
 from ledgerwork.api.context import Context
+from ledgerwork.api.plain_calls import called, is_async
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import InvalidValue, PayloadError, suggest
 from ledgerwork.core.formats.bloge.values import FUNCTIONS
@@ -36,7 +36,7 @@ class Function:
         self.fn = fn
         self.name: str = getattr(fn, "__name__", type(fn).__name__) if name is None else name
         self.is_async = is_async(fn)
-        if inspect.isgeneratorfunction(_called(fn)) or inspect.isasyncgenfunction(_called(fn)):
+        if inspect.isgeneratorfunction(called(fn)) or inspect.isasyncgenfunction(called(fn)):
             raise InvalidValue(f"{self.name} is a generator. A step returns its result.")
         self._signature = inspect.signature(fn)
         parameters = self._signature.parameters.values()
@@ -118,31 +118,23 @@ class Function:
         return typed.shown(value, reveal=True) if self.takes_json else self.codec(name).restore(value, name)
 
 
-def is_async(fn: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(_called(fn))
-
-
 def result_codec(fn: Callable[..., Any]) -> Codec:
     """The codec of any callable's return annotation, or `ANY` if it has none that can be read."""
     try:
-        hint = typing.get_type_hints(inspect.unwrap(_called(fn)), include_extras=True).get("return", Any)
+        inner = inspect.unwrap(called(fn))
+        hint = getattr(inner, "__annotations__", {}).get("return", Any) if inspect.isroutine(inner) else Any
+        if hint not in (Any, *payloads.JSON_TYPES):  # most need no evaluation
+            hint = typing.get_type_hints(inner, include_extras=True)["return"]
         return codec_of(_awaited(hint))
     except (NameError, TypeError):
         return ANY
-
-
-def _called(fn: Any) -> Any:
-    """The function behind a partial, or behind a callable object."""
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    return fn if inspect.isroutine(fn) or inspect.isclass(fn) else type(fn).__call__
 
 
 def _codec(fn: Callable[..., Any], annotation: Any, scope: dict[str, Any], name: str) -> Codec:
     if annotation is inspect.Parameter.empty:
         return ANY
     holder = type("Holder", (), {"__annotations__": {"value": annotation}})
-    inner = inspect.unwrap(_called(inspect.unwrap(fn)))
+    inner = inspect.unwrap(called(inspect.unwrap(fn)))
     module = getattr(inner, "__globals__", None) or getattr(inspect.getmodule(inner), "__dict__", {})
     try:
         return Codec(_awaited(typing.get_type_hints(holder, module, scope, include_extras=True)["value"]))

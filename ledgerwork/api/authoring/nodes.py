@@ -1,11 +1,11 @@
 """`Draft`, a node that is still being built, and `Node`, with which a workflow function configures it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self, get_args
 
+from ledgerwork.api.authoring.options import check_choice
 from ledgerwork.api.authoring.references import Reference, Source, compile_value
-from ledgerwork.api.authoring.steps import check_choice
 from ledgerwork.api.codecs import ANY, Codec
 from ledgerwork.core.errors import suggest
 from ledgerwork.core.graphs import nodes
@@ -29,6 +29,7 @@ class Draft(Source):
         self.options: dict[str, Callable[[], Any]] = {}
         self.output: Codec = ANY
         self.parameters: list[str] | None = None  # of its step; None if that takes **kwargs
+        self.is_entrant = False
         self.line: int | None = None  # where the workflow function added it
 
     @property
@@ -94,6 +95,10 @@ class Node(Reference):
         """
         if not isinstance(to, Node):
             raise InvalidWorkflow(f".on_failure() takes a node, as flow.step returns them, not {to!r}.")
+        if isinstance(to, FirstNode):
+            raise InvalidWorkflow(
+                "An edge cannot lead to flow.first. Lead it to a node that all its entrants come after."
+            )
         terms = {"max_loops": positive_int(max_loops, "max_loops"), "forward": bool(forward)}
         reason = None if reason is None else check_name(reason, "A reason")
         self._draft.edges.append((to._first, terms | {"reason": reason}))
@@ -114,6 +119,23 @@ class Node(Reference):
                 raise InvalidWorkflow(f".key(ignore=) takes names of the step's inputs, and {name!r} is none.{hint}")
         self._draft.options["key"] = compile_value(value, "key", self._draft.limits)
         self._draft.options["key_ignores"] = lambda: tuple(sorted(names))
+        return self
+
+
+class FirstNode(Node):
+    """It unpacks into the winner's name and output."""
+
+    def __init__(self, draft: Draft, entrants: Sequence[Draft]) -> None:
+        super().__init__(draft)
+        self._entrants = entrants
+
+    def __iter__(self) -> Iterator[Reference]:
+        return iter((self[0], self[1]))
+
+    def after(self, *nodes: Node) -> Self:
+        """Have each entrant wait for these nodes."""
+        for entrant in self._entrants:
+            Node(entrant).after(*nodes)
         return self
 
 

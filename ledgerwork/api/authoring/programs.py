@@ -9,7 +9,8 @@ from typing import Any, Literal, Unpack, cast, get_args
 
 from msgspec.structs import replace
 
-from ledgerwork.api.authoring.steps import Step, StepOptions, check_bool, check_choice, check_options
+from ledgerwork.api.authoring.options import check_bool, check_choice, check_options
+from ledgerwork.api.authoring.steps import Step, StepOptions
 from ledgerwork.api.context import Context
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import InvalidValue, UsageError

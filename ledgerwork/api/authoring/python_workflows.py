@@ -2,39 +2,33 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, TypedDict, Unpack, get_args
+from typing import Any, Unpack
 
-import pydantic
 from msgspec.structs import replace
 
 from ledgerwork.api.authoring.flow import Flow
-from ledgerwork.api.authoring.limits import Limit, compile_limit
+from ledgerwork.api.authoring.options import check_options
 from ledgerwork.api.authoring.references import Lazy, compile_value
-from ledgerwork.api.authoring.steps import Step, check_choice, check_options
+from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.authoring.type_checks import Mistake
-from ledgerwork.api.authoring.workflows import Budget, Workflow, compile_budget
+from ledgerwork.api.authoring.workflows import CodeOptions, CodeWorkflow, Workflow
 from ledgerwork.api.codecs import Codec
 from ledgerwork.core.errors import InvalidValue, UsageError, suggest
 from ledgerwork.core.graphs.expressions import INPUT_NODE, Ref
-from ledgerwork.core.graphs.model import DEFAULT_MAX_BACKWARD, Graph, OnDeadEnd
+from ledgerwork.core.graphs.model import DEFAULT_MAX_BACKWARD, Graph
 from ledgerwork.core.graphs.nodes import StepNode
-from ledgerwork.core.graphs.validator import InvalidWorkflow, Problem, validate
-from ledgerwork.core.names import LONGEST_NAME, check_name
+from ledgerwork.core.graphs.validator import InvalidWorkflow, validate
+from ledgerwork.core.names import LONGEST_NAME
 from ledgerwork.core.size_limits import Limits, positive_int
 
 
-class WorkflowOptions(TypedDict, total=False):
-    name: str | None
-    input: Any
-    on_dead_end: OnDeadEnd
-    budget: Budget | None
-    limit: Limit | None
+class WorkflowOptions(CodeOptions, total=False):
     max_backward: int
 
 
-class PythonWorkflow(Workflow):
+class PythonWorkflow(CodeWorkflow):
     def __init__(
         self,
         fn: Callable[[Flow], object],
@@ -44,16 +38,10 @@ class PythonWorkflow(Workflow):
     ) -> None:
         check_options(options, WorkflowOptions)
         if not inspect.isfunction(fn) or inspect.iscoroutinefunction(fn):
-            raise InvalidValue(f"A workflow is a plain `def` that builds a graph with its flow, and {fn!r} is not.")
-        name, model = options.get("name"), options.get("input")
-        self._budget = compile_budget(options.get("budget"))
-        self._on_dead_end = options.get("on_dead_end", "compensate")
-        check_choice("on_dead_end", self._on_dead_end, get_args(OnDeadEnd))
-        self.name = check_name(fn.__name__ if name is None else name, "A workflow's name")
-        self._fn, self._limits, self._others = fn, limits, others
+            what = f"A workflow is a plain `def` that builds a graph with its flow, and {fn!r} is not."
+            raise InvalidValue(f"{what} For ordinary code, use @app.durable.")
+        super().__init__(fn, limits, others, options)
         self._max_backward = positive_int(options.get("max_backward", DEFAULT_MAX_BACKWARD), "max_backward")
-        self._limit = compile_limit(options.get("limit"))
-        self._input = None if model is None else Codec(model)
         self._input_step = None if self._input is None else _input_step(self.name, self._input)
         self._built: tuple[Flow, Lazy] | None = None
 
@@ -80,9 +68,9 @@ class PythonWorkflow(Workflow):
         return self._build()[0]._called
 
     def _find(self, wanted: object) -> Workflow:
-        if isinstance(wanted, str) and wanted not in self._others and wanted != self.name:
-            raise NameError(f"This app has no workflow {wanted!r}.{suggest(wanted, self._others)}")
-        found = self._others.get(wanted, self) if isinstance(wanted, str) else wanted
+        if isinstance(wanted, str) and wanted not in self.others and wanted != self.name:
+            raise NameError(f"This app has no workflow {wanted!r}.{suggest(wanted, self.others)}")
+        found = self.others.get(wanted, self) if isinstance(wanted, str) else wanted
         if not isinstance(found, Workflow):
             raise InvalidWorkflow(f"Expected a workflow, or the name of one, and {wanted!r} is neither.")
         if found._building:
@@ -111,21 +99,9 @@ class PythonWorkflow(Workflow):
     def _compile(self, *, final: bool) -> Graph:
         flow, output = self._build()
         nodes = flow._nodes(final=final)
-        graph = Graph(
-            name=self.name,
-            nodes=tuple(nodes),
-            output=output(),
-            on_dead_end=self._on_dead_end,
-            max_backward=self._max_backward,
-            budget=self._budget,
+        graph = self._with_options(
+            Graph(name=self.name, nodes=tuple(nodes), output=output(), max_backward=self._max_backward)
         )
-        if self._limit:
-            graph = replace(graph, limit=self._limit)
-            fields = (self._schema or {}).get("properties")
-            if fields and self._limit.per and (key := self._limit.per[0]) not in fields:
-                raise self._invalid(f"Its limit is per {key!r}, which its input lacks.{suggest(key, fields)}")
-        if self._limits != Limits():
-            graph = replace(graph, limits=self._limits)
         if self._input_step:
             # The input model is user code, so it runs as the first step, and the validated input is recorded.
             policy = self._input_step.policy
@@ -145,16 +121,7 @@ class PythonWorkflow(Workflow):
 
     @cached_property
     def _schema(self) -> dict[str, Any] | None:
-        try:
-            return self._input.shape.json_schema if self._input else None
-        except pydantic.PydanticUserError as error:
-            message = f"input= must be a pydantic model or a type that JSON can fill. {error.message}"
-            raise self._invalid(message) from None
-
-    def _invalid(self, message: str, line: int | None = None, problems: Sequence[Problem] = ()) -> InvalidWorkflow:
-        code = self._fn.__code__
-        place = f"{code.co_filename}:{line or code.co_firstlineno}"
-        return InvalidWorkflow(f"{place}: workflow {self.name!r}: {message}", problems)
+        return self._schema_of(self._input) if self._input else None
 
 
 def _input_step(workflow: str, codec: Codec) -> Step[..., Any]:

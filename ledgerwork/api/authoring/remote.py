@@ -7,7 +7,8 @@ from typing import Any, NoReturn, Unpack
 
 from msgspec.structs import replace
 
-from ledgerwork.api.authoring.steps import P, R, Retry, Step, StepOptions, check_options
+from ledgerwork.api.authoring.options import Retry, check_options
+from ledgerwork.api.authoring.steps import P, R, Step, StepOptions
 from ledgerwork.core.durations import Duration
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.graphs.policy import Policy

@@ -5,7 +5,7 @@ from typing import TypedDict, get_args
 from zoneinfo import ZoneInfo
 
 from ledgerwork.api import codecs
-from ledgerwork.api.authoring.steps import check_choice, check_options
+from ledgerwork.api.authoring.options import check_choice, check_options
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.core import cron, schedules
 from ledgerwork.core.durations import Duration, to_ms
@@ -55,7 +55,8 @@ def checked(declared: Declaration, workflow: Workflow) -> Declaration:
     """
     name, terms, input = declared
     try:
-        check_input(workflow.graph, schedules.input_for(input, terms, _now()))
+        ignores_slot = workflow.graph.is_function and workflow.check_inputs(()) is None
+        check_input(workflow.graph, input or (b"{}" if ignores_slot else schedules.input_for(None, terms, _now())))
     except InvalidInput as error:
         default = "" if input else ' With no input=, it is {"slot": ...}.'
         raise InvalidInput(f"The schedule {name!r} could start no run. {error}{default}") from None

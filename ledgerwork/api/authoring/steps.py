@@ -1,8 +1,7 @@
 """Steps and subscribers: a user's function, and the policy under which it runs."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
 
 from msgspec.structs import replace
@@ -10,8 +9,16 @@ from msgspec.structs import replace
 from ledgerwork.api.authoring.context_uses import may_use
 from ledgerwork.api.authoring.functions import Function
 from ledgerwork.api.authoring.limits import Limit, compile_limit
+from ledgerwork.api.authoring.options import (
+    Retry,
+    check_bool,
+    check_choice,
+    check_options,
+    compile_retry,
+    to_timeout_ms,
+)
 from ledgerwork.api.codecs import compatibility
-from ledgerwork.api.context import call_in_test
+from ledgerwork.api.context import DIRECT_CALLS, call_in_test
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, PayloadError, suggest
 from ledgerwork.core.graphs.policy import (
@@ -22,7 +29,6 @@ from ledgerwork.core.graphs.policy import (
     Evidence,
     Policy,
     ReconcilePolicy,
-    Strategy,
 )
 from ledgerwork.core.names import check_name
 from ledgerwork.core.size_limits import positive_int
@@ -32,31 +38,6 @@ R = TypeVar("R", covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
 
 RECEIPT = "receipt"
-_DEFAULT_CAP_MS = 3_600_000
-
-
-@dataclass(frozen=True)
-class Retry:
-    """How often a step is tried, counting the first time, and how long it waits in between.
-
-    "fixed" always waits `backoff`. "exponential" doubles it each time, up to `max_backoff` (an hour, or
-    `backoff` if that is longer). "jitter" waits between half and all of what "exponential" would.
-    """
-
-    max_attempts: int = 3
-    backoff: Duration = "200ms"
-    strategy: Strategy = "exponential"
-    max_backoff: Duration | None = None
-
-    def __post_init__(self) -> None:
-        self.compile()
-
-    def compile(self) -> Backoff:
-        delay_ms = to_ms(self.backoff, "backoff", allow_zero=True)
-        cap_ms = max(delay_ms, _DEFAULT_CAP_MS) if self.max_backoff is None else to_ms(self.max_backoff, "max_backoff")
-        check_choice("strategy", self.strategy, get_args(Strategy))
-        attempts = positive_int(self.max_attempts, "max_attempts")
-        return Backoff(max_attempts=attempts, delay_ms=delay_ms, cap_ms=cap_ms, strategy=self.strategy)
 
 
 class StepOptions(TypedDict, total=False):
@@ -92,13 +73,14 @@ class Step(Generic[P, R]):
             version=check_name(str(options.get("version", 1)), "A step's version"),
             queue=check_name(options.get("queue", DEFAULT_QUEUE), "A queue's name"),
             retry=Backoff() if (retry := options.get("retry")) is None else compile_retry(retry),
-            timeout_ms=_timeout_ms(options.get("timeout")),
+            timeout_ms=to_timeout_ms(options.get("timeout")),
             effect=effect,
             limit=compile_limit(options.get("limit")),
             max_flakes=0 if flakes == 0 else positive_int(flakes, "max_flakes, unless it is 0,"),
             repeatable=repeatable,
             evidence=evidence,
         )
+        self.checked: dict[tuple[object, ...], tuple[Policy, Policy]] = {}  # the cache of `ctx.step`'s checks
         functools.update_wrapper(self, fn, updated=())
 
     @property
@@ -135,6 +117,11 @@ class Step(Generic[P, R]):
         return self.policy.step
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if (allowed := DIRECT_CALLS.get()) == "none" or (allowed == "harmless" and self.policy.effect):
+            raise PayloadError(
+                f"{self.name} is called directly in a durable function, so a replay or a crash would repeat it. "
+                f"Call it with ctx.step({self.name}, ...)."
+            )
         result: R = call_in_test(functools.partial(self.function.fn, *args, **kwargs), is_async=self.function.is_async)
         return result
 
@@ -160,7 +147,7 @@ class Step(Generic[P, R]):
         reconciling = ReconcilePolicy(
             max_asks=positive_int(max_asks, "max_asks"),
             settle_ms=None if settle is None else to_ms(settle, "settle", allow_zero=True),
-            timeout_ms=_timeout_ms(timeout) or self.policy.timeout_ms,
+            timeout_ms=to_timeout_ms(timeout) or self.policy.timeout_ms,
         )
         self.reconciler = self._helper(fn, "reconciler", self.reconciler)
         self.policy = replace(self.policy, reconcile=reconciling)
@@ -217,7 +204,7 @@ class Step(Generic[P, R]):
         own = self.policy
         inherited = own.retry if own.retry.max_attempts > 1 else Retry().compile()
         backoff = inherited if retry is None else compile_retry(retry)
-        timeout_ms = _timeout_ms(timeout) or own.timeout_ms
+        timeout_ms = to_timeout_ms(timeout) or own.timeout_ms
         return Policy(step=own.step, version=own.version, queue=own.queue, retry=backoff, timeout_ms=timeout_ms)
 
     def check_key(self) -> None:
@@ -247,31 +234,3 @@ class Step(Generic[P, R]):
                     f"The {role} {helper.name} asks for {name!r}, which {self.name} does not have.{hint}"
                 )
         return helper
-
-
-def compile_retry(retry: object) -> Backoff:
-    if not isinstance(retry, Retry):
-        raise InvalidValue(f"retry={retry!r} must be a Retry, such as Retry(max_attempts=3, backoff='200ms').")
-    return retry.compile()
-
-
-def _timeout_ms(timeout: Duration | None) -> int | None:
-    return None if timeout is None else to_ms(timeout, "timeout")
-
-
-def check_options(given: Iterable[str], known: type) -> None:
-    for option in given:
-        if option not in known.__annotations__:
-            raise InvalidValue(f"There is no option {option}=.{suggest(option, known.__annotations__)}")
-
-
-def check_bool(option: str, value: object) -> bool:
-    """Text such as "false", from an environment variable, must not count as true."""
-    if not isinstance(value, bool):
-        raise InvalidValue(f"{option} is True or False, not {value!r}.")
-    return value
-
-
-def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise InvalidValue(f"{option}={value!r} is not known.{suggest(str(value), choices)}")

@@ -1,13 +1,16 @@
 """`Workflow`, the base class of workflows written in Python or loaded from a file, and `Budget`."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypedDict, get_args
 
+import pydantic
+from msgspec.structs import replace
+
+from ledgerwork.api.authoring.limits import Limit, compile_limit
+from ledgerwork.api.authoring.options import check_choice
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.authoring.type_checks import Child, TypeCheck
 from ledgerwork.api.codecs import Codec
@@ -16,8 +19,10 @@ from ledgerwork.api.context import to_millionths
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.graphs import secrets
-from ledgerwork.core.graphs.model import Allowance, Graph
-from ledgerwork.core.size_limits import positive_int
+from ledgerwork.core.graphs.model import Allowance, Graph, OnDeadEnd
+from ledgerwork.core.graphs.validator import InvalidWorkflow, Problem
+from ledgerwork.core.names import check_name
+from ledgerwork.core.size_limits import Limits, positive_int
 
 
 @dataclass(frozen=True)
@@ -84,10 +89,10 @@ class Workflow:
 
     @property
     @abstractmethod
-    def called(self) -> list[Workflow]: ...
+    def called(self) -> "list[Workflow]": ...
 
     @property
-    def family(self) -> list[Workflow]:
+    def family(self) -> "list[Workflow]":
         """This workflow and every workflow that it calls, directly or not."""
         found: dict[Workflow, None] = {self: None}
         frontier: list[Workflow] = [self]
@@ -113,3 +118,48 @@ class Workflow:
     @property
     @abstractmethod
     def _schema(self) -> dict[str, Any] | None: ...
+
+
+class CodeOptions(TypedDict, total=False):
+    name: str | None
+    input: Any
+    on_dead_end: OnDeadEnd
+    budget: Budget | None
+    limit: Limit | None
+
+
+class CodeWorkflow(Workflow):
+    """A workflow that a Python function declares, with the options that both kinds have."""
+
+    def __init__(
+        self, fn: Callable[..., Any], limits: Limits, others: Mapping[str, Workflow], options: CodeOptions
+    ) -> None:
+        name, model = options.get("name"), options.get("input")
+        self._budget = compile_budget(options.get("budget"))
+        self._on_dead_end = options.get("on_dead_end", "compensate")
+        check_choice("on_dead_end", self._on_dead_end, get_args(OnDeadEnd))
+        self.name = check_name(fn.__name__ if name is None else name, "A workflow's name")
+        self._fn, self._limits, self.others = fn, limits, others
+        self._limit = compile_limit(options.get("limit"))
+        self._input = None if model is None else Codec(model)
+
+    def _with_options(self, graph: Graph) -> Graph:
+        graph = replace(graph, on_dead_end=self._on_dead_end, budget=self._budget)
+        if self._limit:
+            graph = replace(graph, limit=self._limit)
+            fields = (self._schema or {}).get("properties")
+            if fields and self._limit.per and (key := self._limit.per[0]) not in fields:
+                raise self._invalid(f"Its limit is per {key!r}, which its input lacks.{suggest(key, fields)}")
+        return graph if self._limits == Limits() else replace(graph, limits=self._limits)
+
+    def _schema_of(self, input: Codec) -> dict[str, Any]:
+        try:
+            return input.shape.json_schema
+        except pydantic.PydanticUserError as error:
+            message = f"input= must be a pydantic model or a type that JSON can fill. {error.message}"
+            raise self._invalid(message) from None
+
+    def _invalid(self, message: str, line: int | None = None, problems: Sequence[Problem] = ()) -> InvalidWorkflow:
+        code = self._fn.__code__
+        place = f"{code.co_filename}:{line or code.co_firstlineno}"
+        return InvalidWorkflow(f"{place}: workflow {self.name!r}: {message}", problems)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 from ledgerwork.api import codecs
-from ledgerwork.api.authoring.steps import check_choice
+from ledgerwork.api.authoring.options import check_choice
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.governance import MAX_SOURCE_BYTES, Sources

@@ -6,11 +6,12 @@ from collections.abc import Callable, Coroutine, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
+from ledgerwork.api.authoring.durable import Returning
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.api.client.client import Client
-from ledgerwork.api.client.runs import Run
+from ledgerwork.api.client.runs import R, Run
 from ledgerwork.api.client.schedules import Schedule
 from ledgerwork.api.client.work import WorkItem
 from ledgerwork.core.durations import Duration
@@ -36,10 +37,10 @@ def _awaited(
     return call
 
 
-class AsyncRun:
+class AsyncRun(Generic[R]):
     """See `Run`. Awaiting the handle itself checks that the run exists."""
 
-    def __init__(self, owner: "AsyncClient", run: Run) -> None:
+    def __init__(self, owner: "AsyncClient", run: Run[R]) -> None:
         self.id, self._owner, self._sync = run.id, owner, run
 
     def __repr__(self) -> str:
@@ -49,13 +50,13 @@ class AsyncRun:
         yield from self._owner._call(partial(self._owner._sync.run, self.id)).__await__()
         return self
 
-    async def result(self, timeout: Duration | None = None) -> Any:
+    async def result(self, timeout: Duration | None = None) -> R:
         """See `Run.result`. Waiting holds neither a thread nor a connection."""
         seconds = Run._seconds(timeout)
         future = self._owner._sync._watcher.watch(self.id)
         try:
             await self  # nobody should wait for ever on a mistyped id
-            return await asyncio.wait_for(asyncio.wrap_future(future), seconds)
+            return self._sync._decode(await asyncio.wait_for(asyncio.wrap_future(future), seconds))
         except TimeoutError:
             return await self._owner._call(partial(self._sync._last_look, seconds))
         finally:
@@ -67,7 +68,7 @@ class AsyncRun:
         """See `Run.signal`."""
         return await self._owner._call_on(connection, partial(self._sync._signal, name, payload, key))
 
-    async def fork(self, node: str, *, repeat: bool = False, id: str | None = None) -> "AsyncRun":
+    async def fork(self, node: str, *, repeat: bool = False, id: str | None = None) -> "AsyncRun[R]":
         """See `Run.fork`."""
         return AsyncRun(self._owner, await self._owner._call(partial(self._sync.fork, node, repeat=repeat, id=id)))
 
@@ -143,6 +144,30 @@ class AsyncClient:
         self.identity, self._owner = self._sync.identity, self
         self._threads: dict[int, ThreadPoolExecutor] = {}
 
+    @overload
+    async def start(
+        self,
+        workflow: Returning[R],
+        input: object = None,
+        id: str | None = None,
+        *,
+        work: str | None = None,
+        subject: str | None = None,
+        priority: int = 0,
+        connection: object = None,
+    ) -> AsyncRun[R]: ...
+    @overload
+    async def start(
+        self,
+        workflow: str | Workflow,
+        input: object = None,
+        id: str | None = None,
+        *,
+        work: str | None = None,
+        subject: str | None = None,
+        priority: int = 0,
+        connection: object = None,
+    ) -> AsyncRun: ...
     async def start(
         self,
         workflow: str | Workflow,
@@ -157,6 +182,28 @@ class AsyncClient:
         start = partial(self._sync._start, workflow, [input], [id], work=work, subject=[subject], priority=priority)
         return AsyncRun(self, (await self._call_on(connection, start))[0])
 
+    @overload
+    async def start_many(
+        self,
+        workflow: Returning[R],
+        inputs: Iterable[object],
+        ids: Iterable[str] | None = None,
+        *,
+        subject: str | Iterable[str | None] | None = None,
+        priority: int = 0,
+        connection: object = None,
+    ) -> list[AsyncRun[R]]: ...
+    @overload
+    async def start_many(
+        self,
+        workflow: str | Workflow,
+        inputs: Iterable[object],
+        ids: Iterable[str] | None = None,
+        *,
+        subject: str | Iterable[str | None] | None = None,
+        priority: int = 0,
+        connection: object = None,
+    ) -> list[AsyncRun]: ...
     async def start_many(
         self,
         workflow: str | Workflow,

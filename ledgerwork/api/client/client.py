@@ -2,16 +2,17 @@
 
 from asyncio import AbstractEventLoop
 from collections.abc import Iterable
-from typing import Self
+from typing import Self, overload
 
 from ledgerwork.api import codecs
+from ledgerwork.api.authoring.durable import DurableFunction, Returning
 from ledgerwork.api.authoring.limits import check_priority
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.api.client.arguments import optional_name
 from ledgerwork.api.client.fleet import FleetClient
 from ledgerwork.api.client.governance import GovernanceClient
 from ledgerwork.api.client.maintenance import MaintenanceClient, encode_subject
-from ledgerwork.api.client.runs import Run, new_ids
+from ledgerwork.api.client.runs import R, Run, new_ids
 from ledgerwork.api.client.watcher import Watcher
 from ledgerwork.core.errors import InvalidValue, NotFound
 from ledgerwork.core.filters import Chosen, Wanted, choose
@@ -65,6 +66,30 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
     def __repr__(self) -> str:
         return f"<client of {self._engine.database.address} as {self.identity}>"
 
+    @overload
+    def start(
+        self,
+        workflow: Returning[R],
+        input: object = None,
+        id: str | None = None,
+        *,
+        work: str | None = None,
+        subject: str | None = None,
+        priority: int = 0,
+        connection: object = None,
+    ) -> Run[R]: ...
+    @overload
+    def start(
+        self,
+        workflow: str | Workflow,
+        input: object = None,
+        id: str | None = None,
+        *,
+        work: str | None = None,
+        subject: str | None = None,
+        priority: int = 0,
+        connection: object = None,
+    ) -> Run: ...
     def start(
         self,
         workflow: str | Workflow,
@@ -86,6 +111,28 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         """
         return self._start(workflow, [input], [id], connection, None, work, subject=[subject], priority=priority)[0]
 
+    @overload
+    def start_many(
+        self,
+        workflow: Returning[R],
+        inputs: Iterable[object],
+        ids: Iterable[str] | None = None,
+        *,
+        subject: str | Iterable[str | None] | None = None,
+        priority: int = 0,
+        connection: object = None,
+    ) -> list[Run[R]]: ...
+    @overload
+    def start_many(
+        self,
+        workflow: str | Workflow,
+        inputs: Iterable[object],
+        ids: Iterable[str] | None = None,
+        *,
+        subject: str | Iterable[str | None] | None = None,
+        priority: int = 0,
+        connection: object = None,
+    ) -> list[Run]: ...
     def start_many(
         self,
         workflow: str | Workflow,
@@ -126,7 +173,8 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         if len(subjects) != len(values):
             raise InvalidValue(f"There are {len(values):,} inputs and {len(subjects):,} subjects.")
         fresh = iter(new_ids(chosen.count(None)))
-        runs = [Run(self, next(fresh) if run_id is None else run_id) for run_id in chosen]
+        returns = workflow.step.function.returns if isinstance(workflow, DurableFunction) else None
+        runs = [Run(self, next(fresh) if run_id is None else run_id, returns) for run_id in chosen]
         new = [
             NewRun(
                 run.id,

@@ -8,10 +8,13 @@ from asyncio import AbstractEventLoop
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from ledgerwork.api import codecs
 from ledgerwork.api.client.base import BaseClient
+from ledgerwork.api.codecs import decoder
 from ledgerwork.api.context import NOT_DONE, Ruling
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import Refused, ResultTimeout
@@ -25,6 +28,8 @@ from ledgerwork.engine.unit_of_work import UnitOfWork, no_such_run
 from ledgerwork.projections import read
 from ledgerwork.projections.read import raw, rows
 from ledgerwork.store.connections.borrowed import BorrowedSession
+
+R = TypeVar("R", default=Any, covariant=True)
 
 # After a caller's timeout, this is how long we wait for the database to say what became of the run.
 _LAST_LOOK_SECONDS = 5.0
@@ -56,31 +61,36 @@ class Status(str):
         return getattr(self._info, name)
 
 
-class Run:
+class Run(Generic[R]):
     """Methods that change the run have committed when they return, and record the client's identity."""
 
-    def __init__(self, client: BaseClient, run_id: str) -> None:
+    def __init__(self, client: BaseClient, run_id: str, returns: codecs.Codec | None = None) -> None:
         self.id = check_name(run_id, "A run's id")
-        self._client = client
+        self._client, self._returns = client, returns
 
     def __repr__(self) -> str:
         return f"<run {self.id}>"
 
-    def result(self, timeout: Duration | None = None) -> Any:
+    def result(self, timeout: Duration | None = None) -> R:
         """Wait for the output. A blocked run is waited for, since a person may yet settle it.
 
         Raises `RunFailed`, `RunCancelled`, `BrokenStream`, or after `timeout`, `ResultTimeout`.
         """
         seconds = self._seconds(timeout)
         with suppress(TimeoutError):
-            return self._client._watcher.wait(self.id, seconds)
+            return self._decode(self._client._watcher.wait(self.id, seconds))
         return self._last_look(seconds)
+
+    def _decode(self, stored: Any) -> R:
+        """A run that was started with its durable function gives that function's return type, and any other JSON."""
+        value: R = self._returns.as_made(stored, "the result") if self._returns else decoder.result(stored)
+        return value
 
     @staticmethod
     def _seconds(timeout: Duration | None) -> float | None:
         return None if timeout is None else to_ms(timeout, "timeout", allow_zero=True) / 1000
 
-    def _last_look(self, waited: float | None) -> Any:
+    def _last_look(self, waited: float | None) -> R:
         """Check once more, so that `timeout=0` finds a finished run. Otherwise raise, saying what the run waits for."""
         ended, info = Future[Any](), Future[rows.RunInfo]()
 
@@ -98,7 +108,7 @@ class Run:
         except TimeoutError:
             raise ResultTimeout(f"Run {self.id!r} has no result{after}, and the database does not answer.") from None
         if ended.done():
-            return ended.result()
+            return self._decode(ended.result())
         raise ResultTimeout(f"Run {self.id!r} is {found.status}{after}. {found.reason or ''}".strip())
 
     def status(self) -> Status:
@@ -219,13 +229,13 @@ class Run:
         if refusal := self._client._engine.transact(work).answer:
             raise Refused(f"The decision on {answer.node!r} of run {self.id!r} changes nothing. {refusal}")
 
-    def fork(self, node: str, *, repeat: bool = False, id: str | None = None) -> "Run":
+    def fork(self, node: str, *, repeat: bool = False, id: str | None = None) -> "Run[R]":
         """Start a new run that inherits every result which does not depend on this node.
 
         Raises `Refused` if that would repeat an effect which stands, unless `repeat` asks for it. A run that has not
         succeeded is superseded by its fork. With `id`, asking again gives the same fork.
         """
-        new = Run(self._client, new_ids(1)[0] if id is None else id)
+        new = Run[R](self._client, new_ids(1)[0] if id is None else id, self._returns)
         self._client._engine.transact(lambda tx: fork.mark_if_restored(tx, self.id))
         self._client._engine.transact(lambda tx: fork.fork(tx, self.id, node, new.id, repeat=repeat))
         return new

@@ -7,7 +7,6 @@ from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from typing import Any
 
-from ledgerwork.api.codecs import decoder
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import BrokenStream, RunCancelled, RunErased, RunFailed
 from ledgerwork.core.events.streams import RUN
@@ -35,7 +34,7 @@ class Watcher:
         self._running = False
 
     def wait(self, run_id: str, seconds: float | None) -> Any:
-        """The run's result. Raises its failure, or `TimeoutError`."""
+        """The run's result, as it is stored. Raises its failure, or `TimeoutError`."""
         future = self.watch(run_id)
         try:
             wait_interruptibly(lambda timeout: wait([future], timeout).done, seconds)
@@ -92,7 +91,7 @@ def _fail(future: Future[Any], error: Exception) -> None:
 def _settle(future: Future[Any], ending: Ending) -> None:
     run_id, status, reason, node = ending.id, ending.status, ending.reason, ending.failed_node
     if status == "succeeded":
-        future.set_result(decoder.result(payloads.load(ending.output or payloads.NULL)))
+        future.set_result(payloads.load(ending.output or payloads.NULL))
     elif status == "erased":
         future.set_exception(RunErased(f"Run {run_id!r} succeeded, and its result has since been erased."))
     elif status == "quarantined":

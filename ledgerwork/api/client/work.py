@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ledgerwork.api.authoring.steps import check_choice
+from ledgerwork.api.authoring.options import check_choice
 from ledgerwork.api.client import arguments
 from ledgerwork.api.client.arguments import name, optional_name, optional_text
 from ledgerwork.api.client.base import BaseClient

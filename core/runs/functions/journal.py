@@ -1,0 +1,117 @@
+"""The journal of a durable function. It differs from a step's in three ways.
+
+- A call's place is a node's name, and not a path.
+- A function runs deterministically, so the order of its calls is checked too.
+- Which calls a retry or a fork makes again is on record (`rewind.py`), so every replay of an epoch agrees on it.
+"""
+
+from collections.abc import Iterable
+
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.policy import Policy
+from ledgerwork.core.runs.commands import Divergence
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import is_recorded_value
+from ledgerwork.core.runs.steps.journal import Entry, Journal, call_of, name_of
+
+
+class FunctionJournal(Journal):
+    def __init__(self, state: RunState, outer: Step) -> None:
+        self._ahead: set[StepId] = set()  # the calls that the record answers, and that are yet to be reached
+        self._unreached = 0
+        super().__init__(state, outer)
+        self._places.add(outer.id.node)
+
+    def catch_up(self, state: RunState, changed: Iterable[StepId]) -> None:
+        """Take a later state, in which another worker may have made calls. `is_exhausted` must hold if it has."""
+        self._state = state
+        if names := dict.fromkeys(step_id.node for step_id in changed if step_id.node not in self._places):
+            records = (state.steps[state.current(name)] for name in names)
+            self._learn(sorted(records, key=lambda record: call_of(record).seq))
+
+    def has(self, name: str, digest: str) -> bool:
+        return bool(self._equals.get((name, digest)))
+
+    @property
+    def is_exhausted(self) -> bool:
+        return not self._unreached
+
+    @property
+    def is_replaying(self) -> bool:
+        """Whether code that ran earlier had got further than this point."""
+        return bool(self._ahead)
+
+    def unreached(self, before: int | None = None) -> Divergence | None:
+        """The calls that must still be reached, if one of them was on record before this event, or at all."""
+        first = next(iter(self._required.values()), None)
+        is_late = first and (before is None or call_of(first).seq < before)
+        return Divergence("diverged", tuple(self._required)) if is_late else None
+
+    def obstacle_to_renewing(self, entry: Entry, policy: Policy | None) -> Divergence | None:
+        """An effect that followed a failure may have been the function's own way of dealing with that failure."""
+        if found := self.unreached() or super().obstacle_to_renewing(entry, policy):
+            return found
+        record = self._state.steps[self._state.current(entry.id.node)]
+        later = self._effects.values() if record.outcome == "failed" and self._is_earlier(record) else ()
+        steps = tuple(effect.id for effect in later if call_of(effect).seq > record.ended_seq)
+        return Divergence("diverged", steps) if steps else None
+
+    def renewed(self, record: Step) -> Entry:
+        """The entry for making a call again that has failed or was cancelled."""
+        is_new = self._needs_new_visit(record)
+        return Entry(record.id._replace(visit=record.id.visit + is_new), due=True)
+
+    def _learn(self, records: list[Step]) -> None:
+        super()._learn(records)
+        self._unreached += len(records)
+        for value in filter(_is_value, records):  # another may need it, so no new call takes its place
+            self._spare[name_of(value), value.policy.step].pop(value.id, None)
+        answered = (each for each in records if not (self._is_void(each) or self._is_tried_again(each)))
+        counted = (each for each in answered if not (each.outcome == "cancelled" and self._is_earlier(each)))
+        self._ahead.update(each.id for each in counted if not (call_of(each).optional or _is_value(each)))
+
+    def _reach(self, record: Step) -> None:
+        super()._reach(record)
+        self._ahead.discard(record.id)
+        self._unreached -= 1
+
+    def _place_of(self, record: Step) -> str:
+        return record.id.node
+
+    def _first_place(self, name: str) -> str:
+        return name
+
+    def _id_at(self, place: str) -> StepId:
+        """A name that an earlier visit of the function has used goes on to its next visit."""
+        earlier = self._state.latest(place) if self._outer.id.visit > 1 else None
+        return StepId(place, visit=earlier.id.visit + 1 if earlier else 1)
+
+    def _needs_new_visit(self, record: Step) -> bool:
+        """A step keeps its idempotency key and a call its child. A wait or an approval is a new request."""
+        if record.control.child:
+            return record.is_borrowed
+        return record.outcome == "succeeded" or call_of(record).awaited is not None
+
+    def _is_made_again(self, record: Step) -> bool:
+        is_undone = record.is_spent and record.outcome == "succeeded" and not record.control.returned
+        return is_undone or (call_of(record).again and self._is_earlier(record))
+
+    def _is_void(self, record: Step) -> bool:
+        if record.effect and record.is_spent:
+            return record.outcome is not None
+        return self._is_made_again(record) and self._needs_new_visit(record)
+
+    def _is_tried_again(self, record: Step) -> bool:
+        return self._is_made_again(record)
+
+    def _stands(self, record: Step) -> bool:
+        if record.control.child:
+            return not call_of(record).vacant
+        return record.reuse.stands or super()._stands(record)
+
+    def _is_required(self, record: Step) -> bool:
+        return not _is_value(record) and super()._is_required(record)
+
+
+def _is_value(record: Step) -> bool:
+    return is_recorded_value(name_of(record))

@@ -1,0 +1,121 @@
+"""Which of a function's calls a retry or a fork makes again. The replay answers all others from the record.
+
+An undone effect is always performed again, which the journal sees by itself. The rest is decided here, because it may
+depend on other runs, and is recorded before the new epoch begins.
+"""
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterator
+
+from ledgerwork.core.errors import Refused
+from ledgerwork.core.events.control import InnerReleased
+from ledgerwork.core.events.functions import FunctionContinued
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.nodes import Approval
+from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.effects.footprints import Relatives
+from ledgerwork.core.runs.reuse import inheritance
+from ledgerwork.core.runs.reuse.inheritance import Inherited
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import is_recorded_value
+from ledgerwork.core.runs.steps.journal import call_of, name_of
+
+
+def release(state: RunState, relatives: Relatives, named: str | None = None) -> InnerReleased:
+    """`named` is a call that a person wants made again even if it has succeeded, unless its effect stands."""
+    function = state.current(state.graph.name)
+    calls = state.inner_steps(function)
+    standing = {call.id for call in calls if footprints.standing(state, footprints.of_call(state, call), relatives)}
+    again = {*_failures(calls, standing), *_used_approvals(state, calls, relatives)}
+    again |= {call.id for call in calls if call.control.returned or call.goes_on_from_receipt}
+    again |= {call.id for call in calls if call.id.node == named and call.id not in standing}
+    vacant = tuple(call.id for call in calls if call.control.child and call.id not in standing)
+    return InnerReleased(**function._asdict(), again=tuple(sorted(again)), vacant=vacant)
+
+
+def _failures(calls: list[Step], standing: Collection[StepId]) -> Iterator[StepId]:
+    """A failure stays a failure if the function caught it and went on in a way that cannot be taken back.
+
+    That is an effect which stands, or a wait which has ended. A caught timeout or rejection stays if any call followed.
+    """
+    calls = [call for call in calls if not is_recorded_value(name_of(call))]
+    lasting = (call for call in calls if call.id in standing or (_is_wait(call) and call.outcome != "cancelled"))
+    last_lasting = max((call_of(call).seq for call in lasting), default=0)
+    for call in calls:
+        went_on = call.ended_seq < (call_of(calls[-1]).seq if _is_wait(call) else last_lasting)
+        if call.outcome == "failed" and (call_of(call).again or not went_on):
+            yield call.id
+
+
+def _is_wait(call: Step) -> bool:
+    awaited = call_of(call).awaited
+    return awaited is not None and awaited.kind not in ("call", "start")
+
+
+def _used_approvals(state: RunState, calls: list[Step], relatives: Relatives) -> list[StepId]:
+    """If an approval is used up, so is every earlier one."""
+    given = (call for call in calls if call.outcome == "succeeded" and _is_wait(call))
+    approvals = sorted((call for call in given if isinstance(state.node_of(call.id), Approval)), key=_ended_seq)
+    used = bisect_left(approvals, True, key=lambda approval: not footprints.is_used_up(state, approval, relatives))
+    return [approval.id for approval in approvals[:used]]
+
+
+def _ended_seq(call: Step) -> int:
+    return call.ended_seq
+
+
+class Fork:
+    """A fork from a call keeps all that was made before that call ended, since none of it can depend on the result."""
+
+    def __init__(self, state: RunState, node: str, relatives: Relatives, *, repeat: bool) -> None:
+        self._state, self._function = state, state.current(state.graph.name)
+        self._release = release(state, relatives)
+        calls = state.inner_steps(self._function)
+        anew = {call.id for call in calls} if node == state.graph.name else self._from(node, calls)
+        if misread := [
+            step.ended_seq for step in state.flagged_steps("partial") if step.effect and step.effect.misread
+        ]:
+            anew |= {call.id for call in calls if call_of(call).seq > min(misread)}
+        again = set(self._release.again)
+        anew |= {call.id for call in calls if call.id in again and _is_wait(call)}
+        if repeat:
+            anew |= {call.id for call in calls if footprints.has_approval(state, [call], relatives)}
+        self._kept = [call for call in calls if call.id not in anew]
+        self._identities = {(name_of(call), call_of(call).digest) for call in self._kept}
+        self.anew, self.dropped = {state.graph.name}, self.same_work(state)
+
+    def _from(self, node: str, calls: list[Step]) -> set[StepId]:
+        named = next((call for call in calls if call.id.node == node), None)
+        if named is None:
+            raise Refused(f"Run {self._state.id!r} has continued as new since {node!r}. Fork it from a later call.")
+        entrants = self._state.entrants(named) or [named]
+        decided = min((each.ended_seq for each in entrants if each.outcome != "cancelled"), default=named.ended_seq)
+        return {each.id for each in entrants} | {call.id for call in calls if call_of(call).seq > decided}
+
+    def same_work(self, run: RunState) -> list[Step]:
+        """The steps of this run, or of another fork of the same work, that the new fork may make again."""
+        found = []
+        for step in footprints.of_run(run):
+            call = next((each for each in (step, *map(run.steps.get, run.around(step))) if each and each.is_call), None)
+            is_past = call and call.outer and call.outer.visit < self._function.visit
+            if not (call and (is_past or (name_of(call), call_of(call).digest) in self._identities)):
+                found.append(step)
+        return found
+
+    def facts(self, *, owned: bool) -> Iterator[Inherited]:
+        state = self._state
+        if self._function.visit > 1:
+            yield FunctionContinued(**self._function._asdict()), state.calls.input
+        taken = set()
+        for fact, payload in inheritance.facts(state, self._kept, set(), owned=owned):
+            taken.add(fact.step_id)
+            yield fact, payload
+        kept = {call.id: place for call in self._kept if (place := StepId(call.id.node)) in taken}
+        # A run that has succeeded keeps its children, so the fork cannot retry one.
+        released = (
+            [each for each in self._release.again if owned or not state.steps[each].control.child],
+            self._release.vacant,
+        )
+        again, vacant = (tuple(kept[each] for each in ids if each in kept) for ids in released)
+        if again or vacant:
+            yield InnerReleased(**self._function._asdict(), again=again, vacant=vacant), None

@@ -1,0 +1,130 @@
+"""Adapting any callable for `ctx.step`: its name, its positional arguments, and its own retries and timeout."""
+
+import asyncio
+import functools
+import inspect
+import random
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from contextvars import copy_context
+from itertools import takewhile
+from typing import Any
+
+from ledgerwork.core.durations import spell
+from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.graphs.policy import Backoff
+
+Fn = Callable[..., Any]
+
+
+def is_app_step(fn: object) -> bool:
+    return hasattr(type(fn), "full_policy")
+
+
+def called(fn: Any) -> Any:
+    """The function behind a partial, or behind a callable object."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return fn if inspect.isroutine(fn) or inspect.isclass(fn) else type(fn).__call__
+
+
+def is_async(fn: Fn) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(called(fn))
+
+
+def name_of(fn: Any) -> str:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    name: str = fn.name if is_app_step(fn) else getattr(fn, "__name__", type(fn).__name__).strip("<>")
+    return name
+
+
+def by_name(fn: Any, arguments: tuple[Any, ...], inputs: dict[str, Any]) -> tuple[Fn, dict[str, Any]]:
+    """The callable and its inputs, with each positional argument under its parameter's name or else its position."""
+    names: list[str] = fn.function.parameters if is_app_step(fn) else []
+    with suppress(ValueError):  # some built-in functions have no signature
+        parameters = takewhile(
+            lambda each: each.kind is each.POSITIONAL_OR_KEYWORD, inspect.signature(fn).parameters.values()
+        )
+        names = names or [each.name for each in parameters]
+    if twice := inputs.keys() & names[: len(arguments)]:
+        raise PayloadError(f"{name_of(fn)} is given {min(twice)!r} twice.")
+    if len(arguments) <= len(names):
+        return fn, dict(zip(names, arguments, strict=False)) | inputs
+    if is_app_step(fn):
+        raise PayloadError(f"{name_of(fn)} takes {len(names)} inputs, and is given {len(arguments)}.")
+    places = [str(place) for place in range(len(arguments))]
+
+    @functools.wraps(called(fn))
+    def positional(**given: Any) -> Any:
+        return fn(*map(given.pop, places), **given)
+
+    return positional, dict(zip(places, arguments, strict=True)) | inputs
+
+
+class Attempts:
+    """Tries a plain function until it returns, within one call of `ctx.step`. Only the last try is recorded.
+
+    `pause` is told each error and the backoff after it. It returns the seconds to wait, or None to give up.
+    """
+
+    def __init__(
+        self, retry: Backoff, timeout_ms: int | None, pause: Callable[[Exception, float], float | None]
+    ) -> None:
+        self._retry, self._timeout_ms, self._pause = retry, timeout_ms, pause
+        self._seconds = timeout_ms and timeout_ms / 1000
+
+    def around(self, fn: Fn) -> Fn:
+        def call(**inputs: Any) -> Any:
+            begin, failures = functools.partial(fn, **inputs), 0
+            while True:
+                try:
+                    value = self._in_time(begin)
+                except Exception as error:
+                    time.sleep(self._delay(error, failures := failures + 1))
+                else:  # it may be an async function behind a sync decorator
+                    return self._await(begin, failures, value) if inspect.isawaitable(value) else value
+
+        async def call_async(**inputs: Any) -> Any:
+            return await self._await(functools.partial(fn, **inputs), 0)
+
+        return functools.wraps(called(fn))(call_async if is_async(fn) else call)
+
+    async def _await(self, begin: Fn, failures: int, begun: Awaitable[Any] | None = None) -> Any:
+        while True:
+            try:
+                async with (limit := asyncio.timeout(self._seconds)):
+                    return await (begun or begin())
+            except Exception as error:
+                begun, failures = None, failures + 1
+                await asyncio.sleep(self._delay(self._timed_out() if limit.expired() else error, failures))
+
+    def _delay(self, error: Exception, failures: int) -> float:
+        """Raises the error if there is to be no other try."""
+        backoff = self._retry.after(failures, random.random()) / 1000
+        if failures >= self._retry.max_attempts or (seconds := self._pause(error, backoff)) is None:
+            raise error
+        return seconds
+
+    def _in_time(self, call: Callable[[], Any]) -> Any:
+        """A thread cannot be stopped, so one that times out is left to finish."""
+        if not self._seconds:
+            return call()
+        ended: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                ended.set_result(call())
+            except BaseException as error:
+                ended.set_exception(error)
+
+        threading.Thread(target=copy_context().run, args=(run,), name="ledgerwork-step", daemon=True).start()
+        if not wait([ended], self._seconds).done:
+            raise self._timed_out()
+        return ended.result()
+
+    def _timed_out(self) -> TimeoutError:
+        return TimeoutError(f"It timed out after {spell(self._timeout_ms or 0)}.")

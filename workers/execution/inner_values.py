@@ -1,0 +1,86 @@
+"""The values of `ctx.step`, in a step or a durable function: how inputs are encoded, and results and failures read."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from ledgerwork.api.authoring.steps import Step
+from ledgerwork.api.codecs import ANY, Codec
+from ledgerwork.api.codecs.encoder import Marks, marks_of
+from ledgerwork.api.context import Fail
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import InnerStepFailed, PayloadError
+from ledgerwork.core.graphs.policy import Policy
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.state import Step as StepState
+from ledgerwork.core.runs.status import describe
+from ledgerwork.core.runs.steps import validation
+from ledgerwork.core.size_limits import Limits
+
+
+class Given(NamedTuple):
+    """What an attempt has been handed: its inputs, and the results of its inner steps."""
+
+    stored: list[Any]  # for the secrets that an error must not quote
+    made: list[tuple[Any, Codec]]  # so that none is validated again when it is passed on
+
+
+class Values:
+    def __init__(self, limits: Limits, given: Given) -> None:
+        self.limits, self.given = limits, given
+        self._marks: Marks = {}
+        self._held: list[object] = []  # the values that have marks, so that their ids are not used again
+
+    def inputs(self, step: Step[..., Any] | None, inputs: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
+        """The inputs in their stored form, and encoded. With no `step`, they have no annotations."""
+        stored = {key: self._stored(step.function.codec(key) if step else ANY, key, v) for key, v in inputs.items()}
+        encoded = payloads.encode(stored, "the inputs", self.limits)
+        self.note_secrets(encoded, stored)
+        return stored, encoded
+
+    def _stored(self, codec: Codec, name: str, value: object) -> Any:
+        while codec.shape.has_validators and self.given.made:
+            self._held.append(made := self.given.made.pop())
+            self._marks |= marks_of(made[0], made[1].shape)
+        return payloads.load(codec.encode(value, name, self.limits, self._marks))
+
+    def note_secrets(self, encoded: bytes, stored: Any) -> None:
+        if payloads.holds(encoded, ["secret"]):
+            self.given.stored.append(stored)
+
+    def result(self, state: RunState, step: StepState, codec: Codec, name: str) -> Any:
+        """Always read from the record, so that the first attempt sees exactly what a replay will."""
+        output, place = step.output or payloads.NULL, f"the result of {name!r}"
+        if step.effect and step.effect.receipt == output and validation.is_needed(state, step, output):
+            output = codec.validate(output, place)  # a receipt that was corrected has not been validated yet
+        elif state.origin.installation:
+            output = codec.adopt(output, place)
+        return self.as_made(output, codec, place)
+
+    def as_made(self, encoded: bytes, codec: Codec, place: str) -> Any:
+        self.note_secrets(encoded, stored := payloads.load(encoded))
+        value = codec.as_made(stored, place)
+        if codec.shape.has_validators:
+            self.given.made.append((value, codec))
+        return value
+
+
+def policy_for(step: Step[..., Any], inputs: Collection[str]) -> Policy:
+    """Raises `PayloadError` if the app's step cannot be called with inputs of these names."""
+    key = (id(step.policy), *inputs)
+    if key not in step.checked:  # the checks read the step's source and annotations
+        if problem := step.function.check_inputs(inputs):
+            raise PayloadError(problem)
+        step.check()
+        step.check_annotations(inputs)
+        if step.function.takes_any:  # the names may be data, and so without number
+            return step.full_policy
+        step.checked[key] = step.policy, step.full_policy
+    return step.checked[key][1]
+
+
+def failure_of(state: RunState, name: str, error: bytes, last_run: int) -> Exception:
+    """What `ctx.step` raises for an app step that has failed."""
+    fields = payloads.decode(error)
+    if state.attempts[last_run].outcome == "verdict" if last_run else fields["type"] == "Fail":
+        return Fail(fields["reason"], fields.get("note"), fields.get("target"))
+    return InnerStepFailed(f"The inner step {name!r} failed: {describe(error)}", name, fields)

@@ -1,0 +1,1 @@
+"""Running durable functions. `docs/internals/functions.md` explains how the parts fit together."""

@@ -1,0 +1,170 @@
+"""One attempt of a durable function on a worker: it advances the execution, and puts it aside when it has to wait.
+
+The attempt holds a slot and a lease, and a thread only while the function's own code runs.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context
+from functools import partial
+
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import DatabaseUnavailable
+from ledgerwork.core.events.runs import Outcome
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.commands import Divergence, Report
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.workers.execution import errors
+from ledgerwork.workers.execution.inner_futures import Ending
+from ledgerwork.workers.functions import plain_calls
+from ledgerwork.workers.functions.calls import Plain
+from ledgerwork.workers.functions.execution import Turn
+from ledgerwork.workers.functions.link import FunctionLink
+from ledgerwork.workers.functions.plain_calls import Runners
+from ledgerwork.workers.runtime.jobs import Job
+
+log = logging.getLogger("ledgerwork.worker")
+
+# A function waits this long for steps that run on its own worker, and is then put aside. So it never depends on hearing
+# of them, and a slow step that kills its worker does not count against the function.
+_LINGER_SECONDS = 1.0
+# Each may take a thread.
+_PLAIN_CALLS_AT_ONCE = 100
+
+
+class Attempt:
+    """Its methods may be called from any thread."""
+
+    def __init__(
+        self,
+        job: Job,
+        link: FunctionLink | None,
+        make_link: Callable[[], FunctionLink],
+        scope: Context,
+        runners: Runners,
+    ) -> None:
+        self.job, self._make_link, self._scope, self._runners = job, make_link, scope, runners
+        self.link = link
+        self.is_put_aside = False
+        self._lock = threading.RLock()
+        self._state: RunState | None = job.state  # the latest that has committed; None if the run is broken
+        self._seen, self._since = 0, 0.0  # the state that the function last acted on, and when
+        self._is_advancing = self._is_over = self._must_yield = False
+        self._uncommitted: commands.Calls | None = None  # the function may not go on before this has committed
+        self._report: Report | None = None
+        self._to_perform: deque[tuple[Plain, commands.InnerStep]] = deque()
+        self._performing: dict[Plain, commands.Calls | None] = {}  # each with its result, until that has committed
+
+    def begin(self) -> None:
+        self.job.interrupt = self.look
+        self.look()
+
+    def committed(self, state: RunState | None, requests: list[commands.Calls], *, must_yield: bool) -> None:
+        """A transaction has changed the run. With `must_yield`, the function is to go back to the queue."""
+        with self._lock:
+            self._state, self._must_yield = state, must_yield
+            for request in requests:
+                if request is self._uncommitted:
+                    self._uncommitted = None
+                elif plain := next((each for each, result in self._performing.items() if result is request), None):
+                    del self._performing[plain]
+            self.look()
+
+    def poll(self) -> None:
+        """While a plain call runs, the function cannot be put aside. It must ask whether its other calls have ended."""
+        with self._lock:
+            is_idle = not (self._is_advancing or self._is_over or self._uncommitted or self._report)
+            if is_idle and self._performing and self.link and next(self.link.execution.replay.elsewhere(), None):
+                self._send(commands.Calls(self.job.attempt.seq))
+            self.look()
+
+    def look(self) -> None:
+        """Do whatever is next."""
+        with self._lock:
+            job, state = self.job, self._state
+            if self._is_over or self._is_advancing:
+                return None
+            function = state and state.steps[job.step.id]
+            is_open = function and function.attempt == job.attempt.seq
+            if job.must_end or job.lapsing or not (state and function and is_open):
+                return self._end("cancelled")
+            if self._uncommitted:
+                return None
+            self._performing = {each: sent for each, sent in self._performing.items() if not each.is_called_off}
+            if self._report or state.halts(function):
+                return None if self._performing else self._end(self._report or "cancelled")
+            has_news = (
+                not (self.link and self._seen)
+                or state.calls.last_end > self._seen
+                or self.link.execution.replay.has_backlog
+            )
+            if self._must_yield or not job.may_start:
+                return None if self._performing else self._end("released")
+            self._perform()
+            if has_news:
+                self._is_advancing = True
+                self._runners.spawn(partial(self._scope.copy().run, self._advance, state))
+            elif not (self._performing or self._lingers(state)):
+                self.is_put_aside = True
+                self._end(Report(job.attempt.seq, "suspended", seen=self._seen))
+            return None
+
+    def _lingers(self, state: RunState) -> bool:
+        assert self.link
+        steps, here = self.link.execution.replay.elsewhere(), self.job.attempt.worker
+        is_recent = time.monotonic() < self._since + _LINGER_SECONDS
+        return is_recent and all(step.attempt and state.attempts[step.attempt].worker == here for step in steps)
+
+    def _advance(self, state: RunState) -> None:
+        attempt = self.job.attempt.seq
+        try:
+            self.link = self.link or self._make_link()
+            self.job.context = self.link.context
+            turn = self.link.execution.advance(state, attempt)
+        except DatabaseUnavailable:  # a long history is read in portions
+            turn = Turn(report=Report(attempt, "released"))
+        except Exception as error:  # not the function's own, so it must not fail the run and undo its effects
+            log.exception("The function of run %r cannot be replayed.", state.id, extra={"run_id": state.id})
+            said = payloads.dump(f"cannot be replayed: {type(error).__name__}: {errors.text_of(error)}")
+            turn = Turn(report=Report(attempt, "diverged", divergence=Divergence("diverged", (), said)))
+        with self._lock:
+            self._is_advancing, self._seen, self._since, self._report = False, state.seq, time.monotonic(), turn.report
+            self._to_perform += ((call.asked.plain, request) for call, request in turn.plain if call.asked.plain)
+            if turn.requests and turn.report and not self._performing:
+                self.job.send(commands.Calls(attempt, turn.requests))  # it commits before the report, or with it
+            elif turn.requests:
+                self._send(commands.Calls(attempt, turn.requests))
+            self.look()
+
+    def _send(self, request: commands.Calls) -> None:
+        self._uncommitted = request
+        self.job.send(request)
+
+    def _perform(self) -> None:
+        while self._to_perform and len(self._performing) < _PLAIN_CALLS_AT_ONCE:
+            plain, request = self._to_perform.popleft()
+            if not plain.is_called_off:
+                self._performing[plain], plain.send = None, self.job.send
+                plain_calls.perform(plain, self._runners, partial(self._performed, plain, request))
+
+    def _performed(self, plain: Plain, request: commands.InnerStep, ending: Ending) -> None:
+        assert self.link
+        if plain.is_called_off:
+            return
+        result = plain_calls.outcome(plain, request, self.link.execution.values, ending)
+        with self._lock:
+            if plain in self._performing and not self._is_over:
+                self._performing[plain] = calls = commands.Calls(request.attempt, (result,))
+                self.job.send(calls)
+
+    def _end(self, ending: Report | Outcome) -> None:
+        job, self._is_over = self.job, True
+        for plain in self._performing:
+            plain.is_called_off, plain.send = True, None
+            if stop := plain.stop:
+                stop()
+        job.in_call, job.interrupt = False, None
+        job.send(ending if isinstance(ending, Report) else Report(job.attempt.seq, ending))

@@ -1,0 +1,157 @@
+"""A call of a durable function: what is asked, the awaitable that `ctx` returns, and the future behind that."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Generator
+from contextvars import Context, ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, Protocol
+
+from ledgerwork.api.codecs import Codec
+from ledgerwork.core.errors import UsageError
+from ledgerwork.core.events.functions import Awaited
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.policy import ENGINE, Policy
+from ledgerwork.core.runs.commands import Progress, Spend
+from ledgerwork.core.runs.state import Step
+from ledgerwork.core.runs.state.step import Failure, Message
+from ledgerwork.core.runs.steps.journal import Entry
+
+# The journal treats a child run as it does a step whose effect must not be repeated.
+_CHILD = Policy(step=ENGINE, effect="once")
+
+
+@dataclass(slots=True, eq=False)
+class Plain:
+    """A plain callable, which the function's worker calls itself."""
+
+    call: Callable[[], Any]
+    is_async: bool
+    returns: Codec
+    context: Context
+    messages: list[Message] = field(default_factory=list)
+    send: Callable[[Progress | Spend], object] | None = None  # set while it runs
+    stop: Callable[[], object] | None = None  # cancels its task
+    is_called_off: bool = False
+
+
+# The plain callable that is running in this context.
+PERFORMING: ContextVar[Plain | None] = ContextVar("performing", default=None)
+
+
+@dataclass(slots=True)
+class Asked:
+    """It has a `policy` if it is an app step, is `awaited` if the state machine carries it out, or else is `plain`."""
+
+    name: str
+    digest: str
+    payload: bytes
+    result: Callable[[Step], Any]
+    error: Callable[[Failure], BaseException]
+    policy: Policy | None = None
+    awaited: Awaited | None = None
+    plain: Plain | None = None
+    graphs: tuple[Graph, ...] = ()
+    race: int = 0
+
+    @property
+    def is_wait(self) -> bool:
+        return self.awaited is not None and self.awaited.kind not in ("call", "start")
+
+    @property
+    def journal_policy(self) -> Policy | None:
+        return _CHILD if self.awaited and not self.is_wait else self.policy
+
+    @property
+    def may_have_effects(self) -> bool:
+        return (policy := self.journal_policy) is not None and bool(policy.effect or policy.calls_steps)
+
+
+@dataclass(slots=True)
+class Value:
+    """What a call that does not wait records, such as the time. The messages and the request commit with it."""
+
+    payload: bytes = b"null"
+    messages: list[Message] = field(default_factory=list)
+    request: Callable[[int], Progress | Spend] | None = None  # it takes the attempt
+
+
+@dataclass(slots=True)
+class Entrant:
+    """What `ctx.first` needs to know about the calls of one entrant."""
+
+    last: "Call | None" = None
+    has_outlasted: bool = False  # a call of it had its effect although it was called off
+
+
+ENTRANT: ContextVar[Entrant | None] = ContextVar("entrant", default=None)
+
+
+class Call(asyncio.Future[Step | Failure]):
+    """`cancel` asks `on_cancel` whether the call may end at once. One that may have an effect goes on instead."""
+
+    def __init__(self, asked: Asked, loop: asyncio.AbstractEventLoop, on_cancel: Callable[["Call"], bool]) -> None:
+        super().__init__(loop=loop)
+        self.asked, self.digest, self._on_cancel = asked, asked.digest, on_cancel
+        self.entry: Entry | None = None
+        self.repeats = 0  # how many failures of the same step came before this call
+        self.is_cancelling = False
+        self.was_cancelled = False  # its record says so, and it is made again unless the function cancels it too
+
+    @property
+    def node(self) -> str:
+        assert self.entry
+        return self.entry.id.node
+
+    def cancel(self, msg: Any = None) -> bool:
+        return not self.done() and (not self._on_cancel(self) or super().cancel(msg))
+
+    def end_as_cancelled(self) -> None:
+        super().cancel()
+
+
+class Owner(Protocol):
+    unawaited: dict[int, str]
+
+    def note_dropped(self, name: str) -> None: ...
+
+
+class Pending(Coroutine[Any, Any, Any]):
+    """A call that begins when it is awaited. Unlike a coroutine, it tells its owner if that never happens."""
+
+    __slots__ = ("_begin", "_owner", "_running", "asked")
+
+    def __init__(
+        self, owner: Owner, name: str, begin: Callable[[], Coroutine[Any, Any, Any]], asked: Asked | None = None
+    ) -> None:
+        self._owner, self._begin, self.asked = owner, begin, asked
+        self._running: Coroutine[Any, Any, Any] | None = None
+        owner.unawaited[id(self)] = name
+
+    def _begun(self) -> Coroutine[Any, Any, Any]:
+        if self._running is None:
+            del self._owner.unawaited[id(self)]
+            self._running = self._begin()
+        return self._running
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._begun().__await__()
+
+    def send(self, value: Any, /) -> Any:
+        return self._begun().send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._begun().throw(*error)
+
+    def close(self) -> None:
+        self._begun().close()
+
+    def __bool__(self) -> NoReturn:
+        raise UsageError(never_awaited(self._owner.unawaited.get(id(self), "A call")))
+
+    def __del__(self) -> None:
+        if self._running is None:
+            self._owner.note_dropped(self._owner.unawaited.pop(id(self)))
+
+
+def never_awaited(call: str) -> str:
+    return f"{call} was never awaited, so it was not made. Put `await` before it, or pass it to asyncio.gather."

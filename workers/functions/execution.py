@@ -1,0 +1,223 @@
+"""One execution of a durable function, from its first line. It does no I/O, and may outlive an attempt.
+
+`advance` takes the run's state, lets the function go as far as it can, and returns what it now asks of the run.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextvars import copy_context
+from typing import Any, NamedTuple, NoReturn
+
+from msgspec.structs import replace
+
+from ledgerwork.api.codecs import Codec
+from ledgerwork.api.context import DIRECT_CALLS, Fail
+from ledgerwork.core import payloads
+from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.events.runs import Outcome, StepId
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.commands import Divergence, Report
+from ledgerwork.core.runs.decision import own_error
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Failure
+from ledgerwork.core.runs.status import describe
+from ledgerwork.core.runs.steps.failure_policy import TOO_MANY_CALLS
+from ledgerwork.workers.execution import errors, inner_futures, redaction
+from ledgerwork.workers.execution.inner_values import Values
+from ledgerwork.workers.functions.calls import ENTRANT, Asked, Call, never_awaited
+from ledgerwork.workers.functions.loop import Loop
+from ledgerwork.workers.functions.replay import Replay, Request
+
+# A function that is being closed gets this many rounds of its loop to leave its `finally` blocks.
+_ROUNDS_TO_CLOSE = 200
+_FAILURES_REMEMBERED = 1000
+APPROVAL = "ctx.approval"
+
+
+class Turn(NamedTuple):
+    """The requests commit first. Then the plain calls are performed. The report ends the attempt."""
+
+    requests: tuple[Request, ...] = ()
+    plain: tuple[tuple[Call, commands.InnerStep], ...] = ()
+    report: Report | None = None
+
+
+class _Continue(BaseException):
+    """Ends the function from inside `ctx.continue_as_new`. Like a cancellation, it passes `except Exception`."""
+
+
+class _Raised(NamedTuple):
+    error: BaseException
+    step_id: StepId
+    calls: int  # how many the function had made by then
+
+
+class Execution:
+    def __init__(
+        self, state: RunState, function: Step, values: Values, returns: Codec, timer: Callable[[float], Asked]
+    ) -> None:
+        self.function, self.values, self._returns = function, values, returns
+        self.loop = Loop(lambda seconds: self.begin(timer(seconds)))  # type: ignore[abstract]
+        self.replay = Replay(state, function, self.loop)
+        self.calls = 0
+        self.unawaited: dict[int, str] = {}
+        self.is_closed = False
+        self._main: asyncio.Task[Any] | None = None
+        self._fault: bytes | None = None  # it ends the function, even if that would catch an exception
+        self._raised: deque[_Raised] = deque(maxlen=_FAILURES_REMEMBERED)
+        self._next_input: bytes | None = None
+        self._continuing: asyncio.Task[Any] | None = None
+
+    def start(self, main: Coroutine[Any, Any, Any]) -> None:
+        context = copy_context()
+        context.run(DIRECT_CALLS.set, "none")
+        self._main = self.loop.create_task(main, context=context)
+
+    # What the function does
+
+    def count_call(self) -> None:
+        self.calls += 1
+        if self.calls > (most := self.values.limits.calls):
+            advice = "Have it call ctx.continue_as_new sooner, or raise LEDGERWORK_MAX_CALLS, and retry the run."
+            self._fault = own_error(TOO_MANY_CALLS, f"The function has made more than {most:,} calls. {advice}")
+            raise asyncio.CancelledError
+
+    def begin(self, asked: Asked) -> "asyncio.Future[Step | Failure]":
+        if self.is_closed:
+            self.loop.call_soon((never := self.loop.create_future()).cancel)
+            return never
+        self.count_call()
+        return self.replay.begin(asked)
+
+    async def ask(self, asked: Asked) -> Any:
+        answer = await (call := self.begin(asked))
+        assert isinstance(call, Call) and call.entry
+        if entrant := ENTRANT.get():
+            entrant.last, entrant.has_outlasted = call, entrant.has_outlasted or call.is_cancelling
+        if call.is_cancelling and (task := asyncio.current_task()):
+            self.loop.call_soon(inner_futures.cancel_again, task)
+        if isinstance(answer, Step):
+            return asked.result(answer)
+        self._raised.append(_Raised(error := asked.error(answer), self.replay.state.current(call.node), self.calls))
+        raise error
+
+    async def continue_as_new(self, input: bytes) -> NoReturn:
+        self._next_input, self._continuing = input, asyncio.current_task()
+        raise _Continue
+
+    def note_dropped(self, name: str) -> None:
+        self._fault = self._fault or own_error("never_awaited", never_awaited(name))
+
+    # What its worker does
+
+    def advance(self, state: RunState, attempt: int) -> Turn:
+        """The state must hold all that earlier turns have requested."""
+        replay, main = self.replay, self._main
+        assert main
+        replay.catch_up(state, attempt)
+        while True:
+            self._run()
+            has_failed = main.done() and self._error(main) is not None
+            if self._fault or has_failed or (main.done() and not replay.working):
+                return self._end(main)
+            if (seq := replay.next_answer()) is None:
+                return self._ask()
+            if found := replay.journal.unreached(before=seq):
+                return self._diverge(found, "makes its calls in another order")
+            replay.answer()
+
+    def _run(self) -> None:
+        assert self._main
+        if not self.loop.run_until_idle():
+            spins = "The function spins without making a call. Wait with ctx.sleep or ctx.wait_for."
+            self._fault = self._fault or own_error("stuck", spins)
+        elif self._continuing and self._continuing.done() and not self._main.done():
+            self._continuing = None  # a task that nothing awaits has asked to continue as new
+            self._main.cancel()
+            self._run()
+
+    def _ask(self) -> Turn:
+        replay = self.replay
+        if found := replay.journal.unreached():
+            return self._diverge(found, "waits without asking for that")
+        if APPROVAL in self.unawaited.values():  # nothing may be performed as if it had been approved
+            return self._fail(own_error("never_awaited", never_awaited(APPROVAL)))
+        if not replay.open:
+            advice = "Await only calls of ctx, and tasks that make them. Do I/O in a function that ctx.step calls."
+            return self._fail(own_error("stuck", f"The function waits for something that can never happen. {advice}"))
+        call_offs = replay.call_offs()  # they go first, so that a new wait can take a signal that is returned
+        if isinstance(asked := replay.ask(), Divergence):
+            return Turn(report=Report(replay.attempt, "diverged", divergence=asked))
+        return Turn((*replay.values(), *call_offs, *asked[0]), tuple(asked[1]))
+
+    def _error(self, main: asyncio.Task[Any]) -> BaseException | None:
+        try:
+            main.result()
+        except BaseException as error:
+            endings = (_Continue, asyncio.CancelledError)
+            is_continuing = self._next_input and all(isinstance(each, endings) for each in errors.members(error))
+            return None if is_continuing else error
+        return None
+
+    def _end(self, main: asyncio.Task[Any]) -> Turn:
+        replay, error = self.replay, self._error(main) if main.done() else None
+        if self._fault and (error is None or isinstance(error, asyncio.CancelledError)):
+            return self._fail(self._fault)
+        unseen = (each for each in self.loop.unseen_failures() if not isinstance(each, _Continue))
+        if (error := error or next(unseen, None)) is not None:
+            return self._raise(error)
+        if self.unawaited:
+            return self._fail(own_error("never_awaited", never_awaited(next(iter(self.unawaited.values())))))
+        if found := replay.journal.unreached() or replay.journal.unreached_effects():
+            return self._diverge(found, None)
+        report = Report(replay.attempt, "succeeded", self._next_input, continues=self._next_input is not None)
+        try:
+            if not report.continues:
+                report = replace(
+                    report, payload=self._returns.encode(main.result(), "output", self.values.limits, strict=True)
+                )
+        except BaseException as unfit:  # a user's serialiser may raise anything
+            recorded = errors.record(unfit, "invalid_output", with_traceback=not isinstance(unfit, PayloadError))
+            return self._fail(recorded, "unstorable")
+        for call in [*replay.open]:
+            call.cancel()
+        return Turn((*replay.values(), *replay.call_offs()), report=report)
+
+    def _raise(self, error: BaseException) -> Turn:
+        """A failure counts as handled once the function makes another call, unless it is then raised again."""
+        handled = {id(each.error) for each in self._raised if each.calls < self.calls}
+        causes, members = set(map(id, errors.causes(error, handled))), errors.members(error)
+        fields = payloads.decode(errors.record(error))
+        if escaped := next((each for member in members for each in self._raised if each.error is member), None):
+            fields["call"] = escaped.step_id.node
+        ended_by = tuple(each.step_id for each in self._raised if id(each.error) in causes)
+        is_verdict = all(isinstance(member, Fail) for member in members)
+        return self._fail(payloads.dump(fields), "verdict" if is_verdict else "failed", ended_by)
+
+    def _fail(self, error: bytes, outcome: Outcome = "aborted", ended_by: tuple[StepId, ...] = ()) -> Turn:
+        """Code that fails where it once went on has diverged, and must not make the run undo its effects."""
+        replay, error = self.replay, redaction.without_secrets(error, self.values.given.stored)
+        if found := replay.journal.unreached():
+            return Turn(
+                report=Report(replay.attempt, "diverged", divergence=_said(found, f"fails first: {describe(error)}"))
+            )
+        report = Report(replay.attempt, outcome, error, ended_by=ended_by)
+        return Turn((*replay.values(), *replay.call_offs()), report=report)
+
+    def _diverge(self, found: Divergence, instead: str | None) -> Turn:
+        found = self.replay.divergence(_said(found, instead)) if instead else found
+        return Turn(report=Report(self.replay.attempt, "diverged", divergence=found))
+
+    def close(self) -> None:
+        """Cancel the function's tasks. No call that they make from here on is recorded or performed."""
+        self.is_closed = True
+        for call in [*self.replay.open]:
+            call.end_as_cancelled()
+        for task in [*self.loop.tasks]:
+            task.cancel()
+        self.loop.run_until_idle(_ROUNDS_TO_CLOSE)
+
+
+def _said(found: Divergence, instead: str) -> Divergence:
+    return replace(found, asked=payloads.dump(instead))

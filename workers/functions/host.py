@@ -1,0 +1,133 @@
+"""The durable functions of one worker: those that are running, and those that are put aside and kept in memory.
+
+A function that is kept goes on where it was, without a replay. That is only a cache: any worker can replay it instead.
+"""
+
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import Context
+from functools import partial
+from typing import NamedTuple
+
+from ledgerwork.api.authoring.durable import FunctionStep
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.state.step import Attempt as AttemptState
+from ledgerwork.core.size_limits import Limits
+from ledgerwork.workers.functions.attempt import Attempt
+from ledgerwork.workers.functions.link import FunctionLink
+from ledgerwork.workers.functions.plain_calls import Runners
+from ledgerwork.workers.runtime.jobs import Finished, Job
+
+# A function that waits after fewer calls is replayed. That costs little, and shows at once if it is not deterministic.
+_FEWEST_CALLS_KEPT = 32
+# A function that is kept holds its variables and its run's state, and a thread if it is sync.
+_MOST_KEPT, _MOST_CALLS_KEPT, _KEPT_SECONDS = 1000, 200_000, 600.0
+POLL_SECONDS = 0.25
+
+
+class _Kept(NamedTuple):
+    link: FunctionLink
+    attempt: AttemptState
+    since: float
+
+
+class Host:
+    """Used by one thread, the worker's coordinator."""
+
+    def __init__(self, runners: Runners, limits: Limits) -> None:
+        self._runners, self._limits = runners, limits
+        self._attempts: dict[Job, Attempt] = {}  # until their reports have committed
+        self.running: dict[str, Attempt] = {}  # the latest of those for each run
+        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._calls_kept = 0
+        self._polled_at = 0.0
+
+    def __bool__(self) -> bool:
+        return bool(self._attempts)
+
+    def start(self, job: Job, step: FunctionStep, scope: Context) -> None:
+        runners, kept = self._runners, self._take(job.state.id)
+        if kept and not _may_go_on(kept, job):
+            self._close(kept.link)
+            kept = None
+        if earlier := self.running.get(job.state.id):  # it has lost its lease
+            earlier.committed(job.state, [], must_yield=False)
+        make = partial(FunctionLink, job.state, job.step, step, self._limits, runners.spawn, pauses=runners.pauses)
+        self._attempts[job] = self.running[job.state.id] = Attempt(
+            job, kept.link if kept else None, make, scope, runners
+        )
+        self._attempts[job].begin()
+
+    def committed(
+        self, finished: Iterable[Finished], states: Mapping[str, RunState | None], yields: Callable[[RunState], bool]
+    ) -> None:
+        """`finished` has committed, and `states` are those of the running functions' runs in that transaction."""
+        requests: defaultdict[Job, list[commands.Calls]] = defaultdict(list)
+        for job, request in finished:
+            if type(request) is commands.Calls:
+                requests[job].append(request)
+            elif type(request) is commands.Report and job in self._attempts:
+                self._ended(self._attempts[job])
+        for run_id, state in states.items():
+            if attempt := self.running.get(run_id):
+                attempt.committed(state, requests.get(attempt.job, []), must_yield=state is not None and yields(state))
+
+    def _ended(self, attempt: Attempt) -> None:
+        job, link = attempt.job, attempt.link
+        if job.in_call:  # the worker has reported it as handed over, and its own report is to follow
+            return
+        del self._attempts[job]
+        if self.running.get(job.state.id) is attempt:
+            del self.running[job.state.id]
+        if not link:
+            return
+        replay = link.execution.replay
+        is_worth_keeping = link.execution.calls >= _FEWEST_CALLS_KEPT or replay.working == len(replay.open)
+        if attempt.is_put_aside and is_worth_keeping and job.state.id not in self._kept:
+            self._kept[job.state.id] = _Kept(link, job.attempt, time.monotonic())
+            self._calls_kept += link.execution.calls
+            while len(self._kept) > 1 and (len(self._kept) > _MOST_KEPT or self._calls_kept > _MOST_CALLS_KEPT):
+                self._drop_oldest()
+        else:
+            self._close(link)
+
+    def poll(self, now: float) -> None:
+        """Call it at least every `POLL_SECONDS` while functions are running."""
+        if now >= self._polled_at + POLL_SECONDS:
+            self._polled_at = now
+            for attempt in self._attempts.values():
+                attempt.poll()
+            while self._kept and next(iter(self._kept.values())).since < now - _KEPT_SECONDS:
+                self._drop_oldest()
+
+    def close(self) -> None:
+        while self._kept:
+            self._drop_oldest()
+
+    def _drop_oldest(self) -> None:
+        if kept := self._take(next(iter(self._kept))):
+            self._close(kept.link)
+
+    def _take(self, run_id: str) -> _Kept | None:
+        if kept := self._kept.pop(run_id, None):
+            self._calls_kept -= kept.link.execution.calls
+        return kept
+
+    def _close(self, link: FunctionLink) -> None:
+        if link.execution.loop.tasks:  # their `finally` blocks are users' code
+            self._runners.spawn(link.execution.close)
+
+
+def _may_go_on(kept: _Kept, job: Job) -> bool:
+    """Whether the run has only gone forward since the function was put aside, as far as this copy can follow."""
+    execution, last = kept.link.execution, job.state.attempts.get(kept.attempt.seq)
+    is_on_record = last and (last.worker, last.started_at, last.outcome) == (
+        kept.attempt.worker,
+        kept.attempt.started_at,
+        "suspended",
+    )
+    is_same_epoch = (job.step.id, job.step.epoch) == (execution.function.id, execution.function.epoch)
+    is_next = job.attempt.number == kept.attempt.number + 1
+    return bool(is_on_record and is_same_epoch and (is_next or execution.replay.journal.is_exhausted))

@@ -1,0 +1,211 @@
+"""Connects a durable function's `ctx` to its execution, and calls the function."""
+
+import asyncio
+import inspect
+import random
+import threading
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine
+from datetime import datetime
+from functools import partial
+from itertools import count
+from typing import Any, NoReturn
+
+from ledgerwork.api.authoring.durable import FunctionStep
+from ledgerwork.api.authoring.functions import Ready
+from ledgerwork.api.calls import Timeout, checked_name
+from ledgerwork.api.context import Context
+from ledgerwork.core import cron, payloads, typed
+from ledgerwork.core.durations import LONGEST_MS, Duration, to_datetime
+from ledgerwork.core.errors import PayloadError, UsageError
+from ledgerwork.core.graphs.expressions import INPUT_NODE
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.effects.idempotency import derive, idempotency_key
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Message
+from ledgerwork.core.size_limits import Limits
+from ledgerwork.workers.execution.inner_values import Given, Values
+from ledgerwork.workers.functions import races
+from ledgerwork.workers.functions.bridge import Bridge, Spawn, refuse_if_entrant
+from ledgerwork.workers.functions.calls import PERFORMING, Asked, Pending, Value
+from ledgerwork.workers.functions.execution import APPROVAL, Execution
+from ledgerwork.workers.functions.requests import Requests
+
+_RANDOM = random.SystemRandom()
+
+
+class FunctionLink:
+    """Making one runs none of the user's code. That begins with the first `execution.advance`."""
+
+    is_async = False  # `step` serves both kinds of function
+
+    def __init__(
+        self, state: RunState, function: Step, step: FunctionStep, limits: Limits, spawn: Spawn, *, pauses: bool = True
+    ) -> None:
+        self._step, self._pauses = step, pauses
+        self.execution = Execution(state, function, Values(limits, Given([], [])), step.function.returns, self._timer)
+        self._requests, self._bridge = Requests(self.execution, step.workflow), Bridge(spawn)
+        self._patches: dict[str, bool] = {}
+        self._races = count(1)
+        self._is_entering = False  # a sync function's calls then return what to await, as async ones do
+        slot = state.origin.slot
+        self.context = Context(
+            run_id=state.id,
+            node=function.id.node,
+            visit=function.id.visit,
+            idempotency_key=idempotency_key(state, function),
+            schedule=slot.schedule if slot else None,
+            slot=cron.local(slot.at, slot.timezone) if slot else None,
+            limits=limits,
+            link=self,
+            durable=self,
+        )
+        self.execution.start(self._main(state.calls.input or state.input or payloads.NULL))
+
+    async def _main(self, input: bytes) -> Any:
+        function = self._step.function
+        call = partial(function.fn, **function.bind(self.context, self._arguments(input)))
+        result = call() if function.is_async else await self._bridge.run(call)
+        return await result if function.is_async or inspect.isawaitable(result) else result
+
+    def _arguments(self, input: bytes) -> dict[str, Any]:
+        workflow, function = self._step.workflow, self._step.function
+        input = b"{}" if input == payloads.NULL else input
+        if model := workflow.model:
+            made = self._requests.validated(INPUT_NODE, model, input, "input")
+            if workflow.takes_model:
+                return {function.parameters[0]: Ready(made)}
+            return {name: Ready(value) for name, value in (made if isinstance(made, dict) else vars(made)).items()}
+        if not isinstance(fields := typed.fields(payloads.load(input)), dict):
+            raise PayloadError(f"The input of {workflow.name} must be an object, with a key for each parameter.")
+        names = fields if function.takes_any else [name for name in function.parameters if name in fields]
+        validated = self._requests.validated
+        return {
+            name: Ready(validated(INPUT_NODE, function.codec(name), payloads.dump(fields[name]), name))
+            for name in names
+        }
+
+    # Calls that wait
+
+    def _is_on_loop(self, call: str) -> bool:
+        """False on a sync function's thread. Raises in any other place than that and the function's loop."""
+        if PERFORMING.get():
+            raise PayloadError(f"{call} cannot be used inside a function that ctx.step has called. Return first.")
+        if threading.get_ident() == self._bridge.thread:
+            return False
+        if asyncio._get_running_loop() is not self.execution.loop:
+            raise PayloadError(
+                f"{call} cannot be used on another thread. For concurrent calls, write an async function."
+            )
+        return True
+
+    def _wait(self, call: str, begin: Callable[[], Coroutine[Any, Any, Any]], asked: Asked | None = None) -> Any:
+        if self._is_on_loop(call) or self._is_entering:
+            return Pending(self.execution, call, begin, asked)
+        if call != "ctx.first":
+            refuse_if_entrant()
+        return self._bridge.wait(begin())
+
+    def _ask(self, call: str, asked: Asked) -> Any:
+        return self._wait(call, partial(self.execution.ask, asked), asked)
+
+    def step(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
+        return self._ask(f"ctx.step({name})", self._requests.step(name, fn, inputs))
+
+    step_async = step
+
+    def sleep(self, until: Duration | datetime, name: str | None) -> Any:
+        return self._ask("ctx.sleep", self._requests.sleep(until, name))
+
+    def _timer(self, seconds: float) -> Asked:
+        return self._requests.sleep(round(min(seconds, LONGEST_MS / 1000), 3), "timer")
+
+    def wait_for(self, signal: str, timeout: Timeout, annotation: Any, name: str | None) -> Any:
+        return self._ask("ctx.wait_for", self._requests.wait_for(signal, timeout, annotation, name))
+
+    def approval(self, title: object, params: object, role: str, timeout: Timeout, name: str | None) -> Any:
+        return self._ask(APPROVAL, self._requests.approval(title, params, role, timeout, name))
+
+    def child(self, workflow: object, arguments: tuple[Any, ...], inputs: dict[str, Any], *, waits: bool) -> Any:
+        asked = self._requests.child(workflow, arguments, inputs, waits=waits)
+        return self._ask("ctx.call" if waits else "ctx.start", asked)
+
+    def first(self, entrants: dict[str, Any]) -> Any:
+        if not entrants:
+            raise PayloadError(
+                'ctx.first takes its entrants by keyword, as in ctx.first(paid=ctx.wait_for("paid"), ...).'
+            )
+        was_entering, self._is_entering, race = self._is_entering, True, next(self._races)
+        try:
+            awaitables: dict[str, Awaitable[Any]] = {
+                name: each() if callable(each) else each for name, each in entrants.items()
+            }
+        finally:
+            self._is_entering = was_entering
+        for name, each in awaitables.items():
+            if not inspect.isawaitable(each):
+                raise PayloadError(f"{name}= of ctx.first is no call. Give it a call of ctx that is not yet awaited.")
+            if isinstance(each, Pending) and each.asked:
+                each.asked.race = race
+        return self._wait("ctx.first", partial(races.first, self.execution.replay, awaitables))
+
+    def continue_as_new(self, inputs: dict[str, Any]) -> Any:
+        input = self._requests.input(self._step.workflow, inputs)
+        return self._wait("ctx.continue_as_new", partial(self.execution.continue_as_new, input))
+
+    # Calls that only record a value
+
+    def _value(self, call: str, digest: str, make: Callable[[], Value | None]) -> Any:
+        self._is_on_loop(f"ctx.{call}")
+        if self.execution.is_closed:
+            return payloads.load((make() or Value()).payload)
+        self.execution.count_call()
+        return payloads.load(self.execution.replay.value(f"({call})", digest, make) or payloads.NULL)
+
+    def _drawn(self, call: str, draw: Callable[[], object]) -> Any:
+        """It is counted from the last result, so that new code can add one without changing all those after it."""
+        return self._value(call, derive(self.execution.replay.last_answered), lambda: Value(payloads.dump(draw())))
+
+    def now(self) -> datetime:
+        return to_datetime(self._drawn("now", lambda: self.execution.replay.state.updated_at))
+
+    def random(self) -> float:
+        return float(self._drawn("random", _RANDOM.random))
+
+    def uuid(self) -> uuid.UUID:
+        return uuid.UUID(self._drawn("uuid", lambda: str(uuid.uuid4())))
+
+    def patched(self, name: str) -> bool:
+        if checked_name(name, "A patch's name") not in self._patches:
+            journal = self.execution.replay.journal
+            recorded = self._value(
+                "patched", derive(name), lambda: None if journal.is_replaying else Value(payloads.dump(name))
+            )
+            self._patches[name] = recorded is not None
+        return self._patches[name]
+
+    def outbox(self, topic: str) -> list[Message]:
+        if plain := PERFORMING.get():
+            return plain.messages
+        value = Value()
+        self._value("emit", derive(topic), lambda: value)
+        return value.messages
+
+    def progress(self, payload: bytes) -> None:
+        self._send("progress", derive(payload.decode()), lambda attempt: commands.Progress(attempt, payload))
+
+    def spend(self, cost: int) -> None:
+        self._send("spend", "", lambda attempt: commands.Spend(attempt, cost))
+
+    def _send(self, call: str, digest: str, request: Callable[[int], commands.Progress | commands.Spend]) -> None:
+        if not (plain := PERFORMING.get()):
+            self._value(call, digest, lambda: Value(request=request))
+        elif plain.send:
+            plain.send(request(self.execution.replay.attempt))
+
+    def pause(self, seconds: float) -> float | None:
+        plain = PERFORMING.get()
+        return None if plain and plain.is_called_off else seconds * self._pauses
+
+    def program(self, program: object, inputs: dict[str, Any] | None) -> NoReturn:
+        raise UsageError("Call an agent or a check with ctx.step.")

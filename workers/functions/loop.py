@@ -1,0 +1,129 @@
+"""The event loop of one durable function. It has no I/O and no clock, so the same results lead to the same calls.
+
+Its timers are durable. So `asyncio.sleep`, `asyncio.timeout` and `asyncio.wait_for` work across crashes.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from typing import Any, NoReturn
+
+from ledgerwork.core.errors import UsageError
+
+# Ordinary code comes to rest within a few rounds. Only a task that spins on `asyncio.sleep(0)` gets this far.
+_MOST_ROUNDS = 100_000
+
+
+def _no_io(self: object, *args: object, **options: object) -> NoReturn:
+    raise UsageError(
+        "A durable function cannot do I/O or use threads itself, since a replay would repeat that. "
+        "Move it into a function, and call that with ctx.step."
+    )
+
+
+class Loop(asyncio.AbstractEventLoop):
+    """`timer` begins a durable timer of some seconds, and returns the future that ends with it."""
+
+    def __init__(self, timer: Callable[[float], asyncio.Future[Any]]) -> None:
+        self._timer = timer
+        self._ready: deque[asyncio.Handle] = deque()
+        self._timers: dict[int, asyncio.Future[Any]] = {}  # by the id of the handle
+        self._time = 0.0  # it advances only when a timer fires
+        self.tasks: dict[asyncio.Task[Any], None] = {}  # those that are unfinished, or have failed
+
+    def run_until_idle(self, rounds: int = _MOST_ROUNDS) -> bool:
+        """False if it was still busy after that many rounds."""
+        ready = self._ready
+        asyncio._set_running_loop(self)
+        try:
+            while ready and (rounds := rounds - 1):
+                for _ in range(len(ready)):
+                    if not (handle := ready.popleft()).cancelled():
+                        with suppress(SystemExit, KeyboardInterrupt):  # the task has taken it as its exception
+                            handle._run()
+        finally:
+            asyncio._set_running_loop(None)
+        return not ready
+
+    def unseen_failures(self) -> list[BaseException]:
+        """The exceptions of tasks that nothing has awaited or asked."""
+        unseen = (task.exception() for task in self.tasks if task.done() and task._log_traceback)
+        return [error for error in unseen if error]
+
+    def create_future(self) -> asyncio.Future[Any]:
+        return asyncio.Future(loop=self)
+
+    def create_task(
+        self, coro: Any, *, name: Any = None, context: Context | None = None, **_: Any
+    ) -> asyncio.Task[Any]:
+        task: asyncio.Task[Any] = asyncio.Task(coro, loop=self, name=name, context=context)
+        self.tasks[task] = None
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        if not task._log_traceback:
+            del self.tasks[task]
+
+    def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> asyncio.Handle:  # type: ignore[override]
+        self._ready.append(handle := asyncio.Handle(callback, args, self, context))
+        return handle
+
+    def call_later(  # type: ignore[override]
+        self, delay: float, callback: Any, *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        return self.call_at(self._time + delay, callback, *args, context=context)
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> asyncio.TimerHandle:  # type: ignore[override]
+        handle = asyncio.TimerHandle(when, callback, args, self, context)
+
+        def fire(timer: asyncio.Future[Any]) -> None:
+            if self._timers.pop(id(handle), None):
+                self._time = max(self._time, when)
+                self._ready.append(handle)
+
+        if when <= self._time:
+            self._ready.append(handle)
+        else:
+            self._timers[id(handle)] = timer = self._timer(when - self._time)
+            timer.add_done_callback(fire)
+        return handle
+
+    def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
+        if timer := self._timers.pop(id(handle), None):
+            timer.cancel()
+
+    def run_in_executor(self, executor: object, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        """A thread would end at another moment in a replay, so the function is called right here."""
+        future = self.create_future()
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def time(self) -> float:
+        return self._time
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return False
+
+    def get_debug(self) -> bool:
+        return False
+
+    def get_task_factory(self) -> None:
+        return None
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        """A function that is put aside leaves tasks unfinished, which is no fault. `unseen_failures` has the rest."""
+
+
+# Everything else that a loop offers needs sockets, processes or threads.
+for _name in vars(asyncio.AbstractEventLoop).keys() - vars(Loop).keys():
+    if not _name.startswith("_"):
+        setattr(Loop, _name, _no_io)

@@ -1,0 +1,255 @@
+"""Matches a function's calls to its record, and hands over their results in the order in which they were recorded.
+
+A result is handed over only when the function is idle, and new calls are asked for only when no recorded result is
+left. So the first execution and every replay go through exactly the same states.
+"""
+
+import asyncio
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from itertools import count
+
+from msgspec.structs import replace
+
+from ledgerwork.core import payloads
+from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.commands import Divergence
+from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.effects.idempotency import derive
+from ledgerwork.core.runs.functions.journal import FunctionJournal
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Failure
+from ledgerwork.core.runs.steps.journal import Entry, call_of
+from ledgerwork.workers.functions.calls import Asked, Call, Value
+
+# One transaction records at most this many calls of a function, so that a wide `gather` does not hold up other runs.
+_CALLS_A_TURN = 1000
+
+Request = commands.InnerStep | commands.CallOff | commands.Progress | commands.Spend
+
+
+class Replay:
+    def __init__(self, state: RunState, function: Step, loop: asyncio.AbstractEventLoop) -> None:
+        self.state, self.attempt, self._loop = state, function.attempt, loop
+        self.journal, self._read_up_to = FunctionJournal(state, function), state.calls.count
+        self.open: dict[Call, None] = {}  # those whose results the function still waits for
+        self.working = 0  # how many of those are not waits
+        self.last_answered = ""
+        self.has_backlog = False
+        self._new: dict[Call, None] = {}  # to be asked for
+        self._watched: dict[str, Call] = {}  # on record or asked for, and not known to have ended
+        self._answers: list[tuple[int, int, Call, Step | Failure]] = []
+        self._arrivals = count()
+        self._ranks: Counter[tuple[str, str]] = Counter()
+        self._failed: defaultdict[tuple[str, str], list[Call]] = defaultdict(list)
+        self._called_off: list[Call] = []
+        self._values: list[tuple[Entry, str, str, Value]] = []
+
+    def catch_up(self, state: RunState, attempt: int) -> None:
+        changed = state.calls_since(self._read_up_to)
+        self.state, self.attempt, self._read_up_to = state, attempt, state.calls.count
+        self.journal.catch_up(state, changed)
+        for step_id in changed:
+            if call := self._watched.get(step_id.node):
+                self._look_at(call)
+
+    def _record(self, call: Call) -> Step:
+        return self.state.steps[self.state.current(call.node)]
+
+    # What the function does
+
+    def begin(self, asked: Asked) -> Call:
+        call = Call(asked, self._loop, self._cancel)
+        self.open[call] = None
+        self.working += not asked.is_wait
+        if not (self._failed and self._repeat(call)):
+            call.digest = self._ranked(asked.name, asked.digest)
+            call.entry = self.journal.match(asked.name, call.digest)
+        if call.entry and not call.entry.due:
+            self._watch(call)
+        else:
+            self._new[call] = None
+        return call
+
+    def _ranked(self, name: str, digest: str, *, takes: bool = True) -> str:
+        """Equal calls are told apart by their order, since an earlier one may never have been recorded."""
+        rank = self._ranks[name, digest] + 1
+        self._ranks[name, digest] += takes
+        return digest if rank == 1 else derive(digest, rank)
+
+    def _repeat(self, call: Call) -> bool:
+        """Repeating a failed call that may have had an effect tries the same step or child, with the same keys."""
+        asked = call.asked
+        if not (failed := self._failed.get((asked.name, asked.digest))):
+            return False
+        last = failed.pop(0)
+        assert last.entry
+        record = self._record(last)
+        if last.repeats < len(call_of(record).failures):
+            call.entry = last.entry._replace(due=False)
+        elif self.journal.has(asked.name, self._ranked(asked.name, asked.digest, takes=False)) or record.is_borrowed:
+            return False
+        elif record.control.child or any(map(footprints.stands, footprints.of_call(self.state, record))):
+            call.entry = self.journal.renewed(record)
+        else:
+            return False
+        call.digest, call.repeats = last.digest, last.repeats + 1
+        return True
+
+    def value(self, name: str, digest: str, make: Callable[[], Value | None]) -> bytes | None:
+        """The value on record for this call. If there is none, `make` gives the one to record, if any."""
+        entry = self.journal.match(name, digest := self._ranked(name, digest))
+        if entry and not entry.due:
+            return self.state.steps[entry.id].output
+        if (value := make()) is None:
+            return None
+        self._values.append((entry or self.journal.add(name, digest, None), name, digest, value))
+        return value.payload
+
+    def _cancel(self, call: Call) -> bool:
+        """Whether the call ends now. If it may have an effect, the record says how it ends, as it will in a replay."""
+        is_new = call in self._new
+        if not call.asked.may_have_effects:
+            self._close(call)
+            if plain := call.asked.plain:
+                plain.is_called_off = True
+                if plain.stop:
+                    plain.stop()
+            elif not is_new:
+                self._called_off.append(call)
+            return True
+        if not call.is_cancelling:
+            call.is_cancelling = True
+            if is_new and call.was_cancelled:
+                del self._new[call]
+                self._watch(call)
+            elif not is_new:
+                self._called_off.append(call)
+        return False
+
+    def give_back(self, call: Call) -> None:
+        """The function will not use this call's result."""
+        self._called_off += [call] if call.asked.is_wait else []
+
+    def _close(self, call: Call) -> None:
+        del self.open[call]
+        self._new.pop(call, None)
+        self.working -= not call.asked.is_wait
+        if call.entry and self._watched.get(call.node) is call:
+            del self._watched[call.node]
+
+    # What the record says
+
+    def _watch(self, call: Call) -> None:
+        self._watched[call.node] = call
+        self._look_at(call)
+
+    def _look_at(self, call: Call) -> None:
+        record = self._record(call)
+        failures = record.failures_so_far
+        answer = failures[call.repeats] if call.repeats < len(failures) else record
+        if answer is record and not record.outcome:
+            return
+        del self._watched[call.node]
+        if answer is record and record.outcome == "cancelled" and not call.is_cancelling:
+            call.entry, call.was_cancelled = self.journal.renewed(record), True
+            self._new[call] = None
+        else:
+            heapq.heappush(self._answers, (answer.ended_seq, next(self._arrivals), call, answer))
+
+    def next_answer(self) -> int | None:
+        """The event at which the next result was recorded."""
+        while self._answers and self._answers[0][2].done():
+            heapq.heappop(self._answers)
+        return self._answers[0][0] if self._answers else None
+
+    def answer(self) -> None:
+        _, _, call, answer = heapq.heappop(self._answers)
+        self._close(call)
+        self.last_answered = call.node
+        if isinstance(answer, Failure) and call.asked.may_have_effects:
+            self._failed[call.asked.name, call.asked.digest].append(call)
+        if isinstance(answer, Step) and answer.outcome == "cancelled":
+            call.end_as_cancelled()
+        else:
+            call.set_result(answer)
+
+    def elsewhere(self) -> Iterator[Step]:
+        """The steps of the open calls that are on record."""
+        return (self._record(call) for call in self._watched.values() if not call.asked.plain)
+
+    # What is asked of the run
+
+    def _obstacle(self, call: Call) -> Divergence | None:
+        asked = call.asked
+        if call.entry:
+            found = self.journal.obstacle_to_renewing(call.entry, asked.journal_policy)
+        else:
+            found = self.journal.obstacle(asked.name, call.digest, asked.journal_policy)
+        if found is None:
+            return None
+        shown = {"call": asked.name} | ({} if asked.plain else {"inputs": payloads.load(asked.payload)})
+        return replace(found, asked=payloads.dump(shown))
+
+    def divergence(self, found: Divergence) -> Divergence:
+        """For a replay that has not reached these recorded calls: the same, with the call that it makes instead."""
+        obstacles = [each for call in self._new if (each := self._obstacle(call))]
+        return min(obstacles, key=lambda each: each.digest is None, default=found)
+
+    def ask(self) -> tuple[list[Request], list[tuple[Call, commands.InnerStep]]] | Divergence:
+        """The requests for the new calls, and the plain calls to perform with theirs.
+
+        After a retry, a call may be kept back only by effects that another task has yet to reach. It waits for that.
+        """
+        free: list[Call] = []
+        obstacles = []
+        for call in self._new:
+            if len(free) == _CALLS_A_TURN:
+                break
+            obstacles.append(found) if (found := self._obstacle(call)) else free.append(call)
+        self.has_backlog = len(free) == _CALLS_A_TURN
+        if obstacles and not any(not call.asked.is_wait for call in (*free, *self._watched.values())):
+            return obstacles[0]
+        requests: list[Request] = []
+        plain = []
+        for call in free:
+            asked = call.asked
+            del self._new[call]
+            call.entry = call.entry or self.journal.add(asked.name, call.digest, asked.journal_policy)
+            self._watched[call.node], call.was_cancelled = call, False
+            request = commands.InnerStep(
+                self.attempt,
+                call.entry.id,
+                asked.name,
+                call.digest,
+                asked.payload,
+                asked.policy,
+                awaited=asked.awaited,
+                race=asked.race,
+                graphs=asked.graphs,
+            )
+            plain.append((call, request)) if asked.plain else requests.append(request)
+            requests += [commands.CallOff(call.node)] if call.is_cancelling else []
+        return requests, plain
+
+    def values(self) -> Iterator[Request]:
+        values, self._values = self._values, []
+        for entry, name, digest, value in values:
+            yield commands.InnerStep(self.attempt, entry.id, name, digest, value.payload, messages=(*value.messages,))
+            if value.request:
+                yield value.request(self.attempt)
+
+    def call_offs(self) -> list[commands.CallOff]:
+        """Each returned signal goes to the front of its FIFO, so the latest is returned first."""
+        calls, self._called_off = self._called_off, []
+        records = [record for record in map(self._record, calls) if _needs_calling_off(record)]
+        records.sort(key=lambda record: (record.outcome is not None, -record.ended_seq))
+        return [commands.CallOff(record.id.node) for record in records]
+
+
+def _needs_calling_off(record: Step) -> bool:
+    if not record.outcome:
+        return not record.called_off
+    awaited = call_of(record).awaited
+    return bool(awaited and awaited.kind == "signal" and record.outcome == "succeeded" and not record.control.returned)
