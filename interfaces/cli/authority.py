@@ -1,6 +1,7 @@
 """Commands about who may do what: roles, the profile, keys, and decisions on a run's approvals."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -23,32 +24,25 @@ _Digest = Annotated[str | None, option("DIGEST", "Decide only if the parameters 
 _Note = Annotated[str | None, option("TEXT", "Why. It goes on the run's record.")]
 
 
-@command
-def approve(
-    site: Site,
-    run: RunId,
-    node: _Node = "approval",
-    digest: _Digest = None,
-    note: _Note = None,
-    as_json: AsJson = False,
-) -> None:
-    handle = site.client.run(run)
-    handle.approve(node, digest, note=note)
-    report_run(handle, f"{node!r} is approved.", as_json)
+def _decision(verb: str, done: str) -> Callable[..., None]:
+    """The command that calls the method `verb` of a run."""
+
+    def decide(
+        site: Site,
+        run: RunId,
+        node: _Node = "approval",
+        digest: _Digest = None,
+        note: _Note = None,
+        as_json: AsJson = False,
+    ) -> None:
+        handle = site.client.run(run)
+        getattr(handle, verb)(node, digest=digest, note=note)
+        report_run(handle, f"{node!r} is {done}.", as_json)
+
+    return command(decide)
 
 
-@command
-def reject(
-    site: Site,
-    run: RunId,
-    node: _Node = "approval",
-    digest: _Digest = None,
-    note: _Note = None,
-    as_json: AsJson = False,
-) -> None:
-    handle = site.client.run(run)
-    handle.reject(node, note, digest=digest)
-    report_run(handle, f"{node!r} is rejected.", as_json)
+approve, reject = _decision("approve", "approved"), _decision("reject", "rejected")
 
 
 @command
