@@ -1,6 +1,8 @@
 """`show`: prints one run in full."""
 
+from collections import defaultdict, deque
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from ledgerwork.core import payloads
@@ -107,7 +109,7 @@ def _sections(report: RunReport) -> dict[str, tuple[tuple[str, ...], list[Row]]]
     ]
     attempts, facts = [*map(_attempt, report.attempts)], [*map(_channel_fact, report.channel_facts)]
     return {
-        "Steps": (("node", "status", "attempts", "result"), [*map(_step, report.steps)]),
+        "Steps": (("node", "status", "attempts", "result"), [*map(_step, _with_items_by_number(report.steps))]),
         "Attempts": (("node", "kind", "no", "cause", "worker", "outcome", "detail"), attempts),
         "Sessions": (("node", "no", "state", "id", "host", "detail"), [*map(_session, report.sessions)]),
         "Effects": (("node", "state", "key", "receipt"), [*map(_effect, report.effects)]),
@@ -118,6 +120,14 @@ def _sections(report: RunReport) -> dict[str, tuple[tuple[str, ...], list[Row]]]
         "Channels": (("channel", "fact", "about", "state", "by", "detail"), facts),
         "Refused starts": (("at", "by", "asked for", "input"), refusals),
     }
+
+
+def _with_items_by_number(steps: list[StepInfo]) -> list[StepInfo]:
+    """The items of a map begin in any order, and a shortened table is to keep the first and the last ones."""
+    by_visit: defaultdict[tuple[str, int], deque[StepInfo]] = defaultdict(deque)
+    for step in sorted(steps, key=lambda step: [*map(int, takewhile(str.isdecimal, step.path.split("/")))]):
+        by_visit[step.node, step.visit].append(step)
+    return [by_visit[step.node, step.visit].popleft() for step in steps]
 
 
 def _step(step: StepInfo) -> Row:

@@ -55,14 +55,13 @@ class MemoryReads:
                 return map(vars, schedules.slots(self._memory, given["name"], None))
             case read.DeliveryInfo:
                 return sorted(self._rows(DeliveryRow, given["run_id"]), key=lambda row: row["number"])
-        attempts = sorted(self._rows(AttemptRow, given["run_id"]), key=lambda row: row["seq"])
-        if row_class is read.AttemptInfo:
-            return attempts
-        first = {_place(row): row["seq"] for row in reversed(attempts) if row["role"] == "step"}
-        rows = self._rows(StepRow if row_class is read.StepInfo else EffectRow, given["run_id"])
+            case read.AttemptInfo:
+                return sorted(self._rows(AttemptRow, given["run_id"]), key=lambda row: row["seq"])
         records = self._memory.records.get(RUN + given["run_id"], ())
-        queries.exact.restore(rows, lambda paths: (each._asdict() for each in records if each.payload))
-        return sorted(rows, key=lambda row: (first.get(_place(row), float("inf")), _place(row)))
+        step_log = queries.step_log.StepLog((each.type, payloads.decode(each.data), each.payload) for each in records)
+        rows = self._rows(StepRow if row_class is read.StepInfo else EffectRow, given["run_id"])
+        projected: list[read.OfStep] = [_view(row_class, row) for row in rows]
+        return (given | vars(row) for row in step_log.listed(projected))
 
     def exists(self, run_id: str) -> bool:
         return RUN + run_id in self._memory.streams
@@ -104,10 +103,6 @@ class MemoryReads:
             if found := self._memory.streams.get(RUN + each):
                 rows.add_whole(found.state, found.head)
         return [_named(bulk.columns_of(row_type), row) for row in rows.written[row_type]]
-
-
-def _place(row: Named) -> tuple[str, str, int]:
-    return row["node"], row["path"], row["visit"]
 
 
 def _named(columns: Sequence[bulk.Column], row: object) -> Named:

@@ -10,10 +10,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["events", "exact", "fleet", "inbox", "runs", "schedules", "steps", "work"]
+__all__ = ["events", "fleet", "inbox", "runs", "schedules", "step_log", "steps", "work"]
 
 if TYPE_CHECKING:
-    from . import events, exact, fleet, inbox, runs, schedules, steps, work
+    from . import events, fleet, inbox, runs, schedules, step_log, steps, work
 else:
 
     def __getattr__(name: str) -> ModuleType:

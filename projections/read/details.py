@@ -1,13 +1,12 @@
 """One run in detail: `detail` is of bounded size, and `report` has all that is known about the run.
 
-Inputs, outputs and receipts are taken from the log, since the tables' `jsonb` respells NUL and some numbers. They are
-left unparsed, as `Stored`. Events are not verified, so a forged event's fields may be anything.
+Inputs, outputs and receipts are taken from the log, as `step_log.py` explains. Events are not verified, so a forged
+event's fields may be anything.
 """
 
-from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import takewhile, zip_longest
+from itertools import zip_longest
 from typing import Any
 
 from ledgerwork.core import payloads
@@ -17,6 +16,7 @@ from ledgerwork.core.json_output import Stored
 from ledgerwork.projections.read import channels, events, raw, runs, steps
 from ledgerwork.projections.read.paging import Listing
 from ledgerwork.projections.read.rows import AttemptInfo, DeliveryInfo, EffectInfo, EventInfo, OfStep, RunInfo, StepInfo
+from ledgerwork.projections.read.step_log import WHOLE_RUN, StepLog, step_of
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema import views
 
@@ -114,30 +114,19 @@ def report(session: Session, run_id: str) -> RunReport | None:
         return None
     history = [e for e in events.history(stream=RUN + run_id).all(session, stored=True) if isinstance(e.data, dict)]
     own = [event for event in history if event.data.get("role", "step") == "step"]
-    by_place = {repr((event.type, *place_of(event), event.data.get("visit", 1))): event for event in own}
-
-    def latest(event_type: str, row: OfStep | None) -> EventInfo | None:
-        return by_place.get(repr((event_type, row.node, row.path, row.visit) if row else (event_type, "", "", 1)))
-
-    def exact(projected: Any, event_type: str, row: OfStep | None = None) -> Any:
-        """The value from the event that recorded it, or from a person's later correction."""
-        given, corrected = latest(event_type, row), latest("effect.corrected", row) if row else None
-        if given is None or projected is None:
-            return projected
-        return (corrected if corrected and corrected.seq > given.seq else given).payload
-
-    ordered = _in_reading_order(steps.steps_as_started(run_id=run_id).all(session), own)
-    effects = steps.effects_as_started(run_id=run_id).all(session)
+    log = StepLog((event.type, event.data, event.payload and event.payload.text) for event in own)
+    requests = {step_of(event.data): event for event in own if event.type == "approval.requested"}
+    ordered = log.listed(steps.projected_steps(run_id=run_id).all(session))
     return RunReport(
-        **vars(replace(run, input=exact(run.input, "run.started"), output=exact(run.output, "run.succeeded"))),
-        steps=[replace(step, output=exact(step.output, "step.succeeded", step)) for step in ordered],
+        **vars(run) | {field: log.value(WHOLE_RUN, field, run[field]) for field in ("input", "output")},
+        steps=ordered,
         attempts=steps.attempts(run_id=run_id).all(session),
-        effects=[replace(effect, receipt=exact(effect.receipt, "effect.confirmed", effect)) for effect in effects],
+        effects=log.listed(steps.projected_effects(run_id=run_id).all(session)),
         deliveries=steps.deliveries(run_id=run_id).all(session),
         channel_facts=channels.facts(session, run_id),
         refusals=events.refusals(run_id).all(session, stored=True),
         approvals=[
-            _approval(s, e) for s in ordered if s.status == "waiting" and (e := latest("approval.requested", s))
+            _approval(s, e) for s in ordered if s.status == "waiting" and (e := requests.get((s.node, s.path, s.visit)))
         ],
         children=_children(session, own),
         signals=_signals(history, run),
@@ -162,16 +151,6 @@ def place_of(event: EventInfo) -> tuple[str, str]:
     """The node and the path that an event is about."""
     data = event.data if isinstance(event.data, dict) else {}
     return shown(str(data.get("node") or "")), str(data.get("path", ""))
-
-
-def _in_reading_order(steps: list[StepInfo], events: list[EventInfo]) -> list[StepInfo]:
-    """In the order of their first events. The items of a map begin in any order, so they are sorted by number."""
-    began = {place_of(event): event.seq for event in reversed(events)}
-    steps = sorted(steps, key=lambda step: began.get((step.node, step.path), float("inf")))
-    by_node: defaultdict[str, deque[StepInfo]] = defaultdict(deque)
-    for step in sorted(steps, key=lambda step: [*map(int, takewhile(str.isdecimal, step.path.split("/")))]):
-        by_node[step.node].append(step)
-    return [by_node[step.node].popleft() for step in steps]
 
 
 def _children(session: Session, events: list[EventInfo]) -> list[Child]:

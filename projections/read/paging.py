@@ -17,7 +17,7 @@ import msgspec
 from sqlalchemy import FromClause, SelectBase, any_, select, tuple_
 
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.projections.read import exact, sql
+from ledgerwork.projections.read import sql
 from ledgerwork.projections.read.sql import LIMIT, Column, param
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema.tables import INSTANT, INTEGER, TEXT, TEXTS
@@ -78,7 +78,7 @@ class Listing(Generic[T]):
     where: tuple[Column, ...] = ()
     order: tuple[str, ...] = ()  # replaces the order of the key. If the two disagree, the list cannot be paged
     descending: bool = False
-    has_values: bool = False  # of steps, which `exact.py` corrects
+    from_log: Callable[[Session, str, list[T]], list[T]] | None = None  # completes the rows of the run `run_id`
 
     def __call__(self, **given: object) -> "Query[T]":
         """A value that is named after a column filters by it: None allows anything, and a tuple any of its values.
@@ -114,7 +114,7 @@ class Query(Generic[T]):
 
     def all(self, session: Session, limit: int | None = None, *, after: Any = None, stored: bool = False) -> list[T]:
         """The rows, or those after the key `after`. With `stored`, payloads are left unparsed, as `Stored`."""
-        return [sql.build(self.listing.row, found) for found in self._read(session, after, limit, stored)]
+        return self._build(session, self._read(session, after, limit, stored))
 
     def page(self, session: Session, after: str | None, limit: int) -> Page[T]:
         """The page after a cursor. Pages are for sending out as JSON, so payloads are left unparsed."""
@@ -127,7 +127,7 @@ class Query(Generic[T]):
             after,
             limit,
         )
-        return Page([sql.build(self.listing.row, row) for row in found.items], found.next)
+        return Page(self._build(session, found.items), found.next)
 
     @property
     def filters(self) -> dict[str, Any]:
@@ -140,7 +140,8 @@ class Query(Generic[T]):
         given = self.given | self.filters
         if after is not None:
             given |= zip(self.listing.key_columns, after if isinstance(after, tuple) else [after], strict=True)
-        rows = sql.named(session, _statement(self.listing, shape, after is not None), stored, limit=limit, **given)
-        if self.listing.has_values:
-            exact.restore(rows, lambda paths: sql.named(session, exact.AT_PATHS, run_id=given["run_id"], paths=paths))
-        return rows
+        return sql.named(session, _statement(self.listing, shape, after is not None), stored, limit=limit, **given)
+
+    def _build(self, session: Session, found: list[dict[str, Any]]) -> list[T]:
+        rows = [sql.build(self.listing.row, row) for row in found]
+        return self.listing.from_log(session, self.given["run_id"], rows) if self.listing.from_log else rows

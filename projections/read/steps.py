@@ -7,16 +7,29 @@ shortens their values: an error is one line, and an output or a receipt is an `E
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import FromClause, SelectBase, and_, any_, case, cast, func, select, true
 
+from ledgerwork.core import json_output
 from ledgerwork.core.filters import Chosen
 from ledgerwork.core.graphs.nodes import MAP_SUFFIX
-from ledgerwork.projections.read import sql
+from ledgerwork.projections.read import sql, step_log
 from ledgerwork.projections.read.paging import Listing
-from ledgerwork.projections.read.rows import Attempt, AttemptInfo, Delivery, DeliveryInfo, EffectInfo, StepInfo, V
+from ledgerwork.projections.read.rows import (
+    SHORT,
+    Attempt,
+    AttemptInfo,
+    Delivery,
+    DeliveryInfo,
+    EffectInfo,
+    Excerpt,
+    OfStep,
+    StepInfo,
+    V,
+)
 from ledgerwork.projections.read.sql import INTEGERS, LIMIT, RUN_ID, SKIP, Column, among, param
+from ledgerwork.projections.read.step_log import S
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema import tables, views
 from ledgerwork.store.schema.tables import INTEGER, TEXT, TEXTS
@@ -29,21 +42,12 @@ def _same_step(one: FromClause, other: FromClause) -> Column:
     return and_(*(one.c[name] == other.c[name] for name in _PLACE))
 
 
-def _in_start_order(listing: Listing[V]) -> Listing[V]:
-    """The same rows in the order of their steps' first attempts. Steps that have had no attempt come last."""
-    place = [_attempt[name] for name in _PLACE]
-    own = select(*place, func.min(_attempt.seq).label("first")).where(
-        _attempt.run_id == RUN_ID, _attempt.role == "step"
-    )
-    started = own.group_by(*place).subquery()
-    joined = select(listing.source, started.c.first).outerjoin(started, _same_step(listing.source, started))
-    return replace(listing, source=joined.subquery(), order=("first", *_PLACE))
-
-
-# Each of these takes `run_id`.
-steps = Listing(StepInfo, views.steps, _PLACE, has_values=True)
-effects = Listing(EffectInfo, tables.effects, _PLACE, has_values=True)
-steps_as_started, effects_as_started = _in_start_order(steps), _in_start_order(effects)
+# Each of these takes `run_id`. The first two have the tables' copies of the values.
+projected_steps, projected_effects = Listing(StepInfo, views.steps, _PLACE), Listing(EffectInfo, tables.effects, _PLACE)
+steps, effects = replace(projected_steps, from_log=step_log.part), replace(projected_effects, from_log=step_log.part)
+# These two are in the log's order, so they cannot be paged.
+steps_as_started = replace(projected_steps, from_log=step_log.whole)
+effects_as_started = replace(projected_effects, from_log=step_log.whole)
 attempts = Listing(AttemptInfo, views.attempts, ("seq",))
 deliveries = Listing(DeliveryInfo, tables.deliveries, ("number",))
 # HTTP and MCP also give each row's key.
@@ -122,16 +126,43 @@ _DELIVERIES = _previews(deliveries, true(), ~among(_delivery.state, "failed", "u
 _ATTEMPTS = _previews(numbered_attempts, _attempt.seq == any_(param("seqs", INTEGERS)))
 
 
+def _exact_previews(session: Session, listing: Listing[Any], run_id: str, previews: list[S]) -> list[S]:
+    """An excerpt that the table may have respelled is cut from the exact value instead."""
+
+    def doubted(row: OfStep) -> list[str]:
+        values = step_log.values_of(row).items()
+        return [field for field, v in values if isinstance(v, Excerpt) and step_log.may_be_respelled(v.text)]
+
+    if not (wanted := [*filter(doubted, previews)]):
+        return previews
+    query = listing(run_id=run_id, node=tuple(row.node for row in wanted), path=tuple(row.path for row in wanted))
+    exact = {(row.node, row.path, row.visit): step_log.values_of(row) for row in query.all(session)}
+
+    def cut_again(row: S) -> S:
+        values = exact.get((row.node, row.path, row.visit), {})
+        excerpts: dict[str, Any] = {field: _excerpt(values[field]) for field in doubted(row) if field in values}
+        return replace(row, **excerpts)
+
+    return [*map(cut_again, previews)]
+
+
+def _excerpt(value: object) -> Excerpt:
+    text = json_output.spaced(json_output.exact_json(value), 0).decode()
+    return Excerpt(text[:SHORT], len(text))
+
+
 def preview_steps(
     session: Session, focus: Focus, order: Sequence[str], statuses: Chosen, skip: int, limit: int, each: int
 ) -> list[StepPreview]:
     """The nodes come in the given order, with at most `each` steps of one node."""
     given = {"order": list(dict.fromkeys(order)), "statuses": statuses and list(statuses), **vars(focus)}
-    return sql.fetch(session, StepPreview, _STEPS, skip=skip, limit=limit, each=each, **given)
+    found = sql.fetch(session, StepPreview, _STEPS, skip=skip, limit=limit, each=each, **given)
+    return _exact_previews(session, steps, focus.run_id, found)
 
 
 def preview_effects(session: Session, focus: Focus, skip: int, limit: int) -> list[EffectInfo]:
-    return sql.fetch(session, EffectInfo, _EFFECTS, skip=skip, limit=limit, **vars(focus))
+    found = sql.fetch(session, EffectInfo, _EFFECTS, skip=skip, limit=limit, **vars(focus))
+    return _exact_previews(session, effects, focus.run_id, found)
 
 
 def preview_deliveries(session: Session, run_id: str, skip: int, limit: int) -> list[DeliveryInfo]:

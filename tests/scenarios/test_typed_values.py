@@ -18,7 +18,8 @@ from pydantic import (
     model_validator,
 )
 
-from ledgerwork import App, IdConflict, InvalidInput, RunFailed
+from ledgerwork import App, Fail, IdConflict, InvalidInput, RunFailed
+from ledgerwork.core import payloads
 from support.values import Array
 from support.waiting import PATIENCE, reaches
 
@@ -306,13 +307,45 @@ def test_partials_and_callable_objects_are_steps_with_their_annotations(world, a
 
 
 @pytest.mark.parametrize(
-    "value", ["a\0b", {"x": [1e23]}, -(10**140_000), "\ufffd"], ids=["nul", "float", "long", "mark"]
+    "value", ["a\0b", {"xx": [1e23, 1e16, -0.0], "y": 10**16}, -(10**140_000)], ids=["nul", "floats", "long"]
 )
 def test_steps_and_effects_give_the_values_that_the_tables_respell(app, world, value):
+    def silent():
+        raise TimeoutError
+
+    def refuse():
+        raise Fail("no\0")
+
     pay = app.step(lambda: value, name="pay", effect="once")
     pay.compensate(lambda: [value])
-    app.workflow(lambda flow: flow.fail("no").after(flow.step(pay)), name="order")
+    charge = app.step(silent, name="charge", effect="once")
+    last = app.step(lambda ctx: [ctx.step("look", lambda: value), refuse()], name="last")
+    app.workflow(
+        lambda flow: flow.step(last).after(flow.step(charge).after(flow.step(pay))), name="order", on_dead_end="block"
+    )
     run = world.serve(app).start("order")
-    world.reaches(run, "failed")
-    (effect,) = run.effects()
-    assert (run.steps()[0].output, effect.receipt, effect.undo_receipt) == (value, value, [value])
+    world.asks("unknown_effect")
+    run.resolve("charge", 10**17)
+    world.asks("dead_end")
+    run.resolve("charge", 1e17)  # the tables hold the same number for both receipts
+
+    def assert_exact(run):
+        paid, charged, failed, looked = run.steps()
+        found = [
+            paid.output,
+            charged.output,
+            looked.output,
+            failed.error["message"],
+            *(e.receipt for e in run.effects()),
+        ]
+        assert payloads.dump(found) == payloads.dump([value, 1e17, value, "no\0", value, 1e17])
+
+    assert_exact(run)
+    run.cancel()
+    world.reaches(run, "cancelled")
+    fork = run.fork("last")
+    world.asks("dead_end")
+    assert_exact(fork)
+    fork.cancel(compensate=True)
+    world.reaches(fork, "cancelled")
+    assert payloads.dump(fork.effects()[0].undo_receipt) == payloads.dump([value])
