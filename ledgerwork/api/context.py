@@ -160,7 +160,7 @@ def to_millionths(cost: object) -> int:
 
 @dataclass(kw_only=True, slots=True)
 class Context(Calls):
-    """The current attempt of a step, or a durable function. In a unit test, make one with whichever fields the step reads."""
+    """A step's attempt, or a durable function. In a unit test, make one with whichever fields the step reads."""
 
     run_id: str = "test"
     node: str = "test"

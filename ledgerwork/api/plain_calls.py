@@ -60,7 +60,8 @@ def by_name(fn: Any, arguments: tuple[Any, ...], inputs: dict[str, Any]) -> tupl
 
     @functools.wraps(called(fn))
     def positional(**given: Any) -> Any:
-        return fn(*map(given.pop, places), **given)
+        values = [given.pop(place) for place in places]
+        return fn(*values, **given)
 
     return positional, dict(zip(places, arguments, strict=True)) | inputs
 

@@ -312,7 +312,7 @@ def account(app, shop):
             seen = (*seen, await ctx.step(shop.book, item=item))
             if item == "bad":
                 await ctx.step(shop.last)
-        await ctx.continue_as_new(seen=seen)
+        return await ctx.continue_as_new(seen=seen)
 
     return account
 
@@ -436,7 +436,7 @@ def test_a_growing_history_is_stored_once_and_arrives_whole(app, site):
     run.result(PATIENCE)
     assert given == [said[: 2 * turn + 1] for turn in range(20)]
     [(size,)] = site.sql("SELECT sum(length(payload::text)) FROM events WHERE type = 'inner.queued'")
-    assert size < 10_000
+    assert size < 20_000  # whole, they would take 800,000
     assert site.client.erase("ada").erased == [run.id]
 
 

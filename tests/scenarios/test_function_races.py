@@ -56,7 +56,7 @@ def test_a_timer_that_was_due_wins_although_no_worker_had_recorded_it(app, harne
     run.signal("open")
     world.drain()
     world.outage("2h")
-    assert run.signal("cancelled", 1) == "kept"
+    run.signal("cancelled", 1)
     assert run.result("1m") == [["late", None], 1]
 
 

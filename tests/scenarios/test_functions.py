@@ -19,6 +19,7 @@ from ledgerwork import (
     RunFailed,
     WaitTimeout,
 )
+from ledgerwork.testing import Harness
 from support.waiting import PATIENCE
 
 
@@ -129,7 +130,12 @@ def test_an_exception_that_escapes_fails_the_run_and_undoes_its_effects_in_rever
 
 @pytest.mark.parametrize(
     ("input", "said"),
-    [({}, "'cents' is a required"), ({"cents": "x"}, "input.cents"), ({"cents": 1, "dry": True}, "'dry_run'"), (5, "object")],
+    [
+        ({}, "'cents' is a required"),
+        ({"cents": "x"}, "input.cents"),
+        ({"cents": 1, "dry": True}, "'dry_run'"),
+        (5, "object"),
+    ],
 )
 def test_an_input_that_does_not_bind_starts_nothing(app, harness, input, said):
     @app.durable
@@ -225,13 +231,13 @@ def test_a_timeout_and_a_rejection_raise_and_an_approval_says_who_gave_it(app, w
     assert run.result(PATIENCE) == ["timeout", "timeout", ["ada", "too much"], ["ada", "fine", 1]]
 
 
-def test_a_sleep_may_end_at_a_time(app, harness):
+def test_a_sleep_may_end_at_a_time(app):
     @app.durable
     async def wake(ctx, at: datetime):
         await ctx.sleep(at)
         return ctx.now()
 
-    client, at = harness(app, now="2030-01-01T00:00Z").client, datetime(2031, 5, 1, tzinfo=UTC)
+    client, at = Harness(app, now="2030-01-01T00:00Z").client, datetime(2031, 5, 1, tzinfo=UTC)
     assert client.start(wake, {"at": at}).result() == at
     with pytest.raises(RunFailed, match="no time zone"):
         client.start(wake, {"at": at.replace(tzinfo=None)}).result()
@@ -478,9 +484,9 @@ def test_a_call_from_the_wrong_kind_of_context_says_what_to_do(app, harness):
         Context().sleep(1)
 
 
-def test_a_schedule_starts_a_function_whether_or_not_it_takes_the_slot(app, harness):
+def test_a_schedule_starts_a_function_whether_or_not_it_takes_the_slot(app):
     seen = []
     app.schedule(app.durable(lambda ctx: seen.append(ctx.slot.hour), name="without"), "0 9 * * *")
     app.schedule(app.durable(lambda slot: seen.append(slot), name="taking"), "0 10 * * *")
-    harness(app, now="2030-01-01T00:00Z").advance("12h")
+    Harness(app, now="2030-01-01T00:00Z").advance("12h")
     assert seen == [9, "2030-01-01T10:00:00+00:00"]

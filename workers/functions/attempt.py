@@ -114,9 +114,11 @@ class Attempt:
 
     def _lingers(self, state: RunState) -> bool:
         assert self.link
-        steps, here = self.link.execution.replay.elsewhere(), self.job.attempt.worker
+        steps, here = map(state.latest, self.link.execution.replay.elsewhere()), self.job.attempt.worker
         is_recent = time.monotonic() < self._since + _LINGER_SECONDS
-        return is_recent and all(step.attempt and state.attempts[step.attempt].worker == here for step in steps)
+        return is_recent and all(
+            step and step.attempt and state.attempts[step.attempt].worker == here for step in steps
+        )
 
     def _advance(self, state: RunState) -> None:
         attempt = self.job.attempt.seq

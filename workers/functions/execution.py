@@ -152,13 +152,12 @@ class Execution:
         return Turn((*replay.values(), *call_offs, *asked[0]), tuple(asked[1]))
 
     def _error(self, main: asyncio.Task[Any]) -> BaseException | None:
-        try:
-            main.result()
-        except BaseException as error:
-            endings = (_Continue, asyncio.CancelledError)
-            is_continuing = self._next_input and all(isinstance(each, endings) for each in errors.members(error))
-            return None if is_continuing else error
-        return None
+        error = asyncio.CancelledError() if main.cancelled() else main.exception()
+        endings = (_Continue, asyncio.CancelledError)
+        is_continuing = (
+            error is not None and self._next_input and all(isinstance(each, endings) for each in errors.members(error))
+        )
+        return None if is_continuing else error
 
     def _end(self, main: asyncio.Task[Any]) -> Turn:
         replay, error = self.replay, self._error(main) if main.done() else None

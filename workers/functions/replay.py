@@ -175,9 +175,9 @@ class Replay:
         else:
             call.set_result(answer)
 
-    def elsewhere(self) -> Iterator[Step]:
-        """The steps of the open calls that are on record."""
-        return (self._record(call) for call in self._watched.values() if not call.asked.plain)
+    def elsewhere(self) -> Iterator[str]:
+        """The names of the open calls that the function's worker does not perform itself."""
+        return (node for node, call in self._watched.items() if not call.asked.plain)
 
     # What is asked of the run
 

@@ -99,11 +99,16 @@ class Requests:
     def approval(self, title: object, params: object, role: str, timeout: Timeout, name: str | None) -> Asked:
         stored, encoded = self._values.inputs(None, {"title": title, "params": params})
         payload = payloads.dump(stored | ({} if timeout is None else _timer(timeout, "timeout")))
-        awaited = Awaited(kind="approval", name=checked_name(role, "A role"))
+        awaited, asked = Awaited(kind="approval", name=checked_name(role, "A role")), copy.deepcopy(params)
 
         def result(step: StepState) -> Approved[Any]:
             given = payloads.load(step.output or b"{}")
-            return Approved(ANY.restore(given["params"], "params"), given["by"], given["note"])
+            is_as_asked = payloads.spell(given["params"]) == payloads.spell(
+                stored["params"]
+            )  # unless a person has ruled
+            return Approved(
+                asked if is_as_asked else ANY.restore(given["params"], "params"), given["by"], given["note"]
+            )
 
         return Asked(_name(name or "approval"), _digest(role, encoded), payload, result, _wait_error, awaited=awaited)
 

@@ -1,5 +1,7 @@
 """The part of a run's state that a durable function uses, and the nodes that its calls stand for."""
 
+from __future__ import annotations
+
 from typing import assert_never
 
 import msgspec
