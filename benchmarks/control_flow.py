@@ -2,25 +2,20 @@
 
 import os
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import harness
 import reporting
 from reporting import Check, positive
+from sites import SCHEMA, installation
 
-from ledgerwork import App, Client, Context, Flow, Node, ResultTimeout, Run, Workflow
+from ledgerwork import App, Context, Flow, Node, Workflow
 from ledgerwork.core.graphs.policy import CONTROL, DEFAULT_QUEUE, ENGINE, handler
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.migrations.runner import install
 from ledgerwork.store import queue
 
-_SCHEMA = "ledgerwork"
 _CLAIMED = 100  # what a worker with the default concurrency asks for
 _STARTS_A_BATCH = 1000
 _MAP_ROUNDS = 3
@@ -72,51 +67,11 @@ def sleeping(flow: Flow) -> Node:
     return flow.sleep("1w")
 
 
-class Installation:
-    """A fresh database, and a client of it."""
-
-    def __init__(self, url: str, client: Client) -> None:
-        self.url, self.client = url, client
-        self.peak_mib = 0.0
-
-    @contextmanager
-    def worker(self) -> Iterator[None]:
-        """A warmed-up `ledgerwork worker` with its default settings. Its peak memory is known once it has ended."""
-        command = [sys.executable, "-m", "ledgerwork", "worker", f"{Path(__file__).stem}:app"]
-        where = ["--database-url", self.url, "--schema", _SCHEMA]
-        self._worker = subprocess.Popen([*command, *where], cwd=Path(__file__).parent, stderr=subprocess.DEVNULL)
-        try:
-            self.finish(mapping, [1], [2])
-            yield
-        finally:
-            self._worker.kill()
-            if self._worker.returncode is None:
-                peak = os.wait4(self._worker.pid, 0)[2].ru_maxrss
-                self.peak_mib = peak / (2**20 if sys.platform == "darwin" else 2**10)
-
-    def finish(self, workflow: Workflow, input: object, expected: object) -> Run:
-        run = self.client.start(workflow, input)
-        while self._worker.poll() is None:
-            try:
-                output = run.result("1m")
-            except ResultTimeout:
-                continue
-            return run if output == expected else sys.exit(f"{workflow.name} gave a wrong result.")
-        sys.exit("The worker died.")
-
-
-@contextmanager
-def installation(server: str) -> Iterator[Installation]:
-    with harness.database(server) as url, Client(url, schema=_SCHEMA) as client:
-        install(client._engine.database)
-        yield Installation(url, client)
-
-
 def maps(server: str, items: int) -> list[Check]:
     def seconds(size: int) -> float:
         nonlocal peak_mib
         values, doubled = list(range(size)), list(range(0, 2 * size, 2))
-        with installation(server) as site, site.worker():
+        with installation(server, __file__) as site, site.worker(mapping, [1], [2]):
             began = time.perf_counter()
             site.finish(mapping, values, doubled)
             took = time.perf_counter() - began
@@ -139,10 +94,10 @@ def loops(server: str, turns: int) -> list[Check]:
         run = site.finish(workflow, size, size)
         places = {"events": "substr(stream, 5)", "runs": "id", "steps": "run_id", "attempts": "run_id"}
         query = "SELECT sum(octet_length(t::text)) FROM {}.{} t WHERE {} = '{}'"
-        return sum(harness.scalar(site.url, query.format(_SCHEMA, *place, run.id)) for place in places.items())
+        return sum(harness.scalar(site.url, query.format(SCHEMA, *place, run.id)) for place in places.items())
 
     checks = []
-    with installation(server) as site, site.worker():
+    with installation(server, __file__) as site, site.worker(mapping, [1], [2]):
         for name, workflow in {"flow.loop": looping, "a ctx.step loop": conversing}.items():
             short, long = stored(workflow, turns // 2), stored(workflow, turns)
             sizes = f"{long:,} / {short:,} = {long / short:.2f}x"
@@ -155,7 +110,7 @@ def loops(server: str, turns: int) -> list[Check]:
 def rows_of_a_claim(tx: Transaction) -> int:
     """The rows and index entries that Postgres counts while a worker's own statement claims."""
     counter = f"""SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class
-        WHERE relnamespace = '{_SCHEMA}'::regnamespace"""
+        WHERE relnamespace = '{SCHEMA}'::regnamespace"""
     offer = queue.Offer(frozenset({DEFAULT_QUEUE, ENGINE}), frozenset({*app.handlers(), handler(CONTROL, "step")}))
     before = tx.session.execute(counter)[0][0]
     if len(queue.claim(tx.session, offer, tx.now, _CLAIMED, avoid=(), only=None, takeovers=True)) != _CLAIMED:
@@ -166,10 +121,10 @@ def rows_of_a_claim(tx: Transaction) -> int:
 def claims(server: str, sleepers: int) -> list[Check]:
     read = []
     for asleep in (0, sleepers):
-        with installation(server) as site:
+        with installation(server, __file__) as site:
             for first in range(0, asleep, _STARTS_A_BATCH):
                 site.client.start_many(sleeping, range(asleep)[first : first + _STARTS_A_BATCH])
-            if harness.scalar(site.url, f"SELECT count(*) FROM {_SCHEMA}.runs WHERE status = 'waiting'") != asleep:
+            if harness.scalar(site.url, f"SELECT count(*) FROM {SCHEMA}.runs WHERE status = 'waiting'") != asleep:
                 sys.exit("Not every sleeper is asleep.")
             site.client.start_many(conversing, range(_CLAIMED))
             read.append(site.client._engine.transact(rows_of_a_claim))

@@ -1,0 +1,164 @@
+"""Check durable functions: their steps a second beside Absurd's and DBOS's, and the cost of a long one and a chat."""
+
+import os
+import statistics
+import sys
+import time
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, ClassVar
+
+import harness
+import reporting
+from adapters.ledgerwork import LedgerworkAdapter, add_one, app
+from reporting import Check, positive
+from sites import installation
+
+from ledgerwork import Context, Run, SyncContext, Workflow
+
+_BATCH = 100
+_PEERS = ("absurd", "dbos")
+_TURNS, _TURN_BYTES = 100, 2048
+_MOST_CHAT_BYTES = 2_000_000
+_SIZE = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"  # with indexes, TOAST and dead rows
+
+
+@app.durable
+async def count(ctx: Context, item: int, steps: int = harness.STEPS) -> int:
+    for _ in range(steps):
+        item = await ctx.step(add_one, item=item)
+    return item
+
+
+@app.durable
+def count_sync(ctx: SyncContext, item: int) -> int:
+    for _ in range(harness.STEPS):
+        item = ctx.step(add_one, item=item)
+    return item
+
+
+async def add_plainly(item: int) -> int:
+    return item + 1
+
+
+@app.durable
+async def count_plainly(ctx: Context, item: int) -> int:
+    for _ in range(harness.STEPS):
+        item = await ctx.step(add_plainly, item=item)
+    return item
+
+
+def noise(size: int) -> str:
+    return os.urandom(size // 2).hex()  # random, so that compression hides nothing
+
+
+@app.step
+def reply(history: list[str]) -> str:
+    return noise(_TURN_BYTES)
+
+
+@app.durable
+async def chat(ctx: Context) -> int:
+    history: list[str] = []
+    for _ in range(_TURNS):
+        history.append(await ctx.wait_for("said", type=str))
+        history.append(await ctx.step(reply, history=history))
+    return len(history)
+
+
+class Async(LedgerworkAdapter):
+    workflow: ClassVar[Workflow] = count
+    unfinished = "SELECT FROM ledgerwork.runs WHERE status IN ('queued', 'running', 'waiting')"
+
+    def start_many(self, values: Sequence[int]) -> list[Run[Any]]:
+        return self._client.start_many(self.workflow, [{"item": value} for value in values])
+
+
+class Sync(Async):
+    workflow = count_sync
+
+
+class Plain(Async):
+    workflow = count_plainly
+
+
+OURS = {"an async function": Async, "a sync function": Sync, "plain callables": Plain}
+
+
+def rates(server: str, runs: int, rounds: int, peers: Sequence[str]) -> list[Check]:
+    adapters: dict[str, type[harness.Adapter]] = {**OURS}
+    adapters |= {peer: import_module(f"adapters.{peer}").ADAPTER for peer in peers}
+    found: dict[str, list[dict[str, float]]] = {name: [] for name in adapters}
+    for _ in range(rounds):
+        for name, adapter in adapters.items():
+            with harness.trial(server, adapter, adapter.busy) as trial:
+                found[name].append(figures := trial.throughput(runs, _BATCH))
+            rate, cpu = figures["steps_per_s"], figures["worker_cpu_us_per_step"]
+            print(f"{name}: {rate:,.0f} steps/s, {cpu:,.0f} us of the worker a step", file=sys.stderr)
+    medians = {name: harness.medians(figures)["steps_per_s"] for name, figures in found.items()}
+    theirs, peer = max((medians[peer], peer) for peer in peers)
+    return [
+        Check(
+            f"steps a second of {name} / {peer}",
+            f"{medians[name]:,.0f} / {theirs:,.0f} = {medians[name] / theirs:.2f}x",
+            "at least 3x",
+            medians[name] >= 3 * theirs,
+        )
+        for name in OURS
+    ]
+
+
+def lengths(server: str, steps: int, rounds: int) -> list[Check]:
+    def seconds(size: int) -> float:
+        with installation(server, __file__) as site, site.worker(count, {"item": 0}, harness.STEPS):
+            began = time.perf_counter()
+            site.finish(count, {"item": 0, "steps": size}, size)
+            return time.perf_counter() - began
+
+    found = [[seconds(size) for size in (steps // 10, steps)] for _ in range(rounds)]
+    short, long = map(statistics.median, zip(*found, strict=True))
+    times = f"{long:.1f} s / {short:.1f} s = {long / short:.1f}x"
+    return [Check(f"time of a function, {steps:,} / {steps // 10:,} steps", times, "at most 12x", long <= 12 * short)]
+
+
+def chats(server: str) -> list[Check]:
+    """Each message is sent once the last has had its answer, so the function waits in every turn."""
+    with installation(server, __file__) as site, site.worker(count, {"item": 0}, harness.STEPS):
+        before = harness.scalar(site.url, _SIZE)
+        run = site.client.start(chat, {})
+        for _ in range(_TURNS):
+            while run.status() != "waiting":
+                time.sleep(0.005)
+            run.signal("said", noise(_TURN_BYTES))
+        if run.result("1m") != 2 * _TURNS:
+            sys.exit("The chat gave a wrong result.")
+        stored = int(harness.scalar(site.url, _SIZE) - before)
+    what = f"bytes of a chat, {_TURNS} turns of 2 KB each way"
+    return [Check(what, f"{stored:,}", f"under {_MOST_CHAT_BYTES:,}", stored < _MOST_CHAT_BYTES)]
+
+
+def main() -> None:
+    parser = reporting.parser(__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", choices=("rates", "lengths", "chats"), default=("rates", "lengths", "chats"), help="which")
+    add("--peers", nargs="+", choices=_PEERS, default=_PEERS, help="which to compare with")
+    add("--rounds", type=positive, default=3, help="each figure is the median of this many")
+    add("--runs", type=positive, default=3000, help="runs in a round of throughput")
+    add("--steps", type=positive, default=10_000, help="steps of the long function; the short one has a tenth")
+    options = parser.parse_args()
+    checks: list[Check] = []
+    with harness.server() as server:
+        parts = {
+            "rates": lambda: rates(server, options.runs, options.rounds, options.peers),
+            "lengths": lambda: lengths(server, options.steps, options.rounds),
+            "chats": lambda: chats(server),
+        }
+        for name in options.only:
+            print(f"Measuring {name}", file=sys.stderr)
+            with harness.deadline(options.timeout, name):
+                checks += parts[name]()
+    reporting.conclude(checks, as_json=options.json)
+
+
+if __name__ == "__main__":
+    main()
