@@ -17,7 +17,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from ledgerwork import NOT_DONE, App, Budget, Context, Fail, Flow, Node, NotDone, Retry
+from ledgerwork import NOT_DONE, App, Budget, Context, Fail, NotDone, Rejected, Retry, WaitTimeout
 
 app = App()
 
@@ -50,33 +50,20 @@ def model(ctx: Context, messages: list[Message]) -> Message:
     ctx.spend(0.01)
     known = {message["tool"]: message["result"] for message in messages if "result" in message}
     if not (number := re.search(r"\d+", messages[0]["text"])):
-        return {"answer": "Which order is this about?", "refund": None}
+        return {"answer": "Which order is this about?"}
     if "find_order" not in known:
         return {"tool": "find_order", "arguments": {"order": number[0]}}
     if not (order := known["find_order"]):
-        return {"answer": f"We have no order {number[0]}.", "refund": None}
+        return {"answer": f"We have no order {number[0]}."}
     if "read_policy" not in known:
         return {"tool": "read_policy", "arguments": {"item": order["item"]}}
     if not known["read_policy"]["refundable"]:
-        return {"answer": f"A {order['item']} cannot be refunded.", "refund": None}
-    return {
-        "answer": f"We have refunded your {order['item']}.",
-        "refund": {"order": number[0], "cents": order["cents"]},
-    }
-
-
-@app.step(retry=Retry(max_attempts=3))
-def investigate(ctx: Context, ticket: str) -> Message:
-    """After a crash this starts from the top, and each `ctx.step` that had finished gives its recorded result."""
-    messages: list[Message] = [{"text": ticket}]
-    for turn in range(MOST_TURNS):
-        reply: Message = ctx.step(f"model {turn}", model, messages=messages)
-        if "answer" in reply:
-            return reply
-        result = ctx.step(f"tool {turn}", TOOLS[reply["tool"]], **reply["arguments"])
-        ctx.progress(reply["tool"], result)
-        messages += [reply, {"tool": reply["tool"], "result": result}]
-    raise Fail("no_answer", note=f"after {MOST_TURNS} turns")
+        return {"answer": f"A {order['item']} cannot be refunded."}
+    if "refund" not in known:
+        return {"tool": "refund", "arguments": {"order": number[0], "cents": order["cents"]}}
+    if "refused" in known["refund"]:
+        return {"answer": f"We cannot refund your {order['item']}: {known['refund']['refused']}."}
+    return {"answer": f"We have refunded your {order['item']}."}
 
 
 @app.step(effect="once", retry=Retry(max_attempts=3))
@@ -91,14 +78,27 @@ def find_refund(ctx: Context, cents: int) -> int | NotDone:
     return cents if (REFUNDS / ctx.idempotency_key).exists() else NOT_DONE
 
 
-@app.workflow(input=Ticket, budget=Budget(cost=0.25))
-def support(flow: Flow) -> dict[str, object]:
-    """The agent only proposes. What is refunded is the approval's output: the very values that a person saw."""
-    proposal = flow.step(investigate, ticket=flow.input["ticket"])
+async def refund_if_approved(ctx: Context, arguments: Message) -> Message:
+    try:
+        approved = await ctx.approval("Refund this order?", params=arguments, timeout="3d", name="allow_refund")
+    except Rejected as rejection:
+        return {"refused": rejection.note or "it was not approved"}
+    except WaitTimeout:
+        return {"refused": "nobody approved it in time"}
+    return {"refunded": await ctx.step(refund, **approved.params)}
 
-    def ask_and_refund() -> Node:
-        approved = flow.approval("Refund this order?", params=proposal["refund"], timeout="3d").named("allow_refund")
-        return flow.step(refund, order=approved["order"], cents=approved["cents"])
 
-    refunded = flow.branch(proposal["refund"], {None: lambda: 0}, otherwise=ask_and_refund)
-    return {"answer": proposal["answer"], "refunded": refunded}
+@app.durable(input=Ticket, budget=Budget(cost=0.25))
+async def support(ctx: Context, ticket: str) -> str:
+    messages: list[Message] = [{"text": ticket}]
+    for _ in range(MOST_TURNS):
+        reply = await ctx.step(model, messages=messages)
+        if "answer" in reply:
+            return str(reply["answer"])
+        if reply["tool"] == "refund":
+            result = await refund_if_approved(ctx, reply["arguments"])
+        else:
+            result = await ctx.step(TOOLS[reply["tool"]], **reply["arguments"])
+        ctx.progress(reply["tool"], result)
+        messages += [reply, {"tool": reply["tool"], "result": result}]
+    raise Fail("no_answer", note=f"after {MOST_TURNS} turns")

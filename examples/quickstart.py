@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from ledgerwork import NOT_DONE, App, Context, Fail, Flow, NotDone, Retry
+from ledgerwork import NOT_DONE, App, Context, Fail, NotDone, Retry
 
 app = App()
 
@@ -66,10 +66,9 @@ def ship(parcel: str) -> str:
     return f"shipped from {parcel}"
 
 
-@app.workflow(input=Order)
-def order(flow: Flow):
-    """This runs once, to build the graph. `parcel` and `paid` are references to results that are yet to come."""
-    parcel = flow.step(reserve, item=flow.input["item"])
-    paid = flow.step(charge, cents=flow.input["cents"]).after(parcel)
-    shipped = flow.step(ship, parcel=parcel).after(paid)
-    return {"paid": paid["cents"], "shipment": shipped}
+@app.durable(input=Order)
+async def order(ctx: Context, item: str, cents: int) -> dict[str, int | str]:
+    """After a crash this starts from the top, and each call that had finished gives its recorded result."""
+    parcel = await ctx.step(reserve, item=item)
+    receipt = await ctx.step(charge, cents=cents)
+    return {"paid": receipt.cents, "shipment": await ctx.step(ship, parcel=parcel)}

@@ -14,7 +14,14 @@ def words(code):
 
 
 @pytest.mark.parametrize(
-    ("page", "name"), [("document-batch", "documents"), ("subscription", "subscription"), ("agent-loop", "agent")]
+    ("page", "name"),
+    [
+        ("agent-loop", "agent"),
+        ("document-batch", "documents"),
+        ("long-lived-account", "account"),
+        ("polling", "polling"),
+        ("saga", "saga"),
+    ],
 )
 def test_a_how_to_quotes_its_example_and_its_tests(page, name):
     source = (ROOT / f"examples/{name}.py").read_text() + (ROOT / f"tests/examples/test_{name}.py").read_text()
