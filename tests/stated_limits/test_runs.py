@@ -131,6 +131,36 @@ def test_a_map(n, run):
     assert run("mapping", [0] * n) == [1] * n
 
 
+TRIED.add(_CALLS := "A durable function's calls")
+
+
+def test_a_function_is_blocked_past_its_calls_until_a_worker_with_a_higher_limit_retries_it(site):
+    """Going past the limit costs as much as reaching it, so only `make limits` uses the stated number."""
+    assert Limits().calls == STATED[_CALLS]
+    most = STATED[_CALLS] if EVERYTHING else 20
+
+    def serve(calls):
+        own = App(limits=Limits(calls=calls))
+
+        @own.durable(queue="drawing")
+        async def draw(ctx, n):
+            return len([ctx.random() for _ in range(n)])
+
+        return site.worker(own), draw
+
+    worker, draw = serve(most)
+    at, past = site.client.start_many(draw, [{"n": most}, {"n": most + 1}])
+    assert at.result(1000) == most
+    until(lambda: past.status() == "blocked")
+    assert f"more than {most:,} calls" in past.status().reason
+    site.stop(worker)
+
+    worker, _ = serve(most + 1)
+    past.retry()
+    assert past.result(1000) == most + 1
+    site.stop(worker)
+
+
 @trial("A step's messages", "the limit is 10,000", far=10**6, large=True)
 def test_messages(n, run, site):
     run("emitting", n)
