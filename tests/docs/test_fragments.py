@@ -41,10 +41,11 @@ def names(app):
         ("flow.sleep(", None, "reminded"),
         ("flow.wait_for(", None, None),
         ("flow.approval(", {"cents": 5}, 5),
+        ("flow.first(", None, "reminded"),
     ],
 )
 def test_each_construct_does_what_its_section_says(names, app, harness, call, given, result):
-    (block,) = (block for block in python_blocks(DOCS / "reference/control-flow.md") if call in block)
+    block = next(block for block in python_blocks(DOCS / "reference/control-flow.md") if call in block)
     names["billing"] = app.workflow(lambda flow: flow.input, name="billing")
     *first, last = re.split(r"\n(?=[^\s)])", block.strip())
     body = ["paths = order = proposal = flow.input", "welcomed = invoice = flow.step(remind)", *first]
@@ -56,6 +57,21 @@ def test_each_construct_does_what_its_section_says(names, app, harness, call, gi
     if "approval" in call:
         run.approve("approval")
     assert run.result() == result
+
+
+def test_the_page_on_functions_refunds_after_an_approval_and_reminds_the_silent(names, harness):
+    class Receipt(pydantic.BaseModel):
+        cents: int
+
+    names |= {"app": ledgerwork.App(), "Receipt": Receipt}
+    names |= {"pay": lambda order, cents: Receipt(cents=cents), "remind": lambda order: None}
+    exec(python_blocks("reference/functions.md")[0], names)
+    h = harness(names["app"])
+    run = h.client.start(names["refund"], {"order": "42", "cents": 9900})
+    h.drain()
+    run.approve("approval")
+    assert run.result() == Receipt(cents=9900)
+    assert [step.status for step in run.steps()[-3:]] == ["cancelled", "succeeded", "succeeded"]
 
 
 def test_inner_steps_budgets_and_retrying_in_bulk(names, app, harness, capsys):
