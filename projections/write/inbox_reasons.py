@@ -20,8 +20,16 @@ _SIDE_LENGTH = 300
 _MOST_NAMED = 10
 
 
-def resolve_arguments(run_id: str, step_id: StepId) -> str:
-    return f"{quote(run_id)} {quote(exact_name(run_id, step_id) if step_id.visit != 1 else label(step_id))}"
+def resolve_arguments(run_id: str, step_id: StepId, *, may_recur: bool = False) -> str:
+    is_exact = may_recur or step_id.visit != 1
+    return f"{quote(run_id)} {quote(exact_name(run_id, step_id) if is_exact else label(step_id))}"
+
+
+def _arguments(state: RunState, step: Step) -> str:
+    """Naming the visit keeps a command that is run twice from settling the next visit as well."""
+    graph = state.graph
+    may_recur = step.id.role == "step" and (graph.is_function or step.id.node in graph.repeated)
+    return resolve_arguments(state.id, step.id, may_recur=may_recur and bool(state.origin.installation))
 
 
 def dead_end(state: RunState) -> str:
@@ -41,7 +49,7 @@ def unhandled(state: RunState) -> str:
 def of_step(kind: IncidentKind, state: RunState, step: Step) -> str:
     """`kind` is what `incidents.of_step` gives for the step."""
     effect, node, run = step.effect, label(step.id), quote(state.id)
-    resolve = f"ledgerwork resolve {resolve_arguments(state.id, step.id)}"
+    resolve = f"ledgerwork resolve {_arguments(state, step)}"
     dismiss = f"`ledgerwork resolve {run} {quote(step.id.node)} --not-done`"
     again = f"`ledgerwork retry {run} {quote(step.id.node)}`"
     match kind:
@@ -57,7 +65,10 @@ def of_step(kind: IncidentKind, state: RunState, step: Step) -> str:
             what = f"The decision on the approval {step.id.node!r} is not in the log."
             return f"{what} Ingest it from a backup, or find out who decided and run {dismiss}."
         case IncidentKind.LATE_SIGNAL:
-            return f"The signal {step.id.node!r} came when nothing could take it. Deal with it, then run {dismiss}."
+            why = (
+                "came too late, or has the wrong type" if state.graph.is_function else "came when nothing could take it"
+            )
+            return f"The signal {step.id.node!r} {why}. Deal with it, then run {dismiss}."
         case IncidentKind.DISPUTED_EFFECT:
             what = f"A late report contradicts what was recorded for {node!r}."
             return f"{what} Check with the provider, then run `{resolve}`."
@@ -111,9 +122,8 @@ def approval(state: RunState, step: Step) -> str:
     request = step.control.request
     assert request
     title = " ".join(shorten(str(payloads.decode(request.shown)["title"]), 200).split()) if request.shown else ""
-    # Naming the round and the visit keeps a command that is run twice from answering the next request as well.
     by_node = f"{quote(state.id)} {quote(step.id.node)}"
-    arguments = resolve_arguments(state.id, step.id) if state.origin.installation else by_node
+    arguments = _arguments(state, step) if state.origin.installation else by_node
     command = f"ledgerwork approve {arguments} --digest {request.digest}"
     return f"{label(step.id)!r} waits for approval by the role {request.role!r}: {title} (`{command}`, or reject)."
 

@@ -35,7 +35,7 @@ def test_a_mail_outage_blocks_the_account_and_a_payment_waits_for_the_retry(exam
     h.stub("send", lambda: 1 / 0)
     run = h.client.start("account", {"customer": "ada"})
     h.advance("1d")
-    assert (run.status(), run.signal("paid", {"id": "pay_1"})) == ("blocked", "late")
+    assert (run.status(), run.signal("paid", {"id": "pay_1"})) == ("blocked", "kept")
     h.stub("send", None)
     run.retry()
     h.drain()

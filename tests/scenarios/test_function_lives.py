@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import shlex
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -474,3 +476,21 @@ def test_a_paused_workflow_makes_no_more_calls(app, site):
     assert all(attempt.outcome for attempt in run.attempts())
     site.client.resume(workflow="busy")
     run.result(PATIENCE)
+
+
+def test_the_inboxs_command_cannot_approve_the_next_visit_too(app, harness, shop):
+    @app.durable
+    async def monthly(ctx):
+        await ctx.approval("Pay?", params=5)
+        await ctx.step(shop.book, item="a")
+        await ctx.continue_as_new()
+
+    h = harness(app)
+    run = h.client.start(monthly)
+    h.drain()
+    *_, name, _, digest = shlex.split(h.client.inbox()[0].reason.split("`")[1])
+    for _ in range(2):
+        with suppress(Refused):
+            run.approve(name, digest=digest)
+        h.drain()
+    assert shop.done == ["book a"]

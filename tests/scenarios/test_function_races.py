@@ -296,3 +296,27 @@ def test_flow_first_refuses_what_cannot_enter_a_race(app):
     for entrants in (lambda flow: {}, lambda flow: {"a": 1}, lambda flow: dict.fromkeys("ab", flow.sleep(1))):
         with pytest.raises(InvalidWorkflow, match=r"flow\.first"):
             app.workflow(lambda flow, entrants=entrants: flow.first(**entrants(flow)))
+
+
+def test_a_set_of_tasks_has_the_same_order_in_a_replay(app, harness, shop):
+    @app.durable
+    async def each(ctx):
+        done, _ = await asyncio.wait([asyncio.create_task(ctx.step(lambda item: item, item)) for item in "abcdefgh"])
+        for task in done:
+            await ctx.step(shop.book, item=task.result())
+            await ctx.sleep(1)
+        return len(done)
+
+    assert harness(app).client.start(each).result() == 8
+
+
+def test_a_thread_is_refused_since_each_replay_would_repeat_its_work(app, harness):
+    called = []
+
+    @app.durable
+    async def offloads(ctx):
+        await asyncio.to_thread(called.append, 1)
+
+    with pytest.raises(RunFailed, match=r"call that with ctx\.step"):
+        harness(app).client.start(offloads).result()
+    assert called == []

@@ -20,7 +20,7 @@ from ledgerwork import (
     WaitTimeout,
 )
 from ledgerwork.testing import Harness
-from support.waiting import PATIENCE
+from support.waiting import PATIENCE, until
 
 
 class Receipt(BaseModel):
@@ -382,7 +382,8 @@ def test_being_put_aside_records_and_performs_nothing(app, world, shop):
     functions = [app.durable(guarded), app.durable(guarded_sync)]
     client = world.serve(app)
     runs = [client.start(each) for each in functions]
-    world.until(lambda: len(unwound) == 2)
+    world.until(lambda: all(run.status() == "waiting" for run in runs))
+    until(lambda: len(unwound) == 2)  # on a thread of its own
     assert (shop.done, [[*statuses(run)][1:] for run in runs]) == ([], [["go"], ["go"]])
     for run in runs:
         run.signal("go")

@@ -7,6 +7,8 @@ from shlex import quote
 from typing import Any, NamedTuple, Protocol
 
 from ledgerwork.core.events.channels import Received
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.runs.status import exact_name
 from ledgerwork.workers.channels.buttons import Button
 
 _BARE_STOP = re.compile(r"\W*(please\W+)?(stop|cancel|abort|halt)(\W+(it|this|that|now|please))*\W*", re.IGNORECASE)
@@ -115,10 +117,11 @@ class Adapter(Protocol):
         """What the stored body of an `Arrival` means."""
 
 
-def approve_elsewhere(run_id: str, node: str, digest: str) -> str:
+def approve_elsewhere(run_id: str, step_id: StepId, digest: str) -> str:
     return (
         "The card shows only a part of the request, so it cannot be approved here. Read all of it, then approve it in "
-        f"the console, or run: ledgerwork approve {quote(run_id)} {quote(node)} --digest {digest}"
+        f"the console, or run: ledgerwork approve {quote(run_id)} {quote(exact_name(run_id, step_id))} "
+        f"--digest {digest}"
     )
 
 

@@ -109,7 +109,7 @@ def _decide(tx: Transaction, button: Button, chat: Adapter) -> Handle:
     answer = commands.Answer(node, button.action == "approve", button.digest, path=path, visit=visit)
     step, request = approvals.addressed(tx.run(button.run_id), answer)
     if answer.approved and step.waiting and request.shown and not chat.shows_whole(**payloads.decode(request.shown)):
-        raise Refused(approve_elsewhere(button.run_id, node, request.digest))
+        raise Refused(approve_elsewhere(button.run_id, step.id, request.digest))
     decision = tx.apply(button.run_id, tx.judge_answer(button.run_id, answer, None))
     if decision.answer:
         raise Refused(decision.answer)

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
+from itertools import count
 from typing import Any, NoReturn
 
 from ledgerwork.core.errors import UsageError
@@ -23,6 +24,18 @@ def _no_io(self: object, *args: object, **options: object) -> NoReturn:
     )
 
 
+class _Task(asyncio.Task[Any]):
+    """Its hash is its number, so a set of tasks, such as `asyncio.wait` returns, has the same order in each replay."""
+
+    def __init__(self, number: int, coro: Any, **options: Any) -> None:
+        self._number = number
+        super().__init__(coro, **options)
+        asyncio._unregister_task(self)  # in asyncio's one set of all tasks, every function's numbers would collide
+
+    def __hash__(self) -> int:
+        return self._number
+
+
 class Loop(asyncio.AbstractEventLoop):
     """`timer` begins a durable timer of some seconds, and returns the future that ends with it."""
 
@@ -30,6 +43,7 @@ class Loop(asyncio.AbstractEventLoop):
         self._timer = timer
         self._ready: deque[asyncio.Handle] = deque()
         self._timers: dict[int, asyncio.Future[Any]] = {}  # by the id of the handle
+        self._numbers = count()
         self._time = 0.0  # it advances only when a timer fires
         self.tasks: dict[asyncio.Task[Any], None] = {}  # those that are unfinished, or have failed
 
@@ -58,7 +72,7 @@ class Loop(asyncio.AbstractEventLoop):
     def create_task(
         self, coro: Any, *, name: Any = None, context: Context | None = None, **_: Any
     ) -> asyncio.Task[Any]:
-        task: asyncio.Task[Any] = asyncio.Task(coro, loop=self, name=name, context=context)
+        task = _Task(next(self._numbers), coro, loop=self, name=name, context=context)
         self.tasks[task] = None
         task.add_done_callback(self._forget)
         return task
@@ -94,15 +108,6 @@ class Loop(asyncio.AbstractEventLoop):
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
         if timer := self._timers.pop(id(handle), None):
             timer.cancel()
-
-    def run_in_executor(self, executor: object, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
-        """A thread would end at another moment in a replay, so the function is called right here."""
-        future = self.create_future()
-        try:
-            future.set_result(func(*args))
-        except Exception as error:
-            future.set_exception(error)
-        return future
 
     def time(self) -> float:
         return self._time

@@ -119,7 +119,8 @@ def signal(d: Decision, request: Signal) -> None:
         return
     nodes = state.graph.waits_for.get(name, ())
     is_awaited = state.graph.is_function or any(_may_yet_wait(state, node) for node in nodes)
-    late = bool(state.ending or state.finished) or not is_awaited
+    awaits_retry = state.graph.is_function and state.at_dead_end
+    late = bool(state.finished or (state.ending and not awaits_retry)) or not is_awaited
     d.record(ev.SignalReceived(name, key, late), payload)
     if not (taken := _offer(d, name)) and state.graph.is_function and (waiter := next(_waiters(state, name), None)):
         problems = _misfits(_expected(state, waiter)[0], payload)

@@ -82,7 +82,7 @@ def _buttons(card: adapter.Card, secret: str) -> list[Block]:
         if shows_whole(card.title, card.params):
             return [blocks.actions(button(card.approve, style="primary"), button(card.reject))]
         assert card.approve.about
-        where = adapter.approve_elsewhere(card.run_id, card.approve.about.node, card.digest)
+        where = adapter.approve_elsewhere(card.run_id, card.approve.about, card.digest)
         return [blocks.section(where), blocks.actions(button(card.reject))]
     confirm = {
         "title": blocks.plain("Stop this run?"),
