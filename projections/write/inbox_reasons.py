@@ -152,20 +152,30 @@ def _lost_events(state: RunState, dismiss: str) -> str:
     return f"{what} Once you know that nothing more was done in them, run {dismiss}."
 
 
+def divergence(stored: bytes) -> str:
+    """The sentence that sets the two sides of a divergence against each other."""
+    sides, recorded, asked = _sides(stored)
+    now = f"asks for {asked}" if sides.get("asked") else "has ended without asking for that"
+    if isinstance(sides.get("asked"), str):  # a durable function's own account
+        now = shorten(sides["asked"], _SIDE_LENGTH).rstrip(".")
+    return f"On record is {recorded}, and it {now}."
+
+
+def _sides(stored: bytes) -> tuple[dict[str, Any], str, str]:
+    sides = payloads.decode(stored)
+    recorded, asked = (shorten(payloads.show(sides.get(side)).decode(), _SIDE_LENGTH) for side in ("recorded", "asked"))
+    return sides, recorded, asked + _unseen_difference(payloads.load(stored))
+
+
 def _in_conflict(state: RunState, step: Step, resolve: str) -> str:
     conflict, node = step.conflict, label(step.id)
     assert conflict
-    sides = payloads.decode(conflict.sides or b"{}")
-    recorded, asked = (shorten(payloads.show(sides.get(side)).decode(), _SIDE_LENGTH) for side in ("recorded", "asked"))
-    asked += _unseen_difference(payloads.load(conflict.sides or b"{}"))
     if conflict.kind == "diverged":
-        now = f"asks for {asked}" if sides.get("asked") else "has ended without asking for that"
-        if isinstance(sides.get("asked"), str):  # a durable function's own account
-            now = shorten(sides["asked"], _SIDE_LENGTH).rstrip(".")
         return (
-            f"{node!r} has left its recorded path. On record is {recorded}, and it {now}. Mend the code and run "
+            f"{node!r} has left its recorded path. {divergence(conflict.sides or b'{}')} Mend the code and run "
             f"`ledgerwork retry {quote(state.id)}`, or take the new path with `{resolve} --accept`."
         )
+    sides, recorded, asked = _sides(conflict.sides or b"{}")
     kind = state.node_of(step.id) if step.is_control else None
     keep = "--keep to go on with what stands, " if may_keep(state, step) else ""
     if dropping := _dropping(state, step, sides.get("asked")):

@@ -30,13 +30,19 @@ _MOST_SHOWN = 10
 
 
 def diverge(d: Decision, step: Step, found: Divergence) -> None:
+    sides = sides_of(d.state, found)
+    d.about(step.id, ev.ConflictFound, sides, kind=found.kind, steps=found.steps, digest=found.digest)
+
+
+def sides_of(state: RunState, found: Divergence) -> bytes:
+    """The recorded calls, and what the replay asks in their place."""
+
     def shown(inner: Step) -> dict[str, Any]:
         inputs = inner.inputs or inner.inner.called_with
-        return {"call": journal.name_of(inner)} | ({"inputs": stored_inputs.load(d.state, inputs)} if inputs else {})
+        return {"call": journal.name_of(inner)} | ({"inputs": stored_inputs.load(state, inputs)} if inputs else {})
 
-    recorded = [shown(d.state.steps[step_id]) for step_id in found.steps[:_MOST_SHOWN]]
-    sides = payloads.dump({"recorded": recorded, "asked": payloads.load(found.asked or payloads.NULL)})
-    d.about(step.id, ev.ConflictFound, sides, kind=found.kind, steps=found.steps, digest=found.digest)
+    recorded = [shown(state.steps[step_id]) for step_id in found.steps[:_MOST_SHOWN]]
+    return payloads.dump({"recorded": recorded, "asked": payloads.load(found.asked or payloads.NULL)})
 
 
 def rule(d: Decision, step: Step, ruling: ev.Ruling, note: bytes | None) -> None:
