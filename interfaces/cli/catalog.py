@@ -60,6 +60,7 @@ _PANELS = {
     "Check workflows": {
         "graphs.validate": "Check a file, a template, or every workflow of an app. Exit 1 if there is a mistake.",
         "graphs.graph": "Draw a workflow, or a run with the state of each node.",
+        "replay.replay": "Try an app's code against the runs in flight. Exit 1 if one would diverge or fail.",
     },
     "Govern work": {
         "evidence.publish": "Publish any object, for good. Exit 1 if it is not valid; it is stored all the same.",

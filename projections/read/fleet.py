@@ -14,7 +14,7 @@ from ledgerwork.core.graphs.policy import ENGINE, handler
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.read import raw, sql
-from ledgerwork.projections.read.rows import STATUSES, QueueInfo, StepVersion, Versions, WorkerInfo, WorkflowVersion
+from ledgerwork.projections.read.rows import UNFINISHED, QueueInfo, StepVersion, Versions, WorkerInfo, WorkflowVersion
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema import tables, views
 
@@ -45,12 +45,11 @@ FROM counted FULL JOIN served USING (name) FULL JOIN stopped USING (name)
 Need = tuple[str, str]
 
 _run, _call, _workflow = tables.run_states.c, tables.queue.c, views.workflows.c
-_UNFINISHED = [status for status in STATUSES if status not in ("succeeded", "failed", "cancelled")]
 _CURRENT = select(_workflow.name, _workflow.version).where(_workflow.is_current)
 # Index: run_states_unusual. A run that has finished may be compensated later, and is then found by its queue rows.
 _IN_FLIGHT = (
     select(_run.workflow, _run.version, func.count().label("runs"), func.min(_run.created_at).label("oldest"))
-    .where(_run.status != "succeeded", sql.among(_run.status, *_UNFINISHED), _run.hash.is_not(None))
+    .where(_run.status != "succeeded", sql.among(_run.status, *UNFINISHED), _run.hash.is_not(None))
     .group_by(_run.workflow, _run.version)
 )
 _QUEUED = select(

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
 STATUSES = ("queued", "running", "waiting", "blocked", "compensating", "succeeded", "failed", "cancelled")
+UNFINISHED = STATUSES[:5]
 STEP_STATUSES = (*(status for status in STATUSES if status != "compensating"), "skipped", "not_reached")
 STANDINGS = ("valid", "partial", "disputed", "quarantined", "rejected", "pending_human")
 
