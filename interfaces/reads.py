@@ -6,10 +6,13 @@ from typing import TypeVar
 
 from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.internal import engine_of, read_governance, run_filters
+from ledgerwork.core.errors import StreamError
 from ledgerwork.core.filters import Wanted
+from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.names import check_name
 from ledgerwork.engine.unit_of_work import no_such_run
-from ledgerwork.projections.read import runs, work
+from ledgerwork.projections.loader import Loader
+from ledgerwork.projections.read import raw, runs, work
 from ledgerwork.projections.read.paging import Page, Query
 from ledgerwork.projections.read.rows import RunInfo, WorkInfo
 from ledgerwork.store.connections.session import Session
@@ -27,6 +30,21 @@ def read_run(client: Client, query: Callable[[Session, str], T | None], run_id: 
     if (found := engine_of(client).read(lambda session: query(session, run_id), snapshot=True)) is None:
         raise no_such_run(run_id)
     return found
+
+
+def graph_of(loader: Loader, digest: str) -> Graph | None:
+    """A quarantined run may have lost its graph, and the rest of it is still worth seeing."""
+    try:
+        return loader.graph(digest)
+    except StreamError:
+        return None
+
+
+def is_function(client: Client, run_id: str) -> bool:
+    engine = engine_of(client)
+    run = engine.read(lambda session: raw.run(session, run_id))
+    graph = engine.read(lambda session: graph_of(engine.loader(session), run.version)) if run else None
+    return bool(graph and graph.is_function)
 
 
 def run_page(

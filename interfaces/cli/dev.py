@@ -15,6 +15,7 @@ from ledgerwork.core.errors import UsageError
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.apps import load_app
 from ledgerwork.interfaces.cli.command import Site, command, port_option
+from ledgerwork.interfaces.cli.samples import sample
 from ledgerwork.interfaces.cli.servers import needs_extra
 from ledgerwork.interfaces.cli.worker import Concurrency, Grace, Lease, Target, run_worker
 from ledgerwork.workers.runtime import registration
@@ -62,12 +63,5 @@ def _console(site: Site, app: App, url: str, port: int | None) -> Iterator[None]
 
 
 def _sample_input(workflow: Workflow) -> str:
-    """The input model's own example, else a placeholder for each field that it requires."""
-    schema = workflow.graph.input_schema or {}
-    placeholders = {"string": "text", "integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
-    sample = {
-        name: next(iter(field.get("examples") or field.get("enum") or ()), placeholders.get(str(field.get("type"))))
-        for name, field in schema.get("properties", {}).items()
-        if name in schema.get("required", ())
-    }
-    return output.as_json(next(iter(schema.get("examples", ())), sample))
+    schema = workflow.graph.input_schema
+    return output.as_json(sample(schema, schema) if schema else {})

@@ -69,6 +69,11 @@ def versions(site: Site, as_json: AsJson = False) -> None:
             for s in found.steps
         ]
         tables.table(("kind", "name", "version", "queue", "current", "in flight", "queued", "workers"), steps, "Code")
+        if any(step.kind == "function" and (step.current or step.in_flight) for step in found.steps):
+            output.note(
+                "A step that a durable function calls is counted only while it is queued. Before you delete one, "
+                "run `ledgerwork replay MODULE:APP` with the new code."
+            )
         for step in found.missing:
             who = f"{output.count(step.in_flight, 'run')} in flight" if step.in_flight else "new runs"
             output.note(

@@ -13,6 +13,7 @@ import typer
 from ledgerwork.api.authoring.app import App
 from ledgerwork.api.authoring.bloge import File
 from ledgerwork.core.errors import InvalidValue, NotFound, UsageError, suggest
+from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.formats.bloge.source import InvalidFile, Mistake
 from ledgerwork.core.graphs import diagrams
 from ledgerwork.core.graphs.diagrams import States, tally
@@ -21,7 +22,7 @@ from ledgerwork.core.graphs.validator import InvalidWorkflow, Problem
 from ledgerwork.core.names import check_name
 from ledgerwork.engine.registry import current_graph
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.interfaces.cli import output, work_graphs
+from ledgerwork.interfaces.cli import call_graph, output, work_graphs
 from ledgerwork.interfaces.cli.apps import load_app
 from ledgerwork.interfaces.cli.command import AsJson, Site, command, flag
 from ledgerwork.projections import read
@@ -132,6 +133,8 @@ def _choose(app: App, name: str | None, target: str) -> Graph:
 def _recorded(tx: Transaction, target: str) -> tuple[Graph, States | None]:
     if run := raw.run(tx.session, check_name(target, "A run's id or a workflow's name")):
         drawn = tx.loader.graph(run.version)
+        if drawn.is_function:
+            return call_graph.of(tx.loader.state(RUN + run.id))
         steps = sorted(read.steps.projected_steps(run_id=target).all(tx.session), key=lambda step: step.visit)
         return drawn, tally(drawn, {(step.node, step.path): step.status for step in steps})
     try:

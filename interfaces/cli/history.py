@@ -7,6 +7,7 @@ from ledgerwork.core.events.streams import RUN
 from ledgerwork.interfaces.cli import output, tables, truncate
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
 from ledgerwork.interfaces.cli.truncate import Row
+from ledgerwork.interfaces.reads import is_function
 from ledgerwork.projections.read.details import place_of
 from ledgerwork.projections.read.events import history as events_of
 from ledgerwork.projections.read.rows import EventInfo
@@ -19,7 +20,8 @@ _UNBOUNDED = ("loop.round_opened", "run.progress", "run.spent", "signal.received
 def history(
     site: Site, run: RunId, only: truncate.Only = None, whole: truncate.Everything = False, as_json: AsJson = False
 ) -> None:
-    query = events_of(stream=RUN + site.client.run(run).id)
+    handle = site.client.run(run)
+    query = events_of(stream=RUN + handle.id)
     events = [(event, place_of(event)) for event in site.engine.read(lambda session: query.all(session, stored=True))]
     if only is not None:
         names = truncate.names(place for _, place in events)
@@ -29,12 +31,15 @@ def history(
         output.print_json([event for event, _ in events])
         return
     rows = [_row(event, *place) for event, place in events]
+    if is_function(site.client, handle.id):
+        rows = truncate.as_calls(rows)
     left_out = set() if whole or only is not None else truncate.hidden(rows)
     lines: list[Any] = []
     for is_hidden, stretch in groupby(rows, lambda row: (row.group, row.place) in left_out):
         if is_hidden:
             groups = [row.group for row in stretch]
-            lines.append(("...", *[None] * 4, f"{output.count(len(groups), 'event')} of {truncate.some(groups)}"))
+            about = "" if groups[0] == truncate.CALLS else f" of {truncate.some(groups)}"
+            lines.append(("...", *[None] * 4, output.count(len(groups), "event") + about))
         else:
             lines += [row.cells for row in stretch]
     tables.table(("seq", "at", "type", "node", "actor", "detail"), lines)

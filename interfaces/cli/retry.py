@@ -9,6 +9,7 @@ from ledgerwork.core.errors import InvalidValue
 from ledgerwork.interfaces.cli import filters, output, tables
 from ledgerwork.interfaces.cli.command import AsJson, DryRun, Site, argument, command, flag, option
 from ledgerwork.interfaces.cli.interventions import report_run
+from ledgerwork.projections import read
 
 
 @command
@@ -58,7 +59,8 @@ def retry(
 def _matching(site: Site, wanted: filters.Filters) -> list[str]:
     """Oldest first. Child runs are left to their parents: retried alone, nothing would wait for their result."""
     found = wanted._replace(status="failed" if wanted.status is None else wanted.status).find(site)
-    ids = [run.id for run in reversed(found) if run.parent_id is None or wanted.workflow]
+    own = site.engine.read(lambda session: read.runs.independent(session, (run.id for run in found if run.parent_id)))
+    ids = [run.id for run in reversed(found) if run.parent_id is None or run.id in own or wanted.workflow]
     if left := len(found) - len(ids):
         output.note(f"Left out {output.count(left, 'child run')}. A parent's retry reaches them, as does --workflow.")
     return ids

@@ -10,7 +10,7 @@ from ledgerwork.core.runs.status import describe
 from ledgerwork.interfaces.cli import output, tables, truncate
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
 from ledgerwork.interfaces.cli.truncate import Row, is_under, label
-from ledgerwork.interfaces.reads import read_run
+from ledgerwork.interfaces.reads import is_function, read_run
 from ledgerwork.projections.read import details
 from ledgerwork.projections.read.channels import ChannelFact
 from ledgerwork.projections.read.details import AgentSession, RunReport
@@ -37,7 +37,7 @@ def show(
         output.print_json(report)
     else:
         _print_run(report)
-        sections = _sections(report).items()
+        sections = (_function_sections if is_function(site.client, run) else _sections)(report).items()
         whole = whole or only is not None
         truncate.mention(sum(truncate.table(*section, title, whole=whole) for title, section in sections))
 
@@ -120,6 +120,24 @@ def _sections(report: RunReport) -> dict[str, tuple[tuple[str, ...], list[Row]]]
         "Channels": (("channel", "fact", "about", "state", "by", "detail"), facts),
         "Refused starts": (("at", "by", "asked for", "input"), refusals),
     }
+
+
+def _function_sections(report: RunReport) -> dict[str, tuple[tuple[str, ...], list[Row]]]:
+    """The function's first visit leads, even in a fork, which has inherited calls before its function begins."""
+    visits = [step.visit for step in report.steps if step.node == report.workflow]
+    first, last = min(visits, default=1), max(visits, default=1)
+    steps = sorted(report.steps, key=lambda step: (step.node, step.visit) != (report.workflow, first))
+    rows = [
+        _placed(step, step.status, step.status, step.attempts, "continued as new")
+        if step.node == report.workflow and step.visit < last
+        else _step(step)
+        for step in steps
+    ]
+    sections = _sections(replace(report, steps=[]))
+    sections["Steps"] = (sections["Steps"][0], rows)
+    for title in ("Steps", "Attempts", "Sessions", "Effects", "Children"):
+        sections[title] = (sections[title][0], truncate.as_calls(sections[title][1]))
+    return sections
 
 
 def _with_items_by_number(steps: list[StepInfo]) -> list[StepInfo]:

@@ -1,4 +1,4 @@
-"""Shortens a run's report when the run has many items, rounds, inner steps or signals."""
+"""Shortens a run's report when the run has many items, rounds, inner steps, calls or signals."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -8,13 +8,15 @@ from ledgerwork.core.filters import choose
 from ledgerwork.interfaces.cli import output, tables
 from ledgerwork.interfaces.cli.command import flag, option
 
-Everything = Annotated[bool, flag("--all", "List every item, round and inner step.")]
+Everything = Annotated[bool, flag("--all", "List every item, round, inner step and call.")]
 Only = Annotated[
     list[str] | None, option("NODE,...", "Only this node, or `node[path]`, and all of its rows.", "--node")
 ]
 
 # A group with more places than their sum keeps only its first, last and most notable places.
 _FIRST, _LAST, _NOTABLE = 3, 3, 10
+# All of a durable function's rows are one group, of which more are kept.
+CALLS, _FIRST_CALLS, _LAST_CALLS = "", 10, 30
 _BAD = {"failed", "blocked", "unknown", "disputed", "compensation_failed", "timed_out", "lost", "late", "verdict"}
 _UNSETTLED = {"running", "waiting", "open", "pending", "degraded"}
 
@@ -26,6 +28,11 @@ class Row(NamedTuple):
     group: str
     place: str
     state: str
+
+
+def as_calls(rows: Iterable[Row]) -> list[Row]:
+    """A durable function's calls have names of their own, so no group of a node would ever be shortened."""
+    return [row._replace(group=CALLS, place=str(number)) for number, row in enumerate(rows)]
 
 
 def label(node: str, path: str) -> str:
@@ -55,8 +62,9 @@ def hidden(rows: Iterable[Row]) -> set[tuple[str, str]]:
             places[row.place] = max(places.get(row.place, 0), weight)
     left_out = set()
     for group, places in groups.items():
-        if len(places) > _FIRST + _LAST + _NOTABLE:
-            middle = list(places)[_FIRST:-_LAST]
+        first, last = (_FIRST_CALLS, _LAST_CALLS) if group == CALLS else (_FIRST, _LAST)
+        if len(places) > first + last + _NOTABLE:
+            middle = list(places)[first:-last]
             notable = sorted(filter(places.get, middle), key=places.__getitem__, reverse=True)[:_NOTABLE]
             left_out |= {(group, place) for place in middle if place not in notable}
     return left_out
@@ -77,7 +85,7 @@ def table(columns: Sequence[str], rows: Sequence[Row], title: str, *, whole: boo
 
     def summary(group: str) -> list[object]:
         tally = ", ".join(f"{number:,} {state}" for state, number in states[group].most_common())
-        return [label(group, "..."), *[None] * (len(columns) - 2), f"and {tally}"]
+        return ["..." if group == CALLS else label(group, "..."), *[None] * (len(columns) - 2), f"and {tally}"]
 
     tables.table(columns, [summary(line) if isinstance(line, str) else line for line in lines], title)
     return sum(counts.total() for counts in states.values())

@@ -8,10 +8,11 @@ import msgspec
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.runs import status
 from ledgerwork.core.runs.incidents import IncidentKind, traits_of
-from ledgerwork.interfaces.console import decisions
+from ledgerwork.interfaces.console import calls, decisions
 from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.read import events, inbox, raw
 from ledgerwork.projections.read.events import Entry
@@ -21,6 +22,8 @@ from ledgerwork.store.connections.session import Session
 # A longer approval request gets its own page, so that nobody approves what they saw only part of.
 LONGEST_IN_A_LIST = 4000
 _COLOURS = {"request": "busy", "doubt": "alert", "failure": "bad"}
+# A person has to find these effects at the provider, for which the inputs help.
+_SHOW_THE_CALL = (IncidentKind.UNKNOWN_EFFECT, IncidentKind.DISPUTED_EFFECT, IncidentKind.NO_RECEIPT)
 
 
 @dataclass(frozen=True)
@@ -96,9 +99,14 @@ def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str,
     if traits_of(kind).only_dismissed:
         return {}
     facts: dict[str, Any] = {"key": inbox.effect_key(session, run.id, step)}
+    if kind in _SHOW_THE_CALL:
+        facts["call"] = _call(loader, run, step)
     if kind == IncidentKind.UNKNOWN_EFFECT:
         node = loader.graph(run.version).by_name.get(step.node)
+        policy = facts["call"].data.get("policy") if facts["call"] else None
         facts["reconciles"] = isinstance(node, StepNode) and node.policy.reconcile is not None
+        if isinstance(policy, dict):
+            facts["reconciles"] = "reconcile" in policy
         facts["error"] = inbox.last_error(session, run.id, step)
     elif kind == IncidentKind.DISPUTED_EFFECT:
         facts["recorded"] = last(["effect.confirmed", "effect.not_done", "effect.compensated"])
@@ -106,3 +114,11 @@ def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str,
     elif kind == IncidentKind.COMPENSATION_FAILED:
         facts["recorded"] = last(["effect.confirmed", "effect.corrected"])
     return facts
+
+
+def _call(loader: Loader, run: RunInfo, step: StepId) -> Entry | None:
+    """For a step that `ctx.step` made: the event of that call, with the inputs as its payload."""
+    event = events.last(loader.session, run.id, ["inner.queued"], step._replace(role="step"), LONGEST_IN_A_LIST)
+    if event and calls.has_changes(event):
+        return calls.with_inputs(event, loader.load([RUN + run.id])[RUN + run.id].state, LONGEST_IN_A_LIST)
+    return event

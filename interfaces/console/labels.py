@@ -27,6 +27,7 @@ _WORDS = {
     "pending_human": "needs approval",
     "compensation_failed": "not undone",
     "compensated": "undone",
+    "suspended": "put aside",
 }
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 _COMMAND = "`ledgerwork "

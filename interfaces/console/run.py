@@ -8,15 +8,15 @@ from typing import Any, Generic, TypeVar
 
 from fastapi import Response
 
-from ledgerwork.core.errors import NotFound, StreamError
+from ledgerwork.core.errors import NotFound
 from ledgerwork.core.filters import choose
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.runs import status
 from ledgerwork.engine.unit_of_work import no_such_run
-from ledgerwork.interfaces.console import cards, diagram, replay, timeline
+from ledgerwork.interfaces.console import calls, cards, diagram, replay, timeline
 from ledgerwork.interfaces.console.router import Visit, pages
-from ledgerwork.projections.loader import Loader
+from ledgerwork.interfaces.reads import graph_of
 from ledgerwork.projections.read import channels, events, inbox, raw, runs, steps
 from ledgerwork.projections.read.rows import SHORT, STEP_STATUSES, WHOLE, RunInfo
 from ledgerwork.projections.read.steps import Focus
@@ -55,11 +55,16 @@ def _read(visit: Visit, session: Session) -> dict[str, Any]:
     if (run := raw.run(session, visit.id)) is None:
         raise no_such_run(visit.id)
     loader, focus = visit.service.engine.loader(session), Focus(run.id, visit.asked("node"), visit.asked("path"))
-    graph, length = _graph(loader, run.version), events.length(session, run.id)
+    graph, length = graph_of(loader, run.version), events.length(session, run.id)
     at = min(visit.number("at") or length, length)
     past = replay.state_at(loader, run, at) if at < length else None
     state = past.state if past else None
-    tallies = steps.tallies(session, run.id) if past is None else replay.tallies(state) if state else {}
+    picture = made = None
+    if graph and graph.is_function:
+        made = calls.read(session, run.id, length, visit.number("calls") or at, _ROWS, state)
+    elif graph and graph.nodes:
+        tallies = steps.tallies(session, run.id) if past is None else replay.tallies(state) if state else {}
+        picture = diagram.draw(graph, tallies, focus.node or run.failed_node)
 
     facts = events.window(session, focus, length, visit.number("timeline") or at, _EVENTS, timeline.TYPES)
     history = events.window(session, focus, length, visit.number("history") or at, _EVENTS)
@@ -75,7 +80,8 @@ def _read(visit: Visit, session: Session) -> dict[str, Any]:
         "at": at,
         "past": past,
         "then": (status.status(state), status.standing(state)) if state else (run.status, run.standing),
-        "picture": diagram.draw(graph, tallies, focus.node or run.failed_node) if graph and graph.nodes else None,
+        "picture": picture,
+        "calls": made,
         "cards": [cards.card(loader, item) for item in items[:_CARDS]],
         "more_cards": len(items) > _CARDS,
         "entries": entries,
@@ -84,14 +90,6 @@ def _read(visit: Visit, session: Session) -> dict[str, Any]:
         "timeline": facts,
         "history": history,
     } | ({} if past else _present(visit, session, run, graph, focus, entries.get(length)))
-
-
-def _graph(loader: Loader, digest: str) -> Graph | None:
-    """A quarantined run may have lost its graph, and the rest of it is still worth seeing."""
-    try:
-        return loader.graph(digest)
-    except StreamError:
-        return None
 
 
 def _in_order(graph: Graph, owner: str | None) -> Iterator[str]:
@@ -108,6 +106,8 @@ def _present(
     order = [*map(shown, _in_order(graph, None))] if graph else []
     each = WHOLE if focus.node else _STEPS_OF_A_NODE
     statuses = choose("status", visit.wanted("status"), STEP_STATUSES)
+    preview = partial(steps.preview_steps, session, focus, order, statuses, each=each)
+    has_calls_instead = graph and graph.is_function and not (focus.node or statuses)
     output = None
     if run.status == "succeeded":
         output = (
@@ -116,7 +116,7 @@ def _present(
             else events.last(session, run.id, ["run.succeeded"], None, SHORT)
         )
     return {
-        "steps": _slice(visit, "steps", partial(steps.preview_steps, session, focus, order, statuses, each=each)),
+        "steps": Slice([], None, None) if has_calls_instead else _slice(visit, "steps", preview),
         "effects": _slice(visit, "effects", partial(steps.preview_effects, session, focus)),
         "deliveries": _slice(visit, "deliveries", partial(steps.preview_deliveries, session, run.id)),
         "children": _slice(visit, "children", partial(runs.children, session, run.id)),
@@ -129,9 +129,15 @@ def _present(
 @pages.get("/runs/{id:id}/event", "viewer")
 def event_page(visit: Visit) -> Response:
     run_id, seq = visit.id, visit.number("seq") or 1
-    found, length = visit.read(
-        lambda session: (events.entries(session, run_id, [seq], WHOLE), events.length(session, run_id))
-    )
-    if not found:
-        raise NotFound(f"Run {run_id!r} has no event {seq}.")
-    return visit.page("event.html", run_id=run_id, event=found[0], length=length)
+
+    def read(session: Session) -> dict[str, Any]:
+        if (event := next(iter(events.entries(session, run_id, [seq], WHOLE)), None)) is None:
+            raise NotFound(f"Run {run_id!r} has no event {seq}.")
+        inputs = None
+        if calls.has_changes(event) and (run := raw.run(session, run_id)):
+            past = replay.state_at(visit.service.engine.loader(session), run, seq)
+            inputs = calls.with_inputs(event, None if past.error else past.state, WHOLE).payload
+        is_stored_whole = inputs == event.payload
+        return {"event": event, "inputs": None if is_stored_whole else inputs, "length": events.length(session, run_id)}
+
+    return visit.page("event.html", run_id=run_id, **visit.read(read))

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from ledgerwork.core import payloads
 from ledgerwork.core.names import shorten
 from ledgerwork.core.runs.state import RunState
+from ledgerwork.interfaces.console import calls
 from ledgerwork.interfaces.console.labels import label
 from ledgerwork.projections.read.events import Entry
 from ledgerwork.projections.read.rows import Attempt
@@ -53,6 +54,14 @@ _FACTS = {
     "approval.refused": ("decision", "refused", "from {actor}. {reason}"),
     "wait.began": ("wait", "began", ""),
     "signal.received": ("signal", "received", "from {actor}"),
+    "signal.returned": ("signal", "returned", "the signal {name}, which is kept for a later wait"),
+    "signal.unfit": ("signal", "refused", "by a wait that asks for another type"),
+    "inner.recorded": ("call", "succeeded", ""),
+    "inner.failed": ("call", "failed", ""),
+    "inner.awaited": ("call", "asked", ""),
+    "step.called_off": ("call", "called off", "since nothing waits for its result"),
+    "function.continued": ("run", "continued as new", ""),
+    "child.attempted": ("child", "attempted a step", ""),
     "message.emitted": ("message", "emitted", ""),
     "child.called": ("child", "called", ""),
     "edge.taken": ("edge", "sent the work", "to {to}"),
@@ -93,7 +102,8 @@ class Fact:
 
 def facts(entries: list[Entry], attempts: Mapping[int, Attempt], past: RunState | None) -> list[Fact]:
     """With `past`, an attempt that was open then is shown as open."""
-    found = [_fact(entry, attempts.get(entry.seq), past) for entry in entries if not _is_echo(entry)]
+    awaited = {subject(entry) for entry in entries if entry.type == "inner.awaited"}
+    found = [_fact(entry, attempts.get(entry.seq), past) for entry in entries if not _is_echo(entry, awaited)]
     if found:
         start = found[0].at
         whole = max(((fact.until or fact.at) - start).total_seconds() for fact in found) or 1
@@ -103,8 +113,10 @@ def facts(entries: list[Entry], attempts: Mapping[int, Attempt], past: RunState 
     return found
 
 
-def _is_echo(entry: Entry) -> bool:
-    """A delivery that its own attempt confirms needs no second row."""
+def _is_echo(entry: Entry, awaited: set[str]) -> bool:
+    """A delivery that its own attempt confirms needs no second row, and nor does the wait of a function's call."""
+    if entry.type == "wait.began":
+        return subject(entry) in awaited
     data = entry.data
     return (entry.type, data.get("role"), data.get("source")) == ("effect.confirmed", "delivery", "attempt")
 
@@ -129,7 +141,9 @@ def _fact(entry: Entry, attempt: Attempt | None, past: RunState | None) -> Fact:
         fact.state = "approved" if data.get("approved") else "rejected"
     elif entry.type == "run.progress" and entry.payload and not entry.payload.cut:
         fact.text = _stage(entry.payload.text) or text
-    elif entry.type == "child.called":
+    elif entry.type == "inner.awaited":
+        fact.text = f"for {calls.awaited(entry)}"
+    elif entry.type in ("child.called", "child.attempted"):
         fact.child = str(data.get("child"))
     elif entry.type == "edge.taken" and data.get("reason"):
         fact.text += f", for {data['reason']}"

@@ -39,7 +39,7 @@ class Child:
 
 @dataclass(frozen=True)
 class Signal:
-    """`state` is kept, taken, late or dismissed."""
+    """`state` is kept, taken, late, unfit (for the type that a wait asks for) or dismissed."""
 
     name: str
     at: datetime
@@ -164,16 +164,24 @@ def _children(session: Session, events: list[EventInfo]) -> list[Child]:
 
 
 def _signals(events: list[EventInfo], run: RunInfo) -> list[Signal]:
-    signals: dict[str, Signal] = {}
+    """An event names a signal by the `seq` at which it was received, or at which a wait returned it."""
+    signals: list[Signal] = []
+    numbers: dict[object, int] = {}  # by that `seq` as text, and by the wait that took the signal
+    unused = "late" if run.finished_at else "kept"
     for event, following in zip_longest(events, events[1:]):
         if event.type == "signal.received":
-            state = "late" if event.data.get("late") or run.finished_at else "kept"
-            signals[str(event.seq)] = Signal(str(event.data.get("name")), event.at, event.actor, state, event.payload)
-        elif event.type == "signal.closed" and (number := place_of(event)[1]) in signals:
+            numbers[str(event.seq)], state = len(signals), "late" if event.data.get("late") else unused
+            signals.append(Signal(str(event.data.get("name")), event.at, event.actor, state, event.payload))
+        elif event.type == "signal.returned" and (number := numbers.get(step_of(event.data))) is not None:
+            numbers[str(event.seq)], signals[number] = number, replace(signals[number], state=unused)
+        elif event.type == "signal.unfit" and (number := numbers.get(place_of(event)[1])) is not None:
+            signals[number] = replace(signals[number], state="unfit")
+        elif event.type == "signal.closed" and (number := numbers.get(place_of(event)[1])) is not None:
             # The wait that takes a signal succeeds in the same decision.
-            taken = following and (following.type, following.at) == ("step.succeeded", event.at)
+            if taken := following and (following.type, following.at) == ("step.succeeded", event.at):
+                numbers[step_of(following.data)] = number
             signals[number] = replace(signals[number], state="taken" if taken else "dismissed")
-    return list(signals.values())
+    return signals
 
 
 def _approval(step: StepInfo, event: EventInfo) -> OpenApproval:

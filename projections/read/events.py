@@ -23,7 +23,7 @@ from ledgerwork.projections.read.sql import INTEGERS, LIMIT, RUN_ID, param
 from ledgerwork.projections.read.steps import Focus, in_focus
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema import tables
-from ledgerwork.store.schema.tables import INTEGER, TEXT, TEXTS
+from ledgerwork.store.schema.tables import BOOLEAN, INTEGER, TEXT, TEXTS
 
 _event = tables.events.c
 _DERIVED = func.encode(_event.hash, "hex").label("hash"), _event.erased_digest.is_not(None).label("erased")
@@ -70,14 +70,36 @@ class Window(NamedTuple):
 
 _TYPES = param("types", TEXTS)
 _SEQS = select(_event.seq).where(_OF_RUN, _TYPES.is_(None) | (_event.type == any_(_TYPES))).limit(LIMIT)
-_IN_FOCUS = _SEQS.where(in_focus(_event.data["node"].astext, _event.data["path"].astext))
+_NODE, _PATH = _event.data["node"].astext, _event.data["path"].astext
+_IS_CALL = func.starts_with(_event.type, "inner.") | (_event.type == "step.inherited")
+_IS_VALUE = _IS_CALL & func.starts_with(func.coalesce(_event.data["name"].astext, ""), "(")
+_IN_FOCUS = _SEQS.where(in_focus(_NODE, _PATH), _TYPES.is_(None) | ~_IS_VALUE)
+_IN_FOCUS = _IN_FOCUS.where(~param("top_only", BOOLEAN) | _PATH.is_(None))
 _BEFORE = _IN_FOCUS.where(_event.seq <= _SEQ).order_by(_event.seq.desc())
 _AFTER = _IN_FOCUS.where(_event.seq > _SEQ).order_by(_event.seq)
 
 
-def window(session: Session, focus: Focus, length: int, end: int, size: int, types: Collection[str] = ()) -> Window:
-    """The `size` events that lead up to `end`. If there are fewer, the following events make up the number."""
-    given = {"seq": end, "limit": 2 * size, "types": list(types) if types else None, **vars(focus)}
+def window(
+    session: Session,
+    focus: Focus,
+    length: int,
+    end: int,
+    size: int,
+    types: Collection[str] = (),
+    *,
+    top_only: bool = False,
+) -> Window:
+    """The `size` events that lead up to `end`. If there are fewer, the following events make up the number.
+
+    With `types`, a function's recorded values, such as the time, are left out. `top_only` leaves out what has a path.
+    """
+    given = {
+        "seq": end,
+        "limit": 2 * size,
+        "top_only": top_only,
+        "types": list(types) if types else None,
+        **vars(focus),
+    }
     before, after = sql.values(session, _BEFORE, **given), sql.values(session, _AFTER, **given) if end < length else []
     near = [*reversed(before[:size]), *after]
     return Window(near[:size], next(iter(before[size:]), None), max(near[size : 2 * size], default=None))

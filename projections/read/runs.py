@@ -1,5 +1,6 @@
 """Lists of runs, and the values that they can be filtered by."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from typing import Literal
@@ -45,6 +46,15 @@ _CHILDREN = _CHILDREN.order_by(*_URGENT_FIRST[1])
 def children(session: Session, run_id: str, skip: int, limit: int) -> list[RunInfo]:
     """Some of the run's children, the blocked and failed ones first. Index: run_states_children."""
     return sql.fetch(session, RunInfo, _CHILDREN, run_id=run_id, skip=skip, limit=limit)
+
+
+_STARTED = select(_event.stream).where(_event.stream == any_(param("streams", TEXTS)), _event.seq == 1)
+_STARTED = _STARTED.where(_event.data["started_from"].astext.is_not(None))
+
+
+def independent(session: Session, run_ids: Iterable[str]) -> set[str]:
+    """Those of the runs that `ctx.start` began. They have a `parent_id`, but are no part of that run."""
+    return {stream.removeprefix(RUN) for stream in sql.values(session, _STARTED, streams=[RUN + id for id in run_ids])}
 
 
 _STARTING_WITH = {

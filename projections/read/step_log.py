@@ -22,7 +22,7 @@ from sqlalchemy import any_, case, cast, func, select
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
-from ledgerwork.core.events import control, forks, runs
+from ledgerwork.core.events import control, forks, functions, runs
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.nodes import MAP_SUFFIX, shown
 from ledgerwork.projections.read import sql
@@ -46,6 +46,8 @@ _SOURCES = {
     "undo_receipt": (runs.EffectCompensated,),
 }
 _TYPES = {field: [fact.type for fact in facts] for field, facts in _SOURCES.items()}
+# A durable function's calls and visits are listed in the order in which it made them, whenever they were attempted.
+_CALLS = (control.InnerQueued.type, functions.FunctionContinued.type)
 _UNREADABLE = (ValueError, TypeError, msgspec.DecodeError, PayloadError)  # what a forged event can raise
 
 
@@ -62,7 +64,8 @@ class StepLog:
             if payload is not None:
                 self._payloads[place].append((event_type, payload))
             if not event_type.startswith("run."):  # a fork or a retry may name a node that the run has not come to
-                (attempted if event_type == runs.AttemptStarted.type else named).setdefault(place, position)
+                begins = event_type == runs.AttemptStarted.type or (event_type in _CALLS and not place[1])
+                (attempted if begins else named).setdefault(place, position)
         self._positions = named | attempted
 
     def value(self, place: Place, field: str, projected: Any) -> Any:

@@ -29,7 +29,7 @@ from ledgerwork.projections.read.rows import (
     V,
 )
 from ledgerwork.projections.read.sql import INTEGERS, LIMIT, RUN_ID, SKIP, Column, among, param
-from ledgerwork.projections.read.step_log import S
+from ledgerwork.projections.read.step_log import Place, S
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema import tables, views
 from ledgerwork.store.schema.tables import INTEGER, TEXT, TEXTS
@@ -123,6 +123,8 @@ _IN_DOUBT = _effect.disputed | among(_effect.state, "unknown", "compensation_fai
 _EFFECT_ORDER = (~_IN_DOUBT, _effect.node, func.length(_effect.path), _effect.path, _effect.visit)
 _EFFECTS = _previews(effects, in_focus(_effect.node, _effect.path), *_EFFECT_ORDER)
 _DELIVERIES = _previews(deliveries, true(), ~among(_delivery.state, "failed", "unknown"), _delivery.number)
+_AT_TOP = (_step.node == any_(param("nodes", TEXTS))) & (_step.path == "")
+_AT_PLACES = _previews(steps, _AT_TOP & (_step.visit == any_(param("visits", INTEGERS))))
 _ATTEMPTS = _previews(numbered_attempts, _attempt.seq == any_(param("seqs", INTEGERS)))
 
 
@@ -158,6 +160,13 @@ def preview_steps(
     given = {"order": list(dict.fromkeys(order)), "statuses": statuses and list(statuses), **vars(focus)}
     found = sql.fetch(session, StepPreview, _STEPS, skip=skip, limit=limit, each=each, **given)
     return _exact_previews(session, steps, focus.run_id, found)
+
+
+def preview_places(session: Session, run_id: str, places: Sequence[Place]) -> dict[Place, StepInfo]:
+    """The steps at these places, none of which has a path."""
+    given = {"nodes": [place[0] for place in places], "visits": [place[2] for place in places]}
+    found = sql.fetch(session, StepInfo, _AT_PLACES, run_id=run_id, skip=0, limit=None, **given)
+    return {(row.node, row.path, row.visit): row for row in _exact_previews(session, steps, run_id, found)}
 
 
 def preview_effects(session: Session, focus: Focus, skip: int, limit: int) -> list[EffectInfo]:

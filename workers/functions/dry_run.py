@@ -56,7 +56,7 @@ class DryRun:
         return Checked(True, [found, *findings] if found and is_news else findings)
 
     def _lack(self, policy: Policy, purpose: str) -> Finding | None:
-        """Workers of this app leave a step that they lack to others. They do claim one that has lost its compensator."""
+        """A worker leaves a step that it lacks to others. It does claim one that has lost its compensator."""
         name, need = handler(policy, "step"), f"which the run may have to {purpose}"
         if (step := self._handlers.get(name)) is None:
             others = [key for key in self._handlers if key.rpartition("@")[0] == name.rpartition("@")[0]]

@@ -2,6 +2,7 @@
 
 from asyncio import AbstractEventLoop
 from collections.abc import Iterable
+from functools import partial
 from typing import Self, overload
 
 from ledgerwork.api import codecs
@@ -15,11 +16,11 @@ from ledgerwork.api.client.maintenance import MaintenanceClient, encode_subject
 from ledgerwork.api.client.runs import R, Run, new_ids
 from ledgerwork.api.client.watcher import Watcher
 from ledgerwork.core.errors import InvalidValue, NotFound
-from ledgerwork.core.filters import Chosen, Wanted, choose
+from ledgerwork.core.filters import Chosen, Wanted, choose, parts, texts
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import OUTBOX
 from ledgerwork.core.graphs.nodes import shown
-from ledgerwork.core.names import check_name
+from ledgerwork.core.names import check_name, is_name
 from ledgerwork.core.runs import commands
 from ledgerwork.core.size_limits import Limits, positive_int
 from ledgerwork.core.times import Time, read_since
@@ -233,10 +234,19 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
             )
         if failed_node is not None:
             known = call(runs.values_in_use, "failed_node")
-            chosen["failed_node"] = choose(
-                "failed_node", failed_node, known, lambda: (shown(n.name) for g in call(runs.graphs) for n in g.nodes)
-            )
+            asked = texts("failed_node", failed_node)
+            more = partial(self._nodes, asked, known, chosen.get("workflow"))
+            chosen["failed_node"] = choose("failed_node", asked, known, more)
         return chosen
+
+    def _nodes(self, asked: list[str], known: list[str], workflows: Chosen) -> set[str]:
+        """The stored graphs' nodes. A durable function's call is in no graph, so it may have any name that is asked."""
+        graphs = self._reads.call(read.runs.graphs)
+        nodes = {shown(node.name) for graph in graphs for node in graph.nodes}
+        if any(graph.is_function and graph.name in (workflows or [graph.name]) for graph in graphs):
+            folded = {name.casefold() for name in (*known, *nodes)}
+            nodes |= {part for text in asked for part in parts(text) if is_name(part) and part.casefold() not in folded}
+        return nodes
 
     def retry_many(self, ids: Iterable[str | Run | RunInfo], dry_run: bool = False) -> list[Retried]:
         """Retry each run that can be, and say for each whether it was. With `dry_run`, change nothing."""
