@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, TypedDict, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 import pydantic
 from msgspec.structs import replace
@@ -56,6 +56,7 @@ def compile_budget(budget: object) -> Allowance | None:
 class Workflow:
     """A declared workflow. Pass it to `client.start`, in place of its name, to start exactly this version."""
 
+    is_graph: Literal[True] = True  # by which a type checker tells it from a durable function
     name: str
     _input: Codec | None = None
     _child = Child()
