@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, NoReturn, ParamSpec, Protocol, TypeVar, overload
 from uuid import UUID
 
 from ledgerwork.api import plain_calls
@@ -18,6 +18,19 @@ R = TypeVar("R")
 C = TypeVar("C", bound="StepCalls")  # the `ctx` of a step, which its caller does not pass
 Pending = Coroutine[Any, Any, R]
 Timeout = Duration | datetime | None
+T = TypeVar("T", covariant=True)
+
+if TYPE_CHECKING:
+
+    class Named(Coroutine[Any, Any, T], Any):  # type: ignore[misc]
+        """What a named call gives. Awaiting it gives the result. It is also `Any`, as a sync step gets the result."""
+
+
+class GraphWorkflow(Protocol):
+    """A workflow that is no durable function, and so has no parameters to check."""
+
+    @property
+    def is_graph(self) -> Literal[True]: ...
 
 
 @dataclass(frozen=True)
@@ -61,9 +74,17 @@ class StepCalls:
     @overload
     def step(self, fn: Callable[P, R], /, *args: P.args, **inputs: P.kwargs) -> Pending[R]: ...
     @overload
-    def step(self, name: str, fn: Callable[Concatenate[C, P], Any], /, *args: P.args, **inputs: P.kwargs) -> Any: ...
+    def step(
+        self, name: str, fn: Callable[Concatenate[C, P], Awaitable[R]], /, *args: P.args, **inputs: P.kwargs
+    ) -> "Named[R]": ...
     @overload
-    def step(self, name: str, fn: Callable[P, Any], /, *args: P.args, **inputs: P.kwargs) -> Any: ...
+    def step(
+        self, name: str, fn: Callable[Concatenate[C, P], R], /, *args: P.args, **inputs: P.kwargs
+    ) -> "Named[R]": ...
+    @overload
+    def step(self, name: str, fn: Callable[P, Awaitable[R]], /, *args: P.args, **inputs: P.kwargs) -> "Named[R]": ...
+    @overload
+    def step(self, name: str, fn: Callable[P, R], /, *args: P.args, **inputs: P.kwargs) -> "Named[R]": ...
     def step(self, /, *args: Any, **inputs: Any) -> Any:
         """Call `fn` and record its result, which a replay gets back. In async code, await it.
 
@@ -155,14 +176,26 @@ class Calls(StepCalls):
     @overload
     def call(self, workflow: Callable[Concatenate[C, P], R], /, *args: P.args, **inputs: P.kwargs) -> Pending[R]: ...
     @overload
-    def call(self, workflow: object, /, **inputs: object) -> Pending[Any]: ...
+    def call(self, workflow: Callable[P, Awaitable[R]], /, *args: P.args, **inputs: P.kwargs) -> Pending[R]: ...
+    @overload
+    def call(self, workflow: Callable[P, R], /, *args: P.args, **inputs: P.kwargs) -> Pending[R]: ...
+    @overload
+    def call(self, workflow: str | GraphWorkflow, /, **inputs: object) -> Pending[Any]: ...
     def call(self, workflow: object, /, *args: Any, **inputs: Any) -> Any:
         """Run a durable function or a graph as a child, and return its result. Raises `RunFailed`."""
         return self._durable("call").child(workflow, args, inputs, waits=True)
 
-    def start(self, workflow: object, /, **inputs: object) -> Pending[str]:
+    @overload
+    def start(
+        self, workflow: Callable[Concatenate[C, P], object], /, *args: P.args, **inputs: P.kwargs
+    ) -> Pending[str]: ...
+    @overload
+    def start(self, workflow: Callable[P, object], /, *args: P.args, **inputs: P.kwargs) -> Pending[str]: ...
+    @overload
+    def start(self, workflow: str | GraphWorkflow, /, **inputs: object) -> Pending[str]: ...
+    def start(self, workflow: object, /, *args: Any, **inputs: Any) -> Any:
         """Start a run that goes on by itself, even if this one is cancelled or fails. Returns its id."""
-        return self._durable("start").child(workflow, (), inputs, waits=False)  # type: ignore[no-any-return]
+        return self._durable("start").child(workflow, args, inputs, waits=False)
 
     def first(self, /, **entrants: Awaitable[Any] | Callable[[], Awaitable[Any]]) -> Pending[tuple[str, Any]]:
         """Return the name and result of the first entrant to end, or raise its error. The others are called off."""

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from ledgerwork.api.authoring.channels import Channels
-from ledgerwork.api.authoring.durable import Declare, DurableFunction, DurableOptions
+from ledgerwork.api.authoring.durable import AsyncDurable, Declare, DurableFunction, DurableOptions
 from ledgerwork.api.authoring.flow import Flow
 from ledgerwork.api.authoring.functions import ExpressionFunction
 from ledgerwork.api.authoring.options import Retry
@@ -88,7 +88,7 @@ class App(Channels):
     @overload
     def durable(
         self, fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[DurableOptions]
-    ) -> DurableFunction[P, Coroutine[Any, Any, R], R]: ...
+    ) -> AsyncDurable[P, R]: ...
     @overload
     def durable(self, fn: Callable[P, R], /, **options: Unpack[DurableOptions]) -> DurableFunction[P, R, R]: ...
     @overload

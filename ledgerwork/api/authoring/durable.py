@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from functools import cached_property
-from typing import Any, Generic, NotRequired, Protocol, TypeVar, Unpack, overload
+from typing import Any, Generic, Literal, NotRequired, Protocol, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 from typing_extensions import TypedDict
@@ -48,6 +48,8 @@ class FunctionStep(Step[..., Any]):
 
 class DurableFunction(Returning[T], Generic[P, R, T]):
     """Calling it calls the plain function, so one durable function can use another as a helper."""
+
+    is_graph: Literal[False] = False  # type: ignore[assignment]
 
     def __init__(
         self, fn: Callable[P, R], limits: Limits, others: Mapping[str, Workflow], **options: Unpack[DurableOptions]
@@ -127,12 +129,14 @@ class DurableFunction(Returning[T], Generic[P, R, T]):
 
 AnyDurable = DurableFunction[..., Any, Any]
 V = TypeVar("V")
+# With `Any` in place of `object` and `None`, mypy would find the overloads that take one ambiguous.
+AsyncDurable = DurableFunction[P, Coroutine[object, None, V], V]
 
 
 class Declare(Protocol):
     """What `app.durable` returns when it is given only options."""
 
     @overload
-    def __call__(self, fn: Callable[P, Coroutine[Any, Any, V]], /) -> DurableFunction[P, Coroutine[Any, Any, V], V]: ...
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, V]], /) -> AsyncDurable[P, V]: ...
     @overload
     def __call__(self, fn: Callable[P, V], /) -> DurableFunction[P, V, V]: ...

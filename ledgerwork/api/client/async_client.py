@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from ledgerwork.api.authoring.durable import Returning
 from ledgerwork.api.authoring.workflows import Workflow
+from ledgerwork.api.calls import GraphWorkflow
 from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.runs import R, Run
 from ledgerwork.api.client.schedules import Schedule
@@ -159,7 +160,7 @@ class AsyncClient:
     @overload
     async def start(
         self,
-        workflow: str | Workflow,
+        workflow: str | GraphWorkflow,
         input: object = None,
         id: str | None = None,
         *,
@@ -170,7 +171,7 @@ class AsyncClient:
     ) -> AsyncRun: ...
     async def start(
         self,
-        workflow: str | Workflow,
+        workflow: str | Workflow | GraphWorkflow,
         input: object = None,
         id: str | None = None,
         *,
@@ -196,7 +197,7 @@ class AsyncClient:
     @overload
     async def start_many(
         self,
-        workflow: str | Workflow,
+        workflow: str | GraphWorkflow,
         inputs: Iterable[object],
         ids: Iterable[str] | None = None,
         *,
@@ -206,7 +207,7 @@ class AsyncClient:
     ) -> list[AsyncRun]: ...
     async def start_many(
         self,
-        workflow: str | Workflow,
+        workflow: str | Workflow | GraphWorkflow,
         inputs: Iterable[object],
         ids: Iterable[str] | None = None,
         *,

@@ -9,6 +9,7 @@ from ledgerwork.api import codecs
 from ledgerwork.api.authoring.durable import DurableFunction, Returning
 from ledgerwork.api.authoring.limits import check_priority
 from ledgerwork.api.authoring.workflows import Workflow
+from ledgerwork.api.calls import GraphWorkflow
 from ledgerwork.api.client.arguments import optional_name
 from ledgerwork.api.client.fleet import FleetClient
 from ledgerwork.api.client.governance import GovernanceClient
@@ -82,7 +83,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
     @overload
     def start(
         self,
-        workflow: str | Workflow,
+        workflow: str | GraphWorkflow,
         input: object = None,
         id: str | None = None,
         *,
@@ -93,7 +94,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
     ) -> Run: ...
     def start(
         self,
-        workflow: str | Workflow,
+        workflow: str | Workflow | GraphWorkflow,
         input: object = None,
         id: str | None = None,
         *,
@@ -126,7 +127,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
     @overload
     def start_many(
         self,
-        workflow: str | Workflow,
+        workflow: str | GraphWorkflow,
         inputs: Iterable[object],
         ids: Iterable[str] | None = None,
         *,
@@ -136,7 +137,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
     ) -> list[Run]: ...
     def start_many(
         self,
-        workflow: str | Workflow,
+        workflow: str | Workflow | GraphWorkflow,
         inputs: Iterable[object],
         ids: Iterable[str] | None = None,
         *,
@@ -152,7 +153,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
 
     def _start(
         self,
-        workflow: str | Workflow,
+        workflow: str | Workflow | GraphWorkflow,
         inputs: Iterable[object],
         ids: Iterable[str | None] | None,
         connection: object,
