@@ -83,7 +83,9 @@ def read(session: Session, run_id: str, length: int, end: int, size: int, past: 
             made[place] = event
     if past:
         then = {place: past.steps.get(StepId(*place)) for place in made}
-        return Calls([Call(made[at], at, step and status.step_status(step), None) for at, step in then.items()], window)
+        return Calls(
+            [Call(made[at], at, status.step_status(step) if step else None, None) for at, step in then.items()], window
+        )
     now = steps.preview_places(session, run_id, list(made))
     return Calls(
         [Call(event, at, now[at].status if at in now else None, now.get(at)) for at, event in made.items()], window

@@ -59,7 +59,7 @@ _FACTS = {
     "inner.recorded": ("call", "succeeded", ""),
     "inner.failed": ("call", "failed", ""),
     "inner.awaited": ("call", "asked", ""),
-    "step.called_off": ("call", "called off", "since nothing waits for its result"),
+    "step.called_off": ("step", "called off", "since nothing waits for its result"),
     "function.continued": ("run", "continued as new", ""),
     "child.attempted": ("child", "attempted a step", ""),
     "message.emitted": ("message", "emitted", ""),

@@ -12,6 +12,8 @@ from mcp.client.streamable_http import streamable_http_client
 from ledgerwork import Refused
 from ledgerwork.interfaces.http.mcp import add_mcp
 from ledgerwork.interfaces.mcp.server import create_server
+from support.apps import refunds
+from support.waiting import reaches
 
 
 def talk(server, conversation):
@@ -125,3 +127,20 @@ def test_over_http_the_token_says_who_the_agent_is(web, registered, client):
     assert client.run("r").history()[0].actor == "bot"
     assert httpx.post(url, json={}).status_code == 401
     assert httpx.post(url, json={}, headers=bearing("w", "worker", queues=["q"])).status_code == 403
+
+
+def test_an_agent_starts_a_function_from_its_schema_and_sees_which_call_failed(web, client, site):
+    site.worker(refunds.app)
+
+    async def agent(call):
+        schemas = {each["name"]: each["input_schema"] for each in (await call("list_workflows"))["items"]}
+        assert schemas["refund"]["required"] == ["order", "cents"]
+        await call("start_run", "'cents' is a required property", workflow="refund", input={"order": "a"})
+        await call("start_run", workflow="refund", input={"order": "declined", "cents": 1}, id="r")
+        reaches(client.run("r"), "failed")
+        assert (await call("show_run", run="r"))["failed_node"] == "pay"
+        assert ("pay", "verdict") in [
+            (a["node"], a["outcome"]) for a in (await call("list_attempts", run="r"))["items"]
+        ]
+
+    talk(in_process(web, "bot"), agent)

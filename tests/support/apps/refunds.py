@@ -1,7 +1,7 @@
 """Durable functions for the tests of the interfaces. `build` takes the changes that a deploy might bring."""
 
+import ctypes
 import os
-import re
 from datetime import date
 from typing import Literal
 
@@ -47,7 +47,7 @@ def build(*changes, version=1):
     async def refund(ctx: Context, order: str, cents: int, token: SecretStr | None = None) -> dict:
         print("refunding", token and token.get_secret_value())
         if order == "hangs" and "hang" in changes:
-            re.match("(a+)+b", "a" * 100)  # it holds the interpreter lock
+            ctypes.PyDLL(None).sleep(1000)  # it holds the interpreter lock
         if order == "exits" and "hang" in changes:
             os._exit(3)
         if "raise" in changes:

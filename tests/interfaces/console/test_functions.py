@@ -1,0 +1,84 @@
+"""The console's pages, for the runs of durable functions."""
+
+import pytest
+
+from support.apps.refunds import CHAT, app, build
+from support.waiting import PATIENCE, reaches, until
+
+
+@pytest.fixture
+def working(site):
+    return site.worker(app)
+
+
+def part(page, start, end):
+    return page.text.partition(start)[2].partition(end)[0]
+
+
+def offered(page):
+    return [each["value"] for each in page.elements if each["tag"] == "option"]
+
+
+def test_a_refund_is_approved_signalled_replayed_and_forked_from_its_page(working, client, ada):
+    run = client.start("refund", {"order": "a", "cents": 9900}, "r")
+    reaches(run, "waiting")
+    ada.get("/runs/r").press("Approve")
+    until(lambda: "thanks" in (run.info().reason or ""))
+    waiting = ada.get("/runs/r")
+    assert "is not of type 'integer'" in waiting.press("Send", payload='{"stars": "x"}').text
+    waiting.press("Send", payload='{"stars": 5}')
+    run.result(PATIENCE)
+
+    page = ada.get("/runs/r")
+    calls = part(page, "WhatResult ", " Timeline")
+    said = ["look_up succeeded a plain callable", "approval succeeded", "pay succeeded an app step", "sleep cancelled"]
+    assert sorted(said, key=calls.index) == said
+    timeline = part(page, "Timeline", "Effects")
+    assert all(words in timeline for words in ("thanks asked for the signal thanks", "sleep called off", "put aside"))
+    assert "(now)" not in calls + timeline and "(now)" in part(page, "History", "run.succeeded")
+    asked = next(event.seq for event in run.history() if event.type == "approval.requested")
+    assert "approval waiting" in part(ada.get("/runs/r", at=asked), "WhatResult", "Timeline")
+
+    assert offered(page) == ["refund", "look_up", "approval", "pay", "thanks", "sleep"]
+    assert "pay succeeded an app step, inherited" in page.press("Start the fork", node="thanks").text
+
+
+def test_an_unknown_call_shows_inputs_that_are_stored_as_changes_and_is_settled(working, client, ada):
+    run = client.start("chat", CHAT, "chat")
+    for text in ("a", "b", "c", "d" * 3000, "hang up"):
+        run.signal("said", text)
+    reaches(run, "blocked")
+    call = [event for event in run.history() if event.type == "inner.queued"][-1]
+    assert isinstance(call.payload, list)
+    page, inputs = ada.get("/runs/chat"), f'"history": [ "{"d" * 3000}", "hang up" ]'
+    for shown in (page, ada.get("/"), ada.get("/runs/chat/event", seq=call.seq)):
+        assert inputs in shown.text
+    assert "continued as new, with its visit 2. said (visit 2) succeeded" in page.text
+    assert offered(page) == ["said", "chat", "said", "answer", "said_2", "answer_2"]
+    page.press("It happened", receipt='"found"')
+    until(lambda: "said_3" in (run.info().reason or ""))
+
+
+def test_a_divergence_shows_both_calls_and_is_retried_once_the_code_is_mended(site, working, client, ada):
+    run = client.start("refund", {"order": "a", "cents": 1}, "r")
+    reaches(run, "waiting")
+    site.stop(working)
+    changed = site.worker(build("fee"))
+    run.signal("thanks", {"stars": 1})
+    reaches(run, "blocked")
+    site.stop(changed)
+    site.worker(app)
+    card = ada.get("/")
+    assert '"cents": 1' in part(card, '"recorded"', '"asked"') and '"cents": 2' in part(card, '"asked"', "The code")
+    card.press("The code is mended: retry")
+    assert run.result(PATIENCE) == {"id": "re_a"}
+
+
+def test_calls_are_paged_and_a_started_run_links_to_its_starter(working, client, ada):
+    started = client.start("count", {"to": 40}, "long").result(PATIENCE)
+    page = ada.get("/runs/long")
+    calls = part(page, "WhatResult ", " Timeline")
+    assert calls.startswith("tally-16 ") and "refund succeeded a new run of refund" in calls
+    assert part(page.follow("Earlier"), "WhatResult ", " Timeline").startswith("tally-0 ")
+    child = page.follow(started)
+    assert "Started from long" in child.text and child.links["long"] == "/runs/long"
