@@ -19,6 +19,7 @@ C = TypeVar("C", bound="StepCalls")  # the `ctx` of a step, which its caller doe
 Pending = Coroutine[Any, Any, R]
 Timeout = Duration | datetime | None
 T = TypeVar("T", covariant=True)
+_ABSENT = object()
 
 if TYPE_CHECKING:
 
@@ -85,20 +86,20 @@ class StepCalls:
     def step(self, name: str, fn: Callable[P, Awaitable[R]], /, *args: P.args, **inputs: P.kwargs) -> "Named[R]": ...
     @overload
     def step(self, name: str, fn: Callable[P, R], /, *args: P.args, **inputs: P.kwargs) -> "Named[R]": ...
-    def step(self, /, *args: Any, **inputs: Any) -> Any:
+    def step(self, first: Any = None, second: Any = _ABSENT, /, *rest: Any, **inputs: Any) -> Any:
         """Call `fn` and record its result, which a replay gets back. In async code, await it.
 
         `fn` is any callable, or one of the app's steps, which then has its own key, retries, effect, reconciler and
         compensator. The call is named after `fn`, unless a name comes first. Every call is a separate step. If a replay
         makes different calls from the recorded ones, it performs nothing and waits for a person.
         """
-        is_named = bool(args) and not callable(args[0])
+        args, is_named = (first,) if second is _ABSENT else (first, second, *rest), not callable(first)
         fn, *arguments = args[is_named:] or [None]
         if not callable(fn):
             raise PayloadError(
                 f"ctx.step takes a function and its inputs, as in ctx.step(pay, cents=1), not {type(fn).__name__}."
             )
-        name = checked_name(args[0] if is_named else plain_calls.name_of(fn), "An inner step's name")
+        name = checked_name(first if is_named else plain_calls.name_of(fn), "An inner step's name")
         if arguments:
             fn, inputs = plain_calls.by_name(fn, tuple(arguments), inputs)
         return self._step(name, fn, inputs)
