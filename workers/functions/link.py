@@ -4,12 +4,12 @@ import asyncio
 import inspect
 import random
 import threading
-import uuid
 from collections.abc import Awaitable, Callable, Coroutine
 from datetime import datetime
 from functools import partial
 from itertools import count
 from typing import Any, NoReturn
+from uuid import UUID, uuid4
 
 from ledgerwork.api.authoring.durable import FunctionStep
 from ledgerwork.api.authoring.functions import Ready
@@ -172,8 +172,8 @@ class FunctionLink:
     def random(self) -> float:
         return float(self._drawn("random", _RANDOM.random))
 
-    def uuid(self) -> uuid.UUID:
-        return uuid.UUID(self._drawn("uuid", lambda: str(uuid.uuid4())))
+    def uuid(self) -> UUID:
+        return UUID(self._drawn("uuid", lambda: str(uuid4())))
 
     def patched(self, name: str) -> bool:
         if checked_name(name, "A patch's name") not in self._patches:

@@ -189,7 +189,8 @@ class Replay:
             found = self.journal.obstacle(asked.name, call.digest, asked.journal_policy)
         if found is None:
             return None
-        shown = {"call": asked.name} | ({} if asked.plain else {"inputs": payloads.load(asked.payload)})
+        is_bare = asked.plain or (asked.awaited and asked.awaited.kind == "signal")
+        shown = {"call": asked.name} | ({} if is_bare else {"inputs": payloads.load(asked.payload)})
         return replace(found, asked=payloads.dump(shown))
 
     def divergence(self, found: Divergence) -> Divergence:

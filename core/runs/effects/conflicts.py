@@ -38,11 +38,17 @@ def sides_of(state: RunState, found: Divergence) -> bytes:
     """The recorded calls, and what the replay asks in their place."""
 
     def shown(inner: Step) -> dict[str, Any]:
-        inputs = inner.inputs or inner.inner.called_with
+        inputs = None if _is_signal_wait(inner) else inner.inputs or inner.inner.called_with
         return {"call": journal.name_of(inner)} | ({"inputs": stored_inputs.load(state, inputs)} if inputs else {})
 
     recorded = [shown(state.steps[step_id]) for step_id in found.steps[:_MOST_SHOWN]]
     return payloads.dump({"recorded": recorded, "asked": payloads.load(found.asked or payloads.NULL)})
+
+
+def _is_signal_wait(step: Step) -> bool:
+    """Its inputs are a timeout and a schema, which are never why it differs."""
+    awaited = journal.call_of(step).awaited if step.is_call else None
+    return awaited is not None and awaited.kind == "signal"
 
 
 def rule(d: Decision, step: Step, ruling: ev.Ruling, note: bytes | None) -> None:
