@@ -86,6 +86,8 @@ class Attempts:
                     value = self._in_time(begin)
                 except Exception as error:
                     time.sleep(self._delay(error, failures := failures + 1))
+                    if self._pause(error, 0) is None:  # it was called off meanwhile, which cannot interrupt a thread
+                        raise
                 else:  # it may be an async function behind a sync decorator
                     return self._await(begin, failures, value) if inspect.isawaitable(value) else value
 
