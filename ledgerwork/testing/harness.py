@@ -57,10 +57,11 @@ class Harness:
         self._handlers = {name: copy.copy(step) for name, step in self._originals.items()}
         self._calls: dict[str, list[dict[str, Any]]] = {name: [] for name in self._handlers}
         self._crashes: dict[str, deque[When]] = {name: deque() for name in self._handlers}
+        self._is_replaying = False  # the running attempt resumes a durable function, so it is no new call
         for name, step in self._handlers.items():
             self._use(name, step.function)
         engine = MemoryEngine(self._memory, "harness", app.limits)
-        self._runner = Runner(engine, self._handlers, self._next_crash, app.functions)
+        self._runner = Runner(engine, self._handlers, self._begin_attempt, app.functions)
         record(cast(Engine, engine), app, take_back=True)
         self._clockwork = Clockwork(engine, [*app.schedules])
         self.client = self.client_as(TESTER)
@@ -84,7 +85,7 @@ class Harness:
         bound.returns = bound.returns if stand_in.returns.is_any else stand_in.returns
 
     def calls(self, step: AnyStep | str) -> list[dict[str, Any]]:
-        """The arguments of each call of the step, or of its stub, so far."""
+        """The arguments of each call of the step, or of its stub, so far. A replay after a wait is no call."""
         return list(self._calls[self._name(step)])
 
     def crash(self, step: AnyStep | str, when: When = "after") -> None:
@@ -149,7 +150,8 @@ class Harness:
 
         @functools.wraps(original.fn)
         def recorded(**arguments: Any) -> Any:
-            calls.append({key: value for key, value in arguments.items() if key != CONTEXT})
+            if not self._is_replaying:
+                calls.append({key: value for key, value in arguments.items() if key != CONTEXT})
             given = {key: value for key, value in arguments.items() if function.takes_any or key in wanted}
             return function.fn(**given)
 
@@ -157,7 +159,9 @@ class Harness:
         bound.fn, bound.is_async, bound.wants_context = recorded, function.is_async, function.wants_context
         return bound
 
-    def _next_crash(self, job: Job) -> When | None:
+    def _begin_attempt(self, job: Job) -> When | None:
+        """Returns when the attempt is to crash, if at all."""
+        self._is_replaying = job.step.policy.durable and job.attempt.cause == "resumed"
         crashes = self._crashes.get(handler(job.step.policy, job.step.id.role))
         return crashes.popleft() if crashes and job.attempt.kind == "run" else None
 
