@@ -471,7 +471,7 @@ def test_a_paused_workflow_makes_no_more_calls(app, site):
     run = site.client.start(busy)
     until(lambda: calls)
     site.client.pause(workflow="busy")
-    until(lambda: any(attempt.outcome == "released" for attempt in run.attempts()))
+    until(lambda: any(attempt.outcome in ("released", "suspended") for attempt in run.attempts()))
     calls.append("stop")
     assert all(attempt.outcome for attempt in run.attempts())
     site.client.resume(workflow="busy")

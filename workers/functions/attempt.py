@@ -11,6 +11,8 @@ from collections.abc import Callable
 from contextvars import Context
 from functools import partial
 
+from msgspec.structs import replace
+
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import DatabaseUnavailable
 from ledgerwork.core.events.runs import Outcome
@@ -46,11 +48,11 @@ class Attempt:
         scope: Context,
         runners: Runners,
     ) -> None:
-        self.job, self._make_link, self._scope, self._runners = job, make_link, scope, runners
+        self.job, self._make_link, self.scope, self._runners = job, make_link, scope, runners
         self.link = link
         self.is_put_aside = False
         self._lock = threading.RLock()
-        self._state: RunState | None = job.state  # the latest that has committed; None if the run is broken
+        self._state: RunState | None = job.state  # the latest that has committed; None once the attempt is over there
         self._seen, self._since = 0, 0.0  # the state that the function last acted on, and when
         self._is_advancing = self._is_over = self._must_yield = False
         self._uncommitted: commands.Calls | None = None  # the function may not go on before this has committed
@@ -65,7 +67,7 @@ class Attempt:
     def committed(self, state: RunState | None, requests: list[commands.Calls], *, must_yield: bool) -> None:
         """A transaction has changed the run. With `must_yield`, the function is to go back to the queue."""
         with self._lock:
-            self._state, self._must_yield = state, must_yield
+            self._state, self._must_yield = state if state and self._goes_on_in(state) else None, must_yield
             for request in requests:
                 if request is self._uncommitted:
                     self._uncommitted = None
@@ -73,11 +75,17 @@ class Attempt:
                     del self._performing[plain]
             self.look()
 
+    def _goes_on_in(self, state: RunState) -> bool:
+        """After a failover or a restore, the log may lack the attempt or its calls, or have another at its seq."""
+        job, found = self.job, state.attempts.get(self.job.attempt.seq)
+        return bool(found and not found.outcome and found.started_at == job.attempt.started_at)
+
     def poll(self) -> None:
-        """While a plain call runs, the function cannot be put aside. It must ask whether its other calls have ended."""
+        """A function cannot be put aside during a plain call, so it asks about its other calls and a lapsed lease."""
         with self._lock:
             is_idle = not (self._is_advancing or self._is_over or self._uncommitted or self._report)
-            if is_idle and self._performing and self.link and next(self.link.execution.replay.elsewhere(), None):
+            has_others = is_idle and self.link and next(self.link.execution.replay.elsewhere(), None)
+            if is_idle and self._performing and (has_others or not self.job.may_start):
                 self._send(commands.Calls(self.job.attempt.seq))
             self.look()
 
@@ -87,30 +95,33 @@ class Attempt:
             job, state = self.job, self._state
             if self._is_over or self._is_advancing:
                 return None
-            function = state and state.steps[job.step.id]
-            is_open = function and function.attempt == job.attempt.seq
-            if job.must_end or job.lapsing or not (state and function and is_open):
+            if job.must_end or job.lapsing:
                 return self._end("cancelled")
+            if not state:
+                return self._end("released")
             if self._uncommitted:
                 return None
             self._performing = {each: sent for each, sent in self._performing.items() if not each.is_called_off}
-            if self._report or state.halts(function):
+            if self._report or state.halts(state.steps[job.step.id]):
                 return None if self._performing else self._end(self._report or "cancelled")
-            has_news = (
-                not (self.link and self._seen)
-                or state.calls.last_end > self._seen
-                or self.link.execution.replay.has_backlog
-            )
+            has_more_to_ask = not (self.link and self._seen) or self.link.execution.replay.has_backlog
             if self._must_yield or not job.may_start:
-                return None if self._performing else self._end("released")
+                if self._performing:
+                    return None
+                # Only a function that is put aside is kept in memory, so it is released only if it has calls to make.
+                is_settled = job.may_start and not (has_more_to_ask or self._to_perform)
+                return self._put_aside() if is_settled else self._end("released")
             self._perform()
-            if has_news:
+            if has_more_to_ask or state.calls.last_end > self._seen:
                 self._is_advancing = True
-                self._runners.spawn(partial(self._scope.copy().run, self._advance, state))
+                self._runners.spawn(partial(self.scope.copy().run, self._advance, state))
             elif not (self._performing or self._lingers(state)):
-                self.is_put_aside = True
-                self._end(Report(job.attempt.seq, "suspended", seen=self._seen))
+                self._put_aside()
             return None
+
+    def _put_aside(self) -> None:
+        self.is_put_aside = True
+        self._end(Report(self.job.attempt.seq, "suspended", seen=self._seen))
 
     def _lingers(self, state: RunState) -> bool:
         assert self.link
@@ -128,7 +139,7 @@ class Attempt:
             turn = self.link.execution.advance(state, attempt)
         except DatabaseUnavailable:  # a long history is read in portions
             turn = Turn(report=Report(attempt, "released"))
-        except Exception as error:  # not the function's own, so it must not fail the run and undo its effects
+        except BaseException as error:  # not the function's own, so it must not fail the run and undo its effects
             log.exception("The function of run %r cannot be replayed.", state.id, extra={"run_id": state.id})
             said = payloads.dump(f"cannot be replayed: {type(error).__name__}: {errors.text_of(error)}")
             turn = Turn(report=Report(attempt, "diverged", divergence=Divergence("diverged", (), said)))
@@ -149,7 +160,7 @@ class Attempt:
         while self._to_perform and len(self._performing) < _PLAIN_CALLS_AT_ONCE:
             plain, request = self._to_perform.popleft()
             if not plain.is_called_off:
-                self._performing[plain], plain.send = None, self.job.send
+                self._performing[plain], plain.send = None, partial(_send_for, self.job)
                 plain_calls.perform(plain, self._runners, partial(self._performed, plain, request))
 
     def _performed(self, plain: Plain, request: commands.InnerStep, ending: Ending) -> None:
@@ -165,8 +176,13 @@ class Attempt:
     def _end(self, ending: Report | Outcome) -> None:
         job, self._is_over = self.job, True
         for plain in self._performing:
-            plain.is_called_off, plain.send = True, None
+            plain.is_called_off = True
             if stop := plain.stop:
                 stop()
         job.in_call, job.interrupt = False, None
         job.send(ending if isinstance(ending, Report) else Report(job.attempt.seq, ending))
+
+
+def _send_for(job: Job, request: commands.Progress | commands.Spend) -> None:
+    """A sync call that was called off may outlast its attempt. What it spends still counts, under that attempt."""
+    job.send(replace(request, attempt=job.attempt.seq))

@@ -5,6 +5,7 @@ import linecache
 import sys
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache, partial
 from queue import SimpleQueue
@@ -24,7 +25,9 @@ class Bridge:
         self.thread: int | None = None
 
     async def run(self, function: Callable[[], Any]) -> Any:
-        self._spawn(partial(copy_context().run, self._serve, function))
+        # If the system has no thread to spare, the call waits for a free one. That is no failure of the function's.
+        with suppress(RuntimeError):
+            self._spawn(partial(copy_context().run, self._serve, function))
         while not isinstance(message := self._to_loop.get(), Ending):
             try:
                 self._to_thread.put(Ending(await message))

@@ -19,6 +19,7 @@ from ledgerwork.workers.functions.attempt import Attempt
 from ledgerwork.workers.functions.link import FunctionLink
 from ledgerwork.workers.functions.plain_calls import Runners
 from ledgerwork.workers.runtime.jobs import Finished, Job
+from ledgerwork.workers.telemetry.logs import LATEST
 
 # A function that waits after fewer calls is replayed. That costs little, and shows at once if it is not deterministic.
 _FEWEST_CALLS_KEPT = 32
@@ -31,6 +32,7 @@ class _Kept(NamedTuple):
     link: FunctionLink
     attempt: AttemptState
     since: float
+    latest: list[Job]
 
 
 class Host:
@@ -54,6 +56,9 @@ class Host:
             kept = None
         if earlier := self.running.get(job.state.id):  # it has lost its lease
             earlier.committed(job.state, [], must_yield=False)
+        latest = kept.latest if kept else []
+        latest[:] = [job]
+        scope.run(LATEST.set, latest)
         make = partial(FunctionLink, job.state, job.step, step, self._limits, runners.spawn, pauses=runners.pauses)
         self._attempts[job] = self.running[job.state.id] = Attempt(
             job, kept.link if kept else None, make, scope, runners
@@ -86,7 +91,7 @@ class Host:
         replay = link.execution.replay
         is_worth_keeping = link.execution.calls >= _FEWEST_CALLS_KEPT or replay.working == len(replay.open)
         if attempt.is_put_aside and is_worth_keeping and job.state.id not in self._kept:
-            self._kept[job.state.id] = _Kept(link, job.attempt, time.monotonic())
+            self._kept[job.state.id] = _Kept(link, job.attempt, time.monotonic(), attempt.scope[LATEST])
             self._calls_kept += link.execution.calls
             while len(self._kept) > 1 and (len(self._kept) > _MOST_KEPT or self._calls_kept > _MOST_CALLS_KEPT):
                 self._drop_oldest()

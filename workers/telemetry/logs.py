@@ -13,6 +13,8 @@ from ledgerwork.workers.runtime.jobs import Job
 
 # Set for a call, and so for the tasks that it makes and what it gives to `asyncio.to_thread`.
 CURRENT: ContextVar[Job] = ContextVar("job")
+# A durable function that is kept in memory keeps its context too. The one job in this list is its latest.
+LATEST: ContextVar[list[Job]] = ContextVar("latest")
 
 _OF_EVERY_RECORD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
@@ -33,7 +35,7 @@ def about_job(job: Job) -> dict[str, object]:
 
 def add_step_fields(record: logging.LogRecord) -> bool:
     """A filter for a handler. It gives the records that a step makes the fields of its attempt."""
-    if job := CURRENT.get(None):
+    if job := latest[0] if (latest := LATEST.get(None)) else CURRENT.get(None):
         for name, value in about_job(job).items():
             vars(record).setdefault(name, value)
     return True
