@@ -119,7 +119,7 @@ def test_no_effect_of_a_function_is_repeated_however_it_was_reached(site, client
     assert {run.status for run in client.runs()} == {"succeeded"}
 
 
-@pytest.mark.parametrize("lost", ["its attempt"])
+@pytest.mark.parametrize("lost", ["its attempt", "a call"])
 def test_a_worker_goes_on_when_the_log_loses_part_of_a_function_that_it_is_running(site, client, app, lost):
     begun, go, backups = threading.Event(), threading.Event(), {}
 

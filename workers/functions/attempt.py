@@ -78,7 +78,10 @@ class Attempt:
     def _goes_on_in(self, state: RunState) -> bool:
         """After a failover or a restore, the log may lack the attempt or its calls, or have another at its seq."""
         job, found = self.job, state.attempts.get(self.job.attempt.seq)
-        return bool(found and not found.outcome and found.started_at == job.attempt.started_at)
+        if not found or found.outcome or found.started_at != job.attempt.started_at or job.may_have_lost_calls(state):
+            return False
+        job.calls_recorded = state.calls.count
+        return True
 
     def poll(self) -> None:
         """A function cannot be put aside during a plain call, so it asks about its other calls and a lapsed lease."""
@@ -170,6 +173,7 @@ class Attempt:
         result = plain_calls.outcome(plain, request, self.link.execution.values, ending)
         with self._lock:
             if plain in self._performing and not self._is_over:
+                self.job.child_was_stopped |= bool(ending.error and errors.is_from_a_stopped_child(ending.error))
                 self._performing[plain] = calls = commands.Calls(request.attempt, (result,))
                 self.job.send(calls)
 

@@ -7,6 +7,7 @@ step runs until the transaction has committed.
 
 import logging
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -92,7 +93,9 @@ class Batch:
     def run(self) -> "Batch":
         tx, plan = self._tx, self._plan
         tx.open({job.state.id for job, _ in plan.finished})
-        backlog = tx.queue_state(self._offer) if plan.claim and self._slots else None
+        # A busy durable function never frees its slot, so it has to learn here that a higher priority waits.
+        may_get_slot = self._slots or any(type(request) is commands.Calls for _, request in plan.finished)
+        backlog = tx.queue_state(self._offer) if plan.claim and may_get_slot else None
         self._top_priority = max(backlog.priorities, default=None) if backlog and backlog.unusual else None
         for chunk in self._chunks(plan.finished):
             for finished in chunk:
@@ -180,6 +183,8 @@ class Batch:
             try:
                 known = self._tx.run(run_id).attempts.get(request.attempt)
                 if known and (known.worker, known.started_at) == (job.attempt.worker, job.attempt.started_at):
+                    if job.step.policy.durable and self._must_replay(job):
+                        request = commands.Report(request.attempt, "released")
                     decision = self._tx.apply(run_id, request)
                     answer = decision.events if type(request) is commands.Calls else decision.answer
                 else:
@@ -201,6 +206,20 @@ class Batch:
                 self._lend_slot(job, self._tx.run(run_id).steps[answer])
         elif type(request) is commands.Calls and answer and not job.borrower:
             self._lend_to_call(job, answer)
+        elif type(request) is commands.Calls and not request.requests:
+            self._fire_timers(run_id)
+
+    def _must_replay(self, function: Job) -> bool:
+        """Whether what it asks must not be recorded. A plain call may have failed only because we are stopping."""
+        was_interrupted = self._plan.draining and function.child_was_stopped
+        return was_interrupted or function.may_have_lost_calls(self._tx.run(function.state.id))
+
+    def _fire_timers(self, run_id: str) -> None:
+        """For a function that waits for a plain call. If such calls fill every slot, no claim would find its timers."""
+        with suppress(errors.StreamError, errors.NotFound):
+            for step in [*self._tx.run(run_id).flagged_steps("waiting")]:
+                if step.work and step.work.kind == "tick" and step.work.due <= self._tx.now:
+                    self._start_inner(run_id, step.id)
 
     def _lend_to_call(self, function: Job, events: list[Event]) -> None:
         """A durable function's first new step runs on its slot. Any others need their own."""

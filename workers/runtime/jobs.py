@@ -49,6 +49,7 @@ class Job:
     lender: "Job | None" = None  # the durable function whose slot it runs on
     borrower: "Job | None" = None
     agent_folder: Path | None = None  # in place of the usual one
+    calls_recorded: int = 0  # a durable function's `state.calls.count`, as of its last commit
 
     @property
     def must_end(self) -> bool:
@@ -73,6 +74,11 @@ class Job:
     def may_start(self) -> bool:
         """False if the worker froze between the commit and the call, since another may have taken the step over."""
         return time.monotonic() < self.leased_until and not (self.cancelled or self.abandoned)
+
+    def may_have_lost_calls(self, state: RunState) -> bool:
+        """Whether a failover or a restore may have taken calls from the log that this durable function has made."""
+        gap, before = state.gap, self.state.gap
+        return state.calls.count < self.calls_recorded or (gap and gap.since) != (before and before.since)
 
     def send(self, request: FromAttempt) -> None:
         """The request commits before the attempt's report, or with it."""
