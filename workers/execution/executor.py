@@ -73,7 +73,12 @@ class Executor:
 
         def begin() -> None:
             self._plain_tasks.add(task := self._loop.create_task(run()))
-            task.add_done_callback(self._plain_tasks.discard)
+            task.add_done_callback(ended)
+
+        def ended(task: asyncio.Task[None]) -> None:
+            self._plain_tasks.discard(task)
+            if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:  # another step has cancelled it
+                begin()
 
         self._on_loop(begin)
 

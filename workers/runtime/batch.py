@@ -37,6 +37,8 @@ _KEPT_WAIT_MICROSECONDS = (50_000, 2_000_000)
 _CHUNK = 50
 # How many concurrency keys a batch checks for free permits. A worker with more free slots checks that many.
 _KEYS_A_BATCH = 100
+# On a worker with no free slot, a durable function that never waits goes to the back of the queue after this long.
+_TURN_MICROSECONDS = 5_000_000
 
 T = TypeVar("T")
 
@@ -166,11 +168,12 @@ class Batch:
     def yields(self, state: RunState) -> bool:
         """Whether the run's durable function is to give up its slot, and make no more calls for now."""
         pauses, top = self._tx.pauses, self._top_priority
-        is_paused = (pauses.queues or pauses.workflows) and pauses.stops(
-            state, state.steps[state.current(state.graph.name)]
-        )
+        function = state.steps[state.current(state.graph.name)]
+        is_paused = (pauses.queues or pauses.workflows) and pauses.stops(state, function)
         is_outranked = top is not None and state.origin.priority < top
-        return bool(self._plan.draining or self.making_room or self.doubt or is_paused or is_outranked)
+        has_had_its_turn = not self._slots and function.attempt and function.since + _TURN_MICROSECONDS < self._tx.now
+        must_stop = self._plan.draining or self.making_room or self.doubt
+        return bool(must_stop or is_paused or is_outranked or has_had_its_turn)
 
     def ended_runs(self) -> list[RunState]:
         return self._tx.ended_runs()
@@ -270,7 +273,7 @@ class Batch:
                         tried.add(step.id)
                         work = step.work
                         assert work
-                        must_wait = work.cause == "start" and not beginnings
+                        must_wait = work.cause in ("start", "resumed") and not beginnings
                         # Only a reconciler's queue row shows whether a worker is still in the call.
                         by_queue = work.kind == "reconcile" or work.kept_by or must_wait or step.limit_place
                         if not (by_queue or self._tx.pauses.stops(state, step)) and self._offers(step):

@@ -6,12 +6,15 @@ import threading
 
 import pytest
 
+from ledgerwork.workers.runtime import batch
 from support.fleet import outcomes
 from support.waiting import PATIENCE, until
 
 
 @pytest.mark.parametrize("plain", [False, True], ids=["app steps", "plain calls"])
-def test_a_busy_function_gives_way_to_a_higher_priority(site, client, app, plain):
+@pytest.mark.parametrize("priority", [5, 0], ids=["a higher priority", "after its turn"])
+def test_a_busy_function_gives_way(site, client, app, plain, priority, monkeypatch):
+    monkeypatch.setattr(batch, "_TURN_MICROSECONDS", 10**12 if priority else 200_000)
     urgent_ran = threading.Event()
     look = (lambda: urgent_ran.is_set()) if plain else app.step(lambda: urgent_ran.is_set(), name="look")
 
@@ -24,7 +27,7 @@ def test_a_busy_function_gives_way_to_a_higher_priority(site, client, app, plain
     site.worker(app, concurrency=1, poll="50ms")
     run = client.start(busy)
     until(lambda: len(run.steps()) > 2)
-    client.start("urgent", priority=5).result(PATIENCE)
+    client.start("urgent", priority=priority).result(PATIENCE)
     run.result(PATIENCE)
 
 
