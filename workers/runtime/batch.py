@@ -171,7 +171,8 @@ class Batch:
         function = state.steps[state.current(state.graph.name)]
         is_paused = (pauses.queues or pauses.workflows) and pauses.stops(state, function)
         is_outranked = top is not None and state.origin.priority < top
-        has_had_its_turn = not self._slots and function.attempt and function.since + _TURN_MICROSECONDS < self._tx.now
+        attempt = None if self._slots else state.attempts.get(function.attempt)
+        has_had_its_turn = attempt and attempt.started_at + _TURN_MICROSECONDS < self._tx.now
         must_stop = self._plan.draining or self.making_room or self.doubt
         return bool(must_stop or is_paused or is_outranked or has_had_its_turn)
 
