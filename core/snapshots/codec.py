@@ -1,0 +1,152 @@
+"""Turning a run's state, or a page of it, into bytes and back.
+
+A scalar is stored as it is. Any other value is a list that begins with a tag, which is the number of its class or
+one of the negative numbers below. A struct leaves out the fields that have their defaults. A value that occurs twice
+in one root or page is stored once, and the graph and its policies are only referred to.
+"""
+
+import sys
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+import msgspec
+from msgspec.structs import astuple
+from rpds import HashTrieMap, HashTrieSet, List
+
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.nodes import StepNode
+from ledgerwork.core.graphs.policy import CONTROL, Policy
+from ledgerwork.core.runs.state import COUNTED, Scope, Step
+from ledgerwork.core.runs.state.containers import SmallMap
+from ledgerwork.core.runs.state.step import Attempt
+from ledgerwork.core.snapshots.layout import layout
+from ledgerwork.core.snapshots.maps import PagedMap, PagedSet
+from ledgerwork.core.snapshots.tree import Pages, Top, Tree
+
+# Raise this with any change to how this package stores things.
+REVISION = 1
+# A map or set with more entries than this gets a tree.
+MOST_INLINE = 128
+_LONG_BYTES = 256  # shorter values are not worth a reference
+_LONGEST_WORD = 24  # longer than any default of an event, and shorter than a digest
+
+_SEEN, _IN_GRAPH, _BYTES, _BIG_INT, _PAGED_MAP, _PAGED_SET = range(-1, -7, -1)
+_SEQUENCES: dict[int, Any] = {-10: tuple, -11: list, -12: frozenset, -13: List, -14: HashTrieSet}
+_MAPS: dict[int, Any] = {-20: dict, -21: SmallMap, -22: HashTrieMap}
+_TAGS = {kind: tag for tag, kind in (_SEQUENCES | _MAPS).items()}
+_SCALARS = (str, bool, float, type(None))
+
+
+def is_live(value: object) -> bool:
+    """Whether an entry of a large map stays in the root, and so in memory."""
+    if type(value) is Step:
+        return bool(value.work or value.attempt or (value.outcome is None and value.id.role in COUNTED))
+    if type(value) is Attempt:
+        return value.outcome is None
+    return type(value) is Scope and bool(value.open)
+
+
+class Codec:
+    def __init__(self, graph: Graph) -> None:
+        policies = [CONTROL, *(node.policy for node, _ in graph.placed if isinstance(node, StepNode))]
+        self._of_graph: list[Any] = [graph, *policies]
+        self._in_graph: dict[object, int] = {id(graph): 0} | {policy: n for n, policy in enumerate(policies, 1)}
+
+    def encode(self, value: object, pages: Pages) -> bytes:
+        """The entries of large maps that are not live are written to `pages`."""
+        numbers, defaults, in_graph = layout().numbers, layout().defaults, self._in_graph
+        seen: dict[object, tuple[int, object]] = {}  # it holds each value too, so that no id is used again
+
+        def pack(value: Any) -> Any:
+            kind = type(value)
+            if kind in _SCALARS or (kind is bytes and len(value) < _LONG_BYTES):
+                return value
+            if kind is int:
+                return value if value.bit_length() < 64 else [_BIG_INT, hex(value)]
+            name = value if kind is Policy else id(value)
+            if name in seen:
+                return [_SEEN, seen[name][0]]
+            if name in in_graph:
+                return [_IN_GRAPH, in_graph[name]]
+            packed = pack_new(value, kind)
+            seen[name] = len(seen), value
+            return packed
+
+        def pack_new(value: Any, kind: type) -> list[Any]:
+            if kind in defaults:
+                packed = [numbers[kind]]
+                for index, (field, default) in enumerate(zip(astuple(value), defaults[kind], strict=True)):
+                    if field is not default:
+                        packed += index, pack(field)
+                return packed
+            if kind in numbers:
+                return [numbers[kind], *map(pack, [value.value] if isinstance(value, Enum) else value)]
+            if kind is bytes:
+                return [_BYTES, value]
+            if kind is PagedMap or (kind is HashTrieMap and len(value) > MOST_INLINE):
+                return [_PAGED_MAP, *pack_paged(value)]
+            if kind is PagedSet or (kind is HashTrieSet and len(value) > MOST_INLINE):
+                return [_PAGED_SET, *pack_paged(value.members if kind is PagedSet else dict.fromkeys(value))]
+            if kind not in _TAGS:
+                raise TypeError(f"A snapshot cannot hold a {kind.__name__}, which no annotation of the state names.")
+            return [_TAGS[kind], *(pack_entries(value.items()) if _TAGS[kind] in _MAPS else map(pack, value))]
+
+        def pack_entries(entries: Iterable[tuple[Any, Any]]) -> list[Any]:
+            return [pack(part) for entry in entries for part in entry]
+
+        def pack_paged(entries: Any) -> list[Any]:
+            tree, changes = (entries.tree, entries.overlay) if type(entries) is PagedMap else (Tree(pages), entries)
+            live, settled = dict[Any, Any](), dict[Any, Any]()
+            for key, value in changes.items():
+                (live if is_live(value) else settled)[key] = value
+            return [tree.updated(settled, pages), *pack_entries(live.items())]
+
+        try:
+            return msgspec.msgpack.encode(pack(value))
+        finally:
+            seen.clear()  # the functions above form a cycle, which would keep the values until a collection
+
+    def decode(self, encoded: bytes, pages: Pages) -> Any:
+        """The value's large maps read from `pages`."""
+        classes, defaults, seen = layout().classes, layout().defaults, list[Any]()
+
+        def unpack(packed: Any) -> Any:
+            # An event leaves a field out only if it is the default itself, and the views rely on that for `role`.
+            if type(packed) is str and len(packed) <= _LONGEST_WORD and packed.isidentifier():
+                return sys.intern(packed)
+            if type(packed) is not list:
+                return packed
+            tag = packed[0]
+            if tag == _SEEN:
+                return seen[packed[1]]
+            if tag == _IN_GRAPH:
+                return self._of_graph[packed[1]]
+            if tag == _BIG_INT:
+                return int(packed[1], 16)
+            seen.append(value := unpack_new(tag, packed[1:]))
+            return value
+
+        def unpack_new(tag: int, parts: list[Any]) -> Any:
+            if tag >= 0:
+                if (kind := classes[tag]) not in defaults:
+                    return kind(*map(unpack, parts))
+                names = kind.__struct_fields__
+                return kind(**{names[parts[at]]: unpack(parts[at + 1]) for at in range(0, len(parts), 2)})
+            if tag == _BYTES:
+                return parts[0]
+            if tag in _SEQUENCES:
+                return _SEQUENCES[tag]([*map(unpack, parts)])
+            if tag in _MAPS:
+                return _MAPS[tag](unpack_entries(parts))
+            paged = PagedMap(Tree(pages, Top(*parts[0])), HashTrieMap(unpack_entries(parts[1:])))
+            return paged if tag == _PAGED_MAP else PagedSet(paged)
+
+        def unpack_entries(parts: list[Any]) -> dict[Any, Any]:
+            values = map(unpack, parts)
+            return dict(zip(values, values, strict=True))
+
+        try:
+            return unpack(msgspec.msgpack.decode(encoded))
+        finally:
+            seen.clear()

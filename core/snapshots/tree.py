@@ -1,0 +1,154 @@
+"""A B+tree whose pages never change, and are named by their digests.
+
+An update writes new pages along the paths that it touches, so every earlier version of the tree stays readable. A page
+that is missing or damaged raises an error when it is needed, and so can never be mistaken for an absent key.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+# A leaf maps keys to values. A branch is a pair of tuples: the first place in each child, and the child's digest.
+Page = Any
+Child = tuple[bytes, bytes]
+
+ABSENT: Any = object()
+# Entries in a page. Wider pages would save reads, but a key that is a digest has its whole page written again.
+WIDTH = 32
+_PAGES_A_READ = 64
+_MOST_FAMILIES = 256
+_MOST_NUMBERS = 6  # a key with more is probably a digest
+_DIGITS = re.compile(rb"(\d+)")
+
+
+class Pages(Protocol):
+    def read(self, digests: Sequence[bytes]) -> list[Page]: ...
+
+    def is_cached(self, digest: bytes) -> bool: ...
+
+    def write(self, page: Page, *, may_refuse: bool = False) -> bytes | None:
+        """The page's digest. With `may_refuse`, None if the page is too large."""
+
+
+@lru_cache(maxsize=1024)
+def _place(key: object) -> tuple[bytes, bytes]:
+    """A key's family, which is its text without the numbers, and its place in the order: by family, then by number."""
+    text = msgspec.json.encode(key)
+    parts = _DIGITS.split(text)
+    if len(parts) > 2 * _MOST_NUMBERS + 1:
+        return b"", b"\0" + text
+    family = b"0".join(parts[::2])
+    return family, b"".join([family, *(b"\0%c%b" % (min(len(digits), 255), digits) for digits in parts[1::2])])
+
+
+class Top(NamedTuple):
+    """What a tree's owner stores of it."""
+
+    digest: bytes = b""
+    height: int = 0  # 0 if the tree is empty, and 1 if it is one leaf
+    size: int = 0
+    last: dict[bytes, bytes] = {}  # noqa: RUF012 (never changed) The last place in each family
+
+
+class Tree(NamedTuple):
+    pages: Pages
+    top: Top = Top()
+
+    def get(self, key: object) -> Any:
+        """The key's value, or `ABSENT`."""
+        if not self._may_hold(key):
+            return ABSENT
+        pages, place = self.pages, _place(key)[1]
+        (page,) = pages.read([self.top.digest])
+        for _ in range(self.top.height - 1):
+            digests, index = page[1], _child(page, place)
+            # A caller that has been to the previous child is probably going through the keys in order.
+            ahead = index and not pages.is_cached(digests[index]) and pages.is_cached(digests[index - 1])
+            page = pages.read(digests[index : None if ahead else index + 1])[0]
+        return page.get(key, ABSENT)
+
+    def _may_hold(self, key: object) -> bool:
+        """Steps, rounds and attempts are numbered upwards, so most new keys are known to be new without a read."""
+        (family, place), last = _place(key), self.top.last
+        return place <= last[family] if family in last else len(last) >= _MOST_FAMILIES
+
+    def load(self, keys: Iterable[object]) -> None:
+        """Bring the pages of these keys into the cache, a level at a time."""
+        self._load([_place(key)[1] for key in keys if self._may_hold(key)])
+
+    def _load(self, places: list[bytes]) -> None:
+        wanted = {self.top.digest: places} if places else {}
+        for height in range(self.top.height, 0, -1):
+            below: dict[bytes, list[bytes]] = {}
+            for page, within in zip(self._read(list(wanted)), wanted.values(), strict=True):
+                for place in within if height > 1 else ():
+                    below.setdefault(page[1][_child(page, place)], []).append(place)
+            wanted = below
+
+    def _read(self, digests: Sequence[bytes]) -> Iterator[Page]:
+        for first in range(0, len(digests), _PAGES_A_READ):
+            yield from self.pages.read(digests[first : first + _PAGES_A_READ])
+
+    def items(self) -> Iterator[tuple[Any, Any]]:
+        digests = [self.top.digest] if self.top.height else []
+        for _ in range(self.top.height - 1):
+            digests = [digest for branch in self._read(digests) for digest in branch[1]]
+        for leaf in self._read(digests):
+            yield from leaf.items()
+
+    def updated(self, changes: Mapping[Any, Any], out: Pages) -> Top:
+        """Write the tree with these entries set, or removed if their value is `ABSENT`."""
+        kept = (entry for entry in changes.items() if entry[1] is not ABSENT or self._may_hold(entry[0]))
+        ordered = sorted(((_place(key), key, value) for key, value in kept), key=lambda entry: entry[0][1])
+        if not ordered:
+            return self.top
+        self._load([place for (_, place), _, _ in ordered])
+        size, last = self.top.size, dict(self.top.last)
+
+        def rewrite(digest: bytes, height: int, entries: list[Any]) -> list[Child]:
+            nonlocal size
+            page = self.pages.read([digest])[0] if height else {}
+            if height <= 1:
+                merged = page | {key: value for _, key, value in entries}
+                leaf = [(_place(key)[1], key, value) for key, value in merged.items() if value is not ABSENT]
+                size += len(leaf) - len(page)
+                leaf.sort(key=itemgetter(0))
+                return [child for part in _split(leaf) for child in _write_leaf(part, out)]
+            children = [[child] for child in zip(*page, strict=True)]
+            for index, within in groupby(entries, lambda entry: _child(page, entry[0][1])):
+                children[index] = rewrite(page[1][index], height - 1, list(within))
+            return _write_branches([child for some in children for child in some], out)
+
+        level, height = rewrite(self.top.digest, self.top.height, ordered), max(self.top.height, 1)
+        while len(level) > 1:
+            level, height = _write_branches(level, out), height + 1
+        for (family, place), _, _ in ordered:
+            if family in last or len(last) < _MOST_FAMILIES:
+                last[family] = max(place, last.get(family, place))
+        return Top(level[0][1], height, size, last) if level else Top()
+
+
+def _child(branch: Page, place: bytes) -> int:
+    return max(bisect_right(branch[0], place) - 1, 0)
+
+
+def _split(entries: list[T], least: int = 1) -> Iterator[list[T]]:
+    count = max(-(-len(entries) // WIDTH), least) if entries else 0
+    return (entries[index * len(entries) // count : (index + 1) * len(entries) // count] for index in range(count))
+
+
+def _write_leaf(entries: list[tuple[bytes, Any, Any]], out: Pages) -> list[Child]:
+    if digest := out.write({key: value for _, key, value in entries}, may_refuse=len(entries) > 1):
+        return [(entries[0][0], digest)]
+    return [child for half in _split(entries, 2) for child in _write_leaf(half, out)]
+
+
+def _write_branches(children: list[Child], out: Pages) -> list[Child]:
+    return [(part[0][0], out.write(tuple(zip(*part, strict=True))) or b"") for part in _split(children)]
