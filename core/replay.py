@@ -28,6 +28,15 @@ from ledgerwork.core.schedules import fold_schedule, fold_slot
 GraphFinder = Callable[[str], Graph]
 
 
+class Snapshot(msgspec.Struct, frozen=True):
+    """The snapshot that a state builds on."""
+
+    series: int  # a random number, which is new whenever the run's snapshots have been deleted
+    seq: int
+    payload_bytes: int
+    size: int  # of its root, in bytes
+
+
 class Replayed(msgspec.Struct, frozen=True):
     """A stream's state after its last good event. If replay stopped early, `error` says why."""
 
@@ -35,6 +44,7 @@ class Replayed(msgspec.Struct, frozen=True):
     head: Head = Head()
     payload_bytes: int = 0
     error: StreamError | None = None
+    snapshot: Snapshot | None = None
 
 
 NOTHING = Replayed()
@@ -46,18 +56,22 @@ def replay(
     find_graph: GraphFinder,
     start: Replayed = NOTHING,
     believed: list[Event] | None = None,
+    tombstone: int = 0,
 ) -> Replayed:
-    """Each event that is folded into the state is appended to `believed`."""
+    """Each event that is folded into the state is appended to `believed`.
+
+    If the records stop short of the stream's end, `tombstone` is the seq of the last erasure in the whole stream.
+    """
     state, size, last = start.state, start.payload_bytes, None
     fold = fold_for(stream, find_graph)
-    blanked = _first_unrecorded_erasure(records)
+    blanked = _first_unrecorded_erasure(records, tombstone)
     try:
         for event, record in zip(verify(records, start.head), records, strict=True):
             if record.seq == blanked:
                 raise broken(stream, blanked, "has lost its payload, and no erasure is on record")
             try:
                 state = fold(state, event)
-            except (StreamError, DatabaseUnavailable, DatabaseRejected):  # from looking for the graph
+            except (StreamError, DatabaseUnavailable, DatabaseRejected):  # from reading the graph or a snapshot
                 raise
             except Exception as error:
                 raise _blame(record, error) from error
@@ -67,8 +81,8 @@ def replay(
     except StreamError as error:
         if isinstance(state, RunState) and records and is_tombstone_in_quarantine(records[-1]):
             state = msgspec.structs.replace(state, erased_at=records[-1].at)
-        return Replayed(state, last.head if last else start.head, size, error)
-    return Replayed(state, last.head if last else start.head, size)
+        return Replayed(state, last.head if last else start.head, size, error, start.snapshot)
+    return Replayed(state, last.head if last else start.head, size, None, start.snapshot)
 
 
 def _blame(record: Record, error: Exception) -> StreamError:
@@ -85,11 +99,11 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__} in {place.name}{said}"
 
 
-def _first_unrecorded_erasure(records: Sequence[Record]) -> int | None:
+def _first_unrecorded_erasure(records: Sequence[Record], tombstone: int) -> int | None:
     """The first erased event with no tombstone after it. The hash chain alone would accept it."""
     first = None
     for record in reversed(records):
-        if record.type == Erased.type:
+        if record.type == Erased.type or record.seq < tombstone:
             break
         if record.erased_digest:
             first = record.seq

@@ -4,6 +4,7 @@ import gc
 import secrets
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Self, TypeVar
 
 from ledgerwork.core.errors import DatabaseUnavailable, LedgerworkError
@@ -11,7 +12,8 @@ from ledgerwork.core.events.chain import Record
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.engine.postgres_unit import NO_NEEDS, Needs
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.projections.loader import Cache, Loader
+from ledgerwork.projections.cache import Cache
+from ledgerwork.projections.loader import Loader
 from ledgerwork.store import log
 from ledgerwork.store.connections.borrowed import BorrowedSession
 from ledgerwork.store.connections.database import Database, Patience
@@ -31,7 +33,10 @@ _OBJECTS_A_COLLECTION = 50_000
 
 
 class Engine:
-    """With `wait`, as for a client, it waits for locks. Without, as for a worker, it skips whatever is locked."""
+    """With `wait`, as for a client, it waits for locks. Without, as for a worker, it skips whatever is locked.
+
+    `patience` is for reading a snapshot's pages outside a transaction, as the thread of a step may do.
+    """
 
     def __init__(
         self,
@@ -42,10 +47,11 @@ class Engine:
         wait: bool = True,
         idle_timeout_ms: int = 60_000,
         cache_bytes: int = _CLIENT_CACHE_BYTES,
+        patience: Patience | None = None,
     ) -> None:
         self.database, self.actor, self.limits = database, actor, limits
         self._wait = wait
-        self._cache = Cache(cache_bytes)
+        self._cache = Cache(cache_bytes, partial(database.read, patience=patience))
         self._schema_checked = False
         self._idle_timeout_ms = idle_timeout_ms  # it frees the locks of a frozen process
 
@@ -56,7 +62,11 @@ class Engine:
         return other
 
     def read(self, query: Callable[[Session], T], *, snapshot: bool = False) -> T:
-        return self.database.read(lambda session: query(self._checked(session)), snapshot=snapshot)
+        def ask(session: Session) -> T:
+            with self._cache.source.using(session):
+                return query(self._checked(session))
+
+        return self.database.read(ask, snapshot=snapshot)
 
     def loader(self, session: Session) -> Loader:
         return Loader(session, self._cache)
@@ -70,10 +80,11 @@ class Engine:
         tries = _TRIES_IN_A_SAVEPOINT
         while True:
             try:
-                with session.savepoint():
+                with session.savepoint(), self._cache.source.using(session):
                     tx = Transaction(self._checked(session), self._cache, self.actor, self.limits, wait=True)
                     result = work(tx)
                     tx.flush()
+                    tx.save_snapshots()
                     if not tx.witness:
                         log.wait_for_standbys(session)
                 tx.end_spans()
@@ -95,13 +106,14 @@ class Engine:
         """
         committing, commit_token = False, secrets.randbits(63)
         try:
-            with self.database.session() as session:
+            with self.database.session() as session, self._cache.source.using(session):
                 self._checked(session)
                 session.begin(lock_timeout_ms, self._idle_timeout_ms, commit_token)
                 tx = Transaction(session, self._cache, self.actor, self.limits, wait=self._wait, needs=needs)
                 try:
                     result = work(tx)
                     tx.flush(wait=False)
+                    tx.save_snapshots()
                     if self._wait and not tx.witness:
                         log.wait_for_standbys(
                             session

@@ -7,6 +7,7 @@ need it. A worker never waits for any lock, so it is never part of a deadlock.
 
 import time
 from collections.abc import Callable, Collection, Mapping, Set
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -19,21 +20,29 @@ from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.streams import PAUSES, QUARANTINE, RUN, SUBSCRIPTIONS
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.quarantine import in_force
-from ledgerwork.core.replay import NOTHING, Replayed, lost_history
+from ledgerwork.core.replay import NOTHING, Replayed, Snapshot, lost_history
 from ledgerwork.core.runs.limits.pauses import Pauses
 from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.engine.unit_of_work import Busy, Staged, UnitOfWork
-from ledgerwork.projections.loader import Cache, Loader, believed
+from ledgerwork.projections import snapshots
+from ledgerwork.projections.cache import Cache
+from ledgerwork.projections.loader import Loader, believed
+from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.projections.read import raw
 from ledgerwork.projections.write import statements
 from ledgerwork.projections.write.rows import Rows
 from ledgerwork.store import bulk, log, queue, wakeups
+from ledgerwork.store import snapshots as stored_snapshots
 from ledgerwork.store.connections.session import Session
 
 _UNCHANGED = List()  # type: ignore[var-annotated]
 _RUN_PREFIXES = (RUN, QUARANTINE + RUN)
+# How long a worker's transaction may spend on loading long runs. What is left to do waits for a later one.
+LOADING_SECONDS = 0.25
+# One event can change very many steps, as a cancel does. So many changes call for a snapshot, however few the events.
+_SWEEPING_CHANGES = 5000
 
 
 class Needs(NamedTuple):
@@ -55,6 +64,11 @@ class PostgresUnit(UnitOfWork):
         self.hints: set[wakeups.Hint] = set()
         self.witness: Record | None = None  # a written event, to look for if the answer to COMMIT is lost
         self._cache, self._wait = cache, wait
+        self._built_on: dict[str, Snapshot | None] = {}  # for each run that was loaded
+        self._from_log: set[str] = set()  # the runs that neither use a snapshot nor get one
+        self._to_cache: dict[str, Replayed] = {}  # the states that have been saved, as they would be loaded
+        self._swept: set[str] = set()  # the runs that have had sweeping changes
+        self._loading_until: float | None = None
         self.began = time.monotonic()  # just before `now`, on this machine's own clock
         prefetched = needs.offer and queue.prefetch_state(session, needs.offer)
         peeked = self.loader.load_later(needs.streams)
@@ -101,8 +115,11 @@ class PostgresUnit(UnitOfWork):
             raise Busy(f"The stream {stream} is locked by another transaction.")
         return self.loader.load([stream])[stream]
 
-    def open(self, run_ids: Collection[str], *, whole: bool = False) -> None:
+    def open(self, run_ids: Collection[str], *, whole: bool = False, from_log: bool = False) -> None:
+        """`from_log` verifies and replays every event. `whole` does too, and rewrites all of the runs' rows."""
         wanted = [run_id for run_id in run_ids if run_id not in self._runs]
+        if whole or from_log:
+            self._from_log.update(wanted)
         if not wanted:
             return
         (asked, heads), self._locked_first = self._locked_first, (frozenset(), {})
@@ -119,42 +136,97 @@ class PostgresUnit(UnitOfWork):
                 heads |= log.lock_runs(self.session, lost, wait=self._wait)
             self._runs |= {run_id: Staged(NOTHING) for run_id in {*absent} - {*lost}}
         self.adopt(heads, whole=whole)
-        if unreadable := [r for r in lost if r in heads and isinstance(self._runs[r].now.error, NewerStream)]:
-            statements.remove(self.session, unreadable)
+        placed = {run_id: self._runs.get(run_id) for run_id in lost if run_id in heads}
+        if unread := [run_id for run_id, run in placed.items() if not run or isinstance(run.now.error, NewerStream)]:
+            statements.remove(self.session, unread)
 
     def adopt(self, heads: Mapping[str, Head], *, whole: bool = False) -> None:
         """Load runs whose rows are locked already, and have these heads. `whole` rewrites all of their rows."""
         stale = {}
         for run_id, head in heads.items():
             if run_id not in self._runs:
-                if whole:
+                if run_id in self._from_log:
                     self._cache.drop(RUN + run_id)
                 cached = self._cache.get(RUN + run_id)
                 if head.hash and cached.head == head:
                     self._runs[run_id] = Staged(cached, cached.state)
+                    self._built_on[run_id] = cached.snapshot
                 else:
                     stale[run_id] = head
         suspects = [QUARANTINE + RUN + run_id for run_id, head in stale.items() if whole or not head.hash]
         quarantines = self.first_records(suspects)
-        loaded = self.loader.load([RUN + run_id for run_id in stale] + list(quarantines))
+        if not stale:
+            return
+        loaded = self.loader.load([RUN + run_id for run_id in stale if run_id in self._from_log] + list(quarantines))
+        near = (r for r, head in stale.items() if head.seq - self._cache.get(RUN + r).head.seq < snapshots.EVERY_EVENTS)
+        loaded |= self.loader.fetch_runs([RUN + run_id for run_id in near if run_id not in self._from_log])()
         for run_id, head in stale.items():
             stream = RUN + run_id
-            found = loaded[stream]
+            on_record = loaded.get(QUARANTINE + stream, NOTHING)
+            quarantine = in_force(on_record.state, on_record.error)
+            if quarantine and head.seq and stream not in loaded:  # its rows say so already, and nothing acts on it
+                self._runs[run_id] = Staged(Replayed(error=BrokenStream(quarantine.reason, stream)))
+                self._runs[run_id].quarantined_at = quarantine.since or quarantines[QUARANTINE + stream][0].at
+                continue
+            if (found := loaded.get(stream) or self._load_long(run_id, head)) is None:
+                continue
+            self._built_on[run_id] = found.snapshot
             state, error = found.state and replace(found.state, changed=_UNCHANGED), found.error
             run = Staged(replace(found, state=state), state, whole or found.head != head)
             self._runs[run_id] = self._unwritten[run_id] = run
-            on_record = loaded.get(QUARANTINE + stream, NOTHING)
-            if quarantine := in_force(on_record.state, on_record.error):
+            if quarantine:
                 run.now = replace(run.now, error=BrokenStream(quarantine.reason, stream))
                 run.quarantined_at = quarantine.since or quarantines[QUARANTINE + stream][0].at
             elif isinstance(error, NewerStream):
                 run.whole = False
             elif problem := error or lost_history(stream, head, found.head):
                 self.quarantine(stream, str(problem))
+        if whole:
+            self._delete_snapshots(stale)
+
+    def _load_long(self, run_id: str, head: Head) -> Replayed | None:
+        """Load a run from its snapshot. None if a worker has run out of time, so that the run counts as locked."""
+        until = self._loading_until = self._loading_until or time.monotonic() + LOADING_SECONDS
+        if self._wait:
+            return self.loader.snapshots.load(run_id, self.now)
+        if time.monotonic() > until:
+            return None
+        began_at: int | None = None
+
+        def pause(seq: int) -> bool:
+            nonlocal began_at
+            if began_at is None:
+                began_at = seq
+                return head.seq - seq > snapshots.FIRST_EVENTS and time.monotonic() < self._cache.resting_until
+            if is_late := time.monotonic() > until:  # however many runs are behind, the others get half of the time
+                self._cache.resting_until = time.monotonic() + LOADING_SECONDS
+            return is_late
+
+        return self.loader.snapshots.load(run_id, self.now, pause)
+
+    def _delete_snapshots(self, run_ids: Collection[str]) -> None:
+        """A run that goes on keeps its pages, for its steps. Pages are named by their content, so none can mislead."""
+        runs = {run_id: self._runs[run_id].now for run_id in run_ids}
+        going_on = {run_id for run_id, now in runs.items() if now.state and not (now.state.finished or now.error)}
+        stored_snapshots.delete(self.session, run_ids, keep_pages_of=going_on)
+
+    def save_snapshots(self) -> None:
+        """Write the snapshots that are due. This comes last, after the flush."""
+        for run_id, run in self._runs.items():
+            if run.now.head.seq >= snapshots.EVERY_EVENTS:
+                found = replace(run.now, snapshot=self._built_on.get(run_id))
+                if run_id in self._from_log:
+                    found = NOTHING
+                elif snapshots.is_due(found) or (run_id in self._swept and not found.error):
+                    saved = None
+                    with suppress(SnapshotLost):
+                        saved = self.loader.snapshots.save(found, self.now)
+                    found = saved or NOTHING
+                self._to_cache[run_id] = found
 
     def prefetch_runs(self, run_ids: Collection[str]) -> Callable[[], None]:
         """Read runs that are about to be claimed. The returned function replays them into the cache, without a lock."""
-        replay = self.loader.fetch({RUN + run_id for run_id in run_ids if run_id not in self._runs})
+        replay = self.loader.fetch_runs({RUN + run_id for run_id in run_ids if run_id not in self._runs})
 
         def keep() -> None:
             for stream, found in replay().items():
@@ -205,6 +277,8 @@ class PostgresUnit(UnitOfWork):
                     whole.add_whole(state, head, self.now)
             else:
                 changed.add_changes(run.stored, state, head)
+                if len(state.changed) >= _SWEEPING_CHANGES:
+                    self._swept.add(run_id)
             if state is not run.stored:
                 run.stored = replace(state, changed=_UNCHANGED)
                 run.now = replace(run.now, state=run.stored)
@@ -248,7 +322,7 @@ class PostgresUnit(UnitOfWork):
         for run_id, run in self._runs.items():
             state: RunState | None = run.now.state
             done = state is None or run.now.error or (state.finished and not state.messages.deliveries)
-            self._cache.put(RUN + run_id, NOTHING if done else run.now)
+            self._cache.put(RUN + run_id, NOTHING if done else self._to_cache.get(run_id, run.now))
         self._cache.last_commit = self.witness or self._cache.last_commit
 
     def failed(self) -> None:

@@ -39,7 +39,7 @@ e.refs::text, e.data::text, e.payload::text, e.salt, e.erased_digest, e.hash
 _READ = Hot(f"""
 SELECT {_RECORD} FROM jsonb_array_elements(%(rows)s::text::jsonb) r, LATERAL (
     SELECT * FROM {{s}}.events
-    WHERE stream = r->>0 AND seq BETWEEN (r->>1)::int AND (r->>2)::int ORDER BY seq
+    WHERE stream = r->>0 AND seq BETWEEN (r->>1)::int AND (r->>2)::int ORDER BY seq LIMIT (r->>3)::int
 ) e
 """)
 _FIRST_SEQ, _LAST_SEQ = -(2**31), 2**31 - 1
@@ -56,14 +56,24 @@ def last_stream(session: Session, prefix: str) -> str | None:
     return name
 
 
-def read(session: Session, starts: Mapping[str, int], last: int = _LAST_SEQ) -> dict[str, list[Record]]:
-    """Each stream's records from the given seq on (0: all of them). A stream that has none is left out."""
-    return by_stream(select(session.execute, starts, last))
+def read(
+    session: Session, starts: Mapping[str, int], last: int = _LAST_SEQ, most: int | None = None
+) -> dict[str, list[Record]]:
+    """Each stream's records from the given seq on (0: all of them), up to `most`. A stream with none is left out."""
+    return by_stream(select(session.execute, starts, last, most))
 
 
-def select(send: Callable[..., Rows], starts: Mapping[str, int], last: int = _LAST_SEQ) -> Rows:
+def last_seq_of(session: Session, stream: str, type_: str) -> int:
+    """The seq of the stream's last event of that type, or 0."""
+    query = "SELECT seq FROM {s}.events WHERE stream = %(stream)s AND type = %(type)s ORDER BY seq DESC LIMIT 1"
+    return next((seq for (seq,) in session.execute(query, stream=stream, type=type_)), 0)
+
+
+def select(
+    send: Callable[..., Rows], starts: Mapping[str, int], last: int = _LAST_SEQ, most: int | None = None
+) -> Rows:
     """The rows that `read` gives. `send` is a session's `execute` or `defer`."""
-    wanted = [(stream, first or _FIRST_SEQ, last) for stream, first in starts.items()]
+    wanted = [(stream, first or _FIRST_SEQ, last, most) for stream, first in starts.items()]
     return send(_READ, rows=bulk.encode(wanted)) if wanted else ()
 
 

@@ -11,7 +11,8 @@ from ledgerwork.engine.engine import Engine, collect_less_often
 from ledgerwork.engine.governance import decisions
 from ledgerwork.engine.operations.quarantine import reopen
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.projections.loader import Cache, Loader
+from ledgerwork.projections.cache import Cache
+from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.read import audits
 from ledgerwork.projections.verify import governance, runs, scan
 from ledgerwork.projections.verify.runs import Finding

@@ -16,7 +16,7 @@ from ledgerwork.core.runs.effects import idempotency
 from ledgerwork.core.runs.erasure import unsettled
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.store import erasure
+from ledgerwork.store import erasure, snapshots
 
 # Each takes an advisory lock, and Postgres has room for a few thousand in all.
 _KEYS_A_TRANSACTION = 500
@@ -67,6 +67,7 @@ def erase_batch(tx: Transaction, order: Order, streams: Collection[str], gone: C
         tx.record(stream, Erased(order.request.cause))
     tx.unload()
     erasure.blank(tx.session, [*(RUN + run_id for run_id in outcome.erased), *outcome.refusals])
+    snapshots.delete(tx.session, outcome.erased)
     tx.open(outcome.erased, whole=True)
     for state in states:
         _check_replay(tx, state.id)
@@ -77,7 +78,7 @@ def _choose(
     tx: Transaction, order: Order, run_ids: list[str], gone: Container[str], outcome: Outcome
 ) -> tuple[list[RunState], list[str]]:
     """The settled runs, and the quarantined ones. A parent that is kept may need its children, so it goes first."""
-    tx.open(run_ids)
+    tx.open(run_ids, from_log=True)
     settled, broken = [], []
     for run_id in run_ids:
         try:

@@ -13,7 +13,7 @@ from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections.verify import scan
 from ledgerwork.projections.verify.decisions import object_ids, undecided
 from ledgerwork.projections.write import statements
-from ledgerwork.store import permits
+from ledgerwork.store import permits, snapshots
 
 
 @dataclass
@@ -32,7 +32,7 @@ def rebuild(engine: Engine, progress: scan.Progress | None = None) -> RebuildRep
     """Open attempts get a fresh lease. Nothing is sent or run again."""
     report = RebuildReport(removed=engine.read(scan.runs_without_history))
     if report.removed:
-        engine.transact(lambda tx: statements.remove(tx.session, report.removed))
+        engine.transact(partial(_remove, run_ids=report.removed))
     has_evidence = engine.transact(partial(_rebuild_governance, report=report))
     dealt_with = engine.read(scan.acknowledged)
     collect_less_often()
@@ -68,6 +68,11 @@ def _portions(engine: Engine) -> Iterator[_Portion]:
 
 def _rebuild_portion(engine: Engine, portion: _Portion) -> tuple[list[str], list[str]]:
     return engine.transact(partial(_rebuild_runs, run_ids=portion.run_ids)) if portion.run_ids else ([], [])
+
+
+def _remove(tx: Transaction, run_ids: list[str]) -> None:
+    statements.remove(tx.session, run_ids)
+    snapshots.delete(tx.session, run_ids)
 
 
 def _allow_permits(tx: Transaction) -> None:

@@ -12,6 +12,7 @@ from ledgerwork.core.quarantine import Quarantine, covers, in_force
 from ledgerwork.core.replay import NOTHING, lost_history, replay
 from ledgerwork.core.runs import laws
 from ledgerwork.projections.loader import Loader
+from ledgerwork.projections.verify import snapshots
 from ledgerwork.projections.write.rows import PARTS, Rows
 from ledgerwork.store import bulk, log
 from ledgerwork.store.connections.session import Session
@@ -70,7 +71,7 @@ def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[s
     records = log.read(session, {prefix + name: 0 for name in {*names, *gone} for prefix in ("", QUARANTINE)})
     run_ids = [name.removeprefix(RUN) for name in (*names, *gone) if name.startswith(RUN)]
     remembered = log.run_heads(session, run_ids)
-    findings, expected, comparable = [], Rows(), []
+    findings, expected, comparable, sound = [], Rows(), [], []
     for name in sorted({*names, *gone}):
         events: list[Event] = []
         found = replay(name, records.get(name, ()), loader.graph, believed=events)
@@ -92,8 +93,9 @@ def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[s
             findings += [Finding("law", name, breach) for breach in laws.violations(found.state.graph, events)]
             expected.add_whole(found.state, found.head)
             comparable.append(run_id)
+            sound.append(run_id)
     findings += [finding for name in names for finding in _unerased(name, records.get(name, []))]
-    findings += _differences(session, comparable, expected)
+    findings += _differences(session, comparable, expected, snapshots.wrong(loader, sound, records))
     return findings, {name: records[name][-1].head for name in names if name in records}
 
 
@@ -114,8 +116,8 @@ def _unerased(name: str, records: list[Record]) -> Iterator[Finding]:
         yield Finding("law", name, detail)
 
 
-def _differences(session: Session, run_ids: list[str], expected: Rows) -> Iterator[Finding]:
-    differing: dict[str, list[str]] = {}
+def _differences(session: Session, run_ids: list[str], expected: Rows, wrong_snapshots: list[str]) -> Iterator[Finding]:
+    differing = {run_id: ["snapshots"] for run_id in wrong_snapshots}
     for row_type, query in _COMPARISONS.items() if run_ids else ():
         rows = bulk.encode(expected.written[row_type])
         for (run_id,) in session.execute(query, rows=rows, texts=bulk.encode(run_ids)):

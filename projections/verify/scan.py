@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from ledgerwork.core.events.streams import QUARANTINE, RUN
 from ledgerwork.projections.write.rows import PARTS
-from ledgerwork.store import log
+from ledgerwork.store import log, snapshots
 from ledgerwork.store.connections.database import Database
 from ledgerwork.store.connections.session import Session
-from ledgerwork.store.schema.rows import RunRow
+from ledgerwork.store.schema.rows import Row, RunRow
 
 # Called with the number of events just done.
 Progress = Callable[[int], object]
@@ -69,7 +69,8 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 def runs_without_history(session: Session) -> list[str]:
     """Runs that the tables have rows for, and the log knows nothing of."""
-    projected = " UNION ".join(f"SELECT {each.primary_key[0]} FROM {{s}}.{each.table}" for each in (RunRow, *PARTS))
+    tables: tuple[type[Row], ...] = (RunRow, *PARTS, *snapshots.TABLES)
+    projected = " UNION ".join(f"SELECT {each.primary_key[0]} FROM {{s}}.{each.table}" for each in tables)
     unknown = " AND ".join(
         f"NOT EXISTS (SELECT FROM {{s}}.events WHERE stream = '{prefix}' || p.id)" for prefix in (RUN, QUARANTINE + RUN)
     )

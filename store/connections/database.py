@@ -280,7 +280,7 @@ class Database:
         else:
             self._idle.append(session)
 
-    def read(self, query: Callable[[Session], T], *, snapshot: bool = False) -> T:
+    def read(self, query: Callable[[Session], T], *, snapshot: bool = False, patience: Patience | None = None) -> T:
         """Run a function that only reads, and retry it if need be. With `snapshot`, all its reads see one snapshot."""
 
         def attempt() -> T:
@@ -289,7 +289,7 @@ class Database:
                     session.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off")
                 return query(session)
 
-        return self.persist(attempt)
+        return self.persist(attempt, patience)
 
     def persist(self, attempt: Callable[[], T], patience: Patience | None = None) -> T:
         """Call `attempt` until it neither loses its connection nor meets contention, or patience ends."""

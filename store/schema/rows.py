@@ -292,3 +292,24 @@ class WorkRow(Row):
     open: bool
     tangled: bool
     record: str
+
+
+class SnapshotRow(Row):
+    table, primary_key = "snapshots", ("run_id", "format")
+
+    run_id: Id
+    format: Id
+    series: BigInt
+    seq: int
+    written_at: Instant
+    digest: bytes  # of the body
+    body: bytes
+
+
+class SnapshotPageRow(Row):
+    table, primary_key = "snapshot_pages", ("run_id", "format", "digest")
+
+    run_id: Id
+    format: Id
+    digest: bytes
+    body: bytes

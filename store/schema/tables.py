@@ -139,6 +139,11 @@ line_checks = _table(
 # Calls that have timed out while holding a permit, and are still running.
 overruns = _table("overruns", _key("line"), _key("run_id"), _key("attempt", INTEGER), _required("worker", ID))
 
+# The states of long runs, to load them by. See projections/snapshots.py.
+snapshots = _table_of(rows.SnapshotRow)
+
+snapshot_pages = _table_of(rows.SnapshotPageRow)
+
 workers = _table(
     "workers",
     _key("id"),

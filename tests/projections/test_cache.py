@@ -1,6 +1,6 @@
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.replay import NOTHING, Replayed
-from ledgerwork.projections import loader
+from ledgerwork.projections import cache as caching
 
 
 def of(events):
@@ -8,11 +8,11 @@ def of(events):
 
 
 def test_a_state_that_goes_unused_is_dropped_and_a_costly_one_later(monkeypatch):
-    cache, now = loader.Cache(2**30), loader.time.monotonic()
+    cache, now = caching.Cache(2**30), caching.time.monotonic()
 
     def kept_after(seconds):
         with monkeypatch.context() as patch:
-            patch.setattr(loader.time, "monotonic", lambda: now + seconds)
+            patch.setattr(caching.time, "monotonic", lambda: now + seconds)
             cache.put("busy", of(5))
         return [stream for stream in ("short", "long", "busy") if cache.get(stream) is not NOTHING]
 
@@ -26,7 +26,7 @@ def test_a_state_that_goes_unused_is_dropped_and_a_costly_one_later(monkeypatch)
 
 
 def test_the_least_recently_used_state_makes_room():
-    cache = loader.Cache(15_000)
+    cache = caching.Cache(15_000)
     for stream in ("a", "b", "a", "c"):
         cache.put(stream, of(10))
     assert [stream for stream in "abc" if cache.get(stream) is not NOTHING] == ["a", "c"]

@@ -1,0 +1,76 @@
+"""What a process remembers between transactions: the states of streams, and the pages of snapshots."""
+
+import threading
+import time
+from collections import OrderedDict
+
+from ledgerwork.core.events.chain import Head, Record
+from ledgerwork.core.replay import NOTHING, Replayed
+from ledgerwork.projections.pages import PageCache, Read, Source
+
+_BYTES_AN_EVENT = 600  # roughly what an event adds to a state, besides its payload
+# Most states that go unused are of runs that another process has finished. One is kept for this long, and then for as
+# much longer as it would be costly to load again: a second for every ten events, or their weight in payloads.
+_SHORTEST_STAY_SECONDS = 30
+_BYTES_A_SECOND = 10 * _BYTES_AN_EVENT
+_PAGES_STAY_SECONDS = 600  # an unused page is kept for between once and twice this long
+_BYTES_A_ROOT_BYTE = 5  # roughly how much a snapshot's root grows when it is decoded
+
+
+class Cache:
+    """Verified states by stream, evicted least recently used first. Users check an entry against the log.
+
+    Pages have a budget of their own, of half the size. `read` fetches them for a thread that holds no session.
+    """
+
+    def __init__(self, budget_bytes: int, read: Read | None = None) -> None:
+        self._budget = budget_bytes
+        self._used = 0
+        self._entries: OrderedDict[str, Replayed] = OrderedDict()
+        self._used_at: dict[str, float] = {}
+        self._swept_at = self._aged_at = time.monotonic()
+        self._lock = threading.Lock()
+        self.last_commit: Record | None = None  # an event of this process's last commit
+        self.trusted: str | None = None  # the server's fingerprint when the log was last found to be complete
+        self.pages, self.source = PageCache(budget_bytes // 2), Source(read, set())
+        self.retried: set[Head] = set()  # where replay has failed, and has been tried again without a snapshot
+        self.resting_until = 0.0  # a worker begins no long replay before this instant
+
+    def get(self, stream: str) -> Replayed:
+        found = self._entries.get(stream, NOTHING)
+        return NOTHING if found.snapshot and found.snapshot.series in self.source.lost else found
+
+    def put(self, stream: str, replayed: Replayed) -> None:
+        with self._lock:
+            self._remove(stream)
+            if not replayed.head.seq:
+                return
+            self._entries[stream], self._used_at[stream] = replayed, (now := time.monotonic())
+            self._used += _weight(replayed)
+            while self._used > self._budget and len(self._entries) > 1:
+                self._remove(next(iter(self._entries)))
+            if now > self._swept_at + _SHORTEST_STAY_SECONDS:
+                self._sweep(now)
+
+    def drop(self, stream: str) -> None:
+        self.put(stream, NOTHING)
+
+    def _remove(self, stream: str) -> None:
+        if self._used_at.pop(stream, None) is not None:
+            self._used -= _weight(self._entries.pop(stream))
+
+    def _sweep(self, now: float) -> None:
+        self._swept_at = now
+        if now > self._aged_at + _PAGES_STAY_SECONDS:
+            self._aged_at = now
+            self.pages.age()
+        for stream, replayed in list(self._entries.items()):
+            if now - self._used_at[stream] > _SHORTEST_STAY_SECONDS + _weight(replayed) / _BYTES_A_SECOND:
+                self._remove(stream)
+
+
+def _weight(replayed: Replayed) -> int:
+    weight = replayed.payload_bytes + replayed.head.seq * _BYTES_AN_EVENT
+    if saved := replayed.snapshot:
+        weight += saved.size * _BYTES_A_ROOT_BYTE - saved.payload_bytes - saved.seq * _BYTES_AN_EVENT
+    return weight
