@@ -29,6 +29,7 @@ from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.size_limits import positive_int
 from ledgerwork.engine.engine import Engine, collect_less_often
+from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.store.connections.database import Bounds, Database
 from ledgerwork.store.connections.interrupts import wait_interruptibly
 from ledgerwork.store.connections.settings import find_address
@@ -114,9 +115,16 @@ class Worker:
         self._poll = to_ms(poll, "poll") / 1000
 
         patience_ms = max(lease_ms, _SHORTEST_PATIENCE_MS)
-        self._database = Database(address, 1, Bounds(patience_ms / 1000, self._deadline))
+        # The second connection is opened only if a step's thread reads a snapshot while a batch has the first.
+        self._database = Database(address, 2, Bounds(patience_ms / 1000, self._deadline))
         engine = Engine(
-            self._database, self.name, app.limits, wait=False, idle_timeout_ms=patience_ms, cache_bytes=_CACHE_BYTES
+            self._database,
+            self.name,
+            app.limits,
+            wait=False,
+            idle_timeout_ms=patience_ms,
+            cache_bytes=_CACHE_BYTES,
+            patience=lambda *_: time.monotonic() < self._deadline(),
         )
         self._inbox: SimpleQueue[Finished | None] = SimpleQueue()
         self._executor = Executor(self._inbox.put, patience_ms / 1000, partial(self._hint, "work"))
@@ -314,8 +322,14 @@ class Worker:
         if job.step.policy.durable and isinstance(step := self._known[handler(job.step.policy, "step")], FunctionStep):
             job.post = self._inbox.put
             self._functions.start(job, step, scope)
+            return
+        try:
+            call = Call(job, self._known, self._app.limits, self._app.functions)
+        except SnapshotLost:
+            job.in_call = False
+            self._inbox.put((job, Report(job.attempt.seq, "not_started")))
         else:
-            self._executor.submit(Call(job, self._known, self._app.limits, self._app.functions), scope)
+            self._executor.submit(call, scope)
 
 
 def _is_async(step: Step[..., Any]) -> bool:

@@ -32,6 +32,7 @@ from ledgerwork.core.runs.state import Step as StepState
 from ledgerwork.core.runs.state.step import Message, target_of
 from ledgerwork.core.runs.steps import stored_inputs, validation
 from ledgerwork.core.size_limits import Limits
+from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.workers.execution import errors, redaction
 from ledgerwork.workers.execution.context_link import Link
 from ledgerwork.workers.execution.inner_steps import Replay
@@ -73,9 +74,9 @@ class Call:
     def begin(self) -> Any:
         """Call the function. Returns a report, or the function's result, which may be awaitable."""
         job, function = self.job, self.function
-        if job.step.id.role == "validation":
-            return self._validate()
         try:
+            if job.step.id.role == "validation":
+                return self._validate()
             if function is None:
                 is_hook = job.step.id.role == "hook"
                 what = "its success hook" if is_hook else f"the function to {job.attempt.kind} it with"
@@ -85,6 +86,8 @@ class Call:
                 self._check_defaults(function, values)
             if self._link:
                 self._given.made.extend((v, function.codec(name)) for name, v in arguments.items() if name in values)
+        except SnapshotLost:
+            return self._report("not_started")
         except BaseException as error:  # a validator of the user's may raise anything
             return self._bad_value("invalid", error, error.reason if isinstance(error, Verdict) else "invalid_input")
         if not job.may_start:
@@ -181,6 +184,8 @@ class Call:
     def _with_error(self, error: BaseException) -> Report:
         """An exception group counts as its members, if they are all of one kind."""
         members = errors.members(error)
+        if any(isinstance(member, SnapshotLost) for member in members):
+            return self._report("released")
         if all(isinstance(member, Fail) for member in members):
             # An inner step's verdict says nothing about this step's own effect.
             passed_on = self.job.step.effect and self._replay and any(map(self._replay.has_raised, members))

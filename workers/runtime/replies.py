@@ -1,11 +1,13 @@
 """Answers `ctx.step`. The outer step waits for the reply while its inner step runs on this worker."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.commands import InnerStep, SessionNote
 from ledgerwork.core.runs.state import RunState
+from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.workers.runtime.jobs import Job
 
 
@@ -33,7 +35,9 @@ class Replies:
             job, request, inner = entry
             run_id = job.state.id
             state = states.get(run_id)
-            is_running = state and inner and (run_id, state.steps[inner].attempt) in here
+            is_running = False
+            with suppress(SnapshotLost):  # a running step needs no read
+                is_running = bool(state and inner and (run_id, state.steps[inner].attempt) in here)
             if run_id not in states or (is_running and isinstance(request, InnerStep)):
                 self._waiting.append(entry)
             else:
