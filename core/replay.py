@@ -35,6 +35,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     seq: int
     payload_bytes: int
     size: int  # of its root, in bytes
+    objects: int  # in its root
 
 
 class Replayed(msgspec.Struct, frozen=True):

@@ -6,7 +6,7 @@ from collections import OrderedDict
 
 from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.core.replay import NOTHING, Replayed
-from ledgerwork.projections.pages import PageCache, Read, Source
+from ledgerwork.projections.pages import BYTES_AN_OBJECT, PageCache, Read, Source
 
 _BYTES_AN_EVENT = 600  # roughly what an event adds to a state, besides its payload
 # Most states that go unused are of runs that another process has finished. One is kept for this long, and then for as
@@ -14,7 +14,6 @@ _BYTES_AN_EVENT = 600  # roughly what an event adds to a state, besides its payl
 _SHORTEST_STAY_SECONDS = 30
 _BYTES_A_SECOND = 10 * _BYTES_AN_EVENT
 _PAGES_STAY_SECONDS = 600  # an unused page is kept for between once and twice this long
-_BYTES_A_ROOT_BYTE = 5  # roughly how much a snapshot's root grows when it is decoded
 
 
 class Cache:
@@ -72,5 +71,5 @@ class Cache:
 def _weight(replayed: Replayed) -> int:
     weight = replayed.payload_bytes + replayed.head.seq * _BYTES_AN_EVENT
     if saved := replayed.snapshot:
-        weight += saved.size * _BYTES_A_ROOT_BYTE - saved.payload_bytes - saved.seq * _BYTES_AN_EVENT
+        weight += saved.size + saved.objects * BYTES_AN_OBJECT - saved.payload_bytes - saved.seq * _BYTES_AN_EVENT
     return weight

@@ -22,7 +22,7 @@ from ledgerwork.store.connections.session import Contended, Session
 Read = Callable[[Callable[[Session], Any]], Any]
 
 _LARGEST_LEAF_BYTES = 64 * 1024  # unless it has only one entry
-_BYTES_AN_ENTRY = 500  # roughly what decoding adds
+BYTES_AN_OBJECT = 200  # roughly what each takes in memory, besides its payloads
 _DIGEST_BYTES = 16
 
 # It is read on import, since an upgrade may replace the files under a running process.
@@ -101,17 +101,19 @@ class RunPages:
     """The pages of one series of a run's snapshots. What is written gathers in `written`, for the caller to store."""
 
     def __init__(self, run_id: str, series: int, graph: Graph, source: Source, cache: PageCache) -> None:
-        self._run_id, self._series, self._source = run_id, series, source
+        self._run_id, self.series, self._source = run_id, series, source
         # A cached step may refer back to us, and the garbage collector does not see through steps.
         self._cache: PageCache = weakref.proxy(cache)
         self.codec = codec.Codec(graph)
         self.written: dict[bytes, bytes] = {}
 
     def is_cached(self, digest: bytes) -> bool:
-        return self._cache.get((self._series, digest)) is not None
+        return self._cache.get((self.series, digest)) is not None
 
     def read(self, digests: Sequence[bytes]) -> list[Page]:
-        found = [self._cache.get((self._series, digest)) for digest in digests]
+        found = [self._cache.get((self.series, digest)) for digest in digests]
+        if len(found) == 1 and type(found[0]) in (dict, tuple):
+            return found
         missing = [digest for digest, page in zip(digests, found, strict=True) if page is None]
         query = missing and partial(snapshots.pages, run_id=self._run_id, format_=current_format(), digests=missing)
         bodies = self._source.read(query) if query else {}
@@ -122,10 +124,10 @@ class RunPages:
 
     def _decode(self, digest: bytes, body: bytes) -> Page:
         if digest_of(body) != digest:
-            self._source.lost.add(self._series)
+            self._source.lost.add(self.series)
             raise SnapshotLost(f"A part of the snapshot of run {self._run_id!r} is gone, so its log is replayed.")
-        page = self.codec.decode(encoded := zlib.decompress(body), self)
-        self._cache.put((self._series, digest), page, 2 * len(encoded) + _BYTES_AN_ENTRY * len(page))
+        page, objects = self.codec.decode(encoded := zlib.decompress(body), self)
+        self._cache.put((self.series, digest), page, 2 * len(encoded) + BYTES_AN_OBJECT * objects)
         return page
 
     def write(self, page: Page, *, may_refuse: bool = False) -> bytes | None:
@@ -134,5 +136,5 @@ class RunPages:
             return None
         body = zlib.compress(encoded, 1)
         self.written[digest := digest_of(body)] = body
-        self._cache.put((self._series, digest), body, len(body) + _BYTES_AN_ENTRY)
+        self._cache.put((self.series, digest), body, len(body) + BYTES_AN_OBJECT)
         return digest

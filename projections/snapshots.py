@@ -26,8 +26,9 @@ EVERY_EVENTS = 200
 PORTION_EVENTS = 500
 # So many bytes of payloads call for a snapshot, however few events hold them.
 _PAYLOAD_BYTES = 16 * 1024 * 1024
-# Writing this much of a root costs about as much as replaying an event. Large roots are written that much less often.
-_ROOT_BYTES_AN_EVENT = 400
+# A large root is written less often, so that no event pays for more than this much of it.
+_ROOT_BYTES_AN_EVENT = 200
+_ROOT_OBJECTS_AN_EVENT = 2
 # Each earlier epoch has maps of its own, which a first snapshot writes in full. So many epochs bring it forward.
 _EPOCHS = 10
 # While two releases are deployed, each keeps its own snapshot. One that has not been written for this long is deleted.
@@ -47,7 +48,15 @@ def is_due(found: Replayed) -> bool:
         )
     if found.payload_bytes - last.payload_bytes > max(_PAYLOAD_BYTES, last.size):
         return True
-    return found.head.seq - last.seq >= max(EVERY_EVENTS, last.size // _ROOT_BYTES_AN_EVENT)
+    apart = max(EVERY_EVENTS, last.size // _ROOT_BYTES_AN_EVENT, last.objects // _ROOT_OBJECTS_AN_EVENT)
+    return found.head.seq - last.seq >= apart
+
+
+def _decoded(encoded: bytes, pages: RunPages, head: Head, payload_bytes: int) -> Replayed:
+    state, objects = pages.codec.decode(encoded, pages)
+    return Replayed(
+        state, head, payload_bytes, None, Snapshot(pages.series, head.seq, payload_bytes, len(encoded), objects)
+    )
 
 
 class Snapshots:
@@ -66,8 +75,7 @@ class Snapshots:
         if (owner, seq) != (run_id, root.seq):
             return None
         pages = RunPages(run_id, root.series, self._find_graph(graph), self._cache.source, self._cache.pages)
-        snapshot = Snapshot(root.series, seq, payload_bytes, len(encoded))
-        return Replayed(pages.codec.decode(encoded, pages), Head(seq, hash_), payload_bytes, None, snapshot)
+        return _decoded(encoded, pages, Head(seq, hash_), payload_bytes)
 
     def save(self, found: Replayed, now: int) -> Replayed | None:
         """Write the state of a locked run, and return it as it would be loaded.
@@ -92,8 +100,7 @@ class Snapshots:
         row = SnapshotRow(run_id, current_format(), series, found.head.seq, now, digest_of(body), body)
         snapshots.write(self._session, row, pages.written)
         pages.written = {}
-        snapshot = Snapshot(series, found.head.seq, found.payload_bytes, len(encoded))
-        return replace(found, state=pages.codec.decode(encoded, pages), snapshot=snapshot)
+        return _decoded(encoded, pages, found.head, found.payload_bytes)
 
     def load(self, run_id: str, now: int | None = None, pause: Callable[[int], bool] | None = None) -> Replayed | None:
         """The run as the log has it. A caller that holds the run's lock gives `now`, and snapshots are then written.

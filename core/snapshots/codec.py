@@ -26,8 +26,9 @@ from ledgerwork.core.snapshots.tree import Pages, Top, Tree
 
 # Raise this with any change to how this package stores things.
 REVISION = 1
-# A map or set with more entries than this gets a tree.
+# A map with more entries than this gets a tree. The members of a set cost far less, so it may have more.
 MOST_INLINE = 128
+_MEMBERS_AN_ENTRY = 16
 _LONG_BYTES = 256  # shorter values are not worth a reference
 _LONGEST_WORD = 24  # longer than any default of an event, and shorter than a digest
 
@@ -35,7 +36,7 @@ _SEEN, _IN_GRAPH, _BYTES, _BIG_INT, _PAGED_MAP, _PAGED_SET = range(-1, -7, -1)
 _SEQUENCES: dict[int, Any] = {-10: tuple, -11: list, -12: frozenset, -13: List, -14: HashTrieSet}
 _MAPS: dict[int, Any] = {-20: dict, -21: SmallMap, -22: HashTrieMap}
 _TAGS = {kind: tag for tag, kind in (_SEQUENCES | _MAPS).items()}
-_SCALARS = (str, bool, float, type(None))
+_SCALARS = {str, bool, float, type(None)}
 
 
 def is_live(value: object) -> bool:
@@ -86,7 +87,7 @@ class Codec:
                 return [_BYTES, value]
             if kind is PagedMap or (kind is HashTrieMap and len(value) > MOST_INLINE):
                 return [_PAGED_MAP, *pack_paged(value)]
-            if kind is PagedSet or (kind is HashTrieSet and len(value) > MOST_INLINE):
+            if kind is PagedSet or (kind is HashTrieSet and len(value) > MOST_INLINE * _MEMBERS_AN_ENTRY):
                 return [_PAGED_SET, *pack_paged(value.members if kind is PagedSet else dict.fromkeys(value))]
             if kind not in _TAGS:
                 raise TypeError(f"A snapshot cannot hold a {kind.__name__}, which no annotation of the state names.")
@@ -107,16 +108,15 @@ class Codec:
         finally:
             seen.clear()  # the functions above form a cycle, which would keep the values until a collection
 
-    def decode(self, encoded: bytes, pages: Pages) -> Any:
-        """The value's large maps read from `pages`."""
+    def decode(self, encoded: bytes, pages: Pages) -> tuple[Any, int]:
+        """The value, whose large maps read from `pages`, and how many objects other than scalars it is made of."""
         classes, defaults, seen = layout().classes, layout().defaults, list[Any]()
 
         def unpack(packed: Any) -> Any:
-            # An event leaves a field out only if it is the default itself, and the views rely on that for `role`.
-            if type(packed) is str and len(packed) <= _LONGEST_WORD and packed.isidentifier():
-                return sys.intern(packed)
-            if type(packed) is not list:
-                return packed
+            if (kind := type(packed)) is not list:
+                # An event leaves a field out only if it is the default itself, and the views rely on that for `role`.
+                is_word = kind is str and len(packed) <= _LONGEST_WORD and packed.isidentifier()
+                return sys.intern(packed) if is_word else packed
             tag = packed[0]
             if tag == _SEEN:
                 return seen[packed[1]]
@@ -147,6 +147,6 @@ class Codec:
             return dict(zip(values, values, strict=True))
 
         try:
-            return unpack(msgspec.msgpack.decode(encoded))
+            return unpack(msgspec.msgpack.decode(encoded)), len(seen)
         finally:
             seen.clear()

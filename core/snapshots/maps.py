@@ -6,23 +6,31 @@ Each is a persistent overlay in memory, over a tree whose pages are read when th
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Set
-from typing import Any
+from typing import Any, NamedTuple
 
-from rpds import HashTrieMap, HashTrieSet
+from rpds import HashTrieMap, HashTrieSet, List
 
 from ledgerwork.core.snapshots.tree import ABSENT, Tree
 
 _UNCHANGED = object()
 
 
+class _Count(NamedTuple):
+    """A map's size when it was last counted, its overlay at that time, and the keys that have changed since."""
+
+    size: int
+    overlay: HashTrieMap[Any, Any]
+    changed: List[Any]
+
+
 class PagedMap(Mapping[Any, Any]):
     """The overlay has the live entries and those that have changed since the snapshot. A removed one is `ABSENT`."""
 
-    __slots__ = ("_size", "overlay", "tree")
+    __slots__ = ("_count", "overlay", "tree")
 
-    def __init__(self, tree: Tree, overlay: HashTrieMap[Any, Any]) -> None:
+    def __init__(self, tree: Tree, overlay: HashTrieMap[Any, Any], count: _Count | None = None) -> None:
         self.tree, self.overlay = tree, overlay
-        self._size: int | None = None
+        self._count = count or _Count(tree.top.size, HashTrieMap(), List(list(overlay)))
 
     def get(self, key: Any, default: Any = None) -> Any:
         value = self.overlay.get(key, _UNCHANGED)
@@ -40,11 +48,13 @@ class PagedMap(Mapping[Any, Any]):
 
     def __len__(self) -> int:
         """It is counted on demand, so that an insert need not read whether its key is new."""
-        if self._size is None:
-            self.tree.load(self.overlay)
-            added = ((new is not ABSENT) - (self.tree.get(key) is not ABSENT) for key, new in self.overlay.items())
-            self._size = self.tree.top.size + sum(added)
-        return self._size
+        size, before, changed = self._count
+        if changed:
+            keys, then = {*changed}, PagedMap(self.tree, before, self._count)
+            self.tree.load(key for key in keys if key not in before)
+            size += sum((key in self) - (key in then) for key in keys)
+            self._count = _Count(size, self.overlay, List())
+        return size
 
     def __bool__(self) -> bool:
         return self.tree.top.size > len(self.overlay) or len(self) > 0
@@ -67,10 +77,14 @@ class PagedMap(Mapping[Any, Any]):
         return mine == dict(other.items()) and len(self) == len(mine) and all(key in self for key in mine)
 
     def insert(self, key: Any, value: Any) -> PagedMap:
-        return PagedMap(self.tree, self.overlay.insert(key, value))
+        size, before, changed = self._count
+        return PagedMap(self.tree, self.overlay.insert(key, value), _Count(size, before, changed.push_front(key)))
 
     def update(self, *others: Any) -> PagedMap:
-        return PagedMap(self.tree, self.overlay.update(*others))
+        result = self
+        for key, value in (entry for other in others for entry in dict(other).items()):
+            result = result.insert(key, value)
+        return result
 
     def discard(self, key: Any) -> PagedMap:
         return self.insert(key, ABSENT)

@@ -29,7 +29,10 @@ SIGNALS = 60
 def often(monkeypatch):
     for name, events in {"FIRST_EVENTS": 8, "EVERY_EVENTS": 4, "PORTION_EVENTS": 6}.items():
         monkeypatch.setattr(snapshots, name, events)
+    monkeypatch.setattr(snapshots, "_ROOT_OBJECTS_AN_EVENT", 1000)
+    monkeypatch.setattr(snapshots, "_ROOT_BYTES_AN_EVENT", 10_000)
     monkeypatch.setattr(codec, "MOST_INLINE", 2)
+    monkeypatch.setattr(codec, "_MEMBERS_AN_ENTRY", 1)
     monkeypatch.setattr(containers, "_SMALL", 2)
     monkeypatch.setattr(tree, "WIDTH", 4)
     monkeypatch.setattr(worker, "_CACHE_BYTES", 1)

@@ -28,7 +28,7 @@ class Pages:
     def read(self, digests):
         missing = [digest for digest in digests if digest not in self.cached]
         self.statements += bool(missing)
-        self.cached |= {digest: self.codec.decode(self.stored[digest], self) for digest in missing}
+        self.cached |= {digest: self.codec.decode(self.stored[digest], self)[0] for digest in missing}
         return [self.cached[digest] for digest in digests]
 
     def write(self, page, may_refuse=False):
@@ -41,7 +41,7 @@ class Pages:
     def saved(self, value):
         encoded = self.codec.encode(value, self)
         self.cached, self.statements = {}, 0
-        return self.codec.decode(encoded, self)
+        return self.codec.decode(encoded, self)[0]
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_every_version_of_a_paged_map_behaves_as_a_plain_one(pages, monkeypatch,
         key = key_of(chance.randrange(500))
         assert (paged.get(key), key in paged) == (plain.get(key), key in plain)
         if chance.random() < (0.8 if turn < 1200 else 0.2):
-            value = chance.choice([turn, b"x" * 3000, HashTrieSet(range(turn % 9))])
+            value = chance.choice([turn, b"x" * 3000, HashTrieSet(range(turn % 40))])
             plain, paged = plain.insert(key, value), paged.insert(key, value)
         else:
             plain, paged = plain.discard(key), paged.discard(key)
