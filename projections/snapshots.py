@@ -28,7 +28,7 @@ PORTION_EVENTS = 500
 _PAYLOAD_BYTES = 16 * 1024 * 1024
 # A large root is written less often, so that no event pays for more than this much of it.
 _ROOT_BYTES_AN_EVENT = 200
-_ROOT_OBJECTS_AN_EVENT = 2
+_ROOT_OBJECTS_AN_EVENT = 1
 # Each earlier epoch has maps of its own, which a first snapshot writes in full. So many epochs bring it forward.
 _EPOCHS = 10
 # While two releases are deployed, each keeps its own snapshot. One that has not been written for this long is deleted.

@@ -37,7 +37,7 @@ class Pages(Protocol):
         """The page's digest. With `may_refuse`, None if the page is too large."""
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def _place(key: object) -> tuple[bytes, bytes]:
     """A key's family, which is its text without the numbers, and its place in the order: by family, then by number."""
     text = msgspec.json.encode(key)
@@ -116,8 +116,8 @@ class Tree(NamedTuple):
             nonlocal size
             page = self.pages.read([digest])[0] if height else {}
             if height <= 1:
-                merged = page | {key: value for _, key, value in entries}
-                leaf = [(_place(key)[1], key, value) for key, value in merged.items() if value is not ABSENT]
+                leaf = [(_place(key)[1], key, value) for key, value in page.items() if key not in changes]
+                leaf += [(place, key, value) for (_, place), key, value in entries if value is not ABSENT]
                 size += len(leaf) - len(page)
                 leaf.sort(key=itemgetter(0))
                 return [child for part in _split(leaf) for child in _write_leaf(part, out)]
