@@ -12,6 +12,7 @@ from ledgerwork.core.replay import NOTHING, Replayed, missing_graph, replay
 from ledgerwork.projections import snapshots
 from ledgerwork.projections.cache import Cache
 from ledgerwork.projections.pages import SnapshotLost
+from ledgerwork.projections.snapshots import Snapshots
 from ledgerwork.store import log
 from ledgerwork.store.connections.session import Rows, Session
 
@@ -22,8 +23,8 @@ class Loader:
         self._graphs: dict[str, Graph] = {}
 
     @property
-    def snapshots(self) -> snapshots.Snapshots:
-        return snapshots.Snapshots(self.session, self.cache, self.graph)
+    def snapshots(self) -> Snapshots:
+        return Snapshots(self.session, self.cache, self.graph)
 
     def load(self, names: Collection[str]) -> dict[str, Replayed]:
         """The streams as the log has them now. A cached state is used only if its last event is still there."""
