@@ -67,10 +67,22 @@ def _edges(graph: Graph, node: Node) -> Iterator[Problem]:
         elif not edge.forward and not graph.ancestry.is_upstream(edge.to, name):
             detail = f"The backward edge from {shown(name)!r} leads to {shown(edge.to)!r}, which is not upstream of it."
             yield Problem("backward-edge", name, detail)
+        elif not edge.forward and (left := _left_out_of_a_race(graph, edge.to)):
+            detail = (
+                f"The backward edge from {shown(name)!r} would run a race again without its entrant {shown(left)!r}. "
+                "Lead it to a node that all the entrants come after."
+            )
+            yield Problem("backward-edge", name, detail)
     for reason, count in Counter(edge.reason for edge in node.edges).items() if len(node.edges) > 1 else ():
         if count > 1:
             which = "default edges" if reason is None else f"edges for the reason {reason!r}"
             yield Problem("ambiguous-edge", name, f"{shown(name)!r} has {count} {which}. Keep one.")
+
+
+def _left_out_of_a_race(graph: Graph, target: str) -> str | None:
+    region = graph.downstream({target}) if graph.races else set()
+    rivals = (rival for name, entrants in graph.races.items() if name in region for rival in entrants)
+    return next((rival for rival in rivals if rival not in region), None)
 
 
 def _needs(graph: Graph) -> Iterator[Problem]:

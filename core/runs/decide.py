@@ -19,13 +19,13 @@ from ledgerwork.core.graphs import secrets
 from ledgerwork.core.runs import commands, erasure, interventions
 from ledgerwork.core.runs.control import approvals, children, failure_edges, races, remediations, transitions, waits
 from ledgerwork.core.runs.decision import Command, Decision, own_error
-from ledgerwork.core.runs.effects import business_keys, conflicts, corrections, gap_recovery, resolutions
+from ledgerwork.core.runs.effects import business_keys, conflicts, corrections, footprints, gap_recovery, resolutions
 from ledgerwork.core.runs.functions import calls
 from ledgerwork.core.runs.limits import budgets, permits
 from ledgerwork.core.runs.reuse import forks
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.steps import agent_sessions, attempts, inner_steps
-from ledgerwork.core.runs.steps.failure_policy import settle
+from ledgerwork.core.runs.steps.failure_policy import note_passed_over, settle
 
 # A loop or map with no step in it could make internal transitions for as long as it likes. Past this many in one
 # decision the rest go through the queue, so that other runs are not held up.
@@ -203,6 +203,9 @@ def _advance(d: Decision) -> None:
         d.about(undone.id._replace(role="compensation"), ev.StepScheduled, kind=kind, cause="compensation")
         return
     if not state.finished and not state.at_dead_end:
+        if children.is_called_off(d):
+            for step in footprints.of_run(state):
+                note_passed_over(d, step)
         d.announce(ev.RunCancelled() if state.ending == "cancelled" else ev.RunFailed())
         children.report_ending(d)
     if state.compensation.awaited:

@@ -1,15 +1,20 @@
 """A run that a test moves by hand, one request at a time, to stage what a seed has found."""
 
+import weakref
 from types import SimpleNamespace
 
 from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs import commands, laws
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.steps.journal import Journal
 from ledgerwork.engine.operations import start
 from ledgerwork.store.schema.rows import InboxRow
 from ledgerwork.workers.execution.calls import Call
+from ledgerwork.workers.execution.inner_futures import Ending
+from ledgerwork.workers.functions import plain_calls
+from ledgerwork.workers.functions.link import FunctionLink
 from ledgerwork.workers.runtime import registration
 from ledgerwork.workers.runtime.jobs import Job
 from simulation.database import Database
@@ -17,11 +22,18 @@ from simulation.database import Database
 _ERROR = own_error("error", "It broke.")
 
 
+def _close(executions):
+    for execution in executions:
+        execution.close()
+
+
 class Script:
     """Starts the app's workflow `flow`. Each request is for the run `r`, unless `run_id` has been set to another."""
 
     def __init__(self, app, run_ids="r"):
         self._app, self.database, self.run_id = app, Database(), "r"
+        self._executions = []
+        weakref.finalize(self, _close, self._executions)
         engine = SimpleNamespace(transact=lambda work, needs=None: self.database.transact("asker", work))
         registration.record(engine, app, take_back=True)
         start.start(engine, "flow", [start.NewRun(run_id, b"{}", True) for run_id in run_ids], None)
@@ -65,6 +77,24 @@ class Script:
         call = step.name, inputs.decode()
         step_id, _, replaces = journal.match(*call) or journal.add(*call, step.policy)
         return self.ask(commands.InnerStep(attempt, step_id, *call, inputs, step.policy, replaces)).answer
+
+    def replay(self):
+        """A new execution of the durable function."""
+        function = self.step("flow")
+        step = self._app.handlers()[handler(function.policy, "step")]
+        self._executions.append(FunctionLink(self.state, function, step, self._app.limits, None).execution)
+        return self._executions[-1]
+
+    def advance(self, kept=None, *, performs=True):
+        """One attempt of the durable function, in which it takes one turn and makes that turn's plain calls."""
+        attempt, execution, seen = self.start("flow"), kept or self.replay(), self.state.seq
+        turn = execution.advance(self.state, attempt)
+        results = [
+            plain_calls.outcome(call.asked.plain, request, execution.values, Ending.of(call.asked.plain.call))
+            for call, request in (turn.plain if performs else ())
+        ]
+        self.ask(commands.Calls(attempt, (*turn.requests, *results)))
+        self.ask(turn.report or commands.Report(attempt, "suspended", seen=seen))
 
     def call(self, attempt):
         """Run the user's function for an attempt."""

@@ -15,6 +15,7 @@ from ledgerwork.core.runs.commands import Progress, Spend
 from ledgerwork.core.runs.state import Step
 from ledgerwork.core.runs.state.step import Failure, Message
 from ledgerwork.core.runs.steps.journal import Entry
+from ledgerwork.workers.functions.loop import Loop
 
 # The journal treats a child run as it does a step whose effect must not be repeated.
 _CHILD = Policy(step=ENGINE, effect="once")
@@ -82,6 +83,10 @@ class Entrant:
     last: "Call | None" = None
     has_outlasted: bool = False  # a call of it had its effect although it was called off
 
+    @property
+    def has_acted(self) -> bool:
+        return self.last is not None and self.last.asked.may_have_effects
+
 
 ENTRANT: ContextVar[Entrant | None] = ContextVar("entrant", default=None)
 
@@ -111,6 +116,7 @@ class Call(asyncio.Future[Step | Failure]):
 
 class Owner(Protocol):
     unawaited: dict[int, str]
+    loop: Loop
 
     def note_dropped(self, name: str) -> None: ...
 
@@ -118,14 +124,19 @@ class Owner(Protocol):
 class Pending(Coroutine[Any, Any, Any]):
     """A call that begins when it is awaited. Unlike a coroutine, it tells its owner if that never happens."""
 
-    __slots__ = ("_begin", "_owner", "_running", "asked")
+    __slots__ = ("_begin", "_number", "_owner", "_running", "asked")
 
     def __init__(
         self, owner: Owner, name: str, begin: Callable[[], Coroutine[Any, Any, Any]], asked: Asked | None = None
     ) -> None:
         self._owner, self._begin, self.asked = owner, begin, asked
         self._running: Coroutine[Any, Any, Any] | None = None
+        self._number = next(owner.loop.numbers)
         owner.unawaited[id(self)] = name
+
+    def __hash__(self) -> int:
+        """`asyncio.as_completed` begins its calls in the order of a set."""
+        return self._number
 
     def _begun(self) -> Coroutine[Any, Any, Any]:
         if self._running is None:

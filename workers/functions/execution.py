@@ -186,11 +186,13 @@ class Execution:
     def _raise(self, error: BaseException) -> Turn:
         """A failure counts as handled once the function makes another call, unless it is then raised again."""
         handled = {id(each.error) for each in self._raised if each.calls < self.calls}
-        causes, members = set(map(id, errors.causes(error, handled))), errors.members(error)
+        causes, members = {id(each): each for each in errors.causes(error, handled)}, errors.members(error)
         fields = payloads.decode(errors.record(error))
         if escaped := next((each for member in members for each in self._raised if each.error is member), None):
             fields["call"] = escaped.step_id.node
         ended_by = tuple(each.step_id for each in self._raised if id(each.error) in causes)
+        if isinstance(timer := self.loop.last_timeout, Call) and any(map(_is_asyncios_timeout, causes.values())):
+            ended_by += (self.replay.state.current(timer.node),)
         is_verdict = all(isinstance(member, Fail) for member in members)
         return self._fail(payloads.dump(fields), "verdict" if is_verdict else "failed", ended_by)
 
@@ -216,6 +218,10 @@ class Execution:
         for task in [*self.loop.tasks]:
             task.cancel()
         self.loop.run_until_idle(_ROUNDS_TO_CLOSE)
+
+
+def _is_asyncios_timeout(error: BaseException) -> bool:
+    return type(error) is TimeoutError and isinstance(error.__cause__, asyncio.CancelledError)
 
 
 def _said(found: Divergence, instead: str) -> Divergence:

@@ -15,6 +15,7 @@ from ledgerwork.core.errors import UsageError
 
 # Ordinary code comes to rest within a few rounds. Only a task that spins on `asyncio.sleep(0)` gets this far.
 _MOST_ROUNDS = 100_000
+_END_SLEEP = asyncio.futures._set_result_unless_cancelled  # type: ignore[attr-defined]
 
 
 def _no_io(self: object, *args: object, **options: object) -> NoReturn:
@@ -25,15 +26,12 @@ def _no_io(self: object, *args: object, **options: object) -> NoReturn:
 
 
 class _Task(asyncio.Task[Any]):
-    """Its hash is its number, so a set of tasks, such as `asyncio.wait` returns, has the same order in each replay."""
+    """`TaskGroup` and `asyncio.wait` keep tasks in sets, whose order must not depend on addresses in memory."""
 
-    def __init__(self, number: int, coro: Any, **options: Any) -> None:
-        self._number = number
-        super().__init__(coro, **options)
-        asyncio._unregister_task(self)  # in asyncio's one set of all tasks, every function's numbers would collide
+    number = 0  # none yet while asyncio adds it to its set of all the process's tasks, where numbers would collide
 
     def __hash__(self) -> int:
-        return self._number
+        return self.number or super().__hash__()
 
 
 class Loop(asyncio.AbstractEventLoop):
@@ -43,9 +41,10 @@ class Loop(asyncio.AbstractEventLoop):
         self._timer = timer
         self._ready: deque[asyncio.Handle] = deque()
         self._timers: dict[int, asyncio.Future[Any]] = {}  # by the id of the handle
-        self._numbers = count()
         self._time = 0.0  # it advances only when a timer fires
+        self.last_timeout: asyncio.Future[Any] | None = None  # the latest timer to fire, other than a sleep's
         self.tasks: dict[asyncio.Task[Any], None] = {}  # those that are unfinished, or have failed
+        self.numbers = count(1)  # for the hashes of tasks and calls
 
     def run_until_idle(self, rounds: int = _MOST_ROUNDS) -> bool:
         """False if it was still busy after that many rounds."""
@@ -72,7 +71,8 @@ class Loop(asyncio.AbstractEventLoop):
     def create_task(
         self, coro: Any, *, name: Any = None, context: Context | None = None, **_: Any
     ) -> asyncio.Task[Any]:
-        task = _Task(next(self._numbers), coro, loop=self, name=name, context=context)
+        task = _Task(coro, loop=self, name=name, context=context)
+        task.number = next(self.numbers)
         self.tasks[task] = None
         task.add_done_callback(self._forget)
         return task
@@ -96,6 +96,8 @@ class Loop(asyncio.AbstractEventLoop):
         def fire(timer: asyncio.Future[Any]) -> None:
             if self._timers.pop(id(handle), None):
                 self._time = max(self._time, when)
+                if callback is not _END_SLEEP:
+                    self.last_timeout = timer
                 self._ready.append(handle)
 
         if when <= self._time:

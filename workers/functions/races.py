@@ -4,28 +4,47 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
+from ledgerwork.workers.execution import inner_futures
 from ledgerwork.workers.functions.calls import ENTRANT, Entrant
 from ledgerwork.workers.functions.replay import Replay
 
 
 async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[str, Any]:
+    """The function must not go on as if an effect had not happened.
+
+    So an entrant that had one wins after all, even over another entrant or a cancellation of the race itself.
+    """
     entrants = {name: Entrant() for name in awaitables}
     tasks = {name: asyncio.create_task(_enter(entrants[name], each)) for name, each in awaitables.items()}
-    try:
-        await asyncio.wait(tasks.values(), return_when=asyncio.FIRST_COMPLETED)
-        winner = next(name for name, task in tasks.items() if task.done())
-    finally:
-        for task in tasks.values():
+    cancellation = await _wait([*tasks.values()], asyncio.FIRST_COMPLETED)
+    ended = [name for name, task in tasks.items() if task.done()][:1]
+    while running := [task for task in tasks.values() if not task.done()]:
+        for task in running:
             task.cancel()
-        await asyncio.gather(*tasks.values(), return_exceptions=True)
-    # The function must not go on as if an effect had not happened, so a loser that had one wins after all.
-    late = next((name for name, task in tasks.items() if entrants[name].has_outlasted and not task.cancelled()), None)
-    last = entrants[winner].last
-    if late and not (last and last.asked.may_have_effects and not tasks[winner].exception()):
-        if last:
+        cancellation = await _wait(running, asyncio.ALL_COMPLETED) or cancellation
+    failed = {name for name, task in tasks.items() if task.cancelled() or task.exception()}
+    acted = [name for name in ended if entrants[name].has_acted and name not in failed]
+    acted += [name for name, task in tasks.items() if entrants[name].has_outlasted and not task.cancelled()]
+    winner = next(iter(acted if cancellation else acted + ended), None)
+    for name in ended:
+        if name != winner and (last := entrants[name].last):
             replay.give_back(last)
-        winner = late
+    if winner is None:
+        raise cancellation or asyncio.CancelledError
+    if around := ENTRANT.get():
+        around.last, around.has_outlasted = entrants[winner].last, around.has_outlasted or bool(cancellation)
+    if cancellation and (current := asyncio.current_task()):
+        current.get_loop().call_soon(inner_futures.cancel_again, current)
     return winner, tasks[winner].result()
+
+
+async def _wait(tasks: list[asyncio.Task[Any]], until: str) -> asyncio.CancelledError | None:
+    """Returns the cancellation that has cut the wait short, if any."""
+    try:
+        await asyncio.wait(tasks, return_when=until)
+    except asyncio.CancelledError as cancellation:
+        return cancellation
+    return None
 
 
 async def _enter(entrant: Entrant, awaitable: Awaitable[Any]) -> Any:

@@ -88,7 +88,7 @@ class Replay:
         record = self._record(last)
         if last.repeats < len(call_of(record).failures):
             call.entry = last.entry._replace(due=False)
-        elif self.journal.has(asked.name, self._ranked(asked.name, asked.digest, takes=False)) or record.is_borrowed:
+        elif self.journal.answers(asked.name, self._ranked(asked.name, asked.digest, takes=False)):
             return False
         elif record.control.child or any(map(footprints.stands, footprints.of_call(self.state, record))):
             call.entry = self.journal.renewed(record)

@@ -95,6 +95,11 @@ def undo(d: Decision, compensation: Step) -> None:
     d.send(child, commands.Undo())
 
 
+def is_called_off(d: Decision) -> bool:
+    """Whether a run above this one goes on as if this one had done nothing."""
+    return any(call and call.called_off for _, call in footprints.callers(d.state, d.relative))
+
+
 def report_ending(d: Decision, *, with_cost: bool = True) -> None:
     state = d.state
     if state.family.parent and state.answers_to and state.finished:

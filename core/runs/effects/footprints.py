@@ -56,9 +56,13 @@ def of_run(state: RunState) -> list[Step]:
 
 
 def of_node(state: RunState, node: str, path: str) -> Iterator[Step]:
-    """Every visit of the node's step there, with its items, rounds and inner steps."""
+    """Every visit of the node's step there, with its items, rounds and inner steps.
+
+    What a function called before it continued as new is other work, although it has the same names.
+    """
     for visit in range(1, state.current(node, path).visit + 1):
-        if step := state.steps.get(StepId(node, path, visit)):
+        step = state.steps.get(StepId(node, path, visit))
+        if step and not (step.inner.call and step.inner.call.seq < state.calls.began_seq):
             yield step
     for inner in sorted(state.walk.calls.get((node, path), ())):
         yield from of_node(state, node, inner)

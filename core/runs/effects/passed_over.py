@@ -1,4 +1,4 @@
-"""Whether a failure has been handled: by a fallback, a forward edge, a map that continues, or an outer step.
+"""Whether a failure has been handled: by a fallback, a forward edge, a map that continues, an outer step or a race.
 
 The run's result then depends on the failure. So it is wrong if the step's effect turns out to stand after all.
 """
@@ -19,8 +19,10 @@ def _is_handled(state: RunState, step: Step, relatives: Relatives) -> bool:
         return False
     if step.outcome == "succeeded" or step.routed_to or (step.outcome is None and _may_go_on(state, step)):
         return True
+    if step.called_off and step.control.child:
+        return True
     if step.outer:
-        return _is_handled(state, state.steps[step.outer], relatives)
+        return step.outer not in state.steps or _is_handled(state, state.steps[step.outer], relatives)
     if step.scope:
         return _is_handled(state, state.owner_of(step.scope), relatives)
     parent, call = next(callers(state, relatives), (state, None))

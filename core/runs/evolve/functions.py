@@ -1,6 +1,7 @@
 """What the events of durable functions and of races mean."""
 
 from msgspec.structs import replace
+from rpds import HashTrieMap
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events import functions as ev
@@ -26,7 +27,8 @@ def _continued(state: RunState, fact: ev.FunctionContinued, event: Event) -> Run
         attempt = replace(state.attempts[old.attempt], outcome="succeeded", ended_at=event.at)
         state = _make_final(changes.put_attempt(state, attempt))
         state = update(state, old, attempt=0, outcome="succeeded", ended_seq=state.seq)
-    state = amend(changes.next_visit(state, fact.step_id), "calls", first=state.calls.count, input=event.payload)
+    state = amend(changes.next_visit(state, fact.step_id), "walk", calls=HashTrieMap())  # its steps' inner steps
+    state = amend(state, "calls", first=state.calls.count, began_seq=state.seq, input=event.payload)
     return update(state, reuse.blank(state, fact.node, None), work=Work("run", CONTINUED, event.at)) if old else state
 
 

@@ -52,9 +52,10 @@ def _called(state: RunState, fact: ev.Inner) -> tuple[RunState, Step]:
     require(old is None or old.outcome, "an inner step has one call at a time")
     step = changes.reopened(old) if old else Step(fact.step_id, CONTROL, state.updated_at, outer.scope)
     if fact.visit > 1:
-        sent = changes.already_sent(state, state.steps.get(step.id._replace(visit=fact.visit - 1))).sent
+        before = state.steps.get(step.id._replace(visit=fact.visit - 1))
         state = changes.next_visit(state, step.id)
-        step = amend(step, "outbox", sent=sent)
+        if before and before.ended_seq > state.calls.began_seq:  # and so not before its function continued as new
+            step = amend(step, "outbox", sent=changes.already_sent(state, before).sent)
     if outer.policy.durable:
         return _called_by_function(state, fact, outer, step, old)
     counted_from = max(outer.retries.failed_seq, outer.retries.reopened_seq)
@@ -79,10 +80,19 @@ def _called_by_function(
         races = state.calls.races
         state = amend(state, "calls", races=races.insert(fact.race, (*races.get(fact.race, ()), step.id)))
     awaited = fact.awaited if isinstance(fact, ev.InnerAwaited) else None
-    starts_afresh = old is None or (old.inner.call and old.inner.call.again and old.epoch < function.epoch)
-    failures = old.failures_so_far if old and not starts_afresh else ()
+    old = old or _borrowed_child(state, fact)
+    is_released = old and old.inner.call and old.inner.call.again and old.epoch < function.epoch
+    failures = old.failures_so_far if old and not (is_released or old.is_undone) else ()
     call = InnerCall(fact.name, fact.digest, state.seq, awaited=awaited, race=fact.race, failures=failures)
     return state, replace(step, outer=function.id, epoch=function.epoch, inner=replace(step.inner, call=call))
+
+
+def _borrowed_child(state: RunState, fact: ev.Inner) -> Step | None:
+    """A fork repeats such a call as a new visit with a new child, and a replay must still meet its failures."""
+    old = state.steps.get(fact.step_id._replace(visit=fact.visit - 1))
+    if not (old and old.control.child and old.is_borrowed and (call := old.inner.call)):
+        return None
+    return old if call.digest == fact.digest and call.seq > state.calls.began_seq else None
 
 
 @on(ev.InnerReleased)

@@ -19,18 +19,31 @@ class FunctionJournal(Journal):
     def __init__(self, state: RunState, outer: Step) -> None:
         self._ahead: set[StepId] = set()  # the calls that the record answers, and that are yet to be reached
         self._unreached = 0
+        self._unrecorded: dict[str, tuple[str, str]] = {}  # by place: the name and digest of the call that was given it
         super().__init__(state, outer)
         self._places.add(outer.id.node)
 
     def catch_up(self, state: RunState, changed: Iterable[StepId]) -> None:
         """Take a later state, in which another worker may have made calls. `is_exhausted` must hold if it has."""
         self._state = state
-        if names := dict.fromkeys(step_id.node for step_id in changed if step_id.node not in self._places):
-            records = (state.steps[state.current(name)] for name in names)
-            self._learn(sorted(records, key=lambda record: call_of(record).seq))
+        records = (state.steps[state.current(name)] for name in dict.fromkeys(step_id.node for step_id in changed))
+        if unknown := [record for record in records if not self._knows(record)]:
+            self._learn(sorted(unknown, key=lambda record: call_of(record).seq))
 
-    def has(self, name: str, digest: str) -> bool:
-        return bool(self._equals.get((name, digest)))
+    def _knows(self, record: Step) -> bool:
+        """A plain call that is cancelled leaves no record, so another worker may give its place to another call."""
+        identity = name_of(record), call_of(record).digest
+        return record.id.node in self._places and self._unrecorded.pop(record.id.node, identity) == identity
+
+    def add(self, name: str, digest: str, policy: Policy | None) -> Entry:
+        entry = super().add(name, digest, policy)
+        self._unrecorded[entry.id.node] = name, digest
+        return entry
+
+    def answers(self, name: str, digest: str) -> bool:
+        """Whether this call is on record, and is not to be made again."""
+        equals = self._equals.get((name, digest))
+        return bool(equals and equals[0].id in self._ahead)
 
     @property
     def is_exhausted(self) -> bool:
@@ -52,6 +65,8 @@ class FunctionJournal(Journal):
         if found := self.unreached() or super().obstacle_to_renewing(entry, policy):
             return found
         record = self._state.steps[self._state.current(entry.id.node)]
+        if record.control.child and record.is_borrowed and self._stands(record) and not call_of(record).optional:
+            return Divergence("diverged", (record.id,))  # a new child would repeat the effects of this one
         later = self._effects.values() if record.outcome == "failed" and self._is_earlier(record) else ()
         steps = tuple(effect.id for effect in later if call_of(effect).seq > record.ended_seq)
         return Divergence("diverged", steps) if steps else None
@@ -82,9 +97,7 @@ class FunctionJournal(Journal):
         return name
 
     def _id_at(self, place: str) -> StepId:
-        """A name that an earlier visit of the function has used goes on to its next visit."""
-        earlier = self._state.latest(place) if self._outer.id.visit > 1 else None
-        return StepId(place, visit=earlier.id.visit + 1 if earlier else 1)
+        return self._first_visit(place, "")
 
     def _needs_new_visit(self, record: Step) -> bool:
         """A step keeps its idempotency key and a call its child. A wait or an approval is a new request."""
@@ -93,8 +106,7 @@ class FunctionJournal(Journal):
         return record.outcome == "succeeded" or call_of(record).awaited is not None
 
     def _is_made_again(self, record: Step) -> bool:
-        is_undone = record.is_spent and record.outcome == "succeeded" and not record.control.returned
-        return is_undone or (call_of(record).again and self._is_earlier(record))
+        return record.is_undone or (call_of(record).again and self._is_earlier(record))
 
     def _is_void(self, record: Step) -> bool:
         if record.effect and record.is_spent:

@@ -43,7 +43,7 @@ def _failures(calls: list[Step], standing: Collection[StepId]) -> Iterator[StepI
     last_lasting = max((call_of(call).seq for call in lasting), default=0)
     for call in calls:
         went_on = call.ended_seq < (call_of(calls[-1]).seq if _is_wait(call) else last_lasting)
-        if call.outcome == "failed" and (call_of(call).again or not went_on):
+        if call_of(call).again or (call.outcome == "failed" and not went_on):
             yield call.id
 
 

@@ -19,7 +19,7 @@ def reaches_children(state: RunState) -> bool:
 
 def _above(d: Decision) -> list[RunState]:
     callers = footprints.callers(d.state, d.relative) if d.state.origin.budgeted else ()
-    return [run for run, _ in callers if _most(run) and not (run.ending or run.finished)]
+    return [run for run, _ in callers if _most(run) and not run.finished]
 
 
 def allows_attempt(d: Decision) -> bool:
@@ -41,6 +41,10 @@ def child_attempt(d: Decision, request: commands.ChildAttempt) -> None:
         d.record(ChildAttempted(request.child))
     if request.refused or is_exceeded(d.state):
         _use_up(d)
+        if not d.state.spent.over_budget:  # it was ending already, and had left its children to finish
+            for step in d.state.flagged_steps("waiting"):
+                if step.control.child and step.id.role == "step":
+                    d.send(step.control.child, commands.Cancel(d.state.compensation.wanted))
 
 
 def count_plain_call(d: Decision) -> None:

@@ -4,6 +4,7 @@ A run that has not succeeded is superseded by its fork. Its standing effects, it
 pass to the fork, and it can be neither retried nor undone. A run that has succeeded keeps all of those.
 """
 
+import heapq
 from collections.abc import Iterator
 
 from ledgerwork.core.errors import Refused
@@ -116,8 +117,9 @@ def _was_undone(state: RunState, step: Step, relatives: Relatives) -> bool:
 
 
 def _unused_signals(state: RunState) -> list[Step]:
-    kept = (step_id for name in state.named("signal") for step_id in state.fifo("signal", name))
-    return [state.steps[step_id] for step_id in sorted(kept, key=lambda signal: int(signal.path))]
+    """Each FIFO keeps its order, in which a returned signal comes first."""
+    fifos = (state.fifo("signal", name) for name in state.named("signal"))
+    return [state.steps[step_id] for step_id in heapq.merge(*fifos, key=lambda signal: int(signal.path))]
 
 
 def forked(d: Decision, request: commands.Forked) -> None:

@@ -62,6 +62,8 @@ def _take(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, 
     current = [part for part in inside if state.is_current(part)]
     is_outdated = (p.is_spent or p.id in asked_anew or p.goes_on_from_receipt or p.is_misreported for p in current)
     is_whole = not (step.reuse.undone or step.control.returned or step.goes_on_from_receipt or any(is_outdated))
+    if step.is_call and step.outcome == "failed":  # as in a retry, undoing its parts does not undo its failure
+        is_whole = not step.goes_on_from_receipt
     has_result = is_whole and (step.outcome == "succeeded" or bool(step.routed_to or step.outer))
     if has_result and not any(part.effect or part.control.child or part.reuse.stands for part in inside):
         return {step.id: True}

@@ -205,8 +205,9 @@ class RunState(Value, frozen=True):
 
     def entrants(self, step: Step) -> list[Step]:
         """The steps that have entered the same race as this one, in its epoch. It is one of them."""
-        if step.inner.call:
-            return [self.steps[step_id] for step_id in self.calls.races.get(step.inner.call.race, ())]
+        if call := step.inner.call:
+            entered = map(self.steps.__getitem__, self.calls.races.get(call.race, ()))
+            return [each for each in entered if each.inner.call and each.inner.call.race == call.race]
         names = self.graph.races.get(step.id.node, ()) if step.is_node else ()
         steps = filter(None, (self.latest(name, step.id.path) for name in names))
         return [each for each in steps if each.epoch >= self.routes.began and not self.is_superseded(each)]
@@ -249,8 +250,12 @@ class RunState(Value, frozen=True):
         return next((earlier for earlier in self.walk.snapshots if 0 < seq <= earlier.seq), self)
 
     def around(self, step: Step) -> list[StepId]:
-        """For an inner step: the step that called it, the one that called that, and so on."""
-        return [step.outer, *self.around(self.steps[step.outer])] if step.outer else []
+        """For an inner step: the step that called it, the one that called that, and so on.
+
+        A fork inherits a function's calls, and has a step for the function only once it has opened.
+        """
+        outer = self.steps.get(step.outer) if step.outer else None
+        return [outer.id, *self.around(outer)] if outer else []
 
     def with_flag(self, flag: Flag) -> HashTrieSet[StepId]:
         return self.flagged.get(flag, _NO_STEPS)

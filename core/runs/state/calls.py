@@ -21,6 +21,7 @@ class Calls(Value, frozen=True):
     log: HashTrieMap[int, StepId] = msgspec.field(default_factory=growing)
     count: int = 0
     first: int = 0  # where the function's current visit begins in the log
+    began_seq: int = 0  # the event at which that visit began, if the function has continued as new
     last_end: int = 0  # the event at which a call last ended
     aside_seq: int = 0  # the event at which the function was last put aside
     input: bytes | None = None  # of the current visit, if the function has continued as new

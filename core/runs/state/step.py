@@ -395,6 +395,11 @@ class Step(Value, frozen=True):
         return (effect.state == "confirmed" or opted_in) and not effect.kept_for
 
     @property
+    def is_undone(self) -> bool:
+        """Whether it succeeded, and what it did has been undone since."""
+        return self.is_spent and self.outcome == "succeeded" and not self.control.returned
+
+    @property
     def is_spent(self) -> bool:
         """Whether the run no longer has what this step did: it was undone, or left to the other runs that share it."""
         effect = self.effect

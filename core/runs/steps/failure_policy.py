@@ -223,10 +223,10 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
         else:
             if error:
                 d.about(step.id, ev.StepFallingBack, error)
-            _note_passed_over(d, d.about(step.id, ev.StepSucceeded, output, degraded=True))
+            note_passed_over(d, d.about(step.id, ev.StepSucceeded, output, degraded=True))
             return
     step = d.about(step.id, ev.StepFailed, error)
-    _note_passed_over(d, step)
+    note_passed_over(d, step)
     if step.id.role == "compensation":
         fact = ev.EffectUndoTried if _undid_unknown(d.state, step) else ev.EffectCompensationFailed
         d.about(target_of(step.id), fact)
@@ -250,7 +250,7 @@ def _dead_end(step: Step) -> ev.DeadEndReached:
     return ev.DeadEndReached(error.get("call", step.id.node), blocks=error.get("reason") == TOO_MANY_CALLS)
 
 
-def _note_passed_over(d: Decision, step: Step) -> None:
+def note_passed_over(d: Decision, step: Step) -> None:
     """Record it if the step's effect stands although the run has gone on from its failure."""
     is_new = step.outcome and step.effect_state == "confirmed" and not step.is_passed_over
     if is_new and passed_over.has_gone_on_without(d.state, step, d.relative):
@@ -311,7 +311,7 @@ def confirm(d: Decision, step_id: StepId, receipt: bytes | None, source: Source,
     """Record that the effect happened. Dispute it if a late report had another receipt."""
     step = d.about(step_id, ev.EffectConfirmed, receipt, of=of, source=source, has_receipt=receipt is not None)
     assert step.effect
-    _note_passed_over(d, step)
+    note_passed_over(d, step)
     if differ(receipt, step.effect.reported_receipt):
         return dispute(d, step, step.effect.reported)
     awaits_model = not step.outcome and validation.is_needed(d.state, step, receipt)

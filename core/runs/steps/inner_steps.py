@@ -49,11 +49,11 @@ def queue(d: Decision, request: commands.InnerStep, **fields: Any) -> None:
 
 def release(d: Decision, outer: Step, ended_by: Sequence[StepId]) -> None:
     """These failed calls ended an attempt, so the next one makes them again, and may skip the calls after them."""
+    if outer.policy.durable:  # besides failures, it may name the timer of an `asyncio.timeout`
+        d.about(outer.id, ev.InnerReleased, again=tuple(each for each in ended_by if d.state.steps[each].outcome))
+        return
     failed = [step for step in map(d.state.steps.get, ended_by) if step and step.outcome == "failed"]
     if not failed:
-        return
-    if outer.policy.durable:
-        d.about(outer.id, ev.InnerReleased, again=tuple(step.id for step in failed))
         return
     since = min(step.ended_seq for step in failed)
     followed = [step for step in d.state.inner_steps(outer.id) if step.inner.call and step.inner.call.seq > since]

@@ -179,7 +179,12 @@ class Journal:
         return join(self._outer.id.path, name.replace("%", "%25").replace("/", "%2F"))
 
     def _id_at(self, place: str) -> StepId:
-        return StepId(self._outer.id.node, place)
+        return self._first_visit(self._outer.id.node, place)
+
+    def _first_visit(self, node: str, path: str) -> StepId:
+        """A place that a function used before it continued as new goes on to its next visit."""
+        earlier = self._state.latest(node, path) if self._state.calls.began_seq else None
+        return StepId(node, path, earlier.id.visit + 1 if earlier else 1)
 
     def unreached_effects(self, *, left_too: bool = False) -> Divergence | None:
         """The standing effects that an attempt has not reached by its end."""
