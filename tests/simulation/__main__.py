@@ -32,8 +32,8 @@ def run(seeds, *, stop=False):
 
 def tell(seed):
     world = World(seed, tell=print)
-    for workflow in world.program.top.family:
-        print(workflow.graph.encoded.decode())
+    for workflow in world.program.workflows:
+        print(workflow.graph.encoded.decode(), world.program.bodies.get(workflow.name, ""))
     try:
         world.run()
     finally:

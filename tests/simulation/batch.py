@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from ledgerwork.core.errors import NotFound
+from ledgerwork.core.events.control import InnerQueued
 from ledgerwork.core.runs import commands
 from ledgerwork.engine.unit_of_work import Busy
 from ledgerwork.workers.runtime.jobs import Job
@@ -17,6 +18,7 @@ class Batch:
         self._due = world.due() if free else []
         self.finished, self.has_work = list(slots.finished), bool(slots.finished or self._due or stale)
         self.started, self.deferred, self.asked, self.worth_remembering = [], [], [], []
+        self.in_time = []  # what the open attempts of durable functions have sent
 
     def run(self, tx):
         self._tx, busy = tx, set()
@@ -45,13 +47,18 @@ class Batch:
         return self._tx.run(run_id)
 
     def _record(self, job, request):
-        self._open(job.state.id)
-        answer = self._tx.apply(job.state.id, request).answer
+        is_open = not self._open(job.state.id).attempts[request.attempt].outcome
+        decision = self._tx.apply(job.state.id, request)
+        answer = decision.answer
+        if job.step.policy.durable and is_open:
+            self.in_time.append((job, request))
+        if queued := next((event.data for event in decision.events if type(event.data) is InnerQueued), None):
+            answer = queued.step_id if isinstance(request, commands.Calls) else answer
         if isinstance(request, commands.InnerStep):
             self.asked.append(Asked(job, request, answer))
-            with suppress(Busy):
-                if answer and not _needs_its_row(self._tx.run(job.state.id).steps[answer]):
-                    self._start(job.state.id, answer, on_loan=True)
+        with suppress(Busy):
+            if answer and not _needs_its_row(self._tx.run(job.state.id).steps[answer]):
+                self._start(job.state.id, answer, on_loan=True)
 
     def _act_on_old_news(self, run_id, request):
         """The state machine must refuse what no longer holds, with no help from the queue."""

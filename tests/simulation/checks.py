@@ -1,5 +1,6 @@
 """What must hold once a world has come to rest. The provider has been making its own checks all along."""
 
+import json
 from collections import Counter
 from operator import attrgetter
 
@@ -32,7 +33,7 @@ def each_run_names_its_wait(world):
             assert status(state) not in ("queued", "running"), f"{state.id} is {status(state)}, and nothing runs"
             assert reason(state), f"{state.id} has stopped, and does not say why"
         if state.fifo("signal", "go"):
-            waits = state.graph.waits_for.get("go", ())
+            waits = ["go"] if state.graph.is_function else state.graph.waits_for.get("go", ())
             assert not any(state.fifo("step", node) for node in waits), f"{state.id} waits for a signal that has come"
 
 
@@ -53,6 +54,9 @@ def all_is_well(world):
         _effects_had_these_inputs(world, state)
         _no_payment_is_hidden(world, state)
         _diverges_only_for_a_reason(world, state)
+        _keeps_to_its_budget(database, state)
+        if state.graph.is_function and state.finished == "succeeded":
+            world.witness.check(state)
     if world.office:
         world.office.check()
 
@@ -131,15 +135,17 @@ def _each_signal_counts_once(world):
     for state in world.database.runs() if sent else ():
         if state.family.fork_of:  # it has the signals that the old run had not used
             old = world.database.run(state.family.fork_of).steps.values()
-            used = {step.output for step in old if step.id.role == "step" and not step.reuse.inherited}
+            used = {s.output for s in old if s.id.role == "step" and not (s.reuse.inherited or s.control.returned)}
             moved |= {
                 (state.id, s.delivery.message.payload)
                 for s in old
                 if s.id.role == "signal" and s.delivery.message.payload not in used
             }
     for state in world.database.runs() if sent else ():
+        records = world.database.records[RUN + state.id]
         for step in state.steps.values():
-            if step.id.role == "signal" and (state.id, step.delivery.message.payload) in moved:
+            is_returned = step.id.role == "signal" and records[int(step.id.path) - 1].type == "signal.returned"
+            if is_returned or (step.id.role == "signal" and (state.id, step.delivery.message.payload) in moved):
                 taken[state.id, step.delivery.message.payload] -= 1
             elif step.id.role == "signal":
                 kept[state.id, step.delivery.message.payload] += 1
@@ -154,7 +160,7 @@ def _results_are_current(world, state):
 
     It is its last attempt's, unless that gave none and one that was taken over did.
     """
-    for name in state.graph.members[None] if state.finished == "succeeded" else ():
+    for name in state.graph.members[None] if state.finished == "succeeded" and not state.graph.is_function else ():
         node, step = state.graph.by_name[name], state.steps[state.current(name)]
         assert not state.is_superseded(step), f"{state.id} has succeeded with {name} superseded"
         if isinstance(node, StepNode) and step.outcome == "succeeded" and step.runs and not step.degraded:
@@ -201,6 +207,8 @@ def _was_left_by_an_edge(world, fork, step):
 
 def _is_dropped(state, step):
     """Whether its node was skipped in the end, or a map or loop has succeeded without its item or round."""
+    if state.graph.is_function:
+        return False
     names, path = (*state.graph.owners[step.id.node], step.id.node), step.id.path.split("/")
     for depth, name in enumerate(names):
         around = state.steps.get(state.current(name, "/".join(path[:depth])))
@@ -217,6 +225,26 @@ def _diverges_only_for_a_reason(world, state):
     """The same code with the same inputs takes the same path, whatever it has caught on the way."""
     if not (world.chance.reached["fault", "new code"] or state.epoch):
         assert all(attempt.outcome != "diverged" for attempt in state.attempts.values()), f"{state.id} has diverged"
+
+
+def _keeps_to_its_budget(database, state):
+    """From its start or its last retry until it ends, counting the app steps of the runs that it waits for."""
+    if not (state.graph.budget and state.graph.budget.attempts):
+        return
+    counted, used = set(), 0
+    for record in database.log:
+        if record.stream == RUN + state.id and record.type in ("run.started", "run.retried"):
+            counted, used = {record.stream}, 0
+        elif record.stream in counted and record.type in ("run.succeeded", "run.failed", "run.cancelled"):
+            counted = set() if record.stream == RUN + state.id else counted - {record.stream}
+        elif record.stream in counted and record.type == "child.called":
+            counted.add(RUN + json.loads(record.data)["child"])
+        elif record.stream in counted and record.type == "attempt.started":
+            run = database.state(record.stream)
+            attempt = run.attempts[record.seq]
+            is_app_step = attempt.step_id.role == "step" and not run.steps[attempt.step_id].policy.durable
+            used += is_app_step and attempt.kind == "run" and attempt.cause not in ("handover", "resumed")
+            assert used <= state.graph.budget.attempts, f"{state.id} has exceeded its budget of attempts"
 
 
 def _effects_had_these_inputs(world, state, owner=None, path=""):

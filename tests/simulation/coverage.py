@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from ledgerwork.core.events import business_keys, conflicts, control, edges, forks, runs
+from ledgerwork.core.events import business_keys, conflicts, control, edges, forks, functions, runs
 from ledgerwork.core.events.model import KNOWN
 from ledgerwork.core.graphs import nodes
 from simulation.chance import FAULTS
@@ -23,12 +23,28 @@ CONSTRUCTS = {
     "loop": lambda node, step: isinstance(node, nodes.Loop),
     "fail": lambda node, step: isinstance(node, nodes.Stop),
     "call": lambda node, step: step.control.child,
-    "planned graph": lambda node, step: step.control.child and node.plan,
+    "planned graph": lambda node, step: isinstance(node, nodes.Call) and node.plan,
     "sleep": lambda node, step: isinstance(node, nodes.Wait) and not node.signals,
     "wait": lambda node, step: isinstance(node, nodes.Wait) and node.signals,
     "approval": lambda node, step: step.control.request,
     "forward edge": lambda node, step: step.routed_to,
     "backward edge": lambda node, step: step.id.visit > 1 and node.edges,
+    "first in a graph": lambda node, step: isinstance(node, nodes.First),
+    "function": lambda node, step: step.policy.durable,
+    "continue as new": lambda node, step: step.policy.durable and step.id.visit > 1,
+    "function's step": lambda node, step: step.is_call and not step.is_control,
+    "function's plain call": lambda node, step: step.is_call and step.id.node.startswith("think"),
+    "function's value": lambda node, step: step.id.node == "(random)",
+    "patch": lambda node, step: step.id.node == "(patched)",
+    "function's wait": lambda node, step: step.is_call and isinstance(node, nodes.Wait) and node.signals,
+    "function's approval": lambda node, step: step.is_call and step.control.request,
+    "function's child": lambda node, step: step.is_call and step.control.child,
+    "started run": lambda node, step: isinstance(node, nodes.Call) and node.detached,
+    "asyncio's timer": lambda node, step: step.is_call and step.id.node == "timer",
+    "first in a function": lambda node, step: step.is_call and step.inner.call.race,
+    "effect that outlasts a race": lambda node, step: step.called_off and step.effect_state == "confirmed",
+    "repeated call": lambda node, step: step.is_call and step.inner.call.failures,
+    "input stored as changes": lambda node, step: step.is_call and (step.inputs or b"").startswith(b"["),
 }
 OF_RUNS = {
     "gated work": lambda state: state.work_id and state.attempted,
@@ -37,10 +53,11 @@ OF_RUNS = {
     "budget": lambda state: state.spent.over_budget,
     "subscriber": lambda state: state.messages.deliveries,
 }
-_MODULES = {module.__name__ for module in (runs, control, edges, business_keys, conflicts, forks)}
+_MODULES = {module.__name__ for module in (runs, control, edges, business_keys, conflicts, forks, functions)}
 # Simulated runs begin under today's rules, their people make no mistakes, and only .bloge files undo blindly.
 _BY_HAND = {runs.RunUpgraded.type, runs.EffectCorrected.type, runs.EffectReinstated.type, runs.EffectUndoTried.type}
 _BY_HAND.add(runs.MessageHeld.type)  # only a remote step holds its messages
+_BY_HAND.add(functions.SignalUnfit.type)  # simulated signals have no types
 _EVENTS = {"start.refused", "source.stored", *(fact.type for fact in KNOWN.values() if fact.__module__ in _MODULES)}
 
 EVERYTHING = {

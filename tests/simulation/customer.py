@@ -32,7 +32,7 @@ class Customer:
     def order_of(self, run_id):
         """The run that someone started, of which this one is a child or a fork, however far down."""
         state = self._world.database.run(run_id)
-        above = state.family.parent.run if state.family.parent else state.family.fork_of
+        above = state.family.parent.run if state.family.parent else state.family.fork_of or state.family.started_from
         return self.order_of(above) if above else run_id
 
     def approves(self, run_id, params):

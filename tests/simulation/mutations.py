@@ -92,7 +92,10 @@ MUTATIONS = [
     Mutation("A fork keeps a result that was in conflict", REUSE, "old.reuse.stale and not old.epoch", "False"),
     Mutation("A signal's key is ignored", "core/runs/control/waits.py", "state.messages.signal_keys.get(key)", "None"),
     Mutation(
-        "A wait misses a signal that came before it", "core/runs/control/waits.py", "in firsts if kept]", "in ()]"
+        "A wait misses a signal that came before it",
+        "core/runs/control/waits.py",
+        "    found = _first_kept(d, step, node)",
+        "    found = []",
     ),
     Mutation(
         "A parent never hears that its child has failed",
@@ -123,12 +126,12 @@ MUTATIONS = [
     ),
     Mutation("A replay may pass over a recorded call", "core/runs/steps/journal.py", "if not passed:", "if True:"),
     Mutation(
-        "Equal calls share one record", "core/runs/steps/journal.py", "_call(equals[0]).name is None and", "True and"
+        "Equal calls share one record", "core/runs/steps/journal.py", "call_of(equals[0]).name is None and", "True and"
     ),
     Mutation(
         "A fork repeats an effect unasked", "core/runs/reuse/repeated_effects.py", "    if names:", "    if False:"
     ),
-    Mutation("A fork uses an approval again", FORKS, "if top in leads_to_redone and", "if False and"),
+    Mutation("A fork uses an approval again", FORKS, "if top in leading and", "if False and"),
     Mutation(
         "A fork leaves no trace in the old run",
         "engine/operations/fork.py",
@@ -156,12 +159,66 @@ MUTATIONS = [
     ),
     Mutation("A shorter list drops an effect unasked", CHECKS, "footprints.dropped(d.state, steps))}", "[])}"),
     Mutation("A shorter loop drops an effect unasked", CHECKS, "footprints.dropped(d.state, later)", "[]"),
-    Mutation("A retry uses an approval again", CHECKS, "return any(undone)", "return False"),
+    Mutation("A retry uses an approval again", "core/runs/effects/footprints.py", "return any(undone)", "return False"),
     Mutation("A business key is shared whatever the inputs", KEYED, "if not names:", "if True:"),
     Mutation(
         "7 and '7' are two keys",
         "core/runs/effects/idempotency.py",
         "_as_numbers(value, int), _as_numbers(value, float), as_text(value))",
         ")",
+    ),
+    Mutation(
+        "A function gets results in the order of its calls",
+        "workers/functions/replay.py",
+        "(answer.ended_seq, next(self._arrivals), call, answer)",
+        "(call_of(record).seq, next(self._arrivals), call, answer)",
+    ),
+    Mutation(
+        "A function that is put aside misses a call that has just ended",
+        "core/runs/functions/calls.py",
+        "d.state.calls.last_end > report.seen",
+        "False",
+    ),
+    Mutation(
+        "A cancelled effect is not waited for",
+        "workers/functions/replay.py",
+        "if not call.asked.may_have_effects:",
+        "if True:",
+    ),
+    Mutation(
+        "A wait that is called off keeps its signal",
+        "core/runs/control/races.py",
+        "        waits.give_back(d, step)",
+        "        pass",
+    ),
+    Mutation(
+        "Repeating a failed call repeats its effects",
+        "workers/functions/replay.py",
+        "self._failed and self._repeat(call)",
+        "False",
+    ),
+    Mutation(
+        "A function's retry uses an approval again",
+        "core/runs/functions/rewind.py",
+        "approvals[:used]",
+        "approvals[:0]",
+    ),
+    Mutation(
+        "A step's inner steps outlive continue_as_new",
+        "core/runs/evolve/functions.py",
+        "calls=HashTrieMap()",
+        "calls=state.walk.calls",
+    ),
+    Mutation(
+        "A kept function ignores the calls that another worker has made",
+        "core/runs/functions/journal.py",
+        "if not self._knows(record)]",
+        "if False]",
+    ),
+    Mutation(
+        "A budget misses the attempts of children",
+        ATTEMPTS,
+        "d.state.origin.budgeted and _is_budgeted(step)",
+        "False",
     ),
 ]

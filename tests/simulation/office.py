@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.governance import laws, read, seal
 from ledgerwork.core.governance.canonical import parse
 from ledgerwork.core.governance.drafts import Draft
@@ -81,6 +82,8 @@ class Office:
 
     def check_commit(self, records):
         for record in records:
+            if not (record.stream.startswith(RUN) and self._world.database.state(record.stream).work_id):
+                continue  # a run that `ctx.start` has begun is bound to no work
             opens = record.type == "run.opened"
             starts = record.type == "attempt.started" and '"kind"' not in record.data and "role" not in record.data
             assert not (opens and self._hurdle), "a run has passed a gate that is shut"
@@ -94,5 +97,5 @@ class Office:
         assert not [*laws.violations(reading)]
         assert reading.works[WORK].acceptance != "accepted", "a run's success has passed for acceptance"
         runs = self._world.database.runs()
-        if any(state.finished == "succeeded" and not state.family.parent for state in runs):
+        if any(state.finished == "succeeded" and state.work_id and not state.family.parent for state in runs):
             assert any(each.node.type == "REPORT" and each.node.work_id == WORK for each in tables.records.values())

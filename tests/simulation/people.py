@@ -11,6 +11,7 @@ from ledgerwork import IdConflict, Refused
 from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.control.waits import open_approvals
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.status import exact_name
 from ledgerwork.engine.operations import fork as forking
@@ -67,11 +68,20 @@ class People:
                 state = self._chance.choice(self._database.runs())
                 self._world.clock.later(self._chance.up_to(20 * MOMENT), lambda act=act, id=state.id: act(id))
 
+    def hurry(self):
+        """Give an approval or send a signal without waiting for the workers to come to rest, as in a race."""
+        state = self._chance.choice([run for run in self._database.runs() if not run.finished] or [None])
+        if asking := state and open_approvals(state):
+            self._answer(state, self._chance.choice(asking).id, "boss")
+        elif state and (state.graph.is_function or state.graph.waits_for):
+            self._signal(state.id)
+
     def _cancel(self, run_id):
         self.ask(run_id, commands.Cancel(self._chance.random() < 0.6))
 
     def _race(self, run_id):
-        if self._database.run(run_id).graph.waits_for or self._chance.random() < 0.1:
+        graph = self._database.run(run_id).graph
+        if graph.waits_for or graph.is_function or self._chance.random() < 0.1:
             key = self._chance.choice([None, "same"])
             for _ in range(2):
                 self._signal(run_id, key)
@@ -83,7 +93,7 @@ class People:
 
     def _untimely(self, run_id):
         state = self._database.run(run_id)
-        node = self._chance.choice(state.graph.members[None])
+        node = self._chance.choice(_nodes(state))
         asking = sorted(step.id for step in state.steps.values() if step.control.request)
         if asking:
             self._answer(state, self._chance.choice(asking), self._chance.choice(["asker", "forker", "boss"]))
@@ -109,7 +119,7 @@ class People:
         if not ended:
             return False
         state = chance.choice(ended)
-        node = chance.choice(state.graph.members[None])
+        node = chance.choice(_nodes(state))
         if chance.random() < 0.3:
             return self._fork(state, node)
         if state.finished == "failed":
@@ -138,9 +148,14 @@ class People:
 
     def _keys_under(self, state, steps):
         parts = [part for step in steps for part in footprints.of_call(state, step)]
-        return {
-            part.effect.key for _, part in footprints.with_children(state, parts, self._database.run) if part.effect
-        }
+        keys = set()
+        for _, part in footprints.with_children(state, parts, self._database.run):
+            if part.effect:
+                keys.add(part.effect.key)
+            elif part.reuse.stands and part.inner.call and part.inner.call.awaited:  # it has started a run
+                started = self._database.run(payloads.decode(part.output))
+                keys |= self._keys_under(started, footprints.of_run(started))
+        return keys
 
     # Helping
 
@@ -169,15 +184,15 @@ class People:
             case "approval":
                 return self._answer(state, step_id, "boss")
             case "dead_end" if again:
-                return self.ask(run_id, commands.Retry(chance.choice([None, *state.graph.members[None]]))) or True
+                return self.ask(run_id, commands.Retry(chance.choice([None, *_nodes(state)]))) or True
             case "dead_end" if self._retries[run_id, step_id] == 1 and chance.random() < 0.3:
-                return self._fork(state, chance.choice(state.graph.members[None])) or True
+                return self._fork(state, chance.choice(_nodes(state))) or True
             case "diverged" if again:
                 self._world.code = 0
                 return self.ask(run_id, commands.Retry(step_id.node))
             case "diverged" | "inputs_changed" if self._evasions and chance.random() < 0.4:
                 self._evasions -= 1
-                return self._fork(state, chance.choice(state.graph.members[None])) or True
+                return self._fork(state, chance.choice(_nodes(state))) or True
             case "diverged" | "inputs_changed":
                 return any(self._rule(state, step_id, ruling) for ruling in chance.sample(_RULINGS, len(_RULINGS)))
             case "messages_missing" if step_id.role == "hook" and again:
@@ -244,3 +259,7 @@ class People:
         going_on = re.match(r"Run '(.+?)' .* Cancel it", self._refusal)
         cancelling = going_on and self.ask(going_on[1], commands.Cancel(self._chance.random() < 0.5))
         return bool(cancelling and cancelling.events)
+
+
+def _nodes(state):
+    return state.node_names() if state.graph.is_function else state.graph.members[None]

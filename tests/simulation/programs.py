@@ -2,16 +2,18 @@
 
 import random
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
 from ledgerwork import App, Budget, Limit, Reference, Retry
-from ledgerwork.api.authoring.nodes import MapNode
+from ledgerwork.api.authoring.nodes import FirstNode, MapNode
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import Ref
-from simulation import steps
+from simulation import functions, steps
 
 _LEAVES = ["step"] * 8 + ["keyed"] * 3 + ["outer"] * 2 + ["sleep", "wait", "approval", "approved", "priced", "map"]
+_LEAVES += ["first"]
 _NESTED = ["each", "branch", "branch", "loop", "loop", "call", "call", "call"]
 _FAVOURITES = [
     "keyed",
@@ -28,6 +30,8 @@ _FAVOURITES = [
     "loop",
     "call",
     "step",
+    "first",
+    "first",
 ]
 
 
@@ -46,7 +50,7 @@ class _Part(NamedTuple):
 
 
 class Program:
-    """`top` is the workflow that people start. Half of the programs have failure edges."""
+    """`top` is the workflow that people start. Half of the programs have failure edges, and half have functions."""
 
     def __init__(self, number, *, large):
         self._rng = rng = random.Random(f"program {number}")
@@ -62,6 +66,7 @@ class Program:
         if rng.random() < 0.3:
             within.append(self._step("middle", None, inner=within[1:2]))
         self._outer = self._step("outer", rng.choice([None] * 3 + ["idempotent"]), inner=rng.sample(within, 2))
+        self._harmless = self._app.step(steps.think, name="harmless", retry=Retry(2, "100ms"))
         self._sites, self._payee = count(), []
         self._planner = self._app.step(steps.plan, retry=Retry(2, "100ms"))
         if rng.random() < 0.15:
@@ -69,13 +74,16 @@ class Program:
             ear = self._app.subscriber(topic, name="ear", effect=effect, retry=self._retry())(steps.hear)
             if effect and rng.random() < 0.5:
                 ear.reconcile(steps.find)
-        self._children = []
+        self._children, self.bodies = [], {}
+        self._function_share = rng.choice([0, 0, 0.6, 0.8])
         self._children.append(self._workflow("child", 0))
         if rng.random() < 0.15:
             self._children.append(self._workflow("parent", 1))
         self.top = self._workflow("top", 2 if self._size > 2 else 1)
         self.app, self.handlers = self._app, self._app.handlers()
-        self.has_inner_steps = any(self._outer in workflow.steps for workflow in self.top.family)
+        self.workflows = [*self._children, self.top]
+        self.has_inner_steps = self.bodies or any(self._outer in workflow.steps for workflow in self.top.family)
+        self.has_races = self.bodies or any(workflow.graph.races for workflow in self.top.family)
         self.runs_meet = self._limited or any(workflow.graph.has_keys for workflow in self.top.family)
 
     def _retry(self):
@@ -108,7 +116,7 @@ class Program:
 
     def _workflow(self, name, depth):
         rng, size = self._rng, self._size if name == "top" else 2
-        budgets = [Budget(attempts=3), Budget(cost=1), Budget(time="2s")]
+        budgets = [Budget(attempts=3), Budget(attempts=6), Budget(cost=1), Budget(time="2s")]
 
         def build(flow):
             self._payee = [flow.input["to"]] + ([flow.input["item"]] if name == "child" else [])
@@ -116,12 +124,18 @@ class Program:
                 return self._with_edges(flow, depth, size)
             return self._block(flow, depth, size, [])
 
-        return self._app.workflow(
+        declare = partial(self._app.workflow, max_backward=3)
+        if rng.random() < self._function_share:
+            app_steps = [self._plain, self._harmless, self._outer, *self._effects]
+            writer = functions.Writer(rng, self._sites, app_steps, self._children[:])
+            self.bodies[name] = writer.block(1 + (rng.random() < 0.5), size + (name == "top"))
+            declare, visits = self._app.durable, rng.choice([1, 1, 1, 1, 2])
+            build = functions.function_of(self.bodies[name], visits, fails_at_first=rng.random() < 0.4)
+        return declare(
             build,
             name=name,
             on_dead_end=rng.choice(["compensate", "compensate", "block"]),
             budget=rng.choice(budgets) if rng.random() < 0.12 else None,
-            max_backward=3,
             limit=self._limit() if name != "top" or rng.random() < 0.5 else None,
         )
 
@@ -136,21 +150,27 @@ class Program:
         """One entry, then forks and joins, in which most nodes have somewhere to send a failure."""
         rng = self._rng
         made, above, may_be_rescued = [self._node(flow, depth - 1, [])], [set()], {0}
+        if isinstance(race := made[0], FirstNode):
+            race.after(entry := flow.step(self._plain))
+            made = [entry]
         for number in range(1, size + (rng.random() < 0.3)):
             parents = rng.sample(range(number), rng.randint(1, min(number, 2)))
             rescues = parents[0] in may_be_rescued and rng.random() < 0.3
             before = [made[parent] for parent in parents[rescues:]]
-            plans = depth and number == 1 and rng.random() < 0.1
+            plans = depth and number == 1 and rng.random() < 0.25
             node = self._plan(flow, before) if plans else self._node(flow, depth - (number > 1), before).after(*before)
-            if rescues:
+            if rescues and isinstance(node, FirstNode):  # an edge cannot lead to a race
+                node.after(made[parents[0]])
+            elif rescues:
                 may_be_rescued.remove(parents[0])
                 made[parents[0]].on_failure(node, "error" if parents[0] else None, forward=True)
             made.append(node)
             above.append({*parents, *(each for parent in parents for each in above[parent])})
             if not plans and rng.random() < 0.85:
                 may_be_rescued.add(number)
+                targets = [made[each] for each in sorted(above[number]) if not isinstance(made[each], FirstNode)]
                 for reason in [None, "thin"][: rng.randint(1, 2)]:
-                    node.on_failure(made[rng.choice(sorted(above[number]))], reason, rng.randint(1, 2))
+                    node.on_failure(rng.choice(targets), reason, rng.randint(1, 2))
         return made[-1]
 
     def _plan(self, flow, before):
@@ -175,6 +195,10 @@ class Program:
 
     def _a_step(self, flow, depth, visible, inputs):
         return flow.step(self._rng.choice([self._plain, self._plain, *self._effects]), **inputs)
+
+    def _a_harmless(self, flow, depth, visible, inputs):
+        """It is known to call no inner step, so a race can interrupt it."""
+        return flow.step(self._harmless, **inputs)
 
     def _a_keyed(self, flow, depth, visible, inputs):
         spelling, ignored = self._rng.choice([7, "7"]), self._rng.choice([["to", "x"], ["to", "x"], ["to"]])
@@ -202,6 +226,16 @@ class Program:
 
     def _a_call(self, flow, depth, visible, inputs):
         return flow.call(self._children[-1], item=None, **inputs)
+
+    def _a_first(self, flow, depth, visible, inputs):
+        kinds = ["step", "harmless", "sleep", "wait"] * 2 + ["outer", "keyed", "approval"] + ["call"] * 2 * depth
+        entrants = {}
+        for name in "abc"[: self._rng.randint(2, 3)]:
+            own = inputs | {"to": [*inputs["to"], name]}
+            entrants[name] = getattr(self, f"_a_{self._rng.choice(kinds)}")(flow, depth, visible, own)
+            if self._rng.random() < 0.1:
+                entrants[name].fallback(steps.FALLBACK)
+        return flow.first(**entrants)
 
     def _a_map(self, flow, depth, visible, inputs):
         rng = self._rng
@@ -232,7 +266,7 @@ class Program:
             ways = dict.fromkeys([True, False], one_way_or_another)
             return flow.branch(flow.step(self._plain, **inputs)["pick"], ways)
 
-        other = self._rng.choice([arm, arm, lambda: flow.fail("thin"), None])
+        other = self._rng.choice([arm, lambda: flow.fail("thin"), lambda: flow.fail("thin"), None])
         return flow.branch(flow.step(self._plain, **inputs)["pick"], {True: arm}, otherwise=other)
 
     def _a_loop(self, flow, depth, visible, inputs):

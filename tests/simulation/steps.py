@@ -28,7 +28,7 @@ class Model(Codec):
 
     def validate(self, encoded, place):
         thread = current()
-        if thread.job.step.id.role == "validation":
+        if thread.job and thread.job.step.id.role == "validation":
             thread.sleep(thread.world.chance.up_to(20 * MOMENT))
             if thread.world.chance.strikes("refused receipt"):
                 raise PayloadError("The model refuses it.")
@@ -90,6 +90,20 @@ def _look_up(**_):
     if world.chance.strikes("failing function"):
         raise ConnectionError("The rates are away.")
     return world.provider.fresh()
+
+
+def think(**_):
+    """A durable function's plain call, and a step that neither has an effect nor calls one."""
+    thread = current()
+    thread.sleep(thread.world.chance.up_to(30 * MOMENT))
+    thread.risk("during an effect")
+    return _look_up()
+
+
+def stumble():
+    """It has a function fail at its end, so that the function is undone, and then retried or forked."""
+    if current().world.is_stormy and current().world.chance.random() < 0.7:
+        raise ConnectionError("The archive is away.")
 
 
 def plan():

@@ -31,6 +31,17 @@ class Thread(greenlet):
             self.sleep(0)  # until it thaws, or for ever
 
 
+class FunctionThread(Thread):
+    """It advances a durable function, closes one, or performs a plain call."""
+
+    def __init__(self, worker, call):
+        super().__init__(worker, None)
+        self._call = call
+
+    def run(self):
+        self._call()
+
+
 class _Call(Call):
     def raised(self, error):
         """A traceback names this checkout's paths, which no seed should depend on."""

@@ -1,11 +1,16 @@
 """A worker: it commits what has finished together with the next starts, and only then runs them."""
 
+from contextvars import Context
+
+from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs import commands
+from ledgerwork.workers.functions.host import Host
+from ledgerwork.workers.functions.plain_calls import Runners
 from ledgerwork.workers.runtime.replies import Replies
 from ledgerwork.workers.runtime.slots import Slots
 from simulation.batch import Batch
 from simulation.clock import LEASE, MOMENT
-from simulation.threads import Thread
+from simulation.threads import FunctionThread, Thread
 
 
 class Worker:
@@ -15,6 +20,15 @@ class Worker:
         self._replies = Replies(self.slots.held)
         self._thaws_at, self._is_woken, self._stopping = 0, False, False
         self._remembered = []  # requests that were once worth making
+        self._functions = Host(Runners(self._spawn, None), world.program.app.limits)
+        self._traces = {}  # what a function had seen when it sent a request, by the id of that request
+
+    def _spawn(self, call):
+        self._begin(FunctionThread(self, call))
+
+    def _begin(self, thread):
+        self.world.threads.append(thread)
+        self.later(self.world.chance.up_to(MOMENT), thread.switch)
 
     def later(self, delay, act):
         def when_awake():
@@ -32,18 +46,21 @@ class Worker:
     def is_struck(self, where):
         world = self.world
         if world.chance.strikes(f"crash {where}"):
-            self._exit()
+            self.exit()
         elif world.chance.strikes(f"freeze {where}"):
             self._thaws_at = world.clock.now + world.chance.up_to(5 * LEASE)
             for thread in self.threads:
                 thread.was_frozen = bool(thread)  # it has begun
         return not self.is_awake
 
-    def _exit(self):
+    def exit(self):
         self.alive = False
         self.world.replace(self)
 
     def post(self, finished):
+        job, request = finished
+        if job.step.policy.durable and job.context and not job.context._durable("now").execution.is_closed:
+            self._traces[id(request)] = request, job.context._durable("now").trace.copy()
         self.slots.finish(finished)
         self.wake()
 
@@ -65,6 +82,7 @@ class Worker:
             if runs and job.step.id.role == "step" and (state.ending == "cancelled" or called_off):
                 job.cancel()
         self.slots.expire(now / 1e6)
+        self._functions.poll(now / 1e6)
         if self.slots.finished:
             self.wake()
 
@@ -88,18 +106,34 @@ class Worker:
         slots.committed(batch.finished, [*batch.deferred, *again])
         self._remembered += batch.worth_remembering
         self.is_struck("after a commit")
+        self._tell_functions(batch)
         for job in batch.started:
             slots.start(job)
             job.post = self.post
-            self.threads.append(thread := Thread(self, job))
-            world.threads.append(thread)
-            self.later(chance.up_to(MOMENT), thread.switch)
+            if job.step.policy.durable:
+                self._functions.start(job, world.program.handlers[handler(job.step.policy, "step")], Context())
+            else:
+                self.threads.append(thread := Thread(self, job))
+                self._begin(thread)
         if batch.asked or self._replies:
             self._replies.update(batch.asked, {run_id: world.database.run(run_id) for run_id in batch.run_ids})
         if slots.finished:
             self.wake()
         elif self._stopping and self.alive:
-            self._exit()
+            self.exit()
+
+    def _tell_functions(self, batch):
+        world, functions = self.world, self._functions
+        for job, request in batch.in_time:
+            if sent := self._traces.pop(id(request), None):
+                world.witness.confirm(job, sent[1], request)
+        if functions:
+            deferred = {id(request) for _, request in batch.deferred}
+            finished = [each for each in batch.finished if id(each[1]) not in deferred]
+            states = {run_id: world.database.run(run_id) for run_id in batch.run_ids if run_id in functions.running}
+            functions.committed(finished, states, lambda _: world.chance.strikes("outranked function"))
+            if world.chance.strikes("dropped function"):
+                functions.close()
 
     def _commit_fails(self):
         """The server ends the transaction of a worker that has frozen in it."""

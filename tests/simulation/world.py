@@ -5,13 +5,16 @@ each run must end or say what it waits for. People grant just that, until every 
 """
 
 import logging
+import sys
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from hashlib import sha256
 from types import SimpleNamespace
 from unittest.mock import patch
+from uuid import UUID
 
 from ledgerwork.engine.governance import publisher
+from ledgerwork.workers.functions import attempt, host, link
 from ledgerwork.workers.runtime import jobs, registration, slots
 from simulation import checks, coverage, steps, threads
 from simulation.chance import Chance
@@ -22,6 +25,7 @@ from simulation.office import Office
 from simulation.people import People
 from simulation.programs import Program
 from simulation.provider import Provider
+from simulation.witness import Witness
 from simulation.workers import Worker
 
 # Building an app costs as much as running it, so this many seeds in a row share one.
@@ -51,7 +55,8 @@ class World:
         self.max_crashes = chance.choice([1, 2, 3, 3])
         self.workers = [Worker(self, f"worker{number}") for number in range(chance.randint(2, 3))]
         self.office = Office(self) if chance.random() < 0.06 else None
-        self.people, self.customer = People(self), Customer(self)
+        self.people, self.customer, self.witness = People(self), Customer(self), Witness(self)
+        self.is_stormy = True  # until people have had their second thoughts
         self.code = 0  # the version of the steps' code, which a deployment may change in mid-run
 
     def run(self):
@@ -61,11 +66,14 @@ class World:
             people.start("one")
             if chance.random() < (0.6 if self.program.runs_meet else 0.05):
                 self.clock.later(chance.up_to(LEASE // 2), lambda: people.start("two"))
+            for _ in range(chance.up_to(8) if self.program.has_races else 0):
+                self.clock.later(chance.up_to(chance.choice([LEASE // 2, 3 * LEASE])), people.hurry)
             for _ in range(self._rounds):
                 self._run_to_rest()
                 if not (people.help() or people.second_thoughts()):
                     break
             chance.calm()
+            self.is_stormy = False
             self._run_to_rest()
             checks.tables_equal_a_rebuild(self.database)
             for _ in range(_MOST_WISHES):
@@ -89,6 +97,13 @@ class World:
             for owner, name, ours in (
                 (jobs, "time", self.clock),
                 (slots, "time", self.clock),
+                (attempt, "time", self.clock),
+                (attempt, "log", SimpleNamespace(exception=_raise_it)),
+                (host, "time", self.clock),
+                (host, "FunctionLink", self.witness.link),
+                (host, "_FEWEST_CALLS_KEPT", self.chance.choice([0, 3, 32])),
+                (link, "_RANDOM", self.chance),
+                (link, "uuid", SimpleNamespace(UUID=UUID, uuid4=lambda: UUID(bytes=self.chance.randbytes(16)))),
                 (jobs, "Future", threads.Future),
                 (publisher, "os", SimpleNamespace(urandom=self.chance.randbytes)),
                 (log, "disabled", True),
@@ -100,6 +115,7 @@ class World:
                 for thread in self.threads:
                     thread.worker.alive = False
                     thread.throw()
+                self.witness.close()
 
     def _run_to_rest(self):
         """Heartbeats and polls come round for as long as anything is on its way, or in the queue."""
@@ -139,12 +155,20 @@ class World:
         self.people.meddle()
         if self.program.has_inner_steps and chance.strikes("new code"):
             self.code = chance.up_to(steps.VERSIONS)
+        if self.program.bodies and not self.witness.has_new_code and chance.strikes("patch"):
+            self.clock.later(0, self._deploy)
         if chance.strikes("emptied tables"):
             self.database.rebuild()
         if self.due() and not chance.strikes("lost wake-up"):
             chance.choice(self.workers).wake()
             for worker in self.workers if chance.strikes("duplicate wake-up") else ():
                 worker.later(chance.up_to(5 * MOMENT), worker.wake)
+
+    def _deploy(self):
+        """Every worker is replaced at once, since old code cannot replay what patched code has recorded."""
+        self.witness.deploy()
+        for worker in [*self.workers]:
+            worker.exit()
 
     def replace(self, worker):
         """Its successor has the same name."""
@@ -154,6 +178,11 @@ class World:
     def say(self, *words):
         if self._tell:
             self._tell(f"{(self.clock.now - START) / 1e6:8.3f}", *words)
+
+
+def _raise_it(*_, **__):
+    """A worker would report an error of ours as a divergence."""
+    raise sys.exception()
 
 
 def fingerprints(seeds):
