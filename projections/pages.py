@@ -5,6 +5,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache, partial
 from hashlib import sha256
 from importlib import metadata
@@ -43,6 +44,14 @@ def digest_of(body: bytes) -> bytes:
 
 class SnapshotLost(Contended):
     """A page that a state needs is gone, damaged or out of reach. A new transaction gets a state that works."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        FAILED_READS.get([]).append(self)
+
+
+# A page may be read within a call of `ctx`, where users' code could catch the error. So a worker also looks here.
+FAILED_READS: ContextVar[list[SnapshotLost]] = ContextVar("failed_reads")
 
 
 class PageCache:

@@ -167,7 +167,7 @@ class Runner:
         elif report:
             self._apply(job.state.id, report)
         if report:
-            self._host.committed([(job, report)], {}, lambda state: False)
+            self._host.committed([(job, report)], {}, lambda *_: False)
 
     def _call(self, job: Job) -> commands.Report:
         """Call the step on a new thread, which shares no event loop or state, and can be abandoned if it hangs."""
@@ -210,7 +210,7 @@ class Runner:
         if inner and isinstance(request, commands.InnerStep) and self._may_lend(job, self._state(run_id).steps[inner]):
             self._claim(run_id, inner)
         if isinstance(request, commands.Calls):
-            self._host.committed([(job, request)], {run_id: self._state(run_id)}, lambda state: False)
+            self._host.committed([(job, request)], {run_id: self._state(run_id)}, lambda *_: False)
         if asked := job.asks.pop(id(request), None):
             asked.set_result((self._state(run_id), inner) if inner else None)
 

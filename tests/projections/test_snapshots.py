@@ -10,6 +10,7 @@ from ledgerwork.core import replay
 from ledgerwork.core.errors import BrokenStream
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import containers
+from ledgerwork.core.runs.steps.journal import Journal
 from ledgerwork.core.snapshots import codec, tree
 from ledgerwork.engine import postgres_unit
 from ledgerwork.engine.engine import Engine
@@ -322,3 +323,48 @@ def test_every_feature_works_on_states_that_come_from_snapshots(site, app, new_c
     assert sorted(done[18:]) == [f"unbook {item}" for item in "012345abc"] and findings(site) == []
     assert {"first", second.id, fork.id} <= {*site.client.erase("ada", force=True).erased}
     assert stored(site) == (0, 0)
+
+
+def test_a_function_is_replayed_retried_and_continued_from_snapshots(site, app, new_client):
+    paid, broken = [], [True]
+    pay = app.step(lambda item: paid.append(item) or item, name="pay", effect="once")
+
+    @app.durable(on_dead_end="block")
+    async def account(ctx, total: int = 0):
+        for _ in range(6):
+            total += await ctx.step(pay, item=await ctx.wait_for("item"))
+        assert not broken
+        return total if total > 20 else await ctx.continue_as_new(total=total)
+
+    site.worker(app)
+    run = site.client.start(account)
+    for item in range(12):
+        new_client().run(run.id).signal("item", item)
+    reaches(run, "blocked")
+    broken.clear()
+    run.retry()
+    assert (run.result(PATIENCE), paid) == (66, [*range(12)])
+
+
+@pytest.mark.parametrize("durable", [True, False], ids=["function", "step"])
+def test_code_that_catches_a_failed_read_of_a_page_does_not_go_on(site, app, monkeypatch, durable):
+    done, match, failed = [], Journal.match, []
+
+    def fail_once(journal, name, digest):
+        if not failed:
+            failed.append(name)
+            raise pages.SnapshotLost("A page is gone.")
+        return match(journal, name, digest)
+
+    def careful(ctx):
+        try:
+            ctx.step("first", lambda: done.append("first"))
+        except Exception:
+            ctx.step("instead", lambda: done.append("instead"))
+
+    monkeypatch.setattr(Journal, "match", fail_once)
+    step = app.step(careful, name="step")
+    job = app.durable(careful) if durable else app.workflow(lambda flow: flow.step(step), name="job")
+    site.worker(app)
+    site.client.start(job).result(PATIENCE)
+    assert (failed, done) == (["first"], ["first"])

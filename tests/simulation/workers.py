@@ -131,7 +131,7 @@ class Worker:
             deferred = {id(request) for _, request in batch.deferred}
             finished = [each for each in batch.finished if id(each[1]) not in deferred]
             states = {run_id: world.database.run(run_id) for run_id in batch.run_ids if run_id in functions.running}
-            functions.committed(finished, states, lambda _: world.chance.strikes("outranked function"))
+            functions.committed(finished, states, lambda *_: world.chance.strikes("outranked function"))
             if world.chance.strikes("dropped function"):
                 functions.close()
 

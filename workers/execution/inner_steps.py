@@ -36,6 +36,7 @@ from ledgerwork.core.runs.state import Step as StepState
 from ledgerwork.core.runs.state.step import Message
 from ledgerwork.core.runs.steps.journal import NESTED, Entry, Journal
 from ledgerwork.core.size_limits import Limits
+from ledgerwork.projections.pages import FAILED_READS, SnapshotLost
 from ledgerwork.workers.execution import errors, inner_futures, stored_exceptions
 from ledgerwork.workers.execution.inner_values import Given, Values, failure_of, policy_for
 from ledgerwork.workers.runtime.jobs import Job, Reply
@@ -94,6 +95,8 @@ class Replay:
         self._equals: Counter[tuple[str, str]] = Counter()
         self._repeats: Counter[StepId] = Counter()
         self._in_doubt: dict[tuple[str, str], StepId] = {}  # calls that have failed, and may have had their effect
+        self._failed_reads: list[SnapshotLost] = []
+        FAILED_READS.set(self._failed_reads)
 
     @cached_property
     def _journal(self) -> Journal:
@@ -326,6 +329,8 @@ class Replay:
         return any(raised.error is error and raised.is_of_app_step for raised in self._raised)
 
     def ended(self, report: Report, error: BaseException | None) -> Report:
+        if self._failed_reads:
+            return Report(self._job.attempt.seq, "released")
         for task, call in list(self._awaited.items()):
             if task.cancelling() and call.policy and error is None and not (call.cancelling or self._job.must_end):
                 with suppress(Interrupted):  # the step has returned before that task could hear of it
@@ -359,6 +364,8 @@ class Replay:
         ]
 
     def _stop_if_over(self) -> None:
+        if self._failed_reads:
+            self.interrupt("released")
         if self.interruption or self._job.cancelled or self._job.abandoned:
             self.interrupt("cancelled")
 

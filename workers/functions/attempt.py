@@ -14,11 +14,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from ledgerwork.core import payloads
-from ledgerwork.core.errors import DatabaseUnavailable
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.commands import Divergence, Report
 from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.state.containers import if_resident
+from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.workers.execution import errors
 from ledgerwork.workers.execution.inner_futures import Ending
 from ledgerwork.workers.functions import plain_calls
@@ -77,7 +78,7 @@ class Attempt:
 
     def _goes_on_in(self, state: RunState) -> bool:
         """After a failover or a restore, the log may lack the attempt or its calls, or have another at its seq."""
-        job, found = self.job, state.attempts.get(self.job.attempt.seq)
+        job, found = self.job, if_resident(state.attempts, self.job.attempt.seq)
         if not found or found.outcome or found.started_at != job.attempt.started_at or job.may_have_lost_calls(state):
             return False
         job.calls_recorded = state.calls.count
@@ -128,7 +129,8 @@ class Attempt:
 
     def _lingers(self, state: RunState) -> bool:
         assert self.link
-        steps, here = map(state.latest, self.link.execution.replay.elsewhere()), self.job.attempt.worker
+        calls, here = self.link.execution.replay.elsewhere(), self.job.attempt.worker
+        steps = (if_resident(state.steps, step_id) for step_id in calls)
         is_recent = time.monotonic() < self._since + _LINGER_SECONDS
         return is_recent and all(
             step and step.attempt and state.attempts[step.attempt].worker == here for step in steps
@@ -140,7 +142,7 @@ class Attempt:
             self.link = self.link or self._make_link()
             self.job.context = self.link.context
             turn = self.link.execution.advance(state, attempt)
-        except DatabaseUnavailable:  # a long history is read in portions
+        except SnapshotLost:  # a long history is read in portions
             turn = Turn(report=Report(attempt, "released"))
         except BaseException as error:  # not the function's own, so it must not fail the run and undo its effects
             log.exception("The function of run %r cannot be replayed.", state.id, extra={"run_id": state.id})

@@ -23,6 +23,7 @@ from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Failure
 from ledgerwork.core.runs.status import describe
 from ledgerwork.core.runs.steps.failure_policy import TOO_MANY_CALLS
+from ledgerwork.projections.pages import FAILED_READS, SnapshotLost
 from ledgerwork.workers.execution import errors, inner_futures, redaction
 from ledgerwork.workers.execution.inner_values import Values
 from ledgerwork.workers.functions.calls import ENTRANT, Asked, Call, never_awaited
@@ -68,10 +69,12 @@ class Execution:
         self._raised: deque[_Raised] = deque(maxlen=_FAILURES_REMEMBERED)
         self._next_input: bytes | None = None
         self._continuing: asyncio.Task[Any] | None = None
+        self._failed_reads: list[SnapshotLost] = []
 
     def start(self, main: Coroutine[Any, Any, Any]) -> None:
         context = copy_context()
         context.run(DIRECT_CALLS.set, "none")
+        context.run(FAILED_READS.set, self._failed_reads)
         self._main = self.loop.create_task(main, context=context)
 
     # What the function does
@@ -118,6 +121,8 @@ class Execution:
         replay.catch_up(state, attempt)
         while True:
             self._run()
+            if self._failed_reads:
+                raise self._failed_reads[0]
             has_failed = main.done() and self._error(main) is not None
             if self._fault or has_failed or (main.done() and not replay.working):
                 return self._end(main)

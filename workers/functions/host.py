@@ -15,6 +15,7 @@ from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.state.step import Attempt as AttemptState
 from ledgerwork.core.size_limits import Limits
+from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.workers.functions.attempt import Attempt
 from ledgerwork.workers.functions.link import FunctionLink
 from ledgerwork.workers.functions.plain_calls import Runners
@@ -66,7 +67,10 @@ class Host:
         self._attempts[job].begin()
 
     def committed(
-        self, finished: Iterable[Finished], states: Mapping[str, RunState | None], yields: Callable[[RunState], bool]
+        self,
+        finished: Iterable[Finished],
+        states: Mapping[str, RunState | None],
+        yields: Callable[[RunState, Job], bool],
     ) -> None:
         """`finished` has committed, and `states` are those of the running functions' runs in that transaction."""
         requests: defaultdict[Job, list[commands.Calls]] = defaultdict(list)
@@ -77,7 +81,8 @@ class Host:
                 self._ended(self._attempts[job])
         for run_id, state in states.items():
             if attempt := self.running.get(run_id):
-                attempt.committed(state, requests.get(attempt.job, []), must_yield=state is not None and yields(state))
+                must_yield = state is not None and yields(state, attempt.job)
+                attempt.committed(state, requests.get(attempt.job, []), must_yield=must_yield)
 
     def _ended(self, attempt: Attempt) -> None:
         job, link = attempt.job, attempt.link
@@ -127,7 +132,10 @@ class Host:
 
 def _may_go_on(kept: _Kept, job: Job) -> bool:
     """Whether the run has only gone forward since the function was put aside, as far as this copy can follow."""
-    execution, last = kept.link.execution, job.state.attempts.get(kept.attempt.seq)
+    try:
+        execution, last = kept.link.execution, job.state.attempts.get(kept.attempt.seq)
+    except SnapshotLost:
+        return False
     is_on_record = last and (last.worker, last.started_at, last.outcome) == (
         kept.attempt.worker,
         kept.attempt.started_at,

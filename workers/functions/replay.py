@@ -13,6 +13,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from ledgerwork.core import payloads
+from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.commands import Divergence
 from ledgerwork.core.runs.effects import footprints
@@ -175,9 +176,9 @@ class Replay:
         else:
             call.set_result(answer)
 
-    def elsewhere(self) -> Iterator[str]:
-        """The names of the open calls that the function's worker does not perform itself."""
-        return (node for node, call in self._watched.items() if not call.asked.plain)
+    def elsewhere(self) -> Iterator[StepId]:
+        """The open calls that the function's worker does not perform itself."""
+        return (call.entry.id for call in self._watched.values() if call.entry and not call.asked.plain)
 
     # What is asked of the run
 

@@ -165,14 +165,12 @@ class Batch:
         except (errors.StreamError, errors.NotFound):
             return None
 
-    def yields(self, state: RunState) -> bool:
+    def yields(self, state: RunState, function: Job) -> bool:
         """Whether the run's durable function is to give up its slot, and make no more calls for now."""
         pauses, top = self._tx.pauses, self._top_priority
-        function = state.steps[state.current(state.graph.name)]
-        is_paused = (pauses.queues or pauses.workflows) and pauses.stops(state, function)
+        is_paused = (pauses.queues or pauses.workflows) and pauses.stops(state, function.step)
         is_outranked = top is not None and state.origin.priority < top
-        attempt = None if self._slots else state.attempts.get(function.attempt)
-        has_had_its_turn = attempt and attempt.started_at + _TURN_MICROSECONDS < self._tx.now
+        has_had_its_turn = not self._slots and function.attempt.started_at + _TURN_MICROSECONDS < self._tx.now
         must_stop = self._plan.draining or self.making_room or self.doubt
         return bool(must_stop or is_paused or is_outranked or has_had_its_turn)
 
@@ -233,7 +231,7 @@ class Batch:
             step
             and not step.limit_place
             and self._offers(step)
-            and not (self._tx.pauses.stops(state, step) or self.yields(state))
+            and not (self._tx.pauses.stops(state, step) or self.yields(state, function))
         ):
             self._start_inner(state.id, step.id)
             for job in self.started[started:]:

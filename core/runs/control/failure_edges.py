@@ -7,6 +7,7 @@ from ledgerwork.core.graphs.nodes import Edge
 from ledgerwork.core.runs.control import remediations
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.containers import resident
 
 # A worker's heartbeat looks for this reason on the attempts that it runs.
 _SUPERSEDED = own_error("superseded", "A failure edge has sent the work back, so this visit no longer counts.")
@@ -43,7 +44,7 @@ def _trips(d: Decision, step: Step, edge: Edge) -> bool:
 
 def _call_off(d: Decision) -> None:
     state = d.state
-    running = (step for step in state.steps.values() if step.attempt and state.is_superseded(step))
+    running = (step for step in resident(state.steps) if step.attempt and state.is_superseded(step))
     for step in sorted(running, key=lambda step: step.id):
         interrupt(d, step, _SUPERSEDED)
 

@@ -14,6 +14,7 @@ from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.runs.evolve import changes, readiness
 from ledgerwork.core.runs.evolve.changes import amend, on, put
 from ledgerwork.core.runs.state import Revisit, RunState
+from ledgerwork.core.runs.state.containers import resident
 
 
 @on(ev.EdgeTaken)
@@ -49,7 +50,7 @@ def _supersede(state: RunState, target: str, remediation: bytes | None) -> tuple
             state = readiness.stop(state, step)
             draining.append(step_id)
     if state.has_inner_steps:  # an inner step may outlive all the steps around it
-        inner = (step.id for step in state.steps.values() if step.outer and not step.outcome)
+        inner = (step.id for step in resident(state.steps) if step.outer and not step.outcome)
         draining += sorted(step_id for step_id in inner if graph.outermost(step_id.node) in region)
     if remediation:
         remediations = remediations.update(dict.fromkeys(graph.addressees(target), remediation))

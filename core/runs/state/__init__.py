@@ -21,7 +21,7 @@ from ledgerwork.core.graphs.nodes import Node
 from ledgerwork.core.graphs.policy import ENGINE
 from ledgerwork.core.runs.state.calls import Calls, LargeInputs, node_of_call
 from ledgerwork.core.runs.state.channels import Inbound, Notices
-from ledgerwork.core.runs.state.containers import Fifo, growing
+from ledgerwork.core.runs.state.containers import Fifo, growing, load
 from ledgerwork.core.runs.state.step import Attempt, Flag, ScopeId, is_recorded_value, target_of
 from ledgerwork.core.runs.state.step import Step as Step
 
@@ -201,7 +201,9 @@ class RunState(Value, frozen=True):
 
     def calls_since(self, place: int) -> list[StepId]:
         """The function's calls that were made, or have ended, from this place in its log on."""
-        return [*dict.fromkeys(map(self.calls.log.__getitem__, range(place, self.calls.count)))]
+        places = range(place, self.calls.count)
+        load(self.calls.log, places)
+        return [*dict.fromkeys(map(self.calls.log.__getitem__, places))]
 
     def entrants(self, step: Step) -> list[Step]:
         """The steps that have entered the same race as this one, in its epoch. It is one of them."""
@@ -241,8 +243,11 @@ class RunState(Value, frozen=True):
             places = {step_id[:2] for step_id in self.calls_since(self.calls.first)}
         else:
             places = {(outer.node, path) for path in self.walk.calls.get((outer.node, outer.path), ())}
-        steps = (self.steps[self.current(*place)] for place in places)
-        return sorted(steps, key=lambda step: step.inner.call.seq if step.inner.call else 0)
+        load(self.walk.visits, places)
+        load(self.steps, step_ids := [self.current(*place) for place in places])
+        return sorted(
+            map(self.steps.__getitem__, step_ids), key=lambda step: step.inner.call.seq if step.inner.call else 0
+        )
 
     def as_read_by(self, step: Step) -> RunState:
         """The state in which the step last had its inputs. A retry may have changed them since."""

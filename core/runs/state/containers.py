@@ -78,6 +78,12 @@ def resident(entries: HashTrieMap[K, V]) -> Iterable[V]:
     return entries.values()
 
 
+def if_resident(entries: HashTrieMap[K, V], key: K) -> V | None:
+    """The value, if it needs no read. So None may also mean that it is not live."""
+    value = (entries.overlay if isinstance(entries, PagedMap) else entries).get(key)
+    return None if value is ABSENT else value
+
+
 def load(entries: HashTrieMap[K, V], keys: Iterable[K]) -> None:
     """Read these entries in a few statements, so that looking them up one by one needs none. Keys may be absent."""
     if isinstance(entries, PagedMap):

@@ -26,6 +26,7 @@ from ledgerwork.core.runs.effects.idempotency import derive, holder_of
 from ledgerwork.core.runs.notifications import outbox
 from ledgerwork.core.runs.references import secrets_of
 from ledgerwork.core.runs.state import DEADLINE, RunState, Step
+from ledgerwork.core.runs.state.containers import resident
 from ledgerwork.core.runs.state.step import Message, ScopeId, target_of
 from ledgerwork.core.runs.status import label
 from ledgerwork.core.runs.steps import outcomes, validation
@@ -120,7 +121,7 @@ def _has_open_once(state: RunState, outer: Step) -> bool:
     """Whether a "once" step within it, however far down, has yet to end. Giving up would pass over its effect."""
     if not (state.has_inner_steps and outer.id.role == "step") or outer.policy.durable:
         return False
-    beside = map(state.steps.__getitem__, state.walk.scopes[outer.scope].open) if outer.scope else state.steps.values()
+    beside = map(state.steps.__getitem__, state.walk.scopes[outer.scope].open) if outer.scope else resident(state.steps)
     once = (step for step in beside if step.outer and not step.outcome and step.policy.effect == "once")
     return any(outer.id in state.around(step) for step in once)
 
@@ -261,7 +262,7 @@ def settle_all(d: Decision, scope_id: ScopeId | None = None) -> None:
     """Settle the steps that a halt has reached: all of the run's, or those around one item or round."""
     state = d.state
     if scope_id is None:
-        steps = sorted(step.id for step in state.steps.values() if not step.outcome and state.halts(step))
+        steps = sorted(step.id for step in resident(state.steps) if not step.outcome and state.halts(step))
     else:
         owner = state.owner_of(scope_id)
         body = owner.control.body
