@@ -329,6 +329,8 @@ class Worker:
             job.in_call = False
             self._inbox.put((job, Report(job.attempt.seq, "not_started")))
         else:
+            if job.lender:
+                self._functions.watch(job)
             self._executor.submit(call, scope)
 
 

@@ -17,7 +17,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.commands import Divergence, Report
-from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.containers import if_resident
 from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.workers.execution import errors
@@ -72,9 +72,39 @@ class Attempt:
             for request in requests:
                 if request is self._uncommitted:
                     self._uncommitted = None
+                    self._seen = max(self._seen, self._assumed_end())
                 elif plain := next((each for each, result in self._performing.items() if result is request), None):
                     del self._performing[plain]
             self.look()
+
+    def _assumed_end(self) -> int:
+        """The event that has recorded the success on which the function ran ahead. It is no news to the function."""
+        assumed, state = self.job.assumes, self._state
+        step = assumed and state and if_resident(state.steps, assumed.id)
+        return step.ended_seq if step else 0
+
+    def run_ahead(self, step: Job, report: Report) -> Callable[[], None] | None:
+        """The step on the function's slot has ended. Returns what lets the function go on before that has committed.
+
+        The function's next requests then commit in the same batch, and only if the step's success has been recorded.
+        """
+        policy = step.step.policy
+        needs_more = policy.calls_steps or policy.on_success or (policy.model and (policy.effect or not report.fits))
+        if report.outcome != "succeeded" or step.attempt.kind != "run" or needs_more:
+            return None
+        with self._lock:
+            state, link = self._state, self.link
+            is_busy = self._is_advancing or self._is_over or self._uncommitted or self._report or self._must_yield
+            if is_busy or not (state and link and state.calls.last_end <= self._seen and self.job.may_start):
+                return None
+            if state.ending or not link.execution.replay.may_run_ahead(step.step.id):
+                return None
+            self._is_advancing = True
+        self.job.assumes = assumed = replace(step.step, outcome="succeeded", output=report.payload)
+        now = step.attempt.started_at + int((time.monotonic() - step.called_at) * 1e6)  # for `ctx.now()`
+        return partial(
+            self.scope.copy().run, self._advance, replace(state, updated_at=max(state.updated_at, now)), assumed
+        )
 
     def _goes_on_in(self, state: RunState) -> bool:
         """After a failover or a restore, the log may lack the attempt or its calls, or have another at its seq."""
@@ -136,12 +166,12 @@ class Attempt:
             step and step.attempt and state.attempts[step.attempt].worker == here for step in steps
         )
 
-    def _advance(self, state: RunState) -> None:
+    def _advance(self, state: RunState, assumed: Step | None = None) -> None:
         attempt = self.job.attempt.seq
         try:
             self.link = self.link or self._make_link()
             self.job.context = self.link.context
-            turn = self.link.execution.advance(state, attempt)
+            turn = self.link.execution.advance(state, attempt, assumed)
         except SnapshotLost:  # a long history is read in portions
             turn = Turn(report=Report(attempt, "released"))
         except BaseException as error:  # not the function's own, so it must not fail the run and undo its effects
@@ -153,7 +183,7 @@ class Attempt:
             self._to_perform += ((call.asked.plain, request) for call, request in turn.plain if call.asked.plain)
             if turn.requests and turn.report and not self._performing:
                 self.job.send(commands.Calls(attempt, turn.requests))  # it commits before the report, or with it
-            elif turn.requests:
+            elif turn.requests or (assumed and not turn.report):
                 self._send(commands.Calls(attempt, turn.requests))
             self.look()
 

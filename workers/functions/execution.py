@@ -114,11 +114,13 @@ class Execution:
 
     # What its worker does
 
-    def advance(self, state: RunState, attempt: int) -> Turn:
-        """The state must hold all that earlier turns have requested."""
+    def advance(self, state: RunState, attempt: int, assumed: Step | None = None) -> Turn:
+        """The state must hold all that earlier turns have requested. `assumed` is a success that it lacks."""
         replay, main = self.replay, self._main
         assert main
         replay.catch_up(state, attempt)
+        if assumed:
+            replay.assume(assumed)
         while True:
             self._run()
             if self._failed_reads:

@@ -66,6 +66,11 @@ class Host:
         )
         self._attempts[job].begin()
 
+    def watch(self, step: Job) -> None:
+        """This step is about to run on the slot of a function, which may run ahead when the step ends."""
+        if step.lender and (attempt := self._attempts.get(step.lender)):
+            step.on_report = attempt.run_ahead
+
     def committed(
         self,
         finished: Iterable[Finished],

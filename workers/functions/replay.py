@@ -159,6 +159,15 @@ class Replay:
         else:
             heapq.heappush(self._answers, (answer.ended_seq, next(self._arrivals), call, answer))
 
+    def may_run_ahead(self, step_id: StepId) -> bool:
+        """Whether the function waits for this step alone, so that no other result can be recorded before it."""
+        call = self._watched.get(step_id.node)
+        return bool(call and len(self.open) == 1 and not call.is_cancelling and self.journal.is_exhausted)
+
+    def assume(self, step: Step) -> None:
+        """Take the step as succeeded, although that has not committed."""
+        heapq.heappush(self._answers, (self.state.seq + 1, next(self._arrivals), self._watched.pop(step.id.node), step))
+
     def next_answer(self) -> int | None:
         """The event at which the next result was recorded."""
         while self._answers and self._answers[0][2].done():

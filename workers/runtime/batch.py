@@ -183,9 +183,9 @@ class Batch:
         answer: Any = None
         if run_id not in self.busy and run_id not in self.failed:
             try:
-                known = self._tx.run(run_id).attempts.get(request.attempt)
+                known = (state := self._tx.run(run_id)).attempts.get(request.attempt)
                 if known and (known.worker, known.started_at) == (job.attempt.worker, job.attempt.started_at):
-                    if job.step.policy.durable and self._must_replay(job):
+                    if job.step.policy.durable and self._must_replay(job, state):
                         request = commands.Report(request.attempt, "released")
                     decision = self._tx.apply(run_id, request)
                     answer = decision.events if type(request) is commands.Calls else decision.answer
@@ -211,10 +211,10 @@ class Batch:
         elif type(request) is commands.Calls and not request.requests:
             self._fire_timers(run_id)
 
-    def _must_replay(self, function: Job) -> bool:
+    def _must_replay(self, function: Job, state: RunState) -> bool:
         """Whether what it asks must not be recorded. A plain call may have failed only because we are stopping."""
         was_interrupted = self._plan.draining and function.child_was_stopped
-        return was_interrupted or function.may_have_lost_calls(self._tx.run(function.state.id))
+        return was_interrupted or function.may_have_lost_calls(state) or function.has_assumed_wrongly(state)
 
     def _fire_timers(self, run_id: str) -> None:
         """For a function that waits for a plain call. If such calls fill every slot, no claim would find its timers."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ledgerwork.api.context import Context
 from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.runs.commands import FromAttempt, InnerStep, SessionNote
+from ledgerwork.core.runs.commands import FromAttempt, InnerStep, Report, SessionNote
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Attempt
@@ -50,6 +50,8 @@ class Job:
     borrower: "Job | None" = None
     agent_folder: Path | None = None  # in place of the usual one
     calls_recorded: int = 0  # a durable function's `state.calls.count`, as of its last commit
+    assumes: Step | None = None  # the success on which a durable function has run ahead, as it should be recorded
+    on_report: Callable[["Job", Report], Callable[[], None] | None] | None = None  # gives what to call next, if any
 
     @property
     def must_end(self) -> bool:
@@ -79,6 +81,10 @@ class Job:
         """Whether a failover or a restore may have taken calls from the log that this durable function has made."""
         gap, before = state.gap, self.state.gap
         return state.calls.count < self.calls_recorded or (gap and gap.since) != (before and before.since)
+
+    def has_assumed_wrongly(self, state: RunState) -> bool:
+        step = self.assumes and state.steps.get(self.assumes.id)
+        return bool(self.assumes and not (step and step.outcome == "succeeded" and step.output == self.assumes.output))
 
     def send(self, request: FromAttempt) -> None:
         """The request commits before the attempt's report, or with it."""
