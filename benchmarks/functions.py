@@ -37,7 +37,7 @@ def count_sync(ctx: SyncContext, item: int) -> int:
     return item
 
 
-async def add_plainly(item: int) -> int:
+def add_plainly(item: int) -> int:
     return item + 1
 
 

@@ -35,6 +35,7 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 # A value is measured exactly up to this multiple of the limit. Beyond it, measuring is not worth it.
 _MEASURED_MULTIPLE = 4
 _WORTH_SPLITTING_BYTES = _SHORT_TEXT = 4096
+_FEW_KEYS = 16
 
 
 class NotPlain(PayloadError):
@@ -46,7 +47,9 @@ def encode(value: object, place: str, limits: Limits, *, exact: bool = False) ->
 
     A subclass of one of JSON's types counts as that type, unless `exact` is set.
     """
-    if _needs_no_walk(value) and len(encoded := msgspec.json.encode(value)) <= limits.payload_bytes:
+    if (_needs_no_walk(value) or _is_simple_object(value)) and len(
+        encoded := msgspec.json.encode(value)
+    ) <= limits.payload_bytes:
         return encoded
     walk = _Copier(limits, exact=exact)
     try:
@@ -71,6 +74,13 @@ def _needs_no_walk(value: Any) -> bool:
     return value is None or type(value) is bool or (type(value) is str and len(value) < _SHORT_TEXT and value.isascii())
 
 
+def _is_simple_object(value: Any) -> bool:
+    """Most inputs of a call are: a few keys, each with a value that needs no walk."""
+    if type(value) is not dict or len(value) > _FEW_KEYS:
+        return False
+    return all(map(_needs_no_walk, value.values())) and all(type(key) is str and key.isidentifier() for key in value)
+
+
 def dump(value: object) -> bytes:
     """Encode with no size limit, for values that were already stored or that we made."""
     return encode(value, "value", UNLIMITED)
@@ -90,7 +100,7 @@ def is_typed(encoded: bytes | str) -> bool:
 
 
 def holds(encoded: bytes, kinds: Collection[typed.Kind]) -> bool:
-    return any(f'{TAGGED}"{kind}"'.encode() in encoded for kind in kinds)
+    return encoded.find(_TAGGED) >= 0 and any(f'{TAGGED}"{kind}"'.encode() in encoded for kind in kinds)
 
 
 def holds_objects(encoded: bytes) -> bool:
@@ -188,6 +198,8 @@ def _lift(data: Any) -> Any:
 
 
 def _flat(plain: object, order: Any = None) -> bytes:
+    if _is_simple_object(plain):
+        return msgspec.json.encode(plain, order=order)
     try:
         return msgspec.json.encode(_Copier(UNLIMITED, flat=True).copy(plain), order=order)
     except Unfit as unfit:

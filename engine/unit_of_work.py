@@ -253,16 +253,18 @@ class UnitOfWork(ABC):
         if (after.ending == "cancelled" and state.ending != "cancelled") or after.routes.redo is not state.routes.redo:
             self.cancels = True
         elif state.graph.is_function or state.graph.races:
-            self.cancels |= any(type(event.data) is AttemptCalledOff for event in decision.events)
+            for event in decision.events:
+                self.cancels |= type(event.data) is AttemptCalledOff
         return decision
 
     def _store_called_graphs(self, request: commands.Calls) -> None:
         """Most have been registered, and are found in the cache."""
-        for graph in (each for call in request.requests if type(call) is commands.InnerStep for each in call.graphs):
-            with suppress(BrokenStream):
-                if self.graph(graph.digest):
-                    continue
-            self.store_graphs([graph])
+        for call in request.requests:
+            for graph in getattr(call, "graphs", ()):
+                with suppress(BrokenStream):
+                    if self.graph(graph.digest):
+                        continue
+                self.store_graphs([graph])
 
     def _deliver(self, first: Decision) -> None:
         """Decide the outgoing commands that runs have for their parents and children, and all that follow."""

@@ -11,6 +11,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import copy_context
 from itertools import takewhile
+from types import FunctionType
 from typing import Any
 
 from ledgerwork.core.durations import spell
@@ -28,10 +29,12 @@ def called(fn: Any) -> Any:
     """The function behind a partial, or behind a callable object."""
     while isinstance(fn, functools.partial):
         fn = fn.func
-    return fn if inspect.isroutine(fn) or inspect.isclass(fn) else type(fn).__call__
+    return fn if type(fn) is FunctionType or inspect.isroutine(fn) or inspect.isclass(fn) else type(fn).__call__
 
 
 def is_async(fn: Fn) -> bool:
+    if type(fn) is FunctionType and not vars(fn):  # most are, and need no inspection
+        return bool(fn.__code__.co_flags & inspect.CO_COROUTINE)
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(called(fn))
 
 

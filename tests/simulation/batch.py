@@ -47,7 +47,9 @@ class Batch:
         return self._tx.run(run_id)
 
     def _record(self, job, request):
-        is_open = not self._open(job.state.id).attempts[request.attempt].outcome
+        is_open = not (state := self._open(job.state.id)).attempts[request.attempt].outcome
+        if job.has_assumed_wrongly(state):
+            is_open, request = False, commands.Report(request.attempt, "released")
         decision = self._tx.apply(job.state.id, request)
         answer = decision.answer
         if job.step.policy.durable and is_open:
@@ -58,7 +60,10 @@ class Batch:
             self.asked.append(Asked(job, request, answer))
         with suppress(Busy):
             if answer and not _needs_its_row(self._tx.run(job.state.id).steps[answer]):
+                started = len(self.started)
                 self._start(job.state.id, answer, on_loan=True)
+                for borrower in self.started[started:] if job.step.policy.durable else ():
+                    borrower.lender = job
 
     def _act_on_old_news(self, run_id, request):
         """The state machine must refuse what no longer holds, with no help from the queue."""

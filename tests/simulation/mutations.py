@@ -64,6 +64,12 @@ MUTATIONS = [
         "time.monotonic() < self.leased_until",
         "True",
     ),
+    Mutation(
+        "A function goes on from a result that was not recorded",
+        "workers/runtime/jobs.py",
+        "return bool(self.assumes and not",
+        "return bool(False and not",
+    ),
     Mutation("A stale wake-up starts a step early", ATTEMPTS, " or work.due > d.command.at", ""),
     Mutation(
         "A cancel lets steps start", "core/runs/state/__init__.py", "self.ending is not None", "self.ending == 'failed'"

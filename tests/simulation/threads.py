@@ -16,11 +16,16 @@ class Thread(greenlet):
     def run(self):
         program = self.world.program
         call = _Call(self.job, program.handlers, program.app.limits, program.app.functions)
+        self.job.called_at = self.world.clock.monotonic()
         answer = call.begin()
         self.job.in_call = False
         if self.worker.alive:
             self.worker.threads.remove(self)
-            self.worker.post((self.job, answer if isinstance(answer, Report) else call.returned(answer)))
+            report = answer if isinstance(answer, Report) else call.returned(answer)
+            then = self.job.on_report and self.job.on_report(self.job, report)
+            self.worker.post((self.job, report))
+            if then:
+                self.worker.spawn(then)
 
     def sleep(self, delay):
         self.worker.later(delay, self.switch)

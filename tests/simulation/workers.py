@@ -20,10 +20,10 @@ class Worker:
         self._replies = Replies(self.slots.held)
         self._thaws_at, self._is_woken, self._stopping = 0, False, False
         self._remembered = []  # requests that were once worth making
-        self._functions = Host(Runners(self._spawn, None), world.program.app.limits)
+        self._functions = Host(Runners(self.spawn, None), world.program.app.limits)
         self._traces = {}  # what a function had seen when it sent a request, by the id of that request
 
-    def _spawn(self, call):
+    def spawn(self, call):
         self._begin(FunctionThread(self, call))
 
     def _begin(self, thread):
@@ -113,6 +113,7 @@ class Worker:
             if job.step.policy.durable:
                 self._functions.start(job, world.program.handlers[handler(job.step.policy, "step")], Context())
             else:
+                self._functions.watch(job)
                 self.threads.append(thread := Thread(self, job))
                 self._begin(thread)
         if batch.asked or self._replies:

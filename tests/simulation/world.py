@@ -103,7 +103,7 @@ class World:
                 (host, "FunctionLink", self.witness.link),
                 (host, "_FEWEST_CALLS_KEPT", self.chance.choice([0, 3, 32])),
                 (link, "_RANDOM", self.chance),
-                (link, "uuid", SimpleNamespace(UUID=UUID, uuid4=lambda: UUID(bytes=self.chance.randbytes(16)))),
+                (link, "uuid4", lambda: UUID(bytes=self.chance.randbytes(16))),
                 (jobs, "Future", threads.Future),
                 (publisher, "os", SimpleNamespace(urandom=self.chance.randbytes)),
                 (log, "disabled", True),

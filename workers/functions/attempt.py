@@ -97,7 +97,7 @@ class Attempt:
             is_busy = self._is_advancing or self._is_over or self._uncommitted or self._report or self._must_yield
             if is_busy or not (state and link and state.calls.last_end <= self._seen and self.job.may_start):
                 return None
-            if state.ending or not link.execution.replay.may_run_ahead(step.step.id):
+            if state.ending or not link.execution.replay.waits_only_for(step.step.id):
                 return None
             self._is_advancing = True
         self.job.assumes = assumed = replace(step.step, outcome="succeeded", output=report.payload)
@@ -114,8 +114,11 @@ class Attempt:
         job.calls_recorded = state.calls.count
         return True
 
-    def poll(self) -> None:
+    def poll(self, now: float) -> None:
         """A function cannot be put aside during a plain call, so it asks about its other calls and a lapsed lease."""
+        job = self.job
+        if now < self._since + _LINGER_SECONDS and not (self._performing or job.lapsing) and now < job.leased_until:
+            return
         with self._lock:
             is_idle = not (self._is_advancing or self._is_over or self._uncommitted or self._report)
             has_others = is_idle and self.link and next(self.link.execution.replay.elsewhere(), None)
@@ -135,7 +138,8 @@ class Attempt:
                 return self._end("released")
             if self._uncommitted:
                 return None
-            self._performing = {each: sent for each, sent in self._performing.items() if not each.is_called_off}
+            if self._performing:
+                self._performing = {each: sent for each, sent in self._performing.items() if not each.is_called_off}
             if self._report or state.halts(state.steps[job.step.id]):
                 return None if self._performing else self._end(self._report or "cancelled")
             has_more_to_ask = not (self.link and self._seen) or self.link.execution.replay.has_backlog
@@ -145,7 +149,8 @@ class Attempt:
                 # Only a function that is put aside is kept in memory, so it is released only if it has calls to make.
                 is_settled = job.may_start and not (has_more_to_ask or self._to_perform)
                 return self._put_aside() if is_settled else self._end("released")
-            self._perform()
+            if self._to_perform:
+                self._perform()
             if has_more_to_ask or state.calls.last_end > self._seen:
                 self._is_advancing = True
                 self._runners.spawn(partial(self.scope.copy().run, self._advance, state))
@@ -159,12 +164,13 @@ class Attempt:
 
     def _lingers(self, state: RunState) -> bool:
         assert self.link
-        calls, here = self.link.execution.replay.elsewhere(), self.job.attempt.worker
-        steps = (if_resident(state.steps, step_id) for step_id in calls)
-        is_recent = time.monotonic() < self._since + _LINGER_SECONDS
-        return is_recent and all(
-            step and step.attempt and state.attempts[step.attempt].worker == here for step in steps
-        )
+        replay, here = self.link.execution.replay, self.job.attempt.worker
+        if (borrower := self.job.borrower) and replay.waits_only_for(borrower.step.id):
+            return time.monotonic() < max(borrower.called_at, self._since) + _LINGER_SECONDS
+        if time.monotonic() >= self._since + _LINGER_SECONDS:
+            return False
+        steps = (if_resident(state.steps, step_id) for step_id in replay.elsewhere())
+        return all(step and step.attempt and state.attempts[step.attempt].worker == here for step in steps)
 
     def _advance(self, state: RunState, assumed: Step | None = None) -> None:
         attempt = self.job.attempt.seq
@@ -180,7 +186,8 @@ class Attempt:
             turn = Turn(report=Report(attempt, "diverged", divergence=Divergence("diverged", (), said)))
         with self._lock:
             self._is_advancing, self._seen, self._since, self._report = False, state.seq, time.monotonic(), turn.report
-            self._to_perform += ((call.asked.plain, request) for call, request in turn.plain if call.asked.plain)
+            if turn.plain:
+                self._to_perform += ((call.asked.plain, request) for call, request in turn.plain if call.asked.plain)
             if turn.requests and turn.report and not self._performing:
                 self.job.send(commands.Calls(attempt, turn.requests))  # it commits before the report, or with it
             elif turn.requests or (assumed and not turn.report):

@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextvars import copy_context
@@ -59,7 +60,8 @@ class Execution:
         self, state: RunState, function: Step, values: Values, returns: Codec, timer: Callable[[float], Asked]
     ) -> None:
         self.function, self.values, self._returns = function, values, returns
-        self.loop = Loop(lambda seconds: self.begin(timer(seconds)))  # type: ignore[abstract]
+        this = weakref.proxy(self)  # with no cycle, a function that has ended is freed at once
+        self.loop = Loop(lambda seconds: this.begin(timer(seconds)))  # type: ignore[abstract]
         self.replay = Replay(state, function, self.loop)
         self.calls = 0
         self.unawaited: dict[int, str] = {}
@@ -118,15 +120,12 @@ class Execution:
         """The state must hold all that earlier turns have requested. `assumed` is a success that it lacks."""
         replay, main = self.replay, self._main
         assert main
-        replay.catch_up(state, attempt)
-        if assumed:
-            replay.assume(assumed)
+        replay.assume(state, assumed) if assumed else replay.catch_up(state, attempt)
         while True:
             self._run()
             if self._failed_reads:
                 raise self._failed_reads[0]
-            has_failed = main.done() and self._error(main) is not None
-            if self._fault or has_failed or (main.done() and not replay.working):
+            if self._fault or (main.done() and (not replay.working or self._error(main) is not None)):
                 return self._end(main)
             if (seq := replay.next_answer()) is None:
                 return self._ask()

@@ -113,7 +113,7 @@ class Host:
         if now >= self._polled_at + POLL_SECONDS:
             self._polled_at = now
             for attempt in self._attempts.values():
-                attempt.poll()
+                attempt.poll(now)
             while self._kept and next(iter(self._kept.values())).since < now - _KEPT_SECONDS:
                 self._drop_oldest()
 

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import random
 import threading
+import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from datetime import datetime
 from functools import partial
@@ -43,7 +44,9 @@ class FunctionLink:
         self, state: RunState, function: Step, step: FunctionStep, limits: Limits, spawn: Spawn, *, pauses: bool = True
     ) -> None:
         self._step, self._pauses = step, pauses
-        self.execution = Execution(state, function, Values(limits, Given([], [])), step.function.returns, self._timer)
+        this = weakref.proxy(self)  # the function's first frame keeps this alive for as long as the function runs
+        values = Values(limits, Given([], []))
+        self.execution = Execution(state, function, values, step.function.returns, lambda seconds: this._timer(seconds))
         self._requests, self._bridge = Requests(self.execution, step.workflow), Bridge(spawn)
         self._patches: dict[str, bool] = {}
         self._races = count(1)
@@ -57,8 +60,8 @@ class FunctionLink:
             schedule=slot.schedule if slot else None,
             slot=cron.local(slot.at, slot.timezone) if slot else None,
             limits=limits,
-            link=self,
-            durable=self,
+            link=this,
+            durable=this,
         )
         self.execution.start(self._main(state.calls.input or state.input or payloads.NULL))
 

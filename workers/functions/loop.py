@@ -6,7 +6,6 @@ Its timers are durable. So `asyncio.sleep`, `asyncio.timeout` and `asyncio.wait_
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import Context
 from itertools import count
 from typing import Any, NoReturn
@@ -48,14 +47,17 @@ class Loop(asyncio.AbstractEventLoop):
 
     def run_until_idle(self, rounds: int = _MOST_ROUNDS) -> bool:
         """False if it was still busy after that many rounds."""
-        ready = self._ready
+        if not (ready := self._ready):
+            return True
         asyncio._set_running_loop(self)
         try:
             while ready and (rounds := rounds - 1):
                 for _ in range(len(ready)):
                     if not (handle := ready.popleft()).cancelled():
-                        with suppress(SystemExit, KeyboardInterrupt):  # the task has taken it as its exception
+                        try:
                             handle._run()
+                        except (SystemExit, KeyboardInterrupt):  # the task has taken it as its exception
+                            continue
         finally:
             asyncio._set_running_loop(None)
         return not ready

@@ -6,7 +6,7 @@ left. So the first execution and every replay go through exactly the same states
 
 import asyncio
 import heapq
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import count
 
@@ -42,15 +42,15 @@ class Replay:
         self._watched: dict[str, Call] = {}  # on record or asked for, and not known to have ended
         self._answers: list[tuple[int, int, Call, Step | Failure]] = []
         self._arrivals = count()
-        self._ranks: Counter[tuple[str, str]] = Counter()
+        self._ranks: dict[tuple[str, str], int] = {}
         self._failed: defaultdict[tuple[str, str], list[Call]] = defaultdict(list)
         self._called_off: list[Call] = []
         self._values: list[tuple[Entry, str, str, Value]] = []
 
     def catch_up(self, state: RunState, attempt: int) -> None:
         changed = state.calls_since(self._read_up_to)
+        self.journal.catch_up(state, () if attempt == self.attempt else changed)
         self.state, self.attempt, self._read_up_to = state, attempt, state.calls.count
-        self.journal.catch_up(state, changed)
         for step_id in changed:
             if call := self._watched.get(step_id.node):
                 self._look_at(call)
@@ -75,8 +75,9 @@ class Replay:
 
     def _ranked(self, name: str, digest: str, *, takes: bool = True) -> str:
         """Equal calls are told apart by their order, since an earlier one may never have been recorded."""
-        rank = self._ranks[name, digest] + 1
-        self._ranks[name, digest] += takes
+        rank = self._ranks.get((name, digest), 0) + 1
+        if takes:
+            self._ranks[name, digest] = rank
         return digest if rank == 1 else derive(digest, rank)
 
     def _repeat(self, call: Call) -> bool:
@@ -137,7 +138,7 @@ class Replay:
         del self.open[call]
         self._new.pop(call, None)
         self.working -= not call.asked.is_wait
-        if call.entry and self._watched.get(call.node) is call:
+        if self._watched and call.entry and self._watched.get(call.node) is call:
             del self._watched[call.node]
 
     # What the record says
@@ -159,14 +160,16 @@ class Replay:
         else:
             heapq.heappush(self._answers, (answer.ended_seq, next(self._arrivals), call, answer))
 
-    def may_run_ahead(self, step_id: StepId) -> bool:
-        """Whether the function waits for this step alone, so that no other result can be recorded before it."""
+    def waits_only_for(self, step_id: StepId) -> bool:
+        """Whether the function waits for this step alone, so that no other result can come before the step's."""
         call = self._watched.get(step_id.node)
         return bool(call and len(self.open) == 1 and not call.is_cancelling and self.journal.is_exhausted)
 
-    def assume(self, step: Step) -> None:
-        """Take the step as succeeded, although that has not committed."""
-        heapq.heappush(self._answers, (self.state.seq + 1, next(self._arrivals), self._watched.pop(step.id.node), step))
+    def assume(self, state: RunState, step: Step) -> None:
+        """In place of `catch_up`: take the step as succeeded, although that has not committed."""
+        self.state, self._read_up_to = state, state.calls.count
+        self.journal.catch_up(state, ())
+        heapq.heappush(self._answers, (state.seq + 1, next(self._arrivals), self._watched.pop(step.id.node), step))
 
     def next_answer(self) -> int | None:
         """The event at which the next result was recorded."""
@@ -178,9 +181,9 @@ class Replay:
         _, _, call, answer = heapq.heappop(self._answers)
         self._close(call)
         self.last_answered = call.node
-        if isinstance(answer, Failure) and call.asked.may_have_effects:
+        if type(answer) is Failure and call.asked.may_have_effects:
             self._failed[call.asked.name, call.asked.digest].append(call)
-        if isinstance(answer, Step) and answer.outcome == "cancelled":
+        if type(answer) is Step and answer.outcome == "cancelled":
             call.end_as_cancelled()
         else:
             call.set_result(answer)
@@ -253,6 +256,8 @@ class Replay:
 
     def call_offs(self) -> list[commands.CallOff]:
         """Each returned signal goes to the front of its FIFO, so the latest is returned first."""
+        if not self._called_off:
+            return []
         calls, self._called_off = self._called_off, []
         records = [record for record in map(self._record, calls) if _needs_calling_off(record)]
         records.sort(key=lambda record: (record.outcome is not None, -record.ended_seq))

@@ -40,7 +40,7 @@ class Requests:
         self._replay, self._values, self._workflow = execution.replay, execution.values, workflow
 
     def step(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Asked:
-        _name(name)
+        _refuse_own(name)
         if isinstance(fn, Workflow):
             raise PayloadError(f"{fn.name} is a workflow. Run it with ctx.call, or call it directly with this ctx.")
         if isinstance(fn, Step):
@@ -139,7 +139,11 @@ class Requests:
 
 
 def _name(name: str) -> str:
-    if is_recorded_value(checked_name(name, "A call's name")):
+    return _refuse_own(checked_name(name, "A call's name"))
+
+
+def _refuse_own(name: str) -> str:
+    if is_recorded_value(name):
         raise PayloadError(f"Names that begin with ( are Ledgerwork's own, so a call cannot be named {name!r}.")
     return name
 

@@ -70,7 +70,7 @@ def _called_by_function(
     state: RunState, fact: ev.Inner, function: Step, step: Step, old: Step | None
 ) -> tuple[RunState, Step]:
     require(function.attempt == fact.attempt, "only a function's open attempt makes calls")
-    is_plain = isinstance(fact, ev.InnerRecorded | ev.InnerFailed)
+    is_plain = type(fact) in (ev.InnerRecorded, ev.InnerFailed)
     state = changes.log_call(state, step.id, ended=is_plain)
     if function.retries.lost:  # it has got further than before, so it does not crash its workers
         state = put(state, amend(function, "retries", lost=()))
@@ -80,7 +80,7 @@ def _called_by_function(
         races = state.calls.races
         state = amend(state, "calls", races=races.insert(fact.race, (*races.get(fact.race, ()), step.id)))
     awaited = fact.awaited if isinstance(fact, ev.InnerAwaited) else None
-    old = old or _borrowed_child(state, fact)
+    old = old or (_borrowed_child(state, fact) if fact.visit > 1 else None)
     is_released = old and old.inner.call and old.inner.call.again and old.epoch < function.epoch
     failures = old.failures_so_far if old and not (is_released or old.is_undone) else ()
     call = InnerCall(fact.name, fact.digest, state.seq, awaited=awaited, race=fact.race, failures=failures)

@@ -46,8 +46,8 @@ def _record(d: Decision, call: commands.InnerStep) -> None:
     if call.failed:
         d.about(call.step_id, ev.InnerFailed, call.payload, **_fields(call))
     else:
-        recipients = (each for topic, _ in call.messages for each in d.command.subscriptions.recipients(topic))
-        stands = any(each.effect for each in recipients)
+        recipients = d.command.subscriptions.recipients
+        stands = bool(call.messages) and any(each.effect for topic, _ in call.messages for each in recipients(topic))
         d.about(call.step_id, ev.InnerRecorded, call.payload, stands=stands, **_fields(call))
         d.emit(call.messages)
     if (d.state.graph.budget or d.state.origin.budgeted) and not is_recorded_value(call.name):

@@ -5,7 +5,7 @@
 - Which calls a retry or a fork makes again is on record (`rewind.py`), so every replay of an epoch agrees on it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import Policy
@@ -23,9 +23,11 @@ class FunctionJournal(Journal):
         super().__init__(state, outer)
         self._places.add(outer.id.node)
 
-    def catch_up(self, state: RunState, changed: Iterable[StepId]) -> None:
+    def catch_up(self, state: RunState, changed: Sequence[StepId]) -> None:
         """Take a later state, in which another worker may have made calls. `is_exhausted` must hold if it has."""
         self._state = state
+        if not changed:
+            return
         records = (state.steps[state.current(name)] for name in dict.fromkeys(step_id.node for step_id in changed))
         if unknown := [record for record in records if not self._knows(record)]:
             self._learn(sorted(unknown, key=lambda record: call_of(record).seq))
@@ -56,8 +58,7 @@ class FunctionJournal(Journal):
 
     def unreached(self, before: int | None = None) -> Divergence | None:
         """The calls that must still be reached, if one of them was on record before this event, or at all."""
-        first = next(iter(self._required.values()), None)
-        is_late = first and (before is None or call_of(first).seq < before)
+        is_late = self._required and (before is None or call_of(next(iter(self._required.values()))).seq < before)
         return Divergence("diverged", tuple(self._required)) if is_late else None
 
     def obstacle_to_renewing(self, entry: Entry, policy: Policy | None) -> Divergence | None:

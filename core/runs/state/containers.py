@@ -80,11 +80,11 @@ def resident(entries: HashTrieMap[K, V]) -> Iterable[V]:
 
 def if_resident(entries: HashTrieMap[K, V], key: K) -> V | None:
     """The value, if it needs no read. So None may also mean that it is not live."""
-    value = (entries.overlay if isinstance(entries, PagedMap) else entries).get(key)
+    value: V | None = getattr(entries, "overlay", entries).get(key)
     return None if value is ABSENT else value
 
 
 def load(entries: HashTrieMap[K, V], keys: Iterable[K]) -> None:
     """Read these entries in a few statements, so that looking them up one by one needs none. Keys may be absent."""
-    if isinstance(entries, PagedMap):
-        entries.tree.load(key for key in keys if key not in entries.overlay)
+    if type(paged := cast("object", entries)) is PagedMap:  # `isinstance` is slow for a Mapping
+        paged.tree.load(key for key in keys if key not in paged.overlay)

@@ -8,7 +8,7 @@ answer. A new call may be performed only if the attempt has not skipped a record
 - After a failure edge the work is meant to be redone, so only the "once" steps and those that a person has kept.
 """
 
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -50,7 +50,7 @@ class Journal:
         self._state, self._outer = state, outer
         self._item_begun = state.walk.scopes[outer.scope].begun if outer.scope else 0
         self._places: set[str] = set()
-        self._counts: Counter[str] = Counter()
+        self._counts: defaultdict[str, int] = defaultdict(int)
         self._asked: set[tuple[str, str]] = set()
         self._equals: defaultdict[tuple[str, str], deque[Step]] = defaultdict(deque)
         self._nested: defaultdict[str, list[Step]] = defaultdict(list)
@@ -61,17 +61,17 @@ class Journal:
         self._left: dict[StepId, Step] = {}
         self._required: OrderedDict[StepId, Step] = OrderedDict()
         self._spare: defaultdict[tuple[str, str], dict[StepId, Step]] = defaultdict(dict)  # by name and step
-        if records := state.inner_steps(outer.id):
+        if (state.calls.count or not outer.policy.durable) and (records := state.inner_steps(outer.id)):
             self._learn(records)
 
     def _learn(self, records: list[Step]) -> None:
         """`records` are in the order in which they were called."""
         self._places.update(map(self._place_of, records))
-        self._counts.update(map(name_of, records))
         for record in sorted(records, key=lambda record: (len(record.id.path), record.id.path)):
             for within in accumulate(part + NESTED for part in name_of(record).split(NESTED)[:-1]):
                 self._nested[within].append(record)
             self._equals[name_of(record), call_of(record).digest].append(record)
+            self._counts[name_of(record)] += 1
 
         standing = {record.id: record for record in records if self._stands(record)}
         self._lent |= {(name_of(each), lent): each for each in standing.values() if (lent := call_of(each).made_with)}

@@ -3,9 +3,12 @@
 import asyncio
 import subprocess
 import threading
+import time
 
 import pytest
 
+from ledgerwork import Retry
+from ledgerwork.core.runs import commands
 from ledgerwork.workers.runtime import batch
 from support.fleet import outcomes
 from support.waiting import PATIENCE, until
@@ -59,3 +62,44 @@ def test_a_plain_call_whose_subprocess_is_stopped_with_the_worker_is_made_again(
     until(lambda: outcomes(run) != [("video", None)])
     site.worker(app)
     assert run.result(PATIENCE) == "converted"
+
+
+def test_a_function_that_has_run_ahead_of_a_result_that_is_not_recorded_makes_no_call(site, client, app, monkeypatch):
+    paid, prices, record = [], iter([1, 2]), batch.Batch._record
+    quote = app.step(lambda: next(prices), name="quote", retry=Retry(max_attempts=2, backoff=0))
+    pay = app.step(lambda cents: paid.append(cents), name="pay", effect="once")
+
+    def lose_the_first_quote(self, finished):
+        job, request = finished
+        if job.step.id.node == "quote" and request.payload == b"1":
+            until(lambda: job.state.id in ran_ahead)
+            request = commands.Report(request.attempt, "released")
+        record(self, (job, request))
+
+    ran_ahead = set()
+
+    @app.durable
+    async def buy(ctx):
+        cents = await ctx.step(quote)
+        ran_ahead.add(ctx.run_id)
+        await ctx.step(pay, cents=cents)
+        return cents
+
+    monkeypatch.setattr(batch.Batch, "_record", lose_the_first_quote)
+    site.worker(app)
+    assert (client.start(buy).result(PATIENCE), paid) == (2, [2])
+
+
+def test_the_time_after_a_step_includes_that_step(site, client, app):
+    slow = app.step(lambda: time.sleep(0.2), name="slow")
+
+    @app.durable
+    async def timed(ctx):
+        began = ctx.now()
+        await ctx.step(slow)
+        ended = ctx.now()
+        await ctx.sleep("1ms")
+        return (ended - began).total_seconds() >= 0.2 and ctx.now() >= ended
+
+    site.worker(app)
+    assert client.start(timed).result(PATIENCE)
