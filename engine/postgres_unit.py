@@ -67,7 +67,7 @@ class PostgresUnit(UnitOfWork):
         self._built_on: dict[str, Snapshot | None] = {}  # for each run that was loaded
         self._from_log: set[str] = set()  # the runs that neither use a snapshot nor get one
         self._to_cache: dict[str, Replayed] = {}  # the states that have been saved, as they would be loaded
-        self._swept: set[str] = set()  # the runs that have had sweeping changes
+        self._due: set[str] = set()  # the runs that get a snapshot however recent their last one is
         self._loading_until: float | None = None
         self.began = time.monotonic()  # just before `now`, on this machine's own clock
         prefetched = needs.offer and queue.prefetch_state(session, needs.offer)
@@ -188,7 +188,10 @@ class PostgresUnit(UnitOfWork):
         """Load a run from its snapshot. None if a worker has run out of time, so that the run counts as locked."""
         until = self._loading_until = self._loading_until or time.monotonic() + LOADING_SECONDS
         if self._wait:
-            return self.loader.snapshots.load(run_id, self.now)
+            found = self.loader.snapshots.load(run_id, self.now)
+            if found and found.snapshot and found.head.seq - found.snapshot.seq >= snapshots.EVERY_EVENTS:
+                self._due.add(run_id)  # a large root has put it off, and the next client would replay as much again
+            return found
         if time.monotonic() > until:
             return None
         began_at: int | None = None
@@ -217,7 +220,7 @@ class PostgresUnit(UnitOfWork):
                 found = replace(run.now, snapshot=self._built_on.get(run_id))
                 if run_id in self._from_log:
                     found = NOTHING
-                elif snapshots.is_due(found) or (run_id in self._swept and not found.error):
+                elif snapshots.is_due(found) or (run_id in self._due and not found.error):
                     saved = None
                     with suppress(SnapshotLost):
                         saved = self.loader.snapshots.save(found, self.now)
@@ -278,7 +281,7 @@ class PostgresUnit(UnitOfWork):
             else:
                 changed.add_changes(run.stored, state, head)
                 if len(state.changed) >= _SWEEPING_CHANGES:
-                    self._swept.add(run_id)
+                    self._due.add(run_id)
             if state is not run.stored:
                 run.stored = replace(state, changed=_UNCHANGED)
                 run.now = replace(run.now, state=run.stored)

@@ -111,7 +111,9 @@ class Snapshots:
         if pause and pause(root.seq if root else 0):
             return None
         if root:
-            start = None if root.series in self._cache.source.lost else self.open(run_id, root)
+            start: Replayed | None = self._cache.get(RUN + run_id)
+            if not (start and start.snapshot and start.snapshot.series == root.series and start.head.seq >= root.seq):
+                start = None if root.series in self._cache.source.lost else self.open(run_id, root)
             with suppress(SnapshotLost):
                 if start:
                     return self._catch_up(run_id, start, now, pause)

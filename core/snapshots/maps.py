@@ -16,7 +16,10 @@ _UNCHANGED = object()
 
 
 class _Count(NamedTuple):
-    """A map's size when it was last counted, its overlay at that time, and the keys that have changed since."""
+    """A map's size when it was last counted, its overlay at that time, and the keys that have changed since.
+
+    Most maps are never counted, and have none.
+    """
 
     size: int
     overlay: HashTrieMap[Any, Any]
@@ -29,8 +32,7 @@ class PagedMap(Mapping[Any, Any]):
     __slots__ = ("_count", "overlay", "tree")
 
     def __init__(self, tree: Tree, overlay: HashTrieMap[Any, Any], count: _Count | None = None) -> None:
-        self.tree, self.overlay = tree, overlay
-        self._count = count or _Count(tree.top.size, HashTrieMap(), List(list(overlay)))
+        self.tree, self.overlay, self._count = tree, overlay, count
 
     def get(self, key: Any, default: Any = None) -> Any:
         value = self.overlay.get(key, _UNCHANGED)
@@ -39,7 +41,10 @@ class PagedMap(Mapping[Any, Any]):
         return default if value is ABSENT else value
 
     def __getitem__(self, key: Any) -> Any:
-        if (value := self.get(key, ABSENT)) is ABSENT:
+        value = self.overlay.get(key, _UNCHANGED)  # as in `get`, since a second call would slow every event
+        if value is _UNCHANGED:
+            value = self.tree.get(key)
+        if value is ABSENT:
             raise KeyError(key)
         return value
 
@@ -48,9 +53,9 @@ class PagedMap(Mapping[Any, Any]):
 
     def __len__(self) -> int:
         """It is counted on demand, so that an insert need not read whether its key is new."""
-        size, before, changed = self._count
+        size, before, changed = self._count or _Count(self.tree.top.size, HashTrieMap(), List(list(self.overlay)))
         if changed:
-            keys, then = {*changed}, PagedMap(self.tree, before, self._count)
+            keys, then = {*changed}, PagedMap(self.tree, before)
             self.tree.load(key for key in keys if key not in before)
             size += sum((key in self) - (key in then) for key in keys)
             self._count = _Count(size, self.overlay, List())
@@ -77,8 +82,9 @@ class PagedMap(Mapping[Any, Any]):
         return mine == dict(other.items()) and len(self) == len(mine) and all(key in self for key in mine)
 
     def insert(self, key: Any, value: Any) -> PagedMap:
-        size, before, changed = self._count
-        return PagedMap(self.tree, self.overlay.insert(key, value), _Count(size, before, changed.push_front(key)))
+        if count := self._count:
+            count = _Count(count.size, count.overlay, count.changed.push_front(key))
+        return PagedMap(self.tree, self.overlay.insert(key, value), count)
 
     def update(self, *others: Any) -> PagedMap:
         result = self

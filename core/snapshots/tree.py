@@ -5,10 +5,9 @@ that is missing or damaged raises an error when it is needed, and so can never b
 """
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
-from itertools import groupby
+from itertools import repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -25,6 +24,7 @@ WIDTH = 32
 _PAGES_A_READ = 64
 _MOST_FAMILIES = 256
 _MOST_NUMBERS = 6  # a key with more is probably a digest
+_PADDING = repeat(10)  # numbers of up to this many digits are in numerical order
 _DIGITS = re.compile(rb"(\d+)")
 
 
@@ -37,7 +37,6 @@ class Pages(Protocol):
         """The page's digest. With `may_refuse`, None if the page is too large."""
 
 
-@lru_cache(maxsize=4096)
 def _place(key: object) -> tuple[bytes, bytes]:
     """A key's family, which is its text without the numbers, and its place in the order: by family, then by number."""
     text = msgspec.json.encode(key)
@@ -45,7 +44,7 @@ def _place(key: object) -> tuple[bytes, bytes]:
     if len(parts) > 2 * _MOST_NUMBERS + 1:
         return b"", b"\0" + text
     family = b"0".join(parts[::2])
-    return family, b"".join([family, *(b"\0%c%b" % (min(len(digits), 255), digits) for digits in parts[1::2])])
+    return family, b"\0".join([family, *map(bytes.rjust, parts[1::2], _PADDING)])
 
 
 class Top(NamedTuple):
@@ -57,40 +56,52 @@ class Top(NamedTuple):
     last: dict[bytes, bytes] = {}  # noqa: RUF012 (never changed) The last place in each family
 
 
-class Tree(NamedTuple):
-    pages: Pages
-    top: Top = Top()
+_EMPTY = Top()
+
+
+class Tree:
+    __slots__ = ("_leaf", "pages", "top")
+
+    def __init__(self, pages: Pages, top: Top = _EMPTY) -> None:
+        self.pages, self.top = pages, top
+        self._leaf: Page = {}  # the last that was looked in, which often has the next key too
 
     def get(self, key: object) -> Any:
         """The key's value, or `ABSENT`."""
-        if not self._may_hold(key):
+        if (value := self._leaf.get(key, ABSENT)) is not ABSENT:
+            return value
+        pages, (family, place) = self.pages, _place(key)
+        if not self._may_hold(family, place):
             return ABSENT
-        pages, place = self.pages, _place(key)[1]
         (page,) = pages.read([self.top.digest])
         for _ in range(self.top.height - 1):
             digests, index = page[1], _child(page, place)
             # A caller that has been to the previous child is probably going through the keys in order.
             ahead = index and not pages.is_cached(digests[index]) and pages.is_cached(digests[index - 1])
             page = pages.read(digests[index : None if ahead else index + 1])[0]
+        self._leaf = page
         return page.get(key, ABSENT)
 
-    def _may_hold(self, key: object) -> bool:
+    def _may_hold(self, family: bytes, place: bytes) -> bool:
         """Steps, rounds and attempts are numbered upwards, so most new keys are known to be new without a read."""
-        (family, place), last = _place(key), self.top.last
+        last = self.top.last
         return place <= last[family] if family in last else len(last) >= _MOST_FAMILIES
 
     def load(self, keys: Iterable[object]) -> None:
         """Bring the pages of these keys into the cache, a level at a time."""
-        self._load([_place(key)[1] for key in keys if self._may_hold(key)])
+        self._load(sorted(place for family, place in map(_place, keys) if self._may_hold(family, place)))
 
     def _load(self, places: list[bytes]) -> None:
-        wanted = {self.top.digest: places} if places else {}
+        """The places are in order."""
+        wanted = [(self.top.digest, range(len(places)))] if places else []
         for height in range(self.top.height, 0, -1):
-            below: dict[bytes, list[bytes]] = {}
-            for page, within in zip(self._read(list(wanted)), wanted.values(), strict=True):
-                for place in within if height > 1 else ():
-                    below.setdefault(page[1][_child(page, place)], []).append(place)
-            wanted = below
+            level = zip(self._read([digest for digest, _ in wanted]), wanted, strict=True)
+            wanted = [
+                (page[1][index], part)
+                for page, (_, span) in level
+                if height > 1
+                for index, part in _by_child(page, places, span)
+            ]
 
     def _read(self, digests: Sequence[bytes]) -> Iterator[Page]:
         for first in range(0, len(digests), _PAGES_A_READ):
@@ -105,38 +116,50 @@ class Tree(NamedTuple):
 
     def updated(self, changes: Mapping[Any, Any], out: Pages) -> Top:
         """Write the tree with these entries set, or removed if their value is `ABSENT`."""
-        kept = (entry for entry in changes.items() if entry[1] is not ABSENT or self._may_hold(entry[0]))
-        ordered = sorted(((_place(key), key, value) for key, value in kept), key=lambda entry: entry[0][1])
-        if not ordered:
+        entries = [(*_place(key), key, value) for key, value in changes.items()]
+        entries = [entry for entry in entries if entry[3] is not ABSENT or self._may_hold(*entry[:2])]
+        if not entries:
             return self.top
-        self._load([place for (_, place), _, _ in ordered])
+        entries.sort(key=itemgetter(1))
+        self._load(places := [*map(itemgetter(1), entries)])
         size, last = self.top.size, dict(self.top.last)
 
-        def rewrite(digest: bytes, height: int, entries: list[Any]) -> list[Child]:
+        def rewrite(digest: bytes, height: int, span: range) -> list[Child]:
             nonlocal size
             page = self.pages.read([digest])[0] if height else {}
             if height <= 1:
                 leaf = [(_place(key)[1], key, value) for key, value in page.items() if key not in changes]
-                leaf += [(place, key, value) for (_, place), key, value in entries if value is not ABSENT]
+                leaf += [entry[1:] for entry in entries[span.start : span.stop] if entry[3] is not ABSENT]
                 size += len(leaf) - len(page)
                 leaf.sort(key=itemgetter(0))
                 return [child for part in _split(leaf) for child in _write_leaf(part, out)]
             children = [[child] for child in zip(*page, strict=True)]
-            for index, within in groupby(entries, lambda entry: _child(page, entry[0][1])):
-                children[index] = rewrite(page[1][index], height - 1, list(within))
+            for index, part in _by_child(page, places, span):
+                children[index] = rewrite(page[1][index], height - 1, part)
             return _write_branches([child for some in children for child in some], out)
 
-        level, height = rewrite(self.top.digest, self.top.height, ordered), max(self.top.height, 1)
+        level, height = rewrite(self.top.digest, self.top.height, range(len(entries))), max(self.top.height, 1)
         while len(level) > 1:
             level, height = _write_branches(level, out), height + 1
-        for (family, place), _, _ in ordered:
+        for family, place in dict(map(itemgetter(0, 1), entries)).items():
             if family in last or len(last) < _MOST_FAMILIES:
                 last[family] = max(place, last.get(family, place))
-        return Top(level[0][1], height, size, last) if level else Top()
+        entries.clear()  # `rewrite` refers to itself, and would keep the values until a collection
+        return Top(level[0][1], height, size, last) if level else _EMPTY
 
 
 def _child(branch: Page, place: bytes) -> int:
     return max(bisect_right(branch[0], place) - 1, 0)
+
+
+def _by_child(branch: Page, places: list[bytes], span: range) -> Iterator[tuple[int, range]]:
+    """Divide a span of places, which are in order, among the children that they belong to."""
+    start, firsts = span.start, branch[0]
+    while start < span.stop:
+        index = _child(branch, places[start])
+        stop = bisect_left(places, firsts[index + 1], start, span.stop) if index + 1 < len(firsts) else span.stop
+        yield index, range(start, stop)
+        start = stop
 
 
 def _split(entries: list[T], least: int = 1) -> Iterator[list[T]]:
