@@ -17,6 +17,7 @@ T = TypeVar("T")
 # A leaf maps keys to values. A branch is a pair of tuples: the first place in each child, and the child's digest.
 Page = Any
 Child = tuple[bytes, bytes]
+_Entry = tuple[bytes, bytes, Any, Any]  # a family, a place, a key and a value
 
 ABSENT: Any = object()
 # Entries in a page. Wider pages would save reads, but a key that is a digest has its whole page written again.
@@ -39,6 +40,8 @@ class Pages(Protocol):
 
 def _place(key: object) -> tuple[bytes, bytes]:
     """A key's family, which is its text without the numbers, and its place in the order: by family, then by number."""
+    if type(key) is int:
+        return b"0", b"0\0%10d" % key
     text = msgspec.json.encode(key)
     parts = _DIGITS.split(text)
     if len(parts) > 2 * _MOST_NUMBERS + 1:
@@ -93,14 +96,14 @@ class Tree:
 
     def _load(self, places: list[bytes]) -> None:
         """The places are in order."""
-        wanted = [(self.top.digest, range(len(places)))] if places else []
+        wanted = [(self.top.digest, places)] if places else []
         for height in range(self.top.height, 0, -1):
             level = zip(self._read([digest for digest, _ in wanted]), wanted, strict=True)
             wanted = [
-                (page[1][index], part)
-                for page, (_, span) in level
+                (page[1][index], within[part])
+                for page, (_, within) in level
                 if height > 1
-                for index, part in _by_child(page, places, span)
+                for index, part in _by_child(page, within)
             ]
 
     def _read(self, digests: Sequence[bytes]) -> Iterator[Page]:
@@ -121,44 +124,43 @@ class Tree:
         if not entries:
             return self.top
         entries.sort(key=itemgetter(1))
-        self._load(places := [*map(itemgetter(1), entries)])
-        size, last = self.top.size, dict(self.top.last)
-
-        def rewrite(digest: bytes, height: int, span: range) -> list[Child]:
-            nonlocal size
-            page = self.pages.read([digest])[0] if height else {}
-            if height <= 1:
-                leaf = [(_place(key)[1], key, value) for key, value in page.items() if key not in changes]
-                leaf += [entry[1:] for entry in entries[span.start : span.stop] if entry[3] is not ABSENT]
-                size += len(leaf) - len(page)
-                leaf.sort(key=itemgetter(0))
-                return [child for part in _split(leaf) for child in _write_leaf(part, out)]
-            children = [[child] for child in zip(*page, strict=True)]
-            for index, part in _by_child(page, places, span):
-                children[index] = rewrite(page[1][index], height - 1, part)
-            return _write_branches([child for some in children for child in some], out)
-
-        level, height = rewrite(self.top.digest, self.top.height, range(len(entries))), max(self.top.height, 1)
+        self._load([*map(itemgetter(1), entries)])
+        level, growth = self._rewrite(self.top.digest, self.top.height, entries, out)
+        height, last = max(self.top.height, 1), dict(self.top.last)
         while len(level) > 1:
             level, height = _write_branches(level, out), height + 1
         for family, place in dict(map(itemgetter(0, 1), entries)).items():
             if family in last or len(last) < _MOST_FAMILIES:
                 last[family] = max(place, last.get(family, place))
-        entries.clear()  # `rewrite` refers to itself, and would keep the values until a collection
-        return Top(level[0][1], height, size, last) if level else _EMPTY
+        return Top(level[0][1], height, self.top.size + growth, last) if level else _EMPTY
+
+    def _rewrite(self, digest: bytes, height: int, entries: list[_Entry], out: Pages) -> tuple[list[Child], int]:
+        """The pages that replace this one, and how many more entries they hold. The entries are in order."""
+        page = self.pages.read([digest])[0] if height else {}
+        if height <= 1:
+            changed = {*map(itemgetter(2), entries)} if page else ()
+            leaf = [(_place(key)[1], key, value) for key, value in page.items() if key not in changed]
+            leaf += [entry[1:] for entry in entries if entry[3] is not ABSENT]
+            leaf.sort(key=itemgetter(0))
+            return [child for part in _split(leaf) for child in _write_leaf(part, out)], len(leaf) - len(page)
+        children, growth = [[child] for child in zip(*page, strict=True)], 0
+        for index, part in _by_child(page, [*map(itemgetter(1), entries)]):
+            children[index], more = self._rewrite(page[1][index], height - 1, entries[part], out)
+            growth += more
+        return _write_branches([child for some in children for child in some], out), growth
 
 
 def _child(branch: Page, place: bytes) -> int:
     return max(bisect_right(branch[0], place) - 1, 0)
 
 
-def _by_child(branch: Page, places: list[bytes], span: range) -> Iterator[tuple[int, range]]:
-    """Divide a span of places, which are in order, among the children that they belong to."""
-    start, firsts = span.start, branch[0]
-    while start < span.stop:
+def _by_child(branch: Page, places: list[bytes]) -> Iterator[tuple[int, slice]]:
+    """Divide places, which are in order, among the children that they belong to."""
+    start, firsts = 0, branch[0]
+    while start < len(places):
         index = _child(branch, places[start])
-        stop = bisect_left(places, firsts[index + 1], start, span.stop) if index + 1 < len(firsts) else span.stop
-        yield index, range(start, stop)
+        stop = bisect_left(places, firsts[index + 1], start) if index + 1 < len(firsts) else len(places)
+        yield index, slice(start, stop)
         start = stop
 
 

@@ -98,6 +98,33 @@ def test_a_new_client_replays_only_the_events_since_the_snapshot(long_run, new_c
     assert repeats(new_client()) == {"duplicate"}
 
 
+@pytest.fixture
+def large_root(long_run, monkeypatch):
+    """The root counts as so large that no further snapshot falls due."""
+    monkeypatch.setattr(snapshots, "_ROOT_BYTES_AN_EVENT", 1)
+    return long_run
+
+
+def test_a_client_that_has_replayed_a_long_tail_spares_the_next_one(large_root, new_client, folded):
+    for _ in range(20):
+        large_root.signal("note")
+    new_client().run("long").signal("note")
+    assert len(folded) >= 20
+    folded.clear()
+    new_client().run("long").signal("note")
+    assert len(folded) < snapshots.EVERY_EVENTS
+
+
+def test_a_worker_whose_state_is_newer_than_the_snapshot_replays_only_what_it_has_missed(site, large_root, folded):
+    engine = as_worker(site)
+    for _ in range(3):
+        before = engine.transact(state_of).seq
+        for _ in range(10):
+            large_root.signal("note")
+        folded.clear()
+        assert engine.transact(state_of).seq - before == len(folded) >= 10
+
+
 def test_a_short_run_has_no_snapshot_and_looks_for_none(site, app, new_client, monkeypatch):
     monkeypatch.undo()
     monkeypatch.setattr(snapshots.Snapshots, "load", None)

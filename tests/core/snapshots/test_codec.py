@@ -128,6 +128,31 @@ def test_a_policy_or_a_large_value_is_stored_once_and_an_integer_may_have_any_si
     assert pages.saved(state) == state and pages.saved(state).graph is graph
 
 
+COLUMNS = {
+    "equal scalars of different classes": [1, True, 1.0, 0, False, 0.0, None, "", b""] * 2,
+    "integers of any size": [0, -(2**63), 2**64, 7, -(10**30)],
+    "short and long bytes": [b"a", b"b" * 1000, b"", b"c" * 1000],
+    "keys": [StepId("work", str(number), role="check") for number in range(5)] + [("work", str(n)) for n in range(5)],
+    "tuples of different lengths": [(), (1,), (1, 2), (1, 2, 3), (1,) * 9],
+    "sets": [HashTrieSet(), HashTrieSet([1]), HashTrieSet(), HashTrieSet(range(9))],
+    "steps": [*map(ended, range(5)), Step(StepId("map"), CONTROL, 0, sessions=(1, 2))],
+    "structs that have only defaults": [Fifo() for _ in range(5)],
+}
+
+
+@pytest.mark.parametrize("values", COLUMNS.values(), ids=COLUMNS)
+def test_the_members_of_a_container_keep_their_values_and_classes(pages, values):
+    for column in (values, values * 2, values[:1] * 5, [values, [*values]]):
+        assert [*map(type, found := pages.saved(column))] == [*map(type, column)] and found == column
+
+
+def test_containers_that_share_steps_still_share_them_when_loaded(pages):
+    steps = [*map(ended, range(10))]
+    first, second, last = pages.saved([steps[:8], steps[2:], steps[0]])
+    assert [first, second] == [steps[:8], steps[2:]]
+    assert first[2] is second[0] and first[0] is last
+
+
 def test_the_layout_follows_every_annotation_of_the_state():
     assert {"Fifo", "Notice", "SessionEnded", "Quota", "Message"} <= {kind.__name__ for kind in layout().classes}
     assert "0x" not in layout().description  # an address would give each process a format of its own
