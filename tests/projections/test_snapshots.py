@@ -298,6 +298,7 @@ def test_a_step_whose_inputs_have_gone_with_the_snapshot_is_started_again(site, 
         if call.job.step.id.node == "total" and not emptied:
             emptied.append(site.sql("TRUNCATE snapshots, snapshot_pages"))
             cache.pages.age(), cache.pages.age()
+            call.job.state.steps.tree._leaf = {}
         return begin(call)
 
     monkeypatch.setattr(Call, "begin", empty_first)
