@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -150,6 +151,97 @@ def test_a_child_that_loses_is_cancelled_and_undone(app, world, shop):
     world.until(lambda: shop.done)
     run.signal("stop")
     assert run.result(PATIENCE) == ["stopped", ["book a", "unbook a"]]
+
+
+@pytest.fixture
+def child(app, shop):
+    """Nothing can undo its mail. It ends when `shop.now` is set, and until then waits to be called off."""
+
+    @app.durable
+    async def child(ctx):
+        await ctx.step(shop.mail, item="a")
+        await ctx.step(shop.book, item="a")
+        while not await ctx.step(shop.read):
+            await ctx.sleep("20ms")
+        return "done"
+
+    return child
+
+
+async def by_race(ctx, child):
+    return (await ctx.first(done=ctx.call(child), stopped=ctx.wait_for("stop")))[1]
+
+
+async def by_timeout(ctx, child):
+    async def expire():
+        await ctx.wait_for("stop")
+        timeout.reschedule(asyncio.get_running_loop().time())
+
+    expiring = asyncio.create_task(expire())
+    try:
+        async with asyncio.timeout(None) as timeout:
+            return await ctx.call(child)
+    except TimeoutError:
+        return None
+    finally:
+        expiring.cancel()
+
+
+@pytest.fixture(params=[by_race, by_timeout])
+def third_try(request, app, world, shop, child):
+    """Starts a run that calls its child off twice, gets its result at the third try, and goes on to `last`."""
+
+    @app.durable
+    async def parent(ctx):
+        results = []
+        while "done" not in results:
+            results.append(await request.param(ctx, child))
+        await ctx.step(shop.last)
+        return results
+
+    def start():
+        run = world.serve(app).start(parent)
+        for tries in (1, 2):
+            world.until(lambda tries=tries: shop.done.count("book a") == tries)
+            run.signal("stop")
+        world.until(lambda: shop.done.count("book a") == 3)
+        shop.now = True
+        return run
+
+    return start
+
+
+THREE_TRIES = ["mail a", "book a", "unbook a", "book a", "unbook a", "book a"]
+
+
+def test_calling_a_child_again_that_was_called_off_repeats_no_effect_that_stands_even_in_a_fork(third_try, shop):
+    shop.broken.clear()
+    run = third_try()
+    assert run.result(PATIENCE) == run.fork("last").result(PATIENCE) == [None, None, "done"]
+    assert shop.done == [*THREE_TRIES, "last ", "last "]
+
+
+def test_a_retry_goes_on_with_the_child_that_was_called_off_and_called_again(third_try, world, shop):
+    world.reaches(run := third_try(), "failed")
+    shop.broken.clear()
+    run.retry()
+    assert run.result(PATIENCE) == [None, None, "done"]
+    assert shop.done == [*THREE_TRIES, "unbook a", "book a", "last "]
+
+
+def test_a_retry_gives_the_last_of_several_timeouts_its_time_again_with_the_same_child(app, harness, shop, child):
+    @app.durable
+    async def parent(ctx):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(ctx.call(child), 0.1)
+        return [await asyncio.wait_for(ctx.call(child), 0.1), await ctx.sleep("1h")]
+
+    run = harness(app).client.start(parent)
+    with pytest.raises(RunFailed, match="TimeoutError"):
+        run.result()
+    shop.now = True
+    run.retry()
+    assert (run.result(), shop.done) == (["done", None], THREE_TRIES)
 
 
 def test_tasks_replay_in_the_order_on_record(app, world):

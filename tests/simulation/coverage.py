@@ -44,6 +44,9 @@ CONSTRUCTS = {
     "first in a function": lambda node, step: step.is_call and step.inner.call.race,
     "effect that outlasts a race": lambda node, step: step.called_off and step.effect_state == "confirmed",
     "repeated call": lambda node, step: step.is_call and step.inner.call.failures,
+    "repeated child that was cancelled": lambda node, step: (
+        step.is_call and any(failure.cancelled for failure in step.inner.call.failures)
+    ),
     "input stored as changes": lambda node, step: step.is_call and (step.inputs or b"").startswith(b"["),
 }
 OF_RUNS = {

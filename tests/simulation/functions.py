@@ -11,7 +11,8 @@ from ledgerwork import Fail, InnerStepFailed, Rejected, RunCancelled, RunFailed,
 from simulation import steps
 
 _CALLS = ["step"] * 6 + ["call"] * 3 + ["plain", "harmless", "wait"] * 2 + ["outer", "sleep", "approval"]
-_SIMPLE = ["approved"] * 2 + ["again"] * 4 + ["priced", "start", "value", "chat", "nap", "fail", "patch"]
+_SIMPLE = ["approved"] * 2 + ["again"] * 4 + ["hurried"] * 2
+_SIMPLE += ["priced", "start", "value", "chat", "nap", "fail", "patch"]
 _NESTED = ["gather", "group", "first", "first", "first", "timeout", "caught", "caught", "finally", "branch", "loop"]
 FAILURES = Fail, InnerStepFailed, Rejected, RunCancelled, RunFailed, WaitTimeout, ConnectionError, TimeoutError
 _PAGE = " ".join(f"word{number}" for number in range(320))  # enough to make inputs large
@@ -52,6 +53,8 @@ class Writer:
                 return kind, site, rng.choice(self._effects), self._effects[0], self._plain
             case "again":
                 return kind, site, self._make(rng.choice(["step", "outer", "call", "call", "plain", "wait"]), 0)
+            case "hurried":
+                return kind, site, rng.choice([0.05, 0.15, 1]), self._make("call", 0)
             case "first":
                 entrants = (self._call() if rng.random() < 0.7 else self.block(depth - 1, 2) for _ in range(3))
                 return kind, site, *[*entrants][: rng.randint(2, 3)]
@@ -172,6 +175,13 @@ class Scope(NamedTuple):
     async def _again(self, to, x, call):
         with suppress(*FAILURES):
             return await self.run(call, x)
+        return await self.run(call, x)
+
+    async def _hurried(self, to, x, seconds, call):
+        for _ in range(2):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    return await self.run(call, x)
         return await self.run(call, x)
 
     async def _caught(self, to, x, block, handler):

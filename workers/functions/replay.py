@@ -58,6 +58,10 @@ class Replay:
     def _record(self, call: Call) -> Step:
         return self.state.steps[self.state.current(call.node)]
 
+    def _was_repeated(self, call: Call) -> bool:
+        """Whether its record has gone on to a later try."""
+        return call.repeats < len(call_of(self._record(call)).failures)
+
     # What the function does
 
     def begin(self, asked: Asked) -> Call:
@@ -81,14 +85,14 @@ class Replay:
         return digest if rank == 1 else derive(digest, rank)
 
     def _repeat(self, call: Call) -> bool:
-        """Repeating a failed call that may have had an effect tries the same step or child, with the same keys."""
+        """Repeating a failed step that may have had an effect, or a failed or cancelled child, tries the same one."""
         asked = call.asked
         if not (failed := self._failed.get((asked.name, asked.digest))):
             return False
         last = failed.pop(0)
         assert last.entry
         record = self._record(last)
-        if last.repeats < len(call_of(record).failures):
+        if self._was_repeated(last):
             call.entry = last.entry._replace(due=False)
         elif self.journal.answers(asked.name, self._ranked(asked.name, asked.digest, takes=False)):
             return False
@@ -179,14 +183,28 @@ class Replay:
 
     def answer(self) -> None:
         _, _, call, answer = heapq.heappop(self._answers)
+        is_cancelled = answer.cancelled if isinstance(answer, Failure) else answer.outcome == "cancelled"
+        if is_cancelled and not call.is_cancelling:
+            self._go_on_to_next_try(call)
+            return
         self._close(call)
         self.last_answered = call.node
         if type(answer) is Failure and call.asked.may_have_effects:
             self._failed[call.asked.name, call.asked.digest].append(call)
-        if type(answer) is Step and answer.outcome == "cancelled":
+        if is_cancelled:
             call.end_as_cancelled()
         else:
             call.set_result(answer)
+
+    def _go_on_to_next_try(self, call: Call) -> None:
+        """Its child was cancelled at this point, and the function still waits for it, as it may after a retry."""
+        was_repeated = self._was_repeated(call)
+        call.repeats += 1
+        if was_repeated:
+            self._watch(call)
+        else:
+            call.entry = self.journal.renewed(self._record(call))
+            self._new[call] = None
 
     def elsewhere(self) -> Iterator[StepId]:
         """The open calls that the function's worker does not perform itself."""
@@ -259,7 +277,8 @@ class Replay:
         if not self._called_off:
             return []
         calls, self._called_off = self._called_off, []
-        records = [record for record in map(self._record, calls) if _needs_calling_off(record)]
+        latest = (self._record(call) for call in calls if not self._was_repeated(call))
+        records = [record for record in latest if _needs_calling_off(record)]
         records.sort(key=lambda record: (record.outcome is not None, -record.ended_seq))
         return [commands.CallOff(record.id.node) for record in records]
 

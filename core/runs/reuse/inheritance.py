@@ -46,7 +46,8 @@ def _as_they_failed(steps: list[Step], taken: dict[StepId, bool]) -> Iterator[St
     """A function may have repeated a call that had failed. Its replay in the fork must meet those failures too."""
     for step in steps:
         for failure in step.inner.call.failures if step.inner.call and taken.get(step.id) else ():
-            yield replace(step, outcome="failed", error=failure.error, ended_seq=failure.ended_seq, effect=None)
+            ended = replace(step, error=failure.error, ended_seq=failure.ended_seq, effect=None)
+            yield replace(ended, outcome="cancelled" if failure.cancelled else "failed")
 
 
 def _has_effect(step: Step) -> bool:

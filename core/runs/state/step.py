@@ -156,6 +156,7 @@ class Failure(Value, frozen=True):
     ended_seq: int
     error: bytes | None
     last_run: int = 0
+    cancelled: bool = False
 
 
 class InnerCall(Value, frozen=True):
@@ -311,9 +312,15 @@ class Step(Value, frozen=True):
 
     @property
     def failures_so_far(self) -> tuple[Failure, ...]:
-        """For a call of a durable function: its earlier failures, and its present one if it has failed."""
+        """For a call of a durable function: its earlier failures, and its present one if it has failed.
+
+        A cancelled call of a child counts too, since the child may have left an effect that nothing can undo.
+        """
         earlier = self.inner.call.failures if self.inner.call else ()
-        return (*earlier, Failure(self.ended_seq, self.error, self.last_run)) if self.outcome == "failed" else earlier
+        cancelled = self.outcome == "cancelled" and self.control.child is not None
+        if not (cancelled or self.outcome == "failed"):
+            return earlier
+        return *earlier, Failure(self.ended_seq, self.error, self.last_run, cancelled)
 
     @property
     def may_have_effects(self) -> bool:
