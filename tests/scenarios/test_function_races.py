@@ -187,7 +187,15 @@ async def by_timeout(ctx, child):
         expiring.cancel()
 
 
-@pytest.fixture(params=[by_race, by_timeout])
+async def by_cancel(ctx, child):
+    """It returns while the child is still being undone."""
+    tasks = [asyncio.create_task(ctx.call(child)), asyncio.create_task(ctx.wait_for("stop"))]
+    done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    pending.pop().cancel()
+    return done.pop().result()
+
+
+@pytest.fixture(params=[by_race, by_timeout, by_cancel])
 def third_try(request, app, world, shop, child):
     """Starts a run that calls its child off twice, gets its result at the third try, and goes on to `last`."""
 

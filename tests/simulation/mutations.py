@@ -204,6 +204,12 @@ MUTATIONS = [
         "False",
     ),
     Mutation(
+        "Repeating a child that was called off repeats its effects",
+        "core/runs/state/step.py",
+        'self.outcome == "cancelled" and self.control.child is not None',
+        "False",
+    ),
+    Mutation(
         "A function's retry uses an approval again",
         "core/runs/functions/rewind.py",
         "approvals[:used]",

@@ -44,6 +44,8 @@ class Replay:
         self._arrivals = count()
         self._ranks: dict[tuple[str, str], int] = {}
         self._failed: defaultdict[tuple[str, str], list[Call]] = defaultdict(list)
+        self._cancelling: Counter[tuple[str, str]] = Counter()
+        self._held: dict[tuple[str, str], list[Call]] = {}  # until the identical calls that are cancelling have ended
         self._called_off: list[Call] = []
         self._values: list[tuple[Entry, str, str, Value]] = []
 
@@ -68,6 +70,14 @@ class Replay:
         call = Call(asked, self._loop, self._cancel)
         self.open[call] = None
         self.working += not asked.is_wait
+        self._match(call)
+        return call
+
+    def _match(self, call: Call) -> None:
+        asked = call.asked
+        if self._cancelling and self._cancelling[asked.name, asked.digest]:
+            self._held.setdefault((asked.name, asked.digest), []).append(call)
+            return
         if not (self._failed and self._repeat(call)):
             call.digest = self._ranked(asked.name, asked.digest)
             call.entry = self.journal.match(asked.name, call.digest)
@@ -75,7 +85,6 @@ class Replay:
             self._watch(call)
         else:
             self._new[call] = None
-        return call
 
     def _ranked(self, name: str, digest: str, *, takes: bool = True) -> str:
         """Equal calls are told apart by their order, since an earlier one may never have been recorded."""
@@ -115,6 +124,10 @@ class Replay:
 
     def _cancel(self, call: Call) -> bool:
         """Whether the call ends now. If it may have an effect, the record says how it ends, as it will in a replay."""
+        if call in (held := self._held.get((call.asked.name, call.asked.digest), [])):
+            held.remove(call)
+            self._close(call)
+            return True
         is_new = call in self._new
         if not call.asked.may_have_effects:
             self._close(call)
@@ -127,6 +140,7 @@ class Replay:
             return True
         if not call.is_cancelling:
             call.is_cancelling = True
+            self._cancelling[call.asked.name, call.asked.digest] += 1
             if is_new and call.was_cancelled:
                 del self._new[call]
                 self._watch(call)
@@ -191,10 +205,20 @@ class Replay:
         self.last_answered = call.node
         if type(answer) is Failure and call.asked.may_have_effects:
             self._failed[call.asked.name, call.asked.digest].append(call)
+        if call.is_cancelling:
+            self._release_held(call)
         if is_cancelled:
             call.end_as_cancelled()
         else:
             call.set_result(answer)
+
+    def _release_held(self, ended: Call) -> None:
+        identity = ended.asked.name, ended.asked.digest
+        self._cancelling[identity] -= 1
+        if not self._cancelling[identity]:
+            del self._cancelling[identity]
+            for call in self._held.pop(identity, ()):
+                self._match(call)
 
     def _go_on_to_next_try(self, call: Call) -> None:
         """Its child was cancelled at this point, and the function still waits for it, as it may after a retry."""
