@@ -252,6 +252,23 @@ def test_a_retry_gives_the_last_of_several_timeouts_its_time_again_with_the_same
     assert (run.result(), shop.done) == (["done", None], THREE_TRIES)
 
 
+def test_a_retry_blocks_before_it_makes_a_cancelled_call_whose_second_try_has_had_its_effect(app, harness, shop):
+    @app.durable(on_dead_end="block")
+    async def flow(ctx):
+        await ctx.first(stopped=ctx.wait_for("stop"), mailed=ctx.step(shop.mail, item="a"))
+        await ctx.step(shop.mail, item="a")
+        await ctx.step(shop.last)
+
+    world = harness(app)
+    run = world.client.start(flow)
+    run.signal("stop")
+    world.drain()
+    assert shop.done == ["mail a"]
+    run.retry("stop")
+    world.drain()
+    assert ([item.kind for item in world.client.inbox()], shop.done) == (["diverged"], ["mail a"])
+
+
 def test_tasks_replay_in_the_order_on_record(app, world):
     orders = []
 

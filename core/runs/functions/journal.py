@@ -68,8 +68,12 @@ class FunctionJournal(Journal):
         record = self._state.steps[self._state.current(entry.id.node)]
         if record.control.child and record.is_borrowed and self._stands(record) and not call_of(record).optional:
             return Divergence("diverged", (record.id,))  # a new child would repeat the effects of this one
-        later = self._effects.values() if record.outcome == "failed" and self._is_earlier(record) else ()
-        steps = tuple(effect.id for effect in later if call_of(effect).seq > record.ended_seq)
+        if not (record.outcome in ("failed", "cancelled") and self._is_earlier(record)):
+            return None
+        later = [effect for effect in self._effects.values() if call_of(effect).seq > record.ended_seq]
+        if record.outcome == "cancelled":  # the function may have made the same call again
+            later = [effect for effect in later if name_of(effect) == name_of(record)]
+        steps = tuple(effect.id for effect in later)
         return Divergence("diverged", steps) if steps else None
 
     def renewed(self, record: Step) -> Entry:
