@@ -24,15 +24,15 @@ _SIZE = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"  # 
 
 
 @app.durable
-async def count(ctx: Context, item: int, steps: int = harness.STEPS) -> int:
+async def count(ctx: Context, item: int, steps: int) -> int:
     for _ in range(steps):
         item = await ctx.step(add_one, item=item)
     return item
 
 
 @app.durable
-def count_sync(ctx: SyncContext, item: int) -> int:
-    for _ in range(harness.STEPS):
+def count_sync(ctx: SyncContext, item: int, steps: int) -> int:
+    for _ in range(steps):
         item = ctx.step(add_one, item=item)
     return item
 
@@ -42,8 +42,8 @@ def add_plainly(item: int) -> int:
 
 
 @app.durable
-async def count_plainly(ctx: Context, item: int) -> int:
-    for _ in range(harness.STEPS):
+async def count_plainly(ctx: Context, item: int, steps: int) -> int:
+    for _ in range(steps):
         item = await ctx.step(add_plainly, item=item)
     return item
 
@@ -71,7 +71,7 @@ class Async(LedgerworkAdapter):
     unfinished = "SELECT FROM ledgerwork.runs WHERE status IN ('queued', 'running', 'waiting')"
 
     def start_many(self, values: Sequence[int]) -> list[Run[Any]]:
-        return self._client.start_many(self.workflow, [{"item": value} for value in values])
+        return self._client.start_many(self.workflow, [{"item": value, "steps": harness.STEPS} for value in values])
 
 
 class Sync(Async):
@@ -110,7 +110,7 @@ def rates(server: str, runs: int, rounds: int, peers: Sequence[str]) -> list[Che
 
 def lengths(server: str, steps: int, rounds: int) -> list[Check]:
     def seconds(size: int) -> float:
-        with installation(server, __file__) as site, site.worker(count, {"item": 0}, harness.STEPS):
+        with installation(server, __file__) as site, site.worker(count, {"item": 0, "steps": 1}, 1):
             began = time.perf_counter()
             site.finish(count, {"item": 0, "steps": size}, size)
             return time.perf_counter() - began
@@ -123,7 +123,7 @@ def lengths(server: str, steps: int, rounds: int) -> list[Check]:
 
 def chats(server: str) -> list[Check]:
     """Each message is sent once the last has had its answer, so the function waits in every turn."""
-    with installation(server, __file__) as site, site.worker(count, {"item": 0}, harness.STEPS):
+    with installation(server, __file__) as site, site.worker(count, {"item": 0, "steps": 1}, 1):
         before = harness.scalar(site.url, _SIZE)
         run = site.client.start(chat, {})
         for _ in range(_TURNS):

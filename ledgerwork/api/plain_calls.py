@@ -19,6 +19,7 @@ from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.graphs.policy import Backoff
 
 Fn = Callable[..., Any]
+_ADAPTS = "_ledgerwork_adapts"  # on each of our wrappers: the callable that it was given
 
 
 def is_app_step(fn: object) -> bool:
@@ -61,12 +62,11 @@ def by_name(fn: Any, arguments: tuple[Any, ...], inputs: dict[str, Any]) -> tupl
         raise PayloadError(f"{name_of(fn)} takes {len(names)} inputs, and is given {len(arguments)}.")
     places = [str(place) for place in range(len(arguments))]
 
-    @functools.wraps(called(fn))
     def positional(**given: Any) -> Any:
         values = [given.pop(place) for place in places]
         return fn(*values, **given)
 
-    return positional, dict(zip(places, arguments, strict=True)) | inputs
+    return _wraps(fn, positional), dict(zip(places, arguments, strict=True)) | inputs
 
 
 class Attempts:
@@ -97,7 +97,7 @@ class Attempts:
         async def call_async(**inputs: Any) -> Any:
             return await self._await(functools.partial(fn, **inputs), 0)
 
-        return functools.wraps(called(fn))(call_async if is_async(fn) else call)
+        return _wraps(fn, call_async if is_async(fn) else call)
 
     async def _await(self, begin: Fn, failures: int, begun: Awaitable[Any] | None = None) -> Any:
         while True:
@@ -134,3 +134,26 @@ class Attempts:
 
     def _timed_out(self) -> TimeoutError:
         return TimeoutError(f"It timed out after {spell(self._timeout_ms or 0)}.")
+
+
+def _wraps(fn: Fn, wrapper: Fn) -> Fn:
+    functools.update_wrapper(wrapper, called(fn))
+    vars(wrapper)[_ADAPTS] = fn
+    return wrapper
+
+
+def traits(fn: Any, name: str) -> list[object]:
+    """What tells a call from others of its name, besides its inputs: a partial's arguments, and a lambda's words."""
+    found: list[object] = []
+    while True:
+        if isinstance(fn, functools.partial):
+            found += [*fn.args, *(part for key in sorted(fn.keywords) for part in (key, fn.keywords[key]))]
+            fn = fn.func
+        elif type(fn) is FunctionType and _ADAPTS in vars(fn):
+            fn = vars(fn)[_ADAPTS]
+        else:
+            break
+    if name == "lambda" and type(fn) is FunctionType:
+        code = fn.__code__
+        found += [*code.co_names, *code.co_freevars, *(each for each in code.co_consts if type(each) in (str, int))]
+    return found

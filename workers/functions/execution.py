@@ -223,7 +223,8 @@ class Execution:
             call.end_as_cancelled()
         for task in [*self.loop.tasks]:
             task.cancel()
-        self.loop.run_until_idle(_ROUNDS_TO_CLOSE)
+        if not self.loop.run_until_idle(_ROUNDS_TO_CLOSE):
+            self.loop.abandon_tasks()
 
 
 def _is_asyncios_timeout(error: BaseException) -> bool:

@@ -31,6 +31,7 @@ from ledgerwork.workers.functions.bridge import Bridge, Spawn, refuse_if_entrant
 from ledgerwork.workers.functions.calls import PERFORMING, Asked, Pending, Value
 from ledgerwork.workers.functions.execution import APPROVAL, Execution
 from ledgerwork.workers.functions.requests import Requests
+from ledgerwork.workers.functions.unawaited import WATCHER
 
 _RANDOM = random.SystemRandom()
 
@@ -67,7 +68,12 @@ class FunctionLink:
 
     async def _main(self, input: bytes) -> Any:
         function = self._step.function
-        call = partial(function.fn, **function.bind(self.context, self._arguments(input)))
+        WATCHER.set(self.context.durable)  # type: ignore[arg-type]
+        arguments = self._arguments(input)
+        for name, default in function.defaults().items() if len(function.required) < len(function.parameters) else ():
+            if name not in arguments:
+                arguments[name] = Ready(self._requests.default(name, function.codec(name), default.value))
+        call = partial(function.fn, **function.bind(self.context, arguments))
         result = call() if function.is_async else await self._bridge.run(call)
         return await result if function.is_async or inspect.isawaitable(result) else result
 
@@ -87,6 +93,10 @@ class FunctionLink:
             name: Ready(validated(INPUT_NODE, function.codec(name), payloads.dump(fields[name]), name))
             for name in names
         }
+
+    def note_dropped_helper(self, name: str, variables: dict[str, Any]) -> None:
+        if any(value is self.context for value in variables.values()):
+            self.execution.note_dropped(f"{name}()")
 
     # Calls that wait
 

@@ -4,11 +4,13 @@ Its timers are durable. So `asyncio.sleep`, `asyncio.timeout` and `asyncio.wait_
 """
 
 import asyncio
+import ctypes
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
 from itertools import count
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from ledgerwork.core.errors import UsageError
 
@@ -61,6 +63,18 @@ class Loop(asyncio.AbstractEventLoop):
         finally:
             asyncio._set_running_loop(None)
         return not ready
+
+    def abandon_tasks(self) -> None:
+        """For tasks that catch every cancellation. The garbage collector would run them with no loop, and for ever."""
+        asyncio._set_running_loop(self)
+        try:
+            for coroutine in [cast("Any", task.get_coro()) for task in self.tasks if not task.done()]:
+                with suppress(BaseException):
+                    coroutine.close()
+                if getattr(coroutine, "cr_frame", None):
+                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(coroutine))  # it is never freed, even at exit
+        finally:
+            asyncio._set_running_loop(None)
 
     def unseen_failures(self) -> list[BaseException]:
         """The exceptions of tasks that nothing has awaited or asked."""

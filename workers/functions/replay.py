@@ -6,7 +6,7 @@ left. So the first execution and every replay go through exactly the same states
 
 import asyncio
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import count
 

@@ -16,7 +16,7 @@ from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.api.calls import Approved, Timeout, checked_name
 from ledgerwork.api.codecs import ANY, Codec, codec_of
 from ledgerwork.api.codecs.defaults import fresh_default
-from ledgerwork.api.plain_calls import is_async
+from ledgerwork.api.plain_calls import is_async, traits
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import Duration, spell, to_ms
 from ledgerwork.core.errors import PayloadError, Rejected, RunCancelled, RunFailed, WaitTimeout, suggest
@@ -49,7 +49,8 @@ class Requests:
             return Asked(name, digest, encoded, result, partial(self._step_error, name), policy)
         if isinstance(inputs.get("retry"), Retry) and "retry" not in inspect.signature(fn).parameters:
             raise PayloadError(f"To retry {name}, write ctx.with_options(retry=..., timeout=...).step({name}, ...).")
-        digest, codec = _digest(None, self._values.inputs(None, inputs)[1]), result_codec(fn)
+        kind = derive(*map(_spelled, found)) if (found := traits(fn, name)) else None
+        digest, codec = _digest(kind, self._values.inputs(None, inputs)[1]), result_codec(fn)
         # A replay does not make the call, so what it does to its arguments must not reach the function.
         plain = Plain(partial(fn, **copy.deepcopy(inputs)), is_async(fn), codec, copy_context())
         return Asked(name, digest, payloads.NULL, partial(self._result, codec, name), _plain_error, plain=plain)
@@ -95,6 +96,22 @@ class Requests:
 
         made = self._replay.value(name, derive(payloads.canonical(encoded).decode()), make)
         return self._values.as_made(made or codec.validate(encoded, place), codec, place)
+
+    def default(self, name: str, codec: Codec, default: object) -> Any:
+        """A parameter's default is recorded, so no run shares it with another, or sees it change in a deploy."""
+        if hasattr(default, "default_factory") and hasattr(default, "get_default"):  # pydantic's `Field`
+            if default.is_required():  # type: ignore[attr-defined]
+                raise PayloadError(f"The input needs {name!r}.")
+            default = default.get_default(call_default_factory=True)
+
+        def make() -> Value | None:
+            try:
+                return Value(codec.encode(default, name, self._values.limits, strict=True))
+            except PayloadError:  # it is no data, but something like a client
+                return None
+
+        made = self._replay.value("(default)", derive(name), make)
+        return default if made is None else self._values.as_made(made, codec, name)
 
     def approval(self, title: object, params: object, role: str, timeout: Timeout, name: str | None) -> Asked:
         stored, encoded = self._values.inputs(None, {"title": title, "params": params})
@@ -150,6 +167,14 @@ def _refuse_own(name: str) -> str:
 
 def _digest(of: str | None, encoded: bytes) -> str:
     return derive(of, payloads.canonical(encoded).decode())
+
+
+def _spelled(value: object) -> bytes | str:
+    """Only JSON data is compared. Anything else, such as a client, may rightly differ in a replay."""
+    try:
+        return payloads.canonical(payloads.encode(value, "", payloads.UNLIMITED, exact=True))
+    except PayloadError:
+        return ""
 
 
 def _timer(value: Duration | datetime, what: str) -> dict[str, str]:

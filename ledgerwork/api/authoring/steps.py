@@ -120,7 +120,7 @@ class Step(Generic[P, R]):
         if (allowed := DIRECT_CALLS.get()) == "none" or (allowed == "harmless" and self.policy.effect):
             raise PayloadError(
                 f"{self.name} is called directly in a durable function, so a replay or a crash would repeat it. "
-                f"Call it with ctx.step({self.name}, ...)."
+                f"Call it with ctx.step({self.name}, ...), and give ctx.step the step itself and not a wrapper of it."
             )
         result: R = call_in_test(functools.partial(self.function.fn, *args, **kwargs), is_async=self.function.is_async)
         return result
