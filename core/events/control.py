@@ -135,13 +135,15 @@ class InnerFailed(Inner, frozen=True):
 class InnerReleased(StepFact, frozen=True):
     """The step's next replay makes the calls in `again` once more, and need not ask for those in `optional`.
 
-    The child runs of the calls in `vacant` have left no effect that stands.
+    The child runs of the calls in `vacant` have left no effect that stands. With `unapproved`, a function has used
+    up an approval that it cannot ask for again, so its next effect waits for a ruling.
     """
 
     type = "inner.released"
     again: tuple[StepId, ...] = ()
     optional: tuple[StepId, ...] = ()
     vacant: tuple[StepId, ...] = ()
+    unapproved: bool = False
 
 
 class InnerQueued(Inner, frozen=True):

@@ -130,9 +130,8 @@ def reopen_run(d: Decision, node: str | None) -> None:
     forced = step.id.node if step and step.outcome == "succeeded" else None
     if forced in d.state.graph.repeated:
         _send_back(d, forced)
-    if d.state.graph.is_function and any(
-        (released := rewind.release(d.state, d.relative, node)).again or released.vacant
-    ):
+    released = rewind.release(d.state, d.relative, node) if d.state.graph.is_function else None
+    if released and (released.again or released.vacant or released.unapproved):
         d.record(released)
     d.announce(ev.RunRetried(forced))
 

@@ -176,6 +176,11 @@ def _in_conflict(state: RunState, step: Step, resolve: str) -> str:
             f"`ledgerwork retry {quote(state.id)}`, or take the new path with `{resolve} --accept`."
         )
     sides, recorded, asked = _sides(conflict.sides or b"{}")
+    if conflict.lacks_approval:
+        return (
+            f"{node!r} was approved before it continued as new, and an effect has used that approval. It would now "
+            f"go on with no new approval. Allow that with `{resolve} --accept`, or cancel the run."
+        )
     kind = state.node_of(step.id) if step.is_control else None
     keep = "--keep to go on with what stands, " if may_keep(state, step) else ""
     if dropping := _dropping(state, step, sides.get("asked")):

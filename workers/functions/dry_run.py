@@ -104,6 +104,8 @@ def _may_go_on(state: RunState) -> bool:
 def _judge(state: RunState, report: Report | None) -> Finding | None:
     if report is None or report.outcome == "succeeded":
         return None
+    if report.divergence and not report.divergence.steps and state.calls.unapproved:
+        return None  # it waits for a ruling, whatever the code
     if report.divergence:
         return Finding("diverges", inbox_reasons.divergence(conflicts.sides_of(state, report.divergence)))
     return Finding("fails", describe(report.payload))

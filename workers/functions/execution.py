@@ -103,7 +103,12 @@ class Execution:
         if call.is_cancelling and (task := asyncio.current_task()):
             self.loop.call_soon(inner_futures.cancel_again, task)
         if isinstance(answer, Step):
-            return asked.result(answer)
+            try:
+                return asked.result(answer)
+            except PayloadError as unfit:
+                if asked.awaited and asked.awaited.kind == "signal":  # the wait has failed, so a retry waits again
+                    self._raised.append(_Raised(unfit, answer.id, self.calls))
+                raise
         self._raised.append(_Raised(error := asked.error(answer), self.replay.state.current(call.node), self.calls))
         raise error
 

@@ -110,10 +110,15 @@ def callers(state: RunState, relatives: Relatives) -> Iterator[tuple[RunState, S
 
 
 def followers(state: RunState, place: StepId, relatives: Relatives) -> Iterator[tuple[RunState, Step]]:
-    """The steps after a node: in its own scope, after the maps and loops around it, and after the call of its run."""
+    """The steps after a node: in its own scope, after the maps and loops around it, and after the call of its run.
+
+    A fork that adopts a child does not inherit undone effects, so the child's earlier parents count too.
+    """
     yield from with_children(state, _after(state, place), relatives)
-    if state.family.parent and state.answers_to and (parent := relatives(state.answers_to)):
-        yield from followers(parent, StepId(state.family.parent.node, state.family.parent.path), relatives)
+    call, run_id = state.family.parent, state.answers_to
+    while call and run_id and (parent := relatives(run_id)):
+        yield from followers(parent, StepId(call.node, call.path), relatives)
+        run_id = None if run_id == call.run else parent.family.fork_of
 
 
 def _after(state: RunState, place: StepId) -> Iterator[Step]:

@@ -26,7 +26,9 @@ def _ruled(state: RunState, fact: ev.ConflictRuled, event: Event) -> RunState:
     conflict = state.steps[fact.step_id].conflict
     if not conflict or conflict.ruling:
         raise ImpossibleEvent("a conflict is ruled on once")
-    if conflict.digest:
+    if conflict.lacks_approval:
+        state = amend(state, "calls", unapproved=False)
+    elif conflict.digest:
         kept = state.steps[conflict.steps[0]]
         call = require(kept.inner.call, "a conflict with a digest is about an inner step")
         if conflict.digest == call.made_with:  # its original call is made after all, so it answers that one again

@@ -100,4 +100,4 @@ def _released(state: RunState, fact: ev.InnerReleased, event: Event) -> RunState
     for flag, step_ids in (("again", fact.again), ("optional", fact.optional), ("vacant", fact.vacant)):
         for step in map(state.steps.get, step_ids):
             state = changes.change_call(state, require(step, "only a recorded call is released"), **{flag: True})
-    return state
+    return amend(state, "calls", unapproved=True) if fact.unapproved else state

@@ -14,6 +14,8 @@ from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import is_recorded_value
 from ledgerwork.core.runs.steps.journal import Entry, Journal, call_of, name_of
 
+_UNAPPROVED = Divergence("inputs_changed", ())  # see `Conflict.lacks_approval`
+
 
 class FunctionJournal(Journal):
     def __init__(self, state: RunState, outer: Step) -> None:
@@ -61,6 +63,17 @@ class FunctionJournal(Journal):
         is_late = self._required and (before is None or call_of(next(iter(self._required.values()))).seq < before)
         return Divergence("diverged", tuple(self._required)) if is_late else None
 
+    def obstacle(self, name: str, digest: str, policy: Policy | None, within: str = "") -> Divergence | None:
+        return super().obstacle(name, digest, policy, within) or self._lack_of_approval(policy)
+
+    def unreached_effects(self, *, left_too: bool = False) -> Divergence | None:
+        """Without an approval the function does not end either, since a parent may act on its result."""
+        return super().unreached_effects(left_too=left_too) or (_UNAPPROVED if self._state.calls.unapproved else None)
+
+    def _lack_of_approval(self, policy: Policy | None) -> Divergence | None:
+        lacks = self._state.calls.unapproved and policy and (policy.effect or policy.calls_steps)
+        return _UNAPPROVED if lacks else None
+
     def obstacle_to_renewing(self, entry: Entry, policy: Policy | None) -> Divergence | None:
         """An effect that followed a failure may have been the function's own way of dealing with that failure."""
         if found := self.unreached() or super().obstacle_to_renewing(entry, policy):
@@ -69,12 +82,12 @@ class FunctionJournal(Journal):
         if record.control.child and record.is_borrowed and self._stands(record) and not call_of(record).optional:
             return Divergence("diverged", (record.id,))  # a new child would repeat the effects of this one
         if not (record.outcome in ("failed", "cancelled") and self._is_earlier(record)):
-            return None
+            return self._lack_of_approval(policy)
         later = [effect for effect in self._effects.values() if call_of(effect).seq > record.ended_seq]
         if record.outcome == "cancelled":  # the function may have made the same call again
             later = [effect for effect in later if name_of(effect) == name_of(record)]
         steps = tuple(effect.id for effect in later)
-        return Divergence("diverged", steps) if steps else None
+        return Divergence("diverged", steps) if steps else self._lack_of_approval(policy)
 
     def renewed(self, record: Step) -> Entry:
         """The entry for making a call again that has failed or was cancelled."""

@@ -14,6 +14,7 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import Approval
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.footprints import Relatives
+from ledgerwork.core.runs.functions import carried_approvals
 from ledgerwork.core.runs.reuse import inheritance
 from ledgerwork.core.runs.reuse.inheritance import Inherited
 from ledgerwork.core.runs.state import RunState, Step
@@ -30,7 +31,8 @@ def release(state: RunState, relatives: Relatives, named: str | None = None) -> 
     again |= {call.id for call in calls if call.control.returned or call.goes_on_from_receipt}
     again |= {call.id for call in calls if call.id.node == named and call.id not in standing}
     vacant = tuple(call.id for call in calls if call.control.child and call.id not in standing)
-    return InnerReleased(**function._asdict(), again=tuple(sorted(again)), vacant=vacant)
+    unapproved = state.calls.unapproved or carried_approvals.is_used_up(state, calls, relatives)
+    return InnerReleased(**function._asdict(), again=tuple(sorted(again)), vacant=vacant, unapproved=unapproved)
 
 
 def _failures(calls: list[Step], standing: Collection[StepId]) -> Iterator[StepId]:
@@ -80,6 +82,8 @@ class Fork:
         anew |= {call.id for call in calls if call.id in again and _is_wait(call)}
         if repeat:
             anew |= {call.id for call in calls if footprints.has_approval(state, [call], relatives)}
+        repeated = anew if repeat else ()
+        self._unapproved = self._release.unapproved or carried_approvals.is_used_up(state, calls, relatives, repeated)
         self._kept = [call for call in calls if call.id not in anew]
         self._identities = {(name_of(call), call_of(call).digest) for call in self._kept}
         self.anew, self.dropped = {state.graph.name}, self.same_work(state)
@@ -117,5 +121,6 @@ class Fork:
             self._release.vacant,
         )
         again, vacant = (tuple(kept[each] for each in ids if each in kept) for ids in released)
-        if again or vacant:
-            yield InnerReleased(**self._function._asdict(), again=again, vacant=vacant), None
+        if again or vacant or self._unapproved:
+            function = self._function._asdict()
+            yield InnerReleased(**function, again=again, vacant=vacant, unapproved=self._unapproved), None

@@ -25,6 +25,7 @@ class Calls(Value, frozen=True):
     last_end: int = 0  # the event at which a call last ended
     aside_seq: int = 0  # the event at which the function was last put aside
     input: bytes | None = None  # of the current visit, if the function has continued as new
+    unapproved: bool = False  # its next effect waits for a ruling (`functions/carried_approvals.py`)
     races: HashTrieMap[int, tuple[StepId, ...]] = HashTrieMap()
 
 

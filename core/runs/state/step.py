@@ -187,6 +187,11 @@ class Conflict(Value, frozen=True):
     digest: str | None = None
     ruling: Ruling | None = None
 
+    @property
+    def lacks_approval(self) -> bool:
+        """Whether nothing on record is contradicted, but a function would act again on an approval that is used up."""
+        return self.kind == "inputs_changed" and not self.steps
+
 
 class Retries(Value, frozen=True):
     """What the failure policy counts. An ask is an attempt of the step's reconciler."""

@@ -1,0 +1,58 @@
+"""An approval that a function carries past `continue_as_new`, since no effect had followed it by then.
+
+Such an approval allows the effects of the latest visit once, and those that follow the run in its parent. No replay can
+ask for it again, so a person must rule.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import takewhile
+
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.effects.footprints import Relatives
+from ledgerwork.core.runs.state import RunState, Step
+
+
+def is_used_up(state: RunState, calls: list[Step], relatives: Relatives, repeated: Collection[StepId] = ()) -> bool:
+    """Whether an effect on such an approval has been undone, or is among the calls that a fork is to repeat."""
+    if state.current(state.graph.name).visit == 1:
+        return False
+    in_order = sorted(calls, key=_place)
+    unasked = [*takewhile(lambda call: not footprints.has_approval(state, [call], relatives), in_order)]
+    is_done_again = any(
+        _has_acted(part) and (part.is_spent or call.id in repeated)
+        for call in unasked
+        for _, part in footprints.with_children(state, footprints.of_call(state, call), relatives)
+    )
+    function = state.latest(state.graph.name) if len(unasked) == len(calls) else None
+    is_used_above = function is not None and footprints.is_used_up(state, function, relatives)
+    return (is_done_again or is_used_above) and next(_earlier(state, relatives), False)
+
+
+def _earlier(state: RunState, relatives: Relatives) -> Iterator[bool]:
+    """`_approvals_and_effects` of the visits before the latest. A fork's are in the run that it was forked from."""
+    steps = (step for step in footprints.of_run(state) if step.ended_seq < state.calls.began_seq)
+    yield from _approvals_and_effects(state, steps, relatives)
+    if state.family.fork_of and (origin := relatives(state.family.fork_of)):
+        yield from _earlier(origin, relatives)
+
+
+def _approvals_and_effects(state: RunState, steps: Iterable[Step], relatives: Relatives) -> Iterator[bool]:
+    """True for each approval that was given and False for each effect, the latest first."""
+    for step in sorted(steps, key=_place, reverse=True):
+        if step.control.child and (child := relatives(step.control.child)):
+            yield from _approvals_and_effects(child, footprints.of_run(child), relatives)
+        elif footprints.has_approval(state, [step], relatives):
+            yield True
+        elif footprints.stands(step):
+            yield False
+
+
+def _has_acted(step: Step) -> bool:
+    return footprints.stands(step) or bool(step.effect and step.effect.confirmed_seq)
+
+
+def _place(step: Step) -> int:
+    """An effect follows an approval only if it was called after the approval was given."""
+    call = step.inner.call
+    return call.seq if call and step.may_have_effects else step.ended_seq

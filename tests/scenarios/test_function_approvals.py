@@ -1,0 +1,190 @@
+"""What a retry or a fork of a durable function must not use twice: an approval, or a signal that was refused."""
+
+import pytest
+from pydantic import BaseModel, field_validator
+
+from ledgerwork import ACCEPT, RunFailed
+
+ONCE = ["book a", "unbook a"]
+TWICE = [*ONCE, "book a", "last "]
+either_way = pytest.mark.parametrize("how", ["retry", "fork"])
+
+
+def fails(run):
+    with pytest.raises(RunFailed):
+        run.result()
+
+
+def go_on(world, run, how):
+    if how == "fork":
+        run = run.fork("last")
+    else:
+        run.retry()
+    world.drain()
+    return run
+
+
+def approve(world):
+    world.drain()
+    (request,) = (item for item in world.client.inbox() if item.kind == "approval")
+    world.client_as("ada").run(request.run_id).approve(request.node)
+    world.drain()
+
+
+@pytest.fixture
+def ask(app):
+    @app.durable
+    async def ask(ctx):
+        await ctx.approval("Go?")
+
+    return ask
+
+
+@either_way
+def test_an_approval_in_a_child_is_asked_again_each_time_its_effect_is_undone(app, harness, shop, ask, how):
+    @app.durable
+    async def trip(ctx):
+        await ctx.call(ask)
+        await ctx.step(shop.book, item="a")
+        await ctx.step(shop.last)
+
+    world = harness(app)
+    run = world.client.start(trip)
+    for times in (1, 2):
+        approve(world)
+        fails(run)
+        run = go_on(world, run, how)
+        assert (run.status(), shop.done) == ("waiting", ONCE * times)
+    shop.broken.clear()
+    approve(world)
+    run.result()
+    assert shop.done == ONCE + TWICE
+
+
+@pytest.fixture
+def trip(app, shop, ask):
+    """It makes the calls that `plan` lists, and then books."""
+
+    @app.durable
+    async def trip(ctx, plan: list[str]):
+        for place, word in enumerate(plan):
+            match word:
+                case "approval":
+                    await ctx.approval("Go?")
+                case "child":
+                    await ctx.call(ask)
+                case "continue":
+                    await ctx.continue_as_new(plan=plan[place + 1 :])
+                case _:
+                    await ctx.step(getattr(shop, word), item="b")
+        await ctx.step(shop.book, item="a")
+        await ctx.step(shop.last)
+
+    return trip
+
+
+@either_way
+@pytest.mark.parametrize("plan", ["approval continue", "child continue", "approval continue continue"])
+def test_each_new_use_of_an_approval_from_an_earlier_visit_needs_a_ruling(app, harness, shop, trip, plan, how):
+    world = harness(app)
+    run = world.client.start(trip, {"plan": plan.split()})
+    approve(world)
+    for times in (1, 2):
+        fails(run)
+        run = go_on(world, run, how)
+        run.retry()
+        world.drain()
+        assert (run.status(), shop.done) == ("blocked", ONCE * times)
+        assert any("with no new approval" in item.reason for item in world.client.inbox())
+        if times == 2:
+            shop.broken.clear()
+        run.resolve("trip", ACCEPT)
+    run.result()
+    assert shop.done == ONCE + TWICE
+
+
+@either_way
+def test_a_parent_does_not_act_twice_on_an_approval_that_its_child_continued_past(app, harness, shop, how):
+    @app.durable
+    async def ask(ctx, approved: bool = False):
+        if not approved:
+            await ctx.approval("Go?")
+            await ctx.continue_as_new(approved=True)
+
+    @app.durable
+    async def trip(ctx):
+        await ctx.call(ask)
+        await ctx.step(shop.book, item="a")
+        await ctx.step(shop.last)
+
+    world = harness(app)
+    run = world.client.start(trip)
+    approve(world)
+    shop.broken.clear()
+    run = go_on(world, run, how)
+    assert shop.done == ONCE
+    (conflict,) = (item for item in world.client.inbox() if item.kind == "inputs_changed")
+    world.client.run(conflict.run_id).resolve("ask", ACCEPT)
+    run.result()
+    assert shop.done == TWICE
+
+
+def test_a_fork_that_repeats_an_effect_on_an_earlier_visits_approval_needs_a_ruling(app, harness, shop, trip):
+    shop.broken.clear()
+    world = harness(app)
+    run = world.client.start(trip, {"plan": ["approval", "continue"]})
+    approve(world)
+    fork = run.fork("book", repeat=True)
+    world.drain()
+    assert (fork.status(), shop.done) == ("blocked", ["book a", "last "])
+
+
+@either_way
+def test_an_approval_that_led_to_an_effect_in_its_own_visit_blocks_no_later_one(app, harness, shop, trip, how):
+    world = harness(app)
+    run = world.client.start(trip, {"plan": ["approval", "mail", "continue"]})
+    approve(world)
+    shop.broken.clear()
+    go_on(world, run, how).result()
+    assert shop.done == ["mail b", *TWICE]
+
+
+@either_way
+def test_an_approval_of_the_latest_visit_is_asked_again_with_no_ruling(app, harness, shop, trip, how):
+    world = harness(app)
+    run = world.client.start(trip, {"plan": ["approval", "continue", "approval"]})
+    approve(world)
+    approve(world)
+    shop.broken.clear()
+    run = go_on(world, run, how)
+    assert shop.done == ONCE
+    approve(world)
+    run.result()
+    assert shop.done == TWICE
+
+
+class Payment(BaseModel):
+    cents: int
+
+    @field_validator("cents")
+    @classmethod
+    def is_positive(cls, cents):
+        if cents < 0:
+            raise ValueError("negative")
+        return cents
+
+
+def test_a_retry_waits_again_if_a_validator_refused_the_signal(app, harness, shop):
+    @app.durable(signals={"paid": Payment})
+    async def order(ctx):
+        await ctx.step(shop.book, item="a")
+        return (await ctx.wait_for("paid")).cents
+
+    world = harness(app)
+    run = world.client.start(order)
+    run.signal("paid", {"cents": -1})
+    fails(run)
+    assert go_on(world, run, "retry").status() == "waiting"
+    run.signal("paid", {"cents": 1})
+    assert run.result() == 1
+    assert shop.done == [*ONCE, "book a"]
