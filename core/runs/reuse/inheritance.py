@@ -22,6 +22,7 @@ from ledgerwork.core.runs.references import pin_name, read_by, seen_from, step_i
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import CONTINUED, join
 from ledgerwork.core.runs.steps import stored_inputs
+from ledgerwork.core.runs.steps.journal import call_of
 
 Inherited = tuple[StepFact, bytes | None]
 
@@ -33,6 +34,8 @@ def facts(state: RunState, kept: Iterable[Step], asked_anew: set[StepId], *, own
         taken |= _take(state, top, asked_anew)
     behind: Counter[tuple[str, str]] = Counter()
     steps = footprints.of_run(state)
+    for step in _overtaken(state, steps, taken):
+        del taken[step.id]
     for step in sorted([*steps, *_as_they_failed(steps, taken)], key=lambda step: (step.ended_seq, step.id)):
         place = step.id[:2]
         if step.id in taken:
@@ -40,6 +43,17 @@ def facts(state: RunState, kept: Iterable[Step], asked_anew: set[StepId], *, own
         elif owned and (_has_effect(step) or (step.control.child and step.policy.compensate and not step.reuse.undone)):
             yield from _left_behind(state, step, step.id._replace(visit=-behind[place]))
             behind[place] += 1
+
+
+def _overtaken(state: RunState, steps: list[Step], taken: dict[StepId, bool]) -> list[Step]:
+    """The undone calls that lose their places, since a call on another path may have had the same effect."""
+    calls = [step for step in steps if step.outer and step.id in taken]
+    acted = (
+        call for call in calls if call.control.child or any(map(footprints.stands, footprints.of_call(state, call)))
+    )
+    last_epoch = {call.outer: call.epoch for call in sorted(acted, key=lambda call: call.epoch)}
+    undone = (call for call in calls if call.effect and call.is_spent and len(footprints.of_call(state, call)) == 1)
+    return [call for call in undone if call_of(call).optional or call.epoch < last_epoch.get(call.outer, 0)]
 
 
 def _as_they_failed(steps: list[Step], taken: dict[StepId, bool]) -> Iterator[Step]:
@@ -58,7 +72,8 @@ def _take(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId, 
     """The step and its parts, as far as the fork needs them."""
     if step.id in asked_anew or (step.effect and step.is_spent):
         parts = _parts(state, step, asked_anew)
-        return {step.id: False} | parts if parts else {}
+        # An undone call keeps its place, so that it can be made again ahead of the later calls whose effects stand.
+        return {step.id: False} | parts if parts or step.outer else {}
     inside = [part for part in footprints.of_node(state, *step.id[:2]) if part.id[:2] != step.id[:2]]
     current = [part for part in inside if state.is_current(part)]
     is_outdated = (p.is_spent or p.id in asked_anew or p.goes_on_from_receipt or p.is_misreported for p in current)
