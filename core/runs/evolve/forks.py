@@ -46,7 +46,7 @@ def _step(state: RunState, fact: ev.StepInherited, event: Event) -> RunState:
     step = replace(step, **{"output" if fact.outcome == "succeeded" else "error": event.payload})
     if owners and fact.visit > 0:
         step = replace(step, scope=(owners[-1], "/".join(fact.path.split("/")[: len(owners)])))
-    if fact.outer is not None and fact.digest:
+    if fact.outer is not None and fact.digest is not None:
         is_call = state.graph.is_function and not fact.path
         outer = state.current(state.graph.name) if is_call else StepId(fact.node, fact.outer)
         call = InnerCall(fact.name, fact.digest, state.seq, made_with=fact.made_with, awaited=fact.awaited)
