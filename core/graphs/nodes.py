@@ -214,6 +214,16 @@ class First(BaseNode, frozen=True, kw_only=True, tag="first"):
         return self.entrants.values()
 
 
+def rival_effects(race: str, names: list[str]) -> str | None:
+    """What is wrong with a race in which these entrants are steps with effects, if anything."""
+    if len(names) < 2:
+        return None
+    return (
+        f"{names[0]}= and {names[1]}= of {race} are both steps with an effect. An effect that has begun cannot be "
+        "called off, so both could happen. Race steps that have no effect, and then perform the winner's effect."
+    )
+
+
 class Block(Model, frozen=True, kw_only=True):
     """Nodes that run once for each item or round. They may refer to outer nodes, but not the reverse."""
 

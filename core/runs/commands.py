@@ -128,11 +128,17 @@ class CallOff(Value, frozen=True):
     node: str
 
 
+class PassOver(Value, frozen=True):
+    """This call, or with no `node` this whole run, has succeeded and then lost a race."""
+
+    node: str | None = None
+
+
 class Calls(Value, frozen=True):
     """What a durable function has asked for since it last ran."""
 
     attempt: int
-    requests: tuple[InnerStep | CallOff | Progress | Spend, ...] = ()
+    requests: tuple[InnerStep | CallOff | PassOver | Progress | Spend, ...] = ()
 
 
 class SessionNote(Value, frozen=True):
@@ -328,7 +334,7 @@ class ChildUnreachable(Value, frozen=True):
 FromAttempt = Report | InnerStep | Calls | Progress | Spend | SessionNote
 FromPerson = Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeliver | Erase
 FromChild = ChildEnded | ChildStanding | ChildAttempt | ChildUndone
-FromRun = Start | Recall | Undo | Correct | UndoneByHand | Reparent | FromChild | ChildUnreachable
+FromRun = Start | Recall | Undo | Correct | UndoneByHand | Reparent | PassOver | FromChild | ChildUnreachable
 ChannelRequest = Receive | Acknowledge | Handle | Sweep | Adopt  # the engine's `Notifier` decides these
 FromEngine = Claim | KeyMoved | TakeOver | Emit | CancelWithWork | OpenGap | ReviewDecisions | LinkFork
 Request = FromEngine | ChannelRequest | FromAttempt | FromPerson | FromRun

@@ -231,6 +231,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Correct: corrections.correct,
     commands.UndoneByHand: lambda d, request: conflicts.record_undoing(d, request.step_id),
     commands.Rule: resolutions.rule,
+    commands.PassOver: races.pass_over,
     commands.Forked: forks.forked,
     commands.LinkFork: forks.link,
     commands.Reparent: forks.reparent,

@@ -57,7 +57,7 @@ class Writer:
                 return kind, site, rng.choice([0.05, 0.15, 1]), self._make("call", 0)
             case "first":
                 entrants = (self._call() if rng.random() < 0.7 else self.block(depth - 1, 2) for _ in range(3))
-                return kind, site, *[*entrants][: rng.randint(2, 3)]
+                return kind, site, *self._with_one_effect([*entrants][: rng.randint(2, 3)])
             case "timeout":
                 return kind, site, rng.choice([0.05, 0.15, 1]), self.block(depth - 1, 2)
             case "gather" | "group" if rng.random() < 0.4:
@@ -65,6 +65,11 @@ class Writer:
             case _ if kind in _NESTED:
                 return kind, site, self.block(depth - 1, 2), self.block(depth - 1, 1)
         return kind, site
+
+    def _with_one_effect(self, entrants):
+        """Only one entrant may be a step with an effect, so helpers make the others."""
+        rivals = [each for each in entrants if each[0] == "step" and each[2].policy.effect][1:]
+        return [("block", each[1], each) if each in rivals else each for each in entrants]
 
 
 def function_of(body, visits, *, fails_at_first):

@@ -233,6 +233,8 @@ class Program:
         for name in "abc"[: self._rng.randint(2, 3)]:
             own = inputs | {"to": [*inputs["to"], name]}
             entrants[name] = getattr(self, f"_a_{self._rng.choice(kinds)}")(flow, depth, visible, own)
+            if entrants[name]._draft.has_effect:  # only one entrant may be a step with an effect
+                kinds = [kind for kind in kinds if kind not in ("step", "keyed", "outer")]
             if self._rng.random() < 0.1:
                 entrants[name].fallback(steps.FALLBACK)
         return flow.first(**entrants)

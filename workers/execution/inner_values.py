@@ -1,10 +1,10 @@
 """The values of `ctx.step`, in a step or a durable function: how inputs are encoded, and results and failures read."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from ledgerwork.api.authoring.steps import Step
-from ledgerwork.api.codecs import ANY, Codec
+from ledgerwork.api.codecs import ANY, Codec, classes
 from ledgerwork.api.codecs.encoder import Marks, marks_of
 from ledgerwork.api.context import Fail
 from ledgerwork.core import payloads
@@ -25,8 +25,9 @@ class Given(NamedTuple):
 
 
 class Values:
-    def __init__(self, limits: Limits, given: Given) -> None:
-        self.limits, self.given = limits, given
+    def __init__(self, limits: Limits, given: Given, function: Callable[..., Any] | None = None) -> None:
+        """`function` is the durable function that makes the calls, if one does."""
+        self.limits, self.given, self._function = limits, given, function
         self._marks: Marks = {}
         self._held: list[object] = []  # the values that have marks, so that their ids are not used again
 
@@ -42,6 +43,16 @@ class Values:
             self._held.append(made := self.given.made.pop())
             self._marks |= marks_of(made[0], made[1].shape)
         return payloads.load(codec.encode(value, name, self.limits, self._marks))
+
+    def plain_result(self, codec: Codec, value: object, name: str) -> bytes:
+        """Each replay defines the classes in a durable function's body anew, so no stored name can stand for one."""
+        encoded = codec.encode(value, place := f"the result of {name!r}", self.limits, strict=True)
+        if self._function and b".<locals>." in encoded and (local := classes.defined_in(self._function, encoded)):
+            raise PayloadError(
+                f"The class {local} in {place} is defined inside the durable function, so it would be another class "
+                "after a replay. Define it at the top level of a module."
+            )
+        return encoded
 
     def note_secrets(self, encoded: bytes, stored: Any) -> None:
         if payloads.holds(encoded, ["secret"]):

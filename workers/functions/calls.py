@@ -11,7 +11,7 @@ from ledgerwork.core.errors import UsageError
 from ledgerwork.core.events.functions import Awaited
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import ENGINE, Policy
-from ledgerwork.core.runs.commands import Progress, Spend
+from ledgerwork.core.runs.commands import PassOver, Progress, Spend
 from ledgerwork.core.runs.state import Step
 from ledgerwork.core.runs.state.step import Failure, Message
 from ledgerwork.core.runs.steps.journal import Entry
@@ -73,7 +73,7 @@ class Value:
 
     payload: bytes = b"null"
     messages: list[Message] = field(default_factory=list)
-    request: Callable[[int], Progress | Spend] | None = None  # it takes the attempt
+    request: Callable[[int], PassOver | Progress | Spend] | None = None  # it takes the attempt
 
 
 @dataclass(slots=True)
@@ -82,6 +82,7 @@ class Entrant:
 
     last: "Call | None" = None
     has_outlasted: bool = False  # a call of it had its effect although it was called off
+    acts: "list[Call]" = field(default_factory=list)  # its calls that have succeeded, and may have had effects
 
     @property
     def has_acted(self) -> bool:

@@ -46,7 +46,7 @@ class FunctionLink:
     ) -> None:
         self._step, self._pauses = step, pauses
         this = weakref.proxy(self)  # the function's first frame keeps this alive for as long as the function runs
-        values = Values(limits, Given([], []))
+        values = Values(limits, Given([], []), step.function.fn)
         self.execution = Execution(state, function, values, step.function.returns, lambda seconds: this._timer(seconds))
         self._requests, self._bridge = Requests(self.execution, step.workflow), Bridge(spawn)
         self._patches: dict[str, bool] = {}
@@ -160,6 +160,8 @@ class FunctionLink:
                 raise PayloadError(f"{name}= of ctx.first is no call. Give it a call of ctx that is not yet awaited.")
             if isinstance(each, Pending) and each.asked:
                 each.asked.race = race
+        if problem := races.problem(awaitables):
+            raise PayloadError(problem)
         return self._wait("ctx.first", partial(races.first, self.execution.replay, awaitables))
 
     def continue_as_new(self, inputs: dict[str, Any]) -> Any:

@@ -28,7 +28,7 @@ class Runners(NamedTuple):
 def outcome(plain: Plain, request: InnerStep, values: Values, ending: Ending) -> InnerStep:
     """The request that records how the call ended."""
     try:
-        result = plain.returns.encode(ending.result(), f"the result of {request.name!r}", values.limits, strict=True)
+        result = values.plain_result(plain.returns, ending.result(), request.name)
     except BaseException as error:
         stored = stored_exceptions.store(error, values.given.stored, values.limits, stored_exceptions.Timing(0, None))
         return replace(request, payload=stored, failed=True)

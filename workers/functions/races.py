@@ -4,15 +4,24 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
+from ledgerwork.core.graphs.nodes import rival_effects
 from ledgerwork.workers.execution import inner_futures
-from ledgerwork.workers.functions.calls import ENTRANT, Entrant
+from ledgerwork.workers.functions.calls import ENTRANT, Entrant, Pending
 from ledgerwork.workers.functions.replay import Replay
+
+
+def problem(awaitables: dict[str, Awaitable[Any]]) -> str | None:
+    calls = {name: each.asked for name, each in awaitables.items() if isinstance(each, Pending)}
+    return rival_effects(
+        "ctx.first", [name for name, call in calls.items() if call and call.policy and call.policy.effect]
+    )
 
 
 async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[str, Any]:
     """The function must not go on as if an effect had not happened.
 
-    So an entrant that had one wins after all, even over another entrant or a cancellation of the race itself.
+    So an entrant that had one wins after all, even over another entrant or a cancellation of the race itself. If a
+    second entrant has returned too, nothing receives its result, and the run is told of its effects.
     """
     entrants = {name: Entrant() for name in awaitables}
     tasks = {name: asyncio.create_task(_enter(entrants[name], each)) for name, each in awaitables.items()}
@@ -29,10 +38,14 @@ async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[
     for name in ended:
         if name != winner and (last := entrants[name].last):
             replay.give_back(last)
+    for name, entrant in entrants.items():
+        for call in entrant.acts if name != winner and name not in failed else ():
+            replay.pass_over(call)
     if winner is None:
         raise cancellation or asyncio.CancelledError
     if around := ENTRANT.get():
         around.last, around.has_outlasted = entrants[winner].last, around.has_outlasted or bool(cancellation)
+        around.acts += entrants[winner].acts
     if cancellation and (current := asyncio.current_task()):
         current.get_loop().call_soon(inner_futures.cancel_again, current)
     return winner, tasks[winner].result()

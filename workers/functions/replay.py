@@ -27,7 +27,7 @@ from ledgerwork.workers.functions.calls import Asked, Call, Value
 # One transaction records at most this many calls of a function, so that a wide `gather` does not hold up other runs.
 _CALLS_A_TURN = 1000
 
-Request = commands.InnerStep | commands.CallOff | commands.Progress | commands.Spend
+Request = commands.InnerStep | commands.CallOff | commands.PassOver | commands.Progress | commands.Spend
 
 
 class Replay:
@@ -151,6 +151,13 @@ class Replay:
     def give_back(self, call: Call) -> None:
         """The function will not use this call's result."""
         self._called_off += [call] if call.asked.is_wait else []
+
+    def pass_over(self, call: Call) -> None:
+        """The function will go on as if this call had had no effect. A replay does not say so again."""
+        request = commands.PassOver(call.node)
+        self.value(
+            "(passed over)", derive(call.node, call.result().ended_seq), lambda: Value(request=lambda _: request)
+        )
 
     def _close(self, call: Call) -> None:
         del self.open[call]

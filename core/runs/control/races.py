@@ -1,14 +1,18 @@
 """Races, for `flow.first` and `ctx.first`: the first entrant to end wins, and the others are called off.
 
 A step that may have had its effect cannot be called off. It goes on until its outcome is known, and if the effect
-happened, it wins after all. A signal that the earlier winner took is then returned.
+happened, it wins after all. A signal that the earlier winner took is then returned. If a second entrant has had an
+effect too, that effect is recorded as passed over, so the run is `partial` until a person has dealt with it.
 """
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events.functions import StepCalledOff
+from ledgerwork.core.events.runs import EffectPassedOver
 from ledgerwork.core.graphs.nodes import First
+from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.control import failure_edges, waits
 from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.state import Step
 from ledgerwork.core.runs.steps.failure_policy import settle, succeed
 
@@ -36,6 +40,25 @@ def call_off(d: Decision, step: Step) -> None:
         settle(d, step.id)
 
 
+def pass_over(d: Decision, request: commands.PassOver) -> None:
+    if request.node is None:
+        _pass_over(d, footprints.of_run(d.state))
+    elif step := d.state.latest(request.node):
+        _pass_over(d, footprints.of_call(d.state, step))
+
+
+def _pass_over(d: Decision, steps: list[Step]) -> None:
+    for step in () if d.state.erased_at or d.state.family.superseded_by else steps:
+        if step.control.child and not step.is_borrowed:
+            d.send(step.control.child, commands.PassOver())
+        elif step.effect and step.effect.kept_for != "origin" and _is_unreported(step):
+            d.about(step.id, EffectPassedOver)
+
+
+def _is_unreported(step: Step) -> bool:
+    return step.effect_state == "confirmed" and footprints.stands(step) and not step.is_passed_over
+
+
 def conclude(d: Decision, step: Step, node: First) -> None:
     """Every entrant has ended. The node's output is the winner's name and output."""
     entrants = {
@@ -45,5 +68,6 @@ def conclude(d: Decision, step: Step, node: First) -> None:
     name = min(ended, key=lambda name: (not ended[name].may_have_effects, ended[name].ended_seq))
     for loser in (each for other, each in ended.items() if other != name):
         call_off(d, loser)
+        _pass_over(d, footprints.of_call(d.state, loser))
     output = [name, payloads.load(ended[name].output or payloads.NULL)]
     succeed(d, step, payloads.encode(output, "output", d.command.limits))

@@ -29,6 +29,8 @@ def make(d: Decision, request: commands.Calls) -> None:
             case commands.CallOff():
                 if (step := d.state.latest(each.node)) and not d.state.halts(function):
                     races.call_off(d, step)
+            case commands.PassOver():
+                races.pass_over(d, each)
             case commands.Progress():
                 inner_steps.progress(d, each)
             case commands.Spend():

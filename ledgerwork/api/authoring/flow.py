@@ -176,6 +176,8 @@ class Flow:
             draft.is_entrant = True
         if not (entered := {name: draft for name, draft in drafts.items() if draft}):
             raise InvalidWorkflow('flow.first takes its entrants by keyword, as in paid=flow.wait_for("paid").')
+        if problem := nodes.rival_effects("flow.first", [name for name, draft in entered.items() if draft.has_effect]):
+            raise InvalidWorkflow(problem)
         fields = lambda: {"entrants": {name: draft.ref(()) for name, draft in entered.items()}}  # noqa: E731
         return FirstNode(self._add(nodes.First, "first", fields), [*entered.values()])
 
@@ -198,7 +200,7 @@ class Flow:
         self._steps.append(fn)
         draft = self._add(nodes.StepNode, fn.name, lambda: {"policy": fn.full_policy, "inputs": _build_all(values)})
         draft.parameters = None if fn.function.takes_any else fn.function.parameters
-        draft.output = fn.function.returns
+        draft.output, draft.has_effect = fn.function.returns, bool(fn.policy.effect)
         return draft
 
     def _call(self, workflow: object, inputs: dict[str, object], given: dict[str, Lazy]) -> Draft:

@@ -29,7 +29,7 @@ class Draft(Source):
         self.options: dict[str, Callable[[], Any]] = {}
         self.output: Codec = ANY
         self.parameters: list[str] | None = None  # of its step; None if that takes **kwargs
-        self.is_entrant = False
+        self.is_entrant = self.has_effect = False
         self.line: int | None = None  # where the workflow function added it
 
     @property

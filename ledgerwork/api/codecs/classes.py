@@ -1,8 +1,9 @@
 """Finding a class by the name under which a value or an exception was stored."""
 
 import importlib
+import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -18,6 +19,14 @@ def name_of(cls: type) -> str:
 
 def short(name: str) -> str:
     return name.partition(":")[2].rpartition("<locals>.")[2]
+
+
+def defined_in(function: Callable[..., object], encoded: bytes) -> str | None:
+    """The short name of a class that the encoded value names, and that is local to the function."""
+    function = inspect.unwrap(function)
+    prefix = f'"{function.__module__}:{getattr(function, "__qualname__", "")}.<locals>.'
+    _, found, rest = encoded.decode().partition(prefix)
+    return short(":" + rest.partition('"')[0]) if found else None
 
 
 def find(name: str) -> type | None:
