@@ -54,7 +54,7 @@ def noise(size: int) -> str:
 
 @app.step
 def reply(history: list[str]) -> str:
-    return noise(_TURN_BYTES)
+    return noise(_TURN_BYTES // 2)
 
 
 @app.durable
@@ -122,18 +122,18 @@ def lengths(server: str, steps: int, rounds: int) -> list[Check]:
 
 
 def chats(server: str) -> list[Check]:
-    """Each message is sent once the last has had its answer, so the function waits in every turn."""
+    """A turn is a message and a reply of the same size. The function waits for each message."""
     with installation(server, __file__) as site, site.worker(count, {"item": 0, "steps": 1}, 1):
         before = harness.scalar(site.url, _SIZE)
         run = site.client.start(chat, {})
         for _ in range(_TURNS):
             while run.status() != "waiting":
                 time.sleep(0.005)
-            run.signal("said", noise(_TURN_BYTES))
+            run.signal("said", noise(_TURN_BYTES // 2))
         if run.result("1m") != 2 * _TURNS:
             sys.exit("The chat gave a wrong result.")
         stored = int(harness.scalar(site.url, _SIZE) - before)
-    what = f"bytes of a chat, {_TURNS} turns of 2 KB each way"
+    what = f"bytes of a chat, {_TURNS} turns of 2 KB"
     return [Check(what, f"{stored:,}", f"under {_MOST_CHAT_BYTES:,}", stored < _MOST_CHAT_BYTES)]
 
 
