@@ -78,16 +78,16 @@ class OnPostgres(World):
     def crash(self, step):
         """The step's next attempt runs to its end, and then its answer is lost and its lease is left to expire."""
         executor, slots = self._worker._executor, self._worker._slots
-        finish = executor._finish
+        finish = executor._report
 
         def lose(call, answer):
             job = call.job
             if (job.step.policy.step, job.step.id.role, job.attempt.kind) != (step.name, "step", "run"):
                 return finish(call, answer)
-            executor._finish, job.lapsing, job.in_call = finish, True, False
+            executor._report, job.lapsing, job.in_call = finish, True, False
             return slots.running.discard(job)
 
-        executor._finish = lose
+        executor._report = lose
 
     def outage(self, seconds):
         """Stop the worker, and let that much pass on the database's clock."""

@@ -251,6 +251,23 @@ def test_to_make_a_call_again_whose_effect_is_in_doubt_keeps_its_key(world, app)
     assert (run.result(PATIENCE), len(keys), len(set(keys)), run.info().standing) == (1, 3, 1, "valid")
 
 
+def test_a_call_in_doubt_is_made_again_within_one_attempt(world, app):
+    keys = []
+
+    @app.step(effect="idempotent", retry=Retry(2, 0))
+    def pay(ctx):
+        keys.append(ctx.idempotency_key)
+        return 1 // (len(keys) > 2)
+
+    @app.step
+    def patient(ctx):
+        with suppress(InnerStepFailed):
+            ctx.step("pay", pay)
+        return ctx.step("pay", pay)
+
+    assert (start(world, app, patient).result(PATIENCE), len(keys), len(set(keys))) == (1, 3, 1)
+
+
 def test_tries_of_a_call_in_doubt_run_out_although_the_step_starts_again_between_them(world, app):
     keys = []
 

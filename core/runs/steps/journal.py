@@ -140,7 +140,8 @@ class Journal:
         """Another call may have had this call's effect, in a later epoch or on a path that a person has accepted."""
         if not (entry.due and policy):
             return None
-        record = self._state.steps[self._state.current(entry.id.node, entry.id.path)]
+        if (record := self._state.latest(entry.id.node, entry.id.path)) is None:  # this attempt made its first try
+            return None
         # A step without an effect may call one that has. If it had ended for good, other epochs may have kept it.
         may_be_kept = not (policy.effect or entry.replaces)
         left, since = call_of(record).optional, max(record.epoch, self._outer.epoch - 1 if may_be_kept else 0)
