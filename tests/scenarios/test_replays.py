@@ -262,10 +262,11 @@ def test_a_call_in_doubt_is_made_again_within_one_attempt(world, app):
     @app.step
     def patient(ctx):
         with suppress(InnerStepFailed):
-            ctx.step("pay", pay)
+            return ctx.step("pay", pay)
         return ctx.step("pay", pay)
 
-    assert (start(world, app, patient).result(PATIENCE), len(keys), len(set(keys))) == (1, 3, 1)
+    app.workflow(lambda flow: flow.step(patient), name="job")
+    assert (world.serve(app).start("job").result(PATIENCE), len(keys), len(set(keys))) == (1, 3, 1)
 
 
 def test_tries_of_a_call_in_doubt_run_out_although_the_step_starts_again_between_them(world, app):
