@@ -30,6 +30,7 @@ TAGGED = f'{{ "{_TAG}":'  # within a string its quotes would be escaped
 _TAGGED = TAGGED.encode()
 _KINDS = (*get_args(typed.Kind), "dict")
 JSON_TYPES: frozenset[type] = frozenset({str, int, float, bool, type(None), dict, list})
+_CONTAINERS = (dict, list)
 _DETAILS = ("of", "bare", "checked", "keys", "unset")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 # A value is measured exactly up to this multiple of the limit. Beyond it, measuring is not worth it.
@@ -47,9 +48,7 @@ def encode(value: object, place: str, limits: Limits, *, exact: bool = False) ->
 
     A subclass of one of JSON's types counts as that type, unless `exact` is set.
     """
-    if (_needs_no_walk(value) or _is_simple_object(value)) and len(
-        encoded := msgspec.json.encode(value)
-    ) <= limits.payload_bytes:
+    if is_simple(value) and len(encoded := msgspec.json.encode(value)) <= limits.payload_bytes:
         return encoded
     walk = _Copier(limits, exact=exact)
     try:
@@ -68,17 +67,19 @@ def encode(value: object, place: str, limits: Limits, *, exact: bool = False) ->
     return encoded
 
 
-def _needs_no_walk(value: Any) -> bool:
-    if type(value) is int:
-        return value.bit_length() <= numerals.SHORT_BITS
-    return value is None or type(value) is bool or (type(value) is str and len(value) < _SHORT_TEXT and value.isascii())
-
-
-def _is_simple_object(value: Any) -> bool:
-    """Most inputs of a call are: a few keys, each with a value that needs no walk."""
-    if type(value) is not dict or len(value) > _FEW_KEYS:
+def is_simple(value: Any) -> bool:
+    """Whether it needs no walk, as most inputs and results do not: a short scalar, or an object of a few of those."""
+    kind = type(value)
+    if kind is int:
+        return bool(value.bit_length() <= numerals.SHORT_BITS)
+    if kind is not dict:
+        return value is None or kind is bool or (kind is str and len(value) < _SHORT_TEXT and value.isascii())
+    if len(value) > _FEW_KEYS:
         return False
-    return all(map(_needs_no_walk, value.values())) and all(type(key) is str and key.isidentifier() for key in value)
+    for key, part in value.items():
+        if not (type(key) is str and key.isidentifier() and type(part) is not dict and is_simple(part)):
+            return False
+    return True
 
 
 def dump(value: object) -> bytes:
@@ -87,7 +88,8 @@ def dump(value: object) -> bytes:
 
 
 def load(encoded: bytes | str) -> Any:
-    return _lift(_parse(encoded)) if is_typed(encoded) else _parse(encoded)
+    data = _parse(encoded)
+    return _lift(data) if type(data) in _CONTAINERS and is_typed(encoded) else data
 
 
 def decode(encoded: bytes | str) -> Any:
@@ -129,6 +131,8 @@ def conceal(encoded: bytes, paths: Collection[typed.Path]) -> bytes:
 
 def spell(value: object) -> bytes:
     """The canonical JSON of a value: sorted keys, no spaces. 1, 1.0 and true stay different."""
+    if is_simple(value):
+        return msgspec.json.encode(value, order="sorted")
     return _flat(typed.identity(value), order="sorted")
 
 
@@ -198,7 +202,7 @@ def _lift(data: Any) -> Any:
 
 
 def _flat(plain: object, order: Any = None) -> bytes:
-    if _is_simple_object(plain):
+    if is_simple(plain):
         return msgspec.json.encode(plain, order=order)
     try:
         return msgspec.json.encode(_Copier(UNLIMITED, flat=True).copy(plain), order=order)

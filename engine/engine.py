@@ -30,6 +30,7 @@ _LOCK_TIMEOUT_MS = 5000
 
 # More objects than a batch or a portion makes, so that the collector does not walk what is about to be freed anyway.
 _OBJECTS_A_COLLECTION = 50_000
+_OBJECTS_A_SLOT = 200  # what a running durable function holds
 
 
 class Engine:
@@ -156,7 +157,7 @@ class Engine:
         return session
 
 
-def collect_less_often() -> None:
+def collect_less_often(slots: int = 0) -> None:
     """Make Python's garbage collector run less often for the rest of the process, unless it is switched off."""
     if threshold := gc.get_threshold()[0]:
-        gc.set_threshold(max(threshold, _OBJECTS_A_COLLECTION))
+        gc.set_threshold(max(threshold, _OBJECTS_A_COLLECTION + _OBJECTS_A_SLOT * slots))

@@ -268,13 +268,13 @@ class PostgresUnit(UnitOfWork):
         changed, whole, replaced = Rows(), Rows(), []
         unwritten, self._unwritten = self._unwritten, {}
         for run_id, run in unwritten.items():
-            if run.now.state is run.stored and not run.whole:
+            state, head = run.now.state, run.now.head
+            if state is run.stored and not run.whole:
                 continue
-            state, head, error = run.now.state, run.now.head, run.now.error
             if run.whole:
                 replaced.append(run_id)
                 run.whole = False
-                if error:
+                if error := run.now.error:
                     whole.add_quarantined(run_id, state, head, str(error), run.quarantined_at)
                 elif state:
                     whole.add_whole(state, head, self.now)
@@ -322,10 +322,12 @@ class PostgresUnit(UnitOfWork):
 
     def committed(self) -> None:
         """Keep the states that are now durable, for the next transaction that needs them."""
+        kept = []
         for run_id, run in self._runs.items():
-            state: RunState | None = run.now.state
-            done = state is None or run.now.error or (state.finished and not state.messages.deliveries)
-            self._cache.put(RUN + run_id, NOTHING if done else self._to_cache.get(run_id, run.now))
+            state: RunState | None = (now := run.now).state
+            done = state is None or now.error or (state.finished and not state.messages.deliveries)
+            kept.append((RUN + run_id, NOTHING if done else self._to_cache.get(run_id, now)))
+        self._cache.put_all(kept)
         self._cache.last_commit = self.witness or self._cache.last_commit
 
     def failed(self) -> None:

@@ -8,19 +8,20 @@ streams come from: Postgres for workers and clients, memory for the test harness
 from __future__ import annotations
 
 import os
+import struct
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import chain, count
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ledgerwork.core.errors import BrokenStream, NotFound
 from ledgerwork.core.events.catalog import GraphStored, QuarantineLifted
-from ledgerwork.core.events.chain import SALT_BYTES, Head, Record, seal
-from ledgerwork.core.events.edges import AttemptCalledOff
+from ledgerwork.core.events.chain import SALT_BYTES, Record, seal_all
 from ledgerwork.core.events.model import Event, Fact, Reference
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import GRAPH, KEY, QUARANTINE, RESTORES, RUN
@@ -39,13 +40,14 @@ from ledgerwork.engine import notifications
 from ledgerwork.projections.write import reasons
 from ledgerwork.store.connections.session import Contended
 
+_SALTS = struct.Struct(f"{SALT_BYTES}s" * 64)
+
 
 class Busy(Contended):
     """Another transaction holds a lock that we chose not to wait for. Our transaction is still usable."""
 
 
-@dataclass(slots=True)
-class Staged:
+class Staged(Struct, eq=False):
     """A stream that the transaction holds."""
 
     now: Replayed
@@ -143,17 +145,15 @@ class UnitOfWork(ABC):
 
     def run(self, run_id: str) -> RunState:
         """The state of an opened run, with all that has been staged."""
-        run = self._runs.get(run_id)
-        if run is None:
-            raise Busy(f"Run {run_id!r} is locked by another transaction.")
-        state: RunState | None = run.now.state
-        if error := run.now.error:
-            if isinstance(error, BrokenStream):
-                raise BrokenStream(f"Run {run_id!r} is quarantined, so nothing acts on it. {error}", RUN + run_id)
-            raise error
-        if state is None:
-            raise no_such_run(run_id)
-        return state
+        try:
+            now = self._runs[run_id].now
+        except KeyError:
+            raise Busy(f"Run {run_id!r} is locked by another transaction.") from None
+        if now.error is None and now.state is not None:
+            return now.state  # type: ignore[no-any-return]
+        if isinstance(now.error, BrokenStream):
+            raise BrokenStream(f"Run {run_id!r} is quarantined, so nothing acts on it. {now.error}", RUN + run_id)
+        raise now.error or no_such_run(run_id)
 
     def relative(self, run_id: str) -> RunState | None:
         """Open a run that a decision has to read. None if its history cannot be believed. Raises `Busy`."""
@@ -180,15 +180,13 @@ class UnitOfWork(ABC):
         """The database's time, which for one run never goes backwards."""
         return self.now if self.now > state.updated_at else state.updated_at
 
-    def newly_due(self, run_id: str, but: Collection[StepId]) -> list[Step]:
+    def newly_due(self, state: RunState) -> list[Step]:
         """The steps that this transaction has queued for an attempt without delay, oldest first."""
-        state = self.run(run_id)
         at, due = self.clock(state), []
         for key in dict.fromkeys(state.changed):
-            if type(key) is StepId and key not in but:
-                step = state.steps[key]
-                if step.work and step.work.due <= at and step.work.kind != "tick":
-                    due.append(step)
+            work = (step := state.steps[key]).work if type(key) is StepId else None
+            if work and work.due <= at and work.kind != "tick":
+                due.append(step)
         return due[::-1]
 
     def create(self, run_id: str, graph: Graph, start: commands.Start) -> None:
@@ -203,7 +201,7 @@ class UnitOfWork(ABC):
         """Decide a request to an opened run, and stage its events. If this raises, nothing of it is staged."""
         records, self._journal, self._afterwards = len(self._records), [], []
         try:
-            if isinstance(request, commands.Retry) or (isinstance(request, commands.Cancel) and request.compensate):
+            if type(request) is commands.Retry or (type(request) is commands.Cancel and request.compensate):
                 self._doubt_if_restored(run_id)
             decision = self._decide(run_id, request, new)
             if decision.outgoing:
@@ -236,25 +234,23 @@ class UnitOfWork(ABC):
         if new:
             self._runs[run_id] = Staged(NOTHING)
         state = RunState(run_id, new) if new else self.run(run_id)
-        at = self.clock(state)
-        if state.work_id and isinstance(request, commands.Claim) and request.step_id.role in ("step", "gate"):
+        at, graph = self.clock(state), state.graph
+        if state.work_id and type(request) is commands.Claim and request.step_id.role in ("step", "gate"):
             request = replace(request, gate=self._gate(state))
-        if type(request) is commands.Calls:
+        elif type(request) is commands.Calls:
             self._store_called_graphs(request)
-        limits = state.graph.limits or self._limits
-        decision = decide(state, Command(request, at, self.actor, self, self.subscriptions, limits))
+        decision = decide(
+            state, Command(request, at, self.actor, self, self.subscriptions, graph.limits or self._limits)
+        )
         run = self._unwritten[run_id] = self._runs[run_id]
-        self._seal(RUN + run_id, run, decision.events, decision.state)
-        if state.graph.has_keys:
+        self._seal(RUN + run_id, run, decision.events, after := decision.state)
+        if graph.has_keys:
             self._follow_keys(decision, at)
-        if decision.state.work_id:
+        if after.work_id:
             self._follow_work(state, decision)
-        after = decision.state
-        if (after.ending == "cancelled" and state.ending != "cancelled") or after.routes.redo is not state.routes.redo:
+        is_cancelled = after.ending == "cancelled" and state.ending != "cancelled"
+        if decision.interrupts or is_cancelled or after.routes.redo is not state.routes.redo:
             self.cancels = True
-        elif state.graph.is_function or state.graph.races:
-            for event in decision.events:
-                self.cancels |= type(event.data) is AttemptCalledOff
         return decision
 
     def _store_called_graphs(self, request: commands.Calls) -> None:
@@ -348,21 +344,18 @@ class UnitOfWork(ABC):
     def _seal(self, stream: str, staged: Staged, events: list[Event], state: object) -> None:
         before = staged.now
         head, size = before.head, before.payload_bytes
-        for event in events:
-            payload = event.payload
-            record = seal(stream, head, event, b"" if payload is None else next(self._salts))
-            self._records.append(record)
-            head, size, staged.appended = Head(record.seq, record.hash), size + len(payload or b""), True
+        if records := seal_all(stream, head, events, self._salts):
+            self._records += records
+            head, staged.appended = records[-1].head, True
+            for event in events:
+                size += len(event.payload or b"")
         self._journal.append((staged, before))
         staged.now = Replayed(state, head, size)
 
 
 def _salts() -> Iterator[bytes]:
     """Salts are drawn many at a time, since each system call releases the GIL."""
-    while True:
-        drawn = os.urandom(SALT_BYTES * 64)
-        for start in range(0, len(drawn), SALT_BYTES):
-            yield drawn[start : start + SALT_BYTES]
+    return chain.from_iterable(_SALTS.unpack(os.urandom(_SALTS.size)) for _ in count())
 
 
 def no_such_run(run_id: str) -> NotFound:

@@ -3,6 +3,9 @@
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Iterable
+
+from msgspec import Struct
 
 from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.core.replay import NOTHING, Replayed
@@ -16,6 +19,15 @@ _BYTES_A_SECOND = 10 * _BYTES_AN_EVENT
 _PAGES_STAY_SECONDS = 600  # an unused page is kept for between once and twice this long
 
 
+class _Entry(Struct, frozen=True, gc=False):
+    replayed: Replayed
+    weight: int
+    used_at: float
+
+
+_ABSENT = _Entry(NOTHING, 0, 0.0)
+
+
 class Cache:
     """Verified states by stream, evicted least recently used first. Users check an entry against the log.
 
@@ -25,8 +37,7 @@ class Cache:
     def __init__(self, budget_bytes: int, read: Read | None = None) -> None:
         self._budget = budget_bytes
         self._used = 0
-        self._entries: OrderedDict[str, Replayed] = OrderedDict()
-        self._used_at: dict[str, float] = {}
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._swept_at = self._aged_at = time.monotonic()
         self._lock = threading.Lock()
         self.last_commit: Record | None = None  # an event of this process's last commit
@@ -36,17 +47,21 @@ class Cache:
         self.resting_until = 0.0  # a worker begins no long replay before this instant
 
     def get(self, stream: str) -> Replayed:
-        found = self._entries.get(stream, NOTHING)
+        found = self._entries.get(stream, _ABSENT).replayed
         return NOTHING if found.snapshot and found.snapshot.series in self.source.lost else found
 
     def put(self, stream: str, replayed: Replayed) -> None:
+        self.put_all([(stream, replayed)])
+
+    def put_all(self, streams: Iterable[tuple[str, Replayed]]) -> None:
         with self._lock:
-            self._remove(stream)
-            if not replayed.head.seq:
-                return
-            self._entries[stream], self._used_at[stream] = replayed, (now := time.monotonic())
-            self._used += _weight(replayed)
-            while self._used > self._budget and len(self._entries) > 1:
+            entries, now = self._entries, time.monotonic()
+            for stream, replayed in streams:
+                self._used -= entries.pop(stream, _ABSENT).weight
+                if replayed.head.seq:
+                    entries[stream] = entry = _Entry(replayed, _weight(replayed), now)
+                    self._used += entry.weight
+            while self._used > self._budget and len(entries) > 1:
                 self._remove(next(iter(self._entries)))
             if now > self._swept_at + _SHORTEST_STAY_SECONDS:
                 self._sweep(now)
@@ -55,16 +70,15 @@ class Cache:
         self.put(stream, NOTHING)
 
     def _remove(self, stream: str) -> None:
-        if self._used_at.pop(stream, None) is not None:
-            self._used -= _weight(self._entries.pop(stream))
+        self._used -= self._entries.pop(stream).weight
 
     def _sweep(self, now: float) -> None:
         self._swept_at = now
         if now > self._aged_at + _PAGES_STAY_SECONDS:
             self._aged_at = now
             self.pages.age()
-        for stream, replayed in list(self._entries.items()):
-            if now - self._used_at[stream] > _SHORTEST_STAY_SECONDS + _weight(replayed) / _BYTES_A_SECOND:
+        for stream, entry in list(self._entries.items()):
+            if now - entry.used_at > _SHORTEST_STAY_SECONDS + entry.weight / _BYTES_A_SECOND:
                 self._remove(stream)
 
 

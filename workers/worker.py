@@ -168,7 +168,7 @@ class Worker:
         """Register the app, and work until stopped. False if results could not be saved before the end."""
         register(Engine(self._database, self.name, self._app.limits), self._app, take_back=False)
         self._observer = Observer(self._meter)
-        collect_less_often()
+        collect_less_often(self._slots.concurrency)
         self._heartbeat.start()
         self._executor.start()
         self._scheduler.start()
@@ -251,7 +251,9 @@ class Worker:
             times.append(self._stop_at)
         if aside:
             self._look_at = min(self._look_at, *aside.values())
-        times += [max(aside.get(job.state.id, 0), self._committer.paused_until) for job, _ in slots.finished]
+        if slots.finished:
+            soonest = min(aside.get(job.state.id, 0) for job, _ in slots.finished) if aside else 0
+            times.append(max(soonest, self._committer.paused_until))
         if self._free():
             times.append(max(self._look_at, self._committer.paused_until))
         return max(min(at for at in times if at is not None) - now, 0)
@@ -294,16 +296,14 @@ class Worker:
 
     def _committed(self, plan: Plan, batch: Batch) -> None:
         slots, now = self._slots, time.monotonic()
-        slots.committed(plan.finished, batch.deferred)
-        self._observer.committed(plan.finished, batch)
+        slots.committed(batch.recorded)
+        self._observer.committed(batch)
         for job, _ in batch.deferred:
             job.lapsing = job.state.id in batch.failed
         for job in batch.started:
             slots.start(job)
         if self._functions:
-            deferred = {id(request) for _, request in batch.deferred}
-            finished = [each for each in plan.finished if id(each[1]) not in deferred] if deferred else plan.finished
-            self._functions.committed(finished, batch.states(self._functions.running), batch.yields)
+            self._functions.committed(batch.recorded, batch.states(self._functions.running), batch.yields)
         for job in batch.started:
             self._submit(job, self._observer.scope(job, now))
         if batch.asked or self._replies:

@@ -49,18 +49,28 @@ class Record(NamedTuple):
 
     @property
     def head(self) -> Head:
-        return Head(self.seq, self.hash)
+        return tuple.__new__(Head, (self.seq, self.hash))
 
 
 def seal(stream: str, after: Head, event: Event, salt: bytes) -> Record:
     """The record that appends `event` to a stream. `salt` is fresh randomness."""
-    data, payload = event.data, event.payload
-    refs = _encode(event.refs).decode() if event.refs else _NO_REFS
-    envelope = (stream, after.seq + 1, event.at, data.type, data.version, event.actor, refs, _encode(data).decode())
-    if payload is None:
-        return Record(*envelope, None, None, None, _link(after.hash, b"", envelope))
-    digest = sha256(salt + payload).digest()
-    return Record(*envelope, payload.decode(), salt, None, _link(after.hash, digest, envelope))
+    return seal_all(stream, after, [event], iter([salt]))[0]
+
+
+def seal_all(stream: str, after: Head, events: Iterable[Event], salts: Iterator[bytes]) -> list[Record]:
+    """`seal` for several events in a row. Each that has a payload takes the next salt."""
+    (seq, last), records = after, []
+    for event in events:
+        seq, data, payload = seq + 1, event.data, event.payload
+        refs = _encode(event.refs).decode() if event.refs else _NO_REFS
+        envelope = (stream, seq, event.at, data.type, data.version, event.actor, refs, _encode(data).decode())
+        if payload is None:
+            rest: tuple[object, ...] = (None, None, None, last := _link(last, b"", envelope))
+        else:
+            last = _link(last, sha256((salt := next(salts)) + payload).digest(), envelope)
+            rest = (payload.decode(), salt, None, last)
+        records.append(tuple.__new__(Record, envelope + rest))  # at half the cost of `Record(...)`
+    return records
 
 
 def verify(records: Iterable[Record], after: Head) -> Iterator[Event]:

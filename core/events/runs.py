@@ -174,7 +174,7 @@ class StepFact(Fact, frozen=True, kw_only=True):
 
     @property
     def step_id(self) -> StepId:
-        return StepId(self.node, self.path, self.visit, self.role)
+        return tuple.__new__(StepId, (self.node, self.path, self.visit, self.role))  # at half the cost of `StepId()`
 
 
 class Keyed(StepFact, frozen=True, kw_only=True):

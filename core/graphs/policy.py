@@ -92,8 +92,7 @@ UNDOABLE_CALL = Policy(step=ENGINE, queue=ENGINE, compensate=CONTROL)
 
 def handler(policy: Policy, role: str) -> str:
     """The name under which workers offer the code. A subscriber may be named like a step."""
-    name = f"{policy.step}@{policy.version}"
     kind = (
         "subscriber" if role == "delivery" else "remote" if policy.remote else "function" if policy.durable else "step"
     )
-    return f"{kind} {name}"
+    return f"{kind} {policy.step}@{policy.version}"

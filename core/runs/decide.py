@@ -14,6 +14,7 @@ from ledgerwork.core.events.erasure import SubjectNamed
 from ledgerwork.core.events.flow_control import LimitJoined
 from ledgerwork.core.events.forks import SignalKeysInherited
 from ledgerwork.core.events.model import Reference
+from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import GRAPH, RUN
 from ledgerwork.core.graphs import secrets
 from ledgerwork.core.runs import commands, erasure, interventions
@@ -46,10 +47,11 @@ def decide(state: RunState, command: Command) -> Decision:
     if state.graph.budget and isinstance(request, _TIMED):
         transitions.check_deadline(d)
     seen = len(state.changed)
-    for timer in waits.overdue(d, request) if isinstance(request, commands.Signal | commands.Answer) else ():
-        if (step := d.state.steps[timer]).waiting:
-            transitions.advance(d, step)
-            seen = _run_transitions(d, seen)
+    if type(request) is commands.Signal or type(request) is commands.Answer:
+        for timer in waits.overdue(d, request):
+            if (step := d.state.steps[timer]).waiting:
+                transitions.advance(d, step)
+                seen = _run_transitions(d, seen)
     if not (state.flagged and gap_recovery.intercept(d)):
         _HANDLERS[type(request)](d, request)
     if state.gap:
@@ -62,10 +64,10 @@ def decide(state: RunState, command: Command) -> Decision:
     if state.family.parent:
         children.report_standing(d, state)
     state = d.state
-    may_be_blocked = not state.finished and (state.ending or state.flagged)
-    blocked = bool(may_be_blocked and (state.with_flag("held") or state.at_dead_end))
-    blocked |= not state.open and bool(state.routes.pending)  # a revisit waits for a person to resolve an effect
-    if blocked != state.blocked:
+    blocked = not state.open and bool(state.routes.pending)  # a revisit waits for a person to resolve an effect
+    if (state.ending or state.flagged) and not state.finished:
+        blocked = blocked or bool(state.with_flag("held") or state.at_dead_end)
+    if blocked is not state.blocked:
         d.announce(ev.RunBlocked() if blocked else ev.RunResumed())
     if state.notices:
         command.others.notifier.follow(d, before)
@@ -74,10 +76,12 @@ def decide(state: RunState, command: Command) -> Decision:
 
 def _run_transitions(d: Decision, seen: int) -> int:
     """Make every due transition. `seen` and the result count the entries of `state.changed` that are dealt with."""
-    made = 0
+    made, graph = 0, d.state.graph
     while True:
-        if d.state.graph.has_control or d.state.has_inner_steps or d.state.graph.has_limits or d.state.epoch:
+        if d.state.has_inner_steps or graph.has_control or graph.has_limits or d.state.epoch:
             seen, made = _follow_up(d, seen, made)
+        if d.state.open and not d.state.epoch:
+            return seen
         events = len(d.events)
         if d.state.epoch and d.state.routes.pending:
             failure_edges.resume(d)
@@ -89,23 +93,24 @@ def _run_transitions(d: Decision, seen: int) -> int:
 
 def _follow_up(d: Decision, seen: int, made: int) -> tuple[int, int]:
     """React to each step that has changed, including those that change as a result."""
-    while fresh := list(islice(d.state.changed, len(d.state.changed) - seen)):
-        seen += len(fresh)
-        for key in dict.fromkeys(reversed(fresh)):
-            if isinstance(key, int):
+    while (count := len(d.state.changed) - seen) > 0:
+        seen, fresh = seen + count, [*islice(d.state.changed, count)]
+        for key in fresh if count == 1 else dict.fromkeys(reversed(fresh)):
+            if not isinstance(key, StepId):
                 continue
-            step = d.state.steps[key]
-            if d.state.calls.races or d.state.graph.races:
+            step = (state := d.state).steps[key]
+            if state.calls.races or state.graph.races:
                 step = _follow_race(d, step)
-            if step.outer and step.outcome:
-                for outer in d.state.around(step):
+            if step.outcome:
+                for outer in d.state.around(step) if step.outer else ():
                     settle(d, outer)
-            if step.reuse.awaited_by and step.outcome:
-                conflicts.carry_on(d, d.state.steps[step.reuse.awaited_by])
-            if step.policy.limit and step.work and not step.limit_place and key.role in ("step", "gate"):
+                if step.reuse.awaited_by:
+                    conflicts.carry_on(d, d.state.steps[step.reuse.awaited_by])
+            if not (work := step.work):
+                continue
+            if step.policy.limit and not step.limit_place and key.role in ("step", "gate"):
                 d.about(key, LimitJoined, line=permits.concurrency_key(d.state, step))
-            due = step.work and step.work.kind == "tick" and step.work.due <= d.command.at
-            if due and key.role != "gate" and made < _MOST_TRANSITIONS:
+            if work.kind == "tick" and work.due <= d.command.at and key.role != "gate" and made < _MOST_TRANSITIONS:
                 made += 1
                 transitions.advance(d, step)
     return seen, made

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ledgerwork.core import payloads
@@ -66,16 +67,15 @@ class Command(Value, frozen=True):
     limits: Limits = Limits()
 
 
-class Decision:
+class Decision(Struct, eq=False):
     """Each event is applied as it is recorded, so rules always read the state that replay will see."""
 
-    __slots__ = ("answer", "command", "events", "outgoing", "state")
-
-    def __init__(self, state: RunState, command: Command) -> None:
-        self.state, self.command = state, command
-        self.events: list[Event] = []
-        self.outgoing: list[tuple[str, Request]] = []  # commands to other runs, decided in the same transaction
-        self.answer: Any = None
+    state: RunState
+    command: Command
+    events: list[Event] = []
+    outgoing: list[tuple[str, Request]] = []  # commands to other runs, decided in the same transaction
+    answer: Any = None
+    interrupts: bool = False  # it calls off an attempt, whose worker is to be told
 
     @property
     def wording(self) -> Wording:
@@ -100,8 +100,9 @@ class Decision:
         return payloads.encode(value, place, self.command.limits)
 
     def record(self, fact: Fact, payload: bytes | None = None, refs: tuple[Reference, ...] = ()) -> None:
-        event = Event(fact, self.command.at, self.command.actor, None if self.state.erased_at else payload, refs)
-        self.state = evolve(self.state, event)
+        state, command = self.state, self.command
+        event = Event(fact, command.at, command.actor, None if state.erased_at else payload, refs)
+        self.state = evolve(state, event)
         self.events.append(event)
 
     def about(

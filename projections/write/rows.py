@@ -158,7 +158,7 @@ class Rows:
         old = before.steps.get(step.id) if before else None
         if role == "delivery":
             self.written[DeliveryRow].append(_delivery(state, step))
-        elif role == "step" and node != INPUT_NODE and not (step.is_call and is_recorded_value(node)):
+        elif role == "step" and node != INPUT_NODE and not (is_recorded_value(node) and step.is_call):
             if self._plain_too or not is_plain_step(state, step):
                 self.written[StepRow].append(_step(run_id, step))
             elif before and old and not is_plain_step(before, old):

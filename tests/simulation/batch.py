@@ -77,7 +77,7 @@ class Batch:
     def _continue(self):
         for run_id in self._tx.run_ids:
             with suppress(Busy, NotFound):
-                for step in self._tx.newly_due(run_id, ()) if self._free else ():
+                for step in self._tx.newly_due(self._tx.run(run_id)) if self._free else ():
                     if not (_needs_its_row(step) or step.work.kept_by):
                         self._start(run_id, step.id)
 

@@ -103,7 +103,8 @@ class Worker:
         # Where the answer is lost, a remote worker sends its reports again.
         again = [f for f in batch.finished if isinstance(f[1], commands.Report)] if not self._stopping else []
         again = again if again and chance.strikes("lost commit answer") else []
-        slots.committed(batch.finished, [*batch.deferred, *again])
+        left = {*map(id, batch.deferred), *map(id, again)}
+        slots.committed([each for each in batch.finished if id(each) not in left])
         self._remembered += batch.worth_remembering
         self.is_struck("after a commit")
         self._tell_functions(batch)

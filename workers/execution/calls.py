@@ -47,16 +47,15 @@ class Call:
 
     def __init__(self, job: Job, handlers: Handlers, limits: Limits, functions: Functions) -> None:
         self.job, self._handlers, self._limits, self._functions = job, handlers, limits, functions
-        is_validation = job.step.id.role == "validation"
-        own = job.state.steps[target_of(job.step.id)] if is_validation else job.step
+        role, kind = job.step.id.role, job.attempt.kind
+        own = job.state.steps[target_of(job.step.id)] if role == "validation" else job.step
         step = self._step = handlers[handler(own.policy, own.id.role)]
         self._link: Link | None = None
         self._replay: Replay | None = None
         self._given = Given([], [])
-        kind = job.attempt.kind
-        if is_validation:
+        if role == "validation":
             self.function: Function | None = None
-        elif job.step.id.role == "hook":
+        elif role == "hook":
             self.function = step.hook
         elif kind == "run" or (kind == "compensate" and self._undo_inputs() is not None):
             self.function = step.function
@@ -258,9 +257,7 @@ class Call:
             self._given.stored.append(payload := summaries.value_for(step.delivery.message))
             self._given.stored.append(state.inbound and payloads.load(state.inbound.body or payloads.NULL))
             return {TOPIC: step.delivery.message.topic} | dict.fromkeys(names[:1], payload)
-        own = state.steps[target_of(step.id)]
-        if step.id.role != "step":
-            own = self._with_validated_receipt(own)
+        own = step if step.id.role == "step" else self._with_validated_receipt(state.steps[target_of(step.id)])
         values = {} if function is self._step.function else self._step.function.defaults()
         if own.outer or own.inner.called_with:
             self._given.stored.append(inputs := stored_inputs.load(state, own.inner.called_with))
@@ -277,7 +274,7 @@ class Call:
                     self._given.stored.append(value := evaluate(expression, lookup, self._functions))
                     is_annotated = function.takes_json or not function.codec(name).is_any
                     values[name] = value if is_annotated else Ready(self._as_returned(lookup, expression, value, name))
-        if function in (self._step.compensator, self._step.hook) and RECEIPT in function.parameters:
+        if RECEIPT in function.parameters and function in (self._step.compensator, self._step.hook):
             encoded = (own.effect.receipt if own.effect else own.output) or payloads.NULL
             returns = self._step.function.returns
             self._given.stored.append(receipt := payloads.load(encoded))

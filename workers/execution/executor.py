@@ -20,7 +20,7 @@ from ledgerwork.workers.execution.calls import Call
 from ledgerwork.workers.execution.isolation import ThreadState, blocked_signals
 from ledgerwork.workers.execution.loop_watchdog import LoopWatch
 from ledgerwork.workers.execution.os_signals import reset_signals_in_forks
-from ledgerwork.workers.execution.threads import OFFLOADED, Then, Threads
+from ledgerwork.workers.execution.threads import OFFLOADED, Threads
 from ledgerwork.workers.runtime.jobs import Finished, Job
 
 _PLAIN = frozenset({type(None), bool, int, float, str, list, dict})
@@ -51,7 +51,7 @@ class Executor:
     def submit(self, call: Call, scope: Context) -> None:
         """`scope` is the call's own, so what one step sets in a context variable never reaches another."""
         job = call.job
-        job.post, job.called_at = self._finished, math.inf
+        job.post = self._finished
         if call.function and call.function.is_async:
             self._waiting[job] = call
             scope.run(self._on_loop, self._begin_task, call)
@@ -97,15 +97,15 @@ class Executor:
         self._on_loop(self._loop.stop)
         self._threads.shutdown()
 
-    def _run_sync(self, call: Call) -> Then | None:
+    def _run_sync(self, call: Call) -> None:
         call.job.called_at = time.monotonic()
         answer = call.begin()
         # An async function behind a sync decorator. `_PLAIN` spares most results the slower test.
         if type(answer) not in _PLAIN and inspect.isawaitable(answer):
             call.job.called_at = math.inf
             self._on_loop(self._begin_task, call, answer)
-            return None
-        return self._report(call, answer)
+        elif then := self._report(call, answer):
+            then()
 
     def _begin_task(self, call: Call, begun: Awaitable[Any] | None = None) -> None:
         task = self._loop.create_task(self._run_async(call, begun))
@@ -156,14 +156,15 @@ class Executor:
 
     def _finish(self, call: Call, answer: Any) -> None:
         if then := self._report(call, answer):
-            self._threads.run(then.call)
+            self._threads.run(then)
 
-    def _report(self, call: Call, answer: Any) -> Then | None:
+    def _report(self, call: Call, answer: Any) -> Callable[[], None] | None:
+        """Returns what lets a durable function go on from the result, if one may at once."""
         job, report = call.job, answer if isinstance(answer, Report) else call.returned(answer)
         then = job.on_report and job.on_report(job, report)
         job.in_call, job.on_report = False, None
         self._finished((job, report))
-        return then and Then(then)
+        return then
 
     def _on_loop(self, function: Callable[..., object], *arguments: object) -> None:
         with suppress(RuntimeError):  # the worker has stopped, and its loop is closed

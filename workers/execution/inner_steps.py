@@ -272,7 +272,7 @@ class Replay:
 
     def _request(self, call: _Call, payload: bytes, *, failed: bool = False) -> InnerStep:
         assert call.entry
-        step_id, _, replaces = call.entry
+        step_id, replaces = call.entry.id, call.entry.replaces
         request = InnerStep(self._job.attempt.seq, step_id, call.name, call.digest, payload, call.policy, replaces)
         return replace(request, failed=failed, concurrent=call.concurrent, messages=() if failed else (*call.messages,))
 

@@ -1,7 +1,9 @@
 """The values of `ctx.step`, in a step or a durable function: how inputs are encoded, and results and failures read."""
 
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.codecs import ANY, Codec, classes
@@ -17,7 +19,7 @@ from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.size_limits import Limits
 
 
-class Given(NamedTuple):
+class Given(Struct, frozen=True):
     """What an attempt has been handed: its inputs, and the results of its inner steps."""
 
     stored: list[Any]  # for the secrets that an error must not quote
@@ -33,12 +35,16 @@ class Values:
 
     def inputs(self, step: Step[..., Any] | None, inputs: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
         """The inputs in their stored form, and encoded. With no `step`, they have no annotations."""
-        stored = {key: self._stored(step.function.codec(key) if step else ANY, key, v) for key, v in inputs.items()}
+        stored = {}
+        for name, value in inputs.items():
+            stored[name] = self._stored(step.function.codec(name) if step else ANY, name, value)
         encoded = payloads.encode(stored, "the inputs", self.limits)
         self.note_secrets(encoded, stored)
         return stored, encoded
 
     def _stored(self, codec: Codec, name: str, value: object) -> Any:
+        if type(value) is not dict and payloads.is_simple(value) and codec.takes_as_it_is(value):
+            return value
         while codec.shape.has_validators and self.given.made:
             self._held.append(made := self.given.made.pop())
             self._marks |= marks_of(made[0], made[1].shape)

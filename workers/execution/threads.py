@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from ledgerwork.workers.execution.isolation import ThreadState, blocked_signals
 
@@ -14,12 +14,6 @@ T = TypeVar("T")
 
 # The calls that the current async step has passed to a thread, and that have not returned.
 OFFLOADED: ContextVar[set[Future[Any]]] = ContextVar("offloaded")
-
-
-class Then(NamedTuple):
-    """A call may return this, to have another made at once and not after those that wait."""
-
-    call: Callable[[], object]
 
 
 class Threads(ThreadPoolExecutor):
@@ -39,7 +33,8 @@ class Threads(ThreadPoolExecutor):
     def run(self, call: Callable[[], object]) -> None:
         """`call` must not raise."""
         self._calls.put(call)
-        self._keep_one_free(0)
+        if not self._free:  # a thread that stops being free looks at the calls that wait
+            self._keep_one_free(0)
 
     def _keep_one_free(self, taken: int) -> None:
         """Keep one thread free while calls wait, so quick calls share a few threads and none waits for another."""
@@ -87,16 +82,11 @@ class Threads(ThreadPoolExecutor):
         state = ThreadState(self._blocked)
         call = self._wait_for_call()
         while call:
-            then = call()
+            call()
             if state.has_changed():
                 state.restore()
-                if type(then) is Then:
-                    self._calls.put(then.call)
                 if self._try_to_keep_one_free(0):
                     return
-            elif type(then) is Then:
-                call = then.call
-                continue
             try:
                 call = self._calls.get_nowait()  # this thread was never free, so the count stands
             except Empty:

@@ -68,20 +68,19 @@ class Attempt:
     def committed(self, state: RunState | None, requests: list[commands.Calls], *, must_yield: bool) -> None:
         """A transaction has changed the run. With `must_yield`, the function is to go back to the queue."""
         with self._lock:
-            self._state, self._must_yield = state if state and self._goes_on_in(state) else None, must_yield
+            self._state = state = state if state and self._goes_on_in(state) else None
+            self._must_yield = must_yield
             for request in requests:
                 if request is self._uncommitted:
-                    self._uncommitted = None
-                    self._seen = max(self._seen, self._assumed_end())
-                elif plain := next((each for each, result in self._performing.items() if result is request), None):
-                    del self._performing[plain]
-            self.look()
-
-    def _assumed_end(self) -> int:
-        """The event that has recorded the success on which the function ran ahead. It is no news to the function."""
-        assumed, state = self.job.assumes, self._state
-        step = assumed and state and if_resident(state.steps, assumed.id)
-        return step.ended_seq if step else 0
+                    self._uncommitted, assumed = None, self.job.assumes
+                    if state and assumed and (step := if_resident(state.steps, assumed.id)):
+                        self._seen = max(self._seen, step.ended_seq)  # its success is no news to the function
+                    continue
+                for plain, result in self._performing.items():
+                    if result is request:
+                        del self._performing[plain]
+                        break
+            self._look()
 
     def run_ahead(self, step: Job, report: Report) -> Callable[[], None] | None:
         """The step on the function's slot has ended. Returns what lets the function go on before that has committed.
@@ -100,11 +99,9 @@ class Attempt:
             if state.ending or not link.execution.replay.waits_only_for(step.step.id):
                 return None
             self._is_advancing = True
-        self.job.assumes = assumed = replace(step.step, outcome="succeeded", output=report.payload)
         now = step.attempt.started_at + int((time.monotonic() - step.called_at) * 1e6)  # for `ctx.now()`
-        return partial(
-            self.scope.copy().run, self._advance, replace(state, updated_at=max(state.updated_at, now)), assumed
-        )
+        self.job.assumes = assumed = replace(step.step, since=now, outcome="succeeded", output=report.payload)
+        return partial(self._advance, state, assumed)
 
     def _goes_on_in(self, state: RunState) -> bool:
         """After a failover or a restore, the log may lack the attempt or its calls, or have another at its seq."""
@@ -124,58 +121,61 @@ class Attempt:
             has_others = is_idle and self.link and next(self.link.execution.replay.elsewhere(), None)
             if is_idle and self._performing and (has_others or not self.job.may_start):
                 self._send(commands.Calls(self.job.attempt.seq))
-            self.look()
+            self._look()
 
     def look(self) -> None:
-        """Do whatever is next."""
         with self._lock:
-            job, state = self.job, self._state
-            if self._is_over or self._is_advancing:
-                return None
-            if job.must_end or job.lapsing:
-                return self._end("cancelled")
-            if not state:
-                return self._end("released")
-            if self._uncommitted:
-                return None
-            if self._performing:
-                self._performing = {each: sent for each, sent in self._performing.items() if not each.is_called_off}
-            if self._report or state.halts(state.steps[job.step.id]):
-                return None if self._performing else self._end(self._report or "cancelled")
-            has_more_to_ask = not (self.link and self._seen) or self.link.execution.replay.has_backlog
-            if self._must_yield or not job.may_start:
-                if self._performing:
-                    return None
-                # Only a function that is put aside is kept in memory, so it is released only if it has calls to make.
-                is_settled = job.may_start and not (has_more_to_ask or self._to_perform)
-                return self._put_aside() if is_settled else self._end("released")
-            if self._to_perform:
-                self._perform()
-            if has_more_to_ask or state.calls.last_end > self._seen:
-                self._is_advancing = True
-                self._runners.spawn(partial(self.scope.copy().run, self._advance, state))
-            elif not (self._performing or self._lingers(state)):
-                self._put_aside()
+            self._look()
+
+    def _look(self) -> None:
+        """Do whatever is next. The caller holds the lock."""
+        job, state = self.job, self._state
+        if self._is_over or self._is_advancing:
             return None
+        if job.must_end or job.lapsing:
+            return self._end("cancelled")
+        if not state:
+            return self._end("released")
+        if self._uncommitted:
+            return None
+        if self._performing:
+            self._performing = {each: sent for each, sent in self._performing.items() if not each.is_called_off}
+        if self._report or state.halts(state.steps[job.step.id]):
+            return None if self._performing else self._end(self._report or "cancelled")
+        has_more_to_ask = not (self.link and self._seen) or self.link.execution.replay.has_backlog
+        if self._must_yield or not job.may_start:
+            if self._performing:
+                return None
+            # Only a function that is put aside is kept in memory, so it is released only if it has calls to make.
+            is_settled = job.may_start and not (has_more_to_ask or self._to_perform)
+            return self._put_aside() if is_settled else self._end("released")
+        if self._to_perform:
+            self._perform()
+        if has_more_to_ask or state.calls.last_end > self._seen:
+            self._is_advancing = True
+            self._runners.spawn(partial(self._advance, state))
+        elif not (self._performing or self._lingers(state)):
+            self._put_aside()
+        return None
 
     def _put_aside(self) -> None:
         self.is_put_aside = True
         self._end(Report(self.job.attempt.seq, "suspended", seen=self._seen))
 
     def _lingers(self, state: RunState) -> bool:
-        assert self.link
-        replay, here = self.link.execution.replay, self.job.attempt.worker
-        if (borrower := self.job.borrower) and replay.waits_only_for(borrower.step.id):
-            return time.monotonic() < max(borrower.called_at, self._since) + _LINGER_SECONDS
+        if borrower := self.job.borrower:  # its slot is in use anyway
+            return time.monotonic() < borrower.called_at + _LINGER_SECONDS
         if time.monotonic() >= self._since + _LINGER_SECONDS:
             return False
+        assert self.link
+        replay, here = self.link.execution.replay, self.job.attempt.worker
         steps = (if_resident(state.steps, step_id) for step_id in replay.elsewhere())
         return all(step and step.attempt and state.attempts[step.attempt].worker == here for step in steps)
 
     def _advance(self, state: RunState, assumed: Step | None = None) -> None:
         attempt = self.job.attempt.seq
         try:
-            self.link = self.link or self._make_link()
+            self.link = self.link or self.scope.copy().run(self._make_link)
             self.job.context = self.link.context
             turn = self.link.execution.advance(state, attempt, assumed)
         except SnapshotLost:  # a long history is read in portions
@@ -192,7 +192,7 @@ class Attempt:
                 self.job.send(commands.Calls(attempt, turn.requests))  # it commits before the report, or with it
             elif turn.requests or (assumed and not turn.report):
                 self._send(commands.Calls(attempt, turn.requests))
-            self.look()
+            self._look()
 
     def _send(self, request: commands.Calls) -> None:
         self._uncommitted = request

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, ContextVar
-from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
+
+from msgspec import Struct
 
 from ledgerwork.api.codecs import Codec
 from ledgerwork.core.errors import UsageError
@@ -21,15 +22,14 @@ from ledgerwork.workers.functions.loop import Loop
 _CHILD = Policy(step=ENGINE, effect="once")
 
 
-@dataclass(slots=True, eq=False)
-class Plain:
+class Plain(Struct, eq=False):
     """A plain callable, which the function's worker calls itself."""
 
     call: Callable[[], Any]
     is_async: bool
     returns: Codec
     context: Context
-    messages: list[Message] = field(default_factory=list)
+    messages: list[Message] = []
     send: Callable[[Progress | Spend], object] | None = None  # set while it runs
     stop: Callable[[], object] | None = None  # cancels its task
     is_called_off: bool = False
@@ -39,8 +39,7 @@ class Plain:
 PERFORMING: ContextVar[Plain | None] = ContextVar("performing", default=None)
 
 
-@dataclass(slots=True)
-class Asked:
+class Asked(Struct, eq=False):
     """It has a `policy` if it is an app step, is `awaited` if the state machine carries it out, or else is `plain`."""
 
     name: str
@@ -67,22 +66,20 @@ class Asked:
         return (policy := self.journal_policy) is not None and bool(policy.effect or policy.calls_steps)
 
 
-@dataclass(slots=True)
-class Value:
+class Value(Struct):
     """What a call that does not wait records, such as the time. The messages and the request commit with it."""
 
     payload: bytes = b"null"
-    messages: list[Message] = field(default_factory=list)
+    messages: list[Message] = []
     request: Callable[[int], PassOver | Progress | Spend] | None = None  # it takes the attempt
 
 
-@dataclass(slots=True)
-class Entrant:
+class Entrant(Struct):
     """What `ctx.first` needs to know about the calls of one entrant."""
 
     last: "Call | None" = None
     has_outlasted: bool = False  # a call of it had its effect although it was called off
-    acts: "list[Call]" = field(default_factory=list)  # its calls that have succeeded, and may have had effects
+    acts: "list[Call]" = []  # its calls that have succeeded, and may have had effects
 
     @property
     def has_acted(self) -> bool:
@@ -95,13 +92,14 @@ ENTRANT: ContextVar[Entrant | None] = ContextVar("entrant", default=None)
 class Call(asyncio.Future[Step | Failure]):
     """`cancel` asks `on_cancel` whether the call may end at once. One that may have an effect goes on instead."""
 
+    entry: Entry | None = None
+    repeats = 0  # how many failures of the same step came before this call
+    is_cancelling = False
+    was_cancelled = False  # its record says so, and it is made again unless the function cancels it too
+
     def __init__(self, asked: Asked, loop: asyncio.AbstractEventLoop, on_cancel: Callable[["Call"], bool]) -> None:
         super().__init__(loop=loop)
         self.asked, self.digest, self._on_cancel = asked, asked.digest, on_cancel
-        self.entry: Entry | None = None
-        self.repeats = 0  # how many failures of the same step came before this call
-        self.is_cancelling = False
-        self.was_cancelled = False  # its record says so, and it is made again unless the function cancels it too
 
     @property
     def node(self) -> str:

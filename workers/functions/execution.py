@@ -5,11 +5,11 @@
 
 import asyncio
 import weakref
-from collections import deque
 from collections.abc import Callable, Coroutine
 from contextvars import copy_context
 from typing import Any, NamedTuple, NoReturn
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ledgerwork.api.codecs import Codec
@@ -37,7 +37,7 @@ _FAILURES_REMEMBERED = 1000
 APPROVAL = "ctx.approval"
 
 
-class Turn(NamedTuple):
+class Turn(Struct, frozen=True):
     """The requests commit first. Then the plain calls are performed. The report ends the attempt."""
 
     requests: tuple[Request, ...] = ()
@@ -68,7 +68,7 @@ class Execution:
         self.is_closed = False
         self._main: asyncio.Task[Any] | None = None
         self._fault: bytes | None = None  # it ends the function, even if that would catch an exception
-        self._raised: deque[_Raised] = deque(maxlen=_FAILURES_REMEMBERED)
+        self._raised: list[_Raised] = []
         self._next_input: bytes | None = None
         self._continuing: asyncio.Task[Any] | None = None
         self._failed_reads: list[SnapshotLost] = []
@@ -108,10 +108,14 @@ class Execution:
                 return asked.result(answer)
             except PayloadError as unfit:
                 if asked.awaited and asked.awaited.kind == "signal":  # the wait has failed, so a retry waits again
-                    self._raised.append(_Raised(unfit, answer.id, self.calls))
+                    self._note_raised(unfit, answer.id)
                 raise
-        self._raised.append(_Raised(error := asked.error(answer), self.replay.state.current(call.node), self.calls))
+        self._note_raised(error := asked.error(answer), self.replay.state.current(call.node))
         raise error
+
+    def _note_raised(self, error: BaseException, step_id: StepId) -> None:
+        self._raised.append(_Raised(error, step_id, self.calls))
+        del self._raised[:-_FAILURES_REMEMBERED]
 
     async def continue_as_new(self, input: bytes) -> NoReturn:
         self._next_input, self._continuing = input, asyncio.current_task()
@@ -126,7 +130,10 @@ class Execution:
         """The state must hold all that earlier turns have requested. `assumed` is a success that it lacks."""
         replay, main = self.replay, self._main
         assert main
-        replay.assume(state, assumed) if assumed else replay.catch_up(state, attempt)
+        if assumed:  # the function is idle, and its record holds nothing else that it has yet to reach
+            replay.assume(state, assumed)
+        else:
+            replay.catch_up(state, attempt)
         while True:
             self._run()
             if self._failed_reads:
@@ -158,10 +165,9 @@ class Execution:
         if not replay.open:
             advice = "Await only calls of ctx, and tasks that make them. Do I/O in a function that ctx.step calls."
             return self._fail(own_error("stuck", f"The function waits for something that can never happen. {advice}"))
-        call_offs = replay.call_offs()  # they go first, so that a new wait can take a signal that is returned
         if isinstance(asked := replay.ask(), Divergence):
             return Turn(report=Report(replay.attempt, "diverged", divergence=asked))
-        return Turn((*replay.values(), *call_offs, *asked[0]), tuple(asked[1]))
+        return Turn(tuple(asked[0]), tuple(asked[1]))
 
     def _error(self, main: asyncio.Task[Any]) -> BaseException | None:
         error = asyncio.CancelledError() if main.cancelled() else main.exception()
@@ -193,7 +199,7 @@ class Execution:
             return self._fail(recorded, "unstorable")
         for call in [*replay.open]:
             call.cancel()
-        return Turn((*replay.values(), *replay.call_offs()), report=report)
+        return Turn(tuple(replay.notes()), report=report)
 
     def _raise(self, error: BaseException) -> Turn:
         """A failure counts as handled once the function makes another call, unless it is then raised again."""
@@ -216,7 +222,7 @@ class Execution:
                 report=Report(replay.attempt, "diverged", divergence=_said(found, f"fails first: {describe(error)}"))
             )
         report = Report(replay.attempt, outcome, error, ended_by=ended_by)
-        return Turn((*replay.values(), *replay.call_offs()), report=report)
+        return Turn(tuple(replay.notes()), report=report)
 
     def _diverge(self, found: Divergence, instead: str | None) -> Turn:
         found = self.replay.divergence(_said(found, instead)) if instead else found

@@ -1,6 +1,5 @@
 """Connects a durable function's `ctx` to its execution, and calls the function."""
 
-import asyncio
 import inspect
 import random
 import threading
@@ -104,9 +103,9 @@ class FunctionLink:
         """False on a sync function's thread. Raises in any other place than that and the function's loop."""
         if PERFORMING.get():
             raise PayloadError(f"{call} cannot be used inside a function that ctx.step has called. Return first.")
-        if threading.get_ident() == self._bridge.thread:
+        if (thread := threading.get_ident()) == self._bridge.thread:
             return False
-        if asyncio._get_running_loop() is not self.execution.loop:
+        if thread != self.execution.loop.thread:
             raise PayloadError(
                 f"{call} cannot be used on another thread. For concurrent calls, write an async function."
             )
@@ -182,7 +181,7 @@ class FunctionLink:
         return self._value(call, derive(self.execution.replay.last_answered), lambda: Value(payloads.dump(draw())))
 
     def now(self) -> datetime:
-        return to_datetime(self._drawn("now", lambda: self.execution.replay.state.updated_at))
+        return to_datetime(self._drawn("now", lambda: self.execution.replay.now))
 
     def random(self) -> float:
         return float(self._drawn("random", _RANDOM.random))

@@ -5,12 +5,14 @@ Its timers are durable. So `asyncio.sleep`, `asyncio.timeout` and `asyncio.wait_
 
 import asyncio
 import ctypes
-from collections import deque
+import threading
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 from itertools import count
 from typing import Any, NoReturn, cast
+
+from msgspec import Struct
 
 from ledgerwork.core.errors import UsageError
 
@@ -35,12 +37,28 @@ class _Task(asyncio.Task[Any]):
         return self.number or super().__hash__()
 
 
+class _Callback(Struct, eq=False):
+    """In place of `asyncio.Handle`, which costs several times as much."""
+
+    function: Callable[..., object]
+    arguments: tuple[Any, ...]
+    context: Context
+    is_cancelled: bool = False
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+
+    def cancelled(self) -> bool:
+        return self.is_cancelled
+
+
 class Loop(asyncio.AbstractEventLoop):
     """`timer` begins a durable timer of some seconds, and returns the future that ends with it."""
 
     def __init__(self, timer: Callable[[float], asyncio.Future[Any]]) -> None:
         self._timer = timer
-        self._ready: deque[asyncio.Handle] = deque()
+        self._ready: list[_Callback] = []
+        self.thread: int | None = None  # on which it is running
         self._timers: dict[int, asyncio.Future[Any]] = {}  # by the id of the handle
         self._time = 0.0  # it advances only when a timer fires
         self.last_timeout: asyncio.Future[Any] | None = None  # the latest timer to fire, other than a sleep's
@@ -49,24 +67,33 @@ class Loop(asyncio.AbstractEventLoop):
 
     def run_until_idle(self, rounds: int = _MOST_ROUNDS) -> bool:
         """False if it was still busy after that many rounds."""
-        if not (ready := self._ready):
+        if not self._ready:
             return True
-        asyncio._set_running_loop(self)
+        self._enter()
         try:
-            while ready and (rounds := rounds - 1):
-                for _ in range(len(ready)):
-                    if not (handle := ready.popleft()).cancelled():
-                        try:
-                            handle._run()
-                        except (SystemExit, KeyboardInterrupt):  # the task has taken it as its exception
-                            continue
+            while self._ready and (rounds := rounds - 1):
+                ready, self._ready = self._ready, []
+                for each in ready:
+                    try:
+                        if not each.is_cancelled:
+                            each.context.run(each.function, *each.arguments)
+                    except BaseException:  # a task has taken it as its own, and a plain callback's is ignored
+                        continue
         finally:
-            asyncio._set_running_loop(None)
-        return not ready
+            self._leave()
+        return not self._ready
+
+    def _enter(self) -> None:
+        asyncio._set_running_loop(self)
+        self.thread = threading.get_ident()
+
+    def _leave(self) -> None:
+        asyncio._set_running_loop(None)
+        self.thread = None
 
     def abandon_tasks(self) -> None:
         """For tasks that catch every cancellation. The garbage collector would run them with no loop, and for ever."""
-        asyncio._set_running_loop(self)
+        self._enter()
         try:
             for coroutine in [cast("Any", task.get_coro()) for task in self.tasks if not task.done()]:
                 with suppress(BaseException):
@@ -74,7 +101,7 @@ class Loop(asyncio.AbstractEventLoop):
                 if getattr(coroutine, "cr_frame", None):
                     ctypes.pythonapi.Py_IncRef(ctypes.py_object(coroutine))  # it is never freed, even at exit
         finally:
-            asyncio._set_running_loop(None)
+            self._leave()
 
     def unseen_failures(self) -> list[BaseException]:
         """The exceptions of tasks that nothing has awaited or asked."""
@@ -97,8 +124,8 @@ class Loop(asyncio.AbstractEventLoop):
         if not task._log_traceback:
             del self.tasks[task]
 
-    def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> asyncio.Handle:  # type: ignore[override]
-        self._ready.append(handle := asyncio.Handle(callback, args, self, context))
+    def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> _Callback:  # type: ignore[override]
+        self._ready.append(handle := _Callback(callback, args, copy_context() if context is None else context))
         return handle
 
     def call_later(  # type: ignore[override]
@@ -114,10 +141,10 @@ class Loop(asyncio.AbstractEventLoop):
                 self._time = max(self._time, when)
                 if callback is not _END_SLEEP:
                     self.last_timeout = timer
-                self._ready.append(handle)
+                self.call_soon(_run_timer, handle)
 
         if when <= self._time:
-            self._ready.append(handle)
+            self.call_soon(_run_timer, handle)
         else:
             self._timers[id(handle)] = timer = self._timer(when - self._time)
             timer.add_done_callback(fire)
@@ -144,6 +171,11 @@ class Loop(asyncio.AbstractEventLoop):
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         """A function that is put aside leaves tasks unfinished, which is no fault. `unseen_failures` has the rest."""
+
+
+def _run_timer(handle: asyncio.TimerHandle) -> None:
+    if not handle.cancelled():
+        handle._run()
 
 
 # Everything else that a loop offers needs sockets, processes or threads.

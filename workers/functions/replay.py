@@ -6,7 +6,7 @@ left. So the first execution and every replay go through exactly the same states
 
 import asyncio
 import heapq
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import count
 
@@ -37,6 +37,7 @@ class Replay:
         self.open: dict[Call, None] = {}  # those whose results the function still waits for
         self.working = 0  # how many of those are not waits
         self.last_answered = ""
+        self.now = state.updated_at  # the database's time when the function last went on
         self.has_backlog = False
         self._new: dict[Call, None] = {}  # to be asked for
         self._watched: dict[str, Call] = {}  # on record or asked for, and not known to have ended
@@ -44,7 +45,7 @@ class Replay:
         self._arrivals = count()
         self._ranks: dict[tuple[str, str], int] = {}
         self._failed: defaultdict[tuple[str, str], list[Call]] = defaultdict(list)
-        self._cancelling: Counter[tuple[str, str]] = Counter()
+        self._cancelling: dict[tuple[str, str], int] = {}
         self._held: dict[tuple[str, str], list[Call]] = {}  # until the identical calls that are cancelling have ended
         self._called_off: list[Call] = []
         self._values: list[tuple[Entry, str, str, Value]] = []
@@ -52,7 +53,7 @@ class Replay:
     def catch_up(self, state: RunState, attempt: int) -> None:
         changed = state.calls_since(self._read_up_to)
         self.journal.catch_up(state, () if attempt == self.attempt else changed)
-        self.state, self.attempt, self._read_up_to = state, attempt, state.calls.count
+        self.state, self.attempt, self._read_up_to, self.now = state, attempt, state.calls.count, state.updated_at
         for step_id in changed:
             if call := self._watched.get(step_id.node):
                 self._look_at(call)
@@ -75,7 +76,7 @@ class Replay:
 
     def _match(self, call: Call) -> None:
         asked = call.asked
-        if self._cancelling and self._cancelling[asked.name, asked.digest]:
+        if self._cancelling and (asked.name, asked.digest) in self._cancelling:
             self._held.setdefault((asked.name, asked.digest), []).append(call)
             return
         if not (self._failed and self._repeat(call)):
@@ -102,7 +103,7 @@ class Replay:
         assert last.entry
         record = self._record(last)
         if self._was_repeated(last):
-            call.entry = last.entry._replace(due=False)
+            call.entry = replace(last.entry, due=False)
         elif self.journal.answers(asked.name, self._ranked(asked.name, asked.digest, takes=False)):
             return False
         elif record.control.child or any(map(footprints.stands, footprints.of_call(self.state, record))):
@@ -140,7 +141,8 @@ class Replay:
             return True
         if not call.is_cancelling:
             call.is_cancelling = True
-            self._cancelling[call.asked.name, call.asked.digest] += 1
+            identity = call.asked.name, call.asked.digest
+            self._cancelling[identity] = self._cancelling.get(identity, 0) + 1
             if is_new and call.was_cancelled:
                 del self._new[call]
                 self._watch(call)
@@ -191,10 +193,10 @@ class Replay:
         return bool(call and len(self.open) == 1 and not call.is_cancelling and self.journal.is_exhausted)
 
     def assume(self, state: RunState, step: Step) -> None:
-        """In place of `catch_up`: take the step as succeeded, although that has not committed."""
-        self.state, self._read_up_to = state, state.calls.count
+        """In place of `catch_up`: take the step as succeeded at its `since`, although that has not committed."""
+        self.state, self._read_up_to, self.now = state, state.calls.count, max(state.updated_at, step.since)
         self.journal.catch_up(state, ())
-        heapq.heappush(self._answers, (state.seq + 1, next(self._arrivals), self._watched.pop(step.id.node), step))
+        self._hand_over(self._watched.pop(step.id.node), step)
 
     def next_answer(self) -> int | None:
         """The event at which the next result was recorded."""
@@ -203,7 +205,9 @@ class Replay:
         return self._answers[0][0] if self._answers else None
 
     def answer(self) -> None:
-        _, _, call, answer = heapq.heappop(self._answers)
+        self._hand_over(*heapq.heappop(self._answers)[2:])
+
+    def _hand_over(self, call: Call, answer: Step | Failure) -> None:
         is_cancelled = answer.cancelled if isinstance(answer, Failure) else answer.outcome == "cancelled"
         if is_cancelled and not call.is_cancelling:
             self._go_on_to_next_try(call)
@@ -266,24 +270,24 @@ class Replay:
         After a retry, a call may be kept back only by effects that another task has yet to reach. It waits for that.
         """
         free: list[Call] = []
-        obstacles = []
+        obstacles, is_clear = [], self.journal.is_clear
         for call in self._new:
             if len(free) == _CALLS_A_TURN:
                 break
-            obstacles.append(found) if (found := self._obstacle(call)) else free.append(call)
+            found = None if is_clear and not call.entry else self._obstacle(call)
+            obstacles.append(found) if found else free.append(call)
         self.has_backlog = len(free) == _CALLS_A_TURN
         if obstacles and not any(not call.asked.is_wait for call in (*free, *self._watched.values())):
             return obstacles[0]
-        requests: list[Request] = []
-        plain = []
+        requests, plain = self.notes(), []
         for call in free:
             asked = call.asked
             del self._new[call]
-            call.entry = call.entry or self.journal.add(asked.name, call.digest, asked.journal_policy)
-            self._watched[call.node], call.was_cancelled = call, False
+            call.entry = entry = call.entry or self.journal.add(asked.name, call.digest, asked.journal_policy)
+            self._watched[entry.id.node], call.was_cancelled = call, False
             request = commands.InnerStep(
                 self.attempt,
-                call.entry.id,
+                entry.id,
                 asked.name,
                 call.digest,
                 asked.payload,
@@ -293,20 +297,22 @@ class Replay:
                 graphs=asked.graphs,
             )
             plain.append((call, request)) if asked.plain else requests.append(request)
-            requests += [commands.CallOff(call.node)] if call.is_cancelling else []
+            if call.is_cancelling:
+                requests.append(commands.CallOff(call.node))
         return requests, plain
 
-    def values(self) -> Iterator[Request]:
-        values, self._values = self._values, []
-        for entry, name, digest, value in values:
-            yield commands.InnerStep(self.attempt, entry.id, name, digest, value.payload, messages=(*value.messages,))
-            if value.request:
-                yield value.request(self.attempt)
+    def notes(self) -> list[Request]:
+        """The values to record, and the calls to call off. They go first, so a new wait can take a returned signal."""
+        requests: list[Request] = []
+        for entry, name, digest, value in self._values:
+            messages = (*value.messages,)
+            requests.append(commands.InnerStep(self.attempt, entry.id, name, digest, value.payload, messages=messages))
+            requests += [value.request(self.attempt)] if value.request else []
+        self._values.clear()
+        return requests + self._call_offs() if self._called_off else requests
 
-    def call_offs(self) -> list[commands.CallOff]:
+    def _call_offs(self) -> list[Request]:
         """Each returned signal goes to the front of its FIFO, so the latest is returned first."""
-        if not self._called_off:
-            return []
         calls, self._called_off = self._called_off, []
         latest = (self._record(call) for call in calls if not self._was_repeated(call))
         records = [record for record in latest if _needs_calling_off(record)]

@@ -44,15 +44,16 @@ class Requests:
         if isinstance(fn, Workflow):
             raise PayloadError(f"{fn.name} is a workflow. Run it with ctx.call, or call it directly with this ctx.")
         if isinstance(fn, Step):
-            policy, (_, encoded) = policy_for(fn, inputs), self._values.inputs(fn, inputs)
-            result, digest = partial(self._result, fn.function.returns, name), _digest(fn.name, encoded)
+            policy, (stored, encoded) = policy_for(fn, inputs), self._values.inputs(fn, inputs)
+            result, digest = partial(self._result, fn.function.returns, name), _digest(policy.step, stored)
             return Asked(name, digest, encoded, result, partial(self._step_error, name), policy)
         if isinstance(inputs.get("retry"), Retry) and "retry" not in inspect.signature(fn).parameters:
             raise PayloadError(f"To retry {name}, write ctx.with_options(retry=..., timeout=...).step({name}, ...).")
         kind = derive(*map(_spelled, found)) if (found := traits(fn, name)) else None
-        digest, codec = _digest(kind, self._values.inputs(None, inputs)[1]), result_codec(fn)
+        digest, codec = _digest(kind, self._values.inputs(None, inputs)[0]), result_codec(fn)
         # A replay does not make the call, so what it does to its arguments must not reach the function.
-        plain = Plain(partial(fn, **copy.deepcopy(inputs)), is_async(fn), codec, copy_context())
+        copies = inputs if payloads.is_simple(inputs) else copy.deepcopy(inputs)
+        plain = Plain(partial(fn, **copies), is_async(fn), codec, copy_context())
         return Asked(name, digest, payloads.NULL, partial(self._result, codec, name), _plain_error, plain=plain)
 
     def _result(self, codec: Codec, name: str, step: StepState) -> Any:
@@ -114,7 +115,7 @@ class Requests:
         return default if made is None else self._values.as_made(made, codec, name)
 
     def approval(self, title: object, params: object, role: str, timeout: Timeout, name: str | None) -> Asked:
-        stored, encoded = self._values.inputs(None, {"title": title, "params": params})
+        stored, _ = self._values.inputs(None, {"title": title, "params": params})
         payload = payloads.dump(stored | ({} if timeout is None else _timer(timeout, "timeout")))
         awaited, asked = Awaited(kind="approval", name=checked_name(role, "A role")), copy.deepcopy(params)
 
@@ -127,7 +128,7 @@ class Requests:
                 asked if is_as_asked else ANY.restore(given["params"], "params"), given["by"], given["note"]
             )
 
-        return Asked(_name(name or "approval"), _digest(role, encoded), payload, result, _wait_error, awaited=awaited)
+        return Asked(_name(name or "approval"), _digest(role, stored), payload, result, _wait_error, awaited=awaited)
 
     def child(self, wanted: object, arguments: tuple[Any, ...], inputs: dict[str, Any], *, waits: bool) -> Asked:
         known = self._workflow.others
@@ -143,7 +144,7 @@ class Requests:
         input = self.input(workflow, dict(zip(names, arguments, strict=False)) | inputs)
         awaited = Awaited(kind="call" if waits else "start", name=workflow.name, graph=workflow.graph.digest)
         result = partial(self._result, step.function.returns if step and waits else ANY, workflow.name)
-        digest, payload = _digest(awaited.kind, input), b'{"input":' + input + b"}"
+        digest, payload = _digest(awaited.kind, payloads.load(input)), b'{"input":' + input + b"}"
         graphs = tuple(member.graph for member in workflow.family)
         return Asked(_name(workflow.name), digest, payload, result, _child_error, awaited=awaited, graphs=graphs)
 
@@ -165,8 +166,8 @@ def _refuse_own(name: str) -> str:
     return name
 
 
-def _digest(of: str | None, encoded: bytes) -> str:
-    return derive(of, payloads.canonical(encoded).decode())
+def _digest(of: str | None, stored: object) -> str:
+    return derive(of, payloads.spell(stored).decode())
 
 
 def _spelled(value: object) -> bytes | str:

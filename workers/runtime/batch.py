@@ -9,11 +9,10 @@ import logging
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from ledgerwork.core import errors
-from ledgerwork.core.events.control import InnerQueued
-from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs import commands
@@ -39,6 +38,7 @@ _CHUNK = 50
 _KEYS_A_BATCH = 100
 # On a worker with no free slot, a durable function that never waits goes to the back of the queue after this long.
 _TURN_MICROSECONDS = 5_000_000
+_NONE: frozenset[StepId] = frozenset()
 
 T = TypeVar("T")
 
@@ -67,6 +67,10 @@ class Plan:
     draining: bool = False  # the worker is stopping
     withheld: frozenset[str] = frozenset()  # handlers that the worker has, and cannot run for now
 
+    @cached_property
+    def run_ids(self) -> set[str]:
+        return {job.state.id for job, _ in self.finished}
+
 
 class Batch:
     def __init__(self, tx: Transaction, terms: Terms, plan: Plan) -> None:
@@ -76,12 +80,14 @@ class Batch:
         self._postponed: list[tuple[str, StepId, int]] = []
         self._rested: list[tuple[str, StepId, int]] = []  # the same, for steps that give a permit back
         self._loans: list[permits.Place] = []  # inner steps under a limit, whose outer steps wait for them
+        self._lenders: dict[str, Job] = {}  # by run: a durable function that has made calls, and can lend its slot
         self._limited = False  # some loaded run has steps under a limit
         self._top_priority: int | None = None  # the highest priority that waits in the queue, if any are in use
         handlers = terms.offer.handlers - plan.withheld if plan.withheld else terms.offer.handlers
         self.doubt = tx.doubt()  # why the log may have lost attempts; if set, nothing starts
         self._offer = queue.Offer(frozenset() if self.doubt else terms.offer.queues - tx.pauses.queues, handlers)
         self.started: list[Job] = []
+        self.recorded: list[Finished] = []
         self.deferred: list[Finished] = []  # left for a later batch
         self.asked: list[Asked] = []
         self.lost: list[tuple[RunState, Attempt]] = []  # taken over
@@ -94,7 +100,7 @@ class Batch:
 
     def run(self) -> "Batch":
         tx, plan = self._tx, self._plan
-        tx.open({job.state.id for job, _ in plan.finished})
+        tx.open(plan.run_ids)
         # A busy durable function never frees its slot, so it has to learn here that a higher priority waits.
         may_get_slot = self._slots or any(type(request) is commands.Calls for _, request in plan.finished)
         backlog = tx.queue_state(self._offer) if plan.claim and may_get_slot else None
@@ -167,12 +173,13 @@ class Batch:
 
     def yields(self, state: RunState, function: Job) -> bool:
         """Whether the run's durable function is to give up its slot, and make no more calls for now."""
-        pauses, top = self._tx.pauses, self._top_priority
-        is_paused = (pauses.queues or pauses.workflows) and pauses.stops(state, function.step)
-        is_outranked = top is not None and state.origin.priority < top
+        if self._plan.draining or self.making_room or self.doubt or self._is_outranked(state):
+            return True
         has_had_its_turn = not self._slots and function.attempt.started_at + _TURN_MICROSECONDS < self._tx.now
-        must_stop = self._plan.draining or self.making_room or self.doubt
-        return bool(must_stop or is_paused or is_outranked or has_had_its_turn)
+        return has_had_its_turn or self._tx.pauses.stops(state, function.step)
+
+    def _is_outranked(self, state: RunState) -> bool:
+        return self._top_priority is not None and state.origin.priority < self._top_priority
 
     def ended_runs(self) -> list[RunState]:
         return self._tx.ended_runs()
@@ -180,36 +187,41 @@ class Batch:
     def _record(self, finished: Finished) -> None:
         job, request = finished
         run_id = job.state.id
-        answer: Any = None
-        if run_id not in self.busy and run_id not in self.failed:
-            try:
-                known = (state := self._tx.run(run_id)).attempts.get(request.attempt)
-                if known and (known.worker, known.started_at) == (job.attempt.worker, job.attempt.started_at):
-                    if job.step.policy.durable and self._must_replay(job, state):
-                        request = commands.Report(request.attempt, "released")
-                    decision = self._tx.apply(run_id, request)
-                    answer = decision.events if type(request) is commands.Calls else decision.answer
-                else:
-                    log.error(
-                        "The log no longer holds attempt %s of run %r.", request.attempt, run_id, extra=about_job(job)
-                    )
-            except Exception as error:
-                self._isolate(run_id, error)
         if run_id in self.busy or run_id in self.failed:
             self.deferred.append(finished)
             return
+        answer = None
+        try:
+            answer = self._apply(job, request)
+        except Exception as error:
+            self._isolate(run_id, error)
+            if run_id in self.busy or run_id in self.failed:
+                self.deferred.append(finished)
+                return
+        self.recorded.append(finished)
         if job.abandoned:
             limiter.follow_overrun(self._tx, self._terms.worker_id, finished)
-        if isinstance(request, commands.SessionNote) and id(request) in job.asks:
+        if type(request) is commands.Report:
+            return
+        if type(request) is commands.Calls:
+            if not request.requests:
+                self._fire_timers(run_id)
+            elif not job.borrower:
+                self._lenders[run_id] = job
+        elif isinstance(request, commands.InnerStep | commands.SessionNote) and id(request) in job.asks:
             self.asked.append(Asked(job, request, answer))
-        elif isinstance(request, commands.InnerStep):
-            self.asked.append(Asked(job, request, answer))
-            if answer:
+            if answer and isinstance(request, commands.InnerStep):
                 self._lend_slot(job, self._tx.run(run_id).steps[answer])
-        elif type(request) is commands.Calls and answer and not job.borrower:
-            self._lend_to_call(job, answer)
-        elif type(request) is commands.Calls and not request.requests:
-            self._fire_timers(run_id)
+
+    def _apply(self, job: Job, request: commands.FromAttempt) -> Any:
+        state, ours = self._tx.run(job.state.id), job.attempt
+        known = state.attempts.get(request.attempt)
+        if known is not ours and not (known and (known.worker, known.started_at) == (ours.worker, ours.started_at)):
+            log.error("The log no longer holds attempt %s of run %r.", request.attempt, state.id, extra=about_job(job))
+            return None
+        if job.step.policy.durable and self._must_replay(job, state):
+            request = commands.Report(request.attempt, "released")
+        return self._tx.apply(state.id, request).answer
 
     def _must_replay(self, function: Job, state: RunState) -> bool:
         """Whether what it asks must not be recorded. A plain call may have failed only because we are stopping."""
@@ -223,20 +235,6 @@ class Batch:
                 if step.work and step.work.kind == "tick" and step.work.due <= self._tx.now:
                     self._start_inner(run_id, step.id)
 
-    def _lend_to_call(self, function: Job, events: list[Event]) -> None:
-        """A durable function's first new step runs on its slot. Any others need their own."""
-        state, started = self._tx.run(function.state.id), len(self.started)
-        step = next((state.steps[event.data.step_id] for event in events if type(event.data) is InnerQueued), None)
-        if (
-            step
-            and not step.limit_place
-            and self._offers(step)
-            and not (self._tx.pauses.stops(state, step) or self.yields(state, function))
-        ):
-            self._start_inner(state.id, step.id)
-            for job in self.started[started:]:
-                job.lender = function
-
     def _lend_slot(self, outer: Job, inner: Step) -> None:
         if not self._offers(inner) or self._tx.pauses.stops_inner(outer.step, inner):
             return
@@ -248,13 +246,14 @@ class Batch:
 
     def _start_inner(self, run_id: str, step_id: StepId) -> None:
         try:
-            self._start(run_id, step_id, on_loan=True)
+            self._start(run_id, self._tx.run(run_id).steps[step_id], on_loan=True)
         except Exception as error:
             self._isolate(run_id, error)
 
     def _offers(self, step: Step) -> bool:
-        queues = self._terms.offer.queues
-        return step.policy.queue in queues and handler(step.policy, step.id.role) in self._offer.handlers
+        return (
+            step.policy.queue in self._terms.offer.queues and handler(step.policy, step.id.role) in self._offer.handlers
+        )
 
     def _continue(self, run_ids: Collection[str], *, beginnings: bool = True) -> None:
         for run_id in run_ids:
@@ -263,25 +262,35 @@ class Batch:
             try:
                 state = self._tx.run(run_id)
                 self._limited |= state.flow.limited
-                if self._top_priority is not None and state.origin.priority < self._top_priority:
-                    continue
-                tried: set[StepId] = set()
-                while self._slots and (fresh := self._tx.newly_due(run_id, tried)):
-                    started = len(self.started)
-                    for step in fresh:
-                        tried.add(step.id)
-                        work = step.work
-                        assert work
-                        must_wait = work.cause in ("start", "resumed") and not beginnings
-                        # Only a reconciler's queue row shows whether a worker is still in the call.
-                        by_queue = work.kind == "reconcile" or work.kept_by or must_wait or step.limit_place
-                        if not (by_queue or self._tx.pauses.stops(state, step)) and self._offers(step):
-                            self._start(run_id, step.id)
-                    # A step that needed no call, as when it joins a shared effect, may have readied another.
-                    if len(self.started) - started == len(fresh):
-                        break
+                if (self._slots or run_id in self._lenders) and not self._is_outranked(state):
+                    self._start_due(state, self._lenders.pop(run_id, None), beginnings=beginnings)
             except Exception as error:
                 self._isolate(run_id, error, quietly=True)
+
+    def _start_due(self, state: RunState, lender: Job | None, *, beginnings: bool) -> None:
+        """A durable function's first new step runs on the function's slot. Any others need their own."""
+        tx, tried = self._tx, _NONE
+        if lender and self.yields(state, lender):
+            lender = None
+        fresh = tx.newly_due(state)
+        while fresh:
+            started = len(self.started)
+            for step in fresh:
+                work = step.work
+                assert work
+                must_wait = work.cause in ("start", "resumed") and not beginnings
+                # Only a reconciler's queue row shows whether a worker is still in the call.
+                by_queue = work.kind == "reconcile" or work.kept_by or must_wait or step.limit_place
+                if by_queue or tx.pauses.stops(state, step) or not self._offers(step):
+                    continue
+                on_loan = lender is not None and work.cause == "inner" and step.outer == lender.step.id
+                if (job := self._start(state.id, step, on_loan=on_loan)) and on_loan:
+                    job.lender, lender = lender, None
+            # A step that needed no call, as when it joins a shared effect, may have readied another.
+            if len(self.started) - started == len(fresh) or not self._slots:
+                return
+            tried |= {step.id for step in fresh}
+            fresh = [step for step in tx.newly_due(tx.run(state.id)) if step.id not in tried]
 
     def _claim(self, backlog: queue.QueueState) -> None:
         tx = self._tx
@@ -348,36 +357,39 @@ class Batch:
             if tx.pauses.stops(state, step):
                 self._met_paused = True
             elif row.kind == "limited" or not step.awaits_permit:  # only a "limited" row shows a granted permit
-                self._start(row.run_id, row.step_id)
+                self._start(row.run_id, step)
             elif not tx.has_changed(row.run_id):
                 tx.repair(row.run_id)
         elif not tx.has_changed(row.run_id):  # so the row should have agreed with the state
             tx.repair(row.run_id)
 
-    def _start(self, run_id: str, step_id: StepId, *, on_loan: bool = False) -> None:
+    def _start(self, run_id: str, step: Step, *, on_loan: bool = False) -> Job | None:
         """An internal transition needs no slot, and an inner step borrows its outer step's (`on_loan`)."""
-        tx, terms = self._tx, self._terms
-        step = tx.run(run_id).steps[step_id]
+        tx, terms, step_id = self._tx, self._terms, step.id
         if self.doubt or not (step.work and (self._slots or on_loan or step.work.kind == "tick")):
-            return
+            return None
         # A step is only known to crash its worker if it does so alone, so its last try runs alone.
-        alone = step.crashes >= max(terms.max_crashes - 1, 1)
+        alone = 0 < step.crashes >= terms.max_crashes - 1
         if alone and (self.started or not self._plan.idle):
             if not on_loan:
                 self._slots, self.making_room, self.more_work = 0, True, True
-            return
-        state = tx.apply(run_id, commands.Claim(step_id, terms.lease_ms)).state
-        step = state.steps[step_id]
-        if step.attempt:
+            return None
+        decision = tx.apply(run_id, commands.Claim(step_id, terms.lease_ms))
+        step = (state := decision.state).steps[step_id]
+        if step.attempt and decision.events:
             leased_until = tx.began + terms.lease_ms / 1000
-            self.started.append(Job(state, step, state.attempts[step.attempt], leased_until, alone))
-            self._slots = 0 if alone else self._slots - (not on_loan)
-            self.more_work |= alone
-        elif step.work and step.work.kept_by:
+            self.started.append(job := Job(state, step, state.attempts[step.attempt], leased_until, alone))
+            if alone:
+                self._slots, self.more_work = 0, True
+            elif not on_loan:
+                self._slots -= 1
+            return job
+        if step.work and step.work.kept_by:
             least, most = _KEPT_WAIT_MICROSECONDS
             later = self._rested if step.awaits_permit else self._postponed
             later.append((run_id, step_id, tx.now + min(max((tx.now - step.work.due) // 4, least), most)))
             self.more_work = True
+        return None
 
     def _isolate(self, run_id: str, error: Exception, *, quietly: bool = False) -> None:
         """Keep one run's error from failing the batch."""

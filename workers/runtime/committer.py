@@ -83,7 +83,7 @@ class Committer:
 
     def commit(self, plan: Plan) -> None:
         """Try once. The worker keeps any result that was not recorded."""
-        touched = [job.state.id for job, _ in plan.finished]
+        touched = [*plan.run_ids]
         if failure := self._try(plan, _BATCH_LOCK_TIMEOUT_MS, touched):
             self._suspects |= {run_id: _Pause() for run_id in touched}
             for run_id in list(islice(self._suspects, max(len(self._suspects) - _MOST_SUSPECTS, 0))):
@@ -126,8 +126,7 @@ class Committer:
                 touched.extend(tx.run_ids)
 
         try:
-            in_hand = {job.state.id for job, _ in plan.finished}
-            needs = Needs(in_hand, offer=self._terms.offer if plan.claim and plan.slots else None)
+            needs = Needs(plan.run_ids, offer=self._terms.offer if plan.claim and plan.slots else None)
             batch = self._engine.try_once(work, self._patience, lock_timeout_ms, needs)
         except ConnectionLost as error:
             self.failures += 1

@@ -4,9 +4,10 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from ledgerwork.api.context import Context
 from ledgerwork.core.durations import spell
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
 
-@dataclass(slots=True, eq=False)
-class Job:
+class Job(Struct, eq=False):
     """Shared by the coordinator, the heartbeat and the thread that runs it. Each field has one writer."""
 
     state: RunState
@@ -30,10 +30,10 @@ class Job:
     leased_until: float  # on the monotonic clock, and never later than the database's expiry
     alone: bool = False
     post: Callable[["Finished"], object] | None = None  # to the coordinator
-    asks: dict[int, "Future[Reply]"] = field(default_factory=dict)  # by the id of the request
+    asks: dict[int, "Future[Reply]"] = {}  # by the id of the request
 
     begun: float | None = None
-    called_at: float = -math.inf  # when its timeout starts; infinity while it waits for a thread or the loop
+    called_at: float = math.inf  # when its timeout starts; infinity while it waits for a thread or the loop
     span: "Span | None" = None
     context: Context | None = None
     interrupt: Callable[[], object] | None = None  # set while an async step can be cancelled
@@ -79,12 +79,16 @@ class Job:
 
     def may_have_lost_calls(self, state: RunState) -> bool:
         """Whether a failover or a restore may have taken calls from the log that this durable function has made."""
+        if state.calls.count < self.calls_recorded:
+            return True
         gap, before = state.gap, self.state.gap
-        return state.calls.count < self.calls_recorded or (gap and gap.since) != (before and before.since)
+        return gap is not before and (gap and gap.since) != (before and before.since)
 
     def has_assumed_wrongly(self, state: RunState) -> bool:
-        step = self.assumes and state.steps.get(self.assumes.id)
-        return bool(self.assumes and not (step and step.outcome == "succeeded" and step.output == self.assumes.output))
+        if not (assumed := self.assumes):
+            return False
+        step = state.steps.get(assumed.id)
+        return step is None or step.outcome != "succeeded" or step.output != assumed.output
 
     def send(self, request: FromAttempt) -> None:
         """The request commits before the attempt's report, or with it."""

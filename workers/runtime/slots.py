@@ -8,7 +8,7 @@ from itertools import count
 from shlex import quote
 
 from ledgerwork.core.events.runs import Outcome
-from ledgerwork.core.runs.commands import Report
+from ledgerwork.core.runs.commands import Calls, Report
 from ledgerwork.core.runs.notifications.summaries import error_codes
 from ledgerwork.core.runs.status import describe, label
 from ledgerwork.workers.runtime.jobs import Finished, Job
@@ -35,6 +35,7 @@ class Slots:
         self._alone: Job | None = None
         self.running: set[Job] = set()
         self.finished: list[Finished] = []
+        self._finished_bytes = 0  # at least what the payloads of `finished` take
 
     def held(self) -> list[Job]:
         """Every job whose lease is to be renewed."""
@@ -53,8 +54,8 @@ class Slots:
     def start(self, job: Job) -> None:
         self._held[job] = 1
         self.running.add(job)
-        if job.lender in self.running and job.lender and not job.lender.borrower:
-            job.lender.borrower = job
+        if (lender := job.lender) and lender in self.running and not lender.borrower:
+            lender.borrower = job
             self._loans += 1
         else:
             job.lender = None
@@ -65,13 +66,12 @@ class Slots:
 
     def finish(self, finished: Finished) -> None:
         job, report = finished
-        if not isinstance(report, Report):  # the step is still running
-            self._held[job] = self._held.get(job, 0) + 1
-            self.finished.append(finished)
+        self.finished.append(finished)
+        self._finished_bytes += _size(report)
+        if type(report) is not Report:  # the step is still running
             return
         self.abandoned -= job.abandoned
         self._stop_counting(job)
-        self.finished.append(finished)
         if report.payload and report.outcome != "succeeded":
             _log_failure(job, report)
         if len(self._deadlines) > 2 * self.concurrency:  # most are of jobs that finished in time
@@ -114,31 +114,41 @@ class Slots:
             log.error("%s steps have timed out and not returned. No more start until some do.", MOST_ABANDONED)
 
     def to_commit(self, avoid: Collection[str], only: str | None = None) -> list[Finished]:
+        if not (avoid or only or self._finished_bytes > _BYTES_A_BATCH):
+            return self.finished.copy()
         batch, size = [], 0
         for finished in self.finished:
             job, report = finished
             if job.state.id not in avoid and only in (None, job.state.id):
                 batch.append(finished)
-                for part in getattr(report, "requests", (report,)):
-                    size += len(getattr(part, "payload", None) or b"")
-                    for message in getattr(part, "messages", ()):
-                        size += len(message.payload)
-                if size > _BYTES_A_BATCH:
+                if (size := size + _size(report)) > _BYTES_A_BATCH:
                     break
         return batch
 
-    def committed(self, finished: Collection[Finished], deferred: Collection[Finished]) -> None:
-        done = {id(report) for _, report in finished} - {id(report) for _, report in deferred}
-        remaining = []
-        for job, report in self.finished:
-            if id(report) not in done:
-                remaining.append((job, report))
-            elif self._held[job] > 1:
+    def committed(self, recorded: Collection[Finished]) -> None:
+        if len(recorded) == len(self.finished):
+            self.finished, self._finished_bytes = [], 0
+        else:
+            done = {*map(id, recorded)}
+            self.finished = [each for each in self.finished if id(each) not in done]
+            self._finished_bytes = sum(_size(report) for _, report in self.finished)
+        for job, report in recorded:
+            if type(report) is not Report:
+                continue
+            if self._held[job] > 1:  # the heartbeat reads this, so the job must not leave it for a moment
                 self._held[job] -= 1
             else:
                 del self._held[job]
                 job.context = None  # break the cycle, which would keep the run's values until a garbage collection
-        self.finished = remaining
+
+
+def _size(request: object) -> int:
+    if type(request) is Calls:
+        return sum(map(_size, request.requests))
+    size = len(getattr(request, "payload", None) or b"")
+    for message in getattr(request, "messages", ()):
+        size += len(message.payload)
+    return size
 
 
 def _log_failure(job: Job, report: Report) -> None:

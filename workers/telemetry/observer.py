@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 from contextvars import Context
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from ledgerwork.core.runs.commands import Report
 from ledgerwork.engine.tracing import find_tracer
 from ledgerwork.workers.execution.isolation import Contexts
 from ledgerwork.workers.runtime.batch import Batch
-from ledgerwork.workers.runtime.jobs import Finished, Job
+from ledgerwork.workers.runtime.jobs import Job
 from ledgerwork.workers.telemetry.logs import CURRENT
 
 if TYPE_CHECKING:
@@ -42,15 +41,14 @@ class Observer:
             scope.run(self._spans.make_current, job.span)
         return scope
 
-    def committed(self, finished: Sequence[Finished], batch: Batch) -> None:
+    def committed(self, batch: Batch) -> None:
         meter, now = self._meter, time.monotonic()
         if not self._tracer:
             self._look_for_tracer()
         if not (meter or self._tracer):
             return
-        deferred = {id(report) for _, report in batch.deferred}
-        for job, report in finished:
-            if type(report) is not Report or id(report) in deferred:
+        for job, report in batch.recorded:
+            if type(report) is not Report:
                 continue
             begun, job.begun = job.begun, None
             if meter and begun is None:

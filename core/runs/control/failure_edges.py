@@ -54,6 +54,7 @@ def interrupt(d: Decision, step: Step, why: bytes) -> None:
     attempt = d.state.attempts[step.attempt]
     if attempt.kind == "run" and not attempt.error:
         d.about(step.id, ev.AttemptCalledOff, why, of=attempt.seq)
+        d.interrupts = True
         if not step.policy.effect:
             d.about(step.id, AttemptEnded, why, of=attempt.seq, outcome="cancelled")
 

@@ -6,7 +6,7 @@ An event that cannot follow the state raises `ImpossibleEvent`, on writing and o
 
 from msgspec.structs import replace
 
-from ledgerwork.core.events.model import Event, require
+from ledgerwork.core.events.model import Event, ImpossibleEvent
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.runs.evolve import (  # noqa: F401  (importing them registers their rules)
     agent_sessions,
@@ -27,6 +27,7 @@ from ledgerwork.core.runs.state import RunState
 
 
 def evolve(state: RunState, event: Event) -> RunState:
-    fact = event.data
-    require((state.seq == 0) == isinstance(fact, RunStarted), "a run starts once, first")
-    return RULES[type(fact)](replace(state, seq=state.seq + 1, updated_at=event.at), fact, event)
+    fact, seq = event.data, state.seq
+    if (seq == 0) is not isinstance(fact, RunStarted):
+        raise ImpossibleEvent("a run starts once, first")
+    return RULES[type(fact)](replace(state, seq=seq + 1, updated_at=event.at), fact, event)

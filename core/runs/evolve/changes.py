@@ -33,9 +33,9 @@ def put(state: RunState, step: Step) -> RunState:
     steps, changed = state.steps.insert(step_id, step), state.changed.push_front(step_id)
     if step_id.role not in COUNTED:
         return replace(state, steps=steps, changed=changed)
-    opened, active, flags, old_flags = int(step.outcome is None), int(step.active), step.flags, _NO_FLAGS
+    opened, active, flags, old_flags = 0 if step.outcome else 1, 1 if step.active else 0, step.flags, _NO_FLAGS
     if old is not None:
-        opened, active = opened - (old.outcome is None), active - old.active
+        opened, active = opened if old.outcome else opened - 1, active - old.active
         old_flags = old.flags if state.flagged else _NO_FLAGS
     state = replace(state, steps=steps, changed=changed, open=state.open + opened, active=state.active + active)
     if flags != old_flags:
@@ -45,10 +45,12 @@ def put(state: RunState, step: Step) -> RunState:
             members = members.insert(step_id) if flag in flags else members.remove(step_id)
             flagged = flagged.insert(flag, members) if members else flagged.remove(flag)
         state = replace(state, flagged=flagged)
-    if opened and step.scope:
+    if not opened:
+        return state
+    if step.scope:
         members = state.walk.scopes[step.scope].open
         state = change_scope(state, step.scope, open=members.insert(step_id) if opened > 0 else members.remove(step_id))
-    if opened and step.outer and not step.is_call:
+    if step.outer and not step.is_call:
         outer = state.steps[step.outer]
         state = put(state, amend(outer, "inner", open=outer.inner.open + opened))
     return state

@@ -10,6 +10,8 @@ from ledgerwork.core.runs.evolve.changes import amend, on, put, update
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import InnerCall, Work, is_recorded_value
 
+_PLAIN = (ev.InnerRecorded, ev.InnerFailed)
+
 
 @on(ev.InnerRecorded)
 def _recorded(state: RunState, fact: ev.InnerRecorded, event: Event) -> RunState:
@@ -48,9 +50,9 @@ def _awaited(state: RunState, fact: ev.InnerAwaited, event: Event) -> RunState:
 
 def _called(state: RunState, fact: ev.Inner) -> tuple[RunState, Step]:
     outer = state.steps[state.attempts[fact.attempt].step_id]
-    old = state.steps.get(fact.step_id)
+    old = state.steps.get(step_id := fact.step_id)
     require(old is None or old.outcome, "an inner step has one call at a time")
-    step = changes.reopened(old) if old else Step(fact.step_id, CONTROL, state.updated_at, outer.scope)
+    step = changes.reopened(old) if old else Step(step_id, CONTROL, state.updated_at, outer.scope)
     if fact.visit > 1:
         before = state.steps.get(step.id._replace(visit=fact.visit - 1))
         state = changes.next_visit(state, step.id)
@@ -70,7 +72,7 @@ def _called_by_function(
     state: RunState, fact: ev.Inner, function: Step, step: Step, old: Step | None
 ) -> tuple[RunState, Step]:
     require(function.attempt == fact.attempt, "only a function's open attempt makes calls")
-    is_plain = type(fact) in (ev.InnerRecorded, ev.InnerFailed)
+    is_plain = type(fact) in _PLAIN
     state = changes.log_call(state, step.id, ended=is_plain)
     if function.retries.lost:  # it has got further than before, so it does not crash its workers
         state = put(state, amend(function, "retries", lost=()))

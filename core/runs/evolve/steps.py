@@ -33,9 +33,11 @@ def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> 
     effect = effect_of(step, fact)
     if effect:
         effect = replace(effect, state="pending")
-    if step.outer or step.reuse.undone:
-        step = amend(amend(step, "inner", called_with=step.inputs), "reuse", undone=False)
-    return update(state, step, work=None, attempt=state.seq, runs=fact.number, last_run=state.seq, effect=effect)
+    inner = replace(step.inner, called_with=step.inputs) if step.outer or step.reuse.undone else step.inner
+    if step.reuse.undone:
+        step = amend(step, "reuse", undone=False)
+    seq = state.seq
+    return update(state, step, work=None, attempt=seq, runs=fact.number, last_run=seq, effect=effect, inner=inner)
 
 
 @on(ev.AttemptEnded)

@@ -1,6 +1,6 @@
 """What a running function asks of its run: to record calls, to call them off, and to continue as new."""
 
-from typing import Any, assert_never
+from typing import Any
 
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.functions import FunctionContinued
@@ -20,23 +20,20 @@ def make(d: Decision, request: commands.Calls) -> None:
     function = d.state.steps[d.state.attempts[request.attempt].step_id]
     race_ids: dict[int, int] = {}
     for each in request.requests if function.attempt == request.attempt else ():
-        match each:
-            case commands.InnerStep() if not (each.policy or each.awaited):
+        if isinstance(each, commands.InnerStep):
+            if not (each.policy or each.awaited):
                 _record(d, each)
-            case commands.InnerStep():
-                if not d.state.halts(function):
-                    _begin(d, each, each.race and race_ids.setdefault(each.race, d.state.seq))
-            case commands.CallOff():
-                if (step := d.state.latest(each.node)) and not d.state.halts(function):
-                    races.call_off(d, step)
-            case commands.PassOver():
-                races.pass_over(d, each)
-            case commands.Progress():
-                inner_steps.progress(d, each)
-            case commands.Spend():
-                inner_steps.spend(d, each)
-            case _:
-                assert_never(each)
+            elif not d.state.halts(function):
+                _begin(d, each, each.race and race_ids.setdefault(each.race, d.state.seq))
+        elif isinstance(each, commands.CallOff):
+            if (step := d.state.latest(each.node)) and not d.state.halts(function):
+                races.call_off(d, step)
+        elif isinstance(each, commands.PassOver):
+            races.pass_over(d, each)
+        elif isinstance(each, commands.Progress):
+            inner_steps.progress(d, each)
+        else:
+            inner_steps.spend(d, each)
 
 
 def _fields(call: commands.InnerStep) -> dict[str, Any]:
@@ -60,7 +57,7 @@ def _begin(d: Decision, call: commands.InnerStep, race: int) -> None:
     if call.awaited:
         d.about(call.step_id, ev.InnerAwaited, call.payload, awaited=call.awaited, race=race, **_fields(call))
     else:
-        inner_steps.queue(d, call, race=race, **_fields(call))
+        inner_steps.queue(d, call, race)
 
 
 def put_aside(d: Decision, function: Step, report: commands.Report) -> None:

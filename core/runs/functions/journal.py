@@ -54,6 +54,11 @@ class FunctionJournal(Journal):
         return not self._unreached
 
     @property
+    def is_clear(self) -> bool:
+        """Whether no call that is not on record could meet an obstacle."""
+        return not (self._required or self._effects or self._left or self._lent or self._state.calls.unapproved)
+
+    @property
     def is_replaying(self) -> bool:
         """Whether code that ran earlier had got further than this point."""
         return bool(self._ahead)

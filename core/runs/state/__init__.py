@@ -260,7 +260,9 @@ class RunState(Value, frozen=True):
         A fork inherits a function's calls, and has a step for the function only once it has opened.
         """
         outer = self.steps.get(step.outer) if step.outer else None
-        return [outer.id, *self.around(outer)] if outer else []
+        if outer is None:
+            return []
+        return [outer.id, *self.around(outer)] if outer.outer else [outer.id]
 
     def with_flag(self, flag: Flag) -> HashTrieSet[StepId]:
         return self.flagged.get(flag, _NO_STEPS)
@@ -281,6 +283,8 @@ class RunState(Value, frozen=True):
 
     def is_halted(self, step: Step) -> bool:
         """Whether nothing new may start where this step stands."""
+        if not (self.ending or self.epoch or step.scope):
+            return False
         if step.id.role not in ("step", "gate", "check"):
             # The validation of a remote step's output may have no Python worker to take it.
             return step.id.role == "validation" and self.is_abandoned and step.policy.queue == ENGINE

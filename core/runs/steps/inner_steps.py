@@ -33,18 +33,31 @@ def call(d: Decision, request: commands.InnerStep) -> None:
         d.about(step_id, ev.InnerFailed if request.failed else ev.InnerRecorded, request.payload, **fields)
         d.emit(request.messages)
     elif current and not state.halts(outer):
-        queue(d, request, **fields)
+        queue(d, request)
     else:
         return
     if current and d.state.ending != "cancelled" and not d.state.spent.over_budget:
         d.answer = step_id
 
 
-def queue(d: Decision, request: commands.InnerStep, **fields: Any) -> None:
+def queue(d: Decision, request: commands.InnerStep, race: int = 0) -> None:
     assert request.policy
     large = len(request.payload) >= stored_inputs.LARGE_BYTES
     inputs = stored_inputs.shorten(d.state, request.policy.step, request.payload) if large else request.payload
-    d.about(request.step_id, ev.InnerQueued, inputs, policy=request.policy, large=large, **fields)
+    node, path, visit, _ = request.step_id
+    queued = ev.InnerQueued(
+        node=node,
+        path=path,
+        visit=visit,
+        attempt=request.attempt,
+        digest=request.digest,
+        name=request.name,
+        concurrent=request.concurrent,
+        race=race,
+        policy=request.policy,
+        large=large,
+    )
+    d.record(queued, inputs)
 
 
 def release(d: Decision, outer: Step, ended_by: Sequence[StepId]) -> None:

@@ -10,11 +10,11 @@ answer. A new call may be performed only if the attempt has not skipped a record
 
 from collections import OrderedDict, defaultdict, deque
 from itertools import accumulate
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events.conflicts import ConflictKind
+from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import ENGINE, Policy
 from ledgerwork.core.runs.commands import Divergence
@@ -28,7 +28,7 @@ _LONGEST_PATH_BYTES = 500
 NESTED = " > "
 
 
-class Entry(NamedTuple):
+class Entry(Value, frozen=True):
     """The inner step of a call. It is on record already, unless it is `due`."""
 
     id: StepId
@@ -85,8 +85,7 @@ class Journal:
 
     def match(self, name: str, digest: str) -> Entry | None:
         """The record of this call, if any. It then counts as reached."""
-        equals = self._equals.get((name, digest))
-        if not equals:
+        if not (equals := self._equals and self._equals.get((name, digest))):
             return None
         # Release 0.1.0 answered all equal calls with one record, and a step that it began is not to repeat them.
         record = equals[0] if call_of(equals[0]).name is None and not self._is_void(equals[0]) else equals.popleft()
@@ -157,17 +156,16 @@ class Journal:
 
     def add(self, name: str, digest: str, policy: Policy | None) -> Entry:
         """A place for a call that is not on record. Raises `PayloadError` if its path would be too long."""
-        spare = self._spare.get((name, policy.step if policy else ENGINE))
-        is_first = (name, digest) not in self._asked
-        self._asked.add((name, digest))
-        if spare and is_first:
-            self._reach(record := next(iter(spare.values())))
-            self._equals[name, call_of(record).digest].remove(record)
-            return Entry(record.id._replace(visit=record.id.visit + 1), due=True)
+        if self._spare and (name, digest) not in self._asked:
+            self._asked.add((name, digest))
+            if spare := self._spare.get((name, policy.step if policy else ENGINE)):
+                self._reach(record := next(iter(spare.values())))
+                self._equals[name, call_of(record).digest].remove(record)
+                return Entry(record.id._replace(visit=record.id.visit + 1), due=True)
         place = first = self._first_place(name)
         while place in self._places:
-            self._counts[name] = max(self._counts[name], 1) + 1
-            place = f"{first}_{self._counts[name]}"
+            self._counts[name] = count = (self._counts[name] or 1) + 1
+            place = f"{first}_{count}"
         if (size := len(place.encode())) > _LONGEST_PATH_BYTES:
             raise PayloadError(f"The inner step's path takes {size} bytes; the limit is {_LONGEST_PATH_BYTES}.")
         self._places.add(place)

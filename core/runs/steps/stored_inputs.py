@@ -58,7 +58,7 @@ def _is_delta(stored: bytes) -> bool:
 
 
 def load(state: RunState, stored: bytes | None) -> Any:
-    return payloads.load(expand(state, stored or b"{}"))
+    return payloads.load(expand(state, stored) if stored and _is_delta(stored) else stored or b"{}")
 
 
 def expand(state: RunState, stored: bytes) -> bytes:

@@ -101,13 +101,13 @@ class Function:
 
     def bind(self, context: Context | None, values: Mapping[str, Any]) -> dict[str, Any]:
         """Build the arguments for a call from the stored values that the function takes."""
-        arguments = {
-            name: self._argument(name, value)
-            for name, value in values.items()
-            if self.takes_any or name in self.parameters
-        }
-        if missing := [name for name in self.required if name not in arguments]:
-            raise PayloadError(f"{self.name} needs {missing[0]!r}, which this run's workflow does not give it.")
+        arguments = {}
+        for name, value in values.items():
+            if self.takes_any or name in self.parameters:
+                arguments[name] = self._argument(name, value)
+        for name in self.required:
+            if name not in arguments:
+                raise PayloadError(f"{self.name} needs {name!r}, which this run's workflow does not give it.")
         if self.wants_context:
             arguments[CONTEXT] = context
         return arguments

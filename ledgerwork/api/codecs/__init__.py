@@ -58,7 +58,7 @@ class Codec:
 
         JSON data that stands for a model but does not fit it is stored as it is, unless `strict` is set.
         """
-        if type(value) is self._plain or (type(value) in payloads.JSON_TYPES and self.shape.takes_as_it_is):
+        if self.takes_as_it_is(value):
             try:
                 return payloads.encode(value, place, limits, exact=True)
             except payloads.NotPlain:
@@ -67,6 +67,10 @@ class Codec:
         stored = encoder.take_apart(value, self.shape, place, limits, made_by)
         encoded = payloads.encode(typed.conceal(stored, self.shape.secrets), place, limits)
         return self.adopt(encoded, place) if strict else encoded
+
+    def takes_as_it_is(self, value: object) -> bool:
+        """Whether the value is stored with no type of its own, provided that all its parts are JSON data."""
+        return type(value) is self._plain or (type(value) in payloads.JSON_TYPES and self.shape.takes_as_it_is)
 
     def adopt(self, encoded: bytes, place: str) -> bytes:
         """Re-encode a step's result, turning JSON data into a model where the annotation asks for one."""
@@ -96,6 +100,8 @@ class Codec:
 
         A remote worker, a person and release 0.1.0 give only its JSON form, which is converted if that loses nothing.
         """
+        if type(stored) is self._scalar:
+            return stored
         is_plain = typed.is_plain(stored)
         if not (is_plain or all(part.kind == "secret" and not part.of for part in typed.typed_parts(stored))):
             return decoder.original(stored, self.shape, place)
