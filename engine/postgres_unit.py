@@ -11,7 +11,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from rpds import List
 
 from ledgerwork.core.errors import BrokenStream, NewerStream
 from ledgerwork.core.events import catalog
@@ -37,7 +36,6 @@ from ledgerwork.store import bulk, log, queue, wakeups
 from ledgerwork.store import snapshots as stored_snapshots
 from ledgerwork.store.connections.session import Session
 
-_UNCHANGED = List()  # type: ignore[var-annotated]
 _RUN_PREFIXES = (RUN, QUARANTINE + RUN)
 # How long a worker's transaction may spend on loading long runs. What is left to do waits for a later one.
 LOADING_SECONDS = 0.25
@@ -171,7 +169,7 @@ class PostgresUnit(UnitOfWork):
             if (found := loaded.get(stream) or self._load_long(run_id, head)) is None:
                 continue
             self._built_on[run_id] = found.snapshot
-            state, error = found.state and replace(found.state, changed=_UNCHANGED), found.error
+            state, error = found.state and replace(found.state, changed=()), found.error
             run = Staged(replace(found, state=state), state, whole or found.head != head)
             self._runs[run_id] = self._unwritten[run_id] = run
             if quarantine:
@@ -234,7 +232,7 @@ class PostgresUnit(UnitOfWork):
         def keep() -> None:
             for stream, found in replay().items():
                 if found.state and not found.error:
-                    self._cache.put(stream, replace(found, state=replace(found.state, changed=_UNCHANGED)))
+                    self._cache.put(stream, replace(found, state=replace(found.state, changed=())))
 
         return keep
 
@@ -283,7 +281,7 @@ class PostgresUnit(UnitOfWork):
                 if len(state.changed) >= _SWEEPING_CHANGES:
                     self._due.add(run_id)
             if state is not run.stored:
-                run.stored = replace(state, changed=_UNCHANGED)
+                run.stored = replace(state, changed=())
                 run.now = replace(run.now, state=run.stored)
         if changed.queues_work or whole.queues_work:
             self.hints.add("work")

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
-from rpds import List
 
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.erasure import Erased
@@ -82,7 +81,7 @@ class Snapshots:
 
         None means that the state should be loaded afresh: its snapshot has been deleted, or a newer one will do.
         """
-        state, run_id, last = replace(found.state, changed=List()), found.state.id, found.snapshot
+        state, run_id, last = replace(found.state, changed=()), found.state.id, found.snapshot
         stored = snapshots.summaries(self._session, run_id)
         ours = stored.pop(current_format(), None)
         if last and not (ours and ours.series == last.series):

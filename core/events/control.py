@@ -109,7 +109,8 @@ class Inner(StepFact, frozen=True, kw_only=True):
     """About a step that `ctx.step` made. `attempt` is the one that called it, and `digest` is of its inputs.
 
     `name` is the one that the call gave. `concurrent`: it came from a task or thread that the step had started.
-    The calls of a durable function that have the same `race` are the entrants of one `ctx.first`.
+    The calls of a durable function that have the same `race` are the entrants of one `ctx.first`. `reads` is the
+    digest of the function's variables that a plain callable has in its closure.
     """
 
     attempt: int
@@ -117,6 +118,7 @@ class Inner(StepFact, frozen=True, kw_only=True):
     name: str | None = None
     concurrent: bool = False
     race: int = 0
+    reads: str = ""
 
 
 class InnerRecorded(Inner, frozen=True):

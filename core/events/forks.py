@@ -41,6 +41,7 @@ class StepInherited(StepFact, frozen=True):
     name: str | None = None
     digest: str | None = None
     made_with: str | None = None  # the call's own digest, if a person has let it answer another
+    reads: str = ""
     policy: Policy | None = None
     child: str | None = None
     routed_to: str | None = None

@@ -112,6 +112,7 @@ class InnerStep(Value, frozen=True):
     awaited: Awaited | None = None  # in place of a policy, for a durable function's wait or child
     race: int = 0
     graphs: tuple[Graph, ...] = ()  # of that child, and of the workflows that it calls
+    reads: str = ""  # see `Inner.reads`
 
 
 class Progress(Value, frozen=True):

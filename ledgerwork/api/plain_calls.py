@@ -142,6 +142,17 @@ def _wraps(fn: Fn, wrapper: Fn) -> Fn:
     return wrapper
 
 
+def adapted(fn: Any) -> Any:
+    """The user's own callable, behind any partials and wrappers of ours."""
+    while True:
+        if isinstance(fn, functools.partial):
+            fn = fn.func
+        elif type(fn) is FunctionType and _ADAPTS in vars(fn):
+            fn = vars(fn)[_ADAPTS]
+        else:
+            return fn
+
+
 def traits(fn: Any, name: str) -> list[object]:
     """What tells a call from others of its name, besides its inputs: a partial's arguments, and a lambda's words."""
     found: list[object] = []

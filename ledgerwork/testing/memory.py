@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from typing import Any, NoReturn, TypeVar
 
 from msgspec.structs import replace
-from rpds import List
 
 from ledgerwork.core.errors import InvalidValue, NotFound, UsageError
 from ledgerwork.core.events.chain import Record
@@ -119,4 +118,4 @@ class _Transaction(UnitOfWork):
         for run_id, staged in self._runs.items():
             if state := staged.now.state:
                 memory.on_change(state)
-                memory.streams[RUN + run_id] = replace(staged.now, state=replace(state, changed=List()))
+                memory.streams[RUN + run_id] = replace(staged.now, state=replace(state, changed=()))

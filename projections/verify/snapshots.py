@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
-from rpds import List
 
 from ledgerwork.core.errors import DatabaseRejected, DatabaseUnavailable
 from ledgerwork.core.events.chain import Record
@@ -27,7 +26,7 @@ def _is_true(loader: Loader, run_id: str, root: snapshots.Root, records: list[Re
     expected = replay(RUN + run_id, records[: root.seq], loader.graph, tombstone=tombstone)
     try:
         found = loader.snapshots.open(run_id, root)
-        return bool(found and found.head == expected.head and found.state == replace(expected.state, changed=List()))
+        return bool(found and found.head == expected.head and found.state == replace(expected.state, changed=()))
     except SnapshotLost:
         return False
     except (DatabaseUnavailable, DatabaseRejected):

@@ -11,7 +11,6 @@ from typing import get_args
 
 import pytest
 from msgspec.structs import replace
-from rpds import List
 
 from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.core.events.model import KNOWN
@@ -61,7 +60,7 @@ def fold(records, find_graph):
     for event in verify(records, Head()):
         after = evolve(before, event)
         yield before, event, after
-        before = replace(after, changed=List())
+        before = replace(after, changed=())
 
 
 def states(before, event, after):

@@ -5,7 +5,6 @@ from collections import Counter
 from operator import attrgetter
 
 from msgspec.structs import astuple, replace
-from rpds import List
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events.chain import Head
@@ -71,7 +70,7 @@ def _the_log_keeps_the_laws(database):
             if stream.startswith(RUN):
                 breaches = laws.violations(state.graph, events)
                 assert not breaches, f"{stream}: {breaches[0]}"
-                state = replace(state, changed=List())
+                state = replace(state, changed=())
             assert state == database.state(stream), f"{stream} replays to another state"
 
 

@@ -3,6 +3,8 @@
 import weakref
 from types import SimpleNamespace
 
+import pytest
+
 from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import handler
@@ -14,6 +16,7 @@ from ledgerwork.store.schema.rows import InboxRow
 from ledgerwork.workers.execution.calls import Call
 from ledgerwork.workers.execution.inner_futures import Ending
 from ledgerwork.workers.functions import plain_calls
+from ledgerwork.workers.functions.bridge import Bridge, Wakeups
 from ledgerwork.workers.functions.link import FunctionLink
 from ledgerwork.workers.runtime import registration
 from ledgerwork.workers.runtime.jobs import Job
@@ -24,7 +27,7 @@ _ERROR = own_error("error", "It broke.")
 
 def _close(executions):
     for execution in executions:
-        execution.close()
+        next(execution.close(), None)
 
 
 class Script:
@@ -75,23 +78,25 @@ class Script:
     def queue_inner(self, attempt, step, inputs=b"{}"):
         journal = Journal(self.state, self.state.steps[self.state.attempts[attempt].step_id])
         call = step.name, inputs.decode()
-        step_id, _, replaces = journal.match(*call) or journal.add(*call, step.policy)
-        return self.ask(commands.InnerStep(attempt, step_id, *call, inputs, step.policy, replaces)).answer
+        entry = journal.match(*call) or journal.add(*call, step.policy)
+        return self.ask(commands.InnerStep(attempt, entry.id, *call, inputs, step.policy, entry.replaces)).answer
 
     def replay(self):
         """A new execution of the durable function."""
         function = self.step("flow")
         step = self._app.handlers()[handler(function.policy, "step")]
-        self._executions.append(FunctionLink(self.state, function, step, self._app.limits, None).execution)
+        self._executions.append(FunctionLink(self.state, function, step, self._app.limits, Bridge(Wakeups())).execution)
         return self._executions[-1]
 
     def advance(self, kept=None, *, performs=True):
         """One attempt of the durable function, in which it takes one turn and makes that turn's plain calls."""
         attempt, execution, seen = self.start("flow"), kept or self.replay(), self.state.seq
-        turn = execution.advance(self.state, attempt)
+        with pytest.raises(StopIteration) as ended:  # only a sync function makes it yield
+            next(execution.advance(self.state, attempt))
+        turn = ended.value.value
         results = [
-            plain_calls.outcome(call.asked.plain, request, execution.values, Ending.of(call.asked.plain.call))
-            for call, request in (turn.plain if performs else ())
+            plain_calls.outcome(plain, request, execution.values, Ending.of(plain.call))
+            for plain, request in (turn.plain if performs else ())
         ]
         self.ask(commands.Calls(attempt, (*turn.requests, *results)))
         self.ask(turn.report or commands.Report(attempt, "suspended", seen=seen))

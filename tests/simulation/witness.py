@@ -49,7 +49,7 @@ class Witness:
 
     def close(self):
         for link in self._links:
-            link.execution.close()
+            next(link.execution.close(), None)
 
     def confirm(self, job, trace, request):
         """The attempt was still open when its request committed."""

@@ -7,7 +7,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import Context
 from functools import partial
 
@@ -23,10 +23,11 @@ from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.workers.execution import errors
 from ledgerwork.workers.execution.inner_futures import Ending
 from ledgerwork.workers.functions import plain_calls
+from ledgerwork.workers.functions.bridge import Bridge, Work
 from ledgerwork.workers.functions.calls import Plain
 from ledgerwork.workers.functions.execution import Turn
 from ledgerwork.workers.functions.link import FunctionLink
-from ledgerwork.workers.functions.plain_calls import Runners
+from ledgerwork.workers.functions.plain_calls import Runners, Spawn
 from ledgerwork.workers.runtime.jobs import Job
 
 log = logging.getLogger("ledgerwork.worker")
@@ -44,13 +45,14 @@ class Attempt:
     def __init__(
         self,
         job: Job,
-        link: FunctionLink | None,
-        make_link: Callable[[], FunctionLink],
+        link: FunctionLink | Callable[[], FunctionLink],
+        bridge: Bridge,
         scope: Context,
         runners: Runners,
     ) -> None:
-        self.job, self._make_link, self.scope, self._runners = job, make_link, scope, runners
-        self.link = link
+        """`link` is the function as an earlier attempt has left it, or makes it anew."""
+        self.job, self._source, self._bridge, self.scope, self._runners = job, link, bridge, scope, runners
+        self.link = link if isinstance(link, FunctionLink) else None
         self.is_put_aside = False
         self._lock = threading.RLock()
         self._state: RunState | None = job.state  # the latest that has committed; None once the attempt is over there
@@ -65,7 +67,7 @@ class Attempt:
         self.job.interrupt = self.look
         self.look()
 
-    def committed(self, state: RunState | None, requests: list[commands.Calls], *, must_yield: bool) -> None:
+    def committed(self, state: RunState | None, requests: Iterable[commands.Calls], *, must_yield: bool) -> None:
         """A transaction has changed the run. With `must_yield`, the function is to go back to the queue."""
         with self._lock:
             self._state = state = state if state and self._goes_on_in(state) else None
@@ -101,7 +103,7 @@ class Attempt:
             self._is_advancing = True
         now = step.attempt.started_at + int((time.monotonic() - step.called_at) * 1e6)  # for `ctx.now()`
         self.job.assumes = assumed = replace(step.step, since=now, outcome="succeeded", output=report.payload)
-        return partial(self._advance, state, assumed)
+        return partial(self._bridge.drive, self._advance(state, assumed))
 
     def _goes_on_in(self, state: RunState) -> bool:
         """After a failover or a restore, the log may lack the attempt or its calls, or have another at its seq."""
@@ -127,8 +129,8 @@ class Attempt:
         with self._lock:
             self._look()
 
-    def _look(self) -> None:
-        """Do whatever is next. The caller holds the lock."""
+    def _look(self, spawn: Spawn | None = None) -> None:
+        """Do whatever is next, under the lock. `spawn` takes plain calls, in place of the worker's threads."""
         job, state = self.job, self._state
         if self._is_over or self._is_advancing:
             return None
@@ -150,10 +152,11 @@ class Attempt:
             is_settled = job.may_start and not (has_more_to_ask or self._to_perform)
             return self._put_aside() if is_settled else self._end("released")
         if self._to_perform:
-            self._perform()
+            self._perform(spawn or self._runners.spawn)
         if has_more_to_ask or state.calls.last_end > self._seen:
             self._is_advancing = True
-            self._runners.spawn(partial(self._advance, state))
+            drive = partial(self._bridge.drive, self._advance(state))
+            drive() if self._bridge.thread else self._runners.spawn(drive)
         elif not (self._performing or self._lingers(state)):
             self._put_aside()
         return None
@@ -172,38 +175,45 @@ class Attempt:
         steps = (if_resident(state.steps, step_id) for step_id in replay.elsewhere())
         return all(step and step.attempt and state.attempts[step.attempt].worker == here for step in steps)
 
-    def _advance(self, state: RunState, assumed: Step | None = None) -> None:
+    def _advance(self, state: RunState, assumed: Step | None = None) -> Work:
         attempt = self.job.attempt.seq
         try:
-            self.link = self.link or self.scope.copy().run(self._make_link)
-            self.job.context = self.link.context
-            turn = self.link.execution.advance(state, attempt, assumed)
+            if callable(self._source):
+                self.link = self._source = self.scope.copy().run(self._source)
+            self.job.context = self._source.context
+            turn = yield from self._source.execution.advance(state, attempt, assumed)
         except SnapshotLost:  # a long history is read in portions
             turn = Turn(report=Report(attempt, "released"))
+        except GeneratorExit:
+            raise
         except BaseException as error:  # not the function's own, so it must not fail the run and undo its effects
             log.exception("The function of run %r cannot be replayed.", state.id, extra={"run_id": state.id})
             said = payloads.dump(f"cannot be replayed: {type(error).__name__}: {errors.text_of(error)}")
             turn = Turn(report=Report(attempt, "diverged", divergence=Divergence("diverged", (), said)))
+        here: list[Callable[[], object]] = []
         with self._lock:
             self._is_advancing, self._seen, self._since, self._report = False, state.seq, time.monotonic(), turn.report
             if turn.plain:
-                self._to_perform += ((call.asked.plain, request) for call, request in turn.plain if call.asked.plain)
+                self._to_perform += turn.plain
             if turn.requests and turn.report and not self._performing:
                 self.job.send(commands.Calls(attempt, turn.requests))  # it commits before the report, or with it
             elif turn.requests or (assumed and not turn.report):
                 self._send(commands.Calls(attempt, turn.requests))
-            self._look()
+            # A lone plain call is made on this thread, unless that belongs to the function for as long as it is kept.
+            self._look(here.append if len(self._to_perform) == 1 and not self._bridge.thread else None)
+        for call in here:
+            call()
 
     def _send(self, request: commands.Calls) -> None:
         self._uncommitted = request
         self.job.send(request)
 
-    def _perform(self) -> None:
+    def _perform(self, spawn: Spawn) -> None:
         while self._to_perform and len(self._performing) < _PLAIN_CALLS_AT_ONCE:
             plain, request = self._to_perform.popleft()
             if not plain.is_called_off:
                 self._performing[plain], plain.send = None, partial(_send_for, self.job)
-                plain_calls.perform(plain, self._runners, partial(self._performed, plain, request))
+                plain_calls.perform(plain, self._runners, spawn, partial(self._performed, plain, request))
 
     def _performed(self, plain: Plain, request: commands.InnerStep, ending: Ending) -> None:
         assert self.link

@@ -1,11 +1,16 @@
-"""Runs a sync durable function on a thread, as a task of its loop. Only one of the two runs at any time."""
+"""Gives a sync durable function a thread of its own, as a task of its loop.
+
+The function's execution is advanced on that thread too, from inside the call in which the function waits. So a call
+wakes one thread, and the function and its loop never run at the same time.
+"""
 
 import ast
+import asyncio
 import linecache
 import sys
 import threading
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import copy_context
 from functools import cache, partial
 from queue import SimpleQueue
@@ -14,39 +19,83 @@ from typing import Any
 from ledgerwork.core.errors import UsageError
 from ledgerwork.workers.execution.inner_futures import Ending
 
-Spawn = Callable[[Callable[[], object]], object]
+# Advances or closes an execution. It yields True each time that the function has to run before it can go on.
+Work = Iterator[bool]
+
+
+class Wakeups:
+    """Wakes functions' threads one after the other. Hundreds at once would spend their time fighting for the GIL."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: deque[tuple[SimpleQueue[Work], Work]] = deque()  # the first has been woken
+
+    def add(self, inbox: SimpleQueue[Work], work: Work) -> None:
+        with self._lock:
+            self._waiting.append((inbox, work))
+            if len(self._waiting) == 1:
+                inbox.put(work)
+
+    def wait(self, inbox: SimpleQueue[Work]) -> Work:
+        work = inbox.get()
+        with self._lock:
+            self._waiting.popleft()
+            if self._waiting:
+                self._waiting[0][0].put(self._waiting[0][1])
+        return work
 
 
 class Bridge:
-    def __init__(self, spawn: Spawn) -> None:
-        self._spawn = spawn
-        self._to_loop: SimpleQueue[Awaitable[Any] | Ending] = SimpleQueue()
-        self._to_thread: SimpleQueue[Ending] = SimpleQueue()
-        self.thread: int | None = None
+    """An async function never uses `run`, so its work is done on whichever thread brings it."""
+
+    thread: int | None = None  # set from the function's first line to its end
+    is_due = False  # the function has to run
+    _inbox: SimpleQueue[Work]
+    _work: Work
+    _function: Callable[[], Ending]
+    _answer: Ending
+    _message: "asyncio.Future[Awaitable[Any] | Ending]"
+
+    def __init__(self, wakeups: Wakeups) -> None:
+        self._wakeups = wakeups
+
+    def drive(self, work: Work) -> None:
+        """Pass the work to the function's thread. If there is none, do it here: this thread may then become that."""
+        if self.thread:
+            self._wakeups.add(self._inbox, work)
+        elif next(work, False):
+            self._inbox, self._work, self.is_due, self.thread = SimpleQueue(), work, False, threading.get_ident()
+            ending = self._function()
+            self.thread, work = None, self._work
+            del self._function, self._work
+            self._tell(ending)
+            next(work, False)
 
     async def run(self, function: Callable[[], Any]) -> Any:
-        # If the system has no thread to spare, the call waits for a free one. That is no failure of the function's.
-        with suppress(RuntimeError):
-            self._spawn(partial(copy_context().run, self._serve, function))
-        while not isinstance(message := self._to_loop.get(), Ending):
+        self._function = partial(copy_context().run, Ending.of, function)
+        while True:
+            self._message, self.is_due = asyncio.get_running_loop().create_future(), True
+            if isinstance(message := await self._message, Ending):
+                return message.result()
             try:
-                self._to_thread.put(Ending(await message))
+                self._answer = Ending(await message)
             except GeneratorExit:
                 raise
             except BaseException as error:
-                self._to_thread.put(Ending(None, error))
-        return message.result()
-
-    def _serve(self, function: Callable[[], Any]) -> None:
-        self.thread = threading.get_ident()
-        ending = Ending.of(function)
-        self.thread = None
-        self._to_loop.put(ending)
+                self._answer = Ending(None, error)
 
     def wait(self, awaitable: Awaitable[Any]) -> Any:
         """Have the loop await this, for the function's thread."""
-        self._to_loop.put(awaitable)
-        return self._to_thread.get().result()
+        self._tell(awaitable)
+        while not next(self._work, False):
+            self._work = self._wakeups.wait(self._inbox)
+        answer, self.is_due = self._answer, False
+        del self._answer
+        return answer.result()
+
+    def _tell(self, message: Awaitable[Any] | Ending) -> None:
+        self._message.set_result(message)
+        del self._message
 
 
 def refuse_if_entrant() -> None:

@@ -52,6 +52,7 @@ class Asked(Struct, eq=False):
     plain: Plain | None = None
     graphs: tuple[Graph, ...] = ()
     race: int = 0
+    reads: str = ""  # for a plain call: see `closures.py`
 
     @property
     def is_wait(self) -> bool:

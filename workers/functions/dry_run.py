@@ -4,8 +4,9 @@ A step is never called, not even one that has inner steps, since its own body ma
 """
 
 import threading
-from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future
+from typing import Literal, NamedTuple, TypeVar
 
 from ledgerwork.api.authoring.app import App
 from ledgerwork.api.authoring.durable import FunctionStep
@@ -24,8 +25,10 @@ from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.status import describe
 from ledgerwork.projections.write import inbox_reasons
 from ledgerwork.workers.execution import errors, redaction
+from ledgerwork.workers.functions.bridge import Bridge, Wakeups, Work
 from ledgerwork.workers.functions.link import FunctionLink
 
+T = TypeVar("T")
 Result = Literal["diverges", "fails", "unchecked", "missing"]
 
 
@@ -77,23 +80,33 @@ class DryRun:
 
     def _replay(self, state: RunState, step: FunctionStep) -> Finding | None:
         function = Step(state.current(state.graph.name), step.policy, state.updated_at, epoch=state.epoch)
-        execution = FunctionLink(state, function, step, self._limits, _spawn).execution
+        execution = FunctionLink(state, function, step, self._limits, bridge := Bridge(Wakeups())).execution
         try:
-            found = _judge(state, execution.advance(state, 0).report)
+            found = _judge(state, _finish(bridge, execution.advance(state, 0)).report)
         except DatabaseUnavailable:
             raise
         except Exception as error:  # a worker would block the run
             found = Finding("diverges", f"It cannot be replayed: {type(error).__name__}: {errors.text_of(error)}")
         finally:
-            execution.close()
+            _finish(bridge, execution.close())
         if found is None:
             return None
         given = [payloads.load(state.calls.input or state.input or payloads.NULL), *execution.values.given.stored]
         return found._replace(reason=payloads.decode(redaction.without_secrets(payloads.dump(found.reason), given)))
 
 
-def _spawn(call: Callable[[], object]) -> None:
-    threading.Thread(target=call, daemon=True).start()
+def _finish(bridge: Bridge, work: Generator[bool, None, T]) -> T:
+    """The work is done on another thread, which a sync function keeps."""
+    ended: Future[T] = Future()
+
+    def to_its_end() -> Work:
+        try:
+            ended.set_result((yield from work))
+        except Exception as error:
+            ended.set_exception(error)
+
+    threading.Thread(target=bridge.drive, args=[to_its_end()], daemon=True).start()
+    return ended.result()
 
 
 def _may_go_on(state: RunState) -> bool:

@@ -1,11 +1,13 @@
 """One execution of a durable function, from its first line. It does no I/O, and may outlive an attempt.
 
-`advance` takes the run's state, lets the function go as far as it can, and returns what it now asks of the run.
+`advance` takes the run's state, lets the function go as far as it can, and returns what it now asks of the run. It and
+`close` are generators, for `Bridge.drive`, since a sync function can only go on by returning from its last call.
 """
 
 import asyncio
+import sys
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator
 from contextvars import copy_context
 from typing import Any, NamedTuple, NoReturn
 
@@ -27,12 +29,17 @@ from ledgerwork.core.runs.steps.failure_policy import TOO_MANY_CALLS
 from ledgerwork.projections.pages import FAILED_READS, SnapshotLost
 from ledgerwork.workers.execution import errors, inner_futures, redaction
 from ledgerwork.workers.execution.inner_values import Values
-from ledgerwork.workers.functions.calls import ENTRANT, Asked, Call, never_awaited
+from ledgerwork.workers.functions import unwinding
+from ledgerwork.workers.functions.bridge import Bridge
+from ledgerwork.workers.functions.calls import ENTRANT, Asked, Call, Plain, never_awaited
 from ledgerwork.workers.functions.loop import Loop
 from ledgerwork.workers.functions.replay import Replay, Request
 
 # A function that is being closed gets this many rounds of its loop to leave its `finally` blocks.
 _ROUNDS_TO_CLOSE = 200
+_CALLS_TO_CLOSE = 100  # the same for a sync function, in calls
+# After that it is forced out of this many `except` and `finally` blocks, one within the other.
+_HANDLERS_TO_LEAVE = 50
 _FAILURES_REMEMBERED = 1000
 APPROVAL = "ctx.approval"
 
@@ -41,7 +48,7 @@ class Turn(Struct, frozen=True):
     """The requests commit first. Then the plain calls are performed. The report ends the attempt."""
 
     requests: tuple[Request, ...] = ()
-    plain: tuple[tuple[Call, commands.InnerStep], ...] = ()
+    plain: tuple[tuple[Plain, commands.InnerStep], ...] = ()
     report: Report | None = None
 
 
@@ -57,9 +64,15 @@ class _Raised(NamedTuple):
 
 class Execution:
     def __init__(
-        self, state: RunState, function: Step, values: Values, returns: Codec, timer: Callable[[float], Asked]
+        self,
+        state: RunState,
+        function: Step,
+        values: Values,
+        returns: Codec,
+        timer: Callable[[float], Asked],
+        bridge: Bridge,
     ) -> None:
-        self.function, self.values, self._returns = function, values, returns
+        self.function, self.values, self._returns, self.bridge = function, values, returns, bridge
         this = weakref.proxy(self)  # with no cycle, a function that has ended is freed at once
         self.loop = Loop(lambda seconds: this.begin(timer(seconds)))  # type: ignore[abstract]
         self.replay = Replay(state, function, self.loop)
@@ -126,7 +139,7 @@ class Execution:
 
     # What its worker does
 
-    def advance(self, state: RunState, attempt: int, assumed: Step | None = None) -> Turn:
+    def advance(self, state: RunState, attempt: int, assumed: Step | None = None) -> Generator[bool, None, Turn]:
         """The state must hold all that earlier turns have requested. `assumed` is a success that it lacks."""
         replay, main = self.replay, self._main
         assert main
@@ -136,6 +149,9 @@ class Execution:
             replay.catch_up(state, attempt)
         while True:
             self._run()
+            if self.bridge.is_due:
+                yield True
+                continue
             if self._failed_reads:
                 raise self._failed_reads[0]
             if self._fault or (main.done() and (not replay.working or self._error(main) is not None)):
@@ -151,7 +167,7 @@ class Execution:
         if not self.loop.run_until_idle():
             spins = "The function spins without making a call. Wait with ctx.sleep or ctx.wait_for."
             self._fault = self._fault or own_error("stuck", spins)
-        elif self._continuing and self._continuing.done() and not self._main.done():
+        elif self._continuing and self._continuing.done() and not (self._main.done() or self.bridge.is_due):
             self._continuing = None  # a task that nothing awaits has asked to continue as new
             self._main.cancel()
             self._run()
@@ -228,15 +244,28 @@ class Execution:
         found = self.replay.divergence(_said(found, instead)) if instead else found
         return Turn(report=Report(self.replay.attempt, "diverged", divergence=found))
 
-    def close(self) -> None:
+    def close(self) -> Generator[bool, None, None]:
         """Cancel the function's tasks. No call that they make from here on is recorded or performed."""
         self.is_closed = True
         for call in [*self.replay.open]:
             call.end_as_cancelled()
         for task in [*self.loop.tasks]:
             task.cancel()
-        if not self.loop.run_until_idle(_ROUNDS_TO_CLOSE):
-            self.loop.abandon_tasks()
+        for tries in range(_CALLS_TO_CLOSE + _HANDLERS_TO_LEAVE):
+            self.loop.run_until_idle(_ROUNDS_TO_CLOSE)
+            if not self.bridge.is_due:
+                break
+            if tries >= _CALLS_TO_CLOSE:
+                unwinding.raise_at_next_line(unwinding.frames_of_thread())
+            yield True
+        for _ in range(_HANDLERS_TO_LEAVE):
+            if not (stubborn := [task for task in self.loop.tasks if not task.done()]):
+                break
+            for task in stubborn:
+                unwinding.raise_at_next_line(unwinding.frames_of_task(task))
+                task.cancel()
+                self.loop.run_until_idle(_ROUNDS_TO_CLOSE)
+            sys.settrace(None)
 
 
 def _is_asyncios_timeout(error: BaseException) -> bool:

@@ -4,7 +4,7 @@ A function that is kept goes on where it was, without a replay. That is only a c
 """
 
 import time
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import Context
 from functools import partial
@@ -17,6 +17,7 @@ from ledgerwork.core.runs.state.step import Attempt as AttemptState
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.workers.functions.attempt import Attempt
+from ledgerwork.workers.functions.bridge import Bridge, Wakeups
 from ledgerwork.workers.functions.link import FunctionLink
 from ledgerwork.workers.functions.plain_calls import Runners
 from ledgerwork.workers.runtime.jobs import Finished, Job
@@ -46,6 +47,7 @@ class Host:
         self._kept: OrderedDict[str, _Kept] = OrderedDict()
         self._calls_kept = 0
         self._polled_at = 0.0
+        self._wakeups = Wakeups()
 
     def __bool__(self) -> bool:
         return bool(self._attempts)
@@ -60,11 +62,11 @@ class Host:
         latest = kept.latest if kept else []
         latest[:] = [job]
         scope.run(LATEST.set, latest)
-        make = partial(FunctionLink, job.state, job.step, step, self._limits, runners.spawn, pauses=runners.pauses)
-        self._attempts[job] = self.running[job.state.id] = Attempt(
-            job, kept.link if kept else None, make, scope, runners
-        )
-        self._attempts[job].begin()
+        bridge = kept.link.execution.bridge if kept else Bridge(self._wakeups)
+        make = partial(FunctionLink, job.state, job.step, step, self._limits, bridge, pauses=runners.pauses)
+        attempt = Attempt(job, kept.link if kept else make, bridge, scope, runners)
+        self._attempts[job] = self.running[job.state.id] = attempt
+        attempt.begin()
 
     def watch(self, step: Job) -> None:
         """This step is about to run on the slot of a function, which may run ahead when the step ends."""
@@ -78,16 +80,16 @@ class Host:
         yields: Callable[[RunState, Job], bool],
     ) -> None:
         """`finished` has committed, and `states` are those of the running functions' runs in that transaction."""
-        requests: defaultdict[Job, list[commands.Calls]] = defaultdict(list)
+        requests: dict[Job, list[commands.Calls]] = {}
         for job, request in finished:
             if type(request) is commands.Calls:
-                requests[job].append(request)
-            elif type(request) is commands.Report and job in self._attempts:
+                requests.setdefault(job, []).append(request)
+            elif job in self._attempts and type(request) is commands.Report:
                 self._ended(self._attempts[job])
         for run_id, state in states.items():
             if attempt := self.running.get(run_id):
-                must_yield = state is not None and yields(state, attempt.job)
-                attempt.committed(state, requests.get(attempt.job, []), must_yield=must_yield)
+                job = attempt.job
+                attempt.committed(state, requests.get(job, ()), must_yield=state is not None and yields(state, job))
 
     def _ended(self, attempt: Attempt) -> None:
         job, link = attempt.job, attempt.link
@@ -131,8 +133,8 @@ class Host:
         return kept
 
     def _close(self, link: FunctionLink) -> None:
-        if link.execution.loop.tasks:  # their `finally` blocks are users' code
-            self._runners.spawn(link.execution.close)
+        if (execution := link.execution).loop.tasks:  # their `finally` blocks are users' code
+            self._runners.spawn(partial(execution.bridge.drive, execution.close()))
 
 
 def _may_go_on(kept: _Kept, job: Job) -> bool:

@@ -26,7 +26,7 @@ from ledgerwork.core.runs.state.step import Message
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.execution.inner_values import Given, Values
 from ledgerwork.workers.functions import races
-from ledgerwork.workers.functions.bridge import Bridge, Spawn, refuse_if_entrant
+from ledgerwork.workers.functions.bridge import Bridge, refuse_if_entrant
 from ledgerwork.workers.functions.calls import PERFORMING, Asked, Pending, Value
 from ledgerwork.workers.functions.execution import APPROVAL, Execution
 from ledgerwork.workers.functions.requests import Requests
@@ -41,13 +41,21 @@ class FunctionLink:
     is_async = False  # `step` serves both kinds of function
 
     def __init__(
-        self, state: RunState, function: Step, step: FunctionStep, limits: Limits, spawn: Spawn, *, pauses: bool = True
+        self,
+        state: RunState,
+        function: Step,
+        step: FunctionStep,
+        limits: Limits,
+        bridge: Bridge,
+        *,
+        pauses: bool = True,
     ) -> None:
         self._step, self._pauses = step, pauses
         this = weakref.proxy(self)  # the function's first frame keeps this alive for as long as the function runs
         values = Values(limits, Given([], []), step.function.fn)
-        self.execution = Execution(state, function, values, step.function.returns, lambda seconds: this._timer(seconds))
-        self._requests, self._bridge = Requests(self.execution, step.workflow), Bridge(spawn)
+        returns = step.function.returns
+        self.execution = Execution(state, function, values, returns, lambda seconds: this._timer(seconds), bridge)
+        self._requests, self._bridge = Requests(self.execution, step.workflow), bridge
         self._patches: dict[str, bool] = {}
         self._races = count(1)
         self._is_entering = False  # a sync function's calls then return what to await, as async ones do
@@ -103,13 +111,11 @@ class FunctionLink:
         """False on a sync function's thread. Raises in any other place than that and the function's loop."""
         if PERFORMING.get():
             raise PayloadError(f"{call} cannot be used inside a function that ctx.step has called. Return first.")
-        if (thread := threading.get_ident()) == self._bridge.thread:
+        if (thread := threading.get_ident()) == self.execution.loop.thread:
+            return True
+        if thread == self._bridge.thread:
             return False
-        if thread != self.execution.loop.thread:
-            raise PayloadError(
-                f"{call} cannot be used on another thread. For concurrent calls, write an async function."
-            )
-        return True
+        raise PayloadError(f"{call} cannot be used on another thread. For concurrent calls, write an async function.")
 
     def _wait(self, call: str, begin: Callable[[], Coroutine[Any, Any, Any]], asked: Asked | None = None) -> Any:
         if self._is_on_loop(call) or self._is_entering:

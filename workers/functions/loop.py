@@ -4,13 +4,11 @@ Its timers are durable. So `asyncio.sleep`, `asyncio.timeout` and `asyncio.wait_
 """
 
 import asyncio
-import ctypes
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import Context, copy_context
 from itertools import count
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 from msgspec import Struct
 
@@ -69,7 +67,8 @@ class Loop(asyncio.AbstractEventLoop):
         """False if it was still busy after that many rounds."""
         if not self._ready:
             return True
-        self._enter()
+        asyncio._set_running_loop(self)
+        self.thread = threading.get_ident()
         try:
             while self._ready and (rounds := rounds - 1):
                 ready, self._ready = self._ready, []
@@ -80,28 +79,9 @@ class Loop(asyncio.AbstractEventLoop):
                     except BaseException:  # a task has taken it as its own, and a plain callback's is ignored
                         continue
         finally:
-            self._leave()
+            asyncio._set_running_loop(None)
+            self.thread = None
         return not self._ready
-
-    def _enter(self) -> None:
-        asyncio._set_running_loop(self)
-        self.thread = threading.get_ident()
-
-    def _leave(self) -> None:
-        asyncio._set_running_loop(None)
-        self.thread = None
-
-    def abandon_tasks(self) -> None:
-        """For tasks that catch every cancellation. The garbage collector would run them with no loop, and for ever."""
-        self._enter()
-        try:
-            for coroutine in [cast("Any", task.get_coro()) for task in self.tasks if not task.done()]:
-                with suppress(BaseException):
-                    coroutine.close()
-                if getattr(coroutine, "cr_frame", None):
-                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(coroutine))  # it is never freed, even at exit
-        finally:
-            self._leave()
 
     def unseen_failures(self) -> list[BaseException]:
         """The exceptions of tasks that nothing has awaited or asked."""

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from ledgerwork.api.context import DIRECT_CALLS
+from ledgerwork.core import payloads
 from ledgerwork.core.runs.commands import InnerStep
 from ledgerwork.workers.execution import stored_exceptions
 from ledgerwork.workers.execution.inner_futures import Ending
 from ledgerwork.workers.execution.inner_values import Values
-from ledgerwork.workers.functions.bridge import Spawn
 from ledgerwork.workers.functions.calls import PERFORMING, Plain
+
+Spawn = Callable[[Callable[[], object]], object]
 
 
 class Runners(NamedTuple):
@@ -35,18 +37,13 @@ def outcome(plain: Plain, request: InnerStep, values: Values, ending: Ending) ->
     return replace(request, payload=result, messages=tuple(plain.messages))
 
 
-def enter(plain: Plain) -> None:
-    """Prepare the call's context."""
-    plain.context.run(PERFORMING.set, plain)
-    plain.context.run(DIRECT_CALLS.set, "harmless")
-
-
-def perform(plain: Plain, runners: Runners, done: Callable[[Ending], object]) -> None:
-    """`done` is called once, on some other thread."""
+def perform(plain: Plain, runners: Runners, spawn: Spawn, done: Callable[[Ending], object]) -> None:
+    """A sync call goes to `spawn`. `done` is called once, on the thread of the call."""
 
     def call() -> None:
         ending = Ending.of(plain.call)
-        if inspect.isawaitable(ending.value):  # an async function behind a sync decorator
+        # An async function behind a sync decorator. The first test spares most results the slower one.
+        if type(ending.value) not in payloads.JSON_TYPES and inspect.isawaitable(ending.value):
             runners.run_async(call_async(lambda: ending.value))
         else:
             done(ending)
@@ -62,11 +59,13 @@ def perform(plain: Plain, runners: Runners, done: Callable[[Ending], object]) ->
         plain.stop = None
         done(ending)
 
-    enter(plain)
+    context = plain.context.copy()  # the original must not refer back, or only a garbage collection would free both
+    context.run(PERFORMING.set, plain)
+    context.run(DIRECT_CALLS.set, "harmless")
     if plain.is_async:
-        plain.context.run(runners.run_async, call_async(plain.call))
+        context.run(runners.run_async, call_async(plain.call))
     else:
-        runners.spawn(partial(plain.context.run, call))
+        spawn(partial(context.run, call))
 
 
 def _cancel(task: asyncio.Task[Any]) -> None:

@@ -22,7 +22,7 @@ from ledgerwork.core.runs.functions.journal import FunctionJournal
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Failure
 from ledgerwork.core.runs.steps.journal import Entry, call_of
-from ledgerwork.workers.functions.calls import Asked, Call, Value
+from ledgerwork.workers.functions.calls import Asked, Call, Plain, Value
 
 # One transaction records at most this many calls of a function, so that a wide `gather` does not hold up other runs.
 _CALLS_A_TURN = 1000
@@ -82,6 +82,8 @@ class Replay:
         if not (self._failed and self._repeat(call)):
             call.digest = self._ranked(asked.name, asked.digest)
             call.entry = self.journal.match(asked.name, call.digest)
+            if call.entry and asked.reads:
+                call.entry = self.journal.unless_outdated(call.entry, asked.reads)
         if call.entry and not call.entry.due:
             self._watch(call)
         else:
@@ -264,7 +266,7 @@ class Replay:
         obstacles = [each for call in self._new if (each := self._obstacle(call))]
         return min(obstacles, key=lambda each: each.digest is None, default=found)
 
-    def ask(self) -> tuple[list[Request], list[tuple[Call, commands.InnerStep]]] | Divergence:
+    def ask(self) -> tuple[list[Request], list[tuple[Plain, commands.InnerStep]]] | Divergence:
         """The requests for the new calls, and the plain calls to perform with theirs.
 
         After a retry, a call may be kept back only by effects that another task has yet to reach. It waits for that.
@@ -295,8 +297,9 @@ class Replay:
                 awaited=asked.awaited,
                 race=asked.race,
                 graphs=asked.graphs,
+                reads=asked.reads,
             )
-            plain.append((call, request)) if asked.plain else requests.append(request)
+            plain.append((asked.plain, request)) if asked.plain else requests.append(request)
             if call.is_cancelling:
                 requests.append(commands.CallOff(call.node))
         return requests, plain

@@ -29,6 +29,7 @@ from ledgerwork.core.runs.state.step import Failure, is_recorded_value
 from ledgerwork.core.runs.status import describe
 from ledgerwork.workers.execution import stored_exceptions
 from ledgerwork.workers.execution.inner_values import failure_of, policy_for
+from ledgerwork.workers.functions import closures
 from ledgerwork.workers.functions.calls import Asked, Plain, Value
 from ledgerwork.workers.functions.execution import Execution
 
@@ -37,6 +38,7 @@ class Requests:
     """A wait's duration is no part of its digest. So new code may change it, and a wait on record keeps its own."""
 
     def __init__(self, execution: Execution, workflow: AnyDurable) -> None:
+        self._function = workflow.step.function.fn
         self._replay, self._values, self._workflow = execution.replay, execution.values, workflow
 
     def step(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Asked:
@@ -54,7 +56,8 @@ class Requests:
         # A replay does not make the call, so what it does to its arguments must not reach the function.
         copies = inputs if payloads.is_simple(inputs) else copy.deepcopy(inputs)
         plain = Plain(partial(fn, **copies), is_async(fn), codec, copy_context())
-        return Asked(name, digest, payloads.NULL, partial(self._result, codec, name), _plain_error, plain=plain)
+        result, reads = partial(self._result, codec, name), closures.digest(fn, self._function, self._values.limits)
+        return Asked(name, digest, payloads.NULL, result, _plain_error, plain=plain, reads=reads)
 
     def _result(self, codec: Codec, name: str, step: StepState) -> Any:
         return self._values.result(self._replay.state, step, codec, name)

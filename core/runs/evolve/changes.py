@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
-from rpds import HashTrieSet, List
+from rpds import HashTrieSet
 
 from ledgerwork.core.events.model import Event, Fact, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.state import COUNTED, RunState, Scope, Step
+from ledgerwork.core.runs.state.containers import push
 from ledgerwork.core.runs.state.step import Attempt, Body, Flag, Outbox, ScopeId
 
 F = TypeVar("F", bound=Fact)
@@ -30,7 +31,7 @@ def amend(value: V, group: str, /, **changes: Any) -> V:
 def put(state: RunState, step: Step) -> RunState:
     step_id = step.id
     old = state.steps.get(step_id)
-    steps, changed = state.steps.insert(step_id, step), state.changed.push_front(step_id)
+    steps, changed = state.steps.insert(step_id, step), push(step_id, state.changed)
     if step_id.role not in COUNTED:
         return replace(state, steps=steps, changed=changed)
     opened, active, flags, old_flags = 0 if step.outcome else 1, 1 if step.active else 0, step.flags, _NO_FLAGS
@@ -61,7 +62,7 @@ def update(state: RunState, step: Step, **changes: Any) -> RunState:
 
 
 def put_attempt(state: RunState, attempt: Attempt) -> RunState:
-    attempts, changed = state.attempts.insert(attempt.seq, attempt), state.changed.push_front(attempt.seq)
+    attempts, changed = state.attempts.insert(attempt.seq, attempt), push(attempt.seq, state.changed)
     return replace(state, attempts=attempts, changed=changed)
 
 
@@ -89,7 +90,7 @@ def change_call(state: RunState, step: Step, **changes: Any) -> RunState:
 
 def remember_epoch(state: RunState) -> RunState:
     """Keep a snapshot of the state, for the reconcilers and compensators of steps that have read from it."""
-    snapshot = replace(amend(state, "walk", snapshots=()), changed=List())
+    snapshot = replace(amend(state, "walk", snapshots=()), changed=())
     return amend(state, "walk", snapshots=(*state.walk.snapshots, snapshot))
 
 

@@ -49,7 +49,9 @@ def _step(state: RunState, fact: ev.StepInherited, event: Event) -> RunState:
     if fact.outer is not None and fact.digest is not None:
         is_call = state.graph.is_function and not fact.path
         outer = state.current(state.graph.name) if is_call else StepId(fact.node, fact.outer)
-        call = InnerCall(fact.name, fact.digest, state.seq, made_with=fact.made_with, awaited=fact.awaited)
+        call = InnerCall(
+            fact.name, fact.digest, state.seq, made_with=fact.made_with, awaited=fact.awaited, reads=fact.reads
+        )
         if old := state.steps.get(step.id):
             call = replace(call, failures=old.failures_so_far)
         step = replace(step, outer=outer, inner=Inner(call))

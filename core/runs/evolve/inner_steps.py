@@ -85,7 +85,9 @@ def _called_by_function(
     old = old or (_borrowed_child(state, fact) if fact.visit > 1 else None)
     is_released = old and old.inner.call and old.inner.call.again and old.epoch < function.epoch
     failures = old.failures_so_far if old and not (is_released or old.is_undone) else ()
-    call = InnerCall(fact.name, fact.digest, state.seq, awaited=awaited, race=fact.race, failures=failures)
+    call = InnerCall(
+        fact.name, fact.digest, state.seq, awaited=awaited, race=fact.race, reads=fact.reads, failures=failures
+    )
     return state, replace(step, outer=function.id, epoch=function.epoch, inner=replace(step.inner, call=call))
 
 

@@ -47,7 +47,7 @@ def _record(d: Decision, call: commands.InnerStep) -> None:
     else:
         recipients = d.command.subscriptions.recipients
         stands = bool(call.messages) and any(each.effect for topic, _ in call.messages for each in recipients(topic))
-        d.about(call.step_id, ev.InnerRecorded, call.payload, stands=stands, **_fields(call))
+        d.about(call.step_id, ev.InnerRecorded, call.payload, stands=stands, reads=call.reads, **_fields(call))
         d.emit(call.messages)
     if (d.state.graph.budget or d.state.origin.budgeted) and not is_recorded_value(call.name):
         budgets.count_plain_call(d)

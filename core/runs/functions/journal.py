@@ -94,6 +94,17 @@ class FunctionJournal(Journal):
         steps = tuple(effect.id for effect in later)
         return Divergence("diverged", steps) if steps else self._lack_of_approval(policy)
 
+    def unless_outdated(self, entry: Entry, reads: str) -> Entry:
+        """A plain call of an earlier epoch is made again if its closure now holds other values.
+
+        It is not if this epoch has already gone on from its result, or if its messages have had effects.
+        """
+        if entry.due or self._required:
+            return entry
+        record = self._state.steps[entry.id]
+        has_changed = self._is_earlier(record) and call_of(record).reads not in ("", reads)
+        return self.renewed(record) if has_changed and not self._stands(record) else entry
+
     def renewed(self, record: Step) -> Entry:
         """The entry for making a call again that has failed or was cancelled."""
         is_new = self._needs_new_visit(record)

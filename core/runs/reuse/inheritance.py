@@ -105,7 +105,7 @@ def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool
     if step.outer and step.inner.call:
         call = step.inner.call
         fact = replace(fact, outer=step.outer.path, name=call.name, digest=call.digest, made_with=call.made_with)
-        fact = replace(fact, awaited=call.awaited)
+        fact = replace(fact, awaited=call.awaited, reads=call.reads)
     if (step.outer and not step.is_control) or (step.control.child and owned and step.policy.compensate):
         fact = replace(fact, policy=step.policy)
     yield fact, payload

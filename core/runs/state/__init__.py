@@ -159,7 +159,9 @@ class RunState(Value, frozen=True):
 
     steps: HashTrieMap[StepId, Step] = field(default_factory=growing)
     attempts: HashTrieMap[int, Attempt] = field(default_factory=growing)
-    changed: List[StepId | int] = List()  # the steps and attempts that have changed since the last write, newest first
+    changed: tuple[
+        StepId | int, ...
+    ] = ()  # the steps and attempts changed since the last write, newest first; see `push`
     open: int = 0  # how many counted steps have no outcome
     active: int = 0  # how many of those are running, or could be
     flagged: HashTrieMap[Flag, HashTrieSet[StepId]] = HashTrieMap()

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar, cast
 
 from msgspec import Struct
-from rpds import HashTrieMap
+from rpds import HashTrieMap, List
 
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.snapshots.maps import PagedMap
@@ -66,6 +66,14 @@ class SmallMap(dict[K, V]):
 def growing() -> HashTrieMap[K, V]:
     """An empty map that is only ever read, or inserted into."""
     return cast("HashTrieMap[K, V]", SmallMap())
+
+
+def push(key: K, keys: tuple[K, ...]) -> tuple[K, ...]:
+    """Put a key in front. Many keys become a linked list, so the result may only be counted and iterated over."""
+    if len(keys) < _SMALL:
+        return (key,) + keys  # noqa: RUF005  (unpacking would go through a list)
+    linked: List[K] = keys if isinstance(keys, List) else List(keys)
+    return cast("tuple[K, ...]", linked.push_front(key))
 
 
 def resident(entries: HashTrieMap[K, V]) -> Iterable[V]:

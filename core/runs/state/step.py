@@ -174,6 +174,7 @@ class InnerCall(Value, frozen=True):
     # For a call of a durable function:
     awaited: Awaited | None = None
     race: int = 0
+    reads: str = ""
     vacant: bool = False  # its child run has left no effect that stands
     failures: tuple[Failure, ...] = ()
 
