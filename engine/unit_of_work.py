@@ -129,7 +129,7 @@ class UnitOfWork(ABC):
         """Put a run that has lost events back in use, if its quarantine is acknowledged. Says whether it did."""
         return False
 
-    def judge_answer(self, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
+    def judge_answer(self, run_id: str, answer: commands.Judged, signer: Signer | None) -> commands.Judged:
         """A decision on an approval, with what governance makes of it. No run may have been opened yet."""
         return answer
 

@@ -133,7 +133,7 @@ def _start(d: Decision, request: commands.Start) -> None:
     if request.started_from:
         links["started_from"] = RUN + request.started_from
     refs = tuple(Reference(relation, target) for relation, target in links.items() if target)
-    gated = request.work is not None and parent is None
+    gated = request.work is not None and not (parent or request.started_from)
     held = gated or request.fork_of is not None
     started = ev.RunStartedV2(
         graph.name,

@@ -82,6 +82,8 @@ def is_unhandled(state: RunState) -> bool:
 def of_step(state: RunState, step: Step) -> IncidentKind | None:
     """What this step needs a person for. It needs none while the engine can still make progress by itself."""
     effect = step.effect
+    if step.control.passed_over:
+        return IncidentKind.WRONG_RECEIPT
     if not (effect or step.hold or step.outcome == "failed" or step.delivery.late or step.control.request):
         return None
     if effect and gaps.is_marker(step):

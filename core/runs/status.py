@@ -89,7 +89,9 @@ def delivery_id(run_id: str, step_id: StepId) -> str:
 
 def is_done_twice(state: RunState, step: Step) -> bool:
     """Whether the run has passed over an effect in order to perform it anew, so that a retry might still do that."""
-    return step.effect is not None and step.effect.passed_over and (step.effect.by_hand or not state.is_current(step))
+    if not (step.effect and step.effect.passed_over) or 0 < step.ended_seq < state.calls.began_seq:
+        return False
+    return step.effect.by_hand or not state.is_current(step)
 
 
 def may_keep(state: RunState, step: Step) -> bool:

@@ -18,6 +18,7 @@ from ledgerwork.core.runs.steps import validation
 # Each side of a conflict, in its reason. Both are whole in the run's history.
 _SIDE_LENGTH = 300
 _MOST_NAMED = 10
+_LOST = "the work that it was part of has lost a race or was called off"
 
 
 def resolve_arguments(run_id: str, step_id: StepId, *, may_recur: bool = False) -> str:
@@ -95,6 +96,12 @@ def of_step(kind: IncidentKind, state: RunState, step: Step) -> str:
         case IncidentKind.NO_RECEIPT:
             what = f"{node!r} took effect, but its receipt could not be stored, or was erased."
             return f"{what} Give it one with `{resolve} --receipt ...`."
+        case IncidentKind.WRONG_RECEIPT if step.has_started_a_run:
+            what = f"{node!r} has started the run {payloads.decode(step.output or payloads.NULL)!r}, but {_LOST}."
+            return f"{what} Cancel that run if it is not wanted, then run `{resolve} --accept`."
+        case IncidentKind.WRONG_RECEIPT if step.has_lost:
+            advice = f"To keep the effect, run `{resolve} --accept`. Or undo it by hand and pass --not-done."
+            return f"{node!r} took effect, but {_LOST}. {advice}"
         case IncidentKind.WRONG_RECEIPT if step.is_passed_over:
             advice = f"Put right what followed and run `{resolve} --accept`, or undo it by hand and pass --not-done."
             if state.ending == "failed" and not (state.family.parent or is_done_twice(state, step)):
@@ -179,7 +186,8 @@ def _in_conflict(state: RunState, step: Step, resolve: str) -> str:
     if conflict.lacks_approval:
         return (
             f"{node!r} was approved before it continued as new, and an effect has used that approval. It would now "
-            f"go on with no new approval. Allow that with `{resolve} --accept`, or cancel the run."
+            f"go on with no new approval. Whoever could have given that approval can allow this with "
+            f"`{resolve} --accept`. Or cancel the run."
         )
     kind = state.node_of(step.id) if step.is_control else None
     keep = "--keep to go on with what stands, " if may_keep(state, step) else ""

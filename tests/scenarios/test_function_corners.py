@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from ledgerwork import ACCEPT, Budget, Fail, InvalidWorkflow, Limit, RunFailed
+from ledgerwork import Budget, Fail, InvalidWorkflow, Limit, RunFailed
 
 
 def fails(run):
@@ -168,32 +168,6 @@ def test_a_fork_keeps_a_childs_failure_that_the_function_went_on_from(app, harne
     shop.broken.clear()
     run.fork("last").result()
     assert shop.done == ["mail card", "last "]
-
-
-def test_a_fork_asks_before_it_calls_a_child_anew_whose_effect_stands(app, harness, shop):
-    @app.durable
-    async def child(ctx):
-        await ctx.step(shop.mail, item="a")
-        await ctx.wait_for("go")
-
-    @app.durable
-    async def parent(ctx):
-        async def call():
-            await ctx.call(child)
-
-        await ctx.first(called=call(), stopped=ctx.wait_for("stop"))
-
-    world = harness(app)
-    run = world.client.start(parent)
-    world.drain()
-    run.signal("stop")
-    run.result()
-    fork = run.fork("stop")
-    world.drain()
-    assert (fork.status(), shop.done) == ("blocked", ["mail a"])
-    fork.resolve("parent", ACCEPT)
-    world.drain()
-    assert shop.done == ["mail a", "mail a"]
 
 
 def test_a_budget_stops_a_child_that_its_failed_parent_has_left_to_finish(app, harness, shop):

@@ -80,7 +80,7 @@ class Entrant(Struct):
 
     last: "Call | None" = None
     has_outlasted: bool = False  # a call of it had its effect although it was called off
-    acts: "list[Call]" = []  # its calls that have succeeded, and may have had effects
+    acts: "list[Call]" = []  # the calls that it has begun, if they may have effects
 
     @property
     def has_acted(self) -> bool:
@@ -101,6 +101,8 @@ class Call(asyncio.Future[Step | Failure]):
     def __init__(self, asked: Asked, loop: asyncio.AbstractEventLoop, on_cancel: Callable[["Call"], bool]) -> None:
         super().__init__(loop=loop)
         self.asked, self.digest, self._on_cancel = asked, asked.digest, on_cancel
+        if (entrant := ENTRANT.get()) and asked.may_have_effects:
+            entrant.acts.append(self)
 
     @property
     def node(self) -> str:

@@ -113,7 +113,6 @@ class Execution:
         assert isinstance(call, Call) and call.entry
         if entrant := ENTRANT.get():
             entrant.last, entrant.has_outlasted = call, entrant.has_outlasted or call.is_cancelling
-            entrant.acts += [call] if asked.may_have_effects and isinstance(answer, Step) else []
         if call.is_cancelling and (task := asyncio.current_task()):
             self.loop.call_soon(inner_futures.cancel_again, task)
         if isinstance(answer, Step):

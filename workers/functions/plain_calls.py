@@ -32,7 +32,8 @@ def outcome(plain: Plain, request: InnerStep, values: Values, ending: Ending) ->
     try:
         result = values.plain_result(plain.returns, ending.result(), request.name)
     except BaseException as error:
-        stored = stored_exceptions.store(error, values.given.stored, values.limits, stored_exceptions.Timing(0, None))
+        raised = values.plain_error(error, request.name)
+        stored = stored_exceptions.store(raised, values.given.stored, values.limits, stored_exceptions.Timing(0, None))
         return replace(request, payload=stored, failed=True)
     return replace(request, payload=result, messages=tuple(plain.messages))
 

@@ -5,8 +5,9 @@ from collections.abc import Awaitable
 from typing import Any
 
 from ledgerwork.core.graphs.nodes import rival_effects
+from ledgerwork.core.runs.state import Step
 from ledgerwork.workers.execution import inner_futures
-from ledgerwork.workers.functions.calls import ENTRANT, Entrant, Pending
+from ledgerwork.workers.functions.calls import ENTRANT, Call, Entrant, Pending
 from ledgerwork.workers.functions.replay import Replay
 
 
@@ -20,13 +21,14 @@ def problem(awaitables: dict[str, Awaitable[Any]]) -> str | None:
 async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[str, Any]:
     """The function must not go on as if an effect had not happened.
 
-    So an entrant that had one wins after all, even over another entrant or a cancellation of the race itself. If a
-    second entrant has returned too, nothing receives its result, and the run is told of its effects.
+    So an entrant that had one wins after all, even over another entrant or a cancellation of the race itself. The run
+    is told of the effects of each loser, unless that loser has answered its cancellation with an effect of its own.
     """
     entrants = {name: Entrant() for name in awaitables}
     tasks = {name: asyncio.create_task(_enter(entrants[name], each)) for name, each in awaitables.items()}
     cancellation = await _wait([*tasks.values()], asyncio.FIRST_COMPLETED)
     ended = [name for name, task in tasks.items() if task.done()][:1]
+    begun = {name: len(entrant.acts) for name, entrant in entrants.items()}
     while running := [task for task in tasks.values() if not task.done()]:
         for task in running:
             task.cancel()
@@ -39,8 +41,9 @@ async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[
         if name != winner and (last := entrants[name].last):
             replay.give_back(last)
     for name, entrant in entrants.items():
-        for call in entrant.acts if name != winner and name not in failed else ():
-            replay.pass_over(call)
+        if name != winner and not any(map(_is_answer, entrant.acts[begun[name] :])):
+            for call in entrant.acts:
+                call.add_done_callback(lambda call: None if call.cancelled() else replay.pass_over(call))
     if winner is None:
         raise cancellation or asyncio.CancelledError
     if around := ENTRANT.get():
@@ -49,6 +52,11 @@ async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[
     if cancellation and (current := asyncio.current_task()):
         current.get_loop().call_soon(inner_futures.cancel_again, current)
     return winner, tasks[winner].result()
+
+
+def _is_answer(call: Call) -> bool:
+    """For a call that an entrant has made after it was cancelled."""
+    return call.done() and not (call.cancelled() or call.is_cancelling) and isinstance(call.result(), Step)
 
 
 async def _wait(tasks: list[asyncio.Task[Any]], until: str) -> asyncio.CancelledError | None:

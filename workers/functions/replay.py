@@ -219,14 +219,19 @@ class Replay:
         if type(answer) is Failure and call.asked.may_have_effects:
             self._failed[call.asked.name, call.asked.digest].append(call)
         if call.is_cancelling:
-            self._release_held(call)
+            self._release_held(call, answer)
         if is_cancelled:
             call.end_as_cancelled()
         else:
             call.set_result(answer)
 
-    def _release_held(self, ended: Call) -> None:
+    def _release_held(self, ended: Call, answer: Step | Failure) -> None:
+        """If it has succeeded after all, the call that was made in its place gets that result, and repeats nothing."""
         identity = ended.asked.name, ended.asked.digest
+        if isinstance(answer, Step) and answer.outcome == "succeeded" and (held := self._held.get(identity)):
+            self._close(heir := held.pop(0))
+            heir.entry = ended.entry
+            heir.set_result(answer)
         self._cancelling[identity] -= 1
         if not self._cancelling[identity]:
             del self._cancelling[identity]

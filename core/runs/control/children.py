@@ -9,7 +9,7 @@ from ledgerwork.core.events.runs import CancelRequested, Parent, StepCancelled
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import TRY_AGAIN, Call, Plan, shown
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.control import remediations
+from ledgerwork.core.runs.control import races, remediations
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.idempotency import derive
@@ -37,7 +37,7 @@ def call(d: Decision, step: Step, node: Call) -> None:
     state, start = d.state, start_of(d, step.id.path, node)
     child = step.control.child or _name_child(state, step, node, start)
     if node.detached:
-        start = replace(start, parent=None, started_from=state.id, work=None, audience=None, budgeted=False)
+        start = replace(start, parent=None, started_from=state.id, audience=None, budgeted=False)
         succeed(d, step, payloads.dump(child))
         d.send(child, start)
     else:
@@ -103,6 +103,8 @@ def is_called_off(d: Decision) -> bool:
 def report_ending(d: Decision, *, with_cost: bool = True) -> None:
     state = d.state
     if state.family.parent and state.answers_to and state.finished:
+        if state.finished != "succeeded" and is_called_off(d):
+            races.pass_over(d, commands.PassOver())
         result = state.result.output if state.finished == "succeeded" else state.result.error
         cost = state.spent.cost - state.spent.cost_before if with_cost else 0
         d.send(state.answers_to, commands.ChildEnded(state.id, state.family.parent, state.finished, result, cost))

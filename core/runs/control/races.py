@@ -2,7 +2,8 @@
 
 A step that may have had its effect cannot be called off. It goes on until its outcome is known, and if the effect
 happened, it wins after all. A signal that the earlier winner took is then returned. If a second entrant has had an
-effect too, that effect is recorded as passed over, so the run is `partial` until a person has dealt with it.
+effect too, that effect is recorded as passed over, so the run is `partial` until a person has dealt with it. So
+is whatever a child that was called off cannot undo.
 """
 
 from ledgerwork.core import payloads
@@ -51,12 +52,14 @@ def _pass_over(d: Decision, steps: list[Step]) -> None:
     for step in () if d.state.erased_at or d.state.family.superseded_by else steps:
         if step.control.child and not step.is_borrowed:
             d.send(step.control.child, commands.PassOver())
-        elif step.effect and step.effect.kept_for != "origin" and _is_unreported(step):
+        elif _has_acted(step) and not step.is_passed_over:
             d.about(step.id, EffectPassedOver)
 
 
-def _is_unreported(step: Step) -> bool:
-    return step.effect_state == "confirmed" and footprints.stands(step) and not step.is_passed_over
+def _has_acted(step: Step) -> bool:
+    if effect := step.effect:
+        return effect.state == "confirmed" and effect.kept_for != "origin" and footprints.stands(step)
+    return step.has_started_a_run
 
 
 def conclude(d: Decision, step: Step, node: First) -> None:

@@ -9,7 +9,7 @@ from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, ImpossibleEvent, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.evolve import changes
-from ledgerwork.core.runs.evolve.changes import amend, on, put, update
+from ledgerwork.core.runs.evolve.changes import amend, change_call, on, put, update
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Effect
 
@@ -23,7 +23,7 @@ def effect_of(step: Step, fact: ev.Keyed) -> Effect | None:
 def change_effect(state: RunState, step_id: StepId, /, **changed: Any) -> RunState:
     step = state.steps[step_id]
     effect = replace(require(step.effect, "an effect is opened before it changes"), **changed)
-    if effect.passed_over and not effect.may_stand:
+    if is_aside := effect.passed_over and not effect.may_stand:
         effect = replace(effect, passed_over=False)
     # Once the effect is settled, there is nothing left to ask a reconciler.
     moot = step.work and step.work.kind == "reconcile" and effect.state != "unknown"
@@ -32,7 +32,7 @@ def change_effect(state: RunState, step_id: StepId, /, **changed: Any) -> RunSta
     while step.outer and not step.is_call and state.steps[step_id].is_spent:
         step = amend(state.steps[step.outer], "reuse", undone=True)
         state = put(state, step)
-    return state
+    return change_call(state, step, undone_aside_in=state.epoch) if is_aside and step.is_call else state
 
 
 @on(ev.EffectConfirmed)
@@ -74,12 +74,27 @@ def _reinstated(state: RunState, fact: ev.EffectReinstated, event: Event) -> Run
 
 @on(ev.EffectPassedOver)
 def _passed_over(state: RunState, fact: ev.EffectPassedOver, event: Event) -> RunState:
-    return change_effect(state, fact.step_id, passed_over=True)
+    return _mark(state, state.steps[fact.step_id], passed_over=True)
 
 
 @on(ev.MisreadingAccepted)
 def _misreading_accepted(state: RunState, fact: ev.MisreadingAccepted, event: Event) -> RunState:
-    return change_effect(state, fact.step_id, misread=False, passed_over=False)
+    return _mark(state, state.steps[fact.step_id], passed_over=False, misread=False)
+
+
+def _mark(state: RunState, step: Step, *, passed_over: bool, **more: bool) -> RunState:
+    """A call of `ctx.start` has no effect on record, and can be passed over all the same."""
+    if step.has_started_a_run:
+        return put(state, amend(step, "control", passed_over=passed_over))
+    return change_effect(state, step.id, passed_over=passed_over, **more)
+
+
+def forget_losses(state: RunState) -> RunState:
+    """A retried function runs its races again, and says anew what they pass over."""
+    for step in state.flagged_steps("partial") if state.graph.is_function else ():
+        if step.has_lost and step.ended_seq > state.calls.began_seq:
+            state = _mark(state, step, passed_over=False)
+    return state
 
 
 def forget_misreadings(state: RunState) -> RunState:

@@ -12,7 +12,7 @@ from ledgerwork.core.graphs.nodes import Map, shown
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.evolve import changes, readiness
 from ledgerwork.core.runs.evolve.changes import amend, on, put, update
-from ledgerwork.core.runs.evolve.effects import forget_misreadings
+from ledgerwork.core.runs.evolve.effects import forget_losses, forget_misreadings
 from ledgerwork.core.runs.state import DEADLINE, GATE, Compensation, Origin, Result, RunState, Spent, Step
 from ledgerwork.core.runs.state.step import LimitPlace, Work
 
@@ -123,7 +123,7 @@ def _retried(state: RunState, fact: ev.RunRetried, event: Event) -> RunState:
     spent, compensation = Spent(0, state.spent.cost, state.spent.cost), Compensation(awaited=state.compensation.awaited)
     state = replace(state, ending=None, finished=None, result=Result(), spent=spent, compensation=compensation)
     state = amend(replace(state, epoch=state.epoch + 1), "walk", forced=fact.node)
-    return readiness.begin(forget_misreadings(state))
+    return readiness.begin(forget_losses(forget_misreadings(state)))
 
 
 @on(control.ProgressMade)

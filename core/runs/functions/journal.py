@@ -140,10 +140,15 @@ class FunctionJournal(Journal):
         return record.outcome == "succeeded" or call_of(record).awaited is not None
 
     def _is_made_again(self, record: Step) -> bool:
-        return record.is_undone or (call_of(record).again and self._is_earlier(record))
+        is_undone = record.is_undone and not self._is_undone_aside(record)
+        return is_undone or (call_of(record).again and self._is_earlier(record))
+
+    def _is_undone_aside(self, record: Step) -> bool:
+        """Undoing an effect that the function has gone on without does not change the path of this epoch."""
+        return call_of(record).undone_aside_in == self._outer.epoch and not call_of(record).optional
 
     def _is_void(self, record: Step) -> bool:
-        if record.effect and record.is_spent:
+        if record.effect and record.is_spent and not self._is_undone_aside(record):
             return record.outcome is not None
         return self._is_made_again(record) and self._needs_new_visit(record)
 

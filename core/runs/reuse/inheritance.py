@@ -114,7 +114,7 @@ def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool
         yield from _bodies(state, step)
     if _has_effect(step):
         yield _effect(state, step, StepId(node, path), taken, owned=owned)
-    if step.is_passed_over:
+    if step.is_passed_over and not (step.is_call and step.has_lost):  # a function's replay says that anew
         yield EffectPassedOver(node=node, path=path), None
 
 

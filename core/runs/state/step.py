@@ -177,6 +177,7 @@ class InnerCall(Value, frozen=True):
     reads: str = ""
     vacant: bool = False  # its child run has left no effect that stands
     failures: tuple[Failure, ...] = ()
+    undone_aside_in: int | None = None  # the epoch in which an effect of it was undone after it had been passed over
 
 
 class Conflict(Value, frozen=True):
@@ -251,6 +252,7 @@ class Control(Value, frozen=True):
     request: Request | None = None
     child: str | None = None
     returned: bool = False  # for a wait: its result was not used, and its signal is kept again
+    passed_over: bool = False  # for `ctx.start`: the new run goes on, although the call has lost a race
 
 
 class Inner(Value, frozen=True):
@@ -317,6 +319,12 @@ class Step(Value, frozen=True):
         return self.outer is not None and self.outer.node != self.id.node
 
     @property
+    def has_started_a_run(self) -> bool:
+        """Whether it is a call of `ctx.start` that has succeeded."""
+        awaited = self.inner.call.awaited if self.inner.call else None
+        return awaited is not None and awaited.kind == "start" and self.outcome == "succeeded"
+
+    @property
     def failures_so_far(self) -> tuple[Failure, ...]:
         """For a call of a durable function: its earlier failures, and its present one if it has failed.
 
@@ -350,16 +358,25 @@ class Step(Value, frozen=True):
 
     @property
     def is_passed_over(self) -> bool:
-        return self.effect is not None and self.effect.passed_over
+        return self.effect.passed_over if self.effect else self.control.passed_over
+
+    @property
+    def has_lost(self) -> bool:
+        """Whether it is passed over because of a race or a call-off, and not its failure or a person's mistake."""
+        is_sound = self.outcome == "succeeded" and not (self.degraded or (self.effect and self.effect.by_hand))
+        return is_sound and self.is_passed_over
 
     @property
     def is_misreported(self) -> bool:
-        return self.effect is not None and self.effect.is_misreported
+        return self.effect.is_misreported if self.effect else self.control.passed_over
 
     @property
     def goes_on_from_receipt(self) -> bool:
         """Whether a retry or a fork is to make its result anew from its effect's receipt."""
-        return self.effect is not None and (self.effect.passed_over or self.effect.unvalidated)
+        effect = self.effect
+        return effect is not None and (
+            effect.unvalidated or (effect.passed_over and not (self.is_call and self.has_lost))
+        )
 
     @property
     def is_borrowed(self) -> bool:
@@ -384,14 +401,14 @@ class Step(Value, frozen=True):
         """The ways in which this step bears on its run's status and standing. Most steps have none."""
         work, effect = self.work, self.effect
         waits = self.waiting or (work is not None and (work.delayed or work.kept_by is not None))
-        if not (waits or self.hold or effect):
+        if not (waits or self.hold or effect or self.control.passed_over):
             return ("limited",) if self.limit_place and self.awaits_permit else ()
         checks: dict[Flag, object] = {
             "waiting": waits,
             "limited": self.awaits_permit and not waits,
             "held": self.hold,
             "parked": self.hold == "parked",
-            "partial": effect and (effect.state in ("unknown", "compensation_failed") or effect.is_misreported),
+            "partial": self.effect_state in ("unknown", "compensation_failed") or self.is_misreported,
             "disputed": effect and effect.disputed,
         }
         return tuple(flag for flag, holds in checks.items() if holds)
