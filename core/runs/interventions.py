@@ -66,6 +66,10 @@ def retry(d: Decision, request: Retry) -> None:
                 conflicts.look_again(d, step)
     elif state.ending == "failed" and not state.open:
         _refuse_unless_awaited(d)
+        if state.graph.is_function and (call := rewind.doomed(state, d.relative)) and call != node:
+            again = d.wording.command("retry", state.id, call)
+            advice = f"Start a new run, or if it will get another deadline, run {again}."
+            raise Refused(f"Run {state.id!r} cannot be retried: {rewind.DOOMED.format(call)} {advice}")
         reopen_run(d, node)
     elif node is not None and len(children := [s.control.child for s in chosen if s.control.child and s.waiting]) == 1:
         d.send(children[0], Retry())  # a subgraph that is blocked is retried by its node's name

@@ -7,6 +7,7 @@ depend on other runs, and is recorded before the new epoch begins.
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
 
+from ledgerwork.core import payloads
 from ledgerwork.core.errors import Refused
 from ledgerwork.core.events.control import InnerReleased
 from ledgerwork.core.events.functions import FunctionContinued
@@ -21,18 +22,68 @@ from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import is_recorded_value
 from ledgerwork.core.runs.steps.journal import call_of, name_of
 
+DOOMED = "the deadline of {!r} has passed, so the run would perform an undone effect again and then time out at once."
+
 
 def release(state: RunState, relatives: Relatives, named: str | None = None) -> InnerReleased:
     """`named` is a call that a person wants made again even if it has succeeded, unless its effect stands."""
     function = state.current(state.graph.name)
     calls = state.inner_steps(function)
-    standing = {call.id for call in calls if footprints.standing(state, footprints.of_call(state, call), relatives)}
+    standing = _standing(state, calls, relatives)
     again = {*_failures(calls, standing), *_used_approvals(state, calls, relatives)}
     again |= {call.id for call in calls if call.control.returned or call.goes_on_from_receipt}
     again |= {call.id for call in calls if call.id.node == named and call.id not in standing}
+    again |= _stale_times(calls, again, standing)
+    if any(step.has_lost for step in state.flagged_steps("partial")):
+        again |= {call.id for call in calls if name_of(call) == "(passed over)"}
     vacant = tuple(call.id for call in calls if call.control.child and call.id not in standing)
     unapproved = state.calls.unapproved or carried_approvals.is_used_up(state, calls, relatives)
     return InnerReleased(**function._asdict(), again=tuple(sorted(again)), vacant=vacant, unapproved=unapproved)
+
+
+def _standing(state: RunState, calls: list[Step], relatives: Relatives) -> set[StepId]:
+    return {call.id for call in calls if footprints.standing(state, footprints.of_call(state, call), relatives)}
+
+
+def _stale_times(calls: list[Step], again: Collection[StepId], standing: Collection[StepId]) -> set[StepId]:
+    """The values of `ctx.now()` that come before a deadline which is set again, if nothing lasting follows them."""
+    times: set[StepId] = set()
+    has_deadline = False
+    for call in reversed(calls):
+        if _is_wait(call) and (call.id in again or call.outcome == "cancelled"):
+            has_deadline = has_deadline or call.reuse.inherited or bool(_deadline(call))  # a fork inherits no inputs
+        elif _is_wait(call) or call.id in standing or call.has_started_a_run:
+            break
+        elif has_deadline and name_of(call) == "(now)":
+            times.add(call.id)
+    return times
+
+
+def _deadline(wait: Step | None) -> str | None:
+    return payloads.decode(wait.inputs).get("deadline") if wait and wait.inputs else None
+
+
+def doomed(state: RunState, relatives: Relatives, *, has_undone: bool = False) -> str | None:
+    """The call that a retry would reach by way of an undone effect, only to meet a deadline that has passed."""
+    again, has_new_time = set(release(state, relatives).again), False
+    for call in state.inner_steps(state.current(state.graph.name)):
+        has_new_time = has_new_time or (name_of(call) == "(now)" and call.id in again)
+        if call.outcome == "failed" and call.id in again:
+            if call.control.child and (child := relatives(call.control.child)) and child.graph.is_function:
+                if doomed(child, relatives, has_undone=has_undone):
+                    return call.id.node
+            elif has_undone and _is_wait(call) and _has_expired(state, call, has_new_time):
+                return call.id.node
+        parts = footprints.with_children(state, footprints.of_call(state, call), relatives)
+        has_undone = has_undone or any(part.effect and part.is_spent for _, part in parts)
+    return None
+
+
+def _has_expired(state: RunState, wait: Step, has_new_time: bool) -> bool:
+    """A new time is taken to move the deadline, unless the last retry has shown that it does not."""
+    if not _deadline(wait) or payloads.decode(wait.error or b"{}").get("reason") != "timeout":
+        return False
+    return not has_new_time or _deadline(wait) == _deadline(state.steps.get(wait.id._replace(visit=wait.id.visit - 1)))
 
 
 def _failures(calls: list[Step], standing: Collection[StepId]) -> Iterator[StepId]:
@@ -82,6 +133,7 @@ class Fork:
         anew |= {call.id for call in calls if call.id in again and _is_wait(call)}
         if repeat:
             anew |= {call.id for call in calls if footprints.has_approval(state, [call], relatives)}
+        anew |= _stale_times(calls, anew, _standing(state, calls, relatives) - anew)
         repeated = anew if repeat else ()
         self._unapproved = self._release.unapproved or carried_approvals.is_used_up(state, calls, relatives, repeated)
         self._kept = [call for call in calls if call.id not in anew]
