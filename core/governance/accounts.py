@@ -29,7 +29,7 @@ class Account(NamedTuple):
 def accounts(before: RunState, after: RunState, events: Sequence[Event]) -> Iterator[Account]:
     """The accounts that these events call for. There are none until the run's gate has opened."""
     gate = after.steps.get(GATE)
-    if gate is None or gate.outcome != "succeeded":
+    if gate is None or gate.outcome != "succeeded" or after.family.started_from:
         return
     run = _about(after)
     failure = run | {"node": after.result.failed_node, "error_digest": digest(after.result.error)}

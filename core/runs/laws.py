@@ -92,7 +92,8 @@ class _Watcher:
 
     def _run(self, fact: Fact) -> None:
         if isinstance(fact, ev.RunStarted):
-            self.gated = fact.work is not None and fact.parent is None
+            is_started_by_a_run = fact.parent or (isinstance(fact, ev.RunStartedV2) and fact.started_from)
+            self.gated = fact.work is not None and not is_started_by_a_run
             self.held = fact.held or self.gated
         elif isinstance(fact, ev.RunOpened):
             if self.gated and not (fact.task_digest and fact.profile_digest and fact.evidence):

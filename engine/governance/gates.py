@@ -51,7 +51,8 @@ def look(ledger: Ledger, state: RunState) -> commands.Gate:
 
 
 def is_dispatched(state: RunState) -> bool:
-    return state.id.startswith(DISPATCHED) and state.family.parent is None and state.work_id is not None
+    is_top = not (state.family.parent or state.family.started_from)
+    return state.id.startswith(DISPATCHED) and is_top and state.work_id is not None
 
 
 def free_seat(ledger: Ledger, state: RunState) -> None:

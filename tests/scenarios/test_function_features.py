@@ -91,7 +91,7 @@ def test_a_task_is_dispatched_to_a_function_that_takes_only_some_of_the_keys(sit
     assert sorted(results(client.run(run.id) for run in client.runs())) == ["Write 1", "Write 2"]
 
 
-def test_cancelled_work_cancels_its_function_and_the_child_but_not_a_run_that_it_started(site, client, app, eve):
+def test_cancelled_work_cancels_its_function_its_child_and_a_run_that_it_started(site, client, app, eve):
     @app.durable
     async def idle(ctx):
         await ctx.wait_for("go")
@@ -107,7 +107,7 @@ def test_cancelled_work_cancels_its_function_and_the_child_but_not_a_run_that_it
     until(lambda: [each.status for each in client.runs("idle")] == ["waiting"] * 2)
     client.work("t").move("cancel")
     reaches(run, "cancelled")
-    assert (sorted(each.status for each in client.runs("idle")), client.inbox()) == (["cancelled", "waiting"], [])
+    assert (sorted(each.status for each in client.runs("idle")), client.inbox()) == (["cancelled"] * 2, [])
 
 
 def test_a_function_starts_no_step_while_its_work_is_in_dispute(site, client, app, eve, shop):

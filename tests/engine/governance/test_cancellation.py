@@ -259,3 +259,19 @@ def test_work_that_is_done_and_needs_no_acceptance_is_not_taken_for_cancelled(si
     assert eve.work("t").report().valid and client.work("t").accept().valid
     run.signal("go")
     reaches(run, "succeeded")
+
+
+def test_a_run_that_a_function_starts_outlives_it_and_is_cancelled_with_its_work(site, client, app, shop, eve, person):
+    @app.durable
+    async def starter(ctx):
+        return await ctx.start(shop.order)
+
+    site.worker(app)
+    client.work("t").create()
+    started = client.run(eve.start(starter, work="t").result(PATIENCE))
+    until(lambda: shop.done and started.status() == "waiting")
+    fork = started.fork("go")
+    person("rae", "reviewer").work("t").reject("Again")
+    client.work("t").move("cancel")
+    assert (fork.status(), fork.info().reason) == ("cancelled", "The work t is cancelled.")
+    assert site.sql("SELECT type FROM objects WHERE creator = 'eve' AND type <> 'TRANSITION'") == [("REPORT",)]

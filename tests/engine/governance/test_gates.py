@@ -402,3 +402,24 @@ def test_the_audit_catches_a_gate_that_opened_on_nothing(site, client, app, agen
     site.audited = False
     client.start("do", id="r", work="t").result(PATIENCE)
     assert [(finding.kind, finding.stream) for finding in audit(site.engine).findings] == [("law", "run/r")]
+
+
+def test_a_run_that_dispatched_work_starts_takes_no_seat_and_stops_when_the_work_is_disputed(
+    site, client, app, agent, eve, person
+):
+    later = app.workflow(lambda flow: flow.call(agent.flow).after(flow.wait_for("go")), name="later")
+
+    @app.durable
+    async def starter(ctx, **task):
+        await ctx.start(later)
+
+    app.dispatch("writer", starter, identity="eve")
+    site.worker(app)
+    client.work("t").create("Write", to="writer")
+    until(lambda: client.works("review"))
+    person("rae", "reviewer").work("t").review("approve")
+    person("ray", "reviewer").work("t").review("reject")
+    client.run(client.runs(workflow="later")[0].id).signal("go")
+    waits(client.run(client.runs(workflow="do")[0].id), "No further step starts")
+    assert agent.calls == []
+    assert site.sql("SELECT count(*) FROM events WHERE type = 'seat.taken'") == [(1,)]
