@@ -122,9 +122,15 @@ def signal(d: Decision, request: Signal) -> None:
     awaits_retry = state.graph.is_function and state.at_dead_end
     late = bool(state.finished or (state.ending and not awaits_retry)) or not is_awaited
     d.record(ev.SignalReceived(name, key, late), payload)
-    if not (taken := _offer(d, name)) and state.graph.is_function and (waiter := next(_waiters(state, name), None)):
-        problems = _misfits(_expected(state, waiter)[0], payload)
-        raise PayloadError(f"The signal {name!r} does not have the type that run {state.id!r} waits for. {problems}")
+    if not (taken := _offer(d, name)) and state.graph.is_function:
+        waiter = next(_waiters(state, name), None)
+        expected = (
+            _expected(state, waiter)[0] if waiter else Expected(signal=name, schema=state.graph.signals.get(name))
+        )
+        if problems := _misfits(state, expected, payload):
+            raise PayloadError(
+                f"The signal {name!r} does not have the type that run {state.id!r} waits for. {problems}"
+            )
     d.answer = "delivered" if taken else "late" if late else "kept"
 
 
@@ -149,8 +155,9 @@ def _expected(state: RunState, step: Step) -> tuple[Expected, ...]:
     return node.signals if isinstance(node, Wait) else ()
 
 
-def _misfits(expected: Expected, payload: bytes) -> str:
-    return misfits(expected.schema.encode(), payload, "payload") if expected.schema else ""
+def _misfits(state: RunState, expected: Expected, payload: bytes) -> str:
+    has_secrets = secrets.SIGNAL + expected.signal in state.graph.secrets
+    return misfits(expected.schema.encode(), payload, "payload", has_secrets=has_secrets) if expected.schema else ""
 
 
 def _may_yet_wait(state: RunState, node: str) -> bool:
@@ -165,7 +172,7 @@ def _takes(state: RunState, waiter: Step, signal: Step) -> bool:
     for expected in _expected(state, waiter):
         if expected.signal == signal.id.node:
             if expected.field is None:
-                return not _misfits(expected, signal.delivery.message.payload)
+                return not _misfits(state, expected, signal.delivery.message.payload)
             body = typed.fields(payloads.load(signal.delivery.message.payload))
             try:
                 wanted = evaluate(expected.value, seen_from(state, waiter.id.path))

@@ -92,6 +92,7 @@ class DurableFunction(Returning[T], Generic[P, R, T]):
         graph = self._with_options(Graph(name=self.name, nodes=(node,), output=Ref(node=self.name), is_function=True))
         paths = {secrets.SIGNAL + name: codec.shape.secrets for name, codec in self.signals.items()}
         paths[secrets.INPUT] = self._as_child(final=False).secrets
+        graph = replace(graph, signals={name: codec.schema for name, codec in self.signals.items() if codec.schema})
         return replace(graph, input_schema=self._schema, secrets={key: each for key, each in paths.items() if each})
 
     @property
