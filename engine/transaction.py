@@ -64,7 +64,7 @@ class Transaction(PostgresUnit):
         self._cache.trusted = None if found else self._fingerprint
         return found
 
-    def judge_answer(self, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
+    def judge_answer(self, run_id: str, answer: commands.Judged, signer: Signer | None) -> commands.Judged:
         return run_evidence.judge_answer(self.ledger, run_id, answer, signer)
 
 

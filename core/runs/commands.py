@@ -130,7 +130,7 @@ class CallOff(Value, frozen=True):
 
 
 class PassOver(Value, frozen=True):
-    """This call, or with no `node` this whole run, has succeeded and then lost a race."""
+    """This call, or with no `node` this whole run, has lost a race or was called off."""
 
     node: str | None = None
 
@@ -196,6 +196,10 @@ class Rule(Value, frozen=True):
     node: str
     ruling: Ruling
     note: bytes | None = None
+    # For a ruling that takes the place of an approval. The last two are as in an `Answer`.
+    is_judged: bool = False
+    decisions: tuple[str, ...] = ()
+    refusal: str | None = None
 
 
 class Forked(Value, frozen=True):
@@ -332,6 +336,7 @@ class ChildUnreachable(Value, frozen=True):
     reason: str
 
 
+Judged = Answer | Rule  # what governance has a say in
 FromAttempt = Report | InnerStep | Calls | Progress | Spend | SessionNote
 FromPerson = Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeliver | Erase
 FromChild = ChildEnded | ChildStanding | ChildAttempt | ChildUndone

@@ -3,12 +3,13 @@
 Each is published in the transaction that records the run's own event, so there is never one without the other.
 """
 
+from collections.abc import Mapping
 from functools import partial
 
 from msgspec.structs import replace
 
 from ledgerwork.core.errors import DatabaseRejected, StreamError, UsageError
-from ledgerwork.core.events.runs import RunRetried
+from ledgerwork.core.events.runs import RunRetried, StepId
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.governance.accounts import START, Account, accounts, step_accounts
 from ledgerwork.core.governance.dispatch import owed_run
@@ -16,6 +17,8 @@ from ledgerwork.core.governance.drafts import Draft, run_move
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.control import approvals
 from ledgerwork.core.runs.decision import Decision
+from ledgerwork.core.runs.effects.footprints import Relatives
+from ledgerwork.core.runs.functions import carried_approvals
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.engine.governance import actions, dispatch, gates
 from ledgerwork.engine.governance.ledger import Ledger
@@ -74,22 +77,44 @@ def _give(ledger: Ledger, state: RunState, account: Account) -> None:
         author.publish(Draft(account.type, account.body, work_id))
 
 
-def judge_answer(ledger: Ledger, run_id: str, answer: commands.Answer, signer: Signer | None) -> commands.Answer:
+def judge_answer(ledger: Ledger, run_id: str, answer: commands.Judged, signer: Signer | None) -> commands.Judged:
     """Publish a decision that the run could take, and give the answer with what the Reader made of it."""
     author = Author(ledger, ledger.tx.actor, signer)
     ledger.tx.open([run_id])
     state = ledger.tx.run(run_id)
+    if isinstance(answer, commands.Rule):
+        return _judge_ruling(author, state, answer, ledger.tx.relative)
     step, request = approvals.addressed(state, answer)
     if approvals.is_repeat(request, answer) or approvals.objection(
         state, step, answer, ledger.tx.actor, ledger.tx.clock(state)
     ):
         return answer
-    place = {"run": run_id, "node": step.id.node, "path": step.id.path, "visit": step.id.visit}
-    body = place | {"decision": "approve" if answer.approved else "reject", "params_digest": request.digest}
+    body = {"decision": "approve" if answer.approved else "reject", "params_digest": request.digest}
+    decision, refusal = _publish_decision(author, state, step.id, request.role, body)
+    return replace(answer, decision=decision, refusal=refusal)
+
+
+def _judge_ruling(author: Author, state: RunState, rule: commands.Rule, relatives: Relatives) -> commands.Rule:
+    """A ruling that takes the place of a function's approvals is a decision in each of their roles."""
+    decisions = []
+    refusal: str | None = "The run that holds that approval is quarantined."
+    for role in carried_approvals.roles(state, relatives):
+        body = {"decision": "approve", "epoch": state.epoch}
+        decision, refusal = _publish_decision(author, state, state.current(state.graph.name), role, body)
+        decisions.append(decision)
+        if refusal:
+            break
+    return replace(rule, decisions=tuple(decisions), refusal=refusal)
+
+
+def _publish_decision(
+    author: Author, state: RunState, step: StepId, role: str, body: Mapping[str, object]
+) -> tuple[str, str | None]:
+    """The object's id, and why it does not count, if it does not."""
+    place = {"run": state.id, "node": step.node, "path": step.path, "visit": step.visit}
     work_id = state.work_id if state.work_id and author.find(state.work_id) else None
     # A profile need not check who writes a decision, but a request always asks for a role.
-    holds_role = author.holds(request.role, work_id or "")
-    decision = author.publish(Draft(actions.decision_type(author), body, work_id, request.role))
-    reasons = decision.reasons or [f"{ledger.tx.actor} has not been given the role {request.role}"]
-    refusal = None if decision.valid and holds_role else f"It does not count: {'; '.join(reasons)}."
-    return replace(answer, decision=decision.id, refusal=refusal)
+    holds_role = author.holds(role, work_id or "")
+    decision = author.publish(Draft(actions.decision_type(author), {**place, **body}, work_id, role))
+    reasons = decision.reasons or [f"{author.identity} has not been given the role {role}"]
+    return decision.id, None if decision.valid and holds_role else f"It does not count: {'; '.join(reasons)}."

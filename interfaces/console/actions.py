@@ -60,7 +60,8 @@ def _receipt(visit: Visit, run: Run) -> object:
 def resolve(visit: Visit) -> Response:
     run, node, stands = _run(visit), visit.field("node"), _chosen(visit, "outcome", "done", "not_done")
     receipt = _receipt(visit, run) if stands else NOT_DONE
-    internal.resolve(run, node, receipt, visit.note, corrects=not visit.field("since"))
+    corrects = not visit.field("since") or visit.field("kind") == "wrong_receipt"
+    internal.resolve(run, node, receipt, visit.note, corrects=corrects)
     if traits_of(visit.field("kind")).only_dismissed:
         return visit.done("On record: it has been dealt with.")
     node = node.removesuffix(" (visit 1)")

@@ -96,6 +96,10 @@ def _of_step(loader: Loader, kind: str, run: RunInfo, step: StepId) -> dict[str,
     if kind == IncidentKind.LATE_SIGNAL:
         (signal,) = events.entries(session, run.id, [int(step.path)])
         return {"signal": signal, "is_first": inbox.first_late_signal(session, run.id, step.node) == step.path}
+    if kind == IncidentKind.WRONG_RECEIPT:
+        cause = last(["effect.passed_over", "effect.corrected"])
+        is_passed_over = cause and cause.type == "effect.passed_over"
+        return {"may_be_undone": is_passed_over and inbox.effect_key(session, run.id, step)}
     if traits_of(kind).only_dismissed:
         return {}
     facts: dict[str, Any] = {"key": inbox.effect_key(session, run.id, step)}

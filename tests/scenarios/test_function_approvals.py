@@ -3,7 +3,8 @@
 import pytest
 from pydantic import BaseModel, field_validator
 
-from ledgerwork import ACCEPT, RunFailed
+from ledgerwork import ACCEPT, PayloadError, RunFailed
+from support.waiting import PATIENCE
 
 ONCE = ["book a", "unbook a"]
 TWICE = [*ONCE, "book a", "last "]
@@ -31,17 +32,18 @@ def approve(world):
     world.drain()
 
 
-@pytest.fixture
-def ask(app):
-    @app.durable
-    async def ask(ctx):
-        await ctx.approval("Go?")
-
-    return ask
-
-
 @either_way
-def test_an_approval_in_a_child_is_asked_again_each_time_its_effect_is_undone(app, harness, shop, ask, how):
+@pytest.mark.parametrize("continues", [False, True])
+def test_an_approval_in_a_child_is_needed_again_each_time_its_effect_is_undone(app, harness, shop, continues, how):
+    """A child that has continued as new cannot ask again, so it waits for a ruling."""
+
+    @app.durable
+    async def ask(ctx, approved: bool = False):
+        if not approved:
+            await ctx.approval("Go?")
+            if continues:
+                await ctx.continue_as_new(approved=True)
+
     @app.durable
     async def trip(ctx):
         await ctx.call(ask)
@@ -50,20 +52,29 @@ def test_an_approval_in_a_child_is_asked_again_each_time_its_effect_is_undone(ap
 
     world = harness(app)
     run = world.client.start(trip)
+    approve(world)
     for times in (1, 2):
-        approve(world)
         fails(run)
         run = go_on(world, run, how)
         assert (run.status(), shop.done) == ("waiting", ONCE * times)
-    shop.broken.clear()
-    approve(world)
+        if times == 2:
+            shop.broken.clear()
+        if continues:
+            (conflict,) = (item for item in world.client.inbox() if item.kind == "inputs_changed")
+            world.client_as("ada").run(conflict.run_id).resolve("ask", ACCEPT)
+        else:
+            approve(world)
     run.result()
     assert shop.done == ONCE + TWICE
 
 
 @pytest.fixture
-def trip(app, shop, ask):
+def trip(app, shop):
     """It makes the calls that `plan` lists, and then books."""
+
+    @app.durable
+    async def ask(ctx):
+        await ctx.approval("Go?")
 
     @app.durable
     async def trip(ctx, plan: list[str]):
@@ -98,35 +109,9 @@ def test_each_new_use_of_an_approval_from_an_earlier_visit_needs_a_ruling(app, h
         assert any("with no new approval" in item.reason for item in world.client.inbox())
         if times == 2:
             shop.broken.clear()
-        run.resolve("trip", ACCEPT)
+        world.client_as("ada").run(run.id).resolve("trip", ACCEPT)
     run.result()
     assert shop.done == ONCE + TWICE
-
-
-@either_way
-def test_a_parent_does_not_act_twice_on_an_approval_that_its_child_continued_past(app, harness, shop, how):
-    @app.durable
-    async def ask(ctx, approved: bool = False):
-        if not approved:
-            await ctx.approval("Go?")
-            await ctx.continue_as_new(approved=True)
-
-    @app.durable
-    async def trip(ctx):
-        await ctx.call(ask)
-        await ctx.step(shop.book, item="a")
-        await ctx.step(shop.last)
-
-    world = harness(app)
-    run = world.client.start(trip)
-    approve(world)
-    shop.broken.clear()
-    run = go_on(world, run, how)
-    assert shop.done == ONCE
-    (conflict,) = (item for item in world.client.inbox() if item.kind == "inputs_changed")
-    world.client.run(conflict.run_id).resolve("ask", ACCEPT)
-    run.result()
-    assert shop.done == TWICE
 
 
 def test_a_fork_that_repeats_an_effect_on_an_earlier_visits_approval_needs_a_ruling(app, harness, shop, trip):
@@ -188,3 +173,17 @@ def test_a_retry_waits_again_if_a_validator_refused_the_signal(app, harness, sho
     run.signal("paid", {"cents": 1})
     assert run.result() == 1
     assert shop.done == [*ONCE, "book a"]
+
+
+def test_an_early_signal_that_does_not_fit_its_declared_type_is_refused(app, world):
+    @app.durable(signals={"paid": Payment})
+    async def order(ctx):
+        await ctx.wait_for("open")
+        return (await ctx.wait_for("paid")).cents
+
+    run = world.serve(app).start(order)
+    with pytest.raises(PayloadError, match=r"payload\.cents: 'x' is not of type 'integer'"):
+        run.signal("paid", {"cents": "x"}, key="k")
+    assert run.signal("paid", {"cents": 1}, key="k") == "kept"
+    run.signal("open")
+    assert (run.result(PATIENCE), world.client.inbox()) == (1, [])

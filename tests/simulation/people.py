@@ -200,8 +200,9 @@ class People:
             case "wrong_receipt" if again and state.ending == "failed":
                 return self.ask(run_id, commands.Retry(None)) or True
             case "wrong_receipt":
-                self._world.customer.is_told_of({state.steps[step_id].effect.key})
-                if state.steps[step_id].effect.misread:
+                if effect := state.steps[step_id].effect:
+                    self._world.customer.is_told_of({effect.key})
+                if effect and effect.misread:
                     self._world.customer.accepts_what_followed(run_id)
                 return self.ask(run_id, commands.Rule(exact_name(run_id, step_id), "accept"))
             case "messages_missing":
@@ -220,7 +221,9 @@ class People:
 
     def _rule(self, state, step_id, ruling):
         shown = self._keys_under(state, [state.steps[each] for each in state.steps[step_id].conflict.steps])
-        decision = self.ask(state.id, commands.Rule(exact_name(state.id, step_id), ruling))
+        approves = state.steps[step_id].conflict.lacks_approval
+        rule = commands.Rule(exact_name(state.id, step_id), ruling, is_judged=approves)
+        decision = self.ask(state.id, rule, "approver" if approves else "operator")
         if decision:
             self._world.customer.is_told_of(shown)
         if decision and ruling == "keep":

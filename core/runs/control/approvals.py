@@ -86,6 +86,11 @@ def objection(state: RunState, step: Step, answer: Answer, actor: str, at: int) 
         return "It came too late: the request has lost a race."
     if answer.digest not in (None, request.digest):
         return f"It names other parameters than those of the request, whose digest is {request.digest}."
+    return objection_to(state, actor)
+
+
+def objection_to(state: RunState, actor: str) -> str | None:
+    """Why this identity may decide on none of the run's approvals."""
     if actor == state.origin.started_by:
         return f"{actor!r} started the run, and whoever asks cannot also decide."
     if actor in state.family.askers:

@@ -13,6 +13,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.errors import Refused
 from ledgerwork.core.events import conflicts as ev
 from ledgerwork.core.events.control import InnerReleased
+from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.runs import EffectCompensated, EffectResolved, StepId, StepReopened, StepScheduled
 from ledgerwork.core.runs.commands import Divergence, UndoneByHand
 from ledgerwork.core.runs.control import races
@@ -59,6 +60,13 @@ def rule(d: Decision, step: Step, ruling: ev.Ruling, note: bytes | None) -> None
             "Mend the code and retry, or accept the new path."
         )
     _carry_out(d, step, ruling, note, _to_undo(d, step) if ruling == "redo" else [])
+
+
+def approve_again(d: Decision, step: Step, note: bytes | None, decisions: tuple[str, ...]) -> None:
+    """`decisions` are the governance objects of the ruling."""
+    refs = tuple(Reference("decision", each) for each in decisions)
+    d.record(ev.ConflictRuled(**step.id._asdict(), ruling="accept"), note, refs)
+    _resume(d, step)
 
 
 def _carry_out(d: Decision, step: Step, ruling: ev.Ruling, note: bytes | None, undo: list[Step]) -> None:

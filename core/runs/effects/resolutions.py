@@ -13,6 +13,7 @@ from ledgerwork.core.graphs.receipts import check_receipt
 from ledgerwork.core.graphs.secrets import refuse_masks
 from ledgerwork.core.runs import incidents
 from ledgerwork.core.runs.commands import Correct, Resolve, Rule
+from ledgerwork.core.runs.control import approvals
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import conflicts, corrections
 from ledgerwork.core.runs.references import secrets_of
@@ -38,6 +39,8 @@ def resolve(d: Decision, request: Resolve) -> None:
     elif step := _one(state, name, named, _is_unsettled):
         _settle_effect(d, step, request)
     elif step := _one(state, name, named, _awaits_ruling):
+        if step.conflict and step.conflict.lacks_approval:
+            raise _only_accepted(d, step)
         if receipt is not None:
             raise Refused(f"{name!r} of run {state.id!r} needs a ruling, not a receipt: keep, redo or accept.")
         conflicts.undone_by_hand(d, step, request.note)
@@ -53,7 +56,10 @@ def rule(d: Decision, request: Rule) -> None:
     state, name = d.state, request.node
     named = _named(state, name)
     if step := _one(state, name, named, _awaits_ruling):
-        conflicts.rule(d, step, request.ruling, request.note)
+        if step.conflict and step.conflict.lacks_approval:
+            _approve_again(d, step, request)
+        else:
+            conflicts.rule(d, step, request.ruling, request.note)
     elif request.ruling == "accept" and (missing := [step for step in named if step.outbox.missing]):
         for step in sorted(missing, key=lambda step: step.id):
             d.about(step.id, ev.MessagesDismissed, request.note)
@@ -62,6 +68,26 @@ def rule(d: Decision, request: Rule) -> None:
         d.about(step.id, ev.MisreadingAccepted, request.note)
     else:
         raise Refused(f"There is nothing to {request.ruling} for {name!r} of run {state.id!r}: it is in no conflict.")
+
+
+class NeedsJudging(Refused):
+    """The ruling takes the place of an approval. Ask again with what governance makes of it."""
+
+
+def _approve_again(d: Decision, step: Step, request: Rule) -> None:
+    if request.ruling != "accept":
+        raise _only_accepted(d, step)
+    said = f"The ruling on {label(step.id)!r} of run {d.state.id!r} takes the place of an approval."
+    if objection := approvals.objection_to(d.state, d.command.actor) or request.refusal:
+        raise Refused(f"{said} {objection}")
+    if not request.is_judged:
+        raise NeedsJudging(said)
+    conflicts.approve_again(d, step, request.note, request.decisions)
+
+
+def _only_accepted(d: Decision, step: Step) -> Refused:
+    what = f"{label(step.id)!r} of run {d.state.id!r} would use an approval again"
+    return Refused(f"{what}, which can only be accepted. To prevent that, cancel the run.")
 
 
 def _named(state: RunState, name: str) -> list[Step]:

@@ -1,13 +1,14 @@
 """An approval that a function carries past `continue_as_new`, since no effect had followed it by then.
 
 Such an approval allows the effects of the latest visit once, and those that follow the run in its parent. No replay can
-ask for it again, so a person must rule.
+ask for it again, so a person who could have given it must rule.
 """
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import takewhile
 
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.graphs.nodes import Approval
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.footprints import Relatives
 from ledgerwork.core.runs.state import RunState, Step
@@ -26,10 +27,15 @@ def is_used_up(state: RunState, calls: list[Step], relatives: Relatives, repeate
     )
     function = state.latest(state.graph.name) if len(unasked) == len(calls) else None
     is_used_above = function is not None and footprints.is_used_up(state, function, relatives)
-    return (is_done_again or is_used_above) and next(_earlier(state, relatives), False)
+    return (is_done_again or is_used_above) and bool(roles(state, relatives))
 
 
-def _earlier(state: RunState, relatives: Relatives) -> Iterator[bool]:
+def roles(state: RunState, relatives: Relatives) -> list[str]:
+    """The roles that the carried approvals asked for. Whoever rules in their place needs each of them."""
+    return sorted(set(takewhile(bool, _earlier(state, relatives))))
+
+
+def _earlier(state: RunState, relatives: Relatives) -> Iterator[str]:
     """`_approvals_and_effects` of the visits before the latest. A fork's are in the run that it was forked from."""
     steps = (step for step in footprints.of_run(state) if step.ended_seq < state.calls.began_seq)
     yield from _approvals_and_effects(state, steps, relatives)
@@ -37,15 +43,15 @@ def _earlier(state: RunState, relatives: Relatives) -> Iterator[bool]:
         yield from _earlier(origin, relatives)
 
 
-def _approvals_and_effects(state: RunState, steps: Iterable[Step], relatives: Relatives) -> Iterator[bool]:
-    """True for each approval that was given and False for each effect, the latest first."""
+def _approvals_and_effects(state: RunState, steps: Iterable[Step], relatives: Relatives) -> Iterator[str]:
+    """The role of each approval that was given, and an empty string for each effect, the latest first."""
     for step in sorted(steps, key=_place, reverse=True):
         if step.control.child and (child := relatives(step.control.child)):
             yield from _approvals_and_effects(child, footprints.of_run(child), relatives)
-        elif footprints.has_approval(state, [step], relatives):
-            yield True
+        elif step.outcome == "succeeded" and isinstance(node := state.node_of(step.id), Approval):
+            yield node.role
         elif footprints.stands(step):
-            yield False
+            yield ""
 
 
 def _has_acted(step: Step) -> bool:

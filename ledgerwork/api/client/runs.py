@@ -23,6 +23,7 @@ from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands, status
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.effects.resolutions import NeedsJudging
 from ledgerwork.engine.operations import fork
 from ledgerwork.engine.unit_of_work import UnitOfWork, no_such_run
 from ledgerwork.projections import read
@@ -191,7 +192,10 @@ class Run(Generic[R]):
 
     def _resolve(self, node: str, receipt: object, note: str | None, *, corrects: bool) -> None:
         if isinstance(receipt, Ruling):
-            self._ask(commands.Rule(node, receipt.value, self._note(note)))
+            try:
+                self._ask(commands.Rule(node, receipt.value, self._note(note)))
+            except NeedsJudging:  # other rulings do without the governance lock
+                self._ask_judged(commands.Rule(node, receipt.value, self._note(note), is_judged=True))
         else:
             encoded = None if receipt is NOT_DONE else self._encode(receipt, "receipt")
             self._ask(commands.Resolve(node, encoded, self._note(note), corrects))
@@ -220,13 +224,16 @@ class Run(Generic[R]):
         """Reject a request, so that its node fails with the reason `rejected`."""
         self._answer(commands.Answer(node, False, digest, self._note(note)))
 
-    def _answer(self, answer: commands.Answer) -> None:
+    def _ask_judged(self, answer: commands.Judged) -> Decision:
         def work(tx: UnitOfWork) -> Decision:
             judged = tx.judge_answer(self.id, answer, self._client._signer)
             tx.open([self.id])
             return tx.apply(self.id, judged)
 
-        if refusal := self._client._engine.transact(work).answer:
+        return self._client._engine.transact(work)
+
+    def _answer(self, answer: commands.Answer) -> None:
+        if refusal := self._ask_judged(answer).answer:
             raise Refused(f"The decision on {answer.node!r} of run {self.id!r} changes nothing. {refusal}")
 
     def fork(self, node: str, *, repeat: bool = False, id: str | None = None) -> "Run[R]":

@@ -1,7 +1,10 @@
 """The console's pages, for the runs of durable functions."""
 
+import asyncio
+
 import pytest
 
+from ledgerwork import ACCEPT, NOT_DONE, REDO, App, Client, Fail, Refused
 from support.apps.refunds import CHAT, app, build
 from support.waiting import PATIENCE, reaches, until
 
@@ -82,3 +85,68 @@ def test_calls_are_paged_and_a_started_run_links_to_its_starter(working, client,
     assert part(page.follow("Earlier"), "WhatResult ", " Timeline").startswith("tally-0 ")
     child = page.follow(started)
     assert "Started from long" in child.text and child.links["long"] == "/runs/long"
+
+
+def test_only_one_who_could_have_approved_lets_a_function_use_its_approval_again(site, client, request, ada):
+    def person(identity, role):
+        client.grant(identity, role)
+        request.addfinalizer((made := Client(site.url, identity, schema=site.schema)).close)
+        return made
+
+    shop, booked = App(), []
+    book = shop.step(lambda: booked.append(1), name="book", effect="once")
+    book.compensate(lambda: None)
+
+    @shop.durable
+    async def trip(ctx, approved: bool = False):
+        if not approved:
+            await ctx.approval("Go?", role="legal")
+            await ctx.continue_as_new(approved=True)
+        await ctx.step(book)
+        if len(booked) == 1:
+            raise Fail("full")
+
+    site.worker(shop)
+    fay, starter = person("fay", "legal"), person("sam", "legal")
+    reaches(run := starter.start(trip, id="r"), "waiting")
+    fay.run("r").approve("approval")
+    reaches(run, "failed")
+    run.retry()
+    reaches(run, "blocked")
+    for who, answer, why in [
+        (starter, ACCEPT, "started the run"),
+        (person("eve", "executor"), ACCEPT, "legal"),
+        (starter, REDO, "only be accepted"),
+        (starter, NOT_DONE, "only be accepted"),
+    ]:
+        with pytest.raises(Refused, match=why):
+            who.run("r").resolve("trip", answer)
+    page = ada.get("/runs/r")
+    assert [each["value"] for each in page.elements if each.get("name") in ("ruling", "outcome")] == ["accept"]
+    assert "It does not count" in page.press("Approve it again").text
+    assert (run.status(), booked) == ("blocked", [1])
+    client.grant("ada", "legal")
+    ada.get("/runs/r").press("Approve it again")
+    run.result(PATIENCE)
+    assert booked == [1, 1]
+
+
+def test_the_effect_of_a_races_loser_is_undone_by_hand_from_its_card(site, client, ada):
+    shop = App()
+    pay = shop.step(lambda: None, name="pay", effect="once")
+
+    @shop.durable
+    async def order(ctx):
+        paid = asyncio.Event()
+
+        async def buy():
+            await ctx.step(pay)
+            paid.set()
+            await ctx.wait_for("never")
+
+        await ctx.first(bought=buy(), stopped=paid.wait())
+
+    site.worker(shop)
+    (run := client.start(order, id="r")).result(PATIENCE)
+    ada.get("/runs/r").press("I undid it by hand")
+    assert (run.info().standing, [effect.state for effect in run.effects()]) == ("valid", ["compensated"])
