@@ -19,7 +19,7 @@ from ledgerwork.core.times import read_since
 from ledgerwork.engine.engine import Engine
 from ledgerwork.interfaces.cli import filters, output
 from ledgerwork.interfaces.cli.apps import load_app
-from ledgerwork.interfaces.cli.command import AsJson, Site, argument, command, option
+from ledgerwork.interfaces.cli.command import AsJson, Site, argument, command, flag, option
 from ledgerwork.interfaces.cli.truncate import some
 from ledgerwork.interfaces.cli.worker import Target
 from ledgerwork.interfaces.reads import read_page
@@ -35,6 +35,7 @@ _TOLD = {
     "fails": "would fail",
     "unchecked": "could not be checked",
     "missing": "would need other workers",
+    "elsewhere": "would be left to another app",
 }
 
 
@@ -46,6 +47,9 @@ def replay(
     workflow: filters.Workflow = None,
     since: filters.Since = None,
     timeout: Annotated[str, option("DURATION", "How long the replay of one run may take.")] = "1m",
+    allow_missing: Annotated[
+        bool, flag("--allow-missing", "Pass even if runs need code that the app lacks, since other workers have it.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """It replays each durable function against its record, and performs and writes nothing. It calls no step."""
@@ -68,7 +72,9 @@ def replay(
     printer.end(totals)
     if left:
         output.note(f"Left out, since they have ended or do not match the filters: {some(left)}.")
-    raise typer.Exit(1 if totals["diverges"] or totals["fails"] or totals["unchecked"] else 0)
+    if strands := totals["missing"] and not allow_missing:
+        output.note("If workers that have the missing code will keep running, pass --allow-missing.")
+    raise typer.Exit(1 if strands or totals["diverges"] or totals["fails"] or totals["unchecked"] else 0)
 
 
 def _pages(site: Site, query: Query[RunInfo]) -> Iterator[RunInfo]:

@@ -29,7 +29,7 @@ from ledgerwork.workers.functions.bridge import Bridge, Wakeups, Work
 from ledgerwork.workers.functions.link import FunctionLink
 
 T = TypeVar("T")
-Result = Literal["diverges", "fails", "unchecked", "missing"]
+Result = Literal["diverges", "fails", "unchecked", "missing", "elsewhere"]
 
 
 class Finding(NamedTuple):
@@ -46,9 +46,10 @@ class DryRun:
     def __init__(self, app: App, relatives: Relatives) -> None:
         self._limits, self._relatives, self._handlers = app.limits, relatives, app.handlers()
         self._queues = {step.policy.queue for step in self._handlers.values()}
+        self._workflows = app.workflows
 
     def check(self, state: RunState) -> Checked:
-        findings = [*dict.fromkeys(filter(None, (self._lack(*need) for need in _needs(state))))]
+        findings = [*dict.fromkeys(filter(None, (self._lack(state, *need) for need in _needs(state))))]
         node = state.graph.by_name.get(state.graph.name)
         step = self._handlers.get(handler(node.policy, "step")) if isinstance(node, StepNode) else None
         if not (isinstance(step, FunctionStep) and _may_go_on(state)):
@@ -58,14 +59,19 @@ class DryRun:
         is_news = found and not (state.ending and found.result == "fails")
         return Checked(True, [found, *findings] if found and is_news else findings)
 
-    def _lack(self, policy: Policy, purpose: str) -> Finding | None:
-        """A worker leaves a step that it lacks to others. It does claim one that has lost its compensator."""
+    def _lack(self, state: RunState, policy: Policy, purpose: str) -> Finding | None:
+        """A worker leaves a step that it lacks to others. It does claim one that has lost its compensator.
+
+        A workflow that the app lacks may have been deleted from it, so it counts as another app's only on other queues.
+        """
+        is_own = state.graph.name in self._workflows or policy.queue in self._queues
+        result: Result = "missing" if is_own else "elsewhere"
         name, need = handler(policy, "step"), f"which the run may have to {purpose}"
         if (step := self._handlers.get(name)) is None:
             others = [key for key in self._handlers if key.rpartition("@")[0] == name.rpartition("@")[0]]
-            return Finding("missing", f"The app has no {name}, {need}." + "".join(f" It has {key}." for key in others))
+            return Finding(result, f"The app has no {name}, {need}." + "".join(f" It has {key}." for key in others))
         if policy.queue not in self._queues:
-            return Finding("missing", f"The app does not have {name} on the queue {policy.queue!r}, {need}.")
+            return Finding(result, f"The app does not have {name} on the queue {policy.queue!r}, {need}.")
         if purpose == "compensate" and not step.compensator:
             return Finding("fails", f"The app has no compensator for {name}, {need}.")
         if purpose == "reconcile" and not step.reconciler:

@@ -92,22 +92,30 @@ def test_a_dead_end_is_replayed_as_its_retry_would_be_and_a_sync_function_from_i
 
 def test_it_says_which_code_the_app_lacks(site, cli, leave, replay):
     leave(paid=refund("a"), race=("race", None))
-    assert replay("", VERSION="2")[0] == [
+    assert replay("", VERSION="2", code=1)[0] == [
         (
             "paid",
             "missing",
             "The app has no function refund@1, which the run may have to run. It has function refund@2.",
         )
     ]
-    assert replay("new pay")[0] == [
+    assert replay("new pay", "--allow-missing")[0] == [
         ("race", "missing", "The app has no step pay@1, which the run may have to run. It has step pay@2."),
         ("paid", "missing", "The app has no step pay@1, which the run may have to compensate. It has step pay@2."),
     ]
     assert replay("no undo", "paid", code=1)[0] == [
         ("paid", "fails", "The app has no compensator for step pay@1, which the run may have to compensate.")
     ]
-    other = cli("replay", "support.apps.counter:app", "--workflow", "refund").stdout
+    other = cli("replay", "support.apps.counter:app", "--workflow", "refund", code=1).stdout
     assert other.startswith("Run 'paid' of 'refund' would need other workers. The app has no function refund@1")
+
+
+def test_a_run_of_another_workflow_on_another_queue_does_not_fail_the_check(site, client, replay):
+    other = App()
+    other.durable(lambda ctx: None, name="report", queue="reports")
+    register(site.engine, other, take_back=True)
+    client.start("report", id="r")
+    assert results(replay("")[0]) == {"r": "elsewhere"}
 
 
 def test_a_hang_a_crash_and_a_forged_run_do_not_stop_the_rest(site, client, leave, replay):
