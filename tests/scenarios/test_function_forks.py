@@ -1,6 +1,7 @@
 """What a fork of a durable function keeps, and what happens to effects and results that cannot be handed over."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -139,3 +140,41 @@ def test_a_result_is_refused_only_if_each_replay_defines_its_class_anew(app, har
     assert client.start(local, {"inside": False}).result("1m") is True
     with pytest.raises(RunFailed, match=r"The class Inside .* is defined inside the durable function"):
         client.start(local, {"inside": True}).result("1m")
+
+
+@pytest.mark.parametrize("what", ["result", "exception"])
+def test_a_class_that_a_helper_defines_is_refused(app, harness, what):
+    async def helper(ctx):
+        @dataclass
+        class Local(*([Exception] if what == "exception" else [])):
+            x: int
+
+        def call():
+            if what == "exception":
+                raise Local(1)
+            return Local(1)
+
+        with suppress(Local):
+            await ctx.step(call)
+
+    @app.durable
+    async def function(ctx):
+        await helper(ctx)
+
+    with pytest.raises(RunFailed, match=r"The class Local .* Define it at the top level"):
+        harness(app).client.start(function).result()
+
+
+def test_an_exception_whose_class_only_its_callable_knows_is_caught_by_its_base(app, harness):
+    def call():
+        class Private(KeyError): ...
+
+        raise Private
+
+    @app.durable
+    async def function(ctx):
+        with suppress(KeyError):
+            await ctx.step(call)
+        return await ctx.sleep(1)
+
+    assert harness(app).client.start(function).result() is None

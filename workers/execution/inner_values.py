@@ -1,6 +1,7 @@
 """The values of `ctx.step`, in a step or a durable function: how inputs are encoded, and results and failures read."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from traceback import walk_tb
 from typing import Any
 
 from msgspec import Struct
@@ -17,6 +18,7 @@ from ledgerwork.core.runs.state import Step as StepState
 from ledgerwork.core.runs.status import describe
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.size_limits import Limits
+from ledgerwork.workers.execution import errors
 
 
 class Given(Struct, frozen=True):
@@ -29,7 +31,8 @@ class Given(Struct, frozen=True):
 class Values:
     def __init__(self, limits: Limits, given: Given, function: Callable[..., Any] | None = None) -> None:
         """`function` is the durable function that makes the calls, if one does."""
-        self.limits, self.given, self._function = limits, given, function
+        self.limits, self.given = limits, given
+        self._lasting = classes.local_classes(function) if function else None  # from before it first ran
         self._marks: Marks = {}
         self._held: list[object] = []  # the values that have marks, so that their ids are not used again
 
@@ -51,14 +54,33 @@ class Values:
         return payloads.load(codec.encode(value, name, self.limits, self._marks))
 
     def plain_result(self, codec: Codec, value: object, name: str) -> bytes:
-        """Each replay defines the classes in a durable function's body anew, so no stored name can stand for one."""
         encoded = codec.encode(value, place := f"the result of {name!r}", self.limits, strict=True)
-        if self._function and b".<locals>." in encoded and (local := classes.defined_in(self._function, encoded)):
-            raise PayloadError(
-                f"The class {local} in {place} is defined inside the durable function, so it would be another class "
-                "after a replay. Define it at the top level of a module."
-            )
+        if refusal := self._refusal(classes.local_in(encoded), place):
+            raise refusal
         return encoded
+
+    def plain_error(self, error: BaseException, name: str) -> BaseException:
+        """The error to store. A class that the call itself has defined is harmless, since no `except` can name it."""
+        kinds = (
+            kind
+            for member in (error, *errors.members(error))
+            for called in [{frame.f_code.co_qualname for frame, _ in walk_tb(member.__traceback__)}]
+            for kind in type(member).__mro__
+            if classes.is_local(kind) and kind.__qualname__.rpartition(".<locals>.")[0] not in called
+        )
+        if refusal := self._refusal(kinds, f"the error of {name!r}"):
+            refusal.__cause__ = error
+        return refusal or error
+
+    def _refusal(self, local: Iterable[type], place: str) -> PayloadError | None:
+        """A class that the function has defined is defined anew by each replay, so no stored name can stand for it."""
+        for cls in local:
+            if self._lasting is not None and id(cls) not in self._lasting:
+                return PayloadError(
+                    f"The class {cls.__name__} in {place} is defined inside the durable function or a function that it "
+                    "calls, so it would be another class after a replay. Define it at the top level of a module."
+                )
+        return None
 
     def note_secrets(self, encoded: bytes, stored: Any) -> None:
         if payloads.holds(encoded, ["secret"]):

@@ -1,14 +1,14 @@
 """Finding a class by the name under which a value or an exception was stored."""
 
 import importlib
-import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 # The class that was last stored or found under each name. A function's local class cannot be imported.
 _KNOWN: WeakValueDictionary[str, type] = WeakValueDictionary()
+_LOCAL: WeakKeyDictionary[Callable[..., object], Mapping[int, type]] = WeakKeyDictionary()
 
 
 def name_of(cls: type) -> str:
@@ -21,12 +21,21 @@ def short(name: str) -> str:
     return name.partition(":")[2].rpartition("<locals>.")[2]
 
 
-def defined_in(function: Callable[..., object], encoded: bytes) -> str | None:
-    """The short name of a class that the encoded value names, and that is local to the function."""
-    function = inspect.unwrap(function)
-    prefix = f'"{function.__module__}:{getattr(function, "__qualname__", "")}.<locals>.'
-    _, found, rest = encoded.decode().partition(prefix)
-    return short(":" + rest.partition('"')[0]) if found else None
+def local_classes(function: Callable[..., object]) -> Mapping[int, type]:
+    """By id, the classes from functions' bodies that existed when this was first asked for the function."""
+    if function not in _LOCAL:
+        _LOCAL[function] = WeakValueDictionary({id(cls): cls for cls in with_subclasses(object) if is_local(cls)})
+    return _LOCAL[function]
+
+
+def is_local(cls: type) -> bool:
+    return "<locals>" in cls.__qualname__
+
+
+def local_in(encoded: bytes) -> Iterator[type]:
+    """The classes from functions' bodies in a value that has just been encoded."""
+    strings = encoded.split(b'"') if b".<locals>." in encoded else ()
+    return filter(None, (_KNOWN.get(each.decode()) for each in strings if b".<locals>." in each))
 
 
 def find(name: str) -> type | None:
