@@ -264,6 +264,7 @@ class Worker:
             item = self._inbox.get(timeout=seconds) if seconds else self._inbox.get_nowait()
         except Empty:
             return False
+        self._functions.wait_for_threads()
         with suppress(Empty):
             while True:
                 if item:

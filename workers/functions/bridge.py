@@ -30,6 +30,9 @@ class Wakeups:
         self._lock = threading.Lock()
         self._waiting: deque[tuple[SimpleQueue[Work], Work]] = deque()  # the first has been woken
 
+    def __len__(self) -> int:
+        return len(self._waiting)
+
     def add(self, inbox: SimpleQueue[Work], work: Work) -> None:
         with self._lock:
             self._waiting.append((inbox, work))

@@ -28,6 +28,7 @@ _FEWEST_CALLS_KEPT = 32
 # A function that is kept holds its variables and its run's state, and a thread if it is sync.
 _MOST_KEPT, _MOST_CALLS_KEPT, _KEPT_SECONDS = 1000, 200_000, 600.0
 POLL_SECONDS = 0.25
+_MOST_WAIT_SECONDS = 0.04
 
 
 class _Kept(NamedTuple):
@@ -109,6 +110,12 @@ class Host:
                 self._drop_oldest()
         else:
             self._close(link)
+
+    def wait_for_threads(self) -> None:
+        """Sync functions give up the GIL at each call. Without this wait, their calls would commit a few at a time."""
+        until = time.monotonic() + _MOST_WAIT_SECONDS
+        while len(self._wakeups) > 1 and time.monotonic() < until:
+            time.sleep(_MOST_WAIT_SECONDS / 20)
 
     def poll(self, now: float) -> None:
         """Call it at least every `POLL_SECONDS` while functions are running."""
