@@ -189,6 +189,29 @@ workflow("later", lambda flow: flow.step(echo, value=flow.input))
 workflow("chosen", lambda flow: flow.branch(flow.input, {"a": lambda: flow.step(count, n=2)}, otherwise=lambda: 0))
 writing = workflow("writing", lambda flow: flow.step(count, n=2))
 
+
+@app.durable
+async def deposit(ctx: Context):
+    paid = await ctx.step(charge)
+    _, parcel = await ctx.first(shipped=ctx.wait_for("shipped"), returned=ctx.wait_for("returned"))
+    return [paid["what"], parcel]
+
+
+@app.durable
+async def expense(ctx: Context, cents: int):
+    approved = await ctx.approval("Pay?", params={"cents": cents}, role="finance")
+    return [approved.by, await ctx.step(bill, **approved.params)]
+
+
+@app.durable(signals={"ordered": Order})
+async def account(ctx: Context, bills: list[str]):
+    order = await ctx.wait_for("ordered")
+    bills = [*bills, await ctx.step(bill, cents=order.quantity)]
+    if len(bills) < 3:
+        await ctx.continue_as_new(bills=bills)
+    return bills
+
+
 app.dispatch("writer", writing, identity="eve")
 app.schedule(plain, "0 0 1 1 *", name="yearly", missed="skip")
 

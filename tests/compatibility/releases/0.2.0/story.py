@@ -54,6 +54,9 @@ RUNS = {
     "erased": ("plain", "personal", "succeeded", RunErased),
     "revisiting": ("team", {}, "waiting", {"planner": {"requirements": "Which currency?", "design": "a design"}}),
     "bloge": ("priced", {"cents": 100}, "running", {"total": {"cents": 795}}),
+    "function-paid": ("deposit", {}, "waiting", ["charge", "parcel"]),
+    "function-to-approve": ("expense", {"cents": 9}, "waiting", ["fay", "bill 9"]),
+    "function-continued": ("account", {"bills": []}, "waiting", ["bill 1", "bill 2", "bill 4"]),
 }
 
 
@@ -84,6 +87,8 @@ def begin(site):
     until(lambda: all(performed(site)[id, "charge"] for id in ("lost-after", "parent", "mid-inner")), "the charges")
     until(lambda: performed(site)["caught", "bill 5"] == 2 and performed(site)["mid-hook", "bill 3"], "the bills")
     until(lambda: not site.sql("SELECT 1 FROM effects WHERE state = 'pending' AND run_id IN ('caught', 'mid-hook')"))
+    for id, awaited in {"paid": "signal", "to-approve": "approval", "continued": "signal"}.items():
+        until(lambda id=id, awaited=awaited: awaited in (client.run(f"function-{id}").info().reason or ""), id)
     worker.kill()
     worker.wait()
     client.start("plain", "urgent", "queued", priority=5)
@@ -114,6 +119,9 @@ def _govern(site):
 def _intervene(site):
     client = site.client
     assert client.run("signalled").signal("shipped", "parcel", key="evt-1") == "kept"
+    for quantity in (1, 2):
+        client.run("function-continued").signal("ordered", {"item": "tea", "quantity": quantity})
+    until(lambda: ("ordered", 3) in site.sql("SELECT node, visit FROM steps"), "the function to continue twice")
     assert client.run("cancelled").cancel()
     with acting(site, "fay") as fay:
         fay.run("approved").approve("approval")
@@ -157,10 +165,13 @@ def finish(site):
     client.run("in-conflict").resolve("bill", KEEP)
     assert client.run("signalled").signal("shipped", "again", key="evt-1") == "duplicate"
     assert client.run("signalled").signal("paid", "card") == "delivered"
+    client.run("function-paid").signal("shipped", "parcel")
+    client.run("function-continued").signal("ordered", {"item": "tea", "quantity": 4})
     assert client.resume(workflow="later")
     assert client.start("plain", EXACT, "finished").status() == "succeeded"
     with acting(site, "fay") as fay, acting(site, "rae") as rae, acting(site, "ray") as ray:
         fay.run("to-approve").approve("approval")
+        fay.run("function-to-approve").approve("approval")
         assert not ray.work("in-review").accept().valid
         assert rae.work("in-review").accept().valid
     client.start("keyed", "invoice-1", "keyed-again")
@@ -182,6 +193,8 @@ def finish(site):
     others = [("unknown", "wire"), ("compensating", "refund of charge"), ("mid-inner", "thought")]
     mails = [("undelivered", "mail 1"), ("undelivered", "mail 2")]
     bills = [("in-conflict", "bill 100"), ("mid-hook", "bill 3"), ("mid-hook", "mail 3"), *[("caught", "bill 5")] * 2]
+    others += [("function-paid", "charge"), ("function-to-approve", "bill 9")]
+    others += [("function-continued", f"bill {cents}") for cents in (1, 2, 4)]
     assert performed(site) == Counter([*((id, "charge") for id in charged), *others, *mails, *bills])
     assert _work(site) == {
         "accepted": ("done", "valid"),
