@@ -37,6 +37,7 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _MEASURED_MULTIPLE = 4
 _WORTH_SPLITTING_BYTES = _SHORT_TEXT = 4096
 _FEW_KEYS = 16
+_SHORT_INT = 2**62
 
 
 class NotPlain(PayloadError):
@@ -69,9 +70,8 @@ def encode(value: object, place: str, limits: Limits, *, exact: bool = False) ->
 
 def is_simple(value: Any) -> bool:
     """Whether it needs no walk, as most inputs and results do not: a short scalar, or an object of a few of those."""
-    kind = type(value)
-    if kind is int:
-        return bool(value.bit_length() <= numerals.SHORT_BITS)
+    if (kind := type(value)) is int:
+        return bool(-_SHORT_INT < value < _SHORT_INT)
     if kind is not dict:
         return value is None or kind is bool or (kind is str and len(value) < _SHORT_TEXT and value.isascii())
     if len(value) > _FEW_KEYS:

@@ -235,9 +235,9 @@ class UnitOfWork(ABC):
             self._runs[run_id] = Staged(NOTHING)
         state = RunState(run_id, new) if new else self.run(run_id)
         at, graph = self.clock(state), state.graph
-        if state.work_id and type(request) is commands.Claim and request.step_id.role in ("step", "gate"):
-            request = replace(request, gate=self._gate(state))
-        elif type(request) is commands.Calls:
+        if state.work_id:
+            request = self._with_gate(state, request)
+        if type(request) is commands.Calls:
             self._store_called_graphs(request)
         decision = decide(
             state, Command(request, at, self.actor, self, self.subscriptions, graph.limits or self._limits)
@@ -252,6 +252,12 @@ class UnitOfWork(ABC):
         if decision.interrupts or is_cancelled or after.routes.redo is not state.routes.redo:
             self.cancels = True
         return decision
+
+    def _with_gate(self, state: RunState, request: commands.Request) -> commands.Request:
+        if isinstance(request, commands.Calls) and request.claim:
+            return replace(request, claim=self._with_gate(state, request.claim))
+        is_gated = isinstance(request, commands.Claim) and request.step_id.role in ("step", "gate")
+        return replace(request, gate=self._gate(state)) if is_gated else request
 
     def _store_called_graphs(self, request: commands.Calls) -> None:
         """Most have been registered, and are found in the cache."""

@@ -20,6 +20,7 @@ from ledgerwork.core.events.model import KNOWN, Event, Fact, Reference
 
 SALT_BYTES = 16
 _NO_REFS = "[]"
+_ENVELOPE = "\0".join(["%s"] * 8)
 _encode = msgspec.json.Encoder().encode
 _decode_refs = msgspec.json.Decoder(tuple[Reference, ...]).decode
 
@@ -105,9 +106,7 @@ def unreadable(record: Record, problem: str) -> NewerStream:
 
 
 def _link(previous: bytes, digest: bytes, envelope: tuple[object, ...]) -> bytes:
-    stream, seq, at, type_, version, actor, refs, data = envelope
-    text = f"{stream}\0{seq}\0{at}\0{type_}\0{version}\0{actor}\0{refs}\0{data}"
-    return sha256(previous + digest + text.encode()).digest()
+    return sha256(previous + digest + (_ENVELOPE % envelope).encode()).digest()
 
 
 def _open(record: Record, payload: bytes | None) -> Event:

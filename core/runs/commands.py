@@ -136,10 +136,15 @@ class PassOver(Value, frozen=True):
 
 
 class Calls(Value, frozen=True):
-    """What a durable function has asked for since it last ran."""
+    """What a durable function has asked for since it last ran.
+
+    The same decision may first record the report that the function has gone on from, and last start one of the steps.
+    """
 
     attempt: int
     requests: tuple[InnerStep | CallOff | PassOver | Progress | Spend, ...] = ()
+    after: Report | None = None
+    claim: Claim | None = None
 
 
 class SessionNote(Value, frozen=True):

@@ -32,7 +32,7 @@ from ledgerwork.core.runs.steps.failure_policy import note_passed_over, settle
 # decision the rest go through the queue, so that other runs are not held up.
 _MOST_TRANSITIONS = 2000
 # The requests that must not get past a budget of time which has run out.
-_TIMED = (commands.Claim, commands.Report, commands.Signal, commands.Answer)
+_TIMED = (commands.Claim, commands.Report, commands.Calls, commands.Signal, commands.Answer)
 
 
 def decide(state: RunState, command: Command) -> Decision:
@@ -95,11 +95,12 @@ def _follow_up(d: Decision, seen: int, made: int) -> tuple[int, int]:
     """React to each step that has changed, including those that change as a result."""
     while (count := len(d.state.changed) - seen) > 0:
         seen, fresh = seen + count, [*islice(d.state.changed, count)]
-        for key in fresh if count == 1 else dict.fromkeys(reversed(fresh)):
-            if not isinstance(key, StepId):
+        has_races = d.state.calls.races or d.state.graph.races
+        for key in dict.fromkeys(reversed(fresh)):
+            if type(key) is not StepId:
                 continue
-            step = (state := d.state).steps[key]
-            if state.calls.races or state.graph.races:
+            step = d.state.steps[key]
+            if has_races:
                 step = _follow_race(d, step)
             if step.outcome:
                 for outer in d.state.around(step) if step.outer else ():
@@ -172,6 +173,14 @@ def _start(d: Decision, request: commands.Start) -> None:
         d.record(ev.RunOpened())
 
 
+def _calls(d: Decision, request: commands.Calls) -> None:
+    if request.after:
+        attempts.report(d, request.after)
+    calls.make(d, request)
+    if request.claim and request.claim.step_id in d.state.steps:
+        attempts.claim(d, request.claim)
+
+
 def _recall(d: Decision, request: commands.Recall) -> None:
     """The parent has been retried, and needs this run's result again."""
     state = d.state
@@ -224,7 +233,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.TakeOver: attempts.take_over,
     commands.Report: attempts.report,
     commands.InnerStep: inner_steps.call,
-    commands.Calls: calls.make,
+    commands.Calls: _calls,
     commands.Progress: inner_steps.progress,
     commands.Spend: inner_steps.spend,
     commands.SessionNote: agent_sessions.note,

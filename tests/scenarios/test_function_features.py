@@ -18,7 +18,6 @@ from standardwebhooks import Webhook
 
 from ledgerwork import NOT_DONE, Client, Fail, Rejected, Retry, SendSignal
 from ledgerwork.engine.operations.rebuild import rebuild
-from ledgerwork.workers.functions.loop import Loop
 from ledgerwork.workers.telemetry.logs import add_step_fields
 from support import slack as stand_in
 from support.agents import script
@@ -468,7 +467,7 @@ def test_a_sync_function_does_not_fail_when_the_system_has_no_thread_to_spare(si
     start, refused = threading.Thread.start, []
 
     def refuse_once(thread):
-        if refused or not isinstance(asyncio._get_running_loop(), Loop):
+        if refused or threading.current_thread().name != "ledgerwork-step":
             return start(thread)
         refused.append(thread)
         raise RuntimeError("can't start new thread")

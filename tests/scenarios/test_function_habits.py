@@ -1,7 +1,6 @@
 """Durable functions that are written with Python's ordinary habits, good and bad."""
 
 import asyncio
-import gc
 from functools import partial
 
 import pytest
@@ -81,26 +80,37 @@ def test_a_helper_that_is_never_awaited_fails_the_run_before_it_pays(app, world,
     assert shop.done == []
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("in_a_task", [False, True])
-def test_a_loop_that_catches_everything_does_not_run_on_after_it_is_put_aside(app, harness, in_a_task):
-    caught = []
+@pytest.mark.parametrize("where", ["the function", "a task", "a sync function"])
+def test_a_loop_that_catches_everything_is_ended_when_it_is_put_aside(app, harness, where):
+    caught, left = [], []
 
     async def stubborn(ctx):
-        while len(caught) < 5000:
-            try:
-                await asyncio.sleep(60)
-            except BaseException as error:
-                caught.append(type(error))
+        try:
+            while len(caught) < 5000:
+                try:
+                    await asyncio.sleep(60)
+                except BaseException as error:
+                    caught.append(error)
+        finally:
+            left.append(where)
 
-    @app.durable
     async def poll(ctx):
-        await (asyncio.create_task(stubborn(ctx)) if in_a_task else stubborn(ctx))
+        await (asyncio.create_task(stubborn(ctx)) if where == "a task" else stubborn(ctx))
 
+    def poll_in_a_thread(ctx):
+        try:
+            while len(caught) < 5000:
+                try:
+                    ctx.sleep(60)
+                except BaseException as error:
+                    caught.append(error)
+        finally:
+            left.append(where)
+
+    app.durable(name="poll")(poll_in_a_thread if where == "a sync function" else poll)
     h = harness(app)
-    h.client.start(poll)
+    run = h.client.start("poll")
     h.drain()
-    until(lambda: GeneratorExit in caught)
-    for _ in range(3):
-        gc.collect()
-    assert len(caught) < 1000
+    until(lambda: left)
+    assert 0 < len(caught) < 1000
+    assert run.status() == "waiting"

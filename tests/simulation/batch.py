@@ -1,11 +1,14 @@
 """What one transaction of a worker does: record reports, take over leases, and start what is due."""
 
 from contextlib import suppress
+from itertools import zip_longest
+
+from msgspec.structs import replace
 
 from ledgerwork.core.errors import NotFound
-from ledgerwork.core.events.control import InnerQueued
 from ledgerwork.core.runs import commands
 from ledgerwork.engine.unit_of_work import Busy
+from ledgerwork.workers.runtime import combining
 from ledgerwork.workers.runtime.jobs import Job
 from ledgerwork.workers.runtime.replies import Asked
 from simulation.clock import LEASE
@@ -22,15 +25,20 @@ class Batch:
 
     def run(self, tx):
         self._tx, busy = tx, set()
-        for finished in self.finished:
-            run_id = finished[0].state.id
+        held = None
+        for finished, following in zip_longest(self.finished, self.finished[1:]):
+            run_id, after, held = finished[0].state.id, held, None
             try:
                 if run_id in busy:
                     raise Busy("A run's reports commit in order.")
-                self._record(*finished)
+                is_pair = following and combining.ran_ahead_on(following, finished)
+                if is_pair and combining.is_sure_to_succeed(self._open(run_id), finished):
+                    held = finished
+                else:
+                    self._record(*finished, after and after[1])
             except Busy:
                 busy.add(run_id)
-                self.deferred.append(finished)
+                self.deferred += filter(None, (after, finished))
         for run_id, request in self._stale:
             with suppress(Busy):
                 self._act_on_old_news(run_id, request)
@@ -46,24 +54,26 @@ class Batch:
         self._tx.open([run_id])
         return self._tx.run(run_id)
 
-    def _record(self, job, request):
+    def _record(self, job, request, after):
         is_open = not (state := self._open(job.state.id)).attempts[request.attempt].outcome
-        if job.has_assumed_wrongly(state):
+        if not after and job.has_assumed_wrongly(state):
             is_open, request = False, commands.Report(request.attempt, "released")
-        decision = self._tx.apply(job.state.id, request)
-        answer = decision.answer
+        is_calls = isinstance(request, commands.Calls)
+        answer = self._make_calls(state, job, request, after) if is_calls else self._tx.apply(state.id, request).answer
         if job.step.policy.durable and is_open:
             self.in_time.append((job, request))
-        if queued := next((event.data for event in decision.events if type(event.data) is InnerQueued), None):
-            answer = queued.step_id if isinstance(request, commands.Calls) else answer
         if isinstance(request, commands.InnerStep):
             self.asked.append(Asked(job, request, answer))
         with suppress(Busy):
             if answer and not _needs_its_row(self._tx.run(job.state.id).steps[answer]):
-                started = len(self.started)
                 self._start(job.state.id, answer, on_loan=True)
-                for borrower in self.started[started:] if job.step.policy.durable else ():
-                    borrower.lender = job
+
+    def _make_calls(self, state, function, calls, after):
+        call = combining.first_step(state, calls)
+        claim = call and commands.Claim(call.step_id, LEASE // 1000)
+        decided = self._tx.apply(state.id, replace(calls, after=after, claim=claim)).state
+        if call and (step := decided.steps.get(call.step_id)) and step.attempt > state.seq:
+            self._add_job(decided, step, claim).lender = function
 
     def _act_on_old_news(self, run_id, request):
         """The state machine must refuse what no longer holds, with no help from the queue."""
@@ -103,13 +113,15 @@ class Batch:
         step = state.steps[step_id]
         if step.attempt in (0, before):
             return False
-        self.started.append(Job(state, step, state.attempts[step.attempt], (self._tx.now + LEASE) / 1e6))
-        self.worth_remembering += [
-            (run_id, request),
-            (run_id, commands.TakeOver(step.attempt, self._world.max_crashes)),
-        ]
+        self._add_job(state, step, request)
         self._free -= 1
         return True
+
+    def _add_job(self, state, step, claim):
+        self.started.append(job := Job(state, step, state.attempts[step.attempt], (self._tx.now + LEASE) / 1e6))
+        take_over = commands.TakeOver(step.attempt, self._world.max_crashes)
+        self.worth_remembering += [(state.id, claim), (state.id, take_over)]
+        return job
 
 
 def _needs_its_row(step):

@@ -67,8 +67,8 @@ MUTATIONS = [
     Mutation(
         "A function goes on from a result that was not recorded",
         "workers/runtime/jobs.py",
-        "return bool(self.assumes and not",
-        "return bool(False and not",
+        "if not (assumed := self.assumes):",
+        "if (assumed := self.assumes) or True:",
     ),
     Mutation("A stale wake-up starts a step early", ATTEMPTS, " or work.due > d.command.at", ""),
     Mutation(

@@ -24,8 +24,8 @@ class Thread(greenlet):
             report = answer if isinstance(answer, Report) else call.returned(answer)
             then = self.job.on_report and self.job.on_report(self.job, report)
             self.worker.post((self.job, report))
-            if then:
-                self.worker.spawn(then)
+            if then:  # a worker's thread goes on at once, unless the system preempts it
+                then() if self.world.chance.choice([True, False]) else self.worker.spawn(then)
 
     def sleep(self, delay):
         self.worker.later(delay, self.switch)

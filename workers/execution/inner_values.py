@@ -46,7 +46,7 @@ class Values:
         return stored, encoded
 
     def _stored(self, codec: Codec, name: str, value: object) -> Any:
-        if type(value) is not dict and payloads.is_simple(value) and codec.takes_as_it_is(value):
+        if type(value) is not dict and codec.takes_as_it_is(value) and payloads.is_simple(value):
             return value
         while codec.shape.has_validators and self.given.made:
             self._held.append(made := self.given.made.pop())

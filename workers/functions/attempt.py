@@ -95,20 +95,25 @@ class Attempt:
             return None
         with self._lock:
             state, link = self._state, self.link
-            is_busy = self._is_advancing or self._is_over or self._uncommitted or self._report or self._must_yield
-            if is_busy or not (state and link and state.calls.last_end <= self._seen and self.job.may_start):
+            if self._is_advancing or self._is_over or self._uncommitted or self._report or self._must_yield:
                 return None
-            if state.ending or not link.execution.replay.waits_only_for(step.step.id):
+            if not (state and link) or state.ending or state.calls.last_end > self._seen:
+                return None
+            if not (self.job.may_start and link.execution.replay.waits_only_for(step.step.id)):
                 return None
             self._is_advancing = True
+        step.feeds = self.job
         now = step.attempt.started_at + int((time.monotonic() - step.called_at) * 1e6)  # for `ctx.now()`
         self.job.assumes = assumed = replace(step.step, since=now, outcome="succeeded", output=report.payload)
         return partial(self._bridge.drive, self._advance(state, assumed))
 
     def _goes_on_in(self, state: RunState) -> bool:
         """After a failover or a restore, the log may lack the attempt or its calls, or have another at its seq."""
-        job, found = self.job, if_resident(state.attempts, self.job.attempt.seq)
-        if not found or found.outcome or found.started_at != job.attempt.started_at or job.may_have_lost_calls(state):
+        job, ours = self.job, self.job.attempt
+        found = if_resident(state.attempts, ours.seq)
+        if found is not ours and (not found or found.outcome or found.started_at != ours.started_at):
+            return False
+        if job.may_have_lost_calls(state):
             return False
         job.calls_recorded = state.calls.count
         return True
@@ -142,7 +147,7 @@ class Attempt:
             return None
         if self._performing:
             self._performing = {each: sent for each, sent in self._performing.items() if not each.is_called_off}
-        if self._report or state.halts(state.steps[job.step.id]):
+        if self._report or state.ending:
             return None if self._performing else self._end(self._report or "cancelled")
         has_more_to_ask = not (self.link and self._seen) or self.link.execution.replay.has_backlog
         if self._must_yield or not job.may_start:

@@ -10,11 +10,14 @@ from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from ledgerwork.core import errors
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.graphs.policy import handler
+from ledgerwork.core.graphs.policy import Policy, handler
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Attempt
@@ -22,7 +25,7 @@ from ledgerwork.core.runs.steps import attempts
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.engine.unit_of_work import Busy
 from ledgerwork.store import pauses, permits, queue
-from ledgerwork.workers.runtime import limiter
+from ledgerwork.workers.runtime import combining, limiter
 from ledgerwork.workers.runtime.jobs import Finished, Job
 from ledgerwork.workers.runtime.replies import Asked
 from ledgerwork.workers.telemetry.logs import about, about_job
@@ -80,7 +83,6 @@ class Batch:
         self._postponed: list[tuple[str, StepId, int]] = []
         self._rested: list[tuple[str, StepId, int]] = []  # the same, for steps that give a permit back
         self._loans: list[permits.Place] = []  # inner steps under a limit, whose outer steps wait for them
-        self._lenders: dict[str, Job] = {}  # by run: a durable function that has made calls, and can lend its slot
         self._limited = False  # some loaded run has steps under a limit
         self._top_priority: int | None = None  # the highest priority that waits in the queue, if any are in use
         handlers = terms.offer.handlers - plan.withheld if plan.withheld else terms.offer.handlers
@@ -106,8 +108,7 @@ class Batch:
         backlog = tx.queue_state(self._offer) if plan.claim and may_get_slot else None
         self._top_priority = max(backlog.priorities, default=None) if backlog and backlog.unusual else None
         for chunk in self._chunks(plan.finished):
-            for finished in chunk:
-                self._record(finished)
+            self._record_all(chunk)
             if not plan.making_room:
                 # While others wait in the queue, a new item, round or child queues behind them. Otherwise one large map
                 # would take all the worker's slots until it ends.
@@ -184,44 +185,70 @@ class Batch:
     def ended_runs(self) -> list[RunState]:
         return self._tx.ended_runs()
 
-    def _record(self, finished: Finished) -> None:
-        job, request = finished
-        run_id = job.state.id
-        if run_id in self.busy or run_id in self.failed:
-            self.deferred.append(finished)
-            return
-        answer = None
+    def _record_all(self, chunk: Sequence[Finished]) -> None:
+        held = None
+        for finished, following in zip_longest(chunk, chunk[1:]):
+            if following and finished[0].feeds and self._may_combine(finished, following):
+                held = finished
+            else:
+                self._record(finished, held)
+                held = None
+
+    def _may_combine(self, report: Finished, calls: Finished) -> bool:
+        if not combining.ran_ahead_on(calls, report) or self._plan.draining:
+            return False
         try:
-            answer = self._apply(job, request)
-        except Exception as error:
-            self._isolate(run_id, error)
-            if run_id in self.busy or run_id in self.failed:
-                self.deferred.append(finished)
-                return
-        self.recorded.append(finished)
+            state = self._tx.run(report[0].state.id)
+            return combining.is_sure_to_succeed(state, report) and not calls[0].may_have_lost_calls(state)
+        except errors.LedgerworkError:  # recording the report will meet this again
+            return False
+
+    def _record(self, finished: Finished, after: Finished | None) -> None:
+        """`after` is a step's report that is to be recorded in the same decision."""
+        job, request = finished
+        run_id, answer = job.state.id, None
+        if run_id not in self.busy and run_id not in self.failed:
+            try:
+                answer = self._apply(job, request, after)
+            except Exception as error:
+                self._isolate(run_id, error)
+        is_deferred = run_id in self.busy or run_id in self.failed
+        (self.deferred if is_deferred else self.recorded).extend((after, finished) if after else (finished,))
+        if is_deferred:
+            return
         if job.abandoned:
             limiter.follow_overrun(self._tx, self._terms.worker_id, finished)
-        if type(request) is commands.Report:
-            return
-        if type(request) is commands.Calls:
-            if not request.requests:
-                self._fire_timers(run_id)
-            elif not job.borrower:
-                self._lenders[run_id] = job
-        elif isinstance(request, commands.InnerStep | commands.SessionNote) and id(request) in job.asks:
+        if type(request) is commands.Calls and not request.requests:
+            self._fire_timers(run_id)
+        elif job.asks and isinstance(request, commands.InnerStep | commands.SessionNote) and id(request) in job.asks:
             self.asked.append(Asked(job, request, answer))
             if answer and isinstance(request, commands.InnerStep):
                 self._lend_slot(job, self._tx.run(run_id).steps[answer])
 
-    def _apply(self, job: Job, request: commands.FromAttempt) -> Any:
+    def _apply(self, job: Job, request: commands.FromAttempt, after: Finished | None) -> Any:
         state, ours = self._tx.run(job.state.id), job.attempt
         known = state.attempts.get(request.attempt)
         if known is not ours and not (known and (known.worker, known.started_at) == (ours.worker, ours.started_at)):
             log.error("The log no longer holds attempt %s of run %r.", request.attempt, state.id, extra=about_job(job))
             return None
-        if job.step.policy.durable and self._must_replay(job, state):
+        if job.step.policy.durable and not after and self._must_replay(job, state):
             request = commands.Report(request.attempt, "released")
+        elif type(request) is commands.Calls:
+            return self._make_calls(state, job, replace(request, after=after[1]) if after else request)
         return self._tx.apply(state.id, request).answer
+
+    def _make_calls(self, state: RunState, function: Job, calls: commands.Calls) -> None:
+        """The first new step runs on the function's slot, if that is free. Any others need their own."""
+        call = None if function.borrower else combining.first_step(state, calls)
+        policy = call and call.policy
+        may_start = policy and self._offers(policy) and policy.queue not in self._tx.pauses.queues
+        if not (call and may_start) or self.yields(state, function):
+            self._tx.apply(state.id, calls)
+            return
+        claim = commands.Claim(call.step_id, self._terms.lease_ms)
+        decided = self._tx.apply(state.id, replace(calls, claim=claim)).state
+        if (step := decided.steps.get(call.step_id)) and step.attempt > state.seq:
+            self._add_job(decided, step).lender = function
 
     def _must_replay(self, function: Job, state: RunState) -> bool:
         """Whether what it asks must not be recorded. A plain call may have failed only because we are stopping."""
@@ -236,7 +263,7 @@ class Batch:
                     self._start_inner(run_id, step.id)
 
     def _lend_slot(self, outer: Job, inner: Step) -> None:
-        if not self._offers(inner) or self._tx.pauses.stops_inner(outer.step, inner):
+        if not self._offers(inner.policy) or self._tx.pauses.stops_inner(outer.step, inner):
             return
         if inner.awaits_permit:
             self._loans.append((outer.state.id, inner.id))
@@ -250,10 +277,8 @@ class Batch:
         except Exception as error:
             self._isolate(run_id, error)
 
-    def _offers(self, step: Step) -> bool:
-        return (
-            step.policy.queue in self._terms.offer.queues and handler(step.policy, step.id.role) in self._offer.handlers
-        )
+    def _offers(self, policy: Policy, role: str = "step") -> bool:
+        return policy.queue in self._terms.offer.queues and handler(policy, role) in self._offer.handlers
 
     def _continue(self, run_ids: Collection[str], *, beginnings: bool = True) -> None:
         for run_id in run_ids:
@@ -262,35 +287,28 @@ class Batch:
             try:
                 state = self._tx.run(run_id)
                 self._limited |= state.flow.limited
-                if (self._slots or run_id in self._lenders) and not self._is_outranked(state):
-                    self._start_due(state, self._lenders.pop(run_id, None), beginnings=beginnings)
+                if self._slots and (due := self._tx.newly_due(state)) and not self._is_outranked(state):
+                    self._start_due(state, due, beginnings=beginnings)
             except Exception as error:
                 self._isolate(run_id, error, quietly=True)
 
-    def _start_due(self, state: RunState, lender: Job | None, *, beginnings: bool) -> None:
-        """A durable function's first new step runs on the function's slot. Any others need their own."""
+    def _start_due(self, state: RunState, due: list[Step], *, beginnings: bool) -> None:
         tx, tried = self._tx, _NONE
-        if lender and self.yields(state, lender):
-            lender = None
-        fresh = tx.newly_due(state)
-        while fresh:
+        while due:
             started = len(self.started)
-            for step in fresh:
+            for step in due:
                 work = step.work
                 assert work
                 must_wait = work.cause in ("start", "resumed") and not beginnings
                 # Only a reconciler's queue row shows whether a worker is still in the call.
                 by_queue = work.kind == "reconcile" or work.kept_by or must_wait or step.limit_place
-                if by_queue or tx.pauses.stops(state, step) or not self._offers(step):
-                    continue
-                on_loan = lender is not None and work.cause == "inner" and step.outer == lender.step.id
-                if (job := self._start(state.id, step, on_loan=on_loan)) and on_loan:
-                    job.lender, lender = lender, None
+                if not (by_queue or tx.pauses.stops(state, step)) and self._offers(step.policy, step.id.role):
+                    self._start(state.id, step)
             # A step that needed no call, as when it joins a shared effect, may have readied another.
-            if len(self.started) - started == len(fresh) or not self._slots:
+            if len(self.started) - started == len(due) or not self._slots:
                 return
-            tried |= {step.id for step in fresh}
-            fresh = [step for step in tx.newly_due(tx.run(state.id)) if step.id not in tried]
+            tried |= {step.id for step in due}
+            due = [step for step in tx.newly_due(tx.run(state.id)) if step.id not in tried]
 
     def _claim(self, backlog: queue.QueueState) -> None:
         tx = self._tx
@@ -363,33 +381,35 @@ class Batch:
         elif not tx.has_changed(row.run_id):  # so the row should have agreed with the state
             tx.repair(row.run_id)
 
-    def _start(self, run_id: str, step: Step, *, on_loan: bool = False) -> Job | None:
+    def _start(self, run_id: str, step: Step, *, on_loan: bool = False) -> None:
         """An internal transition needs no slot, and an inner step borrows its outer step's (`on_loan`)."""
         tx, terms, step_id = self._tx, self._terms, step.id
         if self.doubt or not (step.work and (self._slots or on_loan or step.work.kind == "tick")):
-            return None
+            return
         # A step is only known to crash its worker if it does so alone, so its last try runs alone.
         alone = 0 < step.crashes >= terms.max_crashes - 1
         if alone and (self.started or not self._plan.idle):
             if not on_loan:
                 self._slots, self.making_room, self.more_work = 0, True, True
-            return None
+            return
         decision = tx.apply(run_id, commands.Claim(step_id, terms.lease_ms))
         step = (state := decision.state).steps[step_id]
         if step.attempt and decision.events:
-            leased_until = tx.began + terms.lease_ms / 1000
-            self.started.append(job := Job(state, step, state.attempts[step.attempt], leased_until, alone))
+            self._add_job(state, step).alone = alone
             if alone:
                 self._slots, self.more_work = 0, True
             elif not on_loan:
                 self._slots -= 1
-            return job
-        if step.work and step.work.kept_by:
+        elif step.work and step.work.kept_by:
             least, most = _KEPT_WAIT_MICROSECONDS
             later = self._rested if step.awaits_permit else self._postponed
             later.append((run_id, step_id, tx.now + min(max((tx.now - step.work.due) // 4, least), most)))
             self.more_work = True
-        return None
+
+    def _add_job(self, state: RunState, step: Step) -> Job:
+        leased_until = self._tx.began + self._terms.lease_ms / 1000
+        self.started.append(job := Job(state, step, state.attempts[step.attempt], leased_until))
+        return job
 
     def _isolate(self, run_id: str, error: Exception, *, quietly: bool = False) -> None:
         """Keep one run's error from failing the batch."""

@@ -51,6 +51,7 @@ class Job(Struct, eq=False):
     agent_folder: Path | None = None  # in place of the usual one
     calls_recorded: int = 0  # a durable function's `state.calls.count`, as of its last commit
     assumes: Step | None = None  # the success on which a durable function has run ahead, as it should be recorded
+    feeds: "Job | None" = None  # the durable function that has run ahead on its report
     on_report: Callable[["Job", Report], Callable[[], None] | None] | None = None  # gives what to call next, if any
 
     @property
@@ -88,7 +89,7 @@ class Job(Struct, eq=False):
         if not (assumed := self.assumes):
             return False
         step = state.steps.get(assumed.id)
-        return step is None or step.outcome != "succeeded" or step.output != assumed.output
+        return not (step and step.outcome == "succeeded" and step.output == assumed.output)
 
     def send(self, request: FromAttempt) -> None:
         """The request commits before the attempt's report, or with it."""

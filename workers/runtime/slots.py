@@ -143,11 +143,11 @@ class Slots:
 
 
 def _size(request: object) -> int:
-    if type(request) is Calls:
-        return sum(map(_size, request.requests))
-    size = len(getattr(request, "payload", None) or b"")
-    for message in getattr(request, "messages", ()):
-        size += len(message.payload)
+    size = 0
+    for part in request.requests if type(request) is Calls else (request,):
+        size += len(getattr(part, "payload", None) or b"")
+        for message in getattr(part, "messages", ()):
+            size += len(message.payload)
     return size
 
 
