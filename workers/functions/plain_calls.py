@@ -17,6 +17,7 @@ from ledgerwork.workers.execution.inner_values import Values
 from ledgerwork.workers.functions.calls import PERFORMING, Plain
 
 Spawn = Callable[[Callable[[], object]], object]
+Done = Callable[[Ending], object]
 
 
 class Runners(NamedTuple):
@@ -38,35 +39,36 @@ def outcome(plain: Plain, request: InnerStep, values: Values, ending: Ending) ->
     return replace(request, payload=result, messages=tuple(plain.messages))
 
 
-def perform(plain: Plain, runners: Runners, spawn: Spawn, done: Callable[[Ending], object]) -> None:
+def perform(plain: Plain, runners: Runners, spawn: Spawn, done: Done) -> None:
     """A sync call goes to `spawn`. `done` is called once, on the thread of the call."""
-
-    def call() -> None:
-        ending = Ending.of(plain.call)
-        # An async function behind a sync decorator. The first test spares most results the slower one.
-        if type(ending.value) not in payloads.JSON_TYPES and inspect.isawaitable(ending.value):
-            runners.run_async(call_async(lambda: ending.value))
-        else:
-            done(ending)
-
-    async def call_async(begin: Callable[[], Awaitable[Any]]) -> None:
-        task = asyncio.current_task()
-        assert task
-        plain.stop = partial(_cancel, task)
-        try:
-            ending = Ending(None if plain.is_called_off else await begin())
-        except BaseException as error:
-            ending = Ending(None, error)
-        plain.stop = None
-        done(ending)
-
     context = plain.context.copy()  # the original must not refer back, or only a garbage collection would free both
     context.run(PERFORMING.set, plain)
     context.run(DIRECT_CALLS.set, "harmless")
     if plain.is_async:
-        context.run(runners.run_async, call_async(plain.call))
+        context.run(runners.run_async, _call_async(plain, plain.call, done))
     else:
-        spawn(partial(context.run, call))
+        spawn(partial(context.run, _call, plain, runners, done))
+
+
+def _call(plain: Plain, runners: Runners, done: Done) -> None:
+    ending = Ending.of(plain.call)
+    # An async function behind a sync decorator. The first test spares most results the slower one.
+    if type(ending.value) not in payloads.JSON_TYPES and inspect.isawaitable(ending.value):
+        runners.run_async(_call_async(plain, lambda: ending.value, done))
+    else:
+        done(ending)
+
+
+async def _call_async(plain: Plain, begin: Callable[[], Awaitable[Any]], done: Done) -> None:
+    task = asyncio.current_task()
+    assert task
+    plain.stop = partial(_cancel, task)
+    try:
+        ending = Ending(None if plain.is_called_off else await begin())
+    except BaseException as error:
+        ending = Ending(None, error)
+    plain.stop = None
+    done(ending)
 
 
 def _cancel(task: asyncio.Task[Any]) -> None:

@@ -52,9 +52,11 @@ class Requests:
         if isinstance(inputs.get("retry"), Retry) and "retry" not in inspect.signature(fn).parameters:
             raise PayloadError(f"To retry {name}, write ctx.with_options(retry=..., timeout=...).step({name}, ...).")
         kind = derive(*map(_spelled, found)) if (found := traits(fn, name)) else None
-        digest, codec = _digest(kind, self._values.inputs(None, inputs)[0]), result_codec(fn)
-        # A replay does not make the call, so what it does to its arguments must not reach the function.
-        copies = inputs if payloads.is_simple(inputs) else copy.deepcopy(inputs)
+        stored = copies = inputs
+        if not payloads.is_simple(inputs):
+            # A replay does not make the call, so what it does to its arguments must not reach the function.
+            stored, copies = self._values.inputs(None, inputs)[0], copy.deepcopy(inputs)
+        digest, codec = _digest(kind, stored), result_codec(fn)
         plain = Plain(partial(fn, **copies), is_async(fn), codec, copy_context())
         result, reads = partial(self._result, codec, name), closures.digest(fn, self._function, self._values.limits)
         return Asked(name, digest, payloads.NULL, result, _plain_error, plain=plain, reads=reads)

@@ -122,8 +122,8 @@ def result_codec(fn: Callable[..., Any]) -> Codec:
     """The codec of any callable's return annotation, or `ANY` if it has none that can be read."""
     try:
         inner = inspect.unwrap(inner) if hasattr(inner := called(fn), "__wrapped__") else inner
-        hint = getattr(inner, "__annotations__", {}).get("return", Any) if inspect.isroutine(inner) else Any
-        if hint in (Any, *payloads.JSON_TYPES):  # most need no evaluation
+        hint = Any if isinstance(inner, type) else getattr(inner, "__annotations__", {}).get("return", Any)
+        if hint is Any or (type(hint) is type and hint in payloads.JSON_TYPES):  # most need no evaluation
             return codec_of(hint)
         return codec_of(_awaited(typing.get_type_hints(inner, include_extras=True)["return"]))
     except (NameError, TypeError):
