@@ -33,8 +33,7 @@ class Executor:
         self._finished, self._on_free = finished, on_free
         self.watch = LoopWatch(patience, self._on_stuck)
         self._threads = Threads()
-        self._tasks: dict[asyncio.Task[Any], bool] = {}  # whether each has reached its first line
-        self._plain_tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
         self._waiting: dict[Job, Call] = {}  # for the loop; the thread that removes a call must report it
         self._on_the_loop = 0  # calls that have begun there, and not ended
         self._loop_state: ThreadState | None = None
@@ -54,7 +53,7 @@ class Executor:
         job.post = self._finished
         if call.function and call.function.is_async:
             self._waiting[job] = call
-            scope.run(self._on_loop, self._begin_task, call)
+            scope.run(self._on_loop, self._begin_task, self._run_async(call, None))
         else:
             self._threads.run(partial(scope.run, self._run_sync, call))
 
@@ -64,23 +63,7 @@ class Executor:
     def run_async(self, coroutine: Coroutine[Any, Any, None]) -> None:
         """For a durable function's plain call. It gets a copy of the caller's context."""
 
-        async def run() -> None:
-            self._enter_loop()
-            try:
-                await coroutine
-            finally:
-                self._on_the_loop -= 1
-
-        def begin() -> None:
-            self._plain_tasks.add(task := self._loop.create_task(run()))
-            task.add_done_callback(ended)
-
-        def ended(task: asyncio.Task[None]) -> None:
-            self._plain_tasks.discard(task)
-            if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:  # another step has cancelled it
-                begin()
-
-        self._on_loop(begin)
+        self._on_loop(self._begin_task, self._run_plain(coroutine))
 
     def hand_back(self) -> None:
         """Report the calls that wait for the loop as not started, so that any worker may make them."""
@@ -103,23 +86,32 @@ class Executor:
         # An async function behind a sync decorator. `_PLAIN` spares most results the slower test.
         if type(answer) not in _PLAIN and inspect.isawaitable(answer):
             call.job.called_at = math.inf
-            self._on_loop(self._begin_task, call, answer)
+            self._on_loop(self._begin_task, self._run_async(call, answer))
         elif then := self._report(call, answer):
             then()
 
-    def _begin_task(self, call: Call, begun: Awaitable[Any] | None = None) -> None:
-        task = self._loop.create_task(self._run_async(call, begun))
-        self._tasks.setdefault(task, False)  # under an eager task factory, it has begun already
-        task.add_done_callback(partial(self._task_ended, call, begun))
+    def _begin_task(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        async def run() -> None:  # if this is cancelled before its first line, `coroutine` can still be begun
+            await coroutine
 
-    def _task_ended(self, call: Call, begun: Awaitable[Any] | None, task: asyncio.Task[Any]) -> None:
-        if not self._tasks.pop(task):  # another step has cancelled it
-            self._begin_task(call, begun)
+        self._tasks.add(task := self._loop.create_task(run()))
+        task.add_done_callback(partial(self._task_ended, coroutine))
+
+    def _task_ended(self, coroutine: Coroutine[Any, Any, None], task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:  # another step has cancelled the task
+            self._begin_task(coroutine)
+
+    async def _run_plain(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        self._enter_loop()
+        try:
+            await coroutine
+        finally:
+            self._on_the_loop -= 1
 
     async def _run_async(self, call: Call, begun: Awaitable[Any] | None) -> None:
         job, task = call.job, asyncio.current_task()
         assert task
-        self._tasks[task] = True
         if begun is None and not self._waiting.pop(job, None):
             return
         self._enter_loop()
