@@ -9,7 +9,9 @@ import pytest
 
 from ledgerwork import Retry
 from ledgerwork.core.runs import commands
-from ledgerwork.workers.runtime import batch
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.workers.functions.host import Host
+from ledgerwork.workers.runtime import batch, combining
 from support.fleet import outcomes
 from support.waiting import PATIENCE, until
 
@@ -65,16 +67,18 @@ def test_a_plain_call_whose_subprocess_is_stopped_with_the_worker_is_made_again(
 
 
 def test_a_function_that_has_run_ahead_of_a_result_that_is_not_recorded_makes_no_call(site, client, app, monkeypatch):
-    paid, prices, record = [], iter([1, 2]), batch.Batch._record
+    paid, prices, record = [], iter([1, 2]), batch.Batch._record_all
     quote = app.step(lambda: next(prices), name="quote", retry=Retry(max_attempts=2, backoff=0))
     pay = app.step(lambda cents: paid.append(cents), name="pay", effect="once")
 
-    def lose_the_first_quote(self, finished):
-        job, request = finished
+    def unless_the_first_quote(job, request):
         if job.step.id.node == "quote" and request.payload == b"1":
             until(lambda: job.state.id in ran_ahead)
-            request = commands.Report(request.attempt, "released")
-        record(self, (job, request))
+            job.feeds, request = None, commands.Report(request.attempt, "released")
+        return job, request
+
+    def lose_the_first_quote(self, chunk):
+        record(self, [unless_the_first_quote(*finished) for finished in chunk])
 
     ran_ahead = set()
 
@@ -85,9 +89,39 @@ def test_a_function_that_has_run_ahead_of_a_result_that_is_not_recorded_makes_no
         await ctx.step(pay, cents=cents)
         return cents
 
-    monkeypatch.setattr(batch.Batch, "_record", lose_the_first_quote)
+    monkeypatch.setattr(batch.Batch, "_record_all", lose_the_first_quote)
     site.worker(app)
     assert (client.start(buy).result(PATIENCE), paid) == (2, [2])
+
+
+def test_a_history_is_the_same_whether_or_not_its_decisions_are_combined(site, client, app, monkeypatch):
+    add_one = app.step(lambda n: n + 1, name="add_one")
+    combined, may_combine, collect = [], batch.Batch._may_combine, Host.wait_for_threads
+
+    @app.durable
+    async def count(ctx):
+        return await ctx.step(add_one, n=await ctx.step(add_one, n=await ctx.step(add_one, n=0)))
+
+    def history():
+        run = client.start(count)
+        assert run.result(PATIENCE) == 3
+        return [(event.type, event.node) for event in run.history()]
+
+    def let_the_function_run_ahead(self):
+        until(lambda: not any(attempt._is_advancing for attempt in self.running.values()))
+        collect(self)
+
+    monkeypatch.setattr(Host, "wait_for_threads", let_the_function_run_ahead)
+    monkeypatch.setattr(
+        batch.Batch, "_may_combine", lambda *given: combined.append(may_combine(*given)) or combined[-1]
+    )
+    site.worker(app)
+    together = history()
+    assert any(combined)
+    monkeypatch.setattr(batch.Batch, "_may_combine", lambda *_: False)
+    monkeypatch.setattr(combining, "first_step", lambda *_: None)
+    assert history() == together
+    assert audit(site.engine).findings == []
 
 
 def test_the_time_after_a_step_includes_that_step(site, client, app):
