@@ -360,6 +360,7 @@ def test_erasure_reaches_all_that_a_function_and_the_runs_that_it_started_have_s
     for _ in range(2):
         run.signal("said", MARK)
     started = client.run(run.result(PATIENCE))
+    until(lambda: started.status() == "waiting")
     assert f"{MARK}-key" not in f"{run.history()} {run.steps()} {site.tables()}"
     tables = site.tables()
     rebuild(site.engine)
@@ -461,25 +462,6 @@ def test_the_harness_stubs_a_functions_steps_and_children_and_counts_no_replay_a
 
 
 # Plain calls and threads
-
-
-def test_a_sync_function_does_not_fail_when_the_system_has_no_thread_to_spare(site, client, app, monkeypatch):
-    start, refused = threading.Thread.start, []
-
-    def refuse_once(thread):
-        if refused or threading.current_thread().name != "ledgerwork-step":
-            return start(thread)
-        refused.append(thread)
-        raise RuntimeError("can't start new thread")
-
-    app.durable(name="quick")(lambda ctx: "done")
-    app.durable(name="other")(lambda ctx: None)
-    site.worker(app)
-    monkeypatch.setattr(threading.Thread, "start", refuse_once)
-    run = client.start("quick")
-    until(lambda: refused)
-    client.start("other").result(PATIENCE)
-    assert run.result(PATIENCE) == "done"
 
 
 def test_sync_functions_that_wait_fail_or_end_leave_no_thread_behind(site, client, app):

@@ -105,7 +105,7 @@ def test_a_history_is_the_same_whether_or_not_its_decisions_are_combined(site, c
     def history():
         run = client.start(count)
         assert run.result(PATIENCE) == 3
-        return [(event.type, event.node) for event in run.history()]
+        return [(event.type, event.refs) for event in run.history()]
 
     def let_the_function_run_ahead(self):
         until(lambda: not any(attempt._is_advancing for attempt in self.running.values()))
