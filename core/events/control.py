@@ -110,7 +110,7 @@ class Inner(StepFact, frozen=True, kw_only=True):
 
     `name` is the one that the call gave. `concurrent`: it came from a task or thread that the step had started.
     The calls of a durable function that have the same `race` are the entrants of one `ctx.first`. `reads` is the
-    digest of the function's variables that a plain callable has in its closure.
+    digest of the values that a plain callable holds besides its inputs, such as those in its closure.
     """
 
     attempt: int

@@ -16,6 +16,7 @@ from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.names import shorten
 
 _MOST_PROBLEMS = 5
+_FORMATS = {"date-time": "datetime", "date": "date", "time": "time", "uuid": "uuid"}
 
 
 class InvalidInput(InvalidValue):
@@ -34,12 +35,15 @@ def check_input(graph: Graph, input: bytes) -> None:
         raise InvalidInput(f"The input does not fit the workflow {graph.name!r}. {problems}")
 
 
-def misfits(schema: bytes, value: bytes, place: str | None = None, *, has_secrets: bool = False) -> str:
+def misfits(
+    schema: bytes, value: bytes, place: str | None = None, *, has_secrets: bool = False, formats: bool = False
+) -> str:
     """A sentence for each way in which the value breaks the schema. `place` names the value, if not the input.
 
-    Pass `has_secrets` if the type has any: in a value of the wrong shape they may not have been marked.
+    Pass `has_secrets` if the type has any: in a value of the wrong shape they may not have been marked. With
+    `formats`, a text that is to be a date, a time or a UUID must be one that pydantic can read.
     """
-    validator, given = _validator(schema), payloads.load(value)
+    validator, given = _validator(schema, formats), payloads.load(value)
     errors = validator.iter_errors(typed.shown(given, reveal=True))
     classes = {each.get("title") for each in (validator.schema, *validator.schema.get("$defs", {}).values())}
     errors = (error for error in errors if not _is_in_instance(given, error, classes))
@@ -85,16 +89,22 @@ def _spell_problem(error: Any, place: str | None, has_secrets: bool) -> str:
 
 
 @lru_cache(maxsize=256)
-def _validator(schema: bytes) -> Any:
+def _validator(schema: bytes, formats: bool) -> Any:
     # Slow to import, and only workflows with an input model need it.
     from jsonschema import Draft202012Validator, ValidationError, validators
+    from pydantic_core import SchemaValidator
     from referencing import Registry
 
     def decimal(_validator: object, _on: object, value: object, _schema: object) -> Iterator[ValidationError]:
         if problem := decimals.flaw(value):
             yield ValidationError(f"it is declared as Decimal, but {problem}")
 
-    keywords = {"pattern": lambda *_: (), "multipleOf": lambda *_: (), "decimal": decimal}
+    def readable(_validator: object, kind: str, value: object, _schema: object) -> Iterator[ValidationError]:
+        reader = formats and kind in _FORMATS and isinstance(value, str) and SchemaValidator({"type": _FORMATS[kind]})
+        if reader and not reader.isinstance_python(value):
+            yield ValidationError(f"{value!r} is not a {kind}")
+
+    keywords = {"pattern": lambda *_: (), "multipleOf": lambda *_: (), "decimal": decimal, "format": readable}
     # Patterns are in the dialect of the model's own engine, and 19.99 is no multiple of 0.01 here, so both are left to
     # the model. The empty registry means that a schema can never make us fetch another.
     lenient = validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]

@@ -142,15 +142,16 @@ def _wraps(fn: Fn, wrapper: Fn) -> Fn:
     return wrapper
 
 
+def adapted_once(fn: Any) -> Any:
+    """What a wrapper of ours was given. None for any other callable."""
+    return vars(fn).get(_ADAPTS) if type(fn) is FunctionType else None
+
+
 def adapted(fn: Any) -> Any:
     """The user's own callable, behind any partials and wrappers of ours."""
-    while True:
-        if isinstance(fn, functools.partial):
-            fn = fn.func
-        elif type(fn) is FunctionType and _ADAPTS in vars(fn):
-            fn = vars(fn)[_ADAPTS]
-        else:
-            return fn
+    while (inner := fn.func if isinstance(fn, functools.partial) else adapted_once(fn)) is not None:
+        fn = inner
+    return fn
 
 
 def traits(fn: Any, name: str) -> list[object]:
@@ -160,8 +161,8 @@ def traits(fn: Any, name: str) -> list[object]:
         if isinstance(fn, functools.partial):
             found += [*fn.args, *(part for key in sorted(fn.keywords) for part in (key, fn.keywords[key]))]
             fn = fn.func
-        elif type(fn) is FunctionType and _ADAPTS in vars(fn):
-            fn = vars(fn)[_ADAPTS]
+        elif (inner := adapted_once(fn)) is not None:
+            fn = inner
         else:
             break
     if name == "lambda" and type(fn) is FunctionType:

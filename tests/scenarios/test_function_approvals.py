@@ -1,5 +1,9 @@
 """What a retry or a fork of a durable function must not use twice: an approval, or a signal that was refused."""
 
+import re
+from datetime import date, datetime, time
+from uuid import UUID
+
 import pytest
 from pydantic import BaseModel, field_validator
 
@@ -125,12 +129,16 @@ def test_a_fork_that_repeats_an_effect_on_an_earlier_visits_approval_needs_a_rul
 
 
 @either_way
-def test_an_approval_that_led_to_an_effect_in_its_own_visit_blocks_no_later_one(app, harness, shop, trip, how):
+@pytest.mark.parametrize("plan", ["approval mail continue", "child mail continue", "approval continue mail continue"])
+def test_another_effect_after_an_approval_does_not_free_a_later_visit_from_it(app, harness, shop, trip, plan, how):
     world = harness(app)
-    run = world.client.start(trip, {"plan": ["approval", "mail", "continue"]})
+    run = world.client.start(trip, {"plan": plan.split()})
     approve(world)
     shop.broken.clear()
-    go_on(world, run, how).result()
+    run = go_on(world, run, how)
+    assert (run.status(), shop.done) == ("blocked", ["mail b", *ONCE])
+    world.client_as("ada").run(run.id).resolve("trip", ACCEPT)
+    run.result()
     assert shop.done == ["mail b", *TWICE]
 
 
@@ -168,11 +176,67 @@ def test_a_retry_waits_again_if_a_validator_refused_the_signal(app, harness, sho
     world = harness(app)
     run = world.client.start(order)
     run.signal("paid", {"cents": -1})
-    fails(run)
+    with pytest.raises(RunFailed, match="negative"):
+        run.result()
     assert go_on(world, run, "retry").status() == "waiting"
     run.signal("paid", {"cents": 1})
     assert run.result() == 1
     assert shop.done == [*ONCE, "book a"]
+
+
+class Times(BaseModel):
+    at: datetime = datetime.min
+    on: date = date.min
+    by: time = time.min
+    id: UUID | None = None
+
+
+@pytest.mark.parametrize("field", Times.model_fields)
+def test_a_signal_with_a_text_that_is_no_time_or_id_is_refused(app, harness, field):
+    @app.durable(signals={"paid": Times})
+    async def order(ctx):
+        return (await ctx.wait_for("paid")).at.hour
+
+    run = harness(app).client.start(order)
+    with pytest.raises(PayloadError, match=rf"payload\.{field}: 'yesterday' is not"):
+        run.signal("paid", {field: "yesterday"})
+    run.signal("paid", {"at": "2030-01-02 03:04", "on": "2030-01-02", "by": "03:04", "id": "f" * 32})
+    assert run.result() == 3
+
+
+def test_a_signal_that_only_the_old_type_fits_blocks_the_run_and_undoes_nothing(app, harness, shop):
+    deployed = [int]
+
+    @app.durable
+    async def order(ctx):
+        await ctx.step(shop.book, item="a")
+        return await ctx.wait_for("paid", type=deployed[-1])
+
+    world = harness(app)
+    run = world.client.start(order)
+    world.drain()
+    deployed.append(Payment)
+    run.signal("paid", 5)
+    world.drain()
+    assert (run.status(), shop.done) == ("blocked", ["book a"])
+    assert "cannot read that result any more" in run.status().reason
+    deployed.append(Payment | int)
+    assert go_on(world, run, "retry").result() == 5
+
+
+def test_a_divergence_names_an_approvals_role(app, harness):
+    roles = ["approver"]
+
+    @app.durable
+    async def order(ctx):
+        await ctx.approval("Go?", role=roles[-1])
+
+    world = harness(app)
+    run = world.client.start(order)
+    world.drain()
+    roles.append("finance")
+    approve(world)
+    assert re.search('"role":"approver".*"role":"finance"', run.status().reason)
 
 
 def test_an_early_signal_that_does_not_fit_its_declared_type_is_refused(app, world):

@@ -1,10 +1,13 @@
-"""A plain callable that reads its function's variables: a retry or a fork gives it no result that is out of date."""
+"""A plain callable that holds values of its function: a retry or a fork gives it no result that is out of date."""
 
+import math
+from dataclasses import dataclass
+from functools import cache, partial
 from itertools import count
 
 import pytest
 
-from ledgerwork import RunFailed
+from ledgerwork import ACCEPT, RunFailed
 
 
 @pytest.fixture
@@ -59,17 +62,87 @@ def test_a_call_is_made_again_if_a_variable_that_it_reads_has_changed(app, harne
     assert fail_and_go_again(harness(app), shop, workflow, how) == ["booking-2", "BOOKING-2"]
 
 
+class Invoice:
+    def __init__(self, text):
+        self.text = text
+
+    def __call__(self):
+        return self.text
+
+
+@dataclass
+class Line:
+    text: str
+
+    def render(self):
+        return self.text
+
+
+def looking_up(holder):
+    return lambda: holder["text"]
+
+
+HOLDERS = {
+    "a default": lambda text: lambda text=text: text,
+    "a keyword default": lambda text: lambda *, text=text: text,
+    "a callable object": Invoice,
+    "a method": lambda text: Invoice(text).__call__,
+    "a dataclass's method": lambda text: Line(text).render,
+    "a built-in method": lambda text: text.strip,
+    "a partial's object": lambda text: partial(Invoice.__call__, Invoice(text)),
+    "data beside a client": lambda text: looking_up({"text": text, "client": object()}),
+    "data beside a NaN": lambda text: looking_up({"text": text, "rate": math.nan}),
+    "a cached function": lambda text: cache(lambda: text),
+}
+
+
 @pytest.mark.parametrize("how", ["retry", "fork"])
-def test_a_call_is_kept_if_only_a_client_or_a_value_from_outside_the_run_has_changed(app, harness, shop, book, how):
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_call_is_made_again_however_it_holds_a_value_that_has_changed(app, harness, shop, book, how, holder):
+    @app.durable
+    async def function(ctx):
+        said = await ctx.with_options(timeout="1m").step("render", HOLDERS[holder](await ctx.step(book)))
+        await ctx.step(shop.last)
+        await ctx.sleep("1m")
+        return said
+
+    assert fail_and_go_again(harness(app), shop, function, how) == "booking-2"
+
+
+@pytest.mark.parametrize("how", ["retry", "fork"])
+def test_a_call_is_kept_if_what_it_holds_cannot_have_changed(app, harness, shop, book, how):
     made = []
 
     @app.durable
     async def function(ctx):
         client, city = object(), "Oslo"
-        found = await ctx.step(lambda: made.append(city) or [bool(client), len(made)])
+        before = await ctx.step(lambda: made.append("before") or bool(client))
         await ctx.step(book)
+        after = await ctx.step(lambda: made.append(city) or bool(ctx))
         await ctx.step(shop.last)
-        return found
+        return [before, after]
 
-    assert fail_and_go_again(harness(app), shop, function, how) == [True, 1]
-    assert made == ["Oslo"]
+    assert fail_and_go_again(harness(app), shop, function, how) == [True, True]
+    assert made == ["before", "Oslo"]
+
+
+def test_a_call_whose_message_has_had_an_effect_is_made_again_only_after_a_ruling(app, harness, shop, book):
+    sent = []
+    app.subscriber("booked", effect="once", name="tell")(lambda payload: sent.append(payload))
+
+    @app.durable
+    async def function(ctx):
+        booking = await ctx.step(book)
+        said = await ctx.step("announce", lambda: ctx.emit("booked", booking) or booking)
+        await ctx.step(shop.last)
+        return said
+
+    world = harness(app)
+    run = world.client.start(function)
+    world.drain()
+    shop.broken.clear()
+    run.retry()
+    world.drain()
+    assert (run.status(), sent) == ("blocked", ["booking-1"])
+    run.resolve("function", ACCEPT)
+    assert run.result() == "booking-2"

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from ledgerwork import ACCEPT, NOT_DONE
+from ledgerwork import ACCEPT, NOT_DONE, RunFailed
 from support.waiting import PATIENCE
 
 
@@ -192,3 +192,43 @@ def test_a_call_gets_the_result_of_an_identical_one_that_could_not_be_called_off
     world.drain()
     assert shop.done == ["mail a"]
     assert run.result() == ["done", None]
+
+
+@pytest.mark.parametrize("entrant", ["gather", "nested gather", "task", "running task", "task in a task"])
+def test_the_effects_of_tasks_that_lose_are_passed_over(app, harness, shop, entrant):
+    async def buy(ctx):
+        await ctx.step(shop.mail)
+        await ctx.wait_for("shipped")
+
+    async def spawn(ctx):
+        await asyncio.create_task(buy(ctx))
+
+    @app.durable
+    async def order(ctx):
+        bought = asyncio.create_task(spawn(ctx) if entrant == "task in a task" else buy(ctx))
+        if "gather" in entrant:
+            bought = asyncio.gather(asyncio.gather(bought) if "nested" in entrant else bought, ctx.wait_for("never"))
+        if entrant == "running task":
+            await ctx.sleep("1m")
+        return (await ctx.first(bought=bought, late=ctx.sleep("1h")))[0]
+
+    client = harness(app).client
+    run = client.start(order)
+    assert (run.result(), run.info().standing) == ("late", "partial")
+    assert [(item.kind, item.node) for item in client.inbox()] == [("wrong_receipt", "mail")]
+
+
+@pytest.mark.parametrize("mistake", ["two calls", "a use of the result", "a wrapped result"])
+def test_a_sync_functions_entrant_must_be_one_call(app, harness, shop, mistake):
+    @app.durable
+    def order(ctx):
+        entrant = {
+            "two calls": lambda: [ctx.step(shop.mail), ctx.wait_for("paid")][1],
+            "a use of the result": lambda: ctx.wait_for("paid")["cents"],
+            "a wrapped result": lambda: [ctx.wait_for("paid")],
+        }
+        ctx.first(late=lambda: ctx.sleep("1h"), paid=entrant[mistake])
+
+    with pytest.raises(RunFailed, match=r"paid= of ctx\.first must make one call of ctx and return it unchanged"):
+        harness(app).client.start(order).result()
+    assert shop.done == []

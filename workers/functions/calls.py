@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Protocol
 from msgspec import Struct
 
 from ledgerwork.api.codecs import Codec
+from ledgerwork.core import payloads
 from ledgerwork.core.errors import UsageError
 from ledgerwork.core.events.functions import Awaited
 from ledgerwork.core.graphs.model import Graph
@@ -16,6 +17,7 @@ from ledgerwork.core.runs.commands import PassOver, Progress, Spend
 from ledgerwork.core.runs.state import Step
 from ledgerwork.core.runs.state.step import Failure, Message
 from ledgerwork.core.runs.steps.journal import Entry
+from ledgerwork.workers.functions.entrants import ENTRANT
 from ledgerwork.workers.functions.loop import Loop
 
 # The journal treats a child run as it does a step whose effect must not be repeated.
@@ -59,6 +61,15 @@ class Asked(Struct, eq=False):
         return self.awaited is not None and self.awaited.kind not in ("call", "start")
 
     @property
+    def is_signal(self) -> bool:
+        return self.awaited is not None and self.awaited.kind == "signal"
+
+    def has_other_type(self, wait: Step) -> bool:
+        """Whether this wait for a signal is on record with another schema. A fork inherits none."""
+        schemas = (payloads.spell(payloads.load(each).get("schema")) for each in (self.payload, wait.inputs) if each)
+        return len({*schemas}) > 1
+
+    @property
     def journal_policy(self) -> Policy | None:
         return _CHILD if self.awaited and not self.is_wait else self.policy
 
@@ -75,21 +86,6 @@ class Value(Struct):
     request: Callable[[int], PassOver | Progress | Spend] | None = None  # it takes the attempt
 
 
-class Entrant(Struct):
-    """What `ctx.first` needs to know about the calls of one entrant."""
-
-    last: "Call | None" = None
-    has_outlasted: bool = False  # a call of it had its effect although it was called off
-    acts: "list[Call]" = []  # the calls that it has begun, if they may have effects
-
-    @property
-    def has_acted(self) -> bool:
-        return self.last is not None and self.last.asked.may_have_effects
-
-
-ENTRANT: ContextVar[Entrant | None] = ContextVar("entrant", default=None)
-
-
 class Call(asyncio.Future[Step | Failure]):
     """`cancel` asks `on_cancel` whether the call may end at once. One that may have an effect goes on instead."""
 
@@ -102,7 +98,7 @@ class Call(asyncio.Future[Step | Failure]):
         super().__init__(loop=loop)
         self.asked, self.digest, self._on_cancel = asked, asked.digest, on_cancel
         if (entrant := ENTRANT.get()) and asked.may_have_effects:
-            entrant.acts.append(self)
+            entrant.note_begun(self)
 
     @property
     def node(self) -> str:

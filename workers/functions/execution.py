@@ -31,7 +31,8 @@ from ledgerwork.workers.execution import errors, inner_futures, redaction
 from ledgerwork.workers.execution.inner_values import Values
 from ledgerwork.workers.functions import unwinding
 from ledgerwork.workers.functions.bridge import Bridge
-from ledgerwork.workers.functions.calls import ENTRANT, Asked, Call, Plain, never_awaited
+from ledgerwork.workers.functions.calls import Asked, Call, Plain, never_awaited
+from ledgerwork.workers.functions.entrants import ENTRANT
 from ledgerwork.workers.functions.loop import Loop
 from ledgerwork.workers.functions.replay import Replay, Request
 
@@ -82,6 +83,7 @@ class Execution:
         self._main: asyncio.Task[Any] | None = None
         self._fault: bytes | None = None  # it ends the function, even if that would catch an exception
         self._raised: list[_Raised] = []
+        self._unreadable: tuple[PayloadError, StepId] | None = None  # a result that does not fit the code's type for it
         self._next_input: bytes | None = None
         self._continuing: asyncio.Task[Any] | None = None
         self._failed_reads: list[SnapshotLost] = []
@@ -112,15 +114,17 @@ class Execution:
         answer = await (call := self.begin(asked))
         assert isinstance(call, Call) and call.entry
         if entrant := ENTRANT.get():
-            entrant.last, entrant.has_outlasted = call, entrant.has_outlasted or call.is_cancelling
+            entrant.note_answered(call, has_outlasted=call.is_cancelling)
         if call.is_cancelling and (task := asyncio.current_task()):
             self.loop.call_soon(inner_futures.cancel_again, task)
         if isinstance(answer, Step):
             try:
                 return asked.result(answer)
             except PayloadError as unfit:
-                if asked.awaited and asked.awaited.kind == "signal":  # the wait has failed, so a retry waits again
+                if asked.is_signal and not asked.has_other_type(answer):  # the wait has failed, so a retry waits again
                     self._note_raised(unfit, answer.id)
+                else:
+                    self._unreadable = unfit, answer.id
                 raise
         self._note_raised(error := asked.error(answer), self.replay.state.current(call.node))
         raise error
@@ -220,8 +224,13 @@ class Execution:
         """A failure counts as handled once the function makes another call, unless it is then raised again."""
         handled = {id(each.error) for each in self._raised if each.calls < self.calls}
         causes, members = {id(each): each for each in errors.causes(error, handled)}, errors.members(error)
-        fields = payloads.decode(errors.record(error))
-        if escaped := next((each for member in members for each in self._raised if each.error is member), None):
+        fields = payloads.decode(recorded := errors.record(error))
+        if self._unreadable and id(self._unreadable[0]) in causes:  # new code must not make the run undo its effects
+            why = describe(redaction.without_secrets(recorded, self.values.given.stored))
+            found = _said(Divergence("diverged", (self._unreadable[1],)), f"cannot read that result any more: {why}")
+            return Turn(report=Report(self.replay.attempt, "diverged", divergence=found))
+        escaped = next((each for member in members for each in self._raised if each.error is member), None)
+        if escaped and self.replay.state.steps[escaped.step_id].outcome != "succeeded":
             fields["call"] = escaped.step_id.node
         ended_by = tuple(each.step_id for each in self._raised if id(each.error) in causes)
         if isinstance(timer := self.loop.last_timeout, Call) and any(map(_is_asyncios_timeout, causes.values())):

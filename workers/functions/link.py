@@ -4,7 +4,7 @@ import inspect
 import random
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from datetime import datetime
 from functools import partial
 from itertools import count
@@ -58,7 +58,7 @@ class FunctionLink:
         self._requests, self._bridge = Requests(self.execution, step.workflow), bridge
         self._patches: dict[str, bool] = {}
         self._races = count(1)
-        self._is_entering = False  # a sync function's calls then return what to await, as async ones do
+        self._entering: list[Pending] | None = None  # a sync function's calls, while a lambda makes an entrant
         slot = state.origin.slot
         self.context = Context(
             run_id=state.id,
@@ -118,8 +118,11 @@ class FunctionLink:
         raise PayloadError(f"{call} cannot be used on another thread. For concurrent calls, write an async function.")
 
     def _wait(self, call: str, begin: Callable[[], Coroutine[Any, Any, Any]], asked: Asked | None = None) -> Any:
-        if self._is_on_loop(call) or self._is_entering:
+        if self._is_on_loop(call):
             return Pending(self.execution, call, begin, asked)
+        if self._entering is not None:
+            self._entering.append(Pending(self.execution, call, begin, asked))
+            return self._entering[-1]
         if call != "ctx.first":
             refuse_if_entrant()
         return self._bridge.wait(begin())
@@ -153,13 +156,7 @@ class FunctionLink:
             raise PayloadError(
                 'ctx.first takes its entrants by keyword, as in ctx.first(paid=ctx.wait_for("paid"), ...).'
             )
-        was_entering, self._is_entering, race = self._is_entering, True, next(self._races)
-        try:
-            awaitables: dict[str, Awaitable[Any]] = {
-                name: each() if callable(each) else each for name, each in entrants.items()
-            }
-        finally:
-            self._is_entering = was_entering
+        race, awaitables = next(self._races), {name: self._entrant(name, each) for name, each in entrants.items()}
         for name, each in awaitables.items():
             if not inspect.isawaitable(each):
                 raise PayloadError(f"{name}= of ctx.first is no call. Give it a call of ctx that is not yet awaited.")
@@ -168,6 +165,30 @@ class FunctionLink:
         if problem := races.problem(awaitables):
             raise PayloadError(problem)
         return self._wait("ctx.first", partial(races.first, self.execution.replay, awaitables))
+
+    def _entrant(self, name: str, given: Any) -> Any:
+        """A sync function's lambda cannot wait for a result, since the other entrants have to begin too."""
+        if not callable(given) or self._is_on_loop("ctx.first"):
+            return given() if callable(given) else given
+        around = self._entering
+        made: list[Pending] = []
+        self._entering = made
+        try:
+            entrant = given()
+        except Exception:
+            if not made:
+                raise
+            entrant = None
+        finally:
+            self._entering = around
+        if any(each is not entrant for each in made):
+            for each in made:
+                each.close()
+            raise UsageError(
+                f"In a sync function, {name}= of ctx.first must make one call of ctx and return it unchanged. "
+                "To race several calls, write an async function, or put them in a workflow and use ctx.call."
+            )
+        return entrant
 
     def continue_as_new(self, inputs: dict[str, Any]) -> Any:
         input = self._requests.input(self._step.workflow, inputs)

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from msgspec import Struct
 
 from ledgerwork.core.errors import UsageError
+from ledgerwork.workers.functions.entrants import ENTRANT, Entrant
 
 # Ordinary code comes to rest within a few rounds. Only a task that spins on `asyncio.sleep(0)` gets this far.
 _MOST_ROUNDS = 100_000
@@ -30,6 +31,7 @@ class _Task(asyncio.Task[Any]):
     """`TaskGroup` and `asyncio.wait` keep tasks in sets, whose order must not depend on addresses in memory."""
 
     number = 0  # none yet while asyncio adds it to its set of all the process's tasks, where numbers would collide
+    entrant: Entrant | None = None
 
     def __hash__(self) -> int:
         return self.number or super().__hash__()
@@ -94,8 +96,11 @@ class Loop(asyncio.AbstractEventLoop):
     def create_task(
         self, coro: Any, *, name: Any = None, context: Context | None = None, **_: Any
     ) -> asyncio.Task[Any]:
+        entrant = None
+        if context is None:
+            (context := copy_context()).run(ENTRANT.set, entrant := Entrant(ENTRANT.get()))
         task = _Task(coro, loop=self, name=name, context=context)
-        task.number = next(self.numbers)
+        task.number, task.entrant = next(self.numbers), entrant
         self.tasks[task] = None
         task.add_done_callback(self._forget)
         return task

@@ -1,13 +1,14 @@
 """`ctx.first`, on the function's side. The state machine calls off the losers that are on record as entrants."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from typing import Any
 
 from ledgerwork.core.graphs.nodes import rival_effects
 from ledgerwork.core.runs.state import Step
 from ledgerwork.workers.execution import inner_futures
-from ledgerwork.workers.functions.calls import ENTRANT, Call, Entrant, Pending
+from ledgerwork.workers.functions.calls import Call, Pending
+from ledgerwork.workers.functions.entrants import ENTRANT, Entrant
 from ledgerwork.workers.functions.replay import Replay
 
 
@@ -25,6 +26,9 @@ async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[
     is told of the effects of each loser, unless that loser has answered its cancellation with an effect of its own.
     """
     entrants = {name: Entrant() for name in awaitables}
+    for name, each in awaitables.items():
+        for other in _already_tasks(each):
+            entrants[name].adopt(other)
     tasks = {name: asyncio.create_task(_enter(entrants[name], each)) for name, each in awaitables.items()}
     cancellation = await _wait([*tasks.values()], asyncio.FIRST_COMPLETED)
     ended = [name for name, task in tasks.items() if task.done()][:1]
@@ -47,11 +51,19 @@ async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[
     if winner is None:
         raise cancellation or asyncio.CancelledError
     if around := ENTRANT.get():
-        around.last, around.has_outlasted = entrants[winner].last, around.has_outlasted or bool(cancellation)
-        around.acts += entrants[winner].acts
+        around.note_begun(*entrants[winner].acts)
+        around.note_answered(entrants[winner].last, has_outlasted=bool(cancellation))
     if cancellation and (current := asyncio.current_task()):
         current.get_loop().call_soon(inner_futures.cancel_again, current)
     return winner, tasks[winner].result()
+
+
+def _already_tasks(awaitable: object) -> Iterator[Entrant]:
+    """For a task, or what `asyncio.gather` has returned. Those have begun outside the race."""
+    if isinstance(awaitable, asyncio.Future):
+        yield from filter(None, [getattr(awaitable, "entrant", None)])
+        for child in getattr(awaitable, "_children", ()):
+            yield from _already_tasks(child)
 
 
 def _is_answer(call: Call) -> bool:

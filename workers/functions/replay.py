@@ -6,6 +6,7 @@ left. So the first execution and every replay go through exactly the same states
 
 import asyncio
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -39,6 +40,7 @@ class Replay:
         self.last_answered = ""
         self.now = state.updated_at  # the database's time when the function last went on
         self.has_backlog = False
+        self._latest_seen = 0.0  # the event of the latest result or value that the function has been given
         self._new: dict[Call, None] = {}  # to be asked for
         self._watched: dict[str, Call] = {}  # on record or asked for, and not known to have ended
         self._answers: list[tuple[int, int, Call, Step | Failure]] = []
@@ -82,8 +84,8 @@ class Replay:
         if not (self._failed and self._repeat(call)):
             call.digest = self._ranked(asked.name, asked.digest)
             call.entry = self.journal.match(asked.name, call.digest)
-            if call.entry and asked.reads:
-                call.entry = self.journal.unless_outdated(call.entry, asked.reads)
+            if call.entry and asked.plain:
+                call.entry = self.journal.unless_outdated(call.entry, asked.reads, self._latest_seen)
         if call.entry and not call.entry.due:
             self._watch(call)
         else:
@@ -119,9 +121,12 @@ class Replay:
         """The value on record for this call. If there is none, `make` gives the one to record, if any."""
         entry = self.journal.match(name, digest := self._ranked(name, digest))
         if entry and not entry.due:
-            return self.state.steps[entry.id].output
+            record = self.state.steps[entry.id]
+            self._latest_seen = max(self._latest_seen, record.ended_seq)
+            return record.output
         if (value := make()) is None:
             return None
+        self._latest_seen = math.inf
         self._values.append((entry or self.journal.add(name, digest, None), name, digest, value))
         return value.payload
 
@@ -215,7 +220,7 @@ class Replay:
             self._go_on_to_next_try(call)
             return
         self._close(call)
-        self.last_answered = call.node
+        self.last_answered, self._latest_seen = call.node, max(self._latest_seen, answer.ended_seq or math.inf)
         if type(answer) is Failure and call.asked.may_have_effects:
             self._failed[call.asked.name, call.asked.digest].append(call)
         if call.is_cancelling:
@@ -262,8 +267,10 @@ class Replay:
             found = self.journal.obstacle(asked.name, call.digest, asked.journal_policy)
         if found is None:
             return None
-        is_bare = asked.plain or (asked.awaited and asked.awaited.kind == "signal")
+        is_bare = asked.plain or asked.is_signal
         shown = {"call": asked.name} | ({} if is_bare else {"inputs": payloads.load(asked.payload)})
+        if asked.awaited and asked.awaited.kind == "approval":
+            shown["role"] = asked.awaited.name
         return replace(found, asked=payloads.dump(shown))
 
     def divergence(self, found: Divergence) -> Divergence:

@@ -157,7 +157,9 @@ def _expected(state: RunState, step: Step) -> tuple[Expected, ...]:
 
 def _misfits(state: RunState, expected: Expected, payload: bytes) -> str:
     has_secrets = secrets.SIGNAL + expected.signal in state.graph.secrets
-    return misfits(expected.schema.encode(), payload, "payload", has_secrets=has_secrets) if expected.schema else ""
+    if not expected.schema:
+        return ""
+    return misfits(expected.schema.encode(), payload, "payload", has_secrets=has_secrets, formats=True)
 
 
 def _may_yet_wait(state: RunState, node: str) -> bool:

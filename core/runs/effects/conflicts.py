@@ -40,7 +40,9 @@ def sides_of(state: RunState, found: Divergence) -> bytes:
 
     def shown(inner: Step) -> dict[str, Any]:
         inputs = None if _is_signal_wait(inner) else inner.inputs or inner.inner.called_with
-        return {"call": journal.name_of(inner)} | ({"inputs": stored_inputs.load(state, inputs)} if inputs else {})
+        call = {"call": journal.name_of(inner)} | ({"inputs": stored_inputs.load(state, inputs)} if inputs else {})
+        awaited = journal.call_of(inner).awaited
+        return call | {"role": awaited.name} if awaited and awaited.kind == "approval" else call
 
     recorded = [shown(state.steps[step_id]) for step_id in found.steps[:_MOST_SHOWN]]
     return payloads.dump({"recorded": recorded, "asked": payloads.load(found.asked or payloads.NULL)})

@@ -1,7 +1,7 @@
-"""An approval that a function carries past `continue_as_new`, since no effect had followed it by then.
+"""An approval that a function carries past `continue_as_new`.
 
-Such an approval allows the effects of the latest visit once, and those that follow the run in its parent. No replay can
-ask for it again, so a person who could have given it must rule.
+Nothing says which effects it was meant for. So it allows those of the latest visit once, and those that follow the run
+in its parent. No replay can ask for it again, so a person who could have given it must rule.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -32,26 +32,15 @@ def is_used_up(state: RunState, calls: list[Step], relatives: Relatives, repeate
 
 def roles(state: RunState, relatives: Relatives) -> list[str]:
     """The roles that the carried approvals asked for. Whoever rules in their place needs each of them."""
-    return sorted(set(takewhile(bool, _earlier(state, relatives))))
+    found = {*_roles_of(state, (s for s in footprints.of_run(state) if s.ended_seq < state.calls.began_seq), relatives)}
+    origin = relatives(state.family.fork_of) if state.family.fork_of else None  # it has a fork's earlier visits
+    return sorted(found.union(roles(origin, relatives) if origin else ()))
 
 
-def _earlier(state: RunState, relatives: Relatives) -> Iterator[str]:
-    """`_approvals_and_effects` of the visits before the latest. A fork's are in the run that it was forked from."""
-    steps = (step for step in footprints.of_run(state) if step.ended_seq < state.calls.began_seq)
-    yield from _approvals_and_effects(state, steps, relatives)
-    if state.family.fork_of and (origin := relatives(state.family.fork_of)):
-        yield from _earlier(origin, relatives)
-
-
-def _approvals_and_effects(state: RunState, steps: Iterable[Step], relatives: Relatives) -> Iterator[str]:
-    """The role of each approval that was given, and an empty string for each effect, the latest first."""
-    for step in sorted(steps, key=_place, reverse=True):
-        if step.control.child and (child := relatives(step.control.child)):
-            yield from _approvals_and_effects(child, footprints.of_run(child), relatives)
-        elif step.outcome == "succeeded" and isinstance(node := state.node_of(step.id), Approval):
+def _roles_of(state: RunState, steps: Iterable[Step], relatives: Relatives) -> Iterator[str]:
+    for run, step in footprints.with_children(state, steps, relatives):
+        if step.outcome == "succeeded" and isinstance(node := run.node_of(step.id), Approval):
             yield node.role
-        elif footprints.stands(step):
-            yield ""
 
 
 def _has_acted(step: Step) -> bool:

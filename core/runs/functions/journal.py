@@ -11,7 +11,7 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.runs.commands import Divergence
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.state.step import is_recorded_value
+from ledgerwork.core.runs.state.step import UNCOMPARABLE, is_recorded_value
 from ledgerwork.core.runs.steps.journal import Entry, Journal, call_of, name_of
 
 _UNAPPROVED = Divergence("inputs_changed", ())  # see `Conflict.lacks_approval`
@@ -84,8 +84,9 @@ class FunctionJournal(Journal):
         if found := self.unreached() or super().obstacle_to_renewing(entry, policy):
             return found
         record = self._state.steps[self._state.current(entry.id.node)]
-        if record.control.child and record.is_borrowed and self._stands(record) and not call_of(record).optional:
-            return Divergence("diverged", (record.id,))  # a new child would repeat the effects of this one
+        would_repeat = record.is_borrowed if record.control.child else not policy  # a child's effects, or messages
+        if would_repeat and self._stands(record) and not call_of(record).optional:
+            return Divergence("diverged", (record.id,))
         if not (record.outcome in ("failed", "cancelled") and self._is_earlier(record)):
             return self._lack_of_approval(policy)
         later = [effect for effect in self._effects.values() if call_of(effect).seq > record.ended_seq]
@@ -94,16 +95,17 @@ class FunctionJournal(Journal):
         steps = tuple(effect.id for effect in later)
         return Divergence("diverged", steps) if steps else self._lack_of_approval(policy)
 
-    def unless_outdated(self, entry: Entry, reads: str) -> Entry:
-        """A plain call of an earlier epoch is made again if its closure now holds other values.
+    def unless_outdated(self, entry: Entry, reads: str, latest_seen: float) -> Entry:
+        """A plain call of an earlier epoch is made again if the values that it holds may have changed.
 
-        It is not if this epoch has already gone on from its result, or if its messages have had effects.
+        They can have only if the function has by now seen a result that was recorded after the call's own.
         """
-        if entry.due or self._required:
+        if entry.due:
             return entry
         record = self._state.steps[entry.id]
-        has_changed = self._is_earlier(record) and call_of(record).reads not in ("", reads)
-        return self.renewed(record) if has_changed and not self._stands(record) else entry
+        may_differ = reads == UNCOMPARABLE or reads != call_of(record).reads
+        is_outdated = may_differ and latest_seen > record.ended_seq and self._is_earlier(record)
+        return self.renewed(record) if is_outdated else entry
 
     def renewed(self, record: Step) -> Entry:
         """The entry for making a call again that has failed or was cancelled."""

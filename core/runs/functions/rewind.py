@@ -21,6 +21,7 @@ from ledgerwork.core.runs.reuse.inheritance import Inherited
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import is_recorded_value
 from ledgerwork.core.runs.steps.journal import call_of, name_of
+from ledgerwork.core.times import read_time
 
 DOOMED = "the deadline of {!r} has passed, so the run would perform an undone effect again and then time out at once."
 
@@ -65,44 +66,57 @@ def _deadline(wait: Step | None) -> str | None:
 
 def doomed(state: RunState, relatives: Relatives, *, has_undone: bool = False) -> str | None:
     """The call that a retry would reach by way of an undone effect, only to meet a deadline that has passed."""
-    again, has_new_time = set(release(state, relatives).again), False
-    for call in state.inner_steps(state.current(state.graph.name)):
-        has_new_time = has_new_time or (name_of(call) == "(now)" and call.id in again)
-        if call.outcome == "failed" and call.id in again:
+    again, calls = set(release(state, relatives).again), state.inner_steps(state.current(state.graph.name))
+    times: list[int] = []  # the values of `ctx.now()` that the retry draws anew
+    for call in calls:
+        if name_of(call) == "(now)" and call.id in again:
+            times.append(payloads.decode(call.output or b"0"))
+        if call.id in again and (call.outcome == "failed" or _is_sleep(call)):
             if call.control.child and (child := relatives(call.control.child)) and child.graph.is_function:
                 if doomed(child, relatives, has_undone=has_undone):
                     return call.id.node
-            elif has_undone and _is_wait(call) and _has_expired(state, call, has_new_time):
+            elif has_undone and _is_wait(call) and _has_expired(state, call, times):
                 return call.id.node
         parts = footprints.with_children(state, footprints.of_call(state, call), relatives)
         has_undone = has_undone or any(part.effect and part.is_spent for _, part in parts)
     return None
 
 
-def _has_expired(state: RunState, wait: Step, has_new_time: bool) -> bool:
-    """A new time is taken to move the deadline, unless the last retry has shown that it does not."""
-    if not _deadline(wait) or payloads.decode(wait.error or b"{}").get("reason") != "timeout":
+def _has_expired(state: RunState, wait: Step, times: list[int]) -> bool:
+    """A deadline was counted from a time if it is whole seconds later, unless it stayed put in the last retry."""
+    is_over = wait.outcome == "succeeded" or payloads.decode(wait.error or b"{}").get("reason") == "timeout"
+    if not (is_over and (deadline := _deadline(wait))):
         return False
-    return not has_new_time or _deadline(wait) == _deadline(state.steps.get(wait.id._replace(visit=wait.id.visit - 1)))
+    at = read_time(deadline, "deadline", None)
+    moves = any(at >= time and (at - time) % 1_000_000 == 0 for time in times)
+    return not moves or deadline == _deadline(state.steps.get(wait.id._replace(visit=wait.id.visit - 1)))
 
 
 def _failures(calls: list[Step], standing: Collection[StepId]) -> Iterator[StepId]:
     """A failure stays a failure if the function caught it and went on in a way that cannot be taken back.
 
     That is an effect which stands, or a wait which has ended. A caught timeout or rejection stays if any call followed.
+    A sleep counts as a timeout if it has won a race, or other calls were called off once it had ended.
     """
     calls = [call for call in calls if not is_recorded_value(name_of(call))]
     lasting = (call for call in calls if call.id in standing or (_is_wait(call) and call.outcome != "cancelled"))
     last_lasting = max((call_of(call).seq for call in lasting), default=0)
+    last_called_off = max((call.ended_seq for call in calls if call.called_off), default=0)
     for call in calls:
+        is_timeout = _is_sleep(call) and (call_of(call).race or call.ended_seq < last_called_off)
+        has_failed = call.outcome == "failed" or (call.outcome == "succeeded" and is_timeout)
         went_on = call.ended_seq < (call_of(calls[-1]).seq if _is_wait(call) else last_lasting)
-        if call_of(call).again or (call.outcome == "failed" and not went_on):
+        if call_of(call).again or (has_failed and not went_on):
             yield call.id
 
 
 def _is_wait(call: Step) -> bool:
     awaited = call_of(call).awaited
     return awaited is not None and awaited.kind not in ("call", "start")
+
+
+def _is_sleep(call: Step) -> bool:
+    return (awaited := call_of(call).awaited) is not None and awaited.kind == "sleep"
 
 
 def _used_approvals(state: RunState, calls: list[Step], relatives: Relatives) -> list[StepId]:

@@ -159,6 +159,10 @@ class Failure(Value, frozen=True):
     cancelled: bool = False
 
 
+# The `reads` of a plain callable that holds an object which could not be stored.
+UNCOMPARABLE = "?"
+
+
 class InnerCall(Value, frozen=True):
     """The `ctx.step` call behind an inner step."""
 
