@@ -48,6 +48,13 @@ async def count_plainly(ctx: Context, item: int, steps: int) -> int:
     return item
 
 
+@app.durable
+def count_sync_plainly(ctx: SyncContext, item: int, steps: int) -> int:
+    for _ in range(steps):
+        item = ctx.step(add_plainly, item=item)
+    return item
+
+
 def noise(size: int) -> str:
     return os.urandom(size // 2).hex()  # random, so that compression hides nothing
 
@@ -76,13 +83,18 @@ class Async(LedgerworkAdapter):
 
 class Sync(Async):
     workflow = count_sync
+    busy: ClassVar[harness.Tuning] = {"concurrency": 500}  # each slot takes a thread
 
 
 class Plain(Async):
     workflow = count_plainly
 
 
-OURS = {"an async function": Async, "a sync function": Sync, "plain callables": Plain}
+class SyncPlain(Sync):
+    workflow = count_sync_plainly
+
+
+OURS = {"async, plain calls": Plain, "async, app steps": Async, "sync, plain calls": SyncPlain, "sync, app steps": Sync}
 
 
 def rates(server: str, runs: int, rounds: int, peers: Sequence[str]) -> list[Check]:
