@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import product
 from typing import Any, ClassVar
 
 import harness
@@ -18,6 +19,7 @@ from ledgerwork import Context, Run, SyncContext, Workflow
 
 _BATCH = 100
 _PEERS = ("absurd", "dbos")
+_WORKERS = (1, 2)
 _TURNS, _TURN_BYTES = 100, 2048
 _MOST_CHAT_BYTES = 2_000_000
 _SIZE = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"  # with indexes, TOAST and dead rows
@@ -83,7 +85,7 @@ class Async(LedgerworkAdapter):
 
 class Sync(Async):
     workflow = count_sync
-    busy: ClassVar[harness.Tuning] = {"concurrency": 500}  # each slot takes a thread
+    busy: ClassVar[harness.Tuning] = {"concurrency": 250}  # each slot takes a thread
 
 
 class Plain(Async):
@@ -97,27 +99,24 @@ class SyncPlain(Sync):
 OURS = {"async, plain calls": Plain, "async, app steps": Async, "sync, plain calls": SyncPlain, "sync, app steps": Sync}
 
 
-def rates(server: str, runs: int, rounds: int, peers: Sequence[str]) -> list[Check]:
+def rates(server: str, runs: int, rounds: int, peers: Sequence[str]) -> tuple[list[Check], str]:
+    """Each engine counts at its best number of workers, since one Python process can use only one core."""
     adapters: dict[str, type[harness.Adapter]] = {**OURS}
     adapters |= {peer: import_module(f"adapters.{peer}").ADAPTER for peer in peers}
-    found: dict[str, list[dict[str, float]]] = {name: [] for name in adapters}
-    for _ in range(rounds):
-        for name, adapter in adapters.items():
-            with harness.trial(server, adapter, adapter.busy) as trial:
-                found[name].append(figures := trial.throughput(runs, _BATCH))
-            rate, cpu = figures["steps_per_s"], figures["worker_cpu_us_per_step"]
-            print(f"{name}: {rate:,.0f} steps/s, {cpu:,.0f} us of the worker a step", file=sys.stderr)
-    medians = {name: harness.medians(figures)["steps_per_s"] for name, figures in found.items()}
-    theirs, peer = max((medians[peer], peer) for peer in peers)
-    return [
-        Check(
-            f"steps a second of {name} / {peer}",
-            f"{medians[name]:,.0f} / {theirs:,.0f} = {medians[name] / theirs:.2f}x",
-            "at least 3x",
-            medians[name] >= 3 * theirs,
-        )
-        for name in OURS
-    ]
+    found: dict[tuple[str, int], list[float]] = {setup: [] for setup in product(adapters, _WORKERS)}
+    for _, (name, workers) in product(range(rounds), found):
+        with harness.trial(server, adapters[name], adapters[name].busy, workers) as trial:
+            found[name, workers].append(rate := trial.throughput(runs, _BATCH)["steps_per_s"])
+        print(f"{name}, {workers} of its workers: {rate:,.0f} steps/s", file=sys.stderr)
+    medians = {name: [statistics.median(found[name, workers]) for workers in _WORKERS] for name in adapters}
+    theirs, peer = max((max(medians[peer]), peer) for peer in peers)
+    checks = []
+    for name in OURS:
+        ours = max(medians[name])
+        measured = f"{ours:,.0f} / {theirs:,.0f} = {ours / theirs:.2f}x"
+        checks.append(Check(f"steps a second: {name} / {peer}", measured, "at least 3x", ours >= 3 * theirs))
+    rows = [(name, *(f"{rate:,.0f}" for rate in medians[name])) for name in adapters]
+    return checks, reporting.table([("steps a second, by workers", *map(str, _WORKERS)), *rows])
 
 
 def lengths(server: str, steps: int, rounds: int) -> list[Check]:
@@ -159,17 +158,17 @@ def main() -> None:
     add("--steps", type=positive, default=10_000, help="steps of the long function; the short one has a tenth")
     options = parser.parse_args()
     checks: list[Check] = []
+    table = ""
     with harness.server() as server:
-        parts = {
-            "rates": lambda: rates(server, options.runs, options.rounds, options.peers),
-            "lengths": lambda: lengths(server, options.steps, options.rounds),
-            "chats": lambda: chats(server),
-        }
         for name in options.only:
             print(f"Measuring {name}", file=sys.stderr)
             with harness.deadline(options.timeout, name):
-                checks += parts[name]()
-    reporting.conclude(checks, as_json=options.json)
+                if name == "rates":
+                    found, table = rates(server, options.runs, options.rounds, options.peers)
+                else:
+                    found = lengths(server, options.steps, options.rounds) if name == "lengths" else chats(server)
+            checks += found
+    reporting.conclude(checks, as_json=options.json, text=table)
 
 
 if __name__ == "__main__":
