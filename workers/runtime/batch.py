@@ -35,7 +35,7 @@ log = logging.getLogger("ledgerwork.worker")
 # A step that waits for a business key or a gate looks again after a quarter of the time that it has
 # waited so far, within these bounds.
 _KEPT_WAIT_MICROSECONDS = (50_000, 2_000_000)
-# Steps per statement. With fewer, the cost of the statements would outweigh that of the rows.
+# The fewest steps worth a statement of their own. With fewer, the statement would cost more than its rows.
 _CHUNK = 50
 # How many concurrency keys a batch checks for free permits. A worker with more free slots checks that many.
 _KEYS_A_BATCH = 100
@@ -146,12 +146,12 @@ class Batch:
         return backlog
 
     def _chunks(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
-        """Postgres writes each chunk but the last while Python decides the next."""
-        count = -(-len(items) // _CHUNK)
-        for index in range(count):
-            if index:
+        """Postgres writes each chunk while Python decides the next. They shrink, since Python waits for the last."""
+        while items:
+            size = len(items) if len(items) < 1.5 * _CHUNK else max(len(items) // 4, _CHUNK)
+            yield items[:size]
+            if items := items[size:]:
                 self._send_ahead()
-            yield items[index * len(items) // count : (index + 1) * len(items) // count]
 
     def _send_ahead(self) -> None:
         self._tx.flush(wait=False)
