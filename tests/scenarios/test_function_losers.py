@@ -174,6 +174,32 @@ def test_calling_that_child_again_takes_its_effect_out_of_the_inbox(app, harness
     assert (shop.done, run.info().standing, client.inbox()) == (["mail a"], "valid", [])
 
 
+def test_that_childs_effect_does_not_answer_for_inputs_that_have_changed_since(app, harness, shop):
+    numbers = iter("12")
+    reserve = app.step(lambda: next(numbers), name="reserve")
+    reserve.compensate(lambda: None)
+    label = app.step(lambda item: shop.done.append(item) or item, name="label", effect="once", repeatable=True)
+
+    @app.workflow
+    def child(flow):
+        labelled = flow.step(label, item=flow.step(reserve))
+        flow.wait_for("go").after(labelled)
+        return labelled
+
+    @app.durable
+    async def parent(ctx):
+        await ctx.first(done=ctx.call(child), late=ctx.sleep("1h"))
+        return await ctx.call(child)
+
+    world = harness(app)
+    world.client.start(parent)
+    world.advance("2h")
+    assert ([item.node for item in world.client.inbox() if item.kind == "inputs_changed"], shop.done) == (
+        ["label"],
+        ["1"],
+    )
+
+
 def test_a_call_gets_the_result_of_an_identical_one_that_could_not_be_called_off(app, harness, shop):
     child = app.workflow(lambda flow: flow.wait_for("go").after(flow.step(shop.mail, item="a")), name="child")
 

@@ -97,5 +97,8 @@ class Office:
         assert not [*laws.violations(reading)]
         assert reading.works[WORK].acceptance != "accepted", "a run's success has passed for acceptance"
         runs = self._world.database.runs()
-        if any(state.finished == "succeeded" and state.work_id and not state.family.parent for state in runs):
+        reporting = (
+            state for state in runs if state.work_id and not (state.family.parent or state.family.started_from)
+        )
+        if any(state.finished == "succeeded" for state in reporting):
             assert any(each.node.type == "REPORT" and each.node.work_id == WORK for each in tables.records.values())

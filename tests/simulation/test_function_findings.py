@@ -34,6 +34,29 @@ def test_an_effect_outlasts_a_timeout_around_its_race(app, pay):
     assert run.state.result.output == b'["paid",7]'
 
 
+@pytest.mark.parametrize("kind", ["call", "race"])
+def test_a_timeout_that_an_effect_has_outlasted_is_dropped_despite_an_older_cancellation(app, pay, kind):
+    @app.durable
+    async def flow(ctx):
+        asyncio.current_task().cancel()  # it stays counted, as after a failed `TaskGroup` before Python 3.13
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)
+        async with asyncio.timeout(1):
+            await (ctx.step(pay) if kind == "call" else ctx.first(paid=ctx.step(pay)))
+        return await ctx.wait_for("stop")
+
+    run = Script(app)
+    run.advance()
+    paying = run.start("pay")
+    run.start("timer")
+    run.advance()
+    run.end(paying, "succeeded", b"7")
+    run.advance()
+    run.ask(commands.Signal("stop", b"1"))
+    run.advance()
+    assert run.state.result.output == b"1"
+
+
 def test_an_effect_that_outlasts_an_inner_race_wins_the_outer_race(app, pay):
     @app.durable
     async def flow(ctx):

@@ -54,6 +54,8 @@ class Witness:
     def confirm(self, job, trace, request):
         """The attempt was still open when its request committed."""
         state, divergence = job.state, getattr(request, "divergence", None)
+        if divergence and not divergence.steps and state.calls.unapproved:
+            return
         if divergence:
             is_old = (state.steps[each].epoch < job.step.epoch for each in divergence.steps if each in state.steps)
             assert any(is_old) or self._was_corrected(state.id), f"{state.id} diverges within an epoch: {divergence}"

@@ -46,23 +46,34 @@ async def answer(future: Future[T], may_leave: Callable[[], bool]) -> T:
 
     If the task has left its `asyncio.timeout` block by then, the cancellation is dropped.
     """
-    waiting, is_put_off = asyncio.wrap_future(future), False
+    waiting, put_off = asyncio.wrap_future(future), None
     while not waiting.done():
         try:
             await asyncio.shield(waiting)
         except asyncio.CancelledError:
             if may_leave():
                 raise
-            is_put_off = True
-    if is_put_off and (task := asyncio.current_task()):
-        task.get_loop().call_soon(cancel_again, task)
+            put_off = put_off or PutOff(asyncio.current_task())
+    if put_off:
+        put_off.deliver_soon()
     return waiting.result()
 
 
-def cancel_again(task: asyncio.Task[Any]) -> None:
-    if task.cancelling() and not task.done():
-        task.uncancel()  # it is the same request
-        task.cancel()
+class PutOff:
+    """The cancellation that a task has just been asked for. It reaches the task's next wait, unless it is withdrawn."""
+
+    def __init__(self, task: asyncio.Task[Any] | None) -> None:
+        assert task
+        # Earlier requests may still be counted, as in a `finally` block, or after a `TaskGroup` has failed.
+        self._task, self._requests = task, max(task.cancelling(), 1)
+
+    def deliver_soon(self) -> None:
+        self._task.get_loop().call_soon(self._deliver)
+
+    def _deliver(self) -> None:
+        if self._task.cancelling() >= self._requests and not self._task.done():
+            self._task.uncancel()  # it is the same request
+            self._task.cancel()
 
 
 def end_quietly() -> None:

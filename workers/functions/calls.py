@@ -17,6 +17,7 @@ from ledgerwork.core.runs.commands import PassOver, Progress, Spend
 from ledgerwork.core.runs.state import Step
 from ledgerwork.core.runs.state.step import Failure, Message
 from ledgerwork.core.runs.steps.journal import Entry
+from ledgerwork.workers.execution.inner_futures import PutOff
 from ledgerwork.workers.functions.entrants import ENTRANT
 from ledgerwork.workers.functions.loop import Loop
 
@@ -91,14 +92,20 @@ class Call(asyncio.Future[Step | Failure]):
 
     entry: Entry | None = None
     repeats = 0  # how many failures of the same step came before this call
-    is_cancelling = False
+    put_off: PutOff | None = None  # the task's cancellation, if the call has gone on instead
     was_cancelled = False  # its record says so, and it is made again unless the function cancels it too
 
     def __init__(self, asked: Asked, loop: asyncio.AbstractEventLoop, on_cancel: Callable[["Call"], bool]) -> None:
         super().__init__(loop=loop)
         self.asked, self.digest, self._on_cancel = asked, asked.digest, on_cancel
-        if (entrant := ENTRANT.get()) and asked.may_have_effects:
-            entrant.note_begun(self)
+        if asked.may_have_effects:
+            self.task = asyncio.current_task(loop)
+            if entrant := ENTRANT.get():
+                entrant.note_begun(self)
+
+    @property
+    def is_cancelling(self) -> bool:
+        return self.put_off is not None
 
     @property
     def node(self) -> str:

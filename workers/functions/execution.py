@@ -27,7 +27,7 @@ from ledgerwork.core.runs.state.step import Failure
 from ledgerwork.core.runs.status import describe
 from ledgerwork.core.runs.steps.failure_policy import TOO_MANY_CALLS
 from ledgerwork.projections.pages import FAILED_READS, SnapshotLost
-from ledgerwork.workers.execution import errors, inner_futures, redaction
+from ledgerwork.workers.execution import errors, redaction
 from ledgerwork.workers.execution.inner_values import Values
 from ledgerwork.workers.functions import unwinding
 from ledgerwork.workers.functions.bridge import Bridge
@@ -115,8 +115,8 @@ class Execution:
         assert isinstance(call, Call) and call.entry
         if entrant := ENTRANT.get():
             entrant.note_answered(call, has_outlasted=call.is_cancelling)
-        if call.is_cancelling and (task := asyncio.current_task()):
-            self.loop.call_soon(inner_futures.cancel_again, task)
+        if call.put_off:
+            call.put_off.deliver_soon()
         if isinstance(answer, Step):
             try:
                 return asked.result(answer)

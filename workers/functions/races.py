@@ -6,7 +6,7 @@ from typing import Any
 
 from ledgerwork.core.graphs.nodes import rival_effects
 from ledgerwork.core.runs.state import Step
-from ledgerwork.workers.execution import inner_futures
+from ledgerwork.workers.execution.inner_futures import PutOff
 from ledgerwork.workers.functions.calls import Call, Pending
 from ledgerwork.workers.functions.entrants import ENTRANT, Entrant
 from ledgerwork.workers.functions.replay import Replay
@@ -36,7 +36,8 @@ async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[
     while running := [task for task in tasks.values() if not task.done()]:
         for task in running:
             task.cancel()
-        cancellation = await _wait(running, asyncio.ALL_COMPLETED) or cancellation
+        later = await _wait(running, asyncio.ALL_COMPLETED)
+        cancellation = cancellation or later
     failed = {name for name, task in tasks.items() if task.cancelled() or task.exception()}
     acted = [name for name in ended if entrants[name].has_acted and name not in failed]
     acted += [name for name, task in tasks.items() if entrants[name].has_outlasted and not task.cancelled()]
@@ -49,12 +50,12 @@ async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[
             for call in entrant.acts:
                 call.add_done_callback(lambda call: None if call.cancelled() else replay.pass_over(call))
     if winner is None:
-        raise cancellation or asyncio.CancelledError
+        raise asyncio.CancelledError
     if around := ENTRANT.get():
         around.note_begun(*entrants[winner].acts)
         around.note_answered(entrants[winner].last, has_outlasted=bool(cancellation))
-    if cancellation and (current := asyncio.current_task()):
-        current.get_loop().call_soon(inner_futures.cancel_again, current)
+    if cancellation:
+        cancellation.deliver_soon()
     return winner, tasks[winner].result()
 
 
@@ -71,12 +72,12 @@ def _is_answer(call: Call) -> bool:
     return call.done() and not (call.cancelled() or call.is_cancelling) and isinstance(call.result(), Step)
 
 
-async def _wait(tasks: list[asyncio.Task[Any]], until: str) -> asyncio.CancelledError | None:
+async def _wait(tasks: list[asyncio.Task[Any]], until: str) -> PutOff | None:
     """Returns the cancellation that has cut the wait short, if any."""
     try:
         await asyncio.wait(tasks, return_when=until)
-    except asyncio.CancelledError as cancellation:
-        return cancellation
+    except asyncio.CancelledError:
+        return PutOff(asyncio.current_task())
     return None
 
 

@@ -23,6 +23,7 @@ from ledgerwork.core.runs.functions.journal import FunctionJournal
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Failure
 from ledgerwork.core.runs.steps.journal import Entry, call_of
+from ledgerwork.workers.execution.inner_futures import PutOff
 from ledgerwork.workers.functions.calls import Asked, Call, Plain, Value
 
 # One transaction records at most this many calls of a function, so that a wide `gather` does not hold up other runs.
@@ -147,7 +148,7 @@ class Replay:
                 self._called_off.append(call)
             return True
         if not call.is_cancelling:
-            call.is_cancelling = True
+            call.put_off = PutOff(call.task)
             identity = call.asked.name, call.asked.digest
             self._cancelling[identity] = self._cancelling.get(identity, 0) + 1
             if is_new and call.was_cancelled:

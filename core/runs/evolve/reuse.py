@@ -127,7 +127,7 @@ def _check_of(state: RunState, old: Step, fresh: Step) -> Step:
 def _needs_check(state: RunState, node: nodes.Node, old: Step, *, stale: bool) -> bool:
     match node:
         case nodes.StepNode():
-            runs_anyway = old.policy.repeatable and old.outcome == "succeeded"
+            runs_anyway = old.policy.repeatable and old.outcome == "succeeded" and not old.goes_on_from_receipt
             fell_back = old.degraded and not footprints.stands(old)
             return stale and old.effect is not None and not (old.is_spent or runs_anyway or fell_back)
         case nodes.Call():
