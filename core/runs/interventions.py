@@ -66,7 +66,7 @@ def retry(d: Decision, request: Retry) -> None:
                 conflicts.look_again(d, step)
     elif state.ending == "failed" and not state.open:
         _refuse_unless_awaited(d)
-        if state.graph.is_function and (call := rewind.doomed(state, d.relative)) and call != node:
+        if state.graph.is_function and (call := rewind.doomed(state, d.relative, d.command.at)) and call != node:
             again = d.wording.command("retry", state.id, call)
             advice = f"Start a new run, or if it will get another deadline, run {again}."
             raise Refused(f"Run {state.id!r} cannot be retried: {rewind.DOOMED.format(call)} {advice}")

@@ -1,11 +1,15 @@
 """A plain callable that holds values of its function: a retry or a fork gives it no result that is out of date."""
 
 import math
+import threading
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache, partial
 from itertools import count
+from operator import attrgetter
 
 import pytest
+from pydantic import BaseModel
 
 from ledgerwork import ACCEPT, RunFailed
 
@@ -78,6 +82,18 @@ class Line:
         return self.text
 
 
+class Private(BaseModel):
+    _text: str
+
+    def render(self):
+        return self._text
+
+
+def with_attribute(holder, name, text):
+    setattr(holder, name, text)
+    return holder
+
+
 def looking_up(holder):
     return lambda: holder["text"]
 
@@ -90,8 +106,11 @@ HOLDERS = {
     "a dataclass's method": lambda text: Line(text).render,
     "a built-in method": lambda text: text.strip,
     "a partial's object": lambda text: partial(Invoice.__call__, Invoice(text)),
-    "data beside a client": lambda text: looking_up({"text": text, "client": object()}),
+    "data beside a client": lambda text: looking_up({"text": text, "client": threading.Lock()}),
     "data beside a NaN": lambda text: looking_up({"text": text, "rate": math.nan}),
+    "a private attribute": lambda text: with_attribute(Private(), "_text", text).render,
+    "an attribute that is no field": lambda text: partial(attrgetter("more"), with_attribute(Line(""), "more", text)),
+    "too much to compare": lambda text: looking_up({"padding": "x" * 2_000_000, "text": text}),
     "a cached function": lambda text: cache(lambda: text),
 }
 
@@ -115,10 +134,11 @@ def test_a_call_is_kept_if_what_it_holds_cannot_have_changed(app, harness, shop,
 
     @app.durable
     async def function(ctx):
-        client, city = object(), "Oslo"
+        client, city = threading.Lock(), "Oslo"
         before = await ctx.step(lambda: made.append("before") or bool(client))
         await ctx.step(book)
-        after = await ctx.step(lambda: made.append(city) or bool(ctx))
+        invoice, model = Invoice(city), with_attribute(Private(), "_text", datetime.min)
+        after = await ctx.step(lambda: made.append(invoice()) or bool(ctx and model and book))
         await ctx.step(shop.last)
         return [before, after]
 

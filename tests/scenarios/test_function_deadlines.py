@@ -1,11 +1,12 @@
 """A retry or a fork of a function whose wait has a deadline does not pay again only to time out at once."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ledgerwork import Fail, Refused, RunFailed
+from ledgerwork import ACCEPT, Fail, Refused, RunFailed
 
 ONCE = ["book a", "unbook a"]
 
@@ -122,3 +123,76 @@ def test_a_race_against_a_deadline_that_cannot_move_refuses_a_retry(app, harness
     fails(run := harness(app).client.start(order))
     with pytest.raises(Refused, match="the deadline of 'sleep' has passed"):
         run.retry()
+
+
+def test_a_deadline_that_has_passed_since_another_call_failed_refuses_a_retry(app, harness, shop):
+    async def ship(ctx):
+        await ctx.sleep("1m")
+        await ctx.step(shop.last)
+
+    @app.durable
+    async def order(ctx):
+        deadline = ctx.now() + timedelta(hours=1)
+        await ctx.step(shop.book, item="a")
+        return await ctx.first(shipped=ship(ctx), late=ctx.sleep(deadline))
+
+    world = harness(app)
+    run = world.client.start(order)
+    world.advance("10m")
+    run.retry()
+    world.advance("2h")
+    with pytest.raises(Refused, match="the deadline of 'sleep_2' has passed"):
+        run.retry()
+    run.retry("sleep_2")
+    assert run.result() == ("late", None)
+
+
+def go_again(world, shop, workflow, how):
+    run = world.client.start(workflow)
+    world.advance("2h")
+    run.signal("stop")
+    with pytest.raises(RunFailed, match="refused"):
+        run.result()
+    shop.broken.clear()
+    run = run.fork("last") if how == "fork" else run.retry() or run
+    world.drain()
+    return run
+
+
+@pytest.mark.parametrize("how", ["retry", "fork"])
+@pytest.mark.parametrize("where", ["a step", "a child"])
+def test_a_timeout_around_an_undone_effect_gets_its_whole_time_again(app, harness, shop, how, where):
+    child = app.workflow(lambda flow: flow.step(shop.book, item="a"), name="child")
+
+    @app.durable
+    async def order(ctx):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(3600):
+                await (ctx.call(child) if where == "a child" else ctx.step(shop.book, item="a"))
+                await ctx.wait_for("note")
+        await ctx.wait_for("stop")
+        await ctx.step(shop.last)
+
+    go_again(harness(app), shop, order, how).result()
+    assert shop.done == [*ONCE, "book a", "last "]
+
+
+@pytest.mark.parametrize("how", ["retry", "fork"])
+def test_a_kept_signal_does_not_call_off_an_undone_effect_unless_a_person_accepts_that(app, harness, shop, how):
+    async def bill(ctx):
+        await ctx.step(shop.book, item="a")
+        await ctx.wait_for("never")
+
+    @app.durable
+    async def order(ctx):
+        billing = asyncio.create_task(bill(ctx))
+        await ctx.wait_for("stop")
+        billing.cancel()
+        await ctx.step(shop.last)
+
+    run = go_again(harness(app), shop, order, how)
+    assert (run.status(), shop.done) == ("blocked", ONCE)
+    assert "would call off 'book' before that could be made again" in run.status().reason
+    run.resolve("order", ACCEPT)
+    run.result()
+    assert shop.done == [*ONCE, "last "]

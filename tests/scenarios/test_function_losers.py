@@ -258,3 +258,13 @@ def test_a_sync_functions_entrant_must_be_one_call(app, harness, shop, mistake):
     with pytest.raises(RunFailed, match=r"paid= of ctx\.first must make one call of ctx and return it unchanged"):
         harness(app).client.start(order).result()
     assert shop.done == []
+
+
+def test_among_tasks_that_have_ended_the_earliest_wins(app, harness):
+    @app.durable
+    async def flow(ctx):
+        slow, quick = asyncio.create_task(ctx.sleep("2m")), asyncio.create_task(ctx.sleep("1m"))
+        await ctx.sleep("3m")
+        return (await ctx.first(slow=slow, quick=quick))[0]
+
+    assert harness(app).client.start(flow).result() == "quick"

@@ -60,11 +60,12 @@ class Customer:
 
     def asks_beside(self, fork, under_way):
         """A repeat that is asked for while other forks are under way is one of what they have yet to pay, too."""
-        self._side_by_side.update(frozenset((fork, other)) for other in under_way if other != fork)
+        self._side_by_side.update(frozenset((fork, other)) for other in map(self._payer, under_way) if other != fork)
 
     def _payer(self, run_id):
-        parent = self._world.database.run(run_id).family.parent
-        return self._payer(parent.run) if parent else run_id
+        family = self._world.database.run(run_id).family
+        above = family.parent.run if family.parent else family.started_from
+        return self._payer(above) if above else run_id
 
     def keeps(self, run_id):
         self._kept.add(self.order_of(run_id))

@@ -99,7 +99,7 @@ class People:
             self._answer(state, self._chance.choice(asking), self._chance.choice(["asker", "forker", "boss"]))
         elif self._chance.random() < 0.2:
             self._fork(state, node)
-        elif in_doubt := sorted(state.with_flag("partial")):
+        elif in_doubt := sorted(each for each in state.with_flag("partial") if state.steps[each].effect):
             self._resolve(state, self._chance.choice(in_doubt))
         else:
             self.ask(run_id, commands.Retry(self._chance.choice([None, node])))

@@ -57,6 +57,30 @@ def test_a_timeout_that_an_effect_has_outlasted_is_dropped_despite_an_older_canc
     assert run.state.result.output == b"1"
 
 
+@pytest.mark.parametrize("kind", ["gather", "group", "wait_for"])
+def test_an_effect_that_outlasts_a_timeout_is_passed_over_if_the_timeout_still_raises(app, pay, kind):
+    async def in_time(ctx):
+        if kind == "wait_for":
+            return await asyncio.wait_for(ctx.step(pay), 1)
+        async with asyncio.timeout(1), asyncio.TaskGroup() as group:
+            return group.create_task(ctx.step(pay)) if kind == "group" else await asyncio.gather(ctx.step(pay))
+
+    @app.durable
+    async def flow(ctx):
+        with suppress(TimeoutError):
+            return await in_time(ctx)
+
+    run = Script(app)
+    run.advance()
+    paying = run.start("pay")
+    run.start("timer")
+    run.advance()
+    run.end(paying, "succeeded", b"7")
+    run.advance()
+    expected = (b"7", "valid") if kind == "wait_for" else (b"null", "partial")
+    assert (run.state.result.output, standing(run.state)) == expected
+
+
 def test_an_effect_that_outlasts_an_inner_race_wins_the_outer_race(app, pay):
     @app.durable
     async def flow(ctx):

@@ -76,7 +76,9 @@ class Witness:
             self._world.customer.check_receipt(state.id, receipt, inputs)
 
     def _was_corrected(self, run_id):
-        return any(record.type == "effect.corrected" for record in self._world.database.records[f"run/{run_id}"])
+        """Or a ruling to keep has let an old result answer a call, which changes the order of results."""
+        records = self._world.database.records[f"run/{run_id}"]
+        return any(each.type == "effect.corrected" or '"ruling":"keep"' in each.data for each in records)
 
     def check(self, state):
         """For a run that has succeeded, by the last epoch of each visit."""

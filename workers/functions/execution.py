@@ -75,7 +75,7 @@ class Execution:
     ) -> None:
         self.function, self.values, self._returns, self.bridge = function, values, returns, bridge
         this = weakref.proxy(self)  # with no cycle, a function that has ended is freed at once
-        self.loop = Loop(lambda seconds: this.begin(timer(seconds)))  # type: ignore[abstract]
+        self.loop = Loop(lambda seconds: this.begin(timer(seconds)), lambda task: this.replay.discard(task))  # type: ignore[abstract]
         self.replay = Replay(state, function, self.loop)
         self.calls = 0
         self.unawaited: dict[int, str] = {}
@@ -157,6 +157,8 @@ class Execution:
                 continue
             if self._failed_reads:
                 raise self._failed_reads[0]
+            if replay.dropped:
+                return self._diverge(replay.dropped, None)
             if self._fault or (main.done() and (not replay.working or self._error(main) is not None)):
                 return self._end(main)
             if (seq := replay.next_answer()) is None:

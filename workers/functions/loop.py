@@ -4,6 +4,7 @@ Its timers are durable. So `asyncio.sleep`, `asyncio.timeout` and `asyncio.wait_
 """
 
 import asyncio
+import sys
 import threading
 from collections.abc import Callable
 from contextvars import Context, copy_context
@@ -18,6 +19,8 @@ from ledgerwork.workers.functions.entrants import ENTRANT, Entrant
 # Ordinary code comes to rest within a few rounds. Only a task that spins on `asyncio.sleep(0)` gets this far.
 _MOST_ROUNDS = 100_000
 _END_SLEEP = asyncio.futures._set_result_unless_cancelled  # type: ignore[attr-defined]
+# These raise once they have cancelled their tasks, even if a task then returns a result.
+_DISCARDING = ("_GatheringFuture.cancel", "TaskGroup._abort")
 
 
 def _no_io(self: object, *args: object, **options: object) -> NoReturn:
@@ -31,10 +34,16 @@ class _Task(asyncio.Task[Any]):
     """`TaskGroup` and `asyncio.wait` keep tasks in sets, whose order must not depend on addresses in memory."""
 
     number = 0  # none yet while asyncio adds it to its set of all the process's tasks, where numbers would collide
+    ended = 0  # orders the tasks that have ended
     entrant: Entrant | None = None
+    is_discarded = False
 
     def __hash__(self) -> int:
         return self.number or super().__hash__()
+
+    def cancel(self, msg: Any = None) -> bool:
+        self.is_discarded |= not self.done() and sys._getframe(1).f_code.co_qualname in _DISCARDING
+        return super().cancel(msg)
 
 
 class _Callback(Struct, eq=False):
@@ -53,10 +62,13 @@ class _Callback(Struct, eq=False):
 
 
 class Loop(asyncio.AbstractEventLoop):
-    """`timer` begins a durable timer of some seconds, and returns the future that ends with it."""
+    """`timer` begins a durable timer of some seconds, and returns the future that ends with it.
 
-    def __init__(self, timer: Callable[[float], asyncio.Future[Any]]) -> None:
-        self._timer = timer
+    `discard` is told of each task that has returned although it was cancelled, if its result will reach nobody.
+    """
+
+    def __init__(self, timer: Callable[[float], asyncio.Future[Any]], discard: Callable[[Entrant], object]) -> None:
+        self._timer, self._discard = timer, discard
         self._ready: list[_Callback] = []
         self.thread: int | None = None  # on which it is running
         self._timers: dict[int, asyncio.Future[Any]] = {}  # by the id of the handle
@@ -105,7 +117,10 @@ class Loop(asyncio.AbstractEventLoop):
         task.add_done_callback(self._forget)
         return task
 
-    def _forget(self, task: asyncio.Task[Any]) -> None:
+    def _forget(self, task: _Task) -> None:
+        task.ended = next(self.numbers)
+        if task.is_discarded and task.entrant and not task.cancelled():
+            self._discard(task.entrant)
         if not task._log_traceback:
             del self.tasks[task]
 

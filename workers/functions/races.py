@@ -1,6 +1,7 @@
 """`ctx.first`, on the function's side. The state machine calls off the losers that are on record as entrants."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Iterator
 from typing import Any
 
@@ -25,6 +26,7 @@ async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[
     So an entrant that had one wins after all, even over another entrant or a cancellation of the race itself. The run
     is told of the effects of each loser, unless that loser has answered its cancellation with an effect of its own.
     """
+    awaitables = dict(sorted(awaitables.items(), key=lambda pair: getattr(pair[1], "ended", 0) or math.inf))
     entrants = {name: Entrant() for name in awaitables}
     for name, each in awaitables.items():
         for other in _already_tasks(each):
@@ -34,8 +36,10 @@ async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[
     ended = [name for name, task in tasks.items() if task.done()][:1]
     begun = {name: len(entrant.acts) for name, entrant in entrants.items()}
     while running := [task for task in tasks.values() if not task.done()]:
+        replay.is_racing = True
         for task in running:
             task.cancel()
+        replay.is_racing = False
         later = await _wait(running, asyncio.ALL_COMPLETED)
         cancellation = cancellation or later
     failed = {name for name, task in tasks.items() if task.cancelled() or task.exception()}

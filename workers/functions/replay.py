@@ -25,6 +25,7 @@ from ledgerwork.core.runs.state.step import Failure
 from ledgerwork.core.runs.steps.journal import Entry, call_of
 from ledgerwork.workers.execution.inner_futures import PutOff
 from ledgerwork.workers.functions.calls import Asked, Call, Plain, Value
+from ledgerwork.workers.functions.entrants import Entrant
 
 # One transaction records at most this many calls of a function, so that a wide `gather` does not hold up other runs.
 _CALLS_A_TURN = 1000
@@ -41,6 +42,8 @@ class Replay:
         self.last_answered = ""
         self.now = state.updated_at  # the database's time when the function last went on
         self.has_backlog = False
+        self.is_racing = False  # `ctx.first` is calling off its losers
+        self.dropped: Divergence | None = None
         self._latest_seen = 0.0  # the event of the latest result or value that the function has been given
         self._new: dict[Call, None] = {}  # to be asked for
         self._watched: dict[str, Call] = {}  # on record or asked for, and not known to have ended
@@ -138,6 +141,8 @@ class Replay:
             self._close(call)
             return True
         is_new = call in self._new
+        if is_new and not (call.was_cancelled or self.is_racing or self.dropped):
+            self._note_dropped(call)
         if not call.asked.may_have_effects:
             self._close(call)
             if plain := call.asked.plain:
@@ -158,9 +163,25 @@ class Replay:
                 self._called_off.append(call)
         return False
 
+    def _note_dropped(self, call: Call) -> None:
+        """A kept result comes at once, so it can cancel work that had time enough in the earlier epoch."""
+        if call.repeats or (call.entry and self._was_repeated(call)):  # a later try is the one that counts
+            return
+        asked = call.asked
+        is_work = asked.policy or (asked.awaited and asked.awaited.kind not in ("sleep", "signal"))
+        if is_work and (found := self.journal.kept_result(self.last_answered)):
+            said = f"would call off {asked.name!r} before that could be made again, since it has this result at once"
+            self.dropped = replace(found, asked=payloads.dump(said))
+
     def give_back(self, call: Call) -> None:
         """The function will not use this call's result."""
         self._called_off += [call] if call.asked.is_wait else []
+
+    def discard(self, entrant: Entrant) -> None:
+        """Nothing will read the result of this task, so the effects that have outlasted its cancellation are lost."""
+        for call in entrant.acts:
+            if call.is_cancelling and call.done() and not call.cancelled():
+                self.pass_over(call)
 
     def pass_over(self, call: Call) -> None:
         """The function will go on as if this call had had no effect. A replay does not say so again."""

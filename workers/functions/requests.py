@@ -58,7 +58,7 @@ class Requests:
             stored, copies = self._values.inputs(None, inputs)[0], copy.deepcopy(inputs)
         digest, codec = _digest(kind, stored), result_codec(fn)
         plain = Plain(partial(fn, **copies), is_async(fn), codec, copy_context())
-        result, reads = partial(self._result, codec, name), closures.digest(fn, self._function, self._values.limits)
+        result, reads = partial(self._result, codec, name), closures.digest(fn, self._function)
         return Asked(name, digest, payloads.NULL, result, _plain_error, plain=plain, reads=reads)
 
     def _result(self, codec: Codec, name: str, step: StepState) -> Any:

@@ -69,7 +69,7 @@ def conclude(d: Decision, step: Step, node: First) -> None:
     }
     ended = {name: each for name, each in entrants.items() if each.outcome == "succeeded"}
     name = min(ended, key=lambda name: (not ended[name].may_have_effects, ended[name].ended_seq))
-    for loser in (each for other, each in ended.items() if other != name):
+    for loser in (each for other, each in entrants.items() if other != name):
         call_off(d, loser)
         _pass_over(d, footprints.of_call(d.state, loser))
     output = [name, payloads.load(ended[name].output or payloads.NULL)]

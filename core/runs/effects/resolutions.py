@@ -155,6 +155,9 @@ def _check(state: RunState, step: Step, request: Resolve) -> None:
 def _settle_effect(d: Decision, step: Step, request: Resolve) -> None:
     effect, receipt = step.effect, request.receipt
     assert effect
+    undoing = d.state.steps.get(step.id._replace(role="compensation"))
+    if receipt is None and effect.state == "confirmed" and undoing and undoing.active:
+        raise Refused(f"Run {d.state.id!r} is undoing {label(step.id)!r}. Wait until that has ended.")
     if effect.state != "compensation_failed":
         _check(d.state, step, request)
     d.about(step.id, ev.EffectResolved, request.note, stands=receipt is not None)

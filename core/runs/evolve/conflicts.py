@@ -18,6 +18,9 @@ def _checked(state: RunState, fact: ev.NodeChecked, event: Event) -> RunState:
 @on(ev.ConflictFound)
 def _found(state: RunState, fact: ev.ConflictFound, event: Event) -> RunState:
     conflict = Conflict(fact.kind, fact.steps, event.payload, fact.digest)
+    if fact.role == "check" and (old := state.steps.get(target_of(fact.step_id))) and old.effect and old.has_lost:
+        # Otherwise two incidents would ask for "accept" under one name, and only one of them means to keep the effect.
+        state = put(state, replace(old, effect=replace(old.effect, passed_over=False)))
     return update(state, state.steps[fact.step_id], conflict=conflict, hold=fact.kind, work=None)
 
 

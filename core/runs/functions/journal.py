@@ -107,6 +107,12 @@ class FunctionJournal(Journal):
         is_outdated = may_differ and latest_seen > record.ended_seq and self._is_earlier(record)
         return self.renewed(record) if is_outdated else entry
 
+    def kept_result(self, node: str) -> Divergence | None:
+        """The call, if its result is from an earlier epoch and no ruling has been given on it."""
+        record = self._state.latest(node)
+        is_kept = record and record.is_call and self._is_earlier(record) and not call_of(record).optional
+        return Divergence("diverged", (record.id,)) if record and is_kept else None
+
     def renewed(self, record: Step) -> Entry:
         """The entry for making a call again that has failed or was cancelled."""
         is_new = self._needs_new_visit(record)
@@ -115,6 +121,11 @@ class FunctionJournal(Journal):
     def _learn(self, records: list[Step]) -> None:
         super()._learn(records)
         self._unreached += len(records)
+        for record in records:
+            # A plain call may have taken the place of an earlier epoch's, and been cancelled before it was recorded.
+            if len(equals := self._equals[name_of(record), call_of(record).digest]) > 1:
+                equals.remove(record)
+                equals.appendleft(record)
         for value in filter(_is_value, records):  # another may need it, so no new call takes its place
             self._spare[name_of(value), value.policy.step].pop(value.id, None)
         answered = (each for each in records if not (self._is_void(each) or self._is_tried_again(each)))

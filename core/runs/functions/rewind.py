@@ -6,6 +6,7 @@ depend on other runs, and is recorded before the new epoch begins.
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
+from itertools import accumulate
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import Refused
@@ -34,6 +35,7 @@ def release(state: RunState, relatives: Relatives, named: str | None = None) -> 
     again = {*_failures(calls, standing), *_used_approvals(state, calls, relatives)}
     again |= {call.id for call in calls if call.control.returned or call.goes_on_from_receipt}
     again |= {call.id for call in calls if call.id.node == named and call.id not in standing}
+    again |= _timers_around(calls, {call.id for call in calls if call.id in again or call.is_undone})
     again |= _stale_times(calls, again, standing)
     if any(step.has_lost for step in state.flagged_steps("partial")):
         again |= {call.id for call in calls if name_of(call) == "(passed over)"}
@@ -44,6 +46,15 @@ def release(state: RunState, relatives: Relatives, named: str | None = None) -> 
 
 def _standing(state: RunState, calls: list[Step], relatives: Relatives) -> set[StepId]:
     return {call.id for call in calls if footprints.standing(state, footprints.of_call(state, call), relatives)}
+
+
+def _timers_around(calls: list[Step], remade: Collection[StepId]) -> set[StepId]:
+    """The sleeps that were under way during a call which had succeeded, and is made again. They may be its timeout."""
+    spans = [call for call in calls if call.id in remade and call.outcome == "succeeded" and not _is_sleep(call)]
+    spans = [call for call in spans if not call.has_lost]
+    latest_end = [0, *accumulate(map(_ended_seq, spans), max)]
+    sleeps = (call for call in calls if _is_sleep(call) and call.outcome == "succeeded" and not call_of(call).race)
+    return {each.id for each in sleeps if latest_end[bisect_left(spans, each.ended_seq, key=_seq)] > _seq(each)}
 
 
 def _stale_times(calls: list[Step], again: Collection[StepId], standing: Collection[StepId]) -> set[StepId]:
@@ -64,30 +75,30 @@ def _deadline(wait: Step | None) -> str | None:
     return payloads.decode(wait.inputs).get("deadline") if wait and wait.inputs else None
 
 
-def doomed(state: RunState, relatives: Relatives, *, has_undone: bool = False) -> str | None:
+def doomed(state: RunState, relatives: Relatives, now: int, *, has_undone: bool = False) -> str | None:
     """The call that a retry would reach by way of an undone effect, only to meet a deadline that has passed."""
     again, calls = set(release(state, relatives).again), state.inner_steps(state.current(state.graph.name))
     times: list[int] = []  # the values of `ctx.now()` that the retry draws anew
+    failed_at = [call.ended_seq for call in calls if call.id in again and call.outcome == "failed"]
     for call in calls:
         if name_of(call) == "(now)" and call.id in again:
             times.append(payloads.decode(call.output or b"0"))
-        if call.id in again and (call.outcome == "failed" or _is_sleep(call)):
+        was_cut_short = call.outcome == "cancelled" and any(_seq(call) < seq < call.ended_seq for seq in failed_at)
+        if was_cut_short or (call.id in again and (call.outcome == "failed" or _is_sleep(call))):
             if call.control.child and (child := relatives(call.control.child)) and child.graph.is_function:
-                if doomed(child, relatives, has_undone=has_undone):
+                if doomed(child, relatives, now, has_undone=has_undone):
                     return call.id.node
-            elif has_undone and _is_wait(call) and _has_expired(state, call, times):
+            elif has_undone and _is_wait(call) and _has_expired(state, call, times, now):
                 return call.id.node
         parts = footprints.with_children(state, footprints.of_call(state, call), relatives)
         has_undone = has_undone or any(part.effect and part.is_spent for _, part in parts)
     return None
 
 
-def _has_expired(state: RunState, wait: Step, times: list[int]) -> bool:
+def _has_expired(state: RunState, wait: Step, times: list[int], now: int) -> bool:
     """A deadline was counted from a time if it is whole seconds later, unless it stayed put in the last retry."""
-    is_over = wait.outcome == "succeeded" or payloads.decode(wait.error or b"{}").get("reason") == "timeout"
-    if not (is_over and (deadline := _deadline(wait))):
+    if not (deadline := _deadline(wait)) or (at := read_time(deadline, "deadline", None)) > now:
         return False
-    at = read_time(deadline, "deadline", None)
     moves = any(at >= time and (at - time) % 1_000_000 == 0 for time in times)
     return not moves or deadline == _deadline(state.steps.get(wait.id._replace(visit=wait.id.visit - 1)))
 
@@ -127,6 +138,10 @@ def _used_approvals(state: RunState, calls: list[Step], relatives: Relatives) ->
     return [approval.id for approval in approvals[:used]]
 
 
+def _seq(call: Step) -> int:
+    return call_of(call).seq
+
+
 def _ended_seq(call: Step) -> int:
     return call.ended_seq
 
@@ -147,6 +162,7 @@ class Fork:
         anew |= {call.id for call in calls if call.id in again and _is_wait(call)}
         if repeat:
             anew |= {call.id for call in calls if footprints.has_approval(state, [call], relatives)}
+        anew |= _timers_around(calls, anew)
         anew |= _stale_times(calls, anew, _standing(state, calls, relatives) - anew)
         repeated = anew if repeat else ()
         self._unapproved = self._release.unapproved or carried_approvals.is_used_up(state, calls, relatives, repeated)
@@ -181,9 +197,10 @@ class Fork:
             taken.add(fact.step_id)
             yield fact, payload
         kept = {call.id: place for call in self._kept if (place := StepId(call.id.node)) in taken}
+        again_ids = sorted({*self._release.again, *(call.id for call in self._kept if call.is_undone)})
         # A run that has succeeded keeps its children, so the fork cannot retry one.
         released = (
-            [each for each in self._release.again if owned or not state.steps[each].control.child],
+            [each for each in again_ids if owned or not state.steps[each].control.child],
             self._release.vacant,
         )
         again, vacant = (tuple(kept[each] for each in ids if each in kept) for ids in released)

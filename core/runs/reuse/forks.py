@@ -93,7 +93,7 @@ def start_of(state: RunState, node: str, relatives: Relatives, wording: Wording,
     if has_undone or (repeat and repeated_effects.may_have_effects(state, fork.anew)):
         repeated_effects.refuse_if_approved_above(state, relatives)
     if not repeat:
-        if state.graph.is_function and rewind.doomed(state, relatives) == node:
+        if state.graph.is_function and rewind.doomed(state, relatives, state.updated_at) == node:
             advice = f"Start a new run, or if it will get another deadline, fork with {wording.option('repeat')}."
             raise Refused(f"Run {state.id!r} cannot be forked: {rewind.DOOMED.format(node)} {advice}")
         repeated_effects.refuse(state, node, fork.anew, fork.dropped, fork.same_work, relatives, wording)

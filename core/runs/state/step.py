@@ -159,7 +159,7 @@ class Failure(Value, frozen=True):
     cancelled: bool = False
 
 
-# The `reads` of a plain callable that holds an object which could not be stored.
+# The `reads` of a plain callable that holds something which cannot be compared.
 UNCOMPARABLE = "?"
 
 

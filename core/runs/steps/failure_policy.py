@@ -168,6 +168,8 @@ def _succeed(d: Decision, step: Step, output: bytes | None, messages: Sequence[M
     elif step.policy.on_success and (not step.effect or (step.policy.model and step.effect.is_own)):
         outbox.call_hook(d, step)
     d.about(step.id, ev.StepSucceeded, output, of=of or step.attempt)
+    if d.state.epoch:
+        _note_earlier_failures(d, step)
     if messages != ():
         outbox.send(d, step, messages, of=of)
     if step.id.role == "validation":
@@ -228,6 +230,7 @@ def give_up(d: Decision, step: Step, error: bytes | None = None, *, may_fall_bac
             return
     step = d.about(step.id, ev.StepFailed, error)
     note_passed_over(d, step)
+    _note_earlier_failures(d, step)
     if step.id.role == "compensation":
         fact = ev.EffectUndoTried if _undid_unknown(d.state, step) else ev.EffectCompensationFailed
         d.about(target_of(step.id), fact)
@@ -256,6 +259,12 @@ def note_passed_over(d: Decision, step: Step) -> None:
     is_new = step.outcome and step.effect_state == "confirmed" and not step.is_passed_over
     if is_new and passed_over.has_gone_on_without(d.state, step, d.relative):
         d.about(step.id, ev.EffectPassedOver)
+
+
+def _note_earlier_failures(d: Decision, outer: Step) -> None:
+    """An inner step may have failed while its run was ending, so that only a retry or a fork has gone on from that."""
+    for inner in d.state.inner_steps(outer.id) if d.state.epoch and outer.id.role == "step" else ():
+        note_passed_over(d, inner)
 
 
 def settle_all(d: Decision, scope_id: ScopeId | None = None) -> None:
