@@ -194,10 +194,8 @@ def test_that_childs_effect_does_not_answer_for_inputs_that_have_changed_since(a
     world = harness(app)
     world.client.start(parent)
     world.advance("2h")
-    assert ([item.node for item in world.client.inbox() if item.kind == "inputs_changed"], shop.done) == (
-        ["label"],
-        ["1"],
-    )
+    assert [(item.kind, item.node) for item in world.client.inbox()] == [("inputs_changed", "label")]
+    assert shop.done == ["1"]
 
 
 def test_a_call_gets_the_result_of_an_identical_one_that_could_not_be_called_off(app, harness, shop):

@@ -2,9 +2,13 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
+from pydantic import BaseModel
 
+from ledgerwork import Refused
 from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
@@ -175,3 +179,95 @@ def test_a_child_that_loses_a_race_does_not_hide_an_effect_that_it_says_has_fail
     run.end(paying, "unstorable")
     assert run.state.steps[StepId("pay")].is_passed_over
     assert standing(run.database.run("r")) == "partial"
+
+
+def test_a_replay_takes_this_epochs_record_of_a_plain_call_whose_place_a_cancelled_one_had_taken(app):
+    numbers, checks = count(), iter([False, True])
+
+    def think(about):
+        return next(numbers)
+
+    def check():
+        assert next(checks)
+
+    @app.durable
+    async def flow(ctx):
+        await ctx.first(thought=ctx.step(think, "a"), late=ctx.sleep("1h"))
+        thought = await ctx.step(think, "b")
+        await ctx.step(check)
+        return [thought, await ctx.wait_for("stop")]
+
+    run = Script(app)
+    run.advance(performs=False)
+    run.start("sleep")
+    for _ in range(3):
+        run.advance()
+    run.ask(commands.Retry("sleep"))
+    run.advance(kept := run.replay(), performs=False)
+    run.start("sleep", visit=2)
+    run.advance(kept)
+    run.advance()
+    run.advance()
+    run.ask(commands.Signal("stop", b"7"))
+    run.advance()
+    assert run.state.result.output == b"[1,7]"
+
+
+class Receipt(BaseModel):
+    id: int
+
+
+def refuse_its_receipt(run, attempt, *place):
+    """The run is cancelled while a step has its effect, and the step's model then refuses what it has returned."""
+    run.ask(commands.Cancel(compensate=True))
+    run.end(attempt, "succeeded", b'{"id":"x"}')
+    run.end(run.start(*place, role="validation"), "invalid")
+
+
+def test_nobody_can_say_that_an_effect_never_happened_while_it_is_being_undone(app):
+    @app.step(effect="once")
+    def pay() -> Receipt: ...
+
+    pay.compensate(lambda: None)
+    app.workflow(lambda flow: flow.step(pay), name="flow")
+    run = Script(app)
+    refuse_its_receipt(run, run.start("pay"), "pay")
+    run.start("pay", role="compensation")
+    with pytest.raises(Refused, match="is undoing 'pay'"):
+        run.ask(commands.Resolve("pay", None))
+
+
+def test_an_inner_effect_that_failed_in_a_cancelled_run_is_passed_over_when_a_fork_goes_on_from_that(app):
+    @app.step(effect="once")
+    def pay() -> Receipt: ...
+
+    outer = app.step(lambda ctx: ctx.step(pay), name="outer")
+    app.workflow(lambda flow: (flow.step(outer), flow.sleep("1h"))[0], name="flow")
+    run = Script(app)
+    inner = run.queue_inner(attempt := run.start("outer"), SimpleNamespace(name="pay", policy=pay.full_policy))
+    paying = run.start(*inner)
+    run.ask(commands.Cancel(compensate=True))
+    run.lose(attempt)
+    refuse_its_receipt(run, paying, *inner[:2])
+    assert not run.step(*inner).is_passed_over
+    run.database.transact("forker", lambda tx: fork(tx, "r", "sleep", "f", repeat=False))
+    run.run_id = "f"
+    run.end(run.start("outer"), "succeeded")
+    assert run.step(*inner).is_passed_over
+
+
+def test_an_effect_of_an_earlier_epoch_is_passed_over_when_its_child_loses_the_race_at_once(app, pay):
+    child = app.workflow(lambda flow: flow.wait_for("go").after(flow.step(pay)), name="child")
+    quick = app.step(lambda: 1, name="quick")
+    app.workflow(lambda flow: flow.first(slow=flow.call(child), quick=flow.step(quick)), name="flow")
+    run = Script(app)
+    run.run_id = child_id = run.step("child").control.child
+    run.end(run.start("pay"), "succeeded")
+    run.run_id = "r"
+    attempt = run.start("quick")
+    run.run_id = child_id
+    run.ask(commands.Cancel(compensate=True))
+    run.run_id = "r"
+    run.end(attempt, "succeeded")
+    run.ask(commands.Retry(None))
+    assert (run.state.finished, standing(run.state)) == ("succeeded", "partial")

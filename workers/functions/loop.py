@@ -35,7 +35,7 @@ class _Task(asyncio.Task[Any]):
 
     number = 0  # none yet while asyncio adds it to its set of all the process's tasks, where numbers would collide
     ended = 0  # orders the tasks that have ended
-    entrant: Entrant | None = None
+    entrant: Entrant[Any] | None = None
     is_discarded = False
 
     def __hash__(self) -> int:
@@ -67,7 +67,9 @@ class Loop(asyncio.AbstractEventLoop):
     `discard` is told of each task that has returned although it was cancelled, if its result will reach nobody.
     """
 
-    def __init__(self, timer: Callable[[float], asyncio.Future[Any]], discard: Callable[[Entrant], object]) -> None:
+    def __init__(
+        self, timer: Callable[[float], asyncio.Future[Any]], discard: Callable[[Entrant[Any]], object]
+    ) -> None:
         self._timer, self._discard = timer, discard
         self._ready: list[_Callback] = []
         self.thread: int | None = None  # on which it is running

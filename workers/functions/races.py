@@ -27,7 +27,7 @@ async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[
     is told of the effects of each loser, unless that loser has answered its cancellation with an effect of its own.
     """
     awaitables = dict(sorted(awaitables.items(), key=lambda pair: getattr(pair[1], "ended", 0) or math.inf))
-    entrants = {name: Entrant() for name in awaitables}
+    entrants = {name: Entrant[Call]() for name in awaitables}
     for name, each in awaitables.items():
         for other in _already_tasks(each):
             entrants[name].adopt(other)
@@ -43,7 +43,7 @@ async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[
         later = await _wait(running, asyncio.ALL_COMPLETED)
         cancellation = cancellation or later
     failed = {name for name, task in tasks.items() if task.cancelled() or task.exception()}
-    acted = [name for name in ended if entrants[name].has_acted and name not in failed]
+    acted = [name for name in ended if _has_acted(entrants[name]) and name not in failed]
     acted += [name for name, task in tasks.items() if entrants[name].has_outlasted and not task.cancelled()]
     winner = next(iter(acted if cancellation else acted + ended), None)
     for name in ended:
@@ -63,12 +63,16 @@ async def first(replay: Replay, awaitables: dict[str, Awaitable[Any]]) -> tuple[
     return winner, tasks[winner].result()
 
 
-def _already_tasks(awaitable: object) -> Iterator[Entrant]:
+def _already_tasks(awaitable: object) -> Iterator[Entrant[Call]]:
     """For a task, or what `asyncio.gather` has returned. Those have begun outside the race."""
     if isinstance(awaitable, asyncio.Future):
         yield from filter(None, [getattr(awaitable, "entrant", None)])
         for child in getattr(awaitable, "_children", ()):
             yield from _already_tasks(child)
+
+
+def _has_acted(entrant: Entrant[Call]) -> bool:
+    return entrant.last is not None and entrant.last.asked.may_have_effects
 
 
 def _is_answer(call: Call) -> bool:
@@ -85,6 +89,6 @@ async def _wait(tasks: list[asyncio.Task[Any]], until: str) -> PutOff | None:
     return None
 
 
-async def _enter(entrant: Entrant, awaitable: Awaitable[Any]) -> Any:
+async def _enter(entrant: Entrant[Call], awaitable: Awaitable[Any]) -> Any:
     ENTRANT.set(entrant)
     return await awaitable

@@ -177,7 +177,7 @@ class Replay:
         """The function will not use this call's result."""
         self._called_off += [call] if call.asked.is_wait else []
 
-    def discard(self, entrant: Entrant) -> None:
+    def discard(self, entrant: Entrant[Call]) -> None:
         """Nothing will read the result of this task, so the effects that have outlasted its cancellation are lost."""
         for call in entrant.acts:
             if call.is_cancelling and call.done() and not call.cancelled():
