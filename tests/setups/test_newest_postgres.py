@@ -16,7 +16,7 @@ from support.waiting import PATIENCE
 TESTS = [
     "engine/operations/test_audit.py",
     "engine/operations/test_quarantine_unreadable.py",
-    "projections/test_loader.py",
+    "projections/test_snapshots.py",
     "projections/test_governance_index.py",
     "store/test_schema.py",
     "core/runs/test_decide_effects.py",
