@@ -1,5 +1,6 @@
 """What a retry or a fork of a durable function must not use twice: an approval, or a signal that was refused."""
 
+import asyncio
 import re
 from datetime import date, datetime, time
 from uuid import UUID
@@ -222,6 +223,25 @@ def test_a_signal_that_only_the_old_type_fits_blocks_the_run_and_undoes_nothing(
     assert "cannot read that result any more" in run.status().reason
     deployed.append(Payment | int)
     assert go_on(world, run, "retry").result() == 5
+
+
+def test_the_first_of_two_unreadable_results_blocks_the_run_too(app, harness, shop):
+    deployed = [int]
+
+    @app.durable
+    async def order(ctx):
+        await ctx.step(shop.book, item="a")
+        waits = (ctx.wait_for(name, type=deployed[-1]) for name in ("paid", "tipped"))
+        raise (await asyncio.gather(*waits, return_exceptions=True))[0]
+
+    world = harness(app)
+    run = world.client.start(order)
+    world.drain()
+    deployed.append(Payment)
+    run.signal("paid", 5)
+    run.signal("tipped", 1)
+    world.drain()
+    assert (run.status(), shop.done) == ("blocked", ["book a"])
 
 
 def test_a_divergence_names_an_approvals_role(app, harness):

@@ -83,7 +83,7 @@ class Execution:
         self._main: asyncio.Task[Any] | None = None
         self._fault: bytes | None = None  # it ends the function, even if that would catch an exception
         self._raised: list[_Raised] = []
-        self._unreadable: tuple[PayloadError, StepId] | None = None  # a result that does not fit the code's type for it
+        self._unreadable: list[tuple[PayloadError, StepId]] = []  # results that do not fit the code's types for them
         self._next_input: bytes | None = None
         self._continuing: asyncio.Task[Any] | None = None
         self._failed_reads: list[SnapshotLost] = []
@@ -124,7 +124,7 @@ class Execution:
                 if asked.is_signal and not asked.has_other_type(answer):  # the wait has failed, so a retry waits again
                     self._note_raised(unfit, answer.id)
                 else:
-                    self._unreadable = unfit, answer.id
+                    self._unreadable.append((unfit, answer.id))
                 raise
         self._note_raised(error := asked.error(answer), self.replay.state.current(call.node))
         raise error
@@ -227,9 +227,10 @@ class Execution:
         handled = {id(each.error) for each in self._raised if each.calls < self.calls}
         causes, members = {id(each): each for each in errors.causes(error, handled)}, errors.members(error)
         fields = payloads.decode(recorded := errors.record(error))
-        if self._unreadable and id(self._unreadable[0]) in causes:  # new code must not make the run undo its effects
+        unreadable = tuple(step_id for unfit, step_id in self._unreadable if id(unfit) in causes)
+        if unreadable:  # new code must not make the run undo its effects
             why = describe(redaction.without_secrets(recorded, self.values.given.stored))
-            found = _said(Divergence("diverged", (self._unreadable[1],)), f"cannot read that result any more: {why}")
+            found = _said(Divergence("diverged", unreadable), f"cannot read that result any more: {why}")
             return Turn(report=Report(self.replay.attempt, "diverged", divergence=found))
         escaped = next((each for member in members for each in self._raised if each.error is member), None)
         if escaped and self.replay.state.steps[escaped.step_id].outcome != "succeeded":
