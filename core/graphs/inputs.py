@@ -99,9 +99,10 @@ def _validator(schema: bytes, formats: bool) -> Any:
         if problem := decimals.flaw(value):
             yield ValidationError(f"it is declared as Decimal, but {problem}")
 
+    readers = {kind: SchemaValidator({"type": name}) for kind, name in _FORMATS.items()} if formats else {}
+
     def readable(_validator: object, kind: str, value: object, _schema: object) -> Iterator[ValidationError]:
-        reader = formats and kind in _FORMATS and isinstance(value, str) and SchemaValidator({"type": _FORMATS[kind]})
-        if reader and not reader.isinstance_python(value):
+        if kind in readers and isinstance(value, str) and not readers[kind].isinstance_python(value):
             yield ValidationError(f"{value!r} is not a {kind}")
 
     keywords = {"pattern": lambda *_: (), "multipleOf": lambda *_: (), "decimal": decimal, "format": readable}

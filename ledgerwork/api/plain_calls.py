@@ -147,13 +147,6 @@ def adapted_once(fn: Any) -> Any:
     return vars(fn).get(_ADAPTS) if type(fn) is FunctionType else None
 
 
-def adapted(fn: Any) -> Any:
-    """The user's own callable, behind any partials and wrappers of ours."""
-    while (inner := fn.func if isinstance(fn, functools.partial) else adapted_once(fn)) is not None:
-        fn = inner
-    return fn
-
-
 def traits(fn: Any, name: str) -> list[object]:
     """What tells a call from others of its name, besides its inputs: a partial's arguments, and a lambda's words."""
     found: list[object] = []

@@ -22,12 +22,7 @@ def pay(app):
     return app.step(lambda: 1, name="pay", effect="once")
 
 
-def test_an_effect_outlasts_a_timeout_around_its_race(app, pay):
-    @app.durable
-    async def flow(ctx):
-        async with asyncio.timeout(1):
-            return [*await ctx.first(paid=ctx.step(pay), stopped=ctx.wait_for("stop"))]
-
+def pay_after_the_timer(app):
     run = Script(app)
     run.advance()
     paying = run.start("pay")
@@ -35,6 +30,16 @@ def test_an_effect_outlasts_a_timeout_around_its_race(app, pay):
     run.advance()
     run.end(paying, "succeeded", b"7")
     run.advance()
+    return run
+
+
+def test_an_effect_outlasts_a_timeout_around_its_race(app, pay):
+    @app.durable
+    async def flow(ctx):
+        async with asyncio.timeout(1):
+            return [*await ctx.first(paid=ctx.step(pay), stopped=ctx.wait_for("stop"))]
+
+    run = pay_after_the_timer(app)
     assert run.state.result.output == b'["paid",7]'
 
 
@@ -49,13 +54,7 @@ def test_a_timeout_that_an_effect_has_outlasted_is_dropped_despite_an_older_canc
             await (ctx.step(pay) if kind == "call" else ctx.first(paid=ctx.step(pay)))
         return await ctx.wait_for("stop")
 
-    run = Script(app)
-    run.advance()
-    paying = run.start("pay")
-    run.start("timer")
-    run.advance()
-    run.end(paying, "succeeded", b"7")
-    run.advance()
+    run = pay_after_the_timer(app)
     run.ask(commands.Signal("stop", b"1"))
     run.advance()
     assert run.state.result.output == b"1"
@@ -74,13 +73,7 @@ def test_an_effect_that_outlasts_a_timeout_is_passed_over_if_the_timeout_still_r
         with suppress(TimeoutError):
             return await in_time(ctx)
 
-    run = Script(app)
-    run.advance()
-    paying = run.start("pay")
-    run.start("timer")
-    run.advance()
-    run.end(paying, "succeeded", b"7")
-    run.advance()
+    run = pay_after_the_timer(app)
     expected = (b"7", "valid") if kind == "wait_for" else (b"null", "partial")
     assert (run.state.result.output, standing(run.state)) == expected
 
