@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ledgerwork.api.authoring.channels import SendSignal as SendSignal
     from ledgerwork.api.authoring.channels import StartRun as StartRun
     from ledgerwork.api.authoring.durable import DurableFunction as DurableFunction
+    from ledgerwork.api.authoring.embedding import EmbeddedWorker as EmbeddedWorker
     from ledgerwork.api.authoring.flow import Flow as Flow
     from ledgerwork.api.authoring.limits import Limit as Limit
     from ledgerwork.api.authoring.nodes import Node as Node
@@ -71,6 +72,7 @@ _NAMES = {
     "api.authoring.app": "App",
     "api.authoring.channels": "Mention SendSignal StartRun",
     "api.authoring.durable": "DurableFunction",
+    "api.authoring.embedding": "EmbeddedWorker",
     "api.authoring.flow": "Flow",
     "api.authoring.limits": "Limit",
     "api.authoring.nodes": "Node",

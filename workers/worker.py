@@ -11,7 +11,7 @@ import os
 import socket
 import time
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from contextvars import Context
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -29,6 +29,7 @@ from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.size_limits import positive_int
 from ledgerwork.engine.engine import Engine, collect_less_often
+from ledgerwork.migrations.runner import install
 from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.store.connections.database import Bounds, Database
 from ledgerwork.store.connections.interrupts import wait_interruptibly
@@ -36,16 +37,19 @@ from ledgerwork.store.connections.settings import find_address
 from ledgerwork.store.queue import Offer
 from ledgerwork.workers.agents.cleanup import FolderSweeper
 from ledgerwork.workers.channels.registry import ChannelRegistry
+from ledgerwork.workers.execution import lifespans
 from ledgerwork.workers.execution.calls import Call
+from ledgerwork.workers.execution.event_loop import EventLoop, own_loop
 from ledgerwork.workers.execution.executor import Executor
+from ledgerwork.workers.execution.os_signals import reset_signals_in_forks
 from ledgerwork.workers.functions.host import POLL_SECONDS, Host
 from ledgerwork.workers.functions.plain_calls import Runners
 from ledgerwork.workers.runtime.batch import Batch, Plan, Terms
 from ledgerwork.workers.runtime.committer import Committer
-from ledgerwork.workers.runtime.jobs import Finished, Job
+from ledgerwork.workers.runtime.jobs import Finished, Job, Resources
 from ledgerwork.workers.runtime.leases import Heartbeat
 from ledgerwork.workers.runtime.listener import Listener
-from ledgerwork.workers.runtime.registration import register
+from ledgerwork.workers.runtime.registration import check_workflows, register
 from ledgerwork.workers.runtime.replies import Replies
 from ledgerwork.workers.runtime.scheduler import Scheduler
 from ledgerwork.workers.runtime.slots import Slots
@@ -140,12 +144,14 @@ class Worker:
             self._listener = Listener(direct, self._hint, patience_ms)
         longest_batch = self._poll + 2 * patience_ms / 1000 + _BATCH_SLACK_SECONDS
         self.health = Health(self._slots, self._heartbeat, self._executor.watch, longest_batch)
-        self._meter = None
+        self._meter, self._started = None, ExitStack()
+        self._started.callback(self._database.close)
         if metrics is not None:
             from ledgerwork.workers.telemetry.metrics import Meter
 
             self._meter = Meter(self._slots, self._committer, self.health)
             metrics.register(self._meter)
+            self._started.callback(metrics.unregister, self._meter)
         self._scheduler = Scheduler(address, self.name, app.limits, [*app.schedules], self._poll)
         has_agents = any(step.policy.agent for step in self._handlers.values())
         self._sweeper = FolderSweeper(address, self._poll, has_agents=has_agents)
@@ -166,38 +172,55 @@ class Worker:
 
     def run(self) -> bool:
         """Register the app, and work until stopped. False if results could not be saved before the end."""
+        reset_signals_in_forks()
+        with closing(self), own_loop() as loop:
+            self.install()
+            with lifespans.entered_by_command(self._app, loop.loop) as entered, closing(self):
+                self.start(loop, entered)
+                collect_less_often(self._slots.concurrency)
+                return self.work()
+
+    def install(self) -> None:
+        """Report a mistake in the app, and create the tables if there are none. The lifespan may need them."""
+        check_workflows(self._app)
+        install(self._database)
+
+    def start(self, loop: EventLoop, entered: lifespans.Entered) -> None:
+        """Register the app, and start every thread but the coordinator. `close` must follow, even if this raises."""
+        self._resources = Resources(entered.deps, self._app.invoke)
         register(Engine(self._database, self.name, self._app.limits), self._app, take_back=False)
-        self._observer = Observer(self._meter)
-        collect_less_often(self._slots.concurrency)
-        self._heartbeat.start()
-        self._executor.start()
-        self._scheduler.start()
-        self._sweeper.start()
-        self._channels.start()
-        if self._listener:
-            self._listener.start()
+        self._observer = entered.context.copy().run(Observer, self._meter)
+        self._executor.start(loop)
+        self._started.callback(self._executor.close)
+        self._started.callback(self._functions.close)
+        for service in (self._heartbeat, self._channels, self._sweeper, self._scheduler, self._listener):
+            if service:
+                service.start()
+                self._started.callback(service.stop)
         queues, lease = ", ".join(sorted(self._terms.offer.queues - {ENGINE})), spell(self._terms.lease_ms)
         self.health.seen_at = time.monotonic()
         log.info("Worker %s is ready: queues %s, %s slots, lease %s.", self.name, queues, self._slots.free, lease)
+
+    def work(self) -> bool:
+        """Be the coordinator until stopped. False if results could not be saved before the end."""
         try:
             while self._stop_at is None or ((self._slots.running or self._slots.finished) and self._keep_trying()):
                 self._run_batch()
         except DatabaseUnavailable as error:
             log.error("%s", error)
         finally:
-            self.health.stopping = True
-            if self._listener:
-                self._listener.stop()
-            self._scheduler.stop()
-            self._sweeper.stop()
-            self._channels.stop()
-            self._heartbeat.stop()
-            self._functions.close()
-            self._executor.close()
-            self._database.close()
+            self.close()
         if unsaved := len(self._slots.running) + len(self._slots.finished):
             log.error("Stopped with %s attempts not on record. They are taken over when their leases expire.", unsaved)
         return not unsaved and self._stop_at is not None
+
+    def close(self) -> None:
+        """Stop the threads and close the connections. Calling it again does nothing."""
+        self.health.stopping = True
+        self._started.close()
+
+    async def wait_for_tasks(self) -> None:
+        await self._executor.wait_for_tasks()
 
     def stop(self) -> None:
         """Claim nothing more, let running steps finish within the grace period, and hand the rest over.
@@ -320,6 +343,7 @@ class Worker:
             self._look_at = now + (min(wake_in, takeovers_in) if takeovers_in > 0 else wake_in)
 
     def _submit(self, job: Job, scope: Context) -> None:
+        job.resources = self._resources
         if job.step.policy.durable and isinstance(step := self._known[handler(job.step.policy, "step")], FunctionStep):
             job.post = self._inbox.put
             self._functions.start(job, step, scope)

@@ -12,7 +12,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Generic, Literal, NamedTuple, Protocol, cast
+
+from typing_extensions import TypeVar
 
 from ledgerwork.api import codecs
 from ledgerwork.api.calls import Calls, Durable
@@ -23,6 +25,8 @@ from ledgerwork.core.names import check_name
 from ledgerwork.core.runs.notifications.subscriptions import OWN_TOPICS
 from ledgerwork.core.runs.state.step import Message
 from ledgerwork.core.size_limits import Limits
+
+Deps = TypeVar("Deps", default=Any)
 
 # An attempt's messages are held in memory, and commit in one transaction.
 MOST_MESSAGES = 10_000
@@ -159,7 +163,7 @@ def to_millionths(cost: object) -> int:
 
 
 @dataclass(kw_only=True, slots=True)
-class Context(Calls):
+class Context(Calls, Generic[Deps]):
     """A step's attempt, or a durable function. In a unit test, make one with whichever fields the step reads."""
 
     run_id: str = "test"
@@ -180,6 +184,8 @@ class Context(Calls):
     schedule: str | None = None
     slot: datetime | None = None
     """For a scheduled run, its children and its forks: the scheduled time, in the schedule's zone."""
+    deps: Deps = field(default=cast("Any", None), repr=False)
+    """What the app's lifespan has yielded. Annotate `ctx` as `Context[YourType]` for a type checker to know it."""
     messages: list[Message] = field(default_factory=list)
     """The messages emitted so far."""
     limits: Limits = field(default_factory=Limits, repr=False)

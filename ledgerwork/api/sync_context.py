@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, overload
 
 from ledgerwork.api.authoring.options import Retry
 from ledgerwork.api.calls import Approved, C, GraphWorkflow, P, R, Timeout
-from ledgerwork.api.context import Context
+from ledgerwork.api.context import Context, Deps
 from ledgerwork.core.durations import Duration
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
         def step(self, name: str, fn: Callable[P, R], /, *args: P.args, **inputs: P.kwargs) -> R: ...
         def step(self, /, *args: Any, **inputs: Any) -> Any: ...
 
-    class SyncContext(_StepCalls, Context):  # type: ignore[misc]
+    class SyncContext(_StepCalls, Context[Deps]):  # type: ignore[misc]
         def with_options(self, *, retry: Retry | None = None, timeout: Duration | None = None) -> _StepCalls: ...
         def sleep(self, until: Duration | datetime, /, *, name: str | None = None) -> None: ...
         @overload

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -92,7 +93,7 @@ class Call:
         if not job.may_start:
             return self._report("not_started")
         try:
-            answer = function.fn(**arguments)
+            answer = job.resources.invoke(partial(function.fn, **arguments), function.is_async)
         except BaseException as error:
             return self.raised(error)
         if self._link and inspect.isawaitable(answer):  # it may be an async function behind a sync decorator
@@ -236,6 +237,7 @@ class Call:
                 topic=step.delivery.message.topic if step.delivery.message else None,
                 schedule=slot.schedule if slot else None,
                 slot=cron.local(slot.at, slot.timezone) if slot else None,
+                deps=job.resources.deps,
                 limits=self._limits,
                 link=self._link,
             )

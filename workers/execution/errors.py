@@ -1,5 +1,6 @@
 """Turns an exception into a payload. This never fails, whatever the exception holds."""
 
+import sysconfig
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import BrokenExecutor
@@ -20,6 +21,7 @@ _MOST_MEMBERS = 4
 _STOPPED = [status for number in (SIGHUP, SIGINT, SIGTERM) for status in (-number, 128 + number)]
 _OF_A_POOL = (BrokenExecutor, KeyboardInterrupt)
 _OUR_CODE = (str(Path(__file__).parents[1]), programs.__file__, plain_calls.__file__)
+LIBRARIES = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 
 
 def record(error: BaseException, reason: str = "error", *, with_traceback: bool = True) -> bytes:
@@ -37,6 +39,13 @@ def record(error: BaseException, reason: str = "error", *, with_traceback: bool 
 
 def _said(error: BaseException) -> str:
     return f"{_text(lambda: type(error).__name__)}: {text_of(error)}"
+
+
+def located(error: BaseException) -> str:
+    """The error in one line, after the last line of the user's own code in its traceback."""
+    frames = [(each.f_code.co_filename, line) for each, line in traceback.walk_tb(error.__traceback__)]
+    own = [f"{file}:{line}: " for file, line in frames if not file.startswith((*LIBRARIES, *_OUR_CODE))]
+    return "".join(own[-1:]) + _said(error)
 
 
 def members(error: BaseException) -> list[BaseException]:

@@ -6,7 +6,6 @@ Every call ends in exactly one report, whatever it raises and whatever it does t
 import asyncio
 import inspect
 import math
-import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
@@ -17,13 +16,14 @@ from typing import Any
 
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.workers.execution.calls import Call
+from ledgerwork.workers.execution.event_loop import EventLoop
 from ledgerwork.workers.execution.isolation import ThreadState, blocked_signals
 from ledgerwork.workers.execution.loop_watchdog import LoopWatch
-from ledgerwork.workers.execution.os_signals import reset_signals_in_forks
-from ledgerwork.workers.execution.threads import OFFLOADED, Threads
+from ledgerwork.workers.execution.threads import OFFLOADED
 from ledgerwork.workers.runtime.jobs import Finished, Job
 
 _PLAIN = frozenset({type(None), bool, int, float, str, list, dict})
+_UNWINDING_SECONDS = 2.0
 
 
 class Executor:
@@ -32,19 +32,13 @@ class Executor:
     def __init__(self, finished: Callable[[Finished], object], patience: float, on_free: Callable[[], object]) -> None:
         self._finished, self._on_free = finished, on_free
         self.watch = LoopWatch(patience, self._on_stuck)
-        self._threads = Threads()
         self._tasks: set[asyncio.Task[None]] = set()
         self._waiting: dict[Job, Call] = {}  # for the loop; the thread that removes a call must report it
         self._on_the_loop = 0  # calls that have begun there, and not ended
         self._loop_state: ThreadState | None = None
-        self._closing = False
 
-    def start(self) -> None:
-        reset_signals_in_forks()
-        self._loop = asyncio.new_event_loop()
-        self._loop.set_default_executor(self._threads)
-        thread = threading.Thread(target=self._run_loop, name="ledgerwork-async", daemon=True)
-        thread.start()
+    def start(self, event_loop: EventLoop) -> None:
+        self._loop, thread, self._threads, self._owns_loop = event_loop
         self.watch.start(self._loop, thread)
 
     def submit(self, call: Call, scope: Context) -> None:
@@ -75,10 +69,12 @@ class Executor:
         self.hand_back() if self.watch.is_stuck else self._on_free()
 
     def close(self) -> None:
-        self._closing = True
         self.watch.stop()
-        self._on_loop(self._loop.stop)
-        self._threads.shutdown()
+
+    async def wait_for_tasks(self) -> None:
+        """On the loop: let the steps that were cancelled at the end leave their `finally` blocks."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_UNWINDING_SECONDS)
 
     def _run_sync(self, call: Call) -> None:
         call.job.called_at = time.monotonic()
@@ -135,10 +131,13 @@ class Executor:
             self._finish(call, answer)
 
     def _enter_loop(self) -> None:
-        """The loop's thread cannot be replaced, since clients are tied to it. Reset it when no call is using it."""
-        if self._loop_state is None:
+        """The loop's thread cannot be replaced, since clients are tied to it. Reset it when no call is using it.
+
+        The thread of a program's own loop is left as it is.
+        """
+        if self._loop_state is None and self._owns_loop:
             self._loop_state = ThreadState(blocked_signals())
-        elif not self._on_the_loop and self._loop_state.has_changed():
+        elif self._loop_state and not self._on_the_loop and self._loop_state.has_changed():
             self._loop_state.restore()
         self._on_the_loop += 1
 
@@ -161,10 +160,3 @@ class Executor:
     def _on_loop(self, function: Callable[..., object], *arguments: object) -> None:
         with suppress(RuntimeError):  # the worker has stopped, and its loop is closed
             self._loop.call_soon_threadsafe(function, *arguments)
-
-    def _run_loop(self) -> None:
-        while not self._closing:
-            # A task that a step has spawned can raise these, and asyncio lets them out of the loop.
-            with suppress(SystemExit, KeyboardInterrupt):
-                self._loop.run_forever()
-        self._loop.close()

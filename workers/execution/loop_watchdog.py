@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import sys
-import sysconfig
 import threading
 import traceback
 from collections.abc import Callable
@@ -12,13 +11,13 @@ from contextvars import Context
 from types import FrameType
 
 from ledgerwork.core.runs.status import label
+from ledgerwork.workers.execution.errors import LIBRARIES
 from ledgerwork.workers.runtime.jobs import Job
 from ledgerwork.workers.telemetry.logs import CURRENT, about_job
 
 log = logging.getLogger("ledgerwork.worker")
 
 _LOOK_SECONDS = 0.25
-_LIBRARIES = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 
 
 class LoopWatch:
@@ -37,7 +36,7 @@ class LoopWatch:
     def is_stuck(self) -> bool:
         return self.blocked_seconds >= self._patience
 
-    def start(self, loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
+    def start(self, loop: asyncio.AbstractEventLoop, thread: int) -> None:
         self._loop, self._thread = loop, thread
         threading.Thread(target=self._run, name="ledgerwork-loop-watch", daemon=True).start()
 
@@ -58,7 +57,7 @@ class LoopWatch:
         named = None
         while not (self._stopped.wait(_LOOK_SECONDS) or self._responded.is_set()):
             self.blocked_seconds += _LOOK_SECONDS
-            top = sys._current_frames().get(self._thread.ident or 0)
+            top = sys._current_frames().get(self._thread)
             stack = list(traceback.walk_stack(top)) if top else []
             before, self.blocker = self.blocker, self._running(stack)
             if (job := self.blocker) and job is before and job is not named:  # seen only once, it may not be blocking
@@ -87,6 +86,6 @@ def _warn(job: Job, stack: list[tuple[FrameType, int]]) -> None:
         "Make it a plain `def`, or pass the call to `asyncio.to_thread`.",
         job.state.id,
         label(job.step.id),
-        next((place for place in places if not place.startswith(_LIBRARIES)), places[0] if places else "?"),
+        next((place for place in places if not place.startswith(LIBRARIES)), places[0] if places else "?"),
         extra=about_job(job),
     )

@@ -218,6 +218,7 @@ class Attempt:
             plain, request = self._to_perform.popleft()
             if not plain.is_called_off:
                 self._performing[plain], plain.send = None, partial(_send_for, self.job)
+                plain.call = partial(self.job.resources.invoke, plain.call, plain.is_async)
                 plain_calls.perform(plain, self._runners, spawn, partial(self._performed, plain, request))
 
     def _performed(self, plain: Plain, request: commands.InnerStep, ending: Ending) -> None:

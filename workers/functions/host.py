@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import Context
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ledgerwork.api.authoring.durable import FunctionStep
 from ledgerwork.core.runs import commands
@@ -64,7 +64,8 @@ class Host:
         latest[:] = [job]
         scope.run(LATEST.set, latest)
         bridge = kept.link.execution.bridge if kept else Bridge(self._wakeups)
-        make = partial(FunctionLink, job.state, job.step, step, self._limits, bridge, pauses=runners.pauses)
+        options: dict[str, Any] = {"pauses": runners.pauses, "resources": job.resources}
+        make = partial(FunctionLink, job.state, job.step, step, self._limits, bridge, **options)
         attempt = Attempt(job, kept.link if kept else make, bridge, scope, runners)
         self._attempts[job] = self.running[job.state.id] = attempt
         attempt.begin()

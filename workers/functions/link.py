@@ -31,8 +31,10 @@ from ledgerwork.workers.functions.calls import PERFORMING, Asked, Pending, Value
 from ledgerwork.workers.functions.execution import APPROVAL, Execution
 from ledgerwork.workers.functions.requests import Requests
 from ledgerwork.workers.functions.unawaited import WATCHER
+from ledgerwork.workers.runtime.jobs import Resources
 
 _RANDOM = random.SystemRandom()
+_NO_RESOURCES = Resources()
 
 
 class FunctionLink:
@@ -49,6 +51,7 @@ class FunctionLink:
         bridge: Bridge,
         *,
         pauses: bool = True,
+        resources: Resources = _NO_RESOURCES,
     ) -> None:
         self._step, self._pauses = step, pauses
         this = weakref.proxy(self)  # the function's first frame keeps this alive for as long as the function runs
@@ -67,6 +70,7 @@ class FunctionLink:
             idempotency_key=idempotency_key(state, function),
             schedule=slot.schedule if slot else None,
             slot=cron.local(slot.at, slot.timezone) if slot else None,
+            deps=resources.deps,
             limits=limits,
             link=this,
             durable=this,

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
 
+class Resources(Struct, frozen=True):
+    """What a worker provides to each of its calls."""
+
+    deps: Any = None
+    invoke: Callable[[Callable[[], Any], bool], Any] = lambda call, is_async: call()  # see `App.invoke`
+
+
 class Job(Struct, eq=False):
     """Shared by the coordinator, the heartbeat and the thread that runs it. Each field has one writer."""
 
@@ -29,6 +36,7 @@ class Job(Struct, eq=False):
     attempt: Attempt
     leased_until: float  # on the monotonic clock, and never later than the database's expiry
     alone: bool = False
+    resources: Resources = Resources()
     post: Callable[["Finished"], object] | None = None  # to the coordinator
     asks: dict[int, "Future[Reply]"] = {}  # by the id of the request
 

@@ -21,10 +21,14 @@ from ledgerwork.workers.channels import subscribers
 log = logging.getLogger("ledgerwork.worker")
 
 
-def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
-    """Create the tables if there are none, then call `record`."""
+def check_workflows(app: App) -> None:
     for workflow in app.workflows.values():
         workflow.graph  # noqa: B018  (a mistake in the app is reported before anything is changed)
+
+
+def register(engine: Engine, app: App, *, take_back: bool) -> dict[str, bool]:
+    """Create the tables if there are none, then call `record`."""
+    check_workflows(app)
     install(engine.database)
     renamed = _renamed_schedules(engine, app) if app.schedules else {}
     changed = record(engine, app, subscribers.subscriptions(app), renamed, take_back=take_back)

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from ledgerwork.api.authoring.channels import Channels
 from ledgerwork.api.authoring.durable import AsyncDurable, Declare, DurableFunction, DurableOptions
+from ledgerwork.api.authoring.embedding import EmbeddedWorker, WorkerOptions
 from ledgerwork.api.authoring.flow import Flow
 from ledgerwork.api.authoring.functions import ExpressionFunction
-from ledgerwork.api.authoring.options import Retry
+from ledgerwork.api.authoring.lifespan import Lifespan, check_lifespan
+from ledgerwork.api.authoring.options import Retry, check_options
 from ledgerwork.api.authoring.programs import Agent, AgentOptions, Check, CheckOptions, Text
 from ledgerwork.api.authoring.python_workflows import PythonWorkflow, WorkflowOptions
 from ledgerwork.api.authoring.remote import RemoteOptions, RemoteStep, named
@@ -33,11 +36,16 @@ _SUBSCRIBER_RETRY = Retry(max_attempts=5, backoff="250ms")
 
 
 class App(Channels):
-    """Declares steps, workflows and subscribers. It touches no database: a worker registers them when it starts."""
+    """Declares steps, workflows and subscribers. It touches no database: a worker registers them when it starts.
 
-    def __init__(self, name: str | None = None, *, limits: Limits | None = None) -> None:
+    Each worker enters `lifespan` before its first step and leaves it after its last. What that yields is `ctx.deps`.
+    """
+
+    def __init__(
+        self, name: str | None = None, *, lifespan: Lifespan | None = None, limits: Limits | None = None
+    ) -> None:
         super().__init__()
-        self.name = name
+        self.name, self.lifespan = name, check_lifespan(lifespan)
         self.limits = find_limits(limits)
         self.workflows: dict[str, Workflow] = {}
         self.dispatchers: dict[str, DispatchRegistered] = {}
@@ -214,6 +222,21 @@ class App(Channels):
         new = declaration(self._known(workflow, " to schedule"), cron, timezone, self.limits, options)
         if self.schedules.setdefault(new.name, new) is not new:
             raise InvalidValue(f"This app has a schedule {new.name!r} already. Give one of them another name=.")
+
+    def worker(self, url: str | None = None, **options: Unpack[WorkerOptions]) -> EmbeddedWorker:
+        """A worker in this process, for a `with` or `async with` block. It takes the options of the `worker` command.
+
+        With `async with`, async steps run on the caller's event loop. At the end of the block, running steps get the
+        grace period, and the rest are handed over to other workers.
+        """
+        check_options(options, WorkerOptions)
+        # By name, since it is built from every layer above this one.
+        worker: EmbeddedWorker = import_module("ledgerwork.interfaces.embedded").Embedded(self, url, options)
+        return worker
+
+    def invoke(self, call: Callable[[], Any], is_async: bool) -> Any:
+        """A worker calls each step and plain callable through this, so that an integration can wrap them."""
+        return call()
 
     def _add(self, step: Step[P, R], role: str) -> Step[P, R]:
         step.check_key()
