@@ -1,11 +1,12 @@
 """Reading the stored sources and the profile from the log, and telling whether the tables reflect them."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
 from ledgerwork.core.errors import BrokenStream, NewerStream, StreamError
+from ledgerwork.core.events import chain
 from ledgerwork.core.events.streams import PROFILE, QUARANTINE, SOURCE
 from ledgerwork.core.governance import READER_VERSION, BadJson, BadObject, Profile, Record, builtin_profile
 from ledgerwork.core.governance.canonical import byte_digest, object_digests, parse
@@ -37,7 +38,7 @@ SELECT greatest((SELECT max(stream) FROM {{s}}.events WHERE {_NUMBERED}),
        (SELECT max(number) FROM {{s}}.sources) IS NOT NULL, {_FILLED}
 FROM (SELECT) one LEFT JOIN {{s}}.reading ON true
 """
-_built_in = lru_cache(maxsize=8)(builtin_profile)
+built_in = lru_cache(maxsize=8)(builtin_profile)
 
 
 class Survey(NamedTuple):
@@ -53,7 +54,7 @@ def survey(loader: Loader) -> Survey:
     """Raises `StreamError` if the profile's stream cannot be believed."""
     stored: Profile | None = loader.state(PROFILE)
     last, founder, digest, reader, seen, has_objects, has_sources, *filled = loader.session.execute(_SURVEY)[0]
-    profile, last_source = stored or _built_in(founder), source_number(last or "") or 0
+    profile, last_source = stored or built_in(founder), source_number(last or "") or 0
     if digest is None:
         return Survey(profile, bool(stored), last_source, False, fresh=not (last_source or any(filled)))
     if reader.isdigit() and int(reader) > int(READER_VERSION):
@@ -109,15 +110,19 @@ def _deleted(first: int, end: int) -> list[StreamError]:
 
 
 def load(session: Session, numbers: Collection[int], losses: list[StreamError]) -> Iterator[Stored]:
-    streams = {source_stream(number): number for number in numbers}
-    for stream, records in log.read(session, dict.fromkeys(streams, 0)).items():
+    yield from verified(log.read(session, dict.fromkeys(map(source_stream, numbers), 0)), losses)
+
+
+def verified(streams: Mapping[str, list[chain.Record]], losses: list[StreamError]) -> Iterator[Stored]:
+    """The sources that these streams hold. Those that do not verify are added to `losses`."""
+    for stream, records in streams.items():
         found = replay(stream, records, _no_graph)
         if isinstance(found.error, NewerStream):
             raise found.error
         if found.error:
             losses.append(found.error)
         else:
-            yield Stored(streams[stream], records[0].at, found.state)
+            yield Stored(int(stream.removeprefix(SOURCE)), records[0].at, found.state)
 
 
 def _no_graph(digest: str) -> NoReturn:
@@ -135,8 +140,13 @@ def documents(session: Session, records: Collection[Record]) -> dict[str, dict[s
     """The whole objects behind these records, by digest. Index: sources_by_id."""
     query = f"SELECT number FROM {{s}}.sources WHERE id = ANY({bulk.TEXTS})"
     numbers = session.execute(query, texts=bulk.encode([record.source_ids[0] for record in records]))
+    return documents_in(load(session, [number for (number,) in numbers], []), records)
+
+
+def documents_in(sources: Iterable[Stored], records: Collection[Record]) -> dict[str, dict[str, Any]]:
+    """Those of the records' objects that these sources hold, by digest."""
     wanted, found = {record.node.digest for record in records}, {}
-    for stored in load(session, [number for (number,) in numbers], []):
+    for stored in sources:
         with suppress(BadJson, BadObject):  # other bytes may have come under the same source id
             check_shape(document := parse(stored.source.data))
             if (digest := object_digests(document)[1]) in wanted:

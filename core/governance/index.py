@@ -57,6 +57,19 @@ class Index(Protocol):
         """Whether any work item is `tangled`."""
 
 
+class WorkIndex(Index, Protocol):
+    """An `Index` that also answers what publishing and dispatch ask."""
+
+    def all_works(self) -> dict[str, Work]:
+        """Every work item, by id."""
+
+    def unfinished(self) -> list[Work]:
+        """The work items that are not `finished`."""
+
+    def last_sequence(self, stream: str) -> int:
+        """The highest sequence that any object claims in the stream, admitted or not, or else 0."""
+
+
 @dataclass(frozen=True)
 class Changes:
     """What to store. Records and work items are only ever added or replaced, never removed.

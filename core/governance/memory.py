@@ -1,4 +1,4 @@
-"""An `Index` in memory, for reading without a database and for tests."""
+"""A `WorkIndex` in memory, for reading without a database and for tests."""
 
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
@@ -12,6 +12,11 @@ from ledgerwork.core.governance.result import Reading
 
 class MemoryIndex:
     def __init__(self, reading: Reading | None = None) -> None:
+        self.clear()
+        if reading:
+            self.apply(reading.as_changes())
+
+    def clear(self) -> None:
         self.records: dict[str, Record] = {}
         self.work: dict[str, Work] = {}
         self.refusals: set[Finding] = set()
@@ -20,8 +25,7 @@ class MemoryIndex:
         self._sequences: dict[str, list[int]] = defaultdict(list)
         self._open: dict[str | None, set[str]] = defaultdict(set)
         self._tangled: set[str] = set()
-        if reading:
-            self.apply(reading.as_changes())
+        self._last_sequences: dict[str, int] = {}
 
     def apply(self, changes: Changes) -> None:
         self.refusals |= changes.refusals
@@ -40,6 +44,7 @@ class MemoryIndex:
     def _store(self, record: Record) -> None:
         node = record.node
         self.records[node.digest] = record
+        self._last_sequences[node.stream] = max(node.sequence, self._last_sequences.get(node.stream, 0))
         for key in keys_of(node):
             self._keys[key].add(node.digest)
         holders, sequences = self._slots[node.stream, node.sequence], self._sequences[node.stream]
@@ -77,3 +82,12 @@ class MemoryIndex:
 
     def any_tangled(self) -> bool:
         return bool(self._tangled)
+
+    def all_works(self) -> dict[str, Work]:
+        return dict(self.work)
+
+    def unfinished(self) -> list[Work]:
+        return [work for work in self.work.values() if not work.finished]
+
+    def last_sequence(self, stream: str) -> int:
+        return self._last_sequences.get(stream, 0)

@@ -10,7 +10,6 @@ from ledgerwork.core.governance.drafts import Draft, action_named, nearest_rule,
 from ledgerwork.core.governance.index import key
 from ledgerwork.core.governance.work_items import decisive
 from ledgerwork.engine.governance.publisher import Author, Item, Published
-from ledgerwork.projections.read import raw
 
 _REVIEWING = ("reviews",)
 
@@ -27,7 +26,7 @@ def latest_report(author: Author, item: Item) -> str | None:
     reports = {r.node.id for r in item.records if r.node.type == "REPORT" and r.standing is Standing.VALID}
     applied = (r.node for r in item.records if r.admitted and r.node.id in item.work.progress.last_applied)
     cited = [id for node in applied for id in node.targets({*responding, *_REVIEWING}) if id in reports]
-    arrived = [each.id for each in raw.objects(author.ledger.tx.session, item.work.id) if each.id in reports]
+    arrived = [each.id for each in author.ledger.storage.objects(item.work.id) if each.id in reports]
     return next(iter(cited or reversed(arrived)), None)
 
 

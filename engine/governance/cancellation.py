@@ -13,25 +13,23 @@ from ledgerwork.core.governance.gates import cancelled
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.engine.governance.ledger import Ledger
-from ledgerwork.engine.postgres_unit import PostgresUnit
-from ledgerwork.projections.read import raw
-from ledgerwork.store import log
+from ledgerwork.engine.unit_of_work import UnitOfWork
 
 
 def cancel_runs(ledger: Ledger, works: Iterable[Work]) -> None:
     tx, states = ledger.tx, {work.id: work.state for work in cancelled(works, ledger.index, ledger.profile)}
-    runs = raw.unfinished_runs(tx.session, states) if states else {}
+    runs = ledger.storage.unfinished_runs(states) if states else {}
     if not runs:
         return
     # The evidence is written by now, so even a worker waits here, for as long as its lock timeout allows.
-    log.lock_runs(tx.session, runs, wait=True)
+    ledger.storage.lock_runs(runs)
     tx.open(runs)
     for run_id, work_id in runs.items():
         with suppress(StreamError, NotFound):  # nothing acts on such a run, and it must not stop the evidence
             tx.apply(run_id, commands.CancelWithWork(states[work_id]))
 
 
-def cancel_family(tx: PostgresUnit, state: RunState, work: Work) -> None:
+def cancel_family(tx: UnitOfWork, state: RunState, work: Work) -> None:
     """Cancel a run from its topmost live ancestor, which would otherwise take a cancelled child for a failure."""
     family = [state]
     with suppress(StreamError, NotFound):

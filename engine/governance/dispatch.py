@@ -14,9 +14,6 @@ from ledgerwork.core.governance.index import key
 from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.runs import commands
 from ledgerwork.engine.governance.ledger import Ledger
-from ledgerwork.projections import evidence
-from ledgerwork.projections.read import raw
-from ledgerwork.store import log
 
 _log = logging.getLogger("ledgerwork.dispatch")
 
@@ -54,12 +51,12 @@ def dispatch(ledger: Ledger, works: Collection[Work]) -> None:
         if (task := tasks.get(work.id)) and task.recipient and task.recipient in by_role
         if (run_id := owed_run(work, task, ledger.profile))
     }
-    taken = log.read(tx.session, {prefix + id: 0 for id in owed for prefix in (RUN, QUARANTINE + RUN)}, last=1)
+    taken = tx.first_records([prefix + id for id in owed for prefix in (RUN, QUARANTINE + RUN)])
     for run_id, (work, dispatcher) in sorted(owed.items()):
         if RUN + run_id in taken or QUARANTINE + RUN + run_id in taken or run_id in ledger.dispatched:
             continue
         try:
-            versions = tx.loader.state(WORKFLOW + dispatcher.workflow)
+            versions = tx.peek(WORKFLOW + dispatcher.workflow)
             graph = tx.graph(versions[-1]) if versions else None
         except StreamError:
             graph = None
@@ -72,15 +69,14 @@ def dispatch(ledger: Ledger, works: Collection[Work]) -> None:
 
 def _input(ledger: Ledger, work: Work) -> bytes:
     """A dispatched run's input: the task's body, and for rework the bodies of the valid reviews, oldest first."""
-    session = ledger.tx.session
     ledger.write_sources()
     records = {each.node.digest: each for each in ledger.index.find([key("work", work.id)]) if each.admitted}
     (task,) = (each for each in records.values() if each.node.id == work.carrier_id)
     reviews: list[Record] = []
     if work.progress.round > 1:
-        arrived = (records.get(each.digest) for each in raw.objects(session, work.id))
+        arrived = (records.get(each.digest) for each in ledger.storage.objects(work.id))
         reviews = [r for r in arrived if r and r.node.type == "REVIEW" and r.standing is Standing.VALID]
-    documents = evidence.documents(session, [task, *reviews])
+    documents = ledger.storage.documents([task, *reviews])
     task_body, *notes = (documents.get(r.node.digest, {}).get("content", {}).get("body") for r in (task, *reviews))
     given: dict[str, Any] = {"work": work.id, "round": work.progress.round}
     try:

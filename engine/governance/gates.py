@@ -130,7 +130,7 @@ def _busy(ledger: Ledger, state: RunState) -> str | None:
     if state.id in seated or len(seated) < limit:
         return None
     # A quarantined run never ends, and starts nothing either.
-    on_record = ledger.tx.loader.load([QUARANTINE + RUN + run_id for run_id in seated]).values()
+    on_record = ledger.storage.load([QUARANTINE + RUN + run_id for run_id in seated]).values()
     broken = [found for found in on_record if in_force(found.state, found.error)]
     if len(seated) - len(broken) < limit:
         return None

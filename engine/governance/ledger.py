@@ -14,28 +14,24 @@ from ledgerwork.core.governance import Changes, Profile, Work, read, update
 from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.governance.dispatch import Dispatchers
 from ledgerwork.core.governance.sources import Source, pack, source_stream
-from ledgerwork.engine.postgres_unit import PostgresUnit
-from ledgerwork.engine.unit_of_work import Busy
+from ledgerwork.engine.governance.storage import Storage
+from ledgerwork.engine.unit_of_work import Busy, UnitOfWork
 from ledgerwork.projections import evidence
 from ledgerwork.projections.write import governance_rows
-from ledgerwork.projections.write.governance_index import TableIndex, TooManyLookups
-from ledgerwork.store import log
-from ledgerwork.store.schema.rows import ReadingRow, SourceRow
+from ledgerwork.projections.write.governance_index import TooManyLookups
+from ledgerwork.store.schema.rows import SourceRow
 
-LOCK = "governance"
 # An update asks the tables about each step of a chain. Past this many sources or lookups, if they are also
 # this share of the log, reading everything again is quicker.
 _BULK, _BULK_SHARE = 1000, 0.2
-# The Reader computes for longer than an ordinary transaction may idle.
-_WHILE_READING = "SET LOCAL idle_in_transaction_session_timeout = '30min'"
 
 # Called with each work item that has changed, before and after, and with those whose tasks may have become due.
 OnChange = Callable[["Ledger", Sequence[tuple[Work | None, Work]], Collection[Work]], None]
 
 
 class Ledger:
-    def __init__(self, tx: PostgresUnit, on_change: OnChange) -> None:
-        self.tx, self.index, self._on_change = tx, TableIndex(tx.session), on_change
+    def __init__(self, tx: UnitOfWork, storage: Storage, on_change: OnChange) -> None:
+        self.tx, self.storage, self.index, self._on_change = tx, storage, storage.index, on_change
         self._survey: evidence.Survey | None = None
         self._exclusive = self._staged = False
         self.dispatched: set[str] = set()  # the runs that this transaction has started
@@ -43,7 +39,7 @@ class Ledger:
     @cached_property
     def dispatchers(self) -> Dispatchers:
         """If their stream breaks, the part that verifies goes on, and the audit reports the rest."""
-        return self.tx.loader.load([DISPATCHERS])[DISPATCHERS].state or Dispatchers()
+        return self.storage.load([DISPATCHERS])[DISPATCHERS].state or Dispatchers()
 
     @property
     def profile(self) -> Profile:
@@ -54,22 +50,21 @@ class Ledger:
         """Take the lock for reading, and say whether the tables can be believed."""
         if self._survey is None:
             self._lock(shared=True)
-            self._survey = evidence.survey(self.tx.loader)
+            self._survey = self.storage.survey()
         return self._survey.fresh
 
     def hold(self, *, refresh: bool = True) -> None:
         """Take the lock for writing. Stale tables are first made again from the log."""
         if not self._exclusive:
             self._lock(shared=False)
-            self._survey, self._exclusive = self._survey or evidence.survey(self.tx.loader), True
+            self._survey, self._exclusive = self._survey or self.storage.survey(), True
             vars(self).pop("dispatchers", None)  # a gate may have read them without the lock
         assert self._survey
         if refresh and not self._survey.fresh:
             self.read_again()
 
     def _lock(self, *, shared: bool) -> None:
-        wait = self.tx.may_wait_for_governance and self._survey is None
-        if not log.lock_stream(self.tx.session, LOCK, wait=wait, shared=shared):
+        if not self.storage.lock(shared=shared, may_wait=self._survey is None):
             raise Busy("Governance is locked by another transaction.")
 
     def ingest(self, sources: Iterable[Source]) -> int:
@@ -78,7 +73,7 @@ class Ledger:
         assert self._survey
         tx, last = self.tx, self._survey.last_source
         given = {(source.id, byte_digest(source.data)): source for source in sources}
-        known = evidence.known(tx.session, given)
+        known = self.storage.known(given)
         new = [source for name, source in given.items() if name not in known]
         if not new:
             return 0
@@ -92,7 +87,7 @@ class Ledger:
         if changes is None:
             self._judge_all()
             return len(new)
-        governance_rows.write(tx.session, governance_rows.of_changes(changes))
+        self.storage.apply(changes)
         self._mark([each.row for each in stored], self._survey.has_objects or bool(changes.records))
         # Another version of a task may take its place and leave its work item's row as it was.
         tasks = {record.node.work_id for record in changes.records if record.node.recipient}
@@ -102,14 +97,14 @@ class Ledger:
 
     def _update(self, new: list[Source], most: float) -> Changes | None:
         try:
-            return update(new, TableIndex(self.tx.session, most), self.profile) if len(new) < most else None
+            return update(new, self.storage.limited_index(most), self.profile) if len(new) < most else None
         except TooManyLookups:
             return None
 
     def write_sources(self) -> None:
         """Make the sources that this transaction has staged readable from the log."""
         if self._staged:
-            self.tx.flush()
+            self.storage.flush()
             self._staged = False
 
     def set_profile(self, profile: Profile) -> list[tuple[Work | None, Work]]:
@@ -144,14 +139,12 @@ class Ledger:
         self.hold(refresh=False)
         assert self._survey
         tx, survey, listed, losses = self.tx, self._survey, list[SourceRow](), list[StreamError]()
-        tx.flush()
-        tx.session.execute(_WHILE_READING)
-        changes = read(evidence.listing(evidence.scan(tx.session, survey, losses), listed), self.profile).as_changes()
+        self.storage.begin_full_reading()
+        changes = read(evidence.listing(self.storage.scan(survey, losses), listed), self.profile).as_changes()
         for loss in losses:
             tx.quarantine(loss.stream, str(loss))
         self._survey = survey._replace(last_source=survey.last_source + survey.cut_short, cut_short=False)
-        governance_rows.empty(tx.session)
-        governance_rows.write(tx.session, governance_rows.of_changes(changes), into_empty=True)
+        self.storage.replace(changes)
         if survey.on_record or self._survey.last_source:
             self._mark(listed, bool(changes.records))
         return changes, losses
@@ -159,5 +152,4 @@ class Ledger:
     def _mark(self, sources: list[SourceRow], has_objects: bool) -> None:
         assert self._survey
         self._survey = self._survey._replace(has_objects=has_objects, fresh=True)
-        mark = governance_rows.of_reading(self.profile, self._survey.last_source, has_objects)
-        governance_rows.write(self.tx.session, [{SourceRow: sources, ReadingRow: [mark]}])
+        self.storage.mark(sources, governance_rows.of_reading(self.profile, self._survey.last_source, has_objects))

@@ -22,7 +22,6 @@ from ledgerwork.core.governance.profile import ANY, Lifecycle
 from ledgerwork.core.governance.sources import Source, shortened
 from ledgerwork.core.names import check_addressable
 from ledgerwork.engine.governance.ledger import Ledger
-from ledgerwork.projections import evidence
 
 _CARRIERS = ("TASK", "GRANT", "REVOCATION")
 # A second publication under one id is the same request if these fields are equal.
@@ -184,7 +183,7 @@ class Author:
             document["references"] = [each for each in references if each["relation"] != "follows"]
             return canonical([document.get(name) for name in _COMPARED])
 
-        stored = evidence.documents(self.ledger.tx.session, earlier)
+        stored = self.ledger.storage.documents(earlier)
         for record in earlier:
             if record.node.digest in stored and compared(stored[record.node.digest]) == compared(parse(data)):
                 return Published(id, record.standing.value, record.reasons)

@@ -22,7 +22,6 @@ from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.state.step import Message
 from ledgerwork.engine.governance import dispatch
 from ledgerwork.engine.governance.ledger import Ledger
-from ledgerwork.store import log
 
 _ACCEPTED = "work.accepted"
 _GRAPH = Graph(name=OUTBOX, nodes=())
@@ -62,7 +61,7 @@ def announce(ledger: Ledger, changes: Sequence[tuple[Work | None, Work]]) -> Non
     if not outboxes:
         return
     # The evidence is written by now, so even a worker waits here, for as long as its lock timeout allows.
-    log.lock_runs(tx.session, outboxes, wait=True)
+    ledger.storage.lock_runs(outboxes)
     tx.open(outboxes)
     for run_id, messages in outboxes.items():
         with suppress(StreamError):  # it is quarantined, which the inbox shows, and must not stop the evidence

@@ -1,6 +1,6 @@
 """Work items: their list, one item's standing in words, one identity's agenda, and the sources of the evidence."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -15,8 +15,10 @@ from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.governance.overlay import Overlay
 from ledgerwork.core.governance.profile import ANY
 from ledgerwork.projections import evidence
-from ledgerwork.projections.read import raw, runs, sql
+from ledgerwork.projections.read import runs, sql
+from ledgerwork.projections.read.governance import GovernanceReads, PostgresReads
 from ledgerwork.projections.read.paging import Listing, Query
+from ledgerwork.projections.read.reads import Reads
 from ledgerwork.projections.read.rows import STANDINGS, WorkInfo, WorkStory
 from ledgerwork.projections.read.sql import LIMIT, param
 from ledgerwork.projections.write.governance_index import TableIndex
@@ -39,7 +41,16 @@ _SOURCES = _SOURCES.order_by(_source.number).limit(LIMIT)
 
 def works(session: Session, profile: Profile, state: Wanted, standing: Wanted) -> Query[WorkInfo]:
     """In order of id. Items that only carry a grant, a revocation or a decision are left out."""
-    states = choose("state", state, _states(profile), lambda: sql.values(session, _STATES_IN_USE))
+    return matching(profile, state, standing, lambda: states_in_use(session))
+
+
+def states_in_use(session: Session) -> list[str]:
+    return sql.values(session, _STATES_IN_USE)
+
+
+def matching(profile: Profile, state: Wanted, standing: Wanted, in_use: Callable[[], Iterable[str]]) -> Query[WorkInfo]:
+    """The query of `works`. `in_use` is called only for a state that the profile does not have."""
+    states = choose("state", state, _states(profile), in_use)
     return _WORKS(state=states, standing=choose("standing", standing, STANDINGS))
 
 
@@ -54,11 +65,15 @@ def source_numbers(session: Session, prefix: str, after: int, limit: int) -> lis
 
 
 def story(session: Session, work_id: str, profile: Profile) -> WorkStory:
+    return story_from(PostgresReads(session), Reads(lambda query: query(session)), work_id, profile)
+
+
+def story_from(governance: GovernanceReads, reads: Reads, work_id: str, profile: Profile) -> WorkStory:
     """A work item with its standing explained. Raises `NotFound`."""
-    index = TableIndex(session)
+    index = governance.index
     told = explain(work_id, index, profile)
     work = told.work
-    documents = evidence.documents(session, list(index.find([key("work", work_id)])))
+    documents = governance.documents(list(index.find([key("work", work_id)])))
     return WorkStory(
         *(work.id, work.parent_id, work.state, work.acceptance, work.responsible, work.judgment, work.standing.value),
         summary=told.summary,
@@ -66,9 +81,9 @@ def story(session: Session, work_id: str, profile: Profile) -> WorkStory:
         next_steps=list(told.next_steps),
         ignored=list(told.ignored),
         waits_for=None if told.problems or work.finished else gate(work_id, index, profile).reason,
-        objects=raw.objects(session, work_id),
+        objects=governance.objects(work_id),
         bodies={digest: document["content"]["body"] for digest, document in documents.items()},
-        runs=runs.oldest(work_id=work_id).all(session),
+        runs=reads.all(runs.oldest(work_id=work_id)),
     )
 
 

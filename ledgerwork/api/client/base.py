@@ -11,6 +11,7 @@ from ledgerwork.core.governance import Signer
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.governance.publisher import Author, Published, Taken
 from ledgerwork.projections import evidence
+from ledgerwork.projections.read.governance import GovernanceReads, PostgresReads
 from ledgerwork.projections.read.reads import Reads
 from ledgerwork.store.connections.borrowed import BorrowedSession
 from ledgerwork.store.connections.session import Session
@@ -40,6 +41,15 @@ class BaseClient:
                 "The refusal is on record."
             )
         return outcome
+
+    def _survey(self) -> evidence.Survey:
+        return self._engine.read(lambda session: evidence.survey(self._engine.loader(session)))
+
+    def _query_governance(self, query: Callable[[GovernanceReads, Reads, evidence.Survey], T]) -> T:
+        """Like `_read_governance`, for a query that needs no session, so that the test harness can answer it too."""
+        return self._read_governance(
+            lambda session, survey: query(PostgresReads(session), Reads(lambda ask: ask(session)), survey)
+        )
 
     def _read_governance(self, query: Callable[[Session, evidence.Survey], T]) -> T:
         """Run a query on one snapshot of the governance tables. If they are stale, bring them up to date first."""

@@ -8,7 +8,7 @@ from ledgerwork.api.client import arguments
 from ledgerwork.api.client.arguments import name, optional_name
 from ledgerwork.api.client.base import BaseClient
 from ledgerwork.api.client.work import WorkItem
-from ledgerwork.core.errors import InvalidValue, StreamError
+from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.filters import Wanted
 from ledgerwork.core.governance import MAX_SOURCE_BYTES, Profile, Sources, check_size
 from ledgerwork.core.governance.drafts import Draft
@@ -18,8 +18,9 @@ from ledgerwork.engine.governance import actions as work_actions
 from ledgerwork.engine.governance import dispatch
 from ledgerwork.engine.governance.publisher import Author, Published, Taken
 from ledgerwork.projections import evidence, read
+from ledgerwork.projections.read.governance import GovernanceReads
+from ledgerwork.projections.read.reads import Reads
 from ledgerwork.projections.read.rows import WorkInfo
-from ledgerwork.store.connections.session import Session
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,12 @@ class GovernanceClient(BaseClient):
     def works(self, state: Wanted = None, standing: Wanted = None, *, limit: int | None = None) -> list[WorkInfo]:
         """The work items that match every filter, in order of id. The filters work like those of `runs`."""
         most = None if limit is None else positive_int(limit, "limit")
-        return self._read_governance(
-            lambda session, survey: read.work.works(session, survey.profile, state, standing).all(session, most)
-        )
+
+        def listed(_: GovernanceReads, reads: Reads, survey: evidence.Survey) -> list[WorkInfo]:
+            query = read.work.matching(survey.profile, state, standing, lambda: reads.call(read.work.states_in_use))
+            return reads.all(query, most)
+
+        return self._query_governance(listed)
 
     def publish(
         self,
@@ -121,13 +125,11 @@ class GovernanceClient(BaseClient):
     def sources(self, prefix: str = "") -> list[Source]:
         """The stored (source id, bytes) whose ids start with `prefix`, oldest first. An id may repeat."""
 
-        def listed(session: Session, survey: evidence.Survey) -> list[Source]:
-            if prefix:
-                return [stored.source for stored in evidence.under(session, storable_id(prefix))]
-            losses: list[StreamError] = []
-            return [stored.source for stored in evidence.scan(session, survey, losses)]
+        def listed(governance: GovernanceReads, _: Reads, survey: evidence.Survey) -> list[Source]:
+            found = governance.under(storable_id(prefix)) if prefix else governance.scan(survey, [])
+            return [stored.source for stored in found]
 
-        return self._read_governance(listed)
+        return self._query_governance(listed)
 
     def set_profile(self, profile: Profile) -> list[str]:
         """Judge everything by this profile from now on. Returns the work items whose judgment it changed."""
@@ -137,7 +139,7 @@ class GovernanceClient(BaseClient):
 
     def profile(self) -> Profile:
         """The profile that evidence is judged by now."""
-        return self._engine.read(lambda session: evidence.survey(self._engine.loader(session)).profile)
+        return self._survey().profile
 
 
 def _claims(claims: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

@@ -122,4 +122,6 @@ class WorkItem:
 
     def show(self) -> WorkStory:
         """The work item's state and standing, the reasons for them, and who may act next. Raises `NotFound`."""
-        return self._client._read_governance(lambda session, survey: read.work.story(session, self.id, survey.profile))
+        return self._client._query_governance(
+            lambda governance, reads, survey: read.work.story_from(governance, reads, self.id, survey.profile)
+        )

@@ -8,7 +8,7 @@ from ledgerwork import Context, Fail, IdConflict, RunCancelled, RunFailed
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.runs import laws
-from ledgerwork.engine.governance.ledger import LOCK
+from ledgerwork.engine.governance.storage import LOCK
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.engine.operations.rebuild import rebuild
 from ledgerwork.projections.write import governance_rows
