@@ -5,8 +5,9 @@ import functools
 import time
 from asyncio import AbstractEventLoop
 from collections import deque
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any, NoReturn, cast, get_args
+from typing import Any, NoReturn, TypeVar, cast, get_args
 
 from ledgerwork.api.authoring.app import App
 from ledgerwork.api.authoring.durable import AnyDurable
@@ -20,12 +21,15 @@ from ledgerwork.core.errors import InvalidValue, NotFound, UsageError, suggest
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.governance import Profile, Signer
 from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.replay import replay
 from ledgerwork.core.runs import laws
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.times import read_time
 from ledgerwork.engine.engine import Engine
+from ledgerwork.projections.evidence import Survey
+from ledgerwork.projections.read.governance import GovernanceReads
 from ledgerwork.projections.read.reads import Reads
 from ledgerwork.projections.write.rows import Rows
 from ledgerwork.testing.memory import TESTER, Memory, MemoryEngine
@@ -35,6 +39,7 @@ from ledgerwork.testing.schedules import Clockwork
 from ledgerwork.workers.runtime.jobs import Job
 from ledgerwork.workers.runtime.registration import record
 
+T = TypeVar("T")
 AnyStep = Step[..., Any] | AnyDurable
 
 # Timers this close are those of our own short leases, and pass by themselves.
@@ -66,9 +71,9 @@ class Harness:
         self._clockwork = Clockwork(engine, [*app.schedules])
         self.client = self.client_as(TESTER)
 
-    def client_as(self, identity: str) -> Client:
-        """Another client. Any of them may answer an approval, since the harness has no roles."""
-        return _Client(self, identity)
+    def client_as(self, identity: str, *, signer: Signer | None = None) -> Client:
+        """Another client. Any of them may answer approvals until a role is granted or revoked, or a profile is set."""
+        return _Client(self, identity, signer)
 
     @property
     def now(self) -> datetime:
@@ -106,7 +111,10 @@ class Harness:
         self._memory.now += to_ms(duration, "duration", allow_zero=True) * 1000
 
     def audit(self) -> None:
-        """Assert that every stream verifies, keeps the laws, and replays to the state that we hold."""
+        """Assert that every stream verifies, keeps the laws, and replays to the state that we hold.
+
+        The evidence is also read again in full, which must give what the incremental updates gave.
+        """
         for stream, records in self._memory.records.items():
             events: list[Event] = []
             found = replay(stream, records, self._memory.graph, believed=events)
@@ -116,6 +124,7 @@ class Harness:
                 raise AssertionError(f"{stream}: {breaches}")
             if stream.startswith(RUN) and _rows(found.state) != _rows(self._memory.state(stream)):
                 raise AssertionError(f"{stream} replays differently")
+        self._memory.storage().audit()
 
     def _run_until(self, end: int | None, awaited: str | None = None) -> None:
         memory = self._memory
@@ -180,8 +189,8 @@ def _rows(state: Any) -> dict[str, list[str]]:
 
 
 class _Client(Client):
-    def __init__(self, harness: Harness, identity: str) -> None:
-        self.identity, self._harness = identity, harness
+    def __init__(self, harness: Harness, identity: str, signer: Signer | None) -> None:
+        self.identity, self._harness, self._signer = identity, harness, signer
         self._engine = cast(Engine, MemoryEngine(harness._memory, identity, harness._limits))
         self._reads = cast(Reads, MemoryReads(harness._memory))
         self._watcher = _Watcher(harness, self._reads)
@@ -195,6 +204,19 @@ class _Client(Client):
     def _borrow(self, connection: object, loop: AbstractEventLoop | None) -> None:
         if connection is not None:
             raise InvalidValue("The harness has no database, so it cannot join a transaction. Leave connection= out.")
+
+    def _survey(self) -> Survey:
+        return self._harness._memory.storage().survey()
+
+    def _query_governance(self, query: Callable[[GovernanceReads, Reads, Survey], T]) -> T:
+        memory = self._harness._memory
+        with memory.lock:
+            return query(memory.storage(), self._reads, self._survey())
+
+    def set_profile(self, profile: Profile) -> list[str]:
+        changed = super().set_profile(profile)
+        self._harness._memory.profile_is_chosen = True
+        return changed
 
     def erase(self, *_: object, **__: object) -> NoReturn:
         raise UsageError("The harness stores nothing, so it has nothing to erase. Test erasure on Postgres.")

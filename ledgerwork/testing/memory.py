@@ -1,28 +1,34 @@
 """The log in memory. Only storage is replaced: deciding, sealing and projecting are production's own."""
 
 import secrets
-from collections.abc import Callable, Collection
+import threading
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from msgspec.structs import replace
 
-from ledgerwork.core.errors import InvalidValue, NotFound, UsageError
+from ledgerwork.core.errors import UsageError
 from ledgerwork.core.events.chain import Record
 from ledgerwork.core.events.streams import GRAPH, RUN, SUBSCRIPTIONS, WORKFLOW
+from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.replay import NOTHING, Replayed
 from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.control import approvals
 from ledgerwork.core.runs.notifications.subscriptions import Subscriptions
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.size_limits import Limits
-from ledgerwork.engine.unit_of_work import Staged, UnitOfWork
+from ledgerwork.engine.governance.storage import Storage
+from ledgerwork.engine.governance.unit import GovernedUnit
+from ledgerwork.engine.unit_of_work import Staged
+from ledgerwork.testing.governance_storage import MemoryStorage
+from ledgerwork.testing.governance_tables import GovernanceTables
 
 T = TypeVar("T")
 
-# The harness's own client. Nobody is on record as asking for its runs, so that it may also approve.
-TESTER = "tester"
+TESTER = "tester"  # the harness's own client, and its admin
+# Until roles are checked, this name is on record as asking for the tester's runs, so that the tester may approve them.
 _ASKER = "(harness)"
-_NO_GOVERNANCE = "The harness has no governance. Test work items on Postgres."
 
 
 class Memory:
@@ -34,6 +40,17 @@ class Memory:
         self.streams: dict[str, Replayed] = {}
         self.last_streams: dict[str, str] = {}  # by all of the name up to its last slash
         self.on_change: Callable[[RunState], object] = lambda state: None
+        self.governance = GovernanceTables()
+        self.profile_is_chosen = False  # by the test; the log also gets the built-in one, with the first source
+        self.lock = threading.RLock()  # steps run on other threads, and may use a client
+
+    @property
+    def checks_roles(self) -> bool:
+        """Whether approvals are judged by governance, which begins when a test first deals with roles."""
+        return self.profile_is_chosen or self.governance.has_grants
+
+    def storage(self, staged: Sequence[Record] = ()) -> MemoryStorage:
+        return MemoryStorage(self.governance, self.streams, self.records, staged, founder=TESTER)
 
     def state(self, stream: str) -> Any:
         return self.streams.get(stream, NOTHING).state
@@ -53,16 +70,22 @@ class MemoryEngine:
         self.memory, self.actor, self.limits = memory, actor, limits
 
     def transact(self, work: Callable[[Any], T], needs: object = None) -> T:
-        tx = _Transaction(self.memory, self.actor, self.limits)
-        result = work(tx)
-        tx.commit()
-        return result
+        memory = self.memory
+        with memory.lock:
+            tx, savepoint = _Transaction(memory, self.actor, self.limits), memory.governance.savepoint()
+            try:
+                result = work(tx)
+            except BaseException:
+                memory.governance.roll_back(savepoint)
+                raise
+            tx.commit()
+            return result
 
     def read(self, query: object, *, snapshot: bool = False) -> NoReturn:
-        raise UsageError(f"{_NO_GOVERNANCE} Nor has it a fleet.")  # what concerns runs is read through `Reads`
+        raise UsageError("The harness has no fleet. Test this on Postgres.")  # all else is read through `Reads`
 
 
-class _Transaction(UnitOfWork):
+class _Transaction(GovernedUnit):
     def __init__(self, memory: Memory, actor: str, limits: Limits) -> None:
         super().__init__(memory.now, actor, limits, memory.state(SUBSCRIPTIONS) or Subscriptions(), memory.installation)
         self._memory = memory
@@ -72,9 +95,17 @@ class _Transaction(UnitOfWork):
             self._runs.setdefault(run_id, Staged(self._memory.streams.get(RUN + run_id, NOTHING)))
 
     def create(self, run_id: str, graph: Graph, start: commands.Start) -> None:
-        if start.work:
-            raise InvalidValue("The harness has no governance, so a run in it cannot be bound to work.")
-        super().create(run_id, graph, replace(start, by=_ASKER) if self.actor == TESTER else start)
+        # A bound run publishes as its starter and needs that identity's roles, so it keeps the real name.
+        may_approve = self.actor == TESTER and not (start.work or self._memory.checks_roles)
+        super().create(run_id, graph, replace(start, by=_ASKER) if may_approve else start)
+
+    def judge_answer(self, run_id: str, answer: commands.Judged, signer: Signer | None) -> commands.Judged:
+        if not self._memory.checks_roles:
+            return answer
+        self.open([run_id])
+        if self.actor == TESTER and (objection := approvals.objection_to(self.run(run_id), _ASKER)):
+            return replace(answer, refusal=objection.replace(_ASKER, TESTER))  # it asked before roles were checked
+        return super().judge_answer(run_id, answer, signer)
 
     def peek(self, stream: str) -> Any:
         return self._memory.state(stream)
@@ -100,12 +131,8 @@ class _Transaction(UnitOfWork):
     def _load_shared(self, stream: str) -> Replayed:
         return self._memory.streams.get(stream, NOTHING)
 
-    @property
-    def ledger(self) -> NoReturn:
-        raise UsageError(_NO_GOVERNANCE)
-
-    def _gate(self, state: RunState) -> commands.Gate:
-        raise NotFound(f"The harness has no work item {state.work_id!r}.")
+    def _governance_storage(self) -> Storage:
+        return self._memory.storage(self._records)
 
     def commit(self) -> None:
         memory = self._memory

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.events.streams import GRAPH, RUN, WORKFLOW
-from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.projections import read as queries
 from ledgerwork.projections.read import rows as read
 from ledgerwork.projections.read.raw import Ending, fields_of
@@ -33,19 +33,24 @@ class MemoryReads:
 
     def all(self, query: "Query[read.V]", limit: int | None = None) -> list[read.V]:
         rows = self._listed(query.listing.row, query.given)
+        if query.listing.row is read.RunInfo and query.listing.descending:
+            rows = reversed([*rows])
         for name, wanted in query.filters.items():
             rows = [row for row in rows if row[name] in (wanted if isinstance(wanted, list) else [wanted])]
         return [_view(query.listing.row, row) for row in rows][:limit]
 
     def _listed(self, row_class: type, given: Named) -> Iterable[Named]:
-        """The rows of a list, in its order."""
+        """The rows of a list, in its order. Runs are oldest first."""
         match row_class:
             case read.RunInfo:
-                since = given["since"]
-                return (row for row in reversed(self._rows(RunRow)) if since is None or row["created_at"] >= since)
+                since = given.get("since")
+                return (row for row in self._visible_runs() if since is None or row["created_at"] >= since)
             case read.InboxItem:
-                rows = sorted(self._rows(InboxRow), key=lambda row: (row["since"], row["run_id"], row["node"]))
-                return (row | {"node": row["node"] or None} for row in rows)
+                rows = sorted(self._rows(InboxRow), key=lambda row: (row["run_id"], row["node"]))
+                items = [*(row | {"node": row["node"] or None} for row in rows), *self._memory.governance.inbox()]
+                return sorted(items, key=lambda item: (item["since"] is None, item["since"]))
+            case read.WorkInfo:
+                return map(vars, self._memory.governance.works())
             case read.EventInfo:
                 events = (_named(log.COLUMNS, record) for record in self._memory.records.get(given["stream"], ()))
                 return (row | {"hash": row["hash"].hex(), "erased": False} for row in events)
@@ -82,7 +87,10 @@ class MemoryReads:
         return [stream.removeprefix(WORKFLOW) for stream in self._memory.streams if stream.startswith(WORKFLOW)]
 
     def values_in_use(self, column: str) -> list[str]:
-        return [run[column] for run in self._rows(RunRow) if run[column] is not None]
+        return [run[column] for run in self._visible_runs() if run[column] is not None]
+
+    def states_in_use(self) -> list[str]:
+        return [work.state for work in self._memory.governance.index.work.values()]
 
     def graphs(self) -> list[Graph]:
         return [found.state for stream, found in self._memory.streams.items() if stream.startswith(GRAPH)]
@@ -95,6 +103,10 @@ class MemoryReads:
         return []
 
     workers = queues
+
+    def _visible_runs(self) -> list[Named]:
+        """All but the runs that carry work items' messages."""
+        return [row for row in self._rows(RunRow) if row["workflow"] != OUTBOX]
 
     def _rows(self, row_type: type[Row], run_id: str | None = None) -> list[Named]:
         """A table's rows for one run, or for all."""
