@@ -78,6 +78,10 @@ class RunCancelled(RunFailed):
     """The run was cancelled."""
 
 
+class NoAnswer(LedgerworkError):
+    """The run has succeeded without setting the state, or answering the request, that the caller waits for."""
+
+
 class InnerStepFailed(LedgerworkError):
     """Raised by `ctx.step` when one of the app's steps has failed for good. `error` is what it recorded."""
 
@@ -99,7 +103,7 @@ class Rejected(LedgerworkError):
 
 
 class ResultTimeout(LedgerworkError, TimeoutError):
-    """We stopped waiting for a result. The run itself goes on."""
+    """We stopped waiting for a result, a value, a reply or a chunk. The run itself goes on."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

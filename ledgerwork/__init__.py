@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ledgerwork.api.authoring.workflows import Budget as Budget
     from ledgerwork.api.authoring.workflows import Workflow as Workflow
     from ledgerwork.api.calls import Approved as Approved
+    from ledgerwork.api.calls import Request as Request
     from ledgerwork.api.client.async_client import AsyncClient as AsyncClient
     from ledgerwork.api.client.async_client import AsyncRun as AsyncRun
     from ledgerwork.api.client.async_client import AsyncSchedule as AsyncSchedule
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from ledgerwork.api.client.runs import Cancellation as Cancellation
     from ledgerwork.api.client.runs import Run as Run
     from ledgerwork.api.client.schedules import Schedule as Schedule
+    from ledgerwork.api.client.starts import Debounce as Debounce
     from ledgerwork.api.client.work import WorkItem as WorkItem
     from ledgerwork.api.context import ACCEPT as ACCEPT
     from ledgerwork.api.context import KEEP as KEEP
@@ -42,6 +44,8 @@ if TYPE_CHECKING:
     from ledgerwork.api.context import NotDone as NotDone
     from ledgerwork.api.context import Remediation as Remediation
     from ledgerwork.api.context import Ruling as Ruling
+    from ledgerwork.api.streams import Chunk as Chunk
+    from ledgerwork.api.streams import Stream as Stream
     from ledgerwork.api.sync_context import SyncContext as SyncContext
     from ledgerwork.core.errors import BrokenStream as BrokenStream
     from ledgerwork.core.errors import DatabaseRejected as DatabaseRejected
@@ -51,6 +55,7 @@ if TYPE_CHECKING:
     from ledgerwork.core.errors import InvalidValue as InvalidValue
     from ledgerwork.core.errors import LedgerworkError as LedgerworkError
     from ledgerwork.core.errors import NewerStream as NewerStream
+    from ledgerwork.core.errors import NoAnswer as NoAnswer
     from ledgerwork.core.errors import NotFound as NotFound
     from ledgerwork.core.errors import PayloadError as PayloadError
     from ledgerwork.core.errors import Refused as Refused
@@ -80,17 +85,19 @@ _NAMES = {
     "api.authoring.references": "Reference",
     "api.authoring.steps": "Step",
     "api.authoring.workflows": "Budget Workflow",
-    "api.calls": "Approved",
+    "api.calls": "Approved Request",
     "api.client.async_client": "AsyncClient AsyncRun AsyncSchedule AsyncWorkItem",
     "api.client.client": "Client",
     "api.client.runs": "Cancellation Run",
     "api.client.schedules": "Schedule",
+    "api.client.starts": "Debounce",
     "api.client.work": "WorkItem",
     "api.context": "ACCEPT KEEP NOT_DONE REDO Context Fail Flake NotDone Remediation Ruling",
+    "api.streams": "Chunk Stream",
     "api.sync_context": "SyncContext",
     "core.errors": "BrokenStream DatabaseRejected DatabaseUnavailable IdConflict InnerStepFailed InvalidValue "
-    "LedgerworkError NewerStream NotFound PayloadError Refused Rejected ResultTimeout RunCancelled RunErased "
-    "RunFailed SchemaError UsageError WaitTimeout",
+    "LedgerworkError NewerStream NoAnswer NotFound PayloadError Refused Rejected ResultTimeout RunCancelled "
+    "RunErased RunFailed SchemaError UsageError WaitTimeout",
     "core.governance": "SourceTooLarge",
     "core.graphs.inputs": "InvalidInput",
     "core.graphs.validator": "InvalidWorkflow",

@@ -86,6 +86,20 @@ def beyond_acting(session: Session, run_ids: Collection[str]) -> set[str]:
     return {run_id for (run_id,) in session.execute(query, texts=bulk.encode(list(run_ids)))}
 
 
+_AWAITING_ERASERS = f"""
+SELECT run_id, bool_or(EXISTS (
+    SELECT FROM {{s}}.workers w
+    WHERE w.alive_until > now() AND q.queue = ANY (w.queues) AND q.handler = ANY (w.handlers)))
+FROM {{s}}.queue q WHERE run_id = ANY({bulk.TEXTS}) AND role = 'delivery' GROUP BY run_id ORDER BY run_id
+"""
+
+
+def awaiting_erasers(session: Session, run_ids: Collection[str]) -> dict[str, bool]:
+    """Those of the erased runs that still have values in another database, and whether a live worker can reach it."""
+    rows = session.execute(_AWAITING_ERASERS, texts=bulk.encode(list(run_ids)))
+    return {run_id: bool(is_served) for run_id, is_served in rows}
+
+
 def keys_named_in(session: Session, streams: Collection[str]) -> set[str]:
     """The digests of the business keys that these streams name, whether or not they verify."""
     query = f"SELECT DISTINCT data->>'shared' FROM {{s}}.events WHERE stream = ANY({bulk.TEXTS})"

@@ -17,8 +17,13 @@ def notify(schema: str, hint: Hint) -> str:
     return f"pg_notify('{schema}', '{hint}')::text"
 
 
-def listen(session: OwnSession) -> None:
-    session.execute(f"LISTEN {{s}} {reaper.LISTENER}")
+def chunk_channel(schema: str) -> str:
+    """Where readers hear of new chunks. Two schemas whose long names begin alike only wake each other's readers."""
+    return f"{schema[:56]}:chunks"
+
+
+def listen(session: OwnSession, channel: str) -> None:
+    session.execute(f'LISTEN "{channel}" {reaper.LISTENER}')
 
 
 def end_when_silent(session: OwnSession, patience_ms: int) -> None:

@@ -34,21 +34,22 @@ from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.store.connections.database import Bounds, Database
 from ledgerwork.store.connections.interrupts import wait_interruptibly
 from ledgerwork.store.connections.settings import find_address
+from ledgerwork.store.listener import Listener
 from ledgerwork.store.queue import Offer
 from ledgerwork.workers.agents.cleanup import FolderSweeper
 from ledgerwork.workers.channels.registry import ChannelRegistry
 from ledgerwork.workers.execution import lifespans
-from ledgerwork.workers.execution.calls import Call
 from ledgerwork.workers.execution.event_loop import EventLoop, own_loop
 from ledgerwork.workers.execution.executor import Executor
 from ledgerwork.workers.execution.os_signals import reset_signals_in_forks
+from ledgerwork.workers.execution.transactions import call_for, databases_of
 from ledgerwork.workers.functions.host import POLL_SECONDS, Host
 from ledgerwork.workers.functions.plain_calls import Runners
 from ledgerwork.workers.runtime.batch import Batch, Plan, Terms
+from ledgerwork.workers.runtime.chunk_writer import ChunkWriter
 from ledgerwork.workers.runtime.committer import Committer
 from ledgerwork.workers.runtime.jobs import Finished, Job, Resources
 from ledgerwork.workers.runtime.leases import Heartbeat
-from ledgerwork.workers.runtime.listener import Listener
 from ledgerwork.workers.runtime.registration import check_workflows, register
 from ledgerwork.workers.runtime.replies import Replies
 from ledgerwork.workers.runtime.scheduler import Scheduler
@@ -119,8 +120,8 @@ class Worker:
         self._poll = to_ms(poll, "poll") / 1000
 
         patience_ms = max(lease_ms, _SHORTEST_PATIENCE_MS)
-        # The second connection is opened only if a step's thread reads a snapshot while a batch has the first.
-        self._database = Database(address, 2, Bounds(patience_ms / 1000, self._deadline))
+        # While a batch has the first connection, others are opened only to read a snapshot or to write chunks.
+        self._database = Database(address, 3, Bounds(patience_ms / 1000, self._deadline))
         engine = Engine(
             self._database,
             self.name,
@@ -141,7 +142,7 @@ class Worker:
         self._listener = None
         if listen:
             direct = find_address(listen_url, schema) if listen_url else address
-            self._listener = Listener(direct, self._hint, patience_ms)
+            self._listener = Listener(direct, self._hint, patience_ms, address.schema)
         longest_batch = self._poll + 2 * patience_ms / 1000 + _BATCH_SLACK_SECONDS
         self.health = Health(self._slots, self._heartbeat, self._executor.watch, longest_batch)
         self._meter, self._started = None, ExitStack()
@@ -155,6 +156,7 @@ class Worker:
         self._scheduler = Scheduler(address, self.name, app.limits, [*app.schedules], self._poll)
         has_agents = any(step.policy.agent for step in self._handlers.values())
         self._sweeper = FolderSweeper(address, self._poll, has_agents=has_agents)
+        self._chunks = ChunkWriter(self._database, self._poll)
         self._replies = Replies(self._slots.held)
         self._hinted = False
         self._look_at = 0.0  # when to look at the queue next
@@ -187,7 +189,9 @@ class Worker:
 
     def start(self, loop: EventLoop, entered: lifespans.Entered) -> None:
         """Register the app, and start every thread but the coordinator. `close` must follow, even if this raises."""
-        self._resources = Resources(entered.deps, self._app.invoke)
+        databases_of(self._app, entered.deps)
+        self._resources = Resources(entered.deps, self._app.invoke, self._chunks.add, self._address.schema)
+        self._started.callback(self._chunks.stop)
         register(Engine(self._database, self.name, self._app.limits), self._app, take_back=False)
         self._observer = entered.context.copy().run(Observer, self._meter)
         self._executor.start(loop)
@@ -261,10 +265,14 @@ class Worker:
                 slots.abandon(job, "released")
         if self._hinted:
             self._hinted, self._look_at = False, 0.0
+        if not self._chunks.catch_up(slots.finished):
+            return
         self._committer.try_suspects(lambda run_id: self._plan((), run_id))  # before a batch takes every slot
         plan = self._plan(self._committer.set_aside(now))
         if (plan.finished or (plan.claim and plan.slots)) and now >= self._committer.paused_until:
             self._committer.commit(plan)
+        if self._stop_at is None:
+            self._chunks.sweep(now)
 
     def _idle_for(self, now: float, aside: dict[str, float]) -> float:
         """How long there is nothing to do, unless a step finishes or a hint arrives."""
@@ -349,7 +357,7 @@ class Worker:
             self._functions.start(job, step, scope)
             return
         try:
-            call = Call(job, self._known, self._app.limits, self._app.functions)
+            call = call_for(job, self._known, self._app.limits, self._app.functions)
         except SnapshotLost:
             job.in_call = False
             self._inbox.put((job, Report(job.attempt.seq, "not_started")))

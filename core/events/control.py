@@ -33,12 +33,16 @@ class WaitBegan(StepFact, frozen=True):
 
 
 class SignalReceived(Fact, frozen=True):
-    """The payload is the signal's. `key` is a digest. A late one is kept too, for a retry to find."""
+    """The payload is the signal's. `key` is a digest. A late one is kept too, for a retry to find.
+
+    If its sender waits for a reply, `request` is the id by which that reply is found.
+    """
 
     type = "signal.received"
     name: str
     key: str | None = None
     late: bool = False
+    request: str | None = None
 
 
 class SignalRepeated(Fact, frozen=True):

@@ -27,6 +27,7 @@ Outcome = Literal[
     "aborted",  # it raised an error of ours that another attempt would only raise again
     "verdict",  # it raised Fail
     "flaked",  # it raised Flake
+    "rolled_back",  # it is a transactional step that raised, and none of its writes has committed
     "invalid",  # its inputs did not fit, so it was never called
     "not_started",  # its lease ran out, or its run was cancelled, before it was called
     "timed_out",  # we stopped waiting
@@ -62,7 +63,7 @@ class Parent(Struct, frozen=True, forbid_unknown_fields=True):
 class RunStarted(Fact, frozen=True):
     """The payload is the input. `graph` is the digest of the graph that the run is pinned to.
 
-    A run that is `held` starts no node until `run.opened`: it is a fork, or has a gate to pass.
+    A run that is `held` starts no node until `run.opened`: it is a fork, has a gate to pass, or is for later.
     """
 
     type = "run.started"
@@ -88,6 +89,7 @@ class RunStartedV2(RunStarted, frozen=True):
     trace_state: str | None = None  # the W3C tracestate that goes with `trace`
     started_from: str | None = None  # the run whose `ctx.start` began it
     budgeted: bool = False  # a run above it has a budget of attempts
+    not_before: int = 0  # it is held until this instant
 
 
 class RunUpgraded(Fact, frozen=True):

@@ -24,6 +24,14 @@ class TokenRevoked(Fact, frozen=True):
     type = "token.revoked"
 
 
+class RunTokenCreated(Fact, frozen=True):
+    """Whoever has the token may read this run's state and streams."""
+
+    type = "run_token.created"
+    run: str
+    expires_at: int
+
+
 class SignedIn(Fact, frozen=True):
     """A browser has shown the token with this id to the console."""
 

@@ -62,7 +62,7 @@ class Graph(Model, frozen=True, kw_only=True, dict=True, gc=True):
     is_work: bool = False  # it was written as a work graph
     is_function: bool = False  # its one node is a durable function, and has the graph's name
     secrets: dict[str, tuple[Path, ...]] = {}  # noqa: RUF012  (by the node whose output has them: see secrets.py)
-    signals: dict[str, str] = {}  # noqa: RUF012  (the JSON Schema of each signal that a function declares)
+    signals: dict[str, str] = {}  # noqa: RUF012  (the JSON Schema of each signal that it declares)
 
     @classmethod
     def decode(cls, encoded: bytes) -> "Graph":

@@ -71,6 +71,7 @@ class Policy(Model, frozen=True, kw_only=True):
     evidence: Evidence | None = None  # how its outcome is published, if the run is bound to a work item
     remote: bool = False  # its worker claims it over HTTP, and no Python worker does
     durable: bool = False  # it is a durable function
+    transaction: bool = False  # its result commits with its writes, so each attempt can look up the earlier ones
     limit: Quota | None = None
     receipt_schema: str | None = None  # the JSON Schema of its return type, for a receipt that a person gives
     emits: bool = False  # a call that has its effect may also emit
@@ -88,6 +89,12 @@ class Policy(Model, frozen=True, kw_only=True):
 
 CONTROL = Policy(step=ENGINE, queue=ENGINE)
 UNDOABLE_CALL = Policy(step=ENGINE, queue=ENGINE, compensate=CONTROL)
+
+
+def eraser_of(policy: Policy) -> Policy:
+    """The subscriber that deletes what a transactional step has stored for an erased run. It hardly ever gives up."""
+    retry = Backoff(max_attempts=10_000, delay_ms=250, cap_ms=3_600_000)
+    return Policy(step=f"(erase) {policy.step}", queue=policy.queue, retry=retry, max_flakes=10_000, transaction=True)
 
 
 def handler(policy: Policy, role: str) -> str:

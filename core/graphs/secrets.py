@@ -18,7 +18,7 @@ from ledgerwork.core.typed import EACH, Path
 
 # The run's input, in place of a node's name.
 INPUT = ""
-# Before the name of a signal that a durable function has declared.
+# Before the name of a signal that a workflow has declared.
 SIGNAL = "(signal) "
 
 
@@ -76,7 +76,7 @@ def in_input(graph: Graph, input: bytes) -> bytes:
 
 
 def in_signal(graph: Graph, name: str, payload: bytes) -> bytes:
-    takers = [SIGNAL + name] if graph.is_function else graph.waits_for.get(name, ())
+    takers = [SIGNAL + name, *graph.waits_for.get(name, ())]
     paths = [path for taker in takers for path in graph.secrets.get(taker, ())]
     return payloads.conceal(payload, paths)
 

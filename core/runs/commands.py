@@ -5,12 +5,12 @@ from ledgerwork.core.events.channels import Audience, Received, Verdict
 from ledgerwork.core.events.conflicts import ConflictKind, Ruling
 from ledgerwork.core.events.erasure import Cause
 from ledgerwork.core.events.functions import Awaited
-from ledgerwork.core.events.model import Value
-from ledgerwork.core.events.runs import Outcome, Parent, StepFact, StepId
+from ledgerwork.core.events.model import Fact, Value
+from ledgerwork.core.events.runs import Outcome, Parent, StepId
 from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import Policy
-from ledgerwork.core.runs.state.step import Message
+from ledgerwork.core.runs.state.step import Delivery, Message
 
 
 class Start(Value, frozen=True):
@@ -28,17 +28,27 @@ class Start(Value, frozen=True):
     planned: tuple[Graph, ...] = ()
     # For a fork: the stream of the old run, and the results that are taken from it.
     fork_of: str | None = None
-    inherited: tuple[tuple[StepFact, bytes | None], ...] = ()
+    inherited: tuple[tuple[Fact, bytes | None], ...] = ()
     askers: tuple[str, ...] = ()  # who, besides its starter, may not give its approvals
-    signals: tuple[Message, ...] = ()  # that no wait of the old run has taken
+    signals: tuple[Delivery, ...] = ()  # that no wait of the old run has taken
     signal_keys: tuple[str, ...] = ()  # that the old run has had
     trace: str | None = None
     trace_state: str | None = None
     slot: Slot | None = None
     subject: bytes | None = None
+    labels: bytes | None = None
+    not_before: int = 0
     audience: Audience | None = None  # in place of the one that its workflow has
     priority: int = 0
     place: int = 0
+
+
+class Debounce(Value, frozen=True):
+    """Another start under the key of a run that has not begun."""
+
+    input: bytes
+    period_ms: int
+    max_wait_ms: int | None
 
 
 class Gate(Value, frozen=True):
@@ -125,6 +135,19 @@ class Spend(Value, frozen=True):
     cost: int
 
 
+class SetState(Value, frozen=True):
+    attempt: int
+    name: str
+    payload: bytes
+    number: int = 0  # see `StateSet`
+
+
+class Reply(Value, frozen=True):
+    request: str
+    payload: bytes
+    refused: bool = False
+
+
 class CallOff(Value, frozen=True):
     node: str
 
@@ -135,6 +158,9 @@ class PassOver(Value, frozen=True):
     node: str | None = None
 
 
+CallsRequest = InnerStep | CallOff | PassOver | Progress | Spend | SetState | Reply
+
+
 class Calls(Value, frozen=True):
     """What a durable function has asked for since it last ran.
 
@@ -142,7 +168,7 @@ class Calls(Value, frozen=True):
     """
 
     attempt: int
-    requests: tuple[InnerStep | CallOff | PassOver | Progress | Spend, ...] = ()
+    requests: tuple[CallsRequest, ...] = ()
     after: Report | None = None
     claim: Claim | None = None
 
@@ -157,6 +183,8 @@ class Signal(Value, frozen=True):
     name: str
     payload: bytes
     key: str | None = None
+    request: str | None = None  # its id, if the sender waits for a reply
+    refuse_if_late: bool = False
 
 
 class Answer(Value, frozen=True):
@@ -246,6 +274,7 @@ class Redeliver(Value, frozen=True):
 class Erase(Value, frozen=True):
     cause: Cause
     force: bool = False
+    erasers: tuple[Policy, ...] = ()  # the subscribers that are to delete its values in other databases
 
 
 class OpenGap(Value, frozen=True):
@@ -342,8 +371,8 @@ class ChildUnreachable(Value, frozen=True):
 
 
 Judged = Answer | Rule  # what governance has a say in
-FromAttempt = Report | InnerStep | Calls | Progress | Spend | SessionNote
-FromPerson = Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeliver | Erase
+FromAttempt = Report | InnerStep | Calls | Progress | Spend | SetState | SessionNote
+FromPerson = Debounce | Signal | Answer | Cancel | Retry | Resolve | Rule | Forked | Redeliver | Erase
 FromChild = ChildEnded | ChildStanding | ChildAttempt | ChildUndone
 FromRun = Start | Recall | Undo | Correct | UndoneByHand | Reparent | PassOver | FromChild | ChildUnreachable
 ChannelRequest = Receive | Acknowledge | Handle | Sweep | Adopt  # the engine's `Notifier` decides these

@@ -15,17 +15,27 @@ from ledgerwork.core.events.flow_control import LimitJoined
 from ledgerwork.core.events.forks import SignalKeysInherited
 from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.events.starts import Labelled
 from ledgerwork.core.events.streams import GRAPH, RUN
 from ledgerwork.core.graphs import secrets
 from ledgerwork.core.runs import commands, erasure, interventions
-from ledgerwork.core.runs.control import approvals, children, failure_edges, races, remediations, transitions, waits
+from ledgerwork.core.runs.control import (
+    approvals,
+    children,
+    delays,
+    failure_edges,
+    races,
+    remediations,
+    transitions,
+    waits,
+)
 from ledgerwork.core.runs.decision import Command, Decision, own_error
 from ledgerwork.core.runs.effects import business_keys, conflicts, corrections, footprints, gap_recovery, resolutions
 from ledgerwork.core.runs.functions import calls
 from ledgerwork.core.runs.limits import budgets, permits
 from ledgerwork.core.runs.reuse import forks
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.steps import agent_sessions, attempts, inner_steps
+from ledgerwork.core.runs.steps import agent_sessions, answers, attempts, inner_steps
 from ledgerwork.core.runs.steps.failure_policy import note_passed_over, settle
 
 # A loop or map with no step in it could make internal transitions for as long as it likes. Past this many in one
@@ -135,7 +145,7 @@ def _start(d: Decision, request: commands.Start) -> None:
         links["started_from"] = RUN + request.started_from
     refs = tuple(Reference(relation, target) for relation, target in links.items() if target)
     gated = request.work is not None and not (parent or request.started_from)
-    held = gated or request.fork_of is not None
+    held = gated or request.fork_of is not None or request.not_before > 0
     started = ev.RunStartedV2(
         graph.name,
         graph.digest,
@@ -150,12 +160,15 @@ def _start(d: Decision, request: commands.Start) -> None:
         askers=request.askers,
         started_from=request.started_from,
         budgeted=request.budgeted,
+        not_before=request.not_before,
     )
     if request.priority or graph.has_limits:
         started = replace(started, priority=request.priority, place=request.place if graph.has_limits else 0)
     d.announce(started, secrets.in_input(graph, request.input), refs)
     if request.subject:
         d.record(SubjectNamed(), request.subject)
+    if request.labels:
+        d.record(Labelled(), request.labels)
     audience = request.audience or (None if parent else d.command.subscriptions.audiences.get(graph.name))
     if audience:
         d.command.others.notifier.begin(d, audience)
@@ -167,9 +180,10 @@ def _start(d: Decision, request: commands.Start) -> None:
         d.record(fact, output)
     if request.signal_keys:
         d.record(SignalKeysInherited(request.signal_keys))
-    for name, payload in request.signals:
-        d.record(SignalReceived(name), payload)
-    if held and not gated:
+    for signal in request.signals:
+        assert signal.message
+        d.record(SignalReceived(signal.message.topic, request=signal.request_id), signal.message.payload)
+    if held and not (gated or request.not_before):
         d.record(ev.RunOpened())
 
 
@@ -228,6 +242,7 @@ def _advance(d: Decision) -> None:
 
 _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Start: _start,
+    commands.Debounce: delays.debounce,
     commands.Claim: attempts.claim,
     commands.KeyMoved: lambda d, request: business_keys.catch_up(d, request.step_id),
     commands.TakeOver: attempts.take_over,
@@ -236,6 +251,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Calls: _calls,
     commands.Progress: inner_steps.progress,
     commands.Spend: inner_steps.spend,
+    commands.SetState: answers.set_state,
     commands.SessionNote: agent_sessions.note,
     commands.Signal: waits.signal,
     commands.Answer: approvals.answer,

@@ -2,6 +2,7 @@
 
 from ledgerwork.core.errors import Refused, RunErased
 from ledgerwork.core.events.erasure import Erased
+from ledgerwork.core.events.runs import MessageEmitted
 from ledgerwork.core.runs import commands, incidents, status
 from ledgerwork.core.runs.decision import Decision, Wording
 from ledgerwork.core.runs.effects import gaps
@@ -13,6 +14,8 @@ def erase(d: Decision, request: commands.Erase) -> None:
     if why := unsettled(d.state, d.wording, force=request.force):
         raise Refused(why)
     d.record(Erased(request.cause))
+    if request.erasers:
+        d.record(MessageEmitted(Erased.type, request.erasers))
 
 
 def unsettled(state: RunState, wording: Wording, *, force: bool) -> str | None:

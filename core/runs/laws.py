@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ledgerwork.core.events import conflicts, control, edges, forks, functions, recovery
+from ledgerwork.core.events import conflicts, control, edges, forks, functions, recovery, starts
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event, Fact
 from ledgerwork.core.events.runs import StepId
@@ -17,7 +17,7 @@ from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import Approval, StepNode
 from ledgerwork.core.graphs.policy import Policy
 
-_NO_EFFECT = ("verdict", "flaked", "invalid", "not_started")
+_NO_EFFECT = ("verdict", "flaked", "rolled_back", "invalid", "not_started")
 _ENDINGS = (ev.RunSucceeded, ev.RunFailed, ev.RunCancelled)
 _GIVING_UP = (ev.RunCompensating, ev.RunFailed, ev.RunRetried)
 _STANDING = (ev.EffectConfirmed, ev.EffectReinstated)
@@ -80,7 +80,7 @@ class _Watcher:
         fact = event.data
         if isinstance(fact, ev.RunStarted):
             self.askers = {fact.by or event.actor, *(fact.askers if isinstance(fact, ev.RunStartedV2) else ())}
-        elif isinstance(fact, forks.RunAdopted):
+        elif isinstance(fact, forks.RunAdopted | starts.Debounced):
             self.askers.add(event.actor)
         if isinstance(fact, ev.RunStarted) != (seq == 1):
             self.breach(1, "a run's id is taken once, by its first event")

@@ -17,6 +17,12 @@ def label(step_id: StepId) -> str:
     return f"{node}[{step_id.path}]" if step_id.path and step_id.role != "delivery" else node
 
 
+def writer_name(step_id: StepId) -> str:
+    """The label, with whatever tells the step from the others of its node."""
+    role = {"step": "", "delivery": f" (delivery {step_id.path})"}.get(step_id.role, f" ({step_id.role})")
+    return label(step_id) + (f" (visit {step_id.visit})" if step_id.visit > 1 else "") + role
+
+
 def label_from(reader: RunState, run: RunState, step: Step) -> str:
     """The quoted label for a message about `reader`. It names the step's run if that is another."""
     return repr(label(step.id)) + ("" if run.id == reader.id else f" of run {run.id!r}")

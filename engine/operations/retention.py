@@ -3,6 +3,7 @@
 Nothing is kept between batches but the report, so one that was interrupted is simply run again.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ from ledgerwork.projections.read.rows import View
 from ledgerwork.projections.verify import scan
 from ledgerwork.store import erasure, log
 
+# How long we wait for live workers to delete one more run's results from another database.
+_PATIENCE_SECONDS, _PAUSE_SECONDS = 10.0, 0.05
+
 
 @dataclass(frozen=True)
 class Left(View):
@@ -28,12 +32,16 @@ class Left(View):
 
 @dataclass(frozen=True)
 class Erasure(View):
-    """What was erased, or in a dry run would be. `refusals` counts the ids whose refused starts were."""
+    """What was erased, or in a dry run would be. `refusals` counts the ids whose refused starts were.
+
+    `pending` lists the erased runs whose results in a transactional step's database a worker has yet to delete.
+    """
 
     dry_run: bool
     erased: list[str]
     left: list[Left]
     refusals: int
+    pending: list[str]
 
 
 def erase(engine: Engine, subject: bytes, *, dry_run: bool, force: bool) -> Erasure:
@@ -72,6 +80,7 @@ class _Sweep:
         self._erased: dict[str, None] = {}
         self._behind: defaultdict[str, list[str]] = defaultdict(list)  # children, by the parent that they wait for
         self._refusals: set[str] = set()
+        self._pending: list[str] = []
         self.left: dict[str, str] = {}
 
     def erase(self, streams: list[str]) -> None:
@@ -84,6 +93,7 @@ class _Sweep:
                     pass
                 self._erased |= dict.fromkeys(done.erased)
                 self._refusals.update(done.refusals)
+                self._pending += done.pending
                 self.left |= done.left
                 for child, parent in done.behind.items():
                     self._behind[parent].append(child)
@@ -93,4 +103,15 @@ class _Sweep:
         for parent, children in self._behind.items():
             self.left |= dict.fromkeys(children, f"Its parent {parent!r} is kept, and may still need it.")
         left = [Left(*each) for each in sorted(self.left.items())]
-        return Erasure(self._order.dry_run, [*self._erased], left, len(self._refusals))
+        return Erasure(self._order.dry_run, [*self._erased], left, len(self._refusals), self._wait_for_erasers())
+
+    def _wait_for_erasers(self) -> list[str]:
+        pending, gives_up_at = self._pending, time.monotonic() + _PATIENCE_SECONDS
+        while pending:
+            found = self._engine.read(partial(erasure.awaiting_erasers, run_ids=pending))
+            if len(found) < len(pending):
+                pending, gives_up_at = [*found], time.monotonic() + _PATIENCE_SECONDS
+            if not any(found.values()) or time.monotonic() > gives_up_at:
+                break
+            time.sleep(_PAUSE_SECONDS)
+        return pending

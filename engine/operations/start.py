@@ -18,6 +18,7 @@ from ledgerwork.core.graphs.inputs import check_input
 from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.names import check_addressable
 from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.control.delays import DEBOUNCED
 from ledgerwork.core.runs.state.channels import CARRIER
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
@@ -38,6 +39,9 @@ class NewRun(NamedTuple):
     priority: int = 0
     place: int = 0
     audience: Audience | None = None
+    labels: bytes | None = None
+    not_before: int = 0
+    delay_ms: int = 0  # in place of `not_before`
 
 
 class _Conflict(Exception):
@@ -61,12 +65,12 @@ def start(
     name = workflow if isinstance(workflow, str) else workflow[0].name
 
     def work(tx: UnitOfWork) -> None:
-        graph = registry.current_graph(tx, name) if isinstance(workflow, str) else registry.store_graphs(tx, workflow)
+        graph = find_graph(tx, workflow)
         ordered = sorted(runs, key=lambda run: run.id)
         for first in range(0, len(ordered), _RUNS_A_STATEMENT):
             if first:
                 tx.unload()
-            _stage(tx, graph, ordered[first : first + _RUNS_A_STATEMENT])
+            stage(tx, graph, ordered[first : first + _RUNS_A_STATEMENT])
         if along:
             along(tx)
 
@@ -83,6 +87,10 @@ def start(
         ) from None
 
 
+def find_graph(tx: UnitOfWork, workflow: str | Sequence[Graph]) -> Graph:
+    return registry.current_graph(tx, workflow) if isinstance(workflow, str) else registry.store_graphs(tx, workflow)
+
+
 def _record_refusal(tx: UnitOfWork, workflow: str, conflict: _Conflict) -> None:
     """Asking again for an erased run must not bring its values back."""
     run, stream, with_values = conflict.run, RUN + conflict.run.id, conflict.difference is not None
@@ -92,16 +100,18 @@ def _record_refusal(tx: UnitOfWork, workflow: str, conflict: _Conflict) -> None:
         tx.record(REFUSAL + stream, SubjectNamed(), run.subject)
 
 
-def _stage(tx: UnitOfWork, graph: Graph, runs: Sequence[NewRun]) -> None:
+def stage(tx: UnitOfWork, graph: Graph, runs: Sequence[NewRun]) -> None:
     chosen = [prefix + run.id for run in runs if run.id_is_chosen for prefix in (RUN, QUARANTINE + RUN)]
     first_events = tx.first_records(chosen)
     taken: dict[str, tuple[str, str | None, bytes | None]] = {}
-    subjects: dict[str, bytes | None] = {}
+    staged: dict[str, NewRun] = {}
     for run in (each._replace(input=secrets.in_input(graph, each.input)) for each in runs) if graph.secrets else runs:
         if run.id.startswith(f"{OUTBOX}/") or (run.work and run.id.startswith(DISPATCHED)):
             raise InvalidValue(f"Ids like {run.id!r} are kept for the runs that governance starts. Choose another.")
         if run.id.startswith(CARRIER):
             raise InvalidValue(f"Ids like {run.id!r} are kept for what comes in through a channel. Choose another.")
+        if run.id_is_chosen and run.id.startswith(DEBOUNCED):
+            raise InvalidValue(f"Ids like {run.id!r} are kept for debounced runs. Choose another.")
         if QUARANTINE + RUN + run.id in first_events and tx.is_quarantined(RUN + run.id):
             raise BrokenStream(f"Run {run.id!r} is quarantined, and its id stays taken.", RUN + run.id)
         for event in verify(first_events.get(RUN + run.id, ()), Head()):
@@ -110,12 +120,9 @@ def _stage(tx: UnitOfWork, graph: Graph, runs: Sequence[NewRun]) -> None:
         if run.id not in taken:
             check_addressable(run.id, "A run's id")
             check_input(graph, run.input)
-            start = commands.Start(
-                run.input, run.work, subject=run.subject, priority=run.priority, place=run.place, audience=run.audience
-            )
-            tx.create(run.id, graph, start)
+            tx.create(run.id, graph, _start_of(run, tx.now))
             taken[run.id] = (graph.name, run.work, run.input)
-            subjects[run.id] = run.subject
+            staged[run.id] = run
             continue
         workflow, work, input = taken[run.id]
         if input is None:
@@ -126,5 +133,22 @@ def _stage(tx: UnitOfWork, graph: Graph, runs: Sequence[NewRun]) -> None:
             raise _Conflict(run, "no work item" if work is None else f"the work item {work!r}")
         if not payloads.same(input, run.input):
             raise _Conflict(run, "another input")
-        if run.subject and run.subject != (subjects[run.id] if run.id in subjects else tx.peek(RUN + run.id).subject):
+        known = (staged.get(run.id) or tx.peek(RUN + run.id)) if run.subject or run.labels else run
+        if run.subject and run.subject != known.subject:
             raise _Conflict(run, "another subject, or none")
+        if run.labels and run.labels != known.labels:
+            raise _Conflict(run, "other labels, or none")
+
+
+def _start_of(run: NewRun, now: int) -> commands.Start:
+    not_before = now + run.delay_ms * 1000 if run.delay_ms else run.not_before
+    return commands.Start(
+        run.input,
+        run.work,
+        subject=run.subject,
+        labels=run.labels,
+        not_before=not_before if not_before > now else 0,
+        priority=run.priority,
+        place=run.place,
+        audience=run.audience,
+    )

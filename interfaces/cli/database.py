@@ -1,6 +1,8 @@
 """Commands about the database itself: its tables, its id and its health."""
 
+import sys
 import time
+from contextlib import redirect_stdout
 from functools import partial
 from typing import Annotated
 
@@ -21,7 +23,14 @@ Wait = Annotated[str, option("DURATION", "How long to keep trying while a table 
 
 
 @command
-def migrate(site: Site, wait: Wait = "1m", as_json: AsJson = False) -> None:
+def migrate(
+    site: Site,
+    wait: Wait = "1m",
+    target: Annotated[
+        str | None, option("MODULE:APP", "Also make the table that its transactional steps need.", "--app")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     wait_seconds = to_ms(wait, "--wait", allow_zero=True) / 1000
     database = site.bare_engine.database
     before = runner.migrate(database, identity=site.identity, wait_seconds=wait_seconds)
@@ -34,7 +43,24 @@ def migrate(site: Site, wait: Wait = "1m", as_json: AsJson = False) -> None:
         text = f"Created the tables in the schema {schema!r}, at revision {now}."
     else:
         text = f"Upgraded the schema {schema!r} from revision {before} to {now}."
-    output.report(as_json, {"schema": schema, "before": before, "revision": now, "changed": before != now}, text)
+    facts: dict[str, object] = {"schema": schema, "before": before, "revision": now, "changed": before != now}
+    if target is not None:
+        facts["transaction_tables"] = made = _create_transaction_tables(target, schema)
+        text += f" Created the table of transactional steps in {output.count(made, 'other database')}."
+    output.report(as_json, facts, text)
+
+
+def _create_transaction_tables(target: str, schema: str) -> int:
+    """The imports are here since only this option needs a worker's code."""
+    from ledgerwork.interfaces.cli.apps import load_app
+    from ledgerwork.workers.execution import lifespans, transactions
+    from ledgerwork.workers.execution.event_loop import own_loop
+
+    with redirect_stdout(sys.stderr), own_loop() as own:  # whatever the app prints is no part of the report
+        app = load_app(target)
+        with lifespans.entered_by_command(app, own.loop) as entered:
+            databases = transactions.databases_of(app, entered.deps)
+            return sum(transactions.create_table(database, schema, own.loop) for database in databases)
 
 
 @command

@@ -32,7 +32,7 @@ def erase(
     _report(done, as_json)
     if not (done.erased or done.left or done.refusals):
         output.note("No run has that subject. It has been erased already, or was spelled another way.")
-    raise typer.Exit(1 if done.left else 0)
+    raise typer.Exit(1 if done.left or done.pending else 0)
 
 
 @command
@@ -74,3 +74,8 @@ def _report(done: Erasure, as_json: bool) -> None:
     left = f" {len(done.left):,} left for now." if done.left else ""
     unchanged = " Nothing has changed." if done.dry_run else ""
     output.say(f"{erased.capitalize()} {output.count(len(done.erased), 'run')}{refusals}.{left}{unchanged}")
+    if done.pending:
+        output.note(
+            f"The results of {output.count(len(done.pending), 'run')} are still in the database of a transactional "
+            "step. The next worker that has the step deletes them."
+        )

@@ -27,6 +27,8 @@ from ledgerwork.ops.child_process import ChildProcess, Died, time_limit
 from ledgerwork.projections.read import runs
 from ledgerwork.projections.read.paging import Query
 from ledgerwork.projections.read.rows import UNFINISHED, RunInfo
+from ledgerwork.workers.execution import lifespans
+from ledgerwork.workers.execution.event_loop import own_loop
 from ledgerwork.workers.functions.dry_run import Checked, DryRun, Finding
 
 _PAGE = 500
@@ -57,7 +59,8 @@ def replay(
     start = None if since is None else read_since(since, "--since", datetime.now(UTC))
     with redirect_stdout(sys.stderr):  # whatever the module prints is no part of the report
         app = load_app(target)
-        dry_run = DryRun(app, lambda run_id: _relative(engine, run_id))
+        entered = site.enter_context(lifespans.entered_by_command(app, site.enter_context(own_loop()).loop))
+        dry_run = DryRun(app, lambda run_id: _relative(engine, run_id), entered.deps)
     engine = site.engine
     named = engine.read(lambda session: runs.choose_ids(session, "RUN", ids or None, "run"))
     chosen = run_filters(site.client, workflow=workflow, status=UNFINISHED)

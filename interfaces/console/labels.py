@@ -15,7 +15,7 @@ _TONES = {
     "good": "succeeded confirmed delivered accepted done valid approved approve alive active passed started produced "
     "current acknowledged closed stopped signalled",
     "bad": "failed compensation_failed rejected reject quarantined lost timed_out verdict aborted invalid unstorable "
-    "broken changed law tables dead no_worker left_open refused",
+    "rolled_back broken changed law tables dead no_worker left_open refused",
     "alert": "blocked unknown disputed partial pending_human degraded paused flaked overdue "
     "still_needed late unhandled",
     "busy": "running compensating pending closing",

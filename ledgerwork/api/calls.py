@@ -43,11 +43,23 @@ class Approved(Generic[R]):
     note: str | None
 
 
+class Request(Generic[T]):
+    """What `ctx.receive` returns."""
+
+    def __init__(self, payload: T, reply: Callable[[object], Any]) -> None:
+        self.payload, self._reply = payload, reply
+
+    def reply(self, value: object = None) -> Pending[None]:
+        """Give `run.request` its result, once. It commits with the function's next call, or with its end."""
+        return self._reply(value)  # type: ignore[no-any-return]
+
+
 class Durable(Protocol):
     """How a context reaches its durable function. A call gives an awaitable in async code, and otherwise waits."""
 
     def sleep(self, until: Duration | datetime, name: str | None) -> Any: ...
     def wait_for(self, signal: str, timeout: Timeout, annotation: Any, name: str | None) -> Any: ...
+    def receive(self, signal: str, timeout: Timeout, annotation: Any, name: str | None) -> Any: ...
     def approval(self, title: object, params: object, role: str, timeout: Timeout, name: str | None) -> Any: ...
     def child(self, workflow: object, arguments: tuple[Any, ...], inputs: dict[str, Any], *, waits: bool) -> Any: ...
     def first(self, entrants: dict[str, Any]) -> Any: ...
@@ -157,6 +169,18 @@ class Calls(StepCalls):
     def wait_for(self, signal: str, timeout: Timeout = None, *, type: Any = None, name: str | None = None) -> Any:
         """Wait for a signal, which may have been sent earlier, and return its payload. Raises `WaitTimeout`."""
         return self._durable("wait_for").wait_for(signal, timeout, type, name)
+
+    @overload
+    def receive(
+        self, signal: str, timeout: Timeout = None, *, type: type[R], name: str | None = None
+    ) -> Pending[Request[R]]: ...
+    @overload
+    def receive(
+        self, signal: str, timeout: Timeout = None, *, type: Any = None, name: str | None = None
+    ) -> Pending[Request[Any]]: ...
+    def receive(self, signal: str, timeout: Timeout = None, *, type: Any = None, name: str | None = None) -> Any:
+        """Like `wait_for`, but the result has the `payload`, and a `reply` method that answers `run.request`."""
+        return self._durable("receive").receive(signal, timeout, type, name)
 
     def approval(
         self,

@@ -12,12 +12,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, Protocol, cast
 
 from typing_extensions import TypeVar
 
 from ledgerwork.api import codecs
-from ledgerwork.api.calls import Calls, Durable
+from ledgerwork.api.calls import Calls, Durable, checked_name
+from ledgerwork.api.streams import DEFAULT_TTL, Stream
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import LedgerworkError, PayloadError
@@ -112,6 +114,8 @@ class Link(Protocol):
     def step_async(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Awaitable[Any]: ...
     def progress(self, payload: bytes) -> None: ...
     def spend(self, cost: int) -> None: ...
+    def set_state(self, name: str, payload: bytes) -> None: ...
+    def write(self, stream: str, ttl_ms: int, payload: bytes) -> None: ...
     def program(self, program: object, inputs: dict[str, Any] | None) -> Any:
         """Run an agent or a check. If `inputs` is None, find out how the agent's last attempt ended."""
 
@@ -188,6 +192,10 @@ class Context(Calls, Generic[Deps]):
     """What the app's lifespan has yielded. Annotate `ctx` as `Context[YourType]` for a type checker to know it."""
     messages: list[Message] = field(default_factory=list)
     """The messages emitted so far."""
+    states: dict[str, Any] = field(default_factory=dict, repr=False)
+    """In a unit test: the values that the step has set, by name."""
+    chunks: dict[str, list[Any]] = field(default_factory=dict, repr=False)
+    """In a unit test: what the step has written, by stream."""
     limits: Limits = field(default_factory=Limits, repr=False)
     link: Link | None = field(default=None, repr=False)
     durable: Durable | None = field(default=None, repr=False)
@@ -222,6 +230,21 @@ class Context(Calls, Generic[Deps]):
         millionths = to_millionths(cost)
         if self.link and millionths:
             self.link.spend(millionths)
+
+    def set_state(self, name: str, value: object) -> None:
+        """Give the run's state this value under this name, for `run.state`. It stays even if the step then fails."""
+        name, encoded = checked_name(name, "A state's name"), codecs.ANY.encode(value, "value", self.limits)
+        if self.link:
+            self.link.set_state(name, encoded)
+        else:
+            self.states[name] = payloads.decode(encoded)
+
+    def stream(self, name: str, *, ttl: Duration = DEFAULT_TTL) -> Stream:
+        """One of the run's streams, to write chunks to. Each chunk expires after `ttl`."""
+        name, ttl_ms = checked_name(name, "A stream's name"), to_ms(ttl, "ttl")
+        if self.link:
+            return Stream(partial(self.link.write, name, ttl_ms))
+        return Stream(lambda chunk: self.chunks.setdefault(name, []).append(payloads.decode(chunk)))
 
     def emit(self, topic: str, payload: object = None) -> None:
         """Send a message to the topic's subscribers. It commits with the step's success, or not at all."""

@@ -6,10 +6,10 @@ import inspect
 import random
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import suppress
-from contextvars import copy_context
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from itertools import takewhile
 from types import FunctionType
 from typing import Any
@@ -20,6 +20,8 @@ from ledgerwork.core.graphs.policy import Backoff
 
 Fn = Callable[..., Any]
 _ADAPTS = "_ledgerwork_adapts"  # on each of our wrappers: the callable that it was given
+# Which try of a plain callable is running, and how many it may have.
+TRY: ContextVar[tuple[int, int]] = ContextVar("try", default=(1, 1))
 
 
 def is_app_step(fn: object) -> bool:
@@ -53,7 +55,7 @@ def by_name(fn: Any, arguments: tuple[Any, ...], inputs: dict[str, Any]) -> tupl
         parameters = takewhile(
             lambda each: each.kind is each.POSITIONAL_OR_KEYWORD, inspect.signature(fn).parameters.values()
         )
-        names = names or [each.name for each in parameters]
+        names = names if is_app_step(fn) else [each.name for each in parameters]
     if twice := inputs.keys() & names[: len(arguments)]:
         raise PayloadError(f"{name_of(fn)} is given {min(twice)!r} twice.")
     if len(arguments) <= len(names):
@@ -86,7 +88,8 @@ class Attempts:
             begin, failures = functools.partial(fn, **inputs), 0
             while True:
                 try:
-                    value = self._in_time(begin)
+                    with self._trying(failures):
+                        value = self._in_time(begin)
                 except Exception as error:
                     time.sleep(self._delay(error, failures := failures + 1))
                     if self._pause(error, 0) is None:  # it was called off meanwhile, which cannot interrupt a thread
@@ -103,10 +106,20 @@ class Attempts:
         while True:
             try:
                 async with (limit := asyncio.timeout(self._seconds)):
-                    return await (begun or begin())
+                    with self._trying(failures):
+                        return await (begun or begin())
             except Exception as error:
                 begun, failures = None, failures + 1
                 await asyncio.sleep(self._delay(self._timed_out() if limit.expired() else error, failures))
+
+    @contextmanager
+    def _trying(self, failures: int) -> Iterator[None]:
+        token = TRY.set((failures + 1, self._retry.max_attempts))
+        try:
+            yield
+        finally:
+            with suppress(ValueError):  # a dropped coroutine is closed in another context
+                TRY.reset(token)
 
     def _delay(self, error: Exception, failures: int) -> float:
         """Raises the error if there is to be no other try."""

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, overload
 
 from ledgerwork.api.authoring.options import Retry
-from ledgerwork.api.calls import Approved, C, GraphWorkflow, P, R, Timeout
+from ledgerwork.api.calls import Approved, C, GraphWorkflow, P, R, Request, T, Timeout
 from ledgerwork.api.context import Context, Deps
 from ledgerwork.core.durations import Duration
 
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
         def step(self, name: str, fn: Callable[P, R], /, *args: P.args, **inputs: P.kwargs) -> R: ...
         def step(self, /, *args: Any, **inputs: Any) -> Any: ...
 
+    class SyncRequest(Request[T]):
+        def reply(self, value: object = None) -> None: ...
+
     class SyncContext(_StepCalls, Context[Deps]):  # type: ignore[misc]
         def with_options(self, *, retry: Retry | None = None, timeout: Duration | None = None) -> _StepCalls: ...
         def sleep(self, until: Duration | datetime, /, *, name: str | None = None) -> None: ...
@@ -44,6 +47,17 @@ if TYPE_CHECKING:
             self, signal: str, timeout: Timeout = None, *, type: Any = None, name: str | None = None
         ) -> Any: ...
         def wait_for(
+            self, signal: str, timeout: Timeout = None, *, type: Any = None, name: str | None = None
+        ) -> Any: ...
+        @overload
+        def receive(
+            self, signal: str, timeout: Timeout = None, *, type: type[R], name: str | None = None
+        ) -> SyncRequest[R]: ...
+        @overload
+        def receive(
+            self, signal: str, timeout: Timeout = None, *, type: Any = None, name: str | None = None
+        ) -> SyncRequest[Any]: ...
+        def receive(
             self, signal: str, timeout: Timeout = None, *, type: Any = None, name: str | None = None
         ) -> Any: ...
         def approval(

@@ -14,7 +14,9 @@ from ledgerwork.api.authoring.durable import AnyDurable
 from ledgerwork.api.authoring.functions import CONTEXT, Function
 from ledgerwork.api.authoring.options import check_choice
 from ledgerwork.api.authoring.steps import Step
+from ledgerwork.api.authoring.transactions import TransactionStep
 from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.questions import Question
 from ledgerwork.api.client.watcher import Watcher
 from ledgerwork.core.durations import Duration, to_datetime, to_ms
 from ledgerwork.core.errors import InvalidValue, NotFound, UsageError, suggest
@@ -32,11 +34,12 @@ from ledgerwork.projections.evidence import Survey
 from ledgerwork.projections.read.governance import GovernanceReads
 from ledgerwork.projections.read.reads import Reads
 from ledgerwork.projections.write.rows import Rows
+from ledgerwork.testing.chunks import MemoryChunks
 from ledgerwork.testing.memory import TESTER, Memory, MemoryEngine
 from ledgerwork.testing.reads import MemoryReads
 from ledgerwork.testing.runner import LEASE_MS, Runner, When
 from ledgerwork.testing.schedules import Clockwork
-from ledgerwork.workers.runtime.jobs import Job
+from ledgerwork.workers.runtime.jobs import Job, Resources
 from ledgerwork.workers.runtime.registration import record
 
 T = TypeVar("T")
@@ -46,14 +49,27 @@ AnyStep = Step[..., Any] | AnyDurable
 _INSTANT_MICROSECONDS = 100 * LEASE_MS * 1000
 
 
+class _NoDeps:
+    def _refuse(self, name: str) -> NoReturn:
+        if isinstance(name, str) and name.startswith("__"):
+            raise AttributeError(name)
+        raise UsageError("The harness does not enter the app's lifespan. Give it ctx.deps: Harness(app, deps=...).")
+
+    __getattr__ = __getitem__ = _refuse
+
+
+NO_DEPS = _NoDeps()
+
+
 class Harness:
     """Nothing runs until `drain`, `advance` or a run's `result` is called, and time passes only then.
 
     `result(timeout=)` lets that much of the harness's time pass; with no timeout, as much as it takes.
-    A step's own `timeout=` is real time, since its code really runs.
+    A step's own `timeout=` is real time, since its code really runs. `deps` becomes `ctx.deps`, and the app's lifespan
+    is never entered.
     """
 
-    def __init__(self, app: App, *, now: datetime | str | None = None) -> None:
+    def __init__(self, app: App, *, now: datetime | str | None = None, deps: object = NO_DEPS) -> None:
         if isinstance(now, str):
             now = to_datetime(read_time(now, "now", "UTC"))
         self._memory = Memory(int(now.timestamp() * 1_000_000) if now else time.time_ns() // 1000)
@@ -66,7 +82,9 @@ class Harness:
         for name, step in self._handlers.items():
             self._use(name, step.function)
         engine = MemoryEngine(self._memory, "harness", app.limits)
-        self._runner = Runner(engine, self._handlers, self._begin_attempt, app.functions)
+        self._chunks = MemoryChunks(self._memory)
+        resources = Resources(None if deps is NO_DEPS and app.lifespan is None else deps, app.invoke, self._chunks.add)
+        self._runner = Runner(engine, self._handlers, self._begin_attempt, app.functions, resources)
         record(cast(Engine, engine), app, take_back=True)
         self._clockwork = Clockwork(engine, [*app.schedules])
         self.client = self.client_as(TESTER)
@@ -83,6 +101,10 @@ class Harness:
         """Call `fn` in the step's place, with whichever of its inputs `fn` asks for. Or just give this value."""
         name = self._name(step)
         stand_in = Function(fn if callable(fn) else lambda: fn, self._originals[name].name)
+        if isinstance(stubbed := self._handlers[name], TransactionStep):
+            if stubbed.compensator and stubbed.is_transactional(stubbed.compensator):
+                stubbed.compensator = Function(lambda: None)  # the stub has written nothing
+            stubbed.source = None
         # The step's own signature still binds the inputs, so that `calls` has those that the stub ignores.
         bound = self._use(name, stand_in)
         own = {key: stand_in.codec(key) for key in stand_in.parameters}
@@ -126,13 +148,13 @@ class Harness:
                 raise AssertionError(f"{stream} replays differently")
         self._memory.storage().audit()
 
-    def _run_until(self, end: int | None, awaited: str | None = None) -> None:
-        memory = self._memory
+    def _run_until(self, end: int | None, question: Question | None = None) -> None:
+        memory, awaited = self._memory, question.run_id if question else None
         while True:
             self._runner.run_due()
             if self._clockwork.fire():
                 continue
-            if awaited and memory.state(RUN + awaited).finished:
+            if question and question.answer(self.client._reads, [question], 0):
                 return
             work, slot = self._runner.next_work(), self._clockwork.next_slot()
             if slot and (slot <= end if end is not None else self._has_timer(awaited)):
@@ -155,12 +177,12 @@ class Harness:
 
     def _use(self, name: str, function: Function) -> Function:
         calls, original = self._calls[name], self._originals[name].function
-        wanted = {CONTEXT, *function.parameters}
+        wanted = {CONTEXT, *function.parameters, *function.given}
 
         @functools.wraps(original.fn)
         def recorded(**arguments: Any) -> Any:
             if not self._is_replaying:
-                calls.append({key: value for key, value in arguments.items() if key != CONTEXT})
+                calls.append({key: value for key, value in arguments.items() if key not in (CONTEXT, *original.given)})
             given = {key: value for key, value in arguments.items() if function.takes_any or key in wanted}
             return function.fn(**given)
 
@@ -192,8 +214,8 @@ class _Client(Client):
     def __init__(self, harness: Harness, identity: str, signer: Signer | None) -> None:
         self.identity, self._harness, self._signer = identity, harness, signer
         self._engine = cast(Engine, MemoryEngine(harness._memory, identity, harness._limits))
-        self._reads = cast(Reads, MemoryReads(harness._memory))
-        self._watcher = _Watcher(harness, self._reads)
+        self._reads = cast(Reads, MemoryReads(harness._memory, harness._chunks))
+        self._watcher = self._stream_watcher = _Watcher(harness, self._reads)
 
     def __repr__(self) -> str:
         return f"<client of a harness as {self.identity}>"
@@ -232,8 +254,8 @@ class _Watcher(Watcher):
         super().__init__(reads)
         self._harness = harness
 
-    def wait(self, run_id: str, seconds: float | None) -> Any:
+    def wait(self, question: Question, seconds: float | None, *, asked_at: int | None = None) -> Any:
         memory = self._harness._memory
         end = None if seconds is None else memory.now + round(seconds * 1_000_000)
-        self._harness._run_until(end, run_id)
-        raise TimeoutError  # the caller's last look finds the result, if there is one
+        self._harness._run_until(end, question)
+        raise TimeoutError  # the caller's last look finds the answer, if there is one

@@ -8,13 +8,15 @@ from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.events.streams import GRAPH, RUN, WORKFLOW
 from ledgerwork.core.graphs.model import OUTBOX, Graph
+from ledgerwork.core.runs.state.answers import STATE
 from ledgerwork.projections import read as queries
 from ledgerwork.projections.read import rows as read
-from ledgerwork.projections.read.raw import Ending, fields_of
+from ledgerwork.projections.read.raw import Ending, Said, fields_of
 from ledgerwork.projections.write.rows import Rows
 from ledgerwork.store import bulk, log
 from ledgerwork.store.schema.rows import AttemptRow, DeliveryRow, EffectRow, InboxRow, Row, RunRow, StepRow
 from ledgerwork.testing import schedules
+from ledgerwork.testing.chunks import MemoryChunks
 from ledgerwork.testing.memory import Memory
 
 if TYPE_CHECKING:  # it imports SQLAlchemy
@@ -24,8 +26,8 @@ Named = dict[str, Any]
 
 
 class MemoryReads:
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory, chunks: MemoryChunks) -> None:
+        self._memory, self.chunk_pages = memory, chunks.pages
 
     def call(self, query: Callable[..., Any], *args: object) -> Any:
         """Each query function that a client calls has a method of the same name here."""
@@ -43,8 +45,9 @@ class MemoryReads:
         """The rows of a list, in its order. Runs are oldest first."""
         match row_class:
             case read.RunInfo:
-                since = given.get("since")
-                return (row for row in self._visible_runs() if since is None or row["created_at"] >= since)
+                since, labels = given.get("since"), payloads.decode(given.get("all_labels", "{}")).items()
+                recent = (row for row in self._visible_runs() if since is None or row["created_at"] >= since)
+                return (row for row in recent if labels <= row["labels"].items())
             case read.InboxItem:
                 rows = sorted(self._rows(InboxRow), key=lambda row: (row["run_id"], row["node"]))
                 items = [*(row | {"node": row["node"] or None} for row in rows), *self._memory.governance.inbox()]
@@ -76,12 +79,33 @@ class MemoryReads:
 
     def endings(self, run_ids: Collection[str]) -> list[Ending]:
         found = []
-        for run in filter(None, map(self.run, run_ids)):
-            if run.finished_at:
-                result = self._memory.state(RUN + run.id).result
-                error, output = (text and text.decode() for text in (result.error, result.output))
-                found.append(Ending(run.id, run.status, run.reason, run.failed_node, error, output))
+        for run in filter(None, (self.run(each) for each in run_ids if self._memory.state(RUN + each).finished)):
+            result = self._memory.state(RUN + run.id).result
+            error, output = (text and text.decode() for text in (result.error, result.output))
+            found.append(Ending(run.id, run.status, run.reason, run.failed_node, error, output))
         return found
+
+    def stopped(self, run_ids: Collection[str]) -> list[read.RunInfo]:
+        states = (self._memory.state(RUN + each) for each in run_ids)
+        return [*filter(None, (self.run(state.id) for state in states if state.finished or state.blocked))]
+
+    def answers(self, wanted: Collection[tuple[str, str]]) -> list[Said]:
+        found = []
+        for run_id, key in wanted:
+            state = self._memory.state(RUN + run_id)
+            if answer := state.answers.get(key):
+                payload = self._memory.records[RUN + run_id][answer.seq - 1].payload
+                found.append(Said(run_id, key, answer.refused, payload, is_erased=False))
+            elif state.finished:
+                found.append(Said(run_id, key, False, None, is_erased=False))
+        return found
+
+    def state_of(self, run_id: str) -> dict[str, str]:
+        answers = sorted(self._memory.state(RUN + run_id).answers.items())
+        return {key.removeprefix(STATE): each.value.decode() for key, each in answers if key.startswith(STATE)}
+
+    def rarest(self, labels: dict[str, str]) -> str:
+        return next(iter(labels))
 
     def workflow_names(self) -> list[str]:
         return [stream.removeprefix(WORKFLOW) for stream in self._memory.streams if stream.startswith(WORKFLOW)]
@@ -114,7 +138,10 @@ class MemoryReads:
         for each in [run_id] if run_id else [state.id for state in self._memory.runs()]:
             if found := self._memory.streams.get(RUN + each):
                 rows.add_whole(found.state, found.head)
-        return [_named(bulk.columns_of(row_type), row) for row in rows.written[row_type]]
+        named = [_named(bulk.columns_of(row_type), row) for row in rows.written[row_type]]
+        for run in named if row_type is RunRow else ():
+            run["labels"] = payloads.decode(self._memory.state(RUN + run["id"]).labels or b"{}")
+        return named
 
 
 def _named(columns: Sequence[bulk.Column], row: object) -> Named:

@@ -16,7 +16,7 @@ from contextvars import copy_context
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from ledgerwork.api.authoring.durable import FunctionStep
 from ledgerwork.core.durations import spell
@@ -35,10 +35,12 @@ from ledgerwork.testing.permits import Permits
 from ledgerwork.workers.execution.calls import Call, Handlers
 from ledgerwork.workers.execution.isolation import Contexts
 from ledgerwork.workers.execution.os_signals import reset_signals_in_forks
+from ledgerwork.workers.execution.transactions import call_for
 from ledgerwork.workers.functions.host import Host
 from ledgerwork.workers.functions.plain_calls import Runners
-from ledgerwork.workers.runtime.jobs import Finished, Job
+from ledgerwork.workers.runtime.jobs import Finished, Job, Resources
 
+T = TypeVar("T")
 When = Literal["before", "after"]
 
 # A lease, and so the settling delay before a reconciler is asked, takes no time worth waiting for.
@@ -56,8 +58,14 @@ class _Entry(NamedTuple):
 
 class Runner:
     def __init__(
-        self, engine: MemoryEngine, handlers: Handlers, crash: Callable[[Job], When | None], functions: Functions
+        self,
+        engine: MemoryEngine,
+        handlers: Handlers,
+        crash: Callable[[Job], When | None],
+        functions: Functions,
+        resources: Resources,
     ) -> None:
+        self._resources, self._loops = resources, _Loops()
         reset_signals_in_forks()
         self._functions, self._contexts = functions, Contexts()
         self._engine, self._memory, self._handlers, self._crash = engine, engine.memory, handlers, crash
@@ -68,11 +76,14 @@ class Runner:
         self._pauses, self._permits = Pauses(), Permits(lambda: self._memory.commits)
         self._order = count()
         self._late: deque[Finished] = deque()
-        self._host = Host(Runners(_spawn, _run_async, pauses=False), engine.limits)
+        self._host = Host(Runners(_spawn, self._loops.spawn, pauses=False), engine.limits)
         weakref.finalize(self, self._host.close).atexit = False
         self._memory.on_change = self._enqueue
         self._agent_folder = Path(tempfile.gettempdir(), f"ledgerwork-agents-{uuid.uuid4()}")  # made by the first agent
         weakref.finalize(self, shutil.rmtree, self._agent_folder, ignore_errors=True)
+
+    def use_loop(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loops.of_test = loop
 
     def _enqueue(self, state: RunState) -> None:
         for key in dict.fromkeys(reversed(list(state.changed))):
@@ -180,15 +191,15 @@ class Runner:
                 has_ended.set()
             arrived.release()
 
-        job.post, job.agent_folder = post, self._agent_folder
+        job.post, job.agent_folder, job.resources = post, self._agent_folder, self._resources
         scope, timeout_ms = self._contexts.new(), job.timeout_ms
         if job.step.policy.durable and isinstance(
             step := self._handlers[handler(job.step.policy, "step")], FunctionStep
         ):
             self._host.start(job, step, scope)
         else:
-            call = Call(job, self._handlers, self._engine.limits, self._functions)
-            _spawn(lambda: post((job, scope.run(_finish, call))))
+            call = call_for(job, self._handlers, self._engine.limits, self._functions)
+            _spawn(lambda: post((job, scope.run(_finish, call, self._loops))))
         deadline = time.monotonic() + timeout_ms / 1000 if timeout_ms else None
         while arrived.acquire(timeout=deadline and max(deadline - time.monotonic(), 0)):
             _, request = posted.popleft()
@@ -227,14 +238,24 @@ def _spawn(call: Callable[[], object]) -> None:
     threading.Thread(target=call, daemon=True).start()
 
 
-def _run_async(coroutine: Coroutine[Any, Any, None]) -> None:
-    _spawn(partial(copy_context().run, asyncio.run, coroutine))
+class _Loops:
+    """Runs each coroutine on an async test's loop, or else on a new one."""
+
+    of_test: asyncio.AbstractEventLoop | None = None
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        if self.of_test is None:
+            return asyncio.run(coroutine)
+        return asyncio.run_coroutine_threadsafe(coroutine, self.of_test).result()
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        _spawn(partial(copy_context().run, self.run, coroutine))
 
 
-def _finish(call: Call) -> commands.Report:
+def _finish(call: Call, loops: _Loops) -> commands.Report:
     answer = call.begin()
     if inspect.isawaitable(answer):
-        answer = asyncio.run(_awaited(call, answer))
+        answer = loops.run(_awaited(call, answer))
     return answer if isinstance(answer, commands.Report) else call.returned(answer)
 
 

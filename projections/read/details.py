@@ -95,6 +95,7 @@ class RunReport(RunDetail):
     sessions: list[AgentSession]
     forks: list[str]
     cost: float
+    state: dict[str, Any]
 
 
 _WITH_VALUES = Listing(RunDetail, views.all_runs, "id")
@@ -104,7 +105,7 @@ def detail(session: Session, run_id: str) -> RunDetail | None:
     if (run := raw.run(session, run_id)) is None:
         return None
     ending = next(iter(raw.endings(session, [run_id])), None)
-    texts = (events.payload_text(session, run_id, 1), ending and ending.output, ending and ending.error)
+    texts = (events.input_text(session, run_id), ending and ending.output, ending and ending.error)
     input, output, error = (Stored(text or payloads.NULL) for text in texts)
     return RunDetail(**vars(run), input=input, output=output, error=error)
 
@@ -138,6 +139,7 @@ def report(session: Session, run_id: str) -> RunReport | None:
         sessions=_sessions(history),
         forks=runs.forks(session, run_id),
         cost=sum(cost for e in history if e.type == "run.spent" and isinstance(cost := e.data.get("cost"), int)) / 1e6,
+        state={name: payloads.decode(text) for name, text in raw.state_of(session, run_id).items()},
     )
 
 

@@ -15,7 +15,9 @@ from ledgerwork.core import payloads
 from ledgerwork.core.errors import NotFound
 from ledgerwork.core.events.catalog import StartRefused
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.events.starts import Debounced
 from ledgerwork.core.events.streams import REFUSAL, RUN
+from ledgerwork.core.runs.control.delays import DEBOUNCED
 from ledgerwork.projections.read import sql
 from ledgerwork.projections.read.paging import Listing, Query
 from ledgerwork.projections.read.rows import SHORT, EventInfo, Excerpt
@@ -51,6 +53,15 @@ _ONE_PAYLOAD = select(_PAYLOAD).where(_OF_RUN, _event.seq == _SEQ)
 def payload_text(session: Session, run_id: str, seq: int) -> str | None:
     """An event's whole payload as it is stored, with its secrets unmasked. None if it has none, or it was erased."""
     return sql.first(session, _ONE_PAYLOAD, run_id=run_id, seq=seq)
+
+
+_DEBOUNCES = select(func.max(_event.seq)).where(_OF_RUN, _event.type == Debounced.type)
+
+
+def input_text(session: Session, run_id: str) -> str | None:
+    """The input that the run goes by, as `payload_text` gives it."""
+    last = sql.first(session, _DEBOUNCES, run_id=run_id) if run_id.startswith(DEBOUNCED) else None
+    return payload_text(session, run_id, last or 1)
 
 
 def value(session: Session, run_id: str, seq: int) -> Any:

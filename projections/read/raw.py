@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from ledgerwork.core.durations import from_datetime
 from ledgerwork.core.events.streams import QUARANTINE, RUN, TOKEN
 from ledgerwork.core.events.tokens import Token
+from ledgerwork.core.runs.state.answers import STATE
 from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.read.rows import ObjectInfo, RunInfo
 from ledgerwork.store import bulk, log
@@ -67,6 +68,48 @@ SELECT id, CASE WHEN hash IS NULL THEN 'quarantined'
 def endings(session: Session, run_ids: Collection[str]) -> list[Ending]:
     """The endings of those of the runs that have finished or are quarantined."""
     return fetch(session, Ending, _ENDINGS, texts=bulk.encode(list(run_ids)))
+
+
+_STOPPED = Hot(f"""{{s}}.all_runs WHERE id = ANY(ARRAY(
+    SELECT id FROM {{s}}.run_states
+    WHERE id = ANY({bulk.TEXTS}) AND (finished_at IS NOT NULL OR status = 'blocked')))""")
+
+
+def stopped(session: Session, run_ids: Collection[str]) -> list[RunInfo]:
+    """Those of the runs that have ended or are blocked."""
+    return fetch(session, RunInfo, _STOPPED, texts=bulk.encode(list(run_ids)))
+
+
+class Said(NamedTuple):
+    """A value of a run's state or a reply. `payload` is the log's exact copy, or None if there is none."""
+
+    run_id: str
+    key: str
+    refused: bool
+    payload: str | None
+    is_erased: bool
+
+
+_PAYLOAD_OF_ANSWER = f"(SELECT payload::text FROM {{s}}.events WHERE stream = '{RUN}' || a.run_id AND seq = a.seq)"
+_ANSWERS = Hot(f"""
+SELECT r->>0, r->>1, coalesce(refused, false), {_PAYLOAD_OF_ANSWER}, erased_at IS NOT NULL
+FROM jsonb_array_elements(%(rows)s::text::jsonb) r
+CROSS JOIN LATERAL (SELECT finished_at, hash, erased_at FROM {{s}}.run_states WHERE id = r->>0 OFFSET 0) run
+LEFT JOIN LATERAL (SELECT * FROM {{s}}.answers WHERE run_id = r->>0 AND key = r->>1 OFFSET 0) a ON true
+WHERE a.seq IS NOT NULL OR finished_at IS NOT NULL OR hash IS NULL
+""")
+
+
+def answers(session: Session, wanted: Collection[tuple[str, str]]) -> list[Said]:
+    """For each (run id, key) that has its answer, or whose run has ended. Indexes: the primary keys."""
+    return [Said(*row) for row in session.execute(_ANSWERS, rows=bulk.encode(list(wanted)))]
+
+
+def state_of(session: Session, run_id: str) -> dict[str, str]:
+    """The log's exact copy of each value of the run's state that is not erased, by name. Indexes: the primary keys."""
+    query = f"""SELECT key, {_PAYLOAD_OF_ANSWER} FROM {{s}}.answers a
+        WHERE run_id = %(id)s AND key >= '{STATE}' AND key < '{STATE[:-1]}0' ORDER BY key"""
+    return {key.removeprefix(STATE): text for key, text in session.execute(query, id=run_id) if text is not None}
 
 
 def unlinked_forks(session: Session) -> list[tuple[str, str]]:

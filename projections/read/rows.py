@@ -66,6 +66,7 @@ class RunInfo(View):
     erased_at: datetime | None
     fork_of: str | None
     superseded_by: str | None
+    labels: dict[str, str]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Literal
 
 import msgspec
-from sqlalchemy import SelectBase, any_, cast, exists, func, select, union
+from sqlalchemy import SelectBase, any_, cast, exists, func, literal_column, select, true, union
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.streams import GRAPH, QUARANTINE, RUN
@@ -14,12 +14,13 @@ from ledgerwork.core.filters import Chosen, Wanted, parts, texts
 from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.names import check_name, is_name
 from ledgerwork.projections.read import sql
-from ledgerwork.projections.read.paging import Listing
+from ledgerwork.projections.read.paging import Listing, Query
 from ledgerwork.projections.read.rows import RunInfo
 from ledgerwork.projections.read.sql import LIMIT, RUN_ID, SKIP, among, param
+from ledgerwork.store import bulk
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema import tables, views
-from ledgerwork.store.schema.tables import INSTANT, TEXT, TEXTS
+from ledgerwork.store.schema.tables import INSTANT, JSONB, TEXT, TEXTS
 
 _run, _state, _event = views.runs.c, tables.run_states.c, tables.events.c
 
@@ -27,6 +28,34 @@ _SINCE = param("since", INSTANT)
 _RECENT = _SINCE.is_(None) | (_run.created_at >= _SINCE)
 # Takes `since`, which may be None. Index: run_states_newest, or run_states_unusual for a status other than succeeded.
 newest = Listing(RunInfo, views.runs, ("created_at", "id"), (_RECENT,), descending=True)
+_label = tables.labels.c
+_OF_LABEL = (_label.name == param("label_name"), _label.value == param("label_value"))
+_RUN_OF_LABEL = select(views.runs).where(_run.id == _label.run_id).offset(literal_column("0")).lateral("run")
+_ITS_COLUMNS = (column for column in _RUN_OF_LABEL.c if column.name not in ("id", "created_at"))
+_LABELLED = select(_label.run_id.label("id"), _label.created_at, *_ITS_COLUMNS).where(*_OF_LABEL)
+_LABELLED_RUNS = _LABELLED.select_from(tables.labels.join(_RUN_OF_LABEL, true())).subquery("labelled")
+_HAS_ALL = _LABELLED_RUNS.c.labels.op("@>")(cast(param("all_labels"), JSONB))
+_IS_RECENT = _SINCE.is_(None) | (_LABELLED_RUNS.c.created_at >= _SINCE)
+_with_label = Listing(RunInfo, _LABELLED_RUNS, ("created_at", "id"), (_HAS_ALL, _IS_RECENT), descending=True)
+# Counting this far is enough to tell a rare label from a common one.
+_SOME = select(_label.run_id).where(*_OF_LABEL).order_by(_label.created_at).limit(literal_column("1000"))
+_HOW_MANY = select(func.count()).select_from(_SOME.subquery())
+
+
+def rarest(session: Session, labels: dict[str, str]) -> str:
+    """The name of the label that the fewest runs have. Index: labels_newest."""
+    if len(labels) == 1:
+        return next(iter(labels))
+    return min(labels, key=lambda name: sql.first(session, _HOW_MANY, label_name=name, label_value=labels[name]) or 0)
+
+
+def matching(labels: dict[str, str], lead: str | None, **filters: object) -> Query[RunInfo]:
+    """`newest`, narrowed to the runs with these labels. They are found by the label `lead`. Index: labels_newest."""
+    if lead is None:
+        return newest(**filters)
+    return _with_label(label_name=lead, label_value=labels[lead], all_labels=bulk.encode(labels), **filters)
+
+
 oldest = Listing(RunInfo, views.runs, ("created_at", "id"))
 
 _FORKS = select(_state.id).where(_state.fork_of == RUN_ID).order_by(_state.created_at, _state.id)

@@ -13,7 +13,7 @@ from ledgerwork.core.replay import NOTHING, lost_history, replay
 from ledgerwork.core.runs import laws
 from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.verify import snapshots
-from ledgerwork.projections.write.rows import PARTS, Rows
+from ledgerwork.projections.write.rows import TABLES, Rows
 from ledgerwork.store import bulk, log
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema.rows import AttemptRow, InboxRow, PermitRow, Row, RunRow, StepRow
@@ -57,7 +57,7 @@ def comparison(row_type: type[Row], relation: str) -> str:
     """)
 
 
-_COMPARISONS = {row_type: comparison(row_type, row_type.table) for row_type in (RunRow, *PARTS)}
+_COMPARISONS = {row_type: comparison(row_type, row_type.table) for row_type in TABLES}
 _SHOWN_AS = {RunRow: "runs", StepRow: "steps", AttemptRow: "attempts", InboxRow: "inbox"}
 
 

@@ -14,7 +14,7 @@ from ledgerwork.store.schema.rows import ChannelRow
 _CLOSING = {"pending": "closing", "delivered": "closed", "failed": "left_open"}
 
 
-def rows(state: RunState, changed: Iterable[StepId | int]) -> Iterator[ChannelRow]:
+def rows(state: RunState, changed: Iterable[StepId | int | str]) -> Iterator[ChannelRow]:
     facts = list(_of_inbound(state, state.inbound)) if state.inbound else []
     if owed := state.notices:
         numbers = (int(key.path) for key in changed if isinstance(key, StepId) and key.role == "delivery")

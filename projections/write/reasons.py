@@ -7,12 +7,12 @@ from shlex import quote
 from typing import Any
 
 from ledgerwork.core import payloads
-from ledgerwork.core.durations import spell
+from ledgerwork.core.durations import spell, to_datetime
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import Wait, shown
 from ledgerwork.core.runs import incidents
 from ledgerwork.core.runs.notifications.summaries import error_code, error_codes
-from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state import GATE, RunState, Step
 from ledgerwork.core.runs.status import describe, failure, label, standing, status
 from ledgerwork.projections.write import inbox_reasons
 
@@ -138,6 +138,8 @@ def _waiting(state: RunState, step: Step) -> str:
     work, node = step.work, label(step.id)
     if work and work.kept_by:
         return work.kept_by
+    if work and step.id == GATE:
+        return f"It begins at {to_datetime(work.due):%Y-%m-%d %H:%M:%S} UTC."
     if step.control.request:
         return inbox_reasons.approval(state, step)
     if step.control.child:
@@ -148,6 +150,8 @@ def _waiting(state: RunState, step: Step) -> str:
         return f"{node!r} waits for the signal {names}." if names else f"{node!r} is asleep."
     if not work:
         return f"{node!r} waits for a Python worker to pass its output through its model."
+    if work.kind == "reconcile" and step.policy.transaction:
+        return f"{node!r} was interrupted. A worker will look up whether its transaction has committed."
     if work.kind == "reconcile":
         return f"Nobody knows yet whether {node!r} took effect. Its reconciler will be asked."
     owner = {"compensation": "The compensation of ", "hook": "The success hook of "}.get(step.id.role, "")

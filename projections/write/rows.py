@@ -26,11 +26,13 @@ from ledgerwork.core.runs.state.step import Attempt, Effect, LimitPlace, is_reco
 from ledgerwork.projections.write import channel_rows, inbox_reasons, reasons
 from ledgerwork.store.bulk import Key
 from ledgerwork.store.schema.rows import (
+    AnswerRow,
     AttemptRow,
     ChannelRow,
     DeliveryRow,
     EffectRow,
     InboxRow,
+    LabelRow,
     PermitRow,
     QueueRow,
     RatedStartRow,
@@ -41,7 +43,20 @@ from ledgerwork.store.schema.rows import (
 )
 
 # The rows that a run has besides its RunRow.
-PARTS = (StepRow, AttemptRow, EffectRow, DeliveryRow, InboxRow, ChannelRow, QueueRow, PermitRow, RatedStartRow)
+PARTS: tuple[type[Row], ...] = (
+    LabelRow,
+    AnswerRow,
+    StepRow,
+    AttemptRow,
+    EffectRow,
+    DeliveryRow,
+    InboxRow,
+    ChannelRow,
+    QueueRow,
+    PermitRow,
+    RatedStartRow,
+)
+TABLES: tuple[type[Row], ...] = (RunRow, *PARTS)
 
 # The views read no further into a stream than this, so that one row of a long run is still found at once.
 # They hold the same number, and changing it takes a migration and a rebuild.
@@ -79,7 +94,9 @@ class Rows:
         if before and _is_just_running(before) and _is_just_running(state):
             self.advanced.append(RunHeadRow(id=state.id, seq=head.seq, hash=head.hash, updated_at=state.updated_at))
         else:
-            self.written[RunRow].append(_run(state, head, with_input=before is None))
+            self.written[RunRow].append(_run(state, head, with_input=before is None or before.input is not state.input))
+        if state.labels and before is None:
+            self._add_labels(state)
         keys = dict.fromkeys(state.changed)
         if state.flagged and before and before.ending != state.ending:  # what the inbox advises depends on that
             keys |= dict.fromkeys(sorted(state.with_flag("partial")))
@@ -88,14 +105,19 @@ class Rows:
     def add_whole(self, state: RunState, head: Head, now: int = 0) -> None:
         """Every row of the run. An open attempt gets a fresh lease from `now`."""
         self.written[RunRow].append(_run(state, head, with_input=True))
-        self._add_parts(None, state, [*state.steps, *state.attempts], now)
+        self._add_labels(state)
+        self._add_parts(None, state, [*state.steps, *state.attempts, *state.answers], now)
+
+    def _add_labels(self, state: RunState) -> None:
+        for name, value in payloads.decode(state.labels).items() if state.labels else ():
+            self.written[LabelRow].append(LabelRow(state.id, name, value, state.origin.created_at))
 
     def add_quarantined(self, run_id: str, state: RunState | None, head: Head, reason: str, since: int) -> None:
         """The rows of a broken run: as far as its history can be believed, and with nothing to do."""
         if state:
             believed = Rows(plain_too=True)  # the views read nothing from a broken stream
             believed.add_whole(state, head)
-            for part in (StepRow, AttemptRow, EffectRow, DeliveryRow, ChannelRow):
+            for part in (StepRow, AttemptRow, EffectRow, DeliveryRow, ChannelRow, LabelRow):
                 self.written[part] += believed.written[part]
             row: RunRow = believed.written[RunRow][0]
             row.status, row.standing, row.reason = state.finished or "blocked", "quarantined", reason
@@ -117,7 +139,7 @@ class Rows:
         self.written[RunRow].append(row)
 
     def _add_parts(
-        self, before: RunState | None, state: RunState, keys: Collection[StepId | int], now: int = 0
+        self, before: RunState | None, state: RunState, keys: Collection[StepId | int | str], now: int = 0
     ) -> None:
         arrivals: list[QueueRow] = []
         departures = self.deleted[QueueRow]
@@ -130,6 +152,10 @@ class Rows:
                 if attempt.rated:
                     start = RatedStartRow(run_id=state.id, seq=key, line=attempt.rated, started_at=attempt.started_at)
                     self.written[RatedStartRow].append(start)
+            elif isinstance(key, str):
+                answer = state.answers[key]
+                row = AnswerRow(state.id, key, answer.seq, answer.refused, jsonb(answer.value), answer.at)
+                self.written[AnswerRow].append(row)
             else:
                 self._add_step(before, state, state.steps[key], now, arrivals)
         # An update finds room on its own page. A delete and an insert would make the table grow until a vacuum.
@@ -344,7 +370,7 @@ def _next_due(state: RunState, step: Step, now: int) -> tuple[str, int | None]:
     if step.awaits_permit:
         return "limited", None
     due = work.due
-    if work.kind == "reconcile":
+    if work.kind == "reconcile" and not step.policy.transaction:  # whose fence stops a call that is still going
         last = state.attempts[step.last_run]
         if last.ended_at and step.retries.calls_out:
             # Its thread may still be in the call. Heartbeats keep the reconciler away from here on.

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from ledgerwork.core.events.chain import Head
-from ledgerwork.projections.write.rows import PARTS, Rows
+from ledgerwork.projections.write.rows import PARTS, TABLES, Rows
 from ledgerwork.store import bulk, permits
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema.rows import QueueRow, Row, RunHeadRow, RunRow
@@ -12,14 +12,14 @@ from ledgerwork.store.schema.rows import QueueRow, Row, RunHeadRow, RunRow
 _SAME_LEASE = """(t.kind, t.attempt) IS NOT DISTINCT FROM (excluded.kind, excluded.attempt)
     AND (t.attempt IS NOT NULL OR t.kind = 'reconcile')"""
 _DUE_AT = f"CASE WHEN {_SAME_LEASE} THEN greatest(t.due_at, excluded.due_at) ELSE excluded.due_at END"
-_SET_AT_START = dict.fromkeys(["workflow", "version", "input", "parent_id", "work_id", "created_at"])
+_SET_AT_START = dict.fromkeys(["workflow", "version", "parent_id", "work_id", "created_at"])
 
 _UPSERT: dict[type[Row], str] = {row_type: bulk.upsert(row_type) for row_type in PARTS} | {
     QueueRow: bulk.upsert(QueueRow, due_at=_DUE_AT),
-    RunRow: bulk.upsert(RunRow, **_SET_AT_START),
+    RunRow: bulk.upsert(RunRow, input="coalesce(excluded.input, t.input)", **_SET_AT_START),
 }
 _DELETE = {row_type: bulk.delete(row_type) for row_type in PARTS}
-_DELETE_BY_RUN = {row_type: bulk.delete(row_type, key_columns=1) for row_type in (*PARTS, RunRow)}
+_DELETE_BY_RUN = {row_type: bulk.delete(row_type, key_columns=1) for row_type in reversed(TABLES)}
 _ADVANCE = bulk.update(RunHeadRow)
 _MOVE = bulk.move(QueueRow)
 _OVERWRITE_RUN = bulk.upsert(RunRow)
@@ -28,7 +28,7 @@ _ADD_RUN = bulk.insert(RunRow) + " ON CONFLICT DO NOTHING"
 
 def changes(rows: Rows) -> bulk.Changes:
     """Always in the same order, so that each set of tables has one statement."""
-    written = {_UPSERT[row_type]: rows.written[row_type] for row_type in (RunRow, *PARTS) if row_type in rows.written}
+    written = {_UPSERT[row_type]: rows.written[row_type] for row_type in TABLES if row_type in rows.written}
     deleted = {_DELETE[row_type]: rows.deleted[row_type] for row_type in PARTS if row_type in rows.deleted}
     others: bulk.Changes = {_ADVANCE: rows.advanced, _MOVE: bulk.moved(rows.moved), permits.CHECK: list(rows.checks)}
     return {**written, **deleted, **others}

@@ -22,6 +22,7 @@ _LIMIT_VARIABLES = {
     "items": "LEDGERWORK_MAX_ITEMS",
     "calls": "LEDGERWORK_MAX_CALLS",
 }
+DEFAULT_SCHEMA = "ledgerwork"
 LOCAL_FOLDER = Path(".ledgerwork")
 LOCAL_USER = "ledgerwork"
 
@@ -53,7 +54,7 @@ def find_address(url: str | None = None, schema: str | None = None) -> Address:
             f"There is no database to use. Pass a URL, set {URL_VARIABLE}, "
             "or start the local one in this folder with `ledgerwork dev MODULE:APP`."
         )
-    schema = schema or os.environ.get(SCHEMA_VARIABLE) or "ledgerwork"
+    schema = schema or os.environ.get(SCHEMA_VARIABLE) or DEFAULT_SCHEMA
     if not re.fullmatch(r"(?!pg_)[A-Za-z_][\w-]{0,62}", schema, re.ASCII):
         raise InvalidValue(f"{schema!r} cannot name a schema. Use up to 63 letters, digits, - and _.")
     return Address(_parse(url), schema)

@@ -71,6 +71,26 @@ class RunHeadRow(Row):
     updated_at: Instant
 
 
+class LabelRow(Row):
+    table, primary_key = "labels", ("run_id", "name")
+
+    run_id: Id
+    name: Id
+    value: Id
+    created_at: Instant  # the run's, so that one index gives a label's runs in their order
+
+
+class AnswerRow(Row):
+    table, primary_key = "answers", ("run_id", "key")
+
+    run_id: Id
+    key: Id
+    seq: int
+    refused: bool
+    value: Jsonb | None  # of the state; a reply is only in its event
+    at: Instant
+
+
 class StepRow(_RowOfStep):
     table, primary_key = "step_states", _STEP
 

@@ -1,7 +1,8 @@
 """The tables, as SQLAlchemy metadata. A test checks that the migrations produce exactly these.
 
-`events` is the log, and the only source of truth. `workers` and `overruns` say what is alive at the moment. Every other
-table is a projection of the log, and most take their columns from a row in rows.py. The views are in views.py.
+`events` is the log, and the only source of truth. `workers` and `overruns` say what is alive at the moment, and
+`chunks`, `chunk_heads` and `transactions` hold what steps write outside the log. Every other table is a projection of
+the log, and most take their columns from a row in rows.py. The views are in views.py.
 
 A worker must never import this module, since SQLAlchemy would add a third to its start.
 """
@@ -78,7 +79,13 @@ run_states = _table_of(
     _index("run_states_in_doubt", "standing", "created_at", where="standing <> 'valid'"),
     _index("run_states_failed_at", "failed_node", "created_at", where="failed_node IS NOT NULL"),
     _index("run_states_unusual", "status", "created_at", where="status <> 'succeeded'"),
+    _index("run_states_of_subject", "subject", "created_at", "id", where="subject IS NOT NULL"),
 )
+
+labels = _table_of(rows.LabelRow, _index("labels_newest", "name", "value", "created_at", "run_id"))
+
+# The latest value of each name of a run's state, behind the view `state_values`, and where to find each reply.
+answers = _table_of(rows.AnswerRow)
 
 # Behind the views `steps` and `attempts`, for those that the views cannot derive. See projections/write/rows.py.
 step_states = _table_of(rows.StepRow)
@@ -152,6 +159,35 @@ workers = _table(
     _required("handlers", TEXTS),
     _required("started_at", INSTANT),
     _required("alive_until", INSTANT),
+)
+
+# The last position of each of a run's streams, and the chunks that have not expired. See store/chunks.py.
+chunk_heads = _table("chunk_heads", _key("run_id"), _key("name"), _required("position", BIGINT))
+
+chunks = _table(
+    "chunks",
+    _key("run_id"),
+    _key("name"),
+    _key("position", BIGINT),
+    _required("node"),
+    _required("attempt", INTEGER),
+    _required("value"),
+    _required("expires_at", INSTANT),
+    _required("token", BIGINT),
+    Index("chunks_expiring", "expires_at", "token", unique=True),
+)
+
+# What the transactional steps that use this database have committed. See store/transactions.py.
+transactions = _table(
+    "transactions",
+    _key("key", TEXT),
+    _required("run_id"),
+    _required("token", BIGINT),
+    _required("committed", BOOLEAN),
+    _required("fenced", BOOLEAN),
+    Column("result", TEXT),
+    Column("messages", TEXT),
+    _index("transactions_of_run", "run_id"),
 )
 
 # The remaining tables are the projections of governance. They are written only under the governance lock.

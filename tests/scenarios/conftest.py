@@ -39,7 +39,7 @@ class InMemory(World):
         return self.harness.client_as(identity)
 
     def grant(self, role, *identities):
-        """The harness has no roles."""
+        """Until a role is granted, the harness lets anyone answer."""
 
     def crash(self, step):
         self.harness.crash(step, when="after")

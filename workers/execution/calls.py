@@ -73,6 +73,19 @@ class Call:
 
     def begin(self) -> Any:
         """Call the function. Returns a report, or the function's result, which may be awaitable."""
+        if isinstance(arguments := self._arguments(), Report):
+            return arguments
+        assert self.function
+        try:
+            answer = self.job.resources.invoke(partial(self.function.fn, **arguments), self.function.is_async)
+        except BaseException as error:
+            return self.raised(error)
+        if self._link and inspect.isawaitable(answer):  # it may be an async function behind a sync decorator
+            self._link.step_is_async = True
+        return answer
+
+    def _arguments(self) -> dict[str, Any] | Report:
+        """The function's arguments, or the report of an attempt that does not call it."""
         job, function = self.job, self.function
         try:
             if job.step.id.role == "validation":
@@ -90,15 +103,12 @@ class Call:
             return self._report("not_started")
         except BaseException as error:  # a validator of the user's may raise anything
             return self._bad_value("invalid", error, error.reason if isinstance(error, Verdict) else "invalid_input")
-        if not job.may_start:
-            return self._report("not_started")
-        try:
-            answer = job.resources.invoke(partial(function.fn, **arguments), function.is_async)
-        except BaseException as error:
-            return self.raised(error)
-        if self._link and inspect.isawaitable(answer):  # it may be an async function behind a sync decorator
-            self._link.step_is_async = True
-        return answer
+        return arguments if job.may_start else self._report("not_started")
+
+    @property
+    def _commits_with_result(self) -> bool:
+        """If so, a result that is refused leaves no effect behind, and no inner step can be waited for."""
+        return False
 
     def _validate(self) -> Report:
         """Pass the JSON that was given for a step's output through the model that the step returns."""
@@ -150,7 +160,7 @@ class Call:
             value = None  # nothing reads what a hook or a plain subscriber returns
         try:
             # An effect's receipt is always kept, for the compensator. Runs of 0.1.0 are not checked either.
-            is_strict = bool(job.state.origin.installation) and not job.step.effect
+            is_strict = bool(job.state.origin.installation) and (not job.step.effect or self._commits_with_result)
             output = codec.encode(value, "output", self._limits, strict=is_strict)
             if job.step.policy.secrets or job.state.graph.secrets:
                 output = payloads.conceal(output, secrets_of(job.state, job.step))
@@ -223,7 +233,7 @@ class Call:
     def _context(self, function: Function) -> Context | None:
         job, step = self.job, self.job.step
         if function.wants_context:
-            if step.id.role == "step" and job.attempt.kind == "run":
+            if step.id.role == "step" and job.attempt.kind == "run" and not self._commits_with_result:
                 self._replay = Replay(job, self._limits, self._given)
             self._link, slot = Link(job, self._limits, self._replay, function.is_async), job.state.origin.slot
             job.context = Context(

@@ -1,4 +1,4 @@
-"""Connects a running step to its run, for `ctx.step`, `ctx.progress` and `ctx.spend`."""
+"""Connects a running step to its run, for `ctx.step`, `ctx.progress`, `ctx.stream` and the like."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -35,6 +35,13 @@ class Link:
     def progress(self, payload: bytes) -> None:
         self.job.send(commands.Progress(self.job.attempt.seq, payload))
 
+    def set_state(self, name: str, payload: bytes) -> None:
+        self.job.send(commands.SetState(self.job.attempt.seq, name, payload))
+
+    def write(self, stream: str, ttl_ms: int, payload: bytes) -> None:
+        call = self._calls and self._calls.current
+        self.job.write(stream, payload, ttl_ms, call.entry.id if call and call.entry else self.job.step.id)
+
     def spend(self, cost: int) -> None:
         job = self.job
         job.send(commands.Spend(job.attempt.seq, cost))
@@ -63,5 +70,7 @@ class Link:
 
     def _replay(self) -> Replay:
         if self._calls is None:
-            raise PayloadError("ctx.step is for steps. A reconciler, compensator, hook or subscriber is one call.")
+            raise PayloadError(
+                "ctx.step is for steps. A transaction, reconciler, compensator, hook or subscriber is one call."
+            )
         return self._calls

@@ -185,7 +185,7 @@ class Attempt:
         try:
             if callable(self._source):
                 self.link = self._source = self.scope.copy().run(self._source)
-            self.job.context = self._source.context
+            self.job.context, self._source.write_chunk = self._source.context, self.job.write
             turn = yield from self._source.execution.advance(state, attempt, assumed)
         except SnapshotLost:  # a long history is read in portions
             turn = Turn(report=Report(attempt, "released"))
@@ -218,6 +218,7 @@ class Attempt:
             plain, request = self._to_perform.popleft()
             if not plain.is_called_off:
                 self._performing[plain], plain.send = None, partial(_send_for, self.job)
+                plain.write = partial(self.job.write, by=request.step_id)
                 plain.call = partial(self.job.resources.invoke, plain.call, plain.is_async)
                 plain_calls.perform(plain, self._runners, spawn, partial(self._performed, plain, request))
 
@@ -242,6 +243,6 @@ class Attempt:
         job.send(ending if isinstance(ending, Report) else Report(job.attempt.seq, ending))
 
 
-def _send_for(job: Job, request: commands.Progress | commands.Spend) -> None:
+def _send_for(job: Job, request: commands.Progress | commands.Spend | commands.SetState) -> None:
     """A sync call that was called off may outlast its attempt. What it spends still counts, under that attempt."""
     job.send(replace(request, attempt=job.attempt.seq))

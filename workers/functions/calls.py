@@ -13,7 +13,7 @@ from ledgerwork.core.errors import UsageError
 from ledgerwork.core.events.functions import Awaited
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.policy import ENGINE, Policy
-from ledgerwork.core.runs.commands import PassOver, Progress, Spend
+from ledgerwork.core.runs.commands import PassOver, Progress, SetState, Spend
 from ledgerwork.core.runs.state import Step
 from ledgerwork.core.runs.state.step import Failure, Message
 from ledgerwork.core.runs.steps.journal import Entry
@@ -33,7 +33,8 @@ class Plain(Struct, eq=False):
     returns: Codec
     context: Context
     messages: list[Message] = []
-    send: Callable[[Progress | Spend], object] | None = None  # set while it runs
+    send: Callable[[Progress | Spend | SetState], object] | None = None  # set while it runs
+    write: Callable[[str, bytes, int], object] | None = None  # the same
     stop: Callable[[], object] | None = None  # cancels its task
     is_called_off: bool = False
 

@@ -27,6 +27,7 @@ from ledgerwork.projections.write import inbox_reasons
 from ledgerwork.workers.execution import errors, redaction
 from ledgerwork.workers.functions.bridge import Bridge, Wakeups, Work
 from ledgerwork.workers.functions.link import FunctionLink
+from ledgerwork.workers.runtime.jobs import Resources
 
 T = TypeVar("T")
 Result = Literal["diverges", "fails", "unchecked", "missing", "elsewhere"]
@@ -43,7 +44,8 @@ class Checked(NamedTuple):
 
 
 class DryRun:
-    def __init__(self, app: App, relatives: Relatives) -> None:
+    def __init__(self, app: App, relatives: Relatives, deps: object = None) -> None:
+        self._resources = Resources(deps)
         self._limits, self._relatives, self._handlers = app.limits, relatives, app.handlers()
         self._queues = {step.policy.queue for step in self._handlers.values()}
         self._workflows = app.workflows
@@ -86,7 +88,8 @@ class DryRun:
 
     def _replay(self, state: RunState, step: FunctionStep) -> Finding | None:
         function = Step(state.current(state.graph.name), step.policy, state.updated_at, epoch=state.epoch)
-        execution = FunctionLink(state, function, step, self._limits, bridge := Bridge(Wakeups())).execution
+        bridge = Bridge(Wakeups())
+        execution = FunctionLink(state, function, step, self._limits, bridge, resources=self._resources).execution
         try:
             found = _judge(state, _finish(bridge, execution.advance(state, 0)).report)
         except DatabaseUnavailable:

@@ -20,7 +20,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.events.runs import Outcome, StepId
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.commands import Divergence, Report
+from ledgerwork.core.runs.commands import CallsRequest, Divergence, Report
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Failure
@@ -34,7 +34,7 @@ from ledgerwork.workers.functions.bridge import Bridge
 from ledgerwork.workers.functions.calls import Asked, Call, Plain, never_awaited
 from ledgerwork.workers.functions.entrants import ENTRANT
 from ledgerwork.workers.functions.loop import Loop
-from ledgerwork.workers.functions.replay import Replay, Request
+from ledgerwork.workers.functions.replay import Replay
 
 # A function that is being closed gets this many rounds of its loop to leave its `finally` blocks.
 _ROUNDS_TO_CLOSE = 200
@@ -48,7 +48,7 @@ APPROVAL = "ctx.approval"
 class Turn(Struct, frozen=True):
     """The requests commit first. Then the plain calls are performed. The report ends the attempt."""
 
-    requests: tuple[Request, ...] = ()
+    requests: tuple[CallsRequest, ...] = ()
     plain: tuple[tuple[Plain, commands.InnerStep], ...] = ()
     report: Report | None = None
 

@@ -13,23 +13,26 @@ from uuid import UUID, uuid4
 
 from ledgerwork.api.authoring.durable import FunctionStep
 from ledgerwork.api.authoring.functions import Ready
-from ledgerwork.api.calls import Timeout, checked_name
+from ledgerwork.api.calls import Request, Timeout, checked_name
+from ledgerwork.api.codecs import ANY
 from ledgerwork.api.context import Context
 from ledgerwork.core import cron, payloads, typed
 from ledgerwork.core.durations import LONGEST_MS, Duration, to_datetime
 from ledgerwork.core.errors import PayloadError, UsageError
+from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.expressions import INPUT_NODE
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.effects.idempotency import derive, idempotency_key
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Message
 from ledgerwork.core.size_limits import Limits
+from ledgerwork.workers.execution import redaction
 from ledgerwork.workers.execution.inner_values import Given, Values
 from ledgerwork.workers.functions import races
 from ledgerwork.workers.functions.bridge import Bridge, refuse_if_entrant
 from ledgerwork.workers.functions.calls import PERFORMING, Asked, Pending, Value
 from ledgerwork.workers.functions.execution import APPROVAL, Execution
-from ledgerwork.workers.functions.requests import Requests
+from ledgerwork.workers.functions.requests import Requests, Taken
 from ledgerwork.workers.functions.unawaited import WATCHER
 from ledgerwork.workers.runtime.jobs import Resources
 
@@ -41,6 +44,7 @@ class FunctionLink:
     """Making one runs none of the user's code. That begins with the first `execution.advance`."""
 
     is_async = False  # `step` serves both kinds of function
+    write_chunk: Callable[[str, bytes, int, StepId], object] | None = None  # for the attempt that is running
 
     def __init__(
         self,
@@ -61,6 +65,7 @@ class FunctionLink:
         self._requests, self._bridge = Requests(self.execution, step.workflow), bridge
         self._patches: dict[str, bool] = {}
         self._races = count(1)
+        self._stretch = (-1, False)  # the last result before a write to a stream, and whether those writes are new
         self._entering: list[Pending] | None = None  # a sync function's calls, while a lambda makes an entrant
         slot = state.origin.slot
         self.context = Context(
@@ -147,6 +152,29 @@ class FunctionLink:
 
     def wait_for(self, signal: str, timeout: Timeout, annotation: Any, name: str | None) -> Any:
         return self._ask("ctx.wait_for", self._requests.wait_for(signal, timeout, annotation, name))
+
+    def receive(self, signal: str, timeout: Timeout, annotation: Any, name: str | None) -> Any:
+        ask = partial(self._requests.receive, signal, timeout, annotation, name)
+        return self._wait("ctx.receive", partial(self._receive, asked := ask(), ask), asked)
+
+    async def _receive(self, asked: Asked, ask_again: Callable[[], Asked]) -> Request[Any]:
+        taken: Taken = await self.execution.ask(asked)
+        while taken.request_id and taken.refusal:
+            why = redaction.without_secrets(payloads.dump(taken.refusal), self.execution.values.given.stored)
+            self.execution.replay.answers.reply(commands.Reply(taken.request_id, why, refused=True))
+            taken = await self.execution.ask(ask_again())
+        replies = count()
+
+        async def send(payload: bytes) -> None:
+            if next(replies):
+                raise PayloadError("This request has been answered already, and has only one reply.")
+            if taken.request_id and not self.execution.is_closed:
+                self.execution.replay.answers.reply(commands.Reply(taken.request_id, payload))
+
+        def reply(value: object) -> Any:
+            return self._wait("request.reply", partial(send, ANY.encode(value, "the reply", self.context.limits)))
+
+        return Request(taken.payload, reply)
 
     def approval(self, title: object, params: object, role: str, timeout: Timeout, name: str | None) -> Any:
         return self._ask(APPROVAL, self._requests.approval(title, params, role, timeout, name))
@@ -241,6 +269,31 @@ class FunctionLink:
 
     def spend(self, cost: int) -> None:
         self._send("spend", "", lambda attempt: commands.Spend(attempt, cost))
+
+    def set_state(self, name: str, payload: bytes) -> None:
+        if not (plain := PERFORMING.get()):
+            self._is_on_loop("ctx.set_state")
+            self.execution.replay.answers.set_state(name, payload)
+        elif plain.send and not plain.is_called_off:
+            plain.send(commands.SetState(self.execution.replay.attempt, name, payload))
+
+    def write(self, stream: str, ttl_ms: int, payload: bytes) -> None:
+        """The function's own writes between two results are marked on record together, so a replay skips them."""
+        if plain := PERFORMING.get():
+            if plain.write and not plain.is_called_off:
+                plain.write(stream, payload, ttl_ms)
+            return
+        replay = self.execution.replay
+        if self._stretch[0] != replay.last_outcome:
+            self._stretch = replay.last_outcome, False
+            self._value("stream", derive(self.context.run_id, replay.last_outcome), self._begin_stretch)
+        if self._stretch[1] and self.write_chunk and not self.execution.is_closed:
+            place = f"(after {replay.last_answered})" if replay.last_answered else "(start)"
+            self.write_chunk(stream, payload, ttl_ms, StepId(place, visit=self.context.visit))
+
+    def _begin_stretch(self) -> Value:
+        self._stretch = self._stretch[0], True
+        return Value()
 
     def _send(self, call: str, digest: str, request: Callable[[int], commands.Progress | commands.Spend]) -> None:
         if not (plain := PERFORMING.get()):

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.commands import Divergence
+from ledgerwork.core.runs.commands import CallsRequest, Divergence
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.functions.journal import FunctionJournal
@@ -24,13 +24,12 @@ from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Failure
 from ledgerwork.core.runs.steps.journal import Entry, call_of
 from ledgerwork.workers.execution.inner_futures import PutOff
+from ledgerwork.workers.functions.answers import Answers
 from ledgerwork.workers.functions.calls import Asked, Call, Plain, Value
 from ledgerwork.workers.functions.entrants import Entrant
 
 # One transaction records at most this many calls of a function, so that a wide `gather` does not hold up other runs.
 _CALLS_A_TURN = 1000
-
-Request = commands.InnerStep | commands.CallOff | commands.PassOver | commands.Progress | commands.Spend
 
 
 class Replay:
@@ -40,6 +39,8 @@ class Replay:
         self.open: dict[Call, None] = {}  # those whose results the function still waits for
         self.working = 0  # how many of those are not waits
         self.last_answered = ""
+        self.last_outcome = 0  # names the last result in a way that a retry which makes its call again does not repeat
+        self.answers = Answers(function.id.visit)
         self.now = state.updated_at  # the database's time when the function last went on
         self.has_backlog = False
         self.is_racing = False  # `ctx.first` is calling off its losers
@@ -243,6 +244,7 @@ class Replay:
             return
         self._close(call)
         self.last_answered, self._latest_seen = call.node, max(self._latest_seen, answer.ended_seq or math.inf)
+        self.last_outcome = answer.last_run or answer.ended_seq
         if type(answer) is Failure and call.asked.may_have_effects:
             self._failed[call.asked.name, call.asked.digest].append(call)
         if call.is_cancelling:
@@ -300,7 +302,7 @@ class Replay:
         obstacles = [each for call in self._new if (each := self._obstacle(call))]
         return min(obstacles, key=lambda each: each.digest is None, default=found)
 
-    def ask(self) -> tuple[list[Request], list[tuple[Plain, commands.InnerStep]]] | Divergence:
+    def ask(self) -> tuple[list[CallsRequest], list[tuple[Plain, commands.InnerStep]]] | Divergence:
         """The requests for the new calls, and the plain calls to perform with theirs.
 
         After a retry, a call may be kept back only by effects that another task has yet to reach. It waits for that.
@@ -338,17 +340,18 @@ class Replay:
                 requests.append(commands.CallOff(call.node))
         return requests, plain
 
-    def notes(self) -> list[Request]:
+    def notes(self) -> list[CallsRequest]:
         """The values to record, and the calls to call off. They go first, so a new wait can take a returned signal."""
-        requests: list[Request] = []
+        requests: list[CallsRequest] = []
         for entry, name, digest, value in self._values:
             messages = (*value.messages,)
             requests.append(commands.InnerStep(self.attempt, entry.id, name, digest, value.payload, messages=messages))
             requests += [value.request(self.attempt)] if value.request else []
         self._values.clear()
+        requests += self.answers.take(self.state, self.attempt)
         return requests + self._call_offs() if self._called_off else requests
 
-    def _call_offs(self) -> list[Request]:
+    def _call_offs(self) -> list[CallsRequest]:
         """Each returned signal goes to the front of its FIFO, so the latest is returned first."""
         calls, self._called_off = self._called_off, []
         latest = (self._record(call) for call in calls if not self._was_repeated(call))

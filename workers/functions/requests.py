@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import copy_context
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ledgerwork.api.authoring.durable import AnyDurable, DurableFunction
 from ledgerwork.api.authoring.functions import result_codec
@@ -32,6 +32,14 @@ from ledgerwork.workers.execution.inner_values import failure_of, policy_for
 from ledgerwork.workers.functions import closures
 from ledgerwork.workers.functions.calls import Asked, Plain, Value
 from ledgerwork.workers.functions.execution import Execution
+
+
+class Taken(NamedTuple):
+    """What `ctx.receive` has taken. A plain signal has no `request_id`."""
+
+    request_id: str | None
+    payload: Any
+    refusal: str | None
 
 
 class Requests:
@@ -89,6 +97,22 @@ class Requests:
 
         awaited = Awaited(kind="signal", name=signal)
         return Asked(_name(name or signal), derive(signal), payloads.dump(given), result, _wait_error, awaited=awaited)
+
+    def receive(self, signal: str, timeout: Timeout, annotation: Any, name: str | None) -> Asked:
+        """Its result is a `Taken`. A request that the type's validators refuse is for its sender to hear of."""
+        asked = self.wait_for(signal, timeout, annotation, name)
+        payload_of = asked.result
+
+        def result(step: StepState) -> Taken:
+            try:
+                return Taken(step.control.request_id, payload_of(step), None)
+            except PayloadError as unfit:
+                if not step.control.request_id or asked.has_other_type(step):
+                    raise
+                return Taken(step.control.request_id, None, str(unfit))
+
+        asked.result = result
+        return asked
 
     def validated(self, name: str, codec: Codec, encoded: bytes, place: str) -> Any:
         """JSON from outside as its type. If validators or defaults could make it differ next time, it is recorded."""

@@ -5,20 +5,33 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 
 from ledgerwork.api.context import Context
+from ledgerwork.api.plain_calls import TRY
 from ledgerwork.core.durations import spell
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.commands import FromAttempt, InnerStep, Report, SessionNote
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Attempt
+from ledgerwork.core.runs.status import writer_name
+from ledgerwork.store.connections.settings import DEFAULT_SCHEMA
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
+
+
+class Written(NamedTuple):
+    """A chunk, as a call has written it."""
+
+    stream: str
+    node: str
+    attempt: int
+    payload: bytes
+    ttl_ms: int
 
 
 class Resources(Struct, frozen=True):
@@ -26,6 +39,8 @@ class Resources(Struct, frozen=True):
 
     deps: Any = None
     invoke: Callable[[Callable[[], Any], bool], Any] = lambda call, is_async: call()  # see `App.invoke`
+    write: Callable[["Job", Written], object] = lambda job, chunk: None
+    schema: str = DEFAULT_SCHEMA  # for the table of transactional steps, in whichever database they use
 
 
 class Job(Struct, eq=False):
@@ -57,6 +72,7 @@ class Job(Struct, eq=False):
     lender: "Job | None" = None  # the durable function whose slot it runs on
     borrower: "Job | None" = None
     agent_folder: Path | None = None  # in place of the usual one
+    last_chunk: int = 0  # among those of its worker
     calls_recorded: int = 0  # a durable function's `state.calls.count`, as of its last commit
     assumes: Step | None = None  # the success on which a durable function has run ahead, as it should be recorded
     feeds: "Job | None" = None  # the durable function that has run ahead on its report
@@ -103,6 +119,12 @@ class Job(Struct, eq=False):
         """The request commits before the attempt's report, or with it."""
         assert self.post
         self.post((self, request))
+
+    def write(self, stream: str, payload: bytes, ttl_ms: int, by: StepId) -> None:
+        """Each attempt of the call, and each try within one, has a higher number than the last."""
+        number, most = TRY.get()
+        earlier = self.attempt.number - self.step.retries.suspensions - 1
+        self.resources.write(self, Written(stream, writer_name(by), earlier * most + number, payload, ttl_ms))
 
     def ask(self, request: InnerStep | SessionNote) -> "Future[Reply]":
         future = self.asks[id(request)] = Future()

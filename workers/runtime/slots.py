@@ -38,8 +38,8 @@ class Slots:
         self._finished_bytes = 0  # at least what the payloads of `finished` take
 
     def held(self) -> list[Job]:
-        """Every job whose lease is to be renewed."""
-        return [job for job in list(self._held) if not job.lapsing]
+        """Every job whose lease is to be renewed. A transaction that we have given up on is stopped by its fence."""
+        return [job for job in list(self._held) if not (job.lapsing or (job.abandoned and job.step.policy.transaction))]
 
     @property
     def free(self) -> int:

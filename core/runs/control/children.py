@@ -67,6 +67,7 @@ def start_of(d: Decision, path: str, node: Call) -> commands.Start:
         place=state.seq,
         slot=state.origin.slot,
         subject=state.subject,
+        labels=state.labels,
         audience=_audience_of_child(state),
     )
 

@@ -5,8 +5,9 @@ from functools import partial
 
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.durations import LONGEST_MS, to_ms
-from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.errors import PayloadError, Refused
 from ledgerwork.core.events import control as ev
+from ledgerwork.core.events.answers import RequestTaken
 from ledgerwork.core.events.functions import SignalReturned, SignalUnfit
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs import comparisons, secrets
@@ -18,6 +19,7 @@ from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.references import seen_from
 from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.status import status
 from ledgerwork.core.runs.steps.failure_policy import give_up, succeed
 from ledgerwork.core.times import read_time
 
@@ -121,17 +123,27 @@ def signal(d: Decision, request: Signal) -> None:
     is_awaited = state.graph.is_function or any(_may_yet_wait(state, node) for node in nodes)
     awaits_retry = state.graph.is_function and state.at_dead_end
     late = bool(state.finished or (state.ending and not awaits_retry)) or not is_awaited
-    d.record(ev.SignalReceived(name, key, late), payload)
+    if request.request and not state.graph.is_function:
+        raise Refused(f"Run {state.id!r} is of a graph, which cannot reply. Send a signal, or use a durable function.")
+    if late and request.refuse_if_late:
+        why = f"is {status(state)}" if state.finished or state.ending else f"has no wait left for {name!r}"
+        raise Refused(f"Run {state.id!r} {why}, so {name!r} was not sent.")
+    if not state.graph.is_function:
+        _refuse_misfit(state, Expected(signal=name, schema=state.graph.signals.get(name)), payload)
+    d.record(ev.SignalReceived(name, key, late, request.request), payload)
     if not (taken := _offer(d, name)) and state.graph.is_function:
         waiter = next(_waiters(state, name), None)
         expected = (
             _expected(state, waiter)[0] if waiter else Expected(signal=name, schema=state.graph.signals.get(name))
         )
-        if problems := _misfits(state, expected, payload):
-            raise PayloadError(
-                f"The signal {name!r} does not have the type that run {state.id!r} waits for. {problems}"
-            )
+        _refuse_misfit(state, expected, payload)
     d.answer = "delivered" if taken else "late" if late else "kept"
+
+
+def _refuse_misfit(state: RunState, expected: Expected, payload: bytes) -> None:
+    if problems := _misfits(state, expected, payload):
+        what = f"The signal {expected.signal!r} does not have the type that run {state.id!r} waits for."
+        raise PayloadError(f"{what} {problems}")
 
 
 def _offer(d: Decision, name: str) -> bool:
@@ -186,6 +198,8 @@ def _takes(state: RunState, waiter: Step, signal: Step) -> bool:
 
 
 def _hand_over(d: Decision, signal_id: StepId, waiter: Step) -> None:
-    message = d.about(signal_id, ev.SignalClosed, of=int(signal_id.path)).delivery.message
-    assert message
-    succeed(d, waiter, message.payload)
+    signal = d.about(signal_id, ev.SignalClosed, of=int(signal_id.path)).delivery
+    assert signal.message
+    if signal.request_id:
+        waiter = d.about(waiter.id, RequestTaken, request=signal.request_id)
+    succeed(d, waiter, signal.message.payload)

@@ -10,6 +10,7 @@ from ledgerwork.core.events.model import Event, ImpossibleEvent
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.runs.evolve import (  # noqa: F401  (importing them registers their rules)
     agent_sessions,
+    answers,
     channels,
     conflicts,
     control,

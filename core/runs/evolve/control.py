@@ -56,7 +56,7 @@ def _signal_received(state: RunState, fact: ev.SignalReceived, event: Event) -> 
     state, place = changes.enqueue(state, "signal", fact.name, signal_id)
     if fact.key:
         state = amend(state, "messages", signal_keys=state.messages.signal_keys.insert(fact.key, signal_id))
-    delivery = Delivery(Message(fact.name, event.payload or payloads.NULL), event.at, fact.late)
+    delivery = Delivery(Message(fact.name, event.payload or payloads.NULL), event.at, fact.late, fact.request)
     return put(state, Step(signal_id, CONTROL, event.at, fifo_place=place, delivery=delivery))
 
 

@@ -55,7 +55,9 @@ def _returned(state: RunState, fact: ev.SignalReturned, event: Event) -> RunStat
     wait, signal_id = state.steps[fact.step_id], StepId(fact.name, str(state.seq), role="signal")
     require(wait.outcome == "succeeded" and not wait.control.returned, "only a wait that has a signal returns it")
     state, place = changes.enqueue_first(put(state, amend(wait, "control", returned=True)), fact.name, signal_id)
-    delivery = Delivery(Message(fact.name, wait.output or payloads.NULL), wait.since)
+    delivery = Delivery(
+        Message(fact.name, wait.output or payloads.NULL), wait.since, request_id=wait.control.request_id
+    )
     return put(state, Step(signal_id, CONTROL, event.at, fifo_place=place, delivery=delivery))
 
 

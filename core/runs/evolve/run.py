@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 from rpds import HashTrieMap, List
 
-from ledgerwork.core.events import control, erasure, flow_control
+from ledgerwork.core.events import control, erasure, flow_control, starts
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.governance import WorkCancelled
 from ledgerwork.core.events.model import Event, Fact, require
@@ -28,8 +28,27 @@ def _started(state: RunState, fact: ev.RunStarted, event: Event) -> RunState:
         state = amend(state, "family", askers=fact.askers, started_from=fact.started_from)
     state = amend(replace(state, input=event.payload, work_id=fact.work, origin=origin), "family", parent=fact.parent)
     if fact.held:
-        return put(state, Step(GATE, CONTROL, event.at, work=Work("tick", "start", event.at)))
+        not_before = fact.not_before if isinstance(fact, ev.RunStartedV2) else 0
+        return put(state, Step(GATE, CONTROL, event.at, work=_opening(event, not_before)))
     return readiness.begin(state)
+
+
+def _opening(event: Event, not_before: int) -> Work:
+    return Work("tick", "start", max(event.at, not_before), delayed=not_before > event.at)
+
+
+@on(starts.Debounced)
+def _debounced(state: RunState, fact: starts.Debounced, event: Event) -> RunState:
+    require((gate := state.steps[GATE]).work, "only a run that has not begun is debounced")
+    if event.actor not in (state.origin.started_by, *state.family.askers):
+        state = amend(state, "family", askers=(*state.family.askers, event.actor))
+    return update(replace(state, input=event.payload), gate, work=_opening(event, fact.not_before))
+
+
+@on(starts.Labelled)
+def _labelled(state: RunState, fact: starts.Labelled, event: Event) -> RunState:
+    require(state.labels is None, "a run is labelled once")
+    return replace(state, labels=event.payload)
 
 
 @on(ev.RunUpgraded)

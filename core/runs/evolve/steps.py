@@ -49,7 +49,8 @@ def _attempt_ended(state: RunState, fact: ev.AttemptEnded, event: Event) -> RunS
     lost = (*step.retries.lost, attempt.seq) if fact.outcome == "lost" else step.retries.lost
     step = amend(replace(step, attempt=0), "retries", lost=lost, parked=step.retries.parked or fact.parks)
     if step.policy.durable and fact.outcome == "suspended":  # it has got somewhere, so it does not crash its workers
-        state, step = amend(state, "calls", aside_seq=state.seq), amend(step, "retries", lost=())
+        state = amend(state, "calls", aside_seq=state.seq)
+        step = amend(step, "retries", lost=(), suspensions=step.retries.suspensions + 1)
     failed = fact.outcome in outcomes.FAILURES
     if attempt.kind == "reconcile":
         return update(state, amend(step, "retries", failed_asks=step.retries.failed_asks + (failed or fact.parks)))

@@ -23,6 +23,7 @@ from ledgerwork.core.runs.interventions import check_node, refuse_if_superseded,
 from ledgerwork.core.runs.reuse import inheritance, repeated_effects
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.status import label, status
+from ledgerwork.core.runs.steps import answers
 
 
 def refuse_if_unfit(state: RunState, node: str, relatives: Relatives, wording: Wording) -> None:
@@ -99,19 +100,22 @@ def start_of(state: RunState, node: str, relatives: Relatives, wording: Wording,
         repeated_effects.refuse(state, node, fork.anew, fork.dropped, fork.same_work, relatives, wording)
     supersedes = state.finished != "succeeded"
     unused = _unused_signals(state) if supersedes else []
+    facts = [*fork.facts(owned=supersedes)]
+    kept = {fact.step_id[:2] for fact, _ in facts if isinstance(fact, ev.StepInherited) and fact.outcome == "succeeded"}
     return commands.Start(
         state.input or b"null",
         work=state.work_id,
         started_from=state.family.started_from,
         priority=state.origin.priority,
         fork_of=RUN + state.id,
-        inherited=tuple(fork.facts(owned=supersedes)),
+        inherited=(*facts, *answers.inherited(state, kept)),
         askers=tuple(dict.fromkeys([*state.family.askers, state.origin.started_by])),
-        signals=tuple(signal.delivery.message for signal in unused if signal.delivery.message),
+        signals=tuple(signal.delivery for signal in unused),
         signal_keys=tuple(sorted(state.messages.signal_keys)),
         upstream=state.routes.upstream,
         slot=state.origin.slot,
         subject=state.subject,
+        labels=state.labels,
     )
 
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events import forks as ev
+from ledgerwork.core.events.answers import RequestTaken
 from ledgerwork.core.events.runs import EffectPassedOver, StepFact, StepId
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import Ref, references
@@ -109,6 +110,8 @@ def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool
     if (step.outer and not step.is_control) or (step.control.child and owned and step.policy.compensate):
         fact = replace(fact, policy=step.policy)
     yield fact, payload
+    if control.request_id:
+        yield RequestTaken(node=node, path=path, request=control.request_id), None
     paths = (join(path, number) for number in map_items.known(state, step.id))
     if any(state.current(name, item) in taken for item in paths for name in state.graph.members[node]):
         yield from _bodies(state, step)

@@ -19,6 +19,7 @@ from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import Node
 from ledgerwork.core.graphs.policy import ENGINE
+from ledgerwork.core.runs.state.answers import Answer
 from ledgerwork.core.runs.state.calls import Calls, LargeInputs, node_of_call
 from ledgerwork.core.runs.state.channels import Inbound, Notices
 from ledgerwork.core.runs.state.containers import Fifo, growing, load
@@ -55,7 +56,7 @@ class Family(Value, frozen=True):
     started_from: str | None = None  # the run whose `ctx.start` began it
     unsettled_children: HashTrieSet[str] = HashTrieSet()
     fork_of: str | None = None
-    askers: tuple[str, ...] = ()  # who started the runs that it was forked from
+    askers: tuple[str, ...] = ()  # who else has asked for it: by a debounced start, or before a fork
     forks: HashTrieMap[str, str] = HashTrieMap()  # the node that each was forked at
     superseded_by: str | None = None  # the fork that has taken its work over
 
@@ -153,15 +154,16 @@ class RunState(Value, frozen=True):
     upgraded_seq: int = 0  # where it went over to today's rules, if it began under others
     input: bytes | None = None
     subject: bytes | None = None
+    labels: bytes | None = None
     erased_at: int | None = None
     work_id: str | None = None
     work_cancelled: str | None = None  # the state of that work item, if the run was cancelled with it
 
     steps: HashTrieMap[StepId, Step] = field(default_factory=growing)
     attempts: HashTrieMap[int, Attempt] = field(default_factory=growing)
-    changed: tuple[
-        StepId | int, ...
-    ] = ()  # the steps and attempts changed since the last write, newest first; see `push`
+    answers: HashTrieMap[str, Answer] = HashTrieMap()
+    # The keys of the steps, attempts and answers that have changed since the last write, newest first. See `push`.
+    changed: tuple[StepId | int | str, ...] = ()
     open: int = 0  # how many counted steps have no outcome
     active: int = 0  # how many of those are running, or could be
     flagged: HashTrieMap[Flag, HashTrieSet[StepId]] = HashTrieMap()

@@ -214,6 +214,7 @@ class Retries(Value, frozen=True):
     lost: tuple[int, ...] = ()  # attempts that were taken over and have not answered, which count as crashes
     slowest_answer: int = 0  # the longest that an attempt which was taken over took to answer, in microseconds
     parked: bool = False
+    suspensions: int = 0  # how many attempts of a durable function only ended because it was put aside
 
 
 class Reuse(Value, frozen=True):
@@ -246,6 +247,7 @@ class Delivery(Value, frozen=True):
     message: Message | None = None
     emitted_at: int = 0
     late: bool = False  # a signal that no wait can take
+    request_id: str | None = None  # for a signal whose sender waits for a reply
 
 
 class Control(Value, frozen=True):
@@ -256,6 +258,7 @@ class Control(Value, frozen=True):
     request: Request | None = None
     child: str | None = None
     returned: bool = False  # for a wait: its result was not used, and its signal is kept again
+    request_id: str | None = None  # for a wait: the request that it has taken
     passed_over: bool = False  # for `ctx.start`: the new run goes on, although the call has lost a race
 
 

@@ -36,6 +36,9 @@ def claim(d: Decision, request: Claim) -> None:
     if step.limit_place and step.id.role == "gate":
         d.about(step.id, RunAdmitted)
         return
+    if step.id.role == "gate" and not d.state.work_id:  # it has only waited for its time
+        d.record(ev.RunOpened())
+        return
     if (d.state.work_id or d.state.graph.budget or d.state.origin.budgeted) and not _is_admitted(d, step, request.gate):
         return
     if work.kind == "tick":
@@ -134,6 +137,8 @@ def _report_in_time(d: Decision, attempt: Attempt, request: Report) -> None:
         inner_steps.release(d, step, request.ended_by)
     if request.divergence and (diverged or is_exhausted(step)) and not d.state.halts(step):
         conflicts.diverge(d, step, request.divergence)
+    if step.policy.transaction and outcome in ("rolled_back", "verdict") and step.effect and step.effect.doubts:
+        step = d.about(step.id, ev.EffectNotDone, of=attempt.seq, source="attempt")  # it has fenced the earlier ones
     if step.effect and outcome == "not_done":
         if step.effect.state == "unknown":
             step = d.about(step.id, ev.EffectNotDone, of=attempt.seq, source="reconciler")

@@ -6,7 +6,7 @@ from ledgerwork.core.runs.state.step import Attempt, Effect, Step
 # The call came back, so its effect happened.
 RETURNED: frozenset[Outcome] = frozenset({"succeeded", "unstorable"})
 # The attempt is known to have had no effect.
-HARMLESS: frozenset[Outcome] = frozenset({"verdict", "flaked", "invalid", "not_started"})
+HARMLESS: frozenset[Outcome] = frozenset({"verdict", "flaked", "rolled_back", "invalid", "not_started"})
 # We closed the attempt without its answer, which may still come.
 UNANSWERED: frozenset[Outcome] = frozenset({"timed_out", "cancelled", "released", "lost"})
 # Nobody knows whether it had its effect.
@@ -14,7 +14,7 @@ DOUBTFUL: frozenset[Outcome] = UNANSWERED | {"failed", "aborted", "suspended", "
 # Another attempt would be wrong, or would end the same way.
 FINAL: frozenset[Outcome] = frozenset({"verdict", "invalid", "unstorable", "aborted"})
 # These use up an attempt of the retry policy. Flakes, crashes and shutdowns do not.
-FAILURES: frozenset[Outcome] = FINAL | {"failed", "timed_out"}
+FAILURES: frozenset[Outcome] = FINAL | {"failed", "rolled_back", "timed_out"}
 # An attempt with one of these causes continues an interrupted one, so it is not counted in the budget.
 _FREE_CAUSES = ("handover", "resumed")
 

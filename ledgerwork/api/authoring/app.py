@@ -1,10 +1,11 @@
 """`App`: the steps, workflows and subscribers that a worker runs."""
 
+import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, cast, overload
 from zoneinfo import ZoneInfo
 
 from ledgerwork.api.authoring.channels import Channels
@@ -19,11 +20,18 @@ from ledgerwork.api.authoring.python_workflows import PythonWorkflow, WorkflowOp
 from ledgerwork.api.authoring.remote import RemoteOptions, RemoteStep, named
 from ledgerwork.api.authoring.schedules import ScheduleOptions, declaration
 from ledgerwork.api.authoring.steps import F, P, Step, StepOptions
+from ledgerwork.api.authoring.transactions import (
+    SESSION,
+    DeclareTransaction,
+    Eraser,
+    TransactionOptions,
+    TransactionStep,
+)
 from ledgerwork.api.authoring.workflows import Budget, Workflow
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.catalog import Subscribed
 from ledgerwork.core.events.governance import DispatchRegistered
-from ledgerwork.core.graphs.policy import handler
+from ledgerwork.core.graphs.policy import eraser_of, handler
 from ledgerwork.core.names import check_addressable, check_name
 from ledgerwork.core.schedules import Declaration
 from ledgerwork.core.size_limits import Limits, positive_int
@@ -79,6 +87,27 @@ class App(Channels):
         if fn is None:
             return partial(self.remote, **options)
         return self._add(RemoteStep(named(fn) if isinstance(fn, str) else fn, **options), "step")
+
+    def transaction(self, engine: object, /, **options: Unpack[TransactionOptions]) -> DeclareTransaction:
+        """Declare a step that commits exactly once in your own database, through its parameter `session`.
+
+        `engine` is a SQLAlchemy engine, sync or async, or a function from `ctx.deps` to one. The step's result commits
+        together with its writes when it returns, so it must not commit by itself.
+        """
+        from ledgerwork.api import databases  # it loads the database driver
+
+        if not callable(engine) or hasattr(engine, "begin"):  # a sessionmaker is callable too
+            databases.of_engine(engine)
+        if inspect.isfunction(engine) and SESSION in inspect.signature(engine).parameters:
+            raise InvalidValue("Give @app.transaction the engine to use, as in @app.transaction(engine).")
+
+        def source(deps: object) -> databases.Database:
+            return databases.of_engine(engine(deps) if callable(engine) else engine)
+
+        return cast(DeclareTransaction, partial(self._add_transaction, source=source, takes_session=True, **options))
+
+    def _add_transaction(self, fn: Callable[..., R], **terms: Any) -> Step[..., R]:
+        return self._add(TransactionStep(fn, **terms), "step")
 
     def agent(self, name: str, command: Sequence[Text] | None = None, **options: Unpack[AgentOptions]) -> Agent:  # type: ignore[misc]
         """Declare a step that runs a program, with no shell. It reads its task as JSON and writes a verdict.
@@ -243,6 +272,8 @@ class App(Channels):
         name = handler(step.policy, role)
         if self._handlers.setdefault(name, step) is not step:
             raise InvalidValue(f"This app has a {name} already. Give one of them another name= or version=.")
+        if isinstance(step, TransactionStep):  # its versions share one eraser
+            self._handlers.setdefault(handler(eraser_of(step.policy), "delivery"), Eraser(step))
         return step
 
     def handlers(self) -> dict[str, Step[..., Any]]:

@@ -21,7 +21,6 @@ from ledgerwork.core.graphs.expressions import Ref
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.graphs.policy import DEFAULT_QUEUE
-from ledgerwork.core.names import check_name
 from ledgerwork.core.size_limits import Limits
 
 R = TypeVar("R", covariant=True)  # what the function returns, which for an async one is a coroutine
@@ -31,7 +30,6 @@ T = TypeVar("T", covariant=True)  # the result of its run
 class DurableOptions(CodeOptions, total=False):
     version: str | int
     queue: str
-    signals: Mapping[str, Any]
 
 
 class Returning(CodeWorkflow, Generic[T]):
@@ -58,9 +56,6 @@ class DurableFunction(Returning[T], Generic[P, R, T]):
         if isinstance(fn, Step) or not inspect.isroutine(fn):
             raise InvalidValue(f"@app.durable takes a function, and {fn!r} is not one. Options go by keyword.")
         super().__init__(fn, limits, others, options)
-        if not isinstance(signals := options.get("signals", {}), Mapping):
-            raise InvalidValue('signals= gives the type of each signal by its name, as in {"paid": Payment}.')
-        self.signals = {check_name(name, "A signal's name"): Codec(annotation) for name, annotation in signals.items()}
         self.step = FunctionStep(self, fn, options.get("version", 1), options.get("queue", DEFAULT_QUEUE))
         self.model = self._input  # given as input=, in place of the parameters' annotations
         functools.update_wrapper(self, fn, updated=())
@@ -90,10 +85,9 @@ class DurableFunction(Returning[T], Generic[P, R, T]):
             raise self._invalid(str(error)) from None
         node = StepNode(name=self.name, policy=self.step.policy)
         graph = self._with_options(Graph(name=self.name, nodes=(node,), output=Ref(node=self.name), is_function=True))
-        paths = {secrets.SIGNAL + name: codec.shape.secrets for name, codec in self.signals.items()}
-        paths[secrets.INPUT] = self._as_child(final=False).secrets
-        graph = replace(graph, signals={name: codec.schema for name, codec in self.signals.items() if codec.schema})
-        return replace(graph, input_schema=self._schema, secrets={key: each for key, each in paths.items() if each})
+        graph = self._with_signals(replace(graph, input_schema=self._schema))
+        paths = self._as_child(final=False).secrets
+        return replace(graph, secrets=graph.secrets | {secrets.INPUT: paths}) if paths else graph
 
     @property
     def takes_model(self) -> bool:

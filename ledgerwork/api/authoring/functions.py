@@ -30,7 +30,8 @@ class Ready(NamedTuple):
 
 
 class Function:
-    def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
+    def __init__(self, fn: Callable[..., Any], name: str | None = None, *, given: Collection[str] = ()) -> None:
+        """`given` names the parameters besides `ctx` that we fill ourselves, if it has them."""
         if not callable(fn):
             raise InvalidValue(f"Expected a function, not {fn!r}. Options go by keyword, as in @app.step(name=...).")
         self.fn = fn
@@ -44,7 +45,8 @@ class Function:
             raise InvalidValue(f"{self.name} has positional-only parameters, and inputs are bound by name.")
         self.wants_context = CONTEXT in self._signature.parameters
         self.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        self.parameters = [p.name for p in parameters if p.kind not in _VARIADIC and p.name != CONTEXT]
+        self.given = [each for each in given if each in self._signature.parameters]
+        self.parameters = [p.name for p in parameters if p.kind not in _VARIADIC and p.name not in (CONTEXT, *given)]
         self.required = [p.name for p in parameters if p.name in self.parameters and p.default is p.empty]
         self.takes_json = False  # it hands its inputs to another program
         self._scope = _declaring_scope()
@@ -94,7 +96,7 @@ class Function:
     def check_inputs(self, given: Collection[str]) -> str | None:
         """Say what is wrong with calling it with inputs of these names, if anything."""
         for name in given:
-            if name not in self.parameters and not (self.takes_any and name != CONTEXT):
+            if name not in self.parameters and not (self.takes_any and name not in (CONTEXT, *self.given)):
                 return f"{self.name} has no parameter {name!r}.{suggest(name, self.parameters)}"
         missing = [name for name in self.required if name not in given]
         return f"{self.name} needs {', '.join(f'{name}=' for name in missing)}." if missing else None

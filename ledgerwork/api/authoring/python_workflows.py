@@ -113,8 +113,10 @@ class PythonWorkflow(CodeWorkflow):
             graph = replace(graph, nodes=(first, *nodes), input_schema=self._schema)
         if problems := validate(graph, self._limits):
             raise self._invalid(" ".join(problem.detail for problem in problems), None, problems)
+        for name in sorted(self.signals.keys() - graph.waits_for.keys()):
+            raise self._invalid(f"signals= has {name!r}, which it never waits for.{suggest(name, graph.waits_for)}")
         try:
-            return self._typed(graph, self.steps, final=final)
+            return self._with_signals(self._typed(graph, self.steps, final=final))
         except Mistake as mistake:
             line = next((draft.line for draft in flow._all if draft.name == mistake.node), None)
             raise self._invalid(str(mistake), line) from mistake.__cause__

@@ -182,7 +182,7 @@ class Step(Generic[P, R]):
         self.compensator = self._helper(fn, "compensator", self.compensator, RECEIPT)
         once = effect == "once" if effect else own.effect == "once" and not retry
         undo = replace(self._helper_policy(retry, timeout), effect="once" if once else None, repeatable=not once)
-        self.policy = replace(own, compensate=undo, effect=own.effect or "idempotent")
+        self.policy = replace(own, compensate=self._undo_policy(undo), effect=own.effect or "idempotent")
         return fn
 
     @overload
@@ -199,6 +199,9 @@ class Step(Generic[P, R]):
         self.hook = self._helper(fn, "success hook", self.hook, RECEIPT)
         self.policy = replace(self.policy, on_success=self._helper_policy(retry, timeout))
         return fn
+
+    def _undo_policy(self, undo: Policy) -> Policy:
+        return undo
 
     def _helper_policy(self, retry: Retry | None, timeout: Duration | None) -> Policy:
         own = self.policy
@@ -224,7 +227,10 @@ class Step(Generic[P, R]):
         return f"{self.name} needs {others}, and a work graph gives only input and upstream." if others else None
 
     def _helper(self, fn: Callable[..., Any], role: str, existing: Function | None, *extra: str) -> Function:
-        helper, offered = Function(fn), [*self.function.parameters, *extra]
+        return self._checked_helper(Function(fn), role, existing, *extra)
+
+    def _checked_helper(self, helper: Function, role: str, existing: Function | None, *extra: str) -> Function:
+        offered = [*self.function.parameters, *extra]
         if existing:
             raise InvalidValue(f"{self.name} has a {role} already: {existing.name}.")
         for name in helper.required:

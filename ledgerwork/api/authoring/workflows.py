@@ -127,6 +127,7 @@ class CodeOptions(TypedDict, total=False):
     on_dead_end: OnDeadEnd
     budget: Budget | None
     limit: Limit | None
+    signals: Mapping[str, Any]
 
 
 class CodeWorkflow(Workflow):
@@ -143,6 +144,17 @@ class CodeWorkflow(Workflow):
         self._fn, self._limits, self.others = fn, limits, others
         self._limit = compile_limit(options.get("limit"))
         self._input = None if model is None else Codec(model)
+        if not isinstance(signals := options.get("signals", {}), Mapping):
+            raise InvalidValue('signals= gives the type of each signal by its name, as in {"paid": Payment}.')
+        self.signals = {check_name(name, "A signal's name"): Codec(annotation) for name, annotation in signals.items()}
+
+    def _with_signals(self, graph: Graph) -> Graph:
+        for name, codec in self.signals.items():
+            if codec.problem:
+                raise self._invalid(f"The signal {name!r} has a type {codec.problem}")
+        schemas = {name: codec.schema for name, codec in self.signals.items() if codec.schema}
+        paths = {secrets.SIGNAL + name: each.shape.secrets for name, each in self.signals.items() if each.shape.secrets}
+        return replace(graph, signals=schemas, secrets=graph.secrets | paths) if self.signals else graph
 
     def _with_options(self, graph: Graph) -> Graph:
         graph = replace(graph, on_dead_end=self._on_dead_end, budget=self._budget)

@@ -2,19 +2,24 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine, Generator, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from ledgerwork.api.authoring.durable import Returning
-from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.api.calls import GraphWorkflow
-from ledgerwork.api.client.client import Client
-from ledgerwork.api.client.runs import R, Run
+from ledgerwork.api.client import questions
+from ledgerwork.api.client.client import AnyWorkflow, Client
+from ledgerwork.api.client.runs import R, Run, Status
 from ledgerwork.api.client.schedules import Schedule
+from ledgerwork.api.client.starts import ManyOptions, SignalOptions, StartOptions
+from ledgerwork.api.client.stream_reader import as_chunk
 from ledgerwork.api.client.work import WorkItem
+from ledgerwork.api.codecs import decoder
+from ledgerwork.api.streams import Chunk
 from ledgerwork.core.durations import Duration
 from ledgerwork.core.governance import Signer
 from ledgerwork.core.size_limits import Limits
@@ -54,14 +59,52 @@ class AsyncRun(Generic[R]):
     async def result(self, timeout: Duration | None = None) -> R:
         """See `Run.result`. Waiting holds neither a thread nor a connection."""
         seconds = Run._seconds(timeout)
-        future = self._owner._sync._watcher.watch(self.id)
-        try:
-            await self  # nobody should wait for ever on a mistyped id
-            return self._sync._decode(await asyncio.wait_for(asyncio.wrap_future(future), seconds))
-        except TimeoutError:
-            return await self._owner._call(partial(self._sync._last_look, seconds))
-        finally:
-            future.cancel()
+        await self  # nobody should wait for ever on a mistyped id
+        return self._sync._decode(await self._wait(questions.Result(self.id), seconds))
+
+    async def wait(self, timeout: Duration | None = None) -> Status:
+        """See `Run.wait`."""
+        seconds = Run._seconds(timeout)
+        await self
+        return Status.of(await self._wait(questions.Stop(self.id), seconds))
+
+    async def state(self, name: str, timeout: Duration | None = None) -> Any:
+        """See `Run.state`."""
+        question, seconds = self._sync._state_question(name), Run._seconds(timeout)
+        await self
+        return decoder.result(await self._wait(question, seconds))
+
+    async def request(
+        self, name: str, payload: object = None, key: str | None = None, timeout: Duration | None = None
+    ) -> Any:
+        """See `Run.request`."""
+        seconds = Run._seconds(timeout)
+        question = await self._owner._call(partial(self._sync._send_request, name, payload, key))
+        return decoder.result(await self._wait(question, seconds))
+
+    def stream(self, name: str, after: int | None = None, *, timeout: Duration | None = None) -> AsyncIterator[Chunk]:
+        """See `Run.stream`. Read it with `async for`."""
+        reader, seconds = self._sync._reader(name, after), Run._seconds(timeout)
+
+        async def chunks() -> AsyncIterator[Chunk]:
+            await self
+            while not reader.is_over:
+                try:
+                    page = await reader.next_page_async(seconds)
+                except TimeoutError:
+                    page = reader.take(await self._last_look(reader.question, seconds))
+                for stored in page:
+                    yield as_chunk(stored)
+
+        return chunks()
+
+    async def _wait(self, question: questions.Question, seconds: float | None) -> Any:
+        with suppress(TimeoutError):
+            return await self._owner._sync._watcher.wait_async(question, seconds)
+        return await self._last_look(question, seconds)
+
+    async def _last_look(self, question: questions.Question, waited: float | None) -> Any:
+        return await self._owner._call(partial(self._sync._last_look, question, waited))
 
     async def signal(
         self, name: str, payload: object = None, key: str | None = None, *, connection: object = None
@@ -75,6 +118,8 @@ class AsyncRun(Generic[R]):
 
     approve = _awaited(Run.approve)
     reject = _awaited(Run.reject)
+    states = _awaited(Run.states)
+    token = _awaited(Run.token)
     status = _awaited(Run.status)
     info = _awaited(Run.info)
     history = _awaited(Run.history)
@@ -141,21 +186,15 @@ class AsyncClient:
         limits: Limits | None = None,
         signer: Signer | None = None,
     ) -> None:
-        self._sync = Client(url, identity, schema=schema, pool_size=pool_size, limits=limits, signer=signer)
-        self.identity, self._owner = self._sync.identity, self
+        self._wrap(Client(url, identity, schema=schema, pool_size=pool_size, limits=limits, signer=signer))
+
+    def _wrap(self, client: Client) -> None:
+        self._sync, self.identity, self._owner = client, client.identity, self
         self._threads: dict[int, ThreadPoolExecutor] = {}
 
     @overload
     async def start(
-        self,
-        workflow: Returning[R],
-        input: object = None,
-        id: str | None = None,
-        *,
-        work: str | None = None,
-        subject: str | None = None,
-        priority: int = 0,
-        connection: object = None,
+        self, workflow: Returning[R], input: object = None, id: str | None = None, **options: Unpack[StartOptions]
     ) -> AsyncRun[R]: ...
     @overload
     async def start(
@@ -163,25 +202,13 @@ class AsyncClient:
         workflow: str | GraphWorkflow,
         input: object = None,
         id: str | None = None,
-        *,
-        work: str | None = None,
-        subject: str | None = None,
-        priority: int = 0,
-        connection: object = None,
+        **options: Unpack[StartOptions],
     ) -> AsyncRun: ...
     async def start(
-        self,
-        workflow: str | Workflow | GraphWorkflow,
-        input: object = None,
-        id: str | None = None,
-        *,
-        work: str | None = None,
-        subject: str | None = None,
-        priority: int = 0,
-        connection: object = None,
+        self, workflow: AnyWorkflow, input: object = None, id: str | None = None, **options: Unpack[StartOptions]
     ) -> AsyncRun:
-        start = partial(self._sync._start, workflow, [input], [id], work=work, subject=[subject], priority=priority)
-        return AsyncRun(self, (await self._call_on(connection, start))[0])
+        start = partial(self._sync._start, workflow, input, id, options)
+        return AsyncRun(self, await self._call_on(options.get("connection"), start))
 
     @overload
     async def start_many(
@@ -189,10 +216,7 @@ class AsyncClient:
         workflow: Returning[R],
         inputs: Iterable[object],
         ids: Iterable[str] | None = None,
-        *,
-        subject: str | Iterable[str | None] | None = None,
-        priority: int = 0,
-        connection: object = None,
+        **options: Unpack[ManyOptions],
     ) -> list[AsyncRun[R]]: ...
     @overload
     async def start_many(
@@ -200,23 +224,37 @@ class AsyncClient:
         workflow: str | GraphWorkflow,
         inputs: Iterable[object],
         ids: Iterable[str] | None = None,
-        *,
-        subject: str | Iterable[str | None] | None = None,
-        priority: int = 0,
-        connection: object = None,
+        **options: Unpack[ManyOptions],
     ) -> list[AsyncRun]: ...
     async def start_many(
         self,
-        workflow: str | Workflow | GraphWorkflow,
+        workflow: AnyWorkflow,
         inputs: Iterable[object],
         ids: Iterable[str] | None = None,
-        *,
-        subject: str | Iterable[str | None] | None = None,
-        priority: int = 0,
-        connection: object = None,
+        **options: Unpack[ManyOptions],
     ) -> list[AsyncRun]:
-        start = partial(self._sync._start, workflow, inputs, ids, subject=subject, priority=priority)
-        return [AsyncRun(self, run) for run in await self._call_on(connection, start)]
+        start = partial(self._sync._start_many, workflow, inputs, ids, options)
+        return [AsyncRun(self, run) for run in await self._call_on(options.get("connection"), start)]
+
+    @overload
+    async def signal_with_start(
+        self, workflow: Returning[R], input: object = None, *, id: str, signal: str, **options: Unpack[SignalOptions]
+    ) -> AsyncRun[R]: ...
+    @overload
+    async def signal_with_start(
+        self,
+        workflow: str | GraphWorkflow,
+        input: object = None,
+        *,
+        id: str,
+        signal: str,
+        **options: Unpack[SignalOptions],
+    ) -> AsyncRun: ...
+    async def signal_with_start(
+        self, workflow: AnyWorkflow, input: object = None, *, id: str, signal: str, **options: Unpack[SignalOptions]
+    ) -> AsyncRun:
+        start = partial(self._sync._signal_with_start, workflow, input, id, signal, options)
+        return AsyncRun(self, await self._call_on(options.get("connection"), start))
 
     async def _call_on(self, connection: object, method: Callable[[object, asyncio.AbstractEventLoop], T]) -> T:
         call = asyncio.ensure_future(self._call(partial(method, connection, asyncio.get_running_loop())))

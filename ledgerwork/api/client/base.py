@@ -24,6 +24,7 @@ class BaseClient:
     _engine: Engine
     _reads: Reads
     _watcher: Watcher
+    _stream_watcher: Watcher
     _signer: Signer | None = None
     _trusted = True  # whether it is believed when it says in which role it acts
 

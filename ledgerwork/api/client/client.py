@@ -1,35 +1,40 @@
 """`Client`: starting runs, and acting on them."""
 
 from asyncio import AbstractEventLoop
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import partial
-from typing import Self, overload
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
+
+from msgspec.structs import replace
 
 from ledgerwork.api import codecs
 from ledgerwork.api.authoring.durable import DurableFunction, Returning
-from ledgerwork.api.authoring.limits import check_priority
+from ledgerwork.api.authoring.options import check_options
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.api.calls import GraphWorkflow
 from ledgerwork.api.client.arguments import optional_name
 from ledgerwork.api.client.fleet import FleetClient
 from ledgerwork.api.client.governance import GovernanceClient
-from ledgerwork.api.client.maintenance import MaintenanceClient, encode_subject
+from ledgerwork.api.client.maintenance import MaintenanceClient
 from ledgerwork.api.client.runs import R, Run, new_ids
-from ledgerwork.api.client.watcher import Watcher
+from ledgerwork.api.client.starts import Debounce, ManyOptions, SignalOptions, StartOptions, new_runs
+from ledgerwork.api.client.watcher import StreamWatcher, Watcher
 from ledgerwork.core.errors import InvalidValue, NotFound
 from ledgerwork.core.filters import Chosen, Wanted, choose, parts, texts
 from ledgerwork.core.governance import Signer
-from ledgerwork.core.graphs.model import OUTBOX
+from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.graphs.nodes import shown
+from ledgerwork.core.labels import Labels, check_labels
 from ledgerwork.core.names import check_name, is_name
 from ledgerwork.core.runs import commands
 from ledgerwork.core.size_limits import Limits, positive_int
 from ledgerwork.core.times import Time, read_since
 from ledgerwork.engine.engine import Engine
-from ledgerwork.engine.operations import quarantine, retry
+from ledgerwork.engine.operations import debounce, quarantine, retry
 from ledgerwork.engine.operations.retry import Retried
 from ledgerwork.engine.operations.start import NewRun, start
-from ledgerwork.engine.unit_of_work import no_such_run
+from ledgerwork.engine.unit_of_work import UnitOfWork, no_such_run
 from ledgerwork.projections import read
 from ledgerwork.projections.read import raw
 from ledgerwork.projections.read.reads import Reads
@@ -38,6 +43,10 @@ from ledgerwork.store.connections.database import Database
 from ledgerwork.store.connections.settings import find_address, find_identity, find_limits
 from ledgerwork.store.signing_keys import find_signer
 
+if TYPE_CHECKING:  # it imports SQLAlchemy
+    from ledgerwork.projections.read.paging import Query
+
+AnyWorkflow = str | Workflow | GraphWorkflow
 Workflows = str | Workflow | Iterable[str | Workflow] | None
 
 
@@ -64,21 +73,14 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         self._engine = Engine(database, self.identity, find_limits(limits))
         self._reads = Reads(self._engine.read)
         self._watcher = Watcher(self._reads)
+        self._stream_watcher = StreamWatcher(self._reads, database.address)
 
     def __repr__(self) -> str:
         return f"<client of {self._engine.database.address} as {self.identity}>"
 
     @overload
     def start(
-        self,
-        workflow: Returning[R],
-        input: object = None,
-        id: str | None = None,
-        *,
-        work: str | None = None,
-        subject: str | None = None,
-        priority: int = 0,
-        connection: object = None,
+        self, workflow: Returning[R], input: object = None, id: str | None = None, **options: Unpack[StartOptions]
     ) -> Run[R]: ...
     @overload
     def start(
@@ -86,32 +88,42 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         workflow: str | GraphWorkflow,
         input: object = None,
         id: str | None = None,
-        *,
-        work: str | None = None,
-        subject: str | None = None,
-        priority: int = 0,
-        connection: object = None,
+        **options: Unpack[StartOptions],
     ) -> Run: ...
     def start(
-        self,
-        workflow: str | Workflow | GraphWorkflow,
-        input: object = None,
-        id: str | None = None,
-        *,
-        work: str | None = None,
-        subject: str | None = None,
-        priority: int = 0,
-        connection: object = None,
+        self, workflow: AnyWorkflow, input: object = None, id: str | None = None, **options: Unpack[StartOptions]
     ) -> Run:
         """Start a run, which is durable on return.
 
         With a known `id` and the same input this returns that run; with another input it raises
         `IdConflict`. With `connection`, the start commits or rolls back with the caller's transaction.
         With `work`, the run waits for that work item's gate, and reports there as this client's identity.
-        `subject` names the person whom the run's values are about, so that `erase` can find them.
-        The steps of a run with a higher `priority` start first.
+        `subject` names the person whom the run's values are about, so that `erase` can find them, and `labels` are
+        for `runs` to find it by. The steps of a run with a higher `priority` start first. With `at`, a time or a
+        duration, the run begins no earlier. With `debounce`, starts under one key share a run until that begins.
         """
-        return self._start(workflow, [input], [id], connection, None, work, subject=[subject], priority=priority)[0]
+        return self._start(workflow, input, id, options, options.get("connection"), None)
+
+    def _start(
+        self,
+        workflow: AnyWorkflow,
+        input: object,
+        id: str | None,
+        options: StartOptions,
+        connection: object,
+        loop: AbstractEventLoop | None,
+    ) -> Run:
+        given = _checked(options, StartOptions)
+        terms, session = given.pop("debounce", None), self._borrow(connection, loop)
+        (run,) = self._new_runs([input], [id], given | {"subject": [given.get("subject")]})
+        if terms is None:
+            start(self._engine, _graphs(workflow), [run], session)
+            return self._handle(workflow, run.id)
+        if not isinstance(terms, Debounce):
+            raise InvalidValue(f'debounce={terms!r} must be a Debounce, such as Debounce("user-42", "30s").')
+        if id is not None or given.get("at") is not None:
+            raise InvalidValue("A debounced run gets its id and its time from its debounce. Leave id and at out.")
+        return self._handle(workflow, debounce.start(self._engine, _graphs(workflow), run, terms.compile(), session))
 
     @overload
     def start_many(
@@ -119,10 +131,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         workflow: Returning[R],
         inputs: Iterable[object],
         ids: Iterable[str] | None = None,
-        *,
-        subject: str | Iterable[str | None] | None = None,
-        priority: int = 0,
-        connection: object = None,
+        **options: Unpack[ManyOptions],
     ) -> list[Run[R]]: ...
     @overload
     def start_many(
@@ -130,68 +139,88 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         workflow: str | GraphWorkflow,
         inputs: Iterable[object],
         ids: Iterable[str] | None = None,
-        *,
-        subject: str | Iterable[str | None] | None = None,
-        priority: int = 0,
-        connection: object = None,
+        **options: Unpack[ManyOptions],
     ) -> list[Run]: ...
     def start_many(
         self,
-        workflow: str | Workflow | GraphWorkflow,
+        workflow: AnyWorkflow,
         inputs: Iterable[object],
         ids: Iterable[str] | None = None,
-        *,
-        subject: str | Iterable[str | None] | None = None,
-        priority: int = 0,
-        connection: object = None,
+        **options: Unpack[ManyOptions],
     ) -> list[Run]:
         """Start a run for each input, in one transaction: all of them, or none.
 
         `subject` is one subject for all the runs, or a list with one for each.
         """
-        return self._start(workflow, inputs, ids, connection, None, subject=subject, priority=priority)
+        return self._start_many(workflow, inputs, ids, options, options.get("connection"), None)
 
-    def _start(
+    def _start_many(
         self,
-        workflow: str | Workflow | GraphWorkflow,
+        workflow: AnyWorkflow,
         inputs: Iterable[object],
-        ids: Iterable[str | None] | None,
+        ids: Iterable[str] | None,
+        options: ManyOptions,
         connection: object,
         loop: AbstractEventLoop | None,
-        work: str | None = None,
-        subject: str | Iterable[str | None] | None = None,
-        priority: int = 0,
     ) -> list[Run]:
         if isinstance(inputs, str | bytes | dict) or isinstance(ids, str):
             raise InvalidValue("start_many takes a list of inputs, and of ids. For one run, use start.")
-        check_priority(priority)
-        engine, values = self._engine, list(inputs)
-        chosen = [None] * len(values) if ids is None else list(ids)
-        if len(chosen) != len(values):
-            raise InvalidValue(f"There are {len(values):,} inputs and {len(chosen):,} ids.")
-        subjects = (
-            [subject] * len(values) if isinstance(subject, str) or not isinstance(subject, Iterable) else [*subject]
+        values = list(inputs)
+        runs = self._new_runs(values, [None] * len(values) if ids is None else [*ids], _checked(options, ManyOptions))
+        start(self._engine, _graphs(workflow), runs, self._borrow(connection, loop))
+        return [self._handle(workflow, run.id) for run in runs]
+
+    @overload
+    def signal_with_start(
+        self, workflow: Returning[R], input: object = None, *, id: str, signal: str, **options: Unpack[SignalOptions]
+    ) -> Run[R]: ...
+    @overload
+    def signal_with_start(
+        self,
+        workflow: str | GraphWorkflow,
+        input: object = None,
+        *,
+        id: str,
+        signal: str,
+        **options: Unpack[SignalOptions],
+    ) -> Run: ...
+    def signal_with_start(
+        self, workflow: AnyWorkflow, input: object = None, *, id: str, signal: str, **options: Unpack[SignalOptions]
+    ) -> Run:
+        """`start` the run unless it exists, and `signal` it with `payload` and `key`. Both commit, or neither.
+
+        Raises `Refused` if the run can no longer take the signal, as when it has ended.
+        """
+        return self._signal_with_start(workflow, input, id, signal, options, options.get("connection"), None)
+
+    def _signal_with_start(
+        self,
+        workflow: AnyWorkflow,
+        input: object,
+        id: str,
+        signal: str,
+        options: SignalOptions,
+        connection: object,
+        loop: AbstractEventLoop | None,
+    ) -> Run:
+        given, run = _checked(options, SignalOptions), self._handle(workflow, id)
+        request = replace(
+            run._signal_of(signal, given.pop("payload", None), given.pop("key", None)), refuse_if_late=True
         )
-        if len(subjects) != len(values):
-            raise InvalidValue(f"There are {len(values):,} inputs and {len(subjects):,} subjects.")
-        fresh = iter(new_ids(chosen.count(None)))
-        returns = workflow.step.function.returns if isinstance(workflow, DurableFunction) else None
-        runs = [Run(self, next(fresh) if run_id is None else run_id, returns) for run_id in chosen]
-        new = [
-            NewRun(
-                run.id,
-                codecs.ANY.encode(value, "input" if len(runs) == 1 else f"inputs[{i}]", engine.limits),
-                given is not None,
-                optional_name(work, "A work item's id"),
-                subject=None if subjects[i] is None else encode_subject(subjects[i]),
-                priority=priority,
-                place=i,
-            )
-            for i, (run, value, given) in enumerate(zip(runs, values, chosen, strict=True))
-        ]
-        graphs = [member.graph for member in workflow.family] if isinstance(workflow, Workflow) else None
-        start(engine, graphs or check_name(workflow, "A workflow's name"), new, self._borrow(connection, loop))
-        return runs
+
+        def send(tx: UnitOfWork) -> None:
+            tx.open([run.id])
+            tx.apply(run.id, request)
+
+        new = self._new_runs([input], [id], given | {"subject": [given.get("subject")]})
+        start(self._engine, _graphs(workflow), new, self._borrow(connection, loop), send)
+        return run
+
+    def _new_runs(self, inputs: list[object], ids: Sequence[str | None], options: dict[str, Any]) -> list[NewRun]:
+        return new_runs(inputs, ids, new_ids(ids.count(None)), self._engine.limits, **options)
+
+    def _handle(self, workflow: AnyWorkflow, run_id: str) -> Run:
+        return Run(self, run_id, workflow.step.function.returns if isinstance(workflow, DurableFunction) else None)
 
     def run(self, id: str) -> Run:
         """A handle on a run that exists. Raises `NotFound` otherwise."""
@@ -208,16 +237,26 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         since: Time | None = None,
         *,
         standing: Wanted = None,
+        labels: Labels | None = None,
+        subject: str | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
         """The runs that match every filter, newest first. `since` is a time, or how long ago.
 
         A filter takes one value or a list, in any letter case. A value that is not known raises `InvalidValue`.
+        `labels` and `subject` are matched exactly, and a run must have all of the labels.
         """
         start = None if since is None else read_since(since, "since", self._now())
         most = None if limit is None else positive_int(limit, "limit")
         filters = self._run_filters(workflow, status, standing, failed_node)
-        return self._reads.all(read.runs.newest(since=start, **filters), most)
+        return self._reads.all(self._find_runs(start, labels, subject, filters), most)
+
+    def _find_runs(
+        self, since: datetime | None, labels: Labels | None, subject: str | None, filters: Mapping[str, object]
+    ) -> "Query[RunInfo]":
+        wanted = {} if labels is None else check_labels(labels)
+        lead = self._reads.call(read.runs.rarest, wanted) if wanted else None
+        return read.runs.matching(wanted, lead, since=since, subject=optional_name(subject, "A subject"), **filters)
 
     def _run_filters(
         self, workflow: Workflows = None, status: Wanted = None, standing: Wanted = None, failed_node: Wanted = None
@@ -281,6 +320,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         return self._engine.transact(lambda tx: quarantine.acknowledge(tx, stream, encoded))
 
     def close(self) -> None:
+        self._stream_watcher.close()
         self._engine.database.close()
 
     def __enter__(self) -> Self:
@@ -288,3 +328,14 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _checked(options: Mapping[str, object], known: type) -> dict[str, Any]:
+    check_options(options, known)
+    return {name: value for name, value in options.items() if name != "connection"}
+
+
+def _graphs(workflow: AnyWorkflow) -> str | list[Graph]:
+    if isinstance(workflow, Workflow):
+        return [member.graph for member in workflow.family]
+    return check_name(workflow, "A workflow's name")

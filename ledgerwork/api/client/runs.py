@@ -5,26 +5,35 @@ import string
 import threading
 import time
 from asyncio import AbstractEventLoop
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic
 
+from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from ledgerwork.api import codecs
+from ledgerwork.api.client import questions
 from ledgerwork.api.client.base import BaseClient
+from ledgerwork.api.client.stream_reader import StreamReader, as_chunk
 from ledgerwork.api.codecs import decoder
 from ledgerwork.api.context import NOT_DONE, Ruling
+from ledgerwork.api.streams import Chunk
+from ledgerwork.core import payloads
 from ledgerwork.core.durations import Duration, to_ms
-from ledgerwork.core.errors import Refused, ResultTimeout
+from ledgerwork.core.errors import IdConflict, Refused, ResultTimeout
+from ledgerwork.core.events.control import SignalRepeated
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands, status
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
+from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.effects.resolutions import NeedsJudging
-from ledgerwork.engine.operations import fork
+from ledgerwork.core.runs.state.answers import REPLY, STATE
+from ledgerwork.engine.operations import fork, run_tokens
 from ledgerwork.engine.unit_of_work import UnitOfWork, no_such_run
 from ledgerwork.projections import read
 from ledgerwork.projections.read import raw, rows
@@ -56,6 +65,12 @@ class Status(str):
 
     _info: rows.RunInfo
 
+    @classmethod
+    def of(cls, info: rows.RunInfo) -> "Status":
+        status = cls(info.status)
+        status._info = info
+        return status
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
@@ -77,10 +92,74 @@ class Run(Generic[R]):
 
         Raises `RunFailed`, `RunCancelled`, `BrokenStream`, or after `timeout`, `ResultTimeout`.
         """
+        return self._decode(self._wait(questions.Result(self.id), self._seconds(timeout)))
+
+    def wait(self, timeout: Duration | None = None) -> Status:
+        """Wait until the run has ended or is `blocked`, and return its status. Only a timeout raises."""
+        return Status.of(self._wait(questions.Stop(self.id), self._seconds(timeout)))
+
+    def state(self, name: str, timeout: Duration | None = None) -> Any:
+        """The latest value that the run has set under this name. It waits until there is one.
+
+        If the run ends first, it raises what `result` would, or else `NoAnswer`.
+        """
+        return decoder.result(self._wait(self._state_question(name), self._seconds(timeout)))
+
+    def _state_question(self, name: str) -> questions.Answer:
+        return questions.Answer(self.id, STATE + check_name(name, "A state's name"), f"set the state {name!r}")
+
+    def states(self) -> dict[str, Any]:
+        """All the values that the run has set so far, by name."""
+        found = self._client._reads.call(raw.state_of, self.id)
+        return {name: decoder.result(payloads.load(text)) for name, text in found.items()}
+
+    def request(
+        self, name: str, payload: object = None, key: str | None = None, timeout: Duration | None = None
+    ) -> Any:
+        """Send a signal, and return what the function that receives it passes to `reply`.
+
+        A request that times out stays with the run. With the same `key`, asking again only waits for its reply.
+        If the run ends without a reply, it raises what `result` would, or else `NoAnswer`.
+        """
         seconds = self._seconds(timeout)
+        return decoder.result(self._wait(self._send_request(name, payload, key), seconds))
+
+    def _send_request(self, name: str, payload: object, key: str | None) -> questions.Answer:
+        signal = self._signal_of(name, payload, key)
+        request_id = secrets.token_hex(16) if key is None else derive(name, key)
+        decision = self._ask(replace(signal, request=request_id, refuse_if_late=True))
+        if any(isinstance(event.data, SignalRepeated) for event in decision.events):
+            raise IdConflict(f"Run {self.id!r} has had {name!r} under this key with another payload. Use another key.")
+        return questions.Answer(self.id, REPLY + request_id, f"answer the request {name!r}")
+
+    def stream(self, name: str, after: int | None = None, *, timeout: Duration | None = None) -> Iterator[Chunk]:
+        """The stream's chunks, from its first or after this position, and then each new one until the run has ended.
+
+        It raises `ResultTimeout` if no chunk comes for `timeout`.
+        """
+        reader, seconds = self._reader(name, after), self._seconds(timeout)
+
+        def chunks() -> Iterator[Chunk]:
+            while not reader.is_over:
+                try:
+                    page = reader.next_page(seconds)
+                except TimeoutError:
+                    page = reader.take(self._last_look(reader.question, seconds))
+                yield from map(as_chunk, page)
+
+        return chunks()
+
+    def _reader(self, name: str, after: int | None) -> StreamReader:
+        return StreamReader(self._client._stream_watcher, self.id, name, after)
+
+    def token(self, expires: Duration = run_tokens.DEFAULT_LIFETIME) -> str:
+        """A token with which a browser can read this run's state and streams over HTTP, and nothing else."""
+        return run_tokens.create(self._client._engine, self.id, expires)[0]
+
+    def _wait(self, question: questions.Question, seconds: float | None) -> Any:
         with suppress(TimeoutError):
-            return self._decode(self._client._watcher.wait(self.id, seconds))
-        return self._last_look(seconds)
+            return self._client._watcher.wait(question, seconds)
+        return self._last_look(question, seconds)
 
     def _decode(self, stored: Any) -> R:
         """A run that was started with its durable function gives that function's return type, and any other JSON."""
@@ -91,12 +170,12 @@ class Run(Generic[R]):
     def _seconds(timeout: Duration | None) -> float | None:
         return None if timeout is None else to_ms(timeout, "timeout", allow_zero=True) / 1000
 
-    def _last_look(self, waited: float | None) -> R:
+    def _last_look(self, question: questions.Question, waited: float | None) -> Any:
         """Check once more, so that `timeout=0` finds a finished run. Otherwise raise, saying what the run waits for."""
         ended, info = Future[Any](), Future[rows.RunInfo]()
 
         def look() -> None:
-            self._client._watcher.look({ended: self.id})
+            self._client._watcher.look({ended: question})
             try:
                 info.set_result(self.info())
             except Exception as error:
@@ -109,15 +188,12 @@ class Run(Generic[R]):
         except TimeoutError:
             raise ResultTimeout(f"Run {self.id!r} has no result{after}, and the database does not answer.") from None
         if ended.done():
-            return self._decode(ended.result())
-        raise ResultTimeout(f"Run {self.id!r} is {found.status}{after}. {found.reason or ''}".strip())
+            return ended.result()
+        raise ResultTimeout(f"Run {self.id!r} is {found.status}{after}.{question.lack} {found.reason or ''}".strip())
 
     def status(self) -> Status:
         """How far the run has got. It compares as text, and also has `.standing`, `.reason` and so on."""
-        info = self.info()
-        found = Status(info.status)
-        found._info = info
-        return found
+        return Status.of(self.info())
 
     def info(self) -> rows.RunInfo:
         info = self._client._reads.call(raw.run, self.id)
@@ -211,10 +287,12 @@ class Run(Generic[R]):
     def _signal(
         self, name: str, payload: object, key: str | None, connection: object, loop: AbstractEventLoop | None
     ) -> str:
-        key = None if key is None else check_name(key, "A signal's key")
-        request = commands.Signal(check_name(name, "A signal's name"), self._encode(payload, "payload"), key)
-        answer: str = self._ask(request, self._client._borrow(connection, loop)).answer
+        answer: str = self._ask(self._signal_of(name, payload, key), self._client._borrow(connection, loop)).answer
         return answer
+
+    def _signal_of(self, name: str, payload: object, key: str | None) -> commands.Signal:
+        key = None if key is None else check_name(key, "A signal's key")
+        return commands.Signal(check_name(name, "A signal's name"), self._encode(payload, "payload"), key)
 
     def approve(self, node: str, digest: str | None = None, *, note: str | None = None) -> None:
         """Approve a request. With `digest`, only if its parameters are the ones that the digest names."""

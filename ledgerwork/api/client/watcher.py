@@ -1,105 +1,145 @@
-"""Waiting for runs to end. However many callers wait, one thread asks for all of them in one query."""
+"""Waiting for runs. However many callers wait, one thread asks for all of them together."""
 
+import asyncio
 import os
 import threading
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from typing import Any
 
-from ledgerwork.core import payloads
-from ledgerwork.core.errors import BrokenStream, RunCancelled, RunErased, RunFailed
-from ledgerwork.core.events.streams import RUN
-from ledgerwork.core.runs.status import failure
-from ledgerwork.projections.read.raw import Ending, endings
+from ledgerwork.api.client.questions import Question
 from ledgerwork.projections.read.reads import Reads
+from ledgerwork.store import wakeups
 from ledgerwork.store.connections.interrupts import wait_interruptibly
+from ledgerwork.store.connections.settings import Address
+from ledgerwork.store.listener import Listener
 
-# A run is looked at again after a twentieth of the time that it has been awaited, within these bounds. A
-# quick run is seen at once, and a slow one costs four queries a second.
-_SHORTEST_PAUSE_SECONDS = 0.001
 _LONGEST_PAUSE_SECONDS = 0.25
+# A listener's backend is ended if its process freezes for this long, so that it holds no notifications back.
+_PATIENCE_MS = 30_000
 
 
 class Watcher:
+    """It looks again after a twentieth of the time since the newest question, but at least four times a second.
+
+    So a quick answer is seen at once, and a slow one costs little.
+    """
+
+    _shortest_pause = 0.001
+    _linger_seconds = 0.0  # how long the thread stays when nobody waits
+
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
+        self.hints = 0  # how often we have been told that there may be news
         self._reset()
 
     def _reset(self) -> None:
         self._pid = os.getpid()
         self._changed = threading.Condition()
-        self._waiting: dict[Future[Any], str] = {}
-        self._newest = 0.0
-        self._running = False
+        self._waiting: dict[Future[Any], Question] = {}
+        self._newest = self._stays_until = 0.0
+        self._running = self._is_due = False
 
-    def wait(self, run_id: str, seconds: float | None) -> Any:
-        """The run's result, as it is stored. Raises its failure, or `TimeoutError`."""
-        future = self.watch(run_id)
+    def wait(self, question: Question, seconds: float | None, *, asked_at: int | None = None) -> Any:
+        """The answer. Raises it if it is an error, or else `TimeoutError` if none comes in time."""
+        future = self._watch(question, asked_at)
         try:
             wait_interruptibly(lambda timeout: wait([future], timeout).done, seconds)
             return future.result(0)
         finally:
             future.cancel()
 
-    def watch(self, run_id: str) -> Future[Any]:
-        """The run's result, or its failure. Cancel the future to stop waiting."""
+    async def wait_async(self, question: Question, seconds: float | None, *, asked_at: int | None = None) -> Any:
+        """The same, holding neither a thread nor a connection."""
+        future = self._watch(question, asked_at)
+        try:
+            async with asyncio.timeout(seconds):
+                return await asyncio.wrap_future(future)
+        finally:
+            future.cancel()
+
+    def _watch(self, question: Question, asked_at: int | None) -> Future[Any]:
+        """`asked_at` is what `hints` was before the caller last found nothing more. Only a new hint then hurries us."""
         if self._pid != os.getpid():
             self._reset()
         future: Future[Any] = Future()
         with self._changed:
-            self._waiting[future] = run_id
+            self._waiting[future] = question
             self._newest = time.monotonic()
-            self._changed.notify()
+            self._stays_until = self._newest + self._linger_seconds
+            if asked_at != self.hints:
+                self._is_due = True
+                self._changed.notify()
             if not self._running:
                 self._running = True
-                threading.Thread(target=self._poll, name="ledgerwork-results", daemon=True).start()
+                threading.Thread(target=self._poll, name="ledgerwork-watcher", daemon=True).start()
         return future
 
+    def close(self) -> None:
+        self._stays_until = 0.0
+
+    @contextmanager
+    def _listening(self) -> Iterator[None]:
+        yield
+
     def _poll(self) -> None:
-        while True:
-            with self._changed:
-                pause = (time.monotonic() - self._newest) / 20
-                self._changed.wait(min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
-                self._waiting = {future: run_id for future, run_id in self._waiting.items() if not future.done()}
-                if not (waiting := dict(self._waiting)):
-                    self._running = False
-                    return
-            self.look(waiting)
+        with self._listening():
+            while True:
+                with self._changed:
+                    if not self._is_due:
+                        pause = (time.monotonic() - self._newest) / 20
+                        self._changed.wait(min(max(pause, self._shortest_pause), _LONGEST_PAUSE_SECONDS))
+                    self._is_due = False
+                    self._waiting = {future: each for future, each in self._waiting.items() if not future.done()}
+                    if not (waiting := dict(self._waiting)) and time.monotonic() >= self._stays_until:
+                        self._running = False
+                        return
+                self.look(waiting)
 
-    def look(self, waiting: dict[Future[Any], str]) -> None:
-        """Settle the futures of those runs that have ended. If the query fails, every caller gets its error."""
+    def look(self, waiting: dict[Future[Any], Question]) -> None:
+        """Settle the futures whose questions have an answer. If a query fails, all of its callers get the error."""
+        by_kind = defaultdict[type[Question], defaultdict[Question, list[Future[Any]]]](lambda: defaultdict(list))
+        for future, question in waiting.items():
+            by_kind[type(question)][question].append(future)
+        for kind, asked in by_kind.items():
+            try:
+                answers = kind.answer(self._reads, asked, self.hints)
+            except Exception as error:
+                answers = dict.fromkeys(asked, error)
+            for question, answer in answers.items():
+                for place, future in enumerate(reversed(asked[question])):
+                    with suppress(InvalidStateError):  # its caller has just stopped waiting
+                        if isinstance(answer, Exception):
+                            future.set_exception(answer)
+                        else:  # each caller may change its value
+                            future.set_result(answer if place == len(asked[question]) - 1 else deepcopy(answer))
+
+
+class StreamWatcher(Watcher):
+    """For streams. It hears of new chunks by NOTIFY, and polls to find a run's end, or behind a pooler."""
+
+    _shortest_pause = 0.02
+    _linger_seconds = 10.0
+
+    def __init__(self, reads: Reads, address: Address) -> None:
+        super().__init__(reads)
+        self._address = address
+
+    @contextmanager
+    def _listening(self) -> Iterator[None]:
+        listener = Listener(self._address, self._hint, _PATIENCE_MS, wakeups.chunk_channel(self._address.schema))
+        listener.start()
         try:
-            ended = {ending.id: ending for ending in self._reads.call(endings, {*waiting.values()})}
-        except Exception as error:
-            for future in waiting:
-                _fail(future, error)
-            return
-        for future, run_id in waiting.items():
-            if run_id in ended:
-                try:
-                    _settle(future, ended[run_id])
-                except Exception as error:
-                    _fail(future, error)
+            yield
+        finally:
+            listener.stop()
 
-
-def _fail(future: Future[Any], error: Exception) -> None:
-    with suppress(InvalidStateError):  # its caller has just stopped waiting
-        future.set_exception(error)
-
-
-def _settle(future: Future[Any], ending: Ending) -> None:
-    run_id, status, reason, node = ending.id, ending.status, ending.reason, ending.failed_node
-    if status == "succeeded":
-        future.set_result(payloads.load(ending.output or payloads.NULL))
-    elif status == "erased":
-        future.set_exception(RunErased(f"Run {run_id!r} succeeded, and its result has since been erased."))
-    elif status == "quarantined":
-        future.set_exception(BrokenStream(f"Run {run_id!r} is quarantined. {reason}", RUN + run_id))
-    elif status == "cancelled":
-        future.set_exception(RunCancelled(f"Run {run_id!r} was cancelled. {reason or ''}".strip(), run_id))
-    else:
-        cause = ending.error.encode() if ending.error else None
-        said = failure(node, cause) if cause else reason
-        message = f"Run {run_id!r} failed. {said}" + ("" if reason == said else f" {reason}")
-        future.set_exception(RunFailed(message, run_id, node, cause and payloads.decode(cause)))
+    def _hint(self, _: str) -> None:
+        with self._changed:
+            self.hints += 1
+            self._is_due = True
+            self._changed.notify()

@@ -10,7 +10,7 @@ from ledgerwork.store import wakeups
 from ledgerwork.store.connections.database import Bounds, OwnSession
 from ledgerwork.store.connections.settings import Address
 
-log = logging.getLogger("ledgerwork.worker")
+log = logging.getLogger("ledgerwork")
 
 _RECONNECT_SECONDS = 0.5
 _LISTEN_SECONDS = 1.0
@@ -20,10 +20,11 @@ _MOST_ROUNDS_BETWEEN_CHECKS = 10
 
 
 class Listener:
-    """If the worker freezes for `patience_ms`, the server ends its backend, which would otherwise hold others up."""
+    """If the process freezes for `patience_ms`, the server ends its backend, which would otherwise hold others up."""
 
-    def __init__(self, address: Address, on_hint: Callable[[str], object], patience_ms: int) -> None:
+    def __init__(self, address: Address, on_hint: Callable[[str], object], patience_ms: int, channel: str) -> None:
         self._address, self._on_hint, self._patience_ms = address, on_hint, patience_ms
+        self._channel = channel
         self._check_every = min(max(int(patience_ms / 3000 / _LISTEN_SECONDS), 1), _MOST_ROUNDS_BETWEEN_CHECKS)
         self._stopped = threading.Event()
 
@@ -44,7 +45,7 @@ class Listener:
 
     def _listen(self, session: OwnSession) -> None:
         wakeups.end_when_silent(session, self._patience_ms)
-        wakeups.listen(session)
+        wakeups.listen(session, self._channel)
         for missed in ("work", "cancel"):
             self._on_hint(missed)
         rounds = 0
@@ -53,4 +54,4 @@ class Listener:
                 self._on_hint(hint)
             rounds += 1
             if rounds % self._check_every == 0:
-                wakeups.listen(session)
+                wakeups.listen(session, self._channel)
