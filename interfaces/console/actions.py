@@ -11,7 +11,7 @@ from ledgerwork.core.json_input import parse_json
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.incidents import traits_of
-from ledgerwork.interfaces.console.labels import label, link
+from ledgerwork.interfaces.console.labels import label
 from ledgerwork.interfaces.console.router import Visit, pages
 from ledgerwork.projections.read import events, inbox
 
@@ -114,7 +114,7 @@ def fork(visit: Visit) -> Response:
     """The fork's id is derived from the form, so a second click finds the same fork."""
     run, node, repeat = _run(visit), visit.field("node").strip(), bool(visit.field("repeat"))
     new = run.fork(node, repeat=repeat, id=f"fork-{derive(run.id, visit.field('shown'), node, repeat)[:16]}")
-    return visit.done(f"This is a new run, forked from {run.id}.", link(new.id))
+    return visit.done(f"This is a new run, forked from {run.id}.", visit.link(new.id))
 
 
 @pages.post("/do/redeliver", "operator")

@@ -5,6 +5,7 @@ from fastapi import FastAPI, Request, Response
 from ledgerwork.interfaces.console import actions, inbox, operations, run, runs, sign_in, work  # noqa: F401  (pages)
 from ledgerwork.interfaces.console.renderer import ASSETS
 from ledgerwork.interfaces.console.router import HEADERS, answer, pages
+from ledgerwork.interfaces.http.guards import root_of
 from ledgerwork.interfaces.http.problems import Problem, as_problem
 
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -21,7 +22,7 @@ async def asset(name: str) -> Response:
 
 async def _not_found(request: Request, error: Exception) -> Response:
     browsing = request.method == "GET" and "text/html" in request.headers.get("accept", "")
-    if browsing and not request.scope["path"].startswith("/api/"):
+    if browsing and not request.scope["path"].startswith(f"{root_of(request)}/api/"):
         return await answer(request, "viewer", lambda visit: visit.failed(Problem(404, "There is no such page.")))
     return as_problem(error).response()
 

@@ -5,15 +5,17 @@ Before sign-in the secret identifies nobody, and serves only for that proof.
 """
 
 import hmac
+from hashlib import sha256
 from urllib.parse import quote, unquote
 
 from fastapi import Request, Response
 
 from ledgerwork.core.names import shorten
 from ledgerwork.engine.operations.signins import LIFETIME_SECONDS
+from ledgerwork.interfaces.http.guards import root_of
 from ledgerwork.interfaces.http.problems import Problem
 
-SECRET, _NOTICE = "ledgerwork", "ledgerwork_notice"
+_SECRET, _NOTICE = "ledgerwork", "ledgerwork_notice"
 _LONGEST_NOTICE = 280  # characters, which still fit a cookie when each takes twelve bytes
 
 
@@ -28,29 +30,52 @@ def _proves(given: str, secret: str, of: str = "form") -> bool:
 def check_form(request: Request, given: str) -> None:
     """A neighbouring host or port can plant a cookie, so `Sec-Fetch-Site` is checked too."""
     ours = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
-    if not (ours and _proves(given, request.cookies.get(SECRET, ""))):
+    if not (ours and _proves(given, secret_of(request))):
         raise Problem(403, "This form is from another site or an earlier sign-in. Reload the page, and send it again.")
+
+
+def _name(request: Request, name: str) -> str:
+    """A browser also sends the cookies of the paths above ours, and of other ports, so each path has its own names."""
+    root = root_of(request)
+    return f"{name}_{sha256(root.encode()).hexdigest()[:8]}" if root else name
+
+
+def _get(request: Request, name: str) -> str:
+    return request.cookies.get(_name(request, name), "")
 
 
 def _set(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
     # Behind a proxy that ends TLS, only the browser may know that it is used. Lax keeps inbound links working.
     secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
-    response.set_cookie(name, value, seconds, secure=secure, httponly=True, samesite="lax")
+    path = root_of(request) or "/"
+    response.set_cookie(_name(request, name), value, seconds, path=path, secure=secure, httponly=True, samesite="lax")
+
+
+def _drop(request: Request, response: Response, name: str) -> None:
+    response.delete_cookie(_name(request, name), path=root_of(request) or "/")
+
+
+def secret_of(request: Request) -> str:
+    return _get(request, _SECRET)
 
 
 def keep_secret(request: Request, response: Response, secret: str) -> None:
-    _set(request, response, SECRET, secret, LIFETIME_SECONDS)
+    _set(request, response, _SECRET, secret, LIFETIME_SECONDS)
+
+
+def drop_secret(request: Request, response: Response) -> None:
+    _drop(request, response, _SECRET)
 
 
 def leave_notice(request: Request, response: Response, text: str) -> None:
     text = shorten(text, _LONGEST_NOTICE)
-    _set(request, response, _NOTICE, f"{proof(request.cookies[SECRET], 'notice ' + text)}.{quote(text, safe='')}", 60)
+    _set(request, response, _NOTICE, f"{proof(secret_of(request), 'notice ' + text)}.{quote(text, safe='')}", 60)
 
 
 def notice(request: Request) -> str | None:
-    given, _, text = request.cookies.get(_NOTICE, "").partition(".")
-    return unquote(text) if _proves(given, request.cookies.get(SECRET, ""), "notice " + unquote(text)) else None
+    given, _, text = _get(request, _NOTICE).partition(".")
+    return unquote(text) if _proves(given, secret_of(request), "notice " + unquote(text)) else None
 
 
-def drop_notice(response: Response) -> None:
-    response.delete_cookie(_NOTICE)
+def drop_notice(request: Request, response: Response) -> None:
+    _drop(request, response, _NOTICE)

@@ -75,7 +75,7 @@ def label(node: str, path: str = "", visit: int = 1) -> str:
 
 
 def link(id: str, kind: str = "runs", below: str = "", **query: object) -> str:
-    """The address of a run, a work item or a schedule."""
+    """The address of a run, a work item or a schedule, below the console's root. Pages use `Visit.link`."""
     if id in (".", ".."):
         id, query = "-", {"id": id, **query}
     kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})

@@ -31,7 +31,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"asset": _asset, "key": key, "link": labels.link, "label": labels.label}
+_templates.globals |= {"asset": _asset, "key": key, "label": labels.label}
 _templates.filters |= {
     fn.__name__: fn
     for fn in (

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partialmethod
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -25,8 +25,9 @@ from ledgerwork.core.events.tokens import Role
 from ledgerwork.core.names import check_name
 from ledgerwork.engine.operations import signins
 from ledgerwork.engine.operations.tokens import Principal
-from ledgerwork.interfaces.console import cookies
+from ledgerwork.interfaces.console import cookies, labels
 from ledgerwork.interfaces.console.renderer import render
+from ledgerwork.interfaces.http.guards import root_of
 from ledgerwork.interfaces.http.problems import Problem, as_problem
 from ledgerwork.interfaces.http.service import Service, require, service_of
 from ledgerwork.projections.read import inbox
@@ -103,16 +104,32 @@ class Visit:
         return self.field("note").strip() or None
 
     @property
+    def root(self) -> str:
+        """What goes before each of the console's paths."""
+        return root_of(self.request)
+
+    @property
+    def home(self) -> str:
+        return f"{self.root}/"
+
+    def link(self, id: str, kind: str = "runs", below: str = "", **query: object) -> str:
+        return self.root + labels.link(id, kind, below, **query)
+
+    @property
     def back(self) -> str:
         """Where the visitor came from, if that is a page of ours."""
         path = str(self.form.get("back") or self.request.query_params.get("back", ""))
-        return path if _LOCAL_PATH.fullmatch(path) else "/"
+        return path if _LOCAL_PATH.fullmatch(path) and _stays_under(self.root, path) else self.home
 
     def here(self, **changes: object) -> str:
         """This page's address, with these parameters replaced, or with None, removed."""
+        return str(self.request.scope["path"]) + self.query(**changes)
+
+    def query(self, **changes: object) -> str:
+        """The part of `here` from its question mark on."""
         query = {name: self.wanted(name) for name in self.request.query_params} | changes
         kept = urlencode({name: value for name, value in query.items() if value not in (None, "")}, doseq=True)
-        return str(self.request.scope["path"]) + (f"?{kept}" if kept else "")
+        return f"?{kept}" if kept else ""
 
     def may(self, role: Role) -> bool:
         return bool(self.principal and self.principal.may(role))
@@ -120,10 +137,11 @@ class Visit:
     def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
         waiting = self.service.engine.read(inbox.total) if self.may("viewer") and status < 500 else None
         notice = cookies.notice(self.request)
-        text = render(template, visit=self, proof=cookies.proof(self.secret), waiting=waiting, notice=notice, **context)
+        context |= {"visit": self, "root": self.root, "link": self.link}
+        text = render(template, proof=cookies.proof(self.secret), waiting=waiting, notice=notice, **context)
         response = HTMLResponse(text, status)
         if notice:
-            cookies.drop_notice(response)
+            cookies.drop_notice(self.request, response)
         return response
 
     def done(self, notice: str, to: str | None = None) -> Response:
@@ -140,6 +158,12 @@ class Visit:
             return self.page("problem.html", problem.status_code, problem=problem)
         except LedgerworkError as outage:
             return self.page("problem.html", 503, problem=as_problem(outage))
+
+
+def _stays_under(root: str, address: str) -> bool:
+    """A browser reads a backslash as a slash, and goes up at `..` even if that is encoded."""
+    path = urlsplit(address).path.replace("\\", "/")
+    return not root or (path.startswith(f"{root}/") and ".." not in map(unquote, path.split("/")))
 
 
 Handler = Callable[[Visit], Response]
@@ -171,13 +195,14 @@ pages = Pages()
 
 
 async def answer(request: Request, role: Role | None, handler: Handler) -> Response:
-    visit = Visit(request, secret=request.cookies.get(cookies.SECRET, ""))
+    visit = Visit(request, secret=cookies.secret_of(request))
     try:
         if visit.secret:
             visit.principal = await run_in_threadpool(signins.holder, visit.service.engine, visit.secret)
         if role and not visit.principal:
-            back = visit.here() if request.method == "GET" else "/"
-            response: Response = RedirectResponse("/sign-in" + f"?{urlencode({'back': back})}" * (back != "/"), 303)
+            back = visit.here() if request.method == "GET" else visit.home
+            query = f"?{urlencode({'back': back})}" if back != visit.home else ""
+            response: Response = RedirectResponse(f"{visit.root}/sign-in{query}", 303)
         else:
             if role and visit.principal:
                 require(visit.principal, role)

@@ -7,7 +7,7 @@ from fastapi.responses import RedirectResponse
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.times import read_since
-from ledgerwork.interfaces.console.labels import count, link
+from ledgerwork.interfaces.console.labels import count
 from ledgerwork.interfaces.console.router import Visit, pages
 from ledgerwork.interfaces.reads import run_page
 from ledgerwork.projections.read import raw
@@ -39,7 +39,7 @@ def find(visit: Visit) -> Response:
     found = visit.read(lambda session: ids_from(session, text, _PAGE_SIZE)) if text else []
     exact = [each for each in found if each[1] == text] or found
     if len(exact) == 1:
-        return RedirectResponse(link(exact[0][1], exact[0][0]), 303)
+        return RedirectResponse(visit.link(exact[0][1], exact[0][0]), 303)
     return visit.page("found.html", text=text, found=found)
 
 

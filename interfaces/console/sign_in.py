@@ -40,8 +40,8 @@ def sign_in(visit: Visit) -> Response:
 @pages.post("/sign-out", "viewer")
 def sign_out(visit: Visit) -> Response:
     signins.end(engine_of(visit.client), visit.secret)
-    response = RedirectResponse("/sign-in", 303)
-    response.delete_cookie(cookies.SECRET)
+    response = RedirectResponse(f"{visit.root}/sign-in", 303)
+    cookies.drop_secret(visit.request, response)
     return response
 
 

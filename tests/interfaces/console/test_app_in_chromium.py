@@ -1,5 +1,7 @@
 import pytest
+from fastapi import FastAPI
 
+from ledgerwork.interfaces.http.server import running
 from support.chromium import chromium
 from support.waiting import PATIENCE
 
@@ -68,3 +70,26 @@ def test_a_person_signs_in_resolves_an_effect_approves_from_a_phone_and_settles_
     expect(page.locator("output")).to_contain_text("wait.began")
     expect(node).to_contain_text("waiting")
     expect(slider).to_be_focused()
+
+
+def test_a_mounted_console_loads_its_files_updates_itself_and_keeps_its_cookie_from_the_host(shop, web, page):
+    from playwright.sync_api import expect
+
+    host = FastAPI()
+    host.mount("/ops/ledgerwork", web.app)
+    host.state.service = web.service  # which `running` tells to stop
+    waiting = shop.start("live/1", workflow="invoice", status="waiting")
+    with running(host) as server:
+        asked = []
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(f"{server.url}/ops/ledgerwork")
+        page.get_by_label("Token").fill(web.token("ada", "operator"))
+        page.keyboard.press("Enter")
+        page.get_by_role("link", name="Runs", exact=True).click()
+        page.get_by_role("link", name="live/1").click()
+        expect(page.locator(".node .caption")).to_contain_text("waiting")
+        waiting.signal("paid")
+        expect(page.locator(".node .caption")).to_contain_text("succeeded")
+        assert all(url.startswith(f"{server.url}/ops/ledgerwork") for url in asked)
+        assert [cookie["path"] for cookie in page.context.cookies()] == ["/ops/ledgerwork"]
+        page.close()
