@@ -40,6 +40,12 @@ class _Handler:
             logging.getLogger("ledgerwork").exception("The app's handler of %s failed.", signal.Signals(number).name)
 
 
+def app_handles(number: int) -> bool:
+    """Whether the signal's present handler is one that the app has set."""
+    found = signal.getsignal(number)
+    return callable(found) and not isinstance(found, _Handler) and found is not signal.default_int_handler
+
+
 @contextmanager
 def handling(handler: Callable[[int], object], *, shared: bool = False) -> Iterator[None]:
     """Within the block, each request to stop calls `handler` with the signal's number.
@@ -51,7 +57,7 @@ def handling(handler: Callable[[int], object], *, shared: bool = False) -> Itera
         numbers.append(signal.SIGHUP)
     before = {number: signal.getsignal(number) for number in numbers}
     for number, previous in before.items():
-        is_apps = shared and not isinstance(previous, _Handler) and previous is not signal.default_int_handler
+        is_apps = shared and app_handles(number)
         signal.signal(number, _Handler(handler, previous if is_apps and callable(previous) else None))
     try:
         yield
