@@ -13,13 +13,19 @@ from ledgerwork.core.errors import InvalidValue, LedgerworkError, NotFound, sugg
 from ledgerwork.interfaces.cli import log_setup
 
 
-def load_app(target: str) -> App:
-    """Import from the current folder or the Python path. `:APP` may be left out if the module has one app."""
+def split_target(target: str) -> tuple[str, str]:
+    """The module's name and the attribute's, which is empty if it was left out."""
     name, _, attribute = target.partition(":")
     if name.endswith(".py") or "/" in name or "\\" in name:
         raise InvalidValue(f"{name!r} is a path, and MODULE:APP needs a module. {_module_hint(name, attribute)}")
     if not all(name.split(".")) or ":" in attribute:
         raise InvalidValue(f"{target!r} is not MODULE:APP. For `app = App()` in shop.py, write shop:app.")
+    return name, attribute
+
+
+def load_app(target: str) -> App:
+    """Import from the current folder or the Python path. `:APP` may be left out if the module has one app."""
+    name, attribute = split_target(target)
     log_setup.keep_enabled()
     module = _import(name)
     apps = {key: value for key, value in vars(module).items() if isinstance(value, App)}

@@ -1,7 +1,9 @@
-"""`dev`: the local database, a worker and the console in one process."""
+"""`dev`: the local database, a worker and the console, in one process unless it reloads."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from shlex import quote
 from typing import Annotated
 
@@ -11,13 +13,19 @@ from ledgerwork.api.authoring.app import App
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.internal import engine_of
+from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import UsageError
+from ledgerwork.core.size_limits import Limits
 from ledgerwork.interfaces.cli import output
-from ledgerwork.interfaces.cli.apps import load_app
-from ledgerwork.interfaces.cli.command import Site, command, port_option
+from ledgerwork.interfaces.cli.apps import load_app, split_target
+from ledgerwork.interfaces.cli.command import Site, command, flag, port_option
+from ledgerwork.interfaces.cli.reloader import Database, Reloader, ask_for_database
 from ledgerwork.interfaces.cli.samples import sample
 from ledgerwork.interfaces.cli.servers import needs_extra
+from ledgerwork.interfaces.cli.telemetry import set_up_logs, set_up_traces
 from ledgerwork.interfaces.cli.worker import Concurrency, Grace, Lease, Target, run_worker
+from ledgerwork.migrations.runner import install
+from ledgerwork.ops.parent_process import find_parent
 from ledgerwork.workers.runtime import registration
 from ledgerwork.workers.worker import Worker
 
@@ -31,25 +39,54 @@ def dev(
     grace: Grace = "5s",
     console: Annotated[bool, typer.Option(help="Serve the console and the HTTP API, on loopback.")] = True,
     port: Annotated[int | None, port_option("Default: 8000, or if that is taken, any.")] = None,
+    reload: Annotated[bool, flag("--reload", "Restart the worker when a source file changes.")] = False,
 ) -> None:
     """The database is stopped at the end if this command started it. A configured URL is used in its place."""
+    parent = find_parent()
+    if reload and not parent:
+        split_target(target)  # no edit could mend this mistake
+        set_up_logs()
+        logging.getLogger("uvicorn.error").setLevel(logging.WARNING)  # its start-up lines would bury the link
+        reloader = Reloader(partial(_open_services, site, console, port), to_ms(grace, "grace", allow_zero=True) / 1000)
+        raise typer.Exit(reloader.run())
     app = load_app(target)
-    url = site.url(stop_on_exit=True)
-    running = Worker(app, url, schema=site.schema, concurrency=concurrency, lease=lease, grace=grace)
-    with Client(url, site.identity, schema=site.schema, limits=app.limits) as client:
+    schema: str | None
+    if parent:
+        set_up_traces()
+        (url, schema), is_first = ask_for_database(parent, app.limits)
+    else:
+        url, schema, is_first = site.url(stop_on_exit=True), site.schema, True
+    running = Worker(app, url, schema=schema, concurrency=concurrency, lease=lease, grace=grace)
+    with Client(url, site.identity, schema=schema, limits=app.limits) as client:
         # The code on disk becomes current even if it is an older version, as after undoing an edit.
         registration.register(engine_of(client), app, take_back=True)
+    if is_first:
+        _say_how_to_start(site, app)
+    with _console(site, app.limits, url, port) if console and not parent else nullcontext():
+        run_worker(running, parent=parent)
+
+
+def _open_services(site: Site, console: bool, port: int | None, limits: Limits) -> Database:
+    """They stay open until the command ends."""
+    url = site.url(stop_on_exit=True)
+    with Client(url, site.identity, schema=site.schema) as client:
+        database = engine_of(client).database
+        install(database)
+    if console:
+        site.enter_context(_console(site, limits, url, port))
+    return Database(url, database.address.schema)
+
+
+def _say_how_to_start(site: Site, app: App) -> None:
     flags = (" --database-url URL" if site.given_url else "") + (f" --schema {site.schema}" if site.schema else "")
     if app.workflows:
         output.note("Start a run from another terminal, in this folder:")
     for workflow in app.workflows.values():
         output.note(f"  ledgerwork start {quote(workflow.name)} {quote(_sample_input(workflow))} --wait{flags}")
-    with _console(site, app, url, port) if console else nullcontext():
-        run_worker(running)
 
 
 @contextmanager
-def _console(site: Site, app: App, url: str, port: int | None) -> Iterator[None]:
+def _console(site: Site, limits: Limits, url: str, port: int | None) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             with needs_extra("server"):
@@ -57,7 +94,7 @@ def _console(site: Site, app: App, url: str, port: int | None) -> Iterator[None]
         except UsageError as error:
             output.note(f"The console is not served. {error}")
         else:
-            client = stack.enter_context(Client(url, site.identity, schema=site.schema, limits=app.limits))
+            client = stack.enter_context(Client(url, site.identity, schema=site.schema, limits=limits))
             output.note(f"Open the console, as {client.identity}: {stack.enter_context(serving(client, port))}")
         yield
 
