@@ -5,10 +5,11 @@ from datetime import datetime
 from typing import TypeVar
 
 from ledgerwork.api.client.client import Client
-from ledgerwork.api.client.internal import engine_of, read_governance, run_filters
+from ledgerwork.api.client.internal import engine_of, find_runs, read_governance, run_filters
 from ledgerwork.core.errors import StreamError
-from ledgerwork.core.filters import Wanted
+from ledgerwork.core.filters import Chosen, Wanted
 from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.labels import Labels
 from ledgerwork.core.names import check_name
 from ledgerwork.engine.unit_of_work import no_such_run
 from ledgerwork.projections.loader import Loader
@@ -54,16 +55,18 @@ def run_page(
     since: datetime | None = None,
     parent_id: Wanted = None,
     work_id: Wanted = None,
+    labels: Labels | None = None,
+    subject: str | None = None,
     **wanted: Wanted,
 ) -> Page[RunInfo]:
     filters = run_filters(client, **wanted)
 
-    def read(session: Session) -> Page[RunInfo]:
+    def choose_ids(session: Session) -> dict[str, Chosen]:
         parents = runs.choose_ids(session, "parent_id", parent_id, "run")
-        works = runs.choose_ids(session, "work_id", work_id, "work item")
-        return runs.newest(since=since, parent_id=parents, work_id=works, **filters).page(session, after, limit)
+        return {"parent_id": parents, "work_id": runs.choose_ids(session, "work_id", work_id, "work item")}
 
-    return engine_of(client).read(read)
+    filters |= engine_of(client).read(choose_ids)
+    return read_page(client, find_runs(client, since, labels, subject, **filters), after, limit)
 
 
 def work_page(client: Client, state: Wanted, standing: Wanted, after: str | None, limit: int) -> Page[WorkInfo]:

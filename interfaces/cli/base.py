@@ -51,10 +51,10 @@ def _root(
     """Durable workflows on Postgres that never guess."""
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
-    code = _run(sys.argv[1:] or ["--help"])
+    code = run(arguments or sys.argv[1:] or ["--help"])
     atexit.register((hooks_begun := threading.Event()).set)  # the last that is registered is called first
 
     def force_exit() -> None:
@@ -72,7 +72,7 @@ def main() -> None:
     sys.exit(code)
 
 
-def _run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> int:
     try:
         with os_signals.handling(os_signals.interrupt):
             return cli(arguments, prog_name="ledgerwork", standalone_mode=False) or 0

@@ -42,6 +42,7 @@ _PANELS = {
         "runs.signal": (
             "Send a signal, and print what became of it: delivered, kept, duplicate or late. Exit 1 if late."
         ),
+        "answers.request": "Send a signal to a durable function, and print its reply as JSON.",
         "runs.fork": "Start a new run that inherits a run's results from before a node, and print its id.",
         "authority.approve": (
             "Approve what a run asks to do. `show` gives the exact parameters. Exit 1 if it does not count."
@@ -55,6 +56,9 @@ _PANELS = {
         "show.show": (
             "Show a run: why it is where it is, its steps, attempts, effects, children, signals and deliveries."
         ),
+        "answers.wait": "Wait until a run has ended or is blocked, and print its status. Exit 1 unless it succeeded.",
+        "answers.state": "Print a value of a run's state as JSON, or list them all.",
+        "answers.stream": "Print the chunks of a run's stream, each on a line, until the run has ended.",
         "history.history": "List a run's events as they are stored. `audit` is what verifies them.",
     },
     "Check workflows": {

@@ -14,10 +14,12 @@ def runs(
     standing: filters.Standing = None,
     failed_node: filters.FailedNode = None,
     since: filters.Since = None,
+    label: filters.Label = None,
+    subject: filters.Subject = None,
     limit: Annotated[int, option("N", "The most runs to list.", min=1, max=10**9)] = 50,
     as_json: AsJson = False,
 ) -> None:
-    wanted = filters.Filters(workflow, status, standing, failed_node, since)
+    wanted = filters.Filters(workflow, status, standing, failed_node, since, label, subject)
     found = wanted.find(site, limit + 1)
     rows = [(r.id, r.workflow, r.status, r.standing, r.created_at, r.reason) for r in found[:limit]]
     empty = "No runs match." if wanted.given else "No runs yet."

@@ -30,10 +30,12 @@ def retry(
     standing: filters.Standing = None,
     failed_node: filters.FailedNode = None,
     since: filters.Since = None,
+    label: filters.Label = None,
+    subject: filters.Subject = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
-    names, wanted = names or [], filters.Filters(workflow, status, standing, failed_node, since)
+    names, wanted = names or [], filters.Filters(workflow, status, standing, failed_node, since, label, subject)
     if everything and (names or many):
         raise InvalidValue("--all chooses the runs by its filters, so it takes no ids and no --many.")
     if wanted.given and not everything:

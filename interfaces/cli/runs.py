@@ -8,15 +8,21 @@ from typing import Annotated, Any
 import typer
 
 from ledgerwork.api.client.runs import Run
+from ledgerwork.api.client.starts import Debounce
 from ledgerwork.api.codecs import ANY
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import BrokenStream, InvalidValue, ResultTimeout, RunFailed
+from ledgerwork.core.labels import read_labels
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, argument, command, flag, option
 from ledgerwork.interfaces.cli.json_arguments import read_json
 
 _SECONDS_BETWEEN_REMARKS = 1.0
+
+Payload = Annotated[str | None, argument("PAYLOAD", "JSON, @FILE, or - for standard input. Default: null.")]
+PayloadOption = Annotated[str | None, option("JSON", "The same as PAYLOAD.")]
+Key = Annotated[str | None, option("TEXT", "Sent twice with this key, it counts once.")]
 
 
 @command
@@ -29,19 +35,39 @@ def start(
     work: Annotated[str | None, option("WORK", "Wait for this work item's gate, and report there.", "--work")] = None,
     subject: Annotated[str | None, option("TEXT", "Whom its values are about, for `erase --subject`.")] = None,
     priority: Annotated[int, option("N", "From -1000 to 1000. Higher goes first.")] = 0,
+    label: Annotated[list[str] | None, option("NAME=VALUE", "To find it by. Repeat it for more.")] = None,
+    at: Annotated[str | None, option("WHEN", "Begin in 2h, say, or at '2030-01-31 9:00' (UTC).")] = None,
+    debounce: Annotated[str | None, option("KEY", "Share a run with the other starts under this key.")] = None,
+    period: Annotated[str | None, option("DURATION", "With --debounce: begin after so long with no start.")] = None,
+    max_wait: Annotated[str | None, option("DURATION", "With --debounce: begin this soon at the latest.")] = None,
+    signal: Annotated[str | None, option("NAME", "With --id: also send this signal, in one transaction.")] = None,
+    payload: Annotated[str | None, option("JSON", "With --signal: its payload.")] = None,
+    key: Key = None,
     wait: Annotated[bool, flag("--wait", "Print the output too. Exit 1 unless the run succeeds.")] = False,
     timeout: Annotated[str | None, option("DURATION", "Wait, for this long at most. The run itself goes on.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    written = _one_of(value, input, "input")
+    written = one_of(value, input, "input")
     seconds = math.inf if timeout is None else to_ms(timeout, "--timeout", allow_zero=True) / 1000
     given = read_json(written, "The input")
-    run = site.client.start(workflow, given, id, work=work, subject=subject, priority=priority)
+    options: dict[str, Any] = {"work": work, "subject": subject, "priority": priority, "labels": read_labels(label)}
+    _only_with("--signal", signal, payload=payload, key=key)
+    _only_with("--debounce", debounce, period=period, max_wait=max_wait)
+    if signal is None:
+        if debounce is not None and period is None:
+            raise InvalidValue("--debounce needs --period: how long to wait for another start.")
+        terms = None if debounce is None else Debounce(debounce, period or "", max_wait)
+        run = site.client.start(workflow, given, id, at=at, debounce=terms, **options)
+    elif id is None or at is not None or debounce is not None:
+        raise InvalidValue("--signal needs --id, and goes with neither --at nor --debounce.")
+    else:
+        options |= {"payload": read_json(payload, "The payload"), "key": key}
+        run = site.client.signal_with_start(workflow, given, id=id, signal=signal, **options)
     if not as_json:
         output.say(run.id)
     waits = wait or timeout is not None
     try:
-        result = _shown(_result(run, seconds)) if waits else None
+        result = masked(_result(run, seconds)) if waits else None
     except (RunFailed, BrokenStream, ResultTimeout):
         if as_json:
             output.print_json(run.info().to_dict() | {"output": None})
@@ -52,13 +78,19 @@ def start(
         output.say(output.as_json(result))
 
 
-def _one_of(positional: str | None, named: str | None, name: str) -> str | None:
+def _only_with(needed: str, given: str | None, **others: str | None) -> None:
+    for name, value in others.items():
+        if value is not None and given is None:
+            raise InvalidValue(f"--{name.replace('_', '-')} goes with {needed}.")
+
+
+def one_of(positional: str | None, named: str | None, name: str) -> str | None:
     if positional is not None and named is not None:
         raise InvalidValue(f"The {name} is given twice: as an argument, and with --{name}. Leave one out.")
     return named if positional is None else positional
 
 
-def _shown(result: object) -> Any:
+def masked(result: object) -> Any:
     """The result with its secrets masked, and its bytes as JSON."""
     return payloads.decode(ANY.encode(result, "output", payloads.UNLIMITED))
 
@@ -87,12 +119,12 @@ def signal(
     site: Site,
     run: RunId,
     name: Annotated[str, argument("NAME", "The name that the workflow waits for.")],
-    value: Annotated[str | None, argument("PAYLOAD", "JSON, @FILE, or - for standard input. Default: null.")] = None,
-    payload: Annotated[str | None, option("JSON", "The same as PAYLOAD.")] = None,
-    key: Annotated[str | None, option("TEXT", "Sent twice with this key, it counts once.")] = None,
+    value: Payload = None,
+    payload: PayloadOption = None,
+    key: Key = None,
     as_json: AsJson = False,
 ) -> None:
-    given = read_json(_one_of(value, payload, "payload"), "The payload")
+    given = read_json(one_of(value, payload, "payload"), "The payload")
     outcome = site.client.run(run).signal(name, given, key)
     output.report(as_json, {"id": run, "signal": name, "outcome": outcome}, outcome)
     if outcome == "late":

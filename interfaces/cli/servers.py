@@ -37,6 +37,10 @@ def serve(
     host: _Host = "127.0.0.1",
     port: Annotated[int, port_option("0 takes any that is free.")] = 8000,
     mcp: Annotated[bool, flag("--mcp", "Also serve the tools for agents, at /mcp.")] = False,
+    allow_origin: Annotated[
+        list[str] | None,
+        option("URL", "A site whose pages may use runs' tokens. Repeatable.", envvar="LEDGERWORK_ALLOW_ORIGIN"),
+    ] = None,
     log_format: LogFormat = Format.text,
     log_level: LogLevel = None,
 ) -> None:
@@ -47,7 +51,7 @@ def serve(
     set_up_logs(log_format, log_level)
     with Client(site.url(), site.identity, schema=site.schema, pool_size=_POOL_SIZE) as client:
         install(engine_of(client).database, site.identity)
-        app = create_app(client)
+        app = create_app(client, allow_origin or ())
         if mcp:
             with needs_extra("mcp"):
                 from ledgerwork.interfaces.http.mcp import add_mcp

@@ -68,6 +68,7 @@ def _print_run(run: RunReport) -> None:
             "forks": ", ".join(run.forks) or None,
             "work": run.work_id,
             "subject": run.subject,
+            "labels": ", ".join(f"{name}={value}" for name, value in run.labels.items()) or None,
             "status": run.status,
             "standing": run.standing,
             "reason": run.reason,
@@ -100,6 +101,7 @@ def _sections(report: RunReport) -> dict[str, tuple[tuple[str, ...], list[Row]]]
         Row((p.node, p.at, p.stage, output.preview(p.fact)), p.node, str(number), "more")
         for number, p in enumerate(report.progress)
     ]
+    state = [Row((name, output.preview(value)), "", name, "more") for name, value in report.state.items()]
     deliveries = [
         Row((d.id, d.topic, d.subscriber, d.state, d.attempts, _error(d.error)), d.subscriber, d.id, d.state)
         for d in report.deliveries
@@ -115,6 +117,7 @@ def _sections(report: RunReport) -> dict[str, tuple[tuple[str, ...], list[Row]]]
         "Effects": (("node", "state", "key", "receipt"), [*map(_effect, report.effects)]),
         "Children": (("node", "run", "status", "reason"), children),
         "Signals": (("name", "at", "by", "state", "payload"), signals),
+        "State": (("name", "value"), state),
         "Progress": (("node", "at", "stage", "fact"), progress),
         "Deliveries": (("id", "topic", "subscriber", "state", "attempts", "error"), deliveries),
         "Channels": (("channel", "fact", "about", "state", "by", "detail"), facts),

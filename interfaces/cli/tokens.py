@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from ledgerwork.engine.operations import tokens
+from ledgerwork.core.durations import to_datetime
+from ledgerwork.engine.operations import run_tokens, tokens
 from ledgerwork.interfaces.cli import output, tables
-from ledgerwork.interfaces.cli.command import AsJson, Site, argument, option, subcommand
+from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, argument, option, subcommand
 
 token = typer.Typer()
 
@@ -25,6 +26,18 @@ def create(
     output.report(as_json, {"token": text, **vars(info)}, text)
     if not as_json:
         output.note(f"Keep it now: it cannot be shown again. `ledgerwork token revoke {info.id}` ends it.")
+
+
+@subcommand(token)
+def for_run(
+    site: Site,
+    run: RunId,
+    expires: Annotated[str, option("DURATION", "An hour at most.")] = run_tokens.DEFAULT_LIFETIME,
+    as_json: AsJson = False,
+) -> None:
+    """Print a token with which a browser reads one run's state and streams, and nothing else."""
+    text, expires_at = run_tokens.create(site.engine, site.client.run(run).id, expires)
+    output.report(as_json, {"token": text, "expires_at": to_datetime(expires_at)}, text)
 
 
 @subcommand(token)

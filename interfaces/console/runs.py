@@ -24,7 +24,9 @@ def _matching(visit: Visit, limit: int) -> Page[RunInfo]:
     wanted = {name: visit.wanted(name) for name in ("workflow", "status", "standing", "failed_node")}
     period = visit.asked("since")
     since = read_since(period, "since", datetime.now(UTC)) if period else None
-    return run_page(visit.client, visit.request.query_params.get("after") or None, limit, since, None, None, **wanted)
+    return run_page(
+        visit.client, visit.request.query_params.get("after") or None, limit, since, None, None, None, None, **wanted
+    )
 
 
 @pages.get("/runs", "viewer")

@@ -1,6 +1,7 @@
 """Builds the web app. Of its own two routes, `/healthz` needs no token and `/metrics` needs a viewer's."""
 
 import asyncio
+from collections.abc import Iterable
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -12,6 +13,7 @@ from ledgerwork.interfaces.console.app import add_console
 from ledgerwork.interfaces.http.api import add_api
 from ledgerwork.interfaces.http.channels import add_channels
 from ledgerwork.interfaces.http.guards import BodyLimit, WholeSegments
+from ledgerwork.interfaces.http.origins import CrossOrigin, check_origins
 from ledgerwork.interfaces.http.problems import ExactResponse, answer_with_problems
 from ledgerwork.interfaces.http.service import Service, service_of
 from ledgerwork.store.schema import revision
@@ -31,7 +33,7 @@ async def health(request: Request) -> dict[str, str]:
     return {"status": "ok"}
 
 
-def create_app(client: Client) -> FastAPI:
+def create_app(client: Client, origins: Iterable[str] = ()) -> FastAPI:
     """All requests share the client's connections. Each acts as its own caller, never as the client's identity."""
     # FastAPI's own pages of documentation load their scripts from a CDN.
     app = FastAPI(
@@ -44,8 +46,9 @@ def create_app(client: Client) -> FastAPI:
         # A request's span would hold its query, which may be a sign-in code or someone's search.
         telemetry={"exclude": lambda scope: bool(scope.get("query_string"))},
     )
-    app.state.service = Service(client)
+    app.state.service = Service(client, allowed := check_origins(origins))
     app.add_middleware(BodyLimit, most_bytes=engine_of(client).limits.text_bytes)
+    app.add_middleware(CrossOrigin, origins=allowed)
     app.add_middleware(WholeSegments)
     answer_with_problems(app)
     add_api(app)

@@ -27,6 +27,8 @@ _STATUSES: dict[type[Exception], int] = {
     errors.UsageError: 422,
     errors.Refused: 409,
     errors.StreamError: 409,
+    errors.RunFailed: 409,
+    errors.NoAnswer: 409,
     errors.DatabaseUnavailable: 503,
     errors.SchemaError: 503,
 }

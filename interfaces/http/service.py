@@ -8,8 +8,9 @@ from starlette.requests import HTTPConnection
 from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.internal import acting_as, engine_of
 from ledgerwork.core.events.tokens import Role
-from ledgerwork.engine.operations import tokens
+from ledgerwork.engine.operations import run_tokens, tokens
 from ledgerwork.engine.operations.tokens import Principal
+from ledgerwork.interfaces.http.origins import is_allowed
 from ledgerwork.interfaces.http.problems import Problem
 from ledgerwork.ops.metrics import FleetCollector
 from ledgerwork.projections.read.paging import pack
@@ -22,8 +23,8 @@ _PROBE_SECONDS = 2
 class Service:
     """Its methods wait for the database, so call them from a thread: a plain `def` route runs on one."""
 
-    def __init__(self, client: Client) -> None:
-        self.client, self.engine = client, engine_of(client)
+    def __init__(self, client: Client, origins: frozenset[str]) -> None:
+        self.client, self.engine, self._origins = client, engine_of(client), origins
         self.probe = Database(self.engine.database.address, 1, Bounds(_PROBE_SECONDS))  # never behind a full pool
         self.gateway = Gateway(self.engine, pack)
         self.metrics = CollectorRegistry()
@@ -51,6 +52,15 @@ class Service:
         if role:
             require(principal, role)
         return principal
+
+    def admit_reader(self, request: HTTPConnection, token: str) -> float:
+        """For how many more seconds a run's token reads the run in the path. Raises 401, or 403 for its origin."""
+        if not is_allowed(request, self._origins):
+            raise Problem(403, "Pages of this origin may not read runs. The operator can allow it: --allow-origin.")
+        if not (seconds := run_tokens.seconds_left(self.engine, token, request.path_params["run_id"])):
+            detail = "This is no token of that run, or it has expired. Ask your server for a new one."
+            raise Problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
+        return seconds
 
 
 def require(principal: Principal, role: Role) -> None:

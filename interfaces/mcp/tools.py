@@ -91,10 +91,15 @@ def list_workflows(client: Client) -> object:
 
 
 def start_run(
-    client: Client, workflow: str, input: Any = None, id: str | None = None, work: str | None = None
+    client: Client,
+    workflow: str,
+    input: Any = None,
+    id: str | None = None,
+    work: str | None = None,
+    labels: dict[str, str] | None = None,
 ) -> object:
     """Start a run. Give an `id`, and calling again starts no second one. With `work`, it reports there as you."""
-    return client.start(workflow, input, id, work=work).info()
+    return client.start(workflow, input, id, work=work, labels=labels).info()
 
 
 def show_run(client: Client, run: str) -> object:
@@ -102,9 +107,15 @@ def show_run(client: Client, run: str) -> object:
     return read_run(client, detail, run)
 
 
-def list_runs(client: Client, workflow: Filter = None, status: Filter = None, after: After = None) -> object:
+def list_runs(
+    client: Client,
+    workflow: Filter = None,
+    status: Filter = None,
+    after: After = None,
+    labels: dict[str, str] | None = None,
+) -> object:
     """Newest first. A status is queued, running, waiting, blocked, compensating, succeeded, failed or cancelled."""
-    return run_page(client, after, _PAGE, workflow=workflow, status=status)
+    return run_page(client, after, _PAGE, labels=labels, workflow=workflow, status=status)
 
 
 def list_attempts(client: Client, run: str, after: After = None) -> object:

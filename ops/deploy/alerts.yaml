@@ -12,7 +12,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkmetricsmissing
 
       - alert: LedgerworkDatabaseDown
-        expr: max without (instance, pod) (ledgerwork_database_up) == 0
+        expr: max without (instance, pod, worker_process) (ledgerwork_database_up) == 0
         for: 1m
         labels: {severity: page}
         annotations:
@@ -20,7 +20,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkdatabasedown
 
       - alert: LedgerworkNoWorkers
-        expr: max without (instance, pod) (ledgerwork_workers) == 0
+        expr: max without (instance, pod, worker_process) (ledgerwork_workers) == 0
         for: 2m
         labels: {severity: page}
         annotations:
@@ -29,8 +29,8 @@ groups:
 
       - alert: LedgerworkQueueStalled
         expr: |
-          max without (instance, pod) (ledgerwork_queue_age_seconds) > 300
-          unless max without (instance, pod) (ledgerwork_paused_seconds)
+          max without (instance, pod, worker_process) (ledgerwork_queue_age_seconds) > 300
+          unless max without (instance, pod, worker_process) (ledgerwork_paused_seconds)
         for: 5m
         labels: {severity: page}
         annotations:
@@ -38,7 +38,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkqueuestalled
 
       - alert: LedgerworkLeftPaused
-        expr: max without (instance, pod) (ledgerwork_paused_seconds) > 86400
+        expr: max without (instance, pod, worker_process) (ledgerwork_paused_seconds) > 86400
         for: 5m
         labels: {severity: ticket}
         annotations:
@@ -46,7 +46,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkleftpaused
 
       - alert: LedgerworkQueueBloated
-        expr: max without (instance, pod) (ledgerwork_queue_dead_rows) > 1000000
+        expr: max without (instance, pod, worker_process) (ledgerwork_queue_dead_rows) > 1000000
         for: 15m
         labels: {severity: ticket}
         annotations:
@@ -54,7 +54,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkqueuebloated
 
       - alert: LedgerworkOutboxStalled
-        expr: max without (instance, pod) (ledgerwork_outbox_lag_seconds) > 900
+        expr: max without (instance, pod, worker_process) (ledgerwork_outbox_lag_seconds) > 900
         for: 5m
         labels: {severity: ticket}
         annotations:
@@ -62,7 +62,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkoutboxstalled
 
       - alert: LedgerworkScheduleOverdue
-        expr: max without (instance, pod) (ledgerwork_schedule_overdue_seconds) > 300
+        expr: max without (instance, pod, worker_process) (ledgerwork_schedule_overdue_seconds) > 300
         for: 5m
         labels: {severity: ticket}
         annotations:
@@ -70,7 +70,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkscheduleoverdue
 
       - alert: LedgerworkUnknownEffects
-        expr: max without (instance, pod) (ledgerwork_unknown_effects) > 0
+        expr: max without (instance, pod, worker_process) (ledgerwork_unknown_effects) > 0
         for: 5m
         labels: {severity: page}
         annotations:
@@ -78,7 +78,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkunknowneffects
 
       - alert: LedgerworkEffectsInTrouble
-        expr: max without (instance, pod) (ledgerwork_inbox_items{kind=~"disputed_effect|compensation_failed"}) > 0
+        expr: max without (instance, pod, worker_process) (ledgerwork_inbox_items{kind=~"disputed_effect|compensation_failed"}) > 0
         for: 5m
         labels: {severity: page}
         annotations:
@@ -86,7 +86,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkeffectsintrouble
 
       - alert: LedgerworkQuarantine
-        expr: max without (instance, pod) (ledgerwork_inbox_items{kind="quarantined"}) > 0
+        expr: max without (instance, pod, worker_process) (ledgerwork_inbox_items{kind="quarantined"}) > 0
         for: 1m
         labels: {severity: page}
         annotations:
@@ -94,7 +94,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkquarantine
 
       - alert: LedgerworkInboxNeglected
-        expr: max without (instance, pod) (ledgerwork_inbox_age_seconds{kind!~"approval|pending_human"}) > 86400
+        expr: max without (instance, pod, worker_process) (ledgerwork_inbox_age_seconds{kind!~"approval|pending_human"}) > 86400
         for: 5m
         labels: {severity: ticket}
         annotations:
@@ -102,7 +102,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkinboxneglected
 
       - alert: LedgerworkLogUnguarded
-        expr: min without (instance, pod) (ledgerwork_log_guarded) == 0
+        expr: min without (instance, pod, worker_process) (ledgerwork_log_guarded) == 0
         for: 1m
         labels: {severity: page}
         annotations:
@@ -110,7 +110,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworklogunguarded
 
       - alert: LedgerworkChannelSlow
-        expr: max without (instance, pod) (ledgerwork_channel_unacknowledged) >= 3
+        expr: max without (instance, pod, worker_process) (ledgerwork_channel_unacknowledged) >= 3
         for: 5m
         labels: {severity: ticket}
         annotations:
@@ -118,7 +118,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkchannelslow
 
       - alert: LedgerworkChannelOutOfDate
-        expr: max without (instance, pod) (ledgerwork_channel_results_undelivered + ledgerwork_channel_cards_left_open) > 0
+        expr: max without (instance, pod, worker_process) (ledgerwork_channel_results_undelivered + ledgerwork_channel_cards_left_open) > 0
         for: 15m
         labels: {severity: ticket}
         annotations:
@@ -137,7 +137,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkworkerunready
 
       - alert: LedgerworkLeasesLost
-        expr: sum without (instance, pod) (increase(ledgerwork_worker_leases_lost_total[10m])) > 0
+        expr: sum without (instance, pod, worker_process) (increase(ledgerwork_worker_leases_lost_total[10m])) > 0
         for: 20m
         labels: {severity: ticket}
         annotations:
@@ -154,9 +154,9 @@ groups:
 
       - alert: LedgerworkRunsFailing
         expr: |
-          sum without (instance, pod, status) (increase(ledgerwork_worker_runs_ended_total{status="failed"}[15m])) >= 5
-          and sum without (instance, pod, status) (increase(ledgerwork_worker_runs_ended_total{status="failed"}[15m]))
-            > 0.1 * sum without (instance, pod, status) (increase(ledgerwork_worker_runs_ended_total[15m]))
+          sum without (instance, pod, worker_process, status) (increase(ledgerwork_worker_runs_ended_total{status="failed"}[15m])) >= 5
+          and sum without (instance, pod, worker_process, status) (increase(ledgerwork_worker_runs_ended_total{status="failed"}[15m]))
+            > 0.1 * sum without (instance, pod, worker_process, status) (increase(ledgerwork_worker_runs_ended_total[15m]))
         for: 5m
         labels: {severity: ticket}
         annotations:

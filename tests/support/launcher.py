@@ -135,6 +135,7 @@ def _become(request, *streams):
     os.environ.clear()
     os.environ.update(env)
     sys.argv[1:] = arguments
+    sys.orig_argv[1:] = ["-m", "ledgerwork", *arguments]
     sys.path.insert(0, cwd)
     runpy.run_module("ledgerwork", run_name="__main__", alter_sys=True)
 

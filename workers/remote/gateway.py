@@ -1,22 +1,25 @@
 """Where remote workers claim, renew and report. Leases are in the database, so any server can take any request."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Literal
 
+from ledgerwork.api.codecs import ANY
 from ledgerwork.core.errors import DatabaseUnavailable, NotFound, StreamError
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.policy import Policy, handler
-from ledgerwork.core.runs.commands import Report
+from ledgerwork.core.runs.commands import Report, SetState
 from ledgerwork.core.runs.state import RunState
+from ledgerwork.core.runs.status import writer_name
 from ledgerwork.core.runs.steps import outcomes
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations.tokens import Principal
 from ledgerwork.engine.transaction import Transaction
-from ledgerwork.store import log, permits, queue
+from ledgerwork.store import chunks, log, permits, queue
+from ledgerwork.store.chunks import NewChunk
 from ledgerwork.store.connections.session import Session
 from ledgerwork.workers.remote import tasks
 from ledgerwork.workers.remote.tasks import Lease, Task
@@ -133,6 +136,32 @@ class Gateway:
             return "late" if outcomes.awaits_answer(job.attempt) else "already"
 
         return self._engine.acting_as(who.identity).transact(work)
+
+    def set_state(self, who: Principal, lease: Lease, name: str, value: object) -> bool:
+        """False if the attempt is over."""
+
+        def work(tx: Transaction) -> bool:
+            job = _held(tx, who, lease, in_call=True)
+            payload = ANY.encode(value, "value", job.state.graph.limits or self._engine.limits)
+            tx.apply(lease.run_id, SetState(lease.seq, name, payload))
+            return job.attempt.outcome is None
+
+        return self._engine.acting_as(who.identity).transact(work)
+
+    def write(self, who: Principal, lease: Lease, stream: str, values: Mapping[int, bytes], ttl_ms: int) -> bool:
+        """`values` go by their numbers among the attempt's chunks, which name them. False if the attempt is over."""
+
+        def append(session: Session) -> bool:
+            with _as_unknown():
+                job = _own(who, lease, self._engine.loader(session).state(RUN + lease.run_id))
+            whose = lease.run_id, stream, writer_name(job.step.id), job.attempt.number
+            expires_at, place = lease.started_at + ttl_ms * 1000, (job.step.id, lease.seq)
+            tokens = {number: log.lock_number(lease.run_id, lease.seq, stream, number) for number in values}
+            new = [NewChunk(*whose, value.decode(), expires_at, tokens[n], *place) for n, value in values.items()]
+            chunks.append(session, new)
+            return job.attempt.outcome is None
+
+        return self._engine.read(append)
 
     @contextmanager
     def _watching(self) -> Iterator[float]:

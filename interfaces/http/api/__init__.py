@@ -5,8 +5,18 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from ledgerwork.interfaces.http.api import actions, authority, fleet, maintenance, remote, run_lists, runs, work
-from ledgerwork.interfaces.http.api.router import ROLE
+from ledgerwork.interfaces.http.api import (
+    actions,
+    answers,
+    authority,
+    fleet,
+    maintenance,
+    remote,
+    run_lists,
+    runs,
+    work,
+)
+from ledgerwork.interfaces.http.api.router import ROLE, RUN_TOKEN
 from ledgerwork.interfaces.http.problems import MEDIA_TYPE
 
 _TEXT = {"type": "string"}
@@ -22,7 +32,7 @@ _UNAVAILABLE = {"description": "The database is not available.", "content": _CON
 
 
 def add_api(app: FastAPI) -> None:
-    for module in (runs, run_lists, actions, work, authority, fleet, maintenance, remote):
+    for module in (runs, run_lists, actions, answers, work, authority, fleet, maintenance, remote):
         app.router.routes += module.routes.router.routes  # `include_router` would build each route again
     derive = app.openapi
 
@@ -38,7 +48,8 @@ def add_api(app: FastAPI) -> None:
             operation["responses"].pop("422", None)
             operation["responses"] |= {"4XX": _REFUSED, "503": _UNAVAILABLE}
             if role := operation.get(ROLE):
-                operation["description"] = f"{operation.get('description', '')}\n\nToken role: {role}."
+                others = ", or the run's own token" if operation.get(RUN_TOKEN) else ""
+                operation["description"] = f"{operation.get('description', '')}\n\nToken role: {role}{others}."
         return found
 
     vars(app)["openapi"] = document

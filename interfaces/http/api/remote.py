@@ -8,12 +8,14 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BeforeValidator, Field
 
 from ledgerwork.api.context import MOST_MESSAGES, NOT_DONE, Fail, Flake
-from ledgerwork.core.durations import LONGEST_MS
+from ledgerwork.api.streams import DEFAULT_TTL, encode_chunk
+from ledgerwork.core.durations import LONGEST_MS, to_ms
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.names import check_name, shorten, well_formed
 from ledgerwork.core.runs.commands import Report
-from ledgerwork.interfaces.http.api.common import LONGEST_WAIT_SECONDS, polls
+from ledgerwork.interfaces.http.api.common import LONGEST_WAIT_SECONDS
 from ledgerwork.interfaces.http.api.router import Body, Caller, Routes, TheService
+from ledgerwork.interfaces.http.api.waiting import polls
 from ledgerwork.interfaces.http.problems import Problem
 from ledgerwork.projections.read.paging import Number, Text, unpack
 from ledgerwork.workers.execution.errors import LONGEST_TEXT
@@ -60,6 +62,27 @@ class Complete(Held):
     """From a reconciler: the effect did not happen."""
     emit: list[Message] = Field([], max_length=MOST_MESSAGES)
     """Messages for subscribers, which commit with the step's success."""
+
+
+class SetState(Held):
+    name: str
+    value: Any = None
+
+
+class Write(Held):
+    stream: str
+    values: Annotated[list[Any], Field(max_length=1000)]
+    offset: Annotated[int, Field(ge=0, lt=2**31)]
+    """How many chunks the attempt has written before these. It makes the request safe to repeat."""
+    ttl: str = DEFAULT_TTL
+    """Counted from the attempt's start."""
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """`accepted` is false if the attempt is over, so that nothing was stored."""
+
+    accepted: bool
 
 
 class Verdict(Body):
@@ -116,6 +139,19 @@ def _versioned(step: str) -> tuple[str, str]:
 def renew_lease(service: TheService, caller: Caller, given: Held) -> Beat:
     """Renew a lease, and learn whether the attempt is still wanted."""
     return service.gateway.renew(caller, _lease(given))
+
+
+@routes.post("/worker/state", "worker")
+def set_run_state(service: TheService, caller: Caller, given: SetState) -> Accepted:
+    """Set a value of the run's state."""
+    return Accepted(service.gateway.set_state(caller, _lease(given), check_name(given.name, "name"), given.value))
+
+
+@routes.post("/worker/chunks", "worker")
+def write_chunks(service: TheService, caller: Caller, given: Write) -> Accepted:
+    """Add chunks to one of the run's streams. Send them in their order, and before the attempt's report."""
+    name, ttl_ms, values = check_name(given.stream, "stream"), to_ms(given.ttl, "ttl"), map(encode_chunk, given.values)
+    return Accepted(service.gateway.write(caller, _lease(given), name, dict(enumerate(values, given.offset)), ttl_ms))
 
 
 @routes.post("/worker/complete", "worker")

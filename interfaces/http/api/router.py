@@ -5,6 +5,7 @@ The token and the role are checked before anything is read, so a caller who fail
 
 import functools
 import inspect
+import math
 import re
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, TypeVar, cast
@@ -19,6 +20,7 @@ from ledgerwork.api.client.client import Client
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.events.tokens import Role
 from ledgerwork.core.json_input import parse_json, short_integer
+from ledgerwork.engine.operations import run_tokens
 from ledgerwork.engine.operations.tokens import Principal
 from ledgerwork.interfaces.http.problems import ExactResponse, Problem
 from ledgerwork.interfaces.http.service import Service, service_of
@@ -26,7 +28,9 @@ from ledgerwork.interfaces.http.service import Service, service_of
 F = TypeVar("F", bound=Callable[..., Any])
 
 PREFIX = "/api/v1"
-ROLE = "x-role"
+ROLE, RUN_TOKEN = "x-role", "x-run-token"
+_TOKEN_PARAMETER = {"name": "token", "in": "query", "schema": {"type": "string"}}
+_TOKEN_PARAMETER["description"] = "A run's token, for an `EventSource`, which cannot send it as a header."
 # For names and notes. Having a bound also makes pydantic refuse a lone surrogate.
 LONGEST_FIELD = 65_536
 _TEXTS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
@@ -56,8 +60,10 @@ class Routes:
             functools.partial(self._route, method) for method in ("GET", "POST", "PUT", "DELETE")
         )
 
-    def _route(self, method: str, path: str, role: Role | None, status: int = 200, **more: Any) -> Callable[[F], F]:
-        """With no role, any token will do."""
+    def _route(
+        self, method: str, path: str, role: Role | None, status: int = 200, *, run_token: bool = False, **more: Any
+    ) -> Callable[[F], F]:
+        """With no role, any token will do. With `run_token`, so does the token of the run in the path."""
 
         def declare(fn: F) -> F:
             @functools.wraps(fn)
@@ -69,6 +75,7 @@ class Routes:
             vars(endpoint)["__signature__"] = inspect.signature(fn)
             del vars(endpoint)["__wrapped__"]  # or FastAPI would take it for a plain function
             extra: dict[str, Any] = {ROLE: role or "any", "security": [{"bearer": []}]}
+            extra |= {RUN_TOKEN: True, "parameters": [_TOKEN_PARAMETER]} if run_token else {}
             options = {"status_code": status, "operation_id": fn.__name__, "openapi_extra": extra, **more}
             self.router.add_api_route(path, endpoint, methods=[method], **options)
             return fn
@@ -86,15 +93,29 @@ class _Guarded(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, role = super().get_route_handler(), (self.openapi_extra or {})[ROLE]
         known = {parameter.alias for parameter in self.dependant.query_params}
+        takes_run_token = RUN_TOKEN in (self.openapi_extra or {})
+        known |= {"token"} if takes_run_token else set()
 
         async def guarded(request: Request) -> Response:
-            admit, header = service_of(request).admit, request.headers.get("authorization")
-            request.state.principal = await run_in_threadpool(admit, header, None if role == "any" else role)
+            service, header = service_of(request), request.headers.get("authorization")
+            principal, seconds_left = None, math.inf
+            if takes_run_token and (token := _run_token(request)) is not None:
+                seconds_left = await run_in_threadpool(service.admit_reader, request, token)
+            else:
+                principal = await run_in_threadpool(service.admit, header, None if role == "any" else role)
+            request.state.principal, request.state.seconds_left = principal, seconds_left
             for name in request.query_params.keys() - known:
                 raise Problem(422, f"There is no query parameter {name!r}.{suggest(name, known)}")
             return await handle(_ExactRequest(request.scope, request.receive))
 
         return guarded
+
+
+def _run_token(request: Request) -> str | None:
+    """No other token is taken from the query, where logs would keep it."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    is_ours = scheme.lower() == "bearer" and token.strip().startswith(run_tokens.PREFIX)
+    return token.strip() if is_ours else request.query_params.get("token")
 
 
 class _ExactRequest(Request):

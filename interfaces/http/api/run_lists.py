@@ -3,16 +3,18 @@
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import Header, Query, Request
+from fastapi import Header, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from ledgerwork.api.client.runs import Run
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.json_output import exact_json
-from ledgerwork.interfaces.http.api.common import OR_DURATION, After, Limit, TheRun, polls
+from ledgerwork.interfaces.http.api.common import After, Limit, TheRun
 from ledgerwork.interfaces.http.api.router import AsCaller, Routes
 from ledgerwork.interfaces.http.api.runs import has_ended
+from ledgerwork.interfaces.http.api.sse import EVENT_STREAM, PING, PING_SECONDS, StayOpen, event_stream
+from ledgerwork.interfaces.http.api.waiting import polls
 from ledgerwork.interfaces.http.service import service_of
 from ledgerwork.interfaces.reads import read_page, read_run
 from ledgerwork.projections.read import events, steps
@@ -23,8 +25,7 @@ from ledgerwork.projections.read.rows import Attempt, Delivery, EffectInfo, Even
 routes = Routes("runs")
 
 _EVENTS_PER_READ = 100
-_POLLS_PER_PING = 30  # some 15 s, so that a proxy does not take a quiet stream for a dead one
-_STREAM = "text/event-stream"
+_POLLS_PER_PING = 2 * PING_SECONDS
 
 
 @routes.get("/runs/{run_id:id}/steps", "viewer")
@@ -74,23 +75,20 @@ def list_events(client: AsCaller, run: TheRun, after: After = None, limit: Limit
     "/runs/{run_id:id}/events/live",
     "viewer",
     response_class=StreamingResponse,
-    responses={200: {"content": {_STREAM: {}}}},
+    responses={200: {"content": {EVENT_STREAM: {}}}},
 )
 def follow_events(
     request: Request,
     run: TheRun,
     last_event_id: Annotated[int, Header(ge=0, lt=2**31, description="The `seq` to go on after.")] = 0,
-    wait: Annotated[
-        float, Query(ge=0, le=3600, description="Seconds, or a duration, to stay open for."), OR_DURATION
-    ] = 300,
+    wait: StayOpen = 300,
 ) -> StreamingResponse:
     """Server-sent events: the history so far, then each event as it commits.
 
     An event's `id` is its `seq`. A last message named `end` says that the run has ended. If the stream closes
     without one, ask again with `Last-Event-ID`.
     """
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_follow(request, run, last_event_id, wait), headers=headers, media_type=_STREAM)
+    return event_stream(_follow(request, run, last_event_id, wait))
 
 
 async def _follow(request: Request, run: Run, seq: int, seconds: float) -> AsyncIterator[bytes]:
@@ -109,4 +107,4 @@ async def _follow(request: Request, run: Run, seq: int, seconds: float) -> Async
             yield b"event: end\ndata: %b\n\n" % exact_json(info)
             return
         if (count := count + 1) % _POLLS_PER_PING == 0:
-            yield b":\n\n"
+            yield PING

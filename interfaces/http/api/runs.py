@@ -2,17 +2,22 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
-from fastapi import Query, Request
+from fastapi import Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
+from ledgerwork.api.client import starts
+from ledgerwork.api.client.runs import Run
 from ledgerwork.core.durations import to_ms
+from ledgerwork.core.labels import read_labels
 from ledgerwork.core.times import read_since
-from ledgerwork.interfaces.http.api.common import After, Ids, Limit, Names, Standings, Statuses, TheRun, Wait, polls
+from ledgerwork.interfaces.http.api.common import After, Ids, Limit, Names, Standings, Statuses, TheRun, Wait
 from ledgerwork.interfaces.http.api.router import PREFIX, AsCaller, Body, Routes, answer
+from ledgerwork.interfaces.http.api.waiting import polls
+from ledgerwork.interfaces.http.guards import root_of
 from ledgerwork.interfaces.reads import read_run, run_page
 from ledgerwork.projections.read.details import RunDetail, detail
 from ledgerwork.projections.read.paging import Page
@@ -23,17 +28,44 @@ routes = Routes("runs")
 MOST_RUNS = 10_000
 
 
-class Start(Body):
+Labels = dict[str, str | int] | None
+
+
+class Debounce(Body):
+    """The run begins once `period` has passed with no other start under `key`, with the last of their inputs."""
+
+    key: str
+    period: str | float
+    max_wait: str | float | None = None
+
+
+class _Start(Body):
     workflow: str
     input: Any = None
-    id: str | None = None
-    """Give one, and the request is safe to repeat."""
     work: str | None = None
     """The work item whose gate the run waits for, and to which it reports."""
     subject: str | None = None
     """Whom its values are about, so that they can be erased."""
     priority: int = 0
     """The steps of a run with a higher one start first."""
+    labels: Labels = None
+    """To find it by. Its children and forks have them too."""
+
+
+class Start(_Start):
+    id: str | None = None
+    """Give one, and the request is safe to repeat."""
+    at: str | None = None
+    """A time, or a duration from now, before which it does not begin."""
+    debounce: Debounce | None = None
+
+
+class SignalWithStart(_Start):
+    id: str
+    signal: str
+    payload: Any = None
+    key: str | None = None
+    """A signal that is sent twice under one key counts once."""
 
 
 class StartMany(Body):
@@ -43,6 +75,8 @@ class StartMany(Body):
     subject: str | Annotated[list[str | None], Field(max_length=MOST_RUNS)] | None = None
     """One for all, or one for each."""
     priority: int = 0
+    labels: Labels = None
+    at: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,11 +85,21 @@ class Started:
 
 
 @routes.post("/runs", "operator", 201, response_model=RunInfo)
-def start_run(client: AsCaller, given: Start) -> Any:
+def start_run(request: Request, client: AsCaller, given: Start) -> Any:
     """Start a run. A known id with the same input gives that run again, and with another input is 409."""
-    run = client.start(**dict(given))
+    options: dict[str, Any] = dict(given) | {"debounce": given.debounce and starts.Debounce(**dict(given.debounce))}
+    return _created(request, client.start(**options))
+
+
+@routes.post("/signal-with-start", "operator", 201, response_model=RunInfo)
+def signal_with_start(request: Request, client: AsCaller, given: SignalWithStart) -> Any:
+    """Start the run unless it exists, and send it a signal: both or neither. 409 if it cannot take the signal."""
+    return _created(request, client.signal_with_start(**dict(given)))
+
+
+def _created(request: Request, run: Run) -> Response:
     response = answer(run.info(), 201)
-    response.headers["Location"] = f"{PREFIX}/runs/{quote(run.id, safe='')}"
+    response.headers["Location"] = f"{root_of(request)}{PREFIX}/runs/{quote(run.id, safe='')}"
     return response
 
 
@@ -78,23 +122,37 @@ def list_runs(
         str | None, Query(description="Only runs started at or after this time, or this recently.")
     ] = None,
     within: Annotated[str | None, Query(description="Only runs started this recently, such as `2h`.")] = None,
+    label: Annotated[
+        list[str] | None, Query(description="`name=value`. Repeat it for runs that have them all.")
+    ] = None,
+    subject: str | None = None,
     after: After = None,
     limit: Limit = 100,
 ) -> Page[RunInfo]:
     """The runs that match every filter, newest first."""
     now = datetime.now(UTC)
-    starts = [] if since is None else [read_since(since, "since", now)]
+    times = [] if since is None else [read_since(since, "since", now)]
     if within is not None:
-        starts.append(now - timedelta(milliseconds=to_ms(within, "within", needs_unit=True)))
+        times.append(now - timedelta(milliseconds=to_ms(within, "within", needs_unit=True)))
     wanted = {"workflow": workflow, "status": status, "standing": standing, "failed_node": failed_node}
-    return run_page(client, after, limit, max(starts, default=None), parent_id, work_id, **wanted)
+    return run_page(
+        client, after, limit, max(times, default=None), parent_id, work_id, read_labels(label), subject, **wanted
+    )
 
 
 @routes.get("/runs/{run_id:id}", "viewer")
-async def show_run(request: Request, client: AsCaller, run: TheRun, wait: Wait = 0) -> RunDetail:
+async def show_run(
+    request: Request,
+    client: AsCaller,
+    run: TheRun,
+    wait: Wait = 0,
+    until: Annotated[
+        Literal["ended", "blocked"], Query(description="`blocked` also ends the wait if it is.")
+    ] = "ended",
+) -> RunDetail:
     """A run with its input, and its output or error. If the wait runs out, the run is given as it then is."""
     async for _ in polls(request, wait):
-        if not wait or has_ended(await run_in_threadpool(run.info)):
+        if not wait or has_ended(info := await run_in_threadpool(run.info)) or info.status == until:
             break
     return await run_in_threadpool(read_run, client, detail, run.id)
 

@@ -1,23 +1,66 @@
 """What our own interfaces and tools need from a client beyond its public methods. Users must not rely on this."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from copy import copy
-from typing import TypeVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from ledgerwork.api.client.async_client import AsyncClient
 from ledgerwork.api.client.client import Client
+from ledgerwork.api.client.questions import Question
 from ledgerwork.api.client.runs import Run
+from ledgerwork.api.client.stream_reader import StreamReader
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.filters import Chosen, Wanted
+from ledgerwork.core.labels import Labels
 from ledgerwork.core.runs import commands
 from ledgerwork.engine.engine import Engine
 from ledgerwork.projections.evidence import Survey
+from ledgerwork.projections.read.rows import RunInfo
 from ledgerwork.store.connections.session import Session
+
+if TYPE_CHECKING:  # it imports SQLAlchemy
+    from ledgerwork.projections.read.paging import Query
 
 T = TypeVar("T")
 
 
 def engine_of(client: Client) -> Engine:
     return client._engine
+
+
+def sync_client(client: Client | AsyncClient) -> Client:
+    return client._sync if isinstance(client, AsyncClient) else client
+
+
+def look(client: Client, question: Question) -> Any:
+    """The question's answer. Raises it if it is an error, and `TimeoutError` if there is none yet."""
+    client._watcher.look({(answer := Future[Any]()): question})
+    return answer.result(0)
+
+
+async def wait_async(client: Client, question: Question) -> Any:
+    return await client._watcher.wait_async(question, None)
+
+
+def send_request(run: Run, name: str, payload: object, key: str | None) -> Question:
+    """`Run.request`, up to where it waits."""
+    return run._send_request(name, payload, key)
+
+
+def state_question(run: Run, name: str) -> Question:
+    return run._state_question(name)
+
+
+def reader(run: Run, name: str, after: int) -> StreamReader:
+    return run._reader(name, after)
+
+
+def find_runs(
+    client: Client, since: datetime | None, labels: Labels | None, subject: str | None, **columns: Chosen
+) -> "Query[RunInfo]":
+    return client._find_runs(since, labels, subject, columns)
 
 
 def untrusted(client: Client) -> Client:
