@@ -170,6 +170,7 @@ def _signals(events: list[EventInfo], run: RunInfo) -> list[Signal]:
     signals: list[Signal] = []
     numbers: dict[object, int] = {}  # by that `seq` as text, and by the wait that took the signal
     unused = "late" if run.finished_at else "kept"
+    events = [event for event in events if event.type != "request.taken"]
     for event, following in zip_longest(events, events[1:]):
         if event.type == "signal.received":
             numbers[str(event.seq)], state = len(signals), "late" if event.data.get("late") else unused

@@ -47,6 +47,9 @@ class InMemory(World):
     def outage(self, seconds):
         self.harness.outage(seconds)
 
+    def restart(self, app):
+        """The harness replays a function each time that it goes on."""
+
     def until(self, check):
         self.harness.drain()
         for _ in range(waiting.PATIENCE * 10):
@@ -93,6 +96,11 @@ class OnPostgres(World):
         """Stop the worker, and let that much pass on the database's clock."""
         self._site.stop(self._worker)
         self._site.sql("SELECT pg_sleep(%s)", seconds)
+
+    def restart(self, app):
+        """A new worker, which has no function in its memory."""
+        self._site.stop(self._worker)
+        self.serve(app)
 
     def close(self):
         for client in self._clients:

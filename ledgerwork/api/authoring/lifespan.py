@@ -8,6 +8,7 @@ from typing import Any
 from ledgerwork.core.errors import InvalidValue
 
 Manager = AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
+_MANAGERS = (AbstractContextManager, AbstractAsyncContextManager)
 Lifespan = Manager | Callable[[], Manager] | Callable[[Any], Manager]
 
 
@@ -16,7 +17,7 @@ def check_lifespan(lifespan: Lifespan | None) -> Lifespan | None:
         decorator = "contextmanager" if inspect.isgeneratorfunction(lifespan) else "asynccontextmanager"
         raise InvalidValue(f"The lifespan {lifespan.__name__} is a generator. Decorate it with @{decorator}.")
     if inspect.iscoroutinefunction(lifespan) or not (
-        lifespan is None or isinstance(lifespan, Manager) or callable(lifespan)
+        lifespan is None or isinstance(lifespan, _MANAGERS) or callable(lifespan)
     ):
         raise _no_manager(lifespan)
     return lifespan
@@ -24,7 +25,7 @@ def check_lifespan(lifespan: Lifespan | None) -> Lifespan | None:
 
 def manager_of(lifespan: Lifespan | None, app: object) -> Manager:
     """A function may take the app as its one argument, as Starlette's lifespans do."""
-    if lifespan is None or isinstance(lifespan, Manager):
+    if lifespan is None or isinstance(lifespan, _MANAGERS):
         return nullcontext() if lifespan is None else lifespan
     make: Callable[..., object] = lifespan
     try:
@@ -32,7 +33,7 @@ def manager_of(lifespan: Lifespan | None, app: object) -> Manager:
         arguments = []
     except TypeError:
         arguments = [app]
-    if not isinstance(made := make(*arguments), Manager):
+    if not isinstance(made := make(*arguments), _MANAGERS):
         raise _no_manager(made)
     return made
 

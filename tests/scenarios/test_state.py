@@ -1,0 +1,181 @@
+"""`ctx.set_state`, `run.state` and `run.wait`."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from pydantic import SecretStr
+
+from ledgerwork import Context, Fail, InvalidValue, NoAnswer, ResultTimeout, RunCancelled, RunFailed
+from support.waiting import PATIENCE
+
+
+def sets(run):
+    return [(event.data["name"], event.payload) for event in run.history() if event.type == "state.set"]
+
+
+@pytest.mark.parametrize("style", ["async", "sync"])
+def test_state_is_read_while_the_run_waits_and_after_it_has_ended(world, app, style):
+    async def on_the_loop(ctx: Context):
+        ctx.set_state("stage", "open")
+        ctx.set_state("total", Decimal("9.90"))
+        await ctx.wait_for("close")
+        ctx.set_state("stage", "closed")
+
+    def on_a_thread(ctx: Context):
+        ctx.set_state("stage", "open")
+        ctx.set_state("total", Decimal("9.90"))
+        ctx.wait_for("close")
+        ctx.set_state("stage", "closed")
+
+    cart = app.durable(on_the_loop if style == "async" else on_a_thread, name="cart")
+    run = world.serve(app).start(cart)
+    assert run.state("stage", PATIENCE) == "open"
+    assert run.state("total", PATIENCE) == "9.90"
+    run.signal("close")
+    run.result(PATIENCE)
+    assert run.state("stage", 0) == "closed"
+    assert run.states() == {"stage": "closed", "total": "9.90"}
+
+
+def test_a_step_of_a_graph_sets_state_and_it_stays_when_the_step_fails(world, app):
+    @app.step
+    def pack(ctx: Context):
+        ctx.set_state("when", datetime(2030, 1, 2, tzinfo=UTC))
+        ctx.set_state("nothing", None)
+        raise Fail("no box")
+
+    run = world.serve(app).start(app.workflow(lambda flow: flow.step(pack), name="ship"))
+    world.reaches(run, "failed")
+    assert run.states() == {"nothing": None, "when": "2030-01-02T00:00:00Z"}
+    assert run.state("nothing", 0) is None
+    with pytest.raises(RunFailed, match="no box"):
+        run.state("tracking", PATIENCE)
+
+
+def test_waiting_for_state_ends_with_the_run_or_the_timeout(world, app):
+    @app.durable
+    async def quiet(ctx: Context):
+        await ctx.wait_for("go")
+
+    client = world.serve(app)
+    first, second = client.start(quiet), client.start(quiet)
+    world.reaches(first, "waiting")
+    with pytest.raises(ResultTimeout, match=r"is waiting.* It has yet to set the state 'url'"):
+        first.state("url", 0.01)
+    first.signal("go")
+    with pytest.raises(NoAnswer, match="has succeeded, and did not set the state 'url'"):
+        first.state("url", PATIENCE)
+    second.cancel()
+    with pytest.raises(RunCancelled):
+        second.state("url", PATIENCE)
+    with pytest.raises(InvalidValue, match="A state's name"):
+        first.state("")
+
+
+def test_a_replay_never_shows_an_old_value_again(world, app):
+    @app.step
+    def mark(ctx: Context):
+        ctx.set_state("by", "step")
+
+    @app.durable
+    async def count(ctx: Context):
+        ctx.set_state("by", "function")
+        await ctx.step(mark)
+        for number in range(3):
+            ctx.set_state("count", number)
+            await ctx.wait_for("more")
+
+    run = world.serve(app).start(count)
+    for number in range(3):
+        world.until(lambda number=number: run.states().get("count") == number)
+        world.restart(app)
+        run.signal("more")
+    run.result(PATIENCE)
+    assert sets(run) == [("by", "function"), ("by", "step"), ("count", 0), ("count", 1), ("count", 2)]
+
+
+def test_a_retry_that_takes_another_path_replaces_the_value(world, app, shop):
+    @app.durable
+    async def order(ctx: Context):
+        ctx.set_state("stage", "begun")
+        try:
+            await ctx.step(shop.last)
+        except Fail:
+            ctx.set_state("stage", "refused")
+            raise
+        ctx.set_state("stage", "done")
+
+    run = world.serve(app).start(order)
+    world.reaches(run, "failed")
+    assert run.states() == {"stage": "refused"}
+    shop.broken.clear()
+    run.retry()
+    run.result(PATIENCE)
+    assert run.states() == {"stage": "done"}
+
+
+def test_state_outlives_continue_as_new_and_a_fork_has_what_it_keeps(world, app):
+    @app.step
+    def note(ctx: Context, name: str):
+        ctx.set_state(name, ctx.run_id)
+
+    @app.durable
+    async def life(ctx: Context, visit: int = 1):
+        ctx.set_state(f"visit-{visit}", True)
+        if visit == 1:
+            await ctx.continue_as_new(visit=2)
+        await ctx.step("kept", note, name="kept")
+        await ctx.step("again", note, name="again")
+
+    run = world.serve(app).start(life, id="old")
+    run.result(PATIENCE)
+    fork = run.fork("again", id="new")
+    fork.result(PATIENCE)
+    assert run.states() == {"visit-1": True, "visit-2": True, "kept": "old", "again": "old"}
+    assert fork.states() == {"visit-1": True, "visit-2": True, "kept": "old", "again": "new"}
+
+
+def test_a_plain_callable_sets_state_and_a_secret_stays_masked_in_the_history(world, app):
+    @app.durable
+    async def login(ctx: Context):
+        await ctx.step(lambda: ctx.set_state("key", SecretStr("hunter2")))
+
+    run = world.serve(app).start(login)
+    run.result(PATIENCE)
+    assert run.state("key", 0).get_secret_value() == "hunter2"
+    assert "hunter2" not in repr(run.history())
+
+
+def test_a_value_that_cannot_be_stored_fails_at_its_line(world, app):
+    @app.durable
+    async def odd(ctx: Context):
+        ctx.set_state("lock", object())
+
+    with pytest.raises(RunFailed, match=r"value .*object"):
+        world.serve(app).start(odd).result(PATIENCE)
+
+
+def test_wait_returns_for_a_blocked_run_and_for_every_ending(world, app, shop):
+    @app.step(effect="once")
+    def pay():
+        raise TimeoutError
+
+    app.workflow(lambda flow: flow.step(pay), name="unsure")
+    app.workflow(lambda flow: flow.step(shop.last), name="bad")
+    app.workflow(lambda flow: flow.step(shop.pure), name="good")
+    app.workflow(lambda flow: flow.wait_for("never"), name="slow")
+    client = world.serve(app)
+    blocked = client.start("unsure").wait(PATIENCE)
+    assert blocked == "blocked"
+    assert "pay" in blocked.reason
+    assert [client.start(name).wait(PATIENCE) for name in ("bad", "good")] == ["failed", "succeeded"]
+    with pytest.raises(ResultTimeout):
+        client.start("slow").wait(0.05)
+
+
+def test_a_step_under_a_unit_test_shows_what_it_set_and_wrote():
+    ctx = Context()
+    ctx.set_state("stage", "open")
+    ctx.stream("log").write("one")
+    assert (ctx.states, ctx.chunks) == ({"stage": "open"}, {"log": ["one"]})
