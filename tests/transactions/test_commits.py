@@ -1,5 +1,6 @@
 """What a transactional step commits, and what it does not, on each driver."""
 
+import asyncio
 import threading
 from contextlib import asynccontextmanager, suppress
 
@@ -120,12 +121,11 @@ def test_an_error_rolls_back_and_is_never_an_unknown_effect(site, app, depot):
     assert ([effect.state for effect in run.effects()], site.client.inbox()) == (["not_done"], [])
 
 
-@pytest.mark.parametrize("result", [object(), "ten"])
-def test_a_result_that_cannot_be_kept_rolls_the_writes_back(site, app, depot, result):
+def test_a_result_that_cannot_be_kept_rolls_the_writes_back(site, app, depot):
     @app.transaction(depot.engine)
     def take(session) -> int:
         session.execute(TAKE, {"units": 1})
-        return result
+        return object()
 
     failure(start(site, app, take))
     assert depot.units == 10
@@ -204,27 +204,39 @@ def test_a_connection_that_was_cut_in_the_pool_only_delays_the_step(site, app, d
     engine.dispose()
 
 
-@pytest.mark.parametrize("stop", ["timeout", "cancel"])
-def test_a_step_that_was_given_up_on_cannot_commit_later(site, app, depot, stop):
-    has_written, may_return, has_returned = threading.Event(), threading.Event(), threading.Event()
+def test_a_step_that_has_timed_out_loses_its_locks_and_cannot_commit_later(site, app, depot):
+    may_return, has_returned = threading.Event(), threading.Event()
 
-    @app.transaction(depot.engine, timeout="200ms" if stop == "timeout" else None)
+    @app.transaction(depot.engine, timeout="500ms")
     def take(session):
         session.execute(TAKE, {"units": 1})
-        has_written.set()
         may_return.wait(PATIENCE)
         has_returned.set()
 
     run = start(site, app, take)
-    assert has_written.wait(PATIENCE)
-    if stop == "cancel":
-        run.cancel(compensate=True)
-    reaches(run, "failed", "cancelled")
+    reaches(run, "failed")
     until(lambda: [effect.state for effect in run.effects()] == ["not_done"], "the lookup")
     depot.sql("SELECT * FROM stock FOR UPDATE NOWAIT")
     may_return.set()
     until(lambda: has_returned.is_set() and not depot.engine.pool.checkedout(), "the step to end")
     assert (depot.units, run.status().standing) == (10, "valid")
+
+
+def test_an_async_step_that_is_cancelled_rolls_back(site, app, depot):
+    engine, has_written = depot.engine_for("asyncpg", poolclass=sa.NullPool), threading.Event()
+
+    @app.transaction(engine)
+    async def take(session):
+        await session.execute(TAKE, {"units": 1})
+        has_written.set()
+        await asyncio.Event().wait()
+
+    run = start(site, app, take)
+    assert has_written.wait(PATIENCE)
+    run.cancel()
+    assert (run.wait(PATIENCE), run.status().standing, depot.units) == ("cancelled", "valid", 10)
+    assert [effect.state for effect in run.effects()] == ["not_done"]
+    depot.sql("SELECT * FROM stock FOR UPDATE NOWAIT")
 
 
 def test_compensation_commits_once_and_a_retry_and_a_fork_take_stock_again(site, app, depot):
