@@ -18,6 +18,7 @@ from ledgerwork.projections.read.rows import Attempt
 # By event type: the row's kind, its state, and a format string over the event's fields.
 _FACTS = {
     "run.started": ("run", "started", "by {actor}"),
+    "run.debounced": ("run", "put off", "with a new input, by {actor}"),
     "run.retried": ("run", "retried", "by {actor}"),
     "run.forked": ("run", "forked", "from {node} as {fork}, by {actor}"),
     "run.gap_opened": ("run", "resumed", "after events were lost, by {actor}"),
@@ -56,6 +57,8 @@ _FACTS = {
     "signal.received": ("signal", "received", "from {actor}"),
     "signal.returned": ("signal", "returned", "the signal {name}, which is kept for a later wait"),
     "signal.unfit": ("signal", "refused", "by a wait that asks for another type"),
+    "request.answered": ("signal", "answered", "{payload}"),
+    "state.set": ("state", "set", "to {payload}"),
     "inner.recorded": ("call", "succeeded", ""),
     "inner.failed": ("call", "failed", ""),
     "inner.awaited": ("call", "asked", ""),

@@ -35,6 +35,7 @@ MODULES = ("ledgerwork", "ledgerwork.governance", "ledgerwork.testing")
 RELATIONS = (
     *("events", "runs", "steps", "attempts", "effects", "deliveries", "inbox", "workflows", "pauses"),
     *("work", "objects", "links", "findings", "sources", "schedules", "schedule_slots", "channel_facts"),
+    *("labels", "state_values"),
 )
 _SPECIAL = {"__enter__", "__aenter__", "__await__", "__bool__", "__call__", "__getitem__", "__iter__"}
 # Members without an underscore that only our own modules use. Of the classes in `_ONLY`, all but these are such.
@@ -97,7 +98,7 @@ def _is_nameable(kind, exported):
 def _is_built_by_users(kind):
     """Handles come from a client, and errors from us, so how they are made is our own affair."""
     built = "App Budget Client AsyncClient Context Fail Harness Limit Limits Mention Remediation Retry"
-    return kind.__name__ in (*built.split(), "SendSignal", "Signer", "StartRun", "Flake")
+    return kind.__name__ in (*built.split(), "SendSignal", "Signer", "StartRun", "Flake", "Debounce", "AsyncHarness")
 
 
 def _members(kind):

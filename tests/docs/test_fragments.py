@@ -1,13 +1,18 @@
 """The fragments of code on the pages run too, given the names that they take for granted."""
 
+import asyncio
 import re
 import textwrap
+from contextlib import asynccontextmanager
 from datetime import datetime
 
+import httpx
 import pydantic
 import pytest
+from sqlalchemy import create_engine, orm, text
 
 import ledgerwork
+from support import stock
 from support.pages import blocks, python_blocks
 from support.paths import ROOT
 from support.waiting import PATIENCE, reaches, until
@@ -89,8 +94,6 @@ def test_inner_steps_budgets_and_retrying_in_bulk(names, app, harness, capsys):
 
 
 def test_erasing_and_starting_in_a_session(site, client, names, app):
-    from sqlalchemy import create_engine, orm
-
     app.workflow(lambda flow: flow.input, name="order")
     site.worker(app)
     exec(*python_blocks(DOCS / "operations/erasure.md"), {"client": client})
@@ -141,3 +144,30 @@ def test_the_page_on_values_validates_once_and_masks_the_token(names, harness):
     run = harness(names["app"]).client.start("pay", {"euros": 5, "due": "2030-01-01T09:00Z", "token": "hunter2"})
     assert run.result() == {"charged": 500, "token": pydantic.SecretStr("hunter2")}
     assert "hunter2" not in repr(run.history())
+
+
+def test_the_page_on_embedding_runs_its_step_with_the_lifespan_s_client(site, names, monkeypatch, capsys):
+    for name, value in site.environment().items():
+        monkeypatch.setenv(name, value)
+    exec(
+        *python_blocks("reference/embedding.md"),
+        names := names | {"httpx": httpx, "asynccontextmanager": asynccontextmanager},
+    )
+    asyncio.run(names["main"]())
+    assert capsys.readouterr().out == "https://api.example.com\n"
+
+
+def test_the_page_on_transactions_takes_stock_until_there_is_too_little(names, harness, tmp_path):
+    stock.fill(engine := create_engine(f"sqlite:///{tmp_path}/shop.db"))
+    exec(*python_blocks("reference/transactions.md"), names | {"engine": engine, "Session": orm.Session, "text": text})
+    client = harness(names["app"]).client
+    assert [client.start("order", {"units": 6}).wait() for _ in range(2)] == ["succeeded", "failed"]
+    assert stock.units_in(engine) == 4
+    engine.dispose()
+
+
+def test_the_page_on_asking_prints_what_its_comments_say(names, harness, capsys):
+    declared, asked = python_blocks("reference/asking.md")
+    exec(declared, names)
+    exec(asked, names | {"client": harness(names["app"]).client})
+    assert capsys.readouterr().out.splitlines() == re.findall("# (.*)", asked)

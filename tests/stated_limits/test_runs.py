@@ -268,3 +268,28 @@ def test_a_work_items_id(n, client):
 @trial("An integer in a body", "would be rounded|finite double", far=10**400)
 def test_an_integer_in_a_body(n, client):
     assert client.work(f"of {n:x}").create({"n": n}).valid
+
+
+@trial("A run's labels", "the limit is 20")
+def test_labels(n, run):
+    run("echoing", labels={f"label-{number}": "x" for number in range(n)})
+
+
+@trial("A label's name", "63 characters|255")
+def test_a_label_s_name(n, run):
+    run("echoing", labels={"n" * n: "x"})
+
+
+@trial("A label's value", "255")
+def test_a_label_s_value(n, run):
+    run("echoing", labels={"name": "x" * n})
+
+
+@trial("A chunk of a stream", "the limit is 65,536")
+def test_a_chunk(n):
+    alone(lambda ctx: ctx.stream("out").write("x" * (n - 2)), name="write")
+
+
+@trial("A run token's lifetime", "1h")
+def test_a_run_token(n, site, run):
+    site.client.start("echoing").token(n)

@@ -24,6 +24,8 @@ def web(site):
     app = App()
     app.workflow(lambda flow: 1, name="done")
     app.workflow(lambda flow: flow.wait_for("never"), name="waiting")
+    writer = app.remote("writer", queue="q")
+    app.workflow(lambda flow: flow.step(writer), name="remotely")
     app.on_webhook("in")(lambda body: None)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LEDGERWORK_WEBHOOK_SECRET_IN", SECRET)
@@ -189,3 +191,10 @@ def test_a_webhooks_name(n):
 @trial("A request from Slack", "413", far=25)
 def test_slack(n, web):
     taken(web.http().post("/slack/events", **slack.signed(slack.event("reaction_added").ljust(n))))
+
+
+@trial("Chunks in a request", "at most 1000", far=100)
+def test_chunks(n, site, api):
+    site.client.start("remotely")
+    (task,) = api("/worker/claim", {"steps": ["writer"]}).json()["tasks"]
+    api("/worker/chunks", {"lease": task["lease"], "stream": "out", "offset": 0, "values": [0] * n})

@@ -82,7 +82,7 @@ def test_migrate_makes_the_table_in_another_database_and_erasure_and_pruning_rea
     assert (site.client.erase("her").pending, kept()) == ([], {"him", "old"})
     worker.terminate()
     worker.wait(PATIENCE)
-    done = site.cli("erase", "him", "--yes")
+    done = site.cli("erase", "--subject", "him")
     assert (done.returncode, "him" in done.stdout + done.stderr, kept()) == (1, True, {"him", "old"})
     site.spawn(APP, env=env)
     until(lambda: kept() == {"old"}, "the worker to finish the erasure")

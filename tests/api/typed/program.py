@@ -4,7 +4,10 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any, assert_type
 
-from ledgerwork import App, AsyncClient, Client, Context, Flow, Retry, SyncContext
+from sqlalchemy import Engine
+from sqlalchemy.orm import Session
+
+from ledgerwork import App, AsyncClient, Client, Context, Debounce, Flow, Retry, SyncContext
 
 app = App()
 
@@ -191,3 +194,26 @@ async def starts(client: Client, other: AsyncClient) -> None:
     assert_type(await (await other.start(refund, {"order": "42", "cents": 9900})).result(), Receipt)
     assert_type(await (await other.start(count, {"to": 1})).result(), int)
     assert_type(await (await other.start("refund")).result(), Any)
+
+
+@app.transaction(lambda deps: deps)
+def take(ctx: Context[Engine], session: Session, units: int) -> int:
+    assert_type(ctx.deps, Engine)
+    return units
+
+
+@app.durable
+async def inside(ctx: Context[Engine]) -> int:
+    request = await ctx.receive("ask", type=Receipt)
+    assert_type(request.payload, Receipt)
+    await request.reply(assert_type(await ctx.step(take, units=1), int))
+    await ctx.step(take, units="1")  # wrong
+    return 1
+
+
+async def embeds(client: AsyncClient) -> None:
+    async with app.worker(concurrency=2):
+        run = await client.start(inside, labels={"customer": 7}, debounce=Debounce("key", "1s"))
+        assert_type([chunk.position async for chunk in run.stream("log")], list[int])
+        assert_type(await (await client.signal_with_start(inside, id="1", signal="ask")).result(), int)
+    app.worker(concurency=2)  # wrong

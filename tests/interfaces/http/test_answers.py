@@ -4,11 +4,13 @@ import json
 
 import httpx
 import pytest
+from pydantic import SecretStr
 from starlette.testclient import TestClient
 
-from ledgerwork import InvalidValue
+from ledgerwork import App, Context, InvalidValue
 from ledgerwork.interfaces.http.app import create_app
 from support.apps.chat import app
+from support.browser import Person
 from support.waiting import PATIENCE, until
 
 SHOP = "https://shop.example"
@@ -77,6 +79,25 @@ def test_a_run_token_opens_one_run_s_state_and_streams_and_no_other_route(site, 
     assert opened == {"chats%2F1/state", "chats%2F1/state/name", "chats%2F1/streams/name"}
     assert http.get("/runs/chats%2F1", follow_redirects=False).status_code != 200
     assert token not in str(site.sql("SELECT e::text FROM events e"))
+
+
+def test_a_secret_in_state_a_reply_or_a_chunk_is_masked_in_every_way_out(site, web, api):
+    telling = App()
+
+    @telling.durable
+    async def tell(ctx: Context):
+        ctx.set_state("key", secret := SecretStr("hunter2"))
+        ctx.stream("out").write({"key": secret})
+        await (await ctx.receive("ask")).reply(secret)
+
+    site.worker(telling)
+    site.client.start(tell, id="t")
+    call, person = api(), Person(web).sign_in(web.token("ada", "viewer"))
+    shown = [str(call("POST", "/runs/t/request", {"name": "ask", "key": "k"})), person.get("/runs/t").text]
+    shown += [call.http.get(f"/api/v1/runs/t/{path}").text for path in ("state", "state/key", "streams/out", "events")]
+    commands = ["state t", "state t key", "stream t out", "request t ask --key k", "show t", "history t"]
+    shown += [site.cli(*command.split()).stdout for command in commands]
+    assert [text for text in shown if "hunter2" in text or "****" not in text] == []
 
 
 def test_a_run_token_expires_and_no_other_token_is_taken_from_a_url(web, api, run):

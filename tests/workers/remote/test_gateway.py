@@ -408,3 +408,16 @@ def test_the_node_example_runs_its_workflow(web, site):
                 site.client.start("post", {"title": "?"}).result(60)
         finally:
             node.kill()
+
+
+def test_a_task_sets_state_and_writes_chunks_that_count_once_and_only_while_it_is_open(start, remote):
+    run, one = start(), remote()
+    task = one.claim()
+    for offset, values in ((0, ["a", "a"]), (0, ["a", "a"]), (1, ["a", 2**70])):
+        assert one.say("chunks", task, stream="out", offset=offset, values=values) == {"accepted": True}
+    assert one.say("state", task, name="stage", value="half") == {"accepted": True}
+    remote("other").say("chunks", task, 404, stream="out", offset=3, values=["not mine"])
+    one.report("complete", task, output=None)
+    assert one.say("chunks", task, stream="out", offset=3, values=["late"]) == {"accepted": False}
+    assert one.say("state", task, name="stage", value="late") == {"accepted": False}
+    assert ([chunk.value for chunk in run.stream("out")], run.states()) == (["a", "a", 2**70], {"stage": "half"})
