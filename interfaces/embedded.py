@@ -44,7 +44,7 @@ class Embedded:
             worker = self._make(stack)
             worker.install()
             loop = stack.enter_context(own_loop())
-            entered = stack.enter_context(lifespans.entered(self._app, loop.loop))
+            entered = stack.enter_context(lifespans.entered(self._app, loop.loop, worker.stop))
             self.deps = entered.deps
             stack.callback(worker.close)
             worker.start(loop, entered)
@@ -81,6 +81,8 @@ class Embedded:
         queues, metrics = [queue] if isinstance(queue, str) else queue, None if port is None else REGISTRY
         worker = self._worker = Worker(self._app, self._url, queues=queues, metrics=metrics, **options)
         stack.callback(worker.close)
+        if worker.meter:
+            stack.callback(REGISTRY.unregister, worker.meter)
         stack.enter_context(_monitor(worker, host, port))
         self.name = worker.name
         return worker

@@ -122,7 +122,7 @@ WITHOUT_EXTRAS = f"import sys; sys.modules.update(dict.fromkeys({EXTRAS}))\n" + 
 
 @pytest.mark.parametrize("argument", ["--help", "wroker"])
 def test_the_help_and_a_mistyped_command_load_no_command(tmp_path, argument):
-    script = COMMAND_LINE + f"base._run([{argument!r}]); print(*sys.modules)"
+    script = COMMAND_LINE + f"base.run([{argument!r}]); print(*sys.modules)"
     loaded = run(sys.executable, "-c", script, cwd=tmp_path).split()
     assert {"psycopg", "ledgerwork.interfaces.cli.command"}.intersection(loaded) == set()
 
@@ -132,7 +132,7 @@ def test_the_worker_command_loads_only_what_a_worker_needs(tmp_path):
     script = f"""{COMMAND_LINE}
 from ledgerwork.workers.worker import Worker
 Worker.run = lambda self: print(*sys.modules) or True
-sys.exit(base._run(["worker", "shop", "--database-url", "postgresql:///unused?host={tmp_path}"]))"""
+sys.exit(base.run(["worker", "shop", "--database-url", "postgresql:///unused?host={tmp_path}"]))"""
     loaded = run(sys.executable, "-c", script, cwd=tmp_path).split()
     assert "shop" in loaded
     assert {"sqlalchemy", "alembic", "rich", "ledgerwork.api.client.client", *EXTRAS}.intersection(loaded) == set()
@@ -143,7 +143,7 @@ def test_every_command_loads_without_the_extras_and_a_server_names_the_one_that_
 import typer
 sys.stderr = sys.stdout
 assert all(command.help for command in typer.main.get_command(base.cli).commands.values())
-assert base._run(["serve"]) == base._run(["mcp", "--identity", "agent"]) == 2"""
+assert base.run(["serve"]) == base._run(["mcp", "--identity", "agent"]) == 2"""
     serve, mcp = run(sys.executable, "-c", script, cwd=tmp_path).splitlines()
     assert serve.endswith("pip install 'ledgerwork[server]'")
     assert mcp.endswith("pip install 'ledgerwork[mcp]'")

@@ -145,14 +145,13 @@ class Worker:
             self._listener = Listener(direct, self._hint, patience_ms, address.schema)
         longest_batch = self._poll + 2 * patience_ms / 1000 + _BATCH_SLACK_SECONDS
         self.health = Health(self._slots, self._heartbeat, self._executor.watch, longest_batch)
-        self._meter, self._started = None, ExitStack()
+        self.meter, self._started = None, ExitStack()
         self._started.callback(self._database.close)
         if metrics is not None:
             from ledgerwork.workers.telemetry.metrics import Meter
 
-            self._meter = Meter(self._slots, self._committer, self.health)
-            metrics.register(self._meter)
-            self._started.callback(metrics.unregister, self._meter)
+            self.meter = Meter(self._slots, self._committer, self.health)
+            metrics.register(self.meter)
         self._scheduler = Scheduler(address, self.name, app.limits, [*app.schedules], self._poll)
         has_agents = any(step.policy.agent for step in self._handlers.values())
         self._sweeper = FolderSweeper(address, self._poll, has_agents=has_agents)
@@ -177,7 +176,7 @@ class Worker:
         reset_signals_in_forks()
         with closing(self), own_loop() as loop:
             self.install()
-            with lifespans.entered_by_command(self._app, loop.loop) as entered, closing(self):
+            with lifespans.entered_by_command(self._app, loop.loop, self.stop) as entered, closing(self):
                 self.start(loop, entered)
                 collect_less_often(self._slots.concurrency)
                 return self.work()
@@ -193,7 +192,7 @@ class Worker:
         self._resources = Resources(entered.deps, self._app.invoke, self._chunks.add, self._address.schema)
         self._started.callback(self._chunks.stop)
         register(Engine(self._database, self.name, self._app.limits), self._app, take_back=False)
-        self._observer = entered.context.copy().run(Observer, self._meter)
+        self._observer = entered.context.copy().run(Observer, self.meter)
         self._executor.start(loop)
         self._started.callback(self._executor.close)
         self._started.callback(self._functions.close)

@@ -28,7 +28,8 @@ from ledgerwork.core.runs.notifications.subscriptions import OWN_TOPICS
 from ledgerwork.core.runs.state.step import Message
 from ledgerwork.core.size_limits import Limits
 
-Deps = TypeVar("Deps", default=Any)
+# With `Any` as the default, mypy could not choose among the overloads of `ctx.step`, and would know no result.
+Deps = TypeVar("Deps", default=object, covariant=True)
 
 # An attempt's messages are held in memory, and commit in one transaction.
 MOST_MESSAGES = 10_000

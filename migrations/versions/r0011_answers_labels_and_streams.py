@@ -54,6 +54,7 @@ CREATE TABLE IF NOT EXISTS transactions (
 );
 CREATE INDEX IF NOT EXISTS transactions_of_run ON transactions (run_id);
 ALTER TABLE answers ALTER run_id SET (n_distinct = -0.1);
+ALTER TABLE labels ALTER run_id SET (n_distinct = -0.5);
 """
 
 _VIEWS = """

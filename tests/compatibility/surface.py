@@ -23,6 +23,7 @@ from compatibility import archive
 
 import ledgerwork.core.events
 from ledgerwork.api.authoring.nodes import MapNode
+from ledgerwork.api.client import starts
 from ledgerwork.core.events.model import KNOWN
 from ledgerwork.interfaces.cli import base
 from ledgerwork.interfaces.http.mcp import add_mcp
@@ -115,7 +116,11 @@ def signature(function, *, bound=False):
     hints = {} if inspect.isclass(function) else _hints(function)
     for place, each in enumerate(list(inspect.signature(function).parameters.values())[bound:]):
         if each.kind is each.VAR_KEYWORD and typing.get_origin(hints.get(each.name)) is typing.Unpack:
-            has += [f"{option}=" for option in typing.get_args(hints[each.name])[0].__annotations__]
+            options = typing.get_args(hints[each.name])[0]
+            has += [f"{option}=" for option in options.__annotations__]
+            if options.__module__ == starts.__name__:
+                given = starts.new_runs.__kwdefaults__
+                has += [f"{option} defaults to {given.get(option)!r}" for option in options.__annotations__]
         elif each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             has.append("*" if each.kind is each.VAR_POSITIONAL else "**")
         else:

@@ -181,7 +181,8 @@ def test_one_result_that_cannot_be_read_fails_only_its_own_caller(site, client, 
     site.sql("UPDATE run_states SET status = 'failed', error = '[]' WHERE id = %s", bad.id)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(results, [good])
-        assert isinstance(client._watcher.watch(bad.id).exception(PATIENCE / 4), Exception)
+        error = pool.submit(bad.result, PATIENCE).exception()
+        assert isinstance(error, Exception) and not isinstance(error, TimeoutError)
         load.gate.set()
     assert waiting.result() == [2]
 

@@ -4,15 +4,17 @@ import asyncio
 import gc
 import logging
 import signal
+import socket
 import threading
 from contextlib import asynccontextmanager, contextmanager
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from ledgerwork import App, AsyncClient, Context, InvalidValue, RunFailed, UsageError
 from support.fleet import outcomes, single
-from support.waiting import PATIENCE
+from support.waiting import PATIENCE, until
 
 
 @pytest.fixture
@@ -162,6 +164,35 @@ def test_a_failing_lifespan_raises_its_own_error_and_leaves_no_worker_behind(sit
     with pytest.raises(ConnectionRefusedError, match="no cache"), embed(app):
         pass
     assert site.sql("SELECT name FROM workers") == []
+
+
+def test_a_lifespan_whose_task_fails_stops_its_worker_with_that_error(site, embed):
+    may_fail = threading.Event()
+
+    async def refresh():
+        await asyncio.to_thread(may_fail.wait, PATIENCE)
+        raise ConnectionResetError
+
+    @asynccontextmanager
+    async def lifespan():
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(refresh())
+            yield
+
+    with pytest.raises(ExceptionGroup) as raised, embed(App(lifespan=lifespan)) as worker:
+        may_fail.set()
+        until(worker.why_unready)
+    assert raised.group_contains(ConnectionResetError)
+
+
+def test_metrics_are_served_for_each_embedding_in_turn(site, app, embed, no_proxy):
+    single(app, app.step(lambda: None, name="work"))
+    for _ in range(2):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        with embed(app, metrics_port=port):
+            site.client.start("flow").result(PATIENCE)
+            until(lambda port=port: 'step="work"} 1.0' in httpx.get(f"http://127.0.0.1:{port}/metrics").text)
 
 
 def test_the_command_enters_the_lifespan_or_says_where_it_failed(site):

@@ -1,16 +1,18 @@
 """Entering an app's lifespan. It ends normally however its block does, so its last lines always run."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+import logging
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import (
     AbstractAsyncContextManager,
-    AbstractContextManager,
     AsyncExitStack,
     ExitStack,
     asynccontextmanager,
     closing,
     contextmanager,
+    nullcontext,
 )
 from contextvars import Context, copy_context
 from typing import Any, NamedTuple, TypeVar
@@ -22,6 +24,10 @@ from ledgerwork.store.connections.interrupts import wait_interruptibly
 from ledgerwork.workers.execution import errors
 
 T = TypeVar("T")
+log = logging.getLogger("ledgerwork.worker")
+
+# A stopping worker gives up on a loop that does nothing for this long.
+_RESPONSE_SECONDS = 5.0
 
 
 class Entered(NamedTuple):
@@ -50,10 +56,13 @@ async def _entered(manager: Manager) -> AsyncIterator[Entered]:
 
 
 @contextmanager
-def entered(app: App, loop: asyncio.AbstractEventLoop) -> Iterator[Entered]:
-    """A sync lifespan is entered on this thread, and an async one on the loop, which runs on another."""
+def entered(app: App, loop: asyncio.AbstractEventLoop, on_lost: Callable[[], object]) -> Iterator[Entered]:
+    """A sync lifespan is entered on this thread, and an async one on the loop, which runs on another.
+
+    `on_lost` is called if that ends before the block does, as when a task of its task group fails.
+    """
     manager = manager_of(app.lifespan, app)
-    if isinstance(manager, AbstractContextManager) and not isinstance(manager, AbstractAsyncContextManager):
+    if isinstance(manager, nullcontext) or not isinstance(manager, AbstractAsyncContextManager):
         with closing(ExitStack()) as stack:
             yield Entered(stack.enter_context(manager), copy_context())
         return
@@ -63,7 +72,11 @@ def entered(app: App, loop: asyncio.AbstractEventLoop) -> Iterator[Entered]:
         try:
             async with _entered(manager) as found:
                 began.set_result(found)
-                await asyncio.wrap_future(is_over)
+                try:
+                    await asyncio.shield(asyncio.wrap_future(is_over))
+                except asyncio.CancelledError:
+                    on_lost()
+                    raise LedgerworkError("The task that holds the app's lifespan was cancelled.") from None
         except BaseException as error:
             (ended if began.done() else began).set_exception(error)
         else:
@@ -78,17 +91,26 @@ def entered(app: App, loop: asyncio.AbstractEventLoop) -> Iterator[Entered]:
     try:
         yield found
     finally:
-        if not is_over.done():
-            is_over.set_result(None)
-        _result(ended)
+        is_over.set_result(None)
+        if _responds(loop):
+            _result(ended)
+        else:
+            log.error("A step blocks the event loop, so the app's lifespan cannot end.")
+
+
+def _responds(loop: asyncio.AbstractEventLoop) -> bool:
+    loop.call_soon_threadsafe((responded := threading.Event()).set)
+    return responded.wait(_RESPONSE_SECONDS)
 
 
 @contextmanager
-def entered_by_command(app: App, loop: asyncio.AbstractEventLoop) -> Iterator[Entered]:
+def entered_by_command(
+    app: App, loop: asyncio.AbstractEventLoop, on_lost: Callable[[], object] = lambda: None
+) -> Iterator[Entered]:
     """`entered`, with the lifespan's errors as ours, for a command to print."""
     stack = ExitStack()
     with _explained("start"):
-        found = stack.enter_context(entered(app, loop))
+        found = stack.enter_context(entered(app, loop, on_lost))
     try:
         yield found
     finally:

@@ -188,8 +188,12 @@ class AsyncClient:
     ) -> None:
         self._wrap(Client(url, identity, schema=schema, pool_size=pool_size, limits=limits, signer=signer))
 
+    @property
+    def identity(self) -> str:
+        return self._sync.identity
+
     def _wrap(self, client: Client) -> None:
-        self._sync, self.identity, self._owner = client, client.identity, self
+        self._sync, self._owner = client, self
         self._threads: dict[int, ThreadPoolExecutor] = {}
 
     @overload

@@ -17,6 +17,7 @@ def test_erase_and_prune_say_what_they_did_and_readers_say_what_is_gone(site, cl
         "erased": ["done"],
         "left": left,
         "refusals": 0,
+        "pending": [],
     }
     shown, history = cli("show", "done").stdout, cli("history", "done").stdout
     assert "Its values have been erased." in shown

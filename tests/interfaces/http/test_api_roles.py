@@ -25,7 +25,10 @@ ROUTES = {
     "any": {"show_caller": ""},
     "viewer": {
         "list_runs": "Client.runs",
-        "show_run": "Client.run Run.info Run.status Run.result",
+        "show_run": "Client.run Run.info Run.status Run.result Run.wait",
+        "show_state": "Run.states",
+        "show_state_value": "Run.state",
+        "follow_stream": "Run.stream",
         "list_steps": "Run.steps",
         "list_attempts": "Run.attempts",
         "list_effects": "Run.effects",
@@ -51,6 +54,9 @@ ROUTES = {
     "operator": {
         "start_run": "Client.start",
         "start_runs": "Client.start_many",
+        "signal_with_start": "Client.signal_with_start",
+        "request_reply": "Run.request",
+        "create_run_token": "Run.token",
         "cancel_run": "Run.cancel",
         "retry_run": "Run.retry",
         "retry_runs": "Client.retry_many",
@@ -91,7 +97,9 @@ ROUTES = {
         "erase": "Client.erase",
         "prune": "Client.prune",
     },
-    "worker": dict.fromkeys(["claim_tasks", "renew_lease", "complete_task", "fail_task"], ""),
+    "worker": dict.fromkeys(
+        ["claim_tasks", "renew_lease", "set_run_state", "write_chunks", "complete_task", "fail_task"], ""
+    ),
 }
 NEEDS = {name: role for role, routes in ROUTES.items() for name in routes}
 
@@ -105,9 +113,14 @@ def is_api(path):
     return path.startswith("/api/") and path != "/api/v1/openapi.json"
 
 
+def parameters(method):
+    named = set(inspect.signature(method).parameters) - {"options"}
+    return named.union(*(each.__annotations__ for each in get_args(method.__annotations__.get("options"))))
+
+
 def test_each_method_of_the_client_has_a_route_that_takes_what_it_takes():
     methods = {
-        f"{kind.__name__}.{name}": set(inspect.signature(method).parameters)
+        f"{kind.__name__}.{name}": parameters(method)
         for kind in (Client, Run, WorkItem, Schedule)
         for name, method in inspect.getmembers(kind, inspect.isfunction)
         if not name.startswith("_") and name != "close"
@@ -122,7 +135,8 @@ def test_each_method_of_the_client_has_a_route_that_takes_what_it_takes():
     assert {method: names for method, names in left_out.items() if names} == {
         "Client.publish": {"id"},  # ours to assign
         **{method: {"id"} for method in ("Client.run", "Client.work")},  # in the path
-        "Run.result": {"timeout"},  # `wait`
+        **{f"Run.{method}": {"timeout"} for method in ("result", "wait", "state", "request", "stream")},  # `wait`
+        "Client.runs": {"labels"},  # `label`
     }
 
 
