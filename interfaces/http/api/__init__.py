@@ -18,6 +18,7 @@ from ledgerwork.interfaces.http.api import (
 )
 from ledgerwork.interfaces.http.api.router import ROLE, RUN_TOKEN
 from ledgerwork.interfaces.http.problems import MEDIA_TYPE
+from ledgerwork.projections.read.rows import STANDINGS, STATUSES
 
 _TEXT = {"type": "string"}
 _PROBLEM = {
@@ -29,6 +30,13 @@ _PROBLEM = {
 _CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 _REFUSED = {"description": "The request is refused.", "content": _CONTENT}
 _UNAVAILABLE = {"description": "The database is not available.", "content": _CONTENT}
+# Fields that are plain text in Python, and whose few values a generated client should know.
+_CHOICES: dict[str, dict[str, tuple[str, ...]]] = {
+    "RunInfo": {"status": STATUSES, "standing": STANDINGS},
+    "RunDetail": {"status": STATUSES, "standing": STANDINGS},
+    "Cancellation": {"status": STATUSES},
+    "Signalled": {"outcome": ("delivered", "kept", "duplicate", "late")},
+}
 
 
 def add_api(app: FastAPI) -> None:
@@ -44,6 +52,9 @@ def add_api(app: FastAPI) -> None:
         components["schemas"]["Problem"] = _PROBLEM
         for name in ("HTTPValidationError", "ValidationError"):
             components["schemas"].pop(name, None)
+        for name, fields in _CHOICES.items():
+            for field, values in fields.items():
+                components["schemas"][name]["properties"][field]["enum"] = list(values)
         for operation in (operation for path in found["paths"].values() for operation in path.values()):
             operation["responses"].pop("422", None)
             operation["responses"] |= {"4XX": _REFUSED, "503": _UNAVAILABLE}
