@@ -38,13 +38,14 @@ def encode_labels(labels: object) -> bytes | None:
     return payloads.dump(checked) if labels is not None and (checked := check_labels(labels)) else None
 
 
-def read_labels(texts: Iterable[str] | None) -> dict[str, str]:
-    """From `name=value` texts, as on the command line or in a query."""
+def read_labels(texts: Iterable[str] | None, *, exact: bool = False) -> dict[str, str]:
+    """From `name=value` texts. Spaces around a value are taken for a person's, unless it is `exact`."""
     found: dict[str, str] = {}
     for text in texts or ():
         name, equals, value = text.partition("=")
         if not equals:
             raise InvalidValue(f"Write a label as name=value. {text[:100]!r} has no =.")
-        if found.setdefault(name.strip(), value.strip()) != value.strip():
+        value = value if exact else value.strip()
+        if found.setdefault(name.strip(), value) != value:
             raise InvalidValue(f"The label {name.strip()[:100]!r} is given two values, and a run has one.")
     return check_labels(found)

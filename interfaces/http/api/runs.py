@@ -135,9 +135,8 @@ def list_runs(
     if within is not None:
         times.append(now - timedelta(milliseconds=to_ms(within, "within", needs_unit=True)))
     wanted = {"workflow": workflow, "status": status, "standing": standing, "failed_node": failed_node}
-    return run_page(
-        client, after, limit, max(times, default=None), parent_id, work_id, read_labels(label), subject, **wanted
-    )
+    labels = read_labels(label, exact=True)
+    return run_page(client, after, limit, max(times, default=None), parent_id, work_id, labels, subject, **wanted)
 
 
 @routes.get("/runs/{run_id:id}", "viewer")
