@@ -74,7 +74,7 @@ def test_the_packed_client_type_checks_and_keeps_its_promises_against_a_mounted_
         others = {name for name in archive.getnames() if not re.fullmatch(r"package/dist/.*\.(js|d\.ts)", name)}
     assert others == {"package/package.json", "package/README.md"}
     node.run(project, *node.npm, *INSTALL, tarball)
-    node.run(project, *node.node, source / "node_modules/typescript/bin/tsc", "--strict")
+    node.run(project, *node.node, source / "node_modules/typescript-native/bin/tsc", "--strict")
 
     host = FastAPI()
     host.mount("/jobs/ledger", web.app)

@@ -1,4 +1,5 @@
 // Writes src/schema.ts from the server's OpenAPI document. PYTHON names an interpreter that has ledgerwork[server].
+// openapi-typescript needs the API of TypeScript 5. The package itself is compiled by 7, which is much faster.
 
 import { execFileSync } from "node:child_process";
 import { existsSync, rmSync, writeFileSync } from "node:fs";
