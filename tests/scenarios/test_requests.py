@@ -59,6 +59,9 @@ def test_a_request_sent_twice_under_its_key_counts_once_and_gets_the_same_reply(
     assert [reply["balance"] for reply in replies] == [2, 2, 4, 6, 2]
     with pytest.raises(IdConflict, match="under this key with another payload"):
         run.request("deposit", {"cents": 4}, "a", PATIENCE)
+    run.signal("deposit", {"cents": 2}, "plain")
+    with pytest.raises(IdConflict, match="as a signal, which gets no reply"):
+        run.request("deposit", {"cents": 2}, "plain", PATIENCE)
 
 
 def test_concurrent_requests_are_never_given_each_others_replies(site, app):

@@ -12,6 +12,7 @@ CONSTRUCTS = {
     "plain step": lambda node, step: isinstance(node, nodes.StepNode) and not step.effect,
     "once effect": lambda node, step: step.effect and step.policy.effect == "once",
     "idempotent effect": lambda node, step: step.effect and step.policy.effect == "idempotent",
+    "transaction": lambda node, step: step.effect and step.policy.transaction,
     "retry": lambda node, step: step.retries.failures and step.runs > 1,
     "reconciler": lambda node, step: step.retries.asks,
     "business key": lambda node, step: step.effect and step.effect.shared and not step.runs,

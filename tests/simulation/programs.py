@@ -10,7 +10,7 @@ from ledgerwork import App, Budget, Limit, Reference, Retry
 from ledgerwork.api.authoring.nodes import FirstNode, MapNode
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import Ref
-from simulation import functions, steps
+from simulation import functions, steps, transactions
 
 _LEAVES = ["step"] * 8 + ["keyed"] * 3 + ["outer"] * 2 + ["sleep", "wait", "approval", "approved", "priced", "map"]
 _LEAVES += ["first"]
@@ -62,6 +62,8 @@ class Program:
         self._kinds = _LEAVES + [kind for kind in favoured if kind in _LEAVES], _LEAVES + _NESTED + favoured
         self._plain = self._step("plain", None)
         self._effects = [self._step(f"pay{n}", rng.choice(["once", "once", "idempotent"])) for n in range(3)]
+        if number % 5 == 4:
+            self._effects[1:] = [self._transaction()] * 2
         within = [None, self._step("inner", "once", repeatable=False), *self._effects[:1], self._plain]
         if rng.random() < 0.3:
             within.append(self._step("middle", None, inner=within[1:2]))
@@ -112,6 +114,13 @@ class Program:
             step.compensate(steps.undo, retry=self._retry(), effect=rng.choice([None, None, "once"]))
         if effect and rng.random() < 0.1:
             step.on_success(steps.announce, retry=self._retry())
+        return step
+
+    def _transaction(self):
+        options = {"retry": self._retry(), "timeout": self._rng.choice([None, "1s"]), "limit": self._limit()}
+        step = transactions.declare(self._app, "write", max_flakes=1, repeatable=self._edges, **options)
+        if self._rng.random() < 0.7:
+            step.compensate(transactions.undo, retry=self._retry())
         return step
 
     def _workflow(self, name, depth):

@@ -68,6 +68,12 @@ class Provider:
         self._out.append(on_its_way := Request(None, request.key, {}))
         self._world.clock.later(flight, lambda: (self._out.remove(on_its_way), self._land(request)))
 
+    def commit(self, request):
+        """A transaction has no excuse: it commits once, and never after its run was told that it had not."""
+        assert (request.key in self.standing) == request.undoes, "a transaction has committed twice"
+        assert request.undoes or request.key not in self.undone, "an undone transaction has committed again"
+        self._land(request)
+
     def look(self, key):
         self._looked_at[key] = self._world.clock.now
         return self.standing.get(key)
@@ -79,7 +85,8 @@ class Provider:
 
     def _land(self, request):
         key, job, now = request.key, request.thread.job, self._world.clock.now
-        if request.thread.was_frozen and self._looked_at.get(key, 0) >= job.attempt.started_at:
+        is_late = request.thread.was_frozen and self._looked_at.get(key, 0) >= job.attempt.started_at
+        if is_late and not job.step.policy.transaction:
             self.stragglers[key].append(job)
         if request.undoes:
             if key in self.standing:
@@ -101,6 +108,6 @@ class Provider:
                 return known
             assert excused, "a once effect has happened twice"
             self.repeated.add(key)
-        self.standing[key] = self.fresh()
+        self.standing[key] = request.answer or self.fresh()
         self._world.customer.is_paid(job, key, request.inputs, self.standing[key])
         return self.standing[key]

@@ -1,10 +1,15 @@
 """A step's thread, as a greenlet: it runs production's `Call`, and pauses only where the simulation says."""
 
+import sys
+
 from greenlet import getcurrent as current
 from greenlet import greenlet
 
+from ledgerwork.api.authoring.transactions import TransactionStep
+from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.workers.execution.calls import Call
+from ledgerwork.workers.execution.transactions import TransactionCall
 
 
 class Thread(greenlet):
@@ -15,7 +20,12 @@ class Thread(greenlet):
 
     def run(self):
         program = self.world.program
-        call = _Call(self.job, program.handlers, program.app.limits, program.app.functions)
+        is_transactional = isinstance(
+            program.handlers.get(handler(self.job.step.policy, self.job.step.id.role)), TransactionStep
+        )
+        call = (_TransactionCall if is_transactional else _Call)(
+            self.job, program.handlers, program.app.limits, program.app.functions
+        )
         self.job.called_at = self.world.clock.monotonic()
         answer = call.begin()
         self.job.in_call = False
@@ -53,6 +63,18 @@ class _Call(Call):
         if isinstance(error, AssertionError):
             raise error  # a check has failed, which is not the step's to report
         return super().raised(error.with_traceback(None))
+
+
+class _TransactionCall(TransactionCall):
+    def _with_error(self, error):
+        if isinstance(error, AssertionError):
+            raise error
+        return super()._with_error(error.with_traceback(None))
+
+    async def _after_failed_commit(self):
+        if isinstance(error := sys.exception(), AssertionError):
+            raise error
+        return await super()._after_failed_commit()
 
 
 class Future:

@@ -25,6 +25,7 @@ from simulation.office import Office
 from simulation.people import People
 from simulation.programs import Program
 from simulation.provider import Provider
+from simulation.transactions import UserDatabase
 from simulation.witness import Witness
 from simulation.workers import Worker
 
@@ -52,6 +53,7 @@ class World:
         self.chance = chance = Chance(seed, self.say, large=seed >= LARGE)
         self._rounds = chance.randint(1, 20 if seed >= LARGE else 5)
         self.database, self.provider, self.threads = Database(installed), Provider(self), []
+        self.user_database = UserDatabase()
         self.max_crashes = chance.choice([1, 2, 3, 3])
         self.workers = [Worker(self, f"worker{number}") for number in range(chance.randint(2, 3))]
         self.office = Office(self) if chance.random() < 0.06 else None

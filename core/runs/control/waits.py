@@ -5,7 +5,7 @@ from functools import partial
 
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.durations import LONGEST_MS, to_ms
-from ledgerwork.core.errors import PayloadError, Refused
+from ledgerwork.core.errors import IdConflict, PayloadError, Refused
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.answers import RequestTaken
 from ledgerwork.core.events.functions import SignalReturned, SignalUnfit
@@ -114,8 +114,10 @@ def signal(d: Decision, request: Signal) -> None:
     secrets.refuse_masks(payload, "The payload")
     key = None if request.key is None else derive(name, request.key)
     if key and (first := state.messages.signal_keys.get(key)):
-        message = state.steps[first].delivery.message
-        if message and not payloads.same(message.payload, payload):
+        earlier = state.steps[first].delivery
+        if earlier.message and request.request and not earlier.request_id:
+            raise IdConflict(f"Run {state.id!r} has had {name!r} under this key as a signal, which gets no reply.")
+        if earlier.message and not payloads.same(earlier.message.payload, payload):
             d.record(ev.SignalRepeated(name, key), payload)
         d.answer = "duplicate"
         return
