@@ -143,7 +143,7 @@ def test_every_command_loads_without_the_extras_and_a_server_names_the_one_that_
 import typer
 sys.stderr = sys.stdout
 assert all(command.help for command in typer.main.get_command(base.cli).commands.values())
-assert base.run(["serve"]) == base._run(["mcp", "--identity", "agent"]) == 2"""
+assert base.run(["serve"]) == base.run(["mcp", "--identity", "agent"]) == 2"""
     serve, mcp = run(sys.executable, "-c", script, cwd=tmp_path).splitlines()
     assert serve.endswith("pip install 'ledgerwork[server]'")
     assert mcp.endswith("pip install 'ledgerwork[mcp]'")

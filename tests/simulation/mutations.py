@@ -233,4 +233,11 @@ MUTATIONS = [
         "d.state.origin.budgeted and _is_budgeted(step)",
         "False",
     ),
+    Mutation("A transaction that was fenced may commit", "store/transactions.py", " AND t.token <= excluded.token", ""),
+    Mutation(
+        "A transaction may commit twice",
+        "store/transactions.py",
+        "WHERE NOT t.committed AND t.token <= excluded.token",
+        "WHERE true",
+    ),
 ]

@@ -1,8 +1,8 @@
 """What a caller can wait for. Each kind of question is answered for any number of callers by one query."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import BrokenStream, NoAnswer, PayloadError, RunCancelled, RunErased, RunFailed
@@ -11,6 +11,8 @@ from ledgerwork.core.runs.status import failure
 from ledgerwork.projections.read import raw
 from ledgerwork.projections.read.reads import Reads
 from ledgerwork.store.chunks import Cursor, chunk_pages
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Result(Question):
     @classmethod
     def answer(cls, reads: Reads, questions: Collection[Self], hints: int) -> Mapping[Self, Any]:
         endings = reads.call(raw.endings, [each.run_id for each in questions])
-        return {cls(each.id): _error(each) or payloads.load(each.output or payloads.NULL) for each in endings}
+        return {cls(each.id): _or_error(_result, each) for each in endings}
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,13 @@ class Answer(Question):
             if (said := found.get((question.run_id, question.key))) is None:
                 continue
             if said.payload is not None:
-                value = payloads.load(said.payload)
+                value = _or_error(payloads.load, said.payload)
                 answers[question] = PayloadError(value) if said.refused else value
             elif said.is_erased:
                 answers[question] = _erased(question.run_id)
             elif ending := endings.get(question.run_id):
                 never = f"Run {ending.id!r} has succeeded, and did not {question.act}."
-                answers[question] = _error(ending) or NoAnswer(never)
+                answers[question] = _or_error(_error, ending) or NoAnswer(never)
         return answers
 
 
@@ -95,6 +97,18 @@ class Chunks(Question):
         return {
             cls(*cursor): _erased(cursor.run_id) if page.is_erased else (hints, page) for cursor, page in pages.items()
         }
+
+
+def _or_error(read: Callable[[T], object], stored: T) -> object:
+    """A row that cannot be read fails only the callers who wait for it."""
+    try:
+        return read(stored)
+    except Exception as error:
+        return error
+
+
+def _result(ending: raw.Ending) -> object:
+    return _error(ending) or payloads.load(ending.output or payloads.NULL)
 
 
 def _erased(run_id: str) -> RunErased:
