@@ -114,7 +114,7 @@ class Replay:
                     value = fn(**inputs)
                     if inspect.isawaitable(value):
                         call.is_async = True
-                        value = inner_futures.run_to_end(value)
+                        value = inner_futures.run_to_end(self._job.resources.invoke(lambda: value, True))
                 payload = self._encode_result(call, value)
             self._take(self._job.ask(self._request(call, payload)).result())
         return self._result(call)
@@ -141,7 +141,8 @@ class Replay:
             with _Performing(self, call):
                 await inner_futures.take_cancellation()
                 begin = partial(fn, **inputs)
-                value = begin() if is_async(fn) else await inner_futures.call_in_thread(begin)
+                on_thread = partial(self._job.resources.invoke, begin, False)
+                value = begin() if is_async(fn) else await inner_futures.call_in_thread(on_thread)
                 if inspect.isawaitable(value):
                     call.is_async = True
                     value = await value
