@@ -1,5 +1,7 @@
 """The console and the HTTP API as an ASGI app, to mount in your own. It needs the extra `server`."""
 
+import signal
+import threading
 from collections.abc import Iterable
 
 from fastapi import FastAPI
@@ -17,4 +19,17 @@ def create_app(client: Client | AsyncClient, *, origins: Iterable[str] = ()) -> 
 
     `origins` are the other sites whose pages may read a run's state and streams, such as "https://shop.example".
     """
-    return app.create_app(sync_client(client), origins)
+    made = app.create_app(sync_client(client), origins)
+    made.state.service.stopping = _HostStopping()
+    return made
+
+
+class _HostStopping(threading.Event):
+    """uvicorn waits for open responses before it ends any lifespan, and ASGI has no message that would end them.
+
+    Its handler of SIGTERM is a method of the server, though, so we can look at that without setting a handler.
+    """
+
+    def is_set(self) -> bool:
+        server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+        return super().is_set() or getattr(server, "should_exit", False) is True
