@@ -1,11 +1,10 @@
 """An `App` whose steps use Django's ORM as safely as a request does."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
-from asgiref.sync import ThreadSensitiveContext, sync_to_async
-from django.db import DEFAULT_DB_ALIAS, close_old_connections, connections
+from django.db import DEFAULT_DB_ALIAS
 
 from ledgerwork.api.authoring import app
 from ledgerwork.api.authoring.embedding import EmbeddedWorker, WorkerOptions
@@ -13,7 +12,7 @@ from ledgerwork.api.authoring.steps import P, Step
 from ledgerwork.api.authoring.transactions import TransactionOptions
 from ledgerwork.api.plain_calls import is_async
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.integrations.django import settings
+from ledgerwork.integrations.django import connections, settings
 from ledgerwork.integrations.django.transactions import database
 
 R = TypeVar("R")
@@ -43,25 +42,4 @@ class App(app.App):
 
     def invoke(self, call: Callable[[], Any], is_async: bool) -> Any:
         """A call never meets a connection that has failed, and keeps none open after it."""
-        if is_async:
-            return _on_own_thread(call)
-        close_old_connections()
-        try:
-            return call()
-        finally:
-            _release()
-
-
-async def _on_own_thread(call: Callable[[], Awaitable[Any]]) -> Any:
-    """The async ORM would otherwise share one thread, and so one connection, among all steps for ever."""
-    async with ThreadSensitiveContext():
-        try:
-            return await call()
-        finally:
-            await sync_to_async(_release)()
-
-
-def _release() -> None:
-    for connection in connections.all(initialized_only=True):
-        if not connection.in_atomic_block:  # such a block is the caller's
-            connection.close()
+        return connections.call_async(call) if is_async else connections.call_sync(call)

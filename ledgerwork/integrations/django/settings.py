@@ -1,5 +1,6 @@
 """Finding Ledgerwork's tables in Django's settings. They are read at each call, since tests switch the database."""
 
+import re
 from urllib.parse import quote, urlencode
 
 from django.conf import settings
@@ -34,4 +35,7 @@ def database_url() -> str:
             "Name another of DATABASES in the setting LEDGERWORK_DATABASE."
         )
     given = {name: value for name, value in connection.get_connection_params().items() if name in _KNOWN_TO_LIBPQ}
+    if role := connection.settings_dict["OPTIONS"].get("assume_role"):
+        escaped = re.sub(r"[\\\s]", r"\\\g<0>", role)
+        given["options"] = f"{given.get('options', '')} -c role={escaped}".lstrip()
     return "postgresql://?" + urlencode(given, quote_via=quote)

@@ -1,5 +1,6 @@
 """A transactional step's transaction as Django's `atomic` block."""
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -7,12 +8,14 @@ from typing import Any, TypeVar
 
 from django.db import connections, transaction
 
-from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.errors import InvalidValue, UsageError
+from ledgerwork.integrations.django.connections import lent
 from ledgerwork.integrations.django.settings import check_alias
 from ledgerwork.store.connections.session import Rows
 from ledgerwork.store.transactions import Guard
 
 T = TypeVar("T")
+log = logging.getLogger("ledgerwork.worker")
 
 
 class _Database:
@@ -29,6 +32,8 @@ def database(using: str) -> _Database:
     connection = connections[check_alias(using)]
     if connection.vendor not in ("postgresql", "sqlite"):
         raise InvalidValue(f"A transactional step's database is PostgreSQL or SQLite, not {connection.display_name}.")
+    if using in lent:  # a `TestCase` rolls our table back too, so no worker may remember it
+        return _Database(using)
     return _database(using, str(connection.settings_dict["NAME"]))
 
 
@@ -44,7 +49,8 @@ class _RollBack(Exception):
 
 class _Transaction:
     session = None
-    is_lost = False
+    _driver: object = None
+    is_lost = _has_committed = False
 
     def __init__(self, using: str) -> None:
         self._connection, self._block = connections[using], ExitStack()
@@ -56,7 +62,9 @@ class _Transaction:
 
     def begin(self, guard: Guard | None) -> None:
         self._block.enter_context(transaction.atomic(self._connection.alias, durable=True))
+        self._driver = self._connection.connection
         if guard:
+            self._connection.on_commit(self._note_commit)  # before any hook of the step's
             guard.began(self)
 
             def before(execute: Callable[..., Any], sql: object, *rest: Any) -> Any:
@@ -72,18 +80,28 @@ class _Transaction:
         return rows
 
     def flush(self) -> None:
-        """Django writes at once."""
+        """Django writes at once. But it would leave a block that is marked for rollback without a word."""
+        if self._connection.needs_rollback and not self._connection.closed_in_transaction:
+            raise UsageError(
+                "The step has returned, but its transaction is marked for rollback, so nothing that it wrote is kept. "
+                "To go on after a database error, put the query in an `atomic` block of its own, and catch the error "
+                "outside that. To roll back, raise an error such as Fail, and do not call set_rollback."
+            )
 
     def commit(self) -> None:
         self._guarding.close()
-        self._block.close()
+        try:
+            self._block.close()
+        except Exception:
+            if not self._has_committed:
+                raise
+            log.exception("An on_commit hook has failed. Its step has committed, and its later hooks are not called.")
+
+    def _note_commit(self) -> None:
+        self._has_committed = True
 
     async def close(self) -> None:
         self._guarding.close()
         with suppress(Exception), self._block:
             raise _RollBack
-        connection = self._connection
-        if connection.connection is None or (connection.errors_occurred and not connection.is_usable()):
-            self.is_lost = True
-            with suppress(Exception):
-                connection.close()
+        self.is_lost = bool(getattr(self._driver, "closed", False))  # Django may have connected anew by now
