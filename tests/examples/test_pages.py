@@ -18,6 +18,7 @@ def words(code):
     [
         ("agent-loop", "agent"),
         ("document-batch", "documents"),
+        ("fastapi", "fastapi_shop"),
         ("long-lived-account", "account"),
         ("polling", "polling"),
         ("saga", "saga"),
@@ -26,6 +27,12 @@ def words(code):
 def test_a_how_to_quotes_its_example_and_its_tests(page, name):
     source = (ROOT / f"examples/{name}.py").read_text() + (ROOT / f"tests/examples/test_{name}.py").read_text()
     blocks = python_blocks(f"how-to/{page}.md")
+    assert blocks and [block for block in blocks if words(block) not in words(source)] == []
+
+
+def test_the_django_page_quotes_its_example():
+    source = "".join(path.read_text() for path in (ROOT / "examples/django_shop").rglob("*.py"))
+    blocks = python_blocks("how-to/django.md")
     assert blocks and [block for block in blocks if words(block) not in words(source)] == []
 
 
