@@ -51,5 +51,5 @@ def test_an_order_that_is_sent_twice_is_shipped_once(shop):
     assert [path.read_text() for path in shop.folder.glob("parcels/*")] == ["2 teapot"]
 
 
-def test_its_own_tests_pass(shop):
-    assert "Ran 2 tests" in shop.manage("test")
+def test_its_own_tests_pass_in_cloned_databases(shop):
+    assert "Ran 3 tests" in shop.manage("test", "--parallel", "2")

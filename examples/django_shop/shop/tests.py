@@ -1,11 +1,12 @@
 from uuid import uuid4
 
-from django.test import TestCase
+from django.test import TestCase, TransactionTestCase
 
 from ledgerwork import Fail
+from ledgerwork.integrations.django import get_client
 from ledgerwork.integrations.django.testing import harness
-from shop.models import Product
-from shop.workflows import app, ship
+from shop.models import Order, Product
+from shop.workflows import app, fulfil, ship
 
 
 class OrderTests(TestCase):
@@ -29,3 +30,12 @@ class OrderTests(TestCase):
 
         self.h.stub(ship, refuse)
         self.assertEqual(self.order(2), ("failed", 10))
+
+
+class WorkerTests(TransactionTestCase):
+    def test_an_order_for_too_much_is_turned_down(self):
+        product = Product.objects.create(name="cup", stock=1)
+        order = Order.objects.create(id=uuid4(), product=product, quantity=2)
+        with app.worker():
+            get_client().start(fulfil, {"order_id": order.id}).result("1m")
+        self.assertEqual(Order.objects.get().status, "sold_out")
