@@ -76,6 +76,8 @@ class Cluster:
                 # Made under another name first, so that an interrupted attempt is never taken for a cluster.
                 shutil.rmtree(self.folder / "new", ignore_errors=True)
                 self._run("initdb", "-D", "{}/new", "-U", LOCAL_USER, "-A", "trust", "-E", "UTF8", "--locale=C")
+                # By default it begins with the role's name, which would put the user's own tables in our schema.
+                (self.folder / "new" / "postgresql.auto.conf").write_text("search_path = 'public'\n")
                 (self.folder / "new").rename(self.folder / "data")
             sockets = self._sockets()
             settings = {"listen_addresses": "''", "unix_socket_directories": sockets, "port": 5432} | settings

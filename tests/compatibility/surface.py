@@ -32,7 +32,8 @@ from support.server import server
 from support.site import Site
 from support.web import Web
 
-MODULES = ("ledgerwork", "ledgerwork.governance", "ledgerwork.testing")
+MODULES = ("ledgerwork", "ledgerwork.governance", "ledgerwork.testing", "ledgerwork.integrations.asgi")
+MODULES += ("ledgerwork.integrations.django",)
 RELATIONS = (
     *("events", "runs", "steps", "attempts", "effects", "deliveries", "inbox", "workflows", "pauses"),
     *("work", "objects", "links", "findings", "sources", "schedules", "schedule_slots", "channel_facts"),
