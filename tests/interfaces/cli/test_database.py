@@ -1,6 +1,7 @@
 import re
 from importlib.metadata import version
 
+import psycopg
 import pytest
 
 from ledgerwork.store.schema.revision import REVISIONS
@@ -84,3 +85,10 @@ def test_the_fix_that_doctor_gives_restores_the_guard(site, doctor, registered, 
     site.sql(damage)
     site.sql(doctor(code=1)["guard"]["fix"].split("`")[1])
     assert doctor("--snapshot-age", "1h")["guard"]["status"] == "ok"
+
+
+def test_a_users_table_in_a_local_database_does_not_land_in_our_schema(own_site):
+    with psycopg.connect(own_site.url) as connection:
+        connection.execute("CREATE TABLE labels (name text)")
+        assert connection.execute("SELECT to_regclass('public.labels') IS NOT NULL").fetchone() == (True,)
+        connection.rollback()
