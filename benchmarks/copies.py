@@ -3,7 +3,7 @@
 The tables and indexes get their true size, but the copies' hash chains do not verify.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -17,8 +17,13 @@ WHERE table_schema = %s AND table_type = 'BASE TABLE' GROUP BY 1 ORDER BY table_
 _NEW_ID = "'Copy' || lpad(n::text, 11, '0')"
 
 
-def copy_runs(url: str, schema: str, originals: Sequence[str], total: int) -> None:
-    """Copy the originals, in turn, until there are `total` runs. Then vacuum, as the years would have."""
+def copy_runs(
+    url: str, schema: str, originals: Sequence[str], total: int, varied: Mapping[str, Mapping[str, str]] | None = None
+) -> None:
+    """Copy the originals, in turn, until there are `total` runs. Then vacuum, as the years would have.
+
+    `varied` gives, by table and column, an SQL expression for the value in the copy number `n`.
+    """
     with psycopg.connect(url) as db:
         tables = db.execute(_COLUMNS, [schema]).fetchall()
         missing = total - db.execute(f"SELECT count(*) FROM {schema}.runs").fetchall()[0][0]
@@ -28,7 +33,7 @@ def copy_runs(url: str, schema: str, originals: Sequence[str], total: int) -> No
         if key not in columns:
             return
         later = {name: f"{name} + n * interval '1 microsecond'" for name in ("created_at", "finished_at")}
-        changed = {key: f"'{prefix}' || {_NEW_ID}"} | later
+        changed = {key: f"'{prefix}' || {_NEW_ID}"} | later | dict((varied or {}).get(table, {}))
         with psycopg.connect(url, autocommit=True) as db:
             db.execute("SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off")  # so: in order of id
             db.execute(

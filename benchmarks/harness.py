@@ -128,14 +128,31 @@ def database(server_url: str) -> Iterator[str]:
         admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
-def _work(adapter: type[Adapter], url: str, tuning: Tuning, pipe: Connection) -> NoReturn:
+@contextmanager
+def process(target: Callable[..., object], *arguments: object) -> Iterator[Connection]:
+    """Call `target` in a new process, with one end of a pipe as its last argument, and give the other end."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    child = context.Process(target=target, args=(*arguments, theirs), daemon=True)
+    child.start()
+    theirs.close()
+    try:
+        yield ours
+    finally:
+        child.kill()
+        child.join()
+
+
+def work(serve: Callable[..., None], url: str, tuning: Tuning, pipe: Connection) -> NoReturn:
+    """Be a worker's process. It answers each message with the CPU time that it has used."""
+
     def crash(failure: threading.ExceptHookArgs) -> NoReturn:
         traceback.print_exception(failure.exc_value)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.excepthook = crash
-    threading.Thread(target=adapter.serve, args=(url,), kwargs=tuning).start()
+    threading.Thread(target=serve, args=(url,), kwargs=tuning).start()
     with suppress(EOFError, OSError):  # the client is gone, however it ended
         while pipe.recv():
             pipe.send(time.process_time())
@@ -148,13 +165,16 @@ class Trial:
     def __init__(self, url: str, client: Adapter, db: psycopg.Connection[Any], workers: list[Connection]) -> None:
         self.url, self._client, self._db, self._workers = url, client, db, workers
 
-    def throughput(self, runs: int, batch: int) -> dict[str, float]:
-        """The clock runs from the first submission until the last run has ended."""
+    def throughput(self, runs: int, batch: int, counts: Mapping[str, str] | None = None) -> dict[str, float]:
+        """The clock runs from the first submission until the last run has ended.
+
+        `counts` names queries for further numbers, whose growth for each step is wanted.
+        """
         values, steps = range(runs), runs * STEPS
-        done, before, began = self._succeeded(), self._meters(), time.perf_counter()
+        done, before, began = self._succeeded(), self._meters(counts), time.perf_counter()
         handles = [handle for first in values[::batch] for handle in self._client.start_many(values[first:][:batch])]
         self._drain()
-        seconds, after = time.perf_counter() - began, self._meters()
+        seconds, after = time.perf_counter() - began, self._meters(counts)
         # Reading a result waits for it, so that check alone would pass a clock that stopped early.
         if (done := self._succeeded() - done) != runs:
             sys.exit(f"{self._client.package} had {done} of {runs} runs succeed when the clock stopped.")
@@ -196,7 +216,7 @@ class Trial:
     def _succeeded(self) -> int:
         return int(self._db.execute(f"SELECT count(*) FROM ({self._client.succeeded}) runs").fetchall()[0][0])
 
-    def _meters(self) -> dict[str, float]:
+    def _meters(self, counts: Mapping[str, str] | None = None) -> dict[str, float]:
         """Bytes are those of every table, with its indexes, its TOAST and the dead rows that await a vacuum."""
         import psutil  # not in a worker, whose memory is measured
 
@@ -215,24 +235,16 @@ class Trial:
             "postgres_cpu_us": postgres * 1e6,
             "bytes": int(stored),
             "wal_bytes": int(wal),
-        }
+        } | {name: int(self._db.execute(count).fetchall()[0][0]) for name, count in (counts or {}).items()}
 
 
 @contextmanager
 def trial(server_url: str, adapter: type[Adapter], tuning: Tuning, workers: int = 1) -> Iterator[Trial]:
     """A warmed-up engine on a fresh database."""
-    context = multiprocessing.get_context("spawn")
     with ExitStack() as stack:
         url = stack.enter_context(database(server_url))
-        client, pipes = stack.enter_context(closing(adapter(url))), []
-        for _ in range(workers):
-            ours, theirs = context.Pipe()
-            worker = context.Process(target=_work, args=(adapter, url, tuning, theirs), daemon=True)
-            worker.start()
-            stack.callback(worker.join)
-            stack.callback(worker.kill)
-            theirs.close()
-            pipes.append(ours)
+        client = stack.enter_context(closing(adapter(url)))
+        pipes = [stack.enter_context(process(work, adapter.serve, url, tuning)) for _ in range(workers)]
         ready = Trial(url, client, stack.enter_context(psycopg.connect(url, autocommit=True)), pipes)
         ready.warm_up()
         yield ready

@@ -39,6 +39,24 @@ async def fan(values: list[int]) -> list[int]:
     return await asyncio.gather(*map(async_add_one, values))
 
 
+def configure(url: str) -> None:
+    DBOS(
+        config={
+            "name": "bench",
+            "system_database_url": url,
+            "application_version": "1",
+            "enable_otlp": False,
+            "log_level": "ERROR",
+            "db_engine_kwargs": {"pool_pre_ping": False},  # saves a round trip on each call
+            "notification_coalesce_sec": 0.001,  # the least that it allows, for events and streams
+        }
+    )
+
+
+def connect(url: str) -> sqlalchemy.Engine:
+    return sqlalchemy.create_engine(sqlalchemy.make_url(url).set(drivername="postgresql+psycopg"))
+
+
 class DbosAdapter(Adapter):
     package = "dbos"
     busy: ClassVar[Tuning] = {"use_async": False, "worker_concurrency": 32, "polling_interval_sec": 0.02}
@@ -50,16 +68,7 @@ class DbosAdapter(Adapter):
 
     @staticmethod
     def serve(url: str, use_async: bool, **tuning: Any) -> None:
-        DBOS(
-            config={
-                "name": "bench",
-                "system_database_url": url,
-                "application_version": "1",
-                "enable_otlp": False,
-                "log_level": "ERROR",
-                "db_engine_kwargs": {"pool_pre_ping": False},  # saves a round trip on each call
-            }
-        )
+        configure(url)
         DBOS.workflow(name="chain")(async_chain if use_async else chain)
         DBOS.workflow(name="fan")(fan)
         DBOS.launch()
@@ -67,7 +76,7 @@ class DbosAdapter(Adapter):
 
     def __init__(self, url: str) -> None:
         run_dbos_database_migrations(url)
-        self._engine = sqlalchemy.create_engine(sqlalchemy.make_url(url).set(drivername="postgresql+psycopg"))
+        self._engine = connect(url)
         self._client = DBOSClient(system_database_engine=self._engine)
 
     def start(self, value: int) -> WorkflowHandle[int]:
