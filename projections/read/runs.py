@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
 from functools import cache
 from typing import Literal
 
@@ -16,7 +18,7 @@ from ledgerwork.core.names import check_name, is_name
 from ledgerwork.projections.read import sql
 from ledgerwork.projections.read.paging import Listing, Query
 from ledgerwork.projections.read.rows import RunInfo
-from ledgerwork.projections.read.sql import LIMIT, RUN_ID, SKIP, among, param
+from ledgerwork.projections.read.sql import LIMIT, RUN_ID, SKIP, Column, among, param
 from ledgerwork.store import bulk
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema import tables, views
@@ -34,25 +36,50 @@ _RUN_OF_LABEL = select(views.runs).where(_run.id == _label.run_id).offset(litera
 _ITS_COLUMNS = (column for column in _RUN_OF_LABEL.c if column.name not in ("id", "created_at"))
 _LABELLED = select(_label.run_id.label("id"), _label.created_at, *_ITS_COLUMNS).where(*_OF_LABEL)
 _LABELLED_RUNS = _LABELLED.select_from(tables.labels.join(_RUN_OF_LABEL, true())).subquery("labelled")
-_HAS_ALL = _LABELLED_RUNS.c.labels.op("@>")(cast(param("all_labels"), JSONB))
+_ALL_LABELS = cast(param("all_labels"), JSONB)
+_HAS_ALL = _LABELLED_RUNS.c.labels.op("@>")(_ALL_LABELS)
 _IS_RECENT = _SINCE.is_(None) | (_LABELLED_RUNS.c.created_at >= _SINCE)
 _with_label = Listing(RunInfo, _LABELLED_RUNS, ("created_at", "id"), (_HAS_ALL, _IS_RECENT), descending=True)
-# Counting this far is enough to tell a rare label from a common one.
-_SOME = select(_label.run_id).where(*_OF_LABEL).order_by(_label.created_at).limit(literal_column("1000"))
-_HOW_MANY = select(func.count()).select_from(_SOME.subquery())
+_of_subject = replace(newest, where=(_RECENT, _run.labels.op("@>")(_ALL_LABELS)))
 
 
-def rarest(session: Session, labels: dict[str, str]) -> str:
-    """The name of the label that the fewest runs have. Index: labels_newest."""
-    if len(labels) == 1:
+def _hundredth_newest(created_at: Column, *where: Column) -> SelectBase:
+    return select(created_at).where(*where).order_by(created_at.desc()).offset(99).limit(1)
+
+
+_LABEL_REACH = _hundredth_newest(_label.created_at, *_OF_LABEL)
+_SUBJECT_REACH = _hundredth_newest(_state.created_at, _state.subject == param("subject"))
+
+
+def rarest(session: Session, labels: dict[str, str], subject: str | None) -> str | None:
+    """The name of the label to search by, or None if the subject is rarer than any of them.
+
+    The rarest is the one whose newest hundred runs reach furthest back. Finding that out costs the same however many
+    runs have it, which counting would not. Indexes: labels_newest and run_states_of_subject.
+    """
+    if len(labels) == 1 and subject is None:
         return next(iter(labels))
-    return min(labels, key=lambda name: sql.first(session, _HOW_MANY, label_name=name, label_value=labels[name]) or 0)
+    reach: dict[str | None, datetime] = {}
+    for name in [*labels] if subject is None else [None, *labels]:
+        if name is None:
+            reached = sql.first(session, _SUBJECT_REACH, subject=subject)
+        else:
+            reached = sql.first(session, _LABEL_REACH, label_name=name, label_value=labels[name])
+        if reached is None:  # it has so few runs that no other could save much
+            return name
+        reach[name] = reached
+    return min(reach, key=reach.__getitem__)
 
 
 def matching(labels: dict[str, str], lead: str | None, **filters: object) -> Query[RunInfo]:
-    """`newest`, narrowed to the runs with these labels. They are found by the label `lead`. Index: labels_newest."""
-    if lead is None:
+    """`newest`, narrowed to the runs with these labels. They are found by the label `lead`, or else by their subject.
+
+    Index: labels_newest, or run_states_of_subject.
+    """
+    if not labels:
         return newest(**filters)
+    if lead is None:
+        return _of_subject(all_labels=bulk.encode(labels), **filters)
     return _with_label(label_name=lead, label_value=labels[lead], all_labels=bulk.encode(labels), **filters)
 
 

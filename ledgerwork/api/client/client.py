@@ -255,8 +255,9 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         self, since: datetime | None, labels: Labels | None, subject: str | None, filters: Mapping[str, object]
     ) -> "Query[RunInfo]":
         wanted = {} if labels is None else check_labels(labels)
-        lead = self._reads.call(read.runs.rarest, wanted) if wanted else None
-        return read.runs.matching(wanted, lead, since=since, subject=optional_name(subject, "A subject"), **filters)
+        subject = optional_name(subject, "A subject")
+        lead = self._reads.call(read.runs.rarest, wanted, subject) if wanted else None
+        return read.runs.matching(wanted, lead, since=since, subject=subject, **filters)
 
     def _run_filters(
         self, workflow: Workflows = None, status: Wanted = None, standing: Wanted = None, failed_node: Wanted = None
