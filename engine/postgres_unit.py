@@ -290,6 +290,8 @@ class PostgresUnit(UnitOfWork):
             self.hints.add("work")
         if self.cancels:
             self.hints.add("cancel")
+        if changed.has_answers:
+            self.hints.add("answer")
         finale = [wakeups.notify(self.session.schema, hint) for hint in sorted(self.hints)]
         if self._records:
             # Sorted, so that two transactions that make the same runs meet at the first and never deadlock.

@@ -53,7 +53,7 @@ SELECT pg_notify(%(channel)s, '')::text
 
 def append(session: Session, chunks: Sequence[NewChunk]) -> None:
     """It is safe to repeat. Locks: the streams' heads, in order. Indexes: the primary keys, and chunks_expiring."""
-    session.execute(_APPEND, rows=bulk.encode(chunks), channel=wakeups.chunk_channel(session.schema))
+    session.execute(_APPEND, rows=bulk.encode(chunks), channel=wakeups.client_channel(session.schema))
 
 
 class Cursor(NamedTuple):

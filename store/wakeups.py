@@ -9,17 +9,17 @@ from ledgerwork.store.connections import reaper
 from ledgerwork.store.connections.database import OwnSession
 from ledgerwork.store.connections.session import translate
 
-Hint = Literal["work", "cancel"]
+Hint = Literal["work", "cancel", "answer"]
 
 
 def notify(schema: str, hint: Hint) -> str:
-    """An expression that sends the hint when its transaction commits. The channel is the schema's name."""
-    return f"pg_notify('{schema}', '{hint}')::text"
+    """An expression that sends the hint when its transaction commits. Workers' channel is the schema's name."""
+    return f"pg_notify('{client_channel(schema) if hint == 'answer' else schema}', '{hint}')::text"
 
 
-def chunk_channel(schema: str) -> str:
-    """Where readers hear of new chunks. Two schemas whose long names begin alike only wake each other's readers."""
-    return f"{schema[:56]}:chunks"
+def client_channel(schema: str) -> str:
+    """Where clients hear of chunks, state and replies. Schemas whose long names begin alike wake each other's."""
+    return f"{schema[:56]}:client"
 
 
 def listen(session: OwnSession, channel: str) -> None:

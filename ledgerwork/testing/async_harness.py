@@ -54,7 +54,7 @@ class AsyncHarness:
 
 class _Client(AsyncClient):
     def __init__(self, harness: AsyncHarness, client: Client) -> None:
-        client._watcher = client._stream_watcher = _Watcher(harness, client._watcher)
+        client._watcher = client._listening_watcher = _Watcher(harness, client._watcher)
         self._wrap(client)
 
 

@@ -215,7 +215,7 @@ class _Client(Client):
         self.identity, self._harness, self._signer = identity, harness, signer
         self._engine = cast(Engine, MemoryEngine(harness._memory, identity, harness._limits))
         self._reads = cast(Reads, MemoryReads(harness._memory, harness._chunks))
-        self._watcher = self._stream_watcher = _Watcher(harness, self._reads)
+        self._watcher = self._listening_watcher = _Watcher(harness, self._reads)
 
     def __repr__(self) -> str:
         return f"<client of a harness as {self.identity}>"

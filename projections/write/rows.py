@@ -89,6 +89,11 @@ class Rows:
         rows = [*self.written.get(QueueRow, ()), *(row for row, _ in self.moved)]
         return any(row.attempt is None for row in rows)
 
+    @property
+    def has_answers(self) -> bool:
+        """Whether there is a value of the state, or a reply, that a client may be waiting for."""
+        return bool(self.written.get(AnswerRow))
+
     def add_changes(self, before: RunState | None, state: RunState, head: Head) -> None:
         """Add the changes that turn the rows of `before` into those of `state`."""
         if before and _is_just_running(before) and _is_just_running(state):

@@ -100,7 +100,7 @@ class AsyncRun(Generic[R]):
 
     async def _wait(self, question: questions.Question, seconds: float | None) -> Any:
         with suppress(TimeoutError):
-            return await self._owner._sync._watcher.wait_async(question, seconds)
+            return await self._owner._sync._watcher_of(question).wait_async(question, seconds)
         return await self._last_look(question, seconds)
 
     async def _last_look(self, question: questions.Question, waited: float | None) -> Any:

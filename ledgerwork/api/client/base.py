@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TypeVar
 
+from ledgerwork.api.client.questions import Question
 from ledgerwork.api.client.watcher import Watcher
 from ledgerwork.core.errors import IdConflict
 from ledgerwork.core.governance import Signer
@@ -24,12 +25,15 @@ class BaseClient:
     _engine: Engine
     _reads: Reads
     _watcher: Watcher
-    _stream_watcher: Watcher
+    _listening_watcher: Watcher
     _signer: Signer | None = None
     _trusted = True  # whether it is believed when it says in which role it acts
 
     def _now(self) -> datetime:
         return datetime.now(UTC)
+
+    def _watcher_of(self, question: Question) -> Watcher:
+        return self._listening_watcher if question.is_notified else self._watcher
 
     def _borrow(self, connection: object, loop: AbstractEventLoop | None) -> BorrowedSession | None:
         return None if connection is None else BorrowedSession(connection, self._engine.database.address.schema, loop)

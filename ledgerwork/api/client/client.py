@@ -19,7 +19,7 @@ from ledgerwork.api.client.governance import GovernanceClient
 from ledgerwork.api.client.maintenance import MaintenanceClient
 from ledgerwork.api.client.runs import R, Run, new_ids
 from ledgerwork.api.client.starts import Debounce, ManyOptions, SignalOptions, StartOptions, new_runs
-from ledgerwork.api.client.watcher import StreamWatcher, Watcher
+from ledgerwork.api.client.watcher import ListeningWatcher, Watcher
 from ledgerwork.core.errors import InvalidValue, NotFound
 from ledgerwork.core.filters import Chosen, Wanted, choose, parts, texts
 from ledgerwork.core.governance import Signer
@@ -73,7 +73,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         self._engine = Engine(database, self.identity, find_limits(limits))
         self._reads = Reads(self._engine.read)
         self._watcher = Watcher(self._reads)
-        self._stream_watcher = StreamWatcher(self._reads, database.address)
+        self._listening_watcher = ListeningWatcher(self._reads, database.address)
 
     def __repr__(self) -> str:
         return f"<client of {self._engine.database.address} as {self.identity}>"
@@ -321,7 +321,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         return self._engine.transact(lambda tx: quarantine.acknowledge(tx, stream, encoded))
 
     def close(self) -> None:
-        self._stream_watcher.close()
+        self._listening_watcher.close()
         self._engine.database.close()
 
     def __enter__(self) -> Self:

@@ -41,7 +41,7 @@ def look(client: Client, question: Question) -> Any:
 
 
 async def wait_async(client: Client, question: Question) -> Any:
-    return await client._watcher.wait_async(question, None)
+    return await client._watcher_of(question).wait_async(question, None)
 
 
 def send_request(run: Run, name: str, payload: object, key: str | None) -> Question:

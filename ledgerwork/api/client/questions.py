@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import BrokenStream, NoAnswer, PayloadError, RunCancelled, RunErased, RunFailed
@@ -18,6 +18,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Question:
     run_id: str
+    is_notified: ClassVar[bool] = False  # whether the commit of its answer sends a NOTIFY
 
     @classmethod
     def answer(cls, reads: Reads, questions: Collection[Self], hints: int) -> Mapping[Self, Any]:
@@ -55,6 +56,7 @@ class Answer(Question):
 
     key: str
     act: str
+    is_notified = True
 
     @property
     def lack(self) -> str:
@@ -86,6 +88,7 @@ class Chunks(Question):
 
     name: str
     after: int
+    is_notified = True
 
     @property
     def lack(self) -> str:

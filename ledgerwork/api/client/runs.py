@@ -150,7 +150,7 @@ class Run(Generic[R]):
         return chunks()
 
     def _reader(self, name: str, after: int | None) -> StreamReader:
-        return StreamReader(self._client._stream_watcher, self.id, name, after)
+        return StreamReader(self._client._listening_watcher, self.id, name, after)
 
     def token(self, expires: Duration = run_tokens.DEFAULT_LIFETIME) -> str:
         """A token with which a browser can read this run's state and streams over HTTP, and nothing else."""
@@ -158,7 +158,7 @@ class Run(Generic[R]):
 
     def _wait(self, question: questions.Question, seconds: float | None) -> Any:
         with suppress(TimeoutError):
-            return self._client._watcher.wait(question, seconds)
+            return self._client._watcher_of(question).wait(question, seconds)
         return self._last_look(question, seconds)
 
     def _decode(self, stored: Any) -> R:

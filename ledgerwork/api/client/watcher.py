@@ -119,8 +119,8 @@ class Watcher:
                             future.set_result(answer if place == len(asked[question]) - 1 else deepcopy(answer))
 
 
-class StreamWatcher(Watcher):
-    """For streams. It hears of new chunks by NOTIFY, and polls to find a run's end, or behind a pooler."""
+class ListeningWatcher(Watcher):
+    """For chunks, state and replies. It hears of them by NOTIFY, and polls to find a run's end, or behind a pooler."""
 
     _shortest_pause = 0.02
     _linger_seconds = 10.0
@@ -131,7 +131,7 @@ class StreamWatcher(Watcher):
 
     @contextmanager
     def _listening(self) -> Iterator[None]:
-        listener = Listener(self._address, self._hint, _PATIENCE_MS, wakeups.chunk_channel(self._address.schema))
+        listener = Listener(self._address, self._hint, _PATIENCE_MS, wakeups.client_channel(self._address.schema))
         listener.start()
         try:
             yield
