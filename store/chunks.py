@@ -29,6 +29,8 @@ class NewChunk(NamedTuple):
     seq: int  # of the attempt that writes it, which must still be open
 
 
+# A chunk finds its head in a JSON object. Hash joins are off, so a join would compare each chunk with every head.
+_STREAM = "ARRAY[run_id, name]::text"
 _APPEND = Hot(f"""
 WITH given AS MATERIALIZED (
     SELECT (r->>0) COLLATE "C" AS run_id, (r->>1) COLLATE "C" AS name, r->>2 AS node, (r->>3)::int AS attempt,
@@ -43,9 +45,11 @@ WITH given AS MATERIALIZED (
     ON CONFLICT (run_id, name) DO UPDATE SET position = h.position + excluded.position RETURNING *
 ), written AS (
     INSERT INTO {{s}}.chunks
-    SELECT run_id, name, position + 1 - row_number() OVER (PARTITION BY run_id, name ORDER BY place DESC),
+    SELECT run_id, name,
+           ((SELECT jsonb_object_agg({_STREAM}, position) FROM heads) -> {_STREAM})::bigint
+               + 1 - row_number() OVER (PARTITION BY run_id, name ORDER BY place DESC),
            node, attempt, value, expires_at, token
-    FROM heads JOIN given USING (run_id, name) ON CONFLICT DO NOTHING
+    FROM given ON CONFLICT DO NOTHING
 )
 SELECT pg_notify(%(channel)s, '')::text
 """)
