@@ -30,6 +30,7 @@ class Watcher:
     """
 
     _shortest_pause = 0.001
+    _pause_a_caller = 0.0
     _linger_seconds = 0.0  # how long the thread stays when nobody waits
 
     def __init__(self, reads: Reads) -> None:
@@ -91,7 +92,7 @@ class Watcher:
             while True:
                 with self._changed:
                     if not self._is_due:
-                        pause = (time.monotonic() - self._newest) / 20
+                        pause = max((time.monotonic() - self._newest) / 20, len(self._waiting) * self._pause_a_caller)
                         self._changed.wait(min(max(pause, self._shortest_pause), _LONGEST_PAUSE_SECONDS))
                     self._is_due = False
                     self._waiting = {future: each for future, each in self._waiting.items() if not future.done()}
@@ -123,6 +124,7 @@ class ListeningWatcher(Watcher):
     """For chunks, state and replies. It hears of them by NOTIFY, and polls to find a run's end, or behind a pooler."""
 
     _shortest_pause = 0.02
+    _pause_a_caller = 0.001  # a look costs as much more as there are callers, so many callers get fewer looks
     _linger_seconds = 10.0
 
     def __init__(self, reads: Reads, address: Address) -> None:
