@@ -115,7 +115,7 @@ def measure(server: str, engine: str, arrangement: str, samples: int) -> dict[st
 def main() -> None:
     parser = reporting.parser(__doc__)
     parser.add_argument("--rounds", type=positive, default=5, help="each figure is the median of this many")
-    parser.add_argument("--samples", type=positive, default=60, help="requests in a round, and chunks")
+    parser.add_argument("--samples", type=positive, default=50, help="requests in a round, and chunks")
     options = parser.parse_args()
     rounds: dict[tuple[str, str], list[dict[str, float]]] = {setup: [] for setup in product(_ARRANGEMENTS, _ENGINES)}
     with harness.server() as server:
