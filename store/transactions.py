@@ -9,7 +9,7 @@ The statements suit PostgreSQL and SQLite, and any driver.
 
 import re
 from collections.abc import Collection
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ledgerwork.core.errors import UsageError
 from ledgerwork.store import bulk, log
@@ -42,6 +42,11 @@ _MUST_NOT_COMMIT = "a transactional step must not commit"
 # Postgres evaluates a held cursor when its transaction commits. This one raises, so COMMIT fails until it is closed.
 _ARM = f"DECLARE ledgerwork_guard CURSOR WITH HOLD FOR SELECT current_setting('{_MUST_NOT_COMMIT}')"
 _DISARM = "CLOSE ledgerwork_guard"
+_ABORTED = (
+    "The step has returned after a database error that aborted its transaction, so nothing that it wrote is kept. "
+    "To go on after such an error, put the statement in a savepoint, and catch the error outside that."
+)
+_SQLITE_TRANSACTION = 22  # so that a worker need not import sqlite3
 _SETS_MODE = re.compile(r"\s*SET\s", re.IGNORECASE)
 
 
@@ -49,6 +54,10 @@ class Connection(Protocol):
     """A transaction in the user's database. Parameters are written `%(name)s`."""
 
     is_postgres: bool
+
+    @property
+    def driver(self) -> Any:
+        """The driver's own connection."""
 
     def execute(self, sql: str, **parameters: object) -> Rows: ...
 
@@ -82,10 +91,12 @@ class Table:
         """Create it unless it exists, and say whether it is new. Where it exists, this needs no right to create."""
         index = "transactions_of_run" if self._connection.is_postgres else f"{self.name}_of_run"
         if self._connection.is_postgres:
-            if self._execute("SELECT to_regclass('{t}') IS NOT NULL")[0][0]:
+            exists = f"SELECT 1 FROM pg_tables WHERE schemaname = '{self._schema}' AND tablename = 'transactions'"
+            if not self._execute(exists):
+                self._execute(f"SELECT pg_advisory_xact_lock({log.lock_number(self._schema, 'migrations')})")
+            if self._execute(exists):  # even with IF NOT EXISTS, making the index would wait for running steps
                 self._execute("SELECT FROM {t} LIMIT 0")  # so that a lack of rights shows now
                 return False
-            self._execute(f"SELECT pg_advisory_xact_lock({log.lock_number(self._schema, 'migrations')})")
             if not self._execute(f"SELECT 1 FROM pg_namespace WHERE nspname = '{self._schema}'"):
                 self._execute(f'CREATE SCHEMA IF NOT EXISTS "{self._schema}"')
         self._execute(f"CREATE TABLE IF NOT EXISTS {{t}} ({_COLUMNS})")
@@ -114,11 +125,20 @@ def forget(session: Session, run_ids: Collection[str]) -> set[str]:
     return {key for statement in _FORGET for (key,) in session.execute(statement.format(**names), texts=texts)}
 
 
+def is_idle(driver: Any) -> bool:
+    """Whether a connection is open and in no transaction. For a driver that we do not know, it is false."""
+    if hasattr(driver, "in_transaction"):  # sqlite3 and aiosqlite
+        return not driver.in_transaction
+    if hasattr(driver, "is_in_transaction"):  # asyncpg
+        return not (driver.is_closed() or driver.is_in_transaction())
+    return getattr(getattr(driver, "info", None), "transaction_status", None) == 0  # psycopg and psycopg2
+
+
 class Guard:
     """Keeps a step from committing its writes without its result, by whatever means it tries."""
 
     def __init__(self, claim: Claim) -> None:
-        self._claim, self._is_armed = claim, False
+        self._claim, self._is_armed, self._is_open = claim, False, False
         self.misuse: UsageError | None = None
 
     def began(self, connection: Connection) -> None:
@@ -127,10 +147,21 @@ class Guard:
         if connection.is_postgres:
             connection.execute(f"SET LOCAL application_name = '{self._claim.name()}'")
             self._is_armed = False
+        self._is_open = True
+
+    def rolled_back(self) -> None:
+        self._is_open = self._is_armed = False
+
+    def authorize(self, action: int, verb: str | None, *_: object) -> int:
+        """SQLite's authorizer for the step's connection. Any answer but 0 denies the action."""
+        return bool((action, verb) == (_SQLITE_TRANSACTION, "COMMIT") and self.refuse("commit"))
 
     def before(self, connection: Connection, statement: str) -> None:
-        """It waits for the first query, since `SET TRANSACTION` must come before any."""
-        if not (self._is_armed or _SETS_MODE.match(statement)):
+        """Before each statement. Some drivers would commit one that is made after the transaction has ended."""
+        if self._is_open and is_idle(connection.driver):
+            raise self.misuse or self.refuse("commit, or end its transaction with SQL")
+        # `SET TRANSACTION` must come before any query.
+        if connection.is_postgres and not (self._is_armed or _SETS_MODE.match(statement)):
             self._is_armed = True
             connection.execute(_ARM)
 
@@ -152,6 +183,8 @@ class Guard:
             try:
                 connection.execute(_DISARM)
             except Exception as error:
+                if "current transaction is aborted" in str(error):
+                    raise UsageError(_ABORTED) from None
                 if 'ledgerwork_guard" does not exist' in str(error):
                     raise self.refuse("end its transaction with SQL") from None
                 raise

@@ -5,12 +5,11 @@ from ledgerwork.core.events.runs import StepFact, StepId
 
 
 class StateSet(Fact, frozen=True):
-    """The payload is the value. `number` is set if a durable function's own code has set it, and counts those times."""
+    """The payload is the value. `by` is the step or the call that has set it, or the durable function itself."""
 
     type = "state.set"
     name: str
     by: StepId
-    number: int = 0
 
 
 class RequestTaken(StepFact, frozen=True):
@@ -21,7 +20,10 @@ class RequestTaken(StepFact, frozen=True):
 
 
 class RequestAnswered(Fact, frozen=True):
-    """The payload is the reply. If the request was `refused` for not fitting its type, the payload says why."""
+    """The payload is the reply. If the request was `refused`, it says why that does not fit its type.
+
+    A refusal with a null payload means that the function has continued as new without a reply.
+    """
 
     type = "request.answered"
     request: str

@@ -139,7 +139,8 @@ class SetState(Value, frozen=True):
     attempt: int
     name: str
     payload: bytes
-    number: int = 0  # see `StateSet`
+    by: StepId | None = None  # a function's plain call
+    after: int | None = None  # for a function's own code: the event of the last result that it had been given
 
 
 class Reply(Value, frozen=True):

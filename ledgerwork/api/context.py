@@ -19,6 +19,7 @@ from typing_extensions import TypeVar
 
 from ledgerwork.api import codecs
 from ledgerwork.api.calls import Calls, Durable, checked_name
+from ledgerwork.api.plain_calls import TRY
 from ledgerwork.api.streams import DEFAULT_TTL, Stream
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import Duration, to_ms
@@ -235,10 +236,10 @@ class Context(Calls, Generic[Deps]):
     def set_state(self, name: str, value: object) -> None:
         """Give the run's state this value under this name, for `run.state`. It stays even if the step then fails."""
         name, encoded = checked_name(name, "A state's name"), codecs.ANY.encode(value, "value", self.limits)
-        if self.link:
-            self.link.set_state(name, encoded)
-        else:
+        if not self.link:
             self.states[name] = payloads.decode(encoded)
+        elif not TRY.get().is_over:
+            self.link.set_state(name, encoded)
 
     def stream(self, name: str, *, ttl: Duration = DEFAULT_TTL) -> Stream:
         """One of the run's streams, to write chunks to. Each chunk expires after `ttl`."""

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from itertools import takewhile
 from types import FunctionType
 from typing import Any
@@ -20,8 +21,19 @@ from ledgerwork.core.graphs.policy import Backoff
 
 Fn = Callable[..., Any]
 _ADAPTS = "_ledgerwork_adapts"  # on each of our wrappers: the callable that it was given
-# Which try of a plain callable is running, and how many it may have.
-TRY: ContextVar[tuple[int, int]] = ContextVar("try", default=(1, 1))
+
+
+@dataclass
+class Try:
+    """One try of a plain callable. Its thread may go on after it `is_over`, and then no longer speaks for the run."""
+
+    number: int = 1
+    most: int = 1
+    is_over: bool = False
+
+
+_ONLY_TRY = Try()
+TRY: ContextVar[Try] = ContextVar("try", default=_ONLY_TRY)
 
 
 def is_app_step(fn: object) -> bool:
@@ -105,8 +117,8 @@ class Attempts:
     async def _await(self, begin: Fn, failures: int, begun: Awaitable[Any] | None = None) -> Any:
         while True:
             try:
-                async with (limit := asyncio.timeout(self._seconds)):
-                    with self._trying(failures):
+                with self._trying(failures):
+                    async with (limit := asyncio.timeout(self._seconds)):
                         return await (begun or begin())
             except Exception as error:
                 begun, failures = None, failures + 1
@@ -114,9 +126,12 @@ class Attempts:
 
     @contextmanager
     def _trying(self, failures: int) -> Iterator[None]:
-        token = TRY.set((failures + 1, self._retry.max_attempts))
+        token = TRY.set(this := Try(failures + 1, self._retry.max_attempts))
         try:
             yield
+        except Exception:
+            this.is_over = True
+            raise
         finally:
             with suppress(ValueError):  # a dropped coroutine is closed in another context
                 TRY.reset(token)

@@ -88,6 +88,32 @@ def test_a_request_that_does_not_fit_is_refused_and_the_function_goes_on(world, 
     assert run.request("deposit", {"cents": 2}, timeout=PATIENCE) == {"balance": 2}
 
 
+def test_a_request_that_comes_before_a_wait_of_another_type_is_refused_when_that_begins(world, app):
+    @app.durable
+    async def add(ctx: Context):
+        await ctx.wait_for("open")
+        await (request := await ctx.receive("add", type=int)).reply(request.payload)
+
+    run = world.serve(app).start(add)
+    for key, payload in (("bad", "two"), ("good", 2)):
+        with pytest.raises(ResultTimeout):
+            run.request("add", payload, key, 0)
+    run.signal("open")
+    with pytest.raises(PayloadError, match="does not have the type"):
+        run.request("add", "two", "bad", PATIENCE)
+    assert (run.request("add", 2, "good", PATIENCE), run.wait(PATIENCE), world.client.inbox()) == (2, "succeeded", [])
+
+
+def test_a_request_that_a_function_holds_when_it_continues_as_new_ends_at_once(world, app):
+    @app.durable
+    async def forgetful(ctx: Context):
+        await ctx.receive("ask")
+        await ctx.continue_as_new()
+
+    with pytest.raises(NoAnswer, match="has continued as new, and did not answer the request 'ask'"):
+        world.serve(app).start(forgetful).request("ask", timeout=PATIENCE)
+
+
 def test_a_request_that_times_out_stays_and_its_key_fetches_the_reply_even_after_the_end(world, app):
     @app.durable
     async def late(ctx: Context):

@@ -1,12 +1,14 @@
 """`ctx.set_state`, `run.state` and `run.wait`."""
 
+import threading
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import count
 
 import pytest
 from pydantic import SecretStr
 
-from ledgerwork import Context, Fail, InvalidValue, NoAnswer, ResultTimeout, RunCancelled, RunFailed
+from ledgerwork import Context, Fail, InvalidValue, NoAnswer, ResultTimeout, Retry, RunCancelled, RunFailed
 from support.waiting import PATIENCE
 
 
@@ -79,14 +81,14 @@ def test_a_replay_never_shows_an_old_value_again(world, app):
         ctx.set_state("by", "step")
 
     @app.durable
-    async def count(ctx: Context):
+    async def counter(ctx: Context):
         ctx.set_state("by", "function")
         await ctx.step(mark)
         for number in range(3):
             ctx.set_state("count", number)
             await ctx.wait_for("more")
 
-    run = world.serve(app).start(count)
+    run = world.serve(app).start(counter)
     for number in range(3):
         world.until(lambda number=number: run.states().get("count") == number)
         world.restart(app)
@@ -113,6 +115,111 @@ def test_a_retry_that_takes_another_path_replaces_the_value(world, app, shop):
     run.retry()
     run.result(PATIENCE)
     assert run.states() == {"stage": "done"}
+
+
+def test_a_retry_sets_state_again_after_the_effect_that_it_performs_again(world, app, shop):
+    seen = []
+
+    @app.step(effect="once")
+    def charge():
+        seen.append(run.states())
+
+    charge.compensate(lambda ctx: ctx.set_state("payment", "refunded"))
+    link = app.step(lambda ctx: ctx.set_state("link", "ready"), name="link")
+
+    @app.durable
+    async def order(ctx: Context):
+        await ctx.wait_for("go")
+        ctx.set_state("payment", "charging")
+        await ctx.step(charge)
+        ctx.set_state("payment", "paid")
+        ctx.set_state("link", "pending")
+        await ctx.step(link)
+        await ctx.step(shop.last)
+
+    run = world.serve(app).start(order)
+    run.signal("go")
+    world.reaches(run, "failed")
+    assert run.states() == {"payment": "refunded", "link": "ready"}
+    shop.broken.clear()
+    run.retry()
+    run.result(PATIENCE)
+    assert ([each["payment"] for each in seen], run.states()) == (
+        ["charging"] * 2,
+        {"payment": "paid", "link": "ready"},
+    )
+
+
+def test_new_code_that_sets_an_early_value_does_not_replace_a_later_one_of_a_step(world, app):
+    early, link = [], app.step(lambda ctx: ctx.set_state("status", "ready"), name="link")
+
+    @app.durable
+    async def order(ctx: Context):
+        for value in early:
+            ctx.set_state("status", value)
+        await ctx.step(link)
+        while True:
+            await (await ctx.receive("ping")).reply()
+
+    run = world.serve(app).start(order)
+    for early[:] in (["starting"], ["Starting..."], ["queued", "starting"], []):
+        run.request("ping", timeout=PATIENCE)
+        assert run.states() == {"status": "ready"}
+        world.restart(app)
+
+
+def test_a_function_that_runs_ahead_of_a_step_s_commit_still_sets_its_value_back(world, app):
+    work = app.step(lambda ctx: ctx.set_state("status", "busy"), name="work")
+
+    @app.durable
+    async def loop(ctx: Context):
+        ctx.set_state("status", "idle")
+        for _ in range(3):
+            await ctx.step(work)
+            ctx.set_state("status", "idle")
+
+    run = world.serve(app).start(loop)
+    run.result(PATIENCE)
+    assert [value for _, value in sets(run)] == ["idle", *["busy", "idle"] * 3]
+
+
+@pytest.mark.parametrize("kind", ["function", "graph"])
+def test_a_fork_has_the_values_of_what_it_keeps_even_if_a_later_step_had_replaced_them(world, app, kind):
+    link = app.step(lambda ctx: ctx.set_state("link", "ready"), name="link")
+    spoil = app.step(lambda ctx: ctx.set_state("link", "spoilt") if ctx.run_id == "old" else None, name="spoil")
+
+    async def function(ctx: Context):
+        ctx.set_state("link", "pending")
+        await ctx.step(link)
+        await ctx.step("title", lambda: ctx.set_state("title", "Cart"))
+        await ctx.step(spoil)
+
+    app.durable(function)
+    app.workflow(lambda flow: flow.step(spoil).after(flow.step(link)), name="graph")
+    run, others = world.serve(app).start(kind, id="old"), {"title": "Cart"} if kind == "function" else {}
+    run.result(PATIENCE)
+    for _ in range(2):
+        (run := run.fork("spoil")).result(PATIENCE)
+        assert run.states() == {"link": "ready"} | others
+
+
+def test_a_try_that_has_timed_out_sets_and_writes_nothing(world, app):
+    tries, second_has_written, first_has_ended = count(1), threading.Event(), threading.Event()
+
+    @app.durable
+    async def answer(ctx: Context):
+        def generate():
+            if (number := next(tries)) == 1:
+                second_has_written.wait(PATIENCE)
+            ctx.set_state("answer", number)
+            ctx.stream("out").write(number)
+            (first_has_ended if number == 1 else second_has_written).set()
+            first_has_ended.wait(PATIENCE)
+
+        await ctx.with_options(timeout="500ms", retry=Retry(max_attempts=9, backoff=0)).step(generate)
+
+    run = world.serve(app).start(answer)
+    assert 1 not in [*(chunk.value for chunk in run.stream("out", timeout=PATIENCE)), run.state("answer")]
 
 
 def test_state_outlives_continue_as_new_and_a_fork_has_what_it_keeps(world, app):

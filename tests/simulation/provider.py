@@ -72,6 +72,9 @@ class Provider:
         """A transaction has no excuse: it commits once, and never after its run was told that it had not."""
         assert (request.key in self.standing) == request.undoes, "a transaction has committed twice"
         assert request.undoes or request.key not in self.undone, "an undone transaction has committed again"
+        job = request.thread.job
+        effect = self._world.database.run(job.state.id).steps[job.step.id].effect
+        assert not effect or job.attempt.seq >= effect.cleared_seq, "a transaction has committed after its fence"
         self._land(request)
 
     def look(self, key):

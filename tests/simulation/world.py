@@ -14,6 +14,7 @@ from unittest.mock import patch
 from uuid import UUID
 
 from ledgerwork.engine.governance import publisher
+from ledgerwork.workers.execution import transactions
 from ledgerwork.workers.functions import attempt, host, link
 from ledgerwork.workers.runtime import jobs, registration, slots
 from simulation import checks, coverage, steps, threads
@@ -99,6 +100,7 @@ class World:
             for owner, name, ours in (
                 (jobs, "time", self.clock),
                 (slots, "time", self.clock),
+                (transactions, "time", self.clock),
                 (attempt, "time", self.clock),
                 (attempt, "log", SimpleNamespace(exception=_raise_it)),
                 (host, "time", self.clock),

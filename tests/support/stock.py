@@ -11,7 +11,7 @@ UNITS = sa.text("SELECT units FROM stock")
 
 
 def engine_for(url, schema, driver="psycopg", **options):
-    """The driver is "psycopg", "psycopg_async" or "asyncpg". `stock` is found in the schema."""
+    """The driver is "psycopg", "psycopg2", "psycopg_async" or "asyncpg". `stock` is found in the schema."""
     given = find_address(url).parameters
     if driver == "asyncpg":
         names = {"dbname": "database", "host": "host", "port": "port", "user": "user", "password": "password"}
@@ -19,7 +19,7 @@ def engine_for(url, schema, driver="psycopg", **options):
         given["server_settings"] = {"search_path": schema}
     else:
         given["options"] = f"-c search_path={schema}"
-    make = sa.create_engine if driver == "psycopg" else create_async_engine
+    make = sa.create_engine if driver in ("psycopg", "psycopg2") else create_async_engine
     return make(f"postgresql+{driver}://", connect_args=given, **options)
 
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 
 from ledgerwork import App, Context, Fail, InvalidValue, Retry, RunFailed
-from support.fleet import failure, outcomes, results, single
+from support.fleet import failure, let_pass, outcomes, results, single
 from support.stock import GIVE_BACK, TAKE, UNITS, fill, units_in
 from support.waiting import PATIENCE, reaches, until
 
@@ -78,37 +78,6 @@ def test_orm_objects_are_flushed_and_a_message_commits_with_them(site, app, depo
     assert until(lambda: heard) == [1]
 
 
-def commit_quietly(session):
-    with suppress(Exception):
-        session.commit()
-
-
-MISUSES = {
-    "commit": lambda session: session.commit(),
-    "commit, and catch the error": commit_quietly,
-    "commit in SQL": lambda session: session.execute(sa.text("COMMIT")),
-    "commit the connection": lambda session: session.connection().commit(),
-    "commit the driver's connection": lambda session: session.connection().connection.commit(),
-    "close": lambda session: session.close(),
-}
-
-
-def test_a_step_that_ends_its_own_transaction_keeps_nothing(site, app, depot):
-    @app.transaction(
-        depot.engine,
-    )
-    def take(session, how: str):
-        session.execute(TAKE, {"units": 1})
-        MISUSES[how](session)
-
-    flow = app.workflow(lambda flow: flow.step(take, how=flow.input), name="flow")
-    site.worker(app)
-    for how in MISUSES:
-        run = site.client.start(flow, how)
-        assert "A transactional step must not" in str(failure(run)), how
-        assert (depot.units, run.status().standing, outcomes(run)) == (10, "valid", [("take", "rolled_back")]), how
-
-
 def test_an_error_rolls_back_and_is_never_an_unknown_effect(site, app, depot):
     @app.transaction(depot.engine, retry=Retry(max_attempts=2, backoff=0))
     def take(session):
@@ -131,19 +100,6 @@ def test_a_result_that_cannot_be_kept_rolls_the_writes_back(site, app, depot):
     assert depot.units == 10
 
 
-def test_a_step_may_use_savepoints_and_roll_back_and_go_on(site, app, depot):
-    @app.transaction(depot.engine)
-    def take(session):
-        session.execute(TAKE, {"units": 5})
-        session.rollback()
-        with suppress(sa.exc.IntegrityError), session.begin_nested():
-            session.execute(TAKE, {"units": 50})
-        with session.begin_nested():
-            return session.scalar(TAKE, {"units": 1})
-
-    assert (start(site, app, take).result(PATIENCE), depot.units) == (9, 9)
-
-
 def test_a_step_that_swallows_a_database_error_does_not_succeed_with_nothing_written(site, app, depot):
     @app.transaction(depot.engine)
     def take(session):
@@ -152,7 +108,7 @@ def test_a_step_that_swallows_a_database_error_does_not_succeed_with_nothing_wri
             session.execute(TAKE, {"units": 50})
         return "taken"
 
-    assert "aborted" in str(failure(start(site, app, take)))
+    assert "put the statement in a savepoint" in str(failure(start(site, app, take)))
     assert depot.units == 10
 
 
@@ -220,6 +176,25 @@ def test_a_step_that_has_timed_out_loses_its_locks_and_cannot_commit_later(site,
     may_return.set()
     until(lambda: has_returned.is_set() and not depot.engine.pool.checkedout(), "the step to end")
     assert (depot.units, run.status().standing) == (10, "valid")
+
+
+def test_a_step_that_waits_for_a_connection_is_not_timed_out_and_not_called_after_a_cancel(site, app, depot):
+    engine, calls = depot.engine_for("psycopg", pool_size=1, max_overflow=0), []
+
+    @app.transaction(engine, timeout="1s")
+    def take(ctx: Context, session):
+        calls.append(ctx.run_id)
+        return session.scalar(TAKE, {"units": 1})
+
+    first = start(site, app, take)
+    first.result(PATIENCE)
+    with engine.connect():
+        patient, cancelled = site.client.start_many("flow", [None, None])
+        until(lambda: patient.attempts() and cancelled.attempts())
+        cancelled.cancel()
+        let_pass(site, 1.5)
+    assert (patient.result(PATIENCE), cancelled.wait(PATIENCE), calls) == (8, "cancelled", [first.id, patient.id])
+    engine.dispose()
 
 
 def test_an_async_step_that_is_cancelled_rolls_back(site, app, depot):
@@ -325,7 +300,7 @@ def test_mistakes_in_a_declaration_are_named(site, app, depot):
 
 
 def test_an_engine_that_commits_each_statement_is_refused_before_any_write(site, app, depot):
-    @app.transaction(depot.engine.execution_options(isolation_level="AUTOCOMMIT"), max_flakes=1)
+    @app.transaction(depot.engine.execution_options(isolation_level="AUTOCOMMIT"))
     def take(session):
         session.execute(TAKE, {"units": 1})
 

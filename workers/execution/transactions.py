@@ -5,6 +5,7 @@ The logic is written once, as coroutines. For a sync database they never wait, a
 
 import asyncio
 import inspect
+import math
 import random
 import time
 from collections.abc import Callable, Coroutine
@@ -20,7 +21,7 @@ from ledgerwork.api.authoring.functions import Function
 from ledgerwork.api.authoring.transactions import Eraser, TransactionStep
 from ledgerwork.api.context import Flake
 from ledgerwork.api.databases import Database, Transaction
-from ledgerwork.core.errors import DatabaseRejected, InvalidValue, LedgerworkError
+from ledgerwork.core.errors import DatabaseRejected, InvalidValue, LedgerworkError, UsageError
 from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.graphs.expressions import Functions
 from ledgerwork.core.graphs.policy import Backoff, handler
@@ -85,6 +86,8 @@ def create_table(database: Database, schema: str, loop: asyncio.AbstractEventLoo
 async def _create_table(database: Database, schema: str) -> bool:
     try:
         is_new = await _briefly(database, schema, Table.create)
+    except UsageError:
+        raise
     except Exception as error:
         raise DatabaseRejected(
             f'The table "{schema}".transactions cannot be made or used in a transactional step\'s database: '
@@ -151,6 +154,8 @@ class TransactionCall(Call):
             follows_doubt = job.step.effect.doubts if job.step.effect else job.attempt.number > 1
             if (is_lookup or follows_doubt) and (known := await self._look_up(others=True)):
                 return known
+        except UsageError as error:
+            return self._report("invalid", errors.record(error))
         except Exception as error:
             _has_table.pop(self._database.identity, None)
             return self._unavailable(error)
@@ -187,7 +192,9 @@ class TransactionCall(Call):
         tx, guard, stage = self._database.transaction(), Guard(self._claim), "connecting"
         try:
             try:
-                await tx.run(partial(tx.begin, guard))
+                await self._connect(tx, guard)
+                if not self.job.may_start:
+                    return self._report("not_started")
                 stage = "calling"
                 value = self.function.fn(**arguments, **dict.fromkeys(self.function.given, tx.session))
                 value = await value if self._database.is_async else _refuse_awaitable(value)
@@ -202,6 +209,14 @@ class TransactionCall(Call):
                 return known
             return self._rolled_back(guard.explain(error), is_lost=tx.is_lost or stage == "connecting")
         return self._harmless(report) if report else await self._after_failed_commit() or self._report("not_started")
+
+    async def _connect(self, tx: Transaction, guard: Guard) -> None:
+        """The step's timeout does not count the wait for one of the pool's connections."""
+        spent, self.job.called_at = time.monotonic() - self.job.called_at, math.inf
+        try:
+            await tx.run(partial(tx.begin, guard))
+        finally:
+            self.job.called_at = time.monotonic() - max(spent, 0)
 
     def _record(self, tx: Transaction, guard: Guard, value: object) -> Report | None:
         """None if the table does not let this attempt commit."""
@@ -225,7 +240,7 @@ class TransactionCall(Call):
 
     def _rolled_back(self, error: BaseException, *, is_lost: bool) -> Report:
         if isinstance(error, Exception):
-            if any(_sqlstate(each) in _CONFLICTS for each in errors.causes(error)):
+            if any(map(_is_conflict, errors.causes(error))):
                 raise _Conflict from error
             if is_lost:
                 return self._unavailable(error)
@@ -240,6 +255,10 @@ class TransactionCall(Call):
     @staticmethod
     def _harmless(report: Report) -> Report:
         return replace(report, outcome=_WITHOUT_EFFECT.get(report.outcome, report.outcome))
+
+
+def _is_conflict(error: BaseException) -> bool:
+    return _sqlstate(error) in _CONFLICTS or getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
 
 
 def _sqlstate(error: BaseException) -> object:

@@ -1,38 +1,44 @@
 """What a function tells those who ask its run: the values of its state, and its replies.
 
-Neither is a call on record. A replay sets and replies again, and only what the run does not hold yet is sent. So a
-value that a replay has since replaced is never seen again, and new code may add or change them freely.
+Neither is a call on record, so new code may add or change them freely. A replay sets and replies again, and sends only
+each name's last value. The state machine records what is new in that (`core/runs/steps/answers.py`).
 """
 
-from collections import Counter
-
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.state import RunState
-from ledgerwork.core.runs.state.answers import REPLY, STATE, Assignment
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.answers import REPLY, place_of
+
+# Later than any event.
+_NOW = 2**62
 
 
 class Answers:
-    def __init__(self, visit: int) -> None:
-        self._visit, self._times_set = visit, Counter[str]()
-        self._values: dict[str, bytes] = {}
+    def __init__(self, began_seq: int) -> None:
+        self._after = began_seq  # the event of the latest result that the function has been given
+        self._values: dict[str, tuple[bytes, int]] = {}
         self._replies: list[commands.Reply] = []
 
     def set_state(self, name: str, payload: bytes) -> None:
-        self._times_set[name] += 1
-        self._values[name] = payload
+        self._values[name] = payload, self._after
 
     def reply(self, reply: commands.Reply) -> None:
         self._replies.append(reply)
 
+    def pass_result(self, ended_seq: int) -> None:
+        """A result that has not committed yet has no `ended_seq`."""
+        self._after = max(self._after, ended_seq or _NOW)
+
+    def set_again(self, state: RunState, kept: Step) -> None:
+        """A call that a retry or a fork has kept does not run again, so the function sets that call's values."""
+        if (assigned := state.assignments.get(place_of(kept.id))) and assigned.epoch == kept.epoch:
+            self._values |= {name: (each.value, self._after) for name, each in assigned.values if each.value}
+
     def take(self, state: RunState, attempt: int) -> list[commands.SetState | commands.Reply]:
-        """The requests for whatever is new since the last time."""
+        """The requests for all that was set or replied since the last time."""
         if not (self._values or self._replies):
             return []
-        requests: list[commands.SetState | commands.Reply] = []
-        for name, payload in self._values.items():
-            known, number = state.answers.get(STATE + name), self._times_set[name]
-            if not (known and known.by_function == Assignment(self._visit, number, payload)):
-                requests.append(commands.SetState(attempt, name, payload, number))
+        values = (commands.SetState(attempt, name, value, after=after) for name, (value, after) in self._values.items())
+        requests: list[commands.SetState | commands.Reply] = [*values]
         requests += [reply for reply in self._replies if REPLY + reply.request not in state.answers]
         self._values, self._replies = {}, []
         return requests

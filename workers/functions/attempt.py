@@ -14,7 +14,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from ledgerwork.core import payloads
-from ledgerwork.core.events.runs import Outcome
+from ledgerwork.core.events.runs import Outcome, StepId
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.commands import Divergence, Report
 from ledgerwork.core.runs.state import RunState, Step
@@ -217,7 +217,7 @@ class Attempt:
         while self._to_perform and len(self._performing) < _PLAIN_CALLS_AT_ONCE:
             plain, request = self._to_perform.popleft()
             if not plain.is_called_off:
-                self._performing[plain], plain.send = None, partial(_send_for, self.job)
+                self._performing[plain], plain.send = None, partial(_send_for, self.job, request.step_id)
                 plain.write = partial(self.job.write, by=request.step_id)
                 plain.call = partial(self.job.resources.invoke, plain.call, plain.is_async)
                 plain_calls.perform(plain, self._runners, spawn, partial(self._performed, plain, request))
@@ -243,6 +243,7 @@ class Attempt:
         job.send(ending if isinstance(ending, Report) else Report(job.attempt.seq, ending))
 
 
-def _send_for(job: Job, request: commands.Progress | commands.Spend | commands.SetState) -> None:
+def _send_for(job: Job, call: StepId, request: commands.Progress | commands.Spend | commands.SetState) -> None:
     """A sync call that was called off may outlast its attempt. What it spends still counts, under that attempt."""
-    job.send(replace(request, attempt=job.attempt.seq))
+    request = replace(request, attempt=job.attempt.seq)
+    job.send(replace(request, by=call) if isinstance(request, commands.SetState) else request)

@@ -16,6 +16,7 @@ from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any
 
+from ledgerwork.api.authoring import syntax
 from ledgerwork.core.errors import UsageError
 from ledgerwork.workers.execution.inner_futures import Ending
 
@@ -115,9 +116,7 @@ def refuse_if_entrant() -> None:
 
 @cache
 def _lines_of_entrants(file: str) -> frozenset[int]:
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except SyntaxError:  # the file has been edited since it was imported
+    if (tree := syntax.parse("".join(linecache.getlines(file)))) is None:
         return frozenset()
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute))
     entrants = (each.value for call in calls if getattr(call.func, "attr", "") == "first" for each in call.keywords)

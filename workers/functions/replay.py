@@ -40,7 +40,7 @@ class Replay:
         self.working = 0  # how many of those are not waits
         self.last_answered = ""
         self.last_outcome = 0  # names the last result in a way that a retry which makes its call again does not repeat
-        self.answers = Answers(function.id.visit)
+        self.answers = Answers(state.calls.began_seq)
         self.now = state.updated_at  # the database's time when the function last went on
         self.has_backlog = False
         self.is_racing = False  # `ctx.first` is calling off its losers
@@ -245,6 +245,9 @@ class Replay:
         self._close(call)
         self.last_answered, self._latest_seen = call.node, max(self._latest_seen, answer.ended_seq or math.inf)
         self.last_outcome = answer.last_run or answer.ended_seq
+        self.answers.pass_result(answer.ended_seq)
+        if self.state.epoch and self.journal.is_kept(record := self._record(call)):
+            self.answers.set_again(self.state, record)
         if type(answer) is Failure and call.asked.may_have_effects:
             self._failed[call.asked.name, call.asked.digest].append(call)
         if call.is_cancelling:

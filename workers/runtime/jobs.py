@@ -122,9 +122,9 @@ class Job(Struct, eq=False):
 
     def write(self, stream: str, payload: bytes, ttl_ms: int, by: StepId) -> None:
         """Each attempt of the call, and each try within one, has a higher number than the last."""
-        number, most = TRY.get()
-        earlier = self.attempt.number - self.step.retries.suspensions - 1
-        self.resources.write(self, Written(stream, writer_name(by), earlier * most + number, payload, ttl_ms))
+        if not (this := TRY.get()).is_over:
+            number = (self.attempt.number - self.step.retries.suspensions - 1) * this.most + this.number
+            self.resources.write(self, Written(stream, writer_name(by), number, payload, ttl_ms))
 
     def ask(self, request: InnerStep | SessionNote) -> "Future[Reply]":
         future = self.asks[id(request)] = Future()

@@ -14,12 +14,13 @@ from ledgerwork.core.graphs import comparisons, secrets
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.inputs import misfits
 from ledgerwork.core.graphs.nodes import Expected, Timer, Wait
-from ledgerwork.core.runs.commands import Answer, Signal
+from ledgerwork.core.runs.commands import Answer, Reply, Signal
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.references import seen_from
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.status import status
+from ledgerwork.core.runs.steps import answers
 from ledgerwork.core.runs.steps.failure_policy import give_up, succeed
 from ledgerwork.core.times import read_time
 
@@ -68,8 +69,19 @@ def _first_kept(d: Decision, step: Step, node: Wait) -> list[StepId]:
                 found.append(kept.id)
                 break
             if expected.schema and not kept.delivery.late:
-                d.about(kept.id, SignalUnfit)
+                _pass_over(d, kept, expected)
     return found
+
+
+def _pass_over(d: Decision, signal: Step, expected: Expected) -> None:
+    """It does not fit its wait. If its sender waits for a reply, that is who hears of it, and otherwise a person."""
+    assert signal.delivery.message
+    if request_id := signal.delivery.request_id:
+        why = _why_unfit(d.state, expected, signal.delivery.message.payload)
+        d.about(signal.id, ev.SignalClosed, of=int(signal.id.path))
+        answers.reply(d, Reply(request_id, payloads.dump(why), refused=True))
+    else:
+        d.about(signal.id, SignalUnfit)
 
 
 def delay_ms(d: Decision, step: Step, timer: Timer | None) -> int | None:
@@ -143,9 +155,13 @@ def signal(d: Decision, request: Signal) -> None:
 
 
 def _refuse_misfit(state: RunState, expected: Expected, payload: bytes) -> None:
-    if problems := _misfits(state, expected, payload):
-        what = f"The signal {expected.signal!r} does not have the type that run {state.id!r} waits for."
-        raise PayloadError(f"{what} {problems}")
+    if why := _why_unfit(state, expected, payload):
+        raise PayloadError(why)
+
+
+def _why_unfit(state: RunState, expected: Expected, payload: bytes) -> str:
+    what = f"The signal {expected.signal!r} does not have the type that run {state.id!r} waits for."
+    return f"{what} {problems}" if (problems := _misfits(state, expected, payload)) else ""
 
 
 def _offer(d: Decision, name: str) -> bool:

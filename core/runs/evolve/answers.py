@@ -5,17 +5,23 @@ from msgspec.structs import replace
 from ledgerwork.core.events import answers as ev
 from ledgerwork.core.events.model import Event, require
 from ledgerwork.core.runs.evolve.changes import amend, on, put
-from ledgerwork.core.runs.state import RunState
-from ledgerwork.core.runs.state.answers import REPLY, STATE, Answer, Assignment
+from ledgerwork.core.runs.state import GATE, RunState
+from ledgerwork.core.runs.state.answers import REPLY, STATE, Answer, Assignments, place_of
 from ledgerwork.core.runs.state.containers import push
 
 
 @on(ev.StateSet)
 def _state_set(state: RunState, fact: ev.StateSet, event: Event) -> RunState:
-    old = state.answers.get(key := STATE + fact.name)
-    earlier = old.by_function if old else None
-    by_function = Assignment(fact.by.visit, fact.number, event.payload) if fact.number else earlier
-    return _put(state, key, Answer(state.seq, event.at, value=event.payload, by=fact.by, by_function=by_function))
+    step, gate = state.steps.get(fact.by), state.steps.get(GATE)
+    is_inherited = gate is not None and gate.outcome is None
+    answer = Answer(state.seq, event.at, False, event.payload, fact.by, -1 if is_inherited else state.epoch)
+    is_function = state.graph.is_function and fact.by.node == state.graph.name
+    if fact.by.role in ("step", "hook") and not is_function:
+        epoch = step.epoch if step and (is_inherited or step.attempt) and fact.by.role == "step" else state.epoch
+        old = state.assignments.get(place := place_of(fact.by))
+        values = dict(old.values if old and old.epoch == epoch else ()) | {fact.name: answer}
+        state = replace(state, assignments=state.assignments.insert(place, Assignments(epoch, (*values.items(),))))
+    return _put(state, STATE + fact.name, answer)
 
 
 @on(ev.RequestTaken)

@@ -73,4 +73,5 @@ def put_aside(d: Decision, function: Step, report: commands.Report) -> None:
 
 def continue_as_new(d: Decision, function: Step, report: commands.Report) -> None:
     input = secrets.in_input(d.state.graph, report.payload or b"{}")
+    answers.drop_requests(d)
     d.about(function.id._replace(visit=function.id.visit + 1), FunctionContinued, input, of=report.attempt)

@@ -107,6 +107,9 @@ class FunctionJournal(Journal):
         is_outdated = may_differ and latest_seen > record.ended_seq and self._is_earlier(record)
         return self.renewed(record) if is_outdated else entry
 
+    def is_kept(self, record: Step) -> bool:
+        return self._is_earlier(record)
+
     def kept_result(self, node: str) -> Divergence | None:
         """The call, if its result is from an earlier epoch and no ruling has been given on it."""
         record = self._state.latest(node)

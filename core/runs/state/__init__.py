@@ -19,7 +19,7 @@ from ledgerwork.core.events.schedules import Slot
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import Node
 from ledgerwork.core.graphs.policy import ENGINE
-from ledgerwork.core.runs.state.answers import Answer
+from ledgerwork.core.runs.state.answers import Answer, Assignments
 from ledgerwork.core.runs.state.calls import Calls, LargeInputs, node_of_call
 from ledgerwork.core.runs.state.channels import Inbound, Notices
 from ledgerwork.core.runs.state.containers import Fifo, growing, load
@@ -162,6 +162,7 @@ class RunState(Value, frozen=True):
     steps: HashTrieMap[StepId, Step] = field(default_factory=growing)
     attempts: HashTrieMap[int, Attempt] = field(default_factory=growing)
     answers: HashTrieMap[str, Answer] = HashTrieMap()
+    assignments: HashTrieMap[StepId, Assignments] = HashTrieMap()
     # The keys of the steps, attempts and answers that have changed since the last write, newest first. See `push`.
     changed: tuple[StepId | int | str, ...] = ()
     open: int = 0  # how many counted steps have no outcome

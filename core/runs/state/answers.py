@@ -7,14 +7,6 @@ from ledgerwork.core.events.runs import StepId
 STATE, REPLY = "state/", "reply/"
 
 
-class Assignment(Value, frozen=True):
-    """A durable function's own code has set a name for this time in this visit."""
-
-    visit: int
-    number: int
-    value: bytes | None
-
-
 class Answer(Value, frozen=True):
     seq: int  # of the event that holds it
     at: int
@@ -22,4 +14,16 @@ class Answer(Value, frozen=True):
     # For a value of the state:
     value: bytes | None = None
     by: StepId | None = None
-    by_function: Assignment | None = None  # the latest, even if a step has set the name since
+    epoch: int = 0
+
+
+class Assignments(Value, frozen=True):
+    """The values that one step has set, by name. If a retry or a fork keeps the step's result, they count again."""
+
+    epoch: int
+    values: tuple[tuple[str, Answer], ...]
+
+
+def place_of(step_id: StepId) -> StepId:
+    """The key of a step's `Assignments`, which is the same in a fork."""
+    return StepId(step_id.node, step_id.path)

@@ -2,18 +2,31 @@
 
 from collections.abc import Collection, Iterator
 
+from ledgerwork.core import payloads
 from ledgerwork.core.events.answers import RequestAnswered, StateSet
+from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState
-from ledgerwork.core.runs.state.answers import REPLY, STATE
+from ledgerwork.core.runs.state.answers import REPLY, STATE, Answer
 
 
 def set_state(d: Decision, request: commands.SetState) -> None:
-    attempt, old = d.state.attempts[request.attempt], d.state.answers.get(STATE + request.name)
-    is_repeat = old and not request.number and (old.value, old.by) == (request.payload, attempt.step_id)
-    if attempt.outcome is None and not is_repeat:
-        d.record(StateSet(request.name, attempt.step_id, request.number), request.payload)
+    state, attempt = d.state, d.state.attempts[request.attempt]
+    by, old = request.by or attempt.step_id, state.answers.get(STATE + request.name)
+    if attempt.outcome is None and not (old and _adds_nothing(state, old, request, by)):
+        d.record(StateSet(request.name, by), request.payload)
+
+
+def _adds_nothing(state: RunState, old: Answer, request: commands.SetState, by: StepId) -> bool:
+    """A function's replay sets its values again. None of those may replace what a step has set since that line ran."""
+    if request.after is None:
+        return (old.value, old.by, old.epoch) == (request.payload, by, state.epoch)
+    if old.value == request.payload:
+        return True
+    if old.by is None or old.by.node == by.node or old.seq < request.after:
+        return False
+    return old.epoch == state.epoch or ((step := state.steps.get(old.by)) is not None and step.outcome is None)
 
 
 def reply(d: Decision, request: commands.Reply) -> None:
@@ -22,11 +35,22 @@ def reply(d: Decision, request: commands.Reply) -> None:
         d.record(RequestAnswered(request.request, request.refused), request.payload)
 
 
+def drop_requests(d: Decision) -> None:
+    """The function continues as new, so it can no longer answer the requests that it has taken."""
+    for step_id in d.state.calls_since(d.state.calls.first):
+        if (control := d.state.steps[step_id].control).request_id and not control.returned:
+            reply(d, commands.Reply(control.request_id, payloads.NULL, refused=True))
+
+
 def inherited(state: RunState, kept: Collection[tuple[str, str]]) -> Iterator[tuple[StateSet, bytes | None]]:
-    """The values that a fork would not set again: those from the nodes that it keeps, and from earlier visits."""
-    for key, answer in sorted(state.answers.items(), key=lambda pair: pair[1].seq):
-        if by := answer.by:
-            is_past = answer.seq < state.calls.began_seq
-            around = [by[:2], (state.graph.outermost(by.node), "")] if by.role == "step" else []
-            if is_past or any(place in kept for place in around):
-                yield StateSet(key.removeprefix(STATE), by), answer.value
+    """The values that a fork would not set again: those of a function's earlier visits, and of the steps it keeps."""
+    for key, answer in sorted(state.answers.items()):
+        if answer.by and answer.seq < state.calls.began_seq:
+            yield StateSet(key.removeprefix(STATE), StepId(state.graph.name)), answer.value
+    found: list[tuple[int, StateSet, bytes | None]] = []
+    for place, assigned in state.assignments.items():
+        step = state.steps.get(state.current(place.node, place.path))
+        is_kept = place[:2] in kept or (state.graph.outermost(place.node), "") in kept
+        if is_kept and step and step.epoch == assigned.epoch:
+            found += [(answer.seq, StateSet(name, place), answer.value) for name, answer in assigned.values]
+    yield from (each[1:] for each in sorted(found, key=lambda each: each[0]))

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from types import CodeType, FunctionType
 
+from ledgerwork.api.authoring import syntax
 from ledgerwork.api.authoring.functions import CONTEXT
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -70,11 +71,7 @@ def _uses_in(definition: Definition, method: str) -> Iterator[ast.Call | None]:
 def _definitions(source: str) -> dict[int, list[Definition]]:
     """The functions in the source, by their first line, counting decorators."""
     found: dict[int, list[Definition]] = {}
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:  # the file has been edited since it was imported, or is a notebook's cell
-        return found
-    for node in ast.walk(tree):
+    for node in ast.walk(tree) if (tree := syntax.parse(source)) else ():
         if isinstance(node, Definition):
             first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
             found.setdefault(first, []).append(node)

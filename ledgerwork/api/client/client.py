@@ -13,7 +13,6 @@ from ledgerwork.api.authoring.durable import DurableFunction, Returning
 from ledgerwork.api.authoring.options import check_options
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.api.calls import GraphWorkflow
-from ledgerwork.api.client.arguments import optional_name
 from ledgerwork.api.client.fleet import FleetClient
 from ledgerwork.api.client.governance import GovernanceClient
 from ledgerwork.api.client.maintenance import MaintenanceClient
@@ -255,7 +254,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         self, since: datetime | None, labels: Labels | None, subject: str | None, filters: Mapping[str, object]
     ) -> "Query[RunInfo]":
         wanted = {} if labels is None else check_labels(labels)
-        subject = optional_name(subject, "A subject")
+        subject = None if subject is None else check_name(subject, "A subject")
         lead = self._reads.call(read.runs.rarest, wanted, subject) if wanted else None
         return read.runs.matching(wanted, lead, since=since, subject=subject, **filters)
 

@@ -73,7 +73,8 @@ class Answer(Question):
                 continue
             if said.payload is not None:
                 value = _or_error(payloads.load, said.payload)
-                answers[question] = PayloadError(value) if said.refused else value
+                dropped = NoAnswer(f"Run {question.run_id!r} has continued as new, and did not {question.act}.")
+                answers[question] = (PayloadError(value) if value else dropped) if said.refused else value
             elif said.is_erased:
                 answers[question] = _erased(question.run_id)
             elif ending := endings.get(question.run_id):

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, SessionTransaction
 
 from ledgerwork.core.errors import InvalidValue, UsageError
 from ledgerwork.store.connections.session import Rows
-from ledgerwork.store.transactions import Guard
+from ledgerwork.store.transactions import Guard, is_idle
 
 T = TypeVar("T")
 
@@ -35,6 +35,8 @@ class _StepSession(Session):
         if guard := self.owner.guard:
             raise guard.refuse("close its session")
         super().close()
+
+    reset = invalidate = close
 
     def connection(self, *args: Any, **kwargs: Any) -> Connection:
         """From here the step could reach the driver, whose statements we do not see."""
@@ -80,15 +82,32 @@ class _Transaction:
     def begin(self, guard: Guard | None) -> None:
         self._session.bind = self._connection = self._engine.connect()
         self.guard = guard
-        if guard and self.is_postgres:
+        if guard:
             event.listen(self._connection, "before_cursor_execute", lambda *given: self.before(given[2]))
+            event.listen(self._connection, "rollback", lambda _: guard.rolled_back())
+            self._authorize(guard.authorize)
+
+    def _authorize(self, authorizer: Callable[..., int] | None) -> None:
+        if self._connection and not (self.is_postgres or self._connection.invalidated):
+            adapted: Any = self._connection.connection.dbapi_connection
+            if self._awaited:
+                adapted.run_async(lambda driver: driver.set_authorizer(authorizer))
+            else:
+                adapted.set_authorizer(authorizer)
 
     def began(self) -> None:
         assert self._connection
         if getattr(self._connection.connection.dbapi_connection, "autocommit", False) is True:
             raise UsageError("The engine of a transactional step must not have the isolation level AUTOCOMMIT.")
+        # SQLite's drivers begin only at the first write, which would leave earlier reads and savepoints outside.
+        if not self.is_postgres and is_idle(self.driver):
+            self._connection.exec_driver_sql("BEGIN IMMEDIATE")
         if self.guard:
             self.guard.began(_Direct(self._connection, self.is_postgres))
+
+    @property
+    def driver(self) -> Any:
+        return self._connection and self._connection.connection.driver_connection
 
     def before(self, statement: str) -> None:
         if self.guard and self._connection:
@@ -102,6 +121,7 @@ class _Transaction:
 
     def commit(self) -> None:
         self.guard = None
+        self._authorize(None)
         self._session.commit()
 
     async def close(self) -> None:
@@ -113,11 +133,11 @@ class _Transaction:
             return
         self.is_lost = connection.invalidated
         try:
+            self._authorize(None)
             self._session.close()
             if not connection.invalidated:  # after a failed commit, SQLAlchemy trusts that the transaction is over
                 connection.connection.rollback()
         except Exception:
-            self.is_lost = True
             connection.invalidate()
         with suppress(Exception):
             connection.close()
@@ -126,6 +146,10 @@ class _Transaction:
 class _Direct:
     def __init__(self, connection: Connection, is_postgres: bool) -> None:
         self._connection, self.is_postgres = connection, is_postgres
+
+    @property
+    def driver(self) -> Any:
+        return self._connection.connection.driver_connection
 
     def execute(self, sql: str, **parameters: object) -> Rows:
         if not parameters:  # some of these differ for each attempt, and would fill SQLAlchemy's cache

@@ -49,7 +49,7 @@ class _RollBack(Exception):
 
 class _Transaction:
     session = None
-    _driver: object = None
+    driver: Any = None
     is_lost = _has_committed = False
 
     def __init__(self, using: str) -> None:
@@ -62,7 +62,7 @@ class _Transaction:
 
     def begin(self, guard: Guard | None) -> None:
         self._block.enter_context(transaction.atomic(self._connection.alias, durable=True))
-        self._driver = self._connection.connection
+        self.driver = self._connection.connection
         if guard:
             self._connection.on_commit(self._note_commit)  # before any hook of the step's
             guard.began(self)
@@ -72,6 +72,9 @@ class _Transaction:
                 return execute(sql, *rest)
 
             self._guarding.enter_context(self._connection.execute_wrapper(before))
+            if not self.is_postgres:
+                self.driver.set_authorizer(guard.authorize)
+                self._guarding.callback(self.driver.set_authorizer, None)
 
     def execute(self, sql: str, **parameters: Any) -> Rows:
         with self._connection.cursor() as cursor:
@@ -101,7 +104,8 @@ class _Transaction:
         self._has_committed = True
 
     async def close(self) -> None:
-        self._guarding.close()
+        with suppress(Exception):
+            self._guarding.close()
         with suppress(Exception), self._block:
             raise _RollBack
-        self.is_lost = bool(getattr(self._driver, "closed", False))  # Django may have connected anew by now
+        self.is_lost = bool(getattr(self.driver, "closed", False))  # Django may have connected anew by now

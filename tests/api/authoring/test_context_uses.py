@@ -1,10 +1,12 @@
 """A step counts as emitting unless its source shows that it does not."""
 
+import ast
 import asyncio
 import functools
 
 import pytest
 
+from ledgerwork.api.authoring import syntax
 from ledgerwork.api.authoring.context_uses import may_use
 
 
@@ -62,3 +64,17 @@ def under_another_name(ctx):
 )
 def test_the_context_is_followed_as_far_as_it_can_be_seen(fn, emits):
     assert may_use(fn, "emit") == emits
+
+
+def test_a_parse_that_another_thread_spoils_is_made_again(monkeypatch):
+    parse, faults = ast.parse, [SystemError("AST constructor recursion depth mismatch")] * 2
+
+    def spoilt(source):
+        if faults:
+            raise faults.pop()
+        return parse(source)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ast, "parse", spoilt)
+        tree = syntax.parse("x = 1")
+    assert (ast.unparse(tree), syntax.parse("%magic")) == ("x = 1", None)
