@@ -51,6 +51,6 @@ def inherited(state: RunState, kept: Collection[tuple[str, str]]) -> Iterator[tu
     for place, assigned in state.assignments.items():
         step = state.steps.get(state.current(place.node, place.path))
         is_kept = place[:2] in kept or (state.graph.outermost(place.node), "") in kept
-        if is_kept and step and step.epoch == assigned.epoch:
+        if is_kept and step and not (step.is_call and step.epoch != assigned.epoch):
             found += [(answer.seq, StateSet(name, place), answer.value) for name, answer in assigned.values]
     yield from (each[1:] for each in sorted(found, key=lambda each: each[0]))
