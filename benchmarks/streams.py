@@ -122,7 +122,7 @@ def measure(server: str, load: str, runs: int) -> dict[str, float]:
 
 def main() -> None:
     parser = reporting.parser(__doc__)
-    parser.add_argument("--rounds", type=positive, default=5, help="each figure is the median of this many")
+    parser.add_argument("--rounds", type=positive, default=9, help="each figure is the median of this many")
     parser.add_argument("--runs", type=positive, default=5000, help="other runs in a round")
     options = parser.parse_args()
     rounds: dict[str, list[dict[str, float]]] = {load: [] for load in _LOADS}

@@ -9,7 +9,7 @@ from signal import SIGHUP, SIGINT, SIGTERM
 from subprocess import CalledProcessError
 
 from ledgerwork.api import plain_calls
-from ledgerwork.api.authoring import programs
+from ledgerwork.api.authoring import app, programs
 from ledgerwork.api.context import Fail, Flake
 from ledgerwork.core import payloads
 from ledgerwork.core.names import shorten, well_formed
@@ -20,7 +20,8 @@ _MOST_MEMBERS = 4
 # The exit statuses of a process that was told to stop, from Python or a shell, and what a process pool raises then.
 _STOPPED = [status for number in (SIGHUP, SIGINT, SIGTERM) for status in (-number, 128 + number)]
 _OF_A_POOL = (BrokenExecutor, KeyboardInterrupt)
-_OUR_CODE = (str(Path(__file__).parents[1]), programs.__file__, plain_calls.__file__)
+_INTEGRATIONS = Path(app.__file__).parents[2] / "integrations"
+_OUR_CODE = (str(Path(__file__).parents[1]), str(_INTEGRATIONS), app.__file__, programs.__file__, plain_calls.__file__)
 LIBRARIES = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 
 

@@ -22,7 +22,7 @@ log = logging.getLogger("ledgerwork.worker")
 
 # After a statement, the thread pauses this long for each chunk in it. So a lone stream is not delayed, and many streams
 # share few commits.
-_PAUSE_SECONDS_A_CHUNK, _LONGEST_PAUSE_SECONDS = 0.00025, 0.05
+_PAUSE_SECONDS_A_CHUNK, _LONGEST_PAUSE_SECONDS = 0.00025, 0.1
 _RETRY_SECONDS = 0.1
 _BYTES_A_STATEMENT = 1024 * 1024
 _OVERHEAD_BYTES = 300  # what a chunk takes besides its value
