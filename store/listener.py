@@ -9,6 +9,7 @@ from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.store import wakeups
 from ledgerwork.store.connections.database import Bounds, OwnSession
 from ledgerwork.store.connections.settings import Address
+from ledgerwork.store.diagnostics.postgres import is_pooled
 
 log = logging.getLogger("ledgerwork")
 
@@ -22,9 +23,17 @@ _MOST_ROUNDS_BETWEEN_CHECKS = 10
 class Listener:
     """If the process freezes for `patience_ms`, the server ends its backend, which would otherwise hold others up."""
 
-    def __init__(self, address: Address, on_hint: Callable[[str], object], patience_ms: int, channel: str) -> None:
+    def __init__(
+        self,
+        address: Address,
+        on_hint: Callable[[str], object],
+        patience_ms: int,
+        channel: str,
+        *,
+        avoids_poolers: bool = False,
+    ) -> None:
         self._address, self._on_hint, self._patience_ms = address, on_hint, patience_ms
-        self._channel = channel
+        self._channel, self._avoids_poolers = channel, avoids_poolers
         self._check_every = min(max(int(patience_ms / 3000 / _LISTEN_SECONDS), 1), _MOST_ROUNDS_BETWEEN_CHECKS)
         self._stopped = threading.Event()
 
@@ -38,6 +47,8 @@ class Listener:
         while not self._stopped.is_set():
             try:
                 with closing(OwnSession(self._address, Bounds(timeout_seconds=5))) as session:
+                    if self._avoids_poolers and is_pooled(session):  # LISTEN would stay on another client's backend
+                        return
                     self._listen(session)
             except LedgerworkError as error:
                 log.debug("Not listening for wake-ups. %s", error)

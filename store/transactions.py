@@ -173,7 +173,8 @@ class Guard:
         return self.misuse
 
     def explain(self, error: BaseException) -> BaseException:
-        return self.misuse or (self.refuse("commit") if _MUST_NOT_COMMIT in str(error) else error)
+        has_committed = _MUST_NOT_COMMIT in str(error).replace(_ARM, "")  # an error may quote its statement
+        return self.misuse or (self.refuse("commit") if has_committed else error)
 
     def finish(self, connection: Connection) -> None:
         """Raises if the step has tried to end the transaction, even if it has caught the error."""

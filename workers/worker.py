@@ -33,7 +33,7 @@ from ledgerwork.migrations.runner import install
 from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.store.connections.database import Bounds, Database
 from ledgerwork.store.connections.interrupts import wait_interruptibly
-from ledgerwork.store.connections.settings import find_address
+from ledgerwork.store.connections.settings import find_address, find_listen_address
 from ledgerwork.store.listener import Listener
 from ledgerwork.store.queue import Offer
 from ledgerwork.workers.agents.cleanup import FolderSweeper
@@ -141,7 +141,7 @@ class Worker:
         )
         self._listener = None
         if listen:
-            direct = find_address(listen_url, schema) if listen_url else address
+            direct = find_listen_address(address, listen_url)
             self._listener = Listener(direct, self._hint, patience_ms, address.schema)
         longest_batch = self._poll + 2 * patience_ms / 1000 + _BATCH_SLACK_SECONDS
         self.health = Health(self._slots, self._heartbeat, self._executor.watch, longest_batch)

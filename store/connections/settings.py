@@ -22,6 +22,7 @@ _LIMIT_VARIABLES = {
     "items": "LEDGERWORK_MAX_ITEMS",
     "calls": "LEDGERWORK_MAX_CALLS",
 }
+LISTEN_VARIABLE = "LEDGERWORK_LISTEN_URL"
 DEFAULT_SCHEMA = "ledgerwork"
 LOCAL_FOLDER = Path(".ledgerwork")
 LOCAL_USER = "ledgerwork"
@@ -58,6 +59,12 @@ def find_address(url: str | None = None, schema: str | None = None) -> Address:
     if not re.fullmatch(r"(?!pg_)[A-Za-z_][\w-]{0,62}", schema, re.ASCII):
         raise InvalidValue(f"{schema!r} cannot name a schema. Use up to 63 letters, digits, - and _.")
     return Address(_parse(url), schema)
+
+
+def find_listen_address(address: Address, url: str | None = None) -> Address:
+    """Where to listen for wake-ups, which do not pass through a pooler."""
+    url = url or os.environ.get(LISTEN_VARIABLE)
+    return find_address(url, address.schema) if url else address
 
 
 def _parse(url: object) -> dict[str, str]:

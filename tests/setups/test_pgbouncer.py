@@ -4,12 +4,14 @@ import json
 import os
 import pwd
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import psycopg
 import pytest
+from sqlalchemy import event
 
-from ledgerwork import Client
+from ledgerwork import App, Client, Context, Debounce
 from ledgerwork.migrations.runner import migrate
 from ledgerwork.ops.local_database import Cluster
 from ledgerwork.workers.runtime.registration import register
@@ -17,12 +19,13 @@ from setups.servers import program, run, socket_folder, sql
 from setups.shop import APP, app, check_each_was_charged_once, customers, more
 from support.prometheus import parse
 from support.stage import Stage
+from support.stock import TAKE, engine_for
 from support.waiting import PATIENCE, reaches, until
 
 BACKENDS = 3
 CONFIGURATION = """
 [databases]
-postgres = host={sockets} user=ledgerwork
+postgres = host={sockets} user={role}
 [pgbouncer]
 unix_socket_dir = {sockets}
 listen_port = 6432
@@ -46,10 +49,11 @@ def on_each_backend(pooler, query):
 class Pooler:
     def __init__(self, binary, folder, server_url):
         self._binary, self._file = binary, folder / "pgbouncer.ini"
-        self._file.write_text(CONFIGURATION.format(sockets=socket_folder(server_url), backends=BACKENDS))
+        self._sockets = socket_folder(server_url)
         self.url = server_url.replace("port=5432", "port=6432")
 
-    def start(self):
+    def start(self, role="ledgerwork"):
+        self._file.write_text(CONFIGURATION.format(sockets=self._sockets, backends=BACKENDS, role=role))
         # It refuses to stay root, and reads its file before it changes.
         user = ["--user", pwd.getpwuid(Cluster._owner()[0]).pw_name] if os.geteuid() == 0 else []
         self._process = subprocess.Popen([self._binary, "--quiet", *user, self._file])
@@ -165,3 +169,39 @@ def test_a_migration_names_the_reader_in_its_way_and_leaves_nothing_on_a_backend
         assert f"locked by pid {reader.info.backend_pid} " in refused.stderr
     assert site.cli("migrate", env=site.environment(pooler.url)).returncode == 0
     assert on_each_backend(pooler, LEFTOVERS) == [[]] * BACKENDS
+
+
+def test_an_embedded_worker_and_its_callers_work_with_the_least_rights_and_leave_nothing_on_a_backend(
+    site, direct, pooler
+):
+    site.migrate()
+    assert site.cli("db-role", "shop").returncode == 0
+    sql(direct, "CREATE TABLE public.stock AS SELECT 20 AS units; GRANT ALL ON public.stock TO shop")
+    pooler.kill()
+    pooler.start(role="shop")
+    shop, engine = App(), engine_for(pooler.url, None, pool_size=2, max_overflow=0)
+    event.listen(engine, "connect", lambda connection, _: setattr(connection, "prepare_threshold", None))
+
+    @shop.transaction(engine)
+    def take(ctx: Context, session) -> int:
+        ctx.stream("log").write(session.connection().exec_driver_sql("SELECT current_user").scalar())
+        return session.scalar(TAKE, {"units": 1})
+
+    @shop.durable
+    async def order(ctx: Context):
+        ctx.set_state("open", True)
+        await (await ctx.receive("buy")).reply(await ctx.step(take))
+
+    def buy(number):
+        run = client.start(order, labels={"customer": number}, debounce=Debounce(str(number), "1ms"))
+        assert run.state("open", PATIENCE)
+        left = run.request("buy", timeout=PATIENCE)
+        assert [chunk.value for chunk in run.stream("log", timeout=PATIENCE)] == ["shop"]
+        assert [each.id for each in client.runs(labels={"customer": number})] == [run.id]
+        return left
+
+    worker = shop.worker(pooler.url, schema=site.schema, listen=False, poll="50ms")
+    with worker, Client(pooler.url, schema=site.schema) as client, ThreadPoolExecutor(5) as threads:
+        assert sorted(threads.map(buy, range(20))) == [*range(20)]
+    engine.dispose()
+    assert on_each_backend(pooler, f"{LEFTOVERS} UNION ALL SELECT name FROM pg_cursors WHERE is_holdable") == [[]] * 3

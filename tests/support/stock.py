@@ -17,7 +17,7 @@ def engine_for(url, schema, driver="psycopg", **options):
         names = {"dbname": "database", "host": "host", "port": "port", "user": "user", "password": "password"}
         given = {names[name]: value for name, value in given.items() if name in names}
         given["server_settings"] = {"search_path": schema}
-    else:
+    elif schema:
         given["options"] = f"-c search_path={schema}"
     make = sa.create_engine if driver in ("psycopg", "psycopg2") else create_async_engine
     return make(f"postgresql+{driver}://", connect_args=given, **options)

@@ -15,7 +15,7 @@ from ledgerwork.api.client.questions import Question
 from ledgerwork.projections.read.reads import Reads
 from ledgerwork.store import wakeups
 from ledgerwork.store.connections.interrupts import wait_interruptibly
-from ledgerwork.store.connections.settings import Address
+from ledgerwork.store.connections.settings import Address, find_listen_address
 from ledgerwork.store.listener import Listener
 
 _LONGEST_PAUSE_SECONDS = 0.25
@@ -129,11 +129,12 @@ class ListeningWatcher(Watcher):
 
     def __init__(self, reads: Reads, address: Address) -> None:
         super().__init__(reads)
-        self._address = address
+        self._address = find_listen_address(address)
 
     @contextmanager
     def _listening(self) -> Iterator[None]:
-        listener = Listener(self._address, self._hint, _PATIENCE_MS, wakeups.client_channel(self._address.schema))
+        channel = wakeups.client_channel(self._address.schema)
+        listener = Listener(self._address, self._hint, _PATIENCE_MS, channel, avoids_poolers=True)
         listener.start()
         try:
             yield

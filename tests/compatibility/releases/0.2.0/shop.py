@@ -1,10 +1,13 @@
 """The app whose runs are in the dump. While the file `held` exists, some of its steps never return."""
 
 import json
+import os
 import time
 from pathlib import Path
 
+import psycopg
 from pydantic import BaseModel
+from sqlalchemy import create_engine, event
 
 from ledgerwork import NOT_DONE, App, Budget, Context, Fail, Limit, Retry, StartRun
 
@@ -235,3 +238,22 @@ echo '{"verdict":' "${answer:-\\"produced\\"}" ', "output": "a design"}' > "$LED
 app.agent("design", command=["sh", "-c", VERDICTS])
 app.load("team.yaml")
 app.load("priced.bloge")
+
+
+@app.transaction(
+    create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(os.environ["LEDGERWORK_DATABASE_URL"]))
+)
+def take_stock(ctx: Context, session):
+    """It is held just after its commit, so its result is only in the table of transactions."""
+    event.listen(session, "after_commit", lambda _: hold())
+    return perform(ctx, "stock")["what"]
+
+
+@app.durable
+async def cart(ctx: Context, item: str):
+    ctx.set_state("item", item)
+    ctx.stream("log", ttl="36500d").write("opened")
+    await (await ctx.receive("price")).reply(5)
+    request = await ctx.receive("buy")
+    await request.reply(await ctx.step(take_stock))
+    return item

@@ -13,7 +13,7 @@ from unittest import mock
 import pytest
 from standardwebhooks.webhooks import Webhook
 
-from ledgerwork import KEEP, Client, IdConflict, Refused, RunCancelled, RunErased, RunFailed
+from ledgerwork import KEEP, Client, Debounce, IdConflict, Refused, ResultTimeout, RunCancelled, RunErased, RunFailed
 from support.waiting import PATIENCE, reaches, until
 from support.web import Web
 
@@ -80,6 +80,7 @@ def begin(site):
         reaches(client.start(workflow, input, id, subject=id), status)
     _govern(site)
     _intervene(site)
+    _ask(site)
     # The steps that never return: each has begun, and has done what it does first.
     held = {("lost-before", "", 1), ("mid-map", "2", 1), ("mid-loop", "2", 1), ("revisiting", "", 2)}
     open_attempts = "SELECT split_part(run_id, '/', 1), path, visit FROM attempts WHERE outcome IS NULL"
@@ -93,6 +94,16 @@ def begin(site):
     worker.wait()
     client.start("plain", "urgent", "queued", priority=5)
     _send_webhook(site)
+
+
+def _ask(site):
+    cart = site.client.start("cart", {"item": "tea"}, "cart", labels={"customer": 7})
+    assert cart.request("price", key="first", timeout=PATIENCE) == 5
+    with pytest.raises(ResultTimeout):
+        cart.request("buy", key="second", timeout=0)
+    until(lambda: site.sql("SELECT 1 FROM transactions"), "the stock to be taken")
+    for text in ("early", "late"):
+        site.client.start("plain", text, labels={"kind": "debounced"}, debounce=Debounce("key", "1d"))
 
 
 def _govern(site):
@@ -177,6 +188,14 @@ def finish(site):
     client.start("keyed", "invoice-1", "keyed-again")
     until(lambda: site.sql("SELECT 1 FROM runs WHERE id = 'hooked'"), "the webhook to be taken")
 
+    cart, (debounced,) = client.run("cart"), client.runs(labels={"kind": "debounced"})
+    assert [cart.request(name, key=key, timeout=PATIENCE) for name, key in (("price", "first"), ("buy", "second"))] == [
+        5,
+        "stock",
+    ]
+    assert ([chunk.value for chunk in cart.stream("log")], cart.states()) == (["opened"], {"item": "tea"})
+    assert client.run(debounced.id).result(PATIENCE) == "late"
+
     results = {id: result for id, (*_, result) in RUNS.items()}
     results |= {"queued": "urgent", "paused": "resumed", "gated": "through"}
     results |= {"hooked": {"order": 1}, "keyed-again": "keyed", "fork": "mended"}
@@ -193,7 +212,7 @@ def finish(site):
     others = [("unknown", "wire"), ("compensating", "refund of charge"), ("mid-inner", "thought")]
     mails = [("undelivered", "mail 1"), ("undelivered", "mail 2")]
     bills = [("in-conflict", "bill 100"), ("mid-hook", "bill 3"), ("mid-hook", "mail 3"), *[("caught", "bill 5")] * 2]
-    others += [("function-paid", "charge"), ("function-to-approve", "bill 9")]
+    others += [("function-paid", "charge"), ("function-to-approve", "bill 9"), ("cart", "stock")]
     others += [("function-continued", f"bill {cents}") for cents in (1, 2, 4)]
     assert performed(site) == Counter([*((id, "charge") for id in charged), *others, *mails, *bills])
     assert _work(site) == {
