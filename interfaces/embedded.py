@@ -66,7 +66,7 @@ class Embedded:
             stack.callback(worker.close)
             await _to_its_end(_on_thread(lambda: worker.start(loop, entered)), worker)
             stack.push_async_callback(_to_its_end, _on_thread(lambda: _work(worker)), worker)
-            stack.callback(worker.stop)
+            stack.callback(worker.drain)
             self._async_stack = stack.pop_all()
         return self
 

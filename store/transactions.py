@@ -4,6 +4,9 @@ A step has one row, under its idempotency key. Every attempt has a token, which 
 attempt that follows one in doubt first *fences*: it ends their transactions, raises the row's token, and so learns
 whether one of them has committed. An attempt can commit only if the row has no result and no higher token.
 
+A step and its compensator each clear the other's result as they commit. So the table says which of the two stands, even
+to a run that has lost the record of both.
+
 The statements suit PostgreSQL and SQLite, and any driver.
 """
 
@@ -21,13 +24,14 @@ fenced boolean NOT NULL, result text, messages text"""
 _INTO = "INSERT INTO {t} AS t (key, run_id, token, committed, fenced, result, messages) VALUES"
 _FENCE = f"""{_INTO} (%(key)s, %(run_id)s, %(token)s, false, %(others)s, NULL, NULL)
 ON CONFLICT (key) DO UPDATE SET fenced = t.fenced OR excluded.fenced,
-    token = CASE WHEN t.committed OR t.token > excluded.token THEN t.token ELSE excluded.token END
+    token = CASE WHEN t.token > excluded.token THEN t.token ELSE excluded.token END
 RETURNING token, committed, result, messages"""
 _RECORD = f"""{_INTO} (%(key)s, %(run_id)s, %(token)s, true, false, %(result)s, %(messages)s)
 ON CONFLICT (key) DO UPDATE
 SET run_id = excluded.run_id, token = excluded.token, committed = true,
     result = excluded.result, messages = excluded.messages
 WHERE NOT t.committed AND t.token <= excluded.token RETURNING 1"""
+_CLEAR = "UPDATE {t} SET committed = false, result = NULL, messages = NULL WHERE key = %(key)s AND committed"
 # A frozen worker's transaction would keep its locks on the user's rows. Its name says which attempt it is.
 _END_EARLIER = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE datname = current_database() AND usename = session_user AND pid <> pg_backend_pid()
@@ -66,6 +70,7 @@ class Claim(NamedTuple):
     key: str
     run_id: str
     token: int
+    opposite: str | None = None  # the key of its compensator, or of the step that it compensates
 
     def name(self, token: int | None = None) -> str:
         """Its transaction's `application_name`, which has room for 63 characters."""
@@ -108,11 +113,15 @@ class Table:
         if self._connection.is_postgres:
             self._execute(f"SET LOCAL application_name = '{claim.name()}'")
             self._execute(_END_EARLIER, first=claim.name(0), last=claim.name())
-        return Found(*self._execute(_FENCE, **claim._asdict(), others=others)[0])
+        return Found(*self._execute(_FENCE, key=claim.key, run_id=claim.run_id, token=claim.token, others=others)[0])
 
     def record(self, claim: Claim, result: str | None, messages: str | None) -> bool:
         """False if the attempt must not commit, since it has been fenced or the step has a result already."""
-        return bool(self._execute(_RECORD, **claim._asdict(), result=result, messages=messages))
+        key, run_id, token, opposite = claim
+        may_commit = self._execute(_RECORD, key=key, run_id=run_id, token=token, result=result, messages=messages)
+        if may_commit and opposite:
+            self._execute(_CLEAR, key=opposite)
+        return bool(may_commit)
 
     def forget(self, run_id: str) -> None:
         for statement in _FORGET:

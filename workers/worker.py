@@ -22,6 +22,7 @@ from ledgerwork.api.authoring.durable import FunctionStep
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.core.durations import Duration, spell, to_ms
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue, suggest
+from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.graphs.expressions import INPUT_NODE
 from ledgerwork.core.graphs.policy import CONTROL, ENGINE, Policy, handler
 from ledgerwork.core.names import check_name
@@ -42,7 +43,7 @@ from ledgerwork.workers.execution import lifespans
 from ledgerwork.workers.execution.event_loop import EventLoop, own_loop
 from ledgerwork.workers.execution.executor import Executor
 from ledgerwork.workers.execution.os_signals import reset_signals_in_forks
-from ledgerwork.workers.execution.transactions import call_for, databases_of
+from ledgerwork.workers.execution.transactions import call_for, check_databases
 from ledgerwork.workers.functions.host import POLL_SECONDS, Host
 from ledgerwork.workers.functions.plain_calls import Runners
 from ledgerwork.workers.runtime.batch import Batch, Plan, Terms
@@ -71,6 +72,7 @@ _CACHE_BYTES = 128 * 1024 * 1024
 _HANDOVER_SECONDS = 4.0
 # Added to a batch's timeouts, to allow for connecting to several hosts and for an overloaded machine.
 _BATCH_SLACK_SECONDS = 120.0
+_HANDED_OVER: dict[Outcome, Outcome] = {"failed": "released", "rolled_back": "not_started"}
 
 
 def _remote_models(app: App) -> list[Policy]:
@@ -188,12 +190,13 @@ class Worker:
 
     def start(self, loop: EventLoop, entered: lifespans.Entered) -> None:
         """Register the app, and start every thread but the coordinator. `close` must follow, even if this raises."""
-        databases_of(self._app, entered.deps)
-        self._resources = Resources(entered.deps, self._app.invoke, self._chunks.add, self._address.schema)
+        check_databases(self._app, entered.deps)
+        schema, notice = self._address.schema, self._executor.notice
+        self._resources = Resources(entered.deps, self._app.invoke, self._chunks.add, schema, notice)
         self._started.callback(self._chunks.stop)
         register(Engine(self._database, self.name, self._app.limits), self._app, take_back=False)
         self._observer = entered.context.copy().run(Observer, self.meter)
-        self._executor.start(loop)
+        self._executor.start(loop, self.drain)
         self._started.callback(self._executor.close)
         self._started.callback(self._functions.close)
         for service in (self._heartbeat, self._channels, self._sweeper, self._scheduler, self._listener):
@@ -235,6 +238,11 @@ class Worker:
         self._told_to_stop_at = min(self._told_to_stop_at, now)
         self._stop_at = now + self._grace if self._stop_at is None else min(self._stop_at, now)
         self._inbox.put(None)
+
+    def drain(self) -> None:
+        """`stop`, unless the worker is stopping already."""
+        if self._stop_at is None:
+            self.stop()
 
     def _deadline(self) -> float:
         """When to stop waiting for the database, even in the middle of a statement."""
@@ -373,8 +381,8 @@ def _is_async(step: Step[..., Any]) -> bool:
 
 
 def _while_stopping(finished: Finished) -> Finished:
-    """Ctrl-C also reaches a step's subprocesses. A step that failed for that reason is handed over instead."""
+    """Ctrl-C also reaches a step's subprocesses, and a host cancels its tasks. Such a step is handed over instead."""
     job, report = finished
-    if job.child_was_stopped and not job.abandoned and isinstance(report, Report) and report.outcome == "failed":
-        return job, Report(report.attempt, "released")
+    if job.may_be_stopped and not job.abandoned and isinstance(report, Report) and report.outcome in _HANDED_OVER:
+        return job, Report(report.attempt, _HANDED_OVER[report.outcome])
     return finished

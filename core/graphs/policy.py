@@ -86,6 +86,11 @@ class Policy(Model, frozen=True, kw_only=True):
         """Whether not even a failure edge may have its effect performed again."""
         return self.effect == "once" and not self.repeatable
 
+    @property
+    def is_undone_in_transaction(self) -> bool:
+        """Whether both it and its compensator are transactional."""
+        return self.transaction and self.compensate is not None and self.compensate.transaction
+
 
 CONTROL = Policy(step=ENGINE, queue=ENGINE)
 UNDOABLE_CALL = Policy(step=ENGINE, queue=ENGINE, compensate=CONTROL)

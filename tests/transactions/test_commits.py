@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 
 from ledgerwork import App, Context, Fail, InvalidValue, Retry, RunFailed
@@ -309,3 +310,24 @@ def test_an_engine_that_commits_each_statement_is_refused_before_any_write(site,
     with pytest.raises(RunFailed):
         run.result(0)
     assert depot.units == 10
+
+
+def test_an_engine_with_one_connection_for_all_serves_the_harness_and_is_refused_by_a_worker(site, app, harness):
+    engine = sa.create_engine("sqlite://", poolclass=sa.StaticPool, connect_args={"check_same_thread": False})
+    fill(engine)
+    single(app, app.transaction(engine, name="take")(lambda session: session.scalar(TAKE, {"units": 1})))
+    assert sorted(run.result() for run in harness(app).client.start_many("flow", [None] * 3)) == [7, 8, 9]
+    with pytest.raises(InvalidValue, match="shares one connection"), app.worker(site.url, schema=site.schema):
+        pass
+    engine.dispose()
+
+
+@pytest.mark.parametrize("driver", ["sqlite", "sqlite+aiosqlite"])
+def test_an_in_memory_database_is_refused_with_the_reason(site, app, driver):
+    async def take(session): ...
+
+    engine = (sa.create_engine if driver == "sqlite" else create_async_engine)(f"{driver}://")
+    with pytest.raises(InvalidValue, match=r"in-memory SQLite.* Use a file"):
+        app.transaction(engine, name="take")((lambda session: None) if driver == "sqlite" else take)
+        with app.worker(site.url, schema=site.schema):
+            pass

@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import socket
+import sys
 import threading
 from contextlib import asynccontextmanager, contextmanager
 from types import SimpleNamespace
@@ -260,4 +261,20 @@ def test_the_async_harness_runs_steps_on_the_tests_loop(async_harness, app):
         assert (await run.state("word"), await run.request("ask")) == ("word", "answer")
         assert [chunk.value async for chunk in run.stream("log")] == ["fetching"]
 
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("act", [lambda: asyncio.current_task().cancel(), sys.exit])
+def test_a_step_that_cancels_itself_or_exits_only_fails_and_its_host_goes_on(site, app, embed, act):
+    @app.step
+    async def odd():
+        act()
+        await asyncio.sleep(0)
+
+    async def main():
+        async with embed(app) as worker:
+            assert (await asyncio.to_thread(site.client.start("flow").wait, PATIENCE)) == "failed"
+            assert worker.why_unready() is None
+
+    single(app, odd)
     asyncio.run(main())

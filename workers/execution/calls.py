@@ -205,7 +205,7 @@ class Call:
             return self._report(outcome, errors.record(error, "blocked_infra"), max(each.wait_ms for each in flakes))
         if isinstance(error, asyncio.CancelledError) and (self.job.cancelled or self.job.abandoned):
             return self._report("cancelled")
-        self.job.child_was_stopped = errors.is_from_a_stopped_child(error)
+        self.job.note_failure(error)
         is_ours = all(isinstance(member, PayloadError) for member in members)
         return self._report("aborted" if is_ours else "failed", errors.record(error))
 

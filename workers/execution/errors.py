@@ -1,5 +1,6 @@
 """Turns an exception into a payload. This never fails, whatever the exception holds."""
 
+import asyncio
 import sysconfig
 import traceback
 from collections.abc import Callable, Collection, Iterator
@@ -71,8 +72,9 @@ def causes(error: BaseException | None, passed: Collection[int] = ()) -> Iterato
             pending += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
 
 
-def is_from_a_stopped_child(error: BaseException) -> bool:
-    return any(
+def may_come_from_a_stop(error: BaseException) -> bool:
+    """Whether stopping a process gives such an error, in that process's tasks or in the call that has started it."""
+    return any(isinstance(each, asyncio.CancelledError | SystemExit) for each in members(error)) or any(
         each.returncode in _STOPPED if isinstance(each, CalledProcessError) else isinstance(each, _OF_A_POOL)
         for each in causes(error)
     )

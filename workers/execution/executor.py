@@ -17,6 +17,7 @@ from typing import Any
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.workers.execution.calls import Call
 from ledgerwork.workers.execution.event_loop import EventLoop
+from ledgerwork.workers.execution.host_exit import HostExit
 from ledgerwork.workers.execution.isolation import ThreadState, blocked_signals
 from ledgerwork.workers.execution.loop_watchdog import LoopWatch
 from ledgerwork.workers.execution.threads import OFFLOADED
@@ -36,10 +37,16 @@ class Executor:
         self._waiting: dict[Job, Call] = {}  # for the loop; the thread that removes a call must report it
         self._on_the_loop = 0  # calls that have begun there, and not ended
         self._loop_state: ThreadState | None = None
+        self._host: HostExit | None = None
 
-    def start(self, event_loop: EventLoop) -> None:
-        self._loop, thread, self._threads, self._owns_loop = event_loop
+    def start(self, event_loop: EventLoop, on_host_exit: Callable[[], object]) -> None:
+        self._loop, thread, self._threads, is_own = event_loop
+        self._host = None if is_own else HostExit(self._loop, thread, on_host_exit)
         self.watch.start(self._loop, thread)
+
+    def notice(self, error: BaseException) -> None:
+        if self._host:
+            self._host.notice(error)
 
     def submit(self, call: Call, scope: Context) -> None:
         """`scope` is the call's own, so what one step sets in a context variable never reaches another."""
@@ -73,8 +80,8 @@ class Executor:
 
     async def wait_for_tasks(self) -> None:
         """On the loop: let the steps that were cancelled at the end leave their `finally` blocks."""
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=_UNWINDING_SECONDS)
+        if self._host and self._host.sentinel:
+            await asyncio.wait([*self._tasks, self._host.sentinel], timeout=_UNWINDING_SECONDS)
 
     def _run_sync(self, call: Call) -> None:
         call.job.called_at = time.monotonic()
@@ -90,13 +97,17 @@ class Executor:
         async def run() -> None:  # if this is cancelled before its first line, `coroutine` can still be begun
             await coroutine
 
+        if self._host and not self._tasks:
+            self._host.steps_began()
         self._tasks.add(task := self._loop.create_task(run()))
         task.add_done_callback(partial(self._task_ended, coroutine))
 
     def _task_ended(self, coroutine: Coroutine[Any, Any, None], task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
         if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:  # another step has cancelled the task
             self._begin_task(coroutine)
+        self._tasks.discard(task)
+        if self._host and not self._tasks:
+            self._host.steps_ended()
 
     async def _run_plain(self, coroutine: Coroutine[Any, Any, None]) -> None:
         self._enter_loop()
@@ -135,7 +146,7 @@ class Executor:
 
         The thread of a program's own loop is left as it is.
         """
-        if self._loop_state is None and self._owns_loop:
+        if self._loop_state is None and not self._host:
             self._loop_state = ThreadState(blocked_signals())
         elif self._loop_state and not self._on_the_loop and self._loop_state.has_changed():
             self._loop_state.restore()

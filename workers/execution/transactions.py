@@ -26,8 +26,8 @@ from ledgerwork.core.events.runs import Outcome
 from ledgerwork.core.graphs.expressions import Functions
 from ledgerwork.core.graphs.policy import Backoff, handler
 from ledgerwork.core.runs.commands import Report
-from ledgerwork.core.runs.effects.idempotency import idempotency_key
-from ledgerwork.core.runs.state.step import Message
+from ledgerwork.core.runs.effects.idempotency import derive, idempotency_key
+from ledgerwork.core.runs.state.step import Message, target_of
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.store.transactions import Claim, Found, Guard, Table
 from ledgerwork.workers.execution import errors
@@ -77,6 +77,15 @@ def databases_of(app: App, deps: object) -> list[Database]:
     return [*{id(database.identity): database for database in found}.values()]
 
 
+def check_databases(app: App, deps: object) -> None:
+    """For a worker, whose steps run side by side. The test harness runs one at a time."""
+    if any(database.shares_connection for database in databases_of(app, deps)):
+        raise InvalidValue(
+            "A transactional step's engine shares one connection (StaticPool, as for in-memory SQLite), so steps "
+            "would commit and roll back each other's writes. Use a file, as in sqlite:///shop.db, and the default pool."
+        )
+
+
 def create_table(database: Database, schema: str, loop: asyncio.AbstractEventLoop) -> bool:
     """Says whether the table is new. The loop must be running on another thread."""
     work = _create_table(database, schema)
@@ -114,6 +123,15 @@ async def _briefly(database: Database, schema: str, act: Callable[[Table], T]) -
         await tx.close()
 
 
+def _claim_of(job: Job) -> Claim:
+    state, step = job.state, job.step
+    key, opposite = idempotency_key(state, step), None
+    if (target := state.steps.get(target_of(step.id))) and target.effect and target.policy.is_undone_in_transaction:
+        keys = target.effect.key, derive("undo", target.effect.key)
+        key, opposite = reversed(keys) if step.id.role == "compensation" else keys
+    return Claim(key, state.id, job.attempt.started_at + job.attempt.seq, opposite)
+
+
 class _Conflict(Exception):
     """The transaction has rolled back, and is to be tried again at once."""
 
@@ -133,9 +151,7 @@ class TransactionCall(Call):
             self._database = database_of(step, used, job.resources.deps)
         except Exception as error:
             return self._report("invalid", errors.record(error))
-        self._claim = Claim(
-            idempotency_key(job.state, job.step), job.state.id, job.attempt.started_at + job.attempt.seq
-        )
+        self._claim = _claim_of(job)
         return job.resources.invoke(self._attempt if used.is_async else lambda: _finish(self._attempt()), used.is_async)
 
     @property
@@ -152,7 +168,7 @@ class TransactionCall(Call):
                 await _briefly(self._database, schema, lambda table: table.forget(job.state.id))
                 return self._report("succeeded")
             follows_doubt = job.step.effect.doubts if job.step.effect else job.attempt.number > 1
-            if (is_lookup or follows_doubt) and (known := await self._look_up(others=True)):
+            if (is_lookup or follows_doubt or job.state.gap) and (known := await self._look_up(others=True)):
                 return known
         except UsageError as error:
             return self._report("invalid", errors.record(error))
@@ -165,10 +181,8 @@ class TransactionCall(Call):
         """None if no attempt has committed, and no earlier one will."""
         fence = partial(Table.fence, claim=self._claim, others=others)
         found: Found = await _briefly(self._database, self.job.resources.schema, fence)
-        if found.token > self._claim.token:
-            return self._report("not_started")  # a later attempt has taken over
-        if not found.committed:
-            return None
+        if not found.committed:  # a higher token is that of a later attempt, which has taken over
+            return self._report("not_started") if found.token > self._claim.token else None
         output = found.result.encode() if found.result else None
         stored = msgspec.json.decode(found.messages or "[]", type=list[tuple[str, str]])
         messages = tuple(Message(topic, payload.encode()) for topic, payload in stored)

@@ -229,7 +229,8 @@ class Attempt:
         result = plain_calls.outcome(plain, request, self.link.execution.values, ending)
         with self._lock:
             if plain in self._performing and not self._is_over:
-                self.job.child_was_stopped |= bool(ending.error and errors.is_from_a_stopped_child(ending.error))
+                if ending.error:
+                    self.job.note_failure(ending.error)
                 self._performing[plain] = calls = commands.Calls(request.attempt, (result,))
                 self.job.send(calls)
 

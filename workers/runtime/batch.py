@@ -252,7 +252,7 @@ class Batch:
 
     def _must_replay(self, function: Job, state: RunState) -> bool:
         """Whether what it asks must not be recorded. A plain call may have failed only because we are stopping."""
-        was_interrupted = self._plan.draining and function.child_was_stopped
+        was_interrupted = self._plan.draining and function.may_be_stopped
         return was_interrupted or function.may_have_lost_calls(state) or function.has_assumed_wrongly(state)
 
     def _fire_timers(self, run_id: str) -> None:

@@ -19,6 +19,7 @@ from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import Attempt
 from ledgerwork.core.runs.status import writer_name
 from ledgerwork.store.connections.settings import DEFAULT_SCHEMA
+from ledgerwork.workers.execution import errors
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -41,6 +42,7 @@ class Resources(Struct, frozen=True):
     invoke: Callable[[Callable[[], Any], bool], Any] = lambda call, is_async: call()  # see `App.invoke`
     write: Callable[["Job", Written], object] = lambda job, chunk: None
     schema: str = DEFAULT_SCHEMA  # for the table of transactional steps, in whichever database they use
+    notice: Callable[[BaseException], object] = lambda error: None  # see `HostExit.notice`
 
 
 class Job(Struct, eq=False):
@@ -65,7 +67,7 @@ class Job(Struct, eq=False):
     cancelled: bool = False
     abandoned: bool = False  # it timed out or was handed over, so it holds no slot
     lapsing: bool = False  # we cannot record its result, so we let its lease expire for another worker
-    child_was_stopped: bool = False  # it failed because its subprocess was told to stop
+    may_be_stopped: bool = False  # if the worker is stopping, that is why it has failed
     has_program: bool = False  # it watches a subprocess, which it ends before it reports
     leaving: bool = False  # it must end that subprocess now and hand the step over
     pauses: bool = True  # whether a plain function's backoff is waited for
@@ -114,6 +116,11 @@ class Job(Struct, eq=False):
             return False
         step = state.steps.get(assumed.id)
         return not (step and step.outcome == "succeeded" and step.output == assumed.output)
+
+    def note_failure(self, error: BaseException) -> None:
+        if errors.may_come_from_a_stop(error):
+            self.may_be_stopped = True
+            self.resources.notice(error)
 
     def send(self, request: FromAttempt) -> None:
         """The request commits before the attempt's report, or with it."""

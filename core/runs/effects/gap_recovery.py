@@ -113,7 +113,9 @@ def _may_have_run(state: RunState, gap: ev.Gap, step: Step) -> bool:
     if step.last_run > gap.seq:
         return False
     if step.id.role == "compensation":
-        effect = state.steps[target_of(step.id)].effect
+        effect = (target := state.steps[target_of(step.id)]).effect
+        if target.policy.is_undone_in_transaction:  # its attempt looks that up
+            return False
         return not (effect and effect.state == "confirmed" and effect.cleared_seq > gap.seq)  # done only since
     return bool(step.policy.effect) and not (step.effect and step.effect.cleared_seq > gap.seq)
 

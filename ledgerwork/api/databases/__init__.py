@@ -29,6 +29,7 @@ class Transaction(Connection, Protocol):
 
 class Database(Protocol):
     is_async: bool
+    shares_connection: bool  # all its users get the same connection, so only one step may run at a time
     identity: object  # the same for the same database, and can be referred to weakly
 
     def transaction(self) -> Transaction: ...

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine, TextClause, event, text
+from sqlalchemy import Connection, Engine, SingletonThreadPool, StaticPool, TextClause, event, text
 from sqlalchemy.orm import Session, SessionTransaction
 
 from ledgerwork.core.errors import InvalidValue, UsageError
@@ -23,6 +23,12 @@ class SqlAlchemyDatabase:
         self.identity: object = engine.sync_engine if self.is_async else engine
         if engine.dialect.name not in ("postgresql", "sqlite"):
             raise InvalidValue(f"A transactional step's database is PostgreSQL or SQLite, not {engine.dialect.name}.")
+        if isinstance(engine.pool, SingletonThreadPool):
+            raise InvalidValue(
+                "A transactional step's engine has a connection for each thread, so an in-memory SQLite database "
+                "would be empty on the step's thread. Use a file, as in sqlite:///shop.db, with the default pool."
+            )
+        self.shares_connection = isinstance(engine.pool, StaticPool)
 
     def transaction(self) -> "_Transaction":
         return _Transaction(self._engine, is_async=self.is_async)

@@ -19,7 +19,7 @@ log = logging.getLogger("ledgerwork.worker")
 
 
 class _Database:
-    is_async = False
+    is_async = shares_connection = False
 
     def __init__(self, using: str) -> None:
         self._using, self.identity = using, self
