@@ -139,7 +139,7 @@ class SetState(Value, frozen=True):
     attempt: int
     name: str
     payload: bytes
-    by: StepId | None = None  # a function's plain call
+    by: StepId | None = None  # a plain function that ctx.step has called
     after: int | None = None  # for a function's own code: the event of the last result that it had been given
 
 

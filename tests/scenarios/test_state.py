@@ -1,6 +1,7 @@
 """`ctx.set_state`, `run.state` and `run.wait`."""
 
 import threading
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import count
@@ -8,7 +9,7 @@ from itertools import count
 import pytest
 from pydantic import SecretStr
 
-from ledgerwork import Context, Fail, InvalidValue, NoAnswer, ResultTimeout, Retry, RunCancelled, RunFailed
+from ledgerwork import Context, Fail, Flake, InvalidValue, NoAnswer, ResultTimeout, Retry, RunCancelled, RunFailed
 from support.waiting import PATIENCE
 
 
@@ -286,3 +287,108 @@ def test_a_step_under_a_unit_test_shows_what_it_set_and_wrote():
     ctx.set_state("stage", "open")
     ctx.stream("log").write("one")
     assert (ctx.states, ctx.chunks) == ({"stage": "open"}, {"log": ["one"]})
+
+
+@pytest.mark.parametrize("inner", ["app step", "nested plain call"])
+def test_a_step_s_replay_does_not_replace_what_its_inner_step_has_set(world, app, shop, inner):
+    flakes = [Flake("busy")]
+    ship = app.step(lambda ctx: ctx.set_state("stage", "shipped"), name="ship")
+
+    @app.step
+    def deliver(ctx: Context):
+        ctx.set_state("stage", "packing")
+        ctx.set_state("note", "none")
+        if inner == "app step":
+            ctx.step(ship)
+        else:
+            ctx.step("ship", lambda: ctx.step("label", lambda: ctx.set_state("stage", "shipped")))
+        ctx.step("weigh", lambda: 1)
+        if flakes:
+            raise flakes.pop()
+        try:
+            ctx.step(shop.last)
+        except Fail:
+            ctx.set_state("note", "refused")
+            raise
+
+    app.workflow(lambda flow: flow.step(deliver), name="flow")
+    run = world.serve(app).start("flow")
+    world.reaches(run, "failed")
+    assert run.states() == {"stage": "shipped", "note": "refused"}
+    shop.broken.clear()
+    run.retry()
+    run.result(PATIENCE)
+    assert run.states() == {"stage": "shipped", "note": "none"}
+    assert sets(run).count(("stage", "packing")) == 1
+
+
+def test_a_function_s_retry_and_fork_have_the_values_from_within_a_step_that_they_keep(world, app, shop):
+    ship = app.step(lambda ctx: ctx.set_state("stage", "shipped"), name="ship")
+    deliver = app.step(lambda ctx: ctx.step(ship), name="deliver")
+
+    @app.durable
+    async def order(ctx: Context):
+        ctx.set_state("stage", "new")
+        await ctx.step(deliver)
+        await ctx.step(shop.last)
+
+    run = world.serve(app).start(order)
+    world.reaches(run, "failed")
+    shop.broken.clear()
+    run.retry()
+    for _ in range(3):
+        run.result(PATIENCE)
+        assert run.states() == {"stage": "shipped"}
+        run = run.fork("last")
+
+
+def test_a_fork_of_a_fork_has_the_values_of_a_map_and_of_a_failure_that_was_handled(world, app, shop):
+    mark = app.step(lambda ctx, item: ctx.set_state(f"item-{item}", True), name="mark")
+
+    @app.step
+    def refuse(ctx: Context):
+        ctx.set_state("refused", True)
+        raise Fail("no")
+
+    @app.durable
+    async def handled(ctx: Context):
+        with suppress(Fail):
+            await ctx.step(refuse)
+        await ctx.step(shop.last)
+
+    app.workflow(lambda flow: flow.step(shop.last).after(flow.map(mark, over=[1, 2])), name="items")
+    shop.broken.clear()
+    client = world.serve(app)
+    for workflow, expected in {"items": {"item-1": True, "item-2": True}, "handled": {"refused": True}}.items():
+        run = client.start(workflow)
+        for _ in range(3):
+            run.result(PATIENCE)
+            assert run.states() == expected
+            run = run.fork("last")
+
+
+def test_a_retry_and_forks_go_back_to_the_values_with_which_the_function_continued_as_new(world, app, shop):
+    @app.step
+    def risky(ctx: Context):
+        if shop.broken or ctx.run_id == "spoilt":
+            ctx.set_state("replaced", "by a step")
+        if shop.broken:
+            raise Fail("no")
+
+    @app.durable
+    async def life(ctx: Context, visit: int = 1):
+        if visit == 1:
+            ctx.set_state("replaced", "first")
+            ctx.set_state("left", "first")
+            await ctx.continue_as_new(visit=2)
+        await ctx.step(risky)
+
+    run, first = world.serve(app).start(life), {"replaced": "first", "left": "first"}
+    world.reaches(run, "failed")
+    shop.broken.clear()
+    run.retry()
+    run.result(PATIENCE)
+    assert run.states() == first
+    for name, changed in {"spoilt": {"replaced": "by a step"}, "second": {}, "third": {}}.items():
+        (run := run.fork("risky", id=name)).result(PATIENCE)
+        assert run.states() == first | changed

@@ -36,7 +36,10 @@ class Link:
         self.job.send(commands.Progress(self.job.attempt.seq, payload))
 
     def set_state(self, name: str, payload: bytes) -> None:
-        self.job.send(commands.SetState(self.job.attempt.seq, name, payload))
+        if self._calls:
+            self._calls.set_state(name, payload)
+        else:
+            self.job.send(commands.SetState(self.job.attempt.seq, name, payload))
 
     def write(self, stream: str, ttl_ms: int, payload: bytes) -> None:
         call = self._calls and self._calls.current

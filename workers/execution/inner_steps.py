@@ -30,7 +30,7 @@ from ledgerwork.api.plain_calls import is_async
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.events.runs import Outcome, StepId
 from ledgerwork.core.graphs.policy import Policy
-from ledgerwork.core.runs.commands import Divergence, InnerStep, Report
+from ledgerwork.core.runs.commands import Divergence, InnerStep, Report, SetState
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.state import Step as StepState
 from ledgerwork.core.runs.state.step import Message
@@ -38,6 +38,7 @@ from ledgerwork.core.runs.steps.journal import NESTED, Entry, Journal
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.projections.pages import FAILED_READS, SnapshotLost
 from ledgerwork.workers.execution import errors, inner_futures, stored_exceptions
+from ledgerwork.workers.execution.inner_state import HeldState
 from ledgerwork.workers.execution.inner_values import Given, Values, failure_of, policy_for
 from ledgerwork.workers.runtime.jobs import Job, Reply
 
@@ -87,9 +88,10 @@ class Replay:
         self._thread = threading.get_ident()
         self._began = time.monotonic()
         self._calls = self._reached = 0
+        self._is_live = False  # its last call was not answered from the record
         self._order = inner_futures.Order()
         self._awaited: dict[asyncio.Task[Any], _Call] = {}
-        self._values = Values(limits, given)
+        self._values, self._held = Values(limits, given), HeldState(job)
         self._unrecorded: list[InnerStep] = []  # failures of plain functions
         self._raised: list[_Failure] = []
         self._equals: Counter[tuple[str, str]] = Counter()
@@ -101,6 +103,15 @@ class Replay:
     @cached_property
     def _journal(self) -> Journal:
         return Journal(self._job.state, self._job.step)
+
+    def set_state(self, name: str, payload: bytes) -> None:
+        if (call := self.current) and call.entry:
+            self._job.send(SetState(self._job.attempt.seq, name, payload, call.entry.id))
+            return
+        with self._lock:
+            self._held.hold(name, payload)
+            if self._is_live or not self._journal.has_answers_left:
+                self._held.send()
 
     def call(self, name: str, fn: Callable[..., Any], inputs: dict[str, Any]) -> Any:
         call = self._look_up(name, fn, inputs)
@@ -212,7 +223,10 @@ class Replay:
             self._equals[name, digest] += 1
             within = f"{name} {derive(digest, self._equals[name, digest])[:6]}{NESTED}"
             if entry and not entry.due:
-                self._journal.skip(within)
+                self._held.pass_over([self._state.steps[entry.id], *self._journal.skip(within)])
+            self._is_live = not entry or entry.due
+            if self._is_live or not self._journal.has_answers_left:
+                self._held.send()
         if step and policy:
             mark = None if policy.effect or policy.calls_steps else self._cancel_marker(name, within)
             return _Call(name, digest, encoded, policy, step.function.returns, entry, "", mark)
@@ -332,6 +346,8 @@ class Replay:
     def ended(self, report: Report, error: BaseException | None) -> Report:
         if self._failed_reads:
             return Report(self._job.attempt.seq, "released")
+        with self._lock:
+            self._held.send()
         for task, call in list(self._awaited.items()):
             if task.cancelling() and call.policy and error is None and not (call.cancelling or self._job.must_end):
                 with suppress(Interrupted):  # the step has returned before that task could hear of it

@@ -6,16 +6,18 @@ each name's last value. The state machine records what is new in that (`core/run
 
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.state.answers import REPLY, place_of
+from ledgerwork.core.runs.state.answers import REPLY
+from ledgerwork.core.runs.steps.answers import carried_over, set_by
 
 # Later than any event.
 _NOW = 2**62
 
 
 class Answers:
-    def __init__(self, began_seq: int) -> None:
-        self._after = began_seq  # the event of the latest result that the function has been given
-        self._values: dict[str, tuple[bytes, int]] = {}
+    def __init__(self, state: RunState) -> None:
+        """A retry goes back to where the function continued as new, and so to the values that it had then."""
+        self._after = state.calls.began_seq  # the event of the latest result that the function has been given
+        self._values = {name: (value, self._after) for name, value in carried_over(state).items() if state.epoch}
         self._replies: list[commands.Reply] = []
 
     def set_state(self, name: str, payload: bytes) -> None:
@@ -30,8 +32,7 @@ class Answers:
 
     def set_again(self, state: RunState, kept: Step) -> None:
         """A call that a retry or a fork has kept does not run again, so the function sets that call's values."""
-        if (assigned := state.assignments.get(place_of(kept.id))) and assigned.epoch == kept.epoch:
-            self._values |= {name: (each.value, self._after) for name, each in assigned.values if each.value}
+        self._values |= {name: (value, self._after) for name, value in set_by(state, [kept]).items()}
 
     def take(self, state: RunState, attempt: int) -> list[commands.SetState | commands.Reply]:
         """The requests for all that was set or replied since the last time."""

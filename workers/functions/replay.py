@@ -40,7 +40,7 @@ class Replay:
         self.working = 0  # how many of those are not waits
         self.last_answered = ""
         self.last_outcome = 0  # names the last result in a way that a retry which makes its call again does not repeat
-        self.answers = Answers(state.calls.began_seq)
+        self.answers = Answers(state)
         self.now = state.updated_at  # the database's time when the function last went on
         self.has_backlog = False
         self.is_racing = False  # `ctx.first` is calling off its losers

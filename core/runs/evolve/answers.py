@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from ledgerwork.core.events import answers as ev
 from ledgerwork.core.events.model import Event, require
+from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.evolve.changes import amend, on, put
 from ledgerwork.core.runs.state import GATE, RunState
 from ledgerwork.core.runs.state.answers import REPLY, STATE, Answer, Assignments, place_of
@@ -15,13 +16,24 @@ def _state_set(state: RunState, fact: ev.StateSet, event: Event) -> RunState:
     step, gate = state.steps.get(fact.by), state.steps.get(GATE)
     is_inherited = gate is not None and gate.outcome is None
     answer = Answer(state.seq, event.at, False, event.payload, fact.by, -1 if is_inherited else state.epoch)
-    is_function = state.graph.is_function and fact.by.node == state.graph.name
-    if fact.by.role in ("step", "hook") and not is_function:
+    function = StepId(state.graph.name) if state.graph.is_function else None
+    if function and (old := state.answers.get(STATE + fact.name)) and old.seq < state.calls.began_seq:
+        state = _assign(state, function, 0, fact.name, old)
+    if function and fact.by.node == function.node:
+        state = _assign(state, function, 0, fact.name, answer) if is_inherited else state
+    elif fact.by.role in ("step", "hook"):
         epoch = step.epoch if step and (is_inherited or step.attempt) and fact.by.role == "step" else state.epoch
-        old = state.assignments.get(place := place_of(fact.by))
-        values = dict(old.values if old and old.epoch == epoch else ()) | {fact.name: answer}
-        state = replace(state, assignments=state.assignments.insert(place, Assignments(epoch, (*values.items(),))))
+        state, path = _assign(state, fact.by, epoch, fact.name, answer), fact.by.path
+        while path and not is_inherited:  # by the path, since a plain call has no step until it has returned
+            if outer := state.latest(fact.by.node, path := path.rpartition("/")[0]):
+                state = _assign(state, outer.id, outer.epoch, fact.name, answer)
     return _put(state, STATE + fact.name, answer)
+
+
+def _assign(state: RunState, by: StepId, epoch: int, name: str, answer: Answer) -> RunState:
+    old = state.assignments.get(place := place_of(by))
+    values = dict(old.values if old and old.epoch == epoch else ()) | {name: answer}
+    return replace(state, assignments=state.assignments.insert(place, Assignments(epoch, (*values.items(),))))
 
 
 @on(ev.RequestTaken)

@@ -101,7 +101,8 @@ def start_of(state: RunState, node: str, relatives: Relatives, wording: Wording,
     supersedes = state.finished != "succeeded"
     unused = _unused_signals(state) if supersedes else []
     facts = [*fork.facts(owned=supersedes)]
-    kept = {fact.step_id[:2] for fact, _ in facts if isinstance(fact, ev.StepInherited) and fact.outcome == "succeeded"}
+    taken = (fact for fact, _ in facts if isinstance(fact, ev.StepInherited))
+    kept = {fact.step_id[:2] for fact in taken if fact.outcome in ("succeeded", "failed")}
     return commands.Start(
         state.input or b"null",
         work=state.work_id,

@@ -18,7 +18,10 @@ class Answer(Value, frozen=True):
 
 
 class Assignments(Value, frozen=True):
-    """The values that one step has set, by name. If a retry or a fork keeps the step's result, they count again."""
+    """The values that a step and its inner steps have set, by name. They count again if a retry or a fork keeps it.
+
+    For a durable function, they are values from before it continued as new, which may have been replaced since.
+    """
 
     epoch: int
     values: tuple[tuple[str, Answer], ...]

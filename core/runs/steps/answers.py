@@ -1,14 +1,14 @@
 """Setting a run's state, and replying to a request. Only an open attempt can do either."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events.answers import RequestAnswered, StateSet
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
-from ledgerwork.core.runs.state import RunState
-from ledgerwork.core.runs.state.answers import REPLY, STATE, Answer
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.answers import REPLY, STATE, Answer, place_of
 
 
 def set_state(d: Decision, request: commands.SetState) -> None:
@@ -42,15 +42,31 @@ def drop_requests(d: Decision) -> None:
             reply(d, commands.Reply(control.request_id, payloads.NULL, refused=True))
 
 
+def set_by(state: RunState, steps: Iterable[Step]) -> dict[str, bytes]:
+    """The last values that these steps have set, in the epochs in which they ran."""
+    found = ((step, state.assignments.get(place_of(step.id))) for step in steps)
+    values = (each for step, assigned in found if assigned and assigned.epoch == step.epoch for each in assigned.values)
+    return {name: answer.value for name, answer in sorted(values, key=lambda each: each[1].seq) if answer.value}
+
+
+def carried_over(state: RunState) -> dict[str, bytes]:
+    """The values with which a function's visit began, as far as they may have been replaced since."""
+    assigned = state.assignments.get(StepId(state.graph.name)) if state.graph.is_function else None
+    return {name: answer.value for name, answer in (assigned.values if assigned else ()) if answer.value}
+
+
 def inherited(state: RunState, kept: Collection[tuple[str, str]]) -> Iterator[tuple[StateSet, bytes | None]]:
     """The values that a fork would not set again: those of a function's earlier visits, and of the steps it keeps."""
-    for key, answer in sorted(state.answers.items()):
-        if answer.by and answer.seq < state.calls.began_seq:
-            yield StateSet(key.removeprefix(STATE), StepId(state.graph.name)), answer.value
+    began = state.calls.began_seq
+    earlier = {
+        key.removeprefix(STATE): each.value for key, each in state.answers.items() if each.by and each.seq < began
+    }
+    for name, value in sorted((earlier | carried_over(state)).items()):
+        yield StateSet(name, StepId(state.graph.name)), value
     found: list[tuple[int, StateSet, bytes | None]] = []
     for place, assigned in state.assignments.items():
         step = state.steps.get(state.current(place.node, place.path))
         is_kept = place[:2] in kept or (state.graph.outermost(place.node), "") in kept
-        if is_kept and step and not (step.is_call and step.epoch != assigned.epoch):
+        if is_kept and not (step and step.is_call and step.epoch != assigned.epoch):
             found += [(answer.seq, StateSet(name, place), answer.value) for name, answer in assigned.values]
-    yield from (each[1:] for each in sorted(found, key=lambda each: each[0]))
+    yield from (each[1:] for each in sorted(found, key=lambda each: (each[0], each[1].by)))

@@ -59,6 +59,7 @@ class Journal:
         # Of the calls that this attempt has yet to reach:
         self._effects: OrderedDict[StepId, Step] = OrderedDict()
         self._left: dict[StepId, Step] = {}
+        self._answered: dict[StepId, Step] = {}  # from the record, for a step
         self._required: OrderedDict[StepId, Step] = OrderedDict()
         self._spare: defaultdict[tuple[str, str], dict[StepId, Step]] = defaultdict(dict)  # by name and step
         if (state.calls.count or not outer.policy.durable) and (records := state.inner_steps(outer.id)):
@@ -80,6 +81,8 @@ class Journal:
         self._effects |= {step_id: record for step_id, record in standing.items() if not call_of(record).optional}
         self._required |= {record.id: record for record in records if self._is_required(record)}
         for record in records:
+            if not (self._outer.policy.durable or self._is_void(record) or self._is_tried_again(record)):
+                self._answered[record.id] = record
             if self._is_earlier(record) and record.id not in standing:
                 self._spare[name_of(record), record.policy.step][record.id] = record
 
@@ -98,10 +101,15 @@ class Journal:
             equals.popleft()
         return Entry(record.id, again, record.ended_seq if again else 0)
 
-    def skip(self, within: str) -> None:
-        """A plain function is answered from the record, so the calls that it made count as reached."""
-        for record in self._nested.pop(within, ()):
+    @property
+    def has_answers_left(self) -> bool:
+        return bool(self._answered)
+
+    def skip(self, within: str) -> list[Step]:
+        """A plain function is answered from the record, so the calls that it made count as reached. Returns them."""
+        for record in (nested := self._nested.pop(within, [])):
             self._reach(record)
+        return nested
 
     def leave(self, record: Step) -> None:
         """The attempt has asked for this call, and then cancelled it without taking its answer."""
@@ -199,7 +207,8 @@ class Journal:
         return Divergence("diverged", steps) if steps else None
 
     def _reach(self, record: Step) -> None:
-        for unreached in (self._required, self._effects, self._spare.get((name_of(record), record.policy.step), {})):
+        spare = self._spare.get((name_of(record), record.policy.step), {})
+        for unreached in (self._required, self._effects, self._answered, spare):
             unreached.pop(record.id, None)
 
     def _is_earlier(self, record: Step) -> bool:
