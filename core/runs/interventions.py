@@ -64,9 +64,7 @@ def retry(d: Decision, request: Retry) -> None:
         for step in resumable:
             if not d.state.steps[step.id].outcome:
                 conflicts.look_again(d, step)
-    elif state.ending == "failed" and state.open and state.compensation.begun:
-        raise Refused(f"Run {state.id!r} is still being compensated. Retry it when that has finished.")
-    elif state.ending == "failed" and not state.open:
+    elif state.ending == "failed" and (state.compensation.begun or not state.open):
         _refuse_unless_awaited(d)
         if state.graph.is_function and (call := rewind.doomed(state, d.relative, d.command.at)) and call != node:
             again = d.wording.command("retry", state.id, call)

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 from pydantic import BaseModel
 
-from ledgerwork import ACCEPT, NOT_DONE, InvalidValue, Refused, Retry
+from ledgerwork import ACCEPT, NOT_DONE, Flake, InvalidValue, Refused, Retry
 from support.waiting import PATIENCE
 
 
@@ -256,3 +256,17 @@ def test_a_refund_that_nothing_declares_safe_is_not_repeated_after_a_crash(harne
         ["compensation_failed"],
         "failed",
     )
+
+
+def test_a_retry_during_a_compensation_is_told_to_wait_for_it(harness, app, shop):
+    charge = app.step(lambda: "paid", name="charge", effect="once")
+
+    @charge.compensate
+    def refund():
+        raise Flake("The provider is away.")
+
+    app.workflow(lambda flow: flow.step(shop.last).after(flow.step(charge)), name="order")
+    run = (test := harness(app)).client.start("order")
+    test.drain()
+    with pytest.raises(Refused, match="still being compensated. Retry it when that has finished"):
+        run.retry()
