@@ -268,5 +268,5 @@ def test_a_retry_during_a_compensation_is_told_to_wait_for_it(harness, app, shop
     app.workflow(lambda flow: flow.step(shop.last).after(flow.step(charge)), name="order")
     run = (test := harness(app)).client.start("order")
     test.drain()
-    with pytest.raises(Refused, match="still being compensated. Retry it when that has finished"):
+    with pytest.raises(Refused, match=r"still being compensated\. Retry it when that has finished"):
         run.retry()

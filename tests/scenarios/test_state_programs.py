@@ -1,4 +1,4 @@
-"""However a program gets to its end, by flakes, retries and forks, its state is that of reading it from top to bottom."""
+"""Whatever flakes, retries and forks a run goes through, its last state is what its program says."""
 
 import random
 from itertools import count
