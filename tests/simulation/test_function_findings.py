@@ -1,6 +1,7 @@
 """Findings about durable functions that depend on the order of commits, each staged by hand."""
 
 import asyncio
+import gc
 from contextlib import suppress
 from itertools import count
 from types import SimpleNamespace
@@ -264,3 +265,23 @@ def test_an_effect_of_an_earlier_epoch_is_passed_over_when_its_child_loses_the_r
     run.end(attempt, "succeeded")
     run.ask(commands.Retry(None))
     assert (run.state.finished, standing(run.state)) == ("succeeded", "partial")
+
+
+def test_a_function_keeps_its_loop_when_a_collection_closes_another_function_on_its_thread(app):
+    others = []
+
+    @app.durable
+    async def flow(ctx):
+        if not others:
+            await ctx.wait_for("never")
+        others.clear()
+        gc.collect()
+        return await asyncio.create_task(asyncio.sleep(0, "done"))
+
+    other = Script(app)
+    other.advance()
+    others.append(other)
+    del other
+    run = Script(app)
+    run.advance()
+    assert run.state.result.output == b'"done"'

@@ -83,6 +83,7 @@ class Loop(asyncio.AbstractEventLoop):
         """False if it was still busy after that many rounds."""
         if not self._ready:
             return True
+        outer = asyncio._get_running_loop()  # a finaliser may run this in the midst of another loop
         asyncio._set_running_loop(self)
         self.thread = threading.get_ident()
         try:
@@ -95,7 +96,7 @@ class Loop(asyncio.AbstractEventLoop):
                     except BaseException:  # a task has taken it as its own, and a plain callback's is ignored
                         continue
         finally:
-            asyncio._set_running_loop(None)
+            asyncio._set_running_loop(outer)
             self.thread = None
         return not self._ready
 
