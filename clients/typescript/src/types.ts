@@ -13,6 +13,5 @@ export type RunQuery = NonNullable<operations["list_runs"]["parameters"]["query"
 
 export type RunDetail<Output = unknown> = Omit<Schemas["RunDetail"], "output"> & { output: Output | null };
 
-type AnyChunk = operations["follow_stream"]["responses"][200]["content"]["text/event-stream"];
 /** If a node's `attempt` rises, its earlier chunks were cut short, and it is writing anew. */
-export type Chunk<Value = unknown> = Omit<AnyChunk, "value"> & { value: Value };
+export type Chunk<Value = unknown> = Omit<Schemas["Chunk"], "value"> & { value: Value };

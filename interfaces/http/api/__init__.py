@@ -4,7 +4,9 @@ from functools import cache
 from typing import Any
 
 from fastapi import FastAPI
+from pydantic import TypeAdapter
 
+from ledgerwork.api.streams import Chunk
 from ledgerwork.interfaces.http.api import (
     actions,
     answers,
@@ -49,7 +51,7 @@ def add_api(app: FastAPI) -> None:
         found = derive()
         components = found["components"]
         components["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
-        components["schemas"]["Problem"] = _PROBLEM
+        components["schemas"] |= {"Problem": _PROBLEM, "Chunk": TypeAdapter(Chunk).json_schema()}
         for name in ("HTTPValidationError", "ValidationError"):
             components["schemas"].pop(name, None)
         for name, fields in _CHOICES.items():

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from fastapi import Header, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from ledgerwork.api.client import internal
 from ledgerwork.api.client.stream_reader import StreamReader
@@ -29,7 +29,20 @@ from ledgerwork.store.chunks import CHUNKS_A_PAGE
 routes = Routes("asking runs")
 
 _LAST_POSITION = 2**63 - 1
-_CHUNKS = {200: {"content": {EVENT_STREAM: {"schema": TypeAdapter(Chunk).json_schema()}}}}
+_CHUNK = {"$ref": "#/components/schemas/Chunk"}
+# OpenAPI describes an event stream by the fields of one event. The chunk is the JSON in its `data`.
+_EVENTS = [
+    {
+        "type": "object",
+        "required": ["id", "data"],
+        "properties": {
+            "id": {"type": "string"},
+            "data": {"type": "string", "contentMediaType": "application/json", "contentSchema": _CHUNK},
+        },
+    },
+    {"type": "object", "required": ["event"], "properties": {"event": {"const": "end"}}},
+]
+_CHUNKS = {200: {"content": {EVENT_STREAM: {"schema": {"anyOf": _EVENTS}}}}}
 
 
 class Ask(Body):

@@ -4,6 +4,7 @@ import json
 
 import httpx
 import pytest
+import schemathesis
 from pydantic import SecretStr
 from starlette.testclient import TestClient
 
@@ -63,6 +64,18 @@ def test_a_stream_is_followed_live_resumes_after_an_id_and_ends_with_the_run(web
         *chunks, end = messages(answer.iter_lines())
     assert [json.loads(chunk["data"])["value"] for chunk in chunks] == ["three", "bye"]
     assert end["event"] == "end"
+
+
+def test_a_stream_s_events_fit_the_openapi_document(web, run, no_proxy):
+    run.request("say", "bye", timeout=PATIENCE)
+    run.wait(PATIENCE)
+    schema = schemathesis.openapi.from_dict(web.http("ada", "viewer").get("/api/v1/openapi.json").json())
+    case = schema.find_operation_by_id("follow_stream").Case(
+        path_parameters={"run_id": "chats%2F1", "name": "words"}, query={"token": run.token()}
+    )
+    answer = case.call(base_url=web.serve())
+    assert [message.get("event", "chunk") for message in messages(answer.text.splitlines())] == ["chunk", "end"]
+    case.validate_response(answer, checks=[schemathesis.checks.response_schema_conformance])
 
 
 def test_a_run_token_opens_one_run_s_state_and_streams_and_no_other_route(site, web, api, run):
