@@ -263,3 +263,44 @@ def test_signal_with_start_rolls_back_with_the_callers_transaction(site, app, ac
         site.client.signal_with_start(account, id="a", signal="deposit", payload={"cents": 4}, connection=connection)
     assert site.client.run("a").request("deposit", {"cents": 2}, timeout=PATIENCE) == {"balance": 6}
     assert site.cli("show", "a").stdout.count(" taken ") == 2
+
+
+@pytest.mark.parametrize("old", ["failed", "succeeded"])
+def test_a_fork_refuses_the_key_of_a_request_that_it_does_not_hold(world, app, shop, old):
+    @app.durable
+    async def order(ctx: Context):
+        await ctx.step("price", lambda: 1)
+        request = await ctx.receive("pay")
+        await request.reply(request.payload)
+        await ctx.step(shop.last)
+
+    if old == "succeeded":
+        shop.broken.clear()
+    run = world.serve(app).start(order, id="old")
+    assert run.request("pay", 10, "k", PATIENCE) == 10
+    world.reaches(run, old)
+    fork = run.fork("price")
+    with pytest.raises(IdConflict, match=r"fork of 'old'.* does not hold.*another key"):
+        fork.request("pay", 10, "k", PATIENCE)
+    assert (run.request("pay", 10, "k", PATIENCE), fork.request("pay", 11, "other", PATIENCE)) == (10, 11)
+
+
+@pytest.mark.parametrize("name", ["taken", "unused"])
+def test_a_fork_answers_the_requests_that_it_holds_and_refuses_another_payload(world, app, shop, name):
+    @app.durable
+    async def order(ctx: Context):
+        taken = await ctx.receive("taken")
+        await ctx.step(shop.last)
+        for request in (taken, await ctx.receive("unused")):
+            await request.reply(request.payload)
+
+    run = world.serve(app).start(order)
+    for each in ("unused", "taken"):
+        with pytest.raises((ResultTimeout, RunFailed)):
+            run.request(each, each, "k", 0)
+    world.reaches(run, "failed")
+    shop.broken.clear()
+    fork = run.fork("last")
+    assert fork.request(name, name, "k", PATIENCE) == name
+    with pytest.raises(IdConflict, match="another payload"):
+        fork.request(name, "other", "k", PATIENCE)

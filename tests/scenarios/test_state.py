@@ -1,5 +1,6 @@
 """`ctx.set_state`, `run.state` and `run.wait`."""
 
+import asyncio
 import threading
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ import pytest
 from pydantic import SecretStr
 
 from ledgerwork import Context, Fail, Flake, InvalidValue, NoAnswer, ResultTimeout, Retry, RunCancelled, RunFailed
-from support.waiting import PATIENCE
+from support.waiting import PATIENCE, until
 
 
 def sets(run):
@@ -392,3 +393,83 @@ def test_a_retry_and_forks_go_back_to_the_values_with_which_the_function_continu
     for name, changed in {"spoilt": {"replaced": "by a step"}, "second": {}, "third": {}}.items():
         (run := run.fork("risky", id=name)).result(PATIENCE)
         assert run.states() == first | changed
+
+
+def test_a_step_s_next_attempt_sets_the_values_that_differ_ahead_of_its_recorded_calls(world, app):
+    @app.step(retry=Retry(max_attempts=2, backoff=0))
+    def send(ctx: Context):
+        ctx.set_state("error", None)
+        ctx.set_state("link", f"link-{ctx.attempt}")
+        ctx.set_state("same", 1)
+        ctx.step("prepare", lambda: ctx.set_state("stage", "prepared"))
+        if ctx.attempt == 1:
+            ctx.set_state("error", "down")
+            ctx.set_state("stage", "given up")
+            raise ConnectionError
+
+    run = world.serve(app).start(app.workflow(lambda flow: flow.step(send), name="flow"))
+    run.result(PATIENCE)
+    assert run.states() == {"error": None, "link": "link-2", "same": 1, "stage": "prepared"}
+    assert sets(run).count(("same", 1)) == 1
+
+
+@pytest.mark.parametrize("setter", ["call", "function"])
+@pytest.mark.parametrize("first", ["retry", "fork"])
+def test_a_kept_call_does_not_bring_back_a_value_that_was_replaced_while_it_ran(site, app, shop, setter, first):
+    @app.durable
+    async def upload(ctx: Context):
+        async def slow():
+            ctx.set_state("stage", "older")
+            while not may_end.is_set():
+                await asyncio.sleep(0.01)
+
+        task = asyncio.ensure_future(ctx.step(slow))
+        await ctx.wait_for("go")
+        if setter == "call":
+            await ctx.step("scan", lambda: ctx.set_state("stage", "newer"))
+        else:
+            ctx.set_state("stage", "newer")
+        await task
+        await ctx.step(shop.last)
+
+    may_end = threading.Event()
+    with app.worker(site.url, schema=site.schema):
+        run = site.client.start(upload)
+        assert run.state("stage", PATIENCE) == "older"
+        run.signal("go")
+        until(lambda: run.state("stage") == "newer", "the newer value")
+        may_end.set()
+        assert run.wait(PATIENCE) == "failed"
+        shop.broken.clear()
+        run = run.fork("last") if first == "fork" else run.retry() or run
+        for _ in range(3):
+            run.result(PATIENCE)
+            assert run.states() == {"stage": "newer"}
+            run = run.fork("last")
+
+
+@pytest.mark.parametrize("later", ["first", "second"])
+def test_a_step_s_replay_keeps_the_order_of_values_from_calls_that_overlapped(world, app, shop, later):
+    @app.step
+    async def both(ctx: Context):
+        earlier_has_set = asyncio.Event()
+
+        async def mark(call):
+            await (earlier_has_set.wait() if call == later else asyncio.sleep(0))
+            ctx.set_state("by", call)
+            earlier_has_set.set()
+
+        await asyncio.gather(ctx.step(mark, call="first"), ctx.step(mark, call="second"))
+        if not flakes:
+            flakes.append(Flake("busy"))
+            raise flakes[0]
+        await ctx.step(shop.last)
+
+    flakes = []
+    run = world.serve(app).start(app.workflow(lambda flow: flow.step(both), name="flow"))
+    world.reaches(run, "failed")
+    assert run.states() == {"by": later}
+    shop.broken.clear()
+    run.retry()
+    run.result(PATIENCE)
+    assert run.states() == {"by": later}

@@ -30,7 +30,7 @@ def read(program):
 
 def declare(app, broken):
     def perform(ctx, program):
-        for kind, number, detail in program:
+        for place, (kind, number, detail) in enumerate(program):
             if kind == "set":
                 ctx.set_state(detail, number)
             elif kind == "plain":
@@ -39,6 +39,8 @@ def declare(app, broken):
                 ctx.step(f"call{number}", steps[kind], program=detail)
             elif number not in broken:
                 broken.add(number)
+                for name in read(program[:place]):
+                    ctx.set_state(name, "spoilt")
                 raise (Flake if kind == "flake" else Fail)("once")
 
     def part(ctx: Context, program):

@@ -223,7 +223,7 @@ class Replay:
             self._equals[name, digest] += 1
             within = f"{name} {derive(digest, self._equals[name, digest])[:6]}{NESTED}"
             if entry and not entry.due:
-                self._held.pass_over([self._state.steps[entry.id], *self._journal.skip(within)])
+                self._held.pass_over(self._state.steps[entry.id], *self._journal.skip(within))
             self._is_live = not entry or entry.due
             if self._is_live or not self._journal.has_answers_left:
                 self._held.send()

@@ -10,6 +10,7 @@ from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.answers import RequestTaken
 from ledgerwork.core.events.functions import SignalReturned, SignalUnfit
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs import comparisons, secrets
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.inputs import misfits
@@ -126,10 +127,7 @@ def signal(d: Decision, request: Signal) -> None:
     secrets.refuse_masks(payload, "The payload")
     key = None if request.key is None else derive(name, request.key)
     if key and (first := state.messages.signal_keys.get(key)):
-        earlier = state.steps[first].delivery
-        if earlier.message and request.request and not earlier.request_id:
-            raise IdConflict(f"Run {state.id!r} has had {name!r} under this key as a signal, which gets no reply.")
-        if earlier.message and not payloads.same(earlier.message.payload, payload):
+        if (earlier := _first_payload(state, state.steps[first], request)) and not payloads.same(earlier, payload):
             d.record(ev.SignalRepeated(name, key), payload)
         d.answer = "duplicate"
         return
@@ -152,6 +150,28 @@ def signal(d: Decision, request: Signal) -> None:
         )
         _refuse_misfit(state, expected, payload)
     d.answer = "delivered" if taken else "late" if late else "kept"
+
+
+def _first_payload(state: RunState, first: Step, repeat: Signal) -> bytes | None:
+    """What was first sent under this key, if the run has it. Raises for a request whose reply would never come."""
+    if message := first.delivery.message:
+        if repeat.request and not first.delivery.request_id:
+            raise IdConflict(
+                f"Run {state.id!r} has had {repeat.name!r} under this key as a signal, which gets no reply."
+            )
+        return message.payload
+    if not repeat.request:
+        return None
+    for step in state.steps.values():  # a fork has inherited the key, and the request only if it is unused or kept
+        if step.delivery.request_id == repeat.request and step.delivery.message:
+            return step.delivery.message.payload
+        if step.control.request_id == repeat.request and step.outcome == "succeeded":
+            return step.output
+    old = (state.family.fork_of or "").removeprefix(RUN)
+    raise IdConflict(
+        f"Run {state.id!r} is a fork of {old!r}, and does not hold the {repeat.name!r} that was sent under this key "
+        "before the fork. Ask the run that had it for its reply, or use another key."
+    )
 
 
 def _refuse_misfit(state: RunState, expected: Expected, payload: bytes) -> None:

@@ -7,7 +7,7 @@ from ledgerwork.core.events.model import Event, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.evolve.changes import amend, on, put
 from ledgerwork.core.runs.state import GATE, RunState
-from ledgerwork.core.runs.state.answers import REPLY, STATE, Answer, Assignments, place_of
+from ledgerwork.core.runs.state.answers import INHERITED, REPLY, STATE, Answer, Assignments, place_of
 from ledgerwork.core.runs.state.containers import push
 
 
@@ -15,15 +15,15 @@ from ledgerwork.core.runs.state.containers import push
 def _state_set(state: RunState, fact: ev.StateSet, event: Event) -> RunState:
     step, gate = state.steps.get(fact.by), state.steps.get(GATE)
     is_inherited = gate is not None and gate.outcome is None
-    answer = Answer(state.seq, event.at, False, event.payload, fact.by, -1 if is_inherited else state.epoch)
+    answer = Answer(state.seq, event.at, False, event.payload, fact.by, INHERITED if is_inherited else state.epoch)
     function = StepId(state.graph.name) if state.graph.is_function else None
     if function and (old := state.answers.get(STATE + fact.name)) and old.seq < state.calls.began_seq:
         state = _assign(state, function, 0, fact.name, old)
     if function and fact.by.node == function.node:
         state = _assign(state, function, 0, fact.name, answer) if is_inherited else state
     elif fact.by.role in ("step", "hook"):
-        epoch = step.epoch if step and (is_inherited or step.attempt) and fact.by.role == "step" else state.epoch
-        state, path = _assign(state, fact.by, epoch, fact.name, answer), fact.by.path
+        epoch = step.epoch if step and step.attempt and fact.by.role == "step" else state.epoch
+        state, path = _assign(state, fact.by, 0 if is_inherited else epoch, fact.name, answer), fact.by.path
         while path and not is_inherited:  # by the path, since a plain call has no step until it has returned
             if outer := state.latest(fact.by.node, path := path.rpartition("/")[0]):
                 state = _assign(state, outer.id, outer.epoch, fact.name, answer)

@@ -100,16 +100,13 @@ def start_of(state: RunState, node: str, relatives: Relatives, wording: Wording,
         repeated_effects.refuse(state, node, fork.anew, fork.dropped, fork.same_work, relatives, wording)
     supersedes = state.finished != "succeeded"
     unused = _unused_signals(state) if supersedes else []
-    facts = [*fork.facts(owned=supersedes)]
-    taken = (fact for fact, _ in facts if isinstance(fact, ev.StepInherited))
-    kept = {fact.step_id[:2] for fact in taken if fact.outcome in ("succeeded", "failed")}
     return commands.Start(
         state.input or b"null",
         work=state.work_id,
         started_from=state.family.started_from,
         priority=state.origin.priority,
         fork_of=RUN + state.id,
-        inherited=(*facts, *answers.inherited(state, kept)),
+        inherited=tuple(answers.with_inherited(state, [*fork.facts(owned=supersedes)])),
         askers=tuple(dict.fromkeys([*state.family.askers, state.origin.started_by])),
         signals=tuple(signal.delivery for signal in unused),
         signal_keys=tuple(sorted(state.messages.signal_keys)),

@@ -1,14 +1,19 @@
 """Setting a run's state, and replying to a request. Only an open attempt can do either."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events.answers import RequestAnswered, StateSet
+from ledgerwork.core.events.forks import StepInherited
+from ledgerwork.core.events.model import Fact
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.answers import REPLY, STATE, Answer, place_of
+
+Recorded = tuple[Fact, bytes | None]
 
 
 def set_state(d: Decision, request: commands.SetState) -> None:
@@ -42,11 +47,11 @@ def drop_requests(d: Decision) -> None:
             reply(d, commands.Reply(control.request_id, payloads.NULL, refused=True))
 
 
-def set_by(state: RunState, steps: Iterable[Step]) -> dict[str, bytes]:
+def set_by(state: RunState, steps: Iterable[Step]) -> dict[str, Answer]:
     """The last values that these steps have set, in the epochs in which they ran."""
     found = ((step, state.assignments.get(place_of(step.id))) for step in steps)
     values = (each for step, assigned in found if assigned and assigned.epoch == step.epoch for each in assigned.values)
-    return {name: answer.value for name, answer in sorted(values, key=lambda each: each[1].seq) if answer.value}
+    return dict(sorted(values, key=lambda each: each[1].seq))
 
 
 def carried_over(state: RunState) -> dict[str, bytes]:
@@ -55,18 +60,31 @@ def carried_over(state: RunState) -> dict[str, bytes]:
     return {name: answer.value for name, answer in (assigned.values if assigned else ()) if answer.value}
 
 
-def inherited(state: RunState, kept: Collection[tuple[str, str]]) -> Iterator[tuple[StateSet, bytes | None]]:
+def with_inherited(state: RunState, facts: Sequence[Recorded]) -> Iterator[Recorded]:
+    """A fork's first events, with each value ahead of the results that came after it, which a replay needs to know."""
+    steps = {fact.step_id: fact for fact, _ in facts if isinstance(fact, StepInherited)}
+    kept = {step_id[:2] for step_id, fact in steps.items() if fact.outcome in ("succeeded", "failed")}
+    values = deque(_inherited(state, kept))
+    for fact, payload in facts:
+        if isinstance(fact, StepInherited) and fact.visit > 0 and steps[fact.step_id] is fact:  # its last result
+            step = state.latest(fact.node, fact.path)
+            while step and values and values[0][0] < step.ended_seq:
+                yield values.popleft()[1:]
+        yield fact, payload
+    yield from (each[1:] for each in values)
+
+
+def _inherited(state: RunState, kept: Collection[tuple[str, str]]) -> list[tuple[int, StateSet, bytes | None]]:
     """The values that a fork would not set again: those of a function's earlier visits, and of the steps it keeps."""
     began = state.calls.began_seq
     earlier = {
         key.removeprefix(STATE): each.value for key, each in state.answers.items() if each.by and each.seq < began
     }
-    for name, value in sorted((earlier | carried_over(state)).items()):
-        yield StateSet(name, StepId(state.graph.name)), value
-    found: list[tuple[int, StateSet, bytes | None]] = []
+    function = StepId(state.graph.name)
+    found = [(0, StateSet(name, function), value) for name, value in sorted((earlier | carried_over(state)).items())]
     for place, assigned in state.assignments.items():
         step = state.steps.get(state.current(place.node, place.path))
         is_kept = place[:2] in kept or (state.graph.outermost(place.node), "") in kept
         if is_kept and not (step and step.is_call and step.epoch != assigned.epoch):
             found += [(answer.seq, StateSet(name, place), answer.value) for name, answer in assigned.values]
-    yield from (each[1:] for each in sorted(found, key=lambda each: (each[0], each[1].by)))
+    return sorted(found, key=lambda each: (each[0], each[1].by))
