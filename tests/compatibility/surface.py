@@ -201,6 +201,7 @@ def _shape(schema, path, schemas, needs=None, around=()):
     found = [path] if "type" not in schema else [path, f"{path}: {schema['type']}"]
     found += [f"{path} = {choice}" for choice in schema.get("enum", ())]
     inner = [(path, each) for each in schema.get("anyOf", ())]
+    inner += [(path, schema["contentSchema"])] if "contentSchema" in schema else []
     inner += [(f"{path}[]", schema["items"])] if "items" in schema else []
     inner += [(f"{path}.{field}", each) for field, each in schema.get("properties", {}).items()]
     if needs is not None and "." not in path:  # a new optional field may have required ones inside it
