@@ -10,7 +10,6 @@ from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.answers import RequestTaken
 from ledgerwork.core.events.functions import SignalReturned, SignalUnfit
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs import comparisons, secrets
 from ledgerwork.core.graphs.expressions import evaluate
 from ledgerwork.core.graphs.inputs import misfits
@@ -167,10 +166,9 @@ def _first_payload(state: RunState, first: Step, repeat: Signal) -> bytes | None
             return step.delivery.message.payload
         if step.control.request_id == repeat.request and step.outcome == "succeeded":
             return step.output
-    old = (state.family.fork_of or "").removeprefix(RUN)
     raise IdConflict(
-        f"Run {state.id!r} is a fork of {old!r}, and does not hold the {repeat.name!r} that was sent under this key "
-        "before the fork. Ask the run that had it for its reply, or use another key."
+        f"Run {state.id!r} is a fork of {state.family.fork_of!r}, and does not hold the {repeat.name!r} that was "
+        "sent under this key before the fork. Ask the run that had it for its reply, or use another key."
     )
 
 
