@@ -5,11 +5,15 @@ from ledgerwork.core.events.runs import StepFact, StepId
 
 
 class StateSet(Fact, frozen=True):
-    """The payload is the value. `by` is the step or the call that has set it, or the durable function itself."""
+    """The payload is the value. `by` is the step or the call that has set it, or the durable function itself.
+
+    `epoch` counts only for a value that a fork has inherited. It is negative, and shared by those of one old epoch.
+    """
 
     type = "state.set"
     name: str
     by: StepId
+    epoch: int = -1
 
 
 class RequestTaken(StepFact, frozen=True):

@@ -473,3 +473,57 @@ def test_a_step_s_replay_keeps_the_order_of_values_from_calls_that_overlapped(wo
     run.retry()
     run.result(PATIENCE)
     assert run.states() == {"by": later}
+
+
+@pytest.mark.parametrize("later", ["first", "second"])
+def test_forks_keep_the_order_of_values_from_a_step_s_calls_that_overlapped(world, app, shop, later):
+    pay, made = app.step(lambda: 1, name="pay", effect="once"), []
+
+    @app.step
+    async def both(ctx: Context):
+        earlier_has_ended = asyncio.Event()
+
+        async def mark(call):
+            await (earlier_has_ended.wait() if call == later else asyncio.sleep(0))
+            made.append(call)
+            ctx.set_state("by", call)
+
+        async def ask(call):
+            await ctx.step(mark, call=call)
+            earlier_has_ended.set()
+
+        await asyncio.gather(ask("first"), ask("second"))
+        await ctx.step(pay)
+        await ctx.step(shop.last)
+
+    @app.workflow
+    def flow(flow):
+        flow.step(shop.pure).named("aside")
+        flow.step(both)
+
+    run = world.serve(app).start(flow)
+    for _ in range(3):
+        world.reaches(run, "failed")
+        assert (run.states(), len(made)) == ({"by": later}, 2)
+        run = run.fork("aside")
+
+
+def test_a_recorded_call_s_value_replaces_one_that_the_same_attempt_has_set_again(world, app):
+    @app.step(retry=Retry(max_attempts=2, backoff=0))
+    async def both(ctx: Context):
+        async def check():
+            if ctx.attempt == 1:
+                await is_ready.wait()
+                raise ConnectionError
+
+        async def prepare():
+            await ctx.step("prepare", lambda: ctx.set_state("stage", "ready"))
+            is_ready.set()
+
+        is_ready = asyncio.Event()
+        ctx.set_state("stage", "pending")
+        await asyncio.gather(ctx.step(check), prepare())
+
+    run = world.serve(app).start(app.workflow(lambda flow: flow.step(both), name="flow"))
+    run.result(PATIENCE)
+    assert run.states() == {"stage": "ready"}

@@ -4,6 +4,8 @@ While recorded calls lie ahead, values are held back. Of those that a recorded c
 set, and only if it is not what the step has last set that name to.
 """
 
+from functools import cached_property
+
 from ledgerwork.core.runs.commands import SetState
 from ledgerwork.core.runs.state import Step
 from ledgerwork.core.runs.steps.answers import set_by
@@ -17,6 +19,11 @@ class HeldState:
         self._passed: dict[str, bytes] = {}  # as they were after the last recorded call
         self._since: dict[str, bytes] = {}
 
+    @cached_property
+    def _last(self) -> dict[str, bytes | None]:
+        """What the step has last set each name to, in this attempt or an earlier one."""
+        return {name: each.value for name, each in set_by(self._job.state, [self._job.step]).items()}
+
     def hold(self, name: str, payload: bytes) -> None:
         self._since[name] = payload
         self._kept.note_own(name, 0)
@@ -26,9 +33,8 @@ class HeldState:
         self._since = {}
 
     def send(self) -> None:
-        job = self._job
-        last = {name: each.value for name, each in set_by(job.state, [job.step]).items()} if self._passed else {}
-        values = {name: value for name, value in self._passed.items() if value != last.get(name)} | self._since
+        values = {name: value for name, value in self._passed.items() if value != self._last.get(name)} | self._since
         self._passed, self._since = {}, {}
         for name, payload in values.items():
-            job.send(SetState(job.attempt.seq, name, payload))
+            self._last[name] = payload
+            self._job.send(SetState(self._job.attempt.seq, name, payload))

@@ -7,7 +7,7 @@ replaced while that call ran. A call that a retry has made again has later event
 from typing import NamedTuple
 
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.state.answers import INHERITED, Answer
+from ledgerwork.core.runs.state.answers import Answer
 from ledgerwork.core.runs.steps.answers import set_by
 
 
@@ -34,4 +34,4 @@ class KeptState:
     def _was_replaced(self, name: str, answer: Answer, call: Step) -> bool:
         if (latest := self._latest.get(name)) is None or latest.seq <= answer.seq:
             return False
-        return latest.seq < call.ended_seq or latest.epoch == answer.epoch != INHERITED
+        return latest.seq < call.ended_seq or latest.epoch == answer.epoch

@@ -7,7 +7,7 @@ from ledgerwork.core.events.model import Event, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.evolve.changes import amend, on, put
 from ledgerwork.core.runs.state import GATE, RunState
-from ledgerwork.core.runs.state.answers import INHERITED, REPLY, STATE, Answer, Assignments, place_of
+from ledgerwork.core.runs.state.answers import REPLY, STATE, Answer, Assignments, place_of
 from ledgerwork.core.runs.state.containers import push
 
 
@@ -15,7 +15,7 @@ from ledgerwork.core.runs.state.containers import push
 def _state_set(state: RunState, fact: ev.StateSet, event: Event) -> RunState:
     step, gate = state.steps.get(fact.by), state.steps.get(GATE)
     is_inherited = gate is not None and gate.outcome is None
-    answer = Answer(state.seq, event.at, False, event.payload, fact.by, INHERITED if is_inherited else state.epoch)
+    answer = Answer(state.seq, event.at, False, event.payload, fact.by, fact.epoch if is_inherited else state.epoch)
     function = StepId(state.graph.name) if state.graph.is_function else None
     if function and (old := state.answers.get(STATE + fact.name)) and old.seq < state.calls.began_seq:
         state = _assign(state, function, 0, fact.name, old)

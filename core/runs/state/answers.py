@@ -5,8 +5,6 @@ from ledgerwork.core.events.runs import StepId
 
 # An answer's key is one of these, followed by the state's name or the request's id.
 STATE, REPLY = "state/", "reply/"
-# In place of the epoch, for a value that a fork has taken from the old run.
-INHERITED = -1
 
 
 class Answer(Value, frozen=True):

@@ -86,5 +86,6 @@ def _inherited(state: RunState, kept: Collection[tuple[str, str]]) -> list[tuple
         step = state.steps.get(state.current(place.node, place.path))
         is_kept = place[:2] in kept or (state.graph.outermost(place.node), "") in kept
         if is_kept and not (step and step.is_call and step.epoch != assigned.epoch):
-            found += [(answer.seq, StateSet(name, place), answer.value) for name, answer in assigned.values]
+            for name, answer in assigned.values:
+                found.append((answer.seq, StateSet(name, place, answer.epoch - state.epoch - 1), answer.value))
     return sorted(found, key=lambda each: (each[0], each[1].by))
