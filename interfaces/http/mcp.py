@@ -11,6 +11,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ledgerwork.api.client.client import Client
 from ledgerwork.core.errors import Refused
+from ledgerwork.interfaces.http.origins import is_listed
+from ledgerwork.interfaces.http.problems import Problem
 from ledgerwork.interfaces.http.service import Service, service_of
 from ledgerwork.interfaces.mcp.server import create_server
 
@@ -28,19 +30,21 @@ def add_mcp(app: FastAPI) -> None:
         return service.client_for(principal.identity)
 
     server = create_server(acting)
-    # The check of the Host header guards servers that take no token, and would refuse a proxy's name.
+    # `_Admission` checks the Origin header. The SDK would check Host with it, and so refuse a proxy's name.
     unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
     served = server.streamable_http_app(json_response=True, stateless_http=True, transport_security=unchecked)
-    app.router.routes.append(Route("/mcp", _TokenCheck(served), methods=["POST"]))
+    app.router.routes.append(Route("/mcp", _Admission(served), methods=["POST"]))
     app.router.lifespan_context = lambda _: server.session_manager.run()
 
 
-class _TokenCheck:
+class _Admission:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        admit, header = service_of(request).admit, request.headers.get("authorization")
-        request.state.principal = await run_in_threadpool(admit, header, "viewer")
+        service, header = service_of(request), request.headers.get("authorization")
+        if not is_listed(request, service.origins):
+            raise Problem(403, "Requests with this Origin may not use /mcp. The operator can allow it: --allow-origin.")
+        request.state.principal = await run_in_threadpool(service.admit, header, "viewer")
         await self._app(scope, receive, send)

@@ -1,4 +1,4 @@
-"""Which sites' pages may read a run's state and streams. No other route answers a request from another origin."""
+"""Which sites' pages may read a run's state and streams, or reach `/mcp`. No other route answers another origin."""
 
 import re
 from collections.abc import Iterable
@@ -34,6 +34,11 @@ def is_allowed(request: HTTPConnection, origins: frozenset[str]) -> bool:
     if origin is None or origin in origins or headers.get("sec-fetch-site") == "same-origin":
         return True
     return bool(_ORIGIN.fullmatch(origin)) and urlsplit(origin).netloc == headers.get("host")
+
+
+def is_listed(request: HTTPConnection, origins: frozenset[str]) -> bool:
+    """Stricter than `is_allowed`. A page whose host name has been pointed at this server looks like one of our own."""
+    return origins.issuperset(request.headers.getlist("origin"))
 
 
 class CrossOrigin:

@@ -24,7 +24,7 @@ class Service:
     """Its methods wait for the database, so call them from a thread: a plain `def` route runs on one."""
 
     def __init__(self, client: Client, origins: frozenset[str]) -> None:
-        self.client, self.engine, self._origins = client, engine_of(client), origins
+        self.client, self.engine, self.origins = client, engine_of(client), origins
         self.probe = Database(self.engine.database.address, 1, Bounds(_PROBE_SECONDS))  # never behind a full pool
         self.gateway = Gateway(self.engine, pack)
         self.metrics = CollectorRegistry()
@@ -55,7 +55,7 @@ class Service:
 
     def admit_reader(self, request: HTTPConnection, token: str) -> float:
         """For how many more seconds a run's token reads the run in the path. Raises 401, or 403 for its origin."""
-        if not is_allowed(request, self._origins):
+        if not is_allowed(request, self.origins):
             raise Problem(403, "Pages of this origin may not read runs. The operator can allow it: --allow-origin.")
         if not (seconds := run_tokens.seconds_left(self.engine, token, request.path_params["run_id"])):
             detail = "This is no token of that run, or it has expired. Ask your server for a new one."

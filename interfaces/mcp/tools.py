@@ -3,8 +3,10 @@
 The docstrings are what the agent reads.
 """
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
+from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from ledgerwork.api.authoring.app import App
@@ -98,7 +100,10 @@ def start_run(
     work: str | None = None,
     labels: dict[str, str] | None = None,
 ) -> object:
-    """Start a run. Give an `id`, and calling again starts no second one. With `work`, it reports there as you."""
+    """Start a run, whose steps may do what cannot be undone, such as charging a card or sending a message.
+
+    Give an `id`, and calling again starts no second one. With `work`, it reports there as you.
+    """
     return client.start(workflow, input, id, work=work, labels=labels).info()
 
 
@@ -123,5 +128,25 @@ def list_attempts(client: Client, run: str, after: After = None) -> object:
     return read_page(client, steps.numbered_attempts(run_id=client.run(run).id), after, _PAGE)
 
 
-READING = (list_work, show_work, check_approval, list_workflows, show_run, list_runs, list_attempts)
-WRITING = (start_work, publish_report, request_approval, start_run)
+# An agent's program goes by these hints when it decides whether to ask its user before a call.
+_READS = ToolAnnotations(read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False)
+# Each call adds to the record, even one that changes no state, and takes nothing away.
+_RECORDS = ToolAnnotations(read_only_hint=False, destructive_hint=False, idempotent_hint=False, open_world_hint=False)
+# A workflow may do anything, and each call without an `id` starts it again.
+_ACTS = ToolAnnotations(read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=True)
+
+HINTS: dict[Callable[..., object], ToolAnnotations] = {
+    list_work: _READS,
+    show_work: _READS,
+    start_work: _RECORDS,
+    publish_report: _RECORDS,
+    request_approval: _RECORDS,
+    check_approval: _READS,
+    list_workflows: _READS,
+    start_run: _ACTS,
+    show_run: _READS,
+    list_runs: _READS,
+    list_attempts: _READS,
+}
+READING = tuple(tool for tool, hints in HINTS.items() if hints.read_only_hint)
+WRITING = tuple(tool for tool in HINTS if tool not in READING)

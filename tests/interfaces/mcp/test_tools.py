@@ -10,7 +10,9 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 
 from ledgerwork import Refused
+from ledgerwork.interfaces.http.app import create_app
 from ledgerwork.interfaces.http.mcp import add_mcp
+from ledgerwork.interfaces.http.server import running
 from ledgerwork.interfaces.mcp.server import create_server
 from support.apps import refunds
 from support.waiting import reaches
@@ -64,6 +66,20 @@ def test_an_agent_finds_its_work_and_reports_on_it(web, client, site):
 
     assert "has not been given the role" in talk(in_process(web, "stranger"), stranger)["reasons"][0]
     assert client.work("free").show().state == "open"
+
+
+def test_only_the_tool_that_can_charge_a_card_is_declared_dangerous(web):
+    async def agent(call):
+        return {tool.name: tool.annotations for tool in (await call.session.list_tools()).tools}
+
+    hints = {
+        name: (said.read_only_hint, said.destructive_hint, said.idempotent_hint, said.open_world_hint)
+        for name, said in talk(in_process(web, "bot"), agent).items()
+    }
+    assert hints.pop("start_run") == (False, True, False, True)
+    for name in ("start_work", "publish_report", "request_approval"):
+        assert hints.pop(name) == (False, False, False, False)
+    assert set(hints.values()) == {(True, False, True, False)}
 
 
 def test_a_request_is_approved_only_by_an_authority(web, client):
@@ -127,6 +143,26 @@ def test_over_http_the_token_says_who_the_agent_is(web, registered, client):
     assert client.run("r").history()[0].actor == "bot"
     assert httpx.post(url, json={}).status_code == 401
     assert httpx.post(url, json={}, headers=bearing("w", "worker", queues=["q"])).status_code == 403
+
+
+def test_over_http_an_origin_must_be_listed_even_if_it_looks_like_our_own(web, registered, client):
+    app = create_app(client, ["https://desk.example"])
+    add_mcp(app)
+    accepted = {"Authorization": f"Bearer {web.token('bot', 'operator')}", "Accept": "application/json"}
+    rebound = {"Origin": "http://rebound.example", "Host": "rebound.example", "Sec-Fetch-Site": "same-origin"}
+    with running(app) as server:
+
+        def start(id, headers):
+            params = {"name": "start_run", "arguments": {"workflow": "echo", "id": id}}
+            body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+            return httpx.post(f"{server.url}/mcp", json=body, headers=accepted | headers)
+
+        for headers in ({"Origin": "https://other.example"}, {"Origin": "null"}, {"Origin": ""}, rebound):
+            refused = start("refused", headers)
+            assert (refused.status_code, "--allow-origin" in refused.text) == (403, True)
+        start("listed", {"Origin": "https://desk.example"})
+        start("proxied", {"Host": "ledgerwork.example"})
+    assert {run.id for run in client.runs()} == {"listed", "proxied"}
 
 
 def test_an_agent_starts_a_function_from_its_schema_and_sees_which_call_failed(web, client, site):
