@@ -176,8 +176,9 @@ class ProgressMade(Fact, frozen=True):
 
 
 class CostSpent(Fact, frozen=True):
-    """In millionths of the user's unit."""
+    """In millionths of the user's unit. `attempt` is set if that attempt reports totals, and this is the increase."""
 
     type = "run.spent"
     node: str
     cost: int
+    attempt: int = 0

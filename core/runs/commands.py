@@ -133,6 +133,7 @@ class Progress(Value, frozen=True):
 class Spend(Value, frozen=True):
     attempt: int
     cost: int
+    is_total: bool = False  # all that the attempt has spent so far, so that only an increase counts
 
 
 class SetState(Value, frozen=True):

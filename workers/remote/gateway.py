@@ -11,7 +11,7 @@ from ledgerwork.api.codecs import ANY
 from ledgerwork.core.errors import DatabaseUnavailable, NotFound, StreamError
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.policy import Policy, handler
-from ledgerwork.core.runs.commands import Report, SetState
+from ledgerwork.core.runs.commands import Report, SetState, Spend
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.status import writer_name
 from ledgerwork.core.runs.steps import outcomes
@@ -38,14 +38,23 @@ _BATCHES_A_CLAIM = 5
 _NO_SUCH_LEASE = "This token's identity holds no such lease on its queues."
 
 Recorded = Literal["in_time", "late", "already"]
+LeaseState = Literal["held", "cancelled", "timed_out", "lost", "reported"]
 
 
 @dataclass(frozen=True)
 class Beat:
     """Go on while `state` is `held`. In any other, stop if that is safe, and still report how the call ended."""
 
-    state: Literal["held", "cancelled", "timed_out", "lost", "reported"]
+    state: LeaseState
     renewed: bool
+
+
+@dataclass(frozen=True)
+class Progressed:
+    """`state` is as for a heartbeat. `over_budget` is true once the run has cost more than its budget allows."""
+
+    state: LeaseState
+    over_budget: bool
 
 
 class Gateway:
@@ -113,13 +122,25 @@ class Gateway:
             job, renewal, overdue = self._engine.read(beat)
         if overdue:
             job = self._engine.acting_as(who.identity).transact(lambda tx: _held(tx, who, lease, in_call=True))
-        attempt = job.attempt
-        if attempt.outcome is None:
-            told = renewal.cancelling and attempt.kind == "run" and attempt.step_id.role == "step"
-            return Beat("cancelled" if told else "held", renewal.renewed)
-        if not outcomes.awaits_answer(attempt):
-            return Beat("reported", False)
-        return Beat("timed_out" if attempt.outcome == "timed_out" else "lost", False)
+        return Beat(_lease_state(job, renewal.cancelling), renewal.renewed and job.attempt.outcome is None)
+
+    def progress(self, who: Principal, lease: Lease, stage: str | None, fact: object, total_cost: int) -> Progressed:
+        """As for a Python step, both count even if the attempt is over, and a cost can end a step with no effect."""
+
+        def work(tx: Transaction) -> Progressed:
+            job = _held(tx, who, lease, in_call=True)
+            if stage is not None:
+                tx.apply(lease.run_id, tasks.progress(job, stage, fact, self._engine.limits))
+            if total_cost > job.attempt.total_cost:
+                state = tx.apply(lease.run_id, Spend(lease.seq, total_cost, is_total=True)).state
+                # A step with an effect is left to finish, since stopping it would leave that effect unknown.
+                if state.is_over_cost and _is_running_step(job) and not job.step.policy.effect:
+                    tx.apply(lease.run_id, Report(lease.seq, "cancelled"))
+            job = _own(who, lease, tx.run(lease.run_id))
+            is_called_off = job.state.ending == "cancelled" or job.attempt.error is not None
+            return Progressed(_lease_state(job, is_called_off), job.state.is_over_cost)
+
+        return self._engine.acting_as(who.identity).transact(work)
 
     def report(self, who: Principal, lease: Lease, ending: Callable[[Job], Report]) -> Recorded:
         """Only the open attempt gives its step an outcome. Any other's answer is a late report, or a repeat."""
@@ -186,6 +207,21 @@ def _held(tx: Transaction, who: Principal, lease: Lease, *, in_call: bool = Fals
         _announce_overrun(tx.session, job)
         permits.begin_overrun(tx.session, job.step.limit_place.key, _overrunner(job), lease.run_id, lease.seq)
     return _own(who, lease, tx.apply(lease.run_id, Report(lease.seq, "timed_out", job.timeout_error)).state)
+
+
+def _is_running_step(job: Job) -> bool:
+    """Whether the attempt is open, and is the step itself. Nothing calls off a reconciler or a compensator."""
+    attempt = job.attempt
+    return attempt.outcome is None and attempt.kind == "run" and attempt.step_id.role == "step"
+
+
+def _lease_state(job: Job, is_called_off: bool) -> LeaseState:
+    outcome = job.attempt.outcome
+    if outcome is None:
+        return "cancelled" if is_called_off and _is_running_step(job) else "held"
+    if not outcomes.awaits_answer(job.attempt):
+        return "reported"
+    return "timed_out" if outcome == "timed_out" else "cancelled" if outcome == "cancelled" else "lost"
 
 
 def _overrunner(job: Job) -> str:

@@ -15,7 +15,8 @@ from ledgerwork.api.context import Context
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.events.runs import Kind
 from ledgerwork.core.graphs.policy import handler
-from ledgerwork.core.runs.commands import Report
+from ledgerwork.core.progress import encode_stage
+from ledgerwork.core.runs.commands import Progress, Report
 from ledgerwork.core.runs.state.step import target_of
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.execution.calls import Call
@@ -97,6 +98,12 @@ def task(job: Job, lease: str, limits: Limits) -> Task | Report:
         attempt.lease_ms,
         job.timeout_ms,
     )
+
+
+def progress(job: Job, stage: str, fact: object, limits: Limits) -> Progress:
+    """The worker has the step's secrets as plain text, and a stage may be posted in a chat, so they are masked."""
+    payload = _call(job, limits).masked(encode_stage(stage, fact, job.state.graph.limits or limits))
+    return Progress(job.attempt.seq, payload)
 
 
 def returned(job: Job, value: object, messages: Iterable[tuple[str, object]], limits: Limits) -> Report:

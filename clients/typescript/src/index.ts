@@ -25,4 +25,5 @@ export type { CallOptions } from "./time.js";
 export type { Connection } from "./transport.js";
 export type { Cancellation, Chunk, RunDetail, RunInfo, RunToken, SignalOutcome, Status, Task } from "./types.js";
 export { serve, type ServeOptions } from "./worker/serve.js";
-export { Fail, Flake, Interrupted, NOT_DONE, type Context, type Step, type StreamWriter } from "./worker/steps.js";
+export { Fail, Flake, Interrupted, NOT_DONE } from "./worker/steps.js";
+export type { Context, Progressed, Step, StreamWriter } from "./worker/steps.js";

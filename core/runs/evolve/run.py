@@ -152,6 +152,9 @@ def _progress(state: RunState, fact: control.ProgressMade, event: Event) -> RunS
 
 @on(control.CostSpent)
 def _spent(state: RunState, fact: control.CostSpent, event: Event) -> RunState:
+    if fact.attempt:
+        attempt = require(state.attempts.get(fact.attempt), "a cost's attempt has started")
+        state = changes.put_attempt(state, replace(attempt, total_cost=attempt.total_cost + fact.cost))
     return amend(state, "spent", cost=state.spent.cost + fact.cost)
 
 

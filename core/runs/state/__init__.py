@@ -303,6 +303,16 @@ class RunState(Value, frozen=True):
         return is_of_node and step.epoch < self.routes.redo.get(self.graph.outermost(step.id.node), 0)
 
     @property
+    def cost_limit(self) -> int | None:
+        """The most that the run's cost may come to. A retry renews the budget, and so raises this."""
+        budget = self.graph.budget
+        return None if budget is None or budget.cost is None else self.spent.cost_before + budget.cost
+
+    @property
+    def is_over_cost(self) -> bool:
+        return (limit := self.cost_limit) is not None and self.spent.cost > limit
+
+    @property
     def is_abandoned(self) -> bool:
         """Cancelled without compensation. That acts on no effect, so it need not wait to learn about one."""
         return self.ending == "cancelled" and not self.compensation.wanted

@@ -58,6 +58,7 @@ class Attempt(Value, frozen=True):
     wait_ms: int = 0
     rated: str | None = None  # the concurrency key whose rate limit it counts against
     session: AgentSession | None = None
+    total_cost: int = 0  # the highest total that it has reported
 
 
 class Work(Value, frozen=True):

@@ -298,10 +298,9 @@ def keeps_waiting(d: Decision, step: Step, reason: str | None) -> bool:
     return reason is not None
 
 
-def spend(d: Decision, node: str, cost: int) -> None:
-    d.record(CostSpent(node, cost))
-    budget = d.state.graph.budget
-    if budget and budget.cost is not None and d.state.spent.cost - d.state.spent.cost_before > budget.cost:
+def spend(d: Decision, node: str, cost: int, attempt: int = 0) -> None:
+    d.record(CostSpent(node, cost, attempt))
+    if d.state.is_over_cost:
         over_budget(d, "cost")
 
 

@@ -87,4 +87,8 @@ def progress(d: Decision, request: commands.Progress) -> None:
 
 
 def spend(d: Decision, request: commands.Spend) -> None:
-    failure_policy.spend(d, d.state.attempts[request.attempt].step_id.node, request.cost)
+    attempt = d.state.attempts[request.attempt]
+    if not request.is_total:
+        failure_policy.spend(d, attempt.step_id.node, request.cost)
+    elif request.cost > attempt.total_cost:
+        failure_policy.spend(d, attempt.step_id.node, request.cost - attempt.total_cost, attempt.seq)

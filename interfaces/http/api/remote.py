@@ -1,4 +1,4 @@
-"""Remote workers: claim, heartbeat, complete and fail."""
+"""Remote workers: claim, heartbeat, progress, state, chunks, complete and fail."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -7,7 +7,7 @@ from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BeforeValidator, Field
 
-from ledgerwork.api.context import MOST_MESSAGES, NOT_DONE, Fail, Flake
+from ledgerwork.api.context import MOST_MESSAGES, NOT_DONE, Fail, Flake, to_millionths
 from ledgerwork.api.streams import DEFAULT_TTL, encode_chunk
 from ledgerwork.core.durations import LONGEST_MS, to_ms
 from ledgerwork.core.errors import InvalidValue
@@ -20,7 +20,7 @@ from ledgerwork.interfaces.http.problems import Problem
 from ledgerwork.projections.read.paging import Number, Text, unpack
 from ledgerwork.workers.execution.errors import LONGEST_TEXT
 from ledgerwork.workers.remote import tasks
-from ledgerwork.workers.remote.gateway import Beat, Recorded, offer_of
+from ledgerwork.workers.remote.gateway import Beat, Progressed, Recorded, offer_of
 from ledgerwork.workers.remote.tasks import Lease, Task
 from ledgerwork.workers.runtime.jobs import Job
 
@@ -62,6 +62,15 @@ class Complete(Held):
     """From a reconciler: the effect did not happen."""
     emit: list[Message] = Field([], max_length=MOST_MESSAGES)
     """Messages for subscribers, which commit with the step's success."""
+
+
+class Progress(Held):
+    stage: Annotated[str, Field(min_length=1)] | None = None
+    """What the step is doing now."""
+    fact: Any = None
+    """With `stage`: any value that says more about it."""
+    total_cost: Annotated[float, Field(ge=0, lt=10**12)] | None = None
+    """All that this attempt has spent so far, and not the latest amount. That makes the request safe to repeat."""
 
 
 class SetState(Held):
@@ -139,6 +148,15 @@ def _versioned(step: str) -> tuple[str, str]:
 def renew_lease(service: TheService, caller: Caller, given: Held) -> Beat:
     """Renew a lease, and learn whether the attempt is still wanted."""
     return service.gateway.renew(caller, _lease(given))
+
+
+@routes.post("/worker/progress", "worker")
+def report_progress(service: TheService, caller: Caller, given: Progress) -> Progressed:
+    """Report a stage, the attempt's cost so far, or both. It is safe to repeat, and does not renew the lease."""
+    if given.stage is None and (given.fact is not None or given.total_cost is None):
+        raise InvalidValue("Give `stage`, `total_cost` or both. `fact` goes with `stage`.")
+    total_cost = to_millionths(given.total_cost or 0)
+    return service.gateway.progress(caller, _lease(given), given.stage, given.fact, total_cost)
 
 
 @routes.post("/worker/state", "worker")

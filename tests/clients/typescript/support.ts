@@ -4,7 +4,7 @@ export type Workflows = {
   tally: { input: { total: number }; output: number };
   talk: { input: { words: unknown[] }; output: null };
 } & Record<"echo" | "broken" | "doubtful" | Remote, { input: unknown; output: unknown }>;
-type Remote = "lossy" | "crowded" | "isolated" | "hasty" | "once" | "slow" | "undoable" | "asked";
+type Remote = "lossy" | "costly" | "crowded" | "isolated" | "hasty" | "once" | "slow" | "undoable" | "asked";
 
 type Server = { url: string; tokens: Record<"admin" | "viewer" | "worker", string> };
 export const { url, tokens }: Server = JSON.parse(process.env.LEDGERWORK_TEST_SERVER!);

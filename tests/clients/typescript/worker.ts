@@ -38,6 +38,29 @@ describe("a worker", PATIENT, () => {
     assert.deepEqual([await run.result(), await run.states(), calls], [2n ** 60n + 1n, { stage: "last" }, 1]);
   });
 
+  it("counts each cost once although answers are lost, and is stopped by the budget", async (t) => {
+    const ended = gate();
+    const answers: lw.Progressed[] = [];
+    let why = "";
+    async function costly(_: unknown, ctx: lw.Context) {
+      for (const cost of [-1, NaN, Infinity, "1"]) assert.throws(() => ctx.spend(cost as number), lw.InvalidValue);
+      ctx.progress("thinking", { turn: 1 });
+      while (!ctx.signal.aborted) answers.push(await ctx.spend(0.1));
+      why = await whyOf(ctx);
+      ended.open();
+    }
+    start(t, { costly }, { fetch: losing(/progress/) });
+    const run = await client.start("costly", null);
+    await assert.rejects(run.result(), /budget of cost/);
+    await ended;
+    assert.deepEqual([answers.length, why], [11, "cancelled"]);
+    assert.deepEqual(answers[10], { state: "cancelled", over_budget: true });
+    const events = (await api(`/runs/${run.id}/events`)).items;
+    const of = (type: string) => events.filter((event: any) => event.type === type);
+    assert.deepEqual(of("run.progress")[0].payload, { stage: "thinking", fact: { turn: 1 } });
+    assert.deepEqual([of("run.progress").length, of("run.spent").length], [1, 11]);
+  });
+
   it("runs as many steps as it may, claims no more, and finishes them when it stops", async (t) => {
     const [full, release] = [gate(), gate()];
     let begun = 0;

@@ -98,7 +98,16 @@ ROUTES = {
         "prune": "Client.prune",
     },
     "worker": dict.fromkeys(
-        ["claim_tasks", "renew_lease", "set_run_state", "write_chunks", "complete_task", "fail_task"], ""
+        [
+            "claim_tasks",
+            "renew_lease",
+            "report_progress",
+            "set_run_state",
+            "write_chunks",
+            "complete_task",
+            "fail_task",
+        ],
+        "",
     ),
 }
 NEEDS = {name: role for role, routes in ROUTES.items() for name in routes}

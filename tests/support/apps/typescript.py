@@ -1,6 +1,6 @@
 """The app that the TypeScript client's tests call. Their worker runs its remote steps."""
 
-from ledgerwork import App, Context, Fail, Retry
+from ledgerwork import App, Budget, Context, Fail, Retry
 
 app = App()
 
@@ -48,14 +48,15 @@ async def talk(ctx, words: list):
     await ctx.step(spell, await ctx.wait_for("more"))
 
 
-def remote(name, **options):
+def remote(name, budget=None, **options):
     """A remote step, and a workflow of the same name that only runs it."""
     step = app.remote(name, queue="node", **options)
-    app.workflow(name=name)(lambda flow: flow.step(step, value=flow.input))
+    app.workflow(name=name, budget=budget)(lambda flow: flow.step(step, value=flow.input))
 
 
 TWICE = Retry(max_attempts=2, backoff="10ms")
 remote("lossy")
+remote("costly", Budget(cost=1))
 remote("crowded")
 remote("isolated")
 remote("hasty", timeout="300ms")

@@ -26,7 +26,7 @@ export class Attempt {
     private readonly task: Task,
     private readonly onError: (error: unknown) => void,
   ) {
-    this.#outbox = new Outbox(transport, task.lease, onError);
+    this.#outbox = new Outbox(transport, task.lease, this.interrupt, onError);
   }
 
   readonly interrupt = (why: Interrupted["why"]): void => this.#interruption.abort(new Interrupted(why));
@@ -54,6 +54,8 @@ export class Attempt {
     const ctx: Context = {
       ...facts,
       signal: this.#interruption.signal,
+      progress: (stage, fact) => this.#outbox.progress(stage, fact),
+      spend: (cost) => this.#outbox.spend(cost),
       setState: (name, value) => this.#outbox.setState(name, value),
       stream: (name, options) => ({ write: (chunk) => this.#outbox.write(name, options?.ttl, chunk) }),
       emit: (topic, payload) => void this.#messages.push(snapshot({ topic, payload })),

@@ -1,13 +1,15 @@
-/** Sends one attempt's chunks and state in the order in which they were written, one request at a time. */
+/** Sends one attempt's chunks, state and progress in the order in which they were written, one request at a time. */
 
 import { InvalidValue } from "../errors.js";
 import { parse, snapshot, stringify } from "../json.js";
 import type { Transport } from "../transport.js";
 import type { Schemas } from "../types.js";
+import type { Interrupted, Progressed } from "./steps.js";
 
 // The server's limits. One chunk over the first would have its whole batch refused.
 const MOST_CHUNK_BYTES = 64 * 1024;
 const MOST_CHUNKS_A_BATCH = 1000;
+const COST_LIMIT = 1e12;
 // Well within the server's limit for a body.
 const FULL_BATCH_BYTES = 256 * 1024;
 // Past this, `write` resolves only once its chunk has been sent.
@@ -25,16 +27,44 @@ export class Outbox {
   #open?: Batch;
   #written = 0;
   #unsentBytes = 0;
+  /** In millionths, as the server counts, so that ten times 0.1 is exactly 1. */
+  #spent = 0;
 
   constructor(
     private readonly transport: Transport,
     private readonly lease: string,
+    private readonly interrupt: (why: Interrupted["why"]) => void,
     private readonly onError: (error: unknown) => void,
   ) {}
 
   /** Resolves once all that was written so far has been stored or refused. It never rejects. */
   async flush(): Promise<void> {
     await this.#last;
+  }
+
+  progress(stage: string, fact: unknown): Promise<Progressed> {
+    return this.#report({ stage, fact });
+  }
+
+  /** It sends the attempt's total, which the server counts once however often it is sent. */
+  spend(cost: number): Promise<Progressed> {
+    if (typeof cost !== "number" || !(cost >= 0 && cost + this.#spent / 1e6 < COST_LIMIT))
+      throw new InvalidValue(`A cost is a number from 0 to a trillion, not ${String(cost)}.`);
+    this.#spent += Math.round(cost * 1e6);
+    return this.#report({ total_cost: this.#spent / 1e6 });
+  }
+
+  #report(fields: Omit<Schemas["Progress"], "lease">): Promise<Progressed> {
+    const body = snapshot({ lease: this.lease, ...fields });
+    this.#open = undefined;
+    return this.#enqueue(async () => {
+      const answer = await this.transport.call(
+        (api, init) => api.POST("/api/v1/worker/progress", { ...init, body }),
+        UNTIL_ANSWERED,
+      );
+      if (answer.state !== "held") this.interrupt(answer.state);
+      return answer;
+    });
   }
 
   setState(name: string, value: unknown): Promise<boolean> {

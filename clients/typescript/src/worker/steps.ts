@@ -36,6 +36,8 @@ export class Interrupted extends Error {
   }
 }
 
+export type Progressed = Schemas["Progressed"];
+
 export interface StreamWriter<T = unknown> {
   /** Adds a chunk, which is stored before the step's result is. Await it to slow down while the server is behind. */
   write(chunk: T): Promise<void>;
@@ -44,6 +46,10 @@ export interface StreamWriter<T = unknown> {
 export interface Context extends Omit<Task, "lease" | "inputs" | "receipt"> {
   /** Aborts when the attempt is no longer wanted. Stop if that is safe. Whatever the step then does is reported. */
   signal: AbortSignal;
+  /** Reports what the step is doing. A stage and fact that it has reported before are not recorded again. */
+  progress(stage: string, fact?: unknown): Promise<Progressed>;
+  /** Adds to the run's cost. If that exceeds the budget, and the step has no effect, `signal` aborts. */
+  spend(cost: number): Promise<Progressed>;
   /** Sets a value of the run's state. Resolves to false if the attempt is over, so that nothing was stored. */
   setState(name: string, value: unknown): Promise<boolean>;
   stream<T = unknown>(name: string, options?: Pick<Schemas["Write"], "ttl">): StreamWriter<T>;
