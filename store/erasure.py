@@ -6,6 +6,8 @@ from typing import NamedTuple
 from ledgerwork.core.events.erasure import Erased, SubjectNamed
 from ledgerwork.core.events.streams import REFUSAL, RUN
 from ledgerwork.core.graphs.model import OUTBOX
+from ledgerwork.core.graphs.policy import ENGINE
+from ledgerwork.core.runs.erasure import ERASURE
 from ledgerwork.store import bulk
 from ledgerwork.store.connections.session import Session
 
@@ -37,11 +39,12 @@ class OldRun(NamedTuple):
 
 
 # The run that carries a work item's messages always counts as ended, but may still get more, so it is never erased.
+# Nor is the hidden run of an erasure, which holds no values, and whose message may have to be sent again.
 _OLD_RUNS = f"""
 SELECT {bulk.from_instant("created_at")}, id, wanted, CASE WHEN finished_at IS NULL AND hash IS NOT NULL THEN status END
 FROM (
     SELECT created_at, id, status, finished_at, hash, row_number() OVER (ORDER BY created_at, id) AS place,
-           erased_at IS NULL AND NOT starts_with(id, '{OUTBOX}/')
+           erased_at IS NULL AND NOT starts_with(id, '{OUTBOX}/') AND NOT starts_with(id, '{ERASURE}')
            AND coalesce(finished_at, created_at) < {bulk.to_instant("%(before)s")} AS wanted
     FROM {{s}}.run_states
     WHERE (created_at, id) > ({bulk.to_instant("%(at)s")}, %(id)s::text)
@@ -87,17 +90,27 @@ def beyond_acting(session: Session, run_ids: Collection[str]) -> set[str]:
 
 
 _AWAITING_ERASERS = f"""
-SELECT run_id, bool_or(EXISTS (
-    SELECT FROM {{s}}.workers w
-    WHERE w.alive_until > now() AND q.queue = ANY (w.queues) AND q.handler = ANY (w.handlers)))
-FROM {{s}}.queue q WHERE run_id = ANY({bulk.TEXTS}) AND role = 'delivery' GROUP BY run_id ORDER BY run_id
+SELECT run_id, number, EXISTS (
+    SELECT FROM {{s}}.queue q JOIN {{s}}.workers w ON q.queue = ANY (w.queues) AND q.handler = ANY (w.handlers)
+    WHERE q.run_id = d.run_id AND q.node = d.subscriber AND w.alive_until > now())
+FROM {{s}}.deliveries d WHERE run_id = ANY({bulk.TEXTS}) AND state <> 'delivered'
 """
 
 
-def awaiting_erasers(session: Session, run_ids: Collection[str]) -> dict[str, bool]:
-    """Those of the erased runs that still have values in another database, and whether a live worker can reach it."""
-    rows = session.execute(_AWAITING_ERASERS, texts=bulk.encode(list(run_ids)))
-    return {run_id: bool(is_served) for run_id, is_served in rows}
+def awaiting_erasers(session: Session, deliveries: Collection[tuple[str, int]]) -> dict[tuple[str, int], bool]:
+    """Those of the deliveries, by run and number, that have not arrived, and whether a live worker will try each."""
+    rows = session.execute(_AWAITING_ERASERS, texts=bulk.encode(sorted({run_id for run_id, _ in deliveries})))
+    return {(run_id, number): bool(is_served) for run_id, number, is_served in rows}
+
+
+def offered_subscribers(session: Session) -> list[tuple[str, list[str]]]:
+    """The handler name of each subscriber that a worker has, with the queues of those workers. The dead count too."""
+    rows = session.execute(
+        f"""SELECT handler, array_agg(DISTINCT queue ORDER BY queue)
+        FROM {{s}}.workers, unnest(handlers) handler, unnest(queues) queue
+        WHERE starts_with(handler, 'subscriber ') AND queue <> '{ENGINE}' GROUP BY handler ORDER BY handler"""
+    )
+    return [(handler, queues) for handler, queues in rows]
 
 
 def keys_named_in(session: Session, streams: Collection[str]) -> set[str]:

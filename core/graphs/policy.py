@@ -14,6 +14,7 @@ DEFAULT_QUEUE = "default"
 DEFAULT_MAX_FLAKES = 3
 # The step and queue name of internal transitions, which run no user code. Every worker serves it.
 ENGINE = "(engine)"
+_ERASER = "(erase) "
 
 
 class Model(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, kw_only=True, gc=False):
@@ -99,7 +100,13 @@ UNDOABLE_CALL = Policy(step=ENGINE, queue=ENGINE, compensate=CONTROL)
 def eraser_of(policy: Policy) -> Policy:
     """The subscriber that deletes what a transactional step has stored for an erased run. It hardly ever gives up."""
     retry = Backoff(max_attempts=10_000, delay_ms=250, cap_ms=3_600_000)
-    return Policy(step=f"(erase) {policy.step}", queue=policy.queue, retry=retry, max_flakes=10_000, transaction=True)
+    return Policy(step=_ERASER + policy.step, queue=policy.queue, retry=retry, max_flakes=10_000, transaction=True)
+
+
+def erased_by(subscriber: str) -> str | None:
+    """Given the handler name of a subscriber: the step that it is the eraser of, if it is one."""
+    name = subscriber.partition(" ")[2].rpartition("@")[0]
+    return name.removeprefix(_ERASER) if name.startswith(_ERASER) else None
 
 
 def handler(policy: Policy, role: str) -> str:

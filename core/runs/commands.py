@@ -276,7 +276,13 @@ class Redeliver(Value, frozen=True):
 class Erase(Value, frozen=True):
     cause: Cause
     force: bool = False
-    erasers: tuple[Policy, ...] = ()  # the subscribers that are to delete its values in other databases
+
+
+class SendEraser(Value, frozen=True):
+    """For the hidden run of an erasure: a message to the subscriber that deletes values in another database."""
+
+    eraser: Policy
+    message: bytes
 
 
 class OpenGap(Value, frozen=True):
@@ -378,5 +384,5 @@ FromPerson = Debounce | Signal | Answer | Cancel | Retry | Resolve | Rule | Fork
 FromChild = ChildEnded | ChildStanding | ChildAttempt | ChildUndone
 FromRun = Start | Recall | Undo | Correct | UndoneByHand | Reparent | PassOver | FromChild | ChildUnreachable
 ChannelRequest = Receive | Acknowledge | Handle | Sweep | Adopt  # the engine's `Notifier` decides these
-FromEngine = Claim | KeyMoved | TakeOver | Emit | CancelWithWork | OpenGap | ReviewDecisions | LinkFork
+FromEngine = Claim | KeyMoved | TakeOver | Emit | CancelWithWork | OpenGap | ReviewDecisions | LinkFork | SendEraser
 Request = FromEngine | ChannelRequest | FromAttempt | FromPerson | FromRun

@@ -267,6 +267,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Reparent: forks.reparent,
     commands.Redeliver: interventions.redeliver,
     commands.Erase: erasure.erase,
+    commands.SendEraser: erasure.send_eraser,
     commands.CancelWithWork: interventions.cancel_with_work,
     commands.OpenGap: gap_recovery.open_gap,
     commands.ReviewDecisions: gap_recovery.review_decisions,

@@ -2,11 +2,30 @@
 
 from ledgerwork.core.errors import Refused, RunErased
 from ledgerwork.core.events.erasure import Erased
+from ledgerwork.core.events.model import Value
 from ledgerwork.core.events.runs import MessageEmitted
 from ledgerwork.core.runs import commands, incidents, status
 from ledgerwork.core.runs.decision import Decision, Wording
 from ledgerwork.core.runs.effects import gaps
 from ledgerwork.core.runs.state import COUNTED, RunState
+
+# How the ids of the hidden runs that carry erasers' messages begin.
+ERASURE = "(erasure)/"
+
+
+class Fence(Value, frozen=True):
+    """No attempt with this idempotency key and a lower token may commit."""
+
+    key: str
+    run_id: str
+    token: int
+
+
+class Forget(Value, frozen=True):
+    """An eraser's message: the runs whose results it deletes, once it has fenced their open attempts."""
+
+    runs: list[str]
+    fences: list[Fence]
 
 
 def erase(d: Decision, request: commands.Erase) -> None:
@@ -14,8 +33,10 @@ def erase(d: Decision, request: commands.Erase) -> None:
     if why := unsettled(d.state, d.wording, force=request.force):
         raise Refused(why)
     d.record(Erased(request.cause))
-    if request.erasers:
-        d.record(MessageEmitted(Erased.type, request.erasers))
+
+
+def send_eraser(d: Decision, request: commands.SendEraser) -> None:
+    d.record(MessageEmitted(Erased.type, (request.eraser,)), request.message)
 
 
 def unsettled(state: RunState, wording: Wording, *, force: bool) -> str | None:

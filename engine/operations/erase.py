@@ -7,17 +7,15 @@ columns hold values, and a table that is added later cannot be forgotten.
 from collections.abc import Collection, Container
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from ledgerwork.core.errors import BrokenStream, NotFound, Refused, StreamError
 from ledgerwork.core.events.business_keys import KeyHeld
 from ledgerwork.core.events.erasure import Erased, ErasedInQuarantine
 from ledgerwork.core.events.streams import KEY, QUARANTINE, REFUSAL, RUN
-from ledgerwork.core.graphs.policy import Policy, eraser_of
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.effects import idempotency
 from ledgerwork.core.runs.erasure import unsettled
 from ledgerwork.core.runs.state import RunState
+from ledgerwork.engine.operations import erasers
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.store import chunks, erasure, snapshots, transactions
 
@@ -40,7 +38,7 @@ class Outcome:
     left: dict[str, str] = field(default_factory=dict)  # why each run was not erased
     behind: dict[str, str] = field(default_factory=dict)  # the unerased parent of each run that waits for it
     refusals: list[str] = field(default_factory=list)
-    pending: list[str] = field(default_factory=list)  # erased, but for what another database holds
+    pending: erasers.Deliveries = field(default_factory=dict)  # of what other databases hold
 
 
 def erase_batch(tx: Transaction, order: Order, streams: Collection[str], gone: Container[str]) -> Outcome | None:
@@ -64,10 +62,10 @@ def erase_batch(tx: Transaction, order: Order, streams: Collection[str], gone: C
         return outcome
     chunks.delete(tx.session, outcome.erased)
     forgotten = transactions.forget(tx.session, outcome.erased)
+    outcome.pending = erasers.send(tx, states, broken, forgotten)
     for state in states:
         if not state.erased_at:
-            tx.apply(state.id, replace(order.request, erasers=(erasers := _erasers(state, forgotten))))
-            outcome.pending += [state.id] if erasers else []
+            tx.apply(state.id, order.request)
     for run_id in broken:
         tx.append_unverified(RUN + run_id, ErasedInQuarantine(order.request.cause))
     for stream in outcome.refusals:
@@ -116,15 +114,6 @@ def _choose(
         else:
             chosen.append(state)
     return chosen, broken
-
-
-def _erasers(state: RunState, forgotten: Container[str]) -> tuple[Policy, ...]:
-    """For the transactional steps whose results were not in our own database. Only a worker can reach those."""
-    steps = (step for step in state.steps.values() if step.policy.transaction and step.effect and step.last_run)
-    elsewhere = (
-        step for step in steps if step.effect and step.effect.confirmed_seq and step.effect.key not in forgotten
-    )
-    return tuple({eraser_of(step.policy): None for step in sorted(elsewhere, key=lambda step: step.id)})
 
 
 def _is_acknowledged(tx: Transaction, run_id: str) -> bool:

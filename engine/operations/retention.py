@@ -14,11 +14,12 @@ from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.erasure import not_ended
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations.erase import Order, erase_batch
+from ledgerwork.engine.operations.erasers import Deliveries
 from ledgerwork.projections.read.rows import View
 from ledgerwork.projections.verify import scan
 from ledgerwork.store import erasure, log
 
-# How long we wait for live workers to delete one more run's results from another database.
+# How long we wait for live workers to delete more results from another database.
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 10.0, 0.05
 
 
@@ -80,7 +81,7 @@ class _Sweep:
         self._erased: dict[str, None] = {}
         self._behind: defaultdict[str, list[str]] = defaultdict(list)  # children, by the parent that they wait for
         self._refusals: set[str] = set()
-        self._pending: list[str] = []
+        self._pending: Deliveries = {}
         self.left: dict[str, str] = {}
 
     def erase(self, streams: list[str]) -> None:
@@ -93,7 +94,7 @@ class _Sweep:
                     pass
                 self._erased |= dict.fromkeys(done.erased)
                 self._refusals.update(done.refusals)
-                self._pending += done.pending
+                self._pending |= done.pending
                 self.left |= done.left
                 for child, parent in done.behind.items():
                     self._behind[parent].append(child)
@@ -106,12 +107,12 @@ class _Sweep:
         return Erasure(self._order.dry_run, [*self._erased], left, len(self._refusals), self._wait_for_erasers())
 
     def _wait_for_erasers(self) -> list[str]:
-        pending, gives_up_at = self._pending, time.monotonic() + _PATIENCE_SECONDS
+        pending, gives_up_at = [*self._pending], time.monotonic() + _PATIENCE_SECONDS
         while pending:
-            found = self._engine.read(partial(erasure.awaiting_erasers, run_ids=pending))
+            found = self._engine.read(partial(erasure.awaiting_erasers, deliveries=pending))
             if len(found) < len(pending):
                 pending, gives_up_at = [*found], time.monotonic() + _PATIENCE_SECONDS
             if not any(found.values()) or time.monotonic() > gives_up_at:
                 break
             time.sleep(_PAUSE_SECONDS)
-        return pending
+        return sorted({run_id for delivery in pending for run_id in self._pending[delivery]})

@@ -19,6 +19,7 @@ from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.names import check_addressable
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.control.delays import DEBOUNCED
+from ledgerwork.core.runs.erasure import ERASURE
 from ledgerwork.core.runs.state.channels import CARRIER
 from ledgerwork.engine import registry
 from ledgerwork.engine.engine import Engine
@@ -110,6 +111,8 @@ def stage(tx: UnitOfWork, graph: Graph, runs: Sequence[NewRun]) -> None:
             raise InvalidValue(f"Ids like {run.id!r} are kept for the runs that governance starts. Choose another.")
         if run.id.startswith(CARRIER):
             raise InvalidValue(f"Ids like {run.id!r} are kept for what comes in through a channel. Choose another.")
+        if run.id.startswith(ERASURE):
+            raise InvalidValue(f"Ids like {run.id!r} are kept for erasures. Choose another.")
         if run.id_is_chosen and run.id.startswith(DEBOUNCED):
             raise InvalidValue(f"Ids like {run.id!r} are kept for debounced runs. Choose another.")
         if QUARANTINE + RUN + run.id in first_events and tx.is_quarantined(RUN + run.id):

@@ -76,6 +76,7 @@ def _report(done: Erasure, as_json: bool) -> None:
     output.say(f"{erased.capitalize()} {output.count(len(done.erased), 'run')}{refusals}.{left}{unchanged}")
     if done.pending:
         output.note(
-            f"The results of {output.count(len(done.pending), 'run')} are still in the database of a transactional "
-            "step. The next worker that has the step deletes them."
+            f"The results of {output.count(len(done.pending), 'run')} may still be in the database of a "
+            "transactional step. The next worker that has the step deletes them. If that fails, `ledgerwork inbox` "
+            "says why."
         )

@@ -27,6 +27,7 @@ from ledgerwork.core.graphs.expressions import Functions
 from ledgerwork.core.graphs.policy import Backoff, handler
 from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.effects.idempotency import derive, idempotency_key
+from ledgerwork.core.runs.erasure import Forget
 from ledgerwork.core.runs.state.step import Message, target_of
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.store.transactions import Claim, Found, Guard, Table
@@ -132,6 +133,16 @@ def _claim_of(job: Job) -> Claim:
     return Claim(key, state.id, job.attempt.started_at + job.attempt.seq, opposite)
 
 
+def _forget(job: Job, table: Table) -> None:
+    """A message with no content is about the run that has sent it."""
+    assert job.step.delivery.message
+    wanted: Forget | None = msgspec.json.decode(job.step.delivery.message.payload, type=Forget | None)
+    for fence in wanted.fences if wanted else ():
+        table.fence(Claim(fence.key, fence.run_id, fence.token), others=True)
+    for run_id in wanted.runs if wanted else [job.state.id]:
+        table.forget(run_id)
+
+
 class _Conflict(Exception):
     """The transaction has rolled back, and is to be tried again at once."""
 
@@ -165,7 +176,7 @@ class TransactionCall(Call):
             if schema not in _has_table.get(self._database.identity, ()):
                 await _create_table(self._database, schema)
             if isinstance(self._step, Eraser):
-                await _briefly(self._database, schema, lambda table: table.forget(job.state.id))
+                await _briefly(self._database, schema, partial(_forget, job))
                 return self._report("succeeded")
             follows_doubt = job.step.effect.doubts if job.step.effect else job.attempt.number > 1
             if (is_lookup or follows_doubt or job.state.gap) and (known := await self._look_up(others=True)):
