@@ -41,7 +41,10 @@ class RevisitRequested(Fact, frozen=True):
 
 
 class BreakerTripped(StepFact, frozen=True):
-    """The edge to `to` is not taken, since that would pass the limit. A dead end follows, which blocks."""
+    """The edge to `to` is not taken, since that would pass the limit. A dead end follows.
+
+    That blocks the run, unless the failure is escalated first.
+    """
 
     type = "edge.breaker_tripped"
     to: str
@@ -53,6 +56,13 @@ class Escalated(StepFact, frozen=True):
     """The failure blames a node outside this run. A dead end follows, and the run fails for its parent to route."""
 
     type = "edge.escalated"
+
+
+class BreakerEscalated(Escalated, frozen=True):
+    """The parent has an edge for the breaker that has just tripped. So the run does not block, and fails instead."""
+
+    type = "edge.escalated"
+    version = 2
 
 
 class UpstreamGiven(Fact, frozen=True):

@@ -22,6 +22,8 @@ DEFAULT_MAX_LOOPS = 3
 ONE_OFF_TIMERS: tuple[Literal["duration", "deadline"], ...] = ("duration", "deadline")
 # The reason with which a call fails when the graph that a step has planned does not pass the validator.
 INVALID_PLAN = "invalid_graph"
+# The reason with which a call fails when a breaker trips in its child. Without an edge for it, the child blocks.
+BREAKER_TRIPPED = "breaker_tripped"
 # A retried subgraph is a call in a loop. A failed call falls back to this, which starts another round.
 TRY_AGAIN = Const(json='{"(failed)":true}')
 
@@ -184,6 +186,7 @@ class Plan(Model, frozen=True, kw_only=True):
 
     graph: Ref
     steps: dict[str, Policy]
+    without_upstream: tuple[str, ...] = ()  # those with an effect that take no `upstream`, which a key then ignores
 
 
 class Call(BaseNode, frozen=True, kw_only=True, tag="call"):

@@ -112,3 +112,25 @@ def test_a_plan_in_json_text_is_read_as_json(app, harness):
     plan = app.step(lambda: json.dumps(document("work", description="\N{ROCKET}"), indent="\t"), name="plan")
     app.workflow(lambda flow: flow.run_plan(flow.step(plan), [work]), name="planned")
     assert harness(app).client.start("planned", None).result() == {"work": 1}
+
+
+@pytest.mark.parametrize("way", ["file", "plan in a file", "plan in Python"])
+def test_a_key_compares_upstream_only_for_a_step_that_takes_it(app, harness, tmp_path, way):
+    Crew(app, "draft check", check=["thin"] * 2)
+    paid = []
+    app.step(lambda input: paid.append("pay"), name="pay", effect="once")
+    app.step(lambda upstream: paid.append("bill"), name="bill", effect="once")
+    keys = {name: {"key": "input.order"} for name in ("pay", "bill")}
+    graph = document("draft>pay pay>bill bill>check pay<draft bill<draft*1 check<draft", nodes=keys)
+    steps = [*app.handlers().values()]
+    plan = app.step(lambda: graph, name="plan")
+    if way == "plan in Python":
+        app.workflow(lambda flow: flow.run_plan(flow.step(plan), steps, order=7), name="team")
+    else:
+        outer = document("plan>execute", nodes={"execute": {"nodeType": "subgraph", "graphFrom": "plan"}})
+        app.load(save(tmp_path, graph if way == "file" else outer))
+    bench = harness(app)
+    bench.client.start("team", {"order": 7})
+    bench.drain()
+    (item,) = bench.client.inbox()
+    assert "'bill' failed: key_conflict" in item.reason and paid == ["pay", "bill"]

@@ -55,6 +55,7 @@ OF_RUNS = {
     "validation": lambda state: any(step_id.role == "validation" for step_id in state.steps),
     "limit": lambda state: state.flow.limited,
     "budget": lambda state: state.spent.over_budget,
+    "breaker that a parent takes": lambda state: state.routes.tripped and state.routes.escalated,
     "subscriber": lambda state: state.messages.deliveries,
 }
 _MODULES = {module.__name__ for module in (runs, control, edges, business_keys, conflicts, forks, functions)}

@@ -55,6 +55,7 @@ class Program:
     def __init__(self, number, *, large):
         self._rng = rng = random.Random(f"program {number}")
         self._app, self._edges = App(), rng.random() < 0.5
+        self._loops = self._edges and rng.random() < 0.3  # its child often goes round until a breaker trips
         self._limited = rng.random() < 0.15
         self._size = rng.choice([3, 4, 5] if large else [2, 2, 2, 2, 3, 3, 4])
         # A program favours a few constructs, so that these meet each other in it.
@@ -69,6 +70,7 @@ class Program:
             within.append(self._step("middle", None, inner=within[1:2]))
         self._outer = self._step("outer", rng.choice([None] * 3 + ["idempotent"]), inner=rng.sample(within, 2))
         self._harmless = self._app.step(steps.think, name="harmless", retry=Retry(2, "100ms"))
+        self._critic = self._app.step(steps.criticise)
         self._sites, self._payee = count(), []
         self._planner = self._app.step(steps.plan, retry=Retry(2, "100ms"))
         if rng.random() < 0.15:
@@ -129,6 +131,9 @@ class Program:
 
         def build(flow):
             self._payee = [flow.input["to"]] + ([flow.input["item"]] if name == "child" else [])
+            if self._loops and name == "child":
+                work = self._node(flow, depth, [entry := flow.step(self._plain)]).after(entry)
+                return flow.step(self._critic, x=work).on_failure(entry, max_loops=1)
             if self._edges and (name == "top" or rng.random() < 0.4):
                 return self._with_edges(flow, depth, size)
             return self._block(flow, depth, size, [])
@@ -167,7 +172,11 @@ class Program:
             rescues = parents[0] in may_be_rescued and rng.random() < 0.3
             before = [made[parent] for parent in parents[rescues:]]
             plans = depth and number == 1 and rng.random() < 0.25
-            node = self._plan(flow, before) if plans else self._node(flow, depth - (number > 1), before).after(*before)
+            kind = "call" if self._loops and depth and number == 1 else None
+            if plans:
+                node = self._plan(flow, before)
+            else:
+                node = self._node(flow, depth - (number > 1), before, kind).after(*before)
             if rescues and isinstance(node, FirstNode):  # an edge cannot lead to a race
                 node.after(made[parents[0]])
             elif rescues:
@@ -178,16 +187,21 @@ class Program:
             if not plans and rng.random() < 0.85:
                 may_be_rescued.add(number)
                 targets = [made[each] for each in sorted(above[number]) if not isinstance(made[each], FirstNode)]
-                for reason in [None, "thin"][: rng.randint(1, 2)]:
+                reasons = [None, "thin"][: rng.randint(1, 2)]
+                if node._draft.kind in (nodes.Call, nodes.Map) and rng.random() < 0.8:
+                    reasons.append(nodes.BREAKER_TRIPPED)
+                for reason in reasons:
                     node.on_failure(rng.choice(targets), reason, rng.randint(1, 2))
+            elif plans and not rescues and rng.random() < 0.7:
+                node.on_failure(made[0], nodes.BREAKER_TRIPPED, 1)
         return made[-1]
 
     def _plan(self, flow, before):
         return flow.run_plan(flow.step(self._planner).after(*before), steps=[self._plain, self._effects[0]])
 
-    def _node(self, flow, depth, visible):
+    def _node(self, flow, depth, visible, kind=None):
         rng = self._rng
-        kind = rng.choice(self._kinds[depth > 0])
+        kind = kind or rng.choice(self._kinds[depth > 0])
         inputs = {"x": rng.choice(visible)} if visible and rng.random() < 0.6 else {}
         if kind == "step" and rng.random() < 0.03:
             inputs = {"x": flow.step(self._plain)["missing"]}

@@ -106,6 +106,12 @@ def stumble():
         raise ConnectionError("The archive is away.")
 
 
+def criticise(x):
+    if current().world.chance.choice([True, True, True, False]):
+        raise Fail("thin")
+    return {}
+
+
 def plan():
     subgraph = {"nodeType": "subgraph", "graph": {"nodes": [{"nodeName": "pay0"}], "onDeadEnd": "compensate"}}
     nodes = [{"nodeName": "plain"}, {"nodeName": "pay0"} | current().world.chance.choice([{}, subgraph])]

@@ -2,7 +2,7 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -38,6 +38,7 @@ class Host:
     workflows: Mapping[str, Callable[[], list[Graph]]] = field(default_factory=dict)  # each with all that it calls
     # Given a file and what it names, the name and bytes of that file or template. Raises `OSError`.
     read: Callable[[str, str], tuple[str, bytes] | None] = lambda file, name: None
+    without_upstream: Collection[str] = ()  # the steps with an effect that take no `upstream`, so cannot depend on it
 
 
 class Compiled(NamedTuple):
@@ -157,9 +158,13 @@ class Compiler:
             key = Ref(keys=tuple(given.key.split(".")[1:])) if given.key else None
             policy = self._step(given.agent or name, place, name)
             policy = policy if self._host.steps is not None or not key else replace(policy, effect="idempotent")
+            if key and policy.step in self._host.without_upstream:
+                common["key_ignores"] = ("upstream",)
             node = nodes.StepNode(policy=policy, inputs={"input": Ref(), "upstream": upstream}, key=key, **common)
         elif given.graph_from:
-            plan = nodes.Plan(graph=Ref(node=given.graph_from), steps=self._offered(given, place))
+            steps = self._offered(given, place)
+            without = tuple(step for step in steps if step in self._host.without_upstream)
+            plan = nodes.Plan(graph=Ref(node=given.graph_from), steps=steps, without_upstream=without)
             node = nodes.Call(workflow=name, graph="", input=Ref(), upstream=upstream, undoes=True, plan=plan, **common)
         else:
             family, fixed = self._subgraph(given, place)
@@ -227,12 +232,12 @@ class InvalidPlan(InvalidValue):
     reason = INVALID_PLAN
 
 
-def compile_plan(plan: object, steps: Mapping[str, Policy], limits: Limits, max_backward: int) -> list[Graph]:
-    """Compile the work graph that a step has returned, as data or as text. It can use these steps, and no file."""
+def compile_plan(plan: object, host: Host, limits: Limits, max_backward: int) -> list[Graph]:
+    """Compile the work graph that a step has returned, as data or as text. It can use the host's steps."""
     text = plan.encode() if isinstance(plan, str) else payloads.show(plan)
     # Not all JSON is YAML: an escaped pair of surrogates, as json.dumps writes an emoji, is not.
     file = "plan.yaml" if isinstance(plan, str) and not re.match(r'\s*\{\s*"', plan) else "plan.json"
-    graphs, problems, _ = Compiler(Host(steps), limits, strict=True, planned=True).compile(file, text, {})
+    graphs, problems, _ = Compiler(host, limits, strict=True, planned=True).compile(file, text, {})
     if problems:
         raise InvalidPlan(f"The planned graph is not valid.\n{spell_problems(problems)}")
     most = max(max_backward, DEFAULT_MAX_BACKWARD)  # or a planner could lift its own limit on backward edges

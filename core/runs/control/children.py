@@ -9,7 +9,7 @@ from ledgerwork.core.events.runs import CancelRequested, Parent, StepCancelled
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import TRY_AGAIN, Call, Plan, shown
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.control import races, remediations
+from ledgerwork.core.runs.control import failure_edges, races, remediations
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.idempotency import derive
@@ -83,10 +83,11 @@ def _name_child(state: RunState, step: Step, node: Call, start: commands.Start) 
 
 
 def _planned(d: Decision, plan: Plan, path: str) -> tuple[Graph, ...]:
-    from ledgerwork.core.formats.workgraph.compiler import compile_plan  # only runs with a plan pay for its parser
+    from ledgerwork.core.formats.workgraph.compiler import Host, compile_plan  # only a plan needs the parser
 
     document = typed.shown(d.evaluate(plan.graph, path))
-    return tuple(compile_plan(document, plan.steps, d.command.limits, d.state.graph.max_backward))
+    host = Host(plan.steps, without_upstream=plan.without_upstream)
+    return tuple(compile_plan(document, host, d.command.limits, d.state.graph.max_backward))
 
 
 def undo(d: Decision, compensation: Step) -> None:
@@ -106,7 +107,7 @@ def report_ending(d: Decision, *, with_cost: bool = True) -> None:
     if state.family.parent and state.answers_to and state.finished:
         if state.finished != "succeeded" and is_called_off(d):
             races.pass_over(d, commands.PassOver())
-        result = state.result.output if state.finished == "succeeded" else state.result.error
+        result = state.result.output if state.finished == "succeeded" else failure_edges.error_for_parent(state)
         cost = state.spent.cost - state.spent.cost_before if with_cost else 0
         d.send(state.answers_to, commands.ChildEnded(state.id, state.family.parent, state.finished, result, cost))
 

@@ -3,9 +3,10 @@
 from ledgerwork.core import payloads
 from ledgerwork.core.events import edges as ev
 from ledgerwork.core.events.runs import AttemptEnded
-from ledgerwork.core.graphs.nodes import Edge
+from ledgerwork.core.graphs.nodes import BREAKER_TRIPPED, Edge
 from ledgerwork.core.runs.control import remediations
 from ledgerwork.core.runs.decision import Decision, own_error
+from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.containers import resident
 
@@ -25,7 +26,11 @@ def route(d: Decision, step: Step) -> Edge | None:
         d.about(step.id, ev.Escalated)
         return None
     edge = edge or edges.get(None)
-    if edge is None or (not edge.forward and _trips(d, step, edge)):
+    if edge is None:
+        return None
+    if not edge.forward and _trips(d, step, edge):
+        if _parent_takes_breaker(d):
+            d.about(step.id, ev.BreakerEscalated)
         return None
     d.about(step.id, ev.EdgeTaken, remediations.of(step), to=edge.to, reason=edge.reason, forward=edge.forward)
     if not edge.forward:
@@ -40,6 +45,24 @@ def _trips(d: Decision, step: Step, edge: Edge) -> bool:
     elif sum(taken.values()) >= most:
         d.about(step.id, ev.BreakerTripped, to=edge.to, breaker="maxBackward", limit=most)
     return d.state.routes.tripped is not None
+
+
+def _parent_takes_breaker(d: Decision) -> bool:
+    """A breaker is there to stop a loop, so a default edge does not start another. Only an edge that names it does."""
+    parent, call = next(footprints.callers(d.state, d.relative), (d.state, None))
+    if not (call and call.waiting):
+        return False
+    node = parent.graph.by_name[parent.graph.outermost(call.id.node)]
+    return any(edge.reason == BREAKER_TRIPPED for edge in node.edges)
+
+
+def error_for_parent(state: RunState) -> bytes | None:
+    """What the call of a child that has failed fails with. After a breaker, it quotes the child's last failure."""
+    if not (state.routes.tripped and state.routes.escalated):
+        return state.result.error
+    reason, note = remediations.complaint(state.result.error)
+    last = f"The last failure of {state.result.failed_node!r} was {reason}" + (f": {note}" if note else ".")
+    return own_error(BREAKER_TRIPPED, f"{state.routes.tripped} {last}")
 
 
 def _call_off(d: Decision) -> None:

@@ -8,11 +8,16 @@ from ledgerwork.core.runs.state import RunState, Step
 
 
 def of(failed: Step) -> bytes:
-    """A verdict has its own note, or none. For any other error, the note is its message."""
-    error = payloads.decode(failed.error or b"{}")
-    note = error.get("note") or (None if error.get("type") == "Fail" else error.get("message"))
-    reason, target = error.get("reason", "error"), error.get("target")
+    reason, note = complaint(failed.error)
+    target = payloads.decode(failed.error or b"{}").get("target")
     return payloads.dump({"node": shown(failed.id.node), "reason": reason, "note": note, "target": target})
+
+
+def complaint(error: bytes | None) -> tuple[str, object]:
+    """A failure's reason and note. A verdict has its own note, or none. For any other error, it is the message."""
+    fields = payloads.decode(error or b"{}")
+    note = fields.get("note") or (None if fields.get("type") == "Fail" else fields.get("message"))
+    return fields.get("reason", "error"), note
 
 
 def told(state: RunState, node: str) -> bytes | None:
@@ -21,8 +26,8 @@ def told(state: RunState, node: str) -> bytes | None:
     if not (state.routes.remediations or graph.rescues):
         return None
     node = graph.outermost(node)
-    if complaint := state.routes.remediations.get(node):
-        return complaint
+    if remediation := state.routes.remediations.get(node):
+        return remediation
     # The arms of a branch share that of its choice.
     for handler in (node, *(guard.choice for guard in graph.by_name[node].guards)):
         for source in graph.rescues.get(handler, ()):

@@ -91,9 +91,10 @@ def _tripped(state: RunState, fact: ev.BreakerTripped, event: Event) -> RunState
     return amend(state, "routes", tripped=f"The breaker {fact.breaker} has tripped: {what} been taken {times}.")
 
 
-@on(ev.Escalated)
+@on(ev.Escalated, ev.BreakerEscalated)
 def _escalated(state: RunState, fact: ev.Escalated, event: Event) -> RunState:
     require(state.family.parent, "only a child escalates")
+    require(isinstance(fact, ev.BreakerEscalated) == bool(state.routes.tripped), "a breaker is escalated as such")
     return amend(state, "routes", escalated=True)
 
 

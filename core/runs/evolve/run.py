@@ -88,7 +88,8 @@ def _dead_end(state: RunState, fact: ev.DeadEndReached, event: Event) -> RunStat
         if isinstance(node, Map) and node.on_failure == "continue":
             return readiness.halt(state, step.scope)
         return readiness.stop_body(changes.change_body(state, owner, failed=step.id), owner)
-    compensate = state.graph.on_dead_end == "compensate" and not (state.routes.tripped or fact.blocks)
+    blocks = fact.blocks or (state.routes.tripped and not state.routes.escalated)
+    compensate = state.graph.on_dead_end == "compensate" and not blocks
     state = amend(replace(state, ending="failed"), "compensation", wanted=compensate)
     error = step.error if step else event.payload
     state = amend(state, "result", ending_at=event.at, failed_node=fact.node and shown(fact.node), error=error)

@@ -63,7 +63,8 @@ class Flow:
 
         def fields() -> dict[str, Any]:
             policies = {step.name: step.full_policy for step in steps}
-            offer = nodes.Plan(graph=plan._source.ref(plan._keys), steps=policies)
+            without = tuple(step.name for step in steps if step.acts_without_upstream)
+            offer = nodes.Plan(graph=plan._source.ref(plan._keys), steps=policies, without_upstream=without)
             return {
                 "workflow": "plan",
                 "graph": "",

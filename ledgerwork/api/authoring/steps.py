@@ -221,6 +221,11 @@ class Step(Generic[P, R]):
         if self.reconciler and not self.policy.effect:
             raise InvalidValue(f'{self.name} has a reconciler but no effect. Give it effect="once" or "idempotent".')
 
+    @property
+    def acts_without_upstream(self) -> bool:
+        """Whether it has an effect which, in a work graph, cannot depend on the outputs of other nodes."""
+        return bool(self.policy.effect) and not (self.function.takes_any or "upstream" in self.function.parameters)
+
     def unfit_as_node(self) -> str | None:
         """Say why a work graph cannot call this step, if it cannot."""
         others = ", ".join(name for name in self.function.required if name not in ("input", "upstream"))

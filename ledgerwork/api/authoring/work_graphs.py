@@ -1,5 +1,6 @@
 """A workflow written as a work graph, in a JSON or YAML file or a shipped template, bound to an app's steps."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from functools import cache, cached_property, partial
 from importlib import resources
@@ -53,7 +54,7 @@ class WorkFile:
             )
 
     def compile(self, host: Host | None = None, data: bytes | None = None, *, fix: bool = False) -> Compiled:
-        host = Host(read=self._read) if host is None else Host(host.steps, host.unfit, host.workflows, self._read)
+        host = dataclasses.replace(host or Host(), read=self._read)
         compiler = Compiler(host, self._limits, strict=self._strict, fix=fix)
         return compiler.compile(self.name, data or self._data, self._values)
 
@@ -76,6 +77,14 @@ def _template(name: str) -> tuple[str, bytes] | None:
     return (TEMPLATE + name, templates()[name]) if name in templates() else None
 
 
+def host_of(steps: Mapping[str, Step[..., Any]]) -> Host:
+    return Host(
+        steps={name: step.full_policy for name, step in steps.items()},
+        unfit={name: why for name, step in steps.items() if (why := step.unfit_as_node())},
+        without_upstream={name for name, step in steps.items() if step.acts_without_upstream},
+    )
+
+
 class WorkGraph(FileWorkflow):
     def __init__(
         self,
@@ -93,9 +102,8 @@ class WorkGraph(FileWorkflow):
         def family(name: str) -> list[Graph]:
             return [member.graph for member in found.family] if (found := find(name)) else []
 
-        policies = {name: step.full_policy for name, step in self._steps.items()}
-        unfit = {name: why for name, step in self._steps.items() if (why := step.unfit_as_node())}
-        return self._file.graphs(Host(policies, unfit, {name: partial(family, name) for name in self._workflows}))
+        workflows = {name: partial(family, name) for name in self._workflows}
+        return self._file.graphs(dataclasses.replace(host_of(self._steps), workflows=workflows))
 
     @cached_property
     def graph(self) -> Graph:
