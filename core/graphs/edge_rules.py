@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ledgerwork.core.graphs.expressions import INPUT_NODE
-from ledgerwork.core.graphs.model import Graph, Problem, unrepeatable
+from ledgerwork.core.graphs.model import Graph, unrepeatable
 from ledgerwork.core.graphs.nodes import Approval, Node, StepNode, shown
+from ledgerwork.core.graphs.rules import Problem, Rule
 from ledgerwork.core.names import shorten
 
 
@@ -18,7 +19,7 @@ def check(graph: Graph, *, strict: bool, repeated: bool) -> Iterator[Problem]:
     for name, to in missing_defaults(graph, strict=strict):
         lack = "has fail edges but no default" if graph.by_name[name].edges else "has no fail edge"
         detail = f"{shown(name)!r} {lack}, so a failure may have nowhere to go. {_advice(graph, name, to)}"
-        yield Problem("fail-fallback-edge", name, detail)
+        yield Rule.FAIL_FALLBACK_EDGE.broken(name, detail)
     yield from _needs(graph)
     yield from _repeats(graph, repeated)
 
@@ -55,7 +56,7 @@ def _single_entry(graph: Graph) -> Iterator[Problem]:
     entries = _entries(graph)
     if graph.is_work and len(entries) != 1:
         found = f"{len(entries):,} have none: {shorten(', '.join(map(repr, entries)), 400)}" if entries else "none does"
-        yield Problem("single-entry", None, f"Exactly one node must have no incoming forward edge, and {found}.")
+        yield Rule.SINGLE_ENTRY.broken(None, f"Exactly one node must have no incoming forward edge, and {found}.")
 
 
 def _edges(graph: Graph, node: Node) -> Iterator[Problem]:
@@ -63,20 +64,20 @@ def _edges(graph: Graph, node: Node) -> Iterator[Problem]:
     for edge in (edge for edge in node.edges if edge.to in graph.by_name):
         if around := graph.owners[name] or graph.owners[edge.to]:
             detail = f"A fail edge cannot start or end inside {shown(around[0])!r}. Use that node itself."
-            yield Problem("out-of-scope", name, detail)
+            yield Rule.OUT_OF_SCOPE.broken(name, detail)
         elif not edge.forward and not graph.ancestry.is_upstream(edge.to, name):
             detail = f"The backward edge from {shown(name)!r} leads to {shown(edge.to)!r}, which is not upstream of it."
-            yield Problem("backward-edge", name, detail)
+            yield Rule.BACKWARD_EDGE.broken(name, detail)
         elif not edge.forward and (left := _left_out_of_a_race(graph, edge.to)):
             detail = (
                 f"The backward edge from {shown(name)!r} would run a race again without its entrant {shown(left)!r}. "
                 "Lead it to a node that all the entrants come after."
             )
-            yield Problem("backward-edge", name, detail)
+            yield Rule.BACKWARD_EDGE.broken(name, detail)
     for reason, count in Counter(edge.reason for edge in node.edges).items() if len(node.edges) > 1 else ():
         if count > 1:
             which = "default edges" if reason is None else f"edges for the reason {reason!r}"
-            yield Problem("ambiguous-edge", name, f"{shown(name)!r} has {count} {which}. Keep one.")
+            yield Rule.AMBIGUOUS_EDGE.broken(name, f"{shown(name)!r} has {count} {which}. Keep one.")
 
 
 def _left_out_of_a_race(graph: Graph, target: str) -> str | None:
@@ -94,7 +95,7 @@ def _needs(graph: Graph) -> Iterator[Problem]:
             if not ancestry.nearest(several.get(need) or ancestry.among(producers.get(need, ())), node.name):
                 other = f" {producers[need][0]!r} does, but is not upstream." if need in producers else ""
                 detail = f"{node.name!r} needs {need!r}, and nothing upstream produces it.{other}"
-                yield Problem("unmet-need", node.name, detail)
+                yield Rule.UNMET_NEED.broken(node.name, detail)
 
 
 def _repeats(graph: Graph, repeated: bool) -> Iterator[Problem]:
@@ -112,7 +113,7 @@ def _repeats(graph: Graph, repeated: bool) -> Iterator[Problem]:
         if target or repeated:
             cause = f"An edge back to {shown(target)!r}" if target else "A second plan"
             detail = f'{cause} would repeat the "once" step {step!r}. Give it a key, or declare it repeatable=True.'
-            yield Problem("repeated-effect", name, detail)
+            yield Rule.REPEATED_EFFECT.broken(name, detail)
     asked = ancestry.among(approvals)
     for name, node in graph.by_name.items() if approvals and targets else ():
         top = graph.outermost(name)
@@ -124,4 +125,4 @@ def _repeats(graph: Graph, repeated: bool) -> Iterator[Problem]:
                 f"An edge back to {shown(target)!r} would repeat the effect of {shown(name)!r} on one approval. "
                 f"Lead it back to {shown(approval)!r}, give the step a key, or declare it repeatable=True."
             )
-            yield Problem("repeated-effect", name, detail)
+            yield Rule.REPEATED_EFFECT.broken(name, detail)

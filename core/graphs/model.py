@@ -6,7 +6,7 @@ Names are unique across a graph, the bodies of its maps and loops included.
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 
@@ -23,17 +23,6 @@ OnDeadEnd = Literal["compensate", "block"]
 # The name of the graph with no nodes, whose runs carry the messages of work items.
 OUTBOX = "(work)"
 DEFAULT_MAX_BACKWARD = 10
-
-
-class Problem(NamedTuple):
-    """A mistake that the validator found."""
-
-    rule: str
-    node: str | None
-    detail: str
-
-    def __str__(self) -> str:
-        return f"{self.rule} ({self.node}): {self.detail}" if self.node else f"{self.rule}: {self.detail}"
 
 
 class Allowance(Model, frozen=True, kw_only=True):

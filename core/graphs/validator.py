@@ -9,8 +9,9 @@ from ledgerwork.core.errors import UsageError, suggest
 from ledgerwork.core.graphs import edge_rules
 from ledgerwork.core.graphs.expressions import Ref, references
 from ledgerwork.core.graphs.model import Graph, uses
-from ledgerwork.core.graphs.model import Problem as Problem
 from ledgerwork.core.graphs.nodes import Choice, StepNode
+from ledgerwork.core.graphs.rules import Problem as Problem
+from ledgerwork.core.graphs.rules import Rule
 from ledgerwork.core.names import shorten
 from ledgerwork.core.size_limits import Limits
 
@@ -32,7 +33,7 @@ def validate(
 ) -> list[Problem]:
     """`strict` requires a default edge on every step but the entry. Set `repeated` if the graph may run again."""
     if len(graph.placed) > limits.nodes:
-        return [too_many_nodes(len(graph.placed), limits)]
+        return [too_many_nodes(len(graph.placed), limits.nodes)]
     found = [*_duplicates(graph), *_unknown_nodes(graph, strays)]
     if len(graph.by_name) < len(graph.placed) and not graph.is_work:
         return found  # duplicate names make dependencies ambiguous, except in a work graph
@@ -50,15 +51,15 @@ def spell_problems(problems: Sequence[Problem]) -> str:
     return "\n".join(lines + [f"... and {len(problems) - len(lines):,} more."] * (len(problems) > len(lines)))
 
 
-def too_many_nodes(count: int, limits: Limits) -> Problem:
-    detail = f"The graph has {count:,} nodes; the limit is {limits.nodes:,} (LEDGERWORK_MAX_NODES)."
-    return Problem("graph-size", None, detail)
+def too_many_nodes(count: int, most: int) -> Problem:
+    detail = f"The graph has {count:,} nodes; the limit is {most:,} (LEDGERWORK_MAX_NODES)."
+    return Rule.GRAPH_SIZE.broken(None, detail)
 
 
 def _duplicates(graph: Graph) -> Iterator[Problem]:
     for name, count in Counter(node.name for node, _ in graph.placed).items():
         if count > 1:
-            yield Problem("duplicate-node", name, f"{count} nodes are named {name!r}. Give each its own name.")
+            yield Rule.DUPLICATE_NODE.broken(name, f"{count} nodes are named {name!r}. Give each its own name.")
 
 
 def _mentions(graph: Graph) -> Iterator[tuple[str | None, tuple[str, ...], Ref]]:
@@ -77,11 +78,11 @@ def _scopes(graph: Graph) -> Iterator[Problem]:
             if place[: len(around)] != around:
                 what = repr(ref.node) if ref.part == "output" else f"The {ref.part}"
                 detail = f"{what} exists only inside {around[-1]!r}. Outside, use the output of {around[-1]!r}."
-                yield Problem("out-of-scope", user, detail)
+                yield Rule.OUT_OF_SCOPE.broken(user, detail)
     for node, owners in graph.placed:
         for name in (guard.choice for guard in node.guards if guard.choice in graph.by_name):
             if not isinstance(graph.by_name[name], Choice) or graph.owners[name] != owners:
-                yield Problem("out-of-scope", node.name, f"{name!r} is not a branch beside {node.name!r}.")
+                yield Rule.OUT_OF_SCOPE.broken(node.name, f"{name!r} is not a branch beside {node.name!r}.")
 
 
 def _unknown_nodes(graph: Graph, strays: Strays) -> Iterator[Problem]:
@@ -93,7 +94,7 @@ def _unknown_nodes(graph: Graph, strays: Strays) -> Iterator[Problem]:
             missing.setdefault(name, user if user in graph.by_name else None)
     for count, (name, user) in enumerate(missing.items()):
         hint = suggest(name, graph.by_name) if count < 10 else ""  # each hint reads every name
-        yield Problem("unknown-node", user, f"There is no node {name!r}.{hint}")
+        yield Rule.UNKNOWN_NODE.broken(user, f"There is no node {name!r}.{hint}")
 
 
 def _cycles(graph: Graph) -> Iterator[Problem]:
@@ -106,11 +107,11 @@ def _cycles(graph: Graph) -> Iterator[Problem]:
             detail = f"These wait for each other: {shorten(' -> '.join(cycle), 400)}."
             if graph.is_work and any(start in graph.rescues.get(end, ()) for start, end in pairwise(cycle)):
                 detail += ' A fail edge that leads back needs "edgeKind": "backward".'
-            yield Problem("acyclic", cycle[0], detail)
+            yield Rule.ACYCLIC.broken(cycle[0], detail)
 
 
 def _keys(graph: Graph) -> Iterator[Problem]:
     for node in graph.by_name.values():
         if isinstance(node, StepNode) and node.key is not None and node.policy.effect is None:
             detail = f'{node.name!r} has a key but no effect to share. Give it effect="idempotent" or "once".'
-            yield Problem("key-without-effect", node.name, detail)
+            yield Rule.KEY_WITHOUT_EFFECT.broken(node.name, detail)

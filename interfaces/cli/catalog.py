@@ -64,6 +64,7 @@ _PANELS = {
     "Check workflows": {
         "graphs.validate": "Check a file, a template, or every workflow of an app. Exit 1 if there is a mistake.",
         "graphs.graph": "Draw a workflow, or a run with the state of each node.",
+        "graphs.planner_prompt": "Print a prompt that teaches a model to write a valid plan for an app's agents.",
         "replay.replay": "Try an app's code against the runs in flight. Exit 1 if one would diverge or fail.",
     },
     "Govern work": {

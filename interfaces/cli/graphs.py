@@ -1,4 +1,4 @@
-"""Commands that check and draw workflows. For a file or an app they need no database."""
+"""Commands that check, draw and help to plan workflows. For a file or an app they need no database."""
 
 import re
 import sys
@@ -18,13 +18,14 @@ from ledgerwork.core.formats.bloge.source import InvalidFile, Mistake
 from ledgerwork.core.graphs import diagrams
 from ledgerwork.core.graphs.diagrams import States, tally
 from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.nodes import Call, StepNode
 from ledgerwork.core.graphs.validator import InvalidWorkflow, Problem
 from ledgerwork.core.names import check_name
 from ledgerwork.engine.registry import current_graph
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.interfaces.cli import call_graph, output, work_graphs
 from ledgerwork.interfaces.cli.apps import load_app
-from ledgerwork.interfaces.cli.command import AsJson, Site, command, flag
+from ledgerwork.interfaces.cli.command import AsJson, Site, command, flag, option
 from ledgerwork.projections import read
 from ledgerwork.projections.read import raw
 from ledgerwork.store.connections.settings import find_limits
@@ -82,6 +83,38 @@ def graph(
         drawn, states = site.engine.transact(lambda tx: _recorded(tx, target))
     text = (diagrams.mermaid if format is Format.mermaid else diagrams.dot)(drawn, states)
     sys.stdout.buffer.write(f"{text}\n".encode())  # both languages are UTF-8, whatever the locale
+
+
+@command
+def planner_prompt(
+    site: Site,
+    target: Annotated[str, typer.Argument(help="A `.py` file, or MODULE:APP.")],
+    workflow: Annotated[
+        str | None, typer.Argument(help="The workflow that runs the plan. Its agents and its limit are used.")
+    ] = None,
+    agents: Annotated[list[str] | None, option("NAME", "Offer this agent, and not all. Repeatable.", "--agent")] = None,
+) -> None:
+    app = _app(target)
+    if workflow is None:
+        text = app.planner_prompt(agents or None)
+    else:
+        chosen = _choose(app, workflow, target)
+        offered = agents or _offered_by(chosen)
+        steps = {step.name: step for step in app.workflows[workflow].steps}
+        text = app.planner_prompt([steps.get(name, name) for name in offered], max_backward=chosen.max_backward)
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+
+
+def _offered_by(workflow: Graph) -> list[str]:
+    """The steps that its plan may use, but for the planner itself."""
+    plans = [node.plan for node in workflow.by_name.values() if isinstance(node, Call) and node.plan]
+    if not plans:
+        raise InvalidValue(f"{workflow.name!r} runs no plan: it has no node with graphFrom, and no flow.run_plan.")
+    if any(plan.steps.keys() != plans[0].steps.keys() for plan in plans):
+        raise InvalidValue(f"{workflow.name!r} runs plans that may use different agents. Name them with --agent.")
+    planners = (workflow.by_name.get(plan.graph.node or "") for plan in plans)
+    planning = {node.policy.step for node in planners if isinstance(node, StepNode)}
+    return [name for name in plans[0].steps if name not in planning] or [*plans[0].steps]
 
 
 def _is_bloge(target: str) -> bool:

@@ -106,7 +106,7 @@ def test_a_rejected_article_goes_back_to_its_draft(app, harness):
 
 
 def test_a_plan_is_run_with_the_agents_that_it_is_allowed(app, harness, checkout):
-    Path("planned.yaml").write_text(blocks("reference/work-graphs.md", "yaml")[1])
+    Path("planned.yaml").write_text(blocks("reference/work-graphs.md", "yaml")[2])
     app.step(lambda input: {"nodes": [{"nodeName": input}]}, name="plan")
     for name in ("impl", "test", "deploy"):
         app.step(lambda ctx: ctx.node, name=name)

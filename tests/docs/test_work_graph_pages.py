@@ -21,3 +21,12 @@ def test_the_how_to_quotes_its_example_and_declares_a_real_agent():
     assert quoted in (ROOT / "examples" / "team.py").read_text()
     exec(real, {"app": (app := App()), "project": Path})
     assert [step.program.preset for step in app.handlers().values()] == ["claude-code"]
+
+
+def test_the_planner_is_told_of_the_agents_that_its_plan_may_use(app, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = "reference/work-graphs.md"
+    Path("planned.yaml").write_text(next(block for block in blocks(page, "yaml") if "graphFrom" in block))
+    exec(next(block for block in blocks(page, "python") if "planner_prompt" in block), {"app": app})
+    prompt = next(step.program.prompt for step in app.handlers().values() if step.name == "plan")
+    assert all(f'- "{name}": ' in prompt for name in app.workflows["planned"].graph.by_name["execute"].plan.steps)

@@ -1,6 +1,5 @@
 """Compiling a work-graph file and its subgraphs to `Graph`s, reporting every problem at once."""
 
-import re
 from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -9,22 +8,21 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.formats.workgraph import documents
-from ledgerwork.core.formats.workgraph.documents import Unreadable
+from ledgerwork.core.formats.workgraph.bounds import Bounds
 from ledgerwork.core.formats.workgraph.edges import wire, with_edges
+from ledgerwork.core.formats.workgraph.errors import Unreadable
 from ledgerwork.core.formats.workgraph.fields import Contract, FileEdge, FileGraph, FileNode, S, convert
 from ledgerwork.core.formats.workgraph.placeholders import Filler, Values
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import DictOf, Ref
-from ledgerwork.core.graphs.model import DEFAULT_MAX_BACKWARD, Graph, inside_of
-from ledgerwork.core.graphs.nodes import INVALID_PLAN
+from ledgerwork.core.graphs.model import Graph, inside_of
 from ledgerwork.core.graphs.policy import Policy
-from ledgerwork.core.graphs.validator import Problem, proposals, spell_problems, too_many_nodes, validate
+from ledgerwork.core.graphs.rules import Problem, Rule
+from ledgerwork.core.graphs.validator import proposals, validate
 from ledgerwork.core.size_limits import Limits
 
-DEEPEST_SUBGRAPH = 16
 _LEAST_BYTES = 16  # that a node, an edge or a contract takes to write
 _MOST_HINTS = 10  # each suggestion reads every name
 
@@ -54,28 +52,35 @@ class _Place(NamedTuple):
 
 
 class Compiler:
-    """For one file. A `planned` graph comes from a step, so it may be run again and may not use graphFrom."""
+    """For one file, or with `parents_backward` for a plan, which may be run again and may not use graphFrom."""
 
-    def __init__(self, host: Host, limits: Limits, *, strict: bool, planned: bool = False, fix: bool = False) -> None:
-        self._host, self._limits, self._strict, self._planned, self._fix = host, limits, strict, planned, fix
-        self._filler, self._nodes = Filler(limits), 0
-        self._room = documents.most_bytes(limits)  # a file counts each time that it is used as a subgraph
+    def __init__(
+        self, host: Host, limits: Limits, *, strict: bool, parents_backward: int | None = None, fix: bool = False
+    ) -> None:
+        self._host, self._limits, self._strict, self._fix = host, limits, strict, fix
+        self._bounds, self._planned = Bounds.of(limits, parents_backward), parents_backward is not None
+        self._filler, self._nodes = Filler(self._bounds), 0
+        self._room = self._bounds.bytes  # a file counts each time that it is used as a subgraph
         self._problems: list[Problem] = []
 
     def compile(self, file: str, data: bytes, values: Values) -> Compiled:
         try:
-            document = documents.read(data, self._limits, as_json=documents.is_json(file))
+            document = documents.read(data, self._bounds, as_json=documents.is_json(file))
             graphs, fixed = self._graph(document, PurePath(file).stem, _Place((file,), (), ChainMap(dict(values))))
         except Unreadable as error:
-            return Compiled([], [Problem(error.rule, None, str(error))], None)
+            return Compiled([], [error.rule.broken(None, str(error))], None)
         for name in () if self._problems else sorted(values.keys() - self._filler.seen):
             detail = f"There is no placeholder {name!r}.{suggest(name, self._filler.seen)}"
-            self._problems.append(Problem("placeholder", None, detail))
+            self._problems.append(Rule.PLACEHOLDER.broken(None, detail))
         return Compiled(graphs, list(dict.fromkeys(self._problems)), fixed)
 
-    def _report(self, place: _Place, rule: str, node: str | None, detail: str) -> None:
-        path = "/".join(filter(None, [*place.nodes, node])) or None
-        self._problems.append(Problem(rule, path, f"In {place.files[-1]}: {detail}" if place.files[1:] else detail))
+    def _report(self, place: _Place, rule: Rule, node: str | None, detail: str) -> None:
+        self._add(place, rule.broken(node, detail))
+
+    def _add(self, place: _Place, problem: Problem) -> None:
+        path = "/".join(filter(None, [*place.nodes, problem.node])) or None
+        where = f"In {place.files[-1]}: " if place.files[1:] else ""
+        self._problems.append(problem._replace(node=path, detail=where + problem.detail))
 
     def _read(self, given: object, shape: type[S], place: _Place, where: str, node: object = None) -> S | None:
         self._spend(_LEAST_BYTES)
@@ -89,18 +94,20 @@ class Compiler:
         if self._lacks_values(place):
             return None
         if mistake:
-            self._report(place, "file-format", node if isinstance(node, str) and node.isprintable() else None, mistake)
+            self._report(
+                place, Rule.FILE_FORMAT, node if isinstance(node, str) and node.isprintable() else None, mistake
+            )
         return found
 
     def _spend(self, size: int) -> None:
         self._room -= size
         if self._room < 0:
-            raise documents.too_large("The file, with its subgraphs written out, expands", self._limits)
+            raise self._bounds.too_large("The file, with its subgraphs written out, expands")
 
     def _lacks_values(self, place: _Place) -> bool:
         missing, self._filler.missing = self._filler.missing, {}
         for name in missing:
-            self._report(place, "placeholder", None, f"The placeholder {{{{{name}}}}} has no value.")
+            self._report(place, Rule.PLACEHOLDER, None, f"The placeholder {{{{{name}}}}} has no value.")
         return bool(missing)
 
     def _graph(self, document: Any, name: str, place: _Place) -> tuple[list[Graph], Any]:
@@ -111,8 +118,8 @@ class Compiler:
         if head is None:
             return [], document
         self._nodes += len(head.nodes)
-        if self._nodes > self._limits.nodes:
-            raise Unreadable(too_many_nodes(self._nodes, self._limits).detail, "graph-size")
+        self._bounds.check_nodes(self._nodes)
+        self._bounds.check_backward(head.max_backward)
         listed = [
             self._read(given, FileNode, place, f"nodes[{at}]", isinstance(given, dict) and given.get("nodeName"))
             for at, given in enumerate(head.nodes)
@@ -137,7 +144,7 @@ class Compiler:
         repeated = self._planned and not place.nodes
         found = validate(graph, self._limits, strict=self._strict, strays=wired.strays, repeated=repeated)
         for problem in (*wired.problems, *found):
-            self._report(place, *problem)
+            self._add(place, problem)
         wanted = proposals(graph, strict=self._strict) if found and self._fix else []
         return [graph, *called], with_edges(document | {"nodes": written}, graph, wanted)
 
@@ -178,16 +185,16 @@ class Compiler:
     def _step(self, agent: str, place: _Place, node: str) -> Policy:
         steps = self._host.steps
         if agent in self._host.unfit:
-            self._report(place, "unfit-agent", node, self._host.unfit[agent])
+            self._report(place, Rule.UNFIT_AGENT, node, self._host.unfit[agent])
         elif steps is not None and agent not in steps:
             hint = suggest(agent, steps) if len(self._problems) < _MOST_HINTS else ""
-            self._report(place, "unknown-agent", node, f"There is no step or agent {agent!r}.{hint}")
+            self._report(place, Rule.UNKNOWN_AGENT, node, f"There is no step or agent {agent!r}.{hint}")
         policy = (steps or {}).get(agent) or Policy(step=agent)
         return policy if policy.evidence else replace(policy, evidence="report")
 
     def _offered(self, given: FileNode, place: _Place) -> dict[str, Policy]:
         if self._planned:
-            self._report(place, "file-format", given.node_name, "A plan cannot use graphFrom.")
+            self._report(place, Rule.FILE_FORMAT, given.node_name, "A plan cannot use graphFrom.")
         everything = [name for name in self._host.steps or () if name not in self._host.unfit]
         names = everything if given.agents is None else given.agents
         return {name: self._step(name, place, given.node_name) for name in sorted(names)}
@@ -198,8 +205,7 @@ class Compiler:
         inner = _Place(place.files, (*place.nodes, name), place.values.new_child(own))
         if self._lacks_values(place):
             return [], wanted
-        if len(inner.nodes) > DEEPEST_SUBGRAPH:
-            raise Unreadable(f"Subgraphs are nested more than {DEEPEST_SUBGRAPH} deep.", "graph-size")
+        self._bounds.check_subgraphs(len(inner.nodes))
         if not isinstance(wanted, str):
             return self._graph(wanted, name, inner)
         if wanted in self._host.workflows:
@@ -207,40 +213,24 @@ class Compiler:
         try:
             found = self._host.read(place.files[-1], wanted)
         except OSError as error:
-            self._report(place, "unknown-graph", name, f"{wanted} cannot be read: {error.strerror or error}.")
+            self._report(place, Rule.UNKNOWN_GRAPH, name, f"{wanted} cannot be read: {error.strerror or error}.")
             return [], None
         if found is None:
             if self._host.steps is not None:
                 hint = "Write the graph in place." if self._planned else suggest(wanted, self._host.workflows)
-                self._report(place, "unknown-graph", name, f"There is no graph {wanted!r}. {hint.strip()}".strip())
+                self._report(place, Rule.UNKNOWN_GRAPH, name, f"There is no graph {wanted!r}. {hint.strip()}".strip())
             return [], None
         file, data = found
         if file in place.files:
-            self._report(place, "acyclic", name, f"These files hold each other: {' -> '.join([*place.files, file])}.")
+            self._report(
+                place, Rule.ACYCLIC, name, f"These files hold each other: {' -> '.join([*place.files, file])}."
+            )
             return [], None
         self._spend(len(data))
         inner = inner._replace(files=(*place.files, file))
         try:
-            document = documents.read(data, self._limits, as_json=documents.is_json(file))
+            document = documents.read(data, self._bounds, as_json=documents.is_json(file))
         except Unreadable as error:
             self._report(inner, error.rule, None, str(error))
             return [], None
         return self._graph(document, PurePath(file).stem, inner)
-
-
-class InvalidPlan(InvalidValue):
-    reason = INVALID_PLAN
-
-
-def compile_plan(plan: object, host: Host, limits: Limits, max_backward: int) -> list[Graph]:
-    """Compile the work graph that a step has returned, as data or as text. It can use the host's steps."""
-    text = plan.encode() if isinstance(plan, str) else payloads.show(plan)
-    # Not all JSON is YAML: an escaped pair of surrogates, as json.dumps writes an emoji, is not.
-    file = "plan.yaml" if isinstance(plan, str) and not re.match(r'\s*\{\s*"', plan) else "plan.json"
-    graphs, problems, _ = Compiler(host, limits, strict=True, planned=True).compile(file, text, {})
-    if problems:
-        raise InvalidPlan(f"The planned graph is not valid.\n{spell_problems(problems)}")
-    most = max(max_backward, DEFAULT_MAX_BACKWARD)  # or a planner could lift its own limit on backward edges
-    if any(graph.max_backward > most for graph in graphs):
-        raise InvalidPlan(f"The planned graph is not valid: maxBackward may be at most {most:,}.")
-    return graphs

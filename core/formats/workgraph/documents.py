@@ -7,49 +7,29 @@ from typing import Any
 
 import yaml
 
-from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.formats.syntax_errors import describe_json, describe_yaml
+from ledgerwork.core.formats.workgraph.bounds import Bounds
+from ledgerwork.core.formats.workgraph.errors import Unreadable
 from ledgerwork.core.json_input import shallow
 from ledgerwork.core.names import shorten
-from ledgerwork.core.size_limits import Limits
 
 SUFFIXES = (".json", ".yaml", ".yml")
-# A node with its edges and contracts takes a few dozen values and a few hundred bytes.
-_VALUES_A_NODE, _BYTES_A_NODE = 100, 1000
-_ROOM_NODES = 100  # so that a small limit still leaves room for descriptions
-_DEEPEST = 64
 
 _LOADER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-
-
-class Unreadable(InvalidValue):
-    """A file is not a document at all. `rule` is `syntax` or `graph-size`."""
-
-    def __init__(self, detail: str, rule: str = "syntax") -> None:
-        super().__init__(detail)
-        self.rule = rule
-
-
-def most_bytes(limits: Limits) -> int:
-    return (limits.nodes + _ROOM_NODES) * _BYTES_A_NODE
-
-
-def too_large(what: str, limits: Limits) -> Unreadable:
-    return Unreadable(f"{what} past what a graph of {limits.nodes:,} nodes takes (LEDGERWORK_MAX_NODES).", "graph-size")
 
 
 def is_json(file: str) -> bool:
     return file.lower().endswith(".json")
 
 
-def read(data: bytes, limits: Limits, *, as_json: bool) -> Any:
-    if len(data) > most_bytes(limits):
-        raise too_large(f"The file has over {most_bytes(limits):,} bytes, which is", limits)
+def read(data: bytes, bounds: Bounds, *, as_json: bool) -> Any:
+    if len(data) > bounds.bytes:
+        raise bounds.too_large(f"The file has over {bounds.bytes:,} bytes, which is")
     if not data.strip():
         raise Unreadable("It is empty.")
     try:
-        return json.loads(shallow(data), object_pairs_hook=_object) if as_json else _Builder(data, limits).document()
+        return json.loads(shallow(data), object_pairs_hook=_object) if as_json else _Builder(data, bounds).document()
     except json.JSONDecodeError as error:
         raise Unreadable(f"This is not JSON{describe_json(error)}.") from None
     except yaml.MarkedYAMLError as error:
@@ -85,9 +65,9 @@ class _Builder:
     A plain scalar is text, unless it is null or a whole number: so a node may be called `no` or `on`.
     """
 
-    def __init__(self, data: bytes, limits: Limits) -> None:
+    def __init__(self, data: bytes, bounds: Bounds) -> None:
         self._events: Iterator[Any] = yaml.parse(data, _LOADER)
-        self._limits = limits
+        self._bounds = bounds
         self._values = self._bytes = 0
         self._anchors: dict[str, tuple[Any, int, int]] = {}
 
@@ -100,8 +80,8 @@ class _Builder:
 
     def _value(self, event: Any, depth: int) -> Any:
         line = event.start_mark.line + 1
-        if depth > _DEEPEST:
-            raise Unreadable(f"Line {line} is nested more than {_DEEPEST} levels deep.")
+        if depth > self._bounds.nesting:
+            raise Unreadable(f"Line {line} is nested more than {self._bounds.nesting} levels deep.")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise Unreadable(f"The alias *{event.anchor} at line {line} names nothing that ends before it.")
@@ -123,9 +103,8 @@ class _Builder:
 
     def _count(self, values: int, size: int) -> None:
         self._values, self._bytes = self._values + values, self._bytes + size
-        limits = self._limits
-        if self._values > (limits.nodes + _ROOM_NODES) * _VALUES_A_NODE or self._bytes > most_bytes(limits):
-            raise too_large("The file, with its aliases written out, expands", limits)
+        if self._values > self._bounds.values or self._bytes > self._bounds.bytes:
+            raise self._bounds.too_large("The file, with its aliases written out, expands")
 
 
 def _plain(text: str) -> str | int | None:

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from ledgerwork.core.formats.workgraph.fields import FileEdge
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.edge_rules import as_written
-from ledgerwork.core.graphs.model import Graph, Problem
+from ledgerwork.core.graphs.model import DEFAULT_MAX_BACKWARD, Graph
 from ledgerwork.core.graphs.nodes import Node
+from ledgerwork.core.graphs.rules import Problem, Rule
 
 
 class Wired(NamedTuple):
@@ -36,7 +37,7 @@ def wire(bare: Sequence[Node], edges: Sequence[FileEdge]) -> Wired:
             after.setdefault(owner, {})[other] = None
         else:
             detail = f'The backward edge from {other!r} to {owner!r} needs "condition": "fail".'
-            problems.append(Problem("backward-edge", other, detail))
+            problems.append(Rule.BACKWARD_EDGE.broken(other, detail))
     wired = (replace(node, after=(*after.get(node.name, ()),), edges=(*failing.get(node.name, ()),)) for node in bare)
     return Wired(tuple(map(nodes.with_way_back, wired)), strays, problems)
 
@@ -48,3 +49,28 @@ def with_edges(document: dict[str, Any], graph: Graph, wanted: Sequence[tuple[st
     spelled = {node.name: given["nodeName"] for node, given in zip(graph.nodes, document["nodes"], strict=True)}
     added = [as_written(spelled[name], spelled[to]) for name, to in wanted]
     return document | {"edges": [*(document.get("edges") or ()), *added]}
+
+
+def as_document(family: Sequence[Graph]) -> dict[str, Any]:
+    """A template, given as its graph and all that it calls, with its subgraphs written in place."""
+    by_digest = {graph.digest: graph for graph in family}
+
+    def written(node: Node) -> dict[str, Any]:
+        if isinstance(node, nodes.Call):
+            return {"nodeName": node.name, "nodeType": "subgraph", "graph": document(by_digest[node.graph])}
+        assert isinstance(node, nodes.StepNode)
+        return {"nodeName": node.name, "agent": node.policy.step}
+
+    def failing(node: Node, edge: nodes.Edge) -> dict[str, Any]:
+        fields = as_written(node.name, edge.to) | {"edgeKind": "forward" if edge.forward else "backward"}
+        fields |= {"failReason": edge.reason} if edge.reason else {}
+        return fields | ({"maxLoops": edge.max_loops} if edge.max_loops != nodes.DEFAULT_MAX_LOOPS else {})
+
+    def document(graph: Graph) -> dict[str, Any]:
+        head: dict[str, Any] = {"onDeadEnd": graph.on_dead_end} if graph.on_dead_end != "block" else {}
+        head |= {"maxBackward": graph.max_backward} if graph.max_backward != DEFAULT_MAX_BACKWARD else {}
+        edges = [{"from": source, "to": node.name} for node in graph.nodes for source in node.after]
+        edges += [failing(node, edge) for node in graph.nodes for edge in node.edges]
+        return head | {"nodes": [*map(written, graph.nodes)], "edges": edges}
+
+    return document(family[0])

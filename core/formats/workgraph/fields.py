@@ -1,7 +1,10 @@
-"""The fields of a work-graph file. Each node and edge is read alone, so that every mistake is reported."""
+"""The fields of a work-graph file. Each node and edge is read alone, so that every mistake is reported.
+
+The planner prompt quotes the descriptions.
+"""
 
 from functools import cache
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -9,10 +12,18 @@ from msgspec import Meta, Struct, field
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.formats.workgraph.placeholders import Filler, Values
 from ledgerwork.core.graphs.model import DEFAULT_MAX_BACKWARD, OnDeadEnd
-from ledgerwork.core.graphs.nodes import MAP_SUFFIX
+from ledgerwork.core.graphs.nodes import DEFAULT_MAX_LOOPS, MAP_SUFFIX
 from ledgerwork.core.names import check_name, shorten
 
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
+NOT_IN_PLANS = {"planned": False}
+
+
+def _about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+_FOR_FILES = Meta(extra=NOT_IN_PLANS)
 
 
 class Shape(Struct, kw_only=True, rename="camel", gc=False):
@@ -21,23 +32,30 @@ class Shape(Struct, kw_only=True, rename="camel", gc=False):
 
 
 class Contract(Shape, kw_only=True):
-    name: str
-    role: Literal["needs", "produces"]
+    name: Annotated[str, _about("The name of a field of some node's output.")]
+    role: Annotated[Literal["needs", "produces"], _about("A node starts only once it has all that it needs.")]
 
     def check(self) -> None:
         check_name(self.name, "Its name")
 
 
 class FileNode(Shape, kw_only=True):
-    node_name: str
-    node_type: Literal["agent_call", "subgraph"] = "agent_call"
-    agent: str | None = None
-    key: str | None = None
-    graph: str | dict[str, Any] | None = None
-    values: dict[str, str | int] | None = None
-    graph_from: str | None = None
-    agents: list[str] | None = None
-    contracts: list[Any] | None = None
+    node_name: Annotated[str, _about(f"Its name, which may not begin with ( or end with {MAP_SUFFIX}.")]
+    node_type: Annotated[Literal["agent_call", "subgraph"], _about("Whether it calls an agent or a graph.")] = (
+        "agent_call"
+    )
+    agent: Annotated[str | None, _about("For an `agent_call`: the agent's name, if that is not the node's.")] = None
+    key: Annotated[
+        str | None,
+        _about(
+            'For an `agent_call`: a place in the input, such as "input.order_id". Each value there gets one effect.'
+        ),
+    ] = None
+    graph: Annotated[str | dict[str, Any] | None, _about("For a `subgraph`: the graph that it runs.")] = None
+    values: Annotated[dict[str, str | int] | None, _FOR_FILES] = None
+    graph_from: Annotated[str | None, _FOR_FILES] = None
+    agents: Annotated[list[str] | None, _FOR_FILES] = None
+    contracts: Annotated[list[Any] | None, _about("Its contracts. Give them only for fields that you know of.")] = None
 
     def check(self) -> None:
         name = check_name(self.node_name, "nodeName")
@@ -64,12 +82,14 @@ class FileNode(Shape, kw_only=True):
 
 
 class FileEdge(Shape, kw_only=True):
-    source: str = field(name="from")
-    to: str
-    condition: Literal["success", "fail"] = "success"
-    edge_kind: Literal["forward", "backward"] = "forward"
-    fail_reason: str | None = None
-    max_loops: Count | None = None
+    source: Annotated[str, _about("The name of the node that it leaves.")] = field(name="from")
+    to: Annotated[str, _about("The name of the node that it leads to.")]
+    condition: Annotated[Literal["success", "fail"], _about("When it is taken.")] = "success"
+    edge_kind: Annotated[Literal["forward", "backward"], _about("Whether it leads on or back.")] = "forward"
+    fail_reason: Annotated[str | None, _about("For a failure edge: the one reason that it takes.")] = None
+    max_loops: Annotated[
+        Count | None, _about(f"For a backward edge: how often it may be taken, if not {DEFAULT_MAX_LOOPS} times.")
+    ] = None
 
     def check(self) -> None:
         check_name(self.source, "from")
@@ -81,12 +101,15 @@ class FileEdge(Shape, kw_only=True):
 
 
 class FileGraph(Shape, kw_only=True):
-    nodes: list[Any]
-    edges: list[Any] | None = None
-    name: str | None = None
-    max_backward: Count = DEFAULT_MAX_BACKWARD
-    on_dead_end: OnDeadEnd = "block"
-    placeholders: dict[str, str | int] | None = None
+    nodes: Annotated[list[Any], _about("Its nodes.")]
+    edges: Annotated[list[Any] | None, _about("Its edges.")] = None
+    name: Annotated[str | None, _about("Its name, which may not begin with (.")] = None
+    max_backward: Annotated[Count, _about("How often backward edges may be taken in all.")] = DEFAULT_MAX_BACKWARD
+    on_dead_end: Annotated[
+        OnDeadEnd,
+        _about("What follows a failure with no edge: it waits for a person, or undoes its effects and fails."),
+    ] = "block"
+    placeholders: Annotated[dict[str, str | int] | None, _FOR_FILES] = None
 
     def check(self) -> None:
         if self.name is not None and check_name(self.name, "name").startswith("("):
@@ -98,7 +121,7 @@ S = TypeVar("S", bound=Shape)
 
 @cache
 def _fields(shape: type[Shape]) -> dict[str, Any]:
-    return {each.encode_name: each.type for each in msgspec.structs.fields(shape)}
+    return {each.encode_name: get_args(each.type)[0] for each in msgspec.structs.fields(shape)}
 
 
 def convert(given: object, shape: type[S], filler: Filler, values: Values) -> S:
@@ -115,7 +138,7 @@ def convert(given: object, shape: type[S], filler: Filler, values: Values) -> S:
     except (msgspec.ValidationError, UnicodeError) as error:
         message, _, place = str(error).rpartition(" - at `$.")
         kind = known.get(place.rstrip("`"))
-        choices = kind.__args__ if getattr(kind, "__origin__", None) is Literal else ()  # type: ignore[union-attr]
+        choices = get_args(kind) if get_origin(kind) is Literal else ()
         said = f"{place.rstrip('`')}: {message}" if message else place
         raise InvalidValue(f"{shorten(said, 200)}.{suggest('', choices)}") from None
     found.check()

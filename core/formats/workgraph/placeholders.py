@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ledgerwork.core.formats.workgraph.documents import most_bytes, too_large
-from ledgerwork.core.size_limits import Limits
+from ledgerwork.core.formats.workgraph.bounds import Bounds
 
 Values = Mapping[str, str | int]
 
@@ -15,8 +14,8 @@ _PLACEHOLDER = re.compile(r"\{\{ *([\w.-]{1,255}) *\}\}")
 class Filler:
     """Fills a file and its subgraphs, which share one limit on the text added."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits, self._room = limits, most_bytes(limits)
+    def __init__(self, bounds: Bounds) -> None:
+        self._bounds, self._room = bounds, bounds.bytes
         self.seen: set[str] = set()
         self.missing: dict[str, None] = {}
 
@@ -44,5 +43,5 @@ class Filler:
             return found[0]
         self._room -= len(str(values[name]))
         if self._room < 0:
-            raise too_large("The file, with its placeholders filled, expands", self._limits)
+            raise self._bounds.too_large("The file, with its placeholders filled, expands")
         return values[name]

@@ -83,7 +83,8 @@ def _name_child(state: RunState, step: Step, node: Call, start: commands.Start) 
 
 
 def _planned(d: Decision, plan: Plan, path: str) -> tuple[Graph, ...]:
-    from ledgerwork.core.formats.workgraph.compiler import Host, compile_plan  # only a plan needs the parser
+    from ledgerwork.core.formats.workgraph.compiler import Host  # only runs with a plan pay for its parser
+    from ledgerwork.core.formats.workgraph.plans import compile_plan
 
     document = typed.shown(d.evaluate(plan.graph, path))
     host = Host(plan.steps, without_upstream=plan.without_upstream)

@@ -1,7 +1,7 @@
 """`App`: the steps, workflows and subscribers that a worker runs."""
 
 import inspect
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -31,6 +31,7 @@ from ledgerwork.api.authoring.workflows import Budget, Workflow
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.catalog import Subscribed
 from ledgerwork.core.events.governance import DispatchRegistered
+from ledgerwork.core.graphs.model import DEFAULT_MAX_BACKWARD
 from ledgerwork.core.graphs.policy import eraser_of, handler
 from ledgerwork.core.names import check_addressable, check_name
 from ledgerwork.core.schedules import Declaration
@@ -164,11 +165,7 @@ class App(Channels):
         `values` fills placeholders, and `strict=False` lets a node do without a default edge.
         """
         # The imports are here so that only apps with such a file load its parser.
-        steps = [
-            step
-            for key, step in self._handlers.items()
-            if key == handler(step.policy, "step") and not step.policy.durable
-        ]
+        steps = self._steps()
         if not str(path).lower().endswith(".bloge"):
             from ledgerwork.api.authoring.work_graphs import WorkFile, WorkGraph
 
@@ -179,6 +176,25 @@ class App(Channels):
         from ledgerwork.api.authoring.bloge import BlogeWorkflow, File
 
         return self._add_workflow(BlogeWorkflow(File(path, self.limits), steps, self.workflows, self.functions))
+
+    def planner_prompt(
+        self,
+        agents: Collection[str | Step[..., Any]] | Mapping[str, str] | None = None,
+        *,
+        max_backward: int = DEFAULT_MAX_BACKWARD,
+    ) -> str:
+        """A prompt that teaches a model to write a valid plan, with the validator's own rules and limits.
+
+        `agents` are the steps that the plan may use, or a mapping from their names to what they do. By default they
+        are all that have been declared so far. `max_backward` is that of the workflow that runs the plan.
+        """
+        from ledgerwork.api.authoring.planning import planner_prompt
+
+        return planner_prompt(self._steps(), agents, self.limits, max_backward)
+
+    def _steps(self) -> list[Step[..., Any]]:
+        steps = (step for key, step in self._handlers.items() if key == handler(step.policy, "step"))
+        return [step for step in steps if not step.policy.durable]
 
     @overload
     def function(self, fn: F, /, *, name: str | None = None) -> F: ...

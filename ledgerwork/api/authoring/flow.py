@@ -234,7 +234,7 @@ class Flow:
 
     def _add(self, kind: type[nodes.Node], name: str, fields: Callable[[], dict[str, Any]]) -> Draft:
         if len(self._all) >= self._limits.nodes:
-            too_many = too_many_nodes(len(self._all) + 1, self._limits)
+            too_many = too_many_nodes(len(self._all) + 1, self._limits.nodes)
             raise InvalidWorkflow(too_many.detail, [too_many])
         draft = Draft(kind, name, fields, self._limits)
         frames = traceback.walk_stack(sys._getframe())

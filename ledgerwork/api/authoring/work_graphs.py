@@ -13,8 +13,9 @@ from ledgerwork.api.authoring.files import CompiledWorkflow, FileWorkflow, read_
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.authoring.workflows import Budget, Workflow, compile_budget
 from ledgerwork.core.errors import InvalidValue, NotFound, suggest
+from ledgerwork.core.formats.workgraph.bounds import Bounds
 from ledgerwork.core.formats.workgraph.compiler import Compiled, Compiler, Host
-from ledgerwork.core.formats.workgraph.documents import SUFFIXES, most_bytes
+from ledgerwork.core.formats.workgraph.documents import SUFFIXES
 from ledgerwork.core.formats.workgraph.placeholders import Values
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.validator import InvalidWorkflow, spell_problems
@@ -44,7 +45,7 @@ class WorkFile:
         self._limits, self._values, self._strict = limits, dict(values), strict
         self._read = cache(self._read_subgraph)
         if target.lower().endswith(SUFFIXES):
-            self.name, self._data = target, read_file(target, most_bytes(limits), SUFFIXES)
+            self.name, self._data = target, read_file(target, Bounds.of(limits).bytes, SUFFIXES)
         elif template := _template(target):
             self.name, self._data = template
         else:
@@ -69,7 +70,7 @@ class WorkFile:
         if name.startswith(TEMPLATE) or not name.lower().endswith(SUFFIXES):
             return _template(name)
         path = (Path(holder).parent / name).resolve()
-        return str(path), read_capped(path, most_bytes(self._limits))
+        return str(path), read_capped(path, Bounds.of(self._limits).bytes)
 
 
 def _template(name: str) -> tuple[str, bytes] | None:

@@ -12,5 +12,7 @@ edges:
   - {from: planner, to: coder}
   - {from: coder, to: validator}
   - {from: coder, to: planner, condition: fail, edgeKind: backward}
+  - {from: coder, to: planner, condition: fail, edgeKind: backward, failReason: breaker_tripped, maxLoops: 1}
   - {from: validator, to: coder, condition: fail, edgeKind: backward}
+  - {from: validator, to: coder, condition: fail, edgeKind: backward, failReason: breaker_tripped, maxLoops: 1}
   - {from: validator, to: planner, condition: fail, edgeKind: backward, failReason: input_underspecified}

@@ -98,8 +98,10 @@ def test_the_proposed_edges_make_any_graph_valid_and_lead_to_the_node_before_the
     assert back == {f"n{n}": f"n{max(set.intersection(*paths(n)))}" for n in parents}
 
 
-def test_the_five_templates_are_strictly_valid_and_run(harness):
-    assert [*templates()] == ["executor", "executor-fanout", "organisation", "planner", "validator"]
+def test_the_templates_are_strictly_valid_and_run(harness):
+    assert [*templates()] == [
+        *("content", "development", "executor", "executor-fanout", "operations", "organisation", "planner", "validator")
+    ]
     for name in templates():
         app, graphs = App(), WorkFile(name, Limits(), strict=True).graphs()
         for step in {node.policy.step for graph in graphs for node in graph.nodes if hasattr(node, "policy")}:
