@@ -12,6 +12,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.governance.canonical import byte_digest
+from ledgerwork.core.governance.work_sessions import WORK_SESSION
 from ledgerwork.core.runs.state import GATE, RunState, Step
 
 START = "start"
@@ -27,9 +28,14 @@ class Account(NamedTuple):
 
 
 def accounts(before: RunState, after: RunState, events: Sequence[Event]) -> Iterator[Account]:
-    """The accounts that these events call for. There are none until the run's gate has opened."""
+    """The accounts that these events call for. There are none until the run's gate has opened.
+
+    A work session gives none, since its agent speaks for itself.
+    """
     gate = after.steps.get(GATE)
     if gate is None or gate.outcome != "succeeded" or after.family.started_from:
+        return
+    if after.graph.name == WORK_SESSION:
         return
     run = _about(after)
     failure = run | {"node": after.result.failed_node, "error_digest": digest(after.result.error)}

@@ -202,6 +202,14 @@ class Answer(Value, frozen=True):
     refusal: str | None = None
 
 
+class SessionProgress(Value, frozen=True):
+    """From the agent of a work session, which has no attempt. `cost` is an amount to add."""
+
+    node: str
+    stage: bytes | None
+    cost: int
+
+
 class Cancel(Value, frozen=True):
     compensate: bool = False
 
@@ -385,4 +393,4 @@ FromChild = ChildEnded | ChildStanding | ChildAttempt | ChildUndone
 FromRun = Start | Recall | Undo | Correct | UndoneByHand | Reparent | PassOver | FromChild | ChildUnreachable
 ChannelRequest = Receive | Acknowledge | Handle | Sweep | Adopt  # the engine's `Notifier` decides these
 FromEngine = Claim | KeyMoved | TakeOver | Emit | CancelWithWork | OpenGap | ReviewDecisions | LinkFork | SendEraser
-Request = FromEngine | ChannelRequest | FromAttempt | FromPerson | FromRun
+Request = FromEngine | ChannelRequest | FromAttempt | FromPerson | FromRun | SessionProgress

@@ -35,7 +35,7 @@ from ledgerwork.core.runs.functions import calls
 from ledgerwork.core.runs.limits import budgets, permits
 from ledgerwork.core.runs.reuse import forks
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.steps import agent_sessions, answers, attempts, inner_steps
+from ledgerwork.core.runs.steps import agent_sessions, answers, attempts, inner_steps, progress
 from ledgerwork.core.runs.steps.failure_policy import note_passed_over, settle
 
 # A loop or map with no step in it could make internal transitions for as long as it likes. Past this many in one
@@ -249,8 +249,9 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Report: attempts.report,
     commands.InnerStep: inner_steps.call,
     commands.Calls: _calls,
-    commands.Progress: inner_steps.progress,
-    commands.Spend: inner_steps.spend,
+    commands.Progress: progress.stage,
+    commands.Spend: progress.spend,
+    commands.SessionProgress: progress.of_session,
     commands.SetState: answers.set_state,
     commands.SessionNote: agent_sessions.note,
     commands.Signal: waits.signal,

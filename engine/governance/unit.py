@@ -8,7 +8,7 @@ from ledgerwork.core.governance import Signer, Work
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState
-from ledgerwork.engine.governance import cancellation, dispatch, gates, run_evidence, topics
+from ledgerwork.engine.governance import cancellation, dispatch, gates, run_evidence, topics, work_sessions
 from ledgerwork.engine.governance.ledger import Ledger
 from ledgerwork.engine.governance.storage import Storage
 from ledgerwork.engine.unit_of_work import UnitOfWork
@@ -36,5 +36,6 @@ class GovernedUnit(UnitOfWork):
 def _work_changed(ledger: Ledger, changes: Sequence[tuple[Work | None, Work]], due: Collection[Work]) -> None:
     topics.announce(ledger, changes)
     dispatch.dispatch(ledger, due)
-    # This comes last, since a cancelled run reports on itself, and that report is new evidence.
+    # This comes late, since a cancelled run reports on itself, and that report is new evidence.
     cancellation.cancel_runs(ledger, [work for _, work in changes])
+    work_sessions.end(ledger, changes)  # those of cancelled work have been cancelled by now

@@ -6,6 +6,8 @@ from itertools import takewhile
 from typing import Any
 
 from ledgerwork.core import payloads
+from ledgerwork.core.names import shorten
+from ledgerwork.core.progress import cost_text, stage_text
 from ledgerwork.core.runs.status import describe
 from ledgerwork.interfaces.cli import output, tables, truncate
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
@@ -13,7 +15,7 @@ from ledgerwork.interfaces.cli.truncate import Row, is_under, label
 from ledgerwork.interfaces.reads import is_function, read_run
 from ledgerwork.projections.read import details
 from ledgerwork.projections.read.channels import ChannelFact
-from ledgerwork.projections.read.details import AgentSession, RunReport
+from ledgerwork.projections.read.details import AgentSession, Progress, RunReport
 from ledgerwork.projections.read.rows import AttemptInfo, EffectInfo, OfStep, StepInfo
 
 # The parts of a report that have a node and a path, and for the others, the fields by which `--node` finds a row.
@@ -24,6 +26,7 @@ _NAMED_BY = {
     "channel_facts": ["node", "channel"],
     "deliveries": ["subscriber"],
 }
+_LONGEST_STAGE = 160
 
 
 @command
@@ -72,11 +75,12 @@ def _print_run(run: RunReport) -> None:
             "status": run.status,
             "standing": run.standing,
             "reason": run.reason,
+            "stage": _stage(run.progress[-1]) if run.progress and not run.finished_at else None,
             "started": run.created_at,
             "wakes": run.wake_at,
             "finished": run.finished_at,
             "erased": run.erased_at,
-            "cost": f"{run.cost:,.6f}".rstrip("0").rstrip(".") if run.cost else None,
+            "cost": cost_text(round(run.cost * 1e6)) if run.cost else None,
             "input": output.preview(run.input),
             "output": output.preview(run.output),
         }
@@ -86,6 +90,10 @@ def _print_run(run: RunReport) -> None:
         output.say("Waiting for approval")
         terms = {"node": _node(asked), "title": asked.title, "role": asked.role, "digest": asked.digest}
         tables.fields(terms | {"params": output.as_json(asked.params)})
+
+
+def _stage(latest: Progress) -> str:
+    return f"{shorten(stage_text(latest.stage, latest.fact), _LONGEST_STAGE)} (in {latest.node})"
 
 
 def _sections(report: RunReport) -> dict[str, tuple[tuple[str, ...], list[Row]]]:

@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ledgerwork.core.names import shorten, well_formed
+from ledgerwork.core.progress import cost_text
 from ledgerwork.interfaces.console import labels
 
 _FOLDER = Path(__file__).parent
@@ -39,7 +40,7 @@ _templates.filters |= {
         *(labels.indented, labels.one_line, labels.visible, shorten),
     )
 }
-_templates.filters |= {"counted": labels.count, "number": "{:,}".format}
+_templates.filters |= {"cost": cost_text, "counted": labels.count, "number": "{:,}".format}
 
 
 def render(template: str, /, **context: Any) -> str:

@@ -17,7 +17,7 @@ from ledgerwork.engine.unit_of_work import no_such_run
 from ledgerwork.interfaces.console import calls, cards, diagram, replay, timeline
 from ledgerwork.interfaces.console.router import Visit, pages
 from ledgerwork.interfaces.reads import graph_of
-from ledgerwork.projections.read import channels, events, inbox, raw, runs, steps
+from ledgerwork.projections.read import channels, events, inbox, progress, raw, runs, steps
 from ledgerwork.projections.read.rows import SHORT, STEP_STATUSES, WHOLE, RunInfo
 from ledgerwork.projections.read.steps import Focus
 from ledgerwork.store.connections.session import Session
@@ -80,6 +80,8 @@ def _read(visit: Visit, session: Session) -> dict[str, Any]:
         "at": at,
         "past": past,
         "then": (status.status(state), status.standing(state)) if state else (run.status, run.standing),
+        "stage": None if run.finished_at else progress.latest_stage(session, run.id),
+        "cost": progress.cost(session, run.id),
         "picture": picture,
         "calls": made,
         "cards": [cards.card(loader, item) for item in items[:_CARDS]],

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from ledgerwork.core import payloads
 from ledgerwork.core.names import shorten
+from ledgerwork.core.progress import stage_text
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.interfaces.console import calls
 from ledgerwork.interfaces.console.labels import label
@@ -171,5 +172,5 @@ def _fact(entry: Entry, attempt: Attempt | None, past: RunState | None) -> Fact:
 def _stage(payload: str) -> str | None:
     match payloads.decode(payload):
         case {"stage": str(stage), "fact": detail}:
-            return shorten(stage if detail is None else f"{stage}: {payloads.show(detail).decode()}", 200)
+            return shorten(stage_text(stage, detail), 200)
     return None

@@ -14,12 +14,14 @@ from ledgerwork.interfaces.console import decisions
 from ledgerwork.interfaces.console.router import Visit, pages
 from ledgerwork.interfaces.reads import work_page
 from ledgerwork.projections.evidence import Survey
+from ledgerwork.projections.read import progress
 from ledgerwork.projections.read import work as work_queries
 from ledgerwork.projections.read.rows import SHORT, STANDINGS, WHOLE
 from ledgerwork.projections.write.governance_index import TableIndex
 from ledgerwork.store.connections.session import Session
 
 _ROWS = 50
+_MOST_UNDER_WAY = 5
 
 
 @pages.get("/work", "viewer")
@@ -47,6 +49,10 @@ def work(visit: Visit) -> Response:
             "heading": heading if isinstance(heading, str) else None,
             "problems": _once(story.problems, records.values()),
             "evidence": evidence,
+            "under_way": [
+                (run, progress.latest_stage(session, run.id), progress.cost(session, run.id))
+                for run in [run for run in story.runs if not (run.finished_at or run.parent_id)][-_MOST_UNDER_WAY:]
+            ],
             "case": decisions.case(session, work_id, WHOLE),
         }
 

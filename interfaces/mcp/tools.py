@@ -12,11 +12,14 @@ from pydantic import Field
 from ledgerwork.api.authoring.app import App
 from ledgerwork.api.authoring.flow import Flow
 from ledgerwork.api.client.client import Client
-from ledgerwork.api.client.internal import engine_of, read_governance
-from ledgerwork.core.errors import NotFound
+from ledgerwork.api.client.internal import act_in_governance, engine_of, read_governance
+from ledgerwork.api.context import to_millionths
+from ledgerwork.core.errors import InvalidValue, NotFound, PayloadError, Refused
 from ledgerwork.core.events.streams import RUN, WORKFLOW
+from ledgerwork.core.progress import encode_stage
+from ledgerwork.engine.governance import work_sessions
 from ledgerwork.interfaces.reads import read_page, read_run, run_page
-from ledgerwork.projections.read import events, raw, steps
+from ledgerwork.projections.read import events, progress, raw, steps
 from ledgerwork.projections.read.details import detail
 from ledgerwork.projections.read.paging import Text, page
 from ledgerwork.projections.read.work import Assignment, agenda
@@ -26,6 +29,9 @@ from ledgerwork.store.connections.session import Session
 _PAGE = 50
 
 After = Annotated[str | None, Field(description="The `next` of the page before.")]
+Cost = Annotated[
+    float | None, Field(strict=True, description="All that you have spent on this work item so far, if you know it.")
+]
 Filter = Annotated[str | list[str] | None, Field(description="One value, or a list for any of several.")]
 
 
@@ -53,6 +59,33 @@ def show_work(client: Client, work: str) -> object:
 def start_work(client: Client, work: str) -> object:
     """Say that you have begun a work item. It counts only if `standing` is "valid"; `reasons` say why not."""
     return client.work(work).start()._asdict()
+
+
+def report_progress(
+    client: Client, work: str, stage: str | None = None, fact: Any = None, total_cost: Cost = None
+) -> object:
+    """Tell people what you are doing in a work item, and what it has cost. Call it whenever your stage changes.
+
+    `stage` is a few words, such as "Running the tests", and `fact` may say more. If the answer's `stop` is true, do no
+    more of the work: `reason` says whether the budget is used up, a person has stopped you or the work has moved on.
+    """
+    if stage == "" or (stage is None and (fact is not None or total_cost is None)):
+        raise InvalidValue("Give `stage`, `total_cost` or both. `fact` goes with `stage`.")
+    work_id = client.work(work).id
+    encoded = None if stage is None else encode_stage(stage, fact, engine_of(client).limits)
+    total = None if total_cost is None else to_millionths(total_cost)
+    done = act_in_governance(client, lambda author: work_sessions.report(author, work_id, encoded, total, _budget_of))
+    left = None if done.budget_left is None else done.budget_left / 1e6
+    costs = {"total_cost": done.total_cost / 1e6, "budget_left": left}
+    return {"stop": done.stop is not None, "reason": done.stop, **costs, "run": done.run_id}
+
+
+def _budget_of(task: object) -> int | None:
+    given = task.get("cost_budget") if isinstance(task, dict) else None
+    try:
+        return None if given is None else to_millionths(given)
+    except PayloadError as error:
+        raise Refused(f"The task's cost_budget cannot be used. {error} Tell whoever wrote the task.") from None
 
 
 def publish_report(
@@ -108,8 +141,15 @@ def start_run(
 
 
 def show_run(client: Client, run: str) -> object:
-    """A run's status, the reason for it, its input, and its output or error once it has ended."""
-    return read_run(client, detail, run)
+    """A run's status, the reason for it, its input, latest stage and cost, and its output or error at its end."""
+
+    def read(session: Session, run_id: str) -> dict[str, Any] | None:
+        if (found := detail(session, run_id)) is None:
+            return None
+        stage, cost = progress.latest_stage(session, run_id), progress.cost(session, run_id)
+        return vars(found) | {"stage": stage, "cost": cost / 1e6}
+
+    return read_run(client, read, run)
 
 
 def list_runs(
@@ -132,6 +172,7 @@ def list_attempts(client: Client, run: str, after: After = None) -> object:
 _READS = ToolAnnotations(read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False)
 # Each call adds to the record, even one that changes no state, and takes nothing away.
 _RECORDS = ToolAnnotations(read_only_hint=False, destructive_hint=False, idempotent_hint=False, open_world_hint=False)
+_RECORDS_ONCE = _RECORDS.model_copy(update={"idempotent_hint": True})
 # A workflow may do anything, and each call without an `id` starts it again.
 _ACTS = ToolAnnotations(read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=True)
 
@@ -139,6 +180,7 @@ HINTS: dict[Callable[..., object], ToolAnnotations] = {
     list_work: _READS,
     show_work: _READS,
     start_work: _RECORDS,
+    report_progress: _RECORDS_ONCE,
     publish_report: _RECORDS,
     request_approval: _RECORDS,
     check_approval: _READS,

@@ -12,7 +12,7 @@ from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.limits import budgets
 from ledgerwork.core.runs.state import Step
 from ledgerwork.core.runs.state.step import is_recorded_value
-from ledgerwork.core.runs.steps import answers, inner_steps
+from ledgerwork.core.runs.steps import answers, inner_steps, progress
 
 
 def make(d: Decision, request: commands.Calls) -> None:
@@ -31,13 +31,13 @@ def make(d: Decision, request: commands.Calls) -> None:
         elif isinstance(each, commands.PassOver):
             races.pass_over(d, each)
         elif isinstance(each, commands.Progress):
-            inner_steps.progress(d, each)
+            progress.stage(d, each)
         elif isinstance(each, commands.SetState):
             answers.set_state(d, each)
         elif isinstance(each, commands.Reply):
             answers.reply(d, each)
         else:
-            inner_steps.spend(d, each)
+            progress.spend(d, each)
 
 
 def _fields(call: commands.InnerStep) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a running step records: inner steps, progress and cost.
+"""The inner steps that a running step records.
 
 An inner step's id comes from its own name and its outer step's node and path, so every later attempt or visit of the
 outer step finds it. `journal.py` matches a call to its record.
@@ -12,9 +12,8 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
-from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.state import Step
-from ledgerwork.core.runs.steps import failure_policy, stored_inputs
+from ledgerwork.core.runs.steps import stored_inputs
 
 
 def call(d: Decision, request: commands.InnerStep) -> None:
@@ -73,22 +72,3 @@ def release(d: Decision, outer: Step, ended_by: Sequence[StepId]) -> None:
     if followed:  # if the failed call was the last, the journal retries it anyway
         harmless = (step for step in followed if not any(map(footprints.stands, footprints.of_call(d.state, step))))
         d.about(outer.id, ev.InnerReleased, again=tuple(s.id for s in failed), optional=tuple(s.id for s in harmless))
-
-
-def progress(d: Decision, request: commands.Progress) -> None:
-    attempt = d.state.attempts[request.attempt]
-    node, path = attempt.step_id.node, attempt.step_id.path
-    digest = derive(node, path, request.payload.decode())
-    if digest not in d.state.messages.progress:
-        d.record(ev.ProgressMade(node, digest), request.payload)
-        d.tell(ev.ProgressMade.type, request.payload, node=node, path=path)
-    elif d.state.notices:
-        d.command.others.notifier.count_repeat(d)
-
-
-def spend(d: Decision, request: commands.Spend) -> None:
-    attempt = d.state.attempts[request.attempt]
-    if not request.is_total:
-        failure_policy.spend(d, attempt.step_id.node, request.cost)
-    elif request.cost > attempt.total_cost:
-        failure_policy.spend(d, attempt.step_id.node, request.cost - attempt.total_cost, attempt.seq)

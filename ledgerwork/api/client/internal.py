@@ -16,6 +16,7 @@ from ledgerwork.core.filters import Chosen, Wanted
 from ledgerwork.core.labels import Labels
 from ledgerwork.core.runs import commands
 from ledgerwork.engine.engine import Engine
+from ledgerwork.engine.governance.publisher import Author
 from ledgerwork.projections.evidence import Survey
 from ledgerwork.projections.read.rows import RunInfo
 from ledgerwork.store.connections.session import Session
@@ -84,6 +85,11 @@ def run_filters(client: Client, **wanted: Wanted) -> dict[str, Chosen]:
 
 def read_governance(client: Client, query: Callable[[Session, Survey], T]) -> T:
     return client._read_governance(query)
+
+
+def act_in_governance(client: Client, act: Callable[[Author], T]) -> T:
+    """Do it in one transaction, under the governance lock."""
+    return client._engine.transact(lambda tx: act(Author(tx.ledger, client.identity, client._signer, client._trusted)))
 
 
 def resolve(run: Run, node: str, receipt: object, note: str | None, *, corrects: bool) -> None:

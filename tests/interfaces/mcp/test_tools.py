@@ -1,6 +1,5 @@
 """The MCP tools, through the SDK's own client."""
 
-import asyncio
 import sys
 
 import httpx
@@ -13,29 +12,9 @@ from ledgerwork import Refused
 from ledgerwork.interfaces.http.app import create_app
 from ledgerwork.interfaces.http.mcp import add_mcp
 from ledgerwork.interfaces.http.server import running
-from ledgerwork.interfaces.mcp.server import create_server
 from support.apps import refunds
+from support.mcp_agent import in_process, talk
 from support.waiting import reaches
-
-
-def talk(server, conversation):
-    async def run():
-        async with mcp.Client(server) as session:
-
-            async def call(tool, error=None, **arguments):
-                result = await session.call_tool(tool, arguments)
-                assert result.is_error == bool(error), result.content
-                assert not error or error in result.content[0].text
-                return result.structured_content
-
-            call.session = session
-            return await conversation(call)
-
-    return asyncio.run(run())
-
-
-def in_process(web, identity):
-    return create_server(lambda ctx, writes: web.service.client_for(identity))
 
 
 def test_an_agent_finds_its_work_and_reports_on_it(web, client, site):
@@ -57,7 +36,13 @@ def test_an_agent_finds_its_work_and_reports_on_it(web, client, site):
         assert not {"identity", "role", "creator", "ctx"} & {p for t in tools for p in t.input_schema["properties"]}
         return {tool.name for tool in tools if not tool.annotations.read_only_hint}
 
-    assert talk(in_process(web, "bot"), agent) == {"start_work", "publish_report", "request_approval", "start_run"}
+    assert talk(in_process(web, "bot"), agent) == {
+        "start_work",
+        "report_progress",
+        "publish_report",
+        "request_approval",
+        "start_run",
+    }
     assert site.sql("SELECT creator, role FROM objects WHERE type = 'REPORT'") == [("bot", "executor")]
 
     async def stranger(call):
@@ -77,6 +62,7 @@ def test_only_the_tool_that_can_charge_a_card_is_declared_dangerous(web):
         for name, said in talk(in_process(web, "bot"), agent).items()
     }
     assert hints.pop("start_run") == (False, True, False, True)
+    assert hints.pop("report_progress") == (False, False, True, False)
     for name in ("start_work", "publish_report", "request_approval"):
         assert hints.pop(name) == (False, False, False, False)
     assert set(hints.values()) == {(True, False, True, False)}
