@@ -20,6 +20,7 @@ from ledgerwork.core.events import runs as run_ev
 from ledgerwork.core.events.erasure import SubjectNamed
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.progress import cost_text
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.state import RunState, Step
@@ -32,6 +33,8 @@ GATHER_MS = 500
 MOST_STAGES = 10
 # A step that repeats itself in a tight loop must not fill the log.
 MOST_REPEATS_COUNTED = 100
+# A cost that comes with no stage gets a message of its own if nothing has been posted for this long.
+_QUIET_MICROSECONDS = 60 * 1_000_000
 
 
 def begin(d: Decision, audience: ev.Audience) -> None:
@@ -46,6 +49,8 @@ def follow(d: Decision, before: RunState) -> None:
     changed = list(islice(d.state.changed, len(d.state.changed) - len(before.changed)))
     for event in events:
         _notify(d, event)
+    if d.state.spent.cost > before.spent.cost and not d.state.finished:
+        _cost(d, before.spent.cost)
     for step_id in dict.fromkeys(reversed(changed)):
         if not isinstance(step_id, StepId):
             continue
@@ -94,12 +99,31 @@ def _post(d: Decision, kind: ev.NoticeKind, content: bytes | None = None, **fiel
 
 
 def _stage(d: Decision, stage: bytes | None) -> None:
-    owed = _notices(d)
-    last = owed.notices.get(owed.last_post)
-    if last and last.kind == "progress" and len(last.stages) + 1 < MOST_STAGES and not _delivery(d, last).runs:
+    last = _unsent_progress(d)
+    if last and len(last.stages) + 1 < MOST_STAGES:
         d.about(last.delivery, ev.StageJoined, stage)
     elif (step := _post(d, "progress", stage)).work:  # a post that waits in its FIFO needs no delay to gather stages
         d.about(step.id, run_ev.StepScheduled, kind="run", cause="message", delay_ms=GATHER_MS)
+
+
+def _unsent_progress(d: Decision) -> Notice | None:
+    owed = _notices(d)
+    last = owed.notices.get(owed.last_post)
+    return last if last and last.kind == "progress" and not _delivery(d, last).runs else None
+
+
+def _cost(d: Decision, earlier: int) -> None:
+    """Every progress message gives the cost as it is when it is sent, so this only makes sure that one is on its way.
+
+    A run at the top also posts whenever its cost passes a power of two, so its thread never shows less than half of it.
+    A child does not, since a map may have thousands.
+    """
+    owed, cost = _notices(d), d.state.spent.cost
+    last = owed.notices.get(owed.last_post)
+    quiet_since = _delivery(d, last).delivery.emitted_at if last else d.state.origin.created_at
+    has_doubled = owed.audience.root is None and cost.bit_length() > earlier.bit_length()
+    if (has_doubled or d.command.at - quiet_since >= _QUIET_MICROSECONDS) and not _unsent_progress(d):
+        _stage(d, payloads.dump({"stage": "Cost so far", "fact": cost_text(cost), "is_cost": True}))
 
 
 def count_repeat(d: Decision) -> None:

@@ -34,6 +34,7 @@ class AudienceDeclared(Subscribed, frozen=True, kw_only=True):
     type = "channel.declared"
     audience: Audience
     workflows: tuple[str, ...]
+    stop_words: tuple[str, ...] | None = None  # if not the defaults; a server needs them, and has no app
 
 
 class Followed(Fact, frozen=True):

@@ -47,6 +47,11 @@ def check_message(fields):
         text(block, "block_id", 255, required=False)
         if block["type"] in ("section", "header"):
             text(block, "text", 3000 if block["type"] == "section" else 150)
+        elif block["type"] == "input":
+            text(block, "label", 2000)
+            text(block["element"], "placeholder", 150, required=False)
+            if block["element"].get("max_length", 1) > 3000:
+                raise Refusal("invalid_blocks")
         elif not 0 < len(block["elements"]) <= {"actions": 25, "context": 10}[block["type"]]:
             raise Refusal("invalid_blocks")
         for element in block.get("elements", ()):
@@ -245,14 +250,16 @@ def interaction(**payload):
     return urlencode({"payload": json.dumps({"api_app_id": "A0", "team": {"id": "T0"}} | private | payload)})
 
 
-def click(message, label, user, **changes):
-    """The body that Slack sends when the user presses that button of the message."""
+def click(message, label, user, typed=None, **changes):
+    """The body that Slack sends when the user presses that button, having `typed` something in the message's field."""
+    fields = {block["block_id"]: block["element"] for block in message["blocks"] if block["type"] == "input"}
+    values = {id: {field["action_id"]: {"type": field["type"], "value": typed}} for id, field in fields.items()}
     button = buttons(message)[label]
     action = {"type": "button", "block_id": "b", "action_ts": stamp()}
     action |= {"action_id": button["action_id"], "value": button["value"]} | changes
     container = {"type": "message", "message_ts": message["ts"]}
     where = {"channel": {"id": message["channel"]}, "container": container, "message": message}
-    return interaction(type="block_actions", user={"id": user}, actions=[action], **where)
+    return interaction(type="block_actions", user={"id": user}, actions=[action], state={"values": values}, **where)
 
 
 def event(type, **fields):

@@ -1,6 +1,5 @@
 """The interface of a chat adapter. An adapter keeps no record: the engine deduplicates, leases and recovers."""
 
-import re
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from shlex import quote
@@ -10,10 +9,6 @@ from ledgerwork.core.events.channels import Received
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.status import exact_name
 from ledgerwork.workers.channels.buttons import Button
-
-_BARE_STOP = re.compile(r"\W*(please\W+)?(stop|cancel|abort|halt)(\W+(it|this|that|now|please))*\W*", re.IGNORECASE)
-_LEADING_STOP = re.compile(r"\W*(please\W+)?stop\b", re.IGNORECASE)
-_LONGEST = 100
 
 # A receiver's mistake must not delay a run's messages for ever.
 _LONGEST_SECONDS = 86_400.0
@@ -29,6 +24,7 @@ class ControlCard(NamedTuple):
     workflow: str
     requester: str
     stop: Button
+    warning: str | None = None  # about what the button cannot interrupt
 
 
 class ApprovalCard(NamedTuple):
@@ -45,6 +41,7 @@ class ApprovalCard(NamedTuple):
 
 class Stages(NamedTuple):
     stages: list[tuple[Any, Any]]  # each with its fact
+    cost: str | None = None  # a sentence
 
 
 class Result(NamedTuple):
@@ -55,6 +52,7 @@ class Result(NamedTuple):
     reason: str | None
     output: Any
     page: str | None
+    cost: str | None = None
 
 
 class Reply(NamedTuple):
@@ -77,6 +75,7 @@ class Click(NamedTuple):
     place: Place  # where to reply
     card: str
     button: Button | None  # None: it was not signed by us
+    note: str | None = None
 
 
 class Said(NamedTuple):
@@ -85,14 +84,20 @@ class Said(NamedTuple):
     text: str
     addressed: bool  # to the app
     in_thread: bool
+    plain: str  # the text without anyone's name
 
 
 class Arrival(NamedTuple):
-    """A verified request, cut down to what may be stored."""
+    """A verified request, cut down to what may be stored.
+
+    `overheard` is the text of a message that was not addressed to us. It is never stored, and the request is dropped
+    unless that text asks to stop.
+    """
 
     key: tuple[str, ...]
     received: Received
     body: bytes
+    overheard: str | None = None
 
 
 class Adapter(Protocol):
@@ -127,11 +132,6 @@ def approve_elsewhere(run_id: str, step_id: StepId, digest: str) -> str:
 
 class MayHaveSucceeded(Exception):
     """A request was sent, and its answer does not say what became of it."""
-
-
-def is_stop(text: str, *, in_thread: bool) -> bool:
-    """Whether a message asks to stop a run. Outside a thread, "stop the staging server" is an ordinary request."""
-    return bool(_BARE_STOP.fullmatch(text[:_LONGEST]) or (in_thread and _LEADING_STOP.match(text[:_LONGEST])))
 
 
 def retry_after(header: str | None) -> float | None:

@@ -14,22 +14,25 @@ from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.commands import Handle
 from ledgerwork.core.runs.control import approvals
 from ledgerwork.core.runs.erasure import refuse_if_erased
+from ledgerwork.core.stop_words import is_stop
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.governance.publisher import Author
 from ledgerwork.engine.operations import inbound
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections.read import raw
 from ledgerwork.workers.channels import subscribers
-from ledgerwork.workers.channels.adapter import Adapter, Click, Place, Said, approve_elsewhere, is_stop
+from ledgerwork.workers.channels.adapter import Adapter, Click, Place, Said, approve_elsewhere
 from ledgerwork.workers.channels.buttons import Button
 from ledgerwork.workers.channels.inbound import Request
+from ledgerwork.workers.channels.interruptions import Interruptions
 
 _ADMIN = "admin"
 
 
 class ChatActions:
-    def __init__(self, name: str, declared: Chat, chat: Adapter, engine: Engine) -> None:
+    def __init__(self, name: str, declared: Chat, chat: Adapter, engine: Engine, interruptions: Interruptions) -> None:
         self._name, self._declared, self._chat, self._engine = name, declared, chat, engine
+        self._interruptions = interruptions
 
     def take(self, ctx: Context) -> None:
         request = Request(ctx, self._engine)
@@ -53,7 +56,7 @@ class ChatActions:
         tx.open([request.id, button.run_id])
         try:
             refuse_if_erased(tx.run(button.run_id))
-            handle = _stop(tx, button) if button.action == "stop" else _decide(tx, button, self._chat)
+            handle = _stop(tx, button) if button.action == "stop" else _decide(tx, button, click.note, self._chat)
         except (BrokenStream, NotFound, RunErased) as error:
             if isinstance(error, BrokenStream) and not error.stream.endswith(button.run_id):
                 raise  # the run is sound, and this can be tried again
@@ -64,6 +67,10 @@ class ChatActions:
         if handle.verdict == "refused":
             said = f"{identity} pressed {button.action.capitalize()}, and nothing changed. {handle.detail}"
             handle = self._tell("refused", click.place, button.run_id, said)
+        elif handle.verdict == "stopped":
+            stopped = (run for run in map(tx.run, filter(tx.has_changed, tx.run_ids)) if run.ending == "cancelled")
+            if aftermath := self._interruptions.aftermath(stopped):
+                handle = self._tell("stopped", click.place, button.run_id, f"{identity} pressed Stop. {aftermath}")
         return handle
 
     def _message(self, ctx: Context, request: Request, said: Said, identity: str | None) -> None:
@@ -72,7 +79,8 @@ class ChatActions:
         control = self._engine.read(find) if said.in_thread else None
         if said.in_thread and not control and ctx.attempt == 1:
             raise Flake("The message before it may be about to start a run.", retry_after="1s")
-        stop = is_stop(said.text, in_thread=said.in_thread)
+        # Of the messages that are not addressed to us, the server stores only those that say stop.
+        stop = not said.addressed or is_stop(said.plain, self._declared.stop_words, in_thread=said.in_thread)
         if control and control.live:
             # Whatever the words, a thread has one run at a time.
             how = f"press Stop on its card, or run `ledgerwork cancel {quote(control.run_id)}`."
@@ -104,9 +112,10 @@ class ChatActions:
         return subscribers.audience(self._name, self._declared, *place, root)
 
 
-def _decide(tx: Transaction, button: Button, chat: Adapter) -> Handle:
+def _decide(tx: Transaction, button: Button, note: str | None, chat: Adapter) -> Handle:
     node, path, visit, _ = subscribers.required(button.about, "the button's step")
-    answer = commands.Answer(node, button.action == "approve", button.digest, path=path, visit=visit)
+    said = None if note is None else payloads.dump(note)
+    answer = commands.Answer(node, button.action == "approve", button.digest, said, path, visit)
     step, request = approvals.addressed(tx.run(button.run_id), answer)
     if answer.approved and step.waiting and request.shown and not chat.shows_whole(**payloads.decode(request.shown)):
         raise Refused(approve_elsewhere(button.run_id, step.id, request.digest))

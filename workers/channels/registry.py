@@ -34,7 +34,7 @@ class ChannelRegistry:
         self._thread = threading.Thread(target=self._sweep, name="ledgerwork-sweep", daemon=True)
         for name, declared in channels.items():
             if isinstance(declared, Chat):
-                self._add_chat(name, declared)
+                self._add_chat(name, declared, app)
                 continue
             from ledgerwork.workers.channels import webhooks
 
@@ -44,18 +44,21 @@ class ChannelRegistry:
             else:
                 self._offer(subscribers.inbound_policy(name, declared), webhooks.Router(declared, self._engine).take)
 
-    def _add_chat(self, name: str, declared: Chat) -> None:
+    def _add_chat(self, name: str, declared: Chat, app: App) -> None:
         from ledgerwork.workers.channels.chat_actions import ChatActions
+        from ledgerwork.workers.channels.interruptions import Interruptions
         from ledgerwork.workers.channels.sender import NoticeSender
         from ledgerwork.workers.channels.slack.chat import from_environment
 
         chat, console_url = from_environment(), os.environ.get(CONSOLE_URL)
         console_url = console_url and check_url(console_url, CONSOLE_URL)
-        sender = NoticeSender(chat, self._engine, console_url, details=declared.details)
+        interruptions = Interruptions(app.handlers())
+        actions = ChatActions(name, declared, chat, self._engine, interruptions)
+        sender = NoticeSender(chat, self._engine, console_url, interruptions, details=declared.details)
         audience = subscribers.audience(name, declared, "")
         self._offer(audience.posts, sender.post, sender.find)
         self._offer(audience.closes, sender.close)
-        self._offer(subscribers.inbound_policy(name, declared), ChatActions(name, declared, chat, self._engine).take)
+        self._offer(subscribers.inbound_policy(name, declared), actions.take)
 
     def _offer(self, policy: Policy, fn: Callable[..., Any], reconciler: Callable[..., Any] | None = None) -> None:
         step = self.handlers[handler(policy, "delivery")] = Step(fn, name=policy.step)

@@ -10,6 +10,7 @@ from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import shown
+from ledgerwork.core.progress import cost_text
 from ledgerwork.core.runs.control.approvals import digest_of
 from ledgerwork.core.runs.effects.idempotency import idempotency_key
 from ledgerwork.core.runs.notifications.summaries import redacted
@@ -21,14 +22,18 @@ from ledgerwork.projections.write.channel_rows import posted_as
 from ledgerwork.workers.channels import adapter
 from ledgerwork.workers.channels.adapter import Adapter, Place
 from ledgerwork.workers.channels.buttons import Action, Button
+from ledgerwork.workers.channels.interruptions import Interruptions
 from ledgerwork.workers.channels.subscribers import job_of, required
 
 _ANSWERS: tuple[Action, Action] = ("approve", "reject")
 
 
 class NoticeSender:
-    def __init__(self, chat: Adapter, engine: Engine, console_url: str | None, *, details: bool) -> None:
+    def __init__(
+        self, chat: Adapter, engine: Engine, console_url: str | None, interruptions: Interruptions, *, details: bool
+    ) -> None:
         self._chat, self._engine, self._console_url, self._details = chat, engine, console_url, details
+        self._interruptions = interruptions
 
     def post(self, ctx: Context) -> dict[str, Any]:
         state, notice = _notice_of(ctx)
@@ -81,7 +86,8 @@ class NoticeSender:
         said, run_id, workflow = _message(state, notice), state.id, state.graph.name
         if notice.kind == "control":
             stop = Button("stop", run_id, workflow, state.origin.started_by)
-            return adapter.ControlCard(run_id, workflow, state.origin.started_by, stop)
+            warning = self._interruptions.warning(state.graph)
+            return adapter.ControlCard(run_id, workflow, state.origin.started_by, stop, warning)
         if notice.kind == "approval":
             request = required(notice.about and state.steps[notice.about].control.request, "the approval request")
             digest = digest_of(payloads.dump(said))  # of what the card shows, whatever the node asks by now
@@ -91,12 +97,13 @@ class NoticeSender:
         if notice.kind == "progress":
             stages = [said, *(payloads.decode(stage) for stage in notice.stages if stage)]
             fact = "details" if self._details else "fact"
-            return adapter.Stages([(each["stage"], each.get(fact, each["fact"])) for each in stages])
+            lines = [(each["stage"], each.get(fact, each["fact"])) for each in stages if not each.get("is_cost")]
+            return adapter.Stages(lines, _cost(state, "Cost so far"))
         if notice.kind == "result":
             is_answer = _notices(state).audience.thread is not None  # to a mention, which asked for the output
             output = said["output"] if self._details or is_answer else None
             ending = (said["status"], said["standing"], redacted(said, details=self._details)["reason"], output)
-            return adapter.Result(run_id, workflow, *ending, self._page(run_id))
+            return adapter.Result(run_id, workflow, *ending, self._page(run_id), _cost(state, "Cost"))
         return adapter.Reply(said["text"], said["card"])
 
     def _page(self, run_id: str, approval: StepId | None = None) -> str | None:
@@ -107,6 +114,15 @@ class NoticeSender:
             return page
         query = {"node": shown(approval.node), "path": approval.path, "visit": approval.visit}
         return f"{page}/approval?{urlencode(query)}"
+
+
+def _cost(state: RunState, title: str) -> str | None:
+    """As it is when the message is sent. A child posts in its parent's thread, so it says whose cost this is."""
+    if not state.spent.cost:
+        return None
+    whose = f" in the child run {state.id}" if _notices(state).audience.root else ""
+    limit = "" if state.cost_limit is None else f" of {cost_text(state.cost_limit)}"
+    return f"{title}{whose}: {cost_text(state.spent.cost)}{limit}"
 
 
 def _notice_of(ctx: Context) -> tuple[RunState, Notice]:

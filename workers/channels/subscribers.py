@@ -11,7 +11,9 @@ from ledgerwork.api.context import Context
 from ledgerwork.core.errors import LedgerworkError
 from ledgerwork.core.events.catalog import Subscribed
 from ledgerwork.core.events.channels import Audience, AudienceDeclared
+from ledgerwork.core.governance.work_sessions import WORK_SESSION
 from ledgerwork.core.graphs.policy import Policy, ReconcilePolicy
+from ledgerwork.core.stop_words import DEFAULT_STOP_WORDS
 from ledgerwork.engine.operations import inbound
 from ledgerwork.workers.execution.context_link import Link
 from ledgerwork.workers.runtime.jobs import Job
@@ -34,9 +36,10 @@ def subscriptions(app: App) -> Iterator[Subscribed]:
         yield Subscribed((), inbound_policy(name, declared))
         if isinstance(declared, Chat):
             followed = audience(name, declared, declared.conversation or "")
-            workflows = app.workflows if declared.workflows is None else declared.workflows
+            workflows = [*app.workflows, WORK_SESSION] if declared.workflows is None else declared.workflows
             names = tuple(sorted(workflows)) if declared.conversation else ()
-            yield AudienceDeclared((), followed.posts, audience=followed, workflows=names)
+            words = None if {*declared.stop_words} == {*DEFAULT_STOP_WORDS} else declared.stop_words
+            yield AudienceDeclared((), followed.posts, audience=followed, workflows=names, stop_words=words)
 
 
 def webhook_policy(name: str, endpoint: OutboundWebhook) -> Policy:

@@ -12,6 +12,7 @@ from ledgerwork.core.events.catalog import Subscribed, SubscriberDisabled, Unsub
 from ledgerwork.core.events.channels import Audience, AudienceDeclared
 from ledgerwork.core.events.model import Event, ImpossibleEvent
 from ledgerwork.core.graphs.policy import Policy
+from ledgerwork.core.stop_words import DEFAULT_STOP_WORDS
 
 # The beginnings of the topics that only Ledgerwork sends.
 OWN_TOPICS = ("run.", "work.", "approval.")
@@ -43,6 +44,11 @@ class Subscriptions(Struct, frozen=True):
     def hears_steps(self) -> bool:
         """Whether anyone may be waiting for what a step emits."""
         return any(not topic.startswith(OWN_TOPICS) for each in self.current.values() for topic in each.topics)
+
+    def stop_words(self, channel: str) -> tuple[str, ...]:
+        declared = (each for each in self.current.values() if isinstance(each, AudienceDeclared))
+        words = next((each.stop_words for each in declared if each.audience.channel == channel), None)
+        return DEFAULT_STOP_WORDS if words is None else words
 
     def recipients(self, topic: str) -> tuple[Policy, ...]:
         subscribers = (self.current[name] for name in sorted(self.current))

@@ -11,8 +11,10 @@ from fastapi import Request, Response
 from starlette.background import BackgroundTask
 
 from ledgerwork.core.errors import DatabaseUnavailable
+from ledgerwork.core.stop_words import is_stop
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import inbound
+from ledgerwork.engine.unit_of_work import UnitOfWork
 from ledgerwork.interfaces.http.channels.batch_writer import BatchWriter
 from ledgerwork.workers.channels.adapter import Arrival
 
@@ -29,17 +31,18 @@ class Receiver:
     ) -> dict[str, str]:
         """Store the arrivals durably, and map each record's id to the result of `inbound.receive`.
 
+        Talk that was only overheard is left out.
+
         After `patience` seconds it raises and cancels the writes that have not begun: the sender will report an
         error, so we must not act on them.
         """
         futures = {}
-        for key, received, body in arrivals:
-            id = inbound.record_id(received.channel, *key)
-            receive = partial(inbound.receive, id=id, received=received, body=body, priority=priority)
-            futures[id] = self._receipts.submit(id, receive)
+        for arrival in arrivals:
+            id = inbound.record_id(arrival.received.channel, *arrival.key)
+            futures[id] = self._receipts.submit(id, partial(_receive, id=id, arrival=arrival, priority=priority))
         try:
             async with asyncio.timeout(began + patience - time.monotonic()):
-                return {id: await asyncio.wrap_future(future) for id, future in futures.items()}
+                return {id: said for id, future in futures.items() if (said := await asyncio.wrap_future(future))}
         except TimeoutError:
             for id, future in futures.items():
                 if not future.cancel():
@@ -61,8 +64,8 @@ class Receiver:
         self._receipts.close()
         self._answers.close()
 
-    def _overran(self, id: str, began: float, stored: Future[str]) -> None:
-        if not stored.exception():
+    def _overran(self, id: str, began: float, stored: Future[str | None]) -> None:
+        if not stored.exception() and stored.result():
             self._acknowledge(id, began, heard=False)
 
     def _acknowledge(self, id: str, began: float, heard: bool) -> None:
@@ -73,3 +76,11 @@ class Receiver:
         took_ms = round((time.monotonic() - began) * 1000)
         acknowledge = partial(inbound.acknowledge, id=id, took_ms=took_ms, heard=heard)
         self._answers.submit(id, acknowledge).add_done_callback(check)
+
+
+def _receive(tx: UnitOfWork, id: str, arrival: Arrival, priority: int) -> str | None:
+    """None if nothing is stored. Only the database knows the stop words, since a server has no app."""
+    _, received, body, overheard = arrival
+    if overheard is not None and not is_stop(overheard, tx.subscriptions.stop_words(received.channel), in_thread=True):
+        return None
+    return inbound.receive(tx, id, received, body, priority)

@@ -11,8 +11,10 @@ from ledgerwork.api.authoring.steps import F
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, suggest
+from ledgerwork.core.governance.work_sessions import WORK_SESSION
 from ledgerwork.core.graphs.policy import DEFAULT_QUEUE, Backoff
 from ledgerwork.core.names import check_name
+from ledgerwork.core.stop_words import DEFAULT_STOP_WORDS, words_of
 
 SLACK = "slack"
 WEBHOOK_NAME = re.compile("[a-z][a-z0-9_]{0,63}")
@@ -79,6 +81,7 @@ class Chat:
     retry: Backoff
     queue: str
     details: bool
+    stop_words: tuple[str, ...]
 
 
 class Channels:
@@ -139,12 +142,14 @@ class Channels:
         retry: Retry = _SLACK_RETRY,
         queue: str = DEFAULT_QUEUE,
         details: bool = True,
+        stop_words: Iterable[str] = DEFAULT_STOP_WORDS,
     ) -> None:
         """Post the runs of `workflows` (by default, all) in `channel`, and a run that a mention starts in its thread.
 
         `users` maps Slack user ids to identities. `mention` is the workflow that a mention starts, with the input
         `{"text": ...}`, or a function that chooses one. If a post may or may not have arrived, it is looked up after
-        `settle`. Without `details`, runs' outputs and error text are kept out of the channel.
+        `settle`. Without `details`, runs' outputs and error text are kept out of the channel. A message that only
+        says one of `stop_words` starts nothing, and is answered with a pointer to the Stop button.
         """
         if channel is not None and not (isinstance(channel, str) and re.fullmatch("[CGD][A-Z0-9]{2,30}", channel)):
             raise InvalidValue(f"channel={channel!r} must be a channel's id, such as 'C0123ABCD', and not its name.")
@@ -152,7 +157,11 @@ class Channels:
             raise InvalidValue("Give app.slack a channel to follow runs in. Only mention= works without one.")
         if isinstance(workflows, str | Workflow):
             workflows = [workflows]
-        names = None if workflows is None else tuple(map(self._known, workflows))
+        names = (
+            None
+            if workflows is None
+            else tuple(each if each == WORK_SESSION else self._known(each) for each in workflows)
+        )
         if isinstance(mention, str | Workflow):
             started = self._known(mention)
             mention = lambda said: StartRun(started, {"text": said.text})  # noqa: E731
@@ -160,7 +169,8 @@ class Channels:
             raise InvalidValue(f"mention={mention!r} must be a workflow, or a function that returns a StartRun.")
         settle_ms = to_ms(settle, "settle", allow_zero=True)
         identify, details = _identity_lookup(users), check_bool("details", details)
-        chat = Chat(channel, names, identify, mention, settle_ms, compile_retry(retry), _queue(queue), details)
+        backoff, words = compile_retry(retry), _stop_words(stop_words)
+        chat = Chat(channel, names, identify, mention, settle_ms, backoff, _queue(queue), details, words)
         self._connect(SLACK, chat)
 
     def _known(self, workflow: Workflow | str, purpose: str = "") -> str:
@@ -205,6 +215,17 @@ def _identity_lookup(users: Mapping[str, str] | Callable[[str], str | None]) -> 
         if not (isinstance(user, str) and re.fullmatch("[UW][A-Z0-9]+", user)):
             raise InvalidValue(f"{user!r} is not a Slack user's id, such as 'U0123ABCD'. Names can be changed.")
     return {user: check_name(identity, "An identity") for user, identity in users.items()}.get
+
+
+def _stop_words(given: Iterable[str]) -> tuple[str, ...]:
+    if not isinstance(given, Iterable):
+        raise InvalidValue(f"stop_words={given!r} must be a list of words or phrases, such as ['stop', '停止'].")
+    words = [check_name(each, "A stop word") for each in ([given] if isinstance(given, str) else given)]
+    if empty := [each for each in words if not words_of(each)]:
+        raise InvalidValue(
+            f"The stop word {empty[0]!r} has no letter or digit. Give an emoji by its name: ':no_entry:'."
+        )
+    return tuple(sorted({*words}))  # a set's order must not make each worker's declaration a new one
 
 
 def _queue(queue: str) -> str:

@@ -1,10 +1,11 @@
 """Mentions, the word "stop", and the stop button."""
 
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 
-from ledgerwork import StartRun
-from ledgerwork.workers.channels.adapter import is_stop
+from ledgerwork import InvalidValue, StartRun
 from support.apps.office import build
 from support.slack import buttons, event, words
 from support.waiting import PATIENCE, reaches, until
@@ -29,7 +30,7 @@ def test_a_mention_starts_one_run_and_its_result_goes_to_that_thread(office, sla
 def test_words_in_a_runs_thread_point_to_its_stop_button_and_start_nothing(office, slack, site):
     thread, _ = office.work().say("<@U0BOT> tides")
     card = office.card("Stop")
-    for text in ("stop", "<@U0BOT> Stop!", "<@U0BOT> 停止"):
+    for text in ("请停止。", "<@U0BOT> Stop!", "<@U0BOT> 停止"):
         office.say(text, thread=thread)
     until(lambda: len(slack.saying("press Stop on its card")) == 3, "the replies")
     for reply in slack.saying("press Stop"):
@@ -47,16 +48,53 @@ def test_stop_is_understood_when_it_comes_before_the_run_has_started(office, sit
     assert len(site.client.runs()) == 1
 
 
-@pytest.mark.parametrize(
-    ("text", "alone", "in_thread"),
-    [
-        *((text, True, True) for text in ("stop", "STOP!!", "please cancel it", "abort, now")),
-        ("stop the staging server", False, True),
-        *((text, False, False) for text in ("cancel order 42", "stopwatch prices", "don't stop", "")),
-    ],
-)
-def test_what_counts_as_stop(text, alone, in_thread):
-    assert (is_stop(text, in_thread=False), is_stop(text, in_thread=True)) == (alone, in_thread)
+def test_the_server_hears_the_apps_own_stop_words_and_no_others(office, slack, site, stored):
+    office.work(stop_words={"Arrête", "basta ya"}).say("<@U0BOT> <!here> ＡＲＲＥＴＥ <@U0FAY> !")  # noqa: RUF001
+    office.hears("none was started")
+    thread, _ = office.say("<@U0BOT> stop")  # no stop word here, so it is a request
+    office.card("Stop")
+    for text in ("stop", "停止", "¡Basta ya, Wilhelmina!"):
+        office.say(text, thread=thread)
+    office.hears("press Stop on its card")
+    assert (decisions(site), "Wilhelmina" in stored()) == (["ignored", "started", "ignored"], False)
+
+
+@pytest.mark.parametrize("words", [None, [""], ["stop", 1], ["!!"], ["🛑"]])
+def test_a_stop_word_that_nobody_could_type_is_refused(words):
+    with pytest.raises(InvalidValue, match=r"stop.word"):
+        build(stop_words=words)
+
+
+def test_the_stop_button_says_what_it_cannot_interrupt(office, slack):
+    app = build()
+
+    @app.step
+    async def nap():
+        await asyncio.Event().wait()
+
+    app.workflow(lambda flow: flow.step(nap), name="nap")
+    app.workflow(lambda flow: flow.call(app.workflows["research"], text="tides"), name="delegate")
+    office.work(app)
+
+    def stop(workflow):
+        run = office.sam.start(workflow, {"text": "tides"}, workflow)
+        office.shows(run.id, card="open")
+        assert workflow == "nap" or app.dug.wait(PATIENCE)
+        app.dug.clear()
+        office.press(card := office.card("Stop"), "Stop", "U0SAM")
+        office.shows(run.id, decision="stopped")
+        return run, buttons(card)["Stop"]["confirm"]["text"]["text"]
+
+    run, asked = stop("nap")
+    reaches(run, "cancelled")
+    office.rests()
+    assert "interrupted" not in asked and slack.saying("pressed Stop") == []
+    run, asked = stop("research")
+    assert "'dig' cannot be interrupted" in asked
+    assert "A sync or remote step cannot be interrupted" in stop("delegate")[1]
+    said = "sam pressed Stop. Nothing more will start, but 'dig' cannot be interrupted"
+    until(lambda: len(slack.saying(said)) == 2, "both replies")
+    assert run.status() == "running"
 
 
 def test_other_talk_is_acknowledged_and_never_stored(office, site):

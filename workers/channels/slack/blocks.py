@@ -66,6 +66,12 @@ def button(label: str, action_id: str, **fields: Any) -> Block:
     return {"type": "button", "text": plain(label, 75), "action_id": action_id, **fields}
 
 
+def text_field(label: str, action_id: str, hint: str, most: int) -> Block:
+    """It may be left empty. Slack sends what it holds along with a press of any button of its message."""
+    field = {"type": "plain_text_input", "action_id": action_id, "max_length": most, "placeholder": plain(hint, 150)}
+    return {"type": "input", "label": plain(label, 2000), "optional": True, "element": field}
+
+
 def actions(*buttons: Block) -> Block:
     return {"type": "actions", "elements": list(buttons)}
 

@@ -12,7 +12,10 @@ ACTIONS: dict[buttons.Action, str] = {
     "reject": "ledgerwork_reject",
     "stop": "ledgerwork_stop",
 }
+NOTE = "ledgerwork_note"
+LONGEST_NOTE = 3000  # the most that Slack lets a field hold
 _LONGEST_STAGE = 500
+_LONGEST_CONFIRMATION = 300
 _OUTCOMES = {
     "approved": "Approved",
     "rejected": "Rejected",
@@ -32,6 +35,7 @@ def posted(content: adapter.Content, secret: str, link: str | None = None) -> di
         return blocks.message(summary, [*body, *_buttons(content, secret)])
     if isinstance(content, adapter.Stages):
         lines = [f"{_short(stage)}" + ("" if fact is None else f": {_short(fact)}") for stage, fact in content.stages]
+        lines += [content.cost] if content.cost else []
         return blocks.message("; ".join(lines), [blocks.section(line, _LONGEST_STAGE) for line in lines])
     if isinstance(content, adapter.Result):
         return _result(content)
@@ -79,14 +83,17 @@ def _buttons(card: adapter.Card, secret: str) -> list[Block]:
         return blocks.button(offered.action.capitalize(), ACTIONS[offered.action], value=value, **fields)
 
     if isinstance(card, adapter.ApprovalCard):
+        # A field on the card, and not a dialog: opening one takes the click's `trigger_id`, within 3 s.
+        note = blocks.text_field("Note", NOTE, "It goes on record with your decision", LONGEST_NOTE)
         if shows_whole(card.title, card.params):
-            return [blocks.actions(button(card.approve, style="primary"), button(card.reject))]
+            return [note, blocks.actions(button(card.approve, style="primary"), button(card.reject))]
         assert card.approve.about
         where = adapter.approve_elsewhere(card.run_id, card.approve.about, card.digest)
-        return [blocks.section(where), blocks.actions(button(card.reject))]
+        return [blocks.section(where), note, blocks.actions(button(card.reject))]
+    consequences = f"Nothing more will start. Effects that have finished are not undone. {card.warning or ''}"
     confirm = {
         "title": blocks.plain("Stop this run?"),
-        "text": blocks.plain("Nothing more will start. Effects that have finished are not undone."),
+        "text": blocks.plain(consequences.strip(), _LONGEST_CONFIRMATION),
         "confirm": blocks.plain("Stop it"),
         "deny": blocks.plain("Let it go on"),
         "style": "danger",
@@ -103,7 +110,8 @@ def _result(result: adapter.Result) -> dict[str, Any]:
         body += _text("The result", blocks.as_text(result.output, pretty=True), result)
     body += blocks.link(result.page, "Open the run")
     standing = "" if result.standing == "valid" else f". Its standing is {result.standing}"
-    return blocks.message(summary, [*body, blocks.context(f"Run {result.run_id}{standing}")])
+    cost = f". {result.cost}" if result.cost else ""
+    return blocks.message(summary, [*body, blocks.context(f"Run {result.run_id}{standing}{cost}")])
 
 
 def _short(value: object) -> str:

@@ -15,14 +15,15 @@ from ledgerwork.api.authoring.channels import SLACK
 from ledgerwork.core.errors import InvalidValue, LedgerworkError
 from ledgerwork.core.events.channels import Received
 from ledgerwork.workers.channels import adapter, buttons
-from ledgerwork.workers.channels.adapter import Arrival, Place, is_stop
-from ledgerwork.workers.channels.slack.cards import ACTIONS
+from ledgerwork.workers.channels.adapter import Arrival, Place
+from ledgerwork.workers.channels.slack.cards import ACTIONS, LONGEST_NOTE, NOTE
 
 T = TypeVar("T")
 Id = Annotated[str, Meta(pattern=r"\A[\w.:-]{1,64}\Z")]
 Name = Annotated[str, Meta(max_length=255)]
 
 _MENTION = re.compile(r"<@\w+(\|[^<>]*)?>")
+_ANY_NAME = re.compile(r"<[@!][^<>]*>")  # of a user, a group or everyone
 _ADDRESS = re.compile(rf" ?{_MENTION.pattern}[\s:,]*")
 
 
@@ -46,6 +47,16 @@ class _Action(Struct):
     value: Annotated[str, Meta(max_length=3000)] | None = None
 
 
+class _State(Struct):
+    """What the message's input fields hold, by block id and action id."""
+
+    values: dict[str, dict[str, msgspec.Raw]] = {}
+
+
+class _Typing(Struct):
+    value: Annotated[str, Meta(max_length=LONGEST_NOTE)] | None = None
+
+
 class _Actions(Struct):
     user: _Named
     actions: Annotated[list[_Action], Meta(min_length=1, max_length=25)]
@@ -54,6 +65,7 @@ class _Actions(Struct):
     channel: _Named | None = None
     container: _Container = msgspec.field(default_factory=_Container)
     message: _Container = msgspec.field(default_factory=_Container)
+    state: _State | None = None
 
 
 class _Challenge(Struct):
@@ -85,6 +97,7 @@ class KeptClick(Struct, tag="block_actions", omit_defaults=True):
     message_ts: str | None
     thread_ts: str | None
     action: _Action
+    note: str | None = None
 
 
 class KeptMessage(Struct, tag="event_callback"):
@@ -109,7 +122,7 @@ def parse_interactivity(body: bytes, secret: str) -> list[Arrival]:
     if kind != "block_actions":
         return [_unhandled((sha256(body).hexdigest(),), "the payload type", kind)]
     clicked = _decode(payload, _Actions)
-    return [_click(clicked, action, secret) for action in clicked.actions]
+    return [_click(clicked, action, secret) for action in clicked.actions if action.action_id != NOTE]
 
 
 def _click(clicked: _Actions, action: _Action, secret: str) -> Arrival:
@@ -118,15 +131,23 @@ def _click(clicked: _Actions, action: _Action, secret: str) -> Arrival:
     key = (team or "", clicked.user.id, action.action_id, action.action_ts)
     known = action.action_id in ACTIONS.values() and channel and ts
     action = action if known else msgspec.structs.replace(action, value=None)
-    kept = msgspec.json.encode(KeptClick(clicked.api_app_id, team, clicked.user.id, channel, ts, thread, action))
+    note = _note(clicked) if known else None
+    kept = msgspec.json.encode(KeptClick(clicked.api_app_id, team, clicked.user.id, channel, ts, thread, action, note))
     if not known:
         return _unhandled(key, "the action", action.action_id, kept)
     button = _button(action, secret)
     return Arrival(key, Received(SLACK, button.run_id, button.about) if button else Received(SLACK), kept)
 
 
+def _note(clicked: _Actions) -> str | None:
+    """What the person had typed on the card when they pressed its button."""
+    blocks = clicked.state.values.values() if clicked.state else ()
+    typed = next((_decode(fields[NOTE], _Typing).value for fields in blocks if NOTE in fields), None)
+    return (typed or "").strip() or None
+
+
 def parse_event(body: bytes) -> tuple[list[Arrival], str | None]:
-    """Returns what to store, and the challenge to echo. Messages that are not for us are never stored."""
+    """Returns what to store, and the challenge to echo. Of a message that is not for us, no text is stored."""
     kind = _decode(body, _Typed).type
     if kind == "url_verification":
         return [], _decode(body, _Challenge).challenge
@@ -142,11 +163,11 @@ def parse_event(body: bytes) -> tuple[list[Arrival], str | None]:
     text, addressed = said.text or "", kind == "app_mention"
     thread = said.thread_ts if said.thread_ts != said.ts else None
     # A message that mentions us comes a second time, as a mention.
-    if not (addressed or (thread and not _MENTION.search(text) and is_stop(text, in_thread=True))):
+    if not (addressed or (thread and not _MENTION.search(text))):
         return [], None
-    text = text if addressed else "stop"
+    text, overheard = (text, None) if addressed else ("stop", _unescaped(_ANY_NAME.sub(" ", text)))
     kept = KeptMessage(callback.team_id, said.user, said.channel, said.ts, thread, text, addressed)
-    return [Arrival(key, Received(SLACK), msgspec.json.encode(kept))], None
+    return [Arrival(key, Received(SLACK), msgspec.json.encode(kept), overheard)], None
 
 
 def read(body: bytes, secret: str) -> adapter.Click | adapter.Said:
@@ -155,10 +176,14 @@ def read(body: bytes, secret: str) -> adapter.Click | adapter.Said:
         if not (kept.channel and kept.message_ts):
             raise LedgerworkError("The stored click names no message.")
         place = Place(kept.channel, kept.thread_ts or kept.message_ts)
-        return adapter.Click(kept.user, place, kept.message_ts, _button(kept.action, secret))
-    text = _ADDRESS.sub(" ", kept.text, count=1).strip().replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+        return adapter.Click(kept.user, place, kept.message_ts, _button(kept.action, secret), kept.note)
+    text, plain = _unescaped(_ADDRESS.sub(" ", kept.text, count=1)), _unescaped(_ANY_NAME.sub(" ", kept.text))
     place = Place(kept.channel, kept.thread_ts or kept.ts)
-    return adapter.Said(kept.user, place, text, kept.addressed, kept.thread_ts is not None)
+    return adapter.Said(kept.user, place, text, kept.addressed, kept.thread_ts is not None, plain)
+
+
+def _unescaped(text: str) -> str:
+    return text.strip().replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
 def _button(action: _Action, secret: str) -> buttons.Button | None:
