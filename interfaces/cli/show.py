@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from ledgerwork.core import payloads
+from ledgerwork.core.invisible import visible
 from ledgerwork.core.names import shorten
 from ledgerwork.core.progress import cost_text, stage_text
 from ledgerwork.core.runs.status import describe
@@ -88,8 +89,8 @@ def _print_run(run: RunReport) -> None:
     for asked in run.approvals:
         output.say()
         output.say("Waiting for approval")
-        terms = {"node": _node(asked), "title": asked.title, "role": asked.role, "digest": asked.digest}
-        tables.fields(terms | {"params": output.as_json(asked.params)})
+        terms = {"node": _node(asked), "title": visible(str(asked.title)), "role": asked.role, "digest": asked.digest}
+        tables.fields(terms | {"params": visible(output.as_json(asked.params))})
 
 
 def _stage(latest: Progress) -> str:

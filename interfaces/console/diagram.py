@@ -10,7 +10,8 @@ from itertools import pairwise
 from ledgerwork.core.graphs.diagrams import Box, Edge, outline
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import shown
-from ledgerwork.interfaces.console.labels import tone, visible, words
+from ledgerwork.core.invisible import visible
+from ledgerwork.interfaces.console.labels import tone, words
 from ledgerwork.interfaces.console.layout import Link, Point, Route, arrange
 from ledgerwork.projections.read.steps import Tally
 

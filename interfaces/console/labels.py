@@ -1,8 +1,6 @@
 """Times, numbers, names and users' JSON as people read them on a page."""
 
-import json
 import re
-import unicodedata
 from datetime import UTC, datetime
 from urllib.parse import quote, urlencode
 
@@ -10,6 +8,7 @@ import msgspec
 from markupsafe import Markup, escape
 
 from ledgerwork.core.graphs.nodes import shown
+from ledgerwork.core.invisible import visible
 
 _TONES = {
     "good": "succeeded confirmed delivered accepted done valid approved approve alive active passed started produced "
@@ -36,7 +35,6 @@ _COMMAND = "`ledgerwork "
 _LONGEST_TO_INDENT = 50_000
 _TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(:?)')
 _ESCAPE = re.compile(r"\\.")
-_NOT_PLAIN = re.compile(r"[^ -~\n]")
 
 
 def tone(word: str | None) -> str:
@@ -93,16 +91,6 @@ def apart(reason: str) -> tuple[str, str]:
     before, found, _ = reason.partition(_COMMAND)
     ends = [end.end() for end in re.finditer(r"[.?!] | (?=\($)", before)] if found else []
     return (reason[: ends[-1]].rstrip(), reason[ends[-1] :]) if ends else (reason, "")
-
-
-def visible(text: str) -> str:
-    """Write invisible and bidirectional control characters as JSON escapes, which mean the same value."""
-
-    def spell(found: re.Match[str]) -> str:
-        letter = found[0]
-        return letter if letter.isprintable() or unicodedata.category(letter) == "Zs" else json.dumps(letter)[1:-1]
-
-    return _NOT_PLAIN.sub(spell, text)
 
 
 def one_line(text: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ledgerwork.core.invisible import visible
 from ledgerwork.core.names import shorten, well_formed
 from ledgerwork.core.progress import cost_text
 from ledgerwork.interfaces.console import labels
@@ -37,7 +38,7 @@ _templates.filters |= {
     fn.__name__: fn
     for fn in (
         *(labels.tone, labels.words, labels.span, labels.instant, labels.when, labels.prose, labels.apart),
-        *(labels.indented, labels.one_line, labels.visible, shorten),
+        *(labels.indented, labels.one_line, visible, shorten),
     )
 }
 _templates.filters |= {"cost": cost_text, "counted": labels.count, "number": "{:,}".format}

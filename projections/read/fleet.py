@@ -8,6 +8,7 @@ from sqlalchemy import func, select
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events.channels import AudienceDeclared
 from ledgerwork.core.events.streams import RUN, SUBSCRIPTIONS
+from ledgerwork.core.governance.work_sessions import WORK_SESSION
 from ledgerwork.core.graphs.model import OUTBOX
 from ledgerwork.core.graphs.nodes import Call, StepNode
 from ledgerwork.core.graphs.policy import ENGINE, handler
@@ -84,7 +85,7 @@ def versions(loader: Loader) -> Versions:
     workflows = [
         WorkflowVersion(name, version, (name, version) in current, *flying.get((name, version), (0, None)))
         for name, version in sorted({*current, *flying}, key=lambda key: (key[0], key not in current, key[1]))
-        if name != OUTBOX
+        if name not in (OUTBOX, WORK_SESSION)
     ]
     runs, wanted = Counter[Need](), set(_subscribers(loader))
     for workflow in workflows:

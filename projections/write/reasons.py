@@ -9,6 +9,7 @@ from typing import Any
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import spell, to_datetime
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.governance.work_sessions import WORK_SESSION
 from ledgerwork.core.graphs.nodes import Wait, shown
 from ledgerwork.core.runs import incidents
 from ledgerwork.core.runs.notifications.summaries import error_code, error_codes
@@ -140,6 +141,8 @@ def _waiting(state: RunState, step: Step) -> str:
         return work.kept_by
     if work and step.id == GATE:
         return f"It begins at {to_datetime(work.due):%Y-%m-%d %H:%M:%S} UTC."
+    if state.graph.name == WORK_SESSION:
+        return f"The agent {state.origin.started_by!r} is at work on {state.work_id!r}."
     if step.control.request:
         return inbox_reasons.approval(state, step)
     if step.control.child:

@@ -1,6 +1,7 @@
 """An agent that calls the MCP tools through the SDK's own client."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import mcp
 
@@ -28,5 +29,6 @@ def in_process(web, identity):
 
 
 def ask(web, identity, tool, error=None, **arguments):
-    """Make one call, on a connection of its own."""
-    return talk(in_process(web, identity), lambda call: call(tool, error, **arguments))
+    """Make one call, on a connection of its own. It has a thread too, since Playwright keeps a loop on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(talk, in_process(web, identity), lambda call: call(tool, error, **arguments)).result()

@@ -1,8 +1,12 @@
+import json
+
 import pytest
 from fastapi import FastAPI
 
 from ledgerwork.interfaces.http.server import running
 from support.chromium import chromium
+from support.mcp_agent import ask
+from support.tool_calls import TOOL_CALL, draws_all
 from support.waiting import PATIENCE
 
 
@@ -93,3 +97,37 @@ def test_a_mounted_console_loads_its_files_updates_itself_and_keeps_its_cookie_f
         assert all(url.startswith(f"{server.url}/ops/ledgerwork") for url in asked)
         assert [cookie["path"] for cookie in page.context.cookies()] == ["/ops/ledgerwork"]
         page.close()
+
+
+def test_a_person_watches_an_agents_stage_and_cost_and_reads_all_of_its_tool_call(client, web, page):
+    from playwright.sync_api import expect
+
+    def report(**fields):
+        return ask(web, "bot", "report_progress", work="fix", **fields)
+
+    client.grant("bot", "executor")
+    client.grant("ada", "admin")
+    client.work("fix").create("Fix it")
+    report(stage="Reading", total_cost=0.25)
+    ask(web, "bot", "request_approval", title="Refund?", params=TOOL_CALL)
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(url := web.serve())
+    page.get_by_label("Token").fill(web.token("ada", "operator"))
+    page.keyboard.press("Enter")
+
+    params = page.get_by_role("article").locator("pre")
+    assert json.loads(params.text_content()) == TOOL_CALL and draws_all(params.text_content())
+    assert params.evaluate("pre => [pre.scrollWidth - pre.clientWidth, pre.scrollHeight - pre.clientHeight]") == [0, 0]
+    assert page.locator("html").evaluate("all => all.scrollWidth") == 360
+
+    page.goto(f"{url}/work/fix")
+    report(stage="<b>Testing</b>", fact={"failed": 2}, total_cost=1234.5)
+    expect(page.locator(".facts")).to_contain_text('<b>Testing</b>: {"failed":2} in agent')
+    expect(page.locator(".facts")).to_contain_text("Cost so far 1,234.5")
+    page.get_by_role("link", name="Under way").click()
+    report(stage="Fixing", total_cost=1235)
+    expect(page.locator("#stage")).to_contain_text("Fixing")
+    expect(page.locator("#cost")).to_have_text("Cost so far1,235")
+    client.work("fix").move("cancel")
+    expect(page.locator("#cost")).to_have_text("Cost1,235")
+    expect(page.locator("#stage")).to_have_count(0)

@@ -33,6 +33,7 @@ def test_the_latest_stage_and_the_cost_are_shown_and_a_repeat_counts_once(bot, r
     assert stages(run) == ["Testing", "Fixing", "Testing"]
     shown = bot("show_run", run=run.id)
     assert (shown["stage"]["text"], shown["cost"], shown["work_id"]) == ('Testing: {"failed":2}', 0.3, "fix")
+    assert shown["reason"] == "The agent 'bot' is at work on 'fix'."
     printed = [line.split(None, 1) for line in site.cli("show", run.id).stdout.splitlines()]
     assert ["stage", 'Testing: {"failed":2} (in agent)'] in printed and ["cost", "0.3"] in printed
     assert [each["id"] for each in bot("list_runs", workflow="(work session)")["items"]] == [run.id]

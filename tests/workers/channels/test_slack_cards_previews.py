@@ -1,3 +1,4 @@
+import json
 import shlex
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from ledgerwork.workers.channels.slack import cards
 from support.apps import office as offices
 from support.slack import buttons, words
+from support.tool_calls import TOOL_CALL, draws_all
 from support.waiting import PATIENCE
 
 LONG = {"memo": "x" * 1500, "to": "Mallory"}
@@ -34,3 +36,14 @@ def test_the_approve_button_of_an_older_preview_is_refused_and_reject_works(offi
     office.press(card, "Reject", "U0FAY")
     office.shows(decision="refused rejected")
     assert office.app.paid == []
+
+
+def test_a_tool_call_is_shown_whole_and_as_text_on_its_card_and_by_show(office, slack, site):
+    run, card = office.work().ask(TOOL_CALL)
+    (block,) = (each for each in card["blocks"] if "refund" in str(each.get("text")))
+    assert (block["text"]["type"], block["text"]["emoji"], block["expand"]) == ("plain_text", False, True)
+    (printed,) = (line for line in site.cli("show", "r").stdout.splitlines() if line.startswith("params"))
+    for shown in (words({"blocks": [block]}), printed.removeprefix("params")):
+        assert json.loads(shown) == TOOL_CALL and draws_all(shown) and "\u2764\ufe0f and" in shown
+    office.press(card, "Approve", "U0FAY")
+    assert (run.result(PATIENCE), slack.broken_limits) == ({"paid": TOOL_CALL}, [])

@@ -3,13 +3,13 @@
 import json
 import os
 import re
-import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from ledgerwork.core import payloads
+from ledgerwork.core.invisible import escaped, is_invisible
 
 Block = dict[str, Any]
 
@@ -18,9 +18,7 @@ WHOLE = 1500
 _SECTION = 3000
 _LONGEST_URL = 3000
 _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
-# Characters that cannot be seen, or that move others: controls, formats, and line and paragraph separators.
-_UNSEEN = ("Cc", "Cf", "Zl", "Zp")
-# Those of them that are part of ordinary text: white space, and a joiner in an emoji or in a script such as Persian.
+# The invisible characters of ordinary text: white space, and a joiner in an emoji or in a script such as Persian.
 _ORDINARY = re.compile(r"[\n\t]|\r\n|(?<=[^\0-\u05ff\u200c\u200d])[\u200c\u200d](?=[^\0-\u05ff])")
 
 
@@ -49,9 +47,9 @@ def section(text: str, most: int = _SECTION) -> Block:
 
 
 def whole(text: str) -> list[Block]:
-    """Nothing is left out. Escaping may make it need several sections."""
+    """Nothing is left out, or folded behind "Show more". Escaping may make it need several sections."""
     pieces = _pieces(text if text.strip() else json.dumps(text), _SECTION)
-    return [{"type": "section", "text": _plain(piece)} for piece in pieces]
+    return [{"type": "section", "text": _plain(piece), "expand": True} for piece in pieces]
 
 
 def header(text: str) -> Block:
@@ -91,14 +89,14 @@ def message(summary: str, blocks: list[Block]) -> dict[str, Any]:
     return {"text": text, "blocks": [block | {"block_id": f"{version}-{n}"} for n, block in enumerate(blocks)]}
 
 
-def _plain(escaped: str) -> Block:
-    return {"type": "plain_text", "text": escaped, "emoji": False}
+def _plain(spelled: str) -> Block:
+    return {"type": "plain_text", "text": spelled, "emoji": False}
 
 
 def _spelled(text: str) -> Iterator[str]:
     for at, character in enumerate(text):
-        if unicodedata.category(character) in _UNSEEN and not _ORDINARY.match(text, at):
-            yield json.dumps(character)[1:-1]
+        if is_invisible(text, at) and not _ORDINARY.match(text, at):
+            yield escaped(character)
         else:
             yield _ESCAPES.get(character, character)
 
