@@ -1,10 +1,11 @@
-"""An agent reports its stage and cost on a work item. No worker runs in any of these tests."""
+"""An agent reports its stage and cost on a work item. That needs no worker."""
 
 from functools import partial
 
 import pytest
 
 from support.mcp_agent import ask
+from support.waiting import PATIENCE
 
 
 @pytest.fixture
@@ -95,3 +96,10 @@ def test_a_refused_report_starts_no_session(report, web, client):
     report(error="A cost is a number", total_cost=-1)
     report(error="total_cost", total_cost=True)
     assert client.runs() == []
+
+
+def test_a_session_ends_when_a_workers_run_submits_the_work(report, bot, client, working):
+    session = client.run(report(stage="Delegating")["run"])
+    bot("start_run", workflow="echo", id="r", work="fix")
+    client.run("r").result(PATIENCE)
+    assert (client.work("fix").show().state, session.status()) == ("review", "succeeded")
