@@ -47,6 +47,24 @@ def test_an_effect_without_a_receipt_is_not_taken_for_a_failure_that_an_edge_mak
     assert (run.state.finished, run.state.result.output) == ("succeeded", b"7")
 
 
+@pytest.mark.parametrize(("receipt", "state"), [(None, "compensated"), (b"1", "confirmed")])
+def test_a_late_undoing_disputes_a_persons_word_that_the_effect_stands(app, receipt, state):
+    (pay,), (ship,) = steps(app, "pay", effect="once"), steps(app, "ship")
+    pay.compensate(lambda: None)
+    app.workflow(lambda flow: flow.step(ship).after(flow.step(pay)), name="flow")
+    run = Script(app)
+    run.ask(commands.Report(run.start("pay"), "succeeded", b"1"))
+    run.end(run.start("ship"), "failed")
+    run.end(frozen := run.start("pay", role="compensation"), "timed_out")
+    run.ask(commands.Resolve("pay", b"1"))
+    run.end(frozen, "succeeded")
+    assert [kind for kind, _ in run.inbox] == ["disputed_effect"]
+    with pytest.raises(Refused):
+        run.ask(commands.Retry(None))
+    run.ask(commands.Resolve("pay", receipt))
+    assert (run.step("pay").effect.state, run.inbox) == (state, [])
+
+
 def failed_delivery(app):
     """Two messages. The first was given up as not sent, while a frozen worker was still sending it."""
     app.subscriber("run.*", name="ear", effect="once", retry=Retry(1))(lambda: None)

@@ -169,6 +169,8 @@ def _settle_effect(d: Decision, step: Step, request: Resolve) -> None:
             settle(d, step.id._replace(role="compensation"))
             return
         d.about(step.id, ev.EffectCompensated if receipt is None else ev.EffectKept, source="person")
+    elif receipt is None and effect.state == "confirmed" and effect.by_hand:  # its compensator has worked after all
+        _replace_receipt(d, Correct(step.id, None, undone=True))
     elif _has_given_its_receipt(step) and (receipt is None or differ(receipt, effect.receipt)):
         _replace_receipt(d, Correct(step.id, receipt))
     elif receipt is None:

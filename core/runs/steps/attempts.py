@@ -163,9 +163,8 @@ def _report_late(d: Decision, attempt: Attempt, request: Report) -> None:
     before = was.effect
     step = d.about(was.id, ev.LateReport, request.payload, of=attempt.seq, attempt=attempt.seq, outcome=outcome)
     effect = step.effect
-    has_undone = step.id.role == "compensation" and outcome == "succeeded"
-    if has_undone and d.state.steps[target_of(step.id)].effect_state == "compensation_failed":
-        d.about(target_of(step.id), ev.EffectCompensated, request.payload, of=attempt.seq, source="late_report")
+    if step.id.role == "compensation" and outcome == "succeeded":
+        _undone_late(d, d.state.steps[target_of(step.id)], attempt, request.payload)
     if effect is None or before is None:
         if attempt.seq in was.retries.lost and not (step.attempt or step.outcome):
             if _can_stand(d, step, attempt, request):
@@ -186,6 +185,14 @@ def _report_late(d: Decision, attempt: Attempt, request: Report) -> None:
     elif attempt.kind == "run" and step.work and step.work.kind == "reconcile":
         schedule_ask(d, step)  # the call has only just ended, so the settling delay starts again
     settle(d, step.id, request.messages if outcome == "succeeded" else None)
+
+
+def _undone_late(d: Decision, target: Step, attempt: Attempt, receipt: bytes | None) -> None:
+    """A person may have said meanwhile that the effect stands."""
+    if target.effect_state == "compensation_failed":
+        d.about(target.id, ev.EffectCompensated, receipt, of=attempt.seq, source="late_report")
+    elif target.effect and target.effect.state == "confirmed" and target.effect.by_hand:
+        dispute(d, target, attempt.seq)
 
 
 def _can_stand(d: Decision, step: Step, attempt: Attempt, request: Report) -> bool:
