@@ -47,7 +47,7 @@ class _Errand(NamedTuple):
 
 def send(tx: Transaction, states: Sequence[RunState], broken: Sequence[str], forgotten: Container[str]) -> Deliveries:
     """`broken` are the quarantined runs. `forgotten` are the keys that our own database had, and need no worker."""
-    errands = [errand for state in states for errand in _of_state(state, forgotten)]
+    errands = [errand for state in states for errand in _of_state(state, forgotten, tx.now)]
     with_gaps = [state for state in states if state.gap]
     served = _served(tx) if broken or with_gaps else []
     for state in with_gaps:
@@ -71,12 +71,14 @@ def send(tx: Transaction, states: Sequence[RunState], broken: Sequence[str], for
     return sent
 
 
-def _of_state(state: RunState, forgotten: Container[str]) -> Iterator[_Errand]:
-    """A person who says that a step has not committed may be wrong, so that counts too."""
+def _of_state(state: RunState, forgotten: Container[str], now: int) -> Iterator[_Errand]:
+    """A person who has said whether a step has committed may be wrong, and has fenced no attempt."""
     steps = (step for step in state.steps.values() if step.policy.transaction and step.last_run)
     for step in sorted(steps, key=lambda step: step.id):
         effect = step.effect
-        if effect and (effect.confirmed_seq or effect.source == "person") and effect.key not in forgotten:
+        if effect and effect.source == "person":
+            yield _Errand(state.id, step.policy, Fence(effect.key, state.id, now + step.last_run + 1))
+        elif effect and effect.confirmed_seq and effect.key not in forgotten:
             yield _Errand(state.id, step.policy)
 
 

@@ -69,12 +69,17 @@ class Provider:
         self._world.clock.later(flight, lambda: (self._out.remove(on_its_way), self._land(request)))
 
     def commit(self, request):
-        """A transaction has no excuse: it commits once, and never after its run was told that it had not."""
+        """A transaction has no excuse: it commits once, and never after its run has found that it had not.
+
+        A person who says so before the lookup puts up no fence, so the transaction is then a straggler like any other.
+        """
         assert (request.key in self.standing) == request.undoes, "a transaction has committed twice"
         assert request.undoes or request.key not in self.undone, "an undone transaction has committed again"
         job = request.thread.job
         effect = self._world.database.run(job.state.id).steps[job.step.id].effect
-        assert not effect or job.attempt.seq >= effect.cleared_seq, "a transaction has committed after its fence"
+        if effect and job.attempt.seq < effect.cleared_seq:
+            assert effect.source == "person", "a transaction has committed after its fence"
+            self.stragglers[request.key].append(job)
         self._land(request)
 
     def look(self, key):

@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from ledgerwork import Context, InvalidValue
+from ledgerwork import NOT_DONE, Context, InvalidValue
+from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.policy import Policy, eraser_of
 from ledgerwork.core.runs import commands
 from support.fleet import single
@@ -100,6 +101,28 @@ def test_an_attempt_that_is_under_way_stores_no_result_after_its_quarantined_run
     erased.set()
     site.stop(worker)
     assert (report.erased, report.pending, results(site, depot)) == (["her"], [], {})
+
+
+def test_a_result_is_deleted_although_a_person_has_said_that_its_step_did_not_commit(site, app, far_depot):
+    declare(app, far_depot)
+    worker = site.worker(app)
+    finish(site, "him")
+    site.stop(worker)
+    run, step = site.client.start("flow", id="her", subject="her"), StepId("name")
+
+    def lose_an_attempt(tx):
+        tx.open(["her"])
+        claimed = tx.apply("her", commands.Claim(step, 1000)).state.steps[step]
+        tx.apply("her", commands.Report(claimed.attempt, "timed_out"))
+        return claimed.effect.key
+
+    key = site.engine.transact(lose_an_attempt)
+    far_depot.sql(f"INSERT INTO {site.schema}.transactions VALUES ('{key}', 'her', 1, true, false, '1', NULL)")
+    run.resolve("name", NOT_DONE)
+    run.cancel()
+    assert site.client.erase("her", force=True).pending == ["her"]
+    site.worker(app)
+    until(lambda: [*results(site, far_depot)] == ["him"], "the eraser")
 
 
 def test_an_eraser_that_fails_leaves_its_runs_pending_and_is_redelivered_from_the_inbox(site, app, far_depot):
