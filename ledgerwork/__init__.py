@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ledgerwork.api.authoring.nodes import Node as Node
     from ledgerwork.api.authoring.options import Retry as Retry
     from ledgerwork.api.authoring.references import Reference as Reference
+    from ledgerwork.api.authoring.sandboxes import Sandbox as Sandbox
     from ledgerwork.api.authoring.steps import Step as Step
     from ledgerwork.api.authoring.workflows import Budget as Budget
     from ledgerwork.api.authoring.workflows import Workflow as Workflow
@@ -83,6 +84,7 @@ _NAMES = {
     "api.authoring.nodes": "Node",
     "api.authoring.options": "Retry",
     "api.authoring.references": "Reference",
+    "api.authoring.sandboxes": "Sandbox",
     "api.authoring.steps": "Step",
     "api.authoring.workflows": "Budget Workflow",
     "api.calls": "Approved Request",

@@ -37,6 +37,7 @@ from ledgerwork.store.connections.interrupts import wait_interruptibly
 from ledgerwork.store.connections.settings import find_address, find_listen_address
 from ledgerwork.store.listener import Listener
 from ledgerwork.store.queue import Offer
+from ledgerwork.workers.agents import privileges
 from ledgerwork.workers.agents.cleanup import FolderSweeper
 from ledgerwork.workers.channels.registry import ChannelRegistry
 from ledgerwork.workers.execution import lifespans
@@ -156,6 +157,8 @@ class Worker:
             metrics.register(self.meter)
         self._scheduler = Scheduler(address, self.name, app.limits, [*app.schedules], self._poll)
         has_agents = any(step.policy.agent for step in self._handlers.values())
+        if has_agents:  # another worker's agent may be running already
+            privileges.hide_this_process()
         self._sweeper = FolderSweeper(address, self._poll, has_agents=has_agents)
         self._chunks = ChunkWriter(self._database, self._poll)
         self._replies = Replies(self._slots.held)

@@ -45,10 +45,19 @@ class SessionStarted(SessionFact, frozen=True):
     session_id: str
 
 
+class SessionSpent(SessionFact, frozen=True):
+    """What a running session has cost so far, in millionths. The totals are as the program gave them."""
+
+    type = "session.spent"
+    cost: int
+    totals: dict[str, int]
+
+
 class SessionEnded(SessionFact, frozen=True):
     """No process of the session is left. The payload is its report, with its output as evidence.
 
-    `cost`, in millionths, and `tokens` are this session's own. The totals are as the program gave them.
+    `cost`, in millionths, and `tokens` are this session's own, and include what it reported while it ran. The totals
+    are as the program gave them.
     """
 
     type = "session.ended"

@@ -18,6 +18,7 @@ from ledgerwork.interfaces.cli.worker_pool import run_pool
 from ledgerwork.ops import os_signals
 from ledgerwork.ops.metrics.server import monitoring
 from ledgerwork.ops.parent_process import Parent, find_parent
+from ledgerwork.workers.agents import privileges
 from ledgerwork.workers.runtime import process_reaper
 from ledgerwork.workers.worker import Worker
 
@@ -60,6 +61,7 @@ def worker(
     """Running steps then get the grace period, and the rest are handed over. A second signal ends that period."""
     parent = find_parent()
     if processes > 1 and not parent:
+        privileges.hide_this_process()  # it has the environment of its workers, which may run agents
         set_up_logs(log_format, log_level)
         with _errors_in(log_format):
             raise typer.Exit(run_pool(processes, metrics_host, metrics_port))

@@ -28,16 +28,21 @@ def test_the_presets_find_their_programs_on_the_path(app, harness, checkout, mon
         (checkout / name).write_text(f'#!/bin/sh\n{launch} {shlex.join(stand_in(name))} "$@"\n')
         (checkout / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(checkout))
-    exec(blocks("reference/agents.md", "python")[2].replace("/srv/checkout", "."), page := {"app": app})
+    exec(blocks("reference/presets.md", "python")[0].replace("/srv/checkout", "."), page := {"app": app})
     workflows = [alone(app, page[name]) for name in ("coder", "reviewer")]
     client = harness(app).client
     for workflow in workflows:
         assert client.start(workflow, [{"verdict": {"verdict": "produced", "output": "done"}}]).result() == "done"
 
 
+def test_the_sandboxed_agent_is_declared_as_it_is_written(app):
+    exec(blocks("reference/containment.md", "python")[0], page := {"app": app})
+    assert page["coder"].program.sandbox.hosts == ("packages.example.com",)
+
+
 def test_the_check_accepts_a_suite_that_ran_in_part(app, harness, checkout):
     (checkout / "test_shop.py").write_text("import pytest\ndef test_a(): pass\ndef test_b(): pytest.skip()\n")
-    exec(blocks("reference/agents.md", "python")[3].replace("/srv/checkout", "."), page := {"app": app, "sys": sys})
+    exec(blocks("reference/agents.md", "python")[2].replace("/srv/checkout", "."), page := {"app": app, "sys": sys})
     workflow = alone(app, page["tests"])
     evidence = harness(app).client.start(workflow).result()
     assert (evidence["status"], evidence["passed"], evidence["not_run"]) == ("PARTIAL", 1, 1)

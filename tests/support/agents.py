@@ -13,6 +13,8 @@ task, verdict_file = json.load(sys.stdin.buffer), os.environ.get("LEDGERWORK_VER
 def write(data):
     with open(verdict_file, "wb") as file: file.write(data)
 def answer(verdict, **fields): write(json.dumps({"verdict": verdict, **fields}).encode())
+def report(**fields):
+    with open(os.environ["LEDGERWORK_PROGRESS_FILE"], "a") as file: file.write(json.dumps(fields) + "\\n")
 def note(text):
     with open(os.environ["STAGE"] + "/notes", "a") as file: file.write(f"{text}\\n")
 def wait_for(gate):
@@ -22,7 +24,7 @@ def wait_for(gate):
 
 
 def script(code):
-    """A command that has `task`, `answer`, `write`, and with STAGE set the `note` and `wait_for` of a Stage."""
+    """A command that has `task`, `answer`, `write`, `report`, and with STAGE set a Stage's `note` and `wait_for`."""
     return [*PYTHON, "-c", _PRELUDE + textwrap.dedent(code)]
 
 
@@ -46,3 +48,8 @@ def events(run, event_type):
 
 def story(run):
     return [(attempt.kind, attempt.outcome) for attempt in run.attempts()]
+
+
+def spent(run):
+    """In millionths."""
+    return sum(event.data["cost"] for event in events(run, "run.spent"))

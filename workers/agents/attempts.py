@@ -23,9 +23,11 @@ from ledgerwork.core.runs.commands import Report, SessionNote
 from ledgerwork.core.runs.decision import own_error
 from ledgerwork.core.runs.state.step import AgentSession, Attempt
 from ledgerwork.core.size_limits import Limits
-from ledgerwork.workers.agents import layout, liveness, tasks, verdicts
+from ledgerwork.workers.agents import layout, liveness, sandbox, tasks, verdicts
+from ledgerwork.workers.agents.costs import CostRecorder
 from ledgerwork.workers.agents.folders import Exit, Folder
-from ledgerwork.workers.agents.presets import COST, DIALECTS, Plain
+from ledgerwork.workers.agents.presets import DIALECTS, INVALID_OUTPUT, Plain
+from ledgerwork.workers.agents.progress import COST, ProgressFile, highest
 from ledgerwork.workers.agents.verdicts import Answer
 from ledgerwork.workers.runtime.jobs import Job
 
@@ -39,6 +41,7 @@ class AgentCall:
         self._began, timeout_ms = time.monotonic(), job.step.policy.timeout_ms
         self._seconds = timeout_ms / 1000 + _BACKSTOP_SECONDS if timeout_ms else None
         self._earlier = [(a, a.session) for a in map(job.state.attempts.__getitem__, job.step.sessions) if a.session]
+        self._was_over_budget = False
 
     def run(self, ctx: Context, inputs: dict[str, Any]) -> Any:
         """The agent's output, or a report of why there is none. Raises its verdict."""
@@ -51,11 +54,10 @@ class AgentCall:
             (cwd := home / "work").mkdir(parents=True, exist_ok=True)
         folder = Folder(home / f"visit-{ctx.visit}-attempt-{ctx.attempt}-{token[:8]}", token)
         folder.path.mkdir(parents=True)
-        dialect, place = self._dialect(folder), liveness.here()
-        resumes = self._to_resume(place) if dialect.resumes else None
-        command, stdin = dialect.command(resumes), dialect.stdin(task)
-        environment = tasks.environment(self._program, *dialect.variables)
-        environment[verdicts.VERDICT_VARIABLE] = str(_verdict_file(folder, job.attempt))
+        if self._program.sandbox:
+            folder.make_outbox()
+        place = liveness.here()
+        resumes = self._to_resume(place) if self._dialect(folder).resumes else None
 
         about = _about(job.attempt)
         opened = ev.SessionOpened(token=token, place=place, folder=str(folder.path), resumes=resumes, **about)
@@ -64,10 +66,8 @@ class AgentCall:
             return Report(job.attempt.seq, "not_started")
         ended = Exit("stopped") if job.must_end else None
         if not ended:
-            # An event that holds the largest output, both as text and as data, has to fit in the end that is kept.
-            keep = max(2 * self._limits.payload_bytes, self._program.max_output)
             try:
-                folder.start(command, stdin, cwd, environment, keep=keep, seconds=self._seconds)
+                self._start(folder, task, cwd, resumes)
             except OSError as error:
                 ended = Exit("not_started", error=str(error))
         return self._deliver(self._await_end(job.attempt, session, folder, ended))
@@ -80,6 +80,33 @@ class AgentCall:
         folder = Folder(Path(session.opened.folder), session.opened.token)
         answer = _answer_of(session) if session.ended else self._await_end(attempt, session, folder)
         return answer.output if answer.verdict == "produced" else NOT_DONE
+
+    def _start(self, folder: Folder, task: dict[str, Any], cwd: Path, resumes: str | None) -> None:
+        program, dialect = self._program, self._dialect(folder)
+        command, environment = dialect.command(resumes), dialect.environment()
+        environment[verdicts.VERDICT_VARIABLE] = str(_verdict_file(folder, self._job.attempt))
+        confined = None
+        if program.sandbox:
+            needs = dialect.needs()
+            needs.writable.append(folder.outbox)
+            confined = sandbox.order(program.sandbox, needs, command, cwd, environment)
+        folder.start(
+            command,
+            dialect.stdin(task, self._last_mistake() if resumes else None),
+            cwd,
+            environment,
+            # An event that holds the largest output, both as text and as data, has to fit in the end that is kept.
+            keep=max(2 * self._limits.payload_bytes, program.max_output),
+            seconds=self._seconds,
+            privileged=program.privileged,
+            sandbox=confined,
+            monitor=dialect.monitor(task, resumes),
+        )
+
+    def _last_mistake(self) -> str | None:
+        session = self._earlier[-1][1]
+        answer = _answer_of(session) if session.report else None
+        return answer.note if answer and answer.fail_reason in ("invalid_verdict", INVALID_OUTPUT) else None
 
     def _undelivered(self) -> Answer | None:
         """A failure that a reconciler found. A reconciler can only say "not done", so the next attempt reports it."""
@@ -99,30 +126,43 @@ class AgentCall:
     def _await_end(self, attempt: Attempt, session: AgentSession, folder: Folder, ended: Exit | None = None) -> Answer:
         """Wait for the session to end, and record how it did."""
         job, dialect, known_id = self._job, self._dialect(folder), session.id
+        assert job.context
+        reports = ProgressFile(dialect.progress_file, job.context.progress)
+        costs = CostRecorder(job, session, [each for _, each in self._earlier], self._program.prices)
 
         def note_id() -> None:
             nonlocal known_id
             if not known_id and (known_id := dialect.session_id()):
                 job.send(SessionNote(job.attempt.seq, ev.SessionStarted(session_id=known_id, **_about(attempt))))
 
+        def look() -> None:
+            note_id()
+            reports.read()
+            costs.look(reports.totals, reports.start)
+
         def must_stop() -> bool:
             called_off = job.state.ending == "cancelled" or job.state.is_superseded(job.step)
-            return called_off or job.must_end or self._is_overdue(attempt)
+            return called_off or job.must_end or costs.is_over_budget or self._is_overdue(attempt)
 
-        ended = ended or folder.follow(must_stop, note_id)
+        ended = ended or folder.follow(must_stop, look)
         ended = ended or folder.make_sure(session.opened.place, self._age(attempt))
         note_id()
+        reports.read(is_last=True)
+        self._was_over_budget = costs.is_over_budget
         if ended.why == "stopped" and (job.abandoned or attempt.outcome == "timed_out" or self._is_overdue(attempt)):
             ended = replace(ended, why="timeout")
 
-        evidence, (printed, totals) = folder.evidence(ended, self._program.max_output), dialect.said()
-        said = verdicts.read_file(_verdict_file(folder, attempt), self._limits) or printed
-        answer = verdicts.conclude(said, ended, evidence, required=self._program.require_verdict or _judges(job))
+        evidence, said = folder.evidence(ended, self._program.max_output), dialect.said()
+        written = verdicts.read_file(
+            _verdict_file(folder, attempt), self._limits, follow_links=folder.outbox == folder.path
+        )
+        required = self._program.require_verdict or _judges(job)
+        answer = dialect.judge(verdicts.conclude(written or said.answer, ended, evidence, required=required), said)
         if session.opened.resumes and not known_id and answer.verdict == "failed" and ended.why == "exited":
             answer = Answer("blocked_infra", note=f"Its session could not be resumed. {answer.note}")
-        if answer.cost is not None and not totals:
-            totals = {COST: to_millionths(answer.cost)}
-        own = self._since_resuming(session, totals)
+        final = said.totals or ({} if answer.cost is None else {COST: to_millionths(answer.cost)})
+        totals = highest(reports.totals, final)
+        own = costs.own(totals, reports.start)
         fact = ev.SessionEnded(
             ending=answer.verdict,
             exit_status=ended.status,
@@ -132,7 +172,10 @@ class AgentCall:
             **_about(attempt),
         )
         fields = {name: value for name, value in msgspec.structs.asdict(answer).items() if value is not None}
-        recorded = self._record(fact, payloads.dump(fields | evidence))
+        remarks = {
+            name: value for name, value in {"denied": [*said.denied], "problem": reports.problem}.items() if value
+        }
+        recorded = self._record(fact, payloads.dump(fields | remarks | evidence))
         if not (recorded and recorded.ended):
             raise liveness.CannotTell("The agent has ended, but that could not be recorded.")
         folder.tidy()
@@ -145,16 +188,6 @@ class AgentCall:
     def _is_overdue(self, attempt: Attempt) -> bool:
         return self._seconds is not None and self._age(attempt) > self._seconds
 
-    def _since_resuming(self, session: AgentSession, totals: dict[str, int]) -> dict[str, int]:
-        """A resumed session counts on from its last total, unless its program is one that starts again at zero."""
-        before: dict[str, int] = {}
-        for _, earlier in self._earlier:
-            if session.opened.resumes and earlier.id == session.opened.resumes and earlier.ended:
-                before = earlier.ended.totals or before
-        if any(total < before.get(name, 0) for name, total in totals.items()):
-            before = {}
-        return {name: total - before.get(name, 0) for name, total in totals.items()}
-
     def _deliver(self, answer: Answer) -> Any:
         job = self._job
         if answer.verdict == "produced":
@@ -163,8 +196,10 @@ class AgentCall:
             raise Fail(answer.fail_reason or "", answer.note, answer.target_node)
         if answer.verdict == "failed":
             return Report(job.attempt.seq, "failed", own_error(answer.fail_reason or "", answer.note or ""))
-        if answer.verdict == "interrupted" and (job.cancelled or job.leaving):
-            return Report(job.attempt.seq, "cancelled" if job.cancelled else "released")
+        if answer.verdict == "interrupted" and (job.cancelled or self._was_over_budget):
+            return Report(job.attempt.seq, "cancelled")
+        if answer.verdict == "interrupted" and job.leaving:
+            return Report(job.attempt.seq, "released")
         raise Flake(answer.note or answer.fail_reason or "The agent answered blocked_infra.")
 
     def _dialect(self, folder: Folder) -> Plain:
@@ -181,7 +216,7 @@ def _about(attempt: Attempt) -> dict[str, Any]:
 
 
 def _verdict_file(folder: Folder, attempt: Attempt) -> Path:
-    return folder.path / f"attempt-{attempt.number}.json"
+    return folder.outbox / f"attempt-{attempt.number}.json"
 
 
 def _answer_of(session: AgentSession) -> Answer:

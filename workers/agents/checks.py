@@ -11,7 +11,7 @@ from ledgerwork.api.context import Context
 from ledgerwork.core import payloads
 from ledgerwork.core.names import well_formed
 from ledgerwork.core.runs.commands import Report
-from ledgerwork.workers.agents import junit, tasks, verdicts
+from ledgerwork.workers.agents import junit, sandbox, tasks, verdicts
 from ledgerwork.workers.agents.folders import Exit, Folder
 from ledgerwork.workers.runtime.jobs import Job
 
@@ -24,7 +24,8 @@ def run_check(job: Job, program: CheckProgram, ctx: Context, inputs: dict[str, A
     task = tasks.task_of(job, ctx, inputs)
     cwd = tasks.chosen_cwd(program, task) or Path.cwd()
     with tempfile.TemporaryDirectory(prefix="ledgerwork-check-", ignore_cleanup_errors=True) as scratch:
-        folder, ours = Folder(Path(scratch), str(uuid.uuid4())), Path(scratch, "junit.xml")
+        folder = Folder(Path(scratch), str(uuid.uuid4()))
+        ours = (folder.make_outbox() if program.sandbox else folder.path) / "junit.xml"
         command = [part.replace(JUNIT, str(ours)) for part in program.command]
         environment = tasks.environment(program) | {"LEDGERWORK_JUNIT_FILE": str(ours)}
         if not program.reports and command == list(program.command):
@@ -32,13 +33,36 @@ def run_check(job: Job, program: CheckProgram, ctx: Context, inputs: dict[str, A
             environment["PYTEST_ADDOPTS"] = f"{given} {shlex.quote(f'--junitxml={ours}')}".strip()
         old = _stamps(cwd, program.reports)
         stdin = payloads.show(task) + b"\n"
-        folder.start(command, stdin, cwd, environment, keep=program.max_output, seconds=program.seconds, tied=True)
-        ended = folder.follow(lambda: job.must_end) or folder.end_survivors()
+        try:
+            needs = sandbox.Needs(writable=[folder.outbox])
+            confined = sandbox.order(program.sandbox, needs, command, cwd, environment) if program.sandbox else None
+        except OSError as error:
+            ended = Exit("not_started", error=str(error))
+        else:
+            folder.start(
+                command,
+                stdin,
+                cwd,
+                environment,
+                keep=program.max_output,
+                seconds=program.seconds,
+                tied=True,
+                privileged=program.privileged,
+                sandbox=confined,
+            )
+            ended = folder.follow(lambda: job.must_end) or folder.end_survivors()
         if ended.why == "stopped" and (job.cancelled or job.leaving):
             return Report(job.attempt.seq, "cancelled" if job.cancelled else "released")
         # A report that this command did not write is an earlier run's, and says nothing about this one.
         fresh = [path for path, stamp in _stamps(cwd, program.reports).items() if old.get(path) != stamp]
-        status, reason, tally = _judge(fresh or ([ours] if ours.exists() else []), ended)
+        reports = fresh or ([ours] if ours.is_file() else [])
+        if program.sandbox:  # a link could make us read what the sandbox may not
+            reports = [
+                path
+                for path in reports
+                if any(path.resolve().is_relative_to(top.resolve()) for top in (cwd, folder.outbox))
+            ]
+        status, reason, tally = _judge(reports, ended)
         evidence = {
             "status": status,
             "reason": well_formed(reason),

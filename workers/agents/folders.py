@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from ledgerwork.core.events.agent_sessions import Place
-from ledgerwork.workers.agents import liveness, supervisor
+from ledgerwork.workers.agents import boot, liveness, privileges, supervisor
 
 T = TypeVar("T")
 
@@ -48,15 +48,23 @@ class Folder:
         keep: int,
         seconds: float | None,
         tied: bool = False,
+        privileged: bool = False,
+        sandbox: Mapping[str, Any] | None = None,
+        monitor: Mapping[str, Any] | None = None,
     ) -> None:
         """`keep` is the bytes to keep from each end of each stream. If `tied`, the program ends with this process."""
+        privileges.hide_this_process()
+        if sandbox:  # the supervisor is outside it, and loads its libraries as the worker does
+            environment = {name: value for name, value in environment.items() if not name.startswith(supervisor.LOADER)}
+            environment |= {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
         (self.path / supervisor.STDIN).write_bytes(stdin)
         with (self.path / supervisor.LOCK).open("ab") as lock, (self.path / supervisor.LOG).open("ab") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)  # the supervisor inherits the lock, so it is never free
             order = {"command": command, "cwd": str(cwd), "keep": keep, "seconds": seconds, "lock": lock.fileno()}
+            order |= {"privileged": privileged, "sandbox": sandbox, "monitor": monitor}
             (self.path / supervisor.ORDER).write_text(json.dumps(order | {"tied_to": os.getpid() if tied else None}))
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", supervisor.__file__, self.path],
+                [sys.executable, "-I", "-S", boot.__file__, self.path, f"{liveness.TOKEN_VARIABLE}={self.token}"],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=log,
@@ -105,6 +113,16 @@ class Folder:
         liveness.end_survivors(self.token, self._load(supervisor.LEADER, liveness.Leader))
         return Exit("lost", error=self.read(supervisor.LOG).decode(errors="replace").strip().rpartition("\n")[2])
 
+    def make_outbox(self) -> Path:
+        """For a sandboxed program, which must not be able to change the supervisor's files."""
+        (self.path / supervisor.OUTBOX).mkdir()
+        return self.outbox
+
+    @property
+    def outbox(self) -> Path:
+        """Where the program writes its answer."""
+        return self.path / supervisor.OUTBOX if os.path.isdir(self.path / supervisor.OUTBOX) else self.path  # noqa: PTH112
+
     @property
     def has_begun(self) -> bool:
         return (self.path / supervisor.LEADER).exists()
@@ -123,9 +141,10 @@ class Folder:
 
     def tidy(self) -> None:
         """Remove the task and the output, once the log has what it keeps of them."""
-        for name in (supervisor.STDIN, *supervisor.STREAMS):
+        names = (supervisor.STDIN, *supervisor.STREAMS, supervisor.PROGRESS)
+        for path in (*(self.path / name for name in names), self.outbox / supervisor.PROGRESS):
             with suppress(OSError):
-                (self.path / name).unlink()
+                path.unlink()
 
     def _is_locked(self) -> bool:
         try:

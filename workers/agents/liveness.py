@@ -81,10 +81,13 @@ def end_survivors(token: str, leader: Leader | None) -> None:
 
 
 def _has(process: Process, mark: bytes) -> bool:
-    try:
+    """A supervisor's environment is hidden, so it has the mark as the last argument of its script."""
+    with suppress(OSError):
+        words = Path(f"/proc/{process.pid}/cmdline").read_bytes().split(b"\0")
+        if len(words) > 4 and words[-2] == mark and words[-4].endswith(b"/boot.py"):
+            return True
         return mark in Path(f"/proc/{process.pid}/environ").read_bytes().split(b"\0")
-    except OSError:
-        return False
+    return False
 
 
 def _read(path: str) -> str:

@@ -1,26 +1,36 @@
 """How each kind of agent is called, and how its answer, session id and cost are read from its output."""
 
 import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, ClassVar
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from msgspec.structs import replace
 
 from ledgerwork.api.authoring.programs import AgentProgram
 from ledgerwork.api.context import to_millionths
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import PayloadError
-from ledgerwork.core.names import shorten
+from ledgerwork.core.names import shorten, well_formed
 from ledgerwork.core.size_limits import Limits
-from ledgerwork.workers.agents import verdicts
+from ledgerwork.workers.agents import providers, supervisor, tasks, verdicts
 from ledgerwork.workers.agents.folders import Folder
+from ledgerwork.workers.agents.monitors import Event, Lines, dig, events_in
+from ledgerwork.workers.agents.progress import COST, PROGRESS_VARIABLE, Totals, tokens_in
+from ledgerwork.workers.agents.sandbox import Needs
+from ledgerwork.workers.agents.schemas import Lenient, Translation
+from ledgerwork.workers.agents.strict_schemas import Strict, closed
 from ledgerwork.workers.agents.verdicts import Answer
 
-COST = "cost"
+INVALID_OUTPUT = "invalid_output"
 # An id goes back into a command line, so it must not look like an option.
 _SESSION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 _ANNOUNCED_WITHIN_BYTES = 1 << 20
-_TOKENS = ("input_tokens", "cached_input_tokens", "output_tokens")
+_DENIALS_KEPT = 10
 _HOW_TO_ANSWER = """\
 You are one step of a workflow, and nobody is there to ask. Your task is the JSON below. If it has a \
 `remediation`, a later step has sent your earlier work back: deal with its note.
@@ -28,34 +38,69 @@ You are one step of a workflow, and nobody is there to ask. Your task is the JSO
 Answer with a verdict. Use `produced`, with your result as `output`, if you did the task. Use `attributed` if \
 you cannot: give a short snake_case `fail_reason`, a `note` that says what has to change, and as `target_node` \
 the upstream node that can change it, if you know one. Use `blocked_infra` if a tool or a service failed, and \
-trying again may help."""
+trying again may help. Your verdict is final, and stops whatever still runs in the background, so first wait for \
+any result that you need."""
+# For an error of the API that has no status, as when the connection fails or a stream breaks off.
+_CLAUDE_OUTAGE = re.compile(
+    r"connect|timed out|overloaded|server.side|server error|mid-response|empty or malformed", re.IGNORECASE
+)
+# Codex gives no code with an error. These are its words for a model that is down, busy or cannot be reached.
+_CODEX_OUTAGE = re.compile(
+    r"(unexpected status|exceeded retry limit, last status:) (408|429|5\d\d)|stream disconnected before completion"
+    r"|.*(experiencing high demand|model is at capacity)|connection failed|error while reading the server response"
+    r"|request timed out|rate limit (exceeded|reached)|reconnecting\.\.\. waiting for network",
+    re.IGNORECASE,
+)
 
 
-# The answer that an agent printed, and its totals of cost and tokens.
-Said = tuple[Answer | None, dict[str, int]]
+class Said(NamedTuple):
+    """What a program printed."""
+
+    answer: Answer | None
+    totals: Totals
+    denied: tuple[str, ...] = ()  # the tool calls that it was not allowed to make
 
 
 class Plain:
     """Any program: it reads the task as JSON, and answers in the verdict file alone."""
 
-    variables: ClassVar[tuple[str, ...]] = ()
     resumes = False
 
     def __init__(self, program: AgentProgram, folder: Folder, limits: Limits) -> None:
         self.program, self.folder, self.limits = program, folder, limits
 
+    @property
+    def progress_file(self) -> Path:
+        return self.folder.outbox / supervisor.PROGRESS
+
     def command(self, resumed: str | None) -> list[str]:
         return list(self.program.command)
 
-    def stdin(self, task: dict[str, Any]) -> bytes:
+    def environment(self) -> dict[str, str]:
+        return tasks.environment(self.program) | {PROGRESS_VARIABLE: str(self.progress_file)}
+
+    def stdin(self, task: dict[str, Any], mistake: str | None) -> bytes:
+        """`mistake` is why the last answer of the resumed session could not be used."""
         return payloads.show(task) + b"\n"
+
+    def monitor(self, task: dict[str, Any], resumed: str | None) -> dict[str, Any] | None:
+        """The settings with which the supervisor is to follow the program's output."""
+        return None
+
+    def needs(self) -> Needs:
+        """In a sandbox."""
+        return Needs()
 
     def session_id(self) -> str | None:
         """None until the program is known to be running."""
         return self.folder.token if self.folder.has_begun else None
 
     def said(self) -> Said:
-        return None, {}
+        return Said(None, {})
+
+    def judge(self, answer: Answer, said: Said) -> Answer:
+        """The answer that stands, given the one that the program printed or wrote to its file."""
+        return answer
 
 
 class _Cli(Plain):
@@ -63,67 +108,145 @@ class _Cli(Plain):
 
     resumes = True
     id_field: ClassVar[str]
+    translation: ClassVar[type[Translation]]
+    sessions_name: ClassVar[str]  # of the folder in which it saves its sessions, below that of its settings
+    variables: ClassVar[Callable[[Mapping[str, str]], re.Pattern[str]]]
+    settings_folder: ClassVar[Callable[[Mapping[str, str]], Path]]
+    model_needs: ClassVar[Callable[[Mapping[str, str]], Needs]]
 
-    def stdin(self, task: dict[str, Any]) -> bytes:
-        return f"{self.program.prompt}\n\n{_HOW_TO_ANSWER}\n\n".lstrip().encode() + super().stdin(task)
+    @property
+    def progress_file(self) -> Path:
+        return self.folder.path / supervisor.PROGRESS
+
+    def environment(self) -> dict[str, str]:
+        wanted = type(self).variables(os.environ | self.program.env)
+        also = {name: value for name, value in os.environ.items() if wanted.fullmatch(name)}
+        for name in filter(providers.PROXIES.fullmatch, os.environ):
+            # Only the supervisor of a sandbox sees these, so there the password is safe.
+            also[name] = os.environ[name] if self.program.sandbox else providers.without_password(os.environ[name])
+        return tasks.environment(self.program, also)
+
+    def stdin(self, task: dict[str, Any], mistake: str | None) -> bytes:
+        parts = (self.program.prompt, _HOW_TO_ANSWER, mistake and f"Your last answer was refused. {mistake}")
+        return "".join(f"{part}\n\n" for part in parts if part).encode() + super().stdin(task, None)
+
+    def monitor(self, task: dict[str, Any], resumed: str | None) -> dict[str, Any]:
+        # A report that a node has made before is dropped, so those of its later sessions have to differ.
+        fact = {name: task[name] for name in ("visit", "attempt") if task[name] > 1}
+        return {"preset": self.program.preset, "resumes": resumed, "fact": fact, "sessions": str(self._sessions()[1])}
+
+    def needs(self) -> Needs:
+        needs, (theirs, ours) = type(self).model_needs(self.environment()), self._sessions()
+        if ours != theirs:
+            ours.mkdir(exist_ok=True)
+            needs.scratch.append(theirs.parent)
+            needs.kept[theirs] = ours
+        return needs
 
     def session_id(self) -> str | None:
         events = self._events(_ANNOUNCED_WITHIN_BYTES)
         ids = (event.get(self.id_field) for event in events if not event.get("is_error"))  # that may name no session
         return next((found for found in ids if isinstance(found, str) and _SESSION_ID.fullmatch(found)), None)
 
-    def _events(self, most: int = -1) -> Iterator[dict[str, Any]]:
-        for line in self.folder.read("stdout", most).splitlines():
-            if line.startswith(b"{"):
-                with suppress(ValueError, RecursionError):  # where a flood was cut, or the line is not yet whole
-                    yield json.loads(line)
+    def judge(self, answer: Answer, said: Said) -> Answer:
+        if answer.verdict == "produced" and self._output and (problem := self._output.problem(answer.output)):
+            note = f"The output does not fit output_schema. {problem}"
+            return replace(verdicts.failure(INVALID_OUTPUT, note), cost=answer.cost)
+        return answer
+
+    def _sessions(self) -> tuple[Path, Path]:
+        """Where the program saves its sessions, and where that is for us. In a sandbox, each node has its own."""
+        theirs, sandbox = type(self).settings_folder(self.environment()) / self.sessions_name, self.program.sandbox
+        is_shared = not sandbox or any(theirs.is_relative_to(path) for path in sandbox.writable)
+        return theirs, theirs if is_shared else self.folder.path.with_name("sessions")
+
+    def _events(self, most: int = -1) -> Iterator[Event]:
+        printed = self.folder.read("stdout", most)
+        return events_in(Lines(len(printed)), printed + b"\n")
+
+    @cached_property
+    def _output(self) -> Translation | None:
+        return None if self.program.output_schema is None else self.translation(self.program.output_schema)
 
     def _schema(self) -> str:
-        """Every field is required and no other is allowed, as strict structured output demands."""
-        text = {"type": ["string", "null"]}
-        output = self.program.output_schema
+        text, output = {"type": ["string", "null"]}, self._output
         fields = {
             "verdict": {"type": "string", "enum": ["produced", "attributed", "blocked_infra"]},
-            "output": text if output is None else {"anyOf": [output, {"type": "null"}]},
+            "output": {"anyOf": [output.schema, {"type": "null"}]} if output else text,
             "fail_reason": text,
             "note": text,
             "target_node": text,
         }
-        shared = {"$defs": output["$defs"]} if output and "$defs" in output else {}  # references start at the root
-        return json.dumps(
-            {"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False, **shared}
-        )
+        return json.dumps(closed(fields) | ({"$defs": output.definitions} if output and output.definitions else {}))
 
 
 class ClaudeCode(_Cli):
-    variables = ("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR")
-    id_field = "session_id"
+    id_field, translation, sessions_name = "session_id", Lenient, "projects"
+    variables, settings_folder, model_needs = (
+        providers.claude_variables,
+        providers.claude_folder,
+        providers.claude_needs,
+    )
 
     def command(self, resumed: str | None) -> list[str]:
         session = ["--resume", resumed] if resumed else ["--session-id", self.folder.token]
-        ours = ["-p", "--output-format", "stream-json", "--verbose", "--json-schema", self._schema()]
-        return [*self.program.command, *ours, *session, *self.program.flags]
+        formats = ["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+        return [*self.program.command, "-p", *formats, "--json-schema", self._schema(), *session, *self.program.flags]
 
     def said(self) -> Said:
+        """Each background task that ends gives the model another turn, and so there may be several results."""
         results = [event for event in self._events() if event.get("type") == "result"]
         if not results:
-            return None, {}
-        result, totals = results[-1], {}
-        with suppress(PayloadError):  # the cost is optional
-            totals[COST] = to_millionths(result.get("total_cost_usd"))
-        subtype = str(result.get("subtype"))
-        if result.get("is_error") or subtype != "success":  # either can come without the other
-            reason = subtype if re.fullmatch(r"error_[a-z_]{1,60}", subtype) else "agent_failed"
-            detail = shorten(str(result.get("result") or result.get("errors") or subtype), 2000)
-            return verdicts.failure(reason, f"Claude Code reported an error: {detail}"), totals
-        if (structured := result.get("structured_output")) is None:
-            return None, totals
-        return verdicts.check(structured, "Claude Code's structured output", self.limits), totals
+            return Said(None, {})
+        totals: Totals = {}
+        for result in results:
+            with suppress(PayloadError):  # the cost is optional
+                totals[COST] = max(totals.get(COST, 0), to_millionths(result.get("total_cost_usd")))
+        lists = (each for result in results if isinstance(each := result.get("permission_denials"), list))
+        denied = tuple(dict.fromkeys(_spell_call(call) for each in lists for call in each))[:_DENIALS_KEPT]
+        for result in reversed(results):
+            if not _is_error(result) and (structured := result.get("structured_output")) is not None:
+                return Said(verdicts.check(structured, "Claude Code's structured output", self.limits), totals, denied)
+        return Said(_claude_error(results[-1]) if _is_error(results[-1]) else None, totals, denied)
+
+    def judge(self, answer: Answer, said: Said) -> Answer:
+        if not said.denied:
+            return super().judge(answer, said)
+        denials = f"Claude Code was not allowed to make these calls: {', '.join(said.denied)}."
+        if answer.verdict != "produced":
+            return replace(answer, note=f"{answer.note or ''} {denials}".strip())
+        if self.program.accept_denials:
+            return super().judge(answer, said)
+        advice = "So its work may be incomplete. Allow them with --allowedTools in flags=, or set accept_denials=True."
+        return Answer("attributed", fail_reason="permission_denied", note=f"{denials} {advice}", cost=answer.cost)
+
+
+def _is_error(result: Event) -> bool:
+    return bool(result.get("is_error")) or result.get("subtype") != "success"  # either can come without the other
+
+
+def _claude_error(result: Event) -> Answer:
+    subtype, status = str(result.get("subtype")), result.get("api_error_status")
+    note = (
+        f"Claude Code reported an error: {shorten(str(result.get('result') or result.get('errors') or subtype), 2000)}"
+    )
+    if isinstance(status, int):
+        is_outage = status in (408, 429) or status >= 500
+    else:
+        is_outage = result.get("terminal_reason") == "api_error" and bool(_CLAUDE_OUTAGE.search(note))
+    if is_outage:
+        return Answer("blocked_infra", note=well_formed(note))
+    return verdicts.failure(subtype if re.fullmatch(r"error_[a-z_]{1,60}", subtype) else "agent_failed", note)
+
+
+def _spell_call(denial: object) -> str:
+    about = next(filter(None, (dig(denial, "tool_input", key) for key in ("command", "file_path", "url"))), None)
+    return well_formed(shorten(str(dig(denial, "tool_name")), 100) + (f"({shorten(str(about), 200)})" if about else ""))
 
 
 class Codex(_Cli):
-    variables = ("CODEX_API_KEY", "CODEX_HOME")
-    id_field = "thread_id"
+    id_field, translation, sessions_name = "thread_id", Strict, "sessions"
+    variables, settings_folder, model_needs = providers.codex_variables, providers.codex_folder, providers.codex_needs
 
     def command(self, resumed: str | None) -> list[str]:
         schema = self.folder.path / "schema.json"
@@ -133,23 +256,25 @@ class Codex(_Cli):
 
     def said(self) -> Said:
         message: object = None
-        last: dict[str, Any] = {}  # an error is final only if the turn does not complete after it
+        last: Event = {}  # an error is final only if the turn does not complete after it
         for event in self._events():
-            kind, item = event.get("type"), event.get("item")
-            if kind == "item.completed" and isinstance(item, dict) and item.get("type") == "agent_message":
-                message = item.get("text")
-            elif kind in ("turn.completed", "turn.failed", "error"):
+            if event.get("type") == "item.completed" and dig(event, "item", "type") == "agent_message":
+                message = dig(event, "item", "text")
+            elif event.get("type") in ("turn.completed", "turn.failed", "error"):
                 last = event
+            if last.get("type") == "error" and "item" in event:  # it has got over that one
+                last = {}
         if not last:
-            return None, {}
+            return Said(None, {})
         if last["type"] != "turn.completed":
-            error = last.get("error", last)
-            detail = shorten(str(error.get("message") if isinstance(error, dict) else error), 2000)
-            return verdicts.failure("agent_failed", f"Codex reported an error: {detail}"), {}
-        usage = last["usage"] if isinstance(last.get("usage"), dict) else {}
-        totals = {name: count for name in _TOKENS if type(count := usage.get(name)) is int and 0 <= count < 2**63}
-        answer = verdicts.parse(message, "Codex's last message", self.limits) if isinstance(message, str) else None
-        return answer, totals
+            detail = shorten(str(dig(last, "error", "message") or last.get("message") or last.get("error")), 2000)
+            failure = verdicts.failure("agent_failed", f"Codex reported an error: {detail}")
+            return Said(Answer("blocked_infra", note=failure.note) if _CODEX_OUTAGE.match(detail) else failure, {})
+        restore = self._output.restore if self._output else lambda value: value
+        answer = (
+            verdicts.parse(message, "Codex's last message", self.limits, restore) if isinstance(message, str) else None
+        )
+        return Said(answer, tokens_in(last.get("usage")))
 
 
 DIALECTS: dict[str | None, type[Plain]] = {None: Plain, "claude-code": ClaudeCode, "codex": Codex}

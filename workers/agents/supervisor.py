@@ -4,24 +4,32 @@ It starts the program in its own process group, keeps both ends of its output, e
 whatever it left behind, and only then writes the exit file. It holds the folder's lock while it lives. It communicates
 only through that folder, so after a crash a worker needs no pid to stop it or read the result.
 
-It runs as a script, once for each attempt, and so imports only the standard library.
+`boot.py` runs it, once for each attempt, with nothing but the standard library and the modules beside it.
 """
 
 import ctypes
 import json
+import math
 import os
 import resource
 import select
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ledgerwork.workers.agents import privileges
+from ledgerwork.workers.agents.monitors import MONITORS
+
 ORDER, LOCK, STDIN, STOP, LEADER, EXIT = "order.json", "lock", "stdin", "stop", "leader.json", "exit.json"
-LOG = "keeper.log"
+LOG, PROGRESS = "keeper.log", "progress.jsonl"
+# The only part of the folder that a sandboxed program can write to. Its verdict and its reports go there.
+OUTBOX = "outbox"
+# The loader's variables begin with this. They may name what a sandbox can write, so they are set only inside it.
+LOADER = "LD_"
 STREAMS = ("stdout", "stderr")
 # Between SIGTERM and SIGKILL. A stopping worker waits four seconds for its steps to be handed over.
 GRACE_SECONDS = 2.0
@@ -70,6 +78,7 @@ class Stream:
         self.reader, self.writer = os.pipe()
         self.size, self._keep, self._tail = 0, keep, bytearray()
         self._file = path.open("wb")
+        self.on_chunk: Callable[[bytes], object] = lambda chunk: None
 
     def read(self) -> bool:
         """False at the end."""
@@ -80,6 +89,7 @@ class Stream:
         self._file.flush()
         self._tail += chunk[room:]
         del self._tail[: -self._keep]
+        self.on_chunk(chunk)
         return bool(chunk)
 
     def close(self) -> None:
@@ -92,6 +102,11 @@ class Supervisor:
         self._folder, self._order = folder, json.loads((folder / ORDER).read_bytes())
         self._streams = [Stream(folder / name, self._order["keep"]) for name in STREAMS]
         self._open = {stream.reader: stream for stream in self._streams}
+        self._monitor = None
+        if settings := self._order["monitor"]:
+            self._monitor = MONITORS[settings["preset"]](folder / PROGRESS, (folder / STDIN).read_bytes(), settings)
+            self._streams[0].on_chunk = self._monitor.feed
+        self._input: int | None = None  # the pipe on which the monitor writes to the program
         self._pid, self._has_group, self._told_to_stop = 0, True, False
         self._exit_status: int | None = None
         self._alarm, ring = os.pipe()
@@ -108,9 +123,10 @@ class Supervisor:
         result = {"why": "stopped"} if self._must_stop() else self._run_program()
         for stream in self._streams:
             stream.close()
-        for path in self._folder.iterdir():  # a power cut must not keep the exit file and lose the verdict
+        # A power cut must not keep the exit file and lose the verdict.
+        for path in (*self._folder.iterdir(), *self._folder.glob(f"{OUTBOX}/attempt-*.json")):
             with suppress(OSError):
-                os.fsync(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+                os.fsync(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW))
         self._write(EXIT, result | {"status": self._exit_status, "sizes": [stream.size for stream in self._streams]})
         if self._is_orphaned():
             from shutil import rmtree  # nobody else would remove the folder; too slow to import every time
@@ -118,25 +134,14 @@ class Supervisor:
             rmtree(self._folder)
 
     def _run_program(self) -> dict[str, Any]:
-        command, seconds = self._order["command"], self._order["seconds"]
-        files: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, str(self._folder / STDIN), os.O_RDONLY, 0)]
-        files += [(os.POSIX_SPAWN_DUP2, stream.writer, number) for number, stream in enumerate(self._streams, 1)]
         try:
-            os.chdir(self._order["cwd"])
-            ignored = (signal.SIGPIPE, signal.SIGXFSZ)  # by Python, and so by its children
-            self._pid = os.posix_spawnp(
-                command[0], command, os.environ, file_actions=files, setpgroup=0, setsigdef=ignored
-            )
+            has_begun = self._start_in_sandbox() if self._order["sandbox"] else self._start()
         except (OSError, ValueError) as error:
             return {"why": "not_started", "error": str(error)}
-        leader = look_up(self._pid)
-        self._write(LEADER, {"pid": self._pid, "born": leader and leader.born})
-        for stream in self._streams:
-            os.close(stream.writer)
-        deadline, why = time.monotonic() + (seconds or float("inf")), None
+        deadline, why = time.monotonic() + (self._order["seconds"] or math.inf), None
         while not why:
             self._wait(_LOOK_SECONDS)
-            if self._exit_status is not None:
+            if self._exit_status is not None or (self._monitor and time.monotonic() >= self._monitor.ends_at):
                 why = "exited"
             elif time.monotonic() > deadline:
                 why = "timeout"
@@ -144,7 +149,47 @@ class Supervisor:
                 why = "stopped"
         self._end_all()
         self._wait(0)
+        if why == "exited" and not has_begun():
+            said = (self._folder / STREAMS[1]).read_bytes()[-2000:].decode(errors="replace").strip().rstrip(".")
+            return {"why": "not_started", "error": f"bubblewrap could not make its sandbox. {said}".strip()}
         return {"why": why}
+
+    def _start(self) -> Callable[[], bool]:
+        if not self._order["privileged"]:
+            privileges.restrict_children()
+        self._spawn(self._order["command"], dict(os.environ))
+        return lambda: True
+
+    def _start_in_sandbox(self) -> Callable[[], bool]:
+        """Gives a function that says whether the sandbox got as far as the program."""
+        from ledgerwork.workers.agents.proxy import Proxy  # too slow to import every time
+
+        sandbox = self._order["sandbox"]
+        # The way to any outer proxy is ours to take, so its password stays out of the sandbox.
+        kept = (name for name in os.environ if not (name.lower().endswith("_proxy") or name.startswith(LOADER)))
+        environment = {name: os.environ[name] for name in kept}
+        proxy = Proxy(sandbox["rules"])
+        with proxy.entrance() as channel:
+            self._spawn([*sandbox["command"], str(channel), sandbox["ports"], *self._order["command"]], environment)
+        return proxy.was_entered
+
+    def _spawn(self, command: list[str], environment: dict[str, str]) -> None:
+        if self._monitor:
+            stdin, self._input = os.pipe()
+            os.set_blocking(self._input, False)
+        else:
+            stdin = os.open(self._folder / STDIN, os.O_RDONLY)
+        ends = [stdin, *(stream.writer for stream in self._streams)]
+        files = [(os.POSIX_SPAWN_DUP2, end, number) for number, end in enumerate(ends)]
+        os.chdir(self._order["cwd"])
+        ignored = (signal.SIGPIPE, signal.SIGXFSZ)  # by Python, and so by its children
+        self._pid = os.posix_spawnp(
+            command[0], command, environment, file_actions=files, setpgroup=0, setsigdef=ignored
+        )
+        leader = look_up(self._pid)
+        self._write(LEADER, {"pid": self._pid, "born": leader and leader.born})
+        for end in ends:
+            os.close(end)
 
     def _must_stop(self) -> bool:
         return self._told_to_stop or self._is_orphaned() or (self._folder / STOP).exists()
@@ -154,11 +199,13 @@ class Supervisor:
 
     def _wait(self, seconds: float) -> bool:
         """Read any output and reap dead children. False if no child is left."""
-        for ready in select.select([self._alarm, *self._open], [], [], seconds)[0]:
+        writers = [self._input] if self._input is not None and self._monitor and self._monitor.unsent else []
+        for ready in select.select([self._alarm, *self._open], writers, [], seconds)[0]:
             if ready == self._alarm:
                 os.read(ready, 4096)
             elif not self._open[ready].read():
                 del self._open[ready]
+        self._converse()
         try:
             while (found := os.waitpid(-1, os.WNOHANG))[0]:
                 if found[0] == self._pid and self._exit_status is None:
@@ -166,6 +213,22 @@ class Supervisor:
         except ChildProcessError:
             return False
         return True
+
+    def _converse(self) -> None:
+        if not (monitor := self._monitor):
+            return
+        monitor.look()
+        if self._input is None:
+            return
+        try:
+            del monitor.unsent[: os.write(self._input, monitor.unsent)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            monitor.unsent.clear()
+        if not (monitor.unsent or monitor.has_more_to_send):
+            os.close(self._input)
+            self._input = None
 
     def _end_all(self) -> None:
         kill_at, look_at, asked = time.monotonic() + GRACE_SECONDS, 0.0, set[int]()
@@ -190,7 +253,8 @@ class Supervisor:
         draft.rename(self._folder / name)
 
 
-if __name__ == "__main__":
+def main(folder: Path) -> None:
+    privileges.hide_this_process()
     if sys.platform == "linux":  # clear the mark that would have `runtime/process_reaper.py` end this process
         resource.setrlimit(_RLIMIT_LOCKS, (resource.getrlimit(_RLIMIT_LOCKS)[1],) * 2)
-    Supervisor(Path(sys.argv[1])).run()
+    Supervisor(folder).run()

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +35,10 @@ def task_of(job: Job, ctx: Context, inputs: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def environment(program: Program, *also: str) -> dict[str, str]:
-    named = {*program.pass_env, *also}
+def environment(program: Program, also: Mapping[str, str] | None = None) -> dict[str, str]:
+    named = set(program.pass_env)
     inherited = {name: value for name, value in os.environ.items() if name in named or _INHERITED.fullmatch(name)}
-    return inherited | program.env
+    return {**(also or {}), **inherited, **program.env}
 
 
 def chosen_cwd(program: Program, task: dict[str, Any]) -> Path | None:

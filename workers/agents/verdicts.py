@@ -3,6 +3,7 @@
 import os
 import signal
 import stat
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -42,11 +43,11 @@ def failure(reason: str, note: str) -> Answer:
     return Answer("failed", fail_reason=reason, note=well_formed(note))
 
 
-def read_file(path: Path, limits: Limits) -> Answer | None:
+def read_file(path: Path, limits: Limits, *, follow_links: bool = True) -> Answer | None:
     """None if there is no file."""
     most = limits.payload_bytes + _ENVELOPE_BYTES
     try:
-        status = path.stat()
+        status = path.stat(follow_symlinks=follow_links)
         if not stat.S_ISREG(status.st_mode):
             return _unusable(path.name, "it is not a regular file.")
         if status.st_size > most:
@@ -58,11 +59,16 @@ def read_file(path: Path, limits: Limits) -> Answer | None:
         return _unusable(path.name, f"{os.strerror(error.errno or 0)}.")
 
 
-def parse(text: bytes | str, source: str, limits: Limits) -> Answer:
+def parse(
+    text: bytes | str, source: str, limits: Limits, restore: Callable[[Any], Any] = lambda value: value
+) -> Answer:
+    """`restore` gives the output from the form in which the program had to write it."""
     try:
         value = parse_json(text, "it", read_int=short_integer)
     except InvalidValue as error:
         return _unusable(source, str(error))
+    if isinstance(value, dict) and value.get("verdict") == "produced":
+        value["output"] = restore(value.get("output"))
     return check(value, source, limits)
 
 

@@ -35,8 +35,17 @@ def start() -> None:
     fcntl.lockf(lock, fcntl.LOCK_EX)
     command = [sys.executable, "-I", "-S", __file__, str(lock), str(mark), str(os.getpid())]
     nowhere = subprocess.DEVNULL
+    # An agent may be able to read this process's environment, so it gets only what Python needs to start.
+    env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
     if status := subprocess.call(
-        command, stdin=nowhere, stdout=nowhere, stderr=nowhere, cwd="/", pass_fds=[lock], start_new_session=True
+        command,
+        stdin=nowhere,
+        stdout=nowhere,
+        stderr=nowhere,
+        cwd="/",
+        env=env,
+        pass_fds=[lock],
+        start_new_session=True,
     ):
         raise OSError(f"{__file__} exited with {status}")
     resource.setrlimit(_RLIMIT_LOCKS, (mark, most))

@@ -25,6 +25,14 @@ def _started(state: RunState, fact: ev.SessionStarted, event: Event) -> RunState
     return put_attempt(state, replace(attempt, session=replace(attempt.session, id=fact.session_id)))
 
 
+@on(ev.SessionSpent)
+def _spent(state: RunState, fact: ev.SessionSpent, event: Event) -> RunState:
+    attempt = state.attempts[fact.attempt]
+    if not attempt.session or attempt.session.ended or fact.cost <= attempt.session.cost:
+        raise ImpossibleEvent("a session's cost only grows, and only while it runs")
+    return put_attempt(state, replace(attempt, session=replace(attempt.session, spent=fact)))
+
+
 @on(ev.SessionEnded)
 def _ended(state: RunState, fact: ev.SessionEnded, event: Event) -> RunState:
     attempt = state.attempts[fact.attempt]

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from rpds import HashTrieSet
 
-from ledgerwork.core.events.agent_sessions import SessionEnded, SessionOpened
+from ledgerwork.core.events.agent_sessions import SessionEnded, SessionOpened, SessionSpent
 from ledgerwork.core.events.conflicts import ConflictKind, Ruling
 from ledgerwork.core.events.functions import Awaited
 from ledgerwork.core.events.model import Value
@@ -39,6 +39,17 @@ class AgentSession(Value, frozen=True):
     id: str | None = None
     ended: SessionEnded | None = None
     report: bytes | None = None
+    spent: SessionSpent | None = None
+
+    @property
+    def cost(self) -> int:
+        """What it has added to the run's cost so far."""
+        return (self.ended and self.ended.cost) or (self.spent.cost if self.spent else 0)
+
+    @property
+    def totals(self) -> dict[str, int] | None:
+        """The last that its program gave."""
+        return (self.ended and self.ended.totals) or (self.spent.totals if self.spent else None)
 
 
 class Attempt(Value, frozen=True):

@@ -1,15 +1,17 @@
 """Declaring the steps that run a program: agents and checks. A worker runs them through `ctx.link`."""
 
 import json
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import Any, Literal, Unpack, cast, get_args
+from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast, get_args
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
 from ledgerwork.api.authoring.options import check_bool, check_choice, check_options
+from ledgerwork.api.authoring.sandboxes import Sandbox, texts
+from ledgerwork.api.authoring.sandboxes import Text as Text
 from ledgerwork.api.authoring.steps import Step, StepOptions
 from ledgerwork.api.context import Context
 from ledgerwork.core.durations import to_ms
@@ -19,11 +21,11 @@ from ledgerwork.core.size_limits import Limits, positive_int
 
 Preset = Literal["claude-code", "codex"]
 Status = Literal["PASS", "FAIL", "PARTIAL", "NOT_RUN"]
-Text = str | os.PathLike[str]
 Cwd = Callable[[dict[str, Any]], Text]
 
 JUNIT = "{junit}"
 _COMMANDS = {"claude-code": ["claude"], "codex": ["codex"]}
+_ONLY_FOR = {"prices": "codex", "accept_denials": "claude-code"}
 # The default, so that a program that hangs does not run for ever.
 _TIMEOUT = "1h"
 _OUTPUT_BYTES = 64 * 1024
@@ -32,11 +34,21 @@ _OUTPUT_BYTES = 64 * 1024
 _RECOVERY = ReconcilePolicy(max_asks=8, settle_ms=100)
 
 
+class Prices(TypedDict):
+    """The cost of a million tokens. Cached input costs as much as other input, unless it has a price."""
+
+    input: float
+    cached_input: NotRequired[float]
+    output: float
+
+
 class ProgramOptions(StepOptions, total=False):
     cwd: Text | Cwd | None
     env: Mapping[str, Text]
     pass_env: Collection[str]
     max_output: int
+    sandbox: bool | Sandbox | None
+    privileged: bool
 
 
 class AgentOptions(ProgramOptions, total=False):
@@ -45,6 +57,8 @@ class AgentOptions(ProgramOptions, total=False):
     prompt: str
     flags: Sequence[Text]
     output_schema: dict[str, Any] | None
+    prices: Prices | None
+    accept_denials: bool
 
 
 class CheckOptions(ProgramOptions, total=False):
@@ -59,6 +73,8 @@ class Program:
     env: dict[str, str]
     pass_env: tuple[str, ...]
     max_output: int
+    sandbox: Sandbox | None
+    privileged: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +84,8 @@ class AgentProgram(Program):
     prompt: str
     flags: tuple[str, ...]
     output_schema: dict[str, Any] | None
+    prices: Prices | None
+    accept_denials: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,14 +105,19 @@ class Agent(Step[..., Any]):
             check_choice("preset", preset, get_args(Preset))
         elif stray := options.keys() & {"prompt", "flags", "output_schema"}:
             raise InvalidValue(f"{min(stray)}= is for a preset. Give the agent preset='claude-code' or 'codex'.")
+        for option, only in _ONLY_FOR.items():
+            if options.get(option) is not None and preset != only:
+                raise InvalidValue(f"{option}= is only for preset={only!r}.")
         if not isinstance(prompt, str):
             raise InvalidValue(f"prompt= must be text, not {type(prompt).__name__}.")
         self.program = AgentProgram(
             require_verdict=check_bool("require_verdict", options.get("require_verdict", preset is not None)),
             preset=preset,
             prompt=prompt,
-            flags=_texts(options.get("flags", ()), "flags"),
+            flags=texts(options.get("flags", ()), "flags"),
             output_schema=None if schema is None else _schema(schema),
+            prices=None if (prices := options.get("prices")) is None else _prices(prices),
+            accept_denials=check_bool("accept_denials", options.get("accept_denials", False)),
             **_common(_COMMANDS[preset] if preset and command is None else command, options, limits),
         )
         given = {"timeout": _TIMEOUT, "repeatable": True, "evidence": "report"} | _step_options(options)
@@ -109,7 +132,7 @@ class Check(Step[..., Any]):
 
     def __init__(self, name: str, command: Sequence[Text], limits: Limits, /, **options: Unpack[CheckOptions]):
         check_options(options, CheckOptions)
-        accept, reports = ("PASS", *_texts(options.get("accept", ()), "accept")), options.get("reports")
+        accept, reports = ("PASS", *texts(options.get("accept", ()), "accept")), options.get("reports")
         for status in accept:
             check_choice("accept", status, get_args(Status))
         if reports is not None and not (isinstance(reports, str) and reports and not PurePath(reports).is_absolute()):
@@ -144,14 +167,14 @@ def _step_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _common(command: object, options: Mapping[str, Any], limits: Limits) -> dict[str, Any]:
-    words, cwd, env = _texts(command, "command"), options.get("cwd"), options.get("env", {})
+    words, cwd, env = texts(command, "command"), options.get("cwd"), options.get("env", {})
     if not words or not words[0]:
         raise InvalidValue("command= needs a program to run, as in command=['python', '/srv/agent.py'].")
     if cwd is None and "/" in words[0]:  # the program will run in another directory
         words = (str(Path(words[0]).absolute()), *words[1:])
     if not isinstance(env, Mapping):
         raise InvalidValue("env= maps names to values. To hand on the worker's own variables, name them in pass_env=.")
-    names, passed = _texts(list(env), "env"), _texts(options.get("pass_env", ()), "pass_env")
+    names, passed = texts(list(env), "env"), texts(options.get("pass_env", ()), "pass_env")
     if wrong := [name for name in (*names, *passed) if not name or "=" in name]:
         raise InvalidValue(f"{wrong[0]!r} cannot be the name of an environment variable.")
     # stdout and stderr must fit in one payload, and JSON may escape one byte as six.
@@ -161,29 +184,71 @@ def _common(command: object, options: Mapping[str, Any], limits: Limits) -> dict
         raise InvalidValue(f"max_output={max_output:,} is too much for a payload; the limit is {most:,}.")
     return {
         "command": words,
-        "cwd": cwd if cwd is None or callable(cwd) else Path(_texts([cwd], "cwd")[0]).absolute(),
-        "env": dict(zip(names, _texts(list(env.values()), "env"), strict=True)),
+        "cwd": cwd if cwd is None or callable(cwd) else Path(texts([cwd], "cwd")[0]).absolute(),
+        "env": dict(zip(names, texts(list(env.values()), "env"), strict=True)),
         "pass_env": passed,
         "max_output": max_output,
+        "sandbox": _sandbox(options),
+        "privileged": check_bool("privileged", options.get("privileged", False)),
     }
 
 
-def _texts(given: object, option: str) -> tuple[str, ...]:
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Collection):
-        no_shell = " No shell is there to split it." if option in ("command", "flags") and given else ""
-        raise InvalidValue(f"{option}={given!r} must be a list of strings.{no_shell}")
-    texts = tuple(os.fspath(part) if isinstance(part, os.PathLike) else part for part in given)
-    for text in texts:
-        if not isinstance(text, str) or "\0" in text:
-            raise InvalidValue(f"{option}= holds {text!r}, and takes only text without NUL.")
-    return texts
+def _sandbox(options: Mapping[str, Any]) -> Sandbox | None:
+    given = options.get("sandbox")
+    if not (given is None or isinstance(given, bool | Sandbox)):
+        raise InvalidValue(f"sandbox={given!r} must be True, False or a Sandbox.")
+    if given and options.get("privileged"):
+        raise InvalidValue("A program in a sandbox cannot be privileged. Leave out sandbox= or privileged=.")
+    return Sandbox() if given is True else given or None
+
+
+def _prices(given: object) -> Prices:
+    if not (isinstance(given, Mapping) and Prices.__required_keys__ <= given.keys() <= Prices.__annotations__.keys()):
+        raise InvalidValue(
+            'prices= gives the cost of a million tokens, as in {"input": 2, "cached_input": 0.2, "output": 8}.'
+        )
+    for name, price in given.items():
+        if type(price) not in (int, float) or not 0 <= price < 10**12:
+            raise InvalidValue(f"prices= gives {name} the price {price!r}, which is not a number from 0 to a trillion.")
+    return cast(Prices, dict(given))
 
 
 def _schema(schema: object) -> dict[str, Any]:
+    # Slow to import, and only agents with an output schema need it.
+    from jsonschema import Draft202012Validator, SchemaError, validators
+
     try:
         copied = json.loads(json.dumps(schema, allow_nan=False))
     except (TypeError, ValueError):
         copied = None
     if not isinstance(copied, dict):
         raise InvalidValue("output_schema= must be a JSON Schema as a dict, such as Model.model_json_schema().")
+    draft: Any = validators.validator_for(copied, default=Draft202012Validator)
+    try:
+        draft.check_schema(copied, format_checker=None)  # a pattern need not be one that Python reads
+    except SchemaError as error:
+        raise InvalidValue(
+            f"output_schema= is not a valid JSON Schema at {error.json_path}: {error.message}."
+        ) from None
+    _check_references(copied, copied)
     return copied
+
+
+def _check_references(node: object, schema: dict[str, Any]) -> None:
+    reference = node.get("$ref") if isinstance(node, dict) else None
+    if isinstance(reference, str) and not isinstance(schema_at(schema, reference), dict | bool):
+        raise InvalidValue(f"output_schema= refers to {reference!r}, which is not a part of it such as #/$defs/Item.")
+    for each in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        _check_references(each, schema)
+
+
+def schema_at(schema: dict[str, Any], reference: str) -> Any:
+    """The part of the schema that a `$ref` points to, or None."""
+    start, *parts = unquote(reference).split("/")
+    found: Any = schema if start == "#" else None
+    try:
+        for part in parts:
+            found = found[int(part) if isinstance(found, list) else part.replace("~1", "/").replace("~0", "~")]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return found

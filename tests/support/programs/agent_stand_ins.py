@@ -1,4 +1,4 @@
-"""Programs that take the documented options of Claude Code and Codex, and print their documented events.
+"""Programs that take the options of Claude Code and Codex, and print events of the shapes that the real ones print.
 
 The task's input is a list with what to do in each attempt.
 """
@@ -11,7 +11,13 @@ import time
 from pathlib import Path
 
 STAGE = Path(os.environ["STAGE"])
-prompt = sys.stdin.read()
+questions = []  # the control requests that Claude Code has yet to answer
+if sys.argv[1] == "claude":
+    while (message := json.loads(sys.stdin.readline()))["type"] != "user":
+        questions.append(message)
+    prompt = message["message"]["content"]
+else:
+    prompt = sys.stdin.read()
 task = json.loads(prompt.splitlines()[-1])
 turn = task["input"][task["attempt"] - 1]
 verdict = dict.fromkeys(["output", "fail_reason", "note", "target_node"]) | turn.get("verdict", {})
@@ -25,13 +31,28 @@ def begin(options, schema, key):
     assert sorted(schema["required"]) == sorted(schema["properties"]) and schema["additionalProperties"] is False
     with (STAGE / "notes").open("a") as notes:
         seen = {"pid": os.getpid(), "prompt": prompt, "key": os.environ.get(key), "schema": schema}
+        seen["environment"] = {name: os.environ.get(name) for name in turn.get("variables", ())}
         notes.write(json.dumps(vars(options) | seen) + "\n")
-    while "gate" in turn and STAGE.exists() and not (STAGE / f"gate-{turn['gate']}").exists():
+    if "gate" in turn:
+        wait_for(turn["gate"])
+
+
+def wait_for(gate):
+    while STAGE.exists() and not (STAGE / f"gate-{gate}").exists():
         time.sleep(0.02)
+
+
+def tell_cost(question, total):
+    assert question["request"]["subtype"] == "get_usage"
+    told = {"subtype": "success", "response": {"session": {"total_cost_usd": total}, "rate_limits_available": False}}
+    refused = {"subtype": "error", "error": "Unsupported control request subtype: get_usage"}
+    emit("control_response", response={"request_id": question["request_id"]} | (refused if total is None else told))
 
 
 def claude(parser):
     parser.add_argument("-p", action="store_true", required=True)
+    parser.add_argument("--input-format", choices=["stream-json"], required=True)
+    parser.add_argument("--allowedTools", nargs="+")
     parser.add_argument("--output-format", choices=["stream-json"], required=True)
     parser.add_argument("--verbose", action="store_true", required=True)
     parser.add_argument("--json-schema", required=True)
@@ -46,14 +67,28 @@ def claude(parser):
     if turn.get("forgotten"):
         emit("result", subtype="error_during_execution", is_error=True, session_id=session_id)
         sys.exit(f"No conversation found with session ID: {session_id}")
+    for question in questions:
+        tell_cost(question, turn.get("start"))
     emit("system", subtype="init", session_id=session_id)
     for _ in range(turn.get("chatter", 1)):
         emit("assistant", message={"content": [{"type": "text", "text": "x" * 1000}]}, session_id=session_id)
+    for tool in turn.get("tools", ()):
+        emit("assistant", message={"content": [{"type": "tool_use", "name": tool, "input": {"command": "secret"}}]})
+    if "so_far" in turn:
+        tell_cost(json.loads(sys.stdin.readline()), turn["so_far"])
+    if turn.get("hangs"):
+        wait_for("never")
     if turn.get("dies"):
         os.kill(os.getpid(), 9)
     result = {"subtype": "success", "is_error": False, "result": "", "num_turns": 1} | turn.get("result", {})
     result |= {"structured_output": verdict} if "verdict" in turn else {}
-    emit("result", session_id=session_id, **result)
+    if turn.get("background"):
+        emit("system", subtype="background_tasks_changed", tasks=[{"task_id": "b1", "task_type": "local_bash"}])
+    first, *later = ({"type": "result", "session_id": session_id} | each for each in (result, *turn.get("later", ())))
+    print(*map(json.dumps, (first, *later)), sep="\n", flush=True)
+    sys.stdin.read()
+    if turn.get("background"):
+        wait_for("never")
     sys.exit(result["is_error"])
 
 
@@ -65,8 +100,20 @@ def codex(parser):
     arguments, resumed = (sys.argv[2:-2], sys.argv[-1]) if sys.argv[-2] == "resume" else (sys.argv[2:], None)
     options = parser.parse_args(arguments, argparse.Namespace(resume=resumed))
     begin(options, json.loads(Path(options.output_schema).read_text()), "CODEX_API_KEY")
-    emit("thread.started", thread_id=resumed or turn.get("id", f"thread-{task['attempt']}"))
+    emit("thread.started", thread_id=(thread := resumed or turn.get("id", f"thread-{task['attempt']}")))
     emit("turn.started")
+    for number, tool in enumerate(turn.get("tools", ())):
+        for kind in ("item.started", "item.completed"):
+            emit(kind, item={"id": f"item_{number}", "type": tool, "command": "secret"})
+    if "so_far" in turn:
+        (day := Path(os.environ["CODEX_HOME"], "sessions/2027/01/02")).mkdir(parents=True, exist_ok=True)
+        with (day / f"rollout-2027-01-02T00-00-00-{thread}.jsonl").open("a") as saved:
+            counted = {"type": "token_count", "info": {"total_token_usage": turn["so_far"]}}
+            saved.write(json.dumps({"type": "event_msg", "payload": counted}) + "\n")
+    for _ in range(3 * turn.get("offline", 0)):
+        emit("error", message="Reconnecting... waiting for network (Connection failed: error sending request)")
+    if turn.get("hangs") or turn.get("offline"):
+        wait_for("never")
     emit("error", message="Reconnecting")
     emit("item.completed", item={"type": "agent_message", "text": "Let me look."})
     if "fails" in turn:

@@ -13,7 +13,7 @@ from ledgerwork import RunFailed
 from ledgerwork.workers.agents import liveness
 from ledgerwork.workers.agents.folders import Folder
 from ledgerwork.workers.agents.supervisor import look_up
-from support.agents import alone, events, is_alive, script, story
+from support.agents import alone, events, is_alive, script, spent, story
 from support.apps.agents import make
 from support.fleet import kill
 from support.waiting import PATIENCE, reaches, until
@@ -90,6 +90,21 @@ def test_what_became_of_each_agent_while_no_worker_lived_is_found_out(site, stag
         complained.result(PATIENCE)
     assert [len(events(run, "session.opened")) for run in (finished, complained)] == [1, 1]
     assert [event.data["cost"] for event in events(finished, "run.spent")] == [2_000_000]
+
+
+def test_a_worker_that_takes_over_counts_no_cost_twice_and_keeps_to_the_budget(site, stage, doomed):
+    within, beyond = site.client.start("reports"), site.client.start("overspends")
+    until(lambda: spent(within) == spent(beyond) == 1_000_000)
+    kill(doomed)
+    stage.open("on")
+    take_over(site)
+    with pytest.raises(RunFailed, match="budget of cost"):
+        beyond.result(PATIENCE)
+    until(lambda: spent(within) == 3_000_000)
+    stage.open("go")
+    assert within.result(PATIENCE) == "done" and (spent(within), spent(beyond)) == (4_000_000, 3_000_000)
+    assert [event.payload["stage"] for event in events(within, "run.progress")] == ["first", "second"]
+    assert beyond.info().standing == "valid"
 
 
 def test_a_survivor_is_ended_if_its_supervisor_died_too_or_its_run_is_cancelled(site, stage, doomed):

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from ledgerwork import App, Budget, Limits, Retry, RunFailed
-from support.agents import alone, events, stand_in
+from ledgerwork import App, Budget, InvalidValue, Limits, Retry, RunFailed
+from support.agents import alone, events, spent, stand_in, story
+from support.output_schemas import CASES
 
 DONE, FLAKE = {"verdict": "produced", "output": "done"}, {"verdict": "blocked_infra"}
 
@@ -15,7 +16,13 @@ def start(harness, tmp_path):
     def start(preset, *turns, budget=None, **options):
         app = App(limits=Limits(payload_bytes=50_000))
         command = stand_in(preset.removesuffix("-code"))
-        agent = app.agent("coder", command, preset=preset, env={"STAGE": tmp_path}, **options)
+        agent = app.agent(
+            "coder",
+            command,
+            preset=preset,
+            env={"STAGE": tmp_path, "HOME": tmp_path, "CODEX_HOME": tmp_path},
+            **options,
+        )
         workflow = alone(app, agent, budget=budget)
         return harness(app).client.start(workflow, list(turns))
 
@@ -97,3 +104,121 @@ def test_codex_resumes_its_thread_and_tokens_are_recorded_as_differences(start, 
 def test_an_id_that_looks_like_an_option_never_reaches_a_command_line(start, stage):
     assert start("codex", {"verdict": FLAKE, "id": "--model=large"}, {"verdict": DONE}).result() == "done"
     assert [call["resume"] for call in calls(stage)] == [None, None]
+
+
+def test_claude_inherits_the_way_to_its_model_and_only_the_cloud_that_it_uses(start, stage, monkeypatch):
+    needed = {
+        "ANTHROPIC_BASE_URL": "https://gateway.example.com",
+        "ANTHROPIC_AUTH_TOKEN": "token",
+        "CLAUDE_CODE_USE_VERTEX": "1",
+        "CLAUDE_CODE_USE_BEDROCK": "0",
+        "CLOUD_ML_REGION": "europe-west1",
+        "GOOGLE_APPLICATION_CREDENTIALS": "/srv/key.json",
+    }
+    withheld = dict.fromkeys(["AWS_SECRET_ACCESS_KEY", "ANTHROPIC_ADMIN_KEY", "GOOGLE_MAPS_KEY", "CODEX_API_KEY"])
+    given = needed | dict.fromkeys(withheld, "secret") | {"HTTPS_PROXY": "http://ada:p@ss@proxy.example.com:3128"}
+    for name, value in given.items():
+        monkeypatch.setenv(name, value)
+    start("claude-code", {"verdict": DONE, "variables": [*given]}).result()
+    assert calls(stage)[0]["environment"] == needed | withheld | {"HTTPS_PROXY": "http://proxy.example.com:3128"}
+
+
+def test_a_background_task_neither_hides_the_verdict_nor_keeps_the_session_alive(start):
+    second = {"subtype": "success", "is_error": False, "result": "The task has ended.", "total_cost_usd": 0.75}
+    run = start("claude-code", costing(0.5, DONE) | {"background": True, "later": [second]})
+    assert run.result() == "done" and story(run) == [("run", "succeeded")] and spent(run) == 750_000
+
+
+def api_error(status, words):
+    return {"result": {"is_error": True, "terminal_reason": "api_error", "api_error_status": status, "result": words}}
+
+
+@pytest.mark.parametrize(
+    ("preset", "turn", "outcome"),
+    [
+        ("claude-code", api_error(529, "API Error: 529"), "flaked"),
+        ("claude-code", api_error(None, "API Error: Connection dropped (ECONNRESET)."), "flaked"),
+        ("claude-code", api_error(401, "Failed to authenticate."), "failed"),
+        ("claude-code", api_error(None, "Not logged in"), "failed"),
+        ("codex", {"fails": "unexpected status 503 Service Unavailable: later"}, "flaked"),
+        ("codex", {"fails": "exceeded retry limit, last status: 429 Too Many Requests"}, "flaked"),
+        ("codex", {"offline": True}, "flaked"),
+        ("codex", {"fails": "unexpected status 401 Unauthorized: 503"}, "failed"),
+    ],
+)
+def test_an_outage_is_a_flake_and_a_refusal_is_not(start, preset, turn, outcome):
+    run = start(preset, turn, {"verdict": DONE}, retry=Retry(max_attempts=2))
+    assert run.result() == "done" and story(run)[0] == ("run", outcome)
+
+
+DENIED = {"permission_denials": [{"tool_name": "Bash", "tool_use_id": "1", "tool_input": {"command": "git commit"}}]}
+
+
+def test_a_denied_call_fails_the_step_unless_denials_are_accepted(start, stage):
+    turn = {"verdict": DONE, "result": DENIED}
+    with pytest.raises(RunFailed, match=r"permission_denied.*Bash\(git commit\).*--allowedTools"):
+        start("claude-code", turn, turn, retry=Retry(max_attempts=2)).result()
+    assert len(calls(stage)) == 1
+    run = start("claude-code", turn, accept_denials=True)
+    assert run.result() == "done" and events(run, "session.ended")[0].payload["denied"] == ["Bash(git commit)"]
+
+
+@pytest.mark.parametrize("preset", ["claude-code", "codex"])
+def test_an_output_that_does_not_fit_is_refused_and_the_model_is_told_why(start, stage, preset):
+    schema, output, strict = CASES["model"]
+    right = strict if preset == "codex" else output
+    turns = ({"verdict": DONE | {"output": each}} for each in (right | {"code": "ab"}, None, right))
+    run = start(preset, *turns, output_schema=schema, retry=Retry(max_attempts=3))
+    assert run.result() == output and [each.error["reason"] for each in run.attempts()[:2]] == ["invalid_output"] * 2
+    assert "output.code: 'ab' does not match" in calls(stage)[1]["prompt"]
+
+
+def stages(run):
+    return [(event.payload["stage"], event.payload["fact"]) for event in events(run, "run.progress")]
+
+
+def test_a_budget_stops_claude_while_it_runs_and_its_tools_are_its_stages(start):
+    run = start(
+        "claude-code", {"tools": ["Bash", "mcp__shop__find"], "so_far": 3, "hangs": True}, budget=Budget(cost=2)
+    )
+    with pytest.raises(RunFailed, match="budget of cost"):
+        run.result()
+    assert stages(run) == [("Running a command", {"call": 1}), ("Using mcp__shop__find", {"call": 2})]
+    assert (spent(run), costs(run), story(run)) == (3_000_000, [3_000_000], [("run", "cancelled")])
+
+
+def test_a_budget_stops_codex_at_the_prices_of_its_tokens(start):
+    so_far = {"input_tokens": 1_000_000, "cached_input_tokens": 500_000, "output_tokens": 100_000}
+    turn, prices = (
+        {"tools": ["file_change"], "so_far": so_far, "hangs": True},
+        {"input": 2, "cached_input": 0.2, "output": 10},
+    )
+    run = start("codex", turn, prices=prices, budget=Budget(cost=2))
+    with pytest.raises(RunFailed, match="budget of cost"):
+        run.result()
+    assert stages(run) == [("Editing files", {"call": 1})] and spent(run) == 2_100_000
+    assert events(run, "session.ended")[0].data["tokens"] == so_far
+
+
+@pytest.mark.parametrize(("saved", "total"), [(0, 2_500_000), (1, 1_500_000), (1.25, 1_500_000)])
+def test_a_resumed_session_counts_on_from_what_its_program_had_saved(start, saved, total):
+    killed, resumed = {"so_far": 1, "dies": True}, costing(1.5, DONE) | {"start": saved, "tools": ["Read"]}
+    run = start("claude-code", killed, resumed, retry=Retry(max_attempts=2))
+    assert run.result() == "done" and spent(run) == sum(costs(run)) == total
+    assert stages(run) == [("Reading files", {"call": 1, "attempt": 2})]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"output_schema": {"type": "text"}}, "not a valid JSON Schema at .*type"),
+        ({"output_schema": {"items": {"$ref": "https://example.com/item.json"}}}, "refers to 'https"),
+        ({"output_schema": {"$ref": "#/$defs/Gone"}}, "refers to"),
+        ({"prices": {"input": 1}}, "a million tokens"),
+        ({"prices": {"input": 1, "output": float("nan")}}, "price nan"),
+        ({"accept_denials": True}, "only for preset='claude-code'"),
+    ],
+)
+def test_a_wrong_option_is_refused_when_the_agent_is_declared(app, options, words):
+    with pytest.raises(InvalidValue, match=words):
+        app.agent("coder", preset="codex", **options)
