@@ -8,13 +8,13 @@ LAYERS := core store migrations projections engine workers ops interfaces
 INSTALL := $(BIN)/pip install --quiet --no-compile $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS)) --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lowest test-newest limits dump surface setups fuzz simulate mutate chaos soak lint format types bench screenshot postgres chromium clean
+.PHONY: demo test test-lowest test-newest limits dump surface setups agents fuzz simulate mutate chaos soak lint format types bench screenshot postgres chromium bubblewrap clean
 
 demo: $(VENV)/.base postgres
 	@$(BIN)/ledgerwork demo
 
 # Most tests wait on leases and processes rather than compute, so more run at once than there are cores.
-test: $(VENV)/.dev postgres chromium
+test: $(VENV)/.dev postgres chromium bubblewrap
 	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
 # The suite with each dependency at exactly its lower bound. PYTHON should be the oldest that we support.
@@ -50,7 +50,15 @@ fuzz: $(VENV)/.dev postgres
 TOOLS ?= build/setups
 setups: $(VENV)/.setups postgres
 	@sh scripts/ensure-setups.sh "$(TOOLS)"
-	LEDGERWORK_TEST_TOOLS="$(TOOLS)" $(BIN)/pytest -q tests/setups $(ARGS)
+	LEDGERWORK_TEST_TOOLS="$(TOOLS)" $(BIN)/pytest -q tests/setups --ignore tests/setups/agents $(ARGS)
+
+# The real Claude Code and Codex against a scripted model, with no network. PROGRAMS is where they are installed.
+PROGRAMS ?= build/agents
+CLAUDE_CODE ?= 2.1.358
+CODEX ?= 0.177.4
+agents: $(VENV)/.dev postgres bubblewrap
+	@sh scripts/ensure-agents.sh "$(PROGRAMS)" $(CLAUDE_CODE) $(CODEX)
+	sh scripts/offline.sh env LEDGERWORK_TEST_PROGRAMS="$(abspath $(PROGRAMS))" $(BIN)/pytest -q tests/setups/agents $(ARGS)
 
 # Every row of docs/reference/limits.md, with the large ones at their full size.
 limits: $(VENV)/.dev postgres
@@ -94,6 +102,10 @@ postgres: $(VENV)/.base
 
 chromium:
 	@sh scripts/ensure-chromium.sh
+
+bubblewrap:
+	@command -v bwrap >/dev/null || sh scripts/apt-install.sh bubblewrap || \
+		{ echo "The tests of sandbox= need bubblewrap. Install it with your package manager." >&2; exit 1; }
 
 $(VENV)/.base: pyproject.toml
 	@sh scripts/ensure-venv.sh $(PYTHON) $(VENV)
