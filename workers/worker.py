@@ -44,7 +44,7 @@ from ledgerwork.workers.execution import lifespans
 from ledgerwork.workers.execution.event_loop import EventLoop, own_loop
 from ledgerwork.workers.execution.executor import Executor
 from ledgerwork.workers.execution.os_signals import reset_signals_in_forks
-from ledgerwork.workers.execution.transactions import call_for, check_databases
+from ledgerwork.workers.execution.transactions import check_databases
 from ledgerwork.workers.functions.host import POLL_SECONDS, Host
 from ledgerwork.workers.functions.plain_calls import Runners
 from ledgerwork.workers.runtime.batch import Batch, Plan, Terms
@@ -367,7 +367,7 @@ class Worker:
             self._functions.start(job, step, scope)
             return
         try:
-            call = call_for(job, self._known, self._app.limits, self._app.functions)
+            call = self._functions.call_for(job, self._known, self._app.functions)
         except SnapshotLost:
             job.in_call = False
             self._inbox.put((job, Report(job.attempt.seq, "not_started")))

@@ -72,6 +72,7 @@ class Policy(Model, frozen=True, kw_only=True):
     evidence: Evidence | None = None  # how its outcome is published, if the run is bound to a work item
     remote: bool = False  # its worker claims it over HTTP, and no Python worker does
     durable: bool = False  # it is a durable function
+    closure_of: str | None = None  # the durable function that holds its code, and whose `version` it has
     transaction: bool = False  # its result commits with its writes, so each attempt can look up the earlier ones
     limit: Quota | None = None
     receipt_schema: str | None = None  # the JSON Schema of its return type, for a receipt that a person gives
@@ -111,6 +112,8 @@ def erased_by(subscriber: str) -> str | None:
 
 def handler(policy: Policy, role: str) -> str:
     """The name under which workers offer the code. A subscriber may be named like a step."""
+    if policy.closure_of:
+        return f"function {policy.closure_of}@{policy.version}"
     kind = (
         "subscriber" if role == "delivery" else "remote" if policy.remote else "function" if policy.durable else "step"
     )

@@ -15,13 +15,13 @@ from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.internal import engine_of
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import UsageError
+from ledgerwork.core.extras import needs_extra
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.apps import load_app, split_target
 from ledgerwork.interfaces.cli.command import Site, command, flag, port_option
 from ledgerwork.interfaces.cli.reloader import Database, Reloader, ask_for_database
 from ledgerwork.interfaces.cli.samples import sample
-from ledgerwork.interfaces.cli.servers import needs_extra
 from ledgerwork.interfaces.cli.telemetry import set_up_logs, set_up_traces
 from ledgerwork.interfaces.cli.worker import Concurrency, Grace, Lease, Target, run_worker
 from ledgerwork.migrations.runner import install

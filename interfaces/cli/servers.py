@@ -2,8 +2,6 @@
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -11,6 +9,7 @@ import typer
 from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.internal import engine_of, untrusted
 from ledgerwork.core.errors import UsageError
+from ledgerwork.core.extras import needs_extra
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.command import Site, command, flag, option, port_option
 from ledgerwork.interfaces.cli.telemetry import Format, LogFormat, LogLevel, set_up_logs
@@ -20,15 +19,6 @@ from ledgerwork.store.connections.settings import IDENTITY_VARIABLE
 
 _POOL_SIZE = 10
 _Host = Annotated[str, option("ADDRESS", "Beyond loopback, put a proxy with TLS in front.")]
-
-
-@contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    """Turn a failed import into advice to install the extra."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise UsageError(f"This needs {error.name}. Install it: pip install 'ledgerwork[{extra}]'") from None
 
 
 @command

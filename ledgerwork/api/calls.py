@@ -1,6 +1,6 @@
 """The calls that a context offers, with the types that they have in async code. `sync_context.py` has the others."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, NoReturn, ParamSpec, Protocol, TypeVar, overload
@@ -8,6 +8,7 @@ from uuid import UUID
 
 from ledgerwork.api import plain_calls
 from ledgerwork.api.authoring.options import Retry, compile_retry, to_timeout_ms
+from ledgerwork.api.closure_steps import ClosureStep
 from ledgerwork.core.durations import Duration
 from ledgerwork.core.errors import InvalidValue, PayloadError
 from ledgerwork.core.graphs.policy import Backoff
@@ -68,6 +69,14 @@ class Durable(Protocol):
     def random(self) -> float: ...
     def uuid(self) -> UUID: ...
     def patched(self, name: str) -> bool: ...
+    def closure_step(self, step: ClosureStep) -> Pending[Any]: ...
+    def outside(self) -> Collection[int]:
+        """The ids of the objects that the function has from outside, and so shares with other runs."""
+
+    @property
+    def is_replaying(self) -> bool: ...
+    @property
+    def has_cost_budget(self) -> bool: ...
 
 
 class StepCalls:

@@ -124,6 +124,8 @@ class Link(Protocol):
 
 # Which app steps may be called directly: none in a durable function, and none with an effect in its plain calls.
 DIRECT_CALLS: ContextVar[Literal["any", "harmless", "none"]] = ContextVar("direct_calls", default="any")
+# The context of the durable function or closure step that is running, for code that cannot be passed one.
+RUNNING: ContextVar["Context | None"] = ContextVar("running", default=None)
 # True while a unit test calls a sync step. The body of an async step runs only after this has been reset.
 _IS_SYNC = ContextVar("is_sync", default=False)
 

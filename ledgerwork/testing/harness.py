@@ -4,7 +4,7 @@ import copy
 import functools
 import time
 from asyncio import AbstractEventLoop
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NoReturn, TypeVar, cast, get_args
@@ -77,7 +77,7 @@ class Harness:
         self._originals = app.handlers()
         self._handlers = {name: copy.copy(step) for name, step in self._originals.items()}
         self._calls: dict[str, list[dict[str, Any]]] = {name: [] for name in self._handlers}
-        self._crashes: dict[str, deque[When]] = {name: deque() for name in self._handlers}
+        self._crashes: defaultdict[tuple[str, str | None], deque[When]] = defaultdict(deque)
         self._is_replaying = False  # the running attempt resumes a durable function, so it is no new call
         for name, step in self._handlers.items():
             self._use(name, step.function)
@@ -115,10 +115,13 @@ class Harness:
         """The arguments of each call of the step, or of its stub, so far. A replay after a wait is no call."""
         return list(self._calls[self._name(step)])
 
-    def crash(self, step: AnyStep | str, when: When = "after") -> None:
-        """Kill the worker in the step's next attempt: just before it is called, or just after it has returned."""
+    def crash(self, step: AnyStep | str, when: When = "after", *, call: str | None = None) -> None:
+        """Kill the worker in the step's next attempt: just before it is called, or just after it has returned.
+
+        For a durable function that runs an AI agent, `call` names one of the agent's tools or its model call.
+        """
         check_choice("when", when, get_args(When))
-        self._crashes[self._name(step)].append(when)
+        self._crashes[self._name(step), call].append(when)
 
     def drain(self) -> None:
         """Run everything that can run without time passing. Recovering from a crash takes none."""
@@ -192,8 +195,9 @@ class Harness:
 
     def _begin_attempt(self, job: Job) -> When | None:
         """Returns when the attempt is to crash, if at all."""
-        self._is_replaying = job.step.policy.durable and job.attempt.cause == "resumed"
-        crashes = self._crashes.get(handler(job.step.policy, job.step.id.role))
+        policy = job.step.policy
+        self._is_replaying = bool(policy.closure_of) or (policy.durable and job.attempt.cause == "resumed")
+        crashes = self._crashes.get((handler(policy, job.step.id.role), policy.closure_of and policy.step))
         return crashes.popleft() if crashes and job.attempt.kind == "run" else None
 
     def _name(self, step: AnyStep | str) -> str:

@@ -35,7 +35,6 @@ from ledgerwork.testing.permits import Permits
 from ledgerwork.workers.execution.calls import Call, Handlers
 from ledgerwork.workers.execution.isolation import Contexts
 from ledgerwork.workers.execution.os_signals import reset_signals_in_forks
-from ledgerwork.workers.execution.transactions import call_for
 from ledgerwork.workers.functions.host import Host
 from ledgerwork.workers.functions.plain_calls import Runners
 from ledgerwork.workers.runtime.jobs import Finished, Job, Resources
@@ -178,6 +177,7 @@ class Runner:
         elif report:
             self._apply(job.state.id, report)
         if report:
+            job.in_call &= job.step.policy.durable
             self._host.committed([(job, report)], {}, lambda *_: False)
 
     def _call(self, job: Job) -> commands.Report:
@@ -198,7 +198,7 @@ class Runner:
         ):
             self._host.start(job, step, scope)
         else:
-            call = call_for(job, self._handlers, self._engine.limits, self._functions)
+            call = self._host.call_for(job, self._handlers, self._functions)
             _spawn(lambda: post((job, scope.run(_finish, call, self._loops))))
         deadline = time.monotonic() + timeout_ms / 1000 if timeout_ms else None
         while arrived.acquire(timeout=deadline and max(deadline - time.monotonic(), 0)):

@@ -110,6 +110,10 @@ class Call:
         """If so, a result that is refused leaves no effect behind, and no inner step can be waited for."""
         return False
 
+    @property
+    def _may_call_steps(self) -> bool:
+        return self.job.step.id.role == "step" and self.job.attempt.kind == "run" and not self._commits_with_result
+
     def _validate(self) -> Report:
         """Pass the JSON that was given for a step's output through the model that the step returns."""
         job, given = self.job, self.job.step.inputs or payloads.NULL
@@ -233,7 +237,7 @@ class Call:
     def _context(self, function: Function) -> Context | None:
         job, step = self.job, self.job.step
         if function.wants_context:
-            if step.id.role == "step" and job.attempt.kind == "run" and not self._commits_with_result:
+            if self._may_call_steps:
                 self._replay = Replay(job, self._limits, self._given)
             self._link, slot = Link(job, self._limits, self._replay, function.is_async), job.state.origin.slot
             job.context = Context(

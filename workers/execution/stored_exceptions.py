@@ -40,11 +40,16 @@ class Timing(NamedTuple):
     cancelled_after: float | None  # if the step cancelled the call, how many seconds into the attempt
 
 
-def store(error: BaseException, given: list[Any], limits: Limits, timing: Timing) -> bytes:
+def store(error: BaseException, given: list[Any], limits: Limits, timing: Timing, reason: str = "error") -> bytes:
     """The secrets in `given`, the step's inputs, are masked in the text."""
-    fields = payloads.decode(redaction.without_secrets(errors.record(error), given))
+    fields = payloads.decode(redaction.without_secrets(errors.record(error, reason), given))
     state = _Store(limits).state(error, _MOST_LEVELS) | timing._asdict()
     return payloads.dump(Typed("record", fields | {"exception": state}, keys={"exception": None}))
+
+
+def is_stored(error: bytes) -> bool:
+    """Whether this record of an error holds the exception itself."""
+    return "exception" in typed.fields(payloads.load(error))
 
 
 def restore(stored: bytes) -> BaseException:

@@ -13,19 +13,17 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import Outcome, StepId
 from ledgerwork.core.runs import commands
-from ledgerwork.core.runs.commands import Divergence, Report
+from ledgerwork.core.runs.commands import Report
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.containers import if_resident
 from ledgerwork.projections.pages import SnapshotLost
-from ledgerwork.workers.execution import errors
 from ledgerwork.workers.execution.inner_futures import Ending
 from ledgerwork.workers.functions import plain_calls
 from ledgerwork.workers.functions.bridge import Bridge, Work
 from ledgerwork.workers.functions.calls import Plain
-from ledgerwork.workers.functions.execution import Turn
+from ledgerwork.workers.functions.execution import Turn, cannot_be_replayed
 from ledgerwork.workers.functions.link import FunctionLink
 from ledgerwork.workers.functions.plain_calls import Runners, Spawn
 from ledgerwork.workers.runtime.jobs import Job
@@ -193,8 +191,7 @@ class Attempt:
             raise
         except BaseException as error:  # not the function's own, so it must not fail the run and undo its effects
             log.exception("The function of run %r cannot be replayed.", state.id, extra={"run_id": state.id})
-            said = payloads.dump(f"cannot be replayed: {type(error).__name__}: {errors.text_of(error)}")
-            turn = Turn(report=Report(attempt, "diverged", divergence=Divergence("diverged", (), said)))
+            turn = Turn(report=Report(attempt, "diverged", divergence=cannot_be_replayed(error)))
         here: list[Callable[[], object]] = []
         with self._lock:
             self._is_advancing, self._seen, self._since, self._report = False, state.seq, time.monotonic(), turn.report

@@ -10,16 +10,18 @@ import linecache
 import sys
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from concurrent.futures import Future
 from contextvars import copy_context
 from functools import cache, partial
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 from ledgerwork.api.authoring import syntax
 from ledgerwork.core.errors import UsageError
 from ledgerwork.workers.execution.inner_futures import Ending
 
+T = TypeVar("T")
 # Advances or closes an execution. It yields True each time that the function has to run before it can go on.
 Work = Iterator[bool]
 
@@ -74,6 +76,20 @@ class Bridge:
             del self._function, self._work
             self._tell(ending)
             next(work, False)
+
+    def begin(self, work: Generator[bool, None, T]) -> Future[T]:
+        """`drive` on a new thread, which a sync function keeps."""
+        ended: Future[T] = Future()
+        ended.set_running_or_notify_cancel()
+
+        def to_its_end() -> Work:
+            try:
+                ended.set_result((yield from work))
+            except Exception as error:
+                ended.set_exception(error)
+
+        threading.Thread(target=self.drive, args=[to_its_end()], daemon=True).start()
+        return ended
 
     async def run(self, function: Callable[[], Any]) -> Any:
         self._function = partial(copy_context().run, Ending.of, function)

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, ContextVar
-from typing import Any, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from msgspec import Struct
 
+from ledgerwork.api.closure_steps import ClosureStep
 from ledgerwork.api.codecs import Codec
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import UsageError
@@ -43,8 +44,13 @@ class Plain(Struct, eq=False):
 PERFORMING: ContextVar[Plain | None] = ContextVar("performing", default=None)
 
 
+class Closure(NamedTuple):
+    step: ClosureStep
+    context: Context
+
+
 class Asked(Struct, eq=False):
-    """It has a `policy` if it is an app step, is `awaited` if the state machine carries it out, or else is `plain`."""
+    """It has a `policy` if it is a step, is `awaited` if the state machine carries it out, or else is `plain`."""
 
     name: str
     digest: str
@@ -57,6 +63,7 @@ class Asked(Struct, eq=False):
     graphs: tuple[Graph, ...] = ()
     race: int = 0
     reads: str = ""  # for a plain call: see `closures.py`
+    closure: Closure | None = None
 
     @property
     def is_wait(self) -> bool:

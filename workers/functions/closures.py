@@ -33,6 +33,12 @@ def digest(fn: Callable[..., Any], function: Callable[..., Any]) -> str:
     return sink.hash.hexdigest()[:32]
 
 
+def outside(function: Callable[..., Any]) -> dict[int, str]:
+    """The names of a function's globals and of the values in its closure, by their ids."""
+    named = (*_closure(function), *function.__globals__.items()) if type(function) is FunctionType else ()
+    return {id(value): name for name, value in named}
+
+
 class _Sink:
     def __init__(self) -> None:
         self.hash, self._size = sha256(), 0
@@ -51,8 +57,7 @@ class _Walk(pickle.Pickler):
         super().__init__(sink, protocol=5)
         self.fast = True  # equal values then give equal bytes, whether or not they are one object
         self._seen: set[int] = set()
-        outside = (*_closure(function), *function.__globals__.items()) if type(function) is FunctionType else ()
-        self._outside = {id(value): name for name, value in outside}
+        self._outside = outside(function)
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) and "<locals>" not in value.__qualname__:

@@ -3,10 +3,8 @@
 A step is never called, not even one that has inner steps, since its own body may have effects.
 """
 
-import threading
-from collections.abc import Generator, Iterator
-from concurrent.futures import Future
-from typing import Literal, NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 from ledgerwork.api.authoring.app import App
 from ledgerwork.api.authoring.durable import FunctionStep
@@ -25,11 +23,10 @@ from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.status import describe
 from ledgerwork.projections.write import inbox_reasons
 from ledgerwork.workers.execution import errors, redaction
-from ledgerwork.workers.functions.bridge import Bridge, Wakeups, Work
+from ledgerwork.workers.functions.bridge import Bridge, Wakeups
 from ledgerwork.workers.functions.link import FunctionLink
 from ledgerwork.workers.runtime.jobs import Resources
 
-T = TypeVar("T")
 Result = Literal["diverges", "fails", "unchecked", "missing", "elsewhere"]
 
 
@@ -91,31 +88,17 @@ class DryRun:
         bridge = Bridge(Wakeups())
         execution = FunctionLink(state, function, step, self._limits, bridge, resources=self._resources).execution
         try:
-            found = _judge(state, _finish(bridge, execution.advance(state, 0)).report)
+            found = _judge(state, bridge.begin(execution.advance(state, 0)).result().report)
         except DatabaseUnavailable:
             raise
         except Exception as error:  # a worker would block the run
             found = Finding("diverges", f"It cannot be replayed: {type(error).__name__}: {errors.text_of(error)}")
         finally:
-            _finish(bridge, execution.close())
+            bridge.begin(execution.close()).result()
         if found is None:
             return None
         given = [payloads.load(state.calls.input or state.input or payloads.NULL), *execution.values.given.stored]
         return found._replace(reason=payloads.decode(redaction.without_secrets(payloads.dump(found.reason), given)))
-
-
-def _finish(bridge: Bridge, work: Generator[bool, None, T]) -> T:
-    """The work is done on another thread, which a sync function keeps."""
-    ended: Future[T] = Future()
-
-    def to_its_end() -> Work:
-        try:
-            ended.set_result((yield from work))
-        except Exception as error:
-            ended.set_exception(error)
-
-    threading.Thread(target=bridge.drive, args=[to_its_end()], daemon=True).start()
-    return ended.result()
 
 
 def _may_go_on(state: RunState) -> bool:

@@ -279,6 +279,11 @@ class Execution:
             sys.settrace(None)
 
 
+def cannot_be_replayed(error: BaseException) -> Divergence:
+    said = f"cannot be replayed: {type(error).__name__}: {errors.text_of(error)}"
+    return Divergence("diverged", (), payloads.dump(said))
+
+
 def _is_asyncios_timeout(error: BaseException) -> bool:
     return type(error) is TimeoutError and isinstance(error.__cause__, asyncio.CancelledError)
 

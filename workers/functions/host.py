@@ -11,13 +11,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ledgerwork.api.authoring.durable import FunctionStep
+from ledgerwork.core.graphs.expressions import Functions
+from ledgerwork.core.graphs.policy import handler
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.runs.state.step import Attempt as AttemptState
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.projections.pages import SnapshotLost
+from ledgerwork.workers.execution.calls import Call, Handlers
+from ledgerwork.workers.execution.transactions import call_for
 from ledgerwork.workers.functions.attempt import Attempt
 from ledgerwork.workers.functions.bridge import Bridge, Wakeups
+from ledgerwork.workers.functions.closure_calls import ClosureCall
 from ledgerwork.workers.functions.link import FunctionLink
 from ledgerwork.workers.functions.plain_calls import Runners
 from ledgerwork.workers.runtime.jobs import Finished, Job
@@ -47,11 +52,13 @@ class Host:
         self.running: dict[str, Attempt] = {}  # the latest of those for each run
         self._kept: OrderedDict[str, _Kept] = OrderedDict()
         self._calls_kept = 0
+        self._in_use: dict[Job, FunctionLink] = {}  # the functions whose closures these steps are running
+        self._to_close: set[FunctionLink] = set()  # once they are not in use
         self._polled_at = 0.0
         self._wakeups = Wakeups()
 
     def __bool__(self) -> bool:
-        return bool(self._attempts)
+        return bool(self._attempts or self._in_use)
 
     def start(self, job: Job, step: FunctionStep, scope: Context) -> None:
         runners, kept = self._runners, self._take(job.state.id)
@@ -69,6 +76,18 @@ class Host:
         attempt = Attempt(job, kept.link if kept else make, bridge, scope, runners)
         self._attempts[job] = self.running[job.state.id] = attempt
         attempt.begin()
+
+    def call_for(self, job: Job, handlers: Handlers, functions: Functions) -> Call:
+        """A function is not closed while its closure runs, since that would close the clients which it has opened."""
+        step = job.step.policy.closure_of and handlers[handler(job.step.policy, "step")]
+        if not isinstance(step, FunctionStep):
+            return call_for(job, handlers, self._limits, functions)
+        holder = self.running.get(job.state.id) or self._kept.get(job.state.id)
+        link, held = holder and holder.link, None
+        is_current = link and link.execution.function.epoch == job.step.epoch
+        if link and is_current and (closure := link.execution.replay.closure_for(job.step)):
+            self._in_use[job], held = link, (closure, link.execution.values.given)
+        return ClosureCall(job, step, self._limits, held)
 
     def watch(self, step: Job) -> None:
         """This step is about to run on the slot of a function, which may run ahead when the step ends."""
@@ -88,6 +107,8 @@ class Host:
                 requests.setdefault(job, []).append(request)
             elif job in self._attempts and type(request) is commands.Report:
                 self._ended(self._attempts[job])
+            elif job in self._in_use and type(request) is commands.Report and not job.in_call:
+                self._release(self._in_use.pop(job))
         for run_id, state in states.items():
             if attempt := self.running.get(run_id):
                 job = attempt.job
@@ -103,7 +124,8 @@ class Host:
         if not link:
             return
         replay = link.execution.replay
-        is_worth_keeping = link.execution.calls >= _FEWEST_CALLS_KEPT or replay.working == len(replay.open)
+        is_at_work = replay.working == len(replay.open) or replay.has_closures
+        is_worth_keeping = link.execution.calls >= _FEWEST_CALLS_KEPT or is_at_work
         if attempt.is_put_aside and is_worth_keeping and job.state.id not in self._kept:
             self._kept[job.state.id] = _Kept(link, job.attempt, time.monotonic(), attempt.scope[LATEST])
             self._calls_kept += link.execution.calls
@@ -140,8 +162,15 @@ class Host:
             self._calls_kept -= kept.link.execution.calls
         return kept
 
+    def _release(self, link: FunctionLink) -> None:
+        if link in self._to_close:
+            self._to_close.remove(link)
+            self._close(link)
+
     def _close(self, link: FunctionLink) -> None:
-        if (execution := link.execution).loop.tasks:  # their `finally` blocks are users' code
+        if self._in_use and link in self._in_use.values():
+            self._to_close.add(link)
+        elif (execution := link.execution).loop.tasks:  # their `finally` blocks are users' code
             self._runners.spawn(partial(execution.bridge.drive, execution.close()))
 
 

@@ -4,7 +4,7 @@ import inspect
 import random
 import threading
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from datetime import datetime
 from functools import partial
 from itertools import count
@@ -14,8 +14,9 @@ from uuid import UUID, uuid4
 from ledgerwork.api.authoring.durable import FunctionStep
 from ledgerwork.api.authoring.functions import Ready
 from ledgerwork.api.calls import Request, Timeout, checked_name
+from ledgerwork.api.closure_steps import ClosureStep
 from ledgerwork.api.codecs import ANY
-from ledgerwork.api.context import Context
+from ledgerwork.api.context import RUNNING, Context
 from ledgerwork.core import cron, payloads, typed
 from ledgerwork.core.durations import LONGEST_MS, Duration, to_datetime
 from ledgerwork.core.errors import PayloadError, UsageError
@@ -28,7 +29,7 @@ from ledgerwork.core.runs.state.step import Message
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.execution import redaction
 from ledgerwork.workers.execution.inner_values import Given, Values
-from ledgerwork.workers.functions import races
+from ledgerwork.workers.functions import closures, races
 from ledgerwork.workers.functions.bridge import Bridge, refuse_if_entrant
 from ledgerwork.workers.functions.calls import PERFORMING, Asked, Pending, Value
 from ledgerwork.workers.functions.execution import APPROVAL, Execution
@@ -85,6 +86,7 @@ class FunctionLink:
     async def _main(self, input: bytes) -> Any:
         function = self._step.function
         WATCHER.set(self.context.durable)  # type: ignore[arg-type]
+        RUNNING.set(self.context)
         arguments = self._arguments(input)
         for name, default in function.defaults().items() if len(function.required) < len(function.parameters) else ():
             if name not in arguments:
@@ -143,6 +145,25 @@ class FunctionLink:
         return self._ask(f"ctx.step({name})", self._requests.step(name, fn, inputs))
 
     step_async = step
+
+    def closure_step(self, step: ClosureStep) -> Any:
+        if not self._is_on_loop(step.name):
+            raise UsageError("Run an agent in a durable function that is declared with `async def`, and await it.")
+        return self._ask(f"ctx.step({step.name})", self._requests.closure_step(step))
+
+    def outside(self) -> Collection[int]:
+        deps = self.context.deps
+        parts = deps.values() if isinstance(deps, dict) else getattr(deps, "__dict__", {}).values()
+        return {id(deps), *map(id, parts), *closures.outside(inspect.unwrap(self._step.function.fn))}
+
+    @property
+    def is_replaying(self) -> bool:
+        return self.execution.replay.journal.is_replaying
+
+    @property
+    def has_cost_budget(self) -> bool:
+        budget = self.execution.replay.state.graph.budget
+        return budget is not None and budget.cost is not None
 
     def sleep(self, until: Duration | datetime, name: str | None) -> Any:
         return self._ask("ctx.sleep", self._requests.sleep(until, name))

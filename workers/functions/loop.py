@@ -7,6 +7,7 @@ import asyncio
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Executor
 from contextvars import Context, copy_context
 from itertools import count
 from typing import Any, NoReturn
@@ -21,6 +22,10 @@ _MOST_ROUNDS = 100_000
 _END_SLEEP = asyncio.futures._set_result_unless_cancelled  # type: ignore[attr-defined]
 # These raise once they have cancelled their tasks, even if a task then returns a result.
 _DISCARDING = ("_GatheringFuture.cancel", "TaskGroup._abort")
+
+
+# For a library that gives its sync callbacks to an executor: with this one, they are the function's own lines.
+INLINE = Executor()
 
 
 def _no_io(self: object, *args: object, **options: object) -> NoReturn:
@@ -156,6 +161,16 @@ class Loop(asyncio.AbstractEventLoop):
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
         if timer := self._timers.pop(id(handle), None):
             timer.cancel()
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        if executor is not INLINE:
+            _no_io(self)
+        ended = self.create_future()
+        try:
+            ended.set_result(func(*args))
+        except Exception as error:
+            ended.set_exception(error)
+        return ended
 
     def time(self) -> float:
         return self._time

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from ledgerwork.api.context import DIRECT_CALLS
+from ledgerwork.api.context import DIRECT_CALLS, RUNNING
 from ledgerwork.core import payloads
 from ledgerwork.core.runs.commands import InnerStep
 from ledgerwork.workers.execution import stored_exceptions
@@ -44,6 +44,7 @@ def perform(plain: Plain, runners: Runners, spawn: Spawn, done: Done) -> None:
     context = plain.context.copy()  # the original must not refer back, or only a garbage collection would free both
     context.run(PERFORMING.set, plain)
     context.run(DIRECT_CALLS.set, "harmless")
+    context.run(RUNNING.set, None)
     if plain.is_async:
         context.run(runners.run_async, _call_async(plain, plain.call, done))
     else:

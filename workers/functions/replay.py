@@ -25,7 +25,7 @@ from ledgerwork.core.runs.state.step import Failure
 from ledgerwork.core.runs.steps.journal import Entry, call_of
 from ledgerwork.workers.execution.inner_futures import PutOff
 from ledgerwork.workers.functions.answers import Answers
-from ledgerwork.workers.functions.calls import Asked, Call, Plain, Value
+from ledgerwork.workers.functions.calls import Asked, Call, Closure, Plain, Value
 from ledgerwork.workers.functions.entrants import Entrant
 
 # One transaction records at most this many calls of a function, so that a wide `gather` does not hold up other runs.
@@ -56,6 +56,7 @@ class Replay:
         self._held: dict[tuple[str, str], list[Call]] = {}  # until the identical calls that are cancelling have ended
         self._called_off: list[Call] = []
         self._values: list[tuple[Entry, str, str, Value]] = []
+        self._closures: dict[str, Call] = {}  # by node: the closure steps that may yet have to run
 
     def catch_up(self, state: RunState, attempt: int) -> None:
         changed = state.calls_since(self._read_up_to)
@@ -202,7 +203,18 @@ class Replay:
 
     def _watch(self, call: Call) -> None:
         self._watched[call.node] = call
+        if call.asked.closure:
+            self._closures[call.node] = call
         self._look_at(call)
+
+    @property
+    def has_closures(self) -> bool:
+        return bool(self._closures)
+
+    def closure_for(self, step: Step) -> Closure | None:
+        """The code of this closure step, if the function has asked for it. Any thread may call this."""
+        call = self._closures.get(step.id.node)
+        return call.asked.closure if call and call.digest == call_of(step).digest else None
 
     def _look_at(self, call: Call) -> None:
         record = self._record(call)
@@ -243,6 +255,8 @@ class Replay:
             self._go_on_to_next_try(call)
             return
         self._close(call)
+        if self._closures:
+            self._closures.pop(call.node, None)
         self.last_answered, self._latest_seen = call.node, max(self._latest_seen, answer.ended_seq or math.inf)
         self.last_outcome = answer.last_run or answer.ended_seq
         self.answers.pass_result(answer.ended_seq)
@@ -326,6 +340,8 @@ class Replay:
             del self._new[call]
             call.entry = entry = call.entry or self.journal.add(asked.name, call.digest, asked.journal_policy)
             self._watched[entry.id.node], call.was_cancelled = call, False
+            if asked.closure:
+                self._closures[entry.id.node] = call
             request = commands.InnerStep(
                 self.attempt,
                 entry.id,

@@ -14,6 +14,7 @@ from ledgerwork.api.authoring.options import Retry
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.api.calls import Approved, Timeout, checked_name
+from ledgerwork.api.closure_steps import ClosureStep
 from ledgerwork.api.codecs import ANY, Codec, codec_of
 from ledgerwork.api.codecs.defaults import fresh_default
 from ledgerwork.api.plain_calls import is_async, traits
@@ -23,6 +24,7 @@ from ledgerwork.core.errors import PayloadError, Rejected, RunCancelled, RunFail
 from ledgerwork.core.events.functions import Awaited
 from ledgerwork.core.graphs import secrets
 from ledgerwork.core.graphs.inputs import check_input
+from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.state import Step as StepState
 from ledgerwork.core.runs.state.step import Failure, is_recorded_value
@@ -30,7 +32,7 @@ from ledgerwork.core.runs.status import describe
 from ledgerwork.workers.execution import stored_exceptions
 from ledgerwork.workers.execution.inner_values import failure_of, policy_for
 from ledgerwork.workers.functions import closures
-from ledgerwork.workers.functions.calls import Asked, Plain, Value
+from ledgerwork.workers.functions.calls import Asked, Closure, Plain, Value
 from ledgerwork.workers.functions.execution import Execution
 
 
@@ -68,6 +70,25 @@ class Requests:
         plain = Plain(partial(fn, **copies), is_async(fn), codec, copy_context())
         result, reads = partial(self._result, codec, name), closures.digest(fn, self._function)
         return Asked(name, digest, payloads.NULL, result, _plain_error, plain=plain, reads=reads)
+
+    def closure_step(self, step: ClosureStep) -> Asked:
+        name, function = _name(step.name), self._workflow.step.policy
+        policy = Policy(
+            step=name,
+            version=function.version,
+            queue=function.queue,
+            closure_of=function.step,
+            retry=step.backoff,
+            effect=step.effect,
+            max_flakes=step.max_flakes,
+        )
+        stored, encoded = self._values.inputs(None, {**step.inputs})
+        result, error = partial(self._result, ANY, name), partial(self._closure_error, name)
+        return Asked(name, _digest(name, stored), encoded, result, error, policy, closure=Closure(step, copy_context()))
+
+    def _closure_error(self, name: str, failure: Failure) -> BaseException:
+        is_own = stored_exceptions.is_stored(failure.error or b"{}")
+        return _plain_error(failure) if is_own else self._step_error(name, failure)
 
     def _result(self, codec: Codec, name: str, step: StepState) -> Any:
         return self._values.result(self._replay.state, step, codec, name)

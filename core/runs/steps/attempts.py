@@ -135,7 +135,7 @@ def _report_in_time(d: Decision, attempt: Attempt, request: Report) -> None:
     step = d.about(step.id, ev.AttemptEnded, error, of=attempt.seq, outcome=outcome, wait_ms=request.wait_ms)
     if request.ended_by:
         inner_steps.release(d, step, request.ended_by)
-    if request.divergence and (diverged or is_exhausted(step)) and not d.state.halts(step):
+    if request.divergence and (diverged or is_exhausted(step) or step.policy.closure_of) and not d.state.halts(step):
         conflicts.diverge(d, step, request.divergence)
     if step.policy.transaction and outcome in ("rolled_back", "verdict") and step.effect and step.effect.doubts:
         step = d.about(step.id, ev.EffectNotDone, of=attempt.seq, source="attempt")  # it has fenced the earlier ones
