@@ -1,0 +1,1 @@
+"""What the integrations of AI agent frameworks share. Users import its names from one of those."""

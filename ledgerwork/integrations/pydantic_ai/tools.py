@@ -1,0 +1,60 @@
+"""Pydantic AI's tools: an app step as one, what one declares, and the stored form of its result."""
+
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any, NoReturn
+
+from pydantic_ai import RunContext, Tool, ToolDefinition, ToolFailed
+from pydantic_ai.toolsets import ToolsetTool
+
+from ledgerwork.api.authoring.steps import Step
+from ledgerwork.integrations.agents import declarations
+from ledgerwork.integrations.agents.declarations import Kind, Supplied
+
+_PLAIN, _WHOLE = {"kind": "tool_return"}, "(answer)"
+
+
+def step_tool(step: Step[..., Any], *, inputs: Supplied | None = None, **options: Any) -> Tool[Any]:
+    """An app step as a tool. `inputs` gives some of its inputs from the agent's deps, and hides them from the model.
+
+    The other options are those of `Tool`, such as `requires_approval=True`. A `Fail` is told to the model.
+    """
+    function = declarations.function_for(step, inputs or {}, RunContext, attrgetter("deps"), tell_model)
+    return Tool(function, takes_ctx=True, **options)
+
+
+def tell_model(failure: str) -> NoReturn:
+    raise ToolFailed(failure)
+
+
+def function_of(tool: ToolsetTool[Any] | None) -> object:
+    """The user's function behind a tool, however its toolset has been wrapped or its name changed."""
+    while source := getattr(tool, "source_tool", None):
+        tool = source
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    return getattr(schema, "function", None)
+
+
+def kind_of(tool: ToolsetTool[Any] | None, definition: ToolDefinition | None) -> Kind:
+    hints = (definition and definition.metadata and definition.metadata.get("annotations")) or {}
+    is_read_only = isinstance(hints, Mapping) and hints.get("readOnlyHint", hints.get("read_only_hint")) is True
+    return "repeatable" if is_read_only else declarations.kind_of(function_of(tool))
+
+
+def is_timeout(answer: Any) -> bool:
+    """Pydantic AI tells the model to try again when a tool's `timeout` has passed."""
+    return bool(answer["kind"] == "model_retry" and answer["message"].startswith("Timed out after"))
+
+
+def shortened(answer: Any) -> Any:
+    """An ordinary result is stored as it is. Anything else, such as a `ModelRetry`, is stored whole under a key."""
+    rest = {key: value for key, value in answer.items() if key != "result" and value is not None}
+    return answer["result"] if rest == _PLAIN and not _is_whole(answer["result"]) else {_WHOLE: answer}
+
+
+def lengthened(stored: Any) -> Any:
+    return stored[_WHOLE] if _is_whole(stored) else _PLAIN | {"result": stored}
+
+
+def _is_whole(stored: object) -> bool:
+    return type(stored) is dict and stored.keys() == {_WHOLE}
