@@ -7,8 +7,9 @@ import asyncio
 import statistics
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from itertools import product
+from itertools import pairwise, product
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -50,17 +51,23 @@ async def no_engine(url: str, measure: Callable[[Run], Awaitable[Any]]) -> Any:
 
 
 async def ledgerwork(url: str, measure: Callable[[Run], Awaitable[Any]]) -> Any:
+    """`result` polls the database, which would slow a worker in the same process. So it is called only at the end."""
     from ledgerwork import App, AsyncClient
     from ledgerwork.integrations.pydantic_ai import LedgerworkDurability
 
     app, run_agent = App(), agent_with(look_up, LedgerworkDurability())
+    loop, ended = asyncio.get_running_loop(), defaultdict[str, asyncio.Event](asyncio.Event)
 
     @app.durable
-    async def clerk(calls: int) -> Any:
-        return await run_agent(calls)
+    async def clerk(ctx: Any, calls: int) -> Any:
+        output = await run_agent(calls)
+        loop.call_soon_threadsafe(ended[ctx.run_id].set)
+        return output
 
     async def run(calls: int) -> object:
-        return await (await client.start(clerk, {"calls": calls})).result()
+        started = await client.start(clerk, {"calls": calls})
+        await ended[started.id].wait()
+        return await started.result()
 
     async with app.worker(url, schema=SCHEMA), AsyncClient(url, schema=SCHEMA) as client:
         return await measure(run)
@@ -113,7 +120,7 @@ def weigh(url: str, pipe: Connection) -> None:
             for calls in (1, *_SIZES):
                 await checked(run, calls)
                 totals += connection.execute(f"SELECT sum(octet_length(e::text)) FROM {SCHEMA}.events e").fetchone()
-        return [after - before for before, after in zip(totals[1:], totals[2:], strict=False)]
+        return [after - before for before, after in pairwise(totals[1:])]
 
     pipe.send(asyncio.run(ledgerwork(url, measure)))
 
@@ -126,9 +133,12 @@ def main() -> None:
     rounds: dict[str, list[dict[str, float]]] = {engine: [] for engine in _ENGINES}
     with harness.server() as server:
         for _, engine in product(range(options.rounds), _ENGINES):
-            with harness.deadline(options.timeout, engine), harness.database(server) as url:
-                with harness.process(time_calls, engine, url, options.runs) as pipe:
-                    rounds[engine].append(pipe.recv())
+            with (
+                harness.deadline(options.timeout, engine),
+                harness.database(server) as url,
+                harness.process(time_calls, engine, url, options.runs) as pipe,
+            ):
+                rounds[engine].append(pipe.recv())
             print(engine, *(f"{ms:.2f} ms" for ms in rounds[engine][-1].values()), file=sys.stderr)
         with harness.database(server) as url, harness.process(weigh, url) as pipe:
             small, large = pipe.recv()

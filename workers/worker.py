@@ -73,6 +73,9 @@ _CACHE_BYTES = 128 * 1024 * 1024
 _HANDOVER_SECONDS = 4.0
 # Added to a batch's timeouts, to allow for connecting to several hosts and for an overloaded machine.
 _BATCH_SLACK_SECONDS = 120.0
+# An AI agent's framework takes about a millisecond from one call to the next. A result waits this long for that next
+# call, so that one commit serves both.
+_AGENT_WAIT_SECONDS = 0.01
 _HANDED_OVER: dict[Outcome, Outcome] = {"failed": "released", "rolled_back": "not_started"}
 
 
@@ -306,11 +309,16 @@ class Worker:
         except Empty:
             return False
         self._functions.wait_for_threads()
+        running_ahead, until = set[Job](), time.monotonic() + _AGENT_WAIT_SECONDS
         with suppress(Empty):
             while True:
                 if item:
                     self._slots.finish(item if self._stop_at is None else _while_stopping(item))
-                item = self._inbox.get_nowait()
+                    running_ahead.discard(job := item[0])
+                    if job.feeds and job.step.policy.closure_of and not job.in_call:
+                        running_ahead.add(job.feeds)
+                left = until - time.monotonic() if running_ahead else 0
+                item = self._inbox.get(timeout=left) if left > 0 else self._inbox.get_nowait()
         return True
 
     def _free(self) -> int:

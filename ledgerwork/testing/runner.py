@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import inspect
+import os
 import shutil
 import tempfile
 import threading
@@ -13,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -243,19 +244,26 @@ class _Loops:
 
     of_test: asyncio.AbstractEventLoop | None = None
 
-    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        if self.of_test is None:
+    def run(self, coroutine: Coroutine[Any, Any, T], *, lasts: bool = False) -> T:
+        if self.of_test is None and not lasts:
             return asyncio.run(coroutine)
-        return asyncio.run_coroutine_threadsafe(coroutine, self.of_test).result()
+        return asyncio.run_coroutine_threadsafe(coroutine, self.of_test or _lasting_loop(os.getpid())).result()
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
         _spawn(partial(copy_context().run, self.run, coroutine))
 
 
+@cache
+def _lasting_loop(process: int) -> asyncio.AbstractEventLoop:
+    """For the calls of AI agents, whose clients keep their connections from one call, and one test, to the next."""
+    _spawn((loop := asyncio.new_event_loop()).run_forever)
+    return loop
+
+
 def _finish(call: Call, loops: _Loops) -> commands.Report:
     answer = call.begin()
     if inspect.isawaitable(answer):
-        answer = loops.run(_awaited(call, answer))
+        answer = loops.run(_awaited(call, answer), lasts=bool(call.job.step.policy.closure_of))
     return answer if isinstance(answer, commands.Report) else call.returned(answer)
 
 

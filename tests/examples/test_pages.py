@@ -22,6 +22,7 @@ def words(code):
         ("long-lived-account", "account"),
         ("polling", "polling"),
         ("saga", "saga"),
+        ("support-chat", "support_chat"),
     ],
 )
 def test_a_how_to_quotes_its_example_and_its_tests(page, name):

@@ -491,3 +491,16 @@ def test_a_schedule_starts_a_function_whether_or_not_it_takes_the_slot(app):
     app.schedule(app.durable(lambda slot: seen.append(slot), name="taking"), "0 10 * * *")
     Harness(app, now="2030-01-01T00:00Z").advance("12h")
     assert seen == [9, "2030-01-01T10:00:00+00:00"]
+
+
+def test_a_client_that_is_collected_in_a_function_gives_it_no_task(app, harness):
+    class Connection:
+        def __del__(self):
+            asyncio.get_running_loop().create_task(asyncio.to_thread(int))
+
+    @app.durable
+    async def tidy(ctx):
+        Connection()
+        return await ctx.step("one", lambda: 1)
+
+    assert harness(app).client.start(tidy).result() == 1

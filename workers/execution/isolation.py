@@ -30,6 +30,9 @@ _BLOCK = int(signal.SIG_BLOCK)
 _niceness = partial(os.getpriority, os.PRIO_PROCESS, 0)
 _processors: Callable[[], object] = partial(os.sched_getaffinity, 0) if sys.platform == "linux" else tuple
 
+# Reading a thread-local counts as using it. Async libraries read these all the time, and leave nothing in them.
+_READ_BY_EVERY_CALL = (("sniffio", "thread_local"), ("anyio._core._eventloop", "threadlocals"))
+
 # The next collection waits this many times as long as the last took, which bounds their cost.
 _PAUSE_MULTIPLE = 20
 # It does not wait if this many more files and sockets are open, which bounds the connections that pile up.
@@ -74,6 +77,8 @@ class ThreadState:
 
     def _reset(self) -> None:
         self._locals.clear()
+        for module, name in _READ_BY_EVERY_CALL:
+            getattr(getattr(sys.modules.get(module), name, None), "__dict__", None)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
         if (sys.gettrace(), sys.getprofile()) != (self._trace, self._profile):
             sys.settrace(self._trace)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from contextvars import Context, copy_context
 from itertools import count
+from types import FrameType
 from typing import Any, NoReturn
 
 from msgspec import Struct
@@ -116,6 +117,10 @@ class Loop(asyncio.AbstractEventLoop):
     def create_task(
         self, coro: Any, *, name: Any = None, context: Context | None = None, **_: Any
     ) -> asyncio.Task[Any]:
+        if _is_for_a_finaliser(sys._getframe(1)):
+            coro.close()
+            (dropped := self.create_future()).cancel()
+            return dropped  # type: ignore[return-value]
         entrant = None
         if context is None:
             (context := copy_context()).run(ENTRANT.set, entrant := Entrant(ENTRANT.get()))
@@ -189,6 +194,13 @@ class Loop(asyncio.AbstractEventLoop):
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         """A function that is put aside leaves tasks unfinished, which is no fault. `unseen_failures` has the rest."""
+
+
+def _is_for_a_finaliser(frame: FrameType | None) -> bool:
+    """An HTTP client that is collected closes itself on whichever loop is running. That is no task of the function."""
+    while frame and frame.f_globals.get("__name__", "").startswith("asyncio."):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name == "__del__"
 
 
 def _run_timer(handle: asyncio.TimerHandle) -> None:

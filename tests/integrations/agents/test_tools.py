@@ -56,10 +56,7 @@ def refund(app, paid):
 
 
 @pytest.fixture
-def in_harness(app, model):
-    """Each async step has an event loop of its own there, so no connection to the model is kept."""
-    model.keeps_connections = False
-
+def in_harness(app):
     def declare(ask):
         @app.durable
         async def talk(ctx, prompt: str):
