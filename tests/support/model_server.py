@@ -38,9 +38,9 @@ def text_of(message):
 class ModelServer:
     def __init__(self, reply=follow_script):
         self.reply, self.answered, self.refused = reply, [], 0
-        self.faults = deque()  # for the next requests: a status and headers, or "cut" to hang up in mid-stream
+        self.faults = deque()  # for the next requests: a status and headers, or "cut" or "failed" for a stream
         self.between_words = lambda word: None
-        self.keeps_connections = True
+        self.keeps_connections = self.reports_usage = True
         self._ids = count(1)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"model": self}))
         self._server.handle_error = lambda *_: None  # a worker that is killed hangs up
@@ -63,7 +63,8 @@ class ModelServer:
         usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
         fixed = {"object": "response", "created_at": 1.8e9, "parallel_tool_calls": True, "tool_choice": "auto"}
         output = [item | {"status": "completed"} for item in output]
-        own = {"id": f"resp_{next(self._ids)}", "model": request["model"], "output": output, "usage": usage}
+        own = {"id": f"resp_{next(self._ids)}", "model": request["model"], "output": output}
+        own["usage"] = usage if self.reports_usage else None
         return fixed | own | {"status": "completed", "tools": []}
 
     def _call(self, name, arguments):
@@ -87,7 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
             model.refused += 1
             self._send(fault[0], {"error": {"message": "Not now.", "type": "error", "code": None}}, fault[1])
         elif request.get("stream"):
-            self._stream(request, model.response(request), is_cut=fault == "cut")
+            self._stream(request, model.response(request), fault)
         else:
             response = model.response(request)
             model.answered.append(request)
@@ -104,7 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
 
-    def _stream(self, request, response, is_cut):
+    def _stream(self, request, response, fault):
         numbers = count()
 
         def send(kind, **fields):
@@ -122,7 +123,12 @@ class _Handler(BaseHTTPRequestHandler):
                 place = {"item_id": item["id"], "output_index": index, "content_index": 0, "logprobs": []}
                 send("output_text.delta", delta=" " * bool(at) + word, **place)
                 self.model.between_words(word)
-                if is_cut:
+                if fault == "failed":
+                    error = {"code": "server_error", "message": "Something broke."}
+                    send("failed", response=response | {"status": "failed", "output": [], "error": error})
+                    self.wfile.write(b"0\r\n\r\n")
+                    return
+                if fault == "cut":
                     self.close_connection = True
                     return
             send("output_item.done", output_index=index, item=item)

@@ -32,7 +32,8 @@ INLINE = Executor()
 def _no_io(self: object, *args: object, **options: object) -> NoReturn:
     raise UsageError(
         "A durable function cannot do I/O or use threads itself, since a replay would repeat that. "
-        "Move it into a function, and call that with ctx.step."
+        "Move it into a function, and call that with ctx.step. An AI agent needs LedgerworkDurability or "
+        "LedgerworkRunner instead, and its MCP servers are connected in the app's lifespan."
     )
 
 

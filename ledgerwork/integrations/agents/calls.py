@@ -58,6 +58,10 @@ def question(agent: str, tool: str) -> str:
     return f"May {agent} call {tool}?"
 
 
+def needs_inline(tool: str) -> UsageError:
+    return UsageError(f"{tool} needs an approval, so the tool that runs its agent must be declared @inline.")
+
+
 def step_name(name: str) -> str:
     """Frameworks allow names that a step cannot have."""
     return (
@@ -100,8 +104,9 @@ class AgentCalls:
         response = call.load(await self._step(step_name(name), body, inputs={"conversation": conversation}, **terms))
         if self._durable and self._durable.has_cost_budget and (priced := call.cost(response))[1] is None:
             raise UsageError(
-                f"The run has a cost budget, and the cost of the model {priced[0]!r} is not known. "
-                f"Give its prices for a million input and output tokens: prices={{{priced[0]!r}: (3, 15)}}."
+                f"The run has a cost budget, and the cost of a response of the model {priced[0]!r} is not known. "
+                "Have the provider report its usage. If it does, give the prices of a million input and output tokens: "
+                f"prices={{{priced[0]!r}: (3, 15)}}."
             )
         return response
 
@@ -114,7 +119,7 @@ class AgentCalls:
     async def refusal(self, title: str, tool: str, arguments: Mapping[str, object]) -> str | None:
         """Ask a person about one call of a tool. Returns what the model is to be told, unless the call is approved."""
         if not self._durable:
-            raise UsageError(f"{tool} needs an approval, so the tool that runs its agent must be declared @inline.")
+            raise needs_inline(tool)
         options, params = self.options, {"tool": tool, "arguments": arguments}
         name = f"approve_{step_name(tool)}"
         try:

@@ -3,15 +3,21 @@
 What is stored is usually the tool's own result, so that a person can give just that when settling a call.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from ledgerwork.integrations.agents.calls import AgentCalls, Body, digest
-from ledgerwork.integrations.agents.shared_state import SharedState
+from ledgerwork.integrations.agents.shared_state import Change, Snapshot, refuse_unstorable
 
 _RESULT, _CHANGES, _DOUBT = "(result)", "(changes)", "(doubt)"
 _CHANGES_OF_ERROR = "_ledgerwork_changes"
+
+# For each function in memory, by the id of a shared object: the calls that have begun or wait to, and which may write.
+_QUEUES: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, dict[asyncio.Future[None], bool]]] = WeakKeyDictionary()
 
 
 class Doubtful(NamedTuple):
@@ -21,59 +27,103 @@ class Doubtful(NamedTuple):
     failure: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class ToolCall:
+    name: str
+    arguments: Mapping[str, object]
+    call: Body
+    is_repeatable: bool
+    sees_shared: bool  # it takes the framework's context
+    values: Callable[[], Mapping[str, object]] | None = None  # that the tool gets, if they differ from the arguments
+
+    def identity(self) -> str:
+        return digest([self.name, sorted((self.values() if self.values else self.arguments).items())])
+
+
 class ToolCalls:
     """`shared` is the object that the agent's tools share. `refused` makes a result of a rejection's message."""
 
     def __init__(self, calls: AgentCalls, shared: object, refused: Callable[[str], object]) -> None:
-        self._calls, self._refused = calls, refused
+        self._calls, self._refused, self._shared = calls, refused, shared
         function = calls.context.durable
-        self._state = (
-            SharedState(shared, function.outside()) if function and shared is not None else SharedState(None, ())
-        )
+        self._outside = function.outside() if function and shared is not None else ()
+        self._may_change = bool(function) and Snapshot(shared, self._outside).may_change
         self._doubts: dict[str, str] = {}
 
-    async def call(self, name: str, arguments: Mapping[str, object], call: Body, *, is_repeatable: bool) -> Any:
+    async def call(self, tool: ToolCall) -> Any:
         """A model that hears of a failure often just tries again. If that could repeat an effect, a person decides."""
-        is_repeatable = is_repeatable or name in self._calls.options.repeatable
-        identity = [name, sorted(arguments.items())]
-        if self._doubts and (failure := self._doubts.get(digest(identity))):
-            title = f"May {name} be called again? The same call may have had its effect before it failed: {failure}"
-            if refusal := await self._calls.refusal(title, name, arguments):
+        is_repeatable = tool.is_repeatable or tool.name in self._calls.options.repeatable
+        if self._doubts and (failure := self._doubts.get(tool.identity())):
+            title = f"May {tool.name} be called again? It may have had its effect before it failed: {failure}"
+            if refusal := await self._calls.refusal(title, tool.name, tool.arguments):
                 return self._refused(refusal)
-            self._doubts.pop(digest(identity), None)
-        stored = await self._step(name, arguments, call, is_repeatable=is_repeatable)
+            self._doubts.pop(tool.identity(), None)
+        if self._may_change:
+            async with self._turn(writes=tool.sees_shared):
+                stored = await self._step(tool, is_repeatable=is_repeatable)
+        else:
+            stored = await self._step(tool, is_repeatable=is_repeatable)
         if not _is_wrapped(stored):
             return stored
         if _DOUBT in stored and not is_repeatable:
-            self._doubts[digest(identity)] = stored[_DOUBT]
+            self._doubts[tool.identity()] = stored[_DOUBT]
         return stored[_RESULT]
 
-    async def _step(self, name: str, arguments: Mapping[str, object], call: Body, *, is_repeatable: bool) -> Any:
-        state, has_run_here = self._state, False
+    @asynccontextmanager
+    async def _turn(self, *, writes: bool) -> AsyncIterator[None]:
+        """A tool that may change the shared object runs alone, since no replay could interleave its changes again."""
+        queues = _QUEUES.setdefault(loop := asyncio.get_running_loop(), {})
+        queue, ended = queues.setdefault(id(self._shared), {}), loop.create_future()
+        earlier = [each for each, has_written in queue.items() if writes or has_written]
+        queue[ended] = writes
+        try:
+            for each in earlier:
+                await asyncio.shield(each)
+            yield
+        finally:
+            del queue[ended]
+            if not queue:
+                del queues[id(self._shared)]
+            ended.set_result(None)
+
+    async def _step(self, tool: ToolCall, *, is_repeatable: bool) -> Any:
+        before = Snapshot(self._shared, self._outside) if self._may_change and tool.sees_shared else None
+        tries: list[list[Change] | None] = []  # what each try in this copy of the function had changed by its end
+
+        def changes() -> list[Change]:
+            tries[-1] = found = before.changes() if before else []
+            return found
 
         async def body() -> object:
-            nonlocal has_run_here
-            has_run_here = True
-            state.begin()
+            if before and tries:
+                before.restore()
+            tries.append(None)
             try:
-                result = await call()
-            except BaseException as error:
-                if changes := state.end():
+                result = await tool.call()
+            except Exception as error:
+                if found := changes():
                     with suppress(AttributeError):
-                        setattr(error, _CHANGES_OF_ERROR, changes)
+                        setattr(error, _CHANGES_OF_ERROR, found)
                 raise
-            more: dict[str, object] = {_CHANGES: changes} if (changes := state.end()) else {}
+            more: dict[str, object] = {_CHANGES: found} if (found := changes()) else {}
             if isinstance(result, Doubtful):
                 result, more[_DOUBT] = result
             return {_RESULT: result, **more} if more or _is_wrapped(result) else result
 
+        def catch_up(recorded: list[Change]) -> None:
+            """The record may be of a try on another worker, or be a person's answer."""
+            if before and not (tries and tries[-1] == recorded):
+                if tries:
+                    before.restore()
+                before.apply(recorded)
+            refuse_unstorable(tool.name, recorded)
+
         try:
-            stored = await self._calls.other(name, arguments, body, is_repeatable=is_repeatable)
+            stored = await self._calls.other(tool.name, tool.arguments, body, is_repeatable=is_repeatable)
         except Exception as error:
-            state.apply([] if has_run_here else getattr(error, _CHANGES_OF_ERROR, []))
+            catch_up(getattr(error, _CHANGES_OF_ERROR, []))
             raise
-        if _is_wrapped(stored) and not has_run_here:
-            state.apply(stored.get(_CHANGES, []))
+        catch_up(stored.get(_CHANGES, []) if _is_wrapped(stored) else [])
         return stored
 
 

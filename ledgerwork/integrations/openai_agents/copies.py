@@ -9,7 +9,7 @@ from agents.mcp import MCPServer
 from agents.sandbox import SandboxAgent
 
 from ledgerwork.integrations.agents.calls import AgentCalls
-from ledgerwork.integrations.agents.tool_calls import ToolCalls
+from ledgerwork.integrations.agents.tool_calls import ToolCall, ToolCalls
 from ledgerwork.integrations.openai_agents.models import DurableModel
 from ledgerwork.integrations.openai_agents.tools import DurableTools
 
@@ -62,7 +62,10 @@ class Copies:
             async def call() -> None:
                 await handoff.on_invoke_handoff(context, text)
 
-            await self._tool_calls.call(handoff.tool_name, {"input": text}, call, is_repeatable=False)
+            made = ToolCall(
+                name=handoff.tool_name, arguments={"input": text}, call=call, is_repeatable=False, sees_shared=True
+            )
+            await self._tool_calls.call(made)
             return self.of(target)
 
         made = copy.copy(handoff)

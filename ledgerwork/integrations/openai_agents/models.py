@@ -1,7 +1,7 @@
 """The SDK's models, with each request as a step of the durable function."""
 
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
 from itertools import count
@@ -23,7 +23,8 @@ from ledgerwork.integrations.agents.options import Options
 _PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
 # The parts of an item that make up the conversation. Ids may be made up anew by each replay.
 _CONTENT = ("role", "content", "name", "arguments", "output", "input")
-_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "error")
+_PASSING = ("rate_limit_exceeded", "server_error", "server_is_overloaded")
 
 
 class DurableProvider(ModelProvider):
@@ -94,19 +95,25 @@ class _ModelCall:
     request: dict[str, Any]
     options: Options
     stream: str | None
+    is_cut_short = False  # its stream has ended without a response, by no fault of the request
 
     async def send(self) -> ModelResponse:
         if not self.stream:
             return await self.model.get_response(**self.request)
         stream, done, ending = current_context().stream(self.stream), [], None
+        settings = self.request["model_settings"]
+        if settings.include_usage is None:  # or a server for Chat Completions reports none
+            settings = replace(settings, include_usage=True)
         event: Any
-        async for event in self.model.stream_response(**self.request):
+        self.is_cut_short = True
+        async for event in self.model.stream_response(**self.request | {"model_settings": settings}):
             if event.type == "response.output_text.delta" and event.delta:
                 stream.write(event.delta)
             elif event.type == "response.output_item.done":
                 done.append(event.item)
             elif event.type in _ENDINGS:
-                ending = event
+                problem = getattr(getattr(ending := event, "response", None), "error", event)
+                self.is_cut_short = getattr(problem, "code", None) in _PASSING
         if ending is None or ending.type != "response.completed":
             raise ModelBehaviorError(f"The model's stream ended with {ending.type if ending else 'no response'}.")
         whole, control = ending.response, getattr(ending, "_agents_control", None)
@@ -129,10 +136,12 @@ class _ModelCall:
         return response
 
     def outage(self, error: Exception) -> Outage | None:
-        if isinstance(error, openai.APIConnectionError):
+        if isinstance(error, openai.APIConnectionError) or (
+            self.is_cut_short and isinstance(error, ModelBehaviorError)
+        ):
             return Outage(None, is_refusal=False)
         status, code = getattr(error, "status_code", None) or 0, getattr(error, "code", None)
-        is_passing = status in (408, 429) or status >= 500 or code in ("rate_limit_exceeded", "server_error")
+        is_passing = status in (408, 429) or status >= 500 or code in _PASSING
         if not is_passing or code == "insufficient_quota":
             return None
         headers = getattr(getattr(error, "response", None), "headers", None) or {}
@@ -143,6 +152,8 @@ class _ModelCall:
 
 
 def cost(name: str | None, usage: Usage, options: Options) -> Decimal | None:
+    if not (usage.input_tokens or usage.output_tokens):  # the provider has not said
+        return None
     if (own := options.cost(name, usage.input_tokens, usage.output_tokens)) is not None or name is None:
         return own
     counts = genai_prices.Usage(

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from agents import Session, TResponseInputItem
+from agents import Session, TResponseInputItem, UserError
 
 from ledgerwork.integrations.agents import calls
 from ledgerwork.integrations.agents.calls import AgentCalls
@@ -19,6 +19,8 @@ class DurableSession:
     """A read stores only what the function does not know yet, so a long chat does not store its history each turn."""
 
     def __init__(self, session: Session, agent_calls: AgentCalls) -> None:
+        if str(getattr(session, "db_path", None)) == ":memory:":
+            raise UserError("A session in memory would forget its history at any wait or restart. Give it a db_path.")
         self.wrapped, self._calls = session, agent_calls
         self.session_id, self.session_settings = session.session_id, getattr(session, "session_settings", None)
         self._known = _KNOWN.setdefault(asyncio.get_running_loop(), {}).setdefault(self.session_id, [])

@@ -28,22 +28,23 @@ from agents import (
     function_tool,
 )
 from agents import tool as sdk
-from agents.function_schema import function_schema
+from agents.function_schema import FuncSchema, function_schema
 from agents.tool_context import ToolContext
 
 from ledgerwork.api import codecs
 from ledgerwork.api.authoring.steps import Step
 from ledgerwork.api.context import Fail, Flake
 from ledgerwork.core import payloads
-from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.errors import PayloadError, UsageError
 from ledgerwork.integrations.agents import arguments, declarations
 from ledgerwork.integrations.agents.calls import AgentCalls, question
 from ledgerwork.integrations.agents.declarations import Kind, Supplied
-from ledgerwork.integrations.agents.tool_calls import Doubtful, ToolCalls
+from ledgerwork.integrations.agents.tool_calls import Doubtful, ToolCall, ToolCalls
+from ledgerwork.workers.execution import errors
 
 log = logging.getLogger("ledgerwork.worker")
 
-_MODELS: WeakKeyDictionary[Any, type[pydantic.BaseModel] | None] = WeakKeyDictionary()
+_SCHEMAS: WeakKeyDictionary[Any, FuncSchema | None] = WeakKeyDictionary()
 
 
 def step_tool(step: Step[..., Any], *, inputs: Supplied | None = None, **options: Any) -> FunctionTool:
@@ -92,16 +93,16 @@ class DurableTools:
 
     async def _call(self, tool: FunctionTool, context: ToolContext[Any], text: str) -> Any:
         kind, function = _kind_of(tool), _function_of(tool)
+        schema = _schema_of(function)
         try:
             sent = pydantic_core.from_json(text.strip() or "{}", allow_inf_nan=False)
             if not isinstance(sent, dict):
                 raise ValueError("The arguments must be a JSON object.")
-            model = _model_of(function) if tool.needs_approval or kind == "inline" else None
-            validated = dict(model.model_validate_json(text.strip() or "{}")) if model else sent
+            validated = _validated(schema, sent) if tool.needs_approval or kind == "inline" else sent
         except ValueError as error:
             return f"The arguments are not valid, so the tool was not called. {_problems(error)}"
         if await _asks(tool.needs_approval, context, sent, validated):
-            shown = arguments.to_approve(validated, sent, model.model_json_schema() if model else {})
+            shown = arguments.to_approve(validated, sent, schema.params_json_schema if schema else {})
             approved = None  # another tool may change the context while a person decides
             while approved != (supplied := arguments.shown(declarations.supplied_inputs(function, context.context))):
                 if refusal := await self._refusal(tool.qualified_name, shown | supplied):
@@ -109,14 +110,30 @@ class DurableTools:
                 approved = supplied
         if kind == "inline":
             return await tool.on_invoke_tool(context, text)
-        return await self._step(tool.qualified_name, sent, partial(_invoke, tool, context, text), kind)
+
+        def values() -> dict[str, Any]:
+            with suppress(ValueError):
+                return arguments.to_approve(_validated(schema, sent), sent, schema.params_json_schema if schema else {})
+            return sent
+
+        made = ToolCall(
+            name=tool.qualified_name,
+            arguments=sent,
+            values=values,
+            call=partial(_storable, partial(_invoke, tool, context, text)),
+            is_repeatable=kind == "repeatable",
+            sees_shared=schema.takes_context if schema else tool._mcp_server_ref is None,
+        )
+        return await self._tool_calls.call(made)
 
     async def _call_custom(self, tool: CustomTool, context: ToolContext[Any], text: str) -> Any:
         sent = {"input": text}
         if await _asks(tool.needs_approval, context, text) and (refusal := await self._refusal(tool.name, sent)):
             return refusal
-        kind = declarations.kind_of(tool, tool.on_invoke_tool)
-        return await self._step(tool.name, sent, partial(tool.on_invoke_tool, context, text), kind)
+        is_repeatable = declarations.kind_of(tool, tool.on_invoke_tool) == "repeatable"
+        call = partial(_storable, partial(tool.on_invoke_tool, context, text))
+        made = ToolCall(name=tool.name, arguments=sent, call=call, is_repeatable=is_repeatable, sees_shared=True)
+        return await self._tool_calls.call(made)
 
     async def _decide(self, request: Any) -> Any:
         """The provider asks before it calls a tool of a hosted MCP server."""
@@ -128,16 +145,14 @@ class DurableTools:
     def _refusal(self, tool: str, shown: dict[str, Any]) -> Awaitable[str | None]:
         return self._calls.refusal(question(self._agent, tool), tool, shown)
 
-    def _step(self, name: str, sent: dict[str, Any], call: Callable[[], Any], kind: Kind) -> Awaitable[Any]:
-        async def storable() -> object:
-            result = await _awaited(call())
-            try:
-                codecs.ANY.encode(result.result if isinstance(result, Doubtful) else result, "", payloads.UNLIMITED)
-            except PayloadError:
-                return str(result)  # which is what the model would have got
-            return result
 
-        return self._tool_calls.call(name, sent, storable, is_repeatable=kind == "repeatable")
+async def _storable(call: Callable[[], Any]) -> object:
+    result = await _awaited(call())
+    try:
+        codecs.ANY.encode(result.result if isinstance(result, Doubtful) else result, "", payloads.UNLIMITED)
+    except PayloadError:
+        return str(result)  # which is what the model would have got
+    return result
 
 
 async def _invoke(tool: FunctionTool, context: ToolContext[Any], text: str) -> object:
@@ -146,9 +161,9 @@ async def _invoke(tool: FunctionTool, context: ToolContext[Any], text: str) -> o
     raising.timeout_behavior = "raise_exception"
     try:
         return await sdk.invoke_function_tool(function_tool=raising, context=context, arguments=text)
-    except Flake:
-        raise
     except Exception as error:
+        if any(isinstance(each, Flake | UsageError) for each in errors.causes(error)):
+            raise
         if not isinstance(error, ToolTimeoutError):
             told = await sdk.maybe_invoke_function_tool_failure_error_function(
                 function_tool=tool, context=context, error=error
@@ -197,15 +212,20 @@ def _kind_of(tool: FunctionTool) -> Kind:
     return "repeatable" if hints and hints.read_only_hint else declarations.kind_of(tool, _function_of(tool))
 
 
-def _model_of(function: Any) -> type[pydantic.BaseModel] | None:
-    """The model of a function's arguments, so that nobody is asked to approve a call that cannot be made."""
-    if not inspect.isfunction(function):
+def _schema_of(function: Any) -> FuncSchema | None:
+    if not (inspect.isfunction(function) or inspect.ismethod(function)):
         return None
-    if function not in _MODELS:
-        _MODELS[function] = None
-        with suppress(UserError):
-            _MODELS[function] = function_schema(function, strict_json_schema=False).params_pydantic_model
-    return _MODELS[function]
+    if (key := getattr(function, "__func__", function)) not in _SCHEMAS:
+        try:
+            _SCHEMAS[key] = function_schema(function, strict_json_schema=False)
+        except UserError:
+            _SCHEMAS[key] = None
+    return _SCHEMAS[key]
+
+
+def _validated(schema: FuncSchema | None, sent: dict[str, Any]) -> dict[str, Any]:
+    """So that nobody is asked to approve a call that cannot be made."""
+    return dict(schema.params_pydantic_model.model_validate_json(pydantic_core.to_json(sent))) if schema else sent
 
 
 def _problems(error: ValueError) -> str:

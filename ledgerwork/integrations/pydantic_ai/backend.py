@@ -1,12 +1,15 @@
 """Makes each of Pydantic AI's durable operations a step of the durable function in which the agent runs."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from decimal import Decimal
+from functools import partial
 from typing import Any, Literal
 
-from pydantic_ai import RunContext, ToolDefinition
+from pydantic_ai import RunContext, RunUsage, ToolDefinition
 from pydantic_ai import durable_exec as durable
 from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.messages import ModelResponse
@@ -17,7 +20,7 @@ from ledgerwork.integrations.agents import arguments
 from ledgerwork.integrations.agents.calls import AgentCalls
 from ledgerwork.integrations.agents.declarations import current_context
 from ledgerwork.integrations.agents.options import Options
-from ledgerwork.integrations.agents.tool_calls import Doubtful, ToolCalls
+from ledgerwork.integrations.agents.tool_calls import Doubtful, ToolCall, ToolCalls
 from ledgerwork.integrations.pydantic_ai import messages, tools
 from ledgerwork.integrations.pydantic_ai.models import ModelCall
 from ledgerwork.workers.functions.loop import INLINE
@@ -37,6 +40,9 @@ class AgentRun:
 
 
 RUN: ContextVar[AgentRun] = ContextVar("ledgerwork_agent_run")
+# In a tool's step: the costs that the agents which it runs have reported themselves.
+SPENT: ContextVar[list[Decimal]] = ContextVar("ledgerwork_spent")
+_USAGE = "(usage)"
 
 
 def _leaves_out(variable: ContextVar[Any], value: object) -> bool:
@@ -97,7 +103,7 @@ class Backend(durable.DurableOperationBackend[dict[str, Any]]):
                     f"{self._agent}.compact", conversation, ModelCall(operation, params, self._options)
                 )
             case durable.ToolsetCallToolId():
-                return codec.load(tools.lengthened(await self._tool(params, call)))
+                return await self._tool(operation, params)
             case durable.EventStreamHandlerId() if not self._handles_events:
                 return None
         run_context = getattr(params, "run_context", None) or getattr(params, "ctx", None)
@@ -114,16 +120,38 @@ class Backend(durable.DurableOperationBackend[dict[str, Any]]):
             may_flake=params.attempt > _fallbacks(params.run_context),
         )
 
-    def _tool(self, params: Any, call: Callable[[], Any]) -> Any:
-        async def shortened() -> object:
-            stored = tools.shortened(answer := await call())
+    async def _tool(self, operation: Operation, params: Any) -> Any:
+        """A tool counts the usage of the agents that it runs in a copy, which the record then adds to the run's own."""
+        tool, codec = getattr(params, "tool", None), operation.result_codec
+        definition, sees_context = tool.tool_def if tool else params.tool_def, tools.takes_context(tool)
+
+        async def call() -> object:
+            own, before = copy.copy(params.ctx) if sees_context else None, params.ctx.usage
+            if own:
+                own.usage, before = copy.deepcopy(before), copy.deepcopy(before)
+            spent: list[Decimal] = []
+            SPENT.set(spent)
+            with durable.durable_unit_scope():
+                answer = codec.dump(await operation.handler(replace(params, ctx=own) if own else params))
+            if own and own.usage != before:
+                answer[_USAGE] = durable.JSON_CODEC.dump(RunUsage, used := own.usage - before)
+                current_context().spend(max((used.cost or 0) - sum(spent), 0))
+            stored = tools.shortened(answer)
             return Doubtful(stored, answer["message"]) if tools.is_timeout(answer) else stored
 
-        tool = getattr(params, "tool", None)
-        definition = tool.tool_def if tool else params.tool_def
-        given = arguments.as_sent(params.tool_args, _sent(params), definition.parameters_json_schema)
-        is_repeatable = tools.kind_of(tool, definition) == "repeatable"
-        return RUN.get().tools.call(params.name, given, shortened, is_repeatable=is_repeatable)
+        described = params.tool_args, _sent(params), definition.parameters_json_schema
+        made = ToolCall(
+            name=params.name,
+            arguments=arguments.as_sent(*described),
+            values=partial(arguments.to_approve, *described),
+            call=call,
+            is_repeatable=tools.kind_of(tool, definition) == "repeatable",
+            sees_shared=sees_context,
+        )
+        answer = tools.lengthened(await RUN.get().tools.call(made))
+        if used := answer.pop(_USAGE, None):
+            params.ctx.usage.incr(durable.JSON_CODEC.load(RunUsage, used))
+        return codec.load(answer)
 
 
 @dataclass

@@ -4,6 +4,7 @@ import asyncio
 import copy
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, ClassVar, Unpack
 
 from pydantic_ai import Agent, AgentRunResult, DeferredToolRequests, DeferredToolResults, RunContext, ToolDefinition
@@ -26,12 +27,12 @@ from pydantic_ai.toolsets import AbstractToolset
 
 from ledgerwork.api.context import RUNNING
 from ledgerwork.integrations.agents import arguments
-from ledgerwork.integrations.agents.calls import question
+from ledgerwork.integrations.agents.calls import needs_inline, question
 from ledgerwork.integrations.agents.declarations import function_context, supplied_inputs
 from ledgerwork.integrations.agents.options import AgentOptions, Options
 from ledgerwork.integrations.agents.tool_calls import ToolCalls
 from ledgerwork.integrations.pydantic_ai import messages, models, tools
-from ledgerwork.integrations.pydantic_ai.backend import RUN, AgentRun, Backend, agent_calls
+from ledgerwork.integrations.pydantic_ai.backend import RUN, SPENT, AgentRun, Backend, agent_calls
 from ledgerwork.integrations.pydantic_ai.external_events import SignalWaiter
 from ledgerwork.workers.functions.loop import INLINE
 
@@ -45,7 +46,7 @@ class LedgerworkDurability(durable.BaseDurabilityCapability[AgentDepsT]):
         engine_name="Ledgerwork",
         durable_unit_noun="step",
         durable_container_noun="durable function",
-        codec=durable.JSON_CODEC,
+        codec=tools.Codec(),
         toolset_lifecycles={"function": "enter-always", "mcp": "enter-outside-durable", "dynamic": "enter-never"},
         unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
         thread_wakeable_loop=False,
@@ -122,7 +123,8 @@ class LedgerworkDurability(durable.BaseDurabilityCapability[AgentDepsT]):
         if self.in_durable_context:
             messages.fix_times(ctx.messages, ctx.run_id, RUN.get().started)
         elif context := RUNNING.get():  # a tool runs this agent, as part of its own step
-            context.spend(models.cost(response, self._options) or 0)
+            context.spend(cost := models.cost(response, self._options) or Decimal(0))
+            SPENT.get([]).append(cost)
         return response
 
     async def after_tool_validate(
@@ -135,8 +137,10 @@ class LedgerworkDurability(durable.BaseDurabilityCapability[AgentDepsT]):
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[AgentDepsT], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
-        if not (self.in_durable_context and requests.approvals):
+        if not (RUNNING.get() and requests.approvals):
             return None
+        if not self.in_durable_context:
+            raise needs_inline(requests.approvals[0].tool_name)
 
         async def decide(call: ToolCallPart) -> bool | ToolDenied:
             refusal = await self._refusal(ctx, call, *RUN.get().validated[call.tool_call_id])

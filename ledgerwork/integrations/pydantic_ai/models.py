@@ -58,6 +58,8 @@ def outage(error: BaseException) -> Outage | None:
 
 def cost(response: ModelResponse, options: Options) -> Decimal | None:
     usage = response.usage
+    if usage.unmeasured_requests:
+        return usage.cost
     if (own := options.cost(response.model_name, usage.input_tokens, usage.output_tokens)) is not None:
         return own
     try:

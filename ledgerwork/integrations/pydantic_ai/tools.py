@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any, NoReturn
 
+from pydantic import TypeAdapter
 from pydantic_ai import RunContext, Tool, ToolDefinition, ToolFailed
+from pydantic_ai.durable_exec import JSON_CODEC, CallToolResult
 from pydantic_ai.toolsets import ToolsetTool
 
 from ledgerwork.api.authoring.steps import Step
@@ -27,18 +29,40 @@ def tell_model(failure: str) -> NoReturn:
     raise ToolFailed(failure)
 
 
-def function_of(tool: ToolsetTool[Any] | None) -> object:
-    """The user's function behind a tool, however its toolset has been wrapped or its name changed."""
+def _schema_of(tool: ToolsetTool[Any] | None) -> object:
     while source := getattr(tool, "source_tool", None):
         tool = source
-    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
-    return getattr(schema, "function", None)
+    return getattr(getattr(tool, "call_func", None), "__self__", None)
+
+
+def function_of(tool: ToolsetTool[Any] | None) -> object:
+    """The user's function behind a tool, however its toolset has been wrapped or its name changed."""
+    return getattr(_schema_of(tool), "function", None)
+
+
+def takes_context(tool: ToolsetTool[Any] | None) -> bool:
+    """A dynamic toolset's tool is not at hand, so it may. An MCP server's has no function, and does not."""
+    return tool is None or getattr(_schema_of(tool), "takes_ctx", hasattr(tool, "call_func"))
 
 
 def kind_of(tool: ToolsetTool[Any] | None, definition: ToolDefinition | None) -> Kind:
     hints = (definition and definition.metadata and definition.metadata.get("annotations")) or {}
     is_read_only = isinstance(hints, Mapping) and hints.get("readOnlyHint", hints.get("read_only_hint")) is True
     return "repeatable" if is_read_only else declarations.kind_of(function_of(tool))
+
+
+class Codec:
+    """Pydantic AI's JSON codec would drop the aliases under which the model otherwise sees a result's fields."""
+
+    _answers: TypeAdapter[Any] = TypeAdapter(CallToolResult)
+
+    def dump(self, tp: Any, value: Any) -> Any:
+        if tp is CallToolResult:
+            return self._answers.dump_python(value, mode="json", by_alias=True)
+        return JSON_CODEC.dump(tp, value)
+
+    def load(self, tp: Any, payload: Any) -> Any:
+        return JSON_CODEC.load(tp, payload)
 
 
 def is_timeout(answer: Any) -> bool:

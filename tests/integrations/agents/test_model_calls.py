@@ -88,9 +88,10 @@ def test_a_retry_makes_only_the_model_call_that_failed(framework, chat, model):
     assert (run.result(timeout=PATIENCE), len(model.answered)) == ('["2"]', 2)
 
 
-def test_text_goes_to_the_stream_once_and_a_response_that_is_cut_short_begins_anew(framework, chat, model):
+@pytest.mark.parametrize("fault", ["cut", "failed"])
+def test_text_goes_to_the_stream_once_and_a_response_that_is_cut_short_begins_anew(framework, chat, model, fault):
     model.reply = lambda items: "Your order has shipped."
-    model.faults.append("cut")
+    model.faults.append(fault)
     run = chat(framework.agent(stream="answer"))("Where is it?", pause=True)
     until(lambda: model.answered and run.status() == "waiting")
     run.signal("go")
@@ -122,6 +123,12 @@ def test_a_cost_budget_refuses_a_model_whose_price_is_unknown(framework, chat, m
     with pytest.raises(RunFailed, match=r"prices=.{2}homemade"):
         run.result(timeout=PATIENCE)
     assert len(model.answered) == 1
+
+
+def test_a_cost_budget_refuses_a_response_without_usage(framework, chat, model):
+    model.reports_usage = False
+    with pytest.raises(RunFailed, match="report its usage"):
+        chat(framework.agent(prices={"gpt-4o": (1, 1)}), budget=Budget(cost=1))(script()).result(timeout=PATIENCE)
 
 
 def test_a_model_costs_what_its_given_prices_say(framework, chat):

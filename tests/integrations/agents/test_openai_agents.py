@@ -124,13 +124,13 @@ def test_an_exception_goes_to_the_model_but_the_same_call_again_needs_a_person(a
     paid = []
 
     @function_tool
-    def pay(cents: int) -> str:
+    def pay(cents: int, fee: int = 0) -> str:
         paid.append(cents)
         if cents == 5:
             raise ConnectionError("The bank hung up.")
         return "paid"
 
-    run = chat(output_of(agent(tools=[pay])))(script(*(("pay", {"cents": n}) for n in (5, 6, 5))))
+    run = chat(output_of(agent(tools=[pay])))(script(*(("pay", {"cents": n}) for n in (5, 6, 5.0))))
     boss.run(run.id).reject(*pending(site))
     error, other, again = told(run)
     assert ("error" in error, other, "rejected" in again, paid) == (True, "paid", True, [5, 6])
@@ -229,3 +229,8 @@ def test_a_tool_that_could_not_be_recorded_is_refused(agent, chat, model):
     with pytest.raises(RunFailed, match="LocalShellTool cannot be recorded"):
         chat(output_of(agent(tools=[LocalShellTool(executor=print)])))(script()).result(timeout=PATIENCE)
     assert model.answered == []
+
+
+def test_a_session_in_memory_is_refused(agent, chat):
+    with pytest.raises(RunFailed, match="db_path"):
+        chat(output_of(agent(), session=SQLiteSession("lost")))(script()).result(timeout=PATIENCE)

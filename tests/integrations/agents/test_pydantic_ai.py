@@ -1,16 +1,20 @@
 """What is particular to Pydantic AI."""
 
+import asyncio
+import json
+import re
 import sys
 from uuid import UUID, uuid4
 
 import pytest
 from pydantic import BaseModel, Field
-from pydantic_ai import Agent, ApprovalRequired, ModelRetry, RunContext, Tool
+from pydantic_ai import Agent, ApprovalRequired, BinaryContent, ModelRetry, RunContext, Tool, ToolReturn
 from pydantic_ai.capabilities import Hooks, ModelFallback
 from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, FunctionToolset
 
-from ledgerwork import RunFailed
+from ledgerwork import App, RunFailed
 from ledgerwork.integrations.pydantic_ai import LedgerworkDurability
+from ledgerwork.testing import Harness
 from support.agent_runs import asked_of, cost_of, pending, resumed, told
 from support.frameworks import PydanticAI
 from support.model_server import script
@@ -178,3 +182,43 @@ def test_a_tool_that_could_not_be_recorded_is_refused(agent, app, chat, case):
     }[case]
     with pytest.raises(RunFailed, match=remedy):
         chat(ask)(script(("wire", {"cents": 1}))).result(timeout=PATIENCE)
+
+
+def test_the_usage_of_an_agent_that_a_tool_runs_counts_in_a_replay_and_against_the_budget(agent, chat, model):
+    helper, seen = Agent(PydanticAI(model.url).model()), []
+
+    async def delegate(ctx: RunContext) -> str:
+        return (await helper.run(script(), usage=ctx.usage)).output
+
+    made = agent(tools=[delegate])
+
+    async def ask(prompt):
+        seen.append((result := await made.run(prompt)).usage.requests)
+        return result.output
+
+    run = resumed(chat(ask)(script(("delegate", {})), pause=True))
+    assert (told(run), seen, cost_of(run)) == (["[]"], [3, 3], pytest.approx(0.0105))
+
+
+class Card(BaseModel):
+    last_digits: int = Field(serialization_alias="lastDigits")
+
+
+def test_the_model_sees_a_tools_result_as_it_would_without_us(agent, model):
+    def card() -> Card:
+        return Card(last_digits=42)
+
+    def picture() -> ToolReturn:
+        return ToolReturn([card()], content=[BinaryContent(b"\x89PNG\x00", media_type="image/png")])
+
+    model.reply = lambda items: [("card", {}), ("picture", {})] if len(items) == 1 else "Done."
+    app, made = App(), agent(tools=[card, picture])
+
+    @app.durable
+    async def talk(ctx):
+        await made.run("Look.")
+
+    Harness(app).client.start(talk).result()
+    asyncio.run(agent(tools=[card, picture]).run("Look."))
+    ours, theirs = (re.sub(r"(call|fc)_\d+", "", json.dumps(each["input"])) for each in model.answered[1::2])
+    assert ours == theirs and "lastDigits" in ours

@@ -1,7 +1,6 @@
 """A tool call, in both frameworks: done once, approved with its exact arguments, and never guessed at."""
 
 import asyncio
-from dataclasses import dataclass, field
 
 import pytest
 from pydantic import BaseModel
@@ -214,33 +213,6 @@ def test_arguments_that_do_not_validate_go_back_to_the_model(framework, chat, si
     assert site.sql("SELECT DISTINCT node FROM steps WHERE node LIKE '%%refund'") == []
 
 
-@dataclass
-class Notes:
-    customer: str | None = None
-    seen: list[int] = field(default_factory=list)
-    count: int = 0
-
-
-def test_what_tools_change_in_the_agents_deps_survives_a_replay(framework, boss, chat, site, paid):
-    async def look_up(run: framework.RunContext, n: int) -> str:
-        notes = framework.deps(run)
-        await asyncio.sleep(0.01 * n)
-        notes.customer, notes.count = "ada", notes.count + 1
-        notes.seen.append(n)
-        return "found"
-
-    def pay(run: framework.RunContext) -> str:
-        paid.append(framework.deps(run))
-        return "paid"
-
-    agent = framework.agent(framework.tool(look_up), framework.tool(pay, approval=True))
-    run = chat(lambda prompt: agent(prompt, Notes()))(script([("look_up", {"n": n}) for n in (9, 1)], ("pay", {})))
-    boss.run(run.id).approve(*pending(site))
-    told(run)
-    [notes] = paid
-    assert (notes.customer, sorted(notes.seen), notes.count) == ("ada", [1, 9], 2)
-
-
 @pytest.mark.parametrize("is_inline", [True, False])
 def test_a_tool_can_run_another_agent_whose_cost_counts(framework, chat, site, model, is_inline):
     helper = framework.agent(name="helper")
@@ -256,6 +228,18 @@ def test_a_tool_can_run_another_agent_whose_cost_counts(framework, chat, site, m
     run.signal("go")
     assert (told(run), len(model.answered), cost_of(run)) == (["[]"], 3, pytest.approx(0.0105))
     assert bool(site.sql("SELECT 1 FROM steps WHERE node = 'helper.model'")) == is_inline
+
+
+def test_an_approval_within_a_tool_that_is_not_inline_names_the_remedy(framework, chat, pay, paid):
+    helper = framework.agent(framework.tool(pay, approval=True), name="helper")
+
+    @repeatable
+    async def delegate() -> str:
+        return await helper(script(("pay", {"cents": 5})))
+
+    with pytest.raises(RunFailed, match="@inline"):
+        chat(framework.agent(framework.tool(delegate)))(script(("delegate", {}))).result(timeout=PATIENCE)
+    assert paid == []
 
 
 def test_a_slow_tool_keeps_its_clients_while_its_function_is_put_aside(framework, chat, site, pay):

@@ -1,0 +1,161 @@
+"""What tools change in the agent's deps is the same live and in a replay."""
+
+import asyncio
+import copy
+import random
+from collections import deque
+from dataclasses import dataclass, field
+
+import pytest
+from pydantic import BaseModel
+
+from ledgerwork import NOT_DONE, Flake, RunFailed
+from ledgerwork.api import codecs
+from ledgerwork.core import payloads
+from ledgerwork.integrations.agents.shared_state import Snapshot
+from ledgerwork.integrations.pydantic_ai import repeatable
+from ledgerwork.testing import Harness
+from support.agent_runs import told
+from support.model_server import script
+
+
+class Wallet:
+    def __init__(self):
+        self.spent = []
+
+
+class Line(BaseModel):
+    cents: int = 0
+
+
+@dataclass
+class Notes:
+    total: int = 0
+    order: list = field(default_factory=list)
+    wallet: Wallet = field(default_factory=Wallet)
+    other: object = None
+
+
+LEDGER = Wallet()
+
+
+@pytest.fixture
+def passes(app):
+    """`passes(agent, prompt)` gives a harness and a run. `seen` has the deps after the agent, for each pass."""
+
+    def start(agent, prompt, deps=Notes):
+        @app.durable
+        async def talk(ctx):
+            await agent(prompt, notes := deps())
+            start.seen.append((notes.total, notes.order, notes.wallet.spent))
+            await ctx.sleep("1h")
+
+        return (harness := Harness(app)), harness.client.start(talk)
+
+    start.seen = []
+    return start
+
+
+@pytest.mark.parametrize("fault", [None, "flake", "crash", "not done", "done"])
+def test_each_call_changes_the_deps_once(framework, passes, fault):
+    flakes = [Flake("Not yet.")] * (fault == "flake")
+
+    async def add(run: framework.RunContext, n: int) -> str:
+        notes = framework.deps(run)
+        notes.total += n
+        notes.wallet.spent.append(n)
+        await asyncio.sleep(0.002 * n)
+        notes.order.append(n)
+        if flakes:
+            raise flakes.pop()
+        return "added"
+
+    agent = framework.agent(framework.tool(repeatable(add) if fault == "crash" else add))
+    harness, run = passes(agent, script([("add", {"n": 10}), ("add", {"n": 1})]))
+    if fault not in (None, "flake"):
+        harness.crash("talk", call="add")
+    if fault in ("not done", "done"):
+        harness.drain()
+        run.resolve("add", NOT_DONE if fault == "not done" else "added")
+    run.result()
+    assert passes.seen == [(1, [1], [1]) if fault == "done" else (11, [10, 1], [10, 1])] * 2
+
+
+def test_a_global_in_the_deps_is_neither_stored_nor_changed_by_a_replay(framework, passes):
+    def pay(run: framework.RunContext) -> str:
+        framework.deps(run).other.spent.append("another run's secret")
+        return "paid"
+
+    LEDGER.spent.clear()
+    _, run = passes(framework.agent(framework.tool(pay)), script(("pay", {})), lambda: Notes(other=LEDGER))
+    run.result()
+    assert len(LEDGER.spent) == 1 and "secret" not in repr(run.history())
+
+
+def test_a_value_that_cannot_be_stored_is_refused(framework, passes):
+    def choose(run: framework.RunContext) -> str:
+        framework.deps(run).other = Wallet()
+        return "chosen"
+
+    with pytest.raises(RunFailed, match="choose has put a Wallet in other"):
+        passes(framework.agent(framework.tool(choose)), script(("choose", {})))[1].result()
+
+
+@dataclass(frozen=True)
+class Fixed:
+    customer: str
+
+
+@pytest.mark.parametrize("takes_context", [True, False])
+def test_tools_that_cannot_change_the_deps_run_together(framework, chat, takes_context):
+    both = asyncio.Barrier(2)
+
+    async def meet(n: int) -> int:
+        await both.wait()
+        return n
+
+    async def meet_with(run: framework.RunContext, n: int) -> int:
+        return await meet(n)
+
+    tool, deps = (meet_with, lambda: Fixed("ada")) if takes_context else (meet, Notes)
+    agent = framework.agent(framework.tool(tool))
+    run = chat(lambda prompt: agent(prompt, deps()))(script([(tool.__name__, {"n": n}) for n in (1, 2)]))
+    assert told(run) == ["1", "2"]
+
+
+def made_up(chance, depth=0):
+    leaves = [lambda: chance.randrange(3), lambda: None, lambda: {chance.randrange(3)}, Line, lambda: {(1, 2): 3}]
+    inner = [made_up(chance, depth + 1) for _ in range(chance.randrange(3))] if depth < 3 else []
+    holders = [lambda: inner, lambda: dict(enumerate(inner)), lambda: deque(range(len(inner))), lambda: (*inner,)]
+    return chance.choice([*leaves, *holders[:2] * 2, *holders[2:] * (not depth)])()
+
+
+def change(value, chance):
+    parts = [*value.values()] if isinstance(value, dict) else [*value] if isinstance(value, list | tuple) else []
+    if parts and chance.random() < 0.6:
+        change(chance.choice(parts), chance)
+    elif isinstance(value, Line):
+        value.cents += 1
+    elif isinstance(value, set):
+        value.add(chance.randrange(9))
+    elif isinstance(value, list | deque):
+        chance.choice([lambda: value.append(made_up(chance, 2)), value.reverse, value.clear])()
+    elif isinstance(value, dict):
+        value.pop(key, None) if (key := chance.randrange(3)) else value.update(
+            {chance.randrange(3): made_up(chance, 2)}
+        )
+
+
+@pytest.mark.parametrize("first", range(0, 600, 200))
+def test_stored_changes_make_an_equal_object_and_a_snapshot_restores_the_old_one(first):
+    for seed in range(first, first + 200):
+        chance = random.Random(seed)
+        live = {name: made_up(chance) for name in "abc"}
+        replayed, old, before = copy.deepcopy(live), copy.deepcopy(live), Snapshot(live, ())
+        for _ in range(4):
+            change(live, chance)
+        stored = payloads.load(codecs.ANY.encode(before.changes(), "changes", payloads.UNLIMITED))
+        Snapshot(replayed, ()).apply(codecs.ANY.restore(stored, "changes"))
+        assert replayed == live, seed
+        before.restore()
+        assert live == old, seed
