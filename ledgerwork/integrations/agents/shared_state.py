@@ -101,16 +101,14 @@ def refuse_unstorable(tool: str, changes: list[Change]) -> None:
 
 def _is_global(value: object) -> bool:
     """A singleton is often kept in the module of its class."""
-    module = _is_users_own(type(value)) and sys.modules.get(type(value).__module__)
+    module = _is_users_own(type(value).__module__) and sys.modules.get(type(value).__module__)
     return bool(module) and any(each is value for each in [*vars(module).values()])
 
 
 @lru_cache(maxsize=1000)
-def _is_users_own(kind: type) -> bool:
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or "<built-in>"
-    return kind.__module__ == "__main__" or not (
-        file.startswith(LIBRARIES) or kind.__module__.startswith("ledgerwork.")
-    )
+def _is_users_own(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None) or "<built-in>"
+    return module == "__main__" or not (file.startswith(LIBRARIES) or module.startswith("ledgerwork."))
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:
@@ -121,7 +119,7 @@ def _parts(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, BaseModel):
         return {**(value.__pydantic_private__ or {}), **dict(value)}
     is_record = is_dataclass(type(value)) or isinstance(value, msgspec.Struct | SimpleNamespace)
-    if not (is_record or (_is_users_own(type(value)) and _text(value) is None)):
+    if not (is_record or (_is_users_own(type(value).__module__) and _text(value) is None)):
         return None
     slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
     named = {name: getattr(value, name) for name in slots if not name.startswith("__") and hasattr(value, name)}

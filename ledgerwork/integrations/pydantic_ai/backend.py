@@ -132,7 +132,7 @@ class Backend(durable.DurableOperationBackend[dict[str, Any]]):
             spent: list[Decimal] = []
             SPENT.set(spent)
             with durable.durable_unit_scope():
-                answer = codec.dump(await operation.handler(replace(params, ctx=own) if own else params))
+                answer: Any = codec.dump(await operation.handler(replace(params, ctx=own) if own else params))
             if own and own.usage != before:
                 answer[_USAGE] = durable.JSON_CODEC.dump(RunUsage, used := own.usage - before)
                 current_context().spend(max((used.cost or 0) - sum(spent), 0))
