@@ -4,6 +4,7 @@ The model answers at once, so the agent's own time, measured with no engine, is 
 """
 
 import asyncio
+import json
 import statistics
 import sys
 import time
@@ -14,6 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import harness
+import psycopg
 import reporting
 from pydantic_ai import Agent, ModelMessage, ModelResponse, TextPart, ToolCallPart, UsageLimits
 from pydantic_ai.models.function import AgentInfo, FunctionModel
@@ -48,6 +50,30 @@ def agent_with(tool: Callable[..., Any], *capabilities: Any) -> Run:
 
 async def no_engine(url: str, measure: Callable[[Run], Awaitable[Any]]) -> Any:
     return await measure(agent_with(look_up))
+
+
+async def bare_inserts(url: str, measure: Callable[[Run], Awaitable[Any]]) -> Any:
+    """The least that a durable backend can cost: Pydantic AI's own layer, and one INSERT for each result."""
+    from pydantic_ai import durable_exec as durable
+
+    class Backend(durable.JournalCallableOperationBackend[Any]):
+        async def execute(self, *, body: Callable[[], Awaitable[object]], **_: object) -> object:
+            connection.execute("INSERT INTO results VALUES (%s)", [json.dumps(result := await body())])
+            return result
+
+    class Inserting(durable.BaseDurabilityCapability[Any]):
+        in_durable_context = True
+        engine_spec = durable.DurabilityEngineSpec(
+            engine_name="INSERT", durable_unit_noun="row", durable_container_noun="run", codec=durable.JSON_CODEC
+        )
+
+        def get_durable_operation_backend(self) -> Backend:
+            config = durable.RoleBasedOperationConfig[Any](model={}, event={}, capability={}, tool={})
+            return Backend(agent_name=self.name, config=config)
+
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("CREATE TABLE results (result text)")
+        return await measure(agent_with(look_up, Inserting()))
 
 
 async def ledgerwork(url: str, measure: Callable[[Run], Awaitable[Any]]) -> Any:
@@ -86,7 +112,7 @@ async def dbos(url: str, measure: Callable[[Run], Awaitable[Any]]) -> Any:
     return await measure(run)
 
 
-_ENGINES = {"no engine": no_engine, "ledgerwork": ledgerwork, "dbos": dbos}
+_ENGINES = {"no engine": no_engine, "bare inserts": bare_inserts, "ledgerwork": ledgerwork, "dbos": dbos}
 
 
 async def checked(run: Run, calls: int) -> None:
@@ -112,8 +138,6 @@ def time_calls(engine: str, url: str, runs: int, pipe: Connection) -> None:
 
 
 def weigh(url: str, pipe: Connection) -> None:
-    import psycopg
-
     async def measure(run: Run) -> list[int]:
         totals = [0]
         with psycopg.connect(url, autocommit=True) as connection:

@@ -58,7 +58,7 @@ class ModelServer:
             content = [{"type": "output_text", "text": said, "annotations": []}]
             output = [{"type": "message", "id": f"msg_{next(self._ids)}", "role": "assistant", "content": content}]
         else:
-            output = [self._call(*each) for each in said]
+            output = [each if isinstance(each, dict) else self._call(*each) for each in said]
         usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": 1100}
         usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
         fixed = {"object": "response", "created_at": 1.8e9, "parallel_tool_calls": True, "tool_choice": "auto"}

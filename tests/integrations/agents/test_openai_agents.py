@@ -8,7 +8,9 @@ from itertools import count
 import pytest
 from agents import (
     Agent,
+    CustomTool,
     GuardrailFunctionOutput,
+    HostedMCPTool,
     InputGuardrailTripwireTriggered,
     LocalShellTool,
     RunContextWrapper,
@@ -23,7 +25,7 @@ from pydantic import BaseModel
 
 from ledgerwork import App, RunFailed
 from ledgerwork.integrations.openai_agents import LedgerworkRunner
-from support.agent_runs import cost_of, pending, resumed, told
+from support.agent_runs import asked_of, cost_of, pending, resumed, told
 from support.frameworks import OpenAIAgents
 from support.model_server import script
 from support.paths import ROOT
@@ -234,3 +236,23 @@ def test_a_tool_that_could_not_be_recorded_is_refused(agent, chat, model):
 def test_a_session_in_memory_is_refused(agent, chat):
     with pytest.raises(RunFailed, match="db_path"):
         chat(output_of(agent(), session=SQLiteSession("lost")))(script()).result(timeout=PATIENCE)
+
+
+def test_a_hosted_servers_request_is_one_of_our_approvals(agent, boss, chat, site, model):
+    asked = {"type": "mcp_approval_request", "id": "mcpr_1", "server_label": "shop", "name": "pay"}
+    model.reply = lambda items: [asked | {"arguments": '{"cents": 5}'}] if len(items) == 1 else json.dumps(items[-1])
+    hosted = HostedMCPTool({"type": "mcp", "server_label": "shop", "server_url": f"{model.url}/mcp"})
+    run = chat(output_of(agent(tools=[hosted])))("Pay.")
+    boss.run(run.id).reject(*pending(site), "Not today.")
+    assert (told(run)["approve"], "Not today." in told(run)["reason"]) == (False, True)
+    assert asked_of(run) == [{"tool": "shop.pay", "arguments": {"cents": 5}}]
+    assert [each.node for each in run.effects()] == ["clerk.model", "clerk.model_2"]
+
+
+def test_a_custom_tool_is_approved_and_called_once(agent, boss, chat, site, model):
+    lines, call = [], {"type": "custom_tool_call", "id": "ctc_1", "call_id": "call_1", "name": "log", "input": "hi"}
+    model.reply = lambda items: [call] if len(items) == 1 else json.dumps(items[-1]["output"])
+    log = CustomTool("log", "Logs a line.", lambda run, text: lines.append(text) or "logged", needs_approval=True)
+    run = chat(output_of(agent(tools=[log])))("Log it.", pause=True)
+    boss.run(run.id).approve(*pending(site))
+    assert (told(resumed(run)), lines) == ("logged", ["hi"])

@@ -9,7 +9,8 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import BaseModel, Field
 from pydantic_ai import Agent, ApprovalRequired, BinaryContent, ModelRetry, RunContext, Tool, ToolReturn
-from pydantic_ai.capabilities import Hooks, ModelFallback
+from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks, ModelFallback, NativeTool
+from pydantic_ai.native_tools import MCPServerTool
 from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, FunctionToolset
 
 from ledgerwork import App, RunFailed
@@ -19,7 +20,7 @@ from support.agent_runs import asked_of, cost_of, pending, resumed, told
 from support.frameworks import PydanticAI
 from support.model_server import script
 from support.paths import ROOT
-from support.waiting import PATIENCE
+from support.waiting import PATIENCE, reaches, until
 
 
 @pytest.fixture
@@ -222,3 +223,24 @@ def test_the_model_sees_a_tools_result_as_it_would_without_us(agent, model):
     asyncio.run(agent(tools=[card, picture]).run("Look."))
     ours, theirs = (re.sub(r"(call|fc)_\d+", "", json.dumps(each["input"])) for each in model.answered[1::2])
     assert ours == theirs and "lastDigits" in ours
+
+
+def test_a_wait_for_an_external_event_asks_once_and_ends_with_a_signal(agent, chat):
+    tokens = []
+
+    async def ask_elsewhere(ctx, requests, token):
+        tokens.append((token, requests.approvals[0].tool_call_id))
+
+    pay = Tool(lambda: "paid", name="pay", requires_approval=True)
+    run = chat(output_of(agent(HandleDeferredToolCalls(ask_elsewhere, id="ask"), tools=[pay])))(script(("pay", {})))
+    until(lambda: tokens and run.status() == "waiting")
+    [(token, call)] = tokens
+    run.signal(token, {"approvals": {call: True}})
+    assert (told(run), len(tokens), asked_of(run)) == (["paid"], 1, [])
+
+
+def test_a_model_call_in_which_the_provider_may_call_tools_is_not_repeated(agent, chat, model):
+    hosted = NativeTool(MCPServerTool(id="shop", url=f"{model.url}/mcp"))
+    model.faults.extend([(429, {}), (500, {})])
+    run = chat(output_of(agent(hosted)))(script())
+    assert (reaches(run, "blocked").standing, model.refused, model.answered) == ("partial", 2, [])
