@@ -17,12 +17,14 @@ from ledgerwork.core.graphs.policy import DEFAULT_MAX_FLAKES, Backoff, EffectMod
 class ClosureStep:
     """A replay compares the `name` and the `inputs`, which are stored. `body` gets the step's own context.
 
+    `reads` is a digest of the other values that the body can see. Only a retry or a fork compares it, as an input.
     The body has the context variables of the line that asked for it, apart from those that `leaves_out` names.
     """
 
     name: str
     body: Callable[[Any], Awaitable[object]]
     inputs: Mapping[str, Any] = field(default_factory=dict)
+    reads: str = ""
     effect: EffectMode | None = None
     max_flakes: int = DEFAULT_MAX_FLAKES
     backoff: Backoff = field(default_factory=Backoff)

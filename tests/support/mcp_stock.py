@@ -1,5 +1,6 @@
 """An MCP server on standard input and output, which notes each call in the file that its argument names."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -23,6 +24,10 @@ def count(item: str) -> str:
 @server.tool()
 def reserve(item: str) -> str:
     note(f"reserve {item}")
+    if item == "fatal":
+        os._exit(1)
+    if item == "faulty":
+        raise OSError("The warehouse did not answer.")
     return "reserved"
 
 

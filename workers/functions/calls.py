@@ -62,7 +62,7 @@ class Asked(Struct, eq=False):
     plain: Plain | None = None
     graphs: tuple[Graph, ...] = ()
     race: int = 0
-    reads: str = ""  # for a plain call: see `closures.py`
+    reads: str = ""  # for a closure step, or for a plain call: see `closures.py`
     closure: Closure | None = None
 
     @property

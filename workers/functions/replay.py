@@ -88,7 +88,7 @@ class Replay:
             self._held.setdefault((asked.name, asked.digest), []).append(call)
             return
         if not (self._failed and self._repeat(call)):
-            call.digest = self._ranked(asked.name, asked.digest)
+            call.digest = self._digest(asked)
             call.entry = self.journal.match(asked.name, call.digest)
             if call.entry and asked.plain:
                 call.entry = self.journal.unless_outdated(call.entry, asked.reads, self._latest_seen)
@@ -96,6 +96,11 @@ class Replay:
             self._watch(call)
         else:
             self._new[call] = None
+
+    def _digest(self, asked: Asked, *, takes: bool = True) -> str:
+        digest = self._ranked(asked.name, asked.digest, takes=takes)
+        has_reads = asked.closure and asked.reads
+        return self.journal.with_reads(asked.name, digest, asked.reads, self._latest_seen) if has_reads else digest
 
     def _ranked(self, name: str, digest: str, *, takes: bool = True) -> str:
         """Equal calls are told apart by their order, since an earlier one may never have been recorded."""
@@ -114,7 +119,7 @@ class Replay:
         record = self._record(last)
         if self._was_repeated(last):
             call.entry = replace(last.entry, due=False)
-        elif self.journal.answers(asked.name, self._ranked(asked.name, asked.digest, takes=False)):
+        elif self.journal.answers(asked.name, self._digest(asked, takes=False)):
             return False
         elif record.control.child or any(map(footprints.stands, footprints.of_call(self.state, record))):
             call.entry = self.journal.renewed(record)
@@ -312,6 +317,8 @@ class Replay:
         shown = {"call": asked.name} | ({} if is_bare else {"inputs": payloads.load(asked.payload)})
         if asked.awaited and asked.awaited.kind == "approval":
             shown["role"] = asked.awaited.name
+        if asked.closure and asked.reads:
+            shown["also_reads"] = "the agent's deps or context, which may have changed"
         return replace(found, asked=payloads.dump(shown))
 
     def divergence(self, found: Divergence) -> Divergence:

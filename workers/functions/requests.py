@@ -84,7 +84,8 @@ class Requests:
         )
         stored, encoded = self._values.inputs(None, {**step.inputs})
         result, error = partial(self._result, ANY, name), partial(self._closure_error, name)
-        return Asked(name, _digest(name, stored), encoded, result, error, policy, closure=Closure(step, copy_context()))
+        closure = Closure(step, copy_context())
+        return Asked(name, _digest(name, stored), encoded, result, error, policy, reads=step.reads, closure=closure)
 
     def _closure_error(self, name: str, failure: Failure) -> BaseException:
         is_own = stored_exceptions.is_stored(failure.error or b"{}")

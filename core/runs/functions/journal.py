@@ -14,6 +14,7 @@ from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import UNCOMPARABLE, is_recorded_value
 from ledgerwork.core.runs.steps.journal import Entry, Journal, call_of, name_of
 
+_READS = "+"  # in a digest, what a closure step reads follows this
 _UNAPPROVED = Divergence("inputs_changed", ())  # see `Conflict.lacks_approval`
 
 
@@ -22,6 +23,7 @@ class FunctionJournal(Journal):
         self._ahead: set[StepId] = set()  # the calls that the record answers, and that are yet to be reached
         self._unreached = 0
         self._unrecorded: dict[str, tuple[str, str]] = {}  # by place: the name and digest of the call that was given it
+        self._readers: dict[tuple[str, str], list[Step]] = {}  # by name, and digest without what the call reads
         super().__init__(state, outer)
         self._places.add(outer.id.node)
 
@@ -104,8 +106,18 @@ class FunctionJournal(Journal):
             return entry
         record = self._state.steps[entry.id]
         may_differ = reads == UNCOMPARABLE or reads != call_of(record).reads
-        is_outdated = may_differ and latest_seen > record.ended_seq and self._is_earlier(record)
-        return self.renewed(record) if is_outdated else entry
+        return self.renewed(record) if may_differ and self._may_be_outdated(record, latest_seen) else entry
+
+    def with_reads(self, name: str, digest: str, reads: str, latest_seen: float) -> str:
+        """The digest of a closure step. What it reads counts as an input under the rule of `unless_outdated`."""
+        if not self._equals.get((name, whole := digest + _READS + reads)):
+            for record in reversed(self._readers.get((name, digest), ())):
+                if not self._may_be_outdated(record, latest_seen):
+                    return call_of(record).digest
+        return whole
+
+    def _may_be_outdated(self, record: Step, latest_seen: float) -> bool:
+        return latest_seen > record.ended_seq and self._is_earlier(record)
 
     def is_kept(self, record: Step) -> bool:
         return self._is_earlier(record)
@@ -125,6 +137,8 @@ class FunctionJournal(Journal):
         super()._learn(records)
         self._unreached += len(records)
         for record in records:
+            if _READS in (digest := call_of(record).digest):
+                self._readers.setdefault((name_of(record), digest.partition(_READS)[0]), []).append(record)
             # A plain call may have taken the place of an earlier epoch's, and been cancelled before it was recorded.
             if len(equals := self._equals[name_of(record), call_of(record).digest]) > 1:
                 equals.remove(record)

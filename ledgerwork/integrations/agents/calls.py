@@ -111,10 +111,11 @@ class AgentCalls:
         return response
 
     def other(
-        self, name: str, inputs: Mapping[str, object], call: Body, *, is_repeatable: bool = True
+        self, name: str, inputs: Mapping[str, object], call: Body, *, is_repeatable: bool = True, reads: str = ""
     ) -> Awaitable[Any]:
         """A tool call, or other work that a framework does for an agent, such as listing a server's tools."""
-        return self._step(step_name(name), lambda _: call(), inputs=inputs, effect=None if is_repeatable else "once")
+        effect = None if is_repeatable else "once"
+        return self._step(step_name(name), lambda _: call(), inputs=inputs, reads=reads, effect=effect)
 
     async def refusal(self, title: str, tool: str, arguments: Mapping[str, object]) -> str | None:
         """Ask a person about one call of a tool. Returns what the model is to be told, unless the call is approved."""

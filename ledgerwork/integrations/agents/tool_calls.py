@@ -4,20 +4,23 @@ What is stored is usually the tool's own result, so that a person can give just 
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from ledgerwork.integrations.agents.calls import AgentCalls, Body, digest
+from ledgerwork.api import plain_calls
+from ledgerwork.integrations.agents.calls import AgentCalls, digest
 from ledgerwork.integrations.agents.shared_state import Change, Snapshot, refuse_unstorable
+from ledgerwork.integrations.agents.trees import Outside
 
 _RESULT, _CHANGES, _DOUBT = "(result)", "(changes)", "(doubt)"
 _CHANGES_OF_ERROR = "_ledgerwork_changes"
 
 # For each function in memory, by the id of a shared object: the calls that have begun or wait to, and which may write.
 _QUEUES: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, dict[asyncio.Future[None], bool]]] = WeakKeyDictionary()
+_HOLDERS: WeakKeyDictionary[asyncio.AbstractEventLoop, object] = WeakKeyDictionary()
 
 
 class Doubtful(NamedTuple):
@@ -31,9 +34,10 @@ class Doubtful(NamedTuple):
 class ToolCall:
     name: str
     arguments: Mapping[str, object]
-    call: Body
+    call: Callable[[Any], Awaitable[Any]]  # it takes the shared object, or its copy
     is_repeatable: bool
     sees_shared: bool  # it takes the framework's context
+    function: object = None  # the user's own, if it is known
     values: Callable[[], Mapping[str, object]] | None = None  # that the tool gets, if they differ from the arguments
 
     def identity(self) -> str:
@@ -46,8 +50,10 @@ class ToolCalls:
     def __init__(self, calls: AgentCalls, shared: object, refused: Callable[[str], object]) -> None:
         self._calls, self._refused, self._shared = calls, refused, shared
         function = calls.context.durable
-        self._outside = function.outside() if function and shared is not None else ()
-        self._may_change = bool(function) and Snapshot(shared, self._outside).may_change
+        self._outside = None
+        if function and shared is not None:
+            self._outside = Outside(function.outside(), _HOLDERS.setdefault(asyncio.get_running_loop(), object()))
+        self._may_change = self._outside is not None and Snapshot(shared, self._outside).may_change
         self._doubts: dict[str, str] = {}
 
     async def call(self, tool: ToolCall) -> Any:
@@ -71,7 +77,7 @@ class ToolCalls:
 
     @asynccontextmanager
     async def _turn(self, *, writes: bool) -> AsyncIterator[None]:
-        """A tool that may change the shared object runs alone, since no replay could interleave its changes again."""
+        """A tool that may change the shared object runs alone, since two tools' changes might collide."""
         queues = _QUEUES.setdefault(loop := asyncio.get_running_loop(), {})
         queue, ended = queues.setdefault(id(self._shared), {}), loop.create_future()
         earlier = [each for each, has_written in queue.items() if writes or has_written]
@@ -87,44 +93,56 @@ class ToolCalls:
             ended.set_result(None)
 
     async def _step(self, tool: ToolCall, *, is_repeatable: bool) -> Any:
-        before = Snapshot(self._shared, self._outside) if self._may_change and tool.sees_shared else None
+        before = Snapshot(self._shared, self._outside) if self._outside and tool.sees_shared else None
         tries: list[list[Change] | None] = []  # what each try in this copy of the function had changed by its end
-
-        def changes() -> list[Change]:
-            tries[-1] = found = before.changes() if before else []
-            return found
 
         async def body() -> object:
             if before and tries:
-                before.restore()
+                before.undo_changes_in_place()
             tries.append(None)
+            own = before.copy() if before and before.may_change else None
             try:
-                result = await tool.call()
+                result = await _to_its_end(tool, own.shared if own else self._shared)
             except Exception as error:
-                if found := changes():
+                tries[-1] = own.changes() if own else []
+                if tries[-1]:
                     with suppress(AttributeError):
-                        setattr(error, _CHANGES_OF_ERROR, found)
+                        setattr(error, _CHANGES_OF_ERROR, tries[-1])
                 raise
-            more: dict[str, object] = {_CHANGES: found} if (found := changes()) else {}
+            tries[-1] = own.changes() if own else []
+            more: dict[str, object] = {_CHANGES: tries[-1]} if tries[-1] else {}
             if isinstance(result, Doubtful):
                 result, more[_DOUBT] = result
             return {_RESULT: result, **more} if more or _is_wrapped(result) else result
 
         def catch_up(recorded: list[Change]) -> None:
             """The record may be of a try on another worker, or be a person's answer."""
-            if before and not (tries and tries[-1] == recorded):
-                if tries:
-                    before.restore()
-                before.apply(recorded)
             refuse_unstorable(tool.name, recorded)
+            if before:
+                has_run_here = bool(tries) and tries[-1] == recorded
+                if tries and not has_run_here:
+                    before.undo_changes_in_place()
+                before.apply(tool.name, recorded, has_run_here=has_run_here)
 
+        reads = before.digest if before else ""
         try:
-            stored = await self._calls.other(tool.name, tool.arguments, body, is_repeatable=is_repeatable)
+            stored = await self._calls.other(tool.name, tool.arguments, body, is_repeatable=is_repeatable, reads=reads)
         except Exception as error:
             catch_up(getattr(error, _CHANGES_OF_ERROR, []))
             raise
         catch_up(stored.get(_CHANGES, []) if _is_wrapped(stored) else [])
         return stored
+
+
+async def _to_its_end(tool: ToolCall, shared: object) -> Any:
+    """A sync tool's thread cannot be cancelled. Waiting for its result keeps its effect from being unknown."""
+    if not callable(tool.function) or plain_calls.is_async(tool.function):
+        return await tool.call(shared)
+    task = asyncio.ensure_future(tool.call(shared))
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        return await task
 
 
 def _is_wrapped(stored: object) -> bool:

@@ -11,7 +11,7 @@ from agents.sandbox import SandboxAgent
 from ledgerwork.integrations.agents.calls import AgentCalls
 from ledgerwork.integrations.agents.tool_calls import ToolCall, ToolCalls
 from ledgerwork.integrations.openai_agents.models import DurableModel
-from ledgerwork.integrations.openai_agents.tools import DurableTools
+from ledgerwork.integrations.openai_agents.tools import MCP_ERRORS, DurableTools, sharing
 
 _ORIGINAL = "_ledgerwork_original"
 
@@ -59,8 +59,8 @@ class Copies:
             if not isinstance(target, Agent):
                 return self.of(await handoff.on_invoke_handoff(context, text))
 
-            async def call() -> None:
-                await handoff.on_invoke_handoff(context, text)
+            async def call(shared: object) -> None:
+                await handoff.on_invoke_handoff(sharing(context, shared), text)
 
             made = ToolCall(
                 name=handoff.tool_name, arguments={"input": text}, call=call, is_repeatable=False, sees_shared=True
@@ -95,4 +95,18 @@ class _Server:
 
         if agent.name not in self._listed or not getattr(self._server, "cache_tools_list", False):
             self._listed[agent.name] = await self._calls.other(f"{agent.name}.list_tools", {}, listed)
-        return [ServerTool.model_validate(each) for each in self._listed[agent.name]]
+        tools = [ServerTool.model_validate(each) for each in self._listed[agent.name]]
+        for tool in tools if getattr(self._server, "max_retry_attempts", 0) else ():
+            if not (
+                tool.name in self._calls.options.repeatable or (tool.annotations and tool.annotations.read_only_hint)
+            ):
+                raise UserError(
+                    f"With max_retry_attempts, the SDK could repeat the effect of the MCP tool {tool.name} after a "
+                    f"timeout. Leave that option out, or say that it is safe: repeatable=[{tool.name!r}]."
+                )
+        return tools
+
+    async def call_tool(self, *arguments: Any, **options: Any) -> Any:
+        result = await self._server.call_tool(*arguments, **options)
+        MCP_ERRORS.get([]).append(bool(result.is_error))
+        return result

@@ -5,9 +5,10 @@ import inspect
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import pydantic
@@ -44,6 +45,9 @@ from ledgerwork.workers.execution import errors
 
 log = logging.getLogger("ledgerwork.worker")
 
+C = TypeVar("C", bound=RunContextWrapper[Any])
+# In a tool's step: whether each answer of an MCP server was an error. The SDK passes one on as it does a result.
+MCP_ERRORS: ContextVar[list[bool]] = ContextVar("ledgerwork_mcp_errors")
 _SCHEMAS: WeakKeyDictionary[Any, FuncSchema | None] = WeakKeyDictionary()
 
 
@@ -120,7 +124,8 @@ class DurableTools:
             name=tool.qualified_name,
             arguments=sent,
             values=values,
-            call=partial(_storable, partial(_invoke, tool, context, text)),
+            call=lambda shared: _storable(partial(_invoke, tool, sharing(context, shared), text)),
+            function=function,
             is_repeatable=kind == "repeatable",
             sees_shared=schema.takes_context if schema else tool._mcp_server_ref is None,
         )
@@ -131,7 +136,10 @@ class DurableTools:
         if await _asks(tool.needs_approval, context, text) and (refusal := await self._refusal(tool.name, sent)):
             return refusal
         is_repeatable = declarations.kind_of(tool, tool.on_invoke_tool) == "repeatable"
-        call = partial(_storable, partial(tool.on_invoke_tool, context, text))
+
+        def call(shared: object) -> Awaitable[object]:
+            return _storable(partial(tool.on_invoke_tool, sharing(context, shared), text))
+
         made = ToolCall(name=tool.name, arguments=sent, call=call, is_repeatable=is_repeatable, sees_shared=True)
         return await self._tool_calls.call(made)
 
@@ -144,6 +152,11 @@ class DurableTools:
 
     def _refusal(self, tool: str, shown: dict[str, Any]) -> Awaitable[str | None]:
         return self._calls.refusal(question(self._agent, tool), tool, shown)
+
+
+def sharing(context: C, shared: object) -> C:
+    (own := copy.copy(context)).context = shared
+    return own
 
 
 async def _storable(call: Callable[[], Any]) -> object:
@@ -159,8 +172,11 @@ async def _invoke(tool: FunctionTool, context: ToolContext[Any], text: str) -> o
     """As the SDK does, but a message that stands for an exception or a timeout is told from a result."""
     raising = sdk.set_function_tool_failure_error_function(copy.copy(tool), None)
     raising.timeout_behavior = "raise_exception"
+    are_errors: list[bool] = []
+    MCP_ERRORS.set(are_errors)
     try:
-        return await sdk.invoke_function_tool(function_tool=raising, context=context, arguments=text)
+        result = await sdk.invoke_function_tool(function_tool=raising, context=context, arguments=text)
+        return Doubtful(result, "its MCP server reported an error") if any(are_errors) else result
     except Exception as error:
         if any(isinstance(each, Flake | UsageError) for each in errors.causes(error)):
             raise

@@ -125,10 +125,10 @@ class Backend(durable.DurableOperationBackend[dict[str, Any]]):
         tool, codec = getattr(params, "tool", None), operation.result_codec
         definition, sees_context = tool.tool_def if tool else params.tool_def, tools.takes_context(tool)
 
-        async def call() -> object:
+        async def call(deps: object) -> object:
             own, before = copy.copy(params.ctx) if sees_context else None, params.ctx.usage
             if own:
-                own.usage, before = copy.deepcopy(before), copy.deepcopy(before)
+                own.deps, own.usage, before = deps, copy.deepcopy(before), copy.deepcopy(before)
             spent: list[Decimal] = []
             SPENT.set(spent)
             with durable.durable_unit_scope():
@@ -137,7 +137,7 @@ class Backend(durable.DurableOperationBackend[dict[str, Any]]):
                 answer[_USAGE] = durable.JSON_CODEC.dump(RunUsage, used := own.usage - before)
                 current_context().spend(max((used.cost or 0) - sum(spent), 0))
             stored = tools.shortened(answer)
-            return Doubtful(stored, answer["message"]) if tools.is_timeout(answer) else stored
+            return Doubtful(stored, answer["message"]) if tools.is_doubtful(answer, tool) else stored
 
         described = params.tool_args, _sent(params), definition.parameters_json_schema
         made = ToolCall(
@@ -147,6 +147,7 @@ class Backend(durable.DurableOperationBackend[dict[str, Any]]):
             call=call,
             is_repeatable=tools.kind_of(tool, definition) == "repeatable",
             sees_shared=sees_context,
+            function=tools.function_of(tool),
         )
         answer = tools.lengthened(await RUN.get().tools.call(made))
         if used := answer.pop(_USAGE, None):

@@ -65,9 +65,13 @@ class Codec:
         return JSON_CODEC.load(tp, payload)
 
 
-def is_timeout(answer: Any) -> bool:
-    """Pydantic AI tells the model to try again when a tool's `timeout` has passed."""
-    return bool(answer["kind"] == "model_retry" and answer["message"].startswith("Timed out after"))
+def is_doubtful(answer: Any, tool: ToolsetTool[Any] | None) -> bool:
+    """Whether the model is told of a failure that may have come after the effect.
+
+    A function raises `ModelRetry` on purpose. Pydantic AI also raises it for a timeout, and for any error of MCP.
+    """
+    is_failure = answer["kind"] in ("model_retry", "tool_failed")
+    return is_failure and (function_of(tool) is None or answer["message"].startswith("Timed out after"))
 
 
 def shortened(answer: Any) -> Any:

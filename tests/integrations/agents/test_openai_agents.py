@@ -227,6 +227,31 @@ def test_an_mcp_servers_tools_are_called_once_and_only_those_that_write_are_effe
     assert (calls.read_text(), [each.node for each in run.effects()]) == ("count pen\nreserve pen\n", ["reserve"])
 
 
+@pytest.mark.parametrize("retries", [0, 2])
+def test_an_mcp_call_that_failed_is_made_again_only_if_a_person_agrees(agent, boss, site, tmp_path, retries):
+    calls, program = tmp_path / "calls", ROOT / "tests/support/mcp_stock.py"
+    command = {"command": sys.executable, "args": [str(program), str(calls)]}
+    options = {"max_retry_attempts": retries, "client_session_timeout_seconds": PATIENCE}
+    app, made = App(lifespan=asynccontextmanager(lambda: connected(MCPServerStdio(command, **options)))), agent()
+
+    @app.durable
+    async def talk(ctx):
+        await runner.run(made.clone(mcp_servers=[ctx.deps]), script(*[("reserve", {"item": "faulty"})] * 2))
+
+    site.worker(app)
+    run = site.client.start(talk)
+    if retries:
+        with pytest.raises(RunFailed, match="could repeat the effect of the MCP tool reserve"):
+            run.result(timeout=PATIENCE)
+    else:
+        assert (pending(site), calls.read_text()) == (["approve_reserve"], "reserve faulty\n")
+
+
+async def connected(server):
+    async with server:
+        yield server
+
+
 def test_a_tool_that_could_not_be_recorded_is_refused(agent, chat, model):
     with pytest.raises(RunFailed, match="LocalShellTool cannot be recorded"):
         chat(output_of(agent(tools=[LocalShellTool(executor=print)])))(script()).result(timeout=PATIENCE)

@@ -157,6 +157,17 @@ def test_an_mcp_servers_tools_are_called_once_and_only_those_that_write_are_effe
     assert (calls.read_text(), [each.node for each in run.effects()]) == ("count pen\nreserve pen\n", ["reserve"])
 
 
+@pytest.mark.parametrize("item", ["fatal", "faulty"])
+def test_an_mcp_call_that_failed_is_made_again_only_if_a_person_agrees(agent, boss, chat, site, tmp_path, item):
+    from fastmcp.client.transports import StdioTransport
+    from pydantic_ai.mcp import MCPToolset
+
+    calls, program = tmp_path / "calls", ROOT / "tests/support/mcp_stock.py"
+    server = MCPToolset(StdioTransport(sys.executable, [str(program), str(calls)], keep_alive=False), id="stock")
+    chat(output_of(agent(toolsets=[server])))(script(*[("reserve", {"item": item})] * 2))
+    assert (pending(site), calls.read_text()) == (["approve_reserve"], f"reserve {item}\n")
+
+
 class Homemade(AbstractToolset):
     id = "homemade"
 

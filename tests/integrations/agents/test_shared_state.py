@@ -2,21 +2,26 @@
 
 import asyncio
 import copy
+import functools
+import json
 import random
+import threading
 from collections import deque
 from dataclasses import dataclass, field
 
 import pytest
 from pydantic import BaseModel
 
-from ledgerwork import NOT_DONE, Flake, RunFailed
+from ledgerwork import KEEP, NOT_DONE, Fail, Flake, RunFailed
 from ledgerwork.api import codecs
 from ledgerwork.core import payloads
 from ledgerwork.integrations.agents.shared_state import Snapshot
+from ledgerwork.integrations.agents.trees import Outside
 from ledgerwork.integrations.pydantic_ai import repeatable
 from ledgerwork.testing import Harness
-from support.agent_runs import told
+from support.agent_runs import resumed, told
 from support.model_server import script
+from support.waiting import PATIENCE
 
 
 class Wallet:
@@ -101,6 +106,119 @@ def test_a_value_that_cannot_be_stored_is_refused(framework, passes):
         passes(framework.agent(framework.tool(choose)), script(("choose", {})))[1].result()
 
 
+def test_a_cached_object_in_the_deps_is_changed_once_by_each_run(framework, passes):
+    ledger = functools.cache(Wallet)
+
+    def pay(run: framework.RunContext) -> str:
+        framework.deps(run).other.spent.append(1)
+        return "paid"
+
+    agent, prompt = framework.agent(framework.tool(pay)), script(("pay", {}))
+    harness, run = passes(agent, prompt, lambda: Notes(other=ledger()))
+    assert (run.result(), harness.client.start("talk").result(), ledger().spent) == (None, None, [1, 1])
+
+
+@pytest.mark.parametrize("collides", [False, True])
+def test_what_another_task_changes_during_a_call_is_kept_or_fails_the_run(framework, app, site, collides):
+    begun, may_end, seen = threading.Event(), threading.Event(), []
+
+    def add(run: framework.RunContext) -> str:
+        begun.set()
+        assert may_end.wait(PATIENCE)
+        framework.deps(run).total += 5
+        framework.deps(run).order.append("tool")
+        return "added"
+
+    agent = framework.agent(framework.tool(add))
+
+    @app.durable
+    async def talk(ctx):
+        notes = Notes()
+
+        async def meanwhile():
+            await ctx.step("begun", lambda: begun.wait(PATIENCE))
+            notes.order.append("task")
+            notes.total += 1000 * collides
+            may_end.set()
+
+        await asyncio.gather(agent(script(("add", {})), notes), meanwhile())
+        seen.append((notes.total, notes.order))
+        await ctx.wait_for("go")
+
+    site.worker(app, poll="100ms")
+    run = site.client.start(talk)
+    if collides:
+        with pytest.raises(RunFailed, match=r"add has changed total of the agent's deps.*one change would be lost"):
+            run.result(timeout=PATIENCE)
+    else:
+        resumed(run).result(timeout=PATIENCE)
+        assert seen and seen == [(5, ["task", "tool"])] * len(seen)
+
+
+@pytest.mark.parametrize(("changed", "status"), [({"total": 120}, "blocked"), ({"other": "new"}, "succeeded")])
+def test_new_code_may_change_the_deps_unless_a_recorded_change_would_be_lost(framework, app, changed, status):
+    def spend(run: framework.RunContext) -> str:
+        framework.deps(run).total -= 100
+        return "spent"
+
+    agent, first = framework.agent(framework.tool(spend)), {"total": 100}
+
+    @app.durable
+    async def talk(ctx):
+        await agent(script(("spend", {})), Notes(**first))
+        await ctx.wait_for("go")
+
+    run = (harness := Harness(app)).client.start(talk)
+    harness.drain()
+    first |= changed
+    harness.crash(talk, when="before")
+    run.signal("go")
+    harness.drain()
+    assert run.status() == status
+
+
+@pytest.mark.parametrize("balances", [(100, 100), (100, 500)])
+@pytest.mark.parametrize("is_repeatable", [True, False])
+def test_a_retry_takes_the_deps_as_an_input_of_a_tool(framework, app, balances, is_repeatable):
+    held, failures, calls = [*balances], [Fail("down")], []
+
+    @app.step(effect="once")
+    def hold() -> int:
+        return held.pop(0)
+
+    @hold.compensate
+    def release():
+        pass
+
+    @app.step
+    def check():
+        if failures:
+            raise failures.pop()
+
+    def quote(run: framework.RunContext) -> int:
+        calls.append(cents := framework.deps(run)["cents"])
+        return cents
+
+    agent = framework.agent(framework.tool(repeatable(quote) if is_repeatable else quote))
+
+    @app.durable
+    async def talk(ctx):
+        answer = await agent(script(("quote", {})), {"cents": await ctx.step(hold)})
+        await ctx.step(check)
+        await ctx.sleep("1h")
+        return answer
+
+    run = (harness := Harness(app)).client.start(talk)
+    harness.drain()
+    run.retry()
+    harness.drain()
+    if is_conflict := not is_repeatable and balances[1] != 100:
+        assert [item.kind for item in harness.client.inbox()] == ["inputs_changed"]
+        run.resolve("talk", KEEP)
+    expected = [100] if is_conflict else sorted({*balances})
+    assert (json.loads(run.result()), calls) == ([str(expected[-1])], expected)
+
+
 @dataclass(frozen=True)
 class Fixed:
     customer: str
@@ -147,15 +265,19 @@ def change(value, chance):
 
 
 @pytest.mark.parametrize("first", range(0, 600, 200))
-def test_stored_changes_make_an_equal_object_and_a_snapshot_restores_the_old_one(first):
+def test_stored_changes_turn_the_old_object_into_the_one_that_the_tool_left(first):
     for seed in range(first, first + 200):
         chance = random.Random(seed)
         live = {name: made_up(chance) for name in "abc"}
-        replayed, old, before = copy.deepcopy(live), copy.deepcopy(live), Snapshot(live, ())
+        holder = Wallet()
+        holder.spent = live
+        old, before = copy.deepcopy(live), Snapshot(holder if seed % 2 else live, Outside((), chance))
+        own = before.copy()
         for _ in range(4):
-            change(live, chance)
-        stored = payloads.load(codecs.ANY.encode(before.changes(), "changes", payloads.UNLIMITED))
-        Snapshot(replayed, ()).apply(codecs.ANY.restore(stored, "changes"))
-        assert replayed == live, seed
-        before.restore()
+            change(changed := own.shared.spent if seed % 2 else own.shared, chance)
+        new = copy.deepcopy(changed)
+        stored = payloads.load(codecs.ANY.encode(own.changes(), "changes", payloads.UNLIMITED))
+        before.undo_changes_in_place()
         assert live == old, seed
+        before.apply("tool", codecs.ANY.restore(stored, "changes"))
+        assert live == new, seed

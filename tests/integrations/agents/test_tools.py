@@ -104,6 +104,19 @@ def test_a_tool_that_raises_is_unknown_until_a_person_has_said_what_it_did(frame
     assert (told(run), paid) == (["paid"], [5, 5])
 
 
+def test_a_sync_tool_that_ends_after_its_run_is_cancelled_is_recorded_as_done(framework, chat, paid):
+    def pay(cents: int) -> str:
+        paid.append(cents)
+        until(lambda: current_context().cancelled)
+        return "paid"
+
+    run = chat(framework.agent(framework.tool(pay)))(script(("pay", {"cents": 5})))
+    until(lambda: paid)
+    run.cancel()
+    assert reaches(run, "cancelled").standing == "valid"
+    assert [each.state for each in run.effects()] == ["confirmed"]
+
+
 def test_a_repeatable_tools_exception_reaches_the_function_as_it_is(framework, chat):
     @repeatable
     def look_up() -> str:
