@@ -108,6 +108,7 @@ class Cluster:
                 return last
         made = Path(tempfile.mkdtemp(prefix=_SOCKETS_PREFIX, dir="/tmp"))
         os.chown(made, *self._owner())
+        note.touch(mode=0o600)
         note.write_text(str(made))
         return made
 
@@ -118,6 +119,10 @@ class Cluster:
             os.chown(self.folder, *self._owner())
             (self.folder / ".gitignore").write_text("*\n")
             with (self.folder / "lock").open("w") as lock:
+                os.fchmod(lock.fileno(), 0o600)
+                if os.geteuid() == 0:
+                    # Agents' folders are in here too, and in a sandbox root can enter only where anyone can.
+                    self.folder.chmod(self.folder.stat().st_mode | 0o055)
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 yield
         except OSError as error:

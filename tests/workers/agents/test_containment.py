@@ -109,7 +109,7 @@ def database():
         cluster = Cluster(Path(top, ".ledgerwork"))
         cluster.start(listen_addresses="127.0.0.1", port=port, unix_socket_directories=sockets)
         cluster.folder.chmod(0o755)
-        yield {"top": top, "file": f"{cluster.folder}/sockets", "socket": f"{sockets}/.s.PGSQL.{port}", "port": port}
+        yield {"top": top, "file": f"{cluster.folder}/.gitignore", "socket": f"{sockets}/.s.PGSQL.{port}", "port": port}
         cluster.stop("immediate")
 
 
@@ -134,6 +134,21 @@ answer("produced", output=sorted(name for name in tried if tried[name]))
     sandbox = {"readable": [database["top"]], "hosts": ["*"]}
     assert account.run(code, cwd=str(account.project), sandbox=sandbox) == ["cwd", "tmp"]
     assert (account.project / "made").stat().st_uid == account.uid
+
+
+def test_a_sandbox_works_in_the_default_folder_beside_the_local_database(site, app, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("LEDGERWORK_AGENT_FOLDER")
+    cluster = Cluster(Path(".ledgerwork"))
+    cluster.start()
+    try:
+        code = f"answer('produced', output=[can(change, 'made'), can(read, '{cluster.folder}/data/PG_VERSION')])"
+        workflow = alone(app, app.agent("agent", script(TRIES + code), sandbox=True))
+        site.worker(app)
+        assert site.client.start(workflow).result(PATIENCE) == [True, False]
+        assert [path.name for path in cluster.folder.iterdir() if path.stat().st_mode & 0o077] == [".gitignore"]
+    finally:
+        cluster.stop("immediate")
 
 
 @pytest.fixture
