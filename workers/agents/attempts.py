@@ -33,6 +33,8 @@ from ledgerwork.workers.runtime.jobs import Job
 
 # The worker's timer fires first. The supervisor's is for when no worker is there.
 _BACKSTOP_SECONDS = 1.0
+# The failures that a resumed session is told about.
+_MISTAKES = (verdicts.INVALID_VERDICT, verdicts.NO_VERDICT, INVALID_OUTPUT)
 
 
 class AgentCall:
@@ -106,7 +108,7 @@ class AgentCall:
     def _last_mistake(self) -> str | None:
         session = self._earlier[-1][1]
         answer = _answer_of(session) if session.report else None
-        return answer.note if answer and answer.fail_reason in ("invalid_verdict", INVALID_OUTPUT) else None
+        return answer.note if answer and answer.fail_reason in _MISTAKES else None
 
     def _undelivered(self) -> Answer | None:
         """A failure that a reconciler found. A reconciler can only say "not done", so the next attempt reports it."""
@@ -160,7 +162,8 @@ class AgentCall:
         answer = dialect.judge(verdicts.conclude(written or said.answer, ended, evidence, required=required), said)
         if session.opened.resumes and not known_id and answer.verdict == "failed" and ended.why == "exited":
             answer = Answer("blocked_infra", note=f"Its session could not be resumed. {answer.note}")
-        final = said.totals or ({} if answer.cost is None else {COST: to_millionths(answer.cost)})
+        cost = (written or answer).cost
+        final = said.totals or ({} if cost is None else {COST: to_millionths(cost)})
         totals = highest(reports.totals, final)
         own = costs.own(totals, reports.start)
         fact = ev.SessionEnded(

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from ledgerwork.core.events.agent_sessions import Place
-from ledgerwork.workers.agents import boot, liveness, privileges, supervisor
+from ledgerwork.workers.agents import boot, liveness, monitors, privileges, supervisor
 
 T = TypeVar("T")
 
@@ -141,7 +141,7 @@ class Folder:
 
     def tidy(self) -> None:
         """Remove the task and the output, once the log has what it keeps of them."""
-        names = (supervisor.STDIN, *supervisor.STREAMS, supervisor.PROGRESS)
+        names = (supervisor.STDIN, *supervisor.STREAMS, supervisor.PROGRESS, monitors.SPELLED)
         for path in (*(self.path / name for name in names), self.outbox / supervisor.PROGRESS):
             with suppress(OSError):
                 path.unlink()

@@ -7,52 +7,19 @@ keys: `tokens`, and `start` on the totals that a resumed session has brought wit
 
 import json
 import math
-import os
 import time
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-Event = dict[str, Any]
+from ledgerwork.workers.agents.codex_usage import Usage
+from ledgerwork.workers.agents.json_lines import LONGEST_EVENT_BYTES, Event, Lines, dig, event_of
 
+# In a session's folder: Claude's last verdict as its model spelled it, in a JSON string.
+SPELLED = "spelled.json"
 # How long a program that has answered may take to save its session and exit.
 _EXIT_SECONDS = 5.0
-# A longer line is passed over. It is far more than any verdict takes.
-_LINE_BYTES = 256 << 20
 _RUNNING, _EDITING, _READING, _BROWSING = "Running a command", "Editing files", "Reading files", "Searching the web"
-
-
-class Lines:
-    """Splits a stream into its lines. One that is longer than `most` comes out as None."""
-
-    def __init__(self, most: int) -> None:
-        self._most, self._rest, self._is_long = most, bytearray(), False
-
-    def feed(self, chunk: bytes) -> Iterator[bytes | None]:
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            is_long = self._is_long or len(self._rest) + len(end) > self._most
-            line = None if is_long else bytes(self._rest) + end
-            self._rest, self._is_long = bytearray(), False
-            yield line
-        self._rest += rest
-        if len(self._rest) > self._most:
-            self._rest, self._is_long = bytearray(), True
-
-
-def events_in(lines: Lines, chunk: bytes) -> Iterator[Event]:
-    for line in lines.feed(chunk):
-        if line and line.startswith(b"{"):
-            with suppress(ValueError, RecursionError):
-                yield json.loads(line)
-
-
-def dig(value: object, *keys: str) -> Any:
-    """The value under these keys, or None if the event has another shape."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+_DELEGATING = "Running a subagent"
 
 
 class Monitor:
@@ -61,14 +28,24 @@ class Monitor:
         self.has_more_to_send = False
         self.ends_at = math.inf  # when to end the program, on the monotonic clock
         self._settings, self._reports = settings, reports.open("ab", buffering=0)
-        self._lines, self._calls = Lines(_LINE_BYTES), 0
+        self._lines, self._calls = Lines(LONGEST_EVENT_BYTES), 0
 
-    def feed(self, chunk: bytes) -> None:
-        for event in events_in(self._lines, chunk):
-            self._hear(event)
+    def feed(self, chunk: bytes) -> bytes:
+        """Gives the output that is worth keeping. The pieces of a message are not, since it also comes whole."""
+        kept = bytearray()
+        for line in self._lines.feed(chunk):
+            if event := event_of(line):
+                self._hear(event)
+            if line is not None and dig(event, "type") != "stream_event":
+                kept += line + b"\n"
+        return bytes(kept)
 
     def look(self) -> None:
-        """Called many times a second, and once more when the program has ended."""
+        """Called many times a second."""
+
+    def finish(self) -> bytes:
+        """Called when the program has ended. Gives the rest of its output."""
+        return self._lines.unfinished
 
     def _hear(self, event: Event) -> None:
         raise NotImplementedError
@@ -91,7 +68,7 @@ _CLAUDE_STAGES = {
     **dict.fromkeys(["Edit", "Write", "NotebookEdit"], _EDITING),
     **dict.fromkeys(["Read", "Glob", "Grep"], _READING),
     **dict.fromkeys(["WebSearch", "WebFetch"], _BROWSING),
-    **dict.fromkeys(["Agent", "Task"], "Running a subagent"),
+    **dict.fromkeys(["Agent", "Task"], _DELEGATING),
 }
 # Between two questions about the cost. For a subscriber, the answer also includes the plan's limits, from a server.
 _ASK_SECONDS, _ASK_A_SUBSCRIBER_SECONDS = 1.0, 30.0
@@ -104,6 +81,8 @@ class ClaudeMonitor(Monitor):
         super().__init__(reports, b"", settings)
         self.has_more_to_send, self._has_tasks, self._has_result = True, False, False
         self._asks_left, self._ask_at, self._pause, self._asked = 0, 0.0, _ASK_SECONDS, 0
+        self._spelled = reports.with_name(SPELLED)
+        self._verdicts: dict[str, list[str]] = {}  # the pieces of each that is arriving, by its place in the message
         if settings["resumes"]:
             self._ask("start")
         self._send({"type": "user", "message": {"role": "user", "content": prompt.decode(errors="replace")}})
@@ -122,6 +101,9 @@ class ClaudeMonitor(Monitor):
             self._send({"type": "control_response", "response": refusal})
         elif kind == "result":
             self._hear_result(event)
+        elif kind == "stream_event":
+            if not event.get("parent_tool_use_id"):
+                self._hear_piece(event.get("event"))
         elif event.get("subtype") == "background_tasks_changed":
             self._has_tasks = bool(event.get("tasks"))
         elif event.get("subtype") != "init":
@@ -130,6 +112,18 @@ class ClaudeMonitor(Monitor):
             for block in blocks if kind == "assistant" and isinstance(blocks, list) else ():
                 if dig(block, "type") == "tool_use" and block.get("name") != "StructuredOutput":
                     self._report_tool(block.get("name"), _CLAUDE_STAGES)
+
+    def _hear_piece(self, piece: object) -> None:
+        """Claude Code reads every number as a float. Only the pieces that it passes on have the model's own digits."""
+        kind, place = dig(piece, "type"), str(dig(piece, "index"))
+        if kind == "message_start":
+            self._verdicts.clear()
+        elif kind == "content_block_start" and dig(piece, "content_block", "name") == "StructuredOutput":
+            self._verdicts[place] = []
+        elif kind == "content_block_delta" and place in self._verdicts:
+            self._verdicts[place].append(str(dig(piece, "delta", "partial_json") or ""))
+        elif kind == "content_block_stop" and place in self._verdicts:
+            self._spelled.write_text(json.dumps("".join(self._verdicts.pop(place))))
 
     def _hear_result(self, result: Event) -> None:
         self._has_result = True
@@ -157,26 +151,31 @@ class ClaudeMonitor(Monitor):
         self.unsent += json.dumps(message).encode() + b"\n"
 
 
-_CODEX_STAGES = {"command_execution": _RUNNING, "file_change": _EDITING, "web_search": _BROWSING}
-_SEARCH_SECONDS = 0.5
+_CODEX_STAGES = {
+    "command_execution": _RUNNING,
+    "file_change": _EDITING,
+    "web_search": _BROWSING,
+    "collab_tool_call": _DELEGATING,
+}
 # Codex would wait for ever for a model that takes no connections. It has tried this often after 15 seconds.
 _MOST_RECONNECTS = 3
 
 
 class CodexMonitor(Monitor):
-    """Codex prints its tokens only when it succeeds, so we read them from the file in which it saves its session."""
+    """Codex prints its tokens only when it succeeds, so we read them from the files in which it saves its session."""
 
     def __init__(self, reports: Path, prompt: bytes, settings: dict[str, Any]) -> None:
         super().__init__(reports, prompt, settings)
-        self._thread, self._search_at, self._reconnects = settings["resumes"], 0.0, 0
-        self._saved: int | None = None
-        self._saved_lines, self._begun = Lines(_LINE_BYTES), set[str]()
-        if tokens := self._read_tokens():
-            self._report(tokens=tokens, start=True)
+        self._thread, self._reconnects, self._begun = settings["resumes"], 0, set[str]()
+        self._usage, self._tokens = Usage(Path(settings["sessions"])), dict[str, int]()
+        self._report_tokens(is_start=True)
 
     def look(self) -> None:
-        if tokens := self._read_tokens():
-            self._report(tokens=tokens)
+        self._report_tokens()
+
+    def finish(self) -> bytes:
+        self._report_tokens(is_last=True)
+        return super().finish()
 
     def _hear(self, event: Event) -> None:
         kind, tool = event.get("type"), dig(event, "item", "type")
@@ -186,25 +185,15 @@ class CodexMonitor(Monitor):
         elif kind == "thread.started":
             self._thread = event.get("thread_id")
         elif kind in ("turn.completed", "turn.failed"):
-            self._search_at = 0
             self._end_within(_EXIT_SECONDS)
         elif tool in (*_CODEX_STAGES, "mcp_tool_call") and (item := str(dig(event, "item", "id"))) not in self._begun:
             self._begun.add(item)
-            self._report_tool(dig(event, "item", "tool") or tool, _CODEX_STAGES)
+            self._report_tool(tool if tool in _CODEX_STAGES else dig(event, "item", "tool") or tool, _CODEX_STAGES)
 
-    def _read_tokens(self) -> object:
-        """The latest totals, if any have been saved since the last call."""
-        tokens = None
-        with suppress(OSError):
-            if self._saved is None and self._thread and time.monotonic() >= self._search_at:
-                self._search_at = time.monotonic() + _SEARCH_SECONDS
-                for path in Path(self._settings["sessions"]).glob("*/*/*/rollout-*.jsonl"):
-                    if path.stem.endswith(f"-{self._thread}") and path.is_file():
-                        self._saved = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-            while self._saved is not None and (chunk := os.read(self._saved, 1 << 20)):
-                for event in events_in(self._saved_lines, chunk):
-                    tokens = dig(event, "payload", "info", "total_token_usage") or tokens
-        return tokens
+    def _report_tokens(self, *, is_start: bool = False, is_last: bool = False) -> None:
+        if self._thread and (tokens := self._usage.read(self._thread, is_last=is_last)) != self._tokens:
+            self._tokens = tokens
+            self._report(tokens=tokens, start=is_start)
 
 
 MONITORS: dict[str, type[Monitor]] = {"claude-code": ClaudeMonitor, "codex": CodexMonitor}

@@ -1,6 +1,7 @@
 """How each kind of agent is called, and how its answer, session id and cost are read from its output."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -19,11 +20,12 @@ from ledgerwork.core.names import shorten, well_formed
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.agents import providers, supervisor, tasks, verdicts
 from ledgerwork.workers.agents.folders import Folder
-from ledgerwork.workers.agents.monitors import Event, Lines, dig, events_in
+from ledgerwork.workers.agents.json_lines import Event, Lines, dig, events_in
+from ledgerwork.workers.agents.monitors import SPELLED
 from ledgerwork.workers.agents.progress import COST, PROGRESS_VARIABLE, Totals, tokens_in
 from ledgerwork.workers.agents.sandbox import Needs
 from ledgerwork.workers.agents.schemas import Lenient, Translation
-from ledgerwork.workers.agents.strict_schemas import Strict, closed
+from ledgerwork.workers.agents.strict_schemas import Strict, Unrestorable, closed
 from ledgerwork.workers.agents.verdicts import Answer
 
 INVALID_OUTPUT = "invalid_output"
@@ -31,6 +33,8 @@ INVALID_OUTPUT = "invalid_output"
 _SESSION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 _ANNOUNCED_WITHIN_BYTES = 1 << 20
 _DENIALS_KEPT = 10
+# From here on, a float cannot tell one integer from the next.
+_INEXACT = 2**53
 _HOW_TO_ANSWER = """\
 You are one step of a workflow, and nobody is there to ask. Your task is the JSON below. If it has a \
 `remediation`, a later step has sent your earlier work back: deal with its note.
@@ -59,6 +63,7 @@ class Said(NamedTuple):
     answer: Answer | None
     totals: Totals
     denied: tuple[str, ...] = ()  # the tool calls that it was not allowed to make
+    words: str = ""  # what it ended with, if that was no verdict
 
 
 class Plain:
@@ -107,6 +112,7 @@ class _Cli(Plain):
     """A coding agent's command line, which takes a prompt, prints events as JSON lines, and can resume a session."""
 
     resumes = True
+    title: ClassVar[str]
     id_field: ClassVar[str]
     translation: ClassVar[type[Translation]]
     sessions_name: ClassVar[str]  # of the folder in which it saves its sessions, below that of its settings
@@ -131,7 +137,7 @@ class _Cli(Plain):
         return "".join(f"{part}\n\n" for part in parts if part).encode() + super().stdin(task, None)
 
     def monitor(self, task: dict[str, Any], resumed: str | None) -> dict[str, Any]:
-        # A report that a node has made before is dropped, so those of its later sessions have to differ.
+        # A later attempt's calls are new ones, so its reports must not pass for repeats.
         fact = {name: task[name] for name in ("visit", "attempt") if task[name] > 1}
         return {"preset": self.program.preset, "resumes": resumed, "fact": fact, "sessions": str(self._sessions()[1])}
 
@@ -150,8 +156,10 @@ class _Cli(Plain):
 
     def judge(self, answer: Answer, said: Said) -> Answer:
         if answer.verdict == "produced" and self._output and (problem := self._output.problem(answer.output)):
-            note = f"The output does not fit output_schema. {problem}"
-            return replace(verdicts.failure(INVALID_OUTPUT, note), cost=answer.cost)
+            return replace(_misfit(problem), cost=answer.cost)
+        if (answer.verdict, answer.fail_reason) == ("failed", verdicts.NO_VERDICT):
+            words = f" Its last words were: {shorten(said.words, 2000)}" if said.words else ""
+            return verdicts.failure(verdicts.NO_VERDICT, f"{self.title} gave no verdict as structured output.{words}")
         return answer
 
     def _sessions(self) -> tuple[Path, Path]:
@@ -180,8 +188,12 @@ class _Cli(Plain):
         return json.dumps(closed(fields) | ({"$defs": output.definitions} if output and output.definitions else {}))
 
 
+def _misfit(problem: str) -> Answer:
+    return verdicts.failure(INVALID_OUTPUT, f"The output does not fit output_schema. {problem}")
+
+
 class ClaudeCode(_Cli):
-    id_field, translation, sessions_name = "session_id", Lenient, "projects"
+    title, id_field, translation, sessions_name = "Claude Code", "session_id", Lenient, "projects"
     variables, settings_folder, model_needs = (
         providers.claude_variables,
         providers.claude_folder,
@@ -190,7 +202,14 @@ class ClaudeCode(_Cli):
 
     def command(self, resumed: str | None) -> list[str]:
         session = ["--resume", resumed] if resumed else ["--session-id", self.folder.token]
-        formats = ["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+        formats = [
+            "--input-format",
+            "stream-json",
+            "--output-format",
+            "stream-json",
+            "--verbose",
+            "--include-partial-messages",
+        ]
         return [*self.program.command, "-p", *formats, "--json-schema", self._schema(), *session, *self.program.flags]
 
     def said(self) -> Said:
@@ -206,8 +225,23 @@ class ClaudeCode(_Cli):
         denied = tuple(dict.fromkeys(_spell_call(call) for each in lists for call in each))[:_DENIALS_KEPT]
         for result in reversed(results):
             if not _is_error(result) and (structured := result.get("structured_output")) is not None:
-                return Said(verdicts.check(structured, "Claude Code's structured output", self.limits), totals, denied)
-        return Said(_claude_error(results[-1]) if _is_error(results[-1]) else None, totals, denied)
+                return Said(self._exact(structured), totals, denied)
+        if _is_error(last := results[-1]):
+            return Said(_claude_error(last), totals, denied)
+        return Said(None, totals, denied, str(last.get("result") or ""))
+
+    def _exact(self, structured: object) -> Answer:
+        """Claude Code rounds numbers, so the verdict is read from the model's own text if that is the same one."""
+        source = "Claude Code's structured output"
+        with suppress(ValueError, RecursionError):
+            spelled = json.loads(self.folder.read(SPELLED))
+            if _as_floats(spelled) == _as_floats(json.dumps(structured)):
+                return verdicts.parse(spelled, source, self.limits)
+        answer = verdicts.check(structured, source, self.limits)
+        if answer.verdict == "produced" and (number := next(_large_numbers(answer.output), None)):
+            why = f"Claude Code may have rounded the number {number}, and did not pass on the model's own digits."
+            return verdicts.unusable(source, why)
+        return answer
 
     def judge(self, answer: Answer, said: Said) -> Answer:
         if not said.denied:
@@ -219,6 +253,23 @@ class ClaudeCode(_Cli):
             return super().judge(answer, said)
         advice = "So its work may be incomplete. Allow them with --allowedTools in flags=, or set accept_denials=True."
         return Answer("attributed", fail_reason="permission_denied", note=f"{denials} {advice}", cost=answer.cost)
+
+
+def _as_floats(text: str) -> object:
+    """The value as JavaScript would read and print it."""
+
+    def read(digits: str) -> float | None:
+        return number if math.isfinite(number := float(digits)) else None
+
+    return json.loads(text, parse_int=read, parse_float=read)
+
+
+def _large_numbers(value: object) -> Iterator[float]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _large_numbers(each)
+    elif isinstance(value, int | float) and abs(value) >= _INEXACT:
+        yield value
 
 
 def _is_error(result: Event) -> bool:
@@ -245,13 +296,15 @@ def _spell_call(denial: object) -> str:
 
 
 class Codex(_Cli):
-    id_field, translation, sessions_name = "thread_id", Strict, "sessions"
+    title, id_field, translation, sessions_name = "Codex", "thread_id", Strict, "sessions"
     variables, settings_folder, model_needs = providers.codex_variables, providers.codex_folder, providers.codex_needs
 
     def command(self, resumed: str | None) -> list[str]:
         schema = self.folder.path / "schema.json"
         schema.write_text(self._schema())
         ours = ["exec", "--json", "--skip-git-repo-check", "--output-schema", str(schema)]
+        if "--ephemeral" in (*self.program.command, *self.program.flags):  # nothing would say what subagents use
+            ours += ["-c", "agents.enabled=false"]
         return [*self.program.command, *ours, *self.program.flags, *(["resume", resumed] if resumed else [])]
 
     def said(self) -> Said:
@@ -270,11 +323,14 @@ class Codex(_Cli):
             detail = shorten(str(dig(last, "error", "message") or last.get("message") or last.get("error")), 2000)
             failure = verdicts.failure("agent_failed", f"Codex reported an error: {detail}")
             return Said(Answer("blocked_infra", note=failure.note) if _CODEX_OUTAGE.match(detail) else failure, {})
+        return Said(self._restored(message) if isinstance(message, str) else None, tokens_in(last.get("usage")))
+
+    def _restored(self, message: str) -> Answer:
         restore = self._output.restore if self._output else lambda value: value
-        answer = (
-            verdicts.parse(message, "Codex's last message", self.limits, restore) if isinstance(message, str) else None
-        )
-        return Said(answer, tokens_in(last.get("usage")))
+        try:
+            return verdicts.parse(message, "Codex's last message", self.limits, restore)
+        except Unrestorable as error:
+            return _misfit(str(error))
 
 
 DIALECTS: dict[str | None, type[Plain]] = {None: Plain, "claude-code": ClaudeCode, "codex": Codex}

@@ -1,9 +1,11 @@
 """Records the stage and the cost that an agent reports while it runs, from its progress file.
 
 A reported cost is a running total, and the log keeps the highest for each session. So the file can be read again from
-its beginning, by a worker that takes over, and no cost is counted twice.
+its beginning, by a worker that takes over, and no cost is counted twice. For the same reason, a file that the
+program has written anew is simply read again.
 """
 
+import codecs
 import logging
 import math
 import os
@@ -20,7 +22,8 @@ from ledgerwork.api.context import to_millionths
 from ledgerwork.core.errors import InvalidValue, LedgerworkError
 from ledgerwork.core.json_input import parse_json, short_integer
 from ledgerwork.core.names import shorten, well_formed
-from ledgerwork.workers.agents.monitors import Lines
+from ledgerwork.workers.agents.json_lines import Lines, event_of
+from ledgerwork.workers.agents.verdicts import cost_in
 
 log = logging.getLogger("ledgerwork.worker")
 
@@ -78,28 +81,37 @@ class ProgressFile:
         self._path, self._progress, self._offset = path, progress, 0
         self._lines, self._pace = Lines(_LINE_BYTES), Pace()
         self._held: _Report | None = None
+        self._behind = b""  # the last bytes that were read. If they change, the file has been written anew.
 
     def read(self, *, is_last: bool = False) -> None:
-        for line in self._lines.feed(self._new_bytes() + b"\n" * is_last):
+        chunk = self._new_bytes()
+        lines = [*self._lines.feed(chunk)]
+        # A whole report need not wait for the end of its line, since the file may be written anew instead.
+        if is_last or (chunk and event_of(self._lines.unfinished.removeprefix(codecs.BOM_UTF8))):
+            lines += self._lines.feed(b"\n")
+        for line in lines:
             if line is None or line.strip():
                 try:
                     self._take(line)
                 except (LedgerworkError, msgspec.ValidationError) as error:
                     self._note_problem(error)
+                    if line and (cost := cost_in(line)) is not None:
+                        self.totals = highest(self.totals, {COST: to_millionths(cost)})
                 self._pass_on(must=False)
         self._pass_on(must=is_last)
 
     def _new_bytes(self) -> bytes:
         with suppress(OSError), open(self._path, "rb", opener=_open_warily) as file:
             status = os.fstat(file.fileno())
-            if not stat.S_ISREG(status.st_mode):
+            if not (stat.S_ISREG(status.st_mode) and status.st_size):
                 return b""
-            if status.st_size < self._offset:  # it has been written anew
-                self._offset, self._lines = 0, Lines(_LINE_BYTES)
+            if os.pread(file.fileno(), len(self._behind), self._offset - len(self._behind)) != self._behind:
+                self._offset, self._behind, self._lines = 0, b"", Lines(_LINE_BYTES)
             start = max(self._offset, status.st_size - _BACKLOG_BYTES)
             file.seek(start)
             chunk, has_skipped = file.read(_BACKLOG_BYTES), start > self._offset
             self._offset = start + len(chunk)
+            self._behind = (chunk if has_skipped else self._behind + chunk)[-_LINE_BYTES:]
             if has_skipped:
                 self._lines, chunk = Lines(_LINE_BYTES), chunk.partition(b"\n")[2]
             return chunk

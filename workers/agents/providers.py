@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from ledgerwork.api.authoring.sandboxes import host_and_port
 from ledgerwork.core.errors import InvalidValue
-from ledgerwork.workers.agents.monitors import dig
+from ledgerwork.workers.agents.json_lines import dig
 from ledgerwork.workers.agents.sandbox import Needs, home_of
 
 Variables = Mapping[str, str]

@@ -19,6 +19,8 @@ from ledgerwork.core.names import shorten
 
 Schema = dict[str, Any]
 
+TOO_DEEP = "It is nested too deeply to check."
+
 # Both programs enforce these, if their values are numbers.
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems")
 _TOLD = (
@@ -44,13 +46,7 @@ class Translation:
 
     def problem(self, value: Any) -> str | None:
         """Why the value does not fit the original."""
-        from jsonschema.exceptions import best_match
-
-        try:
-            error = best_match(self.validator.iter_errors(value))
-        except RecursionError:
-            return "it is nested too deeply to check."
-        return error and f"output{error.json_path[1:]}: {shorten(error.message, 400)}."
+        return problem_with(value, self.validator)
 
     @cached_property
     def validator(self) -> Any:
@@ -94,6 +90,16 @@ class Lenient(Translation):
     def _any_of(self, nodes: list[Any]) -> Schema | bool:
         choices = [self.translate(node) for node in nodes if node is not False]
         return {"anyOf": choices} if len(choices) > 1 else choices[0] if choices else False
+
+
+def problem_with(value: Any, validator: Any) -> str | None:
+    from jsonschema.exceptions import best_match
+
+    try:
+        error = best_match(validator.iter_errors(value))
+    except RecursionError:
+        return TOO_DEEP
+    return error and f"output{error.json_path[1:]}: {shorten(error.message, 400)}."
 
 
 def bounds(node: Schema) -> Schema:

@@ -9,12 +9,12 @@ In a strict schema, each object has fixed properties, all of them required, and 
 """
 
 import json
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.json_input import parse_json, short_integer
+from ledgerwork.core.names import shorten
 from ledgerwork.workers.agents import schemas
 from ledgerwork.workers.agents.schemas import Schema, Translation
 
@@ -26,7 +26,13 @@ def closed(properties: Schema) -> Schema:
     return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
 
 
+class Unrestorable(Exception):
+    """A value has no form that the original describes. The message names the part that is at fault."""
+
+
 class Strict(Translation):
+    _has_wrappers = False  # for a dict, a tuple or any JSON
+
     def translate(self, node: Schema | bool) -> Schema:
         node = node if isinstance(node, dict) else {}
         kind, choices = _kind(node)
@@ -46,17 +52,22 @@ class Strict(Translation):
                 if node.keys() & {"allOf", "enum", "const"}
                 else ""
             )
+            self._has_wrappers = True
             strict = closed({"json": _TEXT | {"description": f"Any value, written as JSON{rules}."}})
         else:
             strict = {"type": kind} | (schemas.bounds(node) if kind in ("integer", "number") else {})
         return schemas.described(strict, node)
 
     def restore(self, value: Any) -> Any:
-        """A value that is not in the strict form is left as it is, for the check to judge."""
-        with suppress(InvalidValue, RecursionError):
-            if self._strict_validator.is_valid(value):
-                return self._restore(self.original, value)
-        return value
+        """Without wrappers, a value that is not in the strict form can mean only itself, so the check judges it."""
+        if problem := schemas.problem_with(value, self._strict_validator):
+            if self._has_wrappers:
+                raise Unrestorable(problem)
+            return value
+        try:
+            return self._restore(self.original, value, "output")
+        except RecursionError:
+            raise Unrestorable(schemas.TOO_DEEP) from None
 
     def _any_of(self, nodes: list[Any]) -> Schema:
         return self.translate(nodes[0]) if len(nodes) == 1 else {"anyOf": [*map(self.translate, nodes)]}
@@ -70,6 +81,7 @@ class Strict(Translation):
                 strict if is_required else {"anyOf": [strict, _NULL], "description": "Null leaves it out."}
             )
         if others := _others(node):
+            self._has_wrappers = True
             entry = closed({"key": _TEXT, "value": self._any_of(others)})
             properties[_entries_key(node)] = {"type": "array", "items": entry}
         return closed(properties)
@@ -78,43 +90,55 @@ class Strict(Translation):
         first, rest = schemas.positions(node)
         if not first:
             return {"type": "array", "items": self.translate(rest)} | schemas.bounds(node)
+        self._has_wrappers = True
         items = {f"item_{index}": self.translate(each) for index, each in enumerate(first)}
         return closed(items | ({"rest": {"type": "array", "items": self.translate(rest)}} if rest else {}))
 
-    def _restore(self, node: Schema | bool, value: Any) -> Any:
+    def _restore(self, node: Schema | bool, value: Any, place: str) -> Any:
         node = node if isinstance(node, dict) else {}
         kind, choices = _kind(node)
         if kind == "reference":
-            return self._restore(self.target(node["$ref"]), value)
+            return self._restore(self.target(node["$ref"]), value, place)
         if kind == "union":
-            return self._restore_any(choices, value)
+            return self._restore_any(choices, value, place)
         if kind == "object":
-            return self._restore_object(node, value)
+            return self._restore_object(node, value, place)
         if kind == "array":
             first, rest = schemas.positions(node)
-            head = [self._restore(each, value[f"item_{index}"]) for index, each in enumerate(first)]
-            return head + [self._restore(rest, item) for item in (value.get("rest", ()) if first else value)]
-        return parse_json(value["json"], "it", read_int=short_integer) if kind == "json" else value
+            items = [(each, value[f"item_{index}"]) for index, each in enumerate(first)]
+            items += ((rest, item) for item in (value.get("rest", ()) if first else value))
+            return [self._restore(each, item, f"{place}[{index}]") for index, (each, item) in enumerate(items)]
+        try:
+            return parse_json(value["json"], "its `json`", read_int=short_integer) if kind == "json" else value
+        except InvalidValue as error:
+            raise Unrestorable(f"{place}: {error}") from None
 
-    def _restore_any(self, nodes: list[Any], value: Any) -> Any:
+    def _restore_any(self, nodes: list[Any], value: Any, place: str) -> Any:
         """Several choices may have the value's strict form. The first whose other rules it also keeps is taken."""
-        restored = value
+        restored, errors = [], []
         for node in nodes:
             if self._strict_validator.evolve(schema=self.translate(node)).is_valid(value):
-                restored = self._restore(node, value)
-                if self._fits(node, restored):
-                    break
-        return restored
+                try:
+                    restored.append(self._restore(node, value, place))
+                except Unrestorable as error:
+                    errors.append(error)
+                else:
+                    if self._fits(node, restored[-1]):
+                        return restored[-1]
+        if errors:
+            raise errors[0]
+        return restored[-1] if restored else value
 
-    def _restore_object(self, node: Schema, value: dict[str, Any]) -> dict[str, Any]:
+    def _restore_object(self, node: Schema, value: dict[str, Any], place: str) -> dict[str, Any]:
         restored = {}
         for name, each in _properties(node).items():
             if value[name] is not None or name in node.get("required", ()) or self._fits(each, None):
-                restored[name] = None if value[name] is None else self._restore(each, value[name])
+                restored[name] = None if value[name] is None else self._restore(each, value[name], f"{place}.{name}")
         for entry in value.get(_entries_key(node), ()):
-            if entry["key"] in restored:
-                raise InvalidValue("A key is repeated.")
-            restored[entry["key"]] = self._restore_any(_others(node), entry["value"])
+            key, brief = entry["key"], shorten(entry["key"], 80)
+            if key in restored:
+                raise Unrestorable(f"{place}: the key {brief!r} is given twice.")
+            restored[key] = self._restore_any(_others(node), entry["value"], f"{place}.{brief}")
         return restored
 
     def _fits(self, node: Schema | bool, value: Any) -> bool:

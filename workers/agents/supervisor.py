@@ -78,19 +78,21 @@ class Stream:
         self.reader, self.writer = os.pipe()
         self.size, self._keep, self._tail = 0, keep, bytearray()
         self._file = path.open("wb")
-        self.on_chunk: Callable[[bytes], object] = lambda chunk: None
+        self.sift: Callable[[bytes], bytes] = lambda chunk: chunk  # gives what to keep
 
     def read(self) -> bool:
         """False at the end."""
         chunk = os.read(self.reader, _PIPE_BYTES)
+        self.add(self.sift(chunk))
+        return bool(chunk)
+
+    def add(self, chunk: bytes) -> None:
         room = max(self._keep - self.size, 0)
         self.size += len(chunk)
         self._file.write(chunk[:room])
         self._file.flush()
         self._tail += chunk[room:]
         del self._tail[: -self._keep]
-        self.on_chunk(chunk)
-        return bool(chunk)
 
     def close(self) -> None:
         self._file.write(self._tail)
@@ -105,7 +107,7 @@ class Supervisor:
         self._monitor = None
         if settings := self._order["monitor"]:
             self._monitor = MONITORS[settings["preset"]](folder / PROGRESS, (folder / STDIN).read_bytes(), settings)
-            self._streams[0].on_chunk = self._monitor.feed
+            self._streams[0].sift = self._monitor.feed
         self._input: int | None = None  # the pipe on which the monitor writes to the program
         self._pid, self._has_group, self._told_to_stop = 0, True, False
         self._exit_status: int | None = None
@@ -121,6 +123,8 @@ class Supervisor:
 
     def run(self) -> None:
         result = {"why": "stopped"} if self._must_stop() else self._run_program()
+        if self._monitor:
+            self._streams[0].add(self._monitor.finish())
         for stream in self._streams:
             stream.close()
         # A power cut must not keep the exit file and lose the verdict.

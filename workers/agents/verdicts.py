@@ -1,9 +1,11 @@
 """An agent's answer: read from its verdict file, or inferred from how its program ended."""
 
+import json
 import os
 import signal
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,8 +21,11 @@ from ledgerwork.core.size_limits import Limits
 from ledgerwork.workers.agents.folders import Exit
 
 VERDICT_VARIABLE = "LEDGERWORK_VERDICT_FILE"
+INVALID_VERDICT, NO_VERDICT = "invalid_verdict", "no_verdict"
 # Room for the keys around an output that is itself within the limit.
 _ENVELOPE_BYTES = 64 * 1024
+# A file that is over the limit is still read for its cost, up to this size.
+_SALVAGE_BYTES = 64 << 20
 
 
 class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -44,19 +49,32 @@ def failure(reason: str, note: str) -> Answer:
 
 
 def read_file(path: Path, limits: Limits, *, follow_links: bool = True) -> Answer | None:
-    """None if there is no file."""
+    """None if there is no file. A verdict that cannot be used keeps its cost, which was spent all the same."""
     most = limits.payload_bytes + _ENVELOPE_BYTES
     try:
         status = path.stat(follow_symlinks=follow_links)
         if not stat.S_ISREG(status.st_mode):
-            return _unusable(path.name, "it is not a regular file.")
+            return unusable(path.name, "it is not a regular file.")
+        text = path.read_bytes() if status.st_size <= max(most, _SALVAGE_BYTES) else b""
         if status.st_size > most:
-            return _unusable(path.name, f"it takes {status.st_size:,} bytes; the limit is {limits.payload_bytes:,}.")
-        return parse(path.read_bytes(), path.name, limits)
+            answer = unusable(path.name, f"it takes {status.st_size:,} bytes; the limit is {limits.payload_bytes:,}.")
+        else:
+            answer = parse(text, path.name, limits)
+        return msgspec.structs.replace(answer, cost=cost_in(text)) if answer.verdict == "failed" else answer
     except FileNotFoundError:
         return None
     except OSError as error:
-        return _unusable(path.name, f"{os.strerror(error.errno or 0)}.")
+        return unusable(path.name, f"{os.strerror(error.errno or 0)}.")
+
+
+def cost_in(text: bytes) -> float | None:
+    """The valid cost in a JSON object, whatever else is wrong with the object."""
+    with suppress(ValueError, RecursionError):
+        value = json.loads(text.decode("utf-8-sig", errors="replace"), parse_int=float, strict=False)
+        if isinstance(value, dict) and isinstance(cost := value.get("cost"), float):
+            to_millionths(cost)
+            return cost
+    return None
 
 
 def parse(
@@ -66,7 +84,7 @@ def parse(
     try:
         value = parse_json(text, "it", read_int=short_integer)
     except InvalidValue as error:
-        return _unusable(source, str(error))
+        return unusable(source, str(error))
     if isinstance(value, dict) and value.get("verdict") == "produced":
         value["output"] = restore(value.get("output"))
     return check(value, source, limits)
@@ -81,13 +99,13 @@ def check(value: object, source: str, limits: Limits) -> Answer:
             check_name(written.fail_reason or "", "An attributed verdict's fail_reason")
     except (ValueError, msgspec.ValidationError) as error:
         choices = " Choose produced, attributed or blocked_infra." if "`$.verdict`" in str(error) else ""
-        return _unusable(source, f"{shorten(str(error), 400).rstrip('.')}.{choices}")
+        return unusable(source, f"{shorten(str(error), 400).rstrip('.')}.{choices}")
     reason, note, target = (well_formed(text) if text else None for text in msgspec.structs.astuple(written)[2:5])
     return Answer(written.verdict, written.output, reason, note, target, written.cost)
 
 
-def _unusable(source: str, why: str) -> Answer:
-    return failure("invalid_verdict", f"The verdict in {source} cannot be used: {why}")
+def unusable(source: str, why: str) -> Answer:
+    return failure(INVALID_VERDICT, f"The verdict in {source} cannot be used: {why}")
 
 
 def conclude(said: Answer | None, ended: Exit, evidence: dict[str, str], *, required: bool) -> Answer:
@@ -102,7 +120,7 @@ def conclude(said: Answer | None, ended: Exit, evidence: dict[str, str], *, requ
         last_words = evidence["stderr"].strip()[-2000:]
         return failure("agent_failed", f"{describe(ended)} {last_words}".strip())
     if required:
-        return failure("no_verdict", f"It exited with status 0, and wrote no verdict to {VERDICT_VARIABLE}.")
+        return failure(NO_VERDICT, f"It exited with status 0, and wrote no verdict to {VERDICT_VARIABLE}.")
     return Answer("produced", {"exit_status": 0, "stdout": evidence["stdout"]})
 
 

@@ -5,10 +5,12 @@ import subprocess
 import pytest
 
 from ledgerwork import Retry, RunFailed
+from ledgerwork.ops.local_database import Cluster
 from setups.agents.model import BreakOff, HangUp, Refuse, Say, Shell, Verdict
 from support.agents import alone, events, story
 from support.output_schemas import CASES, assert_strict
 from support.pages import python_blocks
+from support.waiting import PATIENCE
 
 SHELL = ["--allowedTools", "Bash"]
 WORK = (
@@ -37,6 +39,22 @@ def test_the_manuals_agents_run_tests_and_commit(app, harness, model, checkout, 
     assert subprocess.check_output(["git", "log", "--format=%s"], cwd=checkout, text=True) == "Test the sum\n"
 
 
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_codex_can_write_in_the_default_folder_beside_the_local_database(site, app, model, home, monkeypatch, sandbox):
+    (project := home / "project").mkdir()
+    monkeypatch.chdir(project)
+    monkeypatch.delenv("LEDGERWORK_AGENT_FOLDER")
+    (cluster := Cluster(project / ".ledgerwork")).start()
+    try:
+        model.script += [Shell("touch made"), Verdict("done")]
+        workflow = alone(app, app.agent("coder", preset="codex", flags=["-s", "workspace-write"], sandbox=sandbox))
+        site.worker(app)
+        assert site.client.start(workflow).result(PATIENCE) == "done"
+        assert [*cluster.folder.glob("agents/*/*/work/made")], model.heard()[-700:]
+    finally:
+        cluster.stop("immediate")
+
+
 def test_work_that_claude_was_not_allowed_to_do_is_not_a_success(start, checkout):
     with pytest.raises(RunFailed, match=r"permission_denied.*Bash\(pytest -q\), Bash\(git add"):
         start("claude-code", *WORK, flags=["--permission-mode", "acceptEdits"], cwd=checkout).result()
@@ -51,6 +69,23 @@ def test_the_output_fits_the_schema_as_it_was_given(start, model, preset, case):
         sent = model.requests[0].body["text"]["format"]
         assert sent["strict"]
         assert_strict(sent["schema"])
+
+
+def test_long_integers_arrive_exactly(start, preset):
+    ids = [1234567890123456789, -(2**53) - 1, 10**30 + 1]
+    assert start(preset, Verdict(ids), output_schema={"type": "array", "items": {"type": "integer"}}).result() == ids
+
+
+def test_an_answer_of_codex_that_cannot_be_converted_back_is_told_its_own_fault(start, model):
+    schema, output, strict = CASES["model"]
+    turns = Verdict(strict | {"extra": {"json": "hello"}}), Verdict(strict)
+    assert start("codex", *turns, output_schema=schema, retry=Retry(max_attempts=2)).result() == output
+    assert "output.extra: its `json` is not JSON" in model.heard()
+
+
+def test_claude_ending_with_plain_text_is_said_to_have_done_so(start):
+    with pytest.raises(RunFailed, match=r"no verdict as structured output.*I am done\."):
+        start("claude-code", *[Say("I am done.")] * 10).result()
 
 
 def test_an_output_that_breaks_the_schema_goes_back_to_the_model(start, model, preset):

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from ledgerwork import App, Budget, Retry, RunFailed
-from setups.agents.model import Refuse, Shell, Verdict
+from setups.agents.model import Refuse, Say, Shell, Use, Verdict
 from support.agents import alone, events, spent
 from support.fleet import kill
 from support.waiting import PATIENCE, until
@@ -75,3 +75,81 @@ def test_a_worker_that_takes_over_goes_on_reporting_and_repeats_nothing(site, st
     stage.open("end")
     assert run.result(PATIENCE) == "done" and spent(run) == 3 * ANSWER
     assert [event.payload["fact"] for event in events(run, "run.progress")] == [{"call": 1}, {"call": 2}]
+
+
+# Codex offers one of two sets of tools, depending on the model. A subagent may begin with its parent's history.
+SPAWNS = {
+    "forked": ([], Use("spawn_agent", {"message": "Help.", "task_name": "a"}, "collaboration")),
+    "fresh": ([], Use("spawn_agent", {"message": "Help.", "task_name": "a", "fork_turns": "none"}, "collaboration")),
+    "older, forked": (
+        ["-m", "gpt-5"],
+        Use("spawn_agent", {"message": "Help.", "fork_context": True}, "multi_agent_v1"),
+    ),
+}
+
+
+def delegating(model, stage, spawn, theirs):
+    """The script of a Codex that starts a subagent, which takes these turns, and answers at the gate `end`."""
+    ours, theirs = iter([spawn, after(stage, "end", Verdict("done"))]), iter(theirs)
+
+    def turn(request):
+        is_theirs = "x-openai-subagent" in request.headers
+        taken = next(theirs if is_theirs else ours, after(stage, "never", Say("Done.")))
+        return taken(request) if callable(taken) else taken
+
+    return [turn] * 20
+
+
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_a_budget_stops_a_subagent_of_codex(start, model, stage, sandbox):
+    turns = delegating(model, stage, SPAWNS["forked"][1], [Shell("echo again")] * 2)
+    run = start("codex", *turns, budget=Budget(cost=0.15), sandbox=sandbox, timeout="30s", **OPTIONS["codex"])
+    with pytest.raises(RunFailed, match="budget of cost"):
+        run.result()
+    assert spent(run) == 3 * ANSWER
+    assert [event.payload["stage"] for event in events(run, "run.progress")] == ["Running a subagent"]
+
+
+@pytest.mark.parametrize(("flags", "spawn"), SPAWNS.values(), ids=SPAWNS)
+def test_each_answer_of_a_subagent_is_counted_once(site, app, stage, model, flags, spawn):
+    workflow = alone(app, app.agent("coder", preset="codex", flags=flags, prices=OPTIONS["codex"]["prices"]))
+    turns = [Shell("echo one"), Shell("echo two")]
+    model.script += [Shell("echo first"), *delegating(model, stage, spawn, turns)]
+    site.worker(app, poll="50ms")
+    run = site.client.start(workflow)
+    until(lambda: spent(run) >= 4 * ANSWER)
+    stage.open("end")
+    assert run.result(PATIENCE) == "done" and spent(run) == 5 * ANSWER
+
+
+def test_codex_is_offered_no_subagents_when_it_saves_no_session(start, model):
+    run = start("codex", Verdict("done"), flags=["--ephemeral"], prices=OPTIONS["codex"]["prices"])
+    assert run.result() == "done" and spent(run) == ANSWER and "spawn_agent" not in model.requests[0].body_text
+
+
+def test_an_answer_counts_while_its_command_runs_and_after_a_kill(site, app, model, home, preset):
+    workflow = alone(app, app.agent("coder", preset=preset, retry=Retry(max_attempts=2), **OPTIONS[preset]))
+    model.script += [Shell("echo one"), Shell("sleep 1000", {"yield_time_ms": 30_000} if preset == "codex" else {})]
+    model.script.append(Verdict("done"))
+    site.worker(app, poll="50ms")
+    run = site.client.start(workflow)
+    until(lambda: spent(run) == 2 * ANSWER)
+    assert len(model.requests) == 2
+    (leader,) = home.glob("agents/*/*/visit-*/leader.json")
+    os.killpg(json.loads(leader.read_text())["pid"], signal.SIGKILL)
+    assert run.result(PATIENCE) == "done" and spent(run) == 3 * ANSWER
+
+
+def test_a_subagents_own_subagent_is_counted(start, model, stage):
+    spawn = SPAWNS["forked"][1]
+
+    def later(request):
+        """Only the third thread gets an answer."""
+        threads = [*dict.fromkeys(each.headers["thread-id"] for each in model.requests)]
+        return Shell("echo again") if request.headers["thread-id"] in threads[2:] else stage.wait_for("never")
+
+    turns = delegating(model, stage, spawn, [spawn, *[later] * 4])
+    run = start("codex", *turns, budget=Budget(cost=0.27), timeout="30s", **OPTIONS["codex"])
+    with pytest.raises(RunFailed, match="budget of cost"):
+        run.result()
+    assert spent(run) == 5 * ANSWER

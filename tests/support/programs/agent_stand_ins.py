@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+from decimal import Decimal
 from pathlib import Path
 
 STAGE = Path(os.environ["STAGE"])
@@ -49,12 +50,31 @@ def tell_cost(question, total):
     emit("control_response", response={"request_id": question["request_id"]} | (refused if total is None else told))
 
 
+def as_javascript_does(digits):
+    return int(Decimal(repr(float(digits))))
+
+
+def stream_verdict(spelled):
+    pieces = [{"type": "content_block_start", "content_block": {"type": "tool_use", "name": "StructuredOutput"}}]
+    for at in range(0, len(spelled), 7):
+        pieces.append({"type": "content_block_delta", "delta": {"partial_json": spelled[at : at + 7]}})
+    for piece in (*pieces, {"type": "content_block_stop"}):
+        emit("stream_event", event=piece | {"index": 0}, parent_tool_use_id=None)
+
+
+def save(thread, *events):
+    (day := Path(os.environ["CODEX_HOME"], "sessions/2027/01/02")).mkdir(parents=True, exist_ok=True)
+    with (day / f"rollout-2027-01-02T00-00-00-{thread}.jsonl").open("a") as saved:
+        saved.writelines(json.dumps({"type": kind, "payload": payload}) + "\n" for kind, payload in events)
+
+
 def claude(parser):
     parser.add_argument("-p", action="store_true", required=True)
     parser.add_argument("--input-format", choices=["stream-json"], required=True)
     parser.add_argument("--allowedTools", nargs="+")
     parser.add_argument("--output-format", choices=["stream-json"], required=True)
     parser.add_argument("--verbose", action="store_true", required=True)
+    parser.add_argument("--include-partial-messages", action="store_true", required=True)
     parser.add_argument("--json-schema", required=True)
     parser.add_argument("--permission-mode")
     parser.add_argument("--max-budget-usd", type=float)
@@ -81,7 +101,11 @@ def claude(parser):
     if turn.get("dies"):
         os.kill(os.getpid(), 9)
     result = {"subtype": "success", "is_error": False, "result": "", "num_turns": 1} | turn.get("result", {})
-    result |= {"structured_output": verdict} if "verdict" in turn else {}
+    if "verdict" in turn:
+        spelled = json.dumps(verdict).replace('"?"', turn.get("number", '"?"'))
+        if turn.get("streams", True):
+            stream_verdict(spelled)
+        result["structured_output"] = json.loads(spelled, parse_int=as_javascript_does)
     if turn.get("background"):
         emit("system", subtype="background_tasks_changed", tasks=[{"task_id": "b1", "task_type": "local_bash"}])
     first, *later = ({"type": "result", "session_id": session_id} | each for each in (result, *turn.get("later", ())))
@@ -97,6 +121,8 @@ def codex(parser):
     parser.add_argument("--json", action="store_true", required=True)
     parser.add_argument("--skip-git-repo-check", action="store_true", required=True)
     parser.add_argument("--output-schema", required=True)
+    parser.add_argument("--ephemeral", action="store_true")
+    parser.add_argument("-c", action="append")
     arguments, resumed = (sys.argv[2:-2], sys.argv[-1]) if sys.argv[-2] == "resume" else (sys.argv[2:], None)
     options = parser.parse_args(arguments, argparse.Namespace(resume=resumed))
     begin(options, json.loads(Path(options.output_schema).read_text()), "CODEX_API_KEY")
@@ -106,10 +132,12 @@ def codex(parser):
         for kind in ("item.started", "item.completed"):
             emit(kind, item={"id": f"item_{number}", "type": tool, "command": "secret"})
     if "so_far" in turn:
-        (day := Path(os.environ["CODEX_HOME"], "sessions/2027/01/02")).mkdir(parents=True, exist_ok=True)
-        with (day / f"rollout-2027-01-02T00-00-00-{thread}.jsonl").open("a") as saved:
-            counted = {"type": "token_count", "info": {"total_token_usage": turn["so_far"]}}
-            saved.write(json.dumps({"type": "event_msg", "payload": counted}) + "\n")
+        save(thread, ("event_msg", {"type": "token_count", "info": {"total_token_usage": turn["so_far"]}}))
+    for saved, (session, *answerers) in turn.get("threads", {}).items():
+        answers = (("token_usage_record", {"thread_id": each, "usage": {"input_tokens": 10}}) for each in answerers)
+        save(saved, ("session_meta", {"id": saved, "session_id": session}), *answers)
+    if turn.get("dies"):
+        os.kill(os.getpid(), 9)
     for _ in range(3 * turn.get("offline", 0)):
         emit("error", message="Reconnecting... waiting for network (Connection failed: error sending request)")
     if turn.get("hangs") or turn.get("offline"):

@@ -78,7 +78,7 @@ def test_an_agents_cost_counts_against_the_budget(start, stage):
     [
         ("claude-code", {"verdict": DONE, "result": {"is_error": True, "result": "529"}}, "agent_failed", "529"),
         ("claude-code", {"result": {"subtype": "error_max_turns"}}, "error_max_turns", "error_max_turns"),
-        ("claude-code", {"result": {"result": "All done!"}}, "no_verdict", "no verdict"),
+        ("claude-code", {"result": {"result": "All done!"}}, "no_verdict", "as structured output.*All done!"),
         ("codex", {"fails": "Out of quota"}, "agent_failed", "Out of quota"),
         ("codex", {"verdict": {"verdict": "attributed", "fail_reason": "thin", "note": "Which?"}}, "thin", "Which"),
     ],
@@ -222,3 +222,48 @@ def test_a_resumed_session_counts_on_from_what_its_program_had_saved(start, save
 def test_a_wrong_option_is_refused_when_the_agent_is_declared(app, options, words):
     with pytest.raises(InvalidValue, match=words):
         app.agent("coder", preset="codex", **options)
+
+
+def test_every_answer_of_codex_and_its_subagents_is_counted_once_even_if_it_is_killed(start):
+    """Each thread's file has its session, and then the thread that got each answer."""
+    ours = "thread-1"
+    first = {ours: [ours, ours], "fork": [ours, ours, "fork", "fork"], "stranger": ["stranger", "stranger"]}
+    second = {ours: [ours, ours], "fork": [ours, "fork"], "later": [ours, "later"]}
+    turns = {"threads": first, "dies": True}, {"threads": second, "verdict": DONE, "usage": {"input_tokens": 10}}
+    run = start("codex", *turns, prices={"input": 1, "output": 1}, retry=Retry(max_attempts=2))
+    assert run.result() == "done" and costs(run) == [30, 30]
+
+
+def test_codex_has_no_subagents_if_it_saves_nothing(start, stage):
+    start("codex", {"verdict": DONE}, flags=["--ephemeral"]).result()
+    assert calls(stage)[0]["c"] == ["agents.enabled=false"]
+
+
+def numbered(digits, **more):
+    return {"verdict": DONE | {"output": {"ids": ["?"]}}, "number": digits, **more}
+
+
+@pytest.mark.parametrize(("number", "streams"), [(1234567890123456789, True), (2**53 - 1, False)])
+def test_claudes_numbers_keep_the_models_digits(start, number, streams):
+    run = start("claude-code", numbered(str(number), streams=streams), output_schema={"type": "object"})
+    assert run.result() == {"ids": [number]}
+    assert "stream_event" not in events(run, "session.ended")[0].payload["stdout"]
+
+
+@pytest.mark.parametrize(
+    ("turn", "words"),
+    [
+        (numbered(str(-(2**53) - 1), streams=False), "may have rounded"),
+        (numbered("0.12345678901234567890123"), "would become"),
+    ],
+)
+def test_a_number_that_cannot_be_had_exactly_fails_the_step(start, turn, words):
+    with pytest.raises(RunFailed, match=f"cannot be used.*{words}"):
+        start("claude-code", turn, output_schema={"type": "object"}).result()
+
+
+def test_an_output_that_cannot_be_converted_back_is_refused_for_its_own_fault(start):
+    schema, _, strict = CASES["model"]
+    with pytest.raises(RunFailed, match=r"output_schema. output\.extra: its `json` is not JSON"):
+        turn = {"verdict": DONE | {"output": strict | {"extra": {"json": "hello"}}}}
+        start("codex", turn, output_schema=schema).result()

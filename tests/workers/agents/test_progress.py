@@ -123,3 +123,35 @@ def test_a_pipe_or_a_link_in_the_files_place_is_not_read(tmp_path):
     for name in ("pipe", "link"):
         (reports := ProgressFile(tmp_path / name, print)).read(is_last=True)
         assert reports.totals == {}
+
+
+@pytest.mark.parametrize("end", ["\n", ""])
+def test_a_file_that_is_written_anew_is_read_anew(tmp_path, end):
+    seen, path = [], tmp_path / "progress.jsonl"
+    reports = ProgressFile(path, lambda stage, fact: seen.append(stage))
+    for cost, stage in enumerate(["same", "size", "much longer", "short", "same"], 1):
+        path.write_text("")
+        reports.read()
+        path.write_text(f'{{"stage": "{stage}", "cost": {cost}}}{end}')
+        reports.read()
+        reports.read()
+        assert (seen[cost - 1 :], reports.totals, reports.problem) == ([stage], {"cost": cost * 1_000_000}, None)
+
+
+def test_a_bad_report_keeps_its_valid_cost(follow):
+    reports, seen = follow(b'{"stage": 1, "cost": 2}\n')
+    assert (seen, reports.totals) == ([], {"cost": 2_000_000}) and "`$.stage`" in reports.problem
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "answer('attributed', cost=0.9)",
+        "answer('produced', output=float('nan'), cost=0.9)",
+        "answer('produced', output='x' * 5_000_000, cost=0.9)",
+    ],
+)
+def test_a_bad_verdict_keeps_its_valid_cost(ran, code):
+    with pytest.raises(RunFailed, match="cannot be used"):
+        (run := ran(code)).result()
+    assert spent(run) == 900_000

@@ -7,7 +7,7 @@ from jsonschema import Draft7Validator, Draft202012Validator
 from pydantic import TypeAdapter
 
 from ledgerwork.workers.agents.schemas import Lenient
-from ledgerwork.workers.agents.strict_schemas import Strict
+from ledgerwork.workers.agents.strict_schemas import Strict, Unrestorable
 from support.output_schemas import CASES, Survey, assert_strict, entries
 
 
@@ -61,7 +61,21 @@ def test_a_rule_that_the_programs_do_not_enforce_is_still_checked(change, words)
     assert words in Lenient(Survey.model_json_schema()).problem(CASES["model"][1] | change)
 
 
-def test_a_key_that_is_given_twice_is_not_dropped():
-    strict = Strict(TypeAdapter(dict[str, int]).json_schema())
-    twice = {"entries": [{"key": "a", "value": 1}, {"key": "a", "value": 2}]}
-    assert strict.problem(strict.restore(twice))
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"counts": {"entries": entries(a=1)["entries"] * 2}}, "output.counts: the key 'a' is given twice"),
+        ({"owners": {"entries": entries(b=None)["entries"] * 2}}, "output.owners: the key 'b' is given twice"),
+        ({"extra": {"json": "hello"}}, "output.extra: its `json` is not JSON"),
+        ({"spot": {"item_0": "a", "item_1": "a"}}, "output.spot.item_0: 'a' is not of type 'integer'"),
+    ],
+)
+def test_a_value_that_cannot_be_restored_is_blamed_and_no_other(change, words):
+    schema, _, strict_output = CASES["model"]
+    with pytest.raises(Unrestorable, match=words):
+        Strict(schema).restore(strict_output | change)
+
+
+def test_a_wrapper_is_never_taken_for_the_value_itself():
+    with pytest.raises(Unrestorable):
+        Strict(TypeAdapter(dict).json_schema()).restore(entries(a=1))
