@@ -1,7 +1,8 @@
 """Whether a chat message asks to stop a run.
 
 A message and each stop word are both reduced to a list of plain words, so case, accents, full-width forms and
-punctuation make no difference. Scripts that are written without spaces are compared a character at a time.
+punctuation make no difference, except that a compound is one word. Scripts that are written without spaces are
+compared a character at a time.
 """
 
 import re
@@ -21,14 +22,21 @@ _COURTESIES = (
 )
 # What follows one of these is usually its object, as in "cancel order 42", unless punctuation comes between.
 _TRANSITIVE = ("cancel", "abort", "halt", "取消", "中止")
+# In a run's thread, these objects can only mean the run.
+_THE_RUN = (
+    *("the", "my", "our", "your", "current", "whole", "all", "everything", "right", "away", "immediately", "for me"),
+    *("run", "job", "task", "workflow", "one", "这个", "這個", "这次", "這次", "当前", "任务", "任務", "运行", "運行"),
+)
+# What joins the parts of one word or name, as in "stop-loss", "stop_words" and "stop.py".
+_JOINER = re.compile(r"(?<=[a-z0-9])[-\u2010_/.'\u2019](?=[a-z0-9])")
 _ACCENTS = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
 _EMOJI_NAME = re.compile(r":[a-z0-9_+-]+:")
-_END_OF_CLAUSE = re.compile(r"[,.;!?\n、。]")
+_END_OF_CLAUSE = re.compile(r"[,;!?\n、。]|\.(?![a-z0-9])|\s[-\u2013]\s|\u2014")
 
 
 def words_of(text: str) -> Words:
     bare = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()))
-    return tuple("".join(map(_spaced, bare)).split())
+    return tuple("".join(map(_spaced, _JOINER.sub("", bare))).split())
 
 
 def _spaced(character: str) -> str:
@@ -39,6 +47,7 @@ def _spaced(character: str) -> str:
 
 
 _COURTESY_WORDS, _TRANSITIVE_WORDS = [*map(words_of, _COURTESIES)], {*map(words_of, _TRANSITIVE)}
+_THE_RUN_WORDS = [*map(words_of, _THE_RUN)]
 
 
 def is_stop(text: str, stop_words: Iterable[str], *, in_thread: bool) -> bool:
@@ -57,7 +66,9 @@ def _asks(text: str, wanted: list[Words], in_thread: bool) -> bool:
         return bool(found and not rest)
     if not {*found} <= _TRANSITIVE_WORDS:
         return True
-    return any(_asks(text[: end.start()], wanted, False) for end in _END_OF_CLAUSE.finditer(text))
+    clauses = (text, *(text[: end.start()] for end in _END_OF_CLAUSE.finditer(text)))
+    openings = (_opening(words_of(clause), wanted) for clause in clauses)
+    return any(found and not _opening(rest, _THE_RUN_WORDS)[1] for found, rest in openings)
 
 
 def _opening(words: Words, wanted: Sequence[Words]) -> tuple[list[Words], Words]:

@@ -4,9 +4,11 @@ Those callers are workers, the engine, and a client that only starts runs and wa
 """
 
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 from ledgerwork.core.durations import from_datetime
+from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import QUARANTINE, RUN, TOKEN
 from ledgerwork.core.events.tokens import Token
 from ledgerwork.core.runs.state.answers import STATE
@@ -186,6 +188,16 @@ def control_of(session: Session, run_id: str) -> Control | None:
     """The run's first control card. Index: the primary key."""
     found = fetch(session, Control, _CONTROLS + "WHERE run_id = %(id)s ORDER BY number LIMIT 1", id=run_id)
     return next(iter(found), None)
+
+
+def decision_note(session: Session, run_id: str, approval: StepId, at: datetime) -> str | None:
+    """As it is stored, for the decision that was made at that time. Index: the primary key, over the run's events."""
+    query = """SELECT payload::text FROM {s}.events
+        WHERE stream = %(stream)s AND type = 'approval.decided' AND at = %(at)s AND data->>'node' = %(node)s
+            AND coalesce(data->>'path', '') = %(path)s AND coalesce(data->>'visit', '1') = %(visit)s::text
+        ORDER BY seq DESC LIMIT 1"""
+    place = {"node": approval.node, "path": approval.path, "visit": str(approval.visit)}
+    return next((text for (text,) in session.execute(query, stream=RUN + run_id, at=at, **place)), None)
 
 
 class Orphan(NamedTuple):

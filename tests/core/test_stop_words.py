@@ -24,10 +24,14 @@ IN_A_THREAD = [
     "Please, abort! It is wrong",
     "停止任务",
     "取消，搞错了",
+    *("cancel this run", "Please abort the current job now!", "halt everything", "cancel the run, it is wrong"),
+    *("cancel - wrong topic", "取消这个任务"),
 ]
 NEVER = [
     *("cancel order 42", "cancel order 42, please", "stopwatch prices", "don't stop", "", "please", "!?"),
     *("不要停止", "取消订单42", "the bus stop", ":pray:"),
+    *("stop-loss is 5%", "stop_words is a list", "stop.py fails", "stop/start times", "Stop-Loss", "cancel.py"),
+    *("cancel the order", "cancel the run of 500 flyers", "cancel my subscription, please", "the run"),
 ]
 
 

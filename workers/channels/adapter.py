@@ -64,6 +64,7 @@ class Ending(NamedTuple):
     outcome: str
     by: str | None = None
     at: datetime | None = None
+    note: object = None  # that came with a decision
 
 
 Card = ControlCard | ApprovalCard

@@ -56,7 +56,13 @@ class NoticeSender:
             content, ending = self._content(state, card), payloads.decode(card.ending or b"{}")
             content = required(content if isinstance(content, adapter.Card) else None, "the card")
             at = datetime.fromisoformat(ending["at"])
-            self._chat.close(conversation, ts, content, adapter.Ending(ending["outcome"], ending.get("by"), at))
+            note = self._note(state.id, card.about, at) if card.about and ending.get("by") else None
+            self._chat.close(conversation, ts, content, adapter.Ending(ending["outcome"], ending.get("by"), at, note))
+
+    def _note(self, run_id: str, approval: StepId, at: datetime) -> object:
+        """Like an error's text, a note may hold user data."""
+        read = partial(raw.decision_note, run_id=run_id, approval=approval, at=at)
+        return payloads.decode(self._engine.read(read) or "null") if self._details else None
 
     def _find(self, state: RunState, notice: Notice) -> dict[str, Any] | None:
         step, places = state.steps[notice.delivery], [self._place(state, notice)]

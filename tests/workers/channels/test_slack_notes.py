@@ -32,6 +32,18 @@ def test_a_rejections_note_reaches_the_function_and_the_record(office, slack, ty
     assert (run.result(PATIENCE), notes(run)) == (["fay", note], [("approval.decided", note)])
     office.shows(decision="rejected", card="closed closed", result="delivered")
     assert [block for each in slack.messages for block in each["blocks"] if block["type"] == "input"] == []
+    assert len(slack.saying("Note: Too much")) == bool(note)
+
+
+@pytest.mark.parametrize("details", [True, False])
+def test_the_closed_card_shows_the_note_as_plain_text_unless_details_are_off(office, slack, details):
+    _, card = office.work(details=details).ask()
+    office.press(card, "Reject", "U0FAY", typed=NOTE)
+    (closed,) = office.hears("Rejected by fay")
+    office.rests()
+    last = {"type": "plain_text", "text": "Note: Too much: &lt;b&gt; &amp; &lt;!channel&gt; 多すぎる", "emoji": False}
+    assert (closed["blocks"][-1]["text"] == last, bool(slack.saying("Too much"))) == (details, details)
+    assert "Too much" not in closed["text"]
 
 
 def test_a_note_is_erased_with_its_run_whether_or_not_its_decision_counted(office, site, stored):

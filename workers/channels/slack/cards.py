@@ -47,7 +47,8 @@ def closed(card: adapter.Card | None, ending: adapter.Ending) -> dict[str, Any]:
     by = f" by {ending.by}" if ending.by else ""
     at = f" at {ending.at:%H:%M:%S} UTC on {ending.at:%Y-%m-%d}" if ending.at else ""
     said = f"{_OUTCOMES[ending.outcome]}{by}{at}."
-    return blocks.message(said, [*(_card(card)[1] if card else ()), blocks.section(said)])
+    note = [blocks.section(f"Note: {blocks.as_text(ending.note)}")] if ending.note else []
+    return blocks.message(said, [*(_card(card)[1] if card else ()), blocks.section(said), *note])
 
 
 def shows_whole(title: object, params: object) -> bool:
@@ -84,7 +85,9 @@ def _buttons(card: adapter.Card, secret: str) -> list[Block]:
 
     if isinstance(card, adapter.ApprovalCard):
         # A field on the card, and not a dialog: opening one takes the click's `trigger_id`, within 3 s.
-        note = blocks.text_field("Note", NOTE, "It goes on record with your decision", LONGEST_NOTE)
+        note = blocks.text_field(
+            "Note", NOTE, "It goes on record with your decision, and may be shown here", LONGEST_NOTE
+        )
         if shows_whole(card.title, card.params):
             return [note, blocks.actions(button(card.approve, style="primary"), button(card.reject))]
         assert card.approve.about
