@@ -173,6 +173,18 @@ class ProgressMade(Fact, frozen=True):
     type = "run.progress"
     node: str
     digest: str
+    path: str = ""
+    attempt: int = 0
+
+
+class ProgressRepeated(Fact, frozen=True):
+    """An attempt has reached a stage that an earlier one has sent. It is the latest stage, but is not sent again."""
+
+    type = "run.progress_repeated"
+    node: str
+    digest: str
+    path: str
+    attempt: int
 
 
 class CostSpent(Fact, frozen=True):

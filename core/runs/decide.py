@@ -249,7 +249,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     commands.Report: attempts.report,
     commands.InnerStep: inner_steps.call,
     commands.Calls: _calls,
-    commands.Progress: progress.stage,
+    commands.Progress: progress.of_attempt,
     commands.Spend: progress.spend,
     commands.SessionProgress: progress.of_session,
     commands.SetState: answers.set_state,

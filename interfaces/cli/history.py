@@ -13,7 +13,10 @@ from ledgerwork.projections.read.events import history as events_of
 from ledgerwork.projections.read.rows import EventInfo
 
 # Events without a path that a run can have any number of.
-_UNBOUNDED = ("loop.round_opened", "run.progress", "run.spent", "signal.received", "signal.repeated", "message.emitted")
+_UNBOUNDED = (
+    *("loop.round_opened", "run.progress", "run.progress_repeated", "run.spent"),
+    *("signal.received", "signal.repeated", "message.emitted"),
+)
 
 
 @command

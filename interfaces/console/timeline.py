@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from ledgerwork.core import payloads
 from ledgerwork.core.names import shorten
-from ledgerwork.core.progress import stage_text
+from ledgerwork.core.progress import cost_text, stage_text
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.interfaces.console import calls
 from ledgerwork.interfaces.console.labels import label
@@ -33,6 +33,7 @@ _FACTS = {
     "run.failed": ("run", "failed", ""),
     "run.cancelled": ("run", "cancelled", ""),
     "run.progress": ("progress", "", "{payload}"),
+    "run.progress_repeated": ("progress", "repeated", "{payload}"),
     "payloads.erased": ("run", "erased", "by {actor}"),
     "attempt.started": ("attempt", "", ""),
     "attempt.reported_late": ("attempt", "reported late", "that it {outcome}"),
@@ -73,6 +74,7 @@ _FACTS = {
     "edge.breaker_tripped": ("edge", "blocked", "to {to}: {breaker} is {limit}"),
     "edge.escalated": ("edge", "escalated", "to the parent run"),
     "session.started": ("session", "opened", "{session_id}"),
+    "session.spent": ("session", "spent", ""),
     "session.ended": ("session", "", ""),
 }
 TYPES = tuple(_FACTS)
@@ -107,7 +109,9 @@ class Fact:
 def facts(entries: list[Entry], attempts: Mapping[int, Attempt], past: RunState | None) -> list[Fact]:
     """With `past`, an attempt that was open then is shown as open."""
     awaited = {subject(entry) for entry in entries if entry.type == "inner.awaited"}
-    found = [_fact(entry, attempts.get(entry.seq), past) for entry in entries if not _is_echo(entry, awaited)]
+    outdated = _outdated_costs(entries)
+    shown = (entry for entry in entries if not (_is_echo(entry, awaited) or entry.seq in outdated))
+    found = [_fact(entry, attempts.get(entry.seq), past) for entry in shown]
     if found:
         start = found[0].at
         whole = max(((fact.until or fact.at) - start).total_seconds() for fact in found) or 1
@@ -115,6 +119,13 @@ def facts(entries: list[Entry], attempts: Mapping[int, Attempt], past: RunState 
             fact.width = max(100 * (fact.until - fact.at).total_seconds() / whole, _NARROWEST) if fact.until else 0
             fact.left = min(100 * (fact.at - start).total_seconds() / whole, 100 - fact.width)
     return found
+
+
+def _outdated_costs(entries: list[Entry]) -> set[int]:
+    """A session gives its total again and again. Only the last is shown, and its ending has the last of all."""
+    totals = [entry for entry in entries if entry.type in ("session.spent", "session.ended")]
+    last = {str(entry.data.get("attempt")): entry.seq for entry in totals}
+    return {entry.seq for entry in totals if entry.type == "session.spent"} - {*last.values()}
 
 
 def _is_echo(entry: Entry, awaited: set[str]) -> bool:
@@ -143,7 +154,7 @@ def _fact(entry: Entry, attempt: Attempt | None, past: RunState | None) -> Fact:
     fact = Fact(entry.seq, entry.at, kind, subject(entry), state, text)
     if entry.type == "approval.decided":
         fact.state = "approved" if data.get("approved") else "rejected"
-    elif entry.type == "run.progress" and entry.payload and not entry.payload.cut:
+    elif kind == "progress" and entry.payload and not entry.payload.cut:
         fact.text = _stage(entry.payload.text) or text
     elif entry.type == "inner.awaited":
         fact.text = f"for {calls.awaited(entry)}"
@@ -151,9 +162,10 @@ def _fact(entry: Entry, attempt: Attempt | None, past: RunState | None) -> Fact:
         fact.child = str(data.get("child"))
     elif entry.type == "edge.taken" and data.get("reason"):
         fact.text += f", for {data['reason']}"
+    elif entry.type == "session.spent":
+        fact.text = f"{cost_text(cost)} so far" if isinstance(cost := data.get("cost"), int) else ""
     elif entry.type == "session.ended":
-        cost = data.get("cost")
-        fact.text = f"cost {cost / 1e6:,.4g}" if isinstance(cost, int) else ""
+        fact.text = f"cost {cost_text(cost)}" if isinstance(cost := data.get("cost"), int) else ""
         fact.state = str(data.get("ending"))
     elif entry.type == "attempt.started":
         role = data.get("role")

@@ -131,16 +131,25 @@ def report(session: Session, run_id: str) -> RunReport | None:
         ],
         children=_children(session, own),
         signals=_signals(history, run),
-        progress=[
-            Progress(place_of(event)[0], event.at, said.get("stage"), said.get("fact"))
-            for event in history
-            if event.type == "run.progress" and (said := _fields(event)) is not None
-        ],
+        progress=_progress(history),
         sessions=_sessions(history),
         forks=runs.forks(session, run_id),
         cost=sum(cost for e in history if e.type == "run.spent" and isinstance(cost := e.data.get("cost"), int)) / 1e6,
         state={name: payloads.decode(text) for name, text in raw.state_of(session, run_id).items()},
     )
+
+
+def _progress(history: list[EventInfo]) -> list[Progress]:
+    """The stages that were sent. The list ends with the latest, even while an attempt repeats an earlier one's."""
+    reports = [event for event in history if event.type in ("run.progress", "run.progress_repeated")]
+    listed = [event for event in reports if event.type == "run.progress"]
+    if listed and reports[-1].data.get("digest") != listed[-1].data.get("digest"):
+        listed.append(reports[-1])
+    return [
+        Progress(place_of(event)[0], event.at, said.get("stage"), said.get("fact"))
+        for event in listed
+        if (said := _fields(event)) is not None
+    ]
 
 
 def _fields(event: EventInfo) -> dict[str, Any] | None:

@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import Numeric, case, cast, func, select
 
 from ledgerwork.core import payloads
-from ledgerwork.core.events.control import CostSpent, ProgressMade
+from ledgerwork.core.events.control import CostSpent, ProgressMade, ProgressRepeated
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.names import shorten
@@ -38,7 +38,7 @@ def cost(session: Session, run_id: str) -> int:
 
 
 def latest_stage(session: Session, run_id: str) -> Stage | None:
-    event = events.last(session, run_id, [ProgressMade.type], None, 0)
+    event = events.last(session, run_id, [ProgressMade.type, ProgressRepeated.type], None, 0)
     said = event and payloads.decode(events.payload_text(session, run_id, event.seq) or "null")
     if not (event and isinstance(said, dict)):
         return None

@@ -118,7 +118,7 @@ def test_inner_effects_are_compensated_and_a_retry_performs_only_those_again(wor
     assert (run.result(PATIENCE), done) == (1, ["book", "mail", "unbook 4A 1", "book"])
 
 
-def test_progress_is_recorded_for_new_facts_only(world, app):
+def test_progress_is_sent_for_new_facts_only(world, app):
     heard = []
     app.subscriber("run.progress", name="ear")(lambda message: heard.append((message["stage"], message["fact"])))
 

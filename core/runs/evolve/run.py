@@ -148,7 +148,23 @@ def _retried(state: RunState, fact: ev.RunRetried, event: Event) -> RunState:
 
 @on(control.ProgressMade)
 def _progress(state: RunState, fact: control.ProgressMade, event: Event) -> RunState:
-    return amend(state, "messages", progress=state.messages.progress.insert(fact.digest))
+    sent = state.messages.progress
+    return _reach(amend(state, "messages", progress=sent.insert(fact.digest, (sent.get(fact.digest) or 0) + 1)), fact)
+
+
+@on(control.ProgressRepeated)
+def _progress_repeated(state: RunState, fact: control.ProgressRepeated, event: Event) -> RunState:
+    return _reach(state, fact)
+
+
+def _reach(state: RunState, fact: control.ProgressMade | control.ProgressRepeated) -> RunState:
+    known, report = state.messages, (fact.attempt, fact.digest)
+    return amend(
+        state,
+        "messages",
+        reached=known.reached.insert(report, (known.reached.get(report) or 0) + 1),
+        stages=known.stages.insert((fact.node, fact.path), report),
+    )
 
 
 @on(control.CostSpent)

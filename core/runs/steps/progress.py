@@ -1,20 +1,36 @@
 """Stages and costs. They are recorded even from an attempt that is over, since the money was spent all the same."""
 
-from ledgerwork.core.events.control import ProgressMade
+from ledgerwork.core.events.control import ProgressMade, ProgressRepeated
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.steps import failure_policy
 
 
+def of_attempt(d: Decision, request: commands.Progress) -> None:
+    """A step may come back to a stage, and each of its attempts may go through the same ones.
+
+    So an attempt's nth arrival at a stage is news only if no attempt has arrived there n times.
+    """
+    fact, known = _fact(d, request), d.state.messages
+    report = (fact.attempt, fact.digest)
+    if known.stages.get((fact.node, fact.path)) == report:
+        _count_repeat(d)
+    elif (known.reached.get(report) or 0) < (known.progress.get(fact.digest) or 0):
+        d.record(ProgressRepeated(fact.node, fact.digest, fact.path, fact.attempt), request.payload)
+        _count_repeat(d)
+    else:
+        _send(d, fact, request.payload)
+
+
 def stage(d: Decision, request: commands.Progress) -> None:
-    """Each attempt of a step may go through the same stages, so one that the step has ever reported is a repeat."""
-    node, path, _, _ = d.state.attempts[request.attempt].step_id
-    digest = derive(node, path, request.payload.decode())
-    if digest not in d.state.messages.progress:
-        _record(d, node, path, digest, request.payload)
-    elif d.state.notices:
-        d.command.others.notifier.count_repeat(d)
+    """For a durable function's own report. A replay does not make that again, so any change of stage is news."""
+    fact = _fact(d, request)
+    latest = d.state.messages.stages.get((fact.node, fact.path))
+    if latest and latest[1] == fact.digest:
+        _count_repeat(d)
+    else:
+        _send(d, fact, request.payload)
 
 
 def spend(d: Decision, request: commands.Spend) -> None:
@@ -30,11 +46,24 @@ def of_session(d: Decision, request: commands.SessionProgress) -> None:
     if request.stage:
         known, text = d.state.messages.progress, request.stage.decode()
         if derive(len(known) - 1, text) not in known:
-            _record(d, request.node, "", derive(len(known), text), request.stage)
+            _send(d, ProgressMade(request.node, derive(len(known), text)), request.stage)
     if request.cost:
         failure_policy.spend(d, request.node, request.cost)
 
 
-def _record(d: Decision, node: str, path: str, digest: str, payload: bytes) -> None:
-    d.record(ProgressMade(node, digest), payload)
-    d.tell(ProgressMade.type, payload, node=node, path=path)
+def _fact(d: Decision, request: commands.Progress) -> ProgressMade:
+    """A new visit to a node is new work. An inner step's own visits are only further tries."""
+    step = d.state.steps[d.state.attempts[request.attempt].step_id]
+    visit = [step.id, *d.state.around(step)][-1].visit
+    digest = derive(step.id.node, step.id.path, request.payload.decode())
+    return ProgressMade(step.id.node, digest if visit == 1 else derive(digest, visit), step.id.path, request.attempt)
+
+
+def _send(d: Decision, fact: ProgressMade, payload: bytes) -> None:
+    d.record(fact, payload)
+    d.tell(fact.type, payload, node=fact.node, path=fact.path)
+
+
+def _count_repeat(d: Decision) -> None:
+    if d.state.notices:
+        d.command.others.notifier.count_repeat(d)

@@ -5,6 +5,7 @@ from itertools import combinations
 from ledgerwork import Fail
 from ledgerwork.interfaces.console import diagram, layout, replay
 from ledgerwork.interfaces.console.labels import link
+from support.agents import alone, script
 from support.waiting import PATIENCE, reaches, until
 from support.work_graphs import Crew, document, save
 
@@ -192,3 +193,19 @@ def test_schedules_are_shown_with_their_slots_and_paused(shop, client, ada):
     (slot,) = schedule.backfill("2020-01-01", "2020-02-01")
     page = ada.get("/schedules").press("Pause").follow("yearly-archive")
     assert (schedule.info().state, schedule.info().changed_by, slot.run_id in page.links) == ("paused", "ada", True)
+
+
+def test_a_sessions_cost_takes_one_row_of_the_timeline(site, app, client, ada, stage, tmp_path, monkeypatch):
+    monkeypatch.setenv("LEDGERWORK_AGENT_FOLDER", str(tmp_path / "agents"))
+    code = "report(cost=0.25); wait_for('on'); report(cost=12345.5); wait_for('end')"
+    workflow = alone(app, app.agent("coder", script(code), env={"STAGE": tmp_path}))
+    site.worker(app)
+    run = client.start(workflow, id="r")
+    until(lambda: "session coder spent 0.25 so far" in ada.get("/runs/r").text)
+    stage.open("on")
+    until(lambda: "session coder spent 12,345.5 so far" in ada.get("/runs/r").text)
+    assert ada.get("/runs/r").text.count("session coder spent") == 1
+    stage.open("end")
+    run.result(PATIENCE)
+    ended = ada.get("/runs/r").text
+    assert "session coder produced cost 12,345.5" in ended and "session coder spent" not in ended

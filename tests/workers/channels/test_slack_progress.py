@@ -29,6 +29,8 @@ def test_a_remote_steps_cost_comes_with_each_stage_and_alone_only_when_it_is_new
     monkeypatch.setattr(notifications, "_QUIET_MICROSECONDS", 0)
     assert report(total_cost=1.2) == []
     assert report(total_cost=1.3) == ["Cost so far: 1.3 of 5"]
+    stages = [report(stage=stage) for stage in ("Fixing", "Reading", "Reading")]
+    assert stages == [["Fixing\nCost so far: 1.3 of 5"], ["Reading\nCost so far: 1.3 of 5"], []]
     result = report(total_cost=6)[-1]
     assert "budget of cost" in result and "Cost: 6 of 5" in result
 

@@ -19,13 +19,13 @@ def told(site):
     return read
 
 
-def test_a_report_counts_once_however_often_and_in_whatever_order_it_comes(start, remote, told):
+def test_a_repeated_report_and_a_late_total_count_once_and_a_stage_may_recur(start, remote, told):
     run, one = start(Budget(cost=0.3)), remote()
     task = one.claim()
     first = {"stage": "reading", "fact": {"a": 2**70, "$lw": "secret"}, "total_cost": 0.1}
     for fields in (first, first, {"total_cost": 0.3}, {"stage": "writing", "total_cost": 0.2}, first):
         assert one.say("progress", task, **fields) == HELD
-    assert told() == ([("reading", first["fact"]), ("writing", None)], 0.3)
+    assert told() == ([("reading", first["fact"]), ("writing", None), ("reading", first["fact"])], 0.3)
     assert (one.report("complete", task, output=1), run.result(0)) == ("in_time", 1)
 
 

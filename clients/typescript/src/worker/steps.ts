@@ -46,7 +46,7 @@ export interface StreamWriter<T = unknown> {
 export interface Context extends Omit<Task, "lease" | "inputs" | "receipt"> {
   /** Aborts when the attempt is no longer wanted. Stop if that is safe. Whatever the step then does is reported. */
   signal: AbortSignal;
-  /** Reports what the step is doing. A stage and fact that it has reported before are not recorded again. */
+  /** Reports what the step is doing. A report that equals its latest one is dropped. */
   progress(stage: string, fact?: unknown): Promise<Progressed>;
   /** Adds to the run's cost. If that exceeds the budget, and the step has no effect, `signal` aborts. */
   spend(cost: number): Promise<Progressed>;
