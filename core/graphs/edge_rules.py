@@ -16,6 +16,11 @@ def check(graph: Graph, *, strict: bool, repeated: bool) -> Iterator[Problem]:
     for node in graph.by_name.values():
         if node.edges:
             yield from dict.fromkeys(_edges(graph, node))
+        if (handler := node.remediation_from) and not (
+            handler in graph.rescues and graph.ancestry.is_upstream(handler, node.name)
+        ):
+            detail = f"{handler!r} is not a node upstream of {node.name!r} that a forward fail edge leads to."
+            yield Rule.REMEDIATION_FROM.broken(node.name, detail)
     for name, to in missing_defaults(graph, strict=strict):
         lack = "has fail edges but no default" if graph.by_name[name].edges else "has no fail edge"
         detail = f"{shown(name)!r} {lack}, so a failure may have nowhere to go. {_advice(graph, name, to)}"

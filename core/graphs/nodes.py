@@ -67,6 +67,7 @@ class BaseNode(Model, frozen=True, kw_only=True):
     edges: tuple[Edge, ...] = ()
     needs: tuple[str, ...] = ()
     produces: tuple[str, ...] = ()
+    remediation_from: str | None = None  # the handler of a forward edge, whose remediation this node gets too
 
     def expressions(self) -> Expressions:
         """The expressions evaluated in the node's own scope."""

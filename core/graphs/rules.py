@@ -39,8 +39,19 @@ class Rule(Enum):
         "Every `agent_call` node but the entry has a default edge. So does any other node that has a failure edge."
     )
     UNMET_NEED = "Whatever a node `needs`, some node upstream of it in the same graph `produces`."
+    REMEDIATION_FROM = "`remediationFrom` names an upstream node that a forward failure edge leads to."
     KEY_WITHOUT_EFFECT = "Only a node whose agent has an effect has a `key`."
     REPEATED_EFFECT = "A node that may run again, and whose agent's effect must not be repeated, has a `key`."
+    UNUSABLE_KEY = "Each `key` names a field that the input has, and that is not null or empty."
+    SHARED_KEY = "Nodes that call the same agent have keys with different values, even in different subgraphs."
+    KEY_CONFLICT = (
+        "If a node has a `key` and its agent reads `upstream`, only that node and those before it lead back to a node "
+        "before it. Once it has taken effect, a later plan leaves it out."
+    )
+    CHANGED_KEY = (
+        "Once a node with a `key` has taken effect, a later plan keeps its name and key, or leaves it out. "
+        "It does not put another node or key in its place."
+    )
 
     @property
     def code(self) -> str:

@@ -1,5 +1,8 @@
 """What people ask of a run: cancel, retry and redeliver."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events import runs as ev
 from ledgerwork.core.events.edges import RevisitRequested
@@ -14,6 +17,9 @@ from ledgerwork.core.runs.functions import rewind
 from ledgerwork.core.runs.state import COUNTED, RunState, Step
 from ledgerwork.core.runs.status import delivery_id, has_arrived, is_done_twice, label, status
 from ledgerwork.core.runs.steps.failure_policy import settle, settle_all
+
+# How many children of one run a refusal looks through for advice. Each must be locked and read.
+_MOST_CHILDREN_READ = 20
 
 
 def cancel(d: Decision, request: Cancel) -> None:
@@ -76,7 +82,21 @@ def retry(d: Decision, request: Retry) -> None:
     else:
         why = d.wording.reason(state)
         which = "nothing in it can" if node is None else f"{node!r} cannot"
-        raise Refused(f"Run {state.id!r} is {status(state)}, and {which} be retried{f': {why}' if why else '.'}")
+        said = f"Run {state.id!r} is {status(state)}, and {which} be retried{f': {why}' if why else '.'}"
+        raise Refused(" ".join([said, *islice(_blocked_below(d, state), 1)]))
+
+
+def _blocked_below(d: Decision, state: RunState) -> Iterator[str]:
+    """For each blocked run that this one waits for, however far down, a sentence that says how to retry it."""
+    calls = (step for step in state.flagged_steps("waiting") if step.control.child)
+    for call in islice(calls, _MOST_CHILDREN_READ):
+        if not (child := d.relative(call.control.child or "")):
+            continue
+        if child.blocked:
+            names = (child.id,) if call.id.path else (state.id, call.id.node)
+            yield f"The child run of {label(call.id)!r} is blocked. Retry it with {d.wording.command('retry', *names)}."
+        else:
+            yield from _blocked_below(d, child)
 
 
 def _may_ask_again(state: RunState, step: Step) -> bool:

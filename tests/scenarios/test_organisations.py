@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledgerwork import Fail
+from ledgerwork import Fail, Refused
 from support.waiting import PATIENCE, until
 from support.work_graphs import Crew
 
@@ -100,8 +100,18 @@ def test_a_change_is_applied_once_though_its_check_its_rollback_and_its_report_a
     run = client.start("operations", None)
     for node in ("recovery", "reporting"):
         world.until(lambda node=node: [item for item in client.inbox() if f"/{node}/" in item.run_id])
+        with pytest.raises(Refused, match=f"`ledgerwork retry {run.id} {node}`"):
+            run.retry()
         run.retry(node)
     result = run.result(PATIENCE)
     assert (applied, result["health_check"], result["recovery"]) == ([1], None, {"rollback": "rollback.1"})
-    assert ("rollback", "health_check", "down", None) in crew.told
+    assert {("rollback", "health_check", "down", None), ("report", "health_check", "down", None)} <= {*crew.told}
     assert crew.upstream["report"].keys() == {"planning", "apply", "recovery"}
+
+
+@pytest.mark.parametrize("failed", [None, "apply", "health_check"])
+def test_the_report_is_told_why_a_change_was_rolled_back(harness, app, failed):
+    crew = Crew(app, STEPS["operations"], **{failed: [Fail("down", note="503")]} if failed else {})
+    app.load("operations")
+    harness(app).client.start("operations", None).result()
+    assert crew.told == [(name, failed, "down", "503") for name in ("rollback", "report") if failed]

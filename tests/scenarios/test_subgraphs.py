@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from ledgerwork import Fail
+from ledgerwork import Fail, InvalidWorkflow, Refused
 from support.waiting import PATIENCE
 from support.work_graphs import Crew, document, save, subgraph
 
@@ -133,4 +133,29 @@ def test_a_key_compares_upstream_only_for_a_step_that_takes_it(app, harness, tmp
     bench.client.start("team", {"order": 7})
     bench.drain()
     (item,) = bench.client.inbox()
-    assert "'bill' failed: key_conflict" in item.reason and paid == ["pay", "bill"]
+    if way == "file":
+        assert "'bill' failed: key_conflict" in item.reason and paid == ["pay", "bill"]
+        assert "have its step take no upstream" in item.reason
+    else:
+        assert "key-conflict (bill)" in item.reason and "(pay)" not in item.reason and paid == []
+
+
+def test_a_refused_retry_names_the_command_that_retries_a_blocked_subgraph_at_any_depth(app, harness, tmp_path):
+    Crew(app, "impl", impl=["no"])
+    middle = subgraph(document("inner", name="middle", nodes={"inner": subgraph(document("impl", name="low"))}))
+    app.load(save(tmp_path, document("outer", nodes={"outer": middle})))
+    bench = harness(app)
+    run = bench.client.start("team", None)
+    bench.drain()
+    with pytest.raises(Refused) as refused:
+        run.retry()
+    run_id, node = str(refused.value).rpartition("`ledgerwork retry ")[2].removesuffix("`.").split()
+    bench.client.run(run_id).retry(node)
+    assert run.result() == {"outer": {"inner": {"impl": "impl.1"}}}
+
+
+@pytest.mark.parametrize("source", ["a", "later", "nobody"])
+def test_a_remediation_is_passed_on_only_from_a_handler_upstream(app, tmp_path, source):
+    Crew(app, "a b later")
+    with pytest.raises(InvalidWorkflow, match="remediation-from"):
+        app.load(save(tmp_path, document("a>b b!later later<b", nodes={"b": {"remediationFrom": source}})))

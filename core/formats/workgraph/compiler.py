@@ -156,7 +156,7 @@ class Compiler:
             self._read(each, Contract, place, f"nodes[{at}].contracts[{number}]", name)
             for number, each in enumerate(given.contracts or ())
         ]
-        common: dict[str, Any] = {"name": name}
+        common: dict[str, Any] = {"name": name, "remediation_from": given.remediation_from}
         for role in ("needs", "produces") if contracts else ():
             common[role] = tuple(dict.fromkeys(each.name for each in contracts if each and each.role == role))
         upstream = Ref(part="upstream", of=name)

@@ -56,10 +56,11 @@ def as_document(family: Sequence[Graph]) -> dict[str, Any]:
     by_digest = {graph.digest: graph for graph in family}
 
     def written(node: Node) -> dict[str, Any]:
+        head = {"nodeName": node.name} | ({"remediationFrom": node.remediation_from} if node.remediation_from else {})
         if isinstance(node, nodes.Call):
-            return {"nodeName": node.name, "nodeType": "subgraph", "graph": document(by_digest[node.graph])}
+            return {**head, "nodeType": "subgraph", "graph": document(by_digest[node.graph])}
         assert isinstance(node, nodes.StepNode)
-        return {"nodeName": node.name, "agent": node.policy.step}
+        return {**head, "agent": node.policy.step}
 
     def failing(node: Node, edge: nodes.Edge) -> dict[str, Any]:
         fields = as_written(node.name, edge.to) | {"edgeKind": "forward" if edge.forward else "backward"}

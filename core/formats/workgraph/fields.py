@@ -47,14 +47,15 @@ class FileNode(Shape, kw_only=True):
     agent: Annotated[str | None, _about("For an `agent_call`: the agent's name, if that is not the node's.")] = None
     key: Annotated[
         str | None,
-        _about(
-            'For an `agent_call`: a place in the input, such as "input.order_id". Each value there gets one effect.'
-        ),
+        _about('For an `agent_call`: the place in the input that identifies its effect, such as "input.order_id".'),
     ] = None
     graph: Annotated[str | dict[str, Any] | None, _about("For a `subgraph`: the graph that it runs.")] = None
     values: Annotated[dict[str, str | int] | None, _FOR_FILES] = None
     graph_from: Annotated[str | None, _FOR_FILES] = None
     agents: Annotated[list[str] | None, _FOR_FILES] = None
+    remediation_from: Annotated[
+        str | None, _about("An upstream node that handles failures. This node is told of the same failure.")
+    ] = None
     contracts: Annotated[list[Any] | None, _about("Its contracts. Give them only for fields that you know of.")] = None
 
     def check(self) -> None:
@@ -73,6 +74,8 @@ class FileNode(Shape, kw_only=True):
         for what, text in (("agent", self.agent), ("key", self.key), ("graphFrom", self.graph_from)):
             if text is not None:
                 check_name(text, what)
+        if self.remediation_from is not None:
+            check_name(self.remediation_from, "remediationFrom")
         for agent in self.agents or ():
             check_name(agent, "Each of agents")
         if isinstance(self.graph, str):

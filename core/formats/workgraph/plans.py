@@ -1,12 +1,14 @@
 """Plans: work graphs that a step returns at run time."""
 
 import re
+from collections.abc import Sequence
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.formats.workgraph.compiler import Compiler, Host
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import INVALID_PLAN
+from ledgerwork.core.graphs.rules import Problem
 from ledgerwork.core.graphs.validator import spell_problems
 from ledgerwork.core.size_limits import Limits
 
@@ -25,9 +27,13 @@ def compile_plan(plan: object, host: Host, limits: Limits, max_backward: int) ->
     # Not all JSON is YAML: an escaped pair of surrogates, as json.dumps writes an emoji, is not.
     file = "plan.yaml" if isinstance(plan, str) and not re.match(r'\s*\{\s*"', plan) else "plan.json"
     graphs, problems, _ = Compiler(host, limits, strict=True, parents_backward=max_backward).compile(file, text, {})
+    refuse(problems)
+    return graphs
+
+
+def refuse(problems: Sequence[Problem]) -> None:
     if problems:
         raise InvalidPlan(f"The planned graph is not valid.\n{spell_problems(problems)}")
-    return graphs
 
 
 def _unfenced(text: str) -> str:

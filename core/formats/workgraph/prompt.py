@@ -43,7 +43,8 @@ note lists each rule that your last plan broke: mend them all. With any other re
 the work, so plan around that.
 
 Each agent gets the run's `input`, and as `upstream` the outputs of the nodes before it, by node name. It also learns \
-its node's name, so choose names that say what the node is for. It sees nothing else of the plan.
+its node's name, so choose names that say what the node is for. Its `upstream` may also hold the outputs \
+from before the plan, your plan among them. Do not count on an agent reading that.
 
 ## The order of the work
 
@@ -72,7 +73,17 @@ Name only a reason that you know the agent gives.
 - The entry has nothing upstream, so it needs no failure edge. Do not add edges for outages: those are retried in place.
 - `maxLoops` and `maxBackward` are breakers. When one trips, the work stops until a person comes. If it trips inside a \
 subgraph, an edge from the subgraph's node with the reason `{BREAKER_TRIPPED}` takes over instead.
-- If the entry of a subgraph fails, the subgraph's node fails only if its graph has `"onDeadEnd": "compensate"`."""
+- If the entry of a subgraph fails, the subgraph's node fails only if its graph has `"onDeadEnd": "compensate"`.
+
+## Keys
+
+A `key` names the field of the input that identifies an effect. An agent performs its effect once for each value, \
+whichever node calls it, and a later call only gets the first one's output. Give a key only where an agent needs one.
+
+- To have an agent act twice, as for staging and production, use two nodes whose keys have different values.
+- Going back does not perform a keyed effect again, so put every check that may send work back before that node. \
+From a node after it, lead a failure forward to a handler, or back no further than the keyed node.
+- A new plan does not perform it again either. Keep the node's name and key, or leave the node out."""
 
 
 def _calls(**agents: str) -> list[Document]:
@@ -125,7 +136,7 @@ def planner_prompt(
     sections = [
         _TASK,
         "## Agents\n\nOnly these are on offer.\n\n"
-        + "\n".join(_agent(policy, about.get(name)) for name, policy in (host.steps or {}).items()),
+        + "\n".join(_agent(policy, about.get(name), host) for name, policy in (host.steps or {}).items()),
         f"## Fields\n\nA name has 1 to {LONGEST_NAME} characters. Any object may have a `description`, for people.",
         *(f"Each {what}:\n\n" + "\n".join(_fields(shape)) for what, shape in _SHAPES.items()),
         "## Rules\n\nA plan may be run again as a whole, so any of its nodes may run again.\n\n"
@@ -140,10 +151,12 @@ def planner_prompt(
     return "\n\n".join(sections) + "\n"
 
 
-def _agent(policy: Policy, about: str | None) -> str:
+def _agent(policy: Policy, about: str | None, host: Host) -> str:
     effect = "It has an effect, which may be repeated." if policy.effect else None
     if policy.is_once_only:
         effect = "Its effect must not be repeated, so its node needs a `key`."
+    if effect and policy.step not in host.without_upstream:
+        effect += " It reads `upstream`."
     name, said = json.dumps(policy.step, ensure_ascii=False), " ".join(filter(None, [about, effect]))
     return f"- {name}: {said}" if said else f"- {name}"
 

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from ledgerwork.core import payloads, typed
+from ledgerwork.core import payloads
 from ledgerwork.core.events import control as ev
 from ledgerwork.core.events.channels import Audience
 from ledgerwork.core.events.runs import CancelRequested, Parent, StepCancelled
 from ledgerwork.core.graphs.model import Graph
-from ledgerwork.core.graphs.nodes import TRY_AGAIN, Call, Plan, shown
+from ledgerwork.core.graphs.nodes import TRY_AGAIN, Call, shown
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.control import failure_edges, races, remediations
 from ledgerwork.core.runs.decision import Decision, own_error
@@ -36,6 +36,10 @@ def call(d: Decision, step: Step, node: Call) -> None:
         return
     state, start = d.state, start_of(d, step.id.path, node)
     child = step.control.child or _name_child(state, step, node, start)
+    if start.planned:
+        from ledgerwork.core.runs.control import plans
+
+        plans.check_keys(d, step, child, start.planned, start.input)
     if node.detached:
         start = replace(start, parent=None, started_from=state.id, audience=None, budgeted=False)
         succeed(d, step, payloads.dump(child))
@@ -49,7 +53,11 @@ def start_of(d: Decision, path: str, node: Call) -> commands.Start:
     """What the node would start its child with now. Raises `InvalidValue` if that is unusable."""
     state, input = d.state, d.encode(node.input, path, "input")
     upstream = d.encode(node.upstream, path, "upstream") if node.upstream else None
-    planned = _planned(d, node.plan, path) if node.plan else ()
+    planned: tuple[Graph, ...] = ()
+    if node.plan:
+        from ledgerwork.core.runs.control import plans  # only runs with a plan pay for its parser
+
+        planned = plans.compiled(d, node.plan, path)
     return commands.Start(
         input,
         parent=Parent(state.id, node.name, path),
@@ -80,15 +88,6 @@ def _name_child(state: RunState, step: Step, node: Call, start: commands.Start) 
     input = payloads.canonical(start.input).decode()
     unique = derive(state.id, state.origin.created_at, node.name, step.id.path, input, *apart)
     return "/".join(filter(None, [state.id, node.name, step.id.path]))[:_READABLE] + "/" + unique[:16]
-
-
-def _planned(d: Decision, plan: Plan, path: str) -> tuple[Graph, ...]:
-    from ledgerwork.core.formats.workgraph.compiler import Host  # only runs with a plan pay for its parser
-    from ledgerwork.core.formats.workgraph.plans import compile_plan
-
-    document = typed.shown(d.evaluate(plan.graph, path))
-    host = Host(plan.steps, without_upstream=plan.without_upstream)
-    return tuple(compile_plan(document, host, d.command.limits, d.state.graph.max_backward))
 
 
 def undo(d: Decision, compensation: Step) -> None:

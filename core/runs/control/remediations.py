@@ -29,7 +29,8 @@ def told(state: RunState, node: str) -> bytes | None:
     if remediation := state.routes.remediations.get(node):
         return remediation
     # The arms of a branch share that of its choice.
-    for handler in (node, *(guard.choice for guard in graph.by_name[node].guards)):
+    own = graph.by_name[node]
+    for handler in filter(None, (node, *(guard.choice for guard in own.guards), own.remediation_from)):
         for source in graph.rescues.get(handler, ()):
             if (failed := state.latest(source)) and failed.routed_to == handler:
                 return of(failed)

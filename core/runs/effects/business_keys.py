@@ -68,10 +68,14 @@ def _conflict(d: Decision, step: Step, shared: KeyState) -> str | None:
     names = sorted(name for name in {*mine, *bound} - {*node.key_ignores} if mine.get(name) != bound.get(name))
     if not names:
         return None
-    return (
-        f"key_conflict: run {min(users)[0]!r} has used this business key with another {', '.join(map(repr, names))}. "
-        f"Give this effect a key of its own, or if they may differ, write .key(..., ignore={names!r})."
-    )
+    if not d.state.graph.is_work:
+        advice = f"Give this effect a key of its own, or if they may differ, write .key(..., ignore={names!r})."
+    elif names == ["upstream"]:
+        advice = "Let nothing before this node run again after it, or have its step take no upstream."
+    else:
+        advice = "If this is another effect, give its node a key that tells the two apart."
+    others = ", ".join(map(repr, names))
+    return f"key_conflict: run {min(users)[0]!r} has used this business key with another {others}. {advice}"
 
 
 def _bound_inputs(d: Decision, shared: KeyState, users: Iterable[Holder]) -> dict[str, str] | None:

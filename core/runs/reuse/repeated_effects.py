@@ -61,26 +61,26 @@ def _same_work(
 ) -> Iterator[tuple[RunState, list[Step]]]:
     """Where other forks have done what this one would: forks of the run, of its children, and of the runs above it."""
     pending = [(state, dropped)]
-    for other in _other_forks(state, relatives):
+    for other in other_forks(state, relatives):
         pending.append((other, same(other)))
         yield pending[-1]
     seen, below = {state.id}, state
     while below.family.parent and below.answers_to and (above := relatives(below.answers_to)):
-        for other in _other_forks(above, relatives) if may_have_effects(state, anew) else ():
+        for other in other_forks(above, relatives) if may_have_effects(state, anew) else ():
             calls = (step for step in footprints.of_run(other) if step.id.node == below.family.parent.node)
             yield other, [step for step in calls if step.control.child != below.id and not step.reuse.inherited]
         below = above
     while pending:
         for _, step in footprints.with_children(*pending.pop(), relatives):
             if step.control.child and step.control.child not in seen and (child := relatives(step.control.child)):
-                for other in _other_forks(child, relatives):
+                for other in other_forks(child, relatives):
                     seen.add(other.id)
                     pending.append((other, footprints.of_run(other)))
                     yield pending[-1]
                 seen.add(child.id)
 
 
-def _other_forks(state: RunState, relatives: Relatives) -> Iterator[RunState]:
+def other_forks(state: RunState, relatives: Relatives) -> Iterator[RunState]:
     """The runs that do the same work: the one that this was forked from, its other forks, and so on."""
     seen, frontier = {state.id}, [state]
     while frontier:

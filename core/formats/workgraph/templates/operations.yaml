@@ -38,6 +38,7 @@ nodes:
         - {nodeName: rollback, agent: "{{rollback}}"}
   - nodeName: reporting
     nodeType: subgraph
+    remediationFrom: recovery
     graph:
       nodes:
         - {nodeName: report, agent: "{{report}}"}

@@ -143,7 +143,7 @@ def test_it_offers_just_the_steps_that_a_plan_can_call_and_says_what_each_does(a
         '- "survey": Reads the code and reports on it.',
         r'- "say \"hi\""',
         '- "pay": Its effect must not be repeated, so its node needs a `key`.',
-        '- "impl": Write the code. It has an effect, which may be repeated.',
+        '- "impl": Write the code. It has an effect, which may be repeated. It reads `upstream`.',
         '- "tests": Runs tests, and fails unless they pass.',
     ]
     assert section(app.planner_prompt([survey, "pay"]), "Agents").count("\n- ") == 2
@@ -173,7 +173,7 @@ def test_it_offers_just_the_templates_that_are_valid_plans_for_those_steps(app, 
 
 
 def outline(graph):
-    nodes = tuple((node.name, node.after, node.edges, getattr(node, "policy", None) is None) for node in graph.nodes)
+    nodes = tuple((node.name, node.after, node.edges, node.remediation_from, type(node)) for node in graph.nodes)
     return nodes, graph.on_dead_end, graph.max_backward
 
 
