@@ -12,7 +12,7 @@ from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.graphs.nodes import Call, StepNode
 from ledgerwork.core.graphs.rules import Problem, Rule
 
-_ADVICE = 'Give it a key that names a field of the input, such as "input.order_id", or leave the node out.'
+_ADVICE = 'Write its key as "input." and a field that has a value, or leave the node out.'
 
 
 class Keyed(NamedTuple):

@@ -205,7 +205,8 @@ def test_a_plan_cannot_lift_its_own_breaker():
 
 PRESET = """
 import json, re, sys
-plan = re.search(r"`executor`:\\s*(```json.*?```)", sys.stdin.read(), re.DOTALL)[1]
+prompt = json.loads(sys.stdin.readline())["message"]["content"]
+plan = re.search(r"`executor`:\\s*(```json.*?```)", prompt, re.DOTALL)[1]
 answer = {"verdict": "produced", "output": plan, "fail_reason": None, "note": None, "target_node": None}
 print(json.dumps({"type": "result", "subtype": "success", "session_id": "s", "structured_output": answer}))
 """
