@@ -223,7 +223,7 @@ class Context(Calls, Generic[Deps]):
         return self.link.pause(seconds) if self.link else 0
 
     def progress(self, stage: str, fact: object = None) -> None:
-        """Record a progress report, and send it on the topic `run.progress`. A repeated report is dropped."""
+        """Record a progress report, and send it on the topic `run.progress`, unless it equals the latest."""
         fields = {"stage": stage, "fact": payloads.decode(codecs.ANY.encode(fact, "fact", self.limits))}
         encoded = payloads.canonical(payloads.encode(fields, "progress", self.limits))
         if self.link:
