@@ -6,6 +6,7 @@ import pytest
 
 from ledgerwork import InvalidValue
 from ledgerwork.core.formats.workgraph import documents
+from ledgerwork.core.formats.workgraph.bounds import Bounds
 from ledgerwork.core.governance import canonical
 from ledgerwork.core.json_input import parse_json
 from ledgerwork.core.size_limits import Limits
@@ -13,7 +14,7 @@ from ledgerwork.core.size_limits import Limits
 READERS = [
     canonical.parse,
     lambda data: parse_json(data, "It"),
-    lambda data: documents.read(data, Limits(), as_json=True),
+    lambda data: documents.read(data, Bounds.of(Limits()), as_json=True),
 ]
 
 

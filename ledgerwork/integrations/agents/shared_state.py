@@ -1,31 +1,37 @@
 """Records what a tool changes in the object that an agent's tools share, so that a replay can change it too.
 
 Tools often keep notes in that object, such as the customer whom they have looked up. A replay does not call them, and
-later tools would find the object as it was at the start. So a tool works on a copy, and what it changes there is stored
-with its result. The function makes those changes when it gets the result, the first time as in a replay.
-An object that cannot be copied (`trees.py`) is changed in place, and put back before another try.
+later tools would find the object as it was at the start. So what a tool changes is stored with its result.
+
+If it can, the tool works on a copy, and the function makes the changes when it gets the result, the first time as in a
+replay. The function's other tasks may then use the object meanwhile. But a service or a callback in the object may
+manage a resource, or lead back to the original. Such an object is changed in place, and put back before another try.
 """
 
+import gc
+import inspect
 from collections import deque
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from ledgerwork.core.errors import UsageError
 from ledgerwork.integrations.agents import trees
+from ledgerwork.integrations.agents.linked_values import Reader, Unstorable, Writer
 from ledgerwork.integrations.agents.trees import Node, Outside, Path
 
-# Each is [kind, path, what was there, what is there now]. What was there is a digest, or for "extend" a length. A "set"
-# has the new value, a "refill" a collection's contents, an "extend" the added items, and an "unstorable" a class's
-# name. A "drop" has nothing.
+# Each is [kind, path, was, the form of what is new]. A "set" or a "drop" has the path of a part, and an "extend" or a
+# "refill" that of a collection. `was` is a digest of what was there, or for "extend" a length. A "drop" has no form.
+# An "unstorable" has the name of a class in its place.
 Change = list[Any]
-
-_OF_A_CLIENT = ("close", "aclose", "__enter__", "__aenter__")
 
 
 class Snapshot:
-    def __init__(self, shared: object, outside: Outside) -> None:
-        self.shared, self._outside = shared, outside
-        self._root = self._now()
+    """`function` is the tool's own, which may be a method of one of the objects, or have one in its closure."""
+
+    def __init__(self, shared: object, outside: Outside, function: object = None) -> None:
+        self.shared, self._outside, self._function = shared, outside, function
+        self._root = trees.grow(shared, outside, [])
 
     @property
     def may_change(self) -> bool:
@@ -35,42 +41,110 @@ class Snapshot:
     def digest(self) -> str:
         return trees.digest(self._root)
 
-    def copy(self) -> "Snapshot":
-        """Of a new object, which is as the shared one was."""
-        return Snapshot(trees.copy_of(self._root, {}), self._outside)
+    @cached_property
+    def _objects(self) -> list[tuple[Path, Node]]:
+        return [*trees.objects(self._root, [], set())]
+
+    @cached_property
+    def is_changed_in_place(self) -> bool:
+        function = inspect.unwrap(self._function) if callable(self._function) else None
+        cells = gc.get_referents(*getattr(function, "__closure__", None) or ())
+        held = {*map(id, cells), id(getattr(function, "__self__", None))}
+        return any(
+            callable(node.value) or node.is_singleton
+            if node.parts is None
+            else id(node.value) in held or not trees.is_data(node.value)
+            for _, node in self._objects
+        )
+
+    def for_a_try(self) -> "Snapshot":
+        """Of the object that the tool is to get."""
+        return Snapshot(self.shared if self.is_changed_in_place else trees.copy_of(self._root, {}), self._outside)
+
+    def undo(self) -> None:
+        """Put back what a try has changed in place."""
+        for _, node in self._objects if self.is_changed_in_place else ():
+            if not _has_changed(node):
+                continue
+            if node.parts is None:
+                trees.refill(node.value, node.contents)
+            else:
+                trees.reset(node.value, {key: part.value for key, part in node.parts.items()}, node.contents)
 
     def changes(self) -> list[Change]:
-        return [*_changes([], self._root, self._now())]
+        found = [change for path, node in self._objects if _has_changed(node) for change in _changes(path, node)]
+        old = {id(node.value): path for path, node in self._objects}
+        writer, changes = Writer(old, (value for change in found for value in change[3:])), []
+        for kind, path, was, *new in found:
+            try:
+                if unstorable := [key for key in path if trees.text_of(key) is None]:
+                    path = path[: path.index(unstorable[0])]
+                    raise Unstorable(f"key of the class {type(unstorable[0]).__name__}")
+                changes.append([kind, path, was, *map(writer.form, new)])
+            except Unstorable as error:
+                if not (kind == "set" and self._is_a_cache(path, found)):
+                    return [["unstorable", path, was, str(error)]]
+        return changes
 
-    def undo_changes_in_place(self) -> None:
-        for node in trees.not_copied(self._root):
-            trees.restore(node)
+    def _is_a_cache(self, path: Path, changes: list[Change]) -> bool:
+        """It is not one if another private field has changed too, since that may say that this one is filled."""
+        holder, node = self._follow(path)[-2:]
+        beside = [each[-1] for kind, each, *_ in changes if kind == "set" and each[:-1] == path[:-1] and each != path]
+        is_new = node is None or node.value is None
+        has_flag = any(_is_private(holder, key) and _is_flag(holder, key) for key in beside)
+        return is_new and _is_private(holder, path[-1]) and not has_flag
 
-    def apply(self, tool: str, changes: list[Change], *, has_run_here: bool = False) -> None:
+    def apply(self, tool: str, changes: list[Change]) -> None:
         """Make a tool's changes to the shared object. What else has been added to a list meanwhile is kept."""
-        root, made = self._now() if changes else self._root, {}
-        for kind, path, was, *new in changes:
-            then, now = trees.follow(self._root, path), trees.follow(root, path)
-            if any(node and node.parts is None and node.text is None for node in now[: len(path) + (kind != "set")]):
-                continue  # it has turned out to belong to other runs too
-            if has_run_here and any(node and node.is_changed_in_place for node in then[:-1]):
+
+        def old(path: Path) -> object:
+            if (node := self._follow(path)[-1]) is None:
+                raise _collision(tool, path)
+            return node.value
+
+        reader, made = Reader(old), []
+        for kind, path, was, *forms in changes:
+            is_of_a_part = kind in ("set", "drop")
+            nodes = self._follow(own := path[:-1] if is_of_a_part else path)
+            if _is_left_out(nodes, own):
                 continue
-            at = -1 if kind in ("extend", "refill") else -2
-            target, known = now[at], then[at]
-            if not (target and known and target.value is known.value):
+            if not (node := nodes[-1]) or not self._is_as_found(kind, node, path, was):
                 raise _collision(tool, path)
-            if (len(known.parts or ()) if kind == "extend" else trees.digest(now[-1])) != was:
-                raise _collision(tool, path)
-            if at == -1 or new or now[-1]:  # two paths may lead to one object
-                made[id(target.value), path[-1] if at == -2 else kind] = kind, target.value, path, new
-        for kind, value, path, new in made.values():
+            made.append((kind, node.value, path, [*map(reader.value, forms)]))
+        for kind, value, path, new in made:
             if kind == "extend":
                 value.extend(*new)
-            else:
-                trees.refill(value, *new) if kind == "refill" else trees.put(value, path[-1], new)
+            elif kind == "refill":
+                trees.refill(value, *new)
+            elif new or path[-1] in (trees.parts_of(value) or ()):
+                trees.put(value, path[-1], new)
 
-    def _now(self) -> Node:
-        return trees.grow(self.shared, self._outside, [])
+    def _is_as_found(self, kind: str, node: Node, path: Path, was: object) -> bool:
+        """It must have been so when the tool was called, and no other task may have changed it since."""
+        if kind == "refill":
+            return trees.digest(node) == was and not _has_changed(node)
+        if node.parts is None:
+            return False
+        if kind == "extend":
+            return len(node.parts) == was and not (self.is_changed_in_place and _has_changed(node))
+        then, now = node.parts.get(key := path[-1]), trees.parts_of(node.value) or {}
+        return trees.digest(then) == was and (key in now and then.stands_for(now[key]) if then else key not in now)
+
+    def _follow(self, path: Path) -> list[Node | None]:
+        nodes: list[Node | None] = [self._root]
+        for key in path:
+            nodes.append(last.parts.get(key) if (last := nodes[-1]) and last.parts else None)
+        return nodes
+
+
+def refuse_unstorable(tool: str, changes: list[Change]) -> None:
+    for kind, path, _, *new in changes:
+        if kind == "unstorable":
+            raise UsageError(
+                f"The tool {tool} has put a {new[0]} in {_place(path)}. It cannot be stored, so a replay would lose "
+                "it. Use JSON data, a dataclass or a model. Open a client in the app's lifespan, or keep it in a "
+                "field whose name begins with an underscore."
+            )
 
 
 def _place(path: Path) -> str:
@@ -79,52 +153,57 @@ def _place(path: Path) -> str:
 
 def _collision(tool: str, path: Path) -> UsageError:
     return UsageError(
-        f"The tool {tool} has changed {_place(path)}, which no longer is as the tool found it. Another task, an inline "
-        "tool, another run or new code has changed it too, and one change would be lost. Give each its own field, or "
-        "append to a list."
+        f"The tool {tool} has changed {_place(path)}, which no longer is as the tool found it, so one change would be "
+        "lost. The other comes from another task or an inline tool, from new code, or from a retry that has kept this "
+        "call. Give each its own field, or append to a list."
     )
 
 
-def refuse_unstorable(tool: str, changes: list[Change]) -> None:
-    for kind, path, _, *new in changes:
-        if kind == "unstorable":
-            raise UsageError(
-                f"The tool {tool} has put a {new[0]} in {_place(path)}. It cannot be stored, so a replay would lose "
-                "it. Use JSON data, a dataclass or a model."
-            )
+def _is_private(holder: Node | None, key: object) -> bool:
+    if holder is None or isinstance(holder.value, dict) or not isinstance(key, str):
+        return False
+    return key.startswith("_") or isinstance(getattr(type(holder.value), key, None), cached_property)
 
 
-def _changes(path: Path, before: Node | None, after: Node) -> Iterator[Change]:
-    if before is None or before.parts is None or after.parts is None or before.value is not after.value:
-        is_same_object = before is not None and before.value is after.value
-        if before is None or trees.plain(before) != trees.plain(after) or not (is_same_object or after.text):
-            yield from _stored("refill" if is_same_object else "set", path, trees.digest(before), after.value)
-    elif isinstance(after.value, list | deque):
-        yield from _list_changes(path, before, after)
-    else:
-        yield from (
-            ["drop", [*path, key], trees.digest(old)] for key, old in before.parts.items() if key not in after.parts
-        )
-        for key, part in after.parts.items():
-            yield from _changes([*path, key], before.parts.get(key), part)
+def _is_flag(holder: Node | None, key: str) -> bool:
+    return holder is not None and trees.text_of(getattr(holder.value, key)) is not None
 
 
-def _list_changes(path: Path, before: Node, after: Node) -> Iterator[Change]:
-    assert before.parts is not None and after.parts is not None
-    length = len(before.parts)
-    if len(after.parts) < length or any(part.value is not after.parts[at].value for at, part in before.parts.items()):
-        yield from _stored("refill", path, trees.digest(before), [*after.value])
+def _is_left_out(nodes: list[Node | None], path: Path) -> bool:
+    """Whether the path leads into an object that belongs to other runs too, or into a cache that is not filled."""
+    is_outside = any(node and node.parts is None and node.text is None and node.contents is None for node in nodes)
+    steps = zip(nodes, path, nodes[1:], strict=False)
+    return is_outside or any(
+        _is_private(holder, key) and not (node and node.value is not None) for holder, key, node in steps
+    )
+
+
+def _has_changed(node: Node) -> bool:
+    """Its own parts, and not those within them."""
+    if node.parts is None:
+        return node.contents is not None and node.contents != node.value
+    now = trees.parts_of(node.value) or {}
+    if [*now] != [*node.parts] or (node.contents is not None and node.contents != node.value.model_fields_set):
+        return True
+    return not all(part.stands_for(now[key]) for key, part in node.parts.items())
+
+
+def _changes(path: Path, node: Node) -> Iterator[Change]:
+    """With values in place of their forms."""
+    value, then = node.value, node.parts
+    if then is None:
+        yield ["refill", path, trees.digest(node), trees.storable({*value} if isinstance(value, set) else value)]
         return
-    for at, part in before.parts.items():
-        yield from _changes([*path, at], part, after.parts[at])
-    if added := [*after.value][length:]:
-        yield from _stored("extend", path, length, added)
-
-
-def _stored(kind: str, path: Path, was: object, value: Any) -> Iterator[Change]:
-    """A client that a tool has opened and kept is left out, since the next tool can open another."""
-    if trees.text_of(value) is not None:
-        yield [kind, path, was, value]
-    elif not any(hasattr(value, name) for name in _OF_A_CLIENT):
-        culprit = next((each for each in value if trees.text_of(each) is None), value) if type(value) is list else value
-        yield ["unstorable", path, was, type(culprit).__name__]
+    now = trees.parts_of(value) or {}
+    changed = [key for key, part in now.items() if key not in then or not then[key].stands_for(part)]
+    if isinstance(value, list | deque):
+        if changed and changed[0] == len(then):
+            yield ["extend", path, len(then), [now[key] for key in changed]]
+        else:
+            yield ["refill", path, trees.digest(node), [*now.values()]]
+    elif isinstance(value, dict) and [*now] != [key for key in then | now if key in now]:
+        yield ["refill", path, trees.digest(node), now]
+    else:
+        given = sorted(value.model_fields_set - node.contents - {*changed}) if node.contents is not None else []
+        yield from (["drop", [*path, key], trees.digest(old)] for key, old in then.items() if key not in now)
+        yield from (["set", [*path, key], trees.digest(then.get(key)), now[key]] for key in (*changed, *given))

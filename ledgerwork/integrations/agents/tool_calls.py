@@ -75,6 +75,12 @@ class ToolCalls:
             self._doubts[tool.identity()] = stored[_DOUBT]
         return stored[_RESULT]
 
+    async def wait_for_changes(self) -> None:
+        """For an inline tool, which is to see what the tools that were called before it change."""
+        queue = _QUEUES.get(asyncio.get_running_loop(), {}).get(id(self._shared), {})
+        for each in [each for each, writes in queue.items() if writes]:
+            await asyncio.shield(each)
+
     @asynccontextmanager
     async def _turn(self, *, writes: bool) -> AsyncIterator[None]:
         """A tool that may change the shared object runs alone, since two tools' changes might collide."""
@@ -93,14 +99,14 @@ class ToolCalls:
             ended.set_result(None)
 
     async def _step(self, tool: ToolCall, *, is_repeatable: bool) -> Any:
-        before = Snapshot(self._shared, self._outside) if self._outside and tool.sees_shared else None
+        before = Snapshot(self._shared, self._outside, tool.function) if self._outside and tool.sees_shared else None
         tries: list[list[Change] | None] = []  # what each try in this copy of the function had changed by its end
 
         async def body() -> object:
             if before and tries:
-                before.undo_changes_in_place()
+                before.undo()
             tries.append(None)
-            own = before.copy() if before and before.may_change else None
+            own = before.for_a_try() if before and before.may_change else None
             try:
                 result = await _to_its_end(tool, own.shared if own else self._shared)
             except Exception as error:
@@ -118,11 +124,10 @@ class ToolCalls:
         def catch_up(recorded: list[Change]) -> None:
             """The record may be of a try on another worker, or be a person's answer."""
             refuse_unstorable(tool.name, recorded)
-            if before:
-                has_run_here = bool(tries) and tries[-1] == recorded
-                if tries and not has_run_here:
-                    before.undo_changes_in_place()
-                before.apply(tool.name, recorded, has_run_here=has_run_here)
+            if before and not (before.is_changed_in_place and tries and tries[-1] == recorded):
+                if tries:
+                    before.undo()
+                before.apply(tool.name, recorded)
 
         reads = before.digest if before else ""
         try:

@@ -1,15 +1,15 @@
 """An object and its parts as they were at one moment, from which it can be compared, copied and put back.
 
-A tree follows dicts, lists, dataclasses, models and objects of the user's own classes. The last may manage a resource,
-so they are never copied. What a function has from outside, such as a global, belongs to other runs too, and is a leaf.
+A tree follows collections, dataclasses, models and objects of the user's own classes. What a function has from outside,
+such as a global, belongs to other runs too, and is a leaf.
 """
 
 import sys
 import weakref
-from collections import deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import is_dataclass
 from functools import lru_cache
 from types import SimpleNamespace
@@ -24,10 +24,10 @@ from ledgerwork.core.errors import PayloadError
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.workers.execution.errors import LIBRARIES
 
-Path = list[str | int]
+Path = list[Any]
 
 _SCALARS = frozenset({type(None), bool, int, float, str})
-_DATA = (list, tuple, deque, dict, BaseModel, msgspec.Struct, SimpleNamespace)
+_RECORDS = (BaseModel, msgspec.Struct, SimpleNamespace, UserDict, UserList, ChainMap)
 # By the id of an object of the user's own class: the one copy of a function that has had it, or None after a second.
 _HOLDERS: dict[int, object] = {}
 
@@ -36,12 +36,14 @@ class Node(NamedTuple):
     value: Any
     parts: "dict[Any, Node] | None" = None
     text: object = None  # of a value without parts; None if it is no data
-    contents: object = None  # a copy of a set, or of a dict whose keys no path can name
+    contents: Any = None  # a copy of a set or a bytearray, or of the names of the fields that a model was given
     is_singleton: bool = False  # another worker may not know that, and must still call the tools in the same order
 
-    @property
-    def is_changed_in_place(self) -> bool:
-        return self.parts is not None and not _is_data(self.value)
+    def stands_for(self, value: object) -> bool:
+        """Whether the value is this very object, or is equal to it and cannot be changed."""
+        if value is self.value or self.text is None or self.contents is not None:
+            return value is self.value
+        return type(value) is type(self.value) and text_of(value) == self.text
 
 
 class Outside:
@@ -64,25 +66,26 @@ class Outside:
         return _HOLDERS.get(key, self._holder) is None
 
 
-def grow(value: object, outside: Outside, above: list[int]) -> Node:
+def grow(value: Any, outside: Outside, above: list[int]) -> Node:
     if type(value) in _SCALARS:
-        return Node(value, None, (value,))
+        return Node(value, None, text_of(value))
     if id(value) in above or value in outside:
         return Node(value)
-    if (parts := _parts(value)) is None:
-        text = text_of(value)
-        return Node(value, None, text, deepcopy(value) if text and isinstance(value, set | dict) else None)
-    if not _is_data(value) and outside.has_met_elsewhere(value):
+    if (parts := parts_of(value)) is None:
+        return Node(value, None, text_of(value), copy(value) if isinstance(value, set | bytearray) else None)
+    if not is_data(value) and outside.has_met_elsewhere(value):
         return Node(value, is_singleton=True)
-    above = [*above, id(value)]
-    return Node(value, {key: grow(part, outside, above) for key, part in parts.items()})
+    above, given = [*above, id(value)], {*value.model_fields_set} if isinstance(value, BaseModel) else None
+    return Node(value, {key: grow(part, outside, above) for key, part in parts.items()}, contents=given)
 
 
-def follow(root: Node, path: Path) -> list[Node | None]:
-    nodes: list[Node | None] = [root]
-    for key in path:
-        nodes.append(last.parts.get(key) if (last := nodes[-1]) and last.parts else None)
-    return nodes
+def objects(node: Node, path: Path, seen: set[int]) -> Iterator[tuple[Path, Node]]:
+    """Each object whose identity matters, once, with the first path to it."""
+    if (node.text is None or node.contents is not None) and id(node.value) not in seen:
+        seen.add(id(node.value))
+        yield path, node
+        for key, part in (node.parts or {}).items():
+            yield from objects(part, [*path, key], seen)
 
 
 def _is_global(value: object) -> bool:
@@ -97,18 +100,18 @@ def _is_users_own(module: str) -> bool:
     return module == "__main__" or not (file.startswith(LIBRARIES) or module.startswith("ledgerwork."))
 
 
-def _is_data(value: object) -> bool:
-    return isinstance(value, _DATA) or is_dataclass(type(value))
+def is_data(value: object) -> bool:
+    return isinstance(value, (list, tuple, deque, dict, *_RECORDS)) or is_dataclass(type(value))
 
 
-def _parts(value: Any) -> dict[Any, Any] | None:
+def parts_of(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, list | tuple | deque):
         return dict(enumerate([*value]))
     if isinstance(value, dict):
-        return {**value} if all(type(key) in (str, int) for key in [*value]) else None
+        return dict([*value.items()])
     if isinstance(value, BaseModel):
         return {**(value.__pydantic_private__ or {}), **dict(value)}
-    if not (_is_data(value) or (_is_users_own(type(value).__module__) and text_of(value) is None)):
+    if not (is_data(value) or (_is_users_own(type(value).__module__) and text_of(value) is None)):
         return None
     slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
     named = {name: getattr(value, name) for name in slots if not name.startswith("__") and hasattr(value, name)}
@@ -124,15 +127,18 @@ def may_change(node: Node) -> bool:
     return not (is_frozen or isinstance(value, tuple)) or any(map(may_change, node.parts.values()))
 
 
-def text_of(value: object) -> bytes | None:
+def text_of(value: object) -> object:
+    """None if the value cannot be stored."""
+    if type(value) in _SCALARS:
+        return type(value).__name__, value
     try:
-        return payloads.canonical(codecs.ANY.encode(value, "", payloads.UNLIMITED))
-    except PayloadError:
+        return payloads.canonical(codecs.ANY.encode(storable(value), "", payloads.UNLIMITED))
+    except (PayloadError, RecursionError):
         return None
 
 
-def plain(node: Node) -> object:
-    return node.text if node.parts is None else [(key, plain(part)) for key, part in node.parts.items()]
+def storable(value: object) -> object:
+    return bytes(value) if isinstance(value, bytearray) else value
 
 
 def _data(node: Node | None) -> object:
@@ -141,7 +147,7 @@ def _data(node: Node | None) -> object:
         return None
     if node.parts is None:
         return node.text
-    return [(key, data) for key, part in node.parts.items() if (data := _data(part)) is not None]
+    return [(text_of(key), data) for key, part in node.parts.items() if (data := _data(part)) is not None]
 
 
 def digest(node: Node | None) -> str:
@@ -153,50 +159,29 @@ def copy_of(node: Node, made: dict[int, Any]) -> Any:
     value = node.value
     if id(value) in made:
         return made[id(value)]
-    if node.parts is None or node.is_changed_in_place:
-        return value if node.contents is None else made.setdefault(id(value), deepcopy(node.contents))
-    if not may_change(node):
-        return value
+    if node.parts is None:
+        return value if node.contents is None else made.setdefault(id(value), copy(node.contents))
     if isinstance(value, tuple):
-        return tuple.__new__(type(value), [copy_of(part, made) for part in node.parts.values()])
+        parts = [copy_of(part, made) for part in node.parts.values()]
+        return tuple.__new__(type(value), parts) if may_change(node) else value
     new = made[id(value)] = copy(value)
-    parts = {key: copy_of(part, made) for key, part in node.parts.items()}
-    if isinstance(new, list | deque | dict):
-        refill(new, parts if isinstance(new, dict) else parts.values())
-    else:
-        _reset(new, parts)
+    reset(new, {key: copy_of(part, made) for key, part in node.parts.items()}, node.contents)
     return new
 
 
-def not_copied(node: Node) -> Iterator[Node]:
-    if node.is_changed_in_place:
-        yield node
-    else:
-        for part in (node.parts or {}).values():
-            yield from not_copied(part)
-
-
-def restore(node: Node) -> None:
-    value = node.value
-    if node.parts is None:
-        if node.contents is not None and text_of(value) != node.text:
-            refill(value, node.contents)
+def reset(holder: Any, parts: dict[Any, Any], given: set[str] | None) -> None:
+    """`given` is for a model."""
+    if isinstance(holder, list | deque | dict):
+        refill(holder, parts if isinstance(holder, dict) else parts.values())
         return
-    if isinstance(value, list | deque):
-        refill(value, [part.value for part in node.parts.values()])
-    else:
-        _reset(value, {key: part.value for key, part in node.parts.items()})
-    for part in node.parts.values():
-        restore(part)
-
-
-def _reset(holder: Any, parts: dict[Any, Any]) -> None:
-    now = _parts(holder) or {}
+    now = parts_of(holder) or {}
     for key in now.keys() - parts.keys():
         put(holder, key, [])
     for key, part in parts.items():
         if key not in now or now[key] is not part:
             put(holder, key, [part])
+    if given is not None:
+        refill(holder.model_fields_set, given)
 
 
 def refill(collection: Any, contents: Any) -> None:

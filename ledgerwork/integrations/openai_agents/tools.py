@@ -105,6 +105,8 @@ class DurableTools:
             validated = _validated(schema, sent) if tool.needs_approval or kind == "inline" else sent
         except ValueError as error:
             return f"The arguments are not valid, so the tool was not called. {_problems(error)}"
+        if kind == "inline":
+            await self._tool_calls.wait_for_changes()
         if await _asks(tool.needs_approval, context, sent, validated):
             shown = arguments.to_approve(validated, sent, schema.params_json_schema if schema else {})
             approved = None  # another tool may change the context while a person decides

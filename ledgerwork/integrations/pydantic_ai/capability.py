@@ -23,7 +23,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.tools import AgentDepsT, ToolDenied
-from pydantic_ai.toolsets import AbstractToolset
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from ledgerwork.api.context import RUNNING
 from ledgerwork.integrations.agents import arguments
@@ -157,6 +157,8 @@ class LedgerworkDurability(durable.BaseDurabilityCapability[AgentDepsT]):
         if self.in_durable_context:
             run = RUN.get()
             run.validated[call.tool_call_id] = tool_def, args
+            if tools.kind_of(_tool_of(ctx, call), tool_def) == "inline":
+                await run.tools.wait_for_changes()
             approved = run.approved.pop(call.tool_call_id, None)
             if approved is not None and ctx.tool_call_approved and approved != _to_approve(ctx, call, tool_def, args):
                 if refusal := await self._refusal(ctx, call, tool_def, args):
@@ -174,11 +176,15 @@ class LedgerworkDurability(durable.BaseDurabilityCapability[AgentDepsT]):
         return refusal
 
 
+def _tool_of(ctx: RunContext[Any], call: ToolCallPart) -> ToolsetTool[Any] | None:
+    known = ctx.tool_manager.tools if ctx.tool_manager else None
+    return (known or {}).get(call.tool_name)
+
+
 def _to_approve(
     ctx: RunContext[Any], call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any]
 ) -> dict[str, Any]:
-    known = ctx.tool_manager.tools if ctx.tool_manager else None
-    supplied = supplied_inputs(tools.function_of((known or {}).get(call.tool_name)), ctx.deps)
+    supplied = supplied_inputs(tools.function_of(_tool_of(ctx, call)), ctx.deps)
     shown = arguments.to_approve(args, call.args_as_dict(), tool_def.parameters_json_schema)
     return shown | {name: arguments.shown(value) for name, value in supplied.items()}
 

@@ -8,6 +8,7 @@ import random
 import threading
 from collections import deque
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel
@@ -17,7 +18,7 @@ from ledgerwork.api import codecs
 from ledgerwork.core import payloads
 from ledgerwork.integrations.agents.shared_state import Snapshot
 from ledgerwork.integrations.agents.trees import Outside
-from ledgerwork.integrations.pydantic_ai import repeatable
+from ledgerwork.integrations.pydantic_ai import current_context, inline, repeatable
 from ledgerwork.testing import Harness
 from support.agent_runs import resumed, told
 from support.model_server import script
@@ -133,7 +134,7 @@ def test_what_another_task_changes_during_a_call_is_kept_or_fails_the_run(framew
 
     @app.durable
     async def talk(ctx):
-        notes = Notes()
+        notes = Notes(wallet=None)
 
         async def meanwhile():
             await ctx.step("begun", lambda: begun.wait(PATIENCE))
@@ -219,6 +220,59 @@ def test_a_retry_takes_the_deps_as_an_input_of_a_tool(framework, app, balances, 
     assert (json.loads(run.result()), calls) == ([str(expected[-1])], expected)
 
 
+class Till:
+    """A service that leads back into the deps, and opens its connection when it is first needed."""
+
+    def __init__(self, notes):
+        self.notes, self._lock = notes, None
+
+    def add(self, n):
+        self._lock = self._lock or threading.Lock()
+        self.notes.total += n
+
+
+@pytest.mark.parametrize("through", ["service", "callback"])
+def test_a_tool_sees_what_it_changes_through_a_service_or_a_callback(framework, passes, through):
+    def deps():
+        notes = Notes(wallet=SimpleNamespace(spent=[]))
+        notes.other = Till(notes) if through == "service" else Till(notes).add
+        return notes
+
+    def add(run: framework.RunContext, n: int) -> int:
+        notes = framework.deps(run)
+        (notes.other.add if through == "service" else notes.other)(n)
+        notes.order.append(notes.total)
+        return n
+
+    passes(framework.agent(framework.tool(add)), script(("add", {"n": 1}), ("add", {"n": 2})), deps)[1].result()
+    assert passes.seen == [(3, [1, 3], [])] * 2
+
+
+@pytest.mark.parametrize("kind", ["app step", "inline"])
+def test_an_inline_tool_sees_what_an_earlier_call_of_its_turn_has_changed(framework, app, passes, kind):
+    paid = []
+
+    def choose(run: framework.RunContext) -> str:
+        framework.deps(run).total = 7
+        return "chosen"
+
+    @app.step(effect="once")
+    def pay(cents: int) -> None:
+        paid.append(cents)
+
+    @inline
+    async def settle(run: framework.RunContext) -> None:
+        await current_context().step(pay, cents=framework.deps(run).total)
+
+    is_step = kind == "app step"
+    second = (
+        framework.step_tool(pay, inputs={"cents": lambda notes: notes.total}) if is_step else framework.tool(settle)
+    )
+    agent = framework.agent(framework.tool(choose), second)
+    passes(agent, script([("choose", {}), ("pay" if is_step else "settle", {})]))[1].result()
+    assert paid == [7]
+
+
 @dataclass(frozen=True)
 class Fixed:
     customer: str
@@ -248,36 +302,62 @@ def made_up(chance, depth=0):
     return chance.choice([*leaves, *holders[:2] * 2, *holders[2:] * (not depth)])()
 
 
-def change(value, chance):
-    parts = [*value.values()] if isinstance(value, dict) else [*value] if isinstance(value, list | tuple) else []
-    if parts and chance.random() < 0.6:
-        change(chance.choice(parts), chance)
-    elif isinstance(value, Line):
-        value.cents += 1
+def within(value, found):
+    """Each object that can be changed, and in `found` the number of each, as often as it occurs."""
+    if isinstance(value, dict | list | set | deque | Line) and all(value is not each for each in found[0]):
+        found[0].append(value)
+        for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            within(part, found)
+    found[1].append(next((at for at, each in enumerate(found[0]) if each is value), None))
+    return found
+
+
+def change(root, chance):
+    value = chance.choice(objects := within(root, ([], []))[0])
+    others = [each for each in objects if all(value is not part for part in within(each, ([], []))[0])]
+    new = chance.choice([made_up(chance, 2), *([[chance.choice(others)], chance.choice(others)] if others else [])])
+    if isinstance(value, Line):
+        value.cents += chance.randrange(2)
     elif isinstance(value, set):
         value.add(chance.randrange(9))
     elif isinstance(value, list | deque):
-        chance.choice([lambda: value.append(made_up(chance, 2)), value.reverse, value.clear])()
-    elif isinstance(value, dict):
-        value.pop(key, None) if (key := chance.randrange(3)) else value.update(
-            {chance.randrange(3): made_up(chance, 2)}
-        )
+        chance.choice([lambda: value.append(new if isinstance(value, list) else True), value.reverse, value.clear])()
+    elif (key := chance.randrange(3)) and key in value:
+        moved = value.pop(key)
+        value.update({key: moved} if key == 1 else {})
+    else:
+        value[chance.randrange(3)] = new
 
 
-@pytest.mark.parametrize("first", range(0, 600, 200))
+def whole(value):
+    """Its contents, their order and types, which of them are one object, and which fields of a model were given."""
+    objects, numbers = within(value, ([], []))
+    shown = [
+        sorted(each) if isinstance(each, set) else repr(each) for each in objects if not isinstance(each, list | dict)
+    ]
+    order = [[*each] for each in objects if isinstance(each, dict)]
+    return (
+        copy.deepcopy(value),
+        shown,
+        order,
+        numbers,
+        [{*each.model_fields_set} for each in objects if isinstance(each, Line)],
+    )
+
+
+@pytest.mark.parametrize("first", range(0, 1500, 500))
 def test_stored_changes_turn_the_old_object_into_the_one_that_the_tool_left(first):
-    for seed in range(first, first + 200):
-        chance = random.Random(seed)
-        live = {name: made_up(chance) for name in "abc"}
-        holder = Wallet()
-        holder.spent = live
-        old, before = copy.deepcopy(live), Snapshot(holder if seed % 2 else live, Outside((), chance))
-        own = before.copy()
-        for _ in range(4):
+    for seed in range(first, first + 500):
+        chance, holder = random.Random(seed), Wallet()
+        holder.spent = live = {name: made_up(chance) for name in "abc"}
+        change(live, chance)
+        old, before = whole(live), Snapshot(holder if seed % 2 else live, Outside((), chance))
+        own = before.for_a_try()
+        for _ in range(5):
             change(changed := own.shared.spent if seed % 2 else own.shared, chance)
-        new = copy.deepcopy(changed)
+        new = whole(changed)
         stored = payloads.load(codecs.ANY.encode(own.changes(), "changes", payloads.UNLIMITED))
-        before.undo_changes_in_place()
-        assert live == old, seed
+        before.undo()
+        assert whole(live) == old, seed
         before.apply("tool", codecs.ANY.restore(stored, "changes"))
-        assert live == new, seed
+        assert whole(live) == new, seed
