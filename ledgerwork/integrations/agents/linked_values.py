@@ -50,6 +50,8 @@ class Writer:
         return form
 
     def _new(self, value: object, above: tuple[int, ...]) -> Form:
+        if (member := trees.unfit_member(value)) is not None:
+            raise Unstorable(f"{type(member).__name__} as a set's member or a dict's key")
         parts = trees.parts_of(value) if trees.is_data(value) else None
         forms = [[key, self.form(part, above)] for key, part in (parts or {}).items()]
         linked = [[key, form] for key, form in forms if form[0] != "value" or form[2]]

@@ -11,8 +11,9 @@ manage a resource, or lead back to the original. Such an object is changed in pl
 import gc
 import inspect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, MappingView
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 from ledgerwork.core.errors import UsageError
@@ -20,9 +21,9 @@ from ledgerwork.integrations.agents import trees
 from ledgerwork.integrations.agents.linked_values import Reader, Unstorable, Writer
 from ledgerwork.integrations.agents.trees import Node, Outside, Path
 
-# Each is [kind, path, was, the form of what is new]. A "set" or a "drop" has the path of a part, and an "extend" or a
-# "refill" that of a collection. `was` is a digest of what was there, or for "extend" a length. A "drop" has no form.
-# An "unstorable" has the name of a class in its place.
+# Each is [kind, path, was, the form of what is new]. A "set" or a "drop" has the path of a part, and an "extend", a
+# "splice" or a "refill" that of a collection. `was` is a digest of what was there, or for "extend" a length. What is
+# new in a "splice" is [start, stop, items]. A "drop" has no form, and an "unstorable" has a class's name in its place.
 Change = list[Any]
 
 
@@ -45,13 +46,18 @@ class Snapshot:
     def _objects(self) -> list[tuple[Path, Node]]:
         return [*trees.objects(self._root, [], set())]
 
+    @property
+    def changeable(self) -> set[int]:
+        """The ids of the objects that a tool could change."""
+        return {id(node.value) for _, node in self._objects if trees.may_change(node)}
+
     @cached_property
     def is_changed_in_place(self) -> bool:
         function = inspect.unwrap(self._function) if callable(self._function) else None
         cells = gc.get_referents(*getattr(function, "__closure__", None) or ())
         held = {*map(id, cells), id(getattr(function, "__self__", None))}
         return any(
-            callable(node.value) or node.is_singleton
+            callable(node.value) or node.is_singleton or isinstance(node.value, MappingProxyType | MappingView)
             if node.parts is None
             else id(node.value) in held or not trees.is_data(node.value)
             for _, node in self._objects
@@ -77,7 +83,7 @@ class Snapshot:
         writer, changes = Writer(old, (value for change in found for value in change[3:])), []
         for kind, path, was, *new in found:
             try:
-                if unstorable := [key for key in path if trees.text_of(key) is None]:
+                if unstorable := [key for key in path if trees.text_of(key) is None or trees.unfit_member({key})]:
                     path = path[: path.index(unstorable[0])]
                     raise Unstorable(f"key of the class {type(unstorable[0]).__name__}")
                 changes.append([kind, path, was, *map(writer.form, new)])
@@ -87,7 +93,7 @@ class Snapshot:
         return changes
 
     def _is_a_cache(self, path: Path, changes: list[Change]) -> bool:
-        """It is not one if another private field has changed too, since that may say that this one is filled."""
+        """It is not one if a private flag has changed too, since that may say that this one is filled."""
         holder, node = self._follow(path)[-2:]
         beside = [each[-1] for kind, each, *_ in changes if kind == "set" and each[:-1] == path[:-1] and each != path]
         is_new = node is None or node.value is None
@@ -114,6 +120,9 @@ class Snapshot:
         for kind, value, path, new in made:
             if kind == "extend":
                 value.extend(*new)
+            elif kind == "splice":
+                (start, stop, items), whole = new[0], [*value]
+                trees.refill(value, whole[:start] + items + whole[stop:])
             elif kind == "refill":
                 trees.refill(value, *new)
             elif new or path[-1] in (trees.parts_of(value) or ()):
@@ -121,7 +130,7 @@ class Snapshot:
 
     def _is_as_found(self, kind: str, node: Node, path: Path, was: object) -> bool:
         """It must have been so when the tool was called, and no other task may have changed it since."""
-        if kind == "refill":
+        if kind in ("refill", "splice"):
             return trees.digest(node) == was and not _has_changed(node)
         if node.parts is None:
             return False
@@ -166,7 +175,7 @@ def _is_private(holder: Node | None, key: object) -> bool:
 
 
 def _is_flag(holder: Node | None, key: str) -> bool:
-    return holder is not None and trees.text_of(getattr(holder.value, key)) is not None
+    return holder is not None and isinstance(getattr(holder.value, key), bool)
 
 
 def _is_left_out(nodes: list[Node | None], path: Path) -> bool:
@@ -200,7 +209,12 @@ def _changes(path: Path, node: Node) -> Iterator[Change]:
         if changed and changed[0] == len(then):
             yield ["extend", path, len(then), [now[key] for key in changed]]
         else:
-            yield ["refill", path, trees.digest(node), [*now.values()]]
+            start, kept = changed[0] if changed else len(now), 0
+            room = min(len(then), len(now)) - start
+            while kept < room and then[len(then) - 1 - kept].stands_for(now[len(now) - 1 - kept]):
+                kept += 1
+            items = [*now.values()][start : len(now) - kept]
+            yield ["splice", path, trees.digest(node), [start, len(then) - kept, items]]
     elif isinstance(value, dict) and [*now] != [key for key in then | now if key in now]:
         yield ["refill", path, trees.digest(node), now]
     else:

@@ -18,8 +18,10 @@ from ledgerwork.integrations.agents.trees import Outside
 _RESULT, _CHANGES, _DOUBT = "(result)", "(changes)", "(doubt)"
 _CHANGES_OF_ERROR = "_ledgerwork_changes"
 
-# For each function in memory, by the id of a shared object: the calls that have begun or wait to, and which may write.
-_QUEUES: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, dict[asyncio.Future[None], bool]]] = WeakKeyDictionary()
+# For each function in memory: the calls that have begun or wait to, each with whether it may write, and the ids of the
+# objects in its agent's deps.
+_Queue = dict[asyncio.Future[None], tuple[bool, set[int]]]
+_QUEUES: WeakKeyDictionary[asyncio.AbstractEventLoop, _Queue] = WeakKeyDictionary()
 _HOLDERS: WeakKeyDictionary[asyncio.AbstractEventLoop, object] = WeakKeyDictionary()
 
 
@@ -77,17 +79,21 @@ class ToolCalls:
 
     async def wait_for_changes(self) -> None:
         """For an inline tool, which is to see what the tools that were called before it change."""
-        queue = _QUEUES.get(asyncio.get_running_loop(), {}).get(id(self._shared), {})
-        for each in [each for each, writes in queue.items() if writes]:
+        for each in self._earlier(writes=False)[0] if self._may_change else ():
             await asyncio.shield(each)
+
+    def _earlier(self, *, writes: bool) -> tuple[list[asyncio.Future[None]], set[int]]:
+        """The calls to wait for. They may be another agent's, if its deps have an object in common with ours."""
+        assert self._outside
+        ours, queue = Snapshot(self._shared, self._outside).changeable, _QUEUES.get(asyncio.get_running_loop(), {})
+        return [each for each, (may_write, theirs) in queue.items() if (writes or may_write) and ours & theirs], ours
 
     @asynccontextmanager
     async def _turn(self, *, writes: bool) -> AsyncIterator[None]:
         """A tool that may change the shared object runs alone, since two tools' changes might collide."""
-        queues = _QUEUES.setdefault(loop := asyncio.get_running_loop(), {})
-        queue, ended = queues.setdefault(id(self._shared), {}), loop.create_future()
-        earlier = [each for each, has_written in queue.items() if writes or has_written]
-        queue[ended] = writes
+        earlier, ours = self._earlier(writes=writes)
+        queue = _QUEUES.setdefault(loop := asyncio.get_running_loop(), {})
+        queue[ended := loop.create_future()] = writes, ours
         try:
             for each in earlier:
                 await asyncio.shield(each)
@@ -95,7 +101,7 @@ class ToolCalls:
         finally:
             del queue[ended]
             if not queue:
-                del queues[id(self._shared)]
+                del _QUEUES[loop]
             ended.set_result(None)
 
     async def _step(self, tool: ToolCall, *, is_repeatable: bool) -> Any:

@@ -20,7 +20,7 @@ from pydantic import BaseModel
 
 from ledgerwork.api import codecs
 from ledgerwork.core import payloads
-from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.errors import PayloadError, UsageError
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.workers.execution.errors import LIBRARIES
 
@@ -47,7 +47,7 @@ class Node(NamedTuple):
 
 
 class Outside:
-    """Tells which objects are not the run's own. `holder` stands for this copy of the function."""
+    """Tells which objects are not the run's own. `holder` stands for this copy of the function, if any."""
 
     def __init__(self, ids: Collection[int], holder: object) -> None:
         self._ids, self._holder = ids, holder
@@ -57,6 +57,8 @@ class Outside:
 
     def has_met_elsewhere(self, value: object) -> bool:
         """That finds a singleton which is no global, such as the result of a cached function."""
+        if self._holder is None:
+            return False
         if (key := id(value)) not in _HOLDERS:
             with suppress(TypeError):
                 weakref.finalize(value, _HOLDERS.pop, key, None)
@@ -71,6 +73,11 @@ def grow(value: Any, outside: Outside, above: list[int]) -> Node:
         return Node(value, None, text_of(value))
     if id(value) in above or value in outside:
         return Node(value)
+    if (member := unfit_member(value, outside)) is not None:
+        raise UsageError(
+            f"A set or the keys of a dict in the agent's deps or context hold a {type(member).__name__}, which a "
+            "replay could not find again. Keep ids there, or frozen dataclasses."
+        )
     if (parts := parts_of(value)) is None:
         return Node(value, None, text_of(value), copy(value) if isinstance(value, set | bytearray) else None)
     if not is_data(value) and outside.has_met_elsewhere(value):
@@ -125,6 +132,16 @@ def may_change(node: Node) -> bool:
     settings = getattr(value, "__dataclass_params__", None) or getattr(value, "__struct_config__", None)
     is_frozen = value.model_config.get("frozen") if isinstance(value, BaseModel) else settings and settings.frozen
     return not (is_frozen or isinstance(value, tuple)) or any(map(may_change, node.parts.values()))
+
+
+def unfit_member(value: object, outside: Outside | None = None) -> object:
+    """A set's member or a dict's key that can change, or is compared by identity. No path could name it in a replay."""
+    for member in [*value] if isinstance(value, set | frozenset | dict) else ():
+        if type(member) in _SCALARS or (outside and member in outside) or parts_of(member) is None:
+            continue
+        if hash(member) == object.__hash__(member) or may_change(grow(member, Outside((), None), [])):
+            return member
+    return None
 
 
 def text_of(value: object) -> object:

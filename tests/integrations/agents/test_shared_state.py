@@ -220,6 +220,47 @@ def test_a_retry_takes_the_deps_as_an_input_of_a_tool(framework, app, balances, 
     assert (json.loads(run.result()), calls) == ([str(expected[-1])], expected)
 
 
+@dataclass(eq=False)
+class Seat:
+    number: int = 0
+
+
+@pytest.mark.parametrize("case", ["in a set", "as a key", "added to a set", "added as a key"])
+def test_a_member_that_is_compared_by_identity_is_refused(framework, passes, case):
+    def take(run: framework.RunContext) -> str:
+        notes = framework.deps(run)
+        notes.other.add(notes.order[0]) if "set" in case else notes.other.setdefault(notes.order[0], 1)
+        return "taken"
+
+    def deps():
+        held = [] if "added" in case else [Seat()]
+        return Notes(order=[Seat()], other={*held} if "set" in case else dict.fromkeys(held))
+
+    with pytest.raises(RunFailed, match=r"a (key of the class )?Seat"):
+        passes(framework.agent(framework.tool(take)), script(("take", {})), deps)[1].result()
+
+
+def test_two_agents_whose_deps_have_a_list_in_common_take_turns(framework, app):
+    mailed = []
+
+    def mail(run: framework.RunContext) -> str:
+        mailed.append(framework.deps(run)["coupons"].pop())
+        return "sent"
+
+    agent = framework.agent(framework.tool(mail))
+
+    @app.durable
+    async def talk(ctx):
+        coupons = [f"coupon {n}" for n in range(1000)]
+        await asyncio.gather(*(agent(script(("mail", {})), {"coupons": coupons}) for _ in range(2)))
+        await ctx.sleep("1h")
+        return len(coupons)
+
+    run = Harness(app).client.start(talk)
+    assert (run.result(), mailed) == (998, ["coupon 999", "coupon 998"])
+    assert "coupon 500" not in repr(run.history())
+
+
 class Till:
     """A service that leads back into the deps, and opens its connection when it is first needed."""
 
