@@ -34,7 +34,7 @@ class Snapshot:
         self.shared, self._outside, self._function = shared, outside, function
         self._root = trees.grow(shared, outside, [])
 
-    @property
+    @cached_property
     def may_change(self) -> bool:
         return trees.may_change(self._root)
 

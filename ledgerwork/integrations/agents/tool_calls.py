@@ -108,6 +108,10 @@ class ToolCalls:
         before = Snapshot(self._shared, self._outside, tool.function) if self._outside and tool.sees_shared else None
         tries: list[list[Change] | None] = []  # what each try in this copy of the function had changed by its end
 
+        def end_try(own: Snapshot | None) -> list[Change]:
+            tries[-1] = found = own.changes() if own else []
+            return found
+
         async def body() -> object:
             if before and tries:
                 before.undo()
@@ -116,13 +120,11 @@ class ToolCalls:
             try:
                 result = await _to_its_end(tool, own.shared if own else self._shared)
             except Exception as error:
-                tries[-1] = own.changes() if own else []
-                if tries[-1]:
+                if found := end_try(own):
                     with suppress(AttributeError):
-                        setattr(error, _CHANGES_OF_ERROR, tries[-1])
+                        setattr(error, _CHANGES_OF_ERROR, found)
                 raise
-            tries[-1] = own.changes() if own else []
-            more: dict[str, object] = {_CHANGES: tries[-1]} if tries[-1] else {}
+            more: dict[str, object] = {_CHANGES: found} if (found := end_try(own)) else {}
             if isinstance(result, Doubtful):
                 result, more[_DOUBT] = result
             return {_RESULT: result, **more} if more or _is_wrapped(result) else result

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ledgerwork.api.context import Fail, Flake
-from ledgerwork.core.errors import UsageError
+from ledgerwork.core.extras import needs_extra
 from ledgerwork.workers.channels import adapter
 from ledgerwork.workers.channels.adapter import MayHaveSucceeded, Place
 from ledgerwork.workers.channels.slack import cards, inbound, settings
@@ -24,10 +24,8 @@ _PAGE = 200
 
 
 def connect(timeout: int | None = None) -> Api:
-    try:
+    with needs_extra("slack"):
         from ledgerwork.workers.channels.slack.api import Api
-    except ModuleNotFoundError:
-        raise UsageError("Slack needs slack_sdk. Install it: pip install 'ledgerwork[slack]'") from None
     return Api(settings.secret(settings.BOT_TOKEN), settings.api_url(), timeout)
 
 
