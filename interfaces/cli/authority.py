@@ -1,6 +1,5 @@
 """Commands about who may do what: roles, the profile, keys, and decisions on a run's approvals."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -83,6 +82,6 @@ def set_(site: Site, file: Annotated[Path, typer.Argument(metavar="FILE")], as_j
 def key(site: Site, file: Annotated[Path, argument("FILE", "Where the private key goes.")]) -> None:
     """Make an Ed25519 key for your identity, and print its entry for the profile's `extensions.keys`."""
     identity = find_identity(site.identity)
-    signer = make_key(file, f"{identity}-{os.urandom(4).hex()}")
+    signer = make_key(file, identity)
     output.print_json({"key_id": signer.key_id, "identity": identity, "public_key": signer.public_key})
     output.note(f"The private key is in {file}. Set {KEY_VARIABLE} to that path to sign what you publish.")

@@ -95,6 +95,7 @@ _PANELS = {
         "database.installation": "Print the id that this database's idempotency keys are derived from.",
         "database.doctor": "Check the database and the workers, and say how to fix what is wrong.",
         "integrity.audit": "Verify every chain, replay every stream, and compare with the tables.",
+        "keys.keygen": "Write a new Ed25519 private key to FILE, and its public key to FILE.pub.",
         "integrity.rebuild": "Restore the tables and the queue from the log. Workers may keep running.",
         "admin.metrics": "Print the fleet's gauges in Prometheus's format, or serve them.",
         "admin.db_role": "Give a PostgreSQL role what workers and clients need, and no way to change history.",
