@@ -34,6 +34,10 @@ class IdConflict(Refused):
     """The id belongs to a run with another workflow or input. The refusal is recorded."""
 
 
+class Unproved(Refused):
+    """Neither the connection nor a key proves the identity that an act, such as an approval, is to count for."""
+
+
 class RunErased(Refused):
     """The run's values have been erased, so it has no result and cannot go on."""
 

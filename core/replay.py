@@ -11,6 +11,7 @@ from ledgerwork.core.events import catalog, streams
 from ledgerwork.core.events.chain import Head, Record, broken, unreadable, verify
 from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.events.model import Event, ImpossibleEvent, require
+from ledgerwork.core.events.proofs import fold_database_roles
 from ledgerwork.core.events.recovery import DatabaseRestored
 from ledgerwork.core.events.runs import RunStarted
 from ledgerwork.core.events.tokens import fold_token
@@ -151,6 +152,7 @@ _FOLDS: dict[str, Callable[[Any, Event], Any]] = {
     streams.WORKFLOW: _versions,
     streams.SOURCE: fold_source,
     streams.PROFILE: fold_profile,
+    streams.DATABASE_ROLES: fold_database_roles,
     streams.DISPATCHERS: lambda state, event: (state or Dispatchers()).evolve(event),
     streams.AGENT: fold_seats,
     streams.TOKEN: fold_token,

@@ -9,9 +9,11 @@ from typing import Self, TypeVar
 
 from ledgerwork.core.errors import DatabaseUnavailable, LedgerworkError
 from ledgerwork.core.events.chain import Record
+from ledgerwork.core.governance import Signer
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.engine.postgres_unit import NO_NEEDS, Needs
 from ledgerwork.engine.transaction import Transaction
+from ledgerwork.engine.unit_of_work import Credentials
 from ledgerwork.projections.cache import Cache
 from ledgerwork.projections.loader import Loader
 from ledgerwork.store import log
@@ -49,17 +51,22 @@ class Engine:
         idle_timeout_ms: int = 60_000,
         cache_bytes: int = _CLIENT_CACHE_BYTES,
         patience: Patience | None = None,
+        signer: Signer | None = None,
     ) -> None:
         self.database, self.actor, self.limits = database, actor, limits
+        self.credentials = Credentials(signer)
         self._wait = wait
         self._cache = Cache(cache_bytes, partial(database.read, patience=patience))
         self._schema_checked = False
         self._idle_timeout_ms = idle_timeout_ms  # it frees the locks of a frozen process
 
-    def acting_as(self, actor: str, *, wait: bool = True) -> Self:
-        """An engine that records another actor, and shares this one's connections and cache."""
+    def acting_as(self, actor: str, *, wait: bool = True, shown: str | None = None) -> Self:
+        """An engine that records another actor, and shares this one's connections, cache and key.
+
+        `shown` says how the actor has proved themselves to this process.
+        """
         other = copy(self)
-        other.actor, other._wait = actor, wait
+        other.actor, other._wait, other.credentials = actor, wait, self.credentials._replace(shown=shown)
         return other
 
     def read(self, query: Callable[[Session], T], *, snapshot: bool = False) -> T:
@@ -82,7 +89,7 @@ class Engine:
         while True:
             try:
                 with session.savepoint(), self._cache.source.using(session):
-                    tx = Transaction(self._checked(session), self._cache, self.actor, self.limits, wait=True)
+                    tx = self._unit(self._checked(session), wait=True)
                     result = work(tx)
                     tx.flush()
                     tx.save_snapshots()
@@ -110,7 +117,7 @@ class Engine:
             with self.database.session() as session, self._cache.source.using(session):
                 self._checked(session)
                 session.begin(lock_timeout_ms, self._idle_timeout_ms, commit_token)
-                tx = Transaction(session, self._cache, self.actor, self.limits, wait=self._wait, needs=needs)
+                tx = self._unit(session, wait=self._wait, needs=needs)
                 try:
                     result = work(tx)
                     tx.flush(wait=False)
@@ -131,6 +138,11 @@ class Engine:
         tx.committed()
         tx.end_spans()
         return result
+
+    def _unit(self, session: Session, *, wait: bool, needs: Needs = NO_NEEDS) -> Transaction:
+        tx = Transaction(session, self._cache, self.actor, self.limits, wait=wait, needs=needs)
+        tx.credentials = self.credentials
+        return tx
 
     def _has_landed(self, commit_token: int, witness: Record, lock_timeout_ms: int, patience: Patience) -> bool:
         """The answer to COMMIT was lost. Look it up rather than guess."""

@@ -14,15 +14,17 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, count
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ledgerwork.core.errors import BrokenStream, NotFound
+from ledgerwork.core.events import proofs
 from ledgerwork.core.events.catalog import GraphStored, QuarantineLifted
-from ledgerwork.core.events.chain import SALT_BYTES, Record, seal_all
+from ledgerwork.core.events.chain import SALT_BYTES, Head, Record, seal_all
 from ledgerwork.core.events.model import Event, Fact, Reference
+from ledgerwork.core.events.proofs import Proof
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import GRAPH, KEY, QUARANTINE, RESTORES, RUN
 from ledgerwork.core.governance import Signer
@@ -47,6 +49,13 @@ class Busy(Contended):
     """Another transaction holds a lock that we chose not to wait for. Our transaction is still usable."""
 
 
+class Credentials(NamedTuple):
+    """What a process has, besides its connection, to prove its actor. `shown` is what its caller has shown to it."""
+
+    signer: Signer | None = None
+    shown: str | None = None
+
+
 class Staged(Struct, eq=False):
     """A stream that the transaction holds."""
 
@@ -60,6 +69,7 @@ class Staged(Struct, eq=False):
 class UnitOfWork(ABC):
     wording: Wording = reasons
     notifier: Notifier = notifications
+    credentials = Credentials()
 
     def __init__(self, now: int, actor: str, limits: Limits, subscriptions: Subscriptions, installation: str) -> None:
         self.now, self.actor, self.installation = now, actor, installation
@@ -121,6 +131,10 @@ class UnitOfWork(ABC):
     @abstractmethod
     def _gate(self, state: RunState) -> commands.Gate:
         """What governance says, now, about the work that this run is bound to. Raises `Busy`."""
+
+    @abstractmethod
+    def _prove(self, stream: str) -> Proof:
+        """The proof of the actor's act in this stream. Raises `Unproved` and `Busy`."""
 
     def _follow_work(self, before: RunState, decision: Decision) -> None:  # noqa: B027
         """Tell governance what a run that is bound to work has decided. Raises `Busy`."""
@@ -343,20 +357,35 @@ class UnitOfWork(ABC):
         refs = tuple(Reference(relation, target) for relation, target in references.items())
         self.append(stream, [Event(fact, self.now, self.actor, payload, refs)])
 
-    def originate(self, stream: str, fact: Fact, payload: bytes) -> None:
+    def originate(self, stream: str, fact: Fact, payload: bytes, proof: Proof) -> None:
         """Stage a new stream of one event. The caller holds some other lock that guards its name."""
-        self._seal(stream, Staged(NOTHING), [Event(fact, self.now, self.actor, payload)], None)
+        self._records.append(self._proved(stream, Head(), Event(fact, self.now, self.actor, payload), proof))
 
     def _seal(self, stream: str, staged: Staged, events: list[Event], state: object) -> None:
         before = staged.now
         head, size = before.head, before.payload_bytes
-        if records := seal_all(stream, head, events, self._salts):
+        if records := self._sealed(stream, head, events):
             self._records += records
             head, staged.appended = records[-1].head, True
             for event in events:
                 size += len(event.payload or b"")
         self._journal.append((staged, before))
         staged.now = Replayed(state, head, size)
+
+    def _sealed(self, stream: str, head: Head, events: list[Event]) -> list[Record]:
+        if not proofs.has_act(stream, events):
+            return seal_all(stream, head, events, self._salts)
+        records, proof = [], self._prove(stream)
+        for event in events:
+            if proofs.is_act(stream, event.data):
+                records.append(self._proved(stream, head, event, proof))
+            else:
+                records += seal_all(stream, head, [event], self._salts)
+            head = records[-1].head
+        return records
+
+    def _proved(self, stream: str, head: Head, event: Event, proof: Proof) -> Record:
+        return proofs.seal(stream, head, event, next(self._salts), proof, self.credentials.signer, self.installation)
 
 
 def _salts() -> Iterator[bytes]:

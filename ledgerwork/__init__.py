@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from ledgerwork.core.errors import RunErased as RunErased
     from ledgerwork.core.errors import RunFailed as RunFailed
     from ledgerwork.core.errors import SchemaError as SchemaError
+    from ledgerwork.core.errors import Unproved as Unproved
     from ledgerwork.core.errors import UsageError as UsageError
     from ledgerwork.core.errors import WaitTimeout as WaitTimeout
     from ledgerwork.core.governance import SourceTooLarge as SourceTooLarge
@@ -99,7 +100,7 @@ _NAMES = {
     "api.sync_context": "SyncContext",
     "core.errors": "BrokenStream DatabaseRejected DatabaseUnavailable IdConflict InnerStepFailed InvalidValue "
     "LedgerworkError NewerStream NoAnswer NotFound PayloadError Refused Rejected ResultTimeout RunCancelled "
-    "RunErased RunFailed SchemaError UsageError WaitTimeout",
+    "RunErased RunFailed SchemaError Unproved UsageError WaitTimeout",
     "core.governance": "SourceTooLarge",
     "core.graphs.inputs": "InvalidInput",
     "core.graphs.validator": "InvalidWorkflow",

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, NoReturn
 
 from ledgerwork.core.errors import BrokenStream, NewerStream, StreamError
 from ledgerwork.core.events import chain
+from ledgerwork.core.events.proofs import Proof, proof_in
 from ledgerwork.core.events.streams import PROFILE, QUARANTINE, SOURCE
 from ledgerwork.core.governance import READER_VERSION, BadJson, BadObject, Profile, Record, builtin_profile
+from ledgerwork.core.governance.acts import borrowed_act
 from ledgerwork.core.governance.canonical import byte_digest, object_digests, parse
 from ledgerwork.core.governance.schema import check_shape
 from ledgerwork.core.governance.sources import Source, source_number, source_stream
@@ -68,6 +70,8 @@ class Stored(NamedTuple):
     number: int
     at: int
     source: Source
+    actor: str
+    proof: Proof | None
 
     @property
     def row(self) -> SourceRow:
@@ -76,7 +80,7 @@ class Stored(NamedTuple):
 
 
 def scan(session: Session, survey: Survey, losses: list[StreamError]) -> Iterator[Stored]:
-    """Every source that verifies, oldest first, but for those in quarantine. New damage is added to `losses`."""
+    """Every source that verifies and is proved, oldest first, but for those in quarantine. `losses` gets the rest."""
     quarantines = session.execute(f"SELECT stream FROM {{s}}.events WHERE {QUARANTINED}")
     on_record = {stream.removeprefix(QUARANTINE) for (stream,) in quarantines}
     found: list[StreamError] = []
@@ -90,7 +94,7 @@ def scan(session: Session, survey: Survey, losses: list[StreamError]) -> Iterato
                 expected = number + 1
             if (total := total + size) > _PAGE_BYTES:
                 break
-        yield from load(session, numbers, found)
+        yield from _proved(load(session, numbers, found), survey.profile, found)
     found += _deleted(max(expected, survey.last_source + 1), survey.last_source + 1 + survey.cut_short)
     losses += [loss for loss in found if loss.stream not in on_record]
 
@@ -122,7 +126,19 @@ def verified(streams: Mapping[str, list[chain.Record]], losses: list[StreamError
         if found.error:
             losses.append(found.error)
         else:
-            yield Stored(int(stream.removeprefix(SOURCE)), records[0].at, found.state)
+            first = records[0]
+            yield Stored(int(stream.removeprefix(SOURCE)), first.at, found.state, first.actor, proof_in(first))
+
+
+def _proved(stored: Iterable[Stored], profile: Profile, losses: list[StreamError]) -> Iterator[Stored]:
+    """Postgres has checked each source's proof. Whether that covers the object inside depends on the profile."""
+    for each in stored:
+        if (act := borrowed_act(each.source, each.actor, each.proof, profile)) is None:
+            yield each
+        else:
+            stream = source_stream(each.number)
+            said = f"{stream} holds a {act.type} of {act.creator!r}, and nothing proves that it came from them."
+            losses.append(BrokenStream(said, stream))
 
 
 def _no_graph(digest: str) -> NoReturn:

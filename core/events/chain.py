@@ -92,6 +92,13 @@ def verify(records: Iterable[Record], after: Head) -> Iterator[Event]:
         yield _open(record, payload)
 
 
+def hash_of(record: Record, previous: bytes) -> bytes:
+    """The hash that the record should have, if it follows the event with that one."""
+    text, salt = record.payload, record.salt or b""
+    digest = record.erased_digest or b"" if text is None else sha256(salt + text.encode()).digest()
+    return _link(previous, digest, record[:8])
+
+
 def broken(stream: str, seq: int, problem: str) -> BrokenStream:
     return BrokenStream(f"Event {seq} of {stream} {problem}.", stream)
 

@@ -57,6 +57,7 @@ class SignalClosed(StepFact, frozen=True):
     """A wait has taken the signal, or a person has dealt with it. Then the payload is their note."""
 
     type = "signal.closed"
+    by_person: bool = False
 
 
 class ApprovalRequested(StepFact, frozen=True):

@@ -4,16 +4,18 @@ Writers share one lock, so no two of them can miss each other, and gates take it
 all other locks. A transaction that already holds one of those only tries it, and so cannot deadlock.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
-from ledgerwork.core.errors import StreamError
+from ledgerwork.core.errors import StreamError, Unproved
 from ledgerwork.core.events.governance import ProfileSet
+from ledgerwork.core.events.proofs import Proof
 from ledgerwork.core.events.streams import DISPATCHERS, PROFILE
 from ledgerwork.core.governance import Changes, Profile, Work, read, update
 from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.governance.dispatch import Dispatchers
 from ledgerwork.core.governance.sources import Source, pack, source_stream
+from ledgerwork.engine.governance.prover import Prover
 from ledgerwork.engine.governance.storage import Storage
 from ledgerwork.engine.unit_of_work import Busy, UnitOfWork
 from ledgerwork.projections import evidence
@@ -33,7 +35,8 @@ class Ledger:
     def __init__(self, tx: UnitOfWork, storage: Storage, on_change: OnChange) -> None:
         self.tx, self.storage, self.index, self._on_change = tx, storage, storage.index, on_change
         self._survey: evidence.Survey | None = None
-        self._exclusive = self._staged = False
+        self._locked = self._exclusive = self._staged = False
+        self.prover = Prover(tx, storage)
         self.dispatched: set[str] = set()  # the runs that this transaction has started
 
     @cached_property
@@ -63,25 +66,40 @@ class Ledger:
         if refresh and not self._survey.fresh:
             self.read_again()
 
-    def _lock(self, *, shared: bool) -> None:
-        if not self.storage.lock(shared=shared, may_wait=self._survey is None):
-            raise Busy("Governance is locked by another transaction.")
+    def share_authority(self) -> None:
+        """Keep keys and database roles as they are until the commit. This works even if the profile is broken."""
+        if not self._locked:
+            self._lock(shared=True)
 
-    def ingest(self, sources: Iterable[Source]) -> int:
-        """Store and judge the sources that are not stored yet, and say how many those were."""
+    def hold_authority(self) -> None:
+        """Prepare to change keys or database roles. The change is dated after every act that did not see it."""
+        if not self._exclusive:
+            self._lock(shared=False)
+        self.tx.now = max(self.tx.now, self.storage.now())
+
+    def _lock(self, *, shared: bool) -> None:
+        if not self.storage.lock(shared=shared, may_wait=not self._locked):
+            raise Busy("Governance is locked by another transaction.")
+        self._locked = True
+
+    def ingest(self, sources: Iterable[Source], refusals: list[Unproved] | None = None) -> int:
+        """Store and judge the sources that are not stored yet, and say how many those were.
+
+        One that holds an unproved act raises, unless there is a list for such `refusals`.
+        """
         self.hold()
         assert self._survey
         tx, last = self.tx, self._survey.last_source
         given = {(source.id, byte_digest(source.data)): source for source in sources}
         known = self.storage.known(given)
-        new = [source for name, source in given.items() if name not in known]
-        if not new:
+        proved = dict(self._proved((source for name, source in given.items() if name not in known), refusals))
+        if not (new := list(proved)):
             return 0
-        if not self._survey.on_record:
+        if not self._survey.on_record and self.prover.may_write(PROFILE):
             self._record(self.profile)
-        stored = [evidence.Stored(number, tx.now, source) for number, source in enumerate(new, last + 1)]
+        stored = [evidence.Stored(n, tx.now, each, tx.actor, proved[each]) for n, each in enumerate(new, last + 1)]
         for each in stored:
-            tx.originate(source_stream(each.number), *pack(each.source))
+            tx.originate(source_stream(each.number), *pack(each.source), proved[each.source])
         self._survey, self._staged = self._survey._replace(last_source=last + len(new)), True
         changes = self._update(new, max(_BULK, last * _BULK_SHARE))
         if changes is None:
@@ -94,6 +112,15 @@ class Ledger:
         moved = {work.id: work for _, work in changes.works}
         self._on_change(self, changes.works, [*moved.values(), *self.index.works(tasks - moved.keys())])
         return len(new)
+
+    def _proved(self, sources: Iterable[Source], refusals: list[Unproved] | None) -> Iterator[tuple[Source, Proof]]:
+        for source in sources:
+            try:
+                yield source, self.prover.prove_source(source, self.profile)
+            except Unproved as refusal:
+                if refusals is None:
+                    raise
+                refusals.append(refusal)
 
     def _update(self, new: list[Source], most: float) -> Changes | None:
         try:
@@ -113,6 +140,7 @@ class Ledger:
         assert self._survey
         if self._survey.on_record and profile.digest == self.profile.digest:
             return []
+        self.hold_authority()
         self._record(profile)
         return self._judge_all()
 

@@ -74,7 +74,8 @@ class Author:
     def __init__(self, ledger: Ledger, identity: str, signer: Signer | None = None, trusted: bool = True) -> None:
         ledger.hold()
         self.ledger, self.index, self.profile = ledger, ledger.index, ledger.profile
-        self.identity, self._signer, self._trusted = identity, signer, trusted
+        self.identity, self._trusted = identity, trusted
+        self._signer = signer if signer and not ledger.prover.is_a_servers(signer) else None
 
     def find(self, work_id: str) -> Item | None:
         work = next(iter(self.index.works([work_id])), None)
@@ -127,7 +128,7 @@ class Author:
         relations = {reference.relation for reference in node.references}
         if item and must_wait(node.move, relations, item.lifecycle) and (reason := self.unmet(item)):
             # The Reader knows no time. As evidence, the attempt would count once the prerequisite is accepted.
-            self.ledger.tx.record(REFUSAL + OBJECT + id, PublishRefused(), data)
+            self._refuse(id, source)
             return Published(id, Standing.REJECTED.value, [reason])
         self.ledger.ingest([source])
         (record,) = self.index.find([key("id", id)])
@@ -187,8 +188,12 @@ class Author:
         for record in earlier:
             if record.node.digest in stored and compared(stored[record.node.digest]) == compared(parse(data)):
                 return Published(id, record.standing.value, record.reasons)
-        self.ledger.tx.record(REFUSAL + OBJECT + id, PublishRefused(), data)
+        self._refuse(id, Source(id, data))
         return Taken(id)
+
+    def _refuse(self, id: str, source: Source) -> None:
+        self.ledger.prover.prove_source(source, self.profile)  # nobody is on record as trying what another has tried
+        self.ledger.tx.record(REFUSAL + OBJECT + id, PublishRefused(), source.data)
 
     def _moved(self, draft: Draft, item: Item | None) -> list[str]:
         rule = nearest_rule(item.work.state, draft.action, item.lifecycle) if item and draft.action else None

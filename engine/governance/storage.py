@@ -16,6 +16,7 @@ from ledgerwork.projections.read.governance import GovernanceReads, PostgresRead
 from ledgerwork.projections.write import governance_rows
 from ledgerwork.projections.write.governance_index import TableIndex
 from ledgerwork.store import log
+from ledgerwork.store.schema import roles
 from ledgerwork.store.schema.rows import ReadingRow, SourceRow
 
 LOCK = "governance"
@@ -31,6 +32,11 @@ class Storage(GovernanceReads, Protocol):
 
     def lock_runs(self, run_ids: Collection[str]) -> None:
         """Wait for these runs' locks, even in a transaction that otherwise skips what is locked."""
+
+    def now(self) -> int:
+        """The present time, which is later than the transaction's if that has waited for a lock."""
+
+    def login(self) -> roles.Login: ...
 
     def survey(self) -> evidence.Survey:
         """Raises `StreamError` if the profile's stream cannot be believed."""
@@ -73,6 +79,12 @@ class PostgresStorage(PostgresReads):
 
     def lock_runs(self, run_ids: Collection[str]) -> None:
         log.lock_runs(self._session, run_ids, wait=True)
+
+    def now(self) -> int:
+        return log.now(self._session)
+
+    def login(self) -> roles.Login:
+        return roles.login(self._session)
 
     def survey(self) -> evidence.Survey:
         return evidence.survey(self._tx.loader)

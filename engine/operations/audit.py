@@ -15,6 +15,7 @@ from ledgerwork.projections.cache import Cache
 from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.read import audits
 from ledgerwork.projections.verify import governance, runs, scan
+from ledgerwork.projections.verify.proofs import Authorities
 from ledgerwork.projections.verify.runs import Finding
 from ledgerwork.store import log, permits
 from ledgerwork.store.connections.session import Session
@@ -49,7 +50,8 @@ def audit(
     saved = _Saved()
     findings = _compare_with_saved(engine, map(saved.note, against))
     collect_less_often()
-    for portion, (found, heads) in scan.overlapped(partial(_check, engine, cache), scan.portions(engine.database)):
+    check = partial(_check, engine, cache, Authorities())
+    for portion, (found, heads) in scan.overlapped(check, scan.portions(engine.database)):
         for finding in found:
             findings.setdefault((finding.stream, finding.detail if finding.kind == "law" else ""), finding)
         saved.compare(heads)
@@ -68,11 +70,17 @@ def audit(
         findings.setdefault((RUN + run_id, ""), Finding("tables", RUN + run_id, detail))
     of_governance, undecided = engine.read(lambda session: governance.check(Loader(session, cache)), snapshot=True)
     for finding in (*of_governance, *decisions.review(engine, undecided)):
-        findings.setdefault((finding.stream, "" if finding.kind in ("broken", "tables") else finding.detail), finding)
+        known = findings.get((finding.stream, ""))
+        if finding.kind != "unproved":
+            findings.setdefault(
+                (finding.stream, "" if finding.kind in ("broken", "tables") else finding.detail), finding
+            )
+        elif not known or known.kind == "tables":  # any other has put the run in quarantine, or will
+            findings[finding.stream, ""] = finding
     for finding in map(saved.judge, sorted(findings.values(), key=lambda finding: finding.stream)):
         if finding.kind == "changed":
             engine.transact(partial(reopen, stream=finding.stream, reason=finding.detail))
-        if finding.kind == "broken" and not finding.stream.startswith(QUARANTINE):
+        if finding.kind in ("broken", "unproved") and not finding.stream.startswith(QUARANTINE):
             unless_lifted = saved.predate(finding.stream)
             finding = engine.transact(partial(_quarantine, finding=finding, unless_lifted=unless_lifted))
         (report.acknowledged if finding.kind == "acknowledged" else report.findings).append(finding)
@@ -114,8 +122,13 @@ def record(engine: Engine, report: AuditReport, seconds: float, *, against: bool
     engine.try_once(lambda tx: tx.record(audits.stream_at(tx.now), finished), engine.database.patience)
 
 
-def _check(engine: Engine, cache: Cache, portion: dict[str, int]) -> tuple[list[Finding], dict[str, Head]]:
-    return engine.read(lambda session: runs.check(Loader(session, cache), portion), snapshot=True)
+def _check(
+    engine: Engine, cache: Cache, authorities: Authorities, portion: dict[str, int]
+) -> tuple[list[Finding], dict[str, Head]]:
+    def check(session: Session) -> tuple[list[Finding], dict[str, Head]]:
+        return runs.check(Loader(session, cache), portion, authorities.history(session))
+
+    return engine.read(check, snapshot=True)
 
 
 def _compare_with_saved(engine: Engine, saved: Iterable[tuple[str, Head]]) -> dict[tuple[str, str], Finding]:

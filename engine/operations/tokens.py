@@ -44,6 +44,11 @@ class Principal:
     role: Role
     queues: tuple[str, ...]
 
+    @property
+    def shown(self) -> str:
+        """What the caller has shown, for the proof of their acts."""
+        return TOKEN + self.token_id
+
     def may(self, role: Role) -> bool:
         """An admin is also an operator, and an operator a viewer. A worker is only a worker."""
         return role in _INCLUDES[self.role]

@@ -65,7 +65,7 @@ class Visit:
     @property
     def client(self) -> Client:
         assert self.principal
-        return self.service.client_for(self.principal.identity)
+        return self.service.client_for(self.principal)
 
     def read(self, query: Callable[[Session], T]) -> T:
         return self.service.engine.read(query, snapshot=True)

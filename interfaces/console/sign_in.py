@@ -60,6 +60,8 @@ def _admit(visit: Visit, principal: Principal | None, complaint: str) -> Respons
     if not principal.may("viewer"):
         return _ask(visit, 403, "That is a worker's token. The console needs a viewer's, an operator's or an admin's.")
     response = RedirectResponse(visit.back, 303)
-    secret = signins.begin(visit.service.engine.acting_as(principal.identity), principal.token_id)
+    secret = signins.begin(
+        visit.service.engine.acting_as(principal.identity, shown=principal.shown), principal.token_id
+    )
     cookies.keep_secret(visit.request, response, secret)
     return response

@@ -27,7 +27,7 @@ def add_mcp(app: FastAPI) -> None:
         principal = request.state.principal
         if writes and not principal.may("operator"):
             raise Refused(f"This needs the role operator, and the token's role is {principal.role}.")
-        return service.client_for(principal.identity)
+        return service.client_for(principal)
 
     server = create_server(acting)
     # `_Admission` checks the Origin header. The SDK would check Host with it, and so refuse a proxy's name.

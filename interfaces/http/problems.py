@@ -25,6 +25,7 @@ _MISTAKES_LISTED = 5
 _STATUSES: dict[type[Exception], int] = {
     errors.NotFound: 404,
     errors.UsageError: 422,
+    errors.Unproved: 403,
     errors.Refused: 409,
     errors.StreamError: 409,
     errors.RunFailed: 409,

@@ -34,9 +34,9 @@ class Service:
     def authenticate(self, token: str) -> Principal | None:
         return tokens.authenticate(self.engine, token)
 
-    def client_for(self, identity: str) -> Client:
-        """A client that acts as this identity, on the shared pool and cache. It needs no closing."""
-        return acting_as(self.client, identity)
+    def client_for(self, principal: Principal) -> Client:
+        """A client that acts as the caller, on the shared pool and cache. It needs no closing."""
+        return acting_as(self.client, principal.identity, principal.shown)
 
     def admit(self, authorization: str | None, role: Role | None) -> Principal:
         """The holder of the header's bearer token. Raises 401, or 403 if it lacks the role."""

@@ -13,6 +13,7 @@ from ledgerwork.core.replay import NOTHING, Replayed
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.projections import evidence
 from ledgerwork.projections.read.rows import ObjectInfo
+from ledgerwork.store.schema.roles import Login
 from ledgerwork.store.schema.rows import ReadingRow, SourceRow
 from ledgerwork.testing.governance_tables import GovernanceTables
 
@@ -42,6 +43,13 @@ class MemoryStorage:
 
     def begin_full_reading(self) -> None:
         """A transaction has no time limit."""
+
+    def now(self) -> int:
+        """A transaction never waits, so its own time stands."""
+        return 0
+
+    def login(self) -> Login:
+        return Login("(harness)", is_owner=True, founder=self._founder)
 
     def survey(self) -> evidence.Survey:
         stored, reading = self._streams.get(PROFILE, NOTHING).state, self._tables.reading

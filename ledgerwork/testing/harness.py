@@ -217,7 +217,7 @@ def _rows(state: Any) -> dict[str, list[str]]:
 class _Client(Client):
     def __init__(self, harness: Harness, identity: str, signer: Signer | None) -> None:
         self.identity, self._harness, self._signer = identity, harness, signer
-        self._engine = cast(Engine, MemoryEngine(harness._memory, identity, harness._limits))
+        self._engine = cast(Engine, MemoryEngine(harness._memory, identity, harness._limits, signer))
         self._reads = cast(Reads, MemoryReads(harness._memory, harness._chunks))
         self._watcher = self._listening_watcher = _Watcher(harness, self._reads)
 

@@ -20,7 +20,7 @@ from ledgerwork.core.runs.state import RunState
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.engine.governance.storage import Storage
 from ledgerwork.engine.governance.unit import GovernedUnit
-from ledgerwork.engine.unit_of_work import Staged
+from ledgerwork.engine.unit_of_work import Credentials, Staged
 from ledgerwork.testing.governance_storage import MemoryStorage
 from ledgerwork.testing.governance_tables import GovernanceTables
 
@@ -66,13 +66,15 @@ class Memory:
 class MemoryEngine:
     """What a client needs of `Engine`."""
 
-    def __init__(self, memory: Memory, actor: str, limits: Limits) -> None:
+    def __init__(self, memory: Memory, actor: str, limits: Limits, signer: Signer | None = None) -> None:
         self.memory, self.actor, self.limits = memory, actor, limits
+        self.credentials = Credentials(signer)
 
     def transact(self, work: Callable[[Any], T], needs: object = None) -> T:
         memory = self.memory
         with memory.lock:
             tx, savepoint = _Transaction(memory, self.actor, self.limits), memory.governance.savepoint()
+            tx.credentials = self.credentials
             try:
                 result = work(tx)
             except BaseException:

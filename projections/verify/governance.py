@@ -9,8 +9,10 @@ import msgspec
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events.streams import PROFILE, RUN
 from ledgerwork.core.governance import Reading, laws, read
+from ledgerwork.core.proofs import Decisions
 from ledgerwork.projections import evidence
 from ledgerwork.projections.loader import Loader
+from ledgerwork.projections.verify import proofs
 from ledgerwork.projections.verify.decisions import Undecided, undecided
 from ledgerwork.projections.verify.runs import Finding
 from ledgerwork.projections.verify.scan import batched
@@ -33,9 +35,11 @@ _OPENINGS = f"""SELECT r.id, r.work_id, e.data::text
 def check(loader: Loader) -> tuple[list[Finding], Undecided]:
     """The findings, and the approvals whose decisions are missing. The session must be in a snapshot."""
     session, losses, listed = loader.session, list[StreamError](), list[SourceRow]()
+    decisions = Decisions(proofs.Authorities().history(session))
     try:
         survey = evidence.survey(loader)
-        reading = read(evidence.listing(evidence.scan(session, survey, losses), listed), survey.profile)
+        stored = proofs.offering(evidence.scan(session, survey, losses), decisions)
+        reading = read(evidence.listing(stored, listed), survey.profile)
     except StreamError:
         return [], {}  # the check of each stream reports it
     findings = [Finding("broken", loss.stream, str(loss)) for loss in losses]
@@ -43,8 +47,9 @@ def check(loader: Loader) -> tuple[list[Finding], Undecided]:
     ids = {record.node.id for record in reading.records.values()}
     if not (losses or session.execute(_ANY_QUARANTINED_SOURCE)):
         findings += _ungrounded_openings(session, reading, ids)
+    findings += [Finding("unproved", *wrong) for wrong in proofs.wrong_decisions(session, decisions)]
     expected: list[governance_rows.Rows] = [{SourceRow: batch} for batch in batched(listed, _SOURCES_A_STATEMENT)]
-    if survey.on_record:
+    if survey.on_record or survey.last_source:
         row = governance_rows.of_reading(survey.profile, survey.last_source, bool(reading.records))
         expected.append({ReadingRow: [row]})
     differing = _differing(session, chain(expected, governance_rows.of_changes(reading.as_changes())))

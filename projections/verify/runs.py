@@ -8,6 +8,7 @@ from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.streams import QUARANTINE, RUN
+from ledgerwork.core.proofs import AuthorityHistory
 from ledgerwork.core.quarantine import Quarantine, covers, in_force
 from ledgerwork.core.replay import NOTHING, lost_history, replay
 from ledgerwork.core.runs import laws
@@ -18,14 +19,17 @@ from ledgerwork.store import bulk, log
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema.rows import AttemptRow, InboxRow, PermitRow, Row, RunRow, StepRow
 
-Kind = Literal["resumed", "broken", "quarantined", "acknowledged", "changed", "law", "tables", "newer", "partial"]
+Kind = Literal[
+    "resumed", "broken", "quarantined", "acknowledged", "changed", "law", "unproved", "tables", "newer", "partial"
+]
 
 
 class Finding(NamedTuple):
     """Something that the audit found.
 
-    `broken` is a new break, and `quarantined` is one that is already on record. An `acknowledged` break fails no audit
-    until its stream has `changed`. A `resumed` stream has left its quarantine since the heads were saved.
+    `broken` is a new break, as is an `unproved` act, and `quarantined` is one that is already on record. An
+    `acknowledged` break fails no audit until its stream has `changed`. A `resumed` stream has left its quarantine since
+    the heads were saved.
     """
 
     kind: Kind
@@ -61,7 +65,7 @@ _COMPARISONS = {row_type: comparison(row_type, row_type.table) for row_type in T
 _SHOWN_AS = {RunRow: "runs", StepRow: "steps", AttemptRow: "attempts", InboxRow: "inbox"}
 
 
-def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[str, Head]]:
+def check(loader: Loader, names: Collection[str], authority: AuthorityHistory) -> tuple[list[Finding], dict[str, Head]]:
     """The findings about these streams, and their heads. The session must be in a snapshot."""
     session = loader.session
     session.execute("SET LOCAL enable_bitmapscan = off")  # the index has each stream in order already
@@ -78,7 +82,10 @@ def check(loader: Loader, names: Collection[str]) -> tuple[list[Finding], dict[s
         run_id = name.removeprefix(RUN) if name.startswith(RUN) else None
         on_record = records.get(QUARANTINE + name)
         said = replay(QUARANTINE + name, on_record, loader.graph) if on_record else NOTHING
-        if on_record and (quarantine := in_force(said.state, said.error)):
+        quarantine = in_force(said.state, said.error) if on_record else None
+        if not quarantine:
+            findings += [Finding("unproved", name, fault) for fault in authority.faults(records.get(name, []), events)]
+        if on_record and quarantine:
             findings.append(_quarantined(name, quarantine, records.get(name, []), verifies=not found.error))
             if run_id is not None:
                 since = quarantine.since or on_record[0].at

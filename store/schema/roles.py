@@ -1,5 +1,7 @@
 """Database roles with least privilege: one that runs workers and clients, and one that only reads."""
 
+from typing import NamedTuple
+
 from ledgerwork.core.errors import InvalidValue, Refused
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema.revision import VERSION_TABLE
@@ -30,6 +32,20 @@ _RELATIONS = """
 SELECT quote_ident(relname), relkind = 'v' OR relname = %(version)s, relname = 'events' FROM pg_class
 WHERE relnamespace = '{s}'::regnamespace AND relkind IN ('r', 'p', 'v') ORDER BY relname
 """
+
+
+class Login(NamedTuple):
+    """What the database knows of a connection, and who its first admin is."""
+
+    role: str
+    is_owner: bool
+    founder: str
+
+
+def login(session: Session) -> Login:
+    query = """SELECT current_user::text, pg_has_role(relowner, 'USAGE'), (SELECT identity FROM {s}.founder)
+        FROM pg_class WHERE oid = '{s}.events'::regclass"""
+    return Login(*session.execute(query)[0])
 
 
 def power_over_guard(session: Session, role: str | None = None) -> str | None:
@@ -80,8 +96,7 @@ def statements(session: Session, role: str, *, read_only: bool) -> list[str]:
 
 
 def provide(session: Session, role: str, *, read_only: bool) -> bool:
-    """Run those statements in one transaction, and say whether the role is new."""
-    session.execute("BEGIN")
+    """Run those statements in the session's transaction, and say whether the role is new."""
     script = statements(session, role, read_only=read_only)
-    session.send("; ".join([*script, "COMMIT"]), {})
+    session.send("; ".join(script), {})
     return script[0].startswith("CREATE")

@@ -76,7 +76,7 @@ def test_the_role_does_a_fleets_work_and_cannot_switch_the_guard_off(site, super
         assert audit(client._engine).findings == []
         with pytest.raises(LedgerworkError, match=r"permission denied|privilege|may not"):
             client.erase("ada")
-    assert site.cli("token", "create", "ada", "--role", "viewer", env=site.environment(url)).returncode == 0
+    assert site.cli("token", "create", "ada", "--role", "viewer", env=site.environment(url)).returncode == 1
 
     for statement in FORBIDDEN:
         with pytest.raises(psycopg.errors.InsufficientPrivilege, match=r"permission denied|must be owner"):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from operator import attrgetter
 
 from ledgerwork.core.events.chain import Head
+from ledgerwork.core.events.proofs import Proof
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.size_limits import Limits
@@ -121,6 +122,10 @@ class Transaction(memory._Transaction):
         if self.locked():
             raise Busy(f"{stream} is locked.")
         return super()._load_shared(stream)
+
+    def _prove(self, stream):
+        assert not self.actor.startswith("worker"), "a worker's role could not prove an act"
+        return Proof("owner", "simulator")
 
     def _gate(self, state):
         return gates.look(self.ledger, state)

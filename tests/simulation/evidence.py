@@ -1,5 +1,6 @@
 """The governance tables, in memory. Production's publishing and gates work on them through `Ledger`."""
 
+from ledgerwork.core.events.proofs import Proof
 from ledgerwork.core.governance import MemoryIndex, builtin_profile, update
 from ledgerwork.core.governance.sources import pack, source_stream
 from ledgerwork.engine.unit_of_work import Busy
@@ -43,4 +44,4 @@ class Ledger:
     def ingest(self, sources):
         for source in sources:
             self.index.add(source)
-            self.tx.originate(source_stream(len(self.index.history)), *pack(source))
+            self.tx.originate(source_stream(len(self.index.history)), *pack(source), Proof("owner", "simulator"))

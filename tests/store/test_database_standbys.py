@@ -1,13 +1,11 @@
 """A commit that the standby has not confirmed is no answer. tests/setups has the same with a real failover."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import pytest
 
 from ledgerwork import Client
 from ledgerwork.store.connections.settings import find_address
-from ledgerwork.store.schema import roles
 from support.fleet import Workload
 from support.waiting import PATIENCE, until
 
@@ -18,7 +16,7 @@ def test_a_start_waits_for_the_standby_even_if_its_commit_did_not(own_site, inte
         return {pid for (pid,) in own_site.sql("SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'")}
 
     quick = Workload().quick
-    own_site.engine.read(partial(roles.provide, role="least", read_only=False))
+    own_site.cli("db-role", "least")
     own_site.configure("synchronous_standby_names", "absent")
     # The checkpointer is who tells commits to wait, and it reads its settings before it begins one.
     own_site.sql("CHECKPOINT")

@@ -35,7 +35,7 @@ def resolve(d: Decision, request: Resolve) -> None:
     request = replace(request, receipt=(receipt := request.receipt and payloads.conceal(request.receipt, paths)))
     refuse_masks(receipt or payloads.NULL, "The receipt")
     if late := [signal for signal in map(state.steps.__getitem__, state.fifo("signal", name)) if signal.delivery.late]:
-        d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path))
+        d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path), by_person=True)
     elif step := _one(state, name, named, _is_unsettled):
         _settle_effect(d, step, request)
     elif step := _one(state, name, named, _awaits_ruling):

@@ -150,7 +150,7 @@ async def _principal(request: Request) -> Principal:
 
 
 async def _client(request: Request) -> Client:
-    return service_of(request).client_for(request.state.principal.identity)
+    return service_of(request).client_for(request.state.principal)
 
 
 async def _service(request: Request) -> Service:

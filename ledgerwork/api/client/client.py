@@ -54,7 +54,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
 
     `url` defaults to LEDGERWORK_DATABASE_URL, then to the local database if that is running. `identity`
     is recorded on all that the client does, and defaults to LEDGERWORK_IDENTITY, then to the user's name.
-    `signer` signs what it publishes, and defaults to the key in the file that LEDGERWORK_SIGNING_KEY names.
+    `signer` signs its acts and what it publishes. It defaults to the key in the file that LEDGERWORK_SIGNING_KEY names.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
     ) -> None:
         self.identity, self._signer = find_identity(identity), find_signer(signer)
         database = Database(find_address(url, schema), positive_int(pool_size, "pool_size"))
-        self._engine = Engine(database, self.identity, find_limits(limits))
+        self._engine = Engine(database, self.identity, find_limits(limits), signer=self._signer)
         self._reads = Reads(self._engine.read)
         self._watcher = Watcher(self._reads)
         self._listening_watcher = ListeningWatcher(self._reads, database.address)

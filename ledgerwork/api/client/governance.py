@@ -8,7 +8,7 @@ from ledgerwork.api.client import arguments
 from ledgerwork.api.client.arguments import name, optional_name
 from ledgerwork.api.client.base import BaseClient
 from ledgerwork.api.client.work import WorkItem
-from ledgerwork.core.errors import InvalidValue
+from ledgerwork.core.errors import InvalidValue, Unproved
 from ledgerwork.core.filters import Wanted
 from ledgerwork.core.governance import MAX_SOURCE_BYTES, Profile, Sources, check_size
 from ledgerwork.core.governance.drafts import Draft
@@ -17,6 +17,7 @@ from ledgerwork.core.size_limits import positive_int
 from ledgerwork.engine.governance import actions as work_actions
 from ledgerwork.engine.governance import dispatch
 from ledgerwork.engine.governance.publisher import Author, Published, Taken
+from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import evidence, read
 from ledgerwork.projections.read.governance import GovernanceReads
 from ledgerwork.projections.read.reads import Reads
@@ -113,11 +114,17 @@ class GovernanceClient(BaseClient):
         """Keep the exact bytes of each source, whatever they are, and judge them, in one transaction.
 
         `sources` maps source ids to bytes, or is such pairs. One that is past the size limit raises
-        `SourceTooLarge`, after all the others have been stored.
+        `SourceTooLarge`, and one that holds an unproved act raises `Unproved`, after all the others have been stored.
         """
         given = arguments.sources(sources)
         fitting = [source for source in given if len(source.data) <= MAX_SOURCE_BYTES]
-        stored = self._engine.transact(lambda tx: tx.ledger.ingest(fitting))
+
+        def store(tx: Transaction) -> tuple[int, list[Unproved]]:
+            return tx.ledger.ingest(fitting, refusals := list[Unproved]()), refusals
+
+        stored, refusals = self._engine.transact(store)
+        if refusals:
+            raise Unproved(f"{refusals[0]} Sources refused: {len(refusals):,}. All the others are stored.")
         for source in given:
             check_size(source.id, len(source.data))
         return Ingested(stored, len(given) - stored)

@@ -71,10 +71,10 @@ def untrusted(client: Client) -> Client:
     return other
 
 
-def acting_as(client: Client, identity: str) -> Client:
-    """An untrusted client for one of a server's callers. It signs nothing, since the key is the server's own."""
+def acting_as(client: Client, identity: str, shown: str) -> Client:
+    """An untrusted client for one of a server's callers. The server's key vouches for its acts, and signs no object."""
     other = untrusted(client)
-    other.identity, other._engine, other._signer = identity, client._engine.acting_as(identity), None
+    other.identity, other._engine, other._signer = identity, client._engine.acting_as(identity, shown=shown), None
     return other
 
 

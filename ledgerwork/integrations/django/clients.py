@@ -30,7 +30,8 @@ stand_ins: list[Callable[[str | None], Client]] = []  # in a test, the last of t
 def get_client(identity: str | None = None) -> Client:
     """The process's client. A start or a signal commits or rolls back with the current `atomic` block, if any.
 
-    With `identity`, it acts as that caller: it has only the roles granted to them, and signs nothing.
+    With `identity`, it acts as that caller: it has only the roles granted to them, and the project vouches for
+    their acts.
     """
     if identity is not None:
         check_name(identity, "An identity")
@@ -38,7 +39,7 @@ def get_client(identity: str | None = None) -> Client:
         return stand_ins[-1](identity)
     url, schema = place = settings.database_url(), settings.schema()
     client = _clients.get(place) or _clients.setdefault(place, _Client(url, schema=schema))
-    return client if identity is None else acting_as(client, identity)
+    return client if identity is None else acting_as(client, identity, "application")
 
 
 def close_clients() -> None:

@@ -1,0 +1,170 @@
+"""Checking proofs after the fact, with no database. Postgres checks them as they are written, but not the owner's."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ledgerwork.core.authority import Authority
+from ledgerwork.core.errors import StreamError
+from ledgerwork.core.events import chain, streams
+from ledgerwork.core.events.chain import Head, Record
+from ledgerwork.core.events.control import ApprovalDecided, ApprovalRequested
+from ledgerwork.core.events.model import Event, ImpossibleEvent
+from ledgerwork.core.events.proofs import Proof, fold_database_roles, has_act, is_act, is_signed_by, proof_of
+from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.governance.acts import act_in, borrowed_act
+from ledgerwork.core.governance.canonical import parse
+from ledgerwork.core.governance.nodes import Node, admit
+from ledgerwork.core.governance.profile import ANY, Profile
+from ledgerwork.core.governance.roles import Roles
+from ledgerwork.core.governance.sources import Source, fold_profile, fold_source
+
+# An event has the time at which its transaction began, and that may then have waited for a change of keys or roles.
+_LONGEST_WAIT_US = 60 * 10**6
+
+
+class AuthorityHistory:
+    """The keys and database roles at each instant. It takes as much of each of the two streams as verifies."""
+
+    def __init__(self, profiles: Sequence[Record], database_roles: Sequence[Record]) -> None:
+        self._times: list[int] = []
+        self._states = [Authority(None, {})]
+        self._profiles: list[Profile] = []
+        self.proved_since: int | None = None  # an act from before this may lack a proof
+        with suppress(ImpossibleEvent):  # the check of its stream reports it
+            for at, stream, event in sorted([*_dated(profiles), *_dated(database_roles)], key=lambda each: each[0]):
+                self._add(at, stream, event)
+
+    def _add(self, at: int, stream: str, event: Event) -> None:
+        state = self._states[-1]
+        if stream == streams.PROFILE:
+            self._profiles.append(profile := fold_profile(None, event))
+            state = state._replace(profile=profile)
+        else:
+            state = state._replace(roles=fold_database_roles(state.roles, event))
+        self._times.append(at)
+        self._states.append(state)
+        if self.proved_since is None and proof_of(event.refs):
+            self.proved_since = at
+
+    def around(self, at: int) -> list[Authority]:
+        """Each state that an event with this time may have been written under."""
+        return self._states[bisect_right(self._times, at) : bisect_right(self._times, at + _LONGEST_WAIT_US) + 1]
+
+    def profiles_around(self, at: int) -> list[Profile]:
+        """Until a profile is on record, the built-in one is in force, and that is the first to be recorded."""
+        return [state.profile or self._profiles[0] for state in self.around(at) if self._profiles]
+
+    def faults(self, records: Sequence[Record], events: Sequence[Event]) -> Iterator[str]:
+        """A sentence for each act that is not proved. `events` are those of one stream, from its start."""
+        if not (records and (records[0].stream.startswith(streams.SOURCE) or has_act(records[0].stream, events))):
+            return
+        previous, at = b"", 0
+        for record, event in zip(records, events, strict=False):
+            at = max(at, event.at)  # so that an act cannot be dated before a key was added
+            if record.stream.startswith(streams.SOURCE):
+                fault = self._of_source(record, event)
+            elif is_act(record.stream, event.data):
+                fault = self._of_act(record, proof_of(event.refs), event.actor, previous, at)
+            else:
+                fault = None
+            if fault:
+                yield f"Event {record.seq} ({record.type}) is not proved: {fault}."
+            previous = record.hash
+
+    def _of_source(self, record: Record, event: Event) -> str | None:
+        profile, proof = next(iter(self.profiles_around(event.at)), None), proof_of(event.refs)
+        if not (profile and event.payload):
+            return None
+        act = act_in(source := fold_source(None, event), profile)
+        if not act or (act.authenticated and (proof is None or proof.method == "owner")):
+            return None
+        if borrowed_act(source, event.actor, proof, profile):
+            return f"it holds a {act.type} of {act.creator!r}, and nothing proves that it came from them"
+        return self._of_act(record, proof, act.creator, b"", event.at)
+
+    def _of_act(self, record: Record, proof: Proof | None, identity: str, previous: bytes, at: int) -> str | None:
+        if proof is None:
+            is_old = self.proved_since is None or at < self.proved_since
+            return None if is_old else f"nothing proves that it came from {identity!r}"
+        states = self.around(at)
+        if record.stream == streams.PROFILE:  # it is judged by the one before it, and the first by its own admins
+            before = self._profiles[record.seq - 2] if 1 < record.seq <= len(self._profiles) + 1 else None
+            states = [state._replace(profile=before) for state in states]
+        faults = [_fault(state._replace(founder=identity), record, proof, identity, previous) for state in states]
+        return faults[0] if all(faults) else None
+
+
+def _fault(authority: Authority, record: Record, proof: Proof, identity: str, previous: bytes) -> str | None:
+    if objection := authority.objection(identity, record.stream, proof):
+        return objection
+    if proof.is_signed and not is_signed_by(authority.public_key(identity, proof) or b"", record, previous):
+        return f"its signature is not one that {proof.name!r} has made"
+    return None
+
+
+def _dated(records: Sequence[Record]) -> Iterator[tuple[int, str, Event]]:
+    at = 0
+    with suppress(StreamError):
+        for record, event in zip(records, chain.verify(records, Head()), strict=True):
+            yield (at := max(at, event.at)), record.stream, event
+
+
+class _Decision(NamedTuple):
+    node: Node
+    body: Mapping[str, Any]
+
+
+class Decisions:
+    """Checks that each decision on an approval is that of a governance object, whose author had the role."""
+
+    def __init__(self, history: AuthorityHistory) -> None:
+        self._history = history
+        self._decisions: dict[str, list[_Decision]] = {}
+        self._charters: list[Source] = []  # grants and revocations
+        self._roles: dict[str, Roles] = {}  # by the profile's digest
+
+    def add(self, source: Source, at: int) -> None:
+        """Offer every source, with the time at which it was stored, before any call of `faults`."""
+        profile = next(iter(self._history.profiles_around(at)), None)
+        node = profile and admit(*source, profile)
+        if isinstance(node, Node) and node.type in ("GRANT", "REVOCATION"):
+            self._charters.append(source)
+        elif isinstance(node, Node) and node.decision:
+            self._decisions.setdefault(node.id, []).append(_Decision(node, parse(source.data)["content"]["body"]))
+
+    def faults(self, run_id: str, events: Iterable[tuple[int, Event]]) -> Iterator[str]:
+        """A sentence for each decision that does not count. It takes the run's events, each with its seq.
+
+        A decision whose object is not in the log at all is left to the check that makes its run partial.
+        """
+        needs: dict[StepId, str] = {}
+        for seq, event in events:
+            if isinstance(fact := event.data, ApprovalRequested):
+                needs[fact.step_id] = fact.needs_role
+            elif isinstance(fact, ApprovalDecided) and (fault := self._fault(run_id, event, fact, needs)):
+                yield f"Event {seq} ({fact.type}) does not count as the decision of {event.actor!r}: {fault}."
+
+    def _fault(self, run_id: str, event: Event, fact: ApprovalDecided, needs: Mapping[StepId, str]) -> str | None:
+        object_id = next((ref.target for ref in event.refs if ref.relation == "decision"), None)
+        if object_id is None:
+            return "it names no DECISION"
+        if object_id not in self._decisions:
+            return None
+        said = {"run": run_id, "node": fact.node, "path": fact.path, "visit": fact.visit, "params_digest": fact.digest}
+        said["decision"] = "approve" if fact.approved else "reject"
+        role = needs.get(fact.step_id)
+        for node, body in self._decisions[object_id]:
+            if (node.creator, node.role) == (event.actor, role) and said == {name: body.get(name) for name in said}:
+                profiles = self._history.profiles_around(event.at)
+                holds = any(not self._roles_by(each).doubt(node, frozenset([ANY])) for each in profiles)
+                return None if holds else f"they did not hold the role {role!r}"
+        return f"the DECISION {object_id!r} is another person's, or about something else"
+
+    def _roles_by(self, profile: Profile) -> Roles:
+        if profile.digest not in self._roles:
+            nodes = (admit(*source, profile) for source in self._charters)
+            distinct = {node.digest: node for node in nodes if isinstance(node, Node)}
+            self._roles[profile.digest] = Roles(distinct.values(), profile)
+        return self._roles[profile.digest]

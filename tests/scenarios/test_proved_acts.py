@@ -1,0 +1,365 @@
+"""An act counts under a name only if Postgres, or that person's signature, proves the name."""
+
+import json
+from datetime import UTC, datetime
+from itertools import count
+
+import pytest
+
+from ledgerwork import App, Context, Unproved
+from ledgerwork.core.events import catalog, channels, conflicts, control, proofs, recovery, runs
+from ledgerwork.core.events.governance import ProfileSet
+from ledgerwork.core.events.model import KNOWN
+from ledgerwork.core.events.proofs import DatabaseRoleSet, Proof
+from ledgerwork.core.events.tokens import SignedIn, TokenCreated, TokenRevoked
+from ledgerwork.core.governance import build_object, builtin_profile
+from ledgerwork.core.governance.sources import Source, pack, source_stream
+from ledgerwork.engine.operations import signins, tokens
+from ledgerwork.engine.operations.audit import audit
+from ledgerwork.store import log
+from ledgerwork.testing import Harness
+from support.logins import Logins, new_key, public_bytes, with_keys
+from support.waiting import PATIENCE, until
+
+app = App()
+paid = []
+
+
+@app.step(effect="once")
+def pay(cents: int) -> str:
+    paid.append(cents)
+    return "receipt"
+
+
+@app.step(effect="once")
+def vanish() -> str:
+    raise ConnectionError
+
+
+@app.durable
+async def payout(ctx: Context, cents: int) -> str:
+    approved = await ctx.approval("Pay?", params=cents, role="finance")
+    await ctx.step(pay, cents=approved.params)
+    return approved.by
+
+
+@app.workflow
+def doubtful(flow):
+    return flow.step(vanish)
+
+
+@pytest.fixture
+def logins(site):
+    paid.clear()
+    with Logins(site) as logins:
+        yield logins
+
+
+@pytest.fixture
+def worker_role(site, logins):
+    """A worker runs with it. A payout awaits Fay, a report awaits Rae, and an effect is unknown."""
+    role = logins.role()
+    for identity, held in {"fay": "finance", "eve": "executor", "rae": "reviewer"}.items():
+        site.client.grant(identity, held)
+    worker = site.worker(app, logins.url(role))
+    eve = logins.client(role, "eve")
+    eve.start(payout, {"cents": 5}, id="p")
+    eve.start(doubtful, id="d")
+    assert [eve.work("w").create("Do it").valid, eve.work("w").start().valid, eve.work("w").report("Done").valid]
+    until(lambda: {"approval", "unknown_effect"} <= {item.kind for item in eve.inbox()})
+    yield role
+    site.stop(worker)
+
+
+ACTS = {
+    "approve": ("fay", lambda client: client.run("p").approve("approval")),
+    "reject": ("fay", lambda client: client.run("p").reject("approval")),
+    "review": ("rae", lambda client: client.work("w").review("approve")),
+    "accept": ("rae", lambda client: client.work("w").accept()),
+    "grant": ("tester", lambda client: client.grant("mal", "finance")),
+    "revoke": ("tester", lambda client: client.revoke("eve", "executor")),
+    "token": ("tester", lambda client: tokens.create(client._engine, "ada", "admin")),
+    "profile": ("tester", lambda client: client.set_profile(with_keys(client.profile(), ada=new_key("ada")))),
+    "resolve": ("oli", lambda client: client.run("d").resolve("vanish", "receipt")),
+}
+
+
+def acts_of(site, identity):
+    query = "SELECT type, refs FROM events WHERE actor = %s AND refs::text LIKE '%%proved_by%%' ORDER BY at, stream"
+    return [(kind, {ref["relation"]: ref["target"] for ref in refs}) for kind, refs in site.sql(query, identity)]
+
+
+def test_a_workers_role_can_do_no_act_under_any_name(site, logins, worker_role):
+    before = site.sql("SELECT count(*) FROM events")
+    for identity, act in ACTS.values():
+        for name in (identity, worker_role):
+            with pytest.raises(Unproved, match="does not prove the identity"):
+                act(logins.client(worker_role, name))
+    with pytest.raises(Unproved):
+        signins.begin(logins.client(worker_role, "tester")._engine, "0" * 16)
+    assert (site.sql("SELECT count(*) FROM events"), paid) == (before, [])
+
+
+@pytest.mark.parametrize("method", ["role", "key", "server", "owner"])
+def test_each_way_of_proving_does_each_act_and_is_on_record(site, logins, worker_role, method):
+    keys = {identity: new_key(identity) for identity in ("fay", "rae", "oli", "tester")}
+    if method == "key":
+        site.client.set_profile(with_keys(site.client.profile(), **keys))
+    server = logins.role(vouches_with=(server_key := new_key()))
+    for name in ("approve", "accept", "grant", "revoke", "token", "resolve", "profile"):
+        identity, act = ACTS[name]
+        role = {"role": logins.role(identity), "key": worker_role, "server": server, "owner": None}[method]
+        signer = {"key": keys[identity], "server": server_key}.get(method)
+        earlier = len(acts_of(site, identity))
+        act(logins.client(role, identity, signer))
+        assert {refs["proved_by"].partition("/")[0] for _, refs in acts_of(site, identity)[earlier:]} == {method}
+    assert (site.client.run("p").result(PATIENCE), site.client.run("d").result(PATIENCE)) == ("fay", "receipt")
+    assert (paid, site.client.work("w").show().state) == ([5], "done")
+    assert not site.sql("SELECT 1 FROM findings WHERE code = 'SIGNATURE_UNVERIFIED'")
+
+
+def test_a_persons_role_is_nobody_elses_and_makes_no_admin(site, logins, worker_role):
+    role = logins.role("mal")
+    for identity, act in ACTS.values():
+        with pytest.raises(Unproved, match="This URL acts as --identity mal"):
+            act(logins.client(role, identity))
+    for name in ("token", "profile"):
+        with pytest.raises(Unproved, match="do not make 'mal' an admin"):
+            ACTS[name][1](logins.client(role, "mal"))
+    assert not logins.client(role, "mal").grant("mal", "finance").valid
+
+
+def test_an_identity_that_has_a_key_must_sign(site, logins, worker_role):
+    key, server_key = new_key("fay"), new_key()
+    site.client.set_profile(with_keys(site.client.profile(), fay=key))
+    ways = [(None, None), (logins.role("fay"), None), (logins.role(vouches_with=server_key), server_key)]
+    for role, signer in [*ways, (worker_role, new_key("fay"))]:
+        with pytest.raises(Unproved, match="'fay' has a key, and has not signed it"):
+            logins.client(role, "fay", signer).run("p").approve("approval")
+    with pytest.raises(Unproved, match="does not prove the identity 'rae'"):
+        logins.client(worker_role, "rae", key).work("w").accept()
+
+
+def test_the_harness_also_makes_an_identity_with_a_key_sign():
+    harness = Harness(app)
+    harness.client.grant("fay", "finance")
+    harness.client.set_profile(with_keys(harness.client.profile(), fay=(key := new_key())))
+    run = harness.client.start(payout, {"cents": 5})
+    harness.drain()
+    with pytest.raises(Unproved):
+        harness.client_as("fay").run(run.id).approve("approval")
+    harness.client_as("fay", signer=key).run(run.id).approve("approval")
+    assert run.result() == "fay"
+
+
+def test_a_server_needs_both_its_role_and_its_key(site, logins, worker_role):
+    server = logins.role(vouches_with=(key := new_key()))
+    for role, signer in [(server, None), (server, new_key()), (worker_role, key)]:
+        with pytest.raises(Unproved):
+            logins.client(role, "fay", signer).run("p").approve("approval")
+
+
+def raw_acts():
+    profile = builtin_profile("mal")
+    step = {"node": "n"}
+    of_runs = [
+        control.ApprovalDecided(**step, approved=True, digest="d"),
+        control.DecisionRefused(**step, approved=True, reason="r"),
+        control.SignalClosed(**step, by_person=True),
+        conflicts.ConflictRuled(**step, ruling="redo"),
+        recovery.DecisionExcused(**step),
+        recovery.GapClosed(by_person=True),
+        channels.Handled("dismissed"),
+        runs.EffectResolved(**step, stands=True),
+        runs.EffectCorrected(**step, stands=True),
+        runs.EffectReinstated(**step),
+        runs.MisreadingAccepted(**step),
+        runs.MessagesDismissed(**step),
+        *(kind(**step, source="person") for kind in (runs.EffectConfirmed, runs.EffectNotDone)),
+        *(kind(**step, source="person") for kind in (runs.EffectCompensated, runs.EffectKept)),
+    ]
+    return [
+        *(("run/r", fact, None) for fact in of_runs),
+        ("quarantine/run/r", catalog.QuarantineAcknowledged(1, "f"), None),
+        ("token/t", TokenCreated("mal", "admin", "d"), None),
+        ("token/t", TokenRevoked(), None),
+        ("sign-in/s", SignedIn("t", 2**60), None),
+        ("profile", ProfileSet(profile.digest), profile.to_json()),
+        ("database-roles", DatabaseRoleSet("mal", "tester"), None),
+    ]
+
+
+def test_postgres_refuses_a_raw_insert_of_each_act_whatever_proof_it_claims(site, logins):
+    key, server_key, own = new_key("k"), new_key(), new_key("k")
+    site.client.set_profile(with_keys(site.client.profile(), mal=key))
+    role, theirs, server = logins.role(), logins.role("tester"), logins.role(vouches_with=server_key)
+    claims = [(None, None), (Proof("key", "k"), key), (Proof("key", "k"), own), (Proof("server", server), server_key)]
+    claims += [(Proof(method, name), None) for method in ("owner", "role", "none") for name in (role, theirs)]
+    claims += [(Proof("server", role), own)]
+    acts = raw_acts()
+    assert {fact.type for _, fact, _ in acts} >= {*proofs.ACT_TYPES, *proofs.ACTS_IF}
+    assert {kind for kind, _ in KNOWN} >= {*proofs.ACT_TYPES, *proofs.ACTS_IF}
+    for number, (stream, fact, payload) in enumerate(acts):
+        assert proofs.is_act(stream, fact)
+        for proof, signer in claims if number == 0 or not stream.startswith("run/") else claims[:1]:
+            assert not logins.insert(role, logins.sealed(stream, fact, "tester", proof, signer, payload)), (fact, proof)
+
+
+def test_postgres_asks_no_proof_of_any_other_event(site, logins):
+    site.audited, role, numbers = False, logins.role(), count()
+    record = logins.sealed("run/r", runs.EffectKept(node="n", source="fork"), "w")
+    others = {kind for kind, _ in KNOWN} - proofs.ACT_TYPES
+    with site.connect() as connection:
+        connection.execute(f"SET ROLE {role}")
+        query = "INSERT INTO events VALUES (now(), %s, 1, 'run/r', %s, 'w', '[]', %s, NULL, NULL, NULL, '')"
+        connection.cursor().executemany(query, [(next(numbers), kind, record.data) for kind in others])
+    assert site.sql("SELECT count(*) FROM events WHERE stream = 'run/r'") == [(len(others),)]
+
+
+def test_a_signature_holds_only_for_its_own_event_place_and_installation(site, logins):
+    site.audited, role, key = False, logins.role(), new_key("k")
+    site.client.set_profile(with_keys(site.client.profile(), fay=key))
+    fact = control.ApprovalDecided(node="né\\", approved=False, digest="d")
+    signed = logins.sealed("run/r", fact, "fay", Proof("key", "k"), key, b'"note"')
+    changed = [
+        signed._replace(data=signed.data.replace("false", "true")),
+        signed._replace(payload='"other"'),
+        signed._replace(stream="run/s"),
+        signed._replace(seq=2),
+        signed._replace(at=signed.at + 1),
+        signed._replace(refs='[{"relation":"decision","target":"x"},' + signed.refs[1:]),
+        logins.sealed("run/r", fact, "fay", Proof("key", "k"), key, installation_id="0" * 16),
+    ]
+    assert [logins.insert(role, each) for each in changed] == [False] * len(changed)
+    assert logins.insert(role, signed, "SET standard_conforming_strings = off; SET timezone = 'Asia/Kolkata'")
+
+
+def test_a_temporary_table_cannot_stand_in_for_the_log(site, logins):
+    role = logins.role()
+    record = logins.sealed("run/r", raw_acts()[0][1], "fay", Proof("role", role))
+    terms = json.dumps({"role": role, "identity": "fay"})
+    shadow = f"""CREATE TEMP TABLE events AS SELECT 'database-roles' stream, 1 seq, '{terms}'::json data,
+        NULL::json payload; SET search_path = pg_temp, "{site.schema}" """
+    assert not logins.insert(role, record, shadow)
+
+
+def test_only_an_admin_changes_keys_even_by_a_raw_insert(site, logins):
+    role = logins.role("mal")
+    for _ in range(2):  # before any profile is on record, and after
+        profile = with_keys(builtin_profile("mal"), fay=new_key())
+        record = logins.sealed(
+            "profile", ProfileSet(profile.digest), "mal", Proof("role", role), None, profile.to_json()
+        )
+        assert [logins.insert(role, each) for each in (record, record._replace(seq=9))] == [False, False]
+        site.client.grant("mal", "admin")
+
+
+def a_grant(creator="tester", **more):
+    return build_object(
+        id="g",
+        type="GRANT",
+        creator=creator,
+        role="admin",
+        work_id="g",
+        carrier_id="g",
+        stream="s",
+        sequence=1,
+        created_at=datetime(2026, 1, 1, tzinfo=UTC),
+        lifecycle="delivery",
+        state="open",
+        body={"identity": "mal", "role": "finance"},
+        **more,
+    )
+
+
+@pytest.mark.parametrize("method", ["none", "role"])
+def test_a_source_that_holds_anothers_act_is_quarantined_and_never_counts(site, logins, method):
+    site.audited, role = False, logins.role("mal")
+    site.client.grant("fay", "finance")
+    fact, payload = pack(Source("mine", a_grant()))
+    assert not logins.insert(role, logins.sealed(source_stream(2), fact, "tester", payload=payload))
+    actor = "tester" if method == "none" else "mal"
+    assert logins.insert(role, logins.sealed(source_stream(2), fact, actor, Proof(method, role), None, payload))
+    assert not logins.client(role, "mal").publish("DECISION", {"decision": "approve"}, role="finance").valid
+    assert site.sql("SELECT stream FROM quarantines") == [(source_stream(2),)]
+    assert not site.sql("SELECT 1 FROM objects WHERE id = 'g'")
+
+
+def test_only_the_owner_ingests_the_acts_of_others_and_the_rest_is_stored(site, logins):
+    with pytest.raises(Unproved, match=r"'grant' was not stored.* All the others are stored"):
+        logins.client(logins.role("mal"), "mal").ingest({"grant": a_grant(), "junk": b"\xff\0"})
+    assert [source.id for source in site.client.sources()] == ["junk"]
+    assert audit(site.engine).findings == []
+    site.client.set_profile(with_keys(site.client.profile(), pat=(key := new_key())))
+    with pytest.raises(Unproved, match="who has a key and has not signed it"):
+        site.client.ingest({"unsigned": a_grant("pat")})
+    assert site.client.ingest({"signed": a_grant("pat", signer=key)}).stored == 1
+
+
+def decision_on_the_payout(site):
+    [(data,)] = site.sql("SELECT data FROM events WHERE type = 'approval.requested'")
+    place = {name: data[name] for name in ("node", "path", "visit") if name in data}
+    return control.ApprovalDecided(**place, approved=True, digest=data["digest"])
+
+
+@pytest.mark.parametrize(
+    ("proof", "said"),
+    [
+        (None, "nothing proves that it came from 'fay'"),
+        (Proof("owner", "postgres"), "'fay' has a key, and has not signed it"),
+        (Proof("key", "fay"), "its signature is not one that 'fay' has made"),
+    ],
+)
+def test_the_audit_quarantines_an_approval_that_the_owner_has_forged(site, logins, worker_role, proof, said):
+    site.client.set_profile(with_keys(site.client.profile(), fay=new_key("fay")))
+    assert logins.insert(None, logins.sealed("run/p", decision_on_the_payout(site), "fay", proof, new_key("fay")))
+    [finding] = audit(site.engine).findings
+    assert (finding.kind, finding.stream, said in finding.detail) == ("unproved", "run/p", True)
+    assert site.client.run("p").info().standing == "quarantined"
+    site.client.acknowledge("p", "We know who did it.")
+
+
+def test_the_audit_finds_a_raw_approval_by_someone_who_lacks_the_role(site, logins, worker_role):
+    site.audited, role, fact = False, logins.role("mal"), decision_on_the_payout(site)
+    body = {"run": "p", **fact.step_id._asdict(), "decision": "approve", "params_digest": fact.digest}
+    decision = logins.client(role, "mal").publish("DECISION", body, role="finance")
+    assert logins.insert(role, logins.sealed("run/p", fact, "mal", Proof("role", role), decision=decision.id))
+    [finding] = audit(site.engine).findings
+    assert (finding.kind, "did not hold the role 'finance'" in finding.detail) == ("unproved", True)
+
+
+def test_an_approval_cannot_succeed_without_a_decision(site, logins, worker_role):
+    site.audited, place = False, decision_on_the_payout(site).step_id._asdict()
+    said = b'{"params": 5, "by": "fay", "note": null}'
+    assert logins.insert(worker_role, logins.sealed("run/p", runs.StepSucceeded(**place), "w", payload=said))
+    [finding] = audit(site.engine).findings
+    assert "only once a person has given it" in finding.detail
+
+
+def test_what_was_signed_stands_after_its_key_is_replaced_and_its_run_erased(site, logins, worker_role):
+    site.client.set_profile(with_keys(site.client.profile(), fay=(old := new_key("old"))))
+    run = logins.client(worker_role, "eve").start(payout, {"cents": 7}, subject="ada")
+    until(lambda: run.id in {item.run_id for item in site.client.inbox()})
+    logins.client(worker_role, "fay", old).run(run.id).approve("approval", note="Ada is owed it")
+    assert run.result(PATIENCE) == "fay"
+    site.client.set_profile(with_keys(site.client.profile(), fay=new_key("new")))
+    with pytest.raises(Unproved):
+        logins.client(worker_role, "fay", old).run("p").approve("approval")
+    site.client.erase("ada")
+    records = site.engine.read(lambda session: log.read(session, {f"run/{run.id}": 0}))[f"run/{run.id}"]
+    decided = next(record for record in records if record.type == "approval.decided")
+    assert decided.payload is None
+    assert proofs.is_signed_by(public_bytes(old), decided, records[decided.seq - 2].hash)
+
+
+def test_db_role_says_and_records_whom_a_role_proves(site, logins, tmp_path):
+    role = logins.role()
+    assert site.cli("keygen", "serve.key").returncode == 0
+    assert "as 'fay', and as nobody else" in site.cli("db-role", role, "--for", "fay").stdout
+    assert "vouch for anyone" in site.cli("db-role", role, "--vouch", "serve.key.pub").stdout
+    assert site.cli("db-role", role, "--for", "fay", "--read-only").returncode == 2
+    done = site.cli("db-role", role, "--for", "tester", env=site.environment(logins.url(role)))
+    assert (done.returncode, "owner" in done.stderr) == (1, True)
+    assert "proves nobody" in site.cli("db-role", role).stdout
+    recorded = site.sql("SELECT data FROM events WHERE stream = 'database-roles' ORDER BY seq")
+    assert [sorted(data) for (data,) in recorded] == [["role"], ["identity", "role"], ["public_key", "role"], ["role"]]
