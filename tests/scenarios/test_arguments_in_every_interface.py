@@ -70,7 +70,7 @@ def ask_cli(site, command, query):
 
 def ask_mcp(web, query):
     async def call():
-        async with mcp.Client(create_server(lambda ctx, writes: web.service.client_for("bot"))) as session:
+        async with mcp.Client(create_server(lambda ctx, writes: web.client_for("bot"))) as session:
             return await session.call_tool("list_runs", query)
 
     if (answer := asyncio.run(call())).is_error:

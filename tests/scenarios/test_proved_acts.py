@@ -107,6 +107,7 @@ def test_each_way_of_proving_does_each_act_and_is_on_record(site, logins, worker
         site.client.set_profile(with_keys(site.client.profile(), **keys))
     server = logins.role(vouches_with=(server_key := new_key()))
     for name in ("approve", "accept", "grant", "revoke", "token", "resolve", "profile"):
+        assert not site.sql("SELECT 1 FROM findings WHERE code = 'SIGNATURE_UNVERIFIED'")
         identity, act = ACTS[name]
         role = {"role": logins.role(identity), "key": worker_role, "server": server, "owner": None}[method]
         signer = {"key": keys[identity], "server": server_key}.get(method)
@@ -115,7 +116,6 @@ def test_each_way_of_proving_does_each_act_and_is_on_record(site, logins, worker
         assert {refs["proved_by"].partition("/")[0] for _, refs in acts_of(site, identity)[earlier:]} == {method}
     assert (site.client.run("p").result(PATIENCE), site.client.run("d").result(PATIENCE)) == ("fay", "receipt")
     assert (paid, site.client.work("w").show().state) == ([5], "done")
-    assert not site.sql("SELECT 1 FROM findings WHERE code = 'SIGNATURE_UNVERIFIED'")
 
 
 def test_a_persons_role_is_nobody_elses_and_makes_no_admin(site, logins, worker_role):

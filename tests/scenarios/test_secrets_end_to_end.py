@@ -93,7 +93,7 @@ def test_a_secret_reaches_its_steps_and_is_masked_everywhere_else(site, client, 
     viewer, http = Person(web).sign_in(web.token("otto", "operator")), web.http("otto", "admin")
     seen = [str(refusal.value), viewer.get("/").response.text]
     run.resolve("issue", login("receipt"))
-    web.service.client_for("fay").run("typed").approve("approval")
+    web.client_for("fay").run("typed").approve("approval")
 
     result = run.result(PATIENCE)
     names = ["input", "signal", "receipt", "constant"]

@@ -25,7 +25,7 @@ def talk(server, conversation):
 
 
 def in_process(web, identity):
-    return create_server(lambda ctx, writes: web.service.client_for(identity))
+    return create_server(lambda ctx, writes: web.client_for(identity))
 
 
 def ask(web, identity, tool, error=None, **arguments):

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from starlette.testclient import TestClient
 
 from ledgerwork.engine.operations import tokens
+from ledgerwork.engine.operations.tokens import Principal
 from ledgerwork.interfaces.http.app import create_app
 from ledgerwork.interfaces.http.server import running
 
@@ -31,6 +32,9 @@ class Web:
     def serve(self):
         """The URL of a real server, on a thread."""
         return self._ending.enter_context(running(self.app)).url
+
+    def client_for(self, identity):
+        return self.service.client_for(Principal("0" * 16, identity, "operator", ()))
 
     def close(self):
         self._ending.close()

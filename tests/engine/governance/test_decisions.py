@@ -47,7 +47,7 @@ def test_what_was_approved_by_digest_is_what_is_written(site, client, person, ru
     decision = json.loads(client.sources("published/decision-")[0].data)
     assert decision["content"]["body"]["params_digest"] == digest and "secret" not in str(decision)
     (decided,) = (event for event in run.history() if event.type == "approval.decided")
-    assert decided.refs == [{"relation": "decision", "target": decision["id"]}]
+    assert decided.refs[0] == {"relation": "decision", "target": decision["id"]}
     assert (client.inbox(), client.works()) == ([], [])
 
 

@@ -58,6 +58,6 @@ def test_wrong_terms_are_refused_by_name(web, site):
 
 
 def test_a_callers_client_acts_as_the_caller(web, site):
-    web.service.client_for("ada").work("w").create("A task")
+    web.client_for("ada").work("w").create("A task")
     assert site.sql("SELECT DISTINCT creator FROM objects") == [("ada",)]
     assert site.client.identity == site.engine.actor == "tester"

@@ -42,7 +42,7 @@ def test_the_latest_stage_and_the_cost_are_shown_and_a_repeat_counts_once(bot, r
 
 def test_a_session_ends_with_its_round_and_publishes_nothing(bot, report, client, web):
     first = client.run(report(total_cost=1.5)["run"])
-    web.service.client_for("bot").work("fix").report("Done")  # by any way in
+    web.client_for("bot").work("fix").report("Done")  # by any way in
     assert (first.status(), first.info().standing) == ("succeeded", "valid")
     late = report(total_cost=1.75)
     assert (late["stop"], late["reason"], late["total_cost"]) == (True, "The work fix is review.", 1.75)

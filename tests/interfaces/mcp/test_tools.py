@@ -77,7 +77,7 @@ def test_a_request_is_approved_only_by_an_authority(web, client):
         yes, no = [await call("request_approval", title="Drop it?", params={"table": t}) for t in "ab"]
         assert {item.run_id for item in client.inbox()} == {yes["id"], no["id"]}
         with pytest.raises(Refused, match="whoever asks cannot also decide"):
-            web.service.client_for("bot").run(yes["id"]).approve("approval")
+            web.client_for("bot").run(yes["id"]).approve("approval")
         assert await decision(yes) == ("pending", None)
         client.run(yes["id"]).approve("approval")
         client.run(no["id"]).reject("approval", "Never")

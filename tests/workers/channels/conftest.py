@@ -31,7 +31,7 @@ class Office:
 
     def __init__(self, site, web, slack):
         self.site, self.slack, self.web, self.http = site, slack, web, web.http()
-        self.sam = web.service.client_for("sam")
+        self.sam = web.client_for("sam")
         site.client.grant("fay", "finance")
 
     def work(self, app=None, **options):

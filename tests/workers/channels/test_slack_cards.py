@@ -22,7 +22,7 @@ def gauges(site):
 
 def test_a_decision_from_another_channel_closes_the_card(office, slack, web):
     office.work().ask()
-    web.service.client_for("fay").run("r").approve("approval")
+    web.client_for("fay").run("r").approve("approval")
     office.shows(decision="", card="closed closed", result="delivered")
     assert "Approved by fay" in words(slack.messages[1])
 
