@@ -153,8 +153,9 @@ def _succeeded(state: RunState, fact: ev.StepSucceeded, event: Event) -> RunStat
         state = update(state, amend(state.steps[target_of(step.id)], "reuse", undone=True))
     elif step.inner.call and step.inner.call.awaited and step.inner.call.awaited.kind == "start":
         step = amend(step, "reuse", stands=True)  # nothing undoes the run that it has started
-    elif fact.role == "step" and step.control.request:
-        require(step.control.request.approved, "an approval succeeds only once a person has given it")
+    elif (request := step.control.request) and not request.approved:
+        falls_back = fact.degraded and state.node_of(step.id).fallback is not None
+        require(falls_back, "an approval succeeds only once a person has given it")
     error = step.error if fact.degraded else None
     if fact.arms != step.control.arms:
         step = amend(step, "control", arms=fact.arms)
