@@ -13,7 +13,7 @@ from ledgerwork.core.runs.commands import Cancel, CancelWithWork, Redeliver, Ret
 from ledgerwork.core.runs.control import failure_edges, remediations
 from ledgerwork.core.runs.decision import Decision, Wording
 from ledgerwork.core.runs.effects import conflicts, footprints, gaps
-from ledgerwork.core.runs.functions import rewind
+from ledgerwork.core.runs.functions import futile_retries, rewind
 from ledgerwork.core.runs.state import COUNTED, RunState, Step
 from ledgerwork.core.runs.status import delivery_id, has_arrived, is_done_twice, label, status
 from ledgerwork.core.runs.steps.failure_policy import settle, settle_all
@@ -72,10 +72,8 @@ def retry(d: Decision, request: Retry) -> None:
                 conflicts.look_again(d, step)
     elif state.ending == "failed" and (state.compensation.begun or not state.open):
         _refuse_unless_awaited(d)
-        if state.graph.is_function and (call := rewind.doomed(state, d.relative, d.command.at)) and call != node:
-            again = d.wording.command("retry", state.id, call)
-            advice = f"Start a new run, or if it will get another deadline, run {again}."
-            raise Refused(f"Run {state.id!r} cannot be retried: {rewind.DOOMED.format(call)} {advice}")
+        if state.graph.is_function:
+            futile_retries.refuse_retry(state, node, d.relative, d.command.at, d.wording)
         reopen_run(d, node)
     elif node is not None and len(children := [s.control.child for s in chosen if s.control.child and s.waiting]) == 1:
         d.send(children[0], Retry())  # a subgraph that is blocked is retried by its node's name

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ledgerwork import ACCEPT, Fail, Refused, RunFailed
+from ledgerwork import ACCEPT, Fail, Refused, RunFailed, WaitTimeout
 
 ONCE = ["book a", "unbook a"]
 
@@ -196,3 +196,134 @@ def test_a_kept_signal_does_not_call_off_an_undone_effect_unless_a_person_accept
     run.resolve("order", ACCEPT)
     run.result()
     assert shop.done == [*ONCE, "last "]
+
+
+@pytest.fixture
+def gave_up(app, harness, shop):
+    """Starts a run that books, waits in vain in one of these ways, makes the call `then`, and raises."""
+
+    async def caught(ctx):
+        with suppress(WaitTimeout):
+            return await ctx.wait_for("paid", timeout="1h")
+
+    async def rounds(ctx):
+        for _ in range(4):
+            with suppress(WaitTimeout):
+                return await ctx.wait_for("paid", timeout="15m")
+        return None
+
+    async def asyncio_timeout(ctx):
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(ctx.wait_for("paid"), 3600)
+
+    async def asyncio_wait(ctx):
+        return (await asyncio.wait([asyncio.create_task(ctx.wait_for("paid"))], timeout=3600))[0]
+
+    async def race(ctx):
+        return (await ctx.first(paid=ctx.wait_for("paid"), late=ctx.sleep("1h")))[1]
+
+    async def counted_polls(ctx):
+        for _ in range(5):
+            if await ctx.step(shop.read):
+                return True
+            await ctx.sleep("15m")
+        return False
+
+    async def clock(ctx, deadline):
+        while not await ctx.step("read", lambda: shop.now):
+            if ctx.now() > deadline:
+                return False
+            await ctx.sleep("15m")
+        return True
+
+    async def answer(ctx):
+        return await ctx.wait_for("paid")
+
+    ways = {
+        each.__name__: each for each in (caught, rounds, asyncio_timeout, asyncio_wait, race, counted_polls, answer)
+    }
+
+    @app.durable
+    async def wait(ctx, way: str, then: str, error: str, books: bool = False):
+        deadline = ctx.now() + timedelta(hours=1)
+        if books:
+            await ctx.step(shop.book, item="a")
+        if not await (clock(ctx, deadline) if way == "clock" else ways[way](ctx)) and not start.is_mended:
+            if then:
+                await ctx.step(getattr(shop, then))
+            raise (Fail if error == "Fail" else RuntimeError)("It did not come in time.")
+
+    @app.durable
+    async def parent(ctx, way: str, then: str, error: str):
+        await ctx.step(shop.book, item="a")
+        await ctx.call(wait, way=way, then=then, error=error)
+
+    def start(way, then="", error="Fail", *, in_child=False):
+        start.world, input = harness(app), {"way": way, "then": then, "error": error}
+        run = start.world.client.start(*((parent, input) if in_child else (wait, input | {"books": True})))
+        if way == "answer":
+            run.signal("paid", False)
+        fails(run)
+        return run
+
+    start.is_mended = False
+    return start
+
+
+def is_paid_late(run, world, shop):
+    world.advance("50m")
+    shop.now = True
+    run.signal("paid", True)
+    run.result()
+    assert [line for line in shop.done if "book" in line][-3:] == [*ONCE, "book a"]
+
+
+@pytest.mark.parametrize("way", ["caught", "rounds", "asyncio_timeout", "asyncio_wait", "race", "counted_polls"])
+@pytest.mark.parametrize(
+    ("then", "error", "in_child"), [("", "Fail", False), ("pure", "other", False), ("pure", "Fail", True)]
+)
+def test_a_retry_waits_again_for_what_the_function_gave_up_on(gave_up, shop, way, then, error, in_child):
+    run = gave_up(way, then, error, in_child=in_child)
+    run.retry()
+    fails(run)
+    run.retry()
+    if in_child:
+        [run_of_wait] = gave_up.world.client.runs(workflow="wait")
+        run.signal = gave_up.world.client.run(run_of_wait.id).signal
+    is_paid_late(run, gave_up.world, shop)
+
+
+@pytest.mark.parametrize("then", ["", "pure"])
+def test_a_function_that_polled_the_clock_is_retried_only_by_naming_its_sleep(gave_up, shop, then):
+    run = gave_up("clock", then)
+    for again in (run.retry, lambda: run.fork("sleep_5")):
+        with pytest.raises(Refused, match=r"it polled ctx.now\(\) around 'sleep_5'"):
+            again()
+    run.retry("sleep_5")
+    is_paid_late(run, gave_up.world, shop)
+
+
+def test_a_function_that_failed_on_an_answer_is_retried_only_by_asking_again(gave_up, shop):
+    run = gave_up("answer", "pure")
+    with pytest.raises(Refused, match="it gave up after 'paid', whose result is kept"):
+        run.retry()
+    run.retry("paid")
+    is_paid_late(run, gave_up.world, shop)
+
+
+@pytest.mark.parametrize("in_child", [False, True])
+@pytest.mark.parametrize("way", ["caught", "asyncio_wait", "clock"])
+def test_a_timeout_that_an_effect_has_answered_refuses_a_retry(gave_up, shop, way, in_child):
+    run = gave_up(way, "mail", "other", in_child=in_child)
+    with pytest.raises(Refused, match="whose result is kept"):
+        run.retry()
+    assert shop.done == ["book a", "mail ", "unbook a"]
+
+
+@pytest.mark.parametrize("way", ["caught", "clock", "answer"])
+def test_naming_the_function_retries_new_code_with_the_timeouts_that_it_had(gave_up, shop, way):
+    run = gave_up(way)
+    gave_up.is_mended = True
+    run.retry("wait")
+    run.result()
+    assert shop.done == [*ONCE, "book a"]

@@ -16,32 +16,58 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import Approval
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.effects.footprints import Relatives
-from ledgerwork.core.runs.functions import carried_approvals
+from ledgerwork.core.runs.functions import carried_approvals, timeouts
+from ledgerwork.core.runs.functions.timeouts import LastTimeout, is_sleep, is_time, is_wait
 from ledgerwork.core.runs.reuse import inheritance
 from ledgerwork.core.runs.reuse.inheritance import Inherited
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.step import is_recorded_value
 from ledgerwork.core.runs.steps.journal import call_of, name_of
-from ledgerwork.core.times import read_time
-
-DOOMED = "the deadline of {!r} has passed, so the run would perform an undone effect again and then time out at once."
 
 
 def release(state: RunState, relatives: Relatives, named: str | None = None) -> InnerReleased:
-    """`named` is a call that a person wants made again even if it has succeeded, unless its effect stands."""
+    """`named` is a call that a person wants made again even if it has succeeded, unless its effect stands.
+
+    The function's own name says that its code has changed, so a timeout that it has gone on from is kept.
+    """
     function = state.current(state.graph.name)
     calls = state.inner_steps(function)
     standing = _standing(state, calls, relatives)
     again = {*_failures(calls, standing), *_used_approvals(state, calls, relatives)}
     again |= {call.id for call in calls if call.control.returned or call.goes_on_from_receipt}
     again |= {call.id for call in calls if call.id.node == named and call.id not in standing}
+    timeout = None if named == function.node else last_timeout(state, relatives)
+    if timeout and timeout.is_final and named != timeout.wait.id.node:
+        timeout = None
+    again |= {call.id for call in timeout.calls} if timeout else set()
     again |= _timers_around(calls, {call.id for call in calls if call.id in again or call.is_undone})
-    again |= _stale_times(calls, again, standing)
+    again |= _stale_times(calls, again, standing, has_deadline=bool(timeout and timeout.polls_the_clock))
     if any(step.has_lost for step in state.flagged_steps("partial")):
         again |= {call.id for call in calls if name_of(call) == "(passed over)"}
     vacant = tuple(call.id for call in calls if call.control.child and call.id not in standing)
     unapproved = state.calls.unapproved or carried_approvals.is_used_up(state, calls, relatives)
     return InnerReleased(**function._asdict(), again=tuple(sorted(again)), vacant=vacant, unapproved=unapproved)
+
+
+def last_timeout(state: RunState, relatives: Relatives) -> LastTimeout | None:
+    """What the function gave up on, if keeping it could waste an effect. A parent may have undone one too."""
+    function = state.steps[state.current(state.graph.name)]
+    calls = calls_in_use(state)
+    if function.outcome != "failed" or not (state.family.parent or any(has_undone(state, c, relatives) for c in calls)):
+        return None
+    standing = _standing(state, calls, relatives)
+    return timeouts.last(calls, {*_failures(calls, standing)}, standing)
+
+
+def calls_in_use(state: RunState) -> list[Step]:
+    """Without those that an earlier retry has released, and that the function has not made since."""
+    function = state.steps[state.current(state.graph.name)]
+    return [call for call in state.inner_steps(function.id) if not call_of(call).again or call.epoch >= function.epoch]
+
+
+def has_undone(state: RunState, call: Step, relatives: Relatives) -> bool:
+    parts = footprints.with_children(state, footprints.of_call(state, call), relatives)
+    return any(part.effect and part.is_spent for _, part in parts)
 
 
 def _standing(state: RunState, calls: list[Step], relatives: Relatives) -> set[StepId]:
@@ -50,57 +76,30 @@ def _standing(state: RunState, calls: list[Step], relatives: Relatives) -> set[S
 
 def _timers_around(calls: list[Step], remade: Collection[StepId]) -> set[StepId]:
     """The sleeps that were under way during a call which had succeeded, and is made again. They may be its timeout."""
-    spans = [call for call in calls if call.id in remade and call.outcome == "succeeded" and not _is_sleep(call)]
+    spans = [call for call in calls if call.id in remade and call.outcome == "succeeded" and not is_sleep(call)]
     spans = [call for call in spans if not call.has_lost]
     latest_end = [0, *accumulate(map(_ended_seq, spans), max)]
-    sleeps = (call for call in calls if _is_sleep(call) and call.outcome == "succeeded" and not call_of(call).race)
+    sleeps = (call for call in calls if is_sleep(call) and call.outcome == "succeeded" and not call_of(call).race)
     return {each.id for each in sleeps if latest_end[bisect_left(spans, each.ended_seq, key=_seq)] > _seq(each)}
 
 
-def _stale_times(calls: list[Step], again: Collection[StepId], standing: Collection[StepId]) -> set[StepId]:
+def _stale_times(
+    calls: list[Step], again: Collection[StepId], standing: Collection[StepId], *, has_deadline: bool = False
+) -> set[StepId]:
     """The values of `ctx.now()` that come before a deadline which is set again, if nothing lasting follows them."""
     times: set[StepId] = set()
-    has_deadline = False
     for call in reversed(calls):
-        if _is_wait(call) and (call.id in again or call.outcome == "cancelled"):
-            has_deadline = has_deadline or call.reuse.inherited or bool(_deadline(call))  # a fork inherits no inputs
-        elif _is_wait(call) or call.id in standing or call.has_started_a_run:
+        if is_wait(call) and (call.id in again or call.outcome == "cancelled"):
+            has_deadline = has_deadline or call.reuse.inherited or bool(deadline_of(call))  # a fork inherits no inputs
+        elif is_wait(call) or call.id in standing or call.has_started_a_run:
             break
-        elif has_deadline and name_of(call) == "(now)":
+        elif has_deadline and is_time(call):
             times.add(call.id)
     return times
 
 
-def _deadline(wait: Step | None) -> str | None:
+def deadline_of(wait: Step | None) -> str | None:
     return payloads.decode(wait.inputs).get("deadline") if wait and wait.inputs else None
-
-
-def doomed(state: RunState, relatives: Relatives, now: int, *, has_undone: bool = False) -> str | None:
-    """The call that a retry would reach by way of an undone effect, only to meet a deadline that has passed."""
-    again, calls = set(release(state, relatives).again), state.inner_steps(state.current(state.graph.name))
-    times: list[int] = []  # the values of `ctx.now()` that the retry draws anew
-    failed_at = [call.ended_seq for call in calls if call.id in again and call.outcome == "failed"]
-    for call in calls:
-        if name_of(call) == "(now)" and call.id in again:
-            times.append(payloads.decode(call.output or b"0"))
-        was_cut_short = call.outcome == "cancelled" and any(_seq(call) < seq < call.ended_seq for seq in failed_at)
-        if was_cut_short or (call.id in again and (call.outcome == "failed" or _is_sleep(call))):
-            if call.control.child and (child := relatives(call.control.child)) and child.graph.is_function:
-                if doomed(child, relatives, now, has_undone=has_undone):
-                    return call.id.node
-            elif has_undone and _is_wait(call) and _has_expired(state, call, times, now):
-                return call.id.node
-        parts = footprints.with_children(state, footprints.of_call(state, call), relatives)
-        has_undone = has_undone or any(part.effect and part.is_spent for _, part in parts)
-    return None
-
-
-def _has_expired(state: RunState, wait: Step, times: list[int], now: int) -> bool:
-    """A deadline was counted from a time if it is whole seconds later, unless it stayed put in the last retry."""
-    if not (deadline := _deadline(wait)) or (at := read_time(deadline, "deadline", None)) > now:
-        return False
-    moves = any(at >= time and (at - time) % 1_000_000 == 0 for time in times)
-    return not moves or deadline == _deadline(state.steps.get(wait.id._replace(visit=wait.id.visit - 1)))
 
 
 def _failures(calls: list[Step], standing: Collection[StepId]) -> Iterator[StepId]:
@@ -110,29 +109,20 @@ def _failures(calls: list[Step], standing: Collection[StepId]) -> Iterator[StepI
     A sleep counts as a timeout if it has won a race, or other calls were called off once it had ended.
     """
     calls = [call for call in calls if not is_recorded_value(name_of(call))]
-    lasting = (call for call in calls if call.id in standing or (_is_wait(call) and call.outcome != "cancelled"))
+    lasting = (call for call in calls if call.id in standing or (is_wait(call) and call.outcome != "cancelled"))
     last_lasting = max((call_of(call).seq for call in lasting), default=0)
     last_called_off = max((call.ended_seq for call in calls if call.called_off), default=0)
     for call in calls:
-        is_timeout = _is_sleep(call) and (call_of(call).race or call.ended_seq < last_called_off)
+        is_timeout = is_sleep(call) and (call_of(call).race or call.ended_seq < last_called_off)
         has_failed = call.outcome == "failed" or (call.outcome == "succeeded" and is_timeout)
-        went_on = call.ended_seq < (call_of(calls[-1]).seq if _is_wait(call) else last_lasting)
+        went_on = call.ended_seq < (call_of(calls[-1]).seq if is_wait(call) else last_lasting)
         if call_of(call).again or (has_failed and not went_on):
             yield call.id
 
 
-def _is_wait(call: Step) -> bool:
-    awaited = call_of(call).awaited
-    return awaited is not None and awaited.kind not in ("call", "start")
-
-
-def _is_sleep(call: Step) -> bool:
-    return (awaited := call_of(call).awaited) is not None and awaited.kind == "sleep"
-
-
 def _used_approvals(state: RunState, calls: list[Step], relatives: Relatives) -> list[StepId]:
     """If an approval is used up, so is every earlier one."""
-    given = (call for call in calls if call.outcome == "succeeded" and _is_wait(call))
+    given = (call for call in calls if call.outcome == "succeeded" and is_wait(call))
     approvals = sorted((call for call in given if isinstance(state.node_of(call.id), Approval)), key=_ended_seq)
     used = bisect_left(approvals, True, key=lambda approval: not footprints.is_used_up(state, approval, relatives))
     return [approval.id for approval in approvals[:used]]
@@ -159,7 +149,7 @@ class Fork:
         ]:
             anew |= {call.id for call in calls if call_of(call).seq > min(misread)}
         again = set(self._release.again)
-        anew |= {call.id for call in calls if call.id in again and _is_wait(call)}
+        anew |= {call.id for call in calls if call.id in again and is_wait(call)}
         if repeat:
             anew |= {call.id for call in calls if footprints.has_approval(state, [call], relatives)}
         anew |= _timers_around(calls, anew)

@@ -18,7 +18,7 @@ from ledgerwork.core.runs.decision import Decision, Wording
 from ledgerwork.core.runs.effects import corrections, footprints
 from ledgerwork.core.runs.effects.footprints import Relatives
 from ledgerwork.core.runs.erasure import refuse_if_erased
-from ledgerwork.core.runs.functions import rewind
+from ledgerwork.core.runs.functions import futile_retries, rewind
 from ledgerwork.core.runs.interventions import check_node, refuse_if_superseded, refuse_if_unsettled
 from ledgerwork.core.runs.reuse import inheritance, repeated_effects
 from ledgerwork.core.runs.state import RunState, Step
@@ -94,9 +94,8 @@ def start_of(state: RunState, node: str, relatives: Relatives, wording: Wording,
     if has_undone or (repeat and repeated_effects.may_have_effects(state, fork.anew)):
         repeated_effects.refuse_if_approved_above(state, relatives)
     if not repeat:
-        if state.graph.is_function and rewind.doomed(state, relatives, state.updated_at) == node:
-            advice = f"Start a new run, or if it will get another deadline, fork with {wording.option('repeat')}."
-            raise Refused(f"Run {state.id!r} cannot be forked: {rewind.DOOMED.format(node)} {advice}")
+        if state.graph.is_function:
+            futile_retries.refuse_fork(state, node, relatives, wording)
         repeated_effects.refuse(state, node, fork.anew, fork.dropped, fork.same_work, relatives, wording)
     supersedes = state.finished != "succeeded"
     unused = _unused_signals(state) if supersedes else []
