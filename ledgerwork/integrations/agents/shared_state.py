@@ -17,13 +17,14 @@ from types import MappingProxyType
 from typing import Any
 
 from ledgerwork.core.errors import UsageError
-from ledgerwork.integrations.agents import trees
+from ledgerwork.integrations.agents import library_objects, trees
 from ledgerwork.integrations.agents.linked_values import Reader, Unstorable, Writer
 from ledgerwork.integrations.agents.trees import Node, Outside, Path
 
 # Each is [kind, path, was, the form of what is new]. A "set" or a "drop" has the path of a part, and an "extend", a
 # "splice" or a "refill" that of a collection. `was` is a digest of what was there, or for "extend" a length. What is
-# new in a "splice" is [start, stop, items]. A "drop" has no form, and an "unstorable" has a class's name in its place.
+# new in a "splice" is [start, stop, items]. A "drop" has no form, and an "unstorable" or a "hidden" has a class's name
+# in its place.
 Change = list[Any]
 
 
@@ -63,6 +64,29 @@ class Snapshot:
             for _, node in self._objects
         )
 
+    def library_contents(self) -> dict[int, object]:
+        """What is now inside each of the run's own objects that the tree does not follow, unless that is a resource."""
+        followed = {id(node.value) for _, node in self._objects if node.parts is not None}
+        leaves = (holder for _, holder in self._library_objects() if id(holder) not in followed)
+        return {id(each): found for each in leaves if (found := library_objects.contents(each, followed))}
+
+    def hidden_changes(self, before: dict[int, object]) -> list[Change]:
+        """`before` is what `library_contents` has returned."""
+        now = self.library_contents() if before else {}
+        return [
+            ["hidden", [*map(str, path)], "", type(holder).__name__]
+            for path, holder in self._library_objects()
+            if id(holder) in before and now.get(id(holder), before[id(holder)]) != before[id(holder)]
+            if not library_objects.is_global(holder)
+        ]
+
+    def _library_objects(self) -> Iterator[tuple[Path, object]]:
+        for path, node in self._objects:
+            is_opaque = node.parts is None and node.contents is None and not node.is_singleton
+            holder = library_objects.holder_of(node.value)
+            if is_opaque and not (node.value in self._outside or holder in self._outside):
+                yield path, holder
+
     def for_a_try(self) -> "Snapshot":
         """Of the object that the tool is to get."""
         return Snapshot(self.shared if self.is_changed_in_place else trees.copy_of(self._root, {}), self._outside)
@@ -88,7 +112,7 @@ class Snapshot:
                     raise Unstorable(f"key of the class {type(unstorable[0]).__name__}")
                 changes.append([kind, path, was, *map(writer.form, new)])
             except Unstorable as error:
-                if not (kind == "set" and self._is_a_cache(path, found)):
+                if not (kind == "set" and self._is_a_cache(path, found) and _is_a_client(new[0], self._outside)):
                     return [["unstorable", path, was, str(error)]]
         return changes
 
@@ -112,8 +136,12 @@ class Snapshot:
         for kind, path, was, *forms in changes:
             is_of_a_part = kind in ("set", "drop")
             nodes = self._follow(own := path[:-1] if is_of_a_part else path)
-            if _is_left_out(nodes, own):
+            if _is_outside(nodes):
                 continue
+            if _is_in_empty_cache(nodes, own):
+                if is_of_a_part and str(path[-1]).startswith("_"):  # the client's own affair, such as a token
+                    continue
+                raise _lost(tool, path, "which is in a cache that a replay does not fill")
             if not (node := nodes[-1]) or not self._is_as_found(kind, node, path, was):
                 raise _collision(tool, path)
             made.append((kind, node.value, path, [*map(reader.value, forms)]))
@@ -151,9 +179,18 @@ def refuse_unstorable(tool: str, changes: list[Change]) -> None:
         if kind == "unstorable":
             raise UsageError(
                 f"The tool {tool} has put a {new[0]} in {_place(path)}. It cannot be stored, so a replay would lose "
-                "it. Use JSON data, a dataclass or a model. Open a client in the app's lifespan, or keep it in a "
-                "field whose name begins with an underscore."
+                "it. Use JSON data, a dataclass or a model. Open a client in the app's lifespan, or keep it by itself "
+                "in a field whose name begins with an underscore."
             )
+        if kind == "hidden":
+            raise _lost(tool, path, f"a {new[0]} whose contents cannot be stored")
+
+
+def _lost(tool: str, path: Path, what: str) -> UsageError:
+    return UsageError(
+        f"The tool {tool} may have changed {_place(path)}, {what}, so a replay would lose the change. Keep such state "
+        "in a list, a deque, a dict or a number there. If all runs share the object, make it in the app's lifespan."
+    )
 
 
 def _place(path: Path) -> str:
@@ -178,13 +215,33 @@ def _is_flag(holder: Node | None, key: str) -> bool:
     return holder is not None and isinstance(getattr(holder.value, key), bool)
 
 
-def _is_left_out(nodes: list[Node | None], path: Path) -> bool:
-    """Whether the path leads into an object that belongs to other runs too, or into a cache that is not filled."""
-    is_outside = any(node and node.parts is None and node.text is None and node.contents is None for node in nodes)
+def _is_a_client(value: object, outside: Outside) -> bool:
+    """Whether it holds a resource or something of all runs, and besides that only what looks like its settings."""
+    nodes = [node for _, node in trees.objects(trees.grow(value, outside, []), [], set())]
+    leaves = [node.value for node in nodes if node.parts is None and node.contents is None]
+    own = [each for each in leaves if not (each in outside or callable(each))]
+    has_state = any(library_objects.contents(each) for each in own) or any(map(_holds_data, nodes))
+    return bool(leaves) and not has_state
+
+
+def _holds_data(node: Node) -> bool:
+    """A dict of texts may be a client's headers."""
+    parts = (node.parts or {}).values()
+    if isinstance(node.value, dict):
+        return any(part.text is not None and not isinstance(part.value, str) for part in parts)
+    if isinstance(node.value, list | deque):
+        return any(part.text is not None or trees.is_data(part.value) for part in parts)
+    return isinstance(node.value, set | bytearray) and bool(node.value)
+
+
+def _is_outside(nodes: list[Node | None]) -> bool:
+    """Whether the path leads into an object that belongs to other runs too."""
+    return any(node and node.parts is None and node.text is None and node.contents is None for node in nodes)
+
+
+def _is_in_empty_cache(nodes: list[Node | None], path: Path) -> bool:
     steps = zip(nodes, path, nodes[1:], strict=False)
-    return is_outside or any(
-        _is_private(holder, key) and not (node and node.value is not None) for holder, key, node in steps
-    )
+    return any(_is_private(holder, key) and not (node and node.value is not None) for holder, key, node in steps)
 
 
 def _has_changed(node: Node) -> bool:

@@ -107,14 +107,18 @@ class ToolCalls:
     async def _step(self, tool: ToolCall, *, is_repeatable: bool) -> Any:
         before = Snapshot(self._shared, self._outside, tool.function) if self._outside and tool.sees_shared else None
         tries: list[list[Change] | None] = []  # what each try in this copy of the function had changed by its end
+        inside: dict[int, object] = {}  # the libraries' objects, as the first try found them
 
         def end_try(own: Snapshot | None) -> list[Change]:
-            tries[-1] = found = own.changes() if own else []
+            hidden = before.hidden_changes(inside) if before else []
+            tries[-1] = found = hidden or (own.changes() if own else [])
             return found
 
         async def body() -> object:
             if before and tries:
                 before.undo()
+            elif before:
+                inside.update(before.library_contents())
             tries.append(None)
             own = before.for_a_try() if before and before.may_change else None
             try:
@@ -132,6 +136,8 @@ class ToolCalls:
         def catch_up(recorded: list[Change]) -> None:
             """The record may be of a try on another worker, or be a person's answer."""
             refuse_unstorable(tool.name, recorded)
+            if before and tries and tries[-1] != recorded:  # nothing can put a library's object back
+                refuse_unstorable(tool.name, before.hidden_changes(inside))
             if before and not (before.is_changed_in_place and tries and tries[-1] == recorded):
                 if tries:
                     before.undo()

@@ -1,19 +1,27 @@
 """What tools change in the agent's deps is the same live and in a replay."""
 
+import array
 import asyncio
 import copy
 import functools
+import io
+import itertools
 import json
+import logging
+import queue
 import random
+import sqlite3
 import threading
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from pydantic import BaseModel
 
-from ledgerwork import KEEP, NOT_DONE, Fail, Flake, RunFailed
+from ledgerwork import KEEP, NOT_DONE, Fail, Flake, RunFailed, UsageError
 from ledgerwork.api import codecs
 from ledgerwork.core import payloads
 from ledgerwork.integrations.agents.shared_state import Snapshot
@@ -270,6 +278,89 @@ class Till:
     def add(self, n):
         self._lock = self._lock or threading.Lock()
         self.notes.total += n
+
+
+def pool():
+    (connections := queue.Queue()).put(sqlite3.connect(":memory:", check_same_thread=False))
+    connections.put(threading.Lock())
+    return connections
+
+
+HIDDEN = {
+    "Queue": (queue.Queue, lambda it: it.put(1)),
+    "asyncio's Queue": (asyncio.Queue, lambda it: it.put_nowait(1)),
+    "SimpleQueue": (queue.SimpleQueue, lambda it: it.put(1)),
+    "list_iterator": (lambda: iter([1, 1]), next),
+    "count": (itertools.count, next),
+    "generator": (lambda: (1 for _ in range(3)), next),
+    "islice": (lambda: itertools.islice(itertools.count(), 5), next),
+    "Random": (lambda: random.Random(1), lambda it: it.random()),
+    "StringIO": (io.StringIO, lambda it: it.write("a")),
+    "array": (lambda: array.array("i", [1]), lambda it: it.append(2)),
+    "Event": (threading.Event, lambda it: it.set()),
+    "a method of a count": (lambda: itertools.count().__next__, lambda it: it()),
+}
+SHARED_QUEUE = queue.Queue()
+HARMLESS = {
+    "client": (lambda: httpx.Client(verify=False), lambda it: it.cookies.set("a", "b")),
+    "lock": (threading.Lock, lambda it: it.acquire(blocking=False)),
+    "pool": (pool, lambda it: it.put(it.get())),
+    "executor": (ThreadPoolExecutor, lambda it: it.shutdown()),
+    "logger": (lambda: logging.getLogger("shop"), lambda it: it.debug("Hello.")),
+    "global": (lambda: SHARED_QUEUE, lambda it: it.put(1)),
+}
+
+
+@pytest.mark.parametrize("kind", [*HIDDEN, *HARMLESS])
+def test_a_change_inside_a_librarys_object_is_noticed_unless_that_is_a_resource(kind):
+    make, use = (HIDDEN | HARMLESS)[kind]
+    snapshot = Snapshot(notes := Notes(other=make()), Outside((), None))
+    for _ in range(1 if kind == "Event" else 2):
+        inside = snapshot.library_contents()
+        assert not snapshot.hidden_changes(inside)
+        use(notes.other)
+        assert [change[1] for change in snapshot.hidden_changes(inside)] == [["other"]] * (kind in HIDDEN)
+
+
+@pytest.mark.parametrize("fault", [None, "flake"])
+def test_a_tool_that_takes_from_an_iterator_is_refused(framework, passes, fault):
+    faults = [Flake("Not yet.")] * bool(fault)
+
+    def take(run: framework.RunContext) -> str:
+        if faults or not fault:
+            next(framework.deps(run).customer)
+        if faults:
+            raise faults.pop()
+        return "taken"
+
+    _, run = passes(framework.agent(framework.tool(take)), script(("take", {})), lambda: Fixed(iter("abc")))
+    with pytest.raises(RunFailed, match=r"take may have changed customer of .*a replay would lose the change"):
+        run.result()
+
+
+class Api:
+    def __init__(self):
+        self.headers, self.timeout, self.lock = {"key": "k"}, 30, threading.Lock()
+
+
+@pytest.mark.parametrize(
+    ("make", "is_kept_out"),
+    [(Api, True), (threading.Lock, True), (Wallet, False), (queue.Queue, False), (lambda: [Api(), 1], False)],
+)
+def test_a_cache_is_left_out_only_if_it_holds_a_client_and_no_state(make, is_kept_out):
+    snapshot = Snapshot(till := Till(None), Outside((), None))
+    till._lock = make()
+    assert [change[0] for change in snapshot.changes()] == ["unstorable"] * (not is_kept_out)
+
+
+def test_a_replay_refuses_a_change_to_a_client_in_a_cache_that_it_has_not_filled():
+    (till := Till(None))._lock = Api()
+    live, replayed = Snapshot(till, Outside((), None)), Snapshot(Till(None), Outside((), None))
+    till._lock._token = "new"
+    replayed.apply("tool", live.changes())
+    till._lock.timeout += 1
+    with pytest.raises(UsageError, match="a cache that a replay does not fill"):
+        replayed.apply("tool", live.changes())
 
 
 @pytest.mark.parametrize("through", ["service", "callback"])
