@@ -176,16 +176,18 @@ class ProgressMade(Fact, frozen=True):
     digest: str
     path: str = ""
     attempt: int = 0
+    by: str = ""  # the plain callable that has reported it
 
 
 class ProgressRepeated(Fact, frozen=True):
-    """An attempt has reached a stage that an earlier one has sent. It is the latest stage, but is not sent again."""
+    """An attempt has reached a stage that has been sent already. It is the latest stage, but is not sent again."""
 
     type = "run.progress_repeated"
     node: str
     digest: str
     path: str
     attempt: int
+    by: str = ""
 
 
 class CostSpent(Fact, frozen=True):

@@ -128,6 +128,7 @@ class InnerStep(Value, frozen=True):
 class Progress(Value, frozen=True):
     attempt: int
     payload: bytes
+    by: StepId | None = None  # a plain function that ctx.step has called
 
 
 class Spend(Value, frozen=True):

@@ -95,3 +95,46 @@ def test_an_agent_may_come_back_to_a_stage(app, harness):
     workflow = alone(app, app.agent("agent", script(code), retry=Retry(2, 0)))
     (run := harness(app).client.start(workflow)).result()
     assert sent(run) == ROUND
+
+
+@pytest.mark.parametrize("kind", ["function", "step"])
+def test_each_plain_callable_may_come_back_to_the_stage_of_an_earlier_one(app, harness, kind):
+    stages, tries = [*ROUND, "Testing"], []
+
+    def report(ctx, number):
+        ctx.progress(stages[number])
+
+    @app.durable
+    async def function(ctx):
+        for number in range(len(stages)):
+            await ctx.step("report", lambda number: report(ctx, number), number=number)
+            await ctx.sleep("1h")
+
+    @app.step(retry=Retry(len(stages), 0))
+    def work(ctx, input):
+        tries.append(1)
+        for number in range(len(tries)):
+            ctx.step("report", lambda number: report(ctx, number), number=number)
+        return 1 // (len(tries) == len(stages))
+
+    workflow = function if kind == "function" else alone(app, work)
+    (run := harness(app).client.start(workflow)).result()
+    assert sent(run) == ROUND
+
+
+def test_a_plain_callable_that_is_called_again_sends_no_stage_again(app, harness):
+    tries = []
+
+    @app.durable
+    async def function(ctx):
+        def work():
+            tries.append([ctx.progress(stage) for stage in ROUND])
+            return 1 // (len(tries) - 1)
+
+        await ctx.step("first", lambda: ctx.progress("Testing"))
+        return await ctx.step(work)
+
+    with pytest.raises(RunFailed):
+        (run := harness(app).client.start(function)).result()
+    run.retry()
+    assert (run.result(), sent(run)) == (1, ROUND)

@@ -33,7 +33,8 @@ class Link:
         return call.messages if call else None
 
     def progress(self, payload: bytes) -> None:
-        self.job.send(commands.Progress(self.job.attempt.seq, payload))
+        call = self._calls and self._calls.current
+        self.job.send(commands.Progress(self.job.attempt.seq, payload, call.entry.id if call and call.entry else None))
 
     def set_state(self, name: str, payload: bytes) -> None:
         if self._calls:

@@ -244,4 +244,4 @@ class Attempt:
 def _send_for(job: Job, call: StepId, request: commands.Progress | commands.Spend | commands.SetState) -> None:
     """A sync call that was called off may outlast its attempt. What it spends still counts, under that attempt."""
     request = replace(request, attempt=job.attempt.seq)
-    job.send(replace(request, by=call) if isinstance(request, commands.SetState) else request)
+    job.send(request if isinstance(request, commands.Spend) else replace(request, by=call))

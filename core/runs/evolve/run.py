@@ -1,5 +1,7 @@
 """What the events about a run as a whole mean."""
 
+from typing import Any
+
 from msgspec.structs import replace
 from rpds import HashTrieMap, List
 
@@ -146,24 +148,16 @@ def _retried(state: RunState, fact: ev.RunRetried, event: Event) -> RunState:
     return readiness.begin(forget_losses(forget_misreadings(state)))
 
 
-@on(control.ProgressMade)
-def _progress(state: RunState, fact: control.ProgressMade, event: Event) -> RunState:
-    sent = state.messages.progress
-    return _reach(amend(state, "messages", progress=sent.insert(fact.digest, (sent.get(fact.digest) or 0) + 1)), fact)
-
-
-@on(control.ProgressRepeated)
-def _progress_repeated(state: RunState, fact: control.ProgressRepeated, event: Event) -> RunState:
-    return _reach(state, fact)
-
-
-def _reach(state: RunState, fact: control.ProgressMade | control.ProgressRepeated) -> RunState:
-    known, report = state.messages, (fact.attempt, fact.digest)
+@on(control.ProgressMade, control.ProgressRepeated)
+def _progress(state: RunState, fact: Any, event: Event) -> RunState:
+    known, key = state.messages, fact.digest + fact.by
+    arrivals, sent = (known.reached.get((fact.attempt, key)) or 0) + 1, known.progress.get(key) or 0
     return amend(
         state,
         "messages",
-        reached=known.reached.insert(report, (known.reached.get(report) or 0) + 1),
-        stages=known.stages.insert((fact.node, fact.path), report),
+        progress=known.progress.insert(key, sent + 1 if type(fact) is control.ProgressMade else max(sent, arrivals)),
+        reached=known.reached.insert((fact.attempt, key), arrivals),
+        stages=known.stages.insert((fact.node, fact.path), (fact.attempt, key)),
     )
 
 

@@ -142,7 +142,7 @@ class Messages(Value, frozen=True):
     # By role and name: a subscriber's open deliveries, a signal's kept payloads, and the steps that wait for it.
     fifos: HashTrieMap[tuple[str, str], Fifo] = HashTrieMap()
     signal_keys: HashTrieMap[str, StepId] = HashTrieMap()
-    progress: HashTrieMap[str, int] = HashTrieMap()  # by a stage's digest: how often it has been sent
+    progress: HashTrieMap[str, int] = HashTrieMap()  # by a stage's digest + `by`: how often it has been sent
     reached: HashTrieMap[tuple[int, str], int] = HashTrieMap()  # by attempt and digest: how often it has come to it
     stages: HashTrieMap[tuple[str, str], tuple[int, str]] = HashTrieMap()  # by node and path: the latest of those
 

@@ -10,14 +10,15 @@ from ledgerwork.core.runs.steps import failure_policy
 def of_attempt(d: Decision, request: commands.Progress) -> None:
     """A step may come back to a stage, and each of its attempts may go through the same ones.
 
-    So an attempt's nth arrival at a stage is news only if no attempt has arrived there n times.
+    So an attempt's nth arrival at a stage is news only if no attempt has arrived there n times. A replay skips the
+    plain callables that have ended, so each of those has a count of its own.
     """
     fact, known = _fact(d, request), d.state.messages
-    report = (fact.attempt, fact.digest)
+    report = (fact.attempt, key := fact.digest + fact.by)
     if known.stages.get((fact.node, fact.path)) == report:
         _count_repeat(d)
-    elif (known.reached.get(report) or 0) < (known.progress.get(fact.digest) or 0):
-        d.record(ProgressRepeated(fact.node, fact.digest, fact.path, fact.attempt), request.payload)
+    elif (known.reached.get(report) or 0) < (known.progress.get(key) or 0) or _is_latest(d, fact):
+        d.record(ProgressRepeated(fact.node, fact.digest, fact.path, fact.attempt, fact.by), request.payload)
         _count_repeat(d)
     else:
         _send(d, fact, request.payload)
@@ -25,9 +26,7 @@ def of_attempt(d: Decision, request: commands.Progress) -> None:
 
 def stage(d: Decision, request: commands.Progress) -> None:
     """For a durable function's own report. A replay does not make that again, so any change of stage is news."""
-    fact = _fact(d, request)
-    latest = d.state.messages.stages.get((fact.node, fact.path))
-    if latest and latest[1] == fact.digest:
+    if _is_latest(d, fact := _fact(d, request)):
         _count_repeat(d)
     else:
         _send(d, fact, request.payload)
@@ -56,7 +55,13 @@ def _fact(d: Decision, request: commands.Progress) -> ProgressMade:
     step = d.state.steps[d.state.attempts[request.attempt].step_id]
     visit = [step.id, *d.state.around(step)][-1].visit
     digest = derive(step.id.node, step.id.path, request.payload.decode())
-    return ProgressMade(step.id.node, digest if visit == 1 else derive(digest, visit), step.id.path, request.attempt)
+    digest, by = digest if visit == 1 else derive(digest, visit), request.by
+    return ProgressMade(step.id.node, digest, step.id.path, request.attempt, (by.path or by.node) if by else "")
+
+
+def _is_latest(d: Decision, fact: ProgressMade) -> bool:
+    latest = d.state.messages.stages.get((fact.node, fact.path))
+    return latest is not None and latest[1].startswith(fact.digest)
 
 
 def _send(d: Decision, fact: ProgressMade, payload: bytes) -> None:
