@@ -1,0 +1,114 @@
+"""Writing an evidence bundle: some runs, and all that is needed to judge them, as one snapshot of the log has them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ledgerwork.core import bundles, payloads
+from ledgerwork.core.bundles import Manifest, Selection
+from ledgerwork.core.events.chain import Head, Record
+from ledgerwork.core.events.streams import PROFILE, QUARANTINE, RESTORES, RUN, SOURCE
+from ledgerwork.core.governance.signatures import Signer
+from ledgerwork.core.replay import lost_history
+from ledgerwork.engine.engine import Engine, collect_less_often
+from ledgerwork.projections.bundles import selection as select
+from ledgerwork.projections.verify.scan import Progress
+from ledgerwork.store import installation, log
+from ledgerwork.store.bundles.writer import Sink, Writer
+from ledgerwork.store.connections.session import Session
+
+DATABASE_ROLES = "database-roles"
+# One is enough to fail the bundle, and the manifest must stay small.
+_MOST_LOST_SOURCES = 100
+
+# Adds files of its own to a bundle, in the same snapshot. It is given the names of the bundle's streams, in order.
+Supplement = Callable[[Session, Writer, Manifest, Sequence[str]], object]
+
+
+@dataclass(frozen=True)
+class Bundled:
+    runs: int
+    streams: int
+    events: int
+    withheld: int  # payloads
+
+
+def bundle(
+    engine: Engine,
+    create: Callable[[], AbstractContextManager[Sink]],
+    signer: Signer,
+    selection: Selection,
+    *,
+    values: bool = True,
+    supplements: Sequence[Supplement] = (),
+    progress: Progress | None = None,
+) -> Bundled:
+    """It only reads, and is safe while workers run. If the connection is lost, it calls `create` and begins again."""
+
+    def withhold(record: Record) -> bool:
+        """The other streams hold the rules, which a verifier cannot do without."""
+        if not record.stream.startswith((RUN, QUARANTINE)):
+            return False
+        return not values or payloads.holds((record.payload or "").encode(), ("secret",))
+
+    def write(session: Session) -> Bundled:
+        with create() as sink:
+            session.execute("SET LOCAL enable_bitmapscan = off")  # the index has each stream in order already
+            writer, names, lost = Writer(sink), list[str](), list[str]()
+            made_at, chosen = log.now(session), select.choose_runs(session, selection)
+            for name, head, records in _streams(session, chosen, lost, values=values):
+                writer.add_stream(name, head, records, withhold)
+                names.append(name)
+                if progress:
+                    progress(len(records))
+            manifest = Manifest(
+                format=bundles.FORMAT,
+                version=bundles.VERSION,
+                installation=installation.read(session),
+                made_at=made_at,
+                made_by=engine.actor,
+                public_key=signer.public_key,
+                selection=_disclosed(selection, values=values),
+                values=values,
+                lost_sources=tuple(sorted(lost)[:_MOST_LOST_SOURCES]),
+                files={},
+            )
+            for supplement in supplements:
+                supplement(session, writer, manifest, names)
+            writer.finish(manifest, signer)
+            return Bundled(len(chosen.runs), writer.streams, writer.events, writer.withheld)
+
+    collect_less_often()
+    return engine.read(write, snapshot=True)
+
+
+def _disclosed(selection: Selection, *, values: bool) -> Selection:
+    return replace(selection, subject=selection.subject if values else None, by_subject=selection.subject is not None)
+
+
+def _streams(
+    session: Session, chosen: select.Chosen, lost: list[str], *, values: bool
+) -> Iterator[tuple[str, Head, list[Record]]]:
+    """Each stream in order of name, with the head that it ought to have. For a run, the table remembers that."""
+    names = {DATABASE_ROLES, PROFILE, RESTORES, *chosen.graphs, *chosen.runs}
+    names.update(
+        [
+            name
+            for name in select.names_under(session, QUARANTINE)
+            if name.removeprefix(QUARANTINE) in names or name.startswith(QUARANTINE + SOURCE)
+        ]
+    )
+    for portion in select.read(session, sorted(names)):
+        rows = log.run_heads(session, [name.removeprefix(RUN) for name in portion if name.startswith(RUN)])
+        remembered = {RUN + run_id: head for run_id, head in rows.items()}
+        for name, records in portion.items():
+            head = records[-1].head if records else Head()
+            if lost_history(name, remembered.get(name, Head()), head):
+                head = remembered[name]
+            if records or head.seq:
+                chosen.note_decisions(records)
+                yield name, head, records
+    for records in select.sources(session, chosen, lost, values=values):
+        yield records[0].stream, records[-1].head, records

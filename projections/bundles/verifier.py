@@ -1,0 +1,223 @@
+"""Verifying a bundle, with no database and none of the user's code.
+
+The streams come in order of name, and each is checked and dropped before the next is read. That order brings the
+database roles, the graphs, the profiles and the quarantines before the runs, and the governance sources after them.
+What a later stream needs of an earlier one waits on disk.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
+from typing import Protocol
+
+import msgspec
+
+from ledgerwork.core.bundles import EVENTS, HEADS, Finding, Line, Listed
+from ledgerwork.core.errors import NewerStream
+from ledgerwork.core.events.chain import Head, Record
+from ledgerwork.core.events.control import ChildCalled, MapOpened
+from ledgerwork.core.events.forks import BodyInherited
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.streams import GRAPH, QUARANTINE, RESTORES, RUN
+from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.quarantine import Quarantine, in_force
+from ledgerwork.core.replay import Replayed, _first_unrecorded_erasure, missing_graph, replay
+from ledgerwork.core.runs import laws, status
+from ledgerwork.core.runs.state import RunState
+from ledgerwork.projections.bundles.report import Report, Run
+from ledgerwork.projections.verify.runs import _quarantined, _unerased
+from ledgerwork.projections.verify.scan import Progress
+from ledgerwork.store.bundles.reader import Reader, Source, Unusable
+from ledgerwork.store.bundles.scratch import Scratch
+
+_GRAPHS_IN_MEMORY = 64
+# Replay makes room for a map's items, so a line of a few bytes could ask for any amount of memory.
+_MOST_IDLE_ITEMS = 1_000_000
+
+
+class Checker(Protocol):
+    """A further check of a bundle. It gives its findings to `Reader.report`."""
+
+    def see(self, stream: str, records: Sequence[Record]) -> None:
+        """Called for each stream, in order of name, with its records from the first up to any that does not verify."""
+
+    def finish(self) -> None: ...
+
+
+@contextmanager
+def verify(
+    source: Source,
+    public_key: bytes,
+    checkers: Iterable[Callable[[Reader], Checker]] = (),
+    progress: Progress | None = None,
+) -> Iterator[Report]:
+    """The report, which can be read until the block ends. Whatever is wrong with the bundle is a finding in it."""
+    with closing(Scratch()) as scratch:
+        report = Report(scratch)
+        try:
+            reader = Reader(source, public_key, report.add)
+        except Unusable as unusable:
+            report.add(unusable.finding)
+        else:
+            report.manifest = reader.manifest
+            _Verifier(reader, report, scratch, [make(reader) for make in checkers]).run(progress)
+        yield report
+
+
+class _Verifier:
+    def __init__(self, reader: Reader, report: Report, scratch: Scratch, checkers: list[Checker]) -> None:
+        self._reader, self._report, self._checkers = reader, report, checkers
+        self._listed, self._seen = scratch.table(Listed), scratch.table(bool)
+        self._graphs, self._calls = scratch.table(bytes), scratch.table(tuple[str, str])
+        self._graph = lru_cache(_GRAPHS_IN_MEMORY)(self._decode_graph)
+        self._quarantines: dict[str, Quarantine] = {}  # by the stream that is in it
+        self._last = ""
+
+    def run(self, progress: Progress | None) -> None:
+        for listed in self._reader.heads():
+            if self._listed.first(listed.stream):
+                self._find("file", listed.stream, f"It is listed twice in {HEADS}.")
+            else:
+                self._listed.add(listed, listed.stream)
+        for lines in self._reader.streams():
+            self._take(lines[0].stream, lines)
+            if progress:
+                progress(len(lines))
+        self._find_absent()
+        for checker in self._checkers:
+            checker.finish()
+        self._reader.finish()
+
+    def _find(self, kind: str, name: str, detail: str) -> None:
+        self._report.add(Finding(kind, name, detail))
+
+    def _decode_graph(self, digest: str) -> Graph:
+        if (encoded := self._graphs.first(digest)) is None:
+            raise missing_graph(digest)
+        return Graph.decode(encoded)
+
+    def _take(self, name: str, lines: list[Line]) -> None:
+        if not (listed := self._listed.first(name)):
+            return self._find("unlisted", name, f"It is in {EVENTS}, and the manifest does not list it.")
+        if self._seen.first(name):
+            return self._find("broken", name, f"Event {lines[0].seq} of {name} is apart from the rest of its stream.")
+        self._seen.add(True, name)
+        self._report.streams += 1
+        self._report.events += len(lines)
+        records = [line.record for line in lines]
+        try:
+            verified = self._check(listed, lines, records)
+        except Exception as error:  # whoever has the key can sign anything, such as a graph that is a cycle
+            verified = 0
+            self._find("broken", name, f"It cannot be checked: {type(error).__name__}. Ledgerwork wrote no such stream.")
+        if name < self._last:
+            return self._find("file", name, f"It is out of order: it follows {self._last}.")
+        self._last = name
+        for checker in self._checkers:
+            checker.see(name, records[:verified])
+        return None
+
+    def _check(self, listed: Listed, lines: list[Line], records: list[Record]) -> int:
+        """Check one stream, and say how many of its records verify."""
+        name, events = listed.stream, list[Event]()
+        if name.startswith(RUN) and _items(records) > _MOST_IDLE_ITEMS + len(records):
+            self._find("broken", name, f"Its maps have {_MOST_IDLE_ITEMS:,} more items than it has events.")
+            return 0
+        withheld = sum(line.withheld is not None for line in lines)
+        self._report.withheld += withheld
+        # A payload that is withheld needs no tombstone, so erasures are checked apart, with a stand-in for each.
+        stored = [_as_stored(line) for line in lines] if withheld else records
+        blanked = _first_unrecorded_erasure(stored, 0)
+        found = replay(name, records, self._graph, believed=events, tombstone=len(records) + 1)
+
+        quarantine, damage = self._quarantines.pop(name, None), _damage(listed, found, blanked, withheld)
+        if quarantine:
+            self._find(*_quarantined(name, quarantine, records, verifies=not (found.error or blanked)))
+        elif damage:
+            self._find("newer" if isinstance(found.error, NewerStream) else "broken", name, damage)
+        for finding in _unerased(name, stored):
+            self._find(*finding)
+
+        if isinstance(state := found.state, RunState):
+            standing = "quarantined" if quarantine else "unverified" if damage else status.standing(state)
+            self._check_run(state, standing, events, is_whole=not (quarantine or damage))
+        elif name.startswith(GRAPH) and state:
+            self._graphs.add(state.encoded, name.removeprefix(GRAPH))
+        elif name.startswith(QUARANTINE) and (imposed := in_force(state, found.error)):
+            self._quarantines[name.removeprefix(QUARANTINE)] = imposed
+        elif name == RESTORES and state:
+            self._report.notes.append("The database has been restored from a backup, which may have lost whole runs.")
+        return found.head.seq
+
+    def _check_run(self, state: RunState, standing: str, events: list[Event], *, is_whole: bool) -> None:
+        for breach in laws.violations(state.graph, events) if is_whole else ():
+            self._find("law", RUN + state.id, breach)
+        for child in {event.data.child for event in events if type(event.data) is ChildCalled}:
+            self._calls.add((state.id, child))
+        family, origin = state.family, state.origin
+        run = Run(
+            id=state.id,
+            workflow=state.graph.name,
+            status=status.status(state),
+            standing=standing,
+            erased=state.erased_at is not None,
+            started_by=origin.started_by,
+            started_at=origin.created_at,
+            parent=family.parent.run if family.parent else None,
+            fork_of=family.fork_of,
+        )
+        self._report.runs.add(run)
+        self._report.totals[run.workflow, run.status, run.standing] += 1
+
+    def _find_absent(self) -> None:
+        """The streams that the manifest, a parent or a quarantine speaks of, and that the events do not have."""
+        for listed in self._listed:
+            if not self._seen.first(listed.stream):
+                detail = f"{listed.stream} has been left out: the manifest lists it, with {listed.seq:,} events."
+                self._find("missing", listed.stream, detail)
+        for parent, child in self._calls:
+            if not (self._listed.first(RUN + child) or RUN + child in self._quarantines):
+                self._find("missing", RUN + child, f"{RUN}{child} has been left out: run {parent!r} called it.")
+        for name, quarantine in self._quarantines.items():
+            if quarantine.acknowledgement and not name.startswith(RUN):  # its events are not here to be compared
+                self._find("acknowledged", name, f"{quarantine.reason} Acknowledged by {quarantine.acknowledgement.actor}.")
+            else:
+                self._find(*_quarantined(name, quarantine, [], verifies=False))
+        for name in self._reader.manifest.lost_sources:
+            detail = f"The log had lost or damaged {name}, which may have been a decision or a revocation."
+            self._find("missing", name, detail)
+
+
+def _damage(listed: Listed, found: Replayed, blanked: int | None, withheld: int) -> str | None:
+    name = listed.stream
+    if found.error:
+        return str(found.error)
+    if blanked is not None:
+        return f"Event {blanked} of {name} has lost its payload, and no erasure is on record."
+    if found.head.seq != listed.seq:
+        how = "has been cut short" if found.head.seq < listed.seq else "has been added to"
+        return f"{name} {how}: it has {found.head.seq:,} events, and the manifest says {listed.seq:,}."
+    if found.head != Head(listed.seq, listed.hash):
+        return f"{name} has been rewritten: event {listed.seq} is not the one whose hash the manifest has."
+    if withheld != listed.withheld:
+        return f"{name} lacks {withheld:,} of its payloads, and the manifest says {listed.withheld:,}."
+    return None
+
+
+def _as_stored(line: Line) -> Record:
+    return line.record if line.withheld is None else line.record._replace(payload="null", erased_digest=line.erased)
+
+
+class _Width(msgspec.Struct):
+    count: int = 0
+    paths: tuple[int, ...] = ()
+
+
+def _items(records: Sequence[Record]) -> int:
+    total = 0
+    for record in records:
+        if record.type in (MapOpened.type, BodyInherited.type):
+            with suppress(msgspec.DecodeError):  # replay reports it
+                width = msgspec.json.decode(record.data, type=_Width)
+                total += max(0, width.count, *width.paths)
+    return total
