@@ -51,7 +51,7 @@ def bundle(
         """The other streams hold the rules, which a verifier cannot do without."""
         if not record.stream.startswith((RUN, QUARANTINE)):
             return False
-        return not values or payloads.holds((record.payload or "").encode(), ("secret",))
+        return not values or payloads.holds((record.payload or "").encode(), ["secret"])
 
     def write(session: Session) -> Bundled:
         with create() as sink:

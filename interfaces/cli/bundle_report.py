@@ -85,7 +85,7 @@ def _finding(finding: Finding) -> str:
 
 def _contents(report: Report, manifest: Manifest) -> Iterator[str]:
     yield f"It holds {coverage(manifest.selection)}, with their children: {count(len(report.runs), 'run')}."
-    yield f"It was made at {_time(manifest.made_at)} by {manifest.made_by}, in the installation {manifest.installation}."
+    yield f"It was made at {_time(manifest.made_at)} by {manifest.made_by}, in installation {manifest.installation}."
     yield "The given key has signed it."
 
 

@@ -109,7 +109,9 @@ class _Verifier:
             verified = self._check(listed, lines, records)
         except Exception as error:  # whoever has the key can sign anything, such as a graph that is a cycle
             verified = 0
-            self._find("broken", name, f"It cannot be checked: {type(error).__name__}. Ledgerwork wrote no such stream.")
+            self._find(
+                "broken", name, f"It cannot be checked: {type(error).__name__}. Ledgerwork wrote no such stream."
+            )
         if name < self._last:
             return self._find("file", name, f"It is out of order: it follows {self._last}.")
         self._last = name
@@ -172,7 +174,7 @@ class _Verifier:
     def _find_absent(self) -> None:
         """The streams that the manifest, a parent or a quarantine speaks of, and that the events do not have."""
         for listed in self._listed:
-            if not self._seen.first(listed.stream):
+            if not (self._seen.first(listed.stream) or listed.stream in self._quarantines):
                 detail = f"{listed.stream} has been left out: the manifest lists it, with {listed.seq:,} events."
                 self._find("missing", listed.stream, detail)
         for parent, child in self._calls:
@@ -180,7 +182,9 @@ class _Verifier:
                 self._find("missing", RUN + child, f"{RUN}{child} has been left out: run {parent!r} called it.")
         for name, quarantine in self._quarantines.items():
             if quarantine.acknowledgement and not name.startswith(RUN):  # its events are not here to be compared
-                self._find("acknowledged", name, f"{quarantine.reason} Acknowledged by {quarantine.acknowledgement.actor}.")
+                self._find(
+                    "acknowledged", name, f"{quarantine.reason} Acknowledged by {quarantine.acknowledgement.actor}."
+                )
             else:
                 self._find(*_quarantined(name, quarantine, [], verifies=False))
         for name in self._reader.manifest.lost_sources:
