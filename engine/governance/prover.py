@@ -4,6 +4,7 @@ Postgres enforces the rules. This asks the same questions first, so that a refus
 """
 
 from base64 import b64encode
+from dataclasses import replace
 from functools import cached_property
 from shlex import quote
 
@@ -35,8 +36,11 @@ class Prover:
         found = self._storage.load([PROFILE, DATABASE_ROLES])
         return Authority(found[PROFILE].state, found[DATABASE_ROLES].state or {}, self._login.founder)
 
-    def is_a_servers(self, signer: Signer) -> bool:
-        return any(_is_key_of(signer, role.public_key) for role in self._authority.roles.values())
+    def for_objects(self, signer: Signer) -> Signer | None:
+        """The signer, under the id that the profile has for its key. A server's key signs no object."""
+        if any(_is_key_of(signer, role.public_key) for role in self._authority.roles.values()):
+            return None
+        return replace(signer, key_id=self._own_key() or signer.key_id)
 
     def may_write(self, stream: str) -> bool:
         proof = self._best(stream)

@@ -75,7 +75,7 @@ class Author:
         ledger.hold()
         self.ledger, self.index, self.profile = ledger, ledger.index, ledger.profile
         self.identity, self._trusted = identity, trusted
-        self._signer = signer if signer and not ledger.prover.is_a_servers(signer) else None
+        self._signer = signer and ledger.prover.for_objects(signer)
 
     def find(self, work_id: str) -> Item | None:
         work = next(iter(self.index.works([work_id])), None)

@@ -6,13 +6,15 @@ from typing import Annotated
 
 import typer
 
+from ledgerwork.core.names import check_name
+from ledgerwork.engine.governance import keys
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, argument, command, option, subcommand
 from ledgerwork.interfaces.cli.evidence import load_profile
 from ledgerwork.interfaces.cli.interventions import report_run
 from ledgerwork.interfaces.cli.work import conclude
 from ledgerwork.store.connections.settings import find_identity
-from ledgerwork.store.signing_keys import KEY_VARIABLE, make_key
+from ledgerwork.store.signing_keys import KEY_VARIABLE, make_key, read_public_key
 
 profile = typer.Typer()
 
@@ -84,4 +86,25 @@ def key(site: Site, file: Annotated[Path, argument("FILE", "Where the private ke
     identity = find_identity(site.identity)
     signer = make_key(file, identity)
     output.print_json({"key_id": signer.key_id, "identity": identity, "public_key": signer.public_key})
-    output.note(f"The private key is in {file}. Set {KEY_VARIABLE} to that path to sign what you publish.")
+    output.note(f"The private key is in {file}. Set {KEY_VARIABLE} to that path to sign your acts.")
+
+
+@subcommand(profile)
+def add_key(
+    site: Site,
+    who: _Who,
+    file: Annotated[Path, argument("KEY.pub", "Their public key, from `ledgerwork keygen`.")],
+    as_json: AsJson = False,
+) -> None:
+    """Add a key to the profile. From then on, that identity's approvals and other acts count only if it signs them."""
+    identity, public_key = check_name(who, "An identity"), read_public_key(file)
+    key_id = site.engine.transact(lambda tx: keys.add(tx.ledger, identity, public_key))
+    said = f"{identity} has the key {key_id}, and must sign each act. No token, role or server can act for them."
+    output.report(as_json, {"key_id": key_id, "identity": identity}, said)
+
+
+@subcommand(profile)
+def remove_key(site: Site, key_id: Annotated[str, typer.Argument(metavar="KEY_ID")], as_json: AsJson = False) -> None:
+    """Remove a key from the profile. What it has signed until now still counts."""
+    site.engine.transact(lambda tx: keys.remove(tx.ledger, key_id))
+    output.report(as_json, {"removed": key_id}, f"The key {key_id} signs nothing from now on.")

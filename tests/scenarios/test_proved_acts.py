@@ -363,3 +363,19 @@ def test_db_role_says_and_records_whom_a_role_proves(site, logins, tmp_path):
     assert "proves nobody" in site.cli("db-role", role).stdout
     recorded = site.sql("SELECT data FROM events WHERE stream = 'database-roles' ORDER BY seq")
     assert [sorted(data) for (data,) in recorded] == [["role"], ["identity", "role"], ["public_key", "role"], ["role"]]
+
+
+def test_a_key_from_keygen_is_added_used_and_removed_on_the_command_line(site, logins, worker_role):
+    def as_fay(*arguments, **more):
+        return site.cli(*arguments, "--identity", "fay", env=site.environment(logins.url(worker_role)) | more)
+
+    assert site.cli("keygen", "fay.key").returncode == 0
+    assert "Nothing was done" in as_fay("profile", "add-key", "fay", "fay.key.pub").stderr
+    added = [json.loads(site.cli("profile", "add-key", "fay", "fay.key.pub", "--json").stdout) for _ in range(2)]
+    assert added[0] == added[1]
+    assert "belongs to 'fay'" in site.cli("profile", "add-key", "mal", "fay.key.pub").stderr
+    assert "LEDGERWORK_SIGNING_KEY" in as_fay("approve", "p", "approval").stderr
+    assert as_fay("approve", "p", "approval", LEDGERWORK_SIGNING_KEY="fay.key").returncode == 0
+    assert site.client.run("p").result(PATIENCE) == "fay"
+    assert site.sql("SELECT authenticated FROM objects WHERE creator = 'fay'") == [(True,)]
+    assert [site.cli("profile", "remove-key", added[0]["key_id"]).returncode for _ in range(2)] == [0, 2]
