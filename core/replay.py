@@ -66,7 +66,7 @@ def replay(
     """
     state, size, last = start.state, start.payload_bytes, None
     fold = fold_for(stream, find_graph)
-    blanked = _first_unrecorded_erasure(records, tombstone)
+    blanked = first_unrecorded_erasure(records, tombstone)
     try:
         for event, record in zip(verify(records, start.head), records, strict=True):
             if record.seq == blanked:
@@ -101,7 +101,7 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__} in {place.name}{said}"
 
 
-def _first_unrecorded_erasure(records: Sequence[Record], tombstone: int) -> int | None:
+def first_unrecorded_erasure(records: Sequence[Record], tombstone: int) -> int | None:
     """The first erased event with no tombstone after it. The hash chain alone would accept it."""
     first = None
     for record in reversed(records):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ledgerwork.core import bundles, payloads
 from ledgerwork.core.bundles import Manifest, Selection
 from ledgerwork.core.events.chain import Head, Record
-from ledgerwork.core.events.streams import PROFILE, QUARANTINE, RESTORES, RUN, SOURCE
+from ledgerwork.core.events.streams import DATABASE_ROLES, PROFILE, QUARANTINE, RESTORES, RUN, SOURCE
 from ledgerwork.core.governance.signatures import Signer
 from ledgerwork.core.replay import lost_history
 from ledgerwork.engine.engine import Engine, collect_less_often
@@ -19,7 +19,6 @@ from ledgerwork.store import installation, log
 from ledgerwork.store.bundles.writer import Sink, Writer
 from ledgerwork.store.connections.session import Session
 
-DATABASE_ROLES = "database-roles"
 # One is enough to fail the bundle, and the manifest must stay small.
 _MOST_LOST_SOURCES = 100
 

@@ -29,6 +29,7 @@ _PROOFS = {
 _ADVICE = {
     "signature": "Nothing else was checked. Make sure of the public key, and ask for the bundle again.",
     "quarantined": "A quarantined stream was damaged before it was bundled. Ask the operator what happened to it.",
+    "unproved": "An act that is not proved may be forged. Ask the person whom it names whether it was theirs.",
     "newer": "Upgrade Ledgerwork to check what this release cannot read.",
 }
 
@@ -53,6 +54,8 @@ def coverage(selection: Selection) -> str:
 
 def print_text(report: Report) -> None:
     verdict = "passed" if report.ok else f"failed with {count(len(report.findings), 'finding')}"
+    if report.acknowledged:
+        verdict += f", apart from {count(len(report.acknowledged), 'finding')} that the operator has acknowledged"
     _say(f"The bundle {verdict}.")
     _section("Findings", map(_finding, report.findings))
     _section("Damage that the operator has acknowledged", map(_finding, report.acknowledged))

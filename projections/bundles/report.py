@@ -1,11 +1,14 @@
 """What verifying a bundle has found. Its lists are on disk, and can be read until its scratch space is closed."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
 from ledgerwork.core.bundles import Finding, Manifest
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.proofs import proof_of
 from ledgerwork.store.bundles.scratch import Scratch
 
 
@@ -33,6 +36,15 @@ class Proved(Struct, frozen=True, gc=False):
     method: str
     name: str
     shown: str | None
+
+
+def proved(event: Event) -> Proved | None:
+    return Proved(*proof) if (proof := proof_of(event.refs)) else None
+
+
+def about_event(seq: int, sentences: Iterable[str]) -> tuple[str, ...]:
+    """Those of a stream's findings that are about this event."""
+    return tuple(each for each in sentences if each.startswith(f"Event {seq} ("))
 
 
 class Approval(Struct, frozen=True, gc=False):

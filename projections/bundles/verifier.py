@@ -6,7 +6,7 @@ What a later stream needs of an earlier one waits on disk.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Protocol
 
@@ -18,17 +18,18 @@ from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.core.events.control import ChildCalled, MapOpened
 from ledgerwork.core.events.forks import BodyInherited
 from ledgerwork.core.events.model import Event
-from ledgerwork.core.events.streams import GRAPH, QUARANTINE, RESTORES, RUN
+from ledgerwork.core.events.streams import GRAPH, QUARANTINE, RESTORES, RUN, SOURCE
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.quarantine import Quarantine, in_force
-from ledgerwork.core.replay import Replayed, _first_unrecorded_erasure, missing_graph, replay
+from ledgerwork.core.replay import Replayed, first_unrecorded_erasure, missing_graph, replay
 from ledgerwork.core.runs import laws, status
 from ledgerwork.core.runs.state import RunState
+from ledgerwork.projections.bundles.acts import Acts, Checked
 from ledgerwork.projections.bundles.report import Report, Run
-from ledgerwork.projections.verify.runs import _quarantined, _unerased
+from ledgerwork.projections.verify.runs import judge_quarantine, unerased
 from ledgerwork.projections.verify.scan import Progress
 from ledgerwork.store.bundles.reader import Reader, Source, Unusable
-from ledgerwork.store.bundles.scratch import Scratch
+from ledgerwork.store.bundles.scratch import Scratch, ScratchError, opened
 
 _GRAPHS_IN_MEMORY = 64
 # Replay makes room for a map's items, so a line of a few bytes could ask for any amount of memory.
@@ -52,7 +53,7 @@ def verify(
     progress: Progress | None = None,
 ) -> Iterator[Report]:
     """The report, which can be read until the block ends. Whatever is wrong with the bundle is a finding in it."""
-    with closing(Scratch()) as scratch:
+    with opened() as scratch:
         report = Report(scratch)
         try:
             reader = Reader(source, public_key, report.add)
@@ -71,7 +72,7 @@ class _Verifier:
         self._graphs, self._calls = scratch.table(bytes), scratch.table(tuple[str, str])
         self._graph = lru_cache(_GRAPHS_IN_MEMORY)(self._decode_graph)
         self._quarantines: dict[str, Quarantine] = {}  # by the stream that is in it
-        self._last = ""
+        self._acts, self._last, self._erased = Acts(report, scratch), "", 0
 
     def run(self, progress: Progress | None) -> None:
         for listed in self._reader.heads():
@@ -84,12 +85,29 @@ class _Verifier:
             if progress:
                 progress(len(lines))
         self._find_absent()
+        manifest = self._reader.manifest
+        lacks_sources = manifest.lost_sources or any(name.startswith(SOURCE) for name in self._quarantines)
+        with self._guarded(EVENTS):
+            self._acts.finish(has_tasks=manifest.values and not lacks_sources)
+        self._report.notes += self._gaps()
         for checker in self._checkers:
             checker.finish()
         self._reader.finish()
 
     def _find(self, kind: str, name: str, detail: str) -> None:
         self._report.add(Finding(kind, name, detail))
+
+    @contextmanager
+    def _guarded(self, name: str) -> Iterator[None]:
+        """Whoever has the key can sign anything, such as a graph that is a cycle. A full disk is not their doing."""
+        try:
+            yield
+        except ScratchError:
+            raise
+        except Exception as error:
+            self._find(
+                "broken", name, f"It cannot be checked ({type(error).__name__}). Ledgerwork wrote no such thing."
+            )
 
     def _decode_graph(self, digest: str) -> Graph:
         if (encoded := self._graphs.first(digest)) is None:
@@ -104,14 +122,9 @@ class _Verifier:
         self._seen.add(True, name)
         self._report.streams += 1
         self._report.events += len(lines)
-        records = [line.record for line in lines]
-        try:
+        records, verified = [line.record for line in lines], 0
+        with self._guarded(name):
             verified = self._check(listed, lines, records)
-        except Exception as error:  # whoever has the key can sign anything, such as a graph that is a cycle
-            verified = 0
-            self._find(
-                "broken", name, f"It cannot be checked: {type(error).__name__}. Ledgerwork wrote no such stream."
-            )
         if name < self._last:
             return self._find("file", name, f"It is out of order: it follows {self._last}.")
         self._last = name
@@ -129,20 +142,25 @@ class _Verifier:
         self._report.withheld += withheld
         # A payload that is withheld needs no tombstone, so erasures are checked apart, with a stand-in for each.
         stored = [_as_stored(line) for line in lines] if withheld else records
-        blanked = _first_unrecorded_erasure(stored, 0)
+        blanked = first_unrecorded_erasure(stored, 0)
         found = replay(name, records, self._graph, believed=events, tombstone=len(records) + 1)
 
+        checked = Checked(name, records, events, state := found.state)
         quarantine, damage = self._quarantines.pop(name, None), _damage(listed, found, blanked, withheld)
         if quarantine:
-            self._find(*_quarantined(name, quarantine, records, verifies=not (found.error or blanked)))
+            self._find(*(said := judge_quarantine(name, quarantine, records, verifies=not (found.error or blanked))))
+            checked.excused = said.kind == "acknowledged"
         elif damage:
             self._find("newer" if isinstance(found.error, NewerStream) else "broken", name, damage)
-        for finding in _unerased(name, stored):
-            self._find(*finding)
+        elif isinstance(state, RunState):
+            checked.breaches = laws.violations(state.graph, events)
+        for breach in (*checked.breaches, *(finding.detail for finding in unerased(name, stored))):
+            self._find("law", name, breach)
+        self._acts.see(checked)
 
-        if isinstance(state := found.state, RunState):
+        if isinstance(state, RunState):
             standing = "quarantined" if quarantine else "unverified" if damage else status.standing(state)
-            self._check_run(state, standing, events, is_whole=not (quarantine or damage))
+            self._note_run(state, standing, events)
         elif name.startswith(GRAPH) and state:
             self._graphs.add(state.encoded, name.removeprefix(GRAPH))
         elif name.startswith(QUARANTINE) and (imposed := in_force(state, found.error)):
@@ -151,9 +169,7 @@ class _Verifier:
             self._report.notes.append("The database has been restored from a backup, which may have lost whole runs.")
         return found.head.seq
 
-    def _check_run(self, state: RunState, standing: str, events: list[Event], *, is_whole: bool) -> None:
-        for breach in laws.violations(state.graph, events) if is_whole else ():
-            self._find("law", RUN + state.id, breach)
+    def _note_run(self, state: RunState, standing: str, events: list[Event]) -> None:
         for child in {event.data.child for event in events if type(event.data) is ChildCalled}:
             self._calls.add((state.id, child))
         family, origin = state.family, state.origin
@@ -168,7 +184,8 @@ class _Verifier:
             parent=family.parent.run if family.parent else None,
             fork_of=family.fork_of,
         )
-        self._report.runs.add(run)
+        self._report.runs.add(run, run.id)
+        self._erased += run.erased
         self._report.totals[run.workflow, run.status, run.standing] += 1
 
     def _find_absent(self) -> None:
@@ -186,10 +203,23 @@ class _Verifier:
                     "acknowledged", name, f"{quarantine.reason} Acknowledged by {quarantine.acknowledgement.actor}."
                 )
             else:
-                self._find(*_quarantined(name, quarantine, [], verifies=False))
+                self._find(*judge_quarantine(name, quarantine, [], verifies=False))
         for name in self._reader.manifest.lost_sources:
             detail = f"The log had lost or damaged {name}, which may have been a decision or a revocation."
             self._find("missing", name, detail)
+
+    def _gaps(self) -> Iterator[str]:
+        manifest = self._reader.manifest
+        if not manifest.values:
+            yield "The runs' values were left out. Only their digests are here, so no value has been checked."
+        elif self._report.withheld:
+            yield f"Payloads that were left out, as those are that hold a secret: {self._report.withheld:,}."
+        if self._erased:
+            yield f"Runs whose values had been erased, and whose histories are checked all the same: {self._erased:,}."
+        if manifest.selection.by_subject:
+            yield "A run that has been erased has no subject, so none was found by it."
+        if (manifest.selection.until or 0) > manifest.made_at:
+            yield "The period had not ended when the bundle was made."
 
 
 def _damage(listed: Listed, found: Replayed, blanked: int | None, withheld: int) -> str | None:

@@ -86,7 +86,7 @@ def check(loader: Loader, names: Collection[str], authority: AuthorityHistory) -
         if not quarantine:
             findings += [Finding("unproved", name, fault) for fault in authority.faults(records.get(name, []), events)]
         if on_record and quarantine:
-            findings.append(_quarantined(name, quarantine, records.get(name, []), verifies=not found.error))
+            findings.append(judge_quarantine(name, quarantine, records.get(name, []), verifies=not found.error))
             if run_id is not None:
                 since = quarantine.since or on_record[0].at
                 expected.add_quarantined(run_id, found.state, found.head, quarantine.reason, since)
@@ -101,12 +101,12 @@ def check(loader: Loader, names: Collection[str], authority: AuthorityHistory) -
             expected.add_whole(found.state, found.head)
             comparable.append(run_id)
             sound.append(run_id)
-    findings += [finding for name in names for finding in _unerased(name, records.get(name, []))]
+    findings += [finding for name in names for finding in unerased(name, records.get(name, []))]
     findings += _differences(session, comparable, expected, snapshots.wrong(loader, sound, records))
     return findings, {name: records[name][-1].head for name in names if name in records}
 
 
-def _quarantined(name: str, quarantine: Quarantine, records: list[Record], *, verifies: bool) -> Finding:
+def judge_quarantine(name: str, quarantine: Quarantine, records: list[Record], *, verifies: bool) -> Finding:
     if not (acknowledgement := quarantine.acknowledgement):
         return Finding("quarantined", name, quarantine.reason)
     if covers(acknowledgement, records, verifies):
@@ -114,7 +114,7 @@ def _quarantined(name: str, quarantine: Quarantine, records: list[Record], *, ve
     return Finding("changed", name, f"{name} has changed since {acknowledgement.actor} acknowledged its quarantine.")
 
 
-def _unerased(name: str, records: list[Record]) -> Iterator[Finding]:
+def unerased(name: str, records: list[Record]) -> Iterator[Finding]:
     tombstone = max([record.seq for record in records if record.type == Erased.type], default=0)
     if not tombstone:
         return

@@ -17,7 +17,7 @@ import msgspec
 from ledgerwork.core import bundles
 from ledgerwork.core.bundles import Finding, Line, Listed, Manifest
 from ledgerwork.core.governance.signatures import verifies
-from ledgerwork.core.names import shorten
+from ledgerwork.core.names import shorten, well_formed
 
 T = TypeVar("T")
 
@@ -75,7 +75,8 @@ class Reader:
                     self.report(Finding("file", name, detail))
                     break
                 lines.append(line)
-            yield lines
+            if lines:
+                yield lines
 
     def decoded(self, name: str, shape: type[T]) -> Iterator[tuple[T, int]]:
         """Each line of a file that has this shape, with its size."""
@@ -122,7 +123,7 @@ class Reader:
             for name in self._source.names():
                 if name not in covered:
                     detail = "The signature does not cover it, so it is no part of the bundle. Keep it elsewhere."
-                    self.report(Finding("file", name, detail))
+                    self.report(Finding("file", well_formed(name), detail))
                     if (stray := stray + 1) == _MOST_STRAY_FILES:
                         break
         except OSError as error:

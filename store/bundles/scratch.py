@@ -2,27 +2,35 @@
 
 import sqlite3
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from itertools import count
 from typing import Generic, TypeVar
 
 import msgspec
 
+from ledgerwork.core.errors import Refused
+
 T = TypeVar("T")
+ScratchError = sqlite3.OperationalError
+
+
+@contextmanager
+def opened() -> Iterator["Scratch"]:
+    """A private SQLite database. Its file has no name, so nothing is left however the process ends."""
+    try:
+        with closing(sqlite3.connect("", isolation_level=None)) as connection:
+            connection.executescript("PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE; BEGIN")
+            yield Scratch(connection)
+    except ScratchError as error:
+        raise Refused(f"A temporary file cannot be written: {error}. Make room, or set TMPDIR.") from None
 
 
 class Scratch:
-    """A private SQLite database. Its file has no name, so nothing is left however the process ends."""
-
-    def __init__(self) -> None:
-        self._connection = sqlite3.connect("", isolation_level=None)
-        self._connection.executescript("PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE; BEGIN")
-        self._numbers = count()
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection, self._numbers = connection, count()
 
     def table(self, shape: type[T]) -> "Table[T]":
         return Table(self._connection, f"t{next(self._numbers)}", shape)
-
-    def close(self) -> None:
-        self._connection.close()
 
 
 class Table(Generic[T]):
@@ -30,12 +38,12 @@ class Table(Generic[T]):
 
     def __init__(self, connection: sqlite3.Connection, name: str, shape: type[T]) -> None:
         self._execute, self._name, self._length = connection.execute, name, 0
-        self._decode = msgspec.msgpack.Decoder(shape).decode
+        self._decode = msgspec.json.Decoder(shape).decode
         self._execute(f"CREATE TABLE {name} (key BLOB, value BLOB)")
         self._execute(f"CREATE INDEX {name}_keys ON {name} (key) WHERE key IS NOT NULL")
 
     def add(self, value: T, key: str | None = None) -> None:
-        row = (None if key is None else key.encode(), msgspec.msgpack.encode(value))
+        row = (None if key is None else key.encode(), msgspec.json.encode(value))
         self._execute(f"INSERT INTO {self._name} VALUES (?, ?)", row)
         self._length += 1
 
