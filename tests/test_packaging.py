@@ -71,6 +71,7 @@ def test_the_wheel_holds_everything_under_one_name_and_its_demo_runs_in_an_empty
         ["order-4", "blocked", "quarantined", "1", "0", "$99.00"],
         ["order-5", "failed", "valid", "1", "1", "$0.00"],
     ]
+    assert "DOES NOT COUNT: payout-2, approval: approved by fay" in told.rpartition("ledgerwork verify")[2]
     assert list(empty.iterdir()) == []
 
 

@@ -1,6 +1,6 @@
 """Prints the demo. Events, statuses and balances are read from the tables and the provider."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
@@ -93,6 +93,11 @@ class Narrator:
 
     def fact(self, label: str, text: str) -> None:
         self._labelled(Text(label, "bold"), Text(text))
+
+    def quote(self, lines: Iterable[str]) -> None:
+        """What a command has printed. A line that is too long goes on under its own beginning."""
+        for line in lines:
+            self._indented(Padding.indent(Text(line.lstrip()), 10 + len(line) - len(line.lstrip())))
 
     def events(self, run: Run) -> None:
         """Print the run's events since the last call."""

@@ -3,6 +3,7 @@
 import time
 
 from ledgerwork.engine.operations.audit import audit
+from ledgerwork.ops.demo.auditor import forged_approval
 from ledgerwork.ops.demo.narrator import Narrator
 from ledgerwork.ops.demo.scenes import SCENES
 from ledgerwork.ops.demo.stage import LEASE, Stage, expect, set_stage
@@ -29,17 +30,19 @@ def play() -> None:
             stage.staff()
             tell.heading(f"{number}. {title}")
             scene(stage, tell)
-        _finale(stage, tell)
+        _review(stage, tell)
+        tell.heading(f"{len(SCENES) + 1}. An auditor, with only a folder and a public key, finds a forged approval")
+        forged_approval(stage, tell)
     tell.gap()
     tell.say(f"All as told, in {time.monotonic() - started:.0f} s. The database and the workers are gone.")
     tell.say("Run a workflow of your own with `ledgerwork dev MODULE:APP`.")
 
 
-def _finale(stage: Stage, tell: Narrator) -> None:
+def _review(stage: Stage, tell: Narrator) -> None:
     tell.heading("Status says how far a run got. Standing says whether to believe it.")
     tell.summary(stage)
     expect("the runs", {run.id: (run.status, run.standing) for run in stage.client.runs("order")}, tell.verdicts)
     report = audit(stage.engine)
     expect("the audit's new findings", [finding for finding in report.findings if finding.kind != "quarantined"], [])
     tell.gap()
-    tell.say(f"A last audit of {report.events} events in {report.streams} streams finds nothing new.")
+    tell.say(f"An audit of {report.events} events in {report.streams} streams finds nothing new.")

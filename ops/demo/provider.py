@@ -17,7 +17,7 @@ class Entry(NamedTuple):
     id: str
     order: str
     key: str
-    cents: int  # negative for a refund
+    cents: int  # negative for a refund or a transfer
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Provider:
         self._stalls: dict[tuple[str, Moment], Stall] = {}
         self._lock = threading.Lock()
         self._server = _Server(("127.0.0.1", 0), logRequests=False, allow_none=True)
-        for name in ("charge", "find", "refund"):
+        for name in ("charge", "find", "refund", "transfer"):
             self._server.register_function(getattr(self, name))
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
@@ -66,6 +66,10 @@ class Provider:
             entries = self._ledger[order]
             if all(entry.key != key for entry in entries):
                 self._book("re", order, key, -next(entry.cents for entry in entries if entry.id == charge_id))
+
+    def transfer(self, payout: str, cents: int, key: str) -> str:
+        with self._lock:
+            return self._book("tr", payout, key, -cents).id
 
     def entries(self, order: str) -> list[Entry]:
         with self._lock:

@@ -50,6 +50,17 @@ def order(flow: Flow) -> Node:
     return flow.step(ship, charge_id=paid["id"], country=flow.input["country"])
 
 
+@app.step(effect="once")
+def transfer(ctx: Context, to: str, cents: int) -> dict[str, Any]:
+    return {"id": _provider().transfer(ctx.run_id, cents, ctx.idempotency_key), "to": to, "cents": cents}
+
+
+@app.workflow
+def payout(flow: Flow) -> Node:
+    approved = flow.approval("Pay this supplier?", flow.input, role="finance")
+    return flow.step(transfer, to=approved["to"], cents=approved["cents"])
+
+
 @app.step
 def draft(title: str) -> str:
     return f"{title}: done."

@@ -14,6 +14,7 @@ from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.internal import engine_of
 from ledgerwork.api.client.runs import Run
 from ledgerwork.core.errors import LedgerworkError
+from ledgerwork.core.governance import Signer
 from ledgerwork.migrations.runner import install
 from ledgerwork.ops import os_signals
 from ledgerwork.ops.demo import shop
@@ -44,17 +45,31 @@ class Stage:
     def __init__(self, folder: Path, url: str, client: Client, provider: Provider) -> None:
         self.client, self.engine, self.provider = client, engine_of(client), provider
         self.workers: dict[str, subprocess.Popen[bytes]] = {}
-        self._folder, self._url, self._spawned = folder, url, 0
+        self.folder, self._url, self._spawned = folder, url, 0
         self._clients: dict[str, Client] = {}
         self._environment = os.environ | {URL_VARIABLE: url, shop.PROVIDER_VARIABLE: provider.url}
 
     def order(self, number: int, cents: int, country: str = "NL") -> Run:
         return self.client.start("order", {"cents": cents, "country": country}, id=f"order-{number}")
 
-    def client_as(self, identity: str) -> Client:
+    def client_as(self, identity: str, signer: Signer | None = None) -> Client:
         if identity not in self._clients:
-            self._clients[identity] = Client(self._url, identity)
+            self._clients[identity] = Client(self._url, identity, signer=signer)
         return self._clients[identity]
+
+    def command(self, *arguments: str, with_database: bool = True) -> tuple[int, str]:
+        """Run `ledgerwork` in the demo's folder. Returns its exit status, and all that it printed."""
+        done = subprocess.run(
+            [sys.executable, "-m", "ledgerwork", *arguments],
+            cwd=self.folder,
+            env=self._environment if with_database else os.environ,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=_PATIENCE_SECONDS,
+        )
+        return done.returncode, done.stdout
 
     def staff(self) -> None:
         """Replace the workers that were killed, and wait until all are alive."""
@@ -66,10 +81,10 @@ class Stage:
         self._spawned += 1
         name = f"worker-{self._spawned}"
         command = [sys.executable, "-m", "ledgerwork", "worker", f"{shop.__name__}:app"]
-        with os_signals.deferred(), (self._folder / f"{name}.log").open("w") as log:
+        with os_signals.deferred(), (self.folder / f"{name}.log").open("w") as log:
             self.workers[name] = subprocess.Popen(
                 [*command, "--name", name, "--lease", LEASE, "--poll", "200ms"],
-                cwd=self._folder,
+                cwd=self.folder,
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -97,7 +112,7 @@ class Stage:
         while not (found := check()):
             for name, process in self.workers.items():
                 if process.poll() is not None:
-                    said = (self._folder / f"{name}.log").read_text(errors="replace").strip().rpartition("\n")[2]
+                    said = (self.folder / f"{name}.log").read_text(errors="replace").strip().rpartition("\n")[2]
                     raise DemoFailed(f"The demo failed: {name} ended by itself, with code {process.returncode}. {said}")
             if time.monotonic() > deadline:
                 raise DemoFailed(f"The demo failed: it waited {_PATIENCE_SECONDS} s for {what}.")
