@@ -82,7 +82,9 @@ def read(url: str, folder: Path | None) -> tuple[float, float]:
     seconds = time.perf_counter() - began
     if not fine:
         raise RuntimeError("It found something wrong.")
-    return events / seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return events / seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        2**20 if sys.platform == "darwin" else 2**10
+    )
 
 
 def measure(server: str, runs: int, rounds: int) -> list[Check]:

@@ -77,7 +77,9 @@ def _tell_payment(stage: Stage, tell: Narrator, run: Run, cents: int) -> None:
     stage.settle(run)
     expect(f"the provider's ledger for {run.id}", [entry.cents for entry in stage.provider.entries(run.id)], [-cents])
     by = next(event.actor for event in run.history() if event.type == ApprovalDecided.type)
-    tell.fact(run.id, f"approved by {by}, so {stage.worker_of(run, 'transfer')} pays {money(cents)} to {run.result()['to']}")
+    tell.fact(
+        run.id, f"approved by {by}, so {stage.worker_of(run, 'transfer')} pays {money(cents)} to {run.result()['to']}"
+    )
 
 
 def _forge(stage: Stage, run: Run, request: EventInfo) -> None:

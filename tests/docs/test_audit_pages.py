@@ -17,7 +17,7 @@ def run(site, line):
     line = line.replace("2030-01-01", str(today - timedelta(2))).replace("2030-04-01", str(today + timedelta(2)))
     words = shlex.split(line, comments=True)
     variables, arguments = words[: words.index("ledgerwork")], words[words.index("ledgerwork") + 1 :]
-    environment = site.environment() | dict(each.split("=") for each in variables)
+    environment = site.environment() | {"LEDGERWORK_IDENTITY": "tester"} | dict(each.split("=") for each in variables)
     if arguments[0] == "verify":
         environment["LEDGERWORK_DATABASE_URL"] = "not a URL"
     is_redirected = arguments[-2:-1] in ([">"], [">>"])

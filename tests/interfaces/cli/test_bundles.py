@@ -40,7 +40,11 @@ def test_a_report_shows_users_text_as_text_and_fails_with_another_key_or_a_chang
     bundle = Bundle(site.folder / "out")
     bundle.replace([line | {"payload": "{}"} if line["type"] == "run.started" else line for line in bundle.read()])
     findings = report("verify", "out", "--public-key", "key.pub", code=1)["findings"]
-    assert {"kind": "broken", "stream": "run/first", "detail": "Event 1 of run/first does not match its hash."} in findings
+    assert {
+        "kind": "broken",
+        "stream": "run/first",
+        "detail": "Event 1 of run/first does not match its hash.",
+    } in findings
     assert not (site.folder / ".ledgerwork").exists()
 
 

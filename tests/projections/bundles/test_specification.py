@@ -30,7 +30,8 @@ def check(tmp_path, monkeypatch):
 @pytest.mark.parametrize("values", [True, False])
 def test_it_passes_a_bundle_and_fails_each_change(copy, check, values):
     assert "import ledgerwork" not in PROGRAM and "from ledgerwork" not in PROGRAM
-    assert check(bundle := copy(values)) == 0
+    bundle = copy(values)
+    assert check(bundle) == 0
     lines = bundle.read()
     bundle.replace([line | {"actor": "mal"} if line["stream"] == "run/signed" else line for line in lines])
     assert check(bundle) == "events.jsonl is not the file that was signed"
