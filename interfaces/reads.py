@@ -1,11 +1,13 @@
 """The reads that more than one of the interfaces makes through a client."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.internal import engine_of, find_runs, read_governance, run_filters
+from ledgerwork.api.client.limited import LimitedClient
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.filters import Chosen, Wanted
 from ledgerwork.core.graphs.model import Graph
@@ -14,11 +16,37 @@ from ledgerwork.core.names import check_name
 from ledgerwork.engine.unit_of_work import no_such_run
 from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.read import raw, runs, work
+from ledgerwork.projections.read.details import RunDetail
 from ledgerwork.projections.read.paging import Page, Query
-from ledgerwork.projections.read.rows import RunInfo, WorkInfo
+from ledgerwork.projections.read.rows import RunInfo, StepVersion, WorkflowVersion, WorkInfo
 from ledgerwork.store.connections.session import Session
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class RunProgress(RunDetail):
+    stage: Any
+    cost: float
+
+
+@dataclass(frozen=True)
+class VersionsInUse:
+    """`missing` are the steps that are needed, and that no live worker has."""
+
+    workflows: list[WorkflowVersion]
+    steps: list[StepVersion]
+    missing: list[StepVersion]
+
+
+def workflows_of(client: Client) -> Chosen:
+    """The workflows that the client is limited to, or None."""
+    return client.workflows if isinstance(client, LimitedClient) else None
+
+
+def workflow_names(client: Client) -> list[str]:
+    allowed = workflows_of(client)
+    return sorted(name for name in engine_of(client).read(raw.workflow_names) if allowed is None or name in allowed)
 
 
 def read_page(client: Client, query: Query[T], after: str | None, limit: int) -> Page[T]:
@@ -28,6 +56,8 @@ def read_page(client: Client, query: Query[T], after: str | None, limit: int) ->
 def read_run(client: Client, query: Callable[[Session, str], T | None], run_id: str) -> T:
     """Run a query of `details` on one snapshot. Raises `NotFound`."""
     check_name(run_id, "A run's id")
+    if workflows_of(client):
+        client.run(run_id)
     if (found := engine_of(client).read(lambda session: query(session, run_id), snapshot=True)) is None:
         raise no_such_run(run_id)
     return found
@@ -59,11 +89,11 @@ def run_page(
     subject: str | None = None,
     **wanted: Wanted,
 ) -> Page[RunInfo]:
-    filters = run_filters(client, **wanted)
+    filters, check = run_filters(client, **wanted), workflows_of(client) is None
 
     def choose_ids(session: Session) -> dict[str, Chosen]:
-        parents = runs.choose_ids(session, "parent_id", parent_id, "run")
-        return {"parent_id": parents, "work_id": runs.choose_ids(session, "work_id", work_id, "work item")}
+        parents = runs.choose_ids(session, "parent_id", parent_id, "run", check=check)
+        return {"parent_id": parents, "work_id": runs.choose_ids(session, "work_id", work_id, "work item", check=check)}
 
     filters |= engine_of(client).read(choose_ids)
     return read_page(client, find_runs(client, since, labels, subject, **filters), after, limit)

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from ledgerwork.core.events.model import Event, Fact, ImpossibleEvent, Value, require
 
-Role = Literal["viewer", "operator", "admin", "worker"]
+Role = Literal["status", "viewer", "operator", "admin", "worker"]
 
 
 class TokenCreated(Fact, frozen=True):
-    """`digest` is the SHA-256 of the token, which is itself stored nowhere."""
+    """`digest` is the SHA-256 of the token, which is itself stored nowhere. With no `workflows`, it is for all."""
 
     type = "token.created"
     identity: str
@@ -18,6 +18,7 @@ class TokenCreated(Fact, frozen=True):
     digest: str
     queues: tuple[str, ...] = ()
     expires_at: int | None = None
+    workflows: tuple[str, ...] | None = None
 
 
 class TokenRevoked(Fact, frozen=True):

@@ -14,7 +14,7 @@ from datetime import datetime
 from typing import get_args
 
 from ledgerwork.core.durations import Duration, to_datetime, to_ms
-from ledgerwork.core.errors import InvalidValue, NotFound, suggest
+from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events.streams import TOKEN
 from ledgerwork.core.events.tokens import Role, Token, TokenCreated, TokenRevoked
 from ledgerwork.core.names import check_name
@@ -26,23 +26,33 @@ from ledgerwork.store.connections.session import Session
 
 ROLES: tuple[Role, ...] = get_args(Role)
 _INCLUDES: dict[Role, set[Role]] = {
-    "viewer": {"viewer"},
-    "operator": {"viewer", "operator"},
-    "admin": {"viewer", "operator", "admin"},
+    "status": {"status"},
+    "viewer": {"status", "viewer"},
+    "operator": {"status", "viewer", "operator"},
+    "admin": {"status", "viewer", "operator", "admin"},
     "worker": {"worker"},
 }
 _ID = "[0-9a-f]{16}"
 _TOKEN = re.compile(f"lw_({_ID})_[0-9a-f]{{64}}")
 
 
+class Forbidden(Refused):
+    """The caller's token is not for this."""
+
+
+def limited_to(workflows: Iterable[str]) -> str:
+    return f"Your access is only for the runs of these workflows: {', '.join(workflows)}."
+
+
 @dataclass(frozen=True)
 class Principal:
-    """Whom a token speaks for. Its role opens routes, and gives no governance role."""
+    """Whom a token speaks for. Its role opens routes, and gives no governance role. Null `workflows` means all."""
 
     token_id: str
     identity: str
     role: Role
     queues: tuple[str, ...]
+    workflows: tuple[str, ...] | None = None
 
     @property
     def shown(self) -> str:
@@ -50,8 +60,18 @@ class Principal:
         return TOKEN + self.token_id
 
     def may(self, role: Role) -> bool:
-        """An admin is also an operator, and an operator a viewer. A worker is only a worker."""
+        """Each of admin, operator, viewer and status includes those after it. A worker is only a worker."""
         return role in _INCLUDES[self.role]
+
+    def require(self, role: Role | None, *, by_workflow: bool = False) -> None:
+        """Raise `Forbidden` unless it has the role. Call it before any lookup, so that nothing leaks.
+
+        A token that is limited to some workflows is let in only `by_workflow`: where that limit is kept to.
+        """
+        if role and not self.may(role):
+            raise Forbidden(f"This needs the role {role}, and the token's role is {self.role}.")
+        if self.workflows is not None and not by_workflow:
+            raise Forbidden(f"{limited_to(self.workflows)} This is not about one workflow.")
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,7 @@ class TokenInfo:
     identity: str
     role: Role
     queues: tuple[str, ...]
+    workflows: tuple[str, ...] | None
     state: str  # active, expired, revoked or quarantined
     created_at: datetime
     created_by: str
@@ -68,8 +89,26 @@ class TokenInfo:
     revoked_by: str | None
 
 
+def check_workflows(role: Role, workflows: Iterable[str] | None) -> tuple[str, ...] | None:
+    if workflows is None:
+        return None
+    if role == "admin":
+        raise InvalidValue("An admin can act as anyone, so it cannot be limited to workflows. Use the role operator.")
+    if role == "worker":
+        raise InvalidValue("A worker's token is limited by its queues, and not by workflows.")
+    if not (names := tuple(sorted({check_name(name, "A workflow's name") for name in workflows}))):
+        raise InvalidValue("The list of workflows is empty. Name at least one, or leave it out to allow them all.")
+    return names
+
+
 def create(
-    engine: Engine, identity: str, role: str, *, queues: Iterable[str] = (), expires: Duration | None = None
+    engine: Engine,
+    identity: str,
+    role: str,
+    *,
+    queues: Iterable[str] = (),
+    workflows: Iterable[str] | None = None,
+    expires: Duration | None = None,
 ) -> tuple[str, TokenInfo]:
     """Make a token. Returns its text, which cannot be retrieved later, and what is on record about it."""
     identity = check_name(identity, "An identity")
@@ -80,13 +119,14 @@ def create(
         raise InvalidValue("A worker's token needs at least one queue.")
     if role != "worker" and served:
         raise InvalidValue(f"Only a worker's token has queues, and this one's role is {role}.")
+    allowed = check_workflows(role, workflows)
     lifetime = None if expires is None else to_ms(expires, "expires", needs_unit=True) * 1000
     token_id = secrets.token_hex(8)
     text = f"lw_{token_id}_{secrets.token_hex(32)}"
 
     def record(tx: Transaction) -> TokenInfo:
         expires_at = None if lifetime is None else tx.now + lifetime
-        tx.record(TOKEN + token_id, TokenCreated(identity, role, _digest(text), served, expires_at))
+        tx.record(TOKEN + token_id, TokenCreated(identity, role, _digest(text), served, expires_at, allowed))
         return _info(token_id, tx.lock(TOKEN + token_id).state, tx.now)
 
     return text, engine.transact(record)
@@ -148,7 +188,7 @@ def _digest(text: str) -> str:
 
 
 def _principal(token_id: str, token: Token) -> Principal:
-    return Principal(token_id, token.terms.identity, token.terms.role, token.terms.queues)
+    return Principal(token_id, token.terms.identity, token.terms.role, token.terms.queues, token.terms.workflows)
 
 
 def _info(token_id: str, token: Token, now: int, sound: bool = True) -> TokenInfo:
@@ -158,6 +198,7 @@ def _info(token_id: str, token: Token, now: int, sound: bool = True) -> TokenInf
         terms.identity,
         terms.role,
         terms.queues,
+        terms.workflows,
         token.state(now) if sound else "quarantined",
         to_datetime(token.created_at),
         token.created_by,

@@ -5,9 +5,11 @@ from typing import Annotated
 import typer
 
 from ledgerwork.core.durations import to_datetime
+from ledgerwork.core.errors import suggest
 from ledgerwork.engine.operations import run_tokens, tokens
 from ledgerwork.interfaces.cli import output, tables
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, argument, option, subcommand
+from ledgerwork.projections.read import raw
 
 token = typer.Typer()
 
@@ -16,14 +18,18 @@ token = typer.Typer()
 def create(
     site: Site,
     who: Annotated[str, argument("IDENTITY", "Recorded on all that is done with the token.")],
-    role: Annotated[str, option("ROLE", "viewer, operator, admin or worker.", "--role")],
+    role: Annotated[str, option("ROLE", "status, viewer, operator, admin or worker.", "--role")],
     queue: Annotated[list[str] | None, option("NAME", "A queue that a worker may serve. Repeatable.")] = None,
+    workflow: Annotated[list[str] | None, option("NAME", "Limit it to this workflow's runs. Repeatable.")] = None,
     expires: Annotated[str | None, option("DURATION", "Such as 30d. Default: never.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a new token. Only its hash is stored, so it cannot be shown again."""
-    text, info = tokens.create(site.engine, who, role, queues=queue or (), expires=expires)
+    text, info = tokens.create(site.engine, who, role, queues=queue or (), workflows=workflow, expires=expires)
     output.report(as_json, {"token": text, **vars(info)}, text)
+    known = site.engine.read(raw.workflow_names) if workflow else []
+    for name in sorted(set(workflow or ()) - set(known)):
+        output.note(f"There is no workflow {name!r} yet.{suggest(name, known)}")
     if not as_json:
         output.note(f"Keep it now: it cannot be shown again. `ledgerwork token revoke {info.id}` ends it.")
 
@@ -47,11 +53,12 @@ def list_(site: Site, as_json: AsJson = False) -> None:
     if as_json:
         output.print_json(found)
         return
-    rows = [
-        (t.id, t.identity, t.role, t.state, t.created_at, t.created_by, t.expires_at, ", ".join(t.queues))
-        for t in found
-    ]
-    tables.table(("id", "identity", "role", "state", "created", "by", "expires", "queues"), rows)
+    rows = [(t.id, t.identity, t.role, t.state, t.created_at, t.created_by, t.expires_at, *_limits(t)) for t in found]
+    tables.table(("id", "identity", "role", "state", "created", "by", "expires", "queues", "workflows"), rows)
+
+
+def _limits(info: tokens.TokenInfo) -> tuple[str, str]:
+    return ", ".join(info.queues), ", ".join(info.workflows or ())
 
 
 @subcommand(token)

@@ -56,7 +56,7 @@ def _receipt(visit: Visit, run: Run) -> object:
     return _json(visit, "receipt") if seq is None else visit.read(lambda session: events.value(session, run.id, seq))
 
 
-@pages.post("/do/resolve", "operator")
+@pages.post("/do/resolve", "operator", by_workflow=True)
 def resolve(visit: Visit) -> Response:
     run, node, stands = _run(visit), visit.field("node"), _chosen(visit, "outcome", "done", "not_done")
     receipt = _receipt(visit, run) if stands else NOT_DONE
@@ -68,7 +68,7 @@ def resolve(visit: Visit) -> Response:
     return visit.done(f"On record: the effect of {node} in {run.id} {'stands' if stands else 'does not stand'}.")
 
 
-@pages.post("/do/rule", "operator")
+@pages.post("/do/rule", "operator", by_workflow=True)
 def rule(visit: Visit) -> Response:
     run, node, ruling = _run(visit), visit.field("node"), visit.choice("ruling", *_RULED)
     run.resolve(node, Ruling(ruling), note=visit.note)
@@ -77,7 +77,7 @@ def rule(visit: Visit) -> Response:
     return visit.done(f"On record: {node.removesuffix(' (visit 1)')} in {run.id} {_RULED[ruling]}.")
 
 
-@pages.post("/do/decide", "operator")
+@pages.post("/do/decide", "operator", by_workflow=True)
 def decide(visit: Visit) -> Response:
     run, approved = _run(visit), _chosen(visit, "decision", "approve", "reject")
     digest = check_name(visit.field("digest"), "The digest of the parameters")
@@ -86,14 +86,14 @@ def decide(visit: Visit) -> Response:
     return visit.done(f"{'Approved' if approved else 'Rejected'}: {label(node, path)} of {run.id}.")
 
 
-@pages.post("/do/retry", "operator")
+@pages.post("/do/retry", "operator", by_workflow=True)
 def retry(visit: Visit) -> Response:
     run = _run(visit)
     run.retry(visit.field("again") or visit.field("node") or None)  # beside `resolve`, `node` names one effect
     return visit.done(f"{run.id} is being tried again.")
 
 
-@pages.post("/do/cancel", "operator")
+@pages.post("/do/cancel", "operator", by_workflow=True)
 def cancel(visit: Visit) -> Response:
     run = _run(visit)
     result = run.cancel(compensate=_chosen(visit, "effects", "undo", "keep"))
@@ -103,13 +103,13 @@ def cancel(visit: Visit) -> Response:
     return visit.done(f"{run.id} is {'cancelled' if result.status == 'cancelled' else 'being cancelled'}.{kept}")
 
 
-@pages.post("/do/signal", "operator")
+@pages.post("/do/signal", "operator", by_workflow=True)
 def signal(visit: Visit) -> Response:
     payload = _json(visit, "payload") if visit.field("payload").strip() else None
     return visit.done(_SIGNALLED[_run(visit).signal(visit.field("name"), payload, visit.field("key") or None)])
 
 
-@pages.post("/do/fork", "operator")
+@pages.post("/do/fork", "operator", by_workflow=True)
 def fork(visit: Visit) -> Response:
     """The fork's id is derived from the form, so a second click finds the same fork."""
     run, node, repeat = _run(visit), visit.field("node").strip(), bool(visit.field("repeat"))
@@ -117,7 +117,7 @@ def fork(visit: Visit) -> Response:
     return visit.done(f"This is a new run, forked from {run.id}.", visit.link(new.id))
 
 
-@pages.post("/do/redeliver", "operator")
+@pages.post("/do/redeliver", "operator", by_workflow=True)
 def redeliver(visit: Visit) -> Response:
     _run(visit)
     visit.client.redeliver(visit.field("delivery"))

@@ -23,7 +23,8 @@ async def asset(name: str) -> Response:
 async def _not_found(request: Request, error: Exception) -> Response:
     browsing = request.method == "GET" and "text/html" in request.headers.get("accept", "")
     if browsing and not request.scope["path"].startswith(f"{root_of(request)}/api/"):
-        return await answer(request, "viewer", lambda visit: visit.failed(Problem(404, "There is no such page.")))
+        missing = Problem(404, "There is no such page.")
+        return await answer(request, "status", lambda visit: visit.failed(missing), by_workflow=True)
     return as_problem(error).response()
 
 

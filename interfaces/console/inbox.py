@@ -17,18 +17,20 @@ from ledgerwork.store.connections.session import Session
 _PAGE_SIZE = 25
 
 
-@pages.get("/", "viewer")
+@pages.get("/", "status", by_workflow=True)
 def inbox(visit: Visit) -> Response:
     after = visit.request.query_params.get("after")
 
     def read(session: Session) -> dict[str, object]:
-        run_ids = choose_ids(session, "run", visit.wanted("run"), "run")
-        counts = incidents.by_kind(session, run_ids)
+        run_ids = choose_ids(session, "run", visit.wanted("run"), "run", check=visit.workflows is None)
+        counts = incidents.by_kind(session, run_ids, visit.workflows)
         chosen = choose("kind", visit.wanted("kind"), [*map(str, IncidentKind), *counts])
-        found = incidents.items(kind=chosen, run_id=run_ids).page(session, after or None, _PAGE_SIZE)
+        items = incidents.allowed(visit.workflows, with_reasons=visit.may("viewer"), kind=chosen, run_id=run_ids)
+        found = items.page(session, after or None, _PAGE_SIZE)
         loader = visit.service.engine.loader(session)
         return {
-            "cards": [cards.card(loader, item) for item in found.items],
+            "cards": [cards.card(loader, item) for item in found.items] if visit.may("viewer") else [],
+            "items": found.items,
             "next": found.next,
             "kinds": {name: (traits_of(name).title, count) for name, count in counts.items()},
             "chosen": chosen or (),
@@ -38,7 +40,7 @@ def inbox(visit: Visit) -> Response:
     return visit.page("inbox.html", **visit.read(read))
 
 
-@pages.get("/runs/{id:id}/approval", "viewer")
+@pages.get("/runs/{id:id}/approval", "viewer", by_workflow=True)
 def approval(visit: Visit) -> Response:
     run_id = visit.id
     step = StepId(visit.asked("node") or "approval", visit.asked("path") or "", visit.number("visit") or 1)

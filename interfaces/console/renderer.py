@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from ledgerwork.core.invisible import visible
 from ledgerwork.core.names import shorten, well_formed
 from ledgerwork.core.progress import cost_text
+from ledgerwork.core.runs.incidents import traits_of
 from ledgerwork.interfaces.console import labels
 
 _FOLDER = Path(__file__).parent
@@ -42,6 +43,7 @@ _templates.filters |= {
     )
 }
 _templates.filters |= {"cost": cost_text, "counted": labels.count, "number": "{:,}".format}
+_templates.filters["incident"] = lambda kind: traits_of(kind).title
 
 
 def render(template: str, /, **context: Any) -> str:

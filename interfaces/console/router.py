@@ -1,13 +1,14 @@
 """Declares the console's pages, and checks each request: sign-in, role, then the form's proof (see `cookies`).
 
-Sign-in and role are checked before anything is read, so a visitor who fails them learns nothing.
+Sign-in and role are checked before anything is read, so a visitor who fails them learns nothing. As in the
+API, the role `status` and a visitor who is limited to workflows are kept out of a page unless it says otherwise.
 """
 
 import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partialmethod
+from functools import partial, partialmethod
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
@@ -22,14 +23,16 @@ from ledgerwork.api.authoring.options import check_choice
 from ledgerwork.api.client.client import Client
 from ledgerwork.core.errors import InvalidValue, LedgerworkError
 from ledgerwork.core.events.tokens import Role
+from ledgerwork.core.filters import Chosen
 from ledgerwork.core.names import check_name
 from ledgerwork.engine.operations import signins
 from ledgerwork.engine.operations.tokens import Principal
+from ledgerwork.interfaces import statuses
 from ledgerwork.interfaces.console import cookies, labels
 from ledgerwork.interfaces.console.renderer import render
 from ledgerwork.interfaces.http.guards import root_of
 from ledgerwork.interfaces.http.problems import Problem, as_problem
-from ledgerwork.interfaces.http.service import Service, require, service_of
+from ledgerwork.interfaces.http.service import Service, service_of
 from ledgerwork.projections.read import inbox
 from ledgerwork.store.connections.session import Session
 
@@ -134,8 +137,23 @@ class Visit:
     def may(self, role: Role) -> bool:
         return bool(self.principal and self.principal.may(role))
 
+    @property
+    def workflows(self) -> Chosen:
+        """Those that the visitor is limited to, or None."""
+        return self.principal.workflows if self.principal else None
+
+    def opens(self, path: str) -> bool:
+        """Whether the visitor may see the page."""
+        role, is_open = pages.roles["GET", path], self.workflows is None or ("GET", path) in pages.by_workflow
+        return is_open and (role is None or self.may(role))
+
     def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
-        waiting = self.service.engine.read(inbox.total) if self.may("viewer") and status < 500 else None
+        shown = context if self.may("viewer") else statuses.page_without_values(context)
+        return self._render(template, status, **shown)
+
+    def _render(self, template: str, status: int, /, **context: Any) -> Response:
+        count = partial(inbox.total, workflows=self.workflows)
+        waiting = self.service.engine.read(count) if self.may("status") and status < 500 else None
         notice = cookies.notice(self.request)
         context |= {"visit": self, "root": self.root, "link": self.link}
         text = render(template, proof=cookies.proof(self.secret), waiting=waiting, notice=notice, **context)
@@ -155,9 +173,9 @@ class Visit:
             log.error("%s %r failed.", self.request.method, self.request.scope["path"], exc_info=error)
         problem = as_problem(error)
         try:
-            return self.page("problem.html", problem.status_code, problem=problem)
+            return self._render("problem.html", problem.status_code, problem=problem)
         except LedgerworkError as outage:
-            return self.page("problem.html", 503, problem=as_problem(outage))
+            return self._render("problem.html", 503, problem=as_problem(outage))
 
 
 def _stays_under(root: str, address: str) -> bool:
@@ -175,13 +193,20 @@ class Pages:
     def __init__(self) -> None:
         self.router = APIRouter(include_in_schema=False)
         self.roles: dict[tuple[str, str], Role | None] = {}
+        self.by_workflow: set[tuple[str, str]] = set()
 
-    def _route(self, method: str, path: str, role: Role | None) -> Callable[[Handler], Handler]:
+    def _route(
+        self, method: str, path: str, role: Role | None, *, by_workflow: bool = False
+    ) -> Callable[[Handler], Handler]:
+        """`by_workflow` promises that the page keeps to `Visit.workflows`. A run in its path is checked for it."""
+
         def declare(handler: Handler) -> Handler:
             async def endpoint(request: Request) -> Response:
-                return await answer(request, role, handler)
+                return await answer(request, role, handler, by_workflow=by_workflow)
 
             self.roles[method, path] = role
+            if by_workflow:
+                self.by_workflow.add((method, path))
             self.router.add_api_route(path, endpoint, methods=[method], name=f"console {method} {path}")
             return handler
 
@@ -194,7 +219,7 @@ class Pages:
 pages = Pages()
 
 
-async def answer(request: Request, role: Role | None, handler: Handler) -> Response:
+async def answer(request: Request, role: Role | None, handler: Handler, *, by_workflow: bool) -> Response:
     visit = Visit(request, secret=cookies.secret_of(request))
     try:
         if visit.secret:
@@ -205,7 +230,9 @@ async def answer(request: Request, role: Role | None, handler: Handler) -> Respo
             response: Response = RedirectResponse(f"{visit.root}/sign-in{query}", 303)
         else:
             if role and visit.principal:
-                require(visit.principal, role)
+                visit.principal.require(role, by_workflow=by_workflow)
+                if visit.workflows and "id" in request.path_params and _below_runs(visit):
+                    await run_in_threadpool(visit.client.run, visit.id)
             if request.method == "POST":
                 form = await _form(request)
                 cookies.check_form(request, str(form.get("proof", "")))
@@ -215,6 +242,10 @@ async def answer(request: Request, role: Role | None, handler: Handler) -> Respo
         response = await run_in_threadpool(visit.failed, error)
     response.headers.update(HEADERS)
     return response
+
+
+def _below_runs(visit: Visit) -> bool:
+    return str(visit.request.scope["path"]).startswith(f"{visit.root}/runs/")
 
 
 async def _form(request: Request) -> FormData:

@@ -46,9 +46,23 @@ def _slice(visit: Visit, name: str, read: Callable[[int, int], list[T]]) -> Slic
     return Slice(rows[:_ROWS], max(skip - _ROWS, 0) if skip else None, skip + _ROWS if len(rows) > _ROWS else None)
 
 
-@pages.get("/runs/{id:id}", "viewer")
+@pages.get("/runs/{id:id}", "status", by_workflow=True)
 def run_page(visit: Visit) -> Response:
+    if not visit.may("viewer"):
+        return visit.page("run_status.html", **visit.read(partial(_read_statuses, visit)))
     return visit.page("run.html", **visit.read(partial(_read, visit)))
+
+
+def _read_statuses(visit: Visit, session: Session) -> dict[str, Any]:
+    if (run := raw.run(session, visit.id)) is None:
+        raise no_such_run(visit.id)
+    after = visit.request.query_params.get("after") or None
+    return {
+        "run": run,
+        "items": inbox.allowed(visit.workflows, with_reasons=False, run_id=(run.id,)).all(session, _ROWS),
+        "steps": steps.projected_steps(run_id=run.id).page(session, after, _EVENTS),
+        "children": runs.children(session, run.id, 0, _ROWS, visit.workflows),
+    }
 
 
 def _read(visit: Visit, session: Session) -> dict[str, Any]:
@@ -121,14 +135,14 @@ def _present(
         "steps": Slice([], None, None) if has_calls_instead else _slice(visit, "steps", preview),
         "effects": _slice(visit, "effects", partial(steps.preview_effects, session, focus)),
         "deliveries": _slice(visit, "deliveries", partial(steps.preview_deliveries, session, run.id)),
-        "children": _slice(visit, "children", partial(runs.children, session, run.id)),
+        "children": _slice(visit, "children", partial(runs.children, session, run.id, workflows=visit.workflows)),
         "channel_facts": channels.facts(session, run.id, _FACTS_OF_A_KIND),
         "facts_of_a_kind": _FACTS_OF_A_KIND,
         "output": output,
     }
 
 
-@pages.get("/runs/{id:id}/event", "viewer")
+@pages.get("/runs/{id:id}/event", "viewer", by_workflow=True)
 def event_page(visit: Visit) -> Response:
     run_id, seq = visit.id, visit.number("seq") or 1
 

@@ -9,8 +9,7 @@ from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.times import read_since
 from ledgerwork.interfaces.console.labels import count
 from ledgerwork.interfaces.console.router import Visit, pages
-from ledgerwork.interfaces.reads import run_page
-from ledgerwork.projections.read import raw
+from ledgerwork.interfaces.reads import run_page, workflow_names
 from ledgerwork.projections.read.paging import Page
 from ledgerwork.projections.read.rows import STATUSES, RunInfo
 from ledgerwork.projections.read.runs import ids_from
@@ -29,23 +28,24 @@ def _matching(visit: Visit, limit: int) -> Page[RunInfo]:
     )
 
 
-@pages.get("/runs", "viewer")
+@pages.get("/runs", "status", by_workflow=True)
 def runs(visit: Visit) -> Response:
-    choices = {"statuses": STATUSES, "periods": _PERIODS, "workflows": visit.read(raw.workflow_names)}
+    choices = {"statuses": STATUSES, "periods": _PERIODS, "workflows": workflow_names(visit.client)}
     return visit.page("runs.html", found=_matching(visit, _PAGE_SIZE), **choices)
 
 
-@pages.get("/find", "viewer")
+@pages.get("/find", "status", by_workflow=True)
 def find(visit: Visit) -> Response:
     text = (visit.asked("q") or "").strip()
-    found = visit.read(lambda session: ids_from(session, text, _PAGE_SIZE)) if text else []
+    found = visit.read(lambda session: ids_from(session, text, _PAGE_SIZE, visit.workflows)) if text else []
+    found = [each for each in found if each[0] == "runs" or visit.may("viewer")]
     exact = [each for each in found if each[1] == text] or found
     if len(exact) == 1:
         return RedirectResponse(visit.link(exact[0][1], exact[0][0]), 303)
     return visit.page("found.html", text=text, found=found)
 
 
-@pages.post("/retry", "operator")
+@pages.post("/retry", "operator", by_workflow=True)
 def preview(visit: Visit) -> Response:
     """It changes nothing: it lists what a retry would do to the chosen runs, or to all that match the filters."""
     more = None
@@ -57,7 +57,7 @@ def preview(visit: Visit) -> Response:
     return visit.page("retry.html", results=visit.client.retry_many(ids, dry_run=True), more=more, done=False)
 
 
-@pages.post("/do/retry-many", "operator")
+@pages.post("/do/retry-many", "operator", by_workflow=True)
 def retry_many(visit: Visit) -> Response:
     results = visit.client.retry_many(_ids(visit))
     if all(result.retried for result in results):

@@ -37,7 +37,7 @@ def sign_in(visit: Visit) -> Response:
     return _admit(visit, principal, "That token is unknown, expired or revoked.")
 
 
-@pages.post("/sign-out", "viewer")
+@pages.post("/sign-out", "status", by_workflow=True)
 def sign_out(visit: Visit) -> Response:
     signins.end(engine_of(visit.client), visit.secret)
     response = RedirectResponse(f"{visit.root}/sign-in", 303)
@@ -57,8 +57,8 @@ def _ask(visit: Visit, status: int = 200, complaint: str | None = None) -> Respo
 def _admit(visit: Visit, principal: Principal | None, complaint: str) -> Response:
     if principal is None:
         return _ask(visit, 401, complaint)
-    if not principal.may("viewer"):
-        return _ask(visit, 403, "That is a worker's token. The console needs a viewer's, an operator's or an admin's.")
+    if not principal.may("status"):
+        return _ask(visit, 403, "That is a worker's token. The console needs one with any other role.")
     response = RedirectResponse(visit.back, 303)
     secret = signins.begin(
         visit.service.engine.acting_as(principal.identity, shown=principal.shown), principal.token_id

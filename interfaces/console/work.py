@@ -24,7 +24,7 @@ _ROWS = 50
 _MOST_UNDER_WAY = 5
 
 
-@pages.get("/work", "viewer")
+@pages.get("/work", "status")
 def works(visit: Visit) -> Response:
     after = visit.request.query_params.get("after") or None
     found = work_page(visit.client, visit.wanted("state"), visit.wanted("standing"), after, _ROWS)

@@ -1,4 +1,4 @@
-"""Builds the web app. Of its own two routes, `/healthz` needs no token and `/metrics` needs a viewer's."""
+"""Builds the web app. Of its own two routes, `/healthz` needs no token and `/metrics` needs the role `status`."""
 
 import asyncio
 from collections.abc import Iterable
@@ -61,5 +61,5 @@ def create_app(client: Client, origins: Iterable[str] = ()) -> FastAPI:
 @_monitoring.get("/metrics", include_in_schema=False)
 def metrics(request: Request) -> Response:
     service = service_of(request)
-    service.admit(request.headers.get("authorization"), "viewer")
+    service.admit(request.headers.get("authorization"), "status")
     return Response(generate_latest(service.metrics), media_type=CONTENT_TYPE_LATEST)

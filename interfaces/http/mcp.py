@@ -9,8 +9,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ledgerwork.api.client.client import Client
-from ledgerwork.core.errors import Refused
+from ledgerwork.engine.operations.tokens import Principal
 from ledgerwork.interfaces.http.origins import is_listed
 from ledgerwork.interfaces.http.problems import Problem
 from ledgerwork.interfaces.http.service import Service, service_of
@@ -21,15 +20,13 @@ def add_mcp(app: FastAPI) -> None:
     """It is stateless, so each call is made as the holder of the token that it came with."""
     service: Service = app.state.service
 
-    def acting(ctx: Context[Any, Any], writes: bool) -> Client:
+    def caller(ctx: Context[Any, Any]) -> Principal:
         request = ctx.request_context.request
         assert request
-        principal = request.state.principal
-        if writes and not principal.may("operator"):
-            raise Refused(f"This needs the role operator, and the token's role is {principal.role}.")
-        return service.client_for(principal)
+        principal: Principal = request.state.principal
+        return principal
 
-    server = create_server(acting)
+    server = create_server(lambda ctx, writes: service.client_for(caller(ctx)), caller)
     # `_Admission` checks the Origin header. The SDK would check Host with it, and so refuse a proxy's name.
     unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
     served = server.streamable_http_app(json_response=True, stateless_http=True, transport_security=unchecked)
@@ -46,5 +43,5 @@ class _Admission:
         service, header = service_of(request), request.headers.get("authorization")
         if not is_listed(request, service.origins):
             raise Problem(403, "Requests with this Origin may not use /mcp. The operator can allow it: --allow-origin.")
-        request.state.principal = await run_in_threadpool(service.admit, header, "viewer")
+        request.state.principal = await run_in_threadpool(service.admit, header, "status", by_workflow=True)
         await self._app(scope, receive, send)

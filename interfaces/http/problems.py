@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from ledgerwork.core import errors
 from ledgerwork.core.json_output import exact_json
 from ledgerwork.core.names import shorten, well_formed
+from ledgerwork.engine.operations.tokens import Forbidden
 
 log = logging.getLogger("ledgerwork.server")
 
@@ -64,6 +65,8 @@ def as_problem(error: Exception) -> Problem:
         return error
     if isinstance(error, HTTPException):
         return Problem(error.status_code, f"{error.detail}.", headers=error.headers)
+    if isinstance(error, Forbidden):
+        return Problem(403, str(error))
     if isinstance(error, RequestValidationError):
         mistakes = error.errors()[:_MISTAKES_LISTED]
         return Problem(422, " ".join(f"{'.'.join(map(str, m['loc']))}: {m['msg'].rstrip('.')}." for m in mistakes))

@@ -7,6 +7,7 @@ from starlette.requests import HTTPConnection
 
 from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.internal import acting_as, engine_of
+from ledgerwork.api.client.limited import LimitedClient
 from ledgerwork.core.events.tokens import Role
 from ledgerwork.engine.operations import run_tokens, tokens
 from ledgerwork.engine.operations.tokens import Principal
@@ -36,10 +37,11 @@ class Service:
 
     def client_for(self, principal: Principal) -> Client:
         """A client that acts as the caller, on the shared pool and cache. It needs no closing."""
-        return acting_as(self.client, principal.identity, principal.shown)
+        client = acting_as(self.client, principal.identity, principal.shown)
+        return client if principal.workflows is None else LimitedClient(client, principal.workflows)
 
-    def admit(self, authorization: str | None, role: Role | None) -> Principal:
-        """The holder of the header's bearer token. Raises 401, or 403 if it lacks the role."""
+    def admit(self, authorization: str | None, role: Role | None, *, by_workflow: bool = False) -> Principal:
+        """The holder of the header's bearer token. Raises 401, or what `Principal.require` does."""
         scheme, _, token = (authorization or "").partition(" ")
         principal = self.authenticate(token.strip()) if scheme.lower() == "bearer" else None
         if principal is None:
@@ -49,8 +51,7 @@ class Service:
                 "`ledgerwork token create IDENTITY --role ROLE` makes one.",
                 headers={"WWW-Authenticate": "Bearer"},
             )
-        if role:
-            require(principal, role)
+        principal.require(role, by_workflow=by_workflow)
         return principal
 
     def admit_reader(self, request: HTTPConnection, token: str) -> float:
@@ -61,12 +62,6 @@ class Service:
             detail = "This is no token of that run, or it has expired. Ask your server for a new one."
             raise Problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
         return seconds
-
-
-def require(principal: Principal, role: Role) -> None:
-    """Raise 403 unless the principal has the role. Call it before any lookup, so that nothing leaks."""
-    if not principal.may(role):
-        raise Problem(403, f"This needs the role {role}, and the token's role is {principal.role}.")
 
 
 def service_of(request: HTTPConnection) -> Service:

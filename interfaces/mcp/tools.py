@@ -18,8 +18,8 @@ from ledgerwork.core.errors import InvalidValue, NotFound, PayloadError, Refused
 from ledgerwork.core.events.streams import RUN, WORKFLOW
 from ledgerwork.core.progress import encode_stage
 from ledgerwork.engine.governance import work_sessions
-from ledgerwork.interfaces.reads import read_page, read_run, run_page
-from ledgerwork.projections.read import events, progress, raw, steps
+from ledgerwork.interfaces.reads import RunProgress, read_page, read_run, run_page, workflow_names
+from ledgerwork.projections.read import events, progress, steps
 from ledgerwork.projections.read.details import detail
 from ledgerwork.projections.read.paging import Text, page
 from ledgerwork.projections.read.work import Assignment, agenda
@@ -119,9 +119,10 @@ def list_workflows(client: Client) -> object:
 
     def read(session: Session) -> list[dict[str, Any]]:
         loader = engine_of(client).loader(session)
-        graphs = [loader.graph(loader.state(WORKFLOW + name)[-1]) for name in sorted(raw.workflow_names(session))]
+        graphs = [loader.graph(loader.state(WORKFLOW + name)[-1]) for name in names]
         return [{"name": graph.name, "input_schema": graph.input_schema} for graph in graphs]
 
+    names = workflow_names(client)
     return {"items": engine_of(client).read(read)}
 
 
@@ -143,11 +144,11 @@ def start_run(
 def show_run(client: Client, run: str) -> object:
     """A run's status, the reason for it, its input, latest stage and cost, and its output or error at its end."""
 
-    def read(session: Session, run_id: str) -> dict[str, Any] | None:
+    def read(session: Session, run_id: str) -> RunProgress | None:
         if (found := detail(session, run_id)) is None:
             return None
         stage, cost = progress.latest_stage(session, run_id), progress.cost(session, run_id)
-        return vars(found) | {"stage": stage, "cost": cost / 1e6}
+        return RunProgress(**vars(found), stage=stage, cost=cost / 1e6)
 
     return read_run(client, read, run)
 
@@ -192,3 +193,6 @@ HINTS: dict[Callable[..., object], ToolAnnotations] = {
 }
 READING = tuple(tool for tool, hints in HINTS.items() if hints.read_only_hint)
 WRITING = tuple(tool for tool in HINTS if tool not in READING)
+# Over HTTP, any other tool is refused to the role `status`, and to a token that is limited to workflows.
+FOR_STATUS = (show_run, list_runs, list_attempts)
+BY_WORKFLOW = (*FOR_STATUS, list_workflows, start_run, request_approval, check_approval)

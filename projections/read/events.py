@@ -5,8 +5,9 @@ within the run's own range of the log's primary key, and the database cuts the p
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from sqlalchemy import and_, any_, case, cast, func, select
@@ -17,6 +18,7 @@ from ledgerwork.core.events.catalog import StartRefused
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.starts import Debounced
 from ledgerwork.core.events.streams import REFUSAL, RUN
+from ledgerwork.core.filters import Chosen
 from ledgerwork.core.runs.control.delays import DEBOUNCED
 from ledgerwork.projections.read import sql
 from ledgerwork.projections.read.paging import Listing, Query
@@ -33,11 +35,13 @@ _EVENTS = select(*(column for column in _event if column is not _event.hash), *_
 _OF_RUN, _PAYLOAD, _SEQ = _event.stream == RUN + RUN_ID, cast(_event.payload, TEXT), param("seq", INTEGER)
 
 history = Listing(EventInfo, _EVENTS, ("seq",))  # takes `stream`
+_of_workflows = replace(history, where=(_EVENTS.c.data["workflow"].astext == any_(param("workflows", TEXTS)),))
 
 
-def refusals(run_id: str) -> Query[EventInfo]:
+def refusals(run_id: str, workflows: Chosen = None) -> Query[EventInfo]:
     """The refused starts under a run's id. Their stream also has events about subjects and erasure."""
-    return history(stream=REFUSAL + RUN + run_id, type=StartRefused.type)
+    query = history if workflows is None else partial(_of_workflows, workflows=list(workflows))
+    return query(stream=REFUSAL + RUN + run_id, type=StartRefused.type)
 
 
 _LENGTH = select(func.max(_event.seq)).where(_OF_RUN)

@@ -16,6 +16,7 @@ from ledgerwork.core.filters import Chosen, Wanted, parts, texts
 from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.names import check_name, is_name
 from ledgerwork.projections.read import sql
+from ledgerwork.projections.read.limited import is_allowed
 from ledgerwork.projections.read.paging import Listing, Query
 from ledgerwork.projections.read.rows import RunInfo
 from ledgerwork.projections.read.sql import LIMIT, RUN_ID, SKIP, Column, among, param
@@ -95,13 +96,29 @@ def forks(session: Session, run_id: str) -> list[str]:
 
 _URGENT_FIRST = [(~among(c.status, "blocked", "failed"), c.created_at, c.id) for c in (_state, _run)]
 _CHILD_IDS = select(_state.id).where(_state.parent_id == RUN_ID).order_by(*_URGENT_FIRST[0]).offset(SKIP).limit(LIMIT)
+_IS_ALLOWED = is_allowed(tables.run_states)
+_CHILD_IDS = _CHILD_IDS.where(_IS_ALLOWED)
 _CHILDREN = select(*sql.columns(RunInfo, views.runs)).where(_run.id == any_(func.array(_CHILD_IDS.scalar_subquery())))
 _CHILDREN = _CHILDREN.order_by(*_URGENT_FIRST[1])
 
 
-def children(session: Session, run_id: str, skip: int, limit: int) -> list[RunInfo]:
+def children(session: Session, run_id: str, skip: int, limit: int, workflows: Chosen = None) -> list[RunInfo]:
     """Some of the run's children, the blocked and failed ones first. Index: run_states_children."""
-    return sql.fetch(session, RunInfo, _CHILDREN, run_id=run_id, skip=skip, limit=limit)
+    return sql.fetch(session, RunInfo, _CHILDREN, run_id=run_id, skip=skip, limit=limit, workflows=sql.texts(workflows))
+
+
+_OF_WORKFLOWS = select(_state.id).where(_state.id == any_(param("ids", TEXTS)), _IS_ALLOWED)
+_FAILED_NODES = select(_state.failed_node).where(_state.failed_node.is_not(None), _IS_ALLOWED).distinct()
+
+
+def of_workflows(session: Session, run_ids: Iterable[str], workflows: tuple[str, ...]) -> set[str]:
+    """Those of the runs that exist, and belong to one of the workflows. Index: the primary key."""
+    return set(sql.values(session, _OF_WORKFLOWS, ids=list(run_ids), workflows=list(workflows)))
+
+
+def failed_nodes(session: Session, workflows: tuple[str, ...]) -> list[str]:
+    """The nodes at which runs of the workflows have failed. Index: run_states_failed_at."""
+    return sql.values(session, _FAILED_NODES, workflows=list(workflows))
 
 
 _STARTED = select(_event.stream).where(_event.stream == any_(param("streams", TEXTS)), _event.seq == 1)
@@ -117,11 +134,14 @@ _STARTING_WITH = {
     kind: select(id).where(id >= param("start"), id < param("start") + chr(0x10FFFF)).order_by(id).limit(LIMIT)
     for kind, id in {"runs": _run.id, "work": tables.work.c.id}.items()
 }
+_LIMITED_STARTING_WITH = {"runs": _STARTING_WITH["runs"].where(is_allowed(views.runs))}
 
 
-def ids_from(session: Session, start: str, limit: int) -> list[tuple[str, str]]:
+def ids_from(session: Session, start: str, limit: int, workflows: Chosen = None) -> list[tuple[str, str]]:
     """("runs", id) or ("work", id) for the ids that begin with `start`. Indexes: the primary keys."""
-    found = {kind: sql.values(session, each, start=start, limit=limit) for kind, each in _STARTING_WITH.items()}
+    queries = _STARTING_WITH if workflows is None else _LIMITED_STARTING_WITH
+    given = {"start": start, "limit": limit, "workflows": sql.texts(workflows)}
+    found = {kind: sql.values(session, each, **given) for kind, each in queries.items()}
     return [(kind, id) for kind, ids in found.items() for id in ids]
 
 
@@ -164,13 +184,25 @@ _IS_WORK = exists().where(tables.work.c.id == _asked) | exists().where(_state.wo
 _KNOWN_IDS = {"run": select(_asked).where(_IS_RUN), "work item": select(_asked).where(_IS_WORK)}
 
 
-def choose_ids(session: Session, what: str, wanted: Wanted, kind: Literal["run", "work item"]) -> Chosen:
-    """The ids that a filter names. There are too many ids to ignore letter case. Indexes: the primary keys."""
+def known_ids(session: Session, ids: Iterable[str], kind: Literal["run", "work item"] = "run") -> set[str]:
+    """Those of the ids that are in use. Indexes: the primary keys."""
+    return set(sql.values(session, _KNOWN_IDS[kind], ids=list(ids)))
+
+
+def choose_ids(
+    session: Session, what: str, wanted: Wanted, kind: Literal["run", "work item"], *, check: bool = True
+) -> Chosen:
+    """The ids that a filter names. There are too many ids to ignore letter case.
+
+    Without `check`, an id that is not in use is not refused, and so the caller does not learn which are.
+    """
     if wanted is None:
         return None
     given = texts(what, wanted)
     asked = {check_name(part, what) for text in given for part in parts(text)} | set(filter(is_name, given))
-    known = set(sql.values(session, _KNOWN_IDS[kind], ids=list(asked)))
+    if not check:
+        return tuple(sorted(asked))
+    known = known_ids(session, asked, kind)
     chosen = tuple(id for text in given for id in ([text] if text in known else parts(text)))
     for id in chosen:
         if id not in known:

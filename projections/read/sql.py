@@ -31,6 +31,11 @@ def param(name: str, type_: Any = TEXT) -> Column:
 RUN_ID, LIMIT, SKIP = param("run_id"), param("limit", BIGINT), param("skip", BIGINT)
 
 
+def texts(chosen: tuple[str, ...] | None) -> list[str] | None:
+    """As a parameter of the type `TEXTS`."""
+    return None if chosen is None else list(chosen)
+
+
 def among(column: Column, *constants: str) -> Column:
     """`IN`, written out. SQLAlchemy expands a plain list only when it executes the statement itself."""
     return column.in_([literal(each) for each in constants])

@@ -69,4 +69,4 @@ class Person:
 
     @property
     def proof(self):
-        return next(each["value"] for each in self.get("/audit").elements if each.get("name") == "proof")
+        return next(each["value"] for each in self.get("/find").elements if each.get("name") == "proof")

@@ -15,7 +15,7 @@ class Web:
         site.migrate()
         self.site, self.app = site, create_app(site.client)
         self.service = self.app.state.service
-        self._ending = ExitStack()
+        self._ending, self._with_mcp = ExitStack(), None
 
     def token(self, identity, role, **terms):
         return tokens.create(self.site.engine, identity, role, **terms)[0]
@@ -24,6 +24,15 @@ class Web:
         """An in-process HTTP client with a new bearer token, or without arguments, with none."""
         headers = {"Authorization": f"Bearer {self.token(identity, role, **terms)}"} if role else {}
         return TestClient(self.app, headers=headers)
+
+    def mcp_http(self):
+        """One open client with no token, of the app with `/mcp` added."""
+        from ledgerwork.interfaces.http.mcp import add_mcp  # only its tests pay for the SDK
+
+        if self._with_mcp is None:
+            add_mcp(self.app)
+            self._with_mcp = self._ending.enter_context(TestClient(self.app))
+        return self._with_mcp
 
     def keep_open(self, http):
         """For a client of many requests, which would otherwise start an event loop for each."""

@@ -18,7 +18,7 @@ from ledgerwork.interfaces.http.api import (
     runs,
     work,
 )
-from ledgerwork.interfaces.http.api.router import ROLE, RUN_TOKEN
+from ledgerwork.interfaces.http.api.router import BY_WORKFLOW, ROLE, RUN_TOKEN
 from ledgerwork.interfaces.http.problems import MEDIA_TYPE
 from ledgerwork.projections.read.rows import STANDINGS, STATUSES
 
@@ -62,7 +62,8 @@ def add_api(app: FastAPI) -> None:
             operation["responses"] |= {"4XX": _REFUSED, "503": _UNAVAILABLE}
             if role := operation.get(ROLE):
                 others = ", or the run's own token" if operation.get(RUN_TOKEN) else ""
-                operation["description"] = f"{operation.get('description', '')}\n\nToken role: {role}{others}."
+                limit = "" if operation.get(BY_WORKFLOW) else " The token must not be limited to workflows."
+                operation["description"] = f"{operation.get('description', '')}\n\nToken role: {role}{others}.{limit}"
         return found
 
     vars(app)["openapi"] = document

@@ -10,7 +10,7 @@ from ledgerwork.api.context import NOT_DONE, Ruling
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.engine.operations.retry import Retried
 from ledgerwork.interfaces.http.api.common import After, Limit, TheRun
-from ledgerwork.interfaces.http.api.router import AsCaller, Body, Routes
+from ledgerwork.interfaces.http.api.router import AsCaller, Body, Caller, Routes
 from ledgerwork.interfaces.http.api.runs import MOST_RUNS
 from ledgerwork.interfaces.reads import read_page
 from ledgerwork.projections.read import inbox
@@ -98,38 +98,38 @@ class Redelivered:
     id: str
 
 
-@routes.get("/inbox", "viewer")
-def list_inbox(client: AsCaller, after: After = None, limit: Limit = 100) -> Page[InboxItem]:
+@routes.get("/inbox", "status", by_workflow=True)
+def list_inbox(client: AsCaller, caller: Caller, after: After = None, limit: Limit = 100) -> Page[InboxItem]:
     """All that needs a person, oldest first."""
-    return read_page(client, inbox.items(), after, limit)
+    return read_page(client, inbox.allowed(caller.workflows, with_reasons=caller.may("viewer")), after, limit)
 
 
-@routes.post("/runs/{run_id:id}/cancel", "operator")
+@routes.post("/runs/{run_id:id}/cancel", "operator", by_workflow=True)
 def cancel_run(run: TheRun, given: Cancel | None = None) -> Cancellation:
     """Start nothing more, and tell running steps."""
     return run.cancel(**dict(given or Cancel()))
 
 
-@routes.post("/runs/{run_id:id}/retry", "operator")
+@routes.post("/runs/{run_id:id}/retry", "operator", by_workflow=True)
 def retry_run(run: TheRun, given: Retry | None = None) -> RunInfo:
     """Reopen a failed run, or give a parked step, a reconciler or a failed compensation another go."""
     run.retry(**dict(given or Retry()))
     return run.info()
 
 
-@routes.post("/batches/retry", "operator")
+@routes.post("/batches/retry", "operator", by_workflow=True)
 def retry_runs(client: AsCaller, given: RetryMany) -> RetriedMany:
     """Retry each run that can be, and say for each whether it was."""
     return RetriedMany(client.retry_many(**dict(given)))
 
 
-@routes.post("/runs/{run_id:id}/fork", "operator", 201)
+@routes.post("/runs/{run_id:id}/fork", "operator", 201, by_workflow=True)
 def fork_run(run: TheRun, given: Fork) -> RunInfo:
     """Start a new run that inherits every result which does not follow from the node. 409 if it repeats an effect."""
     return run.fork(**dict(given)).info()
 
 
-@routes.post("/runs/{run_id:id}/resolve", "operator")
+@routes.post("/runs/{run_id:id}/resolve", "operator", by_workflow=True)
 def resolve_effect(run: TheRun, given: Resolve) -> RunInfo:
     """Say whether an unknown or disputed effect stands, correct what was said, or rule on a conflict."""
     if given.not_done + ("receipt" in given.model_fields_set) + bool(given.ruling) != 1:
@@ -139,27 +139,27 @@ def resolve_effect(run: TheRun, given: Resolve) -> RunInfo:
     return run.info()
 
 
-@routes.post("/runs/{run_id:id}/signal", "operator")
+@routes.post("/runs/{run_id:id}/signal", "operator", by_workflow=True)
 def signal_run(run: TheRun, given: Signal) -> Signalled:
     """Send a signal, and learn what became of it."""
     return Signalled(run.signal(**dict(given)))
 
 
-@routes.post("/runs/{run_id:id}/approve", "operator")
+@routes.post("/runs/{run_id:id}/approve", "operator", by_workflow=True)
 def approve_request(run: TheRun, given: Decide | None = None) -> RunInfo:
     """Approve what the run asks to do. 409 if the decision does not count, as for want of a governance role."""
     run.approve(**dict(given or Decide()))
     return run.info()
 
 
-@routes.post("/runs/{run_id:id}/reject", "operator")
+@routes.post("/runs/{run_id:id}/reject", "operator", by_workflow=True)
 def reject_request(run: TheRun, given: Decide | None = None) -> RunInfo:
     """Reject what the run asks to do, so that its node fails. 409 if the decision does not count."""
     run.reject(**dict(given or Decide()))
     return run.info()
 
 
-@routes.post("/deliveries/{delivery_id:id}/redeliver", "operator")
+@routes.post("/deliveries/{delivery_id:id}/redeliver", "operator", by_workflow=True)
 def redeliver(client: AsCaller, delivery_id: str) -> Redelivered:
     """Send a failed or unknown delivery again, under the same idempotency key."""
     client.redeliver(delivery_id)

@@ -87,7 +87,7 @@ class RunToken:
     expires_at: datetime
 
 
-@routes.post("/runs/{run_id:id}/request", "operator")
+@routes.post("/runs/{run_id:id}/request", "operator", by_workflow=True)
 async def request_reply(request: Request, run: TheRun, given: Ask) -> Reply:
     """Send a signal, and wait for the function's reply. 409 if the run has ended without one."""
     question = await run_in_threadpool(internal.send_request, run, given.name, given.payload, given.key)
@@ -97,14 +97,14 @@ async def request_reply(request: Request, run: TheRun, given: Ask) -> Reply:
         return Reply(False, None)
 
 
-@routes.get("/runs/{run_id:id}/state", "viewer", run_token=True)
+@routes.get("/runs/{run_id:id}/state", "viewer", run_token=True, by_workflow=True)
 def show_state(service: TheService, run: ReadRun) -> State:
     """All the values that the run has set so far."""
     found = service.engine.read(lambda session: raw.state_of(session, run.id))
     return State({name: Stored(text) for name, text in found.items()})
 
 
-@routes.get("/runs/{run_id:id}/state/{name:id}", "viewer", run_token=True)
+@routes.get("/runs/{run_id:id}/state/{name:id}", "viewer", run_token=True, by_workflow=True)
 async def show_state_value(request: Request, run: ReadRun, name: str, wait: Wait = 0) -> StateValue:
     """The latest value of one name. With `wait`, it waits until there is one."""
     try:
@@ -116,7 +116,12 @@ async def show_state_value(request: Request, run: ReadRun, name: str, wait: Wait
 
 
 @routes.get(
-    "/runs/{run_id:id}/streams/{name:id}", "viewer", run_token=True, response_class=StreamingResponse, responses=_CHUNKS
+    "/runs/{run_id:id}/streams/{name:id}",
+    "viewer",
+    run_token=True,
+    by_workflow=True,
+    response_class=StreamingResponse,
+    responses=_CHUNKS,
 )
 def follow_stream(
     request: Request,
@@ -156,7 +161,7 @@ async def _follow(request: Request, reader: StreamReader, seconds: float) -> Asy
             yield b"event: end\ndata: {}\n\n"
 
 
-@routes.post("/runs/{run_id:id}/tokens", "operator", 201)
+@routes.post("/runs/{run_id:id}/tokens", "operator", 201, by_workflow=True)
 def create_run_token(client: AsCaller, run: TheRun, given: Lifetime | None = None) -> RunToken:
     """A token for a browser, which reads this run's state and streams and nothing else. It cannot be revoked."""
     token, expires_at = run_tokens.create(internal.engine_of(client), run.id, (given or Lifetime()).expires)

@@ -31,6 +31,8 @@ class NewToken(Body):
     role: Role
     queues: list[str] = Field([], max_length=1000)
     """For a worker."""
+    workflows: Annotated[list[str], Field(max_length=1000)] | None = None
+    """Limits it to the runs of these workflows."""
     expires: str | None = None
     """A duration, such as `30d`."""
 
@@ -91,7 +93,7 @@ class Stopped:
     role: str
 
 
-@routes.get("/me", None)
+@routes.get("/me", None, by_workflow=True)
 def show_caller(caller: Caller) -> Principal:
     """Whom the token speaks for."""
     return caller

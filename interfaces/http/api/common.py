@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import Depends, Query
+from fastapi import Depends, Query, Request
 from pydantic import BeforeValidator, WithJsonSchema
 
 from ledgerwork.api.client.runs import Run
@@ -48,9 +48,10 @@ def _run(client: AsCaller, run_id: str) -> Run:
 TheRun = Annotated[Run, Depends(_run)]
 
 
-def _read_run(service: TheService, run_id: str) -> Run:
-    return service.client.run(run_id)
+def _read_run(request: Request, service: TheService, run_id: str) -> Run:
+    caller = request.state.principal
+    return (service.client_for(caller) if caller else service.client).run(run_id)
 
 
-# For a route that a run's token opens. Its caller has no identity, so it must only read.
+# For a route that a run's token opens. Its caller may have no identity, so it must only read.
 ReadRun = Annotated[Run, Depends(_read_run)]

@@ -47,49 +47,49 @@ class Slots:
     items: list[Backfilled]
 
 
-@routes.get("/schedules", "viewer")
+@routes.get("/schedules", "status", by_workflow=True)
 def list_schedules(client: AsCaller, after: After = None, limit: Limit = 100) -> Page[ScheduleInfo]:
     """By name, the paused and the removed too."""
     return page_of(client.schedules(), lambda schedule: schedule.name, Text, after, limit)
 
 
-@routes.get("/schedules/{name:id}", "viewer")
+@routes.get("/schedules/{name:id}", "status", by_workflow=True)
 def show_schedule(client: AsCaller, name: str) -> ScheduleInfo:
     """Its terms, its state, and its last and next slots."""
     return client.schedule(name).info()
 
 
-@routes.get("/schedules/{name:id}/slots", "viewer")
+@routes.get("/schedules/{name:id}/slots", "status", by_workflow=True)
 def list_slots(client: AsCaller, name: str, after: After = None, limit: Limit = 100) -> Page[SlotInfo]:
     """What became of its slots, newest first."""
     return read_page(client, slots(client.schedule(name).info().name), after, limit)
 
 
-@routes.get("/schedules/{name:id}/missed", "viewer")
+@routes.get("/schedules/{name:id}/missed", "status", by_workflow=True)
 def list_missed_slots(client: AsCaller, name: str, after: After = None, limit: Limit = 100) -> Page[datetime]:
     """The slots that were missed and still have no run, oldest first."""
     return page_of(client.schedule(name).missed(), lambda slot: slot, Instant, after, limit)
 
 
-@routes.post("/schedules/{name:id}/dismiss", "operator")
+@routes.post("/schedules/{name:id}/dismiss", "operator", by_workflow=True)
 def dismiss_missed_slots(client: AsCaller, name: str) -> Dismissed:
     """Record that the missed slots need no run."""
     return Dismissed(client.schedule(name).dismiss())
 
 
-@routes.post("/schedules/{name:id}/pause", "operator")
+@routes.post("/schedules/{name:id}/pause", "operator", by_workflow=True)
 def pause_schedule(client: AsCaller, name: str) -> ScheduleInfo:
     """Start no more runs. Those that it has started go on."""
     return client.schedule(name).pause()
 
 
-@routes.post("/schedules/{name:id}/resume", "operator")
+@routes.post("/schedules/{name:id}/resume", "operator", by_workflow=True)
 def resume_schedule(client: AsCaller, name: str) -> ScheduleInfo:
     """Go on from the next slot."""
     return client.schedule(name).resume()
 
 
-@routes.post("/schedules/{name:id}/backfill", "operator")
+@routes.post("/schedules/{name:id}/backfill", "operator", by_workflow=True)
 def backfill_schedule(client: AsCaller, name: str, given: Backfill) -> Slots:
     """Start a run for each slot in the period that has none. With no period, it takes the missed slots."""
     return Slots(client.schedule(name).backfill(**dict(given)))

@@ -1,6 +1,7 @@
 """Declares the API's routes, and checks each request: token, role, query, then body.
 
-The token and the role are checked before anything is read, so a caller who fails them learns nothing.
+The token and the role are checked before anything is read, so a caller who fails them learns nothing. Two kinds
+of token are kept out of a route unless it says otherwise: the role `status`, and one that is limited to workflows.
 """
 
 import functools
@@ -22,13 +23,14 @@ from ledgerwork.core.events.tokens import Role
 from ledgerwork.core.json_input import parse_json, short_integer
 from ledgerwork.engine.operations import run_tokens
 from ledgerwork.engine.operations.tokens import Principal
+from ledgerwork.interfaces import statuses
 from ledgerwork.interfaces.http.problems import ExactResponse, Problem
 from ledgerwork.interfaces.http.service import Service, service_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 PREFIX = "/api/v1"
-ROLE, RUN_TOKEN = "x-role", "x-run-token"
+ROLE, RUN_TOKEN, BY_WORKFLOW = "x-role", "x-run-token", "x-by-workflow"
 _TOKEN_PARAMETER = {"name": "token", "in": "query", "schema": {"type": "string"}}
 _TOKEN_PARAMETER["description"] = "A run's token, for an `EventSource`, which cannot send it as a header."
 # For names and notes. Having a bound also makes pydantic refuse a lone surrogate.
@@ -61,26 +63,48 @@ class Routes:
         )
 
     def _route(
-        self, method: str, path: str, role: Role | None, status: int = 200, *, run_token: bool = False, **more: Any
+        self,
+        method: str,
+        path: str,
+        role: Role | None,
+        status: int = 200,
+        *,
+        run_token: bool = False,
+        by_workflow: bool = False,
+        **more: Any,
     ) -> Callable[[F], F]:
-        """With no role, any token will do. With `run_token`, so does the token of the run in the path."""
+        """With no role, any token will do. With `run_token`, so does the token of the run in the path.
+
+        `by_workflow` promises that the route reaches only what the caller's client lets it, and so admits a token that
+        is limited to workflows. What is answered to the role `status` passes through `statuses`.
+        """
 
         def declare(fn: F) -> F:
             @functools.wraps(fn)
-            async def endpoint(**given: Any) -> Response:
-                if inspect.iscoroutinefunction(fn):
-                    return await run_in_threadpool(answer, await fn(**given), status)
-                return await run_in_threadpool(lambda: answer(fn(**given), status))
+            async def endpoint(_caller: Principal | None, **given: Any) -> Response:
+                def send(value: object) -> Response:
+                    return answer(statuses.without_values(value) if _sees_no_values(_caller) else value, status)
 
-            vars(endpoint)["__signature__"] = inspect.signature(fn)
+                if inspect.iscoroutinefunction(fn):
+                    return await run_in_threadpool(send, await fn(**given))
+                return await run_in_threadpool(lambda: send(fn(**given)))
+
+            own = inspect.signature(fn)
+            caller = inspect.Parameter("_caller", inspect.Parameter.KEYWORD_ONLY, annotation=Caller)
+            vars(endpoint)["__signature__"] = own.replace(parameters=[*own.parameters.values(), caller])
             del vars(endpoint)["__wrapped__"]  # or FastAPI would take it for a plain function
             extra: dict[str, Any] = {ROLE: role or "any", "security": [{"bearer": []}]}
             extra |= {RUN_TOKEN: True, "parameters": [_TOKEN_PARAMETER]} if run_token else {}
+            extra |= {BY_WORKFLOW: True} if by_workflow else {}
             options = {"status_code": status, "operation_id": fn.__name__, "openapi_extra": extra, **more}
             self.router.add_api_route(path, endpoint, methods=[method], **options)
             return fn
 
         return declare
+
+
+def _sees_no_values(caller: Principal | None) -> bool:
+    return caller is not None and caller.role == "status"
 
 
 def answer(value: object, status: int) -> Response:
@@ -95,6 +119,7 @@ class _Guarded(APIRoute):
         known = {parameter.alias for parameter in self.dependant.query_params}
         takes_run_token = RUN_TOKEN in (self.openapi_extra or {})
         known |= {"token"} if takes_run_token else set()
+        by_workflow = BY_WORKFLOW in (self.openapi_extra or {})
 
         async def guarded(request: Request) -> Response:
             service, header = service_of(request), request.headers.get("authorization")
@@ -102,10 +127,13 @@ class _Guarded(APIRoute):
             if takes_run_token and (token := _run_token(request)) is not None:
                 seconds_left = await run_in_threadpool(service.admit_reader, request, token)
             else:
-                principal = await run_in_threadpool(service.admit, header, None if role == "any" else role)
+                needed = None if role == "any" else role
+                principal = await run_in_threadpool(service.admit, header, needed, by_workflow=by_workflow)
             request.state.principal, request.state.seconds_left = principal, seconds_left
             for name in request.query_params.keys() - known:
                 raise Problem(422, f"There is no query parameter {name!r}.{suggest(name, known)}")
+            if _sees_no_values(principal):
+                statuses.check_parameters(request.query_params)
             return await handle(_ExactRequest(request.scope, request.receive))
 
         return guarded

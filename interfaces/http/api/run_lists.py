@@ -16,7 +16,7 @@ from ledgerwork.interfaces.http.api.runs import has_ended
 from ledgerwork.interfaces.http.api.sse import EVENT_STREAM, PING, PING_SECONDS, StayOpen, event_stream
 from ledgerwork.interfaces.http.api.waiting import polls
 from ledgerwork.interfaces.http.service import service_of
-from ledgerwork.interfaces.reads import read_page, read_run
+from ledgerwork.interfaces.reads import read_page, read_run, workflows_of
 from ledgerwork.projections.read import events, steps
 from ledgerwork.projections.read.details import OpenApproval, report
 from ledgerwork.projections.read.paging import Number, Page, Text, page_of
@@ -28,44 +28,44 @@ _EVENTS_PER_READ = 100
 _POLLS_PER_PING = 2 * PING_SECONDS
 
 
-@routes.get("/runs/{run_id:id}/steps", "viewer")
+@routes.get("/runs/{run_id:id}/steps", "status", by_workflow=True)
 def list_steps(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[StepInfo]:
     """By node, path and visit."""
     return read_page(client, steps.steps(run_id=run.id), after, limit)
 
 
-@routes.get("/runs/{run_id:id}/attempts", "viewer")
+@routes.get("/runs/{run_id:id}/attempts", "status", by_workflow=True)
 def list_attempts(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[Attempt]:
     """Oldest first."""
     return read_page(client, steps.numbered_attempts(run_id=run.id), after, limit)
 
 
-@routes.get("/runs/{run_id:id}/effects", "viewer")
+@routes.get("/runs/{run_id:id}/effects", "status", by_workflow=True)
 def list_effects(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[EffectInfo]:
     """By node, path and visit."""
     return read_page(client, steps.effects(run_id=run.id), after, limit)
 
 
-@routes.get("/runs/{run_id:id}/deliveries", "viewer")
+@routes.get("/runs/{run_id:id}/deliveries", "status", by_workflow=True)
 def list_deliveries(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[Delivery]:
     """Oldest first."""
     return read_page(client, steps.numbered_deliveries(run_id=run.id), after, limit)
 
 
-@routes.get("/runs/{run_id:id}/refusals", "viewer")
+@routes.get("/runs/{run_id:id}/refusals", "viewer", by_workflow=True)
 def list_refusals(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[EventInfo]:
     """Each time that the run's id was asked for with another workflow or input."""
-    return read_page(client, events.refusals(run.id), after, limit)
+    return read_page(client, events.refusals(run.id, workflows_of(client)), after, limit)
 
 
-@routes.get("/runs/{run_id:id}/approvals", "viewer")
+@routes.get("/runs/{run_id:id}/approvals", "viewer", by_workflow=True)
 def list_approvals(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[OpenApproval]:
     """The requests that wait for a decision, each with its exact parameters and their digest."""
     asked = read_run(client, report, run.id).approvals
     return page_of(asked, lambda each: (each.node, each.path, each.visit), tuple[Text, Text, Number], after, limit)
 
 
-@routes.get("/runs/{run_id:id}/events", "viewer")
+@routes.get("/runs/{run_id:id}/events", "viewer", by_workflow=True)
 def list_events(client: AsCaller, run: TheRun, after: After = None, limit: Limit = 100) -> Page[EventInfo]:
     """The run's history, oldest first, exactly as it is stored."""
     return read_page(client, events.history(stream=RUN + run.id), after, limit)
@@ -74,6 +74,7 @@ def list_events(client: AsCaller, run: TheRun, after: After = None, limit: Limit
 @routes.get(
     "/runs/{run_id:id}/events/live",
     "viewer",
+    by_workflow=True,
     response_class=StreamingResponse,
     responses={200: {"content": {EVENT_STREAM: {}}}},
 )

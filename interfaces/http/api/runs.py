@@ -84,14 +84,14 @@ class Started:
     ids: list[str]
 
 
-@routes.post("/runs", "operator", 201, response_model=RunInfo)
+@routes.post("/runs", "operator", 201, response_model=RunInfo, by_workflow=True)
 def start_run(request: Request, client: AsCaller, given: Start) -> Any:
     """Start a run. A known id with the same input gives that run again, and with another input is 409."""
     options: dict[str, Any] = dict(given) | {"debounce": given.debounce and starts.Debounce(**dict(given.debounce))}
     return _created(request, client.start(**options))
 
 
-@routes.post("/signal-with-start", "operator", 201, response_model=RunInfo)
+@routes.post("/signal-with-start", "operator", 201, response_model=RunInfo, by_workflow=True)
 def signal_with_start(request: Request, client: AsCaller, given: SignalWithStart) -> Any:
     """Start the run unless it exists, and send it a signal: both or neither. 409 if it cannot take the signal."""
     return _created(request, client.signal_with_start(**dict(given)))
@@ -103,13 +103,13 @@ def _created(request: Request, run: Run) -> Response:
     return response
 
 
-@routes.post("/batches/start", "operator", 201)
+@routes.post("/batches/start", "operator", 201, by_workflow=True)
 def start_runs(client: AsCaller, given: StartMany) -> Started:
     """Start a run for each input: all of them, or none."""
     return Started([run.id for run in client.start_many(**dict(given))])
 
 
-@routes.get("/runs", "viewer")
+@routes.get("/runs", "status", by_workflow=True)
 def list_runs(
     client: AsCaller,
     workflow: Names = None,
@@ -139,7 +139,7 @@ def list_runs(
     return run_page(client, after, limit, max(times, default=None), parent_id, work_id, labels, subject, **wanted)
 
 
-@routes.get("/runs/{run_id:id}", "viewer")
+@routes.get("/runs/{run_id:id}", "status", by_workflow=True)
 async def show_run(
     request: Request,
     client: AsCaller,

@@ -14,7 +14,6 @@ from ledgerwork.api.client.work import WorkItem
 from ledgerwork.engine.governance.publisher import Published
 from ledgerwork.interfaces.http.api.common import After, Limit, Names, Standings
 from ledgerwork.interfaces.http.api.router import AsCaller, Body, Caller, Routes
-from ledgerwork.interfaces.http.service import require
 from ledgerwork.interfaces.reads import work_page
 from ledgerwork.projections.read.paging import Page
 from ledgerwork.projections.read.rows import WorkInfo, WorkStory
@@ -105,7 +104,7 @@ class Publish(InRole):
     risk: str | None = None
 
 
-@routes.get("/work", "viewer")
+@routes.get("/work", "status")
 def list_work(
     client: AsCaller, state: Names = None, standing: Standings = None, after: After = None, limit: Limit = 100
 ) -> Page[WorkInfo]:
@@ -120,7 +119,7 @@ def create_work(client: AsCaller, caller: Caller, given: Create) -> Judged:
     A lifecycle that takes roles as they are declared is for admins.
     """
     if given.lifecycle and client.profile().lifecycle(given.lifecycle).declared_roles:
-        require(caller, "admin")
+        caller.require("admin")
     terms = dict(given)
     return judged(client.work(terms.pop("id")).create(**terms))
 
@@ -183,7 +182,7 @@ def move_work(work: TheWork, given: Move) -> Judged:
 def publish(client: AsCaller, caller: Caller, given: Publish) -> Judged:
     """Publish an object of any type, for good. A grant or a revocation is for admins."""
     if given.type in _ADMIN_ONLY:
-        require(caller, "admin")
+        caller.require("admin")
     terms = dict(given)
     references = [(each.relation, each.target) for each in terms.pop("references")]
     return judged(client.publish(references=references, **terms))

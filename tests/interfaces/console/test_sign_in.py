@@ -11,12 +11,15 @@ from support.browser import Person
 from support.waiting import PATIENCE, until
 
 OPEN = {("GET", "/sign-in"), ("POST", "/sign-in")}
-RANKS = ["viewer", "operator", "admin"]
+RANKS = ["status", "viewer", "operator", "admin"]
+FOR_STATUS = re.compile("/(|runs|runs/x|find|work|queues|workers|schedules|schedules/x|sign-out)")
 
 
 def needed(method, path):
     """Said here apart from the code: looking takes a viewer, and changing an operator."""
-    return {"/sign-out": "viewer", "/do/acknowledge": "admin"}.get(path, "viewer" if method == "GET" else "operator")
+    if FOR_STATUS.fullmatch(path):
+        return "status"
+    return "admin" if path == "/do/acknowledge" else "viewer" if method == "GET" else "operator"
 
 
 def test_every_page_with_every_role(site, web, sign_in):

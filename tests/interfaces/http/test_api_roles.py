@@ -14,7 +14,8 @@ from ledgerwork.engine.operations import tokens
 from ledgerwork.interfaces.http.api import add_api
 
 ALLOWED = {
-    "any": {"viewer", "operator", "admin", "worker"},
+    "any": {"status", "viewer", "operator", "admin", "worker"},
+    "status": {"status", "viewer", "operator", "admin"},
     "viewer": {"viewer", "operator", "admin"},
     "operator": {"operator", "admin"},
     "admin": {"admin"},
@@ -23,25 +24,15 @@ ALLOWED = {
 # Each route, and the methods of the client that it stands for.
 ROUTES = {
     "any": {"show_caller": ""},
-    "viewer": {
+    "status": {
         "list_runs": "Client.runs",
         "show_run": "Client.run Run.info Run.status Run.result Run.wait",
-        "show_state": "Run.states",
-        "show_state_value": "Run.state",
-        "follow_stream": "Run.stream",
         "list_steps": "Run.steps",
         "list_attempts": "Run.attempts",
         "list_effects": "Run.effects",
         "list_deliveries": "Run.deliveries",
-        "list_refusals": "Run.refusals",
-        "list_approvals": "",
-        "list_events": "Run.history",
-        "follow_events": "",
         "list_inbox": "Client.inbox",
         "list_work": "Client.works",
-        "show_work": "Client.work WorkItem.show",
-        "show_profile": "Client.profile",
-        "list_sources": "Client.sources",
         "list_schedules": "Client.schedules",
         "show_schedule": "Client.schedule Schedule.info",
         "list_missed_slots": "Schedule.missed",
@@ -50,6 +41,18 @@ ROUTES = {
         "list_workers": "Client.workers",
         "list_pauses": "Client.pauses",
         "show_versions": "Client.versions",
+    },
+    "viewer": {
+        "show_state": "Run.states",
+        "show_state_value": "Run.state",
+        "follow_stream": "Run.stream",
+        "list_refusals": "Run.refusals",
+        "list_approvals": "",
+        "list_events": "Run.history",
+        "follow_events": "",
+        "show_work": "Client.work WorkItem.show",
+        "show_profile": "Client.profile",
+        "list_sources": "Client.sources",
     },
     "operator": {
         "start_run": "Client.start",
