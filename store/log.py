@@ -103,9 +103,14 @@ def estimated_events(session: Session) -> int:
 
 def hashes_at(session: Session, places: Sequence[tuple[str, int]]) -> dict[str, bytes]:
     """For each stream, the hash of its event with that seq, if there is one."""
-    query = "SELECT stream, hash FROM jsonb_array_elements($rows) r JOIN {s}.events"
+    return {stream: hash_ for (stream, _), hash_ in hashes_by_place(session, places).items()}
+
+
+def hashes_by_place(session: Session, places: Sequence[tuple[str, int]]) -> dict[tuple[str, int], bytes]:
+    """The same, where a stream may be named more than once."""
+    query = "SELECT stream, seq, hash FROM jsonb_array_elements($rows) r JOIN {s}.events"
     rows = session.execute(bulk.bind(query + " ON stream = r->>0 AND seq = (r->>1)::int"), rows=bulk.encode(places))
-    return {stream: hash_ for stream, hash_ in rows}  # noqa: C416 (the rows are not typed as pairs)
+    return {(stream, seq): hash_ for stream, seq, hash_ in rows}
 
 
 def lock_runs(session: Session, run_ids: Collection[str], *, wait: bool) -> dict[str, Head]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
+from ledgerwork.core.checkpoints.proof import BadProof
 from ledgerwork.core.events.catalog import AuditFinished
 from ledgerwork.core.events.chain import Head
 from ledgerwork.core.events.streams import QUARANTINE, RUN, SOURCE
@@ -134,14 +135,21 @@ def _check(
 def _compare_with_saved(engine: Engine, saved: Iterable[tuple[str, Head]]) -> dict[tuple[str, str], Finding]:
     """A stream may have grown since, but the event that was its head must still be there."""
     batches = scan.batched(saved, _HEADS_A_QUERY)
-    return {(found.stream, ""): found for heads in batches for found in engine.read(partial(_lost, heads=heads))}
+    try:
+        return {(found.stream, ""): found for heads in batches for found in engine.read(partial(_lost, heads=heads))}
+    except BadProof as error:
+        detail = f"The checkpoint does not match the database: {error}."
+        return {("checkpoints", detail): Finding("checkpoint", "checkpoints", detail)}
 
 
 def _lost(session: Session, heads: list[tuple[str, Head]]) -> list[Finding]:
-    hashes = log.hashes_at(session, [(stream, head.seq) for stream, head in heads])
-    lost = [(stream, head) for stream, head in heads if hashes.get(stream) != head.hash]
+    hashes = log.hashes_by_place(session, [(stream, head.seq) for stream, head in heads])
+    lost = [(stream, head) for stream, head in heads if hashes.get((stream, head.seq)) != head.hash]
     exists = log.read(session, {stream: 0 for stream, _ in lost}, last=1)
-    return [Finding("broken", stream, _loss(stream, head, stream in exists, stream in hashes)) for stream, head in lost]
+    return [
+        Finding("broken", stream, _loss(stream, head, stream in exists, (stream, head.seq) in hashes))
+        for stream, head in lost
+    ]
 
 
 def _loss(stream: str, saved: Head, stream_exists: bool, event_exists: bool) -> str:

@@ -1,32 +1,45 @@
-"""The file of stream heads that `audit --save` writes and `audit --against` reads. It is JSON lines:
+"""The files that `audit --save` writes and `audit --against` reads.
 
-    {"format":"ledgerwork-heads","version":1,"saved_at":"..."}
+A file of saved heads is a checkpoint that nobody has signed, together with its leaves, so it needs neither a key nor
+the tables of checkpoints. It is JSON lines:
+
+    {"format":"ledgerwork-heads","version":2,"saved_at":"..."}
     {"stream":"run/order-42","seq":9,"hash":"..."}
-    {"streams":1,"sha256":"..."}
+    {"format":"ledgerwork-checkpoint",...,"size":1,"root":"...",...}
 
-A mismatch quarantines a stream for good, so a damaged file must not be mistaken for a damaged log. The last
-line has a count and a digest of the heads. It detects accidents, and is not a signature.
+A mismatch quarantines a stream for good, so a damaged file must not be mistaken for a damaged log. The root detects
+that. A file of version 1 ends in a count and a plain digest instead.
 """
 
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
+from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Self, TextIO, TypeVar
+from typing import Self, TypeVar
 
 import msgspec
 
+from ledgerwork.core.checkpoints import proof
+from ledgerwork.core.checkpoints.leaves import Leaf
+from ledgerwork.core.checkpoints.merkle import Frontier
+from ledgerwork.core.checkpoints.proof import BadProof, Entry
+from ledgerwork.core.checkpoints.statement import Checkpoint
+from ledgerwork.core.durations import from_datetime
 from ledgerwork.core.errors import InvalidValue, Refused
 from ledgerwork.core.events.chain import Head
 from ledgerwork.engine.engine import Engine
 from ledgerwork.store import log
+from ledgerwork.store.checkpoints.files import MAX_FILE_BYTES, checkpoints_in
 
-FORMAT, VERSION = "ledgerwork-heads", 1
+FORMAT, VERSION = "ledgerwork-heads", 2
 _HEADS_PER_QUERY = 2000
+_MOST_BLANK_LINES = 10  # before the header
 
 Heads = Iterator[tuple[str, Head]]
 S = TypeVar("S", bound=msgspec.Struct)
@@ -38,27 +51,9 @@ class _Header(msgspec.Struct):
     saved_at: str = ""
 
 
-class _Line(msgspec.Struct):
-    stream: Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]
-    seq: Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
-    hash: Annotated[str, msgspec.Meta(pattern=r"^(?:[0-9a-f]{2})*$")]
-
-
-class _Trailer(msgspec.Struct):
+class _FirstTrailer(msgspec.Struct):
     streams: int
     sha256: str
-
-
-class _Checksum:
-    def __init__(self) -> None:
-        self._count, self._digest = 0, sha256()
-
-    def add(self, line: _Line) -> None:
-        self._count += 1
-        self._digest.update(f"{line.stream}\0{line.seq}\0{line.hash}\0".encode())
-
-    def trailer(self) -> _Trailer:
-        return _Trailer(self._count, self._digest.hexdigest())
 
 
 @contextmanager
@@ -75,32 +70,33 @@ class Writer:
     """Writes to a temporary file beside `path`, which `finish` renames atomically."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._checksum, self._doing = path, _Checksum(), f"saved in {path}"
+        self._path, self._tree, self._doing = path, Frontier(), f"saved in {path}"
         with _file_errors(self._doing):
             if path.exists() and not path.is_file():
                 raise InvalidValue(f"The heads cannot be saved in {path}: it is not a regular file.")
             self._draft = path.resolve().with_name(f".heads-{os.urandom(6).hex()}.tmp")
             self._file = self._draft.open("xb")
-        self._write(_Header(FORMAT, VERSION, datetime.now(UTC).isoformat(timespec="seconds")))
+        self._saved_at = datetime.now(UTC)
+        self._write(msgspec.json.encode(_Header(FORMAT, VERSION, self._saved_at.isoformat(timespec="seconds"))))
 
     def add(self, stream: str, head: Head) -> None:
-        line = _Line(stream, head.seq, head.hash.hex())
-        self._checksum.add(line)
-        self._write(line)
+        leaf = Leaf(stream, *head)
+        self._tree.add(0, leaf.digest())
+        self._write(proof.encode(leaf))
 
     def finish(self, *, replace: bool) -> Path:
         """Rename the file and return its path. Unless `replace`, an existing file is kept as evidence."""
         path = self._path if replace or not self._path.exists() else Path(f"{self._path}.failed")
-        self._write(self._checksum.trailer())
+        self._write(proof.encode(Checkpoint.after(None, self._tree, from_datetime(self._saved_at))))
         with _file_errors(self._doing):
             self._file.flush()
             os.fsync(self._file.fileno())
             self._draft.replace(path.resolve())
         return path
 
-    def _write(self, line: msgspec.Struct) -> None:
+    def _write(self, line: bytes) -> None:
         with _file_errors(self._doing):
-            self._file.write(msgspec.json.encode(line) + b"\n")
+            self._file.write(line + b"\n")
 
     def __enter__(self) -> Self:
         return self
@@ -112,40 +108,69 @@ class Writer:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[Heads]:
-    """Yield the heads. Damage may raise only at the end of the file, so act on no head before then."""
+def reading(path: Path) -> Iterator[Heads | list[Checkpoint]]:
+    """Yield the saved heads, or the printed checkpoints. The file is read once, since it may be a pipe.
+
+    Damage may raise only after the last of the heads, so act on none before then.
+    """
     with _file_errors(f"read from {path}"):
-        file = path.open(encoding="utf-8-sig")
+        file = path.open("rb")
     with file:
-        yield _heads(path, file)
-
-
-def _heads(path: Path, file: TextIO) -> Heads:
-    def damaged(problem: str) -> InvalidValue:
-        return InvalidValue(
-            f"{path} {problem}. Nothing was audited. Use an intact file from `ledgerwork audit --save`."
-        )
-
-    checksum, lines = _Checksum(), ((number, text) for number, text in enumerate(file, 1) if text.strip())
-    with _file_errors(f"read from {path}"):
-        header = _decode(next(lines, (0, ""))[1], _Header)
-        if header is None or header.format != FORMAT:
-            raise damaged("does not begin as a file of heads does")
-        if header.version != VERSION:
+        with _file_errors(f"read from {path}"):
+            start = b""
+            for line in islice(iter(partial(file.readline, MAX_FILE_BYTES), b""), _MOST_BLANK_LINES):
+                if (start := start + line).removeprefix(BOM_UTF8).strip():
+                    break
+            header = _decode(start.decode("utf-8-sig", "replace"), _Header)
+            if header is None or header.format != FORMAT:
+                header, start = None, start + file.read(MAX_FILE_BYTES)
+        if header is None:
+            yield checkpoints_in(start, path)
+        elif not 1 <= header.version <= VERSION:
             raise InvalidValue(f"{path} has version {header.version}, and this release reads {VERSION}. Upgrade.")
-        for number, text in lines:
-            if line := _decode(text, _Line):
-                checksum.add(line)
-                yield line.stream, Head(line.seq, bytes.fromhex(line.hash))
-            elif not (trailer := _decode(text, _Trailer)):
-                raise damaged(f"is malformed or cut short at line {number}")
-            elif trailer != checksum.trailer():
-                raise damaged("has been changed: its heads do not match the count and digest in its last line")
-            elif extra := next(lines, None):
-                raise damaged(f"goes on after its end, at line {extra[0]}")
-            else:
-                return
-    raise damaged("is cut short: its last line is missing")
+        else:
+            with TextIOWrapper(file, "utf-8") as text:
+                yield _heads(path, enumerate(text, start.count(b"\n") + 1), header.version)
+
+
+def _heads(path: Path, numbered: Iterable[tuple[int, str]], version: int) -> Heads:
+    lines = ((number, text) for number, text in numbered if text.strip())
+    entries = proof.checked(_entries(lines)) if version > 1 else _first_entries(lines)
+    try:
+        with _file_errors(f"read from {path}"):
+            yield from ((entry.stream, entry.head) for entry in entries if isinstance(entry, Leaf))
+            if extra := next(lines, None):
+                raise BadProof(f"it goes on after its end, at line {extra[0]}")
+    except BadProof as error:
+        raise InvalidValue(
+            f"{path} is damaged: {error}. Nothing was audited. Use an intact file from `ledgerwork audit --save`."
+        ) from None
+
+
+def _entries(lines: Iterator[tuple[int, str]]) -> Iterator[Entry]:
+    for number, text in lines:
+        if not isinstance(entry := proof.decode(text), Leaf | Checkpoint):
+            raise BadProof(f"it is malformed or cut short at line {number}")
+        yield entry
+        if isinstance(entry, Checkpoint):
+            return
+    raise BadProof("it is cut short, and its last line is missing")
+
+
+def _first_entries(lines: Iterator[tuple[int, str]]) -> Iterator[Entry]:
+    """The leaves of a file of version 1."""
+    digest = sha256()
+    for count, (number, text) in enumerate(lines):
+        if isinstance(leaf := proof.decode(text), Leaf):
+            digest.update(f"{leaf.stream}\0{leaf.seq}\0{leaf.hash.hex()}\0".encode())
+            yield leaf
+        elif not (trailer := _decode(text, _FirstTrailer)):
+            raise BadProof(f"it is malformed or cut short at line {number}")
+        elif trailer != _FirstTrailer(count, digest.hexdigest()):
+            raise BadProof("the heads do not match the count and digest in its last line")
+        else:
+            return
+    raise BadProof("it is cut short, and its last line is missing")
 
 
 def _decode(text: str, kind: type[S]) -> S | None:

@@ -8,9 +8,10 @@ from typing import Annotated
 
 import typer
 
-from ledgerwork.core.errors import LedgerworkError
+from ledgerwork.core.errors import InvalidValue, LedgerworkError
 from ledgerwork.engine.operations.audit import audit as run_audit
 from ledgerwork.engine.operations.audit import record
+from ledgerwork.engine.operations.checkpoints import heads_of
 from ledgerwork.engine.operations.rebuild import rebuild as run_rebuild
 from ledgerwork.interfaces.cli import audit_heads, output, tables
 from ledgerwork.interfaces.cli.command import AsJson, Site, command, option
@@ -21,7 +22,8 @@ _ADVICE = {
     "broken": "Broken streams are now quarantined: they run nothing more, and the rest go on.",
     "quarantined": "Once you have dealt with a quarantined stream, run `ledgerwork acknowledge STREAM --note TEXT`.",
     "changed": "A stream that has changed since it was acknowledged is back in the inbox.",
-    "resumed": "A run that was resumed since these heads were saved goes on. Begin a new file of heads with --save.",
+    "resumed": "A run that was resumed since then goes on. Make a new checkpoint, or a new file of heads.",
+    "checkpoint": "No stream can be named by that checkpoint. An earlier one, or a file of saved heads, may name some.",
     "tables": "`ledgerwork rebuild` restores the tables from the log.",
     "newer": "Upgrade Ledgerwork to check the streams that this release cannot read.",
     "partial": "`ledgerwork inbox` says what to do about each decision that is missing.",
@@ -32,7 +34,9 @@ _ADVICE = {
 def audit(
     site: Site,
     save: Annotated[Path | None, option("FILE", "Write each stream's head here, to be kept elsewhere.")] = None,
-    against: Annotated[Path | None, option("FILE", "Check that the heads saved here are still in the log.")] = None,
+    against: Annotated[
+        Path | None, option("FILE", "Saved heads or a checkpoint, which the log must still match.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """A broken stream is quarantined. Only --against shows a cut tail, a deleted stream or a recomputed chain.
@@ -40,10 +44,12 @@ def audit(
     """
     with ExitStack() as stack:
         earlier = stack.enter_context(audit_heads.reading(against)) if against else iter(())
+        if isinstance(earlier, list) and against and save and save.exists() and save.samefile(against):
+            raise InvalidValue(f"--save would overwrite the checkpoint in {against}. Save the heads in another file.")
         writer = stack.enter_context(audit_heads.Writer(save)) if save else None
         engine, began = site.engine, time.monotonic()
         with tables.progress("Auditing events", partial(engine.read, estimated_events)) as advance:
-            ours = audit_heads.of_this_log(engine, earlier)
+            ours = heads_of(engine, earlier) if isinstance(earlier, list) else audit_heads.of_this_log(engine, earlier)
             report = run_audit(engine, against=ours, save=writer.add if writer else None, progress=advance)
         saved = writer.finish(replace=report.ok) if writer else None
     try:
@@ -58,7 +64,7 @@ def audit(
             tables.table(("finding", "stream", "detail"), listed)
             output.say()
         verdict = "passed" if report.ok else f"failed with {count(len(report.findings), 'finding')}"
-        compared = f", and the heads in {against}" if against else ""
+        compared = f", and the {'checkpoint' if isinstance(earlier, list) else 'heads'} in {against}" if against else ""
         checked = f"{count(report.events, 'event')} in {count(report.streams, 'stream')}{compared}"
         output.say(f"The audit {verdict}. It checked {checked}.")
         for kind in sorted({finding.kind for finding in report.findings} & _ADVICE.keys()):

@@ -20,8 +20,9 @@ from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema.rows import AttemptRow, InboxRow, PermitRow, Row, RunRow, StepRow
 
 Kind = Literal[
-    "resumed", "broken", "quarantined", "acknowledged", "changed", "law", "unproved", "tables", "newer", "partial"
-]
+    "resumed", "broken", "quarantined", "acknowledged", "changed", "law", "unproved", "tables", "newer", "partial",
+    "checkpoint",
+]  # fmt: skip
 
 
 class Finding(NamedTuple):

@@ -29,7 +29,8 @@ ORDER BY rank LIMIT 1
 """
 
 _RELATIONS = """
-SELECT quote_ident(relname), relkind = 'v' OR relname = %(version)s, relname = 'events' FROM pg_class
+SELECT quote_ident(relname), relkind = 'v' OR relname IN (%(version)s, 'checkpoints', 'checkpoint_leaves'),
+       relname = 'events' FROM pg_class
 WHERE relnamespace = '{s}'::regnamespace AND relkind IN ('r', 'p', 'v') ORDER BY relname
 """
 

@@ -333,3 +333,30 @@ class SnapshotPageRow(Row):
     format: Id
     digest: bytes
     body: bytes
+
+
+class CheckpointRow(Row):
+    """`statement` is as it was printed. The streams' salts come from `secret`. The rest is a `changes.Cursor`."""
+
+    table, primary_key = "checkpoints", ("number",)
+
+    number: int
+    statement: str
+    secret: bytes
+    home: str
+    written_by: BigInt
+    oldest_open: BigInt
+
+
+class CheckpointLeafRow(Row):
+    """`subtrees` has the hash of each subtree that ends with this leaf, from height 1 up."""
+
+    table, primary_key = "checkpoint_leaves", ("position",)
+
+    position: BigInt
+    started: BigInt
+    seq: int
+    stream: Id
+    hash: bytes
+    workflow: bytes
+    subtrees: bytes

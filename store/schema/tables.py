@@ -1,8 +1,8 @@
 """The tables, as SQLAlchemy metadata. A test checks that the migrations produce exactly these.
 
 `events` is the log, and the only source of truth. `workers` and `overruns` say what is alive at the moment, and
-`chunks`, `chunk_heads` and `transactions` hold what steps write outside the log. Every other table is a projection of
-the log, and most take their columns from a row in rows.py. The views are in views.py.
+`chunks`, `chunk_heads` and `transactions` hold what steps write outside the log. Apart from those of checkpoints, every
+other table is a projection of the log, and most take their columns from a row in rows.py. The views are in views.py.
 
 A worker must never import this module, since SQLAlchemy would add a third to its start.
 """
@@ -65,6 +65,8 @@ events = _table(
     Column("salt", BYTES),
     Column("erased_digest", BYTES),
     _required("hash", BYTES),
+    Column("stamp", INTEGER),  # see store/checkpoints/changes.py
+    Index("events_by_stamp", "stamp", postgresql_using="brin", postgresql_with={"pages_per_range": 32}),
     _index("events_by_subject", "(payload::text)", "stream", where="type = 'subject.named' AND payload IS NOT NULL"),
 )
 
@@ -189,6 +191,11 @@ transactions = _table(
     Column("messages", TEXT),
     _index("transactions_of_run", "run_id"),
 )
+
+# What `checkpoint` has signed, which the log does not say. See store/checkpoints/tree.py.
+checkpoints = _table_of(rows.CheckpointRow)
+
+checkpoint_leaves = _table_of(rows.CheckpointLeafRow, _index("checkpoint_leaves_by_stream", "stream"))
 
 # The remaining tables are the projections of governance. They are written only under the governance lock.
 

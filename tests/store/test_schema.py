@@ -118,7 +118,7 @@ def test_each_row_type_matches_its_table(row_type):
 
 
 def test_a_record_matches_the_table_of_events():
-    assert {column[:3] for column in log.COLUMNS} == columns_of(tables.events)
+    assert {column[:3] for column in log.COLUMNS} | {("stamp", "integer", True)} == columns_of(tables.events)
 
 
 def test_neither_a_worker_nor_a_client_that_waits_for_results_imports_sqlalchemy(site):

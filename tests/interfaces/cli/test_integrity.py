@@ -19,8 +19,18 @@ def run(site, client, working):
     return run
 
 
-@pytest.fixture
-def file(tmp_path):
+FIRST_VERSION = f"""{{"format":"ledgerwork-heads","version":1,"saved_at":"2026-01-01T00:00:00+00:00"}}
+{{"stream":"run/é","seq":3,"hash":"{"aa" * 32}"}}
+{{"stream":"run/z","seq":5,"hash":"{"bb" * 32}"}}
+{{"streams":2,"sha256":"6e11b068e37d3acdbff49e08629957f461794ffba56cfb912c60acd523febbdf"}}
+"""
+
+
+@pytest.fixture(params=[1, 2], ids="version-{}".format)
+def file(request, tmp_path):
+    if request.param == 1:
+        (tmp_path / "saved.jsonl").write_bytes(FIRST_VERSION.encode())
+        return tmp_path / "saved.jsonl"
     with audit_heads.Writer(tmp_path / "saved.jsonl") as writer:
         for stream, head in SAVED:
             writer.add(stream, head)
@@ -88,10 +98,10 @@ def test_a_file_that_is_cut_at_any_byte_is_refused(file):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"version":1', b'"version":2', "has version 2"),
-        (b"aaaa", b"aaab", "has been changed"),
+        (b'heads","version":', b'heads","version":9', "has version 9"),
+        (b"aaaa", b"aaab", "is damaged: the heads do not match"),
         (b'"seq":3', b'"seq":"3"', "malformed or cut short at line 2"),
-        (b'"ledgerwork-heads"', b'"other"', "does not begin"),
+        (b'"ledgerwork-heads"', b'"other"', "holds no checkpoint|does not match its signature"),
     ],
 )
 def test_a_damaged_file_is_refused_with_the_cause(file, old, new, message):

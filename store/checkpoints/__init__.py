@@ -1,0 +1,1 @@
+"""What `checkpoint` asks of Postgres: which streams have changed, and the tree that it keeps."""

@@ -1,0 +1,122 @@
+"""Finding the streams that have changed since the last checkpoint, and until when a snapshot is complete.
+
+The log has no global order, and a transaction may commit long after a later one. So Postgres stamps each event with the
+id of its transaction, which no worker can choose, and a checkpoint notes the oldest transaction that was open in its
+snapshot. Whatever it could not see has a stamp from that one on. Finding too much does no harm, since a head that the
+tree has already is dropped. So a stamp is only the id's low 31 bits, and its index only narrows the search to pages.
+
+Ids mean something only in the cluster that gave them. A promoted standby is such a cluster: if it has the checkpoint's
+row, it has all that the checkpoint saw, and gives only later ids. After a dump is restored, the whole log is read once.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from ledgerwork.core.events.streams import QUARANTINE, RUN, SOURCE
+from ledgerwork.store import bulk, installation
+from ledgerwork.store.connections.session import Contended, Session
+
+_STAMPS = 2**31
+_HEADS_A_FETCH = 5000
+# Far longer than a worker's transaction. Waiting longer for a dump or a report would be of no use.
+_WAIT_SECONDS = 1.0
+_POLL_SECONDS = 0.02
+
+
+class Cursor(NamedTuple):
+    """Where a checkpoint left off."""
+
+    home: str
+    written_by: int
+    oldest_open: int
+
+
+class Changed(NamedTuple):
+    """A stream's head, and the time of its first event. `start` is the data of that event, for a run."""
+
+    stream: str
+    seq: int
+    hash: bytes
+    started: int
+    start: str | None
+    may_revoke: bool
+
+
+# When a quarantine changes, its stream gets a leaf in any case, which stands for the stream from then on.
+# Indexes: events_by_stamp, events_pkey and checkpoint_leaves_by_stream.
+_HEADS = f"""
+DECLARE changed NO SCROLL CURSOR FOR
+WITH written AS ($written),
+     settled AS (SELECT substr(stream, {len(QUARANTINE) + 1}) FROM written WHERE starts_with(stream, '{QUARANTINE}'))
+SELECT c.stream, last.seq, last.hash, first.* FROM (
+    SELECT stream, false FROM written WHERE stream NOT IN (TABLE settled) UNION ALL SELECT *, true FROM settled
+) c(stream, is_settled),
+LATERAL (SELECT seq, hash FROM {{s}}.events WHERE stream = c.stream ORDER BY seq DESC LIMIT 1) last,
+LATERAL (
+    SELECT CASE WHEN at BETWEEN '0001-01-02Z' AND '9999-12-31Z' THEN {bulk.from_instant("at")} ELSE 0 END AS started,
+           CASE WHEN starts_with(stream, '{RUN}') THEN data::text END,
+           CASE WHEN starts_with(stream, '{SOURCE}') THEN strpos(payload::text, 'REVOCATION') > 0 END IS TRUE
+    FROM {{s}}.events WHERE stream = c.stream ORDER BY seq LIMIT 1) first
+WHERE is_settled OR (SELECT (seq, hash) = (last.seq, last.hash) FROM (
+    SELECT * FROM {{s}}.checkpoint_leaves WHERE stream = c.stream OFFSET 0) leaves ORDER BY position DESC LIMIT 1
+) IS NOT TRUE
+ORDER BY left(c.stream, coalesce(nullif(strpos(c.stream, '/'), 0), length(c.stream))), started, last.hash
+"""
+
+# A transaction locks the log before it reads the clock for an event. Every role sees all locks, but only some see
+# when another role's transaction began. A prepared transaction has no pid, and may have had another name a moment ago.
+_USERS = f"""
+SELECT CASE WHEN l.pid IS NOT NULL THEN virtualtransaction END, {bulk.from_instant("a.xact_start")}
+FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
+WHERE relation = '{{s}}.events'::regclass AND mode IN ('AccessShareLock', 'RowExclusiveLock')
+  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+
+
+def complete_until(session: Session) -> int:
+    """A time such that each event dated before it has committed, or never will. It is 0 if none is known.
+
+    Call it outside a transaction, and take the snapshot afterwards.
+    """
+    now: int = session.execute(f"SELECT {bulk.from_instant('clock_timestamp()')}")[0][0]
+    users, deadline = {row[0]: row[1] for row in session.execute(_USERS)}, time.monotonic() + _WAIT_SECONDS
+    while users and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        users = {name: began for name, began in session.execute(_USERS) if name is None or name in users}
+    return min([now, *(began or 0 for began in users.values())])
+
+
+def summarize(session: Session) -> None:
+    """Bring the index of stamps up to date, if this role may and no vacuum is in the way. Vacuum does it otherwise."""
+    with suppress(Contended):
+        session.execute(
+            """SET LOCAL lock_timeout = 100; SELECT brin_summarize_new_values(oid) FROM pg_class
+            WHERE oid = '{s}.events_by_stamp'::regclass AND pg_has_role(relowner, 'USAGE')"""
+        )
+
+
+def cursor(session: Session) -> Cursor:
+    """The cursor of the session's snapshot."""
+    ids = "SELECT pg_current_xact_id()::text::bigint, pg_snapshot_xmin(pg_current_snapshot())::text::bigint"
+    return Cursor(installation.home(session), *session.execute(ids)[0])
+
+
+def heads(session: Session, since: Cursor | None, now: Cursor) -> Iterator[Changed]:
+    """The heads that the tree lacks, in the order of their leaves. The session must be in a snapshot."""
+    written = "SELECT DISTINCT stream FROM {s}.events"
+    if since and since.home == now.home and 0 < now.written_by - since.oldest_open < _STAMPS and _stamps(session):
+        low, high = since.oldest_open % _STAMPS, now.written_by % _STAMPS
+        stamped = f"stamp >= {low} {'AND' if low <= high else 'OR'} stamp <= {high}"
+        # Without the offset, the planner may walk the whole primary key for the sake of its order.
+        written = f"SELECT DISTINCT stream FROM (SELECT stream FROM {{s}}.events WHERE {stamped} OFFSET 0) e"
+    session.execute("SET LOCAL enable_seqscan = off; SET LOCAL cursor_tuple_fraction = 1; SET LOCAL jit = off")
+    session.execute(_HEADS.replace("$written", written))
+    while rows := session.execute(f"FETCH {_HEADS_A_FETCH} FROM changed"):
+        yield from map(Changed._make, rows)
+
+
+def _stamps(session: Session) -> bool:
+    query = "SELECT FROM pg_trigger WHERE tgrelid = '{s}.events'::regclass AND tgname = 'stamps_are_true'"
+    return bool(session.execute(f"SELECT EXISTS ({query} AND tgenabled IN ('O', 'A'))")[0][0])
