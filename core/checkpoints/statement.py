@@ -56,6 +56,11 @@ class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return cls("ledgerwork-checkpoint", 1, installation, *facts, public_key="", signature="")
 
     @property
+    def made_at(self) -> int:
+        """`at`, in microseconds."""
+        return from_datetime(datetime.fromisoformat(self.at))
+
+    @property
     def horizon(self) -> int:
         """`complete_until`, in microseconds."""
         return from_datetime(datetime.fromisoformat(self.complete_until))

@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ledgerwork.core.checkpoints import proof
-from ledgerwork.core.checkpoints.leaves import Leaf, salt_of
+from ledgerwork.core.checkpoints.leaves import Leaf, SortKey, kind_of, salt_of
 from ledgerwork.core.checkpoints.merkle import Subtree, subtrees
 from ledgerwork.core.checkpoints.proof import BadProof
 from ledgerwork.core.checkpoints.statement import Checkpoint
@@ -90,10 +90,10 @@ def leaves(session: Session, secret: bytes, start: int, end: int) -> list[Leaf]:
     return list(map(partial(_leaf, secret), rows))
 
 
-def leaves_of(session: Session, secret: bytes, streams: Collection[str]) -> list[Leaf]:
-    """Index: checkpoint_leaves_by_stream."""
-    rows = session.execute(f"{_LEAVES} WHERE stream = ANY({bulk.TEXTS})", texts=bulk.encode(list(streams)))
-    return list(map(partial(_leaf, secret), rows))
+def keys_of(session: Session, streams: Collection[str]) -> set[SortKey]:
+    """The sort keys of these streams' leaves. Index: checkpoint_leaves_by_stream."""
+    query = f"SELECT DISTINCT stream, started FROM {{s}}.checkpoint_leaves WHERE stream = ANY({bulk.TEXTS})"
+    return {(kind_of(stream), started) for stream, started in session.execute(query, texts=bulk.encode(list(streams)))}
 
 
 def quarantines(session: Session, end: int) -> dict[str, int]:

@@ -1,0 +1,204 @@
+"""Holding a bundle against checkpoints that the auditor was sent earlier.
+
+Each checkpoint commits to the one before it. So the latest of the auditor's that the bundle's proof reaches makes all
+the proof before it trustworthy, and the rest is ignored. The proof is read first, and waits on disk for the streams.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ledgerwork.core.bundles import Finding
+from ledgerwork.core.checkpoints import proof
+from ledgerwork.core.checkpoints.leaves import Leaf, SealedLeaf, SortKey
+from ledgerwork.core.checkpoints.merkle import Subtree
+from ledgerwork.core.checkpoints.proof import BadProof, Entry
+from ledgerwork.core.checkpoints.scope import FILE, FIRST_KEY, LAST_KEY, Scope
+from ledgerwork.core.checkpoints.statement import Checkpoint
+from ledgerwork.core.durations import to_datetime
+from ledgerwork.core.events.chain import Record
+from ledgerwork.core.events.streams import RUN, SOURCE
+from ledgerwork.projections.bundles.report import Report
+from ledgerwork.store.bundles.reader import Reader
+from ledgerwork.store.bundles.scratch import Scratch
+
+
+class _Gap(NamedTuple):
+    """Leaves that checkpoint `number` added, and that the proof hides between two keys."""
+
+    number: int
+    low: SortKey
+    high: SortKey
+
+
+class Against:
+    """A `Checker` of the verifier."""
+
+    def __init__(
+        self, reader: Reader, report: Report, scratch: Scratch, public_key: bytes, given: Sequence[Checkpoint]
+    ) -> None:
+        self._reader, self._report = reader, report
+        self._scope = Scope(reader.manifest.selection, self._next_carried)
+        self._open, self._sealed = scratch.table(tuple[int, Leaf]), scratch.table(tuple[int, SealedLeaf])
+        self._gaps, self._keys = scratch.table(_Gap), scratch.table(tuple[SortKey, str])
+        self._judged = scratch.table(bool)  # the streams, and the tags, that need no further finding
+        self._chain: list[Checkpoint] = []
+        self._later_events = 0
+
+        signed = [checkpoint for checkpoint in given if checkpoint.is_signed_by(public_key)]
+        for checkpoint in (each for each in given if not each.is_signed_by(public_key)):
+            self._find(_name(checkpoint), f"The given key has not signed it. Its key is {checkpoint.public_key}.")
+        self._read(max((checkpoint.number for checkpoint in signed), default=0))
+        matched = {each for each in signed if self._chain[each.number - 1 : each.number] == [each]}
+        for checkpoint in (each for each in signed if each not in matched):
+            self._find(_name(checkpoint), self._why_unmatched(checkpoint))
+        del self._chain[max((checkpoint.number for checkpoint in matched), default=0) :]
+        self._horizons = [-(2**63), *(checkpoint.horizon for checkpoint in self._chain)]  # by number
+
+    def _find(self, name: str, detail: str, kind: str = "checkpoint") -> None:
+        self._report.add(Finding(kind, name, detail))
+
+    def _read(self, last: int) -> None:
+        """Keep the proof as far as checkpoint `last`."""
+        if not last or FILE not in self._reader.manifest.files:
+            return
+        lines, key, is_hiding = self._reader.lines(FILE), FIRST_KEY, False
+        try:
+            for entry in proof.checked(_entries(lines)):
+                number = len(self._chain) + 1
+                if isinstance(entry, Subtree):
+                    is_hiding = True
+                    continue
+                following = LAST_KEY if isinstance(entry, Checkpoint) else entry.key
+                if is_hiding:
+                    self._gaps.add(_Gap(number, key, following))
+                if isinstance(entry, Checkpoint):
+                    self._chain.append(entry)
+                    if number == last:
+                        break
+                elif following < key:
+                    raise BadProof(f"the leaves of checkpoint {number} are out of order")
+                elif isinstance(entry, Leaf):
+                    self._open.add((number, entry), entry.stream)
+                    self._keys.add((following, entry.stream), _sortable(following))
+                else:
+                    self._sealed.add((number, entry), entry.tag.hex())
+                key, is_hiding = FIRST_KEY if isinstance(entry, Checkpoint) else following, False
+        except BadProof as error:
+            self._find(FILE, f"It proves nothing after its first {len(self._chain):,} checkpoints: {error}.")
+        for _ in lines:  # so that the file's digest is checked
+            pass
+
+    def _why_unmatched(self, checkpoint: Checkpoint) -> str:
+        manifest = self._reader.manifest
+        if checkpoint.installation not in {manifest.installation, *(each.installation for each in self._chain)}:
+            return f"It is of the installation {checkpoint.installation}, and the bundle of {manifest.installation}."
+        if checkpoint.number > len(self._chain) and checkpoint.made_at > manifest.made_at:
+            return (
+                f"It was made at {checkpoint.at}, and the bundle says that it is older, so it cannot be checked "
+                "against it. Ask for a new bundle."
+            )
+        has = "no checkpoint" if checkpoint.number > len(self._chain) else "another checkpoint"
+        return (
+            f"It was made at {checkpoint.at}, and the bundle has {has} with that number. History was replaced, "
+            "together with its checkpoints, or the database was restored from an earlier backup."
+        )
+
+    def see(self, stream: str, records: Sequence[Record]) -> None:
+        if not self._chain:
+            return
+        self._judged.add(True, stream)
+        leaves = [(number, leaf) for number, leaf in self._open.under(stream) if number <= len(self._chain)]
+        if problem := self._hidden_head(leaves) or self._difference(stream, records, leaves):
+            self._find(stream, problem, "broken")
+
+    def _hidden_head(self, leaves: Sequence[tuple[int, Leaf]]) -> str | None:
+        if leaves and len(self._sealed):
+            leaf = leaves[0][1]
+            for number, _ in self._sealed.under(tag := leaf.sealed().tag.hex()):
+                if number <= len(self._chain):
+                    self._judged.add(True, tag)
+                    return f"{leaf.stream} has a head in checkpoint {number} that the bundle does not show."
+        return None
+
+    def _difference(self, stream: str, records: Sequence[Record], leaves: Sequence[tuple[int, Leaf]]) -> str | None:
+        for number, leaf in leaves:
+            if leaf.seq > len(records):
+                had = f"it had {leaf.seq:,} events at checkpoint {number}"
+                return f"{stream} has been cut short: {had}, and the bundle has {len(records):,} that verify."
+            if leaf.seq < 1 or records[leaf.seq - 1].hash != leaf.hash:
+                return f"{stream} has been rewritten: event {leaf.seq} is not the one that checkpoint {number} has."
+        covered = 0
+        # Each event must be dated after the last checkpoint that lacks it.
+        for lacking, end in [*((number - 1, leaf.seq) for number, leaf in leaves), (len(self._chain), len(records))]:
+            horizon, added = self._horizons[lacking], records[covered:end]
+            if early := next((record for record in added if record.at < horizon), None):
+                dated = f"Event {early.seq} of {stream} is dated {_time(early.at)}"
+                return f"{dated}, and checkpoint {lacking}, which is complete until {_time(horizon)}, does not have it."
+            covered = max(covered, end)
+        self._later_events += len(added)
+        return None
+
+    def finish(self) -> None:
+        if not self._chain:
+            return
+        for number, leaf in self._open:
+            if number <= len(self._chain) and self._is_new(leaf.stream):
+                detail = f"{leaf.stream} has been left out: it had {leaf.seq:,} events at checkpoint {number}."
+                self._find(leaf.stream, detail, "missing")
+        for number, sealed in self._sealed:
+            if number <= len(self._chain) and self._scope.demands(sealed) and self._is_new(sealed.tag.hex()):
+                what = {RUN: f"A run that started at {_time(sealed.started)}", SOURCE: "A revocation"}
+                detail = f"{what.get(sealed.kind, sealed.kind)} has been left out. The bundle withholds its name."
+                self._find(f"checkpoint {number}", detail, "missing")
+        for gap in self._gaps:
+            if gap.number <= len(self._chain):
+                self._check_gap(gap)
+        self._note()
+
+    def _is_new(self, name: str) -> bool:
+        if is_new := not self._judged.first(name):
+            self._judged.add(True, name)
+        return is_new
+
+    def _check_gap(self, gap: _Gap) -> None:
+        if (key := self._scope.next_key(gap.low)) is None or key > gap.high:
+            return
+        nearest = self._keys.least_from(_sortable(gap.low))
+        such_as = f", such as a later head of {nearest[1]}" if nearest and nearest[0] <= gap.high else ""
+        detail = f"The bundle hides heads that may be its own{such_as}. A stream may be cut short or left out."
+        self._find(f"checkpoint {gap.number}", detail, "missing")
+
+    def _next_carried(self, key: SortKey) -> SortKey | None:
+        found = self._keys.least_from(_sortable(key))
+        return found[0] if found else None
+
+    def _note(self) -> None:
+        last, notes = self._chain[-1], self._report.notes
+        notes.append(
+            f"The bundle was compared with checkpoint {last.number}, which is complete until {last.complete_until}. "
+            f"Only the operator's signature vouches for what is newer: {self._later_events:,} of the bundle's events."
+        )
+        if self._reader.manifest.selection.by_subject:
+            notes.append("A checkpoint does not know subjects, so it cannot show that a run of this one was left out.")
+
+
+def _entries(lines: Iterator[bytes]) -> Iterator[Entry]:
+    for number, line in enumerate(lines, 1):
+        if (entry := proof.decode(line)) is None:
+            raise BadProof(f"line {number:,} is malformed")
+        yield entry
+
+
+def _name(checkpoint: Checkpoint) -> str:
+    return f"checkpoint {checkpoint.number}"
+
+
+def _sortable(key: SortKey) -> str:
+    return f"{key[0]}\0{key[1] + 2**63:020d}"
+
+
+def _time(instant: int) -> str:
+    try:
+        return f"{to_datetime(instant):%Y-%m-%dT%H:%M:%S.%fZ}"
+    except OverflowError:
+        return "an impossible time"
