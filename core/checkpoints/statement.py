@@ -22,6 +22,8 @@ _Hex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{0,64}\Z")]
 _Base64 = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9+/=]{0,88}\Z")]
 _Time = Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}\.[0-9]{6}Z\Z")]
 _ADDED_BY_MAIL = re.compile(r"[\s>\ufeff]+")
+# Damage to one of these still leaves the other, so that no damaged checkpoint is taken for the text around it.
+_MARKS = (f'"{FORMAT}"', '"complete_until"')
 _OBJECT = re.compile(r"\{[^{}]*\}")
 
 
@@ -44,7 +46,8 @@ class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     signature: _Base64
 
     def __post_init__(self) -> None:
-        datetime.fromisoformat(self.at), datetime.fromisoformat(self.complete_until)
+        for time in (self.at, self.complete_until):
+            datetime.fromisoformat(time)
 
     @classmethod
     def after(
@@ -52,7 +55,7 @@ class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ) -> Self:
         """The next checkpoint, not yet signed."""
         number, previous = (last.number + 1, last.digest()) if last else (1, "")
-        facts = number, _time(at), _time(complete_until), tree.size, tree.root().hex(), previous
+        facts = number, spell_time(at), spell_time(complete_until), tree.size, tree.root().hex(), previous
         return cls("ledgerwork-checkpoint", 1, installation, *facts, public_key="", signature="")
 
     @property
@@ -92,8 +95,8 @@ def find_checkpoints(text: str, source: str) -> list[Checkpoint]:
     Each matches its own signature, which shows that it arrived whole, and not who made it. Raises if one does not.
     """
     text = _ADDED_BY_MAIL.sub("", text)
-    found = [_read(each, source) for each in _OBJECT.findall(text) if FORMAT in each or '"complete_until"' in each]
-    if len(found) < text.count(f'"{FORMAT}'):
+    found = [_read(each, source) for each in _OBJECT.findall(text) if any(mark in each for mark in _MARKS)]
+    if len(found) < max(map(text.count, _MARKS)):
         raise InvalidValue(f"A checkpoint in {source} is cut short. Save it again, from its {{ to its }}.")
     return sorted(set(found), key=lambda checkpoint: (checkpoint.number, checkpoint.at))
 
@@ -113,5 +116,5 @@ def _read(text: str, source: str) -> Checkpoint:
     return checkpoint
 
 
-def _time(instant: int) -> str:
-    return f"{to_datetime(instant):%Y-%m-%dT%H:%M:%S.%fZ}"
+def spell_time(instant: int) -> str:
+    return to_datetime(instant).isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -14,6 +14,7 @@ from ledgerwork.core.governance.signatures import Signer
 from ledgerwork.core.replay import lost_history
 from ledgerwork.engine.engine import Engine, collect_less_often
 from ledgerwork.projections.bundles import selection as select
+from ledgerwork.projections.bundles.checkpoint_proof import add_proof
 from ledgerwork.projections.verify.scan import Progress
 from ledgerwork.store import installation, log
 from ledgerwork.store.bundles.writer import Sink, Writer
@@ -74,7 +75,7 @@ def bundle(
                 lost_sources=tuple(sorted(lost)[:_MOST_LOST_SOURCES]),
                 files={},
             )
-            for supplement in supplements:
+            for supplement in (add_proof, *supplements):
                 supplement(session, writer, manifest, names)
             writer.finish(manifest, signer)
             return Bundled(len(chosen.runs), writer.streams, writer.events, writer.withheld)

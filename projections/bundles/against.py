@@ -13,13 +13,14 @@ from ledgerwork.core.checkpoints.leaves import Leaf, SealedLeaf, SortKey
 from ledgerwork.core.checkpoints.merkle import Subtree
 from ledgerwork.core.checkpoints.proof import BadProof, Entry
 from ledgerwork.core.checkpoints.scope import FILE, FIRST_KEY, LAST_KEY, Scope
-from ledgerwork.core.checkpoints.statement import Checkpoint
-from ledgerwork.core.durations import to_datetime
+from ledgerwork.core.checkpoints.statement import Checkpoint, spell_time
 from ledgerwork.core.events.chain import Record
 from ledgerwork.core.events.streams import RUN, SOURCE
 from ledgerwork.projections.bundles.report import Report
 from ledgerwork.store.bundles.reader import Reader
-from ledgerwork.store.bundles.scratch import Scratch
+from ledgerwork.store.bundles.scratch import Scratch, Table
+
+_MOST_SUSPECTS = 3
 
 
 class _Gap(NamedTuple):
@@ -40,10 +41,12 @@ class Against:
         self._scope = Scope(reader.manifest.selection, self._next_carried)
         self._open, self._sealed = scratch.table(tuple[int, Leaf]), scratch.table(tuple[int, SealedLeaf])
         self._gaps, self._keys = scratch.table(_Gap), scratch.table(tuple[SortKey, str])
-        self._judged = scratch.table(bool)  # the streams, and the tags, that need no further finding
+        self._judged, self._judged_tags = scratch.table(bool), scratch.table(bool)  # they need no further finding
         self._chain: list[Checkpoint] = []
         self._later_events = 0
 
+        if not given:
+            report.notes.append("Without --against, history that the operator rewrote and signed again would pass.")
         signed = [checkpoint for checkpoint in given if checkpoint.is_signed_by(public_key)]
         for checkpoint in (each for each in given if not each.is_signed_by(public_key)):
             self._find(_name(checkpoint), f"The given key has not signed it. Its key is {checkpoint.public_key}.")
@@ -116,7 +119,7 @@ class Against:
             leaf = leaves[0][1]
             for number, _ in self._sealed.under(tag := leaf.sealed().tag.hex()):
                 if number <= len(self._chain):
-                    self._judged.add(True, tag)
+                    self._judged_tags.add(True, tag)
                     return f"{leaf.stream} has a head in checkpoint {number} that the bundle does not show."
         return None
 
@@ -142,11 +145,12 @@ class Against:
         if not self._chain:
             return
         for number, leaf in self._open:
-            if number <= len(self._chain) and self._is_new(leaf.stream):
+            if number <= len(self._chain) and _is_new(self._judged, leaf.stream):
                 detail = f"{leaf.stream} has been left out: it had {leaf.seq:,} events at checkpoint {number}."
                 self._find(leaf.stream, detail, "missing")
         for number, sealed in self._sealed:
-            if number <= len(self._chain) and self._scope.demands(sealed) and self._is_new(sealed.tag.hex()):
+            is_demanded = number <= len(self._chain) and self._scope.demands(sealed)
+            if is_demanded and _is_new(self._judged_tags, sealed.tag.hex()):
                 what = {RUN: f"A run that started at {_time(sealed.started)}", SOURCE: "A revocation"}
                 detail = f"{what.get(sealed.kind, sealed.kind)} has been left out. The bundle withholds its name."
                 self._find(f"checkpoint {number}", detail, "missing")
@@ -155,16 +159,16 @@ class Against:
                 self._check_gap(gap)
         self._note()
 
-    def _is_new(self, name: str) -> bool:
-        if is_new := not self._judged.first(name):
-            self._judged.add(True, name)
-        return is_new
-
     def _check_gap(self, gap: _Gap) -> None:
         if (key := self._scope.next_key(gap.low)) is None or key > gap.high:
             return
-        nearest = self._keys.least_from(_sortable(gap.low))
-        such_as = f", such as a later head of {nearest[1]}" if nearest and nearest[0] <= gap.high else ""
+        runs, key = list[str](), max(gap.low, (RUN, FIRST_KEY[1]))
+        while len(runs) < _MOST_SUSPECTS and (near := self._keys.least_from(_sortable(key))):
+            (kind, started), stream = near
+            if kind != RUN or near[0] > gap.high:
+                break
+            runs, key = [*runs, stream], (kind, started + 1)
+        such_as = f", such as a later head of {' or '.join(runs)}" if runs else ""
         detail = f"The bundle hides heads that may be its own{such_as}. A stream may be cut short or left out."
         self._find(f"checkpoint {gap.number}", detail, "missing")
 
@@ -180,6 +184,12 @@ class Against:
         )
         if self._reader.manifest.selection.by_subject:
             notes.append("A checkpoint does not know subjects, so it cannot show that a run of this one was left out.")
+
+
+def _is_new(judged: Table[bool], name: str) -> bool:
+    if is_new := not judged.first(name):
+        judged.add(True, name)
+    return is_new
 
 
 def _entries(lines: Iterator[bytes]) -> Iterator[Entry]:
@@ -199,6 +209,6 @@ def _sortable(key: SortKey) -> str:
 
 def _time(instant: int) -> str:
     try:
-        return f"{to_datetime(instant):%Y-%m-%dT%H:%M:%S.%fZ}"
+        return spell_time(instant)
     except OverflowError:
         return "an impossible time"

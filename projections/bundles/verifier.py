@@ -13,6 +13,7 @@ from typing import Protocol
 import msgspec
 
 from ledgerwork.core.bundles import EVENTS, HEADS, Finding, Line, Listed
+from ledgerwork.core.checkpoints.statement import Checkpoint
 from ledgerwork.core.errors import NewerStream
 from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.core.events.control import ChildCalled, MapOpened
@@ -25,6 +26,7 @@ from ledgerwork.core.replay import Replayed, first_unrecorded_erasure, missing_g
 from ledgerwork.core.runs import laws, status
 from ledgerwork.core.runs.state import RunState
 from ledgerwork.projections.bundles.acts import Acts, Checked
+from ledgerwork.projections.bundles.against import Against
 from ledgerwork.projections.bundles.report import Report, Run
 from ledgerwork.projections.verify.runs import judge_quarantine, unerased
 from ledgerwork.projections.verify.scan import Progress
@@ -51,6 +53,7 @@ def verify(
     public_key: bytes,
     checkers: Iterable[Callable[[Reader], Checker]] = (),
     progress: Progress | None = None,
+    against: Sequence[Checkpoint] = (),
 ) -> Iterator[Report]:
     """The report, which can be read until the block ends. Whatever is wrong with the bundle is a finding in it."""
     with opened() as scratch:
@@ -61,7 +64,8 @@ def verify(
             report.add(unusable.finding)
         else:
             report.manifest = reader.manifest
-            _Verifier(reader, report, scratch, [make(reader) for make in checkers]).run(progress)
+            further = [make(reader) for make in checkers] + [Against(reader, report, scratch, public_key, against)]
+            _Verifier(reader, report, scratch, further).run(progress)
         yield report
 
 

@@ -53,6 +53,11 @@ class Table(Generic[T]):
     def first(self, key: str) -> T | None:
         return next(self.under(key), None)
 
+    def least_from(self, key: str) -> T | None:
+        """A value under the least key that is not less than this one."""
+        query = f"SELECT value FROM {self._name} WHERE key >= ? ORDER BY key LIMIT 1"
+        return next((self._decode(value) for (value,) in self._execute(query, [key.encode()])), None)
+
     def __iter__(self) -> Iterator[T]:
         return self._values("")
 

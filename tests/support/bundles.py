@@ -47,9 +47,9 @@ class Bundle:
     def __init__(self, folder):
         self.folder = folder
 
-    def check(self, checkers=()):
+    def check(self, checkers=(), against=()):
         """The report, with its lists in memory."""
-        with verify(Folder(self.folder), PUBLIC_KEY, checkers) as report:
+        with verify(Folder(self.folder), PUBLIC_KEY, checkers, against=against) as report:
             lists = ("findings", "acknowledged", "runs", "approvals", "acts")
             return SimpleNamespace(**vars(report) | {name: list(getattr(report, name)) for name in lists})
 

@@ -1,14 +1,14 @@
-import os
 
 import psycopg
 import pytest
 
 from ledgerwork import BrokenStream, Fail, Retry
-from ledgerwork.core.events.chain import Head, seal, verify
+from ledgerwork.core.events.chain import Head, verify
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.engine.operations.rebuild import rebuild
 from ledgerwork.projections.write.rows import PARTS
-from ledgerwork.store import bulk, log
+from ledgerwork.store import log
+from support.checkpoints import rewrite
 from support.waiting import PATIENCE, reaches, until
 
 
@@ -152,19 +152,6 @@ def test_a_forged_graph_stops_its_runs(site, history):
     site.forge("UPDATE events SET payload = '{}' WHERE stream LIKE 'graph/%'")
     assert [kind for kind, _ in findings(site)] == ["broken"] * 5
     assert set(standings(site).values()) == {"quarantined"}
-
-
-def rewrite(site, stream):
-    """Change the actor of every event, and recompute the chain."""
-    records = site.engine.read(lambda session: log.read(session, {stream: 0}))[stream]
-    head, forged = Head(), []
-    for event in verify(records, Head()):
-        forged.append(
-            seal(stream, head, type(event)(event.data, event.at, "forger", event.payload, event.refs), os.urandom(16))
-        )
-        head = forged[-1].head
-    site.forge("DELETE FROM events WHERE stream = %s", stream)
-    site.engine.read(lambda session: bulk.write(session, {log.APPEND: forged}))
 
 
 @pytest.mark.parametrize("how", ["cut short", "deleted", "rewritten"])

@@ -108,3 +108,14 @@ def test_a_damaged_file_is_refused_with_the_cause(file, old, new, message):
     file.write_bytes(file.read_bytes().replace(old, new, 1))
     with pytest.raises(InvalidValue, match=message):
         read(file)
+
+
+def test_a_printed_checkpoint_is_taken_by_audit_and_by_verify(site, cli, report, refusal, run):
+    cli("keygen", "key")
+    (site.folder / "mailed").write_text(cli("checkpoint", "--key", "key").stdout)
+    assert "and the checkpoint in mailed" in cli("audit", "--against", "mailed").stdout
+    assert "would overwrite the checkpoint" in refusal("audit", "--against", "mailed", "--save", "mailed")
+    site.forge("DELETE FROM events WHERE stream = 'run/r'; DELETE FROM run_states")
+    cli("bundle", "out", "--key", "key")
+    for command in (["verify", "out", "--public-key", "key.pub"], ["audit"]):
+        assert [each["stream"] for each in report(*command, "--against", "mailed", code=1)["findings"]] == ["run/r"]

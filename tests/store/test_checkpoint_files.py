@@ -1,0 +1,64 @@
+import json
+import textwrap
+from email.message import EmailMessage
+
+import pytest
+
+from ledgerwork import InvalidValue
+from ledgerwork.core.checkpoints.merkle import Frontier
+from ledgerwork.core.checkpoints.statement import Checkpoint
+from ledgerwork.store.checkpoints.files import read_checkpoints
+from support.bundles import SIGNER
+
+FIRST = Checkpoint.after(None, Frontier(), 1_800_000_000_000_000, installation="0123456789abcdef").signed(SIGNER)
+SECOND = Checkpoint.after(FIRST, Frontier(), 1_800_000_000_000_001).signed(SIGNER)
+
+
+def mail(text, encoding):
+    message = EmailMessage()
+    message["Subject"] = "Tonight's checkpoint"
+    message.set_content(f"Grüße,\n\n{text}\n", cte=encoding)
+    return bytes(message)
+
+
+SAVED_AS = {
+    "printed": lambda text: f"{text}\n".encode(),
+    "notepad": lambda text: f"{text}\r\n".encode("utf-8-sig"),
+    "powershell": lambda text: f"{text}\r\n".encode("utf-16"),
+    "sorted": lambda text: json.dumps(json.loads(text), indent=2, sort_keys=True).encode(),
+    "quoted": lambda text: "\r\n> ".join(["Grüße {ann}:", *textwrap.wrap(text, 23), "--"]).encode("latin-1"),
+    "quoted-printable mail": lambda text: mail(text, "quoted-printable"),
+    "base64 mail": lambda text: mail(text, "base64"),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(data):
+        (tmp_path / "file").write_bytes(data)
+        return read_checkpoints(tmp_path / "file")
+
+    return read
+
+
+@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+def test_a_checkpoint_reads_however_it_was_saved_or_mailed(read, save):
+    assert read(save(FIRST.to_json())) == [FIRST]
+
+
+def test_a_file_may_hold_several_in_any_order(read):
+    assert read("\n".join(each.to_json() for each in (SECOND, FIRST, SECOND)).encode()) == [FIRST, SECOND]
+
+
+def test_a_checkpoint_that_is_cut_or_changed_anywhere_is_refused_even_beside_a_whole_one(read):
+    text = SECOND.to_json().encode()
+    for place in range(len(text)):
+        with pytest.raises(InvalidValue):
+            read(text[:place])
+        with pytest.raises(InvalidValue):
+            read(FIRST.to_json().encode() + text[:place] + b"!" + text[place + 1 :])
+
+
+def test_a_later_version_asks_for_an_upgrade(read):
+    with pytest.raises(InvalidValue, match=r"has version 2.*Upgrade"):
+        read(FIRST.to_json().replace('"version":1', '"version":2').encode())
