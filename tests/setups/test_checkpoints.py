@@ -21,7 +21,10 @@ def ready(servers, url):
 
 
 def against(site, *mailed):
-    return [*audit(site.engine, against=heads_of(site.engine, mailed)).findings, *write(site).check(against=mailed).findings]
+    return [
+        *audit(site.engine, against=heads_of(site.engine, mailed)).findings,
+        *write(site).check(against=mailed).findings,
+    ]
 
 
 def test_checkpoints_under_load_and_then_in_a_restored_dump(servers):
