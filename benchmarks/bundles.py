@@ -20,10 +20,12 @@ from sites import SCHEMA, Installation, installation
 
 from ledgerwork import App, Client, Context
 from ledgerwork.core.bundles import Selection
+from ledgerwork.core.checkpoints.statement import Checkpoint
 from ledgerwork.core.governance import Signer
 from ledgerwork.engine.engine import collect_less_often
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.engine.operations.bundle import bundle
+from ledgerwork.engine.operations.checkpoints import checkpoint
 from ledgerwork.interfaces.cli.bundle_report import print_text
 from ledgerwork.projections.bundles.verifier import verify
 from ledgerwork.store.bundles.folder import Folder, creating
@@ -66,12 +68,15 @@ def fill(site: Installation, runs: int) -> None:
                 run.result("5m")
 
 
-def read(url: str, folder: Path | None) -> tuple[float, float]:
-    """Events a second, and the most MiB held: of `verify` with its report, or with no folder, of `audit`."""
+def read(url: str, folder: Path | None, mailed: Checkpoint) -> tuple[float, float]:
+    """Events a second, and the most MiB held: of `verify --against` with its report, or with no folder, of `audit`."""
     collect_less_often()
     began = time.perf_counter()
     if folder:
-        with verify(Folder(folder), b64decode(_SIGNER.public_key)) as report, Path(os.devnull).open("w") as nowhere:
+        with (
+            verify(Folder(folder), b64decode(_SIGNER.public_key), [mailed]) as report,
+            Path(os.devnull).open("w") as nowhere,
+        ):
             with redirect_stdout(nowhere):
                 print_text(report)
             events, fine = report.events, report.ok
@@ -95,11 +100,11 @@ def measure(server: str, runs: int, rounds: int) -> list[Check]:
         for number in range(rounds):
             with site.worker(plain, 1, 4):
                 fill(site, runs)
-            folder = Path(scratch) / str(number)
+            folder, mailed = Path(scratch) / str(number), checkpoint(site.client._engine, _SIGNER)
             bundle(site.client._engine, partial(creating, folder), _SIGNER, Selection())
             for found, source in ((audited, None), (verified, folder)):
                 with ProcessPoolExecutor(1, fresh) as apart:
-                    found.append(apart.submit(read, site.url, source).result())
+                    found.append(apart.submit(read, site.url, source, mailed).result())
     ours, theirs = (statistics.median(rate for rate, _ in found) for found in (verified, audited))
     speed, first, last = f"{ours:,.0f} / {theirs:,.0f} = {ours / theirs:.2f}x", verified[0][1], verified[-1][1]
     memory = f"memory of verify, {rounds * runs:,} / {runs:,} runs"

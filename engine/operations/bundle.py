@@ -1,6 +1,6 @@
 """Writing an evidence bundle: some runs, and all that is needed to judge them, as one snapshot of the log has them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -23,9 +23,6 @@ from ledgerwork.store.connections.session import Session
 # One is enough to fail the bundle, and the manifest must stay small.
 _MOST_LOST_SOURCES = 100
 
-# Adds files of its own to a bundle, in the same snapshot. It is given the names of the bundle's streams, in order.
-Supplement = Callable[[Session, Writer, Manifest, Sequence[str]], object]
-
 
 @dataclass(frozen=True)
 class Bundled:
@@ -42,7 +39,6 @@ def bundle(
     selection: Selection,
     *,
     values: bool = True,
-    supplements: Sequence[Supplement] = (),
     progress: Progress | None = None,
 ) -> Bundled:
     """It only reads, and is safe while workers run. If the connection is lost, it calls `create` and begins again."""
@@ -75,8 +71,7 @@ def bundle(
                 lost_sources=tuple(sorted(lost)[:_MOST_LOST_SOURCES]),
                 files={},
             )
-            for supplement in (add_proof, *supplements):
-                supplement(session, writer, manifest, names)
+            add_proof(session, writer, manifest, names)
             writer.finish(manifest, signer)
             return Bundled(len(chosen.runs), writer.streams, writer.events, writer.withheld)
 

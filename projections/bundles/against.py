@@ -32,7 +32,7 @@ class _Gap(NamedTuple):
 
 
 class Against:
-    """A `Checker` of the verifier."""
+    """The verifier calls `see` for each stream, with its records up to any that does not verify, and then `finish`."""
 
     def __init__(
         self, reader: Reader, report: Report, scratch: Scratch, public_key: bytes, given: Sequence[Checkpoint]

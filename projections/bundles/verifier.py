@@ -5,10 +5,9 @@ database roles, the graphs, the profiles and the quarantines before the runs, an
 What a later stream needs of an earlier one waits on disk.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Protocol
 
 import msgspec
 
@@ -38,22 +37,12 @@ _GRAPHS_IN_MEMORY = 64
 _MOST_IDLE_ITEMS = 1_000_000
 
 
-class Checker(Protocol):
-    """A further check of a bundle. It gives its findings to `Reader.report`."""
-
-    def see(self, stream: str, records: Sequence[Record]) -> None:
-        """Called for each stream, in order of name, with its records from the first up to any that does not verify."""
-
-    def finish(self) -> None: ...
-
-
 @contextmanager
 def verify(
     source: Source,
     public_key: bytes,
-    checkers: Iterable[Callable[[Reader], Checker]] = (),
-    progress: Progress | None = None,
     against: Sequence[Checkpoint] = (),
+    progress: Progress | None = None,
 ) -> Iterator[Report]:
     """The report, which can be read until the block ends. Whatever is wrong with the bundle is a finding in it."""
     with opened() as scratch:
@@ -64,14 +53,13 @@ def verify(
             report.add(unusable.finding)
         else:
             report.manifest = reader.manifest
-            further = [make(reader) for make in checkers] + [Against(reader, report, scratch, public_key, against)]
-            _Verifier(reader, report, scratch, further).run(progress)
+            _Verifier(reader, report, scratch, Against(reader, report, scratch, public_key, against)).run(progress)
         yield report
 
 
 class _Verifier:
-    def __init__(self, reader: Reader, report: Report, scratch: Scratch, checkers: list[Checker]) -> None:
-        self._reader, self._report, self._checkers = reader, report, checkers
+    def __init__(self, reader: Reader, report: Report, scratch: Scratch, against: Against) -> None:
+        self._reader, self._report, self._against = reader, report, against
         self._listed, self._seen = scratch.table(Listed), scratch.table(bool)
         self._graphs, self._calls = scratch.table(bytes), scratch.table(tuple[str, str])
         self._graph = lru_cache(_GRAPHS_IN_MEMORY)(self._decode_graph)
@@ -94,8 +82,7 @@ class _Verifier:
         with self._guarded(EVENTS):
             self._acts.finish(has_tasks=manifest.values and not lacks_sources)
         self._report.notes += self._gaps()
-        for checker in self._checkers:
-            checker.finish()
+        self._against.finish()
         self._reader.finish()
 
     def _find(self, kind: str, name: str, detail: str) -> None:
@@ -132,8 +119,7 @@ class _Verifier:
         if name < self._last:
             return self._find("file", name, f"It is out of order: it follows {self._last}.")
         self._last = name
-        for checker in self._checkers:
-            checker.see(name, records[:verified])
+        self._against.see(name, records[:verified])
         return None
 
     def _check(self, listed: Listed, lines: list[Line], records: list[Record]) -> int:

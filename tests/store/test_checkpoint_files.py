@@ -62,3 +62,9 @@ def test_a_checkpoint_that_is_cut_or_changed_anywhere_is_refused_even_beside_a_w
 def test_a_later_version_asks_for_an_upgrade(read):
     with pytest.raises(InvalidValue, match=r"has version 2.*Upgrade"):
         read(FIRST.to_json().replace('"version":1', '"version":2').encode())
+
+
+def test_a_file_may_have_16_mib_and_no_more(read):
+    assert read(FIRST.to_json().encode().rjust(16 * 2**20)) == [FIRST]
+    with pytest.raises(InvalidValue, match="has more than 16,777,216 bytes"):
+        read(FIRST.to_json().encode().ljust(16 * 2**20 + 1))

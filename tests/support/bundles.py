@@ -36,10 +36,10 @@ def paid(site, id, workflow="payout", to="ACME", by="fay", signer=None, **option
     return run
 
 
-def write(site, values=True, supplements=(), **selection):
+def write(site, values=True, **selection):
     folder = site.folder / f"bundle-{next(_numbers)}"
     create = partial(creating, folder)
-    bundle(site.engine, create, SIGNER, Selection(**selection), values=values, supplements=supplements)
+    bundle(site.engine, create, SIGNER, Selection(**selection), values=values)
     return Bundle(folder)
 
 
@@ -47,9 +47,9 @@ class Bundle:
     def __init__(self, folder):
         self.folder = folder
 
-    def check(self, checkers=(), against=()):
+    def check(self, against=()):
         """The report, with its lists in memory."""
-        with verify(Folder(self.folder), PUBLIC_KEY, checkers, against=against) as report:
+        with verify(Folder(self.folder), PUBLIC_KEY, against) as report:
             lists = ("findings", "acknowledged", "runs", "approvals", "acts")
             return SimpleNamespace(**vars(report) | {name: list(getattr(report, name)) for name in lists})
 

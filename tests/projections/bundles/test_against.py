@@ -67,6 +67,8 @@ def test_an_honest_bundle_passes_against_any_of_them_and_names_no_other_run(site
     assert any("compared with checkpoint 2" in note for note in honest.check(against=[second]).notes)
     assert [word for word in ("earlier-", "unrelated", '"order"') if word in honest.text()] == []
     assert sum("tag" in line for line in honest.read(FILE)) < 9  # most of the others are inside subtrees
+    (stale := bundle()).replace([], FILE)
+    assert stale.found() == {("file", FILE)}
     assert "Ask for a new bundle" in found(honest, make(site))["checkpoint 3"]
     assert "has not signed it" in found(bundle(), checkpoint(site.engine, Signer("other", bytes(32))))["checkpoint 4"]
 

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from support.bundles import write
-
 EVENTS, HEADS = ("file", "events.jsonl"), ("file", "manifest-heads.jsonl")
 
 
@@ -146,24 +144,3 @@ def test_a_grant_in_the_name_of_someone_who_was_not_proved_gives_no_role(bundle)
     grant["refs"] = '[{"relation":"proved_by","target":"none/worker"}]'
     bundle.rewrite(lines)
     assert bundle.found() == {("unproved", grant["stream"]), ("unproved", "run/unsigned")}
-
-
-def test_a_checker_sees_each_stream_in_order_and_the_files_that_a_supplement_added(site):
-    class Checker:
-        def __init__(self, reader):
-            self.reader, self.seen = reader, []
-
-        def see(self, stream, records):
-            self.seen.append(f"{stream}\n".encode())
-
-        def finish(self):
-            outcomes.append(self.seen == list(self.reader.lines("names.jsonl")) != [])
-
-    def supplement(session, writer, manifest, names):
-        writer.add_file("names.jsonl", map(str.encode, names))
-
-    site.client.grant("fay", "finance")
-    bundle, outcomes = write(site, supplements=[supplement]), []
-    assert (bundle.check([Checker]).findings, outcomes) == ([], [True])
-    (bundle.folder / "names.jsonl").write_text("")
-    assert bundle.found() == {("file", "names.jsonl")}
