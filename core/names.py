@@ -5,6 +5,8 @@ import re
 from ledgerwork.core.errors import InvalidValue
 
 LONGEST_NAME = 255
+# An identity with this prefix has no way in but a sign-in, which ends. The roles that groups give rely on that.
+OF_PROVIDER = "oidc:"
 _FORBIDDEN = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -17,6 +19,13 @@ def check_name(value: object, what: str) -> str:
     if found := _FORBIDDEN.search(value):
         raise InvalidValue(f"{what} {value!r} holds the control character {found.group()!r}.")
     return str.__str__(value)
+
+
+def check_own_identity(value: object) -> str:
+    """The identity of a client, a token or a chat's user."""
+    if (identity := check_name(value, "An identity")).startswith(OF_PROVIDER):
+        raise InvalidValue(f"Identities like {identity!r} are kept for people who sign in with a provider.")
+    return identity
 
 
 def is_name(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""Events about API tokens. Each token has a stream of its own, and its state is a `Token`."""
+"""Events about API tokens and sign-ins. Each token has a stream of its own, and its state is a `Token`."""
 
 from typing import Literal
 
@@ -39,6 +39,35 @@ class SignedIn(Fact, frozen=True):
     type = "console.signed_in"
     token: str
     expires_at: int
+
+
+class ProviderSignedIn(Fact, frozen=True):
+    """A provider has vouched for the actor. `groups` are those of theirs that give the role."""
+
+    type = "console.signed_in_by_provider"
+    issuer: str
+    subject: str
+    groups: tuple[str, ...]
+    role: Role
+    expires_at: int
+    workflows: tuple[str, ...] | None = None
+
+
+class PersonNamed(Fact, frozen=True):
+    """This account at a provider has this identity, for good."""
+
+    type = "person.named"
+    issuer: str
+    subject: str
+    identity: str
+
+
+class GroupRoles(Fact, frozen=True):
+    """The governance roles that a person's groups give them from now on. The grants and revocations commit with it."""
+
+    type = "person.group_roles"
+    identity: str
+    roles: tuple[str, ...]
 
 
 class SignedOut(Fact, frozen=True):

@@ -17,7 +17,7 @@ from ledgerwork.core.durations import Duration, to_datetime, to_ms
 from ledgerwork.core.errors import InvalidValue, NotFound, Refused, suggest
 from ledgerwork.core.events.streams import TOKEN
 from ledgerwork.core.events.tokens import Role, Token, TokenCreated, TokenRevoked
-from ledgerwork.core.names import check_name
+from ledgerwork.core.names import check_name, check_own_identity
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections.read import raw
@@ -69,7 +69,8 @@ class Principal:
         A token that is limited to some workflows is let in only `by_workflow`: where that limit is kept to.
         """
         if role and not self.may(role):
-            raise Forbidden(f"This needs the role {role}, and the token's role is {self.role}.")
+            whose = "the token's" if self.token_id else "your"
+            raise Forbidden(f"This needs the role {role}, and {whose} role is {self.role}.")
         if self.workflows is not None and not by_workflow:
             raise Forbidden(f"{limited_to(self.workflows)} This is not about one workflow.")
 
@@ -111,7 +112,7 @@ def create(
     expires: Duration | None = None,
 ) -> tuple[str, TokenInfo]:
     """Make a token. Returns its text, which cannot be retrieved later, and what is on record about it."""
-    identity = check_name(identity, "An identity")
+    identity = check_own_identity(identity)
     if role not in ROLES:
         raise InvalidValue(f"There is no token role {role!r}.{suggest(role, ROLES)}")
     served = tuple(sorted({check_name(queue, "A queue's name") for queue in queues}))

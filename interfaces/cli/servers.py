@@ -31,6 +31,9 @@ def serve(
         list[str] | None,
         option("URL", "A site whose pages may use runs' tokens. Repeatable.", envvar="LEDGERWORK_ALLOW_ORIGIN"),
     ] = None,
+    oidc: Annotated[
+        str | None, option("FILE", "The settings of a provider to sign in with.", envvar="LEDGERWORK_OIDC")
+    ] = None,
     log_format: LogFormat = Format.text,
     log_level: LogLevel = None,
 ) -> None:
@@ -41,7 +44,7 @@ def serve(
     set_up_logs(log_format, log_level)
     with Client(site.url(), site.identity, schema=site.schema, pool_size=_POOL_SIZE) as client:
         install(engine_of(client).database, site.identity)
-        app = create_app(client, allow_origin or ())
+        app = create_app(client, allow_origin or (), oidc)
         if mcp:
             with needs_extra("mcp"):
                 from ledgerwork.interfaces.http.mcp import add_mcp

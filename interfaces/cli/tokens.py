@@ -6,7 +6,7 @@ import typer
 
 from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.errors import suggest
-from ledgerwork.engine.operations import run_tokens, tokens
+from ledgerwork.engine.operations import run_tokens, signins, tokens
 from ledgerwork.interfaces.cli import output, tables
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, argument, option, subcommand
 from ledgerwork.projections.read import raw
@@ -70,3 +70,12 @@ def revoke(
     """End a token, from the next request on."""
     info = tokens.revoke(site.engine, id)
     output.report(as_json, info, f"The token {info.id} of {info.identity} is revoked.")
+
+
+@subcommand(token)
+def sign_out(
+    site: Site, who: Annotated[str, argument("IDENTITY", "Whose sign-ins to end.")], as_json: AsJson = False
+) -> None:
+    """End a person's sign-ins to the console, in every browser."""
+    ended = signins.end_all(site.engine, who)
+    output.report(as_json, {"ended": ended}, f"Sign-ins of {who} that were ended: {ended:,}.")

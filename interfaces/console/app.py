@@ -1,8 +1,13 @@
 """Adds the console's pages and static files to the web app."""
 
+from os import PathLike
+
 from fastapi import FastAPI, Request, Response
 
+from ledgerwork.core.extras import needs_extra
 from ledgerwork.interfaces.console import actions, inbox, operations, run, runs, sign_in, work  # noqa: F401  (pages)
+from ledgerwork.interfaces.console.oidc import pages as oidc_pages  # noqa: F401
+from ledgerwork.interfaces.console.oidc.settings import read_settings
 from ledgerwork.interfaces.console.renderer import ASSETS
 from ledgerwork.interfaces.console.router import HEADERS, answer, pages
 from ledgerwork.interfaces.http.guards import root_of
@@ -28,6 +33,12 @@ async def _not_found(request: Request, error: Exception) -> Response:
     return as_problem(error).response()
 
 
-def add_console(app: FastAPI) -> None:
+def add_console(app: FastAPI, oidc: str | PathLike[str] | None = None) -> None:
+    """`oidc` is the file with the settings of a provider to sign in with."""
+    app.state.provider = None
+    if oidc is not None:
+        with needs_extra("oidc"):
+            from ledgerwork.interfaces.console.oidc.provider import Provider
+        app.state.provider = Provider(read_settings(oidc))
     app.include_router(pages.router)
     app.add_exception_handler(404, _not_found)

@@ -1,4 +1,4 @@
-"""The console's cookies: the session secret, and a one-time notice of what has just been done.
+"""The console's cookies: the session secret, a one-time notice of what has just been done, and where a sign-in leads.
 
 Against cross-site request forgery, each form carries a proof: an HMAC of the secret, which another site cannot read.
 Before sign-in the secret identifies nobody, and serves only for that proof.
@@ -15,7 +15,8 @@ from ledgerwork.engine.operations.signins import LIFETIME_SECONDS
 from ledgerwork.interfaces.http.guards import root_of
 from ledgerwork.interfaces.http.problems import Problem
 
-_SECRET, _NOTICE = "ledgerwork", "ledgerwork_notice"
+_SECRET, _NOTICE, _BACK = "ledgerwork", "ledgerwork_notice", "ledgerwork_back"
+_LONGEST_BACK = 3500  # bytes, with room for the rest of a cookie
 _LONGEST_NOTICE = 280  # characters, which still fit a cookie when each takes twelve bytes
 
 
@@ -45,8 +46,10 @@ def _get(request: Request, name: str) -> str:
 
 
 def _set(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
-    # Behind a proxy that ends TLS, only the browser may know that it is used. Lax keeps inbound links working.
-    secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
+    # Behind a proxy that ends TLS, only the browser or the settings may say so. Lax keeps inbound links working.
+    provider = request.app.state.provider
+    told = request.headers.get("origin") or (provider.settings.url.lower() if provider else "")
+    secure = request.scope["scheme"] == "https" or told.startswith("https:")
     path = root_of(request) or "/"
     response.set_cookie(_name(request, name), value, seconds, path=path, secure=secure, httponly=True, samesite="lax")
 
@@ -67,9 +70,19 @@ def drop_secret(request: Request, response: Response) -> None:
     _drop(request, response, _SECRET)
 
 
-def leave_notice(request: Request, response: Response, text: str) -> None:
-    text = shorten(text, _LONGEST_NOTICE)
-    _set(request, response, _NOTICE, f"{proof(secret_of(request), 'notice ' + text)}.{quote(text, safe='')}", 60)
+def leave_notice(request: Request, response: Response, text: str, new_secret: str | None = None) -> None:
+    text, secret = shorten(text, _LONGEST_NOTICE), new_secret or secret_of(request)
+    _set(request, response, _NOTICE, f"{proof(secret, 'notice ' + text)}.{quote(text, safe='')}", 60)
+
+
+def leave_way_back(request: Request, response: Response, path: str) -> None:
+    """For the time that the visitor spends at the provider, which need not learn where they were going."""
+    text = quote(path, safe="")
+    _set(request, response, _BACK, text if len(text) <= _LONGEST_BACK else "", 3600)
+
+
+def way_back(request: Request) -> str:
+    return unquote(_get(request, _BACK))
 
 
 def notice(request: Request) -> str | None:

@@ -121,7 +121,10 @@ class Visit:
     @property
     def back(self) -> str:
         """Where the visitor came from, if that is a page of ours."""
-        path = str(self.form.get("back") or self.request.query_params.get("back", ""))
+        return self.ours(str(self.form.get("back") or self.request.query_params.get("back", "")))
+
+    def ours(self, path: str) -> str:
+        """The path if it is a page of ours, and otherwise the home page."""
         return path if _LOCAL_PATH.fullmatch(path) and _stays_under(self.root, path) else self.home
 
     def here(self, **changes: object) -> str:

@@ -28,7 +28,8 @@ def form(visit: Visit) -> Response:
         known = invitation and hmac.compare_digest(code.encode(), invitation.code.encode())
         principal = tokens.still_active(visit.service.engine, invitation.token_id) if invitation and known else None
         return _admit(visit, principal, "That link no longer works. `ledgerwork dev` prints a new one when it starts.")
-    return RedirectResponse(visit.back, 303) if visit.principal else _ask(visit)
+    signed_out = "out" in visit.request.query_params
+    return RedirectResponse(visit.back, 303) if visit.principal else ask(visit, again=signed_out)
 
 
 @pages.post("/sign-in", None)
@@ -40,15 +41,20 @@ def sign_in(visit: Visit) -> Response:
 @pages.post("/sign-out", "status", by_workflow=True)
 def sign_out(visit: Visit) -> Response:
     signins.end(engine_of(visit.client), visit.secret)
-    response = RedirectResponse(f"{visit.root}/sign-in", 303)
+    by_provider = visit.principal and not visit.principal.token_id
+    response = RedirectResponse(f"{visit.root}/sign-in{'?out=1' if by_provider else ''}", 303)
     cookies.drop_secret(visit.request, response)
     return response
 
 
-def _ask(visit: Visit, status: int = 200, complaint: str | None = None) -> Response:
+def ask(
+    visit: Visit, status: int = 200, complaint: str | None = None, *, back: str | None = None, again: bool = False
+) -> Response:
+    """The sign-in page. With `again`, the provider may still know this browser as someone whom it should forget."""
     fresh, visit.principal = not visit.secret, None
     visit.secret = visit.secret or signins.new_secret()
-    response = visit.page("sign_in.html", status, complaint=complaint)
+    offer = {"has_provider": visit.request.app.state.provider is not None, "again": again}
+    response = visit.page("sign_in.html", status, complaint=complaint, back=back or visit.back, **offer)
     if fresh:
         cookies.keep_secret(visit.request, response, visit.secret)
     return response
@@ -56,9 +62,9 @@ def _ask(visit: Visit, status: int = 200, complaint: str | None = None) -> Respo
 
 def _admit(visit: Visit, principal: Principal | None, complaint: str) -> Response:
     if principal is None:
-        return _ask(visit, 401, complaint)
+        return ask(visit, 401, complaint)
     if not principal.may("status"):
-        return _ask(visit, 403, "That is a worker's token. The console needs one with any other role.")
+        return ask(visit, 403, "That is a worker's token. The console needs one with any other role.")
     response = RedirectResponse(visit.back, 303)
     secret = signins.begin(
         visit.service.engine.acting_as(principal.identity, shown=principal.shown), principal.token_id

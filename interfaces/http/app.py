@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from importlib.metadata import version
+from os import PathLike
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -33,7 +34,7 @@ async def health(request: Request) -> dict[str, str]:
     return {"status": "ok"}
 
 
-def create_app(client: Client, origins: Iterable[str] = ()) -> FastAPI:
+def create_app(client: Client, origins: Iterable[str] = (), oidc: str | PathLike[str] | None = None) -> FastAPI:
     """All requests share the client's connections. Each acts as its own caller, never as the client's identity."""
     # FastAPI's own pages of documentation load their scripts from a CDN.
     app = FastAPI(
@@ -54,7 +55,7 @@ def create_app(client: Client, origins: Iterable[str] = ()) -> FastAPI:
     add_api(app)
     app.include_router(_monitoring)
     add_channels(app, engine_of(client))
-    add_console(app)
+    add_console(app, oidc)
     return app
 
 

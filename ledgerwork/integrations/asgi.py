@@ -3,6 +3,7 @@
 import signal
 import threading
 from collections.abc import Iterable
+from os import PathLike
 
 from fastapi import FastAPI
 
@@ -14,12 +15,15 @@ from ledgerwork.interfaces.http import app
 __all__ = ["create_app"]
 
 
-def create_app(client: Client | AsyncClient, *, origins: Iterable[str] = ()) -> FastAPI:
+def create_app(
+    client: Client | AsyncClient, *, origins: Iterable[str] = (), oidc: str | PathLike[str] | None = None
+) -> FastAPI:
     """It uses the client's connections, and each request acts as its own caller, with a token or a sign-in.
 
     `origins` are the other sites whose pages may read a run's state and streams, such as "https://shop.example".
+    `oidc` is the file with the settings of an OpenID Connect provider, with which people then sign in to the console.
     """
-    made = app.create_app(sync_client(client), origins)
+    made = app.create_app(sync_client(client), origins, oidc)
     made.state.service.stopping = _HostStopping()
     return made
 

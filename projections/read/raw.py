@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ledgerwork.core.durations import from_datetime
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.events.streams import QUARANTINE, RUN, TOKEN
+from ledgerwork.core.events.streams import QUARANTINE, RUN, SIGN_IN, TOKEN
 from ledgerwork.core.events.tokens import Token
 from ledgerwork.core.runs.state.answers import STATE
 from ledgerwork.projections.loader import Loader
@@ -236,6 +236,13 @@ def orphans(session: Session, channel: str, pause_ms: int, limit: int) -> list[O
 def token_ids(session: Session, after: str, limit: int | None) -> list[str]:
     """The ids after `after`, in order. Tokens are read from the log itself, so no rebuild can lose a revocation."""
     return [stream.removeprefix(TOKEN) for stream in streams(session, TOKEN, after, limit)]
+
+
+def sign_ins(session: Session, identity: str) -> list[str]:
+    """The streams of the identity's sign-ins that have not expired. Index: the log's primary key, over all sign-ins."""
+    query = """SELECT stream FROM {s}.events WHERE stream > %(start)s AND stream < %(start)s || '~' AND seq = 1
+        AND actor = %(identity)s AND (data->>'expires_at')::bigint > %(now)s ORDER BY stream"""
+    return [stream for (stream,) in session.execute(query, start=SIGN_IN, identity=identity, now=log.now(session))]
 
 
 def load_tokens(loader: Loader, ids: list[str]) -> dict[str, tuple[Token, bool]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from ledgerwork.core.errors import DatabaseUnavailable, InvalidValue
-from ledgerwork.core.names import check_name
+from ledgerwork.core.names import check_own_identity
 from ledgerwork.core.size_limits import Limits
 
 URL_VARIABLE = "LEDGERWORK_DATABASE_URL"
@@ -140,7 +140,7 @@ def running_cluster_url(folder: Path) -> str | None:
 
 def find_identity(given: str | None = None) -> str:
     """The given identity, else the environment's, else the user's name."""
-    return check_name(given or os.environ.get(IDENTITY_VARIABLE) or _user_name(), "An identity")
+    return check_own_identity(given or os.environ.get(IDENTITY_VARIABLE) or _user_name())
 
 
 def _user_name() -> str:

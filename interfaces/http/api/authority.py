@@ -13,7 +13,7 @@ from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.tokens import Role
 from ledgerwork.core.governance import Profile
 from ledgerwork.core.governance.sources import storable_id
-from ledgerwork.engine.operations import tokens
+from ledgerwork.engine.operations import signins, tokens
 from ledgerwork.engine.operations.tokens import Principal, TokenInfo
 from ledgerwork.interfaces.http.api.common import After, Limit
 from ledgerwork.interfaces.http.api.router import AsCaller, Body, Caller, Routes
@@ -35,6 +35,10 @@ class NewToken(Body):
     """Limits it to the runs of these workflows."""
     expires: str | None = None
     """A duration, such as `30d`."""
+
+
+class SignOut(Body):
+    identity: str
 
 
 class Holder(Body):
@@ -63,6 +67,11 @@ class Ingest(Body):
 @dataclass(frozen=True)
 class CreatedToken(TokenInfo):
     token: str
+
+
+@dataclass(frozen=True)
+class SignedOut:
+    ended: int
 
 
 @dataclass(frozen=True)
@@ -117,6 +126,12 @@ def create_token(client: AsCaller, given: NewToken) -> CreatedToken:
 def revoke_token(client: AsCaller, token_id: str) -> TokenInfo:
     """End a token, from the next request on."""
     return tokens.revoke(engine_of(client), token_id)
+
+
+@routes.post("/sign-outs", "admin")
+def sign_out(client: AsCaller, given: SignOut) -> SignedOut:
+    """End a person's sign-ins to the console, in every browser."""
+    return SignedOut(signins.end_all(engine_of(client), given.identity))
 
 
 @routes.post("/grants", "admin", 201)

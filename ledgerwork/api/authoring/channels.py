@@ -13,7 +13,7 @@ from ledgerwork.core.durations import Duration, to_ms
 from ledgerwork.core.errors import InvalidValue, suggest
 from ledgerwork.core.governance.work_sessions import WORK_SESSION
 from ledgerwork.core.graphs.policy import DEFAULT_QUEUE, Backoff
-from ledgerwork.core.names import check_name
+from ledgerwork.core.names import check_name, check_own_identity
 from ledgerwork.core.stop_words import DEFAULT_STOP_WORDS, words_of
 
 SLACK = "slack"
@@ -120,7 +120,7 @@ class Channels:
         once for a webhook, and what it returns is done once, as `identity`: by default "webhook:NAME".
         """
         channel = _webhook(name)
-        who = channel if identity is None else check_name(identity, "An identity")
+        who = channel if identity is None else check_own_identity(identity)
 
         def declare(fn: F) -> F:
             route = Function(fn)
@@ -208,13 +208,13 @@ def _webhook(name: str) -> str:
 
 def _identity_lookup(users: Mapping[str, str] | Callable[[str], str | None]) -> Callable[[str], str | None]:
     if callable(users):
-        return users
+        return lambda user: (identity := users(user)) and check_own_identity(identity)
     if not isinstance(users, Mapping):
         raise InvalidValue("users= maps Slack's user ids to identities: give a dict, or a function.")
     for user in users:
         if not (isinstance(user, str) and re.fullmatch("[UW][A-Z0-9]+", user)):
             raise InvalidValue(f"{user!r} is not a Slack user's id, such as 'U0123ABCD'. Names can be changed.")
-    return {user: check_name(identity, "An identity") for user, identity in users.items()}.get
+    return {user: check_own_identity(identity) for user, identity in users.items()}.get
 
 
 def _stop_words(given: Iterable[str]) -> tuple[str, ...]:

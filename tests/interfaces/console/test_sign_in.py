@@ -10,7 +10,7 @@ from support import launcher
 from support.browser import Person
 from support.waiting import PATIENCE, until
 
-OPEN = {("GET", "/sign-in"), ("POST", "/sign-in")}
+OPEN = {("POST", "/sign-in"), *(("GET", f"/sign-{end}") for end in ("in", "in/oidc", "in/oidc/callback", "out/oidc"))}
 RANKS = ["status", "viewer", "operator", "admin"]
 FOR_STATUS = re.compile("/(|runs|runs/x|find|work|queues|workers|schedules|schedules/x|sign-out)")
 

@@ -90,6 +90,7 @@ ROUTES = {
         "list_tokens": "",
         "create_token": "",
         "revoke_token": "",
+        "sign_out": "",
         "grant_role": "Client.grant",
         "revoke_role": "Client.revoke",
         "set_profile": "Client.set_profile",

@@ -1,0 +1,1 @@
+"""Signing in with OpenID Connect. Only `provider` needs the `oidc` extra."""
