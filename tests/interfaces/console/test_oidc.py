@@ -18,7 +18,7 @@ from ledgerwork.engine.operations import tokens
 from ledgerwork.integrations.asgi import create_app
 from ledgerwork.interfaces.console.oidc.settings import SECRET_VARIABLE, read_settings
 from ledgerwork.workers.runtime.registration import register
-from support import launcher
+from support import launcher, logins
 from support.apps import http_shop
 from support.browser import Page, Person
 from support.oidc import DISCOVERY, Provider, encoded, new_key, query_of, signed
@@ -59,12 +59,12 @@ def console(site, provider, monkeypatch):
     site.migrate()
     apps = []
 
-    def make(more="", url=URL, provider=provider, **client):
-        client_id, secret = provider.register(f"{url}/sign-in/oidc/callback", **client)
+    def make(more="", url=URL, provider=provider, client=site.client, **terms):
+        client_id, secret = provider.register(f"{url}/sign-in/oidc/callback", **terms)
         monkeypatch.setenv(SECRET_VARIABLE, secret)
         path = site.folder / "oidc.toml"
         path.write_text(f'issuer = "{provider.issuer}"\nclient_id = "{client_id}"\nurl = "{url}"\n{more}\n{GROUPS}')
-        apps.append(create_app(site.client, oidc=path))
+        apps.append(create_app(client, oidc=path))
         return apps[-1]
 
     yield make
@@ -154,11 +154,18 @@ def test_nobody_borrows_a_name(site, console, provider):
         with pytest.raises(InvalidValue, match="sign in"):
             Client(site.url, identity)
         with pytest.raises(InvalidValue, match="sign in"):
-            App().channels.slack(channel="C01", users={"U01": identity})
+            App().slack(channel="C01", users={"U01": identity})
 
 
-def test_a_group_lets_its_members_approve_until_they_leave_it(site, client, console, provider):
-    app, fay = console('[identities]\nid-of-tess = "tess"'), "oidc:fay@example.com"
+@pytest.fixture
+def vouching(site, client):
+    """The client of a server that has a role and a key of its own, and is not the database's owner."""
+    with logins.Logins(site) as made:
+        yield made.client(made.role(vouches_with=(key := logins.new_key())), "server", key)
+
+
+def test_a_group_lets_its_members_approve_until_they_leave_it(site, client, console, provider, vouching):
+    app, fay = console('[identities]\nid-of-tess = "tess"', client=vouching), "oidc:fay@example.com"
     register(site.engine, http_shop.app, take_back=True)
     runs = [client.start("refund", number, id=f"r{number}") for number in range(4)]
 
