@@ -23,22 +23,23 @@ from slack_sdk.signature import SignatureVerifier
 
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.ops.local_database import Cluster
-from ledgerwork.workers.channels.buttons import Button, seal
+from ledgerwork.workers.channels.buttons import Button, encode
 from ledgerwork.workers.channels.slack.cards import ACTIONS
 
 CLICKS, LIMIT_SECONDS, SECRET = 200, 3.0, "only-for-this-benchmark"
 
 
 def click(number: int) -> bytes:
-    value = seal(SECRET, Button("approve", f"run-{number}", about=StepId("approval"), digest="sha256:" + "0" * 64))
+    value = encode(Button("approve", f"run-{number}", about=StepId("approval"), digest="sha256:" + "0" * 64))
+    button = {"action_id": ACTIONS["approve"], "value": value}
     payload = {
         "type": "block_actions",
         "team": {"id": "T0"},
         "user": {"id": f"U{number}"},
         "channel": {"id": "C0RUNS"},
         "container": {"message_ts": f"1.{number:06}"},
-        "message": {"text": "Slack sends the whole card back. " * 100},
-        "actions": [{"action_id": ACTIONS["approve"], "action_ts": f"2.{number:06}", "value": value}],
+        "message": {"text": "Slack sends the whole card back. " * 100, "blocks": [{"elements": [button]}]},
+        "actions": [button | {"action_ts": f"2.{number:06}"}],
     }
     body, now = urlencode({"payload": json.dumps(payload)}), str(int(time.time()))
     signature = SignatureVerifier(SECRET).generate_signature(timestamp=now, body=body)

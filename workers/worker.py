@@ -10,7 +10,7 @@ import math
 import os
 import socket
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing, suppress
 from contextvars import Context
 from functools import partial
@@ -34,7 +34,7 @@ from ledgerwork.migrations.runner import install
 from ledgerwork.projections.pages import SnapshotLost
 from ledgerwork.store.connections.database import Bounds, Database
 from ledgerwork.store.connections.interrupts import wait_interruptibly
-from ledgerwork.store.connections.settings import find_address, find_listen_address
+from ledgerwork.store.connections.settings import Address, find_address, find_listen_address
 from ledgerwork.store.listener import Listener
 from ledgerwork.store.queue import Offer
 from ledgerwork.workers.agents import privileges
@@ -89,12 +89,13 @@ class Worker:
     """`queues` defaults to all that the app uses. `run` blocks until `stop` is called.
 
     Metrics are kept only if `metrics` is given. If `url` is a pooler's, `listen_url` is a direct one for wake-ups.
+    With `only`, it runs those handlers and nothing else, not even timers.
     """
 
     def __init__(
         self,
         app: App,
-        url: str | None = None,
+        url: str | Address | None = None,
         *,
         schema: str | None = None,
         concurrency: int = 100,
@@ -107,19 +108,20 @@ class Worker:
         listen: bool = True,
         listen_url: str | None = None,
         metrics: "CollectorRegistry | None" = None,
+        only: Mapping[str, Step[..., Any]] | None = None,
     ) -> None:
         self.name = check_name(name or f"{socket.gethostname()}:{os.getpid()}", "A worker's name")
         self._app = app
         self._handlers = {name: step for name, step in app.handlers().items() if not step.policy.remote}
-        self._address = address = find_address(url, schema)
+        self._address = address = url if isinstance(url, Address) else find_address(url, schema)
         self._channels = ChannelRegistry(app, address, self.name, queues)
-        self._handlers |= self._channels.handlers
+        self._handlers |= only or self._channels.handlers
         self._known = app.handlers() | self._handlers  # remote steps too, for their return types
         lease_ms = to_ms(lease, "lease")
         if not _SHORTEST_LEASE_MS <= lease_ms <= 86_400_000:
             raise InvalidValue(f"lease={lease!r} must be from {_SHORTEST_LEASE_MS}ms to a day.")
         offered = [*self._handlers, *(handler(policy, "step") for policy in (CONTROL, *_remote_models(app)))]
-        offer = Offer(self._queues(queues) | {ENGINE}, frozenset(offered))
+        offer = Offer(self._queues(queues) | {ENGINE}, frozenset(only or offered))
         self._terms = Terms(offer, lease_ms, positive_int(max_crashes, "max_crashes"), os.urandom(12).hex())
         self._slots = Slots(positive_int(concurrency, "concurrency"))
         self._grace = to_ms(grace, "grace", allow_zero=True) / 1000

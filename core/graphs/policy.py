@@ -14,6 +14,8 @@ DEFAULT_QUEUE = "default"
 DEFAULT_MAX_FLAKES = 3
 # The step and queue name of internal transitions, which run no user code. Every worker serves it.
 ENGINE = "(engine)"
+# The queue of what only a server may do, since it takes the server's key.
+SERVER = "(server)"
 _ERASER = "(erase) "
 
 

@@ -1,10 +1,12 @@
 """Receiving from outside: commit under the deduplication key, so that the sender can be answered before any work."""
 
+from msgspec.structs import replace
+
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import NotFound
 from ledgerwork.core.events.channels import Audience, Received
 from ledgerwork.core.graphs.model import OUTBOX, Graph
-from ledgerwork.core.graphs.policy import Backoff, Policy
+from ledgerwork.core.graphs.policy import SERVER, Backoff, Policy
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.effects.idempotency import derive
 from ledgerwork.core.runs.state.channels import CARRIER
@@ -20,21 +22,28 @@ def inbound_policy(channel: str) -> Policy:
     return Policy(step=f"{channel}:inbound", retry=retry, timeout_ms=60_000)
 
 
+def click_policy(channel: str) -> Policy:
+    """The subscriber with which a server acts on clicks itself. Nothing that a worker registers can change it."""
+    return replace(inbound_policy(channel), step=f"{channel}:click", queue=SERVER)
+
+
 def record_id(channel: str, *key: str) -> str:
     """A digest, since a sender's key may be long, or name a person."""
     return f"{CARRIER}{channel}/{derive(*map(repr, key))}"
 
 
-def receive(tx: UnitOfWork, id: str, received: Received, body: bytes, priority: int) -> str:
+def receive(
+    tx: UnitOfWork, id: str, received: Received, body: bytes, priority: int, taker: Policy | None = None
+) -> str:
     """Answers "new", "repeat" or "conflict". Of two that race, one fails as contended, and is a repeat next time.
 
-    For a channel that we send to, it stores nothing and answers "outbound".
+    For a channel that we send to, it stores nothing and answers "outbound". `taker` replaces the channel's subscriber.
     """
-    policy, subscribers = inbound_policy(received.channel), tx.subscriptions.current
-    if received.channel in subscribers and policy.step not in subscribers:
+    policy, subscribers = taker or inbound_policy(received.channel), tx.subscriptions.current
+    if not taker and received.channel in subscribers and policy.step not in subscribers:
         return "outbound"
     _open(tx, id, priority)
-    if registered := tx.subscriptions.current.get(policy.step):
+    if not taker and (registered := subscribers.get(policy.step)):
         policy, body = registered.policy, payloads.conceal(body, registered.policy.secrets)
     answer: str = tx.apply(id, commands.Receive(received, body, policy)).answer or "repeat"  # of one since erased
     return answer

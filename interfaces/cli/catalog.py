@@ -20,7 +20,7 @@ _PANELS = {
     },
     "Serve others": {
         "servers.serve": "Serve the console and the HTTP API, until SIGTERM or Ctrl-C.",
-        "servers.mcp": "Give an agent its tools over standard input and output, under the identity that you name.",
+        "servers.mcp": "Give an agent its tools over standard input and output, under its token's identity.",
         "tokens.token": "Create, list and revoke the tokens that the server takes.",
     },
     "Run workers": {

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from shlex import quote
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 
@@ -16,6 +16,7 @@ from ledgerwork.api.client.internal import engine_of
 from ledgerwork.core.durations import to_ms
 from ledgerwork.core.errors import UsageError
 from ledgerwork.core.extras import needs_extra
+from ledgerwork.core.governance import Signer
 from ledgerwork.core.size_limits import Limits
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.apps import load_app, split_target
@@ -26,8 +27,23 @@ from ledgerwork.interfaces.cli.telemetry import set_up_logs, set_up_traces
 from ledgerwork.interfaces.cli.worker import Concurrency, Grace, Lease, Target, run_worker
 from ledgerwork.migrations.runner import install
 from ledgerwork.ops.parent_process import find_parent
+from ledgerwork.store.signing_keys import find_signer
+from ledgerwork.workers.execution import signing_key
 from ledgerwork.workers.runtime import registration
 from ledgerwork.workers.worker import Worker
+
+
+class _Services(NamedTuple):
+    """What is served beside the worker. Only these get the developer's key."""
+
+    site: Site
+    signer: Signer | None
+    console: bool
+    port: int | None
+    mcp_port: int | None
+
+    def client(self, url: str, limits: Limits) -> Client:
+        return Client(url, self.site.identity, schema=self.site.schema, limits=limits, signer=self.signer)
 
 
 @command
@@ -40,15 +56,18 @@ def dev(
     console: Annotated[bool, typer.Option(help="Serve the console and the HTTP API, on loopback.")] = True,
     port: Annotated[int | None, port_option("Default: 8000, or if that is taken, any.")] = None,
     reload: Annotated[bool, flag("--reload", "Restart the worker when a source file changes.")] = False,
+    mcp_port: Annotated[int | None, port_option("Serve the tools for agents there, on loopback.")] = None,
 ) -> None:
     """The database is stopped at the end if this command started it. A configured URL is used in its place."""
     parent = find_parent()
+    services = _Services(site, find_signer(), console, port, mcp_port)
     if reload and not parent:
         split_target(target)  # no edit could mend this mistake
         set_up_logs()
         logging.getLogger("uvicorn.error").setLevel(logging.WARNING)  # its start-up lines would bury the link
-        reloader = Reloader(partial(_open_services, site, console, port), to_ms(grace, "grace", allow_zero=True) / 1000)
+        reloader = Reloader(partial(_open_services, services), to_ms(grace, "grace", allow_zero=True) / 1000)
         raise typer.Exit(reloader.run())
+    signing_key.withhold()
     app = load_app(target)
     schema: str | None
     if parent:
@@ -62,19 +81,38 @@ def dev(
         registration.register(engine_of(client), app, take_back=True)
     if is_first:
         _say_how_to_start(site, app)
-    with _console(site, app.limits, url, port) if console and not parent else nullcontext():
+    if mcp_port is not None and not parent:
+        _serve_tools(services, app.limits, url, mcp_port)
+    with _console(services, app.limits, url) if console and not parent else nullcontext():
         run_worker(running, parent=parent)
 
 
-def _open_services(site: Site, console: bool, port: int | None, limits: Limits) -> Database:
+def _open_services(services: _Services, limits: Limits) -> Database:
     """They stay open until the command ends."""
+    site = services.site
     url = site.url(stop_on_exit=True)
     with Client(url, site.identity, schema=site.schema) as client:
         database = engine_of(client).database
         install(database)
-    if console:
-        site.enter_context(_console(site, limits, url, port))
+    if services.console:
+        site.enter_context(_console(services, limits, url))
+    if services.mcp_port is not None:
+        _serve_tools(services, limits, url, services.mcp_port)
     return Database(url, database.address.schema)
+
+
+def _serve_tools(services: _Services, limits: Limits, url: str, port: int) -> None:
+    """The console takes any port if its own is in use, but an agent's configuration needs one that stays."""
+    with needs_extra("server"):
+        from ledgerwork.interfaces.http.app import create_app
+        from ledgerwork.interfaces.http.server import running
+    with needs_extra("mcp"):
+        from ledgerwork.interfaces.http.mcp import add_mcp
+
+    app = create_app(services.site.enter_context(services.client(url, limits)))
+    add_mcp(app)
+    server = services.site.enter_context(running(app, port=port))
+    output.note(f"An agent gets its tools from `ledgerwork mcp --server {server.url}`, with a token.")
 
 
 def _say_how_to_start(site: Site, app: App) -> None:
@@ -86,7 +124,7 @@ def _say_how_to_start(site: Site, app: App) -> None:
 
 
 @contextmanager
-def _console(site: Site, limits: Limits, url: str, port: int | None) -> Iterator[None]:
+def _console(services: _Services, limits: Limits, url: str) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             with needs_extra("server"):
@@ -94,8 +132,10 @@ def _console(site: Site, limits: Limits, url: str, port: int | None) -> Iterator
         except UsageError as error:
             output.note(f"The console is not served. {error}")
         else:
-            client = stack.enter_context(Client(url, site.identity, schema=site.schema, limits=limits))
-            output.note(f"Open the console, as {client.identity}: {stack.enter_context(serving(client, port))}")
+            client = stack.enter_context(services.client(url, limits))
+            output.note(
+                f"Open the console, as {client.identity}: {stack.enter_context(serving(client, services.port))}"
+            )
         yield
 
 

@@ -19,6 +19,7 @@ from ledgerwork.ops import os_signals
 from ledgerwork.ops.metrics.server import monitoring
 from ledgerwork.ops.parent_process import Parent, find_parent
 from ledgerwork.workers.agents import privileges
+from ledgerwork.workers.execution import signing_key
 from ledgerwork.workers.runtime import process_reaper
 from ledgerwork.workers.worker import Worker
 
@@ -65,6 +66,7 @@ def worker(
         set_up_logs(log_format, log_level)
         with _errors_in(log_format):
             raise typer.Exit(run_pool(processes, metrics_host, metrics_port))
+    signing_key.withhold()  # before the app is imported, since it may make a client
     name = name or site.identity
     # The default registry also holds the metrics that steps define.
     registry = None if metrics_port is None else REGISTRY

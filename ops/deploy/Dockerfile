@@ -9,6 +9,8 @@ RUN python -m venv /opt/ledgerwork && /opt/ledgerwork/bin/pip install --no-cache
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --create-home --home-dir /var/lib/ledgerwork ledgerwork
+# A volume that is mounted here for the server's key starts with this owner.
+RUN install -d -o ledgerwork -m 700 /var/lib/ledgerwork-keys
 COPY --from=build /opt/ledgerwork /opt/ledgerwork
 COPY examples/quickstart.py /app/quickstart.py
 ENV PATH=/opt/ledgerwork/bin:$PATH PYTHONPATH=/app PYTHONUNBUFFERED=1 LEDGERWORK_LOG_FORMAT=json

@@ -1,6 +1,8 @@
 # A fleet on one machine: Postgres, two workers under a role with least privilege, the API, and Prometheus.
+# The API vouches for people with a role and a key of its own. `migrate` makes that key, in a volume that no worker has.
 #
-#   export OWNER_PASSWORD=$(openssl rand -hex 16) WORKER_PASSWORD=$(openssl rand -hex 16)   # and keep them
+#   export OWNER_PASSWORD=$(openssl rand -hex 16) WORKER_PASSWORD=$(openssl rand -hex 16)   # and keep all three
+#   export SERVER_PASSWORD=$(openssl rand -hex 16)
 #   docker compose --file ops/deploy/compose.yaml up --build
 name: ledgerwork
 
@@ -25,9 +27,10 @@ services:
       POSTGRES_DB: ledgerwork
       POSTGRES_PASSWORD: ${OWNER_PASSWORD:?Set OWNER_PASSWORD}
       WORKER_PASSWORD: ${WORKER_PASSWORD:?Set WORKER_PASSWORD}
+      SERVER_PASSWORD: ${SERVER_PASSWORD:?Set SERVER_PASSWORD}
     configs:
-      - source: worker-role
-        target: /docker-entrypoint-initdb.d/worker-role.sql
+      - source: roles
+        target: /docker-entrypoint-initdb.d/roles.sql
     volumes:
       - database:/var/lib/postgresql/data
     healthcheck:
@@ -39,7 +42,16 @@ services:
   migrate:
     <<: *ledgerwork
     restart: "no"
-    entrypoint: [sh, -c, ledgerwork migrate --identity admin && ledgerwork db-role worker]
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        ledgerwork migrate --identity admin
+        ledgerwork db-role worker
+        test -e /var/lib/ledgerwork-keys/serve.key || ledgerwork keygen /var/lib/ledgerwork-keys/serve.key
+        ledgerwork db-role server --vouch /var/lib/ledgerwork-keys/serve.key.pub
+    volumes:
+      - keys:/var/lib/ledgerwork-keys
     environment:
       LEDGERWORK_DATABASE_URL: postgresql://postgres@postgres/ledgerwork
       PGPASSWORD: ${OWNER_PASSWORD:?Set OWNER_PASSWORD}
@@ -65,8 +77,13 @@ services:
 
   server:
     <<: *ledgerwork
-    command: [serve, --host, 0.0.0.0, --port, "8000"]
-    stop_grace_period: 15s
+    command: [serve, --host, 0.0.0.0, --port, "8000", --key, /var/lib/ledgerwork-keys/serve.key]
+    environment:
+      LEDGERWORK_DATABASE_URL: postgresql://server@postgres/ledgerwork
+      PGPASSWORD: ${SERVER_PASSWORD:?Set SERVER_PASSWORD}
+    volumes:
+      - keys:/var/lib/ledgerwork-keys:ro
+    stop_grace_period: 20s
     ports: ["127.0.0.1:8000:8000"]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/healthz', timeout=5)"]
@@ -80,11 +97,14 @@ services:
       - ./alerts.yaml:/etc/prometheus/alerts.yaml:ro
 
 configs:
-  worker-role:
+  roles:
     content: |
       \getenv password WORKER_PASSWORD
       CREATE ROLE worker LOGIN PASSWORD :'password';
+      \getenv password SERVER_PASSWORD
+      CREATE ROLE server LOGIN PASSWORD :'password';
 
 volumes:
   database:
+  keys:
   work:

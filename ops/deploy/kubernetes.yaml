@@ -2,6 +2,13 @@
 # `ledgerwork:0.2.0`. They read the URL of a role that `ledgerwork db-role` has made:
 #
 #   kubectl create secret generic ledgerwork --from-literal=LEDGERWORK_DATABASE_URL=postgresql://worker:...
+#
+# The API vouches for people, so it has a role and a key that no worker has:
+#
+#   ledgerwork keygen serve.key
+#   ledgerwork db-role server --vouch serve.key.pub --database-url "$OWNER_URL"
+#   kubectl create secret generic ledgerwork-server --from-literal=LEDGERWORK_DATABASE_URL=postgresql://server:...
+#   kubectl create secret generic ledgerwork-server-key --from-file=serve.key
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -110,13 +117,13 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+      securityContext: {runAsNonRoot: true, fsGroup: 10001, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: server
           image: ledgerwork:0.2.0
-          args: [serve, --host, 0.0.0.0, --port, "8000"]
+          args: [serve, --host, 0.0.0.0, --port, "8000", --key, /var/lib/ledgerwork-keys/serve.key]
           envFrom:
-            - secretRef: {name: ledgerwork}
+            - secretRef: {name: ledgerwork-server}
           ports:
             - {name: http, containerPort: 8000}
           # The server's /healthz asks the database, so it is no test of liveness.
@@ -128,8 +135,10 @@ spec:
             limits: {memory: 512Mi}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts:
+            - {name: key, mountPath: /var/lib/ledgerwork-keys, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
+        - {name: key, secret: {secretName: ledgerwork-server-key, defaultMode: 0440}}
         - {name: tmp, emptyDir: {}}
 ---
 apiVersion: v1

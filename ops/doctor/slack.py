@@ -1,18 +1,32 @@
-"""The check of Slack's settings. It calls Slack only if both secrets are set."""
+"""The check of Slack's settings. It calls Slack only if the bot's token is set."""
 
+from ledgerwork.api.authoring.channels import SLACK
 from ledgerwork.core.errors import LedgerworkError
+from ledgerwork.core.events.streams import SUBSCRIPTIONS
+from ledgerwork.engine.operations.inbound import inbound_policy
 from ledgerwork.ops.doctor.checks import Check
+from ledgerwork.projections.cache import Cache
+from ledgerwork.projections.loader import Loader
+from ledgerwork.store.connections.session import Session
 from ledgerwork.workers.channels.adapter import MayHaveSucceeded
 from ledgerwork.workers.channels.slack import settings
 
 _NAME = "slack"
 
 
-def checks() -> list[Check]:
-    unset = [name for name in (settings.SIGNING_SECRET, settings.BOT_TOKEN) if not settings.is_set(name)]
-    if len(unset) == 1:  # as on a server, or where the token is for the app's own steps
-        return [Check(_NAME, "note", f"Not checked, since {unset[0]} is not set.", "Workers for Slack need it.")]
-    return [] if unset else [_scopes()]
+def is_declared(session: Session) -> bool:
+    known = Loader(session, Cache(0)).load([SUBSCRIPTIONS])[SUBSCRIPTIONS].state
+    return bool(known) and inbound_policy(SLACK).step in known.current
+
+
+def checks(declared: bool) -> list[Check]:
+    """A token alone may be for the app's own steps, unless the app has `declared` the channel."""
+    has_token, has_secret = map(settings.is_set, (settings.BOT_TOKEN, settings.SIGNING_SECRET))
+    if has_token and (declared or has_secret):
+        return [_scopes()]
+    if has_secret:  # as on a server
+        return [Check(_NAME, "note", f"Not checked, since {settings.BOT_TOKEN} is not set.", "Only workers need it.")]
+    return []
 
 
 def _scopes() -> Check:

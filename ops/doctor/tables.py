@@ -30,7 +30,8 @@ def guard(name: str, session: Session) -> Check:
         triggers = (f"CREATE OR REPLACE TRIGGER {trigger} {made}" for trigger, made in health.GUARDS.items())
         repair = "; ".join(triggers).replace("{s}", ours)
     else:
-        repair = f"ALTER TABLE {ours}.events " + ", ".join(f"ENABLE TRIGGER {trigger}" for trigger in health.GUARDS)
+        names = [*health.GUARDS, *([health.PROOF_TRIGGER] if health.proof_trigger(session) else [])]
+        repair = f"ALTER TABLE {ours}.events " + ", ".join(f"ENABLE TRIGGER {trigger}" for trigger in names)
     detail = f"The log's guard is {'missing' if enabled is None else 'disabled'}, so history can be changed."
     # Either repair locks the log, and every write would wait behind it for as long as it waits itself.
     repair = f"BEGIN; SET LOCAL lock_timeout = '2s'; {repair}; COMMIT"

@@ -80,7 +80,9 @@ def _schedules(session: Session) -> list[Metric]:
 
 def _installation(session: Session) -> Iterator[Metric]:
     yield _gauge("workers", "Workers that are alive.", len(health.live_workers(session)))
-    yield _gauge("log_guarded", "1 if the log refuses changes.", bool(health.guard_enabled(session)))
+    proves_acts, _ = health.proof_trigger(session) or (False, "")
+    is_guarded = bool(health.guard_enabled(session)) and proves_acts
+    yield _gauge("log_guarded", "1 if the log refuses changes and unproved acts.", is_guarded)
 
 
 MEASURES: list[Measure] = [_installation, _queues, _flow, _outbox, _inbox, _schedules, channels.measure]

@@ -66,3 +66,10 @@ _MEASURES = f"""(
 def measures(session: Session) -> list[Measures]:
     """Indexes: channel_rows_recent and channel_rows_unsettled."""
     return raw.fetch(session, Measures, _MEASURES)
+
+
+def refusals_saying(session: Session, words: str, days: int) -> int:
+    """How many recent requests were refused with these words. Index: channel_rows_recent."""
+    query = """SELECT count(*) FROM {s}.channel_rows WHERE since > now() - %(days)s * interval '1 day'
+        AND fact = 'decision' AND state = 'refused' AND strpos(detail, %(words)s) > 0"""
+    return int(session.execute(query, words=words, days=days)[0][0])

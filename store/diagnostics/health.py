@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ledgerwork.core.graphs.policy import SERVER
 from ledgerwork.store.connections.session import Session
 
 
@@ -32,8 +33,30 @@ def guard_enabled(session: Session) -> bool | None:
     return all(ours) if len(ours) == len(GUARDS) else None
 
 
+PROOF_TRIGGER = "acts_are_proved"
+
+
+def proof_trigger(session: Session) -> tuple[bool, str] | None:
+    """Whether it fires in ordinary sessions, and its definition. None if it is gone."""
+    query = """SELECT tgenabled IN ('O', 'A'), pg_get_triggerdef(oid) FROM pg_trigger
+        WHERE tgrelid = '{s}.events'::regclass AND tgname = %(name)s"""
+    return next(((enabled, made) for enabled, made in session.execute(query, name=PROOF_TRIGGER)), None)
+
+
+def only_owner_appends(session: Session) -> bool:
+    """Whether every role that can be used to write to the log has the rights of its owner."""
+    query = """
+        SELECT FROM pg_roles r, pg_class log
+        WHERE log.oid = '{s}.events'::regclass AND has_any_column_privilege(r.oid, log.oid, 'INSERT')
+          AND NOT pg_has_role(r.oid, log.relowner, 'USAGE')
+          AND (r.rolcanlogin OR EXISTS (SELECT FROM pg_auth_members WHERE roleid = r.oid))"""
+    return not session.execute(query)
+
+
 def live_workers(session: Session) -> list[str]:
-    return [name for (name,) in session.execute("SELECT name FROM {s}.workers WHERE alive_until > now() ORDER BY name")]
+    """A server that acts on clicks runs no step, so it does not count."""
+    query = "SELECT name FROM {s}.workers WHERE alive_until > now() AND %(server)s <> ALL (queues) ORDER BY name"
+    return [name for (name,) in session.execute(query, server=SERVER)]
 
 
 class Unserved(NamedTuple):

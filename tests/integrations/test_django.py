@@ -9,10 +9,14 @@ from functools import partial
 
 import django
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from ledgerwork import NotFound, RunFailed
+from ledgerwork.store.signing_keys import KEY_VARIABLE, make_key
 from support import processes
 from support.databases import site_in_own_database
+from support.logins import Logins
+from support.served import proofs_of
 from support.site import TESTS
 from support.stage import Stage
 from support.waiting import PATIENCE, until
@@ -139,6 +143,19 @@ def test_a_command_uses_djangos_database_and_takes_djangos_options(project):
     run = project.client.start("echo")
     printed = project.manage("ledgerwork", "runs", "--settings", "depot.settings", "--json")
     assert run.id in [each["id"] for each in json.loads(printed)]
+
+
+def test_get_client_vouches_for_a_user_with_the_projects_role_and_key(project):
+    site, code = (
+        project.site,
+        "from ledgerwork.integrations.django import get_client; get_client('tester').grant('a', 'b')",
+    )
+    with Logins(site) as logins:
+        role = logins.role(vouches_with=make_key(site.folder / "web.key"))
+        url = make_conninfo(site.url, user=role, password=role)
+        env = os.environ | {"DEPOT_URL": url, "DEPOT_OTHER_URL": site.url, "PYTHONPATH": str(TESTS)}
+        processes.run(site, env | {KEY_VARIABLE: "web.key"}, "manage.py", "shell", "-c", code)
+        assert proofs_of(site, "tester")[-1][1:] == (f"server/{role}", "application")
 
 
 def test_a_projects_own_tests_pass_and_their_databases_are_dropped(project):

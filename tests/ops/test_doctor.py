@@ -205,3 +205,25 @@ def test_a_schedule_that_nobody_fires_unless_it_waits_for_its_last_run(own_site,
     assert list(problems(own_site)) == found
     own_site.client.schedule("report").pause()
     assert problems(own_site) == {}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "ALTER TABLE events DISABLE TRIGGER acts_are_proved",
+        "DROP TRIGGER acts_are_proved ON events",
+        "CREATE OR REPLACE TRIGGER acts_are_proved AFTER INSERT ON events FOR EACH ROW WHEN (false)"
+        " EXECUTE FUNCTION refuse_unproved_act()",
+    ],
+)
+def test_the_trigger_that_proves_acts_is_off_gone_or_changed(own_site, damage):
+    definition = (
+        "SELECT pg_get_triggerdef(oid), tgenabled FROM pg_trigger WHERE tgrelid = 'events'::regclass ORDER BY 1"
+    )
+    before = own_site.sql(definition)
+    own_site.sql(damage)
+    found = problems(own_site)
+    assert list(found) == ["acts"]
+    assert ("ledgerwork_log_guarded 0" in own_site.cli("metrics").stdout) == ("REPLACE" not in damage)
+    own_site.sql(command_in(found["acts"]))
+    assert (problems(own_site), own_site.sql(definition)) == ({}, before)

@@ -62,6 +62,11 @@ def waiting(flow):
     return flow.wait_for("go")
 
 
+@app.workflow
+def payout(flow):
+    return flow.approval("Pay?", params=flow.input, role="finance")
+
+
 def charges(site):
     """How often each order was charged."""
     return Counter(receipt["cents"] for receipt in Provider(site.folder).charges())

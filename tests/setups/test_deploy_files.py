@@ -12,6 +12,7 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import pytest
 import yaml
 
@@ -24,6 +25,8 @@ from support.waiting import PATIENCE, until
 
 DEPLOY = ROOT / "ops" / "deploy"
 UNIT = DEPLOY / "ledgerwork-worker@.service"
+SERVER_UNIT = DEPLOY / "ledgerwork-server.service"
+KEYS = re.compile(r"/var/lib/ledgerwork-keys|\$\{CREDENTIALS_DIRECTORY\}")
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
 MANIFESTS = [each for file in sorted(DEPLOY.glob("kubernetes*.yaml")) for each in yaml.safe_load_all(file.read_text())]
@@ -39,13 +42,14 @@ def test_compose_accepts_its_file_and_asks_for_passwords():
         "config",
     ]
     assert "PASSWORD" in subprocess.run(command, capture_output=True, text=True, env={}).stderr
-    services = json.loads(run(*command, "--format", "json", env={"OWNER_PASSWORD": "o", "WORKER_PASSWORD": "w"}))[
-        "services"
-    ]
-    assert {name for name, service in services.items() if "o" in service.get("environment", {}).values()} == {
-        "postgres",
-        "migrate",
-    }
+    passwords = {"OWNER_PASSWORD": "owner's", "WORKER_PASSWORD": "worker's", "SERVER_PASSWORD": "server's"}
+    services = json.loads(run(*command, "--format", "json", env=passwords))["services"]
+
+    def having(secret):
+        return {name for name, service in services.items() if f'"{secret}"' in json.dumps(service)}
+
+    assert (having("owner's"), having("server's")) == ({"postgres", "migrate"}, {"postgres", "server"})
+    assert having("keys") == {"migrate", "server"}
     assert all(Path(volume["source"]).exists() for volume in services["prometheus"]["volumes"])
 
 
@@ -53,13 +57,15 @@ def test_the_manifests_fit_the_schemas_of_kubernetes(record_property):
     validator = pytest.importorskip("kubernetes_validate.utils", reason="kubernetes-validate is not installed")
     for manifest in MANIFESTS:
         validator.validate(manifest, validator.latest_version(), strict=True)
+    assert [name for name, pod in PODS.items() if "ledgerwork-server" in json.dumps(pod)] == ["ledgerwork-server"]
     record_property("about", f"Kubernetes {validator.latest_version()}")
 
 
-def test_systemd_accepts_the_unit(tmp_path, record_property):
+@pytest.mark.parametrize("source", [UNIT, SERVER_UNIT])
+def test_systemd_accepts_the_unit(tmp_path, record_property, source):
     record_property("about", run(program("systemd-analyze"), "--version").partition(" (")[0])
-    unit = tmp_path / "ledgerwork-worker@9464.service"
-    unit.write_text(UNIT.read_text().replace("/opt/ledgerwork/bin", str(Path(sys.executable).parent)))
+    unit = tmp_path / source.name.replace("@", "@9464")
+    unit.write_text(source.read_text().replace("/opt/ledgerwork/bin", str(Path(sys.executable).parent)))
     assert unit.name not in run(program("systemd-analyze"), "verify", "--man=no", unit)
 
 
@@ -99,7 +105,8 @@ def container(arguments, environment, folder):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     swaps = {"0.0.0.0": "127.0.0.1", "9464": port, "8000": port, "%i": port, "${APP}": "quickstart:app"}
-    process = subprocess.Popen(["ledgerwork", *(swaps.get(a, a) for a in arguments)], env=environment, cwd=folder)
+    arguments = [KEYS.sub(str(folder), swaps.get(word, word)) for word in arguments]
+    process = subprocess.Popen(["ledgerwork", *arguments], env=environment, cwd=folder)
     try:
         yield port
         process.send_signal(signal.SIGTERM)
@@ -114,20 +121,27 @@ def passes(port, path):
 
 
 @pytest.mark.timeout(900)
-def test_every_command_runs_from_the_image_under_the_workers_role_and_passes_its_probes(image, servers):
+def test_every_command_runs_from_the_image_under_its_role_and_passes_its_probes(image, servers):
     url, services = servers.cluster().start()[0], COMPOSE["services"]
-    owner, worker = (image | {"LEDGERWORK_DATABASE_URL": each} for each in (url, as_role(url, "worker")))
-    first_time = COMPOSE["configs"]["worker-role"]["content"]
-    run(find_programs() / "psql", "--set", "ON_ERROR_STOP=1", url, input=first_time, env={"WORKER_PASSWORD": "it's"})
-    assert sql(url, "SELECT rolpassword IS NOT NULL FROM pg_authid WHERE rolname = 'worker'") == [(True,)]
-    run(*services["migrate"]["entrypoint"], env=owner)
+    urls = url, as_role(url, "worker"), as_role(url, "server")
+    owner, worker, server = (image | {"LEDGERWORK_DATABASE_URL": each} for each in urls)
+    first_time = COMPOSE["configs"]["roles"]["content"]
+    passwords = {"WORKER_PASSWORD": "it's", "SERVER_PASSWORD": "another"}
+    run(find_programs() / "psql", "--set", "ON_ERROR_STOP=1", url, input=first_time, env=passwords)
+    assert (
+        sql(url, "SELECT rolpassword IS NOT NULL FROM pg_authid WHERE rolname ~ '^(worker|server)$'") == [(True,)] * 2
+    )
+    for _ in range(2):  # Compose runs it at each start
+        run(*(KEYS.sub(str(servers.folder), word) for word in services["migrate"]["entrypoint"]), env=owner)
     run("ledgerwork", *PODS["ledgerwork-migrate"]["containers"][0]["args"], env=owner)
     client = servers.site(url).client
+    token = json.loads(run("ledgerwork", "token", "create", "admin", "--role", "admin", "--json", env=owner))["token"]
 
     health_check = json.loads(re.search(r"^HEALTHCHECK .*CMD (.*)", DOCKERFILE, re.MULTILINE)[1])
     commands = {
         tuple(json.loads(re.search(r"^CMD (.*)", DOCKERFILE, re.MULTILINE)[1])): [health_check],
         tuple(re.search(r"^ExecStart=\S+ (.*)", UNIT.read_text(), re.MULTILINE)[1].split()): ["/readyz"],
+        tuple(re.search(r"^ExecStart=\S+ (.*)", SERVER_UNIT.read_text(), re.MULTILINE)[1].split()): ["/healthz"],
     }
     for name in ("worker", "metrics", "server"):
         check = services[name].get("healthcheck", {"test": ["CMD", *health_check]})["test"][1:]
@@ -137,7 +151,7 @@ def test_every_command_runs_from_the_image_under_the_workers_role_and_passes_its
         commands.setdefault(tuple(pod["args"]), []).extend(paths)
 
     for arguments, probes in commands.items():
-        with container(arguments, worker, servers.folder) as port:
+        with container(arguments, server if arguments[0] == "serve" else worker, servers.folder) as port:
             until(lambda: passes(port, "/readyz" if arguments[0] == "worker" else "/healthz"))  # noqa: B023
             for probe in probes:
                 if isinstance(probe, str):
@@ -146,3 +160,9 @@ def test_every_command_runs_from_the_image_under_the_workers_role_and_passes_its
                     run(*(re.sub("9464|8000", port, word) for word in probe), env=image)
             if arguments[0] == "worker":
                 assert client.start("order", {"item": "teapot", "cents": 1}).result(PATIENCE)
+            if arguments[0] == "serve":
+                grant, headers = {"identity": port, "role": "finance"}, {"Authorization": f"Bearer {token}"}
+                granted = httpx.post(
+                    f"http://127.0.0.1:{port}/api/v1/grants", json=grant, headers=headers, trust_env=False
+                )
+                assert granted.json()["standing"] == "valid"

@@ -17,6 +17,7 @@ from ledgerwork.ops.local_database import Cluster
 from ledgerwork.workers.runtime.registration import register
 from setups.servers import program, run, socket_folder, sql
 from setups.shop import APP, app, check_each_was_charged_once, customers, more
+from setups.signatures import approve_with_signatures, set_up_signatures
 from support.prometheus import parse
 from support.stage import Stage
 from support.stock import TAKE, engine_for
@@ -53,6 +54,7 @@ class Pooler:
         self.url = server_url.replace("port=5432", "port=6432")
 
     def start(self, role="ledgerwork"):
+        self.role = role
         self._file.write_text(CONFIGURATION.format(sockets=self._sockets, backends=BACKENDS, role=role))
         # It refuses to stay root, and reads its file before it changes.
         user = ["--user", pwd.getpwuid(Cluster._owner()[0]).pw_name] if os.geteuid() == 0 else []
@@ -128,6 +130,19 @@ def test_the_commands_work_and_nothing_is_left_on_a_backend(site, pooler):
     worker.terminate()
     assert worker.wait(PATIENCE) == 0
 
+    assert on_each_backend(pooler, LEFTOVERS) == [[]] * BACKENDS
+
+
+def test_signed_acts_pass_through_it_and_leave_nothing_on_a_backend(site, pooler):
+    def url_of(role):
+        if role != pooler.role:
+            pooler.kill()
+            pooler.start(role)
+        return pooler.url
+
+    site.spawn(APP)
+    set_up_signatures(site)
+    approve_with_signatures(site, url_of, "pooled")
     assert on_each_backend(pooler, LEFTOVERS) == [[]] * BACKENDS
 
 

@@ -8,6 +8,7 @@ import pytest
 from ledgerwork import Client, LedgerworkError
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.engine.operations.rebuild import rebuild
+from ledgerwork.store.signing_keys import make_key
 from setups.servers import as_role, sql
 from setups.shop import APP
 from support.prometheus import parse
@@ -32,6 +33,12 @@ FORBIDDEN = [
     "CREATE TABLE ledgerwork.mine ()",
     "UPDATE ledgerwork.alembic_version SET version_num = '0001'",
     "SET ROLE owner",
+    "ALTER TABLE ledgerwork.events DISABLE TRIGGER acts_are_proved",
+    "ALTER TABLE ledgerwork.events ENABLE REPLICA TRIGGER acts_are_proved",
+    "DROP TRIGGER acts_are_proved ON ledgerwork.events",
+    "CREATE OR REPLACE TRIGGER acts_are_proved AFTER INSERT ON ledgerwork.events FOR EACH ROW WHEN (false)"
+    " EXECUTE FUNCTION ledgerwork.refuse_unproved_act()",
+    "CREATE FUNCTION ledgerwork.is_proved(text) RETURNS boolean LANGUAGE sql RETURN true",
 ]
 
 
@@ -84,6 +91,28 @@ def test_the_role_does_a_fleets_work_and_cannot_switch_the_guard_off(site, super
     checks = [{c["name"]: c["status"] for c in report(site, "doctor", url=each)["checks"]} for each in (url, site.url)]
     assert [each["role"] for each in checks] == ["ok", "note"]
     assert "problem" not in checks[0].values()
+
+
+@pytest.mark.parametrize("terms", [[], ["--for", "fay"], ["--vouch", "serve.key.pub"]])
+def test_no_role_can_drop_change_or_replace_a_function_that_checks_proofs(site, superuser, terms):
+    make_key(site.folder / "serve.key")
+    report(site, "db-role", "worker", *terms)
+    query = """SELECT proname, oid::regprocedure::text, pg_get_functiondef(oid) FROM pg_proc
+        WHERE pronamespace = 'ledgerwork'::regnamespace AND prokind = 'f'"""
+    functions = sql(superuser, query)
+    assert {"refuse_unproved_act", "is_proved", "is_signed_by", "ed25519_verifies"} <= {each[0] for each in functions}
+    for _, name, definition in functions:
+        changes = (f"ALTER FUNCTION {name} {how}" for how in ("RENAME TO gone", "SET search_path = pg_temp"))
+        for statement in (f"DROP FUNCTION {name} CASCADE", definition, *changes):
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                sql(as_role(superuser, "worker"), statement)
+
+
+@pytest.mark.parametrize("table", ["founder", "installation"])
+def test_the_role_cannot_change_what_the_check_of_proofs_reads(site, superuser, table):
+    report(site, "db-role", "worker")
+    with pytest.raises(psycopg.Error):
+        sql(as_role(superuser, "worker"), f"DELETE FROM ledgerwork.{table}")
 
 
 def test_the_rights_cover_the_tables_of_later_migrations(site, superuser):

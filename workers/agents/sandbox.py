@@ -22,6 +22,7 @@ from ledgerwork.api.authoring.sandboxes import THIS_MACHINE, Sandbox, host_and_p
 from ledgerwork.store.connections.settings import LOCAL_FOLDER
 from ledgerwork.workers.agents import layout, sandbox_entry
 from ledgerwork.workers.agents.supervisor import LOADER
+from ledgerwork.workers.execution import signing_key
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store")
 _SETTINGS = Path("/etc")
@@ -216,7 +217,7 @@ def _tools(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[P
 
 def _secrets(view: _View) -> Iterator[Path]:
     """What must be covered wherever it would be visible."""
-    yield from (LOCAL_FOLDER.absolute(), layout.root())
+    yield from (LOCAL_FOLDER.absolute(), layout.root(), *signing_key.files())
     yield from (folder / LOCAL_FOLDER for folder in view.shown if not os.path.islink(folder / LOCAL_FOLDER))  # noqa: PTH114
     yield from (_SETTINGS / name for name in _SECRET_SETTINGS)
     yield from _private_files(_SETTINGS)

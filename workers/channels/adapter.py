@@ -75,8 +75,10 @@ class Click(NamedTuple):
     user: str
     place: Place  # where to reply
     card: str
-    button: Button | None  # None: it was not signed by us
-    note: str | None = None
+    button: Button | None  # None: the card has no such button
+    note: str | None
+    key: tuple[str, ...]  # that of its `Arrival`
+    is_sealed: bool  # a server has checked the chat's signature on exactly this
 
 
 class Said(NamedTuple):
@@ -101,7 +103,19 @@ class Arrival(NamedTuple):
     overheard: str | None = None
 
 
-class Adapter(Protocol):
+class Reader(Protocol):
+    """The part of an adapter that never calls the chat, and is all that a server needs."""
+
+    checks_seals: bool  # whether it has the secret for that
+
+    def shows_whole(self, title: Any, params: Any) -> bool:
+        """Whether an approval's card holds all of this. If not, nobody can approve it in the chat."""
+
+    def read(self, body: bytes) -> Click | Said:
+        """What the stored body of an `Arrival` means."""
+
+
+class Adapter(Reader, Protocol):
     """A call raises `Fail` if it was refused for good, and `Flake` if it had no effect and may work later.
 
     Any other exception means that it may have succeeded.
@@ -115,12 +129,6 @@ class Adapter(Protocol):
 
     def close(self, conversation: str, message: str, card: Card | None, ending: Ending) -> None:
         """Take a card's buttons away, and say why. It must be safe to repeat."""
-
-    def shows_whole(self, title: Any, params: Any) -> bool:
-        """Whether an approval's card holds all of this. If not, nobody can approve it in the chat."""
-
-    def read(self, body: bytes) -> Click | Said:
-        """What the stored body of an `Arrival` means."""
 
 
 def approve_elsewhere(run_id: str, step_id: StepId, digest: str) -> str:

@@ -1,17 +1,23 @@
-"""A button's value: what it acts on, under an HMAC, so that a click can name nothing that we did not offer."""
+"""A button's value: what it acts on. It is no secret, and gives no authority."""
 
-import hmac
+from contextlib import suppress
+from hashlib import sha256
 from typing import Literal
 
 import msgspec
 
+from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.names import is_name
 
 Action = Literal["approve", "reject", "stop"]
 
 
 class Button(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
-    """A stop button has the workflow and the requester. The others have the request's place and digest."""
+    """A stop button has the workflow and the requester.
+
+    The others have the request's place, and digests of the parameters and the title that their card shows.
+    """
 
     action: Action
     run_id: str
@@ -19,19 +25,21 @@ class Button(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     requester: str = ""
     about: StepId | None = None
     digest: str | None = None
+    title_digest: str | None = None
 
 
-def seal(secret: str, button: Button) -> str:
-    fields = msgspec.json.encode(button).decode()
-    return f"{_mac(secret, fields)}{fields}"
+def encode(button: Button) -> str:
+    return msgspec.json.encode(button).decode()
 
 
-def unseal(secret: str, value: str) -> Button | None:
-    mac, fields = value[:64], value[64:]
-    is_ours = hmac.compare_digest(mac.encode(), _mac(secret, fields).encode())
-    return msgspec.json.decode(fields, type=Button) if is_ours else None
+def decode(value: str) -> Button | None:
+    """On a card that release 0.1.0 posted, an HMAC comes before the fields."""
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        button = msgspec.json.decode(value.lstrip("0123456789abcdef"), type=Button)
+        if is_name(button.run_id) and (button.action == "stop" or (button.about and button.digest)):
+            return button
+    return None
 
 
-def _mac(secret: str, fields: str) -> str:
-    """The prefix keeps it apart from all else that the secret signs."""
-    return hmac.new(secret.encode(), f"ledgerwork button:{fields}".encode(), "sha256").hexdigest()
+def title_digest(title: object) -> str:
+    return sha256(payloads.canonical(payloads.dump(title))).hexdigest()

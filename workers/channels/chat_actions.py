@@ -1,4 +1,4 @@
-"""Acts on a click or a message in a chat. Each refusal is recorded, and the user is told."""
+"""A worker's part in what a chat sends: messages, and the clicks that came to a server which lacks the app."""
 
 from functools import partial
 from shlex import quote
@@ -7,71 +7,36 @@ from msgspec.structs import replace
 
 from ledgerwork.api.authoring.channels import Chat, Mention, StartRun
 from ledgerwork.api.context import Context, Flake
-from ledgerwork.core import payloads
-from ledgerwork.core.errors import BrokenStream, InvalidValue, NotFound, PayloadError, Refused, RunErased
-from ledgerwork.core.events.channels import Audience, Verdict
-from ledgerwork.core.runs import commands
+from ledgerwork.core.errors import InvalidValue, PayloadError, Refused
 from ledgerwork.core.runs.commands import Handle
-from ledgerwork.core.runs.control import approvals
-from ledgerwork.core.runs.erasure import refuse_if_erased
 from ledgerwork.core.stop_words import is_stop
 from ledgerwork.engine.engine import Engine
-from ledgerwork.engine.governance.publisher import Author
-from ledgerwork.engine.operations import inbound
-from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections.read import raw
-from ledgerwork.workers.channels import subscribers
-from ledgerwork.workers.channels.adapter import Adapter, Click, Place, Said, approve_elsewhere
-from ledgerwork.workers.channels.buttons import Button
+from ledgerwork.workers.channels.adapter import Click, Reader, Said
+from ledgerwork.workers.channels.clicks import Clicks
 from ledgerwork.workers.channels.inbound import Request
 from ledgerwork.workers.channels.interruptions import Interruptions
-
-_ADMIN = "admin"
+from ledgerwork.workers.channels.replies import Replies, stranger
 
 
 class ChatActions:
-    def __init__(self, name: str, declared: Chat, chat: Adapter, engine: Engine, interruptions: Interruptions) -> None:
+    def __init__(self, name: str, declared: Chat, chat: Reader, engine: Engine, interruptions: Interruptions) -> None:
         self._name, self._declared, self._chat, self._engine = name, declared, chat, engine
-        self._interruptions = interruptions
+        self._clicks = Clicks(name, declared, chat, engine, interruptions)
+        replies = Replies(name, declared)
+        self._tell, self._audience = replies.tell, replies.audience
 
     def take(self, ctx: Context) -> None:
         request = Request(ctx, self._engine)
         if request.handled:
             return
         heard = self._chat.read(request.body)
+        if isinstance(heard, Click):
+            self._clicks.act_on(request, heard)
+            return
         identity = self._declared.identify(heard.user)
         request.act_as(identity or self._name)
-        if isinstance(heard, Click):
-            request.act(lambda tx: self._click(tx, request, heard, identity))
-        else:
-            self._message(ctx, request, heard, identity)
-
-    def _click(self, tx: Transaction, request: Request, click: Click, identity: str | None) -> Handle:
-        button = click.button
-        if button is None:
-            return self._tell("refused", click.place, None, "That button was not signed here, so nothing changed.")
-        if identity is None:
-            return self._tell("refused", click.place, button.run_id, _stranger(click.user))
-        tx.ledger.hold()  # its lock comes before those of runs
-        tx.open([request.id, button.run_id])
-        try:
-            refuse_if_erased(tx.run(button.run_id))
-            handle = _stop(tx, button) if button.action == "stop" else _decide(tx, button, click.note, self._chat)
-        except (BrokenStream, NotFound, RunErased) as error:
-            if isinstance(error, BrokenStream) and not error.stream.endswith(button.run_id):
-                raise  # the run is sound, and this can be tried again
-            inbound.adopt(tx, self._audience(click.place, button.run_id), click.card)
-            handle = Handle("refused", button.run_id, "The run is quarantined, erased or gone.")
-        except Refused as error:
-            handle = Handle("refused", button.run_id, str(error))
-        if handle.verdict == "refused":
-            said = f"{identity} pressed {button.action.capitalize()}, and nothing changed. {handle.detail}"
-            handle = self._tell("refused", click.place, button.run_id, said)
-        elif handle.verdict == "stopped":
-            stopped = (run for run in map(tx.run, filter(tx.has_changed, tx.run_ids)) if run.ending == "cancelled")
-            if aftermath := self._interruptions.aftermath(stopped):
-                handle = self._tell("stopped", click.place, button.run_id, f"{identity} pressed Stop. {aftermath}")
-        return handle
+        self._message(ctx, request, heard, identity)
 
     def _message(self, ctx: Context, request: Request, said: Said, identity: str | None) -> None:
         conversation, thread = said.place
@@ -92,7 +57,7 @@ class ChatActions:
         elif not (said.addressed and self._declared.mention):
             handle = Handle("ignored")
         elif identity is None:
-            handle = self._tell("refused", said.place, None, _stranger(said.user))
+            handle = self._tell("refused", said.place, None, stranger(said.user))
         elif (wanted := self._declared.mention(Mention(said.text, identity, conversation))) is None:
             handle = Handle("ignored")
         elif not isinstance(wanted, StartRun):
@@ -104,41 +69,3 @@ class ChatActions:
             except (InvalidValue, Refused) as error:
                 handle = self._tell("refused", said.place, None, f"Nothing was started. {error}")
         request.act(lambda tx: replace(handle, run=control.run_id) if control else handle)
-
-    def _tell(self, verdict: Verdict, place: Place, run_id: str | None, text: str) -> Handle:
-        return Handle(verdict, run_id, text, reply_to=self._audience(place, run_id or ""))
-
-    def _audience(self, place: Place, root: str | None) -> Audience:
-        return subscribers.audience(self._name, self._declared, *place, root)
-
-
-def _decide(tx: Transaction, button: Button, note: str | None, chat: Adapter) -> Handle:
-    node, path, visit, _ = subscribers.required(button.about, "the button's step")
-    said = None if note is None else payloads.dump(note)
-    answer = commands.Answer(node, button.action == "approve", button.digest, said, path, visit)
-    step, request = approvals.addressed(tx.run(button.run_id), answer)
-    if answer.approved and step.waiting and request.shown and not chat.shows_whole(**payloads.decode(request.shown)):
-        raise Refused(approve_elsewhere(button.run_id, step.id, request.digest))
-    decision = tx.apply(button.run_id, tx.judge_answer(button.run_id, answer, None))
-    if decision.answer:
-        raise Refused(decision.answer)
-    if not decision.events:
-        return Handle("ignored", button.run_id, "The same decision had been made already.")
-    return Handle("approved" if answer.approved else "rejected", button.run_id)
-
-
-def _stop(tx: Transaction, button: Button) -> Handle:
-    state = tx.run(button.run_id)
-    if (state.graph.name, state.origin.started_by) != (button.workflow, button.requester):
-        raise Refused("The button belongs to another run with the same id.")
-    if tx.actor != button.requester and not Author(tx.ledger, tx.actor).holds(_ADMIN, state.work_id or ""):
-        raise Refused(f"Only {button.requester}, who started the run, or an admin can stop it.")
-    if state.ending == "cancelled":
-        return Handle("ignored", state.id, "It had been stopped already.")
-    if not tx.apply(state.id, commands.Cancel()).events:
-        raise Refused(f"It came too late: the run {f'has {state.finished}' if state.finished else 'is being undone'}.")
-    return Handle("stopped", state.id)
-
-
-def _stranger(user: str) -> str:
-    return f"The user {user} is mapped to no identity, so nothing changed."

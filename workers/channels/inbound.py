@@ -11,7 +11,7 @@ from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.api.context import Context
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import StreamError
-from ledgerwork.core.events.channels import Audience
+from ledgerwork.core.events.channels import Audience, Handled
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.names import check_name
 from ledgerwork.core.runs import commands
@@ -20,6 +20,7 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import start
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.engine.unit_of_work import UnitOfWork
+from ledgerwork.store import log
 from ledgerwork.workers.channels.subscribers import job_of, required
 
 
@@ -33,15 +34,23 @@ class Request:
     def __init__(self, ctx: Context, engine: Engine) -> None:
         state = job_of(ctx).state
         inbound = required(state.inbound, "the request")
-        self.id, self.engine = state.id, engine
+        self.id, self.engine, self.received = state.id, engine, inbound.received
         self.body, self.handled = inbound.body or payloads.NULL, inbound.handled is not None
 
-    def act_as(self, identity: str) -> None:
-        self.engine = self.engine.acting_as(check_name(identity, "An identity"))
+    def act_as(self, identity: str, shown: str | None = None) -> None:
+        self.engine = self.engine.acting_as(check_name(identity, "An identity"), shown=shown)
 
     def act(self, work: Callable[[Transaction], commands.Handle]) -> None:
+        def act_once(tx: Transaction) -> None:
+            handle = work(tx)
+            tx.open([self.id])
+            # The state may have come from a snapshot, which any worker's role can write.
+            if log.last_seq_of(tx.session, RUN + self.id, Handled.type):
+                raise _Overtaken
+            self._record(tx, handle)
+
         with suppress(_Overtaken):
-            self.engine.transact(lambda tx: self._record(tx, work(tx)))
+            self.engine.transact(act_once)
 
     def start(self, wanted: StartRun, audience: Audience | None = None) -> None:
         workflow = wanted.workflow

@@ -21,7 +21,7 @@ from ledgerwork.projections.read import raw
 from ledgerwork.projections.write.channel_rows import posted_as
 from ledgerwork.workers.channels import adapter
 from ledgerwork.workers.channels.adapter import Adapter, Place
-from ledgerwork.workers.channels.buttons import Action, Button
+from ledgerwork.workers.channels.buttons import Action, Button, title_digest
 from ledgerwork.workers.channels.interruptions import Interruptions
 from ledgerwork.workers.channels.subscribers import job_of, required
 
@@ -97,7 +97,8 @@ class NoticeSender:
         if notice.kind == "approval":
             request = required(notice.about and state.steps[notice.about].control.request, "the approval request")
             digest = digest_of(payloads.dump(said))  # of what the card shows, whatever the node asks by now
-            approve, reject = (Button(act, run_id, about=notice.about, digest=digest) for act in _ANSWERS)
+            answer = partial(Button, about=notice.about, digest=digest, title_digest=title_digest(said["title"]))
+            approve, reject = (answer(act, run_id) for act in _ANSWERS)
             asked = (said["title"], said["params"], request.role, digest, self._page(run_id, notice.about))
             return adapter.ApprovalCard(run_id, workflow, *asked, approve, reject)
         if notice.kind == "progress":

@@ -6,11 +6,13 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
+from typing import TYPE_CHECKING
 
 from fastapi import Request, Response
 from starlette.background import BackgroundTask
 
 from ledgerwork.core.errors import DatabaseUnavailable
+from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.core.stop_words import is_stop
 from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.operations import inbound
@@ -18,16 +20,20 @@ from ledgerwork.engine.unit_of_work import UnitOfWork
 from ledgerwork.interfaces.http.channels.batch_writer import BatchWriter
 from ledgerwork.workers.channels.adapter import Arrival
 
+if TYPE_CHECKING:
+    from ledgerwork.interfaces.http.channels.click_worker import ClickWorker
+
 log = logging.getLogger("ledgerwork.server")
 
 
 class Receiver:
     def __init__(self, engine: Engine) -> None:
         self.limits = engine.limits
+        self.clicks: ClickWorker | None = None  # if the server has the app
         self._receipts, self._answers = BatchWriter(engine, "reception"), BatchWriter(engine, "reception")
 
     async def commit(
-        self, arrivals: Sequence[Arrival], began: float, patience: float, priority: int = 0
+        self, arrivals: Sequence[Arrival], began: float, patience: float, priority: int = 0, taker: Policy | None = None
     ) -> dict[str, str]:
         """Store the arrivals durably, and map each record's id to the result of `inbound.receive`.
 
@@ -39,7 +45,8 @@ class Receiver:
         futures = {}
         for arrival in arrivals:
             id = inbound.record_id(arrival.received.channel, *arrival.key)
-            futures[id] = self._receipts.submit(id, partial(_receive, id=id, arrival=arrival, priority=priority))
+            receive = partial(_receive, id=id, arrival=arrival, priority=priority, taker=taker)
+            futures[id] = self._receipts.submit(id, receive)
         try:
             async with asyncio.timeout(began + patience - time.monotonic()):
                 return {id: said for id, future in futures.items() if (said := await asyncio.wrap_future(future))}
@@ -63,6 +70,8 @@ class Receiver:
     def close(self) -> None:
         self._receipts.close()
         self._answers.close()
+        if self.clicks:
+            self.clicks.stop()
 
     def _overran(self, id: str, began: float, stored: Future[str | None]) -> None:
         if not stored.exception() and stored.result():
@@ -78,9 +87,9 @@ class Receiver:
         self._answers.submit(id, acknowledge).add_done_callback(check)
 
 
-def _receive(tx: UnitOfWork, id: str, arrival: Arrival, priority: int) -> str | None:
-    """None if nothing is stored. Only the database knows the stop words, since a server has no app."""
+def _receive(tx: UnitOfWork, id: str, arrival: Arrival, priority: int, taker: Policy | None) -> str | None:
+    """None if nothing is stored. Only the database knows the stop words, since a server need not have the app."""
     _, received, body, overheard = arrival
     if overheard is not None and not is_stop(overheard, tx.subscriptions.stop_words(received.channel), in_thread=True):
         return None
-    return inbound.receive(tx, id, received, body, priority)
+    return inbound.receive(tx, id, received, body, priority, taker)

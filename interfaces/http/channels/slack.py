@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 from slack_sdk.signature import SignatureVerifier
 
 from ledgerwork.api.authoring.limits import MOST_PRIORITY
+from ledgerwork.core.graphs.policy import Policy
 from ledgerwork.interfaces.http.channels.receiver import Receiver
 from ledgerwork.interfaces.http.problems import ExactResponse, Problem
 from ledgerwork.workers.channels.adapter import Arrival
@@ -32,9 +33,11 @@ def router(receiver: Receiver, secret: str) -> APIRouter:
             raise Problem(401, "The signature is wrong, or its timestamp is more than five minutes off.")
         return body
 
-    async def acknowledge(request: Request, arrivals: list[Arrival], began: float) -> Response:
+    async def acknowledge(
+        request: Request, arrivals: list[Arrival], began: float, taker: Policy | None = None
+    ) -> Response:
         # A click on Stop must not wait behind the work that it is to stop.
-        stored = await receiver.commit(arrivals, began, PATIENCE_SECONDS, MOST_PRIORITY)
+        stored = await receiver.commit(arrivals, began, PATIENCE_SECONDS, MOST_PRIORITY, taker)
         return await receiver.answer(request, Response(), [*stored], began)
 
     @routes.post("/events")
@@ -50,6 +53,9 @@ def router(receiver: Receiver, secret: str) -> APIRouter:
         began = time.monotonic()
         if inbound.is_certificate_check(await request.body()):
             return Response()
-        return await acknowledge(request, inbound.parse_interactivity(await verified(request), secret), began)
+        arrivals = inbound.parse_interactivity(await verified(request), secret)
+        if clicks := receiver.clicks:
+            clicks.start()
+        return await acknowledge(request, arrivals, began, clicks.policy if clicks else None)
 
     return routes

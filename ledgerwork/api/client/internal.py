@@ -78,6 +78,13 @@ def acting_as(client: Client, identity: str, shown: str) -> Client:
     return other
 
 
+def async_acting_as(client: AsyncClient, identity: str, shown: str) -> AsyncClient:
+    """Like `acting_as`. It also shares the client's threads."""
+    other = copy(client)
+    other._sync, vars(other)["_call"] = acting_as(client._sync, identity, shown), client._call
+    return other
+
+
 def run_filters(client: Client, **wanted: Wanted) -> dict[str, Chosen]:
     """Check the filters that `Client.runs` takes, and give the values that they choose, by column."""
     return client._run_filters(**wanted)

@@ -72,7 +72,7 @@ def test_doctor_names_each_problem_with_its_fix(site, client, doctor, registered
         pid = old.info.backend_pid
         checks = doctor("--snapshot-age", "0", code=1, env=environment)
     problems = {name for name, check in checks.items() if check["status"] == "problem"}
-    assert problems == {"synchronous_commit", "vacuum", "guard", "due_steps"}
+    assert problems == {"synchronous_commit", "vacuum", "guard", "acts", "due_steps"}
     assert re.search(rf"pid {pid} \(.*idle in transaction; \d+ s and", checks["vacuum"]["detail"])
     assert f"pg_terminate_backend({pid})" in checks["vacuum"]["fix"]
     assert "step give@1 on the queue 'default' (1 due" in checks["due_steps"]["detail"]

@@ -126,7 +126,8 @@ def test_erasure_reaches_what_was_shown_and_clicked_and_a_stale_card_is_closed_o
     office.rests()
     erased = site.client.erase("customer-7", force=True)
     assert (len(erased.erased), erased.left) == (2, [])
-    assert not any(value in stored() for value in ("Wilhelmina", "U0FAY", "customer-7"))
+    left = stored().replace("slack/U0FAY", "")  # the decision's proof stays, as its identity does
+    assert not any(value in left for value in ("Wilhelmina", "U0FAY", "customer-7"))
     office.shows(decision="approved", acknowledgement="acknowledged", result="delivered")
 
     office.press(card, "Reject", "U0FAY")

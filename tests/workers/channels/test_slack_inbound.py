@@ -20,7 +20,7 @@ from ledgerwork.workers.channels.slack.settings import SCOPES
 from ledgerwork.workers.worker import Worker
 from support.apps.office import build
 from support.paths import ROOT
-from support.slack import SECRET, buttons, check_message, event, interaction, mentions, signed, stamp, words
+from support.slack import buttons, check_message, event, interaction, mentions, signed, stamp, words
 
 ROUTES = ("/slack/events", "/slack/interactivity")
 
@@ -76,7 +76,7 @@ def test_a_tampered_button_or_the_wrong_person_changes_nothing_and_is_recorded(o
         office.press(card, "Approve", user)
     office.shows(decision="refused refused refused", reply="delivered delivered delivered", card="open open")
     office.rests()
-    assert len(slack.saying("not signed here")) == 4 and (run.status(), office.app.paid) == ("waiting", [])
+    assert len(slack.saying("no such button")) == 4 and (run.status(), office.app.paid) == ("waiting", [])
     for reason in ("mapped to no identity", "ada has not been given the role", "whoever asks cannot also decide"):
         assert len(slack.saying(reason)) == 1
     assert site.sql("SELECT count(*) FROM channel_facts WHERE state = 'refused'") == [(7,)]
@@ -120,7 +120,7 @@ def test_no_text_mentions_anyone_or_passes_a_limit(name, text, value):
     control = adapter.ControlCard(name, name, name, Button("stop", name, name, name))
     others = [adapter.Stages([(text, value)] * 10), adapter.Reply(text, None)]
     others.append(adapter.Result(name, name, "failed", "partial", text, value, "http://127.0.0.1/" + "a" * 3000))
-    messages = [cards.posted(content, SECRET) for content in (approval, control, *others)]
+    messages = [cards.posted(content) for content in (approval, control, *others)]
     for message in (*messages, cards.closed(approval, adapter.Ending("approved", name))):
         check_message(message)
         assert mentions(message) == [] and "\u202e" not in words(message)
@@ -134,7 +134,7 @@ def test_no_text_mentions_anyone_or_passes_a_limit(name, text, value):
     ],
 )
 def test_ordinary_text_is_shown_as_it_is_and_what_hides_is_spelled_out(text, shown):
-    assert words(cards.posted(adapter.Reply(text, None), SECRET)) == shown
+    assert words(cards.posted(adapter.Reply(text, None))) == shown
 
 
 def test_doctor_names_a_missing_scope_and_the_manifest_has_no_other(site, slack, monkeypatch):
@@ -147,16 +147,15 @@ def test_doctor_names_a_missing_scope_and_the_manifest_has_no_other(site, slack,
     assert check().status == "problem" and "channels:history" in check().detail
     monkeypatch.setenv("SLACK_BOT_TOKEN", "xoxb-revoked")
     assert "invalid_auth" in check().detail and "xoxb" not in check().detail
-    monkeypatch.delenv("SLACK_SIGNING_SECRET")
-    assert check().status == "note" and slack.count("auth.test") == 5
     monkeypatch.delenv("SLACK_BOT_TOKEN")
+    assert check().status == "note" and slack.count("auth.test") == 5
+    monkeypatch.delenv("SLACK_SIGNING_SECRET")
     assert check() is None
 
 
-@pytest.mark.parametrize("variable", ["SLACK_SIGNING_SECRET", "SLACK_BOT_TOKEN"])
-def test_a_worker_that_serves_slack_refuses_to_start_without_a_setting(slack, server_url, monkeypatch, variable):
-    monkeypatch.delenv(variable)
-    with pytest.raises(UsageError, match=variable):
+def test_a_worker_that_serves_slack_refuses_to_start_without_the_token(slack, server_url, monkeypatch):
+    monkeypatch.delenv("SLACK_BOT_TOKEN")
+    with pytest.raises(UsageError, match="SLACK_BOT_TOKEN"):
         Worker(build(queue="chat"), server_url)
     Worker(build(queue="chat"), server_url, queues=["default"])
 

@@ -28,11 +28,11 @@ _OUTCOMES = {
 }
 
 
-def posted(content: adapter.Content, secret: str, link: str | None = None) -> dict[str, Any]:
+def posted(content: adapter.Content, link: str | None = None) -> dict[str, Any]:
     """The `text` and `blocks` of a new message."""
     if isinstance(content, adapter.Card):
         summary, body = _card(content)
-        return blocks.message(summary, [*body, *_buttons(content, secret)])
+        return blocks.message(summary, [*body, *_buttons(content)])
     if isinstance(content, adapter.Stages):
         lines = [f"{_short(stage)}" + ("" if fact is None else f": {_short(fact)}") for stage, fact in content.stages]
         lines += [content.cost] if content.cost else []
@@ -78,9 +78,9 @@ def _text(what: str, text: str, about: adapter.ApprovalCard | adapter.Result) ->
     return [mark, *blocks.whole(text[:WHOLE] + "…"), *rest]
 
 
-def _buttons(card: adapter.Card, secret: str) -> list[Block]:
+def _buttons(card: adapter.Card) -> list[Block]:
     def button(offered: buttons.Button, **fields: Any) -> Block:
-        value = buttons.seal(secret, offered)
+        value = buttons.encode(offered)
         return blocks.button(offered.action.capitalize(), ACTIONS[offered.action], value=value, **fields)
 
     if isinstance(card, adapter.ApprovalCard):

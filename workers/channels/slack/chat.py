@@ -30,12 +30,28 @@ def connect(timeout: int | None = None) -> Api:
 
 
 def from_environment() -> adapter.Adapter:
-    return Slack(connect(), settings.secret(settings.SIGNING_SECRET))
+    return Slack(connect(), settings.signing_secret())
 
 
-class Slack:
-    def __init__(self, api: Api, secret: str) -> None:
-        self._api, self._secret = api, secret
+def reader_from_environment() -> adapter.Reader:
+    return SlackReader(settings.signing_secret())
+
+
+class SlackReader:
+    def __init__(self, secret: str | None) -> None:
+        self._secret, self.checks_seals = secret, secret is not None
+
+    def shows_whole(self, title: Any, params: Any) -> bool:
+        return cards.shows_whole(title, params)
+
+    def read(self, body: bytes) -> adapter.Click | adapter.Said:
+        return inbound.read(body, self._secret)
+
+
+class Slack(SlackReader):
+    def __init__(self, api: Api, secret: str | None) -> None:
+        super().__init__(secret)
+        self._api = api
 
     def post(self, place: Place, content: adapter.Content, key: str) -> str:
         link = self._link(place.conversation, content.card) if isinstance(content, adapter.Reply) else None
@@ -48,7 +64,7 @@ class Slack:
             metadata={"event_type": _EVENT_TYPE, "event_payload": {"outbox_id": key}},
             unfurl_links=False,
             unfurl_media=False,
-            **cards.posted(content, self._secret, link),
+            **cards.posted(content, link),
         )
         return str(answer["ts"] or _unreadable())
 
@@ -72,12 +88,6 @@ class Slack:
         except Fail as refusal:
             if refusal.reason != "message_not_found":  # one that has been deleted has no buttons
                 raise
-
-    def shows_whole(self, title: Any, params: Any) -> bool:
-        return cards.shows_whole(title, params)
-
-    def read(self, body: bytes) -> adapter.Click | adapter.Said:
-        return inbound.read(body, self._secret)
 
     @cached_property
     def _bot_id(self) -> str:

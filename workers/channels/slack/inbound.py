@@ -1,8 +1,10 @@
 """Slack's two kinds of request, each with a parser of its own.
 
 Only the fields that are declared here are ever read, so `response_url`, `trigger_id` and tokens go no further.
+A click is stored under a seal, an HMAC with the signing secret, since any worker's role can store a request too.
 """
 
+import hmac
 import re
 from hashlib import sha256
 from typing import Annotated, TypeVar
@@ -10,6 +12,7 @@ from urllib.parse import parse_qs
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from ledgerwork.api.authoring.channels import SLACK
 from ledgerwork.core.errors import InvalidValue, LedgerworkError
@@ -40,6 +43,21 @@ class _Container(Struct):
     thread_ts: Id | None = None
 
 
+class _Element(Struct):
+    action_id: str | None = None
+    value: str | None = None
+
+
+class _Block(Struct):
+    elements: list[_Element] = []
+
+
+class _Card(_Container):
+    """The message as Slack has it, whatever the person's own program has claimed to press."""
+
+    blocks: list[_Block] = []
+
+
 class _Action(Struct):
     action_id: Name
     action_ts: Id
@@ -64,7 +82,7 @@ class _Actions(Struct):
     team: _Named | None = None
     channel: _Named | None = None
     container: _Container = msgspec.field(default_factory=_Container)
-    message: _Container = msgspec.field(default_factory=_Container)
+    message: _Card = msgspec.field(default_factory=_Card)
     state: _State | None = None
 
 
@@ -98,6 +116,11 @@ class KeptClick(Struct, tag="block_actions", omit_defaults=True):
     thread_ts: str | None
     action: _Action
     note: str | None = None
+    seal: str | None = None
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.team or "", self.user, self.action.action_id, self.action.action_ts
 
 
 class KeptMessage(Struct, tag="event_callback"):
@@ -128,15 +151,15 @@ def parse_interactivity(body: bytes, secret: str) -> list[Arrival]:
 def _click(clicked: _Actions, action: _Action, secret: str) -> Arrival:
     team, channel = (named.id if named else None for named in (clicked.team, clicked.channel))
     ts, thread = clicked.container.message_ts, clicked.container.thread_ts or clicked.message.thread_ts
-    key = (team or "", clicked.user.id, action.action_id, action.action_ts)
     known = action.action_id in ACTIONS.values() and channel and ts
-    action = action if known else msgspec.structs.replace(action, value=None)
+    offered = any(_Element(action.action_id, action.value) in block.elements for block in clicked.message.blocks)
+    action = action if known and offered else replace(action, value=None)
     note = _note(clicked) if known else None
-    kept = msgspec.json.encode(KeptClick(clicked.api_app_id, team, clicked.user.id, channel, ts, thread, action, note))
+    kept = KeptClick(clicked.api_app_id, team, clicked.user.id, channel, ts, thread, action, note)
     if not known:
-        return _unhandled(key, "the action", action.action_id, kept)
-    button = _button(action, secret)
-    return Arrival(key, Received(SLACK, button.run_id, button.about) if button else Received(SLACK), kept)
+        return _unhandled(kept.key, "the action", action.action_id, msgspec.json.encode(kept))
+    button, sealed = _button(action), msgspec.json.encode(replace(kept, seal=_seal(kept, secret)))
+    return Arrival(kept.key, Received(SLACK, button.run_id, button.about) if button else Received(SLACK), sealed)
 
 
 def _note(clicked: _Actions) -> str | None:
@@ -170,13 +193,14 @@ def parse_event(body: bytes) -> tuple[list[Arrival], str | None]:
     return [Arrival(key, Received(SLACK), msgspec.json.encode(kept), overheard)], None
 
 
-def read(body: bytes, secret: str) -> adapter.Click | adapter.Said:
+def read(body: bytes, secret: str | None) -> adapter.Click | adapter.Said:
     kept: KeptClick | KeptMessage = msgspec.json.decode(body, type=KeptClick | KeptMessage)
     if isinstance(kept, KeptClick):
         if not (kept.channel and kept.message_ts):
             raise LedgerworkError("The stored click names no message.")
         place = Place(kept.channel, kept.thread_ts or kept.message_ts)
-        return adapter.Click(kept.user, place, kept.message_ts, _button(kept.action, secret), kept.note)
+        is_sealed = secret is not None and hmac.compare_digest((kept.seal or "").encode(), _seal(kept, secret).encode())
+        return adapter.Click(kept.user, place, kept.message_ts, _button(kept.action), kept.note, kept.key, is_sealed)
     text, plain = _unescaped(_ADDRESS.sub(" ", kept.text, count=1)), _unescaped(_ANY_NAME.sub(" ", kept.text))
     place = Place(kept.channel, kept.thread_ts or kept.ts)
     return adapter.Said(kept.user, place, text, kept.addressed, kept.thread_ts is not None, plain)
@@ -186,8 +210,14 @@ def _unescaped(text: str) -> str:
     return text.strip().replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
-def _button(action: _Action, secret: str) -> buttons.Button | None:
-    button = buttons.unseal(secret, action.value or "")
+def _seal(click: KeptClick, secret: str) -> str:
+    """The prefix keeps it apart from what Slack signs with the same secret."""
+    fields = msgspec.json.encode(replace(click, seal=None))
+    return hmac.new(secret.encode(), b"ledgerwork click:" + fields, "sha256").hexdigest()
+
+
+def _button(action: _Action) -> buttons.Button | None:
+    button = buttons.decode(action.value or "")
     return button if button and ACTIONS[button.action] == action.action_id else None
 
 

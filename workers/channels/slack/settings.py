@@ -30,6 +30,11 @@ def secret(variable: str) -> str:
     return value
 
 
+def signing_secret() -> str | None:
+    """Whoever has it can pass for Slack, so a worker need not."""
+    return secret(SIGNING_SECRET) if is_set(SIGNING_SECRET) else None
+
+
 def api_url() -> str | None:
     """None stands for Slack's own."""
     return check_url(os.environ[API_URL].strip(), API_URL) if is_set(API_URL) else None
