@@ -22,7 +22,11 @@ C = TypeVar("C", Client, AsyncClient)
 
 
 def create_app(
-    client: Client | AsyncClient, *, origins: Iterable[str] = (), oidc: str | PathLike[str] | None = None, app: App | None = None
+    client: Client | AsyncClient,
+    *,
+    origins: Iterable[str] = (),
+    oidc: str | PathLike[str] | None = None,
+    app: App | None = None,
 ) -> FastAPI:
     """It uses the client's connections, and each request acts as its own caller, with a token or a sign-in.
 
