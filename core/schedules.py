@@ -4,6 +4,7 @@ A schedule's stream holds only its versions and pauses. Each slot has a stream n
 can take a slot, and the last name shows the schedule's progress without reading its history.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from hashlib import sha256
@@ -122,6 +123,12 @@ def slot_of(stream: str) -> int:
 
 def run_id(name: str, slot: int) -> str:
     return f"{name}@{_spell(slot)}"
+
+
+def schedule_of(run_id: str) -> str | None:
+    """The name of the schedule that would give a run this id, if one could."""
+    found = re.fullmatch(r"(.+)@\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", run_id)
+    return found[1] if found else None
 
 
 def _spell(slot: int) -> str:

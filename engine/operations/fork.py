@@ -4,6 +4,7 @@ from ledgerwork.core.errors import IdConflict, InvalidValue, NotFound, Refused
 from ledgerwork.core.names import check_addressable
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.reuse import forks
+from ledgerwork.engine.operations.start import refuse_if_reserved
 from ledgerwork.engine.unit_of_work import UnitOfWork
 
 
@@ -26,6 +27,7 @@ def fork(tx: UnitOfWork, run_id: str, node: str, new_id: str, *, repeat: bool = 
         tx.run(new_id)
     except NotFound:
         check_addressable(new_id, "A run's id")
+        refuse_if_reserved(new_id, is_chosen=True, has_work=bool(old.work_id))
     else:
         raise IdConflict(f"The id {new_id!r} belongs to a run that is no fork of {run_id!r} from {node!r}.")
     forks.refuse_if_unfit(old, node, tx.relative, tx.wording)

@@ -101,20 +101,24 @@ def _record_refusal(tx: UnitOfWork, workflow: str, conflict: _Conflict) -> None:
         tx.record(REFUSAL + stream, SubjectNamed(), run.subject)
 
 
+def refuse_if_reserved(run_id: str, *, is_chosen: bool, has_work: bool) -> None:
+    if run_id.startswith(f"{OUTBOX}/") or (has_work and run_id.startswith(DISPATCHED)):
+        raise InvalidValue(f"Ids like {run_id!r} are kept for the runs that governance starts. Choose another.")
+    if run_id.startswith(CARRIER):
+        raise InvalidValue(f"Ids like {run_id!r} are kept for what comes in through a channel. Choose another.")
+    if run_id.startswith(ERASURE):
+        raise InvalidValue(f"Ids like {run_id!r} are kept for erasures. Choose another.")
+    if is_chosen and run_id.startswith(DEBOUNCED):
+        raise InvalidValue(f"Ids like {run_id!r} are kept for debounced runs. Choose another.")
+
+
 def stage(tx: UnitOfWork, graph: Graph, runs: Sequence[NewRun]) -> None:
     chosen = [prefix + run.id for run in runs if run.id_is_chosen for prefix in (RUN, QUARANTINE + RUN)]
     first_events = tx.first_records(chosen)
     taken: dict[str, tuple[str, str | None, bytes | None]] = {}
     staged: dict[str, NewRun] = {}
     for run in (each._replace(input=secrets.in_input(graph, each.input)) for each in runs) if graph.secrets else runs:
-        if run.id.startswith(f"{OUTBOX}/") or (run.work and run.id.startswith(DISPATCHED)):
-            raise InvalidValue(f"Ids like {run.id!r} are kept for the runs that governance starts. Choose another.")
-        if run.id.startswith(CARRIER):
-            raise InvalidValue(f"Ids like {run.id!r} are kept for what comes in through a channel. Choose another.")
-        if run.id.startswith(ERASURE):
-            raise InvalidValue(f"Ids like {run.id!r} are kept for erasures. Choose another.")
-        if run.id_is_chosen and run.id.startswith(DEBOUNCED):
-            raise InvalidValue(f"Ids like {run.id!r} are kept for debounced runs. Choose another.")
+        refuse_if_reserved(run.id, is_chosen=run.id_is_chosen, has_work=bool(run.work))
         if QUARANTINE + RUN + run.id in first_events and tx.is_quarantined(RUN + run.id):
             raise BrokenStream(f"Run {run.id!r} is quarantined, and its id stays taken.", RUN + run.id)
         for event in verify(first_events.get(RUN + run.id, ()), Head()):

@@ -123,6 +123,10 @@ def test_it_changes_nothing_of_the_others(site, web, client, planted):
     assert "another input" in casey.api("POST", "/runs", {"workflow": "shop", "input": given, "id": "shop-ask"}).text
     assert casey.api("POST", "/runs/shop-fail/fork", {"node": "shop", "id": "payroll-ask"}).status_code == 409
 
+    for id, status in {"payroll-yearly@2099-01-01T06:00:00Z": 403, "dispatch/w/1": 403, "debounce:x/1": 422}.items():
+        assert casey.api("POST", "/runs", {"workflow": "shop", "input": given, "id": id}).status_code == status
+        assert casey.api("POST", "/runs/shop-fail/fork", {"node": "shop", "id": id}).status_code == status
+
     site.worker(marked.app)
     assert casey.api("POST", "/runs", {"workflow": "shop", "input": given, "id": "new"}).status_code == 201
     assert "Approved" in casey.person.get("/runs/shop-ask").press("Approve").text

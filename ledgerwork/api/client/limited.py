@@ -16,9 +16,11 @@ from ledgerwork.api.client.starts import ManyOptions, SignalOptions, StartOption
 from ledgerwork.core.errors import IdConflict, NotFound, StreamError, suggest
 from ledgerwork.core.events.flow_control import Paused, Resumed
 from ledgerwork.core.filters import Chosen, Wanted, choose, parts, texts
+from ledgerwork.core.governance.dispatch import DISPATCHED
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.labels import Labels
 from ledgerwork.core.names import check_name, is_name
+from ledgerwork.core.schedules import schedule_of
 from ledgerwork.engine.operations.retry import Retried
 from ledgerwork.engine.operations.schedules import no_such_schedule
 from ledgerwork.engine.operations.tokens import Forbidden, limited_to
@@ -41,7 +43,7 @@ class LimitedClient(Client):
         return self._reads.call(runs.of_workflows, run_ids, self.workflows)
 
     def run(self, id: str) -> Run:
-        if not self._own([(run := Run(self, id)).id]):
+        if not self._own([(run := _LimitedRun(self, id)).id]):
             raise no_such_run(run.id)
         return run
 
@@ -86,16 +88,23 @@ class LimitedClient(Client):
         if isinstance(workflow, str) and name not in self._reads.call(raw.workflow_names):
             raise NotFound(f"There is no workflow {name!r} yet. It is known once a worker of its app has started.")
 
+    def check_new_ids(self, ids: Iterable[str]) -> None:
+        """Whoever takes the id of a slot or of a dispatched run first keeps that run from being started."""
+        slots = {id: name for id in ids if (name := schedule_of(id)) or id.startswith(DISPATCHED)}
+        own = {each.name for each in self.schedules()} if slots else ()
+        for id in (id for id, name in slots.items() if name not in own):
+            raise Forbidden(f"{limited_to(self.workflows)} Ids like {id!r} are kept for schedules and dispatched work.")
+
     @contextmanager
     def _starting(self, workflow: AnyWorkflow, ids: list[str | None], work: object = None) -> Iterator[None]:
         """All workflows share one space of ids. That an id is taken is all that is told of another's run."""
         self._check_workflow(workflow)
         if work is not None:
             raise Forbidden(f"{limited_to(self.workflows)} A work item belongs to no workflow, so leave `work` out.")
+        self.check_new_ids(given := [id for id in ids if id])
         try:
             yield
         except (IdConflict, StreamError):
-            given = [id for id in ids if id]
             taken = self._reads.call(runs.known_ids, given) - self._own(given)
             if taken:
                 raise IdConflict(f"The id {min(taken)!r} is taken. An id is never reused: choose another.") from None
@@ -160,3 +169,11 @@ class LimitedClient(Client):
     def versions(self) -> Versions:
         """Workflows share their steps, so those are left out."""
         return Versions([each for each in super().versions().workflows if each.name in self.workflows], [])
+
+
+class _LimitedRun(Run):
+    _client: LimitedClient
+
+    def fork(self, node: str, *, repeat: bool = False, id: str | None = None) -> Run:
+        self._client.check_new_ids([id] if id else [])
+        return super().fork(node, repeat=repeat, id=id)

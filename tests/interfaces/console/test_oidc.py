@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+import sys
 import time
 from urllib.parse import urlsplit
 
@@ -22,8 +23,10 @@ from support import launcher, logins
 from support.apps import http_shop
 from support.browser import Page, Person
 from support.oidc import DISCOVERY, Provider, encoded, new_key, query_of, signed
+from support.paths import ROOT
 from support.waiting import until
 
+PAGE = ROOT / "docs/interfaces/sign-in.md"
 URL = "https://testserver"
 GROUPS = """
 [groups.staff]
@@ -311,6 +314,21 @@ def test_a_provider_that_is_down_or_wrong_is_named_as_the_cause_and_tokens_still
     page = late.get(answer)
     assert (page.status, "provider does not answer" in page.text, inside.is_in) == (502, True, True)
     assert "Sign out" in page.press("Sign in", token=tokens.create(site.engine, "ada", "viewer")[0]).buttons
+
+
+def test_a_server_refuses_at_once_when_too_many_wait_and_names_the_extra_that_it_lacks(console, provider, monkeypatch):
+    module = "ledgerwork.interfaces.console.oidc.provider"
+    monkeypatch.setattr(f"{module}._MOST_AT_ONCE", 0)
+    assert "Too many sign-ins" in Browser(provider, console()).get("/sign-in/oidc").text
+    monkeypatch.delitem(sys.modules, module)
+    monkeypatch.setitem(sys.modules, "authlib.oidc.core", None)
+    with pytest.raises(ImportError, match=r"ledgerwork\[oidc\]"):
+        console()
+
+
+def test_the_manuals_settings_are_accepted(tmp_path):
+    (path := tmp_path / "oidc.toml").write_text("".join(re.findall("```toml(.*?)```", PAGE.read_text(), re.DOTALL)))
+    assert read_settings(path).access(["support", "finance"]).governance_roles == ("finance",)
 
 
 def test_mounted_behind_a_proxy_that_ends_tls(console, provider):
