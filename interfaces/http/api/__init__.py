@@ -62,6 +62,9 @@ def add_api(app: FastAPI) -> None:
             operation["responses"] |= {"4XX": _REFUSED, "503": _UNAVAILABLE}
             if role := operation.get(ROLE):
                 others = ", or the run's own token" if operation.get(RUN_TOKEN) else ""
+                if role == "status":  # `x-role` is the role that gets the whole answer
+                    operation |= {ROLE: (role := "viewer"), "x-status": True}
+                    others = ", or status for an answer without values"
                 limit = "" if operation.get(BY_WORKFLOW) else " The token must not be limited to workflows."
                 operation["description"] = f"{operation.get('description', '')}\n\nToken role: {role}{others}.{limit}"
         return found

@@ -199,7 +199,7 @@ def test_every_route_with_every_role(web, registered, site):
 def test_the_document_says_which_role_each_route_needs(web):
     paths = web.http().get("/api/v1/openapi.json").json()["paths"]
     operations = [operation for path, methods in paths.items() if is_api(path) for operation in methods.values()]
-    assert {operation["operationId"]: operation["x-role"] for operation in operations} == NEEDS
+    assert {each["operationId"]: "status" if each.get("x-status") else each["x-role"] for each in operations} == NEEDS
     assert [web.http().get(path).status_code for path in ("/docs", "/redoc")] == [404, 404]
 
 
