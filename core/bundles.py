@@ -5,11 +5,15 @@ stream's head. So any change shows in a digest, and the heads say which stream w
 """
 
 from hashlib import sha256
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import msgspec
 from msgspec import Meta, Struct
 
+from ledgerwork.core import payloads
 from ledgerwork.core.events.chain import Record
+from ledgerwork.core.events.streams import GRAPH
+from ledgerwork.core.typed import MASK
 
 FORMAT, VERSION = "ledgerwork-bundle", 1
 MANIFEST, SIGNATURE, HEADS, EVENTS = "manifest.json", "manifest.sig", "manifest-heads.jsonl", "events.jsonl"
@@ -70,7 +74,10 @@ class Listed(_Closed, frozen=True):
 
 
 class Line(_Closed, frozen=True):
-    """A line of the events. A payload that is not here has its digest in `erased` or in `withheld`."""
+    """A line of the events. A payload that is not here has its digest in `erased` or in `withheld`.
+
+    No run replays without its graph, so a graph that is withheld is given in `masked`, with its secrets masked.
+    """
 
     stream: str
     seq: int
@@ -85,6 +92,7 @@ class Line(_Closed, frozen=True):
     salt: bytes | None = None
     erased: Digest | None = None
     withheld: Digest | None = None
+    masked: str | None = None
 
     @property
     def record(self) -> Record:
@@ -98,7 +106,31 @@ def line_of(record: Record, *, withhold: bool) -> Line:
     if not withhold:
         return Line(*record[:8], record.hash, record.payload, record.salt, record.erased_digest)
     digest = None if record.payload is None else sha256((record.salt or b"") + record.payload.encode()).digest()
-    return Line(*record[:8], record.hash, erased=record.erased_digest, withheld=digest)
+    masked = None
+    if record.payload is not None and record.stream.startswith(GRAPH):
+        masked = msgspec.json.encode(_masked(msgspec.json.decode(record.payload))).decode()
+    return Line(*record[:8], record.hash, erased=record.erased_digest, withheld=digest, masked=masked)
+
+
+def holds_secret(record: Record) -> bool:
+    """A graph keeps each of its constants as a string of JSON, so there the tag of a secret is escaped."""
+    text = record.payload or ""
+    return _has_secret(text.replace('\\"', '"') if record.stream.startswith(GRAPH) else text)
+
+
+def _has_secret(text: str) -> bool:
+    return payloads.holds(text.encode(), ["secret"])
+
+
+def _masked(part: Any) -> Any:
+    if isinstance(part, dict):
+        return {key: _masked(value) for key, value in part.items()}
+    if isinstance(part, list):
+        return [_masked(value) for value in part]
+    try:
+        return payloads.masked(part.encode()).decode() if isinstance(part, str) and _has_secret(part) else part
+    except msgspec.DecodeError:  # text that only quotes a stored secret
+        return MASK
 
 
 def statement(manifest: bytes) -> str:

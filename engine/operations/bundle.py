@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ledgerwork.core import bundles, payloads
+from ledgerwork.core import bundles
 from ledgerwork.core.bundles import Manifest, Selection
 from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.core.events.streams import DATABASE_ROLES, PROFILE, QUARANTINE, RESTORES, RUN, SOURCE
@@ -44,10 +44,8 @@ def bundle(
     """It only reads, and is safe while workers run. If the connection is lost, it calls `create` and begins again."""
 
     def withhold(record: Record) -> bool:
-        """The other streams hold the rules, which a verifier cannot do without."""
-        if not record.stream.startswith((RUN, QUARANTINE)):
-            return False
-        return not values or payloads.holds((record.payload or "").encode(), ["secret"])
+        """The streams that are not of runs hold the rules, which a verifier cannot do without."""
+        return (not values and record.stream.startswith((RUN, QUARANTINE))) or bundles.holds_secret(record)
 
     def write(session: Session) -> Bundled:
         with create() as sink:

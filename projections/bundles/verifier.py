@@ -64,7 +64,8 @@ class _Verifier:
         self._graphs, self._calls = scratch.table(bytes), scratch.table(tuple[str, str])
         self._graph = lru_cache(_GRAPHS_IN_MEMORY)(self._decode_graph)
         self._quarantines: dict[str, Quarantine] = {}  # by the stream that is in it
-        self._acts, self._last, self._erased = Acts(report, scratch), "", 0
+        self._acts, self._last = Acts(report, scratch), ""
+        self._erased = self._masked_graphs = 0
 
     def run(self, progress: Progress | None) -> None:
         for listed in self._reader.heads():
@@ -133,7 +134,9 @@ class _Verifier:
         # A payload that is withheld needs no tombstone, so erasures are checked apart, with a stand-in for each.
         stored = [_as_stored(line) for line in lines] if withheld else records
         blanked = first_unrecorded_erasure(stored, 0)
-        found = replay(name, records, self._graph, believed=events, tombstone=len(records) + 1)
+        masked = lines[0].masked if name.startswith(GRAPH) and lines[0].withheld else None
+        # A graph that is masked has only its chain checked, as a stream of no known kind has.
+        found = replay("" if masked else name, records, self._graph, believed=events, tombstone=len(records) + 1)
 
         checked = Checked(name, records, events, state := found.state)
         quarantine, damage = self._quarantines.pop(name, None), _damage(listed, found, blanked, withheld)
@@ -151,8 +154,9 @@ class _Verifier:
         if isinstance(state, RunState):
             standing = "quarantined" if quarantine else "unverified" if damage else status.standing(state)
             self._note_run(state, standing, events)
-        elif name.startswith(GRAPH) and state:
-            self._graphs.add(state.encoded, name.removeprefix(GRAPH))
+        elif name.startswith(GRAPH) and (graph := Graph.decode(masked.encode()) if masked else state):
+            self._graphs.add(graph.encoded, name.removeprefix(GRAPH))
+            self._masked_graphs += bool(masked)
         elif name.startswith(QUARANTINE) and (imposed := in_force(state, found.error)):
             self._quarantines[name.removeprefix(QUARANTINE)] = imposed
         elif name == RESTORES and state:
@@ -204,6 +208,8 @@ class _Verifier:
             yield "The runs' values were left out. Only their digests are here, so no value has been checked."
         elif self._report.withheld:
             yield f"Payloads that were left out, as those are that hold a secret: {self._report.withheld:,}."
+        if self._masked_graphs:
+            yield f"Graphs whose secrets are masked, so that no digest vouches for them: {self._masked_graphs:,}."
         if self._erased:
             yield f"Runs whose values had been erased, and whose histories are checked all the same: {self._erased:,}."
         if manifest.selection.by_subject:

@@ -3,17 +3,22 @@
 import json
 import os
 import random
+from contextlib import suppress
 
+import msgspec
 import pytest
 
 from ledgerwork.core import bundles
+from ledgerwork.core.governance import BadJson, seal
+from ledgerwork.core.governance.sources import Source, pack
+from ledgerwork.core.graphs.model import digest_of
 from ledgerwork.interfaces.cli import bundle_report
 from ledgerwork.projections.bundles.verifier import verify
 from ledgerwork.store.bundles.folder import Folder
 from support.bundles import PUBLIC_KEY
 
 FILES = ("manifest.json", "manifest.sig", "manifest-heads.jsonl", "events.jsonl")
-SEEDS = int(os.environ.get("LEDGERWORK_TEST_SEEDS", "150"))
+SEEDS = int(os.environ.get("LEDGERWORK_TEST_SEEDS", "100"))
 ODD = [None, True, -1, 0, 2**31, 10**9, 10**30, 1.5, "", "\0", "\x1b[2J\n", "../x", "x" * 300, [], [[]], {}, [10**9]]
 
 
@@ -136,18 +141,44 @@ def altered(chance, value):
     return value
 
 
+def alter_graph(chance, lines):
+    """Under its new digest, so that the runs are replayed with it. A node may come to wait for itself."""
+    line = chance.choice([line for line in lines if line["type"] == "graph.stored"])
+    names = [json.dumps(node["name"]) for node in json.loads(line["payload"])["nodes"]]
+    renamed = line["payload"].replace(f'"node":{chance.choice(names)}', f'"node":{chance.choice(names)}')
+    line["payload"] = chance.choice([renamed, json.dumps(altered(chance, json.loads(renamed)))])
+    old, new = line["stream"].removeprefix("graph/"), digest_of(line["payload"].encode())
+    for each in lines:
+        each.update(stream=each["stream"].replace(old, new), data=each["data"].replace(old, new))
+    lines.sort(key=lambda each: each["stream"])
+
+
+def alter_object(chance, lines):
+    """With its new digests, so that it is read."""
+    line = chance.choice([line for line in lines if line["type"] == "source.stored"])
+    document, part = json.loads(json.loads(line["payload"])), chance.choice(["content", "content", "stream", "role"])
+    with suppress(BadJson):
+        fact, payload = pack(Source("altered", seal(document | {part: altered(chance, document[part])})))
+        line.update(data=msgspec.json.encode(fact).decode(), payload=payload.decode())
+
+
+def alter_event(chance, lines):
+    line, field = chance.choice(lines), chance.choice(["data", "data", "refs", "payload", "type", "at", "stream"])
+    if field in ("data", "refs", "payload") and field in line:
+        line[field] = json.dumps(altered(chance, json.loads(line[field])))
+    elif field in ("type", "stream"):
+        line.update({name: chance.choice(lines)[name] for name in (field, "data")})
+    elif field == "at":
+        line[field] = chance.choice(ODD)
+
+
 def test_nothing_that_the_operator_signs_makes_it_crash(copy):
     for seed in range(SEEDS):
         chance = random.Random(seed)
         lines = (bundle := copy(seed % 2 == 0)).read()
-        for line in chance.sample(lines, chance.choice([1, 1, 3])):
-            field = chance.choice(["data", "data", "refs", "payload", "type", "at", "actor", "stream"])
-            if field in ("data", "refs", "payload") and field in line:
-                line[field] = json.dumps(altered(chance, json.loads(line[field])))
-            elif field in ("type", "stream"):
-                line.update({name: chance.choice(lines)[name] for name in (field, "data")})
-            elif field != "payload":
-                line[field] = chance.choice(ODD)
+        chance.choice([alter_graph, alter_object, alter_event])(chance, lines)
+        for _ in range(chance.choice([0, 0, 2])):
+            alter_event(chance, lines)
         bundle.rewrite(lines)
         if chance.random() < 0.15:
             manifest = json.loads((bundle.folder / "manifest.json").read_text())

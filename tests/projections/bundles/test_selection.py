@@ -70,6 +70,26 @@ def test_a_fork_comes_without_the_run_that_it_was_forked_from(site, working):
     assert write(site, until=from_datetime(fork.info().created_at)).runs() == {"old", child_of(site, old)}
 
 
+def test_a_fork_brings_the_child_that_it_has_adopted(site, working):
+    old = done(site, "closing", "old", "ACME")
+    fork = old.fork("refuse", id="fork")
+    assert write(site, since=from_datetime(fork.info().created_at)).runs() == {"fork", child_of(site, old)}
+
+
+def test_an_approval_that_a_fork_inherits_is_traced_to_the_run_in_which_it_was_given(site, working):
+    fork = paid(site, "old", "review").fork("look_up", id="fork")
+    fork.result(PATIENCE)
+    alone = write(site, since=from_datetime(fork.info().created_at)).check()
+    assert [(each.outcome, each.inherited_from, each.problems) for each in alone.approvals] == [
+        ("inherited", "old", ())
+    ]
+    assert "Approvals that forks have inherited from runs which are not in the bundle: 1." in alone.notes
+    both = write(site)
+    assert both.runs() == {"old", "fork"}
+    both.rewrite([line for line in both.read() if line["stream"] != "run/old" or line["seq"] <= 2])
+    assert both.found() == {("unproved", "run/fork")}
+
+
 def test_runs_that_share_an_effect_do_not_bring_each_other(site, working):
     done(site, "enrolment", "first", "Ashgrove", subject="ash")
     done(site, "enrolment", "second", "Birchall", subject="birch")
@@ -87,6 +107,8 @@ def test_only_the_runs_own_work_comes_and_without_values_none_does(site, working
     written = write(site, subject="A")
     assert written.runs() == {"run-A"}
     assert [word in written.text() for word in ("Ashgrove", "Birchall", "run-B")] == [True, False, False]
+    written.rewrite([line for line in written.read() if "Ashgrove" not in line.get("payload", "")])
+    assert written.found() == {("law", "run/run-A")}  # the task that opened its gate is gone
     bare = write(site, subject="A", values=False)
     assert (bare.runs(), "Ashgrove" in bare.text()) == ({"run-A"}, False)
 
@@ -104,11 +126,14 @@ def test_without_values_there_is_no_payload_salt_or_subject_of_any_run(site, wor
     assert written.check().runs == write(site, subject="Ashley").check().runs
 
 
-def test_a_secret_never_leaves_the_database(site, working):
-    site.client.start("session", {"password": "hunter22"}, id="first").result(PATIENCE)
-    written = write(site)
-    assert (written.runs(), written.check().withheld) == ({"first"}, 1)
-    assert ("hunter22" in written.text(), "welcome, uma" in written.text()) == (False, True)
+def test_a_secret_never_leaves_the_database_whether_it_is_an_input_or_a_constant(site, working):
+    site.client.start("session", {"password": "hunter22"}, id="input").result(PATIENCE)
+    site.client.start("fixed_session", id="constant").result(PATIENCE)
+    written, bare = write(site), write(site, values=False)
+    assert written.runs() == bare.runs() == {"input", "constant"}
+    assert ("hunter2" in written.text() + bare.text(), "welcome, uma" in written.text()) == (False, True)
+    assert written.check().withheld == 2
+    assert "Graphs whose secrets are masked, so that no digest vouches for them: 1." in written.check().notes
 
 
 @pytest.mark.parametrize("values", [True, False])

@@ -22,6 +22,15 @@ def check(item: str) -> bool:
     return bool(item)
 
 
+@app.step(effect="once")
+def reserve(to: str) -> str:
+    return f"reserved for {to}"
+
+
+@reserve.compensate
+def release(receipt: str) -> None: ...
+
+
 @app.step
 def refuse(account: str) -> None:
     raise Fail("closed")
@@ -50,8 +59,18 @@ def payout(flow):
 
 
 @app.workflow
+def review(flow):
+    return flow.step(look_up, to=flow.approval("Look?", flow.input["to"], role="finance"))
+
+
+@app.workflow
+def booking(flow):
+    return flow.step(reserve, to=flow.input["to"])
+
+
+@app.workflow(on_dead_end="block")
 def closing(flow):
-    return flow.step(refuse, account=flow.call(screening, to=flow.input["to"]))
+    return flow.step(refuse, account=flow.call(booking, to=flow.input["to"]))
 
 
 @app.workflow
@@ -67,6 +86,11 @@ def batch(flow):
 @app.workflow
 def session(flow):
     return flow.step(sign_in, password=flow.input["password"], user="uma")
+
+
+@app.workflow
+def fixed_session(flow):
+    return flow.step(sign_in, password="hunter23", user="uma")
 
 
 @app.durable
