@@ -95,7 +95,7 @@ class Reader:
     def lines(self, name: str) -> Iterator[bytes]:
         """The lines of a file that the manifest covers. Its digest is checked after the last of them."""
         self._unread.discard(name)
-        signed, digest, size = self.manifest.files[name], sha256(), 0
+        signed, digest, size, last = self.manifest.files[name], sha256(), 0, b""
         try:
             with self._source.open(name) as file:
                 while size <= signed.size + _SLACK_BYTES and (line := file.readline(bundles.MAX_LINE_BYTES + 1)):
@@ -104,14 +104,14 @@ class Reader:
                         self.report(Finding("file", name, detail))
                         return
                     digest.update(line)
-                    size += len(line)
+                    size, last = size + len(line), line
                     yield line
         except OSError as error:
             self.report(Finding("file", name, f"It cannot be read: {error.strerror}."))
             return
         if (size, digest.hexdigest()) != (signed.size, signed.sha256):
             how = "has other bytes" if size == signed.size else "is shorter" if size < signed.size else "is longer"
-            self.report(Finding("file", name, f"It is not the file that was signed: it {how}."))
+            self.report(Finding("file", name, f"It is not the file that was signed: it {how}.{_converted(last)}"))
 
     def finish(self) -> None:
         """Check the files that nobody has read, and report those that the signature does not cover."""
@@ -153,8 +153,11 @@ def _why_unsigned(text: bytes, public_key: bytes) -> str:
     with suppress(*_MALFORMED):
         if (claimed := msgspec.json.decode(text, type=_Claims).public_key) != b64encode(public_key).decode():
             return f"The given key has not signed it. It says that its key is {shorten(claimed, 60)}."
-    converted = " Its line endings are Windows's, so a copy may have converted them." if b"\r" in text else ""
-    return f"It does not match the signature in {bundles.SIGNATURE}: one of the two has been changed.{converted}"
+    return f"It does not match the signature in {bundles.SIGNATURE}: one of the two has been changed.{_converted(text)}"
+
+
+def _converted(text: bytes) -> str:
+    return " Its line endings have been converted, as a copy in text mode does." if b"\r" in text else ""
 
 
 def _small_file(source: Source, name: str, most: int) -> bytes:

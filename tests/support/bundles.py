@@ -13,7 +13,7 @@ from ledgerwork.core.governance import Signer
 from ledgerwork.engine.operations.bundle import bundle
 from ledgerwork.projections.bundles.verifier import verify
 from ledgerwork.store.bundles.folder import Folder, creating
-from support.waiting import PATIENCE, until
+from support.waiting import PATIENCE, reaches, until
 
 SIGNER = Signer("operator", bytes(range(32)))
 PUBLIC_KEY = b64decode(SIGNER.public_key)
@@ -25,6 +25,7 @@ def asking(site, id, workflow="payout", to="ACME", **options):
     """A run that waits for its approval."""
     run = site.client.start(workflow, {"to": to}, id=id, **options)
     until(lambda: any(event.type == "approval.requested" for event in run.history()))
+    reaches(run, "waiting")
     return run
 
 

@@ -70,6 +70,12 @@ def test_each_file_gets_a_finding_whatever_has_become_of_it(copy, monkeypatch, d
         assert len(bundle.check().findings) < 60
 
 
+@pytest.mark.parametrize("name", ["manifest.json", "events.jsonl"])
+def test_converted_line_endings_are_named_as_the_cause(bundle, name):
+    (path := bundle.folder / name).write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert ["line endings have been converted" in finding.detail for finding in bundle.check().findings] == [True]
+
+
 def test_lines_in_another_order_get_findings(bundle):
     bundle.replace(bundle.read()[::-1])
     assert {("file", "events.jsonl"), ("broken", "run/signed")} <= bundle.found()

@@ -7,6 +7,7 @@ from ledgerwork.core.bundles import Selection
 from ledgerwork.core.durations import from_datetime
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.engine.operations.bundle import bundle
+from ledgerwork.engine.operations.checkpoints import checkpoint
 from ledgerwork.store.bundles.folder import creating
 from ledgerwork.store.connections.session import ConnectionLost
 from support.apps.payouts import app
@@ -35,6 +36,7 @@ def test_each_filter_keeps_its_runs_with_their_children_and_nothing_of_the_other
     second = paid(site, "second", to="Birchall", subject="birch", labels={"region": "south"})
     third = paid(site, "third", "refund", to="Cedarman", subject="ash")
     start = {run.id: from_datetime(run.info().created_at) for run in (first, second, third)}
+    checkpoint(site.engine, SIGNER)  # its proof covers all three
     one, two = {"first", child_of(site, first)}, {"second", child_of(site, second)}
     others = {"first": ["Ashgrove", "north"], "second": ["Birchall", "south", "birch"], "third": ["Cedarman"]}
     for selection, expected in [
