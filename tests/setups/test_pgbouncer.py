@@ -140,6 +140,7 @@ def test_signed_acts_pass_through_it_and_leave_nothing_on_a_backend(site, pooler
             pooler.start(role)
         return pooler.url
 
+    site.migrate()
     site.spawn(APP)
     set_up_signatures(site)
     approve_with_signatures(site, url_of, "pooled")

@@ -20,6 +20,7 @@ AWKWARD = {"nul": "\0", "big": 2**256, "float": 1.0, "text": "é\U0001f600\\\t\r
 def test_dump_and_restore(servers, form):
     programs, dump = find_programs(), servers.folder / "dump"
     old, stage = servers.site(servers.cluster("old").start()[0]), Stage(servers.folder)
+    old.migrate()
     worker = old.spawn(APP, "--lease", "2s")
     set_up_signatures(old)
     approve_with_signatures(old, partial(as_role, old.url), "before")
