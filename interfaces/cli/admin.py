@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.events.proofs import DatabaseRoleSet
-from ledgerwork.core.names import check_name
+from ledgerwork.core.names import check_name, check_own_identity
 from ledgerwork.engine.operations import database_roles
 from ledgerwork.interfaces.cli import output, telemetry
 from ledgerwork.interfaces.cli.command import AsJson, Site, argument, command, flag, option, port_option
@@ -64,7 +64,7 @@ def db_role(
         else:
             print(*(f"{statement};" for statement in script), sep="\n")
         return
-    identity = None if person is None else check_name(person, "An identity")
+    identity = None if person is None else check_own_identity(person)
     terms = DatabaseRoleSet(role, identity, read_public_key(vouch) if vouch else None)
     created = site.engine.transact(partial(database_roles.provide, terms=terms, read_only=read_only))
     lines = [f"{role!r} may {'only read' if read_only else 'run workers and clients, and cannot change history'}."]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ledgerwork.core.names import check_name
+from ledgerwork.core.names import check_own_identity
 from ledgerwork.engine.governance import keys
 from ledgerwork.interfaces.cli import output
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, argument, command, option, subcommand
@@ -97,7 +97,7 @@ def add_key(
     as_json: AsJson = False,
 ) -> None:
     """Add a key to the profile. From then on, that identity's approvals and other acts count only if it signs them."""
-    identity, public_key = check_name(who, "An identity"), read_public_key(file)
+    identity, public_key = check_own_identity(who), read_public_key(file)
     key_id = site.engine.transact(lambda tx: keys.add(tx.ledger, identity, public_key))
     said = f"{identity} has the key {key_id}, and must sign each act. No token, role or server can act for them."
     output.report(as_json, {"key_id": key_id, "identity": identity}, said)
